@@ -1,0 +1,208 @@
+package v1alpha1
+
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+const (
+	// ClusterFinalizer holds a Cluster until its processes are stopped and its data is removed.
+	ClusterFinalizer = "slipway.dev/cluster"
+	// ProvisionedAnnotation holds the Cluster's own UID once a host has made its data. A provider
+	// that finds it, and no data, reports DataMissing instead of starting an empty cluster. A copy
+	// of the object has another UID, so it is a new cluster.
+	ProvisionedAnnotation = "slipway.dev/provisioned"
+
+	// DefaultChannel picks the version of a Cluster that names neither a version nor a channel.
+	DefaultChannel = "stable"
+
+	// KubeconfigKey is the key of the kubeconfig in a Secret that Slipway writes.
+	KubeconfigKey = "kubeconfig"
+	// KubeconfigValueKey holds the same bytes, where Cluster API and Flux look for them.
+	KubeconfigValueKey = "value"
+)
+
+// Cluster is a k3s control plane with its own certificate authorities and datastore.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:resource:scope=Cluster,categories=slipway
+// +kubebuilder:subresource:status
+// +kubebuilder:printcolumn:name="Phase",type=string,JSONPath=`.status.phase`
+// +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
+// +kubebuilder:printcolumn:name="Version",type=string,JSONPath=`.status.version`
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name="ID",type=string,JSONPath=`.status.id`,priority=1
+// +kubebuilder:printcolumn:name="Endpoint",type=string,JSONPath=`.status.endpoint`,priority=1
+// +kubebuilder:printcolumn:name="Message",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].message`,priority=1
+// +kubebuilder:validation:XValidation:rule="self.metadata.name.matches('^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$')",message="metadata.name must be a DNS label: at most 63 lower-case letters, digits and hyphens, with no dots"
+type Cluster struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitzero"`
+
+	// spec is what the cluster should be. An empty spec is valid.
+	// +optional
+	// +kubebuilder:default={}
+	Spec ClusterSpec `json:"spec,omitzero"`
+
+	// status is what the provider last saw. It is output only.
+	// +optional
+	Status ClusterStatus `json:"status,omitzero"`
+}
+
+// ClusterSpec is what a Cluster should be.
+type ClusterSpec struct {
+	// version pins the cluster to a k3s version from the operator's catalogue, such as
+	// v1.35.1+k3s1. Without it, the channel picks. A change restarts the control plane.
+	// +optional
+	// +kubebuilder:validation:MaxLength=64
+	Version string `json:"version,omitempty"`
+
+	// channel names the channel of the operator's catalogue that picks the version of a cluster
+	// that is not pinned.
+	// +optional
+	// +kubebuilder:default=stable
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=63
+	Channel string `json:"channel,omitempty"`
+
+	// networking holds the cluster's address ranges and DNS domain. It is immutable.
+	// +optional
+	// +kubebuilder:default={}
+	Networking Networking `json:"networking,omitzero"`
+
+	// kubeconfigSecretRef names the Secret, in this workspace, that gets the admin kubeconfig.
+	// It defaults to <cluster name>-kubeconfig in the namespace "default".
+	// +optional
+	KubeconfigSecretRef SecretReference `json:"kubeconfigSecretRef,omitzero"`
+
+	// issueKubeconfig makes Slipway keep a self-renewing admin kubeconfig in that Secret.
+	// Turning it off deletes the Secret and revokes the kubeconfig.
+	// +optional
+	// +kubebuilder:default=true
+	IssueKubeconfig *bool `json:"issueKubeconfig,omitempty"`
+}
+
+// Networking holds a cluster's address ranges and DNS domain.
+//
+// +kubebuilder:validation:XValidation:rule="!has(self.podCIDR) || !has(self.serviceCIDR) || !isCIDR(self.podCIDR) || !isCIDR(self.serviceCIDR) || !(cidr(self.podCIDR).containsCIDR(self.serviceCIDR) || cidr(self.serviceCIDR).containsCIDR(self.podCIDR))",message="podCIDR and serviceCIDR must not overlap",fieldPath=".serviceCIDR"
+type Networking struct {
+	// podCIDR is the IPv4 range of the pods, from /8 to /24. Each node takes a /24 of it.
+	// +optional
+	// +kubebuilder:default="10.42.0.0/16"
+	// +kubebuilder:validation:MaxLength=43
+	// +kubebuilder:validation:XValidation:rule="isCIDR(self) && cidr(self).ip().family() == 4 && self == string(cidr(self).masked())",message="must be an IPv4 range with no host bits set, such as 10.42.0.0/16"
+	// +kubebuilder:validation:XValidation:rule="!isCIDR(self) || (cidr(self).prefixLength() >= 8 && cidr(self).prefixLength() <= 24 && cidr(self).ip().isGlobalUnicast())",message="must be a unicast range from /8 to /24"
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="is immutable"
+	PodCIDR string `json:"podCIDR,omitempty"`
+
+	// serviceCIDR is the IPv4 range of the Services, from /12 to /28.
+	// +optional
+	// +kubebuilder:default="10.43.0.0/16"
+	// +kubebuilder:validation:MaxLength=43
+	// +kubebuilder:validation:XValidation:rule="isCIDR(self) && cidr(self).ip().family() == 4 && self == string(cidr(self).masked())",message="must be an IPv4 range with no host bits set, such as 10.43.0.0/16"
+	// +kubebuilder:validation:XValidation:rule="!isCIDR(self) || (cidr(self).prefixLength() >= 12 && cidr(self).prefixLength() <= 28 && cidr(self).ip().isGlobalUnicast())",message="must be a unicast range from /12 to /28"
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="is immutable"
+	ServiceCIDR string `json:"serviceCIDR,omitempty"`
+
+	// dnsDomain is the DNS suffix of the cluster's Services.
+	// +optional
+	// +kubebuilder:default="cluster.local"
+	// +kubebuilder:validation:MaxLength=120
+	// +kubebuilder:validation:XValidation:rule="self.matches('^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?([.][a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)*$')",message="must be a lower-case DNS name, such as cluster.local"
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="is immutable"
+	DNSDomain string `json:"dnsDomain,omitempty"`
+}
+
+// SecretReference names a Secret in the same workspace.
+type SecretReference struct {
+	// namespace must exist. It defaults to "default".
+	// +optional
+	// +kubebuilder:validation:MaxLength=63
+	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`
+	Namespace string `json:"namespace,omitempty"`
+
+	// name defaults to the owner's name followed by "-kubeconfig".
+	// +optional
+	// +kubebuilder:validation:MaxLength=253
+	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$`
+	Name string `json:"name,omitempty"`
+}
+
+// String returns "namespace/name".
+func (r SecretReference) String() string { return r.Namespace + "/" + r.Name }
+
+// ClusterPhase sums up a Cluster's conditions in one word.
+type ClusterPhase string
+
+const (
+	// ClusterPending means that nothing has been made yet, and the Ready condition says why.
+	ClusterPending ClusterPhase = "Pending"
+	// ClusterProvisioning means that the control plane is starting for the first time.
+	ClusterProvisioning ClusterPhase = "Provisioning"
+	// ClusterReady means that the Ready condition is true.
+	ClusterReady ClusterPhase = "Ready"
+	// ClusterUnavailable means that a cluster that has been Ready is not Ready now.
+	ClusterUnavailable ClusterPhase = "Unavailable"
+	// ClusterDeleting means that the control plane is being stopped and its data removed.
+	ClusterDeleting ClusterPhase = "Deleting"
+)
+
+// ClusterStatus is what the provider last saw of a Cluster.
+type ClusterStatus struct {
+	// phase is Pending, Provisioning, Ready, Unavailable or Deleting.
+	// +optional
+	Phase ClusterPhase `json:"phase,omitempty"`
+
+	// id is the cluster's random identifier. A cluster that is deleted and created again has a new one.
+	// +optional
+	ID string `json:"id,omitempty"`
+
+	// endpoint is the URL of the cluster's API.
+	// +optional
+	Endpoint string `json:"endpoint,omitempty"`
+
+	// tlsServerName is the name that a client must ask for in its TLS handshake with the endpoint.
+	// +optional
+	TLSServerName string `json:"tlsServerName,omitempty"`
+
+	// version is the k3s version that last served.
+	// +optional
+	Version string `json:"version,omitempty"`
+
+	// observedGeneration is the generation of the spec that this status describes.
+	// +optional
+	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
+
+	// conditions are Ready, KubeconfigReady and UpToDate.
+	// +optional
+	// +listType=map
+	// +listMapKey=type
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+}
+
+// ClusterList is a list of Clusters.
+//
+// +kubebuilder:object:root=true
+type ClusterList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitzero"`
+
+	Items []Cluster `json:"items"`
+}
+
+// KubeconfigSecret returns spec.kubeconfigSecretRef with its defaults filled in.
+func (c *Cluster) KubeconfigSecret() SecretReference {
+	return c.Spec.KubeconfigSecretRef.withDefaults(c.Name)
+}
+
+// IssuesKubeconfig returns spec.issueKubeconfig with its default filled in.
+func (c *Cluster) IssuesKubeconfig() bool {
+	return c.Spec.IssueKubeconfig == nil || *c.Spec.IssueKubeconfig
+}
+
+func (r SecretReference) withDefaults(owner string) SecretReference {
+	if r.Namespace == "" {
+		r.Namespace = metav1.NamespaceDefault
+	}
+	if r.Name == "" {
+		r.Name = owner + "-kubeconfig"
+	}
+	return r
+}

@@ -1,0 +1,257 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: clusters.slipway.dev
+spec:
+  group: slipway.dev
+  names:
+    categories:
+    - slipway
+    kind: Cluster
+    listKind: ClusterList
+    plural: clusters
+    singular: cluster
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.version
+      name: Version
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.id
+      name: ID
+      priority: 1
+      type: string
+    - jsonPath: .status.endpoint
+      name: Endpoint
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Cluster is a k3s control plane with its own certificate authorities
+          and datastore.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            default: {}
+            description: spec is what the cluster should be. An empty spec is valid.
+            properties:
+              channel:
+                default: stable
+                description: |-
+                  channel names the channel of the operator's catalogue that picks the version of a cluster
+                  that is not pinned.
+                maxLength: 63
+                minLength: 1
+                type: string
+              issueKubeconfig:
+                default: true
+                description: |-
+                  issueKubeconfig makes Slipway keep a self-renewing admin kubeconfig in that Secret.
+                  Turning it off deletes the Secret and revokes the kubeconfig.
+                type: boolean
+              kubeconfigSecretRef:
+                description: |-
+                  kubeconfigSecretRef names the Secret, in this workspace, that gets the admin kubeconfig.
+                  It defaults to <cluster name>-kubeconfig in the namespace "default".
+                properties:
+                  name:
+                    description: name defaults to the owner's name followed by "-kubeconfig".
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  namespace:
+                    description: namespace must exist. It defaults to "default".
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                type: object
+              networking:
+                default: {}
+                description: networking holds the cluster's address ranges and DNS
+                  domain. It is immutable.
+                properties:
+                  dnsDomain:
+                    default: cluster.local
+                    description: dnsDomain is the DNS suffix of the cluster's Services.
+                    maxLength: 120
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a lower-case DNS name, such as cluster.local
+                      rule: self.matches('^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?([.][a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)*$')
+                    - message: is immutable
+                      rule: self == oldSelf
+                  podCIDR:
+                    default: 10.42.0.0/16
+                    description: podCIDR is the IPv4 range of the pods, from /8 to
+                      /24. Each node takes a /24 of it.
+                    maxLength: 43
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be an IPv4 range with no host bits set, such as
+                        10.42.0.0/16
+                      rule: isCIDR(self) && cidr(self).ip().family() == 4 && self
+                        == string(cidr(self).masked())
+                    - message: must be a unicast range from /8 to /24
+                      rule: '!isCIDR(self) || (cidr(self).prefixLength() >= 8 && cidr(self).prefixLength()
+                        <= 24 && cidr(self).ip().isGlobalUnicast())'
+                    - message: is immutable
+                      rule: self == oldSelf
+                  serviceCIDR:
+                    default: 10.43.0.0/16
+                    description: serviceCIDR is the IPv4 range of the Services, from
+                      /12 to /28.
+                    maxLength: 43
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be an IPv4 range with no host bits set, such as
+                        10.43.0.0/16
+                      rule: isCIDR(self) && cidr(self).ip().family() == 4 && self
+                        == string(cidr(self).masked())
+                    - message: must be a unicast range from /12 to /28
+                      rule: '!isCIDR(self) || (cidr(self).prefixLength() >= 12 &&
+                        cidr(self).prefixLength() <= 28 && cidr(self).ip().isGlobalUnicast())'
+                    - message: is immutable
+                      rule: self == oldSelf
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .serviceCIDR
+                  message: podCIDR and serviceCIDR must not overlap
+                  rule: '!has(self.podCIDR) || !has(self.serviceCIDR) || !isCIDR(self.podCIDR)
+                    || !isCIDR(self.serviceCIDR) || !(cidr(self.podCIDR).containsCIDR(self.serviceCIDR)
+                    || cidr(self.serviceCIDR).containsCIDR(self.podCIDR))'
+              version:
+                description: |-
+                  version pins the cluster to a k3s version from the operator's catalogue, such as
+                  v1.35.1+k3s1. Without it, the channel picks. A change restarts the control plane.
+                maxLength: 64
+                type: string
+            type: object
+          status:
+            description: status is what the provider last saw. It is output only.
+            properties:
+              conditions:
+                description: conditions are Ready, KubeconfigReady and UpToDate.
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              endpoint:
+                description: endpoint is the URL of the cluster's API.
+                type: string
+              id:
+                description: id is the cluster's random identifier. A cluster that
+                  is deleted and created again has a new one.
+                type: string
+              observedGeneration:
+                description: observedGeneration is the generation of the spec that
+                  this status describes.
+                format: int64
+                type: integer
+              phase:
+                description: phase is Pending, Provisioning, Ready, Unavailable or
+                  Deleting.
+                type: string
+              tlsServerName:
+                description: tlsServerName is the name that a client must ask for
+                  in its TLS handshake with the endpoint.
+                type: string
+              version:
+                description: version is the k3s version that last served.
+                type: string
+            type: object
+        type: object
+        x-kubernetes-validations:
+        - message: 'metadata.name must be a DNS label: at most 63 lower-case letters,
+            digits and hyphens, with no dots'
+          rule: self.metadata.name.matches('^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$')
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,15 @@
+# Every field shows its default, so an empty spec gives the same cluster.
+apiVersion: slipway.dev/v1alpha1
+kind: Cluster
+metadata:
+  name: dev
+spec:
+  channel: stable
+  networking:
+    podCIDR: 10.42.0.0/16
+    serviceCIDR: 10.43.0.0/16
+    dnsDomain: cluster.local
+  kubeconfigSecretRef:
+    namespace: default
+    name: dev-kubeconfig
+  issueKubeconfig: true

@@ -1,0 +1,157 @@
+// Package catalog is the operator's list of the k3s versions and channels that users may ask for.
+package catalog
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+	"sigs.k8s.io/yaml"
+
+	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/k3s"
+)
+
+// Catalog is the content of a catalogue file.
+type Catalog struct {
+	Versions []Version `json:"versions"`
+	Channels []Channel `json:"channels"`
+}
+
+// Version is one k3s binary.
+type Version struct {
+	// Version is what the binary reports, such as v1.35.1+k3s1.
+	Version string `json:"version"`
+	// Binary is its path. In a file, it may be relative to the file's folder.
+	Binary string `json:"binary"`
+}
+
+// Channel is a name for one of the versions.
+type Channel struct {
+	Name    string `json:"name"`
+	Version string `json:"version"`
+}
+
+// Inspector checks a binary, as k3s.Inspect does.
+type Inspector func(ctx context.Context, path string) (k3s.Binary, error)
+
+// Of returns a catalogue with one binary, in the default channel.
+func Of(binary k3s.Binary) *Catalog {
+	return &Catalog{
+		Versions: []Version{{Version: binary.Version, Binary: binary.Path}},
+		Channels: []Channel{{Name: v1alpha1.DefaultChannel, Version: binary.Version}},
+	}
+}
+
+// Load reads a catalogue file, and checks that each binary is the version that it is listed as.
+func Load(ctx context.Context, path string, inspect Inspector) (*Catalog, error) {
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return nil, err
+	}
+	raw, err := os.ReadFile(path)
+	if err != nil {
+		return nil, fmt.Errorf("read the catalogue: %w", err)
+	}
+	c, err := parse(raw)
+	if err == nil {
+		err = c.inspect(ctx, filepath.Dir(path), inspect)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("catalogue %s: %w", path, err)
+	}
+	return c, nil
+}
+
+func parse(raw []byte) (*Catalog, error) {
+	var c Catalog
+	if err := yaml.UnmarshalStrict(raw, &c); err != nil {
+		// The outer layers only tell of the library's way through JSON.
+		for errors.Unwrap(err) != nil {
+			err = errors.Unwrap(err)
+		}
+		return nil, errors.New(strings.Join(strings.Fields(err.Error()), " "))
+	}
+	if len(c.Versions) == 0 {
+		return nil, errors.New("versions is empty: list at least one, with its binary")
+	}
+	for i, v := range c.Versions {
+		if v.Version == "" || v.Binary == "" {
+			return nil, fmt.Errorf("versions[%d] needs both version and binary", i)
+		}
+		if slices.Index(c.VersionNames(), v.Version) != i {
+			return nil, fmt.Errorf("versions[%d]: %s is listed twice", i, v.Version)
+		}
+	}
+	for i, ch := range c.Channels {
+		if len(validation.IsDNS1123Subdomain(ch.Name)) > 0 {
+			return nil, fmt.Errorf("channels[%d]: name %q must be lower-case letters, digits, dots and hyphens", i, ch.Name)
+		}
+		if slices.Index(c.ChannelNames(), ch.Name) != i {
+			return nil, fmt.Errorf("channels[%d]: %s is listed twice", i, ch.Name)
+		}
+		if _, ok := c.Version(ch.Version); !ok {
+			return nil, fmt.Errorf("channels[%d]: version %q is not among the versions (%s)", i, ch.Version, strings.Join(c.VersionNames(), ", "))
+		}
+	}
+	if _, ok := c.Channel(v1alpha1.DefaultChannel); !ok {
+		return nil, fmt.Errorf("channels has no %q, which is every Cluster's default", v1alpha1.DefaultChannel)
+	}
+	return &c, nil
+}
+
+func (c *Catalog) inspect(ctx context.Context, dir string, inspect Inspector) error {
+	for i, v := range c.Versions {
+		if !filepath.IsAbs(v.Binary) {
+			v.Binary = filepath.Join(dir, v.Binary)
+		}
+		binary, err := inspect(ctx, v.Binary)
+		if err != nil {
+			return fmt.Errorf("versions[%d]: %w", i, err)
+		}
+		if binary.Version != v.Version {
+			return fmt.Errorf("versions[%d]: %s is %s, not %s", i, v.Binary, binary.Version, v.Version)
+		}
+		c.Versions[i].Binary = binary.Path
+	}
+	return nil
+}
+
+// Version finds a version.
+func (c *Catalog) Version(name string) (Version, bool) {
+	if i := slices.Index(c.VersionNames(), name); i >= 0 {
+		return c.Versions[i], true
+	}
+	return Version{}, false
+}
+
+// Channel finds the version that a channel names.
+func (c *Catalog) Channel(name string) (Version, bool) {
+	if i := slices.Index(c.ChannelNames(), name); i >= 0 {
+		return c.Version(c.Channels[i].Version)
+	}
+	return Version{}, false
+}
+
+// VersionNames lists the versions in the operator's order.
+func (c *Catalog) VersionNames() []string {
+	names := make([]string, len(c.Versions))
+	for i, v := range c.Versions {
+		names[i] = v.Version
+	}
+	return names
+}
+
+// ChannelNames lists the channels in the operator's order.
+func (c *Catalog) ChannelNames() []string {
+	names := make([]string, len(c.Channels))
+	for i, ch := range c.Channels {
+		names[i] = ch.Name
+	}
+	return names
+}

@@ -1,0 +1,147 @@
+// Package components finds, or builds, the upstream programs that Slipway runs.
+//
+// A path from a flag wins, then one from the environment, then a program on PATH. Otherwise the
+// program is built from its pin in config/components, once for each pin, into the user's cache.
+package components
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"time"
+)
+
+// Component is an upstream program.
+type Component struct {
+	// Name is the program's name, and its pin's.
+	Name string
+
+	pkg  string
+	tags string
+	cgo  bool
+	// stamps are variables for the linker to set. goVersion in one stands for the toolchain's version.
+	stamps []string
+	// cost is the processor time of a build from cold caches, for the first estimate.
+	cost time.Duration
+}
+
+const (
+	goVersion  = "<go version>"
+	k3sVersion = "v1.35.1+k3s1"
+)
+
+var (
+	// KCP is the kcp server of "slipway up".
+	KCP = Component{
+		Name: "kcp",
+		pkg:  "github.com/kcp-dev/kcp/cmd/kcp",
+		stamps: []string{
+			"k8s.io/component-base/version.gitVersion=v1.31.0+kcp-v0.26.0",
+			"k8s.io/component-base/version.gitMajor=1",
+			"k8s.io/component-base/version.gitMinor=31",
+		},
+		cost: 9 * time.Minute,
+	}
+	// K3s is every cluster's control plane, and kubectl too when it is called by that name.
+	K3s = Component{
+		Name: "k3s",
+		pkg:  "github.com/k3s-io/k3s/cmd/server",
+		tags: "ctrd netcgo osusergo providerless urfave_cli_no_docs sqlite_omit_load_extension no_cri_dockerd",
+		cgo:  true,
+		stamps: []string{
+			"github.com/k3s-io/k3s/pkg/version.Version=" + k3sVersion,
+			"github.com/k3s-io/k3s/pkg/version.UpstreamGolang=" + goVersion, // it does not start otherwise
+			"k8s.io/component-base/version.gitVersion=" + k3sVersion,
+			"k8s.io/component-base/version.gitMajor=1",
+			"k8s.io/component-base/version.gitMinor=35",
+			"k8s.io/client-go/pkg/version.gitVersion=" + k3sVersion,
+		},
+		cost: 16 * time.Minute,
+	}
+
+	// All lists every component.
+	All = []Component{KCP, K3s}
+)
+
+// Named finds a component.
+func Named(name string) (Component, error) {
+	var names []string
+	for _, c := range All {
+		if c.Name == name {
+			return c, nil
+		}
+		names = append(names, c.Name)
+	}
+	return Component{}, fmt.Errorf("there is no component %q: choose from %s", name, strings.Join(names, ", "))
+}
+
+// EnvVar is the environment variable that names the component's binary.
+func (c Component) EnvVar() string {
+	return "SLIPWAY_" + strings.ToUpper(strings.ReplaceAll(c.Name, "-", "_"))
+}
+
+// CacheDir returns the folder that holds built components.
+func CacheDir() (string, error) {
+	dir, err := os.UserCacheDir()
+	if err != nil {
+		return "", fmt.Errorf("find the cache folder: %w", err)
+	}
+	return filepath.Join(dir, "slipway"), nil
+}
+
+// Find returns the component's absolute path, or "" if it would have to be built. given is the
+// value of its flag.
+func (c Component) Find(given string) (string, error) {
+	origin := "--" + c.Name
+	if given == "" {
+		given, origin = os.Getenv(c.EnvVar()), c.EnvVar()
+	}
+	if given != "" {
+		path, err := exec.LookPath(given)
+		if err != nil {
+			return "", fmt.Errorf("%s does not name a program: %w", origin, err)
+		}
+		return filepath.Abs(path)
+	}
+	if path, err := exec.LookPath(c.Name); err == nil {
+		return filepath.Abs(path)
+	}
+	p, err := c.pin()
+	if err != nil || !p.built() {
+		return "", err
+	}
+	return p.binary, nil
+}
+
+// Resolve is Find, and builds the component if that finds none. A build writes to progress.
+func (c Component) Resolve(ctx context.Context, given string, progress io.Writer) (string, error) {
+	if path, err := c.Find(given); path != "" || err != nil {
+		return path, err
+	}
+	p, err := c.pin()
+	if err != nil {
+		return "", err
+	}
+	if err := p.build(ctx, progress); err != nil {
+		return "", fmt.Errorf("build %s: %w", c.Name, err)
+	}
+	return p.binary, nil
+}
+
+// CheckTools says what to install, if this host cannot build the component.
+func (c Component) CheckTools() error {
+	tools := []string{"go"}
+	if c.cgo {
+		tools = append(tools, "gcc")
+	}
+	for _, tool := range tools {
+		if _, err := exec.LookPath(tool); err != nil {
+			return fmt.Errorf("%s is not on PATH: install it, or name a %s binary in %s", tool, c.Name, c.EnvVar())
+		}
+	}
+	return nil
+}

@@ -1,0 +1,66 @@
+// Package connlistener lets a server take connections that were accepted somewhere else.
+package connlistener
+
+import (
+	"net"
+	"sync"
+)
+
+// Listener is a net.Listener that accepts what is delivered to it.
+type Listener struct {
+	conns  chan net.Conn
+	closed chan struct{}
+	close  func()
+}
+
+// New returns an open Listener.
+func New() *Listener {
+	l := &Listener{conns: make(chan net.Conn), closed: make(chan struct{})}
+	l.close = sync.OnceFunc(func() { close(l.closed) })
+	return l
+}
+
+// Deliver waits until conn is accepted, or closes it if the Listener is closed first. The server
+// reads consumed before the rest of the connection.
+func (l *Listener) Deliver(conn net.Conn, consumed []byte) {
+	select {
+	case l.conns <- &replayConn{conn, consumed}:
+	case <-l.closed:
+		conn.Close()
+	}
+}
+
+// Accept implements net.Listener.
+func (l *Listener) Accept() (net.Conn, error) {
+	select {
+	case conn := <-l.conns:
+		return conn, nil
+	case <-l.closed:
+		return nil, net.ErrClosed
+	}
+}
+
+// Close implements net.Listener.
+func (l *Listener) Close() error {
+	l.close()
+	return nil
+}
+
+// Addr implements net.Listener.
+func (l *Listener) Addr() net.Addr { return &net.UnixAddr{Net: "delivered"} }
+
+type replayConn struct {
+	net.Conn
+	consumed []byte
+}
+
+func (c *replayConn) Read(p []byte) (int, error) {
+	if len(c.consumed) == 0 {
+		return c.Conn.Read(p)
+	}
+	n := copy(p, c.consumed)
+	if c.consumed = c.consumed[n:]; len(c.consumed) == 0 {
+		c.consumed = nil
+	}
+	return n, nil
+}

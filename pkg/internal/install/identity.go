@@ -1,0 +1,64 @@
+package install
+
+import (
+	"context"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/rest"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"slipway.dev/slipway/pkg/internal/kube"
+)
+
+const (
+	providerNamespace = "slipway-system"
+	providerAccount   = "provider"
+	// Deleting this Secret revokes the provider's token.
+	providerToken = "provider-token"
+)
+
+// providerIdentity makes the provider's service account, and returns a kubeconfig for it.
+func providerIdentity(ctx context.Context, client dynamic.Interface, c Config) ([]byte, error) {
+	role, err := applyRole(ctx, client, "kcp/provider-role.yaml")
+	if err != nil {
+		return nil, err
+	}
+	if err := Apply(ctx, kube.Namespaces.On(client), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: providerNamespace}}); err != nil {
+		return nil, err
+	}
+	if err := Apply(ctx, kube.ServiceAccounts.In(client, providerNamespace), &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: providerAccount}}); err != nil {
+		return nil, err
+	}
+	if err := Grant(ctx, client, role, role, rbacv1.Subject{Kind: rbacv1.ServiceAccountKind, Namespace: providerNamespace, Name: providerAccount}); err != nil {
+		return nil, err
+	}
+	secrets := kube.Secrets.In(client, providerNamespace)
+	if err := Apply(ctx, secrets, &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Name: providerToken, Annotations: map[string]string{corev1.ServiceAccountNameKey: providerAccount}},
+		Type:       corev1.SecretTypeServiceAccountToken,
+	}); err != nil {
+		return nil, err
+	}
+	secret, err := secrets.Until(ctx, providerToken, func(s *corev1.Secret) (bool, error) {
+		return s != nil && len(s.Data[corev1.ServiceAccountTokenKey]) > 0, nil
+	})
+	if err != nil {
+		return nil, fmt.Errorf("wait for the provider's token: %w", err)
+	}
+
+	admin := rest.CopyConfig(c.KCP)
+	if err := rest.LoadTLSFiles(admin); err != nil {
+		return nil, err
+	}
+	base, _ := kube.SplitHost(admin.Host)
+	return kube.Kubeconfig(role, &clientcmdapi.Cluster{
+		Server:                   base + c.Workspace.RequestPath(),
+		CertificateAuthorityData: admin.CAData,
+		TLSServerName:            admin.ServerName,
+		InsecureSkipTLSVerify:    admin.Insecure,
+	}, &clientcmdapi.AuthInfo{Token: string(secret.Data[corev1.ServiceAccountTokenKey])})
+}

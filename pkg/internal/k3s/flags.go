@@ -1,0 +1,71 @@
+package k3s
+
+import (
+	"fmt"
+
+	"slipway.dev/slipway/pkg/internal/sandbox"
+	"slipway.dev/slipway/pkg/internal/state"
+)
+
+// The headers by which a trusted proxy names a user to the apiserver.
+const (
+	UserHeader  = "X-Remote-User"
+	GroupHeader = "X-Remote-Group"
+)
+
+// requestHeaderName is the only certificate name that k3s takes those headers from.
+const requestHeaderName = "system:auth-proxy"
+
+// Each slot has a network of its own, so all keep the default ports.
+const (
+	kinePort              = 2379
+	apiServerPort         = 6444
+	controllerManagerPort = 10257
+	schedulerPort         = 10259
+)
+
+// advertised is the address of the kubernetes Endpoints. It may not be a loopback address and need
+// not exist, so it is one that RFC 5737 sets aside.
+const advertised = "192.0.2.1"
+
+// environment holds nothing of the host's. An idle k3s is mostly heap, which GOGC bounds.
+var environment = []string{"HOME=" + sandbox.DataDir, "GOGC=50"}
+
+func inside(name string) string { return sandbox.DataDir + "/" + name }
+
+// serverArgs joins each value to its flag, so that no value can be read as a flag.
+func serverArgs(cluster *state.Cluster) []string {
+	return []string{
+		"server",
+		"--disable-agent",
+		"--rootless", // with no agent, this only moves /etc/rancher into the data folder
+		"--data-dir=" + inside(dataDir),
+		"--write-kubeconfig=" + inside("k3s.yaml"),
+		"--token-file=" + inside(tokenFile),
+
+		fmt.Sprintf("--datastore-endpoint=https://127.0.0.1:%d", kinePort),
+		"--datastore-cafile=" + inside(kineCAFile),
+		"--datastore-certfile=" + inside(kineCertFile),
+		"--datastore-keyfile=" + inside(kineKeyFile),
+		"--kube-apiserver-arg=encryption-provider-config=" + inside(encryptionFile),
+
+		"--bind-address=127.0.0.1",
+		"--node-ip=" + advertised,
+		"--advertise-address=" + advertised,
+		"--egress-selector-mode=cluster",
+		"--cluster-cidr=" + cluster.Network.PodCIDR,
+		"--service-cidr=" + cluster.Network.ServiceCIDR,
+		"--cluster-domain=" + cluster.Network.DNSDomain,
+
+		// These need nodes. A release binary would install the add-ons, and leave their pods Pending.
+		"--flannel-backend=none",
+		"--disable-cloud-controller",
+		"--disable-helm-controller",
+		"--disable-network-policy",
+		"--disable=servicelb,traefik,coredns,local-storage,metrics-server,runtimes",
+
+		// At its default rate, the controller manager spends seconds on its own service accounts.
+		"--kube-controller-manager-arg=kube-api-qps=200",
+		"--kube-controller-manager-arg=kube-api-burst=400",
+	}
+}

@@ -1,0 +1,117 @@
+package k3s
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/netip"
+	"time"
+)
+
+// probeInterval is how often a starting k3s is asked: it announces none of these steps.
+const probeInterval = 50 * time.Millisecond
+
+// ProbeUser is who the keeper's own requests come from.
+const ProbeUser = "slipway:keeper"
+
+type check struct {
+	port uint16
+	path string
+	// want has to be in the answer.
+	want string
+}
+
+var (
+	apiReady = check{port: apiServerPort, path: "/readyz"}
+	// The controller manager has a health check for a controller only once it leads and has built
+	// them all. Unlike a trial write, a tenant's webhook or quota cannot make these fail.
+	controllersRun = []check{
+		{port: controllerManagerPort, path: "/healthz?verbose", want: "[+]serviceaccount"},
+		{port: schedulerPort, path: "/readyz"},
+	}
+	// Until this exists, every pod in the default namespace is refused.
+	defaultAccount = check{port: apiServerPort, path: "/api/v1/namespaces/default/serviceaccounts/default"}
+	// This is not /livez, which also fails when the disk is slow: a restart would not mend that.
+	responsive = check{port: apiServerPort, path: "/livez/ping"}
+)
+
+type prober struct{ api, components *http.Transport }
+
+func newProber(s *Slot) *prober {
+	dial := func(ctx context.Context, _, address string) (net.Conn, error) {
+		return s.box.Dial(ctx, netip.MustParseAddrPort(address).Port())
+	}
+	return &prober{
+		api:        &http.Transport{DialContext: dial, TLSClientConfig: s.TLS(true)},
+		components: &http.Transport{DialContext: dial, TLSClientConfig: s.TLS(false)},
+	}
+}
+
+func (p *prober) close() {
+	p.api.CloseIdleConnections()
+	p.components.CloseIdleConnections()
+}
+
+func (p *prober) run(ctx context.Context, c check) error {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, fmt.Sprintf("https://127.0.0.1:%d%s", c.port, c.path), nil)
+	if err != nil {
+		return err
+	}
+	transport := p.components
+	if c.port == apiServerPort {
+		transport = p.api
+		req.Header.Set(UserHeader, ProbeUser)
+		req.Header.Set(GroupHeader, "system:masters")
+	}
+	resp, err := transport.RoundTrip(req)
+	if err != nil {
+		return err
+	}
+	defer resp.Body.Close()
+	body, err := io.ReadAll(io.LimitReader(resp.Body, 1<<20))
+	if err != nil {
+		return err
+	}
+	if resp.StatusCode != http.StatusOK {
+		return fmt.Errorf("%s on port %d answers %s", c.path, c.port, resp.Status)
+	}
+	if !bytes.Contains(body, []byte(c.want)) {
+		return fmt.Errorf("%s on port %d does not list %s", c.path, c.port, c.want)
+	}
+	return nil
+}
+
+func (s *Slot) await(ctx context.Context, checks ...check) error {
+	tick := time.NewTicker(probeInterval)
+	defer tick.Stop()
+	for _, c := range checks {
+		for err := s.prober.run(ctx, c); err != nil; err = s.prober.run(ctx, c) {
+			select {
+			case <-s.Done():
+				return s.Err()
+			case <-ctx.Done():
+				return fmt.Errorf("%w: %w", context.Cause(ctx), err)
+			case <-tick.C:
+			}
+		}
+	}
+	return nil
+}
+
+// AwaitAPI returns when the apiserver can take requests.
+func (s *Slot) AwaitAPI(ctx context.Context) error { return s.await(ctx, apiReady) }
+
+// AwaitControllers returns when the controllers and the scheduler act. On a first start, that
+// includes having made the default service account.
+func (s *Slot) AwaitControllers(ctx context.Context, firstStart bool) error {
+	if err := s.await(ctx, controllersRun...); err != nil || !firstStart {
+		return err
+	}
+	return s.await(ctx, defaultAccount)
+}
+
+// Ping fails if the apiserver does not answer.
+func (s *Slot) Ping(ctx context.Context) error { return s.prober.run(ctx, responsive) }

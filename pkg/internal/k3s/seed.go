@@ -1,0 +1,115 @@
+package k3s
+
+import (
+	"crypto/sha256"
+	"crypto/tls"
+	"encoding/base64"
+	"encoding/hex"
+	"encoding/json"
+	"os"
+	"path"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	apiserverv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
+
+	"slipway.dev/slipway/pkg/internal/pki"
+)
+
+// Names in a slot's own folder.
+const (
+	dataDir        = "k3s"
+	tlsDir         = dataDir + "/server/tls/"
+	manifestsDir   = dataDir + "/server/manifests"
+	tokenFile      = "token"
+	encryptionFile = "encryption.json"
+	kineCAFile     = "kine-ca.crt"
+	kineCertFile   = "kine-client.crt"
+	kineKeyFile    = "kine-client.key"
+	passwordFile   = dataDir + "/agent/etc/rancher/node/password"
+)
+
+// seed gives a slot a new folder with the cluster's keys. k3s makes all its other certificates anew.
+func seed(config Config, kine kineTLS) error {
+	keys := config.Keys
+	encryption, err := encryptionConfig(keys.SecretsKey)
+	if err != nil {
+		return err
+	}
+	// The datastore remembers each host name's password, and would refuse a new random one.
+	password := sha256.Sum256([]byte("node password " + keys.Token))
+	files := map[string]string{
+		tokenFile:                        keys.Token,
+		passwordFile:                     hex.EncodeToString(password[:16]),
+		encryptionFile:                   string(encryption),
+		kineCAFile:                       kine.ca,
+		kineCertFile:                     kine.client.Cert,
+		kineKeyFile:                      kine.client.Key,
+		tlsDir + "server-ca.crt":         keys.ServerCA.Cert,
+		tlsDir + "server-ca.key":         keys.ServerCA.Key,
+		tlsDir + "client-ca.crt":         keys.ClientCA.Cert,
+		tlsDir + "client-ca.key":         keys.ClientCA.Key,
+		tlsDir + "request-header-ca.crt": keys.RequestHeaderCA.Cert,
+		tlsDir + "request-header-ca.key": keys.RequestHeaderCA.Key,
+		tlsDir + "service.key":           keys.ServiceAccountKey,
+	}
+
+	if err := os.RemoveAll(config.Dir); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(config.Dir, 0o700); err != nil {
+		return err
+	}
+	root, err := os.OpenRoot(config.Dir)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	for name, content := range files {
+		if err := root.MkdirAll(path.Dir(name), 0o700); err != nil {
+			return err
+		}
+		if err := root.WriteFile(name, []byte(content), 0o600); err != nil {
+			return err
+		}
+	}
+	return root.Mkdir(manifestsDir, 0o700) // k3s would complain of its absence every 15 s
+}
+
+// encryptionConfig has no identity provider, so the apiserver never takes a Secret in the clear.
+func encryptionConfig(key []byte) ([]byte, error) {
+	return json.Marshal(apiserverv1.EncryptionConfiguration{
+		TypeMeta: metav1.TypeMeta{APIVersion: apiserverv1.SchemeGroupVersion.String(), Kind: "EncryptionConfiguration"},
+		Resources: []apiserverv1.ResourceConfiguration{{
+			Resources: []string{"secrets"},
+			Providers: []apiserverv1.ProviderConfiguration{{Secretbox: &apiserverv1.SecretboxConfiguration{
+				Keys: []apiserverv1.Key{{Name: "slipway-1", Secret: base64.StdEncoding.EncodeToString(key)}},
+			}}},
+		}},
+	})
+}
+
+// kineTLS admits one slot to kine. A tenant can make the apiserver dial its own loopback, so the
+// port alone is no protection.
+type kineTLS struct {
+	ca     string
+	client pki.Pair
+	server *tls.Config
+}
+
+func newKineTLS() (kineTLS, error) {
+	ca, err := pki.NewCA("slipway-kine-ca")
+	if err != nil {
+		return kineTLS{}, err
+	}
+	client, err := ca.Issue(pki.Leaf{Name: "slot"})
+	if err != nil {
+		return kineTLS{}, err
+	}
+	server, err := ca.IssueTLS(pki.Leaf{Name: "kine", Hosts: []string{"127.0.0.1"}})
+	return kineTLS{ca: ca.Cert, client: client, server: &tls.Config{
+		Certificates: []tls.Certificate{server},
+		ClientAuth:   tls.RequireAndVerifyClientCert,
+		ClientCAs:    ca.Pool(),
+		MinVersion:   tls.VersionTLS13,
+	}}, err
+}

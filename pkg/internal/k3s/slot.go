@@ -1,0 +1,116 @@
+// Package k3s knows how to run "k3s server" as a slot: its flags, its files, its traps, and how to
+// tell that it serves.
+package k3s
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"io"
+	"net"
+	"os"
+
+	"slipway.dev/slipway/pkg/internal/datastore"
+	"slipway.dev/slipway/pkg/internal/pki"
+	"slipway.dev/slipway/pkg/internal/sandbox"
+	"slipway.dev/slipway/pkg/internal/state"
+)
+
+// Config describes a slot.
+type Config struct {
+	// Name tells a cluster's slots apart.
+	Name string
+	// Dir is the slot's own folder. Start empties it.
+	Dir     string
+	Cluster *state.Cluster
+	Keys    *state.Keys
+	Store   *datastore.Store
+	// Log gets k3s's output.
+	Log io.Writer
+	// Hold is kept open until all of the slot's processes have ended.
+	Hold *os.File
+}
+
+// Slot is a running k3s.
+type Slot struct {
+	box      *sandbox.Sandbox
+	stopKine func()
+	cause    *causeWriter
+	serverCA pki.Pair
+	proxy    tls.Certificate
+	prober   *prober
+}
+
+// Start starts a slot. It does not wait for it to serve.
+func Start(config Config) (*Slot, error) {
+	kine, err := newKineTLS()
+	if err != nil {
+		return nil, err
+	}
+	proxy, err := config.Keys.RequestHeaderCA.IssueTLS(pki.Leaf{Name: requestHeaderName})
+	if err != nil {
+		return nil, err
+	}
+	if err := seed(config, kine); err != nil {
+		return nil, fmt.Errorf("write the slot's files: %w", err)
+	}
+	s := &Slot{cause: &causeWriter{}, serverCA: config.Keys.ServerCA, proxy: proxy}
+	s.box, err = sandbox.Start(sandbox.Spec{
+		Program:  config.Cluster.Release.Binary,
+		Name:     "k3s",
+		Args:     serverArgs(config.Cluster),
+		Env:      environment,
+		Hostname: "slot-" + config.Name,
+		Dir:      config.Dir,
+		Owner:    string(config.Cluster.ID),
+		Listen:   []uint16{kinePort},
+		Output:   io.MultiWriter(s.cause, config.Log),
+		Hold:     config.Hold,
+	})
+	if err != nil {
+		return nil, err
+	}
+	s.stopKine = config.Store.Serve(s.box.Listeners[0], kine.server)
+	s.prober = newProber(s)
+	return s, nil
+}
+
+// PID is k3s's process id on the host.
+func (s *Slot) PID() int { return s.box.PID }
+
+// Done is closed when k3s has ended.
+func (s *Slot) Done() <-chan struct{} { return s.box.Done() }
+
+// Err says why k3s ended, in its own words if it had any, once Done is closed.
+func (s *Slot) Err() error {
+	if cause := s.cause.String(); cause != "" {
+		return fmt.Errorf("k3s ended: %s", cause)
+	}
+	if err := s.box.Err(); err != nil {
+		return fmt.Errorf("k3s ended: %w", err)
+	}
+	return fmt.Errorf("k3s ended: %w", io.EOF)
+}
+
+// Stop kills k3s. It drains nothing on SIGTERM either, and would then remove the address that a
+// cluster's slots share from the kubernetes Endpoints.
+func (s *Slot) Stop() {
+	s.box.Kill()
+	s.stopKine()
+	s.prober.close()
+}
+
+// DialAPI connects to the apiserver.
+func (s *Slot) DialAPI(ctx context.Context, _, _ string) (net.Conn, error) {
+	return s.box.Dial(ctx, apiServerPort)
+}
+
+// TLS returns the settings for a connection to the apiserver. With vouch, the apiserver believes
+// the UserHeader and GroupHeader of every request on that connection.
+func (s *Slot) TLS(vouch bool) *tls.Config {
+	config := &tls.Config{RootCAs: s.serverCA.Pool(), ServerName: "localhost", MinVersion: tls.VersionTLS13}
+	if vouch {
+		config.Certificates = []tls.Certificate{s.proxy}
+	}
+	return config
+}

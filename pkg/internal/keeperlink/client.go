@@ -1,0 +1,112 @@
+package keeperlink
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+	"time"
+
+	"slipway.dev/slipway/pkg/internal/fdpass"
+	"slipway.dev/slipway/pkg/internal/proclock"
+	"slipway.dev/slipway/pkg/internal/state"
+)
+
+// stopGrace is how long a keeper has to close its datastore.
+const stopGrace = 10 * time.Second
+
+// ErrNotRunning means that the cluster has no keeper now.
+var ErrNotRunning = errors.New("the keeper is not running")
+
+// Client reaches the keepers of one state folder.
+type Client struct {
+	Dir state.Dir
+	// Executable is the slipway binary that keepers are started from. Only Pass and Watch start one.
+	Executable string
+}
+
+// Pass hands a client's socket, and the bytes already read from it, to a cluster's keeper.
+func (c Client) Pass(ctx context.Context, id state.ID, socket syscall.Conn, consumed []byte) (err error) {
+	// A keeper that dies with the request in its queue has not touched the socket.
+	for range 3 {
+		var conn fdpass.Conn
+		if conn, err = c.connect(ctx, id); err != nil {
+			return err
+		}
+		err = exchange(ctx, conn, Request{Op: OpDirect, Consumed: consumed}, once, socket)
+		if !errors.Is(err, syscall.ECONNRESET) && !errors.Is(err, syscall.EPIPE) {
+			break
+		}
+	}
+	return err
+}
+
+// Watch calls report with each status of a cluster's keeper, until that or ctx ends.
+func (c Client) Watch(ctx context.Context, id state.ID, report func(Status)) error {
+	conn, err := c.connect(ctx, id)
+	if err != nil {
+		return err
+	}
+	return exchange(ctx, conn, Request{Op: OpWatch}, func(r Reply) bool { report(r.Status); return true })
+}
+
+// Status returns the status of a cluster's keeper, or ErrNotRunning.
+func (c Client) Status(ctx context.Context, id state.ID) (status Status, err error) {
+	conn, err := c.dial(id)
+	if err != nil {
+		return status, err
+	}
+	err = exchange(ctx, conn, Request{Op: OpWatch}, func(r Reply) bool { status = r.Status; return false })
+	return status, err
+}
+
+// Reload returns when a cluster's file applies: its keeper has read it, or will as it starts.
+func (c Client) Reload(ctx context.Context, id state.ID) error {
+	conn, err := c.dial(id)
+	if errors.Is(err, ErrNotRunning) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return exchange(ctx, conn, Request{Op: OpReload}, once)
+}
+
+// Stop ends a cluster's keeper and sandboxes. None can start until the returned lock is closed.
+func (c Client) Stop(ctx context.Context, id state.ID) (proclock.Lock, error) {
+	return proclock.Seize(ctx, c.Dir.Cluster(id).KeeperLock(), stopGrace)
+}
+
+func (c Client) dial(id state.ID) (fdpass.Conn, error) {
+	conn, err := fdpass.Dial(c.Dir.Cluster(id).KeeperSocket())
+	if errors.Is(err, os.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED) {
+		err = ErrNotRunning
+	}
+	return conn, err
+}
+
+func once(Reply) bool { return false }
+
+// exchange sends a request, and hands replies to more for as long as that returns true.
+func exchange(ctx context.Context, conn fdpass.Conn, request Request, more func(Reply) bool, files ...syscall.Conn) error {
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	request.Protocol = Protocol
+	err := conn.Send(request, files...)
+	for err == nil {
+		var reply Reply
+		if _, err = conn.Receive(&reply); err != nil {
+			break
+		}
+		if reply.Error != "" {
+			return fmt.Errorf("keeper refuses %s: %s", request.Op, reply.Error)
+		}
+		if !more(reply) {
+			return nil
+		}
+	}
+	if ctx.Err() != nil {
+		err = ctx.Err()
+	}
+	return fmt.Errorf("ask the keeper to %s: %w", request.Op, err)
+}

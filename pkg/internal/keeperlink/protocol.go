@@ -1,0 +1,68 @@
+// Package keeperlink is how other processes reach a cluster's keeper, and start it.
+//
+// A connection to the keeper's socket carries one Request and then its Replies, as fdpass messages.
+// Keepers outlive upgrades of their callers, so a release may add operations and fields, and raises
+// Protocol only to change the meaning of one.
+package keeperlink
+
+// Protocol is the version that this release speaks.
+const Protocol = 1
+
+// The descriptors that a keeper inherits.
+const (
+	LockFD     = 3
+	ListenerFD = 4
+)
+
+// Op is what a Request asks for.
+type Op string
+
+const (
+	// OpDirect hands over a client's socket. The reply says that the keeper has it.
+	OpDirect Op = "direct"
+	// OpReload has the keeper read its cluster's file again. The reply says that it applies.
+	OpReload Op = "reload"
+	// OpWatch asks for a reply with the Status now, and one after each change.
+	OpWatch Op = "watch"
+)
+
+// Request is the first message on a connection.
+type Request struct {
+	Protocol int `json:"protocol"`
+	Op       Op  `json:"op"`
+	// Consumed is what has already been read from the socket of an OpDirect.
+	Consumed []byte `json:"consumed,omitempty"`
+}
+
+// Reply answers a Request.
+type Reply struct {
+	Error  string `json:"error,omitempty"`
+	Status Status `json:"status,omitzero"`
+}
+
+// State is where a cluster's control plane stands.
+type State string
+
+const (
+	// Starting means that a slot is on its way up.
+	Starting State = "Starting"
+	// Ready means that the API answers and the controllers act.
+	Ready State = "Ready"
+	// Failed means that the last slot failed, and that no later one is Ready yet.
+	Failed State = "Failed"
+	// DataMissing means that the datastore or the keys are not there.
+	DataMissing State = "DataMissing"
+)
+
+// Status is what a keeper reports.
+type Status struct {
+	State State `json:"state"`
+	// Message says why the state is Failed or DataMissing.
+	Message string `json:"message,omitempty"`
+	// Version is the k3s that State is about.
+	Version string `json:"version,omitempty"`
+	// Served is the version that last served. It is empty until one has.
+	Served string `json:"served,omitempty"`
+	// SlotPIDs are the running k3s processes.
+	SlotPIDs []int `json:"slotPIDs,omitempty"`
+}

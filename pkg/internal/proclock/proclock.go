@@ -1,0 +1,125 @@
+// Package proclock tells whether a role has a running process, with no stale pid files.
+//
+// A lock is an open file description lock: a child that inherits the file holds it too, and the
+// kernel releases it when the last holder ends, however it ends.
+package proclock
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// ErrHeld is returned by TryAcquire when another process has the lock.
+var ErrHeld = errors.New("lock is held")
+
+// Lock is a held lock. Close releases this process's hold on it.
+type Lock struct{ *os.File }
+
+// TryAcquire takes the lock at path, or returns ErrHeld.
+func TryAcquire(path string) (Lock, error) {
+	f, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return Lock{}, err
+	}
+	err = unix.FcntlFlock(f.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK})
+	if err == nil {
+		err = f.Truncate(0)
+	}
+	if err != nil {
+		f.Close()
+		if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EACCES) {
+			return Lock{}, ErrHeld
+		}
+		return Lock{}, fmt.Errorf("lock %s: %w", path, err)
+	}
+	return Lock{f}, nil
+}
+
+// Acquire takes the lock at path, as soon as it is free.
+func Acquire(ctx context.Context, path string) (Lock, error) {
+	// A blocking fcntl cannot be cancelled, and would take the lock after its caller had left.
+	for pause := time.Millisecond; ; pause = min(2*pause, 200*time.Millisecond) {
+		l, err := TryAcquire(path)
+		if !errors.Is(err, ErrHeld) {
+			return l, err
+		}
+		select {
+		case <-ctx.Done():
+			return Lock{}, fmt.Errorf("wait for %s: %w", path, ctx.Err())
+		case <-time.After(pause):
+		}
+	}
+}
+
+// Inherit returns the lock that the parent passed as descriptor fd.
+func Inherit(fd int) Lock {
+	unix.CloseOnExec(fd)
+	return Lock{os.NewFile(uintptr(fd), "lock")}
+}
+
+// SetPID records the process that Holder reports.
+func (l Lock) SetPID(pid int) error {
+	_, err := l.WriteAt(fmt.Appendf(nil, "%-10d\n", pid), 0)
+	return err
+}
+
+// Holder reports whether the lock at path is held, and the recorded process, which is 0 until one
+// is recorded. It does not disturb a process that is taking the lock.
+func Holder(path string) (pid int, held bool, err error) {
+	f, err := os.Open(path)
+	if errors.Is(err, os.ErrNotExist) {
+		return 0, false, nil
+	} else if err != nil {
+		return 0, false, err
+	}
+	defer f.Close()
+	probe := unix.Flock_t{Type: unix.F_WRLCK}
+	if err := unix.FcntlFlock(f.Fd(), unix.F_OFD_GETLK, &probe); err != nil {
+		return 0, false, fmt.Errorf("test lock %s: %w", path, err)
+	}
+	if probe.Type == unix.F_UNLCK {
+		return 0, false, nil
+	}
+	text, err := io.ReadAll(f)
+	if err != nil {
+		return 0, true, err
+	}
+	pid, _ = strconv.Atoi(string(bytes.TrimSpace(text)))
+	return pid, true, nil
+}
+
+// Seize ends the holder of the lock at path, and takes the lock. The holder gets SIGTERM, and
+// SIGKILL after grace.
+func Seize(ctx context.Context, path string, grace time.Duration) (Lock, error) {
+	const round = 100 * time.Millisecond
+	var warned int
+	for start := time.Now(); ; {
+		pid, _, err := Holder(path)
+		switch {
+		case err != nil:
+			return Lock{}, err
+		case pid > 0 && pid != warned:
+			warned = pid
+			err = unix.Kill(pid, unix.SIGTERM)
+		case pid > 0 && time.Since(start) > grace:
+			err = unix.Kill(pid, unix.SIGKILL)
+		}
+		if err != nil && !errors.Is(err, unix.ESRCH) {
+			return Lock{}, fmt.Errorf("end process %d, which holds %s: %w", pid, path, err)
+		}
+		attempt, cancel := context.WithTimeout(ctx, round)
+		l, err := Acquire(attempt, path)
+		cancel()
+		if ctx.Err() != nil || !errors.Is(err, context.DeadlineExceeded) {
+			return l, err
+		}
+	}
+}

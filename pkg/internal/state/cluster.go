@@ -1,0 +1,131 @@
+package state
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"time"
+
+	"slipway.dev/slipway/pkg/internal/pki"
+)
+
+// Cluster is what a cluster should be, and all that the provider has assigned to it.
+type Cluster struct {
+	ID        ID        `json:"id"`
+	Owner     Owner     `json:"owner"`
+	Lifecycle Lifecycle `json:"lifecycle"`
+	Release   Release   `json:"release"`
+	Network   Network   `json:"network"`
+	// ServerNames are the names and addresses in the serving certificate.
+	ServerNames []string `json:"serverNames"`
+	// Credentials are the only user certificates that count, oldest first.
+	Credentials []Credential `json:"credentials,omitempty"`
+}
+
+// Owner is the kcp object that a cluster belongs to. LogicalCluster and UID never change.
+type Owner struct {
+	LogicalCluster string `json:"logicalCluster"`
+	UID            string `json:"uid"`
+	Name           string `json:"name"`
+	// Workspace is the logical cluster's path, if known. It is for people only.
+	Workspace string `json:"workspace,omitempty"`
+	// Endpoint is the virtual workspace that last served the object.
+	Endpoint string `json:"endpoint"`
+}
+
+// Lifecycle says whether a cluster may run.
+type Lifecycle string
+
+const (
+	// Active is the only lifecycle in which a keeper may start.
+	Active Lifecycle = "Active"
+	// Orphaned means that the object went without being finalized. The data is kept.
+	Orphaned Lifecycle = "Orphaned"
+	// Deleting means that the object's finalizer is removing the data.
+	Deleting Lifecycle = "Deleting"
+)
+
+// Release is the k3s that a cluster runs.
+type Release struct {
+	Version string `json:"version"`
+	Binary  string `json:"binary"`
+	// Channel picked the version. It is empty for a pinned cluster.
+	Channel string `json:"channel,omitempty"`
+}
+
+// Network is a cluster's address ranges and DNS domain.
+type Network struct {
+	PodCIDR     string `json:"podCIDR"`
+	ServiceCIDR string `json:"serviceCIDR"`
+	DNSDomain   string `json:"dnsDomain"`
+}
+
+// Credential is a user certificate, and who its holder is.
+type Credential struct {
+	Fingerprint pki.Fingerprint `json:"fingerprint"`
+	User        string          `json:"user"`
+	Groups      []string        `json:"groups,omitempty"`
+	Issued      time.Time       `json:"issued"`
+	Expires     time.Time       `json:"expires"`
+	// Series is shared by a certificate and its renewals, which are revoked together.
+	Series string `json:"series"`
+	// Secret is the "namespace/name" that it was written to.
+	Secret string `json:"secret,omitempty"`
+}
+
+// Served is what a keeper remembers.
+type Served struct {
+	// Version last served. It is empty until the cluster has served for the first time.
+	Version string `json:"version"`
+}
+
+// ClusterDir is one cluster's folder.
+type ClusterDir string
+
+const (
+	clusterFile = "cluster.json"
+	keysFile    = "keys.json"
+	servedFile  = "served.json"
+)
+
+func (c ClusterDir) path(elem ...string) string {
+	return filepath.Join(append([]string{string(c)}, elem...)...)
+}
+
+// Load reads what the cluster should be.
+func (c ClusterDir) Load() (*Cluster, error) { return Read[Cluster](c.path(clusterFile)) }
+
+// Save replaces what the cluster should be.
+func (c ClusterDir) Save(cluster *Cluster) error { return Write(c.path(clusterFile), cluster) }
+
+// Keys reads the cluster's keys.
+func (c ClusterDir) Keys() (*Keys, error) { return Read[Keys](c.path(keysFile)) }
+
+// Served reads what the cluster last served.
+func (c ClusterDir) Served() (Served, error) {
+	served, err := Read[Served](c.path(servedFile))
+	if errors.Is(err, os.ErrNotExist) {
+		return Served{}, nil
+	} else if err != nil {
+		return Served{}, err
+	}
+	return *served, nil
+}
+
+// SaveServed replaces what the cluster last served.
+func (c ClusterDir) SaveServed(served Served) error { return Write(c.path(servedFile), &served) }
+
+// Datastore returns the path of the SQLite file.
+func (c ClusterDir) Datastore() string { return c.path("data", "state.db") }
+
+// KeeperLock returns the path of the keeper's lock.
+func (c ClusterDir) KeeperLock() string { return c.path("keeper.lock") }
+
+// KeeperSocket returns the path of the keeper's socket.
+func (c ClusterDir) KeeperSocket() string { return c.path("keeper.sock") }
+
+// Slot returns the path of a slot's own folder.
+func (c ClusterDir) Slot(name string) string { return c.path("slots", name) }
+
+// Log returns the path of a log.
+func (c ClusterDir) Log(name string) string { return c.path("logs", name+".log") }

@@ -1,0 +1,171 @@
+// Package state is what a host keeps on disk, and where the provider, the front and the keepers meet.
+//
+//	run/<role>.lock            held by that role's process
+//	clusters/<id>/
+//	    cluster.json           what the cluster should be; the provider writes it
+//	    keys.json              its authorities and keys; written once
+//	    served.json            what it last served; its keeper writes it
+//	    data/state.db          its datastore
+//	    keeper.lock            held by its keeper, and by that keeper's sandboxes
+//	    keeper.sock            its keeper's socket
+//	    slots/<name>/          a sandbox's own folder; disposable
+//	    logs/
+//
+// Each JSON file has one writer, is replaced atomically, has mode 0600 and carries a format
+// version. A file of a newer format is refused, and left as it is.
+package state
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"slipway.dev/slipway/pkg/internal/proclock"
+)
+
+// Role names a kind of process.
+type Role string
+
+// The roles. Those up to RoleFront have one process for each state folder.
+const (
+	RoleUp       Role = "up"
+	RoleKCP      Role = "kcp"
+	RoleProvider Role = "provider"
+	RoleFront    Role = "front"
+	RoleKeeper   Role = "keeper"
+	RoleSlot     Role = "slot"
+)
+
+// ID identifies a cluster. It is random, and a DNS label.
+type ID string
+
+var idPattern = regexp.MustCompile(`^[a-z2-7]{16}$`)
+
+// NewID returns an id with 80 random bits.
+func NewID() ID { return ID(strings.ToLower(rand.Text()[:16])) }
+
+// ParseID accepts only what NewID can return, which is safe in a path.
+func ParseID(s string) (ID, error) {
+	if !idPattern.MatchString(s) {
+		return "", fmt.Errorf("%q is not a cluster id", s)
+	}
+	return ID(s), nil
+}
+
+// DefaultDomain is the suffix of a cluster's TLS server name. No public DNS can ever hold it.
+const DefaultDomain = "slipway.internal"
+
+// Dir is a host's state folder, as an absolute path.
+type Dir string
+
+// At returns the state folder at path, without touching it.
+func At(path string) (Dir, error) {
+	if path == "" {
+		return "", errors.New("no state folder is named: give --state-dir")
+	}
+	abs, err := filepath.Abs(path)
+	return Dir(abs), err
+}
+
+// Open returns the state folder at path, and makes it if it is missing.
+func Open(path string) (Dir, error) {
+	d, err := At(path)
+	if err != nil {
+		return "", err
+	}
+	for _, sub := range []string{"run", "clusters"} {
+		if err := os.MkdirAll(d.Path(sub), 0o700); err != nil {
+			return "", fmt.Errorf("make the state folder: %w", err)
+		}
+	}
+	return d, nil
+}
+
+// Path returns a path inside the folder.
+func (d Dir) Path(elem ...string) string {
+	return filepath.Join(append([]string{string(d)}, elem...)...)
+}
+
+// Lock returns the path of a role's lock.
+func (d Dir) Lock(role Role) string { return d.Path("run", string(role)+".lock") }
+
+// Claim makes this process the folder's only one in a role, until the lock is closed.
+func (d Dir) Claim(role Role) (proclock.Lock, error) {
+	lock, err := proclock.TryAcquire(d.Lock(role))
+	if errors.Is(err, proclock.ErrHeld) {
+		pid, _, _ := proclock.Holder(d.Lock(role))
+		return lock, fmt.Errorf("slipway %s already runs on %s, as process %d: stop it, or give another --state-dir", role, d, pid)
+	} else if err != nil {
+		return lock, err
+	}
+	if err := lock.SetPID(os.Getpid()); err != nil {
+		lock.Close()
+		return lock, err
+	}
+	return lock, nil
+}
+
+// Cluster returns a cluster's folder.
+func (d Dir) Cluster(id ID) ClusterDir { return ClusterDir(d.Path("clusters", string(id))) }
+
+// IDs lists the clusters.
+func (d Dir) IDs() ([]ID, error) {
+	entries, err := os.ReadDir(d.Path("clusters"))
+	if err != nil && !errors.Is(err, os.ErrNotExist) {
+		return nil, err
+	}
+	var ids []ID
+	for _, entry := range entries {
+		if id, err := ParseID(entry.Name()); err == nil {
+			ids = append(ids, id)
+		}
+	}
+	return ids, nil
+}
+
+// scrap starts the name of a folder that is not a cluster yet, or not one any more.
+const scrap = ".scrap-"
+
+// Create makes a cluster's folder, whole or not at all. Its datastore starts as an empty file, so
+// that a keeper never has a reason to make one.
+func (d Dir) Create(cluster *Cluster, keys *Keys) (err error) {
+	draft := ClusterDir(d.Path("clusters", scrap+string(cluster.ID)))
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, os.RemoveAll(string(draft)))
+		}
+	}()
+	for _, sub := range []string{"data", "logs"} {
+		if err := os.MkdirAll(draft.path(sub), 0o700); err != nil {
+			return err
+		}
+	}
+	if err := errors.Join(draft.Save(cluster), Write(draft.path(keysFile), keys), WriteBytes(draft.Datastore(), nil)); err != nil {
+		return err
+	}
+	return renameDurably(string(draft), string(d.Cluster(cluster.ID)))
+}
+
+// Remove removes a cluster's folder. The caller holds its keeper's lock.
+func (d Dir) Remove(id ID) error {
+	doomed := d.Path("clusters", scrap+string(id))
+	if err := renameDurably(string(d.Cluster(id)), doomed); err != nil && !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	return os.RemoveAll(doomed)
+}
+
+// Sweep removes what a killed Create or Remove left. Neither may run meanwhile.
+func (d Dir) Sweep() error {
+	entries, err := os.ReadDir(d.Path("clusters"))
+	for _, entry := range entries {
+		if strings.HasPrefix(entry.Name(), scrap) {
+			err = errors.Join(err, os.RemoveAll(d.Path("clusters", entry.Name())))
+		}
+	}
+	return err
+}

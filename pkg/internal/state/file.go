@@ -1,0 +1,76 @@
+package state
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/google/renameio/v2"
+)
+
+// Format is the version of the files that this release writes. A release may add a field without
+// raising it, as long as an older release does no harm by ignoring that field.
+const Format = 1
+
+type envelope[T any] struct {
+	Format int `json:"format"`
+	Data   T   `json:"data"`
+}
+
+// Read reads a file that Write wrote. A missing file gives an error that is os.ErrNotExist.
+func Read[T any](path string) (*T, error) {
+	raw, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	var file envelope[json.RawMessage]
+	if err := json.Unmarshal(raw, &file); err != nil {
+		return nil, fmt.Errorf("%s is damaged: %w", path, err)
+	}
+	if file.Format > Format {
+		return nil, fmt.Errorf("%s has format %d, and this release knows only up to %d: run a newer slipway", path, file.Format, Format)
+	}
+	if file.Format < 1 {
+		return nil, fmt.Errorf("%s is damaged: it has no format version", path)
+	}
+	var v T
+	if err := json.Unmarshal(file.Data, &v); err != nil {
+		return nil, fmt.Errorf("%s is damaged: %w", path, err)
+	}
+	return &v, nil
+}
+
+// Write replaces a file with v and the format version.
+func Write[T any](path string, v *T) error {
+	raw, err := json.MarshalIndent(envelope[*T]{Format, v}, "", "  ")
+	if err != nil {
+		return err
+	}
+	return WriteBytes(path, append(raw, '\n'))
+}
+
+// WriteBytes replaces a file atomically and durably, with mode 0600.
+func WriteBytes(path string, content []byte) error {
+	dir := filepath.Dir(path)
+	if err := renameio.WriteFile(path, content, 0o600, renameio.WithTempDir(dir), renameio.WithStaticPermissions(0o600)); err != nil {
+		return fmt.Errorf("write %s: %w", path, err)
+	}
+	return syncDir(dir)
+}
+
+func renameDurably(from, to string) error {
+	if err := os.Rename(from, to); err != nil {
+		return err
+	}
+	return syncDir(filepath.Dir(to))
+}
+
+func syncDir(path string) error {
+	dir, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	return dir.Sync()
+}

@@ -1,0 +1,50 @@
+package state
+
+import (
+	"crypto/rand"
+	"crypto/rsa"
+
+	"k8s.io/client-go/util/keyutil"
+
+	"slipway.dev/slipway/pkg/internal/pki"
+)
+
+// Keys are, with its datastore, all that a cluster is.
+type Keys struct {
+	// AccessCA signs users' certificates. No sandbox sees its key.
+	AccessCA pki.Pair `json:"accessCA"`
+	// ServerCA is the authority that clients trust.
+	ServerCA pki.Pair `json:"serverCA"`
+	// ClientCA signs the certificates of the cluster's own components.
+	ClientCA pki.Pair `json:"clientCA"`
+	// RequestHeaderCA signs the certificates of proxies whose word the apiserver takes for a user.
+	RequestHeaderCA pki.Pair `json:"requestHeaderCA"`
+	// ServiceAccountKey signs service-account tokens, in PEM.
+	ServiceAccountKey string `json:"serviceAccountKey"`
+	// SecretsKey encrypts Secrets in the datastore.
+	SecretsKey []byte `json:"secretsKey"`
+	// Token is k3s's server token, which encrypts its own copy of the authorities.
+	Token string `json:"token"`
+}
+
+// NewKeys returns the keys for a new cluster.
+func NewKeys(id ID) (*Keys, error) {
+	keys := &Keys{SecretsKey: make([]byte, 32), Token: rand.Text() + rand.Text()}
+	rand.Read(keys.SecretsKey)
+	for name, ca := range map[string]*pki.Pair{
+		"access": &keys.AccessCA, "server": &keys.ServerCA, "client": &keys.ClientCA, "request-header": &keys.RequestHeaderCA,
+	} {
+		var err error
+		if *ca, err = pki.NewCA("slipway-" + name + "-ca@" + string(id)); err != nil {
+			return nil, err
+		}
+	}
+	// RSA, because some clouds accept no other signature on a federated service-account token.
+	signer, err := rsa.GenerateKey(rand.Reader, 2048)
+	if err != nil {
+		return nil, err
+	}
+	signerPEM, err := keyutil.MarshalPrivateKeyToPEM(signer)
+	keys.ServiceAccountKey = string(signerPEM)
+	return keys, err
+}
