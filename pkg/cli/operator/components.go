@@ -1,0 +1,63 @@
+package operator
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"slipway.dev/slipway/pkg/cli/internal/command"
+	"slipway.dev/slipway/pkg/internal/components"
+)
+
+func componentsCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "components build|path",
+		Short: "Find or build the upstream programs",
+		Long: `Find or build the upstream programs: kcp and k3s.
+
+The binary that $SLIPWAY_KCP or $SLIPWAY_K3S names wins, then one on PATH. Otherwise it is built
+from pinned Go modules, once, into the user's cache folder.`,
+		Args: command.Args(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	cmd.AddCommand(&cobra.Command{
+		Use:   "build [NAME...]",
+		Short: "Build the components that are missing, or the named ones if they are",
+		RunE: func(cmd *cobra.Command, names []string) error {
+			wanted := components.All
+			if len(names) > 0 {
+				wanted = make([]components.Component, len(names))
+			}
+			for i, name := range names {
+				var err error
+				if wanted[i], err = components.Named(name); err != nil {
+					return err
+				}
+			}
+			for _, c := range wanted {
+				path, err := c.Resolve(cmd.Context(), "", cmd.ErrOrStderr())
+				if err != nil {
+					return err
+				}
+				fmt.Fprintf(cmd.OutOrStdout(), "%s: %s\n", c.Name, path)
+			}
+			return nil
+		},
+	}, &cobra.Command{
+		Use:   "path NAME",
+		Short: "Print a component's path, after building it if it is missing",
+		Args:  command.Args(1, 1),
+		RunE: func(cmd *cobra.Command, names []string) error {
+			c, err := components.Named(names[0])
+			if err != nil {
+				return err
+			}
+			path, err := c.Resolve(cmd.Context(), "", cmd.ErrOrStderr())
+			if err == nil {
+				fmt.Fprintln(cmd.OutOrStdout(), path)
+			}
+			return err
+		},
+	})
+	return cmd
+}

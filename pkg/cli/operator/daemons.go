@@ -1,0 +1,91 @@
+package operator
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"slipway.dev/slipway/pkg/cli/internal/command"
+	"slipway.dev/slipway/pkg/front"
+	"slipway.dev/slipway/pkg/internal/components"
+	"slipway.dev/slipway/pkg/keeper"
+	"slipway.dev/slipway/pkg/provider"
+)
+
+const defaultAddress = "127.0.0.1:7443"
+
+func providerCommand() *cobra.Command {
+	var (
+		config     provider.Config
+		kubeconfig string
+	)
+	cmd := &cobra.Command{
+		Use:   "provider --kubeconfig FILE",
+		Short: "Run the clusters that the workspaces of a kcp ask for",
+		Long:  "Run the clusters that the workspaces of a kcp ask for.\n\nClusters go on serving when the provider ends. \"slipway down\" stops them.",
+		Args:  command.Args(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			// No default: that would be an admin's.
+			if kubeconfig == "" {
+				return errors.New("--kubeconfig is missing: give the file that slipway install wrote")
+			}
+			if config.KCP, err = clientcmd.BuildConfigFromFlags("", kubeconfig); err != nil {
+				return fmt.Errorf("--kubeconfig: %w", err)
+			}
+			if config.Executable, err = os.Executable(); err != nil {
+				return err
+			}
+			config.Progress = cmd.ErrOrStderr()
+			return provider.Run(cmd.Context(), config)
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&kubeconfig, "kubeconfig", "", "the provider's kubeconfig, as written by slipway install")
+	flags.StringVar(&config.PublicAddress, "public-address", defaultAddress, "the host:port at which users reach the front")
+	stateDirFlag(flags, &config.StateDir)
+	catalogFlag(flags, &config.CatalogFile)
+	componentFlag(flags, components.K3s, &config.K3s)
+	kubeconfigLifetimeFlag(flags, &config.KubeconfigLifetime)
+	return cmd
+}
+
+func kubeconfigLifetimeFlag(flags *pflag.FlagSet, target *time.Duration) {
+	flags.DurationVar(target, "kubeconfig-lifetime", provider.DefaultKubeconfigLifetime, "how long a Cluster's kubeconfig lasts; its Secret is renewed after two thirds of that")
+}
+
+func frontCommand() *cobra.Command {
+	var config front.Config
+	cmd := &cobra.Command{
+		Use:   "front",
+		Short: "Serve the port that all of a host's clusters share",
+		Args:  command.Args(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if config.Executable, err = os.Executable(); err != nil {
+				return err
+			}
+			return front.Run(cmd.Context(), config)
+		},
+	}
+	cmd.Flags().StringVar(&config.Listen, "listen", defaultAddress, "the host:port to listen on")
+	stateDirFlag(cmd.Flags(), &config.StateDir)
+	return cmd
+}
+
+func keeperCommand() *cobra.Command {
+	var config keeper.Config
+	cmd := &cobra.Command{
+		Use:    "keeper",
+		Short:  "Run one cluster; the provider and the front start this",
+		Hidden: true,
+		Args:   command.Args(0, 0),
+		RunE:   func(cmd *cobra.Command, _ []string) error { return keeper.Run(cmd.Context(), config) },
+	}
+	cmd.Flags().StringVar(&config.ID, "id", "", "the cluster's id")
+	stateDirFlag(cmd.Flags(), &config.StateDir)
+	return cmd
+}

@@ -1,0 +1,145 @@
+package operator
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
+
+	"slipway.dev/slipway/pkg/cli/internal/command"
+	"slipway.dev/slipway/pkg/internal/catalog"
+	"slipway.dev/slipway/pkg/internal/components"
+	"slipway.dev/slipway/pkg/internal/keeperlink"
+	"slipway.dev/slipway/pkg/internal/sandbox"
+	"slipway.dev/slipway/pkg/internal/state"
+)
+
+const (
+	minFreeDisk = 1 << 30
+	// inotifyPerCluster is how many inotify instances one k3s takes, to watch its certificates.
+	inotifyPerCluster = 16
+)
+
+func doctorCommand() *cobra.Command {
+	var (
+		stateDir, kcp string
+		source        catalog.Source
+	)
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Check this host, and name the fix for each fault",
+		Args:  command.Args(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			dir, err := state.At(stateDir)
+			if err != nil {
+				return err
+			}
+			d := &doctor{out: cmd.OutOrStdout()}
+			sandboxes := d.check("sandbox", "this user can make one", sandbox.Check(cmd.Context()))
+			d.component(components.KCP, kcp)
+			if (source.File != "" || d.component(components.K3s, source.K3s)) && sandboxes {
+				d.catalog(cmd.Context(), source)
+			}
+			d.stateDir(dir)
+			d.clusters(cmd.Context(), dir)
+			if d.faults > 0 {
+				return fmt.Errorf("%d of the checks failed", d.faults)
+			}
+			return nil
+		},
+	}
+	stateDirFlag(cmd.Flags(), &stateDir)
+	componentFlag(cmd.Flags(), components.KCP, &kcp)
+	componentFlag(cmd.Flags(), components.K3s, &source.K3s)
+	catalogFlag(cmd.Flags(), &source.File)
+	return cmd
+}
+
+type doctor struct {
+	out    io.Writer
+	faults int
+}
+
+func (d *doctor) say(verdict, subject, finding string) {
+	fmt.Fprintf(d.out, "%-5s %s: %s\n", verdict, subject, finding)
+}
+
+func (d *doctor) check(subject, finding string, err error) (passed bool) {
+	if err != nil {
+		d.faults++
+		d.say("FAIL", subject, command.OneLine(err))
+		return false
+	}
+	d.say("ok", subject, finding)
+	return true
+}
+
+func (d *doctor) component(c components.Component, given string) (found bool) {
+	path, err := c.Find(given)
+	if path == "" && err == nil {
+		d.check(c.Name, "it will be built at first use, or now by slipway components build", c.CheckTools())
+		return false
+	}
+	return d.check(c.Name, path, err)
+}
+
+func (d *doctor) catalog(ctx context.Context, source catalog.Source) {
+	var finding string
+	versions, err := source.Load(ctx, io.Discard)
+	if err == nil {
+		finding = strings.Join(versions.VersionNames(), ", ")
+	}
+	d.check("versions", finding, err)
+}
+
+// stateDir judges the nearest folder that exists, so that it makes nothing.
+func (d *doctor) stateDir(dir state.Dir) {
+	existing := string(dir)
+	var disk unix.Statfs_t
+	for unix.Statfs(existing, &disk) != nil && existing != "/" {
+		existing = filepath.Dir(existing)
+	}
+	free := disk.Bavail * uint64(disk.Bsize) //nolint:gosec // a block size is positive
+	var err error
+	switch denied := unix.Access(existing+"/", unix.W_OK|unix.X_OK); {
+	case denied != nil:
+		err = fmt.Errorf("cannot write in %s (%w): give another --state-dir", existing, denied)
+	case disk.Type == unix.NFS_SUPER_MAGIC:
+		err = fmt.Errorf("%s is on NFS, where SQLite's write-ahead log is not safe: give a local --state-dir", dir)
+	case free < minFreeDisk:
+		err = fmt.Errorf("%s has only %d MB free: make room, or give another --state-dir", dir, free>>20)
+	}
+	if d.check("state", fmt.Sprintf("%s, with %d GB free", dir, free>>30), err) && disk.Type == unix.TMPFS_MAGIC {
+		d.say("warn", "state", "it is in memory, and goes at a restart: give a --state-dir on a disk")
+	}
+}
+
+func (d *doctor) clusters(ctx context.Context, dir state.Dir) {
+	status, err := readStatus(ctx, dir)
+	if err != nil {
+		d.check("clusters", "", err)
+		return
+	}
+	for _, c := range status.Clusters {
+		subject := fmt.Sprintf("cluster %s (%s in %s)", c.ID, c.Name, c.Workspace)
+		switch c.State {
+		case string(state.Orphaned):
+			d.say("warn", subject, c.Message)
+		case stateUnreadable, string(keeperlink.DataMissing):
+			d.check(subject, "", fmt.Errorf("%s: put the data back in %s", c.Message, dir.Cluster(c.ID)))
+		case stateSilent, string(keeperlink.Failed):
+			d.check(subject, "", fmt.Errorf("%s %s: see %s", c.State, c.Message, dir.Cluster(c.ID).Log("keeper")))
+		}
+	}
+	// Root gives each sandbox a user of its own, and so a limit of its own.
+	setting, _ := os.ReadFile("/proc/sys/fs/inotify/max_user_instances")
+	if limit, err := strconv.Atoi(strings.TrimSpace(string(setting))); err == nil && os.Geteuid() != 0 && limit/inotifyPerCluster < len(status.Clusters)+10 {
+		d.say("warn", "inotify", fmt.Sprintf("this user's limit is enough for about %d clusters: run sysctl -w fs.inotify.max_user_instances=8192", limit/inotifyPerCluster))
+	}
+}

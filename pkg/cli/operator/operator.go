@@ -1,0 +1,64 @@
+// Package operator is the command line of slipway.
+package operator
+
+import (
+	"log/slog"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"k8s.io/klog/v2"
+
+	"slipway.dev/slipway/pkg/cli/internal/command"
+	"slipway.dev/slipway/pkg/cli/plugin"
+	"slipway.dev/slipway/pkg/internal/components"
+	"slipway.dev/slipway/pkg/internal/sandbox"
+)
+
+// Main is all of the slipway program, and returns its exit code. Called by the name
+// kubectl-slipway, it is the plugin, so that one file is enough for "slipway up".
+func Main() int {
+	sandbox.Init()
+	if filepath.Base(os.Args[0]) == "kubectl-slipway" {
+		return plugin.Main()
+	}
+	slog.SetDefault(slog.New(slog.NewTextHandler(os.Stderr, nil)))
+	klog.SetSlogLogger(slog.Default())
+
+	root := &cobra.Command{
+		Use:   "slipway",
+		Short: "Hosted k3s control planes for the workspaces of a kcp",
+	}
+	root.AddCommand(
+		upCommand(), downCommand(), statusCommand(),
+		installCommand(), providerCommand(), frontCommand(), keeperCommand(),
+		componentsCommand(), doctorCommand(), command.Version(),
+	)
+	return command.Execute(root)
+}
+
+func stateDirFlag(flags *pflag.FlagSet, target *string) {
+	flags.StringVar(target, "state-dir", defaultStateDir(), "the folder of all state (or $SLIPWAY_STATE_DIR)")
+}
+
+func defaultStateDir() string {
+	if dir := os.Getenv("SLIPWAY_STATE_DIR"); dir != "" {
+		return dir
+	}
+	if base := os.Getenv("XDG_STATE_HOME"); base != "" {
+		return filepath.Join(base, "slipway")
+	}
+	if home, err := os.UserHomeDir(); err == nil {
+		return filepath.Join(home, ".local", "state", "slipway")
+	}
+	return ""
+}
+
+func componentFlag(flags *pflag.FlagSet, c components.Component, target *string) {
+	flags.StringVar(target, c.Name, "", "the "+c.Name+" binary (else $"+c.EnvVar()+", else the one on PATH, else it is built)")
+}
+
+func catalogFlag(flags *pflag.FlagSet, target *string) {
+	flags.StringVar(target, "catalog", "", "a file that lists k3s versions and channels (else there is one version, that of --k3s)")
+}

@@ -1,0 +1,149 @@
+package operator
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"text/tabwriter"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"slipway.dev/slipway/pkg/cli/internal/command"
+	"slipway.dev/slipway/pkg/internal/keeperlink"
+	"slipway.dev/slipway/pkg/internal/proclock"
+	"slipway.dev/slipway/pkg/internal/state"
+)
+
+// hostStatus is the output of "status -o json", and so a promise to other programs.
+type hostStatus struct {
+	// Supervisor is the process of "slipway up", if that runs.
+	Supervisor int             `json:"supervisor,omitempty"`
+	Processes  []processStatus `json:"processes"`
+	Clusters   []clusterStatus `json:"clusters"`
+}
+
+type processStatus struct {
+	Role    state.Role `json:"role"`
+	PID     int        `json:"pid"`
+	Cluster state.ID   `json:"cluster,omitempty"`
+}
+
+type clusterStatus struct {
+	ID        state.ID `json:"id"`
+	Workspace string   `json:"workspace,omitempty"`
+	Name      string   `json:"name,omitempty"`
+	Version   string   `json:"version,omitempty"`
+	State     string   `json:"state"`
+	Message   string   `json:"message,omitempty"`
+}
+
+// The states of a cluster that its keeper cannot report.
+const (
+	stateStopped    = "Stopped"
+	stateUnreadable = "Unreadable"
+	stateSilent     = "NotAnswering"
+)
+
+func statusCommand() *cobra.Command {
+	var stateDir, output string
+	cmd := &cobra.Command{
+		Use:   "status",
+		Short: "List the processes and the clusters of a state folder",
+		Args:  command.Args(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if output != "" && output != "json" {
+				return fmt.Errorf("--output %q is not known: give json, or leave it out for a table", output)
+			}
+			dir, err := state.At(stateDir)
+			if err != nil {
+				return err
+			}
+			status, err := readStatus(cmd.Context(), dir)
+			if err != nil {
+				return err
+			}
+			if output == "" {
+				return status.print(cmd.OutOrStdout(), dir)
+			}
+			encoder := json.NewEncoder(cmd.OutOrStdout())
+			encoder.SetIndent("", "  ")
+			return encoder.Encode(status)
+		},
+	}
+	stateDirFlag(cmd.Flags(), &stateDir)
+	cmd.Flags().StringVarP(&output, "output", "o", "", "json, for programs")
+	return cmd
+}
+
+func readStatus(ctx context.Context, dir state.Dir) (status *hostStatus, err error) {
+	status = &hostStatus{Processes: []processStatus{}, Clusters: []clusterStatus{}}
+	if status.Supervisor, _, err = proclock.Holder(dir.Lock(state.RoleUp)); err != nil {
+		return nil, err
+	}
+	for _, role := range []state.Role{state.RoleKCP, state.RoleProvider, state.RoleFront} {
+		if pid, _, _ := proclock.Holder(dir.Lock(role)); pid > 0 {
+			status.Processes = append(status.Processes, processStatus{Role: role, PID: pid})
+		}
+	}
+	ids, err := dir.IDs()
+	for _, id := range ids {
+		status.addCluster(ctx, dir, id)
+	}
+	return status, err
+}
+
+func (s *hostStatus) addCluster(ctx context.Context, dir state.Dir, id state.ID) {
+	c := clusterStatus{ID: id, State: stateStopped}
+	if pid, _, _ := proclock.Holder(dir.Cluster(id).KeeperLock()); pid > 0 {
+		s.Processes = append(s.Processes, processStatus{state.RoleKeeper, pid, id})
+		ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+		defer cancel()
+		keeper, _ := keeperlink.Client{Dir: dir}.Status(ctx, id)
+		c.State, c.Message = cmp.Or(string(keeper.State), stateSilent), keeper.Message
+		for _, pid := range keeper.SlotPIDs {
+			if pid > 0 {
+				s.Processes = append(s.Processes, processStatus{state.RoleSlot, pid, id})
+			}
+		}
+	}
+	if record, err := dir.Cluster(id).Load(); err != nil {
+		c.State, c.Message = stateUnreadable, err.Error()
+	} else {
+		c.Workspace, c.Name, c.Version = cmp.Or(record.Owner.Workspace, record.Owner.LogicalCluster), record.Owner.Name, record.Release.Version
+		if record.Lifecycle != state.Active {
+			c.State = string(record.Lifecycle)
+		}
+		if record.Lifecycle == state.Orphaned {
+			c.Message = "its object went without being finalized: remove " + string(dir.Cluster(id)) + " once nobody needs the data"
+		}
+	}
+	s.Clusters = append(s.Clusters, c)
+}
+
+func (s *hostStatus) print(out io.Writer, dir state.Dir) error {
+	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
+	if len(s.Processes) == 0 && s.Supervisor == 0 {
+		fmt.Fprintf(table, "Nothing runs on %s.\n", dir)
+	} else {
+		fmt.Fprintln(table, "ROLE\tPID\tCLUSTER")
+	}
+	if s.Supervisor != 0 {
+		fmt.Fprintf(table, "%s\t%d\t\n", state.RoleUp, s.Supervisor)
+	}
+	for _, p := range s.Processes {
+		fmt.Fprintf(table, "%s\t%d\t%s\n", p.Role, p.PID, p.Cluster)
+	}
+	if len(s.Clusters) > 0 {
+		fmt.Fprintln(table, "\nCLUSTER\tWORKSPACE\tNAME\tVERSION\tSTATE")
+	}
+	for _, c := range s.Clusters {
+		if c.Message != "" {
+			c.State += ": " + c.Message
+		}
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", c.ID, c.Workspace, c.Name, c.Version, c.State)
+	}
+	return table.Flush()
+}

@@ -1,0 +1,109 @@
+package operator
+
+import (
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"slipway.dev/slipway/pkg/cli/internal/command"
+	"slipway.dev/slipway/pkg/internal/components"
+	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/up"
+)
+
+func upCommand() *cobra.Command {
+	var (
+		config           up.Config
+		detach, detached bool
+	)
+	cmd := &cobra.Command{
+		Use:   "up",
+		Short: "Run everything on this machine, on loopback, with a kcp of its own",
+		Args:  command.Args(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if config.Executable, err = os.Executable(); err != nil {
+				return err
+			}
+			dir, err := state.At(config.StateDir)
+			if err != nil {
+				return err
+			}
+			switch {
+			case detached:
+				return runDetached(cmd.Context(), config)
+			case detach:
+				return upInBackground(cmd, dir, config.Executable)
+			}
+			config.Progress = cmd.ErrOrStderr()
+			config.Ready = func() { greet(cmd.OutOrStdout(), "Slipway is up.", dir, "press Ctrl-C") }
+			return up.Run(cmd.Context(), config)
+		},
+	}
+	flags := cmd.Flags()
+	stateDirFlag(flags, &config.StateDir)
+	flags.BoolVar(&detach, "detach", false, "return once everything runs, and leave it running")
+	flags.Uint16Var(&config.Port, "port", 0, "the port that all clusters share (else the one of last time, else a free one)")
+	flags.Uint16Var(&config.KCPPort, "kcp-port", 0, "kcp's port (else the one of last time, else a free one)")
+	componentFlag(flags, components.KCP, &config.KCP)
+	componentFlag(flags, components.K3s, &config.K3s)
+	catalogFlag(flags, &config.CatalogFile)
+	kubeconfigLifetimeFlag(flags, &config.KubeconfigLifetime)
+	flags.BoolVar(&detached, detachedFlag, false, "")
+	flags.Lookup(detachedFlag).Hidden = true
+	return cmd
+}
+
+func upInBackground(cmd *cobra.Command, dir state.Dir, executable string) error {
+	running, err := up.Running(cmd.Context(), string(dir))
+	if err != nil {
+		return err
+	}
+	headline := "Slipway is up."
+	if running {
+		headline = "Slipway is already up."
+		cmd.Flags().Visit(func(f *pflag.Flag) {
+			if f.Name != "state-dir" && f.Name != "detach" {
+				headline = "Slipway is already up, with the flags that it was started with. To change them, stop it first."
+			}
+		})
+	} else if err := startDetached(cmd.Context(), executable, dir, cmd.ErrOrStderr()); err != nil {
+		return err
+	}
+	greet(cmd.OutOrStdout(), headline, dir, command.Quote(os.Args[0])+" down --state-dir "+command.Quote(string(dir)))
+	return nil
+}
+
+func greet(out io.Writer, headline string, dir state.Dir, stop string) {
+	fmt.Fprintf(out, `%s To work in the workspace root:demo:
+
+  export PATH=%s:"$PATH" KUBECONFIG=%s
+  kubectl slipway create dev
+
+To stop: %s
+`, headline, command.Quote(dir.Path("bin")), command.Quote(dir.Path("user.kubeconfig")), stop)
+}
+
+func downCommand() *cobra.Command {
+	var stateDir string
+	cmd := &cobra.Command{
+		Use:   "down",
+		Short: "Stop every process of a state folder, and keep its data",
+		Args:  command.Args(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if _, err := os.Stat(stateDir); os.IsNotExist(err) {
+				fmt.Fprintf(cmd.OutOrStdout(), "Nothing to stop: there is no state folder at %s.\n", stateDir)
+				return nil
+			}
+			if err := up.Down(cmd.Context(), stateDir); err != nil {
+				return err
+			}
+			fmt.Fprintf(cmd.OutOrStdout(), "Slipway is down. Its data stays in %s.\n", stateDir)
+			return nil
+		},
+	}
+	stateDirFlag(cmd.Flags(), &stateDir)
+	return cmd
+}

@@ -1,0 +1,36 @@
+package plugin
+
+import (
+	"io"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/cli-runtime/pkg/genericclioptions"
+
+	"slipway.dev/slipway/apis/v1alpha1"
+)
+
+// output is kubectl's -o flag.
+type output struct{ flags *genericclioptions.PrintFlags }
+
+// newOutput prints "kind/name verb" unless -o says otherwise.
+func newOutput(cmd *cobra.Command, verb string) output {
+	scheme := runtime.NewScheme()
+	_ = v1alpha1.AddToScheme(scheme) // it cannot fail on a new scheme
+	o := output{genericclioptions.NewPrintFlags(verb).WithTypeSetter(scheme)}
+	o.flags.AddFlags(cmd)
+	return o
+}
+
+func (o output) format() string {
+	if *o.flags.OutputFormat == "" && *o.flags.TemplatePrinterFlags.TemplateArgument != "" {
+		return "go-template"
+	}
+	return *o.flags.OutputFormat
+}
+
+// printer is asked for before anything is changed, so that a bad -o changes nothing.
+func (o output) printer(out io.Writer) (func(runtime.Object) error, error) {
+	printer, err := o.flags.ToPrinter()
+	return func(obj runtime.Object) error { return printer.PrintObj(obj, out) }, err
+}

@@ -1,0 +1,98 @@
+package keeper
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"log/slog"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"slipway.dev/slipway/pkg/internal/apistatus"
+	"slipway.dev/slipway/pkg/internal/pki"
+)
+
+const (
+	// handshakeTimeout bounds the TLS handshake, and the headers of each request.
+	handshakeTimeout = 10 * time.Second
+	idleTimeout      = 5 * time.Minute
+)
+
+// serveDirect serves the sockets that the front passes, until ctx ends.
+func (k *keeper) serveDirect(ctx context.Context) error {
+	server := &http.Server{
+		Handler: http.HandlerFunc(k.handleDirect),
+		TLSConfig: &tls.Config{
+			MinVersion:     tls.VersionTLS12,
+			GetCertificate: (&servingCertificate{keeper: k}).get,
+			// A certificate is judged with each request, so that a revoked one fails on an open
+			// connection too, and with a 401 that its holder can read.
+			ClientAuth: tls.RequestClientCert,
+		},
+		ReadHeaderTimeout: handshakeTimeout,
+		IdleTimeout:       idleTimeout,
+		HTTP2:             &http.HTTP2Config{MaxConcurrentStreams: 1000, SendPingTimeout: time.Minute},
+		ErrorLog:          slog.NewLogLogger(slog.Default().Handler(), slog.LevelDebug),
+	}
+	defer context.AfterFunc(ctx, func() { server.Close() })()
+	if err := server.ServeTLS(k.direct, "", ""); !errors.Is(err, http.ErrServerClosed) {
+		return err
+	}
+	return nil
+}
+
+func (k *keeper) handleDirect(w http.ResponseWriter, r *http.Request) {
+	// With no certificate, the apiserver judges the request's token, and refuses one that has none.
+	if len(r.TLS.PeerCertificates) == 0 {
+		k.forward(w, r, nil)
+		return
+	}
+	holder := k.credentials.find(r.TLS.PeerCertificates[0])
+	if holder == nil {
+		apistatus.Write(w, apierrors.NewUnauthorized("this certificate has expired, was revoked, or is another cluster's: get a new kubeconfig"))
+		return
+	}
+	ctx, cancel := context.WithCancel(r.Context())
+	defer cancel()
+	defer context.AfterFunc(holder.valid, cancel)()
+	k.forward(w, r.WithContext(ctx), &identity{holder.User, holder.Groups})
+}
+
+// servingCertificate follows the cluster's names. Its key never leaves this process.
+type servingCertificate struct {
+	keeper *keeper
+
+	mu    sync.Mutex
+	names []string
+	cert  *tls.Certificate
+}
+
+func (s *servingCertificate) get(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+	keys, loaded := s.keeper.keys.get()
+	if keys == nil {
+		select {
+		case <-loaded:
+			keys, _ = s.keeper.keys.get()
+		case <-hello.Context().Done():
+			return nil, hello.Context().Err()
+		case <-time.After(time.Second):
+			return nil, errors.New("the cluster's keys are missing")
+		}
+	}
+	cluster, _ := s.keeper.desired.get()
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.cert == nil || !slices.Equal(s.names, cluster.ServerNames) {
+		cert, err := keys.ServerCA.IssueTLS(pki.Leaf{Name: "slipway-keeper", Hosts: cluster.ServerNames})
+		if err != nil {
+			return nil, err
+		}
+		s.cert, s.names = &cert, cluster.ServerNames
+	}
+	return s.cert, nil
+}

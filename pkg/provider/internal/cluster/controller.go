@@ -1,0 +1,138 @@
+// Package cluster reconciles Cluster objects.
+//
+// Nothing here trusts an object's status. What the provider assigned is in the host's state,
+// under the object's logical cluster and UID.
+package cluster
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/util/workqueue"
+
+	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/catalog"
+	"slipway.dev/slipway/pkg/internal/keeperlink"
+	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
+)
+
+const (
+	workers          = 16
+	reconcileTimeout = time.Minute
+	maxRetryPause    = 15 * time.Second
+)
+
+// Config configures a Controller.
+type Config struct {
+	KCP     *kcpwatch.Watcher
+	Keepers keeperlink.Client
+	Catalog *catalog.Catalog
+	// Endpoint is the front's URL.
+	Endpoint           string
+	KubeconfigLifetime time.Duration
+}
+
+// Controller reconciles every workspace's Clusters.
+type Controller struct {
+	config  Config
+	catalog atomic.Pointer[catalog.Catalog]
+	queue   workqueue.TypedRateLimitingInterface[kcpwatch.Key]
+	records *records
+	keepers *keepers
+}
+
+// NewController returns a Controller that hears from config.KCP.
+func NewController(config Config) *Controller {
+	c := &Controller{
+		config:  config,
+		queue:   workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[kcpwatch.Key](20*time.Millisecond, maxRetryPause)),
+		records: newRecords(config.Keepers.Dir),
+	}
+	c.keepers = newKeepers(config.Keepers, c.queue.Add)
+	c.catalog.Store(config.Catalog)
+	config.KCP.Notify(c)
+	return c
+}
+
+// Run reconciles until ctx ends.
+func (c *Controller) Run(ctx context.Context) error {
+	defer c.keepers.close()
+	defer c.queue.ShutDown()
+	found, err := c.records.scan()
+	if err != nil {
+		return err
+	}
+	// Before kcp is heard from: it may be down.
+	for _, record := range found {
+		c.keepers.follow(record)
+	}
+	var running sync.WaitGroup
+	for range workers {
+		running.Go(func() {
+			for c.work(ctx) {
+			}
+		})
+	}
+	<-ctx.Done()
+	c.queue.ShutDown()
+	running.Wait()
+	return nil
+}
+
+func (c *Controller) work(ctx context.Context) (more bool) {
+	key, closed := c.queue.Get()
+	if closed || ctx.Err() != nil {
+		return false
+	}
+	defer c.queue.Done(key)
+	attempt, cancel := context.WithTimeout(ctx, reconcileTimeout)
+	defer cancel()
+	err := c.reconcile(attempt, key)
+	if err == nil {
+		c.queue.Forget(key)
+		return true
+	}
+	if ctx.Err() == nil && !apierrors.IsConflict(err) && !isWaiting(err) {
+		slog.Error("reconcile", "logicalCluster", key.LogicalCluster, "cluster", key.Name, "error", err)
+	}
+	c.queue.AddRateLimited(key)
+	return true
+}
+
+// SetCatalog replaces the catalogue.
+func (c *Controller) SetCatalog(next *catalog.Catalog) {
+	c.catalog.Store(next)
+	c.WorkspaceChanged("")
+}
+
+// ClusterChanged implements kcpwatch.Handler.
+func (c *Controller) ClusterChanged(key kcpwatch.Key) { c.queue.Add(key) }
+
+// SecretChanged implements kcpwatch.Handler.
+func (c *Controller) SecretChanged(in logicalcluster.Name, ref v1alpha1.SecretReference) {
+	for _, cluster := range c.config.KCP.Clusters(in) {
+		if cluster.KubeconfigSecret() == ref {
+			c.queue.Add(kcpwatch.KeyOf(cluster))
+		}
+	}
+}
+
+// WorkspaceChanged implements kcpwatch.Handler.
+func (c *Controller) WorkspaceChanged(in logicalcluster.Name) {
+	for _, cluster := range c.config.KCP.Clusters(in) {
+		c.queue.Add(kcpwatch.KeyOf(cluster))
+	}
+}
+
+// ShardsChanged implements kcpwatch.Handler.
+func (c *Controller) ShardsChanged() {
+	c.WorkspaceChanged("")
+	for _, key := range c.records.keys() {
+		c.queue.Add(key)
+	}
+}

@@ -1,0 +1,94 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+
+	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/internal/state"
+)
+
+// finalize needs nothing of the workspace but the object: when a binding or a workspace is being
+// deleted, its Secrets and namespaces go in any order.
+func (p *pass) finalize(ctx context.Context) error {
+	if !slices.Contains(p.object.Finalizers, v1alpha1.ClusterFinalizer) {
+		// Another finalizer holds the object, and someone took ours away.
+		if p.record == nil {
+			return nil
+		}
+		return p.retire(ctx, p.record, state.Orphaned)
+	}
+	p.status.Phase = v1alpha1.ClusterDeleting
+	p.setCondition(v1alpha1.ConditionReady, false, v1alpha1.ReasonDeleting, "stopping the control plane and removing its data")
+	if err := p.writeStatus(ctx); apierrors.IsConflict(err) {
+		return err
+	}
+	if p.record != nil {
+		if err := p.retire(ctx, p.record, state.Deleting); err != nil {
+			return errors.Join(p.hostError("remove the cluster's data", err), p.writeStatus(ctx))
+		}
+	}
+	// kcp's garbage collector gets what this misses, only later.
+	if err := p.deleteSecret(ctx, p.object.KubeconfigSecret()); err != nil {
+		slog.Debug("delete the kubeconfig Secret", "cluster", p.object.Name, "error", err)
+	}
+	others := slices.DeleteFunc(slices.Clone(p.object.Finalizers), func(f string) bool { return f == v1alpha1.ClusterFinalizer })
+	if err := p.patchMetadata(ctx, metadataPatch{Finalizers: &others}); !apierrors.IsNotFound(err) {
+		return err
+	}
+	return nil
+}
+
+// reconcileStray handles a record whose object is not in the cache. That alone proves nothing.
+func (c *Controller) reconcileStray(ctx context.Context, record *state.Cluster) error {
+	if record.Lifecycle != state.Active {
+		return c.retire(ctx, record, record.Lifecycle) // a killed provider may not have finished
+	}
+	if !c.config.KCP.Settled(record.Owner.Endpoint) {
+		return nil
+	}
+	exists, err := c.config.KCP.Exists(ctx, record.Owner.Endpoint, kube.Clusters.Resource, keyOf(record), types.UID(record.Owner.UID))
+	if err != nil {
+		return fmt.Errorf("ask kcp whether the object of %s exists: %w", record.ID, err)
+	}
+	if exists {
+		return errWaiting
+	}
+	return c.retire(ctx, record, state.Orphaned)
+}
+
+// retire stops a cluster for good. Its data goes only if its finalizer, now or earlier, said so.
+func (c *Controller) retire(ctx context.Context, record *state.Cluster, to state.Lifecycle) error {
+	log := slog.With("workspace", record.Owner.Workspace, "cluster", record.Owner.Name, "id", record.ID)
+	if record.Lifecycle != to && record.Lifecycle != state.Deleting {
+		record.Lifecycle = to
+		// Deleting has to work on a full disk. The lock keeps keepers away until the folder is gone.
+		if err := c.records.save(record); err != nil && to != state.Deleting {
+			return err
+		}
+		if to == state.Orphaned {
+			log.Warn("the object went without being finalized: stopping the cluster and keeping its data")
+		}
+	}
+	c.keepers.unfollow(record.ID)
+	lock, err := c.keepers.Stop(ctx, record.ID)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	if record.Lifecycle != state.Deleting {
+		return nil
+	}
+	if err := c.records.remove(record); err != nil {
+		return err
+	}
+	log.Info("deleted")
+	return nil
+}

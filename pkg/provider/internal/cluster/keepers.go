@@ -1,0 +1,128 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"os"
+	"sync"
+	"time"
+
+	"slipway.dev/slipway/pkg/internal/backoff"
+	"slipway.dev/slipway/pkg/internal/keeperlink"
+	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
+)
+
+const reloadTimeout = 30 * time.Second
+
+// keepers keeps a keeper running for each active cluster, and remembers what each last reported.
+type keepers struct {
+	keeperlink.Client
+	changed func(kcpwatch.Key)
+
+	mu      sync.Mutex
+	links   map[state.ID]*link
+	running sync.WaitGroup
+}
+
+type link struct {
+	cancel context.CancelFunc
+	// status is nil until the keeper has been heard from.
+	status *keeperlink.Status
+}
+
+func newKeepers(client keeperlink.Client, changed func(kcpwatch.Key)) *keepers {
+	return &keepers{Client: client, changed: changed, links: map[state.ID]*link{}}
+}
+
+// follow adopts or starts the keeper of an active cluster, and returns its last status, if any yet.
+func (k *keepers) follow(record *state.Cluster) *keeperlink.Status {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if l := k.links[record.ID]; l != nil {
+		return l.status
+	}
+	if record.Lifecycle == state.Active {
+		ctx, cancel := context.WithCancel(context.Background())
+		l, id, key := &link{cancel: cancel}, record.ID, keyOf(record)
+		k.links[id] = l
+		k.running.Go(func() { k.watch(ctx, l, id, key) })
+	}
+	return nil
+}
+
+func (k *keepers) watch(ctx context.Context, l *link, id state.ID, key kcpwatch.Key) {
+	report := func(status keeperlink.Status) {
+		k.mu.Lock()
+		l.status = &status
+		k.mu.Unlock()
+		k.changed(key)
+	}
+	pauses := backoff.Backoff{Max: 30 * time.Second}
+	for {
+		began, answered := time.Now(), false
+		err := k.Watch(ctx, id, func(status keeperlink.Status) {
+			answered = true
+			report(status)
+		})
+		if ctx.Err() != nil {
+			return
+		}
+		if _, gone := k.Dir.Cluster(id).Load(); errors.Is(gone, os.ErrNotExist) || errors.Is(err, keeperlink.ErrInactive) {
+			k.unfollow(id)
+			k.changed(key)
+			return
+		}
+		slog.Warn("the keeper ended", "id", id, "error", err)
+		served, _ := k.Dir.Cluster(id).Served() // the next keeper reports a file that cannot be read
+		status := keeperlink.Status{State: keeperlink.Starting, Served: served.Version}
+		if !answered {
+			status.State, status.Message = keeperlink.Failed, "the host could not start the cluster's keeper: ask its operator to read the provider's log"
+		}
+		report(status)
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(pauses.After(time.Since(began))):
+		}
+	}
+}
+
+// reload has a keeper apply its cluster's file. One that does not answer is ended, so that a revoked
+// credential cannot go on working: its successor reads the file as it starts.
+func (k *keepers) reload(ctx context.Context, id state.ID) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), reloadTimeout)
+	defer cancel()
+	err := k.Reload(ctx, id)
+	if err == nil {
+		return nil
+	}
+	slog.Error("ending a keeper that does not reload", "id", id, "error", err)
+	ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), reloadTimeout)
+	defer cancel()
+	lock, err := k.Stop(ctx, id)
+	if err != nil {
+		return err
+	}
+	return lock.Close()
+}
+
+func (k *keepers) unfollow(id state.ID) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if l := k.links[id]; l != nil {
+		l.cancel()
+		delete(k.links, id)
+	}
+}
+
+// close stops following, and leaves the keepers running.
+func (k *keepers) close() {
+	k.mu.Lock()
+	for _, l := range k.links {
+		l.cancel()
+	}
+	k.mu.Unlock()
+	k.running.Wait()
+}

@@ -1,0 +1,98 @@
+package kcpwatch
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+
+	kcpdynamic "github.com/kcp-dev/client-go/dynamic"
+	apisv1alpha1 "github.com/kcp-dev/kcp/sdk/apis/apis/v1alpha1"
+	corev1alpha1 "github.com/kcp-dev/kcp/sdk/apis/core/v1alpha1"
+	"github.com/kcp-dev/logicalcluster/v3"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+
+	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/kube"
+)
+
+// shard is the cache of one endpoint of the slice.
+type shard struct {
+	url    string
+	client kcpdynamic.ClusterInterface
+	run    func()
+	stop   context.CancelFunc
+	synced atomic.Bool
+
+	// onBinding each hear that a binding has changed.
+	onBinding       []chan<- struct{}
+	informers       []cache.SharedIndexInformer
+	clusters        store[v1alpha1.Cluster]
+	secrets         store[corev1.Secret]
+	bindings        store[apisv1alpha1.APIBinding]
+	logicalClusters store[corev1alpha1.LogicalCluster]
+}
+
+func newShard(ctx context.Context, w *Watcher, url string) (*shard, error) {
+	client, err := w.clientFor(url)
+	if err != nil {
+		return nil, err
+	}
+	s := &shard{url: url, client: client}
+	workspaceChanged := func(obj metav1.Object) {
+		w.each(func(h Handler) { h.WorkspaceChanged(logicalcluster.From(obj)) })
+	}
+	s.clusters = inform(s, kube.Clusters, nil, func(obj metav1.Object) {
+		w.each(func(h Handler) { h.ClusterChanged(KeyOf(obj)) })
+	})
+	s.secrets = inform(s, kube.Secrets, forgetForeignData, func(obj metav1.Object) {
+		ref := v1alpha1.SecretReference{Namespace: obj.GetNamespace(), Name: obj.GetName()}
+		w.each(func(h Handler) { h.SecretChanged(logicalcluster.From(obj), ref) })
+	})
+	s.bindings = inform(s, kube.APIBindings, nil, func(obj metav1.Object) {
+		for _, listener := range s.onBinding {
+			select {
+			case listener <- struct{}{}:
+			default:
+			}
+		}
+		workspaceChanged(obj)
+	})
+	s.logicalClusters = inform(s, kube.LogicalClusters, nil, workspaceChanged)
+
+	ctx, s.stop = context.WithCancel(ctx)
+	s.run = func() {
+		var running sync.WaitGroup
+		defer running.Wait()
+		var filled []cache.InformerSynced
+		for _, informer := range s.informers {
+			running.Go(func() { informer.RunWithContext(ctx) })
+			filled = append(filled, informer.HasSynced)
+		}
+		if cache.WaitForCacheSync(ctx.Done(), filled...) {
+			slog.Info("watching", "endpoint", url)
+			s.synced.Store(true)
+			w.each(Handler.ShardsChanged)
+		}
+	}
+	return s, nil
+}
+
+func (w *Watcher) clientFor(url string) (kcpdynamic.ClusterInterface, error) {
+	config := rest.CopyConfig(w.config)
+	config.Host = url
+	return kcpdynamic.NewForConfig(config)
+}
+
+// forgetForeignData keeps tenants' own secrets out of the provider's memory. The claim shows it all
+// of them, and it has to hear when one that stands in a kubeconfig's way goes.
+func forgetForeignData(secret *corev1.Secret) {
+	owner := metav1.GetControllerOf(secret)
+	if owner == nil || owner.APIVersion != v1alpha1.SchemeGroupVersion.String() {
+		secret.Data = nil
+		secret.Annotations = map[string]string{logicalcluster.AnnotationKey: logicalcluster.From(secret).String()}
+	}
+}

@@ -1,0 +1,61 @@
+package up
+
+import (
+	"context"
+	"errors"
+	"os"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"slipway.dev/slipway/pkg/internal/keeperlink"
+	"slipway.dev/slipway/pkg/internal/proclock"
+	"slipway.dev/slipway/pkg/internal/state"
+)
+
+const (
+	// stopGrace is short because kcp would wait a minute for its clients' watches, and its etcd,
+	// like everything else here, loses nothing by being killed.
+	stopGrace = 3 * time.Second
+	// supervisorGrace leaves the supervisor time to stop the rest in order.
+	supervisorGrace = time.Minute
+)
+
+// Down stops every process of a state folder, the clusters too, and keeps the data.
+func Down(ctx context.Context, stateDir string) error {
+	dir, err := state.At(stateDir)
+	if err != nil {
+		return err
+	}
+	lock, err := proclock.Seize(ctx, dir.Lock(state.RoleUp), supervisorGrace)
+	if errors.Is(err, os.ErrNotExist) {
+		return nil // nothing ever ran here
+	} else if err != nil {
+		return err
+	}
+	defer lock.Close()
+	return stopAll(ctx, dir)
+}
+
+// stopAll ends the provider and the front first, as they would start the keepers again.
+func stopAll(ctx context.Context, dir state.Dir) error {
+	stop := func(lock proclock.Lock, err error) error {
+		if err != nil {
+			return err
+		}
+		return lock.Close()
+	}
+	for _, role := range []state.Role{state.RoleProvider, state.RoleFront} {
+		if err := stop(proclock.Seize(ctx, dir.Lock(role), stopGrace)); err != nil {
+			return err
+		}
+	}
+	ids, err := dir.IDs()
+	var group errgroup.Group
+	group.SetLimit(64)
+	group.Go(func() error { return stop(proclock.Seize(ctx, dir.Lock(state.RoleKCP), stopGrace)) })
+	for _, id := range ids {
+		group.Go(func() error { return stop(keeperlink.Client{Dir: dir}.Stop(ctx, id)) })
+	}
+	return errors.Join(err, group.Wait())
+}

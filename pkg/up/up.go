@@ -1,0 +1,212 @@
+// Package up runs all of Slipway on one machine, on loopback, with a kcp of its own.
+//
+// Its state folder holds, besides the host's state:
+//
+//	admin.kubeconfig      kcp's admin
+//	user.kubeconfig       the user "demo", admin of the bound workspace root:demo
+//	provider.kubeconfig   the provider's identity
+//	bin/                  kubectl and kubectl-slipway
+//	up.json               the ports, and the authority of kcp's certificate
+//	kcp/                  kcp's data, and its users in tokens.csv
+//	logs/
+package up
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"time"
+
+	"github.com/google/renameio/v2"
+
+	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/catalog"
+	"slipway.dev/slipway/pkg/internal/components"
+	"slipway.dev/slipway/pkg/internal/proclock"
+	"slipway.dev/slipway/pkg/internal/sandbox"
+	"slipway.dev/slipway/pkg/internal/state"
+)
+
+// startTimeout covers all but the building of components.
+const startTimeout = 5 * time.Minute
+
+// readyRole's lock is held once the instance can be used.
+const readyRole state.Role = "up-ready"
+
+// Config configures an instance.
+type Config struct {
+	// StateDir holds everything of the instance.
+	StateDir string
+	// KCP and K3s are paths of binaries. Without them, those are found or built as components.
+	KCP, K3s string
+	// CatalogFile lists the k3s versions and channels. Without it, there is one version: K3s.
+	CatalogFile string
+	// Port is the front's port, and KCPPort is kcp's. Zero means the one of last time, or a free one.
+	Port, KCPPort uint16
+	// KubeconfigLifetime is the provider's setting of that name.
+	KubeconfigLifetime time.Duration
+	// Executable is the slipway binary.
+	Executable string
+	// Progress gets a line for each step. It may be nil.
+	Progress io.Writer
+	// Ready is called once the instance can be used. It may be nil.
+	Ready func()
+}
+
+type instance struct {
+	Config
+	dir      state.Dir
+	settings *settings
+	children *children
+}
+
+// Run runs an instance, and restarts what dies, until ctx ends. It then stops everything, the
+// clusters too. The next Run on the same folder brings the same data back.
+func Run(ctx context.Context, config Config) (err error) {
+	if config.Progress == nil {
+		config.Progress = io.Discard
+	}
+	in := &instance{Config: config}
+	if in.dir, err = state.Open(config.StateDir); err != nil {
+		return err
+	}
+	lock, err := in.dir.Claim(state.RoleUp)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	if err := in.prepare(ctx); err != nil {
+		return err
+	}
+
+	in.children = newChildren(in.dir)
+	defer func() {
+		in.children.release()
+		err = errors.Join(err, stopAll(context.WithoutCancel(ctx), in.dir))
+	}()
+	if err := in.start(ctx); err != nil {
+		return err
+	}
+	ready, err := in.dir.Claim(readyRole)
+	if err != nil {
+		return err
+	}
+	defer ready.Close()
+	if config.Ready != nil {
+		config.Ready()
+	}
+	<-ctx.Done()
+	return nil
+}
+
+// prepare does the quick checks first, so that none of them fails after a long build.
+func (in *instance) prepare(ctx context.Context) (err error) {
+	if err := sandbox.Check(ctx); err != nil {
+		return err
+	}
+	if in.settings, err = loadSettings(ctx, in.dir, in.Port, in.KCPPort); err != nil {
+		return err
+	}
+	if _, err := components.KCP.Find(in.KCP); err != nil {
+		return err
+	}
+	versions, err := catalog.Source{File: in.CatalogFile, K3s: in.K3s}.Load(ctx, in.Progress)
+	if err != nil {
+		return err
+	}
+	if in.KCP, err = components.KCP.Resolve(ctx, in.KCP, in.Progress); err != nil {
+		return err
+	}
+	stable, _ := versions.Channel(v1alpha1.DefaultChannel)
+	if in.CatalogFile == "" {
+		in.K3s = stable.Binary
+	}
+	return linkTools(in.dir, map[string]string{"kubectl": stable.Binary, "kubectl-slipway": in.Executable})
+}
+
+func (in *instance) start(ctx context.Context) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, startTimeout, fmt.Errorf("not up after %s: see %s", startTimeout, in.dir.Path("logs")))
+	defer cancel()
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	in.children.failed = fail
+
+	// The front first: clusters that exist serve again without waiting for kcp.
+	address := loopback(in.settings.Port)
+	in.children.start(child{role: state.RoleFront, path: in.Executable, args: []string{"front", "--state-dir=" + string(in.dir), "--listen=" + address}})
+	fmt.Fprintln(in.Progress, "starting kcp")
+	admin, err := in.startKCP(ctx)
+	if err == nil {
+		fmt.Fprintln(in.Progress, "installing Slipway into root:slipway")
+		err = in.install(ctx, admin)
+	}
+	if err == nil {
+		in.children.start(child{role: state.RoleProvider, path: in.Executable, args: in.providerArgs(address)})
+		err = in.ensureDemo(ctx, admin)
+	}
+	if err == nil {
+		err = await(ctx, func() bool { return held(in.dir, state.RoleProvider) && listening(ctx, address) })
+	}
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
+}
+
+func (in *instance) providerArgs(address string) []string {
+	return []string{
+		"provider", "--state-dir=" + string(in.dir), "--kubeconfig=" + in.dir.Path(providerKubeconfig), "--public-address=" + address,
+		"--catalog=" + in.CatalogFile, "--k3s=" + in.K3s, "--kubeconfig-lifetime=" + in.KubeconfigLifetime.String(),
+	}
+}
+
+// Running reports whether an instance runs on a state folder. It waits for one that is starting.
+func Running(ctx context.Context, stateDir string) (bool, error) {
+	dir, err := state.At(stateDir)
+	if err != nil {
+		return false, err
+	}
+	err = await(ctx, func() bool { return held(dir, readyRole) || !held(dir, state.RoleUp) })
+	return held(dir, readyRole), err
+}
+
+func held(dir state.Dir, role state.Role) bool {
+	_, isHeld, _ := proclock.Holder(dir.Lock(role))
+	return isHeld
+}
+
+func listening(ctx context.Context, address string) bool {
+	conn, err := (&net.Dialer{}).DialContext(ctx, "tcp", address)
+	if err == nil {
+		conn.Close()
+	}
+	return err == nil
+}
+
+// await polls, for what another process does not announce.
+func await(ctx context.Context, done func() bool) error {
+	for !done() {
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(100 * time.Millisecond):
+		}
+	}
+	return nil
+}
+
+// linkTools fills bin/. Both targets tell by the name that they are called by what to be.
+func linkTools(dir state.Dir, targets map[string]string) error {
+	if err := os.MkdirAll(dir.Path("bin"), 0o700); err != nil {
+		return err
+	}
+	for name, target := range targets {
+		if err := renameio.Symlink(target, dir.Path("bin", name)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
