@@ -150,8 +150,8 @@ spec:
                 - fieldPath: .serviceCIDR
                   message: podCIDR and serviceCIDR must not overlap
                   rule: '!has(self.podCIDR) || !has(self.serviceCIDR) || !isCIDR(self.podCIDR)
-                    || !isCIDR(self.serviceCIDR) || !(cidr(self.podCIDR).containsCIDR(self.serviceCIDR)
-                    || cidr(self.serviceCIDR).containsCIDR(self.podCIDR))'
+                    || !isCIDR(self.serviceCIDR) || !(cidr(self.podCIDR).containsIP(cidr(self.serviceCIDR).ip())
+                    || cidr(self.serviceCIDR).containsIP(cidr(self.podCIDR).ip()))'
               version:
                 description: |-
                   version pins the cluster to a k3s version from the operator's catalogue, such as

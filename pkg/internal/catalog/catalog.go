@@ -2,6 +2,7 @@
 package catalog
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	yamlv3 "go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/yaml"
 
@@ -77,6 +79,9 @@ func parse(raw []byte) (*Catalog, error) {
 		}
 		return nil, errors.New(strings.Join(strings.Fields(err.Error()), " "))
 	}
+	if hasSecondDocument(raw) {
+		return nil, errors.New("it holds more than one YAML document: remove the --- between them")
+	}
 	if len(c.Versions) == 0 {
 		return nil, errors.New("versions is empty: list at least one, with its binary")
 	}
@@ -103,6 +108,21 @@ func parse(raw []byte) (*Catalog, error) {
 		return nil, fmt.Errorf("channels has no %q, which is every Cluster's default", v1alpha1.DefaultChannel)
 	}
 	return &c, nil
+}
+
+// hasSecondDocument finds what Unmarshal would pass over in silence.
+func hasSecondDocument(raw []byte) bool {
+	decoder := yamlv3.NewDecoder(bytes.NewReader(raw))
+	for documents := 0; documents < 2; {
+		var document any
+		if decoder.Decode(&document) != nil {
+			return false
+		}
+		if document != nil {
+			documents++
+		}
+	}
+	return true
 }
 
 func (c *Catalog) inspect(ctx context.Context, dir string, inspect Inspector) error {

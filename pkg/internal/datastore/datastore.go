@@ -63,7 +63,7 @@ func Open(ctx context.Context, path string, mayBeNew bool) (*Store, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	dsn := "file:" + (&url.URL{Path: path}).EscapedPath() + "?" + options
+	dsn := dataSource(path)
 	if err := probe(ctx, dsn); err != nil {
 		return nil, fmt.Errorf("open the datastore: %w", err)
 	}
@@ -89,6 +89,10 @@ func Open(ctx context.Context, path string, mayBeNew bool) (*Store, error) {
 		return nil, fmt.Errorf("open the datastore: %w", err)
 	}
 	return s, nil
+}
+
+func dataSource(path string) string {
+	return "file:" + (&url.URL{Path: path}).EscapedPath() + "?" + options
 }
 
 // probe fails at once on a file that kine would try for five minutes.

@@ -1,0 +1,118 @@
+//go:build e2e
+
+package bench
+
+import (
+	"context"
+	"errors"
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"slipway.dev/slipway/e2e/internal/stack"
+)
+
+// bare is "k3s server --disable-agent" on its own SQLite, with only the flags that it needs to run
+// with no root and no network.
+type bare struct {
+	pid    int
+	config *rest.Config
+	stop   func()
+
+	mu     sync.Mutex
+	helper *net.UnixConn
+}
+
+// startBare returns when a new namespace has its service account.
+func startBare(t *testing.T, helper, k3s string) *bare {
+	t.Helper()
+	dir := t.TempDir()
+	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_SEQPACKET|syscall.SOCK_CLOEXEC, 0)
+	stack.Must(t, err)
+	ours, theirs := os.NewFile(uintptr(fds[0]), "ours"), os.NewFile(uintptr(fds[1]), "theirs")
+	defer ours.Close()
+	defer theirs.Close()
+	conn, err := net.FileConn(ours)
+	stack.Must(t, err)
+
+	cmd := stack.Command{Path: helper, Args: []string{
+		dir, k3s, "server", "--disable-agent", "--rootless", "--data-dir=/data/k3s", "--write-kubeconfig=/data/k3s.yaml",
+		"--bind-address=127.0.0.1", "--node-ip=192.0.2.1", "--advertise-address=192.0.2.1", "--egress-selector-mode=cluster",
+		"--disable-cloud-controller", "--disable-helm-controller", "--disable-network-policy", "--flannel-backend=none",
+		"--disable=servicelb,traefik,coredns,local-storage,metrics-server,runtimes",
+	}}.Cmd(context.WithoutCancel(t.Context()))
+	cmd.ExtraFiles = []*os.File{theirs}
+	stack.Must(t, cmd.Start())
+	b := &bare{helper: conn.(*net.UnixConn), stop: sync.OnceFunc(func() { conn.Close(); _ = cmd.Wait() })}
+	t.Cleanup(b.stop)
+	buf := make([]byte, 32)
+	n, err := conn.Read(buf)
+	stack.Must(t, err)
+	b.pid, err = strconv.Atoi(string(buf[:n]))
+	stack.Must(t, err)
+
+	promptly(t, func() (err error) {
+		b.config, err = clientcmd.BuildConfigFromFlags("", filepath.Join(dir, "k3s.yaml"))
+		return err
+	})
+	b.config.Dial, b.config.QPS = b.dial, -1
+	client := kubernetes.NewForConfigOrDie(b.config)
+	promptly(t, func() error {
+		return client.CoreV1().RESTClient().Post().Resource("namespaces").MaxRetries(0).
+			Body(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "new"}}).Do(t.Context()).Error()
+	})
+	promptly(t, func() error {
+		_, err := client.CoreV1().ServiceAccounts("new").Get(t.Context(), "default", metav1.GetOptions{})
+		return err
+	})
+	return b
+}
+
+// promptly polls as often as a keeper does, so that it loads k3s no more.
+func promptly(t *testing.T, check func() error) {
+	t.Helper()
+	var last error
+	if wait.PollUntilContextTimeout(t.Context(), 50*time.Millisecond, stack.Patience, true, func(context.Context) (bool, error) {
+		last = check()
+		return last == nil, nil
+	}) != nil {
+		t.Fatal(last)
+	}
+}
+
+// dial returns a socket that leads straight to the apiserver, with nothing in between.
+func (b *bare) dial(context.Context, string, string) (net.Conn, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if _, err := b.helper.Write([]byte("6444")); err != nil {
+		return nil, err
+	}
+	oob := make([]byte, syscall.CmsgSpace(4))
+	_, n, _, _, err := b.helper.ReadMsgUnix(make([]byte, 32), oob)
+	if err != nil {
+		return nil, err
+	}
+	messages, err := syscall.ParseSocketControlMessage(oob[:n])
+	if err != nil || len(messages) == 0 {
+		return nil, errors.New("the apiserver does not listen yet")
+	}
+	fds, err := syscall.ParseUnixRights(&messages[0])
+	if err != nil {
+		return nil, err
+	}
+	socket := os.NewFile(uintptr(fds[0]), "apiserver")
+	defer socket.Close()
+	return net.FileConn(socket)
+}

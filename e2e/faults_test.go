@@ -1,0 +1,262 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/e2e/internal/stack"
+)
+
+// TestFaults has an instance of its own, beside the shared one, and goes through its steps in order.
+func TestFaults(t *testing.T) {
+	t.Parallel()
+	in := stack.Start(t)
+	w := in.Demo()
+	c := w.Create(t, "dev")
+	c.Kubectl("create", "secret", "generic", "kept", "--from-literal=k=v").Run(t)
+	hasItsData := func(t *testing.T) {
+		t.Helper()
+		stack.Contains(t, c.Kubectl("get", "secret", "kept", "-o", "jsonpath={.data.k}").Run(t), "dg==")
+	}
+	step := func(name string, test func(*testing.T)) {
+		if !t.Run(name, test) {
+			t.FailNow()
+		}
+	}
+
+	step("killing the provider and the front leaves a watch and k3s alone", func(t *testing.T) {
+		events, err := c.Client(t).CoreV1().ConfigMaps("default").Watch(t.Context(), metav1.ListOptions{})
+		stack.Must(t, err)
+		family := fmt.Sprint(in.Family(t, c.ID()))
+		for _, role := range []string{"provider", "front"} {
+			restarted(t, in, role, "")
+			stack.Eventually(t, "a write after the "+role, func() error { return c.Kubectl("create", "configmap", role).Try(t.Context()).Err() })
+			sees(t, events, role)
+		}
+		w.WriteStatus(t, "dev", `{"phase":"Unknown"}`)
+		w.Await(t, "jsonpath={.status.phase}=Ready", "cluster", "dev")
+		if now := fmt.Sprint(in.Family(t, c.ID())); now != family {
+			t.Errorf("the cluster's processes were %s, and are %s", family, now)
+		}
+	})
+	for _, role := range []string{"keeper", "slot"} {
+		step("killing the "+role+" loses no acknowledged write", func(t *testing.T) {
+			slot, load := in.PID(t, "slot", c.ID()), startWriters(t, c.Login, role)
+			load.awaitMore(t, 50)
+			restarted(t, in, role, c.ID())
+			load.awaitMore(t, 50)
+			load.stopAndCheck(t)
+			if stack.Alive(slot) {
+				t.Error("the old k3s still runs")
+			}
+			controllersAct(t, c, role)
+			w.Await(t, "condition=Ready", "cluster", "dev")
+		})
+	}
+	step("with kcp stopped the cluster serves, and still comes back", func(t *testing.T) {
+		kcp := in.PID(t, "kcp", "")
+		stack.Freeze(t, kcp)
+		c.Kubectl("create", "configmap", "without-kcp").Run(t)
+		restarted(t, in, "provider", "")
+		restarted(t, in, "keeper", c.ID())
+		hasItsData(t)
+		stack.Kill(t, kcp)
+		hasItsData(t)
+		stack.Eventually(t, "kcp to return", func() error { return w.Kubectl("get", "cluster", "dev").Try(t.Context()).Err() })
+	})
+	step("a killed supervisor's processes are adopted", func(t *testing.T) {
+		before := in.Status(t)
+		stack.Kill(t, before.Supervisor)
+		stack.Must(t, in.Up())
+		if after := in.Status(t); fmt.Sprint(after.Processes) != fmt.Sprint(before.Processes) {
+			t.Errorf("the processes were %v, and are %v", before.Processes, after.Processes)
+		}
+		restarted(t, in, "front", "")
+	})
+	step("after down and up the old kubeconfig works", func(t *testing.T) {
+		pids := append(in.Family(t, c.ID()), stack.Mentioning(t, in.Dir)...)
+		stack.Must(t, in.Down())
+		if left := in.Status(t).Processes; len(left) > 0 {
+			t.Errorf("%v are left", left)
+		}
+		for _, pid := range pids {
+			stack.Eventually(t, "a process to end", func() error { return stack.Holds(!stack.Alive(pid), "%d runs", pid) })
+		}
+		stack.Must(t, in.Up())
+		hasItsData(t)
+	})
+
+	aside := filepath.Join(filepath.Dir(in.Dir), "aside")
+	for _, lost := range []string{"data", ""} {
+		step("a missing "+filepath.Join("cluster folder", lost)+" is Unavailable, never empty", func(t *testing.T) {
+			path := filepath.Join(in.ClusterDir(c.ID()), lost)
+			stack.Must(t, os.Rename(path, aside))
+			w.AwaitReason(t, "dev", v1alpha1.ConditionReady, v1alpha1.ReasonDataMissing)
+			if lost != "" {
+				restarted(t, in, "keeper", c.ID())
+				c.Kubectl("get", "--raw", "/version").Fails(t, "ServiceUnavailable", "datastore is missing")
+			}
+			restarted(t, in, "provider", "")
+			w.WriteStatus(t, "dev", "null")
+			w.Await(t, "jsonpath={.status.phase}=Unavailable", "cluster", "dev")
+			for _, p := range in.Status(t).Processes {
+				if p.Role == "slot" {
+					t.Errorf("k3s runs for %s", p.Cluster)
+				}
+			}
+			stack.Must(t, os.Rename(aside, path))
+			w.Await(t, "condition=Ready", "cluster", "dev")
+			hasItsData(t)
+		})
+	}
+
+	step("a Cluster that goes without its finalizer is stopped and kept", func(t *testing.T) {
+		other := in.Workspace(t, stack.Bound, "alice")
+		other.Kubectl("slipway", "create", "dev", "--wait=false").Run(t)
+		unseen := other.Open(t, "dev")
+		family := append(in.Family(t, c.ID()), in.PID(t, "keeper", unseen.ID()))
+
+		// A running provider would put the finalizer back. This one is killed, so its successor
+		// never sees a deletion: in one case, not even the workspace.
+		provider := in.PID(t, "provider", "")
+		stack.Freeze(t, provider)
+		for _, workspace := range []stack.Workspace{w, other} {
+			workspace.Kubectl("patch", "cluster", "dev", "--type=merge", "-p", `{"metadata":{"finalizers":null}}`).Run(t)
+			workspace.Kubectl("delete", "cluster", "dev").Run(t)
+		}
+		in.Admin(t, "root").Kubectl("delete", "workspace", other.Name(), "--timeout", stack.Patience.String()).Run(t)
+		w.Kubectl("slipway", "create", "dev", "--wait=false").Run(t)
+		stack.Kill(t, provider)
+
+		for _, pid := range family {
+			stack.Eventually(t, "the clusters to stop", func() error { return stack.Holds(!stack.Alive(pid), "%d runs", pid) })
+		}
+		c.Kubectl("get", "--raw", "/version").Fails(t, "unrecognized name")
+		w.Await(t, "condition=Ready", "cluster", "dev")
+		if w.Get(t, "dev").Status.ID == c.ID() {
+			t.Error("a new object got the old cluster")
+		}
+		w.Kubectl("slipway", "delete", "dev").Run(t)
+		for _, id := range []string{c.ID(), unseen.ID()} {
+			if state := in.Status(t).State(id); state != "Orphaned" {
+				t.Errorf("%s is %q", id, state)
+			}
+		}
+		if info, err := os.Stat(filepath.Join(in.ClusterDir(c.ID()), "data", "state.db")); err != nil || info.Size() == 0 {
+			t.Errorf("the datastore is %v, %v", info, err)
+		}
+		stack.Contains(t, stack.Slipway("doctor", "--state-dir", in.Dir).Try(t.Context()).Stdout, "warn  cluster "+c.ID())
+	})
+}
+
+// restarted kills a process, and returns when something else has started another.
+func restarted(t *testing.T, in *stack.Instance, role, cluster string) {
+	t.Helper()
+	old := in.PID(t, role, cluster)
+	stack.Kill(t, old)
+	stack.Eventually(t, "a new "+role, func() error {
+		pid := in.Status(t).PID(role, cluster)
+		return stack.Holds(pid != 0 && pid != old, "the process is %d", pid)
+	})
+}
+
+func sees(t *testing.T, events watch.Interface, name string) {
+	t.Helper()
+	for timeout := time.After(stack.Patience); ; {
+		select {
+		case event, open := <-events.ResultChan():
+			if !open || event.Type == watch.Error {
+				t.Fatalf("the watch ended before %s: %v", name, event.Object)
+			}
+			if event.Object.(metav1.Object).GetName() == name {
+				return
+			}
+		case <-timeout:
+			t.Fatalf("the watch never showed %s", name)
+		}
+	}
+}
+
+// controllersAct checks that they took a new lease, and did not wait out the dead slot's.
+func controllersAct(t *testing.T, c stack.Cluster, namespace string) {
+	t.Helper()
+	c.Kubectl("create", "namespace", namespace).Run(t)
+	c.Await(t, "create", "serviceaccount", "default", "-n", namespace)
+	lease, err := c.Client(t).CoordinationV1().Leases("kube-system").Get(t.Context(), "kube-controller-manager", metav1.GetOptions{})
+	stack.Must(t, err)
+	if *lease.Spec.LeaseTransitions != 0 {
+		t.Error("the controller manager had to take over the dead one's lease")
+	}
+}
+
+// writers create ConfigMaps, and remember each that the cluster acknowledged.
+type writers struct {
+	login stack.Login
+	stop  func()
+
+	mu           sync.Mutex
+	acknowledged sets.Set[string]
+}
+
+func startWriters(t *testing.T, login stack.Login, prefix string) *writers {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), 2*stack.Patience)
+	var running sync.WaitGroup
+	w := &writers{login: login, acknowledged: sets.New[string](), stop: func() { cancel(); running.Wait() }}
+	t.Cleanup(w.stop)
+	configMaps := login.Client(t).CoreV1().ConfigMaps("default")
+	for writer := range 4 {
+		running.Go(func() {
+			pace := time.NewTicker(20 * time.Millisecond)
+			defer pace.Stop()
+			for i := 0; ctx.Err() == nil; i++ {
+				name := fmt.Sprintf("%s-%d-%d", prefix, writer, i)
+				if _, err := configMaps.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{}); err == nil {
+					w.mu.Lock()
+					w.acknowledged.Insert(name)
+					w.mu.Unlock()
+				}
+				<-pace.C
+			}
+		})
+	}
+	return w
+}
+
+func (w *writers) count() int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.acknowledged.Len()
+}
+
+func (w *writers) awaitMore(t *testing.T, n int) {
+	t.Helper()
+	goal := w.count() + n
+	stack.Eventually(t, "more writes", func() error { return stack.Holds(w.count() >= goal, "%d of %d", w.count(), goal) })
+}
+
+func (w *writers) stopAndCheck(t *testing.T) {
+	t.Helper()
+	w.stop()
+	stored, err := w.login.Client(t).CoreV1().ConfigMaps("default").List(t.Context(), metav1.ListOptions{})
+	stack.Must(t, err)
+	for _, configMap := range stored.Items {
+		w.acknowledged.Delete(configMap.Name)
+	}
+	if w.acknowledged.Len() > 0 {
+		t.Errorf("lost: %v", sets.List(w.acknowledged))
+	}
+}

@@ -1,0 +1,134 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/e2e/internal/stack"
+)
+
+func TestBadInputIsRefusedAtApply(t *testing.T) {
+	t.Parallel()
+	w := shared.Workspace(t, stack.Bound, "alice")
+	for _, c := range []struct{ name, spec, field, why string }{
+		{"dotted.name", "{}", "metadata.name", "DNS label"},
+		{strings.Repeat("a", 64), "{}", "metadata.name", "at most 63"},
+		{"c", "{networking: {podCIDR: banana}}", "spec.networking.podCIDR", "IPv4 range"},
+		{"c", "{networking: {podCIDR: 10.42.0.0/33}}", "spec.networking.podCIDR", "IPv4 range"},
+		{"c", "{networking: {podCIDR: 10.42.0.1/16}}", "spec.networking.podCIDR", "host bits"},
+		{"c", "{networking: {podCIDR: '10.42.0.0/16,10.50.0.0/16'}}", "spec.networking.podCIDR", "IPv4 range"},
+		{"c", "{networking: {podCIDR: 'fd00::/24'}}", "spec.networking.podCIDR", "IPv4 range"},
+		{"c", "{networking: {podCIDR: 10.42.0.0/25}}", "spec.networking.podCIDR", "/8 to /24"},
+		{"c", "{networking: {serviceCIDR: 172.0.0.0/8}}", "spec.networking.serviceCIDR", "/12 to /28"},
+		{"c", "{networking: {serviceCIDR: 127.0.0.0/16}}", "spec.networking.serviceCIDR", "unicast"},
+		{"c", "{networking: {serviceCIDR: 10.42.128.0/20}}", "spec.networking.serviceCIDR", "must not overlap"},
+		{"c", "{networking: {podCIDR: 10.0.0.0/8}}", "podCIDR and serviceCIDR", "must not overlap"},
+		{"c", "{networking: {dnsDomain: 'x --disable-apiserver'}}", "spec.networking.dnsDomain", "DNS name"},
+		{"c", "{kubeconfigSecretRef: {name: ../x}}", "spec.kubeconfigSecretRef.name", "should match"},
+	} {
+		t.Run(c.name+" "+c.spec, func(t *testing.T) {
+			w.Kubectl("apply", "-f", "-").With(stack.Manifest(c.name, c.spec)).Fails(t, c.field, c.why)
+		})
+	}
+	w.Kubectl("slipway", "create", "dotted.name").Fails(t, "metadata.name")
+
+	// The version keeps it from booting.
+	longest := strings.Repeat("a", 63)
+	w.Apply(t, stack.Manifest(longest, "{version: none, networking: {podCIDR: 10.50.0.0/16}}"))
+	for field, patch := range map[string]string{
+		"podCIDR":     `{"networking":null}`,
+		"serviceCIDR": `{"networking":{"serviceCIDR":"10.60.0.0/16"}}`,
+		"dnsDomain":   `{"networking":{"dnsDomain":"other.test"}}`,
+	} {
+		w.Kubectl("patch", "cluster", longest, "--type=merge", "-p", `{"spec":`+patch+`}`).Fails(t, "spec.networking."+field, "immutable")
+	}
+	sample, err := filepath.Abs("../config/samples/cluster.yaml")
+	stack.Must(t, err)
+	w.Kubectl("apply", "--dry-run=server", "-f", sample).Run(t)
+}
+
+func TestVersionsComeFromTheCatalogue(t *testing.T) {
+	t.Parallel()
+	w := shared.Workspace(t, stack.Bound, "alice")
+	w.Kubectl("slipway", "create", "dev", "--version=v1.2.3").Fails(t, `"v1.2.3" is not in the catalogue`, stable, newer)
+	stack.Contains(t, w.AwaitReason(t, "dev", v1alpha1.ConditionReady, v1alpha1.ReasonUnknownVersion), stable, newer)
+	w.Patch(t, "dev", `{"version":null,"channel":"lts"}`)
+	stack.Contains(t, w.AwaitReason(t, "dev", v1alpha1.ConditionReady, v1alpha1.ReasonUnknownChannel), "stable")
+	stack.Contains(t, w.Kubectl("get", "events", "--field-selector=type=Warning").Run(t), v1alpha1.ReasonUnknownVersion)
+
+	// The operator adds the channel, with the provider running.
+	catalog, err := os.OpenFile(catalogFile(), os.O_APPEND|os.O_WRONLY, 0)
+	stack.Must(t, err)
+	fmt.Fprintf(catalog, "  - {name: lts, version: %s}\n", stable)
+	stack.Must(t, catalog.Close())
+	w.Await(t, "condition=Ready", "cluster", "dev")
+	c := w.Open(t, "dev")
+	c.Kubectl("create", "secret", "generic", "kept").Run(t)
+	slot := shared.PID(t, "slot", c.ID())
+
+	w.Patch(t, "dev", `{"version":"v1.2.3"}`)
+	w.AwaitReason(t, "dev", v1alpha1.ConditionUpToDate, v1alpha1.ReasonUnknownVersion)
+	if shared.PID(t, "slot", c.ID()) != slot || w.Get(t, "dev").Status.Phase != v1alpha1.ClusterReady {
+		t.Error("an unknown version disturbed a running cluster")
+	}
+
+	w.Patch(t, "dev", `{"version":"`+newer+`"}`)
+	w.AwaitReason(t, "dev", v1alpha1.ConditionReady, v1alpha1.ReasonServing)
+	stack.Contains(t, c.Kubectl("get", "--raw", "/version").Run(t), newer)
+	stack.Contains(t, w.Get(t, "dev").Status.Version, newer)
+	c.Kubectl("get", "secret", "kept").Run(t)
+
+	w.Patch(t, "dev", `{"version":"`+stable+`"}`)
+	stack.Contains(t, w.AwaitReason(t, "dev", v1alpha1.ConditionUpToDate, v1alpha1.ReasonVersionRefused), "older version")
+}
+
+func oneLine(t *testing.T, complaint string) {
+	t.Helper()
+	if strings.Count(complaint, "\n") != 1 {
+		t.Errorf("want one line, got:\n%s", complaint)
+	}
+}
+
+func TestAHostsFaultIsOneLineWithTheFix(t *testing.T) {
+	t.Parallel()
+	taken, err := (&net.ListenConfig{}).Listen(t.Context(), "tcp", "127.0.0.1:0")
+	stack.Must(t, err)
+	defer taken.Close()
+	_, port, _ := net.SplitHostPort(taken.Addr().String())
+	dir := t.TempDir()
+	for _, flag := range []string{"--port", "--kcp-port"} {
+		oneLine(t, stack.Slipway("up", "--detach", "--state-dir", dir, flag, port).Fails(t, "port "+port, "in use", "another "+flag))
+	}
+	oneLine(t, stack.Slipway("front", "--state-dir", dir, "--listen", taken.Addr().String()).Fails(t, "in use", "another --listen"))
+	oneLine(t, stack.Slipway("front", "--state-dir", shared.Dir).Fails(t, "already runs", "another --state-dir"))
+	oneLine(t, stack.Slipway("up", "--state-dir", dir, "--k3s", filepath.Join(dir, "none")).Fails(t, "--k3s", "no such file"))
+	oneLine(t, stack.Slipway("up", "--state-dir", dir, "--k3s", "/bin/true").Fails(t, "is not k3s"))
+
+	for _, args := range [][]string{{"up", "--detach"}, {"doctor"}} {
+		// The limit is that of a namespace made for this command, not the host's.
+		script := `echo 0 > /proc/sys/user/max_user_namespaces && exec "$@"`
+		cmd := stack.Command{Path: "sh", Args: append([]string{"-c", script, "sh", stack.Bin("slipway"), "--state-dir", dir}, args...)}.Cmd(t.Context())
+		cmd.SysProcAttr = &syscall.SysProcAttr{
+			Cloneflags:  syscall.CLONE_NEWUSER,
+			UidMappings: []syscall.SysProcIDMap{{HostID: os.Getuid(), Size: 1}},
+			GidMappings: []syscall.SysProcIDMap{{HostID: os.Getgid(), Size: 1}},
+		}
+		result := stack.Collect(cmd)
+		if result.Code != 1 {
+			t.Errorf("%s: exit code %d", args[0], result.Code)
+		}
+		oneLine(t, result.Stderr)
+		stack.Contains(t, result.Stdout+result.Stderr, "user namespace", "sysctl -w user.max_user_namespaces")
+	}
+	if left := stack.Mentioning(t, dir); len(left) > 0 {
+		t.Errorf("the processes %v are left", left)
+	}
+}

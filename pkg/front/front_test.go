@@ -1,0 +1,119 @@
+package front
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"io"
+	"net"
+	"os"
+	"slices"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"slipway.dev/slipway/pkg/internal/state"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+const knownName = "abcdefghijklmnop." + state.DefaultDomain
+
+// clientHello returns the first record that a real client sends.
+func clientHello(tb testing.TB, serverName string) []byte {
+	tb.Helper()
+	client, server := net.Pipe()
+	defer server.Close()
+	go func() { _ = tls.Client(client, &tls.Config{ServerName: serverName}).HandshakeContext(tb.Context()) }()
+	record := make([]byte, maxHello)
+	n, err := server.Read(record)
+	require.NoError(tb, err)
+	return record[:n]
+}
+
+// inRecords wraps a hello again, in records of a few bytes each.
+func inRecords(hello []byte) (split []byte) {
+	for part := range slices.Chunk(hello[5:], 7) {
+		split = append(append(split, 22, 3, 1, 0, byte(len(part))), part...)
+	}
+	return split
+}
+
+func read(ctx context.Context, sent []byte) (string, []byte, error) {
+	client, server := net.Pipe()
+	defer server.Close()
+	go func() {
+		defer client.Close()
+		for piece := range slices.Chunk(sent, 3) {
+			_, _ = client.Write(piece)
+		}
+	}()
+	return readHello(ctx, server, time.Minute)
+}
+
+func TestAHelloIsReadWholeHoweverItIsSplit(t *testing.T) {
+	hello := clientHello(t, knownName)
+	for _, sent := range [][]byte{hello, inRecords(hello)} {
+		name, consumed, err := read(t.Context(), sent)
+		require.NoError(t, err)
+		require.Equal(t, knownName, name)
+		require.Equal(t, sent, consumed)
+	}
+}
+
+func FuzzReadHello(f *testing.F) {
+	hello := clientHello(f, knownName)
+	for _, seed := range [][]byte{hello, hello[:len(hello)/2], inRecords(hello), []byte("GET / HTTP/1.1\r\n\r\n"), {22, 3, 1, 0, 4, 1, 0, 255, 255}} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, sent []byte) {
+		_, consumed, _ := read(t.Context(), sent)
+		require.True(t, bytes.HasPrefix(sent, consumed))
+		require.LessOrEqual(t, len(consumed), maxHello)
+	})
+}
+
+func TestOnlyAClustersOwnNameRoutesToIt(t *testing.T) {
+	id, ok := clusterOf("ABCDEFGHIJKLMNOP.Slipway.Internal")
+	require.True(t, ok)
+	require.Equal(t, state.ID("abcdefghijklmnop"), id)
+	for _, name := range []string{"", "abcdefghijklmnop", "x." + knownName, "../../../../../x." + state.DefaultDomain, knownName + ".evil"} {
+		_, ok := clusterOf(name)
+		require.False(t, ok, name)
+	}
+}
+
+func TestEachKindOfClientGetsItsAnswer(t *testing.T) {
+	l, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	require.NoError(t, err)
+	f := &front{helloTimeout: time.Second, pass: func(_ context.Context, id state.ID, socket syscall.Conn, _ []byte) error {
+		if id != "abcdefghijklmnop" {
+			return os.ErrNotExist
+		}
+		_, err := socket.(io.Writer).Write([]byte("passed"))
+		return err
+	}}
+	stopped := make(chan struct{})
+	go func() { f.serve(t.Context(), l); close(stopped) }()
+	t.Cleanup(func() { <-stopped })
+
+	unrecognized := "\x15\x03\x03\x00\x02\x02\x70"
+	for sent, want := range map[string]string{
+		string(clientHello(t, knownName)):                               "passed",
+		string(clientHello(t, "aaaaaaaaaaaaaaaa."+state.DefaultDomain)): unrecognized,
+		"garbage": "",
+		"":        "",
+	} {
+		conn, err := net.DialTCP("tcp", nil, l.Addr().(*net.TCPAddr))
+		require.NoError(t, err)
+		_, err = conn.Write([]byte(sent))
+		require.NoError(t, err)
+		got, err := io.ReadAll(conn)
+		require.NoError(t, err)
+		require.Equal(t, want, string(got))
+		conn.Close()
+	}
+}

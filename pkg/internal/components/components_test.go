@@ -1,0 +1,85 @@
+package components
+
+import (
+	"bytes"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func program(t *testing.T, path string) string {
+	t.Helper()
+	require.NoError(t, os.MkdirAll(filepath.Dir(path), 0o700))
+	require.NoError(t, os.WriteFile(path, nil, 0o700))
+	return path
+}
+
+func TestWhichBinaryWins(t *testing.T) {
+	dir := t.TempDir()
+	t.Setenv("XDG_CACHE_HOME", dir)
+	t.Setenv("PATH", dir+"/path")
+	t.Setenv("SLIPWAY_K3S", "")
+	finds := func(given, want string) {
+		t.Helper()
+		got, err := K3s.Find(given)
+		require.NoError(t, err)
+		require.Equal(t, want, got)
+	}
+	finds("", "")
+	_, err := K3s.Resolve(t.Context(), "", nil)
+	require.ErrorContains(t, err, "go is not on PATH")
+
+	p, err := K3s.pin()
+	require.NoError(t, err)
+	finds("", program(t, p.binary))
+	finds("", program(t, dir+"/path/k3s"))
+	t.Setenv("SLIPWAY_K3S", program(t, dir+"/env"))
+	finds("", dir+"/env")
+	finds(program(t, dir+"/flag"), dir+"/flag")
+
+	t.Setenv("SLIPWAY_K3S", dir+"/missing")
+	_, err = K3s.Find("")
+	require.ErrorContains(t, err, "SLIPWAY_K3S does not name a program")
+}
+
+func TestEachPinHasItsOwnPlace(t *testing.T) {
+	restamped := K3s
+	restamped.stamps = []string{"other"}
+	base := newPin(K3s, []byte("mod"), []byte("sum"), "/cache").binary
+	require.Equal(t, base, newPin(K3s, []byte("mod"), []byte("sum"), "/cache").binary)
+	require.NotEqual(t, base, newPin(K3s, []byte("mod"), []byte("other"), "/cache").binary)
+	require.NotEqual(t, base, newPin(restamped, []byte("mod"), []byte("sum"), "/cache").binary)
+}
+
+func TestTwoBuildsAtOnceAreOne(t *testing.T) {
+	p := newPin(Component{Name: "gofmt", pkg: "cmd/gofmt"}, []byte("module pin\n"), nil, t.TempDir())
+	var outputs [2]bytes.Buffer
+	var builds sync.WaitGroup
+	for i := range outputs {
+		builds.Go(func() { assert.NoError(t, p.build(t.Context(), &outputs[i])) })
+	}
+	builds.Wait()
+	require.Equal(t, 1, strings.Count(outputs[0].String()+outputs[1].String(), "gofmt: built in"))
+	require.NoError(t, exec.CommandContext(t.Context(), p.binary).Run())
+}
+
+func TestAModuleWithNoChecksumIsRefused(t *testing.T) {
+	mod := "module pin\n\nrequire github.com/spf13/pflag v1.0.5\n"
+	p := newPin(Component{Name: "x", pkg: "github.com/spf13/pflag"}, []byte(mod), nil, t.TempDir())
+	require.ErrorContains(t, p.build(t.Context(), &bytes.Buffer{}), "missing go.sum entry")
+	require.False(t, p.built())
+}
+
+func TestTheEstimateFollowsThePace(t *testing.T) {
+	require.Equal(t, 4*time.Minute, firstEstimate(16*time.Minute, 500, 1000, 2))
+	require.Equal(t, 8*time.Minute, remaining(8*time.Minute, 0, 0, 100))
+	require.Equal(t, 4*time.Minute, remaining(8*time.Minute, 4*time.Minute, 50, 100))
+	require.Equal(t, 8*time.Minute, remaining(8*time.Minute, 12*time.Minute, 50, 100))
+}

@@ -1,0 +1,65 @@
+package datastore
+
+import (
+	"database/sql"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestItNeverStartsEmpty(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "state?#%.db")
+	_, err := Open(t.Context(), path, true)
+	require.ErrorIs(t, err, ErrMissing)
+	require.NoFileExists(t, path)
+
+	require.NoError(t, os.WriteFile(path, nil, 0o600))
+	_, err = Open(t.Context(), path, false)
+	require.ErrorIs(t, err, ErrMissing)
+
+	require.NoError(t, os.WriteFile(path, []byte("this is something else, and has to stay"), 0o600))
+	_, err = Open(t.Context(), path, false)
+	require.ErrorContains(t, err, "not a database")
+	content, _ := os.ReadFile(path)
+	require.Equal(t, "this is something else, and has to stay", string(content))
+}
+
+func TestKeysOutliveTheStoreAndARemovedFileIsNoticed(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "state?#%.db")
+	require.NoError(t, os.WriteFile(path, nil, 0o600))
+	store, err := Open(t.Context(), path, true)
+	require.NoError(t, err)
+	for _, key := range []string{"/a/1", "/a/2", "/a0", "/b/1"} {
+		_, err := store.backend.Create(t.Context(), key, []byte("v"), 0)
+		require.NoError(t, err)
+	}
+	require.NoError(t, store.Delete(t.Context(), "/a/1"))
+	require.NoError(t, store.Delete(t.Context(), "/never"))
+	store.Close()
+
+	store, err = Open(t.Context(), path, false)
+	require.NoError(t, err)
+	defer store.Close()
+	entries, err := store.List(t.Context(), "/a/")
+	require.NoError(t, err)
+	require.Equal(t, []Entry{{"/a/2", []byte("v")}}, entries)
+
+	require.NoError(t, store.Check())
+	require.NoError(t, os.Rename(path, path+".old"))
+	require.NoError(t, os.WriteFile(path, nil, 0o600))
+	require.ErrorIs(t, store.Check(), ErrMissing)
+}
+
+func TestEachWriteIsSynced(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "state.db")
+	require.NoError(t, os.WriteFile(path, nil, 0o600))
+	db, err := sql.Open(driver, dataSource(path))
+	require.NoError(t, err)
+	defer db.Close()
+	const full = 2
+	var synchronous int
+	require.NoError(t, db.QueryRowContext(t.Context(), "PRAGMA synchronous").Scan(&synchronous))
+	require.Equal(t, full, synchronous)
+}

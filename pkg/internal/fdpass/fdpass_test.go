@@ -1,0 +1,52 @@
+package fdpass
+
+import (
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestAFileTravelsWithItsMessage(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), strings.Repeat("long", 50))
+	require.NoError(t, os.Mkdir(dir, 0o700))
+	l, err := Listen(filepath.Join(dir, "socket"))
+	require.NoError(t, err)
+	defer l.Close()
+	sender, err := Dial(filepath.Join(dir, "socket"))
+	require.NoError(t, err)
+	accepted, err := l.AcceptUnix()
+	require.NoError(t, err)
+	receiver := Conn{accepted}
+	defer receiver.Close()
+
+	r, w, err := os.Pipe()
+	require.NoError(t, err)
+	require.NoError(t, sender.Send("first"))
+	require.NoError(t, sender.Send("second", w))
+	require.ErrorContains(t, sender.Send(strings.Repeat("x", MaxMessage)), "too large")
+	require.NoError(t, errors.Join(w.Close(), sender.Close()))
+
+	var message string
+	files, err := receiver.Receive(&message)
+	require.NoError(t, err)
+	require.Equal(t, "first", message)
+	require.Empty(t, files)
+
+	files, err = receiver.Receive(&message)
+	require.NoError(t, err)
+	passed, err := files.One()
+	require.NoError(t, err)
+	_, err = passed.WriteString(message)
+	require.NoError(t, errors.Join(err, passed.Close()))
+	got, err := io.ReadAll(r)
+	require.NoError(t, err)
+	require.Equal(t, "second", string(got))
+
+	_, err = receiver.Receive(&message)
+	require.ErrorIs(t, err, io.EOF)
+}

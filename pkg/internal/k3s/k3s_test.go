@@ -1,0 +1,61 @@
+package k3s
+
+import (
+	"database/sql"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"slipway.dev/slipway/pkg/internal/datastore"
+)
+
+func TestTheCauseIsTheFirstFatalLine(t *testing.T) {
+	const noise = `time="t" level=error msg="Failed to process config"` + "\nE1225 08:00:00.1 7 x.go:1] harmless\n"
+	for output, want := range map[string]string{
+		`time="t" level=fatal msg="Error: invalid \"x\"\nand more"`: `Error: invalid "x" and more`,
+		"Error: unknown flag: --nope\nUsage:":                       "unknown flag: --nope",
+		"F1225 08:00:00.000001       7 hooks.go:204] hook failed":   "hook failed",
+		"panic: boom\n\ngoroutine 1 [running]:\nError: later":       "panic: boom",
+		`time="t" level=error msg="Shutdown request received: why"`: "Shutdown request received: why",
+		strings.Repeat("x", 100_000):                                "",
+	} {
+		var w causeWriter
+		for _, b := range []byte(noise + output + "\n") {
+			_, _ = w.Write([]byte{b})
+		}
+		require.Equal(t, want, w.String())
+	}
+}
+
+func TestLeftoversAreCleared(t *testing.T) {
+	for bootstrap, wantCluster := range map[string]bool{"": false, "encrypted keys": true} {
+		path := filepath.Join(t.TempDir(), "state.db")
+		require.NoError(t, os.WriteFile(path, nil, 0o600))
+		store, err := datastore.Open(t.Context(), path, true)
+		require.NoError(t, err)
+		store.Close()
+		db, err := sql.Open("sqlite3", path)
+		require.NoError(t, err)
+		for key, value := range map[string]string{
+			"/bootstrap/abc": bootstrap, "/registry/leases/kube-system/kube-scheduler": "l", "/registry/leases/kube-system/tenants-own": "l",
+		} {
+			_, err := db.ExecContext(t.Context(), "INSERT INTO kine VALUES (NULL, ?, 1, 0, 0, 0, 0, ?, NULL)", key, []byte(value))
+			require.NoError(t, err)
+		}
+		require.NoError(t, db.Close())
+
+		store, err = datastore.Open(t.Context(), path, false)
+		require.NoError(t, err)
+		holdsCluster, err := ClearLeftovers(t.Context(), store)
+		require.NoError(t, err)
+		require.Equal(t, wantCluster, holdsCluster)
+		leases, _ := store.List(t.Context(), "/registry/leases/")
+		require.Equal(t, []datastore.Entry{{Key: "/registry/leases/kube-system/tenants-own", Value: []byte("l")}}, leases)
+		rows, _ := store.List(t.Context(), bootstrapPrefix)
+		require.Equal(t, wantCluster, len(rows) == 1)
+		store.Close()
+	}
+}

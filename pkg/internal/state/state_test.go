@@ -1,0 +1,75 @@
+package state
+
+import (
+	"os"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestAClusterIsMadeAndRemovedWhole(t *testing.T) {
+	dir, err := Open(t.TempDir())
+	require.NoError(t, err)
+	cluster := &Cluster{ID: NewID(), Lifecycle: Active, Owner: Owner{UID: "u"}}
+	keys, err := NewKeys(cluster.ID)
+	require.NoError(t, err)
+	require.NoError(t, dir.Create(cluster, keys))
+	require.NoError(t, os.MkdirAll(dir.Path("clusters", scrap+"killed", "data"), 0o700))
+
+	ids, err := dir.IDs()
+	require.NoError(t, err)
+	require.Equal(t, []ID{cluster.ID}, ids)
+	loaded, err := dir.Cluster(cluster.ID).Load()
+	require.NoError(t, err)
+	require.Equal(t, cluster, loaded)
+	loadedKeys, err := dir.Cluster(cluster.ID).Keys()
+	require.NoError(t, err)
+	require.Equal(t, keys, loadedKeys)
+
+	require.NoError(t, dir.Remove(cluster.ID))
+	require.NoError(t, dir.Remove(cluster.ID))
+	require.NoError(t, dir.Sweep())
+	left, err := os.ReadDir(dir.Path("clusters"))
+	require.NoError(t, err)
+	require.Empty(t, left)
+}
+
+func TestAFileThatCannotBeReadSaysWhy(t *testing.T) {
+	for content, want := range map[string]string{
+		`{"format": 2, "data": "anything"}`: "has format 2",
+		`{"data": {}}`:                      "no format version",
+		`{"format": 1, "data": {"id": 1}}`:  "is damaged",
+		`{"format": 1, "da`:                 "is damaged",
+	} {
+		dir := ClusterDir(t.TempDir())
+		require.NoError(t, os.WriteFile(dir.path(clusterFile), []byte(content), 0o600))
+		_, err := dir.Load()
+		require.ErrorContains(t, err, want)
+		require.NotErrorIs(t, err, os.ErrNotExist)
+	}
+}
+
+// The file is from a real run of the first release with this format. It must never be edited.
+func TestFormat1Opens(t *testing.T) {
+	cluster, err := ClusterDir("testdata/format1").Load()
+	require.NoError(t, err)
+	require.Equal(t, Active, cluster.Lifecycle)
+	require.Equal(t, "root:demo", cluster.Owner.Workspace)
+	require.NotEmpty(t, cluster.Owner.UID)
+	require.NotEmpty(t, cluster.Owner.LogicalCluster)
+	require.Equal(t, Release{Version: "v1.35.1+k3s1", Binary: "/opt/k3s", Channel: "stable"}, cluster.Release)
+	require.Equal(t, Network{"10.42.0.0/16", "10.43.0.0/16", "cluster.local"}, cluster.Network)
+	require.Equal(t, []string{string(cluster.ID) + "." + DefaultDomain}, cluster.ServerNames)
+	require.Len(t, cluster.Credentials, 1)
+	require.Equal(t, "default/hello-kubeconfig", cluster.Credentials[0].Secret)
+	require.Len(t, cluster.Credentials[0].Fingerprint, 64)
+}
+
+func TestOnlyAnIDParses(t *testing.T) {
+	_, err := ParseID(string(NewID()))
+	require.NoError(t, err)
+	for _, text := range []string{"", "..", "../aaaaaaaaaaaaa", "AAAAAAAAAAAAAAAA", "aaaaaaaaaaaaaaaa\n"} {
+		_, err := ParseID(text)
+		require.Error(t, err, text)
+	}
+}

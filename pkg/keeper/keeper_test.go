@@ -1,0 +1,169 @@
+package keeper
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"syscall"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"slipway.dev/slipway/pkg/internal/datastore"
+	"slipway.dev/slipway/pkg/internal/keeperlink"
+	"slipway.dev/slipway/pkg/internal/pki"
+	"slipway.dev/slipway/pkg/internal/state"
+)
+
+// fakeAPI stands for a slot's apiserver, and hands each request to the test.
+type fakeAPI struct {
+	*httptest.Server
+	requests chan *http.Request
+}
+
+func newFakeAPI(t *testing.T) *fakeAPI {
+	api := &fakeAPI{requests: make(chan *http.Request, 1)}
+	api.Server = httptest.NewUnstartedServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		api.requests <- r
+		if r.URL.Path == "/stream" {
+			<-r.Context().Done()
+		}
+	}))
+	api.Server.TLS = &tls.Config{ClientAuth: tls.RequestClientCert}
+	api.StartTLS()
+	t.Cleanup(api.Close)
+	return api
+}
+
+func (f *fakeAPI) DialAPI(ctx context.Context, network, _ string) (net.Conn, error) {
+	return (&net.Dialer{}).DialContext(ctx, network, f.Listener.Addr().String())
+}
+
+func (f *fakeAPI) TLS(vouch bool) *tls.Config {
+	config := &tls.Config{InsecureSkipVerify: true}
+	if vouch {
+		config.Certificates = f.Server.TLS.Certificates
+	}
+	return config
+}
+
+func certificate(serial string) *x509.Certificate { return &x509.Certificate{Raw: []byte(serial)} }
+
+func listed(serial string, expires time.Time) state.Credential {
+	return state.Credential{Fingerprint: pki.FingerprintOf(certificate(serial)), User: "user-" + serial, Groups: []string{"a", "b"}, Expires: expires}
+}
+
+func call(k *keeper, path, serial string, header http.Header) int {
+	r := httptest.NewRequestWithContext(context.Background(), http.MethodGet, "https://cluster"+path, nil)
+	if header != nil {
+		r.Header = header
+	}
+	if serial != "" {
+		r.TLS.PeerCertificates = []*x509.Certificate{certificate(serial)}
+	}
+	w := httptest.NewRecorder()
+	k.handleDirect(w, r)
+	return w.Code
+}
+
+func serving(t *testing.T) (*keeper, *fakeAPI) {
+	k, api := newKeeper(state.ClusterDir(t.TempDir())), newFakeAPI(t)
+	k.credentials.replace([]state.Credential{listed("good", time.Now().Add(time.Hour)), listed("old", time.Now())})
+	to := newUpstream(api)
+	t.Cleanup(to.close)
+	k.route.set(route{upstream: to})
+	return k, api
+}
+
+func TestOnlyTheKeeperSaysWhoAsks(t *testing.T) {
+	k, api := serving(t)
+	forged := func() http.Header {
+		return http.Header{
+			"X-Remote-User": {"root"}, "X-Remote-Group": {"system:masters"}, "X-Remote-Uid": {"0"}, "X-Remote-Extra-A": {"b"},
+			"X-Forwarded-For": {"10.0.0.1"}, "X-Real-Ip": {"10.0.0.1"}, "Connection": {"X-Remote-User"}, "Authorization": {"Bearer t"},
+		}
+	}
+	require.Equal(t, http.StatusOK, call(k, "/a%2Fb?x=1;y=2", "good", forged()))
+	got := <-api.requests
+	require.Equal(t, "/a%2Fb?x=1;y=2", got.RequestURI)
+	require.Equal(t, http.Header{"X-Remote-User": {"user-good"}, "X-Remote-Group": {"a", "b"}, "X-Forwarded-For": {"192.0.2.1"}}, got.Header)
+	require.NotEmpty(t, got.TLS.PeerCertificates)
+
+	require.Equal(t, http.StatusOK, call(k, "/", "", forged()))
+	got = <-api.requests
+	require.Equal(t, http.Header{"Authorization": {"Bearer t"}, "X-Forwarded-For": {"192.0.2.1"}}, got.Header)
+	require.Empty(t, got.TLS.PeerCertificates)
+
+	for _, serial := range []string{"old", "unknown"} {
+		require.Equal(t, http.StatusUnauthorized, call(k, "/", serial, forged()))
+	}
+	require.Empty(t, api.requests)
+}
+
+func TestRevokingEndsARequestInFlight(t *testing.T) {
+	k, api := serving(t)
+	ended := make(chan int)
+	go func() { ended <- call(k, "/stream", "good", nil) }()
+	inFlight := <-api.requests
+	k.credentials.replace([]state.Credential{listed("good", time.Now().Add(time.Hour))})
+	require.NoError(t, inFlight.Context().Err())
+	k.credentials.replace(nil)
+	<-ended
+	<-inFlight.Context().Done()
+	require.Equal(t, http.StatusUnauthorized, call(k, "/", "good", nil))
+}
+
+func TestARequestWaitsForASlotButNotForEver(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		k, to := newKeeper(state.ClusterDir(t.TempDir())), &upstream{}
+		began := time.Now()
+		_, refusal := k.awaitUpstream(t.Context())
+		require.ErrorContains(t, refusal, "still starting")
+		require.Equal(t, holdTimeout, time.Since(began))
+
+		time.AfterFunc(time.Second, func() { k.route.set(route{upstream: to}) })
+		got, refusal := k.awaitUpstream(t.Context())
+		require.Nil(t, refusal)
+		require.Same(t, to, got)
+
+		k.route.set(route{refusal: "it is lost"})
+		_, refusal = k.awaitUpstream(t.Context())
+		require.EqualError(t, refusal, "it is lost")
+	})
+}
+
+func TestATenantLearnsWhyButNoPath(t *testing.T) {
+	full := hostError{"start k3s", &os.PathError{Op: "write", Path: "/var/lib/secret", Err: syscall.ENOSPC}}
+	now, message := describe(full)
+	require.Equal(t, keeperlink.Failed, now)
+	require.Equal(t, "the host could not start k3s (no space left on device): ask its operator to read the keeper's log", message)
+
+	now, _ = describe(hostError{"open", fmt.Errorf("x: %w", datastore.ErrMissing)})
+	require.Equal(t, keeperlink.DataMissing, now)
+	_, message = describe(errors.New("k3s ended: bad flag"))
+	require.Equal(t, "k3s ended: bad flag", message)
+}
+
+func TestLogsRotate(t *testing.T) {
+	dir := t.TempDir()
+	log := rotatingLog(filepath.Join(dir, "k3s.log"))
+	defer log.Close()
+	for range 30 {
+		_, _ = log.Write(bytes.Repeat([]byte{'x'}, 1<<20))
+	}
+	// The old ones are removed in the background.
+	require.Eventually(t, func() bool {
+		files, _ := os.ReadDir(dir)
+		return len(files) == 3
+	}, time.Minute, 10*time.Millisecond)
+}

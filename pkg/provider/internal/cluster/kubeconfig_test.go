@@ -1,0 +1,108 @@
+package cluster
+
+import (
+	"errors"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/dynamic/fake"
+	clienttesting "k8s.io/client-go/testing"
+
+	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/keeperlink"
+	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
+)
+
+const lifetime = 3 * time.Hour
+
+// newPass returns a pass over a cluster on disk, in a fake workspace whose cache is always behind.
+func newPass(t *testing.T) (*pass, *fake.FakeDynamicClient) {
+	dir, err := state.Open(t.TempDir())
+	require.NoError(t, err)
+	c := NewController(Config{KCP: &kcpwatch.Watcher{}, Keepers: keeperlink.Client{Dir: dir}, Endpoint: "https://front", KubeconfigLifetime: lifetime})
+	t.Cleanup(c.queue.ShutDown)
+	client := fake.NewSimpleDynamicClient(runtime.NewScheme())
+	p := &pass{
+		Controller: c,
+		object:     &v1alpha1.Cluster{ObjectMeta: metav1.ObjectMeta{Name: "dev", UID: "uid"}},
+		record:     &state.Cluster{ID: state.NewID()},
+		workspace: &kcpwatch.Workspace{
+			Client: client, Accepted: []schema.GroupResource{kube.Secrets.Resource.GroupResource()},
+			CachedSecret: func(v1alpha1.SecretReference) *corev1.Secret { return nil },
+		},
+	}
+	require.NoError(t, c.records.create(p.record))
+	return p, client
+}
+
+func listedOnDisk(t *testing.T, p *pass) []state.Credential {
+	record, err := p.records.dir.Cluster(p.record.ID).Load()
+	require.NoError(t, err)
+	return record.Credentials
+}
+
+func TestARenewalLeavesTheOldCertificateUntilItExpires(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p, _ := newPass(t)
+		for _, step := range []struct {
+			after  time.Duration
+			listed int
+		}{{0, 1}, {lifetime*2/3 - time.Second, 1}, {time.Second, 2}, {lifetime / 3, 1}} {
+			time.Sleep(step.after) // the bubble's clock, which takes no time
+			require.NoError(t, p.ensureKubeconfig(t.Context()))
+			require.Len(t, listedOnDisk(t, p), step.listed)
+		}
+	})
+}
+
+func TestAFailingWriteLeavesNoCertificateBehind(t *testing.T) {
+	p, client := newPass(t)
+	client.PrependReactor("create", "secrets", func(clienttesting.Action) (bool, runtime.Object, error) {
+		require.Len(t, listedOnDisk(t, p), 1, "it has to work before it can be read")
+		return true, nil, errors.New("quota")
+	})
+	for range 3 {
+		require.ErrorContains(t, p.ensureKubeconfig(t.Context()), "quota")
+	}
+	require.Empty(t, listedOnDisk(t, p))
+	require.Equal(t, v1alpha1.ReasonWriteFailed, meta.FindStatusCondition(p.status.Conditions, v1alpha1.ConditionKubeconfigReady).Reason)
+}
+
+func TestWhatAKilledProviderListedIsRevoked(t *testing.T) {
+	p, _ := newPass(t)
+	require.NoError(t, p.ensureKubeconfig(t.Context()))
+	delivered := listedOnDisk(t, p)[0]
+	superseded, undelivered := delivered, delivered
+	superseded.Fingerprint, superseded.Series = "superseded", "earlier"
+	undelivered.Fingerprint = "undelivered"
+	require.NoError(t, p.setCredentials(t.Context(), []state.Credential{superseded, delivered, undelivered}))
+
+	require.NoError(t, p.ensureKubeconfig(t.Context()))
+	require.Equal(t, []state.Credential{delivered}, listedOnDisk(t, p))
+}
+
+func TestAnEditedSecretIsPutBack(t *testing.T) {
+	p, client := newPass(t)
+	secrets := kube.Secrets.In(client, "default")
+	require.NoError(t, p.ensureKubeconfig(t.Context()))
+	original, err := secrets.Get(t.Context(), "dev-kubeconfig")
+	require.NoError(t, err)
+	edited := original.DeepCopy()
+	edited.Data[v1alpha1.KubeconfigValueKey] = []byte("edited")
+	_, err = secrets.Update(t.Context(), edited)
+	require.NoError(t, err)
+
+	require.NoError(t, p.ensureKubeconfig(t.Context()))
+	now, err := secrets.Get(t.Context(), "dev-kubeconfig")
+	require.NoError(t, err)
+	require.Equal(t, original.Data, now.Data)
+}

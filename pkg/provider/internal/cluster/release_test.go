@@ -1,0 +1,50 @@
+package cluster
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/catalog"
+	"slipway.dev/slipway/pkg/internal/state"
+)
+
+func TestChooseRelease(t *testing.T) {
+	versions := &catalog.Catalog{Channels: []catalog.Channel{{Name: "stable", Version: "v1.35.2"}, {Name: "next", Version: "v1.36.0"}}}
+	for _, v := range []string{"v1.35.1", "v1.35.2", "v1.36.0", "v1.37.0"} {
+		versions.Versions = append(versions.Versions, catalog.Version{Version: v, Binary: "/" + v})
+	}
+	release := func(version, channel string) state.Release {
+		return state.Release{Version: version, Binary: "/" + version, Channel: channel}
+	}
+	for name, c := range map[string]struct {
+		version, channel string
+		current          state.Release
+		served           string
+		want             state.Release
+		refusal          string
+	}{
+		"a channel picks":                 {channel: "stable", want: release("v1.35.2", "stable")},
+		"a pin beats the channel":         {version: "v1.35.1", channel: "gone", want: release("v1.35.1", "")},
+		"a channel that moved is not run": {channel: "stable", current: release("v1.35.1", "stable"), served: "v1.35.1", want: release("v1.35.1", "stable")},
+		"another channel picks again":     {channel: "next", current: release("v1.35.2", "stable"), served: "v1.35.2", want: release("v1.36.0", "next")},
+		"so does unpinning":               {channel: "stable", current: release("v1.35.1", ""), served: "v1.35.1", want: release("v1.35.2", "stable")},
+		"a delisted version runs on":      {version: "v1.34.0", current: release("v1.34.0", ""), served: "v1.34.0", want: release("v1.34.0", "")},
+		"a moved binary is followed":      {version: "v1.35.1", current: state.Release{Version: "v1.35.1", Binary: "/old"}, want: release("v1.35.1", "")},
+		"a failed upgrade can be undone":  {version: "v1.35.2", current: release("v1.36.0", ""), served: "v1.35.2", want: release("v1.35.2", "")},
+		"an unknown version":              {version: "v9", refusal: v1alpha1.ReasonUnknownVersion},
+		"an unknown channel":              {channel: "lts", refusal: v1alpha1.ReasonUnknownChannel},
+		"a downgrade":                     {version: "v1.35.1", current: release("v1.35.2", ""), served: "v1.35.2", want: release("v1.35.2", ""), refusal: v1alpha1.ReasonVersionRefused},
+		"a skipped minor":                 {version: "v1.37.0", current: release("v1.35.2", ""), served: "v1.35.2", want: release("v1.35.2", ""), refusal: v1alpha1.ReasonVersionRefused},
+	} {
+		t.Run(name, func(t *testing.T) {
+			got, refused := chooseRelease(versions, v1alpha1.ClusterSpec{Version: c.version, Channel: c.channel}, c.current, c.served)
+			require.Equal(t, c.want, got)
+			if refused == nil {
+				refused = &refusal{}
+			}
+			require.Equal(t, c.refusal, refused.reason)
+		})
+	}
+}
