@@ -5,9 +5,11 @@
 
 GOLANGCI_LINT_VERSION := v2.15.0
 CONTROLLER_GEN_VERSION := v0.23.0
+HELM_VERSION := v4.3.2
 
 GOLANGCI_LINT := bin/tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 CONTROLLER_GEN := bin/tools/controller-gen-$(CONTROLLER_GEN_VERSION)/controller-gen
+HELM := bin/tools/helm-$(HELM_VERSION)/helm
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 LDFLAGS := -X slipway.dev/slipway/pkg/cli/internal/command.version=$(VERSION)
@@ -39,8 +41,8 @@ lint: $(GOLANGCI_LINT)
 unit:
 	go test -race ./...
 
-e2e: components
-	go test -tags e2e -count 1 -timeout 40m -parallel 3 -v $(E2E_FLAGS) ./e2e
+e2e: components $(HELM)
+	SLIPWAY_HELM="$${SLIPWAY_HELM:-$$PWD/$(HELM)}" go test -tags e2e -count 1 -timeout 40m -parallel 3 -v $(E2E_FLAGS) ./e2e
 
 bench: components
 	go test -tags e2e -count 1 -timeout 40m -v $(E2E_FLAGS) ./e2e/bench
@@ -59,3 +61,6 @@ $(GOLANGCI_LINT):
 
 $(CONTROLLER_GEN):
 	GOBIN="$$PWD/$(@D)" go install sigs.k8s.io/controller-tools/cmd/controller-gen@$(CONTROLLER_GEN_VERSION)
+
+$(HELM):
+	GOBIN="$$PWD/$(@D)" go install helm.sh/helm/v4/cmd/helm@$(HELM_VERSION)

@@ -5,7 +5,9 @@ package e2e
 import (
 	"fmt"
 	"io/fs"
+	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -16,7 +18,8 @@ import (
 func leftNothing(t *testing.T, in *stack.Instance, id string, pids ...int) {
 	t.Helper()
 	stack.Must(t, filepath.WalkDir(in.Dir, func(path string, _ fs.DirEntry, _ error) error {
-		return stack.Holds(!strings.Contains(path, id), "%s is left", path)
+		target, _ := os.Readlink(path)
+		return stack.Holds(!strings.Contains(path, id) && target != id, "%s is left", path)
 	}))
 	// A process has released its lock a moment before the kernel shows it as ended.
 	stack.Eventually(t, "the cluster's processes to end", func() error {
@@ -65,10 +68,14 @@ func TestDeletionWorksAtAnyMoment(t *testing.T) {
 	w.Apply(t, stack.Manifest("pending", "{version: v0.0.0}")+"---\n"+stack.Manifest("booting", "{}"))
 	w.Await(t, "jsonpath={.status.phase}=Provisioning", "cluster", "booting")
 	w.Kubectl("slipway", "delete", "pending", "booting").Run(t)
-	for _, c := range shared.Status(t).Clusters {
-		if c.Workspace == w.Path {
-			t.Errorf("%s is left, %s", c.Name, c.State)
-		}
+	log, err := os.ReadFile(filepath.Join(shared.Dir, "logs", "provider.log"))
+	stack.Must(t, err)
+	made := regexp.MustCompile(`msg=created workspace=`+w.Path+` cluster=\S+ id=(\w+)`).FindAllStringSubmatch(string(log), -1)
+	if len(made) == 0 {
+		t.Fatal("the log names no cluster of this workspace")
+	}
+	for _, match := range made {
+		leftNothing(t, shared, match[1])
 	}
 }
 

@@ -5,13 +5,16 @@ package e2e
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/watch"
@@ -23,7 +26,7 @@ import (
 // TestFaults has an instance of its own, beside the shared one, and goes through its steps in order.
 func TestFaults(t *testing.T) {
 	t.Parallel()
-	in := stack.Start(t)
+	in := stack.Start(t, "--kcp", kcpWithoutMounts(t))
 	w := in.Demo()
 	c := w.Create(t, "dev")
 	c.Kubectl("create", "secret", "generic", "kept", "--from-literal=k=v").Run(t)
@@ -31,12 +34,23 @@ func TestFaults(t *testing.T) {
 		t.Helper()
 		stack.Contains(t, c.Kubectl("get", "secret", "kept", "-o", "jsonpath={.data.k}").Run(t), "dg==")
 	}
+	w.Apply(t, credential("revoked", "role: view")+"---\n"+credential("kept", "role: view"))
+	revoked, kept := openCredential(t, w, "revoked"), openCredential(t, w, "kept")
+	staysRevoked := func(t *testing.T) {
+		t.Helper()
+		kept.Kubectl("get", "namespaces").Run(t)
+		refused(t, revoked)
+	}
 	step := func(name string, test func(*testing.T)) {
 		if !t.Run(name, test) {
 			t.FailNow()
 		}
 	}
 
+	step("with kcp's gate off there is no mount, and the rest works", func(t *testing.T) {
+		stack.Contains(t, w.AwaitReason(t, "dev", v1alpha1.ConditionMounted, v1alpha1.ReasonMountsOff), "WorkspaceMounts")
+		w.Virtual(t, c).Kubectl("get", "secret", "kept").Run(t)
+	})
 	step("killing the provider and the front leaves a watch and k3s alone", func(t *testing.T) {
 		events, err := c.Client(t).CoreV1().ConfigMaps("default").Watch(t.Context(), metav1.ListOptions{})
 		stack.Must(t, err)
@@ -67,12 +81,18 @@ func TestFaults(t *testing.T) {
 		})
 	}
 	step("with kcp stopped the cluster serves, and still comes back", func(t *testing.T) {
+		w.Kubectl("delete", "credential", "revoked").Run(t)
+		virtual := w.Virtual(t, c)
+		watch := send(t, virtual.Config(t), http.MethodGet, "/api/v1/namespaces?watch=true", "", nil)
 		kcp := in.PID(t, "kcp", "")
 		stack.Freeze(t, kcp)
+		endsWithin(t, watch, 10*time.Second)
+		virtual.Kubectl("get", "--raw", "/version").Fails(t, "ServiceUnavailable")
 		c.Kubectl("create", "configmap", "without-kcp").Run(t)
 		restarted(t, in, "provider", "")
 		restarted(t, in, "keeper", c.ID())
 		hasItsData(t)
+		staysRevoked(t)
 		stack.Kill(t, kcp)
 		hasItsData(t)
 		stack.Eventually(t, "kcp to return", func() error { return w.Kubectl("get", "cluster", "dev").Try(t.Context()).Err() })
@@ -97,6 +117,54 @@ func TestFaults(t *testing.T) {
 		}
 		stack.Must(t, in.Up())
 		hasItsData(t)
+		staysRevoked(t)
+	})
+	step("a ttl that ran out with the provider down still applies", func(t *testing.T) {
+		w.Apply(t, stack.Manifest("brief", "{ttl: 10s, version: none}"))
+		w.Await(t, "jsonpath={.status.expiresAt}", "cluster", "brief")
+		provider := in.PID(t, "provider", "")
+		stack.Freeze(t, provider)
+		<-time.After(time.Until(w.Get(t, "brief").Status.ExpiresAt.Time))
+		stack.Kill(t, provider)
+		w.Await(t, "delete", "cluster", "brief")
+	})
+	step("a tenant's broken webhook does not keep the API away", func(t *testing.T) {
+		c.Apply(t, `
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata: {name: broken}
+webhooks:
+  - name: broken.example.com
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    clientConfig: {service: {namespace: default, name: none}}
+    rules: [{apiGroups: ["*"], apiVersions: ["*"], resources: ["*"], operations: [CREATE, UPDATE]}]
+`)
+		restarted(t, in, "slot", c.ID())
+		slot := in.PID(t, "slot", c.ID())
+		stack.Eventually(t, "the condition to name the cause", func() error {
+			message := meta.FindStatusCondition(w.Get(t, "dev").Status.Conditions, v1alpha1.ConditionReady).Message
+			return stack.Holds(strings.Contains(message, "webhook or policy"), "it says %q", message)
+		})
+		c.Kubectl("delete", "validatingwebhookconfiguration", "broken").Run(t)
+		w.Await(t, "condition=Ready", "cluster", "dev")
+		if in.PID(t, "slot", c.ID()) != slot {
+			t.Error("k3s ended meanwhile")
+		}
+	})
+	step("a state file that cannot be read is not a missing one", func(t *testing.T) {
+		w.Kubectl("slipway", "create", "future", "--wait=false", "--mount=false").Run(t)
+		future := w.Open(t, "future")
+		provider, file := in.PID(t, "provider", ""), filepath.Join(in.ClusterDir(future.ID()), "cluster.json")
+		stack.Freeze(t, provider)
+		stack.Must(t, os.Rename(file, file+".aside"))
+		stack.Must(t, os.WriteFile(file, []byte(`{"format": 99}`), 0o600))
+		w.Kubectl("delete", "cluster", "future", "--wait=false").Run(t)
+		stack.Kill(t, provider)
+		w.AwaitReason(t, "future", v1alpha1.ConditionReady, v1alpha1.ReasonHostError)
+		stack.Must(t, os.Rename(file+".aside", file))
+		w.Await(t, "delete", "cluster", "future")
+		leftNothing(t, in, future.ID())
 	})
 
 	aside := filepath.Join(filepath.Dir(in.Dir), "aside")
@@ -160,6 +228,17 @@ func TestFaults(t *testing.T) {
 		}
 		stack.Contains(t, stack.Slipway("doctor", "--state-dir", in.Dir).Try(t.Context()).Stdout, "warn  cluster "+c.ID())
 	})
+}
+
+func kcpWithoutMounts(t *testing.T) string {
+	t.Helper()
+	kcp, err := stack.Component("kcp")
+	stack.Must(t, err)
+	dir := t.TempDir()
+	stack.Must(t, os.Symlink(kcp, filepath.Join(dir, "real")))
+	script := "#!/bin/sh\nexec \"$(dirname \"$0\")/real\" \"$@\" --feature-gates=WorkspaceMounts=false\n"
+	stack.Must(t, os.WriteFile(filepath.Join(dir, "kcp"), []byte(script), 0o700))
+	return filepath.Join(dir, "kcp")
 }
 
 // restarted kills a process, and returns when something else has started another.

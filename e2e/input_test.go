@@ -33,6 +33,16 @@ func TestBadInputIsRefusedAtApply(t *testing.T) {
 		{"c", "{networking: {podCIDR: 10.0.0.0/8}}", "podCIDR and serviceCIDR", "must not overlap"},
 		{"c", "{networking: {dnsDomain: 'x --disable-apiserver'}}", "spec.networking.dnsDomain", "DNS name"},
 		{"c", "{kubeconfigSecretRef: {name: ../x}}", "spec.kubeconfigSecretRef.name", "should match"},
+		{"c", "{adminAccess: [10.0.0.1]}", "spec.adminAccess[0]", "address range"},
+		{"c", "{adminAccess: []}", "spec.adminAccess", "at least 1"},
+		{"c", "{tlsSANs: ['*.example.com']}", "spec.tlsSANs[0]", "no wildcard"},
+		{"c", "{ttl: 1d}", "spec.ttl", "such as 30m"},
+		{"c", "{ttl: 0s}", "spec.ttl", "from 10s"},
+		{"c", "{apiServer: {featureGates: {'A=true,B': true}}}", "spec.apiServer.featureGates", "letters and digits"},
+		{"c", "{apiServer: {apiAudiences: ['a,b']}}", "spec.apiServer.apiAudiences[0]", "should match"},
+		{"c", "{apiServer: {oidc: {issuerURL: 'http://x', clientID: c}}}", "spec.apiServer.oidc.issuerURL", "https"},
+		{"c", "{apiServer: {enableAdmissionPlugins: [A], disableAdmissionPlugins: [A]}}", "disableAdmissionPlugins", "both"},
+		{"c", "{apiServer: {audit: {level: All}}}", "spec.apiServer.audit.level", "Metadata"},
 	} {
 		t.Run(c.name+" "+c.spec, func(t *testing.T) {
 			w.Kubectl("apply", "-f", "-").With(stack.Manifest(c.name, c.spec)).Fails(t, c.field, c.why)
@@ -50,9 +60,9 @@ func TestBadInputIsRefusedAtApply(t *testing.T) {
 	} {
 		w.Kubectl("patch", "cluster", longest, "--type=merge", "-p", `{"spec":`+patch+`}`).Fails(t, "spec.networking."+field, "immutable")
 	}
-	sample, err := filepath.Abs("../config/samples/cluster.yaml")
-	stack.Must(t, err)
-	w.Kubectl("apply", "--dry-run=server", "-f", sample).Run(t)
+	for _, sample := range []string{"cluster.yaml", "credential.yaml"} {
+		w.Kubectl("apply", "--dry-run=server", "-f", "../config/samples/"+sample).Run(t)
+	}
 }
 
 func TestVersionsComeFromTheCatalogue(t *testing.T) {
@@ -85,6 +95,13 @@ func TestVersionsComeFromTheCatalogue(t *testing.T) {
 	stack.Contains(t, c.Kubectl("get", "--raw", "/version").Run(t), newer)
 	stack.Contains(t, w.Get(t, "dev").Status.Version, newer)
 	c.Kubectl("get", "secret", "kept").Run(t)
+
+	// The host runs its own copy, so what happens to the operator's file changes nothing.
+	binary := filepath.Join(filepath.Dir(catalogFile()), "k3s-newer")
+	stack.Must(t, os.Rename(binary, binary+".aside"))
+	restarted(t, shared, "slot", c.ID())
+	stack.Contains(t, c.Kubectl("get", "--raw", "/version").Run(t), newer)
+	stack.Must(t, os.Rename(binary+".aside", binary))
 
 	w.Patch(t, "dev", `{"version":"`+stable+`"}`)
 	stack.Contains(t, w.AwaitReason(t, "dev", v1alpha1.ConditionUpToDate, v1alpha1.ReasonVersionRefused), "older version")

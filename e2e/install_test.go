@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 	"syscall"
@@ -43,26 +44,51 @@ func freeAddress(t *testing.T) string {
 	return l.Addr().String()
 }
 
+// ownHost is a second Slipway on the shared kcp, whose provider and front the test starts itself.
+type ownHost struct {
+	*stack.Instance
+	home, address string
+	identity      stack.Login
+}
+
+func newOwnHost(t *testing.T, home string) *ownHost {
+	t.Helper()
+	dir := t.TempDir()
+	h := &ownHost{
+		Instance: &stack.Instance{Dir: filepath.Join(dir, "state")}, home: home, address: freeAddress(t),
+		identity: stack.Login{Instance: shared, Kubeconfig: filepath.Join(dir, "provider.kubeconfig")},
+	}
+	t.Cleanup(func() { stack.Must(t, h.Down()) })
+	return h
+}
+
+func (h *ownHost) install(t *testing.T, flags ...string) (kubeconfig string) {
+	t.Helper()
+	admin := shared.Admin(t, "root").Kubeconfig
+	stack.Slipway(append([]string{"install", "--kubeconfig", admin, "--workspace", h.home, "--provider-kubeconfig", h.identity.Kubeconfig}, flags...)...).Run(t)
+	content, err := os.ReadFile(h.identity.Kubeconfig)
+	stack.Must(t, err)
+	return string(content)
+}
+
+func (h *ownHost) provider(t *testing.T, flags ...string) (stop func()) {
+	t.Helper()
+	return daemon(t, append([]string{"provider", "--state-dir", h.Dir, "--kubeconfig", h.identity.Kubeconfig, "--public-address", h.address}, flags...)...)
+}
+
+func (h *ownHost) front(t *testing.T, flags ...string) (stop func()) {
+	t.Helper()
+	return daemon(t, append([]string{"front", "--state-dir", h.Dir, "--listen", h.address}, flags...)...)
+}
+
 func TestOnAnExistingKCP(t *testing.T) {
 	t.Parallel()
 	const home = "root:platform"
-	admin, dir := shared.Admin(t, "root"), t.TempDir()
-	host := &stack.Instance{Dir: filepath.Join(dir, "state")}
-	t.Cleanup(func() { stack.Must(t, host.Down()) })
-	identity := stack.Workspace{Login: stack.Login{Instance: shared, Kubeconfig: filepath.Join(dir, "provider.kubeconfig")}}
-	install := func(flags ...string) string {
-		stack.Slipway(append([]string{"install", "--kubeconfig", admin.Kubeconfig, "--workspace", home, "--provider-kubeconfig", identity.Kubeconfig}, flags...)...).Run(t)
-		kubeconfig, err := os.ReadFile(identity.Kubeconfig)
-		stack.Must(t, err)
-		return string(kubeconfig)
-	}
-	first := install("--allow-bind", "alice-team")
-	address := freeAddress(t)
-	provider := func(flags ...string) func() {
-		return daemon(t, append([]string{"provider", "--state-dir", host.Dir, "--kubeconfig", identity.Kubeconfig, "--public-address", address}, flags...)...)
-	}
-	stopProvider := provider()
-	stopFront := daemon(t, "front", "--state-dir", host.Dir, "--listen", address)
+	host := newOwnHost(t, home)
+	identity, first := host.identity, host.install(t, "--allow-bind", "alice-team")
+	stopProvider, stopFront := host.provider(t), host.front(t)
+	admin := shared.Admin(t, "root").Kubeconfig
+	stack.Slipway("install", "--kubeconfig", admin, "--provider-kubeconfig", admin).Fails(t, "give another --provider-kubeconfig")
 
 	t.Log("only the allowed group may bind")
 	shared.Workspace(t, stack.Unbound, "bob").Kubectl("slipway", "bind", "--export-path", home).Fails(t, "--allow-bind")
@@ -86,37 +112,46 @@ func TestOnAnExistingKCP(t *testing.T) {
 
 	t.Log("install upgrades an export that has an older schema, and keeps the provider's token")
 	exports := shared.Admin(t, home)
-	schemas := exports.Kubectl("get", "apiexport", "slipway.dev", "-o", "jsonpath={.spec.latestResourceSchemas}").Run(t)
+	schemas := exports.Kubectl("get", exportsV1alpha1, "slipway.dev", "-o", "jsonpath={.spec.latestResourceSchemas}").Run(t)
 	exports.Apply(t, olderSchema)
-	exports.Kubectl("patch", "apiexport", "slipway.dev", "--type=merge", "-p", `{"spec":{"latestResourceSchemas":["older.clusters.slipway.dev"]}}`).Run(t)
+	older := regexp.MustCompile(`\w+\.clusters\.`).ReplaceAllString(schemas, "older.clusters.")
+	exports.Kubectl("patch", exportsV1alpha1, "slipway.dev", "--type=merge", "-p", `{"spec":{"latestResourceSchemas":`+older+`}}`).Run(t)
 	bound := `jsonpath={.status.boundResources[?(@.resource=="clusters")].schema.name}=`
 	w.Await(t, bound+"older.clusters.slipway.dev", "apibinding", "slipway.dev")
-	if install() != first {
+	if host.install(t) != first {
 		t.Error("the provider's kubeconfig changed")
 	}
-	stack.Contains(t, exports.Kubectl("get", "apiexport", "slipway.dev", "-o", "jsonpath={.spec.latestResourceSchemas}").Run(t), schemas)
+	stack.Contains(t, exports.Kubectl("get", exportsV1alpha1, "slipway.dev", "-o", "jsonpath={.spec.latestResourceSchemas}").Run(t), schemas)
 	stack.Eventually(t, "the new schema to apply", func() error {
 		refusal := w.Kubectl("create", "--dry-run=server", "-f", "-").With(stack.Manifest("a.b", "{}")).Try(t.Context())
 		return stack.Holds(strings.Contains(refusal.Stderr, "DNS label"), "%+v", refusal)
 	})
 	c.Kubectl("get", "configmap", "kept").Run(t)
 
+	w.Apply(t, credential("reader", "role: view"))
+	openCredential(t, w, "reader")
+
 	t.Log("with no provider, the front starts a keeper that has died")
 	stopProvider()
 	stack.Kill(t, host.PID(t, "keeper", c.ID()))
 	c.Kubectl("get", "configmap", "kept").Run(t)
 
-	t.Log("the kubeconfig follows a new address")
+	t.Log("kubeconfigs, certificates and the mount follow a new address")
 	stopFront()
-	address = freeAddress(t)
-	daemon(t, "front", "--state-dir", host.Dir, "--listen", address)
-	stopProvider = provider()
-	w.Await(t, "jsonpath={.status.endpoint}=https://"+address, "cluster", "dev")
-	w.Open(t, "dev").Kubectl("get", "configmap", "kept").Run(t)
+	host.address = strings.Replace(freeAddress(t), "127.0.0.2", "127.0.0.3", 1)
+	host.front(t)
+	stopProvider = host.provider(t)
+	w.Await(t, "jsonpath={.status.endpoint}=https://"+host.address, "cluster", "dev")
+	w.Await(t, "jsonpath={.status.endpoint}=https://"+host.address, "credential", "reader")
+	w.Await(t, "condition=Mounted", "cluster", "dev")
+	c = w.Open(t, "dev")
+	for _, login := range []stack.Login{c.Login, w.Virtual(t, c), w.Mount(t, c), openCredential(t, w, "reader")} {
+		stack.Eventually(t, "the new address", func() error { return login.Kubectl("get", "configmap", "kept").Try(t.Context()).Err() })
+	}
 
 	t.Log("the kubeconfig is renewed before it expires")
 	stopProvider()
-	provider("--kubeconfig-lifetime=15s")
+	host.provider(t, "--kubeconfig-lifetime=30s")
 	w.Kubectl("delete", "secret", "dev-kubeconfig").Run(t)
 	w.Await(t, "create", "secret", "dev-kubeconfig")
 	brief := w.Open(t, "dev")
@@ -134,6 +169,8 @@ func TestOnAnExistingKCP(t *testing.T) {
 	w.AwaitReason(t, "dev", v1alpha1.ConditionKubeconfigReady, v1alpha1.ReasonIssued)
 	w.Kubectl("slipway", "delete", "dev").Run(t)
 }
+
+const exportsV1alpha1 = "apiexports.v1alpha1.apis.kcp.io"
 
 const olderSchema = `
 apiVersion: apis.kcp.io/v1alpha1

@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"io"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -34,6 +33,9 @@ func TestTheKubeconfigSecret(t *testing.T) {
 	stack.Contains(t, reason(v1alpha1.ReasonClaimNotAccepted), "kubectl slipway bind")
 	w.Kubectl("slipway", "kubeconfig", "dev").Fails(t, "claim on secrets")
 	w.Kubectl("get", "secret", "dev-kubeconfig").Fails(t, "NotFound")
+	stack.Contains(t, w.AwaitReason(t, "dev", v1alpha1.ConditionMounted, v1alpha1.ReasonClaimNotAccepted), "claim on workspaces")
+	w.Kubectl("get", "workspace", "dev").Fails(t, "NotFound")
+	shared.Login(t, []byte(w.Kubectl("slipway", "kubeconfig", "dev", "--login").Run(t))).Kubectl("get", "namespaces").Run(t)
 
 	t.Log("the Secret is someone else's")
 	w.Kubectl("create", "secret", "generic", "dev-kubeconfig", "--from-literal=kubeconfig=mine").Run(t)
@@ -63,7 +65,7 @@ func TestTheKubeconfigSecret(t *testing.T) {
 	t.Log("deleting the Secret revokes its kubeconfig, and ends that one's watches")
 	watch := send(t, first.Config(t), http.MethodGet, "/api/v1/namespaces?watch=true", "", nil)
 	w.Kubectl("delete", "secret", "dev-kubeconfig").Run(t)
-	_, _ = io.Copy(io.Discard, watch.Body)
+	endsWithin(t, watch, stack.Patience)
 	refused(t, first.Login)
 	second := w.Open(t, "dev")
 	second.Kubectl("get", "namespaces").Run(t)
@@ -72,16 +74,23 @@ func TestTheKubeconfigSecret(t *testing.T) {
 	w.Patch(t, "dev", `{"kubeconfigSecretRef":{"namespace":"ci","name":"admin"}}`)
 	stack.Contains(t, reason(v1alpha1.ReasonNamespaceMissing), "namespace ci")
 	second.Kubectl("get", "namespaces").Run(t)
+	watch = send(t, second.Config(t), http.MethodGet, "/api/v1/namespaces?watch=true", "", nil)
+	w.Kubectl("delete", "secret", "dev-kubeconfig").Run(t)
+	endsWithin(t, watch, stack.Patience)
+	refused(t, second.Login)
 	w.Kubectl("create", "namespace", "ci").Run(t)
 	reason(v1alpha1.ReasonIssued)
-	w.Kubectl("get", "secret", "dev-kubeconfig").Fails(t, "NotFound")
-	refused(t, second.Login)
-	third := shared.Login(t, []byte(field("ci", "admin", "kubeconfig")))
+	moved := shared.Login(t, []byte(field("ci", "admin", "kubeconfig")))
+	w.Patch(t, "dev", `{"kubeconfigSecretRef":{"name":"other"}}`)
+	stack.Contains(t, reason(v1alpha1.ReasonIssued), "ci/other")
+	w.Kubectl("get", "secret", "admin", "-n", "ci").Fails(t, "NotFound")
+	refused(t, moved)
+	third := shared.Login(t, []byte(field("ci", "other", "kubeconfig")))
 	third.Kubectl("get", "namespaces").Run(t)
 
 	t.Log("issueKubeconfig is turned off")
 	w.Patch(t, "dev", `{"issueKubeconfig":false}`)
 	reason(v1alpha1.ReasonDisabled)
-	w.Kubectl("get", "secret", "admin", "-n", "ci").Fails(t, "NotFound")
+	w.Kubectl("get", "secret", "other", "-n", "ci").Fails(t, "NotFound")
 	refused(t, third)
 }

@@ -23,6 +23,9 @@ var shared *stack.Instance
 // The versions in its catalogue. Only one k3s source can be built, so newer is that, stamped anew.
 var stable, newer string
 
+// allowedHost is the one loopback address that the shared instance's clusters may reach.
+const allowedHost = "127.0.0.10"
+
 func TestMain(m *testing.M) {
 	code, err := withSharedInstance(m)
 	if err != nil {
@@ -40,7 +43,7 @@ func withSharedInstance(m *testing.M) (code int, err error) {
 	if err := writeCatalog(); err != nil {
 		return 0, err
 	}
-	if err := shared.Up("--catalog", catalogFile()); err != nil {
+	if err := shared.Up("--catalog", catalogFile(), "--egress-allow", allowedHost, "--trusted-proxy", "127.0.0.1"); err != nil {
 		return 0, err
 	}
 	return m.Run(), nil

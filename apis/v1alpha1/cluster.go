@@ -13,6 +13,14 @@ const (
 	// DefaultChannel picks the version of a Cluster that names neither a version nor a channel.
 	DefaultChannel = "stable"
 
+	// URLServerName is the TLS server name that status.urlCertificateAuthority always verifies.
+	URLServerName = "slipway.internal"
+	// AuditLogPath, under a cluster's URL or endpoint, serves its audit log to its admins. It takes
+	// the parameters tail (a number of lines) and follow (true).
+	AuditLogPath = "/slipway/logs/audit"
+	// ControlPlaneLogPath serves k3s's log in the same way.
+	ControlPlaneLogPath = "/slipway/logs/control-plane"
+
 	// KubeconfigKey is the key of the kubeconfig in a Secret that Slipway writes.
 	KubeconfigKey = "kubeconfig"
 	// KubeconfigValueKey holds the same bytes, where Cluster API and Flux look for them.
@@ -77,6 +85,41 @@ type ClusterSpec struct {
 	// +optional
 	// +kubebuilder:default=true
 	IssueKubeconfig *bool `json:"issueKubeconfig,omitempty"`
+
+	// mount makes a child workspace of the same name that leads into the cluster.
+	// +optional
+	// +kubebuilder:default=true
+	Mount *bool `json:"mount,omitempty"`
+
+	// adminAccess lists the address ranges from which clients may use the cluster, on every route.
+	// Without it, they may from everywhere.
+	// +optional
+	// +listType=set
+	// +kubebuilder:validation:MinItems=1
+	// +kubebuilder:validation:MaxItems=64
+	// +kubebuilder:validation:items:MaxLength=49
+	// +kubebuilder:validation:items:XValidation:rule="isCIDR(self)",message="must be an address range, such as 203.0.113.0/24 or 203.0.113.7/32"
+	AdminAccess []string `json:"adminAccess,omitempty"`
+
+	// tlsSANs are more DNS names and IP addresses for the serving certificate. A client that asks the
+	// endpoint for one of these names reaches this cluster, so a name can be only one cluster's.
+	// +optional
+	// +listType=set
+	// +kubebuilder:validation:MaxItems=32
+	// +kubebuilder:validation:items:MaxLength=253
+	// +kubebuilder:validation:items:XValidation:rule="isIP(self) || self.matches('^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?([.][a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)*$')",message="must be an IP address, or a lower-case DNS name with no wildcard"
+	TLSSANs []string `json:"tlsSANs,omitempty"`
+
+	// apiServer configures the cluster's kube-apiserver.
+	// +optional
+	APIServer APIServer `json:"apiServer,omitzero"`
+
+	// ttl has the Cluster deleted, with its data, this long after its creation. It can be changed.
+	// +optional
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:MaxLength=32
+	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9]{1,6}([.][0-9]{1,9})?(h|m|s)){1,3}$') && duration(self) >= duration('10s') && duration(self) <= duration('87600h')",message="must be a duration from 10s to 87600h, such as 30m or 24h"
+	TTL *metav1.Duration `json:"ttl,omitempty"`
 }
 
 // Networking holds a cluster's address ranges and DNS domain.
@@ -118,7 +161,7 @@ type SecretReference struct {
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`
 	Namespace string `json:"namespace,omitempty"`
 
-	// name defaults to the owner's name followed by "-kubeconfig".
+	// name has a default that is made from the name of the Secret's owner.
 	// +optional
 	// +kubebuilder:validation:MaxLength=253
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$`
@@ -154,7 +197,16 @@ type ClusterStatus struct {
 	// +optional
 	ID string `json:"id,omitempty"`
 
-	// endpoint is the URL of the cluster's API.
+	// URL is where the cluster's API takes a kcp bearer token. It is what kcp mounts.
+	// +optional
+	URL string `json:"URL,omitempty"`
+
+	// urlCertificateAuthority, in PEM, verifies URL, unless the operator serves a certificate of
+	// their own there. It always verifies the TLS server name slipway.internal.
+	// +optional
+	URLCertificateAuthority string `json:"urlCertificateAuthority,omitempty"`
+
+	// endpoint is where the cluster's API takes the cluster's own credentials.
 	// +optional
 	Endpoint string `json:"endpoint,omitempty"`
 
@@ -166,11 +218,19 @@ type ClusterStatus struct {
 	// +optional
 	Version string `json:"version,omitempty"`
 
+	// expiresAt is when spec.ttl runs out.
+	// +optional
+	ExpiresAt *metav1.Time `json:"expiresAt,omitempty"`
+
+	// audit is how much of the audit log is kept, within the operator's caps.
+	// +optional
+	Audit AuditRetention `json:"audit,omitzero"`
+
 	// observedGeneration is the generation of the spec that this status describes.
 	// +optional
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 
-	// conditions are Ready, KubeconfigReady and UpToDate.
+	// conditions are Ready, KubeconfigReady, Mounted and UpToDate.
 	// +optional
 	// +listType=map
 	// +listMapKey=type
@@ -189,7 +249,7 @@ type ClusterList struct {
 
 // KubeconfigSecret returns spec.kubeconfigSecretRef with its defaults filled in.
 func (c *Cluster) KubeconfigSecret() SecretReference {
-	return c.Spec.KubeconfigSecretRef.withDefaults(c.Name)
+	return c.Spec.KubeconfigSecretRef.withDefaults(c.Name + "-kubeconfig")
 }
 
 // IssuesKubeconfig returns spec.issueKubeconfig with its default filled in.
@@ -197,12 +257,15 @@ func (c *Cluster) IssuesKubeconfig() bool {
 	return c.Spec.IssueKubeconfig == nil || *c.Spec.IssueKubeconfig
 }
 
-func (r SecretReference) withDefaults(owner string) SecretReference {
+// Mounts returns spec.mount with its default filled in.
+func (c *Cluster) Mounts() bool { return c.Spec.Mount == nil || *c.Spec.Mount }
+
+func (r SecretReference) withDefaults(name string) SecretReference {
 	if r.Namespace == "" {
 		r.Namespace = metav1.NamespaceDefault
 	}
 	if r.Name == "" {
-		r.Name = owner + "-kubeconfig"
+		r.Name = name
 	}
 	return r
 }

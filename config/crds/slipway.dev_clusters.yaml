@@ -68,6 +68,175 @@ spec:
             default: {}
             description: spec is what the cluster should be. An empty spec is valid.
             properties:
+              adminAccess:
+                description: |-
+                  adminAccess lists the address ranges from which clients may use the cluster, on every route.
+                  Without it, they may from everywhere.
+                items:
+                  maxLength: 49
+                  type: string
+                  x-kubernetes-validations:
+                  - message: must be an address range, such as 203.0.113.0/24 or 203.0.113.7/32
+                    rule: isCIDR(self)
+                maxItems: 64
+                minItems: 1
+                type: array
+                x-kubernetes-list-type: set
+              apiServer:
+                description: apiServer configures the cluster's kube-apiserver.
+                properties:
+                  apiAudiences:
+                    description: |-
+                      apiAudiences are the audiences of which a service-account token needs one. They default to the
+                      issuers, and https://kubernetes.default.svc.<dnsDomain>.
+                    items:
+                      maxLength: 1024
+                      pattern: ^[^\s,"\x00]+$
+                      type: string
+                    maxItems: 16
+                    type: array
+                    x-kubernetes-list-type: set
+                  audit:
+                    description: audit configures the audit log, which is on by default.
+                    properties:
+                      level:
+                        description: level defaults to Metadata. Secrets and tokens
+                          are never logged above that.
+                        enum:
+                        - None
+                        - Metadata
+                        - Request
+                        - RequestResponse
+                        type: string
+                      maxAgeDays:
+                        description: maxAgeDays is how long a rotated file is kept.
+                          It defaults to 7.
+                        format: int32
+                        minimum: 1
+                        type: integer
+                      maxBackups:
+                        description: maxBackups is how many rotated files are kept.
+                          It defaults to 7.
+                        format: int32
+                        minimum: 1
+                        type: integer
+                      maxSizeMB:
+                        description: maxSizeMB is the size at which a file is rotated.
+                          It defaults to 10.
+                        format: int32
+                        minimum: 1
+                        type: integer
+                    type: object
+                  disableAdmissionPlugins:
+                    description: disableAdmissionPlugins are turned off.
+                    items:
+                      maxLength: 64
+                      pattern: ^[A-Za-z0-9]+$
+                      type: string
+                    maxItems: 32
+                    type: array
+                    x-kubernetes-list-type: set
+                  enableAdmissionPlugins:
+                    description: enableAdmissionPlugins are turned on besides the
+                      default ones and NodeRestriction.
+                    items:
+                      maxLength: 64
+                      pattern: ^[A-Za-z0-9]+$
+                      type: string
+                    maxItems: 32
+                    type: array
+                    x-kubernetes-list-type: set
+                  featureGates:
+                    additionalProperties:
+                      type: boolean
+                    description: featureGates turns Kubernetes features on or off,
+                      in the whole control plane.
+                    maxProperties: 64
+                    type: object
+                    x-kubernetes-validations:
+                    - message: a feature gate's name holds only letters and digits
+                      rule: self.all(k, k.matches('^[A-Za-z0-9]{1,100}$'))
+                  oidc:
+                    description: oidc makes the cluster accept the ID tokens of an
+                      OpenID Connect issuer, on the direct route.
+                    properties:
+                      certificateAuthority:
+                        description: certificateAuthority, in PEM, verifies the issuer
+                          in place of the host's authorities.
+                        maxLength: 65536
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a certificate in PEM, not base64 of one
+                          rule: self.contains('-----BEGIN CERTIFICATE-----')
+                      clientID:
+                        description: clientID is the audience that a token has to
+                          name.
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                      groupsClaim:
+                        description: groupsClaim holds the user's groups. Without
+                          it, users have none.
+                        maxLength: 256
+                        type: string
+                      groupsPrefix:
+                        default: 'oidc:'
+                        description: groupsPrefix goes before each group.
+                        maxLength: 256
+                        type: string
+                      issuerURL:
+                        description: |-
+                          issuerURL is where the issuer's discovery document is found. It is reached through the
+                          operator's egress policy.
+                        maxLength: 1024
+                        pattern: ^https://[^\s?#]+$
+                        type: string
+                      requiredClaims:
+                        additionalProperties:
+                          type: string
+                        description: requiredClaims have to be in a token, with these
+                          values.
+                        maxProperties: 16
+                        type: object
+                      usernameClaim:
+                        default: sub
+                        description: usernameClaim holds the user's name.
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                      usernamePrefix:
+                        default: 'oidc:'
+                        description: usernamePrefix goes before the user's name.
+                        maxLength: 256
+                        type: string
+                    required:
+                    - clientID
+                    - issuerURL
+                    type: object
+                  runtimeConfig:
+                    additionalProperties:
+                      type: boolean
+                    description: runtimeConfig turns APIs on or off, by group/version
+                      or group/version/resource.
+                    maxProperties: 64
+                    type: object
+                    x-kubernetes-validations:
+                    - message: a key is group/version or group/version/resource, such
+                        as storage.k8s.io/v1beta1
+                      rule: self.all(k, k.matches('^[a-z0-9./-]{1,200}$'))
+                  serviceAccountIssuer:
+                    description: |-
+                      serviceAccountIssuer is the issuer of new service-account tokens. The default,
+                      https://<id>.slipway.internal, is unique to the cluster, and its tokens are always accepted.
+                    maxLength: 1024
+                    pattern: ^https://[^\s,?#"]+$
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .disableAdmissionPlugins
+                  message: a plugin cannot be both enabled and disabled
+                  rule: '!has(self.enableAdmissionPlugins) || !has(self.disableAdmissionPlugins)
+                    || !self.enableAdmissionPlugins.exists(p, p in self.disableAdmissionPlugins)'
               channel:
                 default: stable
                 description: |-
@@ -88,7 +257,8 @@ spec:
                   It defaults to <cluster name>-kubeconfig in the namespace "default".
                 properties:
                   name:
-                    description: name defaults to the owner's name followed by "-kubeconfig".
+                    description: name has a default that is made from the name of
+                      the Secret's owner.
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
@@ -98,6 +268,11 @@ spec:
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                     type: string
                 type: object
+              mount:
+                default: true
+                description: mount makes a child workspace of the same name that leads
+                  into the cluster.
+                type: boolean
               networking:
                 default: {}
                 description: networking holds the cluster's address ranges and DNS
@@ -152,6 +327,29 @@ spec:
                   rule: '!has(self.podCIDR) || !has(self.serviceCIDR) || !isCIDR(self.podCIDR)
                     || !isCIDR(self.serviceCIDR) || !(cidr(self.podCIDR).containsIP(cidr(self.serviceCIDR).ip())
                     || cidr(self.serviceCIDR).containsIP(cidr(self.podCIDR).ip()))'
+              tlsSANs:
+                description: |-
+                  tlsSANs are more DNS names and IP addresses for the serving certificate. A client that asks the
+                  endpoint for one of these names reaches this cluster, so a name can be only one cluster's.
+                items:
+                  maxLength: 253
+                  type: string
+                  x-kubernetes-validations:
+                  - message: must be an IP address, or a lower-case DNS name with
+                      no wildcard
+                    rule: isIP(self) || self.matches('^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?([.][a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)*$')
+                maxItems: 32
+                type: array
+                x-kubernetes-list-type: set
+              ttl:
+                description: ttl has the Cluster deleted, with its data, this long
+                  after its creation. It can be changed.
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration from 10s to 87600h, such as 30m or 24h
+                  rule: self.matches('^([0-9]{1,6}([.][0-9]{1,9})?(h|m|s)){1,3}$')
+                    && duration(self) >= duration('10s') && duration(self) <= duration('87600h')
               version:
                 description: |-
                   version pins the cluster to a k3s version from the operator's catalogue, such as
@@ -162,8 +360,35 @@ spec:
           status:
             description: status is what the provider last saw. It is output only.
             properties:
+              URL:
+                description: URL is where the cluster's API takes a kcp bearer token.
+                  It is what kcp mounts.
+                type: string
+              audit:
+                description: audit is how much of the audit log is kept, within the
+                  operator's caps.
+                properties:
+                  maxAgeDays:
+                    description: maxAgeDays is how long a rotated file is kept. It
+                      defaults to 7.
+                    format: int32
+                    minimum: 1
+                    type: integer
+                  maxBackups:
+                    description: maxBackups is how many rotated files are kept. It
+                      defaults to 7.
+                    format: int32
+                    minimum: 1
+                    type: integer
+                  maxSizeMB:
+                    description: maxSizeMB is the size at which a file is rotated.
+                      It defaults to 10.
+                    format: int32
+                    minimum: 1
+                    type: integer
+                type: object
               conditions:
-                description: conditions are Ready, KubeconfigReady and UpToDate.
+                description: conditions are Ready, KubeconfigReady, Mounted and UpToDate.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -223,7 +448,12 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               endpoint:
-                description: endpoint is the URL of the cluster's API.
+                description: endpoint is where the cluster's API takes the cluster's
+                  own credentials.
+                type: string
+              expiresAt:
+                description: expiresAt is when spec.ttl runs out.
+                format: date-time
                 type: string
               id:
                 description: id is the cluster's random identifier. A cluster that
@@ -241,6 +471,11 @@ spec:
               tlsServerName:
                 description: tlsServerName is the name that a client must ask for
                   in its TLS handshake with the endpoint.
+                type: string
+              urlCertificateAuthority:
+                description: |-
+                  urlCertificateAuthority, in PEM, verifies URL, unless the operator serves a certificate of
+                  their own there. It always verifies the TLS server name slipway.internal.
                 type: string
               version:
                 description: version is the k3s version that last served.

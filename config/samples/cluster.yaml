@@ -13,3 +13,10 @@ spec:
     namespace: default
     name: dev-kubeconfig
   issueKubeconfig: true
+  mount: true
+  apiServer:
+    audit:
+      level: Metadata
+      maxSizeMB: 10
+      maxAgeDays: 7
+      maxBackups: 7

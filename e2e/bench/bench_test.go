@@ -65,8 +65,10 @@ func TestAgainstBareK3s(t *testing.T) {
 	memory := idleMemory(t, in.Family(t, c.ID()), []int{b.pid})
 	figures = append(figures, figure{name: "idle private memory", unit: "MB", slipway: memory[0], bare: memory[1], maxRatio: 1.1})
 
-	latency := medianGET(t, b.config, c.Config(t))
-	figures = append(figures, figure{name: "median GET", unit: "ms", slipway: latency[1], bare: latency[0], maxExtra: 0.5})
+	latency := medianGET(t, b.config, c.Config(t), w.Virtual(t, c).Config(t))
+	figures = append(figures,
+		figure{name: "median GET, direct route", unit: "ms", slipway: latency[1], bare: latency[0], maxExtra: 0.5},
+		figure{name: "median GET, virtual apiserver", unit: "ms", slipway: latency[2], bare: latency[0], maxExtra: 1})
 	report(t, figures)
 }
 

@@ -1,30 +1,38 @@
 // Package front owns a host's one shared port.
 //
-// It reads the server name from each TLS ClientHello, and passes the socket itself to that cluster's
-// keeper, which it starts if need be. It keeps nothing of a passed connection, so ending the front
-// ends none of them.
+// It reads the server name from each TLS ClientHello. For a cluster's name, it passes the socket
+// itself to that cluster's keeper, which it starts if need be. It keeps nothing of such a connection,
+// so ending the front ends none of them. For any other name, or none, it is the virtual apiserver.
 package front
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net"
+	"net/netip"
 	"os"
 	"strings"
 	"sync"
 	"syscall"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
+	"slipway.dev/slipway/pkg/front/internal/kcpauth"
+	"slipway.dev/slipway/pkg/front/internal/virtual"
+	"slipway.dev/slipway/pkg/internal/connlistener"
 	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/internal/throttle"
 )
 
 const (
-	// helloTimeout is how long a client has to send its whole ClientHello.
-	helloTimeout = 10 * time.Second
-	passTimeout  = 30 * time.Second
+	passTimeout = 30 * time.Second
+	// maxStrangers is how many connections one address may hold that have shown no credential yet.
+	maxStrangers = 1024
 )
 
 // Config configures a front.
@@ -35,15 +43,30 @@ type Config struct {
 	Listen string
 	// Executable is the slipway binary that keepers are started from.
 	Executable string
+	// TLSCertFile and TLSKeyFile are the virtual apiserver's certificate, which is read again when it
+	// changes. Without them, it has one from the host's own authority.
+	TLSCertFile, TLSKeyFile string
+	// TrustedProxies are the peers, such as kcp, whose X-Forwarded-For is believed.
+	TrustedProxies []netip.Prefix
 }
 
 type front struct {
 	helloTimeout time.Duration
 	pass         func(ctx context.Context, id state.ID, socket syscall.Conn, consumed []byte) error
+	resolve      func(state.Name) (state.ID, error)
+
+	host         *followed[host]
+	operatorCert *followed[tls.Certificate]
+	virtual      *connlistener.Listener
+	strangers    throttle.Counter[netip.Addr]
 }
 
 // Run serves until ctx ends.
 func Run(ctx context.Context, config Config) error {
+	operatorCert, err := followCertificate(config.TLSCertFile, config.TLSKeyFile)
+	if err != nil {
+		return err
+	}
 	dir, err := state.Open(config.StateDir)
 	if err != nil {
 		return err
@@ -60,9 +83,19 @@ func Run(ctx context.Context, config Config) error {
 		return fmt.Errorf("--listen %s: %w", config.Listen, err)
 	}
 	slog.Info("listening", "address", l.Addr())
-	f := &front{helloTimeout: helloTimeout, pass: keeperlink.Client{Dir: dir, Executable: config.Executable}.Pass}
+	keepers := keeperlink.Client{Dir: dir, Executable: config.Executable}
+	f := &front{
+		helloTimeout: throttle.HandshakeTimeout, pass: keepers.Pass, resolve: dir.Resolve,
+		host: followHost(dir), operatorCert: operatorCert, virtual: connlistener.New(),
+	}
+	handler := virtual.New(virtual.Config{
+		Reviewer: kcpauth.NewCache(f), Resolve: dir.Resolve, Dial: keepers.DialVouched,
+		TrustedProxies: config.TrustedProxies, Admitted: admitted,
+	})
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return f.serveVirtual(ctx, handler) })
 	f.serve(ctx, l.(*net.TCPListener))
-	return nil
+	return group.Wait()
 }
 
 func (f *front) serve(ctx context.Context, l *net.TCPListener) {
@@ -83,17 +116,23 @@ func (f *front) serve(ctx context.Context, l *net.TCPListener) {
 }
 
 func (f *front) route(ctx context.Context, conn *net.TCPConn) {
-	defer conn.Close()
+	release := f.strangers.Take(throttle.Source(throttle.Peer(conn.RemoteAddr().String())), maxStrangers)
+	if release == nil {
+		conn.Close()
+		return
+	}
+	counted := throttle.Counted(conn, release)
 	serverName, consumed, err := readHello(ctx, conn, f.helloTimeout)
 	if err != nil {
-		slog.Debug("no ClientHello", "client", conn.RemoteAddr(), "error", err)
+		counted.Close()
 		return
 	}
-	id, ok := clusterOf(serverName)
-	if !ok {
-		sendAlert(conn, alertUnrecognizedName)
+	id, direct := f.clusterOf(strings.ToLower(serverName))
+	if !direct {
+		f.virtual.Deliver(stranger{connlistener.Replay(counted, consumed), release})
 		return
 	}
+	defer counted.Close()
 	ctx, cancel := context.WithTimeout(ctx, passTimeout)
 	defer cancel()
 	switch err := f.pass(ctx, id, conn, consumed); {
@@ -106,8 +145,20 @@ func (f *front) route(ctx context.Context, conn *net.TCPConn) {
 }
 
 // clusterOf returns the cluster that a server name of the direct route stands for.
-func clusterOf(serverName string) (state.ID, bool) {
-	label, ok := strings.CutSuffix(strings.ToLower(serverName), "."+state.DefaultDomain)
-	id, err := state.ParseID(label)
-	return id, ok && err == nil
+func (f *front) clusterOf(serverName string) (id state.ID, direct bool) {
+	label, domain, _ := strings.Cut(serverName, ".")
+	if id, err := state.ParseID(label); err == nil {
+		if domain == state.DefaultDomain {
+			return id, true
+		}
+		if h, err := f.host.get(); err == nil && domain != "" && domain == h.Domain && serverName != h.PublicHost {
+			return id, true
+		}
+	}
+	// An underscore would make it the name of an object, which must not show whether it exists.
+	if serverName == "" || strings.Contains(serverName, "_") || f.isOperators(serverName) {
+		return "", false
+	}
+	id, err := f.resolve(state.Name(serverName))
+	return id, err == nil
 }

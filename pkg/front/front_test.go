@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"io"
 	"net"
+	"net/netip"
 	"os"
 	"slices"
 	"syscall"
@@ -15,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
+	"slipway.dev/slipway/pkg/internal/pki"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
@@ -76,26 +78,42 @@ func FuzzReadHello(f *testing.F) {
 	})
 }
 
-func TestOnlyAClustersOwnNameRoutesToIt(t *testing.T) {
-	id, ok := clusterOf("ABCDEFGHIJKLMNOP.Slipway.Internal")
-	require.True(t, ok)
-	require.Equal(t, state.ID("abcdefghijklmnop"), id)
-	for _, name := range []string{"", "abcdefghijklmnop", "x." + knownName, "../../../../../x." + state.DefaultDomain, knownName + ".evil"} {
-		_, ok := clusterOf(name)
-		require.False(t, ok, name)
+func newFront(t *testing.T) *front {
+	dir, err := state.Open(t.TempDir())
+	require.NoError(t, err)
+	ca, err := pki.NewCA("test")
+	require.NoError(t, err)
+	require.NoError(t, state.Write(dir.HostFile(), &state.Host{PublicHost: "login.test", Domain: "k.test", CA: ca}))
+	for _, name := range []state.Name{"alias.test", "login.test", "x.k.test", state.ObjectName("ws", "dev")} {
+		require.NoError(t, dir.Bind(name, "abcdefghijklmnop"))
+	}
+	return &front{helloTimeout: time.Second, resolve: dir.Resolve, host: followHost(dir)}
+}
+
+func TestOnlyAClustersOwnNamesRouteToIt(t *testing.T) {
+	f := newFront(t)
+	for _, name := range []string{knownName, "abcdefghijklmnop.k.test", "alias.test"} {
+		id, direct := f.clusterOf(name)
+		require.True(t, direct, name)
+		require.Equal(t, state.ID("abcdefghijklmnop"), id)
+	}
+	for _, name := range []string{"", "abcdefghijklmnop", "x." + knownName, knownName + ".evil", "../names/alias.test", "login.test", "x.k.test", "ws_dev"} {
+		_, direct := f.clusterOf(name)
+		require.False(t, direct, name)
 	}
 }
 
 func TestEachKindOfClientGetsItsAnswer(t *testing.T) {
 	l, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	require.NoError(t, err)
-	f := &front{helloTimeout: time.Second, pass: func(_ context.Context, id state.ID, socket syscall.Conn, _ []byte) error {
+	f := newFront(t)
+	f.pass = func(_ context.Context, id state.ID, socket syscall.Conn, _ []byte) error {
 		if id != "abcdefghijklmnop" {
 			return os.ErrNotExist
 		}
 		_, err := socket.(io.Writer).Write([]byte("passed"))
 		return err
-	}}
+	}
 	stopped := make(chan struct{})
 	go func() { f.serve(t.Context(), l); close(stopped) }()
 	t.Cleanup(func() { <-stopped })
@@ -113,6 +131,18 @@ func TestEachKindOfClientGetsItsAnswer(t *testing.T) {
 		require.NoError(t, err)
 		got, err := io.ReadAll(conn)
 		require.NoError(t, err)
+		require.Equal(t, want, string(got))
+		conn.Close()
+	}
+
+	for range maxStrangers {
+		f.strangers.Take(netip.MustParseAddr("127.0.0.9"), 0)
+	}
+	for client, want := range map[byte]string{9: "", 8: "passed"} {
+		conn, err := net.DialTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, client)}, l.Addr().(*net.TCPAddr))
+		require.NoError(t, err)
+		_, _ = conn.Write(clientHello(t, knownName))
+		got, _ := io.ReadAll(conn)
 		require.Equal(t, want, string(got))
 		conn.Close()
 	}

@@ -26,7 +26,7 @@ func readHello(ctx context.Context, conn net.Conn, timeout time.Duration) (serve
 	var seen bytes.Buffer
 	err = tls.Server(
 		eavesdropper{conn, io.TeeReader(io.LimitReader(conn, maxHello), &seen)},
-		&tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) { //nolint:gosec // it never completes a handshake
+		&tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 			serverName = hello.ServerName
 			return nil, errHelloRead
 		}},

@@ -32,9 +32,12 @@ func (k *keeper) answer(ctx context.Context, conn fdpass.Conn) {
 	defer conn.Close()
 	var request keeperlink.Request
 	files, err := conn.Receive(&request)
+	if err != nil {
+		_ = conn.Send(keeperlink.Reply{Error: err.Error()}) // the caller may have gone
+		return
+	}
 	defer files.Close()
 	switch {
-	case err != nil:
 	case request.Protocol != keeperlink.Protocol:
 		err = fmt.Errorf("this keeper speaks protocol %d, not %d", keeperlink.Protocol, request.Protocol)
 	case request.Op == keeperlink.OpWatch:
@@ -45,7 +48,12 @@ func (k *keeper) answer(ctx context.Context, conn fdpass.Conn) {
 	case request.Op == keeperlink.OpDirect:
 		var client net.Conn
 		if client, err = files.Conn(); err == nil {
-			k.direct.Deliver(client, request.Consumed)
+			k.takeDirect(client, request.Consumed)
+		}
+	case request.Op == keeperlink.OpVouched:
+		var front net.Conn
+		if front, err = files.Conn(); err == nil {
+			k.vouched.Deliver(front)
 		}
 	default:
 		err = fmt.Errorf("this keeper does not know the operation %q", request.Op)

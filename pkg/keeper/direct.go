@@ -1,10 +1,11 @@
 package keeper
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
-	"log/slog"
+	"net"
 	"net/http"
 	"slices"
 	"sync"
@@ -13,14 +14,23 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"slipway.dev/slipway/pkg/internal/apistatus"
+	"slipway.dev/slipway/pkg/internal/connlistener"
+	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/pki"
+	"slipway.dev/slipway/pkg/internal/relay"
+	"slipway.dev/slipway/pkg/internal/throttle"
 )
 
-const (
-	// handshakeTimeout bounds the TLS handshake, and the headers of each request.
-	handshakeTimeout = 10 * time.Second
-	idleTimeout      = 5 * time.Minute
-)
+const idleTimeout = 5 * time.Minute
+
+// takeDirect hangs up on a client when the cluster has all the connections that it may.
+func (k *keeper) takeDirect(client net.Conn, consumed []byte) {
+	if release := k.gate.connect(); release == nil {
+		client.Close()
+	} else {
+		k.direct.Deliver(throttle.Counted(connlistener.Replay(client, consumed), release))
+	}
+}
 
 // serveDirect serves the sockets that the front passes, until ctx ends.
 func (k *keeper) serveDirect(ctx context.Context) error {
@@ -33,10 +43,11 @@ func (k *keeper) serveDirect(ctx context.Context) error {
 			// connection too, and with a 401 that its holder can read.
 			ClientAuth: tls.RequestClientCert,
 		},
-		ReadHeaderTimeout: handshakeTimeout,
+		ReadHeaderTimeout: throttle.HandshakeTimeout,
+		MaxHeaderBytes:    throttle.MaxHeaderBytes,
 		IdleTimeout:       idleTimeout,
 		HTTP2:             &http.HTTP2Config{MaxConcurrentStreams: 1000, SendPingTimeout: time.Minute},
-		ErrorLog:          slog.NewLogLogger(slog.Default().Handler(), slog.LevelDebug),
+		ErrorLog:          relay.Quiet,
 	}
 	defer context.AfterFunc(ctx, func() { server.Close() })()
 	if err := server.ServeTLS(k.direct, "", ""); !errors.Is(err, http.ErrServerClosed) {
@@ -47,19 +58,20 @@ func (k *keeper) serveDirect(ctx context.Context) error {
 
 func (k *keeper) handleDirect(w http.ResponseWriter, r *http.Request) {
 	// With no certificate, the apiserver judges the request's token, and refuses one that has none.
-	if len(r.TLS.PeerCertificates) == 0 {
-		k.forward(w, r, nil)
-		return
+	who := keeperlink.Caller{Address: throttle.Peer(r.RemoteAddr)}
+	if len(r.TLS.PeerCertificates) > 0 {
+		holder := k.credentials.find(r.TLS.PeerCertificates[0])
+		if holder == nil {
+			apistatus.Write(w, cmp.Or(k.gate.failures.Count(who.Address),
+				apierrors.NewUnauthorized("this certificate has expired, was revoked, or is another cluster's: get a new kubeconfig")))
+			return
+		}
+		ctx, cancel := context.WithCancel(r.Context())
+		defer cancel()
+		defer context.AfterFunc(holder.valid, cancel)()
+		r, who.User, who.Groups = r.WithContext(ctx), holder.User, holder.Groups
 	}
-	holder := k.credentials.find(r.TLS.PeerCertificates[0])
-	if holder == nil {
-		apistatus.Write(w, apierrors.NewUnauthorized("this certificate has expired, was revoked, or is another cluster's: get a new kubeconfig"))
-		return
-	}
-	ctx, cancel := context.WithCancel(r.Context())
-	defer cancel()
-	defer context.AfterFunc(holder.valid, cancel)()
-	k.forward(w, r.WithContext(ctx), &identity{holder.User, holder.Groups})
+	k.handle(w, r, who)
 }
 
 // servingCertificate follows the cluster's names. Its key never leaves this process.

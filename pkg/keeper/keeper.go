@@ -1,7 +1,8 @@
 // Package keeper is the process that runs one cluster.
 //
 // It runs kine, and k3s in a sandbox. It ends the TLS of the sockets that the front passes to it,
-// checks each request's credential, and proxies the request to k3s. It needs neither the provider,
+// checks each request's credential, and proxies the request to k3s. It does the same for the
+// requests that the front vouches for. It needs neither the provider,
 // the front nor kcp to go on, and its sandboxes never outlive it.
 package keeper
 
@@ -9,18 +10,19 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"net"
 	"os"
+	"slices"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
-	"gopkg.in/natefinch/lumberjack.v2"
+	"k8s.io/klog/v2"
 
 	"slipway.dev/slipway/pkg/internal/connlistener"
 	"slipway.dev/slipway/pkg/internal/datastore"
 	"slipway.dev/slipway/pkg/internal/keeperlink"
+	"slipway.dev/slipway/pkg/internal/logfile"
 	"slipway.dev/slipway/pkg/internal/proclock"
 	"slipway.dev/slipway/pkg/internal/state"
 )
@@ -42,8 +44,10 @@ type keeper struct {
 	status    *latest[keeperlink.Status]
 	route     *latest[route]
 
-	credentials credentials
-	direct      *connlistener.Listener
+	credentials     credentials
+	gate            gate
+	direct, vouched *connlistener.Listener
+	k3sLog, audit   *logfile.Log
 }
 
 // Run runs a cluster until ctx ends. It is for the process that the provider or the front starts
@@ -69,19 +73,23 @@ func Run(ctx context.Context, config Config) error {
 	}
 
 	k := newKeeper(host.Cluster(id))
-	log, k3sLog := rotatingLog(k.dir.Log("keeper")), rotatingLog(k.dir.Log("k3s"))
+	log := logfile.New(k.dir.Log("keeper"), logRetention)
 	defer log.Close()
-	defer k3sLog.Close()
+	defer k.k3sLog.Close()
 	slog.SetDefault(slog.New(slog.NewTextHandler(log, nil)).With("id", id))
+	klog.SetSlogLogger(slog.Default())
 	datastore.LogTo(log)
 	if err := k.reload(); err != nil {
 		return err
 	}
+	defer k.audit.Close()
 
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return k.serveControl(ctx, control) })
 	group.Go(func() error { return k.serveDirect(ctx) })
-	group.Go(func() error { return newSupervisor(k, k3sLog, lock.File).run(ctx) })
+	group.Go(func() error { return newSupervisor(k, lock.File).run(ctx) })
+	group.Go(func() error { return k.serveVouched(ctx) })
+	group.Go(func() error { return k.expireAudit(ctx) })
 	return group.Wait()
 }
 
@@ -91,13 +99,15 @@ func newKeeper(dir state.ClusterDir) *keeper {
 		dir:     dir,
 		desired: newLatest[*state.Cluster](nil),
 		keys:    newLatest[*state.Keys](nil),
-		status:  newLatest(keeperlink.Status{State: keeperlink.Starting, Served: served.Version}),
+		status:  newLatest(keeperlink.Status{State: keeperlink.Starting, Served: served}),
 		route:   newLatest(route{}),
 		direct:  connlistener.New(),
+		vouched: connlistener.New(),
+		k3sLog:  logfile.New(dir.Log("k3s"), logRetention),
 	}
 }
 
-// reload applies the cluster's file. Credentials count, or no longer do, before it returns.
+// reload applies the cluster's file. Credentials and addresses count, or no longer do, before it returns.
 func (k *keeper) reload() error {
 	k.reloading.Lock()
 	defer k.reloading.Unlock()
@@ -105,7 +115,16 @@ func (k *keeper) reload() error {
 	if err != nil {
 		return err
 	}
-	k.credentials.replace(cluster.Credentials)
+	k.credentials.replace(slices.Concat(cluster.Credentials, cluster.Issued))
+	k.gate.configure(cluster.AdminAccess, cluster.Limits)
+	retention := logfile.Retention{
+		MaxSizeMB: int(cluster.Audit.MaxSizeMB), MaxBackups: int(cluster.Audit.MaxBackups), MaxAgeDays: int(cluster.Audit.MaxAgeDays),
+	}
+	// Not before the first reload: with other bounds than the cluster's, it would remove files.
+	if k.audit == nil {
+		k.audit = logfile.New(k.dir.Log("audit"), retention)
+	}
+	k.audit.SetRetention(retention)
 	k.desired.set(cluster)
 	return nil
 }
@@ -123,16 +142,4 @@ func inheritListener() (*net.UnixListener, error) {
 		return nil, errors.New("the inherited socket is not a unix socket")
 	}
 	return unixListener, nil
-}
-
-func rotatingLog(path string) io.WriteCloser {
-	return bestEffort{&lumberjack.Logger{Filename: path, MaxSize: 5, MaxBackups: 2}}
-}
-
-// bestEffort drops what it cannot write: a failed write to its log would end k3s with SIGPIPE.
-type bestEffort struct{ io.WriteCloser }
-
-func (b bestEffort) Write(p []byte) (int, error) {
-	_, _ = b.WriteCloser.Write(p)
-	return len(p), nil
 }

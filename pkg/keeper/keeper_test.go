@@ -1,7 +1,6 @@
 package keeper
 
 import (
-	"bytes"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -11,7 +10,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
-	"path/filepath"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -152,18 +150,4 @@ func TestATenantLearnsWhyButNoPath(t *testing.T) {
 	require.Equal(t, keeperlink.DataMissing, now)
 	_, message = describe(errors.New("k3s ended: bad flag"))
 	require.Equal(t, "k3s ended: bad flag", message)
-}
-
-func TestLogsRotate(t *testing.T) {
-	dir := t.TempDir()
-	log := rotatingLog(filepath.Join(dir, "k3s.log"))
-	defer log.Close()
-	for range 30 {
-		_, _ = log.Write(bytes.Repeat([]byte{'x'}, 1<<20))
-	}
-	// The old ones are removed in the background.
-	require.Eventually(t, func() bool {
-		files, _ := os.ReadDir(dir)
-		return len(files) == 3
-	}, time.Minute, 10*time.Millisecond)
 }

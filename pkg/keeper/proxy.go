@@ -2,29 +2,24 @@ package keeper
 
 import (
 	"context"
+	"errors"
 	"log/slog"
-	"net"
 	"net/http"
 	"net/http/httputil"
-	"strings"
-	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/apistatus"
 	"slipway.dev/slipway/pkg/internal/k3s"
+	"slipway.dev/slipway/pkg/internal/keeperlink"
+	"slipway.dev/slipway/pkg/internal/relay"
 )
 
 // holdTimeout is how long a request waits for a slot that is starting.
 const holdTimeout = time.Minute
-
-// identity is a user whom the keeper vouches for.
-type identity struct {
-	user   string
-	groups []string
-}
 
 // route is where requests go now. When it is zero, they wait.
 type route struct {
@@ -33,12 +28,27 @@ type route struct {
 	refusal string
 }
 
-// forward proxies a request to the slot, as who, or with the request's own token if who is nil.
-func (k *keeper) forward(w http.ResponseWriter, r *http.Request, who *identity) {
-	if r.Method == http.MethodConnect {
-		apistatus.Write(w, apistatus.New(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed, "CONNECT is not allowed"))
+// handle is where every route ends. who has no User if the request's own token is to decide.
+func (k *keeper) handle(w http.ResponseWriter, r *http.Request, who keeperlink.Caller) {
+	ctx, leave, refusal := k.gate.enter(r.Context(), who.Address)
+	if refusal != nil {
+		apistatus.Write(w, refusal)
 		return
 	}
+	defer leave()
+	switch r = r.WithContext(ctx); {
+	case r.Method == http.MethodConnect:
+		apistatus.Write(w, apistatus.New(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed, "CONNECT is not allowed"))
+	case r.URL.Path == v1alpha1.AuditLogPath:
+		serveLog(w, r, who, k.audit)
+	case r.URL.Path == v1alpha1.ControlPlaneLogPath:
+		serveLog(w, r, who, k.k3sLog)
+	default:
+		k.forward(w, r, who)
+	}
+}
+
+func (k *keeper) forward(w http.ResponseWriter, r *http.Request, who keeperlink.Caller) {
 	to, refusal := k.awaitUpstream(r.Context())
 	if refusal != nil {
 		apistatus.Write(w, refusal)
@@ -46,10 +56,19 @@ func (k *keeper) forward(w http.ResponseWriter, r *http.Request, who *identity) 
 	}
 	proxy := httputil.ReverseProxy{
 		Rewrite:      func(p *httputil.ProxyRequest) { rewrite(p, who) },
-		Transport:    to.transport(r, who != nil),
-		BufferPool:   &copyBuffers,
+		Transport:    to.transport(r, who.User != ""),
+		BufferPool:   relay.Buffers,
 		ErrorHandler: proxyError,
-		ErrorLog:     discardLog,
+		ErrorLog:     relay.Quiet,
+		ModifyResponse: func(resp *http.Response) error {
+			if resp.StatusCode != http.StatusUnauthorized {
+				return nil
+			}
+			if tooMany := k.gate.failures.Count(who.Address); tooMany != nil {
+				return tooMany
+			}
+			return nil
+		},
 	}
 	proxy.ServeHTTP(w, r)
 }
@@ -77,48 +96,24 @@ func (k *keeper) awaitUpstream(ctx context.Context) (*upstream, *apierrors.Statu
 	}
 }
 
-func rewrite(p *httputil.ProxyRequest, who *identity) {
-	p.Out.URL.Scheme, p.Out.URL.Host = "https", "slot"
-	// ReverseProxy drops the parameters that it cannot parse, but only the apiserver reads them.
-	p.Out.URL.RawQuery = p.In.URL.RawQuery
-	header := p.Out.Header
-	for name := range header {
-		if strings.HasPrefix(name, "X-Remote-") || strings.HasPrefix(name, "X-Forwarded-") || name == "X-Real-Ip" {
-			delete(header, name)
+func rewrite(p *httputil.ProxyRequest, who keeperlink.Caller) {
+	relay.Aim(p, "https", "slot")
+	p.Out.Header.Set("X-Forwarded-For", who.Address.String())
+	if who.User != "" {
+		relay.DropTokens(p.Out.Header)
+		p.Out.Header.Set(k3s.UserHeader, who.User)
+		p.Out.Header[k3s.GroupHeader] = who.Groups
+	}
+}
+
+// proxyError sends no Retry-After of its own: the request may have been applied.
+func proxyError(w http.ResponseWriter, r *http.Request, err error) {
+	refusal, ok := errors.AsType[*apierrors.StatusError](err)
+	if !ok {
+		refusal = apierrors.NewServiceUnavailable("the control plane did not answer: try again")
+		if r.Context().Err() == nil {
+			slog.Warn("proxy a request", "method", r.Method, "path", r.URL.Path, "error", err)
 		}
 	}
-	if client, _, err := net.SplitHostPort(p.In.RemoteAddr); err == nil {
-		header.Set("X-Forwarded-For", client)
-	}
-	if who != nil {
-		header.Del("Authorization")
-		header.Set(k3s.UserHeader, who.user)
-		header[k3s.GroupHeader] = who.groups
-	}
+	apistatus.Write(w, refusal)
 }
-
-// proxyError sends no Retry-After: the request may have been applied.
-func proxyError(w http.ResponseWriter, r *http.Request, err error) {
-	if r.Context().Err() == nil {
-		slog.Warn("proxy a request", "method", r.Method, "path", r.URL.Path, "error", err)
-	}
-	apistatus.Write(w, apierrors.NewServiceUnavailable("the control plane did not answer: try again"))
-}
-
-// discardLog is for ReverseProxy's own complaints, which are about clients that left.
-var discardLog = slog.NewLogLogger(slog.DiscardHandler, slog.LevelDebug)
-
-const copyBufferSize = 32 << 10
-
-var copyBuffers bufferPool
-
-type bufferPool struct{ pool sync.Pool }
-
-func (b *bufferPool) Get() []byte {
-	if buf, ok := b.pool.Get().(*[copyBufferSize]byte); ok {
-		return buf[:]
-	}
-	return make([]byte, copyBufferSize)
-}
-
-func (b *bufferPool) Put(buf []byte) { b.pool.Put((*[copyBufferSize]byte)(buf)) }

@@ -4,23 +4,26 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
+	"net/netip"
 	"os"
 	"runtime/debug"
 	"time"
 
 	"slipway.dev/slipway/pkg/internal/backoff"
 	"slipway.dev/slipway/pkg/internal/datastore"
+	"slipway.dev/slipway/pkg/internal/egress"
 	"slipway.dev/slipway/pkg/internal/k3s"
 	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/keeper/internal/roles"
 )
 
 const (
 	slotName = "a"
 	// startTimeout is generous, as a host that boots many clusters at once boots each slowly.
-	startTimeout = 5 * time.Minute
+	startTimeout        = 5 * time.Minute
+	controllersPatience = 30 * time.Second
 	// checkInterval is how often the datastore's file and the apiserver are checked.
 	checkInterval = 5 * time.Second
 	// hungAfter is how long the apiserver may go without answering before k3s is killed.
@@ -36,14 +39,13 @@ var (
 // supervisor keeps one slot running. Its goroutine alone sets the keeper's status and route.
 type supervisor struct {
 	*keeper
-	k3sLog io.Writer
-	lock   *os.File
+	lock *os.File
 
 	current keeperlink.Status
 }
 
-func newSupervisor(k *keeper, k3sLog io.Writer, lock *os.File) *supervisor {
-	s := &supervisor{keeper: k, k3sLog: k3sLog, lock: lock}
+func newSupervisor(k *keeper, lock *os.File) *supervisor {
+	s := &supervisor{keeper: k, lock: lock}
 	s.current, _ = k.status.get()
 	return s
 }
@@ -52,14 +54,14 @@ func (s *supervisor) run(ctx context.Context) error {
 	pauses := backoff.Backoff{Max: 30 * time.Second}
 	for {
 		cluster, changed := s.desired.get()
-		if s.current.Version != cluster.Release.Version {
-			s.current.Version = cluster.Release.Version
+		if s.current.Revision != cluster.Revision() {
+			s.current.Revision = cluster.Revision()
 			s.report(keeperlink.Starting, "")
 		}
 		began := time.Now()
 		err := s.attempt(ctx, cluster)
 		if ctx.Err() != nil {
-			return nil
+			return nil //nolint:nilerr // the slot ended because the keeper does
 		}
 		if _, gone := s.dir.Load(); errors.Is(gone, os.ErrNotExist) {
 			return errForgotten
@@ -96,6 +98,10 @@ func (s *supervisor) attempt(ctx context.Context, cluster *state.Cluster) error 
 	if err != nil {
 		return hostError{"read the cluster's state", err}
 	}
+	// The provider checks this too, but may have read the file just before an upgrade first served.
+	if why := k3s.UnsafeStep(served.Version, cluster.Release.Version); why != "" {
+		return fmt.Errorf("cannot go from %s to %s: %s", served.Version, cluster.Release.Version, why)
+	}
 	store, err := s.openStore(ctx, served)
 	if err != nil {
 		return err
@@ -103,7 +109,8 @@ func (s *supervisor) attempt(ctx context.Context, cluster *state.Cluster) error 
 	defer store.Close()
 
 	slot, err := k3s.Start(k3s.Config{
-		Name: slotName, Dir: s.dir.Slot(slotName), Cluster: cluster, Keys: keys, Store: store, Log: s.k3sLog, Hold: s.lock,
+		Name: slotName, Dir: s.dir.Slot(slotName), Cluster: cluster, Keys: keys, Store: store, Hold: s.lock,
+		Log: s.k3sLog, Audit: s.audit, Egress: egress.Proxy{Allow: s.egressAllow}.Serve,
 	})
 	if err != nil {
 		return hostError{"start k3s", err}
@@ -127,7 +134,7 @@ func (s *supervisor) attempt(ctx context.Context, cluster *state.Cluster) error 
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
 	go func() { end(s.monitor(ctx, cluster, slot, store)) }()
-	if err := s.bringUp(ctx, slot, to, served); err != nil {
+	if err := s.bringUp(ctx, cluster, slot, to, served); err != nil {
 		return err
 	}
 	debug.FreeOSMemory() // what the start needed is far more than an idle keeper does
@@ -152,43 +159,69 @@ func (s *supervisor) openStore(ctx context.Context, served state.Served) (*datas
 	return store, nil
 }
 
-func (s *supervisor) bringUp(ctx context.Context, slot *k3s.Slot, to *upstream, served state.Served) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, startTimeout, fmt.Errorf("k3s was not ready after %s", startTimeout))
+// bringUp starts what runs beside the slot until ctx ends, and returns when the cluster is ready.
+func (s *supervisor) bringUp(ctx context.Context, cluster *state.Cluster, slot *k3s.Slot, to *upstream, served state.Served) error {
+	starting, cancel := context.WithTimeoutCause(ctx, startTimeout, fmt.Errorf("k3s was not ready after %s", startTimeout))
 	defer cancel()
-	if err := slot.AwaitAPI(ctx); err != nil {
+	if err := slot.AwaitAPI(starting); err != nil {
 		return err
 	}
-	// A new cluster takes no request until it is whole. One that returns takes them at once.
+	bound, err := roles.Keep(ctx, to.asKeeper())
+	if err != nil {
+		return err
+	}
+	// A new cluster takes no request until it is whole. One that returns takes them at once: its
+	// tenant may have to remove a webhook that stands in the way.
 	firstStart := served.Version == ""
-	if !firstStart {
-		if err := s.open(to, served); err != nil {
+	if firstStart {
+		if err := slot.AwaitControllers(starting, true); err != nil {
 			return err
 		}
+		select {
+		case <-bound:
+		case <-starting.Done():
+			return context.Cause(starting)
+		}
 	}
-	if err := slot.AwaitControllers(ctx, firstStart); err != nil {
+	if err := s.open(cluster, to, served); err != nil {
 		return err
 	}
-	if firstStart {
-		if err := s.open(to, served); err != nil {
-			return err
-		}
+	if err := s.awaitControllers(ctx, slot); err != nil {
+		return err
 	}
 	slog.Info("ready")
 	s.report(keeperlink.Ready, "")
 	return nil
 }
 
+// awaitControllers never gives up on a slot whose API serves, since a restart would take that away.
+func (s *supervisor) awaitControllers(ctx context.Context, slot *k3s.Slot) error {
+	brief, cancel := context.WithTimeout(ctx, controllersPatience)
+	defer cancel()
+	if err := slot.AwaitControllers(brief, false); !errors.Is(err, context.DeadlineExceeded) {
+		return err
+	}
+	s.report(keeperlink.Starting, "the API answers, but the controllers do not run: check that no webhook or policy refuses their leases in kube-system")
+	return slot.AwaitControllers(ctx, false)
+}
+
 // open lets requests through. It first records that, because from then on an empty datastore is a
 // lost one, and an older k3s may not read it.
-func (s *supervisor) open(to *upstream, served state.Served) error {
-	if served.Version != s.current.Version {
-		if err := s.dir.SaveServed(state.Served{Version: s.current.Version}); err != nil {
+func (s *supervisor) open(cluster *state.Cluster, to *upstream, served state.Served) error {
+	now := state.Served{Version: cluster.Release.Version, Revision: cluster.Revision()}
+	if now != served {
+		if err := s.dir.SaveServed(now); err != nil {
 			return hostError{"save the cluster's state", err}
 		}
 	}
-	s.current.Served = s.current.Version
+	s.current.Served = now
 	s.route.set(route{upstream: to})
 	return nil
+}
+
+func (k *keeper) egressAllow() []netip.Prefix {
+	cluster, _ := k.desired.get()
+	return cluster.EgressAllow
 }
 
 // monitor returns when the slot has ended, or has to.
@@ -197,7 +230,7 @@ func (s *supervisor) monitor(ctx context.Context, running *state.Cluster, slot *
 	defer tick.Stop()
 	for {
 		cluster, changed := s.desired.get()
-		if cluster.Release.Version != running.Release.Version {
+		if cluster.Revision() != running.Revision() {
 			return errOutdated
 		}
 		select {

@@ -7,6 +7,11 @@ import (
 	"net/http"
 	"strings"
 	"time"
+
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/transport"
+
+	"slipway.dev/slipway/pkg/internal/k3s"
 )
 
 // apiServer is the way to a slot's apiserver.
@@ -55,6 +60,14 @@ func (u *upstream) transport(r *http.Request, vouched bool) *http.Transport {
 		return t.http2
 	}
 	return t.http1
+}
+
+// asKeeper returns the way for the keeper's own requests.
+func (u *upstream) asKeeper() *rest.Config {
+	return &rest.Config{
+		Host: "https://slot", QPS: -1,
+		Transport: transport.NewAuthProxyRoundTripper(k3s.KeeperUser, "", []string{"system:masters"}, nil, u.vouched.http2),
+	}
 }
 
 func (u *upstream) close() {

@@ -79,6 +79,7 @@ func (in *instance) kcpArgs() []string {
 		"--tls-cert-file=" + in.dir.Path("kcp", "serving.pem"),
 		"--tls-private-key-file=" + in.dir.Path("kcp", "serving.key"),
 		"--token-auth-file=" + in.dir.Path("kcp", "tokens.csv"),
+		"--feature-gates=WorkspaceMounts=true",
 		"-v=0",
 	}
 }

@@ -38,7 +38,7 @@ func (l logFile) keepSmall(ctx context.Context) {
 // rotate copies and truncates, because the writer keeps the file open.
 func (l logFile) rotate(limit int64) error {
 	if info, err := os.Stat(string(l)); err != nil || info.Size() <= limit {
-		return nil //nolint:nilerr // it has not been written yet
+		return nil // it has not been written yet
 	}
 	from, err := os.OpenFile(string(l), os.O_RDWR, 0)
 	if err != nil {

@@ -70,7 +70,7 @@ func loadSettings(ctx context.Context, dir state.Dir, port, kcpPort uint16) (*se
 
 func freePort(ctx context.Context, taken ...uint16) (port uint16, err error) {
 	for range 100 {
-		port = firstPort + rand.N[uint16](ports) //nolint:gosec // it is no secret
+		port = firstPort + rand.N[uint16](ports)
 		if slices.Contains(taken, port) {
 			continue
 		}

@@ -46,8 +46,8 @@ type Config struct {
 	CatalogFile string
 	// Port is the front's port, and KCPPort is kcp's. Zero means the one of last time, or a free one.
 	Port, KCPPort uint16
-	// KubeconfigLifetime is the provider's setting of that name.
-	KubeconfigLifetime time.Duration
+	// ProviderArgs and FrontArgs are more flags for "slipway provider" and "slipway front".
+	ProviderArgs, FrontArgs []string
 	// Executable is the slipway binary.
 	Executable string
 	// Progress gets a line for each step. It may be nil.
@@ -136,7 +136,7 @@ func (in *instance) start(ctx context.Context) error {
 
 	// The front first: clusters that exist serve again without waiting for kcp.
 	address := loopback(in.settings.Port)
-	in.children.start(child{role: state.RoleFront, path: in.Executable, args: []string{"front", "--state-dir=" + string(in.dir), "--listen=" + address}})
+	in.children.start(child{role: state.RoleFront, path: in.Executable, args: in.frontArgs(address)})
 	fmt.Fprintln(in.Progress, "starting kcp")
 	admin, err := in.startKCP(ctx)
 	if err == nil {
@@ -156,11 +156,15 @@ func (in *instance) start(ctx context.Context) error {
 	return err
 }
 
+func (in *instance) frontArgs(address string) []string {
+	return append([]string{"front", "--state-dir=" + string(in.dir), "--listen=" + address}, in.FrontArgs...)
+}
+
 func (in *instance) providerArgs(address string) []string {
-	return []string{
+	return append([]string{
 		"provider", "--state-dir=" + string(in.dir), "--kubeconfig=" + in.dir.Path(providerKubeconfig), "--public-address=" + address,
-		"--catalog=" + in.CatalogFile, "--k3s=" + in.K3s, "--kubeconfig-lifetime=" + in.KubeconfigLifetime.String(),
-	}
+		"--catalog=" + in.CatalogFile, "--k3s=" + in.K3s,
+	}, in.ProviderArgs...)
 }
 
 // Running reports whether an instance runs on a state folder. It waits for one that is starting.

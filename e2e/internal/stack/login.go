@@ -70,7 +70,9 @@ func (l Login) Edited(t *testing.T, edit func(*clientcmdapi.Cluster, *clientcmda
 // WithToken returns a copy of the login that holds only a bearer token, or nothing.
 func (l Login) WithToken(t *testing.T, token string) Login {
 	t.Helper()
-	return l.Edited(t, func(_ *clientcmdapi.Cluster, user *clientcmdapi.AuthInfo) { *user = clientcmdapi.AuthInfo{Token: token} })
+	return l.Edited(t, func(_ *clientcmdapi.Cluster, user *clientcmdapi.AuthInfo) {
+		*user = clientcmdapi.AuthInfo{Token: token}
+	})
 }
 
 // Config returns the login for Go clients, with no rate limit.

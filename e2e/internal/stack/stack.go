@@ -16,7 +16,7 @@ import (
 
 // Users are the token users of an instance's kcp, besides admin and demo. Each is in a group of
 // its own name with "-team" after it.
-var Users = []string{"alice", "bob", "carol"}
+var Users = []string{"alice", "bob", "member", "viewer", "editor", "admin2", "system:admin"}
 
 // Bin returns the path of a program that "make build" made.
 func Bin(name string) string {

@@ -141,3 +141,26 @@ func (w Workspace) AwaitReason(t *testing.T, name, condition, reason string) str
 func Manifest(name, spec string) string {
 	return fmt.Sprintf("apiVersion: slipway.dev/v1alpha1\nkind: Cluster\nmetadata: {name: %q}\nspec: %s\n", name, spec)
 }
+
+// Virtual returns the workspace's user at a cluster's status.URL.
+func (w Workspace) Virtual(t *testing.T, c Cluster) Login {
+	t.Helper()
+	return w.Edited(t, func(server *clientcmdapi.Cluster, _ *clientcmdapi.AuthInfo) {
+		*server = clientcmdapi.Cluster{Server: c.Status.URL, CertificateAuthorityData: []byte(c.Status.URLCertificateAuthority)}
+	})
+}
+
+// Mount returns the workspace's user in a cluster's child workspace.
+func (w Workspace) Mount(t *testing.T, c Cluster) Login {
+	t.Helper()
+	return w.In(t, w.Path+":"+c.Name).Login
+}
+
+// Grant gives a user one of the sample roles.
+func (w Workspace) Grant(t *testing.T, role string, subject ...string) (binding string) {
+	t.Helper()
+	w.Kubectl("apply", "-f", filepath.Join(Bin(""), "..", "config", "samples", "rbac", role+".yaml")).Run(t)
+	binding = role + "-" + strings.ToLower(rand.Text()[:8])
+	w.Kubectl(append([]string{"create", "clusterrolebinding", binding, "--clusterrole", "slipway-" + role}, subject...)...).Run(t)
+	return binding
+}

@@ -69,7 +69,7 @@ func act(verb string, args []string) error {
 
 // greetKine succeeds if kine sends its first HTTP/2 frame.
 func greetKine(ctx context.Context, pair []string) error {
-	config := &tls.Config{InsecureSkipVerify: true, NextProtos: []string{"h2"}} //nolint:gosec // an intruder would not care
+	config := &tls.Config{InsecureSkipVerify: true, NextProtos: []string{"h2"}}
 	if len(pair) == 2 {
 		cert, err := tls.LoadX509KeyPair(pair[0], pair[1])
 		if err != nil {

@@ -4,10 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"time"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"slipway.dev/slipway/pkg/cli/internal/command"
@@ -46,16 +44,12 @@ func providerCommand() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&kubeconfig, "kubeconfig", "", "the provider's kubeconfig, as written by slipway install")
-	flags.StringVar(&config.PublicAddress, "public-address", defaultAddress, "the host:port at which users reach the front")
+	flags.StringVar(&config.PublicAddress, "public-address", defaultAddress, "the host:port at which users, and kcp, reach the front")
 	stateDirFlag(flags, &config.StateDir)
 	catalogFlag(flags, &config.CatalogFile)
 	componentFlag(flags, components.K3s, &config.K3s)
-	kubeconfigLifetimeFlag(flags, &config.KubeconfigLifetime)
+	flags.AddFlagSet(providerSettings(&config))
 	return cmd
-}
-
-func kubeconfigLifetimeFlag(flags *pflag.FlagSet, target *time.Duration) {
-	flags.DurationVar(target, "kubeconfig-lifetime", provider.DefaultKubeconfigLifetime, "how long a Cluster's kubeconfig lasts; its Secret is renewed after two thirds of that")
 }
 
 func frontCommand() *cobra.Command {
@@ -72,6 +66,7 @@ func frontCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().StringVar(&config.Listen, "listen", defaultAddress, "the host:port to listen on")
+	cmd.Flags().AddFlagSet(frontSettings(&config))
 	stateDirFlag(cmd.Flags(), &config.StateDir)
 	return cmd
 }

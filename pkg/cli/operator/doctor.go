@@ -2,10 +2,12 @@ package operator
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -48,6 +50,7 @@ func doctorCommand() *cobra.Command {
 			}
 			d.stateDir(dir)
 			d.clusters(cmd.Context(), dir)
+			d.mounts(dir)
 			if d.faults > 0 {
 				return fmt.Errorf("%d of the checks failed", d.faults)
 			}
@@ -120,18 +123,52 @@ func (d *doctor) stateDir(dir state.Dir) {
 	}
 }
 
+// processes finds nothing amiss on a host where nothing runs.
+func (d *doctor) processes(dir state.Dir, status *hostStatus) {
+	if status.Supervisor == 0 && len(status.Processes) == 0 {
+		return
+	}
+	for _, role := range []state.Role{state.RoleKCP, state.RoleProvider, state.RoleFront} {
+		var err error
+		switch {
+		case slices.ContainsFunc(status.Processes, func(p processStatus) bool { return p.Role == role }):
+		case status.Supervisor != 0:
+			err = fmt.Errorf("it does not run, though slipway up keeps starting it: see %s", dir.Path("logs", string(role)+".log"))
+		case role == state.RoleKCP:
+			continue
+		default:
+			err = fmt.Errorf("it does not run: start slipway %s", role)
+		}
+		d.check(string(role)+" process", "it runs", err)
+	}
+}
+
+// mounts warns of what is kcp's reach, and so outside Slipway's.
+func (d *doctor) mounts(dir state.Dir) {
+	if host, err := state.Read[state.Host](dir.HostFile()); err == nil {
+		d.say("warn", "mounts", fmt.Sprintf("with WorkspaceMounts on, a tenant can aim the mount proxy of the kcp at %s at any address: "+
+			"unless you trust them all, limit what kcp can reach", host.KCP.URL))
+	}
+}
+
 func (d *doctor) clusters(ctx context.Context, dir state.Dir) {
 	status, err := readStatus(ctx, dir)
 	if err != nil {
 		d.check("clusters", "", err)
 		return
 	}
+	d.processes(dir, status)
 	for _, c := range status.Clusters {
-		subject := fmt.Sprintf("cluster %s (%s in %s)", c.ID, c.Name, c.Workspace)
+		subject := "cluster " + string(c.ID)
+		if c.Name != "" {
+			subject += fmt.Sprintf(" (%s in %s)", c.Name, c.Workspace)
+		}
 		switch c.State {
 		case string(state.Orphaned):
 			d.say("warn", subject, c.Message)
-		case stateUnreadable, string(keeperlink.DataMissing):
+		case stateUnreadable:
+			d.check(subject, "", errors.New(c.Message))
+		case string(keeperlink.DataMissing):
 			d.check(subject, "", fmt.Errorf("%s: put the data back in %s", c.Message, dir.Cluster(c.ID)))
 		case stateSilent, string(keeperlink.Failed):
 			d.check(subject, "", fmt.Errorf("%s %s: see %s", c.State, c.Message, dir.Cluster(c.ID).Log("keeper")))

@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
+	"github.com/kcp-dev/logicalcluster/v3"
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -15,7 +17,6 @@ import (
 	"slipway.dev/slipway/pkg/cli/internal/command"
 	"slipway.dev/slipway/pkg/internal/install"
 	"slipway.dev/slipway/pkg/internal/kube"
-	"slipway.dev/slipway/pkg/internal/state"
 )
 
 func installCommand() *cobra.Command {
@@ -35,8 +36,14 @@ func installCommand() *cobra.Command {
 			if config.Workspace, err = kube.ParseWorkspace(workspace); err != nil {
 				return fmt.Errorf("--workspace: %w", err)
 			}
+			if !config.Workspace.HasPrefix(logicalcluster.NewPath("root")) && !strings.Contains(config.Workspace.String(), ":") {
+				return fmt.Errorf("--workspace %q is not a whole path: give one such as root:%[1]s", config.Workspace)
+			}
 			if slices.Contains(config.AllowBind, "") {
 				return errors.New("--allow-bind is empty: name a group, such as system:authenticated")
+			}
+			if err := command.CheckReplaceable(output, install.ProviderContext, true); err != nil {
+				return fmt.Errorf("%w: give another --provider-kubeconfig", err)
 			}
 			config.KCP, err = clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &overrides).ClientConfig()
 			if clientcmd.IsEmptyConfig(err) {
@@ -51,7 +58,7 @@ func installCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if err := state.WriteBytes(output, kubeconfig); err != nil {
+			if err := command.SavePrivate(output, kubeconfig); err != nil {
 				return err
 			}
 			fmt.Fprintf(cmd.OutOrStdout(), "Installed %s in %s. The provider's kubeconfig is %s.\n", v1alpha1.ExportName, config.Workspace, output)

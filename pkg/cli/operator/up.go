@@ -9,8 +9,10 @@ import (
 	"github.com/spf13/pflag"
 
 	"slipway.dev/slipway/pkg/cli/internal/command"
+	"slipway.dev/slipway/pkg/front"
 	"slipway.dev/slipway/pkg/internal/components"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/provider"
 	"slipway.dev/slipway/pkg/up"
 )
 
@@ -19,6 +21,7 @@ func upCommand() *cobra.Command {
 		config           up.Config
 		detach, detached bool
 	)
+	forProvider, forFront := providerSettings(&provider.Config{}), frontSettings(&front.Config{})
 	cmd := &cobra.Command{
 		Use:   "up",
 		Short: "Run everything on this machine, on loopback, with a kcp of its own",
@@ -31,6 +34,7 @@ func upCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			config.ProviderArgs, config.FrontArgs = given(forProvider), given(forFront)
 			switch {
 			case detached:
 				return runDetached(cmd.Context(), config)
@@ -50,7 +54,8 @@ func upCommand() *cobra.Command {
 	componentFlag(flags, components.KCP, &config.KCP)
 	componentFlag(flags, components.K3s, &config.K3s)
 	catalogFlag(flags, &config.CatalogFile)
-	kubeconfigLifetimeFlag(flags, &config.KubeconfigLifetime)
+	flags.AddFlagSet(forProvider)
+	flags.AddFlagSet(forFront)
 	flags.BoolVar(&detached, detachedFlag, false, "")
 	flags.Lookup(detachedFlag).Hidden = true
 	return cmd
@@ -66,9 +71,12 @@ func upInBackground(cmd *cobra.Command, dir state.Dir, executable string) error 
 		headline = "Slipway is already up."
 		cmd.Flags().Visit(func(f *pflag.Flag) {
 			if f.Name != "state-dir" && f.Name != "detach" {
-				headline = "Slipway is already up, with the flags that it was started with. To change them, stop it first."
+				err = fmt.Errorf("an instance already runs on %s, so --%s cannot apply: run slipway down first", dir, f.Name)
 			}
 		})
+		if err != nil {
+			return err
+		}
 	} else if err := startDetached(cmd.Context(), executable, dir, cmd.ErrOrStderr()); err != nil {
 		return err
 	}
@@ -93,7 +101,7 @@ func downCommand() *cobra.Command {
 		Short: "Stop every process of a state folder, and keep its data",
 		Args:  command.Args(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if _, err := os.Stat(stateDir); os.IsNotExist(err) {
+			if _, err := os.Stat(stateDir); os.IsNotExist(err) && stateDir != "" {
 				fmt.Fprintf(cmd.OutOrStdout(), "Nothing to stop: there is no state folder at %s.\n", stateDir)
 				return nil
 			}

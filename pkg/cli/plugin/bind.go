@@ -6,7 +6,6 @@ import (
 	"io"
 	"slices"
 	"text/tabwriter"
-	"time"
 
 	apisv1alpha1 "github.com/kcp-dev/kcp/sdk/apis/apis/v1alpha1"
 	"github.com/kcp-dev/logicalcluster/v3"
@@ -20,6 +19,7 @@ import (
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/cli/internal/command"
 	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/internal/userclient"
 )
 
 // purposes are the only claims that bind accepts.
@@ -33,7 +33,7 @@ var purposes = map[schema.GroupResource]string{
 func bindCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
 	var (
 		exportPath string
-		timeout    time.Duration
+		timeout    *patience
 	)
 	cmd := &cobra.Command{
 		Use:   "bind",
@@ -48,31 +48,31 @@ func bindCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			ctx, cancel := withTimeout(cmd.Context(), timeout)
+			ctx, cancel := timeout.bound(cmd.Context())
 			defer cancel()
 			binding, err := w.ensureBinding(ctx, path)
 			if err != nil {
 				return err
 			}
 			if bound := binding.Spec.Reference.Export.Path; cmd.Flags().Changed("export-path") && bound != path.String() {
-				return fmt.Errorf("%s is already bound to the export in %s, and can hold only one Slipway", w.path, bound)
+				return fmt.Errorf("%s is already bound to the export in %s, and can hold only one Slipway", w.Path, bound)
 			}
 			if err := w.acceptClaims(ctx, binding.Name, cmd.OutOrStdout()); err != nil {
 				return err
 			}
-			fmt.Fprintf(cmd.OutOrStdout(), "\n%s is bound. Next: kubectl slipway create dev\n", w.path)
+			fmt.Fprintf(cmd.OutOrStdout(), "\n%s is bound. Next: kubectl slipway create dev\n", w.Path)
 			return nil
 		},
 	}
 	cmd.Flags().StringVar(&exportPath, "export-path", v1alpha1.DefaultExportPath, "the workspace that Slipway is installed in")
-	timeoutFlag(cmd, &timeout)
+	timeout = timeoutFlag(cmd)
 	return cmd
 }
 
 // ensureBinding binds with no claim. kcp then lists the claims in the binding, which is the only
 // place where a user with no right in the export's workspace can read them.
-func (w *workspace) ensureBinding(ctx context.Context, path logicalcluster.Path) (*apisv1alpha1.APIBinding, error) {
-	bindings := kube.APIBindings.On(w.client)
+func (w workspace) ensureBinding(ctx context.Context, path logicalcluster.Path) (*apisv1alpha1.APIBinding, error) {
+	bindings := kube.APIBindings.On(w.Client)
 	existing, err := bindings.List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, err
@@ -97,8 +97,8 @@ func (w *workspace) ensureBinding(ctx context.Context, path logicalcluster.Path)
 	return binding, err
 }
 
-func (w *workspace) acceptClaims(ctx context.Context, name string, out io.Writer) error {
-	bindings := kube.APIBindings.On(w.client)
+func (w workspace) acceptClaims(ctx context.Context, name string, out io.Writer) error {
+	bindings := kube.APIBindings.On(w.Client)
 	binding, err := bindings.Until(ctx, name, isBound)
 	if err != nil {
 		return fmt.Errorf("wait for the APIBinding %s: %w", name, err)
@@ -126,7 +126,7 @@ func (w *workspace) acceptClaims(ctx context.Context, name string, out io.Writer
 		return fmt.Errorf("accept the claims: %w", err)
 	}
 	// kcp serves a bound resource a moment after it says so.
-	if _, err := w.clusters.Until(ctx, "any", func(*v1alpha1.Cluster) (bool, error) { return true, nil }); err != nil {
+	if _, err := w.Clusters.Until(ctx, "any", func(*v1alpha1.Cluster) (bool, error) { return true, nil }); err != nil {
 		return fmt.Errorf("wait for the workspace to serve Clusters: %w", err)
 	}
 	return table.Flush()
@@ -134,7 +134,7 @@ func (w *workspace) acceptClaims(ctx context.Context, name string, out io.Writer
 
 func isBound(binding *apisv1alpha1.APIBinding) (bool, error) {
 	if binding == nil {
-		return false, errDeleted
+		return false, userclient.ErrDeleted
 	}
 	for _, c := range binding.Status.Conditions {
 		if c.Status == corev1.ConditionFalse && (c.Reason == apisv1alpha1.NamingConflictsReason || c.Reason == apisv1alpha1.APIExportNotFoundReason) {

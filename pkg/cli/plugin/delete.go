@@ -1,10 +1,7 @@
 package plugin
 
 import (
-	"context"
 	"errors"
-	"fmt"
-	"time"
 
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -15,18 +12,15 @@ import (
 )
 
 func deleteCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
-	var (
-		wait, ignoreMissing bool
-		timeout             time.Duration
-	)
+	var wait, ignoreMissing bool
 	cmd := &cobra.Command{Use: "delete NAME...", Short: "Delete Clusters, with all their data", Args: command.Args(1, -1)}
-	out := newOutput(cmd, "deleted")
+	out, timeout := newOutput(cmd, "deleted"), timeoutFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, names []string) error {
 		show, err := out.printer(cmd.OutOrStdout())
 		if err != nil {
 			return err
 		}
-		ctx, cancel := withTimeout(cmd.Context(), timeout)
+		ctx, cancel := timeout.bound(cmd.Context())
 		defer cancel()
 		w, err := enterBound(ctx, flags, names[0])
 		if err != nil {
@@ -37,9 +31,9 @@ func deleteCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
 			failures error
 		)
 		for _, name := range names {
-			cluster, err := w.clusters.Get(ctx, name)
+			cluster, err := w.Clusters.Get(ctx, name)
 			if err == nil {
-				err = w.clusters.Delete(ctx, name, cluster.UID)
+				err = w.Clusters.Delete(ctx, name, cluster.UID)
 			}
 			switch {
 			case err == nil:
@@ -47,12 +41,12 @@ func deleteCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
 			case !apierrors.IsNotFound(err):
 				failures = errors.Join(failures, err)
 			case !ignoreMissing:
-				failures = errors.Join(failures, w.noSuchCluster(name))
+				failures = errors.Join(failures, w.NoSuchCluster(name))
 			}
 		}
 		for _, cluster := range deleted {
 			if wait {
-				if err := w.awaitGone(ctx, cluster); err != nil {
+				if err := w.AwaitGone(ctx, cluster); err != nil {
 					return errors.Join(failures, err)
 				}
 			}
@@ -62,14 +56,5 @@ func deleteCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&wait, "wait", true, "wait until the data has been removed")
 	cmd.Flags().BoolVar(&ignoreMissing, "ignore-not-found", false, "succeed for a Cluster that does not exist")
-	timeoutFlag(cmd, &timeout)
 	return cmd
-}
-
-func (w *workspace) awaitGone(ctx context.Context, cluster *v1alpha1.Cluster) error {
-	last, err := w.clusters.Until(ctx, cluster.Name, func(c *v1alpha1.Cluster) (bool, error) { return c == nil || c.UID != cluster.UID, nil })
-	if errors.Is(err, context.DeadlineExceeded) && last != nil {
-		return fmt.Errorf("cluster %s is still being deleted, and waits for %v: ask the operator whether the provider runs", cluster.Name, last.Finalizers)
-	}
-	return err
 }

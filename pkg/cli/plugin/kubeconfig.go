@@ -4,121 +4,129 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
+	"io"
 	"time"
 
 	"github.com/spf13/cobra"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
-	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/client-go/rest"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"sigs.k8s.io/yaml"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/cli/internal/command"
 	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/internal/userclient"
 )
 
+type kubeconfigOptions struct {
+	file, format, role string
+	ttl                time.Duration
+	login              bool
+}
+
 func kubeconfigCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
-	var (
-		file, format string
-		timeout      time.Duration
-	)
+	var o kubeconfigOptions
 	cmd := &cobra.Command{
 		Use:   "kubeconfig NAME",
-		Short: "Print a Cluster's admin kubeconfig",
-		Args:  command.Args(1, 1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			if format != "yaml" && format != "json" {
-				return fmt.Errorf("--output %q is not known: give yaml or json", format)
-			}
-			ctx, cancel := withTimeout(cmd.Context(), timeout)
-			defer cancel()
-			w, err := enterBound(ctx, flags, args[0])
-			if err != nil {
-				return err
-			}
-			content, err := w.kubeconfig(ctx, args[0])
-			if err == nil && format == "json" {
-				content, err = yaml.YAMLToJSON(content)
-				content = append(content, '\n')
-			}
-			if err != nil {
-				return err
-			}
-			if file == "" {
-				_, err = cmd.OutOrStdout().Write(content)
-				return err
-			}
-			if err := saveKubeconfig(file, args[0], content); err != nil {
-				return err
-			}
-			fmt.Fprintf(cmd.ErrOrStderr(), "Next: kubectl --kubeconfig %s get namespaces\n", command.Quote(file))
-			return nil
-		},
+		Short: "Print a kubeconfig for a Cluster",
+		Long: `Print a kubeconfig for a Cluster.
+
+By default it is the admin's, from the Cluster's Secret. With --role it is that of a new Credential,
+whose key is made here. With --login it holds your kcp login, and has the role that kcp gives you.`,
+		Args: command.Args(1, 1),
 	}
-	cmd.Flags().StringVar(&file, "file", "", "write it to a `file` that only you can read")
-	cmd.Flags().StringVarP(&format, "output", "o", "yaml", "yaml or json")
-	timeoutFlag(cmd, &timeout)
+	timeout := timeoutFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if err := o.validate(args[0]); err != nil {
+			return err
+		}
+		ctx, cancel := timeout.bound(cmd.Context())
+		defer cancel()
+		w, err := enterBound(ctx, flags, args[0])
+		if err != nil {
+			return err
+		}
+		content, err := o.fetch(ctx, w, args[0], cmd.ErrOrStderr())
+		if err == nil && o.format == "json" {
+			content, err = yaml.YAMLToJSON(content)
+			content = append(content, '\n')
+		}
+		if err != nil {
+			return err
+		}
+		if o.file == "-" {
+			_, err = cmd.OutOrStdout().Write(content)
+			return err
+		}
+		if err := command.SavePrivate(o.file, content); err != nil {
+			return err
+		}
+		fmt.Fprintf(cmd.ErrOrStderr(), "Next: kubectl --kubeconfig %s get namespaces\n", command.Quote(o.file))
+		return nil
+	}
+	f := cmd.Flags()
+	f.StringVar(&o.file, "file", "-", "write it to a `file` that only you can read")
+	f.StringVarP(&o.format, "output", "o", "yaml", "yaml or json")
+	f.StringVar(&o.role, "role", "", "create a Credential with this role: admin, edit or view")
+	f.DurationVar(&o.ttl, "ttl", 0, "how long that Credential lasts (default 24h)")
+	f.BoolVar(&o.login, "login", false, "use your kcp login, at the Cluster's status.URL")
 	return cmd
 }
 
-// kubeconfig waits for the provider's word on the Secret, but not for a fault to be mended.
-func (w *workspace) kubeconfig(ctx context.Context, name string) ([]byte, error) {
-	cluster, err := w.clusters.Until(ctx, name, func(c *v1alpha1.Cluster) (bool, error) {
-		if c == nil {
-			return false, w.noSuchCluster(name)
-		}
-		condition := currentCondition(c, v1alpha1.ConditionKubeconfigReady)
-		if condition != nil && condition.Status != metav1.ConditionTrue {
-			return false, fmt.Errorf("cluster %s has no kubeconfig: %s", name, condition.Message)
-		}
-		return condition != nil, nil
-	})
-	if errors.Is(err, context.DeadlineExceeded) {
-		return nil, fmt.Errorf("the provider has not answered for cluster %s: ask the operator whether it runs", name)
-	} else if err != nil {
-		return nil, err
+func (o kubeconfigOptions) validate(name string) error {
+	switch role := v1alpha1.Role(o.role); {
+	case o.format != "yaml" && o.format != "json":
+		return fmt.Errorf("--output %q is not known: give yaml or json", o.format)
+	case role != "" && role != v1alpha1.RoleAdmin && role != v1alpha1.RoleEdit && role != v1alpha1.RoleView:
+		return fmt.Errorf("--role %q is not known: give admin, edit or view", role)
+	case o.login && role != "":
+		return errors.New("--login and --role exclude each other: with --login, kcp decides the role")
+	case o.ttl != 0 && role == "":
+		return errors.New("--ttl needs --role: only a Credential has one")
+	case o.file == "-":
+		return nil
 	}
-	ref := cluster.KubeconfigSecret()
-	secret, err := kube.Secrets.In(w.client, ref.Namespace).Get(ctx, ref.Name)
-	if err != nil {
-		return nil, err
+	// The file could be the user's one way into kcp.
+	if err := command.CheckReplaceable(o.file, name, false); err != nil {
+		return fmt.Errorf("%w: give another --file, or remove it", err)
 	}
-	if !metav1.IsControlledBy(secret, cluster) {
-		return nil, fmt.Errorf("the Secret %s is not cluster %s's: delete it, or set spec.kubeconfigSecretRef", ref, name)
-	}
-	return secret.Data[v1alpha1.KubeconfigKey], nil
+	return nil
 }
 
-// saveKubeconfig replaces only an earlier kubeconfig of a cluster of that name: the file could be
-// the user's one way into kcp.
-func saveKubeconfig(path, cluster string, content []byte) error {
-	if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() {
-		return fmt.Errorf("%s is not a regular file: give another --file, or leave it out to print", path)
-	}
-	if old, err := os.ReadFile(path); err == nil && len(old) > 0 {
-		if config, err := clientcmd.Load(old); err != nil || len(config.Contexts) != 1 || config.Contexts[cluster] == nil || !isClusterServer(config.Clusters[cluster]) {
-			return fmt.Errorf("%s exists and is not a kubeconfig of cluster %s alone: give another --file, or remove it", path, cluster)
+func (o kubeconfigOptions) fetch(ctx context.Context, w workspace, name string, notes io.Writer) ([]byte, error) {
+	cluster, err := w.Provisioned(ctx, name)
+	switch {
+	case err != nil:
+		return nil, err
+	case o.login:
+		user, err := tokenLogin(w.Config)
+		if err != nil {
+			return nil, err
 		}
+		return kube.Kubeconfig(name, userclient.VirtualServer(cluster), user)
+	case o.role != "":
+		credential, content, err := w.NewCredential(ctx, name, v1alpha1.Role(o.role), o.ttl)
+		if err == nil {
+			fmt.Fprintf(notes, "It is valid until %s. To revoke it: kubectl delete credential %s\n", credential.Status.ExpiresAt.Format(time.RFC3339), credential.Name)
+		}
+		return content, err
 	}
-	draft, err := os.CreateTemp(filepath.Dir(path), ".kubeconfig")
+	content, err := w.OwnKubeconfig(ctx, cluster)
 	if err != nil {
-		return fmt.Errorf("write %s: %w", path, errors.Unwrap(err))
+		return nil, fmt.Errorf("%w; --login and --role need no Secret", err)
 	}
-	defer os.Remove(draft.Name())
-	_, err = draft.Write(content)
-	if err := errors.Join(err, draft.Close()); err != nil {
-		return err
-	}
-	return os.Rename(draft.Name(), path)
+	return content, nil
 }
 
-func isClusterServer(server *clientcmdapi.Cluster) bool {
-	if server == nil {
-		return false
+// tokenLogin returns the part of a kcp login that yields a bearer token.
+func tokenLogin(config *rest.Config) (*clientcmdapi.AuthInfo, error) {
+	user := &clientcmdapi.AuthInfo{TokenFile: config.BearerTokenFile, Exec: config.ExecProvider, AuthProvider: config.AuthProvider}
+	if user.TokenFile == "" {
+		user.Token = config.BearerToken
 	}
-	_, path := kube.SplitHost(server.Server)
-	return path.Empty()
+	if user.Token == "" && user.TokenFile == "" && user.Exec == nil && user.AuthProvider == nil {
+		return nil, errors.New("your kcp login is not a bearer token, and only kcp can check it: use --role for a Credential")
+	}
+	return user, nil
 }

@@ -30,13 +30,13 @@ func listCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		clusters, err := w.clusters.List(cmd.Context(), options)
+		clusters, err := w.Clusters.List(cmd.Context(), options)
 		if err != nil {
 			return err
 		}
 		if table.Wide = out.format() == "wide"; table.Wide || out.format() == "" {
 			if len(clusters) == 0 {
-				fmt.Fprintf(cmd.ErrOrStderr(), "No Clusters found in %s.\n", w.path)
+				fmt.Fprintf(cmd.ErrOrStderr(), "No Clusters found in %s.\n", w.Path)
 				return nil
 			}
 			return printTable(cmd.OutOrStdout(), clusters, table)

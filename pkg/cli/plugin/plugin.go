@@ -1,27 +1,21 @@
 // Package plugin is the command line of kubectl-slipway.
 //
-// It only talks to kcp's API, so that it builds for every system that kubectl does, and whatever it
+// It imports no server package, so that it builds for every system that kubectl does, and whatever it
 // does can be done with plain kubectl too.
 package plugin
 
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
-	"github.com/kcp-dev/logicalcluster/v3"
 	"github.com/spf13/cobra"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
-	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/cli/internal/command"
-	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/internal/userclient"
 )
 
 // Main is all of the kubectl-slipway program, and returns its exit code.
@@ -35,69 +29,62 @@ func Main() int {
 	}
 	flags.AddFlags(root.PersistentFlags())
 	root.AddCommand(
-		bindCommand(flags), createCommand(flags), listCommand(flags), deleteCommand(flags), kubeconfigCommand(flags),
+		bindCommand(flags), createCommand(flags), listCommand(flags), deleteCommand(flags), kubeconfigCommand(flags), runCommand(flags),
+		logCommand(flags, "logs", "Print a cluster's control-plane log", v1alpha1.ControlPlaneLogPath),
+		logCommand(flags, "audit", "Print a cluster's audit log, an event in JSON on each line", v1alpha1.AuditLogPath),
 		command.Version(),
 	)
 	return command.Execute(root)
 }
 
 // workspace is the one that the user's kubeconfig leads to.
-type workspace struct {
-	path     logicalcluster.Path
-	config   *rest.Config
-	client   dynamic.Interface
-	clusters kube.Client[v1alpha1.Cluster]
-}
+type workspace struct{ *userclient.Workspace }
 
-func enter(flags *genericclioptions.ConfigFlags) (*workspace, error) {
+func enter(flags *genericclioptions.ConfigFlags) (workspace, error) {
 	config, err := flags.ToRESTConfig()
 	// With no kubeconfig at all, kubectl's loader falls back on a local port.
 	if clientcmd.IsEmptyConfig(err) || (err == nil && config.Host == clientcmd.ClusterDefaults.Server) {
-		return nil, errors.New("no kcp is named: give a workspace's kubeconfig in --kubeconfig or $KUBECONFIG")
+		return workspace{}, errors.New("no kcp is named: give a workspace's kubeconfig in --kubeconfig or $KUBECONFIG")
 	} else if err != nil {
-		return nil, err
+		return workspace{}, err
 	}
-	config.QPS = -1
-	w := &workspace{config: config}
-	if _, w.path = kube.SplitHost(config.Host); w.path.Empty() {
-		return nil, fmt.Errorf("%s is not a kcp workspace: use your kcp kubeconfig, not a cluster's", config.Host)
-	}
-	if w.client, err = dynamic.NewForConfig(config); err != nil {
-		return nil, err
-	}
-	w.clusters = kube.Clusters.On(w.client)
-	return w, nil
+	w, err := userclient.Enter(config)
+	return workspace{w}, err
 }
 
-// enterBound is enter, for a workspace that has to be bound. about is the name of the Cluster in
-// question, if there is one: the user may have rights on no other.
-func enterBound(ctx context.Context, flags *genericclioptions.ConfigFlags, about string) (*workspace, error) {
+// enterBound is enter, for a workspace that has to be bound.
+func enterBound(ctx context.Context, flags *genericclioptions.ConfigFlags, about string) (workspace, error) {
 	w, err := enter(flags)
 	if err != nil {
-		return nil, err
+		return w, err
 	}
-	options := metav1.ListOptions{Limit: 1}
-	if about != "" {
-		options = kube.Named(about)
-	}
-	if _, err = w.clusters.List(ctx, options); apierrors.IsNotFound(err) {
-		return nil, fmt.Errorf("workspace %s is not bound to Slipway: run kubectl slipway bind", w.path)
-	}
-	return w, err
+	return w, w.CheckBound(ctx, about)
 }
 
-// withTimeout treats zero as no limit, as kubectl does.
-func withTimeout(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
-	if timeout == 0 {
+// patience is the --timeout flag.
+type patience time.Duration
+
+func timeoutFlag(cmd *cobra.Command) *patience {
+	p := patience(5 * time.Minute)
+	cmd.Flags().Var(&p, "timeout", "how long to wait; 0 is without end")
+	return &p
+}
+
+func (p *patience) String() string { return time.Duration(*p).String() }
+func (p *patience) Type() string   { return "duration" }
+
+func (p *patience) Set(text string) error {
+	d, err := time.ParseDuration(text)
+	if d < 0 {
+		return errors.New("it cannot be negative")
+	}
+	*p = patience(d)
+	return err
+}
+
+func (p *patience) bound(ctx context.Context) (context.Context, context.CancelFunc) {
+	if *p == 0 {
 		return context.WithCancel(ctx)
 	}
-	return context.WithTimeout(ctx, timeout)
-}
-
-func timeoutFlag(cmd *cobra.Command, target *time.Duration) {
-	cmd.Flags().DurationVar(target, "timeout", 5*time.Minute, "how long to wait; 0 is without end")
-}
-
-func (w *workspace) noSuchCluster(name string) error {
-	return fmt.Errorf("there is no Cluster %q in %s: see kubectl slipway list", name, w.path)
+	return context.WithTimeout(ctx, time.Duration(*p))
 }

@@ -6,14 +6,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
-	yamlv3 "go.yaml.in/yaml/v3"
+	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/util/validation"
-	"sigs.k8s.io/yaml"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/k3s"
@@ -21,22 +21,22 @@ import (
 
 // Catalog is the content of a catalogue file.
 type Catalog struct {
-	Versions []Version `json:"versions"`
-	Channels []Channel `json:"channels"`
+	Versions []Version `yaml:"versions"`
+	Channels []Channel `yaml:"channels"`
 }
 
 // Version is one k3s binary.
 type Version struct {
 	// Version is what the binary reports, such as v1.35.1+k3s1.
-	Version string `json:"version"`
+	Version string `yaml:"version"`
 	// Binary is its path. In a file, it may be relative to the file's folder.
-	Binary string `json:"binary"`
+	Binary string `yaml:"binary"`
 }
 
 // Channel is a name for one of the versions.
 type Channel struct {
-	Name    string `json:"name"`
-	Version string `json:"version"`
+	Name    string `yaml:"name"`
+	Version string `yaml:"version"`
 }
 
 // Inspector checks a binary, as k3s.Inspect does.
@@ -72,15 +72,18 @@ func Load(ctx context.Context, path string, inspect Inspector) (*Catalog, error)
 
 func parse(raw []byte) (*Catalog, error) {
 	var c Catalog
-	if err := yaml.UnmarshalStrict(raw, &c); err != nil {
-		// The outer layers only tell of the library's way through JSON.
-		for errors.Unwrap(err) != nil {
-			err = errors.Unwrap(err)
-		}
-		return nil, errors.New(strings.Join(strings.Fields(err.Error()), " "))
+	decoder := yaml.NewDecoder(bytes.NewReader(raw))
+	decoder.KnownFields(true)
+	if err := decoder.Decode(&c); err != nil && !errors.Is(err, io.EOF) {
+		return nil, errors.New(plainly.Replace(strings.Join(strings.Fields(err.Error()), " ")))
 	}
-	if hasSecondDocument(raw) {
-		return nil, errors.New("it holds more than one YAML document: remove the --- between them")
+	for {
+		var more any
+		if err := decoder.Decode(&more); errors.Is(err, io.EOF) {
+			break
+		} else if err != nil || more != nil {
+			return nil, errors.New("it holds more than one YAML document: remove the --- between them")
+		}
 	}
 	if len(c.Versions) == 0 {
 		return nil, errors.New("versions is empty: list at least one, with its binary")
@@ -110,20 +113,16 @@ func parse(raw []byte) (*Catalog, error) {
 	return &c, nil
 }
 
-// hasSecondDocument finds what Unmarshal would pass over in silence.
-func hasSecondDocument(raw []byte) bool {
-	decoder := yamlv3.NewDecoder(bytes.NewReader(raw))
-	for documents := 0; documents < 2; {
-		var document any
-		if decoder.Decode(&document) != nil {
-			return false
-		}
-		if document != nil {
-			documents++
-		}
-	}
-	return true
-}
+// plainly words the decoder's complaints without Go's names.
+var plainly = strings.NewReplacer(
+	"yaml: unmarshal errors: ", "", "yaml: ", "", "cannot unmarshal !!", "found a ",
+	"into []catalog.Version", "in place of a list of versions", "into []catalog.Channel", "in place of a list of channels",
+	"into catalog.Version", "in place of a version and its binary", "into catalog.Channel", "in place of a name and its version",
+	"into catalog.Catalog", "in place of versions and channels", "into string", "in place of text",
+	"not found in type catalog.Catalog", "is not known: use versions and channels",
+	"not found in type catalog.Version", "is not known: use version and binary",
+	"not found in type catalog.Channel", "is not known: use name and version",
+)
 
 func (c *Catalog) inspect(ctx context.Context, dir string, inspect Inspector) error {
 	for i, v := range c.Versions {

@@ -35,14 +35,15 @@ func TestTheSampleReadsTheSameFromAnyEditor(t *testing.T) {
 func TestAFaultIsNamed(t *testing.T) {
 	const one, stable = "versions: [{version: v1.35.1+k3s1, binary: k3s}]\n", "channels: [{name: stable, version: v1.35.1+k3s1}]\n"
 	for content, want := range map[string]string{
-		"":                            "versions is empty",
-		one:                           `no "stable"`,
-		one + stable + "chanels: []":  `unknown field "chanels"`,
-		one + stable + stable:         "already set",
-		one + stable + "---\n" + one:  "more than one YAML document",
-		"versions: [{version: v1}]":   "versions[0] needs both",
-		"versions:\n\t- version: v1":  "line 2",
-		one + "channels: [{name: A}]": `name "A"`,
+		"":                             "versions is empty",
+		one:                            `no "stable"`,
+		one + stable + "chanels: []":   "line 3: field chanels is not known",
+		one + stable + stable:          "already defined",
+		one + "channels: {stable: v1}": "line 2: found a map in place of a list of channels",
+		one + stable + "---\n" + one:   "more than one YAML document",
+		"versions: [{version: v1}]":    "versions[0] needs both",
+		"versions:\n\t- version: v1":   "line 2",
+		one + "channels: [{name: A}]":  `name "A"`,
 		one + "channels: [{name: stable, version: v9}]":                                    `"v9" is not among the versions (v1.35.1+k3s1)`,
 		"versions: [{version: v1, binary: a}, {version: v1, binary: b}]":                   "v1 is listed twice",
 		"versions: [{version: v2, binary: /k3s}]\nchannels: [{name: stable, version: v2}]": "/k3s is v1.35.1+k3s1, not v2",

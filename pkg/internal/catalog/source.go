@@ -25,6 +25,9 @@ type Source struct {
 	File string
 	// K3s is the path of that component, if the operator gave one.
 	K3s string
+	// KeepIn, if set, is a folder for the host's own copy of each version, which clusters then run.
+	// So replacing or removing the operator's file never changes what a cluster runs.
+	KeepIn string
 }
 
 // Load returns the catalogue. It builds k3s if need be, and then writes to progress.
@@ -33,17 +36,25 @@ func (s Source) Load(ctx context.Context, progress io.Writer) (*Catalog, error) 
 		return nil, errors.New("--catalog and --k3s exclude each other: list that binary in the catalogue")
 	}
 	if s.File != "" {
-		return Load(ctx, s.File, k3s.Inspect)
+		return Load(ctx, s.File, s.inspect)
 	}
 	path, err := components.K3s.Resolve(ctx, s.K3s, progress)
 	if err != nil {
 		return nil, err
 	}
-	binary, err := k3s.Inspect(ctx, path)
+	binary, err := s.inspect(ctx, path)
 	if err != nil {
 		return nil, err
 	}
 	return Of(binary), nil
+}
+
+func (s Source) inspect(ctx context.Context, path string) (k3s.Binary, error) {
+	binary, err := k3s.Inspect(ctx, path)
+	if err != nil || s.KeepIn == "" {
+		return binary, err
+	}
+	return binary.CopyTo(s.KeepIn)
 }
 
 // Follow calls changed each time that the file becomes another valid catalogue than current, until
@@ -72,8 +83,9 @@ func (s Source) Follow(ctx context.Context, current *Catalog, changed func(*Cata
 			if filepath.Base(event.Name) == filepath.Base(s.File) || event.Has(fsnotify.Create) {
 				reread.Reset(settle)
 			}
-		case <-watcher.Errors:
-			reread.Reset(settle) // events were lost
+		case err := <-watcher.Errors:
+			slog.Warn("watch the catalogue", "error", err)
+			reread.Reset(settle)
 		case <-reread.C:
 			next, err := s.Load(ctx, io.Discard)
 			if err != nil && ctx.Err() == nil {

@@ -20,11 +20,10 @@ func New() *Listener {
 	return l
 }
 
-// Deliver waits until conn is accepted, or closes it if the Listener is closed first. The server
-// reads consumed before the rest of the connection.
-func (l *Listener) Deliver(conn net.Conn, consumed []byte) {
+// Deliver waits until conn is accepted, or closes it if the Listener is closed first.
+func (l *Listener) Deliver(conn net.Conn) {
 	select {
-	case l.conns <- &replayConn{conn, consumed}:
+	case l.conns <- conn:
 	case <-l.closed:
 		conn.Close()
 	}
@@ -48,6 +47,9 @@ func (l *Listener) Close() error {
 
 // Addr implements net.Listener.
 func (l *Listener) Addr() net.Addr { return &net.UnixAddr{Net: "delivered"} }
+
+// Replay returns conn as it was before consumed was read from it.
+func Replay(conn net.Conn, consumed []byte) net.Conn { return &replayConn{conn, consumed} }
 
 type replayConn struct {
 	net.Conn

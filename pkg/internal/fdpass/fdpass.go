@@ -61,11 +61,16 @@ func FromFile(f *os.File) (Conn, error) {
 
 // Listen listens at path, in place of any socket that is there. Closing the listener leaves the
 // path, which by then may be a successor's.
-func Listen(path string) (*net.UnixListener, error) {
+func Listen(path string) (*net.UnixListener, error) { return listen("unixpacket", path) }
+
+// ListenStream is Listen for an ordinary Unix socket, whose path may be as long.
+func ListenStream(path string) (*net.UnixListener, error) { return listen("unix", path) }
+
+func listen(network, path string) (*net.UnixListener, error) {
 	if err := os.Remove(path); err != nil && !errors.Is(err, os.ErrNotExist) {
 		return nil, err
 	}
-	l, err := at(path, func(a *net.UnixAddr) (*net.UnixListener, error) { return net.ListenUnix(a.Net, a) })
+	l, err := at(network, path, func(a *net.UnixAddr) (*net.UnixListener, error) { return net.ListenUnix(a.Net, a) })
 	if err != nil {
 		return nil, err
 	}
@@ -79,18 +84,18 @@ func Listen(path string) (*net.UnixListener, error) {
 
 // Dial connects to the socket at path.
 func Dial(path string) (Conn, error) {
-	c, err := at(path, func(a *net.UnixAddr) (*net.UnixConn, error) { return net.DialUnix(a.Net, nil, a) })
+	c, err := at("unixpacket", path, func(a *net.UnixAddr) (*net.UnixConn, error) { return net.DialUnix(a.Net, nil, a) })
 	return Conn{c}, err
 }
 
 // at names path through its folder's descriptor, because a socket address holds only 107 bytes.
-func at[T any](path string, use func(*net.UnixAddr) (*T, error)) (*T, error) {
+func at[T any](network, path string, use func(*net.UnixAddr) (*T, error)) (*T, error) {
 	dir, err := os.Open(filepath.Dir(path))
 	if err != nil {
 		return nil, err
 	}
 	defer dir.Close()
-	v, err := use(&net.UnixAddr{Net: "unixpacket", Name: fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), filepath.Base(path))})
+	v, err := use(&net.UnixAddr{Net: network, Name: fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), filepath.Base(path))})
 	if op, ok := errors.AsType[*net.OpError](err); ok {
 		return nil, fmt.Errorf("%s: %w", path, op.Err)
 	}

@@ -14,6 +14,9 @@ import (
 	"slipway.dev/slipway/pkg/internal/kube"
 )
 
+// ProviderContext is the name of the context in the provider's kubeconfig.
+const ProviderContext = "slipway-provider"
+
 const (
 	providerNamespace = "slipway-system"
 	providerAccount   = "provider"
@@ -55,7 +58,7 @@ func providerIdentity(ctx context.Context, client dynamic.Interface, c Config) (
 		return nil, err
 	}
 	base, _ := kube.SplitHost(admin.Host)
-	return kube.Kubeconfig(role, &clientcmdapi.Cluster{
+	return kube.Kubeconfig(ProviderContext, &clientcmdapi.Cluster{
 		Server:                   base + c.Workspace.RequestPath(),
 		CertificateAuthorityData: admin.CAData,
 		TLSServerName:            admin.ServerName,

@@ -4,6 +4,7 @@ package install
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 
 	tenancyv1alpha1 "github.com/kcp-dev/kcp/sdk/apis/tenancy/v1alpha1"
@@ -47,6 +48,9 @@ func Run(ctx context.Context, c Config) ([]byte, error) {
 	if err := publishWorkspaceType(ctx, client, c.Workspace); err != nil {
 		return nil, err
 	}
+	if err := publishMountType(ctx, client); err != nil {
+		return nil, err
+	}
 	if err := allowBind(ctx, client, c.AllowBind); err != nil {
 		return nil, err
 	}
@@ -62,15 +66,31 @@ func publishWorkspaceType(ctx context.Context, client dynamic.Interface, home lo
 	return Apply(ctx, kube.WorkspaceTypes.On(client), workspaceType)
 }
 
+func publishMountType(ctx context.Context, client dynamic.Interface) error {
+	mountType, err := manifest[tenancyv1alpha1.WorkspaceType]("kcp/mount-type.yaml")
+	if err != nil {
+		return err
+	}
+	role, err := applyRole(ctx, client, "kcp/mount-role.yaml")
+	if err != nil {
+		return err
+	}
+	return errors.Join(Apply(ctx, kube.WorkspaceTypes.On(client), mountType), Grant(ctx, client, role, role, group("system:authenticated")))
+}
+
+func group(name string) rbacv1.Subject {
+	return rbacv1.Subject{APIGroup: rbacv1.GroupName, Kind: rbacv1.GroupKind, Name: name}
+}
+
 func allowBind(ctx context.Context, client dynamic.Interface, groups []string) error {
 	role, err := applyRole(ctx, client, "kcp/bind-role.yaml")
 	if err != nil {
 		return err
 	}
-	for _, group := range groups {
+	for _, allowed := range groups {
 		// A hash, because a group's name may hold what an object's cannot.
-		name := fmt.Sprintf("%s-%.4x", role, sha256.Sum256([]byte(group)))
-		if err := Grant(ctx, client, name, role, rbacv1.Subject{APIGroup: rbacv1.GroupName, Kind: rbacv1.GroupKind, Name: group}); err != nil {
+		name := fmt.Sprintf("%s-%.4x", role, sha256.Sum256([]byte(allowed)))
+		if err := Grant(ctx, client, name, role, group(allowed)); err != nil {
 			return err
 		}
 	}

@@ -47,7 +47,7 @@ func EnsureWorkspace(ctx context.Context, kcp *rest.Config, path logicalcluster.
 		return err
 	})
 	if err != nil && !apierrors.IsAlreadyExists(err) {
-		return fmt.Errorf("create workspace %s, which needs an admin of %s: %w", path, parentPath, err)
+		return fmt.Errorf("create workspace %s, which needs %s to exist, and you to be its admin: %w", path, parentPath, err)
 	}
 	if _, err := workspaces.Until(ctx, name, func(w *tenancyv1alpha1.Workspace) (bool, error) {
 		return w != nil && w.Status.Phase == corev1alpha1.LogicalClusterPhaseReady, nil

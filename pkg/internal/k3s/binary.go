@@ -8,6 +8,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"io"
+	"net/url"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -47,6 +48,30 @@ func Inspect(ctx context.Context, path string) (Binary, error) {
 		return Binary{}, fmt.Errorf("%s is not k3s: it answers --version with %.80q", path, out)
 	}
 	return Binary{Path: path, Version: match[1]}, nil
+}
+
+// CopyTo returns a copy of the binary under dir, which is made only if it is missing or differs.
+func (b Binary) CopyTo(dir string) (Binary, error) {
+	from, err := os.Open(b.Path)
+	if err != nil {
+		return b, err
+	}
+	defer from.Close()
+	source, err := from.Stat()
+	if err != nil {
+		return b, err
+	}
+	b.Path = filepath.Join(dir, url.PathEscape(b.Version), "k3s")
+	if have, err := os.Stat(b.Path); err == nil && have.Size() == source.Size() && have.ModTime().Equal(source.ModTime()) {
+		return b, nil
+	}
+	if err := os.MkdirAll(filepath.Dir(b.Path), 0o700); err != nil {
+		return b, err
+	}
+	if err := copyProgram(from, b.Path); err != nil {
+		return b, fmt.Errorf("copy k3s: %w", err)
+	}
+	return b, os.Chtimes(b.Path, source.ModTime(), source.ModTime())
 }
 
 func runOnce(ctx context.Context, path, dir string, args ...string) (string, error) {

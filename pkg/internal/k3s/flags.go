@@ -19,7 +19,9 @@ const requestHeaderName = "system:auth-proxy"
 // Each slot has a network of its own, so all keep the default ports.
 const (
 	kinePort              = 2379
+	supervisorPort        = 6443
 	apiServerPort         = 6444
+	shimPort              = 6446
 	controllerManagerPort = 10257
 	schedulerPort         = 10259
 )
@@ -35,7 +37,7 @@ func inside(name string) string { return sandbox.DataDir + "/" + name }
 
 // serverArgs joins each value to its flag, so that no value can be read as a flag.
 func serverArgs(cluster *state.Cluster) []string {
-	return []string{
+	return append([]string{
 		"server",
 		"--disable-agent",
 		"--rootless", // with no agent, this only moves /etc/rancher into the data folder
@@ -64,8 +66,9 @@ func serverArgs(cluster *state.Cluster) []string {
 		"--disable-network-policy",
 		"--disable=servicelb,traefik,coredns,local-storage,metrics-server,runtimes",
 
+		"--kube-controller-manager-arg=flex-volume-plugin-dir=" + inside("flex"),
 		// At its default rate, the controller manager spends seconds on its own service accounts.
 		"--kube-controller-manager-arg=kube-api-qps=200",
 		"--kube-controller-manager-arg=kube-api-burst=400",
-	}
+	}, settingsArgs(cluster)...)
 }

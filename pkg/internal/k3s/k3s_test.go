@@ -1,9 +1,11 @@
 package k3s
 
 import (
+	"bytes"
 	"database/sql"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -58,4 +60,16 @@ func TestLeftoversAreCleared(t *testing.T) {
 		require.Equal(t, wantCluster, len(rows) == 1)
 		store.Close()
 	}
+}
+
+func TestTheAuditLogGetsOnlyWholeEvents(t *testing.T) {
+	const event = `{"kind":"Event","user":"u"}` + "\n"
+	huge := `{"kind":"Event","user":"u","responseObject":"` + strings.Repeat("x", maxAuditEvent) + "\"}\n"
+	var audit, rest bytes.Buffer
+	w := &auditSplitter{audit: &audit, rest: &rest}
+	for piece := range slices.Chunk([]byte(event+"other\n"+huge+event+`{"kind":"Ev`), 20) {
+		_, _ = w.Write(piece)
+	}
+	require.Equal(t, event+`{"kind":"Event","user":"u","annotations":{"audit.k8s.io/truncated":"true"}}`+"\n"+event, audit.String())
+	require.Equal(t, "other\n", rest.String())
 }

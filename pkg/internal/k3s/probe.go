@@ -11,11 +11,11 @@ import (
 	"time"
 )
 
-// probeInterval is how often a starting k3s is asked: it announces none of these steps.
+// probeInterval is how often a starting k3s is asked, at first: it announces none of these steps.
 const probeInterval = 50 * time.Millisecond
 
-// ProbeUser is who the keeper's own requests come from.
-const ProbeUser = "slipway:keeper"
+// KeeperUser is who the keeper's own requests come from.
+const KeeperUser = "slipway:keeper"
 
 type check struct {
 	port uint16
@@ -32,8 +32,13 @@ var (
 		{port: controllerManagerPort, path: "/healthz?verbose", want: "[+]serviceaccount"},
 		{port: schedulerPort, path: "/readyz"},
 	}
-	// Until this exists, every pod in the default namespace is refused.
-	defaultAccount = check{port: apiServerPort, path: "/api/v1/namespaces/default/serviceaccounts/default"}
+	firstWorkDone = []check{
+		// Until this exists, every pod in the default namespace is refused.
+		{port: apiServerPort, path: "/api/v1/namespaces/default/serviceaccounts/default"},
+		// These start empty. The edit role gets its rules in two rounds, the second from view.
+		{port: apiServerPort, path: "/apis/rbac.authorization.k8s.io/v1/clusterroles/view", want: `"pods/log"`},
+		{port: apiServerPort, path: "/apis/rbac.authorization.k8s.io/v1/clusterroles/edit", want: `"pods/log"`},
+	}
 	// This is not /livez, which also fails when the disk is slow: a restart would not mend that.
 	responsive = check{port: apiServerPort, path: "/livez/ping"}
 )
@@ -63,7 +68,7 @@ func (p *prober) run(ctx context.Context, c check) error {
 	transport := p.components
 	if c.port == apiServerPort {
 		transport = p.api
-		req.Header.Set(UserHeader, ProbeUser)
+		req.Header.Set(UserHeader, KeeperUser)
 		req.Header.Set(GroupHeader, "system:masters")
 	}
 	resp, err := transport.RoundTrip(req)
@@ -85,8 +90,7 @@ func (p *prober) run(ctx context.Context, c check) error {
 }
 
 func (s *Slot) await(ctx context.Context, checks ...check) error {
-	tick := time.NewTicker(probeInterval)
-	defer tick.Stop()
+	began := time.Now()
 	for _, c := range checks {
 		for err := s.prober.run(ctx, c); err != nil; err = s.prober.run(ctx, c) {
 			select {
@@ -94,7 +98,7 @@ func (s *Slot) await(ctx context.Context, checks ...check) error {
 				return s.Err()
 			case <-ctx.Done():
 				return fmt.Errorf("%w: %w", context.Cause(ctx), err)
-			case <-tick.C:
+			case <-time.After(min(max(probeInterval, time.Since(began)/200), time.Second)):
 			}
 		}
 	}
@@ -105,12 +109,12 @@ func (s *Slot) await(ctx context.Context, checks ...check) error {
 func (s *Slot) AwaitAPI(ctx context.Context) error { return s.await(ctx, apiReady) }
 
 // AwaitControllers returns when the controllers and the scheduler act. On a first start, that
-// includes having made the default service account.
+// includes having made the default service account, and the rules of the view and edit roles.
 func (s *Slot) AwaitControllers(ctx context.Context, firstStart bool) error {
 	if err := s.await(ctx, controllersRun...); err != nil || !firstStart {
 		return err
 	}
-	return s.await(ctx, defaultAccount)
+	return s.await(ctx, firstWorkDone...)
 }
 
 // Ping fails if the apiserver does not answer.

@@ -6,6 +6,7 @@ import (
 	"encoding/base64"
 	"encoding/hex"
 	"encoding/json"
+	"maps"
 	"os"
 	"path"
 
@@ -17,30 +18,29 @@ import (
 
 // Names in a slot's own folder.
 const (
-	dataDir        = "k3s"
-	tlsDir         = dataDir + "/server/tls/"
-	manifestsDir   = dataDir + "/server/manifests"
-	tokenFile      = "token"
-	encryptionFile = "encryption.json"
-	kineCAFile     = "kine-ca.crt"
-	kineCertFile   = "kine-client.crt"
-	kineKeyFile    = "kine-client.key"
-	passwordFile   = dataDir + "/agent/etc/rancher/node/password"
+	dataDir            = "k3s"
+	tlsDir             = dataDir + "/server/tls/"
+	manifestsDir       = dataDir + "/server/manifests"
+	tokenFile          = "token"
+	encryptionFile     = "encryption.json"
+	authenticationFile = "authentication.json"
+	auditPolicyFile    = "audit-policy.json"
+	egressFile         = "egress.json"
+	egressSocket       = "egress.sock"
+	kineCAFile         = "kine-ca.crt"
+	kineCertFile       = "kine-client.crt"
+	kineKeyFile        = "kine-client.key"
+	passwordFile       = dataDir + "/agent/etc/rancher/node/password"
 )
 
 // seed gives a slot a new folder with the cluster's keys. k3s makes all its other certificates anew.
 func seed(config Config, kine kineTLS) error {
 	keys := config.Keys
-	encryption, err := encryptionConfig(keys.SecretsKey)
-	if err != nil {
-		return err
-	}
 	// The datastore remembers each host name's password, and would refuse a new random one.
 	password := sha256.Sum256([]byte("node password " + keys.Token))
 	files := map[string]string{
 		tokenFile:                        keys.Token,
 		passwordFile:                     hex.EncodeToString(password[:16]),
-		encryptionFile:                   string(encryption),
 		kineCAFile:                       kine.ca,
 		kineCertFile:                     kine.client.Cert,
 		kineKeyFile:                      kine.client.Key,
@@ -51,6 +51,23 @@ func seed(config Config, kine kineTLS) error {
 		tlsDir + "request-header-ca.crt": keys.RequestHeaderCA.Cert,
 		tlsDir + "request-header-ca.key": keys.RequestHeaderCA.Key,
 		tlsDir + "service.key":           keys.ServiceAccountKey,
+	}
+	shim, err := shimFiles(keys)
+	if err != nil {
+		return err
+	}
+	maps.Copy(files, shim)
+	for name, content := range map[string]any{
+		encryptionFile:     encryptionConfig(keys.SecretsKey),
+		authenticationFile: authenticationConfig(config.Cluster.APIServer.OIDC),
+		egressFile:         egressConfig(),
+		auditPolicyFile:    auditPolicy(config.Cluster.APIServer.Audit.Level),
+	} {
+		encoded, err := json.Marshal(content)
+		if err != nil {
+			return err
+		}
+		files[name] = string(encoded)
 	}
 
 	if err := os.RemoveAll(config.Dir); err != nil {
@@ -76,8 +93,8 @@ func seed(config Config, kine kineTLS) error {
 }
 
 // encryptionConfig has no identity provider, so the apiserver never takes a Secret in the clear.
-func encryptionConfig(key []byte) ([]byte, error) {
-	return json.Marshal(apiserverv1.EncryptionConfiguration{
+func encryptionConfig(key []byte) apiserverv1.EncryptionConfiguration {
+	return apiserverv1.EncryptionConfiguration{
 		TypeMeta: metav1.TypeMeta{APIVersion: apiserverv1.SchemeGroupVersion.String(), Kind: "EncryptionConfiguration"},
 		Resources: []apiserverv1.ResourceConfiguration{{
 			Resources: []string{"secrets"},
@@ -85,7 +102,7 @@ func encryptionConfig(key []byte) ([]byte, error) {
 				Keys: []apiserverv1.Key{{Name: "slipway-1", Secret: base64.StdEncoding.EncodeToString(key)}},
 			}}},
 		}},
-	})
+	}
 }
 
 // kineTLS admits one slot to kine. A tenant can make the apiserver dial its own loopback, so the

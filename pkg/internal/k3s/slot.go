@@ -9,8 +9,10 @@ import (
 	"io"
 	"net"
 	"os"
+	"path/filepath"
 
 	"slipway.dev/slipway/pkg/internal/datastore"
+	"slipway.dev/slipway/pkg/internal/fdpass"
 	"slipway.dev/slipway/pkg/internal/pki"
 	"slipway.dev/slipway/pkg/internal/sandbox"
 	"slipway.dev/slipway/pkg/internal/state"
@@ -27,6 +29,11 @@ type Config struct {
 	Store   *datastore.Store
 	// Log gets k3s's output.
 	Log io.Writer
+	// Audit gets the audit log, a whole line with each write.
+	Audit io.Writer
+	// Egress serves, until the listener is closed, the proxy through which the apiserver reaches
+	// webhooks by URL and OIDC issuers.
+	Egress func(net.Listener)
 	// Hold is kept open until all of the slot's processes have ended.
 	Hold *os.File
 }
@@ -35,6 +42,8 @@ type Config struct {
 type Slot struct {
 	box      *sandbox.Sandbox
 	stopKine func()
+	stopShim func()
+	egress   net.Listener
 	cause    *causeWriter
 	serverCA pki.Pair
 	proxy    tls.Certificate
@@ -55,6 +64,9 @@ func Start(config Config) (*Slot, error) {
 		return nil, fmt.Errorf("write the slot's files: %w", err)
 	}
 	s := &Slot{cause: &causeWriter{}, serverCA: config.Keys.ServerCA, proxy: proxy}
+	if s.egress, err = fdpass.ListenStream(filepath.Join(config.Dir, egressSocket)); err != nil {
+		return nil, err
+	}
 	s.box, err = sandbox.Start(sandbox.Spec{
 		Program:  config.Cluster.Release.Binary,
 		Name:     "k3s",
@@ -63,14 +75,18 @@ func Start(config Config) (*Slot, error) {
 		Hostname: "slot-" + config.Name,
 		Dir:      config.Dir,
 		Owner:    string(config.Cluster.ID),
-		Listen:   []uint16{kinePort},
+		Listen:   []uint16{kinePort, shimPort},
 		Output:   io.MultiWriter(s.cause, config.Log),
+		Stdout:   &auditSplitter{audit: config.Audit, rest: config.Log},
 		Hold:     config.Hold,
 	})
 	if err != nil {
+		s.egress.Close()
 		return nil, err
 	}
+	go config.Egress(s.egress)
 	s.stopKine = config.Store.Serve(s.box.Listeners[0], kine.server)
+	s.stopShim = s.serveShim(s.box.Listeners[1], kine.server)
 	s.prober = newProber(s)
 	return s, nil
 }
@@ -97,6 +113,8 @@ func (s *Slot) Err() error {
 func (s *Slot) Stop() {
 	s.box.Kill()
 	s.stopKine()
+	s.stopShim()
+	s.egress.Close()
 	s.prober.close()
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"syscall"
 	"time"
@@ -22,19 +23,38 @@ var ErrNotRunning = errors.New("the keeper is not running")
 // Client reaches the keepers of one state folder.
 type Client struct {
 	Dir state.Dir
-	// Executable is the slipway binary that keepers are started from. Only Pass and Watch start one.
+	// Executable is the slipway binary that keepers are started from. Pass, DialVouched and Watch start one.
 	Executable string
 }
 
 // Pass hands a client's socket, and the bytes already read from it, to a cluster's keeper.
-func (c Client) Pass(ctx context.Context, id state.ID, socket syscall.Conn, consumed []byte) (err error) {
+func (c Client) Pass(ctx context.Context, id state.ID, socket syscall.Conn, consumed []byte) error {
+	return c.hand(ctx, id, Request{Op: OpDirect, Consumed: consumed}, socket)
+}
+
+// DialVouched returns a connection to a cluster's keeper, for requests with a CallerHeader.
+func (c Client) DialVouched(ctx context.Context, id state.ID) (net.Conn, error) {
+	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	ours, theirs := os.NewFile(uintptr(fds[0]), "front"), os.NewFile(uintptr(fds[1]), "keeper")
+	defer ours.Close()
+	defer theirs.Close()
+	if err := c.hand(ctx, id, Request{Op: OpVouched}, theirs); err != nil {
+		return nil, err
+	}
+	return net.FileConn(ours)
+}
+
+func (c Client) hand(ctx context.Context, id state.ID, request Request, socket syscall.Conn) (err error) {
 	// A keeper that dies with the request in its queue has not touched the socket.
 	for range 3 {
 		var conn fdpass.Conn
 		if conn, err = c.connect(ctx, id); err != nil {
 			return err
 		}
-		err = exchange(ctx, conn, Request{Op: OpDirect, Consumed: consumed}, once, socket)
+		err = exchange(ctx, conn, request, once, socket)
 		if !errors.Is(err, syscall.ECONNRESET) && !errors.Is(err, syscall.EPIPE) {
 			break
 		}

@@ -5,6 +5,14 @@
 // Protocol only to change the meaning of one.
 package keeperlink
 
+import (
+	"encoding/base64"
+	"encoding/json"
+	"net/netip"
+
+	"slipway.dev/slipway/pkg/internal/state"
+)
+
 // Protocol is the version that this release speaks.
 const Protocol = 1
 
@@ -20,11 +28,39 @@ type Op string
 const (
 	// OpDirect hands over a client's socket. The reply says that the keeper has it.
 	OpDirect Op = "direct"
+	// OpVouched hands over a socket that carries plain HTTP/1.1 from the front, whose requests have
+	// a CallerHeader. The reply says that the keeper has it.
+	OpVouched Op = "vouched"
 	// OpReload has the keeper read its cluster's file again. The reply says that it applies.
 	OpReload Op = "reload"
 	// OpWatch asks for a reply with the Status now, and one after each change.
 	OpWatch Op = "watch"
 )
+
+// CallerHeader holds a Caller, as base64 of its JSON.
+const CallerHeader = "Slipway-Caller"
+
+// Caller is who the front says that a request is from.
+type Caller struct {
+	User    string     `json:"user"`
+	Groups  []string   `json:"groups"`
+	Address netip.Addr `json:"address"`
+}
+
+// Encode returns the value of a CallerHeader.
+func (c Caller) Encode() string {
+	raw, _ := json.Marshal(c) //nolint:errchkjson // an address always has a text
+	return base64.StdEncoding.EncodeToString(raw)
+}
+
+// DecodeCaller reads the value of a CallerHeader.
+func DecodeCaller(value string) (c Caller, err error) {
+	raw, err := base64.StdEncoding.DecodeString(value)
+	if err == nil {
+		err = json.Unmarshal(raw, &c)
+	}
+	return c, err
+}
 
 // Request is the first message on a connection.
 type Request struct {
@@ -57,12 +93,12 @@ const (
 // Status is what a keeper reports.
 type Status struct {
 	State State `json:"state"`
-	// Message says why the state is Failed or DataMissing.
+	// Message says why the state is Failed or DataMissing, or still Starting.
 	Message string `json:"message,omitempty"`
-	// Version is the k3s that State is about.
-	Version string `json:"version,omitempty"`
-	// Served is the version that last served. It is empty until one has.
-	Served string `json:"served,omitempty"`
+	// Revision is what State is about.
+	Revision string `json:"revision,omitempty"`
+	// Served is empty until the cluster has served.
+	Served state.Served `json:"served,omitzero"`
 	// SlotPIDs are the running k3s processes.
 	SlotPIDs []int `json:"slotPIDs,omitempty"`
 }

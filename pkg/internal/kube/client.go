@@ -90,12 +90,19 @@ func (c Client[T]) List(ctx context.Context, options metav1.ListOptions) ([]*T, 
 }
 
 // Create creates an object.
-func (c Client[T]) Create(ctx context.Context, obj *T) (*T, error) {
+func (c Client[T]) Create(ctx context.Context, obj *T) (*T, error) { return c.create(ctx, obj, nil) }
+
+// DryRun returns what Create would, and creates nothing.
+func (c Client[T]) DryRun(ctx context.Context, obj *T) (*T, error) {
+	return c.create(ctx, obj, []string{metav1.DryRunAll})
+}
+
+func (c Client[T]) create(ctx context.Context, obj *T, dryRun []string) (*T, error) {
 	u, err := c.kind.encode(obj)
 	if err != nil {
 		return nil, err
 	}
-	return c.kind.Decode(c.raw.Create(ctx, u, metav1.CreateOptions{FieldManager: FieldManager}))
+	return c.kind.Decode(c.raw.Create(ctx, u, metav1.CreateOptions{FieldManager: FieldManager, DryRun: dryRun}))
 }
 
 // Update replaces an object, or the named subresource of it.
@@ -123,4 +130,11 @@ func (c Client[T]) Delete(ctx context.Context, name string, uid types.UID) error
 		options.Preconditions = &metav1.Preconditions{UID: &uid}
 	}
 	return c.raw.Delete(ctx, name, options)
+}
+
+// DeleteUnchanged deletes an object, unless that has changed since it was read.
+func (c Client[T]) DeleteUnchanged(ctx context.Context, obj metav1.Object) error {
+	return c.raw.Delete(ctx, obj.GetName(), metav1.DeleteOptions{
+		Preconditions: &metav1.Preconditions{UID: new(obj.GetUID()), ResourceVersion: new(obj.GetResourceVersion())},
+	})
 }

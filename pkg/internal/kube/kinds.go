@@ -13,7 +13,8 @@ import (
 
 // The kinds that Slipway reads or writes.
 var (
-	Clusters = kind[v1alpha1.Cluster](v1alpha1.SchemeGroupVersion, "clusters", "Cluster")
+	Clusters    = kind[v1alpha1.Cluster](v1alpha1.SchemeGroupVersion, "clusters", "Cluster")
+	Credentials = kind[v1alpha1.Credential](v1alpha1.SchemeGroupVersion, "credentials", "Credential")
 
 	APIBindings        = kind[apisv1alpha1.APIBinding](apisv1alpha1.SchemeGroupVersion, "apibindings", "APIBinding")
 	APIExports         = kind[apisv1alpha1.APIExport](apisv1alpha1.SchemeGroupVersion, "apiexports", "APIExport")
@@ -27,6 +28,7 @@ var (
 	Namespaces          = kind[corev1.Namespace](corev1.SchemeGroupVersion, "namespaces", "Namespace")
 	Secrets             = kind[corev1.Secret](corev1.SchemeGroupVersion, "secrets", "Secret")
 	ServiceAccounts     = kind[corev1.ServiceAccount](corev1.SchemeGroupVersion, "serviceaccounts", "ServiceAccount")
+	RoleBindings        = kind[rbacv1.RoleBinding](rbacv1.SchemeGroupVersion, "rolebindings", "RoleBinding")
 	ClusterRoles        = kind[rbacv1.ClusterRole](rbacv1.SchemeGroupVersion, "clusterroles", "ClusterRole")
 	ClusterRoleBindings = kind[rbacv1.ClusterRoleBinding](rbacv1.SchemeGroupVersion, "clusterrolebindings", "ClusterRoleBinding")
 )

@@ -12,6 +12,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -58,6 +59,8 @@ type Spec struct {
 	Listen []uint16
 	// Output gets the program's standard output and error.
 	Output io.Writer
+	// Stdout, if set, gets its standard output instead.
+	Stdout io.Writer
 	// Hold is kept open until every process of the sandbox has ended. It is meant for a lock.
 	Hold *os.File
 }
@@ -99,7 +102,7 @@ func Start(spec Spec) (*Sandbox, error) {
 		Args:        []string{initName},
 		Env:         []string{"GOMAXPROCS=1"},
 		Dir:         "/",
-		Stdout:      spec.Output,
+		Stdout:      cmp.Or(spec.Stdout, spec.Output),
 		Stderr:      spec.Output,
 		ExtraFiles:  []*os.File{theirs, spec.Hold},
 		SysProcAttr: user.cloneAttributes(),

@@ -1,11 +1,16 @@
 package state
 
 import (
+	"crypto/sha256"
+	"encoding/json"
 	"errors"
+	"fmt"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"time"
 
+	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/pki"
 )
 
@@ -18,8 +23,31 @@ type Cluster struct {
 	Network   Network   `json:"network"`
 	// ServerNames are the names and addresses in the serving certificate.
 	ServerNames []string `json:"serverNames"`
-	// Credentials are the only user certificates that count, oldest first.
+	// Credentials are the certificates of the Cluster's own kubeconfig, oldest first.
 	Credentials []Credential `json:"credentials,omitempty"`
+	// Issued are the certificates of Credential objects. No other user certificate counts.
+	Issued []Credential `json:"issued,omitempty"`
+
+	// APIServer holds the audit level, and not the retention: all of it needs a restart to change.
+	APIServer v1alpha1.APIServer      `json:"apiServer,omitzero"`
+	Audit     v1alpha1.AuditRetention `json:"audit,omitzero"`
+	// AdminAccess, unless it is empty, holds the only addresses that clients may come from.
+	AdminAccess []netip.Prefix `json:"adminAccess,omitempty"`
+	// EgressAllow are the ranges that the operator opens, of those that are closed by default.
+	EgressAllow []netip.Prefix `json:"egressAllow,omitempty"`
+	Limits      Limits         `json:"limits,omitzero"`
+}
+
+// Limits bound what a cluster's clients hold at once. Zero is no bound.
+type Limits struct {
+	Connections int `json:"connections,omitempty"`
+	Requests    int `json:"requests,omitempty"`
+}
+
+// Revision identifies what a slot is started with. A slot of another revision is out of date.
+func (c *Cluster) Revision() string {
+	settings, _ := json.Marshal(c.APIServer) //nolint:errchkjson // it holds only strings, booleans and numbers
+	return fmt.Sprintf("%s/%.8x", c.Release.Version, sha256.Sum256(settings))
 }
 
 // Owner is the kcp object that a cluster belongs to. LogicalCluster and UID never change.
@@ -68,7 +96,10 @@ type Credential struct {
 	Issued      time.Time       `json:"issued"`
 	Expires     time.Time       `json:"expires"`
 	// Series is shared by a certificate and its renewals, which are revoked together.
+	// For a Credential object, it is that one's UID.
 	Series string `json:"series"`
+	// Certificate is kept, in PEM, for a Credential object, whose status shows it.
+	Certificate string `json:"certificate,omitempty"`
 	// Secret is the "namespace/name" that it was written to.
 	Secret string `json:"secret,omitempty"`
 }
@@ -77,6 +108,8 @@ type Credential struct {
 type Served struct {
 	// Version last served. It is empty until the cluster has served for the first time.
 	Version string `json:"version"`
+	// Revision last served.
+	Revision string `json:"revision,omitempty"`
 }
 
 // ClusterDir is one cluster's folder.

@@ -1,6 +1,9 @@
 // Package state is what a host keeps on disk, and where the provider, the front and the keepers meet.
 //
 //	run/<role>.lock            held by that role's process
+//	host.json                  what the front needs to know; the provider writes it
+//	k3s/<version>/k3s          the binaries that clusters run
+//	names/                     links from names to cluster ids; the provider writes them
 //	clusters/<id>/
 //	    cluster.json           what the cluster should be; the provider writes it
 //	    keys.json              its authorities and keys; written once
@@ -24,6 +27,7 @@ import (
 	"regexp"
 	"strings"
 
+	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/proclock"
 )
 
@@ -57,7 +61,7 @@ func ParseID(s string) (ID, error) {
 }
 
 // DefaultDomain is the suffix of a cluster's TLS server name. No public DNS can ever hold it.
-const DefaultDomain = "slipway.internal"
+const DefaultDomain = v1alpha1.URLServerName
 
 // Dir is a host's state folder, as an absolute path.
 type Dir string
@@ -77,7 +81,7 @@ func Open(path string) (Dir, error) {
 	if err != nil {
 		return "", err
 	}
-	for _, sub := range []string{"run", "clusters"} {
+	for _, sub := range []string{"run", "clusters", "names"} {
 		if err := os.MkdirAll(d.Path(sub), 0o700); err != nil {
 			return "", fmt.Errorf("make the state folder: %w", err)
 		}

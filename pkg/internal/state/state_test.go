@@ -49,7 +49,7 @@ func TestAFileThatCannotBeReadSaysWhy(t *testing.T) {
 	}
 }
 
-// The file is from a real run of the first release with this format. It must never be edited.
+// The files are from a real run, with the path of k3s replaced. They must never be edited.
 func TestFormat1Opens(t *testing.T) {
 	cluster, err := ClusterDir("testdata/format1").Load()
 	require.NoError(t, err)
@@ -63,6 +63,11 @@ func TestFormat1Opens(t *testing.T) {
 	require.Len(t, cluster.Credentials, 1)
 	require.Equal(t, "default/hello-kubeconfig", cluster.Credentials[0].Secret)
 	require.Len(t, cluster.Credentials[0].Fingerprint, 64)
+
+	// A release that worked out another revision from the same file would restart every cluster.
+	served, err := ClusterDir("testdata/format1").Served()
+	require.NoError(t, err)
+	require.Equal(t, Served{Version: "v1.35.1+k3s1", Revision: cluster.Revision()}, served)
 }
 
 func TestOnlyAnIDParses(t *testing.T) {

@@ -32,12 +32,26 @@ func Execute(root *cobra.Command) int {
 	if err == nil {
 		return 0
 	}
+	if exit, ok := errors.AsType[Exit](err); ok {
+		if exit.Err != nil {
+			fmt.Fprintln(root.ErrOrStderr(), "error:", OneLine(exit.Err))
+		}
+		return exit.Code
+	}
 	if ctx.Err() != nil && (errors.Is(err, context.Canceled) || errors.Is(err, context.Cause(ctx))) {
 		err = errors.New("interrupted")
 	}
 	fmt.Fprintln(root.ErrOrStderr(), "error:", OneLine(err))
 	return 1
 }
+
+// Exit is an error that chooses the exit code. With no Err, nothing is printed.
+type Exit struct {
+	Code int
+	Err  error
+}
+
+func (e Exit) Error() string { return fmt.Sprint("exit code ", e.Code) }
 
 // OneLine returns an error's text with no line breaks.
 func OneLine(err error) string {

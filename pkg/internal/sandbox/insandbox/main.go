@@ -42,7 +42,7 @@ func run(dir, program string, args []string) error {
 	for err = caller.Send(box.PID); err == nil; {
 		var port uint16
 		if _, gone := caller.Receive(&port); gone != nil {
-			return nil //nolint:nilerr // that is how the caller says that it is done
+			return nil // that is how the caller says that it is done
 		}
 		conn, refused := box.Dial(context.Background(), port)
 		if refused != nil {

@@ -1,4 +1,4 @@
-// Package cluster reconciles Cluster objects.
+// Package cluster reconciles Clusters, and the Credentials that name them.
 //
 // Nothing here trusts an object's status. What the provider assigned is in the host's state,
 // under the object's logical cluster and UID.
@@ -7,6 +7,7 @@ package cluster
 import (
 	"context"
 	"log/slog"
+	"net/netip"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -18,11 +19,12 @@ import (
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/catalog"
 	"slipway.dev/slipway/pkg/internal/keeperlink"
+	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 )
 
 const (
-	workers          = 16
+	workers          = 64
 	reconcileTimeout = time.Minute
 	maxRetryPause    = 15 * time.Second
 )
@@ -32,9 +34,12 @@ type Config struct {
 	KCP     *kcpwatch.Watcher
 	Keepers keeperlink.Client
 	Catalog *catalog.Catalog
-	// Endpoint is the front's URL.
-	Endpoint           string
+	Names   *Names
+	// The rest are the operator's settings of the same names.
 	KubeconfigLifetime time.Duration
+	AuditCaps          v1alpha1.AuditRetention
+	EgressAllow        []netip.Prefix
+	Limits             state.Limits
 }
 
 // Controller reconciles every workspace's Clusters.
@@ -44,6 +49,7 @@ type Controller struct {
 	queue   workqueue.TypedRateLimitingInterface[kcpwatch.Key]
 	records *records
 	keepers *keepers
+	turns   turns
 }
 
 // NewController returns a Controller that hears from config.KCP.
@@ -51,7 +57,7 @@ func NewController(config Config) *Controller {
 	c := &Controller{
 		config:  config,
 		queue:   workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[kcpwatch.Key](20*time.Millisecond, maxRetryPause)),
-		records: newRecords(config.Keepers.Dir),
+		records: newRecords(config.Keepers.Dir, config.Names),
 	}
 	c.keepers = newKeepers(config.Keepers, c.queue.Add)
 	c.catalog.Store(config.Catalog)
@@ -90,6 +96,10 @@ func (c *Controller) work(ctx context.Context) (more bool) {
 		return false
 	}
 	defer c.queue.Done(key)
+	if !c.turns.take(key) {
+		return true
+	}
+	defer c.turns.give(key, c.queue.Add)
 	attempt, cancel := context.WithTimeout(ctx, reconcileTimeout)
 	defer cancel()
 	err := c.reconcile(attempt, key)
@@ -120,12 +130,20 @@ func (c *Controller) SecretChanged(in logicalcluster.Name, ref v1alpha1.SecretRe
 			c.queue.Add(kcpwatch.KeyOf(cluster))
 		}
 	}
+	for _, credential := range c.config.KCP.Credentials(in) {
+		if credential.Secret() == ref {
+			c.queue.Add(kcpwatch.ClusterOf(credential))
+		}
+	}
 }
 
 // WorkspaceChanged implements kcpwatch.Handler.
 func (c *Controller) WorkspaceChanged(in logicalcluster.Name) {
 	for _, cluster := range c.config.KCP.Clusters(in) {
 		c.queue.Add(kcpwatch.KeyOf(cluster))
+	}
+	for _, credential := range c.config.KCP.Credentials(in) {
+		c.queue.Add(kcpwatch.ClusterOf(credential))
 	}
 }
 

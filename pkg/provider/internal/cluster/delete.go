@@ -26,7 +26,7 @@ func (p *pass) finalize(ctx context.Context) error {
 		return p.retire(ctx, p.record, state.Orphaned)
 	}
 	p.status.Phase = v1alpha1.ClusterDeleting
-	p.setCondition(v1alpha1.ConditionReady, false, v1alpha1.ReasonDeleting, "stopping the control plane and removing its data")
+	p.setCondition(v1alpha1.ConditionReady, verdict{v1alpha1.ReasonDeleting, "stopping the control plane and removing its data"})
 	if err := p.writeStatus(ctx); apierrors.IsConflict(err) {
 		return err
 	}
@@ -35,12 +35,11 @@ func (p *pass) finalize(ctx context.Context) error {
 			return errors.Join(p.hostError("remove the cluster's data", err), p.writeStatus(ctx))
 		}
 	}
-	// kcp's garbage collector gets what this misses, only later.
-	if err := p.deleteSecret(ctx, p.object.KubeconfigSecret()); err != nil {
-		slog.Debug("delete the kubeconfig Secret", "cluster", p.object.Name, "error", err)
+	// kcp's garbage collector gets what these miss, only later.
+	if err := errors.Join(p.ownDelivery(p.object.KubeconfigSecret()).remove(ctx), p.unmount(ctx, p.workspace.CachedChild(p.object.Name))); err != nil {
+		slog.Debug("delete the Secret and the mount", "cluster", p.object.Name, "error", err)
 	}
-	others := slices.DeleteFunc(slices.Clone(p.object.Finalizers), func(f string) bool { return f == v1alpha1.ClusterFinalizer })
-	if err := p.patchMetadata(ctx, metadataPatch{Finalizers: &others}); !apierrors.IsNotFound(err) {
+	if err := p.patchMetadata(ctx, metadataPatch{Finalizers: without(p.object.Finalizers, v1alpha1.ClusterFinalizer)}); !apierrors.IsNotFound(err) {
 		return err
 	}
 	return nil
@@ -78,6 +77,7 @@ func (c *Controller) retire(ctx context.Context, record *state.Cluster, to state
 		}
 	}
 	c.keepers.unfollow(record.ID)
+	c.records.unname(keyOf(record), record.ID)
 	lock, err := c.keepers.Stop(ctx, record.ID)
 	if err != nil {
 		return err

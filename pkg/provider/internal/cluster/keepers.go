@@ -76,7 +76,7 @@ func (k *keepers) watch(ctx context.Context, l *link, id state.ID, key kcpwatch.
 		}
 		slog.Warn("the keeper ended", "id", id, "error", err)
 		served, _ := k.Dir.Cluster(id).Served() // the next keeper reports a file that cannot be read
-		status := keeperlink.Status{State: keeperlink.Starting, Served: served.Version}
+		status := keeperlink.Status{State: keeperlink.Starting, Served: served}
 		if !answered {
 			status.State, status.Message = keeperlink.Failed, "the host could not start the cluster's keeper: ask its operator to read the provider's log"
 		}

@@ -1,8 +1,8 @@
 package cluster
 
 import (
-	"bytes"
 	"context"
+	"crypto"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -12,9 +12,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/tools/clientcmd"
-	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/client-go/util/cert"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
@@ -23,10 +22,17 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 )
 
+// The Cluster's own kubeconfig depends on no binding, so it can mend any mistake in RBAC.
 const (
 	adminUser  = "slipway:admin"
 	adminGroup = "system:masters"
 )
+
+var keysUnreadable = verdict{v1alpha1.ReasonWaitingForCluster, "the cluster's keys cannot be read: see its Ready condition"}
+
+func (p *pass) ownDelivery(ref v1alpha1.SecretReference) delivery {
+	return delivery{workspace: p.workspace, owner: p.ownerReference(), ref: ref, field: "spec.kubeconfigSecretRef", name: p.object.Name}
+}
 
 // ensureKubeconfig keeps an admin kubeconfig in the Cluster's Secret.
 //
@@ -34,118 +40,152 @@ const (
 // read. What the Secret holds then decides what stays on the list: that certificate, and those that
 // it renewed. So a Secret that is deleted or moved takes its certificates with it, wherever the
 // provider was killed.
-func (p *pass) ensureKubeconfig(ctx context.Context) error {
-	ref := p.object.KubeconfigSecret()
+func (p *pass) ensureKubeconfig(ctx context.Context) (verdict, error) {
 	if !p.object.IssuesKubeconfig() {
-		p.setKubeconfigReady(v1alpha1.ReasonDisabled, "spec.issueKubeconfig is false")
-		return p.keepCredentials(ctx, nil)
+		return verdict{v1alpha1.ReasonDisabled, "spec.issueKubeconfig is false"}, p.keepCredentials(ctx, nil)
 	}
 	if !p.workspace.Accepts(kube.Secrets.Resource) {
-		p.setKubeconfigReady(v1alpha1.ReasonClaimNotAccepted, "this workspace's APIBinding does not accept the claim on secrets: run kubectl slipway bind")
-		return nil
+		v := claimOnSecrets
+		if len(p.record.Credentials) > 0 {
+			v.message += "; the last kubeconfig works until it expires, or spec.issueKubeconfig is false"
+		}
+		return v, nil
 	}
-	keys, err := p.records.dir.Cluster(p.record.ID).Keys()
+	if err := p.revokeVanished(ctx); err != nil {
+		return verdict{}, err
+	}
+	keys, err := p.keys()
 	if err != nil {
-		p.setKubeconfigReady(v1alpha1.ReasonWaitingForCluster, "the cluster's keys cannot be read: see the Ready condition")
-		return errWaiting
+		return keysUnreadable, errWaiting
 	}
+	d := p.ownDelivery(p.object.KubeconfigSecret())
+	d.server = p.server(keys)
 
-	secret := p.workspace.CachedSecret(ref)
-	if !p.isCurrent(secret, keys) {
+	secret := p.workspace.CachedSecret(d.ref)
+	if !p.isCurrent(d, secret) {
 		// The cache may not have this provider's own last write yet.
-		if secret, err = p.readSecret(ctx, ref); err != nil {
-			return p.writeFailed(ref, err)
+		if secret, err = d.read(ctx); err != nil {
+			return d.failed(err)
 		}
 	}
-	if secret != nil && !metav1.IsControlledBy(secret, p.object) {
-		p.secretConflict(ref)
-		return nil
+	if secret != nil && !d.owns(secret) {
+		// If this is where the kubeconfig was, it has been deleted.
+		return d.conflict(), p.setCredentials(ctx, p.credentialsOutside(d.ref))
 	}
-	held, pair := p.heldBy(secret)
+	held, pair := p.heldBy(d, secret)
 	if secret != nil {
 		if err := p.keepCredentials(ctx, p.seriesUpTo(held)); err != nil {
+			return verdict{}, err
+		}
+	}
+	if held == nil || !time.Now().Before(renewAt(held)) {
+		return p.issue(ctx, d, secret, keys, held)
+	}
+	if !d.matches(secret, pair) {
+		if err := d.write(ctx, secret, pair); err != nil {
+			return d.failed(err)
+		}
+	}
+	return p.issued(held), nil
+}
+
+// revokeVanished is for a Secret that was deleted while its move to another place was stuck.
+func (p *pass) revokeVanished(ctx context.Context) error {
+	for _, c := range p.record.Credentials {
+		d := p.ownDelivery(secretOf(c))
+		if d.ref == p.object.KubeconfigSecret() || d.owns(p.workspace.CachedSecret(d.ref)) {
+			continue
+		}
+		secret, err := d.read(ctx)
+		if err == nil && !d.owns(secret) {
+			err = p.setCredentials(ctx, p.credentialsOutside(d.ref))
+		}
+		if err != nil {
 			return err
 		}
 	}
-	if !p.isCurrent(secret, keys) {
-		if held == nil || !time.Now().Before(renewAt(held)) {
-			return p.issue(ctx, secret, keys, held)
-		}
-		if err := p.writeSecret(ctx, secret, keys, pair); err != nil {
-			return p.writeFailed(ref, err)
-		}
-	}
-	p.issued(held)
 	return nil
 }
 
+func secretOf(c state.Credential) v1alpha1.SecretReference {
+	namespace, name, _ := strings.Cut(c.Secret, "/")
+	return v1alpha1.SecretReference{Namespace: namespace, Name: name}
+}
+
 // issue writes a new certificate to secret, or to a new Secret if that is nil.
-func (p *pass) issue(ctx context.Context, secret *corev1.Secret, keys *state.Keys, renews *state.Credential) error {
-	ref, now := p.object.KubeconfigSecret(), time.Now().UTC().Truncate(time.Second)
-	pair, err := keys.AccessCA.Issue(pki.Leaf{Name: adminUser, Groups: []string{adminGroup}, NotAfter: now.Add(p.config.KubeconfigLifetime)})
-	if err != nil {
-		return err
-	}
-	cert, err := pair.TLS()
-	if err != nil {
-		return err
+func (p *pass) issue(ctx context.Context, d delivery, secret *corev1.Secret, keys *state.Keys, renews *state.Credential) (verdict, error) {
+	if last := meta.FindStatusCondition(p.status.Conditions, v1alpha1.ConditionKubeconfigReady); last != nil && last.Reason == v1alpha1.ReasonNamespaceMissing && secret == nil {
+		if err := d.rehearse(ctx); err != nil {
+			return d.failed(err)
+		}
 	}
 	fresh := state.Credential{
-		Fingerprint: pki.FingerprintOf(cert.Leaf), User: adminUser, Groups: []string{adminGroup},
-		Issued: now, Expires: cert.Leaf.NotAfter, Series: rand.Text(), Secret: ref.String(),
+		User: adminUser, Groups: []string{adminGroup}, Expires: time.Now().Add(p.config.KubeconfigLifetime),
+		Series: rand.Text(), Secret: d.ref.String(),
 	}
 	if renews != nil {
 		fresh.Series = renews.Series
 	}
+	pair, err := certify(keys, &fresh, nil)
+	if err != nil {
+		return verdict{}, err
+	}
 	before := p.record.Credentials
 	if err := p.setCredentials(ctx, append(slices.Clone(before), fresh)); err != nil {
-		return err
+		return verdict{}, err
 	}
-	err = p.writeSecret(ctx, secret, keys, pair)
-	if err == nil {
-		p.issued(&fresh)
-		return p.keepCredentials(ctx, p.seriesUpTo(&fresh))
+	writeErr := d.write(ctx, secret, pair)
+	if writeErr == nil {
+		return p.issued(&fresh), p.keepCredentials(ctx, p.seriesUpTo(&fresh))
 	}
-	if namespaceIsGone(err) {
-		before = slices.DeleteFunc(slices.Clone(before), func(c state.Credential) bool { return c.Secret == ref.String() })
+	if secret == nil && !apierrors.IsAlreadyExists(writeErr) {
+		before = p.credentialsOutside(d.ref)
 	}
 	// If the write went through after all, the next pass finds a stranger in the Secret, and replaces it.
-	return errors.Join(p.writeFailed(ref, err), p.setCredentials(ctx, before))
+	v, err := d.failed(writeErr)
+	return v, errors.Join(err, p.setCredentials(ctx, before))
+}
+
+// certify signs a certificate for c, and fills in the rest of c. With no public key, it makes a key.
+func certify(keys *state.Keys, c *state.Credential, public crypto.PublicKey) (pair pki.Pair, err error) {
+	leaf := pki.Leaf{Name: c.User, Groups: c.Groups, NotAfter: c.Expires}
+	if public == nil {
+		pair, err = keys.AccessCA.Issue(leaf)
+	} else {
+		pair.Cert, err = keys.AccessCA.Sign(leaf, public)
+	}
+	if err != nil {
+		return pair, err
+	}
+	certs, err := cert.ParseCertsPEM([]byte(pair.Cert))
+	if err != nil {
+		return pair, err
+	}
+	c.Fingerprint, c.Issued, c.Expires = pki.FingerprintOf(certs[0]), time.Now().UTC().Truncate(time.Second), certs[0].NotAfter
+	return pair, nil
 }
 
 func renewAt(c *state.Credential) time.Time { return c.Expires.Add(-c.Expires.Sub(c.Issued) / 3) }
 
 // isCurrent reports whether secret is ours, and needs nothing.
-func (p *pass) isCurrent(secret *corev1.Secret, keys *state.Keys) bool {
-	held, pair := p.heldBy(secret)
-	if held == nil || held != &p.record.Credentials[len(p.record.Credentials)-1] || !time.Now().Before(renewAt(held)) {
-		return false
-	}
-	want, err := p.kubeconfig(keys, pair)
-	return err == nil && bytes.Equal(secret.Data[v1alpha1.KubeconfigKey], want) && bytes.Equal(secret.Data[v1alpha1.KubeconfigValueKey], want)
+func (p *pass) isCurrent(d delivery, secret *corev1.Secret) bool {
+	held, pair := p.heldBy(d, secret)
+	return held != nil && held == &p.record.Credentials[len(p.record.Credentials)-1] && time.Now().Before(renewAt(held)) && d.matches(secret, pair)
 }
 
 // heldBy returns the listed credential that a Secret of ours holds, if any, and its key.
-func (p *pass) heldBy(secret *corev1.Secret) (*state.Credential, pki.Pair) {
-	if secret == nil || !metav1.IsControlledBy(secret, p.object) {
-		return nil, pki.Pair{}
-	}
-	config, err := clientcmd.Load(secret.Data[v1alpha1.KubeconfigKey])
-	if err != nil || config.AuthInfos[p.object.Name] == nil {
-		return nil, pki.Pair{}
-	}
-	user := config.AuthInfos[p.object.Name]
-	pair := pki.Pair{Cert: string(user.ClientCertificateData), Key: string(user.ClientKeyData)}
-	cert, err := pair.TLS()
-	if err != nil {
-		return nil, pki.Pair{}
-	}
+func (p *pass) heldBy(d delivery, secret *corev1.Secret) (*state.Credential, pki.Pair) {
+	fingerprint, pair := d.holds(secret)
 	for i, listed := range p.record.Credentials {
-		if listed.Fingerprint == pki.FingerprintOf(cert.Leaf) && listed.Secret == secret.Namespace+"/"+secret.Name {
+		if listed.Fingerprint == fingerprint && listed.Secret == d.ref.String() {
 			return &p.record.Credentials[i], pair
 		}
 	}
 	return nil, pki.Pair{}
+}
+
+func (p *pass) credentialsOutside(ref v1alpha1.SecretReference) []state.Credential {
+	return slices.DeleteFunc(slices.Clone(p.record.Credentials), func(c state.Credential) bool { return c.Secret == ref.String() })
 }
 
 // seriesUpTo returns last, and the certificates that it renewed and that have not expired.
@@ -169,9 +209,8 @@ func (p *pass) seriesUpTo(last *state.Credential) []state.Credential {
 func (p *pass) keepCredentials(ctx context.Context, keep []state.Credential) error {
 	var cleanup error
 	for _, c := range p.record.Credentials {
-		inUse := p.object.IssuesKubeconfig() && c.Secret == p.object.KubeconfigSecret().String()
-		if namespace, name, _ := strings.Cut(c.Secret, "/"); !inUse {
-			cleanup = errors.Join(cleanup, p.deleteSecret(ctx, v1alpha1.SecretReference{Namespace: namespace, Name: name}))
+		if !p.object.IssuesKubeconfig() || secretOf(c) != p.object.KubeconfigSecret() {
+			cleanup = errors.Join(cleanup, p.ownDelivery(secretOf(c)).remove(ctx))
 		}
 	}
 	return errors.Join(p.setCredentials(ctx, keep), cleanup)
@@ -179,43 +218,11 @@ func (p *pass) keepCredentials(ctx context.Context, keep []state.Credential) err
 
 func (p *pass) setCredentials(ctx context.Context, list []state.Credential) error {
 	next := *p.record
-	if next.Credentials = list; len(list) == 0 {
-		next.Credentials = nil
-	}
+	next.Credentials = list
 	return p.update(ctx, &next)
 }
 
-func (p *pass) kubeconfig(keys *state.Keys, user pki.Pair) ([]byte, error) {
-	return kube.Kubeconfig(p.object.Name,
-		&clientcmdapi.Cluster{Server: p.config.Endpoint, TLSServerName: serverName(p.record.ID), CertificateAuthorityData: []byte(keys.ServerCA.Cert)},
-		&clientcmdapi.AuthInfo{ClientCertificateData: []byte(user.Cert), ClientKeyData: []byte(user.Key)})
-}
-
-func (p *pass) issued(c *state.Credential) {
-	p.setKubeconfigReady(v1alpha1.ReasonIssued, fmt.Sprintf("Secret %s holds an admin kubeconfig that is valid until %s", c.Secret, c.Expires.UTC().Format(time.RFC3339)))
+func (p *pass) issued(c *state.Credential) verdict {
 	p.queue.AddAfter(kcpwatch.KeyOf(p.object), time.Until(renewAt(c)))
-}
-
-func (p *pass) secretConflict(ref v1alpha1.SecretReference) {
-	p.setKubeconfigReady(v1alpha1.ReasonSecretConflict, fmt.Sprintf("Secret %s exists and is not this Cluster's: delete it, or set spec.kubeconfigSecretRef", ref))
-}
-
-func (p *pass) writeFailed(ref v1alpha1.SecretReference, err error) error {
-	switch {
-	case apierrors.IsConflict(err):
-		return err
-	case apierrors.IsAlreadyExists(err):
-		// kcp shows a Secret to the provider only once it has labelled it for the claim.
-		p.secretConflict(ref)
-	case namespaceIsGone(err):
-		p.setKubeconfigReady(v1alpha1.ReasonNamespaceMissing, fmt.Sprintf("namespace %s does not exist in this workspace: create it, or set spec.kubeconfigSecretRef", ref.Namespace))
-	default:
-		p.setKubeconfigReady(v1alpha1.ReasonWriteFailed, fmt.Sprintf("write Secret %s: %v", ref, err))
-		return err
-	}
-	return errWaiting
-}
-
-func (p *pass) setKubeconfigReady(reason, message string) {
-	p.setCondition(v1alpha1.ConditionKubeconfigReady, reason == v1alpha1.ReasonIssued, reason, message)
+	return verdict{v1alpha1.ReasonIssued, fmt.Sprintf("Secret %s holds an admin kubeconfig that is valid until %s", c.Secret, c.Expires.UTC().Format(time.RFC3339))}
 }

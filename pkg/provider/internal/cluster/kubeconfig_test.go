@@ -8,7 +8,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -28,7 +27,7 @@ const lifetime = 3 * time.Hour
 func newPass(t *testing.T) (*pass, *fake.FakeDynamicClient) {
 	dir, err := state.Open(t.TempDir())
 	require.NoError(t, err)
-	c := NewController(Config{KCP: &kcpwatch.Watcher{}, Keepers: keeperlink.Client{Dir: dir}, Endpoint: "https://front", KubeconfigLifetime: lifetime})
+	c := NewController(Config{KCP: &kcpwatch.Watcher{}, Keepers: keeperlink.Client{Dir: dir}, Names: &Names{}, KubeconfigLifetime: lifetime})
 	t.Cleanup(c.queue.ShutDown)
 	client := fake.NewSimpleDynamicClient(runtime.NewScheme())
 	p := &pass{
@@ -42,6 +41,12 @@ func newPass(t *testing.T) (*pass, *fake.FakeDynamicClient) {
 	}
 	require.NoError(t, c.records.create(p.record))
 	return p, client
+}
+
+func ensured(t *testing.T, p *pass) {
+	v, err := p.ensureKubeconfig(t.Context())
+	require.NoError(t, err)
+	require.Equal(t, v1alpha1.ReasonIssued, v.reason)
 }
 
 func listedOnDisk(t *testing.T, p *pass) []state.Credential {
@@ -58,7 +63,7 @@ func TestARenewalLeavesTheOldCertificateUntilItExpires(t *testing.T) {
 			listed int
 		}{{0, 1}, {lifetime*2/3 - time.Second, 1}, {time.Second, 2}, {lifetime / 3, 1}} {
 			time.Sleep(step.after) // the bubble's clock, which takes no time
-			require.NoError(t, p.ensureKubeconfig(t.Context()))
+			ensured(t, p)
 			require.Len(t, listedOnDisk(t, p), step.listed)
 		}
 	})
@@ -71,29 +76,30 @@ func TestAFailingWriteLeavesNoCertificateBehind(t *testing.T) {
 		return true, nil, errors.New("quota")
 	})
 	for range 3 {
-		require.ErrorContains(t, p.ensureKubeconfig(t.Context()), "quota")
+		v, err := p.ensureKubeconfig(t.Context())
+		require.ErrorContains(t, err, "quota")
+		require.Equal(t, v1alpha1.ReasonWriteFailed, v.reason)
 	}
 	require.Empty(t, listedOnDisk(t, p))
-	require.Equal(t, v1alpha1.ReasonWriteFailed, meta.FindStatusCondition(p.status.Conditions, v1alpha1.ConditionKubeconfigReady).Reason)
 }
 
 func TestWhatAKilledProviderListedIsRevoked(t *testing.T) {
 	p, _ := newPass(t)
-	require.NoError(t, p.ensureKubeconfig(t.Context()))
+	ensured(t, p)
 	delivered := listedOnDisk(t, p)[0]
 	superseded, undelivered := delivered, delivered
 	superseded.Fingerprint, superseded.Series = "superseded", "earlier"
 	undelivered.Fingerprint = "undelivered"
 	require.NoError(t, p.setCredentials(t.Context(), []state.Credential{superseded, delivered, undelivered}))
 
-	require.NoError(t, p.ensureKubeconfig(t.Context()))
+	ensured(t, p)
 	require.Equal(t, []state.Credential{delivered}, listedOnDisk(t, p))
 }
 
 func TestAnEditedSecretIsPutBack(t *testing.T) {
 	p, client := newPass(t)
 	secrets := kube.Secrets.In(client, "default")
-	require.NoError(t, p.ensureKubeconfig(t.Context()))
+	ensured(t, p)
 	original, err := secrets.Get(t.Context(), "dev-kubeconfig")
 	require.NoError(t, err)
 	edited := original.DeepCopy()
@@ -101,7 +107,7 @@ func TestAnEditedSecretIsPutBack(t *testing.T) {
 	_, err = secrets.Update(t.Context(), edited)
 	require.NoError(t, err)
 
-	require.NoError(t, p.ensureKubeconfig(t.Context()))
+	ensured(t, p)
 	now, err := secrets.Get(t.Context(), "dev-kubeconfig")
 	require.NoError(t, err)
 	require.Equal(t, original.Data, now.Data)

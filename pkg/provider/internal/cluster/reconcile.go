@@ -3,11 +3,16 @@ package cluster
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
-	"reflect"
+	"net/netip"
 	"slices"
+	"strings"
+	"time"
 
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
@@ -21,101 +26,148 @@ var errWaiting = errors.New("waiting")
 
 func isWaiting(err error) bool { return errors.Is(err, errWaiting) }
 
-// pass is one reconciliation of one object.
+// pass is one reconciliation of one name.
 type pass struct {
 	*Controller
+	key       kcpwatch.Key
 	workspace *kcpwatch.Workspace
 	// object is replaced by each write, and never changed: it may be the cache's.
 	object *v1alpha1.Cluster
+	// credentials are those that name the Cluster.
+	credentials []*v1alpha1.Credential
 	// record is nil until the cluster has been made on this host.
 	record *state.Cluster
 	// status is what the phases have found.
 	status v1alpha1.ClusterStatus
+
+	loadedKeys *state.Keys
 }
 
 func (c *Controller) reconcile(ctx context.Context, key kcpwatch.Key) error {
-	object, workspace := c.config.KCP.Cluster(key)
+	p := &pass{Controller: c, key: key}
+	p.object, p.credentials, p.workspace = c.config.KCP.Cluster(key)
 	records, err := c.records.load(key)
-	if err != nil && object == nil {
+	if err != nil && p.object == nil {
 		return err
 	}
-	p := &pass{Controller: c, workspace: workspace, object: object}
-	if object != nil {
-		p.status = *object.Status.DeepCopy()
+	if p.object != nil {
+		p.status = *p.object.Status.DeepCopy()
 	}
 	if err != nil {
 		return errors.Join(p.hostError("read the cluster's state", err), p.writeStatus(ctx))
 	}
-	for _, record := range records {
-		if object != nil && record.Owner.UID == string(object.UID) {
+	records = slices.DeleteFunc(records, func(record *state.Cluster) bool {
+		ours := p.object != nil && record.Owner.UID == string(p.object.UID)
+		if ours {
 			p.record = record
-		} else {
-			err = errors.Join(err, c.reconcileStray(ctx, record))
+		}
+		return ours
+	})
+	if p.record != nil && p.object.DeletionTimestamp == nil {
+		if err := p.revoke(ctx); err != nil {
+			return errors.Join(p.hostError("revoke a credential", err), p.writeStatus(ctx))
 		}
 	}
-	switch {
-	case object == nil:
-		return err
-	case object.DeletionTimestamp != nil:
-		return errors.Join(err, p.finalize(ctx))
-	default:
-		return errors.Join(err, p.run(ctx))
+	for _, stray := range records {
+		err = errors.Join(err, c.reconcileStray(ctx, stray))
 	}
+	if p.object != nil && p.object.DeletionTimestamp != nil {
+		if failure := p.finalize(ctx); failure != nil {
+			return errors.Join(err, failure) // its Credentials may still work, so they stay
+		}
+	} else if p.object != nil {
+		err = errors.Join(err, p.run(ctx))
+	}
+	return errors.Join(err, p.reconcileCredentials(ctx))
 }
 
 func (p *pass) run(ctx context.Context) error {
 	if !slices.Contains(p.object.Finalizers, v1alpha1.ClusterFinalizer) {
-		if err := p.patchMetadata(ctx, metadataPatch{Finalizers: new(append(slices.Clone(p.object.Finalizers), v1alpha1.ClusterFinalizer))}); err != nil {
+		if err := p.patchMetadata(ctx, metadataPatch{Finalizers: with(p.object.Finalizers, v1alpha1.ClusterFinalizer)}); err != nil {
 			return err
 		}
 	}
+	if expired, err := p.expire(ctx); expired {
+		return err
+	}
 	release, refused := p.chooseRelease()
 	err := p.ensureRecord(ctx, release, refused)
+	if p.record == nil {
+		noCluster := verdict{v1alpha1.ReasonWaitingForCluster, "there is no cluster yet: see the Ready condition"}
+		p.setCondition(v1alpha1.ConditionKubeconfigReady, noCluster)
+		p.setCondition(v1alpha1.ConditionMounted, noCluster)
+	}
 	if err != nil || p.record == nil {
-		if p.record == nil {
-			p.setCondition(v1alpha1.ConditionKubeconfigReady, false, v1alpha1.ReasonWaitingForCluster, "there is no cluster to issue a kubeconfig for: see the Ready condition")
-		}
 		return errors.Join(err, p.writeStatus(ctx))
 	}
 	keeper := p.keepers.follow(p.record)
 	if keeper == nil {
 		return nil // its first report brings this object back
 	}
-	err = p.ensureKubeconfig(ctx)
+	kubeconfig, kubeconfigErr := p.ensureKubeconfig(ctx)
+	p.setCondition(v1alpha1.ConditionKubeconfigReady, kubeconfig)
 	p.describe(*keeper)
-	p.describeVersion(refused)
-	return errors.Join(err, p.writeStatus(ctx))
+	upToDate, upToDateErr := p.upToDate(*keeper, refused)
+	p.setCondition(v1alpha1.ConditionUpToDate, upToDate)
+	mount, mountErr := p.ensureMount(ctx)
+	p.setCondition(v1alpha1.ConditionMounted, mount)
+	return errors.Join(kubeconfigErr, upToDateErr, mountErr, p.writeStatus(ctx))
+}
+
+// expire deletes an object whose ttl has run out. Its finalizer does the rest.
+func (p *pass) expire(ctx context.Context) (expired bool, err error) {
+	if p.status.ExpiresAt = nil; p.object.Spec.TTL == nil {
+		return false, nil
+	}
+	expires := p.object.CreationTimestamp.Add(p.object.Spec.TTL.Duration).Truncate(time.Second)
+	p.status.ExpiresAt = new(metav1.NewTime(expires))
+	if time.Now().Before(expires) {
+		p.queue.AddAfter(p.key, time.Until(expires))
+		return false, nil
+	}
+	// Only as it is in the cache, so that a ttl that has just been extended wins.
+	if err := kube.Clusters.On(p.workspace.Client).DeleteUnchanged(ctx, p.object); err != nil {
+		return true, err
+	}
+	p.event(ctx, p.ownerReference(), metav1.Condition{
+		Reason: v1alpha1.ReasonExpired, Message: fmt.Sprintf("spec.ttl of %s has run out", p.object.Spec.TTL.Duration),
+	})
+	return true, nil
 }
 
 // ensureRecord makes the host's state say what the spec does. It leaves p.record nil, and the
 // reason in the conditions, if there is no cluster and none can be made.
-func (p *pass) ensureRecord(ctx context.Context, release state.Release, refused *refusal) error {
+func (p *pass) ensureRecord(ctx context.Context, release state.Release, refused *verdict) error {
 	provisioned := p.object.Annotations[v1alpha1.ProvisionedAnnotation] == string(p.object.UID)
 	if p.record == nil && provisioned {
 		p.status.Phase = v1alpha1.ClusterUnavailable
-		p.setCondition(v1alpha1.ConditionReady, false, v1alpha1.ReasonDataMissing, dataMissing("the host has no data for this cluster"))
+		p.setCondition(v1alpha1.ConditionReady, dataMissing("the host has no data for this cluster"))
 		if _, err := p.records.scan(); err != nil { // the operator may have put the folder back
 			return err
 		}
 		return errWaiting
 	}
-
 	if p.record == nil && refused != nil {
-		p.status.Phase, p.status.ID, p.status.Version, p.status.Endpoint, p.status.TLSServerName = v1alpha1.ClusterPending, "", "", "", ""
-		p.setCondition(v1alpha1.ConditionReady, false, refused.reason, refused.message)
-		p.describeVersion(refused)
+		p.status = v1alpha1.ClusterStatus{Phase: v1alpha1.ClusterPending, ExpiresAt: p.status.ExpiresAt, Conditions: p.status.Conditions}
+		p.setCondition(v1alpha1.ConditionReady, *refused)
+		p.setCondition(v1alpha1.ConditionUpToDate, *refused)
 		return nil
 	}
 
 	if p.record == nil {
-		record := p.desired(state.Cluster{ID: state.NewID()}, release)
-		if err := p.records.create(record); err != nil {
+		record, err := p.desired(state.Cluster{ID: state.NewID()}, release)
+		if err = errors.Join(err, p.records.create(record)); err != nil {
 			return p.hostError("make the cluster's data", err)
 		}
 		slog.Info("created", "workspace", record.Owner.Workspace, "cluster", record.Owner.Name, "id", record.ID)
 		p.record = record
-	} else if err := p.update(ctx, p.desired(*p.record, release)); err != nil {
+	} else if next, err := p.desired(*p.record, release); err != nil {
+		return p.hostError("save the cluster's names", err)
+	} else if err := p.update(ctx, next); err != nil {
 		return p.hostError("save the cluster's state", err)
+	}
+	if err := p.records.dir.Bind(objectName(p.key), p.record.ID); err != nil {
+		return p.hostError("save the cluster's names", err)
 	}
 	if provisioned {
 		return nil
@@ -123,29 +175,16 @@ func (p *pass) ensureRecord(ctx context.Context, release state.Release, refused 
 	return p.patchMetadata(ctx, metadataPatch{Annotations: map[string]string{v1alpha1.ProvisionedAnnotation: string(p.object.UID)}})
 }
 
-// desired returns record as the object asks for it.
-func (p *pass) desired(record state.Cluster, release state.Release) *state.Cluster {
-	record.Owner = state.Owner{
-		LogicalCluster: kcpwatch.KeyOf(p.object).LogicalCluster.String(),
-		UID:            string(p.object.UID),
-		Name:           p.object.Name,
-		Workspace:      p.workspace.Path,
-		Endpoint:       p.workspace.Endpoint,
-	}
-	record.Lifecycle = state.Active
-	record.Release = release
-	record.ServerNames = []string{serverName(record.ID)}
-	if record.Network == (state.Network{}) {
-		record.Network = state.Network(p.object.Spec.Networking)
-	}
-	return &record
-}
-
-func serverName(id state.ID) string { return string(id) + "." + state.DefaultDomain }
+// sameRecord takes an empty list for none, as the file does.
+var sameRecord = func() func(a, b any) bool {
+	equalities := equality.Semantic.Copy()
+	_ = equalities.AddFuncs(func(a, b netip.Prefix) bool { return a == b }, time.Time.Equal) // it fails only on another signature
+	return equalities.DeepEqual
+}()
 
 // update replaces the record, and returns when the keeper goes by it.
 func (p *pass) update(ctx context.Context, next *state.Cluster) error {
-	if reflect.DeepEqual(p.record, next) {
+	if sameRecord(p.record, next) {
 		return nil
 	}
 	if err := p.records.save(next); err != nil {
@@ -155,27 +194,18 @@ func (p *pass) update(ctx context.Context, next *state.Cluster) error {
 	return p.keepers.reload(ctx, next.ID)
 }
 
-type metadataPatch struct {
-	// ResourceVersion makes the patch fail on an object that has changed, or been replaced.
-	ResourceVersion string            `json:"resourceVersion"`
-	Finalizers      *[]string         `json:"finalizers,omitempty"`
-	Annotations     map[string]string `json:"annotations,omitempty"`
+func (p *pass) keys() (_ *state.Keys, err error) {
+	if p.loadedKeys == nil {
+		p.loadedKeys, err = p.records.dir.Cluster(p.record.ID).Keys()
+	}
+	return p.loadedKeys, err
 }
 
-func (p *pass) patchMetadata(ctx context.Context, patch metadataPatch) error {
-	patch.ResourceVersion = p.object.ResourceVersion
-	object, err := kube.Clusters.On(p.workspace.Client).Patch(ctx, p.object.Name, struct {
-		Metadata metadataPatch `json:"metadata"`
-	}{patch})
-	if err == nil {
-		p.object = object
+// server returns the cluster's entry in a kubeconfig.
+func (p *pass) server(keys *state.Keys) *clientcmdapi.Cluster {
+	server := &clientcmdapi.Cluster{CertificateAuthorityData: []byte(keys.ServerCA.Cert)}
+	if server.Server, server.TLSServerName = p.config.Names.endpoint(p.record.ID); strings.Contains(server.Server, server.TLSServerName) {
+		server.TLSServerName = ""
 	}
-	return err
-}
-
-func (p *pass) ownerReference() metav1.OwnerReference {
-	return metav1.OwnerReference{
-		APIVersion: v1alpha1.SchemeGroupVersion.String(), Kind: kube.Clusters.Name,
-		Name: p.object.Name, UID: p.object.UID, Controller: new(true),
-	}
+	return server
 }

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/kcp-dev/logicalcluster/v3"
@@ -17,7 +18,8 @@ import (
 // records finds the host's clusters by their objects' names. Only the worker that holds a key
 // writes that key's records.
 type records struct {
-	dir state.Dir
+	dir     state.Dir
+	aliases *aliases
 
 	mu sync.Mutex
 	// byKey holds several ids for a name whose earlier objects went without being finalized.
@@ -26,8 +28,8 @@ type records struct {
 	seen map[state.ID]bool
 }
 
-func newRecords(dir state.Dir) *records {
-	return &records{dir: dir, byKey: map[kcpwatch.Key][]state.ID{}, seen: map[state.ID]bool{}}
+func newRecords(dir state.Dir, names *Names) *records {
+	return &records{dir: dir, aliases: &aliases{dir: dir, names: names}, byKey: map[kcpwatch.Key][]state.ID{}, seen: map[state.ID]bool{}}
 }
 
 func keyOf(record *state.Cluster) kcpwatch.Key {
@@ -59,6 +61,13 @@ func (r *records) scan() ([]*state.Cluster, error) {
 			continue
 		}
 		r.index(record)
+		if record.Lifecycle == state.Active {
+			// Before any worker runs, so that a name stays with the cluster that had it.
+			own := func(name string) bool { return strings.HasPrefix(name, string(id)+".") }
+			if _, err := r.aliases.assign(id, slices.DeleteFunc(slices.Clone(record.ServerNames), own)); err != nil {
+				slog.Error("bind a cluster's names", "id", id, "error", err)
+			}
+		}
 		found = append(found, record)
 	}
 	return found, nil
@@ -71,7 +80,20 @@ func (r *records) index(record *state.Cluster) {
 	}
 }
 
+func objectName(key kcpwatch.Key) state.Name {
+	return state.ObjectName(key.LogicalCluster.String(), key.Name)
+}
+
+// unname frees a cluster's names. One that stays behind leads to a cluster that refuses to start.
+func (r *records) unname(key kcpwatch.Key, id state.ID) {
+	_, err := r.aliases.assign(id, nil)
+	if err := errors.Join(err, r.dir.Unbind(objectName(key), id)); err != nil {
+		slog.Error("free a cluster's names", "id", id, "error", err)
+	}
+}
+
 func (r *records) forget(key kcpwatch.Key, id state.ID) {
+	r.unname(key, id)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	delete(r.seen, id)
@@ -91,6 +113,17 @@ func (r *records) load(key kcpwatch.Key) ([]*state.Cluster, error) {
 	r.mu.Lock()
 	ids := slices.Clone(r.byKey[key])
 	r.mu.Unlock()
+	// A folder that scan could not read is still this name's, and may still serve.
+	if id, err := r.dir.Resolve(objectName(key)); err == nil && !slices.Contains(ids, id) {
+		if _, err := r.dir.Cluster(id).Load(); err != nil && !errors.Is(err, os.ErrNotExist) {
+			return nil, err
+		} else if err == nil {
+			if _, err := r.scan(); err != nil {
+				return nil, err
+			}
+			ids = append(ids, id)
+		}
+	}
 	var all []*state.Cluster
 	for _, id := range ids {
 		record, err := r.dir.Cluster(id).Load()

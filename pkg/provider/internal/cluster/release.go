@@ -4,17 +4,13 @@ import (
 	"fmt"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/util/version"
-
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/catalog"
+	"slipway.dev/slipway/pkg/internal/k3s"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-// refusal is something that the user has to change.
-type refusal struct{ reason, message string }
-
-func (p *pass) chooseRelease() (state.Release, *refusal) {
+func (p *pass) chooseRelease() (state.Release, *verdict) {
 	if p.record == nil {
 		return chooseRelease(p.catalog.Load(), p.object.Spec, state.Release{}, "")
 	}
@@ -26,7 +22,7 @@ func (p *pass) chooseRelease() (state.Release, *refusal) {
 }
 
 // chooseRelease returns what a cluster should run. With a refusal, that is what it runs now.
-func chooseRelease(versions *catalog.Catalog, spec v1alpha1.ClusterSpec, current state.Release, served string) (state.Release, *refusal) {
+func chooseRelease(versions *catalog.Catalog, spec v1alpha1.ClusterSpec, current state.Release, served string) (state.Release, *verdict) {
 	// The operator may have moved the binary. One that left the catalogue runs on from where it was.
 	if listed, ok := versions.Version(current.Version); ok {
 		current.Binary = listed.Binary
@@ -42,7 +38,7 @@ func chooseRelease(versions *catalog.Catalog, spec v1alpha1.ClusterSpec, current
 		return current, nil
 	case spec.Version != "":
 		if wanted, known = versions.Version(spec.Version); !known {
-			return current, &refusal{v1alpha1.ReasonUnknownVersion, fmt.Sprintf(
+			return current, &verdict{v1alpha1.ReasonUnknownVersion, fmt.Sprintf(
 				"spec.version %q is not in the catalogue: choose from %s", spec.Version, strings.Join(versions.VersionNames(), ", "))}
 		}
 	case current.Version != "" && spec.Channel == current.Channel:
@@ -50,27 +46,12 @@ func chooseRelease(versions *catalog.Catalog, spec v1alpha1.ClusterSpec, current
 	default:
 		channel = spec.Channel
 		if wanted, known = versions.Channel(channel); !known {
-			return current, &refusal{v1alpha1.ReasonUnknownChannel, fmt.Sprintf(
+			return current, &verdict{v1alpha1.ReasonUnknownChannel, fmt.Sprintf(
 				"spec.channel %q is not in the catalogue: choose from %s", channel, strings.Join(versions.ChannelNames(), ", "))}
 		}
 	}
-	if why := unsafeStep(served, wanted.Version); why != "" {
-		return current, &refusal{v1alpha1.ReasonVersionRefused, fmt.Sprintf("cannot go from %s to %s: %s", served, wanted.Version, why)}
+	if why := k3s.UnsafeStep(served, wanted.Version); why != "" {
+		return current, &verdict{v1alpha1.ReasonVersionRefused, fmt.Sprintf("cannot go from %s to %s: %s", served, wanted.Version, why)}
 	}
 	return state.Release{Version: wanted.Version, Binary: wanted.Binary, Channel: channel}, nil
-}
-
-// unsafeStep says why Kubernetes does not support a change of version, if it does not.
-func unsafeStep(from, to string) string {
-	old, oldErr := version.ParseGeneric(from)
-	next, nextErr := version.ParseGeneric(to)
-	switch {
-	case oldErr != nil || nextErr != nil:
-		return ""
-	case next.LessThan(old):
-		return "an older version may not read the cluster's data, so set spec.version to " + from + " or later"
-	case next.Major() != old.Major() || next.Minor() > old.Minor()+1:
-		return fmt.Sprintf("a minor version cannot be skipped, so go to v%d.%d first", old.Major(), old.Minor()+1)
-	}
-	return ""
 }

@@ -42,7 +42,7 @@ func TestChooseRelease(t *testing.T) {
 			got, refused := chooseRelease(versions, v1alpha1.ClusterSpec{Version: c.version, Channel: c.channel}, c.current, c.served)
 			require.Equal(t, c.want, got)
 			if refused == nil {
-				refused = &refusal{}
+				refused = &verdict{}
 			}
 			require.Equal(t, c.refusal, refused.reason)
 		})

@@ -4,10 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"syscall"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -17,18 +15,34 @@ import (
 	"slipway.dev/slipway/pkg/internal/kube"
 )
 
-func (p *pass) setCondition(kind string, holds bool, reason, message string) {
+// trueFor holds the one reason for which each of a Cluster's conditions is true.
+var trueFor = map[string]string{
+	v1alpha1.ConditionReady:           v1alpha1.ReasonServing,
+	v1alpha1.ConditionKubeconfigReady: v1alpha1.ReasonIssued,
+	v1alpha1.ConditionMounted:         v1alpha1.ReasonMounted,
+	v1alpha1.ConditionUpToDate:        v1alpha1.ReasonCurrent,
+}
+
+func (p *pass) setCondition(kind string, v verdict) {
+	setCondition(&p.status.Conditions, p.object, kind, v, trueFor[kind])
+}
+
+// setCondition leaves the condition as it is for a verdict with no reason.
+func setCondition(conditions *[]metav1.Condition, of metav1.Object, kind string, v verdict, trueFor string) {
 	status := metav1.ConditionFalse
-	if holds {
+	switch v.reason {
+	case "":
+		return
+	case trueFor:
 		status = metav1.ConditionTrue
 	}
-	meta.SetStatusCondition(&p.status.Conditions, metav1.Condition{
-		Type: kind, Status: status, Reason: reason, Message: message, ObservedGeneration: p.object.Generation,
+	meta.SetStatusCondition(conditions, metav1.Condition{
+		Type: kind, Status: status, Reason: v.reason, Message: v.message, ObservedGeneration: of.GetGeneration(),
 	})
 }
 
-func dataMissing(what string) string {
-	return what + ", and it is never started empty: ask the operator to put the data back, or delete the Cluster"
+func dataMissing(what string) verdict {
+	return verdict{v1alpha1.ReasonDataMissing, what + ", and it is never started empty: ask the operator to put the data back, or delete the Cluster"}
 }
 
 // hostError tells the tenant what failed, without the host's paths, and returns err for the log.
@@ -37,54 +51,58 @@ func (p *pass) hostError(action string, err error) error {
 	if errno, ok := errors.AsType[syscall.Errno](err); ok {
 		message += " (" + errno.Error() + ")"
 	}
-	if p.status.Phase == "" {
+	switch p.status.Phase {
+	case "":
 		p.status.Phase = v1alpha1.ClusterPending
-	} else if p.status.Phase == v1alpha1.ClusterReady {
+	case v1alpha1.ClusterReady:
 		p.status.Phase = v1alpha1.ClusterUnavailable
 	}
-	p.setCondition(v1alpha1.ConditionReady, false, v1alpha1.ReasonHostError, message+": ask its operator to read the provider's log")
+	p.setCondition(v1alpha1.ConditionReady, verdict{v1alpha1.ReasonHostError, message + ": ask its operator to read the provider's log"})
 	return fmt.Errorf("%s: %w", action, err)
 }
 
 // describe fills in the status of a cluster that exists on this host.
 func (p *pass) describe(keeper keeperlink.Status) {
-	wanted := p.record.Release.Version
+	names := p.config.Names
 	p.status.ID = string(p.record.ID)
-	p.status.Endpoint = p.config.Endpoint
-	p.status.TLSServerName = serverName(p.record.ID)
-	p.status.Version = keeper.Served
+	p.status.URL, p.status.URLCertificateAuthority = names.virtualURL(p.record.Owner), names.CA.Cert
+	p.status.Endpoint, p.status.TLSServerName = names.endpoint(p.record.ID)
+	p.status.Version = keeper.Served.Version
+	p.status.Audit = p.record.Audit
 
 	p.status.Phase = v1alpha1.ClusterUnavailable
-	if keeper.Served == "" {
+	if keeper.Served.Version == "" {
 		p.status.Phase = v1alpha1.ClusterProvisioning
 	}
-	switch {
-	case keeper.State == keeperlink.Ready && keeper.Version == wanted:
-		p.status.Phase = v1alpha1.ClusterReady
-		p.setCondition(v1alpha1.ConditionReady, true, v1alpha1.ReasonServing, "the API answers and the controllers run")
+	ready := verdict{v1alpha1.ReasonStarting, "starting k3s " + p.record.Release.Version}
+	switch current := keeper.Revision == p.record.Revision() || keeper.Revision == ""; {
 	case keeper.State == keeperlink.DataMissing:
-		p.status.Phase = v1alpha1.ClusterUnavailable
-		p.setCondition(v1alpha1.ConditionReady, false, v1alpha1.ReasonDataMissing, dataMissing(keeper.Message))
-	case keeper.State == keeperlink.Failed:
-		p.setCondition(v1alpha1.ConditionReady, false, v1alpha1.ReasonControlPlaneFailed, keeper.Message+"; it is being started again")
-	default:
-		p.setCondition(v1alpha1.ConditionReady, false, v1alpha1.ReasonStarting, "starting k3s "+wanted)
+		p.status.Phase, ready = v1alpha1.ClusterUnavailable, dataMissing(keeper.Message)
+	case keeper.State == keeperlink.Ready && current:
+		p.status.Phase, ready = v1alpha1.ClusterReady, verdict{v1alpha1.ReasonServing, "the API answers and the controllers run"}
+	case keeper.State == keeperlink.Starting && current && keeper.Message != "":
+		ready.message = keeper.Message
+	case keeper.State == keeperlink.Failed && current:
+		ready = verdict{v1alpha1.ReasonControlPlaneFailed, keeper.Message + "; it is being started again"}
 	}
+	p.setCondition(v1alpha1.ConditionReady, ready)
 }
 
-// describeVersion sets UpToDate, given why the spec's version was refused, if it was.
-func (p *pass) describeVersion(refused *refusal) {
-	switch {
+// upToDate is given why the spec's version was refused, if it was.
+func (p *pass) upToDate(keeper keeperlink.Status, refused *verdict) (verdict, error) {
+	switch name := p.refusedName(); {
 	case refused != nil:
-		p.setCondition(v1alpha1.ConditionUpToDate, false, refused.reason, refused.message)
-	case p.status.Version == p.record.Release.Version:
-		p.setCondition(v1alpha1.ConditionUpToDate, true, v1alpha1.ReasonCurrent, "the cluster runs "+p.status.Version)
+		return *refused, nil
+	case name != "":
+		return verdict{v1alpha1.ReasonNameTaken, fmt.Sprintf("%s is the operator's or another cluster's: remove it from spec.tlsSANs", name)}, errWaiting
+	case keeper.Served.Revision != p.record.Revision():
+		return verdict{v1alpha1.ReasonUpdating, p.record.Release.Version + " has not served with these settings yet"}, nil
 	default:
-		p.setCondition(v1alpha1.ConditionUpToDate, false, v1alpha1.ReasonUpdating, p.record.Release.Version+" has not served yet")
+		return verdict{v1alpha1.ReasonCurrent, "the cluster runs " + keeper.Served.Version}, nil
 	}
 }
 
-// writeStatus writes the status if it has changed, and then an Event for each new reason in it.
+// writeStatus writes the status if it has changed.
 func (p *pass) writeStatus(ctx context.Context) error {
 	p.status.ObservedGeneration = p.object.Generation
 	before := p.object.Status
@@ -98,45 +116,6 @@ func (p *pass) writeStatus(ctx context.Context) error {
 		return fmt.Errorf("write the status: %w", err)
 	}
 	p.object = written
-	told := map[string]bool{}
-	for _, condition := range p.status.Conditions {
-		old := meta.FindStatusCondition(before.Conditions, condition.Type)
-		if eventType := eventTypeOf(condition); eventType != "" && (old == nil || old.Reason != condition.Reason) && !told[condition.Reason] {
-			told[condition.Reason] = true
-			p.event(ctx, eventType, condition.Reason, condition.Message)
-		}
-	}
+	p.announce(ctx, p.ownerReference(), before.Conditions, p.status.Conditions)
 	return nil
-}
-
-// eventTypeOf returns "" for a reason that only echoes another condition.
-func eventTypeOf(condition metav1.Condition) string {
-	switch condition.Reason {
-	case v1alpha1.ReasonWaitingForCluster, v1alpha1.ReasonUpdating, v1alpha1.ReasonCurrent:
-		return ""
-	case v1alpha1.ReasonStarting, v1alpha1.ReasonDeleting, v1alpha1.ReasonDisabled:
-		return corev1.EventTypeNormal
-	}
-	if condition.Status == metav1.ConditionTrue {
-		return corev1.EventTypeNormal
-	}
-	return corev1.EventTypeWarning
-}
-
-// event is best effort: the condition says the same.
-func (p *pass) event(ctx context.Context, eventType, reason, message string) {
-	if !p.workspace.Accepts(kube.Events.Resource) {
-		return
-	}
-	now, owner := metav1.Now(), p.ownerReference()
-	_, err := kube.Events.In(p.workspace.Client, metav1.NamespaceDefault).Create(ctx, &corev1.Event{
-		ObjectMeta:     metav1.ObjectMeta{Name: fmt.Sprintf("%s.%x", p.object.Name, now.UnixNano())},
-		InvolvedObject: corev1.ObjectReference{APIVersion: owner.APIVersion, Kind: owner.Kind, Name: owner.Name, UID: owner.UID},
-		Type:           eventType, Reason: reason, Message: message,
-		Source:         corev1.EventSource{Component: kube.FieldManager},
-		FirstTimestamp: now, LastTimestamp: now, Count: 1,
-	})
-	if err != nil {
-		slog.Debug("write an event", "cluster", p.object.Name, "error", err)
-	}
 }

@@ -31,8 +31,12 @@ func (k Key) String() string { return k.LogicalCluster.String() + "|" + k.Name }
 // KeyOf returns an object's key.
 func KeyOf(obj metav1.Object) Key { return Key{logicalcluster.From(obj), obj.GetName()} }
 
+// ClusterOf returns the key of the Cluster that a Credential names.
+func ClusterOf(c *v1alpha1.Credential) Key { return Key{logicalcluster.From(c), c.Spec.ClusterName} }
+
 // Handler hears of changes, from several goroutines. It must not block.
 type Handler interface {
+	// ClusterChanged is also about a Credential that names the Cluster, and a workspace of its name.
 	ClusterChanged(Key)
 	SecretChanged(logicalcluster.Name, v1alpha1.SecretReference)
 	// WorkspaceChanged is about a workspace's binding, or its path.
@@ -55,9 +59,16 @@ type Watcher struct {
 // New returns a Watcher for the export in the workspace that config leads to.
 func New(config *rest.Config) (*Watcher, error) {
 	config = rest.CopyConfig(config)
-	config.QPS = -1 // the workers bound the load, and kcp has its own fairness
+	config.WarningHandler = rest.NoWarnings{} // an older kcp warns of spec.mount
+	config.QPS = -1                           // the workers bound the load, and kcp has its own fairness
 	home, err := dynamic.NewForConfig(config)
 	return &Watcher{config: config, home: home}, err
+}
+
+// Home returns the path of the workspace that holds the export.
+func (w *Watcher) Home() string {
+	_, path := kube.SplitHost(w.config.Host)
+	return path.String()
 }
 
 // Notify adds a handler. It must be called before Run.
@@ -144,15 +155,26 @@ func (w *Watcher) Settled(endpoint string) bool {
 	return w.listed != nil && (s == nil || s.synced.Load())
 }
 
-// Cluster returns a cached Cluster, which must not be changed, and its workspace. Both are nil if
-// no shard's cache holds it.
-func (w *Watcher) Cluster(key Key) (*v1alpha1.Cluster, *Workspace) {
+// Cluster returns a cached Cluster, the Credentials that name it, and their workspace. None may be
+// changed. The Cluster is nil if no shard's cache holds it, and so is the workspace if it has neither.
+func (w *Watcher) Cluster(key Key) (*v1alpha1.Cluster, []*v1alpha1.Credential, *Workspace) {
 	for _, s := range w.synced() {
-		if c := s.clusters.get(key.LogicalCluster, "", key.Name); c != nil {
-			return c, s.workspace(key.LogicalCluster)
+		cluster := s.clusters.get(key.LogicalCluster, "", key.Name)
+		credentials := slices.DeleteFunc(s.credentials.list(key.LogicalCluster), func(c *v1alpha1.Credential) bool { return ClusterOf(c) != key })
+		if cluster != nil || len(credentials) > 0 {
+			return cluster, credentials, s.workspace(key.LogicalCluster)
 		}
 	}
-	return nil, nil
+	return nil, nil, nil
+}
+
+// Credentials returns the cached Credentials of a workspace, or of all when that is empty.
+func (w *Watcher) Credentials(in logicalcluster.Name) []*v1alpha1.Credential {
+	var all []*v1alpha1.Credential
+	for _, s := range w.synced() {
+		all = append(all, s.credentials.list(in)...)
+	}
+	return all
 }
 
 // Clusters returns the cached Clusters of a workspace, or of all when that is empty.

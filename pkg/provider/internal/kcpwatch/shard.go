@@ -31,6 +31,8 @@ type shard struct {
 	onBinding       []chan<- struct{}
 	informers       []cache.SharedIndexInformer
 	clusters        store[v1alpha1.Cluster]
+	credentials     store[v1alpha1.Credential]
+	children        store[Child]
 	secrets         store[corev1.Secret]
 	bindings        store[apisv1alpha1.APIBinding]
 	logicalClusters store[corev1alpha1.LogicalCluster]
@@ -45,12 +47,22 @@ func newShard(ctx context.Context, w *Watcher, url string) (*shard, error) {
 	workspaceChanged := func(obj metav1.Object) {
 		w.each(func(h Handler) { h.WorkspaceChanged(logicalcluster.From(obj)) })
 	}
-	s.clusters = inform(s, kube.Clusters, nil, func(obj metav1.Object) {
-		w.each(func(h Handler) { h.ClusterChanged(KeyOf(obj)) })
-	})
+	clusterChanged := func(obj metav1.Object) {
+		key := KeyOf(obj)
+		if credential, ok := obj.(*v1alpha1.Credential); ok {
+			key = ClusterOf(credential)
+		}
+		w.each(func(h Handler) { h.ClusterChanged(key) })
+	}
+	s.clusters = inform(s, kube.Clusters, nil, clusterChanged)
+	s.credentials = inform(s, kube.Credentials, nil, clusterChanged)
+	s.children = inform(s, Children, nil, clusterChanged)
 	s.secrets = inform(s, kube.Secrets, forgetForeignData, func(obj metav1.Object) {
 		ref := v1alpha1.SecretReference{Namespace: obj.GetNamespace(), Name: obj.GetName()}
 		w.each(func(h Handler) { h.SecretChanged(logicalcluster.From(obj), ref) })
+		if owner := metav1.GetControllerOfNoCopy(obj); owner != nil && owner.Kind == kube.Clusters.Name {
+			w.each(func(h Handler) { h.ClusterChanged(Key{logicalcluster.From(obj), owner.Name}) })
+		}
 	})
 	s.bindings = inform(s, kube.APIBindings, nil, func(obj metav1.Object) {
 		for _, listener := range s.onBinding {

@@ -44,7 +44,10 @@ func inform[T any](s *shard, kind kube.Kind[T], trim func(*T), changed func(meta
 	// Both fail only on an informer that has been started.
 	_ = informer.SetTransform(func(obj any) (any, error) { return typed(kind, trim, obj), nil })
 	_, _ = informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
-		AddFunc: notify, DeleteFunc: notify, UpdateFunc: func(_, obj any) { notify(obj) },
+		AddFunc: notify, DeleteFunc: notify, UpdateFunc: func(old, obj any) {
+			notify(old) // after a gap in the watch, it may be another object of that name
+			notify(obj)
+		},
 	})
 	s.informers = append(s.informers, informer)
 	return store[T]{informer.GetIndexer()}

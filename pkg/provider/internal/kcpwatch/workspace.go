@@ -32,6 +32,8 @@ type Workspace struct {
 	Accepted []schema.GroupResource
 	// CachedSecret returns nil for a Secret that the cache does not hold. Only Slipway's have data.
 	CachedSecret func(v1alpha1.SecretReference) *corev1.Secret
+	// CachedChild returns nil for a Workspace object that the cache does not hold.
+	CachedChild func(name string) *Child
 }
 
 // Accepts reports whether the provider may touch a claimed resource. kcp v0.26 does not enforce that.
@@ -46,6 +48,7 @@ func (s *shard) workspace(name logicalcluster.Name) *Workspace {
 		CachedSecret: func(ref v1alpha1.SecretReference) *corev1.Secret {
 			return s.secrets.get(name, ref.Namespace, ref.Name)
 		},
+		CachedChild: func(child string) *Child { return s.children.get(name, "", child) },
 	}
 	if self := s.logicalClusters.get(name, "", corev1alpha1.LogicalClusterName); self != nil {
 		w.Path = self.Annotations[core.LogicalClusterPathAnnotationKey]

@@ -1,0 +1,149 @@
+package v1alpha1
+
+// APIServer configures a cluster's kube-apiserver. A change restarts the control plane, unless it is
+// only to how much of the audit log is kept.
+//
+// +kubebuilder:validation:XValidation:rule="!has(self.enableAdmissionPlugins) || !has(self.disableAdmissionPlugins) || !self.enableAdmissionPlugins.exists(p, p in self.disableAdmissionPlugins)",message="a plugin cannot be both enabled and disabled",fieldPath=".disableAdmissionPlugins"
+type APIServer struct {
+	// oidc makes the cluster accept the ID tokens of an OpenID Connect issuer, on the direct route.
+	// +optional
+	OIDC *OIDC `json:"oidc,omitempty"`
+
+	// serviceAccountIssuer is the issuer of new service-account tokens. The default,
+	// https://<id>.slipway.internal, is unique to the cluster, and its tokens are always accepted.
+	// +optional
+	// +kubebuilder:validation:MaxLength=1024
+	// +kubebuilder:validation:Pattern=`^https://[^\s,?#"]+$`
+	ServiceAccountIssuer string `json:"serviceAccountIssuer,omitempty"`
+
+	// apiAudiences are the audiences of which a service-account token needs one. They default to the
+	// issuers, and https://kubernetes.default.svc.<dnsDomain>.
+	// +optional
+	// +listType=set
+	// +kubebuilder:validation:MaxItems=16
+	// +kubebuilder:validation:items:MaxLength=1024
+	// +kubebuilder:validation:items:Pattern=`^[^\s,"\x00]+$`
+	APIAudiences []string `json:"apiAudiences,omitempty"`
+
+	// featureGates turns Kubernetes features on or off, in the whole control plane.
+	// +optional
+	// +kubebuilder:validation:MaxProperties=64
+	// +kubebuilder:validation:XValidation:rule="self.all(k, k.matches('^[A-Za-z0-9]{1,100}$'))",message="a feature gate's name holds only letters and digits"
+	FeatureGates map[string]bool `json:"featureGates,omitempty"`
+
+	// runtimeConfig turns APIs on or off, by group/version or group/version/resource.
+	// +optional
+	// +kubebuilder:validation:MaxProperties=64
+	// +kubebuilder:validation:XValidation:rule="self.all(k, k.matches('^[a-z0-9./-]{1,200}$'))",message="a key is group/version or group/version/resource, such as storage.k8s.io/v1beta1"
+	RuntimeConfig map[string]bool `json:"runtimeConfig,omitempty"`
+
+	// enableAdmissionPlugins are turned on besides the default ones and NodeRestriction.
+	// +optional
+	// +listType=set
+	// +kubebuilder:validation:MaxItems=32
+	// +kubebuilder:validation:items:MaxLength=64
+	// +kubebuilder:validation:items:Pattern=`^[A-Za-z0-9]+$`
+	EnableAdmissionPlugins []string `json:"enableAdmissionPlugins,omitempty"`
+
+	// disableAdmissionPlugins are turned off.
+	// +optional
+	// +listType=set
+	// +kubebuilder:validation:MaxItems=32
+	// +kubebuilder:validation:items:MaxLength=64
+	// +kubebuilder:validation:items:Pattern=`^[A-Za-z0-9]+$`
+	DisableAdmissionPlugins []string `json:"disableAdmissionPlugins,omitempty"`
+
+	// audit configures the audit log, which is on by default.
+	// +optional
+	Audit Audit `json:"audit,omitzero"`
+}
+
+// OIDC names an OpenID Connect issuer, and how its claims make a user.
+type OIDC struct {
+	// issuerURL is where the issuer's discovery document is found. It is reached through the
+	// operator's egress policy.
+	// +required
+	// +kubebuilder:validation:MaxLength=1024
+	// +kubebuilder:validation:Pattern=`^https://[^\s?#]+$`
+	IssuerURL string `json:"issuerURL"`
+
+	// clientID is the audience that a token has to name.
+	// +required
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=1024
+	ClientID string `json:"clientID"`
+
+	// certificateAuthority, in PEM, verifies the issuer in place of the host's authorities.
+	// +optional
+	// +kubebuilder:validation:MaxLength=65536
+	// +kubebuilder:validation:XValidation:rule="self.contains('-----BEGIN CERTIFICATE-----')",message="must be a certificate in PEM, not base64 of one"
+	CertificateAuthority string `json:"certificateAuthority,omitempty"`
+
+	// usernameClaim holds the user's name.
+	// +optional
+	// +kubebuilder:default=sub
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=256
+	UsernameClaim string `json:"usernameClaim,omitempty"`
+
+	// usernamePrefix goes before the user's name.
+	// +optional
+	// +kubebuilder:default="oidc:"
+	// +kubebuilder:validation:MaxLength=256
+	UsernamePrefix *string `json:"usernamePrefix,omitempty"`
+
+	// groupsClaim holds the user's groups. Without it, users have none.
+	// +optional
+	// +kubebuilder:validation:MaxLength=256
+	GroupsClaim string `json:"groupsClaim,omitempty"`
+
+	// groupsPrefix goes before each group.
+	// +optional
+	// +kubebuilder:default="oidc:"
+	// +kubebuilder:validation:MaxLength=256
+	GroupsPrefix *string `json:"groupsPrefix,omitempty"`
+
+	// requiredClaims have to be in a token, with these values.
+	// +optional
+	// +kubebuilder:validation:MaxProperties=16
+	RequiredClaims map[string]string `json:"requiredClaims,omitempty"`
+}
+
+// AuditLevel is how much of each request the audit log holds.
+// +kubebuilder:validation:Enum=None;Metadata;Request;RequestResponse
+type AuditLevel string
+
+// The levels, as in a Kubernetes audit policy.
+const (
+	AuditNone            AuditLevel = "None"
+	AuditMetadata        AuditLevel = "Metadata"
+	AuditRequest         AuditLevel = "Request"
+	AuditRequestResponse AuditLevel = "RequestResponse"
+)
+
+// Audit configures a cluster's audit log.
+type Audit struct {
+	// level defaults to Metadata. Secrets and tokens are never logged above that.
+	// +optional
+	Level AuditLevel `json:"level,omitempty"`
+
+	AuditRetention `json:",inline"`
+}
+
+// AuditRetention bounds an audit log. The operator caps each value, and status.audit shows what applies.
+type AuditRetention struct {
+	// maxSizeMB is the size at which a file is rotated. It defaults to 10.
+	// +optional
+	// +kubebuilder:validation:Minimum=1
+	MaxSizeMB int32 `json:"maxSizeMB,omitempty"`
+
+	// maxAgeDays is how long a rotated file is kept. It defaults to 7.
+	// +optional
+	// +kubebuilder:validation:Minimum=1
+	MaxAgeDays int32 `json:"maxAgeDays,omitempty"`
+
+	// maxBackups is how many rotated files are kept. It defaults to 7.
+	// +optional
+	// +kubebuilder:validation:Minimum=1
+	MaxBackups int32 `json:"maxBackups,omitempty"`
+}

@@ -1,0 +1,23 @@
+# Creates, changes and deletes this workspace's clusters, and is cluster-admin in them. It is all that
+# a CI job needs.
+# Apply it in the workspace, and then bind it:
+#
+#   kubectl create clusterrolebinding dev-admin --clusterrole slipway-admin --user NAME
+#
+# Whoever may create a Credential, or change a Cluster, is in effect admin of every cluster here.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: slipway-admin
+rules:
+  - nonResourceURLs: [/]
+    verbs: [access] # kcp's right to enter the workspace
+  - apiGroups: [slipway.dev]
+    resources: [clusters]
+    verbs: [get, list, watch]
+  - apiGroups: [slipway.dev]
+    resources: [clusters]
+    verbs: [admin]
+  - apiGroups: [slipway.dev]
+    resources: [clusters, credentials]
+    verbs: [get, list, watch, create, update, patch, delete]

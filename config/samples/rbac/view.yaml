@@ -1,0 +1,19 @@
+# Reads all but Secrets in this workspace's clusters. It holds no right that leads to admin.
+# Apply it in the workspace, and then bind it:
+#
+#   kubectl create clusterrolebinding dev-view --clusterrole slipway-view --user NAME
+#
+# To limit it to some clusters, add resourceNames to the rule with the verb view.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: slipway-view
+rules:
+  - nonResourceURLs: [/]
+    verbs: [access] # kcp's right to enter the workspace
+  - apiGroups: [slipway.dev]
+    resources: [clusters]
+    verbs: [get, list, watch]
+  - apiGroups: [slipway.dev]
+    resources: [clusters]
+    verbs: [view]

@@ -1,0 +1,73 @@
+package operator
+
+import (
+	"fmt"
+	"net/netip"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"slipway.dev/slipway/pkg/front"
+	"slipway.dev/slipway/pkg/provider"
+)
+
+// providerSettings are the provider's flags that "up" has too, and passes on.
+func providerSettings(config *provider.Config) *pflag.FlagSet {
+	f, d := pflag.NewFlagSet("provider", pflag.ContinueOnError), provider.Defaults()
+	f.StringVar(&config.Domain, "domain", "", "a domain whose wildcard DNS leads to the front; each cluster's endpoint is then <id>.DOMAIN")
+	f.DurationVar(&config.KubeconfigLifetime, "kubeconfig-lifetime", d.KubeconfigLifetime, "how long a Cluster's kubeconfig lasts; its Secret is renewed after two thirds of that")
+	f.Var((*ranges)(&config.EgressAllow), "egress-allow", "private address ranges in which clusters may reach webhooks and OIDC issuers")
+	f.Int32Var(&config.AuditCaps.MaxSizeMB, "audit-max-size-mb", d.AuditCaps.MaxSizeMB, "the cap on the size of one file of a cluster's audit log")
+	f.Int32Var(&config.AuditCaps.MaxAgeDays, "audit-max-age-days", d.AuditCaps.MaxAgeDays, "the cap on the age of its rotated files")
+	f.Int32Var(&config.AuditCaps.MaxBackups, "audit-max-backups", d.AuditCaps.MaxBackups, "the cap on their number")
+	f.IntVar(&config.MaxConnections, "max-connections", d.MaxConnections, "how many connections one cluster takes on the direct route")
+	f.IntVar(&config.MaxRequests, "max-requests", d.MaxRequests, "how many requests and watches one cluster has open at once")
+	return f
+}
+
+// frontSettings are the same for the front.
+func frontSettings(config *front.Config) *pflag.FlagSet {
+	f := pflag.NewFlagSet("front", pflag.ContinueOnError)
+	f.StringVar(&config.TLSCertFile, "tls-cert-file", "", "a certificate for the virtual apiserver, in place of one from Slipway's own authority")
+	f.StringVar(&config.TLSKeyFile, "tls-private-key-file", "", "its key")
+	f.Var((*ranges)(&config.TrustedProxies), "trusted-proxy", "the address ranges of proxies, such as kcp, whose X-Forwarded-For is believed")
+	return f
+}
+
+// given returns the flags of a set that the user gave, as arguments.
+func given(set *pflag.FlagSet) (args []string) {
+	set.VisitAll(func(f *pflag.Flag) {
+		if f.Changed {
+			args = append(args, "--"+f.Name+"="+f.Value.String())
+		}
+	})
+	return args
+}
+
+// ranges is a flag that takes addresses and ranges, with commas between them or by being repeated.
+type ranges []netip.Prefix
+
+func (r *ranges) Type() string { return "CIDRs" }
+
+func (r *ranges) String() string {
+	texts := make([]string, len(*r))
+	for i, prefix := range *r {
+		texts[i] = prefix.String()
+	}
+	return strings.Join(texts, ",")
+}
+
+func (r *ranges) Set(value string) error {
+	for text := range strings.SplitSeq(value, ",") {
+		text = strings.TrimSpace(text)
+		prefix, err := netip.ParsePrefix(text)
+		if addr, notAddress := netip.ParseAddr(text); notAddress == nil {
+			prefix, err = addr.Unmap().Prefix(addr.Unmap().BitLen())
+		}
+		if err != nil {
+			return fmt.Errorf("%q is not an address or a range, such as 10.1.0.0/16", text)
+		}
+		*r = append(*r, prefix.Masked())
+	}
+	return nil
+}

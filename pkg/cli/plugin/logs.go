@@ -1,0 +1,112 @@
+package plugin
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strconv"
+
+	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/cli-runtime/pkg/genericclioptions"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/cli/internal/command"
+	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/internal/userclient"
+)
+
+func logCommand(flags *genericclioptions.ConfigFlags, verb, short, path string) *cobra.Command {
+	var (
+		tail   int
+		follow bool
+	)
+	cmd := &cobra.Command{Use: verb + " NAME", Short: short, Args: command.Args(1, 1)}
+	timeout := timeoutFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		ctx, cancel := timeout.bound(cmd.Context())
+		defer cancel()
+		w, err := enterBound(ctx, flags, args[0])
+		if err != nil {
+			return err
+		}
+		cluster, err := w.Provisioned(ctx, args[0])
+		if err != nil {
+			return err
+		}
+		config, err := w.adminConfig(ctx, cluster)
+		if err != nil {
+			return err
+		}
+		query := url.Values{"tail": {strconv.Itoa(tail)}, "follow": {strconv.FormatBool(follow)}}
+		if err := download(cmd.Context(), config, path+"?"+query.Encode(), cmd.OutOrStdout()); !follow || cmd.Context().Err() == nil {
+			return err
+		}
+		return nil // Ctrl-C is how following ends
+	}
+	cmd.Flags().IntVar(&tail, "tail", -1, "print only this many of the last lines; -1 is all")
+	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on printing what is written later")
+	return cmd
+}
+
+// adminConfig prefers the Cluster's Secret, which shows the user's kcp token to nobody but kcp.
+func (w workspace) adminConfig(ctx context.Context, cluster *v1alpha1.Cluster) (*rest.Config, error) {
+	kubeconfig, err := w.OwnKubeconfig(ctx, cluster)
+	if err == nil {
+		return certificateConfig(kubeconfig)
+	}
+	user, noToken := tokenLogin(w.Config)
+	if noToken != nil {
+		return nil, fmt.Errorf("%w, and your kcp login is not a bearer token", err)
+	}
+	if kubeconfig, err = kube.Kubeconfig(cluster.Name, userclient.VirtualServer(cluster), user); err != nil {
+		return nil, err
+	}
+	return clientcmd.RESTConfigFromKubeConfig(kubeconfig)
+}
+
+// certificateConfig takes only addresses and certificates from a kubeconfig that others can write,
+// and so never a program to run or a file to read.
+func certificateConfig(kubeconfig []byte) (*rest.Config, error) {
+	config, err := clientcmd.Load(kubeconfig)
+	if err != nil {
+		return nil, err
+	}
+	server, user := config.Clusters[config.CurrentContext], config.AuthInfos[config.CurrentContext]
+	if server == nil || user == nil {
+		return nil, errors.New("the kubeconfig Secret is not as Slipway wrote it")
+	}
+	return &rest.Config{Host: server.Server, TLSClientConfig: rest.TLSClientConfig{
+		ServerName: server.TLSServerName, CAData: server.CertificateAuthorityData, CertData: user.ClientCertificateData, KeyData: user.ClientKeyData,
+	}}, nil
+}
+
+// download copies the answer to a GET.
+func download(ctx context.Context, config *rest.Config, path string, out io.Writer) error {
+	client, err := rest.HTTPClientFor(config)
+	if err != nil {
+		return err
+	}
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, config.Host+path, nil)
+	if err != nil {
+		return err
+	}
+	resp, err := client.Do(req)
+	if err != nil {
+		return err
+	}
+	defer resp.Body.Close()
+	if resp.StatusCode != http.StatusOK {
+		status := metav1.Status{Message: resp.Status}
+		_ = json.NewDecoder(resp.Body).Decode(&status) // without one, the status line has to do
+		return errors.New(status.Message)
+	}
+	_, err = io.Copy(out, resp.Body)
+	return err
+}

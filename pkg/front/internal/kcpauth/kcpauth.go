@@ -1,0 +1,107 @@
+// Package kcpauth learns from kcp who holds a bearer token, and which role they have on a Cluster.
+//
+// A verdict is used for TTL after kcp was asked, and asking takes at most reviewTimeout. So a change
+// in kcp reaches every request, open watches too, within the sum of the two.
+package kcpauth
+
+import (
+	"context"
+	"crypto/sha256"
+	"sync"
+	"time"
+
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/utils/lru"
+
+	"slipway.dev/slipway/apis/v1alpha1"
+)
+
+const (
+	// TTL is how long a verdict is used.
+	TTL           = 3 * time.Second
+	reviewTimeout = 5 * time.Second
+	cacheSize     = 10_000
+)
+
+// Target names a Cluster, which need not exist. Both parts are DNS labels.
+type Target struct{ LogicalCluster, Name string }
+
+// Verdict is what kcp says of a token.
+type Verdict struct {
+	// User is nil if kcp does not know the token.
+	User user.Info
+	// Role is the highest that the user has, or empty.
+	Role v1alpha1.Role
+	// Expires is when kcp has to be asked again.
+	Expires time.Time
+}
+
+// Reviewer asks kcp. An error means that kcp could not answer.
+type Reviewer interface {
+	Review(ctx context.Context, token string, target Target) (Verdict, error)
+}
+
+// Cache keeps verdicts, under a hash of the token.
+type Cache struct {
+	reviewer Reviewer
+
+	mu      sync.Mutex
+	entries *lru.Cache
+}
+
+type key struct {
+	token  [sha256.Size]byte
+	target Target
+}
+
+// entry is in the cache from the moment that kcp is asked, so that many callers cause one review.
+type entry struct {
+	answered chan struct{}
+	verdict  Verdict
+	err      error
+}
+
+// NewCache returns an empty Cache.
+func NewCache(reviewer Reviewer) *Cache {
+	return &Cache{reviewer: reviewer, entries: lru.New(cacheSize)}
+}
+
+// Review implements Reviewer. It keeps no error.
+func (c *Cache) Review(ctx context.Context, token string, target Target) (Verdict, error) {
+	e := c.entryFor(token, target)
+	select {
+	case <-e.answered:
+		return e.verdict, e.err
+	case <-ctx.Done():
+		return Verdict{}, ctx.Err()
+	}
+}
+
+func (c *Cache) entryFor(token string, target Target) *entry {
+	k := key{sha256.Sum256([]byte(token)), target}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if found, ok := c.entries.Get(k); ok && found.(*entry).usable() {
+		return found.(*entry)
+	}
+	e, asked := &entry{answered: make(chan struct{})}, time.Now()
+	c.entries.Add(k, e)
+	go func() {
+		// Not the first caller's context: others wait for this too.
+		ctx, cancel := context.WithTimeout(context.Background(), reviewTimeout)
+		defer cancel()
+		e.verdict, e.err = c.reviewer.Review(ctx, token, target)
+		e.verdict.Expires = asked.Add(TTL)
+		close(e.answered)
+	}()
+	return e
+}
+
+func (e *entry) usable() bool {
+	select {
+	case <-e.answered:
+		return e.err == nil && time.Now().Before(e.verdict.Expires)
+	default:
+		return true
+	}
+}

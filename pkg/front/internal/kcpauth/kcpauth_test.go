@@ -1,0 +1,83 @@
+package kcpauth
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"net/http/httptest"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"slipway.dev/slipway/pkg/internal/state"
+)
+
+type reviewerFunc func(context.Context) (Verdict, error)
+
+func (f reviewerFunc) Review(ctx context.Context, _ string, _ Target) (Verdict, error) { return f(ctx) }
+
+func TestAVerdictIsSharedUntilItExpires(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var asked atomic.Int32
+		cache := NewCache(reviewerFunc(func(context.Context) (Verdict, error) {
+			asked.Add(1)
+			time.Sleep(time.Second) // the bubble's clock
+			return Verdict{}, nil
+		}))
+		review := func(token, name string) {
+			_, err := cache.Review(t.Context(), token, Target{"ws", name})
+			assert.NoError(t, err)
+		}
+		var callers sync.WaitGroup
+		for range 10 {
+			callers.Go(func() { review("token", "dev") })
+		}
+		callers.Wait()
+		time.Sleep(TTL - time.Second - time.Millisecond)
+		review("token", "dev")
+		require.EqualValues(t, 1, asked.Load())
+		time.Sleep(time.Millisecond)
+		review("token", "dev")
+		review("other", "dev")
+		review("token", "other")
+		require.EqualValues(t, 4, asked.Load())
+	})
+}
+
+func TestAnOutageIsBoundedAndNotRemembered(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var up atomic.Bool
+		cache := NewCache(reviewerFunc(func(ctx context.Context) (Verdict, error) {
+			if up.Load() {
+				return Verdict{}, nil
+			}
+			<-ctx.Done()
+			return Verdict{}, errors.New("no answer")
+		}))
+		began := time.Now()
+		_, err := cache.Review(t.Context(), "token", Target{})
+		require.Error(t, err)
+		require.Less(t, TTL+time.Since(began), 10*time.Second)
+		up.Store(true)
+		_, err = cache.Review(t.Context(), "token", Target{})
+		require.NoError(t, err)
+	})
+}
+
+func TestOnlyKCPsRefusalIsARefusal(t *testing.T) {
+	for code, outage := range map[int]bool{401: false, 403: false, 404: false, 200: true, 307: true, 429: true, 500: true, 503: true} {
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(code) }))
+		kcp, err := NewKCP(state.KCP{URL: server.URL})
+		require.NoError(t, err)
+		verdict, err := kcp.Review(t.Context(), "token", Target{"ws", "dev"})
+		require.Equal(t, outage, err != nil, code)
+		require.Empty(t, verdict.Role)
+		require.Equal(t, code == 403 || code == 404, verdict.User != nil, code)
+		server.Close()
+	}
+}

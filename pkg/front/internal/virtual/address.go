@@ -1,0 +1,32 @@
+package virtual
+
+import (
+	"net/http"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"slipway.dev/slipway/pkg/internal/throttle"
+)
+
+// clientAddress walks X-Forwarded-For back from the peer, for as long as each hop is a trusted proxy.
+// What stands further left is whatever the client wrote.
+func clientAddress(r *http.Request, trusted []netip.Prefix) netip.Addr {
+	client := throttle.Peer(r.RemoteAddr)
+	forwarded := r.Header.Values("X-Forwarded-For")
+	if len(trusted) == 0 || len(forwarded) == 0 {
+		return client
+	}
+	for _, hop := range slices.Backward(strings.Split(strings.Join(forwarded, ","), ",")) {
+		if !slices.ContainsFunc(trusted, func(p netip.Prefix) bool { return p.Contains(client) }) {
+			break
+		}
+		// What cannot be read is no address, and so in no range.
+		hop = strings.TrimSpace(hop)
+		if client, _ = netip.ParseAddr(hop); !client.IsValid() {
+			client = throttle.Peer(hop)
+		}
+		client = client.WithZone("").Unmap()
+	}
+	return client
+}

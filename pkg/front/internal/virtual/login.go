@@ -1,0 +1,117 @@
+package virtual
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"net/netip"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apiserver/pkg/authentication/authenticator"
+	"k8s.io/apiserver/pkg/authentication/request/bearertoken"
+	"k8s.io/apiserver/pkg/authentication/request/union"
+	"k8s.io/apiserver/pkg/authentication/request/websocket"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
+	"k8s.io/apiserver/pkg/endpoints/request"
+
+	"slipway.dev/slipway/pkg/front/internal/kcpauth"
+	"slipway.dev/slipway/pkg/internal/keeperlink"
+)
+
+// kcpPrefix goes before every name that kcp gives, so that none can pose as one of the cluster's.
+const kcpPrefix = "kcp:"
+
+var requestInfo = &request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")}
+
+// login is one request's standing with kcp. It is that request's authenticator and authorizer.
+type login struct {
+	reviewer kcpauth.Reviewer
+	target   kcpauth.Target
+
+	token   string
+	verdict kcpauth.Verdict
+	// outage is set if kcp could not answer, which is no reason to tell a client that its token is bad.
+	outage error
+}
+
+// AuthenticateToken implements authenticator.Token.
+func (l *login) AuthenticateToken(ctx context.Context, token string) (*authenticator.Response, bool, error) {
+	l.token = token
+	l.verdict, l.outage = l.reviewer.Review(ctx, token, l.target)
+	return &authenticator.Response{User: l.verdict.User}, l.outage == nil && l.verdict.User != nil, l.outage
+}
+
+// Authorize lets any role in. What that role may do there is for the cluster's own RBAC to say.
+func (l *login) Authorize(context.Context, authorizer.Attributes) (authorizer.Decision, string, error) {
+	if l.verdict.Role == "" {
+		return authorizer.DecisionDeny, "kcp gives you none of the verbs admin, edit and view on that Cluster", nil
+	}
+	return authorizer.DecisionAllow, "", nil
+}
+
+// check returns nil if the request may go on.
+func (l *login) check(r *http.Request) *apierrors.StatusError {
+	who, known, _ := union.NewFailOnError(bearertoken.New(l), websocket.NewProtocolAuthenticator(l)).AuthenticateRequest(r)
+	if l.outage != nil {
+		if r.Context().Err() == nil {
+			slog.Warn("ask kcp about a caller", "logicalCluster", l.target.LogicalCluster, "cluster", l.target.Name, "error", l.outage)
+		}
+		return apierrors.NewServiceUnavailable("kcp cannot say who you are: try again, or use a Credential, which needs no kcp")
+	}
+	if !known {
+		return apierrors.NewUnauthorized("this address takes a kcp bearer token: with a client certificate, use a Credential")
+	}
+	attributes := &authorizer.AttributesRecord{User: who.User}
+	if decision, reason, _ := l.Authorize(r.Context(), attributes); decision != authorizer.DecisionAllow {
+		return forbidden(r, attributes, reason)
+	}
+	return nil
+}
+
+// forbidden words a refusal as an apiserver would.
+func forbidden(r *http.Request, a *authorizer.AttributesRecord, reason string) *apierrors.StatusError {
+	info, _ := requestInfo.NewRequestInfo(r) // it fills in what it can
+	a.Verb, a.Path, a.ResourceRequest = info.Verb, info.Path, info.IsResourceRequest
+	a.APIGroup, a.Resource, a.Subresource, a.Namespace, a.Name = info.APIGroup, info.Resource, info.Subresource, info.Namespace, info.Name
+	if a.User.GetName() == "" {
+		return apierrors.NewForbidden(schema.GroupResource{Group: a.APIGroup, Resource: a.Resource}, a.Name, fmt.Errorf("%s, or no access to its workspace", reason))
+	}
+	return responsewriters.ForbiddenStatusError(a, reason)
+}
+
+func (l *login) caller(from netip.Addr) keeperlink.Caller {
+	who := keeperlink.Caller{User: kcpPrefix + l.verdict.User.GetName(), Groups: []string{l.verdict.Role.Group()}, Address: from}
+	for _, group := range l.verdict.User.GetGroups() {
+		who.Groups = append(who.Groups, kcpPrefix+group)
+	}
+	return who
+}
+
+// whileItHolds returns a context that ends when kcp's verdict changes, or kcp can no longer give one.
+func (l *login) whileItHolds(ctx context.Context) (_ context.Context, stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	// Most requests end long before this fires, and so cost no goroutine.
+	timer := time.AfterFunc(time.Until(l.verdict.Expires), func() {
+		defer cancel()
+		for {
+			now, err := l.reviewer.Review(ctx, l.token, l.target)
+			if err != nil || now.Role != l.verdict.Role || !sets.New(now.User.GetGroups()...).HasAll(l.verdict.User.GetGroups()...) {
+				return
+			}
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(time.Until(now.Expires)):
+			}
+		}
+	})
+	return ctx, func() {
+		timer.Stop()
+		cancel()
+	}
+}

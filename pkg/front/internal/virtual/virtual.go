@@ -1,0 +1,145 @@
+// Package virtual is the virtual apiserver: it serves every cluster of a host to those whom kcp
+// gives a role on it.
+package virtual
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"net/netip"
+	"net/url"
+	"os"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
+
+	"slipway.dev/slipway/pkg/front/internal/kcpauth"
+	"slipway.dev/slipway/pkg/internal/apistatus"
+	"slipway.dev/slipway/pkg/internal/keeperlink"
+	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/internal/relay"
+	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/internal/throttle"
+)
+
+const (
+	dialTimeout = 30 * time.Second
+	// keeperIdleTimeout is short, as a new connection to a keeper costs only a socket pair.
+	keeperIdleTimeout = 10 * time.Second
+)
+
+// Config configures a Handler.
+type Config struct {
+	Reviewer kcpauth.Reviewer
+	// Resolve finds a cluster, or returns an error that is os.ErrNotExist.
+	Resolve func(state.Name) (state.ID, error)
+	// Dial connects to a cluster's keeper.
+	Dial func(context.Context, state.ID) (net.Conn, error)
+	// TrustedProxies are the peers whose X-Forwarded-For is believed.
+	TrustedProxies []netip.Prefix
+	// Admitted is told of each request whose caller has a role.
+	Admitted func(*http.Request)
+}
+
+// Handler is the virtual apiserver.
+type Handler struct {
+	config   Config
+	keepers  *http.Transport
+	failures throttle.Failures
+}
+
+// New returns a Handler.
+func New(config Config) *Handler {
+	return &Handler{config: config, keepers: &http.Transport{
+		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
+			ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+			defer cancel()
+			id, _, _ := net.SplitHostPort(address)
+			return config.Dial(ctx, state.ID(id))
+		},
+		DisableCompression: true, MaxIdleConnsPerHost: 256, IdleConnTimeout: keeperIdleTimeout,
+	}}
+}
+
+func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	// kcp's mount proxy makes a transport for each request, and never closes its connection.
+	if r.ProtoMajor == 1 && r.TLS != nil && r.TLS.NegotiatedProtocol == "" && r.Header.Get("X-Forwarded-For") != "" && r.Header.Get("Upgrade") == "" {
+		w.Header().Set("Connection", "close")
+	}
+	r, target, refusal := enter(r)
+	if refusal != nil {
+		refuse(w, r, refusal)
+		return
+	}
+	from := clientAddress(r, h.config.TrustedProxies)
+	l := &login{reviewer: h.config.Reviewer, target: target}
+	if refusal := l.check(r); refusal != nil {
+		if !apierrors.IsServiceUnavailable(refusal) {
+			refusal = cmp.Or(h.failures.Count(from), refusal)
+		}
+		refuse(w, r, refusal)
+		return
+	}
+	h.config.Admitted(r)
+
+	// Only now may an answer depend on whether the cluster exists.
+	id, err := h.config.Resolve(state.ObjectName(target.LogicalCluster, target.Name))
+	if err != nil {
+		refuse(w, r, unreachable(target, err))
+		return
+	}
+	ctx, stop := l.whileItHolds(r.Context())
+	defer stop()
+	proxy := httputil.ReverseProxy{
+		Rewrite: func(p *httputil.ProxyRequest) {
+			relay.Aim(p, "http", string(id))
+			relay.DropTokens(p.Out.Header)
+			p.Out.Header.Set(keeperlink.CallerHeader, l.caller(from).Encode())
+		},
+		Transport: h.keepers, BufferPool: relay.Buffers, ErrorLog: relay.Quiet,
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) { refuse(w, r, unreachable(target, err)) },
+	}
+	proxy.ServeHTTP(w, r.WithContext(ctx))
+}
+
+// enter returns the cluster that a request is for, and the request as that cluster is to see it.
+func enter(r *http.Request) (*http.Request, kcpauth.Target, *apierrors.StatusError) {
+	if r.Method == http.MethodConnect {
+		return r, kcpauth.Target{}, apistatus.New(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed, "CONNECT is not allowed")
+	}
+	logicalCluster, name, rest, ok := state.SplitVirtualPath(r.URL.EscapedPath())
+	path, err := url.PathUnescape(rest)
+	if !ok || err != nil {
+		return r, kcpauth.Target{}, apistatus.New(http.StatusNotFound, metav1.StatusReasonNotFound,
+			"this is not a cluster's address: use its status.URL, or its kubeconfig's tls-server-name")
+	}
+	inner, innerURL := r.WithContext(r.Context()), *r.URL
+	innerURL.Path, innerURL.RawPath = path, rest
+	inner.URL = &innerURL
+	return inner, kcpauth.Target{LogicalCluster: logicalCluster, Name: name}, nil
+}
+
+func unreachable(target kcpauth.Target, err error) *apierrors.StatusError {
+	if errors.Is(err, os.ErrNotExist) || errors.Is(err, keeperlink.ErrInactive) {
+		return apierrors.NewNotFound(kube.Clusters.Resource.GroupResource(), target.Name)
+	}
+	return apierrors.NewServiceUnavailable("the cluster did not answer: try again")
+}
+
+var statusCodecs = func() runtime.NegotiatedSerializer {
+	scheme := runtime.NewScheme()
+	metav1.AddToGroupVersion(scheme, schema.GroupVersion{Version: "v1"})
+	return serializer.NewCodecFactory(scheme)
+}()
+
+func refuse(w http.ResponseWriter, r *http.Request, refusal *apierrors.StatusError) {
+	responsewriters.ErrorNegotiated(refusal, statusCodecs, schema.GroupVersion{Version: "v1"}, w, r)
+}

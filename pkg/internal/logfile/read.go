@@ -1,0 +1,93 @@
+package logfile
+
+import (
+	"context"
+	"io"
+	"os"
+	"slices"
+)
+
+// All asks Copy for every line.
+const All = -1
+
+// Copy writes the log's last lines to w, across its rotated files. With follow, it goes on with what
+// is written later, until ctx ends, and calls flush each time that it has caught up.
+func (l *Log) Copy(ctx context.Context, w io.Writer, lines int, follow bool, flush func()) error {
+	var last *os.File // the newest file so far, read to its end
+	defer func() { last.Close() }()
+	for first := true; ; first = false {
+		files, written := l.openAfter(last)
+		if first && lines != All {
+			seekToLast(files, lines)
+		}
+		if last != nil {
+			files = slices.Insert(files, 0, last)
+		}
+		var err error
+		for i, f := range files {
+			if err == nil {
+				_, err = io.Copy(w, f)
+			}
+			if last = f; i < len(files)-1 {
+				f.Close()
+			}
+		}
+		if err != nil || !follow {
+			return err
+		}
+		flush()
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-written:
+		}
+	}
+}
+
+// openAfter opens the files that are newer than last, oldest first, with no rotation in between.
+func (l *Log) openAfter(last *os.File) (files []*os.File, written <-chan struct{}) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.written == nil {
+		l.written = make(chan struct{})
+	}
+	lastInfo, _ := last.Stat()
+	isLast := func(path string) bool {
+		info, err := os.Stat(path)
+		return err == nil && lastInfo != nil && os.SameFile(info, lastInfo)
+	}
+	if isLast(l.path) {
+		return nil, l.written
+	}
+	paths := append(l.backups(), l.path)
+	for _, path := range paths[slices.IndexFunc(paths, isLast)+1:] {
+		if f, err := os.Open(path); err == nil {
+			files = append(files, f)
+		}
+	}
+	return files, l.written
+}
+
+// seekToLast moves each file to where its share of the last lines starts.
+func seekToLast(files []*os.File, lines int) {
+	buf := make([]byte, 64<<10)
+	ends := lines + 1 // the end of the line before the first one, too
+	for _, f := range slices.Backward(files) {
+		offset, _ := f.Seek(0, io.SeekEnd)
+		for offset > 0 && ends > 0 {
+			block := buf[:min(offset, int64(len(buf)))]
+			if _, err := f.ReadAt(block, offset-int64(len(block))); err != nil {
+				break
+			}
+			for i := len(block) - 1; i >= 0; i-- {
+				if block[i] == '\n' {
+					if ends--; ends == 0 {
+						break
+					}
+				}
+				offset--
+			}
+		}
+		_, _ = f.Seek(offset, io.SeekStart)
+	}
+}

@@ -1,0 +1,60 @@
+// Package relay is what the front's and the keeper's reverse proxies have in common.
+package relay
+
+import (
+	"log/slog"
+	"net/http"
+	"net/http/httputil"
+	"strings"
+	"sync"
+
+	"slipway.dev/slipway/pkg/internal/keeperlink"
+)
+
+// Aim sends a request to the next hop, without any header by which a client could say who it is.
+func Aim(p *httputil.ProxyRequest, scheme, host string) {
+	p.Out.URL.Scheme, p.Out.URL.Host = scheme, host
+	// ReverseProxy drops the parameters that it cannot parse, but only the apiserver reads them.
+	p.Out.URL.RawQuery = p.In.URL.RawQuery
+	for name := range p.Out.Header {
+		if strings.HasPrefix(name, "X-Remote-") || strings.HasPrefix(name, "X-Forwarded-") || name == "X-Real-Ip" || name == keeperlink.CallerHeader {
+			delete(p.Out.Header, name)
+		}
+	}
+}
+
+// DropTokens removes a bearer token from both places where a Kubernetes client puts one.
+func DropTokens(header http.Header) {
+	const protocolHeader, bearerPrefix = "Sec-Websocket-Protocol", "base64url.bearer.authorization.k8s.io."
+	header.Del("Authorization")
+	var kept []string
+	for _, value := range header[protocolHeader] {
+		for protocol := range strings.SplitSeq(value, ",") {
+			if protocol = strings.TrimSpace(protocol); !strings.HasPrefix(protocol, bearerPrefix) {
+				kept = append(kept, protocol)
+			}
+		}
+	}
+	if header.Del(protocolHeader); len(kept) > 0 {
+		header.Set(protocolHeader, strings.Join(kept, ","))
+	}
+}
+
+// Quiet is for the complaints of net/http, which are about clients that left or never spoke TLS.
+var Quiet = slog.NewLogLogger(slog.DiscardHandler, slog.LevelDebug)
+
+// Buffers saves a ReverseProxy an allocation of 32 KB for each request.
+var Buffers httputil.BufferPool = &bufferPool{}
+
+const bufferSize = 32 << 10
+
+type bufferPool struct{ pool sync.Pool }
+
+func (b *bufferPool) Get() []byte {
+	if buf, ok := b.pool.Get().(*[bufferSize]byte); ok {
+		return buf[:]
+	}
+	return make([]byte, bufferSize)
+}
+
+func (b *bufferPool) Put(buf []byte) { b.pool.Put((*[bufferSize]byte)(buf)) }

@@ -1,0 +1,93 @@
+package userclient
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/internal/pki"
+)
+
+// Provisioned returns a Cluster once the provider has answered for it, or says why it has no cluster.
+func (w *Workspace) Provisioned(ctx context.Context, name string) (*v1alpha1.Cluster, error) {
+	cluster, err := w.Clusters.Until(ctx, name, func(c *v1alpha1.Cluster) (bool, error) {
+		if c == nil {
+			return false, w.NoSuchCluster(name)
+		}
+		ready := current(c, v1alpha1.ConditionReady)
+		if ready != nil && c.Status.ID == "" {
+			return false, fmt.Errorf("cluster %s has not been made: %s", name, ready.Message)
+		}
+		return ready != nil, nil
+	})
+	if errors.Is(err, context.DeadlineExceeded) {
+		return nil, fmt.Errorf("the provider has not answered for cluster %s: ask the operator whether it runs", name)
+	}
+	return cluster, err
+}
+
+// OwnKubeconfig returns the admin kubeconfig in a provisioned Cluster's Secret.
+func (w *Workspace) OwnKubeconfig(ctx context.Context, cluster *v1alpha1.Cluster) ([]byte, error) {
+	if c := current(cluster, v1alpha1.ConditionKubeconfigReady); c != nil && c.Status != metav1.ConditionTrue {
+		return nil, fmt.Errorf("cluster %s has no kubeconfig Secret: %s", cluster.Name, c.Message)
+	}
+	ref := cluster.KubeconfigSecret()
+	secret, err := kube.Secrets.In(w.Client, ref.Namespace).Get(ctx, ref.Name)
+	if err != nil {
+		return nil, err
+	}
+	if !metav1.IsControlledBy(secret, cluster) {
+		return nil, fmt.Errorf("the Secret %s is not cluster %s's: delete it, or set spec.kubeconfigSecretRef", ref, cluster.Name)
+	}
+	return secret.Data[v1alpha1.KubeconfigKey], nil
+}
+
+// NewCredential creates a Credential for a key that is made here, and returns it with its kubeconfig.
+// A ttl of zero is the API's default.
+func (w *Workspace) NewCredential(ctx context.Context, cluster string, role v1alpha1.Role, ttl time.Duration) (*v1alpha1.Credential, []byte, error) {
+	request, err := pki.NewRequest()
+	if err != nil {
+		return nil, nil, err
+	}
+	credentials := kube.Credentials.On(w.Client)
+	created, err := credentials.Create(ctx, &v1alpha1.Credential{
+		ObjectMeta: metav1.ObjectMeta{GenerateName: cluster + "-" + string(role) + "-"},
+		Spec:       v1alpha1.CredentialSpec{ClusterName: cluster, Role: role, TTL: metav1.Duration{Duration: ttl}, CertificateRequest: request.Cert},
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	why := "the provider has not answered"
+	signed, err := credentials.Until(ctx, created.Name, func(c *v1alpha1.Credential) (bool, error) {
+		if c == nil {
+			return false, ErrDeleted
+		}
+		ready := meta.FindStatusCondition(c.Status.Conditions, v1alpha1.ConditionReady)
+		if ready != nil {
+			why = ready.Message
+		}
+		return ready != nil && ready.Status == metav1.ConditionTrue, nil
+	})
+	if err != nil {
+		return nil, nil, fmt.Errorf("wait for Credential %s (%s): %w", created.Name, why, err)
+	}
+	status := signed.Status
+	kubeconfig, err := kube.Kubeconfig(cluster,
+		&clientcmdapi.Cluster{Server: status.Endpoint, TLSServerName: status.TLSServerName, CertificateAuthorityData: []byte(status.CertificateAuthority)},
+		&clientcmdapi.AuthInfo{ClientCertificateData: []byte(status.Certificate), ClientKeyData: []byte(request.Key)})
+	return signed, kubeconfig, err
+}
+
+// VirtualServer returns the entry, in a kubeconfig, for a provisioned Cluster's status.URL.
+func VirtualServer(cluster *v1alpha1.Cluster) *clientcmdapi.Cluster {
+	return &clientcmdapi.Cluster{
+		Server: cluster.Status.URL, TLSServerName: v1alpha1.URLServerName, CertificateAuthorityData: []byte(cluster.Status.URLCertificateAuthority),
+	}
+}

@@ -1,0 +1,80 @@
+package keeper
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/netip"
+	"slices"
+	"sync"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"slipway.dev/slipway/pkg/internal/apistatus"
+	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/internal/throttle"
+)
+
+// gate decides, whoever a client is, whether it may come from where it does, and whether there is room.
+type gate struct {
+	failures    throttle.Failures
+	connections throttle.Counter[struct{}]
+
+	mu       sync.Mutex
+	allowed  []netip.Prefix
+	limits   state.Limits
+	inFlight map[*visit]struct{}
+}
+
+type visit struct {
+	from netip.Addr
+	end  context.CancelFunc
+}
+
+// configure also ends the requests, such as watches, from addresses that are no longer allowed.
+func (g *gate) configure(allowed []netip.Prefix, limits state.Limits) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.allowed, g.limits = allowed, limits
+	for v := range g.inFlight {
+		if !g.allows(v.from) {
+			v.end()
+		}
+	}
+}
+
+func (g *gate) allows(from netip.Addr) bool {
+	return len(g.allowed) == 0 || slices.ContainsFunc(g.allowed, func(p netip.Prefix) bool { return p.Contains(from) })
+}
+
+// connect returns nil if there is no room for another connection.
+func (g *gate) connect() (release func()) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.connections.Take(struct{}{}, g.limits.Connections)
+}
+
+// enter admits a request, which then runs under the returned context, and calls leave.
+func (g *gate) enter(ctx context.Context, from netip.Addr) (_ context.Context, leave func(), refusal *apierrors.StatusError) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if !g.allows(from) {
+		return nil, nil, apistatus.New(http.StatusForbidden, metav1.StatusReasonForbidden, fmt.Sprintf("the address %s is not in this Cluster's spec.adminAccess", from))
+	}
+	if g.limits.Requests > 0 && len(g.inFlight) >= g.limits.Requests {
+		return nil, nil, apierrors.NewTooManyRequests(fmt.Sprintf("this cluster has %d requests and watches open, which is its limit", g.limits.Requests), 1)
+	}
+	v := &visit{from: from}
+	ctx, v.end = context.WithCancel(ctx)
+	if g.inFlight == nil {
+		g.inFlight = map[*visit]struct{}{}
+	}
+	g.inFlight[v] = struct{}{}
+	return ctx, func() {
+		v.end()
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		delete(g.inFlight, v)
+	}, nil
+}

@@ -1,0 +1,167 @@
+// Package roles keeps the bindings, inside a cluster, that give Slipway's roles their reach.
+package roles
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/util/workqueue"
+
+	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/kube"
+)
+
+const (
+	// clusterWide stands in the queue, among the namespaces, for the ClusterRoleBindings.
+	clusterWide  = ""
+	ownNamespace = "slipway-system"
+	managedBy    = "app.kubernetes.io/managed-by"
+)
+
+// editable is false where a service account could make an editor an admin.
+func editable(namespace string) bool {
+	return !strings.HasPrefix(namespace, "kube-") && namespace != ownNamespace
+}
+
+// binding is what a RoleBinding and a ClusterRoleBinding have in common.
+type binding = rbacv1.RoleBinding
+
+func bind(name v1alpha1.Role, clusterRole string, holders ...v1alpha1.Role) *binding {
+	b := &binding{
+		ObjectMeta: metav1.ObjectMeta{Name: name.Group(), Labels: map[string]string{managedBy: kube.FieldManager}},
+		RoleRef:    rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: kube.ClusterRoles.Name, Name: clusterRole},
+	}
+	for _, role := range holders {
+		b.Subjects = append(b.Subjects, rbacv1.Subject{APIGroup: rbacv1.GroupName, Kind: rbacv1.GroupKind, Name: role.Group()})
+	}
+	return b
+}
+
+var (
+	clusterBindings = kube.Kind[binding](kube.ClusterRoleBindings)
+
+	admins  = bind(v1alpha1.RoleAdmin, "cluster-admin", v1alpha1.RoleAdmin)
+	viewers = bind(v1alpha1.RoleView, "view", v1alpha1.RoleView, v1alpha1.RoleEdit)
+	editors = bind(v1alpha1.RoleEdit, "edit", v1alpha1.RoleEdit)
+)
+
+// Keep makes the bindings, and puts back what is changed of them, until ctx ends. The channel is
+// closed once the cluster-wide ones exist, and that of the default namespace.
+func Keep(ctx context.Context, config *rest.Config) (<-chan struct{}, error) {
+	client, err := dynamic.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	queue := workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[string](50*time.Millisecond, time.Minute))
+	context.AfterFunc(ctx, queue.ShutDown)
+	ours := managedBy + "=" + kube.FieldManager
+	go notify(ctx, client.Resource(kube.Namespaces.Resource), "", func(obj metav1.Object) { queue.Add(obj.GetName()) })
+	go notify(ctx, client.Resource(kube.RoleBindings.Resource), ours, func(obj metav1.Object) { queue.Add(obj.GetNamespace()) })
+	go notify(ctx, client.Resource(clusterBindings.Resource), ours, func(metav1.Object) { queue.Add(clusterWide) })
+	queue.Add(clusterWide)
+
+	bound := make(chan struct{})
+	go func() {
+		first, announce := map[string]bool{clusterWide: true, metav1.NamespaceDefault: true}, sync.OnceFunc(func() { close(bound) })
+		for namespace, closed := queue.Get(); !closed; namespace, closed = queue.Get() {
+			if err := reconcile(ctx, client, namespace); err == nil {
+				queue.Forget(namespace)
+				if delete(first, namespace); len(first) == 0 {
+					announce()
+				}
+			} else if ctx.Err() == nil {
+				slog.Warn("keep a role binding", "namespace", namespace, "error", err)
+				queue.AddRateLimited(namespace)
+			}
+			queue.Done(namespace)
+		}
+	}()
+	return bound, nil
+}
+
+func reconcile(ctx context.Context, client dynamic.Interface, namespace string) error {
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	if namespace == clusterWide {
+		if err := ensure(ctx, clusterBindings.On(client), admins); err != nil {
+			return err
+		}
+		return ensure(ctx, clusterBindings.On(client), viewers)
+	}
+	if !editable(namespace) {
+		return nil
+	}
+	err := ensure(ctx, kube.RoleBindings.In(client, namespace), editors)
+	if kube.IsObjectNotFound(err, namespace) || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
+		return nil
+	}
+	return err
+}
+
+func ensure(ctx context.Context, bindings kube.Client[binding], want *binding) error {
+	have, err := bindings.Get(ctx, want.Name)
+	if err == nil && have.RoleRef != want.RoleRef { // which is immutable
+		if err = bindings.Delete(ctx, want.Name, have.UID); err != nil {
+			return err
+		}
+		have = nil
+	} else if err != nil && !apierrors.IsNotFound(err) {
+		return err
+	}
+	if have == nil {
+		_, err = bindings.Create(ctx, want)
+	} else if !slices.Equal(have.Subjects, want.Subjects) || have.Labels[managedBy] != kube.FieldManager {
+		_, err = bindings.Patch(ctx, want.Name, want)
+	}
+	return err
+}
+
+// notify calls changed for each object, and for each change to one. It keeps only their names.
+func notify(ctx context.Context, resource dynamic.ResourceInterface, selector string, changed func(metav1.Object)) {
+	tell := func(obj any) {
+		if last, ok := obj.(cache.DeletedFinalStateUnknown); ok {
+			obj = last.Obj
+		}
+		if meta, ok := obj.(metav1.Object); ok {
+			changed(meta)
+		}
+	}
+	_, informer := cache.NewInformerWithOptions(cache.InformerOptions{
+		ListerWatcher: &cache.ListWatch{
+			ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+				options.LabelSelector = selector
+				return resource.List(ctx, options)
+			},
+			WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+				options.LabelSelector = selector
+				return resource.Watch(ctx, options)
+			},
+		},
+		ObjectType: &unstructured.Unstructured{},
+		Handler:    cache.ResourceEventHandlerFuncs{AddFunc: tell, DeleteFunc: tell, UpdateFunc: func(_, obj any) { tell(obj) }},
+		Transform: func(obj any) (any, error) {
+			full, ok := obj.(*unstructured.Unstructured)
+			if !ok {
+				return obj, nil
+			}
+			return &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{
+				Namespace: full.GetNamespace(), Name: full.GetName(), ResourceVersion: full.GetResourceVersion(),
+			}}, nil
+		},
+	})
+	informer.RunWithContext(ctx)
+}

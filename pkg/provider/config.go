@@ -1,0 +1,98 @@
+package provider
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"strconv"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/client-go/rest"
+
+	"slipway.dev/slipway/apis/v1alpha1"
+)
+
+// A certificate counts in whole seconds, and its renewal has to fit into the last third.
+const minKubeconfigLifetime = 10 * time.Second
+
+// Config configures a provider. A number that is zero has the value of Defaults.
+type Config struct {
+	// KCP leads to the workspace that holds the export, as the identity that "slipway install" made.
+	KCP *rest.Config
+	// StateDir is the host's state folder, the same as its front's.
+	StateDir string
+	// PublicAddress is the host:port at which users, and kcp, reach the front.
+	PublicAddress string
+	// Domain, if set, has wildcard DNS that leads to the front, and gives each cluster a name in it.
+	Domain string
+	// CatalogFile lists the k3s versions and channels. Without it, there is one version: K3s.
+	CatalogFile string
+	// K3s is the path of a k3s binary. Without it, that is found or built as a component.
+	K3s string
+	// KubeconfigLifetime is how long the certificate in a Cluster's kubeconfig Secret lasts.
+	KubeconfigLifetime time.Duration
+	// AuditCaps is the most of its audit log that a cluster may keep.
+	AuditCaps v1alpha1.AuditRetention
+	// EgressAllow are the private ranges in which clusters may reach webhooks and OIDC issuers.
+	EgressAllow []netip.Prefix
+	// MaxConnections bounds one cluster's connections on the direct route.
+	MaxConnections int
+	// MaxRequests bounds one cluster's requests in flight, watches included, on all routes together.
+	MaxRequests int
+	// Executable is the slipway binary that keepers are started from.
+	Executable string
+	// Progress gets the progress of a component's build. It may be nil.
+	Progress io.Writer
+}
+
+// Defaults returns what applies where a Config has a zero.
+func Defaults() Config {
+	return Config{
+		KubeconfigLifetime: 90 * 24 * time.Hour,
+		AuditCaps:          v1alpha1.AuditRetention{MaxSizeMB: 100, MaxAgeDays: 30, MaxBackups: 10},
+		MaxConnections:     5000,
+		MaxRequests:        10_000,
+	}
+}
+
+func (c *Config) complete() error {
+	if c.KCP == nil {
+		return errors.New("no kcp is named: give the --kubeconfig that slipway install wrote")
+	}
+	host, port, err := net.SplitHostPort(c.PublicAddress)
+	ip := net.ParseIP(host)
+	if number, _ := strconv.ParseUint(port, 10, 16); err != nil || number == 0 || ip.IsUnspecified() || (ip == nil && !isDNSName(strings.ToLower(host))) {
+		return fmt.Errorf("--public-address %q is not a host:port that users can dial, such as slipway.example.com:7443", c.PublicAddress)
+	}
+	if c.Domain != "" && (!isDNSName(c.Domain) || net.ParseIP(c.Domain) != nil) {
+		return fmt.Errorf("--domain %q is not a lower-case DNS name with no wildcard, such as clusters.example.com", c.Domain)
+	}
+	d := Defaults()
+	if c.KubeconfigLifetime = cmp.Or(c.KubeconfigLifetime, d.KubeconfigLifetime); c.KubeconfigLifetime < minKubeconfigLifetime {
+		return fmt.Errorf("--kubeconfig-lifetime %s is too short: give at least %s", c.KubeconfigLifetime, minKubeconfigLifetime)
+	}
+	if c.Progress == nil {
+		c.Progress = io.Discard
+	}
+	return errors.Join(
+		positive("--audit-max-size-mb", &c.AuditCaps.MaxSizeMB, d.AuditCaps.MaxSizeMB),
+		positive("--audit-max-age-days", &c.AuditCaps.MaxAgeDays, d.AuditCaps.MaxAgeDays),
+		positive("--audit-max-backups", &c.AuditCaps.MaxBackups, d.AuditCaps.MaxBackups),
+		positive("--max-connections", &c.MaxConnections, d.MaxConnections),
+		positive("--max-requests", &c.MaxRequests, d.MaxRequests),
+	)
+}
+
+func isDNSName(name string) bool { return len(validation.IsDNS1123Subdomain(name)) == 0 }
+
+func positive[T int | int32](flag string, value *T, byDefault T) error {
+	if *value = cmp.Or(*value, byDefault); *value < 0 {
+		return fmt.Errorf("%s is %d: give a number above zero", flag, *value)
+	}
+	return nil
+}

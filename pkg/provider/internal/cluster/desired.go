@@ -1,0 +1,46 @@
+package cluster
+
+import (
+	"cmp"
+	"net/netip"
+
+	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/state"
+)
+
+var defaultRetention = v1alpha1.AuditRetention{MaxSizeMB: 10, MaxAgeDays: 7, MaxBackups: 7}
+
+// desired returns record as the object, and the operator, ask for it.
+func (p *pass) desired(record state.Cluster, release state.Release) (_ *state.Cluster, err error) {
+	spec := p.object.Spec
+	record.Owner = state.Owner{
+		LogicalCluster: p.key.LogicalCluster.String(),
+		UID:            string(p.object.UID),
+		Name:           p.object.Name,
+		Workspace:      p.workspace.Path,
+		Endpoint:       p.workspace.Endpoint,
+	}
+	record.Lifecycle = state.Active
+	record.Release = release
+	if record.Network == (state.Network{}) {
+		record.Network = state.Network(spec.Networking)
+	}
+
+	asked, caps := spec.APIServer.Audit, p.config.AuditCaps
+	record.Audit = v1alpha1.AuditRetention{
+		MaxSizeMB:  min(cmp.Or(asked.MaxSizeMB, defaultRetention.MaxSizeMB), caps.MaxSizeMB),
+		MaxAgeDays: min(cmp.Or(asked.MaxAgeDays, defaultRetention.MaxAgeDays), caps.MaxAgeDays),
+		MaxBackups: min(cmp.Or(asked.MaxBackups, defaultRetention.MaxBackups), caps.MaxBackups),
+	}
+	record.APIServer = *spec.APIServer.DeepCopy()
+	record.APIServer.Audit = v1alpha1.Audit{Level: cmp.Or(asked.Level, v1alpha1.AuditMetadata)}
+
+	record.EgressAllow, record.Limits, record.AdminAccess = p.config.EgressAllow, p.config.Limits, nil
+	for _, text := range spec.AdminAccess {
+		// The schema lets only ranges through. One that cannot be read would hold no address.
+		prefix, _ := netip.ParsePrefix(text)
+		record.AdminAccess = append(record.AdminAccess, prefix.Masked())
+	}
+	record.ServerNames, err = p.serverNames(record.ID)
+	return &record, err
+}
