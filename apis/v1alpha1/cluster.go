@@ -15,7 +15,7 @@ const (
 
 	// URLServerName is the TLS server name that status.urlCertificateAuthority always verifies.
 	URLServerName = "slipway.internal"
-	// AuditLogPath, under a cluster's URL or endpoint, serves its audit log to its admins. It takes
+	// AuditLogPath serves the audit log to admins, under a cluster's URL or endpoint. It takes
 	// the parameters tail (a number of lines) and follow (true).
 	AuditLogPath = "/slipway/logs/audit"
 	// ControlPlaneLogPath serves k3s's log in the same way.

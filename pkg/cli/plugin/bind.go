@@ -111,6 +111,7 @@ func (w workspace) acceptClaims(ctx context.Context, name string, out io.Writer)
 	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
 	fmt.Fprintln(table, "CLAIM\tSTATE\tPURPOSE")
 	for _, claim := range binding.Status.ExportPermissionClaims {
+		claim.All = len(claim.ResourceSelector) == 0 // a newer kcp leaves it out here, and still demands it
 		resource := schema.GroupResource{Group: claim.Group, Resource: claim.Resource}
 		answer, purpose := apisv1alpha1.ClaimAccepted, purposes[resource]
 		if purpose == "" {

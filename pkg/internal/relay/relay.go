@@ -25,12 +25,12 @@ func Aim(p *httputil.ProxyRequest, scheme, host string) {
 
 // DropTokens removes a bearer token from both places where a Kubernetes client puts one.
 func DropTokens(header http.Header) {
-	const protocolHeader, bearerPrefix = "Sec-Websocket-Protocol", "base64url.bearer.authorization.k8s.io."
+	const protocolHeader, prefix = "Sec-Websocket-Protocol", "base64url.bearer.authorization.k8s.io."
 	header.Del("Authorization")
 	var kept []string
 	for _, value := range header[protocolHeader] {
 		for protocol := range strings.SplitSeq(value, ",") {
-			if protocol = strings.TrimSpace(protocol); !strings.HasPrefix(protocol, bearerPrefix) {
+			if protocol = strings.TrimSpace(protocol); !strings.HasPrefix(protocol, prefix) {
 				kept = append(kept, protocol)
 			}
 		}

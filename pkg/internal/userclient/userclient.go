@@ -33,7 +33,8 @@ type Workspace struct {
 // Enter makes no request.
 func Enter(config *rest.Config) (_ *Workspace, err error) {
 	w := &Workspace{Config: rest.CopyConfig(config)}
-	w.Config.QPS = -1
+	// kcp warns of its own conversions between API versions, about which a user can do nothing.
+	w.Config.QPS, w.Config.WarningHandler = -1, rest.NoWarnings{}
 	if _, w.Path = kube.SplitHost(config.Host); w.Path.Empty() {
 		return nil, fmt.Errorf("%s is not a kcp workspace: use your kcp kubeconfig, not a cluster's", config.Host)
 	}
