@@ -93,7 +93,7 @@ func TestRun(t *testing.T) {
 	})
 	t.Run("what cannot work leaves no cluster", func(t *testing.T) {
 		w.Kubectl("slipway", "run", "--", "no-such-command").Fails(t, "no-such-command")
-		w.Kubectl("slipway", "run", "--ttl=1s", "--", "true").Fails(t, "spec.ttl")
+		w.Kubectl("slipway", "run", "--ttl=1s", "--", "true").Fails(t, "--ttl 1s is too short")
 		w.Kubectl("slipway", "run", "--version=v0", "--", "true").Fails(t, "not in the catalogue")
 		hasNoCluster(t, w)
 	})

@@ -3,12 +3,15 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"regexp"
 	"strings"
 	"testing"
 	"time"
+
+	"sigs.k8s.io/yaml"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/e2e/internal/stack"
@@ -25,8 +28,8 @@ func openCredential(t *testing.T, w stack.Workspace, name string) stack.Login {
 	return w.Instance.Login(t, []byte(w.Kubectl("get", "secret", name+"-credential", "-o", "go-template={{.data.kubeconfig|base64decode}}").Run(t)))
 }
 
+// TestCredentials runs before the parallel tests: it times the provider, which one of them freezes.
 func TestCredentials(t *testing.T) {
-	t.Parallel()
 	w := shared.Workspace(t, stack.Bound, "alice")
 	awaitReason := func(t *testing.T, name, reason string) {
 		t.Helper()
@@ -54,6 +57,18 @@ func TestCredentials(t *testing.T) {
 		w.Await(t, "delete", "credential", "editor")
 		w.Kubectl("get", "secret", "editor-credential").Fails(t, "NotFound")
 		early.Kubectl("get", "namespaces").Run(t)
+	})
+	t.Run("also behind a long queue of others", func(t *testing.T) {
+		w.Apply(t, credential("urgent", "role: view"))
+		open, api := watch(t, openCredential(t, w, "urgent")), w.Client(t).RESTClient()
+		const credentials = "/apis/slipway.dev/v1alpha1/credentials"
+		for n := range 60 {
+			manifest, err := yaml.YAMLToJSON([]byte(credential(fmt.Sprint("queued-", n), "role: view")))
+			stack.Must(t, errors.Join(err, api.Post().AbsPath(credentials).Body(manifest).Do(t.Context()).Error()))
+		}
+		stack.Must(t, api.Delete().AbsPath(credentials, "urgent").Do(t.Context()).Error())
+		endsWithin(t, open, 2*time.Second)
+		w.Await(t, "condition=Ready", "credential", "queued-0", "queued-39")
 	})
 	t.Run("from a request, the key stays with its owner", func(t *testing.T) {
 		result := w.Kubectl("slipway", "kubeconfig", "dev", "--role=view", "--ttl=1h").Try(t.Context())

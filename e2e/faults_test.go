@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 	"testing"
@@ -118,6 +119,24 @@ func TestFaults(t *testing.T) {
 		stack.Must(t, in.Up())
 		hasItsData(t)
 		staysRevoked(t)
+	})
+	step("a revocation that was saved, and not yet told, counts", func(t *testing.T) {
+		w.Apply(t, credential("halfway", "role: view"))
+		halfway := openCredential(t, w, "halfway")
+		// The test does what a provider would have, just before it was killed.
+		dir, provider := in.ClusterDir(c.ID()), in.PID(t, "provider", "")
+		stack.Freeze(t, provider)
+		w.Kubectl("delete", "credential", "halfway", "--wait=false").Run(t)
+		saved, err := os.ReadFile(filepath.Join(dir, "cluster.json"))
+		stack.Must(t, err)
+		entry := regexp.MustCompile(`,\s*\{[^{}]*"slipway:credential:halfway"[^{}]*\}`)
+		if !entry.Match(saved) {
+			t.Fatalf("it is not listed in %s", saved)
+		}
+		stack.Must(t, os.WriteFile(filepath.Join(dir, "cluster.json"), entry.ReplaceAll(saved, nil), 0o600))
+		stack.Kill(t, provider)
+		w.Await(t, "delete", "credential", "halfway")
+		refused(t, halfway)
 	})
 	step("a ttl that ran out with the provider down still applies", func(t *testing.T) {
 		w.Apply(t, stack.Manifest("brief", "{ttl: 10s, version: none}"))

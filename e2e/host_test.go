@@ -117,17 +117,29 @@ func TestTheOperatorsNamesAndLimits(t *testing.T) {
 	})
 	t.Run("past the limit on connections comes a close", func(t *testing.T) {
 		config := resolved(busy.Login)
-		held := 0
-		for ; held <= limit; held++ {
-			conn, err := (&tls.Dialer{Config: directTLS(t, config)}).DialContext(t.Context(), "tcp", host.address)
-			if err != nil {
-				break
+		// hold returns how many connections the cluster took from an address, on which nobody logs in.
+		hold := func(address byte) (held int) {
+			dialer := &tls.Dialer{NetDialer: &net.Dialer{LocalAddr: &net.TCPAddr{IP: net.IPv4(127, 0, 1, address)}}, Config: directTLS(t, config)}
+			for ; held <= limit; held++ {
+				conn, err := dialer.DialContext(t.Context(), "tcp", host.address)
+				if err != nil {
+					break
+				}
+				t.Cleanup(func() { conn.Close() })
 			}
-			t.Cleanup(func() { conn.Close() })
+			return held
 		}
-		// Earlier steps' connections may still be open.
-		if held == 0 || held > limit {
-			t.Errorf("it took %d connections", held)
+		total := hold(1)
+		if total != limit/5 {
+			t.Errorf("one stranger got %d connections", total)
+		}
+		answers(t, http.StatusOK, config, nil)
+		for address := range byte(8) {
+			total += hold(2 + address)
+		}
+		// Earlier steps' connections are still open.
+		if total <= limit/2 || total >= limit {
+			t.Errorf("it took %d connections", total)
 		}
 		unaffected(t)
 	})

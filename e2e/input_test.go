@@ -39,6 +39,7 @@ func TestBadInputIsRefusedAtApply(t *testing.T) {
 		{"c", "{ttl: 1d}", "spec.ttl", "such as 30m"},
 		{"c", "{ttl: 0s}", "spec.ttl", "from 10s"},
 		{"c", "{apiServer: {featureGates: {'A=true,B': true}}}", "spec.apiServer.featureGates", "letters and digits"},
+		{"c", "{apiServer: {runtimeConfig: {coordination.k8s.io/v1: false}}}", "spec.apiServer.runtimeConfig", "cannot run without"},
 		{"c", "{apiServer: {apiAudiences: ['a,b']}}", "spec.apiServer.apiAudiences[0]", "should match"},
 		{"c", "{apiServer: {oidc: {issuerURL: 'http://x', clientID: c}}}", "spec.apiServer.oidc.issuerURL", "https"},
 		{"c", "{apiServer: {enableAdmissionPlugins: [A], disableAdmissionPlugins: [A]}}", "disableAdmissionPlugins", "both"},

@@ -150,6 +150,10 @@ func TestKCPDecidesWhoMayDoWhat(t *testing.T) {
 			in.Kubectl("slipway", "audit", "dev").Fails(t, "only a Cluster's admins")
 		}
 		stack.Contains(t, w.As(t, "admin2").Kubectl("slipway", "logs", "dev").Run(t), "Starting k3s")
+		stack.Eventually(t, "its Credential to go", func() error {
+			left := w.Kubectl("get", "credentials", "-o", "name").Run(t)
+			return stack.Holds(left == "", "%s is left", left)
+		})
 	})
 	t.Run("a removed binding ends open watches within 10 s", func(t *testing.T) {
 		var watches []*http.Response

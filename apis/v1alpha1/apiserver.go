@@ -35,6 +35,7 @@ type APIServer struct {
 	// +optional
 	// +kubebuilder:validation:MaxProperties=64
 	// +kubebuilder:validation:XValidation:rule="self.all(k, k.matches('^[a-z0-9./-]{1,200}$'))",message="a key is group/version or group/version/resource, such as storage.k8s.io/v1beta1"
+	// +kubebuilder:validation:XValidation:rule="['api/all', 'api/ga', 'api/v1', 'v1', 'admissionregistration.k8s.io/v1', 'apiextensions.k8s.io/v1', 'apiregistration.k8s.io/v1', 'authentication.k8s.io/v1', 'authorization.k8s.io/v1', 'coordination.k8s.io/v1', 'discovery.k8s.io/v1', 'networking.k8s.io/v1', 'rbac.authorization.k8s.io/v1', 'scheduling.k8s.io/v1'].all(api, !(api in self) || self[api])",message="turns off an API that the control plane cannot run without"
 	RuntimeConfig map[string]bool `json:"runtimeConfig,omitempty"`
 
 	// enableAdmissionPlugins are turned on besides the default ones and NodeRestriction.

@@ -90,7 +90,7 @@ func Run(ctx context.Context, config Config) error {
 	}
 	handler := virtual.New(virtual.Config{
 		Reviewer: kcpauth.NewCache(f), Resolve: dir.Resolve, Dial: keepers.DialVouched,
-		TrustedProxies: config.TrustedProxies, Admitted: admitted,
+		TrustedProxies: config.TrustedProxies,
 	})
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return f.serveVirtual(ctx, handler) })
@@ -129,7 +129,7 @@ func (f *front) route(ctx context.Context, conn *net.TCPConn) {
 	}
 	id, direct := f.clusterOf(strings.ToLower(serverName))
 	if !direct {
-		f.virtual.Deliver(stranger{connlistener.Replay(counted, consumed), release})
+		f.virtual.Deliver(throttle.Stranger{Conn: connlistener.Replay(counted, consumed), Known: release})
 		return
 	}
 	defer counted.Close()

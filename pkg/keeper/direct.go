@@ -25,10 +25,10 @@ const idleTimeout = 5 * time.Minute
 
 // takeDirect hangs up on a client when the cluster has all the connections that it may.
 func (k *keeper) takeDirect(client net.Conn, consumed []byte) {
-	if release := k.gate.connect(); release == nil {
-		client.Close()
+	if counted := k.gate.connect(connlistener.Replay(client, consumed)); counted != nil {
+		k.direct.Deliver(counted)
 	} else {
-		k.direct.Deliver(throttle.Counted(connlistener.Replay(client, consumed), release))
+		client.Close()
 	}
 }
 
@@ -47,6 +47,7 @@ func (k *keeper) serveDirect(ctx context.Context) error {
 		MaxHeaderBytes:    throttle.MaxHeaderBytes,
 		IdleTimeout:       idleTimeout,
 		HTTP2:             &http.HTTP2Config{MaxConcurrentStreams: 1000, SendPingTimeout: time.Minute},
+		ConnContext:       throttle.StrangerContext,
 		ErrorLog:          relay.Quiet,
 	}
 	defer context.AfterFunc(ctx, func() { server.Close() })()
@@ -66,6 +67,7 @@ func (k *keeper) handleDirect(w http.ResponseWriter, r *http.Request) {
 				apierrors.NewUnauthorized("this certificate has expired, was revoked, or is another cluster's: get a new kubeconfig")))
 			return
 		}
+		throttle.LoggedIn(r)
 		ctx, cancel := context.WithCancel(r.Context())
 		defer cancel()
 		defer context.AfterFunc(holder.valid, cancel)()

@@ -3,6 +3,7 @@ package keeper
 import (
 	"context"
 	"fmt"
+	"net"
 	"net/http"
 	"net/netip"
 	"slices"
@@ -16,10 +17,19 @@ import (
 	"slipway.dev/slipway/pkg/internal/throttle"
 )
 
+const (
+	// maxOutsiders is how many connections from outside adminAccess are open at once, only to be told
+	// why they are refused. They do not count against the cluster's limit.
+	maxOutsiders = 64
+	// One address may hold a fifth of that limit in connections on which nobody has logged in.
+	strangersShare = 5
+)
+
 // gate decides, whoever a client is, whether it may come from where it does, and whether there is room.
 type gate struct {
-	failures    throttle.Failures
-	connections throttle.Counter[struct{}]
+	failures               throttle.Failures
+	connections, outsiders throttle.Counter[struct{}]
+	strangers              throttle.Counter[netip.Addr]
 
 	mu       sync.Mutex
 	allowed  []netip.Prefix
@@ -48,11 +58,27 @@ func (g *gate) allows(from netip.Addr) bool {
 	return len(g.allowed) == 0 || slices.ContainsFunc(g.allowed, func(p netip.Prefix) bool { return p.Contains(from) })
 }
 
-// connect returns nil if there is no room for another connection.
-func (g *gate) connect() (release func()) {
+// connect counts a connection, or returns nil if there is no room for it.
+func (g *gate) connect(conn net.Conn) net.Conn {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return g.connections.Take(struct{}{}, g.limits.Connections)
+	from := throttle.Peer(conn.RemoteAddr().String())
+	if !g.allows(from) {
+		if release := g.outsiders.Take(struct{}{}, maxOutsiders); release != nil {
+			return throttle.Counted(conn, release)
+		}
+		return nil
+	}
+	known := g.strangers.Take(throttle.Source(from), (g.limits.Connections+strangersShare-1)/strangersShare)
+	if known == nil {
+		return nil
+	}
+	release := g.connections.Take(struct{}{}, g.limits.Connections)
+	if release == nil {
+		known()
+		return nil
+	}
+	return throttle.Stranger{Conn: throttle.Counted(conn, func() { known(); release() }), Known: known}
 }
 
 // enter admits a request, which then runs under the returned context, and calls leave.

@@ -16,6 +16,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/k3s"
 	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/relay"
+	"slipway.dev/slipway/pkg/internal/throttle"
 )
 
 // holdTimeout is how long a request waits for a slot that is starting.
@@ -32,6 +33,9 @@ type route struct {
 func (k *keeper) handle(w http.ResponseWriter, r *http.Request, who keeperlink.Caller) {
 	ctx, leave, refusal := k.gate.enter(r.Context(), who.Address)
 	if refusal != nil {
+		if apierrors.IsForbidden(refusal) {
+			w.Header().Set("Connection", "close")
+		}
 		apistatus.Write(w, refusal)
 		return
 	}
@@ -62,6 +66,7 @@ func (k *keeper) forward(w http.ResponseWriter, r *http.Request, who keeperlink.
 		ErrorLog:     relay.Quiet,
 		ModifyResponse: func(resp *http.Response) error {
 			if resp.StatusCode != http.StatusUnauthorized {
+				throttle.LoggedIn(r)
 				return nil
 			}
 			if tooMany := k.gate.failures.Count(who.Address); tooMany != nil {

@@ -22,8 +22,8 @@ import (
 const (
 	slotName = "a"
 	// startTimeout is generous, as a host that boots many clusters at once boots each slowly.
-	startTimeout        = 5 * time.Minute
-	controllersPatience = 30 * time.Second
+	startTimeout = 5 * time.Minute
+	stepPatience = 30 * time.Second
 	// checkInterval is how often the datastore's file and the apiserver are checked.
 	checkInterval = 5 * time.Second
 	// hungAfter is how long the apiserver may go without answering before k3s is killed.
@@ -163,7 +163,7 @@ func (s *supervisor) openStore(ctx context.Context, served state.Served) (*datas
 func (s *supervisor) bringUp(ctx context.Context, cluster *state.Cluster, slot *k3s.Slot, to *upstream, served state.Served) error {
 	starting, cancel := context.WithTimeoutCause(ctx, startTimeout, fmt.Errorf("k3s was not ready after %s", startTimeout))
 	defer cancel()
-	if err := slot.AwaitAPI(starting); err != nil {
+	if err := s.await(starting, slot, "the API does not answer yet", slot.AwaitAPI); err != nil {
 		return err
 	}
 	bound, err := roles.Keep(ctx, to.asKeeper())
@@ -174,7 +174,7 @@ func (s *supervisor) bringUp(ctx context.Context, cluster *state.Cluster, slot *
 	// tenant may have to remove a webhook that stands in the way.
 	firstStart := served.Version == ""
 	if firstStart {
-		if err := slot.AwaitControllers(starting, true); err != nil {
+		if err := s.await(starting, slot, "the controllers do not run yet", slot.AwaitFirstWork); err != nil {
 			return err
 		}
 		select {
@@ -186,7 +186,9 @@ func (s *supervisor) bringUp(ctx context.Context, cluster *state.Cluster, slot *
 	if err := s.open(cluster, to, served); err != nil {
 		return err
 	}
-	if err := s.awaitControllers(ctx, slot); err != nil {
+	// With no limit: a restart would take away the API, which serves.
+	const leaderless = "the API answers, but the controllers do not run: check that no webhook or policy refuses their leases in kube-system"
+	if err := s.await(ctx, slot, leaderless, slot.AwaitControllers); err != nil {
 		return err
 	}
 	slog.Info("ready")
@@ -194,15 +196,18 @@ func (s *supervisor) bringUp(ctx context.Context, cluster *state.Cluster, slot *
 	return nil
 }
 
-// awaitControllers never gives up on a slot whose API serves, since a restart would take that away.
-func (s *supervisor) awaitControllers(ctx context.Context, slot *k3s.Slot) error {
-	brief, cancel := context.WithTimeout(ctx, controllersPatience)
+// await runs one step of a start. If that takes long, it reports what stalls, in k3s's words too.
+func (s *supervisor) await(ctx context.Context, slot *k3s.Slot, stalled string, step func(context.Context) error) error {
+	brief, cancel := context.WithTimeout(ctx, stepPatience)
 	defer cancel()
-	if err := slot.AwaitControllers(brief, false); !errors.Is(err, context.DeadlineExceeded) {
+	if err := step(brief); !errors.Is(err, context.DeadlineExceeded) {
 		return err
 	}
-	s.report(keeperlink.Starting, "the API answers, but the controllers do not run: check that no webhook or policy refuses their leases in kube-system")
-	return slot.AwaitControllers(ctx, false)
+	if last := slot.LastError(); last != "" {
+		stalled += "; k3s's last error is: " + last
+	}
+	s.report(keeperlink.Starting, stalled)
+	return step(ctx)
 }
 
 // open lets requests through. It first records that, because from then on an empty datastore is a

@@ -69,7 +69,7 @@ func (o Options) start(tb testing.TB) (_ *rest.Config, err error) {
 		return nil, err
 	}
 	tb.Cleanup(func() {
-		if err := lease.Return(tb.Context()); err != nil {
+		if err := lease.Return(context.WithoutCancel(ctx)); err != nil {
 			tb.Errorf("slipwaytest: %v", err)
 		}
 	})

@@ -34,10 +34,14 @@ func (j *job) saveArtifacts(ctx context.Context, lease *userclient.Lease) error 
 
 	config, err := certificateConfig(lease.Kubeconfig)
 	if err != nil {
-		config, err = j.workspace.adminConfig(ctx, cluster)
-	}
-	if err != nil {
-		return errors.Join(failures, fmt.Errorf("save the logs: %w", err))
+		if cluster.Status.ID == "" {
+			return failures // it was never made, so it has no logs
+		}
+		var release func()
+		if config, release, err = j.workspace.adminConfig(ctx, cluster, j.notes); err != nil {
+			return errors.Join(failures, fmt.Errorf("save the logs: %w", err))
+		}
+		defer release()
 	}
 	sources := [][2]string{{"control-plane.log", v1alpha1.ControlPlaneLogPath}, {"audit.log", v1alpha1.AuditLogPath}}
 	if cluster.Status.Phase == v1alpha1.ClusterReady {

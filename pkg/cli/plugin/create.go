@@ -27,6 +27,9 @@ func createCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
 			return err
 		}
 		if cluster.Name = args[0]; cmd.Flags().Changed("ttl") {
+			if err := checkTTL(ttl); err != nil {
+				return err
+			}
 			cluster.Spec.TTL = &metav1.Duration{Duration: ttl}
 		}
 		w, err := enterBound(cmd.Context(), flags, cluster.Name)

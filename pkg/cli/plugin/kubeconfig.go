@@ -84,12 +84,14 @@ func (o kubeconfigOptions) validate(name string) error {
 		return errors.New("--login and --role exclude each other: with --login, kcp decides the role")
 	case o.ttl != 0 && role == "":
 		return errors.New("--ttl needs --role: only a Credential has one")
+	case o.ttl != 0 && checkTTL(o.ttl) != nil:
+		return checkTTL(o.ttl)
 	case o.file == "-":
 		return nil
 	}
 	// The file could be the user's one way into kcp.
 	if err := command.CheckReplaceable(o.file, name, false); err != nil {
-		return fmt.Errorf("%w: give another --file, or remove it", err)
+		return fmt.Errorf("%w: give another --file", err)
 	}
 	return nil
 }
@@ -104,6 +106,7 @@ func (o kubeconfigOptions) fetch(ctx context.Context, w workspace, name string, 
 		if err != nil {
 			return nil, err
 		}
+		fmt.Fprintf(notes, "This kubeconfig sends your kcp token to %s\n", cluster.Status.URL)
 		return kube.Kubeconfig(name, userclient.VirtualServer(cluster), user)
 	case o.role != "":
 		credential, content, err := w.NewCredential(ctx, name, v1alpha1.Role(o.role), o.ttl)

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"time"
 
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -40,10 +41,11 @@ func logCommand(flags *genericclioptions.ConfigFlags, verb, short, path string) 
 		if err != nil {
 			return err
 		}
-		config, err := w.adminConfig(ctx, cluster)
+		config, release, err := w.adminConfig(ctx, cluster, cmd.ErrOrStderr())
 		if err != nil {
 			return err
 		}
+		defer release()
 		query := url.Values{"tail": {strconv.Itoa(tail)}, "follow": {strconv.FormatBool(follow)}}
 		if err := download(cmd.Context(), config, path+"?"+query.Encode(), cmd.OutOrStdout()); !follow || cmd.Context().Err() == nil {
 			return err
@@ -55,20 +57,36 @@ func logCommand(flags *genericclioptions.ConfigFlags, verb, short, path string) 
 	return cmd
 }
 
-// adminConfig prefers the Cluster's Secret, which shows the user's kcp token to nobody but kcp.
-func (w workspace) adminConfig(ctx context.Context, cluster *v1alpha1.Cluster) (*rest.Config, error) {
+// adminConfig uses the Cluster's Secret, or else a Credential that release deletes. Only a user who may
+// have neither has their kcp token sent to status.URL, which a tenant can write: never kcp's own admin.
+func (w workspace) adminConfig(ctx context.Context, cluster *v1alpha1.Cluster, notes io.Writer) (config *rest.Config, release func(), err error) {
+	release = func() {}
 	kubeconfig, err := w.OwnKubeconfig(ctx, cluster)
+	if err != nil && w.May(ctx, "create", kube.Credentials.Resource) {
+		var credential *v1alpha1.Credential
+		if credential, kubeconfig, err = w.NewCredential(ctx, cluster.Name, v1alpha1.RoleAdmin, 0); err != nil {
+			return nil, nil, err
+		}
+		release = func() {
+			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+			defer cancel()
+			_ = kube.Credentials.On(w.Client).Delete(ctx, credential.Name, credential.UID) // its key goes with this process
+		}
+	}
 	if err == nil {
-		return certificateConfig(kubeconfig)
+		config, err = certificateConfig(kubeconfig)
+		return config, release, err
 	}
 	user, noToken := tokenLogin(w.Config)
 	if noToken != nil {
-		return nil, fmt.Errorf("%w, and your kcp login is not a bearer token", err)
+		return nil, nil, fmt.Errorf("%w, and your kcp login is not a bearer token", err)
 	}
+	fmt.Fprintf(notes, "using your kcp token at %s\n", cluster.Status.URL)
 	if kubeconfig, err = kube.Kubeconfig(cluster.Name, userclient.VirtualServer(cluster), user); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	return clientcmd.RESTConfigFromKubeConfig(kubeconfig)
+	config, err = clientcmd.RESTConfigFromKubeConfig(kubeconfig)
+	return config, release, err
 }
 
 // certificateConfig takes only addresses and certificates from a kubeconfig that others can write,

@@ -7,6 +7,7 @@ package plugin
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -59,6 +60,14 @@ func enterBound(ctx context.Context, flags *genericclioptions.ConfigFlags, about
 		return w, err
 	}
 	return w, w.CheckBound(ctx, about)
+}
+
+// checkTTL says in the flag's terms what the schema would in the field's.
+func checkTTL(ttl time.Duration) error {
+	if ttl < 10*time.Second {
+		return fmt.Errorf("--ttl %s is too short: give at least 10s", ttl)
+	}
+	return nil
 }
 
 // patience is the --timeout flag.

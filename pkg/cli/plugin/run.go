@@ -70,8 +70,13 @@ deleted when its ttl runs out.`,
 
 func (j *job) run(ctx context.Context, args []string) error {
 	// What can be checked is, before there is a cluster to wait for.
-	if _, err := exec.LookPath(args[0]); err != nil {
+	if _, err := exec.LookPath(args[0]); errors.Is(err, os.ErrPermission) {
+		return command.Exit{Code: 126, Err: err}
+	} else if err != nil {
 		return command.Exit{Code: 127, Err: err}
+	}
+	if err := checkTTL(j.cluster.Spec.TTL.Duration); err != nil {
+		return err
 	}
 	if j.artifacts != "" {
 		if err := os.MkdirAll(j.artifacts, 0o755); err != nil {
@@ -106,7 +111,10 @@ func (j *job) run(ctx context.Context, args []string) error {
 }
 
 // finish only warns: a job's verdict is its command's.
+// A signal now cuts the waiting short, and the cluster is deleted all the same.
 func (j *job) finish(ctx context.Context, lease *userclient.Lease, failed bool) {
+	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+	defer stop()
 	if j.artifacts != "" {
 		j.warn(j.saveArtifacts(ctx, lease))
 	}
@@ -115,9 +123,14 @@ func (j *job) finish(ctx context.Context, lease *userclient.Lease, failed bool) 
 		return
 	}
 	until, err := lease.Keep(ctx)
-	if j.warn(err); err == nil {
-		fmt.Fprintf(j.notes, "kept cluster %[1]s until %[2]s: kubectl slipway kubeconfig %[1]s\n", lease.Cluster.Name, until.Format(time.RFC3339))
+	if j.warn(err); err != nil {
+		return
 	}
+	next := "kubectl describe cluster " + lease.Cluster.Name
+	if lease.Kubeconfig != nil {
+		next = "kubectl slipway kubeconfig " + lease.Cluster.Name + " --role admin"
+	}
+	fmt.Fprintf(j.notes, "kept cluster %s until %s: %s\n", lease.Cluster.Name, until.Format(time.RFC3339), next)
 }
 
 func (j *job) warn(err error) {
@@ -147,10 +160,7 @@ func (j *job) execute(lease *userclient.Lease, args []string) error {
 	for {
 		select {
 		case sig := <-j.signals:
-			// A terminal has sent these to the command too, and a second one often means "abort".
-			if (sig != os.Interrupt && sig != syscall.SIGQUIT) || !inForeground() {
-				_ = cmd.Process.Signal(sig) // it may just have ended
-			}
+			_ = cmd.Process.Signal(sig) // it may just have ended
 		case err := <-ended:
 			exit, failed := errors.AsType[*exec.ExitError](err)
 			if !failed {

@@ -12,7 +12,8 @@ import (
 )
 
 // auditPolicy leaves out the control plane's talk with itself, which would soon push out the rest.
-// Nobody else has these users' certificates, and impersonating one is logged under the real user.
+// Only the cluster's admin could give someone one of these names, and can turn the log off as well.
+// Impersonating one is logged under the real user.
 func auditPolicy(level v1alpha1.AuditLevel) auditv1.Policy {
 	reads := []string{"get", "list", "watch"}
 	return auditv1.Policy{

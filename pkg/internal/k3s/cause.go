@@ -2,6 +2,7 @@ package k3s
 
 import (
 	"bytes"
+	"cmp"
 	"regexp"
 	"strconv"
 	"strings"
@@ -14,11 +15,15 @@ const maxLine = 1000
 var fatalLine = regexp.MustCompile(
 	`^time="[^"]*" level=(?:fatal msg=|error msg=("Shutdown request received.*))(.*)|^F\d{4} [^\]]*\] (.*)|^Error: (.*)|^((?:panic|fatal error): .*)`)
 
+var errorLine = regexp.MustCompile(`^time="[^"]*" level=error msg=(.*)|^E\d{4} [^\]]*\] (.*)`)
+
 // causeWriter picks from k3s's output the first line that says why it is ending.
 type causeWriter struct {
 	mu    sync.Mutex
 	line  []byte
 	cause string
+	// complaint is the last error, which may say why a k3s that runs does not serve.
+	complaint string
 }
 
 func (w *causeWriter) Write(p []byte) (int, error) {
@@ -28,7 +33,10 @@ func (w *causeWriter) Write(p []byte) (int, error) {
 		part, after, ended := bytes.Cut(rest, []byte{'\n'})
 		w.line = append(w.line, part[:min(len(part), maxLine-len(w.line))]...)
 		if ended {
-			w.cause = causeIn(string(w.line))
+			w.cause = textOf(fatalLine, w.line)
+			if len(w.line) > 0 && w.line[0] != 'I' { // most lines are information
+				w.complaint = cmp.Or(textOf(errorLine, w.line), w.complaint)
+			}
 			w.line = w.line[:0]
 		}
 		rest = after
@@ -42,8 +50,14 @@ func (w *causeWriter) String() string {
 	return w.cause
 }
 
-func causeIn(line string) string {
-	match := fatalLine.FindStringSubmatch(line)
+func (w *causeWriter) lastComplaint() string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.complaint
+}
+
+func textOf(pattern *regexp.Regexp, line []byte) string {
+	match := pattern.FindStringSubmatch(string(line))
 	if match == nil {
 		return ""
 	}

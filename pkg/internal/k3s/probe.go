@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"slices"
 	"time"
 )
 
@@ -108,13 +109,13 @@ func (s *Slot) await(ctx context.Context, checks ...check) error {
 // AwaitAPI returns when the apiserver can take requests.
 func (s *Slot) AwaitAPI(ctx context.Context) error { return s.await(ctx, apiReady) }
 
-// AwaitControllers returns when the controllers and the scheduler act. On a first start, that
-// includes having made the default service account, and the rules of the view and edit roles.
-func (s *Slot) AwaitControllers(ctx context.Context, firstStart bool) error {
-	if err := s.await(ctx, controllersRun...); err != nil || !firstStart {
-		return err
-	}
-	return s.await(ctx, firstWorkDone...)
+// AwaitControllers returns when the controllers and the scheduler act.
+func (s *Slot) AwaitControllers(ctx context.Context) error { return s.await(ctx, controllersRun...) }
+
+// AwaitFirstWork returns when they have made what a new cluster needs: the default service account,
+// and the rules of the view and edit roles.
+func (s *Slot) AwaitFirstWork(ctx context.Context) error {
+	return s.await(ctx, slices.Concat(controllersRun, firstWorkDone)...)
 }
 
 // Ping fails if the apiserver does not answer.

@@ -108,6 +108,9 @@ func (s *Slot) Err() error {
 	return fmt.Errorf("k3s ended: %w", io.EOF)
 }
 
+// LastError returns the last error that k3s logged, or "".
+func (s *Slot) LastError() string { return s.cause.lastComplaint() }
+
 // Stop kills k3s. It drains nothing on SIGTERM either, and would then remove the address that a
 // cluster's slots share from the kubernetes Endpoints.
 func (s *Slot) Stop() {

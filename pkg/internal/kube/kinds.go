@@ -4,6 +4,7 @@ import (
 	apisv1alpha1 "github.com/kcp-dev/kcp/sdk/apis/apis/v1alpha1"
 	corev1alpha1 "github.com/kcp-dev/kcp/sdk/apis/core/v1alpha1"
 	tenancyv1alpha1 "github.com/kcp-dev/kcp/sdk/apis/tenancy/v1alpha1"
+	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -24,6 +25,7 @@ var (
 	Workspaces         = kind[tenancyv1alpha1.Workspace](tenancyv1alpha1.SchemeGroupVersion, "workspaces", "Workspace")
 	WorkspaceTypes     = kind[tenancyv1alpha1.WorkspaceType](tenancyv1alpha1.SchemeGroupVersion, "workspacetypes", "WorkspaceType")
 
+	AccessReviews       = kind[authorizationv1.SelfSubjectAccessReview](authorizationv1.SchemeGroupVersion, "selfsubjectaccessreviews", "SelfSubjectAccessReview")
 	Events              = kind[corev1.Event](corev1.SchemeGroupVersion, "events", "Event")
 	Namespaces          = kind[corev1.Namespace](corev1.SchemeGroupVersion, "namespaces", "Namespace")
 	Secrets             = kind[corev1.Secret](corev1.SchemeGroupVersion, "secrets", "Secret")

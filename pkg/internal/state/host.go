@@ -33,7 +33,7 @@ type KCP struct {
 
 // Reserves reports whether a DNS name is the operator's, so that no tenant may claim it.
 func (h *Host) Reserves(name string) bool {
-	return name == h.PublicHost || slices.ContainsFunc([]string{DefaultDomain, h.Domain}, func(domain string) bool {
+	return name == h.PublicHost || slices.ContainsFunc([]string{DefaultDomain, "localhost", h.Domain}, func(domain string) bool {
 		return domain != "" && (name == domain || strings.HasSuffix(name, "."+domain))
 	})
 }

@@ -19,8 +19,9 @@ const (
 	// DefaultTTL is how long a borrowed cluster outlives a borrower that is killed.
 	DefaultTTL = 30 * time.Minute
 	// credentialTTL only has to outlast the job: the Credential goes with its cluster.
-	credentialTTL  = 30 * 24 * time.Hour
-	cleanupTimeout = 2 * time.Minute
+	credentialTTL = 30 * 24 * time.Hour
+	writeTimeout  = 30 * time.Second
+	goneTimeout   = 2 * time.Minute
 )
 
 // Lease is a cluster for one job. Its ttl is extended while this process lives.
@@ -44,7 +45,7 @@ func (w *Workspace) Borrow(ctx context.Context, cluster *v1alpha1.Cluster, progr
 	// This clock, not the object's: the two may differ.
 	l := &Lease{workspace: w, ttl: cluster.Spec.TTL.Duration, began: time.Now(), progress: progress}
 	// A signal must not come between making it and knowing its name.
-	creating, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
+	creating, cancel := context.WithTimeout(context.WithoutCancel(ctx), writeTimeout)
 	defer cancel()
 	var err error
 	if l.Cluster, err = w.Clusters.Create(creating, cluster); err != nil {
@@ -95,7 +96,7 @@ func (l *Lease) extendUntil(ctx context.Context, name string, uid types.UID) {
 }
 
 func (l *Lease) extend(ctx context.Context, name string, uid types.UID) (*v1alpha1.Cluster, error) {
-	ctx, cancel := context.WithTimeout(ctx, min(l.ttl/4, cleanupTimeout))
+	ctx, cancel := context.WithTimeout(ctx, min(l.ttl/4, writeTimeout))
 	defer cancel()
 	var patch struct {
 		Metadata struct {
@@ -119,16 +120,21 @@ func (l *Lease) Keep(ctx context.Context) (time.Time, error) {
 	return kept.CreationTimestamp.Add(kept.Spec.TTL.Duration), nil
 }
 
-// Return deletes the cluster, even if ctx has ended.
+// Return deletes the cluster, even if ctx has ended. Unless it has, it then waits for that to finish.
 func (l *Lease) Return(ctx context.Context) error {
 	l.stop()
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
+	deleting, cancel := context.WithTimeout(context.WithoutCancel(ctx), writeTimeout)
 	defer cancel()
-	err := l.workspace.Clusters.Delete(ctx, l.Cluster.Name, l.Cluster.UID)
+	err := l.workspace.Clusters.Delete(deleting, l.Cluster.Name, l.Cluster.UID)
 	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
 		return nil
 	} else if err != nil {
 		return fmt.Errorf("delete cluster %s, which its ttl will remove: %w", l.Cluster.Name, err)
 	}
-	return l.workspace.AwaitGone(ctx, l.Cluster)
+	ctx, cancel = context.WithTimeout(ctx, goneTimeout)
+	defer cancel()
+	if err := l.workspace.AwaitGone(ctx, l.Cluster); !errors.Is(err, context.Canceled) {
+		return err
+	}
+	return nil
 }

@@ -9,9 +9,11 @@ import (
 	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
+	authorizationv1 "k8s.io/api/authorization/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 
@@ -60,6 +62,15 @@ func (w *Workspace) CheckBound(ctx context.Context, about string) error {
 	default:
 		return err
 	}
+}
+
+// May is false only if kcp says that the user may not. A tenant's webhook can refuse a write, but has
+// no say in this.
+func (w *Workspace) May(ctx context.Context, verb string, resource schema.GroupVersionResource) bool {
+	review, err := kube.AccessReviews.On(w.Client).Create(ctx, &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{
+		ResourceAttributes: &authorizationv1.ResourceAttributes{Verb: verb, Group: resource.Group, Resource: resource.Resource},
+	}})
+	return err != nil || review.Status.Allowed
 }
 
 // NoSuchCluster returns the error for a name that the workspace does not have.

@@ -11,9 +11,16 @@ import (
 	"slipway.dev/slipway/pkg/internal/kube"
 )
 
-// CheckReplaceable fails if path holds anything but an earlier kubeconfig with one context of that
+// CheckReplaceable fails if path cannot be written, or holds anything but an earlier kubeconfig with one context of that
 // name, which leads to a kcp workspace if forKCP, and otherwise not.
 func CheckReplaceable(path, context string, forKCP bool) error {
+	trial, err := os.CreateTemp(filepath.Dir(path), ".kubeconfig")
+	if err != nil {
+		return fmt.Errorf("cannot write %s (%w)", path, errors.Unwrap(err))
+	}
+	if err := errors.Join(trial.Close(), os.Remove(trial.Name())); err != nil {
+		return err
+	}
 	info, err := os.Lstat(path)
 	if os.IsNotExist(err) || (err == nil && info.Mode().IsRegular() && info.Size() == 0) {
 		return nil

@@ -7,6 +7,7 @@ package kcpauth
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
 	"sync"
 	"time"
 
@@ -21,6 +22,9 @@ const (
 	TTL           = 3 * time.Second
 	reviewTimeout = 5 * time.Second
 	cacheSize     = 10_000
+	// maxNewcomers bounds the reviews, at once, of tokens that had no role at their last. A flood of
+	// bad tokens then waits here, and takes neither kcp nor the reviews of open watches with it.
+	maxNewcomers = 16
 )
 
 // Target names a Cluster, which need not exist. Both parts are DNS labels.
@@ -47,6 +51,9 @@ type Cache struct {
 
 	mu      sync.Mutex
 	entries *lru.Cache
+	// regulars holds the keys whose last verdict had a role. No flood can push them out.
+	regulars  *lru.Cache
+	newcomers chan struct{}
 }
 
 type key struct {
@@ -63,7 +70,7 @@ type entry struct {
 
 // NewCache returns an empty Cache.
 func NewCache(reviewer Reviewer) *Cache {
-	return &Cache{reviewer: reviewer, entries: lru.New(cacheSize)}
+	return &Cache{reviewer: reviewer, entries: lru.New(cacheSize), regulars: lru.New(cacheSize), newcomers: make(chan struct{}, maxNewcomers)}
 }
 
 // Review implements Reviewer. It keeps no error.
@@ -90,11 +97,29 @@ func (c *Cache) entryFor(token string, target Target) *entry {
 		// Not the first caller's context: others wait for this too.
 		ctx, cancel := context.WithTimeout(context.Background(), reviewTimeout)
 		defer cancel()
-		e.verdict, e.err = c.reviewer.Review(ctx, token, target)
+		e.verdict, e.err = c.ask(ctx, token, k)
 		e.verdict.Expires = asked.Add(TTL)
 		close(e.answered)
 	}()
 	return e
+}
+
+func (c *Cache) ask(ctx context.Context, token string, k key) (Verdict, error) {
+	if _, regular := c.regulars.Get(k); !regular {
+		select {
+		case c.newcomers <- struct{}{}:
+			defer func() { <-c.newcomers }()
+		case <-ctx.Done():
+			return Verdict{}, errors.New("too many logins are waiting for kcp")
+		}
+	}
+	verdict, err := c.reviewer.Review(ctx, token, k.target)
+	if verdict.Role != "" {
+		c.regulars.Add(k, nil)
+	} else if err == nil {
+		c.regulars.Remove(k)
+	}
+	return verdict, err
 }
 
 func (e *entry) usable() bool {

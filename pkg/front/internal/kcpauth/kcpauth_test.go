@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 	"net/http/httptest"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -80,4 +81,43 @@ func TestOnlyKCPsRefusalIsARefusal(t *testing.T) {
 		require.Equal(t, code == 403 || code == 404, verdict.User != nil, code)
 		server.Close()
 	}
+}
+
+func TestATokenThatCannotBeSentIsABadToken(t *testing.T) {
+	verdict, err := (&KCP{}).Review(t.Context(), "a\nb", Target{"ws", "dev"})
+	require.NoError(t, err)
+	require.Nil(t, verdict.User)
+}
+
+func TestAFloodOfBadTokensHoldsUpNoRegular(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var (
+			flooding atomic.Bool
+			asked    atomic.Int32
+		)
+		cache := NewCache(reviewerFunc(func(ctx context.Context) (Verdict, error) {
+			if asked.Add(1); flooding.Load() {
+				<-ctx.Done()
+				return Verdict{}, nil
+			}
+			return Verdict{Role: "view"}, nil
+		}))
+		_, err := cache.Review(t.Context(), "good", Target{})
+		require.NoError(t, err)
+		time.Sleep(TTL) // the bubble's clock
+		flooding.Store(true)
+		var flood sync.WaitGroup
+		defer flood.Wait()
+		for n := range 1000 {
+			flood.Go(func() { _, _ = cache.Review(t.Context(), strconv.Itoa(n), Target{}) })
+		}
+		synctest.Wait()
+		require.EqualValues(t, 1+maxNewcomers, asked.Load())
+
+		flooding.Store(false)
+		began := time.Now()
+		_, err = cache.Review(t.Context(), "good", Target{})
+		require.NoError(t, err)
+		require.Zero(t, time.Since(began))
+	})
 }

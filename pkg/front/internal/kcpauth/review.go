@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"time"
 
+	"golang.org/x/net/http/httpguts"
 	"golang.org/x/sync/errgroup"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
@@ -48,6 +49,9 @@ func (r refusal) Error() string { return http.StatusText(int(r)) }
 
 // Review implements Reviewer.
 func (k *KCP) Review(ctx context.Context, token string, target Target) (Verdict, error) {
+	if !httpguts.ValidHeaderFieldValue(token) {
+		return Verdict{}, nil
+	}
 	verdict, err := k.review(ctx, token, target)
 	if code, refused := errors.AsType[refusal](err); refused {
 		if code == http.StatusUnauthorized {

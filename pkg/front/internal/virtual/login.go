@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"time"
 
+	"golang.org/x/time/rate"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -25,6 +26,8 @@ import (
 
 // kcpPrefix goes before every name that kcp gives, so that none can pose as one of the cluster's.
 const kcpPrefix = "kcp:"
+
+var outageLog = rate.Sometimes{Interval: time.Second}
 
 var requestInfo = &request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")}
 
@@ -59,11 +62,13 @@ func (l *login) check(r *http.Request) *apierrors.StatusError {
 	who, known, _ := union.NewFailOnError(bearertoken.New(l), websocket.NewProtocolAuthenticator(l)).AuthenticateRequest(r)
 	if l.outage != nil {
 		if r.Context().Err() == nil {
-			slog.Warn("ask kcp about a caller", "logicalCluster", l.target.LogicalCluster, "cluster", l.target.Name, "error", l.outage)
+			outageLog.Do(func() { slog.Warn("ask kcp about a caller", "error", l.outage) })
 		}
 		return apierrors.NewServiceUnavailable("kcp cannot say who you are: try again, or use a Credential, which needs no kcp")
 	}
-	if !known {
+	if !known && l.token != "" {
+		return apierrors.NewUnauthorized("kcp does not accept this token: it may have expired, or be a cluster's own, which works at status.endpoint")
+	} else if !known {
 		return apierrors.NewUnauthorized("this address takes a kcp bearer token: with a client certificate, use a Credential")
 	}
 	attributes := &authorizer.AttributesRecord{User: who.User}

@@ -45,8 +45,6 @@ type Config struct {
 	Dial func(context.Context, state.ID) (net.Conn, error)
 	// TrustedProxies are the peers whose X-Forwarded-For is believed.
 	TrustedProxies []netip.Prefix
-	// Admitted is told of each request whose caller has a role.
-	Admitted func(*http.Request)
 }
 
 // Handler is the virtual apiserver.
@@ -88,7 +86,7 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		refuse(w, r, refusal)
 		return
 	}
-	h.config.Admitted(r)
+	throttle.LoggedIn(r)
 
 	// Only now may an answer depend on whether the cluster exists.
 	id, err := h.config.Resolve(state.ObjectName(target.LogicalCluster, target.Name))

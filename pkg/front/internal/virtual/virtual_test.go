@@ -31,8 +31,8 @@ func TestWhatTheKeeperGets(t *testing.T) {
 	keeper := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { requests <- r }))
 	defer keeper.Close()
 	h := New(Config{
-		Reviewer: editors{}, Admitted: func(*http.Request) {},
-		Resolve: func(name state.Name) (state.ID, error) { return state.ID(name), nil },
+		Reviewer: editors{},
+		Resolve:  func(name state.Name) (state.ID, error) { return state.ID(name), nil },
 		Dial: func(ctx context.Context, _ state.ID) (net.Conn, error) {
 			return (&net.Dialer{}).DialContext(ctx, "tcp", keeper.Listener.Addr().String())
 		},

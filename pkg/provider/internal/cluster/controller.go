@@ -6,6 +6,7 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"net/netip"
 	"sync"
@@ -49,7 +50,9 @@ type Controller struct {
 	queue   workqueue.TypedRateLimitingInterface[kcpwatch.Key]
 	records *records
 	keepers *keepers
-	turns   turns
+
+	turns       turns
+	interrupter interrupter
 }
 
 // NewController returns a Controller that hears from config.KCP.
@@ -97,6 +100,7 @@ func (c *Controller) work(ctx context.Context) (more bool) {
 	}
 	defer c.queue.Done(key)
 	if !c.turns.take(key) {
+		_, _, _ = c.begin(ctx, key) // only to revoke; its turn reports any failure
 		return true
 	}
 	defer c.turns.give(key, c.queue.Add)
@@ -107,7 +111,7 @@ func (c *Controller) work(ctx context.Context) (more bool) {
 		c.queue.Forget(key)
 		return true
 	}
-	if ctx.Err() == nil && !apierrors.IsConflict(err) && !isWaiting(err) {
+	if ctx.Err() == nil && !apierrors.IsConflict(err) && !isWaiting(err) && !errors.Is(err, context.Canceled) {
 		slog.Error("reconcile", "logicalCluster", key.LogicalCluster, "cluster", key.Name, "error", err)
 	}
 	c.queue.AddRateLimited(key)
@@ -121,7 +125,10 @@ func (c *Controller) SetCatalog(next *catalog.Catalog) {
 }
 
 // ClusterChanged implements kcpwatch.Handler.
-func (c *Controller) ClusterChanged(key kcpwatch.Key) { c.queue.Add(key) }
+func (c *Controller) ClusterChanged(key kcpwatch.Key) {
+	c.queue.Add(key)
+	c.interrupter.check(key, c.config.KCP)
+}
 
 // SecretChanged implements kcpwatch.Handler.
 func (c *Controller) SecretChanged(in logicalcluster.Name, ref v1alpha1.SecretReference) {

@@ -13,24 +13,15 @@ import (
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
-	"slipway.dev/slipway/pkg/internal/state"
 )
 
 // A cluster's Credentials are reconciled with the cluster, so that its record has one writer.
 
+// credentialsSlice is how long a pass works on them, before the Cluster's own changes have a turn.
+const credentialsSlice = 2 * time.Second
+
 func expiryOf(c *v1alpha1.Credential) time.Time {
 	return c.CreationTimestamp.Add(c.Spec.TTL.Duration).Truncate(time.Second)
-}
-
-// revoke takes off the keeper's list what no living Credential stands for. It comes first in a pass.
-func (p *pass) revoke(ctx context.Context) error {
-	living := map[string]bool{}
-	for _, c := range p.credentials {
-		living[string(c.UID)] = c.DeletionTimestamp == nil && time.Now().Before(expiryOf(c))
-	}
-	next := *p.record
-	next.Issued = slices.DeleteFunc(slices.Clone(next.Issued), func(c state.Credential) bool { return !living[c.Series] })
-	return p.update(ctx, &next)
 }
 
 // credentialPass is one reconciliation of one Credential. Its pass has no record, or even no object,
@@ -42,7 +33,12 @@ type credentialPass struct {
 }
 
 func (p *pass) reconcileCredentials(ctx context.Context) (err error) {
+	began := time.Now()
 	for _, credential := range p.credentials {
+		if ctx.Err() != nil || time.Since(began) > credentialsSlice {
+			p.queue.Add(p.key)
+			break
+		}
 		c := &credentialPass{pass: p, credential: credential}
 		if credential.DeletionTimestamp != nil {
 			err = errors.Join(err, c.finalize(ctx))

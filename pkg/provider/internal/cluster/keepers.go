@@ -21,6 +21,10 @@ type keepers struct {
 	keeperlink.Client
 	changed func(kcpwatch.Key)
 
+	// current holds the ids whose keepers are known to go by their files. It starts empty: an earlier
+	// provider may have been killed between saving a revocation and telling the keeper.
+	current sync.Map
+
 	mu      sync.Mutex
 	links   map[state.ID]*link
 	running sync.WaitGroup
@@ -59,6 +63,10 @@ func (k *keepers) watch(ctx context.Context, l *link, id state.ID, key kcpwatch.
 		k.mu.Unlock()
 		k.changed(key)
 	}
+	// For a provider that starts while kcp is down, and so reconciles nothing.
+	if err := k.Reload(ctx, id); err != nil && ctx.Err() == nil {
+		slog.Warn("reload a keeper", "id", id, "error", err)
+	}
 	pauses := backoff.Backoff{Max: 30 * time.Second}
 	for {
 		began, answered := time.Now(), false
@@ -92,6 +100,17 @@ func (k *keepers) watch(ctx context.Context, l *link, id state.ID, key kcpwatch.
 // reload has a keeper apply its cluster's file. One that does not answer is ended, so that a revoked
 // credential cannot go on working: its successor reads the file as it starts.
 func (k *keepers) reload(ctx context.Context, id state.ID) error {
+	if _, current := k.current.Load(id); current {
+		return nil
+	}
+	if err := k.reloadOrEnd(ctx, id); err != nil {
+		return err
+	}
+	k.current.Store(id, nil)
+	return nil
+}
+
+func (k *keepers) reloadOrEnd(ctx context.Context, id state.ID) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), reloadTimeout)
 	defer cancel()
 	err := k.Reload(ctx, id)
@@ -109,6 +128,7 @@ func (k *keepers) reload(ctx context.Context, id state.ID) error {
 }
 
 func (k *keepers) unfollow(id state.ID) {
+	k.current.Delete(id)
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if l := k.links[id]; l != nil {

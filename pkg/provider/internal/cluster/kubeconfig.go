@@ -138,7 +138,7 @@ func (p *pass) issue(ctx context.Context, d delivery, secret *corev1.Secret, key
 	if writeErr == nil {
 		return p.issued(&fresh), p.keepCredentials(ctx, p.seriesUpTo(&fresh))
 	}
-	if secret == nil && !apierrors.IsAlreadyExists(writeErr) {
+	if secret == nil && !apierrors.IsAlreadyExists(writeErr) { // the Secret has gone, and its certificates go too
 		before = p.credentialsOutside(d.ref)
 	}
 	// If the write went through after all, the next pass finds a stranger in the Secret, and replaces it.

@@ -43,32 +43,37 @@ type pass struct {
 	loadedKeys *state.Keys
 }
 
-func (c *Controller) reconcile(ctx context.Context, key kcpwatch.Key) error {
-	p := &pass{Controller: c, key: key}
+// begin reads what there is under a key, and revokes. It returns the records of earlier objects too.
+func (c *Controller) begin(ctx context.Context, key kcpwatch.Key) (p *pass, strays []*state.Cluster, err error) {
+	p = &pass{Controller: c, key: key}
 	p.object, p.credentials, p.workspace = c.config.KCP.Cluster(key)
-	records, err := c.records.load(key)
-	if err != nil && p.object == nil {
+	if strays, err = c.records.load(key); p.object == nil {
+		return p, strays, err
+	}
+	p.status = *p.object.Status.DeepCopy()
+	if err != nil {
+		return p, nil, p.hostError("read the cluster's state", err)
+	}
+	if i := slices.IndexFunc(strays, func(record *state.Cluster) bool { return record.Owner.UID == string(p.object.UID) }); i >= 0 {
+		p.record = strays[i]
+		strays = slices.Delete(strays, i, i+1)
+	}
+	if err := p.revoke(ctx); err != nil {
+		return p, nil, p.hostError("revoke a credential", err)
+	}
+	return p, strays, nil
+}
+
+func (c *Controller) reconcile(ctx context.Context, key kcpwatch.Key) error {
+	p, strays, err := c.begin(ctx, key)
+	if err != nil && p.object != nil {
+		return errors.Join(err, p.writeStatus(ctx))
+	} else if err != nil {
 		return err
 	}
-	if p.object != nil {
-		p.status = *p.object.Status.DeepCopy()
-	}
-	if err != nil {
-		return errors.Join(p.hostError("read the cluster's state", err), p.writeStatus(ctx))
-	}
-	records = slices.DeleteFunc(records, func(record *state.Cluster) bool {
-		ours := p.object != nil && record.Owner.UID == string(p.object.UID)
-		if ours {
-			p.record = record
-		}
-		return ours
-	})
-	if p.record != nil && p.object.DeletionTimestamp == nil {
-		if err := p.revoke(ctx); err != nil {
-			return errors.Join(p.hostError("revoke a credential", err), p.writeStatus(ctx))
-		}
-	}
-	for _, stray := range records {
+	ctx, done := c.interrupter.watch(ctx, p)
+	defer done()
+	for _, stray := range strays {
 		err = errors.Join(err, c.reconcileStray(ctx, stray))
 	}
 	if p.object != nil && p.object.DeletionTimestamp != nil {
@@ -184,13 +189,13 @@ var sameRecord = func() func(a, b any) bool {
 
 // update replaces the record, and returns when the keeper goes by it.
 func (p *pass) update(ctx context.Context, next *state.Cluster) error {
-	if sameRecord(p.record, next) {
-		return nil
+	if !sameRecord(p.record, next) {
+		p.keepers.current.Delete(next.ID)
+		if err := p.records.save(next); err != nil {
+			return err
+		}
+		p.record = next
 	}
-	if err := p.records.save(next); err != nil {
-		return err
-	}
-	p.record = next
 	return p.keepers.reload(ctx, next.ID)
 }
 
