@@ -133,7 +133,12 @@ func TestTheOperatorsNamesAndLimits(t *testing.T) {
 		if total != limit/5 {
 			t.Errorf("one stranger got %d connections", total)
 		}
-		answers(t, http.StatusOK, config, nil)
+		client, err := rest.HTTPClientFor(config)
+		stack.Must(t, err)
+		stack.Eventually(t, "the last step's watches to end", func() error {
+			code := get(t.Context(), client, config.Host+"/version")
+			return stack.Holds(code == http.StatusOK, "the admin gets %d", code)
+		})
 		for address := range byte(8) {
 			total += hold(2 + address)
 		}

@@ -32,6 +32,10 @@ type Log struct {
 	retention Retention
 	file      *lumberjack.Logger
 	expired   time.Time
+	burst     struct {
+		millisecond int64
+		bytes       int
+	}
 	// written is closed at the next write. It is nil while nobody waits for that.
 	written chan struct{}
 }
@@ -70,7 +74,15 @@ func (l *Log) Write(p []byte) (int, error) {
 		l.file.MaxSize = len(p)>>20 + 1 // for this one entry, which gets a file of its own
 		defer func() { l.file.MaxSize = l.retention.MaxSizeMB }()
 	}
+	// A rotated file is named by the millisecond, so a second rotation within one would overwrite it.
+	if time.Now().UnixMilli() == l.burst.millisecond && l.burst.bytes+len(p) > l.retention.MaxSizeMB<<20 {
+		time.Sleep(time.Millisecond)
+	}
 	_, _ = l.file.Write(p)
+	if now := time.Now().UnixMilli(); now != l.burst.millisecond {
+		l.burst.millisecond, l.burst.bytes = now, 0
+	}
+	l.burst.bytes += len(p)
 	if l.written != nil {
 		close(l.written)
 		l.written = nil

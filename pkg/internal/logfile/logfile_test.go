@@ -77,3 +77,11 @@ func TestAnEntryLargerThanAFileIsKept(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, os.FileMode(0o600), info.Mode())
 }
+
+func TestRotationsInOneMillisecondLoseNothing(t *testing.T) {
+	log, large := newLog(t, Retention{MaxSizeMB: 1, MaxBackups: 100}), bytes.Repeat([]byte{'\n'}, 520<<10)
+	for range 50 {
+		_, _ = log.Write(large)
+	}
+	require.Len(t, log.backups(), 49)
+}
