@@ -73,13 +73,14 @@ func TestAPIServerSettings(t *testing.T) {
 	}
 
 	t.Log("a setting that stops k3s gives k3s's reason")
-	for patch, want := range map[string]string{
-		`{"featureGates":{"NoSuchGate":true},"enableAdmissionPlugins":null}`: "unrecognized feature gate: NoSuchGate",
-		`{"featureGates":null,"enableAdmissionPlugins":["NoSuchPlugin"]}`:    "NoSuchPlugin",
+	// In this order: a merge patch keeps the feature gates that it does not name.
+	for _, bad := range []struct{ patch, want string }{
+		{`{"featureGates":{"NoSuchGate":true}}`, "unrecognized feature gate: NoSuchGate"},
+		{`{"featureGates":null,"enableAdmissionPlugins":["NoSuchPlugin"]}`, "NoSuchPlugin"},
 	} {
-		w.Patch(t, "dev", `{"apiServer":`+patch+`}`)
-		stack.Contains(t, w.AwaitReason(t, "dev", v1alpha1.ConditionReady, v1alpha1.ReasonControlPlaneFailed), want)
-		stack.Contains(t, w.Kubectl("slipway", "logs", "dev").Run(t), want)
+		w.Patch(t, "dev", `{"apiServer":`+bad.patch+`}`)
+		stack.Contains(t, w.AwaitReason(t, "dev", v1alpha1.ConditionReady, v1alpha1.ReasonControlPlaneFailed), bad.want)
+		stack.Contains(t, w.Kubectl("slipway", "logs", "dev").Run(t), bad.want)
 	}
 
 	t.Log("each setting applies")
