@@ -24,7 +24,7 @@ build:
 	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
 
 components: build
-	bin/slipway components build
+	bin/slipway components build kcp k3s external-secrets vault
 
 up: build
 	@scripts/demo.sh

@@ -3,7 +3,7 @@ package config
 
 import "embed"
 
-// FS holds the folders components, crds and kcp.
+// FS holds the folders components, crds, kcp and vault.
 //
-//go:embed components crds kcp
+//go:embed components crds kcp vault
 var FS embed.FS

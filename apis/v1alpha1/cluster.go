@@ -20,6 +20,8 @@ const (
 	AuditLogPath = "/slipway/logs/audit"
 	// ControlPlaneLogPath serves k3s's log in the same way.
 	ControlPlaneLogPath = "/slipway/logs/control-plane"
+	// ExternalSecretsLogPath serves the log of External Secrets in the same way.
+	ExternalSecretsLogPath = "/slipway/logs/external-secrets"
 
 	// KubeconfigKey is the key of the kubeconfig in a Secret that Slipway writes.
 	KubeconfigKey = "kubeconfig"
@@ -113,6 +115,11 @@ type ClusterSpec struct {
 	// apiServer configures the cluster's kube-apiserver.
 	// +optional
 	APIServer APIServer `json:"apiServer,omitzero"`
+
+	// secrets bridges the cluster to this workspace's Vault.
+	// +optional
+	// +kubebuilder:default={}
+	Secrets Secrets `json:"secrets,omitzero"`
 
 	// ttl has the Cluster deleted, with its data, this long after its creation. It can be changed.
 	// +optional
@@ -230,7 +237,7 @@ type ClusterStatus struct {
 	// +optional
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 
-	// conditions are Ready, KubeconfigReady, Mounted and UpToDate.
+	// conditions are Ready, KubeconfigReady, Mounted, SecretsReady and UpToDate.
 	// +optional
 	// +listType=map
 	// +listMapKey=type

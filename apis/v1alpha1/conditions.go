@@ -1,7 +1,8 @@
 package v1alpha1
 
 // ConditionReady is true on a Cluster when its API answers and its controllers and scheduler run.
-// It is true on a Credential while its certificate has been delivered, and works.
+// It is true on a Credential while its certificate has been delivered, and works. It is true on a
+// Vault, with ReasonServing, while its URL serves.
 const ConditionReady = "Ready"
 
 // Reasons of ConditionReady. A cluster that cannot be given a first version has a reason of
@@ -87,4 +88,32 @@ const (
 	ReasonVersionRefused = "VersionRefused"
 	// ReasonNameTaken means that a name in spec.tlsSANs is the operator's or another cluster's.
 	ReasonNameTaken = "NameTaken"
+)
+
+// ConditionSecretsReady is true on a Cluster when an ExternalSecret that names the store "workspace"
+// can become a Secret. It never holds up ConditionReady.
+const ConditionSecretsReady = "SecretsReady"
+
+// Reasons of ConditionSecretsReady, besides ReasonDisabled, ReasonWaitingForCluster, ReasonStarting
+// and ReasonHostError. Those about the vault are a Vault's too.
+const (
+	// ReasonStoreValid is a reason for true: External Secrets runs, and has logged in to the vault.
+	ReasonStoreValid = "StoreValid"
+	// ReasonIdle is the other: the vault answers, and nothing needs External Secrets to run.
+	ReasonIdle = "Idle"
+	// ReasonStoreInvalid means that External Secrets cannot use the store.
+	ReasonStoreInvalid = "StoreInvalid"
+	// ReasonInstalling means that the host is building or installing a program that this needs.
+	ReasonInstalling = "Installing"
+	// ReasonNotInstalled means that the host lacks such a program. The message says what to install.
+	ReasonNotInstalled = "NotInstalled"
+	// ReasonVaultUnavailable means that the vault server does not answer, is sealed, or refuses Slipway.
+	ReasonVaultUnavailable = "VaultUnavailable"
+	// ReasonBridgeFailed means that External Secrets keeps ending, or that the cluster refuses one of
+	// its objects. It is tried again.
+	ReasonBridgeFailed = "BridgeFailed"
+	// ReasonInstallConflict means that the cluster has External Secrets' kinds from someone else.
+	ReasonInstallConflict = "InstallConflict"
+	// ReasonRestartNeeded means that the cluster still runs under a release of Slipway with no bridge.
+	ReasonRestartNeeded = "RestartNeeded"
 )

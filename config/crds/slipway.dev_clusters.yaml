@@ -335,6 +335,40 @@ spec:
                   rule: '!has(self.podCIDR) || !has(self.serviceCIDR) || !isCIDR(self.podCIDR)
                     || !isCIDR(self.serviceCIDR) || !(cidr(self.podCIDR).containsIP(cidr(self.serviceCIDR).ip())
                     || cidr(self.serviceCIDR).containsIP(cidr(self.podCIDR).ip()))'
+              secrets:
+                default: {}
+                description: secrets bridges the cluster to this workspace's Vault.
+                properties:
+                  access:
+                    default: ReadOnly
+                    description: access is ReadOnly, or ReadWrite for PushSecrets.
+                    enum:
+                    - ReadOnly
+                    - ReadWrite
+                    type: string
+                  enabled:
+                    default: true
+                    description: |-
+                      enabled gives the cluster the kinds of External Secrets, and the ClusterSecretStore "workspace".
+                      Turning it off removes that store and Slipway's webhook, and leaves everything else.
+                    type: boolean
+                  paths:
+                    description: |-
+                      paths are the only parts of the Vault that the cluster reaches. "app" is the secret app and all
+                      under app/, and "app/" or "app/*" is only what is under it. Without paths, it reaches all.
+                    items:
+                      maxLength: 256
+                      type: string
+                      x-kubernetes-validations:
+                      - message: 'must be a path such as app or team/app/*, of letters,
+                          digits and -_.@=: with no . or .. part'
+                        rule: self.matches('^[-A-Za-z0-9_.@=:]+(/[-A-Za-z0-9_.@=:]+)*(/[*]?)?$')
+                          && !self.matches('(^|/)[.][.]?(/|$)')
+                    maxItems: 64
+                    minItems: 1
+                    type: array
+                    x-kubernetes-list-type: set
+                type: object
               tlsSANs:
                 description: |-
                   tlsSANs are more DNS names and IP addresses for the serving certificate. A client that asks the
@@ -396,7 +430,8 @@ spec:
                     type: integer
                 type: object
               conditions:
-                description: conditions are Ready, KubeconfigReady, Mounted and UpToDate.
+                description: conditions are Ready, KubeconfigReady, Mounted, SecretsReady
+                  and UpToDate.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.

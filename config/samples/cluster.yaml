@@ -20,3 +20,6 @@ spec:
       maxSizeMB: 10
       maxAgeDays: 7
       maxBackups: 7
+  secrets:
+    enabled: true
+    access: ReadOnly

@@ -24,9 +24,11 @@ import (
 	"slipway.dev/slipway/pkg/front/internal/kcpauth"
 	"slipway.dev/slipway/pkg/front/internal/virtual"
 	"slipway.dev/slipway/pkg/internal/connlistener"
+	"slipway.dev/slipway/pkg/internal/followed"
 	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/internal/throttle"
+	"slipway.dev/slipway/pkg/internal/vault"
 )
 
 const (
@@ -55,8 +57,8 @@ type front struct {
 	pass         func(ctx context.Context, id state.ID, socket syscall.Conn, consumed []byte) error
 	resolve      func(state.Name) (state.ID, error)
 
-	host         *followed[host]
-	operatorCert *followed[tls.Certificate]
+	host         *followed.Value[host]
+	operatorCert *followed.Value[tls.Certificate]
 	virtual      *connlistener.Listener
 	strangers    throttle.Counter[netip.Addr]
 }
@@ -90,7 +92,7 @@ func Run(ctx context.Context, config Config) error {
 	}
 	handler := virtual.New(virtual.Config{
 		Reviewer: kcpauth.NewCache(f), Resolve: dir.Resolve, Dial: keepers.DialVouched,
-		TrustedProxies: config.TrustedProxies,
+		Workspace: dir.Workspace, Vault: vault.Follow(dir).Get, TrustedProxies: config.TrustedProxies,
 	})
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return f.serveVirtual(ctx, handler) })
@@ -151,7 +153,7 @@ func (f *front) clusterOf(serverName string) (id state.ID, direct bool) {
 		if domain == state.DefaultDomain {
 			return id, true
 		}
-		if h, err := f.host.get(); err == nil && domain != "" && domain == h.Domain && serverName != h.PublicHost {
+		if h, err := f.host.Get(); err == nil && domain != "" && domain == h.Domain && serverName != h.PublicHost {
 			return id, true
 		}
 	}

@@ -73,12 +73,15 @@ func (k *keeper) streamStatus(ctx context.Context, conn fdpass.Conn) {
 		gone()
 	}()
 	for {
-		status, replaced := k.status.get()
+		status, replaced := k.status.Get()
+		var bridged <-chan struct{}
+		status.Secrets, bridged = k.bridge.Status.Get()
 		if conn.Send(keeperlink.Reply{Status: status}) != nil {
 			return
 		}
 		select {
 		case <-replaced:
+		case <-bridged:
 		case <-ctx.Done():
 			return
 		}

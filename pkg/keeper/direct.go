@@ -86,18 +86,18 @@ type servingCertificate struct {
 }
 
 func (s *servingCertificate) get(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
-	keys, loaded := s.keeper.keys.get()
+	keys, loaded := s.keeper.keys.Get()
 	if keys == nil {
 		select {
 		case <-loaded:
-			keys, _ = s.keeper.keys.get()
+			keys, _ = s.keeper.keys.Get()
 		case <-hello.Context().Done():
 			return nil, hello.Context().Err()
 		case <-time.After(time.Second):
 			return nil, errors.New("the cluster's keys are missing")
 		}
 	}
-	cluster, _ := s.keeper.desired.get()
+	cluster, _ := s.keeper.desired.Get()
 
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -21,10 +21,14 @@ import (
 
 	"slipway.dev/slipway/pkg/internal/connlistener"
 	"slipway.dev/slipway/pkg/internal/datastore"
+	"slipway.dev/slipway/pkg/internal/egress"
 	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/logfile"
 	"slipway.dev/slipway/pkg/internal/proclock"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/internal/vault"
+	"slipway.dev/slipway/pkg/keeper/internal/bridge"
+	"slipway.dev/slipway/pkg/keeper/internal/latest"
 )
 
 // Config names the cluster to run.
@@ -39,15 +43,18 @@ type keeper struct {
 	dir state.ClusterDir
 
 	reloading sync.Mutex
-	desired   *latest[*state.Cluster]
-	keys      *latest[*state.Keys]
-	status    *latest[keeperlink.Status]
-	route     *latest[route]
+	desired   *latest.Value[*state.Cluster]
+	keys      *latest.Value[*state.Keys]
+	status    *latest.Value[keeperlink.Status]
+	route     *latest.Value[route]
+	// own is where Slipway's own requests go. It is set before a new cluster takes its users'.
+	own    *latest.Value[*upstream]
+	bridge *bridge.Bridge
 
-	credentials     credentials
-	gate            gate
-	direct, vouched *connlistener.Listener
-	k3sLog, audit   *logfile.Log
+	credentials           credentials
+	gate                  gate
+	direct, vouched       *connlistener.Listener
+	k3sLog, esoLog, audit *logfile.Log
 }
 
 // Run runs a cluster until ctx ends. It is for the process that the provider or the front starts
@@ -76,6 +83,7 @@ func Run(ctx context.Context, config Config) error {
 	log := logfile.New(k.dir.Log("keeper"), logRetention)
 	defer log.Close()
 	defer k.k3sLog.Close()
+	defer k.esoLog.Close()
 	slog.SetDefault(slog.New(slog.NewTextHandler(log, nil)).With("id", id))
 	klog.SetSlogLogger(slog.Default())
 	datastore.LogTo(log)
@@ -84,7 +92,13 @@ func Run(ctx context.Context, config Config) error {
 	}
 	defer k.audit.Close()
 
+	k.bridge = bridge.New(bridge.Config{
+		Dir: k.dir, Desired: k.desired, Keys: k.keys, API: ownTransport{k.own}, Vault: vault.Follow(host).Get,
+		Egress: egress.Proxy{Allow: k.egressAllow}, Hold: lock.File, Log: k.esoLog,
+	})
+
 	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return k.bridge.Run(ctx) })
 	group.Go(func() error { return k.serveControl(ctx, control) })
 	group.Go(func() error { return k.serveDirect(ctx) })
 	group.Go(func() error { return newSupervisor(k, lock.File).run(ctx) })
@@ -97,10 +111,12 @@ func newKeeper(dir state.ClusterDir) *keeper {
 	served, _ := dir.Served() // the supervisor reports a file that cannot be read
 	return &keeper{
 		dir:     dir,
-		desired: newLatest[*state.Cluster](nil),
-		keys:    newLatest[*state.Keys](nil),
-		status:  newLatest(keeperlink.Status{State: keeperlink.Starting, Served: served}),
-		route:   newLatest(route{}),
+		desired: latest.New[*state.Cluster](nil),
+		keys:    latest.New[*state.Keys](nil),
+		status:  latest.New(keeperlink.Status{State: keeperlink.Starting, Served: served}),
+		route:   latest.New(route{}),
+		own:     latest.New[*upstream](nil),
+		esoLog:  logfile.New(dir.Log("external-secrets"), logRetention),
 		direct:  connlistener.New(),
 		vouched: connlistener.New(),
 		k3sLog:  logfile.New(dir.Log("k3s"), logRetention),
@@ -125,7 +141,7 @@ func (k *keeper) reload() error {
 		k.audit = logfile.New(k.dir.Log("audit"), retention)
 	}
 	k.audit.SetRetention(retention)
-	k.desired.set(cluster)
+	k.desired.Set(cluster)
 	return nil
 }
 

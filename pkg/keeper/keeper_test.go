@@ -79,7 +79,7 @@ func serving(t *testing.T) (*keeper, *fakeAPI) {
 	k.credentials.replace([]state.Credential{listed("good", time.Now().Add(time.Hour)), listed("old", time.Now())})
 	to := newUpstream(api)
 	t.Cleanup(to.close)
-	k.route.set(route{upstream: to})
+	k.route.Set(route{upstream: to})
 	return k, api
 }
 
@@ -129,12 +129,12 @@ func TestARequestWaitsForASlotButNotForEver(t *testing.T) {
 		require.ErrorContains(t, refusal, "still starting")
 		require.Equal(t, holdTimeout, time.Since(began))
 
-		time.AfterFunc(time.Second, func() { k.route.set(route{upstream: to}) })
+		time.AfterFunc(time.Second, func() { k.route.Set(route{upstream: to}) })
 		got, refusal := k.awaitUpstream(t.Context())
 		require.Nil(t, refusal)
 		require.Same(t, to, got)
 
-		k.route.set(route{refusal: "it is lost"})
+		k.route.Set(route{refusal: "it is lost"})
 		_, refusal = k.awaitUpstream(t.Context())
 		require.EqualError(t, refusal, "it is lost")
 	})

@@ -16,7 +16,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/logfile"
 )
 
-// logRetention bounds the keeper's log, and k3s's.
+// logRetention bounds the keeper's log, k3s's and External Secrets'.
 var logRetention = logfile.Retention{MaxSizeMB: 5, MaxBackups: 2}
 
 // serveLog needs no slot, so a tenant can read why theirs does not start.

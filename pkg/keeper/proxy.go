@@ -47,6 +47,8 @@ func (k *keeper) handle(w http.ResponseWriter, r *http.Request, who keeperlink.C
 		serveLog(w, r, who, k.audit)
 	case r.URL.Path == v1alpha1.ControlPlaneLogPath:
 		serveLog(w, r, who, k.k3sLog)
+	case r.URL.Path == v1alpha1.ExternalSecretsLogPath:
+		serveLog(w, r, who, k.esoLog)
 	default:
 		k.forward(w, r, who)
 	}
@@ -81,7 +83,7 @@ func (k *keeper) forward(w http.ResponseWriter, r *http.Request, who keeperlink.
 func (k *keeper) awaitUpstream(ctx context.Context) (*upstream, *apierrors.StatusError) {
 	var giveUp <-chan time.Time
 	for {
-		now, replaced := k.route.get()
+		now, replaced := k.route.Get()
 		if now.upstream != nil {
 			return now.upstream, nil
 		}

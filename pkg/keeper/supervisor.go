@@ -46,14 +46,14 @@ type supervisor struct {
 
 func newSupervisor(k *keeper, lock *os.File) *supervisor {
 	s := &supervisor{keeper: k, lock: lock}
-	s.current, _ = k.status.get()
+	s.current, _ = k.status.Get()
 	return s
 }
 
 func (s *supervisor) run(ctx context.Context) error {
 	pauses := backoff.Backoff{Max: 30 * time.Second}
 	for {
-		cluster, changed := s.desired.get()
+		cluster, changed := s.desired.Get()
 		if s.current.Revision != cluster.Revision() {
 			s.current.Revision = cluster.Revision()
 			s.report(keeperlink.Starting, "")
@@ -93,7 +93,7 @@ func (s *supervisor) attempt(ctx context.Context, cluster *state.Cluster) error 
 	} else if err != nil {
 		return hostError{"read the keys", err}
 	}
-	s.keys.set(keys)
+	s.keys.Set(keys)
 	served, err := s.dir.Served()
 	if err != nil {
 		return hostError{"read the cluster's state", err}
@@ -110,13 +110,13 @@ func (s *supervisor) attempt(ctx context.Context, cluster *state.Cluster) error 
 
 	slot, err := k3s.Start(k3s.Config{
 		Name: slotName, Dir: s.dir.Slot(slotName), Cluster: cluster, Keys: keys, Store: store, Hold: s.lock,
-		Log: s.k3sLog, Audit: s.audit, Egress: egress.Proxy{Allow: s.egressAllow}.Serve,
+		Log: s.k3sLog, Audit: s.audit, Egress: egress.Proxy{Allow: s.egressAllow, Local: s.bridge.Local()}.Serve,
 	})
 	if err != nil {
 		return hostError{"start k3s", err}
 	}
 	slog.Info("started k3s", "version", cluster.Release.Version, "pid", slot.PID())
-	s.route.set(route{})
+	s.route.Set(route{})
 	s.current.SlotPIDs = []int{slot.PID()}
 	if s.current.State == keeperlink.Failed {
 		s.report(keeperlink.Failed, s.current.Message) // the reason stays in view during a crash loop
@@ -125,7 +125,8 @@ func (s *supervisor) attempt(ctx context.Context, cluster *state.Cluster) error 
 	}
 	to := newUpstream(slot)
 	defer func() {
-		s.route.set(route{})
+		s.route.Set(route{})
+		s.own.Set(nil)
 		slot.Stop()
 		to.close()
 		s.current.SlotPIDs = nil
@@ -166,6 +167,7 @@ func (s *supervisor) bringUp(ctx context.Context, cluster *state.Cluster, slot *
 	if err := s.await(starting, slot, "the API does not answer yet", slot.AwaitAPI); err != nil {
 		return err
 	}
+	s.own.Set(to)
 	bound, err := roles.Keep(ctx, to.asKeeper())
 	if err != nil {
 		return err
@@ -220,12 +222,12 @@ func (s *supervisor) open(cluster *state.Cluster, to *upstream, served state.Ser
 		}
 	}
 	s.current.Served = now
-	s.route.set(route{upstream: to})
+	s.route.Set(route{upstream: to})
 	return nil
 }
 
 func (k *keeper) egressAllow() []netip.Prefix {
-	cluster, _ := k.desired.get()
+	cluster, _ := k.desired.Get()
 	return cluster.EgressAllow
 }
 
@@ -234,7 +236,7 @@ func (s *supervisor) monitor(ctx context.Context, running *state.Cluster, slot *
 	tick := time.NewTicker(checkInterval)
 	defer tick.Stop()
 	for {
-		cluster, changed := s.desired.get()
+		cluster, changed := s.desired.Get()
 		if cluster.Revision() != running.Revision() {
 			return errOutdated
 		}
@@ -274,14 +276,14 @@ func ping(ctx context.Context, slot *k3s.Slot) error {
 
 func (s *supervisor) report(now keeperlink.State, message string) {
 	s.current.State, s.current.Message = now, message
-	s.status.set(s.current)
+	s.status.Set(s.current)
 }
 
 func (s *supervisor) reportFailure(err error, pause time.Duration) {
 	now, message := describe(err)
 	// After a single crash, requests wait for the next slot.
 	if now == keeperlink.DataMissing || pause > checkInterval {
-		s.route.set(route{refusal: "the control plane is down: " + message})
+		s.route.Set(route{refusal: "the control plane is down: " + message})
 	}
 	s.report(now, message)
 }

@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/transport"
 
 	"slipway.dev/slipway/pkg/internal/k3s"
+	"slipway.dev/slipway/pkg/keeper/internal/latest"
 )
 
 // apiServer is the way to a slot's apiserver.
@@ -74,4 +75,15 @@ func (u *upstream) close() {
 	for _, t := range []*http.Transport{u.vouched.http1, u.vouched.http2, u.plain.http1, u.plain.http2} {
 		t.CloseIdleConnections()
 	}
+}
+
+// ownTransport vouches for each request, and holds it while there is no slot.
+type ownTransport struct{ current *latest.Value[*upstream] }
+
+func (t ownTransport) RoundTrip(r *http.Request) (*http.Response, error) {
+	to, err := t.current.Await(r.Context(), func(u *upstream) bool { return u != nil })
+	if err != nil {
+		return nil, err
+	}
+	return to.transport(r, true).RoundTrip(r)
 }

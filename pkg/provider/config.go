@@ -15,6 +15,8 @@ import (
 	"k8s.io/client-go/rest"
 
 	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/components"
+	"slipway.dev/slipway/pkg/internal/eso"
 )
 
 // A certificate counts in whole seconds, and its renewal has to fit into the last third.
@@ -38,12 +40,22 @@ type Config struct {
 	KubeconfigLifetime time.Duration
 	// AuditCaps is the most of its audit log that a cluster may keep.
 	AuditCaps v1alpha1.AuditRetention
-	// EgressAllow are the private ranges in which clusters may reach webhooks and OIDC issuers.
+	// EgressAllow are the private ranges in which clusters may reach webhooks, OIDC issuers and secret stores.
 	EgressAllow []netip.Prefix
 	// MaxConnections bounds one cluster's connections on the direct route.
 	MaxConnections int
 	// MaxRequests bounds one cluster's requests in flight, watches included, on all routes together.
 	MaxRequests int
+	// Vault is the path of a bao or vault binary to supervise. Without it, that is found or installed.
+	Vault string
+	// VaultKeyFile holds that server's unseal key. Without it, that is where it was, or in StateDir.
+	VaultKeyFile string
+	// VaultAddress is the URL of an external server to use instead. VaultTokenFile holds the token for
+	// it, and VaultCAFile, if set, the authority that verifies it.
+	VaultAddress, VaultTokenFile, VaultCAFile string
+	// ExternalSecrets is the path of an external-secrets binary, and ExternalSecretsCRDs that of its
+	// release's bundle of CRDs. Without them, those of the component are used.
+	ExternalSecrets, ExternalSecretsCRDs string
 	// Executable is the slipway binary that keepers are started from.
 	Executable string
 	// Progress gets the progress of a component's build. It may be nil.
@@ -78,6 +90,14 @@ func (c *Config) complete() error {
 	}
 	if c.Progress == nil {
 		c.Progress = io.Discard
+	}
+	if _, err := components.ESO.Find(c.ExternalSecrets); err != nil {
+		return err
+	}
+	if c.ExternalSecretsCRDs != "" {
+		if _, err := eso.Slim(c.ExternalSecretsCRDs); err != nil {
+			return fmt.Errorf("--external-secrets-crds: %w", err)
+		}
 	}
 	return errors.Join(
 		positive("--audit-max-size-mb", &c.AuditCaps.MaxSizeMB, d.AuditCaps.MaxSizeMB),

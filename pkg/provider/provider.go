@@ -13,6 +13,7 @@ import (
 	"os"
 	"strings"
 
+	"github.com/kcp-dev/logicalcluster/v3"
 	"golang.org/x/sync/errgroup"
 	"k8s.io/client-go/rest"
 
@@ -24,11 +25,16 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/cluster"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
+	"slipway.dev/slipway/pkg/provider/internal/vaults"
 )
 
-// Run reconciles until ctx ends. It leaves the clusters running.
+// Run reconciles until ctx ends. It leaves the clusters, and the vault server, running.
 func Run(ctx context.Context, config Config) error {
 	if err := config.complete(); err != nil {
+		return err
+	}
+	vaultServer, err := config.vaultServer()
+	if err != nil {
 		return err
 	}
 	dir, err := state.Open(config.StateDir)
@@ -61,7 +67,13 @@ func Run(ctx context.Context, config Config) error {
 	if err != nil {
 		return err
 	}
-	clusters := cluster.NewController(cluster.Config{
+	var clusters *cluster.Controller
+	workspaceVaults := vaults.NewController(vaults.Config{
+		KCP: kcp, Dir: dir, FrontURL: names.FrontURL(), FrontCA: names.CA.Cert, Server: vaultServer,
+		Changed: func(in logicalcluster.Name) { clusters.WorkspaceChanged(in) },
+	})
+	clusters = cluster.NewController(cluster.Config{
+		Vaults:             workspaceVaults,
 		KCP:                kcp,
 		Keepers:            keeperlink.Client{Dir: dir, Executable: config.Executable},
 		Catalog:            versions,
@@ -73,6 +85,8 @@ func Run(ctx context.Context, config Config) error {
 	})
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return clusters.Run(ctx) })
+	group.Go(func() error { return workspaceVaults.Run(ctx) })
+	group.Go(func() error { provideESO(ctx, config, dir, clusters.SetESO); return nil })
 	group.Go(func() error { return kcp.Run(ctx) })
 	group.Go(func() error { return source.Follow(ctx, versions, clusters.SetCatalog) })
 	return group.Wait()

@@ -53,7 +53,9 @@ func stopAll(ctx context.Context, dir state.Dir) error {
 	ids, err := dir.IDs()
 	var group errgroup.Group
 	group.SetLimit(64)
-	group.Go(func() error { return stop(proclock.Seize(ctx, dir.Lock(state.RoleKCP), stopGrace)) })
+	for _, role := range []state.Role{state.RoleKCP, state.RoleVault} {
+		group.Go(func() error { return stop(proclock.Seize(ctx, dir.Lock(role), stopGrace)) })
+	}
 	for _, id := range ids {
 		group.Go(func() error { return stop(keeperlink.Client{Dir: dir}.Stop(ctx, id)) })
 	}

@@ -16,9 +16,11 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/children"
 	"slipway.dev/slipway/pkg/internal/install"
 	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/internal/pki"
+	"slipway.dev/slipway/pkg/internal/ports"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
@@ -29,7 +31,7 @@ const (
 	demoWorkspace      = "root:demo"
 )
 
-func (in *instance) kcpURL() string { return "https://" + loopback(in.settings.KCPPort) }
+func (in *instance) kcpURL() string { return "https://" + ports.Loopback(in.settings.KCPPort) }
 
 // startKCP returns the admin's way to a kcp that is ready.
 func (in *instance) startKCP(ctx context.Context) (*rest.Config, error) {
@@ -41,7 +43,7 @@ func (in *instance) startKCP(ctx context.Context) (*rest.Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	serving, err := in.settings.KCPCA.Issue(pki.Leaf{Name: "kcp", Hosts: []string{loopbackIP, "localhost"}})
+	serving, err := in.settings.KCPCA.Issue(pki.Leaf{Name: "kcp", Hosts: []string{ports.IP, "localhost"}})
 	if err != nil {
 		return nil, err
 	}
@@ -53,7 +55,7 @@ func (in *instance) startKCP(ctx context.Context) (*rest.Config, error) {
 	); err != nil {
 		return nil, err
 	}
-	in.children.start(child{role: state.RoleKCP, path: in.KCP, args: in.kcpArgs(), moreArgs: in.etcdArgs, foreign: true})
+	in.children.Start(children.Child{Role: state.RoleKCP, Path: in.KCP, Args: in.kcpArgs(), Prepare: in.etcdArgs, Foreign: true})
 
 	admin := &rest.Config{
 		Host: in.kcpURL(), BearerToken: tokens[adminUser], QPS: -1, WarningHandler: rest.NoWarnings{},
@@ -70,10 +72,10 @@ func (in *instance) kcpArgs() []string {
 	return []string{
 		"start",
 		"--root-directory=" + in.dir.Path("kcp"),
-		"--bind-address=" + loopbackIP,
+		"--bind-address=" + ports.IP,
 		fmt.Sprintf("--secure-port=%d", in.settings.KCPPort),
 		// Without these, kcp tells its clients, and itself, the address of the machine's default route.
-		"--external-hostname=" + loopbackIP,
+		"--external-hostname=" + ports.IP,
 		"--shard-base-url=" + in.kcpURL(),
 		"--shard-external-url=" + in.kcpURL(),
 		"--tls-cert-file=" + in.dir.Path("kcp", "serving.pem"),
@@ -86,11 +88,11 @@ func (in *instance) kcpArgs() []string {
 
 // etcdArgs picks new ports at each start: only kcp needs to know them.
 func (in *instance) etcdArgs(ctx context.Context) ([]string, error) {
-	client, err := freePort(ctx, in.settings.Port, in.settings.KCPPort)
+	client, err := ports.Free(ctx, in.settings.Port, in.settings.KCPPort)
 	if err != nil {
 		return nil, err
 	}
-	peer, err := freePort(ctx, in.settings.Port, in.settings.KCPPort, client)
+	peer, err := ports.Free(ctx, in.settings.Port, in.settings.KCPPort, client)
 	return []string{fmt.Sprintf("--embedded-etcd-client-port=%d", client), fmt.Sprintf("--embedded-etcd-peer-port=%d", peer)}, err
 }
 

@@ -1,4 +1,4 @@
-// Package up runs all of Slipway on one machine, on loopback, with a kcp of its own.
+// Package up runs all of Slipway on one machine, on loopback, with a kcp and a vault of its own.
 //
 // Its state folder holds, besides the host's state:
 //
@@ -24,8 +24,9 @@ import (
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/catalog"
+	"slipway.dev/slipway/pkg/internal/children"
 	"slipway.dev/slipway/pkg/internal/components"
-	"slipway.dev/slipway/pkg/internal/proclock"
+	"slipway.dev/slipway/pkg/internal/ports"
 	"slipway.dev/slipway/pkg/internal/sandbox"
 	"slipway.dev/slipway/pkg/internal/state"
 )
@@ -46,6 +47,10 @@ type Config struct {
 	CatalogFile string
 	// Port is the front's port, and KCPPort is kcp's. Zero means the one of last time, or a free one.
 	Port, KCPPort uint16
+	// Vault and VaultKeyFile are the provider's settings of those names. With ExternalVault, ProviderArgs
+	// name a server that is not supervised.
+	Vault, VaultKeyFile string
+	ExternalVault       bool
 	// ProviderArgs and FrontArgs are more flags for "slipway provider" and "slipway front".
 	ProviderArgs, FrontArgs []string
 	// Executable is the slipway binary.
@@ -60,7 +65,9 @@ type instance struct {
 	Config
 	dir      state.Dir
 	settings *settings
-	children *children
+	children *children.Set
+	// noVault is why the vault server will not serve, if that is known beforehand.
+	noVault error
 }
 
 // Run runs an instance, and restarts what dies, until ctx ends. It then stops everything, the
@@ -82,9 +89,9 @@ func Run(ctx context.Context, config Config) (err error) {
 		return err
 	}
 
-	in.children = newChildren(in.dir)
+	in.children = children.New(in.dir)
 	defer func() {
-		in.children.release()
+		in.children.Release()
 		err = errors.Join(err, stopAll(context.WithoutCancel(ctx), in.dir))
 	}()
 	if err := in.start(ctx); err != nil {
@@ -113,6 +120,9 @@ func (in *instance) prepare(ctx context.Context) (err error) {
 	if _, err := components.KCP.Find(in.KCP); err != nil {
 		return err
 	}
+	if err := in.prepareVault(ctx); err != nil {
+		return err
+	}
 	versions, err := catalog.Source{File: in.CatalogFile, K3s: in.K3s}.Load(ctx, in.Progress)
 	if err != nil {
 		return err
@@ -132,11 +142,11 @@ func (in *instance) start(ctx context.Context) error {
 	defer cancel()
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	in.children.failed = fail
+	in.children.Failed = fail
 
 	// The front first: clusters that exist serve again without waiting for kcp.
-	address := loopback(in.settings.Port)
-	in.children.start(child{role: state.RoleFront, path: in.Executable, args: in.frontArgs(address)})
+	address := ports.Loopback(in.settings.Port)
+	in.children.Start(children.Child{Role: state.RoleFront, Path: in.Executable, Args: in.frontArgs(address)})
 	fmt.Fprintln(in.Progress, "starting kcp")
 	admin, err := in.startKCP(ctx)
 	if err == nil {
@@ -144,11 +154,14 @@ func (in *instance) start(ctx context.Context) error {
 		err = in.install(ctx, admin)
 	}
 	if err == nil {
-		in.children.start(child{role: state.RoleProvider, path: in.Executable, args: in.providerArgs(address)})
+		in.children.Start(children.Child{Role: state.RoleProvider, Path: in.Executable, Args: in.providerArgs(address)})
 		err = in.ensureDemo(ctx, admin)
 	}
 	if err == nil {
-		err = await(ctx, func() bool { return held(in.dir, state.RoleProvider) && listening(ctx, address) })
+		err = await(ctx, func() bool { return in.dir.Runs(state.RoleProvider) && listening(ctx, address) })
+	}
+	if err == nil {
+		in.awaitVault(ctx, admin)
 	}
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
@@ -163,7 +176,7 @@ func (in *instance) frontArgs(address string) []string {
 func (in *instance) providerArgs(address string) []string {
 	return append([]string{
 		"provider", "--state-dir=" + string(in.dir), "--kubeconfig=" + in.dir.Path(providerKubeconfig), "--public-address=" + address,
-		"--catalog=" + in.CatalogFile, "--k3s=" + in.K3s,
+		"--catalog=" + in.CatalogFile, "--k3s=" + in.K3s, "--vault=" + in.Vault, "--vault-key-file=" + in.VaultKeyFile,
 	}, in.ProviderArgs...)
 }
 
@@ -173,13 +186,8 @@ func Running(ctx context.Context, stateDir string) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	err = await(ctx, func() bool { return held(dir, readyRole) || !held(dir, state.RoleUp) })
-	return held(dir, readyRole), err
-}
-
-func held(dir state.Dir, role state.Role) bool {
-	_, isHeld, _ := proclock.Holder(dir.Lock(role))
-	return isHeld
+	err = await(ctx, func() bool { return dir.Runs(readyRole) || !dir.Runs(state.RoleUp) })
+	return dir.Runs(readyRole), err
 }
 
 func listening(ctx context.Context, address string) bool {

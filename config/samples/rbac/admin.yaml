@@ -1,5 +1,5 @@
-# Creates, changes and deletes this workspace's clusters, and is cluster-admin in them. It is all that
-# a CI job needs.
+# Creates, changes and deletes this workspace's clusters, is cluster-admin in them, and reads and
+# writes the workspace's secrets. It is all that a CI job needs.
 # Apply it in the workspace, and then bind it:
 #
 #   kubectl create clusterrolebinding dev-admin --clusterrole slipway-admin --user NAME
@@ -21,3 +21,6 @@ rules:
   - apiGroups: [slipway.dev]
     resources: [clusters, credentials]
     verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [slipway.dev]
+    resources: [vaults]
+    verbs: [get, list, watch, read, write]

@@ -1,6 +1,7 @@
 package operator
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -13,10 +14,13 @@ func componentsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "components build|path",
 		Short: "Find or build the upstream programs",
-		Long: `Find or build the upstream programs: kcp and k3s.
+		Long: `Find or build the upstream programs: kcp, k3s, external-secrets and vault.
 
-The binary that $SLIPWAY_KCP or $SLIPWAY_K3S names wins, then one on PATH. Otherwise it is built
-from pinned Go modules, once, into the user's cache folder.`,
+The binary that $SLIPWAY_KCP, $SLIPWAY_K3S, $SLIPWAY_EXTERNAL_SECRETS or $SLIPWAY_VAULT names wins,
+then one on PATH. Otherwise it is built from pinned Go modules, once, into the user's cache folder.
+
+For vault, OpenBao's bao on PATH does as well. With neither there, Vault is installed from
+conda-forge, by micromamba, mamba or conda.`,
 		Args: command.Args(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
@@ -36,7 +40,10 @@ from pinned Go modules, once, into the user's cache folder.`,
 			}
 			for _, c := range wanted {
 				path, err := c.Resolve(cmd.Context(), "", cmd.ErrOrStderr())
-				if err != nil {
+				if len(names) == 0 && errors.Is(err, components.ErrNoInstaller) { // clusters work without it
+					fmt.Fprintln(cmd.ErrOrStderr(), "warning:", err)
+					continue
+				} else if err != nil {
 					return err
 				}
 				fmt.Fprintf(cmd.OutOrStdout(), "%s: %s\n", c.Name, path)

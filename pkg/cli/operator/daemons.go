@@ -48,6 +48,7 @@ func providerCommand() *cobra.Command {
 	stateDirFlag(flags, &config.StateDir)
 	catalogFlag(flags, &config.CatalogFile)
 	componentFlag(flags, components.K3s, &config.K3s)
+	vaultFlags(flags, &config.Vault, &config.VaultKeyFile)
 	flags.AddFlagSet(providerSettings(&config))
 	return cmd
 }

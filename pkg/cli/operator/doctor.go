@@ -30,8 +30,9 @@ const (
 
 func doctorCommand() *cobra.Command {
 	var (
-		stateDir, kcp string
-		source        catalog.Source
+		stateDir, kcp, eso        string
+		vaultBinary, vaultKeyFile string
+		source                    catalog.Source
 	)
 	cmd := &cobra.Command{
 		Use:   "doctor",
@@ -48,7 +49,9 @@ func doctorCommand() *cobra.Command {
 			if (source.File != "" || d.component(components.K3s, source.K3s)) && sandboxes {
 				d.catalog(cmd.Context(), source)
 			}
+			d.component(components.ESO, eso)
 			d.stateDir(dir)
+			d.vault(cmd.Context(), dir, vaultBinary, vaultKeyFile)
 			d.clusters(cmd.Context(), dir)
 			d.mounts(dir)
 			if d.faults > 0 {
@@ -60,6 +63,8 @@ func doctorCommand() *cobra.Command {
 	stateDirFlag(cmd.Flags(), &stateDir)
 	componentFlag(cmd.Flags(), components.KCP, &kcp)
 	componentFlag(cmd.Flags(), components.K3s, &source.K3s)
+	componentFlag(cmd.Flags(), components.ESO, &eso)
+	vaultFlags(cmd.Flags(), &vaultBinary, &vaultKeyFile)
 	catalogFlag(cmd.Flags(), &source.File)
 	return cmd
 }
@@ -158,6 +163,9 @@ func (d *doctor) clusters(ctx context.Context, dir state.Dir) {
 		return
 	}
 	d.processes(dir, status)
+	for _, v := range status.OrphanedVaults {
+		d.say("warn", "vault", v.advice())
+	}
 	for _, c := range status.Clusters {
 		subject := "cluster " + string(c.ID)
 		if c.Name != "" {

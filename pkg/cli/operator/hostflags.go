@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"slipway.dev/slipway/pkg/front"
+	"slipway.dev/slipway/pkg/internal/components"
 	"slipway.dev/slipway/pkg/provider"
 )
 
@@ -16,13 +17,24 @@ func providerSettings(config *provider.Config) *pflag.FlagSet {
 	f, d := pflag.NewFlagSet("provider", pflag.ContinueOnError), provider.Defaults()
 	f.StringVar(&config.Domain, "domain", "", "a domain whose wildcard DNS leads to the front; each cluster's endpoint is then <id>.DOMAIN")
 	f.DurationVar(&config.KubeconfigLifetime, "kubeconfig-lifetime", d.KubeconfigLifetime, "how long a Cluster's kubeconfig lasts; its Secret is renewed after two thirds of that")
-	f.Var((*ranges)(&config.EgressAllow), "egress-allow", "private address ranges in which clusters may reach webhooks and OIDC issuers")
+	f.Var((*ranges)(&config.EgressAllow), "egress-allow", "private address ranges in which clusters may reach webhooks, OIDC issuers and secret stores")
 	f.Int32Var(&config.AuditCaps.MaxSizeMB, "audit-max-size-mb", d.AuditCaps.MaxSizeMB, "the cap on the size of one file of a cluster's audit log")
 	f.Int32Var(&config.AuditCaps.MaxAgeDays, "audit-max-age-days", d.AuditCaps.MaxAgeDays, "the cap on the age of its rotated files")
 	f.Int32Var(&config.AuditCaps.MaxBackups, "audit-max-backups", d.AuditCaps.MaxBackups, "the cap on their number")
 	f.IntVar(&config.MaxConnections, "max-connections", d.MaxConnections, "how many connections one cluster takes on the direct route")
 	f.IntVar(&config.MaxRequests, "max-requests", d.MaxRequests, "how many requests and watches one cluster has open at once")
+	f.StringVar(&config.VaultAddress, "vault-address", "", "the URL of an OpenBao or Vault server to use, in place of a supervised one")
+	f.StringVar(&config.VaultTokenFile, "vault-token-file", "", "a file with the token for that server; it is read for each use")
+	f.StringVar(&config.VaultCAFile, "vault-ca-file", "", "the authority that verifies that server (else the host's own)")
+	componentFlag(f, components.ESO, &config.ExternalSecrets)
+	f.StringVar(&config.ExternalSecretsCRDs, "external-secrets-crds", "", "the bundle of CRDs of that binary's release (else that of the pinned one, which Go fetches)")
 	return f
+}
+
+// vaultFlags are those of a supervised vault server.
+func vaultFlags(f *pflag.FlagSet, binary, keyFile *string) {
+	f.StringVar(binary, components.Vault.Name, "", "the bao or vault binary (else $"+components.Vault.EnvVar()+", else one on PATH, else Vault is installed from conda-forge)")
+	f.StringVar(keyFile, "vault-key-file", "", "the file of the vault's unseal key (else the one of last time, else vault.key in the state folder)")
 }
 
 // frontSettings are the same for the front.

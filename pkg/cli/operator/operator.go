@@ -33,7 +33,7 @@ func Main() int {
 	root.AddCommand(
 		upCommand(), downCommand(), statusCommand(),
 		installCommand(), providerCommand(), frontCommand(), keeperCommand(),
-		componentsCommand(), doctorCommand(), command.Version(),
+		componentsCommand(), vaultCommand(), doctorCommand(), command.Version(),
 	)
 	return command.Execute(root)
 }

@@ -23,6 +23,18 @@ type hostStatus struct {
 	Supervisor int             `json:"supervisor,omitempty"`
 	Processes  []processStatus `json:"processes"`
 	Clusters   []clusterStatus `json:"clusters"`
+	// OrphanedVaults are kept, though their bindings have gone.
+	OrphanedVaults []vaultStatus `json:"orphanedVaults,omitempty"`
+}
+
+type vaultStatus struct {
+	LogicalCluster string `json:"logicalCluster"`
+	Workspace      string `json:"workspace,omitempty"`
+}
+
+func (v vaultStatus) advice() string {
+	return fmt.Sprintf("the binding of %s went without its Vault being finalized: once nobody needs the secrets, run slipway vault discard %s",
+		cmp.Or(v.Workspace, v.LogicalCluster), v.LogicalCluster)
 }
 
 type processStatus struct {
@@ -83,9 +95,18 @@ func readStatus(ctx context.Context, dir state.Dir) (status *hostStatus, err err
 	if status.Supervisor, _, err = proclock.Holder(dir.Lock(state.RoleUp)); err != nil {
 		return nil, err
 	}
-	for _, role := range []state.Role{state.RoleKCP, state.RoleProvider, state.RoleFront} {
+	for _, role := range []state.Role{state.RoleKCP, state.RoleVault, state.RoleProvider, state.RoleFront} {
 		if pid, _, _ := proclock.Holder(dir.Lock(role)); pid > 0 {
 			status.Processes = append(status.Processes, processStatus{Role: role, PID: pid})
+		}
+	}
+	workspaces, err := dir.Workspaces()
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range workspaces {
+		if record, _ := dir.Workspace(name); record != nil && record.Orphaned() { // the provider logs one that cannot be read
+			status.OrphanedVaults = append(status.OrphanedVaults, vaultStatus{name, record.Path})
 		}
 	}
 	ids, err := dir.IDs()
@@ -103,11 +124,8 @@ func (s *hostStatus) addCluster(ctx context.Context, dir state.Dir, id state.ID)
 		defer cancel()
 		keeper, _ := keeperlink.Client{Dir: dir}.Status(ctx, id)
 		c.State, c.Message = cmp.Or(string(keeper.State), stateSilent), keeper.Message
-		for _, pid := range keeper.SlotPIDs {
-			if pid > 0 {
-				s.Processes = append(s.Processes, processStatus{state.RoleSlot, pid, id})
-			}
-		}
+		s.addProcesses(state.RoleSlot, id, keeper.SlotPIDs)
+		s.addProcesses(state.RoleESO, id, keeper.Secrets.PIDs)
 	}
 	if record, err := dir.Cluster(id).Load(); err != nil {
 		c.State, c.Message = stateUnreadable, err.Error()
@@ -121,6 +139,14 @@ func (s *hostStatus) addCluster(ctx context.Context, dir state.Dir, id state.ID)
 		}
 	}
 	s.Clusters = append(s.Clusters, c)
+}
+
+func (s *hostStatus) addProcesses(role state.Role, id state.ID, pids []int) {
+	for _, pid := range pids {
+		if pid > 0 {
+			s.Processes = append(s.Processes, processStatus{role, pid, id})
+		}
+	}
 }
 
 func (s *hostStatus) print(out io.Writer, dir state.Dir) error {
@@ -144,6 +170,9 @@ func (s *hostStatus) print(out io.Writer, dir state.Dir) error {
 			c.State += ": " + c.Message
 		}
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", c.ID, c.Workspace, c.Name, c.Version, c.State)
+	}
+	for _, v := range s.OrphanedVaults {
+		fmt.Fprintf(table, "\nOrphaned vault: %s\n", v.advice())
 	}
 	return table.Flush()
 }

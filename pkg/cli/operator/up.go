@@ -20,11 +20,12 @@ func upCommand() *cobra.Command {
 	var (
 		config           up.Config
 		detach, detached bool
+		passedOn         provider.Config
 	)
-	forProvider, forFront := providerSettings(&provider.Config{}), frontSettings(&front.Config{})
+	forProvider, forFront := providerSettings(&passedOn), frontSettings(&front.Config{})
 	cmd := &cobra.Command{
 		Use:   "up",
-		Short: "Run everything on this machine, on loopback, with a kcp of its own",
+		Short: "Run everything on this machine, on loopback, with a kcp and a vault of its own",
 		Args:  command.Args(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if config.Executable, err = os.Executable(); err != nil {
@@ -35,6 +36,7 @@ func upCommand() *cobra.Command {
 				return err
 			}
 			config.ProviderArgs, config.FrontArgs = given(forProvider), given(forFront)
+			config.ExternalVault = passedOn.VaultAddress != ""
 			switch {
 			case detached:
 				return runDetached(cmd.Context(), config)
@@ -53,6 +55,7 @@ func upCommand() *cobra.Command {
 	flags.Uint16Var(&config.KCPPort, "kcp-port", 0, "kcp's port (else the one of last time, else a free one)")
 	componentFlag(flags, components.KCP, &config.KCP)
 	componentFlag(flags, components.K3s, &config.K3s)
+	vaultFlags(flags, &config.Vault, &config.VaultKeyFile)
 	catalogFlag(flags, &config.CatalogFile)
 	flags.AddFlagSet(forProvider)
 	flags.AddFlagSet(forFront)

@@ -27,9 +27,12 @@ type pin struct {
 }
 
 func (c Component) pin() (*pin, error) {
+	cache, cacheErr := CacheDir()
+	if c.conda != "" {
+		return newPin(c, []byte(c.conda), nil, cache), cacheErr
+	}
 	mod, modErr := config.FS.ReadFile("components/" + c.Name + ".mod")
 	sum, sumErr := config.FS.ReadFile("components/" + c.Name + ".sum")
-	cache, cacheErr := CacheDir()
 	if err := errors.Join(modErr, sumErr, cacheErr); err != nil {
 		return nil, err
 	}
@@ -46,8 +49,9 @@ func (p *pin) built() bool {
 	return err == nil
 }
 
-// build makes the binary, unless another process did while this one waited for the lock.
-func (p *pin) build(ctx context.Context, out io.Writer) error {
+// provide calls produce with an empty folder, unless another process made target while this one
+// waited for the lock.
+func (p *pin) provide(ctx context.Context, target string, out io.Writer, produce func(work string) error) error {
 	if err := p.CheckTools(); err != nil {
 		return err
 	}
@@ -65,30 +69,44 @@ func (p *pin) build(ctx context.Context, out io.Writer) error {
 		return err
 	}
 	defer lock.Close()
-	if p.built() {
+	if _, err := os.Stat(target); err == nil {
 		return nil
 	}
-
 	work := filepath.Join(dir, "work")
 	if err := errors.Join(os.RemoveAll(work), os.Mkdir(work, 0o755)); err != nil {
 		return err
 	}
 	defer os.RemoveAll(work)
-	if err := errors.Join(
+	return produce(work)
+}
+
+func (p *pin) writeModule(work string) error {
+	return errors.Join(
 		os.WriteFile(filepath.Join(work, "go.mod"), p.mod, 0o644),
 		os.WriteFile(filepath.Join(work, "go.sum"), p.sum, 0o644),
-	); err != nil {
-		return err
-	}
-	draft := filepath.Join(work, p.Name)
-	if err := p.compile(ctx, work, draft, out); err != nil {
-		return err
-	}
-	// Under root, a sandbox runs it as another user.
-	if err := os.Chmod(draft, 0o755); err != nil {
-		return err
-	}
-	return os.Rename(draft, p.binary)
+	)
+}
+
+func (p *pin) build(ctx context.Context, out io.Writer) error {
+	return p.provide(ctx, p.binary, out, func(work string) error {
+		if err := p.writeModule(work); err != nil {
+			return err
+		}
+		draft := filepath.Join(work, p.Name)
+		if err := p.compile(ctx, work, draft, out); err != nil {
+			return err
+		}
+		if p.asset != "" {
+			if err := p.copyAsset(ctx, work); err != nil {
+				return err
+			}
+		}
+		// Under root, a sandbox runs it as another user.
+		if err := os.Chmod(draft, 0o755); err != nil {
+			return err
+		}
+		return os.Rename(draft, p.binary)
+	})
 }
 
 func (p *pin) compile(ctx context.Context, work, target string, out io.Writer) error {
@@ -144,8 +162,12 @@ func (p *pin) runGo(ctx context.Context, dir string, line func(string), args ...
 		return err
 	}
 	cmd.Stderr = cmd.Stdout
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: p.gentle}
 	if err := cmd.Start(); err != nil {
 		return err
+	}
+	if p.gentle {
+		yield(cmd.Process.Pid)
 	}
 	// Package names have no spaces, so what has one is the go command speaking.
 	var complaints []string
@@ -161,4 +183,11 @@ func (p *pin) runGo(ctx context.Context, dir string, line func(string), args ...
 		return fmt.Errorf("go %s: %w: %s", args[0], errors.Join(ctx.Err(), err), strings.Join(complaints[max(0, len(complaints)-5):], "; "))
 	}
 	return nil
+}
+
+// yield gives the leader of a new session the lowest priority, as far as the host allows. Where the
+// kernel shares the processors among sessions, a process's own niceness counts only within its session.
+func yield(pid int) {
+	_ = syscall.Setpriority(syscall.PRIO_PGRP, pid, 19)
+	_ = os.WriteFile(fmt.Sprintf("/proc/%d/autogroup", pid), []byte("19"), 0)
 }

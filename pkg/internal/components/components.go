@@ -2,6 +2,7 @@
 //
 // A path from a flag wins, then one from the environment, then a program on PATH. Otherwise the
 // program is built from its pin in config/components, once for each pin, into the user's cache.
+// The vault server is installed there from conda-forge instead.
 package components
 
 import (
@@ -27,6 +28,14 @@ type Component struct {
 	stamps []string
 	// cost is the processor time of a build from cold caches, for the first estimate.
 	cost time.Duration
+	// asset is a file of the module pkg that Slipway needs beside the program.
+	asset string
+	// conda is the package to install in place of a build.
+	conda string
+	// rival is another program that does as well, and wins on PATH.
+	rival string
+	// gentle builds only with the processor time that nothing else wants.
+	gentle bool
 }
 
 const (
@@ -62,10 +71,31 @@ var (
 		},
 		cost: 16 * time.Minute,
 	}
+	// ESO is the External Secrets Operator. Its Asset is its CRDs.
+	ESO = Component{
+		Name:  "external-secrets",
+		pkg:   "github.com/external-secrets/external-secrets",
+		asset: "deploy/crds/bundle.yaml",
+		cost:  10 * time.Minute,
+	}
+	// Vault is the vault server: OpenBao, or else Vault.
+	Vault = Component{Name: "vault", rival: "bao", conda: "vault=2.0.1"}
 
 	// All lists every component.
-	All = []Component{KCP, K3s}
+	All = []Component{KCP, K3s, ESO, Vault}
 )
+
+// Gently returns the component, to be built without slowing anything else down.
+func (c Component) Gently() Component {
+	c.gentle = true
+	return c
+}
+
+// WithoutRival returns the component, to be found only by its own name.
+func (c Component) WithoutRival() Component {
+	c.rival = ""
+	return c
+}
 
 // Named finds a component.
 func Named(name string) (Component, error) {
@@ -107,8 +137,10 @@ func (c Component) Find(given string) (string, error) {
 		}
 		return filepath.Abs(path)
 	}
-	if path, err := exec.LookPath(c.Name); err == nil {
-		return filepath.Abs(path)
+	for _, name := range []string{c.rival, c.Name} {
+		if path, err := exec.LookPath(name); err == nil && name != "" {
+			return filepath.Abs(path)
+		}
 	}
 	p, err := c.pin()
 	if err != nil || !p.built() {
@@ -126,14 +158,22 @@ func (c Component) Resolve(ctx context.Context, given string, progress io.Writer
 	if err != nil {
 		return "", err
 	}
-	if err := p.build(ctx, progress); err != nil {
-		return "", fmt.Errorf("build %s: %w", c.Name, err)
+	verb, provide := "build", p.build
+	if c.conda != "" {
+		verb, provide = "install", p.install
+	}
+	if err := provide(ctx, progress); err != nil {
+		return "", fmt.Errorf("%s %s: %w", verb, c.Name, err)
 	}
 	return p.binary, nil
 }
 
 // CheckTools says what to install, if this host cannot build the component.
 func (c Component) CheckTools() error {
+	if c.conda != "" {
+		_, err := findConda()
+		return err
+	}
 	tools := []string{"go"}
 	if c.cgo {
 		tools = append(tools, "gcc")

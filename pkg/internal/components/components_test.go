@@ -2,6 +2,7 @@ package components
 
 import (
 	"bytes"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -82,4 +83,24 @@ func TestTheEstimateFollowsThePace(t *testing.T) {
 	require.Equal(t, 8*time.Minute, remaining(8*time.Minute, 0, 0, 100))
 	require.Equal(t, 4*time.Minute, remaining(8*time.Minute, 4*time.Minute, 50, 100))
 	require.Equal(t, 8*time.Minute, remaining(8*time.Minute, 12*time.Minute, 50, 100))
+}
+
+func TestOpenBaoWinsAndCondaIsTheLastResort(t *testing.T) {
+	dir := t.TempDir()
+	for name, value := range map[string]string{"XDG_CACHE_HOME": dir, "PATH": dir + "/path", "SLIPWAY_VAULT": "", "MAMBA_EXE": "", "CONDA_EXE": ""} {
+		t.Setenv(name, value)
+	}
+	_, err := Vault.Resolve(t.Context(), "", io.Discard)
+	require.ErrorIs(t, err, ErrNoInstaller)
+
+	require.NoError(t, os.WriteFile(program(t, dir+"/path/mamba"), []byte("#!/bin/sh\necho no such package; exit 1\n"), 0o700))
+	_, err = Vault.Resolve(t.Context(), "", io.Discard)
+	require.ErrorContains(t, err, "install vault: mamba: exit status 1: no such package")
+
+	vault, bao := program(t, dir+"/path/vault"), program(t, dir+"/path/bao")
+	for want, c := range map[string]Component{bao: Vault, vault: Vault.WithoutRival()} {
+		got, err := c.Find("")
+		require.NoError(t, err)
+		require.Equal(t, want, got)
+	}
 }

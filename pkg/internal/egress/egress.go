@@ -1,4 +1,4 @@
-// Package egress is a sandbox's only way out: an HTTP CONNECT proxy that reaches the public internet,
+// Package egress is a sandbox's only way out: an HTTP proxy that reaches the public internet,
 // and the ranges that the operator opens.
 package egress
 
@@ -9,12 +9,14 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httputil"
 	"net/netip"
 	"syscall"
 	"time"
 
 	"golang.org/x/net/netutil"
 
+	"slipway.dev/slipway/pkg/internal/connlistener"
 	"slipway.dev/slipway/pkg/internal/relay"
 )
 
@@ -25,10 +27,12 @@ const (
 
 var errClosed = errors.New("the address is closed")
 
-// Proxy serves CONNECT requests.
+// Proxy serves CONNECT requests, and passes plain HTTP on.
 type Proxy struct {
 	// Allow returns the ranges that the operator opens. It is asked for each connection.
 	Allow func() []netip.Prefix
+	// Local holds, by host:port, what takes a tunnel in place of an address outside.
+	Local map[string]func(net.Conn)
 }
 
 // Serve returns when l is closed. Tunnels end with their clients.
@@ -39,30 +43,30 @@ func (p Proxy) Serve(l net.Listener) {
 }
 
 func (p Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if r.Method != http.MethodConnect {
+		p.pass(w, r)
+		return
+	}
 	client, buffered, err := http.NewResponseController(w).Hijack()
 	if err != nil {
 		return
 	}
-	defer client.Close()
 	// The apiserver shows a tenant the status line, and nothing of a body.
-	answer := func(status string) { fmt.Fprintf(client, "HTTP/1.1 %s\r\n\r\n", status) }
-	if r.Method != http.MethodConnect {
-		answer("405 Only CONNECT is served")
+	answer := func(code int, text string) { fmt.Fprintf(client, "HTTP/1.1 %d %s\r\n\r\n", code, text) }
+	if take := p.Local[r.URL.Host]; take != nil {
+		answer(http.StatusOK, "OK")
+		early, _ := buffered.Peek(buffered.Reader.Buffered())
+		take(connlistener.Replay(client, early))
 		return
 	}
-	target, err := p.dial(context.WithoutCancel(r.Context()), r.URL.Host)
-	if _, unknown := errors.AsType[*net.DNSError](err); unknown {
-		answer("502 The name cannot be resolved")
-		return
-	} else if errors.Is(err, errClosed) {
-		answer("403 Slipway's egress policy refuses this address: ask the operator for --egress-allow")
-		return
-	} else if err != nil {
-		answer("502 The address does not answer")
+	defer client.Close()
+	target, err := p.dial(context.WithoutCancel(r.Context()), "tcp", r.URL.Host)
+	if err != nil {
+		answer(explain(err))
 		return
 	}
 	defer target.Close()
-	answer("200 OK")
+	answer(http.StatusOK, "OK")
 	go func() {
 		_, _ = io.Copy(client, target)
 		client.Close()
@@ -70,8 +74,35 @@ func (p Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	_, _ = io.Copy(target, buffered)
 }
 
+// pass sends a request for an http:// URL on, over a connection of its own.
+func (p Proxy) pass(w http.ResponseWriter, r *http.Request) {
+	if r.URL.Scheme != "http" || r.URL.Host == "" {
+		http.Error(w, "This is a proxy", http.StatusMethodNotAllowed)
+		return
+	}
+	proxy := httputil.ReverseProxy{
+		Rewrite:    func(out *httputil.ProxyRequest) { out.Out.URL.RawQuery = r.URL.RawQuery },
+		Transport:  &http.Transport{DialContext: p.dial, DisableKeepAlives: true, DisableCompression: true},
+		BufferPool: relay.Buffers, ErrorLog: relay.Quiet,
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
+			code, text := explain(err)
+			http.Error(w, text, code)
+		},
+	}
+	proxy.ServeHTTP(w, r)
+}
+
+func explain(err error) (code int, text string) {
+	if _, unknown := errors.AsType[*net.DNSError](err); unknown {
+		return http.StatusBadGateway, "The name cannot be resolved"
+	} else if errors.Is(err, errClosed) {
+		return http.StatusForbidden, "Slipway's egress policy refuses this address: ask the operator for --egress-allow"
+	}
+	return http.StatusBadGateway, "The address does not answer"
+}
+
 // dial judges each address at the moment of connecting, so no second lookup can give another.
-func (p Proxy) dial(ctx context.Context, address string) (net.Conn, error) {
+func (p Proxy) dial(ctx context.Context, _, address string) (net.Conn, error) {
 	own, err := ownAddresses()
 	if err != nil {
 		return nil, err

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"net/url"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -68,4 +69,20 @@ func TestATunnelOpensOnlyWhereThePolicyAllows(t *testing.T) {
 	echoed, err := io.ReadAll(tunnel)
 	require.NoError(t, err)
 	require.Equal(t, "early", string(echoed))
+}
+
+func TestPlainHTTPIsJudgedLikeATunnel(t *testing.T) {
+	proxy, open, refused := listen(t, "127.0.0.1"), listen(t, "127.0.0.10"), listen(t, "127.0.0.1")
+	go Proxy{Allow: func() []netip.Prefix { return []netip.Prefix{netip.MustParsePrefix("127.0.0.10/32")} }}.Serve(proxy)
+	client := http.Client{Transport: &http.Transport{Proxy: http.ProxyURL(&url.URL{Scheme: "http", Host: proxy.Addr().String()})}}
+	for l, want := range map[net.Listener]int{open: http.StatusTeapot, refused: http.StatusForbidden} {
+		go func() {
+			_ = http.Serve(l, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusTeapot) }))
+		}()
+		req, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+l.Addr().String(), nil)
+		require.NoError(t, err)
+		resp, err := client.Do(req)
+		require.NoError(t, err)
+		require.Equal(t, want, resp.StatusCode)
+	}
 }

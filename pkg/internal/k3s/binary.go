@@ -14,8 +14,6 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/google/renameio/v2"
-
 	"slipway.dev/slipway/pkg/internal/components"
 	"slipway.dev/slipway/pkg/internal/sandbox"
 )
@@ -52,26 +50,12 @@ func Inspect(ctx context.Context, path string) (Binary, error) {
 
 // CopyTo returns a copy of the binary under dir, which is made only if it is missing or differs.
 func (b Binary) CopyTo(dir string) (Binary, error) {
-	from, err := os.Open(b.Path)
-	if err != nil {
-		return b, err
-	}
-	defer from.Close()
-	source, err := from.Stat()
-	if err != nil {
-		return b, err
-	}
-	b.Path = filepath.Join(dir, url.PathEscape(b.Version), "k3s")
-	if have, err := os.Stat(b.Path); err == nil && have.Size() == source.Size() && have.ModTime().Equal(source.ModTime()) {
-		return b, nil
-	}
-	if err := os.MkdirAll(filepath.Dir(b.Path), 0o700); err != nil {
-		return b, err
-	}
-	if err := copyProgram(from, b.Path); err != nil {
+	kept := filepath.Join(dir, url.PathEscape(b.Version), "k3s")
+	if err := components.Keep(b.Path, kept); err != nil {
 		return b, fmt.Errorf("copy k3s: %w", err)
 	}
-	return b, os.Chtimes(b.Path, source.ModTime(), source.ModTime())
+	b.Path = kept
+	return b, nil
 }
 
 func runOnce(ctx context.Context, path, dir string, args ...string) (string, error) {
@@ -124,19 +108,7 @@ func unpack(ctx context.Context, release string) (string, error) {
 		return "", err
 	}
 	defer from.Close()
-	return inner, copyProgram(from, inner)
-}
-
-func copyProgram(from io.Reader, path string) error {
-	to, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithStaticPermissions(0o755))
-	if err != nil {
-		return err
-	}
-	defer to.Cleanup() //nolint:errcheck // it does nothing after the rename
-	if _, err := io.Copy(to, from); err != nil {
-		return err
-	}
-	return to.CloseAtomicallyReplace()
+	return inner, components.WriteProgram(from, inner)
 }
 
 func hashFile(path string) (string, error) {

@@ -2,7 +2,6 @@ package k3s
 
 import (
 	"crypto/sha256"
-	"crypto/tls"
 	"encoding/base64"
 	"encoding/hex"
 	"encoding/json"
@@ -34,16 +33,16 @@ const (
 )
 
 // seed gives a slot a new folder with the cluster's keys. k3s makes all its other certificates anew.
-func seed(config Config, kine kineTLS) error {
+func seed(config Config, kine pki.Link) error {
 	keys := config.Keys
 	// The datastore remembers each host name's password, and would refuse a new random one.
 	password := sha256.Sum256([]byte("node password " + keys.Token))
 	files := map[string]string{
 		tokenFile:                        keys.Token,
 		passwordFile:                     hex.EncodeToString(password[:16]),
-		kineCAFile:                       kine.ca,
-		kineCertFile:                     kine.client.Cert,
-		kineKeyFile:                      kine.client.Key,
+		kineCAFile:                       kine.CA,
+		kineCertFile:                     kine.Client.Cert,
+		kineKeyFile:                      kine.Client.Key,
 		tlsDir + "server-ca.crt":         keys.ServerCA.Cert,
 		tlsDir + "server-ca.key":         keys.ServerCA.Key,
 		tlsDir + "client-ca.crt":         keys.ClientCA.Cert,
@@ -103,30 +102,4 @@ func encryptionConfig(key []byte) apiserverv1.EncryptionConfiguration {
 			}}},
 		}},
 	}
-}
-
-// kineTLS admits one slot to kine. A tenant can make the apiserver dial its own loopback, so the
-// port alone is no protection.
-type kineTLS struct {
-	ca     string
-	client pki.Pair
-	server *tls.Config
-}
-
-func newKineTLS() (kineTLS, error) {
-	ca, err := pki.NewCA("slipway-kine-ca")
-	if err != nil {
-		return kineTLS{}, err
-	}
-	client, err := ca.Issue(pki.Leaf{Name: "slot"})
-	if err != nil {
-		return kineTLS{}, err
-	}
-	server, err := ca.IssueTLS(pki.Leaf{Name: "kine", Hosts: []string{"127.0.0.1"}})
-	return kineTLS{ca: ca.Cert, client: client, server: &tls.Config{
-		Certificates: []tls.Certificate{server},
-		ClientAuth:   tls.RequireAndVerifyClientCert,
-		ClientCAs:    ca.Pool(),
-		MinVersion:   tls.VersionTLS13,
-	}}, err
 }

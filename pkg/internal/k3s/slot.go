@@ -52,7 +52,7 @@ type Slot struct {
 
 // Start starts a slot. It does not wait for it to serve.
 func Start(config Config) (*Slot, error) {
-	kine, err := newKineTLS()
+	kine, err := pki.NewLink("slipway-kine")
 	if err != nil {
 		return nil, err
 	}
@@ -85,8 +85,8 @@ func Start(config Config) (*Slot, error) {
 		return nil, err
 	}
 	go config.Egress(s.egress)
-	s.stopKine = config.Store.Serve(s.box.Listeners[0], kine.server)
-	s.stopShim = s.serveShim(s.box.Listeners[1], kine.server)
+	s.stopKine = config.Store.Serve(s.box.Listeners[0], kine.Server)
+	s.stopShim = s.serveShim(s.box.Listeners[1], kine.Server)
 	s.prober = newProber(s)
 	return s, nil
 }

@@ -101,4 +101,15 @@ type Status struct {
 	Served state.Served `json:"served,omitzero"`
 	// SlotPIDs are the running k3s processes.
 	SlotPIDs []int `json:"slotPIDs,omitempty"`
+	// Secrets is zero from a keeper of a release that has no bridge.
+	Secrets Secrets `json:"secrets,omitzero"`
+}
+
+// Secrets is where a cluster's bridge to its vault stands, as far as the keeper can tell.
+type Secrets struct {
+	// Reason is one of the condition SecretsReady.
+	Reason  string `json:"reason"`
+	Message string `json:"message"`
+	// PIDs are the running processes of External Secrets.
+	PIDs []int `json:"pids,omitempty"`
 }

@@ -36,6 +36,27 @@ type Cluster struct {
 	// EgressAllow are the ranges that the operator opens, of those that are closed by default.
 	EgressAllow []netip.Prefix `json:"egressAllow,omitempty"`
 	Limits      Limits         `json:"limits,omitzero"`
+	Secrets     Secrets        `json:"secrets,omitzero"`
+}
+
+// Secrets is a cluster's bridge to its workspace's vault.
+type Secrets struct {
+	Enabled bool `json:"enabled,omitempty"`
+	// Write and Paths are what the cluster's login is to reach. No paths are all.
+	Write bool     `json:"write,omitempty"`
+	Paths []string `json:"paths,omitempty"`
+	// Grant changes whenever the vault has been given another login for the cluster.
+	Grant string `json:"grant,omitempty"`
+	// ESO is zero until the host has External Secrets.
+	ESO ESO `json:"eso,omitzero"`
+}
+
+// ESO is the paths of an External Secrets release.
+type ESO struct {
+	Binary string `json:"binary"`
+	CRDs   string `json:"crds"`
+	// Revision changes with the content of either.
+	Revision string `json:"revision"`
 }
 
 // Limits bound what a cluster's clients hold at once. Zero is no bound.
@@ -159,6 +180,9 @@ func (c ClusterDir) KeeperSocket() string { return c.path("keeper.sock") }
 
 // Slot returns the path of a slot's own folder.
 func (c ClusterDir) Slot(name string) string { return c.path("slots", name) }
+
+// ESO returns the path of the own folder of one of External Secrets' processes.
+func (c ClusterDir) ESO(part string) string { return c.path("eso", part) }
 
 // Log returns the path of a log.
 func (c ClusterDir) Log(name string) string { return c.path("logs", name+".log") }

@@ -3,6 +3,10 @@
 //	run/<role>.lock            held by that role's process
 //	host.json                  what the front needs to know; the provider writes it
 //	k3s/<version>/k3s          the binaries that clusters run
+//	eso/                       the same for External Secrets, with its CRDs
+//	vault.json                 where the vault server is, and Slipway's login; the provider writes it
+//	vault/                     the supervised server's settings and storage
+//	workspaces/<name>.json     what a logical cluster has in the vault; the provider writes it
 //	names/                     links from names to cluster ids; the provider writes them
 //	clusters/<id>/
 //	    cluster.json           what the cluster should be; the provider writes it
@@ -12,6 +16,7 @@
 //	    keeper.lock            held by its keeper, and by that keeper's sandboxes
 //	    keeper.sock            its keeper's socket
 //	    slots/<name>/          a sandbox's own folder; disposable
+//	    eso/<part>/            likewise
 //	    logs/
 //
 // Each JSON file has one writer, is replaced atomically, has mode 0600 and carries a format
@@ -39,9 +44,11 @@ const (
 	RoleUp       Role = "up"
 	RoleKCP      Role = "kcp"
 	RoleProvider Role = "provider"
+	RoleVault    Role = "vault"
 	RoleFront    Role = "front"
 	RoleKeeper   Role = "keeper"
 	RoleSlot     Role = "slot"
+	RoleESO      Role = "eso"
 )
 
 // ID identifies a cluster. It is random, and a DNS label.
@@ -81,7 +88,7 @@ func Open(path string) (Dir, error) {
 	if err != nil {
 		return "", err
 	}
-	for _, sub := range []string{"run", "clusters", "names"} {
+	for _, sub := range []string{"run", "clusters", "names", "workspaces"} {
 		if err := os.MkdirAll(d.Path(sub), 0o700); err != nil {
 			return "", fmt.Errorf("make the state folder: %w", err)
 		}
@@ -96,6 +103,12 @@ func (d Dir) Path(elem ...string) string {
 
 // Lock returns the path of a role's lock.
 func (d Dir) Lock(role Role) string { return d.Path("run", string(role)+".lock") }
+
+// Runs reports whether a process has a role.
+func (d Dir) Runs(role Role) bool {
+	_, held, _ := proclock.Holder(d.Lock(role))
+	return held
+}
 
 // Claim makes this process the folder's only one in a role, until the lock is closed.
 func (d Dir) Claim(role Role) (proclock.Lock, error) {

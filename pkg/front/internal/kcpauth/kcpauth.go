@@ -1,4 +1,5 @@
-// Package kcpauth learns from kcp who holds a bearer token, and which role they have on a Cluster.
+// Package kcpauth learns from kcp who holds a bearer token, and what they may do with a Cluster or
+// a Vault.
 //
 // A verdict is used for TTL after kcp was asked, and asking takes at most reviewTimeout. So a change
 // in kcp reaches every request, open watches too, within the sum of the two.
@@ -22,22 +23,48 @@ const (
 	TTL           = 3 * time.Second
 	reviewTimeout = 5 * time.Second
 	cacheSize     = 10_000
-	// maxNewcomers bounds the reviews, at once, of tokens that had no role at their last. A flood of
+	// maxNewcomers bounds the reviews, at once, of tokens that had no right at their last. A flood of
 	// bad tokens then waits here, and takes neither kcp nor the reviews of open watches with it.
 	maxNewcomers = 16
 )
 
-// Target names a Cluster, which need not exist. Both parts are DNS labels.
-type Target struct{ LogicalCluster, Name string }
+// Target names an object, which need not exist. LogicalCluster and Name are DNS labels.
+type Target struct {
+	LogicalCluster string
+	Resource       Resource
+	Name           string
+}
+
+// Resource is a kind on which kcp's RBAC grants verbs of Slipway's own.
+type Resource string
+
+// The resources.
+const (
+	Clusters Resource = "clusters"
+	Vaults   Resource = "vaults"
+)
+
+var verbs = map[Resource][]string{
+	Clusters: {string(v1alpha1.RoleAdmin), string(v1alpha1.RoleEdit), string(v1alpha1.RoleView)},
+	Vaults:   {v1alpha1.VerbRead, v1alpha1.VerbWrite},
+}
 
 // Verdict is what kcp says of a token.
 type Verdict struct {
 	// User is nil if kcp does not know the token.
 	User user.Info
-	// Role is the highest that the user has, or empty.
-	Role v1alpha1.Role
+	// Verbs are those of the resource that the user has, the highest first.
+	Verbs []string
 	// Expires is when kcp has to be asked again.
 	Expires time.Time
+}
+
+// Role is the user's role on a Cluster, or empty.
+func (v Verdict) Role() v1alpha1.Role {
+	if len(v.Verbs) == 0 {
+		return ""
+	}
+	return v1alpha1.Role(v.Verbs[0])
 }
 
 // Reviewer asks kcp. An error means that kcp could not answer.
@@ -51,7 +78,7 @@ type Cache struct {
 
 	mu      sync.Mutex
 	entries *lru.Cache
-	// regulars holds the keys whose last verdict had a role. No flood can push them out.
+	// regulars holds the keys whose last verdict had a right. No flood can push them out.
 	regulars  *lru.Cache
 	newcomers chan struct{}
 }
@@ -114,7 +141,7 @@ func (c *Cache) ask(ctx context.Context, token string, k key) (Verdict, error) {
 		}
 	}
 	verdict, err := c.reviewer.Review(ctx, token, k.target)
-	if verdict.Role != "" {
+	if len(verdict.Verbs) > 0 {
 		c.regulars.Add(k, nil)
 	} else if err == nil {
 		c.regulars.Remove(k)

@@ -31,7 +31,7 @@ func TestAVerdictIsSharedUntilItExpires(t *testing.T) {
 			return Verdict{}, nil
 		}))
 		review := func(token, name string) {
-			_, err := cache.Review(t.Context(), token, Target{"ws", name})
+			_, err := cache.Review(t.Context(), token, Target{"ws", Clusters, name})
 			assert.NoError(t, err)
 		}
 		var callers sync.WaitGroup
@@ -75,16 +75,16 @@ func TestOnlyKCPsRefusalIsARefusal(t *testing.T) {
 		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(code) }))
 		kcp, err := NewKCP(state.KCP{URL: server.URL})
 		require.NoError(t, err)
-		verdict, err := kcp.Review(t.Context(), "token", Target{"ws", "dev"})
+		verdict, err := kcp.Review(t.Context(), "token", Target{"ws", Clusters, "dev"})
 		require.Equal(t, outage, err != nil, code)
-		require.Empty(t, verdict.Role)
+		require.Empty(t, verdict.Verbs)
 		require.Equal(t, code == 403 || code == 404, verdict.User != nil, code)
 		server.Close()
 	}
 }
 
 func TestATokenThatCannotBeSentIsABadToken(t *testing.T) {
-	verdict, err := (&KCP{}).Review(t.Context(), "a\nb", Target{"ws", "dev"})
+	verdict, err := (&KCP{}).Review(t.Context(), "a\nb", Target{"ws", Clusters, "dev"})
 	require.NoError(t, err)
 	require.Nil(t, verdict.User)
 }
@@ -100,7 +100,7 @@ func TestAFloodOfBadTokensHoldsUpNoRegular(t *testing.T) {
 				<-ctx.Done()
 				return Verdict{}, nil
 			}
-			return Verdict{Role: "view"}, nil
+			return Verdict{Verbs: []string{"view"}}, nil
 		}))
 		_, err := cache.Review(t.Context(), "good", Target{})
 		require.NoError(t, err)

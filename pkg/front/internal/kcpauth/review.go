@@ -72,13 +72,13 @@ func (k *KCP) review(ctx context.Context, token string, target Target) (Verdict,
 		return Verdict{}, nil
 	}
 
-	roles := []v1alpha1.Role{v1alpha1.RoleAdmin, v1alpha1.RoleEdit, v1alpha1.RoleView}
-	reviews := make([]authorizationv1.SelfSubjectAccessReview, len(roles))
+	asked := verbs[target.Resource]
+	reviews := make([]authorizationv1.SelfSubjectAccessReview, len(asked))
 	var group errgroup.Group
-	for i, role := range roles {
+	for i, verb := range asked {
 		reviews[i].TypeMeta = metav1.TypeMeta{APIVersion: "authorization.k8s.io/v1", Kind: "SelfSubjectAccessReview"}
 		reviews[i].Spec.ResourceAttributes = &authorizationv1.ResourceAttributes{
-			Verb: string(role), Group: v1alpha1.GroupName, Resource: "clusters", Name: target.Name,
+			Verb: verb, Group: v1alpha1.GroupName, Resource: string(target.Resource), Name: target.Name,
 		}
 		group.Go(func() error {
 			return k.post(ctx, token, target, "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", &reviews[i])
@@ -88,10 +88,9 @@ func (k *KCP) review(ctx context.Context, token string, target Target) (Verdict,
 		return Verdict{}, err
 	}
 	verdict := Verdict{User: &user.DefaultInfo{Name: who.Username, Groups: who.Groups}}
-	for i, role := range roles {
+	for i, verb := range asked {
 		if reviews[i].Status.Allowed {
-			verdict.Role = role
-			break
+			verdict.Verbs = append(verdict.Verbs, verb)
 		}
 	}
 	return verdict, nil

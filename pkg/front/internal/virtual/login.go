@@ -29,6 +29,12 @@ const kcpPrefix = "kcp:"
 
 var outageLog = rate.Sometimes{Interval: time.Second}
 
+func logOutage(r *http.Request, err error) {
+	if r.Context().Err() == nil {
+		outageLog.Do(func() { slog.Warn("ask kcp about a caller", "error", err) })
+	}
+}
+
 var requestInfo = &request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")}
 
 // login is one request's standing with kcp. It is that request's authenticator and authorizer.
@@ -51,7 +57,7 @@ func (l *login) AuthenticateToken(ctx context.Context, token string) (*authentic
 
 // Authorize lets any role in. What that role may do there is for the cluster's own RBAC to say.
 func (l *login) Authorize(context.Context, authorizer.Attributes) (authorizer.Decision, string, error) {
-	if l.verdict.Role == "" {
+	if l.verdict.Role() == "" {
 		return authorizer.DecisionDeny, "kcp gives you none of the verbs admin, edit and view on that Cluster", nil
 	}
 	return authorizer.DecisionAllow, "", nil
@@ -61,9 +67,7 @@ func (l *login) Authorize(context.Context, authorizer.Attributes) (authorizer.De
 func (l *login) check(r *http.Request) *apierrors.StatusError {
 	who, known, _ := union.NewFailOnError(bearertoken.New(l), websocket.NewProtocolAuthenticator(l)).AuthenticateRequest(r)
 	if l.outage != nil {
-		if r.Context().Err() == nil {
-			outageLog.Do(func() { slog.Warn("ask kcp about a caller", "error", l.outage) })
-		}
+		logOutage(r, l.outage)
 		return apierrors.NewServiceUnavailable("kcp cannot say who you are: try again, or use a Credential, which needs no kcp")
 	}
 	if !known && l.token != "" {
@@ -90,7 +94,7 @@ func forbidden(r *http.Request, a *authorizer.AttributesRecord, reason string) *
 }
 
 func (l *login) caller(from netip.Addr) keeperlink.Caller {
-	who := keeperlink.Caller{User: kcpPrefix + l.verdict.User.GetName(), Groups: []string{l.verdict.Role.Group()}, Address: from}
+	who := keeperlink.Caller{User: kcpPrefix + l.verdict.User.GetName(), Groups: []string{l.verdict.Role().Group()}, Address: from}
 	for _, group := range l.verdict.User.GetGroups() {
 		who.Groups = append(who.Groups, kcpPrefix+group)
 	}
@@ -105,7 +109,7 @@ func (l *login) whileItHolds(ctx context.Context) (_ context.Context, stop func(
 		defer cancel()
 		for {
 			now, err := l.reviewer.Review(ctx, l.token, l.target)
-			if err != nil || now.Role != l.verdict.Role || !sets.New(now.User.GetGroups()...).HasAll(l.verdict.User.GetGroups()...) {
+			if err != nil || now.Role() != l.verdict.Role() || !sets.New(now.User.GetGroups()...).HasAll(l.verdict.User.GetGroups()...) {
 				return
 			}
 			select {

@@ -1,5 +1,5 @@
-// Package virtual is the virtual apiserver: it serves every cluster of a host to those whom kcp
-// gives a role on it.
+// Package virtual is the virtual apiserver: it serves every cluster of a host, and every
+// workspace's vault, to those whom kcp gives a right on it.
 package virtual
 
 import (
@@ -28,6 +28,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/relay"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/internal/throttle"
+	"slipway.dev/slipway/pkg/internal/vault"
 )
 
 const (
@@ -43,6 +44,10 @@ type Config struct {
 	Resolve func(state.Name) (state.ID, error)
 	// Dial connects to a cluster's keeper.
 	Dial func(context.Context, state.ID) (net.Conn, error)
+	// Workspace returns what a logical cluster has in the vault server, or nil.
+	Workspace func(logicalCluster string) (*state.Workspace, error)
+	// Vault returns the way to that server.
+	Vault func() (*vault.Client, error)
 	// TrustedProxies are the peers whose X-Forwarded-For is believed.
 	TrustedProxies []netip.Prefix
 }
@@ -71,6 +76,10 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	// kcp's mount proxy makes a transport for each request, and never closes its connection.
 	if r.ProtoMajor == 1 && r.TLS != nil && r.TLS.NegotiatedProtocol == "" && r.Header.Get("X-Forwarded-For") != "" && r.Header.Get("Upgrade") == "" {
 		w.Header().Set("Connection", "close")
+	}
+	if logicalCluster, rest, ok := state.SplitVaultPath(r.URL.Path); ok {
+		h.serveVault(w, r, logicalCluster, rest)
+		return
 	}
 	r, target, refusal := enter(r)
 	if refusal != nil {
@@ -122,7 +131,7 @@ func enter(r *http.Request) (*http.Request, kcpauth.Target, *apierrors.StatusErr
 	inner, innerURL := r.WithContext(r.Context()), *r.URL
 	innerURL.Path, innerURL.RawPath = path, rest
 	inner.URL = &innerURL
-	return inner, kcpauth.Target{LogicalCluster: logicalCluster, Name: name}, nil
+	return inner, kcpauth.Target{LogicalCluster: logicalCluster, Resource: kcpauth.Clusters, Name: name}, nil
 }
 
 func unreachable(target kcpauth.Target, err error) *apierrors.StatusError {

@@ -13,7 +13,6 @@ import (
 	"github.com/stretchr/testify/require"
 	"k8s.io/apiserver/pkg/authentication/user"
 
-	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/front/internal/kcpauth"
 	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
@@ -23,7 +22,7 @@ type editors struct{}
 
 func (editors) Review(context.Context, string, kcpauth.Target) (kcpauth.Verdict, error) {
 	who := &user.DefaultInfo{Name: "zoë\n", Groups: []string{"system:masters"}}
-	return kcpauth.Verdict{User: who, Role: v1alpha1.RoleEdit, Expires: time.Now().Add(time.Hour)}, nil
+	return kcpauth.Verdict{User: who, Verbs: []string{"edit", "view"}, Expires: time.Now().Add(time.Hour)}, nil
 }
 
 func TestWhatTheKeeperGets(t *testing.T) {

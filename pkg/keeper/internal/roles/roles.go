@@ -13,23 +13,21 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/workqueue"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/keeper/internal/notify"
 )
 
 const (
 	// clusterWide stands in the queue, among the namespaces, for the ClusterRoleBindings.
 	clusterWide  = ""
 	ownNamespace = "slipway-system"
-	managedBy    = "app.kubernetes.io/managed-by"
 )
 
 // editable is false where a service account could make an editor an admin.
@@ -42,7 +40,7 @@ type binding = rbacv1.RoleBinding
 
 func bind(name v1alpha1.Role, clusterRole string, holders ...v1alpha1.Role) *binding {
 	b := &binding{
-		ObjectMeta: metav1.ObjectMeta{Name: name.Group(), Labels: map[string]string{managedBy: kube.FieldManager}},
+		ObjectMeta: metav1.ObjectMeta{Name: name.Group(), Labels: map[string]string{kube.ManagedBy: kube.FieldManager}},
 		RoleRef:    rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: kube.ClusterRoles.Name, Name: clusterRole},
 	}
 	for _, role := range holders {
@@ -66,12 +64,15 @@ func Keep(ctx context.Context, config *rest.Config) (<-chan struct{}, error) {
 	if err != nil {
 		return nil, err
 	}
+	names, err := metadata.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
 	queue := workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[string](50*time.Millisecond, time.Minute))
 	context.AfterFunc(ctx, queue.ShutDown)
-	ours := managedBy + "=" + kube.FieldManager
-	go notify(ctx, client.Resource(kube.Namespaces.Resource), "", func(obj metav1.Object) { queue.Add(obj.GetName()) })
-	go notify(ctx, client.Resource(kube.RoleBindings.Resource), ours, func(obj metav1.Object) { queue.Add(obj.GetNamespace()) })
-	go notify(ctx, client.Resource(clusterBindings.Resource), ours, func(metav1.Object) { queue.Add(clusterWide) })
+	go notify.Each(ctx, names.Resource(kube.Namespaces.Resource), "", func(n cache.ObjectName, _ bool) { queue.Add(n.Name) })
+	go notify.Each(ctx, names.Resource(kube.RoleBindings.Resource), notify.Ours, func(n cache.ObjectName, _ bool) { queue.Add(n.Namespace) })
+	go notify.Each(ctx, names.Resource(clusterBindings.Resource), notify.Ours, func(cache.ObjectName, bool) { queue.Add(clusterWide) })
 	queue.Add(clusterWide)
 
 	bound := make(chan struct{})
@@ -124,44 +125,8 @@ func ensure(ctx context.Context, bindings kube.Client[binding], want *binding) e
 	}
 	if have == nil {
 		_, err = bindings.Create(ctx, want)
-	} else if !slices.Equal(have.Subjects, want.Subjects) || have.Labels[managedBy] != kube.FieldManager {
+	} else if !slices.Equal(have.Subjects, want.Subjects) || have.Labels[kube.ManagedBy] != kube.FieldManager {
 		_, err = bindings.Patch(ctx, want.Name, want)
 	}
 	return err
-}
-
-// notify calls changed for each object, and for each change to one. It keeps only their names.
-func notify(ctx context.Context, resource dynamic.ResourceInterface, selector string, changed func(metav1.Object)) {
-	tell := func(obj any) {
-		if last, ok := obj.(cache.DeletedFinalStateUnknown); ok {
-			obj = last.Obj
-		}
-		if meta, ok := obj.(metav1.Object); ok {
-			changed(meta)
-		}
-	}
-	_, informer := cache.NewInformerWithOptions(cache.InformerOptions{
-		ListerWatcher: &cache.ListWatch{
-			ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-				options.LabelSelector = selector
-				return resource.List(ctx, options)
-			},
-			WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-				options.LabelSelector = selector
-				return resource.Watch(ctx, options)
-			},
-		},
-		ObjectType: &unstructured.Unstructured{},
-		Handler:    cache.ResourceEventHandlerFuncs{AddFunc: tell, DeleteFunc: tell, UpdateFunc: func(_, obj any) { tell(obj) }},
-		Transform: func(obj any) (any, error) {
-			full, ok := obj.(*unstructured.Unstructured)
-			if !ok {
-				return obj, nil
-			}
-			return &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{
-				Namespace: full.GetNamespace(), Name: full.GetName(), ResourceVersion: full.GetResourceVersion(),
-			}}, nil
-		},
-	})
-	informer.RunWithContext(ctx)
 }

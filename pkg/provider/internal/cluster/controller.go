@@ -22,6 +22,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
+	"slipway.dev/slipway/pkg/provider/internal/vaults"
 )
 
 const (
@@ -36,6 +37,7 @@ type Config struct {
 	Keepers keeperlink.Client
 	Catalog *catalog.Catalog
 	Names   *Names
+	Vaults  *vaults.Controller
 	// The rest are the operator's settings of the same names.
 	KubeconfigLifetime time.Duration
 	AuditCaps          v1alpha1.AuditRetention
@@ -47,6 +49,7 @@ type Config struct {
 type Controller struct {
 	config  Config
 	catalog atomic.Pointer[catalog.Catalog]
+	eso     atomic.Pointer[ESO]
 	queue   workqueue.TypedRateLimitingInterface[kcpwatch.Key]
 	records *records
 	keepers *keepers
@@ -64,6 +67,7 @@ func NewController(config Config) *Controller {
 	}
 	c.keepers = newKeepers(config.Keepers, c.queue.Add)
 	c.catalog.Store(config.Catalog)
+	c.eso.Store(&ESO{})
 	config.KCP.Notify(c)
 	return c
 }

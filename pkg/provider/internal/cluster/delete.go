@@ -83,6 +83,7 @@ func (c *Controller) retire(ctx context.Context, record *state.Cluster, to state
 		return err
 	}
 	defer lock.Close()
+	defer c.config.Vaults.Retire(ctx, record)
 	if record.Lifecycle != state.Deleting {
 		return nil
 	}

@@ -41,6 +41,7 @@ func (p *pass) desired(record state.Cluster, release state.Release) (_ *state.Cl
 		prefix, _ := netip.ParsePrefix(text)
 		record.AdminAccess = append(record.AdminAccess, prefix.Masked())
 	}
+	record.Secrets = p.desiredSecrets(&record)
 	record.ServerNames, err = p.serverNames(record.ID)
 	return &record, err
 }

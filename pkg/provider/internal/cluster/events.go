@@ -26,10 +26,13 @@ func (p *pass) announce(ctx context.Context, about metav1.OwnerReference, before
 
 // eventTypeOf returns "" for a reason that only echoes another condition.
 func eventTypeOf(condition metav1.Condition) string {
+	if condition.Type == v1alpha1.ConditionSecretsReady && (condition.Reason == v1alpha1.ReasonStarting || condition.Status == metav1.ConditionTrue) {
+		return "" // these come and go with ordinary use
+	}
 	switch condition.Reason {
 	case v1alpha1.ReasonWaitingForCluster, v1alpha1.ReasonUpdating, v1alpha1.ReasonCurrent, v1alpha1.ReasonMounting:
 		return ""
-	case v1alpha1.ReasonStarting, v1alpha1.ReasonDeleting, v1alpha1.ReasonDisabled, v1alpha1.ReasonExpired, v1alpha1.ReasonClusterDeleted:
+	case v1alpha1.ReasonStarting, v1alpha1.ReasonInstalling, v1alpha1.ReasonDeleting, v1alpha1.ReasonDisabled, v1alpha1.ReasonExpired, v1alpha1.ReasonClusterDeleted:
 		return corev1.EventTypeNormal
 	}
 	if condition.Status == metav1.ConditionTrue {

@@ -20,14 +20,17 @@ type Names struct {
 // endpoint returns the direct route's URL, and the server name that picks the cluster there.
 func (n *Names) endpoint(id state.ID) (url, serverName string) {
 	if n.Domain == "" {
-		return "https://" + net.JoinHostPort(n.PublicHost, n.Port), string(id) + "." + state.DefaultDomain
+		return n.FrontURL(), string(id) + "." + state.DefaultDomain
 	}
 	serverName = string(id) + "." + n.Domain
 	return "https://" + net.JoinHostPort(serverName, n.Port), serverName
 }
 
+// FrontURL returns the URL of the virtual apiserver.
+func (n *Names) FrontURL() string { return "https://" + net.JoinHostPort(n.PublicHost, n.Port) }
+
 func (n *Names) virtualURL(owner state.Owner) string {
-	return "https://" + net.JoinHostPort(n.PublicHost, n.Port) + state.VirtualPath(owner.LogicalCluster, owner.Name)
+	return n.FrontURL() + state.VirtualPath(owner.LogicalCluster, owner.Name)
 }
 
 // aliases gives each DNS name of spec.tlsSANs to the first cluster that asks for it.

@@ -101,6 +101,7 @@ func (p *pass) run(ctx context.Context) error {
 		noCluster := verdict{v1alpha1.ReasonWaitingForCluster, "there is no cluster yet: see the Ready condition"}
 		p.setCondition(v1alpha1.ConditionKubeconfigReady, noCluster)
 		p.setCondition(v1alpha1.ConditionMounted, noCluster)
+		p.setCondition(v1alpha1.ConditionSecretsReady, noCluster)
 	}
 	if err != nil || p.record == nil {
 		return errors.Join(err, p.writeStatus(ctx))
@@ -112,6 +113,7 @@ func (p *pass) run(ctx context.Context) error {
 	kubeconfig, kubeconfigErr := p.ensureKubeconfig(ctx)
 	p.setCondition(v1alpha1.ConditionKubeconfigReady, kubeconfig)
 	p.describe(*keeper)
+	p.setCondition(v1alpha1.ConditionSecretsReady, p.secretsReady(*keeper))
 	upToDate, upToDateErr := p.upToDate(*keeper, refused)
 	p.setCondition(v1alpha1.ConditionUpToDate, upToDate)
 	mount, mountErr := p.ensureMount(ctx)

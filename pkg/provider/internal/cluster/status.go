@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"syscall"
 
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -15,25 +16,25 @@ import (
 	"slipway.dev/slipway/pkg/internal/kube"
 )
 
-// trueFor holds the one reason for which each of a Cluster's conditions is true.
-var trueFor = map[string]string{
-	v1alpha1.ConditionReady:           v1alpha1.ReasonServing,
-	v1alpha1.ConditionKubeconfigReady: v1alpha1.ReasonIssued,
-	v1alpha1.ConditionMounted:         v1alpha1.ReasonMounted,
-	v1alpha1.ConditionUpToDate:        v1alpha1.ReasonCurrent,
+// trueFor holds the reasons for which each of a Cluster's conditions is true.
+var trueFor = map[string][]string{
+	v1alpha1.ConditionReady:           {v1alpha1.ReasonServing},
+	v1alpha1.ConditionKubeconfigReady: {v1alpha1.ReasonIssued},
+	v1alpha1.ConditionMounted:         {v1alpha1.ReasonMounted},
+	v1alpha1.ConditionSecretsReady:    {v1alpha1.ReasonStoreValid, v1alpha1.ReasonIdle},
+	v1alpha1.ConditionUpToDate:        {v1alpha1.ReasonCurrent},
 }
 
 func (p *pass) setCondition(kind string, v verdict) {
-	setCondition(&p.status.Conditions, p.object, kind, v, trueFor[kind])
+	setCondition(&p.status.Conditions, p.object, kind, v, trueFor[kind]...)
 }
 
 // setCondition leaves the condition as it is for a verdict with no reason.
-func setCondition(conditions *[]metav1.Condition, of metav1.Object, kind string, v verdict, trueFor string) {
+func setCondition(conditions *[]metav1.Condition, of metav1.Object, kind string, v verdict, trueFor ...string) {
 	status := metav1.ConditionFalse
-	switch v.reason {
-	case "":
+	if v.reason == "" {
 		return
-	case trueFor:
+	} else if slices.Contains(trueFor, v.reason) {
 		status = metav1.ConditionTrue
 	}
 	meta.SetStatusCondition(conditions, metav1.Condition{

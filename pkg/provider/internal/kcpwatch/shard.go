@@ -32,6 +32,7 @@ type shard struct {
 	informers       []cache.SharedIndexInformer
 	clusters        store[v1alpha1.Cluster]
 	credentials     store[v1alpha1.Credential]
+	vaults          store[v1alpha1.Vault]
 	children        store[Child]
 	secrets         store[corev1.Secret]
 	bindings        store[apisv1alpha1.APIBinding]
@@ -74,6 +75,9 @@ func newShard(ctx context.Context, w *Watcher, url string) (*shard, error) {
 		workspaceChanged(obj)
 	})
 	s.logicalClusters = inform(s, kube.LogicalClusters, nil, workspaceChanged)
+	// The rest is not waited for: an export from an earlier release has no vaults until it is installed again.
+	needed := len(s.informers)
+	s.vaults = inform(s, kube.Vaults, nil, workspaceChanged)
 
 	ctx, s.stop = context.WithCancel(ctx)
 	s.run = func() {
@@ -84,7 +88,7 @@ func newShard(ctx context.Context, w *Watcher, url string) (*shard, error) {
 			running.Go(func() { informer.RunWithContext(ctx) })
 			filled = append(filled, informer.HasSynced)
 		}
-		if cache.WaitForCacheSync(ctx.Done(), filled...) {
+		if cache.WaitForCacheSync(ctx.Done(), filled[:needed]...) {
 			slog.Info("watching", "endpoint", url)
 			s.synced.Store(true)
 			w.each(Handler.ShardsChanged)

@@ -19,7 +19,10 @@ import (
 )
 
 // store reads the cache of one kind.
-type store[T any] struct{ indexer cache.Indexer }
+type store[T any] struct {
+	indexer cache.Indexer
+	filled  cache.InformerSynced
+}
 
 // inform adds a wildcard informer to s. kcp's keys objects by logical cluster too, where the stock
 // one would merge two workspaces' objects of one name. trim, if set, edits what is cached.
@@ -50,7 +53,7 @@ func inform[T any](s *shard, kind kube.Kind[T], trim func(*T), changed func(meta
 		},
 	})
 	s.informers = append(s.informers, informer)
-	return store[T]{informer.GetIndexer()}
+	return store[T]{informer.GetIndexer(), informer.HasSynced}
 }
 
 // listWhenServed waits for the first binding, before which kcp does not serve an exported kind. The

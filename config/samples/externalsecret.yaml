@@ -1,0 +1,12 @@
+# Apply this in a cluster, after, in its workspace:
+#
+#   kubectl slipway secret put app/db user=app password=hunter2
+apiVersion: external-secrets.io/v1
+kind: ExternalSecret
+metadata:
+  name: db
+spec:
+  refreshInterval: 1m
+  secretStoreRef: {kind: ClusterSecretStore, name: workspace}
+  dataFrom:
+    - extract: {key: app/db}

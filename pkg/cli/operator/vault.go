@@ -1,0 +1,89 @@
+package operator
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"slipway.dev/slipway/pkg/cli/internal/command"
+	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/internal/vault"
+	"slipway.dev/slipway/pkg/internal/vaultserver"
+)
+
+func vaultCommand() *cobra.Command {
+	var stateDir string
+	discard := &cobra.Command{
+		Use:   "discard LOGICAL-CLUSTER",
+		Short: "Destroy the secrets of an orphaned vault, as slipway status lists it",
+		Args:  command.Args(1, 1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			dir, err := state.At(stateDir)
+			if err != nil {
+				return err
+			}
+			record, err := dir.Workspace(args[0])
+			if err != nil {
+				return err
+			}
+			if record == nil || !record.Orphaned() {
+				return fmt.Errorf("%s has no orphaned vault: see slipway status", args[0])
+			}
+			server, err := vault.Follow(dir).Get()
+			if err == nil {
+				err = server.Destroy(cmd.Context(), dir, record)
+			}
+			if err == nil {
+				fmt.Fprintf(cmd.OutOrStdout(), "The secrets of %s are destroyed.\n", args[0])
+			}
+			return err
+		},
+	}
+	stateDirFlag(discard.Flags(), &stateDir)
+	cmd := &cobra.Command{
+		Use: "vault discard", Short: "Look after the vault server's data", Args: command.Args(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	cmd.AddCommand(discard)
+	return cmd
+}
+
+// vault only warns of a host with no server, on which clusters work.
+func (d *doctor) vault(ctx context.Context, dir state.Dir, binary, keyFile string) {
+	published, _ := state.Read[state.VaultServer](dir.VaultFile()) // there is none before the first start
+	if published == nil || published.TokenFile == "" {
+		own := vaultserver.At(dir, keyFile)
+		switch path, err := own.Component().Find(binary); {
+		case path != "" || err != nil:
+			d.check("vault", path, err)
+		case own.Component().CheckTools() != nil:
+			d.say("warn", "vault", own.Component().CheckTools().Error())
+			return
+		default:
+			d.say("ok", "vault", "it will be installed at first use, or now by slipway components build")
+		}
+		err := own.CheckStorage()
+		if err == nil {
+			err = own.CheckKey()
+		}
+		if err != nil {
+			d.check("vault data", "", err)
+			return
+		}
+	}
+	if !dir.Runs(state.RoleProvider) {
+		return
+	}
+	server, err := vault.Follow(dir).Get()
+	if err == nil {
+		_, err = server.Health(ctx)
+	}
+	if err == nil {
+		err = server.Renew(ctx)
+	}
+	if err != nil {
+		err = fmt.Errorf("%w: see the provider's log", err)
+	}
+	d.check("vault server", "it is unsealed, and accepts Slipway's login", err)
+}

@@ -1,0 +1,144 @@
+// Package children keeps processes running. They hold their own logs and locks, so they outlive a
+// supervisor that is killed, and the next one waits on those locks instead of starting more.
+package children
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/exec"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"slipway.dev/slipway/pkg/internal/backoff"
+	"slipway.dev/slipway/pkg/internal/proclock"
+	"slipway.dev/slipway/pkg/internal/state"
+)
+
+// Child is a process to keep running.
+type Child struct {
+	Role state.Role
+	Path string
+	Args []string
+	// Dir and Env are the supervisor's own if they are not set.
+	Dir string
+	Env []string
+	// Prepare, if set, is called before each start, under the role's lock, and returns more arguments.
+	Prepare func(context.Context) ([]string, error)
+	// Foreign is for a program that does not take its role's lock itself.
+	Foreign bool
+}
+
+// Set is the children of one supervisor.
+type Set struct {
+	dir state.Dir
+	// Failed hears of each Child that ends, or cannot be started. It has to be set before Start.
+	Failed func(error)
+
+	ctx     context.Context
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+}
+
+// New returns an empty Set, whose logs and locks are in dir.
+func New(dir state.Dir) *Set {
+	c := &Set{dir: dir}
+	c.ctx, c.cancel = context.WithCancel(context.Background())
+	return c
+}
+
+// Start keeps a child running.
+func (c *Set) Start(ch Child) {
+	log := logFile(c.dir.Path("logs", string(ch.Role)+".log"))
+	c.running.Go(func() { log.keepSmall(c.ctx) })
+	c.running.Go(func() {
+		pauses := backoff.Backoff{Max: 10 * time.Second}
+		for {
+			began := time.Now()
+			err := c.runOnce(ch, log)
+			if c.ctx.Err() != nil {
+				return
+			}
+			slog.Warn("restarting", "role", ch.Role, "error", err)
+			c.Failed(err)
+			select {
+			case <-c.ctx.Done():
+				return
+			case <-time.After(pauses.After(time.Since(began))):
+			}
+		}
+	})
+}
+
+// Release stops restarting, and leaves the processes running.
+func (c *Set) Release() {
+	c.cancel()
+	c.running.Wait()
+}
+
+func (c *Set) runOnce(ch Child, log logFile) error {
+	cmd, err := c.spawn(ch, log)
+	if err != nil {
+		return fmt.Errorf("start %s: %w", ch.Role, err)
+	}
+	ended := make(chan error, 1)
+	go func() { ended <- fmt.Errorf("%s ended (%s): %s: see %s", ch.Role, exitOf(cmd), log.lastLine(), log) }()
+	if !ch.Foreign {
+		// Until it holds its lock, nothing that stops the instance can find it.
+		_ = wait.PollUntilContextCancel(context.Background(), 50*time.Millisecond, true, func(context.Context) (bool, error) {
+			return len(ended) > 0 || c.dir.Runs(ch.Role), nil
+		})
+	}
+	select {
+	case err := <-ended:
+		return err
+	case <-c.ctx.Done():
+		return nil
+	}
+}
+
+func exitOf(cmd *exec.Cmd) *os.ProcessState {
+	_ = cmd.Wait() // the state says it all
+	return cmd.ProcessState
+}
+
+func (c *Set) spawn(ch Child, log logFile) (*exec.Cmd, error) {
+	lock, err := proclock.Acquire(c.ctx, c.dir.Lock(ch.Role))
+	if err != nil {
+		return nil, err
+	}
+	defer lock.Close()
+	out, err := log.open()
+	if err != nil {
+		return nil, err
+	}
+	defer out.Close()
+	cmd := &exec.Cmd{
+		Path: ch.Path, Args: slices.Concat([]string{ch.Path}, ch.Args), Dir: ch.Dir, Env: ch.Env, Stdout: out, Stderr: out,
+		SysProcAttr: &syscall.SysProcAttr{Setsid: true}, // a Ctrl-C is for the supervisor, which stops them in order
+	}
+	if ch.Prepare != nil {
+		more, err := ch.Prepare(c.ctx)
+		if err != nil {
+			return nil, err
+		}
+		cmd.Args = append(cmd.Args, more...)
+	}
+	if !ch.Foreign {
+		lock.Close()
+		return cmd, cmd.Start()
+	}
+	cmd.ExtraFiles = []*os.File{lock.File}
+	if err := cmd.Start(); err != nil {
+		return nil, err
+	}
+	if err := lock.SetPID(cmd.Process.Pid); err != nil {
+		_ = cmd.Process.Kill() // nothing could stop it later
+	}
+	return cmd, nil
+}

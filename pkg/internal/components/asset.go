@@ -1,0 +1,52 @@
+package components
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/google/renameio/v2"
+)
+
+// Asset returns the path of the file that Slipway needs from the component's pinned module. It
+// fetches the module if need be, and builds nothing.
+func (c Component) Asset(ctx context.Context, progress io.Writer) (string, error) {
+	p, err := c.pin()
+	if err != nil {
+		return "", err
+	}
+	if _, err := os.Stat(p.assetPath()); err == nil {
+		return p.assetPath(), nil
+	}
+	err = p.provide(ctx, p.assetPath(), progress, func(work string) error {
+		if err := p.writeModule(work); err != nil {
+			return err
+		}
+		return p.copyAsset(ctx, work)
+	})
+	if err != nil {
+		return "", fmt.Errorf("fetch %s of %s: %w", c.asset, c.Name, err)
+	}
+	return p.assetPath(), nil
+}
+
+func (p *pin) assetPath() string {
+	return filepath.Join(filepath.Dir(p.binary), filepath.Base(p.asset))
+}
+
+func (p *pin) copyAsset(ctx context.Context, work string) error {
+	var module string
+	if err := p.runGo(ctx, work, func(string) {}, "mod", "download", p.pkg); err != nil {
+		return err
+	}
+	if err := p.runGo(ctx, work, func(line string) { module = line }, "list", "-mod=readonly", "-m", "-f={{.Dir}}", p.pkg); err != nil {
+		return err
+	}
+	content, err := os.ReadFile(filepath.Join(module, p.asset))
+	if err != nil {
+		return err
+	}
+	return renameio.WriteFile(p.assetPath(), content, 0o644)
+}

@@ -1,0 +1,44 @@
+// Package ports finds loopback ports for programs that cannot be handed a socket.
+package ports
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"slices"
+	"strconv"
+)
+
+// Ports are picked below the kernel's own range, from which any connection may take one while its
+// owner is down.
+const first, count = 20000, 10000
+
+// IP is the loopback address.
+const IP = "127.0.0.1"
+
+// Loopback returns a port's address.
+func Loopback(port uint16) string { return net.JoinHostPort(IP, strconv.Itoa(int(port))) }
+
+// Free returns a port on which nothing listens, and that is not one of taken.
+func Free(ctx context.Context, taken ...uint16) (port uint16, err error) {
+	for range 100 {
+		port = first + rand.N[uint16](count) //nolint:gosec // it is no secret
+		if slices.Contains(taken, port) {
+			continue
+		}
+		if err = Try(ctx, port); err == nil {
+			return port, nil
+		}
+	}
+	return 0, fmt.Errorf("find a free port: %w", err)
+}
+
+// Try fails if a port cannot be listened on.
+func Try(ctx context.Context, port uint16) error {
+	l, err := (&net.ListenConfig{}).Listen(ctx, "tcp", Loopback(port))
+	if err != nil {
+		return err
+	}
+	return l.Close()
+}

@@ -1,0 +1,89 @@
+package bridge
+
+import (
+	"crypto/tls"
+	"errors"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"strings"
+
+	"golang.org/x/net/netutil"
+	"k8s.io/apiserver/pkg/authentication/user"
+
+	"slipway.dev/slipway/pkg/internal/eso"
+	"slipway.dev/slipway/pkg/internal/k3s"
+	"slipway.dev/slipway/pkg/internal/relay"
+	"slipway.dev/slipway/pkg/internal/throttle"
+	"slipway.dev/slipway/pkg/internal/vault"
+)
+
+// maxConnections is far above what the controller needs on one port.
+const maxConnections = 64
+
+// serve returns when l is closed.
+func serve(l net.Listener, config *tls.Config, handler http.Handler) {
+	server := &http.Server{
+		Handler: handler, TLSConfig: config, ErrorLog: relay.Quiet,
+		ReadHeaderTimeout: throttle.HandshakeTimeout, MaxHeaderBytes: throttle.MaxHeaderBytes,
+	}
+	defer server.Close()
+	if l = netutil.LimitListener(l, maxConnections); config != nil {
+		_ = server.ServeTLS(l, "", "")
+		return
+	}
+	server.SetKeepAlivesEnabled(false) // the controller makes a client for each refresh, and closes none
+	_ = server.Serve(l)
+}
+
+// serveAPI names the controller to the apiserver. So it holds nothing that works outside its sandbox.
+func (s *session) serveAPI(l net.Listener, config *tls.Config) {
+	serve(l, config, &httputil.ReverseProxy{
+		Rewrite: func(p *httputil.ProxyRequest) {
+			relay.Aim(p, "https", "slot")
+			relay.DropTokens(p.Out.Header)
+			p.Out.Header.Set(k3s.UserHeader, eso.User)
+			p.Out.Header.Set(k3s.GroupHeader, user.AllAuthenticated)
+		},
+		Transport: s.config.API, BufferPool: relay.Buffers, ErrorLog: relay.Quiet,
+	})
+}
+
+// serveVault shows the controller its own login and its workspace's engine, and no more of the server.
+// It adds no credential: the server judges the controller's.
+func (s *session) serveVault(l net.Listener) {
+	serve(l, nil, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		path, err := s.vaultPath(strings.TrimPrefix(r.URL.Path, "/v1/"))
+		if err != nil {
+			vault.Refuse(w, http.StatusForbidden, "permission denied: "+err.Error())
+			return
+		}
+		server, err := s.config.Vault()
+		if err != nil {
+			vault.Refuse(w, http.StatusServiceUnavailable, vault.ErrUnavailable.Error())
+		} else {
+			err = server.Forward(w, r, path, r.Header.Get(vault.TokenHeader))
+		}
+		if err != nil && r.Context().Err() == nil {
+			select {
+			case s.outage <- struct{}{}:
+			default:
+			}
+		}
+	}))
+}
+
+var errOtherMount = errors.New("a cluster reaches only the engine " + eso.StoreMount + " and the login " + eso.StoreLogin)
+
+func (s *session) vaultPath(asked string) (string, error) {
+	if rest, ok := strings.CutPrefix(asked, eso.StoreMount+"/"); ok {
+		return vault.Workspace(s.workspace).KVPath(rest)
+	}
+	switch asked {
+	case "auth/" + eso.StoreLogin + "/login":
+		return vault.LoginPath(s.id), nil
+	case "auth/token/lookup-self":
+		return asked, nil
+	}
+	return "", errOtherMount
+}

@@ -1,0 +1,51 @@
+package kcpwatch
+
+import (
+	"slices"
+
+	apisv1alpha1 "github.com/kcp-dev/kcp/sdk/apis/apis/v1alpha1"
+	"github.com/kcp-dev/logicalcluster/v3"
+
+	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/kube"
+)
+
+func servesVaults(binding *apisv1alpha1.APIBinding) bool {
+	return slices.ContainsFunc(binding.Status.BoundResources, func(r apisv1alpha1.BoundAPIResource) bool {
+		return r.Group == kube.Vaults.Resource.Group && r.Resource == kube.Vaults.Resource.Resource
+	})
+}
+
+// Vault returns a workspace's cached Vault, the binding that serves that kind, and the workspace.
+// None may be changed. Either of the first two can be nil, and the last is if both are.
+func (w *Watcher) Vault(in logicalcluster.Name) (*v1alpha1.Vault, *apisv1alpha1.APIBinding, *Workspace) {
+	for _, s := range w.synced() {
+		vault, bindings := s.vaults.get(in, "", v1alpha1.VaultName), s.bindings.list(in)
+		if i := slices.IndexFunc(bindings, servesVaults); i >= 0 {
+			return vault, bindings[i], s.workspace(in)
+		} else if vault != nil {
+			return vault, nil, s.workspace(in)
+		}
+	}
+	return nil, nil, nil
+}
+
+// Bound returns the workspaces that have a binding in the cache.
+func (w *Watcher) Bound() []logicalcluster.Name {
+	var all []logicalcluster.Name
+	for _, s := range w.synced() {
+		for _, binding := range s.bindings.list("") {
+			all = append(all, logicalcluster.From(binding))
+		}
+	}
+	return all
+}
+
+// BindingsSettled is Settled for the bindings alone. Once the last of them has gone, kcp serves none of
+// the export's kinds, and the rest of a new cache never fills.
+func (w *Watcher) BindingsSettled(endpoint string) bool {
+	w.mu.RLock()
+	defer w.mu.RUnlock()
+	s := w.listed[endpoint]
+	return w.listed != nil && (s == nil || s.bindings.filled())
+}
