@@ -2,6 +2,7 @@ package plugin
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -76,4 +77,18 @@ func specFlags(cmd *cobra.Command, spec *v1alpha1.ClusterSpec) {
 	f.StringVar(&spec.Networking.ServiceCIDR, "service-cidr", "", "the Services' address range (default 10.43.0.0/16)")
 	f.StringVar(&spec.Networking.DNSDomain, "dns-domain", "", "the Services' DNS suffix (default cluster.local)")
 	spec.Mount = f.Bool("mount", true, "make a child workspace that leads into the cluster")
+	spec.Secrets.Enabled = f.Bool("secrets", true, "bridge the cluster to the workspace's Vault")
+	f.StringVar((*string)(&spec.Secrets.Access), "secrets-access", "", "ReadWrite lets PushSecrets write there (default ReadOnly)")
+	f.Var((*pathList)(&spec.Secrets.Paths), "secrets-paths", "the only paths of the Vault that it reaches (default all)")
+}
+
+// pathList keeps an empty path for kcp to refuse. Dropped, as by an unset variable, it would mean all.
+type pathList []string
+
+func (p *pathList) Type() string   { return "paths" }
+func (p *pathList) String() string { return strings.Join(*p, ",") }
+
+func (p *pathList) Set(text string) error {
+	*p = append(*p, strings.Split(text, ",")...)
+	return nil
 }

@@ -23,7 +23,23 @@ import (
 	"slipway.dev/slipway/pkg/internal/userclient"
 )
 
-func logCommand(flags *genericclioptions.ConfigFlags, verb, short, path string) *cobra.Command {
+func logsCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
+	var eso bool
+	cmd := logCommand(flags, "logs", "Print a cluster's control-plane log", func() string {
+		if eso {
+			return v1alpha1.ExternalSecretsLogPath
+		}
+		return v1alpha1.ControlPlaneLogPath
+	})
+	cmd.Flags().BoolVar(&eso, "external-secrets", false, "print the log of its External Secrets instead")
+	return cmd
+}
+
+func auditCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
+	return logCommand(flags, "audit", "Print a cluster's audit log, an event in JSON on each line", func() string { return v1alpha1.AuditLogPath })
+}
+
+func logCommand(flags *genericclioptions.ConfigFlags, verb, short string, path func() string) *cobra.Command {
 	var (
 		tail   int
 		follow bool
@@ -47,7 +63,7 @@ func logCommand(flags *genericclioptions.ConfigFlags, verb, short, path string) 
 		}
 		defer release()
 		query := url.Values{"tail": {strconv.Itoa(tail)}, "follow": {strconv.FormatBool(follow)}}
-		if err := download(cmd.Context(), config, path+"?"+query.Encode(), cmd.OutOrStdout()); !follow || cmd.Context().Err() == nil {
+		if err := download(cmd.Context(), config, path()+"?"+query.Encode(), cmd.OutOrStdout()); !follow || cmd.Context().Err() == nil {
 			return err
 		}
 		return nil // Ctrl-C is how following ends

@@ -14,7 +14,6 @@ import (
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/cli/internal/command"
 	"slipway.dev/slipway/pkg/internal/userclient"
 )
@@ -31,8 +30,7 @@ func Main() int {
 	flags.AddFlags(root.PersistentFlags())
 	root.AddCommand(
 		bindCommand(flags), createCommand(flags), listCommand(flags), deleteCommand(flags), kubeconfigCommand(flags), runCommand(flags),
-		logCommand(flags, "logs", "Print a cluster's control-plane log", v1alpha1.ControlPlaneLogPath),
-		logCommand(flags, "audit", "Print a cluster's audit log, an event in JSON on each line", v1alpha1.AuditLogPath),
+		logsCommand(flags), auditCommand(flags), secretCommand(flags),
 		command.Version(),
 	)
 	return command.Execute(root)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sync"
 	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
@@ -20,6 +21,9 @@ import (
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
 )
+
+// secretsPatience is how long after Ready a new cluster's secret store is waited for.
+const secretsPatience = 20 * time.Second
 
 // ErrDeleted means that an object went while it was waited for.
 var ErrDeleted = errors.New("it was deleted meanwhile")
@@ -78,10 +82,13 @@ func (w *Workspace) NoSuchCluster(name string) error {
 	return fmt.Errorf("there is no Cluster %q in %s: see kubectl slipway list", name, w.Path)
 }
 
-// AwaitReady returns when a cluster is Ready, and its mount is open or cannot be. It writes a line to
+// AwaitReady returns when a cluster is Ready, and its mount and its secrets work or cannot. It writes a line to
 // progress for each step, and gives up at once on what only the user can mend.
 func (w *Workspace) AwaitReady(ctx context.Context, cluster *v1alpha1.Cluster, progress io.Writer) (*v1alpha1.Cluster, error) {
 	began, last := time.Now(), "the provider has not answered: ask the operator whether it runs"
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	bePatient := sync.OnceFunc(func() { time.AfterFunc(secretsPatience, func() { stop(context.DeadlineExceeded) }) })
 	ready, err := w.Clusters.Until(ctx, cluster.Name, func(c *v1alpha1.Cluster) (bool, error) {
 		if c == nil || c.UID != cluster.UID || c.DeletionTimestamp != nil {
 			return false, ErrDeleted
@@ -98,9 +105,16 @@ func (w *Workspace) AwaitReady(ctx context.Context, cluster *v1alpha1.Cluster, p
 			last = condition.Message
 			fmt.Fprintf(progress, "%5.1fs  %s: %s\n", time.Since(began).Seconds(), c.Status.Phase, last)
 		}
-		mount := current(c, v1alpha1.ConditionMounted)
-		return condition.Status == metav1.ConditionTrue && (mount == nil || mount.Reason != v1alpha1.ReasonMounting), nil
+		if mount := current(c, v1alpha1.ConditionMounted); condition.Status != metav1.ConditionTrue || (mount != nil && mount.Reason == v1alpha1.ReasonMounting) {
+			return false, nil
+		}
+		bePatient()
+		secrets := current(c, v1alpha1.ConditionSecretsReady)
+		return secrets == nil || secrets.Reason != v1alpha1.ReasonStarting, nil
 	})
+	if errors.Is(err, context.Canceled) && errors.Is(context.Cause(ctx), context.DeadlineExceeded) {
+		err = context.DeadlineExceeded
+	}
 	switch {
 	case errors.Is(err, context.DeadlineExceeded) && ready != nil && ready.Status.Phase == v1alpha1.ClusterReady:
 	case errors.Is(err, context.DeadlineExceeded):
@@ -108,7 +122,7 @@ func (w *Workspace) AwaitReady(ctx context.Context, cluster *v1alpha1.Cluster, p
 	case err != nil:
 		return nil, fmt.Errorf("cluster %s cannot become Ready: %w", cluster.Name, err)
 	}
-	for _, part := range [][2]string{{v1alpha1.ConditionKubeconfigReady, "kubeconfig"}, {v1alpha1.ConditionMounted, "mount"}} {
+	for _, part := range [][2]string{{v1alpha1.ConditionKubeconfigReady, "kubeconfig"}, {v1alpha1.ConditionMounted, "mount"}, {v1alpha1.ConditionSecretsReady, "secret store"}} {
 		if c := current(ready, part[0]); c != nil && c.Status != metav1.ConditionTrue && c.Reason != v1alpha1.ReasonDisabled {
 			fmt.Fprintf(progress, "warning: there is no %s yet: %s\n", part[1], c.Message)
 		}

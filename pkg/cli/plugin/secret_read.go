@@ -1,0 +1,201 @@
+package plugin
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+	"unicode/utf8"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+	"k8s.io/cli-runtime/pkg/genericclioptions"
+	"sigs.k8s.io/yaml"
+
+	"slipway.dev/slipway/pkg/cli/internal/command"
+	"slipway.dev/slipway/pkg/internal/envfile"
+	"slipway.dev/slipway/pkg/internal/uservault"
+)
+
+// dataFormat is the -o flag of what is not a Kubernetes object. It is empty for people.
+type dataFormat string
+
+func formatFlag(cmd *cobra.Command) *dataFormat {
+	f := new(dataFormat)
+	cmd.Flags().VarP(f, "output", "o", "json or yaml")
+	return f
+}
+
+func (f *dataFormat) Type() string   { return "format" }
+func (f *dataFormat) String() string { return string(*f) }
+
+func (f *dataFormat) Set(text string) error {
+	if *f = dataFormat(text); text != "json" && text != "yaml" {
+		return errors.New("give json or yaml")
+	}
+	return nil
+}
+
+func (f *dataFormat) print(out io.Writer, data any) error {
+	content, err := json.MarshalIndent(data, "", "  ")
+	if content = append(content, '\n'); *f == "yaml" {
+		content, err = yaml.Marshal(data)
+	}
+	if err == nil {
+		_, err = out.Write(content)
+	}
+	return err
+}
+
+// shownSecret is the output of "secret get -o json", and so a promise to other programs.
+type shownSecret struct {
+	Path string `json:"path"`
+	uservault.Version
+	Data map[string]string `json:"data"`
+	// BinaryData holds the values that are not UTF-8.
+	BinaryData map[string][]byte `json:"binaryData,omitempty"`
+}
+
+func getCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
+	var version int
+	cmd := &cobra.Command{Use: "get PATH [KEY]", Short: "Print a secret as an env file, or one value byte for byte", Args: command.Args(1, 2)}
+	withVault, format := newVaultUser(cmd, flags), formatFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		path := args[0]
+		if err := uservault.CheckPath(path); err != nil {
+			return err
+		}
+		if version < 0 {
+			return fmt.Errorf("--version %d is not a version: they count from 1", version)
+		}
+		return withVault(func(ctx context.Context, vault *uservault.Client) error {
+			secret, err := vault.Get(ctx, path, version)
+			switch {
+			case errors.Is(err, uservault.ErrNotFound) && version > 0:
+				return fmt.Errorf("%q has no version %d: see kubectl slipway secret versions", path, version)
+			case errors.Is(err, uservault.ErrNotFound):
+				return noSuchSecret(path)
+			case err != nil:
+				return err
+			case secret.State != "":
+				return fmt.Errorf("version %d of %q is %s: see kubectl slipway secret versions", secret.Number, path, secret.State)
+			}
+			if len(args) == 2 {
+				value, found := secret.Values[args[1]]
+				if !found {
+					return fmt.Errorf("%q has no key %q: it has %q", path, args[1], slices.Sorted(maps.Keys(secret.Values)))
+				}
+				if secret.Values = map[string][]byte{args[1]: value}; *format == "" {
+					return printValue(cmd.OutOrStdout(), value)
+				}
+			}
+			if *format == "" {
+				printEnv(cmd, path, secret.Values)
+				return nil
+			}
+			return format.print(cmd.OutOrStdout(), show(path, secret))
+		})
+	}
+	cmd.Flags().IntVar(&version, "version", 0, "an earlier version")
+	return cmd
+}
+
+func show(path string, secret *uservault.Secret) shownSecret {
+	shown := shownSecret{path, secret.Version, map[string]string{}, map[string][]byte{}}
+	for key, value := range secret.Values {
+		if utf8.Valid(value) {
+			shown.Data[key] = string(value)
+		} else {
+			shown.BinaryData[key] = value
+		}
+	}
+	return shown
+}
+
+// printValue ends the line only on a terminal.
+func printValue(out io.Writer, value []byte) error {
+	if f, ok := out.(*os.File); ok && term.IsTerminal(int(f.Fd())) && !strings.HasSuffix(string(value), "\n") { //nolint:gosec // a descriptor is small
+		value = append(value, '\n')
+	}
+	_, err := out.Write(value)
+	return err
+}
+
+func printEnv(cmd *cobra.Command, path string, values map[string][]byte) {
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		if line, ok := envfile.Format(key, string(values[key])); ok {
+			fmt.Fprintln(cmd.OutOrStdout(), line)
+		} else {
+			fmt.Fprintf(cmd.ErrOrStderr(), "warning: %q is left out, as an env file cannot hold it: give -o json, or the key after %s\n", key, command.Quote(path))
+		}
+	}
+}
+
+func listSecretsCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
+	var recursive bool
+	cmd := &cobra.Command{Use: "list [FOLDER]", Aliases: []string{"ls"}, Short: "List the paths of secrets, and of folders with a / after them", Args: command.Args(0, 1)}
+	withVault, format := newVaultUser(cmd, flags), formatFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		folder := strings.TrimSuffix(strings.Join(args, ""), "/")
+		if folder != "" {
+			if err := uservault.CheckPath(folder); err != nil {
+				return err
+			}
+			folder += "/"
+		}
+		return withVault(func(ctx context.Context, vault *uservault.Client) error {
+			paths, err := vault.List(ctx, folder, recursive)
+			switch {
+			case err != nil:
+				return err
+			case *format != "":
+				return format.print(cmd.OutOrStdout(), append([]string{}, paths...))
+			case len(paths) == 0:
+				fmt.Fprintf(cmd.ErrOrStderr(), "No secrets found in %s.\n", cmp.Or(folder, "this workspace's Vault"))
+			}
+			for _, path := range paths {
+				fmt.Fprintln(cmd.OutOrStdout(), path)
+			}
+			return nil
+		})
+	}
+	cmd.Flags().BoolVarP(&recursive, "recursive", "R", false, "list what is in each folder, in its place")
+	return cmd
+}
+
+func versionsCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
+	cmd := &cobra.Command{Use: "versions PATH", Short: "List the versions of a secret that are kept", Args: command.Args(1, 1)}
+	withVault, format := newVaultUser(cmd, flags), formatFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if err := uservault.CheckPath(args[0]); err != nil {
+			return err
+		}
+		return withVault(func(ctx context.Context, vault *uservault.Client) error {
+			versions, err := vault.Versions(ctx, args[0])
+			switch {
+			case errors.Is(err, uservault.ErrNotFound):
+				return noSuchSecret(args[0])
+			case err != nil:
+				return err
+			case *format != "":
+				return format.print(cmd.OutOrStdout(), versions)
+			}
+			table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 3, ' ', 0)
+			fmt.Fprintln(table, "VERSION\tCREATED\tSTATE")
+			for _, v := range versions {
+				fmt.Fprintln(table, strconv.Itoa(v.Number)+"\t"+v.Created.Format(time.RFC3339)+"\t"+cmp.Or(v.State, "readable"))
+			}
+			return table.Flush()
+		})
+	}
+	return cmd
+}
