@@ -79,7 +79,7 @@ func TestDeletionWorksAtAnyMoment(t *testing.T) {
 	}
 }
 
-func TestUnbindingAndDeletingAWorkspaceDeleteItsClusters(t *testing.T) {
+func TestUnbindingAndDeletingAWorkspaceDeleteItsClustersAndItsVault(t *testing.T) {
 	t.Parallel()
 	for name, remove := range map[string]func(*testing.T, stack.Workspace){
 		"the binding": func(t *testing.T, w stack.Workspace) {
@@ -94,8 +94,13 @@ func TestUnbindingAndDeletingAWorkspaceDeleteItsClusters(t *testing.T) {
 			w.Kubectl("slipway", "bind").Run(t)
 			c := w.Create(t, "dev")
 			family := shared.Family(t, c.ID())
+			w.Secret("put", "doomed", "a=1").Run(t)
+			server, name := shared.VaultServer(t), w.Vault(t).LogicalCluster()
+			stack.Contains(t, server.CLI(t, "secrets", "list").Run(t), name)
 			remove(t, w)
 			leftNothing(t, shared, c.ID(), family...)
+			server.AwaitAbsent(t, name)
+			server.AwaitAbsent(t, c.ID())
 		})
 	}
 }

@@ -44,12 +44,19 @@ func TestBadInputIsRefusedAtApply(t *testing.T) {
 		{"c", "{apiServer: {oidc: {issuerURL: 'http://x', clientID: c}}}", "spec.apiServer.oidc.issuerURL", "https"},
 		{"c", "{apiServer: {enableAdmissionPlugins: [A], disableAdmissionPlugins: [A]}}", "disableAdmissionPlugins", "both"},
 		{"c", "{apiServer: {audit: {level: All}}}", "spec.apiServer.audit.level", "Metadata"},
+		{"c", "{secrets: {access: Write}}", "spec.secrets.access", "ReadWrite"},
+		{"c", "{secrets: {paths: []}}", "spec.secrets.paths", "at least 1"},
+		{"c", "{secrets: {paths: [a/../b]}}", "spec.secrets.paths[0]", "such as app"},
+		{"c", "{secrets: {paths: [a/+/b]}}", "spec.secrets.paths[0]", "such as app"},
+		{"c", `{secrets: {paths: ['a" {}']}}`, "spec.secrets.paths[0]", "such as app"},
 	} {
 		t.Run(c.name+" "+c.spec, func(t *testing.T) {
 			w.Kubectl("apply", "-f", "-").With(stack.Manifest(c.name, c.spec)).Fails(t, c.field, c.why)
 		})
 	}
 	w.Kubectl("slipway", "create", "dotted.name").Fails(t, "metadata.name")
+	w.Kubectl("slipway", "create", "c", "--secrets-paths=").Fails(t, "spec.secrets.paths[0]")
+	w.Kubectl("apply", "-f", "-").With("{apiVersion: slipway.dev/v1alpha1, kind: Vault, metadata: {name: other}}").Fails(t, "must be default")
 
 	// The version keeps it from booting.
 	longest := strings.Repeat("a", 63)
@@ -129,6 +136,18 @@ func TestAHostsFaultIsOneLineWithTheFix(t *testing.T) {
 	oneLine(t, stack.Slipway("front", "--state-dir", shared.Dir).Fails(t, "already runs", "another --state-dir"))
 	oneLine(t, stack.Slipway("up", "--state-dir", dir, "--k3s", filepath.Join(dir, "none")).Fails(t, "--k3s", "no such file"))
 	oneLine(t, stack.Slipway("up", "--state-dir", dir, "--k3s", "/bin/true").Fails(t, "is not k3s"))
+	oneLine(t, stack.Slipway("up", "--state-dir", dir, "--vault", filepath.Join(dir, "none")).Fails(t, "--vault", "no such file"))
+	oneLine(t, stack.Slipway("up", "--state-dir", dir, "--vault-key-file", stack.File(t, "key", "key")).Fails(t, "storage", "is empty", "put the storage back"))
+	for flags, want := range map[string]string{
+		"--vault-address=vault:8200":                 "is not a URL",
+		"--vault-address=http://vault.invalid":       "in the clear",
+		"--vault-address=https://vault.invalid":      "--vault-token-file is missing",
+		"--vault-token-file=token":                   "give its --vault-address",
+		"--external-secrets-crds=/dev/null":          "is not the CRD bundle",
+		"--external-secrets=/nonexistent/controller": "does not name a program",
+	} {
+		oneLine(t, stack.Slipway("provider", "--state-dir", dir, "--kubeconfig", filepath.Join(shared.Dir, "provider.kubeconfig"), flags).Fails(t, want))
+	}
 
 	for _, args := range [][]string{{"up", "--detach"}, {"doctor"}} {
 		// The limit is that of a namespace made for this command, not the host's.

@@ -19,10 +19,11 @@ import (
 )
 
 // daemon runs a command of slipway until the test ends, or stop is called.
-func daemon(t *testing.T, args ...string) (stop func()) {
+func daemon(t *testing.T, env []string, args ...string) (stop func()) {
 	t.Helper()
 	ctx, cancel := context.WithCancel(t.Context())
 	cmd := stack.Slipway(args...).Cmd(ctx)
+	cmd.Env = append(cmd.Env, env...)
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 	ended := make(chan stack.Result, 1)
 	go func() { ended <- stack.Collect(cmd) }()
@@ -49,6 +50,8 @@ type ownHost struct {
 	*stack.Instance
 	home, address string
 	identity      stack.Login
+	// env is added to the environment of both.
+	env []string
 }
 
 func newOwnHost(t *testing.T, home string) *ownHost {
@@ -73,12 +76,20 @@ func (h *ownHost) install(t *testing.T, flags ...string) (kubeconfig string) {
 
 func (h *ownHost) provider(t *testing.T, flags ...string) (stop func()) {
 	t.Helper()
-	return daemon(t, append([]string{"provider", "--state-dir", h.Dir, "--kubeconfig", h.identity.Kubeconfig, "--public-address", h.address}, flags...)...)
+	return daemon(t, h.env, append([]string{"provider", "--state-dir", h.Dir, "--kubeconfig", h.identity.Kubeconfig, "--public-address", h.address}, flags...)...)
 }
 
 func (h *ownHost) front(t *testing.T, flags ...string) (stop func()) {
 	t.Helper()
-	return daemon(t, append([]string{"front", "--state-dir", h.Dir, "--listen", h.address}, flags...)...)
+	return daemon(t, h.env, append([]string{"front", "--state-dir", h.Dir, "--listen", h.address}, flags...)...)
+}
+
+// workspace returns a new workspace that binds this host's export, which alice has to be allowed to.
+func (h *ownHost) workspace(t *testing.T) stack.Workspace {
+	t.Helper()
+	w := shared.Workspace(t, stack.Unbound, "alice")
+	w.Kubectl("slipway", "bind", "--export-path", h.home).Run(t)
+	return w
 }
 
 func TestOnAnExistingKCP(t *testing.T) {
@@ -92,8 +103,7 @@ func TestOnAnExistingKCP(t *testing.T) {
 
 	t.Log("only the allowed group may bind")
 	shared.Workspace(t, stack.Unbound, "bob").Kubectl("slipway", "bind", "--export-path", home).Fails(t, "--allow-bind")
-	w := shared.Workspace(t, stack.Unbound, "alice")
-	w.Kubectl("slipway", "bind", "--export-path", home).Run(t)
+	w := host.workspace(t)
 	c := w.Create(t, "dev")
 	c.Kubectl("create", "configmap", "kept").Run(t)
 

@@ -1,6 +1,6 @@
 //go:build e2e
 
-// Package e2e tests Slipway from outside, on real kcp, k3s and kine. Run it with "make e2e".
+// Package e2e tests Slipway from outside, on real kcp, k3s, kine, ESO and vault. Run it with "make e2e".
 package e2e
 
 import (

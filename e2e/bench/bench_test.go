@@ -16,8 +16,10 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/client-go/rest"
 
+	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/e2e/internal/stack"
 )
 
@@ -36,6 +38,8 @@ type figure struct {
 	slipway, bare float64
 	// The target is one of these.
 	maxRatio, maxExtra float64
+	// limit is the target of a figure for which bare k3s has nothing.
+	limit float64
 }
 
 func TestAgainstBareK3s(t *testing.T) {
@@ -51,6 +55,9 @@ func TestAgainstBareK3s(t *testing.T) {
 		began := time.Now()
 		w.Kubectl("slipway", "create", "timed").Run(t)
 		ours = append(ours, time.Since(began).Seconds())
+		if !meta.IsStatusConditionTrue(w.Get(t, "timed").Status.Conditions, v1alpha1.ConditionSecretsReady) {
+			t.Fatal("the time does not include the secret store")
+		}
 		w.Kubectl("slipway", "delete", "timed").Run(t)
 
 		began = time.Now()
@@ -61,15 +68,20 @@ func TestAgainstBareK3s(t *testing.T) {
 	t.Logf("boots, in seconds: Slipway %.2f, bare %.2f", ours, theirs)
 	figures := []figure{{name: "create to Ready", unit: "s", slipway: median(ours), bare: median(theirs), maxRatio: 1.25}}
 
-	c, b := w.Create(t, "idle"), startBare(t, helper, k3s)
-	memory := idleMemory(t, in.Family(t, c.ID()), []int{b.pid})
-	figures = append(figures, figure{name: "idle private memory", unit: "MB", slipway: memory[0], bare: memory[1], maxRatio: 1.1})
+	c, off, b := w.Create(t, "idle"), w.Create(t, "off", "--secrets=false"), startBare(t, helper, k3s)
+	w.AwaitReason(t, "idle", v1alpha1.ConditionSecretsReady, v1alpha1.ReasonIdle)
+	memory := idleMemory(t, in.Family(t, c.ID()), in.Family(t, off.ID()), []int{b.pid})
+	figures = append(figures,
+		figure{name: "idle private memory, secrets unused", unit: "MB", slipway: memory[0], bare: memory[2], maxRatio: 1.3},
+		figure{name: "idle private memory, secrets off", unit: "MB", slipway: memory[1], bare: memory[2], maxRatio: 1.1})
+	w.Kubectl("slipway", "delete", "off").Run(t)
 
 	latency := medianGET(t, b.config, c.Config(t), w.Virtual(t, c).Config(t))
 	figures = append(figures,
 		figure{name: "median GET, direct route", unit: "ms", slipway: latency[1], bare: latency[0], maxExtra: 0.5},
 		figure{name: "median GET, virtual apiserver", unit: "ms", slipway: latency[2], bare: latency[0], maxExtra: 1})
-	report(t, figures)
+	b.stop()
+	report(t, append(figures, secretFigures(t, w, c)...))
 }
 
 // idleMemory returns the median, over time, of each group's anonymous resident memory.
@@ -136,15 +148,19 @@ func report(t *testing.T, figures []figure) {
 	fmt.Fprintf(table, "\nOn %d cores:\n\nFIGURE\tSLIPWAY\tBARE K3S\tRATIO\tDIFFERENCE\tTARGET\t\n", runtime.NumCPU())
 	for _, f := range figures {
 		ratio, extra := f.slipway/f.bare, f.slipway-f.bare
-		target, verdict := fmt.Sprintf("ratio at most %g", f.maxRatio), "met"
+		beside := fmt.Sprintf("%.2f %s\t%.2f\t%+.2f %s", f.bare, f.unit, ratio, extra, f.unit)
+		target, met := fmt.Sprintf("ratio at most %g", f.maxRatio), ratio <= f.maxRatio
 		if f.maxExtra > 0 {
-			target = fmt.Sprintf("at most %+g %s", f.maxExtra, f.unit)
+			target, met = fmt.Sprintf("at most %+g %s", f.maxExtra, f.unit), extra <= f.maxExtra
+		} else if f.limit > 0 {
+			beside, target, met = "\t\t", fmt.Sprintf("at most %g %s", f.limit, f.unit), f.slipway <= f.limit
 		}
-		if (f.maxRatio > 0 && ratio > f.maxRatio) || (f.maxExtra > 0 && extra > f.maxExtra) {
+		verdict := "met"
+		if !met {
 			verdict = "MISSED"
 			t.Errorf("%s misses its target", f.name)
 		}
-		fmt.Fprintf(table, "%s\t%.2f %s\t%.2f %[3]s\t%.2[5]f\t%+.2f %[3]s\t%[7]s\t%s\n", f.name, f.slipway, f.unit, f.bare, ratio, extra, target, verdict)
+		fmt.Fprintf(table, "%s\t%.2f %s\t%s\t%s\t%s\n", f.name, f.slipway, f.unit, beside, target, verdict)
 	}
 	fmt.Fprintln(table)
 	stack.Must(t, table.Flush())

@@ -24,7 +24,7 @@ func Bin(name string) string {
 	return filepath.Join(filepath.Dir(self), "..", "..", "..", "bin", name)
 }
 
-// Component returns the path of kcp or k3s, which is built if need be.
+// Component returns the path of an upstream program, which is built if need be.
 func Component(name string) (string, error) {
 	cmd := exec.CommandContext(context.Background(), Bin("slipway"), "components", "path", name)
 	cmd.Stderr = os.Stderr
@@ -111,9 +111,10 @@ func (in *Instance) Close(keep bool) error {
 
 // Status is the output of "slipway status -o json".
 type Status struct {
-	Supervisor int
-	Processes  []Process
-	Clusters   []struct{ ID, Workspace, Name, State string }
+	Supervisor     int
+	Processes      []Process
+	Clusters       []struct{ ID, Workspace, Name, State string }
+	OrphanedVaults []struct{ LogicalCluster, Workspace string }
 }
 
 // Process is one entry of a Status.
@@ -134,13 +135,16 @@ func (in *Instance) Status(t *testing.T) Status {
 }
 
 // PID returns the process of a role, and of a cluster if the role has one. It is 0 if none runs.
-func (s Status) PID(role, cluster string) int {
+func (s Status) PID(role, cluster string) int { return append(s.PIDs(role, cluster), 0)[0] }
+
+// PIDs returns all of them.
+func (s Status) PIDs(role, cluster string) (pids []int) {
 	for _, p := range s.Processes {
 		if p.Role == role && p.Cluster == cluster {
-			return p.PID
+			pids = append(pids, p.PID)
 		}
 	}
-	return 0
+	return pids
 }
 
 // State returns a cluster's state, or "" if the host does not have it.
