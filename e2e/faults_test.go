@@ -214,6 +214,7 @@ webhooks:
 		other := in.Workspace(t, stack.Bound, "alice")
 		other.Kubectl("slipway", "create", "dev", "--wait=false").Run(t)
 		unseen := other.Open(t, "dev")
+		other.Vault(t)
 		family := append(in.Family(t, c.ID()), in.PID(t, "keeper", unseen.ID()))
 
 		// A running provider would put the finalizer back. This one is killed, so its successor
@@ -224,6 +225,7 @@ webhooks:
 			workspace.Kubectl("patch", "cluster", "dev", "--type=merge", "-p", `{"metadata":{"finalizers":null}}`).Run(t)
 			workspace.Kubectl("delete", "cluster", "dev").Run(t)
 		}
+		other.Kubectl("patch", "vault", v1alpha1.VaultName, "--type=merge", "-p", `{"metadata":{"finalizers":null}}`).Run(t)
 		in.Admin(t, "root").Kubectl("delete", "workspace", other.Name(), "--timeout", stack.Patience.String()).Run(t)
 		w.Kubectl("slipway", "create", "dev", "--wait=false").Run(t)
 		stack.Kill(t, provider)

@@ -21,7 +21,7 @@ const (
 	// ControlPlaneLogPath serves k3s's log in the same way.
 	ControlPlaneLogPath = "/slipway/logs/control-plane"
 	// ExternalSecretsLogPath serves the log of External Secrets in the same way.
-	ExternalSecretsLogPath = "/slipway/logs/external-secrets"
+	ExternalSecretsLogPath = "/slipway/logs/external-secrets" //nolint:gosec // a path
 
 	// KubeconfigKey is the key of the kubeconfig in a Secret that Slipway writes.
 	KubeconfigKey = "kubeconfig"

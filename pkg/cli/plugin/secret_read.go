@@ -123,7 +123,7 @@ func show(path string, secret *uservault.Secret) shownSecret {
 
 // printValue ends the line only on a terminal.
 func printValue(out io.Writer, value []byte) error {
-	if f, ok := out.(*os.File); ok && term.IsTerminal(int(f.Fd())) && !strings.HasSuffix(string(value), "\n") { //nolint:gosec // a descriptor is small
+	if f, ok := out.(*os.File); ok && term.IsTerminal(int(f.Fd())) && !strings.HasSuffix(string(value), "\n") {
 		value = append(value, '\n')
 	}
 	_, err := out.Write(value)

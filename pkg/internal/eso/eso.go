@@ -31,10 +31,10 @@ const (
 	// WebhookHost is the name at which the apiserver calls the webhook, through the egress proxy.
 	WebhookHost = "external-secrets.slipway.internal"
 
-	// StoreMount and StoreLogin are what the store calls the workspace's engine and the cluster's login.
-	// They are the same in every cluster. ESO cuts the engine's name off the start of a key, so this one
-	// is not a name that users give a folder.
+	// StoreMount is what the store calls the workspace's engine, in every cluster. ESO cuts it off the
+	// start of a key, so it is not a name that users give a folder.
 	StoreMount = "slipway-workspace"
+	// StoreLogin is what the store calls the cluster's login.
 	StoreLogin = "slipway-cluster"
 
 	apiPort, vaultPort, proxyPort, webhookPort = 6443, 8200, 3128, 9443

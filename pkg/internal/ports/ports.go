@@ -23,7 +23,7 @@ func Loopback(port uint16) string { return net.JoinHostPort(IP, strconv.Itoa(int
 // Free returns a port on which nothing listens, and that is not one of taken.
 func Free(ctx context.Context, taken ...uint16) (port uint16, err error) {
 	for range 100 {
-		port = first + rand.N[uint16](count) //nolint:gosec // it is no secret
+		port = first + rand.N[uint16](count)
 		if slices.Contains(taken, port) {
 			continue
 		}

@@ -78,3 +78,19 @@ func TestOnlyAnIDParses(t *testing.T) {
 		require.Error(t, err, text)
 	}
 }
+
+// The file is from a real run, with a login and the release added. It must never be edited.
+func TestAWorkspaceOfFormat1Opens(t *testing.T) {
+	dir := Dir("testdata/format1")
+	names, err := dir.Workspaces()
+	require.NoError(t, err)
+	require.Len(t, names, 1)
+	w, err := dir.Workspace(names[0])
+	require.NoError(t, err)
+	require.Equal(t, &Workspace{
+		LogicalCluster: names[0], Path: "root:demo", Released: true, Logins: map[ID]string{"6t3ets4lhdsangvm": "0123456789abcdef"},
+		Binding: Binding{"slipway.dev-7oj90", "483ed3ce-3f52-482d-9048-1fc59b3f7a60", "https://127.0.0.1:26549/services/apiexport/312pbstrv5hw1mh6/slipway.dev"},
+	}, w)
+	_, err = dir.Workspace("../cluster")
+	require.Error(t, err)
+}

@@ -59,7 +59,7 @@ func (c *Client) Forward(w http.ResponseWriter, r *http.Request, path, token str
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBody))
 	if err != nil {
 		Refuse(w, http.StatusRequestEntityTooLarge, fmt.Sprintf("a secret can be at most %d KiB, as JSON", maxBody>>10))
-		return nil //nolint:nilerr // the server is not at fault
+		return nil // the server is not at fault
 	}
 	target, query := *c.url, url.Values{}
 	for _, name := range []string{"version", "depth", "list", "scan", "after", "limit"} {
@@ -68,10 +68,10 @@ func (c *Client) Forward(w http.ResponseWriter, r *http.Request, path, token str
 		}
 	}
 	target.Path, target.RawPath, target.RawQuery = strings.TrimSuffix(target.Path, "/")+"/v1/"+path, "", query.Encode()
-	out, err := http.NewRequestWithContext(r.Context(), r.Method, target.String(), bytes.NewReader(body)) //nolint:gosec // the host is the operator's
+	out, err := http.NewRequestWithContext(r.Context(), r.Method, target.String(), bytes.NewReader(body))
 	if err != nil {
 		Refuse(w, http.StatusBadRequest, err.Error())
-		return nil //nolint:nilerr // likewise
+		return nil
 	}
 	out.Header = http.Header{"X-Vault-Request": {"true"}, "Content-Type": r.Header["Content-Type"]}
 	if token != "" {

@@ -87,7 +87,7 @@ func (b *Bridge) Run(ctx context.Context) error {
 	defer b.calls.Close()
 	keys, err := b.config.Keys.Await(ctx, func(keys *state.Keys) bool { return keys != nil })
 	if err != nil {
-		return nil //nolint:nilerr // the keeper ends
+		return nil // the keeper ends
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return b.serveWebhook(ctx, keys.ServerCA) })

@@ -58,7 +58,7 @@ func (b *Bridge) review(w http.ResponseWriter, r *http.Request) {
 		if answer, status, err := ask(ctx, webhook, r.URL.Path, body); err == nil {
 			w.Header().Set("Content-Type", "application/json")
 			w.WriteHeader(status)
-			_, _ = w.Write(answer) // the apiserver may have given up
+			_, _ = w.Write(answer) //nolint:gosec // JSON, for an apiserver that may have given up
 			return
 		}
 		select {
@@ -72,7 +72,7 @@ func (b *Bridge) review(w http.ResponseWriter, r *http.Request) {
 // ask can be repeated: the webhook has no side effects.
 func ask(ctx context.Context, webhook http.RoundTripper, path string, review []byte) (answer []byte, status int, err error) {
 	target := url.URL{Scheme: "https", Host: "localhost", Path: path}
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, target.String(), bytes.NewReader(review)) //nolint:gosec // the transport dials only the sandbox
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, target.String(), bytes.NewReader(review))
 	if err != nil {
 		return nil, 0, err
 	}

@@ -89,7 +89,7 @@ func (p *pass) ensureLogin(ctx context.Context, id state.ID) error {
 	dir := p.config.Dir.Cluster(id)
 	cluster, err := dir.Load()
 	if err != nil && !errors.Is(err, os.ErrNotExist) {
-		return nil //nolint:nilerr // its own Ready says so, and its login stays as it is
+		return nil // its own Ready says so, and its login stays as it is
 	}
 	grant, listed := p.record.Logins[id]
 	if cluster == nil || cluster.Lifecycle != state.Active || !cluster.Secrets.Enabled || p.record.Unbound {

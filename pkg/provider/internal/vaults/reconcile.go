@@ -98,7 +98,8 @@ func (p *pass) ensureObject(ctx context.Context) error {
 		return err
 	}
 	// A write even of an object that has the finalizer, to learn that the cache's is the current one.
-	next, err := p.object.DeepCopy(), error(nil)
+	var err error
+	next := p.object.DeepCopy()
 	if next == nil {
 		next, err = vaults.Create(ctx, &v1alpha1.Vault{ObjectMeta: metav1.ObjectMeta{Name: v1alpha1.VaultName, Finalizers: []string{v1alpha1.VaultFinalizer}}})
 	} else {
