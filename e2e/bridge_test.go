@@ -138,6 +138,11 @@ func TestSecretsReachAClusterWithNoNodes(t *testing.T) {
 	stack.Contains(t, w.Kubectl("slipway", "audit", "dev").Run(t), `"username":"slipway:external-secrets"`)
 	stack.Contains(t, w.Kubectl("slipway", "logs", "dev", "--external-secrets").Run(t), "starting manager")
 
+	c.Apply(t, `{apiVersion: external-secrets.io/v1, kind: ExternalSecret, metadata: {name: mistake}, spec: {
+  secretStoreRef: {kind: ClusterSecretStore, name: workspace}, dataFrom: [{extract: {key: app/db}}],
+  target: {template: {data: {when: '{{ .password | mustToDate "2006" }}'}}}}}`)
+	awaitRefusal(t, c, "mistake", "mustToDate")
+
 	t.Log("no value is in kcp, in an Event, or in the clear in any file of the host's")
 	if text := w.Kubectl("get", "vaults,clusters,events", "-A", "-o", "json").Run(t) + c.Kubectl("get", "events", "-A", "-o", "json").Run(t); strings.Contains(text, "q7Zk") {
 		t.Errorf("a value is in:\n%s", text)

@@ -135,7 +135,7 @@ func start(config Config, files map[string]string, spec sandbox.Spec) (*sandbox.
 		}
 	}
 	spec.Program, spec.Name, spec.Hostname = config.Binary, "external-secrets", "external-secrets"
-	spec.Dir, spec.Owner, spec.Hold, spec.Output = config.Dir, config.Owner, config.Hold, config.Log
+	spec.Dir, spec.Owner, spec.Hold, spec.Output = config.Dir, config.Owner, config.Hold, &redactor{log: config.Log}
 	spec.Args = append(spec.Args, "--metrics-addr=0", "--zap-time-encoding=rfc3339")
 	spec.Env = append(spec.Env, "HOME="+sandbox.DataDir, "KUBECONFIG="+sandbox.DataDir+"/kubeconfig")
 	return sandbox.Start(spec)

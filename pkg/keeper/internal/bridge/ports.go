@@ -1,15 +1,19 @@
 package bridge
 
 import (
+	"bytes"
 	"crypto/tls"
 	"errors"
+	"io"
 	"net"
 	"net/http"
 	"net/http/httputil"
 	"strings"
 
 	"golang.org/x/net/netutil"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"slipway.dev/slipway/pkg/internal/eso"
 	"slipway.dev/slipway/pkg/internal/k3s"
@@ -44,10 +48,24 @@ func (s *session) serveAPI(l net.Listener, config *tls.Config) {
 			relay.DropTokens(p.Out.Header)
 			p.Out.Header.Set(k3s.UserHeader, eso.User)
 			p.Out.Header.Set(k3s.GroupHeader, user.AllAuthenticated)
+			redactReport(p.Out)
 		},
 		Transport: s.config.API, BufferPool: relay.Buffers, ErrorLog: relay.Quiet,
 	})
 }
+
+// redactReport keeps values out of the controller's Events and statuses, which a viewer can read.
+func redactReport(r *http.Request) {
+	info, err := requestInfo.NewRequestInfo(r)
+	if err != nil || r.Body == nil || (info.Resource != "events" && info.Subresource != "status") || !strings.Contains(r.Header.Get("Content-Type"), "json") {
+		return
+	}
+	body, _ := io.ReadAll(io.LimitReader(r.Body, maxReview)) // the apiserver refuses what is cut short
+	body = eso.Redact(body)
+	r.Body, r.ContentLength, r.GetBody = io.NopCloser(bytes.NewReader(body)), int64(len(body)), nil
+}
+
+var requestInfo = &request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")}
 
 // serveVault shows the controller its own login and its workspace's engine, and no more of the server.
 // It adds no credential: the server judges the controller's.
