@@ -35,6 +35,8 @@ func TestTheSecretCommand(t *testing.T) {
 		holds(t, "app/\n", "list")
 		holds(t, odd+"\napp/db\n", "list", "app", "--recursive")
 		w.Secret("put", "app/../db", "a=1").Fails(t, "is not a path")
+		w.Secret("put", "password=forgot", "the=path").Fails(t, "the first argument is the secret's path")
+		w.Secret("put", "twice", "-").With("{\"a\": 1,\n\"a\": 2}").Fails(t, "line 1", "line 2", "the key a")
 		w.Secret("delete", odd).Run(t)
 		w.Secret("get", odd).Fails(t, "there is no secret")
 		w.Secret("delete", odd).Fails(t, "there is no secret")

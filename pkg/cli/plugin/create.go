@@ -2,6 +2,7 @@ package plugin
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
 	"time"
 
@@ -77,7 +78,12 @@ func specFlags(cmd *cobra.Command, spec *v1alpha1.ClusterSpec) {
 	f.StringVar(&spec.Networking.ServiceCIDR, "service-cidr", "", "the Services' address range (default 10.43.0.0/16)")
 	f.StringVar(&spec.Networking.DNSDomain, "dns-domain", "", "the Services' DNS suffix (default cluster.local)")
 	spec.Mount = f.Bool("mount", true, "make a child workspace that leads into the cluster")
-	spec.Secrets.Enabled = f.Bool("secrets", true, "bridge the cluster to the workspace's Vault")
+	// Sent only when it is given, as an export of an earlier release would refuse it.
+	f.BoolFunc("secrets", "bridge the cluster to the workspace's Vault (default true)", func(text string) error {
+		enabled, err := strconv.ParseBool(text)
+		spec.Secrets.Enabled = &enabled
+		return err
+	})
 	f.StringVar((*string)(&spec.Secrets.Access), "secrets-access", "", "ReadWrite lets PushSecrets write there (default ReadOnly)")
 	f.Var((*pathList)(&spec.Secrets.Paths), "secrets-paths", "the only paths of the Vault that it reaches (default all)")
 }

@@ -94,6 +94,10 @@ func deleteSecretCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
 			case err != nil && !refusedWith(err, http.StatusForbidden):
 				return err
 			}
+			unsure := ""
+			if err != nil {
+				unsure = ", if it existed"
+			}
 			for _, number := range versions {
 				if err == nil && !ignore && !slices.ContainsFunc(kept, func(v uservault.Version) bool { return v.Number == number }) {
 					return fmt.Errorf("%q has no version %d: see kubectl slipway secret versions", path, number)
@@ -103,10 +107,10 @@ func deleteSecretCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
 				return err
 			}
 			if len(versions) == 0 {
-				fmt.Fprintf(cmd.OutOrStdout(), "secret %s deleted\n", path)
+				fmt.Fprintf(cmd.OutOrStdout(), "secret %s deleted%s\n", path, unsure)
 			}
 			for _, number := range versions {
-				fmt.Fprintf(cmd.OutOrStdout(), "secret %s version %d deleted\n", path, number)
+				fmt.Fprintf(cmd.OutOrStdout(), "secret %s version %d deleted%s\n", path, number, unsure)
 			}
 			return nil
 		})

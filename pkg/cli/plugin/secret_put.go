@@ -50,7 +50,7 @@ func putCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
 	withVault := newVaultUser(cmd, flags)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		path := args[0]
-		if strings.Contains(path, "=") && len(args)+len(files)+len(envFiles) == 1 {
+		if first, _, _ := strings.Cut(path, "/"); strings.Contains(first, "=") {
 			return errors.New("the first argument is the secret's path, and KEY=VALUE comes after it")
 		}
 		if err := uservault.CheckPath(path); err != nil {
@@ -59,7 +59,7 @@ func putCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
 		if cmd.Flags().Changed("if-version") {
 			how.IfVersion = &ifVersion
 		}
-		in := &input{stdin: cmd.InOrStdin(), values: map[string][]byte{}, origins: map[string]string{}}
+		in := &input{stdin: cmd.InOrStdin(), notes: cmd.ErrOrStderr(), values: map[string][]byte{}, origins: map[string]string{}}
 		if err := in.gather(args[1:], files, envFiles); err != nil {
 			return fmt.Errorf("%w; nothing was written", err)
 		}
@@ -67,7 +67,7 @@ func putCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
 			version, err := vault.Put(ctx, path, in.values, how)
 			switch {
 			case errors.Is(err, uservault.ErrNotFound) && how.Patch:
-				return fmt.Errorf("there is no secret %q to patch: leave out --patch", path)
+				return fmt.Errorf("%q has no current version to patch: leave out --patch", path)
 			case refusedWith(err, http.StatusBadRequest) && how.IfVersion != nil && strings.Contains(err.Error(), "check-and-set"):
 				return fmt.Errorf("%q is not at version %d; nothing was written", path, ifVersion)
 			case err != nil:
@@ -94,6 +94,7 @@ func putCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
 type input struct {
 	// stdin is nil once it has been read.
 	stdin   io.Reader
+	notes   io.Writer
 	values  map[string][]byte
 	origins map[string]string
 }
@@ -173,6 +174,11 @@ func (in *input) pair(pair, origin string) error {
 	case !isPair:
 		return fmt.Errorf("%s is not KEY=VALUE", origin)
 	case value != "-":
+		if file, at := strings.CutPrefix(value, "@"); at {
+			if _, err := os.Stat(file); err == nil {
+				fmt.Fprintf(in.notes, "warning: %s is stored as the text that it is: for that file's content, give --from-file\n", origin)
+			}
+		}
 		return in.add(key, []byte(value), origin)
 	}
 	content, err := in.read("-")
@@ -201,7 +207,11 @@ func (in *input) file(source string) error {
 		}
 		return nil
 	}
-	return in.wholeFile(key, file)
+	err := in.wholeFile(key, file)
+	if named && errors.Is(err, os.ErrNotExist) {
+		return fmt.Errorf("--from-file %s=... names no file that exists", key)
+	}
+	return err
 }
 
 func (in *input) wholeFile(key, file string) error {
@@ -235,18 +245,26 @@ func (in *input) document() error {
 	if !strings.HasPrefix(strings.TrimSpace(text), "{") {
 		return in.env(content, nameOf("-"))
 	}
-	var object map[string]json.RawMessage
 	if !utf8.ValidString(text) {
 		return errors.New("standard input is not UTF-8")
-	} else if syntax, bad := errors.AsType[*json.SyntaxError](json.Unmarshal([]byte(text), &object)); bad {
+	} else if syntax, bad := errors.AsType[*json.SyntaxError](json.Unmarshal([]byte(text), new(json.RawMessage))); bad {
 		return fmt.Errorf("standard input: line %d is not JSON", 1+strings.Count(text[:syntax.Offset], "\n"))
 	}
-	for key, raw := range object {
-		var value string
-		if raw[0] != '"' || json.Unmarshal(raw, &value) != nil {
+	// A member at a time, so that a key that comes twice is seen. It is valid, so no step fails.
+	members := json.NewDecoder(strings.NewReader(text))
+	for _, _ = members.Token(); members.More(); {
+		var (
+			raw   json.RawMessage
+			value string
+		)
+		key, _ := members.Token()
+		origin := fmt.Sprintf("line %d of standard input", 1+strings.Count(text[:members.InputOffset()], "\n"))
+		if _ = members.Decode(&raw); string(raw) == "null" {
+			return fmt.Errorf("%s has a null: give \"\" for an empty value", origin)
+		} else if json.Unmarshal(raw, &value) != nil {
 			value = string(raw)
 		}
-		if err := in.add(key, []byte(value), nameOf("-")); err != nil {
+		if err := in.add(fmt.Sprint(key), []byte(value), origin); err != nil {
 			return err
 		}
 	}

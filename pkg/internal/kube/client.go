@@ -29,7 +29,7 @@ func (k Kind[T]) On(client dynamic.Interface) Client[T] { return k.In(client, ""
 
 // In returns a client for one namespace.
 func (k Kind[T]) In(client dynamic.Interface, namespace string) Client[T] {
-	return Client[T]{k, client.Resource(k.Resource).Namespace(namespace)}
+	return Client[T]{kind: k, raw: client.Resource(k.Resource).Namespace(namespace)}
 }
 
 // Decode converts what a dynamic client returned. A status that T cannot hold is left out: a tenant
@@ -62,8 +62,15 @@ func (k Kind[T]) encode(obj *T) (*unstructured.Unstructured, error) {
 
 // Client reads and writes objects of one kind.
 type Client[T any] struct {
-	kind Kind[T]
-	raw  dynamic.ResourceInterface
+	kind       Kind[T]
+	raw        dynamic.ResourceInterface
+	validation string
+}
+
+// Strict returns a client whose Create fails, where the server would drop a field that it does not know.
+func (c Client[T]) Strict() Client[T] {
+	c.validation = metav1.FieldValidationStrict
+	return c
 }
 
 // Kind returns the name of the kind.
@@ -102,7 +109,7 @@ func (c Client[T]) create(ctx context.Context, obj *T, dryRun []string) (*T, err
 	if err != nil {
 		return nil, err
 	}
-	return c.kind.Decode(c.raw.Create(ctx, u, metav1.CreateOptions{FieldManager: FieldManager, DryRun: dryRun}))
+	return c.kind.Decode(c.raw.Create(ctx, u, metav1.CreateOptions{FieldManager: FieldManager, DryRun: dryRun, FieldValidation: c.validation}))
 }
 
 // Update replaces an object, or the named subresource of it.

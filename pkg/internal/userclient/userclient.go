@@ -47,7 +47,7 @@ func Enter(config *rest.Config) (_ *Workspace, err error) {
 	if w.Client, err = dynamic.NewForConfig(w.Config); err != nil {
 		return nil, err
 	}
-	w.Clusters = kube.Clusters.On(w.Client)
+	w.Clusters = kube.Clusters.On(w.Client).Strict()
 	return w, nil
 }
 
