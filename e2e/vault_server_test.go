@@ -91,18 +91,39 @@ func TestTheSupervisedVault(t *testing.T) {
 		return stack.Holds(!stack.Alive(backingOff[0]) || !stack.Alive(backingOff[1]), "both run")
 	})
 
-	t.Log("with its storage gone, it is not started empty")
-	storage := filepath.Join(host.Dir, "vault", "data")
-	stack.Must(t, os.Rename(storage, storage+".away"))
-	stack.Kill(t, host.PID(t, "vault", ""))
-	reason(v1alpha1.ReasonVaultUnavailable)
+	t.Log("with its folder gone, it is not started empty")
+	folder := filepath.Join(host.Dir, "vault")
+	takeAway := func(to string) {
+		pid := host.PID(t, "vault", "")
+		stack.Freeze(t, pid)
+		stack.Must(t, os.Rename(folder, to))
+		stack.Kill(t, pid)
+		reason(v1alpha1.ReasonVaultUnavailable)
+	}
+	takeAway(folder + ".older")
 	doctor := stack.Slipway("doctor", "--state-dir", host.Dir).Try(t.Context())
 	stack.Contains(t, doctor.Stdout, "FAIL  vault data", "is empty", key)
 	w.Create(t, "other", "--mount=false").Kubectl("get", "namespaces").Run(t)
 	w.Kubectl("slipway", "delete", "other").Run(t)
-	stack.Must(t, os.Rename(storage+".away", storage))
+	stack.Must(t, os.CopyFS(folder+".copy", os.DirFS(folder+".older")))
+	stack.Must(t, os.Rename(folder+".copy", folder))
 	reason(v1alpha1.ReasonStoreValid)
 	stack.Contains(t, w.Secret("get", "db").Run(t), "one")
+
+	t.Log("an older copy of it gets today's policies, also while someone holds the Vault")
+	w.Kubectl("patch", "vault", v1alpha1.VaultName, "--type=json", "-p", `[{"op":"add","path":"/metadata/finalizers/0","value":"example.com/hold"}]`).Run(t)
+	w.Kubectl("delete", "vault", v1alpha1.VaultName, "--wait=false").Run(t)
+	w.Patch(t, "dev", `{"secrets":{"paths":["narrow"]}}`)
+	reason(v1alpha1.ReasonStoreValid)
+	takeAway(folder + ".newer")
+	stack.Must(t, os.Rename(folder+".older", folder))
+	reason(v1alpha1.ReasonStoreValid)
+	policy := host.VaultServer(t).CLI(t, "policy", "read", "slipway-cluster-"+c.ID())
+	stack.Eventually(t, "the narrow policy", func() error {
+		text := policy.Run(t)
+		return stack.Holds(strings.Contains(text, "narrow"), "it is %s", text)
+	})
+	w.Kubectl("patch", "vault", v1alpha1.VaultName, "--type=json", "-p", `[{"op":"remove","path":"/metadata/finalizers/0"}]`).Run(t)
 	w.Kubectl("slipway", "delete", "dev").Run(t)
 
 	t.Log("a binding that goes without finalizing its Vault loses nothing")
@@ -125,6 +146,17 @@ func TestTheSupervisedVault(t *testing.T) {
 	orphan()
 	discard.Run(t)
 	host.VaultServer(t).AwaitAbsent(t, name)
+
+	t.Log("a reset keeps the old server aside, and a first start that was killed is made again")
+	stopProvider()
+	stack.Contains(t, stack.Slipway("vault", "reset", "--state-dir", host.Dir).Run(t), key+".old-", folder+".old-")
+	old, err := filepath.Glob(folder + ".old-*")
+	stack.Must(t, err)
+	stack.Must(t, os.CopyFS(filepath.Join(folder, "data"), os.DirFS(filepath.Join(old[0], "data"))))
+	stack.Must(t, os.WriteFile(filepath.Join(folder, "server.json"), []byte(`{"format": 1, "data": {"setup": {}}}`), 0o600))
+	host.provider(t)
+	w.Kubectl("slipway", "bind", "--export-path", host.home).Run(t)
+	w.Secret("put", "db", "password=anew").Run(t)
 }
 
 func accessors(t *testing.T, server stack.VaultLogin) (all []string) {
@@ -157,9 +189,11 @@ func TestAnExternalVault(t *testing.T) {
 	host := newOwnHost(t, "root:external")
 	host.install(t, "--allow-bind", "alice-team")
 	host.front(t)
-	host.provider(t, "--vault-address", root.URL, "--vault-ca-file", root.CAFile, "--vault-token-file", tokenFile, "--egress-allow", "127.0.0.1")
+	stopProvider := host.provider(t, "--vault-address", root.URL, "--vault-ca-file", root.CAFile, "--vault-token-file", tokenFile, "--egress-allow", "127.0.0.1")
 	w := host.workspace(t)
 	w.Secret("put", "db", "password=one").Run(t)
+	stopProvider()
+	host.provider(t, "--egress-allow", "127.0.0.1") // the server is remembered
 	c := w.Create(t, "dev", "--mount=false")
 	if pid := host.Status(t).PID("vault", ""); pid != 0 {
 		t.Errorf("a server is supervised too: %d", pid)

@@ -25,6 +25,13 @@ func (c *Config) vaultServer() (server vaults.Server, err error) {
 	if c.VaultTokenFile != "" || c.VaultCAFile != "" {
 		return server, errors.New("--vault-token-file and --vault-ca-file are for an external server: give its --vault-address")
 	}
+	// A flag that is forgotten once must not move every workspace to an empty server.
+	if server.External = state.Dir(c.StateDir).ExternalVault(); server.External != nil {
+		if c.Vault != "" || c.VaultKeyFile != "" {
+			err = fmt.Errorf("this host uses the vault server at %s: to supervise one instead, run slipway vault reset", server.External.URL)
+		}
+		return server, err
+	}
 	server = vaults.Server{Binary: c.Vault, Progress: c.Progress}
 	if _, err = components.Vault.Find(c.Vault); err == nil && c.VaultKeyFile != "" {
 		server.KeyFile, err = filepath.Abs(c.VaultKeyFile)

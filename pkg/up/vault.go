@@ -21,7 +21,7 @@ const vaultPatience = 45 * time.Second
 // prepareVault fails only for a mistake of the operator's, or where going on would hide a loss.
 // Clusters work without a vault.
 func (in *instance) prepareVault(ctx context.Context) error {
-	if in.ExternalVault {
+	if in.ExternalVault || in.dir.ExternalVault() != nil {
 		return nil
 	}
 	server := vaultserver.At(in.dir, in.VaultKeyFile)

@@ -3,6 +3,7 @@ package operator
 import (
 	"context"
 	"fmt"
+	"os"
 
 	"github.com/spf13/cobra"
 
@@ -42,17 +43,52 @@ func vaultCommand() *cobra.Command {
 	}
 	stateDirFlag(discard.Flags(), &stateDir)
 	cmd := &cobra.Command{
-		Use: "vault discard", Short: "Look after the vault server's data", Args: command.Args(0, 0),
+		Use: "vault discard|reset", Short: "Look after the vault server's data", Args: command.Args(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(discard)
+	cmd.AddCommand(discard, resetCommand())
+	return cmd
+}
+
+func resetCommand() *cobra.Command {
+	var stateDir, keyFile string
+	cmd := &cobra.Command{
+		Use:   "reset",
+		Short: "Let the next start supervise a new, empty vault server",
+		Long: `Let the next start supervise a new, empty vault server.
+
+What is left of a supervised server is moved aside, and not removed. An external server is forgotten, and
+not touched: the next start then goes back to the supervised one, if there was one.`,
+		Args: command.Args(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			dir, err := state.At(stateDir)
+			if err != nil {
+				return err
+			}
+			lock, err := dir.Claim(state.RoleProvider)
+			if err != nil {
+				return err
+			}
+			defer lock.Close()
+			if external := dir.ExternalVault(); external != nil {
+				fmt.Fprintf(cmd.OutOrStdout(), "The server at %s is no longer used.\n", external.URL)
+				return os.Remove(dir.VaultFile())
+			}
+			aside, err := vaultserver.At(dir, keyFile).Reset(cmd.Context())
+			for _, path := range aside {
+				fmt.Fprintln(cmd.OutOrStdout(), "kept as", path)
+			}
+			return err
+		},
+	}
+	stateDirFlag(cmd.Flags(), &stateDir)
+	cmd.Flags().StringVar(&keyFile, "vault-key-file", "", "the file of the unseal key (else the one of last time)")
 	return cmd
 }
 
 // vault only warns of a host with no server, on which clusters work.
 func (d *doctor) vault(ctx context.Context, dir state.Dir, binary, keyFile string) {
-	published, _ := state.Read[state.VaultServer](dir.VaultFile()) // there is none before the first start
-	if published == nil || published.TokenFile == "" {
+	if dir.ExternalVault() == nil {
 		own := vaultserver.At(dir, keyFile)
 		switch path, err := own.Component().Find(binary); {
 		case path != "" || err != nil:

@@ -15,6 +15,16 @@ type VaultServer struct {
 	// TokenFile is the operator's, and is read for each use.
 	TokenFile string  `json:"tokenFile,omitempty"`
 	AppRole   AppRole `json:"appRole,omitzero"`
+	// KeyFile is where a supervised server's unseal key is. Here, that outlasts the server's own folder.
+	KeyFile string `json:"keyFile,omitempty"`
+}
+
+// ExternalVault returns the published server if it is the operator's own, and otherwise nil.
+func (d Dir) ExternalVault() *VaultServer {
+	if published, err := Read[VaultServer](d.VaultFile()); err == nil && published.TokenFile != "" {
+		return published
+	}
+	return nil
 }
 
 // AppRole is a login that does not expire, however long Slipway is down.

@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"time"
 
 	"github.com/openbao/openbao/api/v2"
 	"golang.org/x/sys/unix"
@@ -33,7 +32,7 @@ func (s *Server) Open(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	server := state.VaultServer{URL: current.url(), CA: current.CA.Cert}
+	server := state.VaultServer{URL: current.url(), CA: current.CA.Cert, KeyFile: current.KeyFile}
 	client, err := vault.New(server)
 	if err != nil {
 		return err
@@ -47,16 +46,19 @@ func (s *Server) Open(ctx context.Context) error {
 	ended := s.ended
 	s.mu.Unlock()
 	switch {
-	case err != nil && ended != nil:
-		return ended
+	case err != nil && len(ended) > 1:
+		return ended[len(ended)-1]
 	case err != nil:
 		return fmt.Errorf("%w: %w", ErrStarting, vault.Brief(err))
 	case !seal.Initialized:
-		if current, err = s.initialise(ctx, client.Anonymous(), current.KeyFile); err != nil {
+		if current, err = s.initialise(ctx, client.Anonymous(), current); err != nil {
 			return err
 		}
-	case current.Setup != nil && !exists(current.KeyFile):
-		return s.startOver(ctx)
+	case s.stillborn(current):
+		if pid, _, _ := proclock.Holder(s.dir.Lock(state.RoleVault)); pid > 0 {
+			_ = unix.Kill(pid, unix.SIGKILL) // the next start removes the storage
+		}
+		return ErrStarting
 	}
 	if seal.Sealed {
 		if err := unseal(ctx, client.Anonymous(), current.KeyFile); err != nil {
@@ -77,10 +79,13 @@ func (s *Server) Open(ctx context.Context) error {
 	return vault.Publish(s.dir, server)
 }
 
-func (s *Server) initialise(ctx context.Context, client *api.Client, keyFile string) (*settings, error) {
-	if exists(keyFile) {
-		return nil, s.errEmpty(keyFile)
+func (s *Server) initialise(ctx context.Context, client *api.Client, before *settings) (*settings, error) {
+	s.settingUp.Lock()
+	defer s.settingUp.Unlock()
+	if err := s.checkFirst(before); err != nil {
+		return nil, err
 	}
+	keyFile := before.KeyFile
 	if err := unix.Access(filepath.Dir(keyFile), unix.W_OK); err != nil {
 		return nil, fmt.Errorf("cannot write the unseal key in %s (%w): give another --vault-key-file", filepath.Dir(keyFile), err)
 	}
@@ -100,17 +105,20 @@ func (s *Server) initialise(ctx context.Context, client *api.Client, keyFile str
 	return current, state.WriteBytes(keyFile, []byte(made.KeysB64[0]+"\n"))
 }
 
-// startOver removes a storage whose key was lost in the moment that it was made.
-func (s *Server) startOver(ctx context.Context) error {
-	lock, err := proclock.Seize(ctx, s.dir.Lock(state.RoleVault), time.Second)
-	if err != nil {
+// stillborn reports whether a first start was killed before the key was saved. Nothing is in the storage
+// then, and nothing could open it.
+func (s *Server) stillborn(current *settings) bool {
+	return current.Setup != nil && s.checkFirst(current) == nil
+}
+
+// removeStillborn may be called only while the server does not run.
+func (s *Server) removeStillborn() error {
+	s.settingUp.Lock()
+	defer s.settingUp.Unlock()
+	if current, err := s.load(); err != nil || !s.stillborn(current) {
 		return err
 	}
-	defer lock.Close()
-	if err := os.RemoveAll(s.path("data")); err != nil {
-		return err
-	}
-	return ErrStarting
+	return os.RemoveAll(s.path("data"))
 }
 
 func readKey(keyFile string) (string, error) {

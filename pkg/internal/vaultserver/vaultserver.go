@@ -20,11 +20,13 @@ import (
 	"os/exec"
 	"strings"
 	"sync"
+	"time"
 
 	"slipway.dev/slipway/pkg/internal/children"
 	"slipway.dev/slipway/pkg/internal/components"
 	"slipway.dev/slipway/pkg/internal/pki"
 	"slipway.dev/slipway/pkg/internal/ports"
+	"slipway.dev/slipway/pkg/internal/proclock"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
@@ -52,9 +54,11 @@ type Server struct {
 	dir     state.Dir
 	keyFile string
 
-	// mu guards the settings' file, and ended.
+	// settingUp is held while a storage is being given its key, or being removed for the lack of one.
+	settingUp sync.Mutex
+	// mu guards the settings' file, and ended, which is why the last two processes ended, if none has answered since.
 	mu    sync.Mutex
-	ended error
+	ended []error
 }
 
 // At returns a folder's server. With no keyFile, the key is where it was last time, or in the folder.
@@ -69,8 +73,15 @@ func (s *Server) load() (*settings, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	found.KeyFile = cmp.Or(s.keyFile, found.KeyFile, s.dir.Path("vault.key"))
+	found.KeyFile = cmp.Or(s.keyFile, found.KeyFile, s.published().KeyFile, s.dir.Path("vault.key"))
 	return found, nil
+}
+
+func (s *Server) published() state.VaultServer {
+	if server, err := state.Read[state.VaultServer](s.dir.VaultFile()); err == nil {
+		return *server
+	}
+	return state.VaultServer{}
 }
 
 func (s *Server) update(change func(*settings) error) (*settings, error) {
@@ -96,17 +107,48 @@ func exists(path string) bool {
 	return !errors.Is(err, os.ErrNotExist)
 }
 
-func (s *Server) errEmpty(keyFile string) error {
-	return fmt.Errorf("the vault's storage in %s is empty, and its unseal key %s exists: put the storage back, or remove the key to start with no secrets", s.path("data"), keyFile)
+// checkFirst fails if there is any sign of an earlier storage, whose login a new one would overwrite.
+func (s *Server) checkFirst(current *settings) error {
+	sign := "its unseal key " + current.KeyFile + " exists"
+	if !exists(current.KeyFile) {
+		if (current.AppRole.RoleID == "" || current.Setup != nil) && s.published().AppRole.RoleID == "" {
+			return nil
+		}
+		sign = "it has served before"
+	}
+	return fmt.Errorf("the vault's storage in %s is empty, and %s: put the storage back, or run slipway vault reset to start with no secrets", s.path("data"), sign)
 }
 
 // CheckStorage fails if the server would come up empty where there has been one.
 func (s *Server) CheckStorage() error {
 	current, err := s.load()
-	if err == nil && exists(current.KeyFile) && !s.hasStorage() {
-		return s.errEmpty(current.KeyFile)
+	if err == nil && !s.hasStorage() {
+		return s.checkFirst(current)
 	}
 	return err
+}
+
+// Reset stops the server, and moves all of it aside so that the next start makes a new one. It returns
+// where that went. No provider may run.
+func (s *Server) Reset(ctx context.Context) (aside []string, err error) {
+	current, err := s.load()
+	if err != nil {
+		return nil, err
+	}
+	lock, err := proclock.Seize(ctx, s.dir.Lock(state.RoleVault), time.Second)
+	if err != nil {
+		return nil, err
+	}
+	defer lock.Close()
+	suffix := ".old-" + time.Now().UTC().Format("20060102-150405")
+	for _, path := range []string{current.KeyFile, s.path(""), s.dir.VaultFile()} {
+		if err := os.Rename(path, path+suffix); err == nil {
+			aside = append(aside, path+suffix)
+		} else if !errors.Is(err, os.ErrNotExist) {
+			return aside, err
+		}
+	}
+	return aside, nil
 }
 
 // CheckKey fails if the server has a storage, and no key to unseal it with.
@@ -141,7 +183,7 @@ func (s *Server) Supervise(ctx context.Context, binary string) {
 	set.Failed = func(err error) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.ended = err
+		s.ended = append(s.ended[max(0, len(s.ended)-1):], err)
 	}
 	set.Start(children.Child{
 		Role: state.RoleVault, Path: binary, Args: []string{"server", "-config=config.json"}, Foreign: true,
@@ -154,7 +196,7 @@ func (s *Server) Supervise(ctx context.Context, binary string) {
 }
 
 func (s *Server) configure(ctx context.Context, binary string) error {
-	if err := s.CheckStorage(); err != nil {
+	if err := errors.Join(s.removeStillborn(), s.CheckStorage()); err != nil {
 		return err
 	}
 	version := exec.CommandContext(ctx, binary, "version")

@@ -34,3 +34,29 @@ func TestAStorageIsOpenedOnlyByItsOwnProgram(t *testing.T) {
 	require.NoError(t, os.WriteFile(s.path("data/vault.db"), []byte("data"), 0o600))
 	require.ErrorContains(t, configure("OpenBao v2"), "storage is Vault's")
 }
+
+func TestOnlyAStorageThatNeverHadAKeyIsRemoved(t *testing.T) {
+	for name, c := range map[string]struct {
+		settings                settings
+		key, published, removed bool
+	}{
+		"a first start that was killed": {settings: settings{Setup: &setup{}}, removed: true},
+		"one that got as far as a key":  {settings: settings{Setup: &setup{}}, key: true},
+		"one that has served":           {settings: settings{Setup: &setup{}}, published: true},
+		"a lost key":                    {settings: settings{AppRole: state.AppRole{RoleID: "role"}}},
+		"lost settings":                 {},
+	} {
+		s := At(state.Dir(t.TempDir()), "")
+		_, err := s.update(func(now *settings) error { *now = c.settings; return nil })
+		require.NoError(t, err)
+		require.NoError(t, os.WriteFile(s.path("data/vault.db"), []byte("data"), 0o600))
+		if c.key {
+			require.NoError(t, os.WriteFile(s.dir.Path("vault.key"), nil, 0o600))
+		}
+		if c.published {
+			require.NoError(t, state.Write(s.dir.VaultFile(), &state.VaultServer{AppRole: state.AppRole{RoleID: "role"}}))
+		}
+		require.NoError(t, s.removeStillborn())
+		require.Equal(t, c.removed, !s.hasStorage(), name)
+	}
+}

@@ -59,9 +59,9 @@ type memory struct {
 	asked   map[state.ID]bool
 	problem *Problem
 
-	// mounted is the id of the server in which the engine was made sure of, and granted holds the same
-	// for logins, as digests. Only the worker that holds the workspace touches them.
-	mounted string
+	// mounted is the server's spell in which the engine was made sure of, and granted holds the digests
+	// of the logins that were since. Only the worker that holds the workspace touches them.
+	mounted int
 	granted map[state.ID]string
 }
 

@@ -105,7 +105,7 @@ func (p *pass) ensureLogin(ctx context.Context, id state.ID) error {
 
 	login := loginOf(cluster)
 	digest := login.Digest(p.server.id)
-	if (grant == digest && p.memory.granted[id] == digest) || p.memory.mounted != p.server.id {
+	if (grant == digest && p.memory.granted[id] == digest) || p.memory.mounted != p.server.spell {
 		return nil
 	}
 	keys, err := dir.Keys()

@@ -122,6 +122,10 @@ func (p *pass) ensureObject(ctx context.Context) error {
 }
 
 func (p *pass) finalize(ctx context.Context) error {
+	// While another finalizer holds it, no new one can be made, and the data would stay released.
+	if p.bound() && len(withoutFinalizer(p.object.DeepCopy())) > 0 {
+		return nil
+	}
 	next := p.object.DeepCopy()
 	if p.object = nil; !slices.Contains(next.Finalizers, v1alpha1.VaultFinalizer) {
 		return nil
@@ -186,22 +190,22 @@ func (p *pass) settleEarlierBinding(ctx context.Context) error {
 
 // ensureEngine also gives an orphaned engine to the workspace's next binding.
 func (p *pass) ensureEngine(ctx context.Context) error {
-	if !p.bound() || p.object == nil {
+	if !p.bound() || (p.object == nil && !p.recordsBinding()) {
 		return nil
 	}
 	if p.record == nil {
-		p.record, p.memory.mounted = &state.Workspace{LogicalCluster: p.name.String()}, ""
-		clear(p.memory.granted)
+		p.record, p.memory.mounted = &state.Workspace{LogicalCluster: p.name.String()}, 0
 	}
 	if err := p.save(func(w *state.Workspace) {
 		w.Path, w.Unbound, w.Binding = p.workspace.Path, false, state.Binding{Name: p.binding.Name, UID: string(p.binding.UID), Endpoint: p.workspace.Endpoint}
-	}); err != nil || p.memory.mounted == p.server.id {
+	}); err != nil || p.memory.mounted == p.server.spell {
 		return err
 	}
 	if err := p.server.client.EnsureWorkspace(ctx, vault.Workspace(p.name)); err != nil {
 		return err
 	}
-	p.memory.mounted = p.server.id
+	p.memory.mounted = p.server.spell
+	clear(p.memory.granted)
 	p.config.Changed(p.name)
 	return nil
 }

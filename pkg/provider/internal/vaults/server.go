@@ -45,8 +45,10 @@ type Server struct {
 
 // health is how the server stood when it was last asked. With a problem, it has no client and no id.
 type health struct {
-	client  *vault.Client
-	id      string
+	client *vault.Client
+	id     string
+	// spell counts the server's returns. Each may be from an older copy of its storage.
+	spell   int
 	problem *Problem
 }
 
@@ -59,7 +61,7 @@ type monitor struct {
 
 	last    health
 	logged  string
-	served  bool
+	spells  int
 	renewed time.Time
 }
 
@@ -124,7 +126,7 @@ func (m *monitor) check(ctx context.Context) time.Duration {
 	now, err := m.ask(ctx)
 	switch isStarting := errors.Is(err, vaultserver.ErrStarting); {
 	case ctx.Err() != nil:
-	case isStarting && !m.served:
+	case isStarting && m.spells == 0:
 		m.tell(health{problem: starting}, nil)
 		return startingInterval
 	case isStarting:
@@ -133,7 +135,7 @@ func (m *monitor) check(ctx context.Context) time.Duration {
 	case err != nil:
 		m.tell(health{problem: unavailable}, err)
 	default:
-		m.served = true
+		m.spells = now.spell
 		m.tell(now, nil)
 	}
 	return checkInterval
@@ -155,7 +157,8 @@ func (m *monitor) ask(ctx context.Context) (now health, err error) {
 		return now, err
 	}
 	now.id = cmp.Or(now.id, "unnamed") // a server can be set not to tell
-	if returning || now != m.last {
+	if now.spell = m.spells; returning || now != m.last {
+		now.spell++
 		err = now.client.Prepare(ctx)
 	}
 	if err == nil && (returning || time.Since(m.renewed) > renewInterval) {
