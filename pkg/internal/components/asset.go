@@ -37,11 +37,8 @@ func (p *pin) assetPath() string {
 }
 
 func (p *pin) copyAsset(ctx context.Context, work string) error {
-	var module string
-	if err := p.runGo(ctx, work, func(string) {}, "mod", "download", p.pkg); err != nil {
-		return err
-	}
-	if err := p.runGo(ctx, work, func(line string) { module = line }, "list", "-mod=readonly", "-m", "-f={{.Dir}}", p.pkg); err != nil {
+	module, err := p.moduleDir(ctx, work, p.pkg)
+	if err != nil {
 		return err
 	}
 	content, err := os.ReadFile(filepath.Join(module, p.asset))
@@ -49,4 +46,13 @@ func (p *pin) copyAsset(ctx context.Context, work string) error {
 		return err
 	}
 	return renameio.WriteFile(p.assetPath(), content, 0o644)
+}
+
+// moduleDir fetches a module, and checks it against the pin.
+func (p *pin) moduleDir(ctx context.Context, work, module string) (dir string, err error) {
+	if err := p.runGo(ctx, work, func(string) {}, "mod", "download", module); err != nil {
+		return "", err
+	}
+	err = p.runGo(ctx, work, func(line string) { dir = line }, "list", "-mod=readonly", "-m", "-f={{.Dir}}", module)
+	return dir, err
 }

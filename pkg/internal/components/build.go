@@ -40,7 +40,8 @@ func (c Component) pin() (*pin, error) {
 }
 
 func newPin(c Component, mod, sum []byte, cache string) *pin {
-	key := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q %v %q %s", mod, sum, c.pkg, c.tags, c.cgo, c.stamps, runtime.GOARCH))
+	recipe := fmt.Appendf(nil, "%q %q %q %q %v %q %s", mod, sum, c.pkg, c.tags, c.cgo, c.stamps, runtime.GOARCH)
+	key := sha256.Sum256(append(recipe, c.omit.holding...))
 	return &pin{c, mod, sum, filepath.Join(cache, fmt.Sprintf("%s-%x", c.Name, key[:8]), c.Name)}
 }
 
@@ -90,6 +91,9 @@ func (p *pin) writeModule(work string) error {
 func (p *pin) build(ctx context.Context, out io.Writer) error {
 	return p.provide(ctx, p.binary, out, func(work string) error {
 		if err := p.writeModule(work); err != nil {
+			return err
+		}
+		if err := p.applyOmission(ctx, work); err != nil {
 			return err
 		}
 		draft := filepath.Join(work, p.Name)

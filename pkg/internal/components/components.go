@@ -28,6 +28,8 @@ type Component struct {
 	stamps []string
 	// cost is the processor time of a build from cold caches, for the first estimate.
 	cost time.Duration
+	// omit, if set, is a line that is left out of the source.
+	omit omission
 	// asset is a file of the module pkg that Slipway needs beside the program.
 	asset string
 	// conda is the package to install in place of a build.
@@ -54,6 +56,9 @@ var (
 			"k8s.io/component-base/version.gitMinor=31",
 		},
 		cost: 9 * time.Minute,
+		// This release watches Events under both of their API groups. With a claim on Events, it then adds
+		// the claim's label under one and removes it under the other, for ever, on more than a core.
+		omit: omission{module: "github.com/kcp-dev/kcp", file: "pkg/informer/informer.go", holding: `gvrFor("events.k8s.io", "v1", "events"):`},
 	}
 	// K3s is every cluster's control plane, and kubectl too when it is called by that name.
 	K3s = Component{
