@@ -23,6 +23,9 @@ const (
 	// ExternalSecretsLogPath serves the log of External Secrets in the same way.
 	ExternalSecretsLogPath = "/slipway/logs/external-secrets" //nolint:gosec // a path
 
+	// SleepPath puts an Auto cluster to sleep, at an admin's POST.
+	SleepPath = "/slipway/sleep"
+
 	// KubeconfigKey is the key of the kubeconfig in a Secret that Slipway writes.
 	KubeconfigKey = "kubeconfig"
 	// KubeconfigValueKey holds the same bytes, where Cluster API and Flux look for them.
@@ -37,6 +40,7 @@ const (
 // +kubebuilder:printcolumn:name="Phase",type=string,JSONPath=`.status.phase`
 // +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
 // +kubebuilder:printcolumn:name="Version",type=string,JSONPath=`.status.version`
+// +kubebuilder:printcolumn:name="Power",type=string,JSONPath=`.status.power`
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
 // +kubebuilder:printcolumn:name="ID",type=string,JSONPath=`.status.id`,priority=1
 // +kubebuilder:printcolumn:name="Endpoint",type=string,JSONPath=`.status.endpoint`,priority=1
@@ -59,7 +63,7 @@ type Cluster struct {
 // ClusterSpec is what a Cluster should be.
 type ClusterSpec struct {
 	// version pins the cluster to a k3s version from the operator's catalogue, such as
-	// v1.35.1+k3s1. Without it, the channel picks. A change restarts the control plane.
+	// v1.35.1+k3s1. Without it, the channel picks. A change rolls the control plane.
 	// +optional
 	// +kubebuilder:validation:MaxLength=64
 	Version string `json:"version,omitempty"`
@@ -71,6 +75,30 @@ type ClusterSpec struct {
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=63
 	Channel string `json:"channel,omitempty"`
+
+	// updatePolicy is for a cluster that is not pinned. Automatic follows its channel's patch releases,
+	// and External stays on the version that the channel first picked.
+	// +optional
+	// +kubebuilder:default=Automatic
+	UpdatePolicy UpdatePolicy `json:"updatePolicy,omitempty"`
+
+	// power is Auto, to sleep when idle and wake on a request, or On, or Off.
+	// +optional
+	// +kubebuilder:default=Auto
+	Power Power `json:"power,omitempty"`
+
+	// idleTimeout is how long an Auto cluster stays awake with no request and no open watch.
+	// +optional
+	// +kubebuilder:default="15m"
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:MaxLength=32
+	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9]{1,6}([.][0-9]{1,9})?(h|m|s)){1,3}$') && duration(self) >= duration('1s') && duration(self) <= duration('87600h')",message="must be a duration from 1s to 87600h, such as 15m or 2h"
+	IdleTimeout *metav1.Duration `json:"idleTimeout,omitempty"`
+
+	// restartedAt rolls the control plane to its other slot whenever it changes. It is meant for a time.
+	// +optional
+	// +kubebuilder:validation:MaxLength=64
+	RestartedAt string `json:"restartedAt,omitempty"`
 
 	// networking holds the cluster's address ranges and DNS domain. It is immutable.
 	// +optional
@@ -190,13 +218,15 @@ const (
 	ClusterReady ClusterPhase = "Ready"
 	// ClusterUnavailable means that a cluster that has been Ready is not Ready now.
 	ClusterUnavailable ClusterPhase = "Unavailable"
+	// ClusterOff means that spec.power is Off, and nothing runs.
+	ClusterOff ClusterPhase = "Off"
 	// ClusterDeleting means that the control plane is being stopped and its data removed.
 	ClusterDeleting ClusterPhase = "Deleting"
 )
 
 // ClusterStatus is what the provider last saw of a Cluster.
 type ClusterStatus struct {
-	// phase is Pending, Provisioning, Ready, Unavailable or Deleting.
+	// phase is Pending, Provisioning, Ready, Unavailable, Off or Deleting. A sleeping cluster is Ready.
 	// +optional
 	Phase ClusterPhase `json:"phase,omitempty"`
 
@@ -224,6 +254,18 @@ type ClusterStatus struct {
 	// version is the k3s version that last served.
 	// +optional
 	Version string `json:"version,omitempty"`
+
+	// power is Awake, or Asleep while the cluster runs no control plane.
+	// +optional
+	Power PowerState `json:"power,omitempty"`
+
+	// activeSlot is the slot that serves: a or b.
+	// +optional
+	ActiveSlot string `json:"activeSlot,omitempty"`
+
+	// lastUsed is the last request or open watch that counted as use. It lags by up to a minute.
+	// +optional
+	LastUsed *Use `json:"lastUsed,omitempty"`
 
 	// expiresAt is when spec.ttl runs out.
 	// +optional

@@ -1,6 +1,7 @@
 package v1alpha1
 
-// ConditionReady is true on a Cluster when its API answers and its controllers and scheduler run.
+// ConditionReady is true on a Cluster when its API answers and its controllers and scheduler run,
+// or when it sleeps, and a request would be held until they do.
 // It is true on a Credential while its certificate has been delivered, and works. It is true on a
 // Vault, with ReasonServing, while its URL serves.
 const ConditionReady = "Ready"
@@ -8,8 +9,16 @@ const ConditionReady = "Ready"
 // Reasons of ConditionReady. A cluster that cannot be given a first version has a reason of
 // ConditionUpToDate instead.
 const (
-	// ReasonServing is the reason for true.
+	// ReasonServing is the reason for true while the cluster is awake.
 	ReasonServing = "Serving"
+	// ReasonAsleep is the reason for true while it sleeps.
+	ReasonAsleep = "Asleep"
+	// ReasonWaking is the reason for true in between.
+	ReasonWaking = "Waking"
+	// ReasonPoweredOff means that spec.power is Off.
+	ReasonPoweredOff = "PoweredOff"
+	// ReasonHostFull means that the host has all the clusters awake that it can, and none is idle.
+	ReasonHostFull = "HostFull"
 	// ReasonStarting means that the control plane is on its way up.
 	ReasonStarting = "Starting"
 	// ReasonControlPlaneFailed means that k3s could not start, or ended. It is tried again.
@@ -80,6 +89,10 @@ const (
 	ReasonCurrent = "Current"
 	// ReasonUpdating means that the version or the settings asked for have not served yet.
 	ReasonUpdating = "Updating"
+	// ReasonRollFailed means that they did not come up, and that the earlier ones serve. It is tried again.
+	ReasonRollFailed = "RollFailed"
+	// ReasonAtNextWake means that the cluster does not run, and takes them when it next does.
+	ReasonAtNextWake = "AtNextWake"
 	// ReasonUnknownVersion means that the catalogue does not hold spec.version.
 	ReasonUnknownVersion = "UnknownVersion"
 	// ReasonUnknownChannel means that the catalogue does not hold spec.channel.

@@ -26,6 +26,9 @@ spec:
     - jsonPath: .status.version
       name: Version
       type: string
+    - jsonPath: .status.power
+      name: Power
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -253,6 +256,16 @@ spec:
                 maxLength: 63
                 minLength: 1
                 type: string
+              idleTimeout:
+                default: 15m
+                description: idleTimeout is how long an Auto cluster stays awake with
+                  no request and no open watch.
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration from 1s to 87600h, such as 15m or 2h
+                  rule: self.matches('^([0-9]{1,6}([.][0-9]{1,9})?(h|m|s)){1,3}$')
+                    && duration(self) >= duration('1s') && duration(self) <= duration('87600h')
               issueKubeconfig:
                 default: true
                 description: |-
@@ -335,6 +348,20 @@ spec:
                   rule: '!has(self.podCIDR) || !has(self.serviceCIDR) || !isCIDR(self.podCIDR)
                     || !isCIDR(self.serviceCIDR) || !(cidr(self.podCIDR).containsIP(cidr(self.serviceCIDR).ip())
                     || cidr(self.serviceCIDR).containsIP(cidr(self.podCIDR).ip()))'
+              power:
+                default: Auto
+                description: power is Auto, to sleep when idle and wake on a request,
+                  or On, or Off.
+                enum:
+                - Auto
+                - "On"
+                - "Off"
+                type: string
+              restartedAt:
+                description: restartedAt rolls the control plane to its other slot
+                  whenever it changes. It is meant for a time.
+                maxLength: 64
+                type: string
               secrets:
                 default: {}
                 description: secrets bridges the cluster to this workspace's Vault.
@@ -392,10 +419,19 @@ spec:
                 - message: must be a duration from 10s to 87600h, such as 30m or 24h
                   rule: self.matches('^([0-9]{1,6}([.][0-9]{1,9})?(h|m|s)){1,3}$')
                     && duration(self) >= duration('10s') && duration(self) <= duration('87600h')
+              updatePolicy:
+                default: Automatic
+                description: |-
+                  updatePolicy is for a cluster that is not pinned. Automatic follows its channel's patch releases,
+                  and External stays on the version that the channel first picked.
+                enum:
+                - Automatic
+                - External
+                type: string
               version:
                 description: |-
                   version pins the cluster to a k3s version from the operator's catalogue, such as
-                  v1.35.1+k3s1. Without it, the channel picks. A change restarts the control plane.
+                  v1.35.1+k3s1. Without it, the channel picks. A change rolls the control plane.
                 maxLength: 64
                 type: string
             type: object
@@ -405,6 +441,9 @@ spec:
               URL:
                 description: URL is where the cluster's API takes a kcp bearer token.
                   It is what kcp mounts.
+                type: string
+              activeSlot:
+                description: 'activeSlot is the slot that serves: a or b.'
                 type: string
               audit:
                 description: audit is how much of the audit log is kept, within the
@@ -502,14 +541,34 @@ spec:
                 description: id is the cluster's random identifier. A cluster that
                   is deleted and created again has a new one.
                 type: string
+              lastUsed:
+                description: lastUsed is the last request or open watch that counted
+                  as use. It lags by up to a minute.
+                properties:
+                  time:
+                    description: time is when it ended, or was last seen open.
+                    format: date-time
+                    type: string
+                  user:
+                    description: user is who made it, as the cluster knows them, or
+                      the subject of their token.
+                    type: string
+                required:
+                - time
+                - user
+                type: object
               observedGeneration:
                 description: observedGeneration is the generation of the spec that
                   this status describes.
                 format: int64
                 type: integer
               phase:
-                description: phase is Pending, Provisioning, Ready, Unavailable or
-                  Deleting.
+                description: phase is Pending, Provisioning, Ready, Unavailable, Off
+                  or Deleting. A sleeping cluster is Ready.
+                type: string
+              power:
+                description: power is Awake, or Asleep while the cluster runs no control
+                  plane.
                 type: string
               tlsServerName:
                 description: tlsServerName is the name that a client must ask for

@@ -5,6 +5,9 @@ metadata:
   name: dev
 spec:
   channel: stable
+  updatePolicy: Automatic
+  power: Auto
+  idleTimeout: 15m
   networking:
     podCIDR: 10.42.0.0/16
     serviceCIDR: 10.43.0.0/16

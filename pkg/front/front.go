@@ -25,7 +25,10 @@ import (
 	"slipway.dev/slipway/pkg/front/internal/virtual"
 	"slipway.dev/slipway/pkg/internal/connlistener"
 	"slipway.dev/slipway/pkg/internal/followed"
+	"slipway.dev/slipway/pkg/internal/handover"
 	"slipway.dev/slipway/pkg/internal/keeperlink"
+	"slipway.dev/slipway/pkg/internal/pki"
+	"slipway.dev/slipway/pkg/internal/proclock"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/internal/throttle"
 	"slipway.dev/slipway/pkg/internal/vault"
@@ -41,8 +44,10 @@ const (
 type Config struct {
 	// StateDir is the host's state folder, the same as its provider's.
 	StateDir string
-	// Listen is the address of the shared port, as host:port.
+	// Listen is the address of the shared port, as host:port. A socket that is passed to this process wins.
 	Listen string
+	// Replace takes the place, and the socket, of a front that runs on StateDir, if there is one.
+	Replace bool
 	// Executable is the slipway binary that keepers are started from.
 	Executable string
 	// TLSCertFile and TLSKeyFile are the virtual apiserver's certificate, which is read again when it
@@ -60,10 +65,11 @@ type front struct {
 	host         *followed.Value[host]
 	operatorCert *followed.Value[tls.Certificate]
 	virtual      *connlistener.Listener
+	serving      pki.Renewing
 	strangers    throttle.Counter[netip.Addr]
 }
 
-// Run serves until ctx ends.
+// Run serves until ctx ends, or another front takes over. It then finishes the requests under way.
 func Run(ctx context.Context, config Config) error {
 	operatorCert, err := followCertificate(config.TLSCertFile, config.TLSKeyFile)
 	if err != nil {
@@ -73,17 +79,12 @@ func Run(ctx context.Context, config Config) error {
 	if err != nil {
 		return err
 	}
-	lock, err := dir.Claim(state.RoleFront)
+	l, lock, err := listen(ctx, dir, config)
 	if err != nil {
 		return err
 	}
 	defer lock.Close()
-	l, err := (&net.ListenConfig{}).Listen(ctx, "tcp", config.Listen)
-	if errors.Is(err, syscall.EADDRINUSE) {
-		return fmt.Errorf("%s is in use: stop what listens there, or give another --listen", config.Listen)
-	} else if err != nil {
-		return fmt.Errorf("--listen %s: %w", config.Listen, err)
-	}
+	defer l.Close()
 	slog.Info("listening", "address", l.Addr())
 	keepers := keeperlink.Client{Dir: dir, Executable: config.Executable}
 	f := &front{
@@ -94,15 +95,52 @@ func Run(ctx context.Context, config Config) error {
 		Reviewer: kcpauth.NewCache(f), Resolve: dir.Resolve, Dial: keepers.DialVouched,
 		Workspace: dir.Workspace, Vault: vault.Follow(dir).Get, TrustedProxies: config.TrustedProxies,
 	})
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return f.serveVirtual(ctx, handler) })
-	f.serve(ctx, l.(*net.TCPListener))
+	accepting, stop := context.WithCancel(ctx)
+	defer stop()
+	server := f.virtualServer(handler)
+	var group errgroup.Group
+	group.Go(func() error { defer stop(); return server.serve(f.virtual) })
+	group.Go(func() error { defer stop(); return handover.Offer(accepting, dir, l, lock) })
+	f.serve(accepting, l)
+	handler.EndWatches()
+	server.drain(context.WithoutCancel(ctx))
 	return group.Wait()
 }
 
+func listen(ctx context.Context, dir state.Dir, config Config) (l *net.TCPListener, lock proclock.Lock, err error) {
+	if l, err = handover.Inherited(); err != nil {
+		return nil, lock, err
+	}
+	if l == nil && config.Replace && dir.Runs(state.RoleFront) {
+		taken, err := handover.Take(dir)
+		if err != nil {
+			return nil, lock, err
+		}
+		lock, err = taken.TakeOver()
+		return taken.Listener, lock, err
+	}
+	if lock, err = dir.Claim(state.RoleFront); err != nil || l != nil {
+		return l, lock, err
+	}
+	bound, err := (&net.ListenConfig{}).Listen(ctx, "tcp", config.Listen)
+	if err == nil {
+		return bound.(*net.TCPListener), lock, nil
+	}
+	if lock.Close(); errors.Is(err, syscall.EADDRINUSE) {
+		return nil, lock, fmt.Errorf("%s is in use: stop what listens there, or give another --listen", config.Listen)
+	}
+	return nil, lock, fmt.Errorf("--listen %s: %w", config.Listen, err)
+}
+
+// serve accepts until ctx ends, and returns when it has routed what it accepted, or given up on that.
 func (f *front) serve(ctx context.Context, l *net.TCPListener) {
 	var routing sync.WaitGroup
-	defer routing.Wait()
+	finishing, giveUp := context.WithCancel(context.WithoutCancel(ctx))
+	defer func() {
+		defer giveUp()
+		defer time.AfterFunc(newcomerGrace, giveUp).Stop()
+		routing.Wait()
+	}()
 	defer context.AfterFunc(ctx, func() { l.Close() })()
 	for {
 		conn, err := l.AcceptTCP()
@@ -113,7 +151,7 @@ func (f *front) serve(ctx context.Context, l *net.TCPListener) {
 			time.Sleep(100 * time.Millisecond) // out of descriptors, until some client leaves
 			continue
 		}
-		routing.Go(func() { f.route(ctx, conn) })
+		routing.Go(func() { f.route(finishing, conn) })
 	}
 }
 

@@ -9,15 +9,13 @@ import (
 
 	"slipway.dev/slipway/pkg/front/internal/kcpauth"
 	"slipway.dev/slipway/pkg/internal/followed"
-	"slipway.dev/slipway/pkg/internal/pki"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
 // host is what the front makes of the provider's file.
 type host struct {
 	state.Host
-	kcp  *kcpauth.KCP
-	cert tls.Certificate
+	kcp *kcpauth.KCP
 }
 
 func followHost(dir state.Dir) *followed.Value[host] {
@@ -29,10 +27,7 @@ func followHost(dir state.Dir) *followed.Value[host] {
 			return nil, err
 		}
 		h := &host{Host: *file}
-		if h.kcp, err = kcpauth.NewKCP(file.KCP); err != nil {
-			return nil, err
-		}
-		h.cert, err = file.CA.IssueTLS(pki.Leaf{Name: "slipway-front", Hosts: []string{file.PublicHost, state.DefaultDomain}})
+		h.kcp, err = kcpauth.NewKCP(file.KCP)
 		return h, err
 	}, dir.HostFile())
 }
@@ -64,7 +59,7 @@ func (f *front) certificate(hello *tls.ClientHelloInfo) (*tls.Certificate, error
 	if err != nil {
 		return nil, err
 	}
-	return &h.cert, nil
+	return f.serving.Get(h.CA, "slipway-front", []string{h.PublicHost, state.DefaultDomain}, h.CertificateLifetime)
 }
 
 // Review implements kcpauth.Reviewer, on the kcp that the provider last named.

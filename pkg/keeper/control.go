@@ -10,6 +10,7 @@ import (
 
 	"slipway.dev/slipway/pkg/internal/fdpass"
 	"slipway.dev/slipway/pkg/internal/keeperlink"
+	"slipway.dev/slipway/pkg/internal/throttle"
 )
 
 // serveControl answers the keeper's socket until ctx ends.
@@ -30,6 +31,11 @@ func (k *keeper) serveControl(ctx context.Context, l *net.UnixListener) error {
 
 func (k *keeper) answer(ctx context.Context, conn fdpass.Conn) {
 	defer conn.Close()
+	leave := k.visitors.enter()
+	if leave == nil {
+		return // unread, so the caller asks the next keeper
+	}
+	defer leave()
 	var request keeperlink.Request
 	files, err := conn.Receive(&request)
 	if err != nil {
@@ -41,6 +47,7 @@ func (k *keeper) answer(ctx context.Context, conn fdpass.Conn) {
 	case request.Protocol != keeperlink.Protocol:
 		err = fmt.Errorf("this keeper speaks protocol %d, not %d", keeperlink.Protocol, request.Protocol)
 	case request.Op == keeperlink.OpWatch:
+		leave()
 		k.streamStatus(ctx, conn)
 		return
 	case request.Op == keeperlink.OpReload:
@@ -48,12 +55,19 @@ func (k *keeper) answer(ctx context.Context, conn fdpass.Conn) {
 	case request.Op == keeperlink.OpDirect:
 		var client net.Conn
 		if client, err = files.Conn(); err == nil {
-			k.takeDirect(client, request.Consumed)
+			k.takeDirect(k.visiting(client), request.Consumed)
 		}
 	case request.Op == keeperlink.OpVouched:
 		var front net.Conn
 		if front, err = files.Conn(); err == nil {
-			k.vouched.Deliver(front)
+			k.vouched.Deliver(k.visiting(front))
+		}
+	case request.Op == keeperlink.OpSleep, request.Op == keeperlink.OpYield:
+		err = k.askToSleep(ctx, request.Op == keeperlink.OpYield)
+	case request.Op == keeperlink.OpWake:
+		if now, _ := k.route.Get(); now.wake != nil {
+			k.visitors.touch()
+			now.wake()
 		}
 	default:
 		err = fmt.Errorf("this keeper does not know the operation %q", request.Op)
@@ -63,6 +77,12 @@ func (k *keeper) answer(ctx context.Context, conn fdpass.Conn) {
 		reply.Error = err.Error()
 	}
 	_ = conn.Send(reply) // the caller may have gone
+}
+
+// visiting counts a client's connection. The one that it came over is still counted, so there is room.
+func (k *keeper) visiting(conn net.Conn) net.Conn {
+	k.visitors.touch()
+	return throttle.Counted(conn, k.visitors.enter())
 }
 
 func (k *keeper) streamStatus(ctx context.Context, conn fdpass.Conn) {
@@ -75,7 +95,8 @@ func (k *keeper) streamStatus(ctx context.Context, conn fdpass.Conn) {
 	for {
 		status, replaced := k.status.Get()
 		var bridged <-chan struct{}
-		status.Secrets, bridged = k.bridge.Status.Get()
+		status.Secrets, bridged = k.secrets.Get()
+		status.IdleSince = k.idleSince()
 		if conn.Send(keeperlink.Reply{Status: status}) != nil {
 			return
 		}

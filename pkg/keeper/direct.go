@@ -4,11 +4,8 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"errors"
 	"net"
 	"net/http"
-	"slices"
-	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -16,7 +13,6 @@ import (
 	"slipway.dev/slipway/pkg/internal/apistatus"
 	"slipway.dev/slipway/pkg/internal/connlistener"
 	"slipway.dev/slipway/pkg/internal/keeperlink"
-	"slipway.dev/slipway/pkg/internal/pki"
 	"slipway.dev/slipway/pkg/internal/relay"
 	"slipway.dev/slipway/pkg/internal/throttle"
 )
@@ -32,13 +28,13 @@ func (k *keeper) takeDirect(client net.Conn, consumed []byte) {
 	}
 }
 
-// serveDirect serves the sockets that the front passes, until ctx ends.
-func (k *keeper) serveDirect(ctx context.Context) error {
-	server := &http.Server{
+// directServer serves the sockets that the front passes.
+func (k *keeper) directServer() *http.Server {
+	return &http.Server{
 		Handler: http.HandlerFunc(k.handleDirect),
 		TLSConfig: &tls.Config{
 			MinVersion:     tls.VersionTLS12,
-			GetCertificate: (&servingCertificate{keeper: k}).get,
+			GetCertificate: k.servingCertificate,
 			// A certificate is judged with each request, so that a revoked one fails on an open
 			// connection too, and with a 401 that its holder can read.
 			ClientAuth: tls.RequestClientCert,
@@ -50,11 +46,6 @@ func (k *keeper) serveDirect(ctx context.Context) error {
 		ConnContext:       throttle.StrangerContext,
 		ErrorLog:          relay.Quiet,
 	}
-	defer context.AfterFunc(ctx, func() { server.Close() })()
-	if err := server.ServeTLS(k.direct, "", ""); !errors.Is(err, http.ErrServerClosed) {
-		return err
-	}
-	return nil
 }
 
 func (k *keeper) handleDirect(w http.ResponseWriter, r *http.Request) {
@@ -76,37 +67,12 @@ func (k *keeper) handleDirect(w http.ResponseWriter, r *http.Request) {
 	k.handle(w, r, who)
 }
 
-// servingCertificate follows the cluster's names. Its key never leaves this process.
-type servingCertificate struct {
-	keeper *keeper
-
-	mu    sync.Mutex
-	names []string
-	cert  *tls.Certificate
-}
-
-func (s *servingCertificate) get(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
-	keys, loaded := s.keeper.keys.Get()
+// servingCertificate follows the cluster's names, and is renewed as it is used.
+func (k *keeper) servingCertificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+	keys, _ := k.keys.Get()
 	if keys == nil {
-		select {
-		case <-loaded:
-			keys, _ = s.keeper.keys.Get()
-		case <-hello.Context().Done():
-			return nil, hello.Context().Err()
-		case <-time.After(time.Second):
-			return nil, errors.New("the cluster's keys are missing")
-		}
+		return nil, errKeysMissing
 	}
-	cluster, _ := s.keeper.desired.Get()
-
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.cert == nil || !slices.Equal(s.names, cluster.ServerNames) {
-		cert, err := keys.ServerCA.IssueTLS(pki.Leaf{Name: "slipway-keeper", Hosts: cluster.ServerNames})
-		if err != nil {
-			return nil, err
-		}
-		s.cert, s.names = &cert, cluster.ServerNames
-	}
-	return s.cert, nil
+	cluster, _ := k.desired.Get()
+	return k.serving.Get(keys.ServerCA, "slipway-keeper", cluster.ServerNames, cluster.CertificateLifetime)
 }

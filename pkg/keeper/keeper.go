@@ -3,7 +3,7 @@
 // It runs kine, and k3s in a sandbox. It ends the TLS of the sockets that the front passes to it,
 // checks each request's credential, and proxies the request to k3s. It does the same for the
 // requests that the front vouches for. It needs neither the provider,
-// the front nor kcp to go on, and its sandboxes never outlive it.
+// the front nor kcp to go on, and its sandboxes never outlive it. It exits when its cluster sleeps.
 package keeper
 
 import (
@@ -12,9 +12,12 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"net/netip"
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	"k8s.io/klog/v2"
@@ -24,11 +27,12 @@ import (
 	"slipway.dev/slipway/pkg/internal/egress"
 	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/logfile"
+	"slipway.dev/slipway/pkg/internal/pki"
 	"slipway.dev/slipway/pkg/internal/proclock"
 	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/internal/vault"
 	"slipway.dev/slipway/pkg/keeper/internal/bridge"
 	"slipway.dev/slipway/pkg/keeper/internal/latest"
+	"slipway.dev/slipway/pkg/keeper/internal/tokens"
 )
 
 // Config names the cluster to run.
@@ -40,24 +44,33 @@ type Config struct {
 }
 
 type keeper struct {
-	dir state.ClusterDir
+	host state.Dir
+	dir  state.ClusterDir
 
 	reloading sync.Mutex
 	desired   *latest.Value[*state.Cluster]
 	keys      *latest.Value[*state.Keys]
 	status    *latest.Value[keeperlink.Status]
+	secrets   *latest.Value[keeperlink.Secrets]
 	route     *latest.Value[route]
 	// own is where Slipway's own requests go. It is set before a new cluster takes its users'.
-	own    *latest.Value[*upstream]
-	bridge *bridge.Bridge
+	own *latest.Value[*upstream]
+
+	use use
+	// sleepable is since when the cluster could be put to sleep, if nobody used it. It is nil while it cannot.
+	sleepable     atomic.Pointer[time.Time]
+	sleepRequests chan chan<- error
 
 	credentials           credentials
+	tokens                tokens.Checker
+	serving               pki.Renewing
 	gate                  gate
+	visitors              *visitors
 	direct, vouched       *connlistener.Listener
 	k3sLog, esoLog, audit *logfile.Log
 }
 
-// Run runs a cluster until ctx ends. It is for the process that the provider or the front starts
+// Run runs a cluster until ctx ends, or the cluster sleeps. It is for the process that the provider or the front starts
 // as "slipway keeper", which inherits its lock and its socket from them.
 func Run(ctx context.Context, config Config) error {
 	host, err := state.At(config.StateDir)
@@ -79,7 +92,7 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 
-	k := newKeeper(host.Cluster(id))
+	k := newKeeper(host, id)
 	log := logfile.New(k.dir.Log("keeper"), logRetention)
 	defer log.Close()
 	defer k.k3sLog.Close()
@@ -92,35 +105,41 @@ func Run(ctx context.Context, config Config) error {
 	}
 	defer k.audit.Close()
 
-	k.bridge = bridge.New(bridge.Config{
-		Dir: k.dir, Desired: k.desired, Keys: k.keys, API: ownTransport{k.own}, Vault: vault.Follow(host).Get,
-		Egress: egress.Proxy{Allow: k.egressAllow}, Hold: lock.File, Log: k.esoLog,
-	})
+	s := newSupervisor(k, lock.File)
+	keeperlink.Announce(host, id)
 
+	ctx, leave := context.WithCancel(ctx)
+	defer leave()
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return k.bridge.Run(ctx) })
 	group.Go(func() error { return k.serveControl(ctx, control) })
-	group.Go(func() error { return k.serveDirect(ctx) })
-	group.Go(func() error { return newSupervisor(k, lock.File).run(ctx) })
-	group.Go(func() error { return k.serveVouched(ctx) })
+	group.Go(func() error { return k.visitors.serve(ctx, k.direct, k.directServer) })
+	group.Go(func() error { return k.visitors.serve(ctx, k.vouched, k.vouchedServer) })
 	group.Go(func() error { return k.expireAudit(ctx) })
+	group.Go(func() error { defer leave(); return s.run(ctx) })
 	return group.Wait()
 }
 
-func newKeeper(dir state.ClusterDir) *keeper {
-	served, _ := dir.Served() // the supervisor reports a file that cannot be read
-	return &keeper{
-		dir:     dir,
-		desired: latest.New[*state.Cluster](nil),
-		keys:    latest.New[*state.Keys](nil),
-		status:  latest.New(keeperlink.Status{State: keeperlink.Starting, Served: served}),
-		route:   latest.New(route{}),
-		own:     latest.New[*upstream](nil),
-		esoLog:  logfile.New(dir.Log("external-secrets"), logRetention),
-		direct:  connlistener.New(),
-		vouched: connlistener.New(),
-		k3sLog:  logfile.New(dir.Log("k3s"), logRetention),
+func newKeeper(host state.Dir, id state.ID) *keeper {
+	dir := host.Cluster(id)
+	keys, _ := dir.Keys() // the supervisor reports a file that cannot be read
+	k := &keeper{
+		host: host, dir: dir,
+		desired: latest.New[*state.Cluster](nil), keys: latest.New(keys),
+		status: latest.New(keeperlink.Status{}), secrets: latest.New(bridge.Starting),
+		route: latest.New(route{}), own: latest.New[*upstream](nil),
+		sleepRequests: make(chan chan<- error), visitors: newVisitors(),
+		direct: connlistener.New(), vouched: connlistener.New(),
+		k3sLog: logfile.New(dir.Log("k3s"), logRetention), esoLog: logfile.New(dir.Log("external-secrets"), logRetention),
 	}
+	k.tokens.Dial = k.egress().Dial
+	return k
+}
+
+func (k *keeper) egress() egress.Proxy {
+	return egress.Proxy{Allow: func() []netip.Prefix {
+		cluster, _ := k.desired.Get()
+		return cluster.EgressAllow
+	}}
 }
 
 // reload applies the cluster's file. Credentials and addresses count, or no longer do, before it returns.

@@ -75,7 +75,7 @@ func call(k *keeper, path, serial string, header http.Header) int {
 }
 
 func serving(t *testing.T) (*keeper, *fakeAPI) {
-	k, api := newKeeper(state.ClusterDir(t.TempDir())), newFakeAPI(t)
+	k, api := newKeeper(state.Dir(t.TempDir()), state.NewID()), newFakeAPI(t)
 	k.credentials.replace([]state.Credential{listed("good", time.Now().Add(time.Hour)), listed("old", time.Now())})
 	to := newUpstream(api)
 	t.Cleanup(to.close)
@@ -123,19 +123,19 @@ func TestRevokingEndsARequestInFlight(t *testing.T) {
 
 func TestARequestWaitsForASlotButNotForEver(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		k, to := newKeeper(state.ClusterDir(t.TempDir())), &upstream{}
+		k, to := newKeeper(state.Dir(t.TempDir()), state.NewID()), &upstream{}
 		began := time.Now()
-		_, refusal := k.awaitUpstream(t.Context())
+		_, refusal := k.awaitUpstream(t.Context(), nil)
 		require.ErrorContains(t, refusal, "still starting")
 		require.Equal(t, holdTimeout, time.Since(began))
 
 		time.AfterFunc(time.Second, func() { k.route.Set(route{upstream: to}) })
-		got, refusal := k.awaitUpstream(t.Context())
+		got, refusal := k.awaitUpstream(t.Context(), nil)
 		require.Nil(t, refusal)
 		require.Same(t, to, got)
 
 		k.route.Set(route{refusal: "it is lost"})
-		_, refusal = k.awaitUpstream(t.Context())
+		_, refusal = k.awaitUpstream(t.Context(), nil)
 		require.EqualError(t, refusal, "it is lost")
 	})
 }

@@ -19,9 +19,13 @@ import (
 // logRetention bounds the keeper's log, k3s's and External Secrets'.
 var logRetention = logfile.Retention{MaxSizeMB: 5, MaxBackups: 2}
 
+func isAdmin(who keeperlink.Caller) bool {
+	return slices.Contains(who.Groups, v1alpha1.RoleAdmin.Group()) || slices.Contains(who.Groups, "system:masters")
+}
+
 // serveLog needs no slot, so a tenant can read why theirs does not start.
 func serveLog(w http.ResponseWriter, r *http.Request, who keeperlink.Caller, log *logfile.Log) {
-	if !slices.Contains(who.Groups, v1alpha1.RoleAdmin.Group()) && !slices.Contains(who.Groups, "system:masters") {
+	if !isAdmin(who) {
 		apistatus.Write(w, apistatus.New(http.StatusForbidden, metav1.StatusReasonForbidden, "only a Cluster's admins may read its logs"))
 		return
 	}

@@ -1,11 +1,16 @@
 package keeper
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net/http"
 	"net/http/httputil"
+	"slices"
+	"strings"
+	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -17,6 +22,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/relay"
 	"slipway.dev/slipway/pkg/internal/throttle"
+	"slipway.dev/slipway/pkg/keeper/internal/tokens"
 )
 
 // holdTimeout is how long a request waits for a slot that is starting.
@@ -27,6 +33,17 @@ type route struct {
 	upstream *upstream
 	// refusal, with no upstream, says why waiting is of no use.
 	refusal string
+	// wake is set while the cluster sleeps, and ends woken.
+	wake  func()
+	woken context.Context
+}
+
+// healthChecks are answered for a sleeping cluster, and keep none awake.
+var healthChecks = []string{"healthz", "livez", "readyz"}
+
+func isHealthCheck(r *http.Request) bool {
+	first, _, _ := strings.Cut(strings.TrimPrefix(r.URL.Path, "/"), "/")
+	return slices.Contains(healthChecks, first)
 }
 
 // handle is where every route ends. who has no User if the request's own token is to decide.
@@ -40,6 +57,7 @@ func (k *keeper) handle(w http.ResponseWriter, r *http.Request, who keeperlink.C
 		return
 	}
 	defer leave()
+	defer k.visitors.touch()
 	switch r = r.WithContext(ctx); {
 	case r.Method == http.MethodConnect:
 		apistatus.Write(w, apistatus.New(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed, "CONNECT is not allowed"))
@@ -49,25 +67,50 @@ func (k *keeper) handle(w http.ResponseWriter, r *http.Request, who keeperlink.C
 		serveLog(w, r, who, k.k3sLog)
 	case r.URL.Path == v1alpha1.ExternalSecretsLogPath:
 		serveLog(w, r, who, k.esoLog)
+	case r.URL.Path == v1alpha1.SleepPath:
+		k.serveSleep(w, r, who)
 	default:
 		k.forward(w, r, who)
 	}
 }
 
 func (k *keeper) forward(w http.ResponseWriter, r *http.Request, who keeperlink.Caller) {
-	to, refusal := k.awaitUpstream(r.Context())
+	isUse := !isHealthCheck(r)
+	if now, _ := k.route.Get(); now.wake != nil && !isUse {
+		if refusal := k.worthWaking(r, who); refusal != nil {
+			apistatus.Write(w, refusal)
+		} else {
+			fmt.Fprint(w, "ok")
+		}
+		return
+	}
+	// A token counts as use once the apiserver has accepted it.
+	used := func() {}
+	defer func() { used() }()
+	if isUse && who.User != "" {
+		used = k.use.begin(who.User)
+	}
+	to, refusal := k.awaitUpstream(r.Context(), func() *apierrors.StatusError { return k.worthWaking(r, who) })
 	if refusal != nil {
 		apistatus.Write(w, refusal)
 		return
 	}
+	leave := sync.OnceFunc(to.leave)
+	defer leave()
 	proxy := httputil.ReverseProxy{
 		Rewrite:      func(p *httputil.ProxyRequest) { rewrite(p, who) },
-		Transport:    to.transport(r, who.User != ""),
+		Transport:    way{upstream: to, vouch: who.User != "", patient: true},
 		BufferPool:   relay.Buffers,
 		ErrorHandler: proxyError,
 		ErrorLog:     relay.Quiet,
 		ModifyResponse: func(resp *http.Response) error {
+			if resp.StatusCode == http.StatusSwitchingProtocols {
+				leave() // it has no end that a roll could wait for
+			}
 			if resp.StatusCode != http.StatusUnauthorized {
+				if isUse && who.User == "" {
+					used = k.use.begin(tokens.Subject(tokens.Of(r)))
+				}
 				throttle.LoggedIn(r)
 				return nil
 			}
@@ -80,12 +123,19 @@ func (k *keeper) forward(w http.ResponseWriter, r *http.Request, who keeperlink.
 	proxy.ServeHTTP(w, r)
 }
 
-func (k *keeper) awaitUpstream(ctx context.Context) (*upstream, *apierrors.StatusError) {
+// awaitUpstream returns a slot that the caller has entered. It wakes a sleeping cluster, if mayWake agrees.
+func (k *keeper) awaitUpstream(ctx context.Context, mayWake func() *apierrors.StatusError) (*upstream, *apierrors.StatusError) {
 	var giveUp <-chan time.Time
 	for {
 		now, replaced := k.route.Get()
-		if now.upstream != nil {
+		if now.upstream != nil && now.upstream.enter() {
 			return now.upstream, nil
+		}
+		if now.wake != nil {
+			if refusal := mayWake(); refusal != nil {
+				return nil, refusal
+			}
+			now.wake()
 		}
 		if now.refusal != "" {
 			return nil, apierrors.NewServiceUnavailable(now.refusal)
@@ -100,6 +150,27 @@ func (k *keeper) awaitUpstream(ctx context.Context) (*upstream, *apierrors.Statu
 		case <-giveUp:
 		}
 		return nil, apierrors.NewServiceUnavailable("the control plane is still starting: try again")
+	}
+}
+
+// worthWaking refuses a caller who could not log in, so that no stranger starts k3s.
+func (k *keeper) worthWaking(r *http.Request, who keeperlink.Caller) *apierrors.StatusError {
+	if who.User != "" {
+		return nil
+	}
+	err := tokens.ErrInvalid
+	if keys, _ := k.keys.Get(); keys != nil {
+		cluster, _ := k.desired.Get()
+		err = k.tokens.Check(r.Context(), tokens.Of(r), keys.ServiceAccountKey, cluster.APIServer.OIDC)
+	}
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, tokens.ErrInvalid):
+		return cmp.Or(k.gate.failures.Count(who.Address), apierrors.NewUnauthorized("Unauthorized"))
+	default:
+		slog.Warn("fetch the OIDC issuer's keys", "error", err)
+		return apierrors.NewServiceUnavailable("the cluster sleeps, and its OIDC issuer's keys cannot be fetched to check this token: try again, or use a Credential")
 	}
 }
 

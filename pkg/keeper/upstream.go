@@ -3,17 +3,22 @@ package keeper
 import (
 	"context"
 	"crypto/tls"
+	"io"
 	"net"
 	"net/http"
-	"strings"
+	"sync"
 	"time"
 
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/transport"
 
 	"slipway.dev/slipway/pkg/internal/k3s"
+	"slipway.dev/slipway/pkg/internal/watchend"
 	"slipway.dev/slipway/pkg/keeper/internal/latest"
 )
+
+// youth is how long after its start a slot may still be filling its caches.
+const youth = 2 * time.Minute
 
 // apiServer is the way to a slot's apiserver.
 type apiServer interface {
@@ -23,7 +28,15 @@ type apiServer interface {
 
 // upstream holds the connections to one slot. Requests that the keeper does not vouch for have
 // connections of their own, on which the apiserver would believe no identity header.
-type upstream struct{ vouched, plain transports }
+type upstream struct {
+	vouched, plain transports
+	watches        *watchend.Set
+	made           time.Time
+
+	mu      sync.Mutex
+	retired bool
+	busy    sync.WaitGroup
+}
 
 // transports are the two ways to send a request. HTTP/1.1 is the quicker, and the only one that can
 // be upgraded. HTTP/2 lets any number of watches share a connection.
@@ -49,25 +62,72 @@ func newUpstream(server apiServer) *upstream {
 		}
 		return transports{transport(false), transport(true)}
 	}
-	return &upstream{vouched: pair(true), plain: pair(false)}
+	return &upstream{vouched: pair(true), plain: pair(false), watches: watchend.NewSet(), made: time.Now()}
 }
 
-func (u *upstream) transport(r *http.Request, vouched bool) *http.Transport {
-	t := u.plain
-	if vouched {
-		t = u.vouched
+// enter counts a request until leave is called, or returns false if the slot takes no more.
+func (u *upstream) enter() bool {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if !u.retired {
+		u.busy.Add(1)
 	}
-	if strings.Contains(r.URL.RawQuery, "watch=true") && r.Header.Get("Upgrade") == "" {
-		return t.http2
-	}
-	return t.http1
+	return !u.retired
 }
 
-// asKeeper returns the way for the keeper's own requests.
-func (u *upstream) asKeeper() *rest.Config {
+func (u *upstream) leave() { u.busy.Done() }
+
+// retire returns a channel that is closed when the last request has left.
+func (u *upstream) retire() <-chan struct{} {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.retired = true
+	drained := make(chan struct{})
+	go func() {
+		u.busy.Wait()
+		close(drained)
+	}()
+	return drained
+}
+
+// way is how one kind of request gets to a slot.
+type way struct {
+	*upstream
+	vouch bool
+	// patient is for users, whose watches are kept until they can go on at the next slot.
+	patient bool
+}
+
+func (w way) RoundTrip(r *http.Request) (*http.Response, error) {
+	t, isWatch := w.plain, watchend.IsWatch(r)
+	if w.vouch {
+		t = w.vouched
+	}
+	transport := t.http1
+	if isWatch {
+		transport = t.http2
+	}
+	resp, err := transport.RoundTrip(r)
+	// A young apiserver says 429 to reads of a kind until its cache of that has filled.
+	for tries := 0; err == nil && resp.StatusCode == http.StatusTooManyRequests && r.Method == http.MethodGet && r.Body == nil && tries < 100 && time.Since(w.made) < youth; tries++ {
+		resp.Body.Close()
+		select {
+		case <-r.Context().Done():
+		case <-time.After(50 * time.Millisecond):
+		}
+		resp, err = transport.RoundTrip(r)
+	}
+	if err == nil && isWatch && resp.StatusCode == http.StatusOK {
+		w.watches.Add(resp, w.patient)
+	}
+	return resp, err
+}
+
+// asKeeper returns the settings for the keeper's own requests.
+func asKeeper(vouching http.RoundTripper) *rest.Config {
 	return &rest.Config{
-		Host: "https://slot", QPS: -1,
-		Transport: transport.NewAuthProxyRoundTripper(k3s.KeeperUser, "", []string{"system:masters"}, nil, u.vouched.http2),
+		Host: "https://slot", QPS: -1, WarningHandler: rest.NoWarnings{},
+		Transport: transport.NewAuthProxyRoundTripper(k3s.KeeperUser, "", []string{"system:masters"}, nil, vouching),
 	}
 }
 
@@ -81,9 +141,25 @@ func (u *upstream) close() {
 type ownTransport struct{ current *latest.Value[*upstream] }
 
 func (t ownTransport) RoundTrip(r *http.Request) (*http.Response, error) {
-	to, err := t.current.Await(r.Context(), func(u *upstream) bool { return u != nil })
+	to, err := t.current.Await(r.Context(), func(u *upstream) bool { return u != nil && u.enter() })
 	if err != nil {
 		return nil, err
 	}
-	return to.transport(r, true).RoundTrip(r)
+	resp, err := way{upstream: to, vouch: true}.RoundTrip(r)
+	if err != nil {
+		to.leave()
+		return nil, err
+	}
+	resp.Body = leaving{resp.Body, sync.OnceFunc(to.leave)}
+	return resp, nil
+}
+
+type leaving struct {
+	io.ReadCloser
+	leave func()
+}
+
+func (l leaving) Close() error {
+	defer l.leave()
+	return l.ReadCloser.Close()
 }

@@ -1,7 +1,6 @@
 package keeper
 
 import (
-	"context"
 	"errors"
 	"net/http"
 
@@ -12,10 +11,10 @@ import (
 	"slipway.dev/slipway/pkg/internal/relay"
 )
 
-// serveVouched serves the virtual apiserver's requests, until ctx ends. Their sockets come over the
-// keeper's own, which only this user can open, so what they say of the caller is believed.
-func (k *keeper) serveVouched(ctx context.Context) error {
-	server := &http.Server{ErrorLog: relay.Quiet, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { //nolint:gosec // the front keeps the time
+// vouchedServer serves the virtual apiserver's requests. Their sockets come over the keeper's own,
+// which only this user can open, so what they say of the caller is believed.
+func (k *keeper) vouchedServer() *http.Server {
+	return &http.Server{ErrorLog: relay.Quiet, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { //nolint:gosec // the front keeps the time
 		who, err := keeperlink.DecodeCaller(r.Header.Get(keeperlink.CallerHeader))
 		if err != nil || who.User == "" {
 			apistatus.Write(w, apierrors.NewInternalError(errors.New("the front named no caller")))
@@ -23,9 +22,4 @@ func (k *keeper) serveVouched(ctx context.Context) error {
 		}
 		k.handle(w, r, who)
 	})}
-	defer context.AfterFunc(ctx, func() { server.Close() })()
-	if err := server.Serve(k.vouched); !errors.Is(err, http.ErrServerClosed) {
-		return err
-	}
-	return nil
 }

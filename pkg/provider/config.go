@@ -5,22 +5,51 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"net/netip"
+	"runtime"
 	"strconv"
 	"strings"
 	"time"
 
+	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/rest"
 
 	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/cgroup"
 	"slipway.dev/slipway/pkg/internal/components"
 	"slipway.dev/slipway/pkg/internal/eso"
+	"slipway.dev/slipway/pkg/internal/pki"
+	"slipway.dev/slipway/pkg/internal/state"
 )
 
 // A certificate counts in whole seconds, and its renewal has to fit into the last third.
 const minKubeconfigLifetime = 10 * time.Second
+
+// awakeClusterMB is about twice what an idle cluster takes, which leaves room for use and for rolls.
+const awakeClusterMB = 600
+
+// A roll has to fit into the last third of a certificate's life.
+const minCertificateLifetime = 30 * time.Second
+
+func hostMemoryMB() int {
+	var info unix.Sysinfo_t
+	_ = unix.Sysinfo(&info) // it fails only for a bad address
+	return int(info.Totalram * uint64(info.Unit) >> 20)
+}
+
+// capacity only warns of a host that allows no cgroup, unless the operator has named one.
+func (c *Config) capacity() (state.Capacity, error) {
+	parent, err := cgroup.Parent(c.Cgroup)
+	if err != nil && c.Cgroup != "" {
+		return state.Capacity{}, fmt.Errorf("--cgroup: %w", err)
+	} else if err != nil {
+		slog.Warn("clusters have no memory limit: give --cgroup", "error", err)
+	}
+	return state.Capacity{Awake: c.MaxAwake, Boots: c.MaxBoots, Rolls: c.MaxRolls, MemoryMB: c.ClusterMemoryMB, Cgroup: parent}, nil
+}
 
 // Config configures a provider. A number that is zero has the value of Defaults.
 type Config struct {
@@ -46,6 +75,18 @@ type Config struct {
 	MaxConnections int
 	// MaxRequests bounds one cluster's requests in flight, watches included, on all routes together.
 	MaxRequests int
+	// Spares is how many clusters are kept booted ahead, and SleepingSpares how many more are kept asleep.
+	// Zero is none.
+	Spares, SleepingSpares int
+	// MaxAwake, MaxBoots and MaxRolls bound how many clusters do each at once.
+	MaxAwake, MaxBoots, MaxRolls int
+	// ClusterMemoryMB bounds each cluster, in a cgroup under Cgroup, or else under the provider's own.
+	ClusterMemoryMB int
+	Cgroup          string
+	// PauseAfter is in how many workspaces a channel's version may fail to come up before it is paused.
+	PauseAfter int
+	// CertificateLifetime is how long servers' certificates last. They are renewed after two thirds.
+	CertificateLifetime time.Duration
 	// Vault is the path of a bao or vault binary to supervise. Without it, that is found or installed.
 	Vault string
 	// VaultKeyFile holds that server's unseal key. Without it, that is where it was, or in StateDir.
@@ -65,10 +106,16 @@ type Config struct {
 // Defaults returns what applies where a Config has a zero.
 func Defaults() Config {
 	return Config{
-		KubeconfigLifetime: 90 * 24 * time.Hour,
-		AuditCaps:          v1alpha1.AuditRetention{MaxSizeMB: 100, MaxAgeDays: 30, MaxBackups: 10},
-		MaxConnections:     5000,
-		MaxRequests:        10_000,
+		KubeconfigLifetime:  90 * 24 * time.Hour,
+		AuditCaps:           v1alpha1.AuditRetention{MaxSizeMB: 100, MaxAgeDays: 30, MaxBackups: 10},
+		MaxConnections:      5000,
+		MaxRequests:         10_000,
+		MaxAwake:            max(2, hostMemoryMB()/awakeClusterMB),
+		MaxBoots:            max(2, runtime.NumCPU()),
+		MaxRolls:            4,
+		ClusterMemoryMB:     2048,
+		PauseAfter:          3,
+		CertificateLifetime: pki.Year,
 	}
 }
 
@@ -88,6 +135,12 @@ func (c *Config) complete() error {
 	if c.KubeconfigLifetime = cmp.Or(c.KubeconfigLifetime, d.KubeconfigLifetime); c.KubeconfigLifetime < minKubeconfigLifetime {
 		return fmt.Errorf("--kubeconfig-lifetime %s is too short: give at least %s", c.KubeconfigLifetime, minKubeconfigLifetime)
 	}
+	if c.CertificateLifetime = cmp.Or(c.CertificateLifetime, d.CertificateLifetime); c.CertificateLifetime < minCertificateLifetime {
+		return fmt.Errorf("--certificate-lifetime %s is too short: give at least %s", c.CertificateLifetime, minCertificateLifetime)
+	}
+	if c.Spares < 0 || c.SleepingSpares < 0 {
+		return errors.New("--spares and --sleeping-spares cannot be negative")
+	}
 	if c.Progress == nil {
 		c.Progress = io.Discard
 	}
@@ -104,6 +157,11 @@ func (c *Config) complete() error {
 		positive("--audit-max-age-days", &c.AuditCaps.MaxAgeDays, d.AuditCaps.MaxAgeDays),
 		positive("--audit-max-backups", &c.AuditCaps.MaxBackups, d.AuditCaps.MaxBackups),
 		positive("--max-connections", &c.MaxConnections, d.MaxConnections),
+		positive("--max-awake", &c.MaxAwake, d.MaxAwake),
+		positive("--max-boots", &c.MaxBoots, d.MaxBoots),
+		positive("--max-rolls", &c.MaxRolls, d.MaxRolls),
+		positive("--cluster-memory-mb", &c.ClusterMemoryMB, d.ClusterMemoryMB),
+		positive("--pause-after", &c.PauseAfter, d.PauseAfter),
 		positive("--max-requests", &c.MaxRequests, d.MaxRequests),
 	)
 }

@@ -17,12 +17,14 @@ import (
 	"golang.org/x/sync/errgroup"
 	"k8s.io/client-go/rest"
 
+	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/catalog"
 	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/internal/pki"
 	"slipway.dev/slipway/pkg/internal/sandbox"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/provider/internal/catalogs"
 	"slipway.dev/slipway/pkg/provider/internal/cluster"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 	"slipway.dev/slipway/pkg/provider/internal/vaults"
@@ -49,6 +51,10 @@ func Run(ctx context.Context, config Config) error {
 	if err := sandbox.Check(ctx); err != nil {
 		return err
 	}
+	capacity, err := config.capacity()
+	if err != nil {
+		return err
+	}
 	source := catalog.Source{File: config.CatalogFile, K3s: config.K3s, KeepIn: dir.Path("k3s")}
 	versions, err := source.Load(ctx, config.Progress)
 	if err != nil {
@@ -72,7 +78,13 @@ func Run(ctx context.Context, config Config) error {
 		KCP: kcp, Dir: dir, FrontURL: names.FrontURL(), FrontCA: names.CA.Cert, Server: vaultServer,
 		Changed: func(in logicalcluster.Name) { clusters.WorkspaceChanged(in) },
 	})
-	clusters = cluster.NewController(cluster.Config{
+	shown := catalogs.NewController(kcp, func() v1alpha1.CatalogStatus { return clusters.CatalogStatus() })
+	clusters, err = cluster.NewController(cluster.Config{
+		CatalogChanged:     shown.ShardsChanged,
+		Capacity:           capacity,
+		Spares:             config.Spares,
+		SleepingSpares:     config.SleepingSpares,
+		PauseAfter:         config.PauseAfter,
 		Vaults:             workspaceVaults,
 		KCP:                kcp,
 		Keepers:            keeperlink.Client{Dir: dir, Executable: config.Executable},
@@ -83,7 +95,11 @@ func Run(ctx context.Context, config Config) error {
 		EgressAllow:        config.EgressAllow,
 		Limits:             state.Limits{Connections: config.MaxConnections, Requests: config.MaxRequests},
 	})
+	if err != nil {
+		return err
+	}
 	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { shown.Run(ctx); return nil })
 	group.Go(func() error { return clusters.Run(ctx) })
 	group.Go(func() error { return workspaceVaults.Run(ctx) })
 	group.Go(func() error { provideESO(ctx, config, dir, clusters.SetESO); return nil })
@@ -109,6 +125,6 @@ func publishHost(dir state.Dir, config Config) (*cluster.Names, error) {
 	base, _ := kube.SplitHost(kcp.Host)
 	host.KCP = state.KCP{URL: base, CA: string(kcp.CAData), ServerName: kcp.ServerName, Insecure: kcp.Insecure}
 	publicHost, port, _ := net.SplitHostPort(config.PublicAddress)
-	host.PublicHost, host.Domain = strings.ToLower(publicHost), config.Domain
+	host.PublicHost, host.Domain, host.CertificateLifetime = strings.ToLower(publicHost), config.Domain, config.CertificateLifetime
 	return &cluster.Names{Host: *host, Port: port}, state.Write(dir.HostFile(), host)
 }

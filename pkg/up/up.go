@@ -16,7 +16,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"os"
 	"time"
 
@@ -66,6 +65,7 @@ type instance struct {
 	dir      state.Dir
 	settings *settings
 	children *children.Set
+	socket   *frontSocket
 	// noVault is why the vault server will not serve, if that is known beforehand.
 	noVault error
 }
@@ -89,9 +89,10 @@ func Run(ctx context.Context, config Config) (err error) {
 		return err
 	}
 
-	in.children = children.New(in.dir)
+	in.children, in.socket = children.New(in.dir), adoptSocket(in.dir, in.settings.Port)
 	defer func() {
 		in.children.Release()
+		in.socket.close()
 		err = errors.Join(err, stopAll(context.WithoutCancel(ctx), in.dir))
 	}()
 	if err := in.start(ctx); err != nil {
@@ -146,7 +147,7 @@ func (in *instance) start(ctx context.Context) error {
 
 	// The front first: clusters that exist serve again without waiting for kcp.
 	address := ports.Loopback(in.settings.Port)
-	in.children.Start(children.Child{Role: state.RoleFront, Path: in.Executable, Args: in.frontArgs(address)})
+	in.children.Start(children.Child{Role: state.RoleFront, Path: in.Executable, Args: in.frontArgs(address), Socket: in.socket.file})
 	fmt.Fprintln(in.Progress, "starting kcp")
 	admin, err := in.startKCP(ctx)
 	if err == nil {
@@ -158,7 +159,7 @@ func (in *instance) start(ctx context.Context) error {
 		err = in.ensureDemo(ctx, admin)
 	}
 	if err == nil {
-		err = await(ctx, func() bool { return in.dir.Runs(state.RoleProvider) && listening(ctx, address) })
+		err = await(ctx, func() bool { return in.dir.Runs(state.RoleProvider) && in.dir.Runs(state.RoleFront) })
 	}
 	if err == nil {
 		in.awaitVault(ctx, admin)
@@ -188,14 +189,6 @@ func Running(ctx context.Context, stateDir string) (bool, error) {
 	}
 	err = await(ctx, func() bool { return dir.Runs(readyRole) || !dir.Runs(state.RoleUp) })
 	return dir.Runs(readyRole), err
-}
-
-func listening(ctx context.Context, address string) bool {
-	conn, err := (&net.Dialer{}).DialContext(ctx, "tcp", address)
-	if err == nil {
-		conn.Close()
-	}
-	return err == nil
 }
 
 // await polls, for what another process does not announce.

@@ -12,7 +12,7 @@ rules:
   - nonResourceURLs: [/]
     verbs: [access] # kcp's right to enter the workspace
   - apiGroups: [slipway.dev]
-    resources: [clusters]
+    resources: [clusters, catalogs]
     verbs: [get, list, watch]
   - apiGroups: [slipway.dev]
     resources: [clusters]

@@ -21,6 +21,7 @@ func providerCommand() *cobra.Command {
 	var (
 		config     provider.Config
 		kubeconfig string
+		spares     func() (awake, sleeping int)
 	)
 	cmd := &cobra.Command{
 		Use:   "provider --kubeconfig FILE",
@@ -38,6 +39,7 @@ func providerCommand() *cobra.Command {
 			if config.Executable, err = os.Executable(); err != nil {
 				return err
 			}
+			config.Spares, config.SleepingSpares = spares()
 			config.Progress = cmd.ErrOrStderr()
 			return provider.Run(cmd.Context(), config)
 		},
@@ -48,6 +50,7 @@ func providerCommand() *cobra.Command {
 	stateDirFlag(flags, &config.StateDir)
 	catalogFlag(flags, &config.CatalogFile)
 	componentFlag(flags, components.K3s, &config.K3s)
+	spares = spareFlags(flags, 0)
 	vaultFlags(flags, &config.Vault, &config.VaultKeyFile)
 	flags.AddFlagSet(providerSettings(&config))
 	return cmd
@@ -66,7 +69,8 @@ func frontCommand() *cobra.Command {
 			return front.Run(cmd.Context(), config)
 		},
 	}
-	cmd.Flags().StringVar(&config.Listen, "listen", defaultAddress, "the host:port to listen on")
+	cmd.Flags().StringVar(&config.Listen, "listen", defaultAddress, "the host:port to listen on, unless systemd passes a socket")
+	cmd.Flags().BoolVar(&config.Replace, "replace", false, "take the place, and the socket, of a front that runs on this state folder")
 	cmd.Flags().AddFlagSet(frontSettings(&config))
 	stateDirFlag(cmd.Flags(), &config.StateDir)
 	return cmd

@@ -16,6 +16,7 @@ import (
 
 	"slipway.dev/slipway/pkg/cli/internal/command"
 	"slipway.dev/slipway/pkg/internal/catalog"
+	"slipway.dev/slipway/pkg/internal/cgroup"
 	"slipway.dev/slipway/pkg/internal/components"
 	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/sandbox"
@@ -30,9 +31,9 @@ const (
 
 func doctorCommand() *cobra.Command {
 	var (
-		stateDir, kcp, eso        string
-		vaultBinary, vaultKeyFile string
-		source                    catalog.Source
+		stateDir, kcp, eso, memory string
+		vaultBinary, vaultKeyFile  string
+		source                     catalog.Source
 	)
 	cmd := &cobra.Command{
 		Use:   "doctor",
@@ -50,6 +51,7 @@ func doctorCommand() *cobra.Command {
 				d.catalog(cmd.Context(), source)
 			}
 			d.component(components.ESO, eso)
+			d.memory(memory)
 			d.stateDir(dir)
 			d.vault(cmd.Context(), dir, vaultBinary, vaultKeyFile)
 			d.clusters(cmd.Context(), dir)
@@ -65,6 +67,7 @@ func doctorCommand() *cobra.Command {
 	componentFlag(cmd.Flags(), components.K3s, &source.K3s)
 	componentFlag(cmd.Flags(), components.ESO, &eso)
 	vaultFlags(cmd.Flags(), &vaultBinary, &vaultKeyFile)
+	cgroupFlag(cmd.Flags(), &memory)
 	catalogFlag(cmd.Flags(), &source.File)
 	return cmd
 }
@@ -104,6 +107,14 @@ func (d *doctor) catalog(ctx context.Context, source catalog.Source) {
 		finding = strings.Join(versions.VersionNames(), ", ")
 	}
 	d.check("versions", finding, err)
+}
+
+func (d *doctor) memory(given string) {
+	if parent, err := cgroup.Parent(given); err == nil || given != "" {
+		d.check("memory limits", "clusters get theirs in "+parent, err)
+	} else {
+		d.say("warn", "memory limits", fmt.Sprintf("clusters have none, as %v: give --cgroup one that this user may write, as from systemd's Delegate=memory", err))
+	}
 }
 
 // stateDir judges the nearest folder that exists, so that it makes nothing.

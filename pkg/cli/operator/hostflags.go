@@ -23,12 +23,35 @@ func providerSettings(config *provider.Config) *pflag.FlagSet {
 	f.Int32Var(&config.AuditCaps.MaxBackups, "audit-max-backups", d.AuditCaps.MaxBackups, "the cap on their number")
 	f.IntVar(&config.MaxConnections, "max-connections", d.MaxConnections, "how many connections one cluster takes on the direct route")
 	f.IntVar(&config.MaxRequests, "max-requests", d.MaxRequests, "how many requests and watches one cluster has open at once")
+	f.IntVar(&config.MaxAwake, "max-awake", d.MaxAwake, "how many clusters are awake at once; the default goes by the host's memory")
+	f.IntVar(&config.MaxBoots, "max-boots", d.MaxBoots, "how many start at once; the default goes by its processors")
+	f.IntVar(&config.MaxRolls, "max-rolls", d.MaxRolls, "how many roll at once; half of them may be following a channel")
+	f.IntVar(&config.ClusterMemoryMB, "cluster-memory-mb", d.ClusterMemoryMB, "the memory limit of one cluster's k3s and External Secrets")
+	cgroupFlag(f, &config.Cgroup)
+	f.IntVar(&config.PauseAfter, "pause-after", d.PauseAfter, "in how many workspaces a channel's version may fail to come up before the channel is paused")
+	f.DurationVar(&config.CertificateLifetime, "certificate-lifetime", d.CertificateLifetime, "how long servers' certificates last; they are renewed after two thirds of that")
 	f.StringVar(&config.VaultAddress, "vault-address", "", "the URL of an OpenBao or Vault server to use, in place of a supervised one")
 	f.StringVar(&config.VaultTokenFile, "vault-token-file", "", "a file with the token for that server; it is read for each use")
 	f.StringVar(&config.VaultCAFile, "vault-ca-file", "", "the authority that verifies that server (else the host's own)")
 	componentFlag(f, components.ESO, &config.ExternalSecrets)
 	f.StringVar(&config.ExternalSecretsCRDs, "external-secrets-crds", "", "the bundle of CRDs of that binary's release (else that of the pinned one, which Go fetches)")
 	return f
+}
+
+func cgroupFlag(f *pflag.FlagSet, target *string) {
+	f.StringVar(target, "cgroup", "", "the cgroup folder in which clusters get their memory limits (else the provider's own)")
+}
+
+// spareFlags returns a function that gives the numbers, once the flags have been read.
+func spareFlags(f *pflag.FlagSet, byDefault int) func() (awake, sleeping int) {
+	awake := f.Int("spares", byDefault, "how many clusters to keep booted ahead")
+	sleeping := f.Int("sleeping-spares", 0, "how many more to keep asleep (default twice --spares)")
+	return func() (int, int) {
+		if !f.Changed("sleeping-spares") {
+			return *awake, 2 * *awake
+		}
+		return *awake, *sleeping
+	}
 }
 
 // vaultFlags are those of a supervised vault server.

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"slices"
 	"text/tabwriter"
 	"time"
 
@@ -23,6 +24,8 @@ type hostStatus struct {
 	Supervisor int             `json:"supervisor,omitempty"`
 	Processes  []processStatus `json:"processes"`
 	Clusters   []clusterStatus `json:"clusters"`
+	// Spares are booted ahead, and have no workspace and no name.
+	Spares []clusterStatus `json:"spares,omitempty"`
 	// OrphanedVaults are kept, though their bindings have gone.
 	OrphanedVaults []vaultStatus `json:"orphanedVaults,omitempty"`
 }
@@ -122,8 +125,12 @@ func (s *hostStatus) addCluster(ctx context.Context, dir state.Dir, id state.ID)
 		s.Processes = append(s.Processes, processStatus{state.RoleKeeper, pid, id})
 		ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 		defer cancel()
-		keeper, _ := keeperlink.Client{Dir: dir}.Status(ctx, id)
-		c.State, c.Message = cmp.Or(string(keeper.State), stateSilent), keeper.Message
+		keeper, err := keeperlink.Client{Dir: dir}.Status(ctx, id)
+		if err == nil {
+			c.State, c.Message = string(keeper.State), keeper.Message
+		} else if ctx.Err() != nil { // any other failure is of one that has just left
+			c.State = stateSilent
+		}
 		s.addProcesses(state.RoleSlot, id, keeper.SlotPIDs)
 		s.addProcesses(state.RoleESO, id, keeper.Secrets.PIDs)
 	}
@@ -131,6 +138,14 @@ func (s *hostStatus) addCluster(ctx context.Context, dir state.Dir, id state.ID)
 		c.State, c.Message = stateUnreadable, err.Error()
 	} else {
 		c.Workspace, c.Name, c.Version = cmp.Or(record.Owner.Workspace, record.Owner.LogicalCluster), record.Owner.Name, record.Release.Version
+		standing, _ := dir.Cluster(id).Standing() // the next keeper logs a file that cannot be read
+		if c.State == stateStopped && !record.Runs(standing) {
+			c.State = string(keeperlink.AtRest(record, state.Served{}, standing).State)
+		}
+		if record.Lifecycle == state.Spare {
+			s.Spares = append(s.Spares, c)
+			return
+		}
 		if record.Lifecycle != state.Active {
 			c.State = string(record.Lifecycle)
 		}
@@ -162,14 +177,14 @@ func (s *hostStatus) print(out io.Writer, dir state.Dir) error {
 	for _, p := range s.Processes {
 		fmt.Fprintf(table, "%s\t%d\t%s\n", p.Role, p.PID, p.Cluster)
 	}
-	if len(s.Clusters) > 0 {
+	if len(s.Clusters)+len(s.Spares) > 0 {
 		fmt.Fprintln(table, "\nCLUSTER\tWORKSPACE\tNAME\tVERSION\tSTATE")
 	}
-	for _, c := range s.Clusters {
+	for _, c := range slices.Concat(s.Clusters, s.Spares) {
 		if c.Message != "" {
 			c.State += ": " + c.Message
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", c.ID, c.Workspace, c.Name, c.Version, c.State)
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", c.ID, cmp.Or(c.Workspace, "-"), cmp.Or(c.Name, "-"), c.Version, c.State)
 	}
 	for _, v := range s.OrphanedVaults {
 		fmt.Fprintf(table, "\nOrphaned vault: %s\n", v.advice())

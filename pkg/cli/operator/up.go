@@ -20,6 +20,7 @@ func upCommand() *cobra.Command {
 	var (
 		config           up.Config
 		detach, detached bool
+		spares           func() (awake, sleeping int)
 		passedOn         provider.Config
 	)
 	forProvider, forFront := providerSettings(&passedOn), frontSettings(&front.Config{})
@@ -36,6 +37,8 @@ func upCommand() *cobra.Command {
 				return err
 			}
 			config.ProviderArgs, config.FrontArgs = given(forProvider), given(forFront)
+			awake, sleeping := spares()
+			config.ProviderArgs = append(config.ProviderArgs, fmt.Sprint("--spares=", awake), fmt.Sprint("--sleeping-spares=", sleeping))
 			config.ExternalVault = passedOn.VaultAddress != ""
 			switch {
 			case detached:
@@ -55,6 +58,7 @@ func upCommand() *cobra.Command {
 	flags.Uint16Var(&config.KCPPort, "kcp-port", 0, "kcp's port (else the one of last time, else a free one)")
 	componentFlag(flags, components.KCP, &config.KCP)
 	componentFlag(flags, components.K3s, &config.K3s)
+	spares = spareFlags(flags, 1)
 	vaultFlags(flags, &config.Vault, &config.VaultKeyFile)
 	catalogFlag(flags, &config.CatalogFile)
 	flags.AddFlagSet(forProvider)

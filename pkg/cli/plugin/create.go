@@ -42,7 +42,7 @@ func createCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if !wait || out.format() == "" {
+		if wait = wait && created.Spec.Power != v1alpha1.PowerOff; !wait || out.format() == "" {
 			if err := show(created); err != nil || !wait {
 				return err
 			}
@@ -74,6 +74,13 @@ func specFlags(cmd *cobra.Command, spec *v1alpha1.ClusterSpec) {
 	f := cmd.Flags()
 	f.StringVar(&spec.Version, "version", "", "pin the cluster to a k3s version of the operator's catalogue")
 	f.StringVar(&spec.Channel, "channel", "", "the channel that picks the version (default stable)")
+	f.StringVar((*string)(&spec.UpdatePolicy), "update-policy", "", "External stays on the first version that the channel picks (default Automatic)")
+	f.StringVar((*string)(&spec.Power), "power", "", "On never sleeps, and Off runs nothing (default Auto)")
+	f.Func("idle-timeout", "the `duration` with no use after which it sleeps (default 15m)", func(text string) error {
+		timeout, err := time.ParseDuration(text)
+		spec.IdleTimeout = &metav1.Duration{Duration: timeout}
+		return err
+	})
 	f.StringVar(&spec.Networking.PodCIDR, "pod-cidr", "", "the pods' address range (default 10.42.0.0/16)")
 	f.StringVar(&spec.Networking.ServiceCIDR, "service-cidr", "", "the Services' address range (default 10.43.0.0/16)")
 	f.StringVar(&spec.Networking.DNSDomain, "dns-domain", "", "the Services' DNS suffix (default cluster.local)")

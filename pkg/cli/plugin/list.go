@@ -67,15 +67,19 @@ func listCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
 func printTable(out io.Writer, clusters []*v1alpha1.Cluster, options printers.PrintOptions) error {
 	table := &metav1.Table{ColumnDefinitions: []metav1.TableColumnDefinition{
 		{Name: "Name"}, {Name: "Phase"}, {Name: "Reason"}, {Name: "Version"}, {Name: "Age"},
-		{Name: "ID", Priority: 1}, {Name: "Endpoint", Priority: 1}, {Name: "Message", Priority: 1},
+		{Name: "ID", Priority: 1}, {Name: "Endpoint", Priority: 1}, {Name: "Last use", Priority: 1}, {Name: "Message", Priority: 1},
 	}}
 	const none = "<none>"
 	for _, c := range clusters {
 		ready := cmp.Or(meta.FindStatusCondition(c.Status.Conditions, v1alpha1.ConditionReady), &metav1.Condition{Reason: none})
+		lastUse := none
+		if use := c.Status.LastUsed; use != nil {
+			lastUse = duration.HumanDuration(time.Since(use.Time.Time)) + " ago by " + use.User
+		}
 		table.Rows = append(table.Rows, metav1.TableRow{Cells: []any{
 			c.Name, string(cmp.Or(c.Status.Phase, v1alpha1.ClusterPending)), ready.Reason, cmp.Or(c.Status.Version, none),
 			duration.HumanDuration(time.Since(c.CreationTimestamp.Time)),
-			cmp.Or(c.Status.ID, none), cmp.Or(c.Status.Endpoint, none), ready.Message,
+			cmp.Or(c.Status.ID, none), cmp.Or(c.Status.Endpoint, none), lastUse, ready.Message,
 		}})
 	}
 	return printers.NewTablePrinter(options).PrintObj(table, out)

@@ -123,11 +123,15 @@ func certificateConfig(kubeconfig []byte) (*rest.Config, error) {
 
 // download copies the answer to a GET.
 func download(ctx context.Context, config *rest.Config, path string, out io.Writer) error {
+	return call(ctx, config, http.MethodGet, path, out)
+}
+
+func call(ctx context.Context, config *rest.Config, method, path string, out io.Writer) error {
 	client, err := rest.HTTPClientFor(config)
 	if err != nil {
 		return err
 	}
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, config.Host+path, nil)
+	req, err := http.NewRequestWithContext(ctx, method, config.Host+path, nil)
 	if err != nil {
 		return err
 	}

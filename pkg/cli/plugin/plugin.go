@@ -31,6 +31,7 @@ func Main() int {
 	root.AddCommand(
 		bindCommand(flags), createCommand(flags), listCommand(flags), deleteCommand(flags), kubeconfigCommand(flags), runCommand(flags),
 		logsCommand(flags), auditCommand(flags), secretCommand(flags),
+		catalogCommand(flags), sleepCommand(flags), wakeCommand(flags), rollCommand(flags),
 		command.Version(),
 	)
 	return command.Execute(root)

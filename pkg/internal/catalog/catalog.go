@@ -23,6 +23,8 @@ import (
 type Catalog struct {
 	Versions []Version `yaml:"versions"`
 	Channels []Channel `yaml:"channels"`
+	// Implied is true for the one that stands in for a file. It changes with Slipway's own release.
+	Implied bool `yaml:"-"`
 }
 
 // Version is one k3s binary.
@@ -37,6 +39,8 @@ type Version struct {
 type Channel struct {
 	Name    string `yaml:"name"`
 	Version string `yaml:"version"`
+	// Paused keeps the clusters that follow the channel where they are.
+	Paused bool `yaml:"paused"`
 }
 
 // Inspector checks a binary, as k3s.Inspect does.
@@ -45,6 +49,7 @@ type Inspector func(ctx context.Context, path string) (k3s.Binary, error)
 // Of returns a catalogue with one binary, in the default channel.
 func Of(binary k3s.Binary) *Catalog {
 	return &Catalog{
+		Implied:  true,
 		Versions: []Version{{Version: binary.Version, Binary: binary.Path}},
 		Channels: []Channel{{Name: v1alpha1.DefaultChannel, Version: binary.Version}},
 	}
@@ -118,10 +123,10 @@ var plainly = strings.NewReplacer(
 	"yaml: unmarshal errors: ", "", "yaml: ", "", "cannot unmarshal !!", "found a ",
 	"into []catalog.Version", "in place of a list of versions", "into []catalog.Channel", "in place of a list of channels",
 	"into catalog.Version", "in place of a version and its binary", "into catalog.Channel", "in place of a name and its version",
-	"into catalog.Catalog", "in place of versions and channels", "into string", "in place of text",
+	"into catalog.Catalog", "in place of versions and channels", "into bool", "in place of true or false", "into string", "in place of text",
 	"not found in type catalog.Catalog", "is not known: use versions and channels",
 	"not found in type catalog.Version", "is not known: use version and binary",
-	"not found in type catalog.Channel", "is not known: use name and version",
+	"not found in type catalog.Channel", "is not known: use name, version and paused",
 )
 
 func (c *Catalog) inspect(ctx context.Context, dir string, inspect Inspector) error {

@@ -20,6 +20,13 @@ func New() *Listener {
 	return l
 }
 
+// View returns a Listener that accepts from this one, and can be closed without it.
+func (l *Listener) View() *Listener {
+	view := New()
+	view.conns = l.conns
+	return view
+}
+
 // Deliver waits until conn is accepted, or closes it if the Listener is closed first.
 func (l *Listener) Deliver(conn net.Conn) {
 	select {

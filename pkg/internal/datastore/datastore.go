@@ -36,9 +36,10 @@ const (
 		"&_stmt_cache_size=20&_kine_disable_startup_vacuum"
 
 	// These are kine's and etcd's own defaults, which the library does not apply.
-	etcdVersion      = "3.6.11"
-	progressInterval = 5 * time.Second
-	maxRequestBytes  = 2 << 20
+	etcdVersion       = "3.6.11"
+	progressInterval  = 5 * time.Second
+	maxRequestBytes   = 2 << 20
+	retainedRevisions = 1000
 )
 
 // LogTo sends kine's warnings to w, for the whole process.
@@ -57,6 +58,10 @@ type Store struct {
 
 // Open opens the datastore at path, which must exist. Only with mayBeNew may it be empty.
 func Open(ctx context.Context, path string, mayBeNew bool) (*Store, error) {
+	return open(ctx, path, mayBeNew, retainedRevisions)
+}
+
+func open(ctx context.Context, path string, mayBeNew bool, retain int64) (*Store, error) {
 	file, err := os.Stat(path)
 	if errors.Is(err, os.ErrNotExist) || (err == nil && file.Size() == 0 && !mayBeNew) {
 		return nil, ErrMissing
@@ -78,7 +83,7 @@ func Open(ctx context.Context, path string, mayBeNew bool) (*Store, error) {
 		PollBatchSize:        500,
 		// With no CompactInterval, kine compacts when the apiserver asks, as etcd does.
 		CompactTimeout:   5 * time.Second,
-		CompactMinRetain: 1000,
+		CompactMinRetain: retain,
 		CompactBatchSize: 1000,
 	})
 	if err == nil {
@@ -157,16 +162,21 @@ func (s *Store) List(ctx context.Context, prefix string) ([]Entry, error) {
 
 // Delete deletes a key, if it exists. Watchers see that like any other deletion.
 func (s *Store) Delete(ctx context.Context, key string) error {
-	for {
-		_, kv, err := s.backend.Get(ctx, key, 0, true)
-		if err == nil && kv != nil {
-			_, _, _, err = s.backend.Delete(ctx, key, kv.ModRevision)
+	return s.DeleteIf(ctx, key, func([]byte) bool { return true })
+}
+
+// DeleteIf is Delete, for a key whose value is doomed.
+func (s *Store) DeleteIf(ctx context.Context, key string, doomed func(value []byte) bool) error {
+	for deleted := false; !deleted; {
+		_, kv, err := s.backend.Get(ctx, key, 0, false)
+		if err == nil && (kv == nil || !doomed(kv.Value)) {
+			return nil
+		} else if err == nil {
+			_, _, deleted, err = s.backend.Delete(ctx, key, kv.ModRevision)
 		}
 		if err != nil {
 			return fmt.Errorf("delete %s: %w", key, err)
 		}
-		if kv == nil {
-			return nil
-		}
 	}
+	return nil
 }

@@ -60,7 +60,7 @@ func (p Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	defer client.Close()
-	target, err := p.dial(context.WithoutCancel(r.Context()), "tcp", r.URL.Host)
+	target, err := p.Dial(context.WithoutCancel(r.Context()), "tcp", r.URL.Host)
 	if err != nil {
 		answer(explain(err))
 		return
@@ -82,7 +82,7 @@ func (p Proxy) pass(w http.ResponseWriter, r *http.Request) {
 	}
 	proxy := httputil.ReverseProxy{
 		Rewrite:    func(out *httputil.ProxyRequest) { out.Out.URL.RawQuery = r.URL.RawQuery },
-		Transport:  &http.Transport{DialContext: p.dial, DisableKeepAlives: true, DisableCompression: true},
+		Transport:  &http.Transport{DialContext: p.Dial, DisableKeepAlives: true, DisableCompression: true},
 		BufferPool: relay.Buffers, ErrorLog: relay.Quiet,
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
 			code, text := explain(err)
@@ -101,8 +101,8 @@ func explain(err error) (code int, text string) {
 	return http.StatusBadGateway, "The address does not answer"
 }
 
-// dial judges each address at the moment of connecting, so no second lookup can give another.
-func (p Proxy) dial(ctx context.Context, _, address string) (net.Conn, error) {
+// Dial judges each address at the moment of connecting, so no second lookup can give another.
+func (p Proxy) Dial(ctx context.Context, _, address string) (net.Conn, error) {
 	own, err := ownAddresses()
 	if err != nil {
 		return nil, err

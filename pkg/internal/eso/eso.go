@@ -48,10 +48,11 @@ type Config struct {
 	Binary string
 	// Dir is the process's own folder, which is emptied.
 	Dir string
-	// Owner and Hold are those of a sandbox.Spec.
-	Owner string
-	Hold  *os.File
-	Log   io.Writer
+	// Owner, Hold and Confine are those of a sandbox.Spec.
+	Confine func(pid int)
+	Owner   string
+	Hold    *os.File
+	Log     io.Writer
 }
 
 // Controller is a running controller, whose listeners are closed when it ends.
@@ -135,7 +136,7 @@ func start(config Config, files map[string]string, spec sandbox.Spec) (*sandbox.
 		}
 	}
 	spec.Program, spec.Name, spec.Hostname = config.Binary, "external-secrets", "external-secrets"
-	spec.Dir, spec.Owner, spec.Hold, spec.Output = config.Dir, config.Owner, config.Hold, &redactor{log: config.Log}
+	spec.Dir, spec.Owner, spec.Hold, spec.Confine, spec.Output = config.Dir, config.Owner, config.Hold, config.Confine, &redactor{log: config.Log}
 	spec.Args = append(spec.Args, "--metrics-addr=0", "--zap-time-encoding=rfc3339")
 	spec.Env = append(spec.Env, "HOME="+sandbox.DataDir, "KUBECONFIG="+sandbox.DataDir+"/kubeconfig")
 	return sandbox.Start(spec)

@@ -1,8 +1,11 @@
 package k3s
 
 import (
+	"cmp"
 	"fmt"
+	"time"
 
+	"slipway.dev/slipway/pkg/internal/pki"
 	"slipway.dev/slipway/pkg/internal/sandbox"
 	"slipway.dev/slipway/pkg/internal/state"
 )
@@ -31,7 +34,20 @@ const (
 const advertised = "192.0.2.1"
 
 // environment holds nothing of the host's. An idle k3s is mostly heap, which GOGC bounds.
-var environment = []string{"HOME=" + sandbox.DataDir, "GOGC=50"}
+func environment(cluster *state.Cluster) []string {
+	const day = 24 * time.Hour
+	days := (cmp.Or(cluster.CertificateLifetime, pki.Year) + day - 1) / day
+	return []string{"HOME=" + sandbox.DataDir, "GOGC=50", fmt.Sprintf("CATTLE_NEW_SIGNED_CERT_EXPIRATION_DAYS=%d", days)}
+}
+
+// standbyArgs halve the wait for the lead, which at the default is up to 4.4 s. A leader renews its lease
+// as often, so a slot that is alone does without.
+func standbyArgs(standby bool) []string {
+	if !standby {
+		return nil
+	}
+	return []string{"--kube-controller-manager-arg=leader-elect-retry-period=1s", "--kube-scheduler-arg=leader-elect-retry-period=1s"}
+}
 
 func inside(name string) string { return sandbox.DataDir + "/" + name }
 

@@ -73,3 +73,11 @@ func TestTheAuditLogGetsOnlyWholeEvents(t *testing.T) {
 	require.Equal(t, event+`{"kind":"Event","user":"u","annotations":{"audit.k8s.io/truncated":"true"}}`+"\n"+event, audit.String())
 	require.Equal(t, "other\n", rest.String())
 }
+
+func TestWhatAPatchReleaseIs(t *testing.T) {
+	for to, want := range map[string]bool{
+		"v1.35.10+k3s1": true, "v1.35.2+k3s10": true, "v1.35.2+k3s2": false, "v1.35.2+k3s1": false, "v1.35.1+k3s3": false, "v1.36.3+k3s1": false, "": false,
+	} {
+		require.Equal(t, want, IsPatch("v1.35.2+k3s2", to), to)
+	}
+}

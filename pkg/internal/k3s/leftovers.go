@@ -1,12 +1,14 @@
 package k3s
 
 import (
+	"bytes"
 	"context"
+	"errors"
 
 	"slipway.dev/slipway/pkg/internal/datastore"
 )
 
-const bootstrapPrefix = "/bootstrap/"
+const bootstrapPrefix, leasePrefix = "/bootstrap/", "/registry/leases/kube-system/"
 
 var leaderLeases = []string{"k3s", "kube-controller-manager", "kube-scheduler"}
 
@@ -16,7 +18,7 @@ var leaderLeases = []string{"k3s", "kube-controller-manager", "kube-scheduler"}
 // It reports whether the datastore holds a cluster. On one that does not, k3s starts a new one.
 func ClearLeftovers(ctx context.Context, store *datastore.Store) (holdsCluster bool, err error) {
 	for _, name := range leaderLeases {
-		if err := store.Delete(ctx, "/registry/leases/kube-system/"+name); err != nil {
+		if err := store.Delete(ctx, leasePrefix+name); err != nil {
 			return false, err
 		}
 	}
@@ -32,4 +34,13 @@ func ClearLeftovers(ctx context.Context, store *datastore.Store) (holdsCluster b
 		}
 	}
 	return holdsCluster, nil
+}
+
+// ClearLeases removes the leader leases of a slot that has ended, and none that the other holds: that
+// one would end if it lost one.
+func ClearLeases(ctx context.Context, store *datastore.Store, slot string) (err error) {
+	for _, name := range leaderLeases {
+		err = errors.Join(err, store.DeleteIf(ctx, leasePrefix+name, func(lease []byte) bool { return bytes.Contains(lease, []byte(hostname(slot))) }))
+	}
+	return err
 }

@@ -27,13 +27,17 @@ type check struct {
 
 var (
 	apiReady = check{port: apiServerPort, path: "/readyz"}
+	// These two steps each begin with a fixed wait of a second, and then find that all they would make is there.
+	apiReadyAgain = check{port: apiServerPort, path: "/readyz?exclude=poststarthook/rbac/bootstrap-roles&exclude=poststarthook/scheduling/bootstrap-system-priority-classes"}
 	// The controller manager has a health check for a controller only once it leads and has built
 	// them all. Unlike a trial write, a tenant's webhook or quota cannot make these fail.
 	controllersRun = []check{
 		{port: controllerManagerPort, path: "/healthz?verbose", want: "[+]serviceaccount"},
 		{port: schedulerPort, path: "/readyz"},
 	}
-	firstWorkDone = []check{
+	// These answer while they wait for the lead, once they have accepted their settings.
+	controllersStandBy = []check{{port: controllerManagerPort, path: "/healthz"}, {port: schedulerPort, path: "/healthz"}}
+	firstWorkDone      = []check{
 		// Until this exists, every pod in the default namespace is refused.
 		{port: apiServerPort, path: "/api/v1/namespaces/default/serviceaccounts/default"},
 		// These start empty. The edit role gets its rules in two rounds, the second from view.
@@ -108,6 +112,14 @@ func (s *Slot) await(ctx context.Context, checks ...check) error {
 
 // AwaitAPI returns when the apiserver can take requests.
 func (s *Slot) AwaitAPI(ctx context.Context) error { return s.await(ctx, apiReady) }
+
+// AwaitAPIAgain is AwaitAPI, for a cluster that has served with this version and these settings.
+func (s *Slot) AwaitAPIAgain(ctx context.Context) error { return s.await(ctx, apiReadyAgain) }
+
+// AwaitStandby returns when the apiserver can take requests, and the rest could take the lead.
+func (s *Slot) AwaitStandby(ctx context.Context) error {
+	return s.await(ctx, slices.Concat([]check{apiReady}, controllersStandBy)...)
+}
 
 // AwaitControllers returns when the controllers and the scheduler act.
 func (s *Slot) AwaitControllers(ctx context.Context) error { return s.await(ctx, controllersRun...) }

@@ -36,6 +36,10 @@ type Config struct {
 	Egress func(net.Listener)
 	// Hold is kept open until all of the slot's processes have ended.
 	Hold *os.File
+	// Confine is that of a sandbox.Spec.
+	Confine func(pid int)
+	// Standby is for a slot that starts beside another, and takes the lead when that has ended.
+	Standby bool
 }
 
 // Slot is a running k3s.
@@ -49,6 +53,8 @@ type Slot struct {
 	proxy    tls.Certificate
 	prober   *prober
 }
+
+func hostname(slot string) string { return "slot-" + slot }
 
 // Start starts a slot. It does not wait for it to serve.
 func Start(config Config) (*Slot, error) {
@@ -70,15 +76,16 @@ func Start(config Config) (*Slot, error) {
 	s.box, err = sandbox.Start(sandbox.Spec{
 		Program:  config.Cluster.Release.Binary,
 		Name:     "k3s",
-		Args:     serverArgs(config.Cluster),
-		Env:      environment,
-		Hostname: "slot-" + config.Name,
+		Args:     append(serverArgs(config.Cluster), standbyArgs(config.Standby)...),
+		Env:      environment(config.Cluster),
+		Hostname: hostname(config.Name),
 		Dir:      config.Dir,
 		Owner:    string(config.Cluster.ID),
 		Listen:   []uint16{kinePort, shimPort},
 		Output:   io.MultiWriter(s.cause, config.Log),
 		Stdout:   &auditSplitter{audit: config.Audit, rest: config.Log},
 		Hold:     config.Hold,
+		Confine:  config.Confine,
 	})
 	if err != nil {
 		s.egress.Close()

@@ -2,6 +2,8 @@ package k3s
 
 import (
 	"fmt"
+	"strconv"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/util/version"
 )
@@ -19,4 +21,19 @@ func UnsafeStep(from, to string) string {
 		return fmt.Sprintf("a minor version cannot be skipped, so go to v%d.%d first", old.Major(), old.Minor()+1)
 	}
 	return ""
+}
+
+// IsPatch reports whether one version is a later release of another's minor version, by Kubernetes'
+// number or else by k3s's own.
+func IsPatch(from, to string) bool {
+	old, oldErr := version.ParseSemantic(from)
+	next, nextErr := version.ParseSemantic(to)
+	if oldErr != nil || nextErr != nil || old.Major() != next.Major() || old.Minor() != next.Minor() {
+		return false
+	}
+	build := func(v *version.Version) int {
+		n, _ := strconv.Atoi(strings.TrimPrefix(v.BuildMetadata(), "k3s"))
+		return n
+	}
+	return old.LessThan(next) || (old.EqualTo(next) && build(old) < build(next))
 }

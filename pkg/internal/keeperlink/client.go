@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"time"
 
+	"slipway.dev/slipway/pkg/internal/cgroup"
 	"slipway.dev/slipway/pkg/internal/fdpass"
 	"slipway.dev/slipway/pkg/internal/proclock"
 	"slipway.dev/slipway/pkg/internal/state"
@@ -23,7 +24,8 @@ var ErrNotRunning = errors.New("the keeper is not running")
 // Client reaches the keepers of one state folder.
 type Client struct {
 	Dir state.Dir
-	// Executable is the slipway binary that keepers are started from. Pass, DialVouched and Watch start one.
+	// Executable is the slipway binary that keepers are started from. Pass, DialVouched, Wake and Watch
+	// start one.
 	Executable string
 }
 
@@ -47,24 +49,51 @@ func (c Client) DialVouched(ctx context.Context, id state.ID) (net.Conn, error) 
 	return net.FileConn(ours)
 }
 
-func (c Client) hand(ctx context.Context, id state.ID, request Request, socket syscall.Conn) (err error) {
-	// A keeper that dies with the request in its queue has not touched the socket.
+func (c Client) hand(ctx context.Context, id state.ID, request Request, sockets ...syscall.Conn) (err error) {
 	for range 3 {
 		var conn fdpass.Conn
 		if conn, err = c.connect(ctx, id); err != nil {
 			return err
 		}
-		err = exchange(ctx, conn, request, once, socket)
-		if !errors.Is(err, syscall.ECONNRESET) && !errors.Is(err, syscall.EPIPE) {
+		if err = exchange(ctx, conn, request, once, sockets...); !unread(err) {
 			break
 		}
 	}
 	return err
 }
 
-// Watch calls report with each status of a cluster's keeper, until that or ctx ends.
-func (c Client) Watch(ctx context.Context, id state.ID, report func(Status)) error {
-	conn, err := c.connect(ctx, id)
+// unread reports whether a keeper ended with the request in its queue, and so did nothing of it.
+func unread(err error) bool {
+	return errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
+}
+
+// Wake wakes a cluster, and does not wait for it.
+func (c Client) Wake(ctx context.Context, id state.ID) error {
+	return c.hand(ctx, id, Request{Op: OpWake})
+}
+
+// Sleep sends OpSleep or OpYield.
+func (c Client) Sleep(ctx context.Context, id state.ID, op Op) error { return c.tell(ctx, id, op) }
+
+// tell does nothing if there is no keeper.
+func (c Client) tell(ctx context.Context, id state.ID, op Op) error {
+	conn, err := c.dial(id)
+	if err == nil {
+		err = exchange(ctx, conn, Request{Op: op}, once)
+	}
+	if errors.Is(err, ErrNotRunning) || unread(err) {
+		return nil
+	}
+	return err
+}
+
+// Watch calls report with each status of a cluster's keeper, until that or ctx ends. Without start, it
+// returns ErrNotRunning if there is none.
+func (c Client) Watch(ctx context.Context, id state.ID, start bool, report func(Status)) error {
+	conn, err := c.dial(id)
+	if err != nil && start {
+		conn, err = c.connect(ctx, id)
+	}
 	if err != nil {
 		return err
 	}
@@ -82,19 +111,15 @@ func (c Client) Status(ctx context.Context, id state.ID) (status Status, err err
 }
 
 // Reload returns when a cluster's file applies: its keeper has read it, or will as it starts.
-func (c Client) Reload(ctx context.Context, id state.ID) error {
-	conn, err := c.dial(id)
-	if errors.Is(err, ErrNotRunning) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	return exchange(ctx, conn, Request{Op: OpReload}, once)
-}
+func (c Client) Reload(ctx context.Context, id state.ID) error { return c.tell(ctx, id, OpReload) }
 
 // Stop ends a cluster's keeper and sandboxes. None can start until the returned lock is closed.
 func (c Client) Stop(ctx context.Context, id state.ID) (proclock.Lock, error) {
-	return proclock.Seize(ctx, c.Dir.Cluster(id).KeeperLock(), stopGrace)
+	lock, err := proclock.Seize(ctx, c.Dir.Cluster(id).KeeperLock(), stopGrace)
+	if cluster, _ := c.Dir.Cluster(id).Load(); err == nil && cluster != nil {
+		cgroup.Of(cluster.Capacity.Cgroup, string(id)).Remove() // a keeper that was killed leaves it
+	}
+	return lock, err
 }
 
 func (c Client) dial(id state.ID) (fdpass.Conn, error) {

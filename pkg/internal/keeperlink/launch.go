@@ -51,7 +51,7 @@ func (c Client) launch(id state.ID) (fdpass.Conn, error) {
 	if err != nil {
 		return fdpass.Conn{}, err
 	}
-	if cluster.Lifecycle != state.Active {
+	if cluster.Lifecycle != state.Active && cluster.Lifecycle != state.Spare {
 		return fdpass.Conn{}, ErrInactive
 	}
 	listener, err := fdpass.Listen(dir.KeeperSocket())

@@ -9,7 +9,9 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"net/netip"
+	"time"
 
+	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
@@ -35,6 +37,12 @@ const (
 	OpReload Op = "reload"
 	// OpWatch asks for a reply with the Status now, and one after each change.
 	OpWatch Op = "watch"
+	// OpSleep puts an Auto cluster to sleep. The reply says that its control plane has ended.
+	OpSleep Op = "sleep"
+	// OpYield is the same, for one that has an IdleSince. Any other refuses.
+	OpYield Op = "yield"
+	// OpWake wakes a cluster, as a request would. The reply does not wait for that.
+	OpWake Op = "wake"
 )
 
 // CallerHeader holds a Caller, as base64 of its JSON.
@@ -88,6 +96,14 @@ const (
 	Failed State = "Failed"
 	// DataMissing means that the datastore or the keys are not there.
 	DataMissing State = "DataMissing"
+	// Asleep means that nothing runs until a request comes.
+	Asleep State = "Asleep"
+	// Waking is Starting, for a cluster that slept.
+	Waking State = "Waking"
+	// Off means that nothing runs, whatever comes.
+	Off State = "Off"
+	// HostFull means that the cluster waits for room on the host.
+	HostFull State = "HostFull"
 )
 
 // Status is what a keeper reports.
@@ -103,6 +119,31 @@ type Status struct {
 	SlotPIDs []int `json:"slotPIDs,omitempty"`
 	// Secrets is zero from a keeper of a release that has no bridge.
 	Secrets Secrets `json:"secrets,omitzero"`
+
+	// Rolls is false from a keeper of a release that neither rolls nor sleeps, and has none of the rest.
+	Rolls bool `json:"rolls,omitempty"`
+	// Slot serves, or did last.
+	Slot string `json:"slot,omitempty"`
+	// Roll says which step a roll is at, if there is one.
+	Roll    string        `json:"roll,omitempty"`
+	Failure state.Failure `json:"failure,omitzero"`
+	LastUse state.Use     `json:"lastUse,omitzero"`
+	// IdleSince is zero unless the cluster could sleep now. A change of it alone is not announced.
+	IdleSince time.Time `json:"idleSince,omitzero"`
+}
+
+// AtRest returns the Status of a cluster whose keeper has only just started, or does not run.
+func AtRest(cluster *state.Cluster, served state.Served, standing state.Standing) Status {
+	status := Status{State: Starting, Served: served, Rolls: true, Slot: standing.Slot, Failure: standing.Failure, LastUse: standing.LastUse}
+	switch {
+	case cluster.Power == v1alpha1.PowerOff:
+		status.State = Off
+	case !cluster.Runs(standing):
+		status.State = Asleep
+	case standing.Asleep:
+		status.State = Waking
+	}
+	return status
 }
 
 // Secrets is where a cluster's bridge to its vault stands, as far as the keeper can tell.

@@ -17,6 +17,7 @@ var (
 	Clusters    = kind[v1alpha1.Cluster](v1alpha1.SchemeGroupVersion, "clusters", "Cluster")
 	Credentials = kind[v1alpha1.Credential](v1alpha1.SchemeGroupVersion, "credentials", "Credential")
 	Vaults      = kind[v1alpha1.Vault](v1alpha1.SchemeGroupVersion, "vaults", "Vault")
+	Catalogs    = kind[v1alpha1.Catalog](v1alpha1.SchemeGroupVersion, "catalogs", "Catalog")
 
 	APIBindings        = kind[apisv1alpha1.APIBinding](apisv1alpha1.SchemeGroupVersion, "apibindings", "APIBinding")
 	APIExports         = kind[apisv1alpha1.APIExport](apisv1alpha1.SchemeGroupVersion, "apiexports", "APIExport")

@@ -63,6 +63,8 @@ type Spec struct {
 	Stdout io.Writer
 	// Hold is kept open until every process of the sandbox has ended. It is meant for a lock.
 	Hold *os.File
+	// Confine, if set, is given process 1 before the program starts.
+	Confine func(pid int)
 }
 
 // Sandbox is a running sandbox.
@@ -114,6 +116,9 @@ func Start(spec Spec) (*Sandbox, error) {
 		return nil, explain(err)
 	}
 
+	if spec.Confine != nil {
+		spec.Confine(cmd.Process.Pid)
+	}
 	s := &Sandbox{control: control, init: cmd.Process, done: make(chan struct{})}
 	err = s.launch(setup{
 		Name: spec.Name, Args: spec.Args, Env: spec.Env, Hostname: spec.Hostname,

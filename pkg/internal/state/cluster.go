@@ -28,7 +28,7 @@ type Cluster struct {
 	// Issued are the certificates of Credential objects. No other user certificate counts.
 	Issued []Credential `json:"issued,omitempty"`
 
-	// APIServer holds the audit level, and not the retention: all of it needs a restart to change.
+	// APIServer holds the audit level, and not the retention: all of it needs a roll to change.
 	APIServer v1alpha1.APIServer      `json:"apiServer,omitzero"`
 	Audit     v1alpha1.AuditRetention `json:"audit,omitzero"`
 	// AdminAccess, unless it is empty, holds the only addresses that clients may come from.
@@ -37,6 +37,14 @@ type Cluster struct {
 	EgressAllow []netip.Prefix `json:"egressAllow,omitempty"`
 	Limits      Limits         `json:"limits,omitzero"`
 	Secrets     Secrets        `json:"secrets,omitzero"`
+
+	RestartedAt string `json:"restartedAt,omitempty"`
+	// Power is On when it is empty. An Auto cluster with no IdleTimeout sleeps only when it is told to.
+	Power       v1alpha1.Power `json:"power,omitempty"`
+	IdleTimeout time.Duration  `json:"idleTimeout,omitempty"`
+	Capacity    Capacity       `json:"capacity,omitzero"`
+	// CertificateLifetime is that of the serving certificate, and of k3s's. Zero is a year.
+	CertificateLifetime time.Duration `json:"certificateLifetime,omitempty"`
 }
 
 // Secrets is a cluster's bridge to its workspace's vault.
@@ -65,10 +73,45 @@ type Limits struct {
 	Requests    int `json:"requests,omitempty"`
 }
 
-// Revision identifies what a slot is started with. A slot of another revision is out of date.
-func (c *Cluster) Revision() string {
-	settings, _ := json.Marshal(c.APIServer) //nolint:errchkjson // it holds only strings, booleans and numbers
-	return fmt.Sprintf("%s/%.8x", c.Release.Version, sha256.Sum256(settings))
+// Capacity is what the host's clusters share. Zero is no bound.
+type Capacity struct {
+	// Awake, Boots and Rolls are how many clusters may be doing each at once.
+	Awake int `json:"awake,omitempty"`
+	Boots int `json:"boots,omitempty"`
+	Rolls int `json:"rolls,omitempty"`
+	// MemoryMB bounds this cluster, in a cgroup under Cgroup. Without that, nothing does.
+	MemoryMB int    `json:"memoryMB,omitempty"`
+	Cgroup   string `json:"cgroup,omitempty"`
+}
+
+// Settings are what a slot is started with.
+type Settings struct {
+	Release     Release            `json:"release"`
+	APIServer   v1alpha1.APIServer `json:"apiServer,omitzero"`
+	RestartedAt string             `json:"restartedAt,omitempty"`
+}
+
+// Revision identifies them. A slot of another revision is out of date.
+func (s Settings) Revision() string {
+	settings, _ := json.Marshal(s.APIServer) //nolint:errchkjson // it holds only strings, booleans and numbers
+	return fmt.Sprintf("%s/%.8x", s.Release.Version, sha256.Sum256(append(settings, s.RestartedAt...)))
+}
+
+// Settings returns the cluster's.
+func (c *Cluster) Settings() Settings { return Settings{c.Release, c.APIServer, c.RestartedAt} }
+
+// With returns a copy of the cluster with other settings.
+func (c Cluster) With(s Settings) *Cluster {
+	c.Release, c.APIServer, c.RestartedAt = s.Release, s.APIServer, s.RestartedAt
+	return &c
+}
+
+// Revision is that of the cluster's settings.
+func (c *Cluster) Revision() string { return c.Settings().Revision() }
+
+// Runs reports whether a cluster should have a control plane now, with nobody asking for one.
+func (c *Cluster) Runs(standing Standing) bool {
+	return c.Power != v1alpha1.PowerOff && (c.Power != v1alpha1.PowerAuto || !standing.Asleep)
 }
 
 // Owner is the kcp object that a cluster belongs to. LogicalCluster and UID never change.
@@ -86,8 +129,10 @@ type Owner struct {
 type Lifecycle string
 
 const (
-	// Active is the only lifecycle in which a keeper may start.
+	// Active is that of a cluster whose object exists.
 	Active Lifecycle = "Active"
+	// Spare is that of one that has never had an Owner. A keeper may start in these two.
+	Spare Lifecycle = "Spare"
 	// Orphaned means that the object went without being finalized. The data is kept.
 	Orphaned Lifecycle = "Orphaned"
 	// Deleting means that the object's finalizer is removing the data.
@@ -100,6 +145,8 @@ type Release struct {
 	Binary  string `json:"binary"`
 	// Channel picked the version. It is empty for a pinned cluster.
 	Channel string `json:"channel,omitempty"`
+	// Followed is true if the cluster was moved to it by its update policy, and not by its spec.
+	Followed bool `json:"followed,omitempty"`
 }
 
 // Network is a cluster's address ranges and DNS domain.
@@ -137,9 +184,10 @@ type Served struct {
 type ClusterDir string
 
 const (
-	clusterFile = "cluster.json"
-	keysFile    = "keys.json"
-	servedFile  = "served.json"
+	clusterFile  = "cluster.json"
+	keysFile     = "keys.json"
+	servedFile   = "served.json"
+	standingFile = "standing.json"
 )
 
 func (c ClusterDir) path(elem ...string) string {
@@ -178,7 +226,7 @@ func (c ClusterDir) KeeperLock() string { return c.path("keeper.lock") }
 // KeeperSocket returns the path of the keeper's socket.
 func (c ClusterDir) KeeperSocket() string { return c.path("keeper.sock") }
 
-// Slot returns the path of a slot's own folder.
+// Slot returns the path of a slot's own folder or, with no name, of all of them. So does ESO.
 func (c ClusterDir) Slot(name string) string { return c.path("slots", name) }
 
 // ESO returns the path of the own folder of one of External Secrets' processes.

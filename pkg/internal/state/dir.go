@@ -1,6 +1,9 @@
 // Package state is what a host keeps on disk, and where the provider, the front and the keepers meet.
 //
 //	run/<role>.lock            held by that role's process
+//	run/<role>.sock            where the provider hears of keepers, and the front of its successor
+//	run/awake/, boots/, rolls/ permits, which keepers hold
+//	channels.json              the failed updates of each channel; the provider writes it
 //	host.json                  what the front needs to know; the provider writes it
 //	k3s/<version>/k3s          the binaries that clusters run
 //	eso/                       the same for External Secrets, with its CRDs
@@ -12,6 +15,7 @@
 //	    cluster.json           what the cluster should be; the provider writes it
 //	    keys.json              its authorities and keys; written once
 //	    served.json            what it last served; its keeper writes it
+//	    standing.json          whether it sleeps, and what it can go back to; likewise
 //	    data/state.db          its datastore
 //	    keeper.lock            held by its keeper, and by that keeper's sandboxes
 //	    keeper.sock            its keeper's socket
@@ -103,6 +107,9 @@ func (d Dir) Path(elem ...string) string {
 
 // Lock returns the path of a role's lock.
 func (d Dir) Lock(role Role) string { return d.Path("run", string(role)+".lock") }
+
+// Socket returns the path of a role's socket.
+func (d Dir) Socket(role Role) string { return d.Path("run", string(role)+".sock") }
 
 // Runs reports whether a process has a role.
 func (d Dir) Runs(role Role) bool {

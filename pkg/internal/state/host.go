@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/google/renameio/v2"
 
@@ -21,6 +22,8 @@ type Host struct {
 	Domain string `json:"domain,omitempty"`
 	// CA signs the virtual apiserver's certificate. It is made once.
 	CA pki.Pair `json:"ca"`
+	// CertificateLifetime is that certificate's. Zero is a year.
+	CertificateLifetime time.Duration `json:"certificateLifetime,omitempty"`
 }
 
 // KCP is where kcp is, and how to verify it. The front needs no identity there.

@@ -98,7 +98,7 @@ func (w *Workspace) AwaitReady(ctx context.Context, cluster *v1alpha1.Cluster, p
 			return false, nil
 		}
 		switch condition.Reason {
-		case v1alpha1.ReasonUnknownVersion, v1alpha1.ReasonUnknownChannel, v1alpha1.ReasonDataMissing:
+		case v1alpha1.ReasonUnknownVersion, v1alpha1.ReasonUnknownChannel, v1alpha1.ReasonDataMissing, v1alpha1.ReasonPoweredOff:
 			return false, errors.New(condition.Message)
 		}
 		if condition.Message != last {

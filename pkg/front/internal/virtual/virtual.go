@@ -29,6 +29,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/internal/throttle"
 	"slipway.dev/slipway/pkg/internal/vault"
+	"slipway.dev/slipway/pkg/internal/watchend"
 )
 
 const (
@@ -57,11 +58,12 @@ type Handler struct {
 	config   Config
 	keepers  *http.Transport
 	failures throttle.Failures
+	watches  *watchend.Set
 }
 
 // New returns a Handler.
 func New(config Config) *Handler {
-	return &Handler{config: config, keepers: &http.Transport{
+	return &Handler{config: config, watches: watchend.NewSet(), keepers: &http.Transport{
 		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
 			ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 			defer cancel()
@@ -71,6 +73,9 @@ func New(config Config) *Handler {
 		DisableCompression: true, MaxIdleConnsPerHost: 256, IdleConnTimeout: keeperIdleTimeout,
 	}}
 }
+
+// EndWatches ends every watch, now and from now on, between two events.
+func (h *Handler) EndWatches() { h.watches.EndAll() }
 
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	// kcp's mount proxy makes a transport for each request, and never closes its connection.
@@ -112,6 +117,12 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			p.Out.Header.Set(keeperlink.CallerHeader, l.caller(from).Encode())
 		},
 		Transport: h.keepers, BufferPool: relay.Buffers, ErrorLog: relay.Quiet,
+		ModifyResponse: func(resp *http.Response) error {
+			if resp.StatusCode == http.StatusOK && watchend.IsWatch(r) {
+				h.watches.Add(resp, false)
+			}
+			return nil
+		},
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) { refuse(w, r, unreachable(target, err)) },
 	}
 	proxy.ServeHTTP(w, r.WithContext(ctx))

@@ -18,13 +18,11 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/transport"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/connlistener"
 	"slipway.dev/slipway/pkg/internal/egress"
 	"slipway.dev/slipway/pkg/internal/eso"
-	"slipway.dev/slipway/pkg/internal/k3s"
 	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/internal/vault"
@@ -35,25 +33,30 @@ import (
 // retryInterval paces what no watch announces.
 const retryInterval = 5 * time.Second
 
+// Starting is the status of a bridge that has not said anything.
+var Starting = keeperlink.Secrets{Reason: v1alpha1.ReasonStarting, Message: installing}
+
 // Config configures a Bridge.
 type Config struct {
 	Dir     state.ClusterDir
 	Desired *latest.Value[*state.Cluster]
 	Keys    *latest.Value[*state.Keys]
 	// API leads to the apiserver, which believes its identity headers. It holds a request while there is none.
-	API    http.RoundTripper
+	API http.RoundTripper
+	// AsKeeper leads there too, as the keeper.
+	AsKeeper *rest.Config
+	// Status gets what the bridge has to say.
+	Status *latest.Value[keeperlink.Secrets]
 	Vault  func() (*vault.Client, error)
 	Egress egress.Proxy
-	// Hold is kept open while ESO runs, and Log gets its output.
-	Hold *os.File
-	Log  io.Writer
+	// Hold and Confine are those of ESO's sandboxes, and Log gets its output.
+	Hold    *os.File
+	Confine func(pid int)
+	Log     io.Writer
 }
 
 // Bridge is one cluster's bridge.
 type Bridge struct {
-	// Status is what the bridge last had to say.
-	Status *latest.Value[keeperlink.Secrets]
-
 	config  Config
 	cluster managed.Cluster
 	demand  *demand
@@ -67,20 +70,15 @@ type Bridge struct {
 // New returns a Bridge that does nothing yet.
 func New(config Config) *Bridge {
 	return &Bridge{
-		Status: latest.New(keeperlink.Secrets{Reason: v1alpha1.ReasonStarting, Message: installing}),
 		config: config, demand: newDemand(), calls: connlistener.New(), webhook: latest.New[*http.Transport](nil), outage: make(chan struct{}, 1),
 	}
 }
 
 // Run follows the cluster's settings until ctx ends.
 func (b *Bridge) Run(ctx context.Context) error {
-	config := &rest.Config{
-		Host: "https://slot", QPS: -1, WarningHandler: rest.NoWarnings{},
-		Transport: transport.NewAuthProxyRoundTripper(k3s.KeeperUser, "", []string{"system:masters"}, nil, b.config.API),
-	}
 	var objectsErr, namesErr error
-	b.cluster.Objects, objectsErr = dynamic.NewForConfig(config)
-	b.cluster.Names, namesErr = metadata.NewForConfig(config)
+	b.cluster.Objects, objectsErr = dynamic.NewForConfig(b.config.AsKeeper)
+	b.cluster.Names, namesErr = metadata.NewForConfig(b.config.AsKeeper)
 	if err := errors.Join(objectsErr, namesErr); err != nil {
 		return err
 	}
@@ -120,14 +118,14 @@ func (b *Bridge) follow(ctx context.Context, keys *state.Keys) {
 }
 
 func (b *Bridge) say(reason, message string) {
-	b.Status.Set(keeperlink.Secrets{Reason: reason, Message: message})
+	b.config.Status.Set(keeperlink.Secrets{Reason: reason, Message: message})
 }
 
 // persist calls try until that returns no reason, or ctx ends.
 func (b *Bridge) persist(ctx context.Context, try func() (reason string, why error)) (done bool) {
 	return wait.PollUntilContextCancel(ctx, retryInterval, true, func(context.Context) (bool, error) {
 		reason, why := try()
-		if now, _ := b.Status.Get(); why != nil && ctx.Err() == nil && now.Message != why.Error() {
+		if now, _ := b.config.Status.Get(); why != nil && ctx.Err() == nil && now.Message != why.Error() {
 			slog.Warn("bridge the secrets", "error", why)
 			b.say(reason, why.Error())
 		}

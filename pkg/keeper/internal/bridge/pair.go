@@ -40,7 +40,7 @@ func (s *session) runOnDemand(ctx context.Context) {
 type watcher func(context.Context, *sandbox.Sandbox) error
 
 func (s *session) keepRunning(ctx context.Context, part string, run func(context.Context, eso.Config, watcher) error) {
-	config := eso.Config{Binary: s.binary, Dir: s.config.Dir.ESO(part), Owner: string(s.id), Hold: s.config.Hold, Log: s.config.Log}
+	config := eso.Config{Binary: s.binary, Dir: s.config.Dir.ESO(part), Owner: string(s.id), Hold: s.config.Hold, Confine: s.config.Confine, Log: s.config.Log}
 	pauses := backoff.Backoff{Max: 15 * time.Second}
 	for {
 		began := time.Now()

@@ -95,7 +95,8 @@ var errOtherMount = errors.New("a cluster reaches only the engine " + eso.StoreM
 
 func (s *session) vaultPath(asked string) (string, error) {
 	if rest, ok := strings.CutPrefix(asked, eso.StoreMount+"/"); ok {
-		return vault.Workspace(s.workspace).KVPath(rest)
+		cluster, _ := s.config.Desired.Get() // a spare has no workspace until it is claimed
+		return vault.Workspace(cluster.Owner.LogicalCluster).KVPath(rest)
 	}
 	switch asked {
 	case "auth/" + eso.StoreLogin + "/login":

@@ -8,10 +8,13 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/cache"
 
 	"slipway.dev/slipway/apis/v1alpha1"
@@ -27,9 +30,8 @@ const installing = "giving the cluster the kinds of External Secrets"
 // session is the time for which the bridge is on, with one ESO.
 type session struct {
 	*Bridge
-	id        state.ID
-	workspace string
-	binary    string
+	id     state.ID
+	binary string
 
 	mu    sync.Mutex
 	facts facts
@@ -72,8 +74,8 @@ func (s *session) note(change func(*facts)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	change(&s.facts)
-	if before, _ := s.Status.Get(); !equality.Semantic.DeepEqual(before, s.facts.status()) {
-		s.Status.Set(s.facts.status())
+	if before, _ := s.config.Status.Get(); !equality.Semantic.DeepEqual(before, s.facts.status()) {
+		s.config.Status.Set(s.facts.status())
 	}
 }
 
@@ -90,7 +92,7 @@ func (b *Bridge) serve(ctx context.Context, cluster *state.Cluster, keys *state.
 		return
 	}
 	s := &session{
-		Bridge: b, id: cluster.ID, workspace: cluster.Owner.LogicalCluster, binary: cluster.Secrets.ESO.Binary,
+		Bridge: b, id: cluster.ID, binary: cluster.Secrets.ESO.Binary,
 		facts: facts{pids: map[string]int{}, crashes: map[string]error{}},
 	}
 	var running sync.WaitGroup
@@ -98,6 +100,7 @@ func (b *Bridge) serve(ctx context.Context, cluster *state.Cluster, keys *state.
 	defer running.Wait()
 	running.Go(func() { s.runOnDemand(ctx) })
 	watch := sync.OnceFunc(func() {
+		s.awaitServed(ctx, crds)
 		for _, crd := range crds {
 			running.Go(func() { s.watchDemand(ctx, crd) })
 		}
@@ -125,6 +128,18 @@ func (b *Bridge) checkAlone(ctx context.Context, crds []eso.CRD) (reason string,
 		}
 	}
 	return "", nil
+}
+
+// awaitServed covers the moment between writing a CRD and its kind being served.
+func (s *session) awaitServed(ctx context.Context, crds []eso.CRD) {
+	ctx, cancel := context.WithTimeout(ctx, retryInterval)
+	defer cancel()
+	for _, crd := range crds {
+		_ = wait.PollUntilContextCancel(ctx, 20*time.Millisecond, true, func(ctx context.Context) (bool, error) {
+			_, err := s.cluster.Names.Resource(crd.Resource).List(ctx, metav1.ListOptions{Limit: 1})
+			return !apierrors.IsNotFound(err), nil
+		})
+	}
 }
 
 func (s *session) watchDemand(ctx context.Context, crd eso.CRD) {

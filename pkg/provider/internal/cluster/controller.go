@@ -38,11 +38,15 @@ type Config struct {
 	Catalog *catalog.Catalog
 	Names   *Names
 	Vaults  *vaults.Controller
+	// CatalogChanged hears that CatalogStatus has.
+	CatalogChanged func()
 	// The rest are the operator's settings of the same names.
-	KubeconfigLifetime time.Duration
-	AuditCaps          v1alpha1.AuditRetention
-	EgressAllow        []netip.Prefix
-	Limits             state.Limits
+	KubeconfigLifetime                 time.Duration
+	AuditCaps                          v1alpha1.AuditRetention
+	EgressAllow                        []netip.Prefix
+	Limits                             state.Limits
+	Capacity                           state.Capacity
+	Spares, SleepingSpares, PauseAfter int
 }
 
 // Controller reconciles every workspace's Clusters.
@@ -53,23 +57,41 @@ type Controller struct {
 	queue   workqueue.TypedRateLimitingInterface[kcpwatch.Key]
 	records *records
 	keepers *keepers
+	spares  *spares
+	updates *updates
 
 	turns       turns
 	interrupter interrupter
 }
 
 // NewController returns a Controller that hears from config.KCP.
-func NewController(config Config) *Controller {
+func NewController(config Config) (*Controller, error) {
 	c := &Controller{
 		config:  config,
 		queue:   workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[kcpwatch.Key](20*time.Millisecond, maxRetryPause)),
 		records: newRecords(config.Keepers.Dir, config.Names),
 	}
-	c.keepers = newKeepers(config.Keepers, c.queue.Add)
+	c.spares = &spares{Controller: c, nudge: make(chan struct{}, 1)}
+	c.keepers = newKeepers(config.Keepers, func(key kcpwatch.Key) {
+		if key == (kcpwatch.Key{}) { // it has no owner
+			c.spares.changed()
+		} else {
+			c.queue.Add(key)
+		}
+	})
+	c.updates = &updates{
+		// Half, so that a tenant's own roll does not wait behind them all.
+		file: config.Keepers.Dir.Path("channels.json"), atOnce: max(1, config.Capacity.Rolls/2), tolerated: config.PauseAfter,
+		requeue: c.queue.Add, paused: c.catalogChanged,
+	}
+	if err := c.updates.load(); err != nil {
+		return nil, err
+	}
+	c.updates.review(config.Catalog)
 	c.catalog.Store(config.Catalog)
 	c.eso.Store(&ESO{})
 	config.KCP.Notify(c)
-	return c
+	return c, nil
 }
 
 // Run reconciles until ctx ends.
@@ -80,11 +102,19 @@ func (c *Controller) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := keeperlink.Hear(ctx, c.records.dir, c.keepers.look); err != nil {
+		return err
+	}
 	// Before kcp is heard from: it may be down.
 	for _, record := range found {
-		c.keepers.follow(record)
+		if record.Lifecycle == state.Spare {
+			c.spares.add(record)
+		} else {
+			c.keepers.follow(record)
+		}
 	}
 	var running sync.WaitGroup
+	running.Go(func() { c.spares.run(ctx) })
 	for range workers {
 		running.Go(func() {
 			for c.work(ctx) {
@@ -125,6 +155,13 @@ func (c *Controller) work(ctx context.Context) (more bool) {
 // SetCatalog replaces the catalogue.
 func (c *Controller) SetCatalog(next *catalog.Catalog) {
 	c.catalog.Store(next)
+	c.updates.review(next)
+	c.spares.changed()
+	c.catalogChanged()
+}
+
+func (c *Controller) catalogChanged() {
+	c.config.CatalogChanged()
 	c.WorkspaceChanged("")
 }
 

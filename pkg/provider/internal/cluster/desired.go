@@ -10,9 +10,8 @@ import (
 
 var defaultRetention = v1alpha1.AuditRetention{MaxSizeMB: 10, MaxAgeDays: 7, MaxBackups: 7}
 
-// desired returns record as the object, and the operator, ask for it.
-func (p *pass) desired(record state.Cluster, release state.Release) (_ *state.Cluster, err error) {
-	spec := p.object.Spec
+// desired returns record as the object, and the operator, ask for it, but for its names.
+func (p *pass) desired(record state.Cluster, release state.Release) *state.Cluster {
 	record.Owner = state.Owner{
 		LogicalCluster: p.key.LogicalCluster.String(),
 		UID:            string(p.object.UID),
@@ -20,13 +19,23 @@ func (p *pass) desired(record state.Cluster, release state.Release) (_ *state.Cl
 		Workspace:      p.workspace.Path,
 		Endpoint:       p.workspace.Endpoint,
 	}
-	record.Lifecycle = state.Active
-	record.Release = release
+	record.Lifecycle, record.Release = state.Active, release
+	record.Secrets = p.desiredSecrets(&record)
+	return new(p.shape(record, p.object.Spec))
+}
+
+// shape fills in what follows from a spec alone, and from the operator's settings.
+func (c *Controller) shape(record state.Cluster, spec v1alpha1.ClusterSpec) state.Cluster {
+	record.Power, record.RestartedAt, record.IdleTimeout = spec.Power, spec.RestartedAt, 0
+	if spec.IdleTimeout != nil {
+		record.IdleTimeout = spec.IdleTimeout.Duration
+	}
+	record.Capacity, record.CertificateLifetime = c.config.Capacity, c.config.Names.CertificateLifetime
 	if record.Network == (state.Network{}) {
 		record.Network = state.Network(spec.Networking)
 	}
 
-	asked, caps := spec.APIServer.Audit, p.config.AuditCaps
+	asked, caps := spec.APIServer.Audit, c.config.AuditCaps
 	record.Audit = v1alpha1.AuditRetention{
 		MaxSizeMB:  min(cmp.Or(asked.MaxSizeMB, defaultRetention.MaxSizeMB), caps.MaxSizeMB),
 		MaxAgeDays: min(cmp.Or(asked.MaxAgeDays, defaultRetention.MaxAgeDays), caps.MaxAgeDays),
@@ -35,13 +44,11 @@ func (p *pass) desired(record state.Cluster, release state.Release) (_ *state.Cl
 	record.APIServer = *spec.APIServer.DeepCopy()
 	record.APIServer.Audit = v1alpha1.Audit{Level: cmp.Or(asked.Level, v1alpha1.AuditMetadata)}
 
-	record.EgressAllow, record.Limits, record.AdminAccess = p.config.EgressAllow, p.config.Limits, nil
+	record.EgressAllow, record.Limits, record.AdminAccess = c.config.EgressAllow, c.config.Limits, nil
 	for _, text := range spec.AdminAccess {
 		// The schema lets only ranges through. One that cannot be read would hold no address.
 		prefix, _ := netip.ParsePrefix(text)
 		record.AdminAccess = append(record.AdminAccess, prefix.Masked())
 	}
-	record.Secrets = p.desiredSecrets(&record)
-	record.ServerNames, err = p.serverNames(record.ID)
-	return &record, err
+	return record
 }

@@ -30,9 +30,11 @@ func eventTypeOf(condition metav1.Condition) string {
 		return "" // these come and go with ordinary use
 	}
 	switch condition.Reason {
-	case v1alpha1.ReasonWaitingForCluster, v1alpha1.ReasonUpdating, v1alpha1.ReasonCurrent, v1alpha1.ReasonMounting:
+	case v1alpha1.ReasonWaitingForCluster, v1alpha1.ReasonUpdating, v1alpha1.ReasonCurrent, v1alpha1.ReasonMounting,
+		v1alpha1.ReasonWaking, v1alpha1.ReasonAtNextWake:
 		return ""
-	case v1alpha1.ReasonStarting, v1alpha1.ReasonInstalling, v1alpha1.ReasonDeleting, v1alpha1.ReasonDisabled, v1alpha1.ReasonExpired, v1alpha1.ReasonClusterDeleted:
+	case v1alpha1.ReasonStarting, v1alpha1.ReasonInstalling, v1alpha1.ReasonPoweredOff,
+		v1alpha1.ReasonDeleting, v1alpha1.ReasonDisabled, v1alpha1.ReasonExpired, v1alpha1.ReasonClusterDeleted:
 		return corev1.EventTypeNormal
 	}
 	if condition.Status == metav1.ConditionTrue {

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -16,7 +17,7 @@ import (
 
 const reloadTimeout = 30 * time.Second
 
-// keepers keeps a keeper running for each active cluster, and remembers what each last reported.
+// keepers keeps a keeper running for each cluster that should run, and remembers what each last reported.
 type keepers struct {
 	keeperlink.Client
 	changed func(kcpwatch.Key)
@@ -32,6 +33,8 @@ type keepers struct {
 
 type link struct {
 	cancel context.CancelFunc
+	// look has a cluster with no keeper looked at again.
+	look chan struct{}
 	// status is nil until the keeper has been heard from.
 	status *keeperlink.Status
 }
@@ -40,16 +43,16 @@ func newKeepers(client keeperlink.Client, changed func(kcpwatch.Key)) *keepers {
 	return &keepers{Client: client, changed: changed, links: map[state.ID]*link{}}
 }
 
-// follow adopts or starts the keeper of an active cluster, and returns its last status, if any yet.
+// follow adopts or starts the keeper of an active or spare cluster, and returns its last status, if any yet.
 func (k *keepers) follow(record *state.Cluster) *keeperlink.Status {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if l := k.links[record.ID]; l != nil {
 		return l.status
 	}
-	if record.Lifecycle == state.Active {
+	if record.Lifecycle == state.Active || record.Lifecycle == state.Spare {
 		ctx, cancel := context.WithCancel(context.Background())
-		l, id, key := &link{cancel: cancel}, record.ID, keyOf(record)
+		l, id, key := &link{cancel: cancel, look: make(chan struct{}, 1)}, record.ID, keyOf(record)
 		k.links[id] = l
 		k.running.Go(func() { k.watch(ctx, l, id, key) })
 	}
@@ -67,32 +70,66 @@ func (k *keepers) watch(ctx context.Context, l *link, id state.ID, key kcpwatch.
 	if err := k.Reload(ctx, id); err != nil && ctx.Err() == nil {
 		slog.Warn("reload a keeper", "id", id, "error", err)
 	}
-	pauses := backoff.Backoff{Max: 30 * time.Second}
-	for {
+	dir, pauses := k.Dir.Cluster(id), backoff.Backoff{Max: 30 * time.Second}
+	for rest, gone := atRest(dir); !gone; {
 		began, answered := time.Now(), false
-		err := k.Watch(ctx, id, func(status keeperlink.Status) {
+		err := k.Watch(ctx, id, !resting(rest), func(status keeperlink.Status) {
 			answered = true
 			report(status)
 		})
 		if ctx.Err() != nil {
 			return
 		}
-		if _, gone := k.Dir.Cluster(id).Load(); errors.Is(gone, os.ErrNotExist) || errors.Is(err, keeperlink.ErrInactive) {
-			k.unfollow(id)
-			k.changed(key)
-			return
+		if rest, gone = atRest(dir); gone || errors.Is(err, keeperlink.ErrInactive) {
+			break
 		}
-		slog.Warn("the keeper ended", "id", id, "error", err)
-		served, _ := k.Dir.Cluster(id).Served() // the next keeper reports a file that cannot be read
-		status := keeperlink.Status{State: keeperlink.Starting, Served: served}
-		if !answered {
-			status.State, status.Message = keeperlink.Failed, "the host could not start the cluster's keeper: ask its operator to read the provider's log"
+		var (
+			look  <-chan struct{}
+			retry <-chan time.Time
+		)
+		switch {
+		case resting(rest):
+			look = l.look
+		case errors.Is(err, keeperlink.ErrNotRunning): // it was not asked to start one
+			continue
+		default:
+			if slog.Warn("the keeper ended", "id", id, "error", err); !answered {
+				rest.State, rest.Message = keeperlink.Failed, "the host could not start the cluster's keeper: ask its operator to read the provider's log"
+			}
+			retry = time.After(pauses.After(time.Since(began)))
 		}
-		report(status)
+		report(rest)
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(pauses.After(time.Since(began))):
+		case <-look:
+		case <-retry:
+		}
+	}
+	k.unfollow(id)
+	k.changed(key)
+}
+
+// atRest returns the status that a cluster's files give. The next keeper reports one that cannot be read.
+func atRest(dir state.ClusterDir) (status keeperlink.Status, gone bool) {
+	cluster, err := dir.Load()
+	served, _ := dir.Served()
+	standing, _ := dir.Standing()
+	return keeperlink.AtRest(cmp.Or(cluster, &state.Cluster{}), served, standing), errors.Is(err, os.ErrNotExist)
+}
+
+func resting(status keeperlink.Status) bool {
+	return status.State == keeperlink.Asleep || status.State == keeperlink.Off
+}
+
+// look is for a cluster whose keeper has started, or whose file has changed.
+func (k *keepers) look(id state.ID) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if l := k.links[id]; l != nil {
+		select {
+		case l.look <- struct{}{}:
+		default:
 		}
 	}
 }
@@ -107,6 +144,7 @@ func (k *keepers) reload(ctx context.Context, id state.ID) error {
 		return err
 	}
 	k.current.Store(id, nil)
+	k.look(id)
 	return nil
 }
 
@@ -118,7 +156,12 @@ func (k *keepers) reloadOrEnd(ctx context.Context, id state.ID) error {
 		return nil
 	}
 	slog.Error("ending a keeper that does not reload", "id", id, "error", err)
-	ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), reloadTimeout)
+	return k.end(ctx, id)
+}
+
+// end stops a keeper. Another is started if its cluster should run.
+func (k *keepers) end(ctx context.Context, id state.ID) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), reloadTimeout)
 	defer cancel()
 	lock, err := k.Stop(ctx, id)
 	if err != nil {

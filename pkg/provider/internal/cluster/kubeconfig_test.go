@@ -27,7 +27,8 @@ const lifetime = 3 * time.Hour
 func newPass(t *testing.T) (*pass, *fake.FakeDynamicClient) {
 	dir, err := state.Open(t.TempDir())
 	require.NoError(t, err)
-	c := NewController(Config{KCP: &kcpwatch.Watcher{}, Keepers: keeperlink.Client{Dir: dir}, Names: &Names{}, KubeconfigLifetime: lifetime})
+	c, err := NewController(Config{KCP: &kcpwatch.Watcher{}, Keepers: keeperlink.Client{Dir: dir}, Names: &Names{}, KubeconfigLifetime: lifetime})
+	require.NoError(t, err)
 	t.Cleanup(c.queue.ShutDown)
 	client := fake.NewSimpleDynamicClient(runtime.NewScheme())
 	p := &pass{

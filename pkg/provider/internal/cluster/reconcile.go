@@ -71,6 +71,9 @@ func (c *Controller) reconcile(ctx context.Context, key kcpwatch.Key) error {
 	} else if err != nil {
 		return err
 	}
+	if p.object == nil || p.object.DeletionTimestamp != nil {
+		c.updates.give(key)
+	}
 	ctx, done := c.interrupter.watch(ctx, p)
 	defer done()
 	for _, stray := range strays {
@@ -109,6 +112,10 @@ func (p *pass) run(ctx context.Context) error {
 	keeper := p.keepers.follow(p.record)
 	if keeper == nil {
 		return nil // its first report brings this object back
+	}
+	// A keeper of an earlier release can do either only by ending.
+	if !keeper.Rolls && (p.record.RestartedAt != "" || p.record.Power == v1alpha1.PowerOff) {
+		return p.keepers.end(ctx, p.record.ID)
 	}
 	kubeconfig, kubeconfigErr := p.ensureKubeconfig(ctx)
 	p.setCondition(v1alpha1.ConditionKubeconfigReady, kubeconfig)
@@ -162,13 +169,13 @@ func (p *pass) ensureRecord(ctx context.Context, release state.Release, refused 
 	}
 
 	if p.record == nil {
-		record, err := p.desired(state.Cluster{ID: state.NewID()}, release)
-		if err = errors.Join(err, p.records.create(record)); err != nil {
+		if err := p.createRecord(ctx, p.desired(state.Cluster{}, release)); err != nil {
 			return p.hostError("make the cluster's data", err)
 		}
-		slog.Info("created", "workspace", record.Owner.Workspace, "cluster", record.Owner.Name, "id", record.ID)
-		p.record = record
-	} else if next, err := p.desired(*p.record, release); err != nil {
+	}
+	next := p.desired(*p.record, release)
+	var err error
+	if next.ServerNames, err = p.serverNames(next.ID); err != nil {
 		return p.hostError("save the cluster's names", err)
 	} else if err := p.update(ctx, next); err != nil {
 		return p.hostError("save the cluster's state", err)
@@ -180,6 +187,27 @@ func (p *pass) ensureRecord(ctx context.Context, release state.Release, refused 
 		return nil
 	}
 	return p.patchMetadata(ctx, metadataPatch{Annotations: map[string]string{v1alpha1.ProvisionedAnnotation: string(p.object.UID)}})
+}
+
+// createRecord claims a spare, or else makes a new cluster.
+func (p *pass) createRecord(ctx context.Context, record *state.Cluster) (err error) {
+	var claimed bool
+	store := p.records.adopt
+	if record.ID, claimed = p.spares.claim(record); !claimed {
+		record.ID, store = state.NewID(), p.records.create
+	}
+	record.ServerNames, err = p.serverNames(record.ID)
+	if err = errors.Join(err, store(record)); err != nil {
+		return err
+	}
+	slog.Info("created", "workspace", record.Owner.Workspace, "cluster", record.Owner.Name, "id", record.ID, "spare", claimed)
+	if p.record = record; !claimed {
+		return nil
+	}
+	if err := p.keepers.reload(ctx, record.ID); err != nil {
+		return err
+	}
+	return p.keepers.Wake(ctx, record.ID)
 }
 
 // sameRecord takes an empty list for none, as the file does.

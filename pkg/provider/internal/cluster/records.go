@@ -74,8 +74,7 @@ func (r *records) scan() ([]*state.Cluster, error) {
 }
 
 func (r *records) index(record *state.Cluster) {
-	if !r.seen[record.ID] {
-		r.seen[record.ID] = true
+	if r.seen[record.ID] = true; record.Lifecycle != state.Spare && !slices.Contains(r.byKey[keyOf(record)], record.ID) {
 		r.byKey[keyOf(record)] = append(r.byKey[keyOf(record)], record.ID)
 	}
 }
@@ -127,7 +126,7 @@ func (r *records) load(key kcpwatch.Key) ([]*state.Cluster, error) {
 	var all []*state.Cluster
 	for _, id := range ids {
 		record, err := r.dir.Cluster(id).Load()
-		if errors.Is(err, os.ErrNotExist) {
+		if errors.Is(err, os.ErrNotExist) || (err == nil && record.Lifecycle == state.Spare) { // a claim that failed
 			r.forget(key, id)
 			continue
 		} else if err != nil {
@@ -148,6 +147,14 @@ func (r *records) create(record *state.Cluster) error {
 	r.index(record)
 	r.mu.Unlock()
 	return r.dir.Create(record, keys)
+}
+
+// adopt gives a spare to the record's owner.
+func (r *records) adopt(record *state.Cluster) error {
+	r.mu.Lock()
+	r.index(record) // first, as in create
+	r.mu.Unlock()
+	return r.save(record)
 }
 
 func (r *records) save(record *state.Cluster) error { return r.dir.Cluster(record.ID).Save(record) }

@@ -18,7 +18,8 @@ func (p *pass) chooseRelease() (state.Release, *verdict) {
 	if err != nil {
 		served.Version = p.record.Release.Version
 	}
-	return chooseRelease(p.catalog.Load(), p.object.Spec, p.record.Release, served.Version)
+	chosen, refused := chooseRelease(p.catalog.Load(), p.object.Spec, p.record.Release, served.Version)
+	return p.followChannel(chosen), refused
 }
 
 // chooseRelease returns what a cluster should run. With a refusal, that is what it runs now.
@@ -34,7 +35,7 @@ func chooseRelease(versions *catalog.Catalog, spec v1alpha1.ClusterSpec, current
 	)
 	switch {
 	case spec.Version != "" && spec.Version == current.Version:
-		current.Channel = ""
+		current.Channel, current.Followed = "", false
 		return current, nil
 	case spec.Version != "":
 		if wanted, known = versions.Version(spec.Version); !known {
@@ -42,7 +43,7 @@ func chooseRelease(versions *catalog.Catalog, spec v1alpha1.ClusterSpec, current
 				"spec.version %q is not in the catalogue: choose from %s", spec.Version, strings.Join(versions.VersionNames(), ", "))}
 		}
 	case current.Version != "" && spec.Channel == current.Channel:
-		return current, nil // a channel picks once
+		return current, nil // following it is another matter
 	default:
 		channel = spec.Channel
 		if wanted, known = versions.Channel(channel); !known {

@@ -8,6 +8,7 @@ import (
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/catalog"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 )
 
 func TestChooseRelease(t *testing.T) {
@@ -47,4 +48,30 @@ func TestChooseRelease(t *testing.T) {
 			require.Equal(t, c.refusal, refused.reason)
 		})
 	}
+}
+
+func TestUpdatesTakeTurns(t *testing.T) {
+	var requeued []kcpwatch.Key
+	u := &updates{file: t.TempDir() + "/channels.json", atOnce: 1, requeue: func(key kcpwatch.Key) { requeued = append(requeued, key) }}
+	require.NoError(t, u.load())
+	a, b, c := kcpwatch.Key{Name: "a"}, kcpwatch.Key{Name: "b"}, kcpwatch.Key{Name: "c"}
+	require.Equal(t, []bool{true, true, false, false}, []bool{u.take(a, false), u.take(a, false), u.take(b, false), u.take(c, false)})
+	u.give(a)
+	u.give(b) // it has gone to sleep meanwhile
+	require.Equal(t, []kcpwatch.Key{b, c}, requeued)
+	require.True(t, u.take(c, false))
+}
+
+func TestOneWorkspaceCannotPauseAChannel(t *testing.T) {
+	versions := &catalog.Catalog{Channels: []catalog.Channel{{Name: "stable", Version: "v2"}}}
+	u := &updates{file: t.TempDir() + "/channels.json", tolerated: 2, paused: func() {}}
+	require.NoError(t, u.load())
+	u.fail("stable", "v2", kcpwatch.Key{LogicalCluster: "one", Name: "a"})
+	u.fail("stable", "v2", kcpwatch.Key{LogicalCluster: "one", Name: "b"})
+	require.Empty(t, u.whyPaused(versions, "stable"))
+	u.fail("stable", "v2", kcpwatch.Key{LogicalCluster: "two", Name: "a"})
+	require.NoError(t, u.load())
+	require.Contains(t, u.whyPaused(versions, "stable"), "v2 did not come up in 2")
+	versions.Channels[0].Version = "v3"
+	require.Empty(t, u.whyPaused(versions, "stable"))
 }

@@ -15,6 +15,7 @@ type ESO struct {
 // SetESO replaces the host's External Secrets.
 func (c *Controller) SetESO(next ESO) {
 	c.eso.Store(&next)
+	c.spares.changed()
 	c.WorkspaceChanged("")
 }
 
@@ -41,10 +42,12 @@ func (p *pass) secretsReady(keeper keeperlink.Status) verdict {
 		return verdict{problem.Reason, problem.Message}
 	case p.record.Secrets.ESO.Binary == "":
 		return verdict{host.Reason, host.Message}
+	case keeper.State == keeperlink.Asleep || keeper.State == keeperlink.Waking:
+		return verdict{v1alpha1.ReasonIdle, "the vault answers, and External Secrets runs only while the cluster is awake"}
 	case keeper.State != keeperlink.Ready:
 		return verdict{v1alpha1.ReasonWaitingForCluster, "the cluster is not Ready"}
 	case bridge.reason == "":
-		return verdict{v1alpha1.ReasonRestartNeeded, "the cluster has run since before Slipway had secrets: ask the operator to restart its keeper"}
+		return verdict{v1alpha1.ReasonRestartNeeded, "the cluster has run since before Slipway had secrets: kubectl slipway roll restarts it"}
 	case bridge.reason == v1alpha1.ReasonDisabled:
 		return verdict{v1alpha1.ReasonStarting, "switching the bridge on"}
 	default:

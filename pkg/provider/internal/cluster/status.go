@@ -1,11 +1,13 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"syscall"
+	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -18,7 +20,7 @@ import (
 
 // trueFor holds the reasons for which each of a Cluster's conditions is true.
 var trueFor = map[string][]string{
-	v1alpha1.ConditionReady:           {v1alpha1.ReasonServing},
+	v1alpha1.ConditionReady:           {v1alpha1.ReasonServing, v1alpha1.ReasonAsleep, v1alpha1.ReasonWaking},
 	v1alpha1.ConditionKubeconfigReady: {v1alpha1.ReasonIssued},
 	v1alpha1.ConditionMounted:         {v1alpha1.ReasonMounted},
 	v1alpha1.ConditionSecretsReady:    {v1alpha1.ReasonStoreValid, v1alpha1.ReasonIdle},
@@ -71,22 +73,43 @@ func (p *pass) describe(keeper keeperlink.Status) {
 	p.status.Version = keeper.Served.Version
 	p.status.Audit = p.record.Audit
 
-	p.status.Phase = v1alpha1.ClusterUnavailable
-	if keeper.Served.Version == "" {
-		p.status.Phase = v1alpha1.ClusterProvisioning
+	p.status.Power, p.status.ActiveSlot, p.status.LastUsed = v1alpha1.Awake, keeper.Slot, nil
+	if resting(keeper) || keeper.State == keeperlink.HostFull {
+		p.status.Power, p.status.ActiveSlot = v1alpha1.Asleep, ""
 	}
-	ready := verdict{v1alpha1.ReasonStarting, "starting k3s " + p.record.Release.Version}
-	switch current := keeper.Revision == p.record.Revision() || keeper.Revision == ""; {
-	case keeper.State == keeperlink.DataMissing:
-		p.status.Phase, ready = v1alpha1.ClusterUnavailable, dataMissing(keeper.Message)
-	case keeper.State == keeperlink.Ready && current:
-		p.status.Phase, ready = v1alpha1.ClusterReady, verdict{v1alpha1.ReasonServing, "the API answers and the controllers run"}
-	case keeper.State == keeperlink.Starting && current && keeper.Message != "":
-		ready.message = keeper.Message
-	case keeper.State == keeperlink.Failed && current:
-		ready = verdict{v1alpha1.ReasonControlPlaneFailed, keeper.Message + "; it is being started again"}
+	if use := keeper.LastUse; !use.At.IsZero() {
+		p.status.LastUsed = &v1alpha1.Use{Time: metav1.NewTime(use.At.Truncate(time.Second)), User: use.By}
 	}
+	var ready verdict
+	p.status.Phase, ready = p.readiness(keeper)
 	p.setCondition(v1alpha1.ConditionReady, ready)
+}
+
+func (p *pass) readiness(keeper keeperlink.Status) (v1alpha1.ClusterPhase, verdict) {
+	notReady := v1alpha1.ClusterUnavailable
+	if keeper.Served.Version == "" {
+		notReady = v1alpha1.ClusterProvisioning
+	}
+	// A keeper that rolls serves whatever it is asked for. A failure counts only for what is asked now.
+	switch current := keeper.Revision == p.record.Revision() || keeper.Revision == ""; {
+	case p.record.Power == v1alpha1.PowerOff:
+		return v1alpha1.ClusterOff, verdict{v1alpha1.ReasonPoweredOff, "spec.power is Off: set it to Auto or On"}
+	case keeper.State == keeperlink.DataMissing:
+		return v1alpha1.ClusterUnavailable, dataMissing(keeper.Message)
+	case keeper.State == keeperlink.Ready && (current || keeper.Rolls):
+		return v1alpha1.ClusterReady, verdict{v1alpha1.ReasonServing, "the API answers and the controllers run"}
+	case keeper.State == keeperlink.Asleep:
+		return v1alpha1.ClusterReady, verdict{v1alpha1.ReasonAsleep, "the cluster sleeps, and the next request wakes it"}
+	case keeper.State == keeperlink.Waking:
+		return v1alpha1.ClusterReady, verdict{v1alpha1.ReasonWaking, cmp.Or(keeper.Message, "the cluster wakes, and requests wait for it")}
+	case keeper.State == keeperlink.HostFull:
+		return notReady, verdict{v1alpha1.ReasonHostFull, keeper.Message + "; it starts when there is room"}
+	case keeper.State == keeperlink.Starting && current && keeper.Message != "":
+		return notReady, verdict{v1alpha1.ReasonStarting, keeper.Message}
+	case keeper.State == keeperlink.Failed && current:
+		return notReady, verdict{v1alpha1.ReasonControlPlaneFailed, keeper.Message + "; it is being started again"}
+	}
+	return notReady, verdict{v1alpha1.ReasonStarting, "starting k3s " + p.record.Release.Version}
 }
 
 // upToDate is given why the spec's version was refused, if it was.
@@ -96,6 +119,12 @@ func (p *pass) upToDate(keeper keeperlink.Status, refused *verdict) (verdict, er
 		return *refused, nil
 	case name != "":
 		return verdict{v1alpha1.ReasonNameTaken, fmt.Sprintf("%s is the operator's or another cluster's: remove it from spec.tlsSANs", name)}, errWaiting
+	case keeper.Failure.Revision == p.record.Revision():
+		return verdict{v1alpha1.ReasonRollFailed, fmt.Sprintf("%s; the cluster goes on as it was, on %s", keeper.Failure.Message, keeper.Served.Version)}, nil
+	case keeper.Roll != "":
+		return verdict{v1alpha1.ReasonUpdating, keeper.Roll}, nil
+	case keeper.Served.Revision != p.record.Revision() && resting(keeper):
+		return verdict{v1alpha1.ReasonAtNextWake, "the cluster takes " + p.record.Release.Version + " with these settings when it next starts"}, nil
 	case keeper.Served.Revision != p.record.Revision():
 		return verdict{v1alpha1.ReasonUpdating, p.record.Release.Version + " has not served with these settings yet"}, nil
 	default:

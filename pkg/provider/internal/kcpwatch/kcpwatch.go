@@ -39,7 +39,7 @@ type Handler interface {
 	// ClusterChanged is also about a Credential that names the Cluster, and a workspace of its name.
 	ClusterChanged(Key)
 	SecretChanged(logicalcluster.Name, v1alpha1.SecretReference)
-	// WorkspaceChanged is about a workspace's binding, its path, or its Vault.
+	// WorkspaceChanged is about a workspace's binding, its path, its Vault or its Catalog.
 	WorkspaceChanged(logicalcluster.Name)
 	// ShardsChanged says that a shard's cache has filled, or that a shard has left the slice.
 	ShardsChanged()

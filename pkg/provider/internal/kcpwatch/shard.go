@@ -33,6 +33,7 @@ type shard struct {
 	clusters        store[v1alpha1.Cluster]
 	credentials     store[v1alpha1.Credential]
 	vaults          store[v1alpha1.Vault]
+	catalogs        store[v1alpha1.Catalog]
 	children        store[Child]
 	secrets         store[corev1.Secret]
 	bindings        store[apisv1alpha1.APIBinding]
@@ -75,9 +76,10 @@ func newShard(ctx context.Context, w *Watcher, url string) (*shard, error) {
 		workspaceChanged(obj)
 	})
 	s.logicalClusters = inform(s, kube.LogicalClusters, nil, workspaceChanged)
-	// The rest is not waited for: an export from an earlier release has no vaults until it is installed again.
+	// The rest is not waited for: an export from an earlier release lacks it until it is installed again.
 	needed := len(s.informers)
 	s.vaults = inform(s, kube.Vaults, nil, workspaceChanged)
+	s.catalogs = inform(s, kube.Catalogs, nil, workspaceChanged)
 
 	ctx, s.stop = context.WithCancel(ctx)
 	s.run = func() {

@@ -5,26 +5,40 @@ import (
 
 	apisv1alpha1 "github.com/kcp-dev/kcp/sdk/apis/apis/v1alpha1"
 	"github.com/kcp-dev/logicalcluster/v3"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
 )
 
-func servesVaults(binding *apisv1alpha1.APIBinding) bool {
-	return slices.ContainsFunc(binding.Status.BoundResources, func(r apisv1alpha1.BoundAPIResource) bool {
-		return r.Group == kube.Vaults.Resource.Group && r.Resource == kube.Vaults.Resource.Resource
-	})
+// bindingOf returns the workspace's binding that serves a kind, or nil.
+func (s *shard) bindingOf(in logicalcluster.Name, kind schema.GroupVersionResource) *apisv1alpha1.APIBinding {
+	for _, binding := range s.bindings.list(in) {
+		if slices.ContainsFunc(binding.Status.BoundResources, func(r apisv1alpha1.BoundAPIResource) bool {
+			return r.Group == kind.Group && r.Resource == kind.Resource
+		}) {
+			return binding
+		}
+	}
+	return nil
+}
+
+// Catalog returns a workspace's cached Catalog, or nil, and the workspace if its binding can have one.
+func (w *Watcher) Catalog(in logicalcluster.Name) (*v1alpha1.Catalog, *Workspace) {
+	for _, s := range w.synced() {
+		if binding := s.bindingOf(in, kube.Catalogs.Resource); binding != nil && binding.DeletionTimestamp == nil {
+			return s.catalogs.get(in, "", v1alpha1.CatalogName), s.workspace(in)
+		}
+	}
+	return nil, nil
 }
 
 // Vault returns a workspace's cached Vault, the binding that serves that kind, and the workspace.
 // None may be changed. Either of the first two can be nil, and the last is if both are.
 func (w *Watcher) Vault(in logicalcluster.Name) (*v1alpha1.Vault, *apisv1alpha1.APIBinding, *Workspace) {
 	for _, s := range w.synced() {
-		vault, bindings := s.vaults.get(in, "", v1alpha1.VaultName), s.bindings.list(in)
-		if i := slices.IndexFunc(bindings, servesVaults); i >= 0 {
-			return vault, bindings[i], s.workspace(in)
-		} else if vault != nil {
-			return vault, nil, s.workspace(in)
+		if vault, binding := s.vaults.get(in, "", v1alpha1.VaultName), s.bindingOf(in, kube.Vaults.Resource); vault != nil || binding != nil {
+			return vault, binding, s.workspace(in)
 		}
 	}
 	return nil, nil, nil

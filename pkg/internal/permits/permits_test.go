@@ -1,0 +1,31 @@
+package permits
+
+import (
+	"context"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"slipway.dev/slipway/pkg/internal/state"
+)
+
+func TestAPoolHasOnlySoMany(t *testing.T) {
+	pool := Boots(state.Dir(t.TempDir()), state.Capacity{Boots: 2})
+	a, b, c := state.NewID(), state.NewID(), state.NewID()
+	releaseA, err := pool.Try(a)
+	require.NoError(t, err)
+	releaseB, err := pool.Try(b)
+	require.NoError(t, err)
+	defer releaseB()
+	_, err = pool.Try(c)
+	require.ErrorIs(t, err, ErrNone)
+
+	ctx, giveUp := context.WithCancel(t.Context())
+	_, err = pool.Take(ctx, c, giveUp)
+	require.ErrorIs(t, err, context.Canceled)
+
+	releaseC, err := pool.Take(t.Context(), c, releaseA)
+	require.NoError(t, err)
+	defer releaseC()
+	require.ElementsMatch(t, []state.ID{b, c}, pool.Holders())
+}

@@ -1,0 +1,47 @@
+package state
+
+import (
+	"errors"
+	"os"
+	"time"
+)
+
+// Standing is what a keeper leaves for the next one, and for the provider while there is none.
+type Standing struct {
+	Asleep  bool `json:"asleep,omitempty"`
+	LastUse Use  `json:"lastUse,omitzero"`
+	// Slot last served, with Good. A cluster goes back to those if newer settings do not come up.
+	Slot    string    `json:"slot,omitempty"`
+	Good    *Settings `json:"good,omitempty"`
+	Failure Failure   `json:"failure,omitzero"`
+}
+
+// Use is a request that kept a cluster awake.
+type Use struct {
+	At time.Time `json:"at"`
+	By string    `json:"by"`
+}
+
+// Failure is why a revision did not come up.
+type Failure struct {
+	Revision string `json:"revision"`
+	Message  string `json:"message"`
+	// OfHost is true if the settings were not to blame.
+	OfHost bool `json:"ofHost,omitempty"`
+}
+
+// Standing returns the zero value if the file is missing.
+func (c ClusterDir) Standing() (Standing, error) {
+	standing, err := Read[Standing](c.path(standingFile))
+	if errors.Is(err, os.ErrNotExist) {
+		return Standing{}, nil
+	} else if err != nil {
+		return Standing{}, err
+	}
+	return *standing, nil
+}
+
+// SaveStanding replaces it.
+func (c ClusterDir) SaveStanding(standing Standing) error {
+	return Write(c.path(standingFile), &standing)
+}

@@ -1,0 +1,228 @@
+package keeper
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"runtime/debug"
+	"slices"
+	"time"
+
+	"slipway.dev/slipway/pkg/internal/datastore"
+	"slipway.dev/slipway/pkg/internal/k3s"
+	"slipway.dev/slipway/pkg/internal/keeperlink"
+	"slipway.dev/slipway/pkg/internal/permits"
+	"slipway.dev/slipway/pkg/internal/state"
+)
+
+const (
+	// startTimeout is generous, as a host that is busy boots slowly.
+	startTimeout = 5 * time.Minute
+	// stepPatience is how long a step may take before that is reported, and holds up no other boot.
+	stepPatience = 30 * time.Second
+)
+
+// slot is a running k3s, and the way to it.
+type slot struct {
+	*k3s.Slot
+	name    string
+	cluster *state.Cluster
+	to      *upstream
+	started time.Time
+	// booted lets the next cluster's slot start.
+	booted func()
+}
+
+// attempt runs the cluster from a first slot, until it has none. opened says whether that one served.
+func (w *waking) attempt(ctx context.Context, cluster *state.Cluster, wanted string) (opened bool, err error) {
+	w.change(func(status *keeperlink.Status) {
+		if status.Revision != wanted && status.State == keeperlink.Failed {
+			status.State, status.Message = keeperlink.Starting, ""
+		}
+		status.Revision = wanted
+	})
+	served, err := w.dir.Served()
+	if err != nil {
+		return false, hostError{"read the cluster's state", err}
+	}
+	store, err := w.openStore(ctx, served)
+	if err != nil {
+		return false, err
+	}
+	defer store.Close()
+
+	booting, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	go func() {
+		_, _ = w.desired.Await(booting, func(now *state.Cluster) bool { return now.Revision() != wanted })
+		end(errOutdated)
+	}()
+	first, err := w.start(booting, store, cluster, cmp.Or(w.standing.Slot, "a"), false)
+	if err != nil {
+		return false, err
+	}
+	w.route.Set(route{})
+	w.change(func(status *keeperlink.Status) {
+		if status.State == keeperlink.DataMissing { // a failure's reason stays in view during a crash loop
+			status.State, status.Message = keeperlink.Starting, ""
+		}
+	})
+	if err := w.bringUp(booting, first, served); err != nil {
+		w.own.Set(nil)
+		w.stop(first)
+		return false, err
+	}
+	debug.FreeOSMemory() // what the start needed is far more than an idle keeper does
+	return true, w.serve(ctx, store, first)
+}
+
+func (w *waking) openStore(ctx context.Context, served state.Served) (*datastore.Store, error) {
+	keys, err := w.dir.Keys()
+	if errors.Is(err, os.ErrNotExist) {
+		return nil, errKeysMissing
+	} else if err != nil {
+		return nil, hostError{"read the keys", err}
+	}
+	w.keys.Set(keys)
+	isNew := served.Version == ""
+	store, err := datastore.Open(ctx, w.dir.Datastore(), isNew)
+	if err != nil {
+		return nil, hostError{"open the datastore", err}
+	}
+	holdsCluster, err := k3s.ClearLeftovers(ctx, store)
+	if err == nil && !holdsCluster && !isNew {
+		err = datastore.ErrMissing
+	}
+	if err != nil {
+		store.Close()
+		return nil, hostError{"read the datastore", err}
+	}
+	return store, nil
+}
+
+// start waits for its turn among the host's boots, and not for the slot to serve.
+func (w *waking) start(ctx context.Context, store *datastore.Store, cluster *state.Cluster, name string, standby bool) (*slot, error) {
+	// The provider checks this too, but may have read the file just before an upgrade first served.
+	status, _ := w.status.Get()
+	if why := k3s.UnsafeStep(status.Served.Version, cluster.Release.Version); why != "" {
+		return nil, fmt.Errorf("cannot go from %s to %s: %s", status.Served.Version, cluster.Release.Version, why)
+	}
+	const queued = "waiting for its turn to start on the host"
+	release, err := permits.Boots(w.host, cluster.Capacity).Take(ctx, cluster.ID, func() { w.explain("", queued) })
+	w.explain(queued, "")
+	if ctx.Err() != nil && err != nil {
+		return nil, err
+	} else if err != nil {
+		slog.Error("starting out of turn", "error", err)
+		release = func() {}
+	}
+	time.AfterFunc(stepPatience, release)
+
+	keys, _ := w.keys.Get()
+	egress := w.egress()
+	egress.Local = w.bridge.Local()
+	process, err := k3s.Start(k3s.Config{
+		Name: name, Dir: w.dir.Slot(name), Cluster: cluster, Keys: keys, Store: store, Hold: w.lock, Confine: w.memory.confine,
+		Standby: standby, Log: w.k3sLog, Audit: w.audit, Egress: egress.Serve,
+	})
+	if err != nil {
+		release()
+		return nil, hostError{"start k3s", err}
+	}
+	slog.Info("started k3s", "slot", name, "version", cluster.Release.Version, "pid", process.PID())
+	w.change(func(status *keeperlink.Status) {
+		status.SlotPIDs = append(slices.Clone(status.SlotPIDs), process.PID())
+	})
+	return &slot{Slot: process, name: name, cluster: cluster, to: newUpstream(process), started: time.Now(), booted: release}, nil
+}
+
+// explain replaces one message of a start by another.
+func (w *waking) explain(old, message string) {
+	w.change(func(status *keeperlink.Status) {
+		if status.Message == old && (status.State == keeperlink.Starting || status.State == keeperlink.Waking) {
+			status.Message = message
+		}
+	})
+}
+
+func (w *waking) stop(s *slot) {
+	s.to.retire()
+	s.Stop()
+	s.to.close()
+	s.booted()
+	w.change(func(status *keeperlink.Status) {
+		status.SlotPIDs = slices.DeleteFunc(slices.Clone(status.SlotPIDs), func(pid int) bool { return pid == s.PID() })
+	})
+}
+
+// bringUp returns when a first slot takes requests.
+func (w *waking) bringUp(ctx context.Context, s *slot, served state.Served) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, startTimeout, fmt.Errorf("k3s was not ready after %s", startTimeout))
+	defer cancel()
+	awaitAPI := s.AwaitAPI
+	if served.Revision == s.cluster.Revision() {
+		awaitAPI = s.AwaitAPIAgain
+	}
+	if err := w.await(ctx, s, "the API does not answer yet", awaitAPI); err != nil {
+		return err
+	}
+	w.own.Set(s.to)
+	// A new cluster takes no request until it is whole. One that returns takes them at once: its
+	// tenant may have to remove a webhook that stands in the way.
+	if served.Version == "" {
+		if err := w.await(ctx, s, "the controllers do not run yet", s.AwaitFirstWork); err != nil {
+			return err
+		}
+		select {
+		case <-w.bound:
+		case <-s.Done():
+			return s.Err()
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+	return w.open(s)
+}
+
+// await runs one step of a start. If that takes long, it reports what stalls, in k3s's words too.
+func (w *waking) await(ctx context.Context, s *slot, stalled string, step func(context.Context) error) error {
+	brief, cancel := context.WithTimeout(ctx, stepPatience)
+	defer cancel()
+	if err := step(brief); !errors.Is(err, context.DeadlineExceeded) {
+		return w.memory.explain(err)
+	}
+	w.report(keeperlink.Starting, s.withLastError(stalled))
+	return w.memory.explain(step(ctx))
+}
+
+func (s *slot) withLastError(message string) string {
+	if last := s.LastError(); last != "" {
+		return message + "; k3s's last error is: " + last
+	}
+	return message
+}
+
+// open sends all new requests to a slot. It first records that, because from then on an empty datastore
+// is a lost one, and an older k3s may not read it.
+func (w *waking) open(s *slot) error {
+	now := state.Served{Version: s.cluster.Release.Version, Revision: s.cluster.Revision()}
+	if status, _ := w.status.Get(); now != status.Served {
+		if err := w.dir.SaveServed(now); err != nil {
+			return hostError{"save the cluster's state", err}
+		}
+	}
+	w.own.Set(s.to)
+	w.route.Set(route{upstream: s.to})
+	s.booted()
+	w.remember(func(n *state.Standing) {
+		n.Slot, n.Good = s.name, new(s.cluster.Settings())
+		if wanted, _ := w.desired.Get(); n.Failure.Revision != wanted.Revision() || n.Failure.Revision == now.Revision {
+			n.Failure = state.Failure{}
+		}
+	})
+	w.change(func(status *keeperlink.Status) { status.Served = now })
+	return nil
+}

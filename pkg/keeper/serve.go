@@ -1,0 +1,128 @@
+package keeper
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"slipway.dev/slipway/pkg/internal/datastore"
+	"slipway.dev/slipway/pkg/internal/keeperlink"
+)
+
+const (
+	// hungAfter is how long the apiserver may go without answering before k3s is killed.
+	hungAfter = time.Minute
+	// useInterval is how often, at most, a cluster that is in use says so.
+	useInterval = 45 * time.Second
+)
+
+// serve keeps a slot that takes requests, or its successors, and says why it no longer has one.
+func (w *waking) serve(ctx context.Context, store *datastore.Store, active *slot) (err error) {
+	defer func() {
+		if off := errors.Is(context.Cause(ctx), errOff); off || errors.Is(err, errSleep) {
+			w.closeRoute(off)
+			w.drainForSleep(active)
+		} else {
+			w.route.Set(route{})
+		}
+		w.own.Set(nil)
+		w.stop(active)
+		w.sayRolling("")
+	}()
+	for {
+		next, err := w.tend(ctx, store, active)
+		if err != nil {
+			return err
+		}
+		old := active
+		active = next.slot
+		w.finishRoll(ctx, store, old, next)
+	}
+}
+
+// tend returns the slot that has taken over, or why the active one has ended or has to.
+func (w *waking) tend(ctx context.Context, store *datastore.Store, active *slot) (*roll, error) {
+	var running sync.WaitGroup
+	defer running.Wait()
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	led := make(chan struct{})
+	running.Go(func() { end(w.watchOver(ctx, active, led)) })
+
+	var under *roll
+	defer func() { w.callOff(under) }()
+	defer w.sleepable.Store(nil)
+	tick := time.NewTicker(checkInterval)
+	defer tick.Stop()
+	for leads := false; ; {
+		wanted, changed := w.desired.Get()
+		under = w.steer(ctx, store, active, wanted, under)
+		w.noteSleepable(leads && under == nil, wanted)
+		w.publishUse()
+		select {
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		case <-active.Done():
+			return nil, w.memory.explain(active.Err())
+		case <-changed:
+		case <-led:
+			leads, led = true, nil
+			if slog.Info("ready", "slot", active.name); under == nil {
+				w.sayRolling("")
+			}
+			w.report(keeperlink.Ready, "")
+		case <-tick.C:
+			if err := store.Check(); err != nil {
+				return nil, err
+			}
+		case <-w.whenIdle(wanted):
+			if since := w.idleSince(); !since.IsZero() && time.Since(since) >= wanted.IdleTimeout {
+				return nil, errSleep
+			}
+		case asker := <-w.sleepRequests:
+			w.askers = append(w.askers, asker)
+			return nil, errSleep
+		case <-under.done():
+			finished := under
+			if under = nil; w.switchTo(finished) {
+				return finished, nil
+			}
+		}
+	}
+}
+
+// watchOver closes led when the controllers act, and returns when ctx ends or the apiserver hangs.
+func (w *waking) watchOver(ctx context.Context, s *slot, led chan<- struct{}) error {
+	// With no limit: a restart would take away the API, which serves.
+	const leaderless = "the API answers, but the controllers do not run: check that no webhook or policy refuses their leases in kube-system"
+	if err := w.await(ctx, s, leaderless, s.AwaitControllers); err != nil {
+		return err
+	}
+	close(led)
+	tick := time.NewTicker(checkInterval)
+	defer tick.Stop()
+	// Counted, not timed, so that a host that was suspended does not kill all its clusters.
+	for misses := 0; misses < int(hungAfter/checkInterval); {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-tick.C:
+		}
+		attempt, cancel := context.WithTimeout(ctx, checkInterval)
+		if misses++; s.Ping(attempt) == nil {
+			misses = 0
+		}
+		cancel()
+	}
+	return fmt.Errorf("k3s did not answer for %s", hungAfter)
+}
+
+func (w *waking) publishUse() {
+	last, _ := w.use.latest()
+	if told, _ := w.status.Get(); last.At.After(told.LastUse.At) && time.Since(told.LastUse.At) >= useInterval {
+		w.change(func(status *keeperlink.Status) { status.LastUse = last })
+	}
+}
