@@ -42,7 +42,7 @@ unit:
 	go test -race ./...
 
 e2e: components $(HELM)
-	SLIPWAY_HELM="$${SLIPWAY_HELM:-$$PWD/$(HELM)}" go test -tags e2e -count 1 -timeout 40m -parallel 3 -v $(E2E_FLAGS) ./e2e
+	SLIPWAY_HELM="$${SLIPWAY_HELM:-$$PWD/$(HELM)}" go test -tags e2e -count 1 -timeout 55m -parallel 3 -v $(E2E_FLAGS) ./e2e
 
 bench: components
 	go test -tags e2e -count 1 -timeout 40m -v $(E2E_FLAGS) ./e2e/bench

@@ -79,7 +79,7 @@ func TestAPIServerSettings(t *testing.T) {
 		{`{"featureGates":null,"enableAdmissionPlugins":["NoSuchPlugin"]}`, "NoSuchPlugin"},
 	} {
 		w.Patch(t, "dev", `{"apiServer":`+bad.patch+`}`)
-		stack.Contains(t, w.AwaitReason(t, "dev", v1alpha1.ConditionReady, v1alpha1.ReasonControlPlaneFailed), bad.want)
+		stack.Contains(t, w.AwaitReason(t, "dev", v1alpha1.ConditionUpToDate, v1alpha1.ReasonRollFailed), bad.want)
 		stack.Contains(t, w.Kubectl("slipway", "logs", "dev").Run(t), bad.want)
 	}
 

@@ -11,6 +11,7 @@ import (
 	"regexp"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -66,6 +67,32 @@ func TestFaults(t *testing.T) {
 		if now := fmt.Sprint(in.Family(t, c.ID())); now != family {
 			t.Errorf("the cluster's processes were %s, and are %s", family, now)
 		}
+	})
+	step("up keeps the port open while it restarts the front", func(t *testing.T) {
+		awaitMore, stop := keepConnecting(t, c.Login, w.Virtual(t, c))
+		defer stop()
+		awaitMore()
+		old := in.PID(t, "front", "")
+		stack.Must(t, syscall.Kill(old, syscall.SIGTERM))
+		stack.Eventually(t, "the old front to end", func() error { return stack.Holds(!stack.Alive(old), "%d runs", old) })
+		awaitMore()
+	})
+	step("an idle kcp is idle", func(t *testing.T) {
+		stack.Contains(t, w.Kubectl("get", "events").Run(t), v1alpha1.ReasonServing)
+		versions := w.Kubectl("get", "events,clusters,vaults,catalogs", "-o", "jsonpath={.items[*].metadata.resourceVersion}")
+		stack.Eventually(t, "nothing to be written", func() error {
+			before := versions.Run(t)
+			return stack.Holds(versions.Run(t) == before, "the objects change")
+		})
+	})
+	step("a sleeping cluster wakes with kcp and the provider stopped", func(t *testing.T) {
+		w.Kubectl("slipway", "sleep", "dev").Run(t)
+		asleep(t, w, in, c)
+		thawKCP, thawProvider := stack.Freeze(t, in.PID(t, "kcp", "")), stack.Freeze(t, in.PID(t, "provider", ""))
+		hasItsData(t)
+		thawKCP()
+		thawProvider()
+		w.AwaitReason(t, "dev", v1alpha1.ConditionReady, v1alpha1.ReasonServing)
 	})
 	for _, role := range []string{"keeper", "slot"} {
 		step("killing the "+role+" loses no acknowledged write", func(t *testing.T) {

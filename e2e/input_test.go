@@ -44,6 +44,9 @@ func TestBadInputIsRefusedAtApply(t *testing.T) {
 		{"c", "{apiServer: {oidc: {issuerURL: 'http://x', clientID: c}}}", "spec.apiServer.oidc.issuerURL", "https"},
 		{"c", "{apiServer: {enableAdmissionPlugins: [A], disableAdmissionPlugins: [A]}}", "disableAdmissionPlugins", "both"},
 		{"c", "{apiServer: {audit: {level: All}}}", "spec.apiServer.audit.level", "Metadata"},
+		{"c", "{power: Sleep}", "spec.power", "Auto"},
+		{"c", "{idleTimeout: 0s}", "spec.idleTimeout", "from 1s"},
+		{"c", "{updatePolicy: Never}", "spec.updatePolicy", "External"},
 		{"c", "{secrets: {access: Write}}", "spec.secrets.access", "ReadWrite"},
 		{"c", "{secrets: {paths: []}}", "spec.secrets.paths", "at least 1"},
 		{"c", "{secrets: {paths: [a/../b]}}", "spec.secrets.paths[0]", "such as app"},
@@ -99,7 +102,7 @@ func TestVersionsComeFromTheCatalogue(t *testing.T) {
 	}
 
 	w.Patch(t, "dev", `{"version":"`+newer+`"}`)
-	w.AwaitReason(t, "dev", v1alpha1.ConditionReady, v1alpha1.ReasonServing)
+	w.AwaitReason(t, "dev", v1alpha1.ConditionUpToDate, v1alpha1.ReasonCurrent)
 	stack.Contains(t, c.Kubectl("get", "--raw", "/version").Run(t), newer)
 	stack.Contains(t, w.Get(t, "dev").Status.Version, newer)
 	c.Kubectl("get", "secret", "kept").Run(t)

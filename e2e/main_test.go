@@ -43,7 +43,7 @@ func withSharedInstance(m *testing.M) (code int, err error) {
 	if err := writeCatalog(); err != nil {
 		return 0, err
 	}
-	if err := shared.Up("--catalog", catalogFile(), "--egress-allow", allowedHost, "--trusted-proxy", "127.0.0.1"); err != nil {
+	if err := shared.Up("--catalog", catalogFile(), "--egress-allow", allowedHost, "--trusted-proxy", "127.0.0.1", "--max-boots=4"); err != nil {
 		return 0, err
 	}
 	return m.Run(), nil

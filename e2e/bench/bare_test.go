@@ -30,15 +30,17 @@ type bare struct {
 	pid    int
 	config *rest.Config
 	stop   func()
+	// ready and acting are how long it took until /readyz answered, and until it returned.
+	ready, acting float64
 
 	mu     sync.Mutex
 	helper *net.UnixConn
 }
 
 // startBare returns when a new namespace has its service account.
-func startBare(t *testing.T, helper, k3s string) *bare {
+func startBare(t *testing.T, helper, k3s, dir string, flags ...string) *bare {
 	t.Helper()
-	dir := t.TempDir()
+	began := time.Now()
 	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_SEQPACKET|syscall.SOCK_CLOEXEC, 0)
 	stack.Must(t, err)
 	ours, theirs := os.NewFile(uintptr(fds[0]), "ours"), os.NewFile(uintptr(fds[1]), "theirs")
@@ -47,12 +49,12 @@ func startBare(t *testing.T, helper, k3s string) *bare {
 	conn, err := net.FileConn(ours)
 	stack.Must(t, err)
 
-	cmd := stack.Command{Path: helper, Args: []string{
+	cmd := stack.Command{Path: helper, Args: append([]string{
 		dir, k3s, "server", "--disable-agent", "--rootless", "--data-dir=/data/k3s", "--write-kubeconfig=/data/k3s.yaml",
 		"--bind-address=127.0.0.1", "--node-ip=192.0.2.1", "--advertise-address=192.0.2.1", "--egress-selector-mode=cluster",
 		"--disable-cloud-controller", "--disable-helm-controller", "--disable-network-policy", "--flannel-backend=none",
 		"--disable=servicelb,traefik,coredns,local-storage,metrics-server,runtimes",
-	}}.Cmd(context.WithoutCancel(t.Context()))
+	}, flags...)}.Cmd(context.WithoutCancel(t.Context()))
 	cmd.ExtraFiles = []*os.File{theirs}
 	stack.Must(t, cmd.Start())
 	b := &bare{helper: conn.(*net.UnixConn), stop: sync.OnceFunc(func() { conn.Close(); _ = cmd.Wait() })}
@@ -70,14 +72,23 @@ func startBare(t *testing.T, helper, k3s string) *bare {
 	b.config.Dial, b.config.QPS = b.dial, -1
 	client := kubernetes.NewForConfigOrDie(b.config)
 	promptly(t, func() error {
-		return client.CoreV1().RESTClient().Post().Resource("namespaces").MaxRetries(0).
-			Body(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "new"}}).Do(t.Context()).Error()
+		return client.RESTClient().Get().AbsPath("/readyz").MaxRetries(0).Do(t.Context()).Error()
 	})
+	b.ready = time.Since(began).Seconds()
+	controllersAct(t, client)
+	b.acting = time.Since(began).Seconds()
+	return b
+}
+
+// controllersAct returns when a new namespace has its service account.
+func controllersAct(t *testing.T, client *kubernetes.Clientset) {
+	t.Helper()
+	made, err := client.CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "new-"}}, metav1.CreateOptions{})
+	stack.Must(t, err)
 	promptly(t, func() error {
-		_, err := client.CoreV1().ServiceAccounts("new").Get(t.Context(), "default", metav1.GetOptions{})
+		_, err := client.CoreV1().ServiceAccounts(made.Name).Get(t.Context(), "default", metav1.GetOptions{})
 		return err
 	})
-	return b
 }
 
 // promptly polls as often as a keeper does, so that it loads k3s no more.

@@ -36,7 +36,7 @@ const (
 type figure struct {
 	name, unit    string
 	slipway, bare float64
-	// The target is one of these.
+	// The target is one of these, if there is one.
 	maxRatio, maxExtra float64
 	// limit is the target of a figure for which bare k3s has nothing.
 	limit float64
@@ -60,15 +60,14 @@ func TestAgainstBareK3s(t *testing.T) {
 		}
 		w.Kubectl("slipway", "delete", "timed").Run(t)
 
-		began = time.Now()
-		b := startBare(t, helper, k3s)
-		theirs = append(theirs, time.Since(began).Seconds())
+		b := startBare(t, helper, k3s, t.TempDir())
+		theirs = append(theirs, b.acting)
 		b.stop()
 	}
 	t.Logf("boots, in seconds: Slipway %.2f, bare %.2f", ours, theirs)
 	figures := []figure{{name: "create to Ready", unit: "s", slipway: median(ours), bare: median(theirs), maxRatio: 1.25}}
 
-	c, off, b := w.Create(t, "idle"), w.Create(t, "off", "--secrets=false"), startBare(t, helper, k3s)
+	c, off, b := w.Create(t, "idle"), w.Create(t, "off", "--secrets=false"), startBare(t, helper, k3s, t.TempDir())
 	w.AwaitReason(t, "idle", v1alpha1.ConditionSecretsReady, v1alpha1.ReasonIdle)
 	memory := idleMemory(t, in.Family(t, c.ID()), in.Family(t, off.ID()), []int{b.pid})
 	figures = append(figures,
@@ -81,7 +80,13 @@ func TestAgainstBareK3s(t *testing.T) {
 		figure{name: "median GET, direct route", unit: "ms", slipway: latency[1], bare: latency[0], maxExtra: 0.5},
 		figure{name: "median GET, virtual apiserver", unit: "ms", slipway: latency[2], bare: latency[0], maxExtra: 1})
 	b.stop()
-	report(t, append(figures, secretFigures(t, w, c)...))
+	figures = append(figures, secretFigures(t, w, c)...)
+	w.Kubectl("slipway", "delete", "idle").Run(t)
+
+	c = w.Create(t, "slots")
+	figures = slices.Concat(figures, wakeFigures(t, w, c, helper, k3s), rollFigures(t, w, c))
+	w.Kubectl("slipway", "delete", "slots").Run(t)
+	report(t, append(figures, spareFigures(t, in, median(theirs))...))
 }
 
 // idleMemory returns the median, over time, of each group's anonymous resident memory.
@@ -156,7 +161,11 @@ func report(t *testing.T, figures []figure) {
 			beside, target, met = "\t\t", fmt.Sprintf("at most %g %s", f.limit, f.unit), f.slipway <= f.limit
 		}
 		verdict := "met"
-		if !met {
+		if f.maxRatio+f.maxExtra+f.limit == 0 {
+			if target, verdict = "", ""; f.bare == 0 {
+				beside = "\t\t"
+			}
+		} else if !met {
 			verdict = "MISSED"
 			t.Errorf("%s misses its target", f.name)
 		}

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -81,9 +82,9 @@ func (in *Instance) slipway(args ...string) (string, error) {
 	return result.Stdout, result.Err()
 }
 
-// Up starts the instance, or starts it again.
+// Up starts the instance, or starts it again. It keeps no spares, unless a flag says so.
 func (in *Instance) Up(flags ...string) error {
-	_, err := in.slipway(append(append([]string{"up", "--detach"}, in.Flags...), flags...)...)
+	_, err := in.slipway(append(append([]string{"up", "--detach", "--spares=0"}, in.Flags...), flags...)...)
 	return err
 }
 
@@ -114,6 +115,7 @@ type Status struct {
 	Supervisor     int
 	Processes      []Process
 	Clusters       []struct{ ID, Workspace, Name, State string }
+	Spares         []struct{ ID, State string }
 	OrphanedVaults []struct{ LogicalCluster, Workspace string }
 }
 
@@ -169,3 +171,34 @@ func (in *Instance) PID(t *testing.T, role, cluster string) int {
 
 // ClusterDir returns the folder of a cluster's data.
 func (in *Instance) ClusterDir(id string) string { return filepath.Join(in.Dir, "clusters", id) }
+
+// DiskUse returns the size of a cluster's files, but for its logs.
+func (in *Instance) DiskUse(t *testing.T, id string) (size int64) {
+	t.Helper()
+	Must(t, filepath.Walk(in.ClusterDir(id), func(_ string, info fs.FileInfo, err error) error {
+		if err == nil && info.Name() == "logs" {
+			return filepath.SkipDir
+		} else if err == nil {
+			size += info.Size()
+		}
+		return err
+	}))
+	return size
+}
+
+// AwaitSpares waits until the host has just these spares.
+func (in *Instance) AwaitSpares(t *testing.T, awake, asleep int) (ids map[string]string) {
+	t.Helper()
+	Eventually(t, "the spares", func() error {
+		status, count := in.Status(t), map[string]int{}
+		ids = map[string]string{}
+		for _, spare := range status.Spares {
+			ids[spare.ID] = spare.State
+			if spare.State != "Asleep" || status.PID("keeper", spare.ID) == 0 {
+				count[spare.State]++
+			}
+		}
+		return Holds(len(ids) == awake+asleep && count["Ready"] == awake && count["Asleep"] == asleep, "they are %v", ids)
+	})
+	return ids
+}
