@@ -123,7 +123,7 @@ func TestKCPDecidesWhoMayDoWhat(t *testing.T) {
 	})
 	t.Run("edit reaches every namespace but the system's, and is put back", func(t *testing.T) {
 		editor := as("virtual", "editor")
-		for _, namespace := range []string{"slipway-system", "kube-other", "app"} {
+		for _, namespace := range []string{"kube-other", "app"} {
 			c.Kubectl("create", "namespace", namespace).Run(t)
 		}
 		canWrite := func() error {

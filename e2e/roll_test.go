@@ -167,3 +167,12 @@ func TestARollThatIsKilledLeavesOneSlot(t *testing.T) {
 	settles(v1alpha1.ReasonRollFailed)
 	w.Kubectl("slipway", "roll", "dev").Fails(t, "NoSuchGate")
 }
+
+func TestARollNeedsASchedulerThatWorks(t *testing.T) {
+	t.Parallel()
+	w := shared.Workspace(t, stack.Bound, "alice")
+	c := w.Create(t, "dev", "--mount=false")
+	w.Patch(t, "dev", `{"apiServer":{"runtimeConfig":{"policy/v1":false}}}`)
+	w.Kubectl("wait", "cluster", "dev", "--timeout=4m", `--for=jsonpath={.status.conditions[?(@.type=="UpToDate")].reason}=RollFailed`).Run(t)
+	c.Kubectl("get", "poddisruptionbudgets").Run(t)
+}

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -66,10 +67,17 @@ func TestSleepAndWake(t *testing.T) {
 	w.Patch(t, "dev", `{"idleTimeout":"2s"}`)
 	w.Await(t, "jsonpath={.status.lastUsed.user}=kcp:alice", "cluster", "dev")
 	family := append(shared.Family(t, c.ID()), shared.Status(t).PIDs("eso", c.ID())...)
-	if starts(t, shared, c.ID()) != 1 || w.Get(t, "dev").Status.Power != v1alpha1.Awake {
-		t.Error("it slept under a watch")
-	}
+	first := w.Get(t, "dev").Status.LastUsed.Time
+	stack.Eventually(t, "many idle timeouts", func() error {
+		return stack.Holds(w.Get(t, "dev").Status.LastUsed.Time.After(first.Add(10*time.Second)), "they have not passed")
+	})
+	c.Apply(t, "{apiVersion: v1, kind: Node, metadata: {name: one}}")
 	held.Body.Close()
+	w.Await(t, "jsonpath={.status.lastUsed.user}=system:node:one", "cluster", "dev")
+	if starts(t, shared, c.ID()) != 1 || w.Get(t, "dev").Status.Power != v1alpha1.Awake {
+		t.Error("it slept under a watch, or with a node")
+	}
+	c.Kubectl("delete", "node", "one").Run(t)
 	stack.Eventually(t, "it to sleep under health checks", func() error {
 		c.Kubectl("get", "--raw", "/readyz").Run(t)
 		return stack.Holds(w.Get(t, "dev").Status.Power == v1alpha1.Asleep, "it is awake")

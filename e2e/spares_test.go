@@ -113,3 +113,28 @@ func TestAHostsCapacity(t *testing.T) {
 	w.Kubectl("slipway", "create", "c", "--mount=false", "--wait=false").Run(t)
 	stack.Contains(t, w.AwaitReason(t, "c", v1alpha1.ConditionReady, v1alpha1.ReasonControlPlaneFailed), "ran out of its 50 MB")
 }
+
+func TestAFullHostMisleadsNobody(t *testing.T) {
+	t.Parallel()
+	host := newOwnHost(t, "root:full")
+	host.install(t, "--allow-bind", "alice-team")
+	host.front(t)
+	host.provider(t, "--max-awake=1", "--sleeping-spares=1")
+	w := host.workspace(t)
+	spares := host.AwaitSpares(t, 0, 1)
+
+	t.Log("a cluster that keeps failing gives up its room")
+	w.Apply(t, stack.Manifest("broken", "{mount: false, apiServer: {featureGates: {NoSuchGate: true}}}"))
+	w.AwaitReason(t, "broken", v1alpha1.ConditionReady, v1alpha1.ReasonControlPlaneFailed)
+	w.Create(t, "a", "--mount=false", "--power=On", "--pod-cidr=10.50.0.0/16")
+	w.Kubectl("delete", "cluster", "broken").Run(t)
+
+	t.Log("a spare that cannot wake is not Ready")
+	w.Kubectl("slipway", "create", "b", "--mount=false", "--wait=false").Run(t)
+	w.AwaitReason(t, "b", v1alpha1.ConditionReady, v1alpha1.ReasonHostFull)
+	if b := w.Get(t, "b"); spares[b.Status.ID] == "" || b.Status.Phase != v1alpha1.ClusterProvisioning {
+		t.Errorf("it is %s, of %v, and %s", b.Status.ID, spares, b.Status.Phase)
+	}
+	w.Patch(t, "a", `{"power":"Off"}`)
+	w.AwaitReason(t, "b", v1alpha1.ConditionReady, v1alpha1.ReasonServing)
+}

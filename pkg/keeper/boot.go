@@ -39,7 +39,7 @@ type slot struct {
 // attempt runs the cluster from a first slot, until it has none. opened says whether that one served.
 func (w *waking) attempt(ctx context.Context, cluster *state.Cluster, wanted string) (opened bool, err error) {
 	w.change(func(status *keeperlink.Status) {
-		if status.Revision != wanted && status.State == keeperlink.Failed {
+		if status.State == keeperlink.HostFull || (status.Revision != wanted && status.State == keeperlink.Failed) {
 			status.State, status.Message = keeperlink.Starting, ""
 		}
 		status.Revision = wanted
@@ -160,12 +160,14 @@ func (w *waking) stop(s *slot) {
 
 // bringUp returns when a first slot takes requests.
 func (w *waking) bringUp(ctx context.Context, s *slot, served state.Served) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, startTimeout, fmt.Errorf("k3s was not ready after %s", startTimeout))
-	defer cancel()
-	awaitAPI := s.AwaitAPI
+	awaitAPI, limit := s.AwaitAPI, startTimeout
 	if served.Revision == s.cluster.Revision() {
 		awaitAPI = s.AwaitAPIAgain
+	} else if w.standing.Good != nil { // new settings have to prove as much as in a roll
+		awaitAPI, limit = s.AwaitStandby, rollTimeout
 	}
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("k3s was not ready after %s", limit))
+	defer cancel()
 	if err := w.await(ctx, s, "the API does not answer yet", awaitAPI); err != nil {
 		return err
 	}

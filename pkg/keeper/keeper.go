@@ -59,7 +59,7 @@ type keeper struct {
 	use use
 	// sleepable is since when the cluster could be put to sleep, if nobody used it. It is nil while it cannot.
 	sleepable     atomic.Pointer[time.Time]
-	sleepRequests chan chan<- error
+	sleepRequests chan sleepRequest
 
 	credentials           credentials
 	tokens                tokens.Checker
@@ -127,7 +127,7 @@ func newKeeper(host state.Dir, id state.ID) *keeper {
 		desired: latest.New[*state.Cluster](nil), keys: latest.New(keys),
 		status: latest.New(keeperlink.Status{}), secrets: latest.New(bridge.Starting),
 		route: latest.New(route{}), own: latest.New[*upstream](nil),
-		sleepRequests: make(chan chan<- error), visitors: newVisitors(),
+		sleepRequests: make(chan sleepRequest), visitors: newVisitors(),
 		direct: connlistener.New(), vouched: connlistener.New(),
 		k3sLog: logfile.New(dir.Log("k3s"), logRetention), esoLog: logfile.New(dir.Log("external-secrets"), logRetention),
 	}

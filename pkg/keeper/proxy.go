@@ -89,6 +89,8 @@ func (k *keeper) forward(w http.ResponseWriter, r *http.Request, who keeperlink.
 	defer func() { used() }()
 	if isUse && who.User != "" {
 		used = k.use.begin(who.User)
+	} else if isUse {
+		defer k.use.undecided()()
 	}
 	to, refusal := k.awaitUpstream(r.Context(), func() *apierrors.StatusError { return k.worthWaking(r, who) })
 	if refusal != nil {

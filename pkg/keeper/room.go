@@ -27,7 +27,8 @@ const (
 var errNoRoom = errors.New("the host has as many clusters awake as it can, and none of them is idle")
 
 // findRoom returns a permit to be awake. Without one, a cluster that can sleep does, and any other waits.
-func (s *supervisor) findRoom(ctx context.Context) (release func(), err error) {
+// One that is not sound would hide that by sleeping.
+func (s *supervisor) findRoom(ctx context.Context, sound bool) (release func(), err error) {
 	for {
 		cluster, _ := s.desired.Get()
 		if release, err = s.takeRoom(ctx, cluster); err == nil {
@@ -38,9 +39,9 @@ func (s *supervisor) findRoom(ctx context.Context) (release func(), err error) {
 		}
 		s.route.Set(route{refusal: errNoRoom.Error() + ": try again later"})
 		status, _ := s.status.Get()
-		canSleep := cluster.Power == v1alpha1.PowerAuto && status.Served.Version != ""
+		canSleep := sound && cluster.Power == v1alpha1.PowerAuto && status.Served.Version != "" && !cluster.JustClaimed(s.standing)
 		if canSleep {
-			s.remember(func(n *state.Standing) { n.Asleep = true })
+			s.remember(func(n *state.Standing) { n.Asleep, n.AsSpare = true, cluster.Lifecycle == state.Spare })
 			s.report(keeperlink.Asleep, "")
 		} else if status.State != keeperlink.HostFull {
 			s.report(keeperlink.HostFull, errNoRoom.Error())
@@ -53,6 +54,13 @@ func (s *supervisor) findRoom(ctx context.Context) (release func(), err error) {
 		if canSleep {
 			return nil, errNoRoom
 		}
+	}
+}
+
+func (w *waking) giveUpRoom() {
+	if w.leaveRoom != nil {
+		w.leaveRoom()
+		w.leaveRoom = nil
 	}
 }
 

@@ -60,7 +60,8 @@ func (w *waking) tend(ctx context.Context, store *datastore.Store, active *slot)
 	for leads := false; ; {
 		wanted, changed := w.desired.Get()
 		under = w.steer(ctx, store, active, wanted, under)
-		w.noteSleepable(leads && under == nil, wanted)
+		// One whose controllers never act must not keep its room for that.
+		w.noteSleepable((leads || time.Since(active.started) > stepPatience) && under == nil, wanted)
 		w.publishUse()
 		select {
 		case <-ctx.Done():
@@ -79,11 +80,15 @@ func (w *waking) tend(ctx context.Context, store *datastore.Store, active *slot)
 				return nil, err
 			}
 		case <-w.whenIdle(wanted):
-			if since := w.idleSince(); !since.IsZero() && time.Since(since) >= wanted.IdleTimeout {
+			if w.idleFor(ctx, wanted.IdleTimeout) {
 				return nil, errSleep
 			}
-		case asker := <-w.sleepRequests:
-			w.askers = append(w.askers, asker)
+		case request := <-w.sleepRequests:
+			if request.onlyIfIdle && !w.idleFor(ctx, yieldAfter) {
+				request.answer <- errNotIdle
+				continue
+			}
+			w.askers = append(w.askers, request.answer)
 			return nil, errSleep
 		case <-under.done():
 			finished := under

@@ -8,7 +8,9 @@ import (
 	"os"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/metadata"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/apistatus"
@@ -42,15 +44,47 @@ func (k *keeper) idleSince() time.Time {
 }
 
 func (w *waking) noteSleepable(steady bool, cluster *state.Cluster) {
-	switch since := w.sleepable.Load(); {
-	case !steady || cluster.Power != v1alpha1.PowerAuto:
-		w.sleepable.Store(nil)
+	switch {
+	case cluster.Power != v1alpha1.PowerAuto:
+		w.autoSince = nil
 	case cluster.Lifecycle == state.Spare:
-		w.sleepable.Store(&spareSince)
-	case since == nil || since == &spareSince:
-		w.sleepable.Store(new(time.Now()))
+		w.autoSince = &spareSince
+	case w.autoSince == &spareSince || (w.autoSince == nil && steady):
+		w.autoSince = new(time.Now())
+	}
+	if steady {
+		w.sleepable.Store(w.autoSince)
+	} else {
+		w.sleepable.Store(nil)
 	}
 }
+
+// idleFor reports whether nobody has used the cluster for so long. A node uses it by being there.
+func (w *waking) idleFor(ctx context.Context, long time.Duration) bool {
+	idle := func() bool { since := w.idleSince(); return !since.IsZero() && time.Since(since) >= long }
+	if !idle() {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(ctx, checkInterval)
+	defer cancel()
+	nodes, err := metadata.NewForConfigOrDie(asKeeper(ownTransport{w.own})).Resource(corev1.SchemeGroupVersion.WithResource("nodes")).List(ctx, metav1.ListOptions{Limit: 1})
+	if err != nil {
+		slog.Warn("look for nodes", "error", err)
+		w.autoSince = nil // so it has to be idle anew
+		return false
+	} else if len(nodes.Items) > 0 {
+		w.use.begin("system:node:" + nodes.Items[0].Name)()
+	}
+	return idle()
+}
+
+// sleepRequest is answered when the control plane has ended, or will not.
+type sleepRequest struct {
+	onlyIfIdle bool
+	answer     chan<- error
+}
+
+var errNotIdle = errors.New("the cluster is not idle")
 
 // spareSince makes a spare the first to give up its room.
 var spareSince = time.Unix(1, 0)
@@ -75,14 +109,14 @@ func (k *keeper) askToSleep(ctx context.Context, onlyIfIdle bool) error {
 	case now.wake != nil && !onlyIfIdle:
 		return nil
 	case onlyIfIdle && k.idleSince().IsZero():
-		return errors.New("the cluster is not idle")
+		return errNotIdle
 	}
 	answer := make(chan error, 1)
 	select {
-	case k.sleepRequests <- answer:
+	case k.sleepRequests <- sleepRequest{onlyIfIdle, answer}:
 		return <-answer
 	case <-time.After(sleepDrain):
-		return errors.New("the cluster is starting, or finishing a roll: try again")
+		return errors.New("the cluster does not serve yet, or finishes a roll: see its conditions, or set spec.power to Off")
 	case <-ctx.Done():
 		return ctx.Err()
 	}
@@ -125,7 +159,8 @@ func (s *supervisor) fallAsleep(ctx context.Context, off bool) {
 	slog.Info("stopped the control plane", "off", off)
 	s.secrets.Set(bridge.Starting)
 	// One that is switched on again starts by itself.
-	s.remember(func(n *state.Standing) { n.Asleep = !off })
+	cluster, _ := s.desired.Get()
+	s.remember(func(n *state.Standing) { n.Asleep, n.AsSpare = !off, cluster.Lifecycle == state.Spare })
 	s.answerAskers(nil)
 
 	ctx, cancel := context.WithCancel(ctx)

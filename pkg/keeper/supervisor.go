@@ -55,6 +55,10 @@ type waking struct {
 	// retries paces the rolls after a failed one, and nextRoll is when the next may begin.
 	retries  time.Duration
 	nextRoll time.Time
+	// leaveRoom gives up the permit to be awake. It is nil while the cluster has none.
+	leaveRoom func()
+	// autoSince is since when the cluster has been one that sleeps by itself.
+	autoSince *time.Time
 }
 
 func newSupervisor(k *keeper, lock *os.File) *supervisor {
@@ -101,20 +105,21 @@ func (s *supervisor) stayAwake(ctx context.Context) error {
 		_, _ = s.desired.Await(ctx, func(c *state.Cluster) bool { return c.Power == v1alpha1.PowerOff })
 		end(errOff)
 	})
-	release, err := s.findRoom(ctx)
+	release, err := s.findRoom(ctx, true)
 	if err != nil {
 		return err
 	}
-	defer release()
+	w := &waking{supervisor: s, leaveRoom: release}
+	defer w.giveUpRoom()
 	s.route.Set(route{})
 	now := keeperlink.Starting
 	if s.standing.Asleep {
 		now = keeperlink.Waking
 	}
 	s.report(now, "")
-	s.remember(func(n *state.Standing) { n.Asleep = false })
+	s.remember(func(n *state.Standing) { n.Asleep, n.AsSpare = false, false })
 
-	w := &waking{supervisor: s, memory: s.boundMemory()}
+	w.memory = s.boundMemory()
 	defer w.memory.Remove()
 	defer running.Wait()
 	helping, stopHelpers := context.WithCancel(ctx)
@@ -139,6 +144,12 @@ func (s *supervisor) stayAwake(ctx context.Context) error {
 func (w *waking) keepRunning(ctx context.Context) error {
 	pauses := backoff.Backoff{Max: 30 * time.Second}
 	for {
+		if w.leaveRoom == nil {
+			var err error
+			if w.leaveRoom, err = w.findRoom(ctx, false); err != nil {
+				return err
+			}
+		}
 		wanted, changed := w.desired.Get()
 		began, cluster := time.Now(), w.bootable(wanted)
 		opened, err := w.attempt(ctx, cluster, wanted.Revision())
@@ -159,7 +170,11 @@ func (w *waking) keepRunning(ctx context.Context) error {
 		}
 		pause := pauses.After(time.Since(began))
 		slog.Error("the control plane is down", "error", err, "retryIn", pause)
-		if w.reportFailure(err, pause) == keeperlink.DataMissing {
+		missing := w.reportFailure(err, pause) == keeperlink.DataMissing
+		if missing || pause > checkInterval {
+			w.giveUpRoom()
+		}
+		if missing {
 			pause = min(pause, checkInterval) // looking again costs nothing
 		}
 		select {

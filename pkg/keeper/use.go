@@ -12,6 +12,8 @@ type use struct {
 	mu   sync.Mutex
 	open map[string]int
 	last state.Use
+	// unknown counts the requests with a token, which may turn out to be use.
+	unknown int
 }
 
 // begin counts a request until end is called.
@@ -33,12 +35,23 @@ func (u *use) begin(user string) (end func()) {
 	}
 }
 
+// undecided keeps the cluster from sleeping until end is called, and leaves no trace.
+func (u *use) undecided() (end func()) {
+	add := func(n int) {
+		u.mu.Lock()
+		defer u.mu.Unlock()
+		u.unknown += n
+	}
+	add(1)
+	return func() { add(-1) }
+}
+
 // latest returns the last use. With requests open, that is now, by the user who has most of them.
 func (u *use) latest() (last state.Use, busy bool) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if len(u.open) == 0 {
-		return u.last, false
+		return u.last, u.unknown > 0
 	}
 	last.At = time.Now()
 	for user, count := range u.open {

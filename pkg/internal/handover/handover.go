@@ -95,7 +95,9 @@ type Taken struct {
 // Take asks the running front for its socket. The caller calls Share or TakeOver next.
 func Take(dir state.Dir) (*Taken, error) {
 	conn, err := fdpass.Dial(dir.Socket(state.RoleFront))
-	if err != nil {
+	if errors.Is(err, os.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED) {
+		return nil, errors.New("the running front does not offer its socket, as those of the first releases do not: stop it, and then start this one")
+	} else if err != nil {
 		return nil, fmt.Errorf("ask the running front for its socket: %w", err)
 	}
 	var files fdpass.Files

@@ -37,7 +37,7 @@ const advertised = "192.0.2.1"
 func environment(cluster *state.Cluster) []string {
 	const day = 24 * time.Hour
 	days := (cmp.Or(cluster.CertificateLifetime, pki.Year) + day - 1) / day
-	return []string{"HOME=" + sandbox.DataDir, "GOGC=50", fmt.Sprintf("CATTLE_NEW_SIGNED_CERT_EXPIRATION_DAYS=%d", days)}
+	return []string{"HOME=" + sandbox.DataDir, "GOGC=35", fmt.Sprintf("CATTLE_NEW_SIGNED_CERT_EXPIRATION_DAYS=%d", days)}
 }
 
 // standbyArgs halve the wait for the lead, which at the default is up to 4.4 s. A leader renews its lease

@@ -35,8 +35,9 @@ var (
 		{port: controllerManagerPort, path: "/healthz?verbose", want: "[+]serviceaccount"},
 		{port: schedulerPort, path: "/readyz"},
 	}
-	// These answer while they wait for the lead, once they have accepted their settings.
-	controllersStandBy = []check{{port: controllerManagerPort, path: "/healthz"}, {port: schedulerPort, path: "/healthz"}}
+	// These answer while they wait for the lead, once they have accepted their settings, and the scheduler
+	// has read every kind that it needs.
+	controllersStandBy = []check{{port: controllerManagerPort, path: "/healthz"}, {port: schedulerPort, path: "/readyz"}}
 	firstWorkDone      = []check{
 		// Until this exists, every pod in the default namespace is refused.
 		{port: apiServerPort, path: "/api/v1/namespaces/default/serviceaccounts/default"},

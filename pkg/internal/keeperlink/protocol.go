@@ -140,7 +140,7 @@ func AtRest(cluster *state.Cluster, served state.Served, standing state.Standing
 		status.State = Off
 	case !cluster.Runs(standing):
 		status.State = Asleep
-	case standing.Asleep:
+	case standing.Asleep && !cluster.JustClaimed(standing): // that one is not promised room yet
 		status.State = Waking
 	}
 	return status

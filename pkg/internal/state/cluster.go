@@ -111,7 +111,12 @@ func (c *Cluster) Revision() string { return c.Settings().Revision() }
 
 // Runs reports whether a cluster should have a control plane now, with nobody asking for one.
 func (c *Cluster) Runs(standing Standing) bool {
-	return c.Power != v1alpha1.PowerOff && (c.Power != v1alpha1.PowerAuto || !standing.Asleep)
+	return c.Power != v1alpha1.PowerOff && (c.Power != v1alpha1.PowerAuto || !standing.Asleep || c.JustClaimed(standing))
+}
+
+// JustClaimed reports whether a cluster was a sleeping spare, and has not woken for its tenant yet.
+func (c *Cluster) JustClaimed(standing Standing) bool {
+	return standing.AsSpare && c.Lifecycle != Spare
 }
 
 // Owner is the kcp object that a cluster belongs to. LogicalCluster and UID never change.

@@ -8,7 +8,9 @@ import (
 
 // Standing is what a keeper leaves for the next one, and for the provider while there is none.
 type Standing struct {
-	Asleep  bool `json:"asleep,omitempty"`
+	Asleep bool `json:"asleep,omitempty"`
+	// AsSpare is true if it fell asleep as a spare.
+	AsSpare bool `json:"asSpare,omitempty"`
 	LastUse Use  `json:"lastUse,omitzero"`
 	// Slot last served, with Good. A cluster goes back to those if newer settings do not come up.
 	Slot    string    `json:"slot,omitempty"`

@@ -94,3 +94,16 @@ func TestAWorkspaceOfFormat1Opens(t *testing.T) {
 	_, err = dir.Workspace("../cluster")
 	require.Error(t, err)
 }
+
+// The file is from a real run, with the path of k3s replaced and the cluster asleep. It must never be edited.
+func TestAStandingOfFormat1Opens(t *testing.T) {
+	dir := ClusterDir("testdata/format1")
+	standing, err := dir.Standing()
+	require.NoError(t, err)
+	cluster, err := dir.Load()
+	require.NoError(t, err)
+	require.True(t, standing.Asleep)
+	require.Equal(t, "a", standing.Slot)
+	require.Equal(t, cluster.Revision(), standing.Good.Revision())
+	require.True(t, cluster.Runs(standing), "a cluster from before spec.power never sleeps")
+}

@@ -37,7 +37,7 @@ type Set struct {
 func NewSet() *Set {
 	s := &Set{}
 	s.overdue, s.endAll = context.WithCancel(context.Background())
-	s.ending, s.end = context.WithCancel(s.overdue)
+	s.ending, s.end = context.WithCancel(s.overdue) //nolint:gosec // it ends with the other
 	return s
 }
 

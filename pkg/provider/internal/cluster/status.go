@@ -87,7 +87,8 @@ func (p *pass) describe(keeper keeperlink.Status) {
 
 func (p *pass) readiness(keeper keeperlink.Status) (v1alpha1.ClusterPhase, verdict) {
 	notReady := v1alpha1.ClusterUnavailable
-	if keeper.Served.Version == "" {
+	// A spare has served, but not yet this tenant.
+	if keeper.Served.Version == "" || p.status.Phase == "" || p.status.Phase == v1alpha1.ClusterProvisioning {
 		notReady = v1alpha1.ClusterProvisioning
 	}
 	// A keeper that rolls serves whatever it is asked for. A failure counts only for what is asked now.

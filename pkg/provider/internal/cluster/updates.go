@@ -12,6 +12,7 @@ import (
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/catalog"
 	"slipway.dev/slipway/pkg/internal/k3s"
+	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 )
@@ -170,6 +171,10 @@ func (p *pass) followChannel(chosen state.Release) state.Release {
 	}
 	// One that does not run takes it as it starts, and one that failed tries again at its own pace.
 	if !failed && p.record.Runs(standing) {
+		// One that cannot start would keep its turn for ever.
+		if keeper := p.keepers.follow(p.record); keeper != nil && slices.Contains([]keeperlink.State{keeperlink.Failed, keeperlink.DataMissing, keeperlink.HostFull}, keeper.State) {
+			return settled
+		}
 		if inLine = true; !p.updates.take(p.key, moved) {
 			return settled
 		}
