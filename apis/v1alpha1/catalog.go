@@ -43,6 +43,25 @@ type CatalogStatus struct {
 	// +optional
 	// +listType=atomic
 	Channels []CatalogChannel `json:"channels,omitempty"`
+
+	// nodeClasses are those that a NodePool can name.
+	// +optional
+	// +listType=atomic
+	NodeClasses []CatalogNodeClass `json:"nodeClasses,omitempty"`
+}
+
+// CatalogNodeClass is a size of machine.
+type CatalogNodeClass struct {
+	// name is the class's.
+	Name string `json:"name"`
+	// cpu is each machine's, as a quantity.
+	CPU string `json:"cpu"`
+	// memory is each machine's, as a quantity.
+	Memory string `json:"memory"`
+	// zones are those that a NodePool can name.
+	// +optional
+	// +listType=atomic
+	Zones []string `json:"zones,omitempty"`
 }
 
 // CatalogChannel is a name for one of the versions.

@@ -25,6 +25,9 @@ const (
 
 	// SleepPath puts an Auto cluster to sleep, at an admin's POST.
 	SleepPath = "/slipway/sleep"
+	// ImagesPath takes an archive of images for the cluster's nodes at an admin's POST, and forgets them
+	// all at a DELETE.
+	ImagesPath = "/slipway/images"
 
 	// KubeconfigKey is the key of the kubeconfig in a Secret that Slipway writes.
 	KubeconfigKey = "kubeconfig"
@@ -121,7 +124,7 @@ type ClusterSpec struct {
 	// +kubebuilder:default=true
 	Mount *bool `json:"mount,omitempty"`
 
-	// adminAccess lists the address ranges from which clients may use the cluster, on every route.
+	// adminAccess lists the address ranges from which clients may use the cluster, on every route but the nodes'.
 	// Without it, they may from everywhere.
 	// +optional
 	// +listType=set
@@ -130,6 +133,16 @@ type ClusterSpec struct {
 	// +kubebuilder:validation:items:MaxLength=49
 	// +kubebuilder:validation:items:XValidation:rule="isCIDR(self)",message="must be an address range, such as 203.0.113.0/24 or 203.0.113.7/32"
 	AdminAccess []string `json:"adminAccess,omitempty"`
+
+	// nodeAccess lists the address ranges from which nodes and pods may use the cluster's node port.
+	// Without it, they may from everywhere.
+	// +optional
+	// +listType=set
+	// +kubebuilder:validation:MinItems=1
+	// +kubebuilder:validation:MaxItems=64
+	// +kubebuilder:validation:items:MaxLength=49
+	// +kubebuilder:validation:items:XValidation:rule="isCIDR(self)",message="must be an address range, such as 203.0.113.0/24 or 203.0.113.7/32"
+	NodeAccess []string `json:"nodeAccess,omitempty"`
 
 	// tlsSANs are more DNS names and IP addresses for the serving certificate. A client that asks the
 	// endpoint for one of these names reaches this cluster, so a name can be only one cluster's.
@@ -143,6 +156,22 @@ type ClusterSpec struct {
 	// apiServer configures the cluster's kube-apiserver.
 	// +optional
 	APIServer APIServer `json:"apiServer,omitzero"`
+
+	// controllerManager configures its kube-controller-manager.
+	// +optional
+	ControllerManager ControllerManager `json:"controllerManager,omitzero"`
+
+	// scheduler configures its kube-scheduler.
+	// +optional
+	Scheduler Scheduler `json:"scheduler,omitzero"`
+
+	// kubeProxy configures kube-proxy on its nodes.
+	// +optional
+	KubeProxy KubeProxy `json:"kubeProxy,omitzero"`
+
+	// addons are what it gets with its first NodePool or JoinToken.
+	// +optional
+	Addons Addons `json:"addons,omitzero"`
 
 	// secrets bridges the cluster to this workspace's Vault.
 	// +optional
@@ -186,6 +215,12 @@ type Networking struct {
 	// +kubebuilder:validation:XValidation:rule="self.matches('^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?([.][a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)*$')",message="must be a lower-case DNS name, such as cluster.local"
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="is immutable"
 	DNSDomain string `json:"dnsDomain,omitempty"`
+
+	// cni is Flannel, or None to install your own.
+	// +optional
+	// +kubebuilder:default=Flannel
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="is immutable"
+	CNI CNI `json:"cni,omitempty"`
 }
 
 // SecretReference names a Secret in the same workspace.
@@ -251,6 +286,10 @@ type ClusterStatus struct {
 	// +optional
 	TLSServerName string `json:"tlsServerName,omitempty"`
 
+	// nodeEndpoint is where nodes and pods reach the cluster, once it has had a NodePool or a JoinToken.
+	// +optional
+	NodeEndpoint string `json:"nodeEndpoint,omitempty"`
+
 	// version is the k3s version that last served.
 	// +optional
 	Version string `json:"version,omitempty"`
@@ -279,7 +318,7 @@ type ClusterStatus struct {
 	// +optional
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 
-	// conditions are Ready, KubeconfigReady, Mounted, SecretsReady and UpToDate.
+	// conditions are Ready, KubeconfigReady, Mounted, SecretsReady, UpToDate and AddonsReady.
 	// +optional
 	// +listType=map
 	// +listMapKey=type

@@ -66,6 +66,33 @@ spec:
                   type: object
                 type: array
                 x-kubernetes-list-type: atomic
+              nodeClasses:
+                description: nodeClasses are those that a NodePool can name.
+                items:
+                  description: CatalogNodeClass is a size of machine.
+                  properties:
+                    cpu:
+                      description: cpu is each machine's, as a quantity.
+                      type: string
+                    memory:
+                      description: memory is each machine's, as a quantity.
+                      type: string
+                    name:
+                      description: name is the class's.
+                      type: string
+                    zones:
+                      description: zones are those that a NodePool can name.
+                      items:
+                        type: string
+                      type: array
+                      x-kubernetes-list-type: atomic
+                  required:
+                  - cpu
+                  - memory
+                  - name
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
               versions:
                 description: versions are those that spec.version can name.
                 items:

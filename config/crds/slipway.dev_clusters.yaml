@@ -71,9 +71,49 @@ spec:
             default: {}
             description: spec is what the cluster should be. An empty spec is valid.
             properties:
+              addons:
+                description: addons are what it gets with its first NodePool or JoinToken.
+                properties:
+                  dns:
+                    description: dns is CoreDNS.
+                    properties:
+                      enabled:
+                        description: enabled is true by default. Turn it off to run
+                          your own, at the tenth address of serviceCIDR.
+                        type: boolean
+                      image:
+                        description: image replaces the one that k3s names.
+                        maxLength: 512
+                        pattern: ^[A-Za-z0-9][-A-Za-z0-9_.:/@]*$
+                        type: string
+                      replicas:
+                        description: replicas defaults to 1.
+                        format: int32
+                        maximum: 100
+                        minimum: 1
+                        type: integer
+                    type: object
+                  localPathStorage:
+                    description: localPathStorage is a default StorageClass whose
+                      volumes are folders on a node.
+                    type: boolean
+                  metricsServer:
+                    description: metricsServer serves kubectl top and the horizontal
+                      pod autoscaler.
+                    type: boolean
+                  networkPolicy:
+                    description: networkPolicy has the nodes enforce NetworkPolicies.
+                      A change replaces them.
+                    type: boolean
+                  serviceLB:
+                    description: |-
+                      serviceLB opens the ports of a Service of the type LoadBalancer on every node. A change rolls the
+                      control plane, and replaces the nodes.
+                    type: boolean
+                type: object
               adminAccess:
                 description: |-
-                  adminAccess lists the address ranges from which clients may use the cluster, on every route.
+                  adminAccess lists the address ranges from which clients may use the cluster, on every route but the nodes'.
                   Without it, they may from everywhere.
                 items:
                   maxLength: 49
@@ -256,6 +296,44 @@ spec:
                 maxLength: 63
                 minLength: 1
                 type: string
+              controllerManager:
+                description: controllerManager configures its kube-controller-manager.
+                properties:
+                  autoscalerDownscaleStabilization:
+                    description: autoscalerDownscaleStabilization is how long one
+                      waits before it removes pods. It defaults to 5m.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration from 1s to 24h, such as 30s or 10m
+                      rule: self.matches('^([0-9]{1,6}([.][0-9]{1,9})?(h|m|s)){1,3}$')
+                        && duration(self) >= duration('1s') && duration(self) <= duration('24h')
+                  autoscalerSyncPeriod:
+                    description: autoscalerSyncPeriod is how often a HorizontalPodAutoscaler
+                      is looked at. It defaults to 15s.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration from 1s to 1h, such as 5s or 1m
+                      rule: self.matches('^([0-9]{1,6}([.][0-9]{1,9})?(h|m|s)){1,3}$')
+                        && duration(self) >= duration('1s') && duration(self) <= duration('1h')
+                  nodeMonitorGracePeriod:
+                    description: nodeMonitorGracePeriod is how long a node may be
+                      silent before it is NotReady. It defaults to 50s.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration from 20s to 1h, such as 30s or 2m
+                      rule: self.matches('^([0-9]{1,6}([.][0-9]{1,9})?(h|m|s)){1,3}$')
+                        && duration(self) >= duration('20s') && duration(self) <=
+                        duration('1h')
+                  terminatedPodGCThreshold:
+                    description: terminatedPodGCThreshold is how many finished pods
+                      are kept. It defaults to 12500.
+                    format: int32
+                    minimum: 1
+                    type: integer
+                type: object
               idleTimeout:
                 default: 15m
                 description: idleTimeout is how long an Auto cluster stays awake with
@@ -272,6 +350,18 @@ spec:
                   issueKubeconfig makes Slipway keep a self-renewing admin kubeconfig in that Secret.
                   Turning it off deletes the Secret and revokes the kubeconfig.
                 type: boolean
+              kubeProxy:
+                description: kubeProxy configures kube-proxy on its nodes.
+                properties:
+                  mode:
+                    description: mode is IPTables, which is the default, or NFTables,
+                      or Disabled for a CNI that does its work.
+                    enum:
+                    - IPTables
+                    - NFTables
+                    - Disabled
+                    type: string
+                type: object
               kubeconfigSecretRef:
                 description: |-
                   kubeconfigSecretRef names the Secret, in this workspace, that gets the admin kubeconfig.
@@ -299,6 +389,16 @@ spec:
                 description: networking holds the cluster's address ranges and DNS
                   domain. It is immutable.
                 properties:
+                  cni:
+                    default: Flannel
+                    description: cni is Flannel, or None to install your own.
+                    enum:
+                    - Flannel
+                    - None
+                    type: string
+                    x-kubernetes-validations:
+                    - message: is immutable
+                      rule: self == oldSelf
                   dnsDomain:
                     default: cluster.local
                     description: dnsDomain is the DNS suffix of the cluster's Services.
@@ -348,6 +448,20 @@ spec:
                   rule: '!has(self.podCIDR) || !has(self.serviceCIDR) || !isCIDR(self.podCIDR)
                     || !isCIDR(self.serviceCIDR) || !(cidr(self.podCIDR).containsIP(cidr(self.serviceCIDR).ip())
                     || cidr(self.serviceCIDR).containsIP(cidr(self.podCIDR).ip()))'
+              nodeAccess:
+                description: |-
+                  nodeAccess lists the address ranges from which nodes and pods may use the cluster's node port.
+                  Without it, they may from everywhere.
+                items:
+                  maxLength: 49
+                  type: string
+                  x-kubernetes-validations:
+                  - message: must be an address range, such as 203.0.113.0/24 or 203.0.113.7/32
+                    rule: isCIDR(self)
+                maxItems: 64
+                minItems: 1
+                type: array
+                x-kubernetes-list-type: set
               power:
                 default: Auto
                 description: power is Auto, to sleep when idle and wake on a request,
@@ -362,6 +476,18 @@ spec:
                   whenever it changes. It is meant for a time.
                 maxLength: 64
                 type: string
+              scheduler:
+                description: scheduler configures its kube-scheduler.
+                properties:
+                  scoringStrategy:
+                    description: |-
+                      scoringStrategy is LeastAllocated, which spreads pods and is the default, or MostAllocated, which
+                      packs them onto few nodes.
+                    enum:
+                    - LeastAllocated
+                    - MostAllocated
+                    type: string
+                type: object
               secrets:
                 default: {}
                 description: secrets bridges the cluster to this workspace's Vault.
@@ -469,8 +595,8 @@ spec:
                     type: integer
                 type: object
               conditions:
-                description: conditions are Ready, KubeconfigReady, Mounted, SecretsReady
-                  and UpToDate.
+                description: conditions are Ready, KubeconfigReady, Mounted, SecretsReady,
+                  UpToDate and AddonsReady.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -557,6 +683,10 @@ spec:
                 - time
                 - user
                 type: object
+              nodeEndpoint:
+                description: nodeEndpoint is where nodes and pods reach the cluster,
+                  once it has had a NodePool or a JoinToken.
+                type: string
               observedGeneration:
                 description: observedGeneration is the generation of the spec that
                   this status describes.

@@ -1,4 +1,4 @@
-// Package front owns a host's one shared port.
+// Package front owns a host's one shared port, and its clusters' node ports.
 //
 // It reads the server name from each TLS ClientHello. For a cluster's name, it passes the socket
 // itself to that cluster's keeper, which it starts if need be. It keeps nothing of such a connection,
@@ -59,7 +59,7 @@ type Config struct {
 
 type front struct {
 	helloTimeout time.Duration
-	pass         func(ctx context.Context, id state.ID, socket syscall.Conn, consumed []byte) error
+	pass         passer
 	resolve      func(state.Name) (state.ID, error)
 
 	host         *followed.Value[host]
@@ -79,10 +79,11 @@ func Run(ctx context.Context, config Config) error {
 	if err != nil {
 		return err
 	}
-	l, lock, err := listen(ctx, dir, config)
+	sockets, lock, err := listen(ctx, dir, config)
 	if err != nil {
 		return err
 	}
+	l := sockets.Shared
 	defer lock.Close()
 	defer l.Close()
 	slog.Info("listening", "address", l.Addr())
@@ -100,40 +101,56 @@ func Run(ctx context.Context, config Config) error {
 	server := f.virtualServer(handler)
 	var group errgroup.Group
 	group.Go(func() error { defer stop(); return server.serve(f.virtual) })
-	group.Go(func() error { defer stop(); return handover.Offer(accepting, dir, l, lock) })
+	nodes := &nodePorts{front: f, dir: dir, pass: keepers.PassNode, shared: l, open: sockets.Nodes}
+	group.Go(func() error { defer stop(); return nodes.run(accepting) })
+	group.Go(func() error { defer stop(); return handover.Offer(accepting, dir, nodes.sockets, lock) })
 	f.serve(accepting, l)
 	handler.EndWatches()
 	server.drain(context.WithoutCancel(ctx))
 	return group.Wait()
 }
 
-func listen(ctx context.Context, dir state.Dir, config Config) (l *net.TCPListener, lock proclock.Lock, err error) {
-	if l, err = handover.Inherited(); err != nil {
-		return nil, lock, err
+func listen(ctx context.Context, dir state.Dir, config Config) (sockets handover.Sockets, lock proclock.Lock, err error) {
+	if sockets, err = handover.Inherited(); err != nil {
+		return sockets, lock, err
 	}
-	if l == nil && config.Replace && dir.Runs(state.RoleFront) {
+	if sockets.Shared == nil && config.Replace && dir.Runs(state.RoleFront) {
 		taken, err := handover.Take(dir)
 		if err != nil {
-			return nil, lock, err
+			return sockets, lock, err
 		}
 		lock, err = taken.TakeOver()
-		return taken.Listener, lock, err
+		return taken.Sockets, lock, err
 	}
-	if lock, err = dir.Claim(state.RoleFront); err != nil || l != nil {
-		return l, lock, err
+	if lock, err = dir.Claim(state.RoleFront); err != nil || sockets.Shared != nil {
+		return sockets, lock, err
 	}
 	bound, err := (&net.ListenConfig{}).Listen(ctx, "tcp", config.Listen)
 	if err == nil {
-		return bound.(*net.TCPListener), lock, nil
+		sockets.Shared = bound.(*net.TCPListener)
+		return sockets, lock, nil
 	}
 	if lock.Close(); errors.Is(err, syscall.EADDRINUSE) {
-		return nil, lock, fmt.Errorf("%s is in use: stop what listens there, or give another --listen", config.Listen)
+		return sockets, lock, fmt.Errorf("%s is in use: stop what listens there, or give another --listen", config.Listen)
 	}
-	return nil, lock, fmt.Errorf("--listen %s: %w", config.Listen, err)
+	return sockets, lock, fmt.Errorf("--listen %s: %w", config.Listen, err)
 }
 
-// serve accepts until ctx ends, and returns when it has routed what it accepted, or given up on that.
-func (f *front) serve(ctx context.Context, l *net.TCPListener) {
+// router takes a connection whose ClientHello has been read. It is counted as a stranger's until it is
+// closed, or known is called.
+type router func(ctx context.Context, conn *net.TCPConn, hello greeting)
+
+type greeting struct {
+	serverName string
+	consumed   []byte
+	counted    net.Conn
+	known      func()
+}
+
+func (f *front) serve(ctx context.Context, l *net.TCPListener) { f.accept(ctx, l, f.route) }
+
+// accept accepts until ctx ends, and returns when it has routed what it accepted, or given up on that.
+func (f *front) accept(ctx context.Context, l *net.TCPListener, route router) {
 	var routing sync.WaitGroup
 	finishing, giveUp := context.WithCancel(context.WithoutCancel(ctx))
 	defer func() {
@@ -151,11 +168,11 @@ func (f *front) serve(ctx context.Context, l *net.TCPListener) {
 			time.Sleep(100 * time.Millisecond) // out of descriptors, until some client leaves
 			continue
 		}
-		routing.Go(func() { f.route(finishing, conn) })
+		routing.Go(func() { f.greet(finishing, conn, route) })
 	}
 }
 
-func (f *front) route(ctx context.Context, conn *net.TCPConn) {
+func (f *front) greet(ctx context.Context, conn *net.TCPConn, route router) {
 	release := f.strangers.Take(throttle.Source(throttle.Peer(conn.RemoteAddr().String())), maxStrangers)
 	if release == nil {
 		conn.Close()
@@ -167,15 +184,25 @@ func (f *front) route(ctx context.Context, conn *net.TCPConn) {
 		counted.Close()
 		return
 	}
-	id, direct := f.clusterOf(strings.ToLower(serverName))
-	if !direct {
-		f.virtual.Deliver(throttle.Stranger{Conn: connlistener.Replay(counted, consumed), Known: release})
-		return
+	route(ctx, conn, greeting{serverName, consumed, counted, release})
+}
+
+func (f *front) route(ctx context.Context, conn *net.TCPConn, hello greeting) {
+	if id, direct := f.clusterOf(strings.ToLower(hello.serverName)); direct {
+		handOver(ctx, f.pass, id, conn, hello)
+	} else {
+		f.virtual.Deliver(throttle.Stranger{Conn: connlistener.Replay(hello.counted, hello.consumed), Known: hello.known})
 	}
-	defer counted.Close()
+}
+
+// passer hands a socket to a cluster's keeper.
+type passer func(ctx context.Context, id state.ID, socket syscall.Conn, consumed []byte) error
+
+func handOver(ctx context.Context, pass passer, id state.ID, conn *net.TCPConn, hello greeting) {
+	defer hello.counted.Close()
 	ctx, cancel := context.WithTimeout(ctx, passTimeout)
 	defer cancel()
-	switch err := f.pass(ctx, id, conn, consumed); {
+	switch err := pass(ctx, id, conn, hello.consumed); {
 	case errors.Is(err, os.ErrNotExist), errors.Is(err, keeperlink.ErrInactive):
 		sendAlert(conn, alertUnrecognizedName)
 	case err != nil:

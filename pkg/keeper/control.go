@@ -55,8 +55,16 @@ func (k *keeper) answer(ctx context.Context, conn fdpass.Conn) {
 	case request.Op == keeperlink.OpDirect:
 		var client net.Conn
 		if client, err = files.Conn(); err == nil {
-			k.takeDirect(k.visiting(client), request.Consumed)
+			take(&k.gate, k.direct, k.visiting(client), request.Consumed)
 		}
+	case request.Op == keeperlink.OpNode:
+		var node net.Conn
+		if node, err = files.Conn(); err == nil {
+			take(&k.nodeGate, k.nodes, k.visiting(node), request.Consumed)
+		}
+	case request.Op == keeperlink.OpHold:
+		k.hold(ctx, conn)
+		return
 	case request.Op == keeperlink.OpVouched:
 		var front net.Conn
 		if front, err = files.Conn(); err == nil {
@@ -85,13 +93,31 @@ func (k *keeper) visiting(conn net.Conn) net.Conn {
 	return throttle.Counted(conn, k.visitors.enter())
 }
 
-func (k *keeper) streamStatus(ctx context.Context, conn fdpass.Conn) {
+// whileThere ends when a caller that sends nothing more has left.
+func whileThere(ctx context.Context, conn fdpass.Conn) (context.Context, context.CancelFunc) {
 	ctx, gone := context.WithCancel(ctx)
-	defer gone()
 	go func() {
-		_, _ = conn.Read(make([]byte, 1)) // the caller sends nothing more, so this waits for it to leave
+		_, _ = conn.Read(make([]byte, 1))
 		gone()
 	}()
+	return ctx, gone
+}
+
+func (k *keeper) hold(ctx context.Context, conn fdpass.Conn) {
+	ctx, gone := whileThere(ctx, conn)
+	defer gone()
+	defer k.use.begin(keeperlink.ScalerUser)()
+	_, _ = k.route.Await(ctx, func(now route) bool {
+		if now.wake != nil {
+			now.wake()
+		}
+		return false
+	})
+}
+
+func (k *keeper) streamStatus(ctx context.Context, conn fdpass.Conn) {
+	ctx, gone := whileThere(ctx, conn)
+	defer gone()
 	for {
 		status, replaced := k.status.Get()
 		var bridged <-chan struct{}

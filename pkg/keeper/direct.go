@@ -19,22 +19,26 @@ import (
 
 const idleTimeout = 5 * time.Minute
 
-// takeDirect hangs up on a client when the cluster has all the connections that it may.
-func (k *keeper) takeDirect(client net.Conn, consumed []byte) {
-	if counted := k.gate.connect(connlistener.Replay(client, consumed)); counted != nil {
-		k.direct.Deliver(counted)
+// take hangs up on a client when the route has all the connections that it may.
+func take(g *gate, into *connlistener.Listener, client net.Conn, consumed []byte) {
+	if counted := g.connect(connlistener.Replay(client, consumed)); counted != nil {
+		into.Deliver(counted)
 	} else {
 		client.Close()
 	}
 }
 
-// directServer serves the sockets that the front passes.
 func (k *keeper) directServer() *http.Server {
+	return passedServer(k.handleDirect, k.servingCertificate)
+}
+
+// passedServer serves sockets that the front has passed.
+func passedServer(handler http.HandlerFunc, certificate func(*tls.ClientHelloInfo) (*tls.Certificate, error)) *http.Server {
 	return &http.Server{
-		Handler: http.HandlerFunc(k.handleDirect),
+		Handler: handler,
 		TLSConfig: &tls.Config{
 			MinVersion:     tls.VersionTLS12,
-			GetCertificate: k.servingCertificate,
+			GetCertificate: certificate,
 			// A certificate is judged with each request, so that a revoked one fails on an open
 			// connection too, and with a 401 that its holder can read.
 			ClientAuth: tls.RequestClientCert,

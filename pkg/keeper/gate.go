@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	// maxOutsiders is how many connections from outside adminAccess are open at once, only to be told
+	// maxOutsiders is how many connections from outside the ranges are open at once, only to be told
 	// why they are refused. They do not count against the cluster's limit.
 	maxOutsiders = 64
 	// One address may hold a fifth of that limit in connections on which nobody has logged in.
@@ -27,6 +27,8 @@ const (
 
 // gate decides, whoever a client is, whether it may come from where it does, and whether there is room.
 type gate struct {
+	// field is the one of the spec that holds its ranges.
+	field                  string
 	failures               throttle.Failures
 	connections, outsiders throttle.Counter[struct{}]
 	strangers              throttle.Counter[netip.Addr]
@@ -86,7 +88,7 @@ func (g *gate) enter(ctx context.Context, from netip.Addr) (_ context.Context, l
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if !g.allows(from) {
-		return nil, nil, apistatus.New(http.StatusForbidden, metav1.StatusReasonForbidden, fmt.Sprintf("the address %s is not in this Cluster's spec.adminAccess", from))
+		return nil, nil, apistatus.New(http.StatusForbidden, metav1.StatusReasonForbidden, fmt.Sprintf("the address %s is not in this Cluster's spec.%s", from, g.field))
 	}
 	if g.limits.Requests > 0 && len(g.inFlight) >= g.limits.Requests {
 		return nil, nil, apierrors.NewTooManyRequests(fmt.Sprintf("this cluster has %d requests and watches open, which is its limit", g.limits.Requests), 1)

@@ -31,6 +31,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/proclock"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/keeper/internal/bridge"
+	"slipway.dev/slipway/pkg/keeper/internal/images"
 	"slipway.dev/slipway/pkg/keeper/internal/latest"
 	"slipway.dev/slipway/pkg/keeper/internal/tokens"
 )
@@ -61,13 +62,14 @@ type keeper struct {
 	sleepable     atomic.Pointer[time.Time]
 	sleepRequests chan sleepRequest
 
-	credentials           credentials
-	tokens                tokens.Checker
-	serving               pki.Renewing
-	gate                  gate
-	visitors              *visitors
-	direct, vouched       *connlistener.Listener
-	k3sLog, esoLog, audit *logfile.Log
+	credentials            credentials
+	tokens                 tokens.Checker
+	serving, servingNodes  pki.Renewing
+	gate, nodeGate         gate
+	images                 images.Store
+	visitors               *visitors
+	direct, vouched, nodes *connlistener.Listener
+	k3sLog, esoLog, audit  *logfile.Log
 }
 
 // Run runs a cluster until ctx ends, or the cluster sleeps. It is for the process that the provider or the front starts
@@ -114,6 +116,7 @@ func Run(ctx context.Context, config Config) error {
 	group.Go(func() error { return k.serveControl(ctx, control) })
 	group.Go(func() error { return k.visitors.serve(ctx, k.direct, k.directServer) })
 	group.Go(func() error { return k.visitors.serve(ctx, k.vouched, k.vouchedServer) })
+	group.Go(func() error { return k.visitors.serve(ctx, k.nodes, k.nodeServer) })
 	group.Go(func() error { return k.expireAudit(ctx) })
 	group.Go(func() error { defer leave(); return s.run(ctx) })
 	return group.Wait()
@@ -128,7 +131,8 @@ func newKeeper(host state.Dir, id state.ID) *keeper {
 		status: latest.New(keeperlink.Status{}), secrets: latest.New(bridge.Starting),
 		route: latest.New(route{}), own: latest.New[*upstream](nil),
 		sleepRequests: make(chan sleepRequest), visitors: newVisitors(),
-		direct: connlistener.New(), vouched: connlistener.New(),
+		direct: connlistener.New(), vouched: connlistener.New(), nodes: connlistener.New(),
+		gate: gate{field: "adminAccess"}, nodeGate: gate{field: "nodeAccess"}, images: images.Store{Dir: dir.Images()},
 		k3sLog: logfile.New(dir.Log("k3s"), logRetention), esoLog: logfile.New(dir.Log("external-secrets"), logRetention),
 	}
 	k.tokens.Dial = k.egress().Dial
@@ -152,6 +156,7 @@ func (k *keeper) reload() error {
 	}
 	k.credentials.replace(slices.Concat(cluster.Credentials, cluster.Issued))
 	k.gate.configure(cluster.AdminAccess, cluster.Limits)
+	k.nodeGate.configure(cluster.Nodes.Access, cluster.Limits)
 	retention := logfile.Retention{
 		MaxSizeMB: int(cluster.Audit.MaxSizeMB), MaxBackups: int(cluster.Audit.MaxBackups), MaxAgeDays: int(cluster.Audit.MaxAgeDays),
 	}

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -26,7 +27,8 @@ import (
 // fakeAPI stands for a slot's apiserver, and hands each request to the test.
 type fakeAPI struct {
 	*httptest.Server
-	requests chan *http.Request
+	requests   chan *http.Request
+	supervised atomic.Bool
 }
 
 func newFakeAPI(t *testing.T) *fakeAPI {
@@ -45,6 +47,11 @@ func newFakeAPI(t *testing.T) *fakeAPI {
 
 func (f *fakeAPI) DialAPI(ctx context.Context, network, _ string) (net.Conn, error) {
 	return (&net.Dialer{}).DialContext(ctx, network, f.Listener.Addr().String())
+}
+
+func (f *fakeAPI) DialSupervisor(ctx context.Context, network, address string) (net.Conn, error) {
+	f.supervised.Store(true)
+	return f.DialAPI(ctx, network, address)
 }
 
 func (f *fakeAPI) TLS(vouch bool) *tls.Config {

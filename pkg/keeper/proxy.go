@@ -46,36 +46,55 @@ func isHealthCheck(r *http.Request) bool {
 	return slices.Contains(healthChecks, first)
 }
 
-// handle is where every route ends. who has no User if the request's own token is to decide.
-func (k *keeper) handle(w http.ResponseWriter, r *http.Request, who keeperlink.Caller) {
-	ctx, leave, refusal := k.gate.enter(r.Context(), who.Address)
+// admit answers a request that may not come in, and then returns no leave.
+func (k *keeper) admit(w http.ResponseWriter, r *http.Request, g *gate, who keeperlink.Caller) (_ *http.Request, leave func()) {
+	if r.Method == http.MethodConnect {
+		apistatus.Write(w, apistatus.New(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed, "CONNECT is not allowed"))
+		return r, nil
+	}
+	ctx, left, refusal := g.enter(r.Context(), who.Address)
 	if refusal != nil {
 		if apierrors.IsForbidden(refusal) {
 			w.Header().Set("Connection", "close")
 		}
 		apistatus.Write(w, refusal)
-		return
+		return r, nil
 	}
-	defer leave()
-	defer k.visitors.touch()
-	switch r = r.WithContext(ctx); {
-	case r.Method == http.MethodConnect:
-		apistatus.Write(w, apistatus.New(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed, "CONNECT is not allowed"))
-	case r.URL.Path == v1alpha1.AuditLogPath:
-		serveLog(w, r, who, k.audit)
-	case r.URL.Path == v1alpha1.ControlPlaneLogPath:
-		serveLog(w, r, who, k.k3sLog)
-	case r.URL.Path == v1alpha1.ExternalSecretsLogPath:
-		serveLog(w, r, who, k.esoLog)
-	case r.URL.Path == v1alpha1.SleepPath:
-		k.serveSleep(w, r, who)
-	default:
-		k.forward(w, r, who)
+	return r.WithContext(ctx), func() {
+		k.visitors.touch()
+		left()
 	}
 }
 
-func (k *keeper) forward(w http.ResponseWriter, r *http.Request, who keeperlink.Caller) {
-	isUse := !isHealthCheck(r)
+// handle is where the users' routes end. who has no User if the request's own token is to decide.
+func (k *keeper) handle(w http.ResponseWriter, r *http.Request, who keeperlink.Caller) {
+	if who.Own {
+		k.forward(w, r, who, way{})
+		return
+	}
+	r, leave := k.admit(w, r, &k.gate, who)
+	if leave == nil {
+		return
+	}
+	defer leave()
+	switch r.URL.Path {
+	case v1alpha1.ImagesPath:
+		k.serveImages(w, r, who)
+	case v1alpha1.AuditLogPath:
+		serveLog(w, r, who, k.audit)
+	case v1alpha1.ControlPlaneLogPath:
+		serveLog(w, r, who, k.k3sLog)
+	case v1alpha1.ExternalSecretsLogPath:
+		serveLog(w, r, who, k.esoLog)
+	case v1alpha1.SleepPath:
+		k.serveSleep(w, r, who)
+	default:
+		k.forward(w, r, who, way{patient: true})
+	}
+}
+
+func (k *keeper) forward(w http.ResponseWriter, r *http.Request, who keeperlink.Caller, by way) {
+	isUse := !isHealthCheck(r) && !who.Own
 	if now, _ := k.route.Get(); now.wake != nil && !isUse {
 		if refusal := k.worthWaking(r, who); refusal != nil {
 			apistatus.Write(w, refusal)
@@ -99,15 +118,26 @@ func (k *keeper) forward(w http.ResponseWriter, r *http.Request, who keeperlink.
 	}
 	leave := sync.OnceFunc(to.leave)
 	defer leave()
+	by.upstream, by.vouch = to, who.User != ""
+	if by.supervisor && r.URL.Path == k3s.TunnelPath { // the agent then dials the next slot
+		ctx, end := context.WithCancel(r.Context())
+		defer end()
+		defer context.AfterFunc(to.retiring, end)()
+		r = r.WithContext(ctx)
+	}
 	proxy := httputil.ReverseProxy{
 		Rewrite:      func(p *httputil.ProxyRequest) { rewrite(p, who) },
-		Transport:    way{upstream: to, vouch: who.User != "", patient: true},
+		Transport:    by,
 		BufferPool:   relay.Buffers,
 		ErrorHandler: proxyError,
 		ErrorLog:     relay.Quiet,
 		ModifyResponse: func(resp *http.Response) error {
 			if resp.StatusCode == http.StatusSwitchingProtocols {
 				leave() // it has no end that a roll could wait for
+			}
+			if by.supervisor && r.URL.Path == k3s.ConfigPath && resp.StatusCode == http.StatusOK {
+				cluster, _ := k.desired.Get()
+				return k3s.AgentConfig(resp, cluster.Nodes)
 			}
 			if resp.StatusCode != http.StatusUnauthorized {
 				if isUse && who.User == "" {
@@ -157,7 +187,9 @@ func (k *keeper) awaitUpstream(ctx context.Context, mayWake func() *apierrors.St
 
 // worthWaking refuses a caller who could not log in, so that no stranger starts k3s.
 func (k *keeper) worthWaking(r *http.Request, who keeperlink.Caller) *apierrors.StatusError {
-	if who.User != "" {
+	if who.Own {
+		return apierrors.NewServiceUnavailable("the cluster sleeps")
+	} else if who.User != "" {
 		return nil
 	}
 	err := tokens.ErrInvalid

@@ -49,6 +49,9 @@ func (w *waking) tend(ctx context.Context, store *datastore.Store, active *slot)
 	defer running.Wait()
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
+	if active.cluster.Controllers.ForNodes { // not before: an earlier slot writes the kubernetes Endpoints too
+		w.startAddons()
+	}
 	led := make(chan struct{})
 	running.Go(func() { end(w.watchOver(ctx, active, led)) })
 
@@ -86,6 +89,10 @@ func (w *waking) tend(ctx context.Context, store *datastore.Store, active *slot)
 		case request := <-w.sleepRequests:
 			if request.onlyIfIdle && !w.idleFor(ctx, yieldAfter) {
 				request.answer <- errNotIdle
+				continue
+			}
+			if _, err := w.setAlarm(ctx); err != nil {
+				request.answer <- fmt.Errorf("look for CronJobs: %w", err)
 				continue
 			}
 			w.askers = append(w.askers, request.answer)

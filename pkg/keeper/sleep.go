@@ -8,9 +8,7 @@ import (
 	"os"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/metadata"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/apistatus"
@@ -30,53 +28,6 @@ const (
 )
 
 const offMessage = `this cluster is switched off: in its workspace, run kubectl patch cluster NAME --type merge -p '{"spec":{"power":"Auto"}}'`
-
-// idleSince is zero unless the cluster could be put to sleep now.
-func (k *keeper) idleSince() time.Time {
-	since := k.sleepable.Load()
-	switch last, busy := k.use.latest(); {
-	case since == nil || busy:
-		return time.Time{}
-	case last.At.After(*since):
-		return last.At
-	}
-	return *since
-}
-
-func (w *waking) noteSleepable(steady bool, cluster *state.Cluster) {
-	switch {
-	case cluster.Power != v1alpha1.PowerAuto:
-		w.autoSince = nil
-	case cluster.Lifecycle == state.Spare:
-		w.autoSince = &spareSince
-	case w.autoSince == &spareSince || (w.autoSince == nil && steady):
-		w.autoSince = new(time.Now())
-	}
-	if steady {
-		w.sleepable.Store(w.autoSince)
-	} else {
-		w.sleepable.Store(nil)
-	}
-}
-
-// idleFor reports whether nobody has used the cluster for so long. A node uses it by being there.
-func (w *waking) idleFor(ctx context.Context, long time.Duration) bool {
-	idle := func() bool { since := w.idleSince(); return !since.IsZero() && time.Since(since) >= long }
-	if !idle() {
-		return false
-	}
-	ctx, cancel := context.WithTimeout(ctx, checkInterval)
-	defer cancel()
-	nodes, err := metadata.NewForConfigOrDie(asKeeper(ownTransport{w.own})).Resource(corev1.SchemeGroupVersion.WithResource("nodes")).List(ctx, metav1.ListOptions{Limit: 1})
-	if err != nil {
-		slog.Warn("look for nodes", "error", err)
-		w.autoSince = nil // so it has to be idle anew
-		return false
-	} else if len(nodes.Items) > 0 {
-		w.use.begin("system:node:" + nodes.Items[0].Name)()
-	}
-	return idle()
-}
 
 // sleepRequest is answered when the control plane has ended, or will not.
 type sleepRequest struct {

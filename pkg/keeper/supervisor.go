@@ -13,6 +13,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/internal/vault"
+	"slipway.dev/slipway/pkg/keeper/internal/addons"
 	"slipway.dev/slipway/pkg/keeper/internal/bridge"
 	"slipway.dev/slipway/pkg/keeper/internal/roles"
 )
@@ -48,8 +49,10 @@ type waking struct {
 	*supervisor
 	bridge *bridge.Bridge
 	memory memory
-	// stopHelpers ends the bridge, and the keeping of the roles.
+	// stopHelpers ends the bridge, and the keeping of the roles and the add-ons.
 	stopHelpers context.CancelFunc
+	// startAddons does nothing after its first call.
+	startAddons func()
 	// bound is closed once the roles' first bindings exist.
 	bound <-chan struct{}
 	// retries paces the rolls after a failed one, and nextRoll is when the next may begin.
@@ -117,7 +120,7 @@ func (s *supervisor) stayAwake(ctx context.Context) error {
 		now = keeperlink.Waking
 	}
 	s.report(now, "")
-	s.remember(func(n *state.Standing) { n.Asleep, n.AsSpare = false, false })
+	s.remember(func(n *state.Standing) { n.Asleep, n.AsSpare, n.WakeAt = false, false, time.Time{} })
 
 	w.memory = s.boundMemory()
 	defer w.memory.Remove()
@@ -134,6 +137,19 @@ func (s *supervisor) stayAwake(ctx context.Context) error {
 		if err := w.bridge.Run(helping); err != nil {
 			slog.Error("the bridge to the vault has ended", "error", err)
 		}
+	})
+	w.startAddons = sync.OnceFunc(func() {
+		running.Go(func() {
+			report := func(now keeperlink.Addons) {
+				if status, _ := s.status.Get(); status.Addons != now {
+					s.change(func(status *keeperlink.Status) { status.Addons = now })
+				}
+			}
+			defer report(keeperlink.Addons{})
+			if err := addons.Run(helping, addons.Config{Dir: s.dir, Desired: s.desired, AsKeeper: asKeeper(own), Report: report}); err != nil {
+				slog.Error("the add-ons are no longer kept", "error", err)
+			}
+		})
 	})
 	if w.bound, err = roles.Keep(helping, asKeeper(own)); err != nil {
 		return err

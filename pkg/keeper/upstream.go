@@ -23,6 +23,7 @@ const youth = 2 * time.Minute
 // apiServer is the way to a slot's apiserver.
 type apiServer interface {
 	DialAPI(ctx context.Context, network, address string) (net.Conn, error)
+	DialSupervisor(ctx context.Context, network, address string) (net.Conn, error)
 	TLS(vouch bool) *tls.Config
 }
 
@@ -30,12 +31,15 @@ type apiServer interface {
 // connections of their own, on which the apiserver would believe no identity header.
 type upstream struct {
 	vouched, plain transports
+	supervisor     *http.Transport
 	watches        *watchend.Set
 	made           time.Time
 
-	mu      sync.Mutex
-	retired bool
-	busy    sync.WaitGroup
+	mu sync.Mutex
+	// retiring ends when the slot takes no more requests.
+	retiring   context.Context
+	stopTaking context.CancelFunc
+	busy       sync.WaitGroup
 }
 
 // transports are the two ways to send a request. HTTP/1.1 is the quicker, and the only one that can
@@ -62,17 +66,21 @@ func newUpstream(server apiServer) *upstream {
 		}
 		return transports{transport(false), transport(true)}
 	}
-	return &upstream{vouched: pair(true), plain: pair(false), watches: watchend.NewSet(), made: time.Now()}
+	u := &upstream{vouched: pair(true), plain: pair(false), supervisor: pair(true).http1, watches: watchend.NewSet(), made: time.Now()}
+	u.supervisor.DialContext = server.DialSupervisor
+	u.retiring, u.stopTaking = context.WithCancel(context.Background())
+	return u
 }
 
 // enter counts a request until leave is called, or returns false if the slot takes no more.
 func (u *upstream) enter() bool {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	if !u.retired {
-		u.busy.Add(1)
+	if u.retiring.Err() != nil {
+		return false
 	}
-	return !u.retired
+	u.busy.Add(1)
+	return true
 }
 
 func (u *upstream) leave() { u.busy.Done() }
@@ -81,7 +89,7 @@ func (u *upstream) leave() { u.busy.Done() }
 func (u *upstream) retire() <-chan struct{} {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	u.retired = true
+	u.stopTaking()
 	drained := make(chan struct{})
 	go func() {
 		u.busy.Wait()
@@ -96,9 +104,14 @@ type way struct {
 	vouch bool
 	// patient is for users, whose watches are kept until they can go on at the next slot.
 	patient bool
+	// supervisor leads to k3s's own server, and always vouches.
+	supervisor bool
 }
 
 func (w way) RoundTrip(r *http.Request) (*http.Response, error) {
+	if w.supervisor {
+		return w.upstream.supervisor.RoundTrip(r)
+	}
 	t, isWatch := w.plain, watchend.IsWatch(r)
 	if w.vouch {
 		t = w.vouched
@@ -132,7 +145,7 @@ func asKeeper(vouching http.RoundTripper) *rest.Config {
 }
 
 func (u *upstream) close() {
-	for _, t := range []*http.Transport{u.vouched.http1, u.vouched.http2, u.plain.http1, u.plain.http2} {
+	for _, t := range []*http.Transport{u.vouched.http1, u.vouched.http2, u.plain.http1, u.plain.http2, u.supervisor} {
 		t.CloseIdleConnections()
 	}
 }

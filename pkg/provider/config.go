@@ -97,6 +97,9 @@ type Config struct {
 	// ExternalSecrets is the path of an external-secrets binary, and ExternalSecretsCRDs that of its
 	// release's bundle of CRDs. Without them, those of the component are used.
 	ExternalSecrets, ExternalSecretsCRDs string
+	// MaxImagesMB bounds the images that one cluster's tenant has loaded.
+	MaxImagesMB int
+	Nodes       Nodes
 	// Executable is the slipway binary that keepers are started from.
 	Executable string
 	// Progress gets the progress of a component's build. It may be nil.
@@ -115,6 +118,8 @@ func Defaults() Config {
 		MaxRolls:            4,
 		ClusterMemoryMB:     2048,
 		PauseAfter:          3,
+		MaxImagesMB:         4096,
+		Nodes:               Nodes{Ports: "16000-16999"},
 		CertificateLifetime: pki.Year,
 	}
 }
@@ -161,6 +166,7 @@ func (c *Config) complete() error {
 		positive("--max-boots", &c.MaxBoots, d.MaxBoots),
 		positive("--max-rolls", &c.MaxRolls, d.MaxRolls),
 		positive("--cluster-memory-mb", &c.ClusterMemoryMB, d.ClusterMemoryMB),
+		positive("--max-images-mb", &c.MaxImagesMB, d.MaxImagesMB),
 		positive("--pause-after", &c.PauseAfter, d.PauseAfter),
 		positive("--max-requests", &c.MaxRequests, d.MaxRequests),
 	)

@@ -26,6 +26,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/catalogs"
 	"slipway.dev/slipway/pkg/provider/internal/cluster"
+	"slipway.dev/slipway/pkg/provider/internal/fleet"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 	"slipway.dev/slipway/pkg/provider/internal/vaults"
 )
@@ -69,6 +70,11 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 
+	routes, nodeClasses, err := config.prepareNodes(ctx, dir)
+	if err != nil {
+		return err
+	}
+
 	kcp, err := kcpwatch.New(config.KCP)
 	if err != nil {
 		return err
@@ -79,7 +85,14 @@ func Run(ctx context.Context, config Config) error {
 		Changed: func(in logicalcluster.Name) { clusters.WorkspaceChanged(in) },
 	})
 	shown := catalogs.NewController(kcp, func() v1alpha1.CatalogStatus { return clusters.CatalogStatus() })
+	keepers := keeperlink.Client{Dir: dir, Executable: config.Executable}
+	fleets, err := fleet.NewController(fleet.Config{KCP: kcp, Keepers: keepers, Classes: nodeClasses, Emptied: func(key kcpwatch.Key) { clusters.ClusterChanged(key) }})
+	if err != nil {
+		return err
+	}
 	clusters, err = cluster.NewController(cluster.Config{
+		Fleets:             fleets,
+		Nodes:              routes,
 		CatalogChanged:     shown.ShardsChanged,
 		Capacity:           capacity,
 		Spares:             config.Spares,
@@ -87,19 +100,20 @@ func Run(ctx context.Context, config Config) error {
 		PauseAfter:         config.PauseAfter,
 		Vaults:             workspaceVaults,
 		KCP:                kcp,
-		Keepers:            keeperlink.Client{Dir: dir, Executable: config.Executable},
+		Keepers:            keepers,
 		Catalog:            versions,
 		Names:              names,
 		KubeconfigLifetime: config.KubeconfigLifetime,
 		AuditCaps:          config.AuditCaps,
 		EgressAllow:        config.EgressAllow,
-		Limits:             state.Limits{Connections: config.MaxConnections, Requests: config.MaxRequests},
+		Limits:             state.Limits{Connections: config.MaxConnections, Requests: config.MaxRequests, ImagesMB: config.MaxImagesMB},
 	})
 	if err != nil {
 		return err
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { shown.Run(ctx); return nil })
+	group.Go(func() error { fleets.Run(ctx); return nil })
 	group.Go(func() error { return clusters.Run(ctx) })
 	group.Go(func() error { return workspaceVaults.Run(ctx) })
 	group.Go(func() error { provideESO(ctx, config, dir, clusters.SetESO); return nil })

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"slipway.dev/slipway/pkg/internal/keeperlink"
+	"slipway.dev/slipway/pkg/internal/nodes/local"
 	"slipway.dev/slipway/pkg/internal/proclock"
 	"slipway.dev/slipway/pkg/internal/state"
 )
@@ -56,6 +57,7 @@ func stopAll(ctx context.Context, dir state.Dir) error {
 	for _, role := range []state.Role{state.RoleKCP, state.RoleVault} {
 		group.Go(func() error { return stop(proclock.Seize(ctx, dir.Lock(role), stopGrace)) })
 	}
+	group.Go(func() error { return local.Stop(ctx, dir) })
 	for _, id := range ids {
 		group.Go(func() error { return stop(keeperlink.Client{Dir: dir}.Stop(ctx, id)) })
 	}

@@ -4,42 +4,63 @@ import (
 	"context"
 	"net"
 	"os"
+	"sync"
 
 	"slipway.dev/slipway/pkg/internal/handover"
 	"slipway.dev/slipway/pkg/internal/ports"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-// frontSocket keeps the front's port open while there is no front, so that connections wait for the next.
-type frontSocket struct {
-	port     uint16
-	listener *net.TCPListener
+// frontSockets keeps the front's ports open while there is no front, so that connections wait for the next.
+type frontSockets struct {
+	port uint16
+
+	mu   sync.Mutex
+	held handover.Sockets
 }
 
-// adoptSocket gets the socket of a front that has outlived its supervisor. One of an earlier release does
-// not offer it, and the port is then bound when that front has ended.
-func adoptSocket(dir state.Dir, port uint16) *frontSocket {
-	s := &frontSocket{port: port}
+// keepSockets gets those of a front that has outlived its supervisor, and takes the node ports that a front
+// opens until ctx ends. A front of an earlier release offers none, and its port is bound when it has ended.
+func keepSockets(ctx context.Context, dir state.Dir, port uint16) (*frontSockets, error) {
+	s := &frontSockets{port: port, held: handover.Sockets{Nodes: map[uint16]*net.TCPListener{}}}
 	if taken, err := handover.Take(dir); err == nil {
 		taken.Share()
-		s.listener = taken.Listener
+		s.held = taken.Sockets
 	}
-	return s
+	return s, handover.Store(ctx, dir, s.keep)
 }
 
-func (s *frontSocket) file(ctx context.Context) (*os.File, error) {
-	if s.listener == nil {
+func (s *frontSockets) keep(port uint16, l *net.TCPListener) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if old := s.held.Nodes[port]; old != nil {
+		old.Close()
+	}
+	if s.held.Nodes[port] = l; l == nil {
+		delete(s.held.Nodes, port)
+	}
+}
+
+func (s *frontSockets) files(ctx context.Context) ([]*os.File, []string, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.held.Shared == nil {
 		l, err := (&net.ListenConfig{}).Listen(ctx, "tcp", ports.Loopback(s.port))
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
-		s.listener = l.(*net.TCPListener)
+		s.held.Shared = l.(*net.TCPListener)
 	}
-	return s.listener.File()
+	return s.held.Bequeath()
 }
 
-func (s *frontSocket) close() {
-	if s.listener != nil {
-		s.listener.Close()
+func (s *frontSockets) close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.held.Shared != nil {
+		s.held.Shared.Close()
+	}
+	for _, l := range s.held.Nodes {
+		l.Close()
 	}
 }

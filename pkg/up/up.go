@@ -50,6 +50,8 @@ type Config struct {
 	// name a server that is not supervised.
 	Vault, VaultKeyFile string
 	ExternalVault       bool
+	// Check, if set, is called before anything is started, for what ProviderArgs need of the host.
+	Check func(context.Context, io.Writer) error
 	// ProviderArgs and FrontArgs are more flags for "slipway provider" and "slipway front".
 	ProviderArgs, FrontArgs []string
 	// Executable is the slipway binary.
@@ -65,7 +67,7 @@ type instance struct {
 	dir      state.Dir
 	settings *settings
 	children *children.Set
-	socket   *frontSocket
+	sockets  *frontSockets
 	// noVault is why the vault server will not serve, if that is known beforehand.
 	noVault error
 }
@@ -89,10 +91,15 @@ func Run(ctx context.Context, config Config) (err error) {
 		return err
 	}
 
-	in.children, in.socket = children.New(in.dir), adoptSocket(in.dir, in.settings.Port)
+	keeping, stopKeeping := context.WithCancel(ctx)
+	defer stopKeeping()
+	if in.sockets, err = keepSockets(keeping, in.dir, in.settings.Port); err != nil {
+		return err
+	}
+	in.children = children.New(in.dir)
 	defer func() {
 		in.children.Release()
-		in.socket.close()
+		in.sockets.close()
 		err = errors.Join(err, stopAll(context.WithoutCancel(ctx), in.dir))
 	}()
 	if err := in.start(ctx); err != nil {
@@ -131,6 +138,11 @@ func (in *instance) prepare(ctx context.Context) (err error) {
 	if in.KCP, err = components.KCP.Resolve(ctx, in.KCP, in.Progress); err != nil {
 		return err
 	}
+	if in.Check != nil {
+		if err := in.Check(ctx, in.Progress); err != nil {
+			return err
+		}
+	}
 	stable, _ := versions.Channel(v1alpha1.DefaultChannel)
 	if in.CatalogFile == "" {
 		in.K3s = stable.Binary
@@ -147,7 +159,7 @@ func (in *instance) start(ctx context.Context) error {
 
 	// The front first: clusters that exist serve again without waiting for kcp.
 	address := ports.Loopback(in.settings.Port)
-	in.children.Start(children.Child{Role: state.RoleFront, Path: in.Executable, Args: in.frontArgs(address), Socket: in.socket.file})
+	in.children.Start(children.Child{Role: state.RoleFront, Path: in.Executable, Args: in.frontArgs(address), Sockets: in.sockets.files})
 	fmt.Fprintln(in.Progress, "starting kcp")
 	admin, err := in.startKCP(ctx)
 	if err == nil {

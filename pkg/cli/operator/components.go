@@ -14,7 +14,8 @@ func componentsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "components build|path",
 		Short: "Find or build the upstream programs",
-		Long: `Find or build the upstream programs: kcp, k3s, external-secrets and vault.
+		Long: `Find or build the upstream programs: kcp, k3s, external-secrets and vault, and for local nodes
+containerd-shim-runc-v2 and pause.
 
 The binary that $SLIPWAY_KCP, $SLIPWAY_K3S, $SLIPWAY_EXTERNAL_SECRETS or $SLIPWAY_VAULT names wins,
 then one on PATH. Otherwise it is built from pinned Go modules, once, into the user's cache folder.

@@ -19,6 +19,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/cgroup"
 	"slipway.dev/slipway/pkg/internal/components"
 	"slipway.dev/slipway/pkg/internal/keeperlink"
+	"slipway.dev/slipway/pkg/internal/nodes/local"
 	"slipway.dev/slipway/pkg/internal/sandbox"
 	"slipway.dev/slipway/pkg/internal/state"
 )
@@ -52,6 +53,7 @@ func doctorCommand() *cobra.Command {
 			}
 			d.component(components.ESO, eso)
 			d.memory(memory)
+			d.localNodes()
 			d.stateDir(dir)
 			d.vault(cmd.Context(), dir, vaultBinary, vaultKeyFile)
 			d.clusters(cmd.Context(), dir)
@@ -114,6 +116,14 @@ func (d *doctor) memory(given string) {
 		d.check("memory limits", "clusters get theirs in "+parent, err)
 	} else {
 		d.say("warn", "memory limits", fmt.Sprintf("clusters have none, as %v: give --cgroup one that this user may write, as from systemd's Delegate=memory", err))
+	}
+}
+
+func (d *doctor) localNodes() {
+	if err := local.Check(); err != nil {
+		d.say("note", "local nodes", "--local-nodes would not work: "+err.Error())
+	} else {
+		d.say("ok", "local nodes", "--local-nodes has all that it needs")
 	}
 }
 

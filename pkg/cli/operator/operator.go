@@ -13,6 +13,7 @@ import (
 	"slipway.dev/slipway/pkg/cli/internal/command"
 	"slipway.dev/slipway/pkg/cli/plugin"
 	"slipway.dev/slipway/pkg/internal/components"
+	"slipway.dev/slipway/pkg/internal/nodes/local"
 	"slipway.dev/slipway/pkg/internal/sandbox"
 )
 
@@ -20,6 +21,7 @@ import (
 // kubectl-slipway, it is the plugin, so that one file is enough for "slipway up".
 func Main() int {
 	sandbox.Init()
+	local.Init()
 	if filepath.Base(os.Args[0]) == "kubectl-slipway" {
 		return plugin.Main()
 	}
@@ -33,7 +35,7 @@ func Main() int {
 	root.AddCommand(
 		upCommand(), downCommand(), statusCommand(),
 		installCommand(), providerCommand(), frontCommand(), keeperCommand(),
-		componentsCommand(), vaultCommand(), doctorCommand(), command.Version(),
+		componentsCommand(), vaultCommand(), localNodeCommand(), doctorCommand(), command.Version(),
 	)
 	return command.Execute(root)
 }

@@ -14,6 +14,7 @@ import (
 
 	"slipway.dev/slipway/pkg/cli/internal/command"
 	"slipway.dev/slipway/pkg/internal/keeperlink"
+	"slipway.dev/slipway/pkg/internal/nodes/local"
 	"slipway.dev/slipway/pkg/internal/proclock"
 	"slipway.dev/slipway/pkg/internal/state"
 )
@@ -102,6 +103,9 @@ func readStatus(ctx context.Context, dir state.Dir) (status *hostStatus, err err
 		if pid, _, _ := proclock.Holder(dir.Lock(role)); pid > 0 {
 			status.Processes = append(status.Processes, processStatus{Role: role, PID: pid})
 		}
+	}
+	for _, node := range local.Processes(dir) {
+		status.addProcesses(state.RoleNode, state.ID(node.Cluster), []int{node.PID})
 	}
 	workspaces, err := dir.Workspaces()
 	if err != nil {

@@ -39,7 +39,7 @@ func upCommand() *cobra.Command {
 			config.ProviderArgs, config.FrontArgs = given(forProvider), given(forFront)
 			awake, sleeping := spares()
 			config.ProviderArgs = append(config.ProviderArgs, fmt.Sprint("--spares=", awake), fmt.Sprint("--sleeping-spares=", sleeping))
-			config.ExternalVault = passedOn.VaultAddress != ""
+			config.ExternalVault, config.Check = passedOn.VaultAddress != "", passedOn.Nodes.Check
 			switch {
 			case detached:
 				return runDetached(cmd.Context(), config)

@@ -18,7 +18,7 @@ import (
 )
 
 func catalogCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
-	cmd := &cobra.Command{Use: "catalog", Short: "List the k3s versions and channels that the operator offers", Args: command.Args(0, 0)}
+	cmd := &cobra.Command{Use: "catalog", Short: "List the k3s versions, channels and node classes that the operator offers", Args: command.Args(0, 0)}
 	out, timeout := newOutput(cmd, ""), timeoutFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		show, err := out.printer(cmd.OutOrStdout())
@@ -49,6 +49,12 @@ func catalogCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
 				}
 			}
 			fmt.Fprintf(table, "%s\t%s\n", version, cmp.Or(strings.Join(channels, ", "), "<none>"))
+		}
+		if len(catalog.Status.NodeClasses) > 0 {
+			fmt.Fprintln(table, "\nNODE CLASS\tCPU\tMEMORY\tZONES")
+		}
+		for _, class := range catalog.Status.NodeClasses {
+			fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", class.Name, class.CPU, class.Memory, cmp.Or(strings.Join(class.Zones, ", "), "<none>"))
 		}
 		return table.Flush()
 	}

@@ -84,6 +84,7 @@ func specFlags(cmd *cobra.Command, spec *v1alpha1.ClusterSpec) {
 	f.StringVar(&spec.Networking.PodCIDR, "pod-cidr", "", "the pods' address range (default 10.42.0.0/16)")
 	f.StringVar(&spec.Networking.ServiceCIDR, "service-cidr", "", "the Services' address range (default 10.43.0.0/16)")
 	f.StringVar(&spec.Networking.DNSDomain, "dns-domain", "", "the Services' DNS suffix (default cluster.local)")
+	f.StringVar((*string)(&spec.Networking.CNI), "cni", "", "None leaves the pods' network to you (default Flannel)")
 	spec.Mount = f.Bool("mount", true, "make a child workspace that leads into the cluster")
 	// Sent only when it is given, as an export of an earlier release would refuse it.
 	f.BoolFunc("secrets", "bridge the cluster to the workspace's Vault (default true)", func(text string) error {

@@ -123,15 +123,15 @@ func certificateConfig(kubeconfig []byte) (*rest.Config, error) {
 
 // download copies the answer to a GET.
 func download(ctx context.Context, config *rest.Config, path string, out io.Writer) error {
-	return call(ctx, config, http.MethodGet, path, out)
+	return call(ctx, config, http.MethodGet, path, nil, out)
 }
 
-func call(ctx context.Context, config *rest.Config, method, path string, out io.Writer) error {
+func call(ctx context.Context, config *rest.Config, method, path string, body io.Reader, out io.Writer) error {
 	client, err := rest.HTTPClientFor(config)
 	if err != nil {
 		return err
 	}
-	req, err := http.NewRequestWithContext(ctx, method, config.Host+path, nil)
+	req, err := http.NewRequestWithContext(ctx, method, config.Host+path, body)
 	if err != nil {
 		return err
 	}

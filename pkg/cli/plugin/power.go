@@ -51,7 +51,7 @@ func (w workspace) request(ctx context.Context, cluster *v1alpha1.Cluster, metho
 		return err
 	}
 	defer release()
-	return call(ctx, config, method, path, io.Discard)
+	return call(ctx, config, method, path, nil, io.Discard)
 }
 
 func sleepCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {

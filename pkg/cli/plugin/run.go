@@ -1,6 +1,7 @@
 package plugin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,8 @@ import (
 	"os/exec"
 	"os/signal"
 	"path/filepath"
+	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -29,6 +32,8 @@ type job struct {
 	keep      bool
 	artifacts string
 	timeout   *patience
+	pool      v1alpha1.NodePoolSpec
+	images    []string
 
 	workspace workspace
 	notes     io.Writer
@@ -63,6 +68,9 @@ deleted when its ttl runs out.`,
 	f.Lookup("timeout").Usage = "how long to wait for the cluster; 0 is without end"
 	f.StringVar(&j.cluster.Name, "name", "", "the Cluster's name (else run- and random letters)")
 	f.DurationVar(&j.cluster.Spec.TTL.Duration, "ttl", userclient.DefaultTTL, "how long the cluster outlives this process, if that is killed or keeps it")
+	f.Int32Var(&j.pool.Min, "nodes", 0, "give the cluster this many nodes before the command starts")
+	f.StringVar(&j.pool.Class, "node-class", "", "their class (else the catalogue's first)")
+	f.StringArrayVar(&j.images, "load", nil, "an `archive` of images for them, as for kubectl slipway load; it may be repeated")
 	f.BoolVar(&j.keep, "keep-on-failure", false, "if the command fails, leave the cluster until its ttl runs out")
 	f.StringVar(&j.artifacts, "artifacts", "", "save the cluster's events and logs in a `folder`")
 	return cmd
@@ -76,6 +84,9 @@ func (j *job) run(ctx context.Context, args []string) error {
 		return command.Exit{Code: 127, Err: err}
 	}
 	if err := checkTTL(j.cluster.Spec.TTL.Duration); err != nil {
+		return err
+	}
+	if err := j.checkNodes(ctx); err != nil {
 		return err
 	}
 	if j.artifacts != "" {
@@ -99,7 +110,7 @@ func (j *job) run(ctx context.Context, args []string) error {
 		return err
 	}
 	fmt.Fprintf(j.notes, "created cluster %s in %s\n", lease.Cluster.Name, j.workspace.Path)
-	if err = lease.Open(starting); len(j.signals) > 0 {
+	if err = j.open(starting, lease); len(j.signals) > 0 {
 		j.warn(lease.Return(ctx))
 		return command.Exit{Code: signalled + int((<-j.signals).(syscall.Signal)), Err: errors.New("interrupted")}
 	}
@@ -108,6 +119,58 @@ func (j *job) run(ctx context.Context, args []string) error {
 	}
 	j.finish(context.WithoutCancel(ctx), lease, err != nil)
 	return err
+}
+
+func (j *job) checkNodes(ctx context.Context) error {
+	switch {
+	case j.pool.Min < 0:
+		return errors.New("--nodes cannot be negative")
+	case j.pool.Min == 0 && j.pool.Class != "":
+		return errors.New("--node-class needs --nodes")
+	case j.pool.Min == 0:
+		return checkArchives(j.images)
+	}
+	ctx, cancel := j.timeout.bound(ctx)
+	defer cancel()
+	catalog, err := j.workspace.catalog(ctx)
+	if err != nil {
+		return err
+	}
+	var names []string
+	for _, class := range catalog.Status.NodeClasses {
+		names = append(names, class.Name)
+	}
+	if len(names) == 0 {
+		return errors.New("--nodes: this installation has no node classes: ask its operator for --node-classes or --local-nodes")
+	} else if j.pool.Class = cmp.Or(j.pool.Class, names[0]); !slices.Contains(names, j.pool.Class) {
+		return fmt.Errorf("--node-class %q is not in the catalogue: choose from %s", j.pool.Class, strings.Join(names, ", "))
+	}
+	return checkArchives(j.images)
+}
+
+func (j *job) open(ctx context.Context, lease *userclient.Lease) (err error) {
+	var pool *v1alpha1.NodePool
+	if j.pool.Min > 0 { // first, so that a cluster that still has to boot does not roll as well
+		if pool, err = j.workspace.NewPool(ctx, lease.Cluster, j.pool.Class, j.pool.Min); err != nil {
+			return err
+		}
+	}
+	if err := lease.Open(ctx); err != nil {
+		return err
+	}
+	if len(j.images) > 0 {
+		config, err := certificateConfig(lease.Kubeconfig)
+		if err == nil {
+			err = load(ctx, config, j.images, os.Stdin, j.notes)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if pool == nil {
+		return nil
+	}
+	return j.workspace.AwaitNodes(ctx, pool, j.notes)
 }
 
 // finish only warns: a job's verdict is its command's.

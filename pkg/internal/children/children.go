@@ -16,7 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"slipway.dev/slipway/pkg/internal/backoff"
-	"slipway.dev/slipway/pkg/internal/handover"
+	"slipway.dev/slipway/pkg/internal/fdpass"
 	"slipway.dev/slipway/pkg/internal/proclock"
 	"slipway.dev/slipway/pkg/internal/state"
 )
@@ -31,8 +31,8 @@ type Child struct {
 	Env []string
 	// Prepare, if set, is called before each start, under the role's lock, and returns more arguments.
 	Prepare func(context.Context) ([]string, error)
-	// Socket, if set, is called likewise, and returns a listening socket to pass as systemd would.
-	Socket func(context.Context) (*os.File, error)
+	// Sockets, if set, is called likewise, and returns files to pass, and the environment that says so.
+	Sockets func(context.Context) ([]*os.File, []string, error)
 	// Foreign is for a program that does not take its role's lock itself.
 	Foreign bool
 }
@@ -132,13 +132,13 @@ func (c *Set) spawn(ch Child, log logFile) (*exec.Cmd, error) {
 		}
 		cmd.Args = append(cmd.Args, more...)
 	}
-	if ch.Socket != nil {
-		socket, err := ch.Socket(c.ctx)
+	if ch.Sockets != nil {
+		files, env, err := ch.Sockets(c.ctx)
+		defer fdpass.Files(files).Close()
 		if err != nil {
 			return nil, err
 		}
-		defer socket.Close()
-		cmd.ExtraFiles, cmd.Env = []*os.File{socket}, append(cmd.Environ(), handover.Variable+"=1", "LISTEN_PID=")
+		cmd.ExtraFiles, cmd.Env = files, append(cmd.Environ(), env...)
 	}
 	if !ch.Foreign {
 		lock.Close()

@@ -2,6 +2,7 @@ package components
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -10,7 +11,7 @@ import (
 	"github.com/google/renameio/v2"
 )
 
-// Asset returns the path of the file that Slipway needs from the component's pinned module. It
+// Asset returns the path of what Slipway needs from the component's pinned module. It
 // fetches the module if need be, and builds nothing.
 func (c Component) Asset(ctx context.Context, progress io.Writer) (string, error) {
 	p, err := c.pin()
@@ -37,11 +38,19 @@ func (p *pin) assetPath() string {
 }
 
 func (p *pin) copyAsset(ctx context.Context, work string) error {
-	module, err := p.moduleDir(ctx, work, p.pkg)
+	module, err := p.moduleDir(ctx, work, p.assetIn)
 	if err != nil {
 		return err
 	}
-	content, err := os.ReadFile(filepath.Join(module, p.asset))
+	from := filepath.Join(module, p.asset)
+	if info, err := os.Stat(from); err == nil && info.IsDir() {
+		draft := filepath.Join(work, "asset")
+		if err := errors.Join(os.CopyFS(draft, os.DirFS(from)), os.RemoveAll(p.assetPath())); err != nil {
+			return err
+		}
+		return os.Rename(draft, p.assetPath())
+	}
+	content, err := os.ReadFile(from)
 	if err != nil {
 		return err
 	}

@@ -3,6 +3,7 @@ package components
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -31,8 +32,8 @@ func (c Component) pin() (*pin, error) {
 	if c.conda != "" {
 		return newPin(c, []byte(c.conda), nil, cache), cacheErr
 	}
-	mod, modErr := config.FS.ReadFile("components/" + c.Name + ".mod")
-	sum, sumErr := config.FS.ReadFile("components/" + c.Name + ".sum")
+	mod, modErr := config.FS.ReadFile("components/" + cmp.Or(c.pinOf, c.Name) + ".mod")
+	sum, sumErr := config.FS.ReadFile("components/" + cmp.Or(c.pinOf, c.Name) + ".sum")
 	if err := errors.Join(modErr, sumErr, cacheErr); err != nil {
 		return nil, err
 	}
@@ -41,7 +42,7 @@ func (c Component) pin() (*pin, error) {
 
 func newPin(c Component, mod, sum []byte, cache string) *pin {
 	recipe := fmt.Appendf(nil, "%q %q %q %q %v %q %s", mod, sum, c.pkg, c.tags, c.cgo, c.stamps, runtime.GOARCH)
-	key := sha256.Sum256(append(recipe, c.omit.holding...))
+	key := sha256.Sum256(append(recipe, c.omit.holding+c.source...))
 	return &pin{c, mod, sum, filepath.Join(cache, fmt.Sprintf("%s-%x", c.Name, key[:8]), c.Name)}
 }
 
@@ -92,6 +93,11 @@ func (p *pin) build(ctx context.Context, out io.Writer) error {
 	return p.provide(ctx, p.binary, out, func(work string) error {
 		if err := p.writeModule(work); err != nil {
 			return err
+		}
+		if p.source != "" {
+			if err := os.WriteFile(filepath.Join(work, "main.go"), []byte(p.source), 0o644); err != nil {
+				return err
+			}
 		}
 		if err := p.applyOmission(ctx, work); err != nil {
 			return err

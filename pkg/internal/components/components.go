@@ -7,6 +7,7 @@ package components
 
 import (
 	"context"
+	_ "embed"
 	"fmt"
 	"io"
 	"os"
@@ -30,8 +31,12 @@ type Component struct {
 	cost time.Duration
 	// omit, if set, is a line that is left out of the source.
 	omit omission
-	// asset is a file of the module pkg that Slipway needs beside the program.
-	asset string
+	// asset is a file or a folder of the module assetIn that Slipway needs beside the program.
+	asset, assetIn string
+	// pinOf names the pin of a component that no program on PATH stands in for.
+	pinOf string
+	// source is the program, if it is Slipway's own.
+	source string
 	// conda is the package to install in place of a build.
 	conda string
 	// rival is another program that does as well, and wins on PATH.
@@ -42,6 +47,7 @@ type Component struct {
 
 const (
 	goVersion  = "<go version>"
+	shimName   = "containerd-shim-runc-v2"
 	k3sVersion = "v1.35.1+k3s1"
 )
 
@@ -60,7 +66,8 @@ var (
 		// the claim's label under one and removes it under the other, for ever, on more than a core.
 		omit: omission{module: "github.com/kcp-dev/kcp", file: "pkg/informer/informer.go", holding: `gvrFor("events.k8s.io", "v1", "events"):`},
 	}
-	// K3s is every cluster's control plane, and kubectl too when it is called by that name.
+	// K3s is every cluster's control plane, and kubectl too when it is called by that name. Its Asset is
+	// the folder of its add-ons' manifests.
 	K3s = Component{
 		Name: "k3s",
 		pkg:  "github.com/k3s-io/k3s/cmd/server",
@@ -74,21 +81,31 @@ var (
 			"k8s.io/component-base/version.gitMinor=35",
 			"k8s.io/client-go/pkg/version.gitVersion=" + k3sVersion,
 		},
-		cost: 16 * time.Minute,
+		cost:  16 * time.Minute,
+		asset: "manifests", assetIn: "github.com/k3s-io/k3s",
 	}
 	// ESO is the External Secrets Operator. Its Asset is its CRDs.
 	ESO = Component{
 		Name:  "external-secrets",
 		pkg:   "github.com/external-secrets/external-secrets",
-		asset: "deploy/crds/bundle.yaml",
-		cost:  10 * time.Minute,
+		asset: "deploy/crds/bundle.yaml", assetIn: "github.com/external-secrets/external-secrets",
+		cost: 10 * time.Minute,
 	}
 	// Vault is the vault server: OpenBao, or else Vault.
 	Vault = Component{Name: "vault", rival: "bao", conda: "vault=2.0.1"}
+	// Shim is how a local node's containerd runs runc.
+	Shim = Component{
+		Name: shimName, pinOf: shimName, pkg: "github.com/containerd/containerd/v2/cmd/containerd-shim-runc-v2", cost: 2 * time.Minute,
+	}
+	// Pause holds a local pod's namespaces. An image needs it to be static, which slipway is not.
+	Pause = Component{Name: "pause", pinOf: shimName, pkg: ".", source: pauseSource, cost: 20 * time.Second}
 
 	// All lists every component.
-	All = []Component{KCP, K3s, ESO, Vault}
+	All = []Component{KCP, K3s, ESO, Vault, Shim, Pause}
 )
+
+//go:embed pause/main.go
+var pauseSource string
 
 // Gently returns the component, to be built without slowing anything else down.
 func (c Component) Gently() Component {
@@ -143,7 +160,7 @@ func (c Component) Find(given string) (string, error) {
 		return filepath.Abs(path)
 	}
 	for _, name := range []string{c.rival, c.Name} {
-		if path, err := exec.LookPath(name); err == nil && name != "" {
+		if path, err := exec.LookPath(name); err == nil && name != "" && c.pinOf == "" {
 			return filepath.Abs(path)
 		}
 	}

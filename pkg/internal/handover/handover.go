@@ -1,4 +1,4 @@
-// Package handover moves a front's listening socket between processes, so that it is never closed, and
+// Package handover moves a front's listening sockets between processes, so that they are never closed, and
 // no connection is refused.
 package handover
 
@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"strconv"
 	"syscall"
 	"time"
 
@@ -17,37 +16,33 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-const (
-	// Variable says, as systemd does, how many sockets a process has inherited from firstFD on.
-	Variable = "LISTEN_FDS"
-	firstFD  = 3
-	timeout  = 10 * time.Second
-)
+const timeout = 10 * time.Second
 
-// The running front sends an empty message with its socket and its lock. A successor answers with this.
+// Sockets are a front's.
+type Sockets struct {
+	// Shared is nil if there is none yet.
+	Shared *net.TCPListener
+	Nodes  map[uint16]*net.TCPListener
+}
+
+// The running front sends this with its shared socket and its lock, and then a nodePort for each of those.
+type offer struct {
+	NodePorts int `json:"nodePorts,omitempty"`
+}
+
+// nodePort comes with a socket or, to a store, without one that has been released.
+type nodePort struct {
+	Port uint16 `json:"port"`
+}
+
+// A successor answers with this.
 type takeOver struct {
 	Done bool `json:"done"`
 }
 
-// Inherited returns the socket that systemd or "slipway up" has passed, or nil.
-func Inherited() (*net.TCPListener, error) {
-	count, pid := os.Getenv(Variable), os.Getenv("LISTEN_PID")
-	for _, name := range []string{Variable, "LISTEN_PID", "LISTEN_FDNAMES"} {
-		os.Unsetenv(name)
-	}
-	// A parent in Go cannot know the process id in time to set it.
-	if count == "" || count == "0" || (pid != "" && pid != strconv.Itoa(os.Getpid())) {
-		return nil, nil
-	}
-	if count != "1" {
-		return nil, fmt.Errorf("%s is %s: pass the front one socket", Variable, count)
-	}
-	f := os.NewFile(firstFD, "socket")
-	defer f.Close()
-	return listenerOf(f)
-}
-
+// listenerOf closes f.
 func listenerOf(f *os.File) (*net.TCPListener, error) {
+	defer f.Close()
 	l, err := net.FileListener(f)
 	if err != nil {
 		return nil, fmt.Errorf("use the socket that was passed: %w", err)
@@ -59,8 +54,8 @@ func listenerOf(f *os.File) (*net.TCPListener, error) {
 	return tcp, nil
 }
 
-// Offer gives the socket to whoever asks, and returns when one has taken over, or ctx ends.
-func Offer(ctx context.Context, dir state.Dir, socket syscall.Conn, lock proclock.Lock) error {
+// Offer gives the sockets to whoever asks, and returns when one has taken over, or ctx ends.
+func Offer(ctx context.Context, dir state.Dir, sockets func() Sockets, lock proclock.Lock) error {
 	l, err := fdpass.Listen(dir.Socket(state.RoleFront))
 	if err != nil {
 		return err
@@ -75,7 +70,7 @@ func Offer(ctx context.Context, dir state.Dir, socket syscall.Conn, lock procloc
 		}
 		var answer takeOver
 		conn := fdpass.Conn{UnixConn: accepted}
-		if conn.SetDeadline(time.Now().Add(timeout)) == nil && conn.Send(struct{}{}, socket, lock.File) == nil {
+		if conn.SetDeadline(time.Now().Add(timeout)) == nil && send(conn, sockets(), lock) == nil {
 			_, _ = conn.Receive(&answer) // without one, this front goes on
 		}
 		if conn.Close(); answer.Done {
@@ -85,11 +80,32 @@ func Offer(ctx context.Context, dir state.Dir, socket syscall.Conn, lock procloc
 	return nil
 }
 
+func send(conn fdpass.Conn, sockets Sockets, lock proclock.Lock) error {
+	err := conn.Send(offer{len(sockets.Nodes)}, sockets.Shared, lock.File)
+	for port, l := range sockets.Nodes {
+		if err == nil && conn.Send(nodePort{port}, l) != nil { // it has just been released
+			_ = conn.Send(nodePort{port}) // a successor of an earlier release may have answered, and gone
+		}
+	}
+	return err
+}
+
+// receivePort returns no socket for a port that has been released.
+func receivePort(conn fdpass.Conn) (port uint16, l *net.TCPListener, err error) {
+	var message nodePort
+	files, err := conn.Receive(&message)
+	if err == nil && len(files) == 1 {
+		l, err = listenerOf(files[0])
+	}
+	files.Close()
+	return message.Port, l, err
+}
+
 // Taken is what a running front has offered. That front goes on, unless TakeOver is called.
 type Taken struct {
-	Listener *net.TCPListener
-	conn     fdpass.Conn
-	lock     proclock.Lock
+	Sockets
+	conn fdpass.Conn
+	lock proclock.Lock
 }
 
 // Take asks the running front for its socket. The caller calls Share or TakeOver next.
@@ -100,28 +116,36 @@ func Take(dir state.Dir) (*Taken, error) {
 	} else if err != nil {
 		return nil, fmt.Errorf("ask the running front for its socket: %w", err)
 	}
-	var files fdpass.Files
+	var (
+		files   fdpass.Files
+		offered offer
+	)
 	if err = conn.SetDeadline(time.Now().Add(timeout)); err == nil {
-		files, err = conn.Receive(&struct{}{})
+		files, err = conn.Receive(&offered)
 	}
 	if err == nil && len(files) != 2 {
 		err = fmt.Errorf("it sent %d files", len(files))
 	}
-	t := &Taken{conn: conn}
+	t := &Taken{conn: conn, Sockets: Sockets{Nodes: map[uint16]*net.TCPListener{}}}
 	if err == nil {
-		t.Listener, err = listenerOf(files[0])
+		t.Shared, err = listenerOf(files[0])
+	}
+	for n := 0; err == nil && n < offered.NodePorts; n++ {
+		port, l, failure := receivePort(conn)
+		if err = failure; l != nil {
+			t.Nodes[port] = l
+		}
 	}
 	if err != nil {
 		files.Close()
 		conn.Close()
 		return nil, fmt.Errorf("get the running front's socket: %w", err)
 	}
-	files[0].Close()
 	t.lock = proclock.Lock{File: files[1]}
 	return t, nil
 }
 
-// Share keeps only the socket.
+// Share keeps only the sockets.
 func (t *Taken) Share() {
 	t.conn.Close()
 	t.lock.Close()

@@ -9,6 +9,7 @@ import (
 	auditv1 "k8s.io/apiserver/pkg/apis/audit/v1"
 
 	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/keeperlink"
 )
 
 // auditPolicy leaves out the control plane's talk with itself, which would soon push out the rest.
@@ -25,6 +26,7 @@ func auditPolicy(level v1alpha1.AuditLevel) auditv1.Policy {
 				"system:apiserver", "system:kube-controller-manager", "system:kube-scheduler",
 				"system:k3s-supervisor", "system:k3s-controller", KeeperUser,
 			}},
+			{Level: auditv1.LevelNone, Verbs: reads, Users: []string{keeperlink.ScalerUser}},
 			{Level: auditv1.LevelNone, Verbs: reads, NonResourceURLs: []string{"/api", "/apis"}, UserGroups: []string{"system:serviceaccounts:kube-system"}},
 			{Level: auditv1.LevelMetadata, Resources: []auditv1.GroupResources{
 				{Resources: []string{"secrets", "serviceaccounts/token"}},

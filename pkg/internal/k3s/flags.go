@@ -3,6 +3,7 @@ package k3s
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	"slipway.dev/slipway/pkg/internal/pki"
@@ -29,7 +30,7 @@ const (
 	schedulerPort         = 10259
 )
 
-// advertised is the address of the kubernetes Endpoints. It may not be a loopback address and need
+// advertised is the address of the kubernetes Endpoints of a cluster with no node route. It may not be a loopback address and need
 // not exist, so it is one that RFC 5737 sets aside.
 const advertised = "192.0.2.1"
 
@@ -53,7 +54,7 @@ func inside(name string) string { return sandbox.DataDir + "/" + name }
 
 // serverArgs joins each value to its flag, so that no value can be read as a flag.
 func serverArgs(cluster *state.Cluster) []string {
-	return append([]string{
+	return slices.Concat([]string{
 		"server",
 		"--disable-agent",
 		"--rootless", // with no agent, this only moves /etc/rancher into the data folder
@@ -75,16 +76,15 @@ func serverArgs(cluster *state.Cluster) []string {
 		"--service-cidr=" + cluster.Network.ServiceCIDR,
 		"--cluster-domain=" + cluster.Network.DNSDomain,
 
-		// These need nodes. A release binary would install the add-ons, and leave their pods Pending.
+		// These run on nodes, which AgentConfig tells otherwise, or outside the slot.
 		"--flannel-backend=none",
 		"--disable-cloud-controller",
 		"--disable-helm-controller",
 		"--disable-network-policy",
-		"--disable=servicelb,traefik,coredns,local-storage,metrics-server,runtimes",
 
 		"--kube-controller-manager-arg=flex-volume-plugin-dir=" + inside("flex"),
 		// At its default rate, the controller manager spends seconds on its own service accounts.
 		"--kube-controller-manager-arg=kube-api-qps=200",
 		"--kube-controller-manager-arg=kube-api-burst=400",
-	}, settingsArgs(cluster)...)
+	}, settingsArgs(cluster), controllerArgs(cluster.Controllers))
 }

@@ -20,6 +20,8 @@ const (
 	dataDir            = "k3s"
 	tlsDir             = dataDir + "/server/tls/"
 	manifestsDir       = dataDir + "/server/manifests"
+	skipFile           = manifestsDir + "/coredns.yaml.skip"
+	schedulerFile      = "scheduler.yaml"
 	tokenFile          = "token"
 	encryptionFile     = "encryption.json"
 	authenticationFile = "authentication.json"
@@ -40,6 +42,8 @@ func seed(config Config, kine pki.Link) error {
 	files := map[string]string{
 		tokenFile:                        keys.Token,
 		passwordFile:                     hex.EncodeToString(password[:16]),
+		skipFile:                         "",
+		schedulerFile:                    schedulerConfig(config.Cluster.Controllers),
 		kineCAFile:                       kine.CA,
 		kineCertFile:                     kine.Client.Cert,
 		kineKeyFile:                      kine.Client.Key,
@@ -88,7 +92,7 @@ func seed(config Config, kine pki.Link) error {
 			return err
 		}
 	}
-	return root.Mkdir(manifestsDir, 0o700) // k3s would complain of its absence every 15 s
+	return nil
 }
 
 // encryptionConfig has no identity provider, so the apiserver never takes a Secret in the clear.

@@ -133,6 +133,12 @@ func (s *Slot) DialAPI(ctx context.Context, _, _ string) (net.Conn, error) {
 	return s.box.Dial(ctx, apiServerPort)
 }
 
+// DialSupervisor connects to k3s's own server, which believes the same identity headers. Only a request
+// for which IsJoinPath holds may be sent there.
+func (s *Slot) DialSupervisor(ctx context.Context, _, _ string) (net.Conn, error) {
+	return s.box.Dial(ctx, supervisorPort)
+}
+
 // TLS returns the settings for a connection to the apiserver. With vouch, the apiserver believes
 // the UserHeader and GroupHeader of every request on that connection.
 func (s *Slot) TLS(vouch bool) *tls.Config {

@@ -34,6 +34,11 @@ func (c Client) Pass(ctx context.Context, id state.ID, socket syscall.Conn, cons
 	return c.hand(ctx, id, Request{Op: OpDirect, Consumed: consumed}, socket)
 }
 
+// PassNode is Pass, for a socket of the cluster's node port.
+func (c Client) PassNode(ctx context.Context, id state.ID, socket syscall.Conn, consumed []byte) error {
+	return c.hand(ctx, id, Request{Op: OpNode, Consumed: consumed}, socket)
+}
+
 // DialVouched returns a connection to a cluster's keeper, for requests with a CallerHeader.
 func (c Client) DialVouched(ctx context.Context, id state.ID) (net.Conn, error) {
 	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
@@ -70,6 +75,11 @@ func unread(err error) bool {
 // Wake wakes a cluster, and does not wait for it.
 func (c Client) Wake(ctx context.Context, id state.ID) error {
 	return c.hand(ctx, id, Request{Op: OpWake})
+}
+
+// Hold wakes a cluster, and keeps it awake until ctx or its keeper ends.
+func (c Client) Hold(ctx context.Context, id state.ID) error {
+	return c.hand(ctx, id, Request{Op: OpHold})
 }
 
 // Sleep sends OpSleep or OpYield.

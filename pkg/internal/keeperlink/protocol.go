@@ -30,6 +30,8 @@ type Op string
 const (
 	// OpDirect hands over a client's socket. The reply says that the keeper has it.
 	OpDirect Op = "direct"
+	// OpNode is OpDirect, for the cluster's node port.
+	OpNode Op = "node"
 	// OpVouched hands over a socket that carries plain HTTP/1.1 from the front, whose requests have
 	// a CallerHeader. The reply says that the keeper has it.
 	OpVouched Op = "vouched"
@@ -43,6 +45,14 @@ const (
 	OpYield Op = "yield"
 	// OpWake wakes a cluster, as a request would. The reply does not wait for that.
 	OpWake Op = "wake"
+	// OpHold keeps a cluster awake, as an open watch would, until the connection is closed. It has no reply.
+	OpHold Op = "hold"
+)
+
+// The provider's users inside a cluster.
+const (
+	ScalerUser          = "slipway:scaler"
+	CloudControllerUser = "slipway:cloud-controller"
 )
 
 // CallerHeader holds a Caller, as base64 of its JSON.
@@ -53,6 +63,8 @@ type Caller struct {
 	User    string     `json:"user"`
 	Groups  []string   `json:"groups"`
 	Address netip.Addr `json:"address"`
+	// Own is true for the provider. No address range keeps it out, and it is not use.
+	Own bool `json:"own,omitempty"`
 }
 
 // Encode returns the value of a CallerHeader.
@@ -130,16 +142,23 @@ type Status struct {
 	LastUse state.Use     `json:"lastUse,omitzero"`
 	// IdleSince is zero unless the cluster could sleep now. A change of it alone is not announced.
 	IdleSince time.Time `json:"idleSince,omitzero"`
+
+	// WakeAt, unless it is zero, is when a cluster with no keeper has to be woken.
+	WakeAt time.Time `json:"-"`
+	// TakesNodes is false from a keeper of a release that has no node route.
+	TakesNodes bool `json:"takesNodes,omitempty"`
+	// Addons is zero until a slot for nodes has served.
+	Addons Addons `json:"addons,omitzero"`
 }
 
 // AtRest returns the Status of a cluster whose keeper has only just started, or does not run.
 func AtRest(cluster *state.Cluster, served state.Served, standing state.Standing) Status {
-	status := Status{State: Starting, Served: served, Rolls: true, Slot: standing.Slot, Failure: standing.Failure, LastUse: standing.LastUse}
+	status := Status{State: Starting, Served: served, Rolls: true, TakesNodes: true, Slot: standing.Slot, Failure: standing.Failure, LastUse: standing.LastUse}
 	switch {
 	case cluster.Power == v1alpha1.PowerOff:
 		status.State = Off
 	case !cluster.Runs(standing):
-		status.State = Asleep
+		status.State, status.WakeAt = Asleep, standing.WakeAt
 	case standing.Asleep && !cluster.JustClaimed(standing): // that one is not promised room yet
 		status.State = Waking
 	}
@@ -153,4 +172,13 @@ type Secrets struct {
 	Message string `json:"message"`
 	// PIDs are the running processes of External Secrets.
 	PIDs []int `json:"pids,omitempty"`
+}
+
+// Addons is where the objects that a cluster's nodes need stand.
+type Addons struct {
+	// Joinable is true once those that an agent and the provider need are there.
+	Joinable bool `json:"joinable,omitempty"`
+	// Reason is one of the condition AddonsReady.
+	Reason  string `json:"reason"`
+	Message string `json:"message"`
 }

@@ -18,6 +18,9 @@ var (
 	Credentials = kind[v1alpha1.Credential](v1alpha1.SchemeGroupVersion, "credentials", "Credential")
 	Vaults      = kind[v1alpha1.Vault](v1alpha1.SchemeGroupVersion, "vaults", "Vault")
 	Catalogs    = kind[v1alpha1.Catalog](v1alpha1.SchemeGroupVersion, "catalogs", "Catalog")
+	NodePools   = kind[v1alpha1.NodePool](v1alpha1.SchemeGroupVersion, "nodepools", "NodePool")
+	NodeClaims  = kind[v1alpha1.NodeClaim](v1alpha1.SchemeGroupVersion, "nodeclaims", "NodeClaim")
+	JoinTokens  = kind[v1alpha1.JoinToken](v1alpha1.SchemeGroupVersion, "jointokens", "JoinToken")
 
 	APIBindings        = kind[apisv1alpha1.APIBinding](apisv1alpha1.SchemeGroupVersion, "apibindings", "APIBinding")
 	APIExports         = kind[apisv1alpha1.APIExport](apisv1alpha1.SchemeGroupVersion, "apiexports", "APIExport")

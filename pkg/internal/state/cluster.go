@@ -1,10 +1,7 @@
 package state
 
 import (
-	"crypto/sha256"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -37,6 +34,9 @@ type Cluster struct {
 	EgressAllow []netip.Prefix `json:"egressAllow,omitempty"`
 	Limits      Limits         `json:"limits,omitzero"`
 	Secrets     Secrets        `json:"secrets,omitzero"`
+
+	Controllers Controllers `json:"controllers,omitzero"`
+	Nodes       Nodes       `json:"nodes,omitzero"`
 
 	RestartedAt string `json:"restartedAt,omitempty"`
 	// Power is On when it is empty. An Auto cluster with no IdleTimeout sleeps only when it is told to.
@@ -71,6 +71,8 @@ type ESO struct {
 type Limits struct {
 	Connections int `json:"connections,omitempty"`
 	Requests    int `json:"requests,omitempty"`
+	// ImagesMB bounds the images that its tenant has loaded.
+	ImagesMB int `json:"imagesMB,omitempty"`
 }
 
 // Capacity is what the host's clusters share. Zero is no bound.
@@ -83,31 +85,6 @@ type Capacity struct {
 	MemoryMB int    `json:"memoryMB,omitempty"`
 	Cgroup   string `json:"cgroup,omitempty"`
 }
-
-// Settings are what a slot is started with.
-type Settings struct {
-	Release     Release            `json:"release"`
-	APIServer   v1alpha1.APIServer `json:"apiServer,omitzero"`
-	RestartedAt string             `json:"restartedAt,omitempty"`
-}
-
-// Revision identifies them. A slot of another revision is out of date.
-func (s Settings) Revision() string {
-	settings, _ := json.Marshal(s.APIServer) //nolint:errchkjson // it holds only strings, booleans and numbers
-	return fmt.Sprintf("%s/%.8x", s.Release.Version, sha256.Sum256(append(settings, s.RestartedAt...)))
-}
-
-// Settings returns the cluster's.
-func (c *Cluster) Settings() Settings { return Settings{c.Release, c.APIServer, c.RestartedAt} }
-
-// With returns a copy of the cluster with other settings.
-func (c Cluster) With(s Settings) *Cluster {
-	c.Release, c.APIServer, c.RestartedAt = s.Release, s.APIServer, s.RestartedAt
-	return &c
-}
-
-// Revision is that of the cluster's settings.
-func (c *Cluster) Revision() string { return c.Settings().Revision() }
 
 // Runs reports whether a cluster should have a control plane now, with nobody asking for one.
 func (c *Cluster) Runs(standing Standing) bool {
@@ -236,6 +213,12 @@ func (c ClusterDir) Slot(name string) string { return c.path("slots", name) }
 
 // ESO returns the path of the own folder of one of External Secrets' processes.
 func (c ClusterDir) ESO(part string) string { return c.path("eso", part) }
+
+// Images returns the path of the folder of the images that the tenant has loaded.
+func (c ClusterDir) Images() string { return c.path("images") }
+
+// Baseline returns the path of the list of the add-ons' objects.
+func (c ClusterDir) Baseline() string { return c.path("baseline.json") }
 
 // Log returns the path of a log.
 func (c ClusterDir) Log(name string) string { return c.path("logs", name+".log") }

@@ -11,11 +11,17 @@
 //	vault/                     the supervised server's settings and storage
 //	workspaces/<name>.json     what a logical cluster has in the vault; the provider writes it
 //	names/                     links from names to cluster ids; the provider writes them
+//	node-ports/<port>          links from the leased ports to cluster ids; likewise
+//	addons/<revision>.json     the manifests of the add-ons; likewise
+//	machines/                  owner.json, and <id>/<name>.json for each machine of a pool; likewise
+//	nodes/<name>/              a local node's own folder
 //	clusters/<id>/
 //	    cluster.json           what the cluster should be; the provider writes it
 //	    keys.json              its authorities and keys; written once
 //	    served.json            what it last served; its keeper writes it
 //	    standing.json          whether it sleeps, and what it can go back to; likewise
+//	    baseline.json          which add-ons it has been given; likewise
+//	    images/                what its tenant has loaded; likewise
 //	    data/state.db          its datastore
 //	    keeper.lock            held by its keeper, and by that keeper's sandboxes
 //	    keeper.sock            its keeper's socket
@@ -53,6 +59,7 @@ const (
 	RoleKeeper   Role = "keeper"
 	RoleSlot     Role = "slot"
 	RoleESO      Role = "eso"
+	RoleNode     Role = "node"
 )
 
 // ID identifies a cluster. It is random, and a DNS label.
@@ -92,7 +99,7 @@ func Open(path string) (Dir, error) {
 	if err != nil {
 		return "", err
 	}
-	for _, sub := range []string{"run", "clusters", "names", "workspaces"} {
+	for _, sub := range []string{"run", "clusters", "names", "workspaces", nodePortsDir, machinesDir, "addons"} {
 		if err := os.MkdirAll(d.Path(sub), 0o700); err != nil {
 			return "", fmt.Errorf("make the state folder: %w", err)
 		}
@@ -137,8 +144,10 @@ func (d Dir) Claim(role Role) (proclock.Lock, error) {
 func (d Dir) Cluster(id ID) ClusterDir { return ClusterDir(d.Path("clusters", string(id))) }
 
 // IDs lists the clusters.
-func (d Dir) IDs() ([]ID, error) {
-	entries, err := os.ReadDir(d.Path("clusters"))
+func (d Dir) IDs() ([]ID, error) { return idsIn(d.Path("clusters")) }
+
+func idsIn(folder string) ([]ID, error) {
+	entries, err := os.ReadDir(folder)
 	if err != nil && !errors.Is(err, os.ErrNotExist) {
 		return nil, err
 	}

@@ -12,6 +12,8 @@ type Standing struct {
 	// AsSpare is true if it fell asleep as a spare.
 	AsSpare bool `json:"asSpare,omitempty"`
 	LastUse Use  `json:"lastUse,omitzero"`
+	// WakeAt, unless it is zero, is when a sleeping cluster has to run again, for a CronJob.
+	WakeAt time.Time `json:"wakeAt,omitzero"`
 	// Slot last served, with Good. A cluster goes back to those if newer settings do not come up.
 	Slot    string    `json:"slot,omitempty"`
 	Good    *Settings `json:"good,omitempty"`

@@ -27,7 +27,7 @@ func (w *Workspace) Roll(ctx context.Context, name string) (*v1alpha1.Cluster, e
 
 // AwaitRolled returns when a cluster's spec has served on one slot, or will when the cluster next starts.
 func (w *Workspace) AwaitRolled(ctx context.Context, cluster *v1alpha1.Cluster, progress io.Writer) (*v1alpha1.Cluster, error) {
-	began, last := time.Now(), "the provider has not answered: ask the operator whether it runs"
+	began, last := time.Now(), noAnswer
 	rolled, err := w.Clusters.Until(ctx, cluster.Name, func(c *v1alpha1.Cluster) (bool, error) {
 		if c == nil || c.UID != cluster.UID || c.DeletionTimestamp != nil {
 			return false, ErrDeleted

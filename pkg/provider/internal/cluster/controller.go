@@ -9,6 +9,7 @@ import (
 	"errors"
 	"log/slog"
 	"net/netip"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -21,6 +22,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/catalog"
 	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/provider/internal/fleet"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 	"slipway.dev/slipway/pkg/provider/internal/vaults"
 )
@@ -38,6 +40,8 @@ type Config struct {
 	Catalog *catalog.Catalog
 	Names   *Names
 	Vaults  *vaults.Controller
+	Fleets  *fleet.Controller
+	Nodes   NodeRoutes
 	// CatalogChanged hears that CatalogStatus has.
 	CatalogChanged func()
 	// The rest are the operator's settings of the same names.
@@ -198,7 +202,7 @@ func (c *Controller) WorkspaceChanged(in logicalcluster.Name) {
 // ShardsChanged implements kcpwatch.Handler.
 func (c *Controller) ShardsChanged() {
 	c.WorkspaceChanged("")
-	for _, key := range c.records.keys() {
+	for _, key := range slices.Concat(c.records.keys(), c.config.KCP.WithNodes()) {
 		c.queue.Add(key)
 	}
 }

@@ -8,11 +8,11 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/provider/internal/objects"
 )
 
 // A cluster's Credentials are reconciled with the cluster, so that its record has one writer.
@@ -55,7 +55,7 @@ func (c *credentialPass) client() kube.Client[v1alpha1.Credential] {
 
 func (c *credentialPass) delivery() delivery {
 	return delivery{
-		workspace: c.workspace, owner: controllerReference(kube.Credentials.Name, c.credential), ref: c.credential.Secret(),
+		workspace: c.workspace, owner: objects.Controller(kube.Credentials.Name, c.credential), ref: c.credential.Secret(),
 		field: "a new Credential's spec.secretRef", name: c.credential.Spec.ClusterName,
 	}
 }
@@ -66,11 +66,7 @@ func (c *credentialPass) finalize(ctx context.Context) error {
 		return nil
 	}
 	_ = c.delivery().remove(ctx) // kcp's garbage collector gets what this misses
-	_, err := patchMetadata(ctx, c.client(), c.credential, metadataPatch{Finalizers: without(c.credential.Finalizers, v1alpha1.CredentialFinalizer)})
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	return err
+	return objects.Release(ctx, c.client(), c.credential, v1alpha1.CredentialFinalizer)
 }
 
 func (c *credentialPass) run(ctx context.Context) error {
@@ -104,18 +100,11 @@ func (c *credentialPass) ensure(ctx context.Context) (verdict, error) {
 	}
 	c.queue.AddAfter(c.key, time.Until(expires))
 
-	// A Credential stays with the first cluster that it met, and goes with it.
-	i := slices.IndexFunc(c.credential.OwnerReferences, func(o metav1.OwnerReference) bool {
-		return o.APIVersion == v1alpha1.SchemeGroupVersion.String() && o.Kind == kube.Clusters.Name && o.Name == spec.ClusterName
-	})
-	alive := c.object != nil && c.object.DeletionTimestamp == nil
-	if i >= 0 && (!alive || c.credential.OwnerReferences[i].UID != c.object.UID) {
-		return verdict{v1alpha1.ReasonClusterDeleted, fmt.Sprintf("its Cluster %s has been deleted: create another Credential", spec.ClusterName)}, nil
+	if v := objects.Belongs(c.credential, spec.ClusterName, c.object); v.Reason != "" {
+		return verdict{v.Reason, v.Message}, nil
 	}
-	if !alive {
-		return verdict{v1alpha1.ReasonWaitingForCluster, fmt.Sprintf("there is no Cluster %s in this workspace: create it", spec.ClusterName)}, nil
-	}
-	if err := c.adopt(ctx, i < 0); err != nil {
+	var err error
+	if c.credential, err = objects.Adopt(ctx, c.client(), c.credential, c.object, v1alpha1.CredentialFinalizer); err != nil {
 		return verdict{}, err
 	}
 	if c.record == nil {
@@ -129,20 +118,4 @@ func (c *credentialPass) ensure(ctx context.Context) (verdict, error) {
 		return c.sign(ctx, keys)
 	}
 	return c.deliver(ctx, keys)
-}
-
-func (c *credentialPass) adopt(ctx context.Context, needsOwner bool) (err error) {
-	var patch metadataPatch
-	if !slices.Contains(c.credential.Finalizers, v1alpha1.CredentialFinalizer) {
-		patch.Finalizers = with(c.credential.Finalizers, v1alpha1.CredentialFinalizer)
-	}
-	if needsOwner {
-		owner := c.ownerReference()
-		owner.Controller = nil // whatever made the Credential may be that
-		patch.OwnerReferences = append(slices.Clone(c.credential.OwnerReferences), owner)
-	}
-	if patch.Finalizers != nil || needsOwner {
-		c.credential, err = patchMetadata(ctx, c.client(), c.credential, patch)
-	}
-	return err
 }

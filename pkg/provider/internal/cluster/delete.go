@@ -13,6 +13,7 @@ import (
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/provider/internal/objects"
 )
 
 // finalize needs nothing of the workspace but the object: when a binding or a workspace is being
@@ -25,8 +26,10 @@ func (p *pass) finalize(ctx context.Context) error {
 		}
 		return p.retire(ctx, p.record, state.Orphaned)
 	}
-	p.status.Phase = v1alpha1.ClusterDeleting
-	p.setCondition(v1alpha1.ConditionReady, verdict{v1alpha1.ReasonDeleting, "stopping the control plane and removing its data"})
+	if p.status.Phase != v1alpha1.ClusterDeleting {
+		p.status.Phase = v1alpha1.ClusterDeleting
+		p.setCondition(v1alpha1.ConditionReady, verdict{v1alpha1.ReasonDeleting, "stopping the control plane and removing its data"})
+	}
 	if err := p.writeStatus(ctx); apierrors.IsConflict(err) {
 		return err
 	}
@@ -39,10 +42,11 @@ func (p *pass) finalize(ctx context.Context) error {
 	if err := errors.Join(p.ownDelivery(p.object.KubeconfigSecret()).remove(ctx), p.unmount(ctx, p.workspace.CachedChild(p.object.Name))); err != nil {
 		slog.Debug("delete the Secret and the mount", "cluster", p.object.Name, "error", err)
 	}
-	if err := p.patchMetadata(ctx, metadataPatch{Finalizers: without(p.object.Finalizers, v1alpha1.ClusterFinalizer)}); !apierrors.IsNotFound(err) {
-		return err
+	if m := p.config.Fleets.Remaining(p.object); m != nil {
+		p.setCondition(v1alpha1.ConditionReady, verdict{v1alpha1.ReasonDeleting, fmt.Sprintf("waiting for the machine %s to be destroyed: %s", m.Name, m.Message)})
+		return errors.Join(p.writeStatus(ctx), errWaiting)
 	}
-	return nil
+	return objects.Release(ctx, kube.Clusters.On(p.workspace.Client), p.object, v1alpha1.ClusterFinalizer)
 }
 
 // reconcileStray handles a record whose object is not in the cache. That alone proves nothing.
@@ -87,7 +91,7 @@ func (c *Controller) retire(ctx context.Context, record *state.Cluster, to state
 	if record.Lifecycle != state.Deleting {
 		return nil
 	}
-	if err := c.records.remove(record); err != nil {
+	if err := errors.Join(c.records.dir.ReleaseNodePorts(record.ID), c.records.remove(record)); err != nil {
 		return err
 	}
 	log.Info("deleted")

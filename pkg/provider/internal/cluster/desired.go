@@ -32,7 +32,7 @@ func (c *Controller) shape(record state.Cluster, spec v1alpha1.ClusterSpec) stat
 	}
 	record.Capacity, record.CertificateLifetime = c.config.Capacity, c.config.Names.CertificateLifetime
 	if record.Network == (state.Network{}) {
-		record.Network = state.Network(spec.Networking)
+		record.Network = state.Network{PodCIDR: spec.Networking.PodCIDR, ServiceCIDR: spec.Networking.ServiceCIDR, DNSDomain: spec.Networking.DNSDomain}
 	}
 
 	asked, caps := spec.APIServer.Audit, c.config.AuditCaps
@@ -44,11 +44,16 @@ func (c *Controller) shape(record state.Cluster, spec v1alpha1.ClusterSpec) stat
 	record.APIServer = *spec.APIServer.DeepCopy()
 	record.APIServer.Audit = v1alpha1.Audit{Level: cmp.Or(asked.Level, v1alpha1.AuditMetadata)}
 
-	record.EgressAllow, record.Limits, record.AdminAccess = c.config.EgressAllow, c.config.Limits, nil
-	for _, text := range spec.AdminAccess {
+	record.Controllers = state.Controllers{Manager: *spec.ControllerManager.DeepCopy(), Scheduler: spec.Scheduler}
+	record.EgressAllow, record.Limits, record.AdminAccess = c.config.EgressAllow, c.config.Limits, ranges(spec.AdminAccess)
+	return record
+}
+
+func ranges(texts []string) (all []netip.Prefix) {
+	for _, text := range texts {
 		// The schema lets only ranges through. One that cannot be read would hold no address.
 		prefix, _ := netip.ParsePrefix(text)
-		record.AdminAccess = append(record.AdminAccess, prefix.Masked())
+		all = append(all, prefix.Masked())
 	}
-	return record
+	return all
 }

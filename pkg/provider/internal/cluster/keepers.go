@@ -84,12 +84,14 @@ func (k *keepers) watch(ctx context.Context, l *link, id state.ID, key kcpwatch.
 			break
 		}
 		var (
-			look  <-chan struct{}
-			retry <-chan time.Time
+			look         <-chan struct{}
+			retry, alarm <-chan time.Time
 		)
 		switch {
 		case resting(rest):
-			look = l.look
+			if look = l.look; !rest.WakeAt.IsZero() {
+				alarm = time.After(max(time.Until(rest.WakeAt), pauses.After(time.Since(began))))
+			}
 		case errors.Is(err, keeperlink.ErrNotRunning): // it was not asked to start one
 			continue
 		default:
@@ -104,6 +106,10 @@ func (k *keepers) watch(ctx context.Context, l *link, id state.ID, key kcpwatch.
 			return
 		case <-look:
 		case <-retry:
+		case <-alarm:
+			if err := k.Wake(ctx, id); err != nil && ctx.Err() == nil {
+				slog.Warn("wake a cluster for a CronJob", "id", id, "error", err)
+			}
 		}
 	}
 	k.unfollow(id)

@@ -14,6 +14,7 @@ import (
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
+	"slipway.dev/slipway/pkg/provider/internal/objects"
 )
 
 const (
@@ -124,11 +125,11 @@ func (p *pass) judgeMount(ctx context.Context, child *kcpwatch.Child) (verdict, 
 		open = open || child.Status.Phase == corev1alpha1.LogicalClusterPhaseInitializing
 	}
 	if !intact || child.Annotations[urlAnnotation] != p.status.URL {
-		patch := metadataPatch{Annotations: p.mountAnnotations()}
+		patch := objects.Metadata{Annotations: p.mountAnnotations()}
 		if intact {
 			patch.Annotations = map[string]string{urlAnnotation: p.status.URL}
 		}
-		_, err := patchMetadata(ctx, kcpwatch.Children.On(p.workspace.Client), child, patch)
+		_, err := objects.Patch(ctx, kcpwatch.Children.On(p.workspace.Client), child, patch)
 		return mounting, err
 	}
 

@@ -17,7 +17,9 @@ import (
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/provider/internal/fleet"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
+	"slipway.dev/slipway/pkg/provider/internal/objects"
 )
 
 // errWaiting asks for another try, with back-off, at something that no watch would announce. The
@@ -40,6 +42,8 @@ type pass struct {
 	// status is what the phases have found.
 	status v1alpha1.ClusterStatus
 
+	// noRoute says why the cluster has no node route, if it needs one.
+	noRoute    string
 	loadedKeys *state.Keys
 }
 
@@ -73,6 +77,7 @@ func (c *Controller) reconcile(ctx context.Context, key kcpwatch.Key) error {
 	}
 	if p.object == nil || p.object.DeletionTimestamp != nil {
 		c.updates.give(key)
+		c.config.Fleets.Observe(key, fleet.View{})
 	}
 	ctx, done := c.interrupter.watch(ctx, p)
 	defer done()
@@ -86,12 +91,12 @@ func (c *Controller) reconcile(ctx context.Context, key kcpwatch.Key) error {
 	} else if p.object != nil {
 		err = errors.Join(err, p.run(ctx))
 	}
-	return errors.Join(err, p.reconcileCredentials(ctx))
+	return errors.Join(err, p.reconcileCredentials(ctx), p.reconcileJoinTokens(ctx))
 }
 
 func (p *pass) run(ctx context.Context) error {
 	if !slices.Contains(p.object.Finalizers, v1alpha1.ClusterFinalizer) {
-		if err := p.patchMetadata(ctx, metadataPatch{Finalizers: with(p.object.Finalizers, v1alpha1.ClusterFinalizer)}); err != nil {
+		if err := p.patchMetadata(ctx, objects.Metadata{Finalizers: objects.With(p.object, v1alpha1.ClusterFinalizer)}); err != nil {
 			return err
 		}
 	}
@@ -113,19 +118,20 @@ func (p *pass) run(ctx context.Context) error {
 	if keeper == nil {
 		return nil // its first report brings this object back
 	}
-	// A keeper of an earlier release can do either only by ending.
-	if !keeper.Rolls && (p.record.RestartedAt != "" || p.record.Power == v1alpha1.PowerOff) {
+	// A keeper of an earlier release can do these only by ending.
+	if (!keeper.Rolls && (p.record.RestartedAt != "" || p.record.Power == v1alpha1.PowerOff)) || (!keeper.TakesNodes && p.record.Controllers != state.Controllers{}) {
 		return p.keepers.end(ctx, p.record.ID)
 	}
 	kubeconfig, kubeconfigErr := p.ensureKubeconfig(ctx)
 	p.setCondition(v1alpha1.ConditionKubeconfigReady, kubeconfig)
 	p.describe(*keeper)
+	nodesErr := p.describeNodes(*keeper)
 	p.setCondition(v1alpha1.ConditionSecretsReady, p.secretsReady(*keeper))
 	upToDate, upToDateErr := p.upToDate(*keeper, refused)
 	p.setCondition(v1alpha1.ConditionUpToDate, upToDate)
 	mount, mountErr := p.ensureMount(ctx)
 	p.setCondition(v1alpha1.ConditionMounted, mount)
-	return errors.Join(kubeconfigErr, upToDateErr, mountErr, p.writeStatus(ctx))
+	return errors.Join(kubeconfigErr, nodesErr, upToDateErr, mountErr, p.writeStatus(ctx))
 }
 
 // expire deletes an object whose ttl has run out. Its finalizer does the rest.
@@ -143,7 +149,7 @@ func (p *pass) expire(ctx context.Context) (expired bool, err error) {
 	if err := kube.Clusters.On(p.workspace.Client).DeleteUnchanged(ctx, p.object); err != nil {
 		return true, err
 	}
-	p.event(ctx, p.ownerReference(), metav1.Condition{
+	objects.Event(ctx, p.workspace, p.ownerReference(), metav1.Condition{
 		Reason: v1alpha1.ReasonExpired, Message: fmt.Sprintf("spec.ttl of %s has run out", p.object.Spec.TTL.Duration),
 	})
 	return true, nil
@@ -177,6 +183,8 @@ func (p *pass) ensureRecord(ctx context.Context, release state.Release, refused 
 	var err error
 	if next.ServerNames, err = p.serverNames(next.ID); err != nil {
 		return p.hostError("save the cluster's names", err)
+	} else if err := p.desireNodes(ctx, next); err != nil {
+		return p.hostError("lease a node port", err)
 	} else if err := p.update(ctx, next); err != nil {
 		return p.hostError("save the cluster's state", err)
 	}
@@ -186,7 +194,7 @@ func (p *pass) ensureRecord(ctx context.Context, release state.Release, refused 
 	if provisioned {
 		return nil
 	}
-	return p.patchMetadata(ctx, metadataPatch{Annotations: map[string]string{v1alpha1.ProvisionedAnnotation: string(p.object.UID)}})
+	return p.patchMetadata(ctx, objects.Metadata{Annotations: map[string]string{v1alpha1.ProvisionedAnnotation: string(p.object.UID)}})
 }
 
 // createRecord claims a spare, or else makes a new cluster.
@@ -213,7 +221,7 @@ func (p *pass) createRecord(ctx context.Context, record *state.Cluster) (err err
 // sameRecord takes an empty list for none, as the file does.
 var sameRecord = func() func(a, b any) bool {
 	equalities := equality.Semantic.Copy()
-	_ = equalities.AddFuncs(func(a, b netip.Prefix) bool { return a == b }, time.Time.Equal) // it fails only on another signature
+	_ = equalities.AddFuncs(func(a, b netip.Prefix) bool { return a == b }, func(a, b netip.AddrPort) bool { return a == b }, time.Time.Equal) // it fails only on another signature
 	return equalities.DeepEqual
 }()
 

@@ -5,17 +5,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"syscall"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/provider/internal/objects"
 )
 
 // trueFor holds the reasons for which each of a Cluster's conditions is true.
@@ -25,23 +24,15 @@ var trueFor = map[string][]string{
 	v1alpha1.ConditionMounted:         {v1alpha1.ReasonMounted},
 	v1alpha1.ConditionSecretsReady:    {v1alpha1.ReasonStoreValid, v1alpha1.ReasonIdle},
 	v1alpha1.ConditionUpToDate:        {v1alpha1.ReasonCurrent},
+	v1alpha1.ConditionAddonsReady:     {v1alpha1.ReasonApplied},
 }
 
 func (p *pass) setCondition(kind string, v verdict) {
 	setCondition(&p.status.Conditions, p.object, kind, v, trueFor[kind]...)
 }
 
-// setCondition leaves the condition as it is for a verdict with no reason.
 func setCondition(conditions *[]metav1.Condition, of metav1.Object, kind string, v verdict, trueFor ...string) {
-	status := metav1.ConditionFalse
-	if v.reason == "" {
-		return
-	} else if slices.Contains(trueFor, v.reason) {
-		status = metav1.ConditionTrue
-	}
-	meta.SetStatusCondition(conditions, metav1.Condition{
-		Type: kind, Status: status, Reason: v.reason, Message: v.message, ObservedGeneration: of.GetGeneration(),
-	})
+	objects.SetCondition(conditions, of, kind, objects.Verdict{Reason: v.reason, Message: v.message}, trueFor...)
 }
 
 func dataMissing(what string) verdict {

@@ -131,7 +131,7 @@ func (u *updates) give(key kcpwatch.Key) {
 // CatalogStatus returns the catalogue as users see it.
 func (c *Controller) CatalogStatus() v1alpha1.CatalogStatus {
 	versions := c.catalog.Load()
-	status := v1alpha1.CatalogStatus{Versions: versions.VersionNames()}
+	status := v1alpha1.CatalogStatus{Versions: versions.VersionNames(), NodeClasses: c.config.Fleets.Classes()}
 	for _, channel := range versions.Channels {
 		status.Channels = append(status.Channels, v1alpha1.CatalogChannel{Name: channel.Name, Version: channel.Version, Paused: c.updates.whyPaused(versions, channel.Name)})
 	}
@@ -160,8 +160,10 @@ func (p *pass) followChannel(chosen state.Release) state.Release {
 	target, _ := versions.Channel(chosen.Channel)
 	moved := pending && chosen.Version == target.Version
 	failed := moved && standing.Failure.Revision == p.record.Revision()
+	unmoved := p.record.Settings()
+	unmoved.Release = runs
 	// The version is to blame only if nothing else has changed.
-	if failed && !standing.Failure.OfHost && (state.Settings{Release: runs, APIServer: p.record.APIServer, RestartedAt: p.record.RestartedAt}).Revision() == standing.Good.Revision() {
+	if failed && !standing.Failure.OfHost && unmoved.Revision() == standing.Good.Revision() {
 		p.updates.fail(chosen.Channel, chosen.Version, p.key)
 	}
 	if settled.Version != runs.Version || p.object.Spec.UpdatePolicy == v1alpha1.UpdateExternal ||

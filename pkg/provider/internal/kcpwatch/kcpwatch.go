@@ -2,6 +2,7 @@
 package kcpwatch
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -31,12 +32,25 @@ func (k Key) String() string { return k.LogicalCluster.String() + "|" + k.Name }
 // KeyOf returns an object's key.
 func KeyOf(obj metav1.Object) Key { return Key{logicalcluster.From(obj), obj.GetName()} }
 
-// ClusterOf returns the key of the Cluster that a Credential names.
-func ClusterOf(c *v1alpha1.Credential) Key { return Key{logicalcluster.From(c), c.Spec.ClusterName} }
+// ClusterOf returns the key of the Cluster that an object names, or else its own.
+func ClusterOf(obj metav1.Object) Key {
+	key := KeyOf(obj)
+	switch o := obj.(type) {
+	case *v1alpha1.Credential:
+		key.Name = o.Spec.ClusterName
+	case *v1alpha1.NodePool:
+		key.Name = o.Spec.ClusterName
+	case *v1alpha1.JoinToken:
+		key.Name = o.Spec.ClusterName
+	case *v1alpha1.NodeClaim:
+		key.Name = cmp.Or(o.Status.ClusterName, key.Name)
+	}
+	return key
+}
 
 // Handler hears of changes, from several goroutines. It must not block.
 type Handler interface {
-	// ClusterChanged is also about a Credential that names the Cluster, and a workspace of its name.
+	// ClusterChanged is also about an object that names the Cluster, and a workspace of its name.
 	ClusterChanged(Key)
 	SecretChanged(logicalcluster.Name, v1alpha1.SecretReference)
 	// WorkspaceChanged is about a workspace's binding, its path, its Vault or its Catalog.

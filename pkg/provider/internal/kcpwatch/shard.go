@@ -34,6 +34,9 @@ type shard struct {
 	credentials     store[v1alpha1.Credential]
 	vaults          store[v1alpha1.Vault]
 	catalogs        store[v1alpha1.Catalog]
+	pools           store[v1alpha1.NodePool]
+	claims          store[v1alpha1.NodeClaim]
+	tokens          store[v1alpha1.JoinToken]
 	children        store[Child]
 	secrets         store[corev1.Secret]
 	bindings        store[apisv1alpha1.APIBinding]
@@ -50,10 +53,7 @@ func newShard(ctx context.Context, w *Watcher, url string) (*shard, error) {
 		w.each(func(h Handler) { h.WorkspaceChanged(logicalcluster.From(obj)) })
 	}
 	clusterChanged := func(obj metav1.Object) {
-		key := KeyOf(obj)
-		if credential, ok := obj.(*v1alpha1.Credential); ok {
-			key = ClusterOf(credential)
-		}
+		key := ClusterOf(obj)
 		w.each(func(h Handler) { h.ClusterChanged(key) })
 	}
 	s.clusters = inform(s, kube.Clusters, nil, clusterChanged)
@@ -80,6 +80,9 @@ func newShard(ctx context.Context, w *Watcher, url string) (*shard, error) {
 	needed := len(s.informers)
 	s.vaults = inform(s, kube.Vaults, nil, workspaceChanged)
 	s.catalogs = inform(s, kube.Catalogs, nil, workspaceChanged)
+	s.pools = inform(s, kube.NodePools, nil, clusterChanged)
+	s.claims = inform(s, kube.NodeClaims, nil, clusterChanged)
+	s.tokens = inform(s, kube.JoinTokens, nil, clusterChanged)
 
 	ctx, s.stop = context.WithCancel(ctx)
 	s.run = func() {

@@ -1,0 +1,109 @@
+package driver
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os/exec"
+	"regexp"
+	"runtime"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+)
+
+const (
+	maxAnswer    = 8 << 20
+	maxComplaint = 300
+)
+
+var idPattern = regexp.MustCompile(`^[!-~]{1,512}$`)
+
+// Exec runs an operator's program, with a verb and a Request as its last two arguments.
+type Exec struct {
+	Command []string
+	Timeout time.Duration
+}
+
+// Create implements Driver.
+func (e Exec) Create(ctx context.Context, request Request, userData string) (m Machine, err error) {
+	if err := e.run(ctx, "create", request, userData, &m); err != nil {
+		return Machine{}, err
+	}
+	if !idPattern.MatchString(m.ID) {
+		return Machine{}, errors.New("the driver's create printed no id, or one with spaces in it")
+	}
+	for _, address := range slices.Concat(m.Addresses.Internal, m.Addresses.External) {
+		if _, err := netip.ParseAddr(address); err != nil {
+			return Machine{}, fmt.Errorf("the driver's create printed %.60q as an IP address", address)
+		}
+	}
+	return m, nil
+}
+
+// Destroy implements Driver.
+func (e Exec) Destroy(ctx context.Context, request Request) error {
+	return e.run(ctx, "destroy", request, "", nil)
+}
+
+// List implements Driver.
+func (e Exec) List(ctx context.Context, request Request) ([]Machine, error) {
+	var list List
+	if err := e.run(ctx, "list", request, "", &list); err != nil {
+		return nil, err
+	}
+	if list.Machines == nil || slices.ContainsFunc(list.Machines, func(m Machine) bool { return m.ID == "" || m.Name == "" }) {
+		return nil, errors.New(`the driver's list printed no "machines", or one with no id or no name`)
+	}
+	return list.Machines, nil
+}
+
+func (e Exec) run(ctx context.Context, verb string, request Request, stdin string, answer any) error {
+	encoded, err := json.Marshal(request)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, e.Timeout)
+	defer cancel()
+	var stdout, stderr tail
+	cmd := exec.CommandContext(ctx, e.Command[0], slices.Concat(e.Command[1:], []string{verb, string(encoded)})...)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(stdin), &stdout, &stderr
+	runtime.LockOSThread() // the signal comes when the thread ends
+	defer runtime.UnlockOSThread()
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	cmd.WaitDelay = time.Second // a hypervisor that it started may keep its output open
+	switch err := cmd.Run(); {
+	case err == nil, errors.Is(err, exec.ErrWaitDelay):
+	case errors.Is(ctx.Err(), context.DeadlineExceeded):
+		return fmt.Errorf("the driver's %s did not end within %s", verb, e.Timeout)
+	case cmd.ProcessState == nil:
+		return fmt.Errorf("the driver cannot be run: %w", cmp.Or(errors.Unwrap(err), err))
+	default:
+		return fmt.Errorf("the driver's %s failed (%w): %s", verb, err, stderr.lastLine())
+	}
+	if answer != nil && json.Unmarshal(stdout.kept, answer) != nil {
+		return fmt.Errorf("the driver's %s did not print the JSON that it has to", verb)
+	}
+	return nil
+}
+
+// tail keeps the end of what is written to it.
+type tail struct{ kept []byte }
+
+func (t *tail) Write(p []byte) (int, error) {
+	t.kept = append(t.kept, p...)
+	t.kept = t.kept[max(0, len(t.kept)-maxAnswer):]
+	return len(p), nil
+}
+
+func (t *tail) lastLine() string {
+	text := bytes.TrimSpace(t.kept)
+	text = text[bytes.LastIndexByte(text, '\n')+1:]
+	return cmp.Or(strings.ToValidUTF8(string(text[:min(len(text), maxComplaint)]), ""), "it gave no reason")
+}

@@ -1,0 +1,100 @@
+package state
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"slipway.dev/slipway/apis/v1alpha1"
+)
+
+// Machine is one machine of a NodePool. Its file is written before the machine is asked for, and removed
+// after it has been destroyed.
+type Machine struct {
+	// Name is also its Node's and its NodeClaim's.
+	Name    string `json:"name"`
+	Cluster ID     `json:"cluster"`
+	// Owner is its Cluster.
+	Owner   Owner     `json:"owner"`
+	Pool    string    `json:"pool"`
+	PoolUID string    `json:"poolUID"`
+	Class   string    `json:"class"`
+	Version string    `json:"version"`
+	Created time.Time `json:"created"`
+	// Shape changes with all that decides what the machine is. Labels are for its Node.
+	Shape  string            `json:"shape"`
+	Labels map[string]string `json:"labels,omitempty"`
+	// Token joins this machine alone.
+	Token JoinToken `json:"token,omitzero"`
+
+	// ID and Addresses are what the driver has said of it.
+	ID        string           `json:"id,omitempty"`
+	Addresses MachineAddresses `json:"addresses,omitzero"`
+
+	Phase   v1alpha1.ClaimPhase `json:"phase"`
+	Since   time.Time           `json:"since"`
+	Message string              `json:"message,omitempty"`
+	// Doomed is true once it has to go, needed or not. With a Failure, it did not work.
+	Doomed  bool   `json:"doomed,omitempty"`
+	Failure string `json:"failure,omitempty"`
+	// HoldsVolume is true if it had a local volume when its cluster last answered.
+	HoldsVolume bool `json:"holdsVolume,omitempty"`
+}
+
+// MachineAddresses are a machine's IP addresses.
+type MachineAddresses struct {
+	Internal []string `json:"internal,omitempty"`
+	External []string `json:"external,omitempty"`
+}
+
+const machinesDir = "machines"
+
+// MachineOwnerFile returns the path of the name that this host's machines are known by.
+func (d Dir) MachineOwnerFile() string { return d.Path(machinesDir, "owner.json") }
+
+func (d Dir) machineFile(m *Machine) string {
+	return d.Path(machinesDir, string(m.Cluster), m.Name+".json")
+}
+
+// SaveMachine replaces a machine's file.
+func (d Dir) SaveMachine(m *Machine) error {
+	if err := os.Mkdir(filepath.Dir(d.machineFile(m)), 0o700); err == nil {
+		if err := syncDir(d.Path(machinesDir)); err != nil {
+			return err
+		}
+	}
+	return Write(d.machineFile(m), m)
+}
+
+// RemoveMachine removes it.
+func (d Dir) RemoveMachine(m *Machine) error {
+	if err := os.Remove(d.machineFile(m)); err != nil && !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	_ = os.Remove(filepath.Dir(d.machineFile(m))) // it fails until the cluster's last machine has gone
+	return nil
+}
+
+// Machines returns a cluster's machines, and the names of those whose files cannot be read.
+func (d Dir) Machines(id ID) (machines []*Machine, unreadable map[string]error, err error) {
+	entries, err := os.ReadDir(d.Path(machinesDir, string(id)))
+	if errors.Is(err, os.ErrNotExist) {
+		return nil, nil, nil
+	}
+	unreadable = map[string]error{}
+	for _, entry := range entries {
+		if name, ok := strings.CutSuffix(entry.Name(), ".json"); ok {
+			if m, err := Read[Machine](d.Path(machinesDir, string(id), entry.Name())); err == nil {
+				machines = append(machines, m)
+			} else {
+				unreadable[name] = err
+			}
+		}
+	}
+	return machines, unreadable, err
+}
+
+// MachineClusters lists the clusters that have machines.
+func (d Dir) MachineClusters() ([]ID, error) { return idsIn(d.Path(machinesDir)) }

@@ -1,0 +1,123 @@
+package keeper
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"time"
+	_ "time/tzdata" // for a CronJob's timeZone
+
+	"github.com/robfig/cron/v3"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/metadata"
+
+	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/internal/state"
+)
+
+// cronMargin is how long before a CronJob's time its cluster is woken, and how long after it stays awake.
+const cronMargin = time.Minute
+
+var cronJobs = kube.Kind[batchv1.CronJob]{Resource: batchv1.SchemeGroupVersion.WithResource("cronjobs"), Name: "CronJob"}
+
+// idleSince is zero unless the cluster could be put to sleep now.
+func (k *keeper) idleSince() time.Time {
+	since := k.sleepable.Load()
+	switch last, busy := k.use.latest(); {
+	case since == nil || busy:
+		return time.Time{}
+	case last.At.After(*since):
+		return last.At
+	}
+	return *since
+}
+
+func (w *waking) noteSleepable(steady bool, cluster *state.Cluster) {
+	switch {
+	case cluster.Power != v1alpha1.PowerAuto:
+		w.autoSince = nil
+	case cluster.Lifecycle == state.Spare:
+		w.autoSince = &spareSince
+	case w.autoSince == &spareSince || (w.autoSince == nil && steady):
+		w.autoSince = new(time.Now())
+	}
+	if steady {
+		w.sleepable.Store(w.autoSince)
+	} else {
+		w.sleepable.Store(nil)
+	}
+}
+
+// idleFor reports whether nobody has used the cluster for so long. A node uses it by being there.
+func (w *waking) idleFor(ctx context.Context, long time.Duration) bool {
+	idle := func() bool { since := w.idleSince(); return !since.IsZero() && time.Since(since) >= long }
+	if !idle() {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(ctx, checkInterval)
+	defer cancel()
+	nodes, err := metadata.NewForConfigOrDie(asKeeper(ownTransport{w.own})).Resource(corev1.SchemeGroupVersion.WithResource("nodes")).List(ctx, metav1.ListOptions{Limit: 1})
+	var user string
+	if err == nil && len(nodes.Items) > 0 {
+		user = "system:node:" + nodes.Items[0].Name
+	} else if err == nil {
+		user, err = w.setAlarm(ctx)
+	}
+	if err != nil {
+		slog.Warn("look for nodes and CronJobs", "error", err)
+		w.autoSince = nil // so it has to be idle anew
+		return false
+	} else if user != "" {
+		w.use.begin(user)()
+	}
+	return idle()
+}
+
+// setAlarm notes when a cluster with a pool has to be woken. It names a CronJob whose time is too near for sleep.
+func (w *waking) setAlarm(ctx context.Context) (near string, err error) {
+	if cluster, _ := w.desired.Get(); !cluster.Nodes.Pools {
+		return "", nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, checkInterval)
+	defer cancel()
+	jobs, err := cronJobs.On(dynamic.NewForConfigOrDie(asKeeper(ownTransport{w.own}))).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return "", err
+	}
+	name, next := nextRun(jobs, time.Now().Add(-cronMargin))
+	if w.standing.WakeAt = (time.Time{}); name == "" {
+		return "", nil
+	}
+	if w.standing.WakeAt = next.Add(-cronMargin); time.Until(w.standing.WakeAt) > cronMargin {
+		return "", nil
+	}
+	return "the CronJob " + name, nil
+}
+
+// nextRun returns no name if none of them will run.
+func nextRun(jobs []*batchv1.CronJob, after time.Time) (name string, first time.Time) {
+	for _, job := range jobs {
+		spec := job.Spec.Schedule
+		if job.Spec.TimeZone != nil {
+			spec = fmt.Sprintf("CRON_TZ=%s %s", *job.Spec.TimeZone, spec)
+		}
+		schedule, err := cron.ParseStandard(spec)
+		if err != nil || (job.Spec.Suspend != nil && *job.Spec.Suspend) { // the controller has the same parser
+			continue
+		}
+		next := schedule.Next(after.UTC())                              // a sandbox has no time zone
+		if _, counts := schedule.(cron.ConstantDelaySchedule); counts { // @every goes from the last run
+			if next = schedule.Next(job.CreationTimestamp.Time); job.Status.LastScheduleTime != nil {
+				next = schedule.Next(job.Status.LastScheduleTime.Time)
+			}
+		}
+		if !next.IsZero() && (name == "" || next.Before(first)) {
+			name, first = job.Namespace+"/"+job.Name, next
+		}
+	}
+	return name, first
+}

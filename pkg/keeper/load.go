@@ -1,0 +1,46 @@
+package keeper
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"slipway.dev/slipway/pkg/internal/apistatus"
+	"slipway.dev/slipway/pkg/internal/keeperlink"
+	"slipway.dev/slipway/pkg/keeper/internal/images"
+)
+
+// serveImages needs no slot, so it wakes no cluster.
+func (k *keeper) serveImages(w http.ResponseWriter, r *http.Request, who keeperlink.Caller) {
+	var (
+		loaded []string
+		err    error
+	)
+	switch cluster, _ := k.desired.Get(); {
+	case !isAdmin(who):
+		apistatus.Write(w, apistatus.New(http.StatusForbidden, metav1.StatusReasonForbidden, "only a Cluster's admins may load images"))
+	case r.Method == http.MethodPost:
+		loaded, err = k.images.Load(r.Body, cluster.Limits.ImagesMB)
+	case r.Method == http.MethodDelete:
+		err = k.images.Clear()
+	default:
+		apistatus.Write(w, apistatus.New(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed, "it takes a POST to load images, and a DELETE to forget them"))
+	}
+	if _, bad := errors.AsType[images.BadArchiveError](err); bad {
+		apistatus.Write(w, apierrors.NewBadRequest(err.Error()))
+		return
+	} else if err != nil {
+		slog.Error("keep images", "error", err)
+		_, message := describe(hostError{"keep the images", err})
+		apistatus.Write(w, apistatus.New(http.StatusInternalServerError, metav1.StatusReasonInternalError, message))
+		return
+	}
+	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+	for _, name := range loaded {
+		fmt.Fprintln(w, name)
+	}
+}

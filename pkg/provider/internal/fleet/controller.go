@@ -1,0 +1,201 @@
+// Package fleet gives clusters the machines that their NodePools and their pods ask for.
+//
+// What it knows of a machine is in the host's state, from before the driver is asked for it until after it
+// has been destroyed. A NodeClaim only shows that. A machine that the driver has and the state does not is
+// destroyed, so none leaks, wherever the provider is killed.
+package fleet
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"sync"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+
+	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/keeperlink"
+	"slipway.dev/slipway/pkg/internal/nodes/classes"
+	"slipway.dev/slipway/pkg/internal/nodes/driver"
+	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
+)
+
+// Class is one of the operator's, with its driver.
+type Class struct {
+	classes.Class
+	Machines driver.Driver
+}
+
+// Config configures a Controller.
+type Config struct {
+	KCP     *kcpwatch.Watcher
+	Keepers keeperlink.Client
+	Classes []Class
+	// Emptied hears that a Cluster's last machine has gone.
+	Emptied func(kcpwatch.Key)
+}
+
+// View is a cluster as its own reconciler last saw it.
+type View struct {
+	Record *state.Cluster
+	Keeper keeperlink.Status
+	// NoRoute says why the cluster has no node route, if it needs one.
+	NoRoute string
+}
+
+// answers reports whether the cluster can be asked, and joined.
+func (v View) answers() bool {
+	return v.Record != nil && v.Record.Power != v1alpha1.PowerOff && v.Keeper.State == keeperlink.Ready && v.Keeper.Addons.Joinable
+}
+
+// Controller runs a fleet for each Cluster that has a pool or a machine.
+type Controller struct {
+	config   Config
+	ledger   *ledger
+	sweepers map[string]*sweeper
+
+	mu sync.Mutex
+	// start is nil while the Controller does not run.
+	start  func(*fleet)
+	fleets map[kcpwatch.Key]*fleet
+	views  map[kcpwatch.Key]View
+}
+
+// NewController returns a Controller that hears from config.KCP.
+func NewController(config Config) (*Controller, error) {
+	ledger, err := openLedger(config.Keepers.Dir)
+	if err != nil {
+		return nil, err
+	}
+	c := &Controller{config: config, ledger: ledger, sweepers: map[string]*sweeper{}, fleets: map[kcpwatch.Key]*fleet{}, views: map[kcpwatch.Key]View{}}
+	for _, class := range config.Classes {
+		c.sweepers[class.Name] = &sweeper{Controller: c, class: class, due: newSignal()}
+	}
+	config.KCP.Notify(c)
+	return c, nil
+}
+
+// Run returns when ctx ends. It leaves the machines running.
+func (c *Controller) Run(ctx context.Context) {
+	var running sync.WaitGroup
+	defer running.Wait()
+	for _, s := range c.sweepers {
+		running.Go(func() { s.run(ctx) })
+	}
+	c.mu.Lock()
+	c.start = func(f *fleet) { running.Go(func() { f.run(ctx) }) }
+	for _, f := range c.fleets {
+		c.start(f)
+	}
+	c.mu.Unlock()
+	c.ShardsChanged()
+	<-ctx.Done()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.start = nil
+}
+
+// Classes returns the node classes as users see them.
+func (c *Controller) Classes() (shown []v1alpha1.CatalogNodeClass) {
+	for _, class := range c.config.Classes {
+		shown = append(shown, v1alpha1.CatalogNodeClass{Name: class.Name, CPU: class.CPU, Memory: class.Memory, Zones: class.Zones})
+	}
+	return shown
+}
+
+func (c *Controller) class(name string) *Class {
+	if i := slices.IndexFunc(c.config.Classes, func(class Class) bool { return class.Name == name }); i >= 0 {
+		return &c.config.Classes[i]
+	}
+	return nil
+}
+
+// Observe takes a cluster's View, or the zero one when it has no node route to speak of.
+func (c *Controller) Observe(key kcpwatch.Key, view View) {
+	c.mu.Lock()
+	before := c.views[key]
+	if c.views[key] = view; view.Record == nil {
+		delete(c.views, key)
+	}
+	c.mu.Unlock()
+	// One with no pool may still have the Node of a machine that went while it was off.
+	c.nudge(key, view.answers() && !before.answers())
+}
+
+func (c *Controller) view(key kcpwatch.Key) View {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.views[key]
+}
+
+// Remaining returns one of a Cluster's machines, or nil.
+func (c *Controller) Remaining(cluster *v1alpha1.Cluster) *state.Machine {
+	return append(c.ledger.where(func(m *state.Machine) bool { return m.Owner.UID == string(cluster.UID) }), nil)[0]
+}
+
+// nudge has a fleet look again. With start, it makes one if there is none.
+func (c *Controller) nudge(key kcpwatch.Key, start bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if f := c.fleets[key]; f != nil {
+		f.due.raise()
+	} else if start {
+		if c.fleets[key] = newFleet(c, key); c.start != nil {
+			c.start(c.fleets[key])
+		}
+	}
+}
+
+// dismiss reports whether a fleet may end, as it has not been nudged meanwhile.
+func (c *Controller) dismiss(f *fleet) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(f.due) > 0 {
+		return false
+	}
+	delete(c.fleets, f.key)
+	return true
+}
+
+// ClusterChanged implements kcpwatch.Handler.
+func (c *Controller) ClusterChanged(key kcpwatch.Key) {
+	objects := c.config.KCP.Nodes(key)
+	c.nudge(key, len(objects.Pools)+len(objects.Claims) > 0)
+}
+
+// SecretChanged implements kcpwatch.Handler.
+func (*Controller) SecretChanged(logicalcluster.Name, v1alpha1.SecretReference) {}
+
+// WorkspaceChanged implements kcpwatch.Handler.
+func (*Controller) WorkspaceChanged(logicalcluster.Name) {}
+
+// ShardsChanged implements kcpwatch.Handler.
+func (c *Controller) ShardsChanged() {
+	for _, key := range c.config.KCP.WithNodes() {
+		c.nudge(key, true)
+	}
+	for _, m := range c.ledger.where(func(*state.Machine) bool { return true }) {
+		c.nudge(keyOf(m), true)
+	}
+}
+
+func keyOf(m *state.Machine) kcpwatch.Key {
+	return kcpwatch.Key{LogicalCluster: logicalcluster.Name(m.Owner.LogicalCluster), Name: m.Owner.Name}
+}
+
+func logFor(m *state.Machine) *slog.Logger {
+	return slog.With("workspace", m.Owner.Workspace, "cluster", m.Owner.Name, "machine", m.Name)
+}
+
+// signal is raised any number of times, and received once.
+type signal chan struct{}
+
+func newSignal() signal { return make(signal, 1) }
+
+func (s signal) raise() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}

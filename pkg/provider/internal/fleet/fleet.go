@@ -1,0 +1,163 @@
+package fleet
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+
+	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/backoff"
+	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
+)
+
+const (
+	roundTimeout = time.Minute
+	// lookInterval is how soon a change that is not watched, as to a volume or a budget, is seen.
+	lookInterval = 30 * time.Second
+	// A fleet rests restFactor times as long as its round took, so that no busy cluster takes the provider.
+	restFactor, minRest, maxRest = 3, 50 * time.Millisecond, 5 * time.Second
+)
+
+// fleet is the machines of one Cluster. Its goroutine alone touches its fields.
+type fleet struct {
+	*Controller
+	key kcpwatch.Key
+	due signal
+
+	link    link
+	running sync.WaitGroup
+	// calls are the driver's, by machine.
+	calls map[string]*call
+	// memories are by the pool's UID.
+	memories map[types.UID]*memory
+	// unneeded holds since when a machine has been, and successors what is to take its place.
+	unneeded   map[string]time.Time
+	successors map[string]string
+	// told holds what the last Event on a pod has said.
+	told map[types.UID]string
+}
+
+// memory is what is known of a pool, and can be lost.
+type memory struct {
+	// failures counts the machines that have failed since one worked, the last with failure.
+	failures int
+	failure  string
+	// allocatable is what a node of shape turned out to have.
+	shape       string
+	allocatable corev1.ResourceList
+}
+
+func newFleet(c *Controller, key kcpwatch.Key) *fleet {
+	return &fleet{
+		Controller: c, key: key, due: newSignal(), calls: map[string]*call{}, memories: map[types.UID]*memory{},
+		unneeded: map[string]time.Time{}, successors: map[string]string{},
+	}
+}
+
+// round is one look at a fleet.
+type round struct {
+	*fleet
+	View
+	kcpwatch.NodeObjects
+	// life outlasts the round.
+	life     context.Context
+	now      time.Time
+	next     time.Time
+	machines []*state.Machine
+	pools    []*pool
+	// seen is nil unless the cluster has answered, and blind says why if it should have.
+	seen  *snapshot
+	blind error
+}
+
+func (f *fleet) run(ctx context.Context) {
+	defer f.running.Wait()
+	ctx, end := context.WithCancel(ctx)
+	defer end()
+	for pauses := (backoff.Backoff{Max: lookInterval}); ; {
+		select {
+		case <-f.due:
+		default:
+		}
+		r := &round{fleet: f, View: f.view(f.key), NodeObjects: f.config.KCP.Nodes(f.key), life: ctx, now: time.Now()}
+		r.next = r.now.Add(lookInterval)
+		switch err := r.run(ctx); {
+		case err == nil:
+			if pauses.Reset(); len(r.Pools)+len(r.Claims)+len(r.machines) == 0 && f.dismiss(f) {
+				return
+			}
+		case ctx.Err() == nil:
+			if r.wakeAt(time.Now().Add(pauses.After(0))); !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
+				slog.Warn("look after a cluster's machines", "logicalCluster", f.key.LogicalCluster, "cluster", f.key.Name, "error", err)
+			}
+		}
+		rest := time.After(min(max(restFactor*time.Since(r.now), minRest), maxRest))
+		select {
+		case <-ctx.Done():
+			return
+		case <-f.due:
+		case <-time.After(time.Until(r.next)):
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-rest:
+		}
+	}
+}
+
+// wakeAt has the next round come no later than then.
+func (r *round) wakeAt(then time.Time) {
+	if then.Before(r.next) {
+		r.next = then
+	}
+}
+
+// passed reports whether a time has come. If not, there is a round when it does.
+func (r *round) passed(then time.Time) bool {
+	if r.now.Before(then) {
+		r.wakeAt(then)
+		return false
+	}
+	return true
+}
+
+func (r *round) run(ctx context.Context) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, roundTimeout)
+	defer cancel()
+	r.machines = r.ledger.where(func(m *state.Machine) bool { return keyOf(m) == r.key })
+	err = r.readPools(ctx)
+	r.hearDriver()
+	err = errors.Join(err, r.doomUnwanted(ctx))
+	if r.link.follow(r); r.answers() {
+		r.seen, r.blind = r.link.look(ctx)
+	}
+	if r.seen != nil {
+		err = errors.Join(err, r.tendNodes(ctx))
+		r.judge()
+		err = errors.Join(err, r.scale(ctx), r.drain(ctx))
+	}
+	r.destroy()
+	r.link.hold(r, r.needsAwake())
+	return errors.Join(err, r.blind, r.writeClaims(ctx), r.writePools(ctx))
+}
+
+// needsAwake is true also for a pool that has not been looked at: pods may be waiting for it.
+func (r *round) needsAwake() bool {
+	if r.Record == nil || r.Record.Power == v1alpha1.PowerOff || !r.Record.Nodes.Endpoint.IsValid() {
+		return false
+	}
+	for _, p := range r.pools {
+		if p.class != nil && (p.Spec.Min > 0 || p.full || (r.seen == nil && !p.looked())) {
+			return true
+		}
+	}
+	return len(r.machines) > 0
+}

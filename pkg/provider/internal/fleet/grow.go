@@ -1,0 +1,179 @@
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/keeperlink"
+	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/provider/internal/fit"
+)
+
+const (
+	// settling is how long a new node's taints and resources may still change, as its DaemonSets start.
+	settling = time.Minute
+	// maxWaiting is how many pods a round places, and maxEvents to how many it says that they do not fit.
+	maxWaiting, maxEvents = 1000, 20
+	// reasonNoPoolFits is that of an Event on a pod.
+	reasonNoPoolFits = "NoPoolFits"
+)
+
+// plan is where the cluster's pods would run.
+type plan struct {
+	*round
+	board *fit.Board
+	// awaited are the nodes that pods are on their way to.
+	awaited map[string]bool
+}
+
+func (r *round) scale(ctx context.Context) error {
+	p := r.newPlan()
+	for _, pool := range r.pools {
+		for pool.class != nil && r.count(pool, isStaying) < int(pool.Spec.Min) && p.grow(pool, false) != nil {
+		}
+	}
+	misfits := p.placeWaiting()
+	p.trim()
+	p.replace()
+	return errors.Join(p.shrink(ctx), r.explain(ctx, misfits))
+}
+
+// newPlan has a node that is being drained last, so that a pod waits for it only if nothing else will do.
+func (r *round) newPlan() *plan {
+	p := &plan{round: r, board: &fit.Board{Volumes: r.seen.volumes}, awaited: map[string]bool{}}
+	for _, node := range r.seen.nodes {
+		if !isOfAPool(node) && whyNotReady(node) == "" && !node.Spec.Unschedulable {
+			p.board.Sites = append(p.board.Sites, &fit.Site{Node: node, Pods: r.seen.podsOn(node.Name)})
+		}
+	}
+	var draining []*fit.Site
+	for _, m := range r.machines {
+		pool, node := r.poolOf(m), r.seen.node(m.Name)
+		switch {
+		case m.Doomed || pool == nil:
+		case pool.class != nil && isComing(m):
+			p.board.Sites = append(p.board.Sites, p.expect(pool, m.Name))
+		case m.Phase == v1alpha1.ClaimDraining:
+			node = node.DeepCopy()
+			node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeUnschedulable })
+			draining = append(draining, &fit.Site{Node: node, Pods: r.seen.podsOn(m.Name)})
+		case m.Phase == v1alpha1.ClaimReady && !node.Spec.Unschedulable:
+			if pool.class != nil && m.Shape == r.shapeOf(pool) && !r.passed(m.Since.Add(settling)) {
+				expected := r.template(pool, m.Name)
+				node = node.DeepCopy()
+				node.Spec.Taints, node.Status.Allocatable = expected.Spec.Taints, expected.Status.Allocatable
+			}
+			p.board.Sites = append(p.board.Sites, &fit.Site{Node: node, Pods: r.seen.podsOn(m.Name)})
+		}
+	}
+	p.board.Sites = append(p.board.Sites, draining...)
+	return p
+}
+
+// expect returns a pool's next node, with the pods that the DaemonSets would give it.
+func (p *plan) expect(pool *pool, name string) *fit.Site {
+	site := &fit.Site{Node: p.template(pool, name)}
+	for _, daemons := range p.seen.daemons {
+		pod := &corev1.Pod{ObjectMeta: daemons.Spec.Template.ObjectMeta, Spec: daemons.Spec.Template.Spec}
+		if pod.Namespace = daemons.Namespace; fit.Welcome(pod, site.Node) {
+			site.Pods = append(site.Pods, pod)
+		}
+	}
+	return site
+}
+
+// grow returns nil if a pool can have no more now. It may have one over its max while another makes way.
+func (p *plan) grow(pool *pool, successor bool) *state.Machine {
+	limit := pool.max()
+	if successor || p.count(pool, func(m *state.Machine) bool { return m.Doomed && m.Phase == v1alpha1.ClaimDraining }) > 0 {
+		limit++
+	}
+	if p.count(pool, exists) >= limit || (!successor && p.count(pool, isStaying) >= pool.max()) {
+		return nil
+	}
+	m := p.create(pool)
+	if m != nil {
+		p.board.Sites = append(p.board.Sites, p.expect(pool, m.Name))
+	}
+	return m
+}
+
+// placeWaiting finds, or asks for, a node for each of the tenant's pods that has none. It returns why, for
+// those that no pool could ever take.
+func (p *plan) placeWaiting() map[*corev1.Pod]string {
+	waiting := slices.DeleteFunc(p.seen.podsOn(""), func(pod *corev1.Pod) bool {
+		return !p.seen.isTenants(pod) || pod.DeletionTimestamp != nil || len(pod.Spec.SchedulingGates) > 0
+	})
+	slices.SortStableFunc(waiting, func(a, b *corev1.Pod) int { return b.CreationTimestamp.Compare(a.CreationTimestamp.Time) })
+	misfits := map[*corev1.Pod]string{}
+	for _, pod := range waiting[:min(len(waiting), maxWaiting)] {
+		site := p.board.Place(pod)
+		if site == nil && isUnschedulable(pod) {
+			if why := p.growFor(pod); why != "" {
+				misfits[pod] = why
+			}
+			site = p.board.Place(pod)
+		}
+		if site != nil {
+			p.awaited[site.Node.Name] = true
+		}
+	}
+	return misfits
+}
+
+func (p *plan) growFor(pod *corev1.Pod) (whyNever string) {
+	var (
+		refusals []string
+		fitting  []*pool
+	)
+	for _, pool := range p.pools {
+		if pool.class == nil {
+			continue
+		} else if why := p.board.Refusal(pod, p.expect(pool, "new")); why != "" {
+			refusals = append(refusals, fmt.Sprintf("for the NodePool %s, %s", pool.Name, why))
+		} else if fitting = append(fitting, pool); p.grow(pool, false) != nil {
+			return ""
+		}
+	}
+	for _, pool := range fitting {
+		pool.short = pool.short || p.count(pool, isStaying) >= pool.max()
+	}
+	if len(fitting) > 0 {
+		return ""
+	}
+	return strings.Join(refusals[:min(len(refusals), 4)], "; ")
+}
+
+// explain writes an Event on each pod, once.
+func (r *round) explain(ctx context.Context, misfits map[*corev1.Pod]string) (err error) {
+	told, written := map[types.UID]string{}, 0
+	for pod, why := range misfits {
+		if r.told[pod.UID] != why && written == maxEvents {
+			r.wakeAt(r.now.Add(time.Second))
+			continue
+		} else if told[pod.UID] = why; r.told[pod.UID] == why {
+			continue
+		}
+		written++
+		now := metav1.NewTime(r.now)
+		_, failure := r.link.scaler.Events(pod.Namespace).Create(ctx, &corev1.Event{
+			ObjectMeta:     metav1.ObjectMeta{Name: fmt.Sprintf("%s.%x", pod.UID, r.now.UnixNano())},
+			InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID},
+			Type:           corev1.EventTypeWarning, Reason: reasonNoPoolFits, Message: "no new node would take this pod: " + why,
+			Source: corev1.EventSource{Component: keeperlink.ScalerUser}, FirstTimestamp: now, LastTimestamp: now, Count: 1,
+		}, metav1.CreateOptions{})
+		err = cmp.Or(err, failure)
+	}
+	r.told = told
+	return err
+}

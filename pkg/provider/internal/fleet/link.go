@@ -1,0 +1,166 @@
+package fleet
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+	"net/netip"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/dynamic"
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/rest"
+
+	"slipway.dev/slipway/pkg/internal/keeperlink"
+	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/internal/nodes/baseline"
+	"slipway.dev/slipway/pkg/internal/state"
+)
+
+var (
+	daemonSets        = kube.Kind[appsv1.DaemonSet]{Resource: appsv1.SchemeGroupVersion.WithResource("daemonsets"), Name: "DaemonSet"}
+	disruptionBudgets = kube.Kind[policyv1.PodDisruptionBudget]{Resource: policyv1.SchemeGroupVersion.WithResource("poddisruptionbudgets"), Name: "PodDisruptionBudget"}
+)
+
+// link is a fleet's way into its cluster, through the keeper. The zero value is closed.
+type link struct {
+	id state.ID
+	// scaler and cloud have the rights of those two users, and no more.
+	scaler, cloud *coreclient.CoreV1Client
+	objects       dynamic.Interface
+	close         context.CancelFunc
+
+	held    state.ID
+	release context.CancelFunc
+}
+
+type asUser struct {
+	http.RoundTripper
+	name string
+}
+
+func (u asUser) RoundTrip(r *http.Request) (*http.Response, error) {
+	r = r.Clone(r.Context())
+	r.Header.Set(keeperlink.CallerHeader, keeperlink.Caller{User: u.name, Address: netip.IPv6Loopback(), Own: true}.Encode())
+	return u.RoundTripper.RoundTrip(r)
+}
+
+// follow has the link open while the cluster answers. A change to a pod or a Node then brings a round.
+func (l *link) follow(r *round) {
+	if l.close != nil && (!r.answers() || r.Record.ID != l.id) {
+		l.close()
+		l.close = nil
+	}
+	if l.close != nil || !r.answers() {
+		return
+	}
+	id, keepers, due := r.Record.ID, r.config.Keepers, r.due
+	transport := &http.Transport{
+		DialContext:        func(ctx context.Context, _, _ string) (net.Conn, error) { return keepers.DialVouched(ctx, id) },
+		DisableCompression: true, IdleConnTimeout: 2 * lookInterval,
+	}
+	config := func(user string) *rest.Config {
+		return &rest.Config{
+			Host: "http://keeper", Transport: asUser{transport, user}, QPS: -1, WarningHandler: rest.NoWarnings{},
+			ContentConfig: rest.ContentConfig{ContentType: runtime.ContentTypeProtobuf},
+		}
+	}
+	scaler := config(keeperlink.ScalerUser)
+	l.id, l.scaler, l.objects = id, coreclient.NewForConfigOrDie(scaler), dynamic.NewForConfigOrDie(scaler)
+	l.cloud = coreclient.NewForConfigOrDie(config(keeperlink.CloudControllerUser))
+	var ctx context.Context
+	ctx, l.close = context.WithCancel(r.life)
+	context.AfterFunc(ctx, transport.CloseIdleConnections)
+	for _, name := range []string{"pods", "nodes"} {
+		kind := metadata.NewForConfigOrDie(scaler).Resource(corev1.SchemeGroupVersion.WithResource(name))
+		r.running.Go(func() {
+			wait.UntilWithContext(ctx, func(ctx context.Context) {
+				if changes, err := kind.Watch(ctx, metav1.ListOptions{}); err == nil { // a round reports what is wrong
+					due.raise() // for what was deleted between two watches
+					for range changes.ResultChan() {
+						due.raise()
+					}
+				}
+			}, time.Second)
+		})
+	}
+}
+
+// hold keeps the cluster awake, or no longer does.
+func (l *link) hold(r *round, awake bool) {
+	if l.release != nil && (!awake || r.Record.ID != l.held) {
+		l.release()
+		l.release = nil
+	}
+	if l.release != nil || !awake {
+		return
+	}
+	var ctx context.Context
+	id, keepers := r.Record.ID, r.config.Keepers
+	ctx, l.release = context.WithCancel(r.life)
+	l.held = id
+	r.running.Go(func() {
+		wait.UntilWithContext(ctx, func(ctx context.Context) { _ = keepers.Hold(ctx, id) }, time.Second) // the Cluster's conditions say what is wrong
+	})
+}
+
+// look reads the cluster afresh. Nothing is decided from a part of it.
+func (l *link) look(ctx context.Context) (*snapshot, error) {
+	s, all, core := &snapshot{baseline: map[owner]bool{}}, metav1.ListOptions{}, l.scaler
+	failed := func(what string, err error) (*snapshot, error) {
+		return nil, fmt.Errorf("list the cluster's %s: %w", what, err)
+	}
+	nodes, err := core.Nodes().List(ctx, all)
+	if err != nil {
+		return failed("nodes", err)
+	}
+	pods, err := core.Pods("").List(ctx, metav1.ListOptions{FieldSelector: "status.phase!=Succeeded,status.phase!=Failed"})
+	if err != nil {
+		return failed("pods", err)
+	}
+	// After the pods, so that the claims that they name are there.
+	claims, err := core.PersistentVolumeClaims("").List(ctx, all)
+	if err != nil {
+		return failed("volume claims", err)
+	}
+	volumes, err := core.PersistentVolumes().List(ctx, all)
+	if err != nil {
+		return failed("volumes", err)
+	}
+	daemons, err := daemonSets.On(l.objects).List(ctx, all)
+	if err != nil {
+		return failed("DaemonSets", err)
+	}
+	budgets, err := disruptionBudgets.On(l.objects).List(ctx, all)
+	if err != nil {
+		return failed("disruption budgets", err)
+	}
+	for _, kind := range []string{"deployments", "statefulsets"} {
+		list, err := l.objects.Resource(appsv1.SchemeGroupVersion.WithResource(kind)).List(ctx, metav1.ListOptions{LabelSelector: kube.ManagedBy + "=" + kube.FieldManager})
+		if err != nil {
+			return failed(kind, err)
+		}
+		for _, o := range list.Items {
+			s.baseline[owner{o.GetKind(), o.GetNamespace(), o.GetName()}] = baseline.Intact(&o)
+		}
+	}
+	s.nodes, s.pods, s.daemons, s.budgets = pointers(nodes.Items), pointers(pods.Items), daemons, budgets
+	s.volumes.Claims, s.volumes.Volumes = claims.Items, volumes.Items
+	return s, nil
+}
+
+func pointers[T any](items []T) []*T {
+	all := make([]*T, len(items))
+	for i := range items {
+		all[i] = &items[i]
+	}
+	return all
+}

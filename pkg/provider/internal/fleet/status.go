@@ -1,0 +1,125 @@
+package fleet
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/keeperlink"
+	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/provider/internal/objects"
+)
+
+// writeClaims makes the NodeClaims show the machines, whatever a tenant has written.
+func (r *round) writeClaims(ctx context.Context) (err error) {
+	if r.Workspace == nil {
+		return nil
+	}
+	claims := kube.NodeClaims.On(r.Workspace.Client)
+	for _, m := range r.machines {
+		have := r.Claim(m.Name)
+		next := &v1alpha1.NodeClaim{ObjectMeta: metav1.ObjectMeta{Name: m.Name, Labels: map[string]string{v1alpha1.PoolLabel: m.Pool}, Finalizers: []string{v1alpha1.MachinesFinalizer}}}
+		if have != nil {
+			next = have.DeepCopy()
+		}
+		next.Status = v1alpha1.NodeClaimStatus{ClusterName: m.Owner.Name, PoolName: m.Pool, Phase: m.Phase, MachineID: m.ID, Version: m.Version, Conditions: next.Status.Conditions}
+		// With no generation: each write of this kind makes a new one.
+		objects.SetCondition(&next.Status.Conditions, &metav1.ObjectMeta{}, v1alpha1.ConditionReady, objects.Verdict{Reason: string(m.Phase), Message: m.Message}, string(v1alpha1.ClaimReady))
+		var failure error
+		if p := r.poolOf(m); have == nil && p != nil && p.DeletionTimestamp == nil {
+			_, failure = claims.Create(ctx, next)
+		} else if have != nil && !equality.Semantic.DeepEqual(have.Status, next.Status) {
+			_, failure = claims.Update(ctx, next)
+		}
+		if !apierrors.IsAlreadyExists(failure) {
+			err = errors.Join(err, failure)
+		}
+	}
+	for _, claim := range r.Claims {
+		if r.ledger.accountsFor(claim.Name, "") || slices.ContainsFunc(r.machines, func(m *state.Machine) bool { return m.Name == claim.Name }) {
+			continue
+		}
+		failure := objects.Release(ctx, claims, claim, v1alpha1.MachinesFinalizer)
+		if failure == nil && claim.DeletionTimestamp == nil {
+			failure = claims.Delete(ctx, claim.Name, claim.UID)
+		}
+		err = errors.Join(err, failure)
+	}
+	return err
+}
+
+func (r *round) writePools(ctx context.Context) (err error) {
+	for _, p := range r.pools {
+		pools := kube.NodePools.On(r.Workspace.Client)
+		if p.DeletionTimestamp != nil && r.count(p, exists) == 0 {
+			err = errors.Join(err, objects.Release(ctx, pools, p.NodePool, v1alpha1.MachinesFinalizer))
+			continue
+		}
+		next := p.DeepCopy()
+		next.Status.Machines = int32(r.count(p, exists))                                                                  //nolint:gosec // max bounds it
+		next.Status.ReadyNodes = int32(r.count(p, func(m *state.Machine) bool { return m.Phase == v1alpha1.ClaimReady })) //nolint:gosec // likewise
+		objects.SetCondition(&next.Status.Conditions, p, v1alpha1.ConditionReady, r.verdict(p), v1alpha1.ReasonScaled, v1alpha1.ReasonAtMaximum)
+		if equality.Semantic.DeepEqual(p.Status, next.Status) {
+			continue
+		}
+		if _, failure := pools.Update(ctx, next, "status"); failure != nil {
+			err = errors.Join(err, failure)
+		} else if now := meta.FindStatusCondition(next.Status.Conditions, v1alpha1.ConditionReady); now != nil {
+			if was := meta.FindStatusCondition(p.Status.Conditions, v1alpha1.ConditionReady); was == nil || was.Reason != now.Reason {
+				objects.Event(ctx, r.Workspace, objects.Controller(kube.NodePools.Name, p), *now)
+			}
+		}
+	}
+	return err
+}
+
+// verdict has no reason if the last one stands.
+func (r *round) verdict(p *pool) objects.Verdict {
+	say := func(reason, format string, args ...any) objects.Verdict {
+		return objects.Verdict{Reason: reason, Message: fmt.Sprintf(format, args...)}
+	}
+	for _, m := range r.machines {
+		c, ours := r.calls[m.Name], m.PoolUID == string(p.UID)
+		if ours && m.Phase == v1alpha1.ClaimDeleting && (r.sweepers[m.Class] == nil || (c != nil && c.destroys && (c.failures > 0 || (c.heard && c.err != nil)))) {
+			return say(v1alpha1.ReasonMachineFailed, "%s: %s", m.Name, m.Message)
+		} else if ours && m.Failure != "" && p.class != nil {
+			return say(v1alpha1.ReasonMachineFailed, "%s; the next try is %s after that", m.Failure, retryPause(p.failures))
+		}
+	}
+	coming, asleep := r.count(p, isComing), r.Keeper.State == keeperlink.Asleep || r.Keeper.State == keeperlink.Waking
+	switch {
+	case p.class == nil:
+		return p.stalled
+	case r.Record.Power == v1alpha1.PowerOff:
+		return say(v1alpha1.ReasonWaitingForCluster, "Cluster %s is switched off", p.Spec.ClusterName)
+	case r.blind != nil:
+		return say(v1alpha1.ReasonWaitingForCluster, "cannot %v", r.blind)
+	case r.seen == nil && p.looked() && (asleep || r.Keeper.State == keeperlink.Ready):
+		return objects.Verdict{}
+	case r.seen == nil:
+		return notYet(p.Spec.ClusterName)
+	case p.hostErr != nil:
+		return say(v1alpha1.ReasonHostError, "the host could not note a new machine: ask its operator to read the provider's log")
+	case coming > 0 && p.failures > 0:
+		return say(v1alpha1.ReasonMachineFailed, "%s; another machine is being tried", p.failure)
+	case coming > 0:
+		return say(v1alpha1.ReasonScaling, "%d of its machines are on their way: see kubectl get nodeclaims", coming)
+	case p.full:
+		return say(v1alpha1.ReasonClassFull, "the class %s has all the %d machines that its operator allows; the pool grows when there is room", p.class.Name, p.class.MaxMachines)
+	case r.count(p, func(m *state.Machine) bool { return m.Phase == v1alpha1.ClaimNotReady }) > 0:
+		return say(v1alpha1.ReasonMachineFailed, "a node is not ready: see kubectl get nodeclaims")
+	case p.short:
+		return say(v1alpha1.ReasonAtMaximum, "pods wait for more than the %d nodes of spec.max", p.max())
+	case r.count(p, isStaying) < int(p.Spec.Min):
+		return say(v1alpha1.ReasonScaling, "waiting for a machine to go before the next comes")
+	}
+	return say(v1alpha1.ReasonScaled, "the pool has the nodes that its cluster needs")
+}

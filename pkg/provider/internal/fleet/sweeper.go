@@ -1,0 +1,100 @@
+package fleet
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/nodes/driver"
+	"slipway.dev/slipway/pkg/internal/state"
+)
+
+// A class is listed a moment after anything has gone wrong in it, and from then on less and less often.
+const firstSweep, lastSweep = 2 * time.Second, 5 * time.Minute
+
+// sweeper compares what one class's driver has with the ledger.
+type sweeper struct {
+	*Controller
+	class Class
+	due   signal
+	last  atomic.Pointer[listing]
+}
+
+// listing is a list that succeeded.
+type listing struct {
+	began    time.Time
+	machines []driver.Machine
+}
+
+func (s *sweeper) run(ctx context.Context) {
+	for pause := firstSweep; ; pause = min(2*pause, lastSweep) {
+		if err := s.sweep(ctx); err != nil && ctx.Err() == nil {
+			slog.Error("look for machines that nobody has", "class", s.class.Name, "error", err)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-s.due:
+			pause = firstSweep / 2
+		case <-time.After(pause):
+		}
+	}
+}
+
+func (s *sweeper) request(name, id string) driver.Request {
+	return driver.Request{Owner: s.ledger.ownerName(), Class: s.class.Name, Name: name, ID: id}
+}
+
+func (s *sweeper) sweep(ctx context.Context) (err error) {
+	if s.ledger.ownerName() == "" {
+		return nil
+	}
+	now := &listing{began: time.Now()}
+	if now.machines, err = s.class.Machines.List(ctx, s.request("", "")); err != nil {
+		return err
+	}
+	s.last.Store(now)
+	for _, m := range s.ledger.where(s.lacks) {
+		s.nudge(keyOf(m), false)
+	}
+	// The ledger is read after the list, and a machine is in it before it exists.
+	for _, m := range now.machines {
+		if !s.ledger.accountsFor(m.Name, m.ID) {
+			slog.Warn("destroying a machine that nobody has", "class", s.class.Name, "machine", m.Name, "id", m.ID)
+			err = errors.Join(err, s.class.Machines.Destroy(ctx, s.request(m.Name, m.ID)))
+		}
+	}
+	return err
+}
+
+// listLag is how long a cloud may take to list what it has made.
+const listLag = 30 * time.Second
+
+// lacks reports whether the last list should have held a machine, and did not.
+func (s *sweeper) lacks(m *state.Machine) bool {
+	last, since := s.last.Load(), m.Since
+	if m.Phase == v1alpha1.ClaimJoining {
+		since = since.Add(listLag)
+	}
+	return last != nil && m.Class == s.class.Name && m.ID != "" && last.began.After(since) &&
+		!slices.ContainsFunc(last.machines, func(listed driver.Machine) bool { return listed.ID == m.ID })
+}
+
+// destroy finds a machine by its name if its id was never heard.
+func (s *sweeper) destroy(ctx context.Context, m state.Machine) error {
+	if m.ID != "" {
+		return s.class.Machines.Destroy(ctx, s.request(m.Name, m.ID))
+	}
+	defer s.due.raise() // it may still turn up
+	all, err := s.class.Machines.List(ctx, s.request("", ""))
+	for _, listed := range all {
+		if listed.Name == m.Name {
+			err = errors.Join(err, s.class.Machines.Destroy(ctx, s.request(m.Name, listed.ID)))
+		}
+	}
+	return err
+}

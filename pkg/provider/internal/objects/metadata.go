@@ -1,0 +1,103 @@
+// Package objects is what the reconcilers do alike to a tenant's objects: finalizers, owners, conditions
+// and Events.
+package objects
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/kube"
+)
+
+// Metadata is a change to an object's.
+type Metadata struct {
+	// ResourceVersion makes the patch fail on an object that has changed, or been replaced. Patch sets it.
+	ResourceVersion string                  `json:"resourceVersion"`
+	Finalizers      *[]string               `json:"finalizers,omitempty"`
+	Annotations     map[string]string       `json:"annotations,omitempty"`
+	OwnerReferences []metav1.OwnerReference `json:"ownerReferences,omitempty"`
+}
+
+type pointer[T any] interface {
+	*T
+	metav1.Object
+}
+
+// Patch returns the object as it is afterwards, which after a failure is as it was.
+func Patch[T any, P pointer[T]](ctx context.Context, client kube.Client[T], obj P, patch Metadata) (P, error) {
+	patch.ResourceVersion = obj.GetResourceVersion()
+	patched, err := client.Patch(ctx, obj.GetName(), struct {
+		Metadata Metadata `json:"metadata"`
+	}{patch})
+	if err != nil {
+		return obj, err
+	}
+	return patched, nil
+}
+
+// With returns an object's finalizers, and one more.
+func With(obj metav1.Object, finalizer string) *[]string {
+	return new(append(slices.Clone(obj.GetFinalizers()), finalizer))
+}
+
+// Release removes a finalizer, if the object still exists and has it.
+func Release[T any, P pointer[T]](ctx context.Context, client kube.Client[T], obj P, finalizer string) error {
+	if !slices.Contains(obj.GetFinalizers(), finalizer) {
+		return nil
+	}
+	rest := slices.DeleteFunc(slices.Clone(obj.GetFinalizers()), func(f string) bool { return f == finalizer })
+	if _, err := Patch(ctx, client, obj, Metadata{Finalizers: &rest}); !apierrors.IsNotFound(err) {
+		return err
+	}
+	return nil
+}
+
+// Controller returns a reference to one of Slipway's objects.
+func Controller(kind string, owner metav1.Object) metav1.OwnerReference {
+	return metav1.OwnerReference{
+		APIVersion: v1alpha1.SchemeGroupVersion.String(), Kind: kind, Name: owner.GetName(), UID: owner.GetUID(), Controller: new(true),
+	}
+}
+
+func clusterOwner(obj metav1.Object, name string) *metav1.OwnerReference {
+	for _, o := range obj.GetOwnerReferences() {
+		if o.APIVersion == v1alpha1.SchemeGroupVersion.String() && o.Kind == kube.Clusters.Name && o.Name == name {
+			return &o
+		}
+	}
+	return nil
+}
+
+// Belongs has no reason if an object is for cluster, which is the one of the name that it gives, or nil. An
+// object stays with the first cluster that it met, and goes with it.
+func Belongs(obj metav1.Object, name string, cluster *v1alpha1.Cluster) Verdict {
+	alive := cluster != nil && cluster.DeletionTimestamp == nil
+	if owner := clusterOwner(obj, name); owner != nil && (!alive || owner.UID != cluster.UID) {
+		return Verdict{v1alpha1.ReasonClusterDeleted, fmt.Sprintf("its Cluster %s has been deleted: delete this, and create another", name)}
+	} else if !alive {
+		return Verdict{v1alpha1.ReasonWaitingForCluster, fmt.Sprintf("there is no Cluster %s in this workspace: create it", name)}
+	}
+	return Verdict{}
+}
+
+// Adopt makes an object that Belongs to a cluster that one's, with a finalizer unless that is "".
+func Adopt[T any, P pointer[T]](ctx context.Context, client kube.Client[T], obj P, cluster *v1alpha1.Cluster, finalizer string) (P, error) {
+	var patch Metadata
+	if finalizer != "" && !slices.Contains(obj.GetFinalizers(), finalizer) {
+		patch.Finalizers = With(obj, finalizer)
+	}
+	if clusterOwner(obj, cluster.Name) == nil {
+		owner := Controller(kube.Clusters.Name, cluster)
+		owner.Controller = nil // whatever made the object may be that
+		patch.OwnerReferences = append(slices.Clone(obj.GetOwnerReferences()), owner)
+	}
+	if patch.Finalizers == nil && patch.OwnerReferences == nil {
+		return obj, nil
+	}
+	return Patch(ctx, client, obj, patch)
+}
