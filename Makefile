@@ -24,7 +24,7 @@ build:
 	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
 
 components: build
-	bin/slipway components build kcp k3s external-secrets vault
+	bin/slipway components build kcp k3s external-secrets vault containerd-shim-runc-v2 pause
 
 up: build
 	@scripts/demo.sh

@@ -44,6 +44,11 @@ func TestBadInputIsRefusedAtApply(t *testing.T) {
 		{"c", "{apiServer: {oidc: {issuerURL: 'http://x', clientID: c}}}", "spec.apiServer.oidc.issuerURL", "https"},
 		{"c", "{apiServer: {enableAdmissionPlugins: [A], disableAdmissionPlugins: [A]}}", "disableAdmissionPlugins", "both"},
 		{"c", "{apiServer: {audit: {level: All}}}", "spec.apiServer.audit.level", "Metadata"},
+		{"c", "{networking: {cni: Calico}}", "spec.networking.cni", "Flannel"},
+		{"c", "{nodeAccess: [10.0.0.1]}", "spec.nodeAccess[0]", "address range"},
+		{"c", "{kubeProxy: {mode: 'x --y'}}", "spec.kubeProxy.mode", "NFTables"},
+		{"c", "{addons: {dns: {image: 'a b'}}}", "spec.addons.dns.image", "should match"},
+		{"c", "{controllerManager: {nodeMonitorGracePeriod: 1s}}", "spec.controllerManager.nodeMonitorGracePeriod", "from 20s"},
 		{"c", "{power: Sleep}", "spec.power", "Auto"},
 		{"c", "{idleTimeout: 0s}", "spec.idleTimeout", "from 1s"},
 		{"c", "{updatePolicy: Never}", "spec.updatePolicy", "External"},
@@ -57,6 +62,12 @@ func TestBadInputIsRefusedAtApply(t *testing.T) {
 			w.Kubectl("apply", "-f", "-").With(stack.Manifest(c.name, c.spec)).Fails(t, c.field, c.why)
 		})
 	}
+	for spec, field := range map[string]string{
+		"min: 4": "spec.min", "labels: {'a b': c}": "spec.labels", "labels: {a: 'b,c=d'}": "spec.labels", "scaleDownAfter: 1d": "spec.scaleDownAfter",
+		"taints: [{key: 'a:NoSchedule,b', effect: NoSchedule}]": "spec.taints[0].key", "kubelet: {maxPods: 0}": "spec.kubelet.maxPods",
+	} {
+		w.Kubectl("apply", "-f", "-").With(stack.Pool("p", "c", "small", spec)).Fails(t, field)
+	}
 	w.Kubectl("slipway", "create", "dotted.name").Fails(t, "metadata.name")
 	w.Kubectl("slipway", "create", "c", "--secrets-paths=").Fails(t, "spec.secrets.paths[0]")
 	w.Kubectl("apply", "-f", "-").With("{apiVersion: slipway.dev/v1alpha1, kind: Vault, metadata: {name: other}}").Fails(t, "must be default")
@@ -67,11 +78,12 @@ func TestBadInputIsRefusedAtApply(t *testing.T) {
 	for field, patch := range map[string]string{
 		"podCIDR":     `{"networking":null}`,
 		"serviceCIDR": `{"networking":{"serviceCIDR":"10.60.0.0/16"}}`,
+		"cni":         `{"networking":{"cni":"None"}}`,
 		"dnsDomain":   `{"networking":{"dnsDomain":"other.test"}}`,
 	} {
 		w.Kubectl("patch", "cluster", longest, "--type=merge", "-p", `{"spec":`+patch+`}`).Fails(t, "spec.networking."+field, "immutable")
 	}
-	for _, sample := range []string{"cluster.yaml", "credential.yaml"} {
+	for _, sample := range []string{"cluster.yaml", "credential.yaml", "nodepool.yaml"} {
 		w.Kubectl("apply", "--dry-run=server", "-f", "../config/samples/"+sample).Run(t)
 	}
 }

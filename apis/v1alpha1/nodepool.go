@@ -7,7 +7,7 @@ const (
 	MachinesFinalizer = GroupName + "/machines"
 	// PoolLabel names a Node's NodePool, and a NodeClaim's.
 	PoolLabel = GroupName + "/pool"
-	// SafeToEvictAnnotation, with the value "false" on a pod, keeps its node from being scaled away.
+	// SafeToEvictAnnotation keeps a pod's node from being scaled away, if its value is "false".
 	SafeToEvictAnnotation = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 )
 

@@ -130,7 +130,7 @@ func TestRevokingEndsARequestInFlight(t *testing.T) {
 
 func TestARequestWaitsForASlotButNotForEver(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		k, to := newKeeper(state.Dir(t.TempDir()), state.NewID()), &upstream{}
+		k, to := newKeeper(state.Dir(t.TempDir()), state.NewID()), &upstream{retiring: t.Context()}
 		began := time.Now()
 		_, refusal := k.awaitUpstream(t.Context(), nil)
 		require.ErrorContains(t, refusal, "still starting")

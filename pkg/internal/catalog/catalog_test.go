@@ -28,7 +28,9 @@ func TestTheSampleReadsTheSameFromAnyEditor(t *testing.T) {
 	for _, content := range []string{sample, "\ufeff" + sample, strings.ReplaceAll(sample, "\n", "\r\n"), "---\n" + sample + "\n\n"} {
 		got, err := load(t, content)
 		require.NoError(t, err)
-		require.Equal(t, Of(k3s.Binary{Path: "DIR/bin/k3s", Version: "v1.35.1+k3s1"}), got)
+		want := Of(k3s.Binary{Path: "DIR/bin/k3s", Version: "v1.35.1+k3s1"})
+		want.Implied = false
+		require.Equal(t, want, got)
 	}
 }
 

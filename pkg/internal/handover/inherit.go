@@ -41,7 +41,8 @@ func Inherited() (Sockets, error) {
 		l, err := listenerOf(os.NewFile(uintptr(firstFD+i), "socket"))
 		if err != nil {
 			return sockets, err
-		} else if isNodes {
+		}
+		if isNodes {
 			sockets.Nodes[l.Addr().(*net.TCPAddr).AddrPort().Port()] = l
 		} else {
 			sockets.Shared = l

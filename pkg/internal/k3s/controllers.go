@@ -13,7 +13,7 @@ func controllerArgs(c state.Controllers) (args []string) {
 	// A release binary would install its add-ons, and undo a tenant's changes to them.
 	disabled := "traefik,local-storage,metrics-server,runtimes"
 	if c.ForNodes {
-		// The keeper writes the kubernetes Endpoints: two slots would each write their own. With coredns not
+		// The keeper writes the kubernetes Endpoints: here, an earlier slot's address would linger in them. With coredns not
 		// disabled, k3s keeps the nodes' names in its ConfigMap, and skipFile keeps the manifest away.
 		args = append(args, "--kube-apiserver-arg=endpoint-reconciler-type=none")
 	} else {

@@ -3,6 +3,7 @@ package k3s
 import (
 	"cmp"
 	"fmt"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -54,6 +55,7 @@ func inside(name string) string { return sandbox.DataDir + "/" + name }
 
 // serverArgs joins each value to its flag, so that no value can be read as a flag.
 func serverArgs(cluster *state.Cluster) []string {
+	endpoint := cmp.Or(cluster.Nodes.Endpoint, netip.AddrPortFrom(netip.MustParseAddr(advertised), supervisorPort))
 	return slices.Concat([]string{
 		"server",
 		"--disable-agent",
@@ -70,7 +72,8 @@ func serverArgs(cluster *state.Cluster) []string {
 
 		"--bind-address=127.0.0.1",
 		"--node-ip=" + advertised,
-		"--advertise-address=" + advertised,
+		"--advertise-address=" + endpoint.Addr().String(),
+		fmt.Sprint("--advertise-port=", endpoint.Port()),
 		"--egress-selector-mode=cluster",
 		"--cluster-cidr=" + cluster.Network.PodCIDR,
 		"--service-cidr=" + cluster.Network.ServiceCIDR,

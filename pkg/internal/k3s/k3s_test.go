@@ -81,3 +81,15 @@ func TestWhatAPatchReleaseIs(t *testing.T) {
 		require.Equal(t, want, IsPatch("v1.35.2+k3s2", to), to)
 	}
 }
+
+func TestOnlyTheSlotsOwnTunnelIsKeptOutOfTheLog(t *testing.T) {
+	const (
+		noise = `time="x" level=error msg="Remotedialer proxy error; reconnecting..." error="dial tcp 198.18.0.1:1: connect: network is unreachable"` + "\n"
+		news  = `time="x" level=error msg="Sending HTTP/1.1 502 response: network is unreachable"` + "\n"
+	)
+	var log strings.Builder
+	n, err := quiet{&log}.Write([]byte(noise + news + noise))
+	require.NoError(t, err)
+	require.Equal(t, len(noise+news+noise), n)
+	require.Equal(t, news, log.String())
+}

@@ -82,7 +82,7 @@ func Start(config Config) (*Slot, error) {
 		Dir:      config.Dir,
 		Owner:    string(config.Cluster.ID),
 		Listen:   []uint16{kinePort, shimPort},
-		Output:   io.MultiWriter(s.cause, config.Log),
+		Output:   quiet{io.MultiWriter(s.cause, config.Log)},
 		Stdout:   &auditSplitter{audit: config.Audit, rest: config.Log},
 		Hold:     config.Hold,
 		Confine:  config.Confine,

@@ -109,7 +109,7 @@ func (p Pool) queue(ctx context.Context) (*os.File, error) {
 		}
 		return f, nil
 	case <-ctx.Done():
-		go func() { <-locked; _ = f.Close() }() // the wait cannot be called off
+		go func() { _ = errors.Join(<-locked, f.Close()) }() // the wait cannot be called off
 		return nil, context.Cause(ctx)
 	}
 }

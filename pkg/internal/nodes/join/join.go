@@ -18,9 +18,9 @@ const (
 	// DefaultInstall is k3s's own installer. Like any other, it is a shell script whose $1 is the version.
 	DefaultInstall = `curl -sfL https://get.k3s.io | INSTALL_K3S_VERSION="$1" sh -s - agent`
 
-	// ConfigFile and RegistriesFile are where k3s agent looks for its settings.
+	// ConfigFile is where k3s agent looks for its settings.
 	ConfigFile     = "/etc/rancher/k3s/config.yaml"
-	RegistriesFile = "/etc/rancher/k3s/registries.yaml"
+	registriesFile = "/etc/rancher/k3s/registries.yaml"
 	agentDir       = "/var/lib/rancher/k3s/agent/"
 	cloudHeader    = "#cloud-config\n"
 )
@@ -118,7 +118,7 @@ type File struct {
 
 func (n Node) cloudConfig() CloudConfig {
 	return CloudConfig{
-		Files:    []File{{ConfigFile, "0600", encode(n.agentConfig())}, {RegistriesFile, "0600", encode(n.registries())}},
+		Files:    []File{{ConfigFile, "0600", encode(n.agentConfig())}, {registriesFile, "0600", encode(n.registries())}},
 		Commands: [][]string{{"sh", "-c", cmp.Or(n.Install, DefaultInstall), "install", n.Version}},
 	}
 }

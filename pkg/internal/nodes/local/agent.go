@@ -74,24 +74,25 @@ func (m *machine) restOfHost() string {
 		return max(0, host-asked)
 	}
 	return fmt.Sprintf("cpu=%dm,memory=%dKi",
-		rest(int64(runtime.NumCPU())*1000, m.Request.MilliCPU), rest(int64(info.Totalram*uint64(info.Unit)>>10), m.Request.MemoryMB<<10)) //nolint:gosec // it fits
+		rest(int64(runtime.NumCPU())*1000, m.Request.MilliCPU), rest(int64(info.Totalram*uint64(info.Unit)>>10), m.Request.MemoryMB<<10))
 }
 
 // imageOf returns pauseImage, as "docker save" would.
 func imageOf(program []byte) string {
-	archive := func(namesAndContents ...string) string {
+	type file struct{ name, content string }
+	archive := func(files ...file) string {
 		var out bytes.Buffer
 		w := tar.NewWriter(&out)
-		for i := 0; i < len(namesAndContents); i += 2 { // a buffer takes every write
-			_ = w.WriteHeader(&tar.Header{Name: namesAndContents[i], Mode: 0o755, Size: int64(len(namesAndContents[i+1]))})
-			_, _ = w.Write([]byte(namesAndContents[i+1]))
+		for _, f := range files { // a buffer takes every write
+			_ = w.WriteHeader(&tar.Header{Name: f.name, Mode: 0o755, Size: int64(len(f.content))})
+			_, _ = w.Write([]byte(f.content))
 		}
 		w.Close()
 		return out.String()
 	}
-	layer := archive("pause", string(program))
-	return archive("layer.tar", layer,
-		"config.json", fmt.Sprintf(`{"architecture":%q,"os":"linux","config":{"User":"65535:65535","Entrypoint":["/pause"]},"rootfs":{"type":"layers","diff_ids":["sha256:%x"]}}`,
-			runtime.GOARCH, sha256.Sum256([]byte(layer))),
-		"manifest.json", `[{"Config":"config.json","RepoTags":["`+pauseImage+`"],"Layers":["layer.tar"]}]`)
+	layer := archive(file{"pause", string(program)})
+	config := fmt.Sprintf(`{"architecture":%q,"os":"linux","config":{"User":"65535:65535","Entrypoint":["/pause"]},"rootfs":{"type":"layers","diff_ids":["sha256:%x"]}}`,
+		runtime.GOARCH, sha256.Sum256([]byte(layer)))
+	return archive(file{"layer.tar", layer}, file{"config.json", config},
+		file{"manifest.json", `[{"Config":"config.json","RepoTags":["` + pauseImage + `"],"Layers":["layer.tar"]}]`})
 }

@@ -119,7 +119,7 @@ func removeCgroups(ctx context.Context, all []hierarchy) (err error) {
 		}
 		for _, dir := range slices.Backward(dirs) {
 			if err = os.Remove(dir); err != nil {
-				return false, nil //nolint:nilerr // it is tried again
+				return false, nil
 			}
 		}
 		err = nil

@@ -61,7 +61,7 @@ func runCNI() error {
 	if err := errors.Join(err, seekErr, unix.Dup3(fd, 0, 0)); err != nil {
 		return err
 	}
-	return syscall.Exec(binDir+"/bridge", []string{"bridge"}, os.Environ()) //nolint:gosec // the runtime's own environment
+	return syscall.Exec(binDir+"/bridge", []string{"bridge"}, os.Environ())
 }
 
 // masked turns the bridge's address, which is what Flannel writes, into its subnet.

@@ -39,7 +39,10 @@ type plan struct {
 func (r *round) scale(ctx context.Context) error {
 	p := r.newPlan()
 	for _, pool := range r.pools {
-		for pool.class != nil && r.count(pool, isStaying) < int(pool.Spec.Min) && p.grow(pool, false) != nil {
+		for pool.class != nil && r.count(pool, isStaying) < int(pool.Spec.Min) {
+			if p.grow(pool, false) == nil {
+				break
+			}
 		}
 	}
 	misfits := p.placeWaiting()

@@ -282,8 +282,13 @@ func (r *round) destroy() {
 			if r.answers() && (r.seen == nil || r.seen.node(m.Name) != nil) && r.Cluster != nil && r.Cluster.DeletionTimestamp == nil && !r.passed(m.Since.Add(roundTimeout)) {
 				return false // until its Node has gone
 			}
-			if m.Failure != "" && p != nil && p.class != nil && r.Record.Power != v1alpha1.PowerOff {
-				if r.move(m, v1alpha1.ClaimFailed, m.Failure); !r.passed(m.Since.Add(retryPause(p.failures))) {
+			// A pool that is not in the cache may be in a moment, as when the provider has just started.
+			if m.Failure != "" && (p == nil || p.DeletionTimestamp == nil) && (r.Cluster == nil || r.Cluster.DeletionTimestamp == nil) {
+				pause := firstRetry
+				if p != nil {
+					pause = retryPause(p.failures)
+				}
+				if r.move(m, v1alpha1.ClaimFailed, m.Failure); !r.passed(m.Since.Add(pause)) {
 					return false
 				}
 			}

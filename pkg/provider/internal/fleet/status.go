@@ -96,13 +96,15 @@ func (r *round) verdict(p *pool) objects.Verdict {
 	}
 	coming, asleep := r.count(p, isComing), r.Keeper.State == keeperlink.Asleep || r.Keeper.State == keeperlink.Waking
 	switch {
+	case p.class == nil && r.Record == nil && p.looked() && p.stalled == notYet(p.Spec.ClusterName):
+		return objects.Verdict{} // the provider has just started, and would otherwise wake the cluster to look again
 	case p.class == nil:
 		return p.stalled
 	case r.Record.Power == v1alpha1.PowerOff:
 		return say(v1alpha1.ReasonWaitingForCluster, "Cluster %s is switched off", p.Spec.ClusterName)
 	case r.blind != nil:
 		return say(v1alpha1.ReasonWaitingForCluster, "cannot %v", r.blind)
-	case r.seen == nil && p.looked() && (asleep || r.Keeper.State == keeperlink.Ready):
+	case r.seen == nil && p.looked() && r.count(p, exists) == 0 && (asleep || r.Keeper.State == keeperlink.Ready):
 		return objects.Verdict{}
 	case r.seen == nil:
 		return notYet(p.Spec.ClusterName)

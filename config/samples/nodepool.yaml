@@ -1,0 +1,10 @@
+# Nodes for the Cluster "dev", from none to three. kubectl slipway catalog lists the classes.
+apiVersion: slipway.dev/v1alpha1
+kind: NodePool
+metadata:
+  name: dev
+spec:
+  clusterName: dev
+  class: local
+  max: 3
+  scaleDownAfter: 2m

@@ -1,0 +1,63 @@
+package fit
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/yaml"
+)
+
+func from[T any](t *testing.T, text string) *T {
+	t.Helper()
+	var v T
+	require.NoError(t, yaml.UnmarshalStrict([]byte(text), &v))
+	return &v
+}
+
+func TestWhatKeepsAPodOffANode(t *testing.T) {
+	const (
+		plain = "containers: [{name: c}]"
+		term  = "{requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: %s, labelSelector: {matchLabels: {app: %s}}}]}"
+	)
+	node := func(name string) *corev1.Node {
+		return from[corev1.Node](t, "{metadata: {name: "+name+", labels: {host: "+name+", zone: a}}, status: {allocatable: {cpu: '2', memory: 1Gi, pods: '9'}}}")
+	}
+	pod := func(app, spec string) *corev1.Pod {
+		return from[corev1.Pod](t, "{metadata: {labels: {app: "+app+"}}, spec: {"+spec+"}}")
+	}
+	busy := &Site{node("busy"), []*corev1.Pod{pod("db", "containers: [{name: c, ports: [{hostPort: 80}], resources: {requests: {cpu: 1500m}}}]")}}
+	empty := &Site{Node: node("empty")}
+	board := &Board{Sites: []*Site{busy, empty}, Volumes: Volumes{
+		Claims:  []corev1.PersistentVolumeClaim{*from[corev1.PersistentVolumeClaim](t, "{metadata: {name: data}, spec: {volumeName: disk}}")},
+		Volumes: []corev1.PersistentVolume{*from[corev1.PersistentVolume](t, "{metadata: {name: disk}, spec: {nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: host, operator: In, values: [busy]}]}]}}}}")},
+	}}
+	for _, c := range []struct{ spec, onBusy, onEmpty string }{
+		{plain, "", ""},
+		{"containers: [{name: c, resources: {requests: {cpu: 501m}}}]", "501m of cpu, and a node has 500m", ""},
+		{plain + ", initContainers: [{name: i, resources: {requests: {memory: 2Gi}}}]", "2Gi of memory", "2Gi of memory"},
+		{"containers: [{name: c, resources: {requests: {example.com/gpu: '1'}}}]", "gpu", "gpu"},
+		{plain + ", nodeSelector: {host: busy}", "", "labels"},
+		{"containers: [{name: c, ports: [{hostPort: 80}]}]", "host port 80", ""},
+		{plain + ", affinity: {podAntiAffinity: " + fmt.Sprintf(term, "host", "db") + "}", "anti-affinity", ""},
+		{plain + ", affinity: {podAntiAffinity: " + fmt.Sprintf(term, "zone", "db") + "}", "anti-affinity", "anti-affinity"},
+		{plain + ", affinity: {podAffinity: " + fmt.Sprintf(term, "host", "db") + "}", "", "affinity"},
+		{plain + ", affinity: {podAffinity: " + fmt.Sprintf(term, "host", "web") + "}", "", ""},
+		{plain + ", topologySpreadConstraints: [{maxSkew: 1, topologyKey: host, whenUnsatisfiable: DoNotSchedule, labelSelector: {matchLabels: {app: db}}}]", "uneven", ""},
+		{plain + ", volumes: [{name: v, persistentVolumeClaim: {claimName: data}}]", "", "elsewhere"},
+		{plain + ", volumes: [{name: v, persistentVolumeClaim: {claimName: other}}]", "does not exist", "does not exist"},
+	} {
+		for site, want := range map[*Site]string{busy: c.onBusy, empty: c.onEmpty} {
+			got := board.Refusal(pod("web", c.spec), site)
+			require.Contains(t, got, want, c.spec)
+			require.Equal(t, want == "", got == "", "%s on %s: %s", c.spec, site.Node.Name, got)
+		}
+	}
+	require.Equal(t, "disk", board.Volumes.LocalTo(busy.Node))
+	require.Empty(t, board.Volumes.LocalTo(empty.Node))
+
+	empty.Node.Spec.Taints = []corev1.Taint{{Key: "team", Effect: corev1.TaintEffectNoSchedule}}
+	require.Contains(t, board.Refusal(pod("web", plain), empty), "team:NoSchedule")
+	require.Empty(t, board.Refusal(pod("web", plain+", tolerations: [{key: team, operator: Exists}]"), empty))
+}
