@@ -30,13 +30,14 @@ create)
   fail) echo "noise" >&2; echo "out of stock" >&2; exit 3 ;;
   hang) exec sleep 600 ;;
   late) rm "machines/$name"; setsid sh -c 'until [ -e go ]; do sleep 0.1; done; touch "machines/$0" done' "$name" >/dev/null 2>&1 & touch waiting; exec sleep 600 ;;
-  rubbish) echo "<html>" ;;
+  rubbish | blind) echo "<html>" ;;
   *) echo "{\"id\":\"i-$name\"}" ;;
   esac ;;
 destroy)
   if [ "$mode" = stuck ]; then echo "it is locked" >&2; exit 1; fi
   rm -f "machines/$name" ;;
 list)
+  if [ "$mode" = blind ]; then echo "<html>"; exit; fi
   echo "{\"machines\":[$(ls machines | sed 's/.*/{"id":"i-&","name":"&"}/' | paste -sd,)]}" ;;
 esac
 `
@@ -108,6 +109,10 @@ func TestADriverThatGoesWrongLeavesNoMachine(t *testing.T) {
 		w.AwaitPool(t, "work", v1alpha1.ReasonMachineFailed, says)
 	}
 
+	try("blind")
+	w.AwaitPool(t, "work", v1alpha1.ReasonMachineFailed, "cannot be destroyed yet: the driver's list did not print")
+	sky.write(t, "mode", "fail")
+
 	t.Log("a machine that cannot be destroyed holds its pool, and its class's room")
 	try("stuck")
 	w.AwaitPool(t, "work", v1alpha1.ReasonMachineFailed, "cannot be destroyed yet: the driver's destroy failed (exit status 1): it is locked")
@@ -140,11 +145,22 @@ func TestADriverThatGoesWrongLeavesNoMachine(t *testing.T) {
 	asleep(t, w, host.Instance, c)
 	before := starts(t, host.Instance, c.ID())
 	stop()
-	host.provider(t, flags...)
+	stop = host.provider(t, flags...)
 	w.Patch(t, "dev", `{"idleTimeout":"1s"}`)
 	w.Await(t, "jsonpath={.status.power}=Awake", "cluster", "dev")
 	if early := time.Until(soon.Truncate(time.Minute)); early > time.Minute || starts(t, host.Instance, c.ID()) > before+1 {
 		t.Errorf("it woke %s early, or more than once", early)
 	}
+	w.AwaitPool(t, "work", v1alpha1.ReasonAtMaximum, "pods wait")
+
+	t.Log("and for a pod that came while the provider was down")
+	c.Kubectl("delete", "cronjob", "tick", "--cascade=foreground").Run(t)
+	w.AwaitPool(t, "work", v1alpha1.ReasonScaled, "")
+	stop()
+	noProcess(t, host.Instance, c.ID())
+	c.Apply(t, stack.Deployment("web", "", ""))
+	c.Await(t, "create", "pod", "--selector=app=web")
+	noProcess(t, host.Instance, c.ID())
+	host.provider(t, flags...)
 	w.AwaitPool(t, "work", v1alpha1.ReasonAtMaximum, "pods wait")
 }

@@ -56,6 +56,12 @@ func (g *gate) configure(allowed []netip.Prefix, limits state.Limits) {
 	}
 }
 
+func (g *gate) admits(from netip.Addr) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.allows(from)
+}
+
 func (g *gate) allows(from netip.Addr) bool {
 	return len(g.allowed) == 0 || slices.ContainsFunc(g.allowed, func(p netip.Prefix) bool { return p.Contains(from) })
 }

@@ -1,9 +1,11 @@
 package keeper
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
+	"slices"
 	"time"
 	_ "time/tzdata" // for a CronJob's timeZone
 
@@ -80,6 +82,7 @@ func (w *waking) idleFor(ctx context.Context, long time.Duration) bool {
 // setAlarm notes when a cluster with a pool has to be woken. It names a CronJob whose time is too near for sleep.
 func (w *waking) setAlarm(ctx context.Context) (near string, err error) {
 	if cluster, _ := w.desired.Get(); !cluster.Nodes.Pools {
+		w.standing.Unscaled = false
 		return "", nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, checkInterval)
@@ -88,6 +91,14 @@ func (w *waking) setAlarm(ctx context.Context) (near string, err error) {
 	if err != nil {
 		return "", err
 	}
+	waiting, err := metadata.NewForConfigOrDie(asKeeper(ownTransport{w.own})).Resource(corev1.SchemeGroupVersion.WithResource("pods")).List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName="})
+	if err != nil {
+		return "", err
+	}
+	scaled := w.scaled.Load()
+	w.standing.Unscaled = (w.standing.Unscaled && scaled == nil) || slices.ContainsFunc(waiting.Items, func(pod metav1.PartialObjectMetadata) bool {
+		return pod.CreationTimestamp.After(*cmp.Or(scaled, &w.started))
+	})
 	name, next := nextRun(jobs, time.Now().Add(-cronMargin))
 	if w.standing.WakeAt = (time.Time{}); name == "" {
 		return "", nil

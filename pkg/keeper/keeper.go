@@ -58,6 +58,9 @@ type keeper struct {
 	own *latest.Value[*upstream]
 
 	use use
+	// started is when the keeper was, and scaled when the provider last asked the cluster for anything.
+	started time.Time
+	scaled  atomic.Pointer[time.Time]
 	// sleepable is since when the cluster could be put to sleep, if nobody used it. It is nil while it cannot.
 	sleepable     atomic.Pointer[time.Time]
 	sleepRequests chan sleepRequest
@@ -126,7 +129,7 @@ func newKeeper(host state.Dir, id state.ID) *keeper {
 	dir := host.Cluster(id)
 	keys, _ := dir.Keys() // the supervisor reports a file that cannot be read
 	k := &keeper{
-		host: host, dir: dir,
+		host: host, dir: dir, started: time.Now(),
 		desired: latest.New[*state.Cluster](nil), keys: latest.New(keys),
 		status: latest.New(keeperlink.Status{}), secrets: latest.New(bridge.Starting),
 		route: latest.New(route{}), own: latest.New[*upstream](nil),

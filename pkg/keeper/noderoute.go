@@ -7,6 +7,7 @@ import (
 	"crypto/x509"
 	"encoding/json"
 	"fmt"
+	"net"
 	"net/http"
 	"net/netip"
 	"slices"
@@ -15,6 +16,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"slipway.dev/slipway/pkg/internal/apistatus"
 	"slipway.dev/slipway/pkg/internal/k3s"
@@ -36,11 +38,26 @@ func (k *keeper) nodeCertificate(*tls.ClientHelloInfo) (*tls.Certificate, error)
 		return nil, errKeysMissing
 	}
 	cluster, _ := k.desired.Get()
+	return k.servingNodes.Get(keys.ServerCA, "slipway-keeper", append(serverNames(cluster), "127.0.0.1", "::1", "localhost"), cluster.CertificateLifetime)
+}
+
+func serverNames(cluster *state.Cluster) []string {
 	services, _ := netip.ParsePrefix(cluster.Network.ServiceCIDR) // the schema lets only a range through
-	return k.servingNodes.Get(keys.ServerCA, "slipway-keeper", slices.Concat([]string{
-		cluster.Nodes.Endpoint.Addr().String(), services.Addr().Next().String(), "127.0.0.1", "::1", "localhost",
+	return slices.Concat([]string{
+		cluster.Nodes.Endpoint.Addr().String(), services.Addr().Next().String(),
 		"kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc." + cluster.Network.DNSDomain,
-	}, cluster.ServerNames), cluster.CertificateLifetime)
+	}, cluster.ServerNames)
+}
+
+// posesAsServer reports whether a kubelet's certificate, which k3s signs for whatever name and addresses are
+// asked for, would be trusted by the cluster's clients.
+func posesAsServer(r *http.Request, cluster *state.Cluster) bool {
+	name, own := strings.ToLower(r.Header.Get(k3s.NodeNameHeader)), serverNames(cluster)
+	return (name != "" && len(validation.IsDNS1123Subdomain(name)) > 0) || slices.Contains(own, name) ||
+		slices.ContainsFunc(strings.Split(r.Header.Get(k3s.NodeAddressHeader), ","), func(text string) bool {
+			address := net.ParseIP(text) // as k3s reads it
+			return address != nil && slices.ContainsFunc(own, func(other string) bool { return address.Equal(net.ParseIP(other)) })
+		})
 }
 
 func (k *keeper) handleNode(w http.ResponseWriter, r *http.Request) {
@@ -73,9 +90,10 @@ func (k *keeper) handleNode(w http.ResponseWriter, r *http.Request) {
 			apierrors.NewUnauthorized("this join token has expired, was revoked, or is another cluster's or another machine's: get a new one")))
 	case toMirror:
 		k.images.ServeHTTP(w, r)
-	case toSupervisor && slices.Contains(cluster.ServerNames, strings.ToLower(r.Header.Get(k3s.NodeNameHeader))):
-		// Its kubelet would get a certificate that the cluster's users trust for that name.
-		apistatus.Write(w, apierrors.NewBadRequest("a node cannot have one of its cluster's names"))
+	case toSupervisor && posesAsServer(r, cluster):
+		apistatus.Write(w, apierrors.NewBadRequest("a node's name has to be a DNS name, and neither that nor its address can be its cluster's"))
+	case who.User == "" && cluster.APIServer.OIDC != nil && !k.gate.admits(who.Address) && k.tokens.Check(r.Context(), tokens.Of(r), keys.ServiceAccountKey, nil) != nil:
+		apistatus.Write(w, apistatus.New(http.StatusForbidden, metav1.StatusReasonForbidden, "from outside spec.adminAccess, the node port takes only the cluster's own tokens"))
 	case path == k3s.APIServersPath:
 		w.Header().Set("Content-Type", "application/json")
 		_ = json.NewEncoder(w).Encode([]netip.AddrPort{cluster.Nodes.Endpoint}) //nolint:errchkjson // the agent may have gone

@@ -4,12 +4,14 @@ import (
 	"crypto/x509"
 	"net/http"
 	"net/http/httptest"
+	"net/netip"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 	batchv1 "k8s.io/api/batch/v1"
 
+	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/k3s"
 	"slipway.dev/slipway/pkg/internal/nodes/join"
 	"slipway.dev/slipway/pkg/internal/pki"
@@ -51,10 +53,19 @@ func TestWhoReachesTheSupervisor(t *testing.T) {
 	require.Equal(t, "system:node:n", ask(expired, &keys.ClientCA, "n"))
 	require.Empty(t, ask(machines, nil, "other"))
 	require.Empty(t, ask(expired, nil, "any"))
-	require.Empty(t, ask(listed, nil, "API.example"))
+	for _, name := range []string{"API.example", "*.example", "kubernetes.default.svc"} {
+		require.Empty(t, ask(listed, nil, name), name)
+	}
 	require.Empty(t, ask(join.Token(keys.Token), nil, "any"))
 	require.Empty(t, ask("", &keys.AccessCA, "n"))
 	require.Empty(t, ask("", &keys.RequestHeaderCA, "n"))
+
+	cluster.APIServer.OIDC = &v1alpha1.OIDC{}
+	k.gate.configure([]netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")}, state.Limits{})
+	w, r := httptest.NewRecorder(), httptest.NewRequestWithContext(t.Context(), http.MethodGet, "https://node/api", nil)
+	r.Header.Set("Authorization", "Bearer an.id.token")
+	k.handleNode(w, r)
+	require.Equal(t, http.StatusForbidden, w.Code)
 }
 
 func TestTheNextRunIsThatOfTheFirstActiveCronJob(t *testing.T) {

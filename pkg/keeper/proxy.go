@@ -69,6 +69,7 @@ func (k *keeper) admit(w http.ResponseWriter, r *http.Request, g *gate, who keep
 // handle is where the users' routes end. who has no User if the request's own token is to decide.
 func (k *keeper) handle(w http.ResponseWriter, r *http.Request, who keeperlink.Caller) {
 	if who.Own {
+		k.scaled.Store(new(time.Now()))
 		k.forward(w, r, who, way{})
 		return
 	}

@@ -158,8 +158,10 @@ func (s *supervisor) doze(ctx context.Context) (woken bool) {
 		case <-changed:
 		case <-patience:
 			patience = nil
-		case <-tick.C:
-			if s.visitors.dismiss() {
+		case now := <-tick.C:
+			if cluster.Power == v1alpha1.PowerAuto && !s.standing.WakeAt.IsZero() && now.After(s.standing.WakeAt) {
+				return true
+			} else if s.visitors.dismiss() {
 				return false
 			}
 		}

@@ -36,23 +36,13 @@ gets a newer image of that tag only with Always.`,
 		} else if err := checkArchives(args[1:]); err != nil {
 			return err
 		}
-		ctx, cancel := timeout.bound(cmd.Context())
-		defer cancel()
-		w, err := enterBound(ctx, flags, args[0])
-		if err != nil {
-			return err
-		}
-		cluster, err := w.Provisioned(ctx, args[0])
-		if err != nil {
-			return err
-		}
-		config, release, err := w.adminConfig(ctx, cluster, cmd.ErrOrStderr())
+		config, release, err := enterCluster(cmd, flags, timeout, args[0])
 		if err != nil {
 			return err
 		}
 		defer release()
 		if forget {
-			if err := call(ctx, config, http.MethodDelete, v1alpha1.ImagesPath, nil, io.Discard); err != nil {
+			if err := call(cmd.Context(), config, http.MethodDelete, v1alpha1.ImagesPath, nil, io.Discard); err != nil {
 				return err
 			}
 		}

@@ -1,26 +1,14 @@
 package plugin
 
 import (
-	"context"
-	"encoding/json"
-	"errors"
-	"fmt"
-	"io"
-	"net/http"
 	"net/url"
 	"strconv"
-	"time"
 
 	"github.com/spf13/cobra"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
-	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/cli/internal/command"
-	"slipway.dev/slipway/pkg/internal/kube"
-	"slipway.dev/slipway/pkg/internal/userclient"
 )
 
 func logsCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
@@ -47,17 +35,7 @@ func logCommand(flags *genericclioptions.ConfigFlags, verb, short string, path f
 	cmd := &cobra.Command{Use: verb + " NAME", Short: short, Args: command.Args(1, 1)}
 	timeout := timeoutFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		ctx, cancel := timeout.bound(cmd.Context())
-		defer cancel()
-		w, err := enterBound(ctx, flags, args[0])
-		if err != nil {
-			return err
-		}
-		cluster, err := w.Provisioned(ctx, args[0])
-		if err != nil {
-			return err
-		}
-		config, release, err := w.adminConfig(ctx, cluster, cmd.ErrOrStderr())
+		config, release, err := enterCluster(cmd, flags, timeout, args[0])
 		if err != nil {
 			return err
 		}
@@ -71,80 +49,4 @@ func logCommand(flags *genericclioptions.ConfigFlags, verb, short string, path f
 	cmd.Flags().IntVar(&tail, "tail", -1, "print only this many of the last lines; -1 is all")
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on printing what is written later")
 	return cmd
-}
-
-// adminConfig uses the Cluster's Secret, or else a Credential that release deletes. Only a user who may
-// have neither has their kcp token sent to status.URL, which a tenant can write: never kcp's own admin.
-func (w workspace) adminConfig(ctx context.Context, cluster *v1alpha1.Cluster, notes io.Writer) (config *rest.Config, release func(), err error) {
-	release = func() {}
-	kubeconfig, err := w.OwnKubeconfig(ctx, cluster)
-	if err != nil && w.May(ctx, "create", kube.Credentials.Resource) {
-		var credential *v1alpha1.Credential
-		if credential, kubeconfig, err = w.NewCredential(ctx, cluster.Name, v1alpha1.RoleAdmin, 0); err != nil {
-			return nil, nil, err
-		}
-		release = func() {
-			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
-			defer cancel()
-			_ = kube.Credentials.On(w.Client).Delete(ctx, credential.Name, credential.UID) // its key goes with this process
-		}
-	}
-	if err == nil {
-		config, err = certificateConfig(kubeconfig)
-		return config, release, err
-	}
-	user, noToken := tokenLogin(w.Config)
-	if noToken != nil {
-		return nil, nil, fmt.Errorf("%w, and your kcp login is not a bearer token", err)
-	}
-	fmt.Fprintf(notes, "using your kcp token at %s\n", cluster.Status.URL)
-	if kubeconfig, err = kube.Kubeconfig(cluster.Name, userclient.VirtualServer(cluster), user); err != nil {
-		return nil, nil, err
-	}
-	config, err = clientcmd.RESTConfigFromKubeConfig(kubeconfig)
-	return config, release, err
-}
-
-// certificateConfig takes only addresses and certificates from a kubeconfig that others can write,
-// and so never a program to run or a file to read.
-func certificateConfig(kubeconfig []byte) (*rest.Config, error) {
-	config, err := clientcmd.Load(kubeconfig)
-	if err != nil {
-		return nil, err
-	}
-	server, user := config.Clusters[config.CurrentContext], config.AuthInfos[config.CurrentContext]
-	if server == nil || user == nil {
-		return nil, errors.New("the kubeconfig Secret is not as Slipway wrote it")
-	}
-	return &rest.Config{Host: server.Server, TLSClientConfig: rest.TLSClientConfig{
-		ServerName: server.TLSServerName, CAData: server.CertificateAuthorityData, CertData: user.ClientCertificateData, KeyData: user.ClientKeyData,
-	}}, nil
-}
-
-// download copies the answer to a GET.
-func download(ctx context.Context, config *rest.Config, path string, out io.Writer) error {
-	return call(ctx, config, http.MethodGet, path, nil, out)
-}
-
-func call(ctx context.Context, config *rest.Config, method, path string, body io.Reader, out io.Writer) error {
-	client, err := rest.HTTPClientFor(config)
-	if err != nil {
-		return err
-	}
-	req, err := http.NewRequestWithContext(ctx, method, config.Host+path, body)
-	if err != nil {
-		return err
-	}
-	resp, err := client.Do(req)
-	if err != nil {
-		return err
-	}
-	defer resp.Body.Close()
-	if resp.StatusCode != http.StatusOK {
-		status := metav1.Status{Message: resp.Status}
-		_ = json.NewDecoder(resp.Body).Decode(&status) // without one, the status line has to do
-		return errors.New(status.Message)
-	}
-	_, err = io.Copy(out, resp.Body)
-	return err
 }

@@ -22,6 +22,8 @@ const (
 	TunnelPath       = SupervisorPrefix + "connect"
 	// NodeNameHeader names the node that a certificate is asked for.
 	NodeNameHeader = "K3s-Node-Name"
+	// NodeAddressHeader lists its addresses.
+	NodeAddressHeader = "K3s-Node-Ip"
 	// JoinGroup is all that the supervisor asks of a machine that joins.
 	JoinGroup = "system:bootstrappers"
 )

@@ -158,7 +158,9 @@ func AtRest(cluster *state.Cluster, served state.Served, standing state.Standing
 	case cluster.Power == v1alpha1.PowerOff:
 		status.State = Off
 	case !cluster.Runs(standing):
-		status.State, status.WakeAt = Asleep, standing.WakeAt
+		if status.State, status.WakeAt = Asleep, standing.WakeAt; standing.Unscaled {
+			status.WakeAt = time.Now()
+		}
 	case standing.Asleep && !cluster.JustClaimed(standing): // that one is not promised room yet
 		status.State = Waking
 	}

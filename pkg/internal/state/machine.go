@@ -36,8 +36,10 @@ type Machine struct {
 	Phase   v1alpha1.ClaimPhase `json:"phase"`
 	Since   time.Time           `json:"since"`
 	Message string              `json:"message,omitempty"`
-	// Doomed is true once it has to go, needed or not. With a Failure, it did not work.
+	// Doomed is true once it has to go, needed or not. Only if that was Ordered, by a deletion, does a
+	// local volume go with it. With a Failure, it did not work.
 	Doomed  bool   `json:"doomed,omitempty"`
+	Ordered bool   `json:"ordered,omitempty"`
 	Failure string `json:"failure,omitempty"`
 	// HoldsVolume is true if it had a local volume when its cluster last answered.
 	HoldsVolume bool `json:"holdsVolume,omitempty"`

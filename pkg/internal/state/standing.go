@@ -14,6 +14,8 @@ type Standing struct {
 	LastUse Use  `json:"lastUse,omitzero"`
 	// WakeAt, unless it is zero, is when a sleeping cluster has to run again, for a CronJob.
 	WakeAt time.Time `json:"wakeAt,omitzero"`
+	// Unscaled is true if pods wait that the provider has not seen. It then wakes the cluster when it can.
+	Unscaled bool `json:"unscaled,omitempty"`
 	// Slot last served, with Good. A cluster goes back to those if newer settings do not come up.
 	Slot    string    `json:"slot,omitempty"`
 	Good    *Settings `json:"good,omitempty"`

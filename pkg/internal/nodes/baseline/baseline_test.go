@@ -1,6 +1,7 @@
 package baseline
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -16,20 +17,29 @@ func TestOnlyAnothersChangeToTheSpecIsAnEdit(t *testing.T) {
 	require.Len(t, all, 1)
 	o := all[0]
 	require.False(t, Intact(o))
-	o.SetAnnotations(map[string]string{Annotation: Mark(o) + Hash(o)})
-	touchedBy := func(manager, field string) {
-		o.SetManagedFields([]metav1.ManagedFieldsEntry{{Manager: manager, FieldsV1: metav1.NewFieldsV1(`{"` + field + `":{}}`)}})
+	writtenBy := func(fields ...string) {
+		var entries []metav1.ManagedFieldsEntry
+		for i, text := range fields {
+			entries = append(entries, metav1.ManagedFieldsEntry{Manager: fmt.Sprint(i), FieldsV1: metav1.NewFieldsV1(text)})
+		}
+		o.SetManagedFields(entries)
 	}
-	touchedBy("kubectl", "f:spec")
-	require.True(t, Intact(o))
-	require.NoError(t, unstructured.SetNestedField(o.Object, int64(2), "spec", "replicas"))
-	require.False(t, Intact(o))
-	touchedBy("k3s", "f:status")
+	const own = `{"f:spec":{"f:replicas":{}}}`
+	writtenBy(own)
+	o.SetAnnotations(map[string]string{Annotation: Mark(o) + Seal(o)})
+	require.NoError(t, unstructured.SetNestedField(o.Object, true, "spec", "paused"))
+	writtenBy(own, `{"f:status":{}}`)
 	require.True(t, Intact(o), "a new default")
+	writtenBy(own, `{"f:spec":{"f:paused":{}}}`)
+	require.False(t, Intact(o), "an addition")
+	writtenBy(`{"f:spec":{}}`)
+	require.False(t, Intact(o), "a removal")
+	unstructured.RemoveNestedField(o.Object, "spec", "paused")
+	require.True(t, Intact(o), "an edit that was taken back")
 }
 
 func TestABadManifestIsNamed(t *testing.T) {
-	for _, text := range []string{"kind: ConfigMap", "a: [", "- a", "text"} {
+	for _, text := range []string{"kind: ConfigMap", "a: [", "- a", "text", "{apiVersion: batch/v1, kind: Job, metadata: {name: j}}"} {
 		_, err := decode(nil, "mine.yaml", text)
 		require.ErrorContains(t, err, "mine.yaml", text)
 	}

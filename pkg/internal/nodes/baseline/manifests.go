@@ -122,6 +122,10 @@ func decode(all []*unstructured.Unstructured, file, text string) ([]*unstructure
 		if o.GetAPIVersion() == "" || o.GetKind() == "" || o.GetName() == "" {
 			return errors.New("an object has no apiVersion, kind or metadata.name")
 		}
+		// These would be demand in every cluster, or be run again each time that they have been cleared away.
+		if group := o.GroupVersionKind().Group; !strings.Contains(group, ".") && slices.Contains([]string{"Pod", "Job", "CronJob", "ReplicaSet", "ReplicationController"}, o.GetKind()) {
+			return fmt.Errorf("the %s would keep nodes alive: run pods with a Deployment, a StatefulSet or a DaemonSet", RefOf(o))
+		}
 		all = append(slices.DeleteFunc(all, func(other *unstructured.Unstructured) bool { return RefOf(other) == RefOf(o) }), o)
 		return nil
 	}

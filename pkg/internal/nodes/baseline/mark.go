@@ -5,20 +5,16 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
-	"slices"
 	"strings"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-
-	"slipway.dev/slipway/pkg/internal/kube"
 )
 
-// Annotation holds the hash of what Slipway applied, a slash, and the hash of what the apiserver made of it.
+// Annotation holds the hash of what Slipway applied, a slash, and the Seal of what the apiserver made of it.
 const Annotation = "slipway.dev/baseline"
 
-// Hash covers all of an object but its metadata and status.
-func Hash(o *unstructured.Unstructured) string {
+// hash covers all of an object but its metadata and status.
+func hash(o *unstructured.Unstructured) string {
 	content := maps.Clone(o.Object)
 	delete(content, "metadata")
 	delete(content, "status")
@@ -35,22 +31,30 @@ func digest(content any) string {
 	return fmt.Sprintf("%.8x", sha256.Sum256(raw))
 }
 
-// Mark returns the Annotation of an object that is about to be applied. Its Hash goes after that.
+// Mark returns the Annotation of an object that is about to be applied. Its Seal goes after that.
 func Mark(wanted *unstructured.Unstructured) string { return digest(wanted.Object) + "/" }
 
-// Intact reports whether an object is Slipway's, and not edited.
+// Seal returns the hashes of an object's content, and of who has written which of it.
+func Seal(applied *unstructured.Unstructured) string { return hash(applied) + "/" + writers(applied) }
+
+// Intact reports whether an object is Slipway's, and not edited. A newer Kubernetes may give it more defaults,
+// which changes its content and has no writer.
 func Intact(o *unstructured.Unstructured) bool {
-	_, applied, ours := strings.Cut(o.GetAnnotations()[Annotation], "/")
-	// A newer Kubernetes may give it more defaults, and that is nobody's edit.
-	return ours && (applied == Hash(o) || !slices.ContainsFunc(o.GetManagedFields(), isEdit))
+	_, seal, ours := strings.Cut(o.GetAnnotations()[Annotation], "/")
+	content, written, sealed := strings.Cut(seal, "/")
+	return ours && (!sealed || content == hash(o) || written == writers(o))
 }
 
-func isEdit(entry metav1.ManagedFieldsEntry) bool {
-	var fields map[string]json.RawMessage
-	if entry.Manager == kube.FieldManager || entry.FieldsV1 == nil || json.Unmarshal(entry.FieldsV1.GetRawBytes(), &fields) != nil {
-		return false
+func writers(o *unstructured.Unstructured) string {
+	written := map[string]map[string]json.RawMessage{}
+	for _, entry := range o.GetManagedFields() {
+		var fields map[string]json.RawMessage
+		if entry.FieldsV1 != nil && json.Unmarshal(entry.FieldsV1.GetRawBytes(), &fields) == nil {
+			delete(fields, "f:metadata")
+			if delete(fields, "f:status"); len(fields) > 0 {
+				written[entry.Manager+" "+string(entry.Operation)] = fields
+			}
+		}
 	}
-	delete(fields, "f:metadata")
-	delete(fields, "f:status")
-	return len(fields) > 0
+	return digest(written)
 }

@@ -4,6 +4,9 @@ package driver
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"time"
 
 	"slipway.dev/slipway/pkg/internal/state"
 )
@@ -45,4 +48,36 @@ type Machine struct {
 // List is the answer of a program's list.
 type List struct {
 	Machines []Machine `json:"machines"`
+}
+
+// Bounded gives each of a Driver's calls so long.
+type Bounded struct {
+	Driver
+	Timeout time.Duration
+}
+
+func bounded[T any](ctx context.Context, b Bounded, verb string, call func(context.Context) (T, error)) (T, error) {
+	ctx, cancel := context.WithTimeout(ctx, b.Timeout)
+	defer cancel()
+	answer, err := call(ctx)
+	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		err = fmt.Errorf("the driver's %s did not end within %s", verb, b.Timeout)
+	}
+	return answer, err
+}
+
+// Create implements Driver.
+func (b Bounded) Create(ctx context.Context, request Request, userData string) (Machine, error) {
+	return bounded(ctx, b, "create", func(ctx context.Context) (Machine, error) { return b.Driver.Create(ctx, request, userData) })
+}
+
+// Destroy implements Driver.
+func (b Bounded) Destroy(ctx context.Context, request Request) error {
+	_, err := bounded(ctx, b, "destroy", func(ctx context.Context) (any, error) { return nil, b.Driver.Destroy(ctx, request) })
+	return err
+}
+
+// List implements Driver.
+func (b Bounded) List(ctx context.Context, request Request) ([]Machine, error) {
+	return bounded(ctx, b, "list", func(ctx context.Context) ([]Machine, error) { return b.Driver.List(ctx, request) })
 }

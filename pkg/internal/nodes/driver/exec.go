@@ -25,10 +25,7 @@ const (
 var idPattern = regexp.MustCompile(`^[!-~]{1,512}$`)
 
 // Exec runs an operator's program, with a verb and a Request as its last two arguments.
-type Exec struct {
-	Command []string
-	Timeout time.Duration
-}
+type Exec struct{ Command []string }
 
 // Create implements Driver.
 func (e Exec) Create(ctx context.Context, request Request, userData string) (m Machine, err error) {
@@ -68,8 +65,6 @@ func (e Exec) run(ctx context.Context, verb string, request Request, stdin strin
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, e.Timeout)
-	defer cancel()
 	var stdout, stderr tail
 	cmd := exec.CommandContext(ctx, e.Command[0], slices.Concat(e.Command[1:], []string{verb, string(encoded)})...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(stdin), &stdout, &stderr
@@ -80,8 +75,6 @@ func (e Exec) run(ctx context.Context, verb string, request Request, stdin strin
 	cmd.WaitDelay = time.Second // a hypervisor that it started may keep its output open
 	switch err := cmd.Run(); {
 	case err == nil, errors.Is(err, exec.ErrWaitDelay):
-	case errors.Is(ctx.Err(), context.DeadlineExceeded):
-		return fmt.Errorf("the driver's %s did not end within %s", verb, e.Timeout)
 	case cmd.ProcessState == nil:
 		return fmt.Errorf("the driver cannot be run: %w", cmp.Or(errors.Unwrap(err), err))
 	default:

@@ -2,13 +2,12 @@ package driver
 
 import (
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 )
 
 func script(text string) Exec {
-	return Exec{Command: []string{"sh", "-c", text, "driver"}, Timeout: time.Minute}
+	return Exec{Command: []string{"sh", "-c", text, "driver"}}
 }
 
 func TestAProgramGetsItsVerbItsRequestAndTheUserData(t *testing.T) {

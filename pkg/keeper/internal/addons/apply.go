@@ -147,7 +147,7 @@ func (r round) apply(ctx context.Context, wanted *unstructured.Unstructured) (ou
 	if err != nil {
 		return false, err
 	}
-	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, baseline.Annotation, mark+baseline.Hash(applied))
+	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, baseline.Annotation, mark+baseline.Seal(applied))
 	_, err = client.Patch(ctx, wanted.GetName(), types.MergePatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager})
 	return true, err
 }

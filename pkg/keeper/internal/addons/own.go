@@ -47,6 +47,7 @@ func ownObjects(endpoint netip.AddrPort) []kube.Object {
 	grant(keeperlink.ScalerUser,
 		rule("", []string{"nodes", "pods", "persistentvolumes", "persistentvolumeclaims"}, "list", "watch"), rule("", []string{"nodes"}, "patch"),
 		rule("", []string{"pods/eviction", "events"}, "create"),
-		rule("apps", []string{"daemonsets", "deployments", "statefulsets"}, "list"), rule("policy", []string{"poddisruptionbudgets"}, "list"))
+		rule("apps", []string{"daemonsets", "deployments", "statefulsets"}, "list"), rule("policy", []string{"poddisruptionbudgets"}, "list"),
+		rule("storage.k8s.io", []string{"storageclasses"}, "list"))
 	return objects
 }

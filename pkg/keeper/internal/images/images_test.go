@@ -79,6 +79,7 @@ func TestABadArchiveLeavesNothing(t *testing.T) {
 		"lacks a part":      bytes.Replace(whole, []byte(`["../../l"]`), []byte(`["../../m"]`), 1),
 		"names no image":    bytes.Replace(whole, []byte(`["app"]`), []byte(`[     ]`), 1),
 		"must be lowercase": saved(t, "a.test/App", "x"),
+		"over 20000 layers": saved(t, strings.Repeat(`app","`, 8000)+"app", "x"),
 		"over 1 MB":         saved(t, "app", strings.Repeat("x", 1<<20+1)),
 	} {
 		_, err := s.Load(bytes.NewReader(content), 1)

@@ -30,6 +30,8 @@ const (
 	maxFiles = 10_000
 	// maxDepth is how many indexes may lead to a manifest.
 	maxDepth = 3
+	// maxParts is how many blobs all the names together may list. It bounds the keeper's memory, and names.json.
+	maxParts = 20_000
 )
 
 var gzipMagic, zstdMagic = []byte{0x1f, 0x8b}, []byte{0x28, 0xb5, 0x2f, 0xfd}
@@ -44,6 +46,8 @@ type upload struct {
 	*Store
 	files map[string]oci.Descriptor
 	room  int64
+	// parts counts the blobs that have been looked for.
+	parts int
 }
 
 // Load adds the images of an archive, as docker save writes it or in the OCI layout, and returns their
@@ -59,7 +63,7 @@ func (s *Store) Load(archive io.Reader, maxMB int) (loaded []string, err error) 
 		return nil, err
 	}
 	defer s.collect() //nolint:errcheck // the next load does it again
-	u := upload{s, map[string]oci.Descriptor{}, int64(cmp.Or(maxMB, 1<<30))<<20 - used}
+	u := upload{s, map[string]oci.Descriptor{}, int64(cmp.Or(maxMB, 1<<30))<<20 - used, 0}
 	if err := u.unpack(archive); errors.Is(err, errFull) {
 		return nil, bad("the cluster's images would take over %d MB: forget the earlier ones with kubectl slipway load --clear", maxMB)
 	} else if err != nil {
@@ -76,10 +80,19 @@ func (s *Store) Load(archive io.Reader, maxMB int) (loaded []string, err error) 
 		return nil, err
 	}
 	maps.Copy(all, found)
+	parts := 0
+	for _, image := range all {
+		if parts += len(image.Blobs); parts > maxParts {
+			return nil, bad("the cluster's images would have over %d layers: forget the earlier ones with kubectl slipway load --clear", maxParts)
+		}
+	}
 	return slices.Sorted(maps.Keys(found)), state.Write(filepath.Join(s.Dir, namesFile), &all)
 }
 
-var errFull = errors.New("there is no room")
+var (
+	errFull         = errors.New("there is no room")
+	errTooManyParts = bad("the archive's images have over %d layers together", maxParts)
+)
 
 func (u *upload) unpack(archive io.Reader) (err error) {
 	buffered := bufio.NewReader(archive)
@@ -161,11 +174,14 @@ func (u *upload) images() (names, error) {
 	for _, entry := range saved {
 		manifest := oci.Manifest{Versioned: specs.Versioned{SchemaVersion: 2}, MediaType: oci.MediaTypeImageManifest, Config: u.files[path.Clean(entry.Config)]}
 		manifest.Config.MediaType = oci.MediaTypeImageConfig
+		if len(entry.Layers) > maxParts {
+			return nil, errTooManyParts
+		}
 		for _, layer := range entry.Layers {
 			manifest.Layers = append(manifest.Layers, u.files[path.Clean(layer)])
 		}
 		raw, err := json.Marshal(manifest)
-		if u.room -= int64(max(len(raw), 4096)); u.room < 0 {
+		if u.room -= int64(max(len(raw), 4096)); u.room < 0 || len(saved) > maxParts {
 			return nil, bad("the cluster's images leave no room for another")
 		}
 		kept, keepErr := u.keep(bytes.NewReader(raw))
@@ -198,7 +214,9 @@ func (u *upload) name(found names, name string, manifest digest.Digest) error {
 		return bad("the image name %.100q: %w", name, err)
 	}
 	blobs := map[digest.Digest]bool{}
-	if !u.gather(blobs, manifest, 0) {
+	if whole := u.gather(blobs, manifest, 0); u.parts > maxParts {
+		return errTooManyParts
+	} else if !whole {
 		return bad("the archive lacks a part of the image %s", name)
 	}
 	found[full.String()] = image{manifest, slices.Sorted(maps.Keys(blobs))}
@@ -207,7 +225,7 @@ func (u *upload) name(found names, name string, manifest digest.Digest) error {
 
 // gather reports whether a manifest is whole, or one of an index's is.
 func (u *upload) gather(blobs map[digest.Digest]bool, manifest digest.Digest, depth int) (whole bool) {
-	if blobs[manifest] {
+	if u.parts++; blobs[manifest] || u.parts > maxParts {
 		return false // it has been counted
 	}
 	doc, err := u.document(manifest)
@@ -222,7 +240,7 @@ func (u *upload) gather(blobs map[digest.Digest]bool, manifest digest.Digest, de
 		return whole
 	}
 	for _, part := range append(doc.Layers, *doc.Config) {
-		if part.Digest.Validate() != nil {
+		if u.parts++; u.parts > maxParts || part.Digest.Validate() != nil {
 			return false
 		} else if _, err := os.Stat(u.blob(part.Digest)); err != nil {
 			return false

@@ -108,7 +108,7 @@ func (k *keepers) watch(ctx context.Context, l *link, id state.ID, key kcpwatch.
 		case <-retry:
 		case <-alarm:
 			if err := k.Wake(ctx, id); err != nil && ctx.Err() == nil {
-				slog.Warn("wake a cluster for a CronJob", "id", id, "error", err)
+				slog.Warn("wake a cluster for its pods or its CronJobs", "id", id, "error", err)
 			}
 		}
 	}

@@ -42,6 +42,9 @@ func (p *pass) desireNodes(ctx context.Context, next *state.Cluster) error {
 			nodes.Tokens = append(nodes.Tokens, listed)
 		}
 	}
+	if !have.Filled {
+		nodes.Pools, nodes.Tokens = next.Nodes.Pools, next.Nodes.Tokens
+	}
 	switch {
 	case !nodes.Endpoint.IsValid() && !nodes.Pools && len(nodes.Tokens) == 0:
 		return nil

@@ -6,6 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	"sigs.k8s.io/yaml"
 )
 
@@ -54,10 +55,27 @@ func TestWhatKeepsAPodOffANode(t *testing.T) {
 			require.Equal(t, want == "", got == "", "%s on %s: %s", c.spec, site.Node.Name, got)
 		}
 	}
-	require.Equal(t, "disk", board.Volumes.LocalTo(busy.Node))
-	require.Empty(t, board.Volumes.LocalTo(empty.Node))
+	board.Volumes.Claims[0].Spec = corev1.PersistentVolumeClaimSpec{StorageClassName: new("fast")}
+	claiming := pod("web", plain+", volumes: [{name: v, persistentVolumeClaim: {claimName: data}}]")
+	require.Contains(t, board.Refusal(claiming, empty), "no storage class")
+	board.Volumes.Classes = []*storagev1.StorageClass{from[storagev1.StorageClass](t, "{metadata: {name: fast}, provisioner: p}")}
+	require.Empty(t, board.Refusal(claiming, empty))
 
 	empty.Node.Spec.Taints = []corev1.Taint{{Key: "team", Effect: corev1.TaintEffectNoSchedule}}
 	require.Contains(t, board.Refusal(pod("web", plain), empty), "team:NoSchedule")
 	require.Empty(t, board.Refusal(pod("web", plain+", tolerations: [{key: team, operator: Exists}]"), empty))
+}
+
+func TestAVolumeIsLocalIfASuccessorWouldNotReachIt(t *testing.T) {
+	node := from[corev1.Node](t, "{metadata: {name: one, labels: {host: one, zone: a, csi/zone: a, disk: db}}}")
+	for term, local := range map[string]bool{
+		"matchExpressions: [{key: host, operator: In, values: [one]}]":     true,
+		"matchExpressions: [{key: disk, operator: In, values: [db]}]":      true,
+		"matchFields: [{key: metadata.name, operator: In, values: [one]}]": true,
+		"matchExpressions: [{key: host, operator: In, values: [two]}]":     false,
+		"matchExpressions: [{key: csi/zone, operator: In, values: [a]}]":   false,
+	} {
+		pv := from[corev1.PersistentVolume](t, "{metadata: {name: v}, spec: {nodeAffinity: {required: {nodeSelectorTerms: [{"+term+"}]}}}}")
+		require.Equal(t, local, Volumes{Volumes: []corev1.PersistentVolume{*pv}}.LocalTo(node, map[string]string{"zone": "a"}) == "v", term)
+	}
 }

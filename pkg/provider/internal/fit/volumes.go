@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	scheduling "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/component-helpers/storage/volume"
 )
@@ -13,6 +14,7 @@ import (
 type Volumes struct {
 	Claims  []corev1.PersistentVolumeClaim
 	Volumes []corev1.PersistentVolume
+	Classes []*storagev1.StorageClass
 }
 
 func reaches(v *corev1.PersistentVolume, node *corev1.Node) bool {
@@ -34,8 +36,14 @@ func (v Volumes) refusal(pod *corev1.Pod, s *Site) string {
 			return "the pod's PersistentVolumeClaim " + name + " does not exist"
 		}
 		claim := v.Claims[i].Spec
-		if claim.VolumeName == "" && (claim.StorageClassName == nil || *claim.StorageClassName == "") {
-			return "the pod's PersistentVolumeClaim " + name + " has no volume and no storage class"
+		if claim.VolumeName == "" && !slices.ContainsFunc(v.Classes, func(class *storagev1.StorageClass) bool {
+			// With no provisioner, its volume is one of those that exist.
+			return class.Name == volume.GetPersistentVolumeClaimClass(&v.Claims[i]) && (class.Provisioner != volume.NotSupportedProvisioner ||
+				slices.ContainsFunc(v.Volumes, func(pv corev1.PersistentVolume) bool {
+					return pv.Spec.StorageClassName == class.Name && reaches(&pv, s.Node)
+				}))
+		}) {
+			return "the pod's PersistentVolumeClaim " + name + " has no volume, and no storage class that could give it one"
 		}
 		if slices.ContainsFunc(v.Volumes, func(pv corev1.PersistentVolume) bool { return pv.Name == claim.VolumeName && !reaches(&pv, s.Node) }) {
 			return "the volume of the pod's PersistentVolumeClaim " + name + " is elsewhere"
@@ -44,11 +52,12 @@ func (v Volumes) refusal(pod *corev1.Pod, s *Site) string {
 	return ""
 }
 
-// LocalTo names a volume that a node has, or is getting, and that its twin by another name would not have.
-func (v Volumes) LocalTo(node *corev1.Node) string {
-	twin := &corev1.Node{}
-	twin.Labels = maps.Clone(node.Labels)
-	maps.DeleteFunc(twin.Labels, func(_, value string) bool { return value == node.Name })
+// LocalTo names a volume that a node has, or is getting, and that its successor would not have. That one
+// would have the labels of its pool, and others with the same values, such as a storage driver's for the zone.
+func (v Volumes) LocalTo(node *corev1.Node, ofPool map[string]string) string {
+	twin, shared := &corev1.Node{}, slices.Collect(maps.Values(ofPool))
+	twin.Name, twin.Labels = node.Name+"-twin", maps.Clone(node.Labels)
+	maps.DeleteFunc(twin.Labels, func(_, value string) bool { return !slices.Contains(shared, value) })
 	for i := range v.Volumes {
 		if pv := &v.Volumes[i]; reaches(pv, node) && !reaches(pv, twin) {
 			return pv.Name

@@ -3,7 +3,9 @@ package fleet
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
+	"runtime/debug"
 	"sync"
 	"time"
 
@@ -22,7 +24,7 @@ const (
 	// lookInterval is how soon a change that is not watched, as to a volume or a budget, is seen.
 	lookInterval = 30 * time.Second
 	// A fleet rests restFactor times as long as its round took, so that no busy cluster takes the provider.
-	restFactor, minRest, maxRest = 3, 50 * time.Millisecond, 5 * time.Second
+	restFactor, minRest, maxRest = 3, 50 * time.Millisecond, time.Minute
 )
 
 // fleet is the machines of one Cluster. Its goroutine alone touches its fields.
@@ -40,14 +42,17 @@ type fleet struct {
 	// unneeded holds since when a machine has been, and successors what is to take its place.
 	unneeded   map[string]time.Time
 	successors map[string]string
+	// fitting holds since when a pod that waits has seemed to fit a machine that takes pods.
+	fitting map[types.UID]time.Time
 	// told holds what the last Event on a pod has said.
 	told map[types.UID]string
 }
 
 // memory is what is known of a pool, and can be lost.
 type memory struct {
-	// failures counts the machines that have failed since one worked, the last with failure.
+	// failures counts the tries that have failed, the last at failed. Its failure is forgotten when a machine joins.
 	failures int
+	failed   time.Time
 	failure  string
 	// allocatable is what a node of shape turned out to have.
 	shape       string
@@ -75,6 +80,8 @@ type round struct {
 	// seen is nil unless the cluster has answered, and blind says why if it should have.
 	seen  *snapshot
 	blind error
+	// needed are the machines whose drain has to stop, even if their nodes are still cordoned.
+	needed []*state.Machine
 }
 
 func (f *fleet) run(ctx context.Context) {
@@ -132,6 +139,11 @@ func (r *round) passed(then time.Time) bool {
 func (r *round) run(ctx context.Context) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, roundTimeout)
 	defer cancel()
+	defer func() { // all that it reads is a tenant's, and the provider is everyone's
+		if fault := recover(); fault != nil {
+			err = fmt.Errorf("%v: %s", fault, debug.Stack())
+		}
+	}()
 	r.machines = r.ledger.where(func(m *state.Machine) bool { return keyOf(m) == r.key })
 	err = r.readPools(ctx)
 	r.hearDriver()

@@ -2,11 +2,14 @@ package fleet
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"path"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -19,6 +22,7 @@ import (
 	"k8s.io/client-go/dynamic"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
+	"k8s.io/component-helpers/storage/volume"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/keeperlink"
@@ -28,7 +32,15 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 )
 
-type idleDriver struct{ driver.Driver }
+// idleDriver makes machines, and lists none.
+type idleDriver struct {
+	driver.Driver
+	failing bool
+}
+
+func (d idleDriver) List(context.Context, driver.Request) ([]driver.Machine, error) {
+	return nil, map[bool]error{true: errors.New("the cloud is away")}[d.failing]
+}
 
 func (idleDriver) Create(context.Context, driver.Request, string) (driver.Machine, error) {
 	return driver.Machine{ID: "id"}, nil
@@ -46,13 +58,13 @@ func newBench(t *testing.T, least, most int32) bench {
 	require.NoError(t, err)
 	record := &state.Cluster{ID: state.NewID()}
 	require.NoError(t, dir.Create(record, &state.Keys{}))
-	class := Class{classes.Class{Name: "small", MaxMachines: 9, Capacity: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("1")}}, idleDriver{}}
+	class := Class{classes.Class{Name: "small", MaxMachines: 9, NotReadyTimeout: time.Hour, Capacity: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("1")}}, idleDriver{}}
 	c, err := NewController(Config{KCP: &kcpwatch.Watcher{}, Keepers: keeperlink.Client{Dir: dir}, Classes: []Class{class}})
 	require.NoError(t, err)
 	p := &pool{NodePool: &v1alpha1.NodePool{Spec: v1alpha1.NodePoolSpec{Min: least, Max: &most}}, memory: &memory{}, class: &class}
 	p.Name = "work"
 	r := &round{fleet: newFleet(c, kcpwatch.Key{}), View: View{Record: record}, life: t.Context(), now: time.Now(), pools: []*pool{p}}
-	r.seen = &snapshot{baseline: map[owner]bool{{"StatefulSet", "", "dns"}: true}}
+	r.seen = &snapshot{baseline: map[owner]bool{{"StatefulSet", "default", "dns"}: true}}
 	t.Cleanup(r.running.Wait)
 	return bench{r, t, p}
 }
@@ -61,7 +73,7 @@ func newBench(t *testing.T, least, most int32) bench {
 func (b bench) ready(m *state.Machine) *state.Machine {
 	m.Phase, m.Since = v1alpha1.ClaimReady, time.Time{}
 	node := b.template(b.pool, m.Name)
-	node.Spec.ProviderID = providerPrefix + m.Name
+	node.Spec.ProviderID, node.Status.Conditions = providerPrefix+m.Name, []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
 	b.seen.nodes = append(b.seen.nodes, node)
 	return m
 }
@@ -71,6 +83,7 @@ func (b bench) node() *state.Machine { return b.ready(b.create(b.pool)) }
 // pod adds one that is unschedulable, or on a machine.
 func (b bench) pod(kind, name, cpu string, on *state.Machine) {
 	pod := &corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{{Resources: corev1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse(cpu)}}}}}}
+	pod.Namespace, pod.Name = "default", name+"-pod"
 	if pod.UID = types.UID(fmt.Sprint(len(b.seen.pods))); kind != "" {
 		pod.OwnerReferences = []metav1.OwnerReference{{Kind: kind, Name: name, Controller: new(true)}}
 	}
@@ -135,7 +148,7 @@ func TestWhichNodesAreUnneeded(t *testing.T) {
 		"none that a budget protects": {0, func(b bench, one, two *state.Machine) {
 			b.pod("ReplicaSet", "a", "1m", one)
 			b.pod("ReplicaSet", "a", "1m", two)
-			b.seen.budgets = []*policyv1.PodDisruptionBudget{{Spec: policyv1.PodDisruptionBudgetSpec{Selector: &metav1.LabelSelector{}}}}
+			b.seen.budgets = []*policyv1.PodDisruptionBudget{{ObjectMeta: metav1.ObjectMeta{Namespace: "default"}, Spec: policyv1.PodDisruptionBudgetSpec{Selector: &metav1.LabelSelector{}}}}
 		}, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -149,26 +162,153 @@ func TestWhichNodesAreUnneeded(t *testing.T) {
 	}
 }
 
-func TestAPodThatComesDuringADrainCallsItOff(t *testing.T) {
-	b, patches := newBench(t, 0, 1), make(chan string, 1)
+// api stands for the cluster, and returns the writes that it has been sent since the last call.
+func (b bench) api(code int) (writes func() []string) {
+	var (
+		mu   sync.Mutex
+		seen []string
+	)
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		patches <- r.Method + " " + path.Base(r.URL.Path)
+		mu.Lock()
+		defer mu.Unlock()
+		body, _ := io.ReadAll(r.Body)
+		if r.Method != http.MethodPatch {
+			body = []byte(path.Base(r.URL.Path))
+		}
+		seen = append(seen, string(body))
 		w.Header().Set("Content-Type", "application/json")
+		w.WriteHeader(code)
 		fmt.Fprint(w, "{}")
 	}))
-	defer server.Close()
+	b.t.Cleanup(server.Close)
 	b.link.scaler = coreclient.NewForConfigOrDie(&rest.Config{Host: server.URL})
-	m := b.node()
-	require.Len(t, b.draining(), 1)
-	b.pod("ReplicaSet", "web", "1m", m)
-	require.Empty(t, b.draining())
-	require.Equal(t, "PATCH "+m.Name, <-patches)
+	return func() (since []string) {
+		mu.Lock()
+		defer mu.Unlock()
+		since, seen = seen, nil
+		return since
+	}
+}
+
+// next runs the part of a round that needs the cluster, a little later.
+func (b bench) next(later time.Duration) error {
+	b.now, b.needed = b.now.Add(later), nil
+	b.judge()
+	return errors.Join(b.scale(b.t.Context()), b.drain(b.t.Context()))
+}
+
+const cordoned, uncordoned = `{"spec":{"unschedulable":true}}`, `{"spec":{"unschedulable":false}}`
+
+func TestADrainIsCalledOffForWhatCameMeanwhile(t *testing.T) {
+	for name, arrive := range map[string]func(bench, *state.Machine){
+		"a job": func(b bench, m *state.Machine) { b.pod("Job", "j", "1m", m) },
+		"a volume, on a node that is outdated": func(b bench, m *state.Machine) {
+			m.Doomed = true
+			b.seen.volumes.Claims = []corev1.PersistentVolumeClaim{{ObjectMeta: metav1.ObjectMeta{Name: "c", Annotations: map[string]string{volume.AnnSelectedNode: m.Name}}}}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			b := newBench(t, 0, 1)
+			m, writes := b.node(), b.api(http.StatusOK)
+			require.NoError(t, b.next(0))
+			require.Equal(t, []string{cordoned}, writes())
+			b.seen.nodes[0].Spec.Unschedulable = true
+			arrive(b, m)
+
+			writes = b.api(http.StatusForbidden)
+			require.Error(t, b.next(time.Minute))
+			require.Equal(t, []string{uncordoned}, writes())
+			require.Equal(t, v1alpha1.ClaimDraining, m.Phase)
+			b.api(http.StatusOK)
+			require.NoError(t, b.next(0))
+			require.Equal(t, v1alpha1.ClaimReady, m.Phase)
+		})
+	}
+}
+
+func TestABlockedDrainHoldsOnlyItsOwnNodeUntilItIsOrdered(t *testing.T) {
+	b := newBench(t, 0, 3)
+	old, taker, spare := b.node(), b.node(), b.node()
+	b.pod("ReplicaSet", "web", "1", old)
+	b.doom(old, "it is outdated")
+	require.Equal(t, []*state.Machine{old, spare}, b.draining())
+	b.machines, b.seen.nodes[0].Spec.Unschedulable = []*state.Machine{old, taker}, true
+	writes := b.api(http.StatusTooManyRequests)
+	require.NoError(t, b.next(2*drainLimit))
+	require.Equal(t, []string{"eviction"}, writes())
+
+	b.Claim = func(name string) *v1alpha1.NodeClaim {
+		return map[string]*v1alpha1.NodeClaim{old.Name: {ObjectMeta: metav1.ObjectMeta{DeletionTimestamp: &metav1.Time{}}}}[name]
+	}
+	for _, want := range []v1alpha1.ClaimPhase{v1alpha1.ClaimDraining, v1alpha1.ClaimDeleting} {
+		b.now = b.now.Add(drainLimit)
+		require.NoError(t, b.doomUnwanted(t.Context()))
+		require.Equal(t, want, old.Phase)
+	}
+}
+
+func TestOnlyTwoListsWithoutAMachineEndIt(t *testing.T) {
+	for _, c := range []struct {
+		lists                 int
+		failing, volume, lost bool
+		want                  v1alpha1.ClaimPhase
+	}{
+		{lists: 1, want: v1alpha1.ClaimNotReady}, {lists: 2, want: v1alpha1.ClaimDeleting}, {lists: 2, failing: true, want: v1alpha1.ClaimNotReady},
+		{lists: 2, volume: true, want: v1alpha1.ClaimNotReady}, {lost: true, want: v1alpha1.ClaimNotReady},
+	} {
+		b := newBench(t, 0, 1)
+		m, sweeper := b.node(), b.sweepers["small"]
+		m.ID, m.HoldsVolume, b.seen.nodes = "id", c.volume, nil
+		if sweeper.class.Machines = (idleDriver{failing: c.failing}); c.lost {
+			clear(b.sweepers) // the operator has removed the class
+		}
+		require.NoError(t, b.next(0))
+		for range c.lists {
+			require.Equal(t, c.failing, sweeper.sweep(t.Context()) != nil)
+		}
+		require.NoError(t, b.next(time.Second))
+		require.Equal(t, c.want, m.Phase, "%+v", c)
+	}
+}
+
+func TestMachinesThatFailTogetherAreOneTry(t *testing.T) {
+	b := newBench(t, 3, 3)
+	for try := range 2 {
+		b.draining()
+		for _, m := range b.machines {
+			b.ready(m)
+			b.fail(m, "it joined, and then ended")
+		}
+		require.Equal(t, firstRetry<<try, retryPause(b.pool.failures))
+		require.Nil(t, b.create(b.pool))
+		b.machines = nil
+	}
+}
+
+func TestAPodThatTheSchedulerKeepsRefusingLetsItsNodeGo(t *testing.T) {
+	b := newBench(t, 0, 1)
+	m, writes := b.node(), b.api(http.StatusOK)
+	b.pod("ReplicaSet", "web", "1m", nil)
+	require.NoError(t, b.next(0))
+	require.Equal(t, v1alpha1.ClaimReady, m.Phase)
+	require.NoError(t, b.next(refusedFor))
+	require.Equal(t, []string{"events", cordoned}, writes())
+	b.machines, b.seen.nodes = nil, nil
+	require.NoError(t, b.next(0))
+	require.Empty(t, b.machines)
+	require.NoError(t, b.next(hopeFor))
+	require.Len(t, b.machines, 1)
 }
 
 func TestOutdatedNodesAreReplacedOneAtATime(t *testing.T) {
 	b := newBench(t, 2, 2)
 	one, two := b.node(), b.node()
 	b.Keeper.Served.Version = "next"
+	b.pod("Job", "j", "1m", one)
+	b.pod("", "", "1m", two)
+	require.Empty(t, b.draining())
+	require.Len(t, b.machines, 2)
+	b.seen.pods = nil
 	for range 2 {
 		require.Empty(t, b.draining())
 		require.Len(t, b.machines, 3)
@@ -185,7 +325,7 @@ func TestOutdatedNodesAreReplacedOneAtATime(t *testing.T) {
 }
 
 func TestAFailedListIsNeverAnEmptyCluster(t *testing.T) {
-	for _, broken := range []string{"", "nodes", "pods", "persistentvolumeclaims", "persistentvolumes", "daemonsets", "poddisruptionbudgets", "deployments", "statefulsets"} {
+	for _, broken := range []string{"", "nodes", "pods", "persistentvolumeclaims", "persistentvolumes", "storageclasses", "daemonsets", "poddisruptionbudgets", "deployments", "statefulsets"} {
 		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if w.Header().Set("Content-Type", "application/json"); path.Base(r.URL.Path) == broken {
 				w.WriteHeader(http.StatusForbidden)

@@ -24,6 +24,10 @@ const (
 	settling = time.Minute
 	// maxWaiting is how many pods a round places, and maxEvents to how many it says that they do not fit.
 	maxWaiting, maxEvents = 1000, 20
+	// planTimeout bounds the processor time of a round. What it has not placed by then waits for the next.
+	planTimeout = 5 * time.Second
+	// A pod that the scheduler has refused a node for so long, which it seems to fit, is not demand until hopeFor is over.
+	refusedFor, hopeFor = 5 * time.Minute, time.Hour
 	// reasonNoPoolFits is that of an Event on a pod.
 	reasonNoPoolFits = "NoPoolFits"
 )
@@ -33,7 +37,8 @@ type plan struct {
 	*round
 	board *fit.Board
 	// awaited are the nodes that pods are on their way to.
-	awaited map[string]bool
+	awaited  map[string]bool
+	deadline time.Time
 }
 
 func (r *round) scale(ctx context.Context) error {
@@ -46,14 +51,17 @@ func (r *round) scale(ctx context.Context) error {
 		}
 	}
 	misfits := p.placeWaiting()
+	p.explainAddons(misfits)
 	p.trim()
 	p.replace()
 	return errors.Join(p.shrink(ctx), r.explain(ctx, misfits))
 }
 
+func (p *plan) late() bool { return time.Now().After(p.deadline) }
+
 // newPlan has a node that is being drained last, so that a pod waits for it only if nothing else will do.
 func (r *round) newPlan() *plan {
-	p := &plan{round: r, board: &fit.Board{Volumes: r.seen.volumes}, awaited: map[string]bool{}}
+	p := &plan{round: r, board: &fit.Board{Volumes: r.seen.volumes}, awaited: map[string]bool{}, deadline: time.Now().Add(planTimeout)}
 	for _, node := range r.seen.nodes {
 		if !isOfAPool(node) && whyNotReady(node) == "" && !node.Spec.Unschedulable {
 			p.board.Sites = append(p.board.Sites, &fit.Site{Node: node, Pods: r.seen.podsOn(node.Name)})
@@ -66,6 +74,7 @@ func (r *round) newPlan() *plan {
 		case m.Doomed || pool == nil:
 		case pool.class != nil && isComing(m):
 			p.board.Sites = append(p.board.Sites, p.expect(pool, m.Name))
+		case node == nil:
 		case m.Phase == v1alpha1.ClaimDraining:
 			node = node.DeepCopy()
 			node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeUnschedulable })
@@ -118,20 +127,46 @@ func (p *plan) placeWaiting() map[*corev1.Pod]string {
 		return !p.seen.isTenants(pod) || pod.DeletionTimestamp != nil || len(pod.Spec.SchedulingGates) > 0
 	})
 	slices.SortStableFunc(waiting, func(a, b *corev1.Pod) int { return b.CreationTimestamp.Compare(a.CreationTimestamp.Time) })
-	misfits := map[*corev1.Pod]string{}
+	misfits, fitting := map[*corev1.Pod]string{}, map[types.UID]time.Time{}
 	for _, pod := range waiting[:min(len(waiting), maxWaiting)] {
+		since, known := p.fitting[pod.UID]
+		if known && p.passed(since.Add(refusedFor)) && !p.passed(since.Add(hopeFor)) {
+			fitting[pod.UID], misfits[pod] = since, "the scheduler refuses this pod a node that it seems to fit: see its FailedScheduling Event"
+			continue
+		} else if p.late() {
+			continue
+		} else if !known || p.passed(since.Add(hopeFor)) {
+			since = p.now
+		}
 		site := p.board.Place(pod)
 		if site == nil && isUnschedulable(pod) {
 			if why := p.growFor(pod); why != "" {
-				misfits[pod] = why
+				misfits[pod] = "no new node would take this pod: " + why
 			}
 			site = p.board.Place(pod)
 		}
-		if site != nil {
-			p.awaited[site.Node.Name] = true
+		if site == nil {
+			continue
+		}
+		p.awaited[site.Node.Name] = true
+		if slices.ContainsFunc(p.machines, func(m *state.Machine) bool { return m.Name == site.Node.Name && m.Phase == v1alpha1.ClaimReady }) {
+			fitting[pod.UID] = since
 		}
 	}
+	p.fitting = fitting
 	return misfits
+}
+
+// explainAddons adds the add-ons that the tenant's pods have to do without, as when every pool has a taint.
+func (p *plan) explainAddons(misfits map[*corev1.Pod]string) {
+	if !slices.ContainsFunc(p.seen.pods, func(pod *corev1.Pod) bool { return pod.Spec.NodeName != "" && p.seen.isTenants(pod) }) {
+		return
+	}
+	for _, pod := range p.seen.podsOn("") {
+		if !p.late() && p.seen.baseline[ownerOf(pod)] && isUnschedulable(pod) && p.board.Clone().Place(pod) == nil {
+			misfits[pod] = "no node takes this add-on, and add-ons bring none: give the cluster a NodePool with no taints and a min of 1"
+		}
+	}
 }
 
 func (p *plan) growFor(pod *corev1.Pod) (whyNever string) {
@@ -172,7 +207,7 @@ func (r *round) explain(ctx context.Context, misfits map[*corev1.Pod]string) (er
 		_, failure := r.link.scaler.Events(pod.Namespace).Create(ctx, &corev1.Event{
 			ObjectMeta:     metav1.ObjectMeta{Name: fmt.Sprintf("%s.%x", pod.UID, r.now.UnixNano())},
 			InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID},
-			Type:           corev1.EventTypeWarning, Reason: reasonNoPoolFits, Message: "no new node would take this pod: " + why,
+			Type:           corev1.EventTypeWarning, Reason: reasonNoPoolFits, Message: why,
 			Source: corev1.EventSource{Component: keeperlink.ScalerUser}, FirstTimestamp: now, LastTimestamp: now, Count: 1,
 		}, metav1.CreateOptions{})
 		err = cmp.Or(err, failure)

@@ -2,15 +2,12 @@ package fleet
 
 import (
 	"context"
-	"fmt"
 	"net"
 	"net/http"
 	"net/netip"
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -20,14 +17,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"slipway.dev/slipway/pkg/internal/keeperlink"
-	"slipway.dev/slipway/pkg/internal/kube"
-	"slipway.dev/slipway/pkg/internal/nodes/baseline"
 	"slipway.dev/slipway/pkg/internal/state"
-)
-
-var (
-	daemonSets        = kube.Kind[appsv1.DaemonSet]{Resource: appsv1.SchemeGroupVersion.WithResource("daemonsets"), Name: "DaemonSet"}
-	disruptionBudgets = kube.Kind[policyv1.PodDisruptionBudget]{Resource: policyv1.SchemeGroupVersion.WithResource("poddisruptionbudgets"), Name: "PodDisruptionBudget"}
 )
 
 // link is a fleet's way into its cluster, through the keeper. The zero value is closed.
@@ -110,57 +100,4 @@ func (l *link) hold(r *round, awake bool) {
 	r.running.Go(func() {
 		wait.UntilWithContext(ctx, func(ctx context.Context) { _ = keepers.Hold(ctx, id) }, time.Second) // the Cluster's conditions say what is wrong
 	})
-}
-
-// look reads the cluster afresh. Nothing is decided from a part of it.
-func (l *link) look(ctx context.Context) (*snapshot, error) {
-	s, all, core := &snapshot{baseline: map[owner]bool{}}, metav1.ListOptions{}, l.scaler
-	failed := func(what string, err error) (*snapshot, error) {
-		return nil, fmt.Errorf("list the cluster's %s: %w", what, err)
-	}
-	nodes, err := core.Nodes().List(ctx, all)
-	if err != nil {
-		return failed("nodes", err)
-	}
-	pods, err := core.Pods("").List(ctx, metav1.ListOptions{FieldSelector: "status.phase!=Succeeded,status.phase!=Failed"})
-	if err != nil {
-		return failed("pods", err)
-	}
-	// After the pods, so that the claims that they name are there.
-	claims, err := core.PersistentVolumeClaims("").List(ctx, all)
-	if err != nil {
-		return failed("volume claims", err)
-	}
-	volumes, err := core.PersistentVolumes().List(ctx, all)
-	if err != nil {
-		return failed("volumes", err)
-	}
-	daemons, err := daemonSets.On(l.objects).List(ctx, all)
-	if err != nil {
-		return failed("DaemonSets", err)
-	}
-	budgets, err := disruptionBudgets.On(l.objects).List(ctx, all)
-	if err != nil {
-		return failed("disruption budgets", err)
-	}
-	for _, kind := range []string{"deployments", "statefulsets"} {
-		list, err := l.objects.Resource(appsv1.SchemeGroupVersion.WithResource(kind)).List(ctx, metav1.ListOptions{LabelSelector: kube.ManagedBy + "=" + kube.FieldManager})
-		if err != nil {
-			return failed(kind, err)
-		}
-		for _, o := range list.Items {
-			s.baseline[owner{o.GetKind(), o.GetNamespace(), o.GetName()}] = baseline.Intact(&o)
-		}
-	}
-	s.nodes, s.pods, s.daemons, s.budgets = pointers(nodes.Items), pointers(pods.Items), daemons, budgets
-	s.volumes.Claims, s.volumes.Volumes = claims.Items, volumes.Items
-	return s, nil
-}
-
-func pointers[T any](items []T) []*T {
-	all := make([]*T, len(items))
-	for i := range items {
-		all[i] = &items[i]
-	}
-	return all
 }

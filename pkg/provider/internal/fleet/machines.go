@@ -1,7 +1,6 @@
 package fleet
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -10,19 +9,15 @@ import (
 	"strings"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
-
 	"slipway.dev/slipway/apis/v1alpha1"
-	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/internal/nodes/driver"
 	"slipway.dev/slipway/pkg/internal/nodes/join"
 	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 )
 
-// The pause after a failure doubles from the first of these to the last.
-const firstRetry, lastRetry = 5 * time.Second, 10 * time.Minute
+// The pause after a failure doubles from the first of these to the last. It starts anew once a machine has
+// joined, and none has failed for forgiveAfter.
+const firstRetry, lastRetry, forgiveAfter = 5 * time.Second, 10 * time.Minute, time.Hour
 
 func retryPause(failures int) time.Duration {
 	return min(firstRetry<<min(max(failures, 1)-1, 10), lastRetry)
@@ -86,9 +81,6 @@ func (r *round) move(m *state.Machine, phase v1alpha1.ClaimPhase, message string
 
 // doom has a machine drained and destroyed, needed or not.
 func (r *round) doom(m *state.Machine, why string) {
-	if m.Doomed || isLeaving(m) {
-		return
-	}
 	phase := v1alpha1.ClaimDraining
 	if m.Phase != v1alpha1.ClaimReady && m.Phase != phase {
 		phase = v1alpha1.ClaimDeleting
@@ -107,7 +99,13 @@ func (r *round) discard(m *state.Machine, why string) {
 
 func (r *round) fail(m *state.Machine, why string) {
 	if p := r.poolOf(m); p != nil {
-		p.failures, p.failure = p.failures+1, why
+		if p.failure == "" && r.now.Sub(p.failed) > forgiveAfter {
+			p.failures = 0
+		}
+		if r.count(p, func(other *state.Machine) bool { return other.Failure != "" }) == 0 { // those that fail together are one try
+			p.failures++
+		}
+		p.failure, p.failed = why, r.now
 	}
 	m.Failure = why
 	r.discard(m, why)
@@ -116,7 +114,7 @@ func (r *round) fail(m *state.Machine, why string) {
 // create returns nil, and notes why in the pool, if there can be no new machine now.
 func (r *round) create(p *pool) *state.Machine {
 	// After a failure, one at a time, and only when the last has had its pause.
-	if r.count(p, func(m *state.Machine) bool { return m.Failure != "" || (p.failures > 0 && isComing(m)) }) > 0 {
+	if r.count(p, func(m *state.Machine) bool { return m.Failure != "" || (p.failure != "" && isComing(m)) }) > 0 {
 		return nil
 	}
 	keys, err := r.config.Keepers.Dir.Cluster(r.Record.ID).Keys()
@@ -177,92 +175,6 @@ func (r *round) hearDriver() {
 		case m.Phase == v1alpha1.ClaimCreating:
 			r.fail(m, c.err.Error())
 		}
-	}
-}
-
-// doomUnwanted needs nothing of the cluster itself.
-func (r *round) doomUnwanted(ctx context.Context) (err error) {
-	for _, m := range r.machines {
-		p, claim := r.poolOf(m), r.Claim(m.Name)
-		switch gone := p == nil && r.config.KCP.Settled(m.Owner.Endpoint); {
-		case isLeaving(m):
-		case r.Cluster != nil && (r.Cluster.DeletionTimestamp != nil || string(r.Cluster.UID) != m.Owner.UID):
-			r.discard(m, "its Cluster has been deleted")
-		case r.Record != nil && r.Record.Power == v1alpha1.PowerOff && (!m.HoldsVolume || m.Doomed):
-			r.discard(m, "its Cluster is switched off")
-		case m.Doomed:
-		case p != nil && p.DeletionTimestamp != nil:
-			r.doom(m, "its NodePool has been deleted")
-		case claim != nil && claim.DeletionTimestamp != nil:
-			r.doom(m, "its NodeClaim has been deleted")
-		case gone: // a cache that lacks it proves nothing
-			there, failure := r.config.KCP.Exists(ctx, m.Owner.Endpoint, kube.NodePools.Resource, kcpwatch.Key{LogicalCluster: r.key.LogicalCluster, Name: m.Pool}, types.UID(m.PoolUID))
-			if err = errors.Join(err, failure); failure == nil && !there {
-				r.doom(m, "its NodePool has gone")
-			}
-		}
-		// A drain can wait for a disruption budget for ever, unless somebody waits for the drain.
-		deleted := p == nil || p.DeletionTimestamp != nil || (claim != nil && claim.DeletionTimestamp != nil)
-		if m.Doomed && m.Phase == v1alpha1.ClaimDraining && deleted && (r.passed(m.Since.Add(drainLimit)) || (r.Cluster == nil && r.Workspace != nil)) {
-			r.discard(m, "its node could not be drained")
-		}
-	}
-	return err
-}
-
-// judge follows each machine's Node.
-func (r *round) judge() {
-	for _, m := range r.machines {
-		node, p, sweeper := r.seen.node(m.Name), r.poolOf(m), r.sweepers[m.Class]
-		if m.Phase == v1alpha1.ClaimCreating || isLeaving(m) {
-			continue
-		}
-		var volume string
-		if node != nil {
-			if volume = r.seen.volumes.LocalTo(node); m.HoldsVolume != (volume != "") {
-				m.HoldsVolume = !m.HoldsVolume
-				r.ledger.save(m)
-			}
-		}
-		switch why := whyNotReady(node); {
-		case m.Phase == v1alpha1.ClaimDraining:
-			if why != "" {
-				r.discard(m, m.Message) // its pods would never end
-			}
-		case why == "" && !hasTaint(node, uninitializedTaint):
-			r.noteReady(m, p, node, volume)
-		case sweeper == nil:
-		case sweeper.lacks(m):
-			r.fail(m, "the driver no longer has the machine")
-		case m.Phase == v1alpha1.ClaimJoining:
-			if r.passed(m.Since.Add(sweeper.class.JoinTimeout)) {
-				r.fail(m, fmt.Sprintf("the machine was not a ready node after %s: %s", sweeper.class.JoinTimeout, cmp.Or(why, "its Node cannot be written")))
-			}
-		case m.Phase == v1alpha1.ClaimReady:
-			r.move(m, v1alpha1.ClaimNotReady, why)
-			sweeper.due.raise()
-			r.wakeAt(r.now)
-		case m.HoldsVolume:
-			r.move(m, m.Phase, why+"; it holds a local volume, so it stays until this NodeClaim is deleted")
-		case r.passed(m.Since.Add(sweeper.class.NotReadyTimeout)):
-			r.fail(m, fmt.Sprintf("the node was not ready for %s: %s", sweeper.class.NotReadyTimeout, why))
-		}
-	}
-}
-
-func (r *round) noteReady(m *state.Machine, p *pool, node *corev1.Node, volume string) {
-	if p != nil {
-		if m.Phase == v1alpha1.ClaimJoining {
-			p.failures, p.failure = 0, ""
-		}
-		if p.class != nil && m.Shape == r.shapeOf(p) {
-			p.shape, p.allocatable = m.Shape, node.Status.Allocatable
-		}
-	}
-	if volume == "" {
-		r.move(m, v1alpha1.ClaimReady, "the node takes pods")
-	} else {
-		r.move(m, v1alpha1.ClaimReady, "the node takes pods, and stays as it is while it holds the volume "+volume)
 	}
 }
 

@@ -55,8 +55,10 @@ func (p *plan) isOutdated(m *state.Machine) bool {
 
 // replace makes way for one outdated node at a time, once its pods have somewhere to go.
 func (p *plan) replace() {
-	i := slices.IndexFunc(p.machines, func(m *state.Machine) bool { return m.Phase == v1alpha1.ClaimReady && p.isOutdated(m) })
-	if i < 0 || slices.ContainsFunc(p.machines, func(m *state.Machine) bool { return isComing(m) || (m.Doomed && exists(m)) }) {
+	i := slices.IndexFunc(p.machines, func(m *state.Machine) bool {
+		return m.Phase == v1alpha1.ClaimReady && p.isOutdated(m) && !slices.ContainsFunc(p.seen.podsOn(m.Name), p.seen.isPinned)
+	})
+	if i < 0 || p.late() || slices.ContainsFunc(p.machines, func(m *state.Machine) bool { return isComing(m) || (m.Doomed && exists(m)) }) {
 		return
 	}
 	old := p.machines[i]
@@ -85,7 +87,7 @@ func (p *plan) without(m *state.Machine) (after *fit.Board, takers []string) {
 	for _, pod := range p.seen.podsOn(m.Name) {
 		if tenants := p.seen.isTenants(pod); pod.DeletionTimestamp == nil && !comesWithNode(pod) && (tenants || inUse) {
 			site := after.Place(pod)
-			if site == nil {
+			if site == nil || p.late() {
 				return nil, nil
 			}
 			takers = append(takers, site.Node.Name)
@@ -96,9 +98,9 @@ func (p *plan) without(m *state.Machine) (after *fit.Board, takers []string) {
 
 // isNeeded takes a node that is not off the board.
 func (p *plan) isNeeded(m *state.Machine, pool *pool, staying int) bool {
-	if m.HoldsVolume || p.awaited[m.Name] || staying <= int(pool.Spec.Min) || slices.ContainsFunc(p.seen.podsOn(m.Name), func(pod *corev1.Pod) bool {
+	if m.HoldsVolume || p.awaited[m.Name] || p.late() || staying <= int(pool.Spec.Min) || slices.ContainsFunc(p.seen.podsOn(m.Name), func(pod *corev1.Pod) bool {
 		// Once the drain has begun, a budget that allows nothing is waiting for the last pod that it let go.
-		return p.seen.isTenants(pod) && pod.DeletionTimestamp == nil && (!canMove(pod) || (m.Phase == v1alpha1.ClaimReady && p.seen.isProtected(pod)))
+		return p.seen.isPinned(pod) || (m.Phase == v1alpha1.ClaimReady && p.seen.isTenants(pod) && p.seen.isProtected(pod))
 	}) {
 		return true
 	}
@@ -124,8 +126,15 @@ func (p *plan) shrink(ctx context.Context) (err error) {
 	takesPods := func(m *state.Machine) bool {
 		return !m.Doomed && (m.Phase == v1alpha1.ClaimReady || m.Phase == v1alpha1.ClaimDraining)
 	}
-	// Pods that another node is letting go will need room.
-	makingWay := slices.ContainsFunc(p.machines, func(m *state.Machine) bool { return m.Doomed && m.Phase == v1alpha1.ClaimDraining })
+	for _, m := range p.machines { // the pods that a doomed node lets go will need room
+		for _, pod := range p.seen.podsOn(m.Name) {
+			if m.Doomed && m.Phase == v1alpha1.ClaimDraining && p.seen.isTenants(pod) && !p.late() {
+				if site := p.board.Place(pod); site != nil {
+					p.awaited[site.Node.Name] = true
+				}
+			}
+		}
+	}
 	spared := map[*pool]int{}
 	for _, m := range slices.SortedStableFunc(slices.Values(p.machines), func(a, b *state.Machine) int { return load(a) - load(b) }) {
 		pool := p.poolOf(m)
@@ -133,8 +142,9 @@ func (p *plan) shrink(ctx context.Context) (err error) {
 			continue
 		}
 		draining := m.Phase == v1alpha1.ClaimDraining
-		if (makingWay && !draining) || (draining && p.passed(m.Since.Add(drainLimit))) || p.isNeeded(m, pool, p.count(pool, takesPods)-spared[pool]) {
+		if (draining && p.passed(m.Since.Add(drainLimit))) || p.isNeeded(m, pool, p.count(pool, takesPods)-spared[pool]) {
 			if delete(p.unneeded, m.Name); draining {
+				p.needed = append(p.needed, m)
 				failure := p.cordon(ctx, m, false)
 				if err = errors.Join(err, failure); failure == nil {
 					p.move(m, v1alpha1.ClaimReady, "the node takes pods")
@@ -154,6 +164,9 @@ func (p *plan) shrink(ctx context.Context) (err error) {
 
 func (r *round) cordon(ctx context.Context, m *state.Machine, on bool) error {
 	_, err := r.link.scaler.Nodes().Patch(ctx, m.Name, types.MergePatchType, fmt.Appendf(nil, `{"spec":{"unschedulable":%t}}`, on), metav1.PatchOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
 	return err
 }
 
@@ -162,7 +175,7 @@ func (r *round) drain(ctx context.Context) (err error) {
 	for _, m := range r.machines {
 		node := r.seen.node(m.Name)
 		switch {
-		case m.Phase != v1alpha1.ClaimDraining || node == nil:
+		case m.Phase != v1alpha1.ClaimDraining || node == nil || slices.Contains(r.needed, m) || (m.HoldsVolume && !m.Ordered):
 		case !node.Spec.Unschedulable:
 			err = errors.Join(err, r.cordon(ctx, m, true))
 		case r.passed(m.Since.Add(cordonGrace)):

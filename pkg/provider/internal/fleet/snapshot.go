@@ -59,10 +59,10 @@ func (s *snapshot) isTenants(pod *corev1.Pod) bool {
 	return !comesWithNode(pod) && !s.baseline[ownerOf(pod)]
 }
 
-// canMove reports whether a pod would come back elsewhere, and lose no work.
-func canMove(pod *corev1.Pod) bool {
+// isPinned reports whether a tenant's pod would not come back elsewhere, or would lose its work.
+func (s *snapshot) isPinned(pod *corev1.Pod) bool {
 	kind := ownerOf(pod).kind
-	return kind != "" && kind != "Job" && pod.Annotations[v1alpha1.SafeToEvictAnnotation] != "false"
+	return s.isTenants(pod) && pod.DeletionTimestamp == nil && (kind == "" || kind == "Job" || pod.Annotations[v1alpha1.SafeToEvictAnnotation] == "false")
 }
 
 // isProtected reports whether a disruption budget would refuse a pod's eviction now.

@@ -110,7 +110,7 @@ func (r *round) verdict(p *pool) objects.Verdict {
 		return notYet(p.Spec.ClusterName)
 	case p.hostErr != nil:
 		return say(v1alpha1.ReasonHostError, "the host could not note a new machine: ask its operator to read the provider's log")
-	case coming > 0 && p.failures > 0:
+	case coming > 0 && p.failure != "":
 		return say(v1alpha1.ReasonMachineFailed, "%s; another machine is being tried", p.failure)
 	case coming > 0:
 		return say(v1alpha1.ReasonScaling, "%d of its machines are on their way: see kubectl get nodeclaims", coming)

@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -21,10 +22,10 @@ type sweeper struct {
 	*Controller
 	class Class
 	due   signal
-	last  atomic.Pointer[listing]
+	// last holds the last two lists that succeeded.
+	last atomic.Pointer[[2]listing]
 }
 
-// listing is a list that succeeded.
 type listing struct {
 	began    time.Time
 	machines []driver.Machine
@@ -53,11 +54,11 @@ func (s *sweeper) sweep(ctx context.Context) (err error) {
 	if s.ledger.ownerName() == "" {
 		return nil
 	}
-	now := &listing{began: time.Now()}
+	now := listing{began: time.Now()}
 	if now.machines, err = s.class.Machines.List(ctx, s.request("", "")); err != nil {
 		return err
 	}
-	s.last.Store(now)
+	s.last.Store(&[2]listing{cmp.Or(s.last.Load(), &[2]listing{})[1], now})
 	for _, m := range s.ledger.where(s.lacks) {
 		s.nudge(keyOf(m), false)
 	}
@@ -74,14 +75,14 @@ func (s *sweeper) sweep(ctx context.Context) (err error) {
 // listLag is how long a cloud may take to list what it has made.
 const listLag = 30 * time.Second
 
-// lacks reports whether the last list should have held a machine, and did not.
+// lacks reports whether the last two lists should have held a machine, and did not.
 func (s *sweeper) lacks(m *state.Machine) bool {
 	last, since := s.last.Load(), m.Since
 	if m.Phase == v1alpha1.ClaimJoining {
 		since = since.Add(listLag)
 	}
-	return last != nil && m.Class == s.class.Name && m.ID != "" && last.began.After(since) &&
-		!slices.ContainsFunc(last.machines, func(listed driver.Machine) bool { return listed.ID == m.ID })
+	return last != nil && m.Class == s.class.Name && m.ID != "" && last[0].began.After(since) &&
+		!slices.ContainsFunc(slices.Concat(last[0].machines, last[1].machines), func(listed driver.Machine) bool { return listed.ID == m.ID })
 }
 
 // destroy finds a machine by its name if its id was never heard.

@@ -17,6 +17,8 @@ type NodeObjects struct {
 	Pools     []*v1alpha1.NodePool
 	Tokens    []*v1alpha1.JoinToken
 	Claims    []*v1alpha1.NodeClaim
+	// Filled is false while there may be more pools and tokens.
+	Filled bool
 	// Claim returns nil, or the one of a name, whichever Cluster that says it is of.
 	Claim func(name string) *v1alpha1.NodeClaim
 }
@@ -32,6 +34,7 @@ func (w *Watcher) Nodes(key Key) NodeObjects {
 	in := key.LogicalCluster
 	for _, s := range w.synced() {
 		o := NodeObjects{
+			Filled:  s.pools.filled() && s.tokens.filled(),
 			Cluster: s.clusters.get(in, "", key.Name),
 			Pools:   naming(s.pools.list(in), key), Tokens: naming(s.tokens.list(in), key), Claims: naming(s.claims.list(in), key),
 			Claim: func(name string) *v1alpha1.NodeClaim { return s.claims.get(in, "", name) },

@@ -98,6 +98,9 @@ func newShard(ctx context.Context, w *Watcher, url string) (*shard, error) {
 			s.synced.Store(true)
 			w.each(Handler.ShardsChanged)
 		}
+		if cache.WaitForCacheSync(ctx.Done(), filled...) {
+			w.each(Handler.ShardsChanged)
+		}
 	}
 	return s, nil
 }
