@@ -5,6 +5,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"slipway.dev/slipway/apis/v1alpha1"
 )
 
 func TestAClusterIsMadeAndRemovedWhole(t *testing.T) {
@@ -106,4 +108,23 @@ func TestAStandingOfFormat1Opens(t *testing.T) {
 	require.Equal(t, "a", standing.Slot)
 	require.Equal(t, cluster.Revision(), standing.Good.Revision())
 	require.True(t, cluster.Runs(standing), "a cluster from before spec.power never sleeps")
+}
+
+// The files are from a real run, with its paths replaced. They must never be edited.
+func TestAClusterWithNodesOfFormat1Opens(t *testing.T) {
+	dir := ClusterDir("testdata/format1/nodes")
+	cluster, err := dir.Load()
+	require.NoError(t, err)
+	served, err := dir.Served()
+	require.NoError(t, err)
+	require.Equal(t, served.Revision, cluster.Revision())
+	require.True(t, cluster.Nodes.Endpoint.IsValid() && cluster.Nodes.Pools && cluster.Controllers.ForNodes)
+
+	machines, unreadable, err := Dir("testdata/format1").Machines(cluster.ID)
+	require.NoError(t, err)
+	require.Empty(t, unreadable)
+	require.Len(t, machines, 1)
+	m := machines[0]
+	require.Equal(t, []any{cluster.Owner, "p", "small", m.Name, v1alpha1.ClaimReady}, []any{m.Owner, m.Pool, m.Class, m.ID, m.Phase})
+	require.NotContains(t, []string{m.PoolUID, m.Shape, m.Labels[v1alpha1.PoolLabel]}, "")
 }

@@ -130,12 +130,13 @@ func (p *plan) placeWaiting() map[*corev1.Pod]string {
 	misfits, fitting := map[*corev1.Pod]string{}, map[types.UID]time.Time{}
 	for _, pod := range waiting[:min(len(waiting), maxWaiting)] {
 		since, known := p.fitting[pod.UID]
-		if known && p.passed(since.Add(refusedFor)) && !p.passed(since.Add(hopeFor)) {
+		switch {
+		case known && p.passed(since.Add(refusedFor)) && !p.passed(since.Add(hopeFor)):
 			fitting[pod.UID], misfits[pod] = since, "the scheduler refuses this pod a node that it seems to fit: see its FailedScheduling Event"
 			continue
-		} else if p.late() {
+		case p.late():
 			continue
-		} else if !known || p.passed(since.Add(hopeFor)) {
+		case !known || p.passed(since.Add(hopeFor)):
 			since = p.now
 		}
 		site := p.board.Place(pod)
