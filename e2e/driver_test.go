@@ -93,7 +93,7 @@ func TestADriverThatGoesWrongLeavesNoMachine(t *testing.T) {
 
 	t.Log("a failure is shown, and tried again less and less often")
 	try("fail")
-	w.AwaitPool(t, "work", v1alpha1.ReasonMachineFailed, "(exit status 3): out of stock; the next try is 20s after that")
+	w.AwaitPool(t, "work", v1alpha1.ReasonMachineFailed, "(exit status 3): out of stock; the next try is 20s after this failure")
 	stack.Eventually(t, "the claim", func() error {
 		claims := w.Kubectl("get", "nodeclaims").Run(t)
 		return stack.Holds(strings.Contains(claims, "Failed") && strings.Contains(claims, "out of stock"), "they are %s", claims)

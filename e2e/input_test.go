@@ -64,6 +64,7 @@ func TestBadInputIsRefusedAtApply(t *testing.T) {
 	}
 	for spec, field := range map[string]string{
 		"min: 4": "spec.min", "labels: {'a b': c}": "spec.labels", "labels: {a: 'b,c=d'}": "spec.labels", "scaleDownAfter: 1d": "spec.scaleDownAfter",
+		"labels: {a..b/c: d}": "spec.labels", "taints: [{key: a-.b/c, effect: NoSchedule}]": "spec.taints[0].key",
 		"taints: [{key: 'a:NoSchedule,b', effect: NoSchedule}]": "spec.taints[0].key", "kubelet: {maxPods: 0}": "spec.kubelet.maxPods",
 	} {
 		w.Kubectl("apply", "-f", "-").With(stack.Pool("p", "c", "small", spec)).Fails(t, field)

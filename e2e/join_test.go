@@ -26,6 +26,7 @@ func TestNodesByHandAndForJobs(t *testing.T) {
 		out := w.Kubectl("slipway", "run", "--nodes=1", "--node-class=program", "--load", archive, "--secrets=false", "--mount=false", "--", "sh", "-ec",
 			`kubectl get nodes -o name; kubectl run web --image "$0"; kubectl wait pod web --for condition=Ready --timeout 2m`, stack.Image).Run(t)
 		noNodeLeft(t, in, regexp.MustCompile(`node/(\S+)`).FindStringSubmatch(out)[1])
+		w.Kubectl("slipway", "run", "--nodes=999", "--", "true").Fails(t, "machines that the operator allows the class small")
 		w.Kubectl("slipway", "run", "--nodes=1", "--node-class=huge", "--", "true").Fails(t, "choose from small, program")
 	})
 

@@ -58,6 +58,9 @@ type CatalogNodeClass struct {
 	CPU string `json:"cpu"`
 	// memory is each machine's, as a quantity.
 	Memory string `json:"memory"`
+	// maxMachines is how many there can be, in all workspaces together.
+	// +optional
+	MaxMachines int64 `json:"maxMachines,omitempty"`
 	// zones are those that a NodePool can name.
 	// +optional
 	// +listType=atomic

@@ -22,6 +22,8 @@ const (
 	ReasonScaling = "Scaling"
 	// ReasonUnknownClass means that the operator has no such class, or no such zone in it.
 	ReasonUnknownClass = "UnknownClass"
+	// ReasonInvalidSpec means that no node of the class could be as the spec asks. The message names the field.
+	ReasonInvalidSpec = "InvalidSpec"
 	// ReasonClassFull means that the class has all the machines that its operator allows.
 	ReasonClassFull = "ClassFull"
 	// ReasonMachineFailed means that a machine could not be made or destroyed, or did not work. It is
@@ -105,7 +107,7 @@ type NodePoolSpec struct {
 	// labels are put on each node.
 	// +optional
 	// +kubebuilder:validation:MaxProperties=32
-	// +kubebuilder:validation:XValidation:rule="self.all(k, k.matches('^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))",message="each key must be a label's name, such as team or example.com/team"
+	// +kubebuilder:validation:XValidation:rule="self.all(k, k.matches('^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && !k.matches('([.][-.]|-[.]).*/'))",message="each key must be a label's name, such as team or example.com/team"
 	Labels map[string]LabelValue `json:"labels,omitempty"`
 
 	// taints are put on each node.
@@ -133,6 +135,7 @@ type Taint struct {
 	// +required
 	// +kubebuilder:validation:MaxLength=317
 	// +kubebuilder:validation:Pattern=`^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$`
+	// +kubebuilder:validation:XValidation:rule="!self.matches('([.][-.]|-[.]).*/')",message="must have a DNS name before its slash"
 	Key string `json:"key"`
 
 	// value may be empty.

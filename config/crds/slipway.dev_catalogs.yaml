@@ -74,6 +74,11 @@ spec:
                     cpu:
                       description: cpu is each machine's, as a quantity.
                       type: string
+                    maxMachines:
+                      description: maxMachines is how many there can be, in all workspaces
+                        together.
+                      format: int64
+                      type: integer
                     memory:
                       description: memory is each machine's, as a quantity.
                       type: string

@@ -128,7 +128,8 @@ spec:
                 type: object
                 x-kubernetes-validations:
                 - message: each key must be a label's name, such as team or example.com/team
-                  rule: self.all(k, k.matches('^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                  rule: self.all(k, k.matches('^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$')
+                    && !k.matches('([.][-.]|-[.]).*/'))
               max:
                 default: 3
                 description: max is how many nodes it may have. While one is being
@@ -173,6 +174,9 @@ spec:
                       maxLength: 317
                       pattern: ^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                       type: string
+                      x-kubernetes-validations:
+                      - message: must have a DNS name before its slash
+                        rule: '!self.matches(''([.][-.]|-[.]).*/'')'
                     value:
                       description: value may be empty.
                       maxLength: 63

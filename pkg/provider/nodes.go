@@ -73,6 +73,9 @@ func (n Nodes) read(ctx context.Context, progress io.Writer) (s nodeSettings, er
 	if s.classes, err = n.readClasses(ctx, progress); err != nil {
 		return s, err
 	}
+	if i := slices.IndexFunc(s.classes, func(c classes.Class) bool { return c.Driver != classes.Local }); i >= 0 && n.Address == "" {
+		fmt.Fprintf(progress, "warning: without --node-address, the machines of the class %s reach their clusters only if they are local nodes\n", s.classes[i].Name)
+	}
 	if n.K3sManifests == "" {
 		if n.K3sManifests, err = components.K3s.Asset(ctx, progress); err != nil {
 			return s, fmt.Errorf("%w; or give --k3s-manifests", err)

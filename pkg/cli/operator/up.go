@@ -40,6 +40,9 @@ func upCommand() *cobra.Command {
 			awake, sleeping := spares()
 			config.ProviderArgs = append(config.ProviderArgs, fmt.Sprint("--spares=", awake), fmt.Sprint("--sleeping-spares=", sleeping))
 			config.ExternalVault, config.Check = passedOn.VaultAddress != "", passedOn.Nodes.Check
+			if left, _ := os.ReadDir(dir.Path("nodes")); len(left) > 0 && !passedOn.Nodes.Local && !detached && !dir.Runs(state.RoleUp) {
+				fmt.Fprintln(cmd.ErrOrStderr(), "warning: this state folder has local nodes, which stay stopped without --local-nodes")
+			}
 			switch {
 			case detached:
 				return runDetached(cmd.Context(), config)

@@ -51,10 +51,10 @@ func catalogCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
 			fmt.Fprintf(table, "%s\t%s\n", version, cmp.Or(strings.Join(channels, ", "), "<none>"))
 		}
 		if len(catalog.Status.NodeClasses) > 0 {
-			fmt.Fprintln(table, "\nNODE CLASS\tCPU\tMEMORY\tZONES")
+			fmt.Fprintln(table, "\nNODE CLASS\tCPU\tMEMORY\tZONES\tMAX MACHINES")
 		}
 		for _, class := range catalog.Status.NodeClasses {
-			fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", class.Name, class.CPU, class.Memory, cmp.Or(strings.Join(class.Zones, ", "), "<none>"))
+			fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%d\n", class.Name, class.CPU, class.Memory, cmp.Or(strings.Join(class.Zones, ", "), "<none>"), class.MaxMachines)
 		}
 		return table.Flush()
 	}

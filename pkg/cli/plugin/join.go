@@ -2,13 +2,17 @@ package plugin
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
 	"slipway.dev/slipway/pkg/cli/internal/command"
+	"slipway.dev/slipway/pkg/internal/nodes/join"
 )
+
+const maxTokenTTL = 720 * time.Hour
 
 func joinCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
 	var (
@@ -28,6 +32,8 @@ They hold a new token, which joins nodes until it expires or its JoinToken is de
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if err := checkTTL(ttl); err != nil {
 			return err
+		} else if ttl > maxTokenTTL {
+			return fmt.Errorf("--ttl %s is too long: give at most %s", ttl, maxTokenTTL)
 		}
 		ctx, cancel := timeout.bound(cmd.Context())
 		defer cancel()
@@ -44,6 +50,9 @@ They hold a new token, which joins nodes until it expires or its JoinToken is de
 			text = node.CloudInit()
 		}
 		fmt.Fprintf(cmd.ErrOrStderr(), "The token works until %s. To revoke it: kubectl delete jointoken %s\n", token.Status.ExpiresAt.Format(time.RFC3339), token.Name)
+		if strings.HasPrefix(node.Server, "https://"+join.LocalAddress+":") {
+			fmt.Fprintln(cmd.ErrOrStderr(), "warning: only a node from slipway local-node reaches "+node.Server+": for other machines, ask the operator for a --node-address")
+		}
 		_, err = fmt.Fprint(cmd.OutOrStdout(), text)
 		return err
 	}

@@ -45,6 +45,7 @@ gets a newer image of that tag only with Always.`,
 			if err := call(cmd.Context(), config, http.MethodDelete, v1alpha1.ImagesPath, nil, io.Discard); err != nil {
 				return err
 			}
+			fmt.Fprintf(cmd.ErrOrStderr(), "cluster %s has forgotten its loaded images\n", args[0])
 		}
 		return load(cmd.Context(), config, args[1:], cmd.InOrStdin(), cmd.OutOrStdout())
 	}

@@ -144,6 +144,8 @@ func (j *job) checkNodes(ctx context.Context) error {
 		return errors.New("--nodes: this installation has no node classes: ask its operator for --node-classes or --local-nodes")
 	} else if j.pool.Class = cmp.Or(j.pool.Class, names[0]); !slices.Contains(names, j.pool.Class) {
 		return fmt.Errorf("--node-class %q is not in the catalogue: choose from %s", j.pool.Class, strings.Join(names, ", "))
+	} else if most := catalog.Status.NodeClasses[slices.Index(names, j.pool.Class)].MaxMachines; most > 0 && int64(j.pool.Min) > most {
+		return fmt.Errorf("--nodes %d is above the %d machines that the operator allows the class %s", j.pool.Min, most, j.pool.Class)
 	}
 	return checkArchives(j.images)
 }

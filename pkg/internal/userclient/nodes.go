@@ -82,7 +82,7 @@ func (w *Workspace) AwaitNodes(ctx context.Context, pool *v1alpha1.NodePool, pro
 			return false, ErrDeleted
 		}
 		ready := meta.FindStatusCondition(p.Status.Conditions, v1alpha1.ConditionReady)
-		if ready != nil && (ready.Reason == v1alpha1.ReasonUnknownClass || ready.Reason == v1alpha1.ReasonNoNodeRoute) {
+		if ready != nil && (ready.Reason == v1alpha1.ReasonUnknownClass || ready.Reason == v1alpha1.ReasonInvalidSpec || ready.Reason == v1alpha1.ReasonNoNodeRoute) {
 			return false, errors.New(ready.Message)
 		} else if ready != nil && ready.Message != last {
 			last = ready.Message

@@ -83,6 +83,12 @@ func Load(path string) ([]Class, error) {
 	return classes, nil
 }
 
+// plainTypes words the decoder's errors for those who write the file.
+var plainTypes = strings.NewReplacer(
+	"into time.Duration", "as a duration, such as 10m", "into classes.classesFile", "as a file with the key classes", "into []classes.Class", "as a list of classes",
+	"into classes.Class", "as a class", " in type classes.classesFile", "", " in type classes.Class", "", "into []string", "as a list", "cannot unmarshal", "cannot read",
+)
+
 func parse(raw []byte, dir string) ([]Class, error) {
 	type classesFile struct {
 		Classes []Class `yaml:"classes"`
@@ -91,7 +97,7 @@ func parse(raw []byte, dir string) ([]Class, error) {
 	decoder := yaml.NewDecoder(bytes.NewReader(raw))
 	decoder.KnownFields(true)
 	if err := decoder.Decode(&file); err != nil && !errors.Is(err, io.EOF) {
-		return nil, err
+		return nil, errors.New(plainTypes.Replace(err.Error()))
 	}
 	var more any
 	if err := decoder.Decode(&more); !errors.Is(err, io.EOF) && (err != nil || more != nil) {

@@ -25,7 +25,7 @@ func TestABadClassIsNamed(t *testing.T) {
 		good + "---\n" + good:          "more than one document",
 		good + "    zone: a\n":         "line 8: field zone",
 		good + "    zones: [a b]\n":    `class "small": "a b"`,
-		good + "    joinTimeout: 10\n": "line 8",
+		good + "    joinTimeout: 10\n": "line 8: cannot read !!int `10` as a duration",
 		good + "    offline: true\n":   "for the local driver",
 		good + "    mirrors: {a: [mirror.example]}\n":  "not an http",
 		good + strings.TrimPrefix(good, "classes:\n"):  "twice",

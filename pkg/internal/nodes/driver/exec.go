@@ -81,7 +81,7 @@ func (e Exec) run(ctx context.Context, verb string, request Request, stdin strin
 		return fmt.Errorf("the driver's %s failed (%w): %s", verb, err, stderr.lastLine())
 	}
 	if answer != nil && json.Unmarshal(stdout.kept, answer) != nil {
-		return fmt.Errorf("the driver's %s did not print the JSON that it has to", verb)
+		return fmt.Errorf("the driver's %s did not print the JSON object of its contract: ask the operator to run it by hand", verb)
 	}
 	return nil
 }

@@ -160,3 +160,6 @@ func Parse(userData string) (cloud CloudConfig, agent AgentConfig, version strin
 	}
 	return cloud, agent, "", errors.New("the user data does not install k3s: give what kubectl slipway join --cloud-init prints")
 }
+
+// LocalAddress is what clusters advertise on a host that has only local nodes. No other machine reaches it.
+const LocalAddress = "198.18.0.1"

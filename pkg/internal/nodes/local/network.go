@@ -18,13 +18,14 @@ import (
 	"golang.org/x/sys/unix"
 
 	"slipway.dev/slipway/pkg/internal/egress"
+	"slipway.dev/slipway/pkg/internal/nodes/join"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
 // The nodes' network is from the range that RFC 2544 sets aside, so it is in no tenant's way.
 var (
 	// Address is what clusters advertise on a host that has only local nodes.
-	Address = netip.MustParseAddr("198.18.0.1")
+	Address = netip.MustParseAddr(join.LocalAddress)
 	// gateway does not exist. k3s needs a default route.
 	gateway = net.IPv4(198, 18, 0, 2)
 )

@@ -73,11 +73,14 @@ func TestABadArchiveLeavesNothing(t *testing.T) {
 	s := &Store{Dir: t.TempDir()}
 	whole := saved(t, "app", strings.Repeat("x", 9000))
 	for want, content := range map[string][]byte{
-		"not a whole tar":   []byte(strings.Repeat("rubbish", 100)),
-		"ends within":       archive(t, map[string]string{"l": strings.Repeat("x", 9000)})[:5000],
-		"no manifest.json":  archive(t, map[string]string{"bin/sh": "x"}),
-		"lacks a part":      bytes.Replace(whole, []byte(`["../../l"]`), []byte(`["../../m"]`), 1),
-		"names no image":    bytes.Replace(whole, []byte(`["app"]`), []byte(`[     ]`), 1),
+		"not a whole tar":  []byte(strings.Repeat("rubbish", 100)),
+		"ends within":      archive(t, map[string]string{"l": strings.Repeat("x", 9000)})[:5000],
+		"no manifest.json": archive(t, map[string]string{"bin/sh": "x"}),
+		"lacks a part":     bytes.Replace(whole, []byte(`["../../l"]`), []byte(`["../../m"]`), 1),
+		"names no image":   bytes.Replace(whole, []byte(`["app"]`), []byte(`[     ]`), 1),
+		"not the one that": archive(t, map[string]string{
+			"l": "junk", "c": `{"rootfs":{"diff_ids":["` + digest.FromString("layer").String() + `"]}}`, "manifest.json": `[{"Config":"c","RepoTags":["app"],"Layers":["l"]}]`,
+		}),
 		"must be lowercase": saved(t, "a.test/App", "x"),
 		"over 20000 layers": saved(t, strings.Repeat(`app","`, 8000)+"app", "x"),
 		"over 1 MB":         saved(t, "app", strings.Repeat("x", 1<<20+1)),

@@ -177,8 +177,15 @@ func (u *upload) images() (names, error) {
 		if len(entry.Layers) > maxParts {
 			return nil, errTooManyParts
 		}
-		for _, layer := range entry.Layers {
-			manifest.Layers = append(manifest.Layers, u.files[path.Clean(layer)])
+		// A node checks these too, unless it has a layer of that digest already.
+		var config struct{ RootFS oci.RootFS }
+		_ = u.decode(manifest.Config.Digest, &config) // one that is missing is reported below
+		for i, name := range entry.Layers {
+			layer, listed := u.files[path.Clean(name)], config.RootFS.DiffIDs
+			if layer.MediaType == oci.MediaTypeImageLayer && i < len(listed) && listed[i].Validate() == nil && listed[i].Algorithm() == digest.SHA256 && listed[i] != layer.Digest {
+				return nil, bad("the layer %.100q is not the one that its image lists", name)
+			}
+			manifest.Layers = append(manifest.Layers, layer)
 		}
 		raw, err := json.Marshal(manifest)
 		if u.room -= int64(max(len(raw), 4096)); u.room < 0 || len(saved) > maxParts {

@@ -59,7 +59,7 @@ func (p *pass) reconcileJoinToken(ctx context.Context, client kube.Client[v1alph
 
 // offer fills in what a machine needs, once the token works.
 func (p *pass) offer(token state.JoinToken, status *v1alpha1.JoinTokenStatus) objects.Verdict {
-	notYet := objects.Verdict{Reason: v1alpha1.ReasonWaitingForCluster, Message: fmt.Sprintf("Cluster %s takes no nodes yet: see its conditions", p.key.Name)}
+	notYet := objects.Verdict{Reason: v1alpha1.ReasonWaitingForCluster, Message: fmt.Sprintf("waiting for Cluster %s to take nodes: if that lasts, see its conditions", p.key.Name)}
 	if p.noRoute != "" {
 		return objects.Verdict{Reason: v1alpha1.ReasonNoNodeRoute, Message: p.noRoute}
 	} else if p.record == nil || !slices.ContainsFunc(p.record.Nodes.Tokens, func(t state.JoinToken) bool { return t.SHA256 == token.SHA256 }) {

@@ -3,6 +3,7 @@ package fleet
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -29,6 +30,7 @@ func isOfAPool(node *corev1.Node) bool {
 }
 
 func (r *round) tendNodes(ctx context.Context) (err error) {
+	r.refusals = map[string]string{}
 	r.seen.nodes = slices.DeleteFunc(r.seen.nodes, func(node *corev1.Node) (removed bool) {
 		var failure error
 		switch i := slices.IndexFunc(r.machines, func(m *state.Machine) bool { return m.Name == node.Name }); {
@@ -37,7 +39,9 @@ func (r *round) tendNodes(ctx context.Context) (err error) {
 			failure = r.removeNode(ctx, node)
 			removed = failure == nil
 		case i >= 0 && r.machines[i].ID != "" && hasTaint(node, uninitializedTaint):
-			failure = r.initialize(ctx, node, r.machines[i])
+			if failure = r.initialize(ctx, node, r.machines[i]); apierrors.IsInvalid(failure) || apierrors.IsForbidden(failure) || apierrors.IsBadRequest(failure) {
+				r.refusals[node.Name] = fmt.Sprintf("the cluster refuses a change to its Node: %.300s", failure)
+			}
 		}
 		err = errors.Join(err, failure)
 		return removed

@@ -99,7 +99,7 @@ func (c *Controller) Run(ctx context.Context) {
 // Classes returns the node classes as users see them.
 func (c *Controller) Classes() (shown []v1alpha1.CatalogNodeClass) {
 	for _, class := range c.config.Classes {
-		shown = append(shown, v1alpha1.CatalogNodeClass{Name: class.Name, CPU: class.CPU, Memory: class.Memory, Zones: class.Zones})
+		shown = append(shown, v1alpha1.CatalogNodeClass{Name: class.Name, CPU: class.CPU, Memory: class.Memory, Zones: class.Zones, MaxMachines: int64(class.MaxMachines)})
 	}
 	return shown
 }

@@ -82,6 +82,8 @@ type round struct {
 	blind error
 	// needed are the machines whose drain has to stop, even if their nodes are still cordoned.
 	needed []*state.Machine
+	// refusals are why the cloud controller could not write a Node, by its name.
+	refusals map[string]string
 }
 
 func (f *fleet) run(ctx context.Context) {

@@ -348,3 +348,28 @@ func TestAShapeStaysTheSame(t *testing.T) {
 	b := newBench(t, 0, 1)
 	require.Equal(t, "453c20155aaee566", b.shapeOf(b.pool))
 }
+
+func TestASpecThatNoNodeCouldMeetIsNamed(t *testing.T) {
+	class := &Class{Class: classes.Class{Zones: []string{"a"}, Capacity: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("1"), corev1.ResourceMemory: resource.MustParse("1Gi")}}}
+	for field, spec := range map[string]v1alpha1.NodePoolSpec{
+		"reservedMemoryMB":       {Kubelet: v1alpha1.Kubelet{ReservedMemoryMB: 1000}},
+		"reservedMilliCPU":       {Kubelet: v1alpha1.Kubelet{ReservedMilliCPU: 1000}},
+		corev1.LabelTopologyZone: {Labels: map[string]v1alpha1.LabelValue{corev1.LabelTopologyZone: "b"}},
+	} {
+		require.Contains(t, impossible(spec, class), field)
+	}
+	require.Empty(t, impossible(v1alpha1.NodePoolSpec{
+		Kubelet: v1alpha1.Kubelet{ReservedMemoryMB: 500, ReservedMilliCPU: 500}, Labels: map[string]v1alpha1.LabelValue{corev1.LabelTopologyRegion: "here"},
+	}, class))
+}
+
+func TestAnOutdatedMachineSaysWhatKeepsItOrGoesBeforeItJoins(t *testing.T) {
+	b := newBench(t, 0, 4)
+	held, joining := b.node(), b.create(b.pool)
+	joining.Phase = v1alpha1.ClaimJoining
+	b.pod("", "bare", "1m", held)
+	b.pool.zone = "b"
+	b.judge()
+	require.Contains(t, held.Message, "out of date: it is replaced once the pod default/bare-pod")
+	require.Equal(t, v1alpha1.ClaimDeleting, joining.Phase)
+}

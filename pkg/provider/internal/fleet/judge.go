@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -75,7 +76,7 @@ func (r *round) judge() {
 		case why == "" && !hasTaint(node, uninitializedTaint):
 			r.noteReady(m, node, volume)
 		default:
-			r.noteNotReady(m, cmp.Or(why, "its Node cannot be written"))
+			r.noteNotReady(m, cmp.Or(r.refusals[m.Name], why, "its Node cannot be written"))
 		}
 	}
 }
@@ -93,9 +94,13 @@ func (r *round) noteNotReady(m *state.Machine, why string) {
 		r.move(m, m.Phase, fmt.Sprintf("%s; the operator has removed its class %s", why, m.Class))
 	case sweeper.lacks(m):
 		r.fail(m, "the driver no longer has the machine")
+	case m.Phase == v1alpha1.ClaimJoining && r.isOutdated(m):
+		r.discard(m, outdatedMessage)
 	case m.Phase == v1alpha1.ClaimJoining:
 		if r.passed(m.Since.Add(sweeper.class.JoinTimeout)) {
 			r.fail(m, fmt.Sprintf("the machine was not a ready node after %s: %s", sweeper.class.JoinTimeout, why))
+		} else if r.seen.node(m.Name) != nil {
+			r.move(m, m.Phase, "the machine has joined, but "+why)
 		}
 	case r.passed(m.Since.Add(sweeper.class.NotReadyTimeout)):
 		r.fail(m, fmt.Sprintf("the node was not ready for %s: %s", sweeper.class.NotReadyTimeout, why))
@@ -111,9 +116,20 @@ func (r *round) noteReady(m *state.Machine, node *corev1.Node, volume string) {
 			p.shape, p.allocatable = m.Shape, node.Status.Allocatable
 		}
 	}
-	if volume == "" {
-		r.move(m, v1alpha1.ClaimReady, "the node takes pods")
-	} else {
-		r.move(m, v1alpha1.ClaimReady, "the node takes pods, and stays as it is while it holds the volume "+volume)
+	message := "the node takes pods"
+	if volume != "" {
+		message += ", and stays as it is while it holds the volume " + volume
+	} else if pod := r.pinnedTo(m); pod != nil && r.isOutdated(m) {
+		message += fmt.Sprintf(", but is out of date: it is replaced once the pod %s/%s, which cannot move, has gone", pod.Namespace, pod.Name)
 	}
+	r.move(m, v1alpha1.ClaimReady, message)
+}
+
+// pinnedTo returns a pod that cannot leave a machine, or nil.
+func (r *round) pinnedTo(m *state.Machine) *corev1.Pod {
+	pinned := slices.DeleteFunc(r.seen.podsOn(m.Name), func(pod *corev1.Pod) bool { return !r.seen.isPinned(pod) })
+	if len(pinned) == 0 {
+		return nil
+	}
+	return slices.MinFunc(pinned, func(a, b *corev1.Pod) int { return cmp.Compare(a.UID, b.UID) })
 }

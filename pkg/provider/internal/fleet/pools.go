@@ -108,6 +108,8 @@ func (r *round) admit(ctx context.Context, p *pool) (err error) {
 		p.stalled = objects.Verdict{Reason: v1alpha1.ReasonUnknownClass, Message: fmt.Sprintf("spec.class %q is not in the catalogue: choose from %s", p.Spec.Class, strings.Join(names, ", "))}
 	case p.Spec.Zone != "" && !slices.Contains(class.Zones, p.Spec.Zone):
 		p.stalled = objects.Verdict{Reason: v1alpha1.ReasonUnknownClass, Message: fmt.Sprintf("spec.zone %q is not one of the class's: it has %s", p.Spec.Zone, cmp.Or(strings.Join(class.Zones, ", "), "none"))}
+	case impossible(p.Spec, class) != "":
+		p.stalled = objects.Verdict{Reason: v1alpha1.ReasonInvalidSpec, Message: impossible(p.Spec, class)}
 	case r.NoRoute != "":
 		p.stalled = objects.Verdict{Reason: v1alpha1.ReasonNoNodeRoute, Message: r.NoRoute}
 	case r.Record == nil || r.Record.Owner.UID != string(r.Cluster.UID):
@@ -118,8 +120,27 @@ func (r *round) admit(ctx context.Context, p *pool) (err error) {
 	return nil
 }
 
+// evictionMB is the free memory at which a kubelet evicts pods. It does not start with less.
+const evictionMB = 100
+
+// impossible says why no node of a class could be as a spec asks, if none could.
+func impossible(spec v1alpha1.NodePoolSpec, class *Class) string {
+	if k := spec.Kubelet; k.ReservedMemoryMB > 0 && int64(k.ReservedMemoryMB)+evictionMB >= class.Capacity.Memory().Value()>>20 {
+		return fmt.Sprintf("spec.kubelet.reservedMemoryMB leaves pods nothing of the class's %s", class.Memory)
+	} else if k.ReservedMilliCPU > 0 && int64(k.ReservedMilliCPU) >= class.Capacity.Cpu().MilliValue() {
+		return fmt.Sprintf("spec.kubelet.reservedMilliCPU leaves pods nothing of the class's %s processors", class.CPU)
+	}
+	for _, key := range []string{v1alpha1.PoolLabel, corev1.LabelHostname, corev1.LabelInstanceTypeStable, corev1.LabelOSStable, corev1.LabelArchStable, corev1.LabelTopologyZone, corev1.LabelTopologyRegion} {
+		_, set := spec.Labels[key]
+		if free := (key == corev1.LabelTopologyZone && len(class.Zones) == 0) || (key == corev1.LabelTopologyRegion && class.Region == ""); set && !free {
+			return fmt.Sprintf("Slipway sets the label %s: remove it from spec.labels", key)
+		}
+	}
+	return ""
+}
+
 func notYet(cluster string) objects.Verdict {
-	return objects.Verdict{Reason: v1alpha1.ReasonWaitingForCluster, Message: fmt.Sprintf("Cluster %s takes no nodes yet: see its conditions", cluster)}
+	return objects.Verdict{Reason: v1alpha1.ReasonWaitingForCluster, Message: fmt.Sprintf("waiting for Cluster %s to take nodes: if that lasts, see its conditions", cluster)}
 }
 
 // nodeOf returns what a pool's machine is told, but for its name and its token.

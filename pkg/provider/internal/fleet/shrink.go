@@ -30,6 +30,7 @@ const (
 	endGrace = 30 * time.Second
 
 	unneededMessage = "it is not needed"
+	outdatedMessage = "it no longer matches its NodePool or its Cluster"
 )
 
 // trim dooms the newest machines of a pool whose max has been lowered.
@@ -48,15 +49,15 @@ func (p *plan) trim() {
 	}
 }
 
-func (p *plan) isOutdated(m *state.Machine) bool {
-	pool := p.poolOf(m)
-	return pool != nil && pool.class != nil && !m.HoldsVolume && m.Shape != p.shapeOf(pool)
+func (r *round) isOutdated(m *state.Machine) bool {
+	pool := r.poolOf(m)
+	return pool != nil && pool.class != nil && !m.HoldsVolume && m.Shape != r.shapeOf(pool)
 }
 
 // replace makes way for one outdated node at a time, once its pods have somewhere to go.
 func (p *plan) replace() {
 	i := slices.IndexFunc(p.machines, func(m *state.Machine) bool {
-		return m.Phase == v1alpha1.ClaimReady && p.isOutdated(m) && !slices.ContainsFunc(p.seen.podsOn(m.Name), p.seen.isPinned)
+		return m.Phase == v1alpha1.ClaimReady && p.isOutdated(m) && p.pinnedTo(m) == nil
 	})
 	if i < 0 || p.late() || slices.ContainsFunc(p.machines, func(m *state.Machine) bool { return isComing(m) || (m.Doomed && exists(m)) }) {
 		return
@@ -72,7 +73,7 @@ func (p *plan) replace() {
 			return // until the pause after a failure is over
 		}
 	}
-	p.doom(old, "it no longer matches its NodePool or its Cluster")
+	p.doom(old, outdatedMessage)
 	p.board.Remove(old.Name)
 }
 

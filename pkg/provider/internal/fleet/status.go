@@ -91,7 +91,7 @@ func (r *round) verdict(p *pool) objects.Verdict {
 		if ours && m.Phase == v1alpha1.ClaimDeleting && (r.sweepers[m.Class] == nil || (c != nil && c.destroys && (c.failures > 0 || (c.heard && c.err != nil)))) {
 			return say(v1alpha1.ReasonMachineFailed, "%s: %s", m.Name, m.Message)
 		} else if ours && m.Failure != "" && p.class != nil {
-			return say(v1alpha1.ReasonMachineFailed, "%s; the next try is %s after that", m.Failure, retryPause(p.failures))
+			return say(v1alpha1.ReasonMachineFailed, "%s; the next try is %s after this failure", m.Failure, retryPause(p.failures))
 		}
 	}
 	coming, asleep := r.count(p, isComing), r.Keeper.State == keeperlink.Asleep || r.Keeper.State == keeperlink.Waking
@@ -114,14 +114,20 @@ func (r *round) verdict(p *pool) objects.Verdict {
 		return say(v1alpha1.ReasonMachineFailed, "%s; another machine is being tried", p.failure)
 	case coming > 0:
 		return say(v1alpha1.ReasonScaling, "%d of its machines are on their way: see kubectl get nodeclaims", coming)
+	case p.full && int(p.Spec.Min) > p.class.MaxMachines:
+		return say(v1alpha1.ReasonClassFull, "spec.min is above the %d machines that the operator allows the class %s", p.class.MaxMachines, p.class.Name)
 	case p.full:
 		return say(v1alpha1.ReasonClassFull, "the class %s has all the %d machines that its operator allows; the pool grows when there is room", p.class.Name, p.class.MaxMachines)
 	case r.count(p, func(m *state.Machine) bool { return m.Phase == v1alpha1.ClaimNotReady }) > 0:
 		return say(v1alpha1.ReasonMachineFailed, "a node is not ready: see kubectl get nodeclaims")
 	case p.short:
 		return say(v1alpha1.ReasonAtMaximum, "pods wait for more than the %d nodes of spec.max", p.max())
+	case r.count(p, isStaying) < int(p.Spec.Min) && p.failure != "":
+		return say(v1alpha1.ReasonMachineFailed, "%s; another machine is about to be tried", p.failure)
 	case r.count(p, isStaying) < int(p.Spec.Min):
 		return say(v1alpha1.ReasonScaling, "waiting for a machine to go before the next comes")
+	case r.count(p, func(m *state.Machine) bool { return r.isOutdated(m) && r.pinnedTo(m) != nil }) > 0:
+		return say(v1alpha1.ReasonScaled, "the pool has the nodes that its cluster needs, but a pod keeps one out of date: see kubectl get nodeclaims")
 	}
 	return say(v1alpha1.ReasonScaled, "the pool has the nodes that its cluster needs")
 }
