@@ -9,6 +9,7 @@ import (
 	"os"
 	"runtime/debug"
 	"slices"
+	"sync"
 	"time"
 
 	"slipway.dev/slipway/pkg/internal/datastore"
@@ -53,6 +54,11 @@ func (w *waking) attempt(ctx context.Context, cluster *state.Cluster, wanted str
 		return false, err
 	}
 	defer store.Close()
+	var tidying sync.WaitGroup
+	defer tidying.Wait()
+	open, closing := context.WithCancel(ctx)
+	defer closing()
+	tidying.Go(func() { store.Tidy(open) })
 
 	booting, end := context.WithCancelCause(ctx)
 	defer end(nil)

@@ -44,7 +44,7 @@ func TestKeysOutliveTheStoreAndARemovedFileIsNoticed(t *testing.T) {
 	defer store.Close()
 	entries, err := store.List(t.Context(), "/a/")
 	require.NoError(t, err)
-	require.Equal(t, []Entry{{"/a/2", []byte("v")}}, entries)
+	require.Equal(t, []Entry{{Key: "/a/2", Value: []byte("v")}}, entries)
 
 	require.NoError(t, store.Check())
 	require.NoError(t, os.Rename(path, path+".old"))
