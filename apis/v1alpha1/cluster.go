@@ -64,6 +64,8 @@ type Cluster struct {
 }
 
 // ClusterSpec is what a Cluster should be.
+//
+// +kubebuilder:validation:XValidation:rule="!has(self.from) || (has(oldSelf.from) && self.from == oldSelf.from)",message="can be set only at creation: use spec.restore",fieldPath=".from"
 type ClusterSpec struct {
 	// version pins the cluster to a k3s version from the operator's catalogue, such as
 	// v1.35.1+k3s1. Without it, the channel picks. A change rolls the control plane.
@@ -184,6 +186,18 @@ type ClusterSpec struct {
 	// +kubebuilder:validation:MaxLength=32
 	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9]{1,6}([.][0-9]{1,9})?(h|m|s)){1,3}$') && duration(self) >= duration('10s') && duration(self) <= duration('87600h')",message="must be a duration from 10s to 87600h, such as 30m or 24h"
 	TTL *metav1.Duration `json:"ttl,omitempty"`
+
+	// from starts the cluster as a clone: with a snapshot's objects, and its own identity.
+	// +optional
+	From Source `json:"from,omitzero"`
+
+	// restore replaces the cluster's objects with a snapshot's, once for each value that it is given.
+	// +optional
+	Restore Restore `json:"restore,omitzero"`
+
+	// snapshots takes Snapshots on a schedule.
+	// +optional
+	Snapshots SnapshotSchedule `json:"snapshots,omitzero"`
 }
 
 // Networking holds a cluster's address ranges and DNS domain.
@@ -318,7 +332,7 @@ type ClusterStatus struct {
 	// +optional
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 
-	// conditions are Ready, KubeconfigReady, Mounted, SecretsReady, UpToDate and AddonsReady.
+	// conditions are Ready, KubeconfigReady, Mounted, SecretsReady, UpToDate, AddonsReady, Restored and SnapshotsScheduled.
 	// +optional
 	// +listType=map
 	// +listMapKey=type

@@ -21,7 +21,7 @@ var SchemeGroupVersion = schema.GroupVersion{Group: GroupName, Version: "v1alpha
 // AddToScheme registers this package's kinds.
 func AddToScheme(s *runtime.Scheme) error {
 	s.AddKnownTypes(SchemeGroupVersion, &Cluster{}, &ClusterList{}, &Credential{}, &CredentialList{}, &Vault{}, &VaultList{}, &Catalog{}, &CatalogList{},
-		&NodePool{}, &NodePoolList{}, &NodeClaim{}, &NodeClaimList{}, &JoinToken{}, &JoinTokenList{})
+		&NodePool{}, &NodePoolList{}, &NodeClaim{}, &NodeClaimList{}, &JoinToken{}, &JoinTokenList{}, &Snapshot{}, &SnapshotList{})
 	metav1.AddToGroupVersion(s, SchemeGroupVersion)
 	return nil
 }

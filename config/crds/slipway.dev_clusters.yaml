@@ -334,6 +334,18 @@ spec:
                     minimum: 1
                     type: integer
                 type: object
+              from:
+                description: 'from starts the cluster as a clone: with a snapshot''s
+                  objects, and its own identity.'
+                properties:
+                  snapshot:
+                    description: snapshot names a Snapshot of this workspace.
+                    maxLength: 200
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                required:
+                - snapshot
+                type: object
               idleTimeout:
                 default: 15m
                 description: idleTimeout is how long an Auto cluster stays awake with
@@ -476,6 +488,23 @@ spec:
                   whenever it changes. It is meant for a time.
                 maxLength: 64
                 type: string
+              restore:
+                description: restore replaces the cluster's objects with a snapshot's,
+                  once for each value that it is given.
+                properties:
+                  requestedAt:
+                    description: requestedAt restores the same snapshot again whenever
+                      it changes. It is meant for a time.
+                    maxLength: 64
+                    type: string
+                  snapshot:
+                    description: snapshot names a Snapshot of this workspace.
+                    maxLength: 200
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                required:
+                - snapshot
+                type: object
               scheduler:
                 description: scheduler configures its kube-scheduler.
                 properties:
@@ -522,6 +551,30 @@ spec:
                     type: array
                     x-kubernetes-list-type: set
                 type: object
+              snapshots:
+                description: snapshots takes Snapshots on a schedule.
+                properties:
+                  keep:
+                    default: 7
+                    description: keep is how many of them are kept.
+                    format: int32
+                    maximum: 100
+                    minimum: 1
+                    type: integer
+                  schedule:
+                    description: |-
+                      schedule is in cron's five fields, in UTC, or one of @hourly, @daily, @weekly, @monthly and
+                      "@every DURATION". A cluster that has not changed since the last one is skipped.
+                    maxLength: 128
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be five cron fields, such as '0 3 * * *', or @hourly,
+                        @daily, @weekly, @monthly or '@every 6h'
+                      rule: self.matches('^(@(hourly|daily|weekly|monthly)|@every
+                        ([0-9]{1,6}(h|m|s)){1,3}|[-0-9*/,]+( +[-0-9A-Za-z*?/,]+){4})$')
+                required:
+                - schedule
+                type: object
               tlsSANs:
                 description: |-
                   tlsSANs are more DNS names and IP addresses for the serving certificate. A client that asks the
@@ -561,6 +614,10 @@ spec:
                 maxLength: 64
                 type: string
             type: object
+            x-kubernetes-validations:
+            - fieldPath: .from
+              message: 'can be set only at creation: use spec.restore'
+              rule: '!has(self.from) || (has(oldSelf.from) && self.from == oldSelf.from)'
           status:
             description: status is what the provider last saw. It is output only.
             properties:
@@ -596,7 +653,7 @@ spec:
                 type: object
               conditions:
                 description: conditions are Ready, KubeconfigReady, Mounted, SecretsReady,
-                  UpToDate and AddonsReady.
+                  UpToDate, AddonsReady, Restored and SnapshotsScheduled.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.

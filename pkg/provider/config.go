@@ -100,6 +100,7 @@ type Config struct {
 	// MaxImagesMB bounds the images that one cluster's tenant has loaded.
 	MaxImagesMB int
 	Nodes       Nodes
+	Snapshots   Snapshots
 	// Executable is the slipway binary that keepers are started from.
 	Executable string
 	// Progress gets the progress of a component's build. It may be nil.

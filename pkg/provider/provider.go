@@ -22,12 +22,14 @@ import (
 	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/internal/pki"
+	"slipway.dev/slipway/pkg/internal/recovery"
 	"slipway.dev/slipway/pkg/internal/sandbox"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/catalogs"
 	"slipway.dev/slipway/pkg/provider/internal/cluster"
 	"slipway.dev/slipway/pkg/provider/internal/fleet"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
+	"slipway.dev/slipway/pkg/provider/internal/snapshots"
 	"slipway.dev/slipway/pkg/provider/internal/vaults"
 )
 
@@ -50,6 +52,10 @@ func Run(ctx context.Context, config Config) error {
 	}
 	defer lock.Close()
 	if err := sandbox.Check(ctx); err != nil {
+		return err
+	}
+	snapshotSettings, err := config.Snapshots.settings(ctx, dir)
+	if err != nil {
 		return err
 	}
 	capacity, err := config.capacity()
@@ -80,8 +86,16 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	var clusters *cluster.Controller
+	copies, err := snapshots.NewController(snapshots.Config{
+		KCP: kcp, Dir: dir, Settings: snapshotSettings, Retention: config.Snapshots.Retention, Changed: func(key kcpwatch.Key) { clusters.ClusterChanged(key) },
+	})
+	if err != nil {
+		return err
+	} else if err := state.Write(dir.SnapshotSettingsFile(), &snapshotSettings); err != nil {
+		return err
+	}
 	workspaceVaults := vaults.NewController(vaults.Config{
-		KCP: kcp, Dir: dir, FrontURL: names.FrontURL(), FrontCA: names.CA.Cert, Server: vaultServer,
+		KCP: kcp, Dir: dir, Snapshots: copies, FrontURL: names.FrontURL(), FrontCA: names.CA.Cert, Server: vaultServer,
 		Changed: func(in logicalcluster.Name) { clusters.WorkspaceChanged(in) },
 	})
 	shown := catalogs.NewController(kcp, func() v1alpha1.CatalogStatus { return clusters.CatalogStatus() })
@@ -92,6 +106,7 @@ func Run(ctx context.Context, config Config) error {
 	}
 	clusters, err = cluster.NewController(cluster.Config{
 		Fleets:             fleets,
+		Snapshots:          copies,
 		Nodes:              routes,
 		CatalogChanged:     shown.ShardsChanged,
 		Capacity:           capacity,
@@ -114,6 +129,8 @@ func Run(ctx context.Context, config Config) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { shown.Run(ctx); return nil })
 	group.Go(func() error { fleets.Run(ctx); return nil })
+	group.Go(func() error { copies.Run(ctx); return nil })
+	group.Go(func() error { return recovery.Serve(ctx, dir, copies.Recover) })
 	group.Go(func() error { return clusters.Run(ctx) })
 	group.Go(func() error { return workspaceVaults.Run(ctx) })
 	group.Go(func() error { provideESO(ctx, config, dir, clusters.SetESO); return nil })

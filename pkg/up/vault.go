@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
@@ -55,7 +56,7 @@ func (in *instance) vaultServes(ctx context.Context, admin *rest.Config) error {
 	server := vault.Follow(in.dir)
 	err := await(ctx, func() bool {
 		client, err := server.Get()
-		return err == nil && client.Renew(ctx) == nil
+		return err == nil && client.Renew(ctx) == nil && !in.restoresSecrets()
 	})
 	demo, enterErr := kube.Enter(admin, logicalcluster.NewPath(demoWorkspace))
 	if err = errors.Join(err, enterErr); err == nil {
@@ -67,4 +68,13 @@ func (in *instance) vaultServes(ctx context.Context, admin *rest.Config) error {
 		return fmt.Errorf("the vault does not serve after %s: see %s", vaultPatience, in.dir.Path("logs", "provider.log"))
 	}
 	return nil
+}
+
+// restoresSecrets reports whether a bound workspace still waits for those of a backup.
+func (in *instance) restoresSecrets() bool {
+	names, _ := in.dir.Workspaces() // the provider reports what cannot be read
+	return slices.ContainsFunc(names, func(name string) bool {
+		record, _ := in.dir.Workspace(name)
+		return record != nil && record.Restoring && !record.Unbound
+	})
 }

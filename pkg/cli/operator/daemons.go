@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"time"
 
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/tools/clientcmd"
@@ -51,6 +52,7 @@ func providerCommand() *cobra.Command {
 	catalogFlag(flags, &config.CatalogFile)
 	componentFlag(flags, components.K3s, &config.K3s)
 	spares = spareFlags(flags, 0)
+	retentionFlag(flags, &config.Snapshots.Retention, 24*time.Hour)
 	vaultFlags(flags, &config.Vault, &config.VaultKeyFile)
 	flags.AddFlagSet(providerSettings(&config))
 	return cmd

@@ -56,6 +56,7 @@ func doctorCommand() *cobra.Command {
 			d.localNodes()
 			d.stateDir(dir)
 			d.vault(cmd.Context(), dir, vaultBinary, vaultKeyFile)
+			d.snapshots(cmd, dir)
 			d.clusters(cmd.Context(), dir)
 			d.mounts(dir)
 			if d.faults > 0 {

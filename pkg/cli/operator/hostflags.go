@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"strings"
+	"time"
 
 	"github.com/spf13/pflag"
 
@@ -40,6 +41,9 @@ func providerSettings(config *provider.Config) *pflag.FlagSet {
 	f.StringVar(&config.VaultAddress, "vault-address", "", "the URL of an OpenBao or Vault server to use, in place of a supervised one")
 	f.StringVar(&config.VaultTokenFile, "vault-token-file", "", "a file with the token for that server; it is read for each use")
 	f.StringVar(&config.VaultCAFile, "vault-ca-file", "", "the authority that verifies that server (else the host's own)")
+	f.StringVar(&config.Snapshots.Store, "snapshot-store", "", "a folder, or s3://BUCKET/PREFIX?endpoint=URL&region=REGION (else the one of last time, else snapshots in the state folder)")
+	f.StringVar(&config.Snapshots.CredentialsFile, "snapshot-credentials-file", "", "a file that sets AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY for that bucket (else the one of last time)")
+	f.StringVar(&config.Snapshots.KeyFile, "snapshot-key-file", "", "the age key of snapshots and backups (else the one of last time, else snapshot.key in the state folder)")
 	componentFlag(f, components.ESO, &config.ExternalSecrets)
 	f.StringVar(&config.ExternalSecretsCRDs, "external-secrets-crds", "", "the bundle of CRDs of that binary's release (else that of the pinned one, which Go fetches)")
 	return f
@@ -59,6 +63,10 @@ func spareFlags(f *pflag.FlagSet, byDefault int) func() (awake, sleeping int) {
 		}
 		return *awake, *sleeping
 	}
+}
+
+func retentionFlag(f *pflag.FlagSet, target *time.Duration, byDefault time.Duration) {
+	f.DurationVar(target, "retention", byDefault, "how long slipway recover can bring back a deleted cluster or vault; 0 is not at all")
 }
 
 // vaultFlags are those of a supervised vault server.

@@ -35,6 +35,7 @@ func Main() int {
 	root.AddCommand(
 		upCommand(), downCommand(), statusCommand(),
 		installCommand(), providerCommand(), frontCommand(), keeperCommand(),
+		backupCommand(), restoreCommand(), recoverCommand(),
 		componentsCommand(), vaultCommand(), localNodeCommand(), doctorCommand(), command.Version(),
 	)
 	return command.Execute(root)

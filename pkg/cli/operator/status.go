@@ -29,6 +29,8 @@ type hostStatus struct {
 	Spares []clusterStatus `json:"spares,omitempty"`
 	// OrphanedVaults are kept, though their bindings have gone.
 	OrphanedVaults []vaultStatus `json:"orphanedVaults,omitempty"`
+	// Kept is what slipway recover can bring back.
+	Kept []keptStatus `json:"kept,omitempty"`
 }
 
 type vaultStatus struct {
@@ -116,6 +118,7 @@ func readStatus(ctx context.Context, dir state.Dir) (status *hostStatus, err err
 			status.OrphanedVaults = append(status.OrphanedVaults, vaultStatus{name, record.Path})
 		}
 	}
+	status.Kept, _ = readKept(dir) // likewise
 	ids, err := dir.IDs()
 	for _, id := range ids {
 		status.addCluster(ctx, dir, id)
@@ -154,7 +157,7 @@ func (s *hostStatus) addCluster(ctx context.Context, dir state.Dir, id state.ID)
 			c.State = string(record.Lifecycle)
 		}
 		if record.Lifecycle == state.Orphaned {
-			c.Message = "its object went without being finalized: remove " + string(dir.Cluster(id)) + " once nobody needs the data"
+			c.Message = "its object has gone, and its data is kept: remove " + string(dir.Cluster(id)) + " once nobody needs the data"
 		}
 	}
 	s.Clusters = append(s.Clusters, c)
@@ -192,6 +195,9 @@ func (s *hostStatus) print(out io.Writer, dir state.Dir) error {
 	}
 	for _, v := range s.OrphanedVaults {
 		fmt.Fprintf(table, "\nOrphaned vault: %s\n", v.advice())
+	}
+	if len(s.Kept) > 0 {
+		fmt.Fprintf(table, "\nKept after a deletion: %d, which slipway recover lists.\n", len(s.Kept))
 	}
 	return table.Flush()
 }

@@ -38,8 +38,13 @@ func upCommand() *cobra.Command {
 			}
 			config.ProviderArgs, config.FrontArgs = given(forProvider), given(forFront)
 			awake, sleeping := spares()
-			config.ProviderArgs = append(config.ProviderArgs, fmt.Sprint("--spares=", awake), fmt.Sprint("--sleeping-spares=", sleeping))
+			config.ProviderArgs = append(config.ProviderArgs, fmt.Sprint("--spares=", awake), fmt.Sprint("--sleeping-spares=", sleeping), fmt.Sprint("--retention=", passedOn.Snapshots.Retention))
 			config.ExternalVault, config.Check = passedOn.VaultAddress != "", passedOn.Nodes.Check
+			if !detached {
+				if err := passedOn.Snapshots.Check(cmd.Context(), config.StateDir, cmd.ErrOrStderr()); err != nil {
+					return err
+				}
+			}
 			if left, _ := os.ReadDir(dir.Path("nodes")); len(left) > 0 && !passedOn.Nodes.Local && !detached && !dir.Runs(state.RoleUp) {
 				fmt.Fprintln(cmd.ErrOrStderr(), "warning: this state folder has local nodes, which stay stopped without --local-nodes")
 			}
@@ -62,6 +67,7 @@ func upCommand() *cobra.Command {
 	componentFlag(flags, components.KCP, &config.KCP)
 	componentFlag(flags, components.K3s, &config.K3s)
 	spares = spareFlags(flags, 1)
+	retentionFlag(flags, &passedOn.Snapshots.Retention, 0)
 	vaultFlags(flags, &config.Vault, &config.VaultKeyFile)
 	catalogFlag(flags, &config.CatalogFile)
 	flags.AddFlagSet(forProvider)

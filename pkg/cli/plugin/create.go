@@ -1,6 +1,8 @@
 package plugin
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -15,59 +17,89 @@ import (
 	"slipway.dev/slipway/pkg/cli/internal/command"
 )
 
+// creation is what the commands that make a Cluster share.
+type creation struct {
+	cluster v1alpha1.Cluster
+	wait    bool
+	ttl     time.Duration
+	out     output
+	timeout *patience
+}
+
+func newCreation(cmd *cobra.Command) *creation {
+	c := &creation{out: newOutput(cmd, "created"), timeout: timeoutFlag(cmd)}
+	specFlags(cmd, &c.cluster.Spec)
+	cmd.Flags().DurationVar(&c.ttl, "ttl", 0, "delete the cluster this long after its creation")
+	cmd.Flags().BoolVar(&c.wait, "wait", true, "wait until the cluster is Ready")
+	return c
+}
+
 func createCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
-	var (
-		cluster v1alpha1.Cluster
-		wait    bool
-		ttl     time.Duration
-	)
 	cmd := &cobra.Command{Use: "create NAME", Short: "Create a Cluster, and wait until it is Ready", Args: command.Args(1, 1)}
-	out, timeout := newOutput(cmd, "created"), timeoutFlag(cmd)
+	c := newCreation(cmd)
+	fromFlag(cmd, &c.cluster.Spec)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		show, err := out.printer(cmd.OutOrStdout())
-		if err != nil {
+		return c.run(cmd, flags, args[0], func(context.Context, workspace) error { return nil })
+	}
+	return cmd
+}
+
+// run calls prepare once the flags have been checked.
+func (c *creation) run(cmd *cobra.Command, flags *genericclioptions.ConfigFlags, name string, prepare func(context.Context, workspace) error) error {
+	show, err := c.out.printer(cmd.OutOrStdout())
+	if err != nil {
+		return err
+	}
+	if c.cluster.Name = name; cmd.Flags().Changed("ttl") {
+		if err := checkTTL(c.ttl); err != nil {
 			return err
 		}
-		if cluster.Name = args[0]; cmd.Flags().Changed("ttl") {
-			if err := checkTTL(ttl); err != nil {
-				return err
-			}
-			cluster.Spec.TTL = &metav1.Duration{Duration: ttl}
-		}
-		w, err := enterBound(cmd.Context(), flags, cluster.Name)
-		if err != nil {
+		c.cluster.Spec.TTL = &metav1.Duration{Duration: c.ttl}
+	}
+	w, err := enterBound(cmd.Context(), flags, name)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := c.timeout.bound(cmd.Context())
+	defer cancel()
+	if err := prepare(ctx, w); err != nil {
+		return err
+	} else if err := w.FitToSnapshot(ctx, &c.cluster.Spec, cmd.ErrOrStderr()); err != nil {
+		return err
+	}
+	created, err := w.Clusters.Create(cmd.Context(), &c.cluster)
+	if err != nil {
+		return err
+	}
+	if wait := c.wait && created.Spec.Power != v1alpha1.PowerOff; !wait || c.out.format() == "" {
+		if err := show(created); err != nil || !wait {
 			return err
 		}
-		created, err := w.Clusters.Create(cmd.Context(), &cluster)
-		if err != nil {
-			return err
-		}
-		if wait = wait && created.Spec.Power != v1alpha1.PowerOff; !wait || out.format() == "" {
-			if err := show(created); err != nil || !wait {
-				return err
-			}
-		}
-		ctx, cancel := timeout.bound(cmd.Context())
-		defer cancel()
-		ready, err := w.AwaitReady(ctx, created, cmd.ErrOrStderr())
-		if err != nil {
-			return fmt.Errorf("%w; the Cluster stays until kubectl slipway delete %s", err, created.Name)
-		}
-		if out.format() != "" {
-			return show(ready)
-		}
-		if meta.IsStatusConditionTrue(ready.Status.Conditions, v1alpha1.ConditionKubeconfigReady) {
-			fmt.Fprintf(cmd.ErrOrStderr(), "Next: kubectl slipway kubeconfig %[1]s --file %[1]s.kubeconfig\n", ready.Name)
-		}
-		if meta.IsStatusConditionTrue(ready.Status.Conditions, v1alpha1.ConditionMounted) {
-			fmt.Fprintf(cmd.ErrOrStderr(), "With kcp's own plugin: kubectl ws :%s\n", w.Path.Join(ready.Name))
+	}
+	ready, err := w.AwaitReady(ctx, created, cmd.ErrOrStderr())
+	if err != nil {
+		return fmt.Errorf("%w; the Cluster stays until kubectl slipway delete %s", err, created.Name)
+	}
+	if c.out.format() != "" {
+		return show(ready)
+	}
+	if meta.IsStatusConditionTrue(ready.Status.Conditions, v1alpha1.ConditionKubeconfigReady) {
+		fmt.Fprintf(cmd.ErrOrStderr(), "Next: kubectl slipway kubeconfig %[1]s --file %[1]s.kubeconfig\n", ready.Name)
+	}
+	if meta.IsStatusConditionTrue(ready.Status.Conditions, v1alpha1.ConditionMounted) {
+		fmt.Fprintf(cmd.ErrOrStderr(), "With kcp's own plugin: kubectl ws :%s\n", w.Path.Join(ready.Name))
+	}
+	return nil
+}
+
+// fromFlag refuses an empty name, as from an unset variable, which would give an empty cluster.
+func fromFlag(cmd *cobra.Command, spec *v1alpha1.ClusterSpec) {
+	cmd.Flags().Func("from-snapshot", "start as a clone of this `Snapshot`", func(name string) error {
+		if spec.From.Snapshot = name; name == "" {
+			return errors.New("it has to name a Snapshot")
 		}
 		return nil
-	}
-	specFlags(cmd, &cluster.Spec)
-	cmd.Flags().DurationVar(&ttl, "ttl", 0, "delete the cluster this long after its creation")
-	cmd.Flags().BoolVar(&wait, "wait", true, "wait until the cluster is Ready")
-	return cmd
+	})
 }
 
 func specFlags(cmd *cobra.Command, spec *v1alpha1.ClusterSpec) {

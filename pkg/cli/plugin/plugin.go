@@ -32,7 +32,7 @@ func Main() int {
 		bindCommand(flags), createCommand(flags), listCommand(flags), deleteCommand(flags), kubeconfigCommand(flags), runCommand(flags),
 		logsCommand(flags), auditCommand(flags), secretCommand(flags),
 		catalogCommand(flags), sleepCommand(flags), wakeCommand(flags), rollCommand(flags),
-		joinCommand(flags), loadCommand(flags),
+		joinCommand(flags), loadCommand(flags), snapshotCommand(flags), restoreCommand(flags), cloneCommand(flags),
 		command.Version(),
 	)
 	return command.Execute(root)

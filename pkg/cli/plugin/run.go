@@ -64,6 +64,7 @@ deleted when its ttl runs out.`,
 	f := cmd.Flags()
 	f.SetInterspersed(false)
 	specFlags(cmd, &j.cluster.Spec)
+	fromFlag(cmd, &j.cluster.Spec)
 	j.timeout = timeoutFlag(cmd)
 	f.Lookup("timeout").Usage = "how long to wait for the cluster; 0 is without end"
 	f.StringVar(&j.cluster.Name, "name", "", "the Cluster's name (else run- and random letters)")

@@ -15,7 +15,7 @@ var leaderLeases = []string{"k3s", "kube-controller-manager", "kube-scheduler", 
 // ClearLeftovers removes what a dead slot left in the datastore, and the next one would wait out:
 // its leader leases, and the lock of a first start that did not finish. No slot may be running.
 //
-// It reports whether the datastore holds a cluster. On one that does not, k3s starts a new one.
+// It reports whether the datastore holds a cluster, or a snapshot of one. On any other, k3s starts a new one.
 func ClearLeftovers(ctx context.Context, store *datastore.Store) (holdsCluster bool, err error) {
 	for _, name := range leaderLeases {
 		if err := store.Delete(ctx, leasePrefix+name); err != nil {
@@ -24,6 +24,10 @@ func ClearLeftovers(ctx context.Context, store *datastore.Store) (holdsCluster b
 	}
 	rows, err := store.List(ctx, bootstrapPrefix)
 	if err != nil {
+		return false, err
+	}
+	loaded, err := store.List(ctx, ownPrefix)
+	if holdsCluster = len(loaded) > 0; err != nil {
 		return false, err
 	}
 	for _, row := range rows {

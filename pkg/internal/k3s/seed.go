@@ -102,7 +102,7 @@ func encryptionConfig(key []byte) apiserverv1.EncryptionConfiguration {
 		Resources: []apiserverv1.ResourceConfiguration{{
 			Resources: []string{"secrets"},
 			Providers: []apiserverv1.ProviderConfiguration{{Secretbox: &apiserverv1.SecretboxConfiguration{
-				Keys: []apiserverv1.Key{{Name: "slipway-1", Secret: base64.StdEncoding.EncodeToString(key)}},
+				Keys: []apiserverv1.Key{{Name: secretsKeyName, Secret: base64.StdEncoding.EncodeToString(key)}},
 			}}},
 		}},
 	}

@@ -37,3 +37,10 @@ func IsPatch(from, to string) bool {
 	}
 	return old.LessThan(next) || (old.EqualTo(next) && build(old) < build(next))
 }
+
+// IsNextMinor reports whether one version is of a later minor version than another.
+func IsNextMinor(from, to string) bool {
+	old, oldErr := version.ParseGeneric(from)
+	next, nextErr := version.ParseGeneric(to)
+	return oldErr == nil && nextErr == nil && old.Major() == next.Major() && old.Minor() < next.Minor()
+}

@@ -21,6 +21,7 @@ var (
 	NodePools   = kind[v1alpha1.NodePool](v1alpha1.SchemeGroupVersion, "nodepools", "NodePool")
 	NodeClaims  = kind[v1alpha1.NodeClaim](v1alpha1.SchemeGroupVersion, "nodeclaims", "NodeClaim")
 	JoinTokens  = kind[v1alpha1.JoinToken](v1alpha1.SchemeGroupVersion, "jointokens", "JoinToken")
+	Snapshots   = kind[v1alpha1.Snapshot](v1alpha1.SchemeGroupVersion, "snapshots", "Snapshot")
 
 	APIBindings        = kind[apisv1alpha1.APIBinding](apisv1alpha1.SchemeGroupVersion, "apibindings", "APIBinding")
 	APIExports         = kind[apisv1alpha1.APIExport](apisv1alpha1.SchemeGroupVersion, "apiexports", "APIExport")

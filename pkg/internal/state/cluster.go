@@ -13,11 +13,12 @@ import (
 
 // Cluster is what a cluster should be, and all that the provider has assigned to it.
 type Cluster struct {
-	ID        ID        `json:"id"`
-	Owner     Owner     `json:"owner"`
-	Lifecycle Lifecycle `json:"lifecycle"`
-	Release   Release   `json:"release"`
-	Network   Network   `json:"network"`
+	ID        ID           `json:"id"`
+	Owner     Owner        `json:"owner"`
+	Lifecycle Lifecycle    `json:"lifecycle"`
+	Release   Release      `json:"release"`
+	Network   Network      `json:"network"`
+	CNI       v1alpha1.CNI `json:"cni,omitempty"`
 	// ServerNames are the names and addresses in the serving certificate.
 	ServerNames []string `json:"serverNames"`
 	// Credentials are the certificates of the Cluster's own kubeconfig, oldest first.
@@ -45,6 +46,10 @@ type Cluster struct {
 	Capacity    Capacity       `json:"capacity,omitzero"`
 	// CertificateLifetime is that of the serving certificate, and of k3s's. Zero is a year.
 	CertificateLifetime time.Duration `json:"certificateLifetime,omitempty"`
+
+	Restore Restore `json:"restore,omitzero"`
+	// LastSpec is set on a cluster that is being deleted, if a last snapshot is to be kept.
+	LastSpec *v1alpha1.ClusterSpec `json:"lastSpec,omitempty"`
 }
 
 // Secrets is a cluster's bridge to its workspace's vault.
@@ -201,6 +206,17 @@ func (c ClusterDir) SaveServed(served Served) error { return Write(c.path(served
 
 // Datastore returns the path of the SQLite file.
 func (c ClusterDir) Datastore() string { return c.path("data", "state.db") }
+
+// NewDatastore gives the cluster an empty one, and moves aside what is left of the last.
+func (c ClusterDir) NewDatastore() error {
+	err := os.Rename(c.path("data"), c.path("data.old-"+time.Now().UTC().Format("20060102-150405.000")))
+	if err != nil && !errors.Is(err, os.ErrNotExist) {
+		return err
+	} else if err := os.Mkdir(c.path("data"), 0o700); err != nil {
+		return err
+	}
+	return errors.Join(WriteBytes(c.Datastore(), nil), SyncDir(string(c)))
+}
 
 // KeeperLock returns the path of the keeper's lock.
 func (c ClusterDir) KeeperLock() string { return c.path("keeper.lock") }

@@ -10,6 +10,10 @@
 //	vault.json                 where the vault server is, and Slipway's login; the provider writes it
 //	vault/                     the supervised server's settings and storage
 //	workspaces/<name>.json     what a logical cluster has in the vault; the provider writes it
+//	workspaces/<name>.restore  its secrets from a backup, until the provider has put them in the vault
+//	snapshots.json             where snapshots go, and where their key is; the provider writes it
+//	snapshots/<id>.json        a snapshot's record; likewise
+//	snapshots/<id>.snapshot    its data, unless that is in another store
 //	names/                     links from names to cluster ids; the provider writes them
 //	node-ports/<port>          links from the leased ports to cluster ids; likewise
 //	addons/<revision>.json     the manifests of the add-ons; likewise
@@ -99,7 +103,10 @@ func Open(path string) (Dir, error) {
 	if err != nil {
 		return "", err
 	}
-	for _, sub := range []string{"run", "clusters", "names", "workspaces", nodePortsDir, machinesDir, "addons"} {
+	if _, err := os.Stat(d.Restoring()); err == nil {
+		return "", fmt.Errorf("a restore into %s has not finished: run slipway restore again", d)
+	}
+	for _, sub := range []string{"run", "clusters", "names", "workspaces", nodePortsDir, machinesDir, "addons", "snapshots"} {
 		if err := os.MkdirAll(d.Path(sub), 0o700); err != nil {
 			return "", fmt.Errorf("make the state folder: %w", err)
 		}
@@ -111,6 +118,9 @@ func Open(path string) (Dir, error) {
 func (d Dir) Path(elem ...string) string {
 	return filepath.Join(append([]string{string(d)}, elem...)...)
 }
+
+// Restoring returns the path of a file that is there while a backup is being unpacked.
+func (d Dir) Restoring() string { return d.Path("restoring") }
 
 // Lock returns the path of a role's lock.
 func (d Dir) Lock(role Role) string { return d.Path("run", string(role)+".lock") }
@@ -164,8 +174,8 @@ func idsIn(folder string) ([]ID, error) {
 const scrap = ".scrap-"
 
 // Create makes a cluster's folder, whole or not at all. Its datastore starts as an empty file, so
-// that a keeper never has a reason to make one.
-func (d Dir) Create(cluster *Cluster, keys *Keys) (err error) {
+// that a keeper never has a reason to make one. Each of fill is called before anything can run it.
+func (d Dir) Create(cluster *Cluster, keys *Keys, fill ...func(ClusterDir) error) (err error) {
 	draft := ClusterDir(d.Path("clusters", scrap+string(cluster.ID)))
 	defer func() {
 		if err != nil {
@@ -179,6 +189,11 @@ func (d Dir) Create(cluster *Cluster, keys *Keys) (err error) {
 	}
 	if err := errors.Join(draft.Save(cluster), Write(draft.path(keysFile), keys), WriteBytes(draft.Datastore(), nil)); err != nil {
 		return err
+	}
+	for _, step := range fill {
+		if err := step(draft); err != nil {
+			return err
+		}
 	}
 	return renameDurably(string(draft), string(d.Cluster(cluster.ID)))
 }

@@ -63,7 +63,7 @@ func (d Dir) machineFile(m *Machine) string {
 // SaveMachine replaces a machine's file.
 func (d Dir) SaveMachine(m *Machine) error {
 	if err := os.Mkdir(filepath.Dir(d.machineFile(m)), 0o700); err == nil {
-		if err := syncDir(d.Path(machinesDir)); err != nil {
+		if err := SyncDir(d.Path(machinesDir)); err != nil {
 			return err
 		}
 	}
@@ -100,3 +100,18 @@ func (d Dir) Machines(id ID) (machines []*Machine, unreadable map[string]error, 
 
 // MachineClusters lists the clusters that have machines.
 func (d Dir) MachineClusters() ([]ID, error) { return idsIn(d.Path(machinesDir)) }
+
+// Spared holds the names of the machines that each class had, and a restored host had no record of, when it
+// first looked. They were made after its backup, and are left alone.
+type Spared map[string][]string
+
+// SparedFile returns the path of the Spared. Only a restored host has one.
+func (d Dir) SparedFile() string { return d.Path(machinesDir, "spared.json") }
+
+// NoteRestored has the next provider spare the machines that it finds.
+func (d Dir) NoteRestored() error {
+	if err := os.MkdirAll(d.Path(machinesDir), 0o700); err != nil {
+		return err
+	}
+	return Write(d.SparedFile(), &Spared{})
+}

@@ -71,7 +71,7 @@ func (d Dir) LeaseNodePort(port uint16, id ID) error {
 	if err := os.Symlink(string(id), d.nodePort(port)); err != nil {
 		return err
 	}
-	return syncDir(d.NodePortsDir())
+	return SyncDir(d.NodePortsDir())
 }
 
 // ReleaseNodePorts ends a cluster's leases.

@@ -51,6 +51,8 @@ type Workspace struct {
 	Unbound bool `json:"unbound,omitempty"`
 	// Logins holds each cluster that may have a login, with its Secrets.Grant once that is whole.
 	Logins map[ID]string `json:"logins,omitempty"`
+	// Restoring is true while there is a VaultRestore.
+	Restoring bool `json:"-"`
 }
 
 // Orphaned reports whether the binding went without releasing the data, which is then kept.
@@ -79,6 +81,8 @@ func (d Dir) Workspace(logicalCluster string) (*Workspace, error) {
 	w, err := Read[Workspace](path)
 	if errors.Is(err, os.ErrNotExist) {
 		return nil, nil
+	} else if _, missing := os.Stat(d.VaultRestore(logicalCluster)); err == nil {
+		w.Restoring = missing == nil
 	}
 	return w, err
 }
@@ -98,7 +102,12 @@ func (d Dir) RemoveWorkspace(logicalCluster string) error {
 	if err != nil {
 		return err
 	}
-	return os.RemoveAll(path)
+	return errors.Join(os.RemoveAll(d.VaultRestore(logicalCluster)), os.RemoveAll(path))
+}
+
+// VaultRestore returns the path of a workspace's secrets from a backup. Its vault does not serve while that exists.
+func (d Dir) VaultRestore(logicalCluster string) string {
+	return d.Path("workspaces", logicalCluster+".restore")
 }
 
 // Workspaces lists the logical clusters that have a Workspace.

@@ -41,6 +41,8 @@ type Lease struct {
 func (w *Workspace) Borrow(ctx context.Context, cluster *v1alpha1.Cluster, progress io.Writer) (*Lease, error) {
 	if err := w.CheckBound(ctx, cluster.Name); err != nil {
 		return nil, err
+	} else if err := w.FitToSnapshot(ctx, &cluster.Spec, progress); err != nil {
+		return nil, err
 	}
 	// This clock, not the object's: the two may differ.
 	l := &Lease{workspace: w, ttl: cluster.Spec.TTL.Duration, began: time.Now(), progress: progress}

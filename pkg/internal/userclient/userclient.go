@@ -101,6 +101,9 @@ func (w *Workspace) AwaitReady(ctx context.Context, cluster *v1alpha1.Cluster, p
 		case v1alpha1.ReasonUnknownVersion, v1alpha1.ReasonUnknownChannel, v1alpha1.ReasonDataMissing, v1alpha1.ReasonPoweredOff:
 			return false, errors.New(condition.Message)
 		}
+		if refusesSnapshot(condition.Reason) {
+			return false, errors.New(condition.Message)
+		}
 		if condition.Message != last {
 			last = condition.Message
 			fmt.Fprintf(progress, "%5.1fs  %s: %s\n", time.Since(began).Seconds(), c.Status.Phase, last)

@@ -96,7 +96,7 @@ func (h *Handler) admitToVault(w http.ResponseWriter, r *http.Request, logicalCl
 	throttle.LoggedIn(r)
 
 	// Only now may an answer depend on whether the vault exists. A 404 would pass for a missing secret.
-	if record, err := h.config.Workspace(logicalCluster); err != nil || record == nil || record.Unbound {
+	if record, err := h.config.Workspace(logicalCluster); err != nil || record == nil || record.Unbound || record.Restoring {
 		vault.Refuse(w, http.StatusServiceUnavailable, "that workspace has no vault now: see kubectl get vault -o wide")
 		return false
 	}

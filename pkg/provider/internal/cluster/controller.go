@@ -24,6 +24,8 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/fleet"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
+	"slipway.dev/slipway/pkg/provider/internal/snapshots"
+	"slipway.dev/slipway/pkg/provider/internal/turns"
 	"slipway.dev/slipway/pkg/provider/internal/vaults"
 )
 
@@ -35,13 +37,14 @@ const (
 
 // Config configures a Controller.
 type Config struct {
-	KCP     *kcpwatch.Watcher
-	Keepers keeperlink.Client
-	Catalog *catalog.Catalog
-	Names   *Names
-	Vaults  *vaults.Controller
-	Fleets  *fleet.Controller
-	Nodes   NodeRoutes
+	KCP       *kcpwatch.Watcher
+	Keepers   keeperlink.Client
+	Catalog   *catalog.Catalog
+	Names     *Names
+	Vaults    *vaults.Controller
+	Fleets    *fleet.Controller
+	Snapshots *snapshots.Controller
+	Nodes     NodeRoutes
 	// CatalogChanged hears that CatalogStatus has.
 	CatalogChanged func()
 	// The rest are the operator's settings of the same names.
@@ -64,8 +67,9 @@ type Controller struct {
 	spares  *spares
 	updates *updates
 
-	turns       turns
+	turns       turns.Turns
 	interrupter interrupter
+	fetches     fetches
 }
 
 // NewController returns a Controller that hears from config.KCP.
@@ -101,6 +105,7 @@ func NewController(config Config) (*Controller, error) {
 // Run reconciles until ctx ends.
 func (c *Controller) Run(ctx context.Context) error {
 	defer c.keepers.close()
+	defer c.fetches.close()
 	defer c.queue.ShutDown()
 	found, err := c.records.scan()
 	if err != nil {
@@ -137,11 +142,11 @@ func (c *Controller) work(ctx context.Context) (more bool) {
 		return false
 	}
 	defer c.queue.Done(key)
-	if !c.turns.take(key) {
+	if !c.turns.Take(key) {
 		_, _, _ = c.begin(ctx, key) // only to revoke; its turn reports any failure
 		return true
 	}
-	defer c.turns.give(key, c.queue.Add)
+	defer c.turns.Give(key, c.queue.Add)
 	attempt, cancel := context.WithTimeout(ctx, reconcileTimeout)
 	defer cancel()
 	err := c.reconcile(attempt, key)

@@ -12,9 +12,13 @@ import (
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/internal/snapshot"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/objects"
+	"slipway.dev/slipway/pkg/provider/internal/snapshots"
 )
+
+var errNotKept = errors.New("keep a last snapshot")
 
 // finalize needs nothing of the workspace but the object: when a binding or a workspace is being
 // deleted, its Secrets and namespaces go in any order.
@@ -34,7 +38,14 @@ func (p *pass) finalize(ctx context.Context) error {
 		return err
 	}
 	if p.record != nil {
-		if err := p.retire(ctx, p.record, state.Deleting); err != nil {
+		if p.record.LastSpec, p.record.CNI = nil, p.object.Spec.Networking.CNI; p.config.Snapshots.Retains(p.object) {
+			p.record.LastSpec = &p.object.Spec
+		}
+		if err := p.retire(ctx, p.record, state.Deleting); errors.Is(err, errNotKept) {
+			why := snapshots.Explain(err)
+			p.setCondition(v1alpha1.ConditionReady, verdict{why.Reason, "a last snapshot has to be kept, and " + why.Message + "; to delete the cluster without one, set spec.ttl"})
+			return errors.Join(err, p.writeStatus(ctx))
+		} else if err != nil {
 			return errors.Join(p.hostError("remove the cluster's data", err), p.writeStatus(ctx))
 		}
 	}
@@ -90,6 +101,13 @@ func (c *Controller) retire(ctx context.Context, record *state.Cluster, to state
 	defer c.config.Vaults.Retire(ctx, record)
 	if record.Lifecycle != state.Deleting {
 		return nil
+	}
+	if err := c.config.Snapshots.KeepCluster(context.WithoutCancel(ctx), record); snapshot.IsLost(err) { // however large it is
+		log.Warn("no last snapshot can be taken: keeping the cluster's folder", "error", err)
+		record.Lifecycle = state.Orphaned
+		return c.records.save(record)
+	} else if err != nil {
+		return fmt.Errorf("%w: %w", errNotKept, err)
 	}
 	if err := errors.Join(c.records.dir.ReleaseNodePorts(record.ID), c.records.remove(record)); err != nil {
 		return err

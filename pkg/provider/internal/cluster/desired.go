@@ -20,6 +20,7 @@ func (p *pass) desired(record state.Cluster, release state.Release) *state.Clust
 		Endpoint:       p.workspace.Endpoint,
 	}
 	record.Lifecycle, record.Release = state.Active, release
+	record.CNI = p.object.Spec.Networking.CNI
 	record.Secrets = p.desiredSecrets(&record)
 	return new(p.shape(record, p.object.Spec))
 }

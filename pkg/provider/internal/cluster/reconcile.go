@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
@@ -77,6 +78,7 @@ func (c *Controller) reconcile(ctx context.Context, key kcpwatch.Key) error {
 	}
 	if p.object == nil || p.object.DeletionTimestamp != nil {
 		c.updates.give(key)
+		c.fetches.drop(key)
 		c.config.Fleets.Observe(key, fleet.View{})
 	}
 	ctx, done := c.interrupter.watch(ctx, p)
@@ -103,9 +105,16 @@ func (p *pass) run(ctx context.Context) error {
 	if expired, err := p.expire(ctx); expired {
 		return err
 	}
-	release, refused := p.chooseRelease()
+	if p.record != nil {
+		if err := p.restore(ctx); isWaiting(err) {
+			return err
+		} else if err != nil {
+			return errors.Join(p.hostError("save the cluster's state", err), p.writeStatus(ctx))
+		}
+	}
+	release, refused := p.chooseRelease(ctx)
 	err := p.ensureRecord(ctx, release, refused)
-	if p.record == nil {
+	if p.describeSchedule(); p.record == nil {
 		noCluster := verdict{v1alpha1.ReasonWaitingForCluster, "there is no cluster yet: see the Ready condition"}
 		p.setCondition(v1alpha1.ConditionKubeconfigReady, noCluster)
 		p.setCondition(v1alpha1.ConditionMounted, noCluster)
@@ -167,6 +176,18 @@ func (p *pass) ensureRecord(ctx context.Context, release state.Release, refused 
 		}
 		return errWaiting
 	}
+	if p.record == nil && p.startsFrom() != "" {
+		if why := p.clone(ctx); p.record == nil {
+			refused = &why
+			p.setCondition(v1alpha1.ConditionRestored, why)
+		} else {
+			release = p.record.Release
+			p.setCondition(v1alpha1.ConditionRestored, restored(p.startsFrom()))
+		}
+	} else if p.record == nil {
+		p.fetches.drop(p.key)
+		meta.RemoveStatusCondition(&p.status.Conditions, v1alpha1.ConditionRestored)
+	}
 	if p.record == nil && refused != nil {
 		p.status = v1alpha1.ClusterStatus{Phase: v1alpha1.ClusterPending, ExpiresAt: p.status.ExpiresAt, Conditions: p.status.Conditions}
 		p.setCondition(v1alpha1.ConditionReady, *refused)
@@ -202,7 +223,7 @@ func (p *pass) createRecord(ctx context.Context, record *state.Cluster) (err err
 	var claimed bool
 	store := p.records.adopt
 	if record.ID, claimed = p.spares.claim(record); !claimed {
-		record.ID, store = state.NewID(), p.records.create
+		record.ID, store = state.NewID(), func(record *state.Cluster) error { return p.records.create(record) }
 	}
 	record.ServerNames, err = p.serverNames(record.ID)
 	if err = errors.Join(err, store(record)); err != nil {

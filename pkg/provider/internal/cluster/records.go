@@ -137,7 +137,7 @@ func (r *records) load(key kcpwatch.Key) ([]*state.Cluster, error) {
 	return all, nil
 }
 
-func (r *records) create(record *state.Cluster) error {
+func (r *records) create(record *state.Cluster, fill ...func(state.ClusterDir) error) error {
 	keys, err := state.NewKeys(record.ID)
 	if err != nil {
 		return err
@@ -146,7 +146,7 @@ func (r *records) create(record *state.Cluster) error {
 	r.mu.Lock()
 	r.index(record)
 	r.mu.Unlock()
-	return r.dir.Create(record, keys)
+	return r.dir.Create(record, keys, fill...)
 }
 
 // adopt gives a spare to the record's owner.

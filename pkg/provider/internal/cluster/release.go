@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"context"
 	"fmt"
 	"strings"
 
@@ -10,7 +11,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-func (p *pass) chooseRelease() (state.Release, *verdict) {
+func (p *pass) chooseRelease(ctx context.Context) (state.Release, *verdict) {
 	if p.record == nil {
 		return chooseRelease(p.catalog.Load(), p.object.Spec, state.Release{}, "")
 	}
@@ -19,6 +20,9 @@ func (p *pass) chooseRelease() (state.Release, *verdict) {
 		served.Version = p.record.Release.Version
 	}
 	chosen, refused := chooseRelease(p.catalog.Load(), p.object.Spec, p.record.Release, served.Version)
+	if refused == nil {
+		chosen, refused = p.snapshotFirst(ctx, chosen)
+	}
 	return p.followChannel(chosen), refused
 }
 

@@ -19,12 +19,14 @@ import (
 
 // trueFor holds the reasons for which each of a Cluster's conditions is true.
 var trueFor = map[string][]string{
-	v1alpha1.ConditionReady:           {v1alpha1.ReasonServing, v1alpha1.ReasonAsleep, v1alpha1.ReasonWaking},
-	v1alpha1.ConditionKubeconfigReady: {v1alpha1.ReasonIssued},
-	v1alpha1.ConditionMounted:         {v1alpha1.ReasonMounted},
-	v1alpha1.ConditionSecretsReady:    {v1alpha1.ReasonStoreValid, v1alpha1.ReasonIdle},
-	v1alpha1.ConditionUpToDate:        {v1alpha1.ReasonCurrent},
-	v1alpha1.ConditionAddonsReady:     {v1alpha1.ReasonApplied},
+	v1alpha1.ConditionReady:              {v1alpha1.ReasonServing, v1alpha1.ReasonAsleep, v1alpha1.ReasonWaking},
+	v1alpha1.ConditionKubeconfigReady:    {v1alpha1.ReasonIssued},
+	v1alpha1.ConditionMounted:            {v1alpha1.ReasonMounted},
+	v1alpha1.ConditionSecretsReady:       {v1alpha1.ReasonStoreValid, v1alpha1.ReasonIdle},
+	v1alpha1.ConditionUpToDate:           {v1alpha1.ReasonCurrent},
+	v1alpha1.ConditionAddonsReady:        {v1alpha1.ReasonApplied},
+	v1alpha1.ConditionRestored:           {v1alpha1.ReasonRestored},
+	v1alpha1.ConditionSnapshotsScheduled: {v1alpha1.ReasonScheduled},
 }
 
 func (p *pass) setCondition(kind string, v verdict) {
@@ -79,7 +81,7 @@ func (p *pass) describe(keeper keeperlink.Status) {
 func (p *pass) readiness(keeper keeperlink.Status) (v1alpha1.ClusterPhase, verdict) {
 	notReady := v1alpha1.ClusterUnavailable
 	// A spare has served, but not yet this tenant.
-	if keeper.Served.Version == "" || p.status.Phase == "" || p.status.Phase == v1alpha1.ClusterProvisioning {
+	if keeper.Served.Version == "" || p.status.Phase == "" || p.status.Phase == v1alpha1.ClusterPending || p.status.Phase == v1alpha1.ClusterProvisioning {
 		notReady = v1alpha1.ClusterProvisioning
 	}
 	// A keeper that rolls serves whatever it is asked for. A failure counts only for what is asked now.

@@ -373,3 +373,16 @@ func TestAnOutdatedMachineSaysWhatKeepsItOrGoesBeforeItJoins(t *testing.T) {
 	require.Contains(t, held.Message, "out of date: it is replaced once the pod default/bare-pod")
 	require.Equal(t, v1alpha1.ClaimDeleting, joining.Phase)
 }
+
+func TestARestoredHostSparesTheMachinesThatItFindsFirst(t *testing.T) {
+	dir, err := state.Open(t.TempDir())
+	require.NoError(t, err)
+	require.NoError(t, dir.NoteRestored())
+	for _, unknown := range [][]driver.Machine{{{Name: "newer"}}, {{Name: "newer"}, {Name: "leaked"}}} {
+		l, err := openLedger(dir)
+		require.NoError(t, err)
+		doomed, err := l.spare("small", slices.Clone(unknown))
+		require.NoError(t, err)
+		require.Equal(t, unknown[1:], doomed)
+	}
+}

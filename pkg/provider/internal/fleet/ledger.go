@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"errors"
 	"log/slog"
+	"maps"
 	"os"
 	"slices"
 	"sync"
 
 	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/nodes/driver"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
@@ -25,12 +27,19 @@ type ledger struct {
 	machines map[string]state.Machine
 	// unreadable are left alone.
 	unreadable map[string]bool
+	// spared is nil unless the host has been restored from a backup.
+	spared state.Spared
 }
 
 func openLedger(dir state.Dir) (*ledger, error) {
 	l := &ledger{dir: dir, machines: map[string]state.Machine{}, unreadable: map[string]bool{}}
 	if owner, err := state.Read[string](dir.MachineOwnerFile()); err == nil {
 		l.owner = *owner
+	} else if !errors.Is(err, os.ErrNotExist) {
+		return nil, err
+	}
+	if spared, err := state.Read[state.Spared](dir.SparedFile()); err == nil {
+		l.spared = *spared
 	} else if !errors.Is(err, os.ErrNotExist) {
 		return nil, err
 	}
@@ -78,6 +87,25 @@ func (l *ledger) accountsFor(name, id string) bool {
 	defer l.mu.Unlock()
 	m, listed := l.machines[name]
 	return l.unreadable[name] || (listed && m.Phase != v1alpha1.ClaimFailed && (id == "" || m.ID == "" || m.ID == id))
+}
+
+// spare takes out of a class's unknown machines those that are newer than the host's backup.
+func (l *ledger) spare(class string, unknown []driver.Machine) ([]driver.Machine, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if _, looked := l.spared[class]; l.spared != nil && !looked {
+		next := maps.Clone(l.spared)
+		next[class] = []string{}
+		for _, m := range unknown {
+			slog.Warn("leaving a machine alone that is newer than the backup: destroy it once nobody needs it", "class", class, "machine", m.Name, "id", m.ID)
+			next[class] = append(next[class], m.Name)
+		}
+		if err := state.Write(l.dir.SparedFile(), &next); err != nil {
+			return nil, err
+		}
+		l.spared = next
+	}
+	return slices.DeleteFunc(unknown, func(m driver.Machine) bool { return slices.Contains(l.spared[class], m.Name) }), nil
 }
 
 // add enters a new machine, if its class has fewer than most.

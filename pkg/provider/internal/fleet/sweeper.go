@@ -63,11 +63,10 @@ func (s *sweeper) sweep(ctx context.Context) (err error) {
 		s.nudge(keyOf(m), false)
 	}
 	// The ledger is read after the list, and a machine is in it before it exists.
-	for _, m := range now.machines {
-		if !s.ledger.accountsFor(m.Name, m.ID) {
-			slog.Warn("destroying a machine that nobody has", "class", s.class.Name, "machine", m.Name, "id", m.ID)
-			err = errors.Join(err, s.class.Machines.Destroy(ctx, s.request(m.Name, m.ID)))
-		}
+	unknown, err := s.ledger.spare(s.class.Name, slices.DeleteFunc(slices.Clone(now.machines), func(m driver.Machine) bool { return s.ledger.accountsFor(m.Name, m.ID) }))
+	for _, m := range unknown {
+		slog.Warn("destroying a machine that nobody has", "class", s.class.Name, "machine", m.Name, "id", m.ID)
+		err = errors.Join(err, s.class.Machines.Destroy(ctx, s.request(m.Name, m.ID)))
 	}
 	return err
 }

@@ -42,6 +42,8 @@ func ClusterOf(obj metav1.Object) Key {
 		key.Name = o.Spec.ClusterName
 	case *v1alpha1.JoinToken:
 		key.Name = o.Spec.ClusterName
+	case *v1alpha1.Snapshot:
+		key.Name = o.Spec.ClusterName
 	case *v1alpha1.NodeClaim:
 		key.Name = cmp.Or(o.Status.ClusterName, key.Name)
 	}

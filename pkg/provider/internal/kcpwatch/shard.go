@@ -37,6 +37,7 @@ type shard struct {
 	pools           store[v1alpha1.NodePool]
 	claims          store[v1alpha1.NodeClaim]
 	tokens          store[v1alpha1.JoinToken]
+	snapshots       store[v1alpha1.Snapshot]
 	children        store[Child]
 	secrets         store[corev1.Secret]
 	bindings        store[apisv1alpha1.APIBinding]
@@ -83,6 +84,14 @@ func newShard(ctx context.Context, w *Watcher, url string) (*shard, error) {
 	s.pools = inform(s, kube.NodePools, nil, clusterChanged)
 	s.claims = inform(s, kube.NodeClaims, nil, clusterChanged)
 	s.tokens = inform(s, kube.JoinTokens, nil, clusterChanged)
+	s.snapshots = inform(s, kube.Snapshots, nil, func(obj metav1.Object) {
+		clusterChanged(obj)
+		for _, user := range s.clusters.list(logicalcluster.From(obj)) {
+			if user.Spec.From.Snapshot == obj.GetName() || user.Spec.Restore.Snapshot == obj.GetName() {
+				clusterChanged(user)
+			}
+		}
+	})
 
 	ctx, s.stop = context.WithCancel(ctx)
 	s.run = func() {

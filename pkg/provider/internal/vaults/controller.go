@@ -18,6 +18,7 @@ import (
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
+	"slipway.dev/slipway/pkg/provider/internal/snapshots"
 )
 
 const (
@@ -39,6 +40,7 @@ type Config struct {
 	// FrontURL and FrontCA are where users reach the front, and what verifies it.
 	FrontURL, FrontCA string
 	Server            Server
+	Snapshots         *snapshots.Controller
 	// Changed hears that Check may answer otherwise for a workspace's clusters, or for all if that is empty.
 	Changed func(logicalcluster.Name)
 }

@@ -180,6 +180,11 @@ func (p *pass) settleEarlierBinding(ctx context.Context) error {
 	if p.record.Orphaned() || p.server.problem != nil {
 		return nil
 	}
+	if err := p.loadBackup(ctx); err != nil {
+		return err
+	} else if err := p.config.Snapshots.KeepVault(context.WithoutCancel(ctx), p.server.client, p.record); err != nil { // however large it is
+		return fmt.Errorf("keep a last snapshot: %w", err)
+	}
 	if err := p.server.client.Destroy(ctx, p.config.Dir, p.record); err != nil {
 		return err
 	}
@@ -202,6 +207,8 @@ func (p *pass) ensureEngine(ctx context.Context) error {
 		return err
 	}
 	if err := p.server.client.EnsureWorkspace(ctx, vault.Workspace(p.name)); err != nil {
+		return err
+	} else if err := p.loadBackup(ctx); err != nil {
 		return err
 	}
 	p.memory.mounted = p.server.spell

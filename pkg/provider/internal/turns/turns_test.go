@@ -1,4 +1,4 @@
-package cluster
+package turns
 
 import (
 	"fmt"
@@ -10,16 +10,16 @@ import (
 )
 
 func TestOneWorkspaceCannotHoldEveryWorker(t *testing.T) {
-	var shared turns
+	var shared Turns
 	slow := func(n int) kcpwatch.Key { return kcpwatch.Key{LogicalCluster: "slow", Name: fmt.Sprint(n)} }
 	for n := range workersPerWorkspace + 2 {
-		require.Equal(t, n < workersPerWorkspace, shared.take(slow(n)))
+		require.Equal(t, n < workersPerWorkspace, shared.Take(slow(n)))
 	}
-	require.True(t, shared.take(kcpwatch.Key{LogicalCluster: "other"}))
+	require.True(t, shared.Take(kcpwatch.Key{LogicalCluster: "other"}))
 
 	var queued []kcpwatch.Key
 	for n := range workersPerWorkspace {
-		shared.give(slow(n), func(key kcpwatch.Key) { queued = append(queued, key) })
+		shared.Give(slow(n), func(key kcpwatch.Key) { queued = append(queued, key) })
 	}
 	require.Equal(t, []kcpwatch.Key{slow(workersPerWorkspace), slow(workersPerWorkspace + 1)}, queued)
 	require.Len(t, shared.workspaces, 1)

@@ -1,4 +1,5 @@
-package cluster
+// Package turns shares a controller's workers among workspaces.
+package turns
 
 import (
 	"slices"
@@ -13,8 +14,8 @@ import (
 // every worker.
 const workersPerWorkspace = 4
 
-// turns shares the workers among workspaces. The zero value is ready.
-type turns struct {
+// Turns shares the workers among workspaces. The zero value is ready.
+type Turns struct {
 	mu         sync.Mutex
 	workspaces map[logicalcluster.Name]*line
 }
@@ -24,8 +25,8 @@ type line struct {
 	waiting []kcpwatch.Key
 }
 
-// take returns false for a key that has to wait. give then queues that again.
-func (t *turns) take(key kcpwatch.Key) bool {
+// Take returns false for a key that has to wait. Give then queues that again.
+func (t *Turns) Take(key kcpwatch.Key) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.workspaces == nil {
@@ -46,7 +47,8 @@ func (t *turns) take(key kcpwatch.Key) bool {
 	return false
 }
 
-func (t *turns) give(key kcpwatch.Key, queue func(kcpwatch.Key)) {
+// Give ends a turn, and queues a key that waits for one.
+func (t *Turns) Give(key kcpwatch.Key, queue func(kcpwatch.Key)) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	l := t.workspaces[key.LogicalCluster]

@@ -1,0 +1,166 @@
+package operator
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"slipway.dev/slipway/pkg/cli/internal/command"
+	"slipway.dev/slipway/pkg/internal/backup"
+	"slipway.dev/slipway/pkg/internal/filestore"
+	"slipway.dev/slipway/pkg/internal/sealed"
+	"slipway.dev/slipway/pkg/internal/state"
+)
+
+func describeBackup(s *backup.Summary) string {
+	text := fmt.Sprintf("clusters: %d, vaults: %d", s.Clusters, s.Vaults)
+	if s.KCP {
+		text += ", and kcp"
+	}
+	return text
+}
+
+// usedDir keeps a mistyped folder from passing for one that holds nothing.
+func usedDir(stateDir string) (state.Dir, error) {
+	dir, err := state.At(stateDir)
+	if err != nil {
+		return "", err
+	} else if _, err := os.Stat(dir.SnapshotSettingsFile()); err != nil {
+		return "", fmt.Errorf("no provider with snapshots has run on %s: check --state-dir, or start one", dir)
+	}
+	return dir, nil
+}
+
+func backupCommand() *cobra.Command {
+	var stateDir string
+	cmd := &cobra.Command{
+		Use:   "backup FILE",
+		Short: "Copy a whole installation, while it runs, into one encrypted file",
+		Long: `Copy a whole installation, while it runs, into one encrypted file. - is standard output.
+
+Only the key of the snapshots opens it, and that is not in it. If some data cannot be read, the rest is
+written all the same, and the exit code is 1.`,
+		Args: command.Args(1, 1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			dir, err := usedDir(stateDir)
+			if err != nil {
+				return err
+			} else if args[0] == "" {
+				return errors.New("the file's name is empty")
+			}
+			settings, err := dir.SnapshotSettings()
+			if err != nil {
+				return err
+			}
+			key, err := sealed.ReadKey(dir.SnapshotKeyFile(settings))
+			if err != nil {
+				return err
+			}
+			var summary *backup.Summary
+			if err := saveBackup(args[0], dir, func(w io.Writer) (err error) {
+				summary, err = backup.Write(cmd.Context(), w, dir, key)
+				return err
+			}); err != nil {
+				return err
+			}
+			fmt.Fprintf(cmd.ErrOrStderr(), "Backed up %s. Only %s opens it: keep a copy of that on another machine.\n", describeBackup(summary), dir.SnapshotKeyFile(settings))
+			if len(summary.Lacks) > 0 {
+				return fmt.Errorf("the backup lacks %w", errors.Join(summary.Lacks...))
+			}
+			return nil
+		},
+	}
+	stateDirFlag(cmd.Flags(), &stateDir)
+	return cmd
+}
+
+// saveBackup replaces no file: the last backup may be the better one.
+func saveBackup(path string, dir state.Dir, write func(io.Writer) error) error {
+	if path == "-" && term.IsTerminal(int(os.Stdout.Fd())) {
+		return errors.New("standard output is a terminal: name a file, or redirect it")
+	} else if path == "-" {
+		return write(os.Stdout)
+	}
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return err
+	} else if _, err := os.Lstat(path); err == nil {
+		return fmt.Errorf("%s exists: name a new file", path)
+	} else if strings.HasPrefix(path, string(dir)+"/") {
+		return fmt.Errorf("%s would be lost with the state folder: name a file outside it", path)
+	} else if _, err := os.Stat(filepath.Dir(path)); err != nil {
+		return err
+	}
+	return filestore.Folder(filepath.Dir(path)).Write(filepath.Base(path), write)
+}
+
+func restoreCommand() *cobra.Command {
+	var stateDir, keyFile string
+	cmd := &cobra.Command{
+		Use:   "restore FILE --snapshot-key-file KEY",
+		Short: "Make a state folder from a backup",
+		Long:  "Make a state folder, which has to be missing or empty, from a backup. - is standard input.",
+		Args:  command.Args(1, 1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			dir, err := state.At(stateDir)
+			if err != nil {
+				return err
+			} else if keyFile == "" {
+				return errors.New("--snapshot-key-file is missing: give your copy of the installation's snapshot.key")
+			}
+			source := cmd.InOrStdin()
+			if args[0] != "-" {
+				file, err := os.Open(args[0])
+				if err != nil {
+					return err
+				}
+				defer file.Close()
+				source = file
+			}
+			summary, err := backup.Restore(cmd.Context(), source, dir, keyFile)
+			if errors.Is(err, sealed.ErrDamaged) {
+				return fmt.Errorf("restore %s: %w, or no backup at all", args[0], err)
+			} else if err != nil {
+				return fmt.Errorf("restore %s: %w", args[0], err)
+			}
+			for _, lacking := range summary.Lacks {
+				fmt.Fprintln(cmd.ErrOrStderr(), "warning: the backup lacks", lacking)
+			}
+			next := "the provider and the front"
+			if summary.KCP {
+				next = "slipway up"
+			}
+			fmt.Fprintf(cmd.OutOrStdout(), "Restored %s, as of %s, into %s. Start %s there, with the flags of before.\n",
+				describeBackup(summary), summary.Taken.Format(time.RFC3339), dir, next)
+			return nil
+		},
+	}
+	stateDirFlag(cmd.Flags(), &stateDir)
+	cmd.Flags().StringVar(&keyFile, "snapshot-key-file", "", "the key that the backup was made with")
+	return cmd
+}
+
+func (d *doctor) snapshots(cmd *cobra.Command, dir state.Dir) {
+	if _, err := os.Stat(dir.SnapshotSettingsFile()); err != nil {
+		return
+	}
+	settings, err := dir.SnapshotSettings()
+	if err == nil {
+		_, err = sealed.ReadKey(dir.SnapshotKeyFile(settings))
+	}
+	d.check("snapshot key", "keep a copy of "+dir.SnapshotKeyFile(settings)+" on another machine", err)
+	location := cmp.Or(settings.Store, dir.SnapshotsDir())
+	store, err := filestore.At(location, settings.CredentialsFile)
+	if err == nil {
+		err = store.Check(cmd.Context())
+	}
+	d.check("snapshot store", location, err)
+}

@@ -1,0 +1,225 @@
+package backup
+
+import (
+	"archive/tar"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"slipway.dev/slipway/pkg/internal/proclock"
+	"slipway.dev/slipway/pkg/internal/sealed"
+	"slipway.dev/slipway/pkg/internal/snapshot"
+	"slipway.dev/slipway/pkg/internal/state"
+)
+
+// Restore makes a state folder, which has to be missing or empty, from a backup. After a failure it is
+// empty. If it is killed, nothing starts there until it has been run again.
+func Restore(ctx context.Context, r io.Reader, dir state.Dir, keyFile string) (_ *Summary, err error) {
+	key, err := sealed.ReadKey(keyFile)
+	if err != nil {
+		return nil, err
+	}
+	keyContent, err := os.ReadFile(keyFile)
+	if err != nil {
+		return nil, err
+	}
+	lock, err := begin(dir)
+	if err != nil {
+		return nil, err
+	}
+	defer lock.Close()
+	summary := &Summary{}
+	if err = empty(dir); err == nil {
+		err = key.Open(r, func(r io.Reader) error { return unpack(ctx, tar.NewReader(r), dir, summary) })
+	}
+	if err == nil {
+		err = settle(ctx, dir, key, keyContent, summary)
+	}
+	if err != nil {
+		if failure := empty(dir); failure != nil {
+			return nil, errors.Join(err, failure)
+		}
+	}
+	return summary, errors.Join(err, finish(dir))
+}
+
+func begin(dir state.Dir) (lock proclock.Lock, err error) {
+	if err := os.MkdirAll(string(dir), 0o700); err != nil {
+		return lock, err
+	}
+	entries, err := os.ReadDir(string(dir))
+	if err != nil {
+		return lock, err
+	}
+	if _, err := os.Stat(dir.Restoring()); err != nil {
+		for _, entry := range entries {
+			if entry.Name() != lostAndFound {
+				return lock, fmt.Errorf("%s is not empty: run slipway down and move it away, or give another --state-dir", dir)
+			}
+		}
+	}
+	if lock, err = proclock.TryAcquire(dir.Restoring()); errors.Is(err, proclock.ErrHeld) {
+		return lock, fmt.Errorf("another restore into %s runs", dir)
+	} else if err != nil {
+		return lock, err
+	}
+	return lock, state.SyncDir(string(dir))
+}
+
+// lostAndFound is on a disk that is otherwise empty.
+const lostAndFound = "lost+found"
+
+// empty removes only what a restore has made: the folder held nothing when that began.
+func empty(dir state.Dir) error {
+	entries, err := os.ReadDir(string(dir))
+	for _, entry := range entries {
+		if path := dir.Path(entry.Name()); path != dir.Restoring() && entry.Name() != lostAndFound {
+			err = errors.Join(err, os.RemoveAll(path))
+		}
+	}
+	return err
+}
+
+func finish(dir state.Dir) error {
+	folder, err := os.Open(string(dir))
+	if err != nil {
+		return err
+	}
+	defer folder.Close()
+	if err := unix.Syncfs(int(folder.Fd())); err != nil {
+		return err
+	}
+	return errors.Join(os.Remove(dir.Restoring()), folder.Sync())
+}
+
+func unpack(ctx context.Context, archive *tar.Reader, dir state.Dir, summary *Summary) error {
+	if first, err := archive.Next(); err != nil || first.Name != manifestName || json.NewDecoder(archive).Decode(&summary.Manifest) != nil {
+		return errors.New("it is not a backup of Slipway")
+	} else if summary.Format > format {
+		return fmt.Errorf("it has format %d, and this release knows only up to %d: run a newer slipway", summary.Format, format)
+	}
+	root, err := os.OpenRoot(string(dir))
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	for ctx.Err() == nil {
+		header, err := archive.Next()
+		if err == io.EOF { // a stream that is cut short wraps it
+			return nil
+		} else if err != nil {
+			return err
+		} else if err := extract(root, header, archive); err != nil {
+			return err
+		}
+	}
+	return ctx.Err()
+}
+
+func extract(root *os.Root, header *tar.Header, content io.Reader) error {
+	if err := root.MkdirAll(path.Dir(header.Name), 0o700); err != nil {
+		return err
+	} else if header.Typeflag == tar.TypeSymlink {
+		return root.Symlink(header.Linkname, header.Name)
+	}
+	file, err := root.OpenFile(header.Name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(file, content)
+	return errors.Join(err, file.Chmod(header.FileInfo().Mode()&fs.ModePerm), file.Close())
+}
+
+// settle turns what has been unpacked into what the processes expect.
+func settle(ctx context.Context, dir state.Dir, key *sealed.Key, keyContent []byte, summary *Summary) error {
+	if _, err := os.Stat(dir.Path(etcdName)); err == nil {
+		if summary.KCP, err = true, restoreEtcd(dir); err != nil {
+			return fmt.Errorf("kcp's data: %w", err)
+		}
+	}
+	ids, err := dir.IDs()
+	if err != nil {
+		return err
+	}
+	for _, id := range ids {
+		if err := settleCluster(ctx, dir, id, key, summary); err != nil {
+			return fmt.Errorf("cluster %s: %w", id, err)
+		}
+	}
+	names, err := dir.Workspaces()
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
+		if record, _ := dir.Workspace(name); record != nil && record.Restoring {
+			summary.Vaults++
+		} else {
+			summary.Lacks = append(summary.Lacks, fmt.Errorf("the secrets of %s", name))
+		}
+	}
+	// The operator may have given one of these back to a tenant since, and its file in the store is then theirs.
+	records, _ := dir.Snapshots() // the provider reports one that cannot be read
+	for _, record := range records {
+		if record.Recoverable() {
+			record.Orphaned, record.Expires = true, time.Time{}
+			if err := state.Write(dir.SnapshotFile(record.ID), record); err != nil {
+				return err
+			}
+		}
+	}
+	settings, err := dir.SnapshotSettings()
+	if settings.KeyFile = ""; err != nil {
+		return err
+	}
+	return errors.Join(state.WriteBytes(dir.SnapshotKeyFile(settings), keyContent), state.Write(dir.SnapshotSettingsFile(), &settings), dir.NoteRestored())
+}
+
+func settleCluster(ctx context.Context, host state.Dir, id state.ID, key *sealed.Key, summary *Summary) error {
+	dir, data := host.Cluster(id), host.Path("clusters", string(id), datastoreName)
+	cluster, err := dir.Load()
+	if errors.Is(err, os.ErrNotExist) { // it was deleted while it was copied
+		return os.RemoveAll(string(dir))
+	} else if err != nil {
+		return err
+	}
+	summary.Clusters++
+	paths := []*string{&cluster.Release.Binary, &cluster.Secrets.ESO.Binary, &cluster.Secrets.ESO.CRDs, &cluster.Nodes.Manifests}
+	standing, _ := dir.Standing() // the next keeper goes on without it too
+	if standing.Good != nil {
+		paths = append(paths, &standing.Good.Release.Binary)
+	}
+	for _, path := range paths {
+		if rest, own := strings.CutPrefix(*path, summary.StateDir+"/"); own {
+			*path = host.Path(rest)
+		}
+	}
+	cluster.Secrets.Grant = "" // External Secrets starts over once the vault has a login for it
+	if err := errors.Join(dir.Save(cluster), dir.SaveStanding(standing), os.MkdirAll(path.Dir(dir.Log("keeper")), 0o700)); err != nil {
+		return err
+	}
+	file, err := os.Open(data)
+	if errors.Is(err, os.ErrNotExist) {
+		if _, err := os.Stat(dir.Datastore()); err != nil {
+			summary.Lacks = append(summary.Lacks, fmt.Errorf("the data of cluster %s (%s in %s)", id, cluster.Owner.Name, cluster.Owner.Workspace))
+		}
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer file.Close()
+	if err := dir.NewDatastore(); err != nil {
+		return err
+	} else if err := snapshot.Rebuild(ctx, file, key, dir); err != nil {
+		return err
+	}
+	return os.Remove(data)
+}

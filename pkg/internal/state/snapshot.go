@@ -1,0 +1,135 @@
+package state
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/base32"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"slipway.dev/slipway/apis/v1alpha1"
+)
+
+// SnapshotSettings are where a host's snapshots go, and what opens them. They outlast the flags that set them.
+type SnapshotSettings struct {
+	// Store is a folder or an s3:// URL. Without it, snapshots stay in the state folder.
+	Store           string `json:"store,omitempty"`
+	CredentialsFile string `json:"credentialsFile,omitempty"`
+	// KeyFile is empty for the one in the state folder.
+	KeyFile string `json:"keyFile,omitempty"`
+}
+
+// SnapshotSettingsFile returns the path of the SnapshotSettings.
+func (d Dir) SnapshotSettingsFile() string { return d.Path("snapshots.json") }
+
+// SnapshotSettings returns the zero value if there are none.
+func (d Dir) SnapshotSettings() (SnapshotSettings, error) {
+	settings, err := Read[SnapshotSettings](d.SnapshotSettingsFile())
+	if errors.Is(err, os.ErrNotExist) {
+		err = nil
+	}
+	return *cmp.Or(settings, &SnapshotSettings{}), err
+}
+
+// SnapshotKeyFile returns the path of the key that the settings name.
+func (d Dir) SnapshotKeyFile(s SnapshotSettings) string {
+	return cmp.Or(s.KeyFile, d.Path("snapshot.key"))
+}
+
+// Contents is what a snapshot is of.
+type Contents struct {
+	LogicalCluster string    `json:"logicalCluster"`
+	Taken          time.Time `json:"taken"`
+	// Cluster is empty, as is all the rest, for the secrets of a vault.
+	Cluster ID           `json:"cluster,omitempty"`
+	Version string       `json:"version,omitempty"`
+	Network Network      `json:"network,omitzero"`
+	CNI     v1alpha1.CNI `json:"cni,omitempty"`
+	// Fingerprint stays the same for as long as the cluster does.
+	Fingerprint string `json:"fingerprint,omitempty"`
+}
+
+// Networking returns the cluster's spec.networking.
+func (c Contents) Networking() v1alpha1.Networking {
+	return v1alpha1.Networking{PodCIDR: c.Network.PodCIDR, ServiceCIDR: c.Network.ServiceCIDR, DNSDomain: c.Network.DNSDomain, CNI: c.CNI}
+}
+
+// Snapshot is the record of one that has been taken.
+type Snapshot struct {
+	ID ID `json:"id"`
+	// Owner is its Snapshot object. For what is kept after a deletion, it has only the workspace.
+	Owner       Owner    `json:"owner"`
+	ClusterName string   `json:"clusterName,omitempty"`
+	Contents    Contents `json:"contents"`
+	Size        int64    `json:"size"`
+	SHA256      string   `json:"sha256"`
+
+	// Store is where it goes, and is empty for the state folder. It waits there until it is Stored.
+	Store  string `json:"store,omitempty"`
+	Stored bool   `json:"stored,omitempty"`
+	// Damaged is true if it was when it was last read.
+	Damaged bool `json:"damaged,omitempty"`
+
+	// Expires is set for what is kept after a deletion. Spec is then the deleted Cluster's.
+	Expires time.Time             `json:"expires,omitzero"`
+	Spec    *v1alpha1.ClusterSpec `json:"spec,omitempty"`
+	// Orphaned is true if its object went without being finalized, and Doomed once its data may go.
+	Orphaned bool `json:"orphaned,omitempty"`
+	Doomed   bool `json:"doomed,omitempty"`
+}
+
+// Recoverable reports whether only the operator can reach the snapshot.
+func (s *Snapshot) Recoverable() bool { return !s.Doomed && (s.Orphaned || !s.Expires.IsZero()) }
+
+// OfVault reports whether it holds a vault's secrets, and not a cluster.
+func (s *Snapshot) OfVault() bool { return s.Contents.Cluster == "" }
+
+// SnapshotID returns the id of the snapshot that belongs to something with a UID. So a step that is run
+// again finds its snapshot, and so does a host that has lost the record.
+func SnapshotID(logicalCluster, uid string) ID {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q", logicalCluster, uid))
+	return ID(strings.ToLower(base32.StdEncoding.EncodeToString(sum[:10])))
+}
+
+// SnapshotsDir returns the path of the folder of the records, and of the data that is in no other store.
+func (d Dir) SnapshotsDir() string { return d.Path("snapshots") }
+
+// SnapshotName returns the name of a snapshot's data, in every store.
+func SnapshotName(id ID) string { return string(id) + ".snapshot" }
+
+// SnapshotFile returns the path of a Snapshot.
+func (d Dir) SnapshotFile(id ID) string { return d.Path("snapshots", string(id)+".json") }
+
+// Snapshots returns the records that can be read, and why the others cannot.
+func (d Dir) Snapshots() (all []*Snapshot, unreadable error) {
+	entries, err := os.ReadDir(d.SnapshotsDir())
+	if err != nil && !errors.Is(err, os.ErrNotExist) {
+		return nil, err
+	}
+	for _, entry := range entries {
+		name, isRecord := strings.CutSuffix(entry.Name(), ".json")
+		if id, err := ParseID(name); isRecord && err == nil {
+			if record, err := Read[Snapshot](d.SnapshotFile(id)); err == nil {
+				all = append(all, record)
+			} else if !errors.Is(err, os.ErrNotExist) {
+				unreadable = errors.Join(unreadable, err)
+			}
+		}
+	}
+	return all, unreadable
+}
+
+// Restore is the last spec.restore of a cluster that the provider has begun on.
+type Restore struct {
+	v1alpha1.Restore
+	// Generation is the object's at that time. An older spec, as from a backup of kcp, restores nothing.
+	Generation int64 `json:"generation"`
+	// Mark goes into the datastore with the snapshot, so that no crash has that loaded twice.
+	Mark string `json:"mark,omitempty"`
+	Done bool   `json:"done,omitempty"`
+	// Skipped is true if it is Done without having happened.
+	Skipped bool `json:"skipped,omitempty"`
+}

@@ -1,0 +1,175 @@
+package vault
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/openbao/openbao/api/v2"
+)
+
+// unfinished is the only custom metadata of a secret that Import is writing.
+const unfinished = "slipway.dev/importing"
+
+// Secret is all that can be read of one path. It is the same for OpenBao and Vault.
+type Secret struct {
+	Settings settings `json:"settings"`
+	Current  int      `json:"current"`
+	// Versions lacks those that have been deleted.
+	Versions map[int]json.RawMessage `json:"versions"`
+}
+
+type settings struct {
+	MaxVersions        int               `json:"max_versions"`
+	CASRequired        bool              `json:"cas_required"`
+	DeleteVersionAfter string            `json:"delete_version_after,omitempty"`
+	Custom             map[string]string `json:"custom_metadata"`
+}
+
+type metadata struct {
+	settings
+	Current  int              `json:"current_version"`
+	Versions map[int]struct{} `json:"versions"`
+}
+
+// Engine copies secrets out of a workspace's engine and into it, with the rights of its users.
+type Engine struct {
+	server    *Client
+	workspace Workspace
+	// tokens are by whether they write.
+	tokens map[bool]string
+	stale  time.Time
+}
+
+// Engine returns a workspace's, for one goroutine.
+func (c *Client) Engine(w Workspace) *Engine { return &Engine{server: c, workspace: w} }
+
+func (e *Engine) client(ctx context.Context, write bool) (_ *api.Client, err error) {
+	if time.Now().After(e.stale) {
+		e.tokens, e.stale = map[bool]string{}, time.Now().Add(TokenTTL/2)
+	}
+	if e.tokens[write] == "" {
+		e.tokens[write], err = e.server.UserToken(ctx, e.workspace, write)
+	}
+	return e.server.With(e.tokens[write]), err
+}
+
+// read decodes an answer's data, unless there is no such path.
+func (e *Engine) read(ctx context.Context, path string, query map[string][]string, into any) (found bool, err error) {
+	client, err := e.client(ctx, false)
+	if err != nil {
+		return false, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	resp, err := client.Logical().ReadRawWithDataWithContext(ctx, e.workspace.Mount()+"/"+path, query)
+	if resp != nil {
+		defer resp.Body.Close()
+	}
+	if Status(err) == http.StatusNotFound {
+		return false, nil
+	} else if err != nil {
+		return false, Brief(err)
+	}
+	return true, json.NewDecoder(resp.Body).Decode(&struct {
+		Data any `json:"data"`
+	}{into})
+}
+
+func (e *Engine) write(ctx context.Context, path string, body any) error {
+	client, err := e.client(ctx, true)
+	if err == nil {
+		_, err = Write(ctx, client, e.workspace.Mount()+"/"+path, body)
+	}
+	return Brief(err)
+}
+
+// Export calls each with every secret.
+func (e *Engine) Export(ctx context.Context, each func(path string, secret Secret) error) error {
+	return e.export(ctx, "", each)
+}
+
+func (e *Engine) export(ctx context.Context, folder string, each func(string, Secret) error) error {
+	var list struct {
+		Keys []string `json:"keys"`
+	}
+	if _, err := e.read(ctx, "metadata/"+folder, map[string][]string{"list": {"true"}}, &list); err != nil {
+		return err
+	}
+	for _, name := range list.Keys {
+		step := e.exportSecret
+		if strings.HasSuffix(name, "/") {
+			step = e.export
+		}
+		if err := step(ctx, folder+name, each); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (e *Engine) exportSecret(ctx context.Context, path string, each func(string, Secret) error) error {
+	var about metadata
+	if found, err := e.read(ctx, "metadata/"+path, nil, &about); !found || err != nil {
+		return err
+	}
+	secret := Secret{Settings: about.settings, Current: about.Current, Versions: map[int]json.RawMessage{}}
+	for version := range about.Versions {
+		var stored values
+		if found, err := e.read(ctx, "data/"+path, map[string][]string{"version": {fmt.Sprint(version)}}, &stored); err != nil {
+			return err
+		} else if found {
+			secret.Versions[version] = stored.Data
+		}
+	}
+	return each(path, secret)
+}
+
+type values struct {
+	Data json.RawMessage `json:"data"`
+}
+
+// Import writes a secret with the numbers that its versions had, unless the path has one of its own. It
+// can be killed and run again.
+func (e *Engine) Import(ctx context.Context, path string, secret Secret) (written bool, err error) {
+	var about metadata
+	if found, err := e.read(ctx, "metadata/"+path, nil, &about); err != nil || (found && about.Custom[unfinished] == "") {
+		return false, err
+	}
+	// With room for every version that it has, whatever its own limit is by now.
+	oldest := slices.Min(append(slices.Collect(maps.Keys(secret.Versions)), secret.Current))
+	room := settings{MaxVersions: secret.Current - oldest + 1, Custom: map[string]string{unfinished: "true"}}
+	if err := e.write(ctx, "metadata/"+path, room); err != nil {
+		return false, err
+	}
+	var gone struct {
+		Versions []int `json:"versions"`
+	}
+	for version := 1; version <= secret.Current; version++ {
+		data, kept := secret.Versions[version]
+		if !kept {
+			if data = json.RawMessage("{}"); version >= oldest {
+				gone.Versions = append(gone.Versions, version)
+			}
+		}
+		if version > about.Current {
+			if err := e.write(ctx, "data/"+path, values{data}); err != nil {
+				return false, err
+			}
+		}
+	}
+	if len(gone.Versions) > 0 {
+		if err := e.write(ctx, "destroy/"+path, gone); err != nil {
+			return false, err
+		}
+	}
+	if secret.Settings.Custom == nil {
+		secret.Settings.Custom = map[string]string{}
+	}
+	return true, e.write(ctx, "metadata/"+path, secret.Settings)
+}

@@ -1,0 +1,129 @@
+// Package snapshots takes, stores, schedules and deletes snapshots, and keeps what a deletion leaves.
+//
+// It has workers of its own, so a store that is away or hangs holds up no cluster. A snapshot is written
+// to the state folder first, so that its moment does not depend on the store.
+package snapshots
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/util/workqueue"
+
+	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/filestore"
+	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
+	"slipway.dev/slipway/pkg/provider/internal/turns"
+)
+
+const (
+	workers = 16
+	// copiesAtOnce bounds what reads or writes a whole snapshot on the host's own disk.
+	copiesAtOnce = 4
+	// kcpTimeout bounds a request to kcp, and transferTimeout one to a store.
+	kcpTimeout      = time.Minute
+	transferTimeout = time.Hour
+	maxRetryPause   = 15 * time.Second
+)
+
+// errWaiting asks for another try, with back-off, and is not logged.
+var errWaiting = errors.New("waiting")
+
+// Config configures a Controller.
+type Config struct {
+	KCP      *kcpwatch.Watcher
+	Dir      state.Dir
+	Settings state.SnapshotSettings
+	// Retention is how long a deleted cluster, and a deleted vault, can be brought back. Zero is not at all.
+	Retention time.Duration
+	// Changed hears that Schedule may answer otherwise for a cluster.
+	Changed func(kcpwatch.Key)
+}
+
+// Controller reconciles every workspace's Snapshots, by the name of their Cluster.
+type Controller struct {
+	config  Config
+	queue   workqueue.TypedRateLimitingInterface[kcpwatch.Key]
+	turns   turns.Turns
+	ledger  *ledger
+	copying chan struct{}
+	// schedules holds a schedule for each kcpwatch.Key that has one.
+	schedules sync.Map
+}
+
+// NewController returns a Controller that hears from config.KCP.
+func NewController(config Config) (*Controller, error) {
+	c := &Controller{
+		config: config, ledger: loadLedger(config.Dir), copying: make(chan struct{}, copiesAtOnce),
+		queue: workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[kcpwatch.Key](100*time.Millisecond, maxRetryPause)),
+	}
+	if err := errors.Join(c.ensureKey(), c.local().Sweep()); err != nil {
+		return nil, err
+	}
+	config.KCP.Notify(c)
+	return c, nil
+}
+
+func (c *Controller) local() filestore.Folder { return filestore.Folder(c.config.Dir.SnapshotsDir()) }
+
+// Run reconciles until ctx ends.
+func (c *Controller) Run(ctx context.Context) {
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer c.queue.ShutDown()
+	for range workers {
+		running.Go(func() {
+			for c.work(ctx) {
+			}
+		})
+	}
+	c.ShardsChanged()
+	<-ctx.Done()
+}
+
+func (c *Controller) work(ctx context.Context) (more bool) {
+	key, closed := c.queue.Get()
+	if closed || ctx.Err() != nil {
+		return false
+	}
+	defer c.queue.Done(key)
+	if !c.turns.Take(key) {
+		return true
+	}
+	defer c.turns.Give(key, c.queue.Add)
+	err := c.reconcile(ctx, key)
+	if err == nil {
+		c.queue.Forget(key)
+		return true
+	}
+	if ctx.Err() == nil && !apierrors.IsConflict(err) && !errors.Is(err, errWaiting) {
+		slog.Error("reconcile snapshots", "logicalCluster", key.LogicalCluster, "cluster", key.Name, "error", err)
+	}
+	c.queue.AddRateLimited(key)
+	return true
+}
+
+// ClusterChanged implements kcpwatch.Handler.
+func (c *Controller) ClusterChanged(key kcpwatch.Key) { c.queue.Add(key) }
+
+// SecretChanged implements kcpwatch.Handler.
+func (*Controller) SecretChanged(logicalcluster.Name, v1alpha1.SecretReference) {}
+
+// WorkspaceChanged implements kcpwatch.Handler.
+func (*Controller) WorkspaceChanged(logicalcluster.Name) {}
+
+// ShardsChanged implements kcpwatch.Handler.
+func (c *Controller) ShardsChanged() {
+	for _, key := range c.config.KCP.WithSnapshots() {
+		c.queue.Add(key)
+	}
+	for _, record := range c.ledger.all() {
+		c.queue.Add(keyOf(record))
+	}
+}

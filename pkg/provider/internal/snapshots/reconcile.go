@@ -1,0 +1,279 @@
+package snapshots
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/filestore"
+	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/internal/sealed"
+	"slipway.dev/slipway/pkg/internal/snapshot"
+	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
+	"slipway.dev/slipway/pkg/provider/internal/objects"
+)
+
+// pass is one reconciliation of the snapshots under one Cluster's name.
+type pass struct {
+	*Controller
+	key       kcpwatch.Key
+	workspace *kcpwatch.Workspace
+	snapshots []*v1alpha1.Snapshot
+	// cluster is nil if there is none. source is nil too, unless the host has that one, and it has served.
+	cluster *v1alpha1.Cluster
+	source  *state.Cluster
+	// storeErr spares the rest of the pass a store that has just failed.
+	storeErr error
+}
+
+func (c *Controller) reconcile(ctx context.Context, key kcpwatch.Key) (err error) {
+	p := &pass{Controller: c, key: key}
+	p.snapshots, p.cluster, p.workspace = c.config.KCP.Snapshots(key)
+	if p.cluster != nil && (len(p.snapshots) > 0 || p.cluster.Spec.Snapshots.Schedule != "") {
+		p.source = c.sourceOf(p.cluster)
+	}
+	// All are taken before any waits for the store.
+	for _, step := range []func(context.Context, *one) error{p.take, p.settle} {
+		for i, object := range p.snapshots {
+			o := &one{Snapshot: object, record: c.ledger.of(object)}
+			err, p.snapshots[i] = errors.Join(err, step(ctx, o)), o.Snapshot
+		}
+	}
+	for _, record := range c.ledger.under(key) {
+		err = errors.Join(err, p.tend(ctx, record))
+	}
+	return errors.Join(err, p.keepSchedule(ctx))
+}
+
+// sourceOf leaves it to the Cluster's own conditions to say why there is none.
+func (c *Controller) sourceOf(cluster *v1alpha1.Cluster) *state.Cluster {
+	id, err := c.config.Dir.Resolve(state.ObjectName(logicalcluster.From(cluster).String(), cluster.Name))
+	if err != nil || cluster.DeletionTimestamp != nil {
+		return nil
+	}
+	record, err := c.config.Dir.Cluster(id).Load()
+	if served, _ := c.config.Dir.Cluster(id).Served(); err != nil || record.Owner.UID != string(cluster.UID) || served.Version == "" {
+		return nil
+	}
+	record.CNI = cluster.Spec.Networking.CNI // an earlier release did not record it
+	return record
+}
+
+// one is a Snapshot, which each write replaces, and its record, if it has been taken.
+type one struct {
+	*v1alpha1.Snapshot
+	record *state.Snapshot
+}
+
+func (o *one) wasTaken() bool { return o.Annotations[v1alpha1.ProvisionedAnnotation] == string(o.UID) }
+
+func (p *pass) client() kube.Client[v1alpha1.Snapshot] { return kube.Snapshots.On(p.workspace.Client) }
+
+func (p *pass) ownerOf(o *one) state.Owner {
+	return state.Owner{LogicalCluster: p.key.LogicalCluster.String(), UID: string(o.UID), Name: o.Name, Workspace: p.workspace.Path, Endpoint: p.workspace.Endpoint}
+}
+
+func (p *pass) patch(ctx context.Context, o *one, patch objects.Metadata) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, kcpTimeout)
+	defer cancel()
+	o.Snapshot, err = objects.Patch(ctx, p.client(), o.Snapshot, patch)
+	return err
+}
+
+// take gives a Snapshot its record.
+func (p *pass) take(ctx context.Context, o *one) error {
+	if o.DeletionTimestamp != nil {
+		return nil
+	} else if !slices.Contains(o.Finalizers, v1alpha1.SnapshotFinalizer) {
+		if err := p.patch(ctx, o, objects.Metadata{Finalizers: objects.With(o, v1alpha1.SnapshotFinalizer)}); err != nil {
+			return err
+		}
+	}
+	record := &state.Snapshot{ID: state.SnapshotID(p.key.LogicalCluster.String(), string(o.UID)), Owner: p.ownerOf(o), ClusterName: p.key.Name}
+	switch {
+	case o.record != nil:
+		return nil
+	case o.wasTaken():
+		return p.rediscover(ctx, o, record)
+	case p.cluster == nil || p.cluster.DeletionTimestamp != nil:
+		return p.report(ctx, o, verdict(v1alpha1.ReasonWaitingForCluster, fmt.Sprintf("there is no Cluster %s in this workspace", p.key.Name)))
+	case p.source == nil:
+		return p.report(ctx, o, verdict(v1alpha1.ReasonWaitingForCluster, fmt.Sprintf("Cluster %s has no data to copy yet: see its Ready condition", p.key.Name)))
+	}
+	if ready := meta.FindStatusCondition(o.Status.Conditions, v1alpha1.ConditionReady); ready == nil || ready.Reason == v1alpha1.ReasonWaitingForCluster {
+		if err := p.report(ctx, o, verdict(v1alpha1.ReasonTaking, "copying the cluster's data")); err != nil {
+			return err
+		}
+	}
+	if err := p.write(ctx, record, func(w io.Writer, key *sealed.Key) (state.Contents, error) {
+		return snapshot.Take(ctx, w, key, p.config.Dir.Cluster(p.source.ID), p.source)
+	}); err != nil {
+		return errors.Join(fmt.Errorf("take %s: %w", o.Name, err), p.report(ctx, o, Explain(err)))
+	}
+	slog.Info("took a snapshot", "workspace", p.workspace.Path, "cluster", p.key.Name, "snapshot", o.Name, "id", record.ID, "bytes", record.Size)
+	if o.record = record; record.Stored {
+		return nil
+	}
+	return p.report(ctx, o, verdict(v1alpha1.ReasonTaking, "moving the copy to the store"))
+}
+
+// rediscover looks in the store for a snapshot whose record the host has lost, as with an older backup.
+// It is never taken anew: that would be another moment under the same name.
+func (p *pass) rediscover(ctx context.Context, o *one, record *state.Snapshot) error {
+	found, err := p.check(ctx, record.ID, p.config.Settings.Store, "")
+	if errors.Is(err, filestore.ErrNotFound) {
+		return errors.Join(errWaiting, p.report(ctx, o, verdict(v1alpha1.ReasonDataMissing, "the host has no data for this Snapshot: ask the operator to put it back, or delete this")))
+	} else if err != nil {
+		return errors.Join(fmt.Errorf("look for %s: %w", o.Name, err), p.report(ctx, o, Explain(err)))
+	}
+	defer found.Close()
+	record.Contents, record.Size, record.SHA256 = found.Contents, found.size, found.sha256
+	if found.file.Name() != p.localPath(record.ID) {
+		record.Store, record.Stored = p.config.Settings.Store, true
+	}
+	return p.ledger.add(record)
+}
+
+// settle stores a Snapshot's data, or gives it up.
+func (p *pass) settle(ctx context.Context, o *one) (err error) {
+	if o.DeletionTimestamp != nil {
+		return p.finalize(ctx, o)
+	} else if o.record == nil {
+		return nil
+	}
+	if o.record, err = p.ledger.change(o.record, func(r *state.Snapshot) {
+		r.Owner, r.Orphaned, r.Expires, r.Spec = p.ownerOf(o), false, time.Time{}, nil
+	}); err != nil {
+		return errors.Join(err, p.report(ctx, o, Explain(err)))
+	}
+	if !o.wasTaken() {
+		if err := p.patch(ctx, o, objects.Metadata{Annotations: map[string]string{v1alpha1.ProvisionedAnnotation: string(o.UID)}}); err != nil {
+			return err
+		}
+	}
+	v := verdict(v1alpha1.ReasonStored, "the snapshot is in the store")
+	if o.record, err = p.deliver(ctx, o.record); err != nil {
+		v = Explain(err)
+		v.Message += "; the copy has been taken, and waits on the host"
+	} else if o.record.Damaged {
+		v = verdict(v1alpha1.ReasonSnapshotDamaged, "when it was last read, the snapshot was missing from the store, cut short or damaged: ask the operator to put a good copy back")
+	}
+	return errors.Join(err, p.report(ctx, o, v))
+}
+
+func (p *pass) deliver(ctx context.Context, record *state.Snapshot) (_ *state.Snapshot, err error) {
+	if !record.Stored && p.storeErr != nil {
+		return record, p.storeErr
+	}
+	if record, err = p.Controller.deliver(ctx, record); errors.Is(err, filestore.ErrUnavailable) {
+		p.storeErr = err
+	}
+	return record, err
+}
+
+// finalize does not wait for the store: the record remembers what is still to be removed there.
+func (p *pass) finalize(ctx context.Context, o *one) error {
+	if !slices.Contains(o.Finalizers, v1alpha1.SnapshotFinalizer) {
+		return nil
+	}
+	var err error
+	switch {
+	case o.record == nil || o.record.Doomed || !o.record.Expires.IsZero():
+	case p.config.Retention > 0 && p.config.KCP.Leaving(p.key.LogicalCluster):
+		_, err = p.ledger.change(o.record, func(r *state.Snapshot) { r.Orphaned, r.Expires = true, time.Now().Add(p.config.Retention).UTC() })
+	default:
+		// On a full disk, only removing the data makes room to write that down.
+		if _, err = p.ledger.change(o.record, func(r *state.Snapshot) { r.Doomed = true }); err != nil {
+			err = p.destroy(ctx, o.record)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, kcpTimeout)
+	defer cancel()
+	return objects.Release(ctx, p.client(), o.Snapshot, v1alpha1.SnapshotFinalizer)
+}
+
+func (p *pass) report(ctx context.Context, o *one, v objects.Verdict) error {
+	next := o.DeepCopy()
+	if r := o.record; r != nil {
+		next.Status = v1alpha1.SnapshotStatus{
+			TakenAt: new(metav1.NewTime(r.Contents.Taken.Truncate(time.Second))), ClusterID: string(r.Contents.Cluster), Version: r.Contents.Version,
+			Networking: v1alpha1.SnapshotNetworking(r.Contents.Networking()), SizeBytes: r.Size, SHA256: r.SHA256, Conditions: next.Status.Conditions,
+		}
+	}
+	if objects.SetCondition(&next.Status.Conditions, next, v1alpha1.ConditionReady, v, v1alpha1.ReasonStored); equality.Semantic.DeepEqual(next.Status, o.Status) {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, kcpTimeout)
+	defer cancel()
+	written, err := p.client().Update(ctx, next, "status")
+	if err != nil {
+		return err
+	}
+	before, after := meta.FindStatusCondition(o.Status.Conditions, v1alpha1.ConditionReady), meta.FindStatusCondition(next.Status.Conditions, v1alpha1.ConditionReady)
+	if o.Snapshot = written; before == nil || before.Reason != after.Reason {
+		objects.Event(ctx, p.workspace, objects.Controller(kube.Snapshots.Name, o), *after)
+	}
+	return nil
+}
+
+// tend does for a record what no object asks for. That its object is not in the cache proves nothing.
+func (p *pass) tend(ctx context.Context, record *state.Snapshot) (err error) {
+	if !record.Expires.IsZero() {
+		if record, err = p.ledger.change(record, func(r *state.Snapshot) {
+			r.Doomed = r.Doomed || (!r.Expires.IsZero() && time.Now().After(r.Expires))
+		}); err != nil {
+			return err
+		} else if !record.Doomed {
+			p.queue.AddAfter(p.key, time.Until(record.Expires))
+		}
+	}
+	if record.Doomed {
+		return p.destroy(ctx, record)
+	} else if slices.ContainsFunc(p.snapshots, func(s *v1alpha1.Snapshot) bool { return string(s.UID) == record.Owner.UID }) {
+		return nil
+	}
+	if record, err = p.deliver(ctx, record); err != nil || record.Owner.UID == "" || record.Orphaned || !p.config.KCP.SnapshotsSettled(record.Owner.Endpoint) {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, kcpTimeout)
+	defer cancel()
+	exists, err := p.config.KCP.Exists(ctx, record.Owner.Endpoint, kube.Snapshots.Resource, kcpwatch.Key{LogicalCluster: p.key.LogicalCluster, Name: record.Owner.Name}, types.UID(record.Owner.UID))
+	if err != nil {
+		return fmt.Errorf("ask kcp whether the Snapshot %s exists: %w", record.Owner.Name, err)
+	} else if exists {
+		return errWaiting
+	}
+	slog.Warn("a Snapshot went without being finalized: keeping its data", "workspace", record.Owner.Workspace, "snapshot", record.Owner.Name, "id", record.ID)
+	_, err = p.ledger.change(record, func(r *state.Snapshot) { r.Orphaned = true })
+	return err
+}
+
+// Find returns the record of a workspace's Snapshot, or else why that cannot be used.
+func (c *Controller) Find(in logicalcluster.Name, name string) (*state.Snapshot, objects.Verdict) {
+	object := c.config.KCP.Snapshot(in, name)
+	if object == nil || object.DeletionTimestamp != nil {
+		return nil, verdict(v1alpha1.ReasonSnapshotNotFound, fmt.Sprintf("there is no Snapshot %s in this workspace: see kubectl get snapshots", name))
+	} else if record := c.ledger.of(object); record != nil && !record.Doomed {
+		return record, objects.Verdict{}
+	}
+	message := fmt.Sprintf("waiting for the Snapshot %s", name)
+	if ready := meta.FindStatusCondition(object.Status.Conditions, v1alpha1.ConditionReady); ready != nil {
+		message += fmt.Sprintf(": %.300s", ready.Message)
+	}
+	return nil, verdict(v1alpha1.ReasonSnapshotNotReady, message)
+}
