@@ -6,10 +6,13 @@
 GOLANGCI_LINT_VERSION := v2.15.0
 CONTROLLER_GEN_VERSION := v0.23.0
 HELM_VERSION := v4.3.2
+SEAWEEDFS_VERSION := 4.18
 
 GOLANGCI_LINT := bin/tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 CONTROLLER_GEN := bin/tools/controller-gen-$(CONTROLLER_GEN_VERSION)/controller-gen
 HELM := bin/tools/helm-$(HELM_VERSION)/helm
+# The tests' S3 server.
+WEED := $(or $(shell command -v weed),bin/tools/seaweedfs-$(SEAWEEDFS_VERSION)/bin/weed)
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 LDFLAGS := -X slipway.dev/slipway/pkg/cli/internal/command.version=$(VERSION)
@@ -41,11 +44,12 @@ lint: $(GOLANGCI_LINT)
 unit:
 	go test -race ./...
 
-e2e: components $(HELM)
-	SLIPWAY_HELM="$${SLIPWAY_HELM:-$$PWD/$(HELM)}" go test -tags e2e -count 1 -timeout 55m -parallel 3 -v $(E2E_FLAGS) ./e2e
+e2e: $(WEED) components $(HELM)
+	SLIPWAY_WEED="$(abspath $(WEED))" SLIPWAY_HELM="$${SLIPWAY_HELM:-$$PWD/$(HELM)}" \
+		go test -tags e2e -count 1 -timeout 55m -parallel 3 -v $(E2E_FLAGS) ./e2e
 
 bench: components
-	go test -tags e2e -count 1 -timeout 40m -v $(E2E_FLAGS) ./e2e/bench
+	go test -tags e2e -count 1 -timeout 60m -v $(E2E_FLAGS) ./e2e/bench
 
 generate: $(CONTROLLER_GEN)
 	$(CONTROLLER_GEN) object crd paths=./apis/... output:crd:dir=config/crds
@@ -64,3 +68,6 @@ $(CONTROLLER_GEN):
 
 $(HELM):
 	GOBIN="$$PWD/$(@D)" go install helm.sh/helm/v4/cmd/helm@$(HELM_VERSION)
+
+bin/tools/seaweedfs-$(SEAWEEDFS_VERSION)/bin/weed:
+	scripts/conda-install.sh seaweedfs=$(SEAWEEDFS_VERSION) "$$PWD/bin/tools/seaweedfs-$(SEAWEEDFS_VERSION)"

@@ -55,6 +55,10 @@ func TestBadInputIsRefusedAtApply(t *testing.T) {
 		{"c", "{secrets: {access: Write}}", "spec.secrets.access", "ReadWrite"},
 		{"c", "{secrets: {paths: []}}", "spec.secrets.paths", "at least 1"},
 		{"c", "{secrets: {paths: [a/../b]}}", "spec.secrets.paths[0]", "such as app"},
+		{"c", "{snapshots: {schedule: nightly}}", "spec.snapshots.schedule", "five cron fields"},
+		{"c", "{snapshots: {schedule: '@daily', keep: 0}}", "spec.snapshots.keep", "greater than or equal to 1"},
+		{"c", "{from: {snapshot: 'root:other/golden'}}", "spec.from.snapshot", "should match"},
+		{"c", "{restore: {requestedAt: now}}", "spec.restore.snapshot", "Required"},
 		{"c", "{secrets: {paths: [a/+/b]}}", "spec.secrets.paths[0]", "such as app"},
 		{"c", `{secrets: {paths: ['a" {}']}}`, "spec.secrets.paths[0]", "such as app"},
 	} {

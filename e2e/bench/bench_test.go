@@ -150,7 +150,7 @@ func median(values []float64) float64 { return slices.Sorted(slices.Values(value
 func report(t *testing.T, figures []figure) {
 	t.Helper()
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
-	fmt.Fprintf(table, "\nOn %d cores:\n\nFIGURE\tSLIPWAY\tBARE K3S\tRATIO\tDIFFERENCE\tTARGET\t\n", runtime.NumCPU())
+	fmt.Fprintf(table, "\nOn %d cores:\n\nFIGURE\tSLIPWAY\tBESIDE\tRATIO\tDIFFERENCE\tTARGET\t\n", runtime.NumCPU())
 	for _, f := range figures {
 		ratio, extra := f.slipway/f.bare, f.slipway-f.bare
 		beside := fmt.Sprintf("%.2f %s\t%.2f\t%+.2f %s", f.bare, f.unit, ratio, extra, f.unit)
