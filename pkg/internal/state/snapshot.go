@@ -54,7 +54,7 @@ type Contents struct {
 
 // Networking returns the cluster's spec.networking.
 func (c Contents) Networking() v1alpha1.Networking {
-	return v1alpha1.Networking{PodCIDR: c.Network.PodCIDR, ServiceCIDR: c.Network.ServiceCIDR, DNSDomain: c.Network.DNSDomain, CNI: c.CNI}
+	return v1alpha1.Networking{PodCIDR: c.Network.PodCIDR, ServiceCIDR: c.Network.ServiceCIDR, DNSDomain: c.Network.DNSDomain, CNI: cmp.Or(c.CNI, v1alpha1.CNIFlannel)}
 }
 
 // Snapshot is the record of one that has been taken.

@@ -67,7 +67,9 @@ type Watcher struct {
 	home     dynamic.Interface
 	handlers []Handler
 
-	mu sync.RWMutex
+	// listing is held by whoever changes listed.
+	listing sync.Mutex
+	mu      sync.RWMutex
 	// listed is nil until the slice has been read.
 	listed map[string]*shard
 }
@@ -124,6 +126,8 @@ func (w *Watcher) Run(ctx context.Context) error {
 
 // follow makes the running shards those of endpoints. None is healthy: a new export may have none.
 func (w *Watcher) follow(ctx context.Context, running *sync.WaitGroup, endpoints []apisv1alpha1.APIExportEndpoint) error {
+	w.listing.Lock()
+	defer w.listing.Unlock()
 	w.mu.RLock()
 	previous := w.listed
 	w.mu.RUnlock()
@@ -146,7 +150,7 @@ func (w *Watcher) follow(ctx context.Context, running *sync.WaitGroup, endpoints
 	w.listed = next
 	w.mu.Unlock()
 	for _, s := range added {
-		running.Go(s.run)
+		running.Go(func() { w.keep(ctx, running, s) })
 	}
 	for url, s := range previous {
 		if next[url] == nil {

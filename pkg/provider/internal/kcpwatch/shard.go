@@ -26,6 +26,9 @@ type shard struct {
 	run    func()
 	stop   context.CancelFunc
 	synced atomic.Bool
+	// done is closed by stop, and filled once every kind is in the cache. outdated hears of a new schema.
+	done             <-chan struct{}
+	filled, outdated chan struct{}
 
 	// onBinding each hear that a binding has changed.
 	onBinding       []chan<- struct{}
@@ -49,7 +52,7 @@ func newShard(ctx context.Context, w *Watcher, url string) (*shard, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &shard{url: url, client: client}
+	s := &shard{url: url, client: client, filled: make(chan struct{}), outdated: make(chan struct{}, 1)}
 	workspaceChanged := func(obj metav1.Object) {
 		w.each(func(h Handler) { h.WorkspaceChanged(logicalcluster.From(obj)) })
 	}
@@ -76,6 +79,11 @@ func newShard(ctx context.Context, w *Watcher, url string) (*shard, error) {
 		}
 		workspaceChanged(obj)
 	})
+	_, _ = s.informers[len(s.informers)-1].AddEventHandler(cache.ResourceEventHandlerFuncs{UpdateFunc: func(old, now any) { // it has not been started
+		if schemasChanged(old, now) && len(s.outdated) == 0 {
+			s.outdated <- struct{}{}
+		}
+	}})
 	s.logicalClusters = inform(s, kube.LogicalClusters, nil, workspaceChanged)
 	// The rest is not waited for: an export from an earlier release lacks it until it is installed again.
 	needed := len(s.informers)
@@ -94,6 +102,7 @@ func newShard(ctx context.Context, w *Watcher, url string) (*shard, error) {
 	})
 
 	ctx, s.stop = context.WithCancel(ctx)
+	s.done = ctx.Done()
 	s.run = func() {
 		var running sync.WaitGroup
 		defer running.Wait()
@@ -108,6 +117,7 @@ func newShard(ctx context.Context, w *Watcher, url string) (*shard, error) {
 			w.each(Handler.ShardsChanged)
 		}
 		if cache.WaitForCacheSync(ctx.Done(), filled...) {
+			close(s.filled)
 			w.each(Handler.ShardsChanged)
 		}
 	}
