@@ -1,6 +1,6 @@
 package v1alpha1
 
-// APIServer configures a cluster's kube-apiserver. A change restarts the control plane, unless it is
+// APIServer configures a cluster's kube-apiserver. A change rolls the control plane, unless it is
 // only to how much of the audit log is kept.
 //
 // +kubebuilder:validation:XValidation:rule="!has(self.enableAdmissionPlugins) || !has(self.disableAdmissionPlugins) || !self.enableAdmissionPlugins.exists(p, p in self.disableAdmissionPlugins)",message="a plugin cannot be both enabled and disabled",fieldPath=".disableAdmissionPlugins"

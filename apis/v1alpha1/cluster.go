@@ -46,6 +46,7 @@ const (
 // +kubebuilder:printcolumn:name="Power",type=string,JSONPath=`.status.power`
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
 // +kubebuilder:printcolumn:name="ID",type=string,JSONPath=`.status.id`,priority=1
+// +kubebuilder:printcolumn:name="Host",type=string,JSONPath=`.status.host`,priority=1
 // +kubebuilder:printcolumn:name="Endpoint",type=string,JSONPath=`.status.endpoint`,priority=1
 // +kubebuilder:printcolumn:name="Message",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].message`,priority=1
 // +kubebuilder:validation:XValidation:rule="self.metadata.name.matches('^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$')",message="metadata.name must be a DNS label: at most 63 lower-case letters, digits and hyphens, with no dots"
@@ -66,6 +67,7 @@ type Cluster struct {
 // ClusterSpec is what a Cluster should be.
 //
 // +kubebuilder:validation:XValidation:rule="!has(self.from) || (has(oldSelf.from) && self.from == oldSelf.from)",message="can be set only at creation: use spec.restore",fieldPath=".from"
+// +kubebuilder:validation:XValidation:rule="has(self.datastore) == has(oldSelf.datastore) && (!has(self.datastore) || self.datastore == oldSelf.datastore)",message="is immutable: clone the cluster instead",fieldPath=".datastore"
 type ClusterSpec struct {
 	// version pins the cluster to a k3s version from the operator's catalogue, such as
 	// v1.35.1+k3s1. Without it, the channel picks. A change rolls the control plane.
@@ -186,6 +188,16 @@ type ClusterSpec struct {
 	// +kubebuilder:validation:MaxLength=32
 	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9]{1,6}([.][0-9]{1,9})?(h|m|s)){1,3}$') && duration(self) >= duration('10s') && duration(self) <= duration('87600h')",message="must be a duration from 10s to 87600h, such as 30m or 24h"
 	TTL *metav1.Duration `json:"ttl,omitempty"`
+
+	// datastore is SQLite or Postgres. Without it, the operator's default applies. It is immutable.
+	// +optional
+	Datastore Datastore `json:"datastore,omitempty"`
+
+	// hostSelector holds labels, such as a zone, that the cluster's host must carry. A change can move the cluster.
+	// +optional
+	// +kubebuilder:validation:MaxProperties=16
+	// +kubebuilder:validation:XValidation:rule="self.all(key, key.size() <= 317)",message="must hold only label keys, of at most 317 characters"
+	HostSelector map[string]LabelValue `json:"hostSelector,omitempty"`
 
 	// from starts the cluster as a clone: with a snapshot's objects, and its own identity.
 	// +optional
@@ -308,6 +320,14 @@ type ClusterStatus struct {
 	// +optional
 	Version string `json:"version,omitempty"`
 
+	// host is the name of the host that has the cluster.
+	// +optional
+	Host string `json:"host,omitempty"`
+
+	// datastore is the one that the cluster has been given.
+	// +optional
+	Datastore Datastore `json:"datastore,omitempty"`
+
 	// power is Awake, or Asleep while the cluster runs no control plane.
 	// +optional
 	Power PowerState `json:"power,omitempty"`
@@ -332,7 +352,7 @@ type ClusterStatus struct {
 	// +optional
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 
-	// conditions are Ready, KubeconfigReady, Mounted, SecretsReady, UpToDate, AddonsReady, Restored and SnapshotsScheduled.
+	// conditions are Ready, KubeconfigReady, Mounted, SecretsReady, UpToDate, Placed, WithinPolicy, AddonsReady, Restored and SnapshotsScheduled.
 	// +optional
 	// +listType=map
 	// +listMapKey=type

@@ -3,7 +3,7 @@ package v1alpha1
 // ConditionReady is true on a Cluster when its API answers and its controllers and scheduler run,
 // or when it sleeps, and a request would be held until they do.
 // It is true on a Credential while its certificate has been delivered, and works. It is true on a
-// Vault, with ReasonServing, while its URL serves.
+// Vault, with ReasonServing, while its URL serves. The other kinds list their reasons for it in their own files.
 const ConditionReady = "Ready"
 
 // Reasons of ConditionReady. A cluster that cannot be given a first version has a reason of

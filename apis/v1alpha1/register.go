@@ -11,6 +11,8 @@ const (
 	GroupName = "slipway.dev"
 	// ExportName is the name of the APIExport that a workspace binds.
 	ExportName = GroupName
+	// ProviderNamespace is in the provider's workspace, and holds its identity and the hosts' Leases.
+	ProviderNamespace = "slipway-system"
 	// DefaultExportPath is the workspace that holds the export, unless the operator chose another.
 	DefaultExportPath = "root:slipway"
 )
@@ -21,7 +23,8 @@ var SchemeGroupVersion = schema.GroupVersion{Group: GroupName, Version: "v1alpha
 // AddToScheme registers this package's kinds.
 func AddToScheme(s *runtime.Scheme) error {
 	s.AddKnownTypes(SchemeGroupVersion, &Cluster{}, &ClusterList{}, &Credential{}, &CredentialList{}, &Vault{}, &VaultList{}, &Catalog{}, &CatalogList{},
-		&NodePool{}, &NodePoolList{}, &NodeClaim{}, &NodeClaimList{}, &JoinToken{}, &JoinTokenList{}, &Snapshot{}, &SnapshotList{})
+		&NodePool{}, &NodePoolList{}, &NodeClaim{}, &NodeClaimList{}, &JoinToken{}, &JoinTokenList{}, &Snapshot{}, &SnapshotList{},
+		&Host{}, &HostList{}, &Placement{}, &PlacementList{}, &Policy{}, &PolicyList{})
 	metav1.AddToGroupVersion(s, SchemeGroupVersion)
 	return nil
 }

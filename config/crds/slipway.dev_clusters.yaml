@@ -36,6 +36,10 @@ spec:
       name: ID
       priority: 1
       type: string
+    - jsonPath: .status.host
+      name: Host
+      priority: 1
+      type: string
     - jsonPath: .status.endpoint
       name: Endpoint
       priority: 1
@@ -334,6 +338,13 @@ spec:
                     minimum: 1
                     type: integer
                 type: object
+              datastore:
+                description: datastore is SQLite or Postgres. Without it, the operator's
+                  default applies. It is immutable.
+                enum:
+                - SQLite
+                - Postgres
+                type: string
               from:
                 description: 'from starts the cluster as a clone: with a snapshot''s
                   objects, and its own identity.'
@@ -346,6 +357,19 @@ spec:
                 required:
                 - snapshot
                 type: object
+              hostSelector:
+                additionalProperties:
+                  description: LabelValue is the value of a label or a taint.
+                  maxLength: 63
+                  pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                  type: string
+                description: hostSelector holds labels, such as a zone, that the cluster's
+                  host must carry. A change can move the cluster.
+                maxProperties: 16
+                type: object
+                x-kubernetes-validations:
+                - message: must hold only label keys, of at most 317 characters
+                  rule: self.all(key, key.size() <= 317)
               idleTimeout:
                 default: 15m
                 description: idleTimeout is how long an Auto cluster stays awake with
@@ -618,6 +642,10 @@ spec:
             - fieldPath: .from
               message: 'can be set only at creation: use spec.restore'
               rule: '!has(self.from) || (has(oldSelf.from) && self.from == oldSelf.from)'
+            - fieldPath: .datastore
+              message: 'is immutable: clone the cluster instead'
+              rule: has(self.datastore) == has(oldSelf.datastore) && (!has(self.datastore)
+                || self.datastore == oldSelf.datastore)
           status:
             description: status is what the provider last saw. It is output only.
             properties:
@@ -653,7 +681,7 @@ spec:
                 type: object
               conditions:
                 description: conditions are Ready, KubeconfigReady, Mounted, SecretsReady,
-                  UpToDate, AddonsReady, Restored and SnapshotsScheduled.
+                  UpToDate, Placed, WithinPolicy, AddonsReady, Restored and SnapshotsScheduled.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -712,6 +740,12 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              datastore:
+                description: datastore is the one that the cluster has been given.
+                enum:
+                - SQLite
+                - Postgres
+                type: string
               endpoint:
                 description: endpoint is where the cluster's API takes the cluster's
                   own credentials.
@@ -719,6 +753,9 @@ spec:
               expiresAt:
                 description: expiresAt is when spec.ttl runs out.
                 format: date-time
+                type: string
+              host:
+                description: host is the name of the host that has the cluster.
                 type: string
               id:
                 description: id is the cluster's random identifier. A cluster that
