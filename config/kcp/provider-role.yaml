@@ -1,4 +1,4 @@
-# All that the provider may do: find the export's endpoints, and use them.
+# What the provider may do in its workspace: find the export's endpoints, use them, and keep the operator's kinds.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -12,3 +12,15 @@ rules:
     resources: [apiexports/content]
     resourceNames: [slipway.dev]
     verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [slipway.dev]
+    resources: [hosts]
+    verbs: [get, list, watch, create, patch]
+  - apiGroups: [slipway.dev]
+    resources: [placements]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [slipway.dev]
+    resources: [policies]
+    verbs: [get, list, watch]
+  - apiGroups: [slipway.dev]
+    resources: [hosts/status, policies/status]
+    verbs: [update]

@@ -3,6 +3,8 @@
 // It reads the server name from each TLS ClientHello. For a cluster's name, it passes the socket
 // itself to that cluster's keeper, which it starts if need be. It keeps nothing of such a connection,
 // so ending the front ends none of them. For any other name, or none, it is the virtual apiserver.
+//
+// It carries the connections of a cluster on another host to that one's front. Those end with either front.
 package front
 
 import (
@@ -13,9 +15,6 @@ import (
 	"log/slog"
 	"net"
 	"net/netip"
-	"os"
-	"strings"
-	"sync"
 	"syscall"
 	"time"
 
@@ -23,6 +22,7 @@ import (
 
 	"slipway.dev/slipway/pkg/front/internal/kcpauth"
 	"slipway.dev/slipway/pkg/front/internal/virtual"
+	"slipway.dev/slipway/pkg/internal/answers"
 	"slipway.dev/slipway/pkg/internal/connlistener"
 	"slipway.dev/slipway/pkg/internal/followed"
 	"slipway.dev/slipway/pkg/internal/handover"
@@ -32,12 +32,6 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/internal/throttle"
 	"slipway.dev/slipway/pkg/internal/vault"
-)
-
-const (
-	passTimeout = 30 * time.Second
-	// maxStrangers is how many connections one address may hold that have shown no credential yet.
-	maxStrangers = 1024
 )
 
 // Config configures a front.
@@ -60,6 +54,7 @@ type Config struct {
 type front struct {
 	helloTimeout time.Duration
 	pass         passer
+	servePeer    func(ctx context.Context, conn net.Conn, known func())
 	resolve      func(state.Name) (state.ID, error)
 
 	host         *followed.Value[host]
@@ -67,6 +62,9 @@ type front struct {
 	virtual      *connlistener.Listener
 	serving      pki.Renewing
 	strangers    throttle.Counter[netip.Addr]
+	meter        *meter
+	// about names a cluster in a log line.
+	about func(state.ID) slog.Attr
 }
 
 // Run serves until ctx ends, or another front takes over. It then finishes the requests under way.
@@ -86,30 +84,40 @@ func Run(ctx context.Context, config Config) error {
 	l := sockets.Shared
 	defer lock.Close()
 	defer l.Close()
-	slog.Info("listening", "address", l.Addr())
-	keepers := keeperlink.Client{Dir: dir, Executable: config.Executable}
+	slog.Info("listening", "address", l.Addr().String())
+	self := followHost(dir)
+	keepers := newFinder(keeperlink.Client{Dir: dir, Executable: config.Executable}, self)
 	f := &front{
-		helloTimeout: throttle.HandshakeTimeout, pass: keepers.Pass, resolve: dir.Resolve,
-		host: followHost(dir), operatorCert: operatorCert, virtual: connlistener.New(),
+		helloTimeout: throttle.HandshakeTimeout, pass: keepers.pass, servePeer: keepers.serve, resolve: dir.ResolveAnywhere,
+		host: self, operatorCert: operatorCert, virtual: connlistener.New(), about: dir.About,
 	}
+	f.meter = newMeter(f.certificate)
 	handler := virtual.New(virtual.Config{
-		Reviewer: kcpauth.NewCache(f), Resolve: dir.Resolve, Dial: keepers.DialVouched,
+		Reviewer: kcpauth.NewCache(f), Resolve: dir.ResolveAnywhere, Dial: keepers.dialVouched,
 		Workspace: dir.Workspace, Vault: vault.Follow(dir).Get, TrustedProxies: config.TrustedProxies,
 	})
 	accepting, stop := context.WithCancel(ctx)
 	defer stop()
-	server := f.virtualServer(handler)
+	server := f.virtualServer(answers.Counting(handler, f.meter))
 	var group errgroup.Group
 	group.Go(func() error { defer stop(); return server.serve(f.virtual) })
-	nodes := &nodePorts{front: f, dir: dir, pass: keepers.PassNode, shared: l, open: sockets.Nodes}
+	nodes := &nodePorts{front: f, dir: dir, shared: l, open: sockets.Nodes}
 	group.Go(func() error { defer stop(); return nodes.run(accepting) })
 	group.Go(func() error { defer stop(); return handover.Offer(accepting, dir, nodes.sockets, lock) })
-	f.serve(accepting, l)
+	group.Go(func() error {
+		if err := f.meter.serve(accepting, dir); err != nil { // the clusters' port matters more
+			slog.Error("serve the front's metrics", "error", err)
+		}
+		return nil
+	})
+	f.accept(accepting, l, f.route)
 	handler.EndWatches()
 	server.drain(context.WithoutCancel(ctx))
 	return group.Wait()
 }
 
+// listen makes this process the front, with the sockets that it has inherited, those of the front that it
+// replaces, or else a new one.
 func listen(ctx context.Context, dir state.Dir, config Config) (sockets handover.Sockets, lock proclock.Lock, err error) {
 	if sockets, err = handover.Inherited(); err != nil {
 		return sockets, lock, err
@@ -130,102 +138,9 @@ func listen(ctx context.Context, dir state.Dir, config Config) (sockets handover
 		sockets.Shared = bound.(*net.TCPListener)
 		return sockets, lock, nil
 	}
-	if lock.Close(); errors.Is(err, syscall.EADDRINUSE) {
+	lock.Close()
+	if errors.Is(err, syscall.EADDRINUSE) {
 		return sockets, lock, fmt.Errorf("%s is in use: stop what listens there, or give another --listen", config.Listen)
 	}
 	return sockets, lock, fmt.Errorf("--listen %s: %w", config.Listen, err)
-}
-
-// router takes a connection whose ClientHello has been read. It is counted as a stranger's until it is
-// closed, or known is called.
-type router func(ctx context.Context, conn *net.TCPConn, hello greeting)
-
-type greeting struct {
-	serverName string
-	consumed   []byte
-	counted    net.Conn
-	known      func()
-}
-
-func (f *front) serve(ctx context.Context, l *net.TCPListener) { f.accept(ctx, l, f.route) }
-
-// accept accepts until ctx ends, and returns when it has routed what it accepted, or given up on that.
-func (f *front) accept(ctx context.Context, l *net.TCPListener, route router) {
-	var routing sync.WaitGroup
-	finishing, giveUp := context.WithCancel(context.WithoutCancel(ctx))
-	defer func() {
-		defer giveUp()
-		defer time.AfterFunc(newcomerGrace, giveUp).Stop()
-		routing.Wait()
-	}()
-	defer context.AfterFunc(ctx, func() { l.Close() })()
-	for {
-		conn, err := l.AcceptTCP()
-		if errors.Is(err, net.ErrClosed) {
-			return
-		} else if err != nil {
-			slog.Error("accept", "error", err)
-			time.Sleep(100 * time.Millisecond) // out of descriptors, until some client leaves
-			continue
-		}
-		routing.Go(func() { f.greet(finishing, conn, route) })
-	}
-}
-
-func (f *front) greet(ctx context.Context, conn *net.TCPConn, route router) {
-	release := f.strangers.Take(throttle.Source(throttle.Peer(conn.RemoteAddr().String())), maxStrangers)
-	if release == nil {
-		conn.Close()
-		return
-	}
-	counted := throttle.Counted(conn, release)
-	serverName, consumed, err := readHello(ctx, conn, f.helloTimeout)
-	if err != nil {
-		counted.Close()
-		return
-	}
-	route(ctx, conn, greeting{serverName, consumed, counted, release})
-}
-
-func (f *front) route(ctx context.Context, conn *net.TCPConn, hello greeting) {
-	if id, direct := f.clusterOf(strings.ToLower(hello.serverName)); direct {
-		handOver(ctx, f.pass, id, conn, hello)
-	} else {
-		f.virtual.Deliver(throttle.Stranger{Conn: connlistener.Replay(hello.counted, hello.consumed), Known: hello.known})
-	}
-}
-
-// passer hands a socket to a cluster's keeper.
-type passer func(ctx context.Context, id state.ID, socket syscall.Conn, consumed []byte) error
-
-func handOver(ctx context.Context, pass passer, id state.ID, conn *net.TCPConn, hello greeting) {
-	defer hello.counted.Close()
-	ctx, cancel := context.WithTimeout(ctx, passTimeout)
-	defer cancel()
-	switch err := pass(ctx, id, conn, hello.consumed); {
-	case errors.Is(err, os.ErrNotExist), errors.Is(err, keeperlink.ErrInactive):
-		sendAlert(conn, alertUnrecognizedName)
-	case err != nil:
-		// No alert: the keeper may have the socket after all.
-		slog.Error("pass a connection", "id", id, "error", err)
-	}
-}
-
-// clusterOf returns the cluster that a server name of the direct route stands for.
-func (f *front) clusterOf(serverName string) (id state.ID, direct bool) {
-	label, domain, _ := strings.Cut(serverName, ".")
-	if id, err := state.ParseID(label); err == nil {
-		if domain == state.DefaultDomain {
-			return id, true
-		}
-		if h, err := f.host.Get(); err == nil && domain != "" && domain == h.Domain && serverName != h.PublicHost {
-			return id, true
-		}
-	}
-	// An underscore would make it the name of an object, which must not show whether it exists.
-	if serverName == "" || strings.Contains(serverName, "_") || f.isOperators(serverName) {
-		return "", false
-	}
-	id, err := f.resolve(state.Name(serverName))
-	return id, err == nil
 }

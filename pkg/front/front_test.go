@@ -9,13 +9,13 @@ import (
 	"net/netip"
 	"os"
 	"slices"
-	"syscall"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
+	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/pki"
 	"slipway.dev/slipway/pkg/internal/state"
 )
@@ -87,7 +87,9 @@ func newFront(t *testing.T) *front {
 	for _, name := range []state.Name{"alias.test", "login.test", "x.k.test", state.ObjectName("ws", "dev")} {
 		require.NoError(t, dir.Bind(name, "abcdefghijklmnop"))
 	}
-	return &front{helloTimeout: time.Second, resolve: dir.Resolve, host: followHost(dir)}
+	f := &front{helloTimeout: time.Second, resolve: dir.Resolve, host: followHost(dir), about: dir.About}
+	f.meter = newMeter(f.certificate)
+	return f
 }
 
 func TestOnlyAClustersOwnNamesRouteToIt(t *testing.T) {
@@ -107,15 +109,15 @@ func TestEachKindOfClientGetsItsAnswer(t *testing.T) {
 	l, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	require.NoError(t, err)
 	f := newFront(t)
-	f.pass = func(_ context.Context, id state.ID, socket syscall.Conn, _ []byte) error {
+	f.pass = func(_ context.Context, id state.ID, _ keeperlink.Op, socket *net.TCPConn, _ []byte) (net.Conn, error) {
 		if id != "abcdefghijklmnop" {
-			return os.ErrNotExist
+			return nil, os.ErrNotExist
 		}
-		_, err := socket.(io.Writer).Write([]byte("passed"))
-		return err
+		_, err := socket.Write([]byte("passed"))
+		return nil, err
 	}
 	stopped := make(chan struct{})
-	go func() { f.serve(t.Context(), l); close(stopped) }()
+	go func() { f.accept(t.Context(), l, f.route); close(stopped) }()
 	t.Cleanup(func() { <-stopped })
 
 	unrecognized := "\x15\x03\x03\x00\x02\x02\x70"

@@ -9,6 +9,7 @@ import (
 
 	"slipway.dev/slipway/pkg/front/internal/kcpauth"
 	"slipway.dev/slipway/pkg/internal/followed"
+	"slipway.dev/slipway/pkg/internal/peer"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
@@ -16,6 +17,8 @@ import (
 type host struct {
 	state.Host
 	kcp *kcpauth.KCP
+	// identity is nil on a lone host.
+	identity *peer.Identity
 }
 
 func followHost(dir state.Dir) *followed.Value[host] {
@@ -27,7 +30,9 @@ func followHost(dir state.Dir) *followed.Value[host] {
 			return nil, err
 		}
 		h := &host{Host: *file}
-		h.kcp, err = kcpauth.NewKCP(file.KCP)
+		if h.kcp, err = kcpauth.NewKCP(file.KCP); err == nil && file.PeerAddress != "" {
+			h.identity, err = peer.NewIdentity(file)
+		}
 		return h, err
 	}, dir.HostFile())
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/fsnotify/fsnotify"
 
 	"slipway.dev/slipway/pkg/internal/handover"
+	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
@@ -21,7 +22,6 @@ const bindInterval = 5 * time.Second
 type nodePorts struct {
 	*front
 	dir    state.Dir
-	pass   passer
 	shared *net.TCPListener
 
 	mu   sync.Mutex
@@ -38,13 +38,15 @@ func (n *nodePorts) sockets() handover.Sockets {
 func (n *nodePorts) run(ctx context.Context) error {
 	var (
 		changed <-chan fsnotify.Event
+		missed  <-chan error
 		serving sync.WaitGroup
 	)
 	defer serving.Wait()
 	watcher, err := fsnotify.NewWatcher()
 	if err == nil {
 		defer watcher.Close()
-		changed, err = watcher.Events, watcher.Add(n.dir.NodePortsDir())
+		changed, missed = watcher.Events, watcher.Errors
+		err = watcher.Add(n.dir.NodePortsDir())
 	}
 	if err != nil {
 		slog.Warn("new node ports open late", "error", err)
@@ -63,6 +65,8 @@ func (n *nodePorts) run(ctx context.Context) error {
 		case <-ctx.Done():
 			return nil
 		case <-changed:
+		case err := <-missed: // the watcher sends no more events until this has been received
+			slog.Warn("watch the node ports' leases", "error", err)
 		case <-time.After(bindInterval):
 		}
 	}
@@ -95,7 +99,7 @@ func (n *nodePorts) follow(ctx context.Context) map[uint16]*net.TCPListener {
 		}
 		l, err := net.ListenTCP("tcp", &net.TCPAddr{IP: n.shared.Addr().(*net.TCPAddr).IP, Port: int(port)})
 		if err != nil {
-			slog.Error("open a node port", "id", id, "error", err)
+			slog.Error("open a node port", n.about(id), "error", err)
 			continue
 		}
 		n.open[port] = l
@@ -108,7 +112,7 @@ func (n *nodePorts) follow(ctx context.Context) map[uint16]*net.TCPListener {
 func (n *nodePorts) routeFor(port uint16) router {
 	return func(ctx context.Context, conn *net.TCPConn, hello greeting) {
 		if id, err := n.dir.NodePortHolder(port); err == nil {
-			handOver(ctx, n.pass, id, conn, hello)
+			n.handOver(ctx, id, keeperlink.OpNode, conn, hello)
 		} else {
 			hello.counted.Close()
 		}

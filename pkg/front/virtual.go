@@ -18,9 +18,11 @@ import (
 const (
 	// idleTimeout is above client-go's 90 s, so that a client is the one to close its idle connection.
 	idleTimeout = 2 * time.Minute
-	// A front that ends gives a new connection the first of these for each step before its request, and
-	// a request the second.
-	newcomerGrace, requestGrace = 2 * time.Second, 15 * time.Second
+	// newcomerGrace is how long a front that ends waits for a new connection's ClientHello, and then for
+	// its first request.
+	newcomerGrace = 2 * time.Second
+	// requestGrace is how long it waits for the requests under way.
+	requestGrace = 15 * time.Second
 )
 
 // virtualServer ends the TLS of the connections that are not a cluster's.

@@ -16,6 +16,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/k3s"
 	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/permits"
+	"slipway.dev/slipway/pkg/internal/pki"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
@@ -28,7 +29,7 @@ const (
 
 // slot is a running k3s, and the way to it.
 type slot struct {
-	*k3s.Slot
+	process
 	name    string
 	cluster *state.Cluster
 	to      *upstream
@@ -40,7 +41,7 @@ type slot struct {
 // attempt runs the cluster from a first slot, until it has none. opened says whether that one served.
 func (w *waking) attempt(ctx context.Context, cluster *state.Cluster, wanted string) (opened bool, err error) {
 	w.change(func(status *keeperlink.Status) {
-		if status.State == keeperlink.HostFull || (status.Revision != wanted && status.State == keeperlink.Failed) {
+		if status.State == keeperlink.HostFull || status.State == keeperlink.Limited || (status.Revision != wanted && status.State == keeperlink.Failed) {
 			status.State, status.Message = keeperlink.Starting, ""
 		}
 		status.Revision = wanted
@@ -59,6 +60,10 @@ func (w *waking) attempt(ctx context.Context, cluster *state.Cluster, wanted str
 	open, closing := context.WithCancel(ctx)
 	defer closing()
 	tidying.Go(func() { store.Tidy(open) })
+	tidying.Go(func() { w.boundSize(open, store) })
+	if cluster.OnPostgres() {
+		tidying.Go(func() { w.measureDatabase(open, store) })
+	}
 
 	booting, end := context.WithCancelCause(ctx)
 	defer end(nil)
@@ -72,7 +77,7 @@ func (w *waking) attempt(ctx context.Context, cluster *state.Cluster, wanted str
 	}
 	w.route.Set(route{})
 	w.change(func(status *keeperlink.Status) {
-		if status.State == keeperlink.DataMissing { // a failure's reason stays in view during a crash loop
+		if status.State == keeperlink.DataMissing || status.State == keeperlink.DatastoreDown { // a failure's reason stays in view during a crash loop
 			status.State, status.Message = keeperlink.Starting, ""
 		}
 	})
@@ -94,7 +99,7 @@ func (w *waking) openStore(ctx context.Context, served state.Served) (*datastore
 	}
 	w.keys.Set(keys)
 	isNew := served.Version == ""
-	store, err := datastore.Open(ctx, w.dir.Datastore(), isNew)
+	store, err := datastore.Open(ctx, datastore.Of(w.dir), isNew)
 	if err != nil {
 		return nil, hostError{"open the datastore", err}
 	}
@@ -130,7 +135,7 @@ func (w *waking) start(ctx context.Context, store *datastore.Store, cluster *sta
 	keys, _ := w.keys.Get()
 	egress := w.egress()
 	egress.Local = w.bridge.Local()
-	process, err := k3s.Start(k3s.Config{
+	process, err := w.startProcess(k3s.Config{
 		Name: name, Dir: w.dir.Slot(name), Cluster: cluster, Keys: keys, Store: store, Hold: w.lock, Confine: w.memory.confine,
 		Standby: standby, Log: w.k3sLog, Audit: w.audit, Egress: egress.Serve,
 	})
@@ -142,7 +147,7 @@ func (w *waking) start(ctx context.Context, store *datastore.Store, cluster *sta
 	w.change(func(status *keeperlink.Status) {
 		status.SlotPIDs = append(slices.Clone(status.SlotPIDs), process.PID())
 	})
-	return &slot{Slot: process, name: name, cluster: cluster, to: newUpstream(process), started: time.Now(), booted: release}, nil
+	return &slot{process: process, name: name, cluster: cluster, to: newUpstream(process), started: time.Now(), booted: release}, nil
 }
 
 // explain replaces one message of a start by another.
@@ -192,6 +197,11 @@ func (w *waking) bringUp(ctx context.Context, s *slot, served state.Served) erro
 			return context.Cause(ctx)
 		}
 	}
+	if w.tenure != nil {
+		if err := w.tenure.AwaitPredecessor(ctx); err != nil {
+			return hostError{"read the cluster's state", err}
+		}
+	}
 	return w.open(s)
 }
 
@@ -222,8 +232,15 @@ func (w *waking) open(s *slot) error {
 			return hostError{"save the cluster's state", err}
 		}
 	}
+	if err := w.pushFiles(); err != nil {
+		return hostError{"save the cluster's state", err}
+	}
 	w.own.Set(s.to)
-	w.route.Set(route{upstream: s.to})
+	w.route.Set(route{upstream: s.to, certificatesExpire: s.started.Add(cmp.Or(s.cluster.CertificateLifetime, pki.Year))})
+	if !w.called.IsZero() {
+		w.tally.note(keeperlink.Woke, time.Since(w.called))
+		w.called = time.Time{}
+	}
 	s.booted()
 	w.remember(func(n *state.Standing) {
 		n.Slot, n.Good = s.name, new(s.cluster.Settings())

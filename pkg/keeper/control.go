@@ -2,35 +2,27 @@ package keeper
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"log/slog"
 	"net"
-	"time"
 
+	"slipway.dev/slipway/pkg/internal/connlistener"
 	"slipway.dev/slipway/pkg/internal/fdpass"
 	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/throttle"
 )
 
 // serveControl answers the keeper's socket until ctx ends.
-func (k *keeper) serveControl(ctx context.Context, l *net.UnixListener) error {
-	defer context.AfterFunc(ctx, func() { l.Close() })()
-	for {
-		conn, err := l.AcceptUnix()
-		if errors.Is(err, net.ErrClosed) {
-			return nil
-		} else if err != nil {
-			slog.Error("accept on the keeper's socket", "error", err)
-			time.Sleep(100 * time.Millisecond) // out of descriptors, until some client leaves
-			continue
-		}
-		go k.answer(ctx, fdpass.Conn{UnixConn: conn})
+func (k *keeper) serveControl(ctx context.Context, l *net.UnixListener) {
+	for conn := range fdpass.Accepted(ctx, l) {
+		go k.answer(ctx, conn)
 	}
 }
 
 func (k *keeper) answer(ctx context.Context, conn fdpass.Conn) {
 	defer conn.Close()
+	if k.isForSuccessor(ctx, conn) {
+		return
+	}
 	leave := k.visitors.enter()
 	if leave == nil {
 		return // unread, so the caller asks the next keeper
@@ -39,7 +31,7 @@ func (k *keeper) answer(ctx context.Context, conn fdpass.Conn) {
 	var request keeperlink.Request
 	files, err := conn.Receive(&request)
 	if err != nil {
-		_ = conn.Send(keeperlink.Reply{Error: err.Error()}) // the caller may have gone
+		_ = conn.Send(replyOf(err)) // the caller may have gone
 		return
 	}
 	defer files.Close()
@@ -55,12 +47,12 @@ func (k *keeper) answer(ctx context.Context, conn fdpass.Conn) {
 	case request.Op == keeperlink.OpDirect:
 		var client net.Conn
 		if client, err = files.Conn(); err == nil {
-			take(&k.gate, k.direct, k.visiting(client), request.Consumed)
+			take(&k.gate, k.direct, k.visiting(connlistener.From(client, request.Client)), request.Consumed)
 		}
 	case request.Op == keeperlink.OpNode:
 		var node net.Conn
 		if node, err = files.Conn(); err == nil {
-			take(&k.nodeGate, k.nodes, k.visiting(node), request.Consumed)
+			take(&k.nodeGate, k.nodes, k.visiting(connlistener.From(node, request.Client)), request.Consumed)
 		}
 	case request.Op == keeperlink.OpHold:
 		k.hold(ctx, conn)
@@ -72,6 +64,8 @@ func (k *keeper) answer(ctx context.Context, conn fdpass.Conn) {
 		}
 	case request.Op == keeperlink.OpSleep, request.Op == keeperlink.OpYield:
 		err = k.askToSleep(ctx, request.Op == keeperlink.OpYield)
+	case request.Op == keeperlink.OpLeave:
+		k.beginLeaving()
 	case request.Op == keeperlink.OpWake:
 		if now, _ := k.route.Get(); now.wake != nil {
 			k.visitors.touch()
@@ -80,11 +74,15 @@ func (k *keeper) answer(ctx context.Context, conn fdpass.Conn) {
 	default:
 		err = fmt.Errorf("this keeper does not know the operation %q", request.Op)
 	}
-	var reply keeperlink.Reply
-	if err != nil {
-		reply.Error = err.Error()
+	_ = conn.Send(replyOf(err)) // the caller may have gone
+}
+
+// replyOf cuts an error short: one that quotes the request may not fit into a message.
+func replyOf(err error) keeperlink.Reply {
+	if err == nil {
+		return keeperlink.Reply{}
 	}
-	_ = conn.Send(reply) // the caller may have gone
+	return keeperlink.Reply{Error: fmt.Sprintf("%.2000s", err)}
 }
 
 // visiting counts a client's connection. The one that it came over is still counted, so there is room.
@@ -123,6 +121,10 @@ func (k *keeper) streamStatus(ctx context.Context, conn fdpass.Conn) {
 		var bridged <-chan struct{}
 		status.Secrets, bridged = k.secrets.Get()
 		status.IdleSince = k.idleSince()
+		status.OpenRequests, status.DatabaseBytes = new(k.gate.open()+k.nodeGate.open()), k.databaseBytes.Load()
+		if now, _ := k.route.Get(); now.upstream != nil {
+			status.CertificatesExpire = now.certificatesExpire
+		}
 		if conn.Send(keeperlink.Reply{Status: status}) != nil {
 			return
 		}

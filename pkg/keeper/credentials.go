@@ -30,14 +30,14 @@ func (c *credentials) replace(list []state.Credential) {
 	next := make(map[pki.Fingerprint]*credential, len(list))
 	for _, entry := range list {
 		kept, ok := c.listed[entry.Fingerprint]
-		if !ok {
+		if !ok || !kept.Expires.Equal(entry.Expires) {
 			kept = &credential{Credential: entry}
 			kept.valid, kept.revoke = context.WithDeadline(context.Background(), entry.Expires)
 		}
 		next[entry.Fingerprint] = kept
 	}
 	for fingerprint, old := range c.listed {
-		if next[fingerprint] == nil {
+		if next[fingerprint] != old {
 			old.revoke()
 		}
 	}

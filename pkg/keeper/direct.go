@@ -10,6 +10,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"slipway.dev/slipway/pkg/internal/answers"
 	"slipway.dev/slipway/pkg/internal/apistatus"
 	"slipway.dev/slipway/pkg/internal/connlistener"
 	"slipway.dev/slipway/pkg/internal/keeperlink"
@@ -29,13 +30,13 @@ func take(g *gate, into *connlistener.Listener, client net.Conn, consumed []byte
 }
 
 func (k *keeper) directServer() *http.Server {
-	return passedServer(k.handleDirect, k.servingCertificate)
+	return passedServer(k.handleDirect, &k.tally.direct, k.servingCertificate)
 }
 
 // passedServer serves sockets that the front has passed.
-func passedServer(handler http.HandlerFunc, certificate func(*tls.ClientHelloInfo) (*tls.Certificate, error)) *http.Server {
+func passedServer(handler http.HandlerFunc, counter answers.Counter, certificate func(*tls.ClientHelloInfo) (*tls.Certificate, error)) *http.Server {
 	return &http.Server{
-		Handler: handler,
+		Handler: answers.Counting(handler, counter),
 		TLSConfig: &tls.Config{
 			MinVersion:     tls.VersionTLS12,
 			GetCertificate: certificate,

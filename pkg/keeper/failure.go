@@ -6,6 +6,7 @@ import (
 
 	"slipway.dev/slipway/pkg/internal/datastore"
 	"slipway.dev/slipway/pkg/internal/keeperlink"
+	"slipway.dev/slipway/pkg/internal/postgres"
 )
 
 // hostError is a failure whose full text may name the host's paths.
@@ -23,6 +24,9 @@ func describe(err error) (keeperlink.State, string) {
 		if errors.Is(err, missing) {
 			return keeperlink.DataMissing, missing.Error()
 		}
+	}
+	if errors.Is(err, postgres.ErrUnavailable) || errors.Is(err, postgres.ErrFenced) {
+		return keeperlink.DatastoreDown, databaseDown
 	}
 	host, ok := errors.AsType[hostError](err)
 	if !ok {

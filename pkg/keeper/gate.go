@@ -62,6 +62,12 @@ func (g *gate) admits(from netip.Addr) bool {
 	return g.allows(from)
 }
 
+func (g *gate) open() int {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return len(g.inFlight)
+}
+
 func (g *gate) allows(from netip.Addr) bool {
 	return len(g.allowed) == 0 || slices.ContainsFunc(g.allowed, func(p netip.Prefix) bool { return p.Contains(from) })
 }

@@ -13,8 +13,6 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/metadata"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
@@ -62,7 +60,7 @@ func (w *waking) idleFor(ctx context.Context, long time.Duration) bool {
 	}
 	ctx, cancel := context.WithTimeout(ctx, checkInterval)
 	defer cancel()
-	nodes, err := metadata.NewForConfigOrDie(asKeeper(ownTransport{w.own})).Resource(corev1.SchemeGroupVersion.WithResource("nodes")).List(ctx, metav1.ListOptions{Limit: 1})
+	nodes, err := w.api.Names.Resource(corev1.SchemeGroupVersion.WithResource("nodes")).List(ctx, metav1.ListOptions{Limit: 1})
 	var user string
 	if err == nil && len(nodes.Items) > 0 {
 		user = "system:node:" + nodes.Items[0].Name
@@ -87,11 +85,11 @@ func (w *waking) setAlarm(ctx context.Context) (near string, err error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, checkInterval)
 	defer cancel()
-	jobs, err := cronJobs.On(dynamic.NewForConfigOrDie(asKeeper(ownTransport{w.own}))).List(ctx, metav1.ListOptions{})
+	jobs, err := cronJobs.On(w.api.Objects).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return "", err
 	}
-	waiting, err := metadata.NewForConfigOrDie(asKeeper(ownTransport{w.own})).Resource(corev1.SchemeGroupVersion.WithResource("pods")).List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName="})
+	waiting, err := w.api.Names.Resource(corev1.SchemeGroupVersion.WithResource("pods")).List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName="})
 	if err != nil {
 		return "", err
 	}
@@ -100,10 +98,12 @@ func (w *waking) setAlarm(ctx context.Context) (near string, err error) {
 		return pod.CreationTimestamp.After(*cmp.Or(scaled, &w.started))
 	})
 	name, next := nextRun(jobs, time.Now().Add(-cronMargin))
-	if w.standing.WakeAt = (time.Time{}); name == "" {
+	if name == "" {
+		w.standing.WakeAt = time.Time{}
 		return "", nil
 	}
-	if w.standing.WakeAt = next.Add(-cronMargin); time.Until(w.standing.WakeAt) > cronMargin {
+	w.standing.WakeAt = next.Add(-cronMargin)
+	if time.Until(w.standing.WakeAt) > cronMargin {
 		return "", nil
 	}
 	return "the CronJob " + name, nil
@@ -122,7 +122,8 @@ func nextRun(jobs []*batchv1.CronJob, after time.Time) (name string, first time.
 		}
 		next := schedule.Next(after.UTC())                              // a sandbox has no time zone
 		if _, counts := schedule.(cron.ConstantDelaySchedule); counts { // @every goes from the last run
-			if next = schedule.Next(job.CreationTimestamp.Time); job.Status.LastScheduleTime != nil {
+			next = schedule.Next(job.CreationTimestamp.Time)
+			if job.Status.LastScheduleTime != nil {
 				next = schedule.Next(job.Status.LastScheduleTime.Time)
 			}
 		}

@@ -3,14 +3,14 @@
 // It runs kine, and k3s in a sandbox. It ends the TLS of the sockets that the front passes to it,
 // checks each request's credential, and proxies the request to k3s. It does the same for the
 // requests that the front vouches for. It needs neither the provider,
-// the front nor kcp to go on, and its sandboxes never outlive it. It exits when its cluster sleeps.
+// the front nor kcp to go on, and its sandboxes never outlive it. It exits when its cluster sleeps,
+// or has gone to another host.
 package keeper
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net"
 	"net/netip"
 	"os"
@@ -20,19 +20,21 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	"k8s.io/klog/v2"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/metadata"
 
 	"slipway.dev/slipway/pkg/internal/connlistener"
-	"slipway.dev/slipway/pkg/internal/datastore"
 	"slipway.dev/slipway/pkg/internal/egress"
 	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/logfile"
 	"slipway.dev/slipway/pkg/internal/pki"
+	"slipway.dev/slipway/pkg/internal/postgres"
 	"slipway.dev/slipway/pkg/internal/proclock"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/keeper/internal/bridge"
 	"slipway.dev/slipway/pkg/keeper/internal/images"
 	"slipway.dev/slipway/pkg/keeper/internal/latest"
+	"slipway.dev/slipway/pkg/keeper/internal/managed"
 	"slipway.dev/slipway/pkg/keeper/internal/tokens"
 )
 
@@ -56,6 +58,8 @@ type keeper struct {
 	route     *latest.Value[route]
 	// own is where Slipway's own requests go. It is set before a new cluster takes its users'.
 	own *latest.Value[*upstream]
+	// api sends them there.
+	api managed.Cluster
 
 	use use
 	// started is when the keeper was, and scaled when the provider last asked the cluster for anything.
@@ -64,6 +68,16 @@ type keeper struct {
 	// sleepable is since when the cluster could be put to sleep, if nobody used it. It is nil while it cannot.
 	sleepable     atomic.Pointer[time.Time]
 	sleepRequests chan sleepRequest
+	// leaving ends when the keeper has been asked to make way for another.
+	leaving      context.Context
+	beginLeaving func()
+
+	// tenure is nil for a cluster on SQLite, which no other host can take.
+	tenure   *postgres.Tenure
+	overSize atomic.Bool
+	// databaseBytes stays zero on SQLite, whose files anyone can measure.
+	databaseBytes atomic.Int64
+	tally         tally
 
 	credentials            credentials
 	tokens                 tokens.Checker
@@ -102,25 +116,30 @@ func Run(ctx context.Context, config Config) error {
 	defer log.Close()
 	defer k.k3sLog.Close()
 	defer k.esoLog.Close()
-	slog.SetDefault(slog.New(slog.NewTextHandler(log, nil)).With("id", id))
-	klog.SetSlogLogger(slog.Default())
-	datastore.LogTo(log)
+	k.logTo(log, id)
 	if err := k.reload(); err != nil {
 		return err
 	}
 	defer k.audit.Close()
 
+	if cluster, _ := k.desired.Get(); cluster.OnPostgres() {
+		k.tenure = postgres.NewTenure(k.dir)
+	}
 	s := newSupervisor(k, lock.File)
 	keeperlink.Announce(host, id)
+	defer k.tally.report(host, id)
 
 	ctx, leave := context.WithCancel(ctx)
 	defer leave()
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return k.serveControl(ctx, control) })
+	group.Go(func() error { k.serveControl(ctx, control); return nil })
 	group.Go(func() error { return k.visitors.serve(ctx, k.direct, k.directServer) })
 	group.Go(func() error { return k.visitors.serve(ctx, k.vouched, k.vouchedServer) })
 	group.Go(func() error { return k.visitors.serve(ctx, k.nodes, k.nodeServer) })
 	group.Go(func() error { return k.expireAudit(ctx) })
+	group.Go(func() error { k.tally.keepReporting(ctx, host, id); return nil })
+	group.Go(func() error { defer leave(); k.awaitFence(ctx); return nil })
+	group.Go(func() error { defer leave(); k.awaitLeave(ctx); return nil })
 	group.Go(func() error { defer leave(); return s.run(ctx) })
 	return group.Wait()
 }
@@ -138,6 +157,9 @@ func newKeeper(host state.Dir, id state.ID) *keeper {
 		gate: gate{field: "adminAccess"}, nodeGate: gate{field: "nodeAccess"}, images: images.Store{Dir: dir.Images()},
 		k3sLog: logfile.New(dir.Log("k3s"), logRetention), esoLog: logfile.New(dir.Log("external-secrets"), logRetention),
 	}
+	k.leaving, k.beginLeaving = context.WithCancel(context.Background())
+	own := asKeeper(ownTransport{k.own})
+	k.api = managed.Cluster{Objects: dynamic.NewForConfigOrDie(own), Names: metadata.NewForConfigOrDie(own)}
 	k.tokens.Dial = k.egress().Dial
 	return k
 }

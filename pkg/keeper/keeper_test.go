@@ -120,8 +120,9 @@ func TestRevokingEndsARequestInFlight(t *testing.T) {
 	ended := make(chan int)
 	go func() { ended <- call(k, "/stream", "good", nil) }()
 	inFlight := <-api.requests
-	k.credentials.replace([]state.Credential{listed("good", time.Now().Add(time.Hour))})
-	require.NoError(t, inFlight.Context().Err())
+	good := k.credentials.find(certificate("good"))
+	k.credentials.replace([]state.Credential{good.Credential})
+	require.NoError(t, good.valid.Err())
 	k.credentials.replace(nil)
 	<-ended
 	<-inFlight.Context().Done()

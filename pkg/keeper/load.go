@@ -16,19 +16,17 @@ import (
 
 // serveImages needs no slot, so it wakes no cluster.
 func (k *keeper) serveImages(w http.ResponseWriter, r *http.Request, who keeperlink.Caller) {
+	if !adminOnly(w, r, who, "load images", "it takes a POST to load images, and a DELETE to forget them", http.MethodPost, http.MethodDelete) {
+		return
+	}
 	var (
 		loaded []string
 		err    error
 	)
-	switch cluster, _ := k.desired.Get(); {
-	case !isAdmin(who):
-		apistatus.Write(w, apistatus.New(http.StatusForbidden, metav1.StatusReasonForbidden, "only a Cluster's admins may load images"))
-	case r.Method == http.MethodPost:
+	if cluster, _ := k.desired.Get(); r.Method == http.MethodPost {
 		loaded, err = k.images.Load(r.Body, cluster.Limits.ImagesMB)
-	case r.Method == http.MethodDelete:
+	} else {
 		err = k.images.Clear()
-	default:
-		apistatus.Write(w, apistatus.New(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed, "it takes a POST to load images, and a DELETE to forget them"))
 	}
 	if _, bad := errors.AsType[images.BadArchiveError](err); bad {
 		apistatus.Write(w, apierrors.NewBadRequest(err.Error()))

@@ -2,35 +2,41 @@ package keeper
 
 import (
 	"context"
+	"io"
+	"log/slog"
 	"net/http"
-	"slices"
 	"strconv"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/apistatus"
 	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/logfile"
+	"slipway.dev/slipway/pkg/internal/logging"
+	"slipway.dev/slipway/pkg/internal/state"
 )
 
 // logRetention bounds the keeper's log, k3s's and External Secrets'.
 var logRetention = logfile.Retention{MaxSizeMB: 5, MaxBackups: 2}
 
-func isAdmin(who keeperlink.Caller) bool {
-	return slices.Contains(who.Groups, v1alpha1.RoleAdmin.Group()) || slices.Contains(who.Groups, "system:masters")
+// logTo has every line of the process name the cluster.
+func (k *keeper) logTo(w io.Writer, id state.ID) {
+	format := logging.Text
+	if host, err := state.Read[state.Host](k.host.HostFile()); err == nil && host.JSONLogs {
+		format = logging.JSON
+	}
+	logging.To(w, format, func() slog.Attr {
+		if cluster, _ := k.desired.Get(); cluster != nil {
+			return cluster.About()
+		}
+		return slog.Any("id", id)
+	})
 }
 
 // serveLog needs no slot, so a tenant can read why theirs does not start.
 func serveLog(w http.ResponseWriter, r *http.Request, who keeperlink.Caller, log *logfile.Log) {
-	if !isAdmin(who) {
-		apistatus.Write(w, apistatus.New(http.StatusForbidden, metav1.StatusReasonForbidden, "only a Cluster's admins may read its logs"))
-		return
-	}
-	if r.Method != http.MethodGet {
-		apistatus.Write(w, apistatus.New(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed, "a log can only be read"))
+	if !adminOnly(w, r, who, "read its logs", "a log can only be read", http.MethodGet) {
 		return
 	}
 	query, lines, follow := r.URL.Query(), logfile.All, false

@@ -22,14 +22,16 @@ import (
 	"slipway.dev/slipway/pkg/internal/k3s"
 	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/nodes/join"
+	"slipway.dev/slipway/pkg/internal/relay"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/internal/throttle"
 	"slipway.dev/slipway/pkg/keeper/internal/images"
-	"slipway.dev/slipway/pkg/keeper/internal/tokens"
 )
 
 // nodeServer serves the sockets of the cluster's node port.
-func (k *keeper) nodeServer() *http.Server { return passedServer(k.handleNode, k.nodeCertificate) }
+func (k *keeper) nodeServer() *http.Server {
+	return passedServer(k.handleNode, &k.tally.node, k.nodeCertificate)
+}
 
 // nodeCertificate is for the names by which agents, their own load balancers and pods dial.
 func (k *keeper) nodeCertificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
@@ -73,7 +75,7 @@ func (k *keeper) handleNode(w http.ResponseWriter, r *http.Request) {
 	toSupervisor, toMirror := strings.HasPrefix(path, k3s.SupervisorPrefix), strings.HasPrefix(path, images.Prefix)
 	if subject := certified(r, keys); subject != nil {
 		who.User, who.Groups = subject.Subject.CommonName, subject.Subject.Organization
-	} else if token := join.Token(tokens.Of(r)); toSupervisor && k.joins(token, cluster, r.Header.Get(k3s.NodeNameHeader)) {
+	} else if token := join.Token(relay.Token(r)); toSupervisor && k.joins(token, cluster, r.Header.Get(k3s.NodeNameHeader)) {
 		who.User, who.Groups = token.User(), []string{k3s.JoinGroup}
 	}
 	if who.User != "" {
@@ -92,7 +94,7 @@ func (k *keeper) handleNode(w http.ResponseWriter, r *http.Request) {
 		k.images.ServeHTTP(w, r)
 	case toSupervisor && posesAsServer(r, cluster):
 		apistatus.Write(w, apierrors.NewBadRequest("a node's name has to be a DNS name, and neither that nor its address can be its cluster's"))
-	case who.User == "" && cluster.APIServer.OIDC != nil && !k.gate.admits(who.Address) && k.tokens.Check(r.Context(), tokens.Of(r), keys.ServiceAccountKey, nil) != nil:
+	case who.User == "" && cluster.APIServer.OIDC != nil && !k.gate.admits(who.Address) && k.tokens.Check(r.Context(), relay.Token(r), keys.ServiceAccountKey, nil) != nil:
 		apistatus.Write(w, apistatus.New(http.StatusForbidden, metav1.StatusReasonForbidden, "from outside spec.adminAccess, the node port takes only the cluster's own tokens"))
 	case path == k3s.APIServersPath:
 		w.Header().Set("Content-Type", "application/json")

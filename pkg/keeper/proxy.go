@@ -31,6 +31,8 @@ const holdTimeout = time.Minute
 // route is where requests go now. When it is zero, they wait.
 type route struct {
 	upstream *upstream
+	// certificatesExpire is the soonest that those of its k3s can.
+	certificatesExpire time.Time
 	// refusal, with no upstream, says why waiting is of no use.
 	refusal string
 	// wake is set while the cluster sleeps, and ends woken.
@@ -48,6 +50,7 @@ func isHealthCheck(r *http.Request) bool {
 
 // admit answers a request that may not come in, and then returns no leave.
 func (k *keeper) admit(w http.ResponseWriter, r *http.Request, g *gate, who keeperlink.Caller) (_ *http.Request, leave func()) {
+	k.sendOn(w, r)
 	if r.Method == http.MethodConnect {
 		apistatus.Write(w, apistatus.New(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed, "CONNECT is not allowed"))
 		return r, nil
@@ -78,6 +81,13 @@ func (k *keeper) handle(w http.ResponseWriter, r *http.Request, who keeperlink.C
 		return
 	}
 	defer leave()
+	// Its list of credentials may be one that another host has changed since.
+	if strings.HasPrefix(r.URL.Path, "/slipway/") && who.User != "" {
+		if refusal := k.awaitTenure(r.Context()); refusal != nil {
+			refuse(w, refusal)
+			return
+		}
+	}
 	switch r.URL.Path {
 	case v1alpha1.ImagesPath:
 		k.serveImages(w, r, who)
@@ -114,11 +124,18 @@ func (k *keeper) forward(w http.ResponseWriter, r *http.Request, who keeperlink.
 	}
 	to, refusal := k.awaitUpstream(r.Context(), func() *apierrors.StatusError { return k.worthWaking(r, who) })
 	if refusal != nil {
-		apistatus.Write(w, refusal)
+		refuse(w, refusal)
 		return
 	}
 	leave := sync.OnceFunc(to.leave)
 	defer leave()
+	if refusal = k.awaitTenure(r.Context()); refusal == nil {
+		refusal = k.refusalForSize(r, who)
+	}
+	if refusal != nil {
+		refuse(w, refusal)
+		return
+	}
 	by.upstream, by.vouch = to, who.User != ""
 	if by.supervisor && r.URL.Path == k3s.TunnelPath { // the agent then dials the next slot
 		ctx, end := context.WithCancel(r.Context())
@@ -142,7 +159,7 @@ func (k *keeper) forward(w http.ResponseWriter, r *http.Request, who keeperlink.
 			}
 			if resp.StatusCode != http.StatusUnauthorized {
 				if isUse && who.User == "" {
-					used = k.use.begin(tokens.Subject(tokens.Of(r)))
+					used = k.use.begin(tokens.Subject(relay.Token(r)))
 				}
 				throttle.LoggedIn(r)
 				return nil
@@ -196,7 +213,7 @@ func (k *keeper) worthWaking(r *http.Request, who keeperlink.Caller) *apierrors.
 	err := tokens.ErrInvalid
 	if keys, _ := k.keys.Get(); keys != nil {
 		cluster, _ := k.desired.Get()
-		err = k.tokens.Check(r.Context(), tokens.Of(r), keys.ServiceAccountKey, cluster.APIServer.OIDC)
+		err = k.tokens.Check(r.Context(), relay.Token(r), keys.ServiceAccountKey, cluster.APIServer.OIDC)
 	}
 	switch {
 	case err == nil:

@@ -32,8 +32,10 @@ type roll struct {
 	cancel   context.CancelFunc
 	finished chan struct{}
 
-	slot *slot
-	err  error
+	// began is when its turn came.
+	began time.Time
+	slot  *slot
+	err   error
 	// release lets another cluster roll.
 	release func()
 }
@@ -79,7 +81,10 @@ func (w *waking) steer(ctx context.Context, store *datastore.Store, active *slot
 func (w *waking) beginRoll(ctx context.Context, store *datastore.Store, active *slot, next *state.Cluster) *roll {
 	r := &roll{revision: next.Revision(), finished: make(chan struct{}), release: func() {}}
 	ctx, r.cancel = context.WithCancel(ctx)
-	name := map[string]string{"a": "b", "b": "a"}[active.name]
+	name := "a"
+	if active.name == name {
+		name = "b"
+	}
 	w.sayRolling("waiting for its turn to roll on the host")
 	go func() {
 		defer close(r.finished)
@@ -88,6 +93,7 @@ func (w *waking) beginRoll(ctx context.Context, store *datastore.Store, active *
 			r.err = hostError{"queue the roll", err}
 			return
 		}
+		r.began = time.Now()
 		w.memory.limit(2)
 		r.release = func() {
 			w.memory.limit(1)
@@ -121,7 +127,8 @@ func (w *waking) callOff(r *roll) {
 		return
 	}
 	r.cancel()
-	if <-r.finished; r.slot != nil {
+	<-r.finished
+	if r.slot != nil {
 		w.stop(r.slot)
 	}
 	r.release()
@@ -130,7 +137,8 @@ func (w *waking) callOff(r *roll) {
 
 // switchTo reports whether a roll's slot has taken over. If not, the roll is undone.
 func (w *waking) switchTo(r *roll) bool {
-	if r.cancel(); r.err == nil {
+	r.cancel()
+	if r.err == nil {
 		r.err = w.open(r.slot)
 	}
 	if r.err != nil {
@@ -148,6 +156,7 @@ func (w *waking) noteFailure(revision string, err error) {
 	w.retries = min(max(4*w.retries, firstRetry), lastRetry)
 	w.nextRoll = time.Now().Add(w.retries)
 	slog.Error("new settings did not come up", "revision", revision, "error", err, "retryIn", w.retries)
+	w.tally.note(keeperlink.RollFailed, 0)
 	_, message := describe(err)
 	_, ofHost := errors.AsType[hostError](err)
 	w.remember(func(n *state.Standing) {
@@ -168,6 +177,7 @@ func (w *waking) finishRoll(ctx context.Context, store *datastore.Store, old *sl
 	case <-ctx.Done():
 	}
 	w.stop(old)
+	w.tally.note(keeperlink.Rolled, time.Since(r.began))
 	if err := errors.Join(k3s.ClearLeases(ctx, store, old.name), os.RemoveAll(w.dir.Slot(old.name))); err != nil && ctx.Err() == nil {
 		slog.Warn("clear what the old slot left", "error", err)
 	}

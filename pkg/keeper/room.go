@@ -3,14 +3,11 @@ package keeper
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"slipway.dev/slipway/apis/v1alpha1"
-	"slipway.dev/slipway/pkg/internal/cgroup"
 	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/permits"
 	"slipway.dev/slipway/pkg/internal/state"
@@ -31,20 +28,24 @@ var errNoRoom = errors.New("the host has as many clusters awake as it can, and n
 func (s *supervisor) findRoom(ctx context.Context, sound bool) (release func(), err error) {
 	for {
 		cluster, _ := s.desired.Get()
-		if release, err = s.takeRoom(ctx, cluster); err == nil {
-			return release, nil
-		} else if !errors.Is(err, permits.ErrNone) {
-			slog.Error("waking without a permit", "error", err)
-			return func() {}, nil
+		waits, why := keeperlink.Limited, ""
+		if cluster.Policy.AskToWake {
+			why = keeperlink.AskToWake(s.host, cluster.ID)
 		}
-		s.route.Set(route{refusal: errNoRoom.Error() + ": try again later"})
+		if why == "" {
+			if release, err = s.takeRoom(ctx, cluster); !errors.Is(err, permits.ErrNone) {
+				return s.holdRoom(release, err), nil
+			}
+			waits, why = keeperlink.HostFull, errNoRoom.Error()
+		}
+		s.route.Set(route{refusal: why + ": try again later"})
 		status, _ := s.status.Get()
 		canSleep := sound && cluster.Power == v1alpha1.PowerAuto && status.Served.Version != "" && !cluster.JustClaimed(s.standing)
 		if canSleep {
 			s.remember(func(n *state.Standing) { n.Asleep, n.AsSpare = true, cluster.Lifecycle == state.Spare })
 			s.report(keeperlink.Asleep, "")
-		} else if status.State != keeperlink.HostFull {
-			s.report(keeperlink.HostFull, errNoRoom.Error())
+		} else if status.State != waits || status.Message != why {
+			s.report(waits, why)
 		}
 		select {
 		case <-ctx.Done():
@@ -54,6 +55,19 @@ func (s *supervisor) findRoom(ctx context.Context, sound bool) (release func(), 
 		if canSleep {
 			return nil, errNoRoom
 		}
+	}
+}
+
+// holdRoom has the cluster count as awake, also if its permit could not be taken.
+func (s *supervisor) holdRoom(release func(), err error) func() {
+	if err != nil {
+		slog.Error("waking without a permit", "error", err)
+		release = func() {}
+	}
+	s.change(func(status *keeperlink.Status) { status.HasRoom = true })
+	return func() {
+		release()
+		s.change(func(status *keeperlink.Status) { status.HasRoom = false })
 	}
 }
 
@@ -88,44 +102,4 @@ func (s *supervisor) takeRoom(ctx context.Context, cluster *state.Cluster) (rele
 		}
 	}
 	return release, err
-}
-
-// memory bounds a cluster's sandboxes together. A cluster runs without it rather than not at all.
-type memory struct {
-	cgroup.Group
-	megabytes int
-	// kills is how many have been reported.
-	kills *atomic.Int64
-}
-
-func (s *supervisor) boundMemory() memory {
-	cluster, _ := s.desired.Get()
-	m := memory{cgroup.Of(cluster.Capacity.Cgroup, string(cluster.ID)), cluster.Capacity.MemoryMB, &atomic.Int64{}}
-	m.limit(1)
-	m.kills.Store(int64(m.Kills()))
-	return m
-}
-
-// limit makes room for so many slots.
-func (m memory) limit(slots int) {
-	if err := m.Limit(slots * m.megabytes); err != nil {
-		slog.Error("set the cluster's memory limit", "error", err)
-	}
-}
-
-func (m memory) confine(pid int) {
-	if err := m.Add(pid); err != nil {
-		slog.Error("put a sandbox under the cluster's memory limit", "error", err)
-	}
-}
-
-// explain names the limit in the error of a slot, if that has killed something.
-func (m memory) explain(err error) error {
-	if err == nil || errors.Is(err, context.Canceled) {
-		return err
-	}
-	if kills := int64(m.Kills()); m.kills.Swap(kills) < kills {
-		return fmt.Errorf("the cluster ran out of its %d MB of memory: %w", m.megabytes, err)
-	}
-	return err
 }

@@ -53,7 +53,12 @@ func (w *waking) tend(ctx context.Context, store *datastore.Store, active *slot)
 		w.startAddons()
 	}
 	led := make(chan struct{})
-	running.Go(func() { end(w.watchOver(ctx, active, led)) })
+	running.Go(func() {
+		if err := w.awaitLead(ctx, active, led); err != nil {
+			end(err)
+		}
+	})
+	running.Go(func() { end(watchOver(ctx, active)) })
 
 	var under *roll
 	defer func() { w.callOff(under) }()
@@ -74,7 +79,8 @@ func (w *waking) tend(ctx context.Context, store *datastore.Store, active *slot)
 		case <-changed:
 		case <-led:
 			leads, led = true, nil
-			if slog.Info("ready", "slot", active.name); under == nil {
+			slog.Info("ready", "slot", active.name)
+			if under == nil {
 				w.sayRolling("")
 			}
 			w.report(keeperlink.Ready, "")
@@ -82,6 +88,7 @@ func (w *waking) tend(ctx context.Context, store *datastore.Store, active *slot)
 			if err := store.Check(); err != nil {
 				return nil, err
 			}
+			_ = w.pushFiles() // for the add-ons' list, and what has failed before
 		case <-w.whenIdle(wanted):
 			if w.idleFor(ctx, wanted.IdleTimeout) {
 				return nil, errSleep
@@ -98,22 +105,31 @@ func (w *waking) tend(ctx context.Context, store *datastore.Store, active *slot)
 			w.askers = append(w.askers, request.answer)
 			return nil, errSleep
 		case <-under.done():
+			if ctx.Err() != nil { // that has ended the roll, and its settings are not to blame
+				return nil, context.Cause(ctx)
+			}
 			finished := under
-			if under = nil; w.switchTo(finished) {
+			under = nil
+			if w.switchTo(finished) {
 				return finished, nil
 			}
 		}
 	}
 }
 
-// watchOver closes led when the controllers act, and returns when ctx ends or the apiserver hangs.
-func (w *waking) watchOver(ctx context.Context, s *slot, led chan<- struct{}) error {
+// awaitLead closes led when the controllers act.
+func (w *waking) awaitLead(ctx context.Context, s *slot, led chan<- struct{}) error {
 	// With no limit: a restart would take away the API, which serves.
 	const leaderless = "the API answers, but the controllers do not run: check that no webhook or policy refuses their leases in kube-system"
 	if err := w.await(ctx, s, leaderless, s.AwaitControllers); err != nil {
 		return err
 	}
 	close(led)
+	return nil
+}
+
+// watchOver returns when ctx ends or the apiserver hangs, whether the controllers act yet or not.
+func watchOver(ctx context.Context, s *slot) error {
 	tick := time.NewTicker(checkInterval)
 	defer tick.Stop()
 	// Counted, not timed, so that a host that was suspended does not kill all its clusters.
@@ -124,7 +140,8 @@ func (w *waking) watchOver(ctx context.Context, s *slot, led chan<- struct{}) er
 		case <-tick.C:
 		}
 		attempt, cancel := context.WithTimeout(ctx, checkInterval)
-		if misses++; s.Ping(attempt) == nil {
+		misses++
+		if s.Ping(attempt) == nil {
 			misses = 0
 		}
 		cancel()

@@ -74,20 +74,23 @@ func (k *keeper) askToSleep(ctx context.Context, onlyIfIdle bool) error {
 }
 
 func (k *keeper) serveSleep(w http.ResponseWriter, r *http.Request, who keeperlink.Caller) {
-	if !isAdmin(who) {
-		apistatus.Write(w, apistatus.New(http.StatusForbidden, metav1.StatusReasonForbidden, "only a Cluster's admins may put it to sleep"))
-	} else if r.Method != http.MethodPost {
-		apistatus.Write(w, apistatus.New(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed, "it takes a POST to put a cluster to sleep"))
-	} else if err := k.askToSleep(r.Context(), false); err != nil {
+	if !adminOnly(w, r, who, "put it to sleep", "it takes a POST to put a cluster to sleep", http.MethodPost) {
+		return
+	}
+	if err := k.askToSleep(r.Context(), false); err != nil {
 		apistatus.Write(w, apistatus.New(http.StatusConflict, metav1.StatusReasonConflict, err.Error()))
 	}
 }
 
 // closeRoute has new requests refused, or has them wake the cluster. It keeps a route that does so.
 func (s *supervisor) closeRoute(off bool) {
-	if now, _ := s.route.Get(); off {
+	cluster, _ := s.desired.Get()
+	switch now, _ := s.route.Get(); {
+	case cluster.Lifecycle == state.Moving:
+		s.route.Set(route{refusal: movingAway})
+	case off:
 		s.route.Set(route{refusal: offMessage})
-	} else if now.wake == nil {
+	case now.wake == nil:
 		woken, wake := context.WithCancel(context.Background())
 		s.route.Set(route{wake: wake, woken: woken})
 	}
@@ -113,13 +116,16 @@ func (s *supervisor) fallAsleep(ctx context.Context, off bool) {
 	cluster, _ := s.desired.Get()
 	s.remember(func(n *state.Standing) { n.Asleep, n.AsSpare = !off, cluster.Lifecycle == state.Spare })
 	s.answerAskers(nil)
+	if cluster.Lifecycle == state.Moving {
+		return
+	}
 
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	if now, _ := s.route.Get(); now.woken != nil {
 		defer context.AfterFunc(now.woken, cancel)()
 	}
-	err := errors.Join(os.RemoveAll(s.dir.Slot("")), os.RemoveAll(s.dir.ESO("")), datastore.Shrink(ctx, s.dir.Datastore()))
+	err := errors.Join(os.RemoveAll(s.dir.Slot("")), os.RemoveAll(s.dir.ESO("")), datastore.Shrink(ctx, datastore.Of(s.dir)))
 	if err != nil && ctx.Err() == nil && !errors.Is(err, datastore.ErrMissing) {
 		slog.Warn("shrink the cluster's data", "error", err)
 	}
@@ -138,8 +144,8 @@ func (s *supervisor) doze(ctx context.Context) (woken bool) {
 	defer tick.Stop()
 	for patience := time.After(leavePatience); ; {
 		cluster, changed := s.desired.Get()
-		if cluster.Runs(s.standing) {
-			return true
+		if runs := cluster.Runs(s.standing); runs || cluster.Lifecycle == state.Moving {
+			return runs
 		}
 		s.closeRoute(cluster.Power == v1alpha1.PowerOff)
 		var called <-chan struct{}

@@ -10,12 +10,10 @@ import (
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/backoff"
+	"slipway.dev/slipway/pkg/internal/k3s"
 	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/internal/vault"
-	"slipway.dev/slipway/pkg/keeper/internal/addons"
 	"slipway.dev/slipway/pkg/keeper/internal/bridge"
-	"slipway.dev/slipway/pkg/keeper/internal/roles"
 )
 
 // checkInterval is how often the datastore's file and the apiserver are checked.
@@ -40,6 +38,8 @@ type supervisor struct {
 	standing state.Standing
 	// askers wait to hear that the cluster sleeps.
 	askers []chan<- error
+	// startProcess is a test seam.
+	startProcess func(k3s.Config) (process, error)
 
 	reporting sync.Mutex
 }
@@ -62,16 +62,19 @@ type waking struct {
 	leaveRoom func()
 	// autoSince is since when the cluster has been one that sleeps by itself.
 	autoSince *time.Time
+	// called is when a tenant's sleeping cluster was called for. It is zero once that serves.
+	called time.Time
 }
 
 func newSupervisor(k *keeper, lock *os.File) *supervisor {
-	s := &supervisor{keeper: k, lock: lock}
+	s := &supervisor{keeper: k, lock: lock, startProcess: startK3s}
 	served, _ := k.dir.Served() // a start reports a file that cannot be read
 	var err error
 	if s.standing, err = k.dir.Standing(); err != nil {
 		slog.Error("going on without the last keeper's notes", "error", err)
 	}
 	k.use.last = s.standing.LastUse
+	k.databaseBytes.Store(s.standing.DatabaseBytes)
 	cluster, _ := k.desired.Get()
 	k.status.Set(keeperlink.AtRest(cluster, served, s.standing))
 	if !cluster.Runs(s.standing) {
@@ -83,7 +86,7 @@ func newSupervisor(k *keeper, lock *os.File) *supervisor {
 func (s *supervisor) run(ctx context.Context) error {
 	defer s.answerAskers(errors.New("the keeper has ended"))
 	for ctx.Err() == nil {
-		if cluster, _ := s.desired.Get(); !cluster.Runs(s.standing) && !s.doze(ctx) {
+		if cluster, _ := s.desired.Get(); cluster.Lifecycle == state.Moving || (!cluster.Runs(s.standing) && !s.doze(ctx)) {
 			return nil
 		}
 		switch err := s.stayAwake(ctx); {
@@ -98,6 +101,11 @@ func (s *supervisor) run(ctx context.Context) error {
 	return nil
 }
 
+// isHalted reports whether a cluster has to stop, whoever uses it.
+func isHalted(c *state.Cluster) bool {
+	return c.Power == v1alpha1.PowerOff || c.Lifecycle == state.Moving
+}
+
 // stayAwake keeps a slot running, and says why it no longer does.
 func (s *supervisor) stayAwake(ctx context.Context) error {
 	var running sync.WaitGroup
@@ -105,53 +113,36 @@ func (s *supervisor) stayAwake(ctx context.Context) error {
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
 	running.Go(func() {
-		_, _ = s.desired.Await(ctx, func(c *state.Cluster) bool { return c.Power == v1alpha1.PowerOff })
+		_, _ = s.desired.Await(ctx, isHalted)
 		end(errOff)
 	})
+	began := time.Now()
 	release, err := s.findRoom(ctx, true)
 	if err != nil {
 		return err
 	}
 	w := &waking{supervisor: s, leaveRoom: release}
 	defer w.giveUpRoom()
+	if s.tenure != nil {
+		running.Go(func() { s.tenure.Keep(ctx) })
+	}
 	s.route.Set(route{})
 	now := keeperlink.Starting
 	if s.standing.Asleep {
 		now = keeperlink.Waking
+		if cluster, _ := s.desired.Get(); cluster.Lifecycle != state.Spare {
+			w.called = began
+		}
 	}
 	s.report(now, "")
 	s.remember(func(n *state.Standing) { n.Asleep, n.AsSpare, n.WakeAt = false, false, time.Time{} })
 
 	w.memory = s.boundMemory()
 	defer w.memory.Remove()
+	// Once more, so that the helpers' sandboxes have ended before their cgroup and their room go.
 	defer running.Wait()
-	helping, stopHelpers := context.WithCancel(ctx)
 	defer end(nil)
-	w.stopHelpers = stopHelpers
-	own := ownTransport{s.own}
-	w.bridge = bridge.New(bridge.Config{
-		Dir: s.dir, Desired: s.desired, Keys: s.keys, Status: s.secrets, API: own, AsKeeper: asKeeper(own), Vault: vault.Follow(s.host).Get,
-		Egress: s.egress(), Hold: s.lock, Confine: w.memory.confine, Log: s.esoLog,
-	})
-	running.Go(func() {
-		if err := w.bridge.Run(helping); err != nil {
-			slog.Error("the bridge to the vault has ended", "error", err)
-		}
-	})
-	w.startAddons = sync.OnceFunc(func() {
-		running.Go(func() {
-			report := func(now keeperlink.Addons) {
-				if status, _ := s.status.Get(); status.Addons != now {
-					s.change(func(status *keeperlink.Status) { status.Addons = now })
-				}
-			}
-			defer report(keeperlink.Addons{})
-			if err := addons.Run(helping, addons.Config{Dir: s.dir, Desired: s.desired, AsKeeper: asKeeper(own), Report: report}); err != nil {
-				slog.Error("the add-ons are no longer kept", "error", err)
-			}
-		})
-	})
-	if w.bound, err = roles.Keep(helping, asKeeper(own)); err != nil {
+	if err := w.startHelpers(ctx, &running); err != nil {
 		return err
 	}
 	return w.keepRunning(ctx)
@@ -186,12 +177,18 @@ func (w *waking) keepRunning(ctx context.Context) error {
 		}
 		pause := pauses.After(time.Since(began))
 		slog.Error("the control plane is down", "error", err, "retryIn", pause)
-		missing := w.reportFailure(err, pause) == keeperlink.DataMissing
-		if missing || pause > checkInterval {
-			w.giveUpRoom()
+		now := w.reportFailure(err, pause)
+		if now == keeperlink.Failed {
+			w.tally.note(keeperlink.Crashed, 0)
 		}
-		if missing {
-			pause = min(pause, checkInterval) // looking again costs nothing
+		switch {
+		case now == keeperlink.DatastoreDown:
+			pause = min(pause, roomInterval) // looking again costs nothing
+		case now == keeperlink.DataMissing:
+			w.giveUpRoom()
+			pause = min(pause, checkInterval) // likewise
+		case pause > checkInterval:
+			w.giveUpRoom()
 		}
 		select {
 		case <-ctx.Done():
@@ -214,9 +211,10 @@ func (w *waking) bootable(wanted *state.Cluster) *state.Cluster {
 func (s *supervisor) remember(change func(*state.Standing)) {
 	next := s.standing
 	next.LastUse, _ = s.use.latest()
+	next.DatabaseBytes = s.databaseBytes.Load()
 	change(&next)
 	s.standing = next
-	if err := s.dir.SaveStanding(next); err != nil {
+	if err := errors.Join(s.dir.SaveStanding(next), s.pushFiles()); err != nil {
 		slog.Error("save the keeper's notes", "error", err)
 	}
 	s.change(func(status *keeperlink.Status) {

@@ -44,6 +44,12 @@ func (v *visitors) enter() (leave func()) {
 	})
 }
 
+func (v *visitors) none() bool {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return v.open == 0
+}
+
 // touch notes a client's connection, or the end of its request.
 func (v *visitors) touch() {
 	v.mu.Lock()

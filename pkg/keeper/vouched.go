@@ -6,6 +6,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"slipway.dev/slipway/pkg/internal/answers"
 	"slipway.dev/slipway/pkg/internal/apistatus"
 	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/relay"
@@ -19,6 +20,11 @@ func (k *keeper) vouchedServer() *http.Server {
 		if err != nil || who.User == "" {
 			apistatus.Write(w, apierrors.NewInternalError(errors.New("the front named no caller")))
 			return
+		}
+		if !who.Own {
+			counted := answers.Observe(w, r, &k.tally.virtual)
+			defer counted.Done()
+			w = counted
 		}
 		k.handle(w, r, who)
 	})}

@@ -34,13 +34,16 @@ const awakeClusterMB = 600
 // A roll has to fit into the last third of a certificate's life.
 const minCertificateLifetime = 30 * time.Second
 
+// Below minGCPercent, k3s does little but collect. Above maxGCPercent, an empty cluster nears the default memory limit.
+const minGCPercent, maxGCPercent = 10, 800
+
 func hostMemoryMB() int {
 	var info unix.Sysinfo_t
 	_ = unix.Sysinfo(&info) // it fails only for a bad address
 	return int(info.Totalram * uint64(info.Unit) >> 20)
 }
 
-// capacity only warns of a host that allows no cgroup, unless the operator has named one.
+// capacity returns the host's limits. A host that allows no cgroup gets only a warning, unless the operator has named one.
 func (c *Config) capacity() (state.Capacity, error) {
 	parent, err := cgroup.Parent(c.Cgroup)
 	if err != nil && c.Cgroup != "" {
@@ -48,7 +51,9 @@ func (c *Config) capacity() (state.Capacity, error) {
 	} else if err != nil {
 		slog.Warn("clusters have no memory limit: give --cgroup", "error", err)
 	}
-	return state.Capacity{Awake: c.MaxAwake, Boots: c.MaxBoots, Rolls: c.MaxRolls, MemoryMB: c.ClusterMemoryMB, Cgroup: parent}, nil
+	return state.Capacity{
+		Awake: c.MaxAwake, Boots: c.MaxBoots, Rolls: c.MaxRolls, MemoryMB: c.ClusterMemoryMB, Cgroup: parent, GCPercent: c.K3sGCPercent,
+	}, nil
 }
 
 // Config configures a provider. A number that is zero has the value of Defaults.
@@ -83,6 +88,8 @@ type Config struct {
 	// ClusterMemoryMB bounds each cluster, in a cgroup under Cgroup, or else under the provider's own.
 	ClusterMemoryMB int
 	Cgroup          string
+	// K3sGCPercent is by how much k3s's heap grows between two collections. More takes more memory, and less processor time.
+	K3sGCPercent int
 	// PauseAfter is in how many workspaces a channel's version may fail to come up before it is paused.
 	PauseAfter int
 	// CertificateLifetime is how long servers' certificates last. They are renewed after two thirds.
@@ -101,6 +108,9 @@ type Config struct {
 	MaxImagesMB int
 	Nodes       Nodes
 	Snapshots   Snapshots
+	Datastores  Datastores
+	Host        Host
+	Monitoring  Monitoring
 	// Executable is the slipway binary that keepers are started from.
 	Executable string
 	// Progress gets the progress of a component's build. It may be nil.
@@ -118,6 +128,7 @@ func Defaults() Config {
 		MaxBoots:            max(2, runtime.NumCPU()),
 		MaxRolls:            4,
 		ClusterMemoryMB:     2048,
+		K3sGCPercent:        state.DefaultGCPercent,
 		PauseAfter:          3,
 		MaxImagesMB:         4096,
 		Nodes:               Nodes{Ports: "16000-16999"},
@@ -129,9 +140,7 @@ func (c *Config) complete() error {
 	if c.KCP == nil {
 		return errors.New("no kcp is named: give the --kubeconfig that slipway install wrote")
 	}
-	host, port, err := net.SplitHostPort(c.PublicAddress)
-	ip := net.ParseIP(host)
-	if number, _ := strconv.ParseUint(port, 10, 16); err != nil || number == 0 || ip.IsUnspecified() || (ip == nil && !isDNSName(strings.ToLower(host))) {
+	if !isDialable(c.PublicAddress) {
 		return fmt.Errorf("--public-address %q is not a host:port that users can dial, such as slipway.example.com:7443", c.PublicAddress)
 	}
 	if c.Domain != "" && (!isDNSName(c.Domain) || net.ParseIP(c.Domain) != nil) {
@@ -143,6 +152,9 @@ func (c *Config) complete() error {
 	}
 	if c.CertificateLifetime = cmp.Or(c.CertificateLifetime, d.CertificateLifetime); c.CertificateLifetime < minCertificateLifetime {
 		return fmt.Errorf("--certificate-lifetime %s is too short: give at least %s", c.CertificateLifetime, minCertificateLifetime)
+	}
+	if c.K3sGCPercent = cmp.Or(c.K3sGCPercent, d.K3sGCPercent); c.K3sGCPercent < minGCPercent || c.K3sGCPercent > maxGCPercent {
+		return fmt.Errorf("--k3s-gc-percent is %d: give a number from %d to %d", c.K3sGCPercent, minGCPercent, maxGCPercent)
 	}
 	if c.Spares < 0 || c.SleepingSpares < 0 {
 		return errors.New("--spares and --sleeping-spares cannot be negative")
@@ -159,6 +171,8 @@ func (c *Config) complete() error {
 		}
 	}
 	return errors.Join(
+		c.Host.Check(),
+		c.Monitoring.Check(),
 		positive("--audit-max-size-mb", &c.AuditCaps.MaxSizeMB, d.AuditCaps.MaxSizeMB),
 		positive("--audit-max-age-days", &c.AuditCaps.MaxAgeDays, d.AuditCaps.MaxAgeDays),
 		positive("--audit-max-backups", &c.AuditCaps.MaxBackups, d.AuditCaps.MaxBackups),
@@ -171,6 +185,13 @@ func (c *Config) complete() error {
 		positive("--pause-after", &c.PauseAfter, d.PauseAfter),
 		positive("--max-requests", &c.MaxRequests, d.MaxRequests),
 	)
+}
+
+func isDialable(address string) bool {
+	host, port, err := net.SplitHostPort(address)
+	ip := net.ParseIP(host)
+	number, notAPort := strconv.ParseUint(port, 10, 16)
+	return err == nil && notAPort == nil && number != 0 && !ip.IsUnspecified() && (ip != nil || isDNSName(strings.ToLower(host)))
 }
 
 func isDNSName(name string) bool { return len(validation.IsDNS1123Subdomain(name)) == 0 }

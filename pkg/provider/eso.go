@@ -40,7 +40,7 @@ func provideESO(ctx context.Context, config Config, dir state.Dir, report func(c
 	}
 }
 
-// keepESO copies it into the host's state, so that clusters do not depend on a cache.
+// keepESO copies External Secrets and its CRDs into the host's state, so that clusters do not depend on a cache.
 func keepESO(ctx context.Context, config Config, dir state.Dir) (kept state.ESO, err error) {
 	binary, err := components.ESO.Gently().Resolve(ctx, config.ExternalSecrets, config.Progress)
 	if err != nil {

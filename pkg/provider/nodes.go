@@ -112,7 +112,8 @@ func (c *Config) prepareNodes(ctx context.Context, dir state.Dir) (routes cluste
 	here := local.Driver{Dir: dir, Executable: c.Executable, EgressAllow: c.EgressAllow}
 	for _, class := range s.classes {
 		var machines driver.Driver = driver.Exec{Command: class.Command}
-		if here.Offline = class.Offline; class.Driver == classes.Local {
+		here.Offline = class.Offline
+		if class.Driver == classes.Local {
 			machines = here
 		}
 		all = append(all, fleet.Class{Class: class, Machines: driver.Bounded{Driver: machines, Timeout: class.DriverTimeout}})

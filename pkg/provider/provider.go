@@ -6,156 +6,245 @@
 package provider
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"log/slog"
 	"net"
-	"os"
-	"strings"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	"golang.org/x/sync/errgroup"
-	"k8s.io/client-go/rest"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/catalog"
 	"slipway.dev/slipway/pkg/internal/keeperlink"
-	"slipway.dev/slipway/pkg/internal/kube"
-	"slipway.dev/slipway/pkg/internal/pki"
+	"slipway.dev/slipway/pkg/internal/peer"
+	"slipway.dev/slipway/pkg/internal/postgres"
 	"slipway.dev/slipway/pkg/internal/recovery"
 	"slipway.dev/slipway/pkg/internal/sandbox"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/catalogs"
 	"slipway.dev/slipway/pkg/provider/internal/cluster"
 	"slipway.dev/slipway/pkg/provider/internal/fleet"
+	"slipway.dev/slipway/pkg/provider/internal/hosts"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
+	"slipway.dev/slipway/pkg/provider/internal/monitor"
+	"slipway.dev/slipway/pkg/provider/internal/policies"
 	"slipway.dev/slipway/pkg/provider/internal/snapshots"
 	"slipway.dev/slipway/pkg/provider/internal/vaults"
 )
 
+// provider is one Run. Each group of fields is filled in by the step that it names.
+type provider struct {
+	config Config
+	dir    state.Dir
+	vault  vaults.Server
+
+	// From readSettings.
+	snapshotSettings state.SnapshotSettings
+	postgres         postgres.Server
+	// datastores has the default first.
+	datastores []v1alpha1.Datastore
+	host       *state.Host
+	capacity   state.Capacity
+	source     catalog.Source
+	versions   *catalog.Catalog
+
+	// From prepareHost. identity is nil on a lone host.
+	kcp         *kcpwatch.Watcher
+	identity    *peer.Identity
+	nodeRoutes  cluster.NodeRoutes
+	nodeClasses []fleet.Class
+
+	// From wire.
+	database  serverWatch
+	registry  *hosts.Registry
+	policies  *policies.Controller
+	snapshots *snapshots.Controller
+	vaults    *vaults.Controller
+	catalogs  *catalogs.Controller
+	fleets    *fleet.Controller
+	clusters  *cluster.Controller
+}
+
 // Run reconciles until ctx ends. It leaves the clusters, and the vault server, running.
-func Run(ctx context.Context, config Config) error {
+func Run(ctx context.Context, config Config) (err error) {
 	if err := config.complete(); err != nil {
 		return err
 	}
-	vaultServer, err := config.vaultServer()
-	if err != nil {
+	p := &provider{config: config}
+	if p.vault, err = config.vaultServer(); err != nil {
 		return err
 	}
-	dir, err := state.Open(config.StateDir)
-	if err != nil {
+	if p.dir, err = state.Open(config.StateDir); err != nil {
 		return err
 	}
-	lock, err := dir.Claim(state.RoleProvider)
+	lock, err := p.dir.Claim(state.RoleProvider)
 	if err != nil {
 		return err
 	}
 	defer lock.Close()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	// First, so that a provider that builds k3s or waits for kcp is alive, and says that it is not ready.
+	endpoint, err := config.Monitoring.start(ctx, p.dir)
+	if err != nil {
+		return err
+	}
 	if err := sandbox.Check(ctx); err != nil {
 		return err
 	}
-	snapshotSettings, err := config.Snapshots.settings(ctx, dir)
-	if err != nil {
+	if err := p.readSettings(ctx); err != nil {
 		return err
 	}
-	capacity, err := config.capacity()
-	if err != nil {
+	if err := p.prepareHost(ctx); err != nil {
 		return err
 	}
-	source := catalog.Source{File: config.CatalogFile, K3s: config.K3s, KeepIn: dir.Path("k3s")}
-	versions, err := source.Load(ctx, config.Progress)
-	if err != nil {
+	if err := p.wire(); err != nil {
 		return err
 	}
-	if err := dir.Sweep(); err != nil {
+	endpoint.Attach(monitor.Provider{
+		KCP:   func() error { return cmp.Or(p.registry.InTouch(), p.kcp.Filled()) },
+		Vault: p.vaults.ServerProblem, Workers: p.clusters.Stalled, Capacity: p.capacity, Collectors: p.clusters.Collectors(),
+	})
+	return p.run(ctx)
+}
+
+// readSettings completes the Config from the state folder, and checks it. It asks kcp nothing.
+func (p *provider) readSettings(ctx context.Context) (err error) {
+	if p.snapshotSettings, err = p.config.Snapshots.settings(ctx, p.dir); err != nil {
+		return err
+	}
+	if p.postgres, p.datastores, err = p.config.Datastores.read(p.dir); err != nil {
+		return err
+	}
+	if p.host, err = p.config.describeHost(p.dir); err != nil {
+		return err
+	}
+	if p.host.PeerAddress != "" {
+		if err := p.config.checkShareable(p.vault.External != nil, p.snapshotSettings); err != nil {
+			return err
+		}
+	}
+	if p.capacity, err = p.config.capacity(); err != nil {
+		return err
+	}
+	p.source = catalog.Source{File: p.config.CatalogFile, K3s: p.config.K3s, KeepIn: p.dir.Path("k3s")}
+	p.versions, err = p.source.Load(ctx, p.config.Progress)
+	return err
+}
+
+// prepareHost enlists the host, and writes what the front and the keepers have to know of it.
+func (p *provider) prepareHost(ctx context.Context) (err error) {
+	if err := p.dir.Sweep(); err != nil {
 		slog.Error("remove what a killed provider left", "error", err)
 	}
-
-	names, err := publishHost(dir, config)
-	if err != nil {
+	if p.kcp, err = kcpwatch.New(p.config.KCP); err != nil {
 		return err
 	}
-
-	routes, nodeClasses, err := config.prepareNodes(ctx, dir)
-	if err != nil {
+	if err := enlist(ctx, p.kcp, p.host, p.dir.SnapshotKeyFile(p.snapshotSettings)); err != nil {
 		return err
 	}
-
-	kcp, err := kcpwatch.New(config.KCP)
-	if err != nil {
+	if err := state.Write(p.dir.HostFile(), p.host); err != nil {
 		return err
 	}
-	var clusters *cluster.Controller
-	copies, err := snapshots.NewController(snapshots.Config{
-		KCP: kcp, Dir: dir, Settings: snapshotSettings, Retention: config.Snapshots.Retention, Changed: func(key kcpwatch.Key) { clusters.ClusterChanged(key) },
+	if p.host.PeerAddress != "" {
+		if p.identity, err = peer.NewIdentity(p.host); err != nil {
+			return err
+		}
+	}
+	if p.postgres != "" {
+		if err := state.Write(p.dir.PostgresSettingsFile(), &state.PostgresSettings{URLFile: string(p.postgres)}); err != nil {
+			return err
+		}
+	}
+	p.nodeRoutes, p.nodeClasses, err = p.config.prepareNodes(ctx, p.dir)
+	return err
+}
+
+// wire makes the controllers. That of the Clusters needs all the others, so they reach it through
+// closures, which none calls before it runs.
+func (p *provider) wire() (err error) {
+	config := &p.config
+	_, port, _ := net.SplitHostPort(config.PublicAddress)
+	names := &cluster.Names{Host: *p.host, Port: port}
+	keepers := keeperlink.Client{Dir: p.dir, Executable: config.Executable}
+	clusterChanged := func(key kcpwatch.Key) { p.clusters.ClusterChanged(key) }
+
+	p.registry = hosts.New(hosts.Config{
+		KCP: p.kcp, Dir: p.dir, Self: p.host, Labels: config.Host.Labels, Datastores: p.datastores, PostgresError: p.database.lastError,
+		Capacity: v1alpha1.HostCapacity{Clusters: int64(config.Host.MaxClusters), AwakeClusters: int64(config.MaxAwake)},
+		Versions: func() []string { return p.clusters.Versions() }, Clusters: func() int { return p.clusters.Count() },
+	})
+	p.policies = policies.NewController(p.kcp, p.registry, p.dir)
+	p.snapshots, err = snapshots.NewController(snapshots.Config{
+		KCP: p.kcp, Hosts: p.registry, Policies: p.policies, Dir: p.dir, Settings: p.snapshotSettings, Retention: config.Snapshots.Retention,
+		Changed: clusterChanged,
 	})
 	if err != nil {
 		return err
-	} else if err := state.Write(dir.SnapshotSettingsFile(), &snapshotSettings); err != nil {
+	}
+	if err := state.Write(p.dir.SnapshotSettingsFile(), &p.snapshotSettings); err != nil {
 		return err
 	}
-	workspaceVaults := vaults.NewController(vaults.Config{
-		KCP: kcp, Dir: dir, Snapshots: copies, FrontURL: names.FrontURL(), FrontCA: names.CA.Cert, Server: vaultServer,
-		Changed: func(in logicalcluster.Name) { clusters.WorkspaceChanged(in) },
+	p.vaults = vaults.NewController(vaults.Config{
+		KCP: p.kcp, Hosts: p.registry, Dir: p.dir, Snapshots: p.snapshots, FrontURL: names.FrontURL(), FrontCA: names.CA.Cert, Server: p.vault,
+		Changed: func(in logicalcluster.Name) { p.clusters.WorkspaceChanged(in) },
 	})
-	shown := catalogs.NewController(kcp, func() v1alpha1.CatalogStatus { return clusters.CatalogStatus() })
-	keepers := keeperlink.Client{Dir: dir, Executable: config.Executable}
-	fleets, err := fleet.NewController(fleet.Config{KCP: kcp, Keepers: keepers, Classes: nodeClasses, Emptied: func(key kcpwatch.Key) { clusters.ClusterChanged(key) }})
+	p.catalogs = catalogs.NewController(p.kcp, p.registry, func() v1alpha1.CatalogStatus { return p.clusters.CatalogStatus() })
+	p.fleets, err = fleet.NewController(fleet.Config{
+		KCP: p.kcp, Hosts: p.registry, Policies: p.policies, Keepers: keepers, Classes: p.nodeClasses, Emptied: clusterChanged,
+	})
 	if err != nil {
 		return err
 	}
-	clusters, err = cluster.NewController(cluster.Config{
-		Fleets:             fleets,
-		Snapshots:          copies,
-		Nodes:              routes,
-		CatalogChanged:     shown.ShardsChanged,
-		Capacity:           capacity,
-		Spares:             config.Spares,
-		SleepingSpares:     config.SleepingSpares,
-		PauseAfter:         config.PauseAfter,
-		Vaults:             workspaceVaults,
-		KCP:                kcp,
+	p.clusters, err = cluster.NewController(cluster.Config{
+		KCP:                p.kcp,
 		Keepers:            keepers,
-		Catalog:            versions,
+		Catalog:            p.versions,
 		Names:              names,
+		Vaults:             p.vaults,
+		Fleets:             p.fleets,
+		Snapshots:          p.snapshots,
+		Nodes:              p.nodeRoutes,
+		Hosts:              p.registry,
+		Policies:           p.policies,
+		Identity:           p.identity,
+		Postgres:           p.postgres,
+		Datastore:          p.datastores[0],
+		CatalogChanged:     p.catalogs.QueueAll,
 		KubeconfigLifetime: config.KubeconfigLifetime,
 		AuditCaps:          config.AuditCaps,
 		EgressAllow:        config.EgressAllow,
 		Limits:             state.Limits{Connections: config.MaxConnections, Requests: config.MaxRequests, ImagesMB: config.MaxImagesMB},
+		Capacity:           p.capacity,
+		Spares:             config.Spares,
+		SleepingSpares:     config.SleepingSpares,
+		PauseAfter:         config.PauseAfter,
 	})
-	if err != nil {
-		return err
-	}
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { shown.Run(ctx); return nil })
-	group.Go(func() error { fleets.Run(ctx); return nil })
-	group.Go(func() error { copies.Run(ctx); return nil })
-	group.Go(func() error { return recovery.Serve(ctx, dir, copies.Recover) })
-	group.Go(func() error { return clusters.Run(ctx) })
-	group.Go(func() error { return workspaceVaults.Run(ctx) })
-	group.Go(func() error { provideESO(ctx, config, dir, clusters.SetESO); return nil })
-	group.Go(func() error { return kcp.Run(ctx) })
-	group.Go(func() error { return source.Follow(ctx, versions, clusters.SetCatalog) })
-	return group.Wait()
+	return err
 }
 
-// publishHost tells the front where kcp is, and what it is called.
-func publishHost(dir state.Dir, config Config) (*cluster.Names, error) {
-	host, err := state.Read[state.Host](dir.HostFile())
-	if errors.Is(err, os.ErrNotExist) {
-		host = &state.Host{}
-		host.CA, err = pki.NewCA("slipway-front-ca")
-	}
-	if err != nil {
-		return nil, err
-	}
-	kcp := rest.CopyConfig(config.KCP)
-	if err := rest.LoadTLSFiles(kcp); err != nil {
-		return nil, err
-	}
-	base, _ := kube.SplitHost(kcp.Host)
-	host.KCP = state.KCP{URL: base, CA: string(kcp.CAData), ServerName: kcp.ServerName, Insecure: kcp.Insecure}
-	publicHost, port, _ := net.SplitHostPort(config.PublicAddress)
-	host.PublicHost, host.Domain, host.CertificateLifetime = strings.ToLower(publicHost), config.Domain, config.CertificateLifetime
-	return &cluster.Names{Host: *host, Port: port}, state.Write(dir.HostFile(), host)
+// run returns when ctx ends, or a part fails. Tenants' objects are watched only once the host has joined.
+func (p *provider) run(ctx context.Context) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { p.catalogs.Run(ctx); return nil })
+	group.Go(func() error { p.fleets.Run(ctx); return nil })
+	group.Go(func() error { p.snapshots.Run(ctx); return nil })
+	group.Go(func() error { return recovery.Serve(ctx, p.dir, p.snapshots.Recover) })
+	group.Go(func() error { return p.clusters.Run(ctx) })
+	group.Go(func() error { return p.vaults.Run(ctx) })
+	group.Go(func() error { provideESO(ctx, p.config, p.dir, p.clusters.SetESO); return nil })
+	group.Go(func() error { p.database.run(ctx, p.postgres); return nil })
+	group.Go(func() error { p.policies.Run(ctx); return nil })
+	group.Go(func() error {
+		return join(ctx, p.kcp, p.registry, p.policies.Filled(), func() {
+			group.Go(func() error {
+				p.snapshots.Join()
+				p.fleets.Join()
+				return p.kcp.Run(ctx)
+			})
+		})
+	})
+	group.Go(func() error { return p.source.Follow(ctx, p.versions, p.clusters.SetCatalog) })
+	return group.Wait()
 }

@@ -21,14 +21,15 @@ type Snapshots struct {
 	Store string
 	// CredentialsFile sets AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY for a bucket.
 	CredentialsFile string
-	// KeyFile holds the age identities that encrypt them. At first, it is made in StateDir.
+	// KeyFile is the installation key: the age identities that encrypt them, and the keys that a cluster's
+	// database holds. At first, it is made in StateDir.
 	KeyFile string
 	// Retention is how long a deleted cluster, and a deleted workspace's vault, can be brought back. Zero
 	// is not at all.
 	Retention time.Duration
 }
 
-// settings makes no request: clusters run while a bucket is away.
+// settings completes s with the settings of last time, and checks them. It asks no bucket: clusters run while that is away.
 func (s Snapshots) settings(ctx context.Context, dir state.Dir) (state.SnapshotSettings, error) {
 	last, err := dir.SnapshotSettings()
 	if s.Retention < 0 {
@@ -54,7 +55,7 @@ func (s Snapshots) settings(ctx context.Context, dir state.Dir) (state.SnapshotS
 		}
 	}
 	if _, err := sealed.ReadKey(dir.SnapshotKeyFile(next)); s.KeyFile != "" && err != nil && !errors.Is(err, os.ErrNotExist) {
-		return next, fmt.Errorf("--snapshot-key-file: %w", err)
+		return next, fmt.Errorf("--installation-key-file: %w", err)
 	}
 	if s.CredentialsFile != "" && next.Store == "" {
 		return next, errors.New("--snapshot-credentials-file is for a bucket: give its --snapshot-store")

@@ -64,7 +64,8 @@ func (c *Config) externalVault() (*state.VaultServer, error) {
 		return server, nil
 	}
 	ca, err := os.ReadFile(c.VaultCAFile)
-	if server.CA = string(ca); err == nil {
+	server.CA = string(ca)
+	if err == nil {
 		_, err = certutil.ParseCertsPEM(ca)
 	}
 	if err != nil {

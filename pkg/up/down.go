@@ -24,7 +24,7 @@ const (
 
 // Down stops every process of a state folder, the clusters too, and keeps the data.
 func Down(ctx context.Context, stateDir string) error {
-	dir, err := state.At(stateDir)
+	dir, err := state.OfAnyFormat(stateDir) // so that a host can be stopped after a step back
 	if err != nil {
 		return err
 	}

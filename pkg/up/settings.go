@@ -23,6 +23,10 @@ func loadSettings(ctx context.Context, dir state.Dir, port, kcpPort uint16) (*se
 	path := dir.Path("up.json")
 	s, err := state.Read[settings](path)
 	if errors.Is(err, os.ErrNotExist) {
+		// The new kcp would have none of its clusters, and the provider would stop them all.
+		if ids, _ := dir.IDs(); len(ids) > 0 {
+			return nil, fmt.Errorf("%s has the clusters of a provider on another kcp: run slipway provider, or give another --state-dir", dir)
+		}
 		s = &settings{}
 		s.KCPCA, err = pki.NewCA("slipway-up-kcp-ca")
 	}

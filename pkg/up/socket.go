@@ -19,8 +19,8 @@ type frontSockets struct {
 	held handover.Sockets
 }
 
-// keepSockets gets those of a front that has outlived its supervisor, and takes the node ports that a front
-// opens until ctx ends. A front of an earlier release offers none, and its port is bound when it has ended.
+// keepSockets takes over the sockets of a front that has outlived its supervisor, and holds each node port that a front
+// opens until ctx ends. A front of an earlier release offers none, so its port is bound when it has ended.
 func keepSockets(ctx context.Context, dir state.Dir, port uint16) (*frontSockets, error) {
 	s := &frontSockets{port: port, held: handover.Sockets{Nodes: map[uint16]*net.TCPListener{}}}
 	if taken, err := handover.Take(dir); err == nil {
@@ -36,8 +36,10 @@ func (s *frontSockets) keep(port uint16, l *net.TCPListener) {
 	if old := s.held.Nodes[port]; old != nil {
 		old.Close()
 	}
-	if s.held.Nodes[port] = l; l == nil {
+	if l == nil {
 		delete(s.held.Nodes, port)
+	} else {
+		s.held.Nodes[port] = l
 	}
 }
 

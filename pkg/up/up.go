@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"github.com/google/renameio/v2"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/catalog"
@@ -147,7 +148,7 @@ func (in *instance) prepare(ctx context.Context) (err error) {
 	if in.CatalogFile == "" {
 		in.K3s = stable.Binary
 	}
-	return linkTools(in.dir, map[string]string{"kubectl": stable.Binary, "kubectl-slipway": in.Executable})
+	return linkTools(in.dir, map[string]string{"kubectl": stable.Binary, "kubectl-slipway": in.Executable, "kubectl_complete-slipway": in.Executable})
 }
 
 func (in *instance) start(ctx context.Context) error {
@@ -205,17 +206,13 @@ func Running(ctx context.Context, stateDir string) (bool, error) {
 
 // await polls, for what another process does not announce.
 func await(ctx context.Context, done func() bool) error {
-	for !done() {
-		select {
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		case <-time.After(100 * time.Millisecond):
-		}
+	if wait.PollUntilContextCancel(ctx, 100*time.Millisecond, true, func(context.Context) (bool, error) { return done(), nil }) != nil {
+		return context.Cause(ctx)
 	}
 	return nil
 }
 
-// linkTools fills bin/. Both targets tell by the name that they are called by what to be.
+// linkTools fills bin/ with links. k3s and slipway each act as the program whose name they are called by.
 func linkTools(dir state.Dir, targets map[string]string) error {
 	if err := os.MkdirAll(dir.Path("bin"), 0o700); err != nil {
 		return err

@@ -70,7 +70,7 @@ func (in *instance) vaultServes(ctx context.Context, admin *rest.Config) error {
 	return nil
 }
 
-// restoresSecrets reports whether a bound workspace still waits for those of a backup.
+// restoresSecrets reports whether a bound workspace still waits for a backup's secrets.
 func (in *instance) restoresSecrets() bool {
 	names, _ := in.dir.Workspaces() // the provider reports what cannot be read
 	return slices.ContainsFunc(names, func(name string) bool {

@@ -1,7 +1,6 @@
 package operator
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -28,7 +27,8 @@ func describeBackup(s *backup.Summary) string {
 	return text
 }
 
-// usedDir keeps a mistyped folder from passing for one that holds nothing.
+// usedDir returns a state folder on which a provider has run, so that a mistyped path does not pass for one that holds
+// nothing.
 func usedDir(stateDir string) (state.Dir, error) {
 	dir, err := state.At(stateDir)
 	if err != nil {
@@ -105,7 +105,7 @@ func saveBackup(path string, dir state.Dir, write func(io.Writer) error) error {
 func restoreCommand() *cobra.Command {
 	var stateDir, keyFile string
 	cmd := &cobra.Command{
-		Use:   "restore FILE --snapshot-key-file KEY",
+		Use:   "restore FILE --installation-key-file KEY",
 		Short: "Make a state folder from a backup",
 		Long:  "Make a state folder, which has to be missing or empty, from a backup. - is standard input.",
 		Args:  command.Args(1, 1),
@@ -114,7 +114,7 @@ func restoreCommand() *cobra.Command {
 			if err != nil {
 				return err
 			} else if keyFile == "" {
-				return errors.New("--snapshot-key-file is missing: give your copy of the installation's snapshot.key")
+				return errors.New("--installation-key-file is missing: give your copy of the installation's snapshot.key")
 			}
 			source := cmd.InOrStdin()
 			if args[0] != "-" {
@@ -144,23 +144,6 @@ func restoreCommand() *cobra.Command {
 		},
 	}
 	stateDirFlag(cmd.Flags(), &stateDir)
-	cmd.Flags().StringVar(&keyFile, "snapshot-key-file", "", "the key that the backup was made with")
+	keyFileFlags(cmd.Flags(), &keyFile, "the key that the backup was made with")
 	return cmd
-}
-
-func (d *doctor) snapshots(cmd *cobra.Command, dir state.Dir) {
-	if _, err := os.Stat(dir.SnapshotSettingsFile()); err != nil {
-		return
-	}
-	settings, err := dir.SnapshotSettings()
-	if err == nil {
-		_, err = sealed.ReadKey(dir.SnapshotKeyFile(settings))
-	}
-	d.check("snapshot key", "keep a copy of "+dir.SnapshotKeyFile(settings)+" on another machine", err)
-	location := cmp.Or(settings.Store, dir.SnapshotsDir())
-	store, err := filestore.At(location, settings.CredentialsFile)
-	if err == nil {
-		err = store.Check(cmd.Context())
-	}
-	d.check("snapshot store", location, err)
 }

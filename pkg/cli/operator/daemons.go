@@ -12,6 +12,7 @@ import (
 	"slipway.dev/slipway/pkg/cli/internal/command"
 	"slipway.dev/slipway/pkg/front"
 	"slipway.dev/slipway/pkg/internal/components"
+	"slipway.dev/slipway/pkg/internal/logging"
 	"slipway.dev/slipway/pkg/keeper"
 	"slipway.dev/slipway/pkg/provider"
 )
@@ -23,6 +24,7 @@ func providerCommand() *cobra.Command {
 		config     provider.Config
 		kubeconfig string
 		spares     func() (awake, sleeping int)
+		format     *logging.Format
 	)
 	cmd := &cobra.Command{
 		Use:   "provider --kubeconfig FILE",
@@ -41,17 +43,20 @@ func providerCommand() *cobra.Command {
 				return err
 			}
 			config.Spares, config.SleepingSpares = spares()
-			config.Progress = cmd.ErrOrStderr()
+			config.Progress, config.Monitoring.JSONLogs = cmd.ErrOrStderr(), *format == logging.JSON
+			logging.To(cmd.ErrOrStderr(), *format, nil)
 			return provider.Run(cmd.Context(), config)
 		},
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&kubeconfig, "kubeconfig", "", "the provider's kubeconfig, as written by slipway install")
 	flags.StringVar(&config.PublicAddress, "public-address", defaultAddress, "the host:port at which users, and kcp, reach the front")
+	flags.StringVar(&config.Host.PeerAddress, "peer-address", "", "the host:port at which other hosts reach this one's front, which makes it one of several (else the one of last time)")
 	stateDirFlag(flags, &config.StateDir)
 	catalogFlag(flags, &config.CatalogFile)
 	componentFlag(flags, components.K3s, &config.K3s)
 	spares = spareFlags(flags, 0)
+	format = logFormatFlag(flags, "the provider, and of the keepers that start from now on")
 	retentionFlag(flags, &config.Snapshots.Retention, 24*time.Hour)
 	vaultFlags(flags, &config.Vault, &config.VaultKeyFile)
 	flags.AddFlagSet(providerSettings(&config))
@@ -59,7 +64,10 @@ func providerCommand() *cobra.Command {
 }
 
 func frontCommand() *cobra.Command {
-	var config front.Config
+	var (
+		config front.Config
+		format *logging.Format
+	)
 	cmd := &cobra.Command{
 		Use:   "front",
 		Short: "Serve the port that all of a host's clusters share",
@@ -68,11 +76,13 @@ func frontCommand() *cobra.Command {
 			if config.Executable, err = os.Executable(); err != nil {
 				return err
 			}
+			logging.To(cmd.ErrOrStderr(), *format, nil)
 			return front.Run(cmd.Context(), config)
 		},
 	}
 	cmd.Flags().StringVar(&config.Listen, "listen", defaultAddress, "the host:port to listen on, unless systemd passes a socket")
 	cmd.Flags().BoolVar(&config.Replace, "replace", false, "take the place, and the socket, of a front that runs on this state folder")
+	format = logFormatFlag(cmd.Flags(), "the front")
 	cmd.Flags().AddFlagSet(frontSettings(&config))
 	stateDirFlag(cmd.Flags(), &config.StateDir)
 	return cmd

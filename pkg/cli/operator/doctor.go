@@ -56,7 +56,9 @@ func doctorCommand() *cobra.Command {
 			d.localNodes()
 			d.stateDir(dir)
 			d.vault(cmd.Context(), dir, vaultBinary, vaultKeyFile)
-			d.snapshots(cmd, dir)
+			d.snapshots(cmd.Context(), dir)
+			d.postgres(cmd.Context(), dir)
+			d.peers(cmd.Context(), dir)
 			d.clusters(cmd.Context(), dir)
 			d.mounts(dir)
 			if d.faults > 0 {
@@ -128,7 +130,7 @@ func (d *doctor) localNodes() {
 	}
 }
 
-// stateDir judges the nearest folder that exists, so that it makes nothing.
+// stateDir checks the state folder's disk. It judges the nearest folder that exists, so that it makes none.
 func (d *doctor) stateDir(dir state.Dir) {
 	existing := string(dir)
 	var disk unix.Statfs_t
@@ -150,7 +152,7 @@ func (d *doctor) stateDir(dir state.Dir) {
 	}
 }
 
-// processes finds nothing amiss on a host where nothing runs.
+// processes checks that the host's own processes run. A host on which none runs passes.
 func (d *doctor) processes(dir state.Dir, status *hostStatus) {
 	if status.Supervisor == 0 && len(status.Processes) == 0 {
 		return
@@ -196,11 +198,15 @@ func (d *doctor) clusters(ctx context.Context, dir state.Dir) {
 		switch c.State {
 		case string(state.Orphaned):
 			d.say("warn", subject, c.Message)
-		case stateUnreadable:
+		case stateUnreadable, stateFenced:
 			d.check(subject, "", errors.New(c.Message))
 		case string(keeperlink.DataMissing):
-			d.check(subject, "", fmt.Errorf("%s: put the data back in %s", c.Message, dir.Cluster(c.ID)))
-		case stateSilent, string(keeperlink.Failed):
+			where := "in " + string(dir.Cluster(c.ID))
+			if c.Database != "" {
+				where = "as the database " + c.Database
+			}
+			d.check(subject, "", fmt.Errorf("%s: put the data back %s, or have its tenant run kubectl slipway restore", c.Message, where))
+		case stateSilent, string(keeperlink.Failed), string(keeperlink.DatastoreDown):
 			d.check(subject, "", fmt.Errorf("%s %s: see %s", c.State, c.Message, dir.Cluster(c.ID).Log("keeper")))
 		}
 	}

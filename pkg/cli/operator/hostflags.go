@@ -1,15 +1,13 @@
 package operator
 
 import (
-	"fmt"
-	"net/netip"
-	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
 
 	"slipway.dev/slipway/pkg/front"
 	"slipway.dev/slipway/pkg/internal/components"
+	"slipway.dev/slipway/pkg/internal/logging"
 	"slipway.dev/slipway/pkg/provider"
 )
 
@@ -29,6 +27,7 @@ func providerSettings(config *provider.Config) *pflag.FlagSet {
 	f.IntVar(&config.MaxRolls, "max-rolls", d.MaxRolls, "how many roll at once; half of them may be following a channel")
 	f.IntVar(&config.ClusterMemoryMB, "cluster-memory-mb", d.ClusterMemoryMB, "the memory limit of one cluster's k3s and External Secrets")
 	cgroupFlag(f, &config.Cgroup)
+	f.IntVar(&config.K3sGCPercent, "k3s-gc-percent", d.K3sGCPercent, "GOGC for each k3s: more takes more memory, and less processor time")
 	f.IntVar(&config.PauseAfter, "pause-after", d.PauseAfter, "in how many workspaces a channel's version may fail to come up before the channel is paused")
 	f.DurationVar(&config.CertificateLifetime, "certificate-lifetime", d.CertificateLifetime, "how long servers' certificates last; they are renewed after two thirds of that")
 	f.StringVar(&config.Nodes.Address, "node-address", "", "the IPv4 address at which nodes and pods reach the front; without it or --local-nodes, clusters have no nodes")
@@ -43,10 +42,28 @@ func providerSettings(config *provider.Config) *pflag.FlagSet {
 	f.StringVar(&config.VaultCAFile, "vault-ca-file", "", "the authority that verifies that server (else the host's own)")
 	f.StringVar(&config.Snapshots.Store, "snapshot-store", "", "a folder, or s3://BUCKET/PREFIX?endpoint=URL&region=REGION (else the one of last time, else snapshots in the state folder)")
 	f.StringVar(&config.Snapshots.CredentialsFile, "snapshot-credentials-file", "", "a file that sets AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY for that bucket (else the one of last time)")
-	f.StringVar(&config.Snapshots.KeyFile, "snapshot-key-file", "", "the age key of snapshots and backups (else the one of last time, else snapshot.key in the state folder)")
+	keyFileFlags(f, &config.Snapshots.KeyFile, "the age key of snapshots, backups, and the keys in clusters' databases (else the one of last time, else snapshot.key in the state folder)")
+	f.StringVar(&config.Datastores.PostgresURLFile, "postgres-url-file", "", "a file with the URL of a PostgreSQL server, for a role with CREATEDB and CREATEROLE (else the one of last time)")
+	f.StringVar((*string)(&config.Datastores.Default), "datastore", "", "SQLite or Postgres, for a Cluster that names none (default SQLite)")
+	f.StringVar(&config.Host.Name, "host-name", "", "the name of this host's Host object (else the one of last time, else the machine's)")
+	f.Var((*labelSet)(&config.Host.Labels), "host-labels", "labels to set on that object, for spec.hostSelector, such as zone=a,disk=ssd")
+	f.IntVar(&config.Host.MaxClusters, "max-clusters", 0, "how many clusters are placed on this host, awake or not; 0 is no bound")
+	f.StringVar(&config.Monitoring.Address, "metrics-address", "", "the host:port of /metrics, /livez and /readyz, which take no login and name every workspace (else there are none)")
 	componentFlag(f, components.ESO, &config.ExternalSecrets)
 	f.StringVar(&config.ExternalSecretsCRDs, "external-secrets-crds", "", "the bundle of CRDs of that binary's release (else that of the pinned one, which Go fetches)")
 	return f
+}
+
+func logFormatFlag(f *pflag.FlagSet, whose string) *logging.Format {
+	format := logging.Text
+	f.Var(&format, "log-format", "text or json, for the logs of "+whose)
+	return &format
+}
+
+// keyFileFlags adds the flag of the installation key, under both of its names.
+func keyFileFlags(f *pflag.FlagSet, target *string, usage string) {
+	f.StringVar(target, "installation-key-file", "", usage)
+	f.StringVar(target, "snapshot-key-file", "", "the same as --installation-key-file")
 }
 
 func cgroupFlag(f *pflag.FlagSet, target *string) {
@@ -75,7 +92,7 @@ func vaultFlags(f *pflag.FlagSet, binary, keyFile *string) {
 	f.StringVar(keyFile, "vault-key-file", "", "the file of the vault's unseal key (else the one of last time, else vault.key in the state folder)")
 }
 
-// frontSettings are the same for the front.
+// frontSettings are the front's flags that "up" has too, and passes on.
 func frontSettings(config *front.Config) *pflag.FlagSet {
 	f := pflag.NewFlagSet("front", pflag.ContinueOnError)
 	f.StringVar(&config.TLSCertFile, "tls-cert-file", "", "a certificate for the virtual apiserver, in place of one from Slipway's own authority")
@@ -92,32 +109,4 @@ func given(set *pflag.FlagSet) (args []string) {
 		}
 	})
 	return args
-}
-
-// ranges is a flag that takes addresses and ranges, with commas between them or by being repeated.
-type ranges []netip.Prefix
-
-func (r *ranges) Type() string { return "CIDRs" }
-
-func (r *ranges) String() string {
-	texts := make([]string, len(*r))
-	for i, prefix := range *r {
-		texts[i] = prefix.String()
-	}
-	return strings.Join(texts, ",")
-}
-
-func (r *ranges) Set(value string) error {
-	for text := range strings.SplitSeq(value, ",") {
-		text = strings.TrimSpace(text)
-		prefix, err := netip.ParsePrefix(text)
-		if addr, notAddress := netip.ParseAddr(text); notAddress == nil {
-			prefix, err = addr.Unmap().Prefix(addr.Unmap().BitLen())
-		}
-		if err != nil {
-			return fmt.Errorf("%q is not an address or a range, such as 10.1.0.0/16", text)
-		}
-		*r = append(*r, prefix.Masked())
-	}
-	return nil
 }

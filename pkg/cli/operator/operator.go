@@ -22,23 +22,27 @@ import (
 func Main() int {
 	sandbox.Init()
 	local.Init()
-	if filepath.Base(os.Args[0]) == "kubectl-slipway" {
+	if name := filepath.Base(os.Args[0]); name == "kubectl-slipway" || name == command.Completer {
 		return plugin.Main()
 	}
 	slog.SetDefault(slog.New(slog.NewTextHandler(os.Stderr, nil)))
 	klog.SetSlogLogger(slog.Default())
+	return command.Execute(rootCommand())
+}
 
+func rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "slipway",
 		Short: "Hosted k3s control planes for the workspaces of a kcp",
 	}
 	root.AddCommand(
 		upCommand(), downCommand(), statusCommand(),
-		installCommand(), providerCommand(), frontCommand(), keeperCommand(),
-		backupCommand(), restoreCommand(), recoverCommand(),
+		installCommand(), uninstallCommand(), providerCommand(), frontCommand(), keeperCommand(),
+		backupCommand(), restoreCommand(), recoverCommand(), drainCommand(), keyCommand(), replaceKeepersCommand(),
 		componentsCommand(), vaultCommand(), localNodeCommand(), doctorCommand(), command.Version(),
 	)
-	return command.Execute(root)
+	addConfigFlags(root)
+	return root
 }
 
 func stateDirFlag(flags *pflag.FlagSet, target *string) {
@@ -59,7 +63,7 @@ func defaultStateDir() string {
 }
 
 func componentFlag(flags *pflag.FlagSet, c components.Component, target *string) {
-	flags.StringVar(target, c.Name, "", "the "+c.Name+" binary (else $"+c.EnvVar()+", else the one on PATH, else it is built)")
+	flags.StringVar(target, c.Name, "", "the "+c.Name+" binary (else $"+c.EnvVar()+", else the one installed with slipway, else on PATH, else it is built)")
 }
 
 func catalogFlag(flags *pflag.FlagSet, target *string) {

@@ -30,7 +30,7 @@ type keptStatus struct {
 	Until          time.Time `json:"until,omitzero"`
 }
 
-// readKept puts the vaults first, which the clusters read, and then the newest.
+// readKept lists what can be recovered: the vaults first, as clusters read them, and the newest first within a kind.
 func readKept(dir state.Dir) (all []keptStatus, err error) {
 	records, err := dir.Snapshots()
 	for _, r := range records {
@@ -65,7 +65,8 @@ func printKept(out io.Writer, all []keptStatus) error {
 	return table.Flush()
 }
 
-// choose takes an id, or a workspace: that stands for the newest of each name there, or with every for all.
+// choose returns what an argument names: an id, or a workspace. Of a workspace it takes the newest of each name or, with
+// every, all.
 func choose(all []keptStatus, arg string, every bool) (chosen []keptStatus, err error) {
 	for _, k := range all {
 		if string(k.ID) != arg && k.Workspace != arg && k.LogicalCluster != arg {
@@ -113,7 +114,8 @@ secrets are added to the workspace's present vault. The workspace has to be boun
 			var chosen []keptStatus
 			for _, arg := range args {
 				more, err := choose(all, arg, request.Discard)
-				if chosen = append(chosen, more...); err != nil {
+				chosen = append(chosen, more...)
+				if err != nil {
 					return err
 				}
 			}

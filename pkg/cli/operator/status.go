@@ -8,15 +8,16 @@ import (
 	"io"
 	"slices"
 	"text/tabwriter"
-	"time"
 
+	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
 	"slipway.dev/slipway/pkg/cli/internal/command"
-	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/nodes/local"
+	"slipway.dev/slipway/pkg/internal/postgres"
 	"slipway.dev/slipway/pkg/internal/proclock"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/internal/survey"
 )
 
 // hostStatus is the output of "status -o json", and so a promise to other programs.
@@ -31,6 +32,8 @@ type hostStatus struct {
 	OrphanedVaults []vaultStatus `json:"orphanedVaults,omitempty"`
 	// Kept is what slipway recover can bring back.
 	Kept []keptStatus `json:"kept,omitempty"`
+	// Metrics is their URL, if the provider serves them.
+	Metrics string `json:"metrics,omitempty"`
 }
 
 type vaultStatus struct {
@@ -54,15 +57,22 @@ type clusterStatus struct {
 	Workspace string   `json:"workspace,omitempty"`
 	Name      string   `json:"name,omitempty"`
 	Version   string   `json:"version,omitempty"`
-	State     string   `json:"state"`
-	Message   string   `json:"message,omitempty"`
+	// Database is the name of one on PostgreSQL, and of its role.
+	Database string `json:"database,omitempty"`
+	State    string `json:"state"`
+	Message  string `json:"message,omitempty"`
+	// Power is Awake, Asleep or Off.
+	Power string `json:"power"`
+	// MemoryBytes is the private memory of all its processes.
+	MemoryBytes    int64 `json:"memoryBytes"`
+	DatastoreBytes int64 `json:"datastoreBytes,omitempty"`
 }
 
-// The states of a cluster that its keeper cannot report.
+// The states of a cluster that doctor has a word for, and that its keeper cannot report.
 const (
-	stateStopped    = "Stopped"
-	stateUnreadable = "Unreadable"
-	stateSilent     = "NotAnswering"
+	stateUnreadable = string(survey.Unreadable)
+	stateSilent     = string(survey.NotAnswering)
+	stateFenced     = string(survey.Fenced)
 )
 
 func statusCommand() *cobra.Command {
@@ -97,7 +107,7 @@ func statusCommand() *cobra.Command {
 }
 
 func readStatus(ctx context.Context, dir state.Dir) (status *hostStatus, err error) {
-	status = &hostStatus{Processes: []processStatus{}, Clusters: []clusterStatus{}}
+	status = &hostStatus{Processes: []processStatus{}, Clusters: []clusterStatus{}, Metrics: dir.MetricsURL()}
 	if status.Supervisor, _, err = proclock.Holder(dir.Lock(state.RoleUp)); err != nil {
 		return nil, err
 	}
@@ -119,48 +129,39 @@ func readStatus(ctx context.Context, dir state.Dir) (status *hostStatus, err err
 		}
 	}
 	status.Kept, _ = readKept(dir) // likewise
-	ids, err := dir.IDs()
-	for _, id := range ids {
-		status.addCluster(ctx, dir, id)
+	clusters, err := survey.Take(ctx, dir)
+	for _, found := range clusters {
+		status.addCluster(dir, found)
 	}
 	return status, err
 }
 
-func (s *hostStatus) addCluster(ctx context.Context, dir state.Dir, id state.ID) {
-	c := clusterStatus{ID: id, State: stateStopped}
-	if pid, _, _ := proclock.Holder(dir.Cluster(id).KeeperLock()); pid > 0 {
-		s.Processes = append(s.Processes, processStatus{state.RoleKeeper, pid, id})
-		ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
-		defer cancel()
-		keeper, err := keeperlink.Client{Dir: dir}.Status(ctx, id)
-		if err == nil {
-			c.State, c.Message = string(keeper.State), keeper.Message
-		} else if ctx.Err() != nil { // any other failure is of one that has just left
-			c.State = stateSilent
-		}
-		s.addProcesses(state.RoleSlot, id, keeper.SlotPIDs)
-		s.addProcesses(state.RoleESO, id, keeper.Secrets.PIDs)
+func (s *hostStatus) addCluster(dir state.Dir, found *survey.Cluster) {
+	id := found.ID
+	s.addProcesses(state.RoleKeeper, id, []int{found.PID})
+	s.addProcesses(state.RoleSlot, id, found.Keeper.SlotPIDs)
+	s.addProcesses(state.RoleESO, id, found.Keeper.Secrets.PIDs)
+	c := clusterStatus{
+		ID: id, State: string(found.State), Message: found.Message,
+		Power: found.Power(), MemoryBytes: found.MemoryBytes, DatastoreBytes: found.DatastoreBytes,
 	}
-	if record, err := dir.Cluster(id).Load(); err != nil {
-		c.State, c.Message = stateUnreadable, err.Error()
-	} else {
-		c.Workspace, c.Name, c.Version = cmp.Or(record.Owner.Workspace, record.Owner.LogicalCluster), record.Owner.Name, record.Release.Version
-		standing, _ := dir.Cluster(id).Standing() // the next keeper logs a file that cannot be read
-		if c.State == stateStopped && !record.Runs(standing) {
-			c.State = string(keeperlink.AtRest(record, state.Served{}, standing).State)
-		}
-		if record.Lifecycle == state.Spare {
-			s.Spares = append(s.Spares, c)
-			return
-		}
-		if record.Lifecycle != state.Active {
-			c.State = string(record.Lifecycle)
+	if record := found.Record; record != nil {
+		c.Workspace, c.Name, c.Version = record.Owner.Where(), record.Owner.Name, record.Release.Version
+		if record.OnPostgres() {
+			c.Database = postgres.Name(id)
 		}
 		if record.Lifecycle == state.Orphaned {
 			c.Message = "its object has gone, and its data is kept: remove " + string(dir.Cluster(id)) + " once nobody needs the data"
+			if record.OnPostgres() {
+				c.Message += ", and drop the database and the role " + c.Database
+			}
 		}
 	}
-	s.Clusters = append(s.Clusters, c)
+	if found.IsSpare() {
+		s.Spares = append(s.Spares, c)
+	} else {
+		s.Clusters = append(s.Clusters, c)
+	}
 }
 
 func (s *hostStatus) addProcesses(role state.Role, id state.ID, pids []int) {
@@ -185,13 +186,17 @@ func (s *hostStatus) print(out io.Writer, dir state.Dir) error {
 		fmt.Fprintf(table, "%s\t%d\t%s\n", p.Role, p.PID, p.Cluster)
 	}
 	if len(s.Clusters)+len(s.Spares) > 0 {
-		fmt.Fprintln(table, "\nCLUSTER\tWORKSPACE\tNAME\tVERSION\tSTATE")
+		fmt.Fprintln(table, "\nCLUSTER\tWORKSPACE\tNAME\tVERSION\tPOWER\tMEMORY\tDATASTORE\tSTATE")
 	}
-	for _, c := range slices.Concat(s.Clusters, s.Spares) {
+	byName := func(a, b clusterStatus) int {
+		return cmp.Or(cmp.Compare(a.Workspace, b.Workspace), cmp.Compare(a.Name, b.Name))
+	}
+	for _, c := range slices.Concat(slices.SortedStableFunc(slices.Values(s.Clusters), byName), s.Spares) {
 		if c.Message != "" {
 			c.State += ": " + c.Message
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", c.ID, cmp.Or(c.Workspace, "-"), cmp.Or(c.Name, "-"), c.Version, c.State)
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\n",
+			c.ID, cmp.Or(c.Workspace, "-"), cmp.Or(c.Name, "-"), c.Version, c.Power, bytesOrDash(c.MemoryBytes), bytesOrDash(c.DatastoreBytes), c.State)
 	}
 	for _, v := range s.OrphanedVaults {
 		fmt.Fprintf(table, "\nOrphaned vault: %s\n", v.advice())
@@ -199,5 +204,15 @@ func (s *hostStatus) print(out io.Writer, dir state.Dir) error {
 	if len(s.Kept) > 0 {
 		fmt.Fprintf(table, "\nKept after a deletion: %d, which slipway recover lists.\n", len(s.Kept))
 	}
+	if s.Metrics != "" {
+		fmt.Fprintf(table, "\nMetrics: %s\n", s.Metrics)
+	}
 	return table.Flush()
+}
+
+func bytesOrDash(size int64) string {
+	if size <= 0 {
+		return "-"
+	}
+	return humanize.Bytes(uint64(size))
 }

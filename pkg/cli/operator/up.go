@@ -1,6 +1,7 @@
 package operator
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -11,6 +12,7 @@ import (
 	"slipway.dev/slipway/pkg/cli/internal/command"
 	"slipway.dev/slipway/pkg/front"
 	"slipway.dev/slipway/pkg/internal/components"
+	"slipway.dev/slipway/pkg/internal/logging"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider"
 	"slipway.dev/slipway/pkg/up"
@@ -22,6 +24,7 @@ func upCommand() *cobra.Command {
 		detach, detached bool
 		spares           func() (awake, sleeping int)
 		passedOn         provider.Config
+		format           *logging.Format
 	)
 	forProvider, forFront := providerSettings(&passedOn), frontSettings(&front.Config{})
 	cmd := &cobra.Command{
@@ -36,12 +39,19 @@ func upCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			config.ProviderArgs, config.FrontArgs = given(forProvider), given(forFront)
+			logging.To(cmd.ErrOrStderr(), *format, nil)
+			logs := "--log-format=" + format.String()
+			config.ProviderArgs, config.FrontArgs = append(given(forProvider), logs), append(given(forFront), logs)
 			awake, sleeping := spares()
 			config.ProviderArgs = append(config.ProviderArgs, fmt.Sprint("--spares=", awake), fmt.Sprint("--sleeping-spares=", sleeping), fmt.Sprint("--retention=", passedOn.Snapshots.Retention))
 			config.ExternalVault, config.Check = passedOn.VaultAddress != "", passedOn.Nodes.Check
 			if !detached {
-				if err := passedOn.Snapshots.Check(cmd.Context(), config.StateDir, cmd.ErrOrStderr()); err != nil {
+				if err := errors.Join(
+					passedOn.Host.Check(),
+					passedOn.Monitoring.Check(),
+					passedOn.Snapshots.Check(cmd.Context(), config.StateDir, cmd.ErrOrStderr()),
+					passedOn.Datastores.Check(cmd.Context(), config.StateDir, cmd.ErrOrStderr()),
+				); err != nil {
 					return err
 				}
 			}
@@ -67,6 +77,7 @@ func upCommand() *cobra.Command {
 	componentFlag(flags, components.KCP, &config.KCP)
 	componentFlag(flags, components.K3s, &config.K3s)
 	spares = spareFlags(flags, 1)
+	format = logFormatFlag(flags, "up, the provider, the front and the keepers")
 	retentionFlag(flags, &passedOn.Snapshots.Retention, 0)
 	vaultFlags(flags, &config.Vault, &config.VaultKeyFile)
 	catalogFlag(flags, &config.CatalogFile)
@@ -106,8 +117,11 @@ func greet(out io.Writer, headline string, dir state.Dir, stop string) {
   export PATH=%s:"$PATH" KUBECONFIG=%s
   kubectl slipway create dev
 
-To stop: %s
-`, headline, command.Quote(dir.Path("bin")), command.Quote(dir.Path("user.kubeconfig")), stop)
+`, headline, command.Quote(dir.Path("bin")), command.Quote(dir.Path("user.kubeconfig")))
+	if url := dir.MetricsURL(); url != "" {
+		fmt.Fprintln(out, "Metrics:", url)
+	}
+	fmt.Fprintln(out, "To stop:", stop)
 }
 
 func downCommand() *cobra.Command {

@@ -1,7 +1,6 @@
 package operator
 
 import (
-	"context"
 	"fmt"
 	"os"
 
@@ -84,42 +83,4 @@ not touched: the next start then goes back to the supervised one, if there was o
 	stateDirFlag(cmd.Flags(), &stateDir)
 	cmd.Flags().StringVar(&keyFile, "vault-key-file", "", "the file of the unseal key (else the one of last time)")
 	return cmd
-}
-
-// vault only warns of a host with no server, on which clusters work.
-func (d *doctor) vault(ctx context.Context, dir state.Dir, binary, keyFile string) {
-	if dir.ExternalVault() == nil {
-		own := vaultserver.At(dir, keyFile)
-		switch path, err := own.Component().Find(binary); {
-		case path != "" || err != nil:
-			d.check("vault", path, err)
-		case own.Component().CheckTools() != nil:
-			d.say("warn", "vault", own.Component().CheckTools().Error())
-			return
-		default:
-			d.say("ok", "vault", "it will be installed at first use, or now by slipway components build")
-		}
-		err := own.CheckStorage()
-		if err == nil {
-			err = own.CheckKey()
-		}
-		if err != nil {
-			d.check("vault data", "", err)
-			return
-		}
-	}
-	if !dir.Runs(state.RoleProvider) {
-		return
-	}
-	server, err := vault.Follow(dir).Get()
-	if err == nil {
-		_, err = server.Health(ctx)
-	}
-	if err == nil {
-		err = server.Renew(ctx)
-	}
-	if err != nil {
-		err = fmt.Errorf("%w: see the provider's log", err)
-	}
-	d.check("vault server", "it is unsealed, and accepts Slipway's login", err)
 }

@@ -35,8 +35,9 @@ func enterCluster(cmd *cobra.Command, flags *genericclioptions.ConfigFlags, time
 	return w.adminConfig(ctx, cluster, cmd.ErrOrStderr())
 }
 
-// adminConfig uses the Cluster's Secret, or else a Credential that release deletes. Only a user who may
-// have neither has their kcp token sent to status.URL, which a tenant can write: never kcp's own admin.
+// adminConfig returns an admin's way into a cluster: from the Cluster's Secret, or else from a Credential that release
+// deletes. Only a user who may have neither sends their kcp token to status.URL. A tenant can write that URL, so the token
+// of kcp's own admin must never go there.
 func (w workspace) adminConfig(ctx context.Context, cluster *v1alpha1.Cluster, notes io.Writer) (config *rest.Config, release func(), err error) {
 	release = func() {}
 	kubeconfig, err := w.OwnKubeconfig(ctx, cluster)
@@ -109,4 +110,13 @@ func call(ctx context.Context, config *rest.Config, method, path string, body io
 	}
 	_, err = io.Copy(out, resp.Body)
 	return err
+}
+
+func (w workspace) request(ctx context.Context, cluster *v1alpha1.Cluster, method, path string, notes io.Writer) error {
+	config, release, err := w.adminConfig(ctx, cluster, notes)
+	if err != nil {
+		return err
+	}
+	defer release()
+	return call(ctx, config, method, path, nil, io.Discard)
 }

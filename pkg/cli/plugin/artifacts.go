@@ -43,12 +43,13 @@ func (j *job) saveArtifacts(ctx context.Context, lease *userclient.Lease) error 
 		}
 		defer release()
 	}
-	sources := [][2]string{{"control-plane.log", v1alpha1.ControlPlaneLogPath}, {"audit.log", v1alpha1.AuditLogPath}}
+	type artifact struct{ file, path string }
+	sources := []artifact{{"control-plane.log", v1alpha1.ControlPlaneLogPath}, {"audit.log", v1alpha1.AuditLogPath}}
 	if cluster.Status.Phase == v1alpha1.ClusterReady {
-		sources = append(sources, [2]string{"events.json", "/api/v1/events?pretty=true"})
+		sources = append(sources, artifact{"events.json", "/api/v1/events?pretty=true"})
 	}
 	for _, source := range sources {
-		failures = errors.Join(failures, j.save(source[0], func(out io.Writer) error { return download(ctx, config, source[1], out) }))
+		failures = errors.Join(failures, j.save(source.file, func(out io.Writer) error { return download(ctx, config, source.path, out) }))
 	}
 	return failures
 }

@@ -50,7 +50,8 @@ func (c *creation) run(cmd *cobra.Command, flags *genericclioptions.ConfigFlags,
 	if err != nil {
 		return err
 	}
-	if c.cluster.Name = name; cmd.Flags().Changed("ttl") {
+	c.cluster.Name = name
+	if cmd.Flags().Changed("ttl") {
 		if err := checkTTL(c.ttl); err != nil {
 			return err
 		}
@@ -95,7 +96,8 @@ func (c *creation) run(cmd *cobra.Command, flags *genericclioptions.ConfigFlags,
 // fromFlag refuses an empty name, as from an unset variable, which would give an empty cluster.
 func fromFlag(cmd *cobra.Command, spec *v1alpha1.ClusterSpec) {
 	cmd.Flags().Func("from-snapshot", "start as a clone of this `Snapshot`", func(name string) error {
-		if spec.From.Snapshot = name; name == "" {
+		spec.From.Snapshot = name
+		if name == "" {
 			return errors.New("it has to name a Snapshot")
 		}
 		return nil
@@ -126,9 +128,11 @@ func specFlags(cmd *cobra.Command, spec *v1alpha1.ClusterSpec) {
 	})
 	f.StringVar((*string)(&spec.Secrets.Access), "secrets-access", "", "ReadWrite lets PushSecrets write there (default ReadOnly)")
 	f.Var((*pathList)(&spec.Secrets.Paths), "secrets-paths", "the only paths of the Vault that it reaches (default all)")
+	placementFlags(cmd, spec)
 }
 
-// pathList keeps an empty path for kcp to refuse. Dropped, as by an unset variable, it would mean all.
+// pathList is a flag of paths. It keeps an empty one, as from an unset variable, for kcp to refuse: an empty list would mean
+// all.
 type pathList []string
 
 func (p *pathList) Type() string   { return "paths" }

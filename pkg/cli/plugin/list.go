@@ -1,15 +1,16 @@
 package plugin
 
 import (
-	"cmp"
+	"bytes"
+	"errors"
 	"fmt"
 	"io"
-	"time"
+	"strings"
 
+	"github.com/kcp-dev/kcp/sdk/apis/core"
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/duration"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/cli-runtime/pkg/printers"
 
@@ -17,70 +18,134 @@ import (
 	"slipway.dev/slipway/pkg/cli/internal/command"
 )
 
+type listing struct {
+	selector string
+	all      bool
+	table    printers.PrintOptions
+	out      output
+}
+
 func listCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
-	var (
-		options metav1.ListOptions
-		table   printers.PrintOptions
-	)
 	cmd := &cobra.Command{Use: "list", Aliases: []string{"ls"}, Short: "List this workspace's Clusters", Args: command.Args(0, 0)}
-	out := newOutput(cmd, "")
-	cmd.Flags().Lookup("output").Usage += " Also: wide."
+	l := listing{out: newOutput(cmd, "")}
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if err := l.validate(); err != nil {
+			return err
+		} else if l.all {
+			return l.everywhere(cmd, flags)
+		}
 		w, err := enterBound(cmd.Context(), flags, "")
 		if err != nil {
 			return err
 		}
-		clusters, err := w.Clusters.List(cmd.Context(), options)
+		clusters, err := w.Clusters.List(cmd.Context(), metav1.ListOptions{LabelSelector: l.selector})
 		if err != nil {
 			return err
 		}
-		if table.Wide = out.format() == "wide"; table.Wide || out.format() == "" {
-			if len(clusters) == 0 {
-				fmt.Fprintf(cmd.ErrOrStderr(), "No Clusters found in %s.\n", w.Path)
-				return nil
-			}
-			return printTable(cmd.OutOrStdout(), clusters, table)
+		if len(clusters) == 0 && l.isTable() {
+			fmt.Fprintf(cmd.ErrOrStderr(), "No Clusters found in %s.\n", w.Path)
 		}
-		show, err := out.printer(cmd.OutOrStdout())
-		if err != nil {
-			return err
-		}
-		list := &v1alpha1.ClusterList{Items: []v1alpha1.Cluster{}}
-		for _, c := range clusters {
-			if out.format() != "name" {
-				c.ManagedFields = nil
-				list.Items = append(list.Items, *c)
-			} else if err := show(c); err != nil {
-				return err
-			}
-		}
-		if out.format() == "name" {
-			return nil
-		}
-		return show(list)
+		return l.print(cmd.OutOrStdout(), clusters, workspaceColumns)
 	}
-	cmd.Flags().StringVarP(&options.LabelSelector, "selector", "l", "", "list only the Clusters with these labels")
-	cmd.Flags().BoolVar(&table.NoHeaders, "no-headers", false, "leave out the table's first line")
+	f := cmd.Flags()
+	f.Lookup("output").Usage += " Also: wide."
+	f.StringVarP(&l.selector, "selector", "l", "", "list only the Clusters with these labels")
+	f.BoolVarP(&l.all, "all-workspaces", "A", false, "also list those of every workspace under this one that you may see")
+	f.BoolVar(&l.table.NoHeaders, "no-headers", false, "leave out the table's first line")
 	return cmd
 }
 
-func printTable(out io.Writer, clusters []*v1alpha1.Cluster, options printers.PrintOptions) error {
-	table := &metav1.Table{ColumnDefinitions: []metav1.TableColumnDefinition{
-		{Name: "Name"}, {Name: "Phase"}, {Name: "Reason"}, {Name: "Version"}, {Name: "Age"},
-		{Name: "ID", Priority: 1}, {Name: "Endpoint", Priority: 1}, {Name: "Last use", Priority: 1}, {Name: "Message", Priority: 1},
-	}}
-	const none = "<none>"
-	for _, c := range clusters {
-		ready := cmp.Or(meta.FindStatusCondition(c.Status.Conditions, v1alpha1.ConditionReady), &metav1.Condition{Reason: none})
-		lastUse := none
-		if use := c.Status.LastUsed; use != nil {
-			lastUse = duration.HumanDuration(time.Since(use.Time.Time)) + " ago by " + use.User
-		}
-		table.Rows = append(table.Rows, metav1.TableRow{Cells: []any{
-			c.Name, string(cmp.Or(c.Status.Phase, v1alpha1.ClusterPending)), ready.Reason, cmp.Or(c.Status.Version, none),
-			duration.HumanDuration(time.Since(c.CreationTimestamp.Time)),
-			cmp.Or(c.Status.ID, none), cmp.Or(c.Status.Endpoint, none), lastUse, ready.Message,
-		}})
+func (l listing) isTable() bool { return l.out.format() == "" || l.out.format() == "wide" }
+
+// validate finds what would otherwise fail in each workspace, or only after the last.
+func (l listing) validate() error {
+	if _, err := labels.Parse(l.selector); err != nil {
+		return fmt.Errorf("--selector: %w", err)
+	} else if l.isTable() {
+		return nil
 	}
-	return printers.NewTablePrinter(options).PrintObj(table, out)
+	_, err := l.out.printer(io.Discard)
+	return err
+}
+
+func (l listing) everywhere(cmd *cobra.Command, flags *genericclioptions.ConfigFlags) error {
+	w, err := enter(flags)
+	if err != nil {
+		return err
+	}
+	findings, err := w.Survey(cmd.Context(), l.selector)
+	if err != nil {
+		return err
+	}
+	var (
+		clusters []*v1alpha1.Cluster
+		refused  int
+		failures []error
+	)
+	for _, found := range findings {
+		for _, c := range found.Clusters {
+			metav1.SetMetaDataAnnotation(&c.ObjectMeta, core.LogicalClusterPathAnnotationKey, found.Path.String()) // over any that a tenant wrote
+		}
+		clusters = append(clusters, found.Clusters...)
+		if found.Refused {
+			refused++
+		}
+		if found.Err != nil {
+			failures = append(failures, found.Err)
+		}
+	}
+	notes := cmd.ErrOrStderr()
+	if len(clusters) == 0 && l.isTable() {
+		fmt.Fprintf(notes, "No Clusters found in or under %s.\n", w.Path)
+	}
+	if err := l.print(cmd.OutOrStdout(), clusters, surveyColumns); err != nil {
+		failures = append(failures, err)
+	}
+	if refused > 0 {
+		fmt.Fprintf(notes, "warning: you may not enter or list %d of the %d workspaces found\n", refused, len(findings))
+	}
+	for _, err := range failures {
+		fmt.Fprintln(notes, "error:", harmlessLine(command.OneLine(err)))
+	}
+	if len(failures) > 0 {
+		return command.Exit{Code: 1}
+	}
+	return nil
+}
+
+func (l listing) print(out io.Writer, clusters []*v1alpha1.Cluster, columns []column) error {
+	if l.isTable() {
+		l.table.Wide = l.out.format() == "wide"
+		return printTable(out, clusters, columns, l.table)
+	}
+	var text bytes.Buffer
+	if err := l.encode(&text, clusters); err != nil {
+		return errors.New(harmlessText(err.Error())) // a template's error quotes the objects
+	}
+	_, err := io.WriteString(out, harmlessText(text.String()))
+	return err
+}
+
+func (l listing) encode(out io.Writer, clusters []*v1alpha1.Cluster) error {
+	show, err := l.out.printer(out)
+	if err != nil {
+		return err
+	}
+	list := &v1alpha1.ClusterList{Items: []v1alpha1.Cluster{}}
+	for _, c := range clusters {
+		if l.out.format() != "name" {
+			c.ManagedFields = nil
+			list.Items = append(list.Items, *c)
+		} else if err := show(c); err != nil {
+			return err
+		}
+	}
+	if l.out.format() == "name" {
+		return nil
+	}
+	if format := strings.ToLower(l.out.format()); format == "yaml" || format == "kyaml" {
+		list.SetGroupVersionKind(v1alpha1.SchemeGroupVersion.WithKind("ClusterList"))
+		return printYAML(out, list, format == "kyaml")
+	}
+	return show(list)
 }

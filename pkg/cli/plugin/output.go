@@ -1,11 +1,14 @@
 package plugin
 
 import (
+	"encoding/json"
+	"errors"
 	"io"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
+	"sigs.k8s.io/yaml"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 )
@@ -33,4 +36,37 @@ func (o output) format() string {
 func (o output) printer(out io.Writer) (func(runtime.Object) error, error) {
 	printer, err := o.flags.ToPrinter()
 	return func(obj runtime.Object) error { return printer.PrintObj(obj, out) }, err
+}
+
+// dataFormat is the -o flag of what is not a Kubernetes object. It is empty for people.
+type dataFormat string
+
+func formatFlag(cmd *cobra.Command) *dataFormat {
+	f := new(dataFormat)
+	cmd.Flags().VarP(f, "output", "o", "json or yaml")
+	return f
+}
+
+func (f *dataFormat) Type() string { return "format" }
+
+func (f *dataFormat) String() string { return string(*f) }
+
+func (f *dataFormat) Set(text string) error {
+	*f = dataFormat(text)
+	if text != "json" && text != "yaml" {
+		return errors.New("give json or yaml")
+	}
+	return nil
+}
+
+func (f *dataFormat) print(out io.Writer, data any) error {
+	content, err := json.MarshalIndent(data, "", "  ")
+	content = append(content, '\n')
+	if *f == "yaml" {
+		content, err = yaml.Marshal(data)
+	}
+	if err == nil {
+		_, err = out.Write(content)
+	}
+	return err
 }

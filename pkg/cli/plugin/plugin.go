@@ -8,6 +8,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -19,7 +22,16 @@ import (
 )
 
 // Main is all of the kubectl-slipway program, and returns its exit code.
+// Called by the name kubectl_complete-slipway, it completes a command line for kubectl.
 func Main() int {
+	root := rootCommand()
+	if strings.TrimSuffix(filepath.Base(os.Args[0]), ".exe") == command.Completer {
+		root.SetArgs(append([]string{cobra.ShellCompRequestCmd}, os.Args[1:]...))
+	}
+	return command.Execute(root)
+}
+
+func rootCommand() *cobra.Command {
 	flags := genericclioptions.NewConfigFlags(false)
 	flags.Namespace, flags.CacheDir = nil, nil // every kind is cluster-scoped, and nothing is cached
 	root := &cobra.Command{
@@ -35,7 +47,8 @@ func Main() int {
 		joinCommand(flags), loadCommand(flags), snapshotCommand(flags), restoreCommand(flags), cloneCommand(flags),
 		command.Version(),
 	)
-	return command.Execute(root)
+	addCompletion(root, flags)
+	return root
 }
 
 // workspace is the one that the user's kubeconfig leads to.
@@ -68,32 +81,4 @@ func checkTTL(ttl time.Duration) error {
 		return fmt.Errorf("--ttl %s is too short: give at least 10s", ttl)
 	}
 	return nil
-}
-
-// patience is the --timeout flag.
-type patience time.Duration
-
-func timeoutFlag(cmd *cobra.Command) *patience {
-	p := patience(5 * time.Minute)
-	cmd.Flags().Var(&p, "timeout", "how long to wait; 0 is without end")
-	return &p
-}
-
-func (p *patience) String() string { return time.Duration(*p).String() }
-func (p *patience) Type() string   { return "duration" }
-
-func (p *patience) Set(text string) error {
-	d, err := time.ParseDuration(text)
-	if d < 0 {
-		return errors.New("it cannot be negative")
-	}
-	*p = patience(d)
-	return err
-}
-
-func (p *patience) bound(ctx context.Context) (context.Context, context.CancelFunc) {
-	if *p == 0 {
-		return context.WithCancel(ctx)
-	}
-	return context.WithTimeout(ctx, time.Duration(*p))
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
 	"slipway.dev/slipway/apis/v1alpha1"
@@ -21,37 +22,17 @@ const sleepPatience = 20 * time.Second
 // clusterCommand is a command that does one thing to a Cluster, and then prints that.
 func clusterCommand(flags *genericclioptions.ConfigFlags, verb, done, short string, do func(context.Context, workspace, *v1alpha1.Cluster, io.Writer) (*v1alpha1.Cluster, error)) *cobra.Command {
 	cmd := &cobra.Command{Use: verb + " NAME", Short: short, Args: command.Args(1, 1)}
-	out, timeout := newOutput(cmd, done), timeoutFlag(cmd)
+	a := newAction(cmd, flags, done)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		show, err := out.printer(cmd.OutOrStdout())
-		if err != nil {
-			return err
-		}
-		ctx, cancel := timeout.bound(cmd.Context())
-		defer cancel()
-		w, err := enterBound(ctx, flags, args[0])
-		if err != nil {
-			return err
-		}
-		cluster, err := w.Provisioned(ctx, args[0])
-		if err == nil {
-			cluster, err = do(ctx, w, cluster, cmd.ErrOrStderr())
-		}
-		if err != nil {
-			return err
-		}
-		return show(cluster)
+		return a.run(cmd, args[0], func(ctx context.Context, w workspace) (runtime.Object, error) {
+			cluster, err := w.Provisioned(ctx, args[0])
+			if err != nil {
+				return nil, err
+			}
+			return do(ctx, w, cluster, cmd.ErrOrStderr())
+		})
 	}
 	return cmd
-}
-
-func (w workspace) request(ctx context.Context, cluster *v1alpha1.Cluster, method, path string, notes io.Writer) error {
-	config, release, err := w.adminConfig(ctx, cluster, notes)
-	if err != nil {
-		return err
-	}
-	defer release()
-	return call(ctx, config, method, path, nil, io.Discard)
 }
 
 func sleepCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {

@@ -78,7 +78,7 @@ deleted when its ttl runs out.`,
 }
 
 func (j *job) run(ctx context.Context, args []string) error {
-	// What can be checked is, before there is a cluster to wait for.
+	// These checks come before there is a cluster to wait for.
 	if _, err := exec.LookPath(args[0]); errors.Is(err, os.ErrPermission) {
 		return command.Exit{Code: 126, Err: err}
 	} else if err != nil {
@@ -111,7 +111,8 @@ func (j *job) run(ctx context.Context, args []string) error {
 		return err
 	}
 	fmt.Fprintf(j.notes, "created cluster %s in %s\n", lease.Cluster.Name, j.workspace.Path)
-	if err = j.open(starting, lease); len(j.signals) > 0 {
+	err = j.open(starting, lease)
+	if len(j.signals) > 0 {
 		j.warn(lease.Return(ctx))
 		return command.Exit{Code: signalled + int((<-j.signals).(syscall.Signal)), Err: errors.New("interrupted")}
 	}
@@ -189,7 +190,8 @@ func (j *job) finish(ctx context.Context, lease *userclient.Lease, failed bool) 
 		return
 	}
 	until, err := lease.Keep(ctx)
-	if j.warn(err); err != nil {
+	j.warn(err)
+	if err != nil {
 		return
 	}
 	next := "kubectl describe cluster " + lease.Cluster.Name

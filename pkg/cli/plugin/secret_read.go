@@ -3,7 +3,6 @@ package plugin
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -19,42 +18,11 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
-	"sigs.k8s.io/yaml"
 
 	"slipway.dev/slipway/pkg/cli/internal/command"
 	"slipway.dev/slipway/pkg/internal/envfile"
 	"slipway.dev/slipway/pkg/internal/uservault"
 )
-
-// dataFormat is the -o flag of what is not a Kubernetes object. It is empty for people.
-type dataFormat string
-
-func formatFlag(cmd *cobra.Command) *dataFormat {
-	f := new(dataFormat)
-	cmd.Flags().VarP(f, "output", "o", "json or yaml")
-	return f
-}
-
-func (f *dataFormat) Type() string   { return "format" }
-func (f *dataFormat) String() string { return string(*f) }
-
-func (f *dataFormat) Set(text string) error {
-	if *f = dataFormat(text); text != "json" && text != "yaml" {
-		return errors.New("give json or yaml")
-	}
-	return nil
-}
-
-func (f *dataFormat) print(out io.Writer, data any) error {
-	content, err := json.MarshalIndent(data, "", "  ")
-	if content = append(content, '\n'); *f == "yaml" {
-		content, err = yaml.Marshal(data)
-	}
-	if err == nil {
-		_, err = out.Write(content)
-	}
-	return err
-}
 
 // shownSecret is the output of "secret get -o json", and so a promise to other programs.
 type shownSecret struct {
@@ -94,7 +62,8 @@ func getCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
 				if !found {
 					return fmt.Errorf("%q has no key %q: it has %q", path, args[1], slices.Sorted(maps.Keys(secret.Values)))
 				}
-				if secret.Values = map[string][]byte{args[1]: value}; *format == "" {
+				secret.Values = map[string][]byte{args[1]: value}
+				if *format == "" {
 					return printValue(cmd.OutOrStdout(), value)
 				}
 			}
@@ -121,7 +90,7 @@ func show(path string, secret *uservault.Secret) shownSecret {
 	return shown
 }
 
-// printValue ends the line only on a terminal.
+// printValue writes a value byte for byte, and adds a line break only on a terminal.
 func printValue(out io.Writer, value []byte) error {
 	if f, ok := out.(*os.File); ok && term.IsTerminal(int(f.Fd())) && !strings.HasSuffix(string(value), "\n") {
 		value = append(value, '\n')

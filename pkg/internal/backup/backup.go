@@ -7,7 +7,7 @@
 //	workspaces/<name>.restore          a workspace's secrets
 //	kcp/etcd.snapshot                  the data of the kcp that "slipway up" runs
 //
-// It holds no logs, no spares, no local nodes, and neither the key of the snapshots nor the vault's.
+// It holds no logs, no spares, no local nodes, no login to a database, and neither the key of the snapshots nor the vault's.
 package backup
 
 import (
@@ -76,7 +76,7 @@ func Write(ctx context.Context, w io.Writer, dir state.Dir, key *sealed.Key) (*S
 		} else if err := b.add(manifestName, bytes.NewReader(manifest), int64(len(manifest)), 0o600); err != nil {
 			return err
 		}
-		// kcp first: the host then has the data of every object that that has.
+		// kcp comes first, so that no object in its copy is newer than the copy of the host's data.
 		for _, step := range []func(context.Context) error{b.kcp, b.clusters, b.vaults, b.host} {
 			if err := step(ctx); err != nil {
 				return err
@@ -113,17 +113,17 @@ func (b *writer) spool(name string, write func(io.Writer) error) error {
 	return b.add(name, io.NewSectionReader(file, 0, size), size, 0o600)
 }
 
-// sourceError leaves the archive as it was.
+// sourceError is a failure to read what was to be added. The archive is still sound, so the backup can go on.
 type sourceError struct{ error }
 
 func (e sourceError) Unwrap() error { return e.error }
 
-// copy adds files and folders of the state folder, if they exist. Each file there is replaced whole, so
-// one that is open stays as it is.
+// copy adds files and folders of the state folder, if they exist. Their writers replace each file whole,
+// so none changes while it is read.
 func (b *writer) copy(ctx context.Context, names ...string) error {
 	for _, top := range names {
 		if err := filepath.WalkDir(b.dir.Path(top), func(path string, entry fs.DirEntry, err error) error {
-			if err == nil && !entry.IsDir() && !strings.HasPrefix(entry.Name(), ".") { // those are still being written
+			if err == nil && !entry.IsDir() && !strings.HasPrefix(entry.Name(), ".") { // a hidden file is still being written
 				err = b.copyOne(path, entry)
 			}
 			if errors.Is(err, os.ErrNotExist) {
@@ -137,9 +137,15 @@ func (b *writer) copy(ctx context.Context, names ...string) error {
 	return nil
 }
 
+// isLink reports whether a name is one of those that the state folder holds as symbolic links.
+func isLink(name string) bool {
+	folder := filepath.Dir(name)
+	return fs.ValidPath(name) && (folder == "names" || folder == "node-ports")
+}
+
 func (b *writer) copyOne(path string, entry fs.DirEntry) error {
 	name := strings.TrimPrefix(path, string(b.dir)+"/")
-	if folder := filepath.Dir(name); folder == "names" || folder == "node-ports" {
+	if isLink(name) {
 		target, err := os.Readlink(path)
 		if err != nil {
 			return err
@@ -208,7 +214,8 @@ func (b *writer) cluster(ctx context.Context, id state.ID) error {
 	}
 	b.Clusters++
 	standing, _ := dir.Standing() // the next keeper goes on without it too
-	if b.binaries[cluster.Release.Binary] = true; standing.Good != nil {
+	b.binaries[cluster.Release.Binary] = true
+	if standing.Good != nil {
 		b.binaries[standing.Good.Release.Binary] = true
 	}
 	return b.copy(ctx, files...)
@@ -261,8 +268,8 @@ func (b *writer) vaults(ctx context.Context) error {
 
 func (b *writer) host(ctx context.Context) error {
 	names := []string{
-		"host.json", "channels.json", "snapshots.json", "up.json", "admin.kubeconfig", "user.kubeconfig", "provider.kubeconfig",
-		"names", "node-ports", "addons", "machines", "snapshots",
+		"host.json", "channels.json", "snapshots.json", "postgres.json", "up.json", "admin.kubeconfig", "user.kubeconfig", "provider.kubeconfig",
+		"names", "node-ports", "addons", "machines", "snapshots", "paths",
 	}
 	if b.dir.ExternalVault() != nil { // a supervised one is made anew
 		names = append(names, "vault.json")

@@ -35,7 +35,7 @@ func TestABackupOfFormat1Opens(t *testing.T) {
 	named, err := dir.Resolve(state.ObjectName(cluster.Owner.LogicalCluster, "dev"))
 	require.NoError(t, err)
 	require.Equal(t, cluster.ID, named)
-	secret, err := datastore.Get(t.Context(), dir.Cluster(cluster.ID).Datastore(), "/registry/secrets/default/db")
+	secret, err := datastore.Get(t.Context(), datastore.Of(dir.Cluster(cluster.ID)), "/registry/secrets/default/db")
 	require.NoError(t, err)
 	require.NotEmpty(t, secret)
 	records, err := dir.Snapshots()

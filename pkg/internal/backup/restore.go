@@ -114,7 +114,7 @@ func unpack(ctx context.Context, archive *tar.Reader, dir state.Dir, summary *Su
 	defer root.Close()
 	for ctx.Err() == nil {
 		header, err := archive.Next()
-		if err == io.EOF { // a stream that is cut short wraps it
+		if err == io.EOF { // not errors.Is: the error of a stream that is cut short wraps it
 			return nil
 		} else if err != nil {
 			return err
@@ -126,7 +126,9 @@ func unpack(ctx context.Context, archive *tar.Reader, dir state.Dir, summary *Su
 }
 
 func extract(root *os.Root, header *tar.Header, content io.Reader) error {
-	if err := root.MkdirAll(path.Dir(header.Name), 0o700); err != nil {
+	if header.Typeflag == tar.TypeSymlink && !isLink(header.Name) { // settle would follow it out of the folder
+		return fmt.Errorf("it is not a backup of Slipway: %.100q is a link", header.Name)
+	} else if err := root.MkdirAll(path.Dir(header.Name), 0o700); err != nil {
 		return err
 	} else if header.Typeflag == tar.TypeSymlink {
 		return root.Symlink(header.Linkname, header.Name)
@@ -142,7 +144,8 @@ func extract(root *os.Root, header *tar.Header, content io.Reader) error {
 // settle turns what has been unpacked into what the processes expect.
 func settle(ctx context.Context, dir state.Dir, key *sealed.Key, keyContent []byte, summary *Summary) error {
 	if _, err := os.Stat(dir.Path(etcdName)); err == nil {
-		if summary.KCP, err = true, restoreEtcd(dir); err != nil {
+		summary.KCP = true
+		if err := restoreEtcd(dir); err != nil {
 			return fmt.Errorf("kcp's data: %w", err)
 		}
 	}
@@ -177,14 +180,15 @@ func settle(ctx context.Context, dir state.Dir, key *sealed.Key, keyContent []by
 		}
 	}
 	settings, err := dir.SnapshotSettings()
-	if settings.KeyFile = ""; err != nil {
+	if err != nil {
 		return err
 	}
+	settings.KeyFile = "" // the key goes into the state folder
 	return errors.Join(state.WriteBytes(dir.SnapshotKeyFile(settings), keyContent), state.Write(dir.SnapshotSettingsFile(), &settings), dir.NoteRestored())
 }
 
 func settleCluster(ctx context.Context, host state.Dir, id state.ID, key *sealed.Key, summary *Summary) error {
-	dir, data := host.Cluster(id), host.Path("clusters", string(id), datastoreName)
+	dir, data := host.Cluster(id), host.Cluster(id).Backup()
 	cluster, err := dir.Load()
 	if errors.Is(err, os.ErrNotExist) { // it was deleted while it was copied
 		return os.RemoveAll(string(dir))
@@ -216,7 +220,10 @@ func settleCluster(ctx context.Context, host state.Dir, id state.ID, key *sealed
 		return err
 	}
 	defer file.Close()
-	if err := dir.NewDatastore(); err != nil {
+	if cluster.OnPostgres() { // the provider loads it, unless the server still has the database, which is newer
+		_, _, err := snapshot.Check(file, key)
+		return err
+	} else if err := dir.NewDatastore(); err != nil {
 		return err
 	} else if err := snapshot.Rebuild(ctx, file, key, dir); err != nil {
 		return err

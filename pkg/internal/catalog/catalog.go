@@ -2,21 +2,20 @@
 package catalog
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"unicode"
 
-	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/k3s"
+	"slipway.dev/slipway/pkg/internal/yamlfile"
 )
 
 // Catalog is the content of a catalogue file.
@@ -77,18 +76,10 @@ func Load(ctx context.Context, path string, inspect Inspector) (*Catalog, error)
 
 func parse(raw []byte) (*Catalog, error) {
 	var c Catalog
-	decoder := yaml.NewDecoder(bytes.NewReader(raw))
-	decoder.KnownFields(true)
-	if err := decoder.Decode(&c); err != nil && !errors.Is(err, io.EOF) {
-		return nil, errors.New(plainly.Replace(strings.Join(strings.Fields(err.Error()), " ")))
-	}
-	for {
-		var more any
-		if err := decoder.Decode(&more); errors.Is(err, io.EOF) {
-			break
-		} else if err != nil || more != nil {
-			return nil, errors.New("it holds more than one YAML document: remove the --- between them")
-		}
+	if err := yamlfile.Decode(raw, &c, plainly); errors.Is(err, yamlfile.ErrDocuments) {
+		return nil, errors.New("it holds more than one YAML document: remove the --- between them")
+	} else if err != nil {
+		return nil, err
 	}
 	if len(c.Versions) == 0 {
 		return nil, errors.New("versions is empty: list at least one, with its binary")
@@ -96,6 +87,9 @@ func parse(raw []byte) (*Catalog, error) {
 	for i, v := range c.Versions {
 		if v.Version == "" || v.Binary == "" {
 			return nil, fmt.Errorf("versions[%d] needs both version and binary", i)
+		}
+		if strings.ContainsFunc(v.Version, unicode.IsSpace) {
+			return nil, fmt.Errorf("versions[%d]: version %q is not one word, such as v1.35.1+k3s1", i, v.Version)
 		}
 		if slices.Index(c.VersionNames(), v.Version) != i {
 			return nil, fmt.Errorf("versions[%d]: %s is listed twice", i, v.Version)

@@ -95,9 +95,12 @@ func (g Group) Add(pid int) error {
 
 // Kills returns how many processes have been killed for the group's limit.
 func (g Group) Kills() (kills int) {
+	if g == "" {
+		return 0
+	}
 	for _, name := range []string{"memory.events", "memory.oom_control"} {
 		content, _ := os.ReadFile(filepath.Join(string(g), name))
-		if match := oomKills.FindSubmatch(content); match != nil && g != "" {
+		if match := oomKills.FindSubmatch(content); match != nil {
 			kills, _ = strconv.Atoi(string(match[1]))
 		}
 	}

@@ -11,9 +11,16 @@ import (
 	"github.com/google/renameio/v2"
 )
 
-// Asset returns the path of what Slipway needs from the component's pinned module. It
-// fetches the module if need be, and builds nothing.
+// Asset returns the path of what Slipway needs from the component's pinned module. Unless that was
+// installed with slipway, it fetches the module if need be. It builds nothing.
 func (c Component) Asset(ctx context.Context, progress io.Writer) (string, error) {
+	if path := c.bundled(filepath.Base(c.asset)); path != "" {
+		return path, nil
+	}
+	return c.cachedAsset(ctx, progress)
+}
+
+func (c Component) cachedAsset(ctx context.Context, progress io.Writer) (string, error) {
 	p, err := c.pin()
 	if err != nil {
 		return "", err
@@ -42,19 +49,22 @@ func (p *pin) copyAsset(ctx context.Context, work string) error {
 	if err != nil {
 		return err
 	}
-	from := filepath.Join(module, p.asset)
+	return replaceWithCopy(filepath.Join(module, p.asset), filepath.Join(work, "asset"), p.assetPath())
+}
+
+// replaceWithCopy copies a file or a folder, and leaves no part of one at target. draft must not exist.
+func replaceWithCopy(from, draft, target string) error {
 	if info, err := os.Stat(from); err == nil && info.IsDir() {
-		draft := filepath.Join(work, "asset")
-		if err := errors.Join(os.CopyFS(draft, os.DirFS(from)), os.RemoveAll(p.assetPath())); err != nil {
+		if err := errors.Join(os.CopyFS(draft, os.DirFS(from)), os.RemoveAll(target)); err != nil {
 			return err
 		}
-		return os.Rename(draft, p.assetPath())
+		return os.Rename(draft, target)
 	}
 	content, err := os.ReadFile(from)
 	if err != nil {
 		return err
 	}
-	return renameio.WriteFile(p.assetPath(), content, 0o644)
+	return renameio.WriteFile(target, content, 0o644)
 }
 
 // moduleDir fetches a module, and checks it against the pin.

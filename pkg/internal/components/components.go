@@ -1,8 +1,8 @@
 // Package components finds, or builds, the upstream programs that Slipway runs.
 //
-// A path from a flag wins, then one from the environment, then a program on PATH. Otherwise the
-// program is built from its pin in config/components, once for each pin, into the user's cache.
-// The vault server is installed there from conda-forge instead.
+// A path from a flag wins, then one from the environment, then the program that was installed with
+// slipway, then one on PATH. Otherwise the program is built from its pin in config/components, once for
+// each pin, into the user's cache. The vault server is installed there from conda-forge instead.
 package components
 
 import (
@@ -159,16 +159,19 @@ func (c Component) Find(given string) (string, error) {
 		}
 		return filepath.Abs(path)
 	}
+	if path := c.bundled(c.Name); path != "" {
+		return path, nil
+	}
 	for _, name := range []string{c.rival, c.Name} {
 		if path, err := exec.LookPath(name); err == nil && name != "" && c.pinOf == "" {
 			return filepath.Abs(path)
 		}
 	}
-	p, err := c.pin()
-	if err != nil || !p.built() {
-		return "", err
+	// A user with no cache folder, such as a service's, has built nothing. Resolve says what is amiss.
+	if p, err := c.pin(); err == nil && p.built() {
+		return p.binary, nil
 	}
-	return p.binary, nil
+	return "", nil
 }
 
 // Resolve is Find, and builds the component if that finds none. A build writes to progress.

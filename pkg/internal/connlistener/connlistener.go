@@ -3,6 +3,7 @@ package connlistener
 
 import (
 	"net"
+	"net/netip"
 	"sync"
 )
 
@@ -73,3 +74,18 @@ func (c *replayConn) Read(p []byte) (int, error) {
 	}
 	return n, nil
 }
+
+// From returns conn as if it came from an address, unless that is zero.
+func From(conn net.Conn, address netip.AddrPort) net.Conn {
+	if !address.IsValid() {
+		return conn
+	}
+	return fromConn{conn, net.TCPAddrFromAddrPort(address)}
+}
+
+type fromConn struct {
+	net.Conn
+	from net.Addr
+}
+
+func (c fromConn) RemoteAddr() net.Addr { return c.from }

@@ -9,8 +9,9 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestReplaceIsWholeOrNothingAndNeverGoesBack(t *testing.T) {
-	path := emptyFile(t)
+func TestReplaceIsWholeOrNothingAndNeverGoesBack(t *testing.T) { onBoth(t, replaces) }
+
+func replaces(t *testing.T, path Source) {
 	store := opened(t, path)
 	_, _, _, err := store.backend.Update(t.Context(), "/k/mine", []byte("second"), store.put(t, "/k/mine", []byte("first")), 0)
 	require.NoError(t, err)

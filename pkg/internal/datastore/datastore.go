@@ -1,4 +1,4 @@
-// Package datastore runs kine, as a library, over a cluster's SQLite file.
+// Package datastore runs kine, as a library, over a cluster's SQLite file or PostgreSQL database.
 package datastore
 
 import (
@@ -7,24 +7,20 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"io"
 	"math"
 	"net"
-	"net/url"
-	"os"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/k3s-io/kine/pkg/drivers"
-	"github.com/k3s-io/kine/pkg/drivers/generic"
-	"github.com/k3s-io/kine/pkg/drivers/sqlite"
 	"github.com/k3s-io/kine/pkg/server"
-	"github.com/mattn/go-sqlite3"
 	"github.com/sirupsen/logrus"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/keepalive"
+
+	"slipway.dev/slipway/pkg/internal/postgres"
+	"slipway.dev/slipway/pkg/internal/state"
 )
 
 var (
@@ -35,138 +31,93 @@ var (
 )
 
 const (
-	driver = "sqlite3"
-	// mode=rw never makes a file. synchronous=FULL puts each write on the disk before it is
-	// acknowledged. A VACUUM would make each start as slow as the datastore is large, and kine's own
-	// checkpoints hold up every write for as long as a snapshot reads.
-	options = "mode=rw&_synchronous=FULL&_busy_timeout=30000&_txlock=immediate" +
-		"&_stmt_cache_size=20&_kine_disable_startup_vacuum&_kine_disable_compact_wal_checkpoint"
-
 	// These are kine's and etcd's own defaults, which the library does not apply.
 	etcdVersion      = "3.6.11"
 	progressInterval = 5 * time.Second
 	maxRequestBytes  = 2 << 20
 )
 
-// LogTo sends kine's warnings to w, for the whole process.
-func LogTo(w io.Writer) { logrus.SetOutput(w) }
+// Source is where a datastore is.
+type Source interface {
+	// open fills in a Store's backend, dialect, db and check.
+	open(ctx context.Context, s *Store, running *sync.WaitGroup, mayBeNew bool) error
+	// connect calls use with a connection that is not kine's.
+	connect(ctx context.Context, use func(*sql.Conn) error) error
+	// trim returns free space to the disk while the datastore is open, and vacuum while it is not.
+	trim(ctx context.Context, db *sql.DB) error
+	vacuum(ctx context.Context) error
+}
+
+// Of returns a cluster's.
+func Of(dir state.ClusterDir) Source {
+	if cluster, _ := dir.Load(); cluster != nil && cluster.OnPostgres() { // its keeper reports a file that cannot be read
+		return database(dir)
+	}
+	return File(dir.Datastore())
+}
 
 // Store is an open datastore.
 type Store struct {
-	path    string
-	file    os.FileInfo
+	source  Source
 	backend server.Backend
 	// dialect and db are kine's own.
 	dialect server.Dialect
 	db      *sql.DB
+	check   func() error
 	stop    func()
+	// compacting keeps a step of that from a Create: if a key's tombstone goes between its two statements,
+	// kine acknowledges it without having written it.
+	compacting sync.RWMutex
+	size       size
 }
 
-// Open opens the datastore at path, which must exist. Only with mayBeNew may it be empty.
-func Open(ctx context.Context, path string, mayBeNew bool) (*Store, error) {
+// Open opens a datastore, which must exist. Only with mayBeNew may it be empty.
+func Open(ctx context.Context, source Source, mayBeNew bool) (*Store, error) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	s, err := create(ctx, cancel, path, mayBeNew)
+	s, err := create(ctx, cancel, source, mayBeNew)
 	if err != nil {
 		return nil, err
 	} else if err := s.backend.Start(ctx); err != nil {
 		s.Close()
 		return nil, fmt.Errorf("open the datastore: %w", classify(err))
 	}
+	// kine's first watch adds its poll to the WaitGroup. Left to kine's own goroutine, that could race with Close.
+	first, end := context.WithCancel(ctx)
+	defer end()
+	s.backend.Watch(first, 0)
 	return s, nil
 }
 
-// create gives the file kine's schema, and starts none of kine's own work. cancel ends ctx.
-func create(ctx context.Context, cancel func(), path string, mayBeNew bool) (_ *Store, err error) {
+// create gives the source kine's schema, and starts none of kine's own work. cancel ends ctx.
+func create(ctx context.Context, cancel func(), source Source, mayBeNew bool) (*Store, error) {
 	var running sync.WaitGroup
-	s := &Store{path: path, stop: func() { cancel(); running.Wait() }}
-	if s.file, err = stat(path, mayBeNew); err != nil {
-		s.Close()
-		return nil, err
-	}
+	s := &Store{source: source, stop: func() { cancel(); running.Wait() }, size: size{stale: make(chan struct{}, 1)}}
 	logrus.SetLevel(logrus.WarnLevel)
-	var dialect *generic.Generic
-	if err = prepare(ctx, path, s.file.Size() == 0); err == nil {
-		s.backend, dialect, err = sqlite.NewVariant(ctx, &running, driver, &drivers.Config{
-			DataSourceName:       dataSource(path),
-			ConnectionPoolConfig: generic.ConnectionPoolConfig{MaxIdle: 8, MaxIdleTime: 30 * time.Second},
-			PollInterval:         time.Second,
-			PollBatchSize:        500,
-			CompactBatchSize:     compactStep, // it has no CompactInterval, and refuses to start without this
-		})
-	}
-	if err != nil {
+	if err := source.open(ctx, s, &running, mayBeNew); err != nil {
 		s.Close()
 		return nil, fmt.Errorf("open the datastore: %w", classify(err))
 	}
-	s.dialect, s.db = dialect, dialect.DB
 	return s, nil
 }
 
-func stat(path string, mayBeNew bool) (os.FileInfo, error) {
-	file, err := os.Stat(path)
-	if errors.Is(err, os.ErrNotExist) || (err == nil && file.Size() == 0 && !mayBeNew) {
-		return nil, ErrMissing
-	}
-	return file, err
+// kineConfig has no CompactInterval, and kine refuses to start without a CompactBatchSize.
+func kineConfig() *drivers.Config {
+	return &drivers.Config{PollInterval: time.Second, PollBatchSize: 500, CompactBatchSize: compactStep}
 }
 
-func dataSource(path string) string {
-	return "file:" + (&url.URL{Path: path}).EscapedPath() + "?" + options
-}
-
-// connect calls use with a connection that is not kine's.
-func connect(ctx context.Context, path string, use func(*sql.Conn) error) error {
-	db, err := sql.Open(driver, dataSource(path))
-	if err != nil {
-		return err
-	}
-	defer db.Close()
-	conn, err := db.Conn(ctx)
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	return use(conn)
-}
-
-// prepare sets what the file itself remembers. It fails at once on one that kine would try for five minutes.
-func prepare(ctx context.Context, path string, isNew bool) error {
-	settings := "PRAGMA journal_mode=WAL"
-	if isNew {
-		settings = returnsSpace + ";" + settings
-	}
-	return connect(ctx, path, func(conn *sql.Conn) error {
-		_, err := conn.ExecContext(ctx, settings+"; SELECT count(*) FROM sqlite_schema")
-		return err
-	})
-}
-
-// classify gives SQLite's errors the types that callers look for.
+// classify gives the drivers' errors the types that callers look for.
 func classify(err error) error {
-	failure, _ := errors.AsType[sqlite3.Error](err)
-	switch {
-	case failure.Code == sqlite3.ErrCorrupt, failure.Code == sqlite3.ErrNotADB:
-		return fmt.Errorf("%w: %w", ErrDamaged, err)
-	case failure.Code == sqlite3.ErrFull, failure.SystemErrno == syscall.ENOSPC, failure.ExtendedCode == errLogIndexSize:
-		return fmt.Errorf("%w: %w", syscall.ENOSPC, err)
+	if errors.Is(err, postgres.ErrMissing) && !errors.Is(err, ErrMissing) {
+		return fmt.Errorf("%w: %w", ErrMissing, err)
 	}
-	return err
+	return classifySQLite(err)
 }
-
-// errLogIndexSize is SQLITE_IOERR_SHMSIZE: the index of the write-ahead log could not grow.
-var errLogIndexSize = sqlite3.ErrIoErr.Extend(19)
 
 // Close closes the datastore.
 func (s *Store) Close() { s.stop() }
 
-// Check returns ErrMissing if the file has been removed or replaced. SQLite would go on writing to it.
-func (s *Store) Check() error {
-	now, err := os.Stat(s.path)
-	if errors.Is(err, os.ErrNotExist) || (err == nil && !os.SameFile(s.file, now)) {
-		return ErrMissing
-	}
-	return nil
-}
+// Check returns ErrMissing if a file has been removed or replaced. SQLite would go on writing to it.
+func (s *Store) Check() error { return s.check() }
 
 // Serve serves etcd's API on l, until stop is called.
 func (s *Store) Serve(l net.Listener, config *tls.Config) (stop func()) {
@@ -179,8 +130,16 @@ func (s *Store) Serve(l net.Listener, config *tls.Config) (stop func()) {
 		// The apiserver keeps a connection for each resource, and nearly all of them are idle.
 		grpc.ReadBufferSize(0),
 		grpc.WaitForHandlers(true),
+		grpc.StreamInterceptor(keepProgressInOrder),
+		grpc.UnaryInterceptor(func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+			answer, err := handle(ctx, request)
+			if _, onPostgres := s.source.(database); onPostgres && ctx.Err() == nil {
+				err = discreet(err)
+			}
+			return answer, err
+		}),
 	)
-	server.New(stepwise{s.backend, s}, "https", progressInterval, etcdVersion).Register(rpc)
+	server.New(guarded{s.backend, s}, "https", progressInterval, etcdVersion).Register(rpc)
 	go func() { _ = rpc.Serve(l) }() // it ends when l is closed
 	return rpc.Stop
 }

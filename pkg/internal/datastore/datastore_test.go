@@ -11,16 +11,16 @@ import (
 
 func TestItNeverStartsEmpty(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "state?#%.db")
-	_, err := Open(t.Context(), path, true)
+	_, err := Open(t.Context(), File(path), true)
 	require.ErrorIs(t, err, ErrMissing)
 	require.NoFileExists(t, path)
 
 	require.NoError(t, os.WriteFile(path, nil, 0o600))
-	_, err = Open(t.Context(), path, false)
+	_, err = Open(t.Context(), File(path), false)
 	require.ErrorIs(t, err, ErrMissing)
 
 	require.NoError(t, os.WriteFile(path, []byte("this is something else, and has to stay"), 0o600))
-	_, err = Open(t.Context(), path, false)
+	_, err = Open(t.Context(), File(path), false)
 	require.ErrorContains(t, err, "not a database")
 	content, _ := os.ReadFile(path)
 	require.Equal(t, "this is something else, and has to stay", string(content))
@@ -29,7 +29,7 @@ func TestItNeverStartsEmpty(t *testing.T) {
 func TestKeysOutliveTheStoreAndARemovedFileIsNoticed(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "state?#%.db")
 	require.NoError(t, os.WriteFile(path, nil, 0o600))
-	store, err := Open(t.Context(), path, true)
+	store, err := Open(t.Context(), File(path), true)
 	require.NoError(t, err)
 	for _, key := range []string{"/a/1", "/a/2", "/a0", "/b/1"} {
 		_, err := store.backend.Create(t.Context(), key, []byte("v"), 0)
@@ -39,7 +39,7 @@ func TestKeysOutliveTheStoreAndARemovedFileIsNoticed(t *testing.T) {
 	require.NoError(t, store.Delete(t.Context(), "/never"))
 	store.Close()
 
-	store, err = Open(t.Context(), path, false)
+	store, err = Open(t.Context(), File(path), false)
 	require.NoError(t, err)
 	defer store.Close()
 	entries, err := store.List(t.Context(), "/a/")
@@ -55,7 +55,7 @@ func TestKeysOutliveTheStoreAndARemovedFileIsNoticed(t *testing.T) {
 func TestEachWriteIsSynced(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "state.db")
 	require.NoError(t, os.WriteFile(path, nil, 0o600))
-	db, err := sql.Open(driver, dataSource(path))
+	db, err := sql.Open(driver, File(path).dataSource())
 	require.NoError(t, err)
 	defer db.Close()
 	const full = 2

@@ -2,21 +2,15 @@ package datastore
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
 	"time"
-
-	"github.com/k3s-io/kine/pkg/server"
 )
 
 const (
 	// compactStep revisions go in one transaction, for which writes wait.
 	compactStep = 100
-	// returnStep pages go back to the disk in one.
-	returnStep = 1000
 	// breather lets waiting writes in between two steps: SQLite has no queue for its lock.
 	breather = 10 * time.Millisecond
 
@@ -25,31 +19,7 @@ const (
 	// it, all goes but the last leastHistory, which covers a paged list and a watch that dials again.
 	maxHistory   = 8 << 20
 	leastHistory = 30 * time.Second
-	// maxFree is left in the file for the next writes.
-	maxFree = 4 << 20
-	// maxLog is twice what SQLite lets the write-ahead log reach while no read is in its way.
-	maxLog = 8 << 20
-
-	// returnsSpace applies to a new file at once, and to any other at its next VACUUM.
-	returnsSpace = "PRAGMA auto_vacuum=INCREMENTAL"
 )
-
-// stepwise is the backend that the apiserver sees.
-type stepwise struct {
-	server.Backend
-	store *Store
-}
-
-// Compact also succeeds if Tidy has been there first.
-func (s stepwise) Compact(ctx context.Context, revision int64) (int64, error) {
-	current, err := s.CurrentRevision(ctx)
-	if err == nil && revision > current {
-		return 0, server.ErrFutureRev
-	} else if err == nil {
-		err = s.store.compact(ctx, revision, breather)
-	}
-	return current, err
-}
 
 // compact is not kine's own, which ends the process if a commit fails, as on a full disk.
 func (s *Store) compact(ctx context.Context, to int64, pause time.Duration) error {
@@ -61,6 +31,8 @@ func (s *Store) compact(ctx context.Context, to int64, pause time.Duration) erro
 }
 
 func (s *Store) compactSome(ctx context.Context, to int64) (more bool, err error) {
+	s.compacting.Lock()
+	defer s.compacting.Unlock()
 	tx, err := s.dialect.BeginTx(ctx, nil)
 	if err != nil {
 		return false, err
@@ -109,85 +81,20 @@ func (s *Store) tidy(ctx context.Context, upTo int64) error {
 	if err != nil {
 		return err
 	}
-	var history float64
-	// Each update or deletion has left about its own size behind. SQLite knows a value's length without
+	var history int64
+	// Each update or deletion has left about its own size behind. Both servers know a value's length without
 	// reading it, and the number is what a row takes in the indexes.
-	const weigh = "SELECT total(300 + ifnull(length(value), 0) + ifnull(length(old_value), 0)) FROM kine WHERE id > ? AND created = 0"
+	const weigh = "SELECT coalesce(sum(300 + coalesce(length(value), 0) + coalesce(length(old_value), 0)), 0) FROM kine WHERE id > $1 AND created = 0"
 	if err = s.db.QueryRowContext(ctx, weigh, done).Scan(&history); err == nil && history > maxHistory {
 		err = s.compact(ctx, upTo, breather)
 	}
-	return errors.Join(err, s.returnSpace(ctx), s.boundLog(ctx))
-}
-
-func (s *Store) returnSpace(ctx context.Context) error {
-	for ; ; time.Sleep(breather) {
-		var free, all int64
-		var inSteps bool
-		const ask = `SELECT freelist_count * page_size, page_count * page_size, auto_vacuum > 0
-			FROM pragma_freelist_count(), pragma_page_count(), pragma_page_size(), pragma_auto_vacuum()`
-		if err := s.db.QueryRowContext(ctx, ask).Scan(&free, &all, &inSteps); err != nil || free <= maxFree {
-			return err
-		}
-		if !inSteps { // a file of an earlier release has to be written anew, once, while writes wait
-			if free < all/2 {
-				return nil
-			}
-			return vacuum(ctx, s.path)
-		}
-		if err := s.returnPages(ctx); err != nil {
-			return err
-		}
-	}
-}
-
-// returnPages reads every row: SQLite returns a page for each.
-func (s *Store) returnPages(ctx context.Context) error {
-	rows, err := s.db.QueryContext(ctx, fmt.Sprintf("PRAGMA incremental_vacuum(%d)", returnStep))
-	if err != nil {
-		return err
-	}
-	defer rows.Close()
-	for rows.Next() {
-	}
-	return rows.Err()
-}
-
-// boundLog empties the write-ahead log if that has grown, or holds a smaller datastore than the file still is.
-func (s *Store) boundLog(ctx context.Context) error {
-	var needed, taken int64
-	if err := s.db.QueryRowContext(ctx, "SELECT page_count * page_size FROM pragma_page_count(), pragma_page_size()").Scan(&needed); err != nil {
-		return err
-	}
-	for _, path := range []string{s.path, s.path + "-wal"} {
-		if info, err := os.Stat(path); err == nil {
-			taken += info.Size()
-		}
-	}
-	if taken-needed <= maxLog {
-		return nil
-	}
-	return connect(ctx, s.path, func(conn *sql.Conn) error { return emptyLog(ctx, conn) })
-}
-
-// emptyLog holds writes up only for what its first step has left, and gives up if a long read is under way.
-func emptyLog(ctx context.Context, conn *sql.Conn) error {
-	_, err := conn.ExecContext(ctx, "PRAGMA busy_timeout=100; PRAGMA wal_checkpoint(PASSIVE); PRAGMA wal_checkpoint(TRUNCATE)")
-	return err
-}
-
-func vacuum(ctx context.Context, path string) error {
-	return connect(ctx, path, func(conn *sql.Conn) error {
-		if _, err := conn.ExecContext(ctx, returnsSpace+"; VACUUM"); err != nil {
-			return fmt.Errorf("vacuum the datastore: %w", err)
-		}
-		return emptyLog(ctx, conn)
-	})
+	return errors.Join(err, s.source.trim(ctx, s.db))
 }
 
 // Shrink drops the history of a datastore that is not open, and returns its free space to the disk.
 // Each step is a transaction, so it can be called off or killed.
-func Shrink(ctx context.Context, path string) error {
-	store, err := Open(ctx, path, false)
+func Shrink(ctx context.Context, source Source) error {
+	store, err := Open(ctx, source, false)
 	if err != nil {
 		return err
 	}
@@ -195,8 +102,9 @@ func Shrink(ctx context.Context, path string) error {
 	if err == nil {
 		err = store.compact(ctx, current, 0)
 	}
-	if store.Close(); err != nil {
+	store.Close()
+	if err != nil {
 		return fmt.Errorf("compact the datastore: %w", err)
 	}
-	return vacuum(ctx, path)
+	return source.vacuum(ctx)
 }

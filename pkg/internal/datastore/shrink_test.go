@@ -12,27 +12,27 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func emptyFile(t *testing.T) string {
+func emptyFile(t testing.TB) File {
 	path := filepath.Join(t.TempDir(), "state.db")
 	require.NoError(t, os.WriteFile(path, nil, 0o600))
-	return path
+	return File(path)
 }
 
-func opened(t *testing.T, path string) *Store {
-	store, err := Open(t.Context(), path, true)
+func opened(t testing.TB, source Source) *Store {
+	store, err := Open(t.Context(), source, true)
 	require.NoError(t, err)
 	t.Cleanup(store.Close)
 	return store
 }
 
-func (s *Store) put(t *testing.T, key string, value []byte) int64 {
+func (s *Store) put(t testing.TB, key string, value []byte) int64 {
 	revision, err := s.backend.Create(t.Context(), key, value, 0)
 	require.NoError(t, err)
 	return revision
 }
 
-func sizeOf(path string) (size int64) {
-	for _, name := range []string{path, path + "-wal"} {
+func sizeOf(path File) (size int64) {
+	for _, name := range []string{string(path), string(path) + "-wal"} {
 		if info, err := os.Stat(name); err == nil {
 			size += info.Size()
 		}
@@ -42,7 +42,7 @@ func sizeOf(path string) (size int64) {
 
 // tidiesTo may take several rounds: kine's own reads can be in a checkpoint's way.
 func (s *Store) tidiesTo(t *testing.T, revision, size int64) {
-	require.Eventually(t, func() bool { return s.tidy(t.Context(), revision) == nil && sizeOf(s.path) < size }, time.Minute, breather)
+	require.Eventually(t, func() bool { return s.tidy(t.Context(), revision) == nil && sizeOf(s.source.(File)) < size }, time.Minute, breather)
 }
 
 func TestAnOpenDatastoreReturnsItsSpace(t *testing.T) {
@@ -50,7 +50,7 @@ func TestAnOpenDatastoreReturnsItsSpace(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			path := emptyFile(t)
 			if made != "" {
-				require.NoError(t, connect(t.Context(), path, func(conn *sql.Conn) error { _, err := conn.ExecContext(t.Context(), made); return err }))
+				require.NoError(t, path.connect(t.Context(), func(conn *sql.Conn) error { _, err := conn.ExecContext(t.Context(), made); return err }))
 			}
 			store := opened(t, path)
 			for round := range 2 {
@@ -64,7 +64,7 @@ func TestAnOpenDatastoreReturnsItsSpace(t *testing.T) {
 				require.NoError(t, store.tidy(t.Context(), early))
 				require.Greater(t, sizeOf(path), int64(40<<20), "recent history has to stay")
 				store.tidiesTo(t, now, maxFree+maxLog+1<<20)
-				_, err = stepwise{store.backend, store}.Compact(t.Context(), early)
+				_, err = guarded{store.backend, store}.Compact(t.Context(), early)
 				require.NoError(t, err, "the apiserver asks for less than has been done")
 			}
 			kept, err := store.List(t.Context(), "/kept/")

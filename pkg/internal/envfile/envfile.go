@@ -60,7 +60,8 @@ func Parse(content []byte) ([]Entry, error) {
 	seen := map[string]int{}
 	for next := 0; next < len(lines); {
 		number, line := next+1, strings.TrimLeft(lines[next], blank+"\ufeff") // a mark stays where files were joined
-		if next++; line == "" || line[0] == '#' {
+		next++
+		if line == "" || line[0] == '#' {
 			continue
 		}
 		match := assignment.FindStringSubmatch(line)
@@ -78,6 +79,19 @@ func Parse(content []byte) ([]Entry, error) {
 		entries, seen[key], next = append(entries, Entry{key, value, number}), number, next+more
 	}
 	return entries, nil
+}
+
+// Values is Parse, for a caller that looks keys up.
+func Values(content []byte) (map[string]string, error) {
+	entries, err := Parse(content)
+	if err != nil {
+		return nil, err
+	}
+	values := make(map[string]string, len(entries))
+	for _, entry := range entries {
+		values[entry.Key] = entry.Value
+	}
+	return values, nil
 }
 
 // readValue also says how many of the following lines a value in quotes took.
@@ -102,7 +116,8 @@ func readValue(text string, following []string) (value string, more int, err err
 	if after := line[end+1:]; strings.Trim(comment.ReplaceAllString(after, ""), blank) != "" {
 		return "", 0, errors.New("has a value that goes on after its closing quote")
 	}
-	if value = inside.String() + line[:end]; quote == '"' {
+	value = inside.String() + line[:end]
+	if quote == '"' {
 		value = unescape.Replace(value)
 	}
 	return value, more, nil

@@ -107,29 +107,23 @@ func access() []kube.Object {
 	rule := func(apiGroup string, verbs []string, resources ...string) rbacv1.PolicyRule {
 		return rbacv1.PolicyRule{APIGroups: []string{apiGroup}, Resources: resources, Verbs: verbs}
 	}
-	role := func(name string, labels map[string]string, rules ...rbacv1.PolicyRule) kube.Object {
-		o := kube.ClusterRoles.Object("", name, &rbacv1.ClusterRole{Rules: rules})
-		o.Labels = labels
+	// addTo returns a ClusterRole that Kubernetes aggregates into its own of that name.
+	addTo := func(role string, rules ...rbacv1.PolicyRule) kube.Object {
+		o := kube.ClusterRoles.Object("", User+":"+role, &rbacv1.ClusterRole{Rules: rules})
+		o.Labels = map[string]string{rbacv1.GroupName + "/aggregate-to-" + role: "true"}
 		return o
 	}
-	const aggregateTo = rbacv1.GroupName + "/aggregate-to-"
-	return []kube.Object{
-		role(User, nil,
-			rule(group, read, "*"), rule(group, write, "externalsecrets", "pushsecrets"), rule(group, []string{"update", "patch"}, "*"),
-			rule(generatorsGroup, read, "*"), rule(generatorsGroup, write, "generatorstates"),
-			rule("", read, "secrets", "configmaps", "serviceaccounts", "namespaces"), rule("", write, "secrets"),
-			rule("", []string{"create"}, "serviceaccounts/token"), rule("", []string{"create", "patch"}, "events"),
-		),
-		kube.ClusterRoleBindings.Object("", User, &rbacv1.ClusterRoleBinding{
-			RoleRef:  rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: kube.ClusterRoles.Name, Name: User},
-			Subjects: []rbacv1.Subject{{APIGroup: rbacv1.GroupName, Kind: rbacv1.UserKind, Name: User}},
-		}),
-		// Stores and fakes can hold values.
-		role(User+":view", map[string]string{aggregateTo + "view": "true"},
-			rule(group, read, "externalsecrets", "pushsecrets"), rule(generatorsGroup, read, "passwords", "uuids")),
+	controller := kube.UserRights(User,
+		rule(group, read, "*"), rule(group, write, "externalsecrets", "pushsecrets"), rule(group, []string{"update", "patch"}, "*"),
+		rule(generatorsGroup, read, "*"), rule(generatorsGroup, write, "generatorstates"),
+		rule("", read, "secrets", "configmaps", "serviceaccounts", "namespaces"), rule("", write, "secrets"),
+		rule("", []string{"create"}, "serviceaccounts/token"), rule("", []string{"create", "patch"}, "events"),
+	)
+	return append(controller,
+		// A viewer may read neither stores nor Fake generators, which can hold secret values.
+		addTo("view", rule(group, read, "externalsecrets", "pushsecrets"), rule(generatorsGroup, read, "passwords", "uuids")),
 		// A store can borrow the controller's own identity, and a PushSecret's selector reads Secrets of
 		// all namespaces. So an editor may write neither.
-		role(User+":edit", map[string]string{aggregateTo + "edit": "true"},
-			rule(group, write, "externalsecrets"), rule(generatorsGroup, write, "passwords", "uuids")),
-	}
+		addTo("edit", rule(group, write, "externalsecrets"), rule(generatorsGroup, write, "passwords", "uuids")),
+	)
 }

@@ -6,7 +6,7 @@ import (
 	"regexp"
 )
 
-// rest is the remainder of a string in JSON.
+// rest matches up to the closing quote of a string in JSON.
 const rest = `(?:[^"\\]|\\.)*`
 
 var (

@@ -11,7 +11,6 @@ import (
 	"io"
 	"net"
 	"os"
-	"path/filepath"
 	"sync"
 	"syscall"
 
@@ -57,49 +56,6 @@ func FromFile(f *os.File) (Conn, error) {
 		return Conn{}, errors.New("not a unix socket")
 	}
 	return Conn{u}, nil
-}
-
-// Listen listens at path, in place of any socket that is there. Closing the listener leaves the
-// path, which by then may be a successor's.
-func Listen(path string) (*net.UnixListener, error) { return listen("unixpacket", path) }
-
-// ListenStream is Listen for an ordinary Unix socket, whose path may be as long.
-func ListenStream(path string) (*net.UnixListener, error) { return listen("unix", path) }
-
-func listen(network, path string) (*net.UnixListener, error) {
-	if err := os.Remove(path); err != nil && !errors.Is(err, os.ErrNotExist) {
-		return nil, err
-	}
-	l, err := at(network, path, func(a *net.UnixAddr) (*net.UnixListener, error) { return net.ListenUnix(a.Net, a) })
-	if err != nil {
-		return nil, err
-	}
-	l.SetUnlinkOnClose(false)
-	if err := os.Chmod(path, 0o600); err != nil {
-		l.Close()
-		return nil, err
-	}
-	return l, nil
-}
-
-// Dial connects to the socket at path.
-func Dial(path string) (Conn, error) {
-	c, err := at("unixpacket", path, func(a *net.UnixAddr) (*net.UnixConn, error) { return net.DialUnix(a.Net, nil, a) })
-	return Conn{c}, err
-}
-
-// at names path through its folder's descriptor, because a socket address holds only 107 bytes.
-func at[T any](network, path string, use func(*net.UnixAddr) (*T, error)) (*T, error) {
-	dir, err := os.Open(filepath.Dir(path))
-	if err != nil {
-		return nil, err
-	}
-	defer dir.Close()
-	v, err := use(&net.UnixAddr{Net: network, Name: fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), filepath.Base(path))})
-	if op, ok := errors.AsType[*net.OpError](err); ok {
-		return nil, fmt.Errorf("%s: %w", path, op.Err)
-	}
-	return v, err
 }
 
 // Send sends msg with copies of the files. The caller still has to close its own.
@@ -161,6 +117,25 @@ func (c Conn) Receive(msg any) (Files, error) {
 		return nil, err
 	}
 	return files, nil
+}
+
+// Peek reads the next message into msg, and leaves it there with its files. A sender whose message is still
+// there when this end closes is told so, by ECONNRESET.
+func (c Conn) Peek(msg any) error {
+	raw, err := c.SyscallConn()
+	if err != nil {
+		return err
+	}
+	buf := buffers.Get().(*[MaxMessage]byte)
+	defer buffers.Put(buf)
+	var n int
+	if closed := raw.Read(func(fd uintptr) bool {
+		n, _, err = unix.Recvfrom(int(fd), buf[:], unix.MSG_PEEK)
+		return !errors.Is(err, unix.EAGAIN)
+	}); closed != nil || err != nil {
+		return errors.Join(closed, err)
+	}
+	return json.Unmarshal(buf[:n], msg)
 }
 
 func parseRights(oob []byte) (Files, error) {

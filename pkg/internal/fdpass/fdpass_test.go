@@ -1,8 +1,10 @@
 package fdpass
 
 import (
+	"context"
 	"errors"
 	"io"
+	"net"
 	"os"
 	"path/filepath"
 	"strings"
@@ -49,4 +51,28 @@ func TestAFileTravelsWithItsMessage(t *testing.T) {
 
 	_, err = receiver.Receive(&message)
 	require.ErrorIs(t, err, io.EOF)
+}
+
+func TestAcceptingEndsWithItsContextOrItsLoop(t *testing.T) {
+	for _, leave := range []bool{false, true} {
+		path := filepath.Join(t.TempDir(), "socket")
+		l, err := Listen(path)
+		require.NoError(t, err)
+		caller, err := Dial(path)
+		require.NoError(t, err)
+		ctx, cancel := context.WithCancel(t.Context())
+		accepted := 0
+		for conn := range Accepted(ctx, l) {
+			accepted++
+			require.NoError(t, errors.Join(conn.Close(), caller.Close()))
+			if leave {
+				break
+			}
+			go cancel()
+		}
+		cancel()
+		require.Equal(t, 1, accepted)
+		_, err = l.AcceptUnix()
+		require.ErrorIs(t, err, net.ErrClosed)
+	}
 }

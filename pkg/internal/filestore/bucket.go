@@ -70,13 +70,9 @@ func (b *bucket) login() (*credentials.Credentials, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read its --snapshot-credentials-file: %w", err)
 	}
-	entries, err := envfile.Parse(content)
+	values, err := envfile.Values(content)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", b.credentialsFile, err)
-	}
-	values := map[string]string{}
-	for _, entry := range entries {
-		values[entry.Key] = entry.Value
 	}
 	if values[id] == "" || values[secret] == "" {
 		return nil, fmt.Errorf("%s has to set %s and %s", b.credentialsFile, id, secret)

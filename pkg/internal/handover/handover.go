@@ -25,17 +25,18 @@ type Sockets struct {
 	Nodes  map[uint16]*net.TCPListener
 }
 
-// The running front sends this with its shared socket and its lock, and then a nodePort for each of those.
+// offer is the running front's first message, and comes with its shared socket and its lock. A nodePort
+// follows for each of its NodePorts.
 type offer struct {
 	NodePorts int `json:"nodePorts,omitempty"`
 }
 
-// nodePort comes with a socket or, to a store, without one that has been released.
+// nodePort comes with the port's socket, or with none if the port has been released.
 type nodePort struct {
 	Port uint16 `json:"port"`
 }
 
-// A successor answers with this.
+// takeOver is a successor's answer to an offer.
 type takeOver struct {
 	Done bool `json:"done"`
 }
@@ -60,20 +61,13 @@ func Offer(ctx context.Context, dir state.Dir, sockets func() Sockets, lock proc
 	if err != nil {
 		return err
 	}
-	defer l.Close()
-	defer context.AfterFunc(ctx, func() { l.Close() })()
-	for ctx.Err() == nil {
-		accepted, err := l.AcceptUnix()
-		if err != nil {
-			time.Sleep(10 * time.Millisecond) // out of descriptors, unless ctx has ended
-			continue
-		}
+	for conn := range fdpass.Accepted(ctx, l) {
 		var answer takeOver
-		conn := fdpass.Conn{UnixConn: accepted}
 		if conn.SetDeadline(time.Now().Add(timeout)) == nil && send(conn, sockets(), lock) == nil {
 			_, _ = conn.Receive(&answer) // without one, this front goes on
 		}
-		if conn.Close(); answer.Done {
+		conn.Close()
+		if answer.Done {
 			break
 		}
 	}
@@ -83,8 +77,10 @@ func Offer(ctx context.Context, dir state.Dir, sockets func() Sockets, lock proc
 func send(conn fdpass.Conn, sockets Sockets, lock proclock.Lock) error {
 	err := conn.Send(offer{len(sockets.Nodes)}, sockets.Shared, lock.File)
 	for port, l := range sockets.Nodes {
-		if err == nil && conn.Send(nodePort{port}, l) != nil { // it has just been released
-			_ = conn.Send(nodePort{port}) // a successor of an earlier release may have answered, and gone
+		if err == nil && conn.Send(nodePort{port}, l) != nil {
+			// The port has just been released. If this fails too, the successor is of a release that reads
+			// no ports, and its answer may be waiting.
+			_ = conn.Send(nodePort{port})
 		}
 	}
 	return err
@@ -131,8 +127,11 @@ func Take(dir state.Dir) (*Taken, error) {
 		t.Shared, err = listenerOf(files[0])
 	}
 	for n := 0; err == nil && n < offered.NodePorts; n++ {
-		port, l, failure := receivePort(conn)
-		if err = failure; l != nil {
+		var (
+			port uint16
+			l    *net.TCPListener
+		)
+		if port, l, err = receivePort(conn); l != nil {
 			t.Nodes[port] = l
 		}
 	}
@@ -145,7 +144,7 @@ func Take(dir state.Dir) (*Taken, error) {
 	return t, nil
 }
 
-// Share keeps only the sockets.
+// Share keeps the sockets, and leaves the running front its role.
 func (t *Taken) Share() {
 	t.conn.Close()
 	t.lock.Close()

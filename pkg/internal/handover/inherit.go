@@ -29,7 +29,7 @@ func Inherited() (Sockets, error) {
 	for _, name := range []string{countVariable, pidVariable, namesVariable} {
 		os.Unsetenv(name)
 	}
-	// A parent in Go cannot know the process id in time to set it.
+	// An empty pid is accepted: a parent in Go cannot know its child's in time to set it.
 	if pid != "" && pid != strconv.Itoa(os.Getpid()) {
 		return sockets, nil
 	}
@@ -57,9 +57,11 @@ func (s Sockets) Bequeath() (files []*os.File, env []string, err error) {
 	var names []string
 	add := func(name string, l *net.TCPListener) {
 		f, failure := l.File()
-		if err = errors.Join(err, failure); failure == nil {
-			files, names = append(files, f), append(names, name)
+		if failure != nil {
+			err = errors.Join(err, failure)
+			return
 		}
+		files, names = append(files, f), append(names, name)
 	}
 	add("shared", s.Shared)
 	for port, l := range s.Nodes {

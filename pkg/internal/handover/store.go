@@ -15,7 +15,7 @@ import (
 )
 
 // Deposit leaves a node port's socket with whoever restarts the front: "slipway up", or else systemd's
-// file descriptor store. With no socket, it takes one back. With neither keeper, it does nothing.
+// file descriptor store. With no socket, it takes one back. Under neither of those, it does nothing.
 func Deposit(dir state.Dir, port uint16, l *net.TCPListener) error {
 	if !dir.Runs(state.RoleUp) {
 		return notify(port, l)
@@ -67,15 +67,8 @@ func Store(ctx context.Context, dir state.Dir, keep func(port uint16, l *net.TCP
 	if err != nil {
 		return err
 	}
-	context.AfterFunc(ctx, func() { l.Close() })
 	go func() {
-		for ctx.Err() == nil {
-			accepted, err := l.AcceptUnix()
-			if err != nil {
-				time.Sleep(10 * time.Millisecond) // out of descriptors, unless ctx has ended
-				continue
-			}
-			conn := fdpass.Conn{UnixConn: accepted}
+		for conn := range fdpass.Accepted(ctx, l) {
 			_ = conn.SetDeadline(time.Now().Add(timeout)) // it fails only on one that is closed
 			if port, socket, err := receivePort(conn); err == nil {
 				keep(port, socket)

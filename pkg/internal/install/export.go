@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 
 	apisv1alpha1 "github.com/kcp-dev/kcp/sdk/apis/apis/v1alpha1"
 	"github.com/kcp-dev/logicalcluster/v3"
@@ -72,6 +73,9 @@ func resourceSchemas() ([]*apisv1alpha1.APIResourceSchema, error) {
 		crd, err := manifest[apiextensionsv1.CustomResourceDefinition](file)
 		if err != nil {
 			return nil, err
+		}
+		if slices.Contains(operatorKinds, crd.Spec.Names.Plural) {
+			continue
 		}
 		content, err := json.Marshal(crd.Spec)
 		if err != nil {

@@ -2,6 +2,7 @@ package install
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
@@ -11,6 +12,7 @@ import (
 	"k8s.io/client-go/rest"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
+	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
 )
 
@@ -18,7 +20,7 @@ import (
 const ProviderContext = "slipway-provider"
 
 const (
-	providerNamespace = "slipway-system"
+	providerNamespace = v1alpha1.ProviderNamespace
 	providerAccount   = "provider"
 	// Deleting this Secret revokes the provider's token.
 	providerToken = "provider-token"
@@ -36,7 +38,8 @@ func providerIdentity(ctx context.Context, client dynamic.Interface, c Config) (
 	if err := Apply(ctx, kube.ServiceAccounts.In(client, providerNamespace), &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: providerAccount}}); err != nil {
 		return nil, err
 	}
-	if err := Grant(ctx, client, role, role, rbacv1.Subject{Kind: rbacv1.ServiceAccountKind, Namespace: providerNamespace, Name: providerAccount}); err != nil {
+	account := rbacv1.Subject{Kind: rbacv1.ServiceAccountKind, Namespace: providerNamespace, Name: providerAccount}
+	if err := errors.Join(Grant(ctx, client, role, role, account), grantRecords(ctx, client, account)); err != nil {
 		return nil, err
 	}
 	secrets := kube.Secrets.In(client, providerNamespace)
@@ -64,4 +67,16 @@ func providerIdentity(ctx context.Context, client dynamic.Interface, c Config) (
 		TLSServerName:            admin.ServerName,
 		InsecureSkipTLSVerify:    admin.Insecure,
 	}, &clientcmdapi.AuthInfo{Token: string(secret.Data[corev1.ServiceAccountTokenKey])})
+}
+
+func grantRecords(ctx context.Context, client dynamic.Interface, account rbacv1.Subject) error {
+	role, err := manifest[rbacv1.Role]("kcp/records-role.yaml")
+	if err != nil {
+		return err
+	}
+	return errors.Join(Apply(ctx, kube.Roles.In(client, providerNamespace), role), Apply(ctx, kube.RoleBindings.In(client, providerNamespace), &rbacv1.RoleBinding{
+		ObjectMeta: metav1.ObjectMeta{Name: role.Name},
+		RoleRef:    rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: kube.Roles.Name, Name: role.Name},
+		Subjects:   []rbacv1.Subject{account},
+	}))
 }

@@ -42,6 +42,9 @@ func Run(ctx context.Context, c Config) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := defineOperatorKinds(ctx, client); err != nil {
+		return nil, err
+	}
 	if err := publishExport(ctx, client, c.Workspace); err != nil {
 		return nil, err
 	}
@@ -52,6 +55,9 @@ func Run(ctx context.Context, c Config) ([]byte, error) {
 		return nil, err
 	}
 	if err := allowBind(ctx, client, c.AllowBind); err != nil {
+		return nil, err
+	}
+	if err := awaitOperatorKinds(ctx, client); err != nil {
 		return nil, err
 	}
 	return providerIdentity(ctx, client, c)

@@ -3,6 +3,7 @@ package k3s
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"io"
 	"net/http"
 	"slices"
@@ -47,6 +48,8 @@ func AgentConfig(resp *http.Response, nodes state.Nodes) error {
 	var config map[string]json.RawMessage
 	if err := json.NewDecoder(resp.Body).Decode(&config); err != nil {
 		return err
+	} else if config == nil {
+		return errors.New("k3s's configuration for an agent is null")
 	}
 	if nodes.CNI != v1alpha1.CNINone {
 		config["FlannelBackend"] = json.RawMessage(`"vxlan"`)

@@ -24,7 +24,7 @@ func auditPolicy(level v1alpha1.AuditLevel) auditv1.Policy {
 		Rules: []auditv1.PolicyRule{
 			{Level: auditv1.LevelNone, Users: []string{
 				"system:apiserver", "system:kube-controller-manager", "system:kube-scheduler",
-				"system:k3s-supervisor", "system:k3s-controller", KeeperUser,
+				"system:k3s-supervisor", controllerUser, KeeperUser,
 			}},
 			{Level: auditv1.LevelNone, Verbs: reads, Users: []string{keeperlink.ScalerUser}},
 			{Level: auditv1.LevelNone, Verbs: reads, NonResourceURLs: []string{"/api", "/apis"}, UserGroups: []string{"system:serviceaccounts:kube-system"}},

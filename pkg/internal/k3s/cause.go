@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"unicode"
 )
 
 const maxLine = 1000
@@ -65,5 +66,7 @@ func textOf(pattern *regexp.Regexp, line []byte) string {
 	if unquoted, err := strconv.Unquote(cause); err == nil {
 		cause = unquoted
 	}
-	return strings.ToValidUTF8(strings.Join(strings.Fields(cause), " "), "")
+	// It may repeat a tenant's setting, and ends up on the operator's terminal.
+	words := strings.FieldsFunc(strings.ToValidUTF8(cause, ""), func(r rune) bool { return unicode.In(r, unicode.White_Space, unicode.Cc, unicode.Bidi_Control) })
+	return strings.Join(words, " ")
 }

@@ -35,20 +35,16 @@ const (
 // not exist, so it is one that RFC 5737 sets aside.
 const advertised = "192.0.2.1"
 
-// environment holds nothing of the host's. An idle k3s is mostly heap, which GOGC bounds.
+// environment holds nothing of the host's. Nobody can read k3s's heap profile, whose tables would grow to several MB.
 func environment(cluster *state.Cluster) []string {
 	const day = 24 * time.Hour
 	days := (cmp.Or(cluster.CertificateLifetime, pki.Year) + day - 1) / day
-	return []string{"HOME=" + sandbox.DataDir, "GOGC=35", fmt.Sprintf("CATTLE_NEW_SIGNED_CERT_EXPIRATION_DAYS=%d", days)}
-}
-
-// standbyArgs halve the wait for the lead, which at the default is up to 4.4 s. A leader renews its lease
-// as often, so a slot that is alone does without.
-func standbyArgs(standby bool) []string {
-	if !standby {
-		return nil
+	return []string{
+		"HOME=" + sandbox.DataDir,
+		fmt.Sprint("GOGC=", cmp.Or(cluster.Capacity.GCPercent, state.DefaultGCPercent)),
+		"GODEBUG=memprofilerate=0",
+		fmt.Sprintf("CATTLE_NEW_SIGNED_CERT_EXPIRATION_DAYS=%d", days),
 	}
-	return []string{"--kube-controller-manager-arg=leader-elect-retry-period=1s", "--kube-scheduler-arg=leader-elect-retry-period=1s"}
 }
 
 func inside(name string) string { return sandbox.DataDir + "/" + name }

@@ -18,6 +18,7 @@ func TestTheCauseIsTheFirstFatalLine(t *testing.T) {
 	const noise = `time="t" level=error msg="Failed to process config"` + "\nE1225 08:00:00.1 7 x.go:1] harmless\n"
 	for output, want := range map[string]string{
 		`time="t" level=fatal msg="Error: invalid \"x\"\nand more"`: `Error: invalid "x" and more`,
+		`time="t" level=fatal msg="issuer \x1b[2J\u202eis bad"`:     "issuer [2J is bad",
 		"Error: unknown flag: --nope\nUsage:":                       "unknown flag: --nope",
 		"F1225 08:00:00.000001       7 hooks.go:204] hook failed":   "hook failed",
 		"panic: boom\n\ngoroutine 1 [running]:\nError: later":       "panic: boom",
@@ -36,7 +37,7 @@ func TestLeftoversAreCleared(t *testing.T) {
 	for bootstrap, wantCluster := range map[string]bool{"": false, "encrypted keys": true} {
 		path := filepath.Join(t.TempDir(), "state.db")
 		require.NoError(t, os.WriteFile(path, nil, 0o600))
-		store, err := datastore.Open(t.Context(), path, true)
+		store, err := datastore.Open(t.Context(), datastore.File(path), true)
 		require.NoError(t, err)
 		store.Close()
 		db, err := sql.Open("sqlite3", path)
@@ -49,7 +50,7 @@ func TestLeftoversAreCleared(t *testing.T) {
 		}
 		require.NoError(t, db.Close())
 
-		store, err = datastore.Open(t.Context(), path, false)
+		store, err = datastore.Open(t.Context(), datastore.File(path), false)
 		require.NoError(t, err)
 		holdsCluster, err := ClearLeftovers(t.Context(), store)
 		require.NoError(t, err)

@@ -27,9 +27,10 @@ func ClearLeftovers(ctx context.Context, store *datastore.Store) (holdsCluster b
 		return false, err
 	}
 	loaded, err := store.List(ctx, ownPrefix)
-	if holdsCluster = len(loaded) > 0; err != nil {
+	if err != nil {
 		return false, err
 	}
+	holdsCluster = len(loaded) > 0
 	for _, row := range rows {
 		if len(row.Value) > 0 {
 			holdsCluster = true

@@ -73,11 +73,12 @@ func Start(config Config) (*Slot, error) {
 	if s.egress, err = fdpass.ListenStream(filepath.Join(config.Dir, egressSocket)); err != nil {
 		return nil, err
 	}
+	electionArgs, electionEnv := election(config.Standby)
 	s.box, err = sandbox.Start(sandbox.Spec{
 		Program:  config.Cluster.Release.Binary,
 		Name:     "k3s",
-		Args:     append(serverArgs(config.Cluster), standbyArgs(config.Standby)...),
-		Env:      environment(config.Cluster),
+		Args:     append(serverArgs(config.Cluster), electionArgs...),
+		Env:      append(environment(config.Cluster), electionEnv...),
 		Hostname: hostname(config.Name),
 		Dir:      config.Dir,
 		Owner:    string(config.Cluster.ID),

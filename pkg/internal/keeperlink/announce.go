@@ -2,8 +2,6 @@ package keeperlink
 
 import (
 	"context"
-	"errors"
-	"net"
 	"time"
 
 	"slipway.dev/slipway/pkg/internal/fdpass"
@@ -12,40 +10,48 @@ import (
 
 type announcement struct {
 	ID state.ID `json:"id"`
+	// Wake asks for a Reply, whose Error is why the cluster may not.
+	Wake bool `json:"wake,omitempty"`
+}
+
+// askTimeout is above the time that the provider gives kcp.
+const askTimeout = 10 * time.Second
+
+// AskToWake returns why a Policy keeps a cluster from waking. Without a provider that answers, none does.
+func AskToWake(dir state.Dir, id state.ID) (refusal string) {
+	conn, err := fdpass.Dial(dir.Socket(state.RoleProvider))
+	if err != nil {
+		return ""
+	}
+	defer conn.Close()
+	var reply Reply
+	if conn.SetDeadline(time.Now().Add(askTimeout)) == nil && conn.Send(announcement{ID: id, Wake: true}) == nil {
+		_, _ = conn.Receive(&reply)
+	}
+	return reply.Error
 }
 
 // Announce tells the provider that a keeper has started. One that does not run looks when it does.
 func Announce(dir state.Dir, id state.ID) {
 	if conn, err := fdpass.Dial(dir.Socket(state.RoleProvider)); err == nil {
 		defer conn.Close()
-		_ = conn.Send(announcement{id})
+		_ = conn.Send(announcement{ID: id})
 	}
 }
 
-// Hear calls started for each announcement from now on, until ctx ends.
-func Hear(ctx context.Context, dir state.Dir, started func(state.ID)) error {
+// Hear calls started for each announcement from now on, and answers AskToWake with refusal, until ctx ends.
+func Hear(ctx context.Context, dir state.Dir, started func(state.ID), refusal func(state.ID) string) error {
 	l, err := fdpass.Listen(dir.Socket(state.RoleProvider))
 	if err != nil {
 		return err
 	}
-	context.AfterFunc(ctx, func() { l.Close() })
-	go func() {
-		for {
-			conn, err := l.AcceptUnix()
-			if errors.Is(err, net.ErrClosed) {
-				return
-			} else if err != nil {
-				time.Sleep(100 * time.Millisecond) // out of descriptors
-				continue
-			}
-			go func() {
-				defer conn.Close()
-				var heard announcement
-				if _, err := (fdpass.Conn{UnixConn: conn}).Receive(&heard); err == nil {
-					started(heard.ID)
-				}
-			}()
+	serveEach(ctx, l, func(keeper fdpass.Conn) {
+		var heard announcement
+		if _, err := keeper.Receive(&heard); err == nil && heard.Wake {
+			_ = keeper.Send(Reply{Error: refusal(heard.ID)}) // it may have gone
+		} else if err == nil {
+			started(heard.ID)
 		}
-	}()
+	})
 	return nil
 }

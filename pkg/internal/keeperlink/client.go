@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"os"
 	"syscall"
 	"time"
@@ -24,23 +25,23 @@ var ErrNotRunning = errors.New("the keeper is not running")
 // Client reaches the keepers of one state folder.
 type Client struct {
 	Dir state.Dir
-	// Executable is the slipway binary that keepers are started from. Pass, DialVouched, Wake and Watch
+	// Executable is the slipway binary that keepers are started from. Pass, Dial, Wake and Watch
 	// start one.
 	Executable string
 }
 
-// Pass hands a client's socket, and the bytes already read from it, to a cluster's keeper.
-func (c Client) Pass(ctx context.Context, id state.ID, socket syscall.Conn, consumed []byte) error {
-	return c.hand(ctx, id, Request{Op: OpDirect, Consumed: consumed}, socket)
-}
-
-// PassNode is Pass, for a socket of the cluster's node port.
-func (c Client) PassNode(ctx context.Context, id state.ID, socket syscall.Conn, consumed []byte) error {
-	return c.hand(ctx, id, Request{Op: OpNode, Consumed: consumed}, socket)
+// Pass hands a client's socket, and the bytes already read from it, to a cluster's keeper. op is OpDirect or OpNode.
+func (c Client) Pass(ctx context.Context, id state.ID, op Op, socket syscall.Conn, consumed []byte) error {
+	return c.hand(ctx, id, Request{Op: op, Consumed: consumed}, socket)
 }
 
 // DialVouched returns a connection to a cluster's keeper, for requests with a CallerHeader.
 func (c Client) DialVouched(ctx context.Context, id state.ID) (net.Conn, error) {
+	return c.Dial(ctx, id, OpVouched, netip.AddrPort{})
+}
+
+// Dial returns a connection that a cluster's keeper takes as one of op, from client.
+func (c Client) Dial(ctx context.Context, id state.ID, op Op, client netip.AddrPort) (net.Conn, error) {
 	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, err
@@ -48,7 +49,7 @@ func (c Client) DialVouched(ctx context.Context, id state.ID) (net.Conn, error) 
 	ours, theirs := os.NewFile(uintptr(fds[0]), "front"), os.NewFile(uintptr(fds[1]), "keeper")
 	defer ours.Close()
 	defer theirs.Close()
-	if err := c.hand(ctx, id, Request{Op: OpVouched}, theirs); err != nil {
+	if err := c.hand(ctx, id, Request{Op: op, Client: client}, theirs); err != nil {
 		return nil, err
 	}
 	return net.FileConn(ours)
@@ -84,6 +85,9 @@ func (c Client) Hold(ctx context.Context, id state.ID) error {
 
 // Sleep sends OpSleep or OpYield.
 func (c Client) Sleep(ctx context.Context, id state.ID, op Op) error { return c.tell(ctx, id, op) }
+
+// Leave sends OpLeave, which a keeper of an earlier release refuses.
+func (c Client) Leave(ctx context.Context, id state.ID) error { return c.tell(ctx, id, OpLeave) }
 
 // tell does nothing if there is no keeper.
 func (c Client) tell(ctx context.Context, id state.ID, op Op) error {

@@ -15,7 +15,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-// ErrInactive means that a cluster may not run: it is orphaned, or being deleted.
+// ErrInactive means that a cluster may not run: it is orphaned, being deleted, or no longer this host's.
 var ErrInactive = errors.New("the cluster is not active")
 
 // connect reaches a cluster's keeper, and starts one if there is none. Any number of processes may
@@ -51,7 +51,7 @@ func (c Client) launch(id state.ID) (fdpass.Conn, error) {
 	if err != nil {
 		return fdpass.Conn{}, err
 	}
-	if cluster.Lifecycle != state.Active && cluster.Lifecycle != state.Spare {
+	if (cluster.Lifecycle != state.Active && cluster.Lifecycle != state.Spare) || dir.Fenced() || dir.HasBackup() {
 		return fdpass.Conn{}, ErrInactive
 	}
 	listener, err := fdpass.Listen(dir.KeeperSocket())

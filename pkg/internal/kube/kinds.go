@@ -5,6 +5,7 @@ import (
 	corev1alpha1 "github.com/kcp-dev/kcp/sdk/apis/core/v1alpha1"
 	tenancyv1alpha1 "github.com/kcp-dev/kcp/sdk/apis/tenancy/v1alpha1"
 	authorizationv1 "k8s.io/api/authorization/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -23,6 +24,10 @@ var (
 	JoinTokens  = kind[v1alpha1.JoinToken](v1alpha1.SchemeGroupVersion, "jointokens", "JoinToken")
 	Snapshots   = kind[v1alpha1.Snapshot](v1alpha1.SchemeGroupVersion, "snapshots", "Snapshot")
 
+	Hosts      = kind[v1alpha1.Host](v1alpha1.SchemeGroupVersion, "hosts", "Host")
+	Placements = kind[v1alpha1.Placement](v1alpha1.SchemeGroupVersion, "placements", "Placement")
+	Policies   = kind[v1alpha1.Policy](v1alpha1.SchemeGroupVersion, "policies", "Policy")
+
 	APIBindings        = kind[apisv1alpha1.APIBinding](apisv1alpha1.SchemeGroupVersion, "apibindings", "APIBinding")
 	APIExports         = kind[apisv1alpha1.APIExport](apisv1alpha1.SchemeGroupVersion, "apiexports", "APIExport")
 	APIResourceSchemas = kind[apisv1alpha1.APIResourceSchema](apisv1alpha1.SchemeGroupVersion, "apiresourceschemas", "APIResourceSchema")
@@ -32,6 +37,9 @@ var (
 	WorkspaceTypes     = kind[tenancyv1alpha1.WorkspaceType](tenancyv1alpha1.SchemeGroupVersion, "workspacetypes", "WorkspaceType")
 
 	AccessReviews       = kind[authorizationv1.SelfSubjectAccessReview](authorizationv1.SchemeGroupVersion, "selfsubjectaccessreviews", "SelfSubjectAccessReview")
+	ConfigMaps          = kind[corev1.ConfigMap](corev1.SchemeGroupVersion, "configmaps", "ConfigMap")
+	Leases              = kind[coordinationv1.Lease](coordinationv1.SchemeGroupVersion, "leases", "Lease")
+	Roles               = kind[rbacv1.Role](rbacv1.SchemeGroupVersion, "roles", "Role")
 	Events              = kind[corev1.Event](corev1.SchemeGroupVersion, "events", "Event")
 	Namespaces          = kind[corev1.Namespace](corev1.SchemeGroupVersion, "namespaces", "Namespace")
 	Secrets             = kind[corev1.Secret](corev1.SchemeGroupVersion, "secrets", "Secret")

@@ -1,6 +1,9 @@
 package kube
 
-import "k8s.io/apimachinery/pkg/runtime/schema"
+import (
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
 
 // ManagedBy is the label, with the value FieldManager, of what Slipway keeps inside a cluster.
 const ManagedBy = "app.kubernetes.io/managed-by"
@@ -19,4 +22,20 @@ func (o Object) String() string { return o.Kind + " " + o.Name }
 // Object returns an Object of this kind.
 func (k Kind[T]) Object(namespace, name string, content *T) Object {
 	return Object{Resource: k.Resource, Kind: k.Name, Namespace: namespace, Name: name, Content: content}
+}
+
+// UserRights returns a ClusterRole with the rules, and its binding to a user. Both have the user's name.
+func UserRights(user string, rules ...rbacv1.PolicyRule) []Object {
+	return NamedRights(user, user, rules...)
+}
+
+// NamedRights is UserRights under another name.
+func NamedRights(name, user string, rules ...rbacv1.PolicyRule) []Object {
+	return []Object{
+		ClusterRoles.Object("", name, &rbacv1.ClusterRole{Rules: rules}),
+		ClusterRoleBindings.Object("", name, &rbacv1.ClusterRoleBinding{
+			RoleRef:  rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: ClusterRoles.Name, Name: name},
+			Subjects: []rbacv1.Subject{{APIGroup: rbacv1.GroupName, Kind: rbacv1.UserKind, Name: user}},
+		}),
+	}
 }

@@ -122,7 +122,7 @@ func (l *Log) expire(now time.Time) {
 // backups returns the rotated files, oldest first. Their names hold the time of their rotation.
 func (l *Log) backups() []string {
 	entries, _ := os.ReadDir(filepath.Dir(l.path))
-	prefix := strings.TrimSuffix(filepath.Base(l.path), filepath.Ext(l.path)) + "-2"
+	prefix := strings.TrimSuffix(filepath.Base(l.path), filepath.Ext(l.path)) + "-2" // the first digit of the year
 	var paths []string
 	for _, entry := range entries {
 		if strings.HasPrefix(entry.Name(), prefix) {

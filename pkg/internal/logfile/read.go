@@ -28,7 +28,8 @@ func (l *Log) Copy(ctx context.Context, w io.Writer, lines int, follow bool, flu
 			if err == nil {
 				_, err = io.Copy(w, f)
 			}
-			if last = f; i < len(files)-1 {
+			last = f
+			if i < len(files)-1 {
 				f.Close()
 			}
 		}

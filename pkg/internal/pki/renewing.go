@@ -20,6 +20,7 @@ func RenewAt(issued time.Time, lifetime time.Duration) time.Time {
 // Renewing is a server's certificate, whose key never leaves this process. The zero value is ready.
 type Renewing struct {
 	mu       sync.Mutex
+	ca       string
 	hosts    []string
 	lifetime time.Duration
 	issued   time.Time
@@ -30,12 +31,12 @@ type Renewing struct {
 func (r *Renewing) Get(ca Pair, name string, hosts []string, lifetime time.Duration) (*tls.Certificate, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if now := time.Now(); r.cert == nil || !slices.Equal(r.hosts, hosts) || r.lifetime != lifetime || !now.Before(RenewAt(r.issued, lifetime)) {
+	if now := time.Now(); r.cert == nil || r.ca != ca.Cert || !slices.Equal(r.hosts, hosts) || r.lifetime != lifetime || !now.Before(RenewAt(r.issued, lifetime)) {
 		cert, err := ca.IssueTLS(Leaf{Name: name, Hosts: hosts, NotAfter: now.Add(cmp.Or(lifetime, Year))})
 		if err != nil {
 			return nil, err
 		}
-		r.cert, r.hosts, r.lifetime, r.issued = &cert, hosts, lifetime, now
+		r.cert, r.ca, r.hosts, r.lifetime, r.issued = &cert, ca.Cert, hosts, lifetime, now
 	}
 	return r.cert, nil
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"time"
 
 	"slipway.dev/slipway/pkg/internal/fdpass"
@@ -55,22 +54,14 @@ func Serve(ctx context.Context, dir state.Dir, do func(context.Context, Request)
 	if err != nil {
 		return err
 	}
-	defer context.AfterFunc(ctx, func() { l.Close() })()
-	for {
-		accepted, err := l.AcceptUnix()
-		if errors.Is(err, net.ErrClosed) {
-			return nil
-		} else if err != nil {
-			time.Sleep(100 * time.Millisecond) // out of descriptors
-			continue
-		}
+	for conn := range fdpass.Accepted(ctx, l) {
 		var (
-			conn    = fdpass.Conn{UnixConn: accepted}
 			request Request
 			answer  reply
 		)
 		_ = conn.SetReadDeadline(time.Now().Add(time.Second))
-		if _, err = conn.Receive(&request); err == nil {
+		_, err := conn.Receive(&request)
+		if err == nil {
 			answer.Done, err = do(ctx, request)
 		}
 		if err != nil {
@@ -79,4 +70,5 @@ func Serve(ctx context.Context, dir state.Dir, do func(context.Context, Request)
 		_ = conn.Send(answer) // the caller may have gone
 		conn.Close()
 	}
+	return nil
 }

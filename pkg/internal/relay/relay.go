@@ -3,10 +3,12 @@ package relay
 
 import (
 	"log/slog"
-	"net/http"
 	"net/http/httputil"
 	"strings"
 	"sync"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"slipway.dev/slipway/pkg/internal/keeperlink"
 )
@@ -20,23 +22,6 @@ func Aim(p *httputil.ProxyRequest, scheme, host string) {
 		if strings.HasPrefix(name, "X-Remote-") || strings.HasPrefix(name, "X-Forwarded-") || name == "X-Real-Ip" || name == keeperlink.CallerHeader {
 			delete(p.Out.Header, name)
 		}
-	}
-}
-
-// DropTokens removes a bearer token from both places where a Kubernetes client puts one.
-func DropTokens(header http.Header) {
-	const protocolHeader, prefix = "Sec-Websocket-Protocol", "base64url.bearer.authorization.k8s.io."
-	header.Del("Authorization")
-	var kept []string
-	for _, value := range header[protocolHeader] {
-		for protocol := range strings.SplitSeq(value, ",") {
-			if protocol = strings.TrimSpace(protocol); !strings.HasPrefix(protocol, prefix) {
-				kept = append(kept, protocol)
-			}
-		}
-	}
-	if header.Del(protocolHeader); len(kept) > 0 {
-		header.Set(protocolHeader, strings.Join(kept, ","))
 	}
 }
 
@@ -58,3 +43,6 @@ func (b *bufferPool) Get() []byte {
 }
 
 func (b *bufferPool) Put(buf []byte) { b.pool.Put((*[bufferSize]byte)(buf)) }
+
+// RequestInfo reads a request as the apiserver does.
+var RequestInfo = &request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")}

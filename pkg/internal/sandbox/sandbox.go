@@ -102,7 +102,7 @@ func Start(spec Spec) (*Sandbox, error) {
 	cmd := &exec.Cmd{
 		Path:        "/proc/self/exe",
 		Args:        []string{initName},
-		Env:         []string{"GOMAXPROCS=1"},
+		Env:         []string{"GOMAXPROCS=1", "GODEBUG=memprofilerate=0"},
 		Dir:         "/",
 		Stdout:      cmp.Or(spec.Stdout, spec.Output),
 		Stderr:      spec.Output,

@@ -117,7 +117,7 @@ type watched struct {
 
 func (w *watched) Read(p []byte) (int, error) {
 	n, err := w.Reader.Read(p)
-	if err != nil && err != io.EOF { // age wraps EOF when a stream is cut short
+	if err != nil && err != io.EOF { // not errors.Is: age wraps EOF when a stream is cut short
 		w.err = err
 	}
 	return n, err

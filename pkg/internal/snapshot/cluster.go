@@ -26,7 +26,7 @@ func IsLost(err error) bool {
 
 // Fingerprint differs from an earlier one's if a cluster has changed since.
 func Fingerprint(ctx context.Context, dir state.ClusterDir) (string, error) {
-	return datastore.Fingerprint(ctx, dir.Datastore(), k3s.IsChange)
+	return datastore.Fingerprint(ctx, datastore.Of(dir), k3s.IsChange)
 }
 
 // Take writes a snapshot of a cluster, whether that runs or not. The cluster does not notice.
@@ -35,11 +35,12 @@ func Take(ctx context.Context, w io.Writer, key *sealed.Key, dir state.ClusterDi
 		LogicalCluster: cluster.Owner.LogicalCluster, Cluster: cluster.ID, Taken: time.Now().UTC(), Network: cluster.Network, CNI: cluster.CNI,
 	}
 	served, err := dir.Served()
-	if contents.Version = served.Version; err != nil {
+	if err != nil {
 		return contents, err
 	} else if served.Version == "" {
 		return contents, ErrNeverServed
 	}
+	contents.Version = served.Version
 	keys, err := dir.Keys()
 	if errors.Is(err, os.ErrNotExist) {
 		return contents, fmt.Errorf("%w: %w", datastore.ErrMissing, err)
@@ -51,16 +52,14 @@ func Take(ctx context.Context, w io.Writer, key *sealed.Key, dir state.ClusterDi
 		return contents, err
 	}
 	return contents, Write(w, key, Header{contents, keys.SecretsKey, addonsOf(dir)}, func(put func(datastore.Entry) error) error {
-		return datastore.Read(ctx, dir.Datastore(), put)
+		return datastore.Read(ctx, datastore.Of(dir), put)
 	})
 }
 
 // addonsOf leaves it to the keeper to report a list that cannot be read.
 func addonsOf(dir state.ClusterDir) []baseline.Ref {
-	if given, err := state.Read[[]baseline.Ref](dir.Baseline()); err == nil {
-		return *given
-	}
-	return nil
+	given, _ := state.ReadOrZero[[]baseline.Ref](dir.Baseline())
+	return given
 }
 
 // noteAddons may list too many: one that is not there counts as removed.
@@ -89,7 +88,7 @@ func Load(ctx context.Context, r io.Reader, key *sealed.Key, dir state.ClusterDi
 		if err := noteAddons(dir, header.Addons); err != nil {
 			return err
 		}
-		return datastore.Replace(ctx, dir.Datastore(), k3s.OfIdentity, func(put func(datastore.Entry) error) error {
+		return datastore.Replace(ctx, datastore.Of(dir), k3s.OfIdentity, func(put func(datastore.Entry) error) error {
 			if err := put(datastore.Entry{Key: k3s.LoadedKey, Value: []byte(mark)}); err != nil {
 				return err
 			}
@@ -107,13 +106,13 @@ func Load(ctx context.Context, r io.Reader, key *sealed.Key, dir state.ClusterDi
 
 // Loaded returns the mark of a cluster's last Load, if it has had one.
 func Loaded(ctx context.Context, dir state.ClusterDir) (string, error) {
-	mark, err := datastore.Get(ctx, dir.Datastore(), k3s.LoadedKey)
+	mark, err := datastore.Get(ctx, datastore.Of(dir), k3s.LoadedKey)
 	return string(mark), err
 }
 
 // Rebuild makes a cluster's datastore anew from a snapshot of its own, with its identity.
 func Rebuild(ctx context.Context, r io.Reader, key *sealed.Key, dir state.ClusterDir) error {
 	return Read(r, key, func(_ Header, entries Entries) error {
-		return datastore.Replace(ctx, dir.Datastore(), func(string) bool { return false }, entries)
+		return datastore.Replace(ctx, datastore.Of(dir), func(string) bool { return false }, entries)
 	})
 }

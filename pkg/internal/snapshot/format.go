@@ -36,6 +36,8 @@ const (
 	// maxField is far above what etcd's API takes, and holds a secret with many versions.
 	maxField  = 256 << 20
 	maxHeader = 16 << 20
+	// firstRead holds nearly every field.
+	firstRead = 1 << 20
 )
 
 // ErrNewer means that a later release wrote the snapshot.
@@ -133,9 +135,14 @@ func (p *parser) number(limit uint64) int64 {
 
 func (p *parser) field(buffer []byte) []byte {
 	size := int(p.number(maxField))
-	buffer = slices.Grow(buffer[:0], size)[:size]
-	_, err := io.ReadFull(p.in, buffer)
-	p.failed = p.failed || err != nil
+	// It grows with what has come, as a damaged length is found out only by the checksum.
+	for buffer = buffer[:0]; len(buffer) < size && !p.failed; {
+		have := len(buffer)
+		more := min(size-have, max(have, firstRead))
+		buffer = slices.Grow(buffer, more)[:have+more]
+		_, err := io.ReadFull(p.in, buffer[have:])
+		p.failed = err != nil
+	}
 	_, _ = p.sum.Write(buffer)
 	return buffer
 }
@@ -159,7 +166,8 @@ func parse(r io.Reader, use func(Header, Entries) error) error {
 		key, value := []byte{}, []byte{}
 		for key = p.field(key); len(key) > 0; key = p.field(key) {
 			ttl := p.number(math.MaxInt64)
-			if value = p.field(value); p.failed {
+			value = p.field(value)
+			if p.failed {
 				break
 			} else if err := each(datastore.Entry{Key: string(key), Value: value, TTL: ttl}); err != nil {
 				return err

@@ -47,7 +47,7 @@ func TestASnapshotOfFormat1BecomesAClone(t *testing.T) {
 	move, err := k3s.Transplant(t.Context(), keys.SecretsKey, keys.SecretsKey)
 	require.NoError(t, err)
 	var names []string
-	require.NoError(t, datastore.Read(t.Context(), host.Cluster(id).Datastore(), func(e datastore.Entry) error {
+	require.NoError(t, datastore.Read(t.Context(), datastore.Of(host.Cluster(id)), func(e datastore.Entry) error {
 		names = append(names, e.Key)
 		_, err := move(&e)
 		return err

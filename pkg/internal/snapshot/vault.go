@@ -20,7 +20,8 @@ func TakeVault(ctx context.Context, w io.Writer, key *sealed.Key, server *vault.
 	err = Write(w, key, Header{Contents: contents}, func(put func(datastore.Entry) error) error {
 		return server.Engine(vault.Workspace(logicalCluster)).Export(ctx, func(path string, secret vault.Secret) error {
 			encoded, err := json.Marshal(secret)
-			if secrets++; err != nil {
+			secrets++
+			if err != nil {
 				return err
 			}
 			return put(datastore.Entry{Key: path, Value: encoded})

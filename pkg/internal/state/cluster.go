@@ -1,10 +1,7 @@
 package state
 
 import (
-	"errors"
 	"net/netip"
-	"os"
-	"path/filepath"
 	"time"
 
 	"slipway.dev/slipway/apis/v1alpha1"
@@ -19,6 +16,11 @@ type Cluster struct {
 	Release   Release      `json:"release"`
 	Network   Network      `json:"network"`
 	CNI       v1alpha1.CNI `json:"cni,omitempty"`
+	// Datastore is SQLite when it is empty.
+	Datastore v1alpha1.Datastore `json:"datastore,omitempty"`
+	// Epoch is that of its Placement when it came to this host, or began to leave it.
+	Epoch  int64  `json:"epoch,omitempty"`
+	Policy Policy `json:"policy,omitzero"`
 	// ServerNames are the names and addresses in the serving certificate.
 	ServerNames []string `json:"serverNames"`
 	// Credentials are the certificates of the Cluster's own kubeconfig, oldest first.
@@ -50,6 +52,20 @@ type Cluster struct {
 	Restore Restore `json:"restore,omitzero"`
 	// LastSpec is set on a cluster that is being deleted, if a last snapshot is to be kept.
 	LastSpec *v1alpha1.ClusterSpec `json:"lastSpec,omitempty"`
+}
+
+// OnPostgres reports whether the cluster has a database.
+func (c *Cluster) OnPostgres() bool { return c.Datastore == v1alpha1.DatastorePostgres }
+
+// Policy is what a keeper has to know of the Policies that cover its cluster.
+type Policy struct {
+	// AskToWake is true if one bounds the awake clusters.
+	AskToWake bool `json:"askToWake,omitempty"`
+	// Leased is true if one bounded the ttl when the cluster was made.
+	Leased bool `json:"leased,omitempty"`
+	// MaxDatastoreMB is no bound when it is zero. SizeLimit names it, and who sets it.
+	MaxDatastoreMB int    `json:"maxDatastoreMB,omitempty"`
+	SizeLimit      string `json:"sizeLimit,omitempty"`
 }
 
 // Secrets is a cluster's bridge to its workspace's vault.
@@ -89,7 +105,12 @@ type Capacity struct {
 	// MemoryMB bounds this cluster, in a cgroup under Cgroup. Without that, nothing does.
 	MemoryMB int    `json:"memoryMB,omitempty"`
 	Cgroup   string `json:"cgroup,omitempty"`
+	// GCPercent is k3s's GOGC. Zero is DefaultGCPercent.
+	GCPercent int `json:"gcPercent,omitempty"`
 }
+
+// DefaultGCPercent favours memory, because most clusters are idle, and an idle k3s is mostly heap.
+const DefaultGCPercent = 25
 
 // Runs reports whether a cluster should have a control plane now, with nobody asking for one.
 func (c *Cluster) Runs(standing Standing) bool {
@@ -124,6 +145,8 @@ const (
 	Orphaned Lifecycle = "Orphaned"
 	// Deleting means that the object's finalizer is removing the data.
 	Deleting Lifecycle = "Deleting"
+	// Moving means that the cluster is between two hosts, and runs on neither. Both may have its folder.
+	Moving Lifecycle = "Moving"
 )
 
 // Release is the k3s that a cluster runs.
@@ -166,75 +189,3 @@ type Served struct {
 	// Revision last served.
 	Revision string `json:"revision,omitempty"`
 }
-
-// ClusterDir is one cluster's folder.
-type ClusterDir string
-
-const (
-	clusterFile  = "cluster.json"
-	keysFile     = "keys.json"
-	servedFile   = "served.json"
-	standingFile = "standing.json"
-)
-
-func (c ClusterDir) path(elem ...string) string {
-	return filepath.Join(append([]string{string(c)}, elem...)...)
-}
-
-// Load reads what the cluster should be.
-func (c ClusterDir) Load() (*Cluster, error) { return Read[Cluster](c.path(clusterFile)) }
-
-// Save replaces what the cluster should be.
-func (c ClusterDir) Save(cluster *Cluster) error { return Write(c.path(clusterFile), cluster) }
-
-// Keys reads the cluster's keys.
-func (c ClusterDir) Keys() (*Keys, error) { return Read[Keys](c.path(keysFile)) }
-
-// Served reads what the cluster last served.
-func (c ClusterDir) Served() (Served, error) {
-	served, err := Read[Served](c.path(servedFile))
-	if errors.Is(err, os.ErrNotExist) {
-		return Served{}, nil
-	} else if err != nil {
-		return Served{}, err
-	}
-	return *served, nil
-}
-
-// SaveServed replaces what the cluster last served.
-func (c ClusterDir) SaveServed(served Served) error { return Write(c.path(servedFile), &served) }
-
-// Datastore returns the path of the SQLite file.
-func (c ClusterDir) Datastore() string { return c.path("data", "state.db") }
-
-// NewDatastore gives the cluster an empty one, and moves aside what is left of the last.
-func (c ClusterDir) NewDatastore() error {
-	err := os.Rename(c.path("data"), c.path("data.old-"+time.Now().UTC().Format("20060102-150405.000")))
-	if err != nil && !errors.Is(err, os.ErrNotExist) {
-		return err
-	} else if err := os.Mkdir(c.path("data"), 0o700); err != nil {
-		return err
-	}
-	return errors.Join(WriteBytes(c.Datastore(), nil), SyncDir(string(c)))
-}
-
-// KeeperLock returns the path of the keeper's lock.
-func (c ClusterDir) KeeperLock() string { return c.path("keeper.lock") }
-
-// KeeperSocket returns the path of the keeper's socket.
-func (c ClusterDir) KeeperSocket() string { return c.path("keeper.sock") }
-
-// Slot returns the path of a slot's own folder or, with no name, of all of them. So does ESO.
-func (c ClusterDir) Slot(name string) string { return c.path("slots", name) }
-
-// ESO returns the path of the own folder of one of External Secrets' processes.
-func (c ClusterDir) ESO(part string) string { return c.path("eso", part) }
-
-// Images returns the path of the folder of the images that the tenant has loaded.
-func (c ClusterDir) Images() string { return c.path("images") }
-
-// Baseline returns the path of the list of the add-ons' objects.
-func (c ClusterDir) Baseline() string { return c.path("baseline.json") }
-
-// Log returns the path of a log.
-func (c ClusterDir) Log(name string) string { return c.path("logs", name+".log") }

@@ -2,6 +2,9 @@
 //
 //	run/<role>.lock            held by that role's process
 //	run/<role>.sock            where the provider hears of keepers, and the front of its successor
+//	run/metrics.json           where the provider serves metrics; it writes that
+//	run/reports.sock           where it hears what keepers have counted
+//	run/front-metrics.sock     where it asks the front
 //	run/awake/, boots/, rolls/ permits, which keepers hold
 //	channels.json              the failed updates of each channel; the provider writes it
 //	host.json                  what the front needs to know; the provider writes it
@@ -14,6 +17,10 @@
 //	snapshots.json             where snapshots go, and where their key is; the provider writes it
 //	snapshots/<id>.json        a snapshot's record; likewise
 //	snapshots/<id>.snapshot    its data, unless that is in another store
+//	postgres.json              where the PostgreSQL server's URL is; likewise
+//	databases/<id>             there while a cluster's database is being made; likewise
+//	paths/<name>.json          a logical cluster's path, once it has been proved; likewise
+//	routes/                    with several hosts, links from every cluster's names to its id, and from that to its host; likewise
 //	names/                     links from names to cluster ids; the provider writes them
 //	node-ports/<port>          links from the leased ports to cluster ids; likewise
 //	addons/<revision>.json     the manifests of the add-ons; likewise
@@ -26,7 +33,10 @@
 //	    standing.json          whether it sleeps, and what it can go back to; likewise
 //	    baseline.json          which add-ons it has been given; likewise
 //	    images/                what its tenant has loaded; likewise
-//	    data/state.db          its datastore
+//	    data/state.db          its datastore, on SQLite
+//	    database.json          the host's login to its database, on PostgreSQL; the provider writes it
+//	    fenced.json            a login that the database has refused; whoever was refused writes it
+//	    .<file>.copied         the checksum of a file as the database has it; that file's writer writes it
 //	    keeper.lock            held by its keeper, and by that keeper's sandboxes
 //	    keeper.sock            its keeper's socket
 //	    slots/<name>/          a sandbox's own folder; disposable
@@ -88,13 +98,24 @@ const DefaultDomain = v1alpha1.URLServerName
 // Dir is a host's state folder, as an absolute path.
 type Dir string
 
-// At returns the state folder at path, without touching it.
-func At(path string) (Dir, error) {
+// OfAnyFormat returns the state folder at path, without looking at it.
+func OfAnyFormat(path string) (Dir, error) {
 	if path == "" {
 		return "", errors.New("no state folder is named: give --state-dir")
 	}
 	abs, err := filepath.Abs(path)
 	return Dir(abs), err
+}
+
+// At returns the state folder at path, without touching it. It refuses one of a newer format.
+func At(path string) (Dir, error) {
+	d, err := OfAnyFormat(path)
+	if err != nil {
+		return "", err
+	} else if _, err := Read[Host](d.HostFile()); errors.Is(err, errNewer) {
+		return "", err
+	}
+	return d, nil
 }
 
 // Open returns the state folder at path, and makes it if it is missing.
@@ -106,7 +127,7 @@ func Open(path string) (Dir, error) {
 	if _, err := os.Stat(d.Restoring()); err == nil {
 		return "", fmt.Errorf("a restore into %s has not finished: run slipway restore again", d)
 	}
-	for _, sub := range []string{"run", "clusters", "names", "workspaces", nodePortsDir, machinesDir, "addons", "snapshots"} {
+	for _, sub := range []string{"run", "clusters", "names", "workspaces", nodePortsDir, machinesDir, "addons", "snapshots", "databases", "paths", routeNames, routeHosts} {
 		if err := os.MkdirAll(d.Path(sub), 0o700); err != nil {
 			return "", fmt.Errorf("make the state folder: %w", err)
 		}
@@ -173,10 +194,24 @@ func idsIn(folder string) ([]ID, error) {
 // scrap starts the name of a folder that is not a cluster yet, or not one any more.
 const scrap = ".scrap-"
 
-// Create makes a cluster's folder, whole or not at all. Its datastore starts as an empty file, so
+// Create makes a cluster's folder, whole or not at all. A datastore on SQLite starts as an empty file, so
 // that a keeper never has a reason to make one. Each of fill is called before anything can run it.
-func (d Dir) Create(cluster *Cluster, keys *Keys, fill ...func(ClusterDir) error) (err error) {
-	draft := ClusterDir(d.Path("clusters", scrap+string(cluster.ID)))
+func (d Dir) Create(cluster *Cluster, keys *Keys, fill ...func(ClusterDir) error) error {
+	return d.Receive(cluster.ID, func(draft ClusterDir) error {
+		err := errors.Join(draft.Save(cluster), Write(draft.path(keysFile), keys))
+		if !cluster.OnPostgres() {
+			err = errors.Join(err, WriteBytes(draft.Datastore(), nil))
+		}
+		for i := 0; err == nil && i < len(fill); i++ {
+			err = fill[i](draft)
+		}
+		return err
+	})
+}
+
+// Receive makes a cluster's folder, whole or not at all, with the files that fill writes.
+func (d Dir) Receive(id ID, fill func(ClusterDir) error) (err error) {
+	draft := ClusterDir(d.Path("clusters", scrap+string(id)))
 	defer func() {
 		if err != nil {
 			err = errors.Join(err, os.RemoveAll(string(draft)))
@@ -187,15 +222,10 @@ func (d Dir) Create(cluster *Cluster, keys *Keys, fill ...func(ClusterDir) error
 			return err
 		}
 	}
-	if err := errors.Join(draft.Save(cluster), Write(draft.path(keysFile), keys), WriteBytes(draft.Datastore(), nil)); err != nil {
+	if err := fill(draft); err != nil {
 		return err
 	}
-	for _, step := range fill {
-		if err := step(draft); err != nil {
-			return err
-		}
-	}
-	return renameDurably(string(draft), string(d.Cluster(cluster.ID)))
+	return renameDurably(string(draft), string(d.Cluster(id)))
 }
 
 // Remove removes a cluster's folder. The caller holds its keeper's lock.

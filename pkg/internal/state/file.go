@@ -2,6 +2,7 @@ package state
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -12,6 +13,8 @@ import (
 // Format is the version of the files that this release writes. A release may add a field without
 // raising it, as long as an older release does no harm by ignoring that field.
 const Format = 1
+
+var errNewer = errors.New("run a newer slipway")
 
 type envelope[T any] struct {
 	Format int `json:"format"`
@@ -29,7 +32,7 @@ func Read[T any](path string) (*T, error) {
 		return nil, fmt.Errorf("%s is damaged: %w", path, err)
 	}
 	if file.Format > Format {
-		return nil, fmt.Errorf("%s has format %d, and this release knows only up to %d: run a newer slipway", path, file.Format, Format)
+		return nil, fmt.Errorf("%s has format %d, and this release knows only up to %d: %w", path, file.Format, Format, errNewer)
 	}
 	if file.Format < 1 {
 		return nil, fmt.Errorf("%s is damaged: it has no format version", path)
@@ -39,6 +42,18 @@ func Read[T any](path string) (*T, error) {
 		return nil, fmt.Errorf("%s is damaged: %w", path, err)
 	}
 	return &v, nil
+}
+
+// ReadOrZero is Read for a file that need not exist. It returns the zero value for that, and with any error.
+func ReadOrZero[T any](path string) (T, error) {
+	var zero T
+	v, err := Read[T](path)
+	if errors.Is(err, os.ErrNotExist) {
+		return zero, nil
+	} else if err != nil {
+		return zero, err
+	}
+	return *v, nil
 }
 
 // Write replaces a file with v and the format version.

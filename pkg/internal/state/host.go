@@ -1,14 +1,9 @@
 package state
 
 import (
-	"errors"
-	"os"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/google/renameio/v2"
 
 	"slipway.dev/slipway/pkg/internal/pki"
 )
@@ -24,6 +19,16 @@ type Host struct {
 	CA pki.Pair `json:"ca"`
 	// CertificateLifetime is that certificate's. Zero is a year.
 	CertificateLifetime time.Duration `json:"certificateLifetime,omitempty"`
+
+	// Name is that of its Host object. Folder tells it from another state folder that claims that name.
+	Name   string `json:"name,omitempty"`
+	Folder ID     `json:"folder,omitempty"`
+	// PeerAddress is where other hosts reach it, and PeerCA what they know each other by. A lone host has neither.
+	PeerAddress string   `json:"peerAddress,omitempty"`
+	PeerCA      pki.Pair `json:"peerCA,omitzero"`
+
+	// JSONLogs is for the keepers, whoever starts them.
+	JSONLogs bool `json:"jsonLogs,omitempty"`
 }
 
 // KCP is where kcp is, and how to verify it. The front needs no identity there.
@@ -43,75 +48,3 @@ func (h *Host) Reserves(name string) bool {
 
 // HostFile returns the path of the Host.
 func (d Dir) HostFile() string { return d.Path("host.json") }
-
-// virtualPrefix starts every virtual apiserver URL. Behind kcp's front-proxy, a mount's path picks
-// an entry in the operator's mapping file, so it has to be fixed.
-const virtualPrefix = "/services/slipway/cluster/"
-
-// VirtualPath returns the path at which the front serves an object's cluster.
-func VirtualPath(logicalCluster, name string) string {
-	return virtualPrefix + logicalCluster + "/" + name
-}
-
-// SplitVirtualPath undoes VirtualPath, and returns what follows it.
-func SplitVirtualPath(path string) (logicalCluster, name, rest string, ok bool) {
-	path, ok = strings.CutPrefix(path, virtualPrefix)
-	logicalCluster, path, _ = strings.Cut(path, "/")
-	name, rest, _ = strings.Cut(path, "/")
-	return logicalCluster, name, "/" + rest, ok && labelPattern.MatchString(logicalCluster) && labelPattern.MatchString(name)
-}
-
-var (
-	labelPattern = regexp.MustCompile(`^[a-z0-9][-a-z0-9]{0,62}$`)
-	namePattern  = regexp.MustCompile(`^[a-z0-9][-a-z0-9._]{0,252}$`)
-)
-
-// Name is something that the front finds a cluster by: a DNS name, or an ObjectName.
-type Name string
-
-// ObjectName returns the Name of a Cluster object. No DNS name of a cluster holds an underscore.
-func ObjectName(logicalCluster, name string) Name { return Name(logicalCluster + "_" + name) }
-
-func (d Dir) namePath(name Name) (string, error) {
-	if !namePattern.MatchString(string(name)) {
-		return "", os.ErrNotExist
-	}
-	return d.Path("names", string(name)), nil
-}
-
-// Resolve returns the cluster that has a name, or an error that is os.ErrNotExist.
-func (d Dir) Resolve(name Name) (ID, error) {
-	path, err := d.namePath(name)
-	if err != nil {
-		return "", err
-	}
-	target, err := os.Readlink(path)
-	if err != nil {
-		return "", err
-	}
-	return ParseID(target)
-}
-
-// Bind gives a name to a cluster, whoever had it. It need not be durable: the provider binds each
-// name again as it starts, from the cluster's file.
-func (d Dir) Bind(name Name, id ID) error {
-	if current, _ := d.Resolve(name); current == id {
-		return nil
-	}
-	path, err := d.namePath(name)
-	if err != nil {
-		return err
-	}
-	return renameio.Symlink(string(id), path)
-}
-
-// Unbind takes a name from a cluster, if that has it.
-func (d Dir) Unbind(name Name, id ID) error {
-	if current, _ := d.Resolve(name); current != id {
-		return nil
-	}
-	if err := os.Remove(d.Path("names", string(name))); !errors.Is(err, os.ErrNotExist) {
-		return err
-	}
-	return nil
-}

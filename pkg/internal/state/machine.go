@@ -29,6 +29,9 @@ type Machine struct {
 	// Token joins this machine alone.
 	Token JoinToken `json:"token,omitzero"`
 
+	// DriverOwner is the name that the driver was given for its host. It is set once other hosts know of the machine.
+	DriverOwner string `json:"driverOwner,omitempty"`
+
 	// ID and Addresses are what the driver has said of it.
 	ID        string           `json:"id,omitempty"`
 	Addresses MachineAddresses `json:"addresses,omitzero"`

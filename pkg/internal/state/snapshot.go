@@ -27,11 +27,7 @@ func (d Dir) SnapshotSettingsFile() string { return d.Path("snapshots.json") }
 
 // SnapshotSettings returns the zero value if there are none.
 func (d Dir) SnapshotSettings() (SnapshotSettings, error) {
-	settings, err := Read[SnapshotSettings](d.SnapshotSettingsFile())
-	if errors.Is(err, os.ErrNotExist) {
-		err = nil
-	}
-	return *cmp.Or(settings, &SnapshotSettings{}), err
+	return ReadOrZero[SnapshotSettings](d.SnapshotSettingsFile())
 }
 
 // SnapshotKeyFile returns the path of the key that the settings name.
@@ -70,6 +66,8 @@ type Snapshot struct {
 	// Store is where it goes, and is empty for the state folder. It waits there until it is Stored.
 	Store  string `json:"store,omitempty"`
 	Stored bool   `json:"stored,omitempty"`
+	// Host took it, and has it until it is Stored. It is set once the other hosts know of the record.
+	Host string `json:"host,omitempty"`
 	// Damaged is true if it was when it was last read.
 	Damaged bool `json:"damaged,omitempty"`
 
@@ -97,6 +95,12 @@ func SnapshotID(logicalCluster, uid string) ID {
 // SnapshotsDir returns the path of the folder of the records, and of the data that is in no other store.
 func (d Dir) SnapshotsDir() string { return d.Path("snapshots") }
 
+// InstallationKeyFile returns the path of the key that the last provider was given.
+func (d Dir) InstallationKeyFile() (string, error) {
+	settings, err := d.SnapshotSettings()
+	return d.SnapshotKeyFile(settings), err
+}
+
 // SnapshotName returns the name of a snapshot's data, in every store.
 func SnapshotName(id ID) string { return string(id) + ".snapshot" }
 
@@ -112,8 +116,10 @@ func (d Dir) Snapshots() (all []*Snapshot, unreadable error) {
 	for _, entry := range entries {
 		name, isRecord := strings.CutSuffix(entry.Name(), ".json")
 		if id, err := ParseID(name); isRecord && err == nil {
-			if record, err := Read[Snapshot](d.SnapshotFile(id)); err == nil {
+			if record, err := Read[Snapshot](d.SnapshotFile(id)); err == nil && record.ID == id {
 				all = append(all, record)
+			} else if err == nil { // callers make paths of the id
+				unreadable = errors.Join(unreadable, fmt.Errorf("%s is damaged: it has the id %.100q", d.SnapshotFile(id), record.ID))
 			} else if !errors.Is(err, os.ErrNotExist) {
 				unreadable = errors.Join(unreadable, err)
 			}

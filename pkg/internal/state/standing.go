@@ -1,10 +1,6 @@
 package state
 
-import (
-	"errors"
-	"os"
-	"time"
-)
+import "time"
 
 // Standing is what a keeper leaves for the next one, and for the provider while there is none.
 type Standing struct {
@@ -20,6 +16,8 @@ type Standing struct {
 	Slot    string    `json:"slot,omitempty"`
 	Good    *Settings `json:"good,omitempty"`
 	Failure Failure   `json:"failure,omitzero"`
+	// DatabaseBytes is the size of a datastore on PostgreSQL, as last measured.
+	DatabaseBytes int64 `json:"databaseBytes,omitempty"`
 }
 
 // Use is a request that kept a cluster awake.
@@ -37,15 +35,7 @@ type Failure struct {
 }
 
 // Standing returns the zero value if the file is missing.
-func (c ClusterDir) Standing() (Standing, error) {
-	standing, err := Read[Standing](c.path(standingFile))
-	if errors.Is(err, os.ErrNotExist) {
-		return Standing{}, nil
-	} else if err != nil {
-		return Standing{}, err
-	}
-	return *standing, nil
-}
+func (c ClusterDir) Standing() (Standing, error) { return ReadOrZero[Standing](c.path(standingFile)) }
 
 // SaveStanding replaces it.
 func (c ClusterDir) SaveStanding(standing Standing) error {

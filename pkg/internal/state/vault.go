@@ -81,10 +81,12 @@ func (d Dir) Workspace(logicalCluster string) (*Workspace, error) {
 	w, err := Read[Workspace](path)
 	if errors.Is(err, os.ErrNotExist) {
 		return nil, nil
-	} else if _, missing := os.Stat(d.VaultRestore(logicalCluster)); err == nil {
-		w.Restoring = missing == nil
+	} else if err != nil {
+		return nil, err
 	}
-	return w, err
+	_, err = os.Stat(d.VaultRestore(logicalCluster))
+	w.Restoring = err == nil
+	return w, nil
 }
 
 // SaveWorkspace replaces a Workspace.
@@ -123,16 +125,4 @@ func (d Dir) Workspaces() ([]string, error) {
 		}
 	}
 	return names, nil
-}
-
-const vaultPrefix = "/services/slipway/vault/"
-
-// VaultPath returns the path at which the front serves a workspace's vault.
-func VaultPath(logicalCluster string) string { return vaultPrefix + logicalCluster }
-
-// SplitVaultPath undoes VaultPath, and returns what follows it.
-func SplitVaultPath(path string) (logicalCluster, rest string, ok bool) {
-	path, ok = strings.CutPrefix(path, vaultPrefix)
-	logicalCluster, rest, _ = strings.Cut(path, "/")
-	return logicalCluster, "/" + rest, ok && labelPattern.MatchString(logicalCluster)
 }

@@ -50,7 +50,7 @@ func (w *Workspace) OwnKubeconfig(ctx context.Context, cluster *v1alpha1.Cluster
 }
 
 // NewCredential creates a Credential for a key that is made here, and returns it with its kubeconfig.
-// A ttl of zero is the API's default.
+// A ttl of zero is the API's default. One that a Policy refuses fails at once, and leaves no Credential.
 func (w *Workspace) NewCredential(ctx context.Context, cluster string, role v1alpha1.Role, ttl time.Duration) (*v1alpha1.Credential, []byte, error) {
 	request, err := pki.NewRequest()
 	if err != nil {
@@ -64,19 +64,24 @@ func (w *Workspace) NewCredential(ctx context.Context, cluster string, role v1al
 	if err != nil {
 		return nil, nil, err
 	}
-	why := "the provider has not answered"
+	why, tooLong := "the provider has not answered", false
 	signed, err := credentials.Until(ctx, created.Name, func(c *v1alpha1.Credential) (bool, error) {
 		if c == nil {
 			return false, ErrDeleted
 		}
 		ready := meta.FindStatusCondition(c.Status.Conditions, v1alpha1.ConditionReady)
 		if ready != nil {
-			why = ready.Message
+			why, tooLong = ready.Message, ready.Reason == v1alpha1.ReasonPolicyLimit
 		}
-		return ready != nil && ready.Status == metav1.ConditionTrue, nil
+		return tooLong || (ready != nil && ready.Status == metav1.ConditionTrue), nil
 	})
 	if err != nil {
 		return nil, nil, fmt.Errorf("wait for Credential %s (%s): %w", created.Name, why, err)
+	} else if tooLong {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), writeTimeout)
+		defer cancel()
+		_ = credentials.Delete(ctx, created.Name, created.UID) // nobody has its key
+		return nil, nil, fmt.Errorf("make a Credential: %s", why)
 	}
 	status := signed.Status
 	kubeconfig, err := kube.Kubeconfig(cluster,

@@ -15,8 +15,6 @@ import (
 	"slipway.dev/slipway/pkg/internal/nodes/join"
 )
 
-const noAnswer = "the provider has not answered: ask the operator whether it runs"
-
 // Invite makes a join token, and returns what a machine needs once that works. The token stays here.
 func (w *Workspace) Invite(ctx context.Context, name string, ttl time.Duration) (node join.Node, issued *v1alpha1.JoinToken, err error) {
 	if _, err := w.Provisioned(ctx, name); err != nil {
@@ -37,7 +35,9 @@ func (w *Workspace) Invite(ctx context.Context, name string, ttl time.Duration) 
 		ready := meta.FindStatusCondition(t.Status.Conditions, v1alpha1.ConditionReady)
 		if ready == nil {
 			return false, nil
-		} else if last = ready.Message; ready.Status != metav1.ConditionTrue && ready.Reason != v1alpha1.ReasonWaitingForCluster {
+		}
+		last = ready.Message
+		if ready.Status != metav1.ConditionTrue && ready.Reason != v1alpha1.ReasonWaitingForCluster {
 			return false, errors.New(last)
 		}
 		return ready.Status == metav1.ConditionTrue && t.Status.ExpiresAt != nil, nil
@@ -76,7 +76,7 @@ func (w *Workspace) NewPool(ctx context.Context, cluster *v1alpha1.Cluster, clas
 
 // AwaitNodes returns when a pool has its min. It writes a line to progress for each step.
 func (w *Workspace) AwaitNodes(ctx context.Context, pool *v1alpha1.NodePool, progress io.Writer) error {
-	began, last := time.Now(), noAnswer
+	steps := newSteps(progress)
 	_, err := kube.NodePools.On(w.Client).Until(ctx, pool.Name, func(p *v1alpha1.NodePool) (bool, error) {
 		if p == nil || p.DeletionTimestamp != nil {
 			return false, ErrDeleted
@@ -84,14 +84,13 @@ func (w *Workspace) AwaitNodes(ctx context.Context, pool *v1alpha1.NodePool, pro
 		ready := meta.FindStatusCondition(p.Status.Conditions, v1alpha1.ConditionReady)
 		if ready != nil && (ready.Reason == v1alpha1.ReasonUnknownClass || ready.Reason == v1alpha1.ReasonInvalidSpec || ready.Reason == v1alpha1.ReasonNoNodeRoute) {
 			return false, errors.New(ready.Message)
-		} else if ready != nil && ready.Message != last {
-			last = ready.Message
-			fmt.Fprintf(progress, "%5.1fs  %d of %d nodes: %s\n", time.Since(began).Seconds(), p.Status.ReadyNodes, p.Spec.Min, last)
+		} else if ready != nil {
+			steps.sayWith(fmt.Sprintf("%d of %d nodes: ", p.Status.ReadyNodes, p.Spec.Min), ready.Message)
 		}
 		return p.Status.ReadyNodes >= p.Spec.Min, nil
 	})
 	if errors.Is(err, context.DeadlineExceeded) {
-		err = errors.New(last)
+		err = errors.New(steps.last)
 	}
 	if err != nil {
 		return fmt.Errorf("cluster %s has not got its nodes: %w", pool.Spec.ClusterName, err)

@@ -27,9 +27,9 @@ func (w *Workspace) Roll(ctx context.Context, name string) (*v1alpha1.Cluster, e
 
 // AwaitRolled returns when a cluster's spec has served on one slot, or will when the cluster next starts.
 func (w *Workspace) AwaitRolled(ctx context.Context, cluster *v1alpha1.Cluster, progress io.Writer) (*v1alpha1.Cluster, error) {
-	began, last := time.Now(), noAnswer
+	steps := newSteps(progress)
 	rolled, err := w.Clusters.Until(ctx, cluster.Name, func(c *v1alpha1.Cluster) (bool, error) {
-		if c == nil || c.UID != cluster.UID || c.DeletionTimestamp != nil {
+		if deleted(cluster, c) {
 			return false, ErrDeleted
 		}
 		condition := current(c, v1alpha1.ConditionUpToDate)
@@ -41,14 +41,11 @@ func (w *Workspace) AwaitRolled(ctx context.Context, cluster *v1alpha1.Cluster, 
 		default:
 			return false, errors.New(condition.Message)
 		}
-		if condition.Message != last {
-			last = condition.Message
-			fmt.Fprintf(progress, "%5.1fs  %s\n", time.Since(began).Seconds(), last)
-		}
+		steps.say(condition.Message)
 		return condition.Reason != v1alpha1.ReasonUpdating, nil
 	})
 	if errors.Is(err, context.DeadlineExceeded) {
-		return nil, fmt.Errorf("cluster %s has not rolled after %s: %s", cluster.Name, time.Since(began).Round(time.Second), last)
+		return nil, fmt.Errorf("cluster %s has not rolled after %s: %s", cluster.Name, steps.elapsed(), steps.last)
 	} else if err != nil {
 		return nil, fmt.Errorf("cluster %s is not up to date: %w", cluster.Name, err)
 	}

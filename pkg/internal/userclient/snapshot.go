@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"time"
 
 	"github.com/dustin/go-humanize"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -19,22 +18,6 @@ import (
 
 // ErrNoSnapshot means that the workspace has none of a name.
 var ErrNoSnapshot = errors.New("see kubectl get snapshots")
-
-// steps writes a line for each new message.
-type steps struct {
-	out   io.Writer
-	began time.Time
-	last  string
-}
-
-func newSteps(out io.Writer) *steps { return &steps{out, time.Now(), noAnswer} }
-
-func (s *steps) say(message string) {
-	if message != s.last {
-		s.last = message
-		fmt.Fprintf(s.out, "%5.1fs  %s\n", time.Since(s.began).Seconds(), message)
-	}
-}
 
 // Snapshots returns the workspace's.
 func (w *Workspace) Snapshots() kube.Client[v1alpha1.Snapshot] { return kube.Snapshots.On(w.Client) }
@@ -54,7 +37,7 @@ func (w *Workspace) NewSnapshot(ctx context.Context, cluster, name string) (*v1a
 	return created, err
 }
 
-// AwaitStored returns when a snapshot is Ready, and gives up at its first failure.
+// AwaitStored returns when a snapshot is Ready, and gives up at its first failure. It waits for room under a Policy.
 func (w *Workspace) AwaitStored(ctx context.Context, snapshot *v1alpha1.Snapshot, progress io.Writer) (*v1alpha1.Snapshot, error) {
 	steps := newSteps(progress)
 	stored, err := w.Snapshots().Until(ctx, snapshot.Name, func(s *v1alpha1.Snapshot) (bool, error) {
@@ -66,7 +49,7 @@ func (w *Workspace) AwaitStored(ctx context.Context, snapshot *v1alpha1.Snapshot
 		case ready.Reason == v1alpha1.ReasonStored:
 			steps.say(fmt.Sprintf("%s, and takes %s", ready.Message, humanize.Bytes(uint64(max(s.Status.SizeBytes, 0)))))
 			return true, nil
-		case ready.Reason == v1alpha1.ReasonTaking || ready.Reason == v1alpha1.ReasonWaitingForCluster:
+		case ready.Reason == v1alpha1.ReasonTaking || ready.Reason == v1alpha1.ReasonWaitingForCluster || ready.Reason == v1alpha1.ReasonPolicyLimit:
 			steps.say(ready.Message)
 		default:
 			return false, errors.New(ready.Message)
@@ -119,7 +102,7 @@ func (w *Workspace) FitToSnapshot(ctx context.Context, spec *v1alpha1.ClusterSpe
 	return nil
 }
 
-// HasSnapshotsData waits until a clone has, and is false if it cannot have.
+// HasSnapshotsData waits until a clone has its snapshot's data, and returns false if it cannot get that.
 func (w *Workspace) HasSnapshotsData(ctx context.Context, name string) (has bool) {
 	_, _ = w.Clusters.Until(ctx, name, func(c *v1alpha1.Cluster) (bool, error) { // a failure leaves it false
 		if c == nil {
@@ -140,76 +123,4 @@ func refusesSnapshot(reason string) bool {
 		return true
 	}
 	return false
-}
-
-type restorePatch struct {
-	Metadata struct {
-		UID string `json:"uid"`
-	} `json:"metadata"`
-	Spec struct {
-		Restore *v1alpha1.Restore `json:"restore"`
-		Version string            `json:"version,omitempty"`
-	} `json:"spec"`
-}
-
-// Restore has a cluster restored, and pinned to a version if that is given. It returns it as it then is.
-func (w *Workspace) Restore(ctx context.Context, cluster *v1alpha1.Cluster, snapshot, version string) (*v1alpha1.Cluster, error) {
-	var patch restorePatch
-	patch.Metadata.UID, patch.Spec.Version = string(cluster.UID), version
-	patch.Spec.Restore = &v1alpha1.Restore{Snapshot: snapshot, RequestedAt: time.Now().UTC().Format(time.RFC3339Nano)}
-	cluster, err := w.Clusters.Patch(ctx, cluster.Name, patch)
-	if err == nil && cluster.Spec.Restore != *patch.Spec.Restore {
-		err = errNoSnapshots
-	}
-	return cluster, err
-}
-
-// AwaitRestored returns when a cluster has its snapshot's data. A restore that fails is called off, and
-// spec.version is put back, so that neither happens later, when nobody expects it.
-func (w *Workspace) AwaitRestored(ctx context.Context, cluster *v1alpha1.Cluster, versionBefore string, progress io.Writer) (*v1alpha1.Cluster, error) {
-	steps, failed := newSteps(progress), false
-	last, err := w.Clusters.Until(ctx, cluster.Name, func(c *v1alpha1.Cluster) (bool, error) {
-		if c == nil || c.UID != cluster.UID || c.DeletionTimestamp != nil {
-			return false, ErrDeleted
-		}
-		restored := current(c, v1alpha1.ConditionRestored)
-		switch {
-		case c.Generation < cluster.Generation:
-			return false, nil
-		case c.Spec.Restore != cluster.Spec.Restore:
-			return false, errors.New("somebody has changed its spec.restore")
-		case restored == nil:
-			return false, nil
-		}
-		if failed = refusesSnapshot(restored.Reason) || restored.Reason == v1alpha1.ReasonHostError || restored.Reason == v1alpha1.ReasonUnknownVersion; failed {
-			return false, errors.New(restored.Message)
-		}
-		steps.say(restored.Message)
-		return restored.Status == metav1.ConditionTrue, nil
-	})
-	switch {
-	case err == nil:
-		return last, nil
-	case failed:
-		err = errors.Join(err, w.callOff(ctx, cluster, versionBefore))
-	case ctx.Err() != nil:
-		err = fmt.Errorf("%s; it goes on until spec.restore is removed", steps.last)
-	}
-	return nil, fmt.Errorf("cluster %s has not been restored: %w", cluster.Name, err)
-}
-
-func (w *Workspace) callOff(ctx context.Context, cluster *v1alpha1.Cluster, version string) error {
-	var patch struct {
-		Spec struct {
-			Restore *struct{} `json:"restore"`
-			Version *string   `json:"version"`
-		} `json:"spec"`
-	}
-	if version != "" {
-		patch.Spec.Version = &version
-	}
-	if _, err := w.Clusters.Patch(ctx, cluster.Name, patch); err != nil {
-		return fmt.Errorf("it is tried again until spec.restore is removed: %w", err)
-	}
-	return nil
 }

@@ -15,7 +15,7 @@ import (
 
 // Vault returns the workspace's Vault. It waits for one that is on its way, and says so on progress.
 func (w *Workspace) Vault(ctx context.Context, progress io.Writer) (*v1alpha1.Vault, error) {
-	vaults, why := kube.Vaults.On(w.Client), "the provider has not answered: ask the operator whether it runs"
+	vaults, why := kube.Vaults.On(w.Client), noAnswer
 	settled := func(v *v1alpha1.Vault) (bool, error) {
 		if v == nil {
 			return false, nil

@@ -153,7 +153,8 @@ func (e *Engine) Import(ctx context.Context, path string, secret Secret) (writte
 	for version := 1; version <= secret.Current; version++ {
 		data, kept := secret.Versions[version]
 		if !kept {
-			if data = json.RawMessage("{}"); version >= oldest {
+			data = json.RawMessage("{}")
+			if version >= oldest {
 				gone.Versions = append(gone.Versions, version)
 			}
 		}

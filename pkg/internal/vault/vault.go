@@ -145,13 +145,6 @@ func (c *Client) login(ctx context.Context, fresh bool) (string, error) {
 	return token, nil
 }
 
-func orNoToken(err error) error {
-	if err == nil {
-		return errors.New("the answer holds no token")
-	}
-	return err
-}
-
 // ReadSecretFile returns the token or key that a file holds, however an editor has saved it.
 func ReadSecretFile(path string) (string, error) {
 	content, err := os.ReadFile(path)
@@ -172,32 +165,6 @@ func Write(ctx context.Context, client *api.Client, path string, body any) (*api
 		return nil, err
 	}
 	return client.Logical().WriteBytesWithContext(ctx, path, raw)
-}
-
-// Status returns the HTTP status of a server's refusal, or zero for any other error.
-func Status(err error) int {
-	if refusal, ok := errors.AsType[*api.ResponseError](err); ok {
-		return refusal.StatusCode
-	}
-	return 0
-}
-
-// Brief puts a server's refusal, which the library words on many lines, on one.
-func Brief(err error) error {
-	refusal, ok := errors.AsType[*api.ResponseError](err)
-	if !ok {
-		return err
-	}
-	_, path, _ := strings.Cut(refusal.URL, "/v1/")
-	return fmt.Errorf("the vault server answers %s %s with %d: %s", refusal.HTTPMethod, path, refusal.StatusCode, strings.Join(strings.Fields(strings.Join(refusal.Errors, "; ")), " "))
-}
-
-// UnlessMounted takes an engine or a login that is there already for a success.
-func UnlessMounted(err error) error {
-	if Status(err) == http.StatusBadRequest && strings.Contains(err.Error(), "already in use") {
-		return nil
-	}
-	return err
 }
 
 // Health returns the server's own id, which a new storage changes, or why it cannot serve.

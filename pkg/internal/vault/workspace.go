@@ -66,6 +66,16 @@ func (c *Client) EnsureWorkspace(ctx context.Context, w Workspace) error {
 	})
 }
 
+// HasWorkspace reports whether a workspace has an engine.
+func (c *Client) HasWorkspace(ctx context.Context, w Workspace) (there bool, err error) {
+	err = c.asSlipway(ctx, func(client *api.Client) error {
+		config, err := client.Logical().ReadWithContext(ctx, w.Mount()+"/config")
+		there = config != nil && len(config.Data) > 0
+		return err
+	})
+	return there, err
+}
+
 // Destroy removes a workspace's secrets, all else that it has in the server, and last its record.
 func (c *Client) Destroy(ctx context.Context, dir state.Dir, record *state.Workspace) error {
 	for id := range record.Logins {

@@ -73,7 +73,8 @@ func (s *Server) Open(ctx context.Context) error {
 			return fmt.Errorf("give Slipway its own login in the vault server: %w", vault.Brief(err))
 		}
 	}
-	if server.AppRole = current.AppRole; server.AppRole.RoleID == "" {
+	server.AppRole = current.AppRole
+	if server.AppRole.RoleID == "" {
 		return fmt.Errorf("%s holds no login for this storage: put back the one that belongs to it", s.path("server.json"))
 	}
 	return vault.Publish(s.dir, server)

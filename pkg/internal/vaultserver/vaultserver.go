@@ -56,8 +56,9 @@ type Server struct {
 
 	// settingUp is held while a storage is being given its key, or being removed for the lack of one.
 	settingUp sync.Mutex
-	// mu guards the settings' file, and ended, which is why the last two processes ended, if none has answered since.
-	mu    sync.Mutex
+	// mu guards the settings' file, and ended.
+	mu sync.Mutex
+	// ended holds why the last two processes ended, if none has answered since.
 	ended []error
 }
 
@@ -67,21 +68,18 @@ func At(dir state.Dir, keyFile string) *Server { return &Server{dir: dir, keyFil
 func (s *Server) path(name string) string { return s.dir.Path("vault", name) }
 
 func (s *Server) load() (*settings, error) {
-	found, err := state.Read[settings](s.path("server.json"))
-	if errors.Is(err, os.ErrNotExist) {
-		found = &settings{}
-	} else if err != nil {
+	found, err := state.ReadOrZero[settings](s.path("server.json"))
+	if err != nil {
 		return nil, err
 	}
 	found.KeyFile = cmp.Or(s.keyFile, found.KeyFile, s.published().KeyFile, s.dir.Path("vault.key"))
-	return found, nil
+	return &found, nil
 }
 
+// published returns the zero value if the host's state names no server, or cannot be read.
 func (s *Server) published() state.VaultServer {
-	if server, err := state.Read[state.VaultServer](s.dir.VaultFile()); err == nil {
-		return *server
-	}
-	return state.VaultServer{}
+	server, _ := state.ReadOrZero[state.VaultServer](s.dir.VaultFile())
+	return server
 }
 
 func (s *Server) update(change func(*settings) error) (*settings, error) {
@@ -210,7 +208,8 @@ func (s *Server) configure(ctx context.Context, binary string) error {
 		if s.hasStorage() && cmp.Or(c.Product, product) != product {
 			return fmt.Errorf("the vault's storage is %s's, and %s is %s: name the right program in --vault", c.Product, binary, product)
 		}
-		if c.Product = product; c.CA.Cert == "" {
+		c.Product = product
+		if c.CA.Cert == "" {
 			c.CA, err = pki.NewCA("slipway-vault-ca")
 		}
 		// Only Slipway needs to know them, so one that has been taken is given up.

@@ -105,7 +105,8 @@ func (w *watch) Read(p []byte) (int, error) {
 	}
 	for passed := 0; passed < n; {
 		taken, whole, bookmark := w.frames.advance(p[passed:n])
-		if passed += taken; !whole {
+		passed += taken
+		if !whole {
 			break
 		}
 		if since := w.set.switched.Load(); since != nil && (!bookmark || time.Since(*since) > bookmarkAge) {
@@ -152,7 +153,8 @@ func (f *frames) advance(p []byte) (taken int, whole, bookmark bool) {
 		left := prefix + int(binary.BigEndian.Uint32(f.head[:])) - f.read
 		taken, whole = min(left, len(p)), left <= len(p)
 	}
-	if f.read += taken; whole {
+	f.read += taken
+	if whole {
 		bookmark, f.read = bytes.Contains(f.head[:min(f.read, len(f.head))], []byte("BOOKMARK")), 0
 	}
 	return taken, whole, bookmark

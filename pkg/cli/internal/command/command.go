@@ -16,6 +16,9 @@ import (
 	"github.com/spf13/cobra"
 )
 
+// Completer is the program that kubectl runs to complete a command line of the plugin.
+const Completer = "kubectl_complete-slipway"
+
 // version is set by the linker.
 var version string
 

@@ -16,12 +16,14 @@ import (
 	"k8s.io/apiserver/pkg/authentication/request/bearertoken"
 	"k8s.io/apiserver/pkg/authentication/request/union"
 	"k8s.io/apiserver/pkg/authentication/request/websocket"
+	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
-	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"slipway.dev/slipway/pkg/front/internal/kcpauth"
 	"slipway.dev/slipway/pkg/internal/keeperlink"
+	"slipway.dev/slipway/pkg/internal/relay"
+	"slipway.dev/slipway/pkg/internal/state"
 )
 
 // kcpPrefix goes before every name that kcp gives, so that none can pose as one of the cluster's.
@@ -29,15 +31,21 @@ const kcpPrefix = "kcp:"
 
 var outageLog = rate.Sometimes{Interval: time.Second}
 
-func logOutage(r *http.Request, err error) {
+func logOutage(r *http.Request, target kcpauth.Target, err error) {
 	if r.Context().Err() == nil {
-		outageLog.Do(func() { slog.Warn("ask kcp about a caller", "error", err) })
+		outageLog.Do(func() { slog.Warn("ask kcp about a caller", about(target), "error", err) })
 	}
 }
 
-var requestInfo = &request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")}
+// about names a workspace by its logical cluster: until kcp knows the caller, the front looks nothing up.
+func about(target kcpauth.Target) slog.Attr {
+	if target.Resource != kcpauth.Clusters {
+		return slog.String("workspace", target.LogicalCluster)
+	}
+	return state.Owner{LogicalCluster: target.LogicalCluster, Name: target.Name}.About()
+}
 
-// login is one request's standing with kcp. It is that request's authenticator and authorizer.
+// login is one request's standing with kcp. It is that request's authenticator.
 type login struct {
 	reviewer kcpauth.Reviewer
 	target   kcpauth.Target
@@ -55,19 +63,11 @@ func (l *login) AuthenticateToken(ctx context.Context, token string) (*authentic
 	return &authenticator.Response{User: l.verdict.User}, l.outage == nil && l.verdict.User != nil, l.outage
 }
 
-// Authorize lets any role in. What that role may do there is for the cluster's own RBAC to say.
-func (l *login) Authorize(context.Context, authorizer.Attributes) (authorizer.Decision, string, error) {
-	if l.verdict.Role() == "" {
-		return authorizer.DecisionDeny, "kcp gives you none of the verbs admin, edit and view on that Cluster", nil
-	}
-	return authorizer.DecisionAllow, "", nil
-}
-
 // check returns nil if the request may go on.
 func (l *login) check(r *http.Request) *apierrors.StatusError {
 	who, known, _ := union.NewFailOnError(bearertoken.New(l), websocket.NewProtocolAuthenticator(l)).AuthenticateRequest(r)
 	if l.outage != nil {
-		logOutage(r, l.outage)
+		logOutage(r, l.target, l.outage)
 		return apierrors.NewServiceUnavailable("kcp cannot say who you are: try again, or use a Credential, which needs no kcp")
 	}
 	if !known && l.token != "" {
@@ -75,19 +75,22 @@ func (l *login) check(r *http.Request) *apierrors.StatusError {
 	} else if !known {
 		return apierrors.NewUnauthorized("this address takes a kcp bearer token: with a client certificate, use a Credential")
 	}
-	attributes := &authorizer.AttributesRecord{User: who.User}
-	if decision, reason, _ := l.Authorize(r.Context(), attributes); decision != authorizer.DecisionAllow {
-		return forbidden(r, attributes, reason)
+	// Any role may come in. What it may do there is for the cluster's own RBAC to say.
+	if l.verdict.Role() == "" {
+		return forbidden(r, who.User)
 	}
 	return nil
 }
 
 // forbidden words a refusal as an apiserver would.
-func forbidden(r *http.Request, a *authorizer.AttributesRecord, reason string) *apierrors.StatusError {
-	info, _ := requestInfo.NewRequestInfo(r) // it fills in what it can
-	a.Verb, a.Path, a.ResourceRequest = info.Verb, info.Path, info.IsResourceRequest
-	a.APIGroup, a.Resource, a.Subresource, a.Namespace, a.Name = info.APIGroup, info.Resource, info.Subresource, info.Namespace, info.Name
-	if a.User.GetName() == "" {
+func forbidden(r *http.Request, who user.Info) *apierrors.StatusError {
+	const reason = "kcp gives you none of the verbs admin, edit and view on that Cluster"
+	info, _ := relay.RequestInfo.NewRequestInfo(r) // it fills in what it can
+	a := &authorizer.AttributesRecord{
+		User: who, Verb: info.Verb, Path: info.Path, ResourceRequest: info.IsResourceRequest,
+		APIGroup: info.APIGroup, Resource: info.Resource, Subresource: info.Subresource, Namespace: info.Namespace, Name: info.Name,
+	}
+	if who.GetName() == "" {
 		return apierrors.NewForbidden(schema.GroupResource{Group: a.APIGroup, Resource: a.Resource}, a.Name, fmt.Errorf("%s, or no access to its workspace", reason))
 	}
 	return responsewriters.ForbiddenStatusError(a, reason)

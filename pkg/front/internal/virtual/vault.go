@@ -11,6 +11,7 @@ import (
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/front/internal/kcpauth"
+	"slipway.dev/slipway/pkg/internal/relay"
 	"slipway.dev/slipway/pkg/internal/throttle"
 	"slipway.dev/slipway/pkg/internal/vault"
 )
@@ -57,7 +58,7 @@ func (h *Handler) serveVault(w http.ResponseWriter, r *http.Request, logicalClus
 	}
 	if err != nil {
 		if !errors.Is(err, vault.ErrNoServer) {
-			outageLog.Do(func() { slog.Warn("get a token from the vault server", "error", err) })
+			outageLog.Do(func() { slog.Warn("get a token from the vault server", "workspace", logicalCluster, "error", err) })
 		}
 		vault.Refuse(w, http.StatusServiceUnavailable, "the vault server cannot be used now: kubectl get vault -o wide says why")
 		return
@@ -71,13 +72,14 @@ func (h *Handler) admitToVault(w http.ResponseWriter, r *http.Request, logicalCl
 		verdict kcpauth.Verdict
 		err     error
 	)
+	target := kcpauth.Target{LogicalCluster: logicalCluster, Resource: kcpauth.Vaults, Name: v1alpha1.VaultName}
 	if token := vaultToken(r); token != "" {
-		verdict, err = h.config.Reviewer.Review(r.Context(), token, kcpauth.Target{LogicalCluster: logicalCluster, Resource: kcpauth.Vaults, Name: v1alpha1.VaultName})
+		verdict, err = h.config.Reviewer.Review(r.Context(), token, target)
 	}
 	var refusal string
 	switch {
 	case err != nil:
-		logOutage(r, err)
+		logOutage(r, target, err)
 		vault.Refuse(w, http.StatusServiceUnavailable, "kcp cannot say who you are: try again")
 		return false
 	case verdict.User == nil:
@@ -104,13 +106,7 @@ func (h *Handler) admitToVault(w http.ResponseWriter, r *http.Request, logicalCl
 }
 
 func vaultToken(r *http.Request) string {
-	if token := r.Header.Get(vault.TokenHeader); token != "" {
-		return token
-	}
-	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
-		return strings.TrimSpace(token)
-	}
-	return ""
+	return cmp.Or(r.Header.Get(vault.TokenHeader), relay.Token(r))
 }
 
 func answerMountQuery(w http.ResponseWriter) {

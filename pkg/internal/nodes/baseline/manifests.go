@@ -151,8 +151,11 @@ func decode(all []*unstructured.Unstructured, file, text string) ([]*unstructure
 func configureDNS(deployment *unstructured.Unstructured, dns v1alpha1.DNS) error {
 	containers, _, _ := unstructured.NestedFieldNoCopy(deployment.Object, "spec", "template", "spec", "containers")
 	list, _ := containers.([]any)
-	first, ok := append(list, nil)[0].(map[string]any)
-	if !ok {
+	var first map[string]any
+	if len(list) > 0 {
+		first, _ = list[0].(map[string]any)
+	}
+	if first == nil {
 		return errors.New("k3s's manifest of CoreDNS has no container")
 	} else if dns.Image != "" {
 		first["image"] = dns.Image

@@ -51,7 +51,8 @@ func writers(o *unstructured.Unstructured) string {
 		var fields map[string]json.RawMessage
 		if entry.FieldsV1 != nil && json.Unmarshal(entry.FieldsV1.GetRawBytes(), &fields) == nil {
 			delete(fields, "f:metadata")
-			if delete(fields, "f:status"); len(fields) > 0 {
+			delete(fields, "f:status")
+			if len(fields) > 0 {
 				written[entry.Manager+" "+string(entry.Operation)] = fields
 			}
 		}

@@ -2,11 +2,9 @@
 package classes
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"net/url"
 	"os"
 	"os/exec"
@@ -16,10 +14,11 @@ import (
 	"strings"
 	"time"
 
-	"go.yaml.in/yaml/v3"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/validation"
+
+	"slipway.dev/slipway/pkg/internal/yamlfile"
 )
 
 // The drivers.
@@ -94,14 +93,8 @@ func parse(raw []byte, dir string) ([]Class, error) {
 		Classes []Class `yaml:"classes"`
 	}
 	var file classesFile
-	decoder := yaml.NewDecoder(bytes.NewReader(raw))
-	decoder.KnownFields(true)
-	if err := decoder.Decode(&file); err != nil && !errors.Is(err, io.EOF) {
-		return nil, errors.New(plainTypes.Replace(err.Error()))
-	}
-	var more any
-	if err := decoder.Decode(&more); !errors.Is(err, io.EOF) && (err != nil || more != nil) {
-		return nil, errors.New("it holds more than one document")
+	if err := yamlfile.Decode(raw, &file, plainTypes); err != nil {
+		return nil, err
 	}
 	if len(file.Classes) == 0 {
 		return nil, errors.New("it lists no classes")
@@ -119,7 +112,9 @@ func parse(raw []byte, dir string) ([]Class, error) {
 
 func (c *Class) complete(dir string) error {
 	c.Architecture = cmp.Or(c.Architecture, runtime.GOARCH)
-	c.DriverTimeout, c.JoinTimeout, c.NotReadyTimeout = cmp.Or(c.DriverTimeout, 5*time.Minute), cmp.Or(c.JoinTimeout, 10*time.Minute), cmp.Or(c.NotReadyTimeout, 5*time.Minute)
+	c.DriverTimeout = cmp.Or(c.DriverTimeout, 5*time.Minute)
+	c.JoinTimeout = cmp.Or(c.JoinTimeout, 10*time.Minute)
+	c.NotReadyTimeout = cmp.Or(c.NotReadyTimeout, 5*time.Minute)
 	switch {
 	case len(validation.IsDNS1123Label(c.Name)) > 0:
 		return errors.New("name must be a DNS label, such as small")
@@ -138,24 +133,32 @@ func (c *Class) complete(dir string) error {
 	for registry, endpoints := range c.Mirrors {
 		for _, endpoint := range endpoints {
 			if u, err := url.Parse(endpoint); err != nil || u.Host == "" || (u.Scheme != "http" && u.Scheme != "https") {
-				return fmt.Errorf("the mirror %q of %s is not an http or https URL", endpoint, registry)
+				return fmt.Errorf("the mirror %q of %q is not an http or https URL", endpoint, registry)
 			}
 		}
 	}
-	return errors.Join(c.readSize(), c.findDriver(dir))
+	return cmp.Or(c.readSize(), c.findDriver(dir))
 }
+
+// maxQuantity still fits an int64 as thousandths.
+const maxQuantity = 1e15
 
 func (c *Class) readSize() error {
 	c.Capacity = corev1.ResourceList{}
 	read := func(name, text, example string) error {
 		quantity, err := resource.ParseQuantity(text)
-		if c.Capacity[corev1.ResourceName(name)] = quantity; err != nil || quantity.Sign() <= 0 {
+		c.Capacity[corev1.ResourceName(name)] = quantity
+		if err != nil || quantity.Sign() <= 0 {
 			return fmt.Errorf("%s must be a quantity above zero, such as %s", name, example)
+		} else if quantity.AsApproximateFloat64() > maxQuantity {
+			return fmt.Errorf("%s %s is over 1P: give its unit, as in %s", name, text, example)
 		}
 		return nil
 	}
 	for name, text := range c.Resources {
-		if err := read(name, text, "1"); err != nil {
+		if len(validation.IsQualifiedName(name)) > 0 {
+			return fmt.Errorf("%q is not the name of a resource, such as example.com/gpu", name)
+		} else if err := read(name, text, "1"); err != nil {
 			return err
 		}
 	}

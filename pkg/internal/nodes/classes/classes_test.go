@@ -23,6 +23,7 @@ func TestABadClassIsNamed(t *testing.T) {
 	for text, want := range map[string]string{
 		"":                             "no classes",
 		good + "---\n" + good:          "more than one document",
+		good + "---\n---\n" + good:     "more than one document",
 		good + "    zone: a\n":         "line 8: field zone",
 		good + "    zones: [a b]\n":    `class "small": "a b"`,
 		good + "    joinTimeout: 10\n": "line 8: cannot read !!int `10` as a duration",

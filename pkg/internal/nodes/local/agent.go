@@ -1,9 +1,6 @@
 package local
 
 import (
-	"archive/tar"
-	"bytes"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"os"
@@ -18,10 +15,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/nodes/join"
 )
 
-const (
-	agentDir   = "/var/lib/rancher/k3s/agent"
-	pauseImage = "slipway.internal/pause:1"
-)
+const agentDir = "/var/lib/rancher/k3s/agent"
 
 // configure writes the user data's files, and what k3s needs to share a kernel with its host.
 func (m *machine) configure() error {
@@ -52,11 +46,12 @@ func (m *machine) configure() error {
 	}
 	config, configErr := yaml.Marshal(own)
 	pause, pauseErr := os.ReadFile(binDir + "/" + components.Pause.Name)
-	return errors.Join(configErr, pauseErr,
+	image, imageErr := imageOf(pause)
+	return errors.Join(configErr, pauseErr, imageErr,
 		writeFile(join.ConfigFile+".d/local.yaml", string(config), 0o600),
 		// Nothing answers there, and at once: pods reach nothing outside their cluster.
 		writeFile(own.Resolver, "nameserver "+m.Address.String()+"\n", 0o644),
-		writeFile(agentDir+"/images/pause.tar", imageOf(pause), 0o600),
+		writeFile(agentDir+"/images/pause.tar", string(image), 0o600),
 		// Root may lack CAP_SYS_RESOURCE, as in many a CI job.
 		writeFile(ownDir+"/containerd.toml", "version = 3\n[plugins.'io.containerd.cri.v1.runtime']\nrestrict_oom_score_adj = true\n", 0o600),
 		writeFile(agentDir+"/etc/containerd/config-v3.toml.tmpl", "imports = ['"+ownDir+"/containerd.toml']\n{{ template \"base\" . }}\n", 0o600),
@@ -75,24 +70,4 @@ func (m *machine) restOfHost() string {
 	}
 	return fmt.Sprintf("cpu=%dm,memory=%dKi",
 		rest(int64(runtime.NumCPU())*1000, m.Request.MilliCPU), rest(int64(info.Totalram*uint64(info.Unit)>>10), m.Request.MemoryMB<<10))
-}
-
-// imageOf returns pauseImage, as "docker save" would.
-func imageOf(program []byte) string {
-	type file struct{ name, content string }
-	archive := func(files ...file) string {
-		var out bytes.Buffer
-		w := tar.NewWriter(&out)
-		for _, f := range files { // a buffer takes every write
-			_ = w.WriteHeader(&tar.Header{Name: f.name, Mode: 0o755, Size: int64(len(f.content))})
-			_, _ = w.Write([]byte(f.content))
-		}
-		w.Close()
-		return out.String()
-	}
-	layer := archive(file{"pause", string(program)})
-	config := fmt.Sprintf(`{"architecture":%q,"os":"linux","config":{"User":"65535:65535","Entrypoint":["/pause"]},"rootfs":{"type":"layers","diff_ids":["sha256:%x"]}}`,
-		runtime.GOARCH, sha256.Sum256([]byte(layer)))
-	return archive(file{"layer.tar", layer}, file{"config.json", config},
-		file{"manifest.json", `[{"Config":"config.json","RepoTags":["` + pauseImage + `"],"Layers":["layer.tar"]}]`})
 }

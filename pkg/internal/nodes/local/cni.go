@@ -38,13 +38,9 @@ func runCNI() error {
 	}) != nil {
 		return errors.New("there is no " + subnetFile + " yet")
 	}
-	entries, err := envfile.Parse(raw)
+	subnet, err := envfile.Values(raw)
 	if err != nil {
 		return err
-	}
-	subnet := map[string]string{}
-	for _, entry := range entries {
-		subnet[entry.Key] = entry.Value
 	}
 	if err := json.Unmarshal(fmt.Appendf(nil,
 		`{"type":"bridge","isDefaultGateway":true,"hairpinMode":true,"forceAddress":true,"mtu":%s,"ipam":{"type":"host-local","ranges":[[{"subnet":%q}]],"routes":[{"dst":%q}]}}`,

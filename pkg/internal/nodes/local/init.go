@@ -96,7 +96,7 @@ func (m *machine) runAgent() error {
 			fmt.Fprintln(input, err)
 			return err
 		}
-		for ended := 0; ended != agent.Pid; { // and the node's orphans
+		for ended := 0; ended != agent.Pid; { // process 1 reaps the node's orphans too
 			ended, _ = unix.Wait4(-1, nil, 0, nil)
 		}
 		_ = agent.Release() // it cannot fail on Linux

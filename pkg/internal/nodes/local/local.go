@@ -185,13 +185,14 @@ func (d Driver) start(ctx context.Context, m *machine, others []*machine) (err e
 	if err == nil {
 		err = cmd.Start()
 	}
-	if theirs.Close(); err != nil {
+	theirs.Close()
+	if err != nil {
 		return err
 	}
 	go func() { _ = cmd.Wait() }() // only to reap it
-	// It ends without this, so that no node runs which cannot be found.
+	// Process 1 ends unless it gets this line, so no node runs whose process id has not been recorded.
 	if err := lock.SetPID(cmd.Process.Pid); err == nil {
-		_, _ = io.WriteString(goAhead, "\n") // the verdict tells
+		_, _ = io.WriteString(goAhead, "\n") // a failure shows in the verdict
 	}
 	goAhead.Close()
 	defer context.AfterFunc(ctx, func() { verdict.Close() })()

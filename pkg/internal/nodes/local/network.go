@@ -12,6 +12,7 @@ import (
 	"runtime"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netns"
@@ -125,6 +126,8 @@ func (m *machine) openDoors(ctx context.Context) error {
 		for ctx.Err() == nil {
 			if conn, err := server.Accept(); err == nil {
 				go m.relay(ctx, conn)
+			} else {
+				time.Sleep(100 * time.Millisecond) // out of descriptors, until some connection ends
 			}
 		}
 	}()

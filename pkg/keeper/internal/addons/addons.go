@@ -14,8 +14,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/discovery"
-	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 
@@ -33,6 +31,9 @@ const checkInterval = time.Minute
 
 var nodes = corev1.SchemeGroupVersion.WithResource("nodes")
 
+// errPending stands for the result of keeping Slipway's own objects, until there is one.
+var errPending = errors.New("nothing is known yet")
+
 // Config configures Run.
 type Config struct {
 	Dir      state.ClusterDir
@@ -45,20 +46,18 @@ type addons struct {
 	Config
 	cluster managed.Cluster
 	kinds   discovery.DiscoveryInterface
-	// due has the baseline looked at now.
+	// due is signalled to apply the baseline before its next turn.
 	due chan struct{}
 }
 
 // Run follows the cluster's settings until ctx ends.
 func Run(ctx context.Context, config Config) error {
-	a := &addons{Config: config, due: make(chan struct{}, 1)}
-	var objectsErr, namesErr, kindsErr error
-	a.cluster.Objects, objectsErr = dynamic.NewForConfig(config.AsKeeper)
-	a.cluster.Names, namesErr = metadata.NewForConfig(config.AsKeeper)
-	a.kinds, kindsErr = discovery.NewDiscoveryClientForConfig(config.AsKeeper)
-	if err := errors.Join(objectsErr, namesErr, kindsErr); err != nil {
+	cluster, clusterErr := managed.Connect(config.AsKeeper)
+	kinds, kindsErr := discovery.NewDiscoveryClientForConfig(config.AsKeeper)
+	if err := errors.Join(clusterErr, kindsErr); err != nil {
 		return err
 	}
+	a := &addons{Config: config, cluster: cluster, kinds: kinds, due: make(chan struct{}, 1)}
 	for ctx.Err() == nil {
 		a.follow(ctx)
 	}
@@ -106,12 +105,17 @@ func (a *addons) follow(ctx context.Context) {
 		if failure != nil || ctx.Err() != nil {
 			return
 		}
-		status, pause := keeperlink.Addons{Joinable: ownErr == nil, Reason: v1alpha1.ReasonApplied, Message: "the cluster has all that its nodes need"}, checkInterval
+		status := keeperlink.Addons{Joinable: ownErr == nil, Reason: v1alpha1.ReasonApplied, Message: "the cluster has all that its nodes need"}
+		pause := checkInterval
 		if err = cmp.Or(ownErr, err); err != nil {
 			slog.Warn("apply the add-ons", "error", err)
-			status.Reason, status.Message, pause = v1alpha1.ReasonApplyFailed, err.Error(), pauses.After(0)
-		} else if pauses.Reset(); theirs != "" {
-			status.Message += "; the " + theirs + " is the tenant's own: delete it to get Slipway's back"
+			status.Reason, status.Message = v1alpha1.ReasonApplyFailed, err.Error()
+			pause = pauses.After(0)
+		} else {
+			pauses.Reset()
+			if theirs != "" {
+				status.Message += "; the " + theirs + " is the tenant's own: delete it to get Slipway's back"
+			}
 		}
 		a.Report(status)
 		select {
@@ -121,5 +125,3 @@ func (a *addons) follow(ctx context.Context) {
 		}
 	}
 }
-
-var errPending = errors.New("nothing is known yet")

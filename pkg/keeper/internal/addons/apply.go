@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
 	"slices"
 	"strings"
 
@@ -46,16 +45,14 @@ func (a *addons) applyBaseline(ctx context.Context, cluster *state.Cluster) (the
 	for _, o := range wanted {
 		refs = append(refs, baseline.RefOf(o))
 	}
-	given, err := state.Read[[]baseline.Ref](a.Dir.Baseline())
-	if errors.Is(err, os.ErrNotExist) {
-		given = &[]baseline.Ref{}
-	} else if err != nil {
+	given, err := state.ReadOrZero[[]baseline.Ref](a.Dir.Baseline())
+	if err != nil {
 		slog.Error("read the list of add-ons", "error", err)
 		return "", errHost
 	}
 	r, kept := round{a, map[string][]metav1.APIResource{}}, slices.Clone(refs)
 	var first error
-	for _, old := range *given {
+	for _, old := range given {
 		// In another version, it is still the same object.
 		if !slices.ContainsFunc(refs, func(ref baseline.Ref) bool { ref.APIVersion = old.APIVersion; return ref == old }) {
 			if err := r.remove(ctx, old); err != nil {
@@ -63,7 +60,7 @@ func (a *addons) applyBaseline(ctx context.Context, cluster *state.Cluster) (the
 			}
 		}
 	}
-	if !slices.Equal(kept, *given) { // before any of them exists
+	if !slices.Equal(kept, given) { // before any of them exists
 		if err := state.Write(a.Dir.Baseline(), &kept); err != nil {
 			slog.Error("save the list of add-ons", "error", err)
 			return "", errHost
@@ -139,7 +136,7 @@ func (r round) apply(ctx context.Context, wanted *unstructured.Unstructured) (ou
 		// A release of k3s applies the same roles by itself.
 		return have.GetAnnotations()["objectset.rio.cattle.io/owner-namespace"] == metav1.NamespaceSystem, nil
 	case strings.HasPrefix(have.GetAnnotations()[baseline.Annotation], mark) && have.GetAnnotations()[baseline.Annotation] != mark:
-		return true, nil
+		return true, nil // this content has been applied, and its seal follows the mark
 	}
 	wanted.SetLabels(labels.Merge(wanted.GetLabels(), labels.Set{kube.ManagedBy: kube.FieldManager}))
 	wanted.SetAnnotations(labels.Merge(wanted.GetAnnotations(), labels.Set{baseline.Annotation: mark}))

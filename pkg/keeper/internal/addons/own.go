@@ -2,6 +2,7 @@ package addons
 
 import (
 	"net/netip"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -34,20 +35,12 @@ func ownObjects(endpoint netip.AddrPort) []kube.Object {
 	rule := func(group string, resources []string, verbs ...string) rbacv1.PolicyRule {
 		return rbacv1.PolicyRule{APIGroups: []string{group}, Resources: resources, Verbs: verbs}
 	}
-	grant := func(user string, rules ...rbacv1.PolicyRule) {
-		objects = append(objects,
-			kube.ClusterRoles.Object("", user, &rbacv1.ClusterRole{Rules: rules}),
-			kube.ClusterRoleBindings.Object("", user, &rbacv1.ClusterRoleBinding{
-				RoleRef:  rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: kube.ClusterRoles.Name, Name: user},
-				Subjects: []rbacv1.Subject{{APIGroup: rbacv1.GroupName, Kind: rbacv1.UserKind, Name: user}},
-			}))
-	}
-	grant(keeperlink.CloudControllerUser,
+	cloudController := kube.UserRights(keeperlink.CloudControllerUser,
 		rule("", []string{"nodes"}, "update", "delete"), rule("", []string{"nodes/status"}, "update"), rule("", []string{"pods"}, "delete"))
-	grant(keeperlink.ScalerUser,
+	scaler := kube.UserRights(keeperlink.ScalerUser,
 		rule("", []string{"nodes", "pods", "persistentvolumes", "persistentvolumeclaims"}, "list", "watch"), rule("", []string{"nodes"}, "patch"),
 		rule("", []string{"pods/eviction", "events"}, "create"),
 		rule("apps", []string{"daemonsets", "deployments", "statefulsets"}, "list"), rule("policy", []string{"poddisruptionbudgets"}, "list"),
 		rule("storage.k8s.io", []string{"storageclasses"}, "list"))
-	return objects
+	return slices.Concat(objects, cloudController, scaler)
 }

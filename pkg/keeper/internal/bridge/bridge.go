@@ -15,8 +15,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 
 	"slipway.dev/slipway/apis/v1alpha1"
@@ -76,10 +74,8 @@ func New(config Config) *Bridge {
 
 // Run follows the cluster's settings until ctx ends.
 func (b *Bridge) Run(ctx context.Context) error {
-	var objectsErr, namesErr error
-	b.cluster.Objects, objectsErr = dynamic.NewForConfig(b.config.AsKeeper)
-	b.cluster.Names, namesErr = metadata.NewForConfig(b.config.AsKeeper)
-	if err := errors.Join(objectsErr, namesErr); err != nil {
+	var err error
+	if b.cluster, err = managed.Connect(b.config.AsKeeper); err != nil {
 		return err
 	}
 	defer b.calls.Close()

@@ -11,9 +11,7 @@ import (
 	"strings"
 
 	"golang.org/x/net/netutil"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/authentication/user"
-	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"slipway.dev/slipway/pkg/internal/eso"
 	"slipway.dev/slipway/pkg/internal/k3s"
@@ -56,7 +54,7 @@ func (s *session) serveAPI(l net.Listener, config *tls.Config) {
 
 // redactReport keeps values out of the controller's Events and statuses, which a viewer can read.
 func redactReport(r *http.Request) {
-	info, err := requestInfo.NewRequestInfo(r)
+	info, err := relay.RequestInfo.NewRequestInfo(r)
 	if err != nil || r.Body == nil || (info.Resource != "events" && info.Subresource != "status") || !strings.Contains(r.Header.Get("Content-Type"), "json") {
 		return
 	}
@@ -64,8 +62,6 @@ func redactReport(r *http.Request) {
 	body = eso.Redact(body)
 	r.Body, r.ContentLength, r.GetBody = io.NopCloser(bytes.NewReader(body)), int64(len(body)), nil
 }
-
-var requestInfo = &request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")}
 
 // serveVault shows the controller its own login and its workspace's engine, and no more of the server.
 // It adds no credential: the server judges the controller's.

@@ -160,7 +160,8 @@ func (s *session) watchStore(ctx context.Context) {
 	stores := kube.Kind[store]{Resource: eso.Store.Resource, Name: eso.Store.Kind}.On(s.cluster.Objects)
 	_, _ = stores.Until(ctx, eso.Store.Name, func(now *store) (bool, error) { // it ends with ctx
 		s.note(func(f *facts) {
-			if f.store = nil; now != nil {
+			f.store = nil
+			if now != nil {
 				f.store = meta.FindStatusCondition(now.Status.Conditions, "Ready")
 			}
 		})

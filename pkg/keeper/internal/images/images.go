@@ -5,7 +5,6 @@
 package images
 
 import (
-	"encoding/json"
 	"errors"
 	"net/http"
 	"os"
@@ -118,23 +117,4 @@ func (s *Store) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	w.Header().Set("Docker-Content-Digest", wanted.String())
 	http.ServeFile(w, r, s.blob(wanted))
-}
-
-// maxDocument is what registries take of a manifest.
-const maxDocument = 4 << 20
-
-func (s *Store) decode(d digest.Digest, into any) error {
-	if err := d.Validate(); err != nil {
-		return err
-	}
-	if info, err := os.Stat(s.blob(d)); err != nil {
-		return err
-	} else if info.Size() > maxDocument {
-		return errors.New("it is too large")
-	}
-	raw, err := os.ReadFile(s.blob(d))
-	if err != nil {
-		return err
-	}
-	return json.Unmarshal(raw, into)
 }

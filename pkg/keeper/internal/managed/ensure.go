@@ -50,16 +50,7 @@ func (k *kept) ensure(ctx context.Context, c Cluster) error {
 	have, err := names.Get(ctx, k.Name, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err):
-		// An apply, because the apiserver holds a create for 2 s if the kind is new.
-		body, failure := k.manifest(content, metav1.ObjectMeta{Labels: wanted, Annotations: map[string]string{writtenAnnotation: mark(1)}})
-		if failure != nil {
-			return failure
-		}
-		raw, failure := body.MarshalJSON()
-		if failure != nil {
-			return failure
-		}
-		now, err = names.Patch(ctx, k.Name, types.ApplyYAMLPatchType, raw, metav1.PatchOptions{FieldManager: kube.FieldManager, Force: new(true)})
+		now, err = k.create(ctx, c, content, metav1.ObjectMeta{Labels: wanted, Annotations: map[string]string{writtenAnnotation: mark(1)}})
 	case err != nil:
 	case have.DeletionTimestamp != nil:
 		return errors.New("it is still being deleted")
@@ -83,6 +74,20 @@ func (k *kept) ensure(ctx context.Context, c Cluster) error {
 	return err
 }
 
+// create sends an apply, because the apiserver holds a create for 2 s if the kind is new.
+func (k *kept) create(ctx context.Context, c Cluster, content []byte, meta metav1.ObjectMeta) (metav1.Object, error) {
+	body, err := k.manifest(content, meta)
+	if err != nil {
+		return nil, err
+	}
+	raw, err := body.MarshalJSON()
+	if err != nil {
+		return nil, err
+	}
+	options := metav1.PatchOptions{FieldManager: kube.FieldManager, Force: new(true)}
+	return c.Names.Resource(k.Resource).Namespace(k.Namespace).Patch(ctx, k.Name, types.ApplyYAMLPatchType, raw, options)
+}
+
 // replace also removes the fields that a tenant has added, which an apply would leave.
 func (k *kept) replace(ctx context.Context, c Cluster, content []byte, meta metav1.ObjectMeta) (metav1.Object, error) {
 	body, err := k.manifest(content, meta)
@@ -91,7 +96,8 @@ func (k *kept) replace(ctx context.Context, c Cluster, content []byte, meta meta
 	}
 	objects := c.Objects.Resource(k.Resource).Namespace(k.Namespace)
 	now, err := objects.Update(ctx, body, metav1.UpdateOptions{FieldManager: kube.FieldManager})
-	// Someone's own binding of that name. Nothing else is ever deleted: a CRD would take its objects along.
+	// A binding's role cannot be changed, so one with another is deleted, and made anew at the next try.
+	// No other kind is: a CRD would take its objects along.
 	if apierrors.IsInvalid(err) && k.Resource == kube.ClusterRoleBindings.Resource {
 		err = errors.Join(err, objects.Delete(ctx, k.Name, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &meta.UID}}))
 	}

@@ -3,6 +3,7 @@ package managed
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -12,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/workqueue"
 
@@ -31,6 +33,13 @@ type Cluster struct {
 	Names   metadata.Interface
 }
 
+// Connect makes no request.
+func Connect(config *rest.Config) (Cluster, error) {
+	objects, objectsErr := dynamic.NewForConfig(config)
+	names, namesErr := metadata.NewForConfig(config)
+	return Cluster{objects, names}, errors.Join(objectsErr, namesErr)
+}
+
 // Keep returns when ctx ends. It calls report with nil whenever all the objects are as they should
 // be, and with the reason while one cannot be made so.
 func (c Cluster) Keep(ctx context.Context, objects []kube.Object, report func(error)) {
@@ -41,7 +50,8 @@ func (c Cluster) Keep(ctx context.Context, objects []kube.Object, report func(er
 
 	all, byResource := make([]*kept, len(objects)), map[schema.GroupVersionResource]map[cache.ObjectName]*kept{}
 	for i, object := range objects {
-		if all[i] = (&kept{Object: object}); byResource[object.Resource] == nil {
+		all[i] = &kept{Object: object}
+		if byResource[object.Resource] == nil {
 			byResource[object.Resource] = map[cache.ObjectName]*kept{}
 		}
 		byResource[object.Resource][cache.NewObjectName(object.Namespace, object.Name)] = all[i]
@@ -66,6 +76,7 @@ func (c Cluster) Keep(ctx context.Context, objects []kube.Object, report func(er
 	}
 
 	var mu sync.Mutex
+	// conclude reports the first problem of any object, or nil once all have been tried.
 	conclude := func(k *kept, problem error) {
 		mu.Lock()
 		defer mu.Unlock()
@@ -83,9 +94,12 @@ func (c Cluster) Keep(ctx context.Context, objects []kube.Object, report func(er
 					queue.Forget(k)
 					watch[k.Resource]()
 					conclude(k, nil)
-				} else if queue.AddRateLimited(k); ctx.Err() == nil && queue.NumRequeues(k) > patience {
-					slog.Warn("keep an object", "object", k.Object, "error", err)
-					conclude(k, fmt.Errorf("cannot write the %s: %w", k.Object, err))
+				} else {
+					queue.AddRateLimited(k)
+					if ctx.Err() == nil && queue.NumRequeues(k) > patience {
+						slog.Warn("keep an object", "object", k.Object, "error", err)
+						conclude(k, fmt.Errorf("cannot write the %s: %w", k.Object, err))
+					}
 				}
 				queue.Done(k)
 			}

@@ -81,7 +81,8 @@ func Keep(ctx context.Context, config *rest.Config) (<-chan struct{}, error) {
 		for namespace, closed := queue.Get(); !closed; namespace, closed = queue.Get() {
 			if err := reconcile(ctx, client, namespace); err == nil {
 				queue.Forget(namespace)
-				if delete(first, namespace); len(first) == 0 {
+				delete(first, namespace)
+				if len(first) == 0 {
 					announce()
 				}
 			} else if ctx.Err() == nil {

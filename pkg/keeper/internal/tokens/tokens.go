@@ -8,7 +8,6 @@ import (
 	"crypto"
 	"crypto/tls"
 	"crypto/x509"
-	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -38,20 +37,6 @@ const (
 var ErrInvalid = errors.New("the token is not valid")
 
 var algorithms = []jose.SignatureAlgorithm{jose.RS256, jose.RS384, jose.RS512, jose.ES256, jose.ES384, jose.ES512, jose.PS256, jose.PS384, jose.PS512}
-
-// Of returns a request's token, from either place where a Kubernetes client puts one.
-func Of(r *http.Request) string {
-	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
-		return strings.TrimSpace(token)
-	}
-	for protocol := range strings.SplitSeq(strings.Join(r.Header.Values("Sec-Websocket-Protocol"), ","), ",") {
-		if encoded, ok := strings.CutPrefix(strings.TrimSpace(protocol), "base64url.bearer.authorization.k8s.io."); ok {
-			token, _ := base64.RawURLEncoding.DecodeString(encoded) // what is not one verifies as none
-			return string(token)
-		}
-	}
-	return ""
-}
 
 // Subject names the holder of a token that the apiserver has accepted.
 func Subject(token string) string {

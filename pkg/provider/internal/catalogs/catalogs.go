@@ -4,18 +4,18 @@ package catalogs
 import (
 	"context"
 	"log/slog"
-	"sync"
 	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/util/workqueue"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/provider/internal/hosts"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
+	"slipway.dev/slipway/pkg/provider/internal/queue"
 )
 
 const (
@@ -26,41 +26,39 @@ const (
 // Controller keeps the Catalogs.
 type Controller struct {
 	kcp     *kcpwatch.Watcher
+	hosts   *hosts.Registry
 	current func() v1alpha1.CatalogStatus
-	queue   workqueue.TypedRateLimitingInterface[logicalcluster.Name]
+	queue   queue.Queue[logicalcluster.Name]
 }
 
-// NewController returns a Controller that hears from kcp. ShardsChanged has it ask current again.
-func NewController(kcp *kcpwatch.Watcher, current func() v1alpha1.CatalogStatus) *Controller {
-	c := &Controller{kcp, current, workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[logicalcluster.Name](20*time.Millisecond, time.Minute))}
-	kcp.Notify(c)
+// NewController returns a Controller that hears from kcp. It shows what current returns.
+func NewController(kcp *kcpwatch.Watcher, registry *hosts.Registry, current func() v1alpha1.CatalogStatus) *Controller {
+	c := &Controller{kcp: kcp, hosts: registry, current: current, queue: queue.New[logicalcluster.Name](20*time.Millisecond, time.Minute)}
+	kcp.Notify(kcpwatch.Handler{WorkspaceChanged: c.queue.Add, AllChanged: c.QueueAll})
 	return c
 }
 
-// Run returns when ctx ends.
+// Run reconciles until ctx ends.
 func (c *Controller) Run(ctx context.Context) {
-	context.AfterFunc(ctx, c.queue.ShutDown)
-	var running sync.WaitGroup
-	defer running.Wait()
-	for range workers {
-		running.Go(func() {
-			for name, closed := c.queue.Get(); !closed; name, closed = c.queue.Get() {
-				if err := c.reconcile(ctx, name); err == nil {
-					c.queue.Forget(name)
-				} else if c.queue.AddRateLimited(name); ctx.Err() == nil && !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err) && !apierrors.IsNotFound(err) {
-					slog.Error("write a Catalog", "logicalCluster", name, "error", err)
-				}
-				c.queue.Done(name)
-			}
-		})
+	stop := c.queue.Start(ctx, workers, c.work)
+	defer stop()
+	<-ctx.Done()
+}
+
+func (c *Controller) work(ctx context.Context, name logicalcluster.Name) {
+	err := c.reconcile(ctx, name)
+	cacheLags := apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err)
+	if err != nil && ctx.Err() == nil && !cacheLags {
+		slog.Error("write a Catalog", "logicalCluster", name, "error", err)
 	}
+	c.queue.RetryIfFailed(name, err)
 }
 
 func (c *Controller) reconcile(ctx context.Context, name logicalcluster.Name) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
 	switch have, workspace := c.kcp.Catalog(name); {
-	case workspace == nil:
+	case workspace == nil, !c.hosts.Stewards(name.String()):
 	case have == nil:
 		_, err = kube.Catalogs.On(workspace.Client).Create(ctx, &v1alpha1.Catalog{ObjectMeta: metav1.ObjectMeta{Name: v1alpha1.CatalogName}, Status: c.current()})
 	case !equality.Semantic.DeepEqual(have.Status, c.current()):
@@ -69,17 +67,8 @@ func (c *Controller) reconcile(ctx context.Context, name logicalcluster.Name) (e
 	return err
 }
 
-// ClusterChanged implements kcpwatch.Handler.
-func (*Controller) ClusterChanged(kcpwatch.Key) {}
-
-// SecretChanged implements kcpwatch.Handler.
-func (*Controller) SecretChanged(logicalcluster.Name, v1alpha1.SecretReference) {}
-
-// WorkspaceChanged implements kcpwatch.Handler.
-func (c *Controller) WorkspaceChanged(name logicalcluster.Name) { c.queue.Add(name) }
-
-// ShardsChanged implements kcpwatch.Handler.
-func (c *Controller) ShardsChanged() {
+// QueueAll has every bound workspace's Catalog compared with the catalogue again.
+func (c *Controller) QueueAll() {
 	for _, name := range c.kcp.Bound() {
 		c.queue.Add(name)
 	}

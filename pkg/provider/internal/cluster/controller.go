@@ -16,14 +16,19 @@ import (
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/client-go/util/workqueue"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/catalog"
 	"slipway.dev/slipway/pkg/internal/keeperlink"
+	"slipway.dev/slipway/pkg/internal/peer"
+	"slipway.dev/slipway/pkg/internal/postgres"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/provider/internal/bell"
 	"slipway.dev/slipway/pkg/provider/internal/fleet"
+	"slipway.dev/slipway/pkg/provider/internal/hosts"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
+	"slipway.dev/slipway/pkg/provider/internal/policies"
+	"slipway.dev/slipway/pkg/provider/internal/queue"
 	"slipway.dev/slipway/pkg/provider/internal/snapshots"
 	"slipway.dev/slipway/pkg/provider/internal/turns"
 	"slipway.dev/slipway/pkg/provider/internal/vaults"
@@ -45,7 +50,14 @@ type Config struct {
 	Fleets    *fleet.Controller
 	Snapshots *snapshots.Controller
 	Nodes     NodeRoutes
-	// CatalogChanged hears that CatalogStatus has.
+	Hosts     *hosts.Registry
+	Policies  *policies.Controller
+	// Identity is nil on a lone host, and Postgres is empty on one with no server.
+	Identity *peer.Identity
+	Postgres postgres.Server
+	// Datastore is that of a Cluster that names none.
+	Datastore v1alpha1.Datastore
+	// CatalogChanged is called when CatalogStatus may have changed.
 	CatalogChanged func()
 	// The rest are the operator's settings of the same names.
 	KubeconfigLifetime                 time.Duration
@@ -61,25 +73,29 @@ type Controller struct {
 	config  Config
 	catalog atomic.Pointer[catalog.Catalog]
 	eso     atomic.Pointer[ESO]
-	queue   workqueue.TypedRateLimitingInterface[kcpwatch.Key]
+	queue   queue.Queue[kcpwatch.Key]
 	records *records
 	keepers *keepers
 	spares  *spares
 	updates *updates
+	meter   *meter
 
 	turns       turns.Turns
 	interrupter interrupter
 	fetches     fetches
+	failedMoves pauses[kcpwatch.Key]
+	silentHosts pauses[string]
 }
 
 // NewController returns a Controller that hears from config.KCP.
 func NewController(config Config) (*Controller, error) {
 	c := &Controller{
 		config:  config,
-		queue:   workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[kcpwatch.Key](20*time.Millisecond, maxRetryPause)),
-		records: newRecords(config.Keepers.Dir, config.Names),
+		meter:   newMeter(),
+		queue:   queue.New[kcpwatch.Key](20*time.Millisecond, maxRetryPause),
+		records: newRecords(config.Keepers.Dir, config.Names, config.Postgres),
 	}
-	c.spares = &spares{Controller: c, nudge: make(chan struct{}, 1)}
+	c.spares = &spares{Controller: c, nudge: bell.New()}
 	c.keepers = newKeepers(config.Keepers, func(key kcpwatch.Key) {
 		if key == (kcpwatch.Key{}) { // it has no owner
 			c.spares.changed()
@@ -98,7 +114,9 @@ func NewController(config Config) (*Controller, error) {
 	c.updates.review(config.Catalog)
 	c.catalog.Store(config.Catalog)
 	c.eso.Store(&ESO{})
-	config.KCP.Notify(c)
+	config.KCP.Notify(kcpwatch.Handler{ClusterChanged: c.ClusterChanged, SecretChanged: c.secretChanged, WorkspaceChanged: c.WorkspaceChanged, AllChanged: c.queueAll})
+	config.Policies.Count(policies.Clusters, c.counted)
+	config.Policies.Count(policies.Awake, c.keepers.awake)
 	return c, nil
 }
 
@@ -111,7 +129,7 @@ func (c *Controller) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := keeperlink.Hear(ctx, c.records.dir, c.keepers.look); err != nil {
+	if err := keeperlink.Hear(ctx, c.records.dir, c.keepers.look, c.refuseWake); err != nil {
 		return err
 	}
 	// Before kcp is heard from: it may be down.
@@ -123,43 +141,36 @@ func (c *Controller) Run(ctx context.Context) error {
 		}
 	}
 	var running sync.WaitGroup
+	dropLeftovers := c.records.databases.sweep()
+	running.Go(func() { dropLeftovers(ctx) })
 	running.Go(func() { c.spares.run(ctx) })
-	for range workers {
-		running.Go(func() {
-			for c.work(ctx) {
-			}
-		})
-	}
+	stop := c.queue.Start(ctx, workers, c.work)
 	<-ctx.Done()
-	c.queue.ShutDown()
+	stop()
 	running.Wait()
 	return nil
 }
 
-func (c *Controller) work(ctx context.Context) (more bool) {
-	key, closed := c.queue.Get()
-	if closed || ctx.Err() != nil {
-		return false
-	}
-	defer c.queue.Done(key)
+func (c *Controller) work(ctx context.Context, key kcpwatch.Key) {
+	c.meter.working(1)
+	defer c.meter.working(-1)
 	if !c.turns.Take(key) {
 		_, _, _ = c.begin(ctx, key) // only to revoke; its turn reports any failure
-		return true
+		return
 	}
 	defer c.turns.Give(key, c.queue.Add)
 	attempt, cancel := context.WithTimeout(ctx, reconcileTimeout)
 	defer cancel()
 	err := c.reconcile(attempt, key)
-	if err == nil {
-		c.queue.Forget(key)
-		return true
+	if err != nil && ctx.Err() == nil && !apierrors.IsConflict(err) && !isWaiting(err) && !errors.Is(err, context.Canceled) {
+		slog.Error("reconcile", c.config.KCP.About(key), "error", err)
+		c.meter.failures.Inc()
 	}
-	if ctx.Err() == nil && !apierrors.IsConflict(err) && !isWaiting(err) && !errors.Is(err, context.Canceled) {
-		slog.Error("reconcile", "logicalCluster", key.LogicalCluster, "cluster", key.Name, "error", err)
-	}
-	c.queue.AddRateLimited(key)
-	return true
+	c.queue.RetryIfFailed(key, err)
 }
+
+// Versions returns the catalogue's k3s versions.
+func (c *Controller) Versions() []string { return c.catalog.Load().VersionNames() }
 
 // SetCatalog replaces the catalogue.
 func (c *Controller) SetCatalog(next *catalog.Catalog) {
@@ -174,14 +185,14 @@ func (c *Controller) catalogChanged() {
 	c.WorkspaceChanged("")
 }
 
-// ClusterChanged implements kcpwatch.Handler.
+// ClusterChanged queues a Cluster, and cuts its pass short if one of its Credentials has gone.
 func (c *Controller) ClusterChanged(key kcpwatch.Key) {
 	c.queue.Add(key)
 	c.interrupter.check(key, c.config.KCP)
 }
 
-// SecretChanged implements kcpwatch.Handler.
-func (c *Controller) SecretChanged(in logicalcluster.Name, ref v1alpha1.SecretReference) {
+// secretChanged queues the Clusters that deliver a kubeconfig to a Secret.
+func (c *Controller) secretChanged(in logicalcluster.Name, ref v1alpha1.SecretReference) {
 	for _, cluster := range c.config.KCP.Clusters(in) {
 		if cluster.KubeconfigSecret() == ref {
 			c.queue.Add(kcpwatch.KeyOf(cluster))
@@ -194,7 +205,7 @@ func (c *Controller) SecretChanged(in logicalcluster.Name, ref v1alpha1.SecretRe
 	}
 }
 
-// WorkspaceChanged implements kcpwatch.Handler.
+// WorkspaceChanged queues the Clusters of a workspace, or of all when that is empty.
 func (c *Controller) WorkspaceChanged(in logicalcluster.Name) {
 	for _, cluster := range c.config.KCP.Clusters(in) {
 		c.queue.Add(kcpwatch.KeyOf(cluster))
@@ -204,10 +215,13 @@ func (c *Controller) WorkspaceChanged(in logicalcluster.Name) {
 	}
 }
 
-// ShardsChanged implements kcpwatch.Handler.
-func (c *Controller) ShardsChanged() {
+// queueAll also queues the names that have no Cluster, but a record, a Placement or nodes.
+func (c *Controller) queueAll() {
 	c.WorkspaceChanged("")
 	for _, key := range slices.Concat(c.records.keys(), c.config.KCP.WithNodes()) {
 		c.queue.Add(key)
+	}
+	for _, placed := range c.config.Hosts.Placements() {
+		c.queue.Add(hosts.KeyOf(placed))
 	}
 }

@@ -65,6 +65,16 @@ func (c *credentialPass) finalize(ctx context.Context) error {
 	if !slices.Contains(c.credential.Finalizers, v1alpha1.CredentialFinalizer) {
 		return nil
 	}
+	if c.record != nil && c.object.DeletionTimestamp == nil {
+		if err := c.records.databases.push(ctx, c.record); err != nil {
+			return err
+		}
+		// The keeper of the last host may not know yet that it has been fenced.
+		if login, _ := c.records.dir.Cluster(c.record.ID).Database(); login != nil && time.Now().Before(login.NotBefore) {
+			c.queue.AddAfter(c.key, time.Until(login.NotBefore))
+			return nil
+		}
+	}
 	_ = c.delivery().remove(ctx) // kcp's garbage collector gets what this misses
 	return objects.Release(ctx, c.client(), c.credential, v1alpha1.CredentialFinalizer)
 }
@@ -72,10 +82,10 @@ func (c *credentialPass) finalize(ctx context.Context) error {
 func (c *credentialPass) run(ctx context.Context) error {
 	c.found = v1alpha1.CredentialStatus{ExpiresAt: new(metav1.NewTime(expiryOf(c.credential))), Conditions: slices.Clone(c.credential.Status.Conditions)}
 	v, err := c.ensure(ctx)
-	if v.reason == "" {
+	if v.Reason == "" {
 		return err
 	}
-	setCondition(&c.found.Conditions, c.credential, v1alpha1.ConditionReady, v, v1alpha1.ReasonIssued)
+	objects.SetCondition(&c.found.Conditions, c.credential, v1alpha1.ConditionReady, objects.Verdict(v), v1alpha1.ReasonIssued)
 	before := c.credential.Status
 	if equality.Semantic.DeepEqual(before, c.found) {
 		return err
@@ -85,7 +95,7 @@ func (c *credentialPass) run(ctx context.Context) error {
 	if _, writeErr := c.client().Update(ctx, next, "status"); writeErr != nil {
 		return errors.Join(err, fmt.Errorf("write the status of Credential %s: %w", next.Name, writeErr))
 	}
-	c.announce(ctx, c.delivery().owner, before.Conditions, c.found.Conditions)
+	objects.Announce(ctx, c.workspace, c.delivery().owner, before.Conditions, c.found.Conditions)
 	return err
 }
 
@@ -101,18 +111,23 @@ func (c *credentialPass) ensure(ctx context.Context) (verdict, error) {
 	c.queue.AddAfter(c.key, time.Until(expires))
 
 	if v := objects.Belongs(c.credential, spec.ClusterName, c.object); v.Reason != "" {
-		return verdict{v.Reason, v.Message}, nil
+		return verdict(v), nil
 	}
 	var err error
 	if c.credential, err = objects.Adopt(ctx, c.client(), c.credential, c.object, v1alpha1.CredentialFinalizer); err != nil {
 		return verdict{}, err
 	}
-	if c.record == nil {
+	if why := c.limits.RefuseCredential(spec.TTL.Duration); why != "" {
+		return *limited(why), nil
+	} else if c.record == nil {
 		return verdict{v1alpha1.ReasonWaitingForCluster, fmt.Sprintf("Cluster %s cannot issue it yet: see its Ready condition", spec.ClusterName)}, nil
 	}
 	keys, err := c.keys()
 	if err != nil {
 		return keysUnreadable, errWaiting
+	}
+	if err := c.records.databases.push(ctx, c.record); err != nil { // what is listed has to work on any host
+		return verdict{}, errors.Join(errWaiting, err)
 	}
 	if spec.CertificateRequest != "" {
 		return c.sign(ctx, keys)

@@ -28,8 +28,8 @@ func (c *credentialPass) sign(ctx context.Context, keys *state.Keys) (verdict, e
 	return c.issued(keys, "status.certificate"), nil
 }
 
-// deliver serves one that has a Secret. The key is only there, so a Secret that has lost it gets a
-// new certificate in place of the old.
+// deliver serves a Credential that has a Secret. The key is only there, so a Secret that has lost it gets a new certificate
+// in place of the old.
 func (c *credentialPass) deliver(ctx context.Context, keys *state.Keys) (verdict, error) {
 	if !c.workspace.Accepts(kube.Secrets.Resource) {
 		return claimOnSecrets, nil

@@ -38,7 +38,8 @@ func (p *pass) finalize(ctx context.Context) error {
 		return err
 	}
 	if p.record != nil {
-		if p.record.LastSpec, p.record.CNI = nil, p.object.Spec.Networking.CNI; p.config.Snapshots.Retains(p.object) {
+		p.record.LastSpec, p.record.CNI = nil, p.object.Spec.Networking.CNI
+		if p.config.Snapshots.Retains(p.object) && !p.dataLost {
 			p.record.LastSpec = &p.object.Spec
 		}
 		if err := p.retire(ctx, p.record, state.Deleting); errors.Is(err, errNotKept) {
@@ -51,18 +52,27 @@ func (p *pass) finalize(ctx context.Context) error {
 	}
 	// kcp's garbage collector gets what these miss, only later.
 	if err := errors.Join(p.ownDelivery(p.object.KubeconfigSecret()).remove(ctx), p.unmount(ctx, p.workspace.CachedChild(p.object.Name))); err != nil {
-		slog.Debug("delete the Secret and the mount", "cluster", p.object.Name, "error", err)
+		slog.Debug("delete the Secret and the mount", p.config.KCP.About(p.key), "error", err)
 	}
 	if m := p.config.Fleets.Remaining(p.object); m != nil {
 		p.setCondition(v1alpha1.ConditionReady, verdict{v1alpha1.ReasonDeleting, fmt.Sprintf("waiting for the machine %s to be destroyed: %s", m.Name, m.Message)})
 		return errors.Join(p.writeStatus(ctx), errWaiting)
+	}
+	if p.placement != nil {
+		if err := p.config.Hosts.Unplace(ctx, p.placement); err != nil {
+			return err
+		}
 	}
 	return objects.Release(ctx, kube.Clusters.On(p.workspace.Client), p.object, v1alpha1.ClusterFinalizer)
 }
 
 // reconcileStray handles a record whose object is not in the cache. That alone proves nothing.
 func (c *Controller) reconcileStray(ctx context.Context, record *state.Cluster) error {
-	if record.Lifecycle != state.Active {
+	if placed := c.config.Hosts.Placement(types.UID(record.Owner.UID)); placed != nil && placed.Spec.Host != c.config.Hosts.Name() && placed.Spec.ID == string(record.ID) {
+		_, err := c.giveUp(ctx, record, placed)
+		return err
+	}
+	if record.Lifecycle != state.Active && record.Lifecycle != state.Moving {
 		return c.retire(ctx, record, record.Lifecycle) // a killed provider may not have finished
 	}
 	if !c.config.KCP.Settled(record.Owner.Endpoint) {
@@ -75,12 +85,16 @@ func (c *Controller) reconcileStray(ctx context.Context, record *state.Cluster) 
 	if exists {
 		return errWaiting
 	}
+	// Another host has deleted it while this one was away.
+	if c.config.Hosts.Shared() && record.OnPostgres() && !c.records.dir.Cluster(record.ID).HasBackup() && c.records.databases.isGone(ctx, record.ID) {
+		return c.removeFolder(ctx, record)
+	}
 	return c.retire(ctx, record, state.Orphaned)
 }
 
 // retire stops a cluster for good. Its data goes only if its finalizer, now or earlier, said so.
 func (c *Controller) retire(ctx context.Context, record *state.Cluster, to state.Lifecycle) error {
-	log := slog.With("workspace", record.Owner.Workspace, "cluster", record.Owner.Name, "id", record.ID)
+	log := slog.With(record.About())
 	if record.Lifecycle != to && record.Lifecycle != state.Deleting {
 		record.Lifecycle = to
 		// Deleting has to work on a full disk. The lock keeps keepers away until the folder is gone.
@@ -108,6 +122,9 @@ func (c *Controller) retire(ctx context.Context, record *state.Cluster, to state
 		return c.records.save(record)
 	} else if err != nil {
 		return fmt.Errorf("%w: %w", errNotKept, err)
+	}
+	if err := c.dropDatabase(ctx, record); err != nil {
+		return err
 	}
 	if err := errors.Join(c.records.dir.ReleaseNodePorts(record.ID), c.records.remove(record)); err != nil {
 		return err

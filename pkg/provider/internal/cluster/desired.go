@@ -22,7 +22,9 @@ func (p *pass) desired(record state.Cluster, release state.Release) *state.Clust
 	record.Lifecycle, record.Release = state.Active, release
 	record.CNI = p.object.Spec.Networking.CNI
 	record.Secrets = p.desiredSecrets(&record)
-	return new(p.shape(record, p.object.Spec))
+	record = p.shape(record, p.object.Spec)
+	p.governed(&record)
+	return &record
 }
 
 // shape fills in what follows from a spec alone, and from the operator's settings.

@@ -19,7 +19,7 @@ type fetches struct {
 	running sync.WaitGroup
 }
 
-// fetch is for one request. It tries until it has succeeded.
+// fetch reads one snapshot for one request, and tries until it has succeeded.
 type fetch struct {
 	request string
 	cancel  context.CancelFunc
@@ -30,8 +30,8 @@ type fetch struct {
 	again chan error
 }
 
-// poll returns neither while the first try is under way. The caller closes what it gets, and then calls
-// drop, or else retry.
+// poll starts or follows the fetch of a snapshot. While the first try is under way, both results are nil. The caller closes
+// the snapshot, and then calls drop, or retry if it could not be loaded.
 func (p *pass) poll(record *state.Snapshot, request string) (*snapshots.Checked, error) {
 	fs := &p.fetches
 	request += "/" + string(p.object.UID) + "/" + string(record.ID)
@@ -39,7 +39,8 @@ func (p *pass) poll(record *state.Snapshot, request string) (*snapshots.Checked,
 	defer fs.mu.Unlock()
 	if f := fs.byKey[p.key]; f != nil && f.request == request {
 		checked := f.checked
-		if f.checked = nil; checked != nil {
+		f.checked = nil
+		if checked != nil {
 			return checked, nil
 		}
 		return nil, f.err
@@ -69,7 +70,8 @@ func (c *Controller) fetch(ctx context.Context, key kcpwatch.Key, f *fetch, reco
 	}
 	for pauses := (backoff.Backoff{Max: time.Minute}); ctx.Err() == nil; {
 		checked, err := c.config.Snapshots.Fetch(ctx, record)
-		if tell(checked, err); err == nil {
+		tell(checked, err)
+		if err == nil {
 			select {
 			case <-ctx.Done():
 			case err = <-f.again:
@@ -78,7 +80,7 @@ func (c *Controller) fetch(ctx context.Context, key kcpwatch.Key, f *fetch, reco
 		if ctx.Err() != nil {
 			return
 		}
-		slog.Error("use a snapshot", "logicalCluster", key.LogicalCluster, "cluster", key.Name, "id", record.ID, "error", err)
+		slog.Error("use a snapshot", c.config.KCP.About(key), "id", record.ID, "error", err)
 		select {
 		case <-ctx.Done():
 		case <-time.After(max(pauses.After(0), leastPause)):
@@ -107,7 +109,8 @@ func (fs *fetches) drop(key kcpwatch.Key) {
 
 func (fs *fetches) dropLocked(key kcpwatch.Key) {
 	if f := fs.byKey[key]; f != nil {
-		if f.cancel(); f.checked != nil {
+		f.cancel()
+		if f.checked != nil {
 			f.checked.Close()
 		}
 		delete(fs.byKey, key)

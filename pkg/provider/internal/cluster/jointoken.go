@@ -18,10 +18,11 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/objects"
 )
 
-// listing returns a JoinToken as the keeper lists it, and whether it should.
+// listing returns a JoinToken's entry for the keeper's list, and whether it belongs on that list now.
 func (p *pass) listing(token *v1alpha1.JoinToken) (listed state.JoinToken, counts bool) {
 	listed = state.JoinToken{SHA256: token.Spec.SHA256, Expires: token.CreationTimestamp.Add(token.Spec.TTL.Duration).Truncate(time.Second)}
-	return listed, token.DeletionTimestamp == nil && time.Now().Before(listed.Expires) && objects.Belongs(token, p.key.Name, p.object).Reason == ""
+	return listed, token.DeletionTimestamp == nil && time.Now().Before(listed.Expires) && objects.Belongs(token, p.key.Name, p.object).Reason == "" &&
+		p.limits.RefuseCredential(token.Spec.TTL.Duration) == ""
 }
 
 func (p *pass) reconcileJoinTokens(ctx context.Context) (err error) {
@@ -46,9 +47,14 @@ func (p *pass) reconcileJoinToken(ctx context.Context, client kube.Client[v1alph
 		if token, err = objects.Adopt(ctx, client, token, p.object, ""); err != nil {
 			return err
 		}
-		v = p.offer(listed, &status)
+		if why := p.limits.RefuseCredential(token.Spec.TTL.Duration); why != "" {
+			v = objects.Verdict(*limited(why))
+		} else {
+			v = p.offer(listed, &status)
+		}
 	}
-	if objects.SetCondition(&status.Conditions, token, v1alpha1.ConditionReady, v, v1alpha1.ReasonIssued); equality.Semantic.DeepEqual(token.Status, status) {
+	objects.SetCondition(&status.Conditions, token, v1alpha1.ConditionReady, v, v1alpha1.ReasonIssued)
+	if equality.Semantic.DeepEqual(token.Status, status) {
 		return nil
 	}
 	next := token.DeepCopy()

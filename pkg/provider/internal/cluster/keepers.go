@@ -9,10 +9,15 @@ import (
 	"sync"
 	"time"
 
+	"github.com/kcp-dev/logicalcluster/v3"
+
 	"slipway.dev/slipway/pkg/internal/backoff"
 	"slipway.dev/slipway/pkg/internal/keeperlink"
+	"slipway.dev/slipway/pkg/internal/proclock"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/provider/internal/bell"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
+	"slipway.dev/slipway/pkg/provider/internal/policies"
 )
 
 const reloadTimeout = 30 * time.Second
@@ -32,9 +37,10 @@ type keepers struct {
 }
 
 type link struct {
+	owner  state.Owner
 	cancel context.CancelFunc
 	// look has a cluster with no keeper looked at again.
-	look chan struct{}
+	look bell.Bell
 	// status is nil until the keeper has been heard from.
 	status *keeperlink.Status
 }
@@ -52,11 +58,24 @@ func (k *keepers) follow(record *state.Cluster) *keeperlink.Status {
 	}
 	if record.Lifecycle == state.Active || record.Lifecycle == state.Spare {
 		ctx, cancel := context.WithCancel(context.Background())
-		l, id, key := &link{cancel: cancel, look: make(chan struct{}, 1)}, record.ID, keyOf(record)
+		l, id, key := &link{owner: record.Owner, cancel: cancel, look: bell.New()}, record.ID, keyOf(record)
 		k.links[id] = l
 		k.running.Go(func() { k.watch(ctx, l, id, key) })
 	}
 	return nil
+}
+
+// awake returns the workspace of each cluster that counts as awake, by its object's UID.
+func (k *keepers) awake() map[string]policies.Holder {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	all := map[string]policies.Holder{}
+	for _, l := range k.links {
+		if l.owner.UID != "" && l.status != nil && (l.status.HasRoom || (!l.status.Governed && !resting(*l.status))) {
+			all[l.owner.UID] = policies.Holder{In: logicalcluster.Name(l.owner.LogicalCluster)}
+		}
+	}
+	return all
 }
 
 func (k *keepers) watch(ctx context.Context, l *link, id state.ID, key kcpwatch.Key) {
@@ -68,7 +87,7 @@ func (k *keepers) watch(ctx context.Context, l *link, id state.ID, key kcpwatch.
 	}
 	// For a provider that starts while kcp is down, and so reconciles nothing.
 	if err := k.Reload(ctx, id); err != nil && ctx.Err() == nil {
-		slog.Warn("reload a keeper", "id", id, "error", err)
+		slog.Warn("reload a keeper", k.Dir.About(id), "error", err)
 	}
 	dir, pauses := k.Dir.Cluster(id), backoff.Backoff{Max: 30 * time.Second}
 	for rest, gone := atRest(dir); !gone; {
@@ -89,13 +108,15 @@ func (k *keepers) watch(ctx context.Context, l *link, id state.ID, key kcpwatch.
 		)
 		switch {
 		case resting(rest):
-			if look = l.look; !rest.WakeAt.IsZero() {
+			look = l.look
+			if !rest.WakeAt.IsZero() {
 				alarm = time.After(max(time.Until(rest.WakeAt), pauses.After(time.Since(began))))
 			}
 		case errors.Is(err, keeperlink.ErrNotRunning): // it was not asked to start one
 			continue
 		default:
-			if slog.Warn("the keeper ended", "id", id, "error", err); !answered {
+			slog.Warn("the keeper ended", k.Dir.About(id), "error", err)
+			if !answered {
 				rest.State, rest.Message = keeperlink.Failed, "the host could not start the cluster's keeper: ask its operator to read the provider's log"
 			}
 			retry = time.After(pauses.After(time.Since(began)))
@@ -108,7 +129,7 @@ func (k *keepers) watch(ctx context.Context, l *link, id state.ID, key kcpwatch.
 		case <-retry:
 		case <-alarm:
 			if err := k.Wake(ctx, id); err != nil && ctx.Err() == nil {
-				slog.Warn("wake a cluster for its pods or its CronJobs", "id", id, "error", err)
+				slog.Warn("wake a cluster for its pods or its CronJobs", k.Dir.About(id), "error", err)
 			}
 		}
 	}
@@ -128,15 +149,12 @@ func resting(status keeperlink.Status) bool {
 	return status.State == keeperlink.Asleep || status.State == keeperlink.Off
 }
 
-// look is for a cluster whose keeper has started, or whose file has changed.
+// look has a resting cluster's files read again, after its keeper has started or its record has changed.
 func (k *keepers) look(id state.ID) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if l := k.links[id]; l != nil {
-		select {
-		case l.look <- struct{}{}:
-		default:
-		}
+		l.look.Ring()
 	}
 }
 
@@ -161,7 +179,7 @@ func (k *keepers) reloadOrEnd(ctx context.Context, id state.ID) error {
 	if err == nil {
 		return nil
 	}
-	slog.Error("ending a keeper that does not reload", "id", id, "error", err)
+	slog.Error("ending a keeper that does not reload", k.Dir.About(id), "error", err)
 	return k.end(ctx, id)
 }
 
@@ -174,6 +192,12 @@ func (k *keepers) end(ctx context.Context, id state.ID) error {
 		return err
 	}
 	return lock.Close()
+}
+
+// halt stops a keeper and no longer follows it. None can start until the lock is closed.
+func (k *keepers) halt(ctx context.Context, id state.ID) (proclock.Lock, error) {
+	k.unfollow(id)
+	return k.Stop(ctx, id)
 }
 
 func (k *keepers) unfollow(id state.ID) {

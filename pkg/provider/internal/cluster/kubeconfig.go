@@ -47,7 +47,7 @@ func (p *pass) ensureKubeconfig(ctx context.Context) (verdict, error) {
 	if !p.workspace.Accepts(kube.Secrets.Resource) {
 		v := claimOnSecrets
 		if len(p.record.Credentials) > 0 {
-			v.message += "; the last kubeconfig works until it expires, or spec.issueKubeconfig is false"
+			v.Message += "; the last kubeconfig works until it expires, or spec.issueKubeconfig is false"
 		}
 		return v, nil
 	}
@@ -120,7 +120,7 @@ func (p *pass) issue(ctx context.Context, d delivery, secret *corev1.Secret, key
 		}
 	}
 	fresh := state.Credential{
-		User: adminUser, Groups: []string{adminGroup}, Expires: time.Now().Add(p.config.KubeconfigLifetime),
+		User: adminUser, Groups: []string{adminGroup}, Expires: time.Now().Add(p.kubeconfigLifetime()),
 		Series: rand.Text(), Secret: d.ref.String(),
 	}
 	if renews != nil {

@@ -19,6 +19,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
+	"slipway.dev/slipway/pkg/provider/internal/policies"
 )
 
 const lifetime = 3 * time.Hour
@@ -27,7 +28,7 @@ const lifetime = 3 * time.Hour
 func newPass(t *testing.T) (*pass, *fake.FakeDynamicClient) {
 	dir, err := state.Open(t.TempDir())
 	require.NoError(t, err)
-	c, err := NewController(Config{KCP: &kcpwatch.Watcher{}, Keepers: keeperlink.Client{Dir: dir}, Names: &Names{}, KubeconfigLifetime: lifetime})
+	c, err := NewController(Config{KCP: &kcpwatch.Watcher{}, Policies: &policies.Controller{}, Keepers: keeperlink.Client{Dir: dir}, Names: &Names{}, KubeconfigLifetime: lifetime})
 	require.NoError(t, err)
 	t.Cleanup(c.queue.ShutDown)
 	client := fake.NewSimpleDynamicClient(runtime.NewScheme())
@@ -40,14 +41,14 @@ func newPass(t *testing.T) (*pass, *fake.FakeDynamicClient) {
 			CachedSecret: func(v1alpha1.SecretReference) *corev1.Secret { return nil },
 		},
 	}
-	require.NoError(t, c.records.create(p.record))
+	require.NoError(t, c.records.create(t.Context(), p.record))
 	return p, client
 }
 
 func ensured(t *testing.T, p *pass) {
 	v, err := p.ensureKubeconfig(t.Context())
 	require.NoError(t, err)
-	require.Equal(t, v1alpha1.ReasonIssued, v.reason)
+	require.Equal(t, v1alpha1.ReasonIssued, v.Reason)
 }
 
 func listedOnDisk(t *testing.T, p *pass) []state.Credential {
@@ -79,7 +80,7 @@ func TestAFailingWriteLeavesNoCertificateBehind(t *testing.T) {
 	for range 3 {
 		v, err := p.ensureKubeconfig(t.Context())
 		require.ErrorContains(t, err, "quota")
-		require.Equal(t, v1alpha1.ReasonWriteFailed, v.reason)
+		require.Equal(t, v1alpha1.ReasonWriteFailed, v.Reason)
 	}
 	require.Empty(t, listedOnDisk(t, p))
 }

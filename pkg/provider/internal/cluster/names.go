@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"context"
 	"errors"
 	"maps"
 	"net"
@@ -8,6 +9,7 @@ import (
 	"sync"
 
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/provider/internal/hosts"
 )
 
 // Names is how users reach a host.
@@ -71,10 +73,31 @@ func (a *aliases) assign(id state.ID, wanted []string) (granted []string, err er
 
 // serverNames returns what a cluster's certificate is for. The default name stays, for the
 // kubeconfigs from before a domain was set.
-func (p *pass) serverNames(id state.ID) ([]string, error) {
-	granted, err := p.records.aliases.assign(id, p.object.Spec.TLSSANs)
+func (p *pass) serverNames(ctx context.Context, id state.ID) ([]string, error) {
+	wanted, claimErr := p.claimNames(ctx)
+	granted, err := p.records.aliases.assign(id, wanted)
+	err = errors.Join(claimErr, err)
 	_, own := p.config.Names.endpoint(id)
 	return append(slices.Compact([]string{string(id) + "." + state.DefaultDomain, own}), granted...), err
+}
+
+// claimNames returns those of spec.tlsSANs that no cluster on another host has.
+func (p *pass) claimNames(ctx context.Context) (names []string, err error) {
+	asked := p.object.Spec.TLSSANs
+	if p.record != nil && slices.ContainsFunc(p.record.ServerNames, func(name string) bool { return !p.config.Names.Reserves(name) && !slices.Contains(asked, name) }) {
+		err = p.config.Hosts.Unclaim(p.object.UID, func(c hosts.Claim) bool { return c.Name != "" && !slices.Contains(asked, c.Name) })
+	}
+	for _, name := range asked {
+		granted, failure := true, error(nil)
+		if net.ParseIP(name) == nil && !p.config.Names.Reserves(name) {
+			granted, failure = p.config.Hosts.Claim(ctx, hosts.Claim{Name: name, Holder: p.object.UID})
+		}
+		err = errors.Join(err, failure)
+		if granted {
+			names = append(names, name)
+		}
+	}
+	return names, err
 }
 
 // refusedName returns a name of spec.tlsSANs that the cluster did not get, if there is one.

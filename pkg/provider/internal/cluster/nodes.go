@@ -16,6 +16,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/fleet"
+	"slipway.dev/slipway/pkg/provider/internal/hosts"
 	"slipway.dev/slipway/pkg/provider/internal/objects"
 )
 
@@ -65,11 +66,19 @@ func (p *pass) desireNodes(ctx context.Context, next *state.Cluster) error {
 	return nil
 }
 
-// leasePort returns zero if there is none.
-func (c *Controller) leasePort(ctx context.Context, id state.ID, had uint16) (uint16, error) {
-	dir, routes := c.records.dir, c.config.Nodes
+// leasePort returns the cluster's node port, or zero if none is free. It prefers had, the port of last time.
+func (p *pass) leasePort(ctx context.Context, id state.ID, had uint16) (uint16, error) {
+	dir, routes := p.records.dir, p.config.Nodes
+	lease := func(port uint16) (granted bool, err error) {
+		if p.config.Hosts.Shared() { // every host's front then opens it
+			return p.config.Hosts.Claim(ctx, hosts.Claim{Port: port, Holder: p.object.UID})
+		} else if err = dir.LeaseNodePort(port, id); errors.Is(err, os.ErrExist) {
+			return false, nil
+		}
+		return true, err
+	}
 	if had != 0 { // its folder may have come back from a backup, and its port have gone to another
-		if err := dir.LeaseNodePort(had, id); !errors.Is(err, os.ErrExist) {
+		if granted, err := lease(had); granted || err != nil {
 			return had, err
 		}
 	}
@@ -95,14 +104,14 @@ func (c *Controller) leasePort(ctx context.Context, id state.ID, had uint16) (ui
 			continue
 		}
 		trial.Close()
-		if err := dir.LeaseNodePort(port, id); !errors.Is(err, os.ErrExist) {
+		if granted, err := lease(port); granted || err != nil {
 			return port, err
 		}
 	}
 	return 0, nil
 }
 
-// describeNodes also tells the cluster's fleet.
+// describeNodes fills in the status of the node route and the add-ons, and tells the cluster's fleet what it has seen.
 func (p *pass) describeNodes(keeper keeperlink.Status) error {
 	view := fleet.View{Record: p.record, Keeper: keeper, NoRoute: p.noRoute}
 	p.status.NodeEndpoint = ""
@@ -116,12 +125,13 @@ func (p *pass) describeNodes(keeper keeperlink.Status) error {
 		p.status.NodeEndpoint = "https://" + endpoint.String()
 		v := verdict{keeper.Addons.Reason, keeper.Addons.Message}
 		// They stay as they are while the cluster sleeps.
-		if v.reason == "" && !meta.IsStatusConditionTrue(p.status.Conditions, v1alpha1.ConditionAddonsReady) {
+		if v.Reason == "" && !meta.IsStatusConditionTrue(p.status.Conditions, v1alpha1.ConditionAddonsReady) {
 			v = verdict{v1alpha1.ReasonStarting, "they are applied once a control plane for nodes serves"}
 		}
 		p.setCondition(v1alpha1.ConditionAddonsReady, v)
 	}
-	if p.config.Fleets.Observe(p.key, view); p.noRoute != "" && p.config.Nodes.Address.IsValid() {
+	p.config.Fleets.Observe(p.key, view)
+	if p.noRoute != "" && p.config.Nodes.Address.IsValid() {
 		return errWaiting // for a port
 	}
 	return nil

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"context"
 	"errors"
 	"log/slog"
 	"maps"
@@ -10,26 +11,35 @@ import (
 	"sync"
 
 	"github.com/kcp-dev/logicalcluster/v3"
+	"k8s.io/apimachinery/pkg/types"
 
+	"slipway.dev/slipway/pkg/internal/postgres"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
+	"slipway.dev/slipway/pkg/provider/internal/policies"
 )
 
 // records finds the host's clusters by their objects' names. Only the worker that holds a key
 // writes that key's records.
 type records struct {
-	dir     state.Dir
-	aliases *aliases
+	dir       state.Dir
+	aliases   *aliases
+	databases databases
 
 	mu sync.Mutex
 	// byKey holds several ids for a name whose earlier objects went without being finalized.
 	byKey map[kcpwatch.Key][]state.ID
 	// seen is false for an id whose file could not be read, which is then logged only once.
 	seen map[state.ID]bool
+	// owners holds the owner of each cluster that is neither a spare nor an orphan.
+	owners map[state.ID]state.Owner
 }
 
-func newRecords(dir state.Dir, names *Names) *records {
-	return &records{dir: dir, aliases: &aliases{dir: dir, names: names}, byKey: map[kcpwatch.Key][]state.ID{}, seen: map[state.ID]bool{}}
+func newRecords(dir state.Dir, names *Names, server postgres.Server) *records {
+	return &records{
+		dir: dir, aliases: &aliases{dir: dir, names: names}, databases: databases{dir, server},
+		byKey: map[kcpwatch.Key][]state.ID{}, seen: map[state.ID]bool{}, owners: map[state.ID]state.Owner{},
+	}
 }
 
 func keyOf(record *state.Cluster) kcpwatch.Key {
@@ -55,7 +65,8 @@ func (r *records) scan() ([]*state.Cluster, error) {
 			err = errors.New("the folder is a copy of another cluster's")
 		}
 		if err != nil {
-			if r.seen[id] = false; !tried {
+			r.seen[id] = false
+			if !tried {
 				slog.Error("leaving a cluster's folder alone", "id", id, "error", err)
 			}
 			continue
@@ -65,7 +76,7 @@ func (r *records) scan() ([]*state.Cluster, error) {
 			// Before any worker runs, so that a name stays with the cluster that had it.
 			own := func(name string) bool { return strings.HasPrefix(name, string(id)+".") }
 			if _, err := r.aliases.assign(id, slices.DeleteFunc(slices.Clone(record.ServerNames), own)); err != nil {
-				slog.Error("bind a cluster's names", "id", id, "error", err)
+				slog.Error("bind a cluster's names", record.About(), "error", err)
 			}
 		}
 		found = append(found, record)
@@ -73,8 +84,25 @@ func (r *records) scan() ([]*state.Cluster, error) {
 	return found, nil
 }
 
+// living returns the workspace of each cluster that counts, by its object's UID.
+func (r *records) living() map[string]policies.Holder {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	all := make(map[string]policies.Holder, len(r.owners))
+	for _, owner := range r.owners {
+		all[owner.UID] = policies.Holder{In: logicalcluster.Name(owner.LogicalCluster)}
+	}
+	return all
+}
+
 func (r *records) index(record *state.Cluster) {
-	if r.seen[record.ID] = true; record.Lifecycle != state.Spare && !slices.Contains(r.byKey[keyOf(record)], record.ID) {
+	if record.Lifecycle == state.Spare || record.Lifecycle == state.Orphaned {
+		delete(r.owners, record.ID)
+	} else {
+		r.owners[record.ID] = record.Owner
+	}
+	r.seen[record.ID] = true
+	if record.Lifecycle != state.Spare && !slices.Contains(r.byKey[keyOf(record)], record.ID) {
 		r.byKey[keyOf(record)] = append(r.byKey[keyOf(record)], record.ID)
 	}
 }
@@ -83,11 +111,11 @@ func objectName(key kcpwatch.Key) state.Name {
 	return state.ObjectName(key.LogicalCluster.String(), key.Name)
 }
 
-// unname frees a cluster's names. One that stays behind leads to a cluster that refuses to start.
+// unname frees a cluster's names. A failure is only logged: a name that stays leads to a cluster that refuses to start.
 func (r *records) unname(key kcpwatch.Key, id state.ID) {
 	_, err := r.aliases.assign(id, nil)
 	if err := errors.Join(err, r.dir.Unbind(objectName(key), id)); err != nil {
-		slog.Error("free a cluster's names", "id", id, "error", err)
+		slog.Error("free a cluster's names", "workspace", key.LogicalCluster, "cluster", key.Name, "id", id, "error", err)
 	}
 }
 
@@ -96,6 +124,7 @@ func (r *records) forget(key kcpwatch.Key, id state.ID) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	delete(r.seen, id)
+	delete(r.owners, id)
 	if r.byKey[key] = slices.DeleteFunc(r.byKey[key], func(other state.ID) bool { return other == id }); len(r.byKey[key]) == 0 {
 		delete(r.byKey, key)
 	}
@@ -137,27 +166,57 @@ func (r *records) load(key kcpwatch.Key) ([]*state.Cluster, error) {
 	return all, nil
 }
 
-func (r *records) create(record *state.Cluster, fill ...func(state.ClusterDir) error) error {
+func (r *records) note(record *state.Cluster) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.index(record)
+}
+
+func (r *records) create(ctx context.Context, record *state.Cluster, fill ...func(state.ClusterDir) error) error {
 	keys, err := state.NewKeys(record.ID)
 	if err != nil {
 		return err
 	}
-	// Indexed first: if Create fails after its rename, the object must not get a second cluster.
-	r.mu.Lock()
-	r.index(record)
-	r.mu.Unlock()
-	return r.dir.Create(record, keys, fill...)
+	r.note(record) // first: if Create fails after its rename, the object must not get a second cluster
+	if !record.OnPostgres() {
+		return r.dir.Create(record, keys, fill...)
+	}
+	first := func(dir state.ClusterDir) error { return r.databases.create(ctx, dir, record.ID, max(1, record.Epoch)) }
+	last := func(dir state.ClusterDir) error {
+		return postgres.Push(context.WithoutCancel(ctx), dir, state.KeeperFiles)
+	}
+	return r.databases.whileMaking(ctx, record.ID, func() error {
+		return r.dir.Create(record, keys, append(slices.Insert(fill, 0, first), last)...)
+	})
 }
 
-// adopt gives a spare to the record's owner.
-func (r *records) adopt(record *state.Cluster) error {
-	r.mu.Lock()
-	r.index(record) // first, as in create
-	r.mu.Unlock()
-	return r.save(record)
+// receive makes the folder of an object's cluster that another host has had.
+func (r *records) receive(id state.ID, owner types.UID, fill func(state.ClusterDir) error) (record *state.Cluster, err error) {
+	if _, err := state.ParseID(string(id)); err != nil {
+		return nil, err
+	}
+	err = r.dir.Receive(id, func(dir state.ClusterDir) (err error) {
+		if err = fill(dir); err == nil {
+			record, err = dir.Load()
+		}
+		if err == nil && (record.ID != id || record.Owner.UID != string(owner)) {
+			err = errors.New("the files are another cluster's")
+		} else if err == nil {
+			r.note(record) // first, as in create
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return record, nil
 }
 
-func (r *records) save(record *state.Cluster) error { return r.dir.Cluster(record.ID).Save(record) }
+// save writes a record. For a spare, that write is what gives it to the record's owner.
+func (r *records) save(record *state.Cluster) error {
+	r.note(record) // first, as in create
+	return r.dir.Cluster(record.ID).Save(record)
+}
 
 func (r *records) remove(record *state.Cluster) error {
 	if err := r.dir.Remove(record.ID); err != nil {

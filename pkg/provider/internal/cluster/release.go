@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -12,7 +13,10 @@ import (
 )
 
 func (p *pass) chooseRelease(ctx context.Context) (state.Release, *verdict) {
-	if p.record == nil {
+	if refused := p.refuseChannel(); refused != nil {
+		p.updates.give(p.key)
+		return cmp.Or(p.record, &state.Cluster{}).Release, refused
+	} else if p.record == nil {
 		return chooseRelease(p.catalog.Load(), p.object.Spec, state.Release{}, "")
 	}
 	served, err := p.records.dir.Cluster(p.record.ID).Served()
@@ -59,4 +63,20 @@ func chooseRelease(versions *catalog.Catalog, spec v1alpha1.ClusterSpec, current
 		return current, &verdict{v1alpha1.ReasonVersionRefused, fmt.Sprintf("cannot go from %s to %s: %s", served, wanted.Version, why)}
 	}
 	return state.Release{Version: wanted.Version, Binary: wanted.Binary, Channel: channel}, nil
+}
+
+// snapshotFirst keeps a cluster on its minor version until there is a snapshot to go back to.
+func (p *pass) snapshotFirst(ctx context.Context, chosen state.Release) (state.Release, *verdict) {
+	current := p.record.Release
+	if !k3s.IsNextMinor(current.Version, chosen.Version) {
+		return chosen, nil
+	} else if served, err := p.records.dir.Cluster(p.record.ID).Served(); err == nil && served.Version == "" {
+		return chosen, nil
+	}
+	why := p.config.Snapshots.BeforeUpgrade(ctx, p.workspace, p.object, p.record.ID, chosen.Version)
+	if why.Reason == "" {
+		return chosen, nil
+	}
+	p.queue.AddAfter(p.key, maxRetryPause) // for a Snapshot that kcp has refused
+	return current, new(verdict(why))
 }

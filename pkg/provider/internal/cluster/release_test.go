@@ -45,7 +45,7 @@ func TestChooseRelease(t *testing.T) {
 			if refused == nil {
 				refused = &verdict{}
 			}
-			require.Equal(t, c.refusal, refused.reason)
+			require.Equal(t, c.refusal, refused.Reason)
 		})
 	}
 }

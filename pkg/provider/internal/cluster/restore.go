@@ -14,6 +14,7 @@ import (
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/k3s"
 	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/internal/postgres"
 	"slipway.dev/slipway/pkg/internal/snapshot"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/snapshots"
@@ -32,7 +33,7 @@ func (p *pass) startsFrom() string {
 func (p *pass) usable(name string) (*state.Snapshot, verdict) {
 	record, why := p.config.Snapshots.Find(p.key.LogicalCluster, name)
 	if record == nil {
-		return nil, verdict{why.Reason, why.Message}
+		return nil, verdict(why)
 	} else if n := record.Contents.Networking(); n != p.object.Spec.Networking {
 		return nil, verdict{v1alpha1.ReasonNetworkingMismatch, fmt.Sprintf(
 			"the Snapshot %s needs a Cluster that is created with spec.networking {podCIDR: %s, serviceCIDR: %s, dnsDomain: %s, cni: %s}",
@@ -44,8 +45,11 @@ func (p *pass) usable(name string) (*state.Snapshot, verdict) {
 // releaseFor returns what would run on a snapshot's data, which need not be what runs now.
 func (p *pass) releaseFor(of state.Contents, current state.Release) (state.Release, *verdict) {
 	versions, spec := p.catalog.Load(), p.object.Spec
+	if refused := p.refuseChannel(); refused != nil && current.Version != "" {
+		spec.Version = current.Version // a restore is no way around that
+	}
 	release, refused := chooseRelease(versions, spec, current, of.Version)
-	if own, listed := versions.Version(of.Version); refused != nil && refused.reason == v1alpha1.ReasonVersionRefused && listed && spec.Version == "" && current.Version == "" {
+	if own, listed := versions.Version(of.Version); refused != nil && refused.Reason == v1alpha1.ReasonVersionRefused && listed && spec.Version == "" && current.Version == "" {
 		return state.Release{Version: own.Version, Binary: own.Binary, Channel: spec.Channel}, nil
 	}
 	if why := k3s.UnsafeStep(of.Version, release.Version); refused == nil && why != "" {
@@ -54,7 +58,8 @@ func (p *pass) releaseFor(of state.Contents, current state.Release) (state.Relea
 	return release, refused
 }
 
-// load calls use once a snapshot has been fetched, and found whole. It returns no reason if that succeeds.
+// load calls use once a snapshot has been fetched and found whole. Its verdict is empty if use succeeded, and otherwise says
+// what is awaited or wrong.
 func (p *pass) load(record *state.Snapshot, request string, use func(*snapshots.Checked) error) verdict {
 	checked, err := p.poll(record, request)
 	if checked == nil && err == nil {
@@ -67,11 +72,10 @@ func (p *pass) load(record *state.Snapshot, request string, use func(*snapshots.
 		}
 		p.fetches.retry(p.key, err)
 	}
-	why := snapshots.Explain(err)
-	return verdict{why.Reason, why.Message}
+	return verdict(snapshots.Explain(err))
 }
 
-// clone makes a cluster with a snapshot's data, and returns no reason once that exists.
+// clone makes a cluster with a snapshot's data. Its verdict is empty once the cluster exists.
 func (p *pass) clone(ctx context.Context) verdict {
 	source, why := p.usable(p.startsFrom())
 	if source == nil {
@@ -87,12 +91,12 @@ func (p *pass) clone(ctx context.Context) verdict {
 		if err := checked.Fits(string(p.records.dir)); err != nil {
 			return err
 		}
-		record := p.desired(state.Cluster{ID: state.NewID()}, release)
+		record := p.fresh(state.NewID(), release)
 		record.Restore = state.Restore{Restore: p.object.Spec.Restore, Generation: p.object.Generation, Done: true}
-		if record.ServerNames, err = p.serverNames(record.ID); err != nil {
+		if record.ServerNames, err = p.serverNames(ctx, record.ID); err != nil {
 			return err
 		}
-		if err := p.records.create(record, func(dir state.ClusterDir) error {
+		if err := p.records.create(ctx, record, func(dir state.ClusterDir) error {
 			// It counts as one that returns: its tenant may have to remove a webhook that has no pod yet.
 			if err := dir.SaveServed(state.Served{Version: checked.Version}); err != nil {
 				return err
@@ -101,7 +105,7 @@ func (p *pass) clone(ctx context.Context) verdict {
 		}); err != nil {
 			return err
 		}
-		slog.Info("created", "workspace", record.Owner.Workspace, "cluster", record.Owner.Name, "id", record.ID, "snapshot", source.Owner.Name)
+		slog.Info("created", record.About(), "snapshot", source.Owner.Name)
 		p.record = record
 		return nil
 	})
@@ -114,7 +118,7 @@ func (p *pass) restore(ctx context.Context) error {
 	}
 	request := p.record.Restore
 	if request.Snapshot != "" && !request.Done {
-		if why := p.goBack(ctx); why.reason != "" {
+		if why := p.goBack(ctx); why.Reason != "" {
 			p.setCondition(v1alpha1.ConditionRestored, why)
 			return nil
 		}
@@ -123,7 +127,8 @@ func (p *pass) restore(ctx context.Context) error {
 			return err
 		}
 	}
-	switch p.fetches.drop(p.key); {
+	p.fetches.drop(p.key)
+	switch {
 	case p.startsFrom() == "":
 		meta.RemoveStatusCondition(&p.status.Conditions, v1alpha1.ConditionRestored)
 	case request.Skipped:
@@ -147,7 +152,8 @@ func (p *pass) noteRequest(ctx context.Context) error {
 	if now, err := kube.Clusters.On(p.workspace.Client).Get(ctx, p.object.Name); err != nil || now.Generation != generation {
 		return errors.Join(errWaiting, err) // the cache may lag
 	}
-	if last.Generation = generation; asked != last.Restore {
+	last.Generation = generation
+	if asked != last.Restore {
 		last = state.Restore{Restore: asked, Generation: generation, Done: true, Skipped: asked.Snapshot != ""}
 	}
 	return p.noteRestore(ctx, last)
@@ -159,21 +165,20 @@ func (p *pass) noteRestore(ctx context.Context, restore state.Restore) error {
 	return p.update(ctx, &next)
 }
 
-// goBack returns no reason once the cluster has the snapshot's data.
+// goBack replaces the cluster's data with the snapshot's. Its verdict is empty once that is done.
 func (p *pass) goBack(ctx context.Context) verdict {
 	// A provider that was killed may have got that far.
 	mark, err := snapshot.Loaded(context.WithoutCancel(ctx), p.records.dir.Cluster(p.record.ID))
 	if mark == p.record.Restore.Mark {
 		return verdict{}
-	} else if err != nil && !snapshot.IsLost(err) {
-		slog.Error("ask a datastore whether it has been restored", "id", p.record.ID, "error", err)
+	} else if err != nil && !snapshot.IsLost(err) && !p.dataLost {
+		slog.Error("ask a datastore whether it has been restored", p.record.About(), "error", err)
 		p.queue.AddAfter(p.key, maxRetryPause)
-		why := snapshots.Explain(err)
-		return verdict{why.Reason, why.Message}
+		return verdict(snapshots.Explain(err))
 	}
 	why := p.tryGoingBack(ctx)
-	if why.reason != "" && why.reason != v1alpha1.ReasonRestoring {
-		why.message += "; the cluster's data is as it was"
+	if why.Reason != "" && why.Reason != v1alpha1.ReasonRestoring {
+		why.Message += "; the cluster's data is as it was"
 	}
 	return why
 }
@@ -198,7 +203,7 @@ func (p *pass) tryGoingBack(ctx context.Context) verdict {
 	})
 }
 
-// replaceData holds the keeper's lock, for which new connections wait.
+// replaceData loads a snapshot while it holds the keeper's lock, so new connections wait until it is done.
 func (p *pass) replaceData(ctx context.Context, checked *snapshots.Checked, release state.Release) error {
 	id, dir := p.record.ID, p.records.dir.Cluster(p.record.ID)
 	if err := checked.Fits(filepath.Dir(dir.Datastore())); err != nil {
@@ -214,15 +219,15 @@ func (p *pass) replaceData(ctx context.Context, checked *snapshots.Checked, rele
 	defer lock.Close()
 	p.keepers.unfollow(id) // what it last reported is of the old data
 	load := func() error { return snapshot.Load(ctx, checked.Reader(), checked.Key, dir, id, p.record.Restore.Mark) }
-	if err = load(); snapshot.IsLost(err) {
-		if err = dir.NewDatastore(); err == nil {
+	if err = load(); snapshot.IsLost(err) || p.dataLost {
+		if err = p.newDatastore(ctx); err == nil {
 			err = load()
 		}
 	}
 	if err != nil {
 		return err
 	}
-	slog.Info("restored", "workspace", p.record.Owner.Workspace, "cluster", p.record.Owner.Name, "id", id, "snapshot", p.record.Restore.Snapshot)
+	slog.Info("restored", p.record.About(), "snapshot", p.record.Restore.Snapshot)
 	// Before a keeper starts: once a newer k3s has served the data, there is no way back to the older.
 	next := *p.record
 	next.Release = release
@@ -231,8 +236,11 @@ func (p *pass) replaceData(ctx context.Context, checked *snapshots.Checked, rele
 		standing.Good, standing.Failure = nil, state.Failure{}
 		err = errors.Join(dir.SaveServed(state.Served{Version: checked.Version}), dir.SaveStanding(standing))
 	}
+	if next.OnPostgres() {
+		err = errors.Join(err, postgres.Push(ctx, dir, state.KeeperFiles))
+	}
 	if err := errors.Join(err, p.update(ctx, &next)); err != nil {
-		slog.Error("note a restored cluster's version", "id", id, "error", err)
+		slog.Error("note a restored cluster's version", p.record.About(), "error", err)
 	}
 	return nil
 }
@@ -242,31 +250,6 @@ func (p *pass) wakeAfter(id state.ID) {
 	ctx, cancel := context.WithTimeout(context.Background(), reloadTimeout)
 	defer cancel()
 	if err := p.keepers.Wake(ctx, id); err != nil {
-		slog.Warn("wake a restored cluster", "id", id, "error", err)
+		slog.Warn("wake a restored cluster", p.record.About(), "error", err)
 	}
-}
-
-// snapshotFirst keeps a cluster on its minor version until there is a snapshot to go back to.
-func (p *pass) snapshotFirst(ctx context.Context, chosen state.Release) (state.Release, *verdict) {
-	current := p.record.Release
-	if !k3s.IsNextMinor(current.Version, chosen.Version) {
-		return chosen, nil
-	} else if served, err := p.records.dir.Cluster(p.record.ID).Served(); err == nil && served.Version == "" {
-		return chosen, nil
-	}
-	why := p.config.Snapshots.BeforeUpgrade(ctx, p.workspace, p.object, p.record.ID, chosen.Version)
-	if why.Reason == "" {
-		return chosen, nil
-	}
-	p.queue.AddAfter(p.key, maxRetryPause) // for a Snapshot that kcp has refused
-	return current, &verdict{why.Reason, why.Message}
-}
-
-func (p *pass) describeSchedule() {
-	if p.object.Spec.Snapshots.Schedule == "" {
-		meta.RemoveStatusCondition(&p.status.Conditions, v1alpha1.ConditionSnapshotsScheduled)
-		return
-	}
-	v := p.config.Snapshots.Schedule(p.object)
-	p.setCondition(v1alpha1.ConditionSnapshotsScheduled, verdict{v.Reason, v.Message})
 }

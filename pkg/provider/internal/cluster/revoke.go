@@ -27,14 +27,24 @@ func living(credentials []*v1alpha1.Credential) sets.Set[types.UID] {
 	return uids
 }
 
-// revoke takes off the keeper's list what no living Credential stands for.
+// revoke takes off the keeper's list what no living Credential stands for, or a Policy does not allow. The rest
+// of the pass tells the cluster's database, before it lets a Credential go.
 func (p *pass) revoke(ctx context.Context) error {
-	if p.record == nil || p.object.DeletionTimestamp != nil {
+	if p.record == nil || p.object.DeletionTimestamp != nil || p.record.Lifecycle == state.Moving {
 		return nil
 	}
-	alive, next := living(p.credentials), *p.record
+	allowed := slices.DeleteFunc(slices.Clone(p.credentials), func(c *v1alpha1.Credential) bool { return p.limits.RefuseCredential(c.Spec.TTL.Duration) != "" })
+	alive, next := living(allowed), *p.record
 	next.Issued = slices.DeleteFunc(slices.Clone(next.Issued), func(c state.Credential) bool { return !alive.Has(types.UID(c.Series)) })
-	return p.update(ctx, &next)
+	if most, _ := p.limits.CredentialLifetime(); most > 0 {
+		next.Credentials = slices.Clone(next.Credentials)
+		for i, c := range next.Credentials {
+			if end := c.Issued.Add(most); c.Expires.After(end) {
+				next.Credentials[i].Expires = end
+			}
+		}
+	}
+	return p.apply(ctx, &next)
 }
 
 // interrupter knows the passes that are under way. The zero value is ready.

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -13,6 +14,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/permits"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/provider/internal/bell"
 )
 
 const (
@@ -30,7 +32,7 @@ var defaultSpec = v1alpha1.ClusterSpec{Networking: v1alpha1.Networking{PodCIDR: 
 // ever turns a tenant's cluster into a spare.
 type spares struct {
 	*Controller
-	nudge chan struct{}
+	nudge bell.Bell
 
 	// mu is held for each claim, and for each change to a spare.
 	mu      sync.Mutex
@@ -38,27 +40,26 @@ type spares struct {
 	claimed time.Time
 }
 
-func (s *spares) changed() {
-	select {
-	case s.nudge <- struct{}{}:
-	default:
-	}
-}
+func (s *spares) changed() { s.nudge.Ring() }
 
 // template returns what a new Cluster with an empty spec would be.
 func (s *spares) template() *state.Cluster {
 	stable, _ := s.catalog.Load().Channel(v1alpha1.DefaultChannel)
-	t := s.shape(state.Cluster{Lifecycle: state.Spare, Release: state.Release{Version: stable.Version, Binary: stable.Binary}}, defaultSpec)
+	t := s.shape(state.Cluster{Lifecycle: state.Spare, Datastore: s.config.Datastore, Release: state.Release{Version: stable.Version, Binary: stable.Binary}}, defaultSpec)
 	t.Power, t.Secrets = v1alpha1.PowerAuto, state.Secrets{Enabled: true, ESO: s.eso.Load().ESO}
 	return &t
 }
 
 func fits(spare, wanted *state.Cluster) bool {
-	return spare.Revision() == wanted.Revision() && spare.Network == wanted.Network && wanted.Secrets.Enabled && wanted.Power != v1alpha1.PowerOff
+	return spare.Revision() == wanted.Revision() && spare.Network == wanted.Network && spare.OnPostgres() == wanted.OnPostgres() &&
+		wanted.Secrets.Enabled && wanted.Power != v1alpha1.PowerOff
 }
 
 // readiness orders spares by how soon each would serve. It is negative for one that never would.
 func (s *spares) readiness(spare *state.Cluster) int {
+	if s.records.dir.Cluster(spare.ID).Fenced() {
+		return -1
+	}
 	switch status := s.keepers.follow(spare); {
 	case status == nil:
 		return 0
@@ -72,6 +73,12 @@ func (s *spares) readiness(spare *state.Cluster) int {
 		return 0
 	}
 	return -1
+}
+
+func (s *spares) has(wanted *state.Cluster) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.ContainsFunc(s.pool, func(spare *state.Cluster) bool { return fits(spare, wanted) })
 }
 
 // claim takes the readiest spare that fits out of the pool, for good.
@@ -129,7 +136,8 @@ func (s *spares) step(ctx context.Context) (wait time.Duration, err error) {
 	return wait, act(ctx)
 }
 
-// plan takes out of the pool any spare that its action is about to change.
+// plan returns the pool's next action, if any, and how long to wait after it. A spare that the action changes is taken out
+// of the pool first. The caller holds the lock.
 func (s *spares) plan() (act func(context.Context) error, wait time.Duration) {
 	template, host := s.template(), s.eso.Load()
 	if host.Binary == "" && host.Reason == "" {
@@ -137,19 +145,20 @@ func (s *spares) plan() (act func(context.Context) error, wait time.Duration) {
 	}
 	var awake, asleep []*state.Cluster
 	for i, spare := range s.pool {
-		status := s.keepers.follow(spare)
+		status := cmp.Or(s.keepers.follow(spare), &keeperlink.Status{})
 		if broken := s.readiness(spare) < 0; broken || i >= s.config.Spares+s.config.SleepingSpares || !fits(spare, template) ||
 			spare.Secrets.ESO != template.Secrets.ESO || spare.Capacity != template.Capacity || spare.CertificateLifetime != template.CertificateLifetime {
-			if s.pool = slices.Delete(s.pool, i, i+1); broken {
+			s.pool = slices.Delete(s.pool, i, i+1)
+			if broken {
 				slog.Warn("giving up on a spare", "id", spare.ID, "state", status.State, "message", status.Message)
 				wait = maxRetryPause
 			}
-			return func(ctx context.Context) error { return s.discard(ctx, spare.ID) }, wait
+			return func(ctx context.Context) error { return s.discard(ctx, spare) }, wait
 		}
 		switch {
-		case status != nil && status.State == keeperlink.Asleep:
+		case status.State == keeperlink.Asleep:
 			asleep = append(asleep, spare)
-		case status != nil && status.State == keeperlink.Ready && (host.Binary == "" || status.Secrets.Reason != v1alpha1.ReasonStarting):
+		case status.State == keeperlink.Ready && (host.Binary == "" || status.Secrets.Reason != v1alpha1.ReasonStarting):
 			awake = append(awake, spare)
 		default:
 			return nil, 0 // one at a time
@@ -167,7 +176,7 @@ func (s *spares) plan() (act func(context.Context) error, wait time.Duration) {
 	case len(awake) < s.config.Spares && len(asleep) > 0:
 		return func(ctx context.Context) error { return s.keepers.Wake(ctx, asleep[0].ID) }, sparePoll
 	}
-	return func(context.Context) error { return s.create(template) }, 0
+	return func(ctx context.Context) error { return s.create(ctx, template) }, 0
 }
 
 func (s *spares) add(spare *state.Cluster) {
@@ -177,16 +186,16 @@ func (s *spares) add(spare *state.Cluster) {
 	s.keepers.follow(spare)
 }
 
-func (s *spares) create(spare *state.Cluster) error {
+func (s *spares) create(ctx context.Context, spare *state.Cluster) error {
 	spare.ID = state.NewID()
-	if err := s.records.create(spare); err != nil {
+	if err := s.records.create(ctx, spare); err != nil {
 		return err
 	}
 	s.add(spare)
 	return nil
 }
 
-// putToSleep has the spare out of the pool meanwhile, so that no tenant's cluster is stopped.
+// putToSleep takes the spare out of the pool until it sleeps, so that no tenant claims one that is being stopped.
 func (s *spares) putToSleep(spare *state.Cluster) func(context.Context) error {
 	s.pool = slices.DeleteFunc(s.pool, func(other *state.Cluster) bool { return other == spare })
 	return func(ctx context.Context) error {
@@ -200,14 +209,18 @@ func (s *spares) putToSleep(spare *state.Cluster) func(context.Context) error {
 	}
 }
 
-func (s *spares) discard(ctx context.Context, id state.ID) error {
-	s.keepers.unfollow(id)
-	lock, err := s.keepers.Stop(ctx, id)
+// discard removes a spare. One whose database cannot be dropped yet goes back into the pool.
+func (s *spares) discard(ctx context.Context, spare *state.Cluster) error {
+	lock, err := s.keepers.halt(ctx, spare.ID)
 	if errors.Is(err, os.ErrNotExist) {
 		return nil
 	} else if err != nil {
 		return err
 	}
 	defer lock.Close()
-	return s.records.remove(&state.Cluster{ID: id})
+	if err := s.dropDatabase(ctx, spare); err != nil {
+		s.add(spare)
+		return err
+	}
+	return s.records.remove(&state.Cluster{ID: spare.ID})
 }

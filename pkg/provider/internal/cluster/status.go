@@ -9,13 +9,19 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/internal/postgres"
 	"slipway.dev/slipway/pkg/provider/internal/objects"
+	"slipway.dev/slipway/pkg/provider/internal/policies"
 )
+
+// verdict is a type of this package so that its many literals need no field names.
+type verdict objects.Verdict
 
 // trueFor holds the reasons for which each of a Cluster's conditions is true.
 var trueFor = map[string][]string{
@@ -24,17 +30,15 @@ var trueFor = map[string][]string{
 	v1alpha1.ConditionMounted:            {v1alpha1.ReasonMounted},
 	v1alpha1.ConditionSecretsReady:       {v1alpha1.ReasonStoreValid, v1alpha1.ReasonIdle},
 	v1alpha1.ConditionUpToDate:           {v1alpha1.ReasonCurrent},
+	v1alpha1.ConditionPlaced:             {v1alpha1.ReasonPlaced},
+	v1alpha1.ConditionWithinPolicy:       {v1alpha1.ReasonAllowed},
 	v1alpha1.ConditionAddonsReady:        {v1alpha1.ReasonApplied},
 	v1alpha1.ConditionRestored:           {v1alpha1.ReasonRestored},
 	v1alpha1.ConditionSnapshotsScheduled: {v1alpha1.ReasonScheduled},
 }
 
 func (p *pass) setCondition(kind string, v verdict) {
-	setCondition(&p.status.Conditions, p.object, kind, v, trueFor[kind]...)
-}
-
-func setCondition(conditions *[]metav1.Condition, of metav1.Object, kind string, v verdict, trueFor ...string) {
-	objects.SetCondition(conditions, of, kind, objects.Verdict{Reason: v.reason, Message: v.message}, trueFor...)
+	objects.SetCondition(&p.status.Conditions, p.object, kind, objects.Verdict(v), trueFor[kind]...)
 }
 
 func dataMissing(what string) verdict {
@@ -53,7 +57,11 @@ func (p *pass) hostError(action string, err error) error {
 	case v1alpha1.ClusterReady:
 		p.status.Phase = v1alpha1.ClusterUnavailable
 	}
-	p.setCondition(v1alpha1.ConditionReady, verdict{v1alpha1.ReasonHostError, message + ": ask its operator to read the provider's log"})
+	if errors.Is(err, postgres.ErrUnavailable) {
+		p.setCondition(v1alpha1.ConditionReady, datastoreDown)
+	} else {
+		p.setCondition(v1alpha1.ConditionReady, verdict{v1alpha1.ReasonHostError, message + ": ask its operator to read the provider's log"})
+	}
 	return fmt.Errorf("%s: %w", action, err)
 }
 
@@ -67,7 +75,7 @@ func (p *pass) describe(keeper keeperlink.Status) {
 	p.status.Audit = p.record.Audit
 
 	p.status.Power, p.status.ActiveSlot, p.status.LastUsed = v1alpha1.Awake, keeper.Slot, nil
-	if resting(keeper) || keeper.State == keeperlink.HostFull {
+	if resting(keeper) || keeper.State == keeperlink.HostFull || keeper.State == keeperlink.Limited {
 		p.status.Power, p.status.ActiveSlot = v1alpha1.Asleep, ""
 	}
 	if use := keeper.LastUse; !use.At.IsZero() {
@@ -86,18 +94,27 @@ func (p *pass) readiness(keeper keeperlink.Status) (v1alpha1.ClusterPhase, verdi
 	}
 	// A keeper that rolls serves whatever it is asked for. A failure counts only for what is asked now.
 	switch current := keeper.Revision == p.record.Revision() || keeper.Revision == ""; {
+	case p.record.Power == v1alpha1.PowerOff && p.object.Spec.Power != v1alpha1.PowerOff:
+		_, limit := p.limits.TTL()
+		return v1alpha1.ClusterOff, *limited("the cluster is switched off, as it is past its time: " + limit + "; its data stays until spec.ttl runs out, and can be cloned")
 	case p.record.Power == v1alpha1.PowerOff:
 		return v1alpha1.ClusterOff, verdict{v1alpha1.ReasonPoweredOff, "spec.power is Off: set it to Auto or On"}
 	case keeper.State == keeperlink.DataMissing:
 		return v1alpha1.ClusterUnavailable, dataMissing(keeper.Message)
 	case keeper.State == keeperlink.Ready && (current || keeper.Rolls):
 		return v1alpha1.ClusterReady, verdict{v1alpha1.ReasonServing, "the API answers and the controllers run"}
+	case keeper.State == keeperlink.Asleep && p.config.Policies.Refusal(policies.Awake, p.key) != "":
+		return v1alpha1.ClusterReady, verdict{v1alpha1.ReasonAsleep, "the cluster sleeps, and wakes only when a Policy has room: see the condition WithinPolicy"}
 	case keeper.State == keeperlink.Asleep:
 		return v1alpha1.ClusterReady, verdict{v1alpha1.ReasonAsleep, "the cluster sleeps, and the next request wakes it"}
 	case keeper.State == keeperlink.Waking:
 		return v1alpha1.ClusterReady, verdict{v1alpha1.ReasonWaking, cmp.Or(keeper.Message, "the cluster wakes, and requests wait for it")}
 	case keeper.State == keeperlink.HostFull:
 		return notReady, verdict{v1alpha1.ReasonHostFull, keeper.Message + "; it starts when there is room"}
+	case keeper.State == keeperlink.Limited:
+		return notReady, *limited(keeper.Message + "; the cluster starts when there is room")
+	case keeper.State == keeperlink.DatastoreDown:
+		return notReady, datastoreDown
 	case keeper.State == keeperlink.Starting && current && keeper.Message != "":
 		return notReady, verdict{v1alpha1.ReasonStarting, keeper.Message}
 	case keeper.State == keeperlink.Failed && current:
@@ -106,7 +123,7 @@ func (p *pass) readiness(keeper keeperlink.Status) (v1alpha1.ClusterPhase, verdi
 	return notReady, verdict{v1alpha1.ReasonStarting, "starting k3s " + p.record.Release.Version}
 }
 
-// upToDate is given why the spec's version was refused, if it was.
+// upToDate returns the verdict of that condition. refused says why the spec's version was refused, if it was.
 func (p *pass) upToDate(keeper keeperlink.Status, refused *verdict) (verdict, error) {
 	switch name := p.refusedName(); {
 	case refused != nil:
@@ -140,6 +157,14 @@ func (p *pass) writeStatus(ctx context.Context) error {
 		return fmt.Errorf("write the status: %w", err)
 	}
 	p.object = written
-	p.announce(ctx, p.ownerReference(), before.Conditions, p.status.Conditions)
+	objects.Announce(ctx, p.workspace, p.ownerReference(), before.Conditions, p.status.Conditions)
 	return nil
+}
+
+func (p *pass) describeSchedule() {
+	if p.object.Spec.Snapshots.Schedule == "" {
+		meta.RemoveStatusCondition(&p.status.Conditions, v1alpha1.ConditionSnapshotsScheduled)
+		return
+	}
+	p.setCondition(v1alpha1.ConditionSnapshotsScheduled, verdict(p.config.Snapshots.Schedule(p.object)))
 }

@@ -79,3 +79,16 @@ func TestAVolumeIsLocalIfASuccessorWouldNotReachIt(t *testing.T) {
 		require.Equal(t, local, Volumes{Volumes: []corev1.PersistentVolume{*pv}}.LocalTo(node, map[string]string{"zone": "a"}) == "v", term)
 	}
 }
+
+func TestANodeWithoutALabelIsNotInTheDomainOfItsEmptyValue(t *testing.T) {
+	site := func(labels string) *Site {
+		return &Site{Node: from[corev1.Node](t, "{metadata: {labels: {"+labels+"}}, status: {allocatable: {pods: '9'}}}")}
+	}
+	pod := from[corev1.Pod](t, "{metadata: {labels: {app: db}}, spec: {affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: edge, labelSelector: {matchLabels: {app: db}}}]}}}}")
+	busy := site("")
+	busy.Pods = []*corev1.Pod{pod}
+	board := &Board{Sites: []*Site{busy}}
+	require.Empty(t, board.Refusal(pod, site("edge: ''")))
+	busy.Node.Labels = map[string]string{"edge": ""}
+	require.Contains(t, board.Refusal(pod, site("edge: ''")), "anti-affinity")
+}

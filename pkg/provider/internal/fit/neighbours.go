@@ -21,8 +21,9 @@ func isAbout(term corev1.PodAffinityTerm, owner, other *corev1.Pod) bool {
 }
 
 func together(a, b *Site, key string) bool {
-	value, ok := a.Node.Labels[key]
-	return ok && b.Node.Labels[key] == value
+	ofA, aHas := a.Node.Labels[key]
+	ofB, bHas := b.Node.Labels[key]
+	return aHas && bHas && ofA == ofB
 }
 
 func terms(pod *corev1.Pod) (near, apart []corev1.PodAffinityTerm) {

@@ -16,7 +16,8 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-// This file is the cloud controller.
+// The fleet is its cluster's cloud controller: it initializes the Nodes of new machines, and removes those of destroyed
+// ones.
 
 const (
 	providerPrefix = "slipway://"
@@ -49,7 +50,7 @@ func (r *round) tendNodes(ctx context.Context) (err error) {
 	return err
 }
 
-// initialize changes node to what it has written.
+// initialize gives a new Node its addresses, labels and provider id, and lifts its taint. It updates node in place.
 func (r *round) initialize(ctx context.Context, node *corev1.Node, m *state.Machine) (err error) {
 	nodes, next := r.link.cloud.Nodes(), node.DeepCopy()
 	add := func(kind corev1.NodeAddressType, addresses ...string) {
@@ -68,7 +69,8 @@ func (r *round) initialize(ctx context.Context, node *corev1.Node, m *state.Mach
 			return err
 		}
 	}
-	if next.Labels = labels.Merge(next.Labels, m.Labels); next.Spec.ProviderID == "" {
+	next.Labels = labels.Merge(next.Labels, m.Labels)
+	if next.Spec.ProviderID == "" {
 		next.Spec.ProviderID = providerPrefix + m.Class + "/" + m.ID
 	}
 	next.Spec.Taints = slices.DeleteFunc(next.Spec.Taints, func(t corev1.Taint) bool { return t.Key == uninitializedTaint })

@@ -18,7 +18,10 @@ import (
 	"slipway.dev/slipway/pkg/internal/nodes/classes"
 	"slipway.dev/slipway/pkg/internal/nodes/driver"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/provider/internal/bell"
+	"slipway.dev/slipway/pkg/provider/internal/hosts"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
+	"slipway.dev/slipway/pkg/provider/internal/policies"
 )
 
 // Class is one of the operator's, with its driver.
@@ -29,9 +32,11 @@ type Class struct {
 
 // Config configures a Controller.
 type Config struct {
-	KCP     *kcpwatch.Watcher
-	Keepers keeperlink.Client
-	Classes []Class
+	KCP      *kcpwatch.Watcher
+	Hosts    *hosts.Registry
+	Policies *policies.Controller
+	Keepers  keeperlink.Client
+	Classes  []Class
 	// Emptied hears that a Cluster's last machine has gone.
 	Emptied func(kcpwatch.Key)
 }
@@ -70,9 +75,13 @@ func NewController(config Config) (*Controller, error) {
 	}
 	c := &Controller{config: config, ledger: ledger, sweepers: map[string]*sweeper{}, fleets: map[kcpwatch.Key]*fleet{}, views: map[kcpwatch.Key]View{}}
 	for _, class := range config.Classes {
-		c.sweepers[class.Name] = &sweeper{Controller: c, class: class, due: newSignal()}
+		c.sweepers[class.Name] = &sweeper{Controller: c, class: class, due: bell.New()}
 	}
-	config.KCP.Notify(c)
+	config.KCP.Notify(kcpwatch.Handler{ClusterChanged: c.clusterChanged, AllChanged: c.nudgeAll})
+	config.Policies.Count(policies.Nodes, c.counted)
+	if config.Hosts.Shared() {
+		ledger.shared = new(hosts.Share[state.Machine](config.Hosts, "machine", c.hear))
+	}
 	return c, nil
 }
 
@@ -89,7 +98,7 @@ func (c *Controller) Run(ctx context.Context) {
 		c.start(f)
 	}
 	c.mu.Unlock()
-	c.ShardsChanged()
+	c.nudgeAll()
 	<-ctx.Done()
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -115,8 +124,10 @@ func (c *Controller) class(name string) *Class {
 func (c *Controller) Observe(key kcpwatch.Key, view View) {
 	c.mu.Lock()
 	before := c.views[key]
-	if c.views[key] = view; view.Record == nil {
+	if view.Record == nil {
 		delete(c.views, key)
+	} else {
+		c.views[key] = view
 	}
 	c.mu.Unlock()
 	// One with no pool may still have the Node of a machine that went while it was off.
@@ -131,7 +142,10 @@ func (c *Controller) view(key kcpwatch.Key) View {
 
 // Remaining returns one of a Cluster's machines, or nil.
 func (c *Controller) Remaining(cluster *v1alpha1.Cluster) *state.Machine {
-	return append(c.ledger.where(func(m *state.Machine) bool { return m.Owner.UID == string(cluster.UID) }), nil)[0]
+	if left := c.ledger.where(func(m *state.Machine) bool { return m.Owner.UID == string(cluster.UID) }); len(left) > 0 {
+		return left[0]
+	}
+	return nil
 }
 
 // nudge has a fleet look again. With start, it makes one if there is none.
@@ -139,15 +153,16 @@ func (c *Controller) nudge(key kcpwatch.Key, start bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if f := c.fleets[key]; f != nil {
-		f.due.raise()
+		f.due.Ring()
 	} else if start {
-		if c.fleets[key] = newFleet(c, key); c.start != nil {
+		c.fleets[key] = newFleet(c, key)
+		if c.start != nil {
 			c.start(c.fleets[key])
 		}
 	}
 }
 
-// dismiss reports whether a fleet may end, as it has not been nudged meanwhile.
+// dismiss forgets a fleet that has nothing to do, and reports whether it did. One that has been nudged meanwhile stays.
 func (c *Controller) dismiss(f *fleet) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -158,24 +173,18 @@ func (c *Controller) dismiss(f *fleet) bool {
 	return true
 }
 
-// ClusterChanged implements kcpwatch.Handler.
-func (c *Controller) ClusterChanged(key kcpwatch.Key) {
+// clusterChanged starts a fleet only for a Cluster that has a pool or a claim.
+func (c *Controller) clusterChanged(key kcpwatch.Key) {
 	objects := c.config.KCP.Nodes(key)
 	c.nudge(key, len(objects.Pools)+len(objects.Claims) > 0)
 }
 
-// SecretChanged implements kcpwatch.Handler.
-func (*Controller) SecretChanged(logicalcluster.Name, v1alpha1.SecretReference) {}
-
-// WorkspaceChanged implements kcpwatch.Handler.
-func (*Controller) WorkspaceChanged(logicalcluster.Name) {}
-
-// ShardsChanged implements kcpwatch.Handler.
-func (c *Controller) ShardsChanged() {
+// nudgeAll nudges the fleet of each name that has a pool, a claim, a token or a machine.
+func (c *Controller) nudgeAll() {
 	for _, key := range c.config.KCP.WithNodes() {
 		c.nudge(key, true)
 	}
-	for _, m := range c.ledger.where(func(*state.Machine) bool { return true }) {
+	for _, m := range c.ledger.all() {
 		c.nudge(keyOf(m), true)
 	}
 }
@@ -185,17 +194,5 @@ func keyOf(m *state.Machine) kcpwatch.Key {
 }
 
 func logFor(m *state.Machine) *slog.Logger {
-	return slog.With("workspace", m.Owner.Workspace, "cluster", m.Owner.Name, "machine", m.Name)
-}
-
-// signal is raised any number of times, and received once.
-type signal chan struct{}
-
-func newSignal() signal { return make(signal, 1) }
-
-func (s signal) raise() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
+	return slog.With(m.Owner.About(), "machine", m.Name)
 }

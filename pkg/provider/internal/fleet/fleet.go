@@ -16,6 +16,7 @@ import (
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/backoff"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/provider/internal/bell"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 )
 
@@ -31,15 +32,15 @@ const (
 type fleet struct {
 	*Controller
 	key kcpwatch.Key
-	due signal
+	due bell.Bell
 
 	link    link
 	running sync.WaitGroup
-	// calls are the driver's, by machine.
+	// calls holds the last call to the driver, by the machine's name.
 	calls map[string]*call
 	// memories are by the pool's UID.
 	memories map[types.UID]*memory
-	// unneeded holds since when a machine has been, and successors what is to take its place.
+	// unneeded holds since when each machine has not been needed, and successors the machine that is to replace each.
 	unneeded   map[string]time.Time
 	successors map[string]string
 	// fitting holds since when a pod that waits has seemed to fit a machine that takes pods.
@@ -48,7 +49,7 @@ type fleet struct {
 	told map[types.UID]string
 }
 
-// memory is what is known of a pool, and can be lost.
+// memory is what this run of the provider knows of a pool. It is not saved.
 type memory struct {
 	// failures counts the tries that have failed, the last at failed. Its failure is forgotten when a machine joins.
 	failures int
@@ -61,7 +62,7 @@ type memory struct {
 
 func newFleet(c *Controller, key kcpwatch.Key) *fleet {
 	return &fleet{
-		Controller: c, key: key, due: newSignal(), calls: map[string]*call{}, memories: map[types.UID]*memory{},
+		Controller: c, key: key, due: bell.New(), calls: map[string]*call{}, memories: map[types.UID]*memory{},
 		unneeded: map[string]time.Time{}, successors: map[string]string{},
 	}
 }
@@ -95,16 +96,24 @@ func (f *fleet) run(ctx context.Context) {
 		case <-f.due:
 		default:
 		}
+		if !f.config.Hosts.Tends(f.key) { // it is nudged again if that changes
+			if f.dismiss(f) {
+				return
+			}
+			continue
+		}
 		r := &round{fleet: f, View: f.view(f.key), NodeObjects: f.config.KCP.Nodes(f.key), life: ctx, now: time.Now()}
 		r.next = r.now.Add(lookInterval)
 		switch err := r.run(ctx); {
 		case err == nil:
-			if pauses.Reset(); len(r.Pools)+len(r.Claims)+len(r.machines) == 0 && f.dismiss(f) {
+			pauses.Reset()
+			if len(r.Pools)+len(r.Claims)+len(r.machines) == 0 && f.dismiss(f) {
 				return
 			}
 		case ctx.Err() == nil:
-			if r.wakeAt(time.Now().Add(pauses.After(0))); !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
-				slog.Warn("look after a cluster's machines", "logicalCluster", f.key.LogicalCluster, "cluster", f.key.Name, "error", err)
+			r.wakeAt(time.Now().Add(pauses.After(0)))
+			if !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
+				slog.Warn("look after a cluster's machines", f.config.KCP.About(f.key), "error", err)
 			}
 		}
 		rest := time.After(min(max(restFactor*time.Since(r.now), minRest), maxRest))
@@ -150,7 +159,8 @@ func (r *round) run(ctx context.Context) (err error) {
 	err = r.readPools(ctx)
 	r.hearDriver()
 	err = errors.Join(err, r.doomUnwanted(ctx))
-	if r.link.follow(r); r.answers() {
+	r.link.follow(r)
+	if r.answers() {
 		r.seen, r.blind = r.link.look(ctx)
 	}
 	if r.seen != nil {
@@ -163,13 +173,14 @@ func (r *round) run(ctx context.Context) (err error) {
 	return errors.Join(err, r.blind, r.writeClaims(ctx), r.writePools(ctx))
 }
 
-// needsAwake is true also for a pool that has not been looked at: pods may be waiting for it.
+// needsAwake reports whether the cluster has to be kept awake. That includes a pool that has not been looked at yet, as pods
+// may be waiting for it.
 func (r *round) needsAwake() bool {
 	if r.Record == nil || r.Record.Power == v1alpha1.PowerOff || !r.Record.Nodes.Endpoint.IsValid() {
 		return false
 	}
 	for _, p := range r.pools {
-		if p.class != nil && (p.Spec.Min > 0 || p.full || (r.seen == nil && !p.looked())) {
+		if p.class != nil && (p.Spec.Min > 0 || p.full || p.limit != "" || (r.seen == nil && !p.looked())) {
 			return true
 		}
 	}

@@ -29,7 +29,9 @@ import (
 	"slipway.dev/slipway/pkg/internal/nodes/classes"
 	"slipway.dev/slipway/pkg/internal/nodes/driver"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/provider/internal/hosts"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
+	"slipway.dev/slipway/pkg/provider/internal/policies"
 )
 
 // idleDriver makes machines, and lists none.
@@ -59,7 +61,7 @@ func newBench(t *testing.T, least, most int32) bench {
 	record := &state.Cluster{ID: state.NewID()}
 	require.NoError(t, dir.Create(record, &state.Keys{}))
 	class := Class{classes.Class{Name: "small", MaxMachines: 9, NotReadyTimeout: time.Hour, Capacity: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("1")}}, idleDriver{}}
-	c, err := NewController(Config{KCP: &kcpwatch.Watcher{}, Keepers: keeperlink.Client{Dir: dir}, Classes: []Class{class}})
+	c, err := NewController(Config{KCP: &kcpwatch.Watcher{}, Hosts: &hosts.Registry{}, Policies: &policies.Controller{}, Keepers: keeperlink.Client{Dir: dir}, Classes: []Class{class}})
 	require.NoError(t, err)
 	p := &pool{NodePool: &v1alpha1.NodePool{Spec: v1alpha1.NodePoolSpec{Min: least, Max: &most}}, memory: &memory{}, class: &class}
 	p.Name = "work"

@@ -59,7 +59,8 @@ func (r *round) scale(ctx context.Context) error {
 
 func (p *plan) late() bool { return time.Now().After(p.deadline) }
 
-// newPlan has a node that is being drained last, so that a pod waits for it only if nothing else will do.
+// newPlan puts the present and the expected nodes on a board. Those that are being drained come last, so that a pod waits
+// for one only if nothing else will do.
 func (r *round) newPlan() *plan {
 	p := &plan{round: r, board: &fit.Board{Volumes: r.seen.volumes}, awaited: map[string]bool{}, deadline: time.Now().Add(planTimeout)}
 	for _, node := range r.seen.nodes {
@@ -97,14 +98,16 @@ func (p *plan) expect(pool *pool, name string) *fit.Site {
 	site := &fit.Site{Node: p.template(pool, name)}
 	for _, daemons := range p.seen.daemons {
 		pod := &corev1.Pod{ObjectMeta: daemons.Spec.Template.ObjectMeta, Spec: daemons.Spec.Template.Spec}
-		if pod.Namespace = daemons.Namespace; fit.Welcome(pod, site.Node) {
+		pod.Namespace = daemons.Namespace
+		if fit.Welcome(pod, site.Node) {
 			site.Pods = append(site.Pods, pod)
 		}
 	}
 	return site
 }
 
-// grow returns nil if a pool can have no more now. It may have one over its max while another makes way.
+// grow asks for a machine, and returns nil if the pool can have no more now. A pool may be one over its max while another
+// machine makes way.
 func (p *plan) grow(pool *pool, successor bool) *state.Machine {
 	limit := pool.max()
 	if successor || p.count(pool, func(m *state.Machine) bool { return m.Doomed && m.Phase == v1alpha1.ClaimDraining }) > 0 {
@@ -178,9 +181,13 @@ func (p *plan) growFor(pod *corev1.Pod) (whyNever string) {
 	for _, pool := range p.pools {
 		if pool.class == nil {
 			continue
-		} else if why := p.board.Refusal(pod, p.expect(pool, "new")); why != "" {
+		}
+		if why := p.board.Refusal(pod, p.expect(pool, "new")); why != "" {
 			refusals = append(refusals, fmt.Sprintf("for the NodePool %s, %s", pool.Name, why))
-		} else if fitting = append(fitting, pool); p.grow(pool, false) != nil {
+			continue
+		}
+		fitting = append(fitting, pool)
+		if p.grow(pool, false) != nil {
 			return ""
 		}
 	}
@@ -200,7 +207,9 @@ func (r *round) explain(ctx context.Context, misfits map[*corev1.Pod]string) (er
 		if r.told[pod.UID] != why && written == maxEvents {
 			r.wakeAt(r.now.Add(time.Second))
 			continue
-		} else if told[pod.UID] = why; r.told[pod.UID] == why {
+		}
+		told[pod.UID] = why
+		if r.told[pod.UID] == why {
 			continue
 		}
 		written++

@@ -16,7 +16,7 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 )
 
-// doomUnwanted needs nothing of the cluster itself.
+// doomUnwanted dooms the machines whose Cluster, NodePool or NodeClaim is going. It works while the cluster does not answer.
 func (r *round) doomUnwanted(ctx context.Context) (err error) {
 	for _, m := range r.machines {
 		p, claim := r.poolOf(m), r.Claim(m.Name)
@@ -36,7 +36,8 @@ func (r *round) doomUnwanted(ctx context.Context) (err error) {
 			r.order(m, "its NodeClaim has been deleted")
 		case p == nil && r.config.KCP.Settled(m.Owner.Endpoint): // a cache that lacks it proves nothing
 			there, failure := r.config.KCP.Exists(ctx, m.Owner.Endpoint, kube.NodePools.Resource, kcpwatch.Key{LogicalCluster: r.key.LogicalCluster, Name: m.Pool}, types.UID(m.PoolUID))
-			if err = errors.Join(err, failure); failure == nil && !there {
+			err = errors.Join(err, failure)
+			if failure == nil && !there {
 				r.order(m, "its NodePool has gone")
 			}
 		}
@@ -44,7 +45,7 @@ func (r *round) doomUnwanted(ctx context.Context) (err error) {
 	return err
 }
 
-// order is doom, for a deletion that somebody waits for.
+// order is doom for a deletion that somebody waits for: the drain has a time limit, and a local volume does not stop it.
 func (r *round) order(m *state.Machine, why string) {
 	m.Ordered, m.Since = true, r.now
 	r.doom(m, why)
@@ -84,8 +85,9 @@ func (r *round) judge() {
 func (r *round) noteNotReady(m *state.Machine, why string) {
 	switch sweeper := r.sweepers[m.Class]; {
 	case m.Phase == v1alpha1.ClaimReady:
-		if r.move(m, v1alpha1.ClaimNotReady, why); sweeper != nil {
-			sweeper.due.raise()
+		r.move(m, v1alpha1.ClaimNotReady, why)
+		if sweeper != nil {
+			sweeper.due.Ring()
 		}
 		r.wakeAt(r.now)
 	case m.HoldsVolume: // whatever a list says

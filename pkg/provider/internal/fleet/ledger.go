@@ -12,6 +12,7 @@ import (
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/nodes/driver"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/provider/internal/hosts"
 )
 
 var errClassFull = errors.New("the class has all its machines")
@@ -19,13 +20,15 @@ var errClassFull = errors.New("the class has all its machines")
 // ledger is the host's machines. It hands out copies. Only its cluster's fleet changes a machine.
 type ledger struct {
 	dir state.Dir
+	// shared is nil on a lone host.
+	shared *hosts.Records[state.Machine]
 
 	mu sync.Mutex
 	// owner is "" until the first machine. It is kept beside their files, so that a host that has lost those
 	// destroys nothing.
 	owner    string
 	machines map[string]state.Machine
-	// unreadable are left alone.
+	// unreadable names the machines whose files cannot be read. They are left alone.
 	unreadable map[string]bool
 	// spared is nil unless the host has been restored from a backup.
 	spared state.Spared
@@ -66,7 +69,7 @@ func (l *ledger) ownerName() string {
 	return l.owner
 }
 
-// where returns the machines that will do, oldest first.
+// where returns copies of the machines that match, oldest first.
 func (l *ledger) where(willDo func(*state.Machine) bool) (found []*state.Machine) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -79,6 +82,10 @@ func (l *ledger) where(willDo func(*state.Machine) bool) (found []*state.Machine
 		return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.Name, b.Name))
 	})
 	return found
+}
+
+func (l *ledger) all() []*state.Machine {
+	return l.where(func(*state.Machine) bool { return true })
 }
 
 // accountsFor reports whether a machine of this name should exist, and with this id if one is given.
@@ -127,7 +134,9 @@ func (l *ledger) add(m *state.Machine, most int) error {
 		}
 		l.owner = owner
 	}
-	if err := l.dir.SaveMachine(m); err != nil {
+	if err := l.share(m); err != nil {
+		return err
+	} else if err := l.dir.SaveMachine(m); err != nil {
 		return err
 	}
 	l.machines[m.Name] = *m
@@ -142,6 +151,9 @@ func (l *ledger) save(m *state.Machine) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if err := l.share(m); err != nil {
+		logFor(m).Error("share a machine's record", "error", err)
+	}
 	l.machines[m.Name] = *m
 }
 
@@ -151,5 +163,10 @@ func (l *ledger) remove(m *state.Machine) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if l.shared != nil {
+		if err := l.shared.Delete(m.Name); err != nil { // it is destroyed again, and so removed, when it is next heard of
+			logFor(m).Error("forget a machine's shared record", "error", err)
+		}
+	}
 	delete(l.machines, m.Name)
 }

@@ -74,9 +74,9 @@ func (l *link) follow(r *round) {
 		r.running.Go(func() {
 			wait.UntilWithContext(ctx, func(ctx context.Context) {
 				if changes, err := kind.Watch(ctx, metav1.ListOptions{}); err == nil { // a round reports what is wrong
-					due.raise() // for what was deleted between two watches
+					due.Ring() // for what was deleted between two watches
 					for range changes.ResultChan() {
-						due.raise()
+						due.Ring()
 					}
 				}
 			}, time.Second)

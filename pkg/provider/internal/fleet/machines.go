@@ -13,6 +13,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/nodes/driver"
 	"slipway.dev/slipway/pkg/internal/nodes/join"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/provider/internal/policies"
 )
 
 // The pause after a failure doubles from the first of these to the last. It starts anew once a machine has
@@ -23,7 +24,7 @@ func retryPause(failures int) time.Duration {
 	return min(firstRetry<<min(max(failures, 1)-1, 10), lastRetry)
 }
 
-// call is the last one to a machine's driver. made, err and ended are set once done is closed.
+// call is a create or a destroy that a driver has been asked for. made, err and ended are set once done is closed.
 type call struct {
 	destroys bool
 	cancel   context.CancelFunc
@@ -42,7 +43,7 @@ func (r *round) call(m *state.Machine, c *call, do func(context.Context) (driver
 	c.done, c.cancel, r.calls[m.Name] = make(chan struct{}), cancel, c
 	due := r.due
 	r.running.Go(func() {
-		defer due.raise()
+		defer due.Ring()
 		defer close(c.done)
 		defer cancel()
 		c.made, c.err = do(ctx)
@@ -73,7 +74,8 @@ func (r *round) move(m *state.Machine, phase v1alpha1.ClaimPhase, message string
 		logFor(m).Info("machine", "phase", phase, "why", message)
 		m.Since = r.now
 	}
-	if m.Phase, m.Message = phase, message; !isComing(m) {
+	m.Phase, m.Message = phase, message
+	if !isComing(m) {
 		m.Token = state.JoinToken{}
 	}
 	r.ledger.save(m)
@@ -89,7 +91,7 @@ func (r *round) doom(m *state.Machine, why string) {
 	r.move(m, phase, why)
 }
 
-// discard has it destroyed at once.
+// discard has a machine destroyed at once, with no drain.
 func (r *round) discard(m *state.Machine, why string) {
 	if !isLeaving(m) {
 		m.Doomed = true
@@ -126,11 +128,20 @@ func (r *round) create(p *pool) *state.Machine {
 		Token: state.JoinToken{SHA256: token.SHA256(), Expires: r.now.Add(class.DriverTimeout + class.JoinTimeout)},
 		Phase: v1alpha1.ClaimCreating, Since: r.now, Message: "the driver is making the machine",
 	}
-	if err == nil {
+	if err == nil && p.limit == "" {
+		var done func()
+		done, p.limit, err = r.config.Policies.Reserve(r.life, policies.Nodes, r.key, m.Name)
+		defer done()
+	}
+	if p.limit != "" {
+		return nil
+	} else if err == nil {
 		err = r.ledger.add(m, class.MaxMachines)
 	}
-	if p.full = errors.Is(err, errClassFull); err != nil {
-		if r.wakeAt(r.now.Add(firstRetry)); !p.full {
+	p.full = errors.Is(err, errClassFull)
+	if err != nil {
+		r.wakeAt(r.now.Add(firstRetry))
+		if !p.full {
 			p.hostErr = err
 			logFor(m).Error("note a new machine", "error", err)
 		}
@@ -169,7 +180,8 @@ func (r *round) hearDriver() {
 			r.move(m, m.Phase, strings.TrimPrefix(m.Failure+"; it cannot be destroyed yet: "+c.err.Error(), "; "))
 		case c.destroys:
 		case c.err == nil:
-			if m.ID, m.Addresses = c.made.ID, c.made.Addresses; m.Phase == v1alpha1.ClaimCreating {
+			m.ID, m.Addresses = c.made.ID, c.made.Addresses
+			if m.Phase == v1alpha1.ClaimCreating {
 				r.move(m, v1alpha1.ClaimJoining, "waiting for the machine to join")
 			}
 		case m.Phase == v1alpha1.ClaimCreating:
@@ -200,7 +212,8 @@ func (r *round) destroy() {
 				if p != nil {
 					pause = retryPause(p.failures)
 				}
-				if r.move(m, v1alpha1.ClaimFailed, m.Failure); !r.passed(m.Since.Add(pause)) {
+				r.move(m, v1alpha1.ClaimFailed, m.Failure)
+				if !r.passed(m.Since.Add(pause)) {
 					return false
 				}
 			}

@@ -38,6 +38,8 @@ type pool struct {
 	// short is true if pods wait for more than max, and full if the class has no room.
 	short, full bool
 	hostErr     error
+	// limit names the Policy that has no room, if one has none.
+	limit string
 }
 
 func (p *pool) max() int { return int(*cmp.Or(p.Spec.Max, new(int32))) }
@@ -55,7 +57,7 @@ func (r *round) poolOf(m *state.Machine) *pool {
 	return nil
 }
 
-// count returns how many of a pool's machines will do.
+// count returns how many of a pool's machines match.
 func (r *round) count(p *pool, willDo func(*state.Machine) bool) (n int) {
 	for _, m := range r.machines {
 		if m.PoolUID == string(p.UID) && willDo(m) {
@@ -65,7 +67,8 @@ func (r *round) count(p *pool, willDo func(*state.Machine) bool) (n int) {
 	return n
 }
 
-// readPools puts the smallest class first: a pod gets a machine of the first pool that fits it.
+// readPools admits the NodePools, and sorts them with the smallest class first: a pod gets a machine of the first pool that
+// fits it.
 func (r *round) readPools(ctx context.Context) (err error) {
 	maps.DeleteFunc(r.memories, func(uid types.UID, _ *memory) bool {
 		return !slices.ContainsFunc(r.Pools, func(p *v1alpha1.NodePool) bool { return p.UID == uid })
@@ -101,11 +104,14 @@ func (r *round) admit(ctx context.Context, p *pool) (err error) {
 	for _, class := range r.config.Classes {
 		names = append(names, class.Name)
 	}
+	forbidden := r.config.Policies.For(r.key.LogicalCluster).RefuseNodeClass(p.Spec.Class)
 	switch class := r.class(p.Spec.Class); {
 	case len(names) == 0:
 		p.stalled = objects.Verdict{Reason: v1alpha1.ReasonUnknownClass, Message: "this installation has no node classes: ask its operator for --node-classes or --local-nodes"}
 	case class == nil:
 		p.stalled = objects.Verdict{Reason: v1alpha1.ReasonUnknownClass, Message: fmt.Sprintf("spec.class %q is not in the catalogue: choose from %s", p.Spec.Class, strings.Join(names, ", "))}
+	case forbidden != "":
+		p.stalled = objects.Verdict{Reason: v1alpha1.ReasonPolicyLimit, Message: forbidden}
 	case p.Spec.Zone != "" && !slices.Contains(class.Zones, p.Spec.Zone):
 		p.stalled = objects.Verdict{Reason: v1alpha1.ReasonUnknownClass, Message: fmt.Sprintf("spec.zone %q is not one of the class's: it has %s", p.Spec.Zone, cmp.Or(strings.Join(class.Zones, ", "), "none"))}
 	case impossible(p.Spec, class) != "":
@@ -115,7 +121,10 @@ func (r *round) admit(ctx context.Context, p *pool) (err error) {
 	case r.Record == nil || r.Record.Owner.UID != string(r.Cluster.UID):
 		p.stalled = notYet(p.Spec.ClusterName)
 	default:
-		p.class, p.zone = class, cmp.Or(p.Spec.Zone, append(slices.Clone(class.Zones), "")[0])
+		p.class, p.zone = class, p.Spec.Zone
+		if p.zone == "" && len(class.Zones) > 0 {
+			p.zone = class.Zones[0]
+		}
 	}
 	return nil
 }
@@ -152,8 +161,8 @@ func (r *round) nodeOf(p *pool) join.Node {
 	}
 }
 
-// shapeOf covers what a node cannot change while it runs. A release that adds to it replaces every node,
-// unless it leaves out what is not set.
+// shapeOf returns a digest of what a node cannot change while it runs. A node with another digest is replaced, so a release
+// that adds a field has to leave it out while it is not set.
 func (r *round) shapeOf(p *pool) string {
 	n, addons := r.nodeOf(p), r.Record.Nodes.Addons
 	raw, _ := json.Marshal([]any{ //nolint:errchkjson // it holds only strings, booleans and numbers

@@ -77,8 +77,8 @@ func (p *plan) replace() {
 	p.board.Remove(old.Name)
 }
 
-// without returns the board with a node's pods elsewhere, and the nodes that they would go to, or nil. The
-// add-ons need a place only beside the tenant's pods: there they would take that of one.
+// without returns the board with a node's pods placed elsewhere, and the nodes that take them, or nil if they do not fit.
+// Add-ons need a place only while the tenant has pods.
 func (p *plan) without(m *state.Machine) (after *fit.Board, takers []string) {
 	inUse := slices.ContainsFunc(p.board.Sites, func(s *fit.Site) bool {
 		return slices.ContainsFunc(s.Pods, func(pod *corev1.Pod) bool { return pod.UID != "" && p.seen.isTenants(pod) })
@@ -97,7 +97,7 @@ func (p *plan) without(m *state.Machine) (after *fit.Board, takers []string) {
 	return after, takers
 }
 
-// isNeeded takes a node that is not off the board.
+// isNeeded reports whether a node has to stay. If not, it takes the node off the board, and places its pods elsewhere.
 func (p *plan) isNeeded(m *state.Machine, pool *pool, staying int) bool {
 	if m.HoldsVolume || p.awaited[m.Name] || p.late() || staying <= int(pool.Spec.Min) || slices.ContainsFunc(p.seen.podsOn(m.Name), func(pod *corev1.Pod) bool {
 		// Once the drain has begun, a budget that allows nothing is waiting for the last pod that it let go.
@@ -144,16 +144,19 @@ func (p *plan) shrink(ctx context.Context) (err error) {
 		}
 		draining := m.Phase == v1alpha1.ClaimDraining
 		if (draining && p.passed(m.Since.Add(drainLimit))) || p.isNeeded(m, pool, p.count(pool, takesPods)-spared[pool]) {
-			if delete(p.unneeded, m.Name); draining {
+			delete(p.unneeded, m.Name)
+			if draining {
 				p.needed = append(p.needed, m)
 				failure := p.cordon(ctx, m, false)
-				if err = errors.Join(err, failure); failure == nil {
+				err = errors.Join(err, failure)
+				if failure == nil {
 					p.move(m, v1alpha1.ClaimReady, "the node takes pods")
 				}
 			}
 			continue
 		}
-		if spared[pool]++; p.unneeded[m.Name].IsZero() {
+		spared[pool]++
+		if p.unneeded[m.Name].IsZero() {
 			p.unneeded[m.Name] = p.now
 		}
 		if !draining && p.passed(p.unneeded[m.Name].Add(pool.Spec.ScaleDownAfter.Duration)) {
@@ -171,7 +174,7 @@ func (r *round) cordon(ctx context.Context, m *state.Machine, on bool) error {
 	return err
 }
 
-// drain evicts nothing in the round that cordons: a later one has looked again.
+// drain cordons the nodes that are to go, and evicts their pods in a later round, which has read the cluster again.
 func (r *round) drain(ctx context.Context) (err error) {
 	for _, m := range r.machines {
 		node := r.seen.node(m.Name)
@@ -186,7 +189,7 @@ func (r *round) drain(ctx context.Context) (err error) {
 	return err
 }
 
-// evict waits only for the tenant's pods.
+// evict evicts a node's pods, and discards its machine once the tenant's have gone. It does not wait for add-ons.
 func (r *round) evict(ctx context.Context, m *state.Machine) (err error) {
 	why, _, _ := strings.Cut(m.Message, ";")
 	left, message := false, why

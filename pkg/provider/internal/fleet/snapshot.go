@@ -83,7 +83,7 @@ func hasTaint(node *corev1.Node, key string) bool {
 	return slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == key })
 }
 
-// whyNotReady returns "" for a node that is.
+// whyNotReady returns "" for a node that is Ready.
 func whyNotReady(node *corev1.Node) string {
 	if node == nil {
 		return "it has no Node"

@@ -8,7 +8,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway.dev/slipway/apis/v1alpha1"
@@ -72,16 +71,14 @@ func (r *round) writePools(ctx context.Context) (err error) {
 		}
 		if _, failure := pools.Update(ctx, next, "status"); failure != nil {
 			err = errors.Join(err, failure)
-		} else if now := meta.FindStatusCondition(next.Status.Conditions, v1alpha1.ConditionReady); now != nil {
-			if was := meta.FindStatusCondition(p.Status.Conditions, v1alpha1.ConditionReady); was == nil || was.Reason != now.Reason {
-				objects.Event(ctx, r.Workspace, objects.Controller(kube.NodePools.Name, p), *now)
-			}
+		} else {
+			objects.Announce(ctx, r.Workspace, objects.Controller(kube.NodePools.Name, p), p.Status.Conditions, next.Status.Conditions)
 		}
 	}
 	return err
 }
 
-// verdict has no reason if the last one stands.
+// verdict returns that of a pool's Ready condition. An empty one leaves the condition as it is.
 func (r *round) verdict(p *pool) objects.Verdict {
 	say := func(reason, format string, args ...any) objects.Verdict {
 		return objects.Verdict{Reason: reason, Message: fmt.Sprintf(format, args...)}
@@ -110,6 +107,8 @@ func (r *round) verdict(p *pool) objects.Verdict {
 		return notYet(p.Spec.ClusterName)
 	case p.hostErr != nil:
 		return say(v1alpha1.ReasonHostError, "the host could not note a new machine: ask its operator to read the provider's log")
+	case p.limit != "":
+		return say(v1alpha1.ReasonPolicyLimit, "%s; the pool grows when that allows it", p.limit)
 	case coming > 0 && p.failure != "":
 		return say(v1alpha1.ReasonMachineFailed, "%s; another machine is being tried", p.failure)
 	case coming > 0:

@@ -12,6 +12,7 @@ import (
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/nodes/driver"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/provider/internal/bell"
 )
 
 // A class is listed a moment after anything has gone wrong in it, and from then on less and less often.
@@ -21,13 +22,14 @@ const firstSweep, lastSweep = 2 * time.Second, 5 * time.Minute
 type sweeper struct {
 	*Controller
 	class Class
-	due   signal
+	due   bell.Bell
 	// last holds the last two lists that succeeded.
 	last atomic.Pointer[[2]listing]
 }
 
 type listing struct {
 	began    time.Time
+	owner    string
 	machines []driver.Machine
 }
 
@@ -54,7 +56,7 @@ func (s *sweeper) sweep(ctx context.Context) (err error) {
 	if s.ledger.ownerName() == "" {
 		return nil
 	}
-	now := listing{began: time.Now()}
+	now := listing{began: time.Now(), owner: s.ledger.ownerName()}
 	if now.machines, err = s.class.Machines.List(ctx, s.request("", "")); err != nil {
 		return err
 	}
@@ -80,20 +82,25 @@ func (s *sweeper) lacks(m *state.Machine) bool {
 	if m.Phase == v1alpha1.ClaimJoining {
 		since = since.Add(listLag)
 	}
-	return last != nil && m.Class == s.class.Name && m.ID != "" && last[0].began.After(since) &&
+	return last != nil && m.Class == s.class.Name && (m.DriverOwner == "" || m.DriverOwner == last[1].owner) && m.ID != "" && last[0].began.After(since) &&
 		!slices.ContainsFunc(slices.Concat(last[0].machines, last[1].machines), func(listed driver.Machine) bool { return listed.ID == m.ID })
 }
 
 // destroy finds a machine by its name if its id was never heard.
 func (s *sweeper) destroy(ctx context.Context, m state.Machine) error {
-	if m.ID != "" {
-		return s.class.Machines.Destroy(ctx, s.request(m.Name, m.ID))
+	request := func(name, id string) driver.Request {
+		r := s.request(name, id)
+		r.Owner = cmp.Or(m.DriverOwner, r.Owner)
+		return r
 	}
-	defer s.due.raise() // it may still turn up
-	all, err := s.class.Machines.List(ctx, s.request("", ""))
+	if m.ID != "" {
+		return s.class.Machines.Destroy(ctx, request(m.Name, m.ID))
+	}
+	defer s.due.Ring() // it may still turn up
+	all, err := s.class.Machines.List(ctx, request("", ""))
 	for _, listed := range all {
 		if listed.Name == m.Name {
-			err = errors.Join(err, s.class.Machines.Destroy(ctx, s.request(m.Name, listed.ID)))
+			err = errors.Join(err, s.class.Machines.Destroy(ctx, request(m.Name, listed.ID)))
 		}
 	}
 	return err

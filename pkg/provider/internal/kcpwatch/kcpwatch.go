@@ -4,6 +4,7 @@ package kcpwatch
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -50,15 +51,17 @@ func ClusterOf(obj metav1.Object) Key {
 	return key
 }
 
-// Handler hears of changes, from several goroutines. It must not block.
-type Handler interface {
-	// ClusterChanged is also about an object that names the Cluster, and a workspace of its name.
-	ClusterChanged(Key)
-	SecretChanged(logicalcluster.Name, v1alpha1.SecretReference)
-	// WorkspaceChanged is about a workspace's binding, its path, its Vault or its Catalog.
-	WorkspaceChanged(logicalcluster.Name)
-	// ShardsChanged says that a shard's cache has filled, or that a shard has left the slice.
-	ShardsChanged()
+// Handler hears of changes, from several goroutines. None of its functions may block, and each may be nil.
+type Handler struct {
+	// ClusterChanged also hears of an object that names the Cluster, and of a child workspace of its name.
+	ClusterChanged func(Key)
+	// SecretChanged hears of every Secret that the claim shows, not only of Slipway's.
+	SecretChanged func(logicalcluster.Name, v1alpha1.SecretReference)
+	// WorkspaceChanged hears of a workspace's binding, its path, its Vault and its Catalog.
+	WorkspaceChanged func(logicalcluster.Name)
+	// AllChanged hears that anything may have: a shard's cache has filled, a shard has left the slice, or
+	// TouchAll has been called.
+	AllChanged func()
 }
 
 // Watcher follows the export's endpoint slice, and runs a set of informers for each endpoint in it.
@@ -92,9 +95,41 @@ func (w *Watcher) Home() string {
 // Notify adds a handler. It must be called before Run.
 func (w *Watcher) Notify(h Handler) { w.handlers = append(w.handlers, h) }
 
-func (w *Watcher) each(tell func(Handler)) {
+// HomeClient reads and writes in the workspace that holds the export.
+func (w *Watcher) HomeClient() dynamic.Interface { return w.home }
+
+// Touch tells the handlers that a Cluster has to be looked at again.
+func (w *Watcher) Touch(key Key) {
 	for _, h := range w.handlers {
-		tell(h)
+		if h.ClusterChanged != nil {
+			h.ClusterChanged(key)
+		}
+	}
+}
+
+func (w *Watcher) touchSecret(in logicalcluster.Name, ref v1alpha1.SecretReference) {
+	for _, h := range w.handlers {
+		if h.SecretChanged != nil {
+			h.SecretChanged(in, ref)
+		}
+	}
+}
+
+// TouchWorkspace is Touch, for a workspace.
+func (w *Watcher) TouchWorkspace(in logicalcluster.Name) {
+	for _, h := range w.handlers {
+		if h.WorkspaceChanged != nil {
+			h.WorkspaceChanged(in)
+		}
+	}
+}
+
+// TouchAll is Touch, for everything.
+func (w *Watcher) TouchAll() {
+	for _, h := range w.handlers {
+		if h.AllChanged != nil {
+			h.AllChanged()
+		}
 	}
 }
 
@@ -105,9 +140,6 @@ func (w *Watcher) Run(ctx context.Context) error {
 	defer running.Wait()
 	defer cancel()
 	slice := kube.EndpointSlices.On(w.home)
-	if _, err := slice.Get(ctx, v1alpha1.ExportName); err != nil && ctx.Err() == nil {
-		slog.Warn("cannot read the endpoint slice yet: check that kcp runs, and that this is the kubeconfig that slipway install wrote", "error", err)
-	}
 	_, err := slice.Until(ctx, v1alpha1.ExportName, func(s *apisv1alpha1.APIExportEndpointSlice) (bool, error) {
 		if s == nil {
 			slog.Warn("the endpoint slice is missing: run slipway install")
@@ -124,7 +156,7 @@ func (w *Watcher) Run(ctx context.Context) error {
 	return err
 }
 
-// follow makes the running shards those of endpoints. None is healthy: a new export may have none.
+// follow starts and stops shards until they match endpoints. An empty list is no fault: a new export may have no endpoint.
 func (w *Watcher) follow(ctx context.Context, running *sync.WaitGroup, endpoints []apisv1alpha1.APIExportEndpoint) error {
 	w.listing.Lock()
 	defer w.listing.Unlock()
@@ -134,7 +166,8 @@ func (w *Watcher) follow(ctx context.Context, running *sync.WaitGroup, endpoints
 	next := map[string]*shard{}
 	var added []*shard
 	for _, endpoint := range endpoints {
-		if next[endpoint.URL] = previous[endpoint.URL]; next[endpoint.URL] != nil {
+		next[endpoint.URL] = previous[endpoint.URL]
+		if next[endpoint.URL] != nil {
 			continue
 		}
 		s, err := newShard(ctx, w, endpoint.URL)
@@ -157,7 +190,7 @@ func (w *Watcher) follow(ctx context.Context, running *sync.WaitGroup, endpoints
 			s.stop()
 		}
 	}
-	w.each(Handler.ShardsChanged)
+	w.TouchAll()
 	return nil
 }
 
@@ -169,39 +202,28 @@ func (w *Watcher) synced() []*shard {
 
 // Settled reports whether the cache can be expected to hold what endpoint serves.
 func (w *Watcher) Settled(endpoint string) bool {
+	return w.settled(endpoint, func(s *shard) bool { return s.synced.Load() })
+}
+
+// settled is false until the slice has been read, and true for an endpoint that is not in it.
+func (w *Watcher) settled(endpoint string, isSettled func(*shard) bool) bool {
 	w.mu.RLock()
 	defer w.mu.RUnlock()
 	s := w.listed[endpoint]
-	return w.listed != nil && (s == nil || s.synced.Load())
+	return w.listed != nil && (s == nil || isSettled(s))
 }
 
-// Cluster returns a cached Cluster, the Credentials that name it, and their workspace. None may be
-// changed. The Cluster is nil if no shard's cache holds it, and so is the workspace if it has neither.
-func (w *Watcher) Cluster(key Key) (*v1alpha1.Cluster, []*v1alpha1.Credential, *Workspace) {
-	for _, s := range w.synced() {
-		cluster := s.clusters.get(key.LogicalCluster, "", key.Name)
-		credentials := slices.DeleteFunc(s.credentials.list(key.LogicalCluster), func(c *v1alpha1.Credential) bool { return ClusterOf(c) != key })
-		if cluster != nil || len(credentials) > 0 {
-			return cluster, credentials, s.workspace(key.LogicalCluster)
+// Filled says which cache has not filled yet, if any.
+func (w *Watcher) Filled() error {
+	w.mu.RLock()
+	defer w.mu.RUnlock()
+	if w.listed == nil {
+		return errors.New("the export's endpoint slice has not been read yet")
+	}
+	for url, s := range w.listed {
+		if !s.synced.Load() {
+			return fmt.Errorf("the objects at %s have not been listed yet", url)
 		}
 	}
-	return nil, nil, nil
-}
-
-// Credentials returns the cached Credentials of a workspace, or of all when that is empty.
-func (w *Watcher) Credentials(in logicalcluster.Name) []*v1alpha1.Credential {
-	var all []*v1alpha1.Credential
-	for _, s := range w.synced() {
-		all = append(all, s.credentials.list(in)...)
-	}
-	return all
-}
-
-// Clusters returns the cached Clusters of a workspace, or of all when that is empty.
-func (w *Watcher) Clusters(in logicalcluster.Name) []*v1alpha1.Cluster {
-	var all []*v1alpha1.Cluster
-	for _, s := range w.synced() {
-		all = append(all, s.clusters.list(in)...)
-	}
-	return all
+	return nil
 }

@@ -19,7 +19,7 @@ type NodeObjects struct {
 	Claims    []*v1alpha1.NodeClaim
 	// Filled is false while there may be more pools and tokens.
 	Filled bool
-	// Claim returns nil, or the one of a name, whichever Cluster that says it is of.
+	// Claim returns the NodeClaim of a name, or nil, even if its status names another Cluster.
 	Claim func(name string) *v1alpha1.NodeClaim
 }
 
@@ -29,7 +29,7 @@ func naming[T metav1.Object](all []T, key Key) []T {
 	return all
 }
 
-// Nodes returns a Cluster's.
+// Nodes returns the cached objects about a Cluster's nodes.
 func (w *Watcher) Nodes(key Key) NodeObjects {
 	in := key.LogicalCluster
 	for _, s := range w.synced() {
@@ -54,7 +54,7 @@ func clustersOf[T metav1.Object](all []T) (keys []Key) {
 	return keys
 }
 
-// WithNodes returns the keys that have any, some of them more than once.
+// WithNodes returns the keys that have a NodePool, a JoinToken or a NodeClaim, some of them more than once.
 func (w *Watcher) WithNodes() (keys []Key) {
 	for _, s := range w.synced() {
 		keys = slices.Concat(keys, clustersOf(s.pools.list("")), clustersOf(s.tokens.list("")), clustersOf(s.claims.list("")))

@@ -30,7 +30,8 @@ func schemasChanged(old, now any) bool {
 
 // keep runs a shard, and each of its successors, until ctx ends or the slice no longer lists it.
 func (w *Watcher) keep(ctx context.Context, running *sync.WaitGroup, s *shard) {
-	for running.Go(s.run); s.awaitOutdated(); {
+	running.Go(s.run)
+	for s.awaitOutdated() {
 		next, err := newShard(ctx, w, s.url)
 		if err != nil {
 			slog.Error("watch with the new schemas", "error", err)
@@ -47,7 +48,7 @@ func (w *Watcher) keep(ctx context.Context, running *sync.WaitGroup, s *shard) {
 		}
 		s.stop()
 		s = next
-		w.each(Handler.ShardsChanged)
+		w.TouchAll()
 	}
 }
 

@@ -17,6 +17,7 @@ import (
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/provider/internal/bell"
 )
 
 // shard is the cache of one endpoint of the slice.
@@ -26,12 +27,13 @@ type shard struct {
 	run    func()
 	stop   context.CancelFunc
 	synced atomic.Bool
-	// done is closed by stop, and filled once every kind is in the cache. outdated hears of a new schema.
-	done             <-chan struct{}
-	filled, outdated chan struct{}
+	// done is closed by stop, and filled once every kind is in the cache.
+	done   <-chan struct{}
+	filled chan struct{}
+	// outdated rings when a binding has a new schema, and each of onBinding when one has changed at all.
+	outdated  bell.Bell
+	onBinding []bell.Bell
 
-	// onBinding each hear that a binding has changed.
-	onBinding       []chan<- struct{}
 	informers       []cache.SharedIndexInformer
 	clusters        store[v1alpha1.Cluster]
 	credentials     store[v1alpha1.Credential]
@@ -52,36 +54,27 @@ func newShard(ctx context.Context, w *Watcher, url string) (*shard, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &shard{url: url, client: client, filled: make(chan struct{}), outdated: make(chan struct{}, 1)}
-	workspaceChanged := func(obj metav1.Object) {
-		w.each(func(h Handler) { h.WorkspaceChanged(logicalcluster.From(obj)) })
-	}
-	clusterChanged := func(obj metav1.Object) {
-		key := ClusterOf(obj)
-		w.each(func(h Handler) { h.ClusterChanged(key) })
-	}
+	s := &shard{url: url, client: client, filled: make(chan struct{}), outdated: bell.New()}
+	workspaceChanged := func(obj metav1.Object) { w.TouchWorkspace(logicalcluster.From(obj)) }
+	clusterChanged := func(obj metav1.Object) { w.Touch(ClusterOf(obj)) }
 	s.clusters = inform(s, kube.Clusters, nil, clusterChanged)
 	s.credentials = inform(s, kube.Credentials, nil, clusterChanged)
 	s.children = inform(s, Children, nil, clusterChanged)
 	s.secrets = inform(s, kube.Secrets, forgetForeignData, func(obj metav1.Object) {
-		ref := v1alpha1.SecretReference{Namespace: obj.GetNamespace(), Name: obj.GetName()}
-		w.each(func(h Handler) { h.SecretChanged(logicalcluster.From(obj), ref) })
+		w.touchSecret(logicalcluster.From(obj), v1alpha1.SecretReference{Namespace: obj.GetNamespace(), Name: obj.GetName()})
 		if owner := metav1.GetControllerOfNoCopy(obj); owner != nil && owner.Kind == kube.Clusters.Name {
-			w.each(func(h Handler) { h.ClusterChanged(Key{logicalcluster.From(obj), owner.Name}) })
+			w.Touch(Key{logicalcluster.From(obj), owner.Name})
 		}
 	})
 	s.bindings = inform(s, kube.APIBindings, nil, func(obj metav1.Object) {
 		for _, listener := range s.onBinding {
-			select {
-			case listener <- struct{}{}:
-			default:
-			}
+			listener.Ring()
 		}
 		workspaceChanged(obj)
 	})
 	_, _ = s.informers[len(s.informers)-1].AddEventHandler(cache.ResourceEventHandlerFuncs{UpdateFunc: func(old, now any) { // it has not been started
-		if schemasChanged(old, now) && len(s.outdated) == 0 {
-			s.outdated <- struct{}{}
+		if schemasChanged(old, now) {
+			s.outdated.Ring()
 		}
 	}})
 	s.logicalClusters = inform(s, kube.LogicalClusters, nil, workspaceChanged)
@@ -114,11 +107,11 @@ func newShard(ctx context.Context, w *Watcher, url string) (*shard, error) {
 		if cache.WaitForCacheSync(ctx.Done(), filled[:needed]...) {
 			slog.Info("watching", "endpoint", url)
 			s.synced.Store(true)
-			w.each(Handler.ShardsChanged)
+			w.TouchAll()
 		}
 		if cache.WaitForCacheSync(ctx.Done(), filled...) {
 			close(s.filled)
-			w.each(Handler.ShardsChanged)
+			w.TouchAll()
 		}
 	}
 	return s, nil

@@ -44,6 +44,16 @@ func (w *Watcher) Vault(in logicalcluster.Name) (*v1alpha1.Vault, *apisv1alpha1.
 	return nil, nil, nil
 }
 
+// Workspace returns a workspace, or nil if the cache has no binding in it.
+func (w *Watcher) Workspace(in logicalcluster.Name) *Workspace {
+	for _, s := range w.synced() {
+		if len(s.bindings.list(in)) > 0 {
+			return s.workspace(in)
+		}
+	}
+	return nil
+}
+
 // Bound returns the workspaces that have a binding in the cache.
 func (w *Watcher) Bound() []logicalcluster.Name {
 	var all []logicalcluster.Name
@@ -58,8 +68,10 @@ func (w *Watcher) Bound() []logicalcluster.Name {
 // BindingsSettled is Settled for the bindings alone. Once the last of them has gone, kcp serves none of
 // the export's kinds, and the rest of a new cache never fills.
 func (w *Watcher) BindingsSettled(endpoint string) bool {
-	w.mu.RLock()
-	defer w.mu.RUnlock()
-	s := w.listed[endpoint]
-	return w.listed != nil && (s == nil || s.bindings.filled())
+	return w.settled(endpoint, func(s *shard) bool { return s.bindings.filled() })
+}
+
+// KnowsUnbound reports whether a workspace, which endpoint has served, has no binding now. It is false until that can be told.
+func (w *Watcher) KnowsUnbound(endpoint string, in logicalcluster.Name) bool {
+	return w.settled(endpoint, func(s *shard) bool { return s.bindings.filled() && len(s.bindings.list(in)) == 0 })
 }

@@ -22,7 +22,7 @@ func (w *Watcher) Snapshots(key Key) ([]*v1alpha1.Snapshot, *v1alpha1.Cluster, *
 	return nil, nil, nil
 }
 
-// Snapshot returns a cached one, or nil. It may not be changed.
+// Snapshot returns a cached Snapshot, or nil. It may not be changed.
 func (w *Watcher) Snapshot(in logicalcluster.Name, name string) *v1alpha1.Snapshot {
 	for _, s := range w.synced() {
 		if found := s.snapshots.get(in, "", name); found != nil {
@@ -43,10 +43,7 @@ func (w *Watcher) WithSnapshots() (keys []Key) {
 
 // SnapshotsSettled is Settled for the Snapshots.
 func (w *Watcher) SnapshotsSettled(endpoint string) bool {
-	w.mu.RLock()
-	defer w.mu.RUnlock()
-	s := w.listed[endpoint]
-	return w.listed != nil && (s == nil || (s.synced.Load() && s.snapshots.filled()))
+	return w.settled(endpoint, func(s *shard) bool { return s.synced.Load() && s.snapshots.filled() })
 }
 
 // Leaving reports whether a workspace, or its binding, is being deleted.

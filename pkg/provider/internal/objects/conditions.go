@@ -20,10 +20,11 @@ type Verdict struct{ Reason, Message string }
 
 // SetCondition leaves the condition as it is for a verdict with no reason.
 func SetCondition(conditions *[]metav1.Condition, of metav1.Object, kind string, v Verdict, trueFor ...string) {
-	status := metav1.ConditionFalse
 	if v.Reason == "" {
 		return
-	} else if slices.Contains(trueFor, v.Reason) {
+	}
+	status := metav1.ConditionFalse
+	if slices.Contains(trueFor, v.Reason) {
 		status = metav1.ConditionTrue
 	}
 	meta.SetStatusCondition(conditions, metav1.Condition{
@@ -38,11 +39,11 @@ func eventTypeOf(condition metav1.Condition) string {
 	}
 	switch condition.Reason {
 	case v1alpha1.ReasonWaitingForCluster, v1alpha1.ReasonUpdating, v1alpha1.ReasonCurrent, v1alpha1.ReasonMounting,
-		v1alpha1.ReasonWaking, v1alpha1.ReasonAtNextWake, v1alpha1.ReasonTaking, v1alpha1.ReasonStored:
+		v1alpha1.ReasonWaking, v1alpha1.ReasonAtNextWake, v1alpha1.ReasonTaking, v1alpha1.ReasonStored, v1alpha1.ReasonPlaced, v1alpha1.ReasonAllowed:
 		return ""
 	case v1alpha1.ReasonStarting, v1alpha1.ReasonInstalling, v1alpha1.ReasonScaling, v1alpha1.ReasonPoweredOff,
 		v1alpha1.ReasonDeleting, v1alpha1.ReasonDisabled, v1alpha1.ReasonExpired, v1alpha1.ReasonClusterDeleted,
-		v1alpha1.ReasonRestoring, v1alpha1.ReasonSnapshotNotReady:
+		v1alpha1.ReasonMoving, v1alpha1.ReasonRestoring, v1alpha1.ReasonSnapshotNotReady:
 		return corev1.EventTypeNormal
 	}
 	if condition.Status == metav1.ConditionTrue {
@@ -51,7 +52,18 @@ func eventTypeOf(condition metav1.Condition) string {
 	return corev1.EventTypeWarning
 }
 
-// Event is best effort: the condition says the same.
+// Announce writes an Event for each condition whose reason is new, and only one for those with the same message.
+func Announce(ctx context.Context, workspace *kcpwatch.Workspace, about metav1.OwnerReference, before, after []metav1.Condition) {
+	told := map[string]bool{}
+	for _, condition := range after {
+		if old := meta.FindStatusCondition(before, condition.Type); (old == nil || old.Reason != condition.Reason) && !told[condition.Message] {
+			told[condition.Message] = true
+			Event(ctx, workspace, about, condition)
+		}
+	}
+}
+
+// Event writes one for a condition. A failure is only logged, as the condition says the same.
 func Event(ctx context.Context, workspace *kcpwatch.Workspace, about metav1.OwnerReference, condition metav1.Condition) {
 	eventType := eventTypeOf(condition)
 	if eventType == "" || !workspace.Accepts(kube.Events.Resource) {

@@ -14,11 +14,12 @@ import (
 	"slipway.dev/slipway/pkg/internal/kube"
 )
 
-// Metadata is a change to an object's.
+// Metadata is a merge patch of an object's metadata.
 type Metadata struct {
 	// ResourceVersion makes the patch fail on an object that has changed, or been replaced. Patch sets it.
 	ResourceVersion string                  `json:"resourceVersion"`
 	Finalizers      *[]string               `json:"finalizers,omitempty"`
+	Labels          map[string]string       `json:"labels,omitempty"`
 	Annotations     map[string]string       `json:"annotations,omitempty"`
 	OwnerReferences []metav1.OwnerReference `json:"ownerReferences,omitempty"`
 }
@@ -73,8 +74,8 @@ func clusterOwner(obj metav1.Object, name string) *metav1.OwnerReference {
 	return nil
 }
 
-// Belongs has no reason if an object is for cluster, which is the one of the name that it gives, or nil. An
-// object stays with the first cluster that it met, and goes with it.
+// Belongs says why an object that names a Cluster is not for cluster, the present one of that name or nil. Its Verdict is
+// empty if it is. An object stays with the first cluster that it met.
 func Belongs(obj metav1.Object, name string, cluster *v1alpha1.Cluster) Verdict {
 	alive := cluster != nil && cluster.DeletionTimestamp == nil
 	if owner := clusterOwner(obj, name); owner != nil && (!alive || owner.UID != cluster.UID) {
@@ -85,7 +86,7 @@ func Belongs(obj metav1.Object, name string, cluster *v1alpha1.Cluster) Verdict 
 	return Verdict{}
 }
 
-// Adopt makes an object that Belongs to a cluster that one's, with a finalizer unless that is "".
+// Adopt makes a cluster the owner of an object that Belongs to it, and adds a finalizer unless that is "".
 func Adopt[T any, P pointer[T]](ctx context.Context, client kube.Client[T], obj P, cluster *v1alpha1.Cluster, finalizer string) (P, error) {
 	var patch Metadata
 	if finalizer != "" && !slices.Contains(obj.GetFinalizers(), finalizer) {

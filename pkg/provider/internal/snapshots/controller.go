@@ -11,14 +11,14 @@ import (
 	"sync"
 	"time"
 
-	"github.com/kcp-dev/logicalcluster/v3"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/client-go/util/workqueue"
 
-	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/filestore"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/provider/internal/hosts"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
+	"slipway.dev/slipway/pkg/provider/internal/policies"
+	"slipway.dev/slipway/pkg/provider/internal/queue"
 	"slipway.dev/slipway/pkg/provider/internal/turns"
 )
 
@@ -38,6 +38,8 @@ var errWaiting = errors.New("waiting")
 // Config configures a Controller.
 type Config struct {
 	KCP      *kcpwatch.Watcher
+	Hosts    *hosts.Registry
+	Policies *policies.Controller
 	Dir      state.Dir
 	Settings state.SnapshotSettings
 	// Retention is how long a deleted cluster, and a deleted vault, can be brought back. Zero is not at all.
@@ -49,7 +51,7 @@ type Config struct {
 // Controller reconciles every workspace's Snapshots, by the name of their Cluster.
 type Controller struct {
 	config  Config
-	queue   workqueue.TypedRateLimitingInterface[kcpwatch.Key]
+	queue   queue.Queue[kcpwatch.Key]
 	turns   turns.Turns
 	ledger  *ledger
 	copying chan struct{}
@@ -61,12 +63,16 @@ type Controller struct {
 func NewController(config Config) (*Controller, error) {
 	c := &Controller{
 		config: config, ledger: loadLedger(config.Dir), copying: make(chan struct{}, copiesAtOnce),
-		queue: workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[kcpwatch.Key](100*time.Millisecond, maxRetryPause)),
+		queue: queue.New[kcpwatch.Key](100*time.Millisecond, maxRetryPause),
 	}
 	if err := errors.Join(c.ensureKey(), c.local().Sweep()); err != nil {
 		return nil, err
 	}
-	config.KCP.Notify(c)
+	config.KCP.Notify(kcpwatch.Handler{ClusterChanged: c.queue.Add, AllChanged: c.queueAll})
+	config.Policies.Count(policies.Snapshots, c.counted)
+	if config.Hosts.Shared() {
+		c.ledger.host, c.ledger.shared = config.Hosts.Name(), hosts.Share[state.Snapshot](config.Hosts, "snapshot", c.hear)
+	}
 	return c, nil
 }
 
@@ -74,52 +80,26 @@ func (c *Controller) local() filestore.Folder { return filestore.Folder(c.config
 
 // Run reconciles until ctx ends.
 func (c *Controller) Run(ctx context.Context) {
-	var running sync.WaitGroup
-	defer running.Wait()
-	defer c.queue.ShutDown()
-	for range workers {
-		running.Go(func() {
-			for c.work(ctx) {
-			}
-		})
-	}
-	c.ShardsChanged()
+	stop := c.queue.Start(ctx, workers, c.work)
+	defer stop()
+	c.queueAll()
 	<-ctx.Done()
 }
 
-func (c *Controller) work(ctx context.Context) (more bool) {
-	key, closed := c.queue.Get()
-	if closed || ctx.Err() != nil {
-		return false
-	}
-	defer c.queue.Done(key)
+func (c *Controller) work(ctx context.Context, key kcpwatch.Key) {
 	if !c.turns.Take(key) {
-		return true
+		return
 	}
 	defer c.turns.Give(key, c.queue.Add)
 	err := c.reconcile(ctx, key)
-	if err == nil {
-		c.queue.Forget(key)
-		return true
+	if err != nil && ctx.Err() == nil && !apierrors.IsConflict(err) && !errors.Is(err, errWaiting) {
+		slog.Error("reconcile snapshots", c.config.KCP.About(key), "error", err)
 	}
-	if ctx.Err() == nil && !apierrors.IsConflict(err) && !errors.Is(err, errWaiting) {
-		slog.Error("reconcile snapshots", "logicalCluster", key.LogicalCluster, "cluster", key.Name, "error", err)
-	}
-	c.queue.AddRateLimited(key)
-	return true
+	c.queue.RetryIfFailed(key, err)
 }
 
-// ClusterChanged implements kcpwatch.Handler.
-func (c *Controller) ClusterChanged(key kcpwatch.Key) { c.queue.Add(key) }
-
-// SecretChanged implements kcpwatch.Handler.
-func (*Controller) SecretChanged(logicalcluster.Name, v1alpha1.SecretReference) {}
-
-// WorkspaceChanged implements kcpwatch.Handler.
-func (*Controller) WorkspaceChanged(logicalcluster.Name) {}
-
-// ShardsChanged implements kcpwatch.Handler.
-func (c *Controller) ShardsChanged() {
+// queueAll queues each name that has a Snapshot, a schedule or a record.
+func (c *Controller) queueAll() {
 	for _, key := range c.config.KCP.WithSnapshots() {
 		c.queue.Add(key)
 	}

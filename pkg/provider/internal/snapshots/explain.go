@@ -6,6 +6,7 @@ import (
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/filestore"
+	"slipway.dev/slipway/pkg/internal/postgres"
 	"slipway.dev/slipway/pkg/internal/sealed"
 	"slipway.dev/slipway/pkg/internal/snapshot"
 	"slipway.dev/slipway/pkg/provider/internal/objects"
@@ -21,6 +22,10 @@ func Explain(err error) objects.Verdict {
 	switch {
 	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
 		return verdict(v1alpha1.ReasonDiskFull, "the host's disk, or its store for snapshots, is full: ask the operator for room")
+	case errors.Is(err, errElsewhere):
+		return verdict(v1alpha1.ReasonTaking, errElsewhere.Error())
+	case errors.Is(err, postgres.ErrUnavailable):
+		return verdict(v1alpha1.ReasonDatastoreUnavailable, "the PostgreSQL server does not answer, or refuses Slipway: if that lasts, ask the operator to run slipway doctor")
 	case errors.Is(err, filestore.ErrUnavailable):
 		return verdict(v1alpha1.ReasonStoreUnavailable, "the store for snapshots does not answer, or refuses Slipway: if that lasts, ask the operator to run slipway doctor")
 	case errors.Is(err, filestore.ErrNotFound):

@@ -1,10 +1,12 @@
 package snapshots
 
 import (
+	"cmp"
 	"errors"
 	"log/slog"
 	"maps"
 	"os"
+	"reflect"
 	"slices"
 	"sync"
 
@@ -12,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/provider/internal/hosts"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 )
 
@@ -20,9 +23,12 @@ var errGone = errors.New("the snapshot has been deleted")
 // ledger holds the records, as they are on disk. One that it hands out is never changed.
 type ledger struct {
 	dir state.Dir
+	// host is empty on a lone host, which does not use shared.
+	host   string
+	shared hosts.Records[state.Snapshot]
 
 	mu sync.Mutex
-	// records are by their owner's logical cluster, and homes holds that for each.
+	// records is indexed by the owner's logical cluster and then by id. homes gives each id's logical cluster.
 	records map[string]map[state.ID]*state.Snapshot
 	homes   map[state.ID]string
 }
@@ -54,16 +60,20 @@ func (l *ledger) index(record *state.Snapshot) {
 
 func (l *ledger) unindex(id state.ID) {
 	home := l.homes[id]
-	if delete(l.records[home], id); len(l.records[home]) == 0 {
+	delete(l.records[home], id)
+	if len(l.records[home]) == 0 {
 		delete(l.records, home)
 	}
 	delete(l.homes, id)
 }
 
+// find is called under the lock.
+func (l *ledger) find(id state.ID) *state.Snapshot { return l.records[l.homes[id]][id] }
+
 func (l *ledger) get(id state.ID) *state.Snapshot {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.records[l.homes[id]][id]
+	return l.find(id)
 }
 
 func (l *ledger) all() (all []*state.Snapshot) {
@@ -81,7 +91,7 @@ func (l *ledger) under(key kcpwatch.Key) []*state.Snapshot {
 	return slices.DeleteFunc(slices.Collect(maps.Values(l.records[key.LogicalCluster.String()])), func(r *state.Snapshot) bool { return r.ClusterName != key.Name })
 }
 
-// of returns an object's record, or nil. One that the operator is bringing back waits for an object of its name.
+// of returns a Snapshot's record, or nil. A record that the operator is bringing back has no UID yet, and matches by name.
 func (l *ledger) of(object metav1.Object) (found *state.Snapshot) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -98,29 +108,51 @@ func (l *ledger) of(object metav1.Object) (found *state.Snapshot) {
 func (l *ledger) add(record *state.Snapshot) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.save(record)
+	return l.save(record, "")
 }
 
-func (l *ledger) save(record *state.Snapshot) error {
-	err := state.Write(l.dir.SnapshotFile(record.ID), record)
-	if err == nil {
-		l.index(record)
+// save writes a record. With several hosts, it fails if the shared one is no longer at version.
+func (l *ledger) save(record *state.Snapshot, version string) error {
+	if l.host != "" {
+		record.Host = cmp.Or(record.Host, l.host)
+		if err := l.shared.Put(string(record.ID), record, version); err != nil {
+			return err
+		}
 	}
-	return err
+	return l.keep(record)
+}
+
+// keep writes this host's file. That is only a copy, if the record is shared.
+func (l *ledger) keep(record *state.Snapshot) error {
+	if reflect.DeepEqual(record, l.find(record.ID)) {
+		return nil
+	}
+	err := state.Write(l.dir.SnapshotFile(record.ID), record)
+	if err != nil && l.host == "" {
+		return err
+	} else if err != nil {
+		slog.Warn("save a snapshot's record", record.About(), "id", record.ID, "error", err)
+	}
+	l.index(record)
+	return nil
 }
 
 // change returns the record as it is afterwards.
 func (l *ledger) change(was *state.Snapshot, edit func(*state.Snapshot)) (*state.Snapshot, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	now := l.records[l.homes[was.ID]][was.ID]
+	now, version := l.find(was.ID), ""
+	if l.host != "" {
+		now, version = l.shared.Get(string(was.ID))
+	}
 	if now == nil {
 		return was, errGone
 	}
 	next := *now
-	if edit(&next); next == *now {
+	edit(&next)
+	if next == *now {
 		return now, nil
-	} else if err := l.save(&next); err != nil {
+	} else if err := l.save(&next, version); err != nil {
 		return now, err
 	}
 	return &next, nil
@@ -129,6 +161,15 @@ func (l *ledger) change(was *state.Snapshot, edit func(*state.Snapshot)) (*state
 func (l *ledger) remove(id state.ID) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if l.host != "" {
+		if err := l.shared.Delete(string(id)); err != nil {
+			return err
+		}
+	}
+	return l.forget(id)
+}
+
+func (l *ledger) forget(id state.ID) error {
 	err := os.RemoveAll(l.dir.SnapshotFile(id))
 	if err == nil {
 		l.unindex(id)

@@ -23,6 +23,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 	"slipway.dev/slipway/pkg/provider/internal/objects"
+	"slipway.dev/slipway/pkg/provider/internal/policies"
 )
 
 // pass is one reconciliation of the snapshots under one Cluster's name.
@@ -40,6 +41,10 @@ type pass struct {
 
 func (c *Controller) reconcile(ctx context.Context, key kcpwatch.Key) (err error) {
 	p := &pass{Controller: c, key: key}
+	if !c.config.Hosts.Tends(key) {
+		c.schedules.Delete(key)
+		return p.deliverOwn(ctx)
+	}
 	p.snapshots, p.cluster, p.workspace = c.config.KCP.Snapshots(key)
 	if p.cluster != nil && (len(p.snapshots) > 0 || p.cluster.Spec.Snapshots.Schedule != "") {
 		p.source = c.sourceOf(p.cluster)
@@ -48,7 +53,8 @@ func (c *Controller) reconcile(ctx context.Context, key kcpwatch.Key) (err error
 	for _, step := range []func(context.Context, *one) error{p.take, p.settle} {
 		for i, object := range p.snapshots {
 			o := &one{Snapshot: object, record: c.ledger.of(object)}
-			err, p.snapshots[i] = errors.Join(err, step(ctx, o)), o.Snapshot
+			err = errors.Join(err, step(ctx, o))
+			p.snapshots[i] = o.Snapshot
 		}
 	}
 	for _, record := range c.ledger.under(key) {
@@ -57,7 +63,19 @@ func (c *Controller) reconcile(ctx context.Context, key kcpwatch.Key) (err error
 	return errors.Join(err, p.keepSchedule(ctx))
 }
 
-// sourceOf leaves it to the Cluster's own conditions to say why there is none.
+// deliverOwn stores what this host has taken while it tended the name.
+func (p *pass) deliverOwn(ctx context.Context) (err error) {
+	for _, record := range p.ledger.under(p.key) {
+		if record.Host == p.config.Hosts.Name() && !record.Doomed && p.config.Hosts.Acts() {
+			_, failure := p.deliver(ctx, record)
+			err = errors.Join(err, failure)
+		}
+	}
+	return err
+}
+
+// sourceOf returns the record of a cluster that has data to copy, or nil. The Cluster's own conditions say why there is
+// none.
 func (c *Controller) sourceOf(cluster *v1alpha1.Cluster) *state.Cluster {
 	id, err := c.config.Dir.Resolve(state.ObjectName(logicalcluster.From(cluster).String(), cluster.Name))
 	if err != nil || cluster.DeletionTimestamp != nil {
@@ -107,12 +125,21 @@ func (p *pass) take(ctx context.Context, o *one) error {
 		return nil
 	case o.wasTaken():
 		return p.rediscover(ctx, o, record)
+	case p.config.Hosts.Shared() && o.Labels[v1alpha1.CauseLabel] == v1alpha1.CauseRecovery && time.Since(o.CreationTimestamp.Time) < kcpTimeout:
+		return errWaiting // for its record, from the host that has brought it back
 	case p.cluster == nil || p.cluster.DeletionTimestamp != nil:
 		return p.report(ctx, o, verdict(v1alpha1.ReasonWaitingForCluster, fmt.Sprintf("there is no Cluster %s in this workspace", p.key.Name)))
 	case p.source == nil:
 		return p.report(ctx, o, verdict(v1alpha1.ReasonWaitingForCluster, fmt.Sprintf("Cluster %s has no data to copy yet: see its Ready condition", p.key.Name)))
 	}
-	if ready := meta.FindStatusCondition(o.Status.Conditions, v1alpha1.ConditionReady); ready == nil || ready.Reason == v1alpha1.ReasonWaitingForCluster {
+	done, refusal, err := p.config.Policies.Reserve(ctx, policies.Snapshots, p.key, string(o.UID))
+	defer done()
+	if err != nil {
+		return err
+	} else if refusal != "" {
+		return p.report(ctx, o, verdict(v1alpha1.ReasonPolicyLimit, refusal+"; it is taken when that allows it"))
+	}
+	if ready := meta.FindStatusCondition(o.Status.Conditions, v1alpha1.ConditionReady); ready == nil || ready.Reason == v1alpha1.ReasonWaitingForCluster || ready.Reason == v1alpha1.ReasonPolicyLimit {
 		if err := p.report(ctx, o, verdict(v1alpha1.ReasonTaking, "copying the cluster's data")); err != nil {
 			return err
 		}
@@ -122,8 +149,9 @@ func (p *pass) take(ctx context.Context, o *one) error {
 	}); err != nil {
 		return errors.Join(fmt.Errorf("take %s: %w", o.Name, err), p.report(ctx, o, Explain(err)))
 	}
-	slog.Info("took a snapshot", "workspace", p.workspace.Path, "cluster", p.key.Name, "snapshot", o.Name, "id", record.ID, "bytes", record.Size)
-	if o.record = record; record.Stored {
+	slog.Info("took a snapshot", p.config.KCP.About(p.key), "snapshot", o.Name, "id", record.ID, "bytes", record.Size)
+	o.record = record
+	if record.Stored {
 		return nil
 	}
 	return p.report(ctx, o, verdict(v1alpha1.ReasonTaking, "moving the copy to the store"))
@@ -183,7 +211,7 @@ func (p *pass) deliver(ctx context.Context, record *state.Snapshot) (_ *state.Sn
 	return record, err
 }
 
-// finalize does not wait for the store: the record remembers what is still to be removed there.
+// finalize lets a deleted Snapshot go without waiting for the store: its record remembers what is still to be removed there.
 func (p *pass) finalize(ctx context.Context, o *one) error {
 	if !slices.Contains(o.Finalizers, v1alpha1.SnapshotFinalizer) {
 		return nil
@@ -215,7 +243,8 @@ func (p *pass) report(ctx context.Context, o *one, v objects.Verdict) error {
 			Networking: v1alpha1.SnapshotNetworking(r.Contents.Networking()), SizeBytes: r.Size, SHA256: r.SHA256, Conditions: next.Status.Conditions,
 		}
 	}
-	if objects.SetCondition(&next.Status.Conditions, next, v1alpha1.ConditionReady, v, v1alpha1.ReasonStored); equality.Semantic.DeepEqual(next.Status, o.Status) {
+	objects.SetCondition(&next.Status.Conditions, next, v1alpha1.ConditionReady, v, v1alpha1.ReasonStored)
+	if equality.Semantic.DeepEqual(next.Status, o.Status) {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, kcpTimeout)
@@ -224,14 +253,13 @@ func (p *pass) report(ctx context.Context, o *one, v objects.Verdict) error {
 	if err != nil {
 		return err
 	}
-	before, after := meta.FindStatusCondition(o.Status.Conditions, v1alpha1.ConditionReady), meta.FindStatusCondition(next.Status.Conditions, v1alpha1.ConditionReady)
-	if o.Snapshot = written; before == nil || before.Reason != after.Reason {
-		objects.Event(ctx, p.workspace, objects.Controller(kube.Snapshots.Name, o), *after)
-	}
+	objects.Announce(ctx, p.workspace, objects.Controller(kube.Snapshots.Name, written), o.Status.Conditions, next.Status.Conditions)
+	o.Snapshot = written
 	return nil
 }
 
-// tend does for a record what no object asks for. That its object is not in the cache proves nothing.
+// tend expires, destroys or delivers a record that no Snapshot in the cache stands for. Only kcp itself can say that its
+// object has gone.
 func (p *pass) tend(ctx context.Context, record *state.Snapshot) (err error) {
 	if !record.Expires.IsZero() {
 		if record, err = p.ledger.change(record, func(r *state.Snapshot) {
@@ -258,7 +286,7 @@ func (p *pass) tend(ctx context.Context, record *state.Snapshot) (err error) {
 	} else if exists {
 		return errWaiting
 	}
-	slog.Warn("a Snapshot went without being finalized: keeping its data", "workspace", record.Owner.Workspace, "snapshot", record.Owner.Name, "id", record.ID)
+	slog.Warn("a Snapshot went without being finalized: keeping its data", record.About(), "snapshot", record.Owner.Name, "id", record.ID)
 	_, err = p.ledger.change(record, func(r *state.Snapshot) { r.Orphaned = true })
 	return err
 }
@@ -268,7 +296,7 @@ func (c *Controller) Find(in logicalcluster.Name, name string) (*state.Snapshot,
 	object := c.config.KCP.Snapshot(in, name)
 	if object == nil || object.DeletionTimestamp != nil {
 		return nil, verdict(v1alpha1.ReasonSnapshotNotFound, fmt.Sprintf("there is no Snapshot %s in this workspace: see kubectl get snapshots", name))
-	} else if record := c.ledger.of(object); record != nil && !record.Doomed {
+	} else if record := c.ledger.of(object); record != nil && !record.Doomed && !c.elsewhere(record) {
 		return record, objects.Verdict{}
 	}
 	message := fmt.Sprintf("waiting for the Snapshot %s", name)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/postgres"
 	"slipway.dev/slipway/pkg/internal/sealed"
 	"slipway.dev/slipway/pkg/internal/snapshot"
 	"slipway.dev/slipway/pkg/internal/state"
@@ -36,8 +37,9 @@ func (c *Controller) KeepCluster(ctx context.Context, cluster *state.Cluster) er
 	err := c.keep(ctx, record, func(w io.Writer, key *sealed.Key) (state.Contents, error) {
 		return snapshot.Take(ctx, w, key, c.config.Dir.Cluster(cluster.ID), cluster)
 	})
-	if left, _ := os.Stat(c.config.Dir.Cluster(cluster.ID).Datastore()); snapshot.IsLost(err) && (left == nil || left.Size() == 0) {
-		slog.Warn("a deleted cluster has no data to keep", "id", cluster.ID)
+	left, _ := os.Stat(c.config.Dir.Cluster(cluster.ID).Datastore())
+	if errors.Is(err, postgres.ErrMissing) || (snapshot.IsLost(err) && !cluster.OnPostgres() && (left == nil || left.Size() == 0)) {
+		slog.Warn("a deleted cluster has no data to keep", cluster.About())
 		return nil
 	}
 	return err
@@ -69,7 +71,7 @@ func (c *Controller) keep(ctx context.Context, record *state.Snapshot, take func
 	} else if err != nil {
 		return err
 	}
-	slog.Info("kept for slipway recover", "workspace", record.Owner.Workspace, "cluster", record.ClusterName, "id", record.ID, "until", record.Expires)
+	slog.Info("kept for slipway recover", record.About(), "id", record.ID, "until", record.Expires)
 	c.queue.Add(keyOf(record))
 	return nil
 }

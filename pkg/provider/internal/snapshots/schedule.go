@@ -28,7 +28,8 @@ const (
 	freshFor = 5 * time.Minute
 )
 
-// schedule is what this run of the provider knows of one. The next finds a missed time by the snapshots' own.
+// schedule is what this run of the provider knows of a Cluster's schedule. After a restart, the newest snapshot's time shows
+// whether one is due.
 type schedule struct {
 	cluster    types.UID
 	generation int64
@@ -76,13 +77,15 @@ func (p *pass) keepSchedule(ctx context.Context) (err error) {
 	case p.source != nil && p.config.KCP.SnapshotsSettled(p.workspace.Endpoint):
 		err = p.follow(ctx, times, &now)
 	}
-	if p.schedules.Store(p.key, now); now.verdict != before.verdict || now.generation != before.generation || now.cluster != before.cluster {
+	p.schedules.Store(p.key, now)
+	if now.verdict != before.verdict || now.generation != before.generation || now.cluster != before.cluster {
 		p.config.Changed(p.key)
 	}
 	return err
 }
 
-// follow deletes only what a newer snapshot in the store stands in for.
+// follow takes a scheduled snapshot if one is due, and deletes the oldest beyond spec.snapshots.keep. Only those that are in
+// the store count.
 func (p *pass) follow(ctx context.Context, times cron.Schedule, s *schedule) (err error) {
 	var good []one
 	for _, object := range p.snapshots {
@@ -111,7 +114,8 @@ func (p *pass) follow(ctx context.Context, times cron.Schedule, s *schedule) (er
 
 	var newest state.Contents
 	if len(good) > 0 {
-		if newest = good[0].record.Contents; newest.Taken.After(s.looked) {
+		newest = good[0].record.Contents
+		if newest.Taken.After(s.looked) {
 			s.looked = newest.Taken
 		}
 	}

@@ -52,7 +52,8 @@ func (t *Turns) Give(key kcpwatch.Key, queue func(kcpwatch.Key)) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	l := t.workspaces[key.LogicalCluster]
-	if l.working--; len(l.waiting) > 0 {
+	l.working--
+	if len(l.waiting) > 0 {
 		queue(l.waiting[0])
 		l.waiting = l.waiting[1:]
 	} else if l.working == 0 {

@@ -13,11 +13,12 @@ import (
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/client-go/util/workqueue"
 
-	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/provider/internal/hosts"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
+	"slipway.dev/slipway/pkg/provider/internal/objects"
+	"slipway.dev/slipway/pkg/provider/internal/queue"
 	"slipway.dev/slipway/pkg/provider/internal/snapshots"
 )
 
@@ -31,12 +32,13 @@ const (
 var errWaiting = errors.New("waiting")
 
 // Problem is why a vault cannot be used, in words for a tenant. With no Reason, nothing is known yet.
-type Problem struct{ Reason, Message string }
+type Problem objects.Verdict
 
 // Config configures a Controller.
 type Config struct {
-	KCP *kcpwatch.Watcher
-	Dir state.Dir
+	KCP   *kcpwatch.Watcher
+	Hosts *hosts.Registry
+	Dir   state.Dir
 	// FrontURL and FrontCA are where users reach the front, and what verifies it.
 	FrontURL, FrontCA string
 	Server            Server
@@ -48,7 +50,7 @@ type Config struct {
 // Controller reconciles every workspace's Vault.
 type Controller struct {
 	config Config
-	queue  workqueue.TypedRateLimitingInterface[logicalcluster.Name]
+	queue  queue.Queue[logicalcluster.Name]
 	health atomic.Pointer[health]
 
 	mu         sync.Mutex
@@ -61,8 +63,8 @@ type memory struct {
 	asked   map[state.ID]bool
 	problem *Problem
 
-	// mounted is the server's spell in which the engine was made sure of, and granted holds the digests
-	// of the logins that were since. Only the worker that holds the workspace touches them.
+	// mounted is the server's spell in which the engine was last seen to exist, and granted holds the digests of the logins
+	// that have been written since. Only the worker that holds the workspace touches them.
 	mounted int
 	granted map[state.ID]string
 }
@@ -71,49 +73,32 @@ type memory struct {
 func NewController(config Config) *Controller {
 	c := &Controller{
 		config: config, workspaces: map[logicalcluster.Name]*memory{},
-		queue: workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[logicalcluster.Name](20*time.Millisecond, maxRetryPause)),
+		queue: queue.New[logicalcluster.Name](20*time.Millisecond, maxRetryPause),
 	}
 	c.health.Store(&health{problem: &Problem{}})
-	config.KCP.Notify(c)
+	config.KCP.Notify(kcpwatch.Handler{WorkspaceChanged: c.WorkspaceChanged, AllChanged: c.queueAll})
 	return c
 }
 
 // Run reconciles until ctx ends. It leaves the vault server running.
 func (c *Controller) Run(ctx context.Context) error {
-	var running sync.WaitGroup
-	defer running.Wait()
-	defer c.queue.ShutDown()
-	for range workers {
-		running.Go(func() {
-			for c.work(ctx) {
-			}
-		})
-	}
+	stop := c.queue.Start(ctx, workers, c.work)
+	defer stop()
 	return c.config.Server.tend(ctx, c.config.Dir, func(now *health) {
 		c.health.Store(now)
-		c.ShardsChanged()
+		c.queueAll()
 		c.config.Changed("")
 	})
 }
 
-func (c *Controller) work(ctx context.Context) (more bool) {
-	name, closed := c.queue.Get()
-	if closed || ctx.Err() != nil {
-		return false
-	}
-	defer c.queue.Done(name)
+func (c *Controller) work(ctx context.Context, name logicalcluster.Name) {
 	attempt, cancel := context.WithTimeout(ctx, reconcileTimeout)
 	defer cancel()
 	err := c.reconcile(attempt, name)
-	if err == nil {
-		c.queue.Forget(name)
-		return true
-	}
-	if ctx.Err() == nil && !apierrors.IsConflict(err) && !errors.Is(err, errWaiting) {
+	if err != nil && ctx.Err() == nil && !apierrors.IsConflict(err) && !errors.Is(err, errWaiting) {
 		slog.Error("reconcile a vault", "logicalCluster", name, "error", err)
 	}
-	c.queue.AddRateLimited(name)
-	return true
+	c.queue.RetryIfFailed(name, err)
 }
 
 // remember calls use under the lock.
@@ -135,17 +120,11 @@ func (c *Controller) forget(name logicalcluster.Name) {
 	}
 }
 
-// ClusterChanged implements kcpwatch.Handler.
-func (*Controller) ClusterChanged(kcpwatch.Key) {}
-
-// SecretChanged implements kcpwatch.Handler.
-func (*Controller) SecretChanged(logicalcluster.Name, v1alpha1.SecretReference) {}
-
-// WorkspaceChanged implements kcpwatch.Handler.
+// WorkspaceChanged queues a workspace.
 func (c *Controller) WorkspaceChanged(name logicalcluster.Name) { c.queue.Add(name) }
 
-// ShardsChanged implements kcpwatch.Handler.
-func (c *Controller) ShardsChanged() {
+// queueAll queues each workspace that is bound, or has a record.
+func (c *Controller) queueAll() {
 	for _, name := range c.config.KCP.Bound() {
 		c.queue.Add(name)
 	}

@@ -24,7 +24,7 @@ func loginOf(cluster *state.Cluster) vault.Login {
 	return vault.Login{Workspace: vault.Workspace(cluster.Owner.LogicalCluster), Cluster: cluster.ID, Write: cluster.Secrets.Write, Paths: cluster.Secrets.Paths}
 }
 
-// Grant returns what stands for the login that a cluster has now, and whether it may have one at all.
+// Grant returns the digest of a cluster's present login, and whether the workspace's record lists the cluster at all.
 func (c *Controller) Grant(cluster *state.Cluster) (grant string, listed bool) {
 	if record, _ := c.config.Dir.Workspace(cluster.Owner.LogicalCluster); record != nil { // the workspace's own pass reports a failure
 		grant, listed = record.Logins[cluster.ID]
@@ -32,7 +32,8 @@ func (c *Controller) Grant(cluster *state.Cluster) (grant string, listed bool) {
 	return grant, listed
 }
 
-// Check returns nil if a cluster's login is as its saved record asks. If not, it has that seen to.
+// Check returns nil if a cluster's login is as its saved record asks. Otherwise it queues the workspace, and says what is
+// awaited or wrong.
 func (c *Controller) Check(cluster *state.Cluster) *Problem {
 	name, server := logicalcluster.Name(cluster.Owner.LogicalCluster), c.health.Load()
 	grant, listed := c.Grant(cluster)
@@ -59,17 +60,18 @@ func (c *Controller) Check(cluster *state.Cluster) *Problem {
 func (c *Controller) Retire(ctx context.Context, cluster *state.Cluster) {
 	defer c.queue.Add(logicalcluster.Name(cluster.Owner.LogicalCluster))
 	server := c.health.Load()
-	if _, listed := c.Grant(cluster); !listed || server.problem != nil {
+	if _, listed := c.Grant(cluster); !listed || server.problem != nil || c.config.Hosts.Elsewhere(cluster.ID) {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, revokeTimeout)
 	defer cancel()
 	if err := server.client.RevokeTokens(ctx, cluster.ID); err != nil {
-		slog.Warn("revoke a cluster's tokens in the vault", "id", cluster.ID, "error", err)
+		slog.Warn("revoke a cluster's tokens in the vault", cluster.About(), "error", err)
 	}
 }
 
-// ensureLogins goes by the clusters' own files, so it needs no word from their controller to remove one.
+// ensureLogins makes and removes the logins of the workspace's clusters. It reads their own files, so it needs no word from
+// their controller to remove one.
 func (p *pass) ensureLogins(ctx context.Context) (err error) {
 	ids := sets.New[state.ID]()
 	p.remember(p.name, func(m *memory) { ids, m.asked = sets.KeySet(m.asked), map[state.ID]bool{} })
@@ -92,13 +94,18 @@ func (p *pass) ensureLogin(ctx context.Context, id state.ID) error {
 		return nil // its own Ready says so, and its login stays as it is
 	}
 	grant, listed := p.record.Logins[id]
-	if cluster == nil || cluster.Lifecycle != state.Active || !cluster.Secrets.Enabled || p.record.Unbound {
+	if cluster != nil && cluster.Lifecycle == state.Moving {
+		return nil
+	}
+	if cluster == nil || cluster.Lifecycle != state.Active || !cluster.Secrets.Enabled || p.record.Unbound || p.config.Hosts.Elsewhere(id) {
 		if !listed {
 			return nil
 		}
 		delete(p.memory.granted, id)
-		if err := p.server.client.RemoveLogin(ctx, id); err != nil {
-			return err
+		if !p.config.Hosts.Elsewhere(id) {
+			if err := p.server.client.RemoveLogin(ctx, id); err != nil {
+				return err
+			}
 		}
 		return p.saveLogins(func(logins map[state.ID]string) { delete(logins, id) })
 	}

@@ -4,22 +4,20 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"slices"
 
 	apisv1alpha1 "github.com/kcp-dev/kcp/sdk/apis/apis/v1alpha1"
 	"github.com/kcp-dev/logicalcluster/v3"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/internal/vault"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
+	"slipway.dev/slipway/pkg/provider/internal/objects"
 )
 
 var refused = &Problem{v1alpha1.ReasonHostError, "the host could not set this up in the vault server: ask its operator to read the provider's log"}
@@ -30,6 +28,8 @@ type pass struct {
 	name   logicalcluster.Name
 	memory *memory
 	server *health
+	// leads is false if the workspace falls to another host. This one then keeps only its own record, and its clusters' logins.
+	leads bool
 	// object, binding and workspace may be the cache's, and each can be nil.
 	object    *v1alpha1.Vault
 	binding   *apisv1alpha1.APIBinding
@@ -39,7 +39,10 @@ type pass struct {
 }
 
 func (c *Controller) reconcile(ctx context.Context, name logicalcluster.Name) (err error) {
-	p := &pass{Controller: c, name: name, server: c.health.Load()}
+	if !c.config.Hosts.Acts() {
+		return nil
+	}
+	p := &pass{Controller: c, name: name, server: c.health.Load(), leads: c.config.Hosts.Stewards(name.String())}
 	c.remember(name, func(m *memory) { p.memory = m })
 	p.object, p.binding, p.workspace = c.config.KCP.Vault(name)
 	if p.record, err = c.config.Dir.Workspace(name.String()); err != nil {
@@ -71,7 +74,8 @@ func (p *pass) recordsBinding() bool {
 
 func (p *pass) save(change func(*state.Workspace)) error {
 	next := *p.record
-	if change(&next); equality.Semantic.DeepEqual(&next, p.record) {
+	change(&next)
+	if equality.Semantic.DeepEqual(&next, p.record) {
 		return nil
 	}
 	if err := p.config.Dir.SaveWorkspace(&next); err != nil {
@@ -84,7 +88,7 @@ func (p *pass) save(change func(*state.Workspace)) error {
 // ensureObject lets a deleted Vault go, and makes one where there is none. Its finalizer is there only
 // so that the provider sees a binding go in good order.
 func (p *pass) ensureObject(ctx context.Context) error {
-	if p.workspace == nil {
+	if p.workspace == nil || !p.leads {
 		return nil
 	}
 	vaults := kube.Vaults.On(p.workspace.Client)
@@ -111,7 +115,8 @@ func (p *pass) ensureObject(ctx context.Context) error {
 	} else if err != nil {
 		return fmt.Errorf("write the Vault: %w", err)
 	}
-	if p.object = next; !p.recordsBinding() {
+	p.object = next
+	if !p.recordsBinding() {
 		return nil
 	}
 	// If the binding is deleted after this read, kcp finds the object, and finalizes it.
@@ -127,7 +132,8 @@ func (p *pass) finalize(ctx context.Context) error {
 		return nil
 	}
 	next := p.object.DeepCopy()
-	if p.object = nil; !slices.Contains(next.Finalizers, v1alpha1.VaultFinalizer) {
+	p.object = nil
+	if !slices.Contains(next.Finalizers, v1alpha1.VaultFinalizer) {
 		return nil
 	}
 	if p.recordsBinding() || (p.record != nil && p.binding == nil && !p.record.Unbound) {
@@ -146,56 +152,9 @@ func withoutFinalizer(v *v1alpha1.Vault) []string {
 	return slices.DeleteFunc(v.Finalizers, func(f string) bool { return f == v1alpha1.VaultFinalizer })
 }
 
-func (p *pass) bindingLives(ctx context.Context) (bool, error) {
-	now, err := kube.APIBindings.On(p.workspace.Client).Get(ctx, p.binding.Name)
-	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
-		return false, errWaiting
-	}
-	return err == nil && now.UID == p.binding.UID && now.DeletionTimestamp == nil, err
-}
-
-// settleEarlierBinding handles a record whose binding is not in the cache. That alone proves nothing.
-func (p *pass) settleEarlierBinding(ctx context.Context) error {
-	if p.record == nil || p.recordsBinding() {
-		return nil
-	}
-	was, log := p.record.Binding, slog.With("workspace", p.record.Path, "logicalCluster", p.name)
-	if !p.record.Unbound {
-		if !p.config.KCP.BindingsSettled(was.Endpoint) {
-			return errWaiting
-		}
-		exists, err := p.config.KCP.Exists(ctx, was.Endpoint, kube.APIBindings.Resource, kcpwatch.Key{LogicalCluster: p.name, Name: was.Name}, types.UID(was.UID))
-		if err != nil {
-			return fmt.Errorf("ask kcp whether the binding exists: %w", err)
-		} else if exists {
-			return errWaiting
-		}
-		if err := p.save(func(w *state.Workspace) { w.Unbound = true }); err != nil {
-			return err
-		}
-		if p.record.Orphaned() {
-			log.Warn("a binding went without its Vault being finalized: keeping the secrets")
-		}
-	}
-	if p.record.Orphaned() || p.server.problem != nil {
-		return nil
-	}
-	if err := p.loadBackup(ctx); err != nil {
-		return err
-	} else if err := p.config.Snapshots.KeepVault(context.WithoutCancel(ctx), p.server.client, p.record); err != nil { // however large it is
-		return fmt.Errorf("keep a last snapshot: %w", err)
-	}
-	if err := p.server.client.Destroy(ctx, p.config.Dir, p.record); err != nil {
-		return err
-	}
-	log.Info("destroyed the vault")
-	p.record = nil
-	return nil
-}
-
-// ensureEngine also gives an orphaned engine to the workspace's next binding.
+// ensureEngine makes the workspace's secrets engine, or gives an orphaned one to its next binding.
 func (p *pass) ensureEngine(ctx context.Context) error {
-	if !p.bound() || (p.object == nil && !p.recordsBinding()) {
+	if !p.bound() || (!p.recordsBinding() && (p.object == nil || (!p.leads && !p.served()))) {
 		return nil
 	}
 	if p.record == nil {
@@ -220,23 +179,26 @@ func (p *pass) ensureEngine(ctx context.Context) error {
 // conclude tells the workspace's clusters, and its Vault, how things stand.
 func (p *pass) conclude(ctx context.Context, problem *Problem) error {
 	p.remember(p.name, func(m *memory) {
-		if own := problem == refused; own != (m.problem != nil) {
-			if m.problem = nil; own {
-				m.problem = refused
-			}
+		var own *Problem // the server's own problems are not remembered by workspace
+		if problem == refused {
+			own = refused
+		}
+		if own != m.problem {
+			m.problem = own
 			p.config.Changed(p.name)
 		}
 	})
-	if p.object == nil || !p.bound() || (problem != nil && problem.Reason == "") {
+	if p.object == nil || !p.bound() || !p.leads || (problem != nil && problem.Reason == "") {
 		return nil
 	}
 	next := p.object.DeepCopy()
 	next.Status.URL, next.Status.URLCertificateAuthority = p.config.FrontURL+state.VaultPath(p.name.String()), p.config.FrontCA
-	ready := metav1.Condition{Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue, Reason: v1alpha1.ReasonServing, Message: "the vault answers"}
-	if ready.ObservedGeneration = next.Generation; problem != nil {
-		ready.Status, ready.Reason, ready.Message = metav1.ConditionFalse, problem.Reason, problem.Message
+	ready := objects.Verdict{Reason: v1alpha1.ReasonServing, Message: "the vault answers"}
+	if problem != nil {
+		ready = objects.Verdict(*problem)
 	}
-	if meta.SetStatusCondition(&next.Status.Conditions, ready); equality.Semantic.DeepEqual(next.Status, p.object.Status) {
+	objects.SetCondition(&next.Status.Conditions, next, v1alpha1.ConditionReady, ready, v1alpha1.ReasonServing)
+	if equality.Semantic.DeepEqual(next.Status, p.object.Status) {
 		return nil
 	}
 	_, err := kube.Vaults.On(p.workspace.Client).Update(ctx, next, "status")

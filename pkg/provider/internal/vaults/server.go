@@ -47,7 +47,7 @@ type Server struct {
 type health struct {
 	client *vault.Client
 	id     string
-	// spell counts the server's returns. Each may be from an older copy of its storage.
+	// spell counts how often the server has come back. Each time, it may be on an older copy of its storage.
 	spell   int
 	problem *Problem
 }
@@ -65,7 +65,7 @@ type monitor struct {
 	renewed time.Time
 }
 
-// tend returns when ctx ends.
+// tend supervises or publishes the server, and reports each change of its health, until ctx ends.
 func (s Server) tend(ctx context.Context, dir state.Dir, report func(*health)) error {
 	m := &monitor{client: vault.Follow(dir), report: report}
 	if s.External != nil {
@@ -101,7 +101,7 @@ func pause(ctx context.Context, d time.Duration) (more bool) {
 	}
 }
 
-// find returns "" only if ctx ends.
+// find returns the path of the server's binary, which it installs if need be. It returns "" only if ctx ends.
 func (s Server) find(ctx context.Context, own *vaultserver.Server, m *monitor) string {
 	for {
 		if path, _ := own.Component().Find(s.Binary); path == "" && own.Component().CheckTools() == nil && m.last.problem != notFound {
@@ -115,13 +115,14 @@ func (s Server) find(ctx context.Context, own *vaultserver.Server, m *monitor) s
 		if errors.Is(err, components.ErrNoInstaller) {
 			problem, interval = noInstaller, findInterval
 		}
-		if m.tell(health{problem: problem}, err); !pause(ctx, interval) {
+		m.tell(health{problem: problem}, err)
+		if !pause(ctx, interval) {
 			return ""
 		}
 	}
 }
 
-// check returns how long to wait before the next.
+// check asks the server once, and returns how long to wait before the next time.
 func (m *monitor) check(ctx context.Context) time.Duration {
 	now, err := m.ask(ctx)
 	switch isStarting := errors.Is(err, vaultserver.ErrStarting); {
@@ -157,7 +158,8 @@ func (m *monitor) ask(ctx context.Context) (now health, err error) {
 		return now, err
 	}
 	now.id = cmp.Or(now.id, "unnamed") // a server can be set not to tell
-	if now.spell = m.spells; returning || now != m.last {
+	now.spell = m.spells
+	if returning || now != m.last {
 		now.spell++
 		err = now.client.Prepare(ctx)
 	}
@@ -176,9 +178,18 @@ func (m *monitor) tell(now health, cause error) {
 	if now == m.last {
 		return
 	}
-	if m.last = now; now.problem == nil {
+	m.last = now
+	if now.problem == nil {
 		m.logged = ""
 		slog.Info("the vault server serves")
 	}
 	m.report(&now)
+}
+
+// ServerProblem says why the vault server cannot be used, as of the last look at it.
+func (c *Controller) ServerProblem() error {
+	if problem := c.health.Load().problem; problem != nil {
+		return errors.New(problem.Message)
+	}
+	return nil
 }

@@ -83,7 +83,8 @@ func (u *updates) fail(channel, version string, in kcpwatch.Key) {
 	}
 	failed.Workspaces = append(failed.Workspaces, in.LogicalCluster.String())
 	u.failures[channel] = failed
-	if u.save(); len(failed.Workspaces) == u.tolerated {
+	u.save()
+	if len(failed.Workspaces) == u.tolerated {
 		slog.Error("pausing a channel whose version does not come up", "channel", channel, "version", version, "logicalClusters", failed.Workspaces)
 		u.paused()
 	}
@@ -117,7 +118,7 @@ func (u *updates) take(key kcpwatch.Key, already bool) bool {
 	return u.moving[key]
 }
 
-// give ends a cluster's turn, or passes on one that it no longer needs.
+// give ends a cluster's turn, or its wait for one, and queues as many waiting clusters as there is room for.
 func (u *updates) give(key kcpwatch.Key) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
@@ -174,10 +175,11 @@ func (p *pass) followChannel(chosen state.Release) state.Release {
 	// One that does not run takes it as it starts, and one that failed tries again at its own pace.
 	if !failed && p.record.Runs(standing) {
 		// One that cannot start would keep its turn for ever.
-		if keeper := p.keepers.follow(p.record); keeper != nil && slices.Contains([]keeperlink.State{keeperlink.Failed, keeperlink.DataMissing, keeperlink.HostFull}, keeper.State) {
+		if keeper := p.keepers.follow(p.record); keeper != nil && slices.Contains([]keeperlink.State{keeperlink.Failed, keeperlink.DataMissing, keeperlink.HostFull, keeperlink.Limited, keeperlink.DatastoreDown}, keeper.State) {
 			return settled
 		}
-		if inLine = true; !p.updates.take(p.key, moved) {
+		inLine = true
+		if !p.updates.take(p.key, moved) {
 			return settled
 		}
 	}

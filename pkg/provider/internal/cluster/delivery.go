@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -15,11 +16,9 @@ import (
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/internal/pki"
+	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 )
-
-// verdict is a condition's reason and message.
-type verdict struct{ reason, message string }
 
 var claimOnSecrets = verdict{v1alpha1.ReasonClaimNotAccepted, "this workspace's APIBinding does not accept the claim on secrets: run kubectl slipway bind"}
 
@@ -92,7 +91,8 @@ func (d delivery) write(ctx context.Context, secret *corev1.Secret, user pki.Pai
 		return err
 	}
 	exists := secret != nil
-	if secret = secret.DeepCopy(); !exists {
+	secret = secret.DeepCopy()
+	if !exists {
 		secret = &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: d.ref.Name, OwnerReferences: []metav1.OwnerReference{d.owner}}}
 	}
 	if secret.Data == nil {
@@ -156,4 +156,20 @@ func namespaceIsGone(err error) bool {
 	}
 	status, ok := errors.AsType[*apierrors.StatusError](err)
 	return ok && apierrors.IsNotFound(err) && status.ErrStatus.Details != nil && status.ErrStatus.Details.Kind == kube.Namespaces.Resource.Resource
+}
+
+func (p *pass) keys() (_ *state.Keys, err error) {
+	if p.loadedKeys == nil {
+		p.loadedKeys, err = p.records.dir.Cluster(p.record.ID).Keys()
+	}
+	return p.loadedKeys, err
+}
+
+// server returns the cluster's entry in a kubeconfig.
+func (p *pass) server(keys *state.Keys) *clientcmdapi.Cluster {
+	server := &clientcmdapi.Cluster{CertificateAuthorityData: []byte(keys.ServerCA.Cert)}
+	if server.Server, server.TLSServerName = p.config.Names.endpoint(p.record.ID); strings.Contains(server.Server, server.TLSServerName) {
+		server.TLSServerName = ""
+	}
+	return server
 }

@@ -32,23 +32,23 @@ func (p *pass) desiredSecrets(record *state.Cluster) state.Secrets {
 	return secrets
 }
 
-// secretsReady names first what only the operator can mend.
+// secretsReady returns the verdict of that condition. What only the operator can mend comes first.
 func (p *pass) secretsReady(keeper keeperlink.Status) verdict {
 	bridge, problem := verdict{keeper.Secrets.Reason, keeper.Secrets.Message}, p.config.Vaults.Check(p.record)
 	switch host := p.eso.Load(); {
 	case !p.record.Secrets.Enabled:
 		return secretsOff(keeper.State, bridge)
 	case problem != nil:
-		return verdict{problem.Reason, problem.Message}
+		return verdict(*problem)
 	case p.record.Secrets.ESO.Binary == "":
 		return verdict{host.Reason, host.Message}
 	case keeper.State == keeperlink.Asleep || keeper.State == keeperlink.Waking:
 		return verdict{v1alpha1.ReasonIdle, "the vault answers, and External Secrets runs only while the cluster is awake"}
 	case keeper.State != keeperlink.Ready:
 		return verdict{v1alpha1.ReasonWaitingForCluster, "the cluster is not Ready"}
-	case bridge.reason == "":
+	case bridge.Reason == "":
 		return verdict{v1alpha1.ReasonRestartNeeded, "the cluster has run since before Slipway had secrets: kubectl slipway roll restarts it"}
-	case bridge.reason == v1alpha1.ReasonDisabled:
+	case bridge.Reason == v1alpha1.ReasonDisabled:
 		return verdict{v1alpha1.ReasonStarting, "switching the bridge on"}
 	default:
 		return bridge
@@ -57,9 +57,9 @@ func (p *pass) secretsReady(keeper keeperlink.Status) verdict {
 
 func secretsOff(keeper keeperlink.State, bridge verdict) verdict {
 	switch {
-	case keeper != keeperlink.Ready, bridge.reason == "", bridge.reason == v1alpha1.ReasonDisabled:
+	case keeper != keeperlink.Ready, bridge.Reason == "", bridge.Reason == v1alpha1.ReasonDisabled:
 		return verdict{v1alpha1.ReasonDisabled, "spec.secrets.enabled is false"}
-	case bridge.reason == v1alpha1.ReasonBridgeFailed:
+	case bridge.Reason == v1alpha1.ReasonBridgeFailed:
 		return bridge
 	default:
 		return verdict{v1alpha1.ReasonStarting, "switching the bridge off"}

@@ -1,0 +1,72 @@
+package components
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+)
+
+// executable is a seam for tests. On Linux it follows links, so slipway may be linked to from anywhere.
+var executable = os.Executable
+
+func (c Component) bundleDir(prefix string) string {
+	return filepath.Join(prefix, "libexec", "slipway", c.Name)
+}
+
+// bundled returns the path of a file of the component that was installed with this program, or "".
+func (c Component) bundled(name string) string {
+	self, err := executable()
+	if err != nil || c.conda != "" {
+		return ""
+	}
+	path := filepath.Join(c.bundleDir(filepath.Dir(filepath.Dir(self))), name)
+	if _, err := os.Stat(path); err != nil {
+		return ""
+	}
+	return path
+}
+
+// Bundle copies the components, and their assets, to where prefix/bin/slipway finds them. It takes the
+// builds of the pins, whatever else this host has. Vault's licence keeps that out.
+func Bundle(ctx context.Context, prefix string, progress io.Writer) error {
+	for _, c := range All {
+		if c.conda != "" {
+			continue
+		}
+		if err := c.bundle(ctx, c.bundleDir(prefix), progress); err != nil {
+			return fmt.Errorf("bundle %s: %w", c.Name, err)
+		}
+	}
+	return nil
+}
+
+func (c Component) bundle(ctx context.Context, dir string, progress io.Writer) error {
+	p, err := c.pin()
+	if err != nil {
+		return err
+	}
+	// First, so that a folder that cannot be written does not wait for a build.
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	if !p.built() {
+		if err := p.build(ctx, progress); err != nil {
+			return err
+		}
+	}
+	if err := Keep(p.binary, filepath.Join(dir, c.Name)); err != nil || c.asset == "" {
+		return err
+	}
+	asset, err := c.cachedAsset(ctx, progress)
+	if err != nil {
+		return err
+	}
+	draft, target := filepath.Join(dir, ".draft"), filepath.Join(dir, filepath.Base(asset))
+	if err := os.RemoveAll(draft); err != nil {
+		return err
+	}
+	return errors.Join(replaceWithCopy(asset, draft, target), os.RemoveAll(draft))
+}

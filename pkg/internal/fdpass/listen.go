@@ -1,0 +1,86 @@
+package fdpass
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"net"
+	"os"
+	"path/filepath"
+	"time"
+)
+
+// Listen listens at path, in place of any socket that is there. Closing the listener leaves the
+// path, which by then may be a successor's.
+func Listen(path string) (*net.UnixListener, error) { return listen("unixpacket", path) }
+
+// ListenStream is Listen for an ordinary Unix socket, whose path may be as long.
+func ListenStream(path string) (*net.UnixListener, error) { return listen("unix", path) }
+
+func listen(network, path string) (*net.UnixListener, error) {
+	if err := os.Remove(path); err != nil && !errors.Is(err, os.ErrNotExist) {
+		return nil, err
+	}
+	l, err := at(network, path, func(a *net.UnixAddr) (*net.UnixListener, error) { return net.ListenUnix(a.Net, a) })
+	if err != nil {
+		return nil, err
+	}
+	l.SetUnlinkOnClose(false)
+	if err := os.Chmod(path, 0o600); err != nil {
+		l.Close()
+		return nil, err
+	}
+	return l, nil
+}
+
+// acceptPause is the wait after a failed accept, which means that the process is out of descriptors.
+const acceptPause = 100 * time.Millisecond
+
+// Accepted yields the connections of a listener from Listen, until ctx ends or the loop is left. It then
+// closes the listener. The caller closes each connection.
+func Accepted(ctx context.Context, l *net.UnixListener) iter.Seq[Conn] {
+	return func(yield func(Conn) bool) {
+		defer l.Close()
+		defer context.AfterFunc(ctx, func() { l.Close() })()
+		for ctx.Err() == nil {
+			switch conn, err := l.AcceptUnix(); {
+			case errors.Is(err, net.ErrClosed):
+				return
+			case err != nil:
+				time.Sleep(acceptPause)
+			case !yield(Conn{conn}):
+				return
+			}
+		}
+	}
+}
+
+// Dial connects to the socket at path.
+func Dial(path string) (Conn, error) {
+	c, err := at("unixpacket", path, func(a *net.UnixAddr) (*net.UnixConn, error) { return net.DialUnix(a.Net, nil, a) })
+	return Conn{c}, err
+}
+
+// DialStream connects to a socket of ListenStream.
+func DialStream(path string) (net.Conn, error) {
+	c, err := at("unix", path, func(a *net.UnixAddr) (*net.UnixConn, error) { return net.DialUnix(a.Net, nil, a) })
+	if err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// at names path through its folder's descriptor, because a socket address holds only 107 bytes.
+func at[T any](network, path string, use func(*net.UnixAddr) (*T, error)) (*T, error) {
+	dir, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	v, err := use(&net.UnixAddr{Net: network, Name: fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), filepath.Base(path))})
+	if op, ok := errors.AsType[*net.OpError](err); ok {
+		return nil, fmt.Errorf("%s: %w", path, op.Err)
+	}
+	return v, err
+}

@@ -1,0 +1,119 @@
+package keeperlink
+
+import (
+	"time"
+
+	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/state"
+)
+
+// State is where a cluster's control plane stands.
+type State string
+
+const (
+	// Starting means that a slot is on its way up.
+	Starting State = "Starting"
+	// Ready means that the API answers and the controllers act.
+	Ready State = "Ready"
+	// Failed means that the last slot failed, and that no later one is Ready yet.
+	Failed State = "Failed"
+	// DataMissing means that the datastore or the keys are not there.
+	DataMissing State = "DataMissing"
+	// Asleep means that nothing runs until a request comes.
+	Asleep State = "Asleep"
+	// Waking is Starting, for a cluster that slept.
+	Waking State = "Waking"
+	// Off means that nothing runs, whatever comes.
+	Off State = "Off"
+	// HostFull means that the cluster waits for room on the host.
+	HostFull State = "HostFull"
+	// Limited means that it waits for room under a Policy.
+	Limited State = "PolicyLimit"
+	// DatastoreDown means that it waits for the PostgreSQL server.
+	DatastoreDown State = "DatastoreUnavailable"
+)
+
+// Status is what a keeper reports.
+type Status struct {
+	State State `json:"state"`
+	// Message says why the state is Failed or DataMissing, or still Starting.
+	Message string `json:"message,omitempty"`
+	// Revision is what State is about.
+	Revision string `json:"revision,omitempty"`
+	// Served is empty until the cluster has served.
+	Served state.Served `json:"served,omitzero"`
+	// SlotPIDs are the running k3s processes.
+	SlotPIDs []int `json:"slotPIDs,omitempty"`
+	// Secrets is zero from a keeper of a release that has no bridge.
+	Secrets Secrets `json:"secrets,omitzero"`
+
+	// Rolls is false from a keeper of a release that neither rolls nor sleeps, and has none of the rest.
+	Rolls bool `json:"rolls,omitempty"`
+	// Slot serves, or did last.
+	Slot string `json:"slot,omitempty"`
+	// Roll says which step a roll is at, if there is one.
+	Roll    string        `json:"roll,omitempty"`
+	Failure state.Failure `json:"failure,omitzero"`
+	LastUse state.Use     `json:"lastUse,omitzero"`
+	// IdleSince is zero unless the cluster could sleep now. A change of it alone is not announced.
+	IdleSince time.Time `json:"idleSince,omitzero"`
+
+	// WakeAt, unless it is zero, is when a cluster with no keeper has to be woken.
+	WakeAt time.Time `json:"-"`
+	// TakesNodes is false from a keeper of a release that has no node route.
+	TakesNodes bool `json:"takesNodes,omitempty"`
+	// Addons is zero until a slot for nodes has served.
+	Addons Addons `json:"addons,omitzero"`
+
+	// Governed is false from a keeper of a release that knows neither Policies nor other hosts, and has none of the rest.
+	Governed bool `json:"governed,omitempty"`
+	// HasRoom is true while the cluster counts as awake, and OverSize while it refuses writes.
+	HasRoom  bool `json:"hasRoom,omitempty"`
+	OverSize bool `json:"overSize,omitempty"`
+
+	// OpenRequests is nil from a keeper of a release without metrics, which has none of the rest. A change of
+	// these alone is not announced.
+	OpenRequests *int `json:"openRequests,omitempty"`
+	// DatabaseBytes is the size of a datastore on PostgreSQL, as last measured.
+	DatabaseBytes int64 `json:"databaseBytes,omitempty"`
+	// CertificatesExpire is the soonest that those of the slot that serves can.
+	CertificatesExpire time.Time `json:"certificatesExpire,omitzero"`
+}
+
+// AtRest returns the Status of a cluster whose keeper has only just started, or does not run.
+func AtRest(cluster *state.Cluster, served state.Served, standing state.Standing) Status {
+	status := Status{
+		State: Starting, Served: served, Slot: standing.Slot, Failure: standing.Failure, LastUse: standing.LastUse,
+		Rolls: true, TakesNodes: true, Governed: true,
+	}
+	switch {
+	case cluster.Power == v1alpha1.PowerOff:
+		status.State = Off
+	case !cluster.Runs(standing):
+		status.State, status.WakeAt = Asleep, standing.WakeAt
+		if standing.Unscaled {
+			status.WakeAt = time.Now()
+		}
+	case standing.Asleep && !cluster.JustClaimed(standing): // a claimed spare is not promised room yet
+		status.State = Waking
+	}
+	return status
+}
+
+// Secrets is where a cluster's bridge to its vault stands, as far as the keeper can tell.
+type Secrets struct {
+	// Reason is one of the condition SecretsReady.
+	Reason  string `json:"reason"`
+	Message string `json:"message"`
+	// PIDs are the running processes of External Secrets.
+	PIDs []int `json:"pids,omitempty"`
+}
+
+// Addons is where the objects that a cluster's nodes need stand.
+type Addons struct {
+	// Joinable is true once those that an agent and the provider need are there.
+	Joinable bool `json:"joinable,omitempty"`
+	// Reason is one of the condition AddonsReady.
+	Reason  string `json:"reason"`
+	Message string `json:"message"`
+}

@@ -1,0 +1,85 @@
+package userclient
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"path"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"k8s.io/client-go/rest"
+
+	"slipway.dev/slipway/pkg/internal/kube"
+)
+
+// It has what the kcp of the e2e tests cannot show: spec.mount, pages, and faults.
+func TestSurvey(t *testing.T) {
+	ready := func(name string) string {
+		return fmt.Sprintf(`{"metadata":{"name":%q},"spec":{"cluster":"id-%[1]s"},"status":{"phase":"Ready"}}`, name)
+	}
+	// A key is a logical cluster, a resource, and the token of a page.
+	pages := map[string]struct{ next, items string }{
+		"root workspaces ": {"more", ready("a-b") + "," + ready("broken") + "," + ready("closed") + "," + ready("hung")},
+		"root workspaces more": {"", ready("a") + `,
+			{"metadata":{"name":"new"},"spec":{"cluster":"id-mount","mount":{"ref":{"name":"new"}}},"status":{"phase":"Ready"}},
+			{"metadata":{"name":"old","annotations":{"experimental.tenancy.kcp.io/mount":"{}"}},"spec":{"cluster":"id-mount"},"status":{"phase":"Ready"}},
+			{"metadata":{"name":"unscheduled"},"status":{"phase":"Scheduling"}},
+			{"metadata":{"name":"young"},"spec":{"cluster":"id-broken"},"status":{"phase":"Initializing"}}`},
+		"id-a workspaces ":   {"", ready("z")},
+		"id-a clusters ":     {"more", `{"metadata":{"name":"two"}}`},
+		"id-a clusters more": {"", `{"metadata":{"name":"one"}}`},
+		"id-z clusters ":     {"", `{"metadata":{"name":"three"}}`},
+	}
+	kcp := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_, in := kube.SplitHost(r.URL.Path)
+		page, found := pages[fmt.Sprint(in, " ", path.Base(r.URL.Path), " ", r.FormValue("continue"))]
+		switch id := in.String(); {
+		case id == "id-mount" || strings.Contains(id, ":"):
+			t.Errorf("%s can lead into a mount", r.URL)
+		case id == "id-hung":
+			<-r.Context().Done()
+		case id == "id-broken":
+			w.WriteHeader(http.StatusInternalServerError)
+		case id == "id-closed":
+			w.WriteHeader(http.StatusForbidden)
+		case !found:
+			w.WriteHeader(http.StatusNotFound)
+		default:
+			w.Header().Set("Content-Type", "application/json")
+			fmt.Fprintf(w, `{"apiVersion":"v1","kind":"ThingList","metadata":{"continue":%q},"items":[%s]}`, page.next, page.items)
+		}
+	}))
+	defer kcp.Close()
+	w, err := Enter(&rest.Config{Host: kcp.URL + "/clusters/root", Timeout: 2 * time.Second})
+	if err != nil {
+		t.Fatal(err)
+	}
+	findings, err := w.Survey(t.Context(), "")
+	if err != nil {
+		t.Fatal(err)
+	}
+	var got []string
+	for _, f := range findings {
+		line := f.Path.String()
+		for _, c := range f.Clusters {
+			line += " " + c.Name
+		}
+		if f.Refused {
+			line += " refused"
+		}
+		if f.Err != nil {
+			line += fmt.Sprint(" failed, named: ", strings.Contains(f.Err.Error(), f.Path.String()))
+		}
+		got = append(got, line)
+	}
+	want := []string{
+		"root", "root:a one two", "root:a:z three", "root:a-b",
+		"root:broken failed, named: true", "root:closed refused", "root:hung failed, named: true", "root:young",
+	}
+	if !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}

@@ -1,0 +1,93 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+
+	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/state"
+)
+
+// create makes a cluster, or leaves in the conditions why there can be none yet.
+func (p *pass) create(ctx context.Context, release state.Release, refused *verdict) (err error) {
+	build := func() error { return p.createRecord(ctx, p.fresh("", release)) }
+	var unloaded verdict
+	began := time.Now()
+	if p.startsFrom() != "" {
+		build = func() error { unloaded = p.clone(ctx); return nil }
+		refused = p.refuseChannel() // the snapshot has a say in the rest
+	} else {
+		p.fetches.drop(p.key)
+		meta.RemoveStatusCondition(&p.status.Conditions, v1alpha1.ConditionRestored)
+	}
+	if refused == nil {
+		if refused, err = p.admit(ctx, build); isWaiting(err) {
+			return err
+		} else if err != nil {
+			return p.hostError("make the cluster's data", err)
+		}
+	}
+	if p.record != nil {
+		if p.startsFrom() != "" {
+			p.meter.beginCreation(p.key, creation{fromSnapshot, began})
+			p.setCondition(v1alpha1.ConditionRestored, restored(p.startsFrom()))
+		}
+		return nil
+	}
+	p.setCondition(v1alpha1.ConditionRestored, unloaded)
+	refused = cmp.Or(refused, &unloaded)
+	p.status = v1alpha1.ClusterStatus{Phase: v1alpha1.ClusterPending, ExpiresAt: p.status.ExpiresAt, Conditions: p.status.Conditions}
+	p.setCondition(v1alpha1.ConditionReady, *refused)
+	p.setCondition(v1alpha1.ConditionUpToDate, *refused)
+	for kind, reason := range map[string]string{v1alpha1.ConditionPlaced: v1alpha1.ReasonNoHost, v1alpha1.ConditionWithinPolicy: v1alpha1.ReasonPolicyLimit} {
+		if refused.Reason == reason {
+			p.setCondition(kind, *refused)
+		} else {
+			meta.RemoveStatusCondition(&p.status.Conditions, kind)
+		}
+	}
+	return nil
+}
+
+// fresh returns the record of a cluster that is about to be made.
+func (p *pass) fresh(id state.ID, release state.Release) *state.Cluster {
+	record := state.Cluster{ID: id, Datastore: p.datastore()}
+	if p.placement != nil {
+		record.Epoch = p.placement.Spec.Epoch
+	}
+	return p.desired(record, release)
+}
+
+// createRecord claims a spare, or else makes a new cluster.
+func (p *pass) createRecord(ctx context.Context, record *state.Cluster) (err error) {
+	var claimed bool
+	made := creation{fromSpare, time.Now()}
+	// A spare may be awake already, and would not ask.
+	if !record.Policy.AskToWake || (p.spares.has(record) && p.reserveWake(record) == "") {
+		record.ID, claimed = p.spares.claim(record)
+	}
+	store := p.records.save
+	if !claimed {
+		made.from = fromNothing
+		record.ID, store = state.NewID(), func(record *state.Cluster) error { return p.records.create(ctx, record) }
+	}
+	record.ServerNames, err = p.serverNames(ctx, record.ID)
+	if err = errors.Join(err, store(record)); err != nil {
+		return err
+	}
+	p.meter.beginCreation(p.key, made)
+	slog.Info("created", record.About(), "spare", claimed)
+	p.record = record
+	if !claimed {
+		return nil
+	}
+	if err := p.update(ctx, record); err != nil {
+		return err
+	}
+	return p.keepers.Wake(ctx, record.ID)
+}

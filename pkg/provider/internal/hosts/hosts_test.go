@@ -1,0 +1,92 @@
+package hosts
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
+)
+
+func TestALeaseRunsOutOnlyWhileItIsWatched(t *testing.T) {
+	var w watchman
+	now := time.Now()
+	// after returns how long a Lease stands at a version until it has run out.
+	after := func(version string) (waited time.Duration) {
+		for ; !w.look(now, map[string]string{"a": version})["a"]; now = now.Add(renewInterval) {
+			waited += renewInterval
+		}
+		return waited
+	}
+	require.Equal(t, leaseDuration, after("1"))
+	require.Equal(t, leaseDuration, after("2"), "a renewal starts it anew")
+	now = now.Add(time.Hour)
+	require.Equal(t, leaseDuration, after("2"), "so does an outage of kcp, or a freeze of this host")
+}
+
+func TestClustersSpreadByCapacity(t *testing.T) {
+	host := func(name string, awake, most int64) *v1alpha1.Host {
+		h := &v1alpha1.Host{Status: v1alpha1.HostStatus{
+			Phase: v1alpha1.HostReady, Capacity: v1alpha1.HostCapacity{AwakeClusters: awake, Clusters: most},
+			Datastores: []v1alpha1.Datastore{v1alpha1.DatastoreSQLite}, Versions: []string{"v1"},
+		}}
+		h.Name, h.Labels = name, map[string]string{"zone": name}
+		return h
+	}
+	small, large, bounded, drained, lost := host("small", 10, 0), host("large", 30, 0), host("bounded", 99, 5), host("drained", 99, 0), host("lost", 99, 0)
+	drained.Spec.Drain, lost.Status.Phase = true, v1alpha1.HostLost
+	all := []*v1alpha1.Host{small, large, bounded, drained, lost}
+	for n := range 405 {
+		need := Need{Key: kcpwatch.Key{Name: fmt.Sprint(n)}}
+		name, _ := choose(need, slices.Clone(all))
+		slices.Reverse(all)
+		again, _ := choose(need, slices.Clone(all))
+		require.Equal(t, name, again, "every host has to pick the same")
+		all[slices.IndexFunc(all, func(h *v1alpha1.Host) bool { return h.Name == name })].Status.Clusters++
+	}
+	require.InEpsilon(t, 100, small.Status.Clusters, 0.1)
+	require.Equal(t, []int64{5, 0, 0}, []int64{bounded.Status.Clusters, drained.Status.Clusters, lost.Status.Clusters})
+
+	for _, h := range all {
+		h.Status.Datastores = append(h.Status.Datastores, v1alpha1.DatastorePostgres)
+	}
+	small.Status.Clusters, small.Status.PostgresError = 0, "refused"
+	for datastore, want := range map[v1alpha1.Datastore]string{v1alpha1.DatastorePostgres: "large", v1alpha1.DatastoreSQLite: "small"} {
+		name, _ := choose(Need{Datastore: datastore}, slices.Clone(all))
+		require.Equal(t, want, name)
+	}
+	for _, h := range all {
+		h.Status.Datastores = h.Status.Datastores[:1]
+	}
+
+	for cause, need := range map[string]Need{
+		"zone=lost":           {Selector: labels.Set{"zone": "lost"}},
+		"zone=small":          {Selector: labels.Set{"zone": "small"}, Leaving: "small"},
+		"all the clusters":    {Selector: labels.Set{"zone": "bounded"}},
+		"--postgres-url-file": {Datastore: v1alpha1.DatastorePostgres},
+		"k3s v2":              {Version: "v2"},
+	} {
+		name, why := choose(need, slices.Clone(all))
+		require.Empty(t, name)
+		require.Contains(t, why, cause)
+	}
+}
+
+func TestALoneHostAndSeveralDoNotMix(t *testing.T) {
+	other := func(address string) []*v1alpha1.Host {
+		h := &v1alpha1.Host{Status: v1alpha1.HostStatus{Phase: v1alpha1.HostReady, PeerAddress: address}}
+		h.Name = "a"
+		return []*v1alpha1.Host{h}
+	}
+	require.ErrorContains(t, admissible(&state.Host{Name: "b"}, other("a:1")), "give --peer-address")
+	require.ErrorContains(t, admissible(&state.Host{Name: "b", PeerAddress: "b:1"}, other("")), "runs alone")
+	require.ErrorContains(t, admissible(&state.Host{Name: "b", PeerAddress: "a:1"}, other("a:1")), "has the address")
+	require.NoError(t, admissible(&state.Host{Name: "a", PeerAddress: "a:1"}, other("")))
+	require.NoError(t, admissible(&state.Host{Name: "b", PeerAddress: "b:1"}, other("a:1")))
+}

@@ -1,0 +1,88 @@
+package monitor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"syscall"
+
+	"github.com/prometheus/client_golang/prometheus"
+	dto "github.com/prometheus/client_model/go"
+	"github.com/prometheus/common/expfmt"
+
+	"slipway.dev/slipway/pkg/internal/fdpass"
+	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/internal/survey"
+)
+
+// front is the way to the front's own metrics.
+type front struct {
+	dir       state.Dir
+	transport *http.Transport
+}
+
+func newFront(dir state.Dir) front {
+	// No connection is kept: it could be that of a front that has been replaced.
+	return front{dir, &http.Transport{DisableKeepAlives: true, DisableCompression: true, DialContext: func(context.Context, string, string) (net.Conn, error) {
+		return fdpass.DialStream(dir.FrontMetricsSocket())
+	}}}
+}
+
+// ask returns nothing, and no error, for a front of a release without metrics.
+func (f front) ask(ctx context.Context) (families []*dto.MetricFamily, err error) {
+	if !f.dir.Runs(state.RoleFront) {
+		return nil, errors.New("no front runs on the state folder: start slipway front")
+	}
+	ctx, cancel := context.WithTimeout(ctx, survey.Patience)
+	defer cancel()
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://front/metrics", nil)
+	if err != nil {
+		return nil, err
+	}
+	request.Header.Set("Accept", string(expfmt.NewFormat(expfmt.TypeProtoDelim)))
+	response, err := f.transport.RoundTrip(request)
+	if errors.Is(err, os.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED) {
+		return nil, nil
+	} else if err != nil {
+		return nil, fmt.Errorf("the front does not answer: %w", err)
+	}
+	defer response.Body.Close()
+	for decoder := expfmt.NewDecoder(response.Body, expfmt.ResponseFormat(response.Header)); ; {
+		family := &dto.MetricFamily{}
+		if err := decoder.Decode(family); errors.Is(err, io.EOF) {
+			return families, nil
+		} else if err != nil {
+			return nil, fmt.Errorf("read the front's metrics: %w", err)
+		}
+		families = append(families, family)
+	}
+}
+
+// Gather returns the front's metrics, and whether it is there.
+func (f front) Gather() ([]*dto.MetricFamily, error) {
+	families, problem := f.ask(context.Background())
+	own := prometheus.NewRegistry()
+	own.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "slipway_front_up", Help: "1 if the front runs and answers."}, func() float64 { return oneUnless(problem) }))
+	up, err := own.Gather()
+	return append(families, up...), err
+}
+
+// gather asks the front and the keepers at once, so that their delays do not add up. Their names differ.
+func (m *Monitor) gather() ([]*dto.MetricFamily, error) {
+	var (
+		fronts   []*dto.MetricFamily
+		frontErr error
+		asked    = make(chan struct{})
+	)
+	go func() {
+		defer close(asked)
+		fronts, frontErr = m.front.Gather()
+	}()
+	families, err := m.registry.Gather()
+	<-asked
+	return append(families, fronts...), errors.Join(err, frontErr)
+}

@@ -1,0 +1,98 @@
+// Package policies says what the operator's Policies allow a workspace, and shares their counts among hosts.
+//
+// Each host counts what it tends, and writes that into the Policy's status. It raises its count there before
+// it takes more, with a write that fails if another host has changed its own. So no race passes a limit.
+// What goes from one host to another is in neither's count for a moment, so a host also counts all that it knows of.
+package policies
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+
+	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/provider/internal/hosts"
+	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
+)
+
+// countInterval is how soon room that has come free is seen. Counting reads only memory.
+const countInterval = time.Second
+
+// Holder is what counts as one of a Resource: a cluster, a machine or a snapshot.
+type Holder struct {
+	In logicalcluster.Name
+	// Elsewhere is true if another host tends it.
+	Elsewhere bool
+}
+
+// Holders lists those of one Resource that this host knows of, each by something unique to it.
+type Holders func() map[string]Holder
+
+// Controller is safe for any number of goroutines. The zero value knows no Policy.
+type Controller struct {
+	kcp      *kcpwatch.Watcher
+	hosts    *hosts.Registry
+	policies *kube.Mirror[v1alpha1.Policy]
+	paths    *paths
+	holders  [resources]Holders
+
+	// counting is held from a count until what follows from it has been written.
+	counting sync.Mutex
+
+	mu sync.Mutex
+	// reserved are about to be among the holders.
+	reserved [resources]map[string]*reservation
+	// waiting holds why a Cluster, or what names it, was last refused.
+	waiting [resources]map[kcpwatch.Key]string
+}
+
+// NewController returns a Controller that tells kcp's handlers of its changes.
+func NewController(kcp *kcpwatch.Watcher, registry *hosts.Registry, dir state.Dir) *Controller {
+	c := &Controller{kcp: kcp, hosts: registry, paths: newPaths(kcp, registry, dir)}
+	for r := range resources {
+		c.reserved[r], c.waiting[r] = map[string]*reservation{}, map[kcpwatch.Key]string{}
+	}
+	c.policies = kube.NewMirror(kube.Policies.On(kcp.HomeClient()), func(old, now *v1alpha1.Policy) {
+		if old == nil || now == nil || old.Generation != now.Generation {
+			kcp.TouchAll()
+		}
+	})
+	return c
+}
+
+// Count says where a Resource's holders are listed. It must be called for each, before Run.
+func (c *Controller) Count(r Resource, holders Holders) { c.holders[r] = holders }
+
+// Filled is closed once the Policies are known.
+func (c *Controller) Filled() <-chan struct{} { return c.policies.Filled() }
+
+// Run returns when ctx ends.
+func (c *Controller) Run(ctx context.Context) {
+	var running sync.WaitGroup
+	defer running.Wait()
+	running.Go(func() { c.policies.Run(ctx) })
+	tick := time.NewTicker(countInterval)
+	defer tick.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick.C:
+			c.recount(ctx)
+			if c.hosts.Acts() {
+				c.paths.tidy()
+			}
+		}
+	}
+}
+
+func (c *Controller) all() []*v1alpha1.Policy {
+	if c.policies == nil {
+		return nil
+	}
+	return c.policies.All()
+}
