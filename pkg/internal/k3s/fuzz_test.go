@@ -1,0 +1,97 @@
+package k3s
+
+import (
+	"bytes"
+	"encoding/json"
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+	"unicode/utf8"
+
+	"github.com/stretchr/testify/require"
+
+	"slipway.dev/slipway/pkg/internal/state"
+)
+
+func writeInPieces(w io.Writer, output []byte, size uint8) {
+	for piece := range slices.Chunk(output, int(size)+1) {
+		_, _ = w.Write(piece)
+	}
+}
+
+func FuzzTheCauseIsOneLineHoweverOutputIsSplit(f *testing.F) {
+	for _, seed := range []string{
+		"I0101 a] fine\nE0101 a] bad\n" + `time="t" level=fatal msg="two\nlines \xff"` + "\npanic: later\n", "Error: " + strings.Repeat("é", maxLine) + "\n", "F0101 a] unfinished",
+	} {
+		f.Add([]byte(seed), uint8(2))
+	}
+	f.Fuzz(func(t *testing.T, output []byte, size uint8) {
+		var whole, split causeWriter
+		_, _ = whole.Write(output)
+		writeInPieces(&split, output, size)
+		texts := []string{split.String(), split.lastComplaint()}
+		require.Equal(t, []string{whole.String(), whole.lastComplaint()}, texts)
+		require.LessOrEqual(t, len(split.line), maxLine)
+		for _, text := range texts {
+			require.True(t, utf8.ValidString(text) && !strings.ContainsAny(text, "\r\n"), text)
+		}
+	})
+}
+
+func FuzzEachLineGoesWholeToOneLog(f *testing.F) {
+	f.Add([]byte(`{"kind":"Event","verb":"get"}`+"\nother\n\n"+`{"kind":"Event","unfinished`), uint8(6))
+	f.Add([]byte(` {"kind":"Event"}`+"\n"), uint8(0))
+	f.Fuzz(func(t *testing.T, output []byte, size uint8) {
+		var audit, rest, wantAudit, wantRest strings.Builder
+		writeInPieces(&auditSplitter{audit: &audit, rest: &rest}, output, size)
+		for line := range bytes.Lines(output[:bytes.LastIndexByte(output, '\n')+1]) {
+			if bytes.HasPrefix(line, []byte(`{"kind":"Event"`)) {
+				wantAudit.Write(line)
+			} else {
+				wantRest.Write(line)
+			}
+		}
+		require.Equal(t, wantAudit.String(), audit.String())
+		require.Equal(t, wantRest.String(), rest.String())
+	})
+}
+
+func FuzzAnAgentsConfigKeepsAllElse(f *testing.F) {
+	for _, seed := range []string{`{"FlannelBackend":"none","ClusterDNS":"10.43.0.10","Large":12345678901234567890}`, "{}", "null", "[]", ""} {
+		f.Add([]byte(seed))
+	}
+	f.Fuzz(func(t *testing.T, answer []byte) {
+		resp := &http.Response{Header: http.Header{}, Body: io.NopCloser(bytes.NewReader(answer))}
+		if AgentConfig(resp, state.Nodes{}) != nil {
+			return
+		}
+		read := func(r io.Reader) (config map[string]any) {
+			decoder := json.NewDecoder(r)
+			decoder.UseNumber()
+			require.NoError(t, decoder.Decode(&config))
+			return config
+		}
+		want := read(bytes.NewReader(answer))
+		require.NotNil(t, want)
+		want["FlannelBackend"], want["DisableNPC"], want["DisableServiceLB"], want["DisableKubeProxy"] = "vxlan", true, true, false
+		require.Equal(t, want, read(io.LimitReader(resp.Body, resp.ContentLength)))
+	})
+}
+
+func FuzzAPatchReleaseIsASafeStepOneWay(f *testing.F) {
+	for _, to := range []string{"v1.35.2+k3s1", "v1.35.1+k3s2", "v1.36.0+k3s1", "v1.37.0+k3s1", "v1.35.2-rc1+k3s1", "v2.0.0", "latest"} {
+		f.Add("v1.35.1+k3s1", to)
+	}
+	f.Fuzz(func(t *testing.T, from, to string) {
+		require.Empty(t, UnsafeStep(from, from))
+		if IsPatch(from, to) {
+			require.Empty(t, UnsafeStep(from, to))
+			require.False(t, IsPatch(to, from) || IsNextMinor(from, to))
+		}
+		if IsNextMinor(from, to) {
+			require.NotEmpty(t, UnsafeStep(to, from))
+		}
+	})
+}

@@ -1,0 +1,105 @@
+package state
+
+import (
+	"encoding/json"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+// rewrites checks that what has been read of a file is not changed by being written and read again.
+func rewrites[T any](t *testing.T, path string, format int) {
+	first, err := Read[T](path)
+	if err != nil {
+		require.ErrorContains(t, err, path)
+		require.NotErrorIs(t, err, os.ErrNotExist, "a damaged file must not pass for a missing one")
+		require.Equal(t, format > Format, strings.HasSuffix(err.Error(), "run a newer slipway"))
+		return
+	}
+	require.Equal(t, Format, format)
+	require.NoError(t, Write(path, first))
+	second, err := Read[T](path)
+	require.NoError(t, err)
+	want, err := json.Marshal(first)
+	require.NoError(t, err)
+	got, err := json.Marshal(second)
+	require.NoError(t, err)
+	require.Equal(t, string(want), string(got))
+}
+
+func FuzzAFileIsRefusedOrSurvivesARewrite(f *testing.F) {
+	kinds := []func(*testing.T, string, int){
+		rewrites[Cluster], rewrites[Standing], rewrites[Served], rewrites[Keys], rewrites[Workspace], rewrites[Machine], rewrites[Snapshot],
+		rewrites[Database], rewrites[Host], rewrites[Peers], rewrites[VaultServer], rewrites[SnapshotSettings], rewrites[PostgresSettings],
+	}
+	seeds := []string{"", `{"format":2,"data":{}}`, `{"format":1}`, `{"data":{}}`}
+	require.NoError(f, filepath.WalkDir("testdata/format1", func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		content, err := os.ReadFile(path)
+		seeds = append(seeds, string(content))
+		return err
+	}))
+	for _, seed := range seeds {
+		for kind := range kinds {
+			f.Add(uint8(kind), []byte(seed))
+		}
+	}
+	f.Fuzz(func(t *testing.T, kind uint8, content []byte) {
+		path := filepath.Join(t.TempDir(), "file.json")
+		require.NoError(t, os.WriteFile(path, content, 0o600))
+		var said struct{ Format int }
+		if json.Unmarshal(content, &said) != nil {
+			said.Format = 0
+		}
+		kinds[int(kind)%len(kinds)](t, path, said.Format)
+	})
+}
+
+func FuzzNoErrorShowsAKey(f *testing.F) {
+	for _, seed := range [][2]string{{`{"token":"`, `"}`}, {`{"secretsKey":"`, `"}`}, {`{"token":`, `}`}, {`{"accessCA":"`, `"}`}, {`{"token":"`, "\n"}} {
+		f.Add(seed[0], seed[1])
+	}
+	f.Fuzz(func(t *testing.T, before, after string) {
+		dir := ClusterDir(t.TempDir())
+		require.NoError(t, os.WriteFile(dir.path(keysFile), []byte(`{"format":1,"data":`+before+"hunter2"+after+"}"), 0o600))
+		if _, err := dir.Keys(); err != nil {
+			require.NotContains(t, err.Error(), "hunter2")
+		}
+	})
+}
+
+func FuzzANameFromOutsideIsOneElementOfAPath(f *testing.F) {
+	for _, seed := range []string{
+		"abcdefghijklmnop", "abcdefghijklmnop\n", "..", "a/../..", VirtualPath("ws", "dev") + "/api", VirtualPath("..", "dev"), VaultPath("ws") + "/v1/", VaultPath(""),
+	} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		var names []string
+		if id, err := ParseID(text); err == nil {
+			names = append(names, string(id))
+		}
+		if namePattern.MatchString(text) {
+			names = append(names, text)
+		}
+		if logicalCluster, name, rest, ok := SplitVirtualPath(text); ok {
+			names = append(names, logicalCluster, name)
+			require.Contains(t, []string{text, text + "/"}, VirtualPath(logicalCluster, name)+rest)
+			require.Equal(t, 1, strings.Count(string(ObjectName(logicalCluster, name)), "_"), "two objects could have this name")
+		}
+		if logicalCluster, rest, ok := SplitVaultPath(text); ok {
+			names = append(names, logicalCluster)
+			require.Contains(t, []string{text, text + "/"}, VaultPath(logicalCluster)+rest)
+		}
+		for _, name := range names {
+			require.Equal(t, "/folder/"+name, filepath.Join("/folder", name))
+			require.False(t, strings.ContainsAny(name, "/\x00\n"))
+		}
+	})
+}
