@@ -1,0 +1,30 @@
+#!/usr/bin/env bash
+# Prints the licence files of Go, and of each module that is linked into a program: licenses.sh PROGRAM
+set -euo pipefail
+shopt -s nullglob nocaseglob
+
+cache=$(go env GOMODCACHE)
+show() {
+  local title=$1 dir=$2 file found=
+  for file in "$dir"/{licen[cs]e,unlicen[cs]e,copying,notice,patents}*; do
+    if [[ -f $file && $file != *.go ]]; then
+      printf '\n======== %s: %s\n\n%s\n' "$title" "${file##*/}" "$(<"$file")"
+      found=1
+    fi
+  done
+  [ -n "$found" ] || printf '\n======== %s has no licence file at its top\n' "$title"
+}
+
+echo "The licences of what ${1##*/} is built from. The source of each is the Go module of that name and version."
+[ "${1##*/}" != kcp ] || echo "Slipway has changed kcp: pkg/informer/informer.go lacks the line that watches events.k8s.io."
+show Go "$(go env GOROOT)"
+
+# A line with => replaces the one before it, unless it names a folder. Last is the module's place in the cache.
+go version -m "$1" | awk '
+  $1 == "mod" || $1 == "dep" { modules[++n] = $2 "@" $3 }
+  $1 == "=>" && $2 !~ /^[.\/]/ { modules[n] = $2 "@" $3 }
+  END { for (i = 1; i <= n; i++) if (modules[i] !~ /^slipway\.dev\//) print modules[i] }
+' | sed -E 'h; s/[[:upper:]]/!\L&/g; H; x; s/\n/ /' | while read -r module place; do
+  [ -d "$cache/$place" ] || (cd / && go mod download "$module")
+  show "$module" "$cache/$place"
+done
