@@ -59,7 +59,7 @@ func serviceAccountToken(t *testing.T, c stack.Cluster) (token, claims string) {
 func TestAPIServerSettings(t *testing.T) {
 	t.Parallel()
 	w := shared.Workspace(t, stack.Bound, "alice")
-	c := w.Create(t, "dev")
+	c := w.Create(t, "dev", "--secrets=false")
 	earlier, claims := serviceAccountToken(t, c)
 	stack.Contains(t, claims, `"iss":"https://`+c.ID()+`.slipway.internal"`)
 	stack.Contains(t, w.Kubectl("slipway", "audit", "dev").Run(t), `"level":"Metadata"`, "slipway:admin")

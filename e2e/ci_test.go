@@ -98,7 +98,7 @@ func TestRun(t *testing.T) {
 		hasNoCluster(t, w)
 	})
 	t.Run("a signal reaches the command, and a failure is kept", func(t *testing.T) {
-		cmd, name := start(t, `trap 'exit 42' TERM; echo "$SLIPWAY_CLUSTER"; read -r line`, "--keep-on-failure")
+		cmd, name := start(t, `trap 'exit 42' TERM; echo "$SLIPWAY_CLUSTER"; read -r line`, "--keep-on-failure", "--secrets=false")
 		stack.Must(t, cmd.Process.Signal(syscall.SIGTERM))
 		if _ = cmd.Wait(); cmd.ProcessState.ExitCode() != 42 {
 			t.Errorf("it ended with %s", cmd.ProcessState)
@@ -108,7 +108,7 @@ func TestRun(t *testing.T) {
 	})
 	t.Run("the ttl is extended, and removes what a killed job leaves", func(t *testing.T) {
 		const ttl = 20 * time.Second
-		cmd, name := start(t, `echo "$SLIPWAY_CLUSTER"; read -r line`, "--ttl", ttl.String())
+		cmd, name := start(t, `echo "$SLIPWAY_CLUSTER"; read -r line`, "--ttl", ttl.String(), "--secrets=false")
 		c := w.Open(t, name)
 		<-time.After(time.Until(c.CreationTimestamp.Add(ttl + 5*time.Second))) // it has to outlive its first ttl
 		c.Kubectl("get", "namespaces").Run(t)

@@ -128,7 +128,7 @@ func TestRealClientsWorkOnEveryRoute(t *testing.T) {
 		t.Fatal("SLIPWAY_HELM names no helm: run make e2e, which builds one")
 	}
 	w := shared.Workspace(t, stack.Bound, "alice")
-	w.Apply(t, stack.Manifest("dev", "{apiServer: {audit: {level: RequestResponse}}}"))
+	w.Apply(t, stack.Manifest("dev", "{apiServer: {audit: {level: RequestResponse}}, secrets: {enabled: false}}"))
 	w.Await(t, "condition=Ready", "cluster", "dev")
 	w.Await(t, "condition=Mounted", "cluster", "dev")
 	c, chart, token := w.Open(t, "dev"), writeChart(t), shared.Token("alice")

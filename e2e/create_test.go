@@ -148,6 +148,7 @@ spec:
 	if phases := c.Kubectl("get", "pods", "-n", "app", "-o", "jsonpath={.items[*].status.phase}").Run(t); phases != "Pending Pending" {
 		t.Errorf("the pods are %q", phases)
 	}
+	awaitK3sRights(t, c)
 	c.Kubectl("delete", "namespace", "app", "--timeout", stack.Patience.String()).Run(t)
 	c.Kubectl("get", "namespace", "app").Fails(t, "NotFound")
 }

@@ -41,7 +41,7 @@ func TestCredentials(t *testing.T) {
 	}
 	w.Apply(t, credential("early", "role: admin"))
 	awaitReason(t, "early", v1alpha1.ReasonWaitingForCluster)
-	w.Create(t, "dev")
+	w.Create(t, "dev", "--secrets=false")
 	early := openCredential(t, w, "early")
 	early.Kubectl("create", "namespace", "by-admin").Run(t)
 

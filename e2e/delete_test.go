@@ -35,7 +35,7 @@ func leftNothing(t *testing.T, in *stack.Instance, id string, pids ...int) {
 func TestARecreatedNameIsANewCluster(t *testing.T) {
 	t.Parallel()
 	w := shared.Workspace(t, stack.Bound, "alice")
-	old := w.Create(t, "dev")
+	old := w.Create(t, "dev", "--secrets=false")
 	old.Kubectl("create", "configmap", "old").Run(t)
 	family := shared.Family(t, old.ID())
 	exported := w.Kubectl("get", "cluster", "dev", "-o", "yaml").Run(t)

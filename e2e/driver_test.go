@@ -77,7 +77,7 @@ func TestADriverThatGoesWrongLeavesNoMachine(t *testing.T) {
 	w.Kubectl("slipway", "join", "dev").Fails(t, "--node-address")
 	stop()
 	flags := []string{"--node-address=203.0.113.7", "--node-classes", classes}
-	doomed := stack.Slipway(append([]string{"provider", "--state-dir", host.Dir, "--kubeconfig", host.identity.Kubeconfig, "--public-address", host.address}, flags...)...).Cmd(t.Context())
+	doomed := stack.Slipway(host.providerArgs(flags...)...).Cmd(t.Context())
 	stack.Must(t, doomed.Start())
 	t.Cleanup(func() { _ = doomed.Wait() })
 
@@ -155,7 +155,11 @@ func TestADriverThatGoesWrongLeavesNoMachine(t *testing.T) {
 
 	t.Log("and for a pod that came while the provider was down")
 	c.Kubectl("delete", "cronjob", "tick", "--cascade=foreground").Run(t)
-	w.AwaitPool(t, "work", v1alpha1.ReasonScaled, "")
+	stack.Eventually(t, "the pool to see that", func() error {
+		c.Kubectl("get", "pods").Run(t) // in case it has fallen asleep first
+		pool := w.Kubectl("get", "nodepool", "work", "-o", "jsonpath={.status.conditions[0].reason}").Run(t)
+		return stack.Holds(pool == v1alpha1.ReasonScaled, "it is %s", pool)
+	})
 	stop()
 	noProcess(t, host.Instance, c.ID())
 	c.Apply(t, stack.Deployment("web", "", ""))

@@ -28,7 +28,7 @@ import (
 // TestFaults has an instance of its own, beside the shared one, and goes through its steps in order.
 func TestFaults(t *testing.T) {
 	t.Parallel()
-	in := stack.Start(t, "--kcp", kcpWithoutMounts(t))
+	in := stack.Start(t, "--kcp", stack.KCPWith(t, "--feature-gates=WorkspaceMounts=false"))
 	w := in.Demo()
 	c := w.Create(t, "dev")
 	c.Kubectl("create", "secret", "generic", "kept", "--from-literal=k=v").Run(t)
@@ -276,17 +276,6 @@ webhooks:
 		}
 		stack.Contains(t, stack.Slipway("doctor", "--state-dir", in.Dir).Try(t.Context()).Stdout, "warn  cluster "+c.ID())
 	})
-}
-
-func kcpWithoutMounts(t *testing.T) string {
-	t.Helper()
-	kcp, err := stack.Component("kcp")
-	stack.Must(t, err)
-	dir := t.TempDir()
-	stack.Must(t, os.Symlink(kcp, filepath.Join(dir, "real")))
-	script := "#!/bin/sh\nexec \"$(dirname \"$0\")/real\" \"$@\" --feature-gates=WorkspaceMounts=false\n"
-	stack.Must(t, os.WriteFile(filepath.Join(dir, "kcp"), []byte(script), 0o700))
-	return filepath.Join(dir, "kcp")
 }
 
 // restarted kills a process, and returns when something else has started another.

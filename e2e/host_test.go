@@ -34,12 +34,12 @@ func TestTheOperatorsNamesAndLimits(t *testing.T) {
 		return chain
 	}
 	operatorCA := renew()
-	host.provider(t, "--domain=clusters.example.test", fmt.Sprint("--max-requests=", limit), fmt.Sprint("--max-connections=", limit))
+	host.provider(t, "--domain=clusters.example.test", "--k3s-gc-percent=150", fmt.Sprint("--max-requests=", limit), fmt.Sprint("--max-connections=", limit))
 	host.front(t, "--tls-cert-file", certFile, "--tls-private-key-file", keyFile)
 	w := shared.Workspace(t, stack.Unbound, "alice")
 	w.Kubectl("slipway", "bind", "--export-path", host.home).Run(t)
-	w.Apply(t, stack.Manifest("busy", "{tlsSANs: [api.example.test, 127.0.0.77]}"))
-	neighbour := w.Create(t, "neighbour")
+	w.Apply(t, stack.Manifest("busy", "{tlsSANs: [api.example.test, 127.0.0.77], secrets: {enabled: false}}"))
+	neighbour := w.Create(t, "neighbour", "--secrets=false")
 	w.Await(t, "condition=Ready", "cluster", "busy")
 	busy := w.Open(t, "busy")
 
@@ -63,6 +63,11 @@ func TestTheOperatorsNamesAndLimits(t *testing.T) {
 		}
 	}
 
+	t.Run("k3s collects as the operator says", func(t *testing.T) {
+		if _, metrics := answer(t, virtual(neighbour), http.MethodGet, "/metrics", "", nil); !strings.Contains(metrics, "\ngo_gc_gogc_percent 150\n") {
+			t.Errorf("its metrics do not say so: %.200s", metrics)
+		}
+	})
 	t.Run("the domain is in the kubeconfig's URL", func(t *testing.T) {
 		config := resolved(busy.Login)
 		if !strings.HasPrefix(config.Host, "https://"+busy.ID()+".clusters.example.test:") || config.ServerName != "" {

@@ -162,6 +162,7 @@ func TestAHostsFaultIsOneLineWithTheFix(t *testing.T) {
 		"--vault-address=vault:8200":                 "is not a URL",
 		"--vault-address=http://vault.invalid":       "in the clear",
 		"--vault-address=https://vault.invalid":      "--vault-token-file is missing",
+		"--k3s-gc-percent=5":                         "from 10 to 800",
 		"--vault-token-file=token":                   "give its --vault-address",
 		"--external-secrets-crds=/dev/null":          "is not the CRD bundle",
 		"--external-secrets=/nonexistent/controller": "does not name a program",

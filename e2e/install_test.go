@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -76,7 +77,12 @@ func (h *ownHost) install(t *testing.T, flags ...string) (kubeconfig string) {
 
 func (h *ownHost) provider(t *testing.T, flags ...string) (stop func()) {
 	t.Helper()
-	return daemon(t, h.env, append([]string{"provider", "--state-dir", h.Dir, "--kubeconfig", h.identity.Kubeconfig, "--public-address", h.address}, flags...)...)
+	return daemon(t, h.env, h.providerArgs(flags...)...)
+}
+
+func (h *ownHost) providerArgs(flags ...string) []string {
+	own := []string{"provider", "--state-dir", h.Dir, "--kubeconfig", h.identity.Kubeconfig, "--public-address", h.address}
+	return slices.Concat(own, stack.ProviderFlags, flags)
 }
 
 func (h *ownHost) front(t *testing.T, flags ...string) (stop func()) {
@@ -104,7 +110,7 @@ func TestOnAnExistingKCP(t *testing.T) {
 	t.Log("only the allowed group may bind")
 	shared.Workspace(t, stack.Unbound, "bob").Kubectl("slipway", "bind", "--export-path", home).Fails(t, "--allow-bind")
 	w := host.workspace(t)
-	c := w.Create(t, "dev")
+	c := w.Create(t, "dev", "--secrets=false")
 	c.Kubectl("create", "configmap", "kept").Run(t)
 
 	t.Log("that group may also make a workspace that comes bound")

@@ -27,8 +27,8 @@ func visit(t *testing.T, c stack.Cluster, args ...string) stack.Command {
 func TestATenantReachesNothingOfAnother(t *testing.T) {
 	t.Parallel()
 	theirs, mine := shared.Workspace(t, stack.Bound, "alice"), shared.Workspace(t, stack.Bound, "bob")
-	mine.Kubectl("slipway", "create", "dev", "--wait=false").Run(t)
-	victim := theirs.Create(t, "dev")
+	mine.Kubectl("slipway", "create", "dev", "--secrets=false", "--wait=false").Run(t)
+	victim := theirs.Create(t, "dev", "--secrets=false")
 	victim.Kubectl("create", "configmap", "precious").Run(t)
 	victimPID := shared.PID(t, "slot", victim.ID())
 	mine.Await(t, "condition=Ready", "cluster", "dev")

@@ -60,7 +60,7 @@ func TestKCPDecidesWhoMayDoWhat(t *testing.T) {
 	w.Grant(t, "view", "--user=viewer", "--user=system:admin")
 	editors := w.Grant(t, "edit", "--group=editor-team")
 	w.Grant(t, "admin", "--user=admin2")
-	c := w.Create(t, "dev")
+	c := w.Create(t, "dev", "--secrets=false")
 	c.Kubectl("create", "secret", "generic", "s").Run(t)
 	routes := map[string]stack.Login{"virtual": w.Virtual(t, c), "mount": w.Mount(t, c)}
 	as := func(route, user string) stack.Login { return routes[route].WithToken(t, shared.Token(user)) }
@@ -123,7 +123,7 @@ func TestKCPDecidesWhoMayDoWhat(t *testing.T) {
 	})
 	t.Run("edit reaches every namespace but the system's, and is put back", func(t *testing.T) {
 		editor := as("virtual", "editor")
-		for _, namespace := range []string{"kube-other", "app"} {
+		for _, namespace := range []string{"kube-other", "slipway-system", "app"} {
 			c.Kubectl("create", "namespace", namespace).Run(t)
 		}
 		canWrite := func() error {
@@ -134,9 +134,11 @@ func TestKCPDecidesWhoMayDoWhat(t *testing.T) {
 			editor.Kubectl("create", "token", "default", "-n", namespace).Fails(t, "forbidden")
 		}
 		c.Kubectl("delete", "rolebinding", "slipway:edit", "-n", "app", "--wait=false").Run(t)
+		c.Kubectl("delete", "clusterrolebinding", "slipway:k3s", "--wait=false").Run(t)
 		c.Kubectl("patch", "clusterrolebinding", "slipway:view", "--type=merge", "-p", `{"subjects":null}`).Run(t)
 		c.Await(t, "jsonpath={.subjects[0].name}=slipway:view", "clusterrolebinding", "slipway:view")
 		c.Await(t, "create", "rolebinding", "slipway:edit", "-n", "app")
+		c.Await(t, "create", "clusterrolebinding", "slipway:k3s")
 		stack.Eventually(t, "the binding to count", canWrite)
 	})
 	t.Run("the view and edit samples lead to no more", func(t *testing.T) {
@@ -193,7 +195,7 @@ func TestKCPDecidesWhoMayDoWhat(t *testing.T) {
 // TestAMountLeaksNoSocket runs before the parallel tests, which share its front.
 func TestAMountLeaksNoSocket(t *testing.T) {
 	w := shared.Workspace(t, stack.Bound, "alice")
-	config := w.Mount(t, w.Create(t, "dev")).Config(t)
+	config := w.Mount(t, w.Create(t, "dev", "--secrets=false")).Config(t)
 	front := shared.PID(t, "front", "")
 	sockets := func() (n int) {
 		entries, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", front))

@@ -36,6 +36,11 @@ func TestMain(m *testing.M) {
 }
 
 func withSharedInstance(m *testing.M) (code int, err error) {
+	// The processors bound how long these tests take, and memory does not. The tarball's test, and the benchmarks, have the defaults.
+	stack.ProviderFlags = []string{"--k3s-gc-percent=200"}
+	if err := os.Setenv("GOGC", "300"); err != nil {
+		return 0, err
+	}
 	if shared, err = stack.New(); err != nil {
 		return 0, err
 	}
@@ -43,7 +48,7 @@ func withSharedInstance(m *testing.M) (code int, err error) {
 	if err := writeCatalog(); err != nil {
 		return 0, err
 	}
-	if err := shared.Up("--catalog", catalogFile(), "--egress-allow", allowedHost, "--trusted-proxy", "127.0.0.1", "--max-boots=4"); err != nil {
+	if err := shared.Up("--catalog", catalogFile(), "--egress-allow", allowedHost, "--trusted-proxy", "127.0.0.1", "--max-boots=3", "--metrics-address=127.0.0.1:0"); err != nil {
 		return 0, err
 	}
 	return m.Run(), nil

@@ -28,7 +28,7 @@ func TestAMountIsOnlyEverOurs(t *testing.T) {
 	t.Log("the user has a workspace of that name")
 	w.Apply(t, theirs)
 	w.Await(t, "jsonpath={.status.phase}=Ready", "workspace", "dev")
-	c := w.Create(t, "dev")
+	c := w.Create(t, "dev", "--secrets=false")
 	reason(v1alpha1.ReasonWorkspaceConflict)
 	w.Virtual(t, c).Kubectl("get", "namespace", "kube-system").Run(t)
 	w.Patch(t, "dev", `{"mount":false}`)
@@ -39,7 +39,7 @@ func TestAMountIsOnlyEverOurs(t *testing.T) {
 
 	t.Log("once that has gone, the mount leads into the cluster")
 	w.Kubectl("delete", "workspace", "dev", "--wait=false").Run(t)
-	c = w.Create(t, "dev")
+	c = w.Create(t, "dev", "--secrets=false")
 	reason(v1alpha1.ReasonMounted)
 	w.Await(t, "jsonpath={.status.phase}=Ready", "workspace", "dev")
 	inside := w.Mount(t, c)

@@ -87,7 +87,7 @@ func (b bytewise) Write(p []byte) (int, error) {
 
 func TestTheDirectRoute(t *testing.T) {
 	t.Parallel()
-	c := shared.Workspace(t, stack.Bound, "alice").Create(t, "dev")
+	c := shared.Workspace(t, stack.Bound, "alice").Create(t, "dev", "--secrets=false")
 	silent := dial(t, c)
 
 	for protocol, major := range map[string]int{"http/1.1": 1, "h2": 2} {

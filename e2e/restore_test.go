@@ -176,6 +176,6 @@ func TestAScheduleSkipsWhatHasNotChangedAndKeepsTheNewest(t *testing.T) {
 	require.Equal(t, boots, starts(t, shared, c.ID()))
 
 	w.Kubectl("slipway", "delete", "dev").Run(t)
-	w.Create(t, "heir", "--from-snapshot=asleep").Kubectl("get", "configmap", "change-4").Run(t)
+	w.Create(t, "heir", "--from-snapshot=asleep", "--secrets=false").Kubectl("get", "configmap", "change-4").Run(t)
 	w.Await(t, "condition=Ready", "snapshot", "by-hand")
 }

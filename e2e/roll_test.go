@@ -104,7 +104,7 @@ func TestRollsFailNoRequest(t *testing.T) {
 func TestARollThatIsKilledLeavesOneSlot(t *testing.T) {
 	t.Parallel()
 	w := shared.Workspace(t, stack.Bound, "alice")
-	c := w.Create(t, "dev", "--mount=false")
+	c := w.Create(t, "dev", "--mount=false", "--secrets=false")
 	c.Kubectl("create", "configmap", "kept").Run(t)
 	twoSlots := func() (pids []int) {
 		t.Helper()
@@ -171,7 +171,7 @@ func TestARollThatIsKilledLeavesOneSlot(t *testing.T) {
 func TestARollNeedsASchedulerThatWorks(t *testing.T) {
 	t.Parallel()
 	w := shared.Workspace(t, stack.Bound, "alice")
-	c := w.Create(t, "dev", "--mount=false")
+	c := w.Create(t, "dev", "--mount=false", "--secrets=false")
 	w.Patch(t, "dev", `{"apiServer":{"runtimeConfig":{"policy/v1":false}}}`)
 	w.Kubectl("wait", "cluster", "dev", "--timeout=4m", `--for=jsonpath={.status.conditions[?(@.type=="UpToDate")].reason}=RollFailed`).Run(t)
 	c.Kubectl("get", "poddisruptionbudgets").Run(t)

@@ -82,10 +82,10 @@ func TestAHostsCapacity(t *testing.T) {
 	host.front(t)
 	stopProvider := host.provider(t, "--max-awake=1")
 	w := host.workspace(t)
-	a := w.Create(t, "a", "--mount=false", "--power=On")
+	a := w.Create(t, "a", "--mount=false", "--secrets=false", "--power=On")
 
 	t.Log("with no cluster that may sleep, a new one says so, and waits")
-	w.Kubectl("slipway", "create", "b", "--mount=false", "--wait=false").Run(t)
+	w.Kubectl("slipway", "create", "b", "--mount=false", "--secrets=false", "--wait=false").Run(t)
 	stack.Contains(t, w.AwaitReason(t, "b", v1alpha1.ConditionReady, v1alpha1.ReasonHostFull), "none of them is idle")
 	b := w.Open(t, "b")
 
@@ -126,7 +126,7 @@ func TestAFullHostMisleadsNobody(t *testing.T) {
 	t.Log("a cluster that keeps failing gives up its room")
 	w.Apply(t, stack.Manifest("broken", "{mount: false, apiServer: {featureGates: {NoSuchGate: true}}}"))
 	w.AwaitReason(t, "broken", v1alpha1.ConditionReady, v1alpha1.ReasonControlPlaneFailed)
-	w.Create(t, "a", "--mount=false", "--power=On", "--pod-cidr=10.50.0.0/16")
+	w.Create(t, "a", "--mount=false", "--secrets=false", "--power=On", "--pod-cidr=10.50.0.0/16")
 	w.Kubectl("delete", "cluster", "broken").Run(t)
 
 	t.Log("a spare that cannot wake is not Ready")

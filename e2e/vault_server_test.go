@@ -165,26 +165,10 @@ func accessors(t *testing.T, server stack.VaultLogin) (all []string) {
 	return all
 }
 
-// externalVault starts a server in its development mode, which keeps all in memory.
-func externalVault(t *testing.T) (root stack.VaultLogin, auditLog string) {
-	t.Helper()
-	address, dir := strings.Replace(freeAddress(t), "127.0.0.2", "127.0.0.1", 1), t.TempDir()
-	root = stack.VaultLogin{URL: "https://" + address, CAFile: filepath.Join(dir, "vault-ca.pem"), Token: "root"}
-	cmd := stack.VaultLogin{}.CLI(t, "server", "-dev", "-dev-tls", "-dev-tls-cert-dir", dir, "-dev-listen-address", address, "-dev-root-token-id", root.Token, "-dev-no-store-token").Cmd(t.Context())
-	stack.Must(t, cmd.Start())
-	t.Cleanup(func() { _ = cmd.Wait() }) // the test's end kills it
-	auditLog = filepath.Join(dir, "audit.log")
-	enable := root.CLI(t, "audit", "enable", "file", "file_path="+auditLog)
-	stack.Eventually(t, "the server", func() error { return enable.Try(t.Context()).Err() })
-	return root, auditLog
-}
-
 func TestAnExternalVault(t *testing.T) {
 	t.Parallel()
-	root, auditLog := externalVault(t)
-	root.CLI(t, "policy", "write", "slipway", "../config/vault/policy.hcl").Run(t)
-	newToken := root.CLI(t, "token", "create", "-field=token", "-orphan", "-period=1h", "-policy=slipway")
-	token := newToken.Run(t)
+	root, auditLog := stack.ExternalVault(t)
+	token := root.ProviderToken(t)
 	tokenFile := stack.File(t, "token", "\ufeff"+token+"\r\n")
 	host := newOwnHost(t, "root:external")
 	host.install(t, "--allow-bind", "alice-team")
@@ -222,7 +206,7 @@ func TestAnExternalVault(t *testing.T) {
 	c.Kubectl("delete", "externalsecrets", "--all").Run(t)
 
 	t.Log("the token can be replaced")
-	stack.Must(t, os.WriteFile(tokenFile, []byte(newToken.Run(t)), 0o600))
+	stack.Must(t, os.WriteFile(tokenFile, []byte(root.ProviderToken(t)), 0o600))
 	root.CLI(t, "token", "revoke", token).Run(t)
 	w.Secret("put", "db", "password=two").Run(t)
 

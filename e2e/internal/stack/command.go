@@ -9,8 +9,6 @@ import (
 	"strings"
 	"testing"
 	"time"
-
-	"k8s.io/apimachinery/pkg/util/wait"
 )
 
 // Patience bounds every wait. It is long, as the tests share two cores with several clusters.
@@ -34,15 +32,18 @@ func Contains(t *testing.T, text string, wanted ...string) {
 	}
 }
 
-// Eventually waits until check returns nil. It is for what no watch can show.
+// Eventually waits until check returns nil. It is for what no watch can show. It asks less often as the wait
+// grows: most checks start a program, and would take the processor from what they wait for.
 func Eventually(t *testing.T, what string, check func() error) {
 	t.Helper()
-	var last error
-	if wait.PollUntilContextTimeout(t.Context(), 100*time.Millisecond, Patience, true, func(context.Context) (bool, error) {
-		last = check()
-		return last == nil, nil
-	}) != nil {
-		t.Fatalf("waited in vain for %s: %v", what, last)
+	for began := time.Now(); ; {
+		err := check()
+		if err == nil {
+			return
+		} else if time.Since(began) > Patience {
+			t.Fatalf("waited in vain for %s: %v", what, err)
+		}
+		<-time.After(min(100*time.Millisecond+time.Since(began)/4, 2*time.Second))
 	}
 }
 
@@ -60,6 +61,8 @@ type Command struct {
 	Args  []string
 	Env   []string
 	Stdin string
+
+	space *namespace // where Try runs it, if not on the machine's own network
 }
 
 // Result is how it went.
@@ -86,14 +89,16 @@ func (c Command) Cmd(ctx context.Context) *exec.Cmd {
 func (c Command) Try(ctx context.Context) Result {
 	ctx, cancel := context.WithTimeout(ctx, 2*Patience)
 	defer cancel()
-	return Collect(c.Cmd(ctx))
+	return collect(c.space, c.Cmd(ctx))
 }
 
 // Collect runs cmd.
-func Collect(cmd *exec.Cmd) Result {
+func Collect(cmd *exec.Cmd) Result { return collect(nil, cmd) }
+
+func collect(space *namespace, cmd *exec.Cmd) Result {
 	var stdout, stderr bytes.Buffer
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
-	if err := cmd.Run(); cmd.ProcessState == nil {
+	if err := space.do(cmd.Run); cmd.ProcessState == nil {
 		stderr.WriteString(err.Error())
 	}
 	return Result{stdout.String(), stderr.String(), cmd.ProcessState.ExitCode(), strings.Join(cmd.Args, " ")}

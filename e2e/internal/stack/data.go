@@ -47,5 +47,7 @@ func (w Workspace) Snapshots(t *testing.T, flags ...string) []v1alpha1.Snapshot 
 
 // Slipway returns a command of slipway on the instance's state folder.
 func (in *Instance) Slipway(args ...string) Command {
-	return Slipway(append(args, "--state-dir", in.Dir)...)
+	command := Slipway(append(args, "--state-dir", in.Dir)...)
+	command.space = in.space
+	return command
 }

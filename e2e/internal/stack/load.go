@@ -116,27 +116,29 @@ func (l *Load) Stop() {
 
 // Follow watches the counters from their start, and goes on after each clean end from where it was, as
 // an informer does. Any other end, and any missed or repeated count, fails the test. The returned function
-// is for after Stop: it waits for the last counts, and says how often the watch has ended.
+// is for after Stop: it waits for the last counts, stops, and says how often the watch has ended.
 func (l *Load) Follow(t *testing.T) (caughtUp func() (ends int)) {
 	t.Helper()
 	seen := make([]atomic.Int64, len(l.acknowledged))
 	var ended atomic.Int64
 	done := make(chan struct{})
+	ctx, stop := context.WithCancel(t.Context())
 	t.Cleanup(func() { <-done })
 	go func() {
 		defer close(done)
-		for version := l.since; t.Context().Err() == nil; ended.Add(1) {
-			events, err := l.client.CoreV1().ConfigMaps(loadNamespace).Watch(t.Context(), metav1.ListOptions{ResourceVersion: version, AllowWatchBookmarks: true})
+		for version := l.since; ctx.Err() == nil; ended.Add(1) {
+			events, err := l.client.CoreV1().ConfigMaps(loadNamespace).Watch(ctx, metav1.ListOptions{ResourceVersion: version, AllowWatchBookmarks: true})
 			if err == nil {
 				version, err = count(events, version, seen)
 			}
-			if err != nil && t.Context().Err() == nil {
+			if err != nil && ctx.Err() == nil {
 				t.Errorf("the watch from %s: %v", version, err)
 				return
 			}
 		}
 	}()
 	return func() int {
+		defer stop()
 		for n := range seen {
 			Eventually(t, "the watch to catch up", func() error {
 				return Holds(t.Failed() || seen[n].Load() == l.acknowledged[n].Load(), "client %d is at %d", n, seen[n].Load())

@@ -29,9 +29,9 @@ func (in *Instance) Login(t *testing.T, kubeconfig []byte) Login {
 	return Login{in, f.Name()}
 }
 
-// Kubectl returns a command of the instance's kubectl, which finds the plugin that "make build" made.
+// Kubectl returns a command of the kubectl that "make e2e" made, which finds the plugin that "make build" made.
 func (l Login) Kubectl(args ...string) Command {
-	return Command{Path: filepath.Join(l.Instance.Dir, "bin", "kubectl"), Args: args, Env: l.Env()}
+	return Command{Path: Bin("tools/kubectl/kubectl"), Args: args, Env: l.Env()}
 }
 
 // Env is the environment of a user of this login.
@@ -39,7 +39,7 @@ func (l Login) Env() []string {
 	return []string{
 		"KUBECONFIG=" + l.Kubeconfig,
 		"KUBECACHEDIR=" + l.Kubeconfig + ".cache",
-		"PATH=" + Bin("") + ":" + filepath.Join(l.Instance.Dir, "bin") + ":" + os.Getenv("PATH"),
+		"PATH=" + Bin("") + ":" + Bin("tools/kubectl") + ":" + os.Getenv("PATH"),
 	}
 }
 

@@ -21,11 +21,11 @@ import (
 // Image is in no registry. It runs e2e/internal/workload.
 const Image = "example.test/workload:1"
 
-// NeedRoot skips a test that runs nodes, for any other user. For root, a missing program fails it.
+// NeedRoot skips a test that runs nodes or hosts, for any other user. For root, a missing program fails it.
 func NeedRoot(t *testing.T) {
 	t.Helper()
 	if os.Geteuid() != 0 {
-		t.Skip("a local node needs root")
+		t.Skip("local nodes and network namespaces need root")
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -18,6 +19,9 @@ import (
 // Users are the token users of an instance's kcp, besides admin and demo. Each is in a group of
 // its own name with "-team" after it.
 var Users = []string{"alice", "bob", "member", "viewer", "editor", "admin2", "system:admin"}
+
+// ProviderFlags are given to every provider, before a test's own.
+var ProviderFlags []string
 
 // Bin returns the path of a program that "make build" made.
 func Bin(name string) string {
@@ -42,6 +46,9 @@ type Instance struct {
 	Dir string
 	// Flags are given to each "up".
 	Flags []string
+
+	// space is a Host's. Its commands run there, as they dial addresses that mean something else outside.
+	space *namespace
 }
 
 // New prepares an instance in a folder of its own, without starting it.
@@ -78,13 +85,13 @@ func (in *Instance) Token(user string) string {
 }
 
 func (in *Instance) slipway(args ...string) (string, error) {
-	result := Command{Path: Bin("slipway"), Args: append(args, "--state-dir", in.Dir)}.Try(context.Background())
+	result := in.Slipway(args...).Try(context.Background())
 	return result.Stdout, result.Err()
 }
 
 // Up starts the instance, or starts it again. It keeps no spares, unless a flag says so.
 func (in *Instance) Up(flags ...string) error {
-	_, err := in.slipway(append(append([]string{"up", "--detach", "--spares=0"}, in.Flags...), flags...)...)
+	_, err := in.slipway(slices.Concat([]string{"up", "--detach", "--spares=0"}, ProviderFlags, in.Flags, flags)...)
 	return err
 }
 
@@ -112,11 +119,15 @@ func (in *Instance) Close(keep bool) error {
 
 // Status is the output of "slipway status -o json".
 type Status struct {
-	Supervisor     int
-	Processes      []Process
-	Clusters       []struct{ ID, Workspace, Name, State string }
+	Supervisor int
+	Processes  []Process
+	Clusters   []struct {
+		ID, Workspace, Name, State, Power string
+		MemoryBytes                       int64
+	}
 	Spares         []struct{ ID, State string }
 	OrphanedVaults []struct{ LogicalCluster, Workspace string }
+	Metrics        string
 }
 
 // Process is one entry of a Status.

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 
 	"slipway.dev/slipway/apis/v1alpha1"
@@ -91,6 +92,30 @@ func (in *Instance) VaultServer(t *testing.T) VaultLogin {
 	v = v.With(v.CLI(t, "write", "-field=token", "auth/approle/login", "role_id="+file.Data.AppRole.RoleID, "secret_id="+file.Data.AppRole.SecretID).Run(t))
 	v.CLI(t, "policy", "write", "slipway-workspace-e2e", "-").With(`path "*" { capabilities = ["create", "read", "update", "delete", "list", "sudo"] }`).Run(t)
 	return v.With(v.CLI(t, "token", "create", "-field=token", "-role=slipway-users", "-policy=slipway-workspace-e2e").Run(t))
+}
+
+// ExternalVault starts a server in its development mode, which keeps all in memory.
+func ExternalVault(t *testing.T) (root VaultLogin, auditLog string) {
+	t.Helper()
+	free, dir := listenOnLoopback(t), t.TempDir()
+	address := free.Addr().String()
+	Must(t, free.Close())
+	root = VaultLogin{URL: "https://" + address, CAFile: filepath.Join(dir, "vault-ca.pem"), Token: "root"}
+	cmd := VaultLogin{}.CLI(t, "server", "-dev", "-dev-tls", "-dev-tls-cert-dir", dir, "-dev-listen-address", address, "-dev-root-token-id", root.Token, "-dev-no-store-token").Cmd(t.Context())
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	Must(t, cmd.Start())
+	t.Cleanup(func() { _ = cmd.Wait() }) // the test's end kills it
+	auditLog = filepath.Join(dir, "audit.log")
+	enable := root.CLI(t, "audit", "enable", "file", "file_path="+auditLog)
+	Eventually(t, "the server", func() error { return enable.Try(t.Context()).Err() })
+	return root, auditLog
+}
+
+// ProviderToken makes a token with just the policy that operators are told to give Slipway.
+func (v VaultLogin) ProviderToken(t *testing.T) string {
+	t.Helper()
+	v.CLI(t, "policy", "write", "slipway", filepath.Join(Bin(""), "..", "config", "vault", "policy.hcl")).Run(t)
+	return v.CLI(t, "token", "create", "-field=token", "-orphan", "-period=1h", "-policy=slipway").Run(t)
 }
 
 // AwaitAbsent waits until the server has no engine, login or policy whose name holds text.

@@ -11,6 +11,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/types"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/client-go/discovery"
+	"k8s.io/client-go/rest"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"slipway.dev/slipway/apis/v1alpha1"
@@ -57,17 +60,23 @@ func (w Workspace) As(t *testing.T, user string) Workspace {
 // Name returns the last part of the workspace's path.
 func (w Workspace) Name() string { return w.Path[strings.LastIndex(w.Path, ":")+1:] }
 
-// Workspace makes a workspace under root, and returns the user who is its admin. It is deleted when
-// the test has passed.
+// Workspace is KeptWorkspace, but deletes the workspace when the test has passed.
 func (in *Instance) Workspace(t *testing.T, kind, owner string) Workspace {
+	t.Helper()
+	w, root := in.KeptWorkspace(t, kind, owner), in.Admin(t, "root")
+	t.Cleanup(func() {
+		if !t.Failed() {
+			Must(t, root.Kubectl("delete", "workspace", w.Name(), "--wait=false", "--ignore-not-found").Try(context.Background()).Err())
+		}
+	})
+	return w
+}
+
+// KeptWorkspace makes a workspace under root, and returns the user who is its admin.
+func (in *Instance) KeptWorkspace(t *testing.T, kind, owner string) Workspace {
 	t.Helper()
 	root, name := in.Admin(t, "root"), "w"+strings.ToLower(rand.Text()[:8])
 	root.Apply(t, fmt.Sprintf("{apiVersion: tenancy.kcp.io/v1alpha1, kind: Workspace, metadata: {name: %s}, spec: {type: %s}}", name, kind))
-	t.Cleanup(func() {
-		if !t.Failed() {
-			Must(t, root.Kubectl("delete", "workspace", name, "--wait=false", "--ignore-not-found").Try(context.Background()).Err())
-		}
-	})
 	root.Await(t, "jsonpath={.status.phase}=Ready", "workspace", name)
 	admin := root.In(t, "root:"+name)
 	admin.Kubectl("create", "clusterrolebinding", "owner", "--clusterrole=cluster-admin", "--user="+owner).Run(t)
@@ -101,8 +110,17 @@ func (w Workspace) Open(t *testing.T, name string) Cluster {
 // Get reads a Cluster.
 func (w Workspace) Get(t *testing.T, name string) *v1alpha1.Cluster {
 	t.Helper()
+	config := w.Config(t)
+	config.Timeout = Patience
+	connections, err := rest.HTTPClientFor(config)
+	Must(t, err)
+	defer utilnet.CloseIdleConnectionsFor(connections.Transport)
+	client, err := discovery.NewDiscoveryClientForConfigAndClient(config, connections)
+	Must(t, err)
+	body, err := client.RESTClient().Get().AbsPath("/apis", v1alpha1.SchemeGroupVersion.String(), "clusters", name).DoRaw(t.Context())
+	Must(t, Holds(err == nil, "get the Cluster %s: %v", name, err))
 	var cluster v1alpha1.Cluster
-	Must(t, json.Unmarshal([]byte(w.Kubectl("get", "cluster", name, "-o", "json").Run(t)), &cluster))
+	Must(t, json.Unmarshal(body, &cluster))
 	return &cluster
 }
 
@@ -126,7 +144,9 @@ func (w Workspace) WriteStatus(t *testing.T, name, status string) {
 // that condition's message.
 func (w Workspace) AwaitReason(t *testing.T, name, condition, reason string) string {
 	t.Helper()
-	w.Await(t, fmt.Sprintf("jsonpath={.status.observedGeneration}=%d", w.Get(t, name).Generation), "cluster", name)
+	if c := w.Get(t, name); c.Status.ObservedGeneration != c.Generation {
+		w.Await(t, fmt.Sprintf("jsonpath={.status.observedGeneration}=%d", c.Generation), "cluster", name)
+	}
 	var message string
 	Eventually(t, condition+" to stay "+reason, func() error {
 		w.Await(t, fmt.Sprintf(`jsonpath={.status.conditions[?(@.type=="%s")].reason}=%s`, condition, reason), "cluster", name)

@@ -1,0 +1,64 @@
+package stack
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	auditv1 "k8s.io/apiserver/pkg/apis/audit/v1"
+)
+
+// KCPWith returns a program for "up --kcp" that runs kcp with more flags. Those are shell words, and
+// $here is the program's folder.
+func KCPWith(t *testing.T, flags string) string {
+	t.Helper()
+	kcp, err := Component("kcp")
+	Must(t, err)
+	dir := t.TempDir()
+	Must(t, os.Symlink(kcp, filepath.Join(dir, "real")))
+	Must(t, os.WriteFile(filepath.Join(dir, "kcp"), []byte("#!/bin/sh\nhere=$(dirname \"$0\")\nexec \"$here/real\" \"$@\" "+flags+"\n"), 0o700))
+	return filepath.Join(dir, "kcp")
+}
+
+// Audit is a kcp that logs what service accounts, such as the provider's, write.
+type Audit struct {
+	// KCP is for "up --kcp".
+	KCP string
+
+	read int
+}
+
+// NewAudit starts nothing.
+func NewAudit(t *testing.T) *Audit {
+	t.Helper()
+	a := &Audit{KCP: KCPWith(t, `--audit-policy-file="$here/policy.yaml" --audit-log-path="$here/audit.log" --audit-log-maxsize=10000`)}
+	Must(t, os.WriteFile(filepath.Join(filepath.Dir(a.KCP), "policy.yaml"), []byte(`
+apiVersion: audit.k8s.io/v1
+kind: Policy
+omitStages: [RequestReceived]
+rules:
+  - {level: Metadata, verbs: [create, update, patch, delete, deletecollection, post, put], userGroups: ["system:serviceaccounts"]}
+`), 0o600))
+	return a
+}
+
+// Writes returns those since the last call, but for the writes to Leases.
+func (a *Audit) Writes(t *testing.T) (writes []string) {
+	t.Helper()
+	log, err := os.ReadFile(filepath.Join(filepath.Dir(a.KCP), "audit.log"))
+	Must(t, err)
+	whole := log[a.read : bytes.LastIndexByte(log, '\n')+1]
+	a.read += len(whole)
+	for line := range bytes.Lines(whole) {
+		var event auditv1.Event
+		Must(t, json.Unmarshal(line, &event))
+		if !strings.Contains(event.RequestURI, "/leases/") {
+			writes = append(writes, fmt.Sprint(event.Verb, " ", event.RequestURI))
+		}
+	}
+	return writes
+}
