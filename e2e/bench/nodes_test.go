@@ -41,7 +41,7 @@ func TestAgainstABareAgent(t *testing.T) {
 		plain.Kubectl("delete", "pods", "--all", "--all-namespaces", "--force").Run(t)
 	}
 	t.Logf("to a running pod, in seconds: a pool %.2f, an agent by hand %.2f", ours, theirs)
-	report(t, []figure{{name: "apply to pod Running, from zero nodes", unit: "s", slipway: median(ours), bare: median(theirs), maxExtra: 3}})
+	report(t, []figure{{name: "apply to pod Running, from zero nodes", unit: "s", slipway: median(ours), beside: median(theirs), target: maxExtra(3)}})
 }
 
 // untilRunning applies a Deployment, calls then, and deletes the Deployment once its pod runs.

@@ -51,7 +51,7 @@ func secretFigures(t *testing.T, w stack.Workspace, c stack.Cluster) []figure {
 	}
 	t.Logf("syncs, in seconds: cold %.2f, warm %.2f", cold, warm)
 	return []figure{
-		{name: "ExternalSecret to Secret, ESO running", unit: "s", slipway: median(warm), limit: 0.5},
-		{name: "ExternalSecret to Secret, ESO stopped", unit: "s", slipway: median(cold), limit: 3},
+		{name: "ExternalSecret to Secret, ESO running", unit: "s", slipway: median(warm), target: atMost(0.5)},
+		{name: "ExternalSecret to Secret, ESO stopped", unit: "s", slipway: median(cold), target: atMost(3)},
 	}
 }

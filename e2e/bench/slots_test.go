@@ -48,10 +48,10 @@ func wakeFigures(t *testing.T, w stack.Workspace, c stack.Cluster, helper, k3s s
 	w.Kubectl("slipway", "sleep", c.Name).Run(t)
 	t.Logf("wakes, in seconds: %.2f and %.2f; bare restarts: %.2f and %.2f, or with no election %.2f", answer, acting, bareReady, bareActing, bareAlone)
 	return []figure{
-		{name: "wake to the first answer", unit: "s", slipway: median(answer), bare: median(bareReady), maxRatio: 1.1},
-		{name: "wake to controllers acting", unit: "s", slipway: median(acting), bare: median(bareActing), maxRatio: 0.3},
-		{name: "the same, beside a k3s that elects no leader", unit: "s", slipway: median(acting), bare: median(bareAlone)},
-		{name: "a sleeping cluster's disk", unit: "MB", slipway: float64(c.Instance.DiskUse(t, c.ID())) / (1 << 20), limit: 5},
+		{name: "wake to the first answer", unit: "s", slipway: median(answer), beside: median(bareReady), target: maxRatio(1.1)},
+		{name: "wake to controllers acting", unit: "s", slipway: median(acting), beside: median(bareActing), target: maxRatio(0.3)},
+		{name: "the same, beside a k3s that elects no leader", unit: "s", slipway: median(acting), beside: median(bareAlone)},
+		{name: "a sleeping cluster's disk", unit: "MB", slipway: float64(c.Instance.DiskUse(t, c.ID())) / (1 << 20), target: atMost(5)},
 	}
 }
 
@@ -93,7 +93,7 @@ func spareFigures(t *testing.T, in *stack.Instance, bareStart float64) (figures 
 			times = append(times, createToWrite(t, in.Demo()))
 		}
 		t.Logf("from %s spare, in seconds: %.2f", pool.name, times)
-		figures = append(figures, figure{name: "create to a first write, from " + pool.name + " spare", unit: "s", slipway: median(times), bare: bareStart, maxRatio: pool.maxRatio})
+		figures = append(figures, figure{name: "create to a first write, from " + pool.name + " spare", unit: "s", slipway: median(times), beside: bareStart, target: maxRatio(pool.maxRatio)})
 	}
 	return figures
 }

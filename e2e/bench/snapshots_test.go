@@ -4,13 +4,11 @@ package bench
 
 import (
 	"fmt"
-	"strconv"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/e2e/internal/stack"
@@ -21,28 +19,6 @@ const (
 	updates = 50_000
 	smallMB = 30
 )
-
-func timed(do func()) float64 {
-	began := time.Now()
-	do()
-	return time.Since(began).Seconds()
-}
-
-// peakMemory samples a process's anonymous resident memory while do runs.
-func peakMemory(pid int, do func()) (megabytes float64) {
-	done, ended := make(chan struct{}), make(chan struct{})
-	go func() {
-		defer close(ended)
-		wait.Until(func() {
-			kB, _ := strconv.ParseFloat(stack.ProcField(pid, "RssAnon"), 64)
-			megabytes = max(megabytes, kB/1024)
-		}, 10*time.Millisecond, done)
-	}()
-	do()
-	close(done)
-	<-ended
-	return megabytes
-}
 
 func TestSnapshots(t *testing.T) {
 	in := stack.Start(t)
@@ -80,10 +56,10 @@ func TestSnapshots(t *testing.T) {
 	t.Logf("at 10, 55 and 100 MB, a snapshot's seconds, a restore's seconds, and the provider's MB: %.2f", costs)
 	w.Kubectl("slipway", "delete", "sized").Run(t)
 	report(t, append([]figure{
-		{name: "clone to Ready, beside a first boot", unit: "s", slipway: median(clones), bare: median(boots), maxRatio: 1},
-		{name: "snapshot of 100 MB, beside 10 MB", unit: "s", slipway: costs[2][0], bare: costs[0][0], maxRatio: 10},
-		{name: "restore of 100 MB, beside 10 MB", unit: "s", slipway: costs[2][1], bare: costs[0][1], maxRatio: 10},
-		{name: "the provider's peak memory in those", unit: "MB", slipway: costs[2][2], bare: costs[0][2], maxExtra: 10},
+		{name: "clone to Ready, beside a first boot", unit: "s", slipway: median(clones), beside: median(boots), target: maxRatio(1)},
+		{name: "snapshot of 100 MB, beside 10 MB", unit: "s", slipway: costs[2][0], beside: costs[0][0], target: maxRatio(10)},
+		{name: "restore of 100 MB, beside 10 MB", unit: "s", slipway: costs[2][1], beside: costs[0][1], target: maxRatio(10)},
+		{name: "the provider's peak memory in those", unit: "MB", slipway: costs[2][2], beside: costs[0][2], target: maxExtra(10)},
 	}, sizeFigures(t, w)...))
 }
 
@@ -96,7 +72,7 @@ func sizeFigures(t *testing.T, w stack.Workspace) []figure {
 		most, began := size(), time.Now()
 		<-time.After(time.Minute) // being left alone is what is measured
 		t.Logf("the datastore had %.1f MB after %s, and %.1f MB %s later", most, after, size(), time.Since(began).Round(time.Second))
-		return figure{name: "datastore, a minute after " + after, unit: "MB", slipway: size(), limit: smallMB}
+		return figure{name: "datastore, a minute after " + after, unit: "MB", slipway: size(), target: atMost(smallMB)}
 	}
 	c.Kubectl("create", "configmap", "counter").Run(t)
 	configMaps := c.Client(t).CoreV1().ConfigMaps("default")

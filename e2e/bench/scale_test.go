@@ -1,0 +1,223 @@
+//go:build e2e
+
+package bench
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/prometheus/procfs"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/client-go/rest"
+
+	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/e2e/internal/stack"
+)
+
+const (
+	workspaces, booted = 50, 20
+	fewer, more        = 100, 1000
+	creates            = 41
+	// A cluster that takes longer than slowAnswer no longer counts as answering.
+	slowAnswer = time.Second
+	awakeStep  = 5
+
+	clustersPath = "/apis/slipway.dev/v1alpha1/clusters"
+	switchedOff  = "{power: 'Off'}"
+)
+
+// crowd is one host's Clusters, dealt out over its workspaces in turn.
+type crowd struct {
+	*stack.Instance
+	workspaces []stack.Workspace
+	apis       []rest.Interface
+	count      int
+	awake      []stack.Cluster
+}
+
+// TestScale has Clusters with the default settings, mounts and secrets included, but for their power.
+func TestScale(t *testing.T) {
+	audit := stack.NewAudit(t)
+	c := &crowd{Instance: stack.Start(t, "--kcp", audit.KCP, "--max-awake=1000", "--max-boots=2")}
+	for range workspaces {
+		w := c.KeptWorkspace(t, stack.Bound, "alice")
+		c.workspaces, c.apis = append(c.workspaces, w), append(c.apis, w.Client(t).RESTClient())
+	}
+	stack.Must(t, c.boot(t, booted))
+	first, since := c.Status(t), time.Now()
+
+	var figures, earlier []figure
+	for _, size := range []int{fewer, more} {
+		t.Logf("%d Clusters, after %.0f s", size, timed(func() { c.growTo(t, size) }))
+		if len(audit.Writes(t)) == 0 {
+			t.Fatal("kcp's audit log does not show the provider's writes")
+		}
+		<-time.After(10 * time.Second) // for the last creates' work to end
+		audit.Writes(t)
+		memory := idleMemory(t, daemons(t, c.Instance))[0]
+		writes := audit.Writes(t)
+		t.Logf("the idle provider's writes, its Lease aside: %v", writes)
+		neighbour := medianGET(t, c.awake[0].Config(t), c.workspaces[0].Virtual(t, c.awake[0]).Config(t))
+		now := []figure{
+			{name: "create to status", unit: "ms", slipway: c.createToStatus(t)},
+			{name: "a neighbour's median GET, direct route", unit: "ms", slipway: neighbour[0]},
+			{name: "the same through the virtual apiserver", unit: "ms", slipway: neighbour[1]},
+		}
+		for i, before := range earlier {
+			now[i].name += fmt.Sprintf(", at %d Clusters beside %d", more, fewer)
+			now[i].beside, now[i].target = before.slipway, maxRatio(1.5)
+			figures = append(figures, now[i])
+		}
+		earlier, figures = now, append(figures,
+			figure{name: fmt.Sprintf("provider and front, with %d Clusters, %d of them booted", size, booted), unit: "MB", slipway: memory, target: atMost(300)},
+			figure{name: "the idle provider's writes to kcp, its Lease aside", slipway: float64(len(writes)), target: atMost(0)})
+	}
+	ended := fmt.Sprintf("booted clusters whose k3s has ended in %.0f minutes", time.Since(since).Minutes())
+	report(t, append(figures, figure{name: ended, slipway: float64(c.restartedSince(t, first)), target: atMost(0)}))
+	t.Run("awake", func(t *testing.T) {
+		report(t, []figure{{name: "clusters that stay awake, each answering", slipway: float64(c.mostAwake(t))}})
+	})
+}
+
+func (c *crowd) restartedSince(t *testing.T, first stack.Status) (count int) {
+	t.Helper()
+	now := c.Status(t)
+	for _, cluster := range c.awake {
+		if pid := now.PID("slot", cluster.ID()); pid == 0 || pid != first.PID("slot", cluster.ID()) {
+			count++
+		}
+	}
+	return count
+}
+
+// add creates the next Cluster, and returns its workspace's number and its name.
+func (c *crowd) add(t *testing.T, spec string) (in int, name string) {
+	t.Helper()
+	in, name = c.count%workspaces, fmt.Sprint("c", c.count)
+	c.count++
+	stack.Must(t, c.apis[in].Post().AbsPath(clustersPath).SetHeader("Content-Type", "application/yaml").Body([]byte(stack.Manifest(name, spec))).Do(t.Context()).Error())
+	return in, name
+}
+
+// awaitCondition watches a Cluster until it has the condition, with any status unless that has to be true.
+func (c *crowd) awaitCondition(ctx context.Context, in int, name, condition string, wantTrue bool) error {
+	ctx, cancel := context.WithTimeout(ctx, stack.Patience)
+	defer cancel()
+	stream, err := c.apis[in].Get().AbsPath(clustersPath).Param("watch", "true").Param("fieldSelector", "metadata.name="+name).Stream(ctx)
+	if err != nil {
+		return err
+	}
+	defer stream.Close()
+	for events := json.NewDecoder(stream); ; {
+		var event struct{ Object v1alpha1.Cluster }
+		if err := events.Decode(&event); err != nil {
+			return fmt.Errorf("wait for %s of %s: %w", condition, name, err)
+		}
+		if all := event.Object.Status.Conditions; meta.IsStatusConditionTrue(all, condition) || (!wantTrue && meta.FindStatusCondition(all, condition) != nil) {
+			return nil
+		}
+	}
+}
+
+// boot adds so many clusters that stay awake.
+func (c *crowd) boot(t *testing.T, count int) error {
+	t.Helper()
+	for range count {
+		in, name := c.add(t, "{power: 'On'}")
+		if err := c.awaitCondition(t.Context(), in, name, v1alpha1.ConditionReady, true); err != nil {
+			return err
+		}
+		c.awake = append(c.awake, c.workspaces[in].Open(t, name))
+	}
+	return nil
+}
+
+// growTo adds Clusters that are switched off, up to one for each workspace at a time.
+func (c *crowd) growTo(t *testing.T, size int) {
+	t.Helper()
+	for c.count < size {
+		batch := map[int]string{}
+		for range min(workspaces, size-c.count) {
+			in, name := c.add(t, switchedOff)
+			batch[in] = name
+		}
+		for in, name := range batch {
+			stack.Must(t, c.awaitCondition(t.Context(), in, name, v1alpha1.ConditionKubeconfigReady, true))
+			stack.Must(t, c.awaitCondition(t.Context(), in, name, v1alpha1.ConditionMounted, true))
+		}
+	}
+}
+
+// createToStatus is the median, in milliseconds, from a Cluster's POST to a status that has the Ready condition.
+func (c *crowd) createToStatus(t *testing.T) float64 {
+	t.Helper()
+	var times []float64
+	for range creates {
+		var in int
+		var name string
+		times = append(times, 1000*timed(func() {
+			in, name = c.add(t, switchedOff)
+			stack.Must(t, c.awaitCondition(t.Context(), in, name, v1alpha1.ConditionReady, false))
+		}))
+		stack.Must(t, c.awaitCondition(t.Context(), in, name, v1alpha1.ConditionMounted, true))
+		<-time.After(time.Second) // for its work in kcp to end
+	}
+	return median(times)
+}
+
+// mostAwake boots more clusters until one fails to start or to answer in time, or memory gets short.
+func (c *crowd) mostAwake(t *testing.T) (most int) {
+	t.Helper()
+	for {
+		err := c.allAnswer(t)
+		if err == nil {
+			most = len(c.awake)
+			err = hasMemory()
+		}
+		if err == nil {
+			err = c.boot(t, awakeStep)
+		}
+		if err != nil {
+			t.Logf("with %d awake: %v", len(c.awake), err)
+			return most
+		}
+	}
+}
+
+// allAnswer reads a few times from each, on a new connection.
+func (c *crowd) allAnswer(t *testing.T) error {
+	t.Helper()
+	<-time.After(10 * time.Second) // for the last boot's own work to end
+	var slowest float64
+	for _, cluster := range c.awake {
+		from := newReader(t, cluster.Config(t))
+		for range rounds {
+			ctx, cancel := context.WithTimeout(t.Context(), slowAnswer)
+			var err error
+			slowest = max(slowest, timed(func() { _, err = from.get(ctx, small) }))
+			if cancel(); err != nil {
+				return err
+			}
+		}
+		from.client.CloseIdleConnections()
+	}
+	t.Logf("%d awake, and the slowest answer took %.0f ms", len(c.awake), 1000*slowest)
+	return nil
+}
+
+// hasMemory fails once the next step could leave the machine less than a tenth.
+func hasMemory() error {
+	const perClusterKB = 400 << 10
+	proc, err := procfs.NewDefaultFS()
+	if err != nil {
+		return err
+	}
+	memory, err := proc.Meminfo()
+	if err != nil {
+		return err
+	}
+	return stack.Holds(*memory.MemAvailable > *memory.MemTotal/10+awakeStep*perClusterKB, "only %d MB of memory are left", *memory.MemAvailable>>10)
+}
