@@ -85,12 +85,15 @@ func (c *Set) Release() {
 }
 
 func (c *Set) runOnce(ch Child, log logFile) error {
+	from := log.size()
 	cmd, err := c.spawn(ch, log)
 	if err != nil {
 		return fmt.Errorf("start %s: %w", ch.Role, err)
 	}
 	ended := make(chan error, 1)
-	go func() { ended <- fmt.Errorf("%s ended (%s): %s: see %s", ch.Role, exitOf(cmd), log.lastLine(), log) }()
+	go func() {
+		ended <- fmt.Errorf("%s ended (%s): %s: see %s", ch.Role, exitOf(cmd), log.lastWords(from), log)
+	}()
 	if !ch.Foreign {
 		// Until it holds its lock, nothing that stops the instance can find it.
 		_ = wait.PollUntilContextCancel(context.Background(), 50*time.Millisecond, true, func(context.Context) (bool, error) {

@@ -7,10 +7,13 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"regexp"
 	"time"
 )
 
 const maxLogSize = 10 << 20
+
+var crashLine = regexp.MustCompile(`(?m)^(?:panic|fatal error): .*`)
 
 // logFile is the path of a log that a child appends to by itself.
 type logFile string
@@ -37,8 +40,8 @@ func (l logFile) keepSmall(ctx context.Context) {
 
 // rotate copies and truncates, because the writer keeps the file open.
 func (l logFile) rotate(limit int64) error {
-	if info, err := os.Stat(string(l)); err != nil || info.Size() <= limit {
-		return nil // it has not been written yet
+	if l.size() <= limit {
+		return nil
 	}
 	from, err := os.OpenFile(string(l), os.O_RDWR, 0)
 	if err != nil {
@@ -56,9 +59,26 @@ func (l logFile) rotate(limit int64) error {
 	return from.Truncate(0)
 }
 
-func (l logFile) lastLine() string {
+// size is 0 for a log that has not been written yet.
+func (l logFile) size() int64 {
+	info, err := os.Stat(string(l))
+	if err != nil {
+		return 0
+	}
+	return info.Size()
+}
+
+// lastWords returns the line that best says why a process ended, which began to write at the offset from.
+// That is the last one, but for a Go program's crash, whose cause stands before its stacks.
+func (l logFile) lastWords(from int64) string {
 	content, _ := os.ReadFile(string(l))
-	content = bytes.TrimSpace(content)
-	line := content[bytes.LastIndexByte(content, '\n')+1:]
+	if from <= int64(len(content)) { // else it has been rotated
+		content = content[from:]
+	}
+	line := crashLine.Find(content)
+	if line == nil {
+		content = bytes.TrimSpace(content)
+		line = content[bytes.LastIndexByte(content, '\n')+1:]
+	}
 	return string(line[:min(len(line), 300)])
 }

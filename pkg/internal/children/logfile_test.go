@@ -20,5 +20,16 @@ func TestALogRotatesUnderItsWriter(t *testing.T) {
 	}
 	old, _ := os.ReadFile(string(log) + ".1")
 	require.Equal(t, "first\nsecond\n", string(old))
-	require.Equal(t, "third", log.lastLine())
+	require.Equal(t, "third", log.lastWords(100))
+}
+
+func TestACrashIsNamedByItsCause(t *testing.T) {
+	const crashed = "starting\nfatal error: concurrent map writes\n\ngoroutine 1 [running]:\nmain.main()\n\tmain.go:1 +0x1\n"
+	log := logFile(filepath.Join(t.TempDir(), "kcp.log"))
+	require.NoError(t, os.WriteFile(string(log), []byte(crashed), 0o600))
+	require.Equal(t, "fatal error: concurrent map writes", log.lastWords(0))
+
+	next := log.size()
+	require.NoError(t, os.WriteFile(string(log), []byte(crashed+"starting\nerror: the port is taken\n"), 0o600))
+	require.Equal(t, "error: the port is taken", log.lastWords(next))
 }
