@@ -3,6 +3,7 @@ package datastore
 import (
 	"context"
 	"database/sql"
+	"sync/atomic"
 
 	"github.com/k3s-io/kine/pkg/drivers/generic"
 	"github.com/k3s-io/kine/pkg/server"
@@ -18,6 +19,8 @@ type oneWriter struct {
 	*generic.Generic
 	queue chan *write
 	ended <-chan struct{}
+	// newest gets the revision of each write, before its writer hears of it.
+	newest *atomic.Int64
 }
 
 // write is one of kine's. revision, which is zero if its condition did not hold, and err are set once done is closed.
@@ -35,8 +38,8 @@ type write struct {
 // committer writes a batch, whole or not at all, and sets its revisions.
 type committer func(ctx context.Context, batch []*write) error
 
-func newOneWriter(ctx context.Context, kine *generic.Generic) oneWriter {
-	return oneWriter{kine, make(chan *write), ctx.Done()}
+func newOneWriter(ctx context.Context, kine *generic.Generic, newest *atomic.Int64) oneWriter {
+	return oneWriter{kine, make(chan *write), ctx.Done(), newest}
 }
 
 // run returns when ctx ends. After an error for which isOfOne holds, nothing has been written, and each tries alone.
@@ -54,6 +57,9 @@ func (o oneWriter) run(ctx context.Context, commit committer, isOfOne func(error
 			one.err = err
 			if len(batch) > 1 && isOfOne(err) {
 				one.err = commit(ctx, batch[i:i+1])
+			}
+			if one.err == nil && one.revision > o.newest.Load() {
+				o.newest.Store(one.revision)
 			}
 			close(one.done)
 		}

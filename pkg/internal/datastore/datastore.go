@@ -10,6 +10,7 @@ import (
 	"math"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/k3s-io/kine/pkg/drivers"
@@ -69,6 +70,8 @@ type Store struct {
 	// kine acknowledges it without having written it.
 	compacting sync.RWMutex
 	size       size
+	// newest is the revision of the last write since it was opened.
+	newest atomic.Int64
 }
 
 // Open opens a datastore, which must exist. Only with mayBeNew may it be empty.

@@ -43,6 +43,13 @@ func (g guarded) Delete(ctx context.Context, key string, revision int64) (int64,
 	return g.Backend.Delete(ctx, key, revision)
 }
 
+// CurrentRevision is what progress reports name. After writes that overlap, kine's own stays behind until the next one,
+// and a list waits in vain for the apiserver's cache to catch up.
+func (g guarded) CurrentRevision(ctx context.Context) (int64, error) {
+	known, err := g.Backend.CurrentRevision(ctx)
+	return max(known, g.store.newest.Load()), err
+}
+
 // Compact also succeeds if Tidy has been there first.
 func (g guarded) Compact(ctx context.Context, revision int64) (int64, error) {
 	current, err := g.CurrentRevision(ctx)

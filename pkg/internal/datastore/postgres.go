@@ -74,7 +74,7 @@ func (d database) open(ctx context.Context, s *Store, running *sync.WaitGroup, m
 	if !patience.Stop() || err != nil {
 		return errors.Join(postgres.ErrUnavailable, err, conn.Close(ctx))
 	}
-	writer, own := newOneWriter(ctx, kine), &appender{login, conn}
+	writer, own := newOneWriter(ctx, kine, &s.newest), &appender{login, conn}
 	running.Go(func() {
 		writer.run(ctx, own.commit, isOfOneRow)
 		own.conn.Close(context.WithoutCancel(ctx))

@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -93,4 +94,26 @@ func TestAWatchsProgressNeverGoesBack(t *testing.T) {
 		require.GreaterOrEqual(t, revision, reached)
 		reached = revision
 	}
+}
+
+func TestTheCurrentRevisionIsThatOfTheLastWrite(t *testing.T) {
+	onBoth(t, func(t *testing.T, source Source) {
+		store := opened(t, source)
+		backend := guarded{store.backend, store}
+		for round := range 20 {
+			var writing sync.WaitGroup
+			written := make([]int64, 8)
+			for n := range written {
+				writing.Go(func() {
+					var err error
+					written[n], err = backend.Create(t.Context(), fmt.Sprintf("/a/%d-%d", round, n), []byte("v"), 0)
+					assert.NoError(t, err)
+				})
+			}
+			writing.Wait()
+			current, err := backend.CurrentRevision(t.Context())
+			require.NoError(t, err)
+			require.Equal(t, slices.Max(written), current)
+		}
+	})
 }

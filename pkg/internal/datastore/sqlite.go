@@ -48,7 +48,7 @@ func (f File) open(ctx context.Context, s *Store, running *sync.WaitGroup, mayBe
 		return err
 	}
 	dialect.GetSingleSQL, dialect.GetSingleValSQL = getOne(generic.Columns, "GetSingle"), getOne(generic.WithVal, "GetSingleVal")
-	writer := newOneWriter(ctx, dialect)
+	writer := newOneWriter(ctx, dialect, &s.newest)
 	running.Go(func() {
 		writer.run(ctx, writer.commitToFile, func(err error) bool { return errors.Is(classify(err), syscall.ENOSPC) })
 	})
