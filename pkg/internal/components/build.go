@@ -42,7 +42,7 @@ func (c Component) pin() (*pin, error) {
 
 func newPin(c Component, mod, sum []byte, cache string) *pin {
 	recipe := fmt.Appendf(nil, "%q %q %q %q %v %q %s", mod, sum, c.pkg, c.tags, c.cgo, c.stamps, runtime.GOARCH)
-	key := sha256.Sum256(append(recipe, c.omit.holding+c.source...))
+	key := sha256.Sum256(append(recipe, c.patch.recipe()+c.source...))
 	return &pin{c, mod, sum, filepath.Join(cache, fmt.Sprintf("%s-%x", c.Name, key[:8]), c.Name)}
 }
 
@@ -99,7 +99,7 @@ func (p *pin) build(ctx context.Context, out io.Writer) error {
 				return err
 			}
 		}
-		if err := p.applyOmission(ctx, work); err != nil {
+		if err := p.applyPatch(ctx, work); err != nil {
 			return err
 		}
 		draft := filepath.Join(work, p.Name)

@@ -29,8 +29,8 @@ type Component struct {
 	stamps []string
 	// cost is the processor time of a build from cold caches, for the first estimate.
 	cost time.Duration
-	// omit, if set, is a line that is left out of the source.
-	omit omission
+	// patch, if set, is applied to the source.
+	patch patch
 	// asset is a file or a folder of the module assetIn that Slipway needs beside the program.
 	asset, assetIn string
 	// pinOf names the pin of a component that no program on PATH stands in for.
@@ -61,10 +61,8 @@ var (
 			"k8s.io/component-base/version.gitMajor=1",
 			"k8s.io/component-base/version.gitMinor=31",
 		},
-		cost: 9 * time.Minute,
-		// This release watches Events under both of their API groups. With a claim on Events, it then adds
-		// the claim's label under one and removes it under the other, for ever, on more than a core.
-		omit: omission{module: "github.com/kcp-dev/kcp", file: "pkg/informer/informer.go", holding: `gvrFor("events.k8s.io", "v1", "events"):`},
+		cost:  9 * time.Minute,
+		patch: kcpPatch,
 	}
 	// K3s is every cluster's control plane, and kubectl too when it is called by that name. Its Asset is
 	// the folder of its add-ons' manifests.

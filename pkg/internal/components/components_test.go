@@ -57,6 +57,20 @@ func TestEachPinHasItsOwnPlace(t *testing.T) {
 	require.Equal(t, base, newPin(K3s, []byte("mod"), []byte("sum"), "/cache").binary)
 	require.NotEqual(t, base, newPin(K3s, []byte("mod"), []byte("other"), "/cache").binary)
 	require.NotEqual(t, base, newPin(restamped, []byte("mod"), []byte("sum"), "/cache").binary)
+
+	one, other := K3s, K3s
+	one.patch.edits, other.patch.edits = []edit{{"file", "from", "one"}}, []edit{{"file", "from", "other"}}
+	require.NotEqual(t, newPin(one, nil, nil, "/cache").binary, newPin(other, nil, nil, "/cache").binary)
+}
+
+func TestAnEditNeedsItsTextOnce(t *testing.T) {
+	source := t.TempDir()
+	require.NoError(t, os.WriteFile(filepath.Join(source, "file"), []byte("once twice twice"), 0o600))
+	require.ErrorContains(t, edit{"file", "never", "x"}.apply(source), "file has the text to replace 0 times")
+	require.ErrorContains(t, edit{"file", "twice", "x"}.apply(source), "file has the text to replace 2 times")
+	require.NoError(t, edit{"file", "once", "x"}.apply(source))
+	content, _ := os.ReadFile(filepath.Join(source, "file"))
+	require.Equal(t, "x twice twice", string(content))
 }
 
 func TestTwoBuildsAtOnceAreOne(t *testing.T) {
