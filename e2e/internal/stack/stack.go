@@ -109,7 +109,7 @@ func (in *Instance) Close(keep bool) error {
 	if !keep {
 		return os.RemoveAll(filepath.Dir(in.Dir))
 	}
-	// up's is the last, where a reader begins: it says what has ended, and why.
+	// up.log comes last, so that a cut output keeps it: it says which process has ended, and why.
 	for _, name := range []string{"provider", "front", "up"} {
 		log, _ := os.ReadFile(filepath.Join(in.Dir, "logs", name+".log"))
 		fmt.Fprintf(os.Stderr, "--- the end of %s.log:\n%s\n", name, log[max(0, len(log)-4000):])

@@ -85,8 +85,12 @@ func (c *Set) Release() {
 }
 
 func (c *Set) runOnce(ch Child, log logFile) error {
-	from := log.size()
-	cmd, err := c.spawn(ch, log)
+	lock, err := proclock.Acquire(c.ctx, c.dir.Lock(ch.Role))
+	if err != nil {
+		return fmt.Errorf("start %s: %w", ch.Role, err)
+	}
+	from := log.size() // only now has the last one ceased to write
+	cmd, err := c.spawn(ch, log, lock)
 	if err != nil {
 		return fmt.Errorf("start %s: %w", ch.Role, err)
 	}
@@ -113,11 +117,8 @@ func exitOf(cmd *exec.Cmd) *os.ProcessState {
 	return cmd.ProcessState
 }
 
-func (c *Set) spawn(ch Child, log logFile) (*exec.Cmd, error) {
-	lock, err := proclock.Acquire(c.ctx, c.dir.Lock(ch.Role))
-	if err != nil {
-		return nil, err
-	}
+// spawn closes the role's lock, or leaves it to the child.
+func (c *Set) spawn(ch Child, log logFile, lock proclock.Lock) (*exec.Cmd, error) {
 	defer lock.Close()
 	out, err := log.open()
 	if err != nil {

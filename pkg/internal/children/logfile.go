@@ -2,6 +2,7 @@ package children
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"io"
 	"log/slog"
@@ -80,5 +81,5 @@ func (l logFile) lastWords(from int64) string {
 		content = bytes.TrimSpace(content)
 		line = content[bytes.LastIndexByte(content, '\n')+1:]
 	}
-	return string(line[:min(len(line), 300)])
+	return cmp.Or(string(line[:min(len(line), 300)]), "it wrote nothing")
 }

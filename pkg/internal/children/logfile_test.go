@@ -30,6 +30,7 @@ func TestACrashIsNamedByItsCause(t *testing.T) {
 	require.Equal(t, "fatal error: concurrent map writes", log.lastWords(0))
 
 	next := log.size()
+	require.Equal(t, "it wrote nothing", log.lastWords(next))
 	require.NoError(t, os.WriteFile(string(log), []byte(crashed+"starting\nerror: the port is taken\n"), 0o600))
 	require.Equal(t, "error: the port is taken", log.lastWords(next))
 }
