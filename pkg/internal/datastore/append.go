@@ -19,7 +19,7 @@ type oneWriter struct {
 	*generic.Generic
 	queue chan *write
 	ended <-chan struct{}
-	// newest gets the revision of each write, before its writer hears of it.
+	// newest gets the revision of each write that succeeds, before its writer hears of it.
 	newest *atomic.Int64
 }
 

@@ -70,7 +70,7 @@ type Store struct {
 	// kine acknowledges it without having written it.
 	compacting sync.RWMutex
 	size       size
-	// newest is the revision of the last write since it was opened.
+	// newest is the revision of the last acknowledged write since it was opened.
 	newest atomic.Int64
 }
 

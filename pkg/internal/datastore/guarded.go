@@ -47,7 +47,10 @@ func (g guarded) Delete(ctx context.Context, key string, revision int64) (int64,
 // and a list waits in vain for the apiserver's cache to catch up.
 func (g guarded) CurrentRevision(ctx context.Context) (int64, error) {
 	known, err := g.Backend.CurrentRevision(ctx)
-	return max(known, g.store.newest.Load()), err
+	if newest := g.store.newest.Load(); newest > known {
+		return newest, nil // also in an outage: after one error, kine would send a stream no more reports
+	}
+	return known, err
 }
 
 // Compact also succeeds if Tidy has been there first.
