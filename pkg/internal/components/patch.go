@@ -20,7 +20,7 @@ type edit struct{ file, from, to string }
 // kcpPatch mends two faults that later releases do not have. scripts/licenses.sh names the files.
 var kcpPatch = patch{module: "github.com/kcp-dev/kcp", edits: []edit{
 	// kcp watches Events under both of their API groups. With a claim on Events, it then adds the claim's
-	// label under one and removes it under the other, for ever, on more than a core.
+	// label under one and removes it under the other, for ever, on more than a core. The edit makes that line a comment.
 	{file: "pkg/informer/informer.go", from: `gvrFor("events.k8s.io", "v1", "events"):`, to: "//"},
 	// The first request for /openapi/v3, which "kubectl apply" makes, builds all groups' documents at once. They
 	// write to the same definitions, which now and then ends kcp. Given none, each build makes its own.
