@@ -17,6 +17,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
+	rbacapply "k8s.io/client-go/applyconfigurations/rbac/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -77,7 +78,22 @@ func startBare(t *testing.T, helper, k3s, dir string, flags ...string) *bare {
 	b.ready = time.Since(began).Seconds()
 	controllersAct(t, client)
 	b.acting = time.Since(began).Seconds()
+	grantK3s(t, client)
 	return b
+}
+
+// grantK3s gives k3s the right that a keeper gives it, and without which it would ask again each second.
+func grantK3s(t *testing.T, client *kubernetes.Clientset) {
+	t.Helper()
+	const name = "slipway:k3s"
+	as := metav1.ApplyOptions{FieldManager: "bench"}
+	_, err := client.RbacV1().ClusterRoles().Apply(t.Context(), rbacapply.ClusterRole(name).
+		WithRules(rbacapply.PolicyRule().WithAPIGroups("discovery.k8s.io").WithResources("endpointslices").WithVerbs("list", "watch")), as)
+	stack.Must(t, err)
+	_, err = client.RbacV1().ClusterRoleBindings().Apply(t.Context(), rbacapply.ClusterRoleBinding(name).
+		WithRoleRef(rbacapply.RoleRef().WithKind("ClusterRole").WithName(name)).
+		WithSubjects(rbacapply.Subject().WithKind("User").WithName("system:k3s-controller")), as)
+	stack.Must(t, err)
 }
 
 // controllersAct returns when a new namespace has its service account.
