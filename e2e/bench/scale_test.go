@@ -57,7 +57,7 @@ func TestScale(t *testing.T) {
 		}
 		<-time.After(10 * time.Second) // for the last creates' work to end
 		audit.Writes(t)
-		memory := idleMemory(t, daemons(t, c.Instance))[0]
+		memory := idleMemory(t, daemons(t, c.Instance), []int{first.PID("kcp", "")})
 		writes := audit.Writes(t)
 		t.Logf("the idle provider's writes, its Lease aside: %v", writes)
 		neighbour := medianGET(t, c.awake[0].Config(t), c.workspaces[0].Virtual(t, c.awake[0]).Config(t))
@@ -72,7 +72,8 @@ func TestScale(t *testing.T) {
 			figures = append(figures, now[i])
 		}
 		earlier, figures = now, append(figures,
-			figure{name: fmt.Sprintf("provider and front, with %d Clusters, %d of them booted", size, booted), unit: "MB", slipway: memory, target: atMost(300)},
+			figure{name: fmt.Sprintf("provider and front, with %d Clusters, %d of them booted", size, booted), unit: "MB", slipway: memory[0], target: atMost(300)},
+			figure{name: "kcp, with a mount for each", unit: "MB", slipway: memory[1]},
 			figure{name: "the idle provider's writes to kcp, its Lease aside", slipway: float64(len(writes)), target: atMost(0)})
 	}
 	ended := fmt.Sprintf("booted clusters whose k3s has ended in %.0f minutes", time.Since(since).Minutes())
