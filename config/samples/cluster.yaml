@@ -6,7 +6,7 @@ metadata:
 spec:
   channel: stable
   updatePolicy: Automatic
-  power: Auto
+  power: Auto # or "On" or "Off", in quotes
   idleTimeout: 15m
   networking:
     podCIDR: 10.42.0.0/16
