@@ -98,6 +98,25 @@ func (h *ownHost) workspace(t *testing.T) stack.Workspace {
 	return w
 }
 
+func TestARevokedProviderTokenStaysRevoked(t *testing.T) {
+	t.Parallel()
+	const home = "root:revoked"
+	host := newOwnHost(t, home)
+	old := shared.Login(t, []byte(host.install(t)))
+	hosts := func(as stack.Login) stack.Command {
+		return as.Kubectl("get", "--raw", "/clusters/"+home+"/apis/slipway.dev/v1alpha1/hosts")
+	}
+	stack.Eventually(t, "the first token to work", func() error { return hosts(old).Try(t.Context()).Err() })
+	shared.Admin(t, home).Kubectl("delete", "secret", "--namespace", v1alpha1.ProviderNamespace, "provider-token").Run(t)
+	host.install(t)
+	stack.Eventually(t, "kcp to forget that token", func() error {
+		answer := hosts(old).Try(t.Context())
+		return stack.Holds(strings.Contains(answer.Stderr, "You must be logged in"), "%+v", answer)
+	})
+	stack.Eventually(t, "the new token to work", func() error { return hosts(host.identity).Try(t.Context()).Err() })
+	hosts(old).Fails(t, "You must be logged in")
+}
+
 func TestOnAnExistingKCP(t *testing.T) {
 	t.Parallel()
 	const home = "root:platform"

@@ -7,7 +7,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
@@ -35,7 +37,8 @@ func providerIdentity(ctx context.Context, client dynamic.Interface, c Config) (
 	if err := Apply(ctx, kube.Namespaces.On(client), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: providerNamespace}}); err != nil {
 		return nil, err
 	}
-	if err := Apply(ctx, kube.ServiceAccounts.In(client, providerNamespace), &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: providerAccount}}); err != nil {
+	uid, err := applyAccount(ctx, client)
+	if err != nil {
 		return nil, err
 	}
 	account := rbacv1.Subject{Kind: rbacv1.ServiceAccountKind, Namespace: providerNamespace, Name: providerAccount}
@@ -44,8 +47,11 @@ func providerIdentity(ctx context.Context, client dynamic.Interface, c Config) (
 	}
 	secrets := kube.Secrets.In(client, providerNamespace)
 	if err := Apply(ctx, secrets, &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{Name: providerToken, Annotations: map[string]string{corev1.ServiceAccountNameKey: providerAccount}},
-		Type:       corev1.SecretTypeServiceAccountToken,
+		// With the UID, kcp cannot take it for a Secret of the account before.
+		ObjectMeta: metav1.ObjectMeta{Name: providerToken, Annotations: map[string]string{
+			corev1.ServiceAccountNameKey: providerAccount, corev1.ServiceAccountUIDKey: string(uid),
+		}},
+		Type: corev1.SecretTypeServiceAccountToken,
 	}); err != nil {
 		return nil, err
 	}
@@ -67,6 +73,29 @@ func providerIdentity(ctx context.Context, client dynamic.Interface, c Config) (
 		TLSServerName:            admin.ServerName,
 		InsecureSkipTLSVerify:    admin.Insecure,
 	}, &clientcmdapi.AuthInfo{Token: string(secret.Data[corev1.ServiceAccountTokenKey])})
+}
+
+// applyAccount replaces an account whose token has been revoked. Such a token holds no time and nothing random,
+// so the same account would get the same one again.
+func applyAccount(ctx context.Context, client dynamic.Interface) (types.UID, error) {
+	accounts := kube.ServiceAccounts.In(client, providerNamespace)
+	old, err := accounts.Get(ctx, providerAccount)
+	if err == nil {
+		if _, err = kube.Secrets.In(client, providerNamespace).Get(ctx, providerToken); apierrors.IsNotFound(err) {
+			err = accounts.Delete(ctx, providerAccount, old.UID)
+		}
+	}
+	if err != nil && !apierrors.IsNotFound(err) {
+		return "", fmt.Errorf("check the provider's service account: %w", err)
+	}
+	if err := Apply(ctx, accounts, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: providerAccount}}); err != nil {
+		return "", err
+	}
+	account, err := accounts.Get(ctx, providerAccount)
+	if err != nil {
+		return "", fmt.Errorf("read the provider's service account: %w", err)
+	}
+	return account.UID, nil
 }
 
 func grantRecords(ctx context.Context, client dynamic.Interface, account rbacv1.Subject) error {
