@@ -3,9 +3,13 @@ package notify
 
 import (
 	"context"
+	"math"
+	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/tools/cache"
@@ -27,7 +31,7 @@ func Each(ctx context.Context, resource metadata.ResourceInterface, selector str
 		ListerWatcher: &cache.ListWatch{
 			ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 				options.LabelSelector = selector
-				return resource.List(ctx, options)
+				return listOnceServed(ctx, resource, options)
 			},
 			WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 				options.LabelSelector = selector
@@ -48,4 +52,17 @@ func Each(ctx context.Context, resource metadata.ResourceInterface, selector str
 		},
 	})
 	informer.RunWithContext(ctx)
+}
+
+// listOnceServed waits for a kind whose CRD is new, which the informer would log as an error at each try.
+func listOnceServed(ctx context.Context, resource metadata.ResourceInterface, options metav1.ListOptions) (list *metav1.PartialObjectMetadataList, err error) {
+	pause := wait.Backoff{Duration: 200 * time.Millisecond, Factor: 1.5, Steps: math.MaxInt, Cap: 30 * time.Second}.DelayFunc()
+	err = pause.Until(ctx, true, true, func(ctx context.Context) (bool, error) {
+		var err error
+		if list, err = resource.List(ctx, options); apierrors.IsNotFound(err) {
+			return false, nil
+		}
+		return true, err
+	})
+	return list, err
 }
