@@ -120,7 +120,7 @@ func (w *waking) tend(ctx context.Context, store *datastore.Store, active *slot)
 // awaitLead closes led when the controllers act.
 func (w *waking) awaitLead(ctx context.Context, s *slot, led chan<- struct{}) error {
 	// With no limit: a restart would take away the API, which serves.
-	const leaderless = "the API answers, but the controllers do not run: check that no webhook or policy refuses their leases in kube-system"
+	const leaderless = "the API answers, but the controllers do not run yet: if that lasts, check that no webhook or policy refuses their leases in kube-system"
 	if err := w.await(ctx, s, leaderless, s.AwaitControllers); err != nil {
 		return err
 	}

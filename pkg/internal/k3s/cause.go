@@ -18,6 +18,9 @@ var fatalLine = regexp.MustCompile(
 
 var errorLine = regexp.MustCompile(`^time="[^"]*" level=error msg=(.*)|^E\d{4} [^\]]*\] (.*)`)
 
+// abandoned matches what the apiserver logs of a request whose client has left, as the keeper's own probes do.
+var abandoned = regexp.MustCompile(`Post-timeout activity|Timeout or abort while handling|http: Handler timeout|context canceled`)
+
 // causeWriter picks from k3s's output the first line that says why it is ending.
 type causeWriter struct {
 	mu    sync.Mutex
@@ -35,7 +38,7 @@ func (w *causeWriter) Write(p []byte) (int, error) {
 		w.line = append(w.line, part[:min(len(part), maxLine-len(w.line))]...)
 		if ended {
 			w.cause = textOf(fatalLine, w.line)
-			if len(w.line) > 0 && w.line[0] != 'I' { // most lines are information
+			if len(w.line) > 0 && w.line[0] != 'I' && !abandoned.Match(w.line) { // most lines are information
 				w.complaint = cmp.Or(textOf(errorLine, w.line), w.complaint)
 			}
 			w.line = w.line[:0]

@@ -33,6 +33,20 @@ func TestTheCauseIsTheFirstFatalLine(t *testing.T) {
 	}
 }
 
+func TestAnAbandonedRequestIsNotTheLastError(t *testing.T) {
+	var w causeWriter
+	for _, text := range []string{
+		"the issuer does not answer",
+		`"Post-timeout activity" logger="UnhandledError" method="GET"`,
+		`"Timeout or abort while handling" logger="UnhandledError"`,
+		`"Unhandled Error" err="apiserver was unable to write a JSON response: http: Handler timeout"`,
+		`"Unhandled Error" err="apiserver received an error that is not an metav1.Status: context canceled"`,
+	} {
+		_, _ = w.Write([]byte("E1225 08:00:00.1 7 x.go:1] " + text + "\n"))
+		require.Equal(t, "the issuer does not answer", w.lastComplaint())
+	}
+}
+
 func TestLeftoversAreCleared(t *testing.T) {
 	for bootstrap, wantCluster := range map[string]bool{"": false, "encrypted keys": true} {
 		path := filepath.Join(t.TempDir(), "state.db")
