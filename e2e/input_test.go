@@ -98,6 +98,7 @@ func TestVersionsComeFromTheCatalogue(t *testing.T) {
 	w := shared.Workspace(t, stack.Bound, "alice")
 	w.Kubectl("slipway", "create", "dev", "--version=v1.2.3").Fails(t, `"v1.2.3" is not in the catalogue`, stable, newer)
 	stack.Contains(t, w.AwaitReason(t, "dev", v1alpha1.ConditionReady, v1alpha1.ReasonUnknownVersion), stable, newer)
+	w.Kubectl("slipway", "create", "dev").Fails(t, "already exists", "give another name")
 	w.Patch(t, "dev", `{"version":null,"channel":"lts"}`)
 	stack.Contains(t, w.AwaitReason(t, "dev", v1alpha1.ConditionReady, v1alpha1.ReasonUnknownChannel), "stable")
 	stack.Contains(t, w.Kubectl("get", "events", "--field-selector=type=Warning").Run(t), v1alpha1.ReasonUnknownVersion)

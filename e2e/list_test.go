@@ -70,7 +70,7 @@ func TestListAllWorkspaces(t *testing.T) {
 
 	t.Run("each sees what they may", func(t *testing.T) {
 		lists(t, list(admin, "--no-headers"), "", append([]string{bobs.Path + " private"}, alices...)...)
-		lists(t, list(top, "--no-headers"), "warning: you may not enter or list 1 of the 5 workspaces found\n", alices...)
+		lists(t, list(top, "--no-headers"), "warning: you may not list the Clusters, or the child workspaces, in 1 of the 5 workspaces found\n", alices...)
 		lists(t, list(team, "--no-headers"), "", alices...)
 		// Other tests' workspaces come and go under root.
 		stack.Contains(t, list(shared.Admin(t, "root")).Try(t.Context()).Stdout, deep.Path, bobs.Path)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
@@ -69,7 +70,9 @@ func (c *creation) run(cmd *cobra.Command, flags *genericclioptions.ConfigFlags,
 		return err
 	}
 	created, err := w.Clusters.Create(cmd.Context(), &c.cluster)
-	if err != nil {
+	if apierrors.IsAlreadyExists(err) {
+		return fmt.Errorf("%w: give another name, or use it with kubectl slipway kubeconfig %s", err, c.cluster.Name)
+	} else if err != nil {
 		return err
 	}
 	if wait := c.wait && created.Spec.Power != v1alpha1.PowerOff; !wait || c.out.format() == "" {

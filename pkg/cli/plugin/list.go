@@ -102,7 +102,7 @@ func (l listing) everywhere(cmd *cobra.Command, flags *genericclioptions.ConfigF
 		failures = append(failures, err)
 	}
 	if refused > 0 {
-		fmt.Fprintf(notes, "warning: you may not enter or list %d of the %d workspaces found\n", refused, len(findings))
+		fmt.Fprintf(notes, "warning: you may not list the Clusters, or the child workspaces, in %d of the %d workspaces found\n", refused, len(findings))
 	}
 	for _, err := range failures {
 		fmt.Fprintln(notes, "error:", harmlessLine(command.OneLine(err)))

@@ -20,7 +20,7 @@ const secretsPatience = 20 * time.Second
 // AwaitReady returns when a cluster is Ready, and its mount and its secrets work or cannot. It writes a line to
 // progress for each step, and gives up at once on what only the user can mend.
 func (w *Workspace) AwaitReady(ctx context.Context, cluster *v1alpha1.Cluster, progress io.Writer) (*v1alpha1.Cluster, error) {
-	steps := newSteps(progress)
+	steps := w.newSteps(progress)
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	bePatient := sync.OnceFunc(func() { time.AfterFunc(secretsPatience, func() { stop(context.DeadlineExceeded) }) })

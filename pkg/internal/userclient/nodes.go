@@ -76,7 +76,7 @@ func (w *Workspace) NewPool(ctx context.Context, cluster *v1alpha1.Cluster, clas
 
 // AwaitNodes returns when a pool has its min. It writes a line to progress for each step.
 func (w *Workspace) AwaitNodes(ctx context.Context, pool *v1alpha1.NodePool, progress io.Writer) error {
-	steps := newSteps(progress)
+	steps := w.newSteps(progress)
 	_, err := kube.NodePools.On(w.Client).Until(ctx, pool.Name, func(p *v1alpha1.NodePool) (bool, error) {
 		if p == nil || p.DeletionTimestamp != nil {
 			return false, ErrDeleted

@@ -37,7 +37,7 @@ func (w *Workspace) Restore(ctx context.Context, cluster *v1alpha1.Cluster, snap
 // AwaitRestored returns when a cluster has its snapshot's data. A restore that fails is called off, and
 // spec.version is put back, so that neither happens later, when nobody expects it.
 func (w *Workspace) AwaitRestored(ctx context.Context, cluster *v1alpha1.Cluster, versionBefore string, progress io.Writer) (*v1alpha1.Cluster, error) {
-	steps, failed := newSteps(progress), false
+	steps, failed := w.newSteps(progress), false
 	last, err := w.Clusters.Until(ctx, cluster.Name, func(c *v1alpha1.Cluster) (bool, error) {
 		if deleted(cluster, c) {
 			return false, ErrDeleted

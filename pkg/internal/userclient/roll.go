@@ -27,7 +27,7 @@ func (w *Workspace) Roll(ctx context.Context, name string) (*v1alpha1.Cluster, e
 
 // AwaitRolled returns when a cluster's spec has served on one slot, or will when the cluster next starts.
 func (w *Workspace) AwaitRolled(ctx context.Context, cluster *v1alpha1.Cluster, progress io.Writer) (*v1alpha1.Cluster, error) {
-	steps := newSteps(progress)
+	steps := w.newSteps(progress)
 	rolled, err := w.Clusters.Until(ctx, cluster.Name, func(c *v1alpha1.Cluster) (bool, error) {
 		if deleted(cluster, c) {
 			return false, ErrDeleted

@@ -33,13 +33,15 @@ func (w *Workspace) NewSnapshot(ctx context.Context, cluster, name string) (*v1a
 	created, err := w.Snapshots().Create(ctx, object)
 	if apierrors.IsNotFound(err) {
 		err = errNoSnapshots
+	} else if apierrors.IsAlreadyExists(err) {
+		err = fmt.Errorf("%w: give another name, or none", err)
 	}
 	return created, err
 }
 
 // AwaitStored returns when a snapshot is Ready, and gives up at its first failure. It waits for room under a Policy.
 func (w *Workspace) AwaitStored(ctx context.Context, snapshot *v1alpha1.Snapshot, progress io.Writer) (*v1alpha1.Snapshot, error) {
-	steps := newSteps(progress)
+	steps := w.newSteps(progress)
 	stored, err := w.Snapshots().Until(ctx, snapshot.Name, func(s *v1alpha1.Snapshot) (bool, error) {
 		if s == nil || s.UID != snapshot.UID || s.DeletionTimestamp != nil {
 			return false, ErrDeleted

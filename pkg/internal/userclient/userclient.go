@@ -4,6 +4,7 @@ package userclient
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	authorizationv1 "k8s.io/api/authorization/v1"
@@ -23,11 +24,14 @@ type Workspace struct {
 	Config   *rest.Config
 	Client   dynamic.Interface
 	Clusters kube.Client[v1alpha1.Cluster]
+
+	// entered starts the clock of all the waits of one command.
+	entered time.Time
 }
 
 // Enter makes no request.
 func Enter(config *rest.Config) (_ *Workspace, err error) {
-	w := &Workspace{Config: rest.CopyConfig(config)}
+	w := &Workspace{Config: rest.CopyConfig(config), entered: time.Now()}
 	// kcp warns of its own conversions between API versions, about which a user can do nothing.
 	w.Config.QPS, w.Config.WarningHandler = -1, rest.NoWarnings{}
 	if _, w.Path = kube.SplitHost(config.Host); w.Path.Empty() {
@@ -52,6 +56,8 @@ func (w *Workspace) CheckBound(ctx context.Context, about string) error {
 		return fmt.Errorf("workspace %s is not bound to Slipway: run kubectl slipway bind, or if it is a cluster's mount, go to its parent", w.Path)
 	case apierrors.IsUnauthorized(err):
 		return w.unauthorized()
+	case apierrors.IsForbidden(err):
+		return fmt.Errorf("workspace %s does not exist, or you lack a right in it: %w", w.Path, err)
 	default:
 		return err
 	}

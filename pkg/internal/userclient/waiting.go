@@ -32,7 +32,7 @@ type steps struct {
 	last  string
 }
 
-func newSteps(out io.Writer) *steps { return &steps{out, time.Now(), noAnswer} }
+func (w *Workspace) newSteps(out io.Writer) *steps { return &steps{out, w.entered, noAnswer} }
 
 // say writes a line if the message is new.
 func (s *steps) say(message string) { s.sayWith("", message) }
