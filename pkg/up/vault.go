@@ -65,7 +65,8 @@ func (in *instance) vaultServes(ctx context.Context, admin *rest.Config) error {
 		})
 	}
 	if err != nil {
-		return fmt.Errorf("the vault does not serve after %s: see %s", vaultPatience, in.dir.Path("logs", "provider.log"))
+		return fmt.Errorf("the vault does not serve after %s: see %s, or after an uninstall, run kubectl slipway bind in %s",
+			vaultPatience, in.dir.Path("logs", "provider.log"), demoWorkspace)
 	}
 	return nil
 }

@@ -24,6 +24,9 @@ func describeBackup(s *backup.Summary) string {
 	if s.KCP {
 		text += ", and kcp"
 	}
+	if len(s.Lacks) > 0 {
+		text += " (not all of them whole)"
+	}
 	return text
 }
 

@@ -60,7 +60,7 @@ func settingsSchema() settings.Schema {
 			}
 		})
 	}
-	return settings.Schema{Keys: keys, IsPath: isPath}
+	return settings.Schema{Keys: keys, OneOff: oneOffFlags, IsPath: isPath}
 }
 
 func isPath(key, value string) bool {

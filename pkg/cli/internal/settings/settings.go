@@ -23,6 +23,8 @@ import (
 type Schema struct {
 	// Keys has a flag for each key. Load sets them to try the values, so they must not be a running command's.
 	Keys *pflag.FlagSet
+	// OneOff are the flags that only a command line may have.
+	OneOff []string
 	// IsPath reports whether a value is a path. A relative one starts at the file's folder.
 	IsPath func(key, value string) bool
 }
@@ -53,7 +55,9 @@ func (s Schema) Load(path string) (File, error) {
 	for pair := range slices.Chunk(pairs, 2) {
 		key := pair[0]
 		next := setting{flag: s.Keys.Lookup(key.Value), line: key.Line}
-		if next.flag == nil {
+		if slices.Contains(s.OneOff, key.Value) {
+			err = fmt.Errorf("%[1]s is for one run: give --%[1]s on the command line", key.Value)
+		} else if next.flag == nil {
 			err = fmt.Errorf("unknown key %q: %s", key.Value, s.suggest(key.Value))
 		} else if i := slices.IndexFunc(file, func(earlier setting) bool { return same(earlier.flag, next.flag) }); i >= 0 {
 			err = fmt.Errorf("%s repeats the %s of line %d: keep one", key.Value, file[i].flag.Name, file[i].line)

@@ -202,7 +202,7 @@ func (r *Registry) InTouch() error {
 	case renewed == nil:
 		return errors.New("the host has no Lease yet: check that kcp runs, and that this release's slipway install has been run")
 	case time.Since(*renewed) >= leaseDuration:
-		return fmt.Errorf("the host's Lease has not been renewed for %s: check that kcp runs", time.Since(*renewed).Round(time.Second))
+		return fmt.Errorf("the host's Lease has not been renewed for %s: check that kcp runs, and takes the provider's token", time.Since(*renewed).Round(time.Second))
 	}
 	return nil
 }
