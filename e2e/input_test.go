@@ -154,7 +154,7 @@ func TestAHostsFaultIsOneLineWithTheFix(t *testing.T) {
 		oneLine(t, stack.Slipway("up", "--detach", "--state-dir", dir, flag, port).Fails(t, "port "+port, "in use", "another "+flag))
 	}
 	oneLine(t, stack.Slipway("front", "--state-dir", dir, "--listen", taken.Addr().String()).Fails(t, "in use", "another --listen"))
-	oneLine(t, stack.Slipway("front", "--state-dir", shared.Dir).Fails(t, "already runs", "another --state-dir"))
+	oneLine(t, stack.Slipway("front", "--state-dir", shared.Dir).Fails(t, "already runs", "another --state-dir", "--replace"))
 	oneLine(t, stack.Slipway("up", "--state-dir", dir, "--k3s", filepath.Join(dir, "none")).Fails(t, "--k3s", "no such file"))
 	oneLine(t, stack.Slipway("up", "--state-dir", dir, "--k3s", "/bin/true").Fails(t, "is not k3s"))
 	oneLine(t, stack.Slipway("up", "--state-dir", dir, "--vault", filepath.Join(dir, "none")).Fails(t, "--vault", "no such file"))

@@ -51,6 +51,15 @@ type Config struct {
 	TrustedProxies []netip.Prefix
 }
 
+// Check returns what Run would for a mistake in the settings, and starts nothing.
+func (c Config) Check() error {
+	_, err := followCertificate(c.TLSCertFile, c.TLSKeyFile)
+	if _, bad := net.ResolveTCPAddr("tcp", c.Listen); bad != nil {
+		err = errors.Join(err, fmt.Errorf("--listen %s: %w", c.Listen, bad))
+	}
+	return err
+}
+
 type front struct {
 	helloTimeout time.Duration
 	pass         passer
@@ -130,7 +139,9 @@ func listen(ctx context.Context, dir state.Dir, config Config) (sockets handover
 		lock, err = taken.TakeOver()
 		return taken.Sockets, lock, err
 	}
-	if lock, err = dir.Claim(state.RoleFront); err != nil || sockets.Shared != nil {
+	if lock, err = dir.Claim(state.RoleFront); err != nil && sockets.Shared == nil && dir.Runs(state.RoleFront) {
+		return sockets, lock, fmt.Errorf("%w; with --replace, this one takes its place", err)
+	} else if err != nil || sockets.Shared != nil {
 		return sockets, lock, err
 	}
 	bound, err := (&net.ListenConfig{}).Listen(ctx, "tcp", config.Listen)

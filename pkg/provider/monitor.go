@@ -1,14 +1,9 @@
 package provider
 
 import (
-	"context"
 	"fmt"
 	"net"
-	"os"
 	"strconv"
-
-	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/provider/internal/monitor"
 )
 
 // Monitoring says how a host is watched. With the zero value, it has no endpoint, and its logs are text.
@@ -26,12 +21,4 @@ func (m Monitoring) Check() error {
 		return fmt.Errorf("--metrics-address %q is not a host:port, such as 127.0.0.1:9464", m.Address)
 	}
 	return nil
-}
-
-// start serves the endpoint. Without an address it returns nil.
-func (m Monitoring) start(ctx context.Context, dir state.Dir) (*monitor.Monitor, error) {
-	if err := os.RemoveAll(dir.MetricsFile()); err != nil || m.Address == "" {
-		return nil, err
-	}
-	return monitor.Start(ctx, dir, m.Address)
 }

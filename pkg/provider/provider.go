@@ -66,13 +66,19 @@ type provider struct {
 	clusters  *cluster.Controller
 }
 
-// Run reconciles until ctx ends. It leaves the clusters, and the vault server, running.
-func Run(ctx context.Context, config Config) (err error) {
+func newProvider(config Config) (p *provider, err error) {
 	if err := config.complete(); err != nil {
-		return err
+		return nil, err
 	}
-	p := &provider{config: config}
-	if p.vault, err = config.vaultServer(); err != nil {
+	p = &provider{config: config}
+	p.vault, err = config.vaultServer()
+	return p, err
+}
+
+// Run reconciles until ctx ends. It leaves the clusters, and the vault server, running.
+func Run(ctx context.Context, config Config) error {
+	p, err := newProvider(config)
+	if err != nil {
 		return err
 	}
 	if p.dir, err = state.Open(config.StateDir); err != nil {
@@ -86,7 +92,7 @@ func Run(ctx context.Context, config Config) (err error) {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	// First, so that a provider that builds k3s or waits for kcp is alive, and says that it is not ready.
-	endpoint, err := config.Monitoring.start(ctx, p.dir)
+	endpoint, err := monitor.Start(ctx, p.dir, config.Monitoring.Address)
 	if err != nil {
 		return err
 	}
@@ -94,6 +100,9 @@ func Run(ctx context.Context, config Config) (err error) {
 		return err
 	}
 	if err := p.readSettings(ctx); err != nil {
+		return err
+	}
+	if err := p.readMachine(ctx); err != nil {
 		return err
 	}
 	if err := p.prepareHost(ctx); err != nil {
@@ -120,11 +129,14 @@ func (p *provider) readSettings(ctx context.Context) (err error) {
 	if p.host, err = p.config.describeHost(p.dir); err != nil {
 		return err
 	}
-	if p.host.PeerAddress != "" {
-		if err := p.config.checkShareable(p.vault.External != nil, p.snapshotSettings); err != nil {
-			return err
-		}
+	if p.host.PeerAddress == "" {
+		return nil
 	}
+	return p.config.checkShareable(p.vault.External != nil, p.snapshotSettings)
+}
+
+// readMachine finds the host's limits, and its versions of k3s.
+func (p *provider) readMachine(ctx context.Context) (err error) {
 	if p.capacity, err = p.config.capacity(); err != nil {
 		return err
 	}

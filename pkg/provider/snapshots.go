@@ -72,6 +72,22 @@ func (s Snapshots) settings(ctx context.Context, dir state.Dir) (state.SnapshotS
 	return next, nil
 }
 
+// checkKeyFile finds a --installation-key-file that is probably mistyped. Run would make a key there, or go on with none.
+func (s Snapshots) checkKeyFile(dir state.Dir) error {
+	if _, err := os.Stat(s.KeyFile); s.KeyFile == "" || !errors.Is(err, os.ErrNotExist) {
+		return nil
+	}
+	last, _ := dir.SnapshotSettings() // settings reports that
+	if _, err := os.Stat(dir.SnapshotKeyFile(last)); err == nil {
+		return fmt.Errorf("--installation-key-file %s does not exist, and this host's key is %s: copy it there, or correct the path", s.KeyFile, dir.SnapshotKeyFile(last))
+	}
+	folder, _ := filepath.Abs(filepath.Dir(s.KeyFile)) // likewise
+	if _, err := os.Stat(folder); err != nil && folder != string(dir) {
+		return fmt.Errorf("--installation-key-file %s cannot be made: %w", s.KeyFile, err)
+	}
+	return nil
+}
+
 // checkTimeout bounds how long a start waits for a store's answer.
 const checkTimeout = 5 * time.Second
 
@@ -80,6 +96,9 @@ func (s Snapshots) Check(ctx context.Context, stateDir string, warnings io.Write
 	dir, err := state.At(stateDir)
 	if err != nil {
 		return err
+	}
+	if err := s.checkKeyFile(dir); err != nil {
+		fmt.Fprintf(warnings, "warning: %v\n", err)
 	}
 	settings, err := s.settings(ctx, dir)
 	if err != nil || settings.Store == "" {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"slipway.dev/slipway/pkg/cli/internal/command"
@@ -20,47 +21,56 @@ import (
 const defaultAddress = "127.0.0.1:7443"
 
 func providerCommand() *cobra.Command {
-	var (
-		config     provider.Config
-		kubeconfig string
-		spares     func() (awake, sleeping int)
-		format     *logging.Format
-	)
 	cmd := &cobra.Command{
 		Use:   "provider --kubeconfig FILE",
 		Short: "Run the clusters that the workspaces of a kcp ask for",
 		Long:  "Run the clusters that the workspaces of a kcp ask for.\n\nClusters go on serving when the provider ends. \"slipway down\" stops them.",
 		Args:  command.Args(0, 0),
-		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			// No default: that would be an admin's.
-			if kubeconfig == "" {
-				return errors.New("--kubeconfig is missing: give the file that slipway install wrote")
-			}
-			if config.KCP, err = clientcmd.BuildConfigFromFlags("", kubeconfig); err != nil {
-				return fmt.Errorf("--kubeconfig: %w", err)
-			}
-			if config.Executable, err = os.Executable(); err != nil {
-				return err
-			}
-			config.Spares, config.SleepingSpares = spares()
-			config.Progress, config.Monitoring.JSONLogs = cmd.ErrOrStderr(), *format == logging.JSON
-			logging.To(cmd.ErrOrStderr(), *format, nil)
-			return provider.Run(cmd.Context(), config)
-		},
 	}
-	flags := cmd.Flags()
+	read, format := providerFlags(cmd.Flags()), logFormatFlag(cmd.Flags(), "the provider, and of the keepers that start from now on")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		config, err := read()
+		if err != nil {
+			return err
+		} else if config.KCP == nil { // no default: that would be an admin's
+			return errors.New("--kubeconfig is missing: give the file that slipway install wrote")
+		}
+		if config.Executable, err = os.Executable(); err != nil {
+			return err
+		}
+		config.Progress, config.Monitoring.JSONLogs = cmd.ErrOrStderr(), *format == logging.JSON
+		logging.To(cmd.ErrOrStderr(), *format, nil)
+		return provider.Run(cmd.Context(), config)
+	}
+	return cmd
+}
+
+// providerFlags returns a function that gives the Config, once the flags have been read.
+func providerFlags(flags *pflag.FlagSet) func() (provider.Config, error) {
+	var (
+		config     provider.Config
+		kubeconfig string
+	)
 	flags.StringVar(&kubeconfig, "kubeconfig", "", "the provider's kubeconfig, as written by slipway install")
 	flags.StringVar(&config.PublicAddress, "public-address", defaultAddress, "the host:port at which users, and kcp, reach the front")
 	flags.StringVar(&config.Host.PeerAddress, "peer-address", "", "the host:port at which other hosts reach this one's front, which makes it one of several (else the one of last time)")
 	stateDirFlag(flags, &config.StateDir)
 	catalogFlag(flags, &config.CatalogFile)
 	componentFlag(flags, components.K3s, &config.K3s)
-	spares = spareFlags(flags, 0)
-	format = logFormatFlag(flags, "the provider, and of the keepers that start from now on")
+	spares := spareFlags(flags, 0)
 	retentionFlag(flags, &config.Snapshots.Retention, 24*time.Hour)
 	vaultFlags(flags, &config.Vault, &config.VaultKeyFile)
 	flags.AddFlagSet(providerSettings(&config))
-	return cmd
+	return func() (_ provider.Config, err error) {
+		config.Spares, config.SleepingSpares = spares()
+		if kubeconfig == "" {
+			return config, nil
+		}
+		if config.KCP, err = clientcmd.BuildConfigFromFlags("", kubeconfig); err != nil {
+			return config, fmt.Errorf("--kubeconfig: %w", err)
+		}
+		return config, nil
+	}
 }
 
 func frontCommand() *cobra.Command {
@@ -80,12 +90,16 @@ func frontCommand() *cobra.Command {
 			return front.Run(cmd.Context(), config)
 		},
 	}
-	cmd.Flags().StringVar(&config.Listen, "listen", defaultAddress, "the host:port to listen on, unless systemd passes a socket")
-	cmd.Flags().BoolVar(&config.Replace, "replace", false, "take the place, and the socket, of a front that runs on this state folder")
+	frontFlags(cmd.Flags(), &config)
 	format = logFormatFlag(cmd.Flags(), "the front")
-	cmd.Flags().AddFlagSet(frontSettings(&config))
-	stateDirFlag(cmd.Flags(), &config.StateDir)
 	return cmd
+}
+
+func frontFlags(flags *pflag.FlagSet, config *front.Config) {
+	flags.StringVar(&config.Listen, "listen", defaultAddress, "the host:port to listen on, unless systemd passes a socket")
+	flags.BoolVar(&config.Replace, "replace", false, "take the place, and the socket, of a front that runs on this state folder")
+	flags.AddFlagSet(frontSettings(config))
+	stateDirFlag(flags, &config.StateDir)
 }
 
 func keeperCommand() *cobra.Command {

@@ -22,6 +22,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/nodes/local"
 	"slipway.dev/slipway/pkg/internal/sandbox"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/internal/survey"
 )
 
 const (
@@ -52,6 +53,7 @@ func doctorCommand() *cobra.Command {
 				d.catalog(cmd.Context(), source)
 			}
 			d.component(components.ESO, eso)
+			d.settings(cmd.Context(), cmd.Flag(configFlag).Value.String(), cmd.Flags(), dir)
 			d.memory(memory)
 			d.localNodes()
 			d.stateDir(dir)
@@ -147,20 +149,25 @@ func (d *doctor) stateDir(dir state.Dir) {
 	case free < minFreeDisk:
 		err = fmt.Errorf("%s has only %d MB free: make room, or give another --state-dir", dir, free>>20)
 	}
-	if d.check("state", fmt.Sprintf("%s, with %d GB free", dir, free>>30), err) && disk.Type == unix.TMPFS_MAGIC {
+	finding := fmt.Sprintf("%s, with %d GB free", dir, free>>30)
+	if existing != string(dir) {
+		finding += "; the folder does not exist yet"
+	}
+	if d.check("state", finding, err) && disk.Type == unix.TMPFS_MAGIC {
 		d.say("warn", "state", "it is in memory, and goes at a restart: give a --state-dir on a disk")
 	}
 }
 
-// processes checks that the host's own processes run. A host on which none runs passes.
-func (d *doctor) processes(dir state.Dir, status *hostStatus) {
+// processes checks that the host's own processes run and answer. A host on which none runs passes.
+func (d *doctor) processes(ctx context.Context, dir state.Dir, status *hostStatus) {
 	if status.Supervisor == 0 && len(status.Processes) == 0 {
 		return
 	}
 	for _, role := range []state.Role{state.RoleKCP, state.RoleProvider, state.RoleFront} {
 		var err error
-		switch {
-		case slices.ContainsFunc(status.Processes, func(p processStatus) bool { return p.Role == role }):
+		switch i := slices.IndexFunc(status.Processes, func(p processStatus) bool { return p.Role == role }); {
+		case i >= 0:
+			err = ask(ctx, dir, status.Processes[i])
 		case status.Supervisor != 0:
 			err = fmt.Errorf("it does not run, though slipway up keeps starting it: see %s", dir.Path("logs", string(role)+".log"))
 		case role == state.RoleKCP:
@@ -168,8 +175,27 @@ func (d *doctor) processes(dir state.Dir, status *hostStatus) {
 		default:
 			err = fmt.Errorf("it does not run: start slipway %s", role)
 		}
-		d.check(string(role)+" process", "it runs", err)
+		finding := "it runs, and answers"
+		if role == state.RoleKCP {
+			finding = "it runs; the provider's check says whether it answers"
+		}
+		d.check(string(role)+" process", finding, err)
 	}
+}
+
+// ask finds a process that runs, and does not work. A kcp that hangs shows in the provider's answer.
+func ask(ctx context.Context, dir state.Dir, p processStatus) (err error) {
+	switch p.Role {
+	case state.RoleProvider:
+		err = survey.Provider(ctx, dir)
+	case state.RoleFront:
+		_, err = survey.Front(ctx, dir, "text/plain")
+	default:
+	}
+	if errors.Is(err, survey.ErrSilent) {
+		return fmt.Errorf("%w: unless the host is overloaded, run kill -9 %d, after which slipway up or systemd starts another", err, p.PID)
+	}
+	return err
 }
 
 // mounts warns of what is kcp's reach, and so outside Slipway's.
@@ -186,7 +212,7 @@ func (d *doctor) clusters(ctx context.Context, dir state.Dir) {
 		d.check("clusters", "", err)
 		return
 	}
-	d.processes(dir, status)
+	d.processes(ctx, dir, status)
 	for _, v := range status.OrphanedVaults {
 		d.say("warn", "vault", v.advice())
 	}

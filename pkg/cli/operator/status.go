@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 	"text/tabwriter"
 
@@ -174,7 +176,9 @@ func (s *hostStatus) addProcesses(role state.Role, id state.ID, pids []int) {
 
 func (s *hostStatus) print(out io.Writer, dir state.Dir) error {
 	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
-	if len(s.Processes) == 0 && s.Supervisor == 0 {
+	if _, err := os.Stat(string(dir)); errors.Is(err, os.ErrNotExist) {
+		fmt.Fprintf(table, "Nothing runs on %s: there is no such folder. Give the --state-dir, or the --config, that Slipway has.\n", dir)
+	} else if len(s.Processes) == 0 && s.Supervisor == 0 {
 		fmt.Fprintf(table, "Nothing runs on %s.\n", dir)
 	} else {
 		fmt.Fprintln(table, "ROLE\tPID\tCLUSTER")

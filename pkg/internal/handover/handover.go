@@ -138,6 +138,9 @@ func Take(dir state.Dir) (*Taken, error) {
 	if err != nil {
 		files.Close()
 		conn.Close()
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			return nil, errors.New("the running front does not answer: slipway doctor names its process")
+		}
 		return nil, fmt.Errorf("get the running front's socket: %w", err)
 	}
 	t.lock = proclock.Lock{File: files[1]}

@@ -21,3 +21,6 @@ func (d Dir) ReportsSocket() string { return d.Path("run", "reports.sock") }
 
 // FrontMetricsSocket returns the path of the socket on which the front serves its own, to the provider.
 func (d Dir) FrontMetricsSocket() string { return d.Path("run", "front-metrics.sock") }
+
+// HealthSocket returns the path of the socket on which the provider answers its own checks, with or without metrics.
+func (d Dir) HealthSocket() string { return d.Path("run", "health.sock") }

@@ -1,4 +1,4 @@
-// Package survey looks at every cluster of a host, from its files and its keeper.
+// Package survey looks at a host's provider and front, and at every cluster, from its files and its keeper.
 //
 // It starts no keeper and counts as no use. It asks only what keepers of every release answer, and asks all at
 // once, so any number that hang cost it one Patience.
@@ -18,7 +18,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-// Patience is how long a keeper has to answer.
+// Patience is how long a process has to answer.
 const Patience = 2 * time.Second
 
 // The states of a cluster that its keeper cannot report.

@@ -200,9 +200,9 @@ func (l *lease) renew(ctx context.Context, own *coordinationv1.Lease) (host *v1a
 func (r *Registry) InTouch() error {
 	switch renewed := r.renewed.Load(); {
 	case renewed == nil:
-		return errors.New("the host has no Lease yet: check that kcp runs, and that this release's slipway install has been run")
+		return errors.New("the host has no Lease yet: unless the provider has just started, check that kcp answers, and that this release's slipway install has been run")
 	case time.Since(*renewed) >= leaseDuration:
-		return fmt.Errorf("the host's Lease has not been renewed for %s: check that kcp runs, and takes the provider's token", time.Since(*renewed).Round(time.Second))
+		return fmt.Errorf("the host's Lease has not been renewed for %s: check that kcp answers, and takes the provider's token", time.Since(*renewed).Round(time.Second))
 	}
 	return nil
 }

@@ -1,57 +1,34 @@
 package monitor
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"net"
-	"net/http"
-	"os"
-	"syscall"
 
 	"github.com/prometheus/client_golang/prometheus"
 	dto "github.com/prometheus/client_model/go"
 	"github.com/prometheus/common/expfmt"
 
-	"slipway.dev/slipway/pkg/internal/fdpass"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/internal/survey"
 )
 
 // front is the way to the front's own metrics.
-type front struct {
-	dir       state.Dir
-	transport *http.Transport
-}
-
-func newFront(dir state.Dir) front {
-	// No connection is kept: it could be that of a front that has been replaced.
-	return front{dir, &http.Transport{DisableKeepAlives: true, DisableCompression: true, DialContext: func(context.Context, string, string) (net.Conn, error) {
-		return fdpass.DialStream(dir.FrontMetricsSocket())
-	}}}
-}
+type front struct{ dir state.Dir }
 
 // ask returns nothing, and no error, for a front of a release without metrics.
 func (f front) ask(ctx context.Context) (families []*dto.MetricFamily, err error) {
 	if !f.dir.Runs(state.RoleFront) {
 		return nil, errors.New("no front runs on the state folder: start slipway front")
 	}
-	ctx, cancel := context.WithTimeout(ctx, survey.Patience)
-	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://front/metrics", nil)
+	format := expfmt.NewFormat(expfmt.TypeProtoDelim)
+	metrics, err := survey.Front(ctx, f.dir, string(format))
 	if err != nil {
 		return nil, err
 	}
-	request.Header.Set("Accept", string(expfmt.NewFormat(expfmt.TypeProtoDelim)))
-	response, err := f.transport.RoundTrip(request)
-	if errors.Is(err, os.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED) {
-		return nil, nil
-	} else if err != nil {
-		return nil, fmt.Errorf("the front does not answer: %w", err)
-	}
-	defer response.Body.Close()
-	for decoder := expfmt.NewDecoder(response.Body, expfmt.ResponseFormat(response.Header)); ; {
+	for decoder := expfmt.NewDecoder(bytes.NewReader(metrics), format); ; {
 		family := &dto.MetricFamily{}
 		if err := decoder.Decode(family); errors.Is(err, io.EOF) {
 			return families, nil

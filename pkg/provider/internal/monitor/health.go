@@ -48,14 +48,19 @@ func (m *Monitor) liveness() checks {
 	}}}
 }
 
-// readiness fails while a new Cluster would not come up, or could not be reached. The vault is not needed for either.
-func (m *Monitor) readiness() checks {
+// own are the checks of readiness that are about the provider.
+func (m *Monitor) own() checks {
 	return append(m.liveness(), check{"disk", m.canWrite}, check{"kcp", func(context.Context) error {
 		if p := m.provider.Load(); p != nil {
 			return p.KCP()
 		}
 		return errStarting
-	}}, check{"front", func(ctx context.Context) error {
+	}})
+}
+
+// readiness fails while a new Cluster would not come up, or could not be reached. The vault is not needed for either.
+func (m *Monitor) readiness() checks {
+	return append(m.own(), check{"front", func(ctx context.Context) error {
 		_, err := m.front.ask(ctx)
 		return err
 	}})

@@ -11,6 +11,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"os"
 	"sync/atomic"
 	"time"
 
@@ -18,6 +19,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"slipway.dev/slipway/pkg/internal/fdpass"
 	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/relay"
 	"slipway.dev/slipway/pkg/internal/state"
@@ -47,13 +49,31 @@ type Monitor struct {
 	url      string
 }
 
-// Start serves at address until ctx ends. The caller holds the provider's lock.
+// Start answers the provider's own checks on a socket in the state folder, and serves the endpoint at address,
+// if there is one, until ctx ends. The caller holds the provider's lock.
 func Start(ctx context.Context, dir state.Dir, address string) (*Monitor, error) {
+	m := &Monitor{dir: dir, registry: prometheus.NewRegistry(), front: front{dir}}
+	if err := os.RemoveAll(dir.MetricsFile()); err != nil {
+		return nil, err
+	}
+	socket, err := fdpass.ListenStream(dir.HealthSocket())
+	if err != nil {
+		return nil, err
+	}
+	serve(ctx, socket, m.own())
+	if address == "" {
+		return m, nil
+	}
+	return m, m.serveEndpoint(ctx, address)
+}
+
+func (m *Monitor) serveEndpoint(ctx context.Context, address string) error {
 	l, err := (&net.ListenConfig{}).Listen(ctx, "tcp", address)
 	if err != nil {
-		return nil, fmt.Errorf("%w: give another --metrics-address", err)
+		return fmt.Errorf("%w: give another --metrics-address", err)
 	}
-	m := &Monitor{dir: dir, registry: prometheus.NewRegistry(), front: newFront(dir), url: "http://" + l.Addr().String()}
+	m.url = "http://" + l.Addr().String()
+	dir := m.dir
 	totals := newTotals(dir)
 	m.registry.MustRegister(
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
@@ -61,7 +81,7 @@ func Start(ctx context.Context, dir state.Dir, address string) (*Monitor, error)
 	)
 	if err := errors.Join(keeperlink.Collect(ctx, dir, totals.add), state.Write(dir.MetricsFile(), &state.Metrics{URL: m.url + "/metrics"})); err != nil {
 		l.Close()
-		return nil, err
+		return err
 	}
 
 	mux := http.NewServeMux()
@@ -72,24 +92,26 @@ func Start(ctx context.Context, dir state.Dir, address string) (*Monitor, error)
 	mux.Handle("GET /livez", m.liveness())
 	mux.Handle("GET /healthz", m.liveness())
 	mux.Handle("GET /readyz", m.readiness())
+	serve(ctx, l, mux)
+	slog.Info("serving metrics", "address", l.Addr().String())
+	return nil
+}
+
+func serve(ctx context.Context, l net.Listener, handler http.Handler) {
 	server := &http.Server{
-		Handler: mux, ErrorLog: relay.Quiet, MaxHeaderBytes: throttle.MaxHeaderBytes,
+		Handler: handler, ErrorLog: relay.Quiet, MaxHeaderBytes: throttle.MaxHeaderBytes,
 		ReadTimeout: throttle.HandshakeTimeout, WriteTimeout: 4 * scrapeTimeout, IdleTimeout: 5 * time.Minute,
 	}
 	context.AfterFunc(ctx, func() { server.Close() })
 	go func() {
 		if err := server.Serve(l); ctx.Err() == nil {
-			slog.Error("serve the metrics", "error", err)
+			slog.Error("serve the metrics and health checks", "address", l.Addr().String(), "error", err)
 		}
 	}()
-	slog.Info("serving metrics", "address", l.Addr().String())
-	return m, nil
 }
 
-// Attach ends the provider's start. It is called once, and does nothing for a nil Monitor.
+// Attach ends the provider's start. It is called once.
 func (m *Monitor) Attach(p Provider) {
-	if m != nil {
-		m.registry.MustRegister(p.Collectors...)
-		m.provider.Store(&p)
-	}
+	m.registry.MustRegister(p.Collectors...)
+	m.provider.Store(&p)
 }

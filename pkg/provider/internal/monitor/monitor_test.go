@@ -20,6 +20,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/pki"
 	"slipway.dev/slipway/pkg/internal/proclock"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/internal/survey"
 )
 
 func started(t *testing.T) *Monitor {
@@ -157,6 +158,22 @@ func TestAHostsTotalsOutlastItsClusters(t *testing.T) {
 	} {
 		require.Contains(t, scrape, line+"\n")
 	}
+}
+
+func TestTheProviderAnswersItsOwnChecksWithNoEndpoint(t *testing.T) {
+	dir, err := state.Open(t.TempDir())
+	require.NoError(t, err)
+	hold(t, dir.Lock(state.RoleProvider))
+	require.NoError(t, survey.Provider(t.Context(), dir), "as one of an earlier release")
+	m, err := Start(t.Context(), dir, "")
+	require.NoError(t, err)
+	require.Empty(t, dir.MetricsURL())
+	require.EqualError(t, survey.Provider(t.Context(), dir), "its check of kcp failed: the provider is still starting")
+
+	m.Attach(Provider{KCP: func() error { return nil }, Workers: func() error { return nil }})
+	require.NoError(t, survey.Provider(t.Context(), dir), "no front runs, which is not the provider's fault")
+	m.Attach(Provider{KCP: func() error { return errors.New("refused") }, Workers: func() error { return errors.New("hung") }})
+	require.EqualError(t, survey.Provider(t.Context(), dir), "its check of workers failed: hung; that of kcp failed: refused")
 }
 
 func TestEachCheckCanFail(t *testing.T) {

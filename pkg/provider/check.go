@@ -1,0 +1,28 @@
+package provider
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"k8s.io/client-go/rest"
+
+	"slipway.dev/slipway/pkg/internal/state"
+)
+
+// Check returns what Run would for a mistake in the settings, and leaves the state folder as it is. KCP may be nil.
+// It does not try ports, the cgroup or the versions of k3s. It builds the components that the settings for nodes need.
+func (c Config) Check(ctx context.Context) (err error) {
+	c.KCP = cmp.Or(c.KCP, &rest.Config{})
+	p, err := newProvider(c)
+	if err != nil {
+		return err
+	}
+	if p.dir, err = state.At(c.StateDir); err != nil {
+		return err
+	}
+	if err := p.readSettings(ctx); err != nil {
+		return err
+	}
+	return errors.Join(c.Snapshots.checkKeyFile(p.dir), c.Nodes.Check(ctx, p.config.Progress))
+}
