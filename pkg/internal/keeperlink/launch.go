@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"time"
 
@@ -77,10 +78,9 @@ func (c Client) spawn(id state.ID, lock proclock.Lock, listener interface{ File(
 	}
 	defer crashLog.Close()
 	cmd := &exec.Cmd{
-		Path: c.Executable,
-		Args: []string{"slipway", "keeper", "--state-dir=" + string(c.Dir), "--id=" + string(id)},
-		// SQLite would otherwise get a heap for each thread that ever ran it.
-		Env:         append(os.Environ(), "MALLOC_ARENA_MAX=1"),
+		Path:        c.Executable,
+		Args:        []string{"slipway", "keeper", "--state-dir=" + string(c.Dir), "--id=" + string(id)},
+		Env:         keeperEnvironment(),
 		Dir:         "/",
 		Stderr:      crashLog,
 		ExtraFiles:  []*os.File{lock.File, socket},
@@ -103,4 +103,10 @@ func openCrashLog(path string) (*os.File, error) {
 		flags |= os.O_TRUNC
 	}
 	return os.OpenFile(path, flags, 0o600)
+}
+
+// keeperEnvironment keeps a keeper small, as a host runs one for each awake cluster. The last value of a name counts,
+// so the operator's GOGC wins. SQLite would get a heap for each thread that ever ran it.
+func keeperEnvironment() []string {
+	return slices.Concat([]string{"GOGC=50", "GODEBUG=memprofilerate=0"}, os.Environ(), []string{"MALLOC_ARENA_MAX=1"})
 }
