@@ -55,8 +55,7 @@ func TestRollsFailNoRequest(t *testing.T) {
 	c.Kubectl("create", "deployment", "web", "--image=none", "--replicas=0").Run(t)
 	load := stack.StartLoad(t, 16, 100*time.Millisecond, c.Login, c.Login, c.Login, w.Virtual(t, c))
 	caughtUp, updates := load.Follow(t), inform(t, c)
-	pods, err := c.Client(t).CoreV1().Pods("default").List(t.Context(), metav1.ListOptions{})
-	stack.Must(t, err)
+	pods := c.Client(t).CoreV1().Pods("default")
 
 	slot := c.Status.ActiveSlot
 	for n, change := range []string{`{"restartedAt":"now"}`, `{"apiServer":{"apiAudiences":["other"]}}`, `{"version":"` + newer + `"}`} {
@@ -68,9 +67,9 @@ func TestRollsFailNoRequest(t *testing.T) {
 		}
 		began := time.Now()
 		c.Kubectl("scale", "deployment", "web", fmt.Sprint("--replicas=", n+1)).Run(t)
-		stack.Eventually(t, "a pod", func() error {
-			pods, err = c.Client(t).CoreV1().Pods("default").List(t.Context(), metav1.ListOptions{})
-			return cmp.Or(err, stack.Holds(len(pods.Items) == n+1, "there are %d", len(pods.Items)))
+		stack.Promptly(t, "a pod", func() error {
+			list, err := pods.List(t.Context(), metav1.ListOptions{})
+			return cmp.Or(err, stack.Holds(len(list.Items) == n+1, "there are %d", len(list.Items)))
 		})
 		if t.Logf("%s: a pod after %s", change, time.Since(began)); time.Since(began) > 5*time.Second {
 			t.Error("that is too long")

@@ -16,7 +16,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
 	rbacapply "k8s.io/client-go/applyconfigurations/rbac/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
@@ -66,13 +65,13 @@ func startBare(t *testing.T, helper, k3s, dir string, flags ...string) *bare {
 	b.pid, err = strconv.Atoi(string(buf[:n]))
 	stack.Must(t, err)
 
-	promptly(t, func() (err error) {
+	stack.Promptly(t, "bare k3s's kubeconfig", func() (err error) {
 		b.config, err = clientcmd.BuildConfigFromFlags("", filepath.Join(dir, "k3s.yaml"))
 		return err
 	})
 	b.config.Dial, b.config.QPS = b.dial, -1
 	client := kubernetes.NewForConfigOrDie(b.config)
-	promptly(t, func() error {
+	stack.Promptly(t, "bare k3s's apiserver", func() error {
 		return client.RESTClient().Get().AbsPath("/readyz").MaxRetries(0).Do(t.Context()).Error()
 	})
 	b.ready = time.Since(began).Seconds()
@@ -101,22 +100,10 @@ func controllersAct(t *testing.T, client *kubernetes.Clientset) {
 	t.Helper()
 	made, err := client.CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "new-"}}, metav1.CreateOptions{})
 	stack.Must(t, err)
-	promptly(t, func() error {
+	stack.Promptly(t, "a service account", func() error {
 		_, err := client.CoreV1().ServiceAccounts(made.Name).Get(t.Context(), "default", metav1.GetOptions{})
 		return err
 	})
-}
-
-// promptly polls as often as a keeper does, so that it loads k3s no more.
-func promptly(t *testing.T, check func() error) {
-	t.Helper()
-	var last error
-	if wait.PollUntilContextTimeout(t.Context(), 50*time.Millisecond, stack.Patience, true, func(context.Context) (bool, error) {
-		last = check()
-		return last == nil, nil
-	}) != nil {
-		t.Fatal(last)
-	}
 }
 
 // dial returns a socket that leads straight to the apiserver, with nothing in between.

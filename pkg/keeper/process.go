@@ -21,6 +21,7 @@ type process interface {
 	AwaitControllers(context.Context) error
 	AwaitFirstWork(context.Context) error
 	Ping(context.Context) error
+	CatchTry(context.Context) (release func())
 }
 
 func startK3s(config k3s.Config) (process, error) { return k3s.Start(config) }

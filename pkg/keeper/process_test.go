@@ -80,6 +80,13 @@ func (p *fakeProcess) AwaitControllers(ctx context.Context) error { return p.awa
 func (p *fakeProcess) AwaitFirstWork(ctx context.Context) error   { return p.await(ctx, leadTime) }
 func (p *fakeProcess) Ping(ctx context.Context) error             { return p.await(ctx, 0) }
 
+// CatchTry takes a second, in which anything may happen to either slot.
+func (p *fakeProcess) CatchTry(ctx context.Context) func() {
+	ctx, release := context.WithTimeout(ctx, time.Second)
+	_ = p.await(ctx, time.Since(p.started)+time.Second) // it has no outcome
+	return release
+}
+
 // await returns nil once the process is so old, and sound.
 func (p *fakeProcess) await(ctx context.Context, age time.Duration) error {
 	for old := time.After(age - time.Since(p.started)); ; {

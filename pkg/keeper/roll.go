@@ -176,9 +176,12 @@ func (w *waking) finishRoll(ctx context.Context, store *datastore.Store, old *sl
 	case <-r.slot.Done():
 	case <-ctx.Done():
 	}
+	answer := r.slot.CatchTry(ctx)
 	w.stop(old)
+	err := k3s.ClearLeases(ctx, store, old.name)
+	answer()
 	w.tally.note(keeperlink.Rolled, time.Since(r.began))
-	if err := errors.Join(k3s.ClearLeases(ctx, store, old.name), os.RemoveAll(w.dir.Slot(old.name))); err != nil && ctx.Err() == nil {
+	if err := errors.Join(err, os.RemoveAll(w.dir.Slot(old.name))); err != nil && ctx.Err() == nil {
 		slog.Warn("clear what the old slot left", "error", err)
 	}
 	w.sayRolling(fmt.Sprintf("slot %s's controllers take the lead", r.slot.name))

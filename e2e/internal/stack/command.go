@@ -36,6 +36,18 @@ func Contains(t *testing.T, text string, wanted ...string) {
 // grows: most checks start a program, and would take the processor from what they wait for.
 func Eventually(t *testing.T, what string, check func() error) {
 	t.Helper()
+	poll(t, what, check, func(waited time.Duration) time.Duration { return min(100*time.Millisecond+waited/4, 2*time.Second) })
+}
+
+// Promptly is Eventually for a wait that is timed, to which the pauses must add little. It asks as often as a
+// keeper does, so that it loads k3s no more.
+func Promptly(t *testing.T, what string, check func() error) {
+	t.Helper()
+	poll(t, what, check, func(time.Duration) time.Duration { return 50 * time.Millisecond })
+}
+
+func poll(t *testing.T, what string, check func() error, pause func(waited time.Duration) time.Duration) {
+	t.Helper()
 	for began := time.Now(); ; {
 		err := check()
 		if err == nil {
@@ -43,7 +55,7 @@ func Eventually(t *testing.T, what string, check func() error) {
 		} else if time.Since(began) > Patience {
 			t.Fatalf("waited in vain for %s: %v", what, err)
 		}
-		<-time.After(min(100*time.Millisecond+time.Since(began)/4, 2*time.Second))
+		<-time.After(pause(time.Since(began)))
 	}
 }
 

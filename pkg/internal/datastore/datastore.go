@@ -72,6 +72,7 @@ type Store struct {
 	size       size
 	// newest is the revision of the last acknowledged write since it was opened.
 	newest atomic.Int64
+	held   atomic.Pointer[hold]
 }
 
 // Open opens a datastore, which must exist. Only with mayBeNew may it be empty.

@@ -13,6 +13,13 @@ type guarded struct {
 	store *Store
 }
 
+func (g guarded) Get(ctx context.Context, key string, revision int64, keysOnly bool) (int64, *server.KeyValue, error) {
+	if err := g.store.held.Load().wait(ctx, key); err != nil {
+		return 0, nil, err
+	}
+	return g.Backend.Get(ctx, key, revision, keysOnly)
+}
+
 func (g guarded) Create(ctx context.Context, key string, value []byte, lease int64) (int64, error) {
 	if err := g.store.size.admit(key); err != nil {
 		return 0, err
@@ -28,7 +35,7 @@ func (g guarded) Create(ctx context.Context, key string, value []byte, lease int
 
 func (g guarded) Update(ctx context.Context, key string, value []byte, revision, lease int64) (int64, *server.KeyValue, bool, error) {
 	if !g.store.size.mayGrow(key) {
-		if _, now, err := g.Get(ctx, key, 0, false); err != nil {
+		if _, now, err := g.Backend.Get(ctx, key, 0, false); err != nil {
 			return 0, nil, false, err
 		} else if now != nil && len(value) > len(now.Value) {
 			return 0, nil, false, errOverSize

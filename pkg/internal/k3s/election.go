@@ -1,10 +1,16 @@
 package k3s
 
-import "time"
+import (
+	"context"
+	"time"
+)
 
 // The keeper removes a dead slot's leases, so no successor waits for one to run out. Long ones let k3s, which
 // ends when it cannot renew one, ride out a busy host or a short outage of PostgreSQL.
 const leaseDuration, renewDeadline = 60 * time.Second, 50 * time.Second
+
+// A candidate waits for one to 2.2 periods between two tries, so one has come by tryPatience.
+const standbyPeriod, tryPatience = time.Second, 3 * time.Second
 
 // election returns the flags and the environment for the three leases of a slot.
 //
@@ -15,7 +21,7 @@ func election(standby bool) (args, env []string) {
 	period := 10 * time.Second
 	ownPeriod := period
 	if standby {
-		period, ownPeriod = time.Second, 2*time.Second
+		period, ownPeriod = standbyPeriod, 2*time.Second
 	}
 	for _, component := range []string{"controller-manager", "scheduler"} {
 		flag := "--kube-" + component + "-arg=leader-elect-"
@@ -26,4 +32,17 @@ func election(standby bool) (args, env []string) {
 		"CATTLE_ELECTION_RENEW_DEADLINE=" + renewDeadline.String(),
 		"CATTLE_ELECTION_LEASE_DURATION=" + leaseDuration.String(),
 	}
+}
+
+// CatchTry waits until the slot's controller manager next tries for the lead, and keeps the answer back until
+// release is called. If the leader's lease has gone by then, that try succeeds, and no time is lost to a later one.
+func (s *Slot) CatchTry(ctx context.Context) (release func()) {
+	asked, release := s.store.Hold(leasePrefix + controllersLease)
+	select {
+	case <-asked:
+	case <-time.After(tryPatience):
+	case <-s.Done():
+	case <-ctx.Done():
+	}
+	return release
 }

@@ -10,7 +10,9 @@ import (
 
 const bootstrapPrefix, leasePrefix = "/bootstrap/", "/registry/leases/kube-system/"
 
-var leaderLeases = []string{"k3s", "kube-controller-manager", "kube-scheduler", "k3s-cloud-controller-manager"}
+const controllersLease = "kube-controller-manager"
+
+var leaderLeases = []string{"k3s", controllersLease, "kube-scheduler", "k3s-cloud-controller-manager"}
 
 // ClearLeftovers removes what a dead slot left in the datastore, and the next one would wait out:
 // its leader leases, and the lock of a first start that did not finish. No slot may be running.

@@ -44,6 +44,7 @@ type Config struct {
 
 // Slot is a running k3s.
 type Slot struct {
+	store    *datastore.Store
 	box      *sandbox.Sandbox
 	stopKine func()
 	stopShim func()
@@ -69,7 +70,7 @@ func Start(config Config) (*Slot, error) {
 	if err := seed(config, kine); err != nil {
 		return nil, fmt.Errorf("write the slot's files: %w", err)
 	}
-	s := &Slot{cause: &causeWriter{}, serverCA: config.Keys.ServerCA, proxy: proxy}
+	s := &Slot{store: config.Store, cause: &causeWriter{}, serverCA: config.Keys.ServerCA, proxy: proxy}
 	if s.egress, err = fdpass.ListenStream(filepath.Join(config.Dir, egressSocket)); err != nil {
 		return nil, err
 	}
