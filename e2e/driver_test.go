@@ -125,7 +125,7 @@ func TestADriverThatGoesWrongLeavesNoMachine(t *testing.T) {
 	try("late")
 	sky.await(t, "waiting", 1)
 	stack.Kill(t, doomed.Process.Pid)
-	sky.write(t, "mode", "fail")
+	sky.write(t, "mode", "hang") // so that the next machine's failure does not follow at once
 	stop = host.provider(t, flags...)
 	w.AwaitPool(t, "work", v1alpha1.ReasonMachineFailed, "the provider was stopped")
 	w.Kubectl("delete", "nodepool", "work").Run(t)

@@ -61,7 +61,7 @@ func newBench(t *testing.T, least, most int32) bench {
 	record := &state.Cluster{ID: state.NewID()}
 	require.NoError(t, dir.Create(record, &state.Keys{}))
 	class := Class{classes.Class{Name: "small", MaxMachines: 9, NotReadyTimeout: time.Hour, Capacity: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("1")}}, idleDriver{}}
-	c, err := NewController(Config{KCP: &kcpwatch.Watcher{}, Hosts: &hosts.Registry{}, Policies: &policies.Controller{}, Keepers: keeperlink.Client{Dir: dir}, Classes: []Class{class}})
+	c, err := NewController(Config{KCP: &kcpwatch.Watcher{}, Hosts: &hosts.Registry{}, Policies: &policies.Controller{}, Keepers: keeperlink.Client{Dir: dir}, Classes: []Class{class}, Emptied: func(kcpwatch.Key) {}})
 	require.NoError(t, err)
 	p := &pool{NodePool: &v1alpha1.NodePool{Spec: v1alpha1.NodePoolSpec{Min: least, Max: &most}}, memory: &memory{}, class: &class}
 	p.Name = "work"
@@ -387,4 +387,28 @@ func TestARestoredHostSparesTheMachinesThatItFindsFirst(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, unknown[1:], doomed)
 	}
+}
+
+func TestAFailureFromBeforeAStartIsShownOnceItsPoolHasBeenRead(t *testing.T) {
+	b := newBench(t, 1, 1)
+	m := b.create(b.pool)
+	b.running.Wait()
+	clear(b.calls)
+	b.pools = nil
+	b.hearDriver()
+	b.move(m, v1alpha1.ClaimFailed, m.Failure)
+	after := func(pause time.Duration) []*state.Machine {
+		b.now, b.machines = b.now.Add(pause), b.ledger.all()
+		b.destroy()
+		return b.machines
+	}
+	require.Len(t, after(time.Hour), 1)
+
+	b.pools = []*pool{b.pool}
+	require.Len(t, after(0), 1)
+	require.Len(t, after(firstRetry-time.Second), 1)
+	require.Contains(t, b.verdict(b.pool).Message, "the provider was stopped")
+	require.Empty(t, after(time.Second))
+	require.NotNil(t, b.create(b.pool))
+	require.Contains(t, b.verdict(b.pool).Message, "the provider was stopped while the driver made the machine; another machine is being tried")
 }

@@ -196,6 +196,23 @@ func (r *round) isDestroyed(m *state.Machine) bool {
 	return m.Phase == v1alpha1.ClaimFailed || (c != nil && c.destroys && c.heard && c.err == nil)
 }
 
+// hasPaused reports whether a failed machine has been shown for long enough. After the provider has started, that
+// counts from when it has read the machine's pool, however long that takes: no tenant sees the failure before.
+func (r *round) hasPaused(m *state.Machine, p *pool) bool {
+	pause := firstRetry
+	switch {
+	case p != nil && p.failures == 0:
+		p.failures, p.failure, p.failed, m.Since = 1, m.Failure, r.now, r.now
+		r.ledger.save(m)
+	case p != nil:
+		pause = retryPause(p.failures)
+	case (r.Workspace != nil && !r.Filled) || !r.config.KCP.Settled(m.Owner.Endpoint):
+		r.wakeAt(r.now.Add(pause))
+		return false
+	}
+	return r.passed(m.Since.Add(pause))
+}
+
 // destroy asks the driver, and forgets the machines that have gone.
 func (r *round) destroy() {
 	before := len(r.machines)
@@ -206,14 +223,9 @@ func (r *round) destroy() {
 			if r.answers() && (r.seen == nil || r.seen.node(m.Name) != nil) && r.Cluster != nil && r.Cluster.DeletionTimestamp == nil && !r.passed(m.Since.Add(roundTimeout)) {
 				return false // until its Node has gone
 			}
-			// A pool that is not in the cache may be in a moment, as when the provider has just started.
 			if m.Failure != "" && (p == nil || p.DeletionTimestamp == nil) && (r.Cluster == nil || r.Cluster.DeletionTimestamp == nil) {
-				pause := firstRetry
-				if p != nil {
-					pause = retryPause(p.failures)
-				}
 				r.move(m, v1alpha1.ClaimFailed, m.Failure)
-				if !r.passed(m.Since.Add(pause)) {
+				if !r.hasPaused(m, p) {
 					return false
 				}
 			}
