@@ -66,6 +66,7 @@ func TestClustersSpreadOverHostsAndMove(t *testing.T) {
 		left := operator.Kubectl("get", "placements", "-o", "name").Run(t)
 		return stack.Holds(left == "", "there are %s", left)
 	})
+	require.Empty(t, append(a.Status(t).Clusters, b.Status(t).Clusters...), "those that waited got room as they were deleted")
 
 	t.Log("a selector picks the host, and a tenant's word for it counts for nothing")
 	w.Apply(t, stack.Manifest("dev", "{hostSelector: {zone: c}, tlsSANs: [dev.example.test]}"))

@@ -62,6 +62,10 @@ func (p *pass) finalize(ctx context.Context) error {
 		if err := p.config.Hosts.Unplace(ctx, p.placement); err != nil {
 			return err
 		}
+	} else if placed, err := p.config.Hosts.IsPlaced(ctx, p.object.UID); err != nil {
+		return fmt.Errorf("look for the Placement: %w", err)
+	} else if placed { // just now, so it is for that host to finish: see createPlaced
+		return errWaiting
 	}
 	return objects.Release(ctx, kube.Clusters.On(p.workspace.Client), p.object, v1alpha1.ClusterFinalizer)
 }

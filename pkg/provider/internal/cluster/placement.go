@@ -70,6 +70,20 @@ func (p *pass) take(ctx context.Context, above int64) error {
 	})
 }
 
+// createPlaced calls create, unless the Cluster has been deleted since the cache's copy. Any host may finalize a
+// Cluster that has no Placement, and asks kcp for one first. This asks for the Cluster once there is one, so at least one
+// of the two sees the other's write, and no cluster is made for an object that goes without it.
+func (p *pass) createPlaced(ctx context.Context, create func() error) error {
+	now, err := kube.Clusters.On(p.workspace.Client).Get(ctx, p.key.Name)
+	switch {
+	case apierrors.IsNotFound(err), err == nil && (now.UID != p.object.UID || now.DeletionTimestamp != nil):
+		return errWaiting
+	case err != nil:
+		return fmt.Errorf("read the Cluster: %w", err)
+	}
+	return create()
+}
+
 // announcePlace tells the other hosts the id of a cluster that this one has.
 func (p *pass) announcePlace(ctx context.Context) error {
 	if !p.config.Hosts.Shared() {
@@ -158,6 +172,8 @@ func (p *pass) tidyPlacements(ctx context.Context) error {
 			return errors.Join(errWaiting, err)
 		} else if err := registry.Unplace(ctx, placed); err != nil {
 			return err
+		} else if spec.ID == "" { // it was never made
+			continue
 		}
 		slog.Warn("a placed Cluster went without being finalized: its data is kept", "workspace", spec.Workspace, "cluster", spec.ClusterName, "id", spec.ID, "datastore", spec.Datastore, "host", spec.Host)
 	}

@@ -65,7 +65,7 @@ func (p *pass) admit(ctx context.Context, create func() error) (refused *verdict
 	if why := p.refuseTTL(); why != "" {
 		return limited(why), nil
 	} else if p.placement != nil {
-		return nil, create()
+		return nil, p.createPlaced(ctx, create)
 	}
 	const until = "; the cluster starts when that allows it"
 	if refusal := p.config.Policies.Refusal(policies.Clusters, p.key); refusal != "" { // which spares counting them all
@@ -92,7 +92,7 @@ func (p *pass) admit(ctx context.Context, create func() error) (refused *verdict
 	} else if err != nil || !registry.Shared() {
 		return nil, err
 	}
-	return nil, create()
+	return nil, p.createPlaced(ctx, create)
 }
 
 // refuseTTL says why a Policy does not allow spec.ttl. A cluster that was made before the limit is exempt: a ttl counts from

@@ -92,6 +92,18 @@ func (r *Registry) Placement(uid types.UID) *v1alpha1.Placement {
 	return r.placements.Get(string(uid))
 }
 
+// IsPlaced asks kcp, and not the cache, whether a Cluster has a Placement.
+func (r *Registry) IsPlaced(ctx context.Context, uid types.UID) (bool, error) {
+	if !r.shared {
+		return false, nil
+	}
+	_, err := kube.Placements.On(r.config.KCP.HomeClient()).Get(ctx, string(uid))
+	if kube.IsObjectNotFound(err, string(uid)) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
 // Placements returns all of the installation's Placements.
 func (r *Registry) Placements() []*v1alpha1.Placement {
 	if !r.shared {
