@@ -44,6 +44,10 @@ type fakeProcess struct {
 	started time.Time
 	// frozen is true for one that answers nothing, and stopped once the keeper has called Stop.
 	frozen, stopped atomic.Bool
+	// holds is true from when its try for the lead has been caught until the answer is released.
+	holds atomic.Bool
+	// onStop is called by Stop, if it is set.
+	onStop atomic.Pointer[func()]
 
 	life     context.Context
 	end      context.CancelFunc
@@ -71,7 +75,14 @@ func (p *fakeProcess) PID() int              { return p.pid }
 func (p *fakeProcess) Done() <-chan struct{} { return p.life.Done() }
 func (p *fakeProcess) Err() error            { return errors.New("k3s ended") }
 func (p *fakeProcess) LastError() string     { return "" }
-func (p *fakeProcess) Stop()                 { p.end(); p.stopped.Store(true) }
+
+func (p *fakeProcess) Stop() {
+	if call := p.onStop.Swap(nil); call != nil {
+		(*call)()
+	}
+	p.end()
+	p.stopped.Store(true)
+}
 
 func (p *fakeProcess) AwaitAPI(ctx context.Context) error         { return p.await(ctx, apiTime) }
 func (p *fakeProcess) AwaitAPIAgain(ctx context.Context) error    { return p.await(ctx, apiTime) }
@@ -82,9 +93,11 @@ func (p *fakeProcess) Ping(ctx context.Context) error             { return p.awa
 
 // CatchTry takes a second, in which anything may happen to either slot.
 func (p *fakeProcess) CatchTry(ctx context.Context) func() {
-	ctx, release := context.WithTimeout(ctx, time.Second)
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
 	_ = p.await(ctx, time.Since(p.started)+time.Second) // it has no outcome
-	return release
+	p.holds.Store(true)
+	return func() { p.holds.Store(false) }
 }
 
 // await returns nil once the process is so old, and sound.

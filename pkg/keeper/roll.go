@@ -176,7 +176,12 @@ func (w *waking) finishRoll(ctx context.Context, store *datastore.Store, old *sl
 	case <-r.slot.Done():
 	case <-ctx.Done():
 	}
-	answer := r.slot.CatchTry(ctx)
+	answer := func() {}
+	select {
+	case <-old.Done(): // none leads, so the leases go at once
+	default:
+		answer = r.slot.CatchTry(ctx)
+	}
 	w.stop(old)
 	err := k3s.ClearLeases(ctx, store, old.name)
 	answer()

@@ -145,6 +145,32 @@ func TestASlotThatFreezesBeforeItLeadsIsReplaced(t *testing.T) {
 	})
 }
 
+func TestOnlyALiveLeaderIsKeptUntilItsSuccessorTries(t *testing.T) {
+	fitProcess(t)
+	m := newMaterials(t)
+	for _, dies := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			w := newWorld(t, m, v1alpha1.PowerOn)
+			defer w.close()
+			w.rest()
+			w.request(leadTime) // which the old slot has to finish
+			w.roll(works)
+			w.pass(leadTime - time.Second)
+			require.Equal(t, w.cluster.Revision(), w.status().Served.Revision)
+			slots, held := w.slots(), make(chan bool, 1)
+			require.Len(t, slots, 2)
+			slots[0].onStop.Store(new(func() { held <- slots[1].holds.Load() }))
+			if dies {
+				w.upsets.Add(1)
+				slots[0].end()
+			}
+			w.rest()
+			require.Equal(t, !dies, <-held)
+			require.False(t, slots[1].holds.Load())
+		})
+	}
+}
+
 // fitProcess changes, for one test, what the whole process shares and a world cannot run with.
 func fitProcess(t *testing.T) {
 	// In Go 1.26, a bubble's timers share one context of the race detector, which crashes if two threads run them at once.

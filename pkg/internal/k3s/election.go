@@ -36,6 +36,7 @@ func election(standby bool) (args, env []string) {
 
 // CatchTry waits until the slot's controller manager next tries for the lead, and keeps the answer back until
 // release is called. If the leader's lease has gone by then, that try succeeds, and no time is lost to a later one.
+// Another's read of the lease is taken for that try, which costs no more than the wait for the next.
 func (s *Slot) CatchTry(ctx context.Context) (release func()) {
 	asked, release := s.store.Hold(leasePrefix + controllersLease)
 	select {
