@@ -51,6 +51,7 @@ type fleet struct {
 
 // memory is what this run of the provider knows of a pool. It is not saved.
 type memory struct {
+	firstRead time.Time
 	// failures counts the tries that have failed, the last at failed. Its failure is forgotten when a machine joins.
 	failures int
 	failed   time.Time

@@ -390,23 +390,27 @@ func TestARestoredHostSparesTheMachinesThatItFindsFirst(t *testing.T) {
 }
 
 func TestAFailureFromBeforeAStartIsShownOnceItsPoolHasBeenRead(t *testing.T) {
-	b := newBench(t, 1, 1)
-	m := b.create(b.pool)
+	b := newBench(t, 2, 2)
+	made := []*state.Machine{b.create(b.pool), b.create(b.pool)}
 	b.running.Wait()
 	clear(b.calls)
 	b.pools = nil
 	b.hearDriver()
-	b.move(m, v1alpha1.ClaimFailed, m.Failure)
+	for _, m := range made {
+		b.move(m, v1alpha1.ClaimFailed, m.Failure)
+	}
 	after := func(pause time.Duration) []*state.Machine {
 		b.now, b.machines = b.now.Add(pause), b.ledger.all()
 		b.destroy()
 		return b.machines
 	}
-	require.Len(t, after(time.Hour), 1)
+	require.Len(t, after(time.Hour), 2)
 
-	b.pools = []*pool{b.pool}
-	require.Len(t, after(0), 1)
-	require.Len(t, after(firstRetry-time.Second), 1)
+	b.Pools = []*v1alpha1.NodePool{b.pool.NodePool}
+	require.NoError(t, b.readPools(t.Context()))
+	b.pool.memory = b.pools[0].memory
+	require.Len(t, after(0), 2)
+	require.Len(t, after(firstRetry-time.Second), 2)
 	require.Contains(t, b.verdict(b.pool).Message, "the provider was stopped")
 	require.Empty(t, after(time.Second))
 	require.NotNil(t, b.create(b.pool))

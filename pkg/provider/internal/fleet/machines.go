@@ -199,18 +199,27 @@ func (r *round) isDestroyed(m *state.Machine) bool {
 // hasPaused reports whether a failed machine has been shown for long enough. After the provider has started, that
 // counts from when it has read the machine's pool, however long that takes: no tenant sees the failure before.
 func (r *round) hasPaused(m *state.Machine, p *pool) bool {
-	pause := firstRetry
-	switch {
-	case p != nil && p.failures == 0:
-		p.failures, p.failure, p.failed, m.Since = 1, m.Failure, r.now, r.now
-		r.ledger.save(m)
-	case p != nil:
-		pause = retryPause(p.failures)
-	case (r.Workspace != nil && !r.Filled) || !r.config.KCP.Settled(m.Owner.Endpoint):
-		r.wakeAt(r.now.Add(pause))
+	if p == nil {
+		if !r.isPoolGone(m) {
+			r.wakeAt(r.now.Add(firstRetry))
+			return false
+		}
+		return r.passed(m.Since.Add(firstRetry))
+	}
+	if p.failures == 0 {
+		p.failures, p.failure, p.failed = 1, m.Failure, r.now
+	}
+	pause := retryPause(p.failures)
+	return r.passed(m.Since.Add(pause)) && r.passed(p.firstRead.Add(pause))
+}
+
+// isPoolGone reads the cache anew, as it may have filled since the round began.
+func (r *round) isPoolGone(m *state.Machine) bool {
+	if !r.config.KCP.Settled(m.Owner.Endpoint) {
 		return false
 	}
-	return r.passed(m.Since.Add(pause))
+	cached := r.config.KCP.Nodes(r.key)
+	return (cached.Workspace == nil || cached.Filled) && !slices.ContainsFunc(cached.Pools, func(p *v1alpha1.NodePool) bool { return string(p.UID) == m.PoolUID })
 }
 
 // destroy asks the driver, and forgets the machines that have gone.

@@ -74,7 +74,7 @@ func (r *round) readPools(ctx context.Context) (err error) {
 		return !slices.ContainsFunc(r.Pools, func(p *v1alpha1.NodePool) bool { return p.UID == uid })
 	})
 	for _, object := range r.Pools {
-		r.memories[object.UID] = cmp.Or(r.memories[object.UID], &memory{})
+		r.memories[object.UID] = cmp.Or(r.memories[object.UID], &memory{firstRead: r.now})
 		p := &pool{NodePool: object, memory: r.memories[object.UID]}
 		r.pools, err = append(r.pools, p), errors.Join(err, r.admit(ctx, p))
 	}
