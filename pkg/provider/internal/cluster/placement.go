@@ -172,7 +172,7 @@ func (p *pass) tidyPlacements(ctx context.Context) error {
 			return errors.Join(errWaiting, err)
 		} else if err := registry.Unplace(ctx, placed); err != nil {
 			return err
-		} else if spec.ID == "" { // it was never made
+		} else if spec.ID == "" { // no host has announced that it made it
 			continue
 		}
 		slog.Warn("a placed Cluster went without being finalized: its data is kept", "workspace", spec.Workspace, "cluster", spec.ClusterName, "id", spec.ID, "datastore", spec.Datastore, "host", spec.Host)
