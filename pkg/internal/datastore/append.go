@@ -108,6 +108,9 @@ func (q queued) Insert(ctx context.Context, key string, created, deleted bool, p
 	// Whatever ctx does: kine has to hear of the revision, and value is in use.
 	<-one.done
 	if one.err != nil {
+		if cause, ok := ctx.Value(causeKey{}).(*error); ok {
+			*cause = one.err
+		}
 		return 0, one.err
 	}
 	if written, ok := ctx.Value(writtenKey{}).(*int64); ok {
@@ -118,3 +121,6 @@ func (q queued) Insert(ctx context.Context, key string, created, deleted bool, p
 
 // writtenKey holds where a context's last Insert notes its revision.
 type writtenKey struct{}
+
+// causeKey holds where a context's Insert notes its error, of which kine passes on only the text.
+type causeKey struct{}

@@ -134,14 +134,8 @@ func (s *Store) Serve(l net.Listener, config *tls.Config) (stop func()) {
 		// The apiserver keeps a connection for each resource, and nearly all of them are idle.
 		grpc.ReadBufferSize(0),
 		grpc.WaitForHandlers(true),
-		grpc.StreamInterceptor(keepProgressInOrder),
-		grpc.UnaryInterceptor(func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
-			answer, err := handle(ctx, request)
-			if _, onPostgres := s.source.(database); onPostgres && ctx.Err() == nil {
-				err = discreet(err)
-			}
-			return answer, err
-		}),
+		grpc.ChainStreamInterceptor(keepProgressInOrder, s.discreetStream),
+		grpc.UnaryInterceptor(s.discreetCall),
 	)
 	server.New(guarded{s.backend, s}, "https", progressInterval, etcdVersion).Register(rpc)
 	go func() { _ = rpc.Serve(l) }() // it ends when l is closed

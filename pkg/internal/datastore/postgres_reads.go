@@ -3,15 +3,10 @@ package datastore
 import (
 	"context"
 	"database/sql"
-	"errors"
 
 	"github.com/k3s-io/kine/pkg/logstructured/sqllog"
 	"github.com/k3s-io/kine/pkg/query"
 	"github.com/k3s-io/kine/pkg/server"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
-	"slipway.dev/slipway/pkg/internal/postgres"
 )
 
 // wholeReads fails a read whose connection is lost halfway. kine would return the rows so far as all.
@@ -26,20 +21,6 @@ func whole(ctx context.Context, read func(context.Context) (server.EventBatch, e
 		return server.EventBatch{}, discreet(rows.Err())
 	}
 	return batch, discreet(err)
-}
-
-// outage is what the sandbox, and so a tenant, is told of a server that cannot be used. The driver's own error has its address.
-type outage struct{ error }
-
-func (outage) Error() string                { return "the cluster's PostgreSQL server does not answer: try again" }
-func (o outage) Unwrap() error              { return o.error }
-func (o outage) GRPCStatus() *status.Status { return status.New(codes.Unavailable, o.Error()) }
-
-func discreet(err error) error {
-	if err := postgres.Classify(err); errors.Is(err, postgres.ErrUnavailable) || errors.Is(err, postgres.ErrFenced) || errors.Is(err, postgres.ErrMissing) {
-		return outage{err}
-	}
-	return err
 }
 
 func (w wholeReads) List(ctx context.Context, key, end string, limit, revision int64, includeDeletes, keysOnly bool) (server.EventBatch, error) {
