@@ -36,7 +36,9 @@ func (s *Store) discreetly(ctx context.Context, serve func(context.Context) erro
 		return nil
 	case ctx.Err() != nil:
 		return status.FromContextError(ctx.Err()).Err()
-	case cause != nil && !isOfOneRow(cause):
+	case isOfOneRow(cause):
+		return status.Errorf(codes.InvalidArgument, "PostgreSQL refuses this key with code %s: the name may be too long, or not UTF-8", postgres.Code(cause))
+	case cause != nil:
 		return outage{cause}
 	default:
 		return discreet(err)

@@ -1,9 +1,11 @@
 package datastore
 
 import (
+	"context"
 	"crypto/rand"
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -31,18 +33,23 @@ func putting(key []byte) *etcdserverpb.RequestOp {
 
 func TestNoRequestNamesAServerThatIsAway(t *testing.T) {
 	running := pgtest.Start(t)
-	ctx, store := t.Context(), opened(t, emptyDatabase(t, running))
+	store := opened(t, emptyDatabase(t, running))
+	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+	defer cancel()
 	connection := dial(t, store)
 	kv, key := etcdserverpb.NewKVClient(connection), []byte("/k/old")
 	revision := store.put(t, string(key), nil)
 	transact := func(request *etcdserverpb.TxnRequest) error { _, err := kv.Txn(ctx, request); return err }
 
-	t.Log("what the server refuses of one key keeps its reason")
+	t.Log("what the server refuses of one key is no outage")
 	long := []byte("/k/")
 	for range 200 {
 		long = fmt.Append(long, rand.Text())
 	}
-	require.ErrorContains(t, transact(change(long, 0, putting(long))), "index row size")
+	require.ErrorContains(t, transact(change(long, 0, putting(long))), "may be too long")
+
+	t.Log("after a conflict, kine forgets its revision, and a watch from zero asks the server for it")
+	require.NoError(t, transact(change(key, revision+1, putting(key))))
 
 	running.Stop(t, pgtest.Immediate)
 	all := &etcdserverpb.RangeRequest{Key: []byte("/k/"), RangeEnd: []byte("/k0")}
@@ -82,15 +89,21 @@ func TestNoRequestNamesAServerThatIsAway(t *testing.T) {
 		})
 	}
 
-	watch, err := etcdserverpb.NewWatchClient(connection).Watch(ctx)
-	require.NoError(t, err)
-	require.NoError(t, watch.Send(&etcdserverpb.WatchRequest{RequestUnion: &etcdserverpb.WatchRequest_CreateRequest{
-		CreateRequest: &etcdserverpb.WatchCreateRequest{Key: key, StartRevision: revision},
-	}}))
-	var answer *etcdserverpb.WatchResponse
-	for !answer.GetCanceled() {
-		answer, err = watch.Recv()
+	for _, from := range []int64{0, revision} {
+		watch, err := etcdserverpb.NewWatchClient(connection).Watch(ctx)
 		require.NoError(t, err)
+		require.NoError(t, watch.Send(&etcdserverpb.WatchRequest{RequestUnion: &etcdserverpb.WatchRequest_CreateRequest{
+			CreateRequest: &etcdserverpb.WatchCreateRequest{Key: key, StartRevision: from},
+		}}))
+		var answer *etcdserverpb.WatchResponse
+		for !answer.GetCanceled() {
+			answer, err = watch.Recv()
+			require.NoError(t, err)
+		}
+		require.Equal(t, outage{}.Error(), answer.CancelReason, "from %d", from)
 	}
-	require.Equal(t, outage{}.Error(), answer.CancelReason)
+
+	t.Log("a request that has ended hears only that")
+	cancel()
+	require.ErrorIs(t, store.discreetly(ctx, store.db.PingContext), status.FromContextError(context.Canceled).Err())
 }

@@ -11,7 +11,6 @@ import (
 
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/k3s-io/kine/pkg/drivers/generic"
 	"github.com/k3s-io/kine/pkg/logstructured"
 	"github.com/k3s-io/kine/pkg/logstructured/sqllog"
@@ -142,8 +141,7 @@ func (a *appender) commit(ctx context.Context, batch []*write) error {
 
 // isOfOneRow is true for what the server refuses of a key, such as its length.
 func isOfOneRow(err error) bool {
-	_, ofDial := errors.AsType[*pgconn.ConnectError](err)
-	return !ofDial && (pgerrcode.IsDataException(postgres.Code(err)) || pgerrcode.IsProgramLimitExceeded(postgres.Code(err)))
+	return pgerrcode.IsDataException(postgres.Code(err)) || pgerrcode.IsProgramLimitExceeded(postgres.Code(err))
 }
 
 // number is how kine stores a flag.

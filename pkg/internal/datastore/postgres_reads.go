@@ -35,6 +35,12 @@ func (w wholeReads) After(ctx context.Context, key, end string, revision, limit 
 	})
 }
 
+// CurrentRevision's error can be the reason for which a watch ends, which no interceptor sees.
+func (w wholeReads) CurrentRevision(ctx context.Context) (int64, error) {
+	revision, err := w.SQLLog.CurrentRevision(ctx)
+	return revision, discreet(err)
+}
+
 // remote is the dialect for a server that can go away. It shows wholeReads the rows of its reads.
 type remote struct{ oneWriter }
 
