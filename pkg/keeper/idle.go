@@ -15,12 +15,16 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
 // cronMargin is how long before a CronJob's time its cluster is woken, and how long after it stays awake.
 const cronMargin = time.Minute
+
+// lookPatience is how long after the provider's last request a look of its may still be under way.
+const lookPatience = 5 * time.Second
 
 var cronJobs = kube.Kind[batchv1.CronJob]{Resource: batchv1.SchemeGroupVersion.WithResource("cronjobs"), Name: "CronJob"}
 
@@ -67,14 +71,24 @@ func (w *waking) idleFor(ctx context.Context, long time.Duration) bool {
 	} else if err == nil {
 		user, err = w.setAlarm(ctx)
 	}
-	if err != nil {
+	switch {
+	case err != nil:
 		slog.Warn("look for nodes and CronJobs", "error", err)
 		w.autoSince = nil // so it has to be idle anew
 		return false
-	} else if user != "" {
+	case user != "":
 		w.use.begin(user)()
+	case w.awaitsLook():
+		w.use.begin(keeperlink.ScalerUser)()
 	}
 	return idle()
+}
+
+// awaitsLook reports whether the provider is about to see the pods that wait. Sleep would cut its look short, and it would
+// wake the cluster to look again.
+func (w *waking) awaitsLook() bool {
+	asked := w.asked.Load()
+	return w.standing.Unscaled && asked != nil && time.Since(*asked) < lookPatience
 }
 
 // setAlarm notes when a cluster with a pool has to be woken. It names a CronJob whose time is too near for sleep.

@@ -62,9 +62,9 @@ type keeper struct {
 	api managed.Cluster
 
 	use use
-	// started is when the keeper was, and scaled when the provider last asked the cluster for anything.
-	started time.Time
-	scaled  atomic.Pointer[time.Time]
+	// started is when the keeper was. The provider last asked the cluster for anything at asked, and ended a look at scaled.
+	started       time.Time
+	asked, scaled atomic.Pointer[time.Time]
 	// sleepable is since when the cluster could be put to sleep, if nobody used it. It is nil while it cannot.
 	sleepable     atomic.Pointer[time.Time]
 	sleepRequests chan sleepRequest

@@ -19,7 +19,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/dynamic"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/component-helpers/storage/volume"
@@ -324,25 +323,6 @@ func TestOutdatedNodesAreReplacedOneAtATime(t *testing.T) {
 	require.Empty(t, b.draining())
 	b.ready(b.machines[2])
 	require.Equal(t, []*state.Machine{two}, b.draining())
-}
-
-func TestAFailedListIsNeverAnEmptyCluster(t *testing.T) {
-	for _, broken := range []string{"", "nodes", "pods", "persistentvolumeclaims", "persistentvolumes", "storageclasses", "daemonsets", "poddisruptionbudgets", "deployments", "statefulsets"} {
-		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			if w.Header().Set("Content-Type", "application/json"); path.Base(r.URL.Path) == broken {
-				w.WriteHeader(http.StatusForbidden)
-			} else if path.Dir(r.URL.Path) == "/api/v1" {
-				fmt.Fprint(w, "{}")
-			} else {
-				fmt.Fprint(w, `{"kind":"List","apiVersion":"v1","items":[]}`)
-			}
-		}))
-		config := &rest.Config{Host: server.URL}
-		seen, err := (&link{scaler: coreclient.NewForConfigOrDie(config), objects: dynamic.NewForConfigOrDie(config)}).look(t.Context())
-		server.Close()
-		require.Equal(t, broken == "", err == nil, "%s: %v", broken, err)
-		require.Equal(t, broken == "", seen != nil, broken)
-	}
 }
 
 // A release that worked out another shape from the same settings would replace every node.

@@ -37,9 +37,13 @@ type asUser struct {
 	name string
 }
 
+// endsLook is the key in the context of the one request that is not Partial.
+type endsLook struct{}
+
 func (u asUser) RoundTrip(r *http.Request) (*http.Response, error) {
 	r = r.Clone(r.Context())
-	r.Header.Set(keeperlink.CallerHeader, keeperlink.Caller{User: u.name, Address: netip.IPv6Loopback(), Own: true}.Encode())
+	who := keeperlink.Caller{User: u.name, Address: netip.IPv6Loopback(), Own: true, Partial: r.Context().Value(endsLook{}) == nil}
+	r.Header.Set(keeperlink.CallerHeader, who.Encode())
 	return u.RoundTripper.RoundTrip(r)
 }
 

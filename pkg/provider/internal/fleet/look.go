@@ -3,16 +3,18 @@ package fleet
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/internal/nodes/baseline"
 )
@@ -43,7 +45,8 @@ func read[T any](r *reader, what string, list func(metav1.ListOptions) ([]T, err
 	return items
 }
 
-// look reads the cluster afresh. Nothing is decided from a part of it.
+// look reads the cluster afresh. Nothing is decided from a part of it. A cluster that falls asleep meanwhile gives no snapshot
+// and no error: a keeper that knows keeperlink.Caller.Partial asks for a wake if pods wait that came after the last look's end.
 func (l *link) look(ctx context.Context) (*snapshot, error) {
 	s, r := &snapshot{baseline: map[owner]bool{}}, &reader{}
 	s.nodes = pointers(read(r, "nodes", func(o metav1.ListOptions) ([]corev1.Node, error) {
@@ -80,6 +83,12 @@ func (l *link) look(ctx context.Context) (*snapshot, error) {
 			s.baseline[owner{o.GetKind(), o.GetNamespace(), o.GetName()}] = baseline.Intact(&o)
 		}
 	}
+	if refusal, ok := errors.AsType[*apierrors.StatusError](r.err); ok && refusal.ErrStatus.Message == keeperlink.AsleepMessage {
+		return nil, nil
+	}
+	// Tell the keeper that the look has ended, even if it failed: another wake would not mend that. If this is lost, the
+	// cluster may be woken once more.
+	l.scaler.RESTClient().Get().AbsPath("/version").Do(context.WithValue(ctx, endsLook{}, true))
 	if r.err != nil {
 		return nil, r.err
 	}
