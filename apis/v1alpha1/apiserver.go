@@ -107,6 +107,7 @@ type OIDC struct {
 	// requiredClaims have to be in a token, with these values.
 	// +optional
 	// +kubebuilder:validation:MaxProperties=16
+	// +kubebuilder:validation:XValidation:rule="self.all(k, k.size() <= 256 && self[k].size() <= 1024) || (oldSelf.hasValue() && self == oldSelf.value())",optionalOldSelf=true,message="a claim's name has at most 256 characters, and its value at most 1024"
 	RequiredClaims map[string]string `json:"requiredClaims,omitempty"`
 }
 
@@ -136,15 +137,18 @@ type AuditRetention struct {
 	// maxSizeMB is the size at which a file is rotated. It defaults to 10.
 	// +optional
 	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=2147483647
 	MaxSizeMB int32 `json:"maxSizeMB,omitempty"`
 
 	// maxAgeDays is how long a rotated file is kept. It defaults to 7.
 	// +optional
 	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=36500
 	MaxAgeDays int32 `json:"maxAgeDays,omitempty"`
 
 	// maxBackups is how many rotated files are kept. It defaults to 7.
 	// +optional
 	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=2147483647
 	MaxBackups int32 `json:"maxBackups,omitempty"`
 }

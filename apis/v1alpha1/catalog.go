@@ -37,44 +37,58 @@ type CatalogStatus struct {
 	// versions are those that spec.version can name.
 	// +optional
 	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=1024
+	// +kubebuilder:validation:items:MaxLength=253
 	Versions []string `json:"versions,omitempty"`
 
 	// channels are those that spec.channel can name.
 	// +optional
 	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=1024
 	Channels []CatalogChannel `json:"channels,omitempty"`
 
 	// nodeClasses are those that a NodePool can name.
 	// +optional
 	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=1024
 	NodeClasses []CatalogNodeClass `json:"nodeClasses,omitempty"`
 }
 
 // CatalogNodeClass is a size of machine.
 type CatalogNodeClass struct {
 	// name is the class's.
+	// +kubebuilder:validation:MaxLength=253
 	Name string `json:"name"`
 	// cpu is each machine's, as a quantity.
+	// +kubebuilder:validation:MaxLength=64
 	CPU string `json:"cpu"`
 	// memory is each machine's, as a quantity.
+	// +kubebuilder:validation:MaxLength=64
 	Memory string `json:"memory"`
 	// maxMachines is how many there can be, in all workspaces together.
 	// +optional
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=2147483647
 	MaxMachines int64 `json:"maxMachines,omitempty"`
 	// zones are those that a NodePool can name.
 	// +optional
 	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=1024
+	// +kubebuilder:validation:items:MaxLength=253
 	Zones []string `json:"zones,omitempty"`
 }
 
 // CatalogChannel is a name for one of the versions.
 type CatalogChannel struct {
 	// name is the channel's.
+	// +kubebuilder:validation:MaxLength=253
 	Name string `json:"name"`
 	// version is what a new cluster gets, and what an Automatic one of the same minor version moves to.
+	// +kubebuilder:validation:MaxLength=253
 	Version string `json:"version"`
 	// paused says why no cluster is moved to that version now, if none is.
 	// +optional
+	// +kubebuilder:validation:MaxLength=4096
 	Paused string `json:"paused,omitempty"`
 }
 

@@ -289,39 +289,48 @@ const (
 type ClusterStatus struct {
 	// phase is Pending, Provisioning, Ready, Unavailable, Off or Deleting. A sleeping cluster is Ready.
 	// +optional
+	// +kubebuilder:validation:MaxLength=32
 	Phase ClusterPhase `json:"phase,omitempty"`
 
 	// id is the cluster's random identifier. A cluster that is deleted and created again has a new one.
 	// +optional
+	// +kubebuilder:validation:MaxLength=64
 	ID string `json:"id,omitempty"`
 
 	// URL is where the cluster's API takes a kcp bearer token. It is what kcp mounts.
 	// +optional
+	// +kubebuilder:validation:MaxLength=2048
 	URL string `json:"URL,omitempty"`
 
 	// urlCertificateAuthority, in PEM, verifies URL, unless the operator serves a certificate of
 	// their own there. It always verifies the TLS server name slipway.internal.
 	// +optional
+	// +kubebuilder:validation:MaxLength=1048576
 	URLCertificateAuthority string `json:"urlCertificateAuthority,omitempty"`
 
 	// endpoint is where the cluster's API takes the cluster's own credentials.
 	// +optional
+	// +kubebuilder:validation:MaxLength=2048
 	Endpoint string `json:"endpoint,omitempty"`
 
 	// tlsServerName is the name that a client must ask for in its TLS handshake with the endpoint.
 	// +optional
+	// +kubebuilder:validation:MaxLength=253
 	TLSServerName string `json:"tlsServerName,omitempty"`
 
 	// nodeEndpoint is where nodes and pods reach the cluster, once it has had a NodePool or a JoinToken.
 	// +optional
+	// +kubebuilder:validation:MaxLength=2048
 	NodeEndpoint string `json:"nodeEndpoint,omitempty"`
 
 	// version is the k3s version that last served.
 	// +optional
+	// +kubebuilder:validation:MaxLength=253
 	Version string `json:"version,omitempty"`
 
 	// host is the name of the host that has the cluster.
 	// +optional
+	// +kubebuilder:validation:MaxLength=253
 	Host string `json:"host,omitempty"`
 
 	// datastore is the one that the cluster has been given.
@@ -330,10 +339,12 @@ type ClusterStatus struct {
 
 	// power is Awake, or Asleep while the cluster runs no control plane.
 	// +optional
+	// +kubebuilder:validation:MaxLength=32
 	Power PowerState `json:"power,omitempty"`
 
 	// activeSlot is the slot that serves: a or b.
 	// +optional
+	// +kubebuilder:validation:MaxLength=32
 	ActiveSlot string `json:"activeSlot,omitempty"`
 
 	// lastUsed is the last request or open watch that counted as use. It lags by up to a minute.
@@ -350,12 +361,15 @@ type ClusterStatus struct {
 
 	// observedGeneration is the generation of the spec that this status describes.
 	// +optional
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=9007199254740991
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 
 	// conditions are Ready, KubeconfigReady, Mounted, SecretsReady, UpToDate, Placed, WithinPolicy, AddonsReady, Restored and SnapshotsScheduled.
 	// +optional
 	// +listType=map
 	// +listMapKey=type
+	// +kubebuilder:validation:MaxItems=32
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
 }
 

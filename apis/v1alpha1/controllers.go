@@ -14,6 +14,7 @@ type ControllerManager struct {
 	// terminatedPodGCThreshold is how many finished pods are kept. It defaults to 12500.
 	// +optional
 	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=2147483647
 	TerminatedPodGCThreshold int32 `json:"terminatedPodGCThreshold,omitempty"`
 
 	// autoscalerSyncPeriod is how often a HorizontalPodAutoscaler is looked at. It defaults to 15s.

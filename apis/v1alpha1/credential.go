@@ -86,6 +86,7 @@ type CredentialSpec struct {
 type CredentialStatus struct {
 	// user is the holder's name inside the cluster.
 	// +optional
+	// +kubebuilder:validation:MaxLength=1024
 	User string `json:"user,omitempty"`
 
 	// expiresAt is when the certificate stops working.
@@ -94,24 +95,29 @@ type CredentialStatus struct {
 
 	// certificate is the client certificate, in PEM.
 	// +optional
+	// +kubebuilder:validation:MaxLength=65536
 	Certificate string `json:"certificate,omitempty"`
 
 	// endpoint is the URL of the cluster's API.
 	// +optional
+	// +kubebuilder:validation:MaxLength=2048
 	Endpoint string `json:"endpoint,omitempty"`
 
 	// tlsServerName is the name that a client must ask for in its TLS handshake with the endpoint.
 	// +optional
+	// +kubebuilder:validation:MaxLength=253
 	TLSServerName string `json:"tlsServerName,omitempty"`
 
 	// certificateAuthority verifies the endpoint, in PEM.
 	// +optional
+	// +kubebuilder:validation:MaxLength=1048576
 	CertificateAuthority string `json:"certificateAuthority,omitempty"`
 
 	// conditions holds Ready.
 	// +optional
 	// +listType=map
 	// +listMapKey=type
+	// +kubebuilder:validation:MaxItems=32
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
 }
 

@@ -79,10 +79,12 @@ const (
 type HostStatus struct {
 	// phase is Ready or Lost.
 	// +optional
+	// +kubebuilder:validation:MaxLength=32
 	Phase HostPhase `json:"phase,omitempty"`
 
 	// peerAddress is where the other hosts reach its front. A host without one is its installation's only one.
 	// +optional
+	// +kubebuilder:validation:MaxLength=2048
 	PeerAddress string `json:"peerAddress,omitempty"`
 
 	// capacity is what its provider's flags allow.
@@ -92,19 +94,25 @@ type HostStatus struct {
 	// datastores are those that it can run a cluster on. The first is its default.
 	// +optional
 	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=8
 	Datastores []Datastore `json:"datastores,omitempty"`
 
 	// postgresError says why it cannot use its PostgreSQL server. Clusters that need that then go to a host that can.
 	// +optional
+	// +kubebuilder:validation:MaxLength=4096
 	PostgresError string `json:"postgresError,omitempty"`
 
 	// versions are those of its catalogue.
 	// +optional
 	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=1024
+	// +kubebuilder:validation:items:MaxLength=253
 	Versions []string `json:"versions,omitempty"`
 
 	// clusters is how many are placed on it. It lags by a few seconds.
 	// +optional
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=2147483647
 	Clusters int64 `json:"clusters"`
 }
 
@@ -112,10 +120,14 @@ type HostStatus struct {
 type HostCapacity struct {
 	// clusters bounds those that are placed on it. Without it, nothing does.
 	// +optional
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=2147483647
 	Clusters int64 `json:"clusters,omitempty"`
 
 	// awakeClusters bounds those that run at once. Clusters are spread over the hosts in proportion to it.
 	// +optional
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=2147483647
 	AwakeClusters int64 `json:"awakeClusters,omitempty"`
 }
 

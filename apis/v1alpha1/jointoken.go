@@ -54,10 +54,12 @@ type JoinTokenSpec struct {
 type JoinTokenStatus struct {
 	// server is the URL for k3s agent's --server.
 	// +optional
+	// +kubebuilder:validation:MaxLength=2048
 	Server string `json:"server,omitempty"`
 
 	// tokenPrefix goes before the token in k3s agent's --token. It pins the cluster's authority.
 	// +optional
+	// +kubebuilder:validation:MaxLength=256
 	TokenPrefix string `json:"tokenPrefix,omitempty"`
 
 	// expiresAt is when the token stops working.
@@ -68,6 +70,7 @@ type JoinTokenStatus struct {
 	// +optional
 	// +listType=map
 	// +listMapKey=type
+	// +kubebuilder:validation:MaxItems=32
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
 }
 

@@ -46,28 +46,34 @@ type NodeClaim struct {
 type NodeClaimStatus struct {
 	// clusterName names the Cluster that it joins.
 	// +optional
+	// +kubebuilder:validation:MaxLength=63
 	ClusterName string `json:"clusterName,omitempty"`
 
 	// poolName names its NodePool.
 	// +optional
+	// +kubebuilder:validation:MaxLength=63
 	PoolName string `json:"poolName,omitempty"`
 
 	// phase is Creating, Joining, Ready, NotReady, Draining, Deleting or Failed.
 	// +optional
+	// +kubebuilder:validation:MaxLength=32
 	Phase ClaimPhase `json:"phase,omitempty"`
 
 	// machineID is what the driver calls it.
 	// +optional
+	// +kubebuilder:validation:MaxLength=1024
 	MachineID string `json:"machineID,omitempty"`
 
 	// version is the k3s that it was told to run.
 	// +optional
+	// +kubebuilder:validation:MaxLength=253
 	Version string `json:"version,omitempty"`
 
 	// conditions holds Ready.
 	// +optional
 	// +listType=map
 	// +listMapKey=type
+	// +kubebuilder:validation:MaxItems=32
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
 }
 

@@ -159,21 +159,25 @@ type Kubelet struct {
 	// reservedMilliCPU is kept from pods, for the node's own programs.
 	// +optional
 	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=2147483647
 	ReservedMilliCPU int32 `json:"reservedMilliCPU,omitempty"`
 
 	// reservedMemoryMB is kept from pods in the same way.
 	// +optional
 	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=2147483647
 	ReservedMemoryMB int32 `json:"reservedMemoryMB,omitempty"`
 
 	// podPIDsLimit is how many processes one pod may have.
 	// +optional
 	// +kubebuilder:validation:Minimum=16
+	// +kubebuilder:validation:Maximum=4194304
 	PodPIDsLimit int32 `json:"podPIDsLimit,omitempty"`
 
 	// containerLogMaxSizeMB is the size at which a container's log is rotated.
 	// +optional
 	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=2147483647
 	ContainerLogMaxSizeMB int32 `json:"containerLogMaxSizeMB,omitempty"`
 }
 
@@ -181,16 +185,21 @@ type Kubelet struct {
 type NodePoolStatus struct {
 	// machines is how many the pool has, in any phase but Failed.
 	// +optional
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=2147483647
 	Machines int32 `json:"machines"`
 
 	// readyNodes is how many of them are nodes that take pods.
 	// +optional
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=2147483647
 	ReadyNodes int32 `json:"readyNodes"`
 
 	// conditions holds Ready.
 	// +optional
 	// +listType=map
 	// +listMapKey=type
+	// +kubebuilder:validation:MaxItems=32
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
 }
 

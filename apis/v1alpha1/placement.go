@@ -25,33 +25,42 @@ type Placement struct {
 // PlacementSpec is where a cluster is.
 type PlacementSpec struct {
 	// logicalCluster holds the Cluster.
+	// +kubebuilder:validation:MaxLength=253
 	LogicalCluster string `json:"logicalCluster"`
 
 	// workspace is that one's path, if it is known.
 	// +optional
+	// +kubebuilder:validation:MaxLength=32768
 	Workspace string `json:"workspace,omitempty"`
 
 	// clusterName is the Cluster's name.
+	// +kubebuilder:validation:MaxLength=63
 	ClusterName string `json:"clusterName"`
 
 	// endpoint is the virtual workspace that last served the Cluster.
+	// +kubebuilder:validation:MaxLength=2048
 	Endpoint string `json:"endpoint"`
 
 	// id is the cluster's, once its data has been made.
 	// +optional
+	// +kubebuilder:validation:MaxLength=64
 	ID string `json:"id,omitempty"`
 
 	// datastore is the cluster's.
 	Datastore Datastore `json:"datastore"`
 
 	// host has the cluster.
+	// +kubebuilder:validation:MaxLength=253
 	Host string `json:"host"`
 
 	// movingTo is a host that is fetching it from there.
 	// +optional
+	// +kubebuilder:validation:MaxLength=253
 	MovingTo string `json:"movingTo,omitempty"`
 
 	// epoch goes up with each change of host or movingTo. A database refuses a host that comes with an older one.
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=9007199254740991
 	Epoch int64 `json:"epoch"`
 }
 

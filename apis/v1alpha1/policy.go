@@ -58,26 +58,31 @@ type PolicySpec struct {
 	// maxClusters bounds the clusters, awake or not.
 	// +optional
 	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=2147483647
 	MaxClusters *int64 `json:"maxClusters,omitempty"`
 
 	// maxAwakeClusters bounds those that run at once.
 	// +optional
 	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=2147483647
 	MaxAwakeClusters *int64 `json:"maxAwakeClusters,omitempty"`
 
 	// maxNodes bounds the machines of NodePools.
 	// +optional
 	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=2147483647
 	MaxNodes *int64 `json:"maxNodes,omitempty"`
 
 	// maxSnapshots bounds the Snapshots that have been taken.
 	// +optional
 	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=2147483647
 	MaxSnapshots *int64 `json:"maxSnapshots,omitempty"`
 
 	// maxDatastoreMB bounds each cluster's objects, as they are stored. Over it, the cluster refuses writes.
 	// +optional
 	// +kubebuilder:validation:Minimum=2
+	// +kubebuilder:validation:Maximum=2147483647
 	MaxDatastoreMB int32 `json:"maxDatastoreMB,omitempty"`
 
 	// maxTTL is the longest spec.ttl. With it, every new Cluster needs one.
@@ -119,18 +124,28 @@ type PolicyStatus struct {
 
 	// hosts holds each host's part, by its name. A host adds to that before it takes more.
 	// +optional
+	// +kubebuilder:validation:MaxProperties=10000
+	// +kubebuilder:validation:XValidation:rule="self.all(k, k.size() <= 253)",message="a host's name has at most 253 characters"
 	Hosts map[string]Usage `json:"hosts,omitempty"`
 }
 
 // Usage counts what a Policy can bound.
 type Usage struct {
 	// clusters counts for maxClusters.
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=2147483647
 	Clusters int64 `json:"clusters"`
 	// awakeClusters counts for maxAwakeClusters.
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=2147483647
 	AwakeClusters int64 `json:"awakeClusters"`
 	// nodes counts for maxNodes.
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=2147483647
 	Nodes int64 `json:"nodes"`
 	// snapshots counts for maxSnapshots.
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=2147483647
 	Snapshots int64 `json:"snapshots"`
 }
 

@@ -31,5 +31,6 @@ type Use struct {
 	// time is when it ended, or was last seen open.
 	Time metav1.Time `json:"time"`
 	// user is who made it, as the cluster knows them, or the subject of their token.
+	// +kubebuilder:validation:MaxLength=1024
 	User string `json:"user"`
 }

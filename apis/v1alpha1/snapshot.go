@@ -112,10 +112,12 @@ type SnapshotStatus struct {
 
 	// clusterID is the status.id of the cluster that it is of.
 	// +optional
+	// +kubebuilder:validation:MaxLength=64
 	ClusterID string `json:"clusterID,omitempty"`
 
 	// version is the k3s version that the cluster ran.
 	// +optional
+	// +kubebuilder:validation:MaxLength=253
 	Version string `json:"version,omitempty"`
 
 	// networking is the cluster's spec.networking, which a clone has to have too.
@@ -124,16 +126,20 @@ type SnapshotStatus struct {
 
 	// sizeBytes is what it takes in the store.
 	// +optional
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=9007199254740991
 	SizeBytes int64 `json:"sizeBytes,omitempty"`
 
 	// sha256 is the checksum of those bytes, in hex.
 	// +optional
+	// +kubebuilder:validation:MaxLength=64
 	SHA256 string `json:"sha256,omitempty"`
 
 	// conditions holds Ready.
 	// +optional
 	// +listType=map
 	// +listMapKey=type
+	// +kubebuilder:validation:MaxItems=32
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
 }
 
@@ -141,12 +147,15 @@ type SnapshotStatus struct {
 type SnapshotNetworking struct {
 	// podCIDR is the range of the pods.
 	// +optional
+	// +kubebuilder:validation:MaxLength=43
 	PodCIDR string `json:"podCIDR,omitempty"`
 	// serviceCIDR is the range of the Services.
 	// +optional
+	// +kubebuilder:validation:MaxLength=43
 	ServiceCIDR string `json:"serviceCIDR,omitempty"`
 	// dnsDomain is their DNS suffix.
 	// +optional
+	// +kubebuilder:validation:MaxLength=253
 	DNSDomain string `json:"dnsDomain,omitempty"`
 	// cni is Flannel or None.
 	// +optional

@@ -41,17 +41,20 @@ type VaultStatus struct {
 	// URL serves the API of OpenBao and Vault, with a KV version 2 engine named "secret". It takes a
 	// kcp bearer token as its token.
 	// +optional
+	// +kubebuilder:validation:MaxLength=2048
 	URL string `json:"URL,omitempty"`
 
 	// urlCertificateAuthority, in PEM, verifies URL, unless the operator serves a certificate of
 	// their own there. It always verifies the TLS server name slipway.internal.
 	// +optional
+	// +kubebuilder:validation:MaxLength=1048576
 	URLCertificateAuthority string `json:"urlCertificateAuthority,omitempty"`
 
 	// conditions holds Ready.
 	// +optional
 	// +listType=map
 	// +listMapKey=type
+	// +kubebuilder:validation:MaxItems=32
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
 }
 

@@ -51,19 +51,23 @@ spec:
                   properties:
                     name:
                       description: name is the channel's.
+                      maxLength: 253
                       type: string
                     paused:
                       description: paused says why no cluster is moved to that version
                         now, if none is.
+                      maxLength: 4096
                       type: string
                     version:
                       description: version is what a new cluster gets, and what an
                         Automatic one of the same minor version moves to.
+                      maxLength: 253
                       type: string
                   required:
                   - name
                   - version
                   type: object
+                maxItems: 1024
                 type: array
                 x-kubernetes-list-type: atomic
               nodeClasses:
@@ -73,22 +77,29 @@ spec:
                   properties:
                     cpu:
                       description: cpu is each machine's, as a quantity.
+                      maxLength: 64
                       type: string
                     maxMachines:
                       description: maxMachines is how many there can be, in all workspaces
                         together.
                       format: int64
+                      maximum: 2147483647
+                      minimum: 0
                       type: integer
                     memory:
                       description: memory is each machine's, as a quantity.
+                      maxLength: 64
                       type: string
                     name:
                       description: name is the class's.
+                      maxLength: 253
                       type: string
                     zones:
                       description: zones are those that a NodePool can name.
                       items:
+                        maxLength: 253
                         type: string
+                      maxItems: 1024
                       type: array
                       x-kubernetes-list-type: atomic
                   required:
@@ -96,12 +107,15 @@ spec:
                   - memory
                   - name
                   type: object
+                maxItems: 1024
                 type: array
                 x-kubernetes-list-type: atomic
               versions:
                 description: versions are those that spec.version can name.
                 items:
+                  maxLength: 253
                   type: string
+                maxItems: 1024
                 type: array
                 x-kubernetes-list-type: atomic
             type: object

@@ -159,18 +159,21 @@ spec:
                         description: maxAgeDays is how long a rotated file is kept.
                           It defaults to 7.
                         format: int32
+                        maximum: 36500
                         minimum: 1
                         type: integer
                       maxBackups:
                         description: maxBackups is how many rotated files are kept.
                           It defaults to 7.
                         format: int32
+                        maximum: 2147483647
                         minimum: 1
                         type: integer
                       maxSizeMB:
                         description: maxSizeMB is the size at which a file is rotated.
                           It defaults to 10.
                         format: int32
+                        maximum: 2147483647
                         minimum: 1
                         type: integer
                     type: object
@@ -245,6 +248,12 @@ spec:
                           values.
                         maxProperties: 16
                         type: object
+                        x-kubernetes-validations:
+                        - message: a claim's name has at most 256 characters, and
+                            its value at most 1024
+                          optionalOldSelf: true
+                          rule: self.all(k, k.size() <= 256 && self[k].size() <= 1024)
+                            || (oldSelf.hasValue() && self == oldSelf.value())
                       usernameClaim:
                         default: sub
                         description: usernameClaim holds the user's name.
@@ -335,6 +344,7 @@ spec:
                     description: terminatedPodGCThreshold is how many finished pods
                       are kept. It defaults to 12500.
                     format: int32
+                    maximum: 2147483647
                     minimum: 1
                     type: integer
                 type: object
@@ -652,9 +662,11 @@ spec:
               URL:
                 description: URL is where the cluster's API takes a kcp bearer token.
                   It is what kcp mounts.
+                maxLength: 2048
                 type: string
               activeSlot:
                 description: 'activeSlot is the slot that serves: a or b.'
+                maxLength: 32
                 type: string
               audit:
                 description: audit is how much of the audit log is kept, within the
@@ -664,18 +676,21 @@ spec:
                     description: maxAgeDays is how long a rotated file is kept. It
                       defaults to 7.
                     format: int32
+                    maximum: 36500
                     minimum: 1
                     type: integer
                   maxBackups:
                     description: maxBackups is how many rotated files are kept. It
                       defaults to 7.
                     format: int32
+                    maximum: 2147483647
                     minimum: 1
                     type: integer
                   maxSizeMB:
                     description: maxSizeMB is the size at which a file is rotated.
                       It defaults to 10.
                     format: int32
+                    maximum: 2147483647
                     minimum: 1
                     type: integer
                 type: object
@@ -736,6 +751,7 @@ spec:
                   - status
                   - type
                   type: object
+                maxItems: 32
                 type: array
                 x-kubernetes-list-map-keys:
                 - type
@@ -749,6 +765,7 @@ spec:
               endpoint:
                 description: endpoint is where the cluster's API takes the cluster's
                   own credentials.
+                maxLength: 2048
                 type: string
               expiresAt:
                 description: expiresAt is when spec.ttl runs out.
@@ -756,10 +773,12 @@ spec:
                 type: string
               host:
                 description: host is the name of the host that has the cluster.
+                maxLength: 253
                 type: string
               id:
                 description: id is the cluster's random identifier. A cluster that
                   is deleted and created again has a new one.
+                maxLength: 64
                 type: string
               lastUsed:
                 description: lastUsed is the last request or open watch that counted
@@ -772,6 +791,7 @@ spec:
                   user:
                     description: user is who made it, as the cluster knows them, or
                       the subject of their token.
+                    maxLength: 1024
                     type: string
                 required:
                 - time
@@ -780,31 +800,39 @@ spec:
               nodeEndpoint:
                 description: nodeEndpoint is where nodes and pods reach the cluster,
                   once it has had a NodePool or a JoinToken.
+                maxLength: 2048
                 type: string
               observedGeneration:
                 description: observedGeneration is the generation of the spec that
                   this status describes.
                 format: int64
+                maximum: 9007199254740991
+                minimum: 0
                 type: integer
               phase:
                 description: phase is Pending, Provisioning, Ready, Unavailable, Off
                   or Deleting. A sleeping cluster is Ready.
+                maxLength: 32
                 type: string
               power:
                 description: power is Awake, or Asleep while the cluster runs no control
                   plane.
+                maxLength: 32
                 type: string
               tlsServerName:
                 description: tlsServerName is the name that a client must ask for
                   in its TLS handshake with the endpoint.
+                maxLength: 253
                 type: string
               urlCertificateAuthority:
                 description: |-
                   urlCertificateAuthority, in PEM, verifies URL, unless the operator serves a certificate of
                   their own there. It always verifies the TLS server name slipway.internal.
+                maxLength: 1048576
                 type: string
               version:
                 description: version is the k3s version that last served.
+                maxLength: 253
                 type: string
             type: object
         type: object

@@ -125,9 +125,11 @@ spec:
             properties:
               certificate:
                 description: certificate is the client certificate, in PEM.
+                maxLength: 65536
                 type: string
               certificateAuthority:
                 description: certificateAuthority verifies the endpoint, in PEM.
+                maxLength: 1048576
                 type: string
               conditions:
                 description: conditions holds Ready.
@@ -185,12 +187,14 @@ spec:
                   - status
                   - type
                   type: object
+                maxItems: 32
                 type: array
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
               endpoint:
                 description: endpoint is the URL of the cluster's API.
+                maxLength: 2048
                 type: string
               expiresAt:
                 description: expiresAt is when the certificate stops working.
@@ -199,9 +203,11 @@ spec:
               tlsServerName:
                 description: tlsServerName is the name that a client must ask for
                   in its TLS handshake with the endpoint.
+                maxLength: 253
                 type: string
               user:
                 description: user is the holder's name inside the cluster.
+                maxLength: 1024
                 type: string
             type: object
         required:

@@ -79,17 +79,23 @@ spec:
                     description: awakeClusters bounds those that run at once. Clusters
                       are spread over the hosts in proportion to it.
                     format: int64
+                    maximum: 2147483647
+                    minimum: 0
                     type: integer
                   clusters:
                     description: clusters bounds those that are placed on it. Without
                       it, nothing does.
                     format: int64
+                    maximum: 2147483647
+                    minimum: 0
                     type: integer
                 type: object
               clusters:
                 description: clusters is how many are placed on it. It lags by a few
                   seconds.
                 format: int64
+                maximum: 2147483647
+                minimum: 0
                 type: integer
               datastores:
                 description: datastores are those that it can run a cluster on. The
@@ -100,23 +106,29 @@ spec:
                   - SQLite
                   - Postgres
                   type: string
+                maxItems: 8
                 type: array
                 x-kubernetes-list-type: atomic
               peerAddress:
                 description: peerAddress is where the other hosts reach its front.
                   A host without one is its installation's only one.
+                maxLength: 2048
                 type: string
               phase:
                 description: phase is Ready or Lost.
+                maxLength: 32
                 type: string
               postgresError:
                 description: postgresError says why it cannot use its PostgreSQL server.
                   Clusters that need that then go to a host that can.
+                maxLength: 4096
                 type: string
               versions:
                 description: versions are those of its catalogue.
                 items:
+                  maxLength: 253
                   type: string
+                maxItems: 1024
                 type: array
                 x-kubernetes-list-type: atomic
             type: object

@@ -143,6 +143,7 @@ spec:
                   - status
                   - type
                   type: object
+                maxItems: 32
                 type: array
                 x-kubernetes-list-map-keys:
                 - type
@@ -153,10 +154,12 @@ spec:
                 type: string
               server:
                 description: server is the URL for k3s agent's --server.
+                maxLength: 2048
                 type: string
               tokenPrefix:
                 description: tokenPrefix goes before the token in k3s agent's --token.
                   It pins the cluster's authority.
+                maxLength: 256
                 type: string
             type: object
         required:

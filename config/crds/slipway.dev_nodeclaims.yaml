@@ -64,6 +64,7 @@ spec:
             properties:
               clusterName:
                 description: clusterName names the Cluster that it joins.
+                maxLength: 63
                 type: string
               conditions:
                 description: conditions holds Ready.
@@ -121,22 +122,27 @@ spec:
                   - status
                   - type
                   type: object
+                maxItems: 32
                 type: array
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
               machineID:
                 description: machineID is what the driver calls it.
+                maxLength: 1024
                 type: string
               phase:
                 description: phase is Creating, Joining, Ready, NotReady, Draining,
                   Deleting or Failed.
+                maxLength: 32
                 type: string
               poolName:
                 description: poolName names its NodePool.
+                maxLength: 63
                 type: string
               version:
                 description: version is the k3s that it was told to run.
+                maxLength: 253
                 type: string
             type: object
         type: object

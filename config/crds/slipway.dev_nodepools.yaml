@@ -91,6 +91,7 @@ spec:
                     description: containerLogMaxSizeMB is the size at which a container's
                       log is rotated.
                     format: int32
+                    maximum: 2147483647
                     minimum: 1
                     type: integer
                   maxPods:
@@ -103,17 +104,20 @@ spec:
                   podPIDsLimit:
                     description: podPIDsLimit is how many processes one pod may have.
                     format: int32
+                    maximum: 4194304
                     minimum: 16
                     type: integer
                   reservedMemoryMB:
                     description: reservedMemoryMB is kept from pods in the same way.
                     format: int32
+                    maximum: 2147483647
                     minimum: 0
                     type: integer
                   reservedMilliCPU:
                     description: reservedMilliCPU is kept from pods, for the node's
                       own programs.
                     format: int32
+                    maximum: 2147483647
                     minimum: 0
                     type: integer
                 type: object
@@ -264,6 +268,7 @@ spec:
                   - status
                   - type
                   type: object
+                maxItems: 32
                 type: array
                 x-kubernetes-list-map-keys:
                 - type
@@ -271,10 +276,14 @@ spec:
               machines:
                 description: machines is how many the pool has, in any phase but Failed.
                 format: int32
+                maximum: 2147483647
+                minimum: 0
                 type: integer
               readyNodes:
                 description: readyNodes is how many of them are nodes that take pods.
                 format: int32
+                maximum: 2147483647
+                minimum: 0
                 type: integer
             type: object
         required:

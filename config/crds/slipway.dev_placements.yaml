@@ -62,6 +62,7 @@ spec:
             properties:
               clusterName:
                 description: clusterName is the Cluster's name.
+                maxLength: 63
                 type: string
               datastore:
                 description: datastore is the cluster's.
@@ -72,26 +73,34 @@ spec:
               endpoint:
                 description: endpoint is the virtual workspace that last served the
                   Cluster.
+                maxLength: 2048
                 type: string
               epoch:
                 description: epoch goes up with each change of host or movingTo. A
                   database refuses a host that comes with an older one.
                 format: int64
+                maximum: 9007199254740991
+                minimum: 0
                 type: integer
               host:
                 description: host has the cluster.
+                maxLength: 253
                 type: string
               id:
                 description: id is the cluster's, once its data has been made.
+                maxLength: 64
                 type: string
               logicalCluster:
                 description: logicalCluster holds the Cluster.
+                maxLength: 253
                 type: string
               movingTo:
                 description: movingTo is a host that is fetching it from there.
+                maxLength: 253
                 type: string
               workspace:
                 description: workspace is that one's path, if it is known.
+                maxLength: 32768
                 type: string
             required:
             - clusterName

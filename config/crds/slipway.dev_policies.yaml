@@ -85,11 +85,13 @@ spec:
               maxAwakeClusters:
                 description: maxAwakeClusters bounds those that run at once.
                 format: int64
+                maximum: 2147483647
                 minimum: 0
                 type: integer
               maxClusters:
                 description: maxClusters bounds the clusters, awake or not.
                 format: int64
+                maximum: 2147483647
                 minimum: 0
                 type: integer
               maxCredentialLifetime:
@@ -105,16 +107,19 @@ spec:
                 description: maxDatastoreMB bounds each cluster's objects, as they
                   are stored. Over it, the cluster refuses writes.
                 format: int32
+                maximum: 2147483647
                 minimum: 2
                 type: integer
               maxNodes:
                 description: maxNodes bounds the machines of NodePools.
                 format: int64
+                maximum: 2147483647
                 minimum: 0
                 type: integer
               maxSnapshots:
                 description: maxSnapshots bounds the Snapshots that have been taken.
                 format: int64
+                maximum: 2147483647
                 minimum: 0
                 type: integer
               maxTTL:
@@ -162,18 +167,26 @@ spec:
                     awakeClusters:
                       description: awakeClusters counts for maxAwakeClusters.
                       format: int64
+                      maximum: 2147483647
+                      minimum: 0
                       type: integer
                     clusters:
                       description: clusters counts for maxClusters.
                       format: int64
+                      maximum: 2147483647
+                      minimum: 0
                       type: integer
                     nodes:
                       description: nodes counts for maxNodes.
                       format: int64
+                      maximum: 2147483647
+                      minimum: 0
                       type: integer
                     snapshots:
                       description: snapshots counts for maxSnapshots.
                       format: int64
+                      maximum: 2147483647
+                      minimum: 0
                       type: integer
                   required:
                   - awakeClusters
@@ -183,25 +196,37 @@ spec:
                   type: object
                 description: hosts holds each host's part, by its name. A host adds
                   to that before it takes more.
+                maxProperties: 10000
                 type: object
+                x-kubernetes-validations:
+                - message: a host's name has at most 253 characters
+                  rule: self.all(k, k.size() <= 253)
               used:
                 description: used is the sum of hosts.
                 properties:
                   awakeClusters:
                     description: awakeClusters counts for maxAwakeClusters.
                     format: int64
+                    maximum: 2147483647
+                    minimum: 0
                     type: integer
                   clusters:
                     description: clusters counts for maxClusters.
                     format: int64
+                    maximum: 2147483647
+                    minimum: 0
                     type: integer
                   nodes:
                     description: nodes counts for maxNodes.
                     format: int64
+                    maximum: 2147483647
+                    minimum: 0
                     type: integer
                   snapshots:
                     description: snapshots counts for maxSnapshots.
                     format: int64
+                    maximum: 2147483647
+                    minimum: 0
                     type: integer
                 required:
                 - awakeClusters

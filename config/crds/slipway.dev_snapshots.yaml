@@ -83,6 +83,7 @@ spec:
               clusterID:
                 description: clusterID is the status.id of the cluster that it is
                   of.
+                maxLength: 64
                 type: string
               conditions:
                 description: conditions holds Ready.
@@ -140,6 +141,7 @@ spec:
                   - status
                   - type
                   type: object
+                maxItems: 32
                 type: array
                 x-kubernetes-list-map-keys:
                 - type
@@ -156,20 +158,26 @@ spec:
                     type: string
                   dnsDomain:
                     description: dnsDomain is their DNS suffix.
+                    maxLength: 253
                     type: string
                   podCIDR:
                     description: podCIDR is the range of the pods.
+                    maxLength: 43
                     type: string
                   serviceCIDR:
                     description: serviceCIDR is the range of the Services.
+                    maxLength: 43
                     type: string
                 type: object
               sha256:
                 description: sha256 is the checksum of those bytes, in hex.
+                maxLength: 64
                 type: string
               sizeBytes:
                 description: sizeBytes is what it takes in the store.
                 format: int64
+                maximum: 9007199254740991
+                minimum: 0
                 type: integer
               takenAt:
                 description: takenAt is when the copy began. It holds every write
@@ -178,6 +186,7 @@ spec:
                 type: string
               version:
                 description: version is the k3s version that the cluster ran.
+                maxLength: 253
                 type: string
             type: object
         required:

@@ -61,6 +61,7 @@ spec:
                 description: |-
                   URL serves the API of OpenBao and Vault, with a KV version 2 engine named "secret". It takes a
                   kcp bearer token as its token.
+                maxLength: 2048
                 type: string
               conditions:
                 description: conditions holds Ready.
@@ -118,6 +119,7 @@ spec:
                   - status
                   - type
                   type: object
+                maxItems: 32
                 type: array
                 x-kubernetes-list-map-keys:
                 - type
@@ -126,6 +128,7 @@ spec:
                 description: |-
                   urlCertificateAuthority, in PEM, verifies URL, unless the operator serves a certificate of
                   their own there. It always verifies the TLS server name slipway.internal.
+                maxLength: 1048576
                 type: string
             type: object
         type: object

@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -13,6 +14,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
+
+	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/bounds"
 )
 
 // FieldManager is the name under which Slipway writes.
@@ -33,29 +37,48 @@ func (k Kind[T]) In(client dynamic.Interface, namespace string) Client[T] {
 }
 
 // Decode converts what a dynamic client returned. A status that T cannot hold is left out: a tenant
-// can write one, such as with a time that the schema allows and Go does not.
+// can write one, such as with a time that the schema allows and Go does not. A number that was
+// stored outside its present bounds is read as the nearest bound.
 func (k Kind[T]) Decode(u *unstructured.Unstructured, err error) (*T, error) {
 	if err != nil {
 		return nil, err
 	}
+	limits, err := k.bounds()
+	if err != nil {
+		return nil, err
+	}
+	content := limits.ClampNumbers(u.Object)
 	var obj T
-	if runtime.DefaultUnstructuredConverter.FromUnstructured(u.Object, &obj) == nil {
+	if runtime.DefaultUnstructuredConverter.FromUnstructured(content, &obj) == nil {
 		return &obj, nil
 	}
-	obj, u = *new(T), u.DeepCopy()
-	unstructured.RemoveNestedField(u.Object, "status")
-	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(u.Object, &obj); err != nil {
+	obj, content = *new(T), maps.Clone(content)
+	delete(content, "status")
+	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(content, &obj); err != nil {
 		return nil, fmt.Errorf("decode %s %s: %w", k.Name, u.GetName(), err)
 	}
 	return &obj, nil
 }
 
+// bounds returns nil for a kind that is not Slipway's.
+func (k Kind[T]) bounds() (*bounds.Schema, error) {
+	if k.Resource.Group != v1alpha1.GroupName {
+		return nil, nil
+	}
+	return bounds.Of(k.Resource.Resource)
+}
+
+// encode cuts a status to its bounds, as kcp would refuse all of it for one value that is outside them.
 func (k Kind[T]) encode(obj *T) (*unstructured.Unstructured, error) {
+	limits, err := k.bounds()
+	if err != nil {
+		return nil, err
+	}
 	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(obj)
 	if err != nil {
 		return nil, fmt.Errorf("encode %s: %w", k.Name, err)
 	}
-	u := &unstructured.Unstructured{Object: content}
+	u := &unstructured.Unstructured{Object: limits.ClampStatus(content)}
 	u.SetGroupVersionKind(k.Resource.GroupVersion().WithKind(k.Name))
 	return u, nil
 }

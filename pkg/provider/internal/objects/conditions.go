@@ -5,12 +5,14 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/bounds"
 	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 )
@@ -18,7 +20,10 @@ import (
 // Verdict is a condition's reason and message.
 type Verdict struct{ Reason, Message string }
 
-// SetCondition leaves the condition as it is for a verdict with no reason.
+// maxMessage is how many characters of a message are kept. Kubernetes allows 32 KiB, and a character takes up to 4 bytes.
+const maxMessage = 8 << 10
+
+// SetCondition leaves the condition as it is for a verdict with no reason. It cuts a message that is too long.
 func SetCondition(conditions *[]metav1.Condition, of metav1.Object, kind string, v Verdict, trueFor ...string) {
 	if v.Reason == "" {
 		return
@@ -27,8 +32,9 @@ func SetCondition(conditions *[]metav1.Condition, of metav1.Object, kind string,
 	if slices.Contains(trueFor, v.Reason) {
 		status = metav1.ConditionTrue
 	}
+	message := bounds.Truncate(strings.ToValidUTF8(v.Message, "\uFFFD"), maxMessage)
 	meta.SetStatusCondition(conditions, metav1.Condition{
-		Type: kind, Status: status, Reason: v.Reason, Message: v.Message, ObservedGeneration: of.GetGeneration(),
+		Type: kind, Status: status, Reason: v.Reason, Message: message, ObservedGeneration: of.GetGeneration(),
 	})
 }
 

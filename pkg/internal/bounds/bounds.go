@@ -1,0 +1,143 @@
+// Package bounds keeps values within the bounds that the schemas in config/crds give them.
+//
+// kcp checks a bound only when a value is written. It goes on serving a value that was stored under an earlier schema,
+// and it refuses a whole status for one value that is too long.
+package bounds
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"unicode/utf8"
+
+	"sigs.k8s.io/yaml"
+
+	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/config"
+)
+
+// Schema is the part of an OpenAPI schema that holds bounds. A nil Schema has none.
+type Schema struct {
+	Properties           map[string]*Schema `json:"properties"`
+	AdditionalProperties *Schema            `json:"additionalProperties"`
+	Items                *Schema            `json:"items"`
+
+	Minimum   *int64 `json:"minimum"`
+	Maximum   *int64 `json:"maximum"`
+	MaxLength *int   `json:"maxLength"`
+	MaxItems  *int   `json:"maxItems"`
+}
+
+// schemas holds a *Schema for each resource that has been asked for.
+var schemas sync.Map
+
+// Of returns the schema of one of Slipway's resources, such as "clusters".
+func Of(resource string) (*Schema, error) {
+	if schema, ok := schemas.Load(resource); ok {
+		return schema.(*Schema), nil
+	}
+	var crd struct {
+		Spec struct {
+			Versions [1]struct {
+				Schema struct {
+					Root *Schema `json:"openAPIV3Schema"`
+				} `json:"schema"`
+			} `json:"versions"`
+		} `json:"spec"`
+	}
+	content, err := config.FS.ReadFile(fmt.Sprintf("crds/%s_%s.yaml", v1alpha1.GroupName, resource))
+	if err == nil {
+		err = yaml.Unmarshal(content, &crd)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read the schema of %s: %w", resource, err)
+	}
+	schema := crd.Spec.Versions[0].Schema.Root
+	schemas.Store(resource, schema)
+	return schema, nil
+}
+
+// ClampNumbers returns a copy of an unstructured object in which each number is within its bounds. Converting that to a
+// Go type cannot wrap an int32.
+func (s *Schema) ClampNumbers(object map[string]any) map[string]any {
+	return s.mapFields(object, (*Schema).clampNumber)
+}
+
+// ClampStatus returns a copy of an unstructured object whose status is within its bounds. A string keeps its start. A
+// list keeps its end, which is where a new condition is put.
+func (s *Schema) ClampStatus(object map[string]any) map[string]any {
+	status, ok := object["status"]
+	if s == nil || !ok {
+		return object
+	}
+	object = maps.Clone(object)
+	object["status"] = s.Properties["status"].mapValue(status, (*Schema).clamp)
+	return object
+}
+
+// Truncate returns the first characters of a text. Like a schema's maxLength, limit counts characters and not bytes.
+func Truncate(text string, limit int) string {
+	if utf8.RuneCountInString(text) <= limit {
+		return text
+	}
+	return string([]rune(text)[:limit])
+}
+
+func (s *Schema) clampNumber(value any) any {
+	number, ok := value.(int64)
+	if !ok {
+		return value
+	}
+	if s.Minimum != nil {
+		number = max(number, *s.Minimum)
+	}
+	if s.Maximum != nil {
+		number = min(number, *s.Maximum)
+	}
+	return number
+}
+
+func (s *Schema) clamp(value any) any {
+	if text, ok := value.(string); ok && s.MaxLength != nil {
+		return Truncate(text, *s.MaxLength)
+	}
+	if list, ok := value.([]any); ok && s.MaxItems != nil {
+		return list[max(0, len(list)-*s.MaxItems):]
+	}
+	return s.clampNumber(value)
+}
+
+// mapValue returns a copy of a value in which it, and everything within it, has been passed through change.
+func (s *Schema) mapValue(value any, change func(*Schema, any) any) any {
+	if s == nil {
+		return value
+	}
+	switch value := change(s, value).(type) {
+	case map[string]any:
+		return s.mapFields(value, change)
+	case []any:
+		items := slices.Clone(value)
+		for i, item := range items {
+			items[i] = s.Items.mapValue(item, change)
+		}
+		return items
+	default:
+		return value
+	}
+}
+
+func (s *Schema) mapFields(object map[string]any, change func(*Schema, any) any) map[string]any {
+	if s == nil {
+		return object
+	}
+	fields := make(map[string]any, len(object))
+	for name, value := range object {
+		schema, named := s.Properties[name]
+		if !named {
+			schema = s.AdditionalProperties
+		}
+		fields[name] = schema.mapValue(value, change)
+	}
+	return fields
+}
