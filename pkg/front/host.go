@@ -11,6 +11,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/followed"
 	"slipway.dev/slipway/pkg/internal/peer"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/internal/textfile"
 )
 
 // host is what the front makes of the provider's file.
@@ -46,7 +47,12 @@ func followCertificate(certFile, keyFile string) (*followed.Value[tls.Certificat
 		return nil, errors.New("--tls-cert-file and --tls-private-key-file need each other")
 	}
 	f := followed.New(func() (*tls.Certificate, error) {
-		cert, err := tls.LoadX509KeyPair(certFile, keyFile)
+		certPEM, certErr := textfile.Read(certFile)
+		keyPEM, keyErr := textfile.Read(keyFile)
+		if err := errors.Join(certErr, keyErr); err != nil {
+			return nil, err
+		}
+		cert, err := tls.X509KeyPair([]byte(certPEM), []byte(keyPEM))
 		return &cert, err
 	}, certFile, keyFile)
 	if _, err := f.Get(); err != nil {

@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"net/netip"
 	"net/url"
-	"os"
 	"path/filepath"
 
 	certutil "k8s.io/client-go/util/cert"
 
 	"slipway.dev/slipway/pkg/internal/components"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/internal/textfile"
 	"slipway.dev/slipway/pkg/internal/vault"
 	"slipway.dev/slipway/pkg/provider/internal/vaults"
 )
@@ -63,10 +63,8 @@ func (c *Config) externalVault() (*state.VaultServer, error) {
 	if c.VaultCAFile == "" {
 		return server, nil
 	}
-	ca, err := os.ReadFile(c.VaultCAFile)
-	server.CA = string(ca)
-	if err == nil {
-		_, err = certutil.ParseCertsPEM(ca)
+	if server.CA, err = textfile.Read(c.VaultCAFile); err == nil {
+		_, err = certutil.ParseCertsPEM([]byte(server.CA))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("--vault-ca-file: %w", err)

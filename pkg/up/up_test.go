@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/text/encoding/unicode"
 
 	"slipway.dev/slipway/pkg/internal/state"
 )
@@ -13,6 +14,7 @@ import (
 func TestTheOperatorsUsersAreKept(t *testing.T) {
 	for _, content := range []string{
 		"t1,ann,ann,\"a,b\"\n", "\ufefft1,ann,ann,\"a,b\"\r\n\r\n", "t1 , ann, ann, \"a,b\"", ",,\nt1,ann,ann,\"a,b\"\n",
+		"Token,User,UID,Groups\nt1,ann,ann,\"a, b\"\n", "\u200bt1,\u00a0ann,ann,\"a,b\",,\r", utf16Of(t, "t1,ann,ann,\"a,b\"\r\n"),
 	} {
 		path := filepath.Join(t.TempDir(), "tokens.csv")
 		require.NoError(t, os.WriteFile(path, []byte(content), 0o600))
@@ -26,11 +28,32 @@ func TestTheOperatorsUsersAreKept(t *testing.T) {
 	}
 }
 
+func utf16Of(t *testing.T, text string) string {
+	t.Helper()
+	encoded, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)
+	require.NoError(t, err)
+	return encoded
+}
+
 func TestABadUserLineIsNamed(t *testing.T) {
-	path := filepath.Join(t.TempDir(), "tokens.csv")
-	require.NoError(t, os.WriteFile(path, []byte("t1,ann,ann\nt2;bob;bob\n"), 0o600))
-	_, err := ensureUsers(path)
-	require.ErrorContains(t, err, "line 2")
+	for line, want := range map[string]string{
+		"hunter2;bob;bob":        "separated by commas",
+		"hunter2,bob,bob,a,b":    "put the groups in straight quotes",
+		"hunter2,bob,bob,“a”":    "put the groups in straight quotes",
+		"#hunter2,bob,bob":       "no comments",
+		"hunter2\u00a0x,bob,bob": "one word of ASCII",
+		"hunter2,b\xf6b,bob":     "not UTF-8",
+		"t1,bob,bob":             "the token of line 1",
+	} {
+		path, content := filepath.Join(t.TempDir(), "tokens.csv"), "t1,ann,ann\n"+line+"\n"
+		require.NoError(t, os.WriteFile(path, []byte(content), 0o600))
+		_, err := ensureUsers(path)
+		require.ErrorContains(t, err, "line 2", line)
+		require.ErrorContains(t, err, want)
+		require.NotContains(t, err.Error(), "hunter2")
+		kept, _ := os.ReadFile(path)
+		require.Equal(t, content, string(kept))
+	}
 }
 
 func TestPortsStayUntilOthersAreGiven(t *testing.T) {

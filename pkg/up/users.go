@@ -8,9 +8,12 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/internal/textfile"
 )
 
 const (
@@ -18,43 +21,101 @@ const (
 	demoUser  = "demo"
 )
 
+// user is one line of kcp's token file. Its groups are separated by commas.
+type user struct{ token, name, uid, groups string }
+
 // ensureUsers adds the instance's own users to kcp's token file, and returns every user's token.
-// It keeps the lines that the operator added, and writes them back as kcp can read them.
+// It keeps the users that the operator added, and writes them back as kcp can read them.
 func ensureUsers(path string) (map[string]string, error) {
-	raw, err := os.ReadFile(path)
+	text, err := textfile.Read(path)
 	if err != nil && !errors.Is(err, os.ErrNotExist) {
 		return nil, err
 	}
-	reader := csv.NewReader(bytes.NewReader(bytes.TrimPrefix(raw, []byte("\ufeff"))))
-	reader.FieldsPerRecord, reader.TrimLeadingSpace = -1, true
-	var lines [][]string
+	users, err := parseUsers(text)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	for _, own := range []user{{rand.Text(), adminUser, adminUser, "system:kcp:admin"}, {rand.Text(), demoUser, demoUser, ""}} {
+		if !slices.ContainsFunc(users, func(u user) bool { return u.name == own.name }) {
+			users = append(users, own)
+		}
+	}
+	var (
+		records [][]string
+		out     bytes.Buffer
+	)
 	tokens := map[string]string{}
-	for {
-		line, err := reader.Read()
-		if errors.Is(err, io.EOF) {
-			break
-		} else if err != nil {
-			return nil, fmt.Errorf("%s: %w", path, err)
+	for _, u := range users {
+		record := []string{u.token, u.name, u.uid}
+		if u.groups != "" {
+			record = append(record, u.groups)
 		}
-		for i := range line {
-			line[i] = strings.TrimSpace(line[i])
-		}
-		if strings.Join(line, "") == "" {
-			continue
-		}
-		if number, _ := reader.FieldPos(0); len(line) < 3 || line[0] == "" || line[1] == "" {
-			return nil, fmt.Errorf("%s, line %d: write token,user,uid and then any groups, in quotes", path, number)
-		}
-		lines, tokens[line[1]] = append(lines, line), line[0]
+		records, tokens[u.name] = append(records, record), u.token
 	}
-	for _, own := range [][]string{{rand.Text(), adminUser, adminUser, "system:kcp:admin"}, {rand.Text(), demoUser, demoUser}} {
-		if tokens[own[1]] == "" {
-			lines, tokens[own[1]] = append(lines, own), own[0]
-		}
-	}
-	var out bytes.Buffer
-	if err := csv.NewWriter(&out).WriteAll(lines); err != nil {
+	if err := csv.NewWriter(&out).WriteAll(records); err != nil {
 		return nil, err
 	}
 	return tokens, state.WriteBytes(path, out.Bytes())
+}
+
+func parseUsers(text string) (users []user, _ error) {
+	reader := csv.NewReader(strings.NewReader(text))
+	reader.FieldsPerRecord, reader.TrimLeadingSpace = -1, true
+	lineOf := map[string]int{}
+	for {
+		fields, err := reader.Read()
+		if errors.Is(err, io.EOF) {
+			return users, nil
+		}
+		if err != nil {
+			return nil, err
+		}
+		for i := range fields {
+			fields[i] = textfile.Trim(fields[i])
+		}
+		if strings.Join(fields, "") == "" || isHeader(fields) {
+			continue
+		}
+		line, _ := reader.FieldPos(0)
+		u, err := parseUser(fields)
+		if err != nil {
+			return nil, fmt.Errorf("line %d %w", line, err)
+		}
+		if first := lineOf[u.token]; first != 0 { // kcp would let the later line win
+			return nil, fmt.Errorf("line %d repeats the token of line %d: give each user a token of their own", line, first)
+		}
+		users, lineOf[u.token] = append(users, u), line
+	}
+}
+
+// isHeader finds the names of the columns, which kcp would take for a user whose token is "token".
+func isHeader(fields []string) bool { return strings.EqualFold(fields[0], "token") }
+
+// parseUser refuses what kcp would silently misread. No error shows the token.
+func parseUser(fields []string) (user, error) {
+	switch {
+	case strings.HasPrefix(fields[0], "#"):
+		return user{}, errors.New("starts with #, and kcp knows no comments: remove the line")
+	case !utf8.ValidString(strings.Join(fields, "")):
+		return user{}, errors.New("is not UTF-8: save the file as that")
+	case len(fields) < 3 || fields[0] == "" || fields[1] == "":
+		return user{}, errors.New(`is not token,user,uid,"group,group", separated by commas`)
+	case strings.ContainsFunc(fields[0], func(r rune) bool { return r <= ' ' || r > '~' }):
+		return user{}, errors.New("has a token that is not one word of ASCII")
+	}
+	u := user{token: fields[0], name: fields[1], uid: fields[2]}
+	if len(fields) == 3 {
+		return u, nil
+	}
+	if strings.Join(fields[4:], "") != "" || textfile.InCurlyQuotes(fields[3]) {
+		return user{}, errors.New(`has groups that kcp would misread: put the groups in straight quotes, as "group,group"`)
+	}
+	var groups []string
+	for group := range strings.SplitSeq(fields[3], ",") {
+		if group = textfile.Trim(group); group != "" {
+			groups = append(groups, group)
+		}
+	}
+	u.groups = strings.Join(groups, ",")
+	return u, nil
 }

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"slipway.dev/slipway/pkg/internal/envfile"
+	"slipway.dev/slipway/pkg/internal/textfile"
 )
 
 // maxInput is above what a vault takes, and keeps a wrong file from filling the memory.
@@ -172,7 +173,7 @@ func (in *input) document() error {
 	if err != nil {
 		return err
 	}
-	text, _ := envfile.Text(content) // Parse reports the same failure
+	text, _ := textfile.Decode(content) // Parse reports the same failure
 	if !strings.HasPrefix(strings.TrimSpace(text), "{") {
 		return in.env(content, nameOf("-"))
 	}

@@ -5,14 +5,14 @@
 package envfile
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"regexp"
 	"strings"
+	"unicode"
 	"unicode/utf8"
 
-	"golang.org/x/text/encoding/unicode"
+	"slipway.dev/slipway/pkg/internal/textfile"
 )
 
 // Entry is one assignment.
@@ -21,36 +21,27 @@ type Entry struct {
 	Line       int
 }
 
-const blank = " \t"
+// quotes are the three that Node's dotenv knows. Only double quotes have escapes.
+const quotes = "\"'`"
 
 var (
-	assignment = regexp.MustCompile(`^(?:export[ \t]+)?([-._a-zA-Z0-9]+)[ \t]*=`)
-	comment    = regexp.MustCompile(`[ \t]#.*`)
-	plain      = regexp.MustCompile(`^[-\w./:@%+,=]*$`)
+	assignment = regexp.MustCompile(`^(?:export[\t\p{Zs}]+)?([-._a-zA-Z0-9]+)[\t\p{Zs}]*=`)
+	comment    = regexp.MustCompile(`[\t\p{Zs}]#.*`)
+	// ambiguousHash could be an empty value and a comment, or a value such as a colour.
+	ambiguousHash = regexp.MustCompile(`^[\t\p{Zs}]+#[^\t\p{Zs}]`)
+	plain         = regexp.MustCompile(`^[-\w./:@%+,=]*$`)
 	// Any other backslash stands for itself.
 	unescape = strings.NewReplacer(`\\`, `\`, `\"`, `"`, `\n`, "\n", `\r`, "\r", `\t`, "\t", `\$`, `$`, "\\`", "`")
 	escape   = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`, "\r", `\r`, "\t", `\t`, `$`, `\$`, "`", "\\`")
 )
 
-// Text returns a file as UTF-8 with no byte order mark. Windows writes UTF-16 with one.
-func Text(content []byte) (string, error) {
-	if !bytes.HasPrefix(content, []byte{0xff, 0xfe}) && !bytes.HasPrefix(content, []byte{0xfe, 0xff}) {
-		return strings.TrimPrefix(string(content), "\ufeff"), nil
-	}
-	if len(content)%2 != 0 {
-		return "", errors.New("it starts as UTF-16, and ends in half a character")
-	}
-	decoded, err := unicode.UTF16(unicode.LittleEndian, unicode.ExpectBOM).NewDecoder().Bytes(content)
-	return string(decoded), err
-}
-
 // Parse returns a file's entries, in order.
 func Parse(content []byte) ([]Entry, error) {
-	text, err := Text(content)
+	text, err := textfile.Decode(content)
 	if err != nil {
 		return nil, err
 	}
-	lines := strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text), "\n")
+	lines := strings.Split(text, "\n")
 	for i, line := range lines {
 		if !utf8.ValidString(line) || strings.Contains(line, "\x00") {
 			return nil, fmt.Errorf("line %d is not UTF-8: save the file as that", i+1)
@@ -59,7 +50,9 @@ func Parse(content []byte) ([]Entry, error) {
 	var entries []Entry
 	seen := map[string]int{}
 	for next := 0; next < len(lines); {
-		number, line := next+1, strings.TrimLeft(lines[next], blank+"\ufeff") // a mark stays where files were joined
+		number := next + 1
+		// A byte order mark stays at the start of a line where two files were joined.
+		line := strings.TrimLeftFunc(lines[next], func(r rune) bool { return isBlank(r) || textfile.IsInvisible(r) })
 		next++
 		if line == "" || line[0] == '#' {
 			continue
@@ -94,14 +87,39 @@ func Values(content []byte) (map[string]string, error) {
 	return values, nil
 }
 
+// isBlank is also true for a no-break space and its like, which look like a space and which dotenv libraries take for one.
+func isBlank(r rune) bool { return r == '\t' || unicode.Is(unicode.Zs, r) }
+
+func withoutComment(text string) string {
+	return strings.TrimFunc(comment.ReplaceAllString(text, ""), isBlank)
+}
+
+// readBare reads a value that is not in quotes.
+func readBare(text string) (string, error) {
+	if ambiguousHash.MatchString(text) {
+		return "", errors.New("has a value or a comment that starts with #: put a value in quotes, or a space after the #")
+	}
+	value := withoutComment(text)
+	if textfile.InCurlyQuotes(value) {
+		return "", errors.New("has a value in curly quotes: use straight ones")
+	}
+	first, _ := utf8.DecodeRuneInString(value)
+	last, _ := utf8.DecodeLastRuneInString(value)
+	for _, r := range []rune{first, last} {
+		if textfile.IsInvisible(r) {
+			return "", fmt.Errorf("has a value that starts or ends with %s: remove that, or put the value in quotes",
+				textfile.DescribeInvisible(r))
+		}
+	}
+	return value, nil
+}
+
 // readValue also says how many of the following lines a value in quotes took.
 func readValue(text string, following []string) (value string, more int, err error) {
-	trimmed := strings.TrimLeft(text, blank)
-	if trimmed == "" || (trimmed[0] != '"' && trimmed[0] != '\'') {
-		if trimmed != text && len(trimmed) > 1 && trimmed[0] == '#' && !strings.Contains(blank, trimmed[1:2]) {
-			return "", 0, errors.New("has a value or a comment that starts with #: put a value in quotes, or a space after the #")
-		}
-		return strings.Trim(comment.ReplaceAllString(text, ""), blank), 0, nil
+	trimmed := strings.TrimLeftFunc(text, isBlank)
+	if trimmed == "" || !strings.Contains(quotes, trimmed[:1]) {
+		value, err = readBare(text)
+		return value, 0, err
 	}
 	quote, line := trimmed[0], trimmed[1:]
 	var inside strings.Builder
@@ -113,7 +131,7 @@ func readValue(text string, following []string) (value string, more int, err err
 		inside.WriteString(line + "\n")
 		line, more = following[more], more+1
 	}
-	if after := line[end+1:]; strings.Trim(comment.ReplaceAllString(after, ""), blank) != "" {
+	if withoutComment(line[end+1:]) != "" {
 		return "", 0, errors.New("has a value that goes on after its closing quote")
 	}
 	value = inside.String() + line[:end]

@@ -42,6 +42,16 @@ COLOUR=#fff
 export=1`))
 }
 
+func TestBackticksAreQuotes(t *testing.T) {
+	require.Equal(t, map[string]string{"SIZES": "s m", "TAG": "it's \"#1\"", "BARE": "x`y", "LINES": "a\\n\nb"},
+		values(t, "SIZES=`s m` # two\nTAG=`it's \"#1\"`\nBARE=x`y\nLINES=`a\\n\nb`\n"))
+}
+
+func TestPastedSpacesAreSpaces(t *testing.T) {
+	require.Equal(t, map[string]string{"A": "1", "B": "two words", "C": "x\u00a0y", "D": "\u00a0"}, values(t,
+		"\u00a0export\u00a0A\u00a0=\u00a01\u00a0# why\n\u00a0\n\u200bB=\u202f'two words'\u00a0\nC=x\u00a0y\u3000\nD='\u00a0'"))
+}
+
 func TestABadLineIsNamedAndNotShown(t *testing.T) {
 	for content, want := range map[string]string{
 		"A=1\nhunter2\n":            "line 2 is not KEY=value",
@@ -52,6 +62,9 @@ func TestABadLineIsNamedAndNotShown(t *testing.T) {
 		"A=1\nB=2\nA=hunter2":       "line 3 sets A, as line 1 does",
 		"A=1\nB=hunter2\xe4":        "line 2 is not UTF-8",
 		"A\x00=\x00hunter2\x00":     "line 1 is not UTF-8",
+		"A=`hunter2\n":              "line 1 opens a quote",
+		"A=1\nB=“hunter2”":          "line 2 has a value in curly quotes",
+		"A=hunter2\u200b":           "line 1 has a value that starts or ends with an invisible character (U+200B)",
 		"A = #hunter2":              "line 1 has a value or a comment",
 		"\xff\xfeA\x00=\x00hunter2": "half a character",
 	} {

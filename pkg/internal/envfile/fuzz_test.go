@@ -18,7 +18,7 @@ func FuzzAFileReadsTheSameHoweverItIsSaved(f *testing.F) {
 	f.Fuzz(func(t *testing.T, content string) {
 		entries, err := Parse([]byte(content))
 		if err != nil {
-			require.Regexp(t, `^(line \d+ (sets [-.\w]+, as line \d+ does|[-\w ,.:=#]+)|it starts as UTF-16.*)$`, err.Error())
+			require.Regexp(t, `^(line \d+ (sets [-.\w]+, as line \d+ does|[-\w ,.:=#()+]+)|it starts as UTF-16.*)$`, err.Error())
 		}
 		for i, e := range entries {
 			require.True(t, i == 0 || entries[i-1].Line < e.Line)

@@ -3,15 +3,15 @@
 package sealed
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"strings"
 
 	"filippo.io/age"
 	"github.com/klauspost/compress/zstd"
+
+	"slipway.dev/slipway/pkg/internal/textfile"
 )
 
 var (
@@ -37,13 +37,13 @@ func NewKey() ([]byte, error) {
 
 // ReadKey reads a key's file, however an editor has saved it. No error shows its content.
 func ReadKey(path string) (*Key, error) {
-	content, err := os.ReadFile(path)
+	text, err := textfile.Read(path)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrNoKey, err)
 	}
 	var key Key
-	for i, line := range strings.Split(string(bytes.TrimPrefix(content, []byte("\ufeff"))), "\n") {
-		if line = strings.TrimSpace(line); line == "" || line[0] == '#' {
+	for i, line := range strings.Split(text, "\n") {
+		if line = textfile.Trim(line); line == "" || line[0] == '#' {
 			continue
 		}
 		identity, err := age.ParseX25519Identity(line)

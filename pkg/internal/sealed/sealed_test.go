@@ -12,6 +12,7 @@ import (
 	"testing/iotest"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/text/encoding/unicode"
 )
 
 func keyOf(t *testing.T, content string) (*Key, error) {
@@ -48,6 +49,17 @@ func TestOnlyAWholeStreamOpensAndOnlyWithItsKey(t *testing.T) {
 	flipped[len(whole)/2] ^= 1
 	require.ErrorIs(t, open(key, bytes.NewReader(flipped)), ErrDamaged)
 	require.ErrorIs(t, open(key, io.MultiReader(bytes.NewReader(whole[:100_000]), iotest.ErrReader(os.ErrDeadlineExceeded))), os.ErrDeadlineExceeded)
+}
+
+func TestAKeyFileReadsTheSameFromAnyEditor(t *testing.T) {
+	want, text := newKey(t)
+	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)
+	require.NoError(t, err)
+	for _, content := range []string{utf16, strings.ReplaceAll(text, "\n", "\r"), strings.ReplaceAll(text, "\n", "\u200b\n")} {
+		got, err := keyOf(t, content)
+		require.NoError(t, err)
+		require.Equal(t, want, got)
+	}
 }
 
 func TestABadKeyIsNamedAndNeverShown(t *testing.T) {

@@ -4,7 +4,6 @@
 package settings
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -17,6 +16,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"go.yaml.in/yaml/v3"
+
+	"slipway.dev/slipway/pkg/internal/yamlfile"
 )
 
 // Schema says what a file may hold.
@@ -85,8 +86,12 @@ func readMapping(path string) ([]*yaml.Node, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read the settings: %w", err)
 	}
+	text, err := yamlfile.Text(content)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
 	var mapping *yaml.Node
-	for decoder := yaml.NewDecoder(bytes.NewReader(content)); ; {
+	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
 		var document yaml.Node
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			if mapping == nil { // as a failed copy leaves it; the defaults would lead to another state folder

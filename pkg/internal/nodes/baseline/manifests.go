@@ -19,8 +19,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/yaml"
 
 	"slipway.dev/slipway/apis/v1alpha1"
-	"slipway.dev/slipway/pkg/internal/envfile"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/internal/yamlfile"
 )
 
 // Manifests holds, by file, the templates of k3s's source and the operator's own manifests.
@@ -54,7 +54,7 @@ func readFolder(dir string) (map[string]string, error) {
 		}
 		raw, err := fs.ReadFile(folder, name)
 		if err == nil {
-			if files[name], err = envfile.Text(raw); err != nil {
+			if files[name], err = yamlfile.Text(raw); err != nil {
 				err = fmt.Errorf("%s: %w", name, err)
 			}
 		}

@@ -1,0 +1,101 @@
+package yamlfile
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"strings"
+	"unicode"
+
+	"go.yaml.in/yaml/v3"
+
+	"slipway.dev/slipway/pkg/internal/textfile"
+)
+
+var comment = regexp.MustCompile(`(^|[ \t])#.*`)
+
+// checkPasted finds what only looks like YAML's spaces and quotes. The parser takes those for text, and then blames
+// another line, or reads another value than the user sees. In quotes, block scalars and comments they are text.
+func checkPasted(text string) error {
+	documents, err := parse(text)
+	if err != nil {
+		return blameInvisible(text)
+	}
+	for _, document := range documents {
+		if err := checkNode(document); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func parse(text string) (documents []*yaml.Node, _ error) {
+	decoder := yaml.NewDecoder(strings.NewReader(text))
+	for {
+		document := new(yaml.Node)
+		if err := decoder.Decode(document); err != nil {
+			if errors.Is(err, io.EOF) {
+				return documents, nil
+			}
+			return nil, err
+		}
+		documents = append(documents, document)
+	}
+}
+
+// blameInvisible returns nil if text, which does not parse, would not parse without its invisible characters either.
+func blameInvisible(text string) error {
+	cleaned := strings.Map(func(r rune) rune {
+		switch {
+		case !textfile.IsInvisible(r):
+			return r
+		case unicode.IsSpace(r):
+			return ' '
+		}
+		return -1
+	}, text)
+	if _, err := parse(cleaned); err == nil {
+		for i, line := range strings.Split(text, "\n") {
+			if r, found := misplacedInvisible(comment.ReplaceAllString(line, "")); found {
+				return invisibleError(i+1, r)
+			}
+		}
+	}
+	return nil
+}
+
+func checkNode(node *yaml.Node) error {
+	if plain := node.Kind == yaml.ScalarNode && node.Style == 0; plain {
+		if r, found := misplacedInvisible(node.Value); found {
+			return invisibleError(node.Line, r)
+		}
+		if textfile.InCurlyQuotes(node.Value) {
+			return fmt.Errorf("line %d has curly quotes, which YAML takes for text: use straight ones", node.Line)
+		}
+	}
+	for _, child := range node.Content {
+		if err := checkNode(child); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// misplacedInvisible finds an invisible character that stands where YAML gives a space a meaning: at either end of text,
+// or beside an indicator. One between two words, as in a file's name, is left alone.
+func misplacedInvisible(text string) (rune, bool) {
+	runes := []rune(" " + text + " ")
+	for i, r := range runes {
+		if textfile.IsInvisible(r) &&
+			(strings.ContainsRune(" \t:-,[{\"'", runes[i-1]) || strings.ContainsRune(" \t:#,]}", runes[i+1])) {
+			return r, true
+		}
+	}
+	return 0, false
+}
+
+func invisibleError(line int, r rune) error {
+	return fmt.Errorf("line %d has %s, which YAML takes for text: retype it, or put the value in quotes",
+		line, textfile.DescribeInvisible(r))
+}
