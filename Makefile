@@ -1,20 +1,22 @@
 # make up      build, start everything in the background, and create a first cluster
 # make down    stop it all, and keep the data
-# make test    lint, check the generated files and the systemd units, and run the unit and e2e tests
+# make check   lint, check the generated files, and run the unit tests and a short e2e test
+# make test    all of that, the check of the systemd units, and every e2e test
+# make e2e     only the e2e tests; AREA='pools sleep' picks those in e2e/pools*_test.go and e2e/sleep*_test.go
 # make bench   compare Slipway with bare k3s
 # make soak    run the robustness test with 200 faults; SEED=N repeats a run
 # make install put Slipway and its components in $(DESTDIR)$(PREFIX)
 # make dist    write tarballs of that, and of the plugin for each of $(PLATFORMS), to dist/
 
-GOLANGCI_LINT_VERSION := v2.15.0
+GOLANGCI_LINT_VERSION := 2.12.2
 CONTROLLER_GEN_VERSION := v0.23.0
-HELM_VERSION := v4.3.2
+HELM_VERSION := 4.2.0
 SEAWEEDFS_VERSION := 4.18
 POSTGRESQL_VERSION := 18.6
 
-GOLANGCI_LINT := bin/tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
+GOLANGCI_LINT := bin/tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/bin/golangci-lint
 CONTROLLER_GEN := bin/tools/controller-gen-$(CONTROLLER_GEN_VERSION)/controller-gen
-HELM := bin/tools/helm-$(HELM_VERSION)/helm
+HELM := bin/tools/helm-$(HELM_VERSION)/bin/helm
 # The tests' kubectl. k3s is one too, but takes twice the processor time for each of their thousands of calls.
 KUBECTL := bin/tools/kubectl/kubectl
 # The tests' S3 server.
@@ -29,11 +31,14 @@ LDFLAGS := -X slipway.dev/slipway/pkg/cli/internal/command.version=$(VERSION)
 PREFIX ?= /usr/local
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
 
+# Without vet, which would analyse every dependency again for each set of flags. lint runs it.
+GO_TEST := $(WITH_POSTGRES) go test -vet=off
+
 # SQLite is C.
 export CGO_ENABLED := 1
 
 .NOTPARALLEL:
-.PHONY: build components install dist up down test lint unit e2e bench soak generate check-generated check-units clean
+.PHONY: build components install dist up down check test lint unit e2e bench soak generate check-generated check-units clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
@@ -57,6 +62,9 @@ up: build
 down: build
 	@bin/slipway down
 
+check: lint check-generated unit
+	$(MAKE) e2e AREA=create
+
 test: lint check-generated check-units unit e2e
 
 lint: $(GOLANGCI_LINT)
@@ -64,17 +72,18 @@ lint: $(GOLANGCI_LINT)
 	$(GOLANGCI_LINT) run
 
 unit: $(INITDB)
-	$(WITH_POSTGRES) go test -race ./...
+	$(GO_TEST) -race ./...
 
 e2e: $(WEED) $(INITDB) components $(KUBECTL) $(HELM)
-	$(WITH_POSTGRES) SLIPWAY_WEED="$(abspath $(WEED))" SLIPWAY_HELM="$${SLIPWAY_HELM:-$$PWD/$(HELM)}" \
-		go test -tags e2e -count 1 -timeout 78m -parallel 3 -v $(E2E_FLAGS) ./e2e
+	tests=$(if $(AREA),$$(scripts/e2e-area.sh $(AREA))) && \
+		SLIPWAY_WEED="$(abspath $(WEED))" SLIPWAY_HELM="$${SLIPWAY_HELM:-$$PWD/$(HELM)}" \
+		$(GO_TEST) -tags e2e -count 1 -timeout 78m -parallel 3 -v -run "$$tests" $(E2E_FLAGS) ./e2e
 
 bench: $(INITDB) components $(KUBECTL)
-	$(WITH_POSTGRES) go test -tags e2e -count 1 -timeout 150m -v $(E2E_FLAGS) ./e2e/bench
+	$(GO_TEST) -tags e2e -count 1 -timeout 150m -v $(E2E_FLAGS) ./e2e/bench
 
 soak: $(INITDB) components $(KUBECTL)
-	$(WITH_POSTGRES) go test -tags e2e -count 1 -timeout 120m -v -run TestRobustness ./e2e -args -faults 200 $(if $(SEED),-seed $(SEED))
+	$(GO_TEST) -tags e2e -count 1 -timeout 120m -v -run TestRobustness ./e2e -args -faults 200 $(if $(SEED),-seed $(SEED))
 
 generate: $(CONTROLLER_GEN)
 	$(CONTROLLER_GEN) object crd paths=./apis/... output:crd:dir=config/crds
@@ -88,8 +97,13 @@ check-units: build
 clean:
 	rm -rf bin dist
 
+# conda-forge's is built with Go 1.26, and cannot read the standard library of a newer Go.
+$(GOLANGCI_LINT): SOURCE := github.com/golangci/golangci-lint/v2/cmd/golangci-lint
 $(GOLANGCI_LINT):
-	GOBIN="$$PWD/$(@D)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+	case "$$(go env GOVERSION)" in \
+	go1.26.*) scripts/install-tool.sh golangci-lint $(SOURCE) $(GOLANGCI_LINT_VERSION) "$$PWD/$(@D:/bin=)" ;; \
+	*) GOBIN="$$PWD/$(@D)" go install $(SOURCE)@v$(GOLANGCI_LINT_VERSION) ;; \
+	esac
 
 $(CONTROLLER_GEN):
 	GOBIN="$$PWD/$(@D)" go install sigs.k8s.io/controller-tools/cmd/controller-gen@$(CONTROLLER_GEN_VERSION)
@@ -101,7 +115,7 @@ $(KUBECTL): config/components/k3s.mod config/components/k3s.sum
 		-ldflags '-s -w' -o $@ k8s.io/kubernetes/cmd/kubectl
 
 $(HELM):
-	GOBIN="$$PWD/$(@D)" go install helm.sh/helm/v4/cmd/helm@$(HELM_VERSION)
+	scripts/install-tool.sh kubernetes-helm helm.sh/helm/v4/cmd/helm $(HELM_VERSION) "$$PWD/$(@D:/bin=)"
 
 bin/tools/seaweedfs-$(SEAWEEDFS_VERSION)/bin/weed:
 	scripts/conda-install.sh seaweedfs=$(SEAWEEDFS_VERSION) "$$PWD/bin/tools/seaweedfs-$(SEAWEEDFS_VERSION)"

@@ -44,7 +44,10 @@ func Classes(dir string, entries ...string) (path string, err error) {
 func ImageArchive(t *testing.T) (path string) {
 	t.Helper()
 	path = filepath.Join(t.TempDir(), "image.tar")
-	Command{Path: "go", Args: []string{"build", "-ldflags=-s -w", "-o", path, "slipway.dev/slipway/e2e/internal/workload"}, Env: []string{"CGO_ENABLED=0"}}.Run(t)
+	// With the components' flags, so that the standard library is already compiled.
+	Command{Path: "go", Env: []string{"CGO_ENABLED=0"}, Args: []string{
+		"build", "-trimpath", "-gcflags=all=-dwarf=false", "-ldflags=-s -w", "-o", path, "slipway.dev/slipway/e2e/internal/workload",
+	}}.Run(t)
 	program, err := os.ReadFile(path)
 	Must(t, err)
 	type file struct {
