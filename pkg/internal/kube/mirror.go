@@ -2,8 +2,8 @@ package kube
 
 import (
 	"context"
-	"maps"
-	"slices"
+	"log/slog"
+	"reflect"
 	"strconv"
 	"sync"
 	"time"
@@ -16,6 +16,9 @@ import (
 
 // Mirror is a cache of one kind that is fresh enough to decide by. Unlike an informer's, it has its own writes
 // at once, is never filled from a server's cache, and can be brought up to date on demand. Its objects may not be changed.
+//
+// A list replaces all that was known before it began, whatever the resource versions say: on a server that was restored from
+// a backup, those go back, jump ahead or repeat. Versions only order a list against what is learned while it is under way.
 type Mirror[T any] struct {
 	client  Client[T]
 	changed func(old, now *T)
@@ -23,16 +26,30 @@ type Mirror[T any] struct {
 	fill    func()
 
 	mu      sync.RWMutex
-	objects map[string]*T
-	// versions also has those that have been deleted, until the watch has seen that.
-	versions map[string]int64
-	// seen is the version up to which all is known.
-	seen int64
+	entries map[string]mirrorEntry[T]
+	// synced is the version up to which every change is known.
+	synced observation
+	// clock counts observations.
+	clock uint64
 }
+
+// observation is a resource version, and the Mirror's clock when it learned of that.
+type observation struct {
+	version int64
+	clock   uint64
+}
+
+type mirrorEntry[T any] struct {
+	observation
+	// object is nil from a deletion until the watch or a list has confirmed that.
+	object *T
+}
+
+type mirrorChange[T any] struct{ old, now *T }
 
 // NewMirror returns one that calls changed for what others do, and perhaps for its own writes. Either object may be nil.
 func NewMirror[T any](client Client[T], changed func(old, now *T)) *Mirror[T] {
-	m := &Mirror[T]{client: client, changed: changed, filled: make(chan struct{}), objects: map[string]*T{}, versions: map[string]int64{}}
+	m := &Mirror[T]{client: client, changed: changed, filled: make(chan struct{}), entries: map[string]mirrorEntry[T]{}}
 	m.fill = sync.OnceFunc(func() { close(m.filled) })
 	return m
 }
@@ -49,22 +66,34 @@ func (m *Mirror[T]) Filled() <-chan struct{} { return m.filled }
 func (m *Mirror[T]) Get(name string) *T {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	return m.objects[name]
+	return m.entries[name].object
 }
 
 // All returns them in no order.
 func (m *Mirror[T]) All() []*T {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	return slices.Collect(maps.Values(m.objects))
+	var objects []*T
+	for _, entry := range m.entries {
+		if entry.object != nil {
+			objects = append(objects, entry.object)
+		}
+	}
+	return objects
 }
 
-// Run keeps the Mirror up to date until ctx ends. It rides out every failure.
+// Run keeps the Mirror up to date until ctx ends. It retries after every failure, and logs the first of each outage.
 func (m *Mirror[T]) Run(ctx context.Context) {
+	failing := false
 	for ctx.Err() == nil {
+		events, err := m.listAndWatch(ctx)
+		if err != nil && ctx.Err() == nil && (!failing || events > 0) {
+			slog.Warn("list and watch failed, so the cache is stale until a retry works", "kind", m.client.Kind(), "error", err)
+		}
+		failing = err != nil
 		pause := rewatchPause
-		if err := m.follow(ctx); apierrors.IsForbidden(err) {
-			pause = 8 * rewatchPause
+		if apierrors.IsForbidden(err) {
+			pause *= 8
 		}
 		select {
 		case <-ctx.Done():
@@ -73,37 +102,48 @@ func (m *Mirror[T]) Run(ctx context.Context) {
 	}
 }
 
-func (m *Mirror[T]) follow(ctx context.Context) error {
+// listAndWatch returns when the watch ends, with the number of changes that it brought.
+func (m *Mirror[T]) listAndWatch(ctx context.Context) (events int, _ error) {
 	version, err := m.list(ctx)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	changes, err := m.client.raw.Watch(ctx, metav1.ListOptions{ResourceVersion: version})
 	if err != nil {
-		return err
+		return 0, err
 	}
 	defer changes.Stop()
 	for event := range changes.ResultChan() {
-		u, _ := event.Object.(*unstructured.Unstructured)
-		if event.Type == watch.Error || u == nil {
-			break
+		u, ok := event.Object.(*unstructured.Unstructured)
+		if event.Type == watch.Error || !ok {
+			err := apierrors.FromObject(event.Object)
+			if apierrors.IsResourceExpired(err) || apierrors.IsGone(err) {
+				return events, nil // routine: the server has compacted its history
+			}
+			return events, err
 		}
-		var now *T
-		if event.Type != watch.Deleted {
-			now, _ = m.client.kind.Decode(u, nil) // the schema lets nothing else through
-		}
-		m.mu.Lock()
-		old, isNews := m.set(u.GetName(), versionOf(u), now)
-		m.seen = max(m.seen, versionOf(u))
-		if isNews && now == nil {
-			delete(m.versions, u.GetName())
-		}
-		m.mu.Unlock()
-		if isNews && old != now {
-			m.changed(old, now)
-		}
+		events++
+		m.notify(m.applyEvent(event.Type, u))
 	}
-	return nil
+	return events, nil
+}
+
+func (m *Mirror[T]) applyEvent(eventType watch.EventType, u *unstructured.Unstructured) (change mirrorChange[T]) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	name, version := u.GetName(), versionOf(u)
+	if version <= m.synced.version {
+		return change
+	}
+	m.synced = m.observe(version)
+	switch entry := m.entries[name]; {
+	case version <= entry.version:
+		return change
+	case eventType == watch.Deleted:
+		delete(m.entries, name)
+		return mirrorChange[T]{old: entry.object}
+	}
+	return m.store(u)
 }
 
 // Refresh returns when the Mirror is as new as the server was at its call.
@@ -114,79 +154,97 @@ func (m *Mirror[T]) Refresh(ctx context.Context) error {
 
 func (m *Mirror[T]) list(ctx context.Context) (version string, err error) {
 	m.mu.RLock()
-	before := m.seen
+	began := m.clock
 	m.mu.RUnlock()
 	list, err := m.client.raw.List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return "", err
 	}
-	var changes [][2]*T
-	m.mu.Lock()
-	if versionOf(list) < before { // the server has gone back to a backup
-		m.seen = 0
-		clear(m.versions)
-	}
-	absent := maps.Clone(m.objects)
-	for i := range list.Items {
-		u := &list.Items[i]
-		now, _ := m.client.kind.Decode(u, nil) // the schema lets nothing else through
-		if old, isNews := m.set(u.GetName(), versionOf(u), now); isNews {
-			changes = append(changes, [2]*T{old, now})
-		}
-		delete(absent, u.GetName())
-	}
-	for name, old := range absent {
-		if m.versions[name] <= versionOf(list) {
-			delete(m.objects, name)
-			delete(m.versions, name)
-			changes = append(changes, [2]*T{old, nil})
-		}
-	}
-	m.seen = max(m.seen, versionOf(list))
-	m.mu.Unlock()
-	for _, change := range changes {
-		m.changed(change[0], change[1])
-	}
+	m.notify(m.applyList(list, began)...)
 	m.fill()
 	return list.GetResourceVersion(), nil
 }
 
-// set stores an object, or with nil its deletion, unless that version or a later one is known. The caller holds mu.
-func (m *Mirror[T]) set(name string, version int64, now *T) (old *T, isNews bool) {
-	old = m.objects[name]
-	if version <= max(m.versions[name], m.seen) {
-		return old, false
+// applyList takes a list that was asked for when the clock stood at began.
+func (m *Mirror[T]) applyList(list *unstructured.UnstructuredList, began uint64) (changes []mirrorChange[T]) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	learnedMeanwhile := func(known observation, atLeast int64) bool { return known.clock > began && known.version >= atLeast }
+	if learnedMeanwhile(m.synced, versionOf(list)+1) {
+		return nil
 	}
-	m.versions[name] = version
-	if now == nil {
-		delete(m.objects, name)
-	} else {
-		m.objects[name] = now
+	listed := make(map[string]bool, len(list.Items))
+	for i := range list.Items {
+		u := &list.Items[i]
+		listed[u.GetName()] = true
+		if !learnedMeanwhile(m.entries[u.GetName()].observation, versionOf(u)) {
+			changes = append(changes, m.store(u))
+		}
 	}
-	return old, true
+	for name, entry := range m.entries {
+		if !listed[name] && !learnedMeanwhile(entry.observation, versionOf(list)+1) {
+			delete(m.entries, name)
+			changes = append(changes, mirrorChange[T]{old: entry.object})
+		}
+	}
+	m.synced = m.observe(versionOf(list))
+	return changes
+}
+
+// store keeps the last object that could be decoded if u cannot be: its absence would pass for a deletion. The caller holds mu.
+func (m *Mirror[T]) store(u *unstructured.Unstructured) mirrorChange[T] {
+	old := m.entries[u.GetName()]
+	now, err := m.client.kind.Decode(u, nil)
+	if err != nil && old.version != versionOf(u) {
+		slog.Error("ignoring a change that cannot be decoded", "error", err)
+	}
+	if err != nil || reflect.DeepEqual(old.object, now) {
+		now = old.object
+	}
+	m.entries[u.GetName()] = mirrorEntry[T]{m.observe(versionOf(u)), now}
+	return mirrorChange[T]{old.object, now}
+}
+
+// observe advances the clock. The caller holds mu.
+func (m *Mirror[T]) observe(version int64) observation {
+	m.clock++
+	return observation{version, m.clock}
+}
+
+func (m *Mirror[T]) notify(changes ...mirrorChange[T]) {
+	for _, change := range changes {
+		if change.old != change.now {
+			m.changed(change.old, change.now)
+		}
+	}
 }
 
 func metaOf[T any](obj *T) metav1.Object { return any(obj).(metav1.Object) }
 
 // Wrote takes the result of a write, and returns it.
 func (m *Mirror[T]) Wrote(obj *T, err error) (*T, error) {
-	if err == nil {
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		m.set(metaOf(obj).GetName(), versionOf(metaOf(obj)), obj)
+	if err != nil {
+		return obj, err
 	}
-	return obj, err
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	name, version := metaOf(obj).GetName(), versionOf(metaOf(obj))
+	if version > max(m.entries[name].version, m.synced.version) {
+		m.entries[name] = mirrorEntry[T]{m.observe(version), obj}
+	}
+	return obj, nil
 }
 
 // Delete deletes an object, unless that has changed. One that is not there is no failure.
 func (m *Mirror[T]) Delete(ctx context.Context, obj *T) error {
-	if err := m.client.DeleteUnchanged(ctx, metaOf(obj)); err != nil && !IsObjectNotFound(err, metaOf(obj).GetName()) {
+	name, version := metaOf(obj).GetName(), versionOf(metaOf(obj))
+	if err := m.client.DeleteUnchanged(ctx, metaOf(obj)); err != nil && !IsObjectNotFound(err, name) {
 		return err
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if name := metaOf(obj).GetName(); m.versions[name] <= versionOf(metaOf(obj)) {
-		delete(m.objects, name)
+	if entry, found := m.entries[name]; found && entry.version <= version {
+		m.entries[name] = mirrorEntry[T]{observation: m.observe(version)}
 	}
 	return nil
 }

@@ -1,52 +1,167 @@
 package kube
 
 import (
+	"bytes"
 	"context"
+	"errors"
+	"log/slog"
+	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/dynamic"
 )
 
-// lister answers every list with the same.
-type lister struct {
+// versions maps names to resource versions.
+type versions = map[string]string
+
+// fakeServer answers with what a test has set.
+type fakeServer struct {
 	dynamic.ResourceInterface
-	list unstructured.UnstructuredList
+	list    *unstructured.UnstructuredList
+	err     error
+	changes *watch.RaceFreeFakeWatcher
+	// duringList is called once, after the next list has been read and before it is returned.
+	duringList func()
 }
 
-func (l *lister) List(context.Context, metav1.ListOptions) (*unstructured.UnstructuredList, error) {
-	return &l.list, nil
+func (s *fakeServer) List(context.Context, metav1.ListOptions) (*unstructured.UnstructuredList, error) {
+	list, during := s.list, s.duringList
+	if s.duringList = nil; during != nil {
+		during()
+	}
+	return list, s.err
 }
 
-func TestAMirrorGoesBackOnlyWithItsServer(t *testing.T) {
-	server := &lister{}
-	m := NewMirror(Client[corev1.ConfigMap]{kind: ConfigMaps, raw: server}, func(_, _ *corev1.ConfigMap) {})
-	// after returns the Mirror's versions, by name, once it has had a list.
-	after := func(version string, objects map[string]string) map[string]string {
-		server.list = unstructured.UnstructuredList{}
-		server.list.SetResourceVersion(version)
-		for name, at := range objects {
-			var u unstructured.Unstructured
-			u.SetName(name)
-			u.SetResourceVersion(at)
-			server.list.Items = append(server.list.Items, u)
+func (s *fakeServer) Watch(ctx context.Context, _ metav1.ListOptions) (watch.Interface, error) {
+	s.changes = watch.NewRaceFreeFake()
+	context.AfterFunc(ctx, s.changes.Stop)
+	return s.changes, nil
+}
+
+func (s *fakeServer) has(revision string, objects versions) {
+	s.list = &unstructured.UnstructuredList{}
+	s.list.SetResourceVersion(revision)
+	for name, version := range objects {
+		s.list.Items = append(s.list.Items, *rawObject(name, version))
+	}
+}
+
+func rawObject(name, version string) *unstructured.Unstructured {
+	u := &unstructured.Unstructured{}
+	u.SetName(name)
+	u.SetResourceVersion(version)
+	return u
+}
+
+func newTestMirror() (*Mirror[corev1.ConfigMap], *fakeServer) {
+	server := &fakeServer{}
+	return NewMirror(Client[corev1.ConfigMap]{kind: ConfigMaps, raw: server}, func(_, _ *corev1.ConfigMap) {}), server
+}
+
+func versionsIn(m *Mirror[corev1.ConfigMap]) versions {
+	found := versions{}
+	for _, o := range m.All() {
+		found[o.Name] = o.ResourceVersion
+	}
+	return found
+}
+
+func wrote(m *Mirror[corev1.ConfigMap], name, version string) {
+	_, _ = m.Wrote(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name, ResourceVersion: version}}, nil)
+}
+
+func captureLog(t *testing.T) *bytes.Buffer {
+	var log bytes.Buffer
+	before := slog.Default()
+	slog.SetDefault(slog.New(slog.NewTextHandler(&log, nil)))
+	t.Cleanup(func() { slog.SetDefault(before) })
+	return &log
+}
+
+func TestAMirrorFollowsARestoredServer(t *testing.T) {
+	for name, revision := range map[string]string{"at its old revision": "10", "at a bumped revision": "1000"} {
+		t.Run(name, func(t *testing.T) {
+			m, server := newTestMirror()
+			server.has("20", versions{"changed": "13", "added": "14", "rewritten": "7"})
+			require.NoError(t, m.Refresh(t.Context()))
+
+			restored := versions{"changed": "5", "deleted": "6", "rewritten": "7"}
+			server.has(revision, restored)
+			for i := range server.list.Items {
+				server.list.Items[i].SetUID("restored")
+			}
+			require.NoError(t, m.Refresh(t.Context()))
+			require.Equal(t, restored, versionsIn(m))
+			require.EqualValues(t, "restored", m.Get("rewritten").UID, "a version can be used a second time")
+
+			wrote(m, "changed", revision+"1")
+			require.Equal(t, revision+"1", m.Get("changed").ResourceVersion)
+		})
+	}
+}
+
+func TestASlowListUndoesNothingNewer(t *testing.T) {
+	m, server := newTestMirror()
+	server.has("12", versions{"a": "11", "b": "6"})
+	server.duringList = func() { wrote(m, "a", "13"); wrote(m, "c", "14") }
+	require.NoError(t, m.Refresh(t.Context()))
+	require.Equal(t, versions{"a": "13", "b": "6", "c": "14"}, versionsIn(m))
+
+	server.has("16", versions{"a": "13", "b": "6", "brief": "15"})
+	server.duringList = func() {
+		server.has("20", versions{"a": "17"})
+		require.NoError(t, m.Refresh(t.Context()))
+	}
+	require.NoError(t, m.Refresh(t.Context()))
+	require.Equal(t, versions{"a": "17"}, versionsIn(m))
+
+	wrote(m, "b", "18") // the answer to a write from before the deletion
+	require.Equal(t, versions{"a": "17"}, versionsIn(m))
+}
+
+func TestADeletionOutlastsASlowList(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m, server := newTestMirror()
+		server.has("10", versions{"a": "5"})
+		go m.Run(t.Context())
+		synctest.Wait()
+		server.duringList = func() {
+			server.changes.Delete(rawObject("a", "11"))
+			synctest.Wait()
 		}
 		require.NoError(t, m.Refresh(t.Context()))
-		has := map[string]string{}
-		for _, o := range m.All() {
-			has[o.Name] = o.ResourceVersion
-		}
-		return has
-	}
-	require.Equal(t, map[string]string{"a": "5", "b": "6"}, after("10", map[string]string{"a": "5", "b": "6"}))
-	for name, at := range map[string]string{"a": "13", "c": "14"} {
-		_, err := m.Wrote(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name, ResourceVersion: at}}, nil)
-		require.NoError(t, err)
-	}
-	require.Equal(t, map[string]string{"a": "13", "c": "14"}, after("12", map[string]string{"a": "11"}), "a list from before its own writes")
-	require.Equal(t, map[string]string{"a": "13"}, after("20", map[string]string{"a": "13"}))
-	require.Equal(t, map[string]string{"a": "5", "b": "6"}, after("10", map[string]string{"a": "5", "b": "6"}), "a backup")
+		require.Empty(t, m.All())
+	})
+}
+
+func TestAMirrorLogsAnOutageOnce(t *testing.T) {
+	log := captureLog(t)
+	synctest.Test(t, func(t *testing.T) {
+		m, server := newTestMirror()
+		server.err = apierrors.NewForbidden(ConfigMaps.Resource.GroupResource(), "", errors.New("no role"))
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		m.Run(ctx)
+	})
+	require.Equal(t, 1, strings.Count(log.String(), "no role"), log.String())
+}
+
+func TestAnObjectThatCannotBeDecodedDoesNotVanish(t *testing.T) {
+	log := captureLog(t)
+	m, server := newTestMirror()
+	server.has("10", versions{"a": "5"})
+	require.NoError(t, m.Refresh(t.Context()))
+	server.has("20", versions{"a": "15"})
+	server.list.Items[0].Object["data"] = "not a map"
+	require.NoError(t, m.Refresh(t.Context()))
+	require.Equal(t, versions{"a": "5"}, versionsIn(m))
+	require.Contains(t, log.String(), "decode ConfigMap a")
 }
