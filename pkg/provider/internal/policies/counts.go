@@ -13,6 +13,7 @@ import (
 	"github.com/kcp-dev/logicalcluster/v3"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
@@ -158,15 +159,30 @@ func (c *Controller) Reserve(ctx context.Context, r Resource, key kcpwatch.Key, 
 			return done, doubt, nil
 		}
 	}
-	c.counting.Lock()
-	defer c.counting.Unlock()
-	for {
-		refusal, err = c.tryToReserve(ctx, r, key, holder)
-		if !errors.Is(err, errStale) || ctx.Err() != nil {
-			break
+	for backoff := conflictBackoff; ; {
+		done, refusal, err = c.reserveOnce(ctx, r, key, holder, backoff.Steps > 0)
+		if !errors.Is(err, errStale) || backoff.Steps == 0 {
+			return done, refusal, err
+		}
+		select {
+		case <-ctx.Done():
+			backoff.Steps = 0
+		case <-time.After(backoff.Step()):
 		}
 	}
-	if err != nil && r != Awake {
+}
+
+// conflictBackoff spaces a reservation's retries, over 1.3 to 2.6 s in all. Other reservations go ahead meanwhile.
+var conflictBackoff = wait.Backoff{Duration: 5 * time.Millisecond, Factor: 2, Jitter: 1, Steps: 8}
+
+func (c *Controller) reserveOnce(
+	ctx context.Context, r Resource, key kcpwatch.Key, holder string, willRetry bool,
+) (done func(), refusal string, err error) {
+	done = func() {}
+	c.counting.Lock()
+	defer c.counting.Unlock()
+	refusal, err = c.tryToReserve(ctx, r, key, holder)
+	if err != nil && (r != Awake || (willRetry && errors.Is(err, errStale))) {
 		return done, "", fmt.Errorf("reserve room under a Policy: %w", err)
 	}
 	c.mu.Lock()
