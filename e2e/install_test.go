@@ -180,6 +180,7 @@ func TestOnAnExistingKCP(t *testing.T) {
 	w.Await(t, "jsonpath={.status.endpoint}=https://"+host.address, "credential", "reader")
 	w.Await(t, "condition=Mounted", "cluster", "dev")
 	c = w.Open(t, "dev")
+	shared.TrustFront(t, host.address, c.Status.URLCertificateAuthority)
 	for _, login := range []stack.Login{c.Login, w.Virtual(t, c), w.Mount(t, c), openCredential(t, w, "reader")} {
 		stack.Eventually(t, "the new address", func() error { return login.Kubectl("get", "configmap", "kept").Try(t.Context()).Err() })
 	}

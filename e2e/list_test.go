@@ -5,11 +5,8 @@ package e2e
 import (
 	"encoding/json"
 	"fmt"
-	"net/http"
-	"net/http/httptest"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"unicode"
 
@@ -119,14 +116,10 @@ func TestListAllWorkspaces(t *testing.T) {
 	})
 
 	t.Run("a mount is not entered", func(t *testing.T) {
-		var requests atomic.Int32
-		server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			requests.Add(1)
-			http.NotFound(w, r)
-		}))
-		defer server.Close()
+		server, authority, requests := countingFront(t)
+		shared.TrustFront(t, server.Listener.Addr().String(), authority)
 		mount := under(team, "mount", stack.Unbound, "alice")
-		team.Kubectl("annotate", "workspace", "mount", fmt.Sprintf(`experimental.tenancy.kcp.io/mount={"status":{"url":%q}}`, server.URL)).Run(t)
+		pointMount(t, team, "mount", server.URL+"/services/slipway/x")
 		stack.Eventually(t, "the mount to lead to the test's server", func() error {
 			mount.Kubectl("get", "--raw", "/clusters/"+mount.Path+"/version").Try(t.Context())
 			return stack.Holds(requests.Swap(0) > 0, "it has had no request")

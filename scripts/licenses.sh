@@ -16,7 +16,10 @@ show() {
 }
 
 echo "The licences of what ${1##*/} is built from. The source of each is the Go module of that name and version."
-[ "${1##*/}" != kcp ] || echo "Slipway has changed kcp: pkg/informer/informer.go does not watch events.k8s.io, and pkg/server/openapiv3/servicecache.go shares no definitions."
+[ "${1##*/}" != kcp ] || cat <<'END'
+Slipway has changed these files of kcp: pkg/informer/informer.go, pkg/admission/reservedmetadata/admission.go and, in
+pkg/server, cache.go, config.go, localproxy.go, virtual.go and openapiv3/servicecache.go. It has added slipway_guards.go there.
+END
 show Go "$(go env GOROOT)"
 
 # A line with => replaces the one before it, unless it names a folder. Last is the module's place in the cache.

@@ -41,7 +41,7 @@ type crowd struct {
 // TestScale has Clusters with the default settings, mounts and secrets included, but for their power.
 func TestScale(t *testing.T) {
 	audit := stack.NewAudit(t)
-	c := &crowd{Instance: stack.Start(t, "--kcp", audit.KCP, "--max-awake=1000", "--max-boots=2")}
+	c := &crowd{Instance: stack.Start(t, "--kcp", audit.KCP, "--kcp-mounts", "--max-awake=1000", "--max-boots=2")}
 	for range workspaces {
 		w := c.KeptWorkspace(t, stack.Bound, "alice")
 		c.workspaces, c.apis = append(c.workspaces, w), append(c.apis, w.Client(t).RESTClient())

@@ -17,6 +17,7 @@ import (
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/children"
+	"slipway.dev/slipway/pkg/internal/components"
 	"slipway.dev/slipway/pkg/internal/install"
 	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/internal/pki"
@@ -55,7 +56,10 @@ func (in *instance) startKCP(ctx context.Context) (*rest.Config, error) {
 	); err != nil {
 		return nil, err
 	}
-	in.children.Start(children.Child{Role: state.RoleKCP, Path: in.KCP, Args: in.kcpArgs(), Prepare: in.etcdArgs, Foreign: true})
+	in.children.Start(children.Child{
+		Role: state.RoleKCP, Path: in.KCP, Args: in.kcpArgs(), Prepare: in.etcdArgs, Foreign: true,
+		Env: append(os.Environ(), components.KCPFrontsVariable+"="+in.frontsDir()),
+	})
 
 	admin := &rest.Config{
 		Host: in.kcpURL(), BearerToken: tokens[adminUser], QPS: -1, WarningHandler: rest.NoWarnings{},
@@ -81,12 +85,13 @@ func (in *instance) kcpArgs() []string {
 		"--tls-cert-file=" + in.dir.Path("kcp", "serving.pem"),
 		"--tls-private-key-file=" + in.dir.Path("kcp", "serving.key"),
 		"--token-auth-file=" + in.dir.Path("kcp", "tokens.csv"),
-		"--feature-gates=WorkspaceMounts=true",
+		fmt.Sprint("--feature-gates=WorkspaceMounts=", in.mountsOn()),
 		"-v=0",
 	}
 }
 
-// etcdArgs picks new ports at each start: only kcp needs to know them.
+// etcdArgs picks new ports at each start: only kcp needs to know them. Both take only a client certificate
+// from the state folder.
 func (in *instance) etcdArgs(ctx context.Context) ([]string, error) {
 	client, err := ports.Free(ctx, in.settings.Port, in.settings.KCPPort)
 	if err != nil {

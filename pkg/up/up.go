@@ -7,7 +7,7 @@
 //	provider.kubeconfig   the provider's identity
 //	bin/                  kubectl and kubectl-slipway
 //	up.json               the ports, and the authority of kcp's certificate
-//	kcp/                  kcp's data, and its users in tokens.csv
+//	kcp/                  kcp's data, its users in tokens.csv, and in fronts/ where its mounts may lead
 //	logs/
 package up
 
@@ -43,6 +43,8 @@ type Config struct {
 	StateDir string
 	// KCP and K3s are paths of binaries. Without them, those are found or built as components.
 	KCP, K3s string
+	// KCPMounts turns mounts on in a KCP that is not Slipway's own build, and so lets them lead to any address.
+	KCPMounts bool
 	// CatalogFile lists the k3s versions and channels. Without it, there is one version: K3s.
 	CatalogFile string
 	// Port is the front's port, and KCPPort is kcp's. Zero means the one of last time, or a free one.
@@ -139,6 +141,7 @@ func (in *instance) prepare(ctx context.Context) (err error) {
 	if in.KCP, err = components.KCP.Resolve(ctx, in.KCP, in.Progress); err != nil {
 		return err
 	}
+	in.warnOfOwnKCP()
 	if in.Check != nil {
 		if err := in.Check(ctx, in.Progress); err != nil {
 			return err
@@ -169,6 +172,9 @@ func (in *instance) start(ctx context.Context) error {
 	}
 	if err == nil {
 		in.children.Start(children.Child{Role: state.RoleProvider, Path: in.Executable, Args: in.providerArgs(address)})
+		err = in.trustFront(ctx, address)
+	}
+	if err == nil {
 		err = in.ensureDemo(ctx, admin)
 	}
 	if err == nil {

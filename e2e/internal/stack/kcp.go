@@ -13,7 +13,7 @@ import (
 )
 
 // KCPWith returns a program for "up --kcp" that runs kcp with more flags. Those are shell words, and
-// $here is the program's folder.
+// $here is the program's folder. It has mounts only with --kcp-mounts.
 func KCPWith(t *testing.T, flags string) string {
 	t.Helper()
 	kcp, err := Component("kcp")
@@ -22,6 +22,12 @@ func KCPWith(t *testing.T, flags string) string {
 	Must(t, os.Symlink(kcp, filepath.Join(dir, "real")))
 	Must(t, os.WriteFile(filepath.Join(dir, "kcp"), []byte("#!/bin/sh\nhere=$(dirname \"$0\")\nexec \"$here/real\" \"$@\" "+flags+"\n"), 0o700))
 	return filepath.Join(dir, "kcp")
+}
+
+// TrustFront lets the mounts of the instance's kcp lead to another front, whose authority is in PEM.
+func (in *Instance) TrustFront(t *testing.T, address, authority string) {
+	t.Helper()
+	Must(t, os.WriteFile(filepath.Join(in.Dir, "kcp", "fronts", address+".pem"), []byte(authority), 0o600))
 }
 
 // Audit is a kcp that logs what service accounts, such as the provider's, write.

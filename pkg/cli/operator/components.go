@@ -18,8 +18,8 @@ func componentsCommand() *cobra.Command {
 containerd-shim-runc-v2 and pause.
 
 The binary that $SLIPWAY_KCP, $SLIPWAY_K3S, $SLIPWAY_EXTERNAL_SECRETS or $SLIPWAY_VAULT names wins,
-then the one that was installed with slipway, then one on PATH. Otherwise it is built from pinned
-Go modules, once, into the user's cache folder.
+then the one that was installed with slipway, then, except for kcp, one on PATH. Otherwise it is
+built from pinned Go modules, once, into the user's cache folder.
 
 For vault, OpenBao's bao on PATH does as well. With neither there, Vault is installed from
 conda-forge, by micromamba, mamba or conda.`,

@@ -70,7 +70,7 @@ func doctorCommand() *cobra.Command {
 		},
 	}
 	stateDirFlag(cmd.Flags(), &stateDir)
-	componentFlag(cmd.Flags(), components.KCP, &kcp)
+	kcpFlag(cmd.Flags(), &kcp)
 	componentFlag(cmd.Flags(), components.K3s, &source.K3s)
 	componentFlag(cmd.Flags(), components.ESO, &eso)
 	vaultFlags(cmd.Flags(), &vaultBinary, &vaultKeyFile)

@@ -66,6 +66,11 @@ func componentFlag(flags *pflag.FlagSet, c components.Component, target *string)
 	flags.StringVar(target, c.Name, "", "the "+c.Name+" binary (else $"+c.EnvVar()+", else the one installed with slipway, else on PATH, else it is built)")
 }
 
+func kcpFlag(flags *pflag.FlagSet, target *string) {
+	flags.StringVar(target, components.KCP.Name, "",
+		"the kcp binary (else $"+components.KCP.EnvVar()+", else Slipway's own build, and never one on PATH)")
+}
+
 func catalogFlag(flags *pflag.FlagSet, target *string) {
 	flags.StringVar(target, "catalog", "", "a file that lists k3s versions and channels (else there is one version, that of --k3s)")
 }

@@ -18,6 +18,8 @@ import (
 	"slipway.dev/slipway/pkg/up"
 )
 
+const kcpMountsFlag = "kcp-mounts"
+
 func upCommand() *cobra.Command {
 	var (
 		config           up.Config
@@ -74,7 +76,8 @@ func upCommand() *cobra.Command {
 	flags.BoolVar(&detach, "detach", false, "return once everything runs, and leave it running")
 	flags.Uint16Var(&config.Port, "port", 0, "the port that all clusters share (else the one of last time, else a free one)")
 	flags.Uint16Var(&config.KCPPort, "kcp-port", 0, "kcp's port (else the one of last time, else a free one)")
-	componentFlag(flags, components.KCP, &config.KCP)
+	kcpFlag(flags, &config.KCP)
+	flags.BoolVar(&config.KCPMounts, kcpMountsFlag, false, "turn mounts on in a --kcp of your own, which lets tenants point them at any address")
 	componentFlag(flags, components.K3s, &config.K3s)
 	spares = spareFlags(flags, 1)
 	format = logFormatFlag(flags, "up, the provider, the front and the keepers")

@@ -1,8 +1,8 @@
 // Package components finds, or builds, the upstream programs that Slipway runs.
 //
 // A path from a flag wins, then one from the environment, then the program that was installed with
-// slipway, then one on PATH. Otherwise the program is built from its pin in config/components, once for
-// each pin, into the user's cache. The vault server is installed there from conda-forge instead.
+// slipway, then, for most, one on PATH. Otherwise the program is built from its pin in config/components,
+// once for each pin, into the user's cache. The vault server is installed there from conda-forge instead.
 package components
 
 import (
@@ -13,6 +13,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 )
@@ -33,8 +34,10 @@ type Component struct {
 	patch patch
 	// asset is a file or a folder of the module assetIn that Slipway needs beside the program.
 	asset, assetIn string
-	// pinOf names the pin of a component that no program on PATH stands in for.
+	// pinOf names the pin to build from, if that is another component's.
 	pinOf string
+	// notFromPath means that a program of the same name on PATH does not stand in for the pinned build.
+	notFromPath bool
 	// source is the program, if it is Slipway's own.
 	source string
 	// conda is the package to install in place of a build.
@@ -63,6 +66,8 @@ var (
 		},
 		cost:  9 * time.Minute,
 		patch: kcpPatch,
+		// One that happens to be on PATH lacks the patch's guards.
+		notFromPath: true,
 	}
 	// K3s is every cluster's control plane, and kubectl too when it is called by that name. Its Asset is
 	// the folder of its add-ons' manifests.
@@ -93,10 +98,11 @@ var (
 	Vault = Component{Name: "vault", rival: "bao", conda: "vault=2.0.1"}
 	// Shim is how a local node's containerd runs runc.
 	Shim = Component{
-		Name: shimName, pinOf: shimName, pkg: "github.com/containerd/containerd/v2/cmd/containerd-shim-runc-v2", cost: 2 * time.Minute,
+		Name: shimName, pkg: "github.com/containerd/containerd/v2/cmd/containerd-shim-runc-v2", cost: 2 * time.Minute,
+		notFromPath: true,
 	}
 	// Pause holds a local pod's namespaces. An image needs it to be static, which slipway is not.
-	Pause = Component{Name: "pause", pinOf: shimName, pkg: ".", source: pauseSource, cost: 20 * time.Second}
+	Pause = Component{Name: "pause", pinOf: shimName, pkg: ".", source: pauseSource, cost: 20 * time.Second, notFromPath: true}
 
 	// All lists every component.
 	All = []Component{KCP, K3s, ESO, Vault, Shim, Pause}
@@ -161,7 +167,7 @@ func (c Component) Find(given string) (string, error) {
 		return path, nil
 	}
 	for _, name := range []string{c.rival, c.Name} {
-		if path, err := exec.LookPath(name); err == nil && name != "" && c.pinOf == "" {
+		if path, err := exec.LookPath(name); err == nil && name != "" && !c.notFromPath {
 			return filepath.Abs(path)
 		}
 	}
@@ -170,6 +176,22 @@ func (c Component) Find(given string) (string, error) {
 		return p.binary, nil
 	}
 	return "", nil
+}
+
+// IsPinnedBuild reports whether the program at path is Slipway's own build: the cached one, or the one installed with it.
+func (c Component) IsPinnedBuild(path string) bool {
+	info, err := os.Stat(path)
+	if err != nil {
+		return false
+	}
+	builds := []string{c.bundled(c.Name)}
+	if p, err := c.pin(); err == nil {
+		builds = append(builds, p.binary)
+	}
+	return slices.ContainsFunc(builds, func(build string) bool {
+		other, err := os.Stat(build)
+		return err == nil && os.SameFile(info, other)
+	})
 }
 
 // Resolve is Find, and builds the component if that finds none. A build writes to progress.

@@ -59,16 +59,42 @@ func TestEachPinHasItsOwnPlace(t *testing.T) {
 	require.NotEqual(t, base, newPin(restamped, []byte("mod"), []byte("sum"), "/cache").binary)
 
 	one, other := K3s, K3s
-	one.patch.edits, other.patch.edits = []edit{{"file", "from", "one"}}, []edit{{"file", "from", "other"}}
+	one.patch.edits, other.patch.edits = []edit{{file: "file", from: "from", to: "one"}}, []edit{{file: "file", from: "from", to: "other"}}
 	require.NotEqual(t, newPin(one, nil, nil, "/cache").binary, newPin(other, nil, nil, "/cache").binary)
+
+	guarded := KCP
+	guarded.patch.files = []addedFile{{kcpPatch.files[0].path, kcpGuards + "// changed"}}
+	require.NotEqual(t, newPin(KCP, nil, nil, "/cache").binary, newPin(guarded, nil, nil, "/cache").binary)
+}
+
+func TestKCPIsNotTakenFromPath(t *testing.T) {
+	dir := t.TempDir()
+	t.Setenv("XDG_CACHE_HOME", dir)
+	t.Setenv("PATH", dir+"/path")
+	t.Setenv("SLIPWAY_KCP", "")
+	onPath := program(t, dir+"/path/kcp")
+	p, err := KCP.pin()
+	require.NoError(t, err)
+	program(t, p.binary)
+
+	found, err := KCP.Find("")
+	require.NoError(t, err)
+	require.Equal(t, p.binary, found)
+	require.True(t, KCP.IsPinnedBuild(found))
+
+	found, err = KCP.Find("kcp")
+	require.NoError(t, err)
+	require.Equal(t, onPath, found)
+	require.False(t, KCP.IsPinnedBuild(found))
 }
 
 func TestAnEditNeedsItsTextOnce(t *testing.T) {
 	source := t.TempDir()
 	require.NoError(t, os.WriteFile(filepath.Join(source, "file"), []byte("once twice twice"), 0o600))
-	require.ErrorContains(t, edit{"file", "never", "x"}.apply(source), "file has the text to replace 0 times")
-	require.ErrorContains(t, edit{"file", "twice", "x"}.apply(source), "file has the text to replace 2 times")
-	require.NoError(t, edit{"file", "once", "x"}.apply(source))
+	require.ErrorContains(t, edit{file: "file", from: "never", to: "x"}.apply(source), "file has the text to replace 0 times")
+	require.ErrorContains(t, edit{file: "file", from: "twice", to: "x"}.apply(source), "file has the text to replace 2 times")
+	require.ErrorContains(t, edit{file: "file", from: "once", through: "never"}.apply(source), "file lacks the end")
+	require.NoError(t, edit{file: "file", from: "once", to: "x"}.apply(source))
 	content, _ := os.ReadFile(filepath.Join(source, "file"))
 	require.Equal(t, "x twice twice", string(content))
 }

@@ -11,28 +11,20 @@ import (
 // patch is what Slipway changes in one module's source.
 type patch struct {
 	module string
+	files  []addedFile
 	edits  []edit
 }
 
-// edit replaces a text that stands once in a file.
-type edit struct{ file, from, to string }
+type addedFile struct{ path, content string }
 
-// kcpPatch mends two faults that later releases do not have. scripts/licenses.sh names the files.
-var kcpPatch = patch{module: "github.com/kcp-dev/kcp", edits: []edit{
-	// kcp watches Events under both of their API groups. With a claim on Events, it then adds the claim's
-	// label under one and removes it under the other, for ever, on more than a core. The edit makes that line a comment.
-	{file: "pkg/informer/informer.go", from: `gvrFor("events.k8s.io", "v1", "events"):`, to: "//"},
-	// The first request for /openapi/v3, which "kubectl apply" makes, builds all groups' documents at once. They
-	// write to the same definitions, which now and then ends kcp. Given none, each build makes its own.
-	{
-		file: "pkg/server/openapiv3/servicecache.go",
-		from: "AdaptWebServices(ws), c.config)",
-		to:   "AdaptWebServices(ws), func(own common.OpenAPIV3Config) *common.OpenAPIV3Config { own.Definitions = nil; return &own }(*c.config))",
-	},
-}}
+// edit replaces a text that stands once in a file: from or, if through is set, all from there to the end of the next through.
+type edit struct{ file, from, through, to string }
 
 // recipe is the patch's part of a pin's key. It is empty if there is no patch.
 func (p patch) recipe() (text string) {
+	for _, f := range p.files {
+		text += fmt.Sprintf("%q", f)
+	}
 	for _, e := range p.edits {
 		text += fmt.Sprintf("%q", e)
 	}
@@ -41,7 +33,7 @@ func (p patch) recipe() (text string) {
 
 // applyPatch has the build use a copy of the module: Go lets nothing overlay its module cache.
 func (p *pin) applyPatch(ctx context.Context, work string) error {
-	if len(p.patch.edits) == 0 {
+	if p.patch.module == "" {
 		return nil
 	}
 	original, err := p.moduleDir(ctx, work, p.patch.module)
@@ -51,6 +43,11 @@ func (p *pin) applyPatch(ctx context.Context, work string) error {
 	source := filepath.Join(work, "source")
 	if err := os.CopyFS(source, os.DirFS(original)); err != nil {
 		return err
+	}
+	for _, f := range p.patch.files {
+		if err := os.WriteFile(filepath.Join(source, f.path), []byte(f.content), 0o644); err != nil {
+			return err
+		}
 	}
 	for _, e := range p.patch.edits {
 		if err := e.apply(source); err != nil {
@@ -69,5 +66,10 @@ func (e edit) apply(source string) error {
 	if found := strings.Count(string(content), e.from); found != 1 {
 		return fmt.Errorf("%s has the text to replace %d times", e.file, found)
 	}
-	return os.WriteFile(file, []byte(strings.Replace(string(content), e.from, e.to, 1)), 0o644)
+	before, rest, _ := strings.Cut(string(content), e.from)
+	_, after, found := strings.Cut(rest, e.through)
+	if !found {
+		return fmt.Errorf("%s lacks the end of the text to replace", e.file)
+	}
+	return os.WriteFile(file, []byte(before+e.to+after), 0o644)
 }

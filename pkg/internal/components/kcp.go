@@ -1,0 +1,73 @@
+package components
+
+import _ "embed"
+
+// KCPFrontsVariable is the environment variable that tells Slipway's build of kcp where mounts may lead. It names a
+// folder with a file HOST:PORT.pem for each front, which holds that front's authority.
+const KCPFrontsVariable = "SLIPWAY_KCP_FRONTS"
+
+// kcpGuards compiles only inside kcp's module. The go command skips a folder whose name starts with an underscore.
+//
+//go:embed _kcp/slipway_guards.go
+var kcpGuards string
+
+// kcpPatch mends two faults, and closes kcp to other local users and between tenants. docs/operating.md lists the
+// changes, and scripts/licenses.sh names the files.
+var kcpPatch = patch{
+	module: "github.com/kcp-dev/kcp",
+	files:  []addedFile{{"pkg/server/slipway_guards.go", kcpGuards}},
+	edits: []edit{
+		// kcp watches Events under both of their API groups. With a claim on Events, it then adds the claim's label under
+		// one and removes it under the other, for ever, on more than a core. The edit makes that line a comment.
+		{file: "pkg/informer/informer.go", from: `gvrFor("events.k8s.io", "v1", "events"):`, to: "//"},
+		// The first request for /openapi/v3, which "kubectl apply" makes, builds all groups' documents at once. They
+		// write to the same definitions, which now and then ends kcp. Given none, each build makes its own.
+		{
+			file: "pkg/server/openapiv3/servicecache.go",
+			from: "AdaptWebServices(ws), c.config)",
+			to: "AdaptWebServices(ws), " +
+				"func(own common.OpenAPIV3Config) *common.OpenAPIV3Config { own.Definitions = nil; return &own }(*c.config))",
+		},
+		// GHSA-3j3q-wp9x-585p: the cache server asks for no login.
+		{
+			file: "pkg/server/cache.go",
+			from: "preparedCacheServer.Handler)",
+			to:   "requireLoopbackToken(preparedCacheServer.Handler, s.GenericConfig.LoopbackClientConfig.BearerToken))",
+		},
+		// GHSA-c7xh-gjv4-4jgv: a workspace's admin can impersonate kcp's own groups. Virtual workspaces hang on this mux too.
+		{
+			file: "pkg/server/config.go",
+			from: "apiHandler = mux\n",
+			to:   "apiHandler = limitImpersonation(mux, &genericConfig.Authentication)\n",
+		},
+		// kcp impersonates a new workspace's owner, whom it takes from an annotation that the owner could rewrite.
+		{
+			file: "pkg/admission/reservedmetadata/admission.go",
+			from: "if k, ok := hasPrivilegedModification(newMeta.GetAnnotations(),",
+			to: `const ownerKey = tenancyv1alpha1.ExperimentalWorkspaceOwnerAnnotationKey
+	owner := newMeta.GetAnnotations()[ownerKey]
+	if a.GetOperation() == admission.Update && owner != "" && owner != oldMeta.GetAnnotations()[ownerKey] {
+		return admission.NewForbidden(a, fmt.Errorf("modification of reserved annotation: %q", ownerKey))
+	}
+
+	if k, ok := hasPrivilegedModification(newMeta.GetAnnotations(),`,
+		},
+		// GHSA-w2rr-38wv-8rrp and GHSA-q6hv-wcjr-wp8h: the virtual workspaces of exports and of initializers check too little.
+		{
+			file: "pkg/server/virtual.go",
+			from: "c.Extra.VirtualWorkspaces, err =",
+			to: `recommendedConfig.Authorization.Authorizer = guardVirtualWorkspaces(
+		recommendedConfig.Authorization.Authorizer, kcpSharedInformerFactory.Apis().V1alpha1().APIBindings().Lister())
+
+	c.Extra.VirtualWorkspaces, err =`,
+		},
+		// The mount proxy takes a caller's token to any URL that a tenant names, and verifies no certificate there.
+		{
+			file: "pkg/server/localproxy.go",
+			from: "proxy := httputil.NewSingleHostReverseProxy(url)", through: "proxy.ServeHTTP(w, req)",
+			to: "serveMount(w, req, url)",
+		},
+		{file: "pkg/server/localproxy.go", from: `"crypto/tls"`},
+		{file: "pkg/server/localproxy.go", from: `"net/http/httputil"`},
+	},
+}

@@ -1,0 +1,44 @@
+package up
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"slipway.dev/slipway/pkg/internal/components"
+	"slipway.dev/slipway/pkg/internal/state"
+)
+
+// frontsDir holds the authority of each front that kcp's mounts may lead to.
+func (in *instance) frontsDir() string { return in.dir.Path("kcp", "fronts") }
+
+// trustFront lets kcp's mounts lead to the instance's front. The provider makes that front's authority at its first start.
+func (in *instance) trustFront(ctx context.Context, address string) error {
+	var host *state.Host
+	if err := await(ctx, func() bool {
+		host, _ = state.Read[state.Host](in.dir.HostFile()) // the provider ends if it cannot read the file
+		return host != nil
+	}); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(in.frontsDir(), 0o700); err != nil {
+		return err
+	}
+	return state.WriteBytes(filepath.Join(in.frontsDir(), address+".pem"), []byte(host.CA.Cert))
+}
+
+// mountsOn reports whether kcp is to serve mounts. Only Slipway's own build limits where they lead.
+func (in *instance) mountsOn() bool { return in.KCPMounts || components.KCP.IsPinnedBuild(in.KCP) }
+
+func (in *instance) warnOfOwnKCP() {
+	if components.KCP.IsPinnedBuild(in.KCP) {
+		return
+	}
+	mounts := "its mounts are off, unless you give --kcp-mounts"
+	if in.KCPMounts {
+		mounts = "tenants can point its mounts at any address"
+	}
+	fmt.Fprintf(in.Progress, "warning: %s is not Slipway's build of kcp: it has to be v0.31.4, v0.32.2 or later to be safe, and %s\n",
+		in.KCP, mounts)
+}
