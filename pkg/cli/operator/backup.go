@@ -30,18 +30,6 @@ func describeBackup(s *backup.Summary) string {
 	return text
 }
 
-// usedDir returns a state folder on which a provider has run, so that a mistyped path does not pass for one that holds
-// nothing.
-func usedDir(stateDir string) (state.Dir, error) {
-	dir, err := state.At(stateDir)
-	if err != nil {
-		return "", err
-	} else if _, err := os.Stat(dir.SnapshotSettingsFile()); err != nil {
-		return "", fmt.Errorf("no provider with snapshots has run on %s: check --state-dir, or start one", dir)
-	}
-	return dir, nil
-}
-
 func backupCommand() *cobra.Command {
 	var stateDir string
 	cmd := &cobra.Command{
@@ -106,17 +94,23 @@ func saveBackup(path string, dir state.Dir, write func(io.Writer) error) error {
 }
 
 func restoreCommand() *cobra.Command {
-	var stateDir, keyFile string
+	var (
+		stateDir string
+		options  backup.RestoreOptions
+	)
 	cmd := &cobra.Command{
 		Use:   "restore FILE --installation-key-file KEY",
 		Short: "Make a state folder from a backup",
-		Long:  "Make a state folder, which has to be missing or empty, from a backup. - is standard input.",
-		Args:  command.Args(1, 1),
+		Long: `Make a state folder, which has to be missing or empty, from a backup. - is standard input.
+
+Credentials and JoinTokens may have been revoked after the backup, so each works again only once kcp has confirmed it.
+Under slipway up, kcp is restored too and cannot tell, so they all end.`,
+		Args: command.Args(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			dir, err := state.At(stateDir)
 			if err != nil {
 				return err
-			} else if keyFile == "" {
+			} else if options.KeyFile == "" {
 				return errors.New("--installation-key-file is missing: give your copy of the installation's snapshot.key")
 			}
 			source := cmd.InOrStdin()
@@ -128,7 +122,7 @@ func restoreCommand() *cobra.Command {
 				defer file.Close()
 				source = file
 			}
-			summary, err := backup.Restore(cmd.Context(), source, dir, keyFile)
+			summary, err := backup.Restore(cmd.Context(), source, dir, options)
 			if errors.Is(err, sealed.ErrDamaged) {
 				return fmt.Errorf("restore %s: %w, or no backup at all", args[0], err)
 			} else if err != nil {
@@ -137,16 +131,34 @@ func restoreCommand() *cobra.Command {
 			for _, lacking := range summary.Lacks {
 				fmt.Fprintln(cmd.ErrOrStderr(), "warning: the backup lacks", lacking)
 			}
-			next := "the provider and the front"
-			if summary.KCP {
-				next = "slipway up"
-			}
-			fmt.Fprintf(cmd.OutOrStdout(), "Restored %s, as of %s, into %s. Start %s there, with the flags of before.\n",
-				describeBackup(summary), summary.Taken.Format(time.RFC3339), dir, next)
+			fmt.Fprintf(cmd.OutOrStdout(), "Restored %s, as of %s, into %s.\n", describeBackup(summary), summary.Taken.Format(time.RFC3339), dir)
+			printNextSteps(cmd.OutOrStdout(), summary.KCP, options.KeepCredentials)
 			return nil
 		},
 	}
 	stateDirFlag(cmd.Flags(), &stateDir)
-	keyFileFlags(cmd.Flags(), &keyFile, "the key that the backup was made with")
+	keyFileFlags(cmd.Flags(), &options.KeyFile, "the key that the backup was made with")
+	cmd.Flags().BoolVar(&options.KeepCredentials, "keep-credentials", false, "let the backup's Credentials and JoinTokens work, also those that were revoked after it")
 	return cmd
+}
+
+func printNextSteps(out io.Writer, hasKCP, keptCredentials bool) {
+	if hasKCP {
+		fmt.Fprintln(out, "Start slipway up there, and check the settings that it prints. kcp's users and roles are those of the backup.")
+	} else {
+		fmt.Fprintln(out, "Start the provider and the front there, with the flags of before.")
+	}
+	switch {
+	case keptCredentials:
+		fmt.Fprintln(out, "The backup's Credentials and JoinTokens are kept: delete again those that were revoked after it.")
+	case hasKCP:
+		fmt.Fprintln(out, "The backup's Credentials and JoinTokens have ended, as some may have been revoked after it: create new ones.")
+	default:
+		fmt.Fprintln(out, "The backup's Credentials and JoinTokens work again once the provider has found them in kcp.")
+	}
+	fmt.Fprint(out, `Each Cluster's own kubeconfig is valid as of the backup. To revoke it and get a new one, run in its workspace:
+
+  kubectl delete secret NAME-kubeconfig   # or the Secret that its spec.kubeconfigSecretRef names
+  kubectl slipway kubeconfig NAME
+`)
 }

@@ -189,7 +189,7 @@ func (b *writer) cluster(ctx context.Context, id state.ID) error {
 		return nil
 	}
 	// The keys first: whatever is deleted meanwhile, a datastore never comes without them.
-	if err := b.copy(ctx, folder+"keys.json"); err != nil {
+	if err := b.copy(ctx, folder+"keys.json", folder+"unconfirmed.json"); err != nil {
 		return err
 	}
 	err = b.spool(folder+datastoreName, func(w io.Writer) error {
@@ -269,7 +269,7 @@ func (b *writer) vaults(ctx context.Context) error {
 func (b *writer) host(ctx context.Context) error {
 	names := []string{
 		"host.json", "channels.json", "snapshots.json", "postgres.json", "up.json", "admin.kubeconfig", "user.kubeconfig", "provider.kubeconfig",
-		"names", "node-ports", "addons", "machines", "snapshots", "paths",
+		"names", "node-ports", "addons", "machines", "snapshots", "paths", "access-cutoff.json",
 	}
 	if b.dir.ExternalVault() != nil { // a supervised one is made anew
 		names = append(names, "vault.json")

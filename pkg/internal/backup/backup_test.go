@@ -24,7 +24,7 @@ func fixture(t *testing.T) []byte {
 
 func TestABackupOfFormat1Opens(t *testing.T) {
 	dir := state.Dir(filepath.Join(t.TempDir(), "state"))
-	summary, err := Restore(t.Context(), bytes.NewReader(fixture(t)), dir, keyFile)
+	summary, err := Restore(t.Context(), bytes.NewReader(fixture(t)), dir, RestoreOptions{KeyFile: keyFile})
 	require.NoError(t, err)
 	require.Equal(t, []int{1, 1, 0}, []int{summary.Clusters, summary.Vaults, len(summary.Lacks)})
 	ids, err := dir.IDs()
@@ -55,7 +55,7 @@ func TestABackupOfFormat1Opens(t *testing.T) {
 		require.NoError(t, err)
 		require.ErrorIs(t, written.Lacks[0], datastore.ErrDamaged)
 		other := state.Dir(t.TempDir())
-		summary, err := Restore(t.Context(), &second, other, keyFile)
+		summary, err := Restore(t.Context(), &second, other, RestoreOptions{KeyFile: keyFile})
 		require.NoError(t, err)
 		require.Len(t, summary.Lacks, 1)
 		require.NoFileExists(t, other.Cluster(cluster.ID).Datastore())
@@ -65,21 +65,21 @@ func TestABackupOfFormat1Opens(t *testing.T) {
 
 func TestARestoreThatDoesNotEndLeavesNothingToStartOn(t *testing.T) {
 	dir, whole := state.Dir(t.TempDir()), fixture(t)
-	_, err := Restore(t.Context(), bytes.NewReader(whole[:len(whole)-1]), dir, keyFile)
+	_, err := Restore(t.Context(), bytes.NewReader(whole[:len(whole)-1]), dir, RestoreOptions{KeyFile: keyFile})
 	require.ErrorIs(t, err, sealed.ErrDamaged)
 	left, err := os.ReadDir(string(dir))
 	require.NoError(t, err)
 	require.Empty(t, left)
 
 	require.NoError(t, os.WriteFile(dir.Path("host.json"), nil, 0o600))
-	_, err = Restore(t.Context(), bytes.NewReader(whole), dir, keyFile)
+	_, err = Restore(t.Context(), bytes.NewReader(whole), dir, RestoreOptions{KeyFile: keyFile})
 	require.ErrorContains(t, err, "not empty")
 	require.FileExists(t, dir.Path("host.json"))
 
 	require.NoError(t, os.WriteFile(dir.Restoring(), nil, 0o600)) // as a killed one leaves it
 	_, err = state.Open(string(dir))
 	require.ErrorContains(t, err, "has not finished")
-	_, err = Restore(t.Context(), bytes.NewReader(whole), dir, keyFile)
+	_, err = Restore(t.Context(), bytes.NewReader(whole), dir, RestoreOptions{KeyFile: keyFile})
 	require.NoError(t, err)
 	_, err = state.Open(string(dir))
 	require.NoError(t, err)

@@ -21,14 +21,22 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
+// RestoreOptions configure a Restore.
+type RestoreOptions struct {
+	// KeyFile has the installation key that the backup was made with.
+	KeyFile string
+	// KeepCredentials lets all the backup's Credentials and JoinTokens work, also those that were revoked afterwards.
+	KeepCredentials bool
+}
+
 // Restore makes a state folder, which has to be missing or empty, from a backup. After a failure it is
 // empty. If it is killed, nothing starts there until it has been run again.
-func Restore(ctx context.Context, r io.Reader, dir state.Dir, keyFile string) (_ *Summary, err error) {
-	key, err := sealed.ReadKey(keyFile)
+func Restore(ctx context.Context, r io.Reader, dir state.Dir, options RestoreOptions) (_ *Summary, err error) {
+	key, err := sealed.ReadKey(options.KeyFile)
 	if err != nil {
 		return nil, err
 	}
-	keyContent, err := os.ReadFile(keyFile)
+	keyContent, err := os.ReadFile(options.KeyFile)
 	if err != nil {
 		return nil, err
 	}
@@ -43,6 +51,9 @@ func Restore(ctx context.Context, r io.Reader, dir state.Dir, keyFile string) (_
 	}
 	if err == nil {
 		err = settle(ctx, dir, key, keyContent, summary)
+	}
+	if err == nil && !options.KeepCredentials {
+		err = withholdAccess(dir, summary)
 	}
 	if err != nil {
 		if failure := empty(dir); failure != nil {

@@ -79,6 +79,8 @@ type Controller struct {
 	spares  *spares
 	updates *updates
 	meter   *meter
+	// cutoff is read once: only a restore writes it, and into an empty state folder.
+	cutoff state.AccessCutoff
 
 	turns       turns.Turns
 	interrupter interrupter
@@ -109,6 +111,10 @@ func NewController(config Config) (*Controller, error) {
 		requeue: c.queue.Add, paused: c.catalogChanged,
 	}
 	if err := c.updates.load(); err != nil {
+		return nil, err
+	}
+	var err error
+	if c.cutoff, err = state.ReadOrZero[state.AccessCutoff](config.Keepers.Dir.AccessCutoffFile()); err != nil {
 		return nil, err
 	}
 	c.updates.review(config.Catalog)

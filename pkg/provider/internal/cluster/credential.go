@@ -49,6 +49,18 @@ func (p *pass) reconcileCredentials(ctx context.Context) (err error) {
 	return err
 }
 
+// endedByRestore is false for a Credential that had expired before the restore.
+func (c *credentialPass) endedByRestore() bool {
+	return c.cutoff.Ends(c.credential.CreationTimestamp.Time) && c.cutoff.Time.Before(expiryOf(c.credential))
+}
+
+func (c *credentialPass) expiry() time.Time {
+	if c.endedByRestore() {
+		return c.cutoff.Time.Truncate(time.Second)
+	}
+	return expiryOf(c.credential)
+}
+
 func (c *credentialPass) client() kube.Client[v1alpha1.Credential] {
 	return kube.Credentials.On(c.workspace.Client)
 }
@@ -80,7 +92,7 @@ func (c *credentialPass) finalize(ctx context.Context) error {
 }
 
 func (c *credentialPass) run(ctx context.Context) error {
-	c.found = v1alpha1.CredentialStatus{ExpiresAt: new(metav1.NewTime(expiryOf(c.credential))), Conditions: slices.Clone(c.credential.Status.Conditions)}
+	c.found = v1alpha1.CredentialStatus{ExpiresAt: new(metav1.NewTime(c.expiry())), Conditions: slices.Clone(c.credential.Status.Conditions)}
 	v, err := c.ensure(ctx)
 	if v.Reason == "" {
 		return err
@@ -100,11 +112,14 @@ func (c *credentialPass) run(ctx context.Context) error {
 }
 
 func (c *credentialPass) ensure(ctx context.Context) (verdict, error) {
-	spec, expires := c.credential.Spec, expiryOf(c.credential)
-	if !time.Now().Before(expires) {
+	spec, expires := c.credential.Spec, c.expiry()
+	if c.endedByRestore() || !time.Now().Before(expires) {
 		var err error
 		if d := c.delivery(); d.owns(c.workspace.CachedSecret(d.ref)) {
 			err = d.remove(ctx)
+		}
+		if c.endedByRestore() {
+			return verdict{v1alpha1.ReasonExpired, "it ended when the operator restored a backup: create another Credential"}, err
 		}
 		return verdict{v1alpha1.ReasonExpired, "its ttl has run out: create another Credential"}, err
 	}

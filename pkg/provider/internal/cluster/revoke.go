@@ -33,9 +33,12 @@ func (p *pass) revoke(ctx context.Context) error {
 	if p.record == nil || p.object.DeletionTimestamp != nil || p.record.Lifecycle == state.Moving {
 		return nil
 	}
-	allowed := slices.DeleteFunc(slices.Clone(p.credentials), func(c *v1alpha1.Credential) bool { return p.limits.RefuseCredential(c.Spec.TTL.Duration) != "" })
+	allowed := slices.DeleteFunc(slices.Clone(p.credentials), func(c *v1alpha1.Credential) bool {
+		return p.limits.RefuseCredential(c.Spec.TTL.Duration) != "" || p.cutoff.Ends(c.CreationTimestamp.Time)
+	})
 	alive, next := living(allowed), *p.record
-	next.Issued = slices.DeleteFunc(slices.Clone(next.Issued), func(c state.Credential) bool { return !alive.Has(types.UID(c.Series)) })
+	issued, saved := confirmCredentials(p.records.dir.Cluster(next.ID), next.Issued, allowed)
+	next.Issued = slices.DeleteFunc(slices.Clone(issued), func(c state.Credential) bool { return !alive.Has(types.UID(c.Series)) })
 	if most, _ := p.limits.CredentialLifetime(); most > 0 {
 		next.Credentials = slices.Clone(next.Credentials)
 		for i, c := range next.Credentials {
@@ -44,7 +47,10 @@ func (p *pass) revoke(ctx context.Context) error {
 			}
 		}
 	}
-	return p.apply(ctx, &next)
+	if err := p.apply(ctx, &next); err != nil {
+		return err
+	}
+	return saved()
 }
 
 // interrupter knows the passes that are under way. The zero value is ready.
