@@ -17,7 +17,7 @@ listen: ":7443"
 spares: 1
 cluster-memory-mb: 2048
 
-# How long slipway recover can bring back what was deleted.
+# How long what was deleted can be brought back. The default is 168h.
 retention: 72h
 
 # A flag that may be repeated takes a list. These are private ranges that every tenant's cluster may then reach.

@@ -38,28 +38,37 @@ func Down(ctx context.Context, stateDir string) error {
 	return stopAll(ctx, dir)
 }
 
+// stopRoles ends the process of each role, in order.
+func stopRoles(ctx context.Context, dir state.Dir, roles ...state.Role) error {
+	for _, role := range roles {
+		if err := release(proclock.Seize(ctx, dir.Lock(role), stopGrace)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func release(lock proclock.Lock, err error) error {
+	if err != nil {
+		return err
+	}
+	return lock.Close()
+}
+
 // stopAll ends the provider and the front first, as they would start the keepers again.
 func stopAll(ctx context.Context, dir state.Dir) error {
-	stop := func(lock proclock.Lock, err error) error {
-		if err != nil {
-			return err
-		}
-		return lock.Close()
-	}
-	for _, role := range []state.Role{state.RoleProvider, state.RoleFront} {
-		if err := stop(proclock.Seize(ctx, dir.Lock(role), stopGrace)); err != nil {
-			return err
-		}
+	if err := stopRoles(ctx, dir, state.RoleProvider, state.RoleFront); err != nil {
+		return err
 	}
 	ids, err := dir.IDs()
 	var group errgroup.Group
 	group.SetLimit(64)
 	for _, role := range []state.Role{state.RoleKCP, state.RoleVault} {
-		group.Go(func() error { return stop(proclock.Seize(ctx, dir.Lock(role), stopGrace)) })
+		group.Go(func() error { return stopRoles(ctx, dir, role) })
 	}
 	group.Go(func() error { return local.Stop(ctx, dir) })
 	for _, id := range ids {
-		group.Go(func() error { return stop(keeperlink.Client{Dir: dir}.Stop(ctx, id)) })
+		group.Go(func() error { return release(keeperlink.Client{Dir: dir}.Stop(ctx, id)) })
 	}
 	return errors.Join(err, group.Wait())
 }

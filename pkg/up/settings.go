@@ -17,10 +17,14 @@ type settings struct {
 	Port    uint16   `json:"port"`
 	KCPPort uint16   `json:"kcpPort"`
 	KCPCA   pki.Pair `json:"kcpCA"`
+	// Flags are those of the last start that worked.
+	Flags Flags `json:"flags,omitzero"`
 }
 
+func settingsFile(dir state.Dir) string { return dir.Path("up.json") }
+
 func loadSettings(ctx context.Context, dir state.Dir, port, kcpPort uint16) (*settings, error) {
-	path := dir.Path("up.json")
+	path := settingsFile(dir)
 	s, err := state.Read[settings](path)
 	if errors.Is(err, os.ErrNotExist) {
 		// The new kcp would have none of its clusters, and the provider would stop them all.

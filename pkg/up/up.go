@@ -6,7 +6,7 @@
 //	user.kubeconfig       the user "demo", admin of the bound workspace root:demo
 //	provider.kubeconfig   the provider's identity
 //	bin/                  kubectl and kubectl-slipway
-//	up.json               the ports, and the authority of kcp's certificate
+//	up.json               the ports, the flags of the last start, and the authority of kcp's certificate
 //	kcp/                  kcp's data, its users in tokens.csv, and in fronts/ where its mounts may lead
 //	logs/
 package up
@@ -57,6 +57,8 @@ type Config struct {
 	Check func(context.Context, io.Writer) error
 	// ProviderArgs and FrontArgs are more flags for "slipway provider" and "slipway front".
 	ProviderArgs, FrontArgs []string
+	// Flags are saved once the instance has started, for ReadLastStart. A flag that fails a start is not remembered.
+	Flags Flags
 	// Executable is the slipway binary.
 	Executable string
 	// Progress gets a line for each step. It may be nil.
@@ -94,6 +96,13 @@ func Run(ctx context.Context, config Config) (err error) {
 		return err
 	}
 
+	// Processes that outlived a killed supervisor are adopted as they are, which would leave new flags without effect.
+	if !in.Flags.equal(in.settings.Flags) {
+		if err := stopRoles(ctx, in.dir, state.RoleProvider, state.RoleFront, state.RoleKCP); err != nil {
+			return err
+		}
+	}
+
 	keeping, stopKeeping := context.WithCancel(ctx)
 	defer stopKeeping()
 	if in.sockets, err = keepSockets(keeping, in.dir, in.settings.Port); err != nil {
@@ -106,6 +115,10 @@ func Run(ctx context.Context, config Config) (err error) {
 		err = errors.Join(err, stopAll(context.WithoutCancel(ctx), in.dir))
 	}()
 	if err := in.start(ctx); err != nil {
+		return err
+	}
+	in.settings.Flags = in.Flags
+	if err := state.Write(settingsFile(in.dir), in.settings); err != nil {
 		return err
 	}
 	ready, err := in.dir.Claim(readyRole)

@@ -69,5 +69,5 @@ func TestPortsStayUntilOthersAreGiven(t *testing.T) {
 	require.ErrorContains(t, err, "cannot share")
 	swapped, err := loadSettings(t.Context(), dir, first.KCPPort, first.Port)
 	require.NoError(t, err)
-	require.Equal(t, &settings{first.KCPPort, first.Port, first.KCPCA}, swapped)
+	require.Equal(t, &settings{Port: first.KCPPort, KCPPort: first.Port, KCPCA: first.KCPCA}, swapped)
 }

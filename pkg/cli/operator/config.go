@@ -16,7 +16,7 @@ const configFlag = "config"
 
 var (
 	// oneOffFlags say what one run is to do, so no file holds them.
-	oneOffFlags = []string{"detach", "replace"}
+	oneOffFlags = []string{"detach", "replace", unsetFlag}
 	// pathFlags are those whose names do not end in -file or -dir.
 	pathFlags = []string{"catalog", "cgroup", "external-secrets-crds", "k3s-manifests", "kubeconfig", "manifests", "node-classes"}
 )
@@ -24,31 +24,33 @@ var (
 // addConfigFlags gives --config to each command that works on a state folder. Those that work on kcp do
 // not get it: their --kubeconfig is not the provider's.
 func addConfigFlags(root *cobra.Command) {
-	var (
-		path string
-		add  func(*cobra.Command)
-	)
+	var add func(*cobra.Command)
 	add = func(cmd *cobra.Command) {
 		if cmd.Flags().Lookup("state-dir") != nil && !cmd.Hidden {
-			cmd.Flags().StringVar(&path, configFlag, "", "a YAML `file` of settings, whose keys are the names of flags; the command line wins")
+			cmd.Flags().String(configFlag, "", "a YAML `file` of settings, whose keys are the names of flags; the command line wins")
 		}
 		for _, child := range cmd.Commands() {
 			add(child)
 		}
 	}
 	add(root)
-	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
-		if !cmd.Flags().Changed(configFlag) {
-			return nil
-		} else if path == "" {
-			return errors.New("--config is empty: name a YAML file of settings")
-		}
-		file, err := settingsSchema().Load(path)
-		if err != nil {
-			return err
-		}
-		return file.Apply(cmd.Flags())
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error { return applyConfigFile(cmd.Flags()) }
+}
+
+// applyConfigFile sets the flags that the file of --config has, and that are not set yet.
+func applyConfigFile(flags *pflag.FlagSet) error {
+	if !flags.Changed(configFlag) {
+		return nil
 	}
+	path := flags.Lookup(configFlag).Value.String()
+	if path == "" {
+		return errors.New("--config is empty: name a YAML file of settings")
+	}
+	file, err := settingsSchema().Load(path)
+	if err != nil {
+		return err
+	}
+	return file.Apply(flags)
 }
 
 func settingsSchema() settings.Schema {

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -58,7 +57,6 @@ func providerFlags(flags *pflag.FlagSet) func() (provider.Config, error) {
 	catalogFlag(flags, &config.CatalogFile)
 	componentFlag(flags, components.K3s, &config.K3s)
 	spares := spareFlags(flags, 0)
-	retentionFlag(flags, &config.Snapshots.Retention, 24*time.Hour)
 	vaultFlags(flags, &config.Vault, &config.VaultKeyFile)
 	flags.AddFlagSet(providerSettings(&config))
 	return func() (_ provider.Config, err error) {

@@ -3,7 +3,6 @@ package operator
 import (
 	"errors"
 	"fmt"
-	"io"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -18,103 +17,150 @@ import (
 	"slipway.dev/slipway/pkg/up"
 )
 
-const kcpMountsFlag = "kcp-mounts"
+// upOptions are the flags of up.
+type upOptions struct {
+	config           up.Config
+	detach, detached bool
+	unset            []string
+	spares           func() (awake, sleeping int)
+	format           *logging.Format
+	// forProvider and forFront are passed on as arguments. provider holds the values of the first, to be checked.
+	forProvider, forFront *pflag.FlagSet
+	provider              provider.Config
+}
 
 func upCommand() *cobra.Command {
-	var (
-		config           up.Config
-		detach, detached bool
-		spares           func() (awake, sleeping int)
-		passedOn         provider.Config
-		format           *logging.Format
-	)
-	forProvider, forFront := providerSettings(&passedOn), frontSettings(&front.Config{})
+	o := &upOptions{}
 	cmd := &cobra.Command{
 		Use:   "up",
 		Short: "Run everything on this machine, on loopback, with a kcp and a vault of its own",
-		Args:  command.Args(0, 0),
-		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			if config.Executable, err = os.Executable(); err != nil {
-				return err
-			}
-			dir, err := state.At(config.StateDir)
-			if err != nil {
-				return err
-			}
-			logging.To(cmd.ErrOrStderr(), *format, nil)
-			logs := "--log-format=" + format.String()
-			config.ProviderArgs, config.FrontArgs = append(given(forProvider), logs), append(given(forFront), logs)
-			awake, sleeping := spares()
-			config.ProviderArgs = append(config.ProviderArgs, fmt.Sprint("--spares=", awake), fmt.Sprint("--sleeping-spares=", sleeping), fmt.Sprint("--retention=", passedOn.Snapshots.Retention))
-			config.ExternalVault, config.Check = passedOn.VaultAddress != "", passedOn.Nodes.Check
-			if !detached {
-				if err := errors.Join(
-					passedOn.Host.Check(),
-					passedOn.Monitoring.Check(),
-					passedOn.Snapshots.Check(cmd.Context(), config.StateDir, cmd.ErrOrStderr()),
-					passedOn.Datastores.Check(cmd.Context(), config.StateDir, cmd.ErrOrStderr()),
-				); err != nil {
-					return err
-				}
-			}
-			if left, _ := os.ReadDir(dir.Path("nodes")); len(left) > 0 && !passedOn.Nodes.Local && !detached && !dir.Runs(state.RoleUp) {
-				fmt.Fprintln(cmd.ErrOrStderr(), "warning: this state folder has local nodes, which stay stopped without --local-nodes")
-			}
-			switch {
-			case detached:
-				return runDetached(cmd.Context(), config)
-			case detach:
-				return upInBackground(cmd, dir, config.Executable)
-			}
-			config.Progress = cmd.ErrOrStderr()
-			config.Ready = func() { greet(cmd.OutOrStdout(), "Slipway is up.", dir, "press Ctrl-C") }
-			return up.Run(cmd.Context(), config)
-		},
+		Long: `Run everything on this machine, on loopback, with a kcp and a vault of its own.
+
+The state folder remembers the flags of each start that works, --config too, and the next start uses them again.
+Give a flag to change it, or --unset NAME to go back to its default.`,
+		Args: command.Args(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error { return o.run(cmd) },
 	}
 	flags := cmd.Flags()
-	stateDirFlag(flags, &config.StateDir)
-	flags.BoolVar(&detach, "detach", false, "return once everything runs, and leave it running")
-	flags.Uint16Var(&config.Port, "port", 0, "the port that all clusters share (else the one of last time, else a free one)")
-	flags.Uint16Var(&config.KCPPort, "kcp-port", 0, "kcp's port (else the one of last time, else a free one)")
-	kcpFlag(flags, &config.KCP)
-	flags.BoolVar(&config.KCPMounts, kcpMountsFlag, false, "turn mounts on in a --kcp of your own, which lets tenants point them at any address")
-	componentFlag(flags, components.K3s, &config.K3s)
-	spares = spareFlags(flags, 1)
-	format = logFormatFlag(flags, "up, the provider, the front and the keepers")
-	retentionFlag(flags, &passedOn.Snapshots.Retention, 0)
-	vaultFlags(flags, &config.Vault, &config.VaultKeyFile)
-	catalogFlag(flags, &config.CatalogFile)
-	flags.AddFlagSet(forProvider)
-	flags.AddFlagSet(forFront)
-	flags.BoolVar(&detached, detachedFlag, false, "")
+	stateDirFlag(flags, &o.config.StateDir)
+	flags.BoolVar(&o.detach, "detach", false, "return once everything runs, and leave it running")
+	flags.StringSliceVar(&o.unset, unsetFlag, nil, "the `names` of remembered flags to forget, such as local-nodes")
+	flags.Uint16Var(&o.config.Port, "port", 0, "the port that all clusters share (else the one of last time, else a free one)")
+	flags.Uint16Var(&o.config.KCPPort, "kcp-port", 0, "kcp's port (else the one of last time, else a free one)")
+	kcpFlag(flags, &o.config.KCP)
+	flags.BoolVar(&o.config.KCPMounts, "kcp-mounts", false, "turn mounts on in a --kcp of your own, which lets tenants point them at any address")
+	componentFlag(flags, components.K3s, &o.config.K3s)
+	o.spares = spareFlags(flags, 1)
+	o.format = logFormatFlag(flags, "up, the provider, the front and the keepers")
+	vaultFlags(flags, &o.config.Vault, &o.config.VaultKeyFile)
+	catalogFlag(flags, &o.config.CatalogFile)
+	o.forProvider, o.forFront = providerSettings(&o.provider), frontSettings(&front.Config{})
+	flags.AddFlagSet(o.forProvider)
+	flags.AddFlagSet(o.forFront)
+	flags.BoolVar(&o.detached, detachedFlag, false, "")
 	flags.Lookup(detachedFlag).Hidden = true
 	return cmd
 }
 
-func upInBackground(cmd *cobra.Command, dir state.Dir, executable string) error {
-	running, err := up.Running(cmd.Context(), string(dir))
+func (o *upOptions) run(cmd *cobra.Command) error {
+	dir, err := state.At(o.config.StateDir)
 	if err != nil {
 		return err
 	}
-	headline := "Slipway is up."
-	if running {
-		headline = "Slipway is already up."
-		cmd.Flags().Visit(func(f *pflag.Flag) {
-			if f.Name != "state-dir" && f.Name != "detach" {
-				err = fmt.Errorf("an instance already runs on %s, so --%s cannot apply: run slipway down first", dir, f.Name)
-			}
-		})
+	if o.detach && !o.detached {
+		running, err := up.Running(cmd.Context(), string(dir))
 		if err != nil {
 			return err
 		}
-	} else if err := startDetached(cmd.Context(), executable, dir, cmd.ErrOrStderr()); err != nil {
+		if running {
+			return alreadyUp(cmd, dir)
+		}
+	}
+	flags, err := o.complete(cmd.Flags(), dir)
+	if err != nil {
 		return err
 	}
-	greet(cmd.OutOrStdout(), headline, dir, command.Quote(os.Args[0])+" down --state-dir "+command.Quote(string(dir)))
+	logging.To(cmd.ErrOrStderr(), *o.format, nil)
+	if o.detached { // the process that started this one has done the rest
+		return runDetached(cmd.Context(), o.config)
+	}
+	if err := unsetHostSettings(dir, o.unset); err != nil {
+		return err
+	}
+	if err := o.check(cmd, dir); err != nil {
+		return flags.explain(err)
+	}
+	return flags.explain(o.start(cmd, dir))
+}
+
+// complete fills in config, from the command line and from what the state folder remembers.
+func (o *upOptions) complete(set *pflag.FlagSet, dir state.Dir) (*upFlags, error) {
+	for i, name := range o.unset {
+		o.unset[i] = canonicalName(name)
+	}
+	flags, err := recallFlags(set, dir, o.unset)
+	if err != nil {
+		return nil, err
+	}
+	o.config.Flags = flags.Flags
+	logs := "--log-format=" + o.format.String()
+	awake, sleeping := o.spares()
+	o.config.ProviderArgs = append(given(o.forProvider), logs, fmt.Sprint("--spares=", awake), fmt.Sprint("--sleeping-spares=", sleeping))
+	o.config.FrontArgs = append(given(o.forFront), logs)
+	o.config.ExternalVault, o.config.Check = o.provider.VaultAddress != "", o.provider.Nodes.Check
+	o.config.Executable, err = os.Executable()
+	return flags, err
+}
+
+func (o *upOptions) check(cmd *cobra.Command, dir state.Dir) error {
+	if err := errors.Join(
+		o.provider.Host.Check(),
+		o.provider.Monitoring.Check(),
+		o.provider.Snapshots.Check(cmd.Context(), o.config.StateDir, cmd.ErrOrStderr()),
+		o.provider.Datastores.Check(cmd.Context(), o.config.StateDir, cmd.ErrOrStderr()),
+	); err != nil {
+		return err
+	}
+	if left, _ := os.ReadDir(dir.Path("nodes")); len(left) > 0 && !o.provider.Nodes.Local && !dir.Runs(state.RoleUp) {
+		fmt.Fprintln(cmd.ErrOrStderr(), "warning: this state folder has local nodes, which stay stopped without --local-nodes")
+	}
 	return nil
 }
 
-func greet(out io.Writer, headline string, dir state.Dir, stop string) {
+func (o *upOptions) start(cmd *cobra.Command, dir state.Dir) error {
+	if !o.detach {
+		o.config.Progress = cmd.ErrOrStderr()
+		o.config.Ready = func() { greet(cmd, "Slipway is up.", dir, "press Ctrl-C") }
+		return up.Run(cmd.Context(), o.config)
+	}
+	if err := startDetached(cmd.Context(), o.config.Executable, dir, cmd.ErrOrStderr()); err != nil {
+		return err
+	}
+	greet(cmd, "Slipway is up.", dir, downLine(dir))
+	return nil
+}
+
+func alreadyUp(cmd *cobra.Command, dir state.Dir) (err error) {
+	cmd.Flags().Visit(func(f *pflag.Flag) {
+		if f.Name != "state-dir" && f.Name != "detach" {
+			err = fmt.Errorf("an instance already runs on %s, so --%s cannot apply: run slipway down first", dir, f.Name)
+		}
+	})
+	if err == nil {
+		greet(cmd, "Slipway is already up.", dir, downLine(dir))
+	}
+	return err
+}
+
+func downLine(dir state.Dir) string {
+	return command.Quote(os.Args[0]) + " down --state-dir " + command.Quote(string(dir))
+}
+
+func greet(cmd *cobra.Command, headline string, dir state.Dir, stop string) {
+	if err := printSettings(cmd.ErrOrStderr(), dir); err != nil {
+		fmt.Fprintln(cmd.ErrOrStderr(), "warning: list the settings:", err)
+	}
+	out := cmd.OutOrStdout()
 	fmt.Fprintf(out, `%s To work in the workspace root:demo:
 
   export PATH=%s:"$PATH" KUBECONFIG=%s
@@ -134,9 +180,17 @@ func downCommand() *cobra.Command {
 		Short: "Stop every process of a state folder, and keep its data",
 		Args:  command.Args(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if _, err := os.Stat(stateDir); os.IsNotExist(err) && stateDir != "" {
+			dir, err := state.OfAnyFormat(stateDir)
+			if err != nil {
+				return err
+			}
+			err = checkExists(dir)
+			if errors.Is(err, errNoStateDir) && !cmd.Flags().Changed("state-dir") { // nobody can have mistyped the default
 				fmt.Fprintf(cmd.OutOrStdout(), "Nothing to stop: there is no state folder at %s.\n", stateDir)
 				return nil
+			}
+			if err != nil {
+				return err
 			}
 			if err := up.Down(cmd.Context(), stateDir); err != nil {
 				return err
