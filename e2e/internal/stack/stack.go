@@ -97,8 +97,21 @@ func (in *Instance) Up(flags ...string) error {
 
 // Down stops it.
 func (in *Instance) Down() error {
+	if !in.hasState() {
+		return nil
+	}
 	_, err := in.slipway("down")
 	return err
+}
+
+// hasState reports whether a process has made the state folder yet.
+func (in *Instance) hasState() bool {
+	for _, name := range []string{"run", "host.json"} {
+		if _, err := os.Stat(filepath.Join(in.Dir, name)); err == nil {
+			return true
+		}
+	}
+	return false
 }
 
 // Close stops it and removes its folder, or keeps that for its logs.
@@ -141,6 +154,9 @@ type Process struct {
 // Status asks the instance what it runs.
 func (in *Instance) Status(t *testing.T) Status {
 	t.Helper()
+	if !in.hasState() {
+		return Status{}
+	}
 	out, err := in.slipway("status", "-o", "json")
 	Must(t, err)
 	var status Status

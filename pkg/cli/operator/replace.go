@@ -37,7 +37,7 @@ It stops at the first cluster that does not come back, and can be run again.`,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if atOnce < 1 || r.patience <= 0 {
 				return errors.New("--at-once and --cluster-timeout have to be above zero")
-			} else if r.Dir, err = state.At(stateDir); err != nil {
+			} else if r.Dir, err = existingDir(stateDir); err != nil {
 				return err
 			}
 			r.out = cmd.OutOrStdout()

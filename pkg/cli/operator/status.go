@@ -4,10 +4,8 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
-	"os"
 	"slices"
 	"text/tabwriter"
 
@@ -87,7 +85,7 @@ func statusCommand() *cobra.Command {
 			if output != "" && output != "json" {
 				return fmt.Errorf("--output %q is not known: give json, or leave it out for a table", output)
 			}
-			dir, err := state.At(stateDir)
+			dir, err := existingDir(stateDir)
 			if err != nil {
 				return err
 			}
@@ -176,9 +174,7 @@ func (s *hostStatus) addProcesses(role state.Role, id state.ID, pids []int) {
 
 func (s *hostStatus) print(out io.Writer, dir state.Dir) error {
 	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
-	if _, err := os.Stat(string(dir)); errors.Is(err, os.ErrNotExist) {
-		fmt.Fprintf(table, "Nothing runs on %s: there is no such folder. Give the --state-dir, or the --config, that Slipway has.\n", dir)
-	} else if len(s.Processes) == 0 && s.Supervisor == 0 {
+	if len(s.Processes) == 0 && s.Supervisor == 0 {
 		fmt.Fprintf(table, "Nothing runs on %s.\n", dir)
 	} else {
 		fmt.Fprintln(table, "ROLE\tPID\tCLUSTER")

@@ -19,7 +19,7 @@ func vaultCommand() *cobra.Command {
 		Short: "Destroy the secrets of an orphaned vault, as slipway status lists it",
 		Args:  command.Args(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			dir, err := state.At(stateDir)
+			dir, err := existingDir(stateDir)
 			if err != nil {
 				return err
 			}
@@ -60,7 +60,7 @@ What is left of a supervised server is moved aside, and not removed. An external
 not touched: the next start then goes back to the supervised one, if there was one.`,
 		Args: command.Args(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			dir, err := state.At(stateDir)
+			dir, err := existingDir(stateDir)
 			if err != nil {
 				return err
 			}
