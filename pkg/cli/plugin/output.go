@@ -34,9 +34,18 @@ func (o output) format() string {
 
 // printer is asked for before anything is changed, so that a bad -o changes nothing.
 func (o output) printer(out io.Writer) (func(runtime.Object) error, error) {
-	printer, err := o.flags.ToPrinter()
-	return func(obj runtime.Object) error { return printer.PrintObj(obj, out) }, err
+	_, err := o.flags.ToPrinter()
+	return func(obj runtime.Object) error {
+		printer, err := o.flags.ToPrinter() // again, as setVerb may have been called since
+		if err != nil {
+			return err
+		}
+		return printer.PrintObj(obj, out)
+	}, err
 }
+
+// setVerb replaces the words after "kind/name", for a command that has turned out to do something else.
+func (o output) setVerb(verb string) { o.flags.NamePrintFlags.Operation = verb }
 
 // dataFormat is the -o flag of what is not a Kubernetes object. It is empty for people.
 type dataFormat string
