@@ -17,9 +17,6 @@ import (
 	"slipway.dev/slipway/pkg/keeper/internal/latest"
 )
 
-// youth is how long after its start a slot may still be filling its caches.
-const youth = 2 * time.Minute
-
 // apiServer is the way to a slot's apiserver.
 type apiServer interface {
 	DialAPI(ctx context.Context, network, address string) (net.Conn, error)
@@ -120,14 +117,13 @@ func (w way) RoundTrip(r *http.Request) (*http.Response, error) {
 	if isWatch {
 		transport = t.http2
 	}
-	resp, err := transport.RoundTrip(r)
-	// A young apiserver says 429 to reads of a kind until its cache of that has filled.
-	for tries := 0; err == nil && resp.StatusCode == http.StatusTooManyRequests && r.Method == http.MethodGet && r.Body == nil && tries < 100 && time.Since(w.made) < youth; tries++ {
-		resp.Body.Close()
-		select {
-		case <-r.Context().Done():
-		case <-time.After(50 * time.Millisecond):
-		}
+	var (
+		resp *http.Response
+		err  error
+	)
+	if time.Since(w.made) < warmupTime {
+		resp, err = roundTripWarm(transport, r)
+	} else {
 		resp, err = transport.RoundTrip(r)
 	}
 	if err == nil && isWatch && resp.StatusCode == http.StatusOK {
