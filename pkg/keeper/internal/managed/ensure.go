@@ -48,16 +48,19 @@ func (k *kept) ensure(ctx context.Context, c Cluster) error {
 
 	var now metav1.Object
 	have, err := names.Get(ctx, k.Name, metav1.GetOptions{})
+	current := false
+	if err == nil && have.DeletionTimestamp == nil && labels.SelectorFromValidatedSet(wanted).Matches(labels.Set(have.Labels)) {
+		current, err = k.isCurrent(ctx, c, have, content, mark(have.Generation))
+	}
 	switch {
 	case apierrors.IsNotFound(err):
 		now, err = k.create(ctx, c, content, metav1.ObjectMeta{Labels: wanted, Annotations: map[string]string{writtenAnnotation: mark(1)}})
 	case err != nil:
 	case have.DeletionTimestamp != nil:
 		return errors.New("it is still being deleted")
-	case have.ResourceVersion == k.version,
-		have.Generation > 0 && have.Annotations[writtenAnnotation] == mark(have.Generation) && (k.uid == "" || k.uid == have.UID) &&
-			labels.SelectorFromValidatedSet(wanted).Matches(labels.Set(have.Labels)):
-		now = have
+	case current:
+		k.uid, k.version = have.UID, have.ResourceVersion
+		return nil
 	default:
 		have.Labels = labels.Merge(have.Labels, wanted)
 		metav1.SetMetaDataAnnotation(&have.ObjectMeta, writtenAnnotation, mark(have.Generation+1))
@@ -72,6 +75,22 @@ func (k *kept) ensure(ctx context.Context, c Cluster) error {
 		k.uid, k.version = now.GetUID(), now.GetResourceVersion()
 	}
 	return err
+}
+
+// isCurrent reports whether an object needs no write. Even a write that changes nothing goes through the tenant's
+// admission rules, which may refuse it. mark is the annotation that the object has if Slipway wrote its generation.
+func (k *kept) isCurrent(ctx context.Context, c Cluster, have metav1.Object, content []byte, mark string) (bool, error) {
+	sameObject := k.uid == "" || k.uid == have.GetUID()
+	marked := have.GetGeneration() > 0 && have.GetAnnotations()[writtenAnnotation] == mark
+	if have.GetResourceVersion() == k.version || (sameObject && marked) {
+		return true, nil
+	}
+	want, err := k.manifest(content, metav1.ObjectMeta{})
+	if err != nil {
+		return false, err
+	}
+	whole, err := c.Objects.Resource(k.Resource).Namespace(k.Namespace).Get(ctx, k.Name, metav1.GetOptions{})
+	return err == nil && sameContent(whole, want), err
 }
 
 // create sends an apply, because the apiserver holds a create for 2 s if the kind is new.

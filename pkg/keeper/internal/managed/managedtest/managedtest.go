@@ -1,0 +1,96 @@
+// Package managedtest is a cluster in memory, whose dynamic and metadata clients see the same objects.
+package managedtest
+
+import (
+	"context"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/dynamic/fake"
+	"k8s.io/client-go/metadata"
+	"sigs.k8s.io/yaml"
+)
+
+// New returns the clients of a cluster that has the objects, which are in YAML. listed are the resources that can be
+// listed although the cluster has none of them.
+func New(t *testing.T, listed []schema.GroupVersionResource, manifests ...string,
+) (*fake.FakeDynamicClient, metadata.Interface) {
+	t.Helper()
+	listKinds := map[schema.GroupVersionResource]string{}
+	for _, resource := range listed {
+		listKinds[resource] = resource.Resource + "List"
+	}
+	var objects []runtime.Object
+	for _, manifest := range manifests {
+		object := Object(t, manifest)
+		resource, _ := meta.UnsafeGuessKindToResource(object.GroupVersionKind())
+		listKinds[resource] = object.GetKind() + "List"
+		objects = append(objects, object)
+	}
+	client := fake.NewSimpleDynamicClientWithCustomListKinds(runtime.NewScheme(), listKinds, objects...)
+	return client, names{client}
+}
+
+// Object decodes YAML.
+func Object(t *testing.T, manifest string) *unstructured.Unstructured {
+	t.Helper()
+	object := &unstructured.Unstructured{}
+	require.NoError(t, yaml.Unmarshal([]byte(manifest), object))
+	return object
+}
+
+// Writes returns "verb resource" for each write that a client has been asked for.
+func Writes(client *fake.FakeDynamicClient) (writes []string) {
+	for _, action := range client.Actions() {
+		if verb := action.GetVerb(); verb != "get" && verb != "list" && verb != "watch" {
+			writes = append(writes, verb+" "+action.GetResource().Resource)
+		}
+	}
+	return writes
+}
+
+type names struct{ client dynamic.Interface }
+
+func (n names) Resource(resource schema.GroupVersionResource) metadata.Getter {
+	all := n.client.Resource(resource)
+	return getter{all, all}
+}
+
+type getter struct {
+	dynamic.ResourceInterface
+	all dynamic.NamespaceableResourceInterface
+}
+
+func (g getter) Namespace(namespace string) metadata.ResourceInterface {
+	return getter{g.all.Namespace(namespace), g.all}
+}
+
+func (g getter) Get(ctx context.Context, name string, options metav1.GetOptions, subresources ...string,
+) (*metav1.PartialObjectMetadata, error) {
+	return convert[metav1.PartialObjectMetadata](g.ResourceInterface.Get(ctx, name, options, subresources...))
+}
+
+func (g getter) List(ctx context.Context, options metav1.ListOptions) (*metav1.PartialObjectMetadataList, error) {
+	return convert[metav1.PartialObjectMetadataList](g.ResourceInterface.List(ctx, options))
+}
+
+func (g getter) Patch(ctx context.Context, name string, kind types.PatchType, patch []byte, options metav1.PatchOptions,
+	subresources ...string,
+) (*metav1.PartialObjectMetadata, error) {
+	return convert[metav1.PartialObjectMetadata](g.ResourceInterface.Patch(ctx, name, kind, patch, options, subresources...))
+}
+
+func convert[T any](object runtime.Unstructured, err error) (*T, error) {
+	if err != nil {
+		return nil, err
+	}
+	var converted T
+	return &converted, runtime.DefaultUnstructuredConverter.FromUnstructured(object.UnstructuredContent(), &converted)
+}
