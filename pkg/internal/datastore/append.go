@@ -21,6 +21,7 @@ type oneWriter struct {
 	ended <-chan struct{}
 	// newest gets the revision of each write that succeeds, before its writer hears of it.
 	newest *atomic.Int64
+	health *health
 }
 
 // write is one of kine's. revision, which is zero if its condition did not hold, and err are set once done is closed.
@@ -38,8 +39,8 @@ type write struct {
 // committer writes a batch, whole or not at all, and sets its revisions.
 type committer func(ctx context.Context, batch []*write) error
 
-func newOneWriter(ctx context.Context, kine *generic.Generic, newest *atomic.Int64) oneWriter {
-	return oneWriter{kine, make(chan *write), ctx.Done(), newest}
+func newOneWriter(ctx context.Context, kine *generic.Generic, s *Store) oneWriter {
+	return oneWriter{kine, make(chan *write), ctx.Done(), &s.newest, &s.health}
 }
 
 // run returns when ctx ends. After an error for which isOfOne holds, nothing has been written, and each tries alone.
@@ -60,6 +61,9 @@ func (o oneWriter) run(ctx context.Context, commit committer, isOfOne func(error
 			}
 			if one.err == nil && one.revision > o.newest.Load() {
 				o.newest.Store(one.revision)
+			}
+			if one.err != nil || one.revision > 0 { // a write whose condition did not hold proves nothing
+				o.health.observeWrite(one.err)
 			}
 			close(one.done)
 		}

@@ -2,6 +2,7 @@
 package datastore
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"database/sql"
@@ -11,6 +12,7 @@ import (
 	"net"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/k3s-io/kine/pkg/drivers"
@@ -29,7 +31,17 @@ var (
 	ErrMissing = errors.New("the datastore is missing")
 	// ErrDamaged means that SQLite cannot read it.
 	ErrDamaged = errors.New("the datastore is damaged")
+	// ErrDiskFull means that SQLite has no room for a write. Such an error is also syscall.ENOSPC.
+	ErrDiskFull = fmt.Errorf("the datastore cannot grow: %w", syscall.ENOSPC)
+	// ErrDiskFailed means that the file is read-only, or that the disk has returned an error.
+	ErrDiskFailed = errors.New("the datastore's disk fails")
 )
+
+// IsUnwritable reports whether an error says that a datastore takes no writes, although it may serve reads.
+func IsUnwritable(err error) bool {
+	return errors.Is(err, ErrDiskFull) || errors.Is(err, ErrDiskFailed) ||
+		errors.Is(err, postgres.ErrFull) || errors.Is(err, postgres.ErrReadOnly)
+}
 
 const (
 	// These are kine's and etcd's own defaults, which the library does not apply.
@@ -73,6 +85,7 @@ type Store struct {
 	// newest is the revision of the last acknowledged write since it was opened.
 	newest atomic.Int64
 	held   atomic.Pointer[hold]
+	health health
 }
 
 // Open opens a datastore, which must exist. Only with mayBeNew may it be empty.
@@ -83,7 +96,7 @@ func Open(ctx context.Context, source Source, mayBeNew bool) (*Store, error) {
 		return nil, err
 	} else if err := s.backend.Start(ctx); err != nil {
 		s.Close()
-		return nil, fmt.Errorf("open the datastore: %w", classify(err))
+		return nil, fmt.Errorf("open the datastore: %w", s.cause(err))
 	}
 	// kine's first watch adds its poll to the WaitGroup. Left to kine's own goroutine, that could race with Close.
 	first, end := context.WithCancel(ctx)
@@ -117,11 +130,21 @@ func classify(err error) error {
 	return classifySQLite(err)
 }
 
+// cause returns the typed error behind one of kine's, which keeps only the text of some.
+func (s *Store) cause(err error) error {
+	s.health.observe(err)
+	return cmp.Or(s.Check(), s.WriteError(), classify(err))
+}
+
 // Close closes the datastore.
 func (s *Store) Close() { s.stop() }
 
-// Check returns ErrMissing if a file has been removed or replaced. SQLite would go on writing to it.
+// Check returns ErrDamaged if a request has met damage, and ErrMissing if the file has been removed or replaced.
+// SQLite would go on writing to it in both cases.
 func (s *Store) Check() error { return s.check() }
+
+// WriteError returns an error for which IsUnwritable holds if the newest write was refused, or any since the last call.
+func (s *Store) WriteError() error { return s.health.writeError() }
 
 // Serve serves etcd's API on l, until stop is called.
 func (s *Store) Serve(l net.Listener, config *tls.Config) (stop func()) {
@@ -155,7 +178,7 @@ func (s *Store) List(ctx context.Context, prefix string) ([]Entry, error) {
 	end := prefix[:len(prefix)-1] + string('/'+1)
 	_, found, err := s.backend.List(ctx, prefix, end, 0, 0, false)
 	if err != nil {
-		return nil, fmt.Errorf("list %s: %w", prefix, err)
+		return nil, fmt.Errorf("list %s: %w", prefix, s.cause(err))
 	}
 	entries := make([]Entry, len(found))
 	for i, kv := range found {
@@ -179,7 +202,7 @@ func (s *Store) DeleteIf(ctx context.Context, key string, doomed func(value []by
 			_, _, deleted, err = s.backend.Delete(ctx, key, kv.ModRevision)
 		}
 		if err != nil {
-			return fmt.Errorf("delete %s: %w", key, err)
+			return fmt.Errorf("delete %s: %w", key, s.cause(err))
 		}
 	}
 	return nil

@@ -14,7 +14,7 @@ import (
 // outage is what the sandbox, and so a tenant, is told of a server that cannot be used. The driver's own error has its address.
 type outage struct{ error }
 
-func (outage) Error() string                { return "the cluster's PostgreSQL server does not answer: try again" }
+func (o outage) Error() string              { return postgres.Explain(o.error) }
 func (o outage) Unwrap() error              { return o.error }
 func (o outage) GRPCStatus() *status.Status { return status.New(codes.Unavailable, o.Error()) }
 
@@ -28,7 +28,9 @@ func discreet(err error) error {
 // discreetly serves a request, and returns an error that the sandbox may hear. kine logs that of a write first, whole.
 func (s *Store) discreetly(ctx context.Context, serve func(context.Context) error) error {
 	if _, onPostgres := s.source.(database); !onPostgres {
-		return serve(ctx)
+		err := serve(ctx)
+		s.health.observe(err)
+		return err
 	}
 	var cause error
 	switch err := serve(context.WithValue(ctx, causeKey{}, &cause)); {
@@ -39,7 +41,7 @@ func (s *Store) discreetly(ctx context.Context, serve func(context.Context) erro
 	case isOfOneRow(cause):
 		return status.Errorf(codes.InvalidArgument, "PostgreSQL refuses this key with code %s: the name may be too long, or not UTF-8", postgres.Code(cause))
 	case cause != nil:
-		return outage{cause}
+		return outage{postgres.Classify(cause)}
 	default:
 		return discreet(err)
 	}

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"slipway.dev/slipway/internal/pgtest"
+	"slipway.dev/slipway/pkg/internal/postgres"
 )
 
 // change is the transaction in which the apiserver writes a key that it knows at a revision, or at zero as absent.
@@ -83,7 +84,7 @@ func TestNoRequestNamesAServerThatIsAway(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			for range 2 { // the first may lose a connection, and the second fails to make one
 				told := status.Convert(request())
-				require.Equal(t, outage{}.Error(), told.Message())
+				require.Equal(t, postgres.Explain(postgres.ErrUnavailable), told.Message())
 				require.Equal(t, codes.Unavailable, told.Code())
 			}
 		})
@@ -100,7 +101,7 @@ func TestNoRequestNamesAServerThatIsAway(t *testing.T) {
 			answer, err = watch.Recv()
 			require.NoError(t, err)
 		}
-		require.Equal(t, outage{}.Error(), answer.CancelReason, "from %d", from)
+		require.Equal(t, postgres.Explain(postgres.ErrUnavailable), answer.CancelReason, "from %d", from)
 	}
 
 	t.Log("a request that has ended hears only that")

@@ -63,18 +63,22 @@ func (d database) open(ctx context.Context, s *Store, running *sync.WaitGroup, m
 	if mayBeNew {
 		first = schema
 	}
-	if _, err = conn.Exec(ctx, first); err != nil {
+	if err = postgres.CheckWritable(ctx, conn); err == nil {
+		_, err = conn.Exec(ctx, first)
+	}
+	if err != nil {
 		return errors.Join(postgres.Classify(err), conn.Close(ctx))
 	}
 	options := query.Options{ParamCharacter: "$", Numbered: true, IntegerType: "integer"}
 	pool := generic.ConnectionPoolConfig{MaxOpen: postgres.PoolSize, MaxIdle: postgres.PoolSize, MaxIdleTime: 30 * time.Second}
+	pool.MaxLifetime = 5 * time.Minute // a session that began while the database was read-only stays so
 	ctx, giveUp := context.WithCancel(ctx)
 	patience := time.AfterFunc(openTimeout, giveUp)
 	kine, err := generic.OpenDB(ctx, running, "pgx", login.Connector(), pool, options, nil)
 	if !patience.Stop() || err != nil {
 		return errors.Join(postgres.ErrUnavailable, err, conn.Close(ctx))
 	}
-	writer, own := newOneWriter(ctx, kine, &s.newest), &appender{login, conn}
+	writer, own := newOneWriter(ctx, kine, s), &appender{login, conn}
 	running.Go(func() {
 		writer.run(ctx, own.commit, isOfOneRow)
 		own.conn.Close(context.WithoutCancel(ctx))
@@ -87,7 +91,7 @@ func (d database) open(ctx context.Context, s *Store, running *sync.WaitGroup, m
 	s.dialect, s.db, s.check = kine, kine.DB, func() error { return nil }
 	config := kineConfig()
 	config.PollBatchSize = math.MaxInt32 // after a full batch, kine would repeat a poll that fails with no pause and no end
-	s.backend = logstructured.New(wholeReads{sqllog.New(remote{writer}, running, config)})
+	s.backend = logstructured.New(wholeReads{sqllog.New(remote{notingRows{writer}}, running, config), discreet})
 	return nil
 }
 
@@ -136,7 +140,11 @@ func (a *appender) commit(ctx context.Context, batch []*write) error {
 			return nil
 		})
 	}
-	return a.conn.SendBatch(ctx, &statements).Close()
+	err := a.conn.SendBatch(ctx, &statements).Close()
+	if postgres.Code(err) == pgerrcode.ReadOnlySQLTransaction {
+		a.conn.Close(ctx) // the session may keep that setting after the operator has taken it back
+	}
+	return err
 }
 
 // isOfOneRow is true for what the server refuses of a key, such as its length.

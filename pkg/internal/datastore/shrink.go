@@ -67,6 +67,7 @@ func (s *Store) Tidy(ctx context.Context) {
 			slog.Warn("keep the datastore small", "error", err)
 		}
 		failed = err != nil
+		s.health.observe(err)
 		select {
 		case <-ctx.Done():
 			return

@@ -38,7 +38,11 @@ func (f File) open(ctx context.Context, s *Store, running *sync.WaitGroup, mayBe
 		return ErrMissing
 	} else if err != nil {
 		return err
-	} else if err := f.prepare(ctx, opened.Size() == 0); err != nil {
+	}
+	if err := f.verifyIfMarked(ctx); err != nil {
+		return err
+	}
+	if err := f.prepare(ctx, opened.Size() == 0); err != nil {
 		return err
 	}
 	config := kineConfig()
@@ -48,17 +52,23 @@ func (f File) open(ctx context.Context, s *Store, running *sync.WaitGroup, mayBe
 		return err
 	}
 	dialect.GetSingleSQL, dialect.GetSingleValSQL = getOne(generic.Columns, "GetSingle"), getOne(generic.WithVal, "GetSingleVal")
-	writer := newOneWriter(ctx, dialect, &s.newest)
+	writer := newOneWriter(ctx, dialect, s)
 	running.Go(func() {
 		writer.run(ctx, writer.commitToFile, func(err error) bool { return errors.Is(classify(err), syscall.ENOSPC) })
 	})
-	s.backend = logstructured.New(sqllog.New(writer, running, config))
+	s.backend = logstructured.New(wholeReads{sqllog.New(notingRows{writer}, running, config), func(err error) error {
+		s.health.observe(err)
+		return err
+	}})
 	s.dialect, s.db, s.check = dialect, dialect.DB, func() error {
 		now, err := os.Stat(string(f))
 		if errors.Is(err, os.ErrNotExist) || (err == nil && !os.SameFile(opened, now)) {
 			return ErrMissing
 		}
-		return nil
+		if err = s.health.loss(); errors.Is(err, ErrDamaged) {
+			f.markDamaged()
+		}
+		return err
 	}
 	return nil
 }
@@ -121,7 +131,9 @@ func classifySQLite(err error) error {
 	case failure.Code == sqlite3.ErrCorrupt, failure.Code == sqlite3.ErrNotADB:
 		return fmt.Errorf("%w: %w", ErrDamaged, err)
 	case failure.Code == sqlite3.ErrFull, failure.SystemErrno == syscall.ENOSPC, failure.ExtendedCode == errLogIndexSize:
-		return fmt.Errorf("%w: %w", syscall.ENOSPC, err)
+		return fmt.Errorf("%w: %w", ErrDiskFull, err)
+	case failure.Code == sqlite3.ErrReadonly, failure.Code == sqlite3.ErrIoErr:
+		return fmt.Errorf("%w: %w", ErrDiskFailed, err)
 	}
 	return err
 }

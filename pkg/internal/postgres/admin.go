@@ -77,6 +77,9 @@ func (s Server) Check(ctx context.Context) (finding string, err error) {
 		case !durable:
 			err = errors.New("a power cut would damage its data: set fsync = on")
 		}
+		if err == nil {
+			err = CheckWritable(ctx, conn)
+		}
 		return err
 	})
 	return finding, err

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/sha256"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -59,6 +60,9 @@ func Push(ctx context.Context, dir state.ClusterDir, names []string) error {
 	changed := map[string][]byte{}
 	for _, name := range names {
 		content, err := os.ReadFile(dir.File(name))
+		if err == nil && !json.Valid(content) { // the copy may be the only good one that is left
+			continue
+		}
 		if copied, _ := os.ReadFile(copiedFile(dir, name)); err == nil && !bytes.Equal(copied, checksum(d.login, content)) {
 			changed[name] = content
 		} else if err != nil && !errors.Is(err, os.ErrNotExist) {

@@ -6,7 +6,6 @@
 package postgres
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -27,11 +26,16 @@ import (
 	"golang.org/x/sys/unix"
 
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/internal/textfile"
 )
 
 var (
 	// ErrUnavailable means that the server does not answer, or refuses Slipway.
 	ErrUnavailable = errors.New("the PostgreSQL server cannot be used")
+	// ErrFull is the ErrUnavailable of a server that has no disk space left.
+	ErrFull = fmt.Errorf("%w: its disk is full", ErrUnavailable)
+	// ErrReadOnly is the ErrUnavailable of a standby, or of a database that has been made read-only.
+	ErrReadOnly = fmt.Errorf("%w: it is read-only", ErrUnavailable)
 	// ErrFenced means that this host's login to a cluster's database is not the current one.
 	ErrFenced = errors.New("the cluster's database has been given to another host")
 	// ErrMissing means that the server has no such database.
@@ -71,18 +75,18 @@ func (s Server) CheckFile() error {
 
 // config reads the file, however an editor has saved it. No error shows its content.
 func (s Server) config() (*pgx.ConnConfig, error) {
-	content, err := os.ReadFile(string(s))
+	content, err := textfile.Read(string(s))
 	if err != nil {
 		return nil, err
 	}
 	var lines []string
-	for line := range strings.Lines(string(bytes.TrimPrefix(content, []byte("\ufeff")))) {
+	for line := range strings.Lines(content) {
 		if line = strings.TrimSpace(line); line != "" && line[0] != '#' {
 			lines = append(lines, line)
 		}
 	}
 	if len(lines) != 1 || !bareURL.MatchString(lines[0]) {
-		return nil, fmt.Errorf("%s has to hold one URL in UTF-8, with no quotes and nothing else on its line, such as postgres://USER:PASSWORD@HOST/postgres?sslmode=verify-full", s)
+		return nil, fmt.Errorf("%s has to hold one URL, with no quotes and nothing else on its line, such as postgres://USER:PASSWORD@HOST/postgres?sslmode=verify-full", s)
 	}
 	address, err := url.Parse(lines[0])
 	if err != nil || address.User.Username() == "" || address.Fragment != "" || strings.Contains(address.Path, "@") {
@@ -146,10 +150,27 @@ func Classify(err error) error {
 		return fmt.Errorf("%w: %w", ErrFenced, err)
 	case code == pgerrcode.InvalidCatalogName, code == pgerrcode.UndefinedTable:
 		return fmt.Errorf("%w: %w", ErrMissing, err)
+	case code == pgerrcode.DiskFull:
+		return fmt.Errorf("%w: %w", ErrFull, err)
+	case code == pgerrcode.ReadOnlySQLTransaction:
+		return fmt.Errorf("%w: %w", ErrReadOnly, err)
 	case code != "", ofDial, errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, pgconn.ErrConnClosed), ofNetwork && !isOfAFile(err):
 		return fmt.Errorf("%w: %w", ErrUnavailable, err)
 	}
 	return err
+}
+
+// Explain tells a tenant why the server cannot be used, and what to do. It leaves out the driver's own words, which
+// name the server.
+func Explain(err error) string {
+	const server = "the cluster's PostgreSQL server "
+	switch {
+	case errors.Is(err, ErrFull), Code(err) == pgerrcode.DiskFull:
+		return server + "is full: ask the operator to make room on its disk"
+	case errors.Is(err, ErrReadOnly), Code(err) == pgerrcode.ReadOnlySQLTransaction:
+		return server + "is read-only: ask the operator to allow writes again, or to point Slipway at the primary"
+	}
+	return server + "does not answer, or refuses Slipway: if that lasts, ask the operator to run slipway doctor"
 }
 
 // isOfAFile reports whether a system call failed on something other than a socket. Every syscall.Errno is a

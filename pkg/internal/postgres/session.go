@@ -64,11 +64,21 @@ func (d *Database) confirm(ctx context.Context, conn *pgx.Conn) error {
 	case err != nil:
 		return err
 	case standby:
-		return fmt.Errorf("%w: it is a standby", ErrUnavailable)
+		return fmt.Errorf("%w: it is a standby", ErrReadOnly)
 	case epoch != d.login.Epoch:
 		return ErrFenced
 	}
 	return nil
+}
+
+// CheckWritable returns ErrReadOnly if a session may not write.
+func CheckWritable(ctx context.Context, conn *pgx.Conn) error {
+	var readOnly bool
+	err := conn.QueryRow(ctx, "SELECT current_setting('transaction_read_only')::bool").Scan(&readOnly)
+	if err == nil && readOnly {
+		return ErrReadOnly
+	}
+	return err
 }
 
 // greet also overrules a server that would acknowledge a write before it is on the disk.

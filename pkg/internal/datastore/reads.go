@@ -9,28 +9,35 @@ import (
 	"github.com/k3s-io/kine/pkg/server"
 )
 
-// wholeReads fails a read whose connection is lost halfway. kine would return the rows so far as all.
-type wholeReads struct{ *sqllog.SQLLog }
+// wholeReads fails a read that breaks off halfway, on a lost connection or a damaged page. kine would return the rows
+// so far as all.
+type wholeReads struct {
+	*sqllog.SQLLog
+	// failed is given the error of each read, or nil, and returns what kine is to get.
+	failed func(error) error
+}
 
 type rowsKey struct{}
 
-func whole(ctx context.Context, read func(context.Context) (server.EventBatch, error)) (server.EventBatch, error) {
+type readFunc func(context.Context) (server.EventBatch, error)
+
+func (w wholeReads) whole(ctx context.Context, read readFunc) (server.EventBatch, error) {
 	var rows *sql.Rows
 	batch, err := read(context.WithValue(ctx, rowsKey{}, &rows))
 	if rows != nil && rows.Err() != nil {
-		return server.EventBatch{}, discreet(rows.Err())
+		return server.EventBatch{}, w.failed(rows.Err())
 	}
-	return batch, discreet(err)
+	return batch, w.failed(err)
 }
 
 func (w wholeReads) List(ctx context.Context, key, end string, limit, revision int64, includeDeletes, keysOnly bool) (server.EventBatch, error) {
-	return whole(ctx, func(ctx context.Context) (server.EventBatch, error) {
+	return w.whole(ctx, func(ctx context.Context) (server.EventBatch, error) {
 		return w.SQLLog.List(ctx, key, end, limit, revision, includeDeletes, keysOnly)
 	})
 }
 
 func (w wholeReads) After(ctx context.Context, key, end string, revision, limit int64) (server.EventBatch, error) {
-	return whole(ctx, func(ctx context.Context) (server.EventBatch, error) {
+	return w.whole(ctx, func(ctx context.Context) (server.EventBatch, error) {
 		return w.SQLLog.After(ctx, key, end, revision, limit)
 	})
 }
@@ -38,11 +45,11 @@ func (w wholeReads) After(ctx context.Context, key, end string, revision, limit 
 // CurrentRevision's error can be the reason for which a watch ends, which no interceptor sees.
 func (w wholeReads) CurrentRevision(ctx context.Context) (int64, error) {
 	revision, err := w.SQLLog.CurrentRevision(ctx)
-	return revision, discreet(err)
+	return revision, w.failed(err)
 }
 
-// remote is the dialect for a server that can go away. It shows wholeReads the rows of its reads.
-type remote struct{ oneWriter }
+// notingRows is a dialect that shows wholeReads the rows of its reads.
+type notingRows struct{ oneWriter }
 
 func noting(ctx context.Context) func(*sql.Rows, error) (*sql.Rows, error) {
 	return func(rows *sql.Rows, err error) (*sql.Rows, error) {
@@ -53,17 +60,20 @@ func noting(ctx context.Context) func(*sql.Rows, error) (*sql.Rows, error) {
 	}
 }
 
-func (r remote) ListCurrent(ctx context.Context, key, end string, limit int64, includeDeleted, keysOnly bool) (*sql.Rows, error) {
+func (r notingRows) ListCurrent(ctx context.Context, key, end string, limit int64, includeDeleted, keysOnly bool) (*sql.Rows, error) {
 	return noting(ctx)(r.Generic.ListCurrent(ctx, key, end, limit, includeDeleted, keysOnly))
 }
 
-func (r remote) List(ctx context.Context, key, end string, limit, revision int64, includeDeleted, keysOnly bool) (*sql.Rows, error) {
+func (r notingRows) List(ctx context.Context, key, end string, limit, revision int64, includeDeleted, keysOnly bool) (*sql.Rows, error) {
 	return noting(ctx)(r.Generic.List(ctx, key, end, limit, revision, includeDeleted, keysOnly))
 }
 
-func (r remote) After(ctx context.Context, key, end string, revision, limit int64) (*sql.Rows, error) {
+func (r notingRows) After(ctx context.Context, key, end string, revision, limit int64) (*sql.Rows, error) {
 	return noting(ctx)(r.Generic.After(ctx, key, end, revision, limit))
 }
+
+// remote is the dialect for a server that can go away.
+type remote struct{ notingRows }
 
 // PrepareAfter leaves that to pgx. kine would lose a connection of its pool each time that it fails.
 func (remote) PrepareAfter(context.Context, int64) (*query.Stmt, error) { return &query.Stmt{}, nil }
