@@ -1,7 +1,7 @@
 package v1alpha1
 
 // ConditionReady is true on a Cluster when its API answers and its controllers and scheduler run,
-// or when it sleeps, and a request would be held until they do.
+// or when it sleeps, the host has all that a wake needs, and a request would be held until they do.
 // It is true on a Credential while its certificate has been delivered, and works. It is true on a
 // Vault, with ReasonServing, while its URL serves. The other kinds list their reasons for it in their own files.
 const ConditionReady = "Ready"
@@ -23,7 +23,8 @@ const (
 	ReasonStarting = "Starting"
 	// ReasonControlPlaneFailed means that k3s could not start, or ended. It is tried again.
 	ReasonControlPlaneFailed = "ControlPlaneFailed"
-	// ReasonDataMissing means that the host does not have the cluster's datastore or keys.
+	// ReasonDataMissing means that the host has lost the cluster's datastore, keys or state files, or that they
+	// are damaged.
 	ReasonDataMissing = "DataMissing"
 	// ReasonHostError means that the host failed at something that only its operator can mend.
 	ReasonHostError = "HostError"

@@ -17,7 +17,7 @@ const (
 	Ready State = "Ready"
 	// Failed means that the last slot failed, and that no later one is Ready yet.
 	Failed State = "Failed"
-	// DataMissing means that the datastore or the keys are not there.
+	// DataMissing means that the datastore or the keys are not there, or are damaged.
 	DataMissing State = "DataMissing"
 	// Asleep means that nothing runs until a request comes.
 	Asleep State = "Asleep"
@@ -29,15 +29,25 @@ const (
 	HostFull State = "HostFull"
 	// Limited means that it waits for room under a Policy.
 	Limited State = "PolicyLimit"
-	// DatastoreDown means that it waits for the PostgreSQL server.
+	// DatastoreDown means that it waits for the PostgreSQL server, or for its datastore to take writes.
 	DatastoreDown State = "DatastoreUnavailable"
 )
+
+// Fault is why requests fail, or would, while the control plane runs or sleeps.
+type Fault struct {
+	// State is the one that a start would end in.
+	State State `json:"state"`
+	// Message is for the tenant, and names the way back.
+	Message string `json:"message"`
+}
 
 // Status is what a keeper reports.
 type Status struct {
 	State State `json:"state"`
 	// Message says why the state is Failed or DataMissing, or still Starting.
 	Message string `json:"message,omitempty"`
+	// Fault overrides State for the condition Ready. The provider sets it for a sleeping cluster.
+	Fault Fault `json:"fault,omitzero"`
 	// Revision is what State is about.
 	Revision string `json:"revision,omitempty"`
 	// Served is empty until the cluster has served.

@@ -105,7 +105,7 @@ func (c *Cluster) ask(ctx context.Context, dir state.Dir) {
 	defer cancel()
 	var err error
 	if c.Keeper, err = (keeperlink.Client{Dir: dir}).Status(ctx, c.ID); err == nil {
-		c.State, c.Message = c.Keeper.State, c.Keeper.Message
+		c.State, c.Message = cmp.Or(c.Keeper.Fault.State, c.Keeper.State), cmp.Or(c.Keeper.Fault.Message, c.Keeper.Message)
 	} else if ctx.Err() != nil || errors.Is(err, syscall.EAGAIN) { // its queue is full; any other failure is of one that has just left
 		c.State = NotAnswering
 	}

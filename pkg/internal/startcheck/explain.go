@@ -1,0 +1,47 @@
+package startcheck
+
+import (
+	"errors"
+
+	"slipway.dev/slipway/pkg/internal/datastore"
+	"slipway.dev/slipway/pkg/internal/keeperlink"
+	"slipway.dev/slipway/pkg/internal/postgres"
+)
+
+const (
+	restoreData = "run kubectl slipway restore with a Snapshot, or ask the operator to put the data back"
+	restoreKeys = "ask the operator to put keys.json back, or create a new Cluster from a Snapshot"
+	readLog     = "ask the operator to run slipway doctor"
+)
+
+// explanations has the more specific errors first.
+var explanations = []struct {
+	err     error
+	state   keeperlink.State
+	message string
+}{
+	{datastore.ErrDamaged, keeperlink.DataMissing, "the datastore is damaged: " + restoreData},
+	{datastore.ErrMissing, keeperlink.DataMissing, "the datastore is missing: " + restoreData},
+	{postgres.ErrMissing, keeperlink.DataMissing, "the datastore is missing: " + restoreData},
+	{ErrKeysMissing, keeperlink.DataMissing, "the keys are missing: " + restoreKeys},
+	{ErrKeysDamaged, keeperlink.DataMissing, "the keys are damaged: " + restoreKeys},
+	{ErrState, keeperlink.DataMissing, "the cluster's state files cannot be read: ask the operator to put them back"},
+	{ErrNoBinary, keeperlink.Failed, "the cluster's k3s is not on the host: " + readLog},
+	{datastore.ErrDiskFull, keeperlink.DatastoreDown, "the host's disk is full: ask the operator to make room"},
+	{datastore.ErrDiskFailed, keeperlink.DatastoreDown, "the host's disk is read-only or failing: " + readLog},
+	{postgres.ErrFull, keeperlink.DatastoreDown, postgres.Explain(postgres.ErrFull)},
+	{postgres.ErrReadOnly, keeperlink.DatastoreDown, postgres.Explain(postgres.ErrReadOnly)},
+	{postgres.ErrUnavailable, keeperlink.DatastoreDown, postgres.Explain(postgres.ErrUnavailable)},
+	{postgres.ErrFenced, keeperlink.DatastoreDown, postgres.Explain(postgres.ErrFenced)},
+}
+
+// Explain returns what a tenant is told of an error. It returns the zero value for an error that is not about a
+// cluster's files or its datastore.
+func Explain(err error) keeperlink.Fault {
+	for _, known := range explanations {
+		if errors.Is(err, known.err) {
+			return keeperlink.Fault{State: known.state, Message: known.message}
+		}
+	}
+	return keeperlink.Fault{}
+}

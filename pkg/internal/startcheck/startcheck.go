@@ -1,0 +1,99 @@
+// Package startcheck finds out, without starting a cluster, whether the host still has all that a start needs. It also
+// words what is lacking for the cluster's tenant, with the way back and without the host's paths.
+package startcheck
+
+import (
+	"context"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"os"
+
+	"k8s.io/client-go/util/keyutil"
+
+	"slipway.dev/slipway/pkg/internal/datastore"
+	"slipway.dev/slipway/pkg/internal/pki"
+	"slipway.dev/slipway/pkg/internal/state"
+)
+
+// The files whose loss stops a start, besides the datastore.
+var (
+	ErrKeysMissing = errors.New("the keys are missing")
+	ErrKeysDamaged = errors.New("the keys are damaged")
+	ErrState       = errors.New("the cluster's state files cannot be read")
+	ErrNoBinary    = errors.New("the cluster's k3s is not on the host")
+)
+
+const secretsKeySize = 32
+
+// Keys reads a cluster's keys, and checks that each of them can be used.
+func Keys(dir state.ClusterDir) (*state.Keys, error) {
+	keys, err := dir.Keys()
+	if errors.Is(err, os.ErrNotExist) {
+		return nil, ErrKeysMissing
+	}
+	if err == nil {
+		err = validate(keys)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrKeysDamaged, err)
+	}
+	return keys, nil
+}
+
+func validate(keys *state.Keys) error {
+	for _, authority := range []pki.Pair{keys.AccessCA, keys.ServerCA, keys.ClientCA, keys.RequestHeaderCA} {
+		pair, err := authority.TLS()
+		if err != nil {
+			return err
+		}
+		cert, err := x509.ParseCertificate(pair.Certificate[0])
+		if err != nil {
+			return err
+		}
+		if err := cert.CheckSignatureFrom(cert); err != nil {
+			return err
+		}
+	}
+	if len(keys.SecretsKey) != secretsKeySize || keys.Token == "" {
+		return errors.New("the key for Secrets or the server token is incomplete")
+	}
+	_, err := keyutil.ParsePrivateKeyPEM([]byte(keys.ServiceAccountKey))
+	return err
+}
+
+// needs is what a cluster's state files say that a start needs, besides themselves and the keys.
+type needs struct {
+	binary     string
+	onPostgres bool
+	// sqlite is false until the cluster has served, because its file may be empty until then.
+	sqlite bool
+}
+
+func needsOf(dir state.ClusterDir) (needs, error) {
+	cluster, loadErr := dir.Load()
+	served, servedErr := dir.Served()
+	if err := errors.Join(loadErr, servedErr); err != nil {
+		return needs{}, fmt.Errorf("%w: %w", ErrState, err)
+	}
+	onPostgres := cluster.OnPostgres()
+	return needs{binary: cluster.Release.Binary, onPostgres: onPostgres, sqlite: !onPostgres && served.Version != ""}, nil
+}
+
+// checkFiles checks what a start needs from the host's disk. Of a datastore it reads only the first pages, unless that
+// is known to be damaged.
+func checkFiles(ctx context.Context, dir state.ClusterDir, needs needs) error {
+	if _, err := Keys(dir); err != nil {
+		return err
+	}
+	if _, err := os.Stat(needs.binary); err != nil {
+		return fmt.Errorf("%w: %w", ErrNoBinary, err)
+	}
+	if needs.sqlite {
+		return datastore.File(dir.Datastore()).Probe(ctx)
+	}
+	if _, err := dir.Database(); needs.onPostgres && err != nil {
+		return fmt.Errorf("%w: %w", ErrState, err)
+	}
+	return nil
+}
