@@ -14,6 +14,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/backoff"
 	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/proclock"
+	"slipway.dev/slipway/pkg/internal/startcheck"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/bell"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
@@ -26,6 +27,10 @@ const reloadTimeout = 30 * time.Second
 type keepers struct {
 	keeperlink.Client
 	changed func(kcpwatch.Key)
+	monitor *startcheck.Monitor
+
+	// startChecks and stopChecks run checkSleepers, from when the first cluster is followed.
+	startChecks, stopChecks func()
 
 	// current holds the ids whose keepers are known to go by their files. It starts empty: an earlier
 	// provider may have been killed between saving a revocation and telling the keeper.
@@ -37,6 +42,7 @@ type keepers struct {
 }
 
 type link struct {
+	key    kcpwatch.Key
 	owner  state.Owner
 	cancel context.CancelFunc
 	// look has a cluster with no keeper looked at again.
@@ -46,7 +52,13 @@ type link struct {
 }
 
 func newKeepers(client keeperlink.Client, changed func(kcpwatch.Key)) *keepers {
-	return &keepers{Client: client, changed: changed, links: map[state.ID]*link{}}
+	ctx, stop := context.WithCancel(context.Background())
+	k := &keepers{
+		Client: client, changed: changed, monitor: startcheck.NewMonitor(client.Dir), stopChecks: stop,
+		links: map[state.ID]*link{},
+	}
+	k.startChecks = sync.OnceFunc(func() { k.running.Go(func() { k.checkSleepers(ctx) }) })
+	return k
 }
 
 // follow adopts or starts the keeper of an active or spare cluster, and returns its last status, if any yet.
@@ -58,7 +70,9 @@ func (k *keepers) follow(record *state.Cluster) *keeperlink.Status {
 	}
 	if record.Lifecycle == state.Active || record.Lifecycle == state.Spare {
 		ctx, cancel := context.WithCancel(context.Background())
-		l, id, key := &link{owner: record.Owner, cancel: cancel, look: bell.New()}, record.ID, keyOf(record)
+		id, key := record.ID, keyOf(record)
+		l := &link{key: key, owner: record.Owner, cancel: cancel, look: bell.New()}
+		k.startChecks()
 		k.links[id] = l
 		k.running.Go(func() { k.watch(ctx, l, id, key) })
 	}
@@ -80,6 +94,7 @@ func (k *keepers) awake() map[string]policies.Holder {
 
 func (k *keepers) watch(ctx context.Context, l *link, id state.ID, key kcpwatch.Key) {
 	report := func(status keeperlink.Status) {
+		status = k.withFault(ctx, id, status)
 		k.mu.Lock()
 		l.status = &status
 		k.mu.Unlock()
@@ -202,6 +217,7 @@ func (k *keepers) halt(ctx context.Context, id state.ID) (proclock.Lock, error) 
 
 func (k *keepers) unfollow(id state.ID) {
 	k.current.Delete(id)
+	k.monitor.Forget(id)
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if l := k.links[id]; l != nil {
@@ -212,6 +228,7 @@ func (k *keepers) unfollow(id state.ID) {
 
 // close stops following, and leaves the keepers running.
 func (k *keepers) close() {
+	k.stopChecks()
 	k.mu.Lock()
 	for _, l := range k.links {
 		l.cancel()

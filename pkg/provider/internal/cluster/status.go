@@ -45,6 +45,12 @@ func dataMissing(what string) verdict {
 	return verdict{v1alpha1.ReasonDataMissing, what + ", and it is never started empty: ask the operator to put the data back, or delete the Cluster"}
 }
 
+func controlPlaneFailed(name, cause string) verdict {
+	return verdict{v1alpha1.ReasonControlPlaneFailed, fmt.Sprintf(
+		"%s; it is being started again. If it keeps failing, read kubectl slipway logs %[2]s, and then undo the last "+
+			"change to the spec, run kubectl slipway restore %[2]s SNAPSHOT, or ask the operator", cause, name)}
+}
+
 // hostError tells the tenant what failed, without the host's paths, and returns err for the log.
 func (p *pass) hostError(action string, err error) error {
 	message := "the host could not " + action
@@ -58,7 +64,7 @@ func (p *pass) hostError(action string, err error) error {
 		p.status.Phase = v1alpha1.ClusterUnavailable
 	}
 	if errors.Is(err, postgres.ErrUnavailable) {
-		p.setCondition(v1alpha1.ConditionReady, datastoreDown)
+		p.setCondition(v1alpha1.ConditionReady, verdict{v1alpha1.ReasonDatastoreUnavailable, postgres.Explain(err)})
 	} else {
 		p.setCondition(v1alpha1.ConditionReady, verdict{v1alpha1.ReasonHostError, message + ": ask its operator to read the provider's log"})
 	}
@@ -99,8 +105,12 @@ func (p *pass) readiness(keeper keeperlink.Status) (v1alpha1.ClusterPhase, verdi
 		return v1alpha1.ClusterOff, *limited("the cluster is switched off, as it is past its time: " + limit + "; its data stays until spec.ttl runs out, and can be cloned")
 	case p.record.Power == v1alpha1.PowerOff:
 		return v1alpha1.ClusterOff, verdict{v1alpha1.ReasonPoweredOff, "spec.power is Off: set it to Auto or On"}
-	case keeper.State == keeperlink.DataMissing:
-		return v1alpha1.ClusterUnavailable, dataMissing(keeper.Message)
+	case keeper.Fault.State == keeperlink.DataMissing, keeper.State == keeperlink.DataMissing:
+		return v1alpha1.ClusterUnavailable, verdict{v1alpha1.ReasonDataMissing, cmp.Or(keeper.Fault.Message, keeper.Message)}
+	case keeper.Fault.State == keeperlink.DatastoreDown, keeper.State == keeperlink.DatastoreDown:
+		return notReady, verdict{v1alpha1.ReasonDatastoreUnavailable, cmp.Or(keeper.Fault.Message, keeper.Message)}
+	case keeper.Fault.State != "":
+		return notReady, verdict{v1alpha1.ReasonHostError, keeper.Fault.Message}
 	case keeper.State == keeperlink.Ready && (current || keeper.Rolls):
 		return v1alpha1.ClusterReady, verdict{v1alpha1.ReasonServing, "the API answers and the controllers run"}
 	case keeper.State == keeperlink.Asleep && p.config.Policies.Refusal(policies.Awake, p.key) != "":
@@ -113,12 +123,10 @@ func (p *pass) readiness(keeper keeperlink.Status) (v1alpha1.ClusterPhase, verdi
 		return notReady, verdict{v1alpha1.ReasonHostFull, keeper.Message + "; it starts when there is room"}
 	case keeper.State == keeperlink.Limited:
 		return notReady, *limited(keeper.Message + "; the cluster starts when there is room")
-	case keeper.State == keeperlink.DatastoreDown:
-		return notReady, datastoreDown
 	case keeper.State == keeperlink.Starting && current && keeper.Message != "":
 		return notReady, verdict{v1alpha1.ReasonStarting, keeper.Message}
 	case keeper.State == keeperlink.Failed && current:
-		return notReady, verdict{v1alpha1.ReasonControlPlaneFailed, keeper.Message + "; it is being started again"}
+		return notReady, controlPlaneFailed(p.object.Name, keeper.Message)
 	}
 	return notReady, verdict{v1alpha1.ReasonStarting, "starting k3s " + p.record.Release.Version}
 }
