@@ -6,7 +6,6 @@ package bridge
 
 import (
 	"context"
-	"errors"
 	"io"
 	"log/slog"
 	"net/http"
@@ -20,7 +19,6 @@ import (
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/connlistener"
 	"slipway.dev/slipway/pkg/internal/egress"
-	"slipway.dev/slipway/pkg/internal/eso"
 	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/internal/vault"
@@ -133,7 +131,7 @@ func (b *Bridge) persist(ctx context.Context, try func() (reason string, why err
 func (b *Bridge) withdraw(ctx context.Context) {
 	b.say(v1alpha1.ReasonStarting, "removing Slipway's webhook and store")
 	if b.persist(ctx, func() (string, error) {
-		return v1alpha1.ReasonBridgeFailed, errors.Join(b.cluster.Remove(ctx, eso.Registration), b.cluster.Remove(ctx, eso.Store))
+		return v1alpha1.ReasonBridgeFailed, b.removeController(ctx)
 	}) {
 		b.say(v1alpha1.ReasonDisabled, "spec.secrets.enabled is false")
 	}

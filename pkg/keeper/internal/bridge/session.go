@@ -32,6 +32,8 @@ type session struct {
 	*Bridge
 	id     state.ID
 	binary string
+	// mayBeStuck is signalled when a PushSecret may have become impossible to finalize.
+	mayBeStuck chan struct{}
 
 	mu    sync.Mutex
 	facts facts
@@ -92,7 +94,7 @@ func (b *Bridge) serve(ctx context.Context, cluster *state.Cluster, keys *state.
 		return
 	}
 	s := &session{
-		Bridge: b, id: cluster.ID, binary: cluster.Secrets.ESO.Binary,
+		Bridge: b, id: cluster.ID, binary: cluster.Secrets.ESO.Binary, mayBeStuck: make(chan struct{}, 1),
 		facts: facts{pids: map[string]int{}, crashes: map[string]error{}},
 	}
 	var running sync.WaitGroup
@@ -105,6 +107,7 @@ func (b *Bridge) serve(ctx context.Context, cluster *state.Cluster, keys *state.
 			running.Go(func() { s.watchDemand(ctx, crd) })
 		}
 		running.Go(func() { s.watchStore(ctx) })
+		running.Go(func() { s.releaseStuck(ctx) })
 	})
 	b.cluster.Keep(ctx, eso.Objects(crds, keys.ServerCA.Cert), func(refused error) {
 		watch()
@@ -144,6 +147,7 @@ func (s *session) awaitServed(ctx context.Context, crds []eso.CRD) {
 
 func (s *session) watchDemand(ctx context.Context, crd eso.CRD) {
 	notify.Each(ctx, s.cluster.Names.Resource(crd.Resource), "", func(name cache.ObjectName, gone bool) {
+		s.noteChange(crd, gone)
 		if crd.Resource != eso.Store.Resource || name.Name != eso.Store.Name {
 			s.demand.object(crd.Name()+"/"+name.String(), !gone)
 		}
