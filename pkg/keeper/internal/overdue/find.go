@@ -1,0 +1,132 @@
+package overdue
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/cache"
+
+	"slipway.dev/slipway/pkg/internal/datastore"
+	"slipway.dev/slipway/pkg/internal/eso"
+)
+
+// Lister is the part of a datastore.Store that Find needs.
+type Lister interface {
+	List(ctx context.Context, prefix string) ([]datastore.Entry, error)
+}
+
+// externalSecret holds the fields that decide when ESO refreshes one.
+type externalSecret struct {
+	metav1.ObjectMeta `json:"metadata"`
+	Spec              struct {
+		RefreshPolicy   string          `json:"refreshPolicy"`
+		RefreshInterval metav1.Duration `json:"refreshInterval"`
+		StoreRef        struct {
+			Kind string `json:"kind"`
+			Name string `json:"name"`
+		} `json:"secretStoreRef"`
+		Target struct {
+			Name           string `json:"name"`
+			CreationPolicy string `json:"creationPolicy"`
+		} `json:"target"`
+	} `json:"spec"`
+	Status syncStatus `json:"status"`
+}
+
+// syncStatus changes with each refresh that succeeds.
+type syncStatus struct {
+	RefreshTime metav1.Time `json:"refreshTime"`
+	// SyncedVersion is the generation that was synced, a dash, and a hash.
+	SyncedVersion string `json:"syncedResourceVersion"`
+}
+
+func (s syncStatus) equal(other syncStatus) bool {
+	return s.SyncedVersion == other.SyncedVersion && s.RefreshTime.Equal(&other.RefreshTime)
+}
+
+func (e *externalSecret) secret() cache.ObjectName {
+	return cache.NewObjectName(e.Namespace, cmp.Or(e.Spec.Target.Name, e.Name))
+}
+
+func (e *externalSecret) isOverdue(now time.Time) bool {
+	interval := e.Spec.RefreshInterval.Duration
+	changed := !strings.HasPrefix(e.Status.SyncedVersion, fmt.Sprint(e.Generation, "-"))
+	switch {
+	case e.DeletionTimestamp != nil, e.Spec.Target.CreationPolicy == "None":
+		return false
+	case e.Status.SyncedVersion == "":
+		return true
+	case e.Spec.RefreshPolicy == "CreatedOnce":
+		return false
+	case e.Spec.RefreshPolicy == "OnChange":
+		return changed
+	}
+	return interval > 0 && (changed || e.Status.RefreshTime.Add(interval).Before(now))
+}
+
+type secretStore struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata"`
+	Spec              struct {
+		Controller string `json:"controller"`
+	} `json:"spec"`
+}
+
+// Find returns a Gate for the ExternalSecrets that are overdue now, or nil if there is none. It reads the datastore
+// and not the API, which would be slow to serve a custom kind just after its start.
+func Find(ctx context.Context, store Lister) (*Gate, error) {
+	all, err := list[externalSecret](ctx, store, eso.ExternalSecrets.Resource)
+	if err != nil || len(all) == 0 {
+		return nil, err
+	}
+	foreign, err := foreignStores(ctx, store)
+	if err != nil {
+		return nil, err
+	}
+	pending := map[cache.ObjectName]*refresh{}
+	for _, e := range all {
+		storeName := cache.NewObjectName(e.Namespace, e.Spec.StoreRef.Name)
+		if e.Spec.StoreRef.Kind == eso.Store.Kind {
+			storeName.Namespace = ""
+		}
+		if e.isOverdue(time.Now()) && !foreign[storeName] {
+			pending[cache.MetaObjectToName(e)] = &refresh{secret: e.secret(), before: e.Status, done: make(chan struct{})}
+		}
+	}
+	if len(pending) == 0 {
+		return nil, nil
+	}
+	return &Gate{began: time.Now(), pending: pending}, nil
+}
+
+// foreignStores returns the stores of another controller class, whose ExternalSecrets Slipway's ESO skips.
+func foreignStores(ctx context.Context, store Lister) (map[cache.ObjectName]bool, error) {
+	foreign := map[cache.ObjectName]bool{}
+	for _, resource := range []string{eso.Stores.Resource, eso.ClusterStores.Resource} {
+		stores, err := list[secretStore](ctx, store, resource)
+		if err != nil {
+			return nil, err
+		}
+		for _, s := range stores {
+			foreign[cache.MetaObjectToName(s)] = s.Spec.Controller != "" && s.Spec.Controller != "default"
+		}
+	}
+	return foreign, nil
+}
+
+// list leaves out an object that it cannot decode, such as one with an invalid duration. ESO cannot refresh that.
+func list[T any](ctx context.Context, store Lister, resource string) ([]*T, error) {
+	entries, err := store.List(ctx, "/registry/"+eso.ExternalSecrets.Group+"/"+resource+"/")
+	var objects []*T
+	for _, entry := range entries {
+		if object := new(T); json.Unmarshal(entry.Value, object) == nil {
+			objects = append(objects, object)
+		}
+	}
+	return objects, err
+}

@@ -1,0 +1,100 @@
+package overdue
+
+import (
+	"net/http"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apiserver/pkg/endpoints/request"
+	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/tools/cache"
+
+	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/internal/relay"
+)
+
+// staleWarning is in the form that kubectl and client-go print.
+const staleWarning = `299 - "External Secrets has not refreshed a Secret since the cluster started, ` +
+	`so it may be out of date: see kubectl describe externalsecrets"`
+
+// Wrap returns next, with the reads held that would return an overdue Secret. names finds out which Secrets a selector
+// picks.
+func (g *Gate) Wrap(next http.RoundTripper, names metadata.Interface) http.RoundTripper {
+	waiting := g.waiting()
+	if len(waiting) == 0 {
+		return next
+	}
+	return transport{next, names, waiting}
+}
+
+// transport is for one request. waiting is from before that is first sent: a refresh that ends while the answer is on
+// its way makes that answer stale too.
+type transport struct {
+	next    http.RoundTripper
+	names   metadata.Interface
+	waiting []*refresh
+}
+
+func (t transport) RoundTrip(r *http.Request) (*http.Response, error) {
+	// The apiserver answers first, so that a caller who may not read the Secret is refused at once, and learns nothing.
+	resp, err := t.next.RoundTrip(r)
+	if err != nil || (resp.StatusCode != http.StatusOK && resp.StatusCode != http.StatusNotFound) {
+		return resp, err
+	}
+	needed := t.neededBy(r)
+	if len(needed) == 0 {
+		return resp, nil
+	}
+	resp.Body.Close()
+	stale := false
+	for _, refresh := range needed {
+		select {
+		case <-refresh.done:
+			stale = stale || refresh.failed
+		case <-r.Context().Done():
+			return nil, r.Context().Err()
+		}
+	}
+	if resp, err = t.next.RoundTrip(r); err == nil && stale {
+		resp.Header.Add("Warning", staleWarning)
+	}
+	return resp, err
+}
+
+// neededBy returns the refreshes of the Secrets that a request reads.
+func (t transport) neededBy(r *http.Request) []*refresh {
+	info, err := relay.RequestInfo.NewRequestInfo(r)
+	if err != nil || !readsSecrets(r, info) {
+		return nil
+	}
+	// A list or a watch has a Name too if it selects one, as the kubelet's do.
+	needed := slices.DeleteFunc(slices.Clone(t.waiting), func(refresh *refresh) bool {
+		return (info.Namespace != "" && info.Namespace != refresh.secret.Namespace) ||
+			(info.Name != "" && info.Name != refresh.secret.Name)
+	})
+	query := r.URL.Query()
+	selectors := metav1.ListOptions{LabelSelector: query.Get("labelSelector"), FieldSelector: query.Get("fieldSelector")}
+	if len(needed) == 0 || info.Name != "" || selectors == (metav1.ListOptions{}) {
+		return needed
+	}
+	list, err := t.names.Resource(kube.Secrets.Resource).Namespace(info.Namespace).List(r.Context(), selectors)
+	if err != nil {
+		return needed
+	}
+	selected := sets.New[cache.ObjectName]()
+	for _, secret := range list.Items {
+		selected.Insert(cache.MetaObjectToName(&secret))
+	}
+	return slices.DeleteFunc(needed, func(refresh *refresh) bool { return !selected.Has(refresh.secret) })
+}
+
+// readsSecrets is false for a watch that resumes from a version. That is sent no old value, only the refresh.
+func readsSecrets(r *http.Request, info *request.RequestInfo) bool {
+	if r.Method != http.MethodGet || r.Body != nil || info.APIGroup != "" || info.Resource != kube.Secrets.Resource.Resource {
+		return false
+	}
+	query := r.URL.Query()
+	version := query.Get("resourceVersion")
+	return info.Verb != "watch" || version == "" || version == "0" || query.Get("sendInitialEvents") == "true"
+}
