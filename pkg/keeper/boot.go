@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
 	"runtime/debug"
 	"slices"
 	"sync"
@@ -17,6 +16,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/permits"
 	"slipway.dev/slipway/pkg/internal/pki"
+	"slipway.dev/slipway/pkg/internal/startcheck"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
@@ -46,23 +46,31 @@ func (w *waking) attempt(ctx context.Context, cluster *state.Cluster, wanted str
 		}
 		status.Revision = wanted
 	})
+	w.launched = false
 	served, err := w.dir.Served()
 	if err != nil {
-		return false, hostError{"read the cluster's state", err}
+		return false, hostError{"read the cluster's state", errors.Join(startcheck.ErrState, err)}
 	}
 	store, err := w.openStore(ctx, served)
 	if err != nil {
 		return false, err
 	}
 	defer store.Close()
+	defer func() {
+		if !errors.Is(err, errSleep) && !errors.Is(err, errOutdated) {
+			err = blameStore(store, err)
+		}
+	}()
 	var tidying sync.WaitGroup
 	defer tidying.Wait()
-	open, closing := context.WithCancel(ctx)
-	defer closing()
-	tidying.Go(func() { store.Tidy(open) })
-	tidying.Go(func() { w.boundSize(open, store) })
+	ctx, abort := context.WithCancelCause(ctx)
+	defer abort(nil)
+	w.reportFault(keeperlink.Fault{})
+	tidying.Go(func() { abort(watchStore(ctx, store, w.reportFault)) })
+	tidying.Go(func() { store.Tidy(ctx) })
+	tidying.Go(func() { w.boundSize(ctx, store) })
 	if cluster.OnPostgres() {
-		tidying.Go(func() { w.measureDatabase(open, store) })
+		tidying.Go(func() { w.measureDatabase(ctx, store) })
 	}
 
 	booting, end := context.WithCancelCause(ctx)
@@ -75,13 +83,18 @@ func (w *waking) attempt(ctx context.Context, cluster *state.Cluster, wanted str
 	if err != nil {
 		return false, err
 	}
+	w.launched = true
 	w.route.Set(route{})
 	w.change(func(status *keeperlink.Status) {
 		if status.State == keeperlink.DataMissing || status.State == keeperlink.DatastoreDown { // a failure's reason stays in view during a crash loop
 			status.State, status.Message = keeperlink.Starting, ""
 		}
 	})
-	if err := w.bringUp(booting, first, served); err != nil {
+	if err = w.bringUp(booting, first, served); err == nil {
+		w.holdOverdueSecrets(ctx, store, &tidying)
+		err = w.open(first)
+	}
+	if err != nil {
 		w.own.Set(nil)
 		w.stop(first)
 		return false, err
@@ -91,10 +104,8 @@ func (w *waking) attempt(ctx context.Context, cluster *state.Cluster, wanted str
 }
 
 func (w *waking) openStore(ctx context.Context, served state.Served) (*datastore.Store, error) {
-	keys, err := w.dir.Keys()
-	if errors.Is(err, os.ErrNotExist) {
-		return nil, errKeysMissing
-	} else if err != nil {
+	keys, err := startcheck.Keys(w.dir)
+	if err != nil {
 		return nil, hostError{"read the keys", err}
 	}
 	w.keys.Set(keys)
@@ -169,7 +180,7 @@ func (w *waking) stop(s *slot) {
 	})
 }
 
-// bringUp returns when a first slot takes requests.
+// bringUp returns when a first slot can take requests.
 func (w *waking) bringUp(ctx context.Context, s *slot, served state.Served) error {
 	awaitAPI, limit := s.AwaitAPI, startTimeout
 	if served.Revision == s.cluster.Revision() {
@@ -202,7 +213,7 @@ func (w *waking) bringUp(ctx context.Context, s *slot, served state.Served) erro
 			return hostError{"read the cluster's state", err}
 		}
 	}
-	return w.open(s)
+	return nil
 }
 
 // await runs one step of a start. If that takes long, it reports what stalls, in k3s's words too.

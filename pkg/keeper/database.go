@@ -15,10 +15,7 @@ import (
 // tenurePatience is how long a request waits for a PostgreSQL server that is away.
 const tenurePatience = 10 * time.Second
 
-const (
-	databaseDown = "the cluster's PostgreSQL server does not answer, or refuses it: if that lasts, ask the operator to run slipway doctor"
-	movingAway   = "the cluster is moving to another host: try again"
-)
+const movingAway = "the cluster is moving to another host: try again"
 
 // awaitTenure refuses a request unless no other host can be serving the cluster.
 func (k *keeper) awaitTenure(ctx context.Context) *apierrors.StatusError {
@@ -30,7 +27,7 @@ func (k *keeper) awaitTenure(ctx context.Context) *apierrors.StatusError {
 	if err := k.tenure.Await(ctx); errors.Is(err, postgres.ErrFenced) {
 		return apierrors.NewServiceUnavailable(movingAway)
 	} else if err != nil {
-		return apierrors.NewServiceUnavailable(databaseDown)
+		return apierrors.NewServiceUnavailable(postgres.Explain(err))
 	}
 	return nil
 }

@@ -74,9 +74,9 @@ func (k *keeper) handleDirect(w http.ResponseWriter, r *http.Request) {
 
 // servingCertificate follows the cluster's names, and is renewed as it is used.
 func (k *keeper) servingCertificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
-	keys, _ := k.keys.Get()
-	if keys == nil {
-		return nil, errKeysMissing
+	keys, err := k.loadKeys()
+	if err != nil {
+		return nil, err
 	}
 	cluster, _ := k.desired.Get()
 	return k.serving.Get(keys.ServerCA, "slipway-keeper", cluster.ServerNames, cluster.CertificateLifetime)

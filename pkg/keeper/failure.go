@@ -4,9 +4,8 @@ import (
 	"errors"
 	"syscall"
 
-	"slipway.dev/slipway/pkg/internal/datastore"
 	"slipway.dev/slipway/pkg/internal/keeperlink"
-	"slipway.dev/slipway/pkg/internal/postgres"
+	"slipway.dev/slipway/pkg/internal/startcheck"
 )
 
 // hostError is a failure whose full text may name the host's paths.
@@ -20,13 +19,8 @@ func (e hostError) Unwrap() error { return e.err }
 
 // describe says what a tenant may know of why a slot ended.
 func describe(err error) (keeperlink.State, string) {
-	for _, missing := range []error{datastore.ErrMissing, errKeysMissing} {
-		if errors.Is(err, missing) {
-			return keeperlink.DataMissing, missing.Error()
-		}
-	}
-	if errors.Is(err, postgres.ErrUnavailable) || errors.Is(err, postgres.ErrFenced) {
-		return keeperlink.DatastoreDown, databaseDown
+	if fault := startcheck.Explain(err); fault.State != "" {
+		return fault.State, fault.Message
 	}
 	host, ok := errors.AsType[hostError](err)
 	if !ok {

@@ -4,12 +4,15 @@ import (
 	"context"
 	"log/slog"
 	"sync"
+	"time"
 
+	"slipway.dev/slipway/pkg/internal/backoff"
 	"slipway.dev/slipway/pkg/internal/k3s"
 	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/vault"
 	"slipway.dev/slipway/pkg/keeper/internal/addons"
 	"slipway.dev/slipway/pkg/keeper/internal/bridge"
+	"slipway.dev/slipway/pkg/keeper/internal/finalizers"
 	"slipway.dev/slipway/pkg/keeper/internal/managed"
 	"slipway.dev/slipway/pkg/keeper/internal/roles"
 )
@@ -48,4 +51,20 @@ func (w *waking) startHelpers(ctx context.Context, running *sync.WaitGroup) (err
 	running.Go(func() { cluster.Keep(ctx, k3s.Rights(), func(error) {}) }) // it logs what fails
 	w.bound, err = roles.Keep(ctx, asKeeper(own))
 	return err
+}
+
+// releaseServiceLB returns when nothing that serviceLB has left in the cluster holds up a deletion, or when ctx ends.
+func releaseServiceLB(ctx context.Context, cluster managed.Cluster) {
+	for pauses := (backoff.Backoff{Max: time.Minute}); ; {
+		err := finalizers.ReleaseServiceLB(ctx, cluster)
+		if err == nil || ctx.Err() != nil {
+			return
+		}
+		slog.Warn("clean up after serviceLB", "error", err)
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(pauses.After(0)):
+		}
+	}
 }

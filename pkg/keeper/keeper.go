@@ -30,11 +30,13 @@ import (
 	"slipway.dev/slipway/pkg/internal/pki"
 	"slipway.dev/slipway/pkg/internal/postgres"
 	"slipway.dev/slipway/pkg/internal/proclock"
+	"slipway.dev/slipway/pkg/internal/startcheck"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/keeper/internal/bridge"
 	"slipway.dev/slipway/pkg/keeper/internal/images"
 	"slipway.dev/slipway/pkg/keeper/internal/latest"
 	"slipway.dev/slipway/pkg/keeper/internal/managed"
+	"slipway.dev/slipway/pkg/keeper/internal/overdue"
 	"slipway.dev/slipway/pkg/keeper/internal/tokens"
 )
 
@@ -60,6 +62,8 @@ type keeper struct {
 	own *latest.Value[*upstream]
 	// api sends them there.
 	api managed.Cluster
+	// overdue is nil unless Secrets wait for their first refresh since the cluster started.
+	overdue atomic.Pointer[overdue.Gate]
 
 	use use
 	// started is when the keeper was. The provider last asked the cluster for anything at asked, and ended a look at scaled.
@@ -146,7 +150,7 @@ func Run(ctx context.Context, config Config) error {
 
 func newKeeper(host state.Dir, id state.ID) *keeper {
 	dir := host.Cluster(id)
-	keys, _ := dir.Keys() // the supervisor reports a file that cannot be read
+	keys, _ := startcheck.Keys(dir) // the supervisor reports a file that cannot be read
 	k := &keeper{
 		host: host, dir: dir, started: time.Now(),
 		desired: latest.New[*state.Cluster](nil), keys: latest.New(keys),
@@ -162,6 +166,19 @@ func newKeeper(host state.Dir, id state.ID) *keeper {
 	k.api = managed.Cluster{Objects: dynamic.NewForConfigOrDie(own), Names: metadata.NewForConfigOrDie(own)}
 	k.tokens.Dial = k.egress().Dial
 	return k
+}
+
+// loadKeys tries the file again if it could not be read before. Clients that keep retrying keep the keeper alive, so
+// it has to notice when the file is back.
+func (k *keeper) loadKeys() (*state.Keys, error) {
+	if keys, _ := k.keys.Get(); keys != nil {
+		return keys, nil
+	}
+	keys, err := startcheck.Keys(k.dir)
+	if err == nil {
+		k.keys.Set(keys)
+	}
+	return keys, err
 }
 
 func (k *keeper) egress() egress.Proxy {

@@ -35,9 +35,9 @@ func (k *keeper) nodeServer() *http.Server {
 
 // nodeCertificate is for the names by which agents, their own load balancers and pods dial.
 func (k *keeper) nodeCertificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
-	keys, _ := k.keys.Get()
-	if keys == nil {
-		return nil, errKeysMissing
+	keys, err := k.loadKeys()
+	if err != nil {
+		return nil, err
 	}
 	cluster, _ := k.desired.Get()
 	return k.servingNodes.Get(keys.ServerCA, "slipway-keeper", append(serverNames(cluster), "127.0.0.1", "::1", "localhost"), cluster.CertificateLifetime)

@@ -146,9 +146,13 @@ func (k *keeper) forward(w http.ResponseWriter, r *http.Request, who keeperlink.
 		defer context.AfterFunc(to.retiring, end)()
 		r = r.WithContext(ctx)
 	}
+	var transport http.RoundTripper = by
+	if !who.Own {
+		transport = k.overdue.Load().Wrap(by, k.api.Names)
+	}
 	proxy := httputil.ReverseProxy{
 		Rewrite:      func(p *httputil.ProxyRequest) { rewrite(p, who) },
-		Transport:    by,
+		Transport:    transport,
 		BufferPool:   relay.Buffers,
 		ErrorHandler: proxyError,
 		ErrorLog:     relay.Quiet,

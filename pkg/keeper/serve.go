@@ -24,6 +24,7 @@ func (w *waking) serve(ctx context.Context, store *datastore.Store, active *slot
 	defer func() {
 		if off := errors.Is(context.Cause(ctx), errOff); off || errors.Is(err, errSleep) {
 			w.closeRoute(off)
+			w.overdue.Load().ReleaseAll()
 			w.drainForSleep(active)
 		} else {
 			w.route.Set(route{})
@@ -52,6 +53,9 @@ func (w *waking) tend(ctx context.Context, store *datastore.Store, active *slot)
 	if active.cluster.Controllers.ForNodes { // not before: an earlier slot writes the kubernetes Endpoints too
 		w.startAddons()
 	}
+	if !active.cluster.Controllers.ServiceLB { // not before: an earlier slot may have run it
+		running.Go(func() { releaseServiceLB(ctx, w.api) })
+	}
 	led := make(chan struct{})
 	running.Go(func() {
 		if err := w.awaitLead(ctx, active, led); err != nil {
@@ -69,7 +73,10 @@ func (w *waking) tend(ctx context.Context, store *datastore.Store, active *slot)
 		wanted, changed := w.desired.Get()
 		under = w.steer(ctx, store, active, wanted, under)
 		// One whose controllers never act must not keep its room for that.
-		w.noteSleepable((leads || time.Since(active.started) > stepPatience) && under == nil, wanted)
+		steady := (leads || time.Since(active.started) > stepPatience) && under == nil
+		// One whose datastore refuses writes stays awake, so that the failure stays visible.
+		status, _ := w.status.Get()
+		w.noteSleepable(steady && status.Fault == keeperlink.Fault{}, wanted)
 		w.publishUse()
 		select {
 		case <-ctx.Done():
@@ -85,9 +92,6 @@ func (w *waking) tend(ctx context.Context, store *datastore.Store, active *slot)
 			}
 			w.report(keeperlink.Ready, "")
 		case <-tick.C:
-			if err := store.Check(); err != nil {
-				return nil, err
-			}
 			_ = w.pushFiles() // for the add-ons' list, and what has failed before
 		case <-w.whenIdle(wanted):
 			if w.idleFor(ctx, wanted.IdleTimeout) {

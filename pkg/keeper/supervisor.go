@@ -10,6 +10,7 @@ import (
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/backoff"
+	"slipway.dev/slipway/pkg/internal/datastore"
 	"slipway.dev/slipway/pkg/internal/k3s"
 	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
@@ -20,11 +21,10 @@ import (
 const checkInterval = 5 * time.Second
 
 var (
-	errOutdated    = errors.New("the slot no longer matches the cluster")
-	errSleep       = errors.New("the cluster goes to sleep")
-	errOff         = errors.New("the cluster is switched off")
-	errKeysMissing = errors.New("the keys are missing")
-	errForgotten   = errors.New("the cluster's folder has been removed")
+	errOutdated  = errors.New("the slot no longer matches the cluster")
+	errSleep     = errors.New("the cluster goes to sleep")
+	errOff       = errors.New("the cluster is switched off")
+	errForgotten = errors.New("the cluster's folder has been removed")
 )
 
 // supervisor takes a cluster through its life: asleep, awake with one slot, or rolling with two. Its
@@ -55,6 +55,8 @@ type waking struct {
 	startAddons func()
 	// bound is closed once the roles' first bindings exist.
 	bound <-chan struct{}
+	// launched is true if the last attempt got as far as starting k3s.
+	launched bool
 	// retries paces the rolls after a failed one, and nextRoll is when the next may begin.
 	retries  time.Duration
 	nextRoll time.Time
@@ -116,6 +118,7 @@ func (s *supervisor) stayAwake(ctx context.Context) error {
 		_, _ = s.desired.Await(ctx, isHalted)
 		end(errOff)
 	})
+	defer s.reportFault(keeperlink.Fault{})
 	began := time.Now()
 	release, err := s.findRoom(ctx, true)
 	if err != nil {
@@ -171,7 +174,7 @@ func (w *waking) keepRunning(ctx context.Context) error {
 		case errors.Is(err, errOutdated):
 			pauses.Reset()
 			continue
-		case !opened && !ofHost && !errors.Is(err, errKeysMissing) && w.standing.Good != nil && w.standing.Good.Revision() != cluster.Revision():
+		case !opened && !ofHost && w.standing.Good != nil && w.standing.Good.Revision() != cluster.Revision():
 			w.noteFailure(cluster.Revision(), err)
 			continue
 		}
@@ -182,8 +185,10 @@ func (w *waking) keepRunning(ctx context.Context) error {
 			w.tally.note(keeperlink.Crashed, 0)
 		}
 		switch {
-		case now == keeperlink.DatastoreDown:
+		case now == keeperlink.DatastoreDown && !w.launched:
 			pause = min(pause, roomInterval) // looking again costs nothing
+		case errors.Is(err, datastore.ErrDamaged): // looking again reads the whole file
+			w.giveUpRoom()
 		case now == keeperlink.DataMissing:
 			w.giveUpRoom()
 			pause = min(pause, checkInterval) // likewise
@@ -234,12 +239,18 @@ func (s *supervisor) report(now keeperlink.State, message string) {
 	s.change(func(status *keeperlink.Status) { status.State, status.Message = now, message })
 }
 
+func (s *supervisor) reportFault(fault keeperlink.Fault) {
+	s.change(func(status *keeperlink.Status) { status.Fault = fault })
+}
+
 func (s *supervisor) reportFailure(err error, pause time.Duration) keeperlink.State {
 	now, message := describe(err)
 	// After a single crash, requests wait for the next slot.
 	if now == keeperlink.DataMissing || pause > checkInterval {
 		s.route.Set(route{refusal: "the control plane is down: " + message})
 	}
-	s.report(now, message)
+	s.change(func(status *keeperlink.Status) {
+		status.State, status.Message, status.Fault = now, message, keeperlink.Fault{}
+	})
 	return now
 }

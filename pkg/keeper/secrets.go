@@ -1,0 +1,47 @@
+package keeper
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+
+	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/keeperlink"
+	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/keeper/internal/overdue"
+)
+
+// holdOverdueSecrets has reads of the Secrets that are overdue now wait for their refresh. It has to be called before
+// a first slot takes requests.
+func (k *keeper) holdOverdueSecrets(ctx context.Context, store overdue.Lister, running *sync.WaitGroup) {
+	if cluster, _ := k.desired.Get(); !cluster.Secrets.Enabled || cluster.Secrets.ESO == (state.ESO{}) {
+		return
+	}
+	gate, err := overdue.Find(ctx, store)
+	if err != nil {
+		slog.Warn("look for overdue Secrets", "error", err)
+	}
+	if gate == nil {
+		return
+	}
+	k.overdue.Store(gate)
+	ctx, cancel := context.WithCancel(ctx)
+	running.Go(func() {
+		defer cancel()
+		_, _ = k.secrets.Await(ctx, esoWillNotRun) // it ends with ctx
+	})
+	running.Go(func() {
+		defer cancel()
+		gate.Run(ctx, k.api.Objects)
+		k.overdue.Store(nil)
+	})
+}
+
+// esoWillNotRun is also true if the tenant's own ESO is in the way, which must not wait for itself.
+func esoWillNotRun(bridge keeperlink.Secrets) bool {
+	switch bridge.Reason {
+	case v1alpha1.ReasonDisabled, v1alpha1.ReasonInstallConflict, v1alpha1.ReasonHostError:
+		return true
+	}
+	return false
+}
