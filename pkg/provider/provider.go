@@ -16,6 +16,7 @@ import (
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/catalog"
+	"slipway.dev/slipway/pkg/internal/frontinfo"
 	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/peer"
 	"slipway.dev/slipway/pkg/internal/postgres"
@@ -184,6 +185,7 @@ func (p *provider) wire() (err error) {
 
 	p.registry = hosts.New(hosts.Config{
 		KCP: p.kcp, Dir: p.dir, Self: p.host, Labels: config.Host.Labels, Datastores: p.datastores, PostgresError: p.database.lastError,
+		Front:    frontinfo.Front{URL: names.FrontURL(), Authority: names.CA.Cert},
 		Capacity: v1alpha1.HostCapacity{Clusters: int64(config.Host.MaxClusters), AwakeClusters: int64(config.MaxAwake)},
 		Versions: func() []string { return p.clusters.Versions() }, Clusters: func() int { return p.clusters.Count() },
 	})

@@ -39,6 +39,7 @@ func installCommand() *cobra.Command {
 			}
 			ctx, cancel := context.WithTimeout(cmd.Context(), admin.timeout)
 			defer cancel()
+			config.Warnings = cmd.ErrOrStderr()
 			kubeconfig, err := install.Run(ctx, config)
 			if err != nil {
 				return err

@@ -17,7 +17,6 @@ import (
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
-	"slipway.dev/slipway/pkg/internal/userclient"
 )
 
 // enterCluster returns an admin's way to a cluster's own routes. timeout bounds only the getting of it.
@@ -36,8 +35,7 @@ func enterCluster(cmd *cobra.Command, flags *genericclioptions.ConfigFlags, time
 }
 
 // adminConfig returns an admin's way into a cluster: from the Cluster's Secret, or else from a Credential that release
-// deletes. Only a user who may have neither sends their kcp token to status.URL. A tenant can write that URL, so the token
-// of kcp's own admin must never go there.
+// deletes. A user who may have neither sends their kcp token to the front.
 func (w workspace) adminConfig(ctx context.Context, cluster *v1alpha1.Cluster, notes io.Writer) (config *rest.Config, release func(), err error) {
 	release = func() {}
 	kubeconfig, err := w.OwnKubeconfig(ctx, cluster)
@@ -52,36 +50,18 @@ func (w workspace) adminConfig(ctx context.Context, cluster *v1alpha1.Cluster, n
 			_ = kube.Credentials.On(w.Client).Delete(ctx, credential.Name, credential.UID) // its key goes with this process
 		}
 	}
-	if err == nil {
-		config, err = certificateConfig(kubeconfig)
-		return config, release, err
-	}
-	user, noToken := tokenLogin(w.Config)
-	if noToken != nil {
-		return nil, nil, fmt.Errorf("%w, and your kcp login is not a bearer token", err)
-	}
-	fmt.Fprintf(notes, "using your kcp token at %s\n", cluster.Status.URL)
-	if kubeconfig, err = kube.Kubeconfig(cluster.Name, userclient.VirtualServer(cluster), user); err != nil {
-		return nil, nil, err
+	if err != nil {
+		user, noToken := tokenLogin(w.Config)
+		if noToken != nil {
+			return nil, nil, fmt.Errorf("%w, and your kcp login is not a bearer token", err)
+		}
+		if kubeconfig, err = w.loginKubeconfig(ctx, cluster, user); err != nil {
+			return nil, nil, err
+		}
+		fmt.Fprintf(notes, "using your kcp token at %s\n", cluster.Status.URL)
 	}
 	config, err = clientcmd.RESTConfigFromKubeConfig(kubeconfig)
 	return config, release, err
-}
-
-// certificateConfig takes only addresses and certificates from a kubeconfig that others can write,
-// and so never a program to run or a file to read.
-func certificateConfig(kubeconfig []byte) (*rest.Config, error) {
-	config, err := clientcmd.Load(kubeconfig)
-	if err != nil {
-		return nil, err
-	}
-	server, user := config.Clusters[config.CurrentContext], config.AuthInfos[config.CurrentContext]
-	if server == nil || user == nil {
-		return nil, errors.New("the kubeconfig Secret is not as Slipway wrote it")
-	}
-	return &rest.Config{Host: server.Server, TLSClientConfig: rest.TLSClientConfig{
-		ServerName: server.TLSServerName, CAData: server.CertificateAuthorityData, CertData: user.ClientCertificateData, KeyData: user.ClientKeyData,
-	}}, nil
 }
 
 // download copies the answer to a GET.

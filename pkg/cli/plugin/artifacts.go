@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/yaml"
 
 	"slipway.dev/slipway/apis/v1alpha1"
@@ -32,7 +33,7 @@ func (j *job) saveArtifacts(ctx context.Context, lease *userclient.Lease) error 
 		return errors.Join(err, writeErr)
 	})
 
-	config, err := certificateConfig(lease.Kubeconfig)
+	config, err := clientcmd.RESTConfigFromKubeConfig(lease.Kubeconfig)
 	if err != nil {
 		if cluster.Status.ID == "" {
 			return failures // it was never made, so it has no logs

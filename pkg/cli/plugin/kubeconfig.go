@@ -16,7 +16,6 @@ import (
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/cli/internal/command"
 	"slipway.dev/slipway/pkg/internal/kube"
-	"slipway.dev/slipway/pkg/internal/userclient"
 )
 
 type kubeconfigOptions struct {
@@ -106,8 +105,7 @@ func (o kubeconfigOptions) fetch(ctx context.Context, w workspace, name string, 
 		if err != nil {
 			return nil, err
 		}
-		fmt.Fprintf(notes, "This kubeconfig sends your kcp token to %s\n", cluster.Status.URL)
-		return kube.Kubeconfig(name, userclient.VirtualServer(cluster), user)
+		return w.loginKubeconfig(ctx, cluster, user)
 	case o.role != "":
 		credential, content, err := w.NewCredential(ctx, name, v1alpha1.Role(o.role), o.ttl)
 		if err == nil {
@@ -120,6 +118,15 @@ func (o kubeconfigOptions) fetch(ctx context.Context, w workspace, name string, 
 		return nil, fmt.Errorf("%w; --login and --role need no Secret", err)
 	}
 	return content, nil
+}
+
+// loginKubeconfig returns a kubeconfig that sends a kcp login to a provisioned Cluster's status.URL.
+func (w workspace) loginKubeconfig(ctx context.Context, cluster *v1alpha1.Cluster, user *clientcmdapi.AuthInfo) ([]byte, error) {
+	server, err := w.ClusterServer(ctx, cluster)
+	if err != nil {
+		return nil, err
+	}
+	return kube.Kubeconfig(cluster.Name, server, user)
 }
 
 // tokenLogin returns the part of a kcp login that yields a bearer token.

@@ -18,6 +18,7 @@ import (
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
+	"k8s.io/client-go/tools/clientcmd"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/cli/internal/command"
@@ -163,7 +164,7 @@ func (j *job) open(ctx context.Context, lease *userclient.Lease) (err error) {
 		return err
 	}
 	if len(j.images) > 0 {
-		config, err := certificateConfig(lease.Kubeconfig)
+		config, err := clientcmd.RESTConfigFromKubeConfig(lease.Kubeconfig)
 		if err == nil {
 			err = load(ctx, config, j.images, os.Stdin, j.notes)
 		}

@@ -15,6 +15,7 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/frontinfo"
 	"slipway.dev/slipway/pkg/internal/kube"
 )
 
@@ -42,7 +43,11 @@ func providerIdentity(ctx context.Context, client dynamic.Interface, c Config) (
 		return nil, err
 	}
 	account := rbacv1.Subject{Kind: rbacv1.ServiceAccountKind, Namespace: providerNamespace, Name: providerAccount}
-	if err := errors.Join(Grant(ctx, client, role, role, account), grantRecords(ctx, client, account)); err != nil {
+	if err := errors.Join(
+		Grant(ctx, client, role, role, account),
+		grantIn(ctx, client, providerNamespace, "kcp/records-role.yaml", account),
+		grantIn(ctx, client, frontinfo.Namespace, "kcp/publish-role.yaml", account),
+	); err != nil {
 		return nil, err
 	}
 	secrets := kube.Secrets.In(client, providerNamespace)
@@ -98,14 +103,18 @@ func applyAccount(ctx context.Context, client dynamic.Interface) (types.UID, err
 	return account.UID, nil
 }
 
-func grantRecords(ctx context.Context, client dynamic.Interface, account rbacv1.Subject) error {
-	role, err := manifest[rbacv1.Role]("kcp/records-role.yaml")
+// grantIn makes the Role of a manifest in a namespace, and binds it to subjects.
+func grantIn(ctx context.Context, client dynamic.Interface, namespace, file string, subjects ...rbacv1.Subject) error {
+	role, err := manifest[rbacv1.Role](file)
 	if err != nil {
 		return err
 	}
-	return errors.Join(Apply(ctx, kube.Roles.In(client, providerNamespace), role), Apply(ctx, kube.RoleBindings.In(client, providerNamespace), &rbacv1.RoleBinding{
+	if err := Apply(ctx, kube.Roles.In(client, namespace), role); err != nil {
+		return err
+	}
+	return Apply(ctx, kube.RoleBindings.In(client, namespace), &rbacv1.RoleBinding{
 		ObjectMeta: metav1.ObjectMeta{Name: role.Name},
 		RoleRef:    rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: kube.Roles.Name, Name: role.Name},
-		Subjects:   []rbacv1.Subject{account},
-	}))
+		Subjects:   subjects,
+	})
 }

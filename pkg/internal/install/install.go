@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
 
 	tenancyv1alpha1 "github.com/kcp-dev/kcp/sdk/apis/tenancy/v1alpha1"
 	"github.com/kcp-dev/logicalcluster/v3"
@@ -31,6 +32,8 @@ type Config struct {
 	Workspace logicalcluster.Path
 	// AllowBind are groups that may bind the export, besides those of earlier runs.
 	AllowBind []string
+	// Warnings gets a line if an installation outside the default workspace cannot be listed in that one.
+	Warnings io.Writer
 }
 
 // Run installs or upgrades, and returns the provider's kubeconfig.
@@ -55,6 +58,12 @@ func Run(ctx context.Context, c Config) ([]byte, error) {
 		return nil, err
 	}
 	if err := allowBind(ctx, client, c.AllowBind); err != nil {
+		return nil, err
+	}
+	if err := openPublicNamespace(ctx, client); err != nil {
+		return nil, err
+	}
+	if err := register(ctx, client, c); err != nil {
 		return nil, err
 	}
 	if err := awaitOperatorKinds(ctx, client); err != nil {
@@ -111,12 +120,12 @@ func applyRole(ctx context.Context, client dynamic.Interface, file string) (name
 	return role.Name, Apply(ctx, kube.ClusterRoles.On(client), role)
 }
 
-// Grant binds a ClusterRole to a subject.
-func Grant(ctx context.Context, client dynamic.Interface, name, role string, subject rbacv1.Subject) error {
+// Grant binds a ClusterRole to subjects.
+func Grant(ctx context.Context, client dynamic.Interface, name, role string, subjects ...rbacv1.Subject) error {
 	return Apply(ctx, kube.ClusterRoleBindings.On(client), &rbacv1.ClusterRoleBinding{
 		ObjectMeta: metav1.ObjectMeta{Name: name},
 		RoleRef:    rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: kube.ClusterRoles.Name, Name: role},
-		Subjects:   []rbacv1.Subject{subject},
+		Subjects:   subjects,
 	})
 }
 

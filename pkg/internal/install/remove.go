@@ -107,6 +107,7 @@ func (r *remover) retire(ctx context.Context, export *apisv1alpha1.APIExport) er
 		deleteWhere(definitions, func(d *apiextensionsv1.CustomResourceDefinition) bool {
 			return d.Spec.Group == v1alpha1.GroupName && slices.Contains(operatorKinds, d.Spec.Names.Plural)
 		}),
+		unregister(export), closePublicNamespace,
 		deleteNamed(kube.APIExports, export.Name),
 	)
 }

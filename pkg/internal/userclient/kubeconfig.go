@@ -8,6 +8,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"slipway.dev/slipway/apis/v1alpha1"
@@ -46,7 +47,29 @@ func (w *Workspace) OwnKubeconfig(ctx context.Context, cluster *v1alpha1.Cluster
 	if !metav1.IsControlledBy(secret, cluster) {
 		return nil, fmt.Errorf("the Secret %s is not cluster %s's: delete it, or set spec.kubeconfigSecretRef", ref, cluster.Name)
 	}
-	return secret.Data[v1alpha1.KubeconfigKey], nil
+	kubeconfig, err := certificatesOnly(secret.Data[v1alpha1.KubeconfigKey])
+	if err != nil {
+		return nil, fmt.Errorf("the Secret %s is not as Slipway wrote it: %w", ref, err)
+	}
+	return kubeconfig, nil
+}
+
+// certificatesOnly keeps just the address and the certificates of a kubeconfig that others can write. A program or a
+// token file in it could send the user's kcp token anywhere.
+func certificatesOnly(kubeconfig []byte) ([]byte, error) {
+	config, err := clientcmd.Load(kubeconfig)
+	if err != nil {
+		return nil, err
+	}
+	server, user := config.Clusters[config.CurrentContext], config.AuthInfos[config.CurrentContext]
+	if server == nil || user == nil || len(user.ClientKeyData) == 0 {
+		return nil, errors.New("it has no server with a client certificate")
+	}
+	return kube.Kubeconfig(config.CurrentContext,
+		&clientcmdapi.Cluster{
+			Server: server.Server, TLSServerName: server.TLSServerName, CertificateAuthorityData: server.CertificateAuthorityData,
+		},
+		&clientcmdapi.AuthInfo{ClientCertificateData: user.ClientCertificateData, ClientKeyData: user.ClientKeyData})
 }
 
 // NewCredential creates a Credential for a key that is made here, and returns it with its kubeconfig.
@@ -88,11 +111,4 @@ func (w *Workspace) NewCredential(ctx context.Context, cluster string, role v1al
 		&clientcmdapi.Cluster{Server: status.Endpoint, TLSServerName: status.TLSServerName, CertificateAuthorityData: []byte(status.CertificateAuthority)},
 		&clientcmdapi.AuthInfo{ClientCertificateData: []byte(status.Certificate), ClientKeyData: []byte(request.Key)})
 	return signed, kubeconfig, err
-}
-
-// VirtualServer returns the entry, in a kubeconfig, for a provisioned Cluster's status.URL.
-func VirtualServer(cluster *v1alpha1.Cluster) *clientcmdapi.Cluster {
-	return &clientcmdapi.Cluster{
-		Server: cluster.Status.URL, TLSServerName: v1alpha1.URLServerName, CertificateAuthorityData: []byte(cluster.Status.URLCertificateAuthority),
-	}
 }

@@ -36,12 +36,14 @@ type lease struct {
 	labelled, joined bool
 	// lapsed is true if the host may have passed something over, as it did not act.
 	lapsed bool
+	front  *frontPublisher
 }
 
 // keepLease calls joined once the host is registered.
 func (r *Registry) keepLease(ctx context.Context, joined func()) error {
 	l, tick := &lease{Registry: r, rivals: map[string]string{}}, time.NewTicker(renewInterval)
 	defer tick.Stop()
+	l.front = &frontPublisher{home: r.config.KCP.HomeClient(), front: r.config.Front}
 	for failing := false; ; {
 		err := l.round(ctx)
 		switch {
@@ -86,6 +88,7 @@ func (l *lease) round(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	l.front.keep(ctx, host)
 	// Others may have taken its clusters, and its watches may not have said so yet.
 	if last := l.renewed.Load(); l.shared && (last == nil || time.Since(*last) >= leaseDuration-renewInterval || host.Status.Phase != v1alpha1.HostReady) {
 		l.lapsed = true

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 
 	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/frontinfo"
 	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/bell"
@@ -29,6 +30,8 @@ type Config struct {
 	KCP  *kcpwatch.Watcher
 	Dir  state.Dir
 	Self *state.Host
+	// Front is published for users to verify.
+	Front frontinfo.Front
 	// Labels are set on the Host object, beside those that it has.
 	Labels     map[string]string
 	Capacity   v1alpha1.HostCapacity
