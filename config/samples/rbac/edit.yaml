@@ -1,6 +1,6 @@
 # Changes what is in the namespaces of this workspace's clusters, but for kube-* and slipway-system.
-# It holds no right that leads to admin. With an ExternalSecret, it reads what spec.secrets lets a
-# cluster read.
+# It holds no right that leads to admin. It writes ExternalSecrets only together with the verb read on
+# vaults, which secrets-read.yaml gives.
 # Apply it in the workspace, and then bind it:
 #
 #   kubectl create clusterrolebinding dev-edit --clusterrole slipway-edit --user NAME

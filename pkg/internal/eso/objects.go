@@ -2,6 +2,7 @@ package eso
 
 import (
 	"fmt"
+	"slices"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -122,8 +123,14 @@ func access() []kube.Object {
 	return append(controller,
 		// A viewer may read neither stores nor Fake generators, which can hold secret values.
 		addTo("view", rule(group, read, "externalsecrets", "pushsecrets"), rule(generatorsGroup, read, "passwords", "uuids")),
+		// An ExternalSecret reads the Vault, so an editor, and any service account with that role, may only delete one.
 		// A store can borrow the controller's own identity, and a PushSecret's selector reads Secrets of
 		// all namespaces. So an editor may write neither.
-		addTo("edit", rule(group, write, "externalsecrets"), rule(generatorsGroup, write, "passwords", "uuids")),
+		addTo("edit",
+			rule(group, []string{"delete", "deletecollection"}, "externalsecrets"),
+			rule(generatorsGroup, write, "passwords", "uuids")),
+		kube.ClusterRoles.Object("", v1alpha1.ExternalSecretsWriter, &rbacv1.ClusterRole{
+			Rules: []rbacv1.PolicyRule{rule(group, slices.Concat(read, write), "externalsecrets")},
+		}),
 	)
 }

@@ -46,7 +46,7 @@ const (
 
 var verbs = map[Resource][]string{
 	Clusters: {string(v1alpha1.RoleAdmin), string(v1alpha1.RoleEdit), string(v1alpha1.RoleView)},
-	Vaults:   {v1alpha1.VerbRead, v1alpha1.VerbWrite},
+	Vaults:   {v1alpha1.VerbRead, v1alpha1.VerbWrite, v1alpha1.VerbDestroy, v1alpha1.VerbAudit},
 }
 
 // Verdict is what kcp says of a token.
@@ -55,6 +55,8 @@ type Verdict struct {
 	User user.Info
 	// Verbs are those of the resource that the user has, the highest first.
 	Verbs []string
+	// EditsWithVault is true if the user's role on a Cluster is edit, and they may also read the workspace's Vault.
+	EditsWithVault bool
 	// Expires is when kcp has to be asked again.
 	Expires time.Time
 }

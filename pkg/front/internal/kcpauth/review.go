@@ -73,15 +73,12 @@ func (k *KCP) review(ctx context.Context, token string, target Target) (Verdict,
 	}
 
 	asked := verbs[target.Resource]
-	reviews := make([]authorizationv1.SelfSubjectAccessReview, len(asked))
+	allowed := make([]bool, len(asked))
 	var group errgroup.Group
 	for i, verb := range asked {
-		reviews[i].TypeMeta = metav1.TypeMeta{APIVersion: "authorization.k8s.io/v1", Kind: "SelfSubjectAccessReview"}
-		reviews[i].Spec.ResourceAttributes = &authorizationv1.ResourceAttributes{
-			Verb: verb, Group: v1alpha1.GroupName, Resource: string(target.Resource), Name: target.Name,
-		}
-		group.Go(func() error {
-			return k.post(ctx, token, target, "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", &reviews[i])
+		group.Go(func() (err error) {
+			allowed[i], err = k.allows(ctx, token, target, verb)
+			return err
 		})
 	}
 	if err := group.Wait(); err != nil {
@@ -89,11 +86,31 @@ func (k *KCP) review(ctx context.Context, token string, target Target) (Verdict,
 	}
 	verdict := Verdict{User: &user.DefaultInfo{Name: who.Username, Groups: who.Groups}}
 	for i, verb := range asked {
-		if reviews[i].Status.Allowed {
+		if allowed[i] {
 			verdict.Verbs = append(verdict.Verbs, verb)
 		}
 	}
+	if verdict.Role() != v1alpha1.RoleEdit {
+		return verdict, nil
+	}
+	reads, err := k.allows(ctx, token, Target{target.LogicalCluster, Vaults, v1alpha1.VaultName}, v1alpha1.VerbRead)
+	if err != nil {
+		return Verdict{}, err
+	}
+	verdict.EditsWithVault = reads
 	return verdict, nil
+}
+
+// allows reports whether kcp gives a token's holder a verb on the target.
+func (k *KCP) allows(ctx context.Context, token string, target Target, verb string) (bool, error) {
+	review := authorizationv1.SelfSubjectAccessReview{
+		TypeMeta: metav1.TypeMeta{APIVersion: "authorization.k8s.io/v1", Kind: "SelfSubjectAccessReview"},
+		Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &authorizationv1.ResourceAttributes{
+			Verb: verb, Group: v1alpha1.GroupName, Resource: string(target.Resource), Name: target.Name,
+		}},
+	}
+	err := k.post(ctx, token, target, "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", &review)
+	return review.Status.Allowed, err
 }
 
 // post follows no redirect, which would take the token elsewhere.

@@ -20,6 +20,7 @@ import (
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
 
+	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/front/internal/kcpauth"
 	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/relay"
@@ -98,10 +99,19 @@ func forbidden(r *http.Request, who user.Info) *apierrors.StatusError {
 
 func (l *login) caller(from netip.Addr) keeperlink.Caller {
 	who := keeperlink.Caller{User: kcpPrefix + l.verdict.User.GetName(), Groups: []string{l.verdict.Role().Group()}, Address: from}
+	if l.verdict.EditsWithVault {
+		who.Groups = append(who.Groups, v1alpha1.VaultEditors)
+	}
 	for _, group := range l.verdict.User.GetGroups() {
 		who.Groups = append(who.Groups, kcpPrefix+group)
 	}
 	return who
+}
+
+// stillHolds reports whether a later verdict gives the caller all the groups that the request came in with.
+func (l *login) stillHolds(now kcpauth.Verdict) bool {
+	return now.Role() == l.verdict.Role() && (now.EditsWithVault || !l.verdict.EditsWithVault) &&
+		sets.New(now.User.GetGroups()...).HasAll(l.verdict.User.GetGroups()...)
 }
 
 // whileItHolds returns a context that ends when kcp's verdict changes, or kcp can no longer give one.
@@ -112,7 +122,7 @@ func (l *login) whileItHolds(ctx context.Context) (_ context.Context, stop func(
 		defer cancel()
 		for {
 			now, err := l.reviewer.Review(ctx, l.token, l.target)
-			if err != nil || now.Role() != l.verdict.Role() || !sets.New(now.User.GetGroups()...).HasAll(l.verdict.User.GetGroups()...) {
+			if err != nil || !l.stillHolds(now) {
 				return
 			}
 			select {

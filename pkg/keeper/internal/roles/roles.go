@@ -38,13 +38,14 @@ func editable(namespace string) bool {
 // binding is what a RoleBinding and a ClusterRoleBinding have in common.
 type binding = rbacv1.RoleBinding
 
-func bind(name v1alpha1.Role, clusterRole string, holders ...v1alpha1.Role) *binding {
+// bind returns a binding of a ClusterRole to groups, which is named after the first of them.
+func bind(clusterRole string, groups ...string) *binding {
 	b := &binding{
-		ObjectMeta: metav1.ObjectMeta{Name: name.Group(), Labels: map[string]string{kube.ManagedBy: kube.FieldManager}},
+		ObjectMeta: metav1.ObjectMeta{Name: groups[0], Labels: map[string]string{kube.ManagedBy: kube.FieldManager}},
 		RoleRef:    rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: kube.ClusterRoles.Name, Name: clusterRole},
 	}
-	for _, role := range holders {
-		b.Subjects = append(b.Subjects, rbacv1.Subject{APIGroup: rbacv1.GroupName, Kind: rbacv1.GroupKind, Name: role.Group()})
+	for _, group := range groups {
+		b.Subjects = append(b.Subjects, rbacv1.Subject{APIGroup: rbacv1.GroupName, Kind: rbacv1.GroupKind, Name: group})
 	}
 	return b
 }
@@ -52,9 +53,11 @@ func bind(name v1alpha1.Role, clusterRole string, holders ...v1alpha1.Role) *bin
 var (
 	clusterBindings = kube.Kind[binding](kube.ClusterRoleBindings)
 
-	admins  = bind(v1alpha1.RoleAdmin, "cluster-admin", v1alpha1.RoleAdmin)
-	viewers = bind(v1alpha1.RoleView, "view", v1alpha1.RoleView, v1alpha1.RoleEdit)
-	editors = bind(v1alpha1.RoleEdit, "edit", v1alpha1.RoleEdit)
+	admins  = bind("cluster-admin", v1alpha1.RoleAdmin.Group())
+	viewers = bind("view", v1alpha1.RoleView.Group(), v1alpha1.RoleEdit.Group())
+	editors = bind("edit", v1alpha1.RoleEdit.Group())
+	// vaultEditors is not cluster-wide, because an ExternalSecret in kube-system could write a bootstrap token.
+	vaultEditors = bind(v1alpha1.ExternalSecretsWriter, v1alpha1.VaultEditors)
 )
 
 // Keep makes the bindings, and puts back what is changed of them, until ctx ends. The channel is
@@ -107,7 +110,11 @@ func reconcile(ctx context.Context, client dynamic.Interface, namespace string) 
 	if !editable(namespace) {
 		return nil
 	}
-	err := ensure(ctx, kube.RoleBindings.In(client, namespace), editors)
+	bindings := kube.RoleBindings.In(client, namespace)
+	err := ensure(ctx, bindings, editors)
+	if err == nil {
+		err = ensure(ctx, bindings, vaultEditors)
+	}
 	if kube.IsObjectNotFound(err, namespace) || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
 		return nil
 	}
