@@ -1,6 +1,7 @@
 // Package vault is what Slipway keeps in an OpenBao or Vault server, and the way there.
 //
 //	slipway/<logical cluster>                      a workspace's KV version 2 engine
+//	slipway/_deleted                               copies of deleted versions, for backups
 //	slipway-workspace-<logical cluster>-read       the policies of its users, for whom the front
 //	slipway-workspace-<logical cluster>-write      makes tokens
 //	auth/slipway/<cluster id>                      a cluster's JWT login
@@ -28,6 +29,7 @@ import (
 
 	"slipway.dev/slipway/pkg/internal/followed"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/internal/textfile"
 )
 
 // requestTimeout bounds the wait for a server that hangs.
@@ -147,11 +149,11 @@ func (c *Client) login(ctx context.Context, fresh bool) (string, error) {
 
 // ReadSecretFile returns the token or key that a file holds, however an editor has saved it.
 func ReadSecretFile(path string) (string, error) {
-	content, err := os.ReadFile(path)
+	text, err := textfile.Read(path)
 	if err != nil {
 		return "", err
 	}
-	text := strings.TrimSpace(strings.TrimPrefix(string(content), "\ufeff"))
+	text = textfile.Trim(text)
 	if text == "" || strings.ContainsFunc(text, func(r rune) bool { return r <= ' ' || r > '~' }) {
 		return "", fmt.Errorf("%s has to hold one word of ASCII, and nothing else", path)
 	}
