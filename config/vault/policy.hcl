@@ -1,7 +1,8 @@
 # All that Slipway does on a vault server. Whoever may write a policy and a login can give themselves
 # any right, so give Slipway a server that holds nothing else.
 
-# A KV engine for each workspace. Slipway reads its settings, to learn that it serves.
+# A KV engine for each workspace, and one for copies of deleted versions. Slipway reads an engine's
+# settings, to learn that it serves.
 path "sys/mounts/slipway/*" {
   capabilities = ["create", "update", "delete"]
 }

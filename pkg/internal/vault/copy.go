@@ -3,10 +3,10 @@ package vault
 import (
 	"context"
 	"encoding/json"
-	"fmt"
 	"maps"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -22,6 +22,8 @@ type Secret struct {
 	Current  int      `json:"current"`
 	// Versions lacks those that have been deleted.
 	Versions map[int]json.RawMessage `json:"versions"`
+	// Deleted holds those that have been deleted, and can be undeleted.
+	Deleted map[int]json.RawMessage `json:"deleted,omitempty"`
 }
 
 type settings struct {
@@ -33,8 +35,11 @@ type settings struct {
 
 type metadata struct {
 	settings
-	Current  int              `json:"current_version"`
-	Versions map[int]struct{} `json:"versions"`
+	Current  int `json:"current_version"`
+	Versions map[int]struct {
+		Created   time.Time `json:"created_time"`
+		Destroyed bool      `json:"destroyed"`
+	} `json:"versions"`
 }
 
 // Engine copies secrets out of a workspace's engine and into it, with the rights of its users.
@@ -59,6 +64,11 @@ func (e *Engine) client(ctx context.Context, write bool) (_ *api.Client, err err
 	return e.server.With(e.tokens[write]), err
 }
 
+// path returns where the server has a secret in a section of the engine, such as data.
+func (e *Engine) path(section, secret string) string {
+	return e.workspace.Mount() + "/" + section + "/" + secret
+}
+
 // read decodes an answer's data, unless there is no such path.
 func (e *Engine) read(ctx context.Context, path string, query map[string][]string, into any) (found bool, err error) {
 	client, err := e.client(ctx, false)
@@ -67,7 +77,7 @@ func (e *Engine) read(ctx context.Context, path string, query map[string][]strin
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	resp, err := client.Logical().ReadRawWithDataWithContext(ctx, e.workspace.Mount()+"/"+path, query)
+	resp, err := client.Logical().ReadRawWithDataWithContext(ctx, path, query)
 	if resp != nil {
 		defer resp.Body.Close()
 	}
@@ -84,9 +94,28 @@ func (e *Engine) read(ctx context.Context, path string, query map[string][]strin
 func (e *Engine) write(ctx context.Context, path string, body any) error {
 	client, err := e.client(ctx, true)
 	if err == nil {
-		_, err = Write(ctx, client, e.workspace.Mount()+"/"+path, body)
+		_, err = Write(ctx, client, path, body)
 	}
 	return Brief(err)
+}
+
+func (e *Engine) list(ctx context.Context, folder string) ([]string, error) {
+	var list struct {
+		Keys []string `json:"keys"`
+	}
+	_, err := e.read(ctx, folder, map[string][]string{"list": {"true"}}, &list)
+	return list.Keys, err
+}
+
+type values struct {
+	Data json.RawMessage `json:"data"`
+}
+
+// readVersion returns nil for a version that has been deleted or destroyed.
+func (e *Engine) readVersion(ctx context.Context, path string, version int) (json.RawMessage, error) {
+	var stored values
+	_, err := e.read(ctx, e.path("data", path), map[string][]string{"version": {strconv.Itoa(version)}}, &stored)
+	return stored.Data, err
 }
 
 // Export calls each with every secret.
@@ -95,13 +124,11 @@ func (e *Engine) Export(ctx context.Context, each func(path string, secret Secre
 }
 
 func (e *Engine) export(ctx context.Context, folder string, each func(string, Secret) error) error {
-	var list struct {
-		Keys []string `json:"keys"`
-	}
-	if _, err := e.read(ctx, "metadata/"+folder, map[string][]string{"list": {"true"}}, &list); err != nil {
+	names, err := e.list(ctx, e.path("metadata", folder))
+	if err != nil {
 		return err
 	}
-	for _, name := range list.Keys {
+	for _, name := range names {
 		step := e.exportSecret
 		if strings.HasSuffix(name, "/") {
 			step = e.export
@@ -115,62 +142,81 @@ func (e *Engine) export(ctx context.Context, folder string, each func(string, Se
 
 func (e *Engine) exportSecret(ctx context.Context, path string, each func(string, Secret) error) error {
 	var about metadata
-	if found, err := e.read(ctx, "metadata/"+path, nil, &about); !found || err != nil {
+	found, err := e.read(ctx, e.path("metadata", path), nil, &about)
+	if !found || err != nil {
 		return err
 	}
 	secret := Secret{Settings: about.settings, Current: about.Current, Versions: map[int]json.RawMessage{}}
 	for version := range about.Versions {
-		var stored values
-		if found, err := e.read(ctx, "data/"+path, map[string][]string{"version": {fmt.Sprint(version)}}, &stored); err != nil {
+		data, err := e.readVersion(ctx, path, version)
+		if err != nil {
 			return err
-		} else if found {
-			secret.Versions[version] = stored.Data
 		}
+		if data != nil {
+			secret.Versions[version] = data
+		}
+	}
+	if len(secret.Versions) < len(about.Versions) {
+		if secret.Deleted, err = e.readCopies(ctx, path, about); err != nil {
+			return err
+		}
+		// A version that has been undeleted still has its copy.
+		maps.DeleteFunc(secret.Deleted, func(version int, _ json.RawMessage) bool { return secret.Versions[version] != nil })
 	}
 	return each(path, secret)
 }
 
-type values struct {
-	Data json.RawMessage `json:"data"`
+type versionList struct {
+	Versions []int `json:"versions"`
 }
 
 // Import writes a secret with the numbers that its versions had, unless the path has one of its own. It
 // can be killed and run again.
 func (e *Engine) Import(ctx context.Context, path string, secret Secret) (written bool, err error) {
 	var about metadata
-	if found, err := e.read(ctx, "metadata/"+path, nil, &about); err != nil || (found && about.Custom[unfinished] == "") {
+	found, err := e.read(ctx, e.path("metadata", path), nil, &about)
+	if err != nil || (found && about.Custom[unfinished] == "") {
 		return false, err
 	}
+	kept := map[int]json.RawMessage{}
+	maps.Copy(kept, secret.Versions)
+	maps.Copy(kept, secret.Deleted)
 	// With room for every version that it has, whatever its own limit is by now.
-	oldest := slices.Min(append(slices.Collect(maps.Keys(secret.Versions)), secret.Current))
+	oldest := slices.Min(append(slices.Collect(maps.Keys(kept)), secret.Current))
 	room := settings{MaxVersions: secret.Current - oldest + 1, Custom: map[string]string{unfinished: "true"}}
-	if err := e.write(ctx, "metadata/"+path, room); err != nil {
+	if err := e.write(ctx, e.path("metadata", path), room); err != nil {
 		return false, err
 	}
-	var gone struct {
-		Versions []int `json:"versions"`
-	}
+	var gone []int
 	for version := 1; version <= secret.Current; version++ {
-		data, kept := secret.Versions[version]
-		if !kept {
+		data := kept[version]
+		if data == nil {
 			data = json.RawMessage("{}")
 			if version >= oldest {
-				gone.Versions = append(gone.Versions, version)
+				gone = append(gone, version)
 			}
 		}
 		if version > about.Current {
-			if err := e.write(ctx, "data/"+path, values{data}); err != nil {
+			if err := e.write(ctx, e.path("data", path), values{data}); err != nil {
 				return false, err
 			}
 		}
 	}
-	if len(gone.Versions) > 0 {
-		if err := e.write(ctx, "destroy/"+path, gone); err != nil {
+	if len(gone) > 0 {
+		if err := e.write(ctx, e.path("destroy", path), versionList{gone}); err != nil {
+			return false, err
+		}
+	}
+	if deleted := slices.Collect(maps.Keys(secret.Deleted)); len(deleted) > 0 {
+		if err := e.copyBeforeDelete(ctx, path, deleted); err != nil {
+			return false, err
+		}
+		if err := e.write(ctx, e.path("delete", path), versionList{deleted}); err != nil {
 			return false, err
 		}
 	}
 	if secret.Settings.Custom == nil {
 		secret.Settings.Custom = map[string]string{}
 	}
-	return true, e.write(ctx, "metadata/"+path, secret.Settings)
+	return true, e.write(ctx, e.path("metadata", path), secret.Settings)
 }

@@ -14,7 +14,8 @@ func Status(err error) int {
 	if refusal, ok := errors.AsType[*api.ResponseError](err); ok {
 		return refusal.StatusCode
 	}
-	return 0
+	brief, _ := errors.AsType[briefError](err)
+	return brief.status
 }
 
 // Brief puts a server's refusal, which the library words on many lines, on one.
@@ -25,8 +26,16 @@ func Brief(err error) error {
 	}
 	_, path, _ := strings.Cut(refusal.URL, "/v1/")
 	reasons := strings.Join(strings.Fields(strings.Join(refusal.Errors, "; ")), " ")
-	return fmt.Errorf("the vault server answers %s %s with %d: %s", refusal.HTTPMethod, path, refusal.StatusCode, reasons)
+	text := fmt.Sprintf("the vault server answers %s %s with %d: %s", refusal.HTTPMethod, path, refusal.StatusCode, reasons)
+	return briefError{text, refusal.StatusCode}
 }
+
+type briefError struct {
+	text   string
+	status int
+}
+
+func (e briefError) Error() string { return e.text }
 
 // UnlessMounted takes an engine or a login that is there already for a success.
 func UnlessMounted(err error) error {

@@ -28,7 +28,7 @@ var ErrUnavailable = errors.New("the vault server does not answer: try again")
 // request, such as data/app. The result cannot lead out of the engine, or to its settings.
 func (w Workspace) KVPath(rest string) (string, error) {
 	section, _, _ := strings.Cut(rest, "/")
-	if toRead[section] == nil && toWrite[section] == nil {
+	if toRead[section] == nil && toWrite[section] == nil && toDestroy[section] == nil {
 		return "", fmt.Errorf("%q is not served: this is a KV version 2 engine, whose secrets are under data/ and metadata/", section)
 	}
 	if err := checkPath(rest); err != nil {

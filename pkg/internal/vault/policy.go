@@ -25,9 +25,11 @@ type rights map[string][]string
 var (
 	toRead  = rights{"data": {"read"}, "subkeys": {"read"}, "metadata": {"read", "list"}, "detailed-metadata": {"list"}}
 	toWrite = rights{
-		"data": {"create", "update", "patch", "delete"}, "metadata": {"create", "update", "patch", "delete"},
-		"delete": {"update"}, "undelete": {"update"}, "destroy": {"update"},
+		"data": {"create", "update", "patch", "delete"}, "metadata": {"create", "update", "patch"},
+		"delete": {"update"}, "undelete": {"update"},
 	}
+	// toDestroy is never a cluster's.
+	toDestroy = rights{"metadata": {"delete"}, "destroy": {"update"}}
 )
 
 // A path in a policy has no escapes: + and * are wildcards there, and {{ starts a template.

@@ -30,9 +30,24 @@ func (w Workspace) policyName(write bool) string {
 	return "slipway-workspace-" + string(w) + "-read"
 }
 
+// policy returns the one under which the front reads, or changes, the workspace's secrets.
+func (w Workspace) policy(write bool) policy {
+	granted, onCopies := []rights{toRead}, []string{"read", "list"}
+	if write {
+		granted, onCopies = []rights{toWrite, toDestroy}, []string{"create", "update", "delete"}
+	}
+	p := kvPolicy(w.Mount(), []string{"*"}, granted...)
+	p.Path[w.copiesFolder()+"*"] = rule{onCopies}
+	return p
+}
+
 // Prepare makes what all workspaces share.
 func (c *Client) Prepare(ctx context.Context) error {
 	return c.asSlipway(ctx, func(client *api.Client) error {
+		copies := &api.MountInput{Type: "kv", Description: "Slipway's copies of deleted versions, for backups"}
+		if err := UnlessMounted(client.Sys().MountWithContext(ctx, copiesMount, copies)); err != nil {
+			return err
+		}
 		_, err := Write(ctx, client, "auth/token/roles/"+usersRole, struct {
 			Policies        string `json:"allowed_policies_glob"`
 			NoDefaultPolicy bool   `json:"token_no_default_policy"`
@@ -51,8 +66,8 @@ func (c *Client) EnsureWorkspace(ctx context.Context, w Workspace) error {
 		if err := UnlessMounted(client.Sys().MountWithContext(ctx, w.Mount(), engine)); err != nil {
 			return err
 		}
-		for write, granted := range map[bool]rights{false: toRead, true: toWrite} {
-			if err := kvPolicy(w.Mount(), []string{"*"}, granted).put(ctx, client, w.policyName(write)); err != nil {
+		for _, write := range []bool{false, true} {
+			if err := w.policy(write).put(ctx, client, w.policyName(write)); err != nil {
 				return err
 			}
 		}
@@ -90,6 +105,9 @@ func (c *Client) Destroy(ctx context.Context, dir state.Dir, record *state.Works
 }
 
 func (c *Client) removeWorkspace(ctx context.Context, w Workspace) error {
+	if err := c.Engine(w).dropAllCopies(ctx); err != nil {
+		return err
+	}
 	return c.asSlipway(ctx, func(client *api.Client) error {
 		for _, write := range []bool{false, true} {
 			if err := client.Sys().DeletePolicyWithContext(ctx, w.policyName(write)); err != nil {
