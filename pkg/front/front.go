@@ -103,7 +103,8 @@ func Run(ctx context.Context, config Config) error {
 	f.meter = newMeter(f.certificate)
 	handler := virtual.New(virtual.Config{
 		Reviewer: kcpauth.NewCache(f), Resolve: dir.ResolveAnywhere, Dial: keepers.dialVouched,
-		Workspace: dir.Workspace, Vault: vault.Follow(dir).Get, TrustedProxies: config.TrustedProxies,
+		Dir: dir, Vault: vault.Follow(dir).Get, TrustedProxies: config.TrustedProxies,
+		OtherHostsAudit: auditFetcher{dir, self, keepers.peers}.fetch,
 	})
 	accepting, stop := context.WithCancel(ctx)
 	defer stop()

@@ -166,6 +166,10 @@ func (f *finder) serve(ctx context.Context, raw net.Conn, known func()) {
 	switch request.Op {
 	case peer.OpFetch:
 		err = peer.SendFolder(conn, f.keepers.Dir.Cluster(request.ID), request.Epoch)
+	case peer.OpVaultAudit:
+		if err := sendAuditPart(ctx, conn, f.keepers.Dir); err != nil {
+			slog.Warn("send another host a part of a Vault's audit log", "error", err)
+		}
 	case keeperlink.OpDirect, keeperlink.OpNode, keeperlink.OpVouched:
 		err = f.connect(ctx, conn, request)
 	default:

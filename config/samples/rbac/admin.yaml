@@ -1,5 +1,5 @@
-# Creates, changes and deletes this workspace's clusters, is cluster-admin in them, and reads and
-# writes the workspace's secrets. It is all that a CI job needs.
+# Creates, changes and deletes this workspace's clusters, is cluster-admin in them, and has every
+# right on the workspace's secrets. It is all that a CI job needs.
 # Apply it in the workspace, and then bind it:
 #
 #   kubectl create clusterrolebinding dev-admin --clusterrole slipway-admin --user NAME
@@ -22,8 +22,11 @@ rules:
     resources: [clusters, credentials, nodepools, jointokens, snapshots]
     verbs: [get, list, watch, create, update, patch, delete]
   - apiGroups: [slipway.dev]
+    resources: [deletedclusters]
+    verbs: [get, list, watch, patch, delete]
+  - apiGroups: [slipway.dev]
     resources: [nodeclaims]
     verbs: [get, list, watch, delete]
   - apiGroups: [slipway.dev]
     resources: [vaults]
-    verbs: [get, list, watch, read, write]
+    verbs: [get, list, watch, read, write, destroy, audit]

@@ -1,4 +1,4 @@
-# Writes and deletes the secrets in this workspace's Vault, and reads none.
+# Writes, deletes and undeletes the secrets in this workspace's Vault. It may neither read nor destroy.
 # Apply it in the workspace, and then bind it:
 #
 #   kubectl create clusterrolebinding dev-secrets-write --clusterrole slipway-secrets-write --user NAME

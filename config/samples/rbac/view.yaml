@@ -17,3 +17,6 @@ rules:
   - apiGroups: [slipway.dev]
     resources: [clusters]
     verbs: [view]
+  - apiGroups: [slipway.dev]
+    resources: [deletedclusters]
+    verbs: [get, list, watch]

@@ -23,9 +23,12 @@ import (
 // ServerName is no cluster's, as no id has a hyphen.
 const ServerName = "other-host." + state.DefaultDomain
 
-// OpFetch asks for the folder of a cluster that is Moving, as a tar archive. The other operations are
-// keeperlink's OpDirect, OpNode and OpVouched, and ask for a connection to the keeper.
+// OpFetch asks for the folder of a cluster that is Moving, as a tar archive. With
+// keeperlink's OpDirect, OpNode and OpVouched, a host asks for a connection to the keeper.
 const OpFetch keeperlink.Op = "fetch"
+
+// OpVaultAudit asks for the host's part of a Vault's audit log. It names no cluster.
+const OpVaultAudit keeperlink.Op = "vault-audit"
 
 const (
 	// dialTimeout is short, as a host that is frozen accepts a connection and says nothing.
@@ -102,7 +105,7 @@ func (i *Identity) Accept(raw net.Conn) (_ net.Conn, request Request, err error)
 	if err = conn.SetDeadline(time.Now().Add(dialTimeout)); err == nil {
 		err = readLine(conn, &request)
 	}
-	if err == nil {
+	if err == nil && request.Op != OpVaultAudit {
 		_, err = state.ParseID(string(request.ID))
 	}
 	return conn, request, errors.Join(err, conn.SetDeadline(time.Time{}))

@@ -3,6 +3,7 @@ package state
 import (
 	"errors"
 	"maps"
+	"slices"
 )
 
 const routeNames, routeHosts = "routes/names", "routes/hosts"
@@ -12,6 +13,8 @@ type Routes struct {
 	// Names lead from a Name to an ID, Hosts from an ID to a host's name, and Ports from a node port to an ID.
 	Names, Hosts, Ports map[string]string
 	Peers               Peers
+	// Lost holds the sorted names of the hosts that are left out of Peers.
+	Lost []string
 }
 
 // Peers holds the other hosts' addresses, by their names. One that is lost is left out.
@@ -20,7 +23,10 @@ type Peers map[string]string
 // PeersFile returns the path of the Peers.
 func (d Dir) PeersFile() string { return d.Path("routes", "peers.json") }
 
-// Routes reads them all, but for the Peers.
+// LostHostsFile returns the path of Routes.Lost.
+func (d Dir) LostHostsFile() string { return d.Path("routes", "lost.json") }
+
+// Routes reads them all, but for Peers and Lost.
 func (d Dir) Routes() (*Routes, error) {
 	names, namesErr := links(d.Path(routeNames)).all()
 	hosts, hostsErr := links(d.Path(routeHosts)).all()
@@ -32,6 +38,9 @@ func (d Dir) Routes() (*Routes, error) {
 func (d Dir) ChangeRoutes(has, wanted *Routes) (err error) {
 	if has.Peers == nil || !maps.Equal(has.Peers, wanted.Peers) {
 		err = Write(d.PeersFile(), &wanted.Peers)
+	}
+	if has.Peers == nil || !slices.Equal(has.Lost, wanted.Lost) {
+		err = errors.Join(err, Write(d.LostHostsFile(), &wanted.Lost))
 	}
 	return errors.Join(err,
 		links(d.Path(routeHosts)).change(has.Hosts, wanted.Hosts),

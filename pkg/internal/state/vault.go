@@ -104,7 +104,11 @@ func (d Dir) RemoveWorkspace(logicalCluster string) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(os.RemoveAll(d.VaultRestore(logicalCluster)), os.RemoveAll(path))
+	err = errors.Join(os.RemoveAll(d.VaultRestore(logicalCluster)), os.RemoveAll(d.VaultAudit(logicalCluster)))
+	if err != nil {
+		return err
+	}
+	return os.RemoveAll(path)
 }
 
 // VaultRestore returns the path of a workspace's secrets from a backup. Its vault does not serve while that exists.

@@ -12,101 +12,157 @@ import (
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/front/internal/kcpauth"
 	"slipway.dev/slipway/pkg/internal/relay"
+	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/internal/throttle"
 	"slipway.dev/slipway/pkg/internal/vault"
+	"slipway.dev/slipway/pkg/internal/vaultaudit"
 )
 
 // mountQuery is what the kv commands ask first, to learn which engine a path is in.
 const mountQuery = "/v1/sys/internal/ui/mounts/"
 
-// serveVault shows a workspace's engine as the only one of a server. The token that it uses for the
-// caller has rights in that engine alone, so no mistake about a path can reach another.
-func (h *Handler) serveVault(w http.ResponseWriter, r *http.Request, logicalCluster, rest string) {
-	verb := v1alpha1.VerbWrite
-	if slices.Contains([]string{http.MethodGet, http.MethodHead, "LIST", "SCAN"}, r.Method) {
-		verb = v1alpha1.VerbRead
-	}
-	path, isQuery := strings.CutPrefix(rest, mountQuery)
-	if isQuery {
-		verb = ""
-	} else {
-		path = strings.TrimPrefix(rest, "/v1/")
-	}
-	if !h.admitToVault(w, r, logicalCluster, verb) {
-		return
-	}
-	mount, path, _ := strings.Cut(path, "/")
-	if mount != v1alpha1.VaultMount {
-		vault.Refuse(w, http.StatusBadRequest, fmt.Sprintf("this address serves only the kv commands, on paths that start with %s/", v1alpha1.VaultMount))
-		return
-	}
-	if isQuery {
-		answerMountQuery(w)
-		return
-	}
-	workspace := vault.Workspace(logicalCluster)
-	path, err := workspace.KVPath(path)
-	if err != nil {
-		vault.Refuse(w, http.StatusBadRequest, err.Error())
-		return
-	}
-
-	server, err := h.config.Vault()
-	var token string
-	if err == nil {
-		token, err = server.UserToken(r.Context(), workspace, verb == v1alpha1.VerbWrite)
-	}
-	if err != nil {
-		if !errors.Is(err, vault.ErrNoServer) {
-			outageLog.Do(func() { slog.Warn("get a token from the vault server", "workspace", logicalCluster, "error", err) })
-		}
-		vault.Refuse(w, http.StatusServiceUnavailable, "the vault server cannot be used now: kubectl get vault -o wide says why")
-		return
-	}
-	_ = server.Forward(w, r, path, token) // it has told the client
+// vaultCall is one request to a Vault's URL.
+type vaultCall struct {
+	handler   *Handler
+	w         http.ResponseWriter
+	r         *http.Request
+	workspace vault.Workspace
+	verdict   kcpauth.Verdict
 }
 
-// admitToVault answers a request that may not go on. With no verb, either is enough.
-func (h *Handler) admitToVault(w http.ResponseWriter, r *http.Request, logicalCluster, verb string) bool {
-	var (
-		verdict kcpauth.Verdict
-		err     error
-	)
-	target := kcpauth.Target{LogicalCluster: logicalCluster, Resource: kcpauth.Vaults, Name: v1alpha1.VaultName}
-	if token := vaultToken(r); token != "" {
-		verdict, err = h.config.Reviewer.Review(r.Context(), token, target)
+// serveVault shows a workspace's engine as the only one of a server.
+func (h *Handler) serveVault(w http.ResponseWriter, r *http.Request, logicalCluster, rest string) {
+	c := &vaultCall{handler: h, w: w, r: r, workspace: vault.Workspace(logicalCluster)}
+	if !c.logIn() {
+		return
 	}
-	var refusal string
+	path, isQuery := strings.CutPrefix(rest, mountQuery)
+	if !isQuery {
+		path = strings.TrimPrefix(rest, "/v1/")
+	}
+	mount, path, _ := strings.Cut(path, "/")
 	switch {
-	case err != nil:
-		logOutage(r, target, err)
-		vault.Refuse(w, http.StatusServiceUnavailable, "kcp cannot say who you are: try again")
-		return false
-	case verdict.User == nil:
-		refusal = "this address takes a kcp bearer token as its token, and kcp does not accept this one"
-	case len(verdict.Verbs) == 0 || (verb != "" && !slices.Contains(verdict.Verbs, verb)):
-		refusal = fmt.Sprintf("kcp does not give you the verb %s on vaults in that workspace", cmp.Or(verb, "read or write"))
+	case rest == v1alpha1.AuditLogPath:
+		c.serveAudit()
+	case mount != v1alpha1.VaultMount:
+		c.refuseRequest(fmt.Sprintf("this address serves only the kv commands, on paths that start with %s/", v1alpha1.VaultMount))
+	case !isQuery:
+		c.serveKV(path)
+	case c.admit(""):
+		answerMountQuery(w)
 	}
-	if refusal != "" {
-		if tooMany := h.failures.Count(clientAddress(r, h.config.TrustedProxies)); tooMany != nil {
-			vault.Refuse(w, http.StatusTooManyRequests, tooMany.Error())
-		} else {
-			vault.Refuse(w, http.StatusForbidden, "permission denied: "+refusal)
+}
+
+// logIn asks kcp about the caller. It answers one whom kcp does not know.
+func (c *vaultCall) logIn() bool {
+	target := kcpauth.Target{LogicalCluster: string(c.workspace), Resource: kcpauth.Vaults, Name: v1alpha1.VaultName}
+	if token := cmp.Or(c.r.Header.Get(vault.TokenHeader), relay.Token(c.r)); token != "" {
+		var err error
+		if c.verdict, err = c.handler.config.Reviewer.Review(c.r.Context(), token, target); err != nil {
+			logOutage(c.r, target, err)
+			vault.Refuse(c.w, http.StatusServiceUnavailable, "kcp cannot say who you are: try again")
+			return false
 		}
+	}
+	if c.verdict.User == nil {
+		c.deny("this address takes a kcp bearer token as its token, and kcp does not accept this one")
+	}
+	return c.verdict.User != nil
+}
+
+func (c *vaultCall) deny(why string) {
+	if tooMany := c.handler.failures.Count(clientAddress(c.r, c.handler.config.TrustedProxies)); tooMany != nil {
+		vault.Refuse(c.w, http.StatusTooManyRequests, tooMany.Error())
+		return
+	}
+	vault.Refuse(c.w, http.StatusForbidden, "permission denied: "+why)
+}
+
+// has reports whether kcp gives the caller a verb. With no verb, any is enough.
+func (c *vaultCall) has(verb string) bool {
+	return slices.Contains(c.verdict.Verbs, verb) || (verb == "" && len(c.verdict.Verbs) > 0)
+}
+
+// admit answers a request that may not go on.
+func (c *vaultCall) admit(verb string) bool {
+	if !c.has(verb) {
+		c.deny(fmt.Sprintf("kcp does not give you the verb %s on vaults in that workspace", cmp.Or(verb, "read or write")))
 		return false
 	}
-	throttle.LoggedIn(r)
+	throttle.LoggedIn(c.r)
 
 	// Only now may an answer depend on whether the vault exists. A 404 would pass for a missing secret.
-	if record, err := h.config.Workspace(logicalCluster); err != nil || record == nil || record.Unbound || record.Restoring {
-		vault.Refuse(w, http.StatusServiceUnavailable, "that workspace has no vault now: see kubectl get vault -o wide")
+	record, err := c.handler.config.Dir.Workspace(string(c.workspace))
+	if err != nil || record == nil || record.Unbound || record.Restoring {
+		vault.Refuse(c.w, http.StatusServiceUnavailable, "that workspace has no vault now: see kubectl get vault -o wide")
 		return false
 	}
 	return true
 }
 
-func vaultToken(r *http.Request) string {
-	return cmp.Or(r.Header.Get(vault.TokenHeader), relay.Token(r))
+// refuseRequest tells a caller who has some right what is wrong with their request.
+func (c *vaultCall) refuseRequest(why string) {
+	if c.admit("") {
+		vault.Refuse(c.w, http.StatusBadRequest, why)
+	}
+}
+
+func verbFor(operation vault.Operation) string {
+	switch {
+	case operation == vault.OpDestroy:
+		return v1alpha1.VerbDestroy
+	case operation.Changes():
+		return v1alpha1.VerbWrite
+	}
+	return v1alpha1.VerbRead
+}
+
+func (c *vaultCall) auditLog() vaultaudit.Log {
+	return vaultaudit.Log{Dir: c.handler.config.Dir, Workspace: c.workspace}
+}
+
+func (c *vaultCall) serveKV(rest string) {
+	if len(c.verdict.Verbs) == 0 {
+		c.r.Body = http.NoBody // the front waits for no stranger's body
+	}
+	kv, err := c.workspace.ParseKV(c.r, rest)
+	entry := vaultaudit.NewEntry(kv)
+	entry.User, entry.Address = c.verdict.User.GetName(), clientAddress(c.r, c.handler.config.TrustedProxies)
+	verb := verbFor(kv.Operation)
+	// An outsider has no name, and is not logged: any user of kcp could otherwise flush a workspace's log.
+	if !c.has(verb) && entry.User != "" && kv.Operation != "" {
+		c.warn(c.auditLog().Refused(c.r.Context(), entry, http.StatusForbidden))
+	}
+	switch {
+	case kv.Operation == "":
+		c.refuseRequest(err.Error())
+	case !c.admit(verb):
+	case err != nil:
+		vault.Refuse(c.w, http.StatusBadRequest, err.Error())
+	default:
+		c.warn(c.auditLog().Serve(c.w, c.r, entry, func(w http.ResponseWriter) { c.warn(c.forward(w, kv)) }))
+	}
+}
+
+// forward uses a token that has rights in the workspace's engine alone, so no mistake about a path can reach another.
+func (c *vaultCall) forward(w http.ResponseWriter, kv vault.KVRequest) error {
+	server, err := c.handler.config.Vault()
+	var token string
+	if err == nil {
+		token, err = server.UserToken(c.r.Context(), c.workspace, kv.Operation.Changes())
+	}
+	if err != nil {
+		vault.Refuse(w, http.StatusServiceUnavailable, "the vault server cannot be used now: kubectl get vault -o wide says why")
+		return err
+	}
+	return server.ServeKV(w, c.r, kv, token)
+}
+
+// warn logs a failure that the caller has been told of, unless it only says that there is no vault.
+func (c *vaultCall) warn(err error) {
+	if err != nil && c.r.Context().Err() == nil && !errors.Is(err, vault.ErrNoServer) && !errors.Is(err, state.ErrNoVault) {
+		outageLog.Do(func() { slog.Warn("serve a Vault", "workspace", c.workspace, "error", err) })
+	}
 }
 
 func answerMountQuery(w http.ResponseWriter) {

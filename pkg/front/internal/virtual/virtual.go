@@ -29,6 +29,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/internal/throttle"
 	"slipway.dev/slipway/pkg/internal/vault"
+	"slipway.dev/slipway/pkg/internal/vaultaudit"
 	"slipway.dev/slipway/pkg/internal/watchend"
 )
 
@@ -45,10 +46,12 @@ type Config struct {
 	Resolve func(state.Name) (state.ID, error)
 	// Dial connects to a cluster's keeper.
 	Dial func(context.Context, state.ID) (net.Conn, error)
-	// Workspace returns what a logical cluster has in the vault server, or nil.
-	Workspace func(logicalCluster string) (*state.Workspace, error)
-	// Vault returns the way to that server.
+	// Dir has the records of the workspaces' vaults, and this host's part of their audit logs.
+	Dir state.Dir
+	// Vault returns the way to the vault server.
 	Vault func() (*vault.Client, error)
+	// OtherHostsAudit returns the other hosts' entries of an audit log, and the names of those that did not give theirs.
+	OtherHostsAudit func(context.Context, vault.Workspace, vaultaudit.Query) (_ []vaultaudit.Entry, missing []string)
 	// TrustedProxies are the peers whose X-Forwarded-For is believed.
 	TrustedProxies []netip.Prefix
 }
@@ -59,6 +62,8 @@ type Handler struct {
 	keepers  *http.Transport
 	failures throttle.Failures
 	watches  *watchend.Set
+
+	auditReaders throttle.Counter[vault.Workspace]
 }
 
 // New returns a Handler.
@@ -118,6 +123,9 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		},
 		Transport: h.keepers, BufferPool: relay.Buffers, ErrorLog: relay.Quiet,
 		ModifyResponse: func(resp *http.Response) error {
+			if redirectsElsewhere(resp, r.Host) {
+				return errRedirect
+			}
 			if resp.StatusCode == http.StatusOK && watchend.IsWatch(r) {
 				h.watches.Add(resp, false)
 			}
@@ -145,7 +153,23 @@ func enter(r *http.Request) (*http.Request, kcpauth.Target, *apierrors.StatusErr
 	return inner, kcpauth.Target{LogicalCluster: logicalCluster, Resource: kcpauth.Clusters, Name: name}, nil
 }
 
+var errRedirect = errors.New("the cluster redirects to another address, where your client would send your kcp token: " +
+	"use a Credential for this request")
+
+// redirectsElsewhere reports whether an answer leads away from the front. A Service behind the apiserver's proxy can
+// give one, and client-go would follow it with the bearer token.
+func redirectsElsewhere(resp *http.Response, front string) bool {
+	if resp.StatusCode/100 != 3 {
+		return false
+	}
+	to, err := url.Parse(resp.Header.Get("Location"))
+	return err != nil || (to.Scheme != "" && to.Scheme != "https") || (to.Host != "" && to.Host != front)
+}
+
 func unreachable(target kcpauth.Target, err error) *apierrors.StatusError {
+	if errors.Is(err, errRedirect) {
+		return apistatus.New(http.StatusBadGateway, metav1.StatusReasonInternalError, err.Error())
+	}
 	if errors.Is(err, os.ErrNotExist) || errors.Is(err, keeperlink.ErrInactive) {
 		return apierrors.NewNotFound(kube.Clusters.Resource.GroupResource(), target.Name)
 	}

@@ -22,7 +22,7 @@ type editors struct{}
 
 func (editors) Review(context.Context, string, kcpauth.Target) (kcpauth.Verdict, error) {
 	who := &user.DefaultInfo{Name: "zoë\n", Groups: []string{"system:masters"}}
-	return kcpauth.Verdict{User: who, Verbs: []string{"edit", "view"}, Expires: time.Now().Add(time.Hour)}, nil
+	return kcpauth.Verdict{User: who, Verbs: []string{"edit", "view"}, EditsWithVault: true, Expires: time.Now().Add(time.Hour)}, nil
 }
 
 func TestWhatTheKeeperGets(t *testing.T) {
@@ -51,12 +51,37 @@ func TestWhatTheKeeperGets(t *testing.T) {
 	require.Equal(t, "/api/a%2Fb?x=1;y", got.RequestURI)
 	caller, err := keeperlink.DecodeCaller(got.Header.Get(keeperlink.CallerHeader))
 	require.NoError(t, err)
-	require.Equal(t, keeperlink.Caller{User: "kcp:zoë\n", Groups: []string{"slipway:edit", "kcp:system:masters"}, Address: netip.MustParseAddr("192.0.2.1")}, caller)
+	require.Equal(t, keeperlink.Caller{User: "kcp:zoë\n", Groups: []string{"slipway:edit", "slipway:edit-with-vault", "kcp:system:masters"}, Address: netip.MustParseAddr("192.0.2.1")}, caller)
 	got.Header.Del(keeperlink.CallerHeader)
 	require.Equal(t, http.Header{"Sec-Websocket-Protocol": {"v5.channel.k8s.io"}}, got.Header)
 
 	for _, path := range []string{"/api", state.VirtualPath("root:ws", "dev"), state.VirtualPath("ws", ".."), state.VirtualPath("ws%2F..", "dev"), state.VirtualPath("ws", "")} {
 		require.Equal(t, http.StatusNotFound, call(path), path)
+	}
+}
+
+func TestNoRedirectTakesTheTokenElsewhere(t *testing.T) {
+	keeper := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Location", r.Header.Get("To"))
+		w.WriteHeader(http.StatusFound)
+	}))
+	defer keeper.Close()
+	h := New(Config{
+		Reviewer: editors{},
+		Resolve:  func(name state.Name) (state.ID, error) { return state.ID(name), nil },
+		Dial: func(ctx context.Context, _ state.ID) (net.Conn, error) {
+			return (&net.Dialer{}).DialContext(ctx, "tcp", keeper.Listener.Addr().String())
+		},
+	})
+	for to, want := range map[string]int{
+		"/next": 302, "https://front.invalid/next": 302,
+		"http://front.invalid/next": 502, "https://tenant.invalid": 502, "//tenant.invalid": 502,
+	} {
+		r := httptest.NewRequestWithContext(t.Context(), http.MethodGet, "https://front.invalid"+state.VirtualPath("ws", "dev"), nil)
+		r.Header = http.Header{"Authorization": {"Bearer one"}, "To": {to}}
+		w := httptest.NewRecorder()
+		h.ServeHTTP(w, r)
+		require.Equal(t, want, w.Code, to)
 	}
 }
 

@@ -3,7 +3,6 @@ package bridge
 import (
 	"bytes"
 	"crypto/tls"
-	"errors"
 	"io"
 	"net"
 	"net/http"
@@ -17,7 +16,6 @@ import (
 	"slipway.dev/slipway/pkg/internal/k3s"
 	"slipway.dev/slipway/pkg/internal/relay"
 	"slipway.dev/slipway/pkg/internal/throttle"
-	"slipway.dev/slipway/pkg/internal/vault"
 )
 
 // maxConnections is far above what the controller needs on one port.
@@ -61,44 +59,4 @@ func redactReport(r *http.Request) {
 	body, _ := io.ReadAll(io.LimitReader(r.Body, maxReview)) // the apiserver refuses what is cut short
 	body = eso.Redact(body)
 	r.Body, r.ContentLength, r.GetBody = io.NopCloser(bytes.NewReader(body)), int64(len(body)), nil
-}
-
-// serveVault shows the controller its own login and its workspace's engine, and no more of the server.
-// It adds no credential: the server judges the controller's.
-func (s *session) serveVault(l net.Listener) {
-	serve(l, nil, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		path, err := s.vaultPath(strings.TrimPrefix(r.URL.Path, "/v1/"))
-		if err != nil {
-			vault.Refuse(w, http.StatusForbidden, "permission denied: "+err.Error())
-			return
-		}
-		server, err := s.config.Vault()
-		if err != nil {
-			vault.Refuse(w, http.StatusServiceUnavailable, vault.ErrUnavailable.Error())
-		} else {
-			err = server.Forward(w, r, path, r.Header.Get(vault.TokenHeader))
-		}
-		if err != nil && r.Context().Err() == nil {
-			select {
-			case s.outage <- struct{}{}:
-			default:
-			}
-		}
-	}))
-}
-
-var errOtherMount = errors.New("a cluster reaches only the engine " + eso.StoreMount + " and the login " + eso.StoreLogin)
-
-func (s *session) vaultPath(asked string) (string, error) {
-	if rest, ok := strings.CutPrefix(asked, eso.StoreMount+"/"); ok {
-		cluster, _ := s.config.Desired.Get() // a spare has no workspace until it is claimed
-		return vault.Workspace(cluster.Owner.LogicalCluster).KVPath(rest)
-	}
-	switch asked {
-	case "auth/" + eso.StoreLogin + "/login":
-		return vault.LoginPath(s.id), nil
-	case "auth/token/lookup-self":
-		return asked, nil
-	}
-	return "", errOtherMount
 }

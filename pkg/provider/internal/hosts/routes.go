@@ -3,6 +3,7 @@ package hosts
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"strconv"
 	"time"
 
@@ -47,10 +48,15 @@ func (r *Registry) followChanges(ctx context.Context) {
 func (r *Registry) routes() *state.Routes {
 	routes := &state.Routes{Names: map[string]string{}, Hosts: map[string]string{}, Ports: map[string]string{}, Peers: state.Peers{}}
 	for _, host := range r.hosts.All() {
-		if host.Name != r.Name() && host.Status.Phase == v1alpha1.HostReady {
+		switch {
+		case host.Name == r.Name():
+		case host.Status.Phase == v1alpha1.HostReady:
 			routes.Peers[host.Name] = host.Status.PeerAddress
+		case host.Status.Phase == v1alpha1.HostLost:
+			routes.Lost = append(routes.Lost, host.Name)
 		}
 	}
+	slices.Sort(routes.Lost)
 	for _, claim := range r.allClaims() {
 		switch p := r.Placement(claim.Holder); {
 		case p == nil || p.Spec.ID == "":

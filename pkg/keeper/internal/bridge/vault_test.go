@@ -1,0 +1,50 @@
+package bridge
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"slipway.dev/slipway/pkg/internal/eso"
+	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/internal/vault"
+	"slipway.dev/slipway/pkg/internal/vaultaudit"
+)
+
+func TestAClusterDestroysNothingAndIsAudited(t *testing.T) {
+	forwarded := make(chan string, 2)
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		forwarded <- r.Method + " " + r.URL.Path
+		w.WriteHeader(http.StatusNoContent)
+	}))
+	defer server.Close()
+	dir, err := state.Open(t.TempDir())
+	require.NoError(t, err)
+	require.NoError(t, dir.SaveWorkspace(&state.Workspace{LogicalCluster: "ws"}))
+	port := vaultPort{
+		host: dir, cluster: &state.Cluster{ID: "id", Owner: state.Owner{LogicalCluster: "ws", Name: "dev"}},
+		server: func() (*vault.Client, error) { return vault.New(state.VaultServer{URL: server.URL}) },
+	}
+	send := func(method, path, body string) int {
+		w := httptest.NewRecorder()
+		r := httptest.NewRequestWithContext(t.Context(), method, "/v1/"+eso.StoreMount+"/"+path, strings.NewReader(body))
+		require.NoError(t, port.serve(w, r))
+		return w.Code
+	}
+
+	require.Equal(t, http.StatusNoContent, send(http.MethodDelete, "metadata/pushed", ""))
+	require.Equal(t, "PATCH /v1/slipway/ws/metadata/pushed", <-forwarded)
+	require.Equal(t, http.StatusForbidden, send(http.MethodPut, "destroy/pushed", `{"versions": [1]}`))
+	require.Empty(t, forwarded)
+
+	entries, err := vaultaudit.Log{Dir: dir, Workspace: "ws"}.Read(t.Context(), vaultaudit.Query{Tail: vaultaudit.All})
+	require.NoError(t, err)
+	require.Len(t, entries, 2)
+	require.Equal(t, vaultaudit.Entry{
+		Time: entries[1].Time, Cluster: "dev", ClusterID: "id",
+		Operation: vault.OpDestroy, Path: "pushed", Versions: []int{1}, Status: http.StatusForbidden,
+	}, entries[1])
+}
