@@ -36,6 +36,8 @@ func TestABackupRebuildsALostHost(t *testing.T) {
 	vault := w.Vault(t)
 	vault.CLI(t, "kv", "destroy", "-versions=2", "secret/app/db #1").Run(t)
 	vault.CLI(t, "kv", "metadata", "put", "-custom-metadata=owner=me", "-max-versions=5", "secret/app/db #1").Run(t)
+	w.Secret("put", "deleted", "password=back").Run(t)
+	w.Secret("delete", "deleted").Run(t)
 	sleeper.Kubectl("create", "secret", "generic", "db", "--from-literal=password=hunter2").Run(t)
 	w.Kubectl("slipway", "snapshot", "sleeper", "kept").Run(t)
 	w.Kubectl("slipway", "sleep", "sleeper").Run(t)
@@ -79,6 +81,9 @@ func TestABackupRebuildsALostHost(t *testing.T) {
 	require.Equal(t, "one", secretValue(t, w, "app/db #1", "--version=1"))
 	w.Secret("get", "app/db #1", "--version=2").Fails(t)
 	stack.Contains(t, vault.CLI(t, "kv", "metadata", "get", "-format=json", "secret/app/db #1").Run(t), `"owner": "me"`, `"max_versions": 5`)
+	w.Secret("get", "deleted").Fails(t, "is deleted")
+	w.Secret("undelete", "deleted").Run(t)
+	require.Equal(t, "back", secretValue(t, w, "deleted"))
 	awake.Apply(t, stack.ExternalSecret("synced", "app/db #1", "1h"))
 	awaitValue(t, awake, "synced", "password", "three")
 

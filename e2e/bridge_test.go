@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway.dev/slipway/apis/v1alpha1"
@@ -61,6 +62,7 @@ apiVersion: external-secrets.io/v1alpha1
 kind: PushSecret
 metadata: {name: push}
 spec:
+  deletionPolicy: Delete
   secretStoreRefs: [{kind: ClusterSecretStore, name: workspace}]
   selector: {secret: {name: made-here}}
   data: [{match: {secretKey: key, remoteRef: {remoteKey: app/pushed, property: key}}}]
@@ -132,9 +134,27 @@ func TestSecretsReachAClusterWithNoNodes(t *testing.T) {
 	}
 	can("no", "create", "clusterrolebindings", "--as", "slipway:external-secrets")
 	can("no", "create", "pods", "--as", "slipway:external-secrets")
-	for kind, want := range map[string]string{"externalsecrets": "yes", "secretstores": "no", "pushsecrets": "no"} {
+	for kind, want := range map[string]string{"externalsecrets": "no", "secretstores": "no", "pushsecrets": "no"} {
 		can(want, "create", kind, "--as", "someone", "--as-group", "slipway:edit")
 	}
+
+	t.Log("an editor writes ExternalSecrets only with the verb read on the Vault, or by the admin's grant")
+	w.Grant(t, "edit", "--user=editor", "--user=member")
+	w.Grant(t, "secrets-read", "--user=member")
+	c.Kubectl("create", "rolebinding", "robot", "--clusterrole=edit", "--serviceaccount=default:default").Run(t)
+	virtual := w.Virtual(t, c)
+	editor, reader := virtual.WithToken(t, shared.Token("editor")), virtual.WithToken(t, shared.Token("member"))
+	create := func(as stack.Login, flags ...string) stack.Command {
+		return as.Kubectl(append([]string{"create", "--dry-run=server", "-f", "-"}, flags...)...).With(stack.ExternalSecret("new", "app/db", "1h"))
+	}
+	stack.Eventually(t, "the reader's right", func() error { return create(reader).Try(t.Context()).Err() })
+	create(reader, "--namespace=kube-system").Fails(t, "cannot create")
+	create(editor).Fails(t, "cannot create")
+	create(editor, "--as=system:serviceaccount:default:default").Fails(t, "cannot create")
+	editor.Kubectl("patch", "externalsecret", "db", "--type=merge", "-p", `{"spec":{"dataFrom":[{"extract":{"key":"apple"}}]}}`).Fails(t, "cannot patch")
+	c.Kubectl("create", "rolebinding", "granted", "--clusterrole", v1alpha1.ExternalSecretsWriter, "--user=kcp:editor").Run(t)
+	stack.Eventually(t, "the admin's grant", func() error { return create(editor).Try(t.Context()).Err() })
+
 	stack.Contains(t, w.Kubectl("slipway", "audit", "dev").Run(t), `"username":"slipway:external-secrets"`)
 	stack.Contains(t, w.Kubectl("slipway", "logs", "dev", "--external-secrets").Run(t), "starting manager")
 
@@ -147,7 +167,7 @@ func TestSecretsReachAClusterWithNoNodes(t *testing.T) {
 	if text := w.Kubectl("get", "vaults,clusters,events", "-A", "-o", "json").Run(t) + c.Kubectl("get", "events", "-A", "-o", "json").Run(t); strings.Contains(text, "q7Zk") {
 		t.Errorf("a value is in:\n%s", text)
 	}
-	for _, dir := range []string{shared.ClusterDir(c.ID()), filepath.Join(shared.Dir, "logs"), filepath.Join(shared.Dir, "vault")} {
+	for _, dir := range []string{shared.ClusterDir(c.ID()), filepath.Join(shared.Dir, "logs"), filepath.Join(shared.Dir, "vault"), filepath.Join(shared.Dir, "workspaces")} {
 		stack.Must(t, filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
 			if err != nil || !entry.Type().IsRegular() {
 				return nil //nolint:nilerr // files come and go
@@ -161,6 +181,13 @@ func TestSecretsReachAClusterWithNoNodes(t *testing.T) {
 	c.Kubectl("delete", "externalsecrets,pushsecrets", "--all").Run(t)
 	w.AwaitReason(t, "dev", v1alpha1.ConditionSecretsReady, v1alpha1.ReasonIdle)
 	esoRuns(t, shared, c, 0)
+
+	t.Log("the PushSecret's delete can be undone, and the Vault's audit log has what the cluster did")
+	w.Secret("get", "app/pushed").Fails(t, "is deleted")
+	w.Secret("undelete", "app/pushed").Run(t)
+	require.Equal(t, "pushed-q7Zk", w.Secret("get", "app/pushed", "key").Run(t))
+	require.NotContains(t, w.Vault(t).CLI(t, "kv", "metadata", "get", "secret/app/pushed").Run(t), "external-secrets")
+	require.Subset(t, auditOf(t, w), []string{"dev read app/db 200", "dev read apple 403", "dev write app/pushed 200", "dev delete app/pushed 204"})
 }
 
 func TestTheBridgeIsPutBackAndCanBeSwitched(t *testing.T) {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -19,12 +18,16 @@ import (
 
 func secretCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "secret put|get|list|versions|delete", Aliases: []string{"secrets"}, Short: "Keep secrets in this workspace's Vault",
+		Use: "secret COMMAND", Aliases: []string{"secrets"}, Short: "Keep secrets in this workspace's Vault",
 		Long: "Keep secrets in this workspace's Vault.\n\nIts clusters read them with an ExternalSecret that names the ClusterSecretStore \"workspace\".",
 		Args: command.Args(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(putCommand(flags), getCommand(flags), listSecretsCommand(flags), versionsCommand(flags), deleteSecretCommand(flags))
+	cmd.AddCommand(
+		putCommand(flags), getCommand(flags), listSecretsCommand(flags), versionsCommand(flags),
+		deleteSecretCommand(flags), undeleteSecretCommand(flags), destroySecretCommand(flags),
+		secretAuditCommand(flags), secretEnvCommand(flags),
+	)
 	return cmd
 }
 
@@ -50,7 +53,11 @@ func newVaultUser(cmd *cobra.Command, flags *genericclioptions.ConfigFlags) vaul
 		if err != nil {
 			return err
 		}
-		client, err := uservault.New(w.Config, vault)
+		server, err := w.VaultServer(ctx, vault)
+		if err != nil {
+			return err
+		}
+		client, err := uservault.New(w.Config, server)
 		if err != nil {
 			return err
 		}
@@ -69,53 +76,4 @@ func refusedWith(err error, code int) bool {
 
 func noSuchSecret(path string) error {
 	return fmt.Errorf("there is no secret %q: see kubectl slipway secret list --recursive", path)
-}
-
-func deleteSecretCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
-	var (
-		versions []int
-		ignore   bool
-	)
-	cmd := &cobra.Command{Use: "delete PATH", Short: "Destroy a secret with all its versions, or only some versions", Args: command.Args(1, 1)}
-	withVault := newVaultUser(cmd, flags)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		path := args[0]
-		if err := uservault.CheckPath(path); err != nil {
-			return err
-		}
-		return withVault(func(ctx context.Context, vault *uservault.Client) error {
-			// The server deletes what does not exist without a word. One who may only write cannot ask.
-			kept, err := vault.Versions(ctx, path)
-			switch {
-			case errors.Is(err, uservault.ErrNotFound) && ignore:
-				return nil
-			case errors.Is(err, uservault.ErrNotFound):
-				return noSuchSecret(path)
-			case err != nil && !refusedWith(err, http.StatusForbidden):
-				return err
-			}
-			unsure := ""
-			if err != nil {
-				unsure = ", if it existed"
-			}
-			for _, number := range versions {
-				if err == nil && !ignore && !slices.ContainsFunc(kept, func(v uservault.Version) bool { return v.Number == number }) {
-					return fmt.Errorf("%q has no version %d: see kubectl slipway secret versions", path, number)
-				}
-			}
-			if err := vault.Delete(ctx, path, versions); err != nil {
-				return err
-			}
-			if len(versions) == 0 {
-				fmt.Fprintf(cmd.OutOrStdout(), "secret %s deleted%s\n", path, unsure)
-			}
-			for _, number := range versions {
-				fmt.Fprintf(cmd.OutOrStdout(), "secret %s version %d deleted%s\n", path, number, unsure)
-			}
-			return nil
-		})
-	}
-	cmd.Flags().IntSliceVar(&versions, "version", nil, "destroy only these versions")
-	cmd.Flags().BoolVar(&ignore, "ignore-not-found", false, "succeed if there is no such secret")
-	return cmd
 }

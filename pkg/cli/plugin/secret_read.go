@@ -54,8 +54,8 @@ func getCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
 				return noSuchSecret(path)
 			case err != nil:
 				return err
-			case secret.State != "":
-				return fmt.Errorf("version %d of %q is %s: see kubectl slipway secret versions", secret.Number, path, secret.State)
+			case secret.State != uservault.Readable:
+				return unreadable(path, secret.Version)
 			}
 			if len(args) == 2 {
 				value, found := secret.Values[args[1]]
@@ -110,7 +110,7 @@ func printEnv(cmd *cobra.Command, path string, values map[string][]byte) {
 }
 
 func listSecretsCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
-	var recursive bool
+	var how uservault.Listing
 	cmd := &cobra.Command{Use: "list [FOLDER]", Aliases: []string{"ls"}, Short: "List the paths of secrets, and of folders with a / after them", Args: command.Args(0, 1)}
 	withVault, format := newVaultUser(cmd, flags), formatFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -122,7 +122,7 @@ func listSecretsCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
 			folder += "/"
 		}
 		return withVault(func(ctx context.Context, vault *uservault.Client) error {
-			paths, err := vault.List(ctx, folder, recursive)
+			paths, err := vault.List(ctx, folder, how)
 			switch {
 			case err != nil:
 				return err
@@ -137,7 +137,8 @@ func listSecretsCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
 			return nil
 		})
 	}
-	cmd.Flags().BoolVarP(&recursive, "recursive", "R", false, "list what is in each folder, in its place")
+	cmd.Flags().BoolVarP(&how.Recursive, "recursive", "R", false, "list what is in each folder, in its place")
+	cmd.Flags().BoolVar(&how.Deleted, "deleted", false, "list the secrets whose current version is deleted or destroyed, instead of the others")
 	return cmd
 }
 
@@ -161,7 +162,7 @@ func versionsCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
 			table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 3, ' ', 0)
 			fmt.Fprintln(table, "VERSION\tCREATED\tSTATE")
 			for _, v := range versions {
-				fmt.Fprintln(table, strconv.Itoa(v.Number)+"\t"+v.Created.Format(time.RFC3339)+"\t"+cmp.Or(v.State, "readable"))
+				fmt.Fprintln(table, strconv.Itoa(v.Number)+"\t"+v.Created.Format(time.RFC3339)+"\t"+string(cmp.Or(v.State, "readable")))
 			}
 			return table.Flush()
 		})

@@ -12,6 +12,7 @@ import (
 
 	"github.com/openbao/openbao/api/v2"
 	"k8s.io/client-go/rest"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 )
@@ -23,6 +24,9 @@ var ErrNotFound = errors.New("not found")
 type Client struct {
 	logical *api.Logical
 	kv      *api.KVv2
+	// url and transport are for what the server's own client has no call for.
+	url       string
+	transport http.RoundTripper
 }
 
 // Secret is one version of a secret.
@@ -35,28 +39,42 @@ type Secret struct {
 type Version struct {
 	Number  int       `json:"version"`
 	Created time.Time `json:"created"`
-	// State is empty while it can be read. "deleted" can be undone with the server's own client.
-	State string `json:"state,omitempty"`
+	State   State     `json:"state,omitempty"`
 }
+
+// State is that of a Version.
+type State string
+
+// The states. A version that is Deleted can be undeleted.
+const (
+	Readable  State = ""
+	Deleted   State = "deleted"
+	Destroyed State = "destroyed"
+)
 
 func versionOf(v api.KVVersionMetadata) Version {
 	version := Version{Number: v.Version, Created: v.CreatedTime}
 	if v.Destroyed {
-		version.State = "destroyed"
+		version.State = Destroyed
 	} else if !v.DeletionTime.IsZero() && v.DeletionTime.Before(time.Now()) {
-		version.State = "deleted"
+		version.State = Deleted
 	}
 	return version
 }
 
-// New returns a Client that sends the bearer token of a kcp login to a Vault's URL.
-func New(login *rest.Config, vault *v1alpha1.Vault) (*Client, error) {
-	if !strings.HasPrefix(vault.Status.URL, "https://") {
-		return nil, fmt.Errorf("the Vault's URL %q is not one that Slipway wrote", vault.Status.URL)
+// Current returns the newest of a secret's Versions, or the zero Version if it has only metadata.
+func Current(versions []Version) Version {
+	if len(versions) == 0 {
+		return Version{}
 	}
+	return versions[len(versions)-1]
+}
+
+// New returns a Client that sends the bearer token of a kcp login to a Vault's server, which the caller has verified.
+func New(login *rest.Config, server *clientcmdapi.Cluster) (*Client, error) {
 	transport, err := rest.TransportFor(&rest.Config{
-		Host: vault.Status.URL, Proxy: login.Proxy,
-		TLSClientConfig: rest.TLSClientConfig{ServerName: v1alpha1.URLServerName, CAData: []byte(vault.Status.URLCertificateAuthority)},
+		Host: server.Server, Proxy: login.Proxy,
+		TLSClientConfig: rest.TLSClientConfig{ServerName: server.TLSServerName, CAData: server.CertificateAuthorityData},
 		BearerToken:     login.BearerToken, BearerTokenFile: login.BearerTokenFile,
 		ExecProvider: login.ExecProvider, AuthProvider: login.AuthProvider, AuthConfigPersister: login.AuthConfigPersister,
 	})
@@ -65,13 +83,13 @@ func New(login *rest.Config, vault *v1alpha1.Vault) (*Client, error) {
 	}
 	config := api.NewConfig()
 	// A write that is repeated would make a second version.
-	config.Address, config.HttpClient.Transport, config.MaxRetries, config.DisableRedirects = vault.Status.URL, transport, 0, true
+	config.Address, config.HttpClient.Transport, config.MaxRetries, config.DisableRedirects = server.Server, transport, 0, true
 	client, err := api.NewClient(config)
 	if err != nil {
 		return nil, err
 	}
 	client.SetWrappingLookupFunc(func(string, string) string { return "" }) // the default one reads the environment
-	return &Client{logical: client.Logical(), kv: client.KVv2(v1alpha1.VaultMount)}, nil
+	return &Client{logical: client.Logical(), kv: client.KVv2(v1alpha1.VaultMount), url: server.Server, transport: transport}, nil
 }
 
 // CheckPath refuses what the library would quietly turn into another path.
@@ -105,7 +123,7 @@ func explain(err error) error {
 type Write struct {
 	// Patch keeps the keys that are not given.
 	Patch bool
-	// IfVersion, if set, has to be the current version. Zero is none.
+	// IfVersion, if set, has to be the current version. Zero is none, or one that cannot be read.
 	IfVersion *int
 }
 
@@ -120,7 +138,14 @@ func (c *Client) Put(ctx context.Context, path string, values map[string][]byte,
 		write = c.kv.Patch
 	}
 	if how.IfVersion != nil {
-		options = append(options, api.WithCheckAndSet(*how.IfVersion))
+		expected := *how.IfVersion
+		if expected == 0 {
+			// The server counts a deleted version too. If this read fails, the write says what is wrong.
+			if versions, _ := c.Versions(ctx, path); Current(versions).State != Readable {
+				expected = Current(versions).Number
+			}
+		}
+		options = append(options, api.WithCheckAndSet(expected))
 	}
 	written, err := write(ctx, path, data, options...)
 	if err != nil {
@@ -152,28 +177,21 @@ func (c *Client) Versions(ctx context.Context, path string) ([]Version, error) {
 	return versions, explain(err)
 }
 
-// List returns the paths in a folder, which is empty or ends in a slash, as those of its folders do.
-func (c *Client) List(ctx context.Context, folder string, recursive bool) ([]string, error) {
-	listed, err := c.logical.ListWithContext(ctx, v1alpha1.VaultMount+"/metadata/"+folder)
-	if listed == nil {
-		return nil, explain(err)
+// Delete deletes versions of a secret or, given none, the current one.
+func (c *Client) Delete(ctx context.Context, path string, versions []int) error {
+	if len(versions) > 0 {
+		return explain(c.kv.DeleteVersions(ctx, path, versions))
 	}
-	names, _ := listed.Data["keys"].([]any)
-	var paths []string
-	for _, name := range names {
-		found := []string{folder + fmt.Sprint(name)}
-		if recursive && strings.HasSuffix(found[0], "/") {
-			if found, err = c.List(ctx, found[0], true); err != nil {
-				return nil, err
-			}
-		}
-		paths = append(paths, found...)
-	}
-	return paths, nil
+	return explain(c.kv.Delete(ctx, path))
 }
 
-// Delete destroys some versions of a secret or, given none, the whole secret.
-func (c *Client) Delete(ctx context.Context, path string, versions []int) error {
+// Undelete undoes Delete.
+func (c *Client) Undelete(ctx context.Context, path string, versions []int) error {
+	return explain(c.kv.Undelete(ctx, path, versions)) // given none, the front picks the current one
+}
+
+// Destroy removes versions of a secret for good or, given none, the whole secret.
+func (c *Client) Destroy(ctx context.Context, path string, versions []int) error {
 	if len(versions) > 0 {
 		return explain(c.kv.Destroy(ctx, path, versions))
 	}
