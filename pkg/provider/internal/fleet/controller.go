@@ -54,6 +54,8 @@ func (v View) answers() bool {
 	return v.Record != nil && v.Record.Power != v1alpha1.PowerOff && v.Keeper.State == keeperlink.Ready && v.Keeper.Addons.Joinable
 }
 
+func (v View) isOff() bool { return v.Record != nil && v.Record.Power == v1alpha1.PowerOff }
+
 // Controller runs a fleet for each Cluster that has a pool or a machine.
 type Controller struct {
 	config   Config
@@ -80,7 +82,7 @@ func NewController(config Config) (*Controller, error) {
 	config.KCP.Notify(kcpwatch.Handler{ClusterChanged: c.clusterChanged, AllChanged: c.nudgeAll})
 	config.Policies.Count(policies.Nodes, c.counted)
 	if config.Hosts.Shared() {
-		ledger.shared = new(hosts.Share[state.Machine](config.Hosts, "machine", c.hear))
+		ledger.shared = hosts.Share[state.Machine](config.Hosts, "machine", c.hear)
 	}
 	return c, nil
 }

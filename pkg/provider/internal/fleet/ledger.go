@@ -12,22 +12,33 @@ import (
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/nodes/driver"
 	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/provider/internal/hosts"
 )
 
 var errClassFull = errors.New("the class has all its machines")
+
+// sharedMachines are the records that all hosts share. Put and Delete wait for kcp.
+type sharedMachines interface {
+	Get(name string) (m *state.Machine, version string)
+	Put(name string, m *state.Machine, version string) error
+	Delete(name string) error
+}
 
 // ledger is the host's machines. It hands out copies. Only its cluster's fleet changes a machine.
 type ledger struct {
 	dir state.Dir
 	// shared is nil on a lone host.
-	shared *hosts.Records[state.Machine]
+	shared sharedMachines
+	// writes orders the changes to one machine's file, shared record and entry in machines. It is taken before mu.
+	writes nameLocks
 
+	// mu is the whole host's, so it is never held during a request to kcp.
 	mu sync.Mutex
 	// owner is "" until the first machine. It is kept beside their files, so that a host that has lost those
 	// destroys nothing.
 	owner    string
 	machines map[string]state.Machine
+	// adding holds the class of each machine that add has found room for, and is still writing.
+	adding map[string]string
 	// unreadable names the machines whose files cannot be read. They are left alone.
 	unreadable map[string]bool
 	// spared is nil unless the host has been restored from a backup.
@@ -35,7 +46,9 @@ type ledger struct {
 }
 
 func openLedger(dir state.Dir) (*ledger, error) {
-	l := &ledger{dir: dir, machines: map[string]state.Machine{}, unreadable: map[string]bool{}}
+	l := &ledger{
+		dir: dir, machines: map[string]state.Machine{}, adding: map[string]string{}, unreadable: map[string]bool{},
+	}
 	if owner, err := state.Read[string](dir.MachineOwnerFile()); err == nil {
 		l.owner = *owner
 	} else if !errors.Is(err, os.ErrNotExist) {
@@ -117,10 +130,34 @@ func (l *ledger) spare(class string, unknown []driver.Machine) ([]driver.Machine
 
 // add enters a new machine, if its class has fewer than most.
 func (l *ledger) add(m *state.Machine, most int) error {
+	defer l.writes.lock(m.Name)()
+	if err := l.reserve(m, most); err != nil {
+		return err
+	}
+	err := l.share(m)
+	if err == nil {
+		err = l.dir.SaveMachine(m)
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	delete(l.adding, m.Name)
+	if err == nil {
+		l.machines[m.Name] = *m
+	}
+	return err
+}
+
+// reserve takes room in a machine's class.
+func (l *ledger) reserve(m *state.Machine, most int) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, other := range l.machines {
-		if other.Class == m.Class && other.Phase != v1alpha1.ClaimFailed {
+		if other.Class == m.Class && exists(&other) {
+			most--
+		}
+	}
+	for _, class := range l.adding {
+		if class == m.Class {
 			most--
 		}
 	}
@@ -134,39 +171,51 @@ func (l *ledger) add(m *state.Machine, most int) error {
 		}
 		l.owner = owner
 	}
-	if err := l.share(m); err != nil {
-		return err
-	} else if err := l.dir.SaveMachine(m); err != nil {
-		return err
-	}
-	l.machines[m.Name] = *m
+	l.adding[m.Name] = m.Class
 	return nil
 }
 
 // save goes on after a failure, so that machines are destroyed on a full disk too. An older file does no
 // harm: each step can be taken again.
 func (l *ledger) save(m *state.Machine) {
+	defer l.writes.lock(m.Name)()
 	if err := l.dir.SaveMachine(m); err != nil {
 		logFor(m).Error("save a machine", "error", err)
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
 	if err := l.share(m); err != nil {
 		logFor(m).Error("share a machine's record", "error", err)
 	}
-	l.machines[m.Name] = *m
+	l.set(m)
 }
 
 func (l *ledger) remove(m *state.Machine) {
+	defer l.writes.lock(m.Name)()
 	if err := l.dir.RemoveMachine(m); err != nil {
 		logFor(m).Error("forget a machine", "error", err)
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
 	if l.shared != nil {
 		if err := l.shared.Delete(m.Name); err != nil { // it is destroyed again, and so removed, when it is next heard of
 			logFor(m).Error("forget a machine's shared record", "error", err)
 		}
 	}
-	delete(l.machines, m.Name)
+	l.unset(m.Name)
+}
+
+func (l *ledger) get(name string) (m state.Machine, listed bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	m, listed = l.machines[name]
+	return m, listed
+}
+
+func (l *ledger) set(m *state.Machine) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.machines[m.Name] = *m
+}
+
+func (l *ledger) unset(name string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	delete(l.machines, name)
 }

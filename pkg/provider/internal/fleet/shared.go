@@ -45,33 +45,32 @@ func (c *Controller) hear(name string) {
 // follow makes this host's record of a machine match the shared one. If there is none, either another host has destroyed the
 // machine or kcp has lost the record. So a machine that this host would sweep is shared again, and any other is forgotten.
 func (l *ledger) follow(name string) (*state.Machine, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
+	defer l.writes.lock(name)()
 	shared, version := l.shared.Get(name)
-	own, listed := l.machines[name]
+	own, listed := l.get(name)
 	switch {
 	case shared != nil:
-		l.machines[name] = *shared
+		l.set(shared)
 		return shared, l.dir.SaveMachine(shared)
 	case !listed || version != "":
 		return nil, nil
-	case own.DriverOwner == "" || (own.DriverOwner == l.owner && own.Phase != v1alpha1.ClaimDeleting && exists(&own)):
+	case own.DriverOwner == "" || (own.DriverOwner == l.ownerName() && own.Phase != v1alpha1.ClaimDeleting && exists(&own)):
 		if err := l.share(&own); err != nil {
 			return nil, err
 		}
-		l.machines[name] = own
+		l.set(&own)
 		return &own, l.dir.SaveMachine(&own)
 	}
-	delete(l.machines, name)
+	l.unset(name)
 	return &own, l.dir.RemoveMachine(&own)
 }
 
-// share is called under the lock.
+// share is called under the machine's lock in writes.
 func (l *ledger) share(m *state.Machine) error {
 	if l.shared == nil {
 		return nil
 	}
-	m.DriverOwner = cmp.Or(m.DriverOwner, l.owner)
+	m.DriverOwner = cmp.Or(m.DriverOwner, l.ownerName())
 	_, version := l.shared.Get(m.Name)
 	return l.shared.Put(m.Name, m, version)
 }
