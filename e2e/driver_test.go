@@ -12,6 +12,8 @@ import (
 	"testing"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/e2e/internal/stack"
 )
@@ -166,5 +168,15 @@ func TestADriverThatGoesWrongLeavesNoMachine(t *testing.T) {
 	c.Await(t, "create", "pod", "--selector=app=web")
 	noProcess(t, host.Instance, c.ID())
 	host.provider(t, flags...)
+	w.AwaitPool(t, "work", v1alpha1.ReasonAtMaximum, "pods wait")
+
+	t.Log("and for pods that are asked for just before sleep")
+	w.Patch(t, "dev", `{"idleTimeout":"1h"}`)
+	c.Kubectl("scale", "deployment", "web", "--replicas=0").Run(t)
+	w.AwaitPool(t, "work", v1alpha1.ReasonScaled, "")
+	api := c.Client(t).CoreV1().RESTClient()
+	stack.Must(t, api.Patch(types.MergePatchType).AbsPath("/apis/apps/v1/namespaces/default/deployments/web").
+		Body([]byte(`{"spec":{"replicas":1}}`)).Do(t.Context()).Error())
+	stack.Must(t, api.Post().AbsPath(v1alpha1.SleepPath).Do(t.Context()).Error())
 	w.AwaitPool(t, "work", v1alpha1.ReasonAtMaximum, "pods wait")
 }

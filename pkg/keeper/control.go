@@ -64,6 +64,9 @@ func (k *keeper) answer(ctx context.Context, conn fdpass.Conn) {
 		}
 	case request.Op == keeperlink.OpSleep, request.Op == keeperlink.OpYield:
 		err = k.askToSleep(ctx, request.Op == keeperlink.OpYield)
+	case request.Op == keeperlink.OpScaled:
+		_ = conn.Send(k.noteScaled(request.Revision)) // the caller may have gone
+		return
 	case request.Op == keeperlink.OpLeave:
 		k.beginLeaving()
 	case request.Op == keeperlink.OpWake:

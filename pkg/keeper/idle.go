@@ -3,9 +3,9 @@ package keeper
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 	"time"
 	_ "time/tzdata" // for a CronJob's timeZone
 
@@ -18,6 +18,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/keeper/internal/demand"
 )
 
 // cronMargin is how long before a CronJob's time its cluster is woken, and how long after it stays awake.
@@ -91,6 +92,38 @@ func (w *waking) awaitsLook() bool {
 	return w.standing.Unscaled && asked != nil && time.Since(*asked) < lookPatience
 }
 
+// noteScaled answers an OpScaled.
+func (k *keeper) noteScaled(revision int64) keeperlink.Reply {
+	if revision > 0 {
+		k.use.scaledRevision.Store(revision)
+	}
+	now, _ := k.route.Get()
+	return keeperlink.Reply{Asleep: now.wake != nil}
+}
+
+// setFinalAlarm is setAlarm for a slot that has been drained. The requests that were under way may have made pods or
+// CronJobs, or workloads whose pods do not exist yet.
+func (w *waking) setFinalAlarm(drained *slot) error {
+	if cluster, _ := w.desired.Get(); !cluster.Nodes.Pools || isHalted(cluster) {
+		return nil
+	}
+	to := newUpstream(drained.process) // the slot's own takes no more requests
+	defer to.close()
+	w.own.Set(to)
+	defer w.own.Set(nil)
+	ctx, cancel := context.WithTimeout(context.Background(), checkInterval)
+	defer cancel()
+
+	// Before the pods, which a controller may make meanwhile.
+	unhandled, unhandledErr := demand.NewestUnhandled(ctx, w.api.Objects)
+	_, err := w.setAlarm(context.Background())
+	// Once for each change, since it may be one that no controller ever acts on.
+	if unhandled > w.standing.UnhandledRevision {
+		w.standing.Unscaled, w.standing.UnhandledRevision = true, unhandled
+	}
+	return errors.Join(unhandledErr, err)
+}
+
 // setAlarm notes when a cluster with a pool has to be woken. It names a CronJob whose time is too near for sleep.
 func (w *waking) setAlarm(ctx context.Context) (near string, err error) {
 	if cluster, _ := w.desired.Get(); !cluster.Nodes.Pools {
@@ -103,14 +136,12 @@ func (w *waking) setAlarm(ctx context.Context) (near string, err error) {
 	if err != nil {
 		return "", err
 	}
-	waiting, err := w.api.Names.Resource(corev1.SchemeGroupVersion.WithResource("pods")).List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName="})
+	newestPod, err := demand.NewestPod(ctx, w.api.Names)
 	if err != nil {
 		return "", err
 	}
-	scaled := w.scaled.Load()
-	w.standing.Unscaled = (w.standing.Unscaled && scaled == nil) || slices.ContainsFunc(waiting.Items, func(pod metav1.PartialObjectMetadata) bool {
-		return pod.CreationTimestamp.After(*cmp.Or(scaled, &w.started))
-	})
+	w.standing.ScaledRevision = cmp.Or(w.use.scaledRevision.Load(), w.standing.ScaledRevision)
+	w.standing.Unscaled = newestPod > w.standing.ScaledRevision
 	name, next := nextRun(jobs, time.Now().Add(-cronMargin))
 	if name == "" {
 		w.standing.WakeAt = time.Time{}

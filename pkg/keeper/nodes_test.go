@@ -2,7 +2,6 @@ package keeper
 
 import (
 	"crypto/x509"
-	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
@@ -11,13 +10,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 	batchv1 "k8s.io/api/batch/v1"
-	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/metadata"
-	"k8s.io/client-go/rest"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/k3s"
-	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/nodes/join"
 	"slipway.dev/slipway/pkg/internal/pki"
 	"slipway.dev/slipway/pkg/internal/state"
@@ -71,59 +66,6 @@ func TestWhoReachesTheSupervisor(t *testing.T) {
 	r.Header.Set("Authorization", "Bearer an.id.token")
 	k.handleNode(w, r)
 	require.Equal(t, http.StatusForbidden, w.Code)
-}
-
-func TestOnlyALookThatEndsHasSeenThePods(t *testing.T) {
-	k, api := serving(t)
-	ask := func(partial bool) *httptest.ResponseRecorder {
-		w := httptest.NewRecorder()
-		k.handle(w, httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/version", nil), keeperlink.Caller{User: keeperlink.ScalerUser, Own: true, Partial: partial})
-		return w
-	}
-	require.Equal(t, http.StatusOK, ask(true).Code)
-	<-api.requests
-	require.Nil(t, k.scaled.Load())
-
-	awake, _ := k.route.Get()
-	k.route.Set(route{wake: func() { t.Error("the provider's look woke the cluster") }})
-	require.Contains(t, ask(false).Body.String(), `"the cluster sleeps"`)
-	require.Nil(t, k.scaled.Load())
-
-	k.route.Set(awake)
-	require.Equal(t, http.StatusOK, ask(false).Code)
-	require.NotNil(t, k.scaled.Load())
-}
-
-func TestAnIdleClusterStaysForALookAtItsWaitingPods(t *testing.T) {
-	k, _ := serving(t)
-	made := time.Now().Add(-time.Minute)
-	api := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		var items string
-		if r.URL.Path == "/api/v1/pods" {
-			items = fmt.Sprintf(`{"metadata":{"name":"web","creationTimestamp":%q}}`, made.Format(time.RFC3339))
-		}
-		w.Header().Set("Content-Type", "application/json")
-		fmt.Fprintf(w, `{"kind":"PartialObjectMetadataList","apiVersion":"meta.k8s.io/v1","items":[%s]}`, items)
-	}))
-	defer api.Close()
-	k.api.Objects, k.api.Names = dynamic.NewForConfigOrDie(&rest.Config{Host: api.URL, QPS: -1}), metadata.NewForConfigOrDie(&rest.Config{Host: api.URL, QPS: -1})
-	k.desired.Set(&state.Cluster{Nodes: state.Nodes{Pools: true}})
-	k.started = made.Add(-time.Hour)
-	k.sleepable.Store(&k.started)
-	w := &waking{supervisor: &supervisor{keeper: k}}
-	sleeps := func() bool { k.use.last = state.Use{}; return w.idleFor(t.Context(), time.Minute) }
-
-	require.True(t, sleeps(), "with no provider")
-	require.True(t, w.standing.Unscaled)
-	k.asked.Store(new(time.Now()))
-	require.False(t, sleeps(), "in a look")
-	k.asked.Store(new(time.Now().Add(-lookPatience)))
-	require.True(t, sleeps(), "after a look that never ended")
-	require.True(t, w.standing.Unscaled)
-	k.asked.Store(new(time.Now()))
-	k.scaled.Store(new(time.Now()))
-	require.True(t, sleeps(), "after one that did")
-	require.False(t, w.standing.Unscaled)
 }
 
 func TestTheNextRunIsThatOfTheFirstActiveCronJob(t *testing.T) {

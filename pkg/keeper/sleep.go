@@ -103,7 +103,11 @@ func (w *waking) drainForSleep(s *slot) {
 	select {
 	case <-s.to.retire():
 	case <-s.Done():
+		return
 	case <-time.After(sleepDrain):
+	}
+	if err := w.setFinalAlarm(s); err != nil {
+		slog.Warn("look for pods and CronJobs before sleep", "error", err)
 	}
 }
 

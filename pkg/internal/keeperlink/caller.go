@@ -12,8 +12,7 @@ const (
 	CloudControllerUser = "slipway:cloud-controller"
 )
 
-// AsleepMessage is the message of the 503 that the provider gets from a cluster that sleeps, or is falling asleep. The provider
-// knows it by its text, from keepers of every release.
+// AsleepMessage is the message of the 503 that the provider gets from a cluster that sleeps, or is falling asleep.
 const AsleepMessage = "the cluster sleeps"
 
 // CallerHeader holds a Caller, as base64 of its JSON.
@@ -26,8 +25,7 @@ type Caller struct {
 	Address netip.Addr `json:"address"`
 	// Own is true for the provider. No address range keeps it out, and it is not use.
 	Own bool `json:"own,omitempty"`
-	// Partial is true on the provider's requests, except the one that ends a look at the cluster's pods. A provider of an
-	// earlier release never sets it, so each of its requests counts as a look.
+	// Partial is no longer sent: OpScaled has taken its place.
 	Partial bool `json:"partial,omitempty"`
 }
 

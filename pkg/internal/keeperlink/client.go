@@ -86,6 +86,21 @@ func (c Client) Hold(ctx context.Context, id state.ID) error {
 // Sleep sends OpSleep or OpYield.
 func (c Client) Sleep(ctx context.Context, id state.ID, op Op) error { return c.tell(ctx, id, op) }
 
+// Scaled sends OpScaled. A cluster with no keeper counts as asleep.
+func (c Client) Scaled(ctx context.Context, id state.ID, revision int64) (asleep bool, err error) {
+	conn, err := c.dial(id)
+	if err == nil {
+		err = exchange(ctx, conn, Request{Op: OpScaled, Revision: revision}, func(r Reply) bool {
+			asleep = r.Asleep
+			return false
+		})
+	}
+	if errors.Is(err, ErrNotRunning) || unread(err) {
+		return true, nil
+	}
+	return asleep, err
+}
+
 // Leave sends OpLeave, which a keeper of an earlier release refuses.
 func (c Client) Leave(ctx context.Context, id state.ID) error { return c.tell(ctx, id, OpLeave) }
 

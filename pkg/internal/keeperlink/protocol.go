@@ -39,6 +39,9 @@ const (
 	OpWake Op = "wake"
 	// OpHold keeps a cluster awake, as an open watch would, until the connection is closed. It has no reply.
 	OpHold Op = "hold"
+	// OpScaled ends a pass of the provider's scaler. A cluster that falls asleep asks for a wake if a pod that has no
+	// node has changed since the Request's Revision. The reply says whether the cluster is Asleep.
+	OpScaled Op = "scaled"
 	// OpLeave has the keeper finish the requests under way and end, while new connections wait for the next one.
 	// The reply does not wait for that.
 	OpLeave Op = "leave"
@@ -52,10 +55,14 @@ type Request struct {
 	Consumed []byte `json:"consumed,omitempty"`
 	// Client is where the connection comes from, if another host's front has carried it here.
 	Client netip.AddrPort `json:"client,omitzero"`
+	// Revision is the resource version of the list of pods that an OpScaled has acted on. It is zero if the pass failed.
+	Revision int64 `json:"revision,omitempty"`
 }
 
 // Reply answers a Request.
 type Reply struct {
 	Error  string `json:"error,omitempty"`
 	Status Status `json:"status,omitzero"`
+	// Asleep answers an OpScaled. It is true from when the cluster stops taking requests in order to sleep.
+	Asleep bool `json:"asleep,omitempty"`
 }

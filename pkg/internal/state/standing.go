@@ -12,6 +12,10 @@ type Standing struct {
 	WakeAt time.Time `json:"wakeAt,omitzero"`
 	// Unscaled is true if pods wait that the provider has not seen. It then wakes the cluster when it can.
 	Unscaled bool `json:"unscaled,omitempty"`
+	// ScaledRevision is the revision of the datastore up to which the provider has seen the pods.
+	ScaledRevision int64 `json:"scaledRevision,omitempty"`
+	// UnhandledRevision is the last at which a change that no controller had acted on has caused a wake.
+	UnhandledRevision int64 `json:"unhandledRevision,omitempty"`
 	// Slot last served, with Good. A cluster goes back to those if newer settings do not come up.
 	Slot    string    `json:"slot,omitempty"`
 	Good    *Settings `json:"good,omitempty"`
