@@ -36,6 +36,12 @@ func awaitClaimSaying(t *testing.T, w stack.Workspace, name, text string) {
 	})
 }
 
+// localVolume returns the PersistentVolume "disk", which only one node reaches.
+func localVolume(node string) string {
+	return fmt.Sprintf(`{apiVersion: v1, kind: PersistentVolume, metadata: {name: disk}, spec: {capacity: {storage: 1Gi}, accessModes: [ReadWriteOnce], local: {path: /var/lib},
+nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [%s]}]}]}}}}`, node)
+}
+
 func TestAPoolsNodesAreReplaced(t *testing.T) {
 	t.Parallel()
 	in := withLocalNodes(t)
@@ -66,8 +72,7 @@ func TestAPoolsNodesAreReplaced(t *testing.T) {
 	c.AwaitPod(t, "web")
 
 	t.Log("one that holds a local volume is not scaled away, and comes back after down and up")
-	c.Apply(t, fmt.Sprintf(`{apiVersion: v1, kind: PersistentVolume, metadata: {name: disk}, spec: {capacity: {storage: 1Gi}, accessModes: [ReadWriteOnce], local: {path: /var/lib},
-nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [%s]}]}]}}}}`, third))
+	c.Apply(t, localVolume(third))
 	c.Kubectl("scale", "deployment", "web", "--replicas=0").Run(t)
 	awaitClaimSaying(t, w, third, "holds the volume disk")
 	endpoint := w.Get(t, "dev").Status.NodeEndpoint
@@ -80,15 +85,30 @@ nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: kubernet
 		t.Error("the cluster has another node, or another port")
 	}
 
-	t.Log("an add-on that the tenant edits is demand, until it is deleted")
+	t.Log("deleting its claim waits for the volume, and names it")
+	w.Kubectl("delete", "nodeclaim", third, "--wait=false").Run(t)
+	awaitClaimSaying(t, w, third, "the deletion waits, as the machine "+third+" holds the volume disk")
+	if c.Kubectl("get", "node", third, "-o", "jsonpath={.spec.unschedulable}").Run(t) != "" {
+		t.Error("the node is being drained")
+	}
 	c.Kubectl("delete", "deployment/web", "persistentvolume/disk").Run(t)
 	awaitClaims(t, w, 0)
+
+	t.Log("an add-on that the tenant edits is demand, until it is deleted")
 	c.Kubectl("patch", "-n", "kube-system", "deployment", "coredns", "-p", `{"spec":{"template":{"spec":{"tolerations":[{"operator":"Exists"}]}}}}`).Run(t)
 	fourth := awaitClaims(t, w, 1)[0]
 
-	t.Log("deleting a claim replaces its machine, and deleting the cluster destroys it")
+	t.Log("a claim that is deleted with its volume discarded is replaced")
+	c.Apply(t, localVolume(fourth))
+	w.Kubectl("annotate", "nodeclaim", fourth, v1alpha1.DiscardVolumesAnnotation+"=true").Run(t)
 	w.Kubectl("delete", "nodeclaim", fourth).Run(t)
 	fifth := awaitClaims(t, w, 1, fourth)[0]
+
+	t.Log("deleting the pool waits for a volume too, and deleting the cluster does not")
+	c.Kubectl("delete", "persistentvolume/disk").Run(t)
+	c.Apply(t, localVolume(fifth))
+	w.Kubectl("delete", "nodepool", "work", "--wait=false").Run(t)
+	w.AwaitPool(t, "work", v1alpha1.ReasonWaitingForVolumes, fifth+" holds the volume disk")
 	stack.Contains(t, w.Kubectl("get", "cluster", "dev", "-o", "yaml").Run(t), "reason: Applied")
 	if w.Kubectl("slipway", "delete", "dev").Run(t); in.Status(t).PID("node", c.ID()) != 0 {
 		t.Error("the machine outlived its Cluster")

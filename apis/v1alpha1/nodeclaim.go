@@ -23,7 +23,7 @@ const (
 )
 
 // NodeClaim is one machine of a NodePool, and has the name of its Node. The provider makes it. Deleting it
-// drains the node and destroys the machine.
+// waits until the node has no local volume, then drains it and destroys the machine.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:scope=Cluster,categories=slipway

@@ -7,6 +7,9 @@ const (
 	MachinesFinalizer = GroupName + "/machines"
 	// PoolLabel names a Node's NodePool, and a NodeClaim's.
 	PoolLabel = GroupName + "/pool"
+	// DiscardVolumesAnnotation, with the value "true" on a NodePool or a NodeClaim, lets a deletion destroy its
+	// machines with their local volumes. Without it, the deletion waits until those have been deleted.
+	DiscardVolumesAnnotation = GroupName + "/discard-volumes"
 	// SafeToEvictAnnotation keeps a pod's node from being scaled away, if its value is "false".
 	SafeToEvictAnnotation = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 )
@@ -31,6 +34,9 @@ const (
 	ReasonMachineFailed = "MachineFailed"
 	// ReasonNoNodeRoute means that the host gives the cluster no port for nodes. The message says why.
 	ReasonNoNodeRoute = "NoNodeRoute"
+	// ReasonWaitingForVolumes means that the pool has been deleted, and that a machine of it holds a local volume, or
+	// may hold one. The message names them.
+	ReasonWaitingForVolumes = "WaitingForVolumes"
 )
 
 // NodePool gives a Cluster nodes when its pods need them, and takes them away when they do not.

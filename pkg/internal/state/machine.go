@@ -39,13 +39,23 @@ type Machine struct {
 	Phase   v1alpha1.ClaimPhase `json:"phase"`
 	Since   time.Time           `json:"since"`
 	Message string              `json:"message,omitempty"`
-	// Doomed is true once it has to go, needed or not. Only if that was Ordered, by a deletion, does a
-	// local volume go with it. With a Failure, it did not work.
+	// Doomed is true once it has to go, needed or not. If that was Ordered, by a deletion, its drain has a
+	// time limit. With a Failure, it did not work.
 	Doomed  bool   `json:"doomed,omitempty"`
 	Ordered bool   `json:"ordered,omitempty"`
 	Failure string `json:"failure,omitempty"`
 	// HoldsVolume is true if it had a local volume when its cluster last answered.
 	HoldsVolume bool `json:"holdsVolume,omitempty"`
+	// Volumes names the first of them.
+	Volumes []LocalVolume `json:"volumes,omitempty"`
+}
+
+// LocalVolume is a PersistentVolume whose data is on one machine.
+type LocalVolume struct {
+	// Name is empty while the volume is being provisioned.
+	Name string `json:"name,omitempty"`
+	// Claim is the "namespace/name" of its PersistentVolumeClaim, if it has one.
+	Claim string `json:"claim,omitempty"`
 }
 
 // MachineAddresses are a machine's IP addresses.

@@ -31,8 +31,8 @@ func TestWhatKeepsAPodOffANode(t *testing.T) {
 	busy := &Site{node("busy"), []*corev1.Pod{pod("db", "containers: [{name: c, ports: [{hostPort: 80}], resources: {requests: {cpu: 1500m}}}]")}}
 	empty := &Site{Node: node("empty")}
 	board := &Board{Sites: []*Site{busy, empty}, Volumes: Volumes{
-		Claims:  []corev1.PersistentVolumeClaim{*from[corev1.PersistentVolumeClaim](t, "{metadata: {name: data}, spec: {volumeName: disk}}")},
-		Volumes: []corev1.PersistentVolume{*from[corev1.PersistentVolume](t, "{metadata: {name: disk}, spec: {nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: host, operator: In, values: [busy]}]}]}}}}")},
+		Claims:  []*corev1.PersistentVolumeClaim{from[corev1.PersistentVolumeClaim](t, "{metadata: {name: data}, spec: {volumeName: disk}}")},
+		Volumes: []*corev1.PersistentVolume{from[corev1.PersistentVolume](t, "{metadata: {name: disk}, spec: {nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: host, operator: In, values: [busy]}]}]}}}}")},
 	}}
 	for _, c := range []struct{ spec, onBusy, onEmpty string }{
 		{plain, "", ""},
@@ -76,7 +76,7 @@ func TestAVolumeIsLocalIfASuccessorWouldNotReachIt(t *testing.T) {
 		"matchExpressions: [{key: csi/zone, operator: In, values: [a]}]":   false,
 	} {
 		pv := from[corev1.PersistentVolume](t, "{metadata: {name: v}, spec: {nodeAffinity: {required: {nodeSelectorTerms: [{"+term+"}]}}}}")
-		require.Equal(t, local, Volumes{Volumes: []corev1.PersistentVolume{*pv}}.LocalTo(node, map[string]string{"zone": "a"}) == "v", term)
+		require.Equal(t, local, LocalTo(node, map[string]string{"zone": "a"})(pv), term)
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"runtime/debug"
+	"slices"
 	"sync"
 	"time"
 
@@ -22,7 +23,7 @@ import (
 
 const (
 	roundTimeout = time.Minute
-	// lookInterval is how soon a change that is not watched, as to a volume or a budget, is seen.
+	// lookInterval is how soon a change that is not watched, as to a budget, is seen.
 	lookInterval = 30 * time.Second
 	// A fleet rests restFactor times as long as its round took, so that no busy cluster takes the provider.
 	restFactor, minRest, maxRest = 3, 50 * time.Millisecond, time.Minute
@@ -84,6 +85,8 @@ type round struct {
 	blind error
 	// needed are the machines whose drain has to stop, even if their nodes are still cordoned.
 	needed []*state.Machine
+	// waiting names the machines that have been deleted, and stay for their local volumes.
+	waiting map[string]bool
 	// refusals are why the cloud controller could not write a Node, by its name.
 	refusals map[string]string
 }
@@ -159,19 +162,28 @@ func (r *round) run(ctx context.Context) (err error) {
 	r.machines = r.ledger.where(func(m *state.Machine) bool { return keyOf(m) == r.key })
 	err = r.readPools(ctx)
 	r.hearDriver()
-	err = errors.Join(err, r.doomUnwanted(ctx))
 	r.link.follow(r)
 	if r.answers() {
 		r.seen, r.blind = r.link.look(ctx)
 	}
+	err = errors.Join(err, r.decide(ctx))
 	if r.seen != nil {
-		err = errors.Join(err, r.tendNodes(ctx))
-		r.judge()
-		err = errors.Join(err, r.scale(ctx), r.drain(ctx))
+		_, _ = r.link.scaled(ctx, r.seen.revision) // if this is lost, the cluster may be woken once more
 	}
 	r.destroy()
 	r.link.hold(r, r.needsAwake())
 	return errors.Join(err, r.blind, r.writeClaims(ctx), r.writePools(ctx))
+}
+
+// decide works out which machines come and go, and drains those that go.
+func (r *round) decide(ctx context.Context) error {
+	if r.seen == nil {
+		return r.doomUnwanted(ctx)
+	}
+	r.recordVolumes()
+	err := errors.Join(r.doomUnwanted(ctx), r.tendNodes(ctx))
+	r.judge()
+	return errors.Join(err, r.scale(ctx), r.drain(ctx))
 }
 
 // needsAwake reports whether the cluster has to be kept awake. That includes a pool that has not been looked at yet, as pods
@@ -185,5 +197,8 @@ func (r *round) needsAwake() bool {
 			return true
 		}
 	}
-	return len(r.machines) > 0
+	return slices.ContainsFunc(r.machines, r.isOwn)
 }
+
+// isOwn is false for a machine that is left from an earlier Cluster of the same name. It needs a Record.
+func (r *round) isOwn(m *state.Machine) bool { return m.Owner.UID == r.Record.Owner.UID }

@@ -194,6 +194,7 @@ func (b bench) api(code int) (writes func() []string) {
 // next runs the part of a round that needs the cluster, a little later.
 func (b bench) next(later time.Duration) error {
 	b.now, b.needed = b.now.Add(later), nil
+	b.recordVolumes()
 	b.judge()
 	return errors.Join(b.scale(b.t.Context()), b.drain(b.t.Context()))
 }
@@ -205,7 +206,7 @@ func TestADrainIsCalledOffForWhatCameMeanwhile(t *testing.T) {
 		"a job": func(b bench, m *state.Machine) { b.pod("Job", "j", "1m", m) },
 		"a volume, on a node that is outdated": func(b bench, m *state.Machine) {
 			m.Doomed = true
-			b.seen.volumes.Claims = []corev1.PersistentVolumeClaim{{ObjectMeta: metav1.ObjectMeta{Name: "c", Annotations: map[string]string{volume.AnnSelectedNode: m.Name}}}}
+			b.seen.volumes.Claims = []*corev1.PersistentVolumeClaim{{ObjectMeta: metav1.ObjectMeta{Name: "c", Annotations: map[string]string{volume.AnnSelectedNode: m.Name}}}}
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -259,7 +260,10 @@ func TestOnlyTwoListsWithoutAMachineEndIt(t *testing.T) {
 	} {
 		b := newBench(t, 0, 1)
 		m, sweeper := b.node(), b.sweepers["small"]
-		m.ID, m.HoldsVolume, b.seen.nodes = "id", c.volume, nil
+		m.ID, b.seen.nodes = "id", nil
+		if c.volume {
+			b.addVolume("disk", corev1.LabelHostname, m.Name)
+		}
 		if sweeper.class.Machines = (idleDriver{failing: c.failing}); c.lost {
 			clear(b.sweepers) // the operator has removed the class
 		}

@@ -2,55 +2,14 @@ package fleet
 
 import (
 	"cmp"
-	"context"
-	"errors"
 	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"slipway.dev/slipway/apis/v1alpha1"
-	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 )
-
-// doomUnwanted dooms the machines whose Cluster, NodePool or NodeClaim is going. It works while the cluster does not answer.
-func (r *round) doomUnwanted(ctx context.Context) (err error) {
-	for _, m := range r.machines {
-		p, claim := r.poolOf(m), r.Claim(m.Name)
-		switch {
-		case isLeaving(m):
-		case r.Cluster != nil && (r.Cluster.DeletionTimestamp != nil || string(r.Cluster.UID) != m.Owner.UID):
-			r.discard(m, "its Cluster has been deleted")
-		case r.Record != nil && r.Record.Power == v1alpha1.PowerOff && (!m.HoldsVolume || m.Ordered):
-			r.discard(m, "its Cluster is switched off")
-		case m.Ordered:
-			if r.passed(m.Since.Add(drainLimit)) || (r.Cluster == nil && r.Workspace != nil) {
-				r.discard(m, "its node could not be drained")
-			}
-		case p != nil && p.DeletionTimestamp != nil:
-			r.order(m, "its NodePool has been deleted")
-		case claim != nil && claim.DeletionTimestamp != nil:
-			r.order(m, "its NodeClaim has been deleted")
-		case p == nil && r.config.KCP.Settled(m.Owner.Endpoint): // a cache that lacks it proves nothing
-			there, failure := r.config.KCP.Exists(ctx, m.Owner.Endpoint, kube.NodePools.Resource, kcpwatch.Key{LogicalCluster: r.key.LogicalCluster, Name: m.Pool}, types.UID(m.PoolUID))
-			err = errors.Join(err, failure)
-			if failure == nil && !there {
-				r.order(m, "its NodePool has gone")
-			}
-		}
-	}
-	return err
-}
-
-// order is doom for a deletion that somebody waits for: the drain has a time limit, and a local volume does not stop it.
-func (r *round) order(m *state.Machine, why string) {
-	m.Ordered, m.Since = true, r.now
-	r.doom(m, why)
-	r.wakeAt(r.now)
-}
 
 // judge follows each machine's Node. Afterwards, one that is Ready has a Node.
 func (r *round) judge() {
@@ -58,13 +17,6 @@ func (r *round) judge() {
 		node := r.seen.node(m.Name)
 		if m.Phase == v1alpha1.ClaimCreating || isLeaving(m) {
 			continue
-		}
-		var volume string
-		if node != nil {
-			if volume = r.seen.volumes.LocalTo(node, m.Labels); m.HoldsVolume != (volume != "") {
-				m.HoldsVolume = !m.HoldsVolume
-				r.ledger.save(m)
-			}
 		}
 		switch why := whyNotReady(node); {
 		case m.Phase == v1alpha1.ClaimDraining && m.HoldsVolume && !m.Ordered:
@@ -75,7 +27,7 @@ func (r *round) judge() {
 				r.discard(m, m.Message) // its pods would never end
 			}
 		case why == "" && !hasTaint(node, uninitializedTaint):
-			r.noteReady(m, node, volume)
+			r.noteReady(m, node)
 		default:
 			r.noteNotReady(m, cmp.Or(r.refusals[m.Name], why, "its Node cannot be written"))
 		}
@@ -91,7 +43,7 @@ func (r *round) noteNotReady(m *state.Machine, why string) {
 		}
 		r.wakeAt(r.now)
 	case m.HoldsVolume: // whatever a list says
-		r.move(m, m.Phase, why+"; it holds a local volume, so it stays until this NodeClaim is deleted")
+		r.move(m, m.Phase, why+"; it stays while it "+describeVolumes(m))
 	case sweeper == nil:
 		r.move(m, m.Phase, fmt.Sprintf("%s; the operator has removed its class %s", why, m.Class))
 	case sweeper.lacks(m):
@@ -109,7 +61,7 @@ func (r *round) noteNotReady(m *state.Machine, why string) {
 	}
 }
 
-func (r *round) noteReady(m *state.Machine, node *corev1.Node, volume string) {
+func (r *round) noteReady(m *state.Machine, node *corev1.Node) {
 	if p := r.poolOf(m); p != nil {
 		if m.Phase == v1alpha1.ClaimJoining {
 			p.failure = ""
@@ -119,8 +71,8 @@ func (r *round) noteReady(m *state.Machine, node *corev1.Node, volume string) {
 		}
 	}
 	message := "the node takes pods"
-	if volume != "" {
-		message += ", and stays as it is while it holds the volume " + volume
+	if m.HoldsVolume {
+		message += ", and stays as it is while it " + describeVolumes(m)
 	} else if pod := r.pinnedTo(m); pod != nil && r.isOutdated(m) {
 		message += fmt.Sprintf(", but is out of date: it is replaced once the pod %s/%s, which cannot move, has gone", pod.Namespace, pod.Name)
 	}

@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/dynamic"
+	"k8s.io/apimachinery/pkg/watch"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
@@ -25,8 +25,10 @@ type link struct {
 	id state.ID
 	// scaler and cloud have the rights of those two users, and no more.
 	scaler, cloud *coreclient.CoreV1Client
-	objects       dynamic.Interface
-	close         context.CancelFunc
+	// scaled sends the keeper an OpScaled.
+	scaled  func(ctx context.Context, revision int64) (asleep bool, err error)
+	close   context.CancelFunc
+	volumes volumeChanges
 
 	held    state.ID
 	release context.CancelFunc
@@ -37,18 +39,31 @@ type asUser struct {
 	name string
 }
 
-// endsLook is the key in the context of the one request that is not Partial.
-type endsLook struct{}
-
 func (u asUser) RoundTrip(r *http.Request) (*http.Response, error) {
 	r = r.Clone(r.Context())
-	who := keeperlink.Caller{User: u.name, Address: netip.IPv6Loopback(), Own: true, Partial: r.Context().Value(endsLook{}) == nil}
+	who := keeperlink.Caller{User: u.name, Address: netip.IPv6Loopback(), Own: true}
 	r.Header.Set(keeperlink.CallerHeader, who.Encode())
 	return u.RoundTripper.RoundTrip(r)
 }
 
-// follow has the link open while the cluster answers. A change to a pod or a Node then brings a round.
+// connect makes the link's clients, and returns one for watches.
+func (l *link) connect(host string, transport http.RoundTripper) metadata.Interface {
+	config := func(user string) *rest.Config {
+		return &rest.Config{
+			Host: host, Transport: asUser{limitAnswers{transport}, user}, QPS: -1, WarningHandler: rest.NoWarnings{},
+			ContentConfig: rest.ContentConfig{ContentType: runtime.ContentTypeProtobuf},
+		}
+	}
+	l.scaler = coreclient.NewForConfigOrDie(config(keeperlink.ScalerUser))
+	l.cloud = coreclient.NewForConfigOrDie(config(keeperlink.CloudControllerUser))
+	return metadata.NewForConfigOrDie(config(keeperlink.ScalerUser))
+}
+
+// follow has the link open while the cluster answers. A change to a pod, a Node or a volume then brings a round.
 func (l *link) follow(r *round) {
+	if !r.answers() && !r.isOff() {
+		l.volumes.forgetRead() // the cluster may take writes that no watch shows
+	}
 	if l.close != nil && (!r.answers() || r.Record.ID != l.id) {
 		l.close()
 		l.close = nil
@@ -61,25 +76,24 @@ func (l *link) follow(r *round) {
 		DialContext:        func(ctx context.Context, _, _ string) (net.Conn, error) { return keepers.DialVouched(ctx, id) },
 		DisableCompression: true, IdleConnTimeout: 2 * lookInterval,
 	}
-	config := func(user string) *rest.Config {
-		return &rest.Config{
-			Host: "http://keeper", Transport: asUser{transport, user}, QPS: -1, WarningHandler: rest.NoWarnings{},
-			ContentConfig: rest.ContentConfig{ContentType: runtime.ContentTypeProtobuf},
-		}
-	}
-	scaler := config(keeperlink.ScalerUser)
-	l.id, l.scaler, l.objects = id, coreclient.NewForConfigOrDie(scaler), dynamic.NewForConfigOrDie(scaler)
-	l.cloud = coreclient.NewForConfigOrDie(config(keeperlink.CloudControllerUser))
+	watcher := l.connect("http://keeper", transport)
+	l.id = id
+	l.scaled = func(ctx context.Context, revision int64) (bool, error) { return keepers.Scaled(ctx, id, revision) }
 	var ctx context.Context
 	ctx, l.close = context.WithCancel(r.life)
 	context.AfterFunc(ctx, transport.CloseIdleConnections)
-	for _, name := range []string{"pods", "nodes"} {
-		kind := metadata.NewForConfigOrDie(scaler).Resource(corev1.SchemeGroupVersion.WithResource(name))
+	for name, ofVolumes := range map[string]bool{
+		"pods": false, "nodes": false, "persistentvolumes": true, "persistentvolumeclaims": true,
+	} {
+		kind := watcher.Resource(corev1.SchemeGroupVersion.WithResource(name))
 		r.running.Go(func() {
 			wait.UntilWithContext(ctx, func(ctx context.Context) {
 				if changes, err := kind.Watch(ctx, metav1.ListOptions{}); err == nil { // a round reports what is wrong
 					due.Ring() // for what was deleted between two watches
-					for range changes.ResultChan() {
+					for change := range changes.ResultChan() {
+						if ofVolumes && change.Type != watch.Error {
+							l.volumes.count.Add(1)
+						}
 						due.Ring()
 					}
 				}

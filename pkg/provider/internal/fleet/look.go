@@ -1,104 +1,126 @@
 package fleet
 
 import (
-	"cmp"
 	"context"
-	"errors"
-	"fmt"
+	"slices"
+	"strconv"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"slipway.dev/slipway/pkg/internal/keeperlink"
+	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/internal/nodes/baseline"
 )
 
+// lookTimeout leaves a round time for kcp when its cluster hangs.
+const lookTimeout = roundTimeout - 15*time.Second
+
 var (
-	daemonSets        = kube.Kind[appsv1.DaemonSet]{Resource: appsv1.SchemeGroupVersion.WithResource("daemonsets"), Name: "DaemonSet"}
-	disruptionBudgets = kube.Kind[policyv1.PodDisruptionBudget]{Resource: policyv1.SchemeGroupVersion.WithResource("poddisruptionbudgets"), Name: "PodDisruptionBudget"}
-	storageClasses    = kube.Kind[storagev1.StorageClass]{Resource: storagev1.SchemeGroupVersion.WithResource("storageclasses"), Name: "StorageClass"}
+	nodesQuery = query{what: "nodes", path: "/api/v1/nodes", empty: &corev1.NodeList{}}
+	podsQuery  = query{
+		what: "pods", path: "/api/v1/pods", empty: &corev1.PodList{},
+		options: metav1.ListOptions{FieldSelector: "status.phase!=Succeeded,status.phase!=Failed"},
+	}
+	claimsQuery = query{
+		what: "volume claims", path: "/api/v1/persistentvolumeclaims", empty: &corev1.PersistentVolumeClaimList{},
+	}
+	volumesQuery = query{what: "volumes", path: "/api/v1/persistentvolumes", empty: &corev1.PersistentVolumeList{}}
+	classesQuery = query{
+		what: "storage classes", path: "/apis/storage.k8s.io/v1/storageclasses", empty: &storagev1.StorageClassList{},
+	}
+	daemonsQuery = query{what: "DaemonSets", path: "/apis/apps/v1/daemonsets", empty: &appsv1.DaemonSetList{}}
+	budgetsQuery = query{
+		what: "disruption budgets", path: "/apis/policy/v1/poddisruptionbudgets",
+		empty: &policyv1.PodDisruptionBudgetList{},
+	}
 )
 
-// maxObjects is how many of a kind the provider reads of one cluster.
-const maxObjects = 20_000
-
-// reader reads one kind after another, until one fails.
-type reader struct{ err error }
-
-func read[T any](r *reader, what string, list func(metav1.ListOptions) ([]T, error)) (items []T) {
-	if r.err != nil {
-		return nil
+// baselineQuery is for the workloads that Slipway has applied. Their hashes cover fields that no Go type here knows.
+func baselineQuery(resource string) query {
+	return query{
+		what: resource, path: "/apis/apps/v1/" + resource, empty: &unstructured.UnstructuredList{},
+		options: metav1.ListOptions{LabelSelector: kube.ManagedBy + "=" + kube.FieldManager},
 	}
-	items, err := list(metav1.ListOptions{Limit: maxObjects + 1})
-	if len(items) > maxObjects {
-		err = fmt.Errorf("there are over %d", maxObjects)
-	}
-	if err != nil {
-		r.err = fmt.Errorf("list the cluster's %s: %w", what, err)
-	}
-	return items
 }
 
-// look reads the cluster afresh. Nothing is decided from a part of it. A cluster that falls asleep meanwhile gives no snapshot
-// and no error: a keeper that knows keeperlink.Caller.Partial asks for a wake if pods wait that came after the last look's end.
+// look reads the cluster afresh. Nothing is decided from a part of it. A cluster that falls asleep meanwhile gives no
+// snapshot and no error: its keeper asks for a wake if there are pods that the scaler has not seen.
 func (l *link) look(ctx context.Context) (*snapshot, error) {
-	s, r := &snapshot{baseline: map[owner]bool{}}, &reader{}
-	s.nodes = pointers(read(r, "nodes", func(o metav1.ListOptions) ([]corev1.Node, error) {
-		list, err := l.scaler.Nodes().List(ctx, o)
-		return list.Items, err
-	}))
-	s.pods = pointers(read(r, "pods", func(o metav1.ListOptions) ([]corev1.Pod, error) {
-		o.FieldSelector = "status.phase!=Succeeded,status.phase!=Failed"
-		list, err := l.scaler.Pods("").List(ctx, o)
-		return list.Items, err
-	}))
-	// After the pods, so that the claims that they name are there.
-	s.volumes.Claims = read(r, "volume claims", func(o metav1.ListOptions) ([]corev1.PersistentVolumeClaim, error) {
-		list, err := l.scaler.PersistentVolumeClaims("").List(ctx, o)
-		return list.Items, err
-	})
-	s.volumes.Volumes = read(r, "volumes", func(o metav1.ListOptions) ([]corev1.PersistentVolume, error) {
-		list, err := l.scaler.PersistentVolumes().List(ctx, o)
-		return list.Items, err
-	})
-	s.volumes.Classes = read(r, "storage classes", func(o metav1.ListOptions) ([]*storagev1.StorageClass, error) {
-		return storageClasses.On(l.objects).List(ctx, o)
-	})
-	s.daemons = read(r, "DaemonSets", func(o metav1.ListOptions) ([]*appsv1.DaemonSet, error) { return daemonSets.On(l.objects).List(ctx, o) })
-	s.budgets = read(r, "disruption budgets", func(o metav1.ListOptions) ([]*policyv1.PodDisruptionBudget, error) {
-		return disruptionBudgets.On(l.objects).List(ctx, o)
-	})
-	for _, kind := range []string{"deployments", "statefulsets"} {
-		for _, o := range read(r, kind, func(o metav1.ListOptions) ([]unstructured.Unstructured, error) {
-			o.LabelSelector = kube.ManagedBy + "=" + kube.FieldManager
-			list, err := l.objects.Resource(appsv1.SchemeGroupVersion.WithResource(kind)).List(ctx, o)
-			return cmp.Or(list, &unstructured.UnstructuredList{}).Items, err
-		}) {
-			s.baseline[owner{o.GetKind(), o.GetNamespace(), o.GetName()}] = baseline.Intact(&o)
-		}
+	volumeChanges := l.volumes.count.Load()
+	s, err := l.listAll(ctx)
+	if err == nil {
+		l.volumes.noteRead(volumeChanges)
+		return s, nil
 	}
-	if refusal, ok := errors.AsType[*apierrors.StatusError](r.err); ok && refusal.ErrStatus.Message == keeperlink.AsleepMessage {
+	if asleep, _ := l.scaled(ctx, 0); asleep { // the list's error says more than the keeper's would
 		return nil, nil
 	}
-	// Tell the keeper that the look has ended, even if it failed: another wake would not mend that. If this is lost, the
-	// cluster may be woken once more.
-	l.scaler.RESTClient().Get().AbsPath("/version").Do(context.WithValue(ctx, endsLook{}, true))
-	if r.err != nil {
-		return nil, r.err
-	}
-	return s, nil
+	return nil, err
 }
 
-func pointers[T any](items []T) []*T {
-	all := make([]*T, len(items))
-	for i := range items {
-		all[i] = &items[i]
+func (l *link) listAll(ctx context.Context) (*snapshot, error) {
+	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
+	defer cancel()
+	s, from := &snapshot{baseline: map[owner]bool{}}, &lister{client: l.scaler.RESTClient()}
+	var podsVersion string
+	s.nodes, _ = list(ctx, from, nodesQuery, withoutManagedFields[*corev1.Node])
+	s.pods, podsVersion = list(ctx, from, podsQuery, slimPod)
+	s.revision, _ = strconv.ParseInt(podsVersion, 10, 64) // the apiserver has formatted it
+	// After the pods, so that the claims that they name are there.
+	s.volumes.Claims, _ = list(ctx, from, claimsQuery, withoutManagedFields[*corev1.PersistentVolumeClaim])
+	s.volumes.Volumes, _ = list(ctx, from, volumesQuery, withoutManagedFields[*corev1.PersistentVolume])
+	s.volumes.Classes, _ = list(ctx, from, classesQuery, withoutManagedFields[*storagev1.StorageClass])
+	s.daemons, _ = list(ctx, from, daemonsQuery, withoutManagedFields[*appsv1.DaemonSet])
+	s.budgets, _ = list(ctx, from, budgetsQuery, withoutManagedFields[*policyv1.PodDisruptionBudget])
+	for _, resource := range []string{"deployments", "statefulsets"} {
+		list(ctx, from, baselineQuery(resource), func(o *unstructured.Unstructured) *owner {
+			workload := owner{o.GetKind(), o.GetNamespace(), o.GetName()}
+			s.baseline[workload] = baseline.Intact(o)
+			return &workload
+		})
 	}
-	return all
+	return s, from.err
+}
+
+// withoutManagedFields returns an object that can still be updated, as the apiserver then keeps its managed fields.
+func withoutManagedFields[T metav1.Object](object T) T {
+	object.SetManagedFields(nil)
+	return object
+}
+
+// slimPod drops the large parts of a pod that have no bearing on where it can run.
+func slimPod(pod *corev1.Pod) *corev1.Pod {
+	pod.ManagedFields = nil
+	pod.Annotations = keepKey(pod.Annotations, v1alpha1.SafeToEvictAnnotation)
+	for _, containers := range [][]corev1.Container{pod.Spec.InitContainers, pod.Spec.Containers} {
+		for i, c := range containers {
+			containers[i] = corev1.Container{
+				Name: c.Name, Resources: c.Resources, Ports: c.Ports, RestartPolicy: c.RestartPolicy,
+			}
+		}
+	}
+	pod.Spec.EphemeralContainers = nil
+	pod.Spec.Volumes = slices.Clone(slices.DeleteFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
+		return v.PersistentVolumeClaim == nil
+	}))
+	pod.Status = corev1.PodStatus{
+		NominatedNodeName: pod.Status.NominatedNodeName,
+		Conditions: slices.Clone(slices.DeleteFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+			return c.Type != corev1.PodScheduled
+		})),
+	}
+	return pod
+}
+
+func keepKey(all map[string]string, key string) map[string]string {
+	if value, ok := all[key]; ok {
+		return map[string]string{key: value}
+	}
+	return nil
 }

@@ -59,7 +59,8 @@ func (p *plan) replace() {
 	i := slices.IndexFunc(p.machines, func(m *state.Machine) bool {
 		return m.Phase == v1alpha1.ClaimReady && p.isOutdated(m) && p.pinnedTo(m) == nil
 	})
-	if i < 0 || p.late() || slices.ContainsFunc(p.machines, func(m *state.Machine) bool { return isComing(m) || (m.Doomed && exists(m)) }) {
+	inTransit := func(m *state.Machine) bool { return p.isOwn(m) && (isComing(m) || (m.Doomed && exists(m))) }
+	if i < 0 || p.late() || slices.ContainsFunc(p.machines, inTransit) {
 		return
 	}
 	old := p.machines[i]

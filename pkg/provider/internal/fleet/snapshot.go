@@ -16,11 +16,13 @@ import (
 
 // snapshot is what a round has read of its cluster. It holds no pod that has finished.
 type snapshot struct {
-	nodes   []*corev1.Node
-	pods    []*corev1.Pod
-	daemons []*appsv1.DaemonSet
-	budgets []*policyv1.PodDisruptionBudget
-	volumes fit.Volumes
+	// revision is the resource version of pods.
+	revision int64
+	nodes    []*corev1.Node
+	pods     []*corev1.Pod
+	daemons  []*appsv1.DaemonSet
+	budgets  []*policyv1.PodDisruptionBudget
+	volumes  fit.Volumes
 	// baseline is true for the workloads that are as Slipway applied them.
 	baseline map[owner]bool
 }

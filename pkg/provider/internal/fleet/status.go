@@ -31,9 +31,12 @@ func (r *round) writeClaims(ctx context.Context) (err error) {
 		}
 		next.Status = v1alpha1.NodeClaimStatus{ClusterName: m.Owner.Name, PoolName: m.Pool, Phase: m.Phase, MachineID: m.ID, Version: m.Version, Conditions: next.Status.Conditions}
 		// With no generation: each write of this kind makes a new one.
-		objects.SetCondition(&next.Status.Conditions, &metav1.ObjectMeta{}, v1alpha1.ConditionReady, objects.Verdict{Reason: string(m.Phase), Message: m.Message}, string(v1alpha1.ClaimReady))
+		verdict := objects.Verdict{Reason: string(m.Phase), Message: r.claimMessage(m)}
+		objects.SetCondition(&next.Status.Conditions, &metav1.ObjectMeta{}, v1alpha1.ConditionReady, verdict,
+			string(v1alpha1.ClaimReady))
 		var failure error
-		if p := r.poolOf(m); have == nil && p != nil && p.DeletionTimestamp == nil {
+		// A machine that waits for its volumes needs a claim for the user to annotate, even if its pool has gone.
+		if p := r.poolOf(m); have == nil && ((p != nil && p.DeletionTimestamp == nil) || r.waiting[m.Name]) {
 			_, failure = claims.Create(ctx, next)
 		} else if have != nil && !equality.Semantic.DeepEqual(have.Status, next.Status) {
 			_, failure = claims.Update(ctx, next)
@@ -53,6 +56,16 @@ func (r *round) writeClaims(ctx context.Context) (err error) {
 		err = errors.Join(err, failure)
 	}
 	return err
+}
+
+func (r *round) claimMessage(m *state.Machine) string {
+	switch {
+	case r.waiting[m.Name]:
+		return r.waitingMessage("nodeclaim", m.Name, m)
+	case r.isOff() && !isLeaving(m):
+		return "its Cluster is switched off, and the machine stays, as it " + describeVolumes(m)
+	}
+	return m.Message
 }
 
 func (r *round) writePools(ctx context.Context) (err error) {
@@ -90,6 +103,12 @@ func (r *round) verdict(p *pool) objects.Verdict {
 		} else if ours && m.Failure != "" && p.class != nil {
 			return say(v1alpha1.ReasonMachineFailed, "%s; the next try is %s after this failure", m.Failure, retryPause(p.failures))
 		}
+	}
+	waiting := slices.DeleteFunc(slices.Clone(r.machines), func(m *state.Machine) bool {
+		return m.PoolUID != string(p.UID) || !r.waiting[m.Name]
+	})
+	if p.DeletionTimestamp != nil && len(waiting) > 0 {
+		return say(v1alpha1.ReasonWaitingForVolumes, "%s", r.waitingMessage("nodepool", p.Name, waiting...))
 	}
 	coming, asleep := r.count(p, isComing), r.Keeper.State == keeperlink.Asleep || r.Keeper.State == keeperlink.Waking
 	switch {
