@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -100,8 +101,16 @@ func TestRollsFailNoRequest(t *testing.T) {
 	}
 }
 
-func TestARollThatIsKilledLeavesOneSlot(t *testing.T) {
+// The second of these only waits for a time limit, so the two count as one of the tests that run at a time.
+func TestRollsThatFail(t *testing.T) {
 	t.Parallel()
+	var running sync.WaitGroup
+	running.Go(func() { t.Run("one that is killed leaves one slot", killRolls) })
+	running.Go(func() { t.Run("one needs a scheduler that works", rollToABrokenScheduler) })
+	running.Wait()
+}
+
+func killRolls(t *testing.T) {
 	w := shared.Workspace(t, stack.Bound, "alice")
 	c := w.Create(t, "dev", "--mount=false", "--secrets=false")
 	c.Kubectl("create", "configmap", "kept").Run(t)
@@ -167,8 +176,7 @@ func TestARollThatIsKilledLeavesOneSlot(t *testing.T) {
 	w.Kubectl("slipway", "roll", "dev").Fails(t, "NoSuchGate")
 }
 
-func TestARollNeedsASchedulerThatWorks(t *testing.T) {
-	t.Parallel()
+func rollToABrokenScheduler(t *testing.T) {
 	w := shared.Workspace(t, stack.Bound, "alice")
 	c := w.Create(t, "dev", "--mount=false", "--secrets=false")
 	w.Patch(t, "dev", `{"apiServer":{"runtimeConfig":{"policy/v1":false}}}`)
