@@ -95,7 +95,7 @@ func (w *waking) awaitsLook() bool {
 // noteScaled answers an OpScaled.
 func (k *keeper) noteScaled(revision int64) keeperlink.Reply {
 	if revision > 0 {
-		k.use.scaledRevision.Store(revision)
+		k.scaledRevision.Store(revision)
 	}
 	now, _ := k.route.Get()
 	return keeperlink.Reply{Asleep: now.wake != nil}
@@ -140,7 +140,7 @@ func (w *waking) setAlarm(ctx context.Context) (near string, err error) {
 	if err != nil {
 		return "", err
 	}
-	w.standing.ScaledRevision = cmp.Or(w.use.scaledRevision.Load(), w.standing.ScaledRevision)
+	w.standing.ScaledRevision = cmp.Or(w.scaledRevision.Load(), w.standing.ScaledRevision)
 	w.standing.Unscaled = newestPod > w.standing.ScaledRevision
 	name, next := nextRun(jobs, time.Now().Add(-cronMargin))
 	if name == "" {

@@ -66,9 +66,10 @@ type keeper struct {
 	overdue atomic.Pointer[overdue.Gate]
 
 	use use
-	// started is when the keeper was. The provider last asked the cluster for anything at asked, and ended a look at scaled.
-	started       time.Time
-	asked, scaled atomic.Pointer[time.Time]
+	// asked is the time of the provider's last request.
+	asked atomic.Pointer[time.Time]
+	// scaledRevision is that of the last OpScaled, or zero. A pod that waits, and has changed since, needs the cluster.
+	scaledRevision atomic.Int64
 	// sleepable is since when the cluster could be put to sleep, if nobody used it. It is nil while it cannot.
 	sleepable     atomic.Pointer[time.Time]
 	sleepRequests chan sleepRequest
@@ -152,7 +153,7 @@ func newKeeper(host state.Dir, id state.ID) *keeper {
 	dir := host.Cluster(id)
 	keys, _ := startcheck.Keys(dir) // the supervisor reports a file that cannot be read
 	k := &keeper{
-		host: host, dir: dir, started: time.Now(),
+		host: host, dir: dir,
 		desired: latest.New[*state.Cluster](nil), keys: latest.New(keys),
 		status: latest.New(keeperlink.Status{}), secrets: latest.New(bridge.Starting),
 		route: latest.New(route{}), own: latest.New[*upstream](nil),

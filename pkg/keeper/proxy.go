@@ -73,9 +73,6 @@ func (k *keeper) admit(w http.ResponseWriter, r *http.Request, g *gate, who keep
 func (k *keeper) handle(w http.ResponseWriter, r *http.Request, who keeperlink.Caller) {
 	if who.Own {
 		k.asked.Store(new(time.Now()))
-		if now, _ := k.route.Get(); now.upstream != nil && !who.Partial {
-			k.scaled.Store(new(time.Now()))
-		}
 		k.forward(w, r, who, way{})
 		return
 	}
@@ -213,7 +210,7 @@ func (k *keeper) awaitUpstream(ctx context.Context, mayWake func() *apierrors.St
 // worthWaking refuses a caller who could not log in, so that no stranger starts k3s.
 func (k *keeper) worthWaking(r *http.Request, who keeperlink.Caller) *apierrors.StatusError {
 	if who.Own {
-		return apierrors.NewServiceUnavailable(keeperlink.AsleepMessage)
+		return apierrors.NewServiceUnavailable("the cluster sleeps")
 	} else if who.User != "" {
 		return nil
 	}

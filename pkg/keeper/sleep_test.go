@@ -61,7 +61,7 @@ const unschedulable = `"status":{"conditions":[{"type":"PodScheduled","status":"
 func TestAPodThatIsMadeJustAfterTheScalersPassWakesItsCluster(t *testing.T) {
 	c := newClusterWithPool(t)
 	c.put("pods", 7, unschedulable)
-	c.use.scaledRevision.Store(7)
+	c.scaledRevision.Store(7)
 	require.False(t, c.asksForAWake())
 
 	_, err := c.setAlarm(t.Context()) // sleep is accepted, and a request that is under way then makes a pod
@@ -69,9 +69,9 @@ func TestAPodThatIsMadeJustAfterTheScalersPassWakesItsCluster(t *testing.T) {
 	c.put("pods", 8, unschedulable)
 	require.True(t, c.asksForAWake())
 
-	c.use.scaledRevision.Store(8)
+	c.scaledRevision.Store(8)
 	require.False(t, c.asksForAWake())
-	c.use.scaledRevision.Store(0)
+	c.scaledRevision.Store(0)
 	require.False(t, c.asksForAWake(), "the next keeper knows what the scaler has seen")
 }
 
@@ -86,7 +86,7 @@ func TestWhatNoControllerHasActedOnWakesItsClusterOnce(t *testing.T) {
 		{"pods", `"status":{"phase":"Pending"}`, unschedulable},
 	} {
 		cluster := newClusterWithPool(t)
-		cluster.use.scaledRevision.Store(9)
+		cluster.scaledRevision.Store(9)
 		cluster.put(c.resource, 7, c.handled)
 		require.False(t, cluster.asksForAWake(), c)
 		cluster.put(c.resource, 8, c.unhandled)
@@ -122,5 +122,5 @@ func TestTheScalerIsToldThatItsClusterSleeps(t *testing.T) {
 	c.noteScaled(7)
 	c.route.Set(route{wake: func() { t.Error("the scaler woke the cluster") }})
 	require.True(t, c.noteScaled(0).Asleep)
-	require.EqualValues(t, 7, c.use.scaledRevision.Load(), "a pass that failed has seen nothing")
+	require.EqualValues(t, 7, c.scaledRevision.Load(), "a pass that failed has seen nothing")
 }

@@ -2,7 +2,6 @@ package keeper
 
 import (
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"slipway.dev/slipway/pkg/internal/state"
@@ -15,9 +14,6 @@ type use struct {
 	last state.Use
 	// unknown counts the requests with a token, which may turn out to be use.
 	unknown int
-
-	// scaledRevision is that of the last OpScaled, or zero. A pod that waits, and has changed since, needs the cluster.
-	scaledRevision atomic.Int64
 }
 
 // begin counts a request until end is called.

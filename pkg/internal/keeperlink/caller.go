@@ -12,9 +12,6 @@ const (
 	CloudControllerUser = "slipway:cloud-controller"
 )
 
-// AsleepMessage is the message of the 503 that the provider gets from a cluster that sleeps, or is falling asleep.
-const AsleepMessage = "the cluster sleeps"
-
 // CallerHeader holds a Caller, as base64 of its JSON.
 const CallerHeader = "Slipway-Caller"
 
@@ -25,8 +22,6 @@ type Caller struct {
 	Address netip.Addr `json:"address"`
 	// Own is true for the provider. No address range keeps it out, and it is not use.
 	Own bool `json:"own,omitempty"`
-	// Partial is no longer sent: OpScaled has taken its place.
-	Partial bool `json:"partial,omitempty"`
 }
 
 // Encode returns the value of a CallerHeader.
