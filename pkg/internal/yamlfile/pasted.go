@@ -1,6 +1,7 @@
 package yamlfile
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -20,9 +21,12 @@ var comment = regexp.MustCompile(`(^|[ \t])#.*`)
 func checkPasted(text string) error {
 	documents, err := parse(text)
 	if err != nil {
-		return blameInvisible(text)
+		return cmp.Or(blameInvisible(text), blameLine(text))
 	}
 	for _, document := range documents {
+		if top := document.Content[0]; top.Kind == yaml.ScalarNode && strings.HasPrefix(top.Value, "//") {
+			return blameLine(text)
+		}
 		if err := checkNode(document); err != nil {
 			return err
 		}
@@ -60,6 +64,32 @@ func blameInvisible(text string) error {
 			if r, found := misplacedInvisible(comment.ReplaceAllString(line, "")); found {
 				return invisibleError(i+1, r)
 			}
+		}
+	}
+	return nil
+}
+
+// foreignLines are what other formats allow at the start of a line. The parser names neither them nor, often, their line.
+var foreignLines = []struct {
+	pattern     *regexp.Regexp
+	replacement string
+	advice      string
+}{
+	{regexp.MustCompile("(?m)^```.*"), "", "is a Markdown code fence: remove it"},
+	{regexp.MustCompile(`(?m)^[ \t]*//.*`), "", "starts with //: a comment starts with # in YAML, and JSON has none"},
+	{regexp.MustCompile(`(?m)^ *\t[ \t]*`), "  ", "is indented with a tab: use spaces"},
+}
+
+// blameLine returns nil unless one kind of foreignLines is why text does not parse.
+func blameLine(text string) error {
+	for _, foreign := range foreignLines {
+		at := foreign.pattern.FindStringIndex(text)
+		if at == nil {
+			continue
+		}
+		widen := func(match string) string { return strings.Repeat(foreign.replacement, len(match)) }
+		if _, err := parse(foreign.pattern.ReplaceAllStringFunc(text, widen)); err == nil {
+			return fmt.Errorf("line %d %s", 1+strings.Count(text[:at[0]], "\n"), foreign.advice)
 		}
 	}
 	return nil

@@ -84,6 +84,7 @@ func Load(path string) ([]Class, error) {
 
 // plainTypes words the decoder's errors for those who write the file.
 var plainTypes = strings.NewReplacer(
+	"into int", "as a whole number, which has no quotes",
 	"into time.Duration", "as a duration, such as 10m", "into classes.classesFile", "as a file with the key classes", "into []classes.Class", "as a list of classes",
 	"into classes.Class", "as a class", " in type classes.classesFile", "", " in type classes.Class", "", "into []string", "as a list", "cannot unmarshal", "cannot read",
 )
