@@ -43,6 +43,9 @@ func TestABadUserLineIsNamed(t *testing.T) {
 		"#hunter2,bob,bob":       "no comments",
 		"hunter2\u00a0x,bob,bob": "one word of ASCII",
 		"hunter2,b\xf6b,bob":     "not UTF-8",
+		`"a,b",bob,bob,hunter2`:  "order the columns",
+		"User,Token,UID":         "another order",
+		"token,groups,user":      "another order",
 		"t1,bob,bob":             "the token of line 1",
 	} {
 		path, content := filepath.Join(t.TempDir(), "tokens.csv"), "t1,ann,ann\n"+line+"\n"

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -73,10 +74,16 @@ func parseUsers(text string) (users []user, _ error) {
 		for i := range fields {
 			fields[i] = textfile.Trim(fields[i])
 		}
-		if strings.Join(fields, "") == "" || isHeader(fields) {
+		if strings.Join(fields, "") == "" {
 			continue
 		}
 		line, _ := reader.FieldPos(0)
+		if isHeader(fields) {
+			if !headerOrder.MatchString(strings.Join(fields, ",")) {
+				return nil, fmt.Errorf("line %d names the columns in another order than kcp's: make it token,user,uid,groups", line)
+			}
+			continue
+		}
 		u, err := parseUser(fields)
 		if err != nil {
 			return nil, fmt.Errorf("line %d %w", line, err)
@@ -88,8 +95,17 @@ func parseUsers(text string) (users []user, _ error) {
 	}
 }
 
-// isHeader finds the names of the columns, which kcp would take for a user whose token is "token".
-func isHeader(fields []string) bool { return strings.EqualFold(fields[0], "token") }
+var (
+	columnName  = regexp.MustCompile(`(?i)^(token|user[ _]?(name)?|name|uid|groups?)?$`)
+	headerOrder = regexp.MustCompile(`(?i)^token,(user|name|login)[^,]*,[^,]*id(,|$)`)
+)
+
+// isHeader finds the names of the columns, which kcp would take for a user with a token that anyone can guess.
+func isHeader(fields []string) bool {
+	return strings.EqualFold(fields[0], "token") || (fields[0] != "" && !slices.ContainsFunc(fields, func(field string) bool {
+		return !columnName.MatchString(field)
+	}))
+}
 
 // parseUser refuses what kcp would silently misread. No error shows the token.
 func parseUser(fields []string) (user, error) {
@@ -102,6 +118,9 @@ func parseUser(fields []string) (user, error) {
 		return user{}, errors.New(`is not token,user,uid,"group,group", separated by commas`)
 	case strings.ContainsFunc(fields[0], func(r rune) bool { return r <= ' ' || r > '~' }):
 		return user{}, errors.New("has a token that is not one word of ASCII")
+	}
+	if strings.Contains(fields[0], ",") {
+		return user{}, errors.New(`starts with a list, and not a token: order the columns as token,user,uid,"group,group"`)
 	}
 	u := user{token: fields[0], name: fields[1], uid: fields[2]}
 	if len(fields) == 3 {
