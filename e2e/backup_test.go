@@ -26,7 +26,7 @@ func secretValue(t *testing.T, w stack.Workspace, path string, flags ...string) 
 
 func TestABackupRebuildsALostHost(t *testing.T) {
 	t.Parallel()
-	in := stack.Start(t)
+	in := stack.Start(t, "--max-requests=777", "--egress-allow=10.1.0.0/16")
 	w := in.Demo()
 	awake, sleeper := w.Create(t, "dev"), w.Create(t, "sleeper", "--secrets=false")
 	w.Kubectl("slipway", "create", "unused", "--power=Off").Run(t)
@@ -42,6 +42,8 @@ func TestABackupRebuildsALostHost(t *testing.T) {
 	w.Kubectl("slipway", "snapshot", "sleeper", "kept").Run(t)
 	w.Kubectl("slipway", "sleep", "sleeper").Run(t)
 	token, _ := serviceAccountToken(t, awake)
+	w.Apply(t, credential("leaked", "role: view"))
+	leaked := openCredential(t, w, "leaked")
 
 	writers := startWriters(t, awake.Login, "w")
 	writers.awaitMore(t, 50)
@@ -52,6 +54,7 @@ func TestABackupRebuildsALostHost(t *testing.T) {
 	in.Slipway("backup", file).Run(t)
 	in.Slipway("backup", file).Fails(t, "exists")
 	writers.stop()
+	w.Kubectl("delete", "credential", "leaked").Run(t)
 	awake.Kubectl("create", "configmap", "later").Run(t)
 	_, before := configMaps(t, awake.Login)
 	in.Slipway("restore", file, "--snapshot-key-file", filepath.Join(in.Dir, "snapshot.key")).Fails(t, "is not empty")
@@ -64,9 +67,19 @@ func TestABackupRebuildsALostHost(t *testing.T) {
 	stack.Must(t, err)
 	in.Slipway("restore", file, "--snapshot-key-file", stack.File(t, "other", other.String())).Fails(t, "another key")
 	in.Slipway("restore", "-", "--snapshot-key-file", key).With(string(whole[:len(whole)-1000])).Fails(t, "cut short")
-	stack.Contains(t, in.Slipway("restore", file, "--snapshot-key-file", key).Run(t), "clusters: 3, vaults: 1, and kcp")
-	stack.Must(t, in.Up())
+	stack.Contains(t, in.Slipway("restore", file, "--snapshot-key-file", key).Run(t), "clusters: 3, vaults: 1, and kcp", "have ended")
+	started := in.Slipway("up", "--detach", "--unset=egress-allow").Try(t.Context())
+	stack.Must(t, started.Err())
 	w = in.Demo()
+
+	for _, settings := range []string{started.Stderr, readProc(t, in.PID(t, "provider", ""), "cmdline")} {
+		stack.Contains(t, settings, "--max-requests=777", "--spares=0")
+		require.NotContains(t, settings, "--egress-allow")
+	}
+	w.Await(t, `jsonpath={.status.conditions[?(@.type=="Ready")].reason}=`+v1alpha1.ReasonExpired, "credential", "leaked")
+	refused(t, leaked)
+	w.Apply(t, credential("fresh", "role: view"))
+	openCredential(t, w, "fresh").Kubectl("get", "namespaces").Run(t)
 
 	now, _ := configMaps(t, awake.Login)
 	require.Empty(t, acknowledged.Difference(now))
