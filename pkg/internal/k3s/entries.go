@@ -3,16 +3,12 @@ package k3s
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
-	"k8s.io/apiserver/pkg/storage/value"
-	"k8s.io/apiserver/pkg/storage/value/encrypt/secretbox"
 
 	"slipway.dev/slipway/pkg/internal/datastore"
 	"slipway.dev/slipway/pkg/internal/nodes/baseline"
@@ -23,9 +19,7 @@ const (
 	// LoadedKey is in a datastore that has been given a snapshot. Its value tells one such load from another.
 	LoadedKey = ownPrefix + "loaded"
 
-	secretsKeyName = "slipway-1"
-	// sealedPrefix is what the apiserver writes before an encrypted Secret.
-	sealedPrefix  = "k8s:enc:secretbox:v1:" + secretsKeyName + ":"
+	leasesPrefix  = "/registry/leases/"
 	secretsPrefix = "/registry/secrets/"
 	metricsAPI    = "/registry/apiregistration.k8s.io/apiservices/v1beta1.metrics.k8s.io"
 	systemSecrets = secretsPrefix + "kube-system/"
@@ -40,7 +34,9 @@ var (
 		bootstrapPrefix, systemSecrets + "bootstrap-token-",
 		"/registry/minions/", "/registry/csinodes/", "/registry/volumeattachments/", "/registry/leases/kube-node-lease/",
 	}
-	passingPrefixes = []string{ownPrefix, "/registry/leases/", "/registry/masterleases/", "/registry/peerserverleases/"}
+	passingPrefixes = []string{ownPrefix, "/registry/masterleases/", "/registry/peerserverleases/"}
+	// apiserverLease matches the name of the Lease by which an apiserver announces itself.
+	apiserverLease = regexp.MustCompile(`^apiserver-[a-z2-7]{26}$`)
 )
 
 func under(prefixes []string, key string) bool {
@@ -54,54 +50,61 @@ func OfIdentity(key string) bool {
 }
 
 // OfContent reports whether a key is taken from a snapshot. What is neither that nor OfIdentity, such as a
-// leader's lease, is made again by whoever needs it.
+// Lease of the control plane, is made again by whoever needs it.
 func OfContent(key string) bool {
-	return !OfIdentity(key) && !under(passingPrefixes, key) && key != "/registry/health"
+	return !OfIdentity(key) && !under(passingPrefixes, key) && !isControlPlaneLease(key) && key != "/registry/health"
 }
 
-// IsChange reports whether a write to a key makes a cluster worth another snapshot.
-func IsChange(key string) bool { return OfContent(key) && !strings.HasPrefix(key, "/registry/events/") }
+func isControlPlaneLease(key string) bool {
+	name, found := strings.CutPrefix(key, leasePrefix)
+	return found && (slices.Contains(leaderLeases, name) || apiserverLease.MatchString(name))
+}
+
+// IsChange reports whether a write to a key makes a cluster worth another snapshot. Leases are renewed, and Events
+// are written, in a cluster that nobody changes.
+func IsChange(key string) bool {
+	return OfContent(key) && !under([]string{"/registry/events/", leasesPrefix}, key)
+}
 
 // Transplant returns a function that fits one cluster's entry for another, or says that it has no place
 // there. from and to are their keys for Secrets.
 func Transplant(ctx context.Context, from, to []byte) (func(*datastore.Entry) (fits bool, err error), error) {
-	const keySize = 32
-	if len(from) != keySize || len(to) != keySize {
-		return nil, errors.New("a key for Secrets does not have 32 bytes")
+	source, err := newSecretCipher(from)
+	if err != nil {
+		return nil, err
 	}
-	source, target := secretbox.NewSecretboxTransformer([keySize]byte(from)), secretbox.NewSecretboxTransformer([keySize]byte(to))
-	scheme := runtime.NewScheme()
-	scheme.AddKnownTypes(corev1.SchemeGroupVersion, &corev1.Secret{})
-	codec := protobuf.NewSerializer(scheme, scheme)
+	target, err := newSecretCipher(to)
+	if err != nil {
+		return nil, err
+	}
 	return func(e *datastore.Entry) (bool, error) {
 		if e.Key == metricsAPI { // with no node to serve it, no namespace could be deleted
 			return !bytes.Contains(e.Value, []byte(baseline.Annotation)), nil
-		} else if !strings.HasPrefix(e.Key, secretsPrefix) {
+		}
+		if !strings.HasPrefix(e.Key, secretsPrefix) {
 			// The controller manager publishes the new authority in each namespace.
 			return !strings.HasPrefix(e.Key, "/registry/configmaps/") || !strings.HasSuffix(e.Key, "/kube-root-ca.crt"), nil
 		}
-		plain, _, err := source.TransformFromStorage(ctx, bytes.TrimPrefix(e.Value, []byte(sealedPrefix)), value.DefaultContext(e.Key))
+		plain, err := source.decrypt(ctx, *e)
 		if err == nil {
-			plain, err = withoutToken(codec, plain)
+			plain, err = withoutToken(plain)
 		}
 		if err != nil {
 			return false, fmt.Errorf("read %s: %w", e.Key, err)
 		}
-		sealed, err := target.TransformToStorage(ctx, plain, value.DefaultContext(e.Key))
-		e.Value = append([]byte(sealedPrefix), sealed...)
+		e.Value, err = target.encrypt(ctx, e.Key, plain)
 		return true, err
 	}, nil
 }
 
 // withoutToken empties a service account's Secret, which would open the other cluster. The controller
 // manager fills it again.
-func withoutToken(codec runtime.Serializer, stored []byte) ([]byte, error) {
-	var secret corev1.Secret
-	if _, _, err := codec.Decode(stored, nil, &secret); err != nil || secret.Type != corev1.SecretTypeServiceAccountToken {
+func withoutToken(stored []byte) ([]byte, error) {
+	secret, err := decodeSecret(stored)
+	if err != nil || secret.Type != corev1.SecretTypeServiceAccountToken {
 		return stored, err
 	}
 	delete(secret.Data, corev1.ServiceAccountTokenKey)
 	delete(secret.Data, corev1.ServiceAccountRootCAKey)
-	secret.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("Secret"))
-	return runtime.Encode(codec, &secret)
+	return encodeSecret(secret)
 }
