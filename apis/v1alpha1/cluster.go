@@ -10,6 +10,14 @@ const (
 	// of the object has another UID, so it is a new cluster.
 	ProvisionedAnnotation = "slipway.dev/provisioned"
 
+	// ClusterUIDAnnotation binds an object that names a Cluster, such as a Snapshot or a Credential, to that
+	// Cluster's UID. The object never serves a later Cluster of the same name.
+	ClusterUIDAnnotation = "slipway.dev/cluster-uid"
+
+	// TTLStartAnnotation is where the provider notes a spec.ttl that has been changed, and the time from which
+	// it counts.
+	TTLStartAnnotation = "slipway.dev/ttl-start"
+
 	// DefaultChannel picks the version of a Cluster that names neither a version nor a channel.
 	DefaultChannel = "stable"
 
@@ -182,7 +190,8 @@ type ClusterSpec struct {
 	// +kubebuilder:default={}
 	Secrets Secrets `json:"secrets,omitzero"`
 
-	// ttl has the Cluster deleted, with its data, this long after its creation. It can be changed.
+	// ttl has the Cluster deleted this long after its creation. It can be changed: a value that has already
+	// run out counts from the change.
 	// +optional
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:MaxLength=32
@@ -203,7 +212,12 @@ type ClusterSpec struct {
 	// +optional
 	From Source `json:"from,omitzero"`
 
-	// restore replaces the cluster's objects with a snapshot's, once for each value that it is given.
+	// inheritAccess has a clone take what its spec leaves out of secrets, adminAccess, nodeAccess and apiServer
+	// from its source. With false, what is left out has its usual default. It defaults to true.
+	// +optional
+	InheritAccess *bool `json:"inheritAccess,omitempty"`
+
+	// restore replaces the cluster's objects with a snapshot's, at most once for each value that it is given.
 	// +optional
 	Restore Restore `json:"restore,omitzero"`
 
@@ -358,6 +372,10 @@ type ClusterStatus struct {
 	// audit is how much of the audit log is kept, within the operator's caps.
 	// +optional
 	Audit AuditRetention `json:"audit,omitzero"`
+
+	// inherited is what a clone has from its source. It applies wherever the spec leaves a field out.
+	// +optional
+	Inherited *Access `json:"inherited,omitempty"`
 
 	// observedGeneration is the generation of the spec that this status describes.
 	// +optional

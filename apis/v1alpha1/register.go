@@ -24,6 +24,7 @@ var SchemeGroupVersion = schema.GroupVersion{Group: GroupName, Version: "v1alpha
 func AddToScheme(s *runtime.Scheme) error {
 	s.AddKnownTypes(SchemeGroupVersion, &Cluster{}, &ClusterList{}, &Credential{}, &CredentialList{}, &Vault{}, &VaultList{}, &Catalog{}, &CatalogList{},
 		&NodePool{}, &NodePoolList{}, &NodeClaim{}, &NodeClaimList{}, &JoinToken{}, &JoinTokenList{}, &Snapshot{}, &SnapshotList{},
+		&DeletedCluster{}, &DeletedClusterList{},
 		&Host{}, &HostList{}, &Placement{}, &PlacementList{}, &Policy{}, &PolicyList{})
 	metav1.AddToGroupVersion(s, SchemeGroupVersion)
 	return nil

@@ -15,17 +15,18 @@ const (
 	SecretsReadWrite SecretsAccess = "ReadWrite"
 )
 
+// The fields of Secrets have no defaults in the schema, or a clone's spec would seem to ask for them.
+
 // Secrets bridges a cluster to its workspace's Vault, through External Secrets.
 type Secrets struct {
 	// enabled gives the cluster the kinds of External Secrets, and the ClusterSecretStore "workspace".
 	// Turning it off removes that store and Slipway's webhook, and leaves everything else.
+	// It defaults to true.
 	// +optional
-	// +kubebuilder:default=true
 	Enabled *bool `json:"enabled,omitempty"`
 
-	// access is ReadOnly, or ReadWrite for PushSecrets.
+	// access is ReadOnly, which is the default, or ReadWrite for PushSecrets.
 	// +optional
-	// +kubebuilder:default=ReadOnly
 	Access SecretsAccess `json:"access,omitempty"`
 
 	// paths are the only parts of the Vault that the cluster reaches. "app" is the secret app and all
@@ -39,7 +40,8 @@ type Secrets struct {
 	Paths []string `json:"paths,omitempty"`
 }
 
-// BridgesSecrets returns spec.secrets.enabled with its default filled in.
-func (c *Cluster) BridgesSecrets() bool {
-	return c.Spec.Secrets.Enabled == nil || *c.Spec.Secrets.Enabled
-}
+// IsEnabled returns enabled with its default filled in.
+func (s Secrets) IsEnabled() bool { return s.Enabled == nil || *s.Enabled }
+
+// BridgesSecrets reports whether the cluster's own spec leaves the bridge on. A clone may inherit it switched off.
+func (c *Cluster) BridgesSecrets() bool { return c.Spec.Secrets.IsEnabled() }

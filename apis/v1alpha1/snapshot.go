@@ -6,23 +6,31 @@ const (
 	// SnapshotFinalizer holds a Snapshot until its data has been given up.
 	SnapshotFinalizer = "slipway.dev/snapshot"
 
+	// NotTakenAnnotation holds a Snapshot's own UID once it has failed for good.
+	NotTakenAnnotation = "slipway.dev/not-taken"
+
 	// CauseLabel is on the Snapshots that Slipway makes by itself, and says why it did.
 	CauseLabel = "slipway.dev/cause"
 	// CauseSchedule marks those that spec.snapshots takes and deletes. Without the label, one is kept.
 	CauseSchedule = "Schedule"
 	// CauseUpgrade marks the one from before a change of minor version.
 	CauseUpgrade = "Upgrade"
+	// CauseRestore marks the one of what a restore has replaced. It expires, unless the label is removed.
+	CauseRestore = "Restore"
 	// CauseRecovery marks one that the operator has brought back.
 	CauseRecovery = "Recovery"
 )
 
 // Reasons of a Snapshot's ConditionReady, besides ReasonWaitingForCluster, ReasonDataMissing and
-// ReasonHostError. All but the first two are reasons of ConditionRestored too.
+// ReasonHostError. All but the first three are reasons of ConditionRestored too.
 const (
 	// ReasonStored is the reason for true: all of the snapshot is in the operator's store.
 	ReasonStored = "Stored"
 	// ReasonTaking means that the snapshot is being taken, or being stored.
 	ReasonTaking = "Taking"
+	// ReasonNotTaken means that the snapshot could not be taken before its cluster was deleted or restored, or
+	// that there was no such cluster. It is not tried again.
+	ReasonNotTaken = "NotTaken"
 	// ReasonStoreUnavailable means that the operator's store does not answer, or refuses. It is tried again.
 	ReasonStoreUnavailable = "StoreUnavailable"
 	// ReasonDiskFull means that the host or the store has no room. It is tried again.
@@ -48,7 +56,10 @@ const (
 	ReasonSnapshotNotFound = "SnapshotNotFound"
 	// ReasonSnapshotNotReady means that it has not been taken yet.
 	ReasonSnapshotNotReady = "SnapshotNotReady"
-	// ReasonRestoreSkipped means that spec.restore has come back with a backup of kcp, and is not acted on.
+	// ReasonRestoreFailed means that the Snapshot did not appear within a minute, was deleted, or will never be
+	// taken. It is not tried again.
+	ReasonRestoreFailed = "RestoreFailed"
+	// ReasonRestoreSkipped means that spec.restore is an earlier request again, and is not acted on.
 	ReasonRestoreSkipped = "RestoreSkipped"
 	// ReasonNetworkingMismatch means that spec.networking is not the snapshot's. The message gives that.
 	ReasonNetworkingMismatch = "NetworkingMismatch"
@@ -97,7 +108,7 @@ type Snapshot struct {
 
 // SnapshotSpec says which cluster to copy.
 type SnapshotSpec struct {
-	// clusterName names a Cluster of this workspace. One that sleeps, or is off, stays so.
+	// clusterName names a Cluster that exists in this workspace. One that sleeps, or is off, stays so.
 	// +required
 	// +kubebuilder:validation:MaxLength=63
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`
@@ -134,6 +145,10 @@ type SnapshotStatus struct {
 	// +optional
 	// +kubebuilder:validation:MaxLength=64
 	SHA256 string `json:"sha256,omitempty"`
+
+	// expiresAt is when Slipway deletes a Snapshot that a restore has taken.
+	// +optional
+	ExpiresAt *metav1.Time `json:"expiresAt,omitempty"`
 
 	// conditions holds Ready.
 	// +optional
@@ -189,7 +204,7 @@ type Restore struct {
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$`
 	Snapshot string `json:"snapshot"`
 
-	// requestedAt restores the same snapshot again whenever it changes. It is meant for a time.
+	// requestedAt restores the same snapshot again whenever it gets a new value. It is meant for a time.
 	// +optional
 	// +kubebuilder:validation:MaxLength=64
 	RequestedAt string `json:"requestedAt,omitempty"`

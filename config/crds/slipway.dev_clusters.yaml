@@ -390,6 +390,11 @@ spec:
                 - message: must be a duration from 1s to 87600h, such as 15m or 2h
                   rule: self.matches('^([0-9]{1,6}([.][0-9]{1,9})?(h|m|s)){1,3}$')
                     && duration(self) >= duration('1s') && duration(self) <= duration('87600h')
+              inheritAccess:
+                description: |-
+                  inheritAccess has a clone take what its spec leaves out of secrets, adminAccess, nodeAccess and apiServer
+                  from its source. With false, what is left out has its usual default. It defaults to true.
+                type: boolean
               issueKubeconfig:
                 default: true
                 description: |-
@@ -524,11 +529,11 @@ spec:
                 type: string
               restore:
                 description: restore replaces the cluster's objects with a snapshot's,
-                  once for each value that it is given.
+                  at most once for each value that it is given.
                 properties:
                   requestedAt:
                     description: requestedAt restores the same snapshot again whenever
-                      it changes. It is meant for a time.
+                      it gets a new value. It is meant for a time.
                     maxLength: 64
                     type: string
                   snapshot:
@@ -556,17 +561,17 @@ spec:
                 description: secrets bridges the cluster to this workspace's Vault.
                 properties:
                   access:
-                    default: ReadOnly
-                    description: access is ReadOnly, or ReadWrite for PushSecrets.
+                    description: access is ReadOnly, which is the default, or ReadWrite
+                      for PushSecrets.
                     enum:
                     - ReadOnly
                     - ReadWrite
                     type: string
                   enabled:
-                    default: true
                     description: |-
                       enabled gives the cluster the kinds of External Secrets, and the ClusterSecretStore "workspace".
                       Turning it off removes that store and Slipway's webhook, and leaves everything else.
+                      It defaults to true.
                     type: boolean
                   paths:
                     description: |-
@@ -624,8 +629,9 @@ spec:
                 type: array
                 x-kubernetes-list-type: set
               ttl:
-                description: ttl has the Cluster deleted, with its data, this long
-                  after its creation. It can be changed.
+                description: |-
+                  ttl has the Cluster deleted this long after its creation. It can be changed: a value that has already
+                  run out counts from the change.
                 maxLength: 32
                 type: string
                 x-kubernetes-validations:
@@ -780,6 +786,234 @@ spec:
                   is deleted and created again has a new one.
                 maxLength: 64
                 type: string
+              inherited:
+                description: inherited is what a clone has from its source. It applies
+                  wherever the spec leaves a field out.
+                properties:
+                  adminAccess:
+                    description: adminAccess is as in a Cluster's spec.
+                    items:
+                      maxLength: 49
+                      type: string
+                    maxItems: 64
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  apiServer:
+                    description: apiServer is as in a Cluster's spec.
+                    properties:
+                      apiAudiences:
+                        description: |-
+                          apiAudiences are the audiences of which a service-account token needs one. They default to the
+                          issuers, and https://kubernetes.default.svc.<dnsDomain>.
+                        items:
+                          maxLength: 1024
+                          pattern: ^[^\s,"\x00]+$
+                          type: string
+                        maxItems: 16
+                        type: array
+                        x-kubernetes-list-type: set
+                      audit:
+                        description: audit configures the audit log, which is on by
+                          default.
+                        properties:
+                          level:
+                            description: level defaults to Metadata. Secrets and tokens
+                              are never logged above that.
+                            enum:
+                            - None
+                            - Metadata
+                            - Request
+                            - RequestResponse
+                            type: string
+                          maxAgeDays:
+                            description: maxAgeDays is how long a rotated file is
+                              kept. It defaults to 7.
+                            format: int32
+                            maximum: 36500
+                            minimum: 1
+                            type: integer
+                          maxBackups:
+                            description: maxBackups is how many rotated files are
+                              kept. It defaults to 7.
+                            format: int32
+                            maximum: 2147483647
+                            minimum: 1
+                            type: integer
+                          maxSizeMB:
+                            description: maxSizeMB is the size at which a file is
+                              rotated. It defaults to 10.
+                            format: int32
+                            maximum: 2147483647
+                            minimum: 1
+                            type: integer
+                        type: object
+                      disableAdmissionPlugins:
+                        description: disableAdmissionPlugins are turned off.
+                        items:
+                          maxLength: 64
+                          pattern: ^[A-Za-z0-9]+$
+                          type: string
+                        maxItems: 32
+                        type: array
+                        x-kubernetes-list-type: set
+                      enableAdmissionPlugins:
+                        description: enableAdmissionPlugins are turned on besides
+                          the default ones and NodeRestriction.
+                        items:
+                          maxLength: 64
+                          pattern: ^[A-Za-z0-9]+$
+                          type: string
+                        maxItems: 32
+                        type: array
+                        x-kubernetes-list-type: set
+                      featureGates:
+                        additionalProperties:
+                          type: boolean
+                        description: featureGates turns Kubernetes features on or
+                          off, in the whole control plane.
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-validations:
+                        - message: a feature gate's name holds only letters and digits
+                          rule: self.all(k, k.matches('^[A-Za-z0-9]{1,100}$'))
+                      oidc:
+                        description: oidc makes the cluster accept the ID tokens of
+                          an OpenID Connect issuer, on the direct route.
+                        properties:
+                          certificateAuthority:
+                            description: certificateAuthority, in PEM, verifies the
+                              issuer in place of the host's authorities.
+                            maxLength: 65536
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be a certificate in PEM, not base64 of
+                                one
+                              rule: self.contains('-----BEGIN CERTIFICATE-----')
+                          clientID:
+                            description: clientID is the audience that a token has
+                              to name.
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                          groupsClaim:
+                            description: groupsClaim holds the user's groups. Without
+                              it, users have none.
+                            maxLength: 256
+                            type: string
+                          groupsPrefix:
+                            default: 'oidc:'
+                            description: groupsPrefix goes before each group.
+                            maxLength: 256
+                            type: string
+                          issuerURL:
+                            description: |-
+                              issuerURL is where the issuer's discovery document is found. It is reached through the
+                              operator's egress policy.
+                            maxLength: 1024
+                            pattern: ^https://[^\s?#]+$
+                            type: string
+                          requiredClaims:
+                            additionalProperties:
+                              type: string
+                            description: requiredClaims have to be in a token, with
+                              these values.
+                            maxProperties: 16
+                            type: object
+                            x-kubernetes-validations:
+                            - message: a claim's name has at most 256 characters,
+                                and its value at most 1024
+                              optionalOldSelf: true
+                              rule: self.all(k, k.size() <= 256 && self[k].size()
+                                <= 1024) || (oldSelf.hasValue() && self == oldSelf.value())
+                          usernameClaim:
+                            default: sub
+                            description: usernameClaim holds the user's name.
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          usernamePrefix:
+                            default: 'oidc:'
+                            description: usernamePrefix goes before the user's name.
+                            maxLength: 256
+                            type: string
+                        required:
+                        - clientID
+                        - issuerURL
+                        type: object
+                      runtimeConfig:
+                        additionalProperties:
+                          type: boolean
+                        description: runtimeConfig turns APIs on or off, by group/version
+                          or group/version/resource.
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-validations:
+                        - message: a key is group/version or group/version/resource,
+                            such as storage.k8s.io/v1beta1
+                          rule: self.all(k, k.matches('^[a-z0-9./-]{1,200}$'))
+                        - message: turns off an API that the control plane cannot
+                            run without
+                          rule: '[''api/all'', ''api/ga'', ''api/v1'', ''v1'', ''admissionregistration.k8s.io/v1'',
+                            ''apiextensions.k8s.io/v1'', ''apiregistration.k8s.io/v1'',
+                            ''authentication.k8s.io/v1'', ''authorization.k8s.io/v1'',
+                            ''coordination.k8s.io/v1'', ''discovery.k8s.io/v1'', ''networking.k8s.io/v1'',
+                            ''rbac.authorization.k8s.io/v1'', ''scheduling.k8s.io/v1''].all(api,
+                            !(api in self) || self[api])'
+                      serviceAccountIssuer:
+                        description: |-
+                          serviceAccountIssuer is the issuer of new service-account tokens. The default,
+                          https://<id>.slipway.internal, is unique to the cluster, and its tokens are always accepted.
+                        maxLength: 1024
+                        pattern: ^https://[^\s,?#"]+$
+                        type: string
+                    type: object
+                    x-kubernetes-validations:
+                    - fieldPath: .disableAdmissionPlugins
+                      message: a plugin cannot be both enabled and disabled
+                      rule: '!has(self.enableAdmissionPlugins) || !has(self.disableAdmissionPlugins)
+                        || !self.enableAdmissionPlugins.exists(p, p in self.disableAdmissionPlugins)'
+                  nodeAccess:
+                    description: nodeAccess is as in a Cluster's spec.
+                    items:
+                      maxLength: 49
+                      type: string
+                    maxItems: 64
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  secrets:
+                    description: secrets is as in a Cluster's spec.
+                    properties:
+                      access:
+                        description: access is ReadOnly, which is the default, or
+                          ReadWrite for PushSecrets.
+                        enum:
+                        - ReadOnly
+                        - ReadWrite
+                        type: string
+                      enabled:
+                        description: |-
+                          enabled gives the cluster the kinds of External Secrets, and the ClusterSecretStore "workspace".
+                          Turning it off removes that store and Slipway's webhook, and leaves everything else.
+                          It defaults to true.
+                        type: boolean
+                      paths:
+                        description: |-
+                          paths are the only parts of the Vault that the cluster reaches. "app" is the secret app and all
+                          under app/, and "app/" or "app/*" is only what is under it. Without paths, it reaches all.
+                        items:
+                          maxLength: 256
+                          type: string
+                          x-kubernetes-validations:
+                          - message: 'must be a path such as app or team/app/*, of
+                              letters, digits and -_.@=: with no . or .. part'
+                            rule: self.matches('^[-A-Za-z0-9_.@=:]+(/[-A-Za-z0-9_.@=:]+)*(/[*]?)?$')
+                              && !self.matches('(^|/)[.][.]?(/|$)')
+                        maxItems: 64
+                        minItems: 1
+                        type: array
+                        x-kubernetes-list-type: set
+                    type: object
+                type: object
               lastUsed:
                 description: lastUsed is the last request or open watch that counted
                   as use. It lags by up to a minute.

@@ -66,8 +66,8 @@ spec:
             description: 'spec is immutable: create another Snapshot instead.'
             properties:
               clusterName:
-                description: clusterName names a Cluster of this workspace. One that
-                  sleeps, or is off, stays so.
+                description: clusterName names a Cluster that exists in this workspace.
+                  One that sleeps, or is off, stays so.
                 maxLength: 63
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                 type: string
@@ -146,6 +146,11 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              expiresAt:
+                description: expiresAt is when Slipway deletes a Snapshot that a restore
+                  has taken.
+                format: date-time
+                type: string
               networking:
                 description: networking is the cluster's spec.networking, which a
                   clone has to have too.

@@ -31,7 +31,7 @@ var (
 // The generator takes these types from Kubernetes, where they cannot be given a marker.
 var kubernetesTypes = []reflect.Type{
 	reflect.TypeFor[metav1.TypeMeta](), reflect.TypeFor[metav1.ObjectMeta](),
-	reflect.TypeFor[metav1.Condition](), reflect.TypeFor[metav1.Time](),
+	reflect.TypeFor[metav1.Condition](), reflect.TypeFor[metav1.Time](), reflect.TypeFor[metav1.MicroTime](),
 }
 
 // missingBounds maps the path of each field that lacks a bound to what it lacks.

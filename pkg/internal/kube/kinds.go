@@ -24,6 +24,8 @@ var (
 	JoinTokens  = kind[v1alpha1.JoinToken](v1alpha1.SchemeGroupVersion, "jointokens", "JoinToken")
 	Snapshots   = kind[v1alpha1.Snapshot](v1alpha1.SchemeGroupVersion, "snapshots", "Snapshot")
 
+	DeletedClusters = kind[v1alpha1.DeletedCluster](v1alpha1.SchemeGroupVersion, "deletedclusters", "DeletedCluster")
+
 	Hosts      = kind[v1alpha1.Host](v1alpha1.SchemeGroupVersion, "hosts", "Host")
 	Placements = kind[v1alpha1.Placement](v1alpha1.SchemeGroupVersion, "placements", "Placement")
 	Policies   = kind[v1alpha1.Policy](v1alpha1.SchemeGroupVersion, "policies", "Policy")

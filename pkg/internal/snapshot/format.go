@@ -50,6 +50,8 @@ type Header struct {
 	SecretsKey []byte `json:"secretsKey,omitempty"`
 	// Addons are the objects that Slipway had given it, which it takes away when they are not wanted.
 	Addons []baseline.Ref `json:"addons,omitempty"`
+	// Keys are all of a deleted cluster's keys, for an undelete. No other snapshot has them.
+	Keys *state.Keys `json:"keys,omitempty"`
 }
 
 // Write writes a snapshot with the entries that fill puts.

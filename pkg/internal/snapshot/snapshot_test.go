@@ -38,7 +38,7 @@ func TestASnapshotOfFormat1BecomesAClone(t *testing.T) {
 	keys, err := state.NewKeys(id)
 	require.NoError(t, err)
 	require.NoError(t, host.Create(&state.Cluster{ID: id}, keys))
-	require.NoError(t, Load(t.Context(), bytes.NewReader(content), key, host.Cluster(id), id, "mark"))
+	require.NoError(t, Load(t.Context(), bytes.NewReader(content), key, Target{Dir: host.Cluster(id), ID: id, Mark: "mark"}))
 	mark, err := Loaded(t.Context(), host.Cluster(id))
 	require.NoError(t, err)
 	require.Equal(t, "mark", mark)
@@ -53,7 +53,7 @@ func TestASnapshotOfFormat1BecomesAClone(t *testing.T) {
 		return err
 	}))
 	require.Subset(t, names, []string{"/registry/secrets/default/db", "/registry/namespaces/default", "/registry/services/specs/default/kubernetes"})
-	for _, foreign := range []string{"/bootstrap/", "k3s-serving", "/leases/", "kube-system/extension-apiserver-authentication\n", "kube-root-ca"} {
+	for _, foreign := range []string{"/bootstrap/", "k3s-serving", "/leases/kube-system/", "kube-system/extension-apiserver-authentication\n", "kube-root-ca"} {
 		require.NotContains(t, strings.Join(names, "\n")+"\n", foreign)
 	}
 }

@@ -49,9 +49,16 @@ type Cluster struct {
 	// CertificateLifetime is that of the serving certificate, and of k3s's. Zero is a year.
 	CertificateLifetime time.Duration `json:"certificateLifetime,omitempty"`
 
+	// Access is what applies of the spec and of Inherited. Snapshots hand it on to clones.
+	Access *v1alpha1.Access `json:"access,omitempty"`
+	// Inherited is a clone's source's Access.
+	Inherited *v1alpha1.Access `json:"inherited,omitempty"`
+
 	Restore Restore `json:"restore,omitzero"`
 	// LastSpec is set on a cluster that is being deleted, if a last snapshot is to be kept.
 	LastSpec *v1alpha1.ClusterSpec `json:"lastSpec,omitempty"`
+	// LastLabels are its object's labels then.
+	LastLabels map[string]string `json:"lastLabels,omitempty"`
 }
 
 // OnPostgres reports whether the cluster has a database.
@@ -180,6 +187,9 @@ type Credential struct {
 	Certificate string `json:"certificate,omitempty"`
 	// Secret is the "namespace/name" that it was written to.
 	Secret string `json:"secret,omitempty"`
+	// Undeleted is true from an undelete until the cluster has a Secret again. Until then, the absence of the
+	// Secret does not revoke the certificate.
+	Undeleted bool `json:"undeleted,omitempty"`
 }
 
 // Served is what a keeper remembers.

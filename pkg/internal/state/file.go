@@ -14,6 +14,9 @@ import (
 // raising it, as long as an older release does no harm by ignoring that field.
 const Format = 1
 
+// ErrDamaged means that a file is not as Write left it.
+var ErrDamaged = errors.New("damaged")
+
 var errNewer = errors.New("run a newer slipway")
 
 type envelope[T any] struct {
@@ -29,17 +32,17 @@ func Read[T any](path string) (*T, error) {
 	}
 	var file envelope[json.RawMessage]
 	if err := json.Unmarshal(raw, &file); err != nil {
-		return nil, fmt.Errorf("%s is damaged: %w", path, err)
+		return nil, fmt.Errorf("%s is %w: %w", path, ErrDamaged, err)
 	}
 	if file.Format > Format {
 		return nil, fmt.Errorf("%s has format %d, and this release knows only up to %d: %w", path, file.Format, Format, errNewer)
 	}
 	if file.Format < 1 {
-		return nil, fmt.Errorf("%s is damaged: it has no format version", path)
+		return nil, fmt.Errorf("%s is %w: it has no format version", path, ErrDamaged)
 	}
 	var v T
 	if err := json.Unmarshal(file.Data, &v); err != nil {
-		return nil, fmt.Errorf("%s is damaged: %w", path, err)
+		return nil, fmt.Errorf("%s is %w: %w", path, ErrDamaged, err)
 	}
 	return &v, nil
 }

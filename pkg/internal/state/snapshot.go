@@ -44,6 +44,8 @@ type Contents struct {
 	Version string       `json:"version,omitempty"`
 	Network Network      `json:"network,omitzero"`
 	CNI     v1alpha1.CNI `json:"cni,omitempty"`
+	// Access is what a clone inherits. A snapshot from the first release has none.
+	Access *v1alpha1.Access `json:"access,omitempty"`
 	// Fingerprint stays the same for as long as the cluster does.
 	Fingerprint string `json:"fingerprint,omitempty"`
 }
@@ -74,12 +76,30 @@ type Snapshot struct {
 	// Expires is set for what is kept after a deletion. Spec is then the deleted Cluster's.
 	Expires time.Time             `json:"expires,omitzero"`
 	Spec    *v1alpha1.ClusterSpec `json:"spec,omitempty"`
+	// Deleted is the last record of a deleted cluster, with only the certificates that were valid then. One that
+	// the first release kept has none, and no keys, so it is undeleted with a new identity.
+	Deleted *Cluster `json:"deleted,omitempty"`
+	// Undelete is the latest request to bring that cluster back.
+	Undelete Undelete `json:"undelete,omitzero"`
+	// DeleteAfter is set for the snapshot of what a restore has replaced: its Snapshot is deleted then.
+	DeleteAfter time.Time `json:"deleteAfter,omitzero"`
 	// Orphaned is true if its object went without being finalized, and Doomed once its data may go.
 	Orphaned bool `json:"orphaned,omitempty"`
 	Doomed   bool `json:"doomed,omitempty"`
 }
 
-// Recoverable reports whether only the operator can reach the snapshot.
+// Undelete is a request to bring a deleted cluster back.
+type Undelete struct {
+	// Name is that of the one Cluster that may take the data.
+	Name string `json:"name"`
+	// Epoch is above any that the cluster has had, so that no host of its earlier life can touch its database.
+	Epoch int64 `json:"epoch"`
+}
+
+// OfDeletedCluster reports whether the snapshot is what is kept of a deleted Cluster.
+func (s *Snapshot) OfDeletedCluster() bool { return s.Spec != nil && s.Owner.Name == "" && !s.Doomed }
+
+// Recoverable reports whether the snapshot is kept with no Snapshot object, for slipway recover.
 func (s *Snapshot) Recoverable() bool { return !s.Doomed && (s.Orphaned || !s.Expires.IsZero()) }
 
 // OfVault reports whether it holds a vault's secrets, and not a cluster.
@@ -126,16 +146,4 @@ func (d Dir) Snapshots() (all []*Snapshot, unreadable error) {
 		}
 	}
 	return all, unreadable
-}
-
-// Restore is the last spec.restore of a cluster that the provider has begun on.
-type Restore struct {
-	v1alpha1.Restore
-	// Generation is the object's at that time. An older spec, as from a backup of kcp, restores nothing.
-	Generation int64 `json:"generation"`
-	// Mark goes into the datastore with the snapshot, so that no crash has that loaded twice.
-	Mark string `json:"mark,omitempty"`
-	Done bool   `json:"done,omitempty"`
-	// Skipped is true if it is Done without having happened.
-	Skipped bool `json:"skipped,omitempty"`
 }

@@ -45,10 +45,12 @@ func (p *pass) ensureRecord(ctx context.Context, release state.Release, refused 
 	if err := p.records.dir.Bind(objectName(p.key), p.record.ID); err != nil {
 		return p.hostError("save the cluster's names", err)
 	}
-	if p.provisioned() {
-		return nil
+	if !p.provisioned() {
+		if err := p.patchMetadata(ctx, objects.Metadata{Annotations: map[string]string{v1alpha1.ProvisionedAnnotation: string(p.object.UID)}}); err != nil {
+			return err
+		}
 	}
-	return p.patchMetadata(ctx, objects.Metadata{Annotations: map[string]string{v1alpha1.ProvisionedAnnotation: string(p.object.UID)}})
+	return p.finishUndelete(ctx)
 }
 
 // sameRecord compares two records as their files would: an empty list equals none.

@@ -20,10 +20,10 @@ func (c *Controller) SetESO(next ESO) {
 }
 
 func (p *pass) desiredSecrets(record *state.Cluster) state.Secrets {
-	if !p.object.BridgesSecrets() {
+	spec := record.Access.Secrets
+	if !spec.IsEnabled() {
 		return state.Secrets{}
 	}
-	spec := p.object.Spec.Secrets
 	secrets := state.Secrets{Enabled: true, Write: spec.Access == v1alpha1.SecretsReadWrite, Paths: spec.Paths, ESO: record.Secrets.ESO}
 	if host := p.eso.Load(); host.Binary != "" {
 		secrets.ESO = host.ESO
@@ -58,7 +58,7 @@ func (p *pass) secretsReady(keeper keeperlink.Status) verdict {
 func secretsOff(keeper keeperlink.State, bridge verdict) verdict {
 	switch {
 	case keeper != keeperlink.Ready, bridge.Reason == "", bridge.Reason == v1alpha1.ReasonDisabled:
-		return verdict{v1alpha1.ReasonDisabled, "spec.secrets.enabled is false"}
+		return verdict{v1alpha1.ReasonDisabled, "secrets.enabled is false, in the spec or in what a clone has inherited"}
 	case bridge.Reason == v1alpha1.ReasonBridgeFailed:
 		return bridge
 	default:

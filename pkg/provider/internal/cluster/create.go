@@ -15,13 +15,18 @@ import (
 
 // create makes a cluster, or leaves in the conditions why there can be none yet.
 func (p *pass) create(ctx context.Context, release state.Release, refused *verdict) (err error) {
-	build := func() error { return p.createRecord(ctx, p.fresh("", release)) }
+	build := func() error { return p.createRecord(ctx, p.fresh(state.Cluster{}, release)) }
 	var unloaded verdict
-	began := time.Now()
-	if p.startsFrom() != "" {
+	began, loadsSnapshot := time.Now(), true
+	switch {
+	case p.undeletedFrom() != "":
+		build = func() (err error) { unloaded, err = p.undelete(ctx); return err }
+		refused = nil // it comes back with the version that it had
+	case p.startsFrom() != "":
 		build = func() error { unloaded = p.clone(ctx); return nil }
 		refused = p.refuseChannel() // the snapshot has a say in the rest
-	} else {
+	default:
+		loadsSnapshot = false
 		p.fetches.drop(p.key)
 		meta.RemoveStatusCondition(&p.status.Conditions, v1alpha1.ConditionRestored)
 	}
@@ -33,9 +38,9 @@ func (p *pass) create(ctx context.Context, release state.Release, refused *verdi
 		}
 	}
 	if p.record != nil {
-		if p.startsFrom() != "" {
+		if loadsSnapshot {
 			p.meter.beginCreation(p.key, creation{fromSnapshot, began})
-			p.setCondition(v1alpha1.ConditionRestored, restored(p.startsFrom()))
+			p.describeRestore()
 		}
 		return nil
 	}
@@ -54,9 +59,9 @@ func (p *pass) create(ctx context.Context, release state.Release, refused *verdi
 	return nil
 }
 
-// fresh returns the record of a cluster that is about to be made.
-func (p *pass) fresh(id state.ID, release state.Release) *state.Cluster {
-	record := state.Cluster{ID: id, Datastore: p.datastore()}
+// fresh completes the record of a cluster that is about to be made.
+func (p *pass) fresh(record state.Cluster, release state.Release) *state.Cluster {
+	record.Datastore = p.datastore()
 	if p.placement != nil {
 		record.Epoch = p.placement.Spec.Epoch
 	}
@@ -78,6 +83,9 @@ func (p *pass) createRecord(ctx context.Context, record *state.Cluster) (err err
 	}
 	record.ServerNames, err = p.serverNames(ctx, record.ID)
 	if err = errors.Join(err, store(record)); err != nil {
+		if claimed {
+			p.spares.unclaim(p.key, record.ID)
+		}
 		return err
 	}
 	p.meter.beginCreation(p.key, made)

@@ -7,6 +7,7 @@ import (
 	"math"
 	"os"
 	"slices"
+	"strconv"
 
 	"k8s.io/apimachinery/pkg/util/wait"
 
@@ -14,8 +15,6 @@ import (
 	"slipway.dev/slipway/pkg/internal/postgres"
 	"slipway.dev/slipway/pkg/internal/state"
 )
-
-var datastoreDown = verdict{v1alpha1.ReasonDatastoreUnavailable, "the PostgreSQL server does not answer, or refuses Slipway: if that lasts, ask the operator to run slipway doctor"}
 
 // datastore returns the kind of datastore that the cluster has, or is to get.
 func (p *pass) datastore() v1alpha1.Datastore {
@@ -35,6 +34,7 @@ type databases struct {
 }
 
 // intent returns the path of a marker file, which exists while a database is being made and may have no folder yet.
+// It holds the epoch at which that is done.
 func (d databases) intent(id state.ID) string { return d.dir.Path("databases", string(id)) }
 
 // create makes an empty database for a cluster, saves its login in the folder, and copies the folder's files into it.
@@ -52,20 +52,29 @@ func (d databases) create(ctx context.Context, dir state.ClusterDir, id state.ID
 }
 
 // whileMaking calls makeFolder under an intent, so that a failure or a crash leaves no database without its folder.
-func (d databases) whileMaking(ctx context.Context, id state.ID, makeFolder func() error) error {
+func (d databases) whileMaking(ctx context.Context, id state.ID, epoch int64, makeFolder func() error) error {
 	// First, so that an outage leaves nothing to drop.
 	if _, err := d.server.Check(ctx); err != nil {
 		return err
-	} else if err := state.WriteBytes(d.intent(id), nil); err != nil {
+	} else if err := state.WriteBytes(d.intent(id), strconv.AppendInt(nil, epoch, 10)); err != nil {
 		return err
 	}
 	return errors.Join(makeFolder(), d.settle(context.WithoutCancel(ctx), id))
 }
 
-// settle drops the database if its folder does not exist, and then removes the intent.
+// settle drops the database if its folder does not exist, and then removes the intent. It leaves a database that
+// another host has made since at a later epoch, as happens to an undeleted cluster, whose id is not new.
 func (d databases) settle(ctx context.Context, id state.ID) error {
 	if _, err := os.Stat(string(d.dir.Cluster(id))); errors.Is(err, os.ErrNotExist) {
-		if err := d.server.Drop(ctx, id, math.MaxInt64); err != nil {
+		noted, err := os.ReadFile(d.intent(id))
+		if err != nil {
+			return err
+		}
+		epoch, err := strconv.ParseInt(string(noted), 10, 64)
+		if err != nil { // the first release left it empty
+			epoch = math.MaxInt64
+		}
+		if err := d.server.Drop(ctx, id, epoch); err != nil && !errors.Is(err, postgres.ErrFenced) {
 			return err
 		}
 	}

@@ -20,8 +20,8 @@ import (
 
 var errNotKept = errors.New("keep a last snapshot")
 
-// finalize needs nothing of the workspace but the object: when a binding or a workspace is being
-// deleted, its Secrets and namespaces go in any order.
+// finalize waits for nothing of the workspace but the object and its Snapshots: when a binding or a workspace is
+// being deleted, its Secrets and namespaces go in any order.
 func (p *pass) finalize(ctx context.Context) error {
 	if !slices.Contains(p.object.Finalizers, v1alpha1.ClusterFinalizer) {
 		// Another finalizer holds the object, and someone took ours away.
@@ -37,18 +37,32 @@ func (p *pass) finalize(ctx context.Context) error {
 	if err := p.writeStatus(ctx); apierrors.IsConflict(err) {
 		return err
 	}
+	if err := p.awaitSnapshots(ctx); err != nil {
+		return err
+	}
 	if p.record != nil {
-		p.record.LastSpec, p.record.CNI = nil, p.object.Spec.Networking.CNI
-		if p.config.Snapshots.Retains(p.object) && !p.dataLost {
-			p.record.LastSpec = &p.object.Spec
+		if err := p.prepareToKeep(ctx); err != nil {
+			return err
 		}
 		if err := p.retire(ctx, p.record, state.Deleting); errors.Is(err, errNotKept) {
 			why := snapshots.Explain(err)
-			p.setCondition(v1alpha1.ConditionReady, verdict{why.Reason, "a last snapshot has to be kept, and " + why.Message + "; to delete the cluster without one, set spec.ttl"})
+			p.setCondition(v1alpha1.ConditionReady, verdict{why.Reason, "the cluster has to be kept for an undelete, and " + why.Message +
+				"; to delete it for good, run kubectl slipway delete --purge " + p.key.Name})
 			return errors.Join(err, p.writeStatus(ctx))
 		} else if err != nil {
 			return errors.Join(p.hostError("remove the cluster's data", err), p.writeStatus(ctx))
 		}
+	}
+	client := p.workspace.Client
+	if err := errors.Join(
+		objects.AdoptRemaining(ctx, kube.Credentials.On(client), p.object),
+		objects.AdoptRemaining(ctx, kube.JoinTokens.On(client), p.object),
+		objects.AdoptRemaining(ctx, kube.NodePools.On(client), p.object),
+	); err != nil {
+		return err
+	}
+	if err := p.config.Snapshots.Deleted.Publish(ctx, p.workspace, p.object); err != nil { // it is tried again by itself
+		slog.Warn("create a DeletedCluster", p.config.KCP.About(p.key), "error", err)
 	}
 	// kcp's garbage collector gets what these miss, only later.
 	if err := errors.Join(p.ownDelivery(p.object.KubeconfigSecret()).remove(ctx), p.unmount(ctx, p.workspace.CachedChild(p.object.Name))); err != nil {
@@ -70,11 +84,50 @@ func (p *pass) finalize(ctx context.Context) error {
 	return objects.Release(ctx, kube.Clusters.On(p.workspace.Client), p.object, v1alpha1.ClusterFinalizer)
 }
 
+// awaitSnapshots returns nil once the Snapshots that were asked for before the deletion have been taken, or have failed.
+func (p *pass) awaitSnapshots(ctx context.Context) error {
+	pending, err := p.config.Snapshots.Barriers.Pending(ctx, p.workspace, p.object, "deletion")
+	if err != nil || len(pending) == 0 {
+		return err
+	}
+	p.setCondition(v1alpha1.ConditionReady, verdict{v1alpha1.ReasonDeleting, waitingForSnapshots(pending)})
+	return errors.Join(errWaiting, p.writeStatus(ctx))
+}
+
+// prepareToKeep notes in the record what an undelete needs, unless the cluster is not to be kept. retire saves that.
+func (p *pass) prepareToKeep(ctx context.Context) (err error) {
+	if err := p.finishUndelete(ctx); err != nil {
+		return err
+	}
+	if p.record.Restore.Load != nil && p.config.Snapshots.Retains(p.object) {
+		if err := p.recoverLoad(ctx); err != nil {
+			return err
+		}
+	}
+	p.record.Access = p.object.Spec.Access(p.record.Inherited)
+	if err := p.config.Snapshots.KeepAccess(p.record); err != nil { // deleting has to work on a full disk
+		slog.Warn("note a deleted cluster's access in its snapshots", p.record.About(), "error", err)
+	}
+	p.record.LastSpec, p.record.LastLabels = nil, nil
+	if !p.config.Snapshots.Retains(p.object) || p.dataLost {
+		return nil
+	}
+	p.record.LastSpec, p.record.LastLabels = &p.object.Spec, p.object.Labels
+	if p.record.Lifecycle == state.Deleting { // the Secret may have been deleted since
+		return nil
+	}
+	p.record.Credentials, err = p.unrevokedKubeconfigs(ctx)
+	return err
+}
+
 // reconcileStray handles a record whose object is not in the cache. That alone proves nothing.
 func (c *Controller) reconcileStray(ctx context.Context, record *state.Cluster) error {
 	if placed := c.config.Hosts.Placement(types.UID(record.Owner.UID)); placed != nil && placed.Spec.Host != c.config.Hosts.Name() && placed.Spec.ID == string(record.ID) {
 		_, err := c.giveUp(ctx, record, placed)
 		return err
+	}
+	if record.Lifecycle == state.Deleting && c.config.Hosts.Elsewhere(record.ID) { // another host has finished that, and undeleted it
+		return c.removeFolder(ctx, record)
 	}
 	if record.Lifecycle != state.Active && record.Lifecycle != state.Moving {
 		return c.retire(ctx, record, record.Lifecycle) // a killed provider may not have finished
@@ -89,8 +142,9 @@ func (c *Controller) reconcileStray(ctx context.Context, record *state.Cluster) 
 	if exists {
 		return errWaiting
 	}
-	// Another host has deleted it while this one was away.
-	if c.config.Hosts.Shared() && record.OnPostgres() && !c.records.dir.Cluster(record.ID).HasBackup() && c.records.databases.isGone(ctx, record.ID) {
+	// Another host has deleted it while this one was away, and it may have been undeleted there.
+	if c.config.Hosts.Shared() && record.OnPostgres() && !c.records.dir.Cluster(record.ID).HasBackup() &&
+		(c.config.Hosts.Elsewhere(record.ID) || c.records.databases.isGone(ctx, record.ID)) {
 		return c.removeFolder(ctx, record)
 	}
 	return c.retire(ctx, record, state.Orphaned)

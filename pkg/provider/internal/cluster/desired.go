@@ -21,8 +21,11 @@ func (p *pass) desired(record state.Cluster, release state.Release) *state.Clust
 	}
 	record.Lifecycle, record.Release = state.Active, release
 	record.CNI = p.object.Spec.Networking.CNI
+	record.Access = p.object.Spec.Access(record.Inherited)
 	record.Secrets = p.desiredSecrets(&record)
-	record = p.shape(record, p.object.Spec)
+	spec := p.object.Spec
+	spec.APIServer, spec.AdminAccess = record.Access.APIServer, record.Access.AdminAccess
+	record = p.shape(record, spec)
 	p.governed(&record)
 	return &record
 }

@@ -91,7 +91,7 @@ func (p *pass) refuseDatabase(ctx context.Context) string {
 	case errors.Is(err, postgres.ErrMissing):
 		return "the PostgreSQL server has no database for the cluster: ask the operator to bring the host back, or to restore its backup"
 	case err != nil:
-		return datastoreDown.Message
+		return postgres.Explain(err)
 	}
 	return ""
 }

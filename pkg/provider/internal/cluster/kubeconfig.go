@@ -70,7 +70,7 @@ func (p *pass) ensureKubeconfig(ctx context.Context) (verdict, error) {
 	}
 	if secret != nil && !d.owns(secret) {
 		// If this is where the kubeconfig was, it has been deleted.
-		return d.conflict(), p.setCredentials(ctx, p.credentialsOutside(d.ref))
+		return d.conflict(), p.setCredentials(ctx, credentialsOutside(p.record.Credentials, d.ref))
 	}
 	held, pair := p.heldBy(d, secret)
 	if secret != nil {
@@ -98,7 +98,7 @@ func (p *pass) revokeVanished(ctx context.Context) error {
 		}
 		secret, err := d.read(ctx)
 		if err == nil && !d.owns(secret) {
-			err = p.setCredentials(ctx, p.credentialsOutside(d.ref))
+			err = p.setCredentials(ctx, credentialsOutside(p.record.Credentials, d.ref))
 		}
 		if err != nil {
 			return err
@@ -123,6 +123,13 @@ func (p *pass) issue(ctx context.Context, d delivery, secret *corev1.Secret, key
 		User: adminUser, Groups: []string{adminGroup}, Expires: time.Now().Add(p.kubeconfigLifetime()),
 		Series: rand.Text(), Secret: d.ref.String(),
 	}
+	// The certificates of an undeleted cluster go on as if the new one renewed them.
+	before, listed := p.record.Credentials, slices.Clone(p.record.Credentials)
+	for i := range listed {
+		if listed[i].Undeleted {
+			listed[i].Undeleted, renews = false, &listed[i]
+		}
+	}
 	if renews != nil {
 		fresh.Series = renews.Series
 	}
@@ -130,8 +137,7 @@ func (p *pass) issue(ctx context.Context, d delivery, secret *corev1.Secret, key
 	if err != nil {
 		return verdict{}, err
 	}
-	before := p.record.Credentials
-	if err := p.setCredentials(ctx, append(slices.Clone(before), fresh)); err != nil {
+	if err := p.setCredentials(ctx, append(listed, fresh)); err != nil {
 		return verdict{}, err
 	}
 	writeErr := d.write(ctx, secret, pair)
@@ -139,7 +145,7 @@ func (p *pass) issue(ctx context.Context, d delivery, secret *corev1.Secret, key
 		return p.issued(&fresh), p.keepCredentials(ctx, p.seriesUpTo(&fresh))
 	}
 	if secret == nil && !apierrors.IsAlreadyExists(writeErr) { // the Secret has gone, and its certificates go too
-		before = p.credentialsOutside(d.ref)
+		before = credentialsOutside(before, d.ref)
 	}
 	// If the write went through after all, the next pass finds a stranger in the Secret, and replaces it.
 	v, err := d.failed(writeErr)
@@ -184,8 +190,29 @@ func (p *pass) heldBy(d delivery, secret *corev1.Secret) (*state.Credential, pki
 	return nil, pki.Pair{}
 }
 
-func (p *pass) credentialsOutside(ref v1alpha1.SecretReference) []state.Credential {
-	return slices.DeleteFunc(slices.Clone(p.record.Credentials), func(c state.Credential) bool { return c.Secret == ref.String() })
+// credentialsOutside returns the certificates that are not revoked by the loss of a Secret.
+func credentialsOutside(all []state.Credential, ref v1alpha1.SecretReference) []state.Credential {
+	return slices.DeleteFunc(slices.Clone(all), func(c state.Credential) bool { return c.Secret == ref.String() && !c.Undeleted })
+}
+
+// unrevokedKubeconfigs returns the certificates that are valid as a Cluster is deleted. It asks kcp: the provider may
+// not have seen the Secret's deletion, which revokes them, before the Cluster's.
+func (p *pass) unrevokedKubeconfigs(ctx context.Context) ([]state.Credential, error) {
+	if !p.object.IssuesKubeconfig() {
+		return nil, nil
+	}
+	if !p.workspace.Accepts(kube.Secrets.Resource) {
+		return p.record.Credentials, nil
+	}
+	d := p.ownDelivery(p.object.KubeconfigSecret())
+	secret, err := d.read(ctx)
+	if err != nil && !apierrors.IsForbidden(err) { // a workspace that is being deleted may refuse
+		return p.record.Credentials, fmt.Errorf("read the kubeconfig Secret: %w", err)
+	}
+	if held, _ := p.heldBy(d, secret); held != nil {
+		return p.seriesUpTo(held), nil
+	}
+	return slices.DeleteFunc(slices.Clone(p.record.Credentials), func(c state.Credential) bool { return !c.Undeleted }), nil
 }
 
 // seriesUpTo returns last, and the certificates that it renewed and that have not expired.

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"context"
 	"errors"
 	"testing"
 	"testing/synctest"
@@ -15,11 +16,14 @@ import (
 	clienttesting "k8s.io/client-go/testing"
 
 	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/catalog"
 	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/provider/internal/hosts"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 	"slipway.dev/slipway/pkg/provider/internal/policies"
+	"slipway.dev/slipway/pkg/provider/internal/snapshots"
 )
 
 const lifetime = 3 * time.Hour
@@ -28,10 +32,24 @@ const lifetime = 3 * time.Hour
 func newPass(t *testing.T) (*pass, *fake.FakeDynamicClient) {
 	dir, err := state.Open(t.TempDir())
 	require.NoError(t, err)
-	c, err := NewController(Config{KCP: &kcpwatch.Watcher{}, Policies: &policies.Controller{}, Keepers: keeperlink.Client{Dir: dir}, Names: &Names{}, KubeconfigLifetime: lifetime})
+	config := Config{
+		KCP: &kcpwatch.Watcher{}, Hosts: &hosts.Registry{}, Policies: &policies.Controller{}, Keepers: keeperlink.Client{Dir: dir},
+		Names: &Names{}, KubeconfigLifetime: lifetime, Catalog: &catalog.Catalog{},
+	}
+	config.Snapshots, err = snapshots.NewController(snapshots.Config{KCP: config.KCP, Hosts: config.Hosts, Policies: config.Policies, Dir: dir})
 	require.NoError(t, err)
-	t.Cleanup(c.queue.ShutDown)
-	client := fake.NewSimpleDynamicClient(runtime.NewScheme())
+	c, err := NewController(config)
+	require.NoError(t, err)
+	t.Cleanup(func() {
+		c.queue.ShutDown()
+		ended, cancel := context.WithCancel(context.Background())
+		cancel()
+		config.Snapshots.Run(ended) // which stops its queues
+	})
+	client := fake.NewSimpleDynamicClientWithCustomListKinds(runtime.NewScheme(), map[schema.GroupVersionResource]string{
+		kube.Snapshots.Resource: "SnapshotList", kube.Credentials.Resource: "CredentialList",
+		kube.JoinTokens.Resource: "JoinTokenList", kube.NodePools.Resource: "NodePoolList",
+	})
 	p := &pass{
 		Controller: c,
 		object:     &v1alpha1.Cluster{ObjectMeta: metav1.ObjectMeta{Name: "dev", UID: "uid"}},
@@ -113,4 +131,38 @@ func TestAnEditedSecretIsPutBack(t *testing.T) {
 	now, err := secrets.Get(t.Context(), "dev-kubeconfig")
 	require.NoError(t, err)
 	require.Equal(t, original.Data, now.Data)
+}
+
+func TestOnlyTheKubeconfigsThatAreValidAtADeletionAreKept(t *testing.T) {
+	p, client := newPass(t)
+	ensured(t, p)
+	kept, err := p.unrevokedKubeconfigs(t.Context())
+	require.NoError(t, err)
+	require.Equal(t, listedOnDisk(t, p), kept)
+
+	// The provider sees the Cluster's deletion before it has acted on the Secret's.
+	require.NoError(t, kube.Secrets.In(client, "default").Delete(t.Context(), "dev-kubeconfig", ""))
+	kept, err = p.unrevokedKubeconfigs(t.Context())
+	require.NoError(t, err)
+	require.Empty(t, kept)
+}
+
+func TestAnUndeletedKubeconfigWorksUntilTheNewSecretIsDeleted(t *testing.T) {
+	p, client := newPass(t)
+	secrets := kube.Secrets.In(client, "default")
+	ensured(t, p)
+	old := listedOnDisk(t, p)[0]
+	require.NoError(t, secrets.Delete(t.Context(), "dev-kubeconfig", ""))
+	kept := &state.Snapshot{Spec: &v1alpha1.ClusterSpec{}, Deleted: p.record}
+	require.NoError(t, p.setCredentials(t.Context(), undeletedRecord(kept, p.object).Credentials))
+
+	for range 2 {
+		ensured(t, p)
+		require.Len(t, listedOnDisk(t, p), 2)
+		require.Equal(t, old, listedOnDisk(t, p)[0])
+	}
+	require.NoError(t, secrets.Delete(t.Context(), "dev-kubeconfig", ""))
+	ensured(t, p)
+	require.Len(t, listedOnDisk(t, p), 1)
+	require.NotEqual(t, old.Fingerprint, listedOnDisk(t, p)[0].Fingerprint)
 }

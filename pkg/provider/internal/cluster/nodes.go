@@ -34,7 +34,7 @@ type NodeRoutes struct {
 func (p *pass) desireNodes(ctx context.Context, next *state.Cluster) error {
 	have, spec, routes := p.config.KCP.Nodes(p.key), p.object.Spec, p.config.Nodes
 	nodes := state.Nodes{
-		Endpoint: next.Nodes.Endpoint, Manifests: next.Nodes.Manifests, Access: ranges(spec.NodeAccess),
+		Endpoint: next.Nodes.Endpoint, Manifests: next.Nodes.Manifests, Access: ranges(next.Access.NodeAccess),
 		CNI: spec.Networking.CNI, KubeProxy: spec.KubeProxy, Addons: *spec.Addons.DeepCopy(),
 		Pools: slices.ContainsFunc(have.Pools, func(pool *v1alpha1.NodePool) bool { return objects.Belongs(pool, p.key.Name, p.object).Reason == "" }),
 	}

@@ -33,12 +33,8 @@ func (c *Controller) counted() map[string]policies.Holder {
 	return all
 }
 
-// Count returns how many clusters this host has.
-func (c *Controller) Count() int {
-	c.records.mu.Lock()
-	defer c.records.mu.Unlock()
-	return len(c.records.owners)
-}
+// Count returns how many clusters this host has, or is making.
+func (c *Controller) Count() int { return c.records.count() }
 
 // refuseWake answers a keeper that asks whether it may wake: with the Policy that has no room, or "" for yes.
 func (c *Controller) refuseWake(id state.ID) string {
@@ -83,20 +79,27 @@ func (p *pass) admit(ctx context.Context, create func() error) (refused *verdict
 	} else if refusal != "" {
 		return limited(refusal + until), nil
 	}
-	take := create
-	if registry.Shared() {
-		take = func() error { return p.place(ctx, func(*v1alpha1.PlacementSpec) {}) }
-	}
-	if chosen, err := registry.IfChosen(p.need(), take); !chosen {
+	// The host's lock is held only to count the cluster in. Making it can take long.
+	defer p.records.unreserve(p.object.UID)
+	chosen, err := registry.IfChosen(p.need(), func() error {
+		if registry.Shared() {
+			return p.place(ctx, func(*v1alpha1.PlacementSpec) {})
+		}
+		p.records.reserve(p.object.UID)
+		return nil
+	})
+	switch {
+	case !chosen:
 		return nil, errWaiting
-	} else if err != nil || !registry.Shared() {
+	case err != nil:
 		return nil, err
+	case registry.Shared():
+		return nil, p.createPlaced(ctx, create)
 	}
-	return nil, p.createPlaced(ctx, create)
+	return nil, create()
 }
 
-// refuseTTL says why a Policy does not allow spec.ttl. A cluster that was made before the limit is exempt: a ttl counts from
-// the creation, so giving it one could delete it at once.
+// refuseTTL says why a Policy does not allow spec.ttl. A cluster that was made before the limit is exempt.
 func (p *pass) refuseTTL() string {
 	most, limit := p.limits.TTL()
 	switch {
@@ -113,11 +116,16 @@ func (p *pass) refuseTTL() string {
 // outlived reports whether a cluster that was made under a limit on its ttl has got past that by a change of
 // spec.ttl. It is then switched off, and not deleted: the limit may be the one that has changed.
 func (p *pass) outlived(record *state.Cluster) bool {
-	if !record.Policy.Leased || p.refuseTTL() == "" {
+	most, limit := p.limits.TTL()
+	if !record.Policy.Leased || limit == "" {
 		return false
 	}
-	most, _ := p.limits.TTL()
-	left := time.Until(p.object.CreationTimestamp.Add(most))
+	// Not by spec.ttl alone: one that is within the limit can count from a later change.
+	end := p.object.CreationTimestamp.Add(most)
+	if p.status.ExpiresAt != nil && !p.status.ExpiresAt.After(end) {
+		return false
+	}
+	left := time.Until(end)
 	if left > 0 {
 		p.queue.AddAfter(p.key, left)
 	}

@@ -3,9 +3,7 @@ package cluster
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
-	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -44,6 +42,8 @@ type pass struct {
 	// status is what the phases have found.
 	status v1alpha1.ClusterStatus
 
+	// failed is true if the host has failed at something, so that status may not describe the spec.
+	failed bool
 	// noRoute says why the cluster has no node route, if it needs one.
 	noRoute    string
 	loadedKeys *state.Keys
@@ -109,6 +109,9 @@ func (c *Controller) reconcile(ctx context.Context, key kcpwatch.Key) error {
 		c.meter.endCreation(key, false)
 		c.config.Fleets.Observe(key, fleet.View{})
 	}
+	if !ours || p.object == nil {
+		c.config.Snapshots.Barriers.Remove(key)
+	}
 	if !ours {
 		return err
 	} else if p.object != nil && (p.record == nil || p.record != had) { // it may have come from another host
@@ -133,7 +136,7 @@ func (p *pass) run(ctx context.Context) error {
 			return err
 		}
 	}
-	if expired, err := p.expire(ctx); expired {
+	if expired, err := p.expire(ctx); expired || err != nil {
 		return err
 	}
 	if p.record != nil {
@@ -194,28 +197,6 @@ func (p *pass) needsNewerKeeper(keeper keeperlink.Status) bool {
 	needsNodes := p.record.Controllers != state.Controllers{}
 	needsPolicy := p.record.Policy != state.Policy{} || p.config.Hosts.Shared()
 	return (needsRolls && !keeper.Rolls) || (needsNodes && !keeper.TakesNodes) || (needsPolicy && !keeper.Governed)
-}
-
-// expire deletes an object whose ttl has run out. Its finalizer does the rest.
-func (p *pass) expire(ctx context.Context) (expired bool, err error) {
-	p.status.ExpiresAt = nil
-	if p.object.Spec.TTL == nil {
-		return false, nil
-	}
-	expires := p.object.CreationTimestamp.Add(p.object.Spec.TTL.Duration).Truncate(time.Second)
-	p.status.ExpiresAt = new(metav1.NewTime(expires))
-	if time.Now().Before(expires) {
-		p.queue.AddAfter(p.key, time.Until(expires))
-		return false, nil
-	}
-	// Only as it is in the cache, so that a ttl that has just been extended wins.
-	if err := kube.Clusters.On(p.workspace.Client).DeleteUnchanged(ctx, p.object); err != nil {
-		return true, err
-	}
-	objects.Event(ctx, p.workspace, p.ownerReference(), metav1.Condition{
-		Reason: v1alpha1.ReasonExpired, Message: fmt.Sprintf("spec.ttl of %s has run out", p.object.Spec.TTL.Duration),
-	})
-	return true, nil
 }
 
 func (p *pass) patchMetadata(ctx context.Context, patch objects.Metadata) (err error) {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"slipway.dev/slipway/pkg/internal/postgres"
 	"slipway.dev/slipway/pkg/internal/state"
@@ -33,12 +34,15 @@ type records struct {
 	seen map[state.ID]bool
 	// owners holds the owner of each cluster that is neither a spare nor an orphan.
 	owners map[state.ID]state.Owner
+	// reserved holds the objects whose clusters count already, though they are still being made.
+	reserved sets.Set[types.UID]
 }
 
 func newRecords(dir state.Dir, names *Names, server postgres.Server) *records {
 	return &records{
 		dir: dir, aliases: &aliases{dir: dir, names: names}, databases: databases{dir, server},
 		byKey: map[kcpwatch.Key][]state.ID{}, seen: map[state.ID]bool{}, owners: map[state.ID]state.Owner{},
+		reserved: sets.New[types.UID](),
 	}
 }
 
@@ -93,6 +97,31 @@ func (r *records) living() map[string]policies.Holder {
 		all[owner.UID] = policies.Holder{In: logicalcluster.Name(owner.LogicalCluster)}
 	}
 	return all
+}
+
+func (r *records) reserve(uid types.UID) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.reserved.Insert(uid)
+}
+
+func (r *records) unreserve(uid types.UID) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.reserved.Delete(uid)
+}
+
+// count returns how many clusters there are, with those that are reserved.
+func (r *records) count() int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	n := r.reserved.Len()
+	for _, owner := range r.owners {
+		if !r.reserved.Has(types.UID(owner.UID)) {
+			n++
+		}
+	}
+	return n
 }
 
 func (r *records) index(record *state.Cluster) {
@@ -172,11 +201,16 @@ func (r *records) note(record *state.Cluster) {
 	r.index(record)
 }
 
+// create makes a cluster with new keys.
 func (r *records) create(ctx context.Context, record *state.Cluster, fill ...func(state.ClusterDir) error) error {
 	keys, err := state.NewKeys(record.ID)
 	if err != nil {
 		return err
 	}
+	return r.createWithKeys(ctx, record, keys, fill...)
+}
+
+func (r *records) createWithKeys(ctx context.Context, record *state.Cluster, keys *state.Keys, fill ...func(state.ClusterDir) error) error {
 	r.note(record) // first: if Create fails after its rename, the object must not get a second cluster
 	if !record.OnPostgres() {
 		return r.dir.Create(record, keys, fill...)
@@ -185,7 +219,7 @@ func (r *records) create(ctx context.Context, record *state.Cluster, fill ...fun
 	last := func(dir state.ClusterDir) error {
 		return postgres.Push(context.WithoutCancel(ctx), dir, state.KeeperFiles)
 	}
-	return r.databases.whileMaking(ctx, record.ID, func() error {
+	return r.databases.whileMaking(ctx, record.ID, max(1, record.Epoch), func() error {
 		return r.dir.Create(record, keys, append(slices.Insert(fill, 0, first), last)...)
 	})
 }

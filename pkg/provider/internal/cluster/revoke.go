@@ -30,8 +30,11 @@ func living(credentials []*v1alpha1.Credential) sets.Set[types.UID] {
 // revoke takes off the keeper's list what no living Credential stands for, or a Policy does not allow. The rest
 // of the pass tells the cluster's database, before it lets a Credential go.
 func (p *pass) revoke(ctx context.Context) error {
-	if p.record == nil || p.object.DeletionTimestamp != nil || p.record.Lifecycle == state.Moving {
+	if p.record == nil || p.record.Lifecycle == state.Moving {
 		return nil
+	}
+	if p.object.DeletionTimestamp != nil && !p.config.Snapshots.Barriers.Waits(p.key) {
+		return nil // the cluster is about to stop, which has to work on a full disk
 	}
 	allowed := slices.DeleteFunc(slices.Clone(p.credentials), func(c *v1alpha1.Credential) bool {
 		return p.limits.RefuseCredential(c.Spec.TTL.Duration) != "" || p.cutoff.Ends(c.CreationTimestamp.Time)

@@ -15,6 +15,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/permits"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/bell"
+	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 )
 
 const (
@@ -81,7 +82,7 @@ func (s *spares) has(wanted *state.Cluster) bool {
 	return slices.ContainsFunc(s.pool, func(spare *state.Cluster) bool { return fits(spare, wanted) })
 }
 
-// claim takes the readiest spare that fits out of the pool, for good.
+// claim takes the readiest spare that fits out of the pool.
 func (s *spares) claim(wanted *state.Cluster) (id state.ID, found bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -99,6 +100,18 @@ func (s *spares) claim(wanted *state.Cluster) (id state.ID, found bool) {
 	s.keepers.unfollow(id)
 	s.changed()
 	return id, true
+}
+
+// unclaim puts a spare back into the pool, if the write that was to give it to a tenant has not happened.
+func (s *spares) unclaim(key kcpwatch.Key, id state.ID) {
+	spare, err := s.records.dir.Cluster(id).Load()
+	if err != nil || spare.Lifecycle != state.Spare {
+		return
+	}
+	s.records.forget(key, id)
+	s.records.note(spare)
+	s.add(spare)
+	s.changed()
 }
 
 func (s *spares) run(ctx context.Context) {

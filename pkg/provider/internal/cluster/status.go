@@ -53,6 +53,7 @@ func controlPlaneFailed(name, cause string) verdict {
 
 // hostError tells the tenant what failed, without the host's paths, and returns err for the log.
 func (p *pass) hostError(action string, err error) error {
+	p.failed = true
 	message := "the host could not " + action
 	if errno, ok := errors.AsType[syscall.Errno](err); ok {
 		message += " (" + errno.Error() + ")"
@@ -78,7 +79,10 @@ func (p *pass) describe(keeper keeperlink.Status) {
 	p.status.URL, p.status.URLCertificateAuthority = names.virtualURL(p.record.Owner), names.CA.Cert
 	p.status.Endpoint, p.status.TLSServerName = names.endpoint(p.record.ID)
 	p.status.Version = keeper.Served.Version
-	p.status.Audit = p.record.Audit
+	p.status.Audit, p.status.Inherited = p.record.Audit, nil
+	if p.object.Spec.InheritsAccess() {
+		p.status.Inherited = p.record.Inherited
+	}
 
 	p.status.Power, p.status.ActiveSlot, p.status.LastUsed = v1alpha1.Awake, keeper.Slot, nil
 	if resting(keeper) || keeper.State == keeperlink.HostFull || keeper.State == keeperlink.Limited {
@@ -153,7 +157,9 @@ func (p *pass) upToDate(keeper keeperlink.Status, refused *verdict) (verdict, er
 
 // writeStatus writes the status if it has changed.
 func (p *pass) writeStatus(ctx context.Context) error {
-	p.status.ObservedGeneration = p.object.Generation
+	if !p.failed {
+		p.status.ObservedGeneration = p.object.Generation
+	}
 	before := p.object.Status
 	if equality.Semantic.DeepEqual(before, p.status) {
 		return nil

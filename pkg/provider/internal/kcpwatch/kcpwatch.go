@@ -59,6 +59,8 @@ type Handler struct {
 	SecretChanged func(logicalcluster.Name, v1alpha1.SecretReference)
 	// WorkspaceChanged hears of a workspace's binding, its path, its Vault and its Catalog.
 	WorkspaceChanged func(logicalcluster.Name)
+	// DeletedClusterChanged hears of a workspace's DeletedClusters.
+	DeletedClusterChanged func(logicalcluster.Name)
 	// AllChanged hears that anything may have: a shard's cache has filled, a shard has left the slice, or
 	// TouchAll has been called.
 	AllChanged func()

@@ -43,6 +43,7 @@ type shard struct {
 	claims          store[v1alpha1.NodeClaim]
 	tokens          store[v1alpha1.JoinToken]
 	snapshots       store[v1alpha1.Snapshot]
+	deleted         store[v1alpha1.DeletedCluster]
 	children        store[Child]
 	secrets         store[corev1.Secret]
 	bindings        store[apisv1alpha1.APIBinding]
@@ -82,6 +83,13 @@ func newShard(ctx context.Context, w *Watcher, url string) (*shard, error) {
 	needed := len(s.informers)
 	s.vaults = inform(s, kube.Vaults, nil, workspaceChanged)
 	s.catalogs = inform(s, kube.Catalogs, nil, workspaceChanged)
+	s.deleted = inform(s, kube.DeletedClusters, nil, func(obj metav1.Object) {
+		for _, h := range w.handlers {
+			if h.DeletedClusterChanged != nil {
+				h.DeletedClusterChanged(logicalcluster.From(obj))
+			}
+		}
+	})
 	s.pools = inform(s, kube.NodePools, nil, clusterChanged)
 	s.claims = inform(s, kube.NodeClaims, nil, clusterChanged)
 	s.tokens = inform(s, kube.JoinTokens, nil, clusterChanged)

@@ -1,10 +1,13 @@
 package kcpwatch
 
 import (
+	"context"
 	"slices"
 
 	corev1alpha1 "github.com/kcp-dev/kcp/sdk/apis/core/v1alpha1"
 	"github.com/kcp-dev/logicalcluster/v3"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
@@ -46,12 +49,41 @@ func (w *Watcher) SnapshotsSettled(endpoint string) bool {
 	return w.settled(endpoint, func(s *shard) bool { return s.synced.Load() && s.snapshots.filled() })
 }
 
-// Leaving reports whether a workspace, or its binding, is being deleted.
-func (w *Watcher) Leaving(in logicalcluster.Name) bool {
-	return !slices.ContainsFunc(w.synced(), func(s *shard) bool {
-		binding, self := s.bindingOf(in, kube.Snapshots.Resource), s.logicalClusters.get(in, "", corev1alpha1.LogicalClusterName)
-		return binding != nil && binding.DeletionTimestamp == nil && (self == nil || self.DeletionTimestamp == nil)
-	})
+// DeletedClusters returns a workspace's cached DeletedClusters, which may not be changed. The workspace is nil until
+// that cache has filled.
+func (w *Watcher) DeletedClusters(in logicalcluster.Name) ([]*v1alpha1.DeletedCluster, *Workspace) {
+	for _, s := range w.synced() {
+		if found := s.deleted.list(in); s.deleted.filled() && (len(found) > 0 || s.bindingOf(in, kube.DeletedClusters.Resource) != nil) {
+			return found, s.workspace(in)
+		}
+	}
+	return nil, nil
+}
+
+// Leaving reports whether a workspace, or its binding, is being deleted. Before it says no, it asks kcp: the cache
+// can show the deletion of an object before that of the binding that has caused it.
+func (w *Watcher) Leaving(ctx context.Context, in logicalcluster.Name) (bool, error) {
+	for _, s := range w.synced() {
+		cached := s.bindingOf(in, kube.Snapshots.Resource)
+		if cached == nil {
+			continue
+		}
+		workspace := s.workspace(in)
+		leaving, err := isGoing(kube.APIBindings.On(workspace.Client).Get(ctx, cached.Name))
+		if leaving || err != nil || s.logicalClusters.get(in, "", corev1alpha1.LogicalClusterName) == nil {
+			return leaving, err
+		}
+		return isGoing(kube.LogicalClusters.On(workspace.Client).Get(ctx, corev1alpha1.LogicalClusterName))
+	}
+	return true, nil
+}
+
+// isGoing reports whether a read has found an object being deleted, or gone with its workspace.
+func isGoing(obj metav1.Object, err error) (bool, error) {
+	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
+		return true, nil
+	}
+	return err == nil && obj.GetDeletionTimestamp() != nil, err
 }
 
 // Find returns the workspace of a path or a logical cluster's name, or nil if none is bound and can have Snapshots.

@@ -4,7 +4,6 @@ package objects
 
 import (
 	"context"
-	"fmt"
 	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -65,40 +64,16 @@ func Controller(kind string, owner metav1.Object) metav1.OwnerReference {
 	}
 }
 
-func clusterOwner(obj metav1.Object, name string) *metav1.OwnerReference {
-	for _, o := range obj.GetOwnerReferences() {
-		if o.APIVersion == v1alpha1.SchemeGroupVersion.String() && o.Kind == kube.Clusters.Name && o.Name == name {
-			return &o
-		}
-	}
-	return nil
-}
-
-// Belongs says why an object that names a Cluster is not for cluster, the present one of that name or nil. Its Verdict is
-// empty if it is. An object stays with the first cluster that it met.
-func Belongs(obj metav1.Object, name string, cluster *v1alpha1.Cluster) Verdict {
-	alive := cluster != nil && cluster.DeletionTimestamp == nil
-	if owner := clusterOwner(obj, name); owner != nil && (!alive || owner.UID != cluster.UID) {
-		return Verdict{v1alpha1.ReasonClusterDeleted, fmt.Sprintf("its Cluster %s has been deleted: delete this, and create another", name)}
-	} else if !alive {
-		return Verdict{v1alpha1.ReasonWaitingForCluster, fmt.Sprintf("there is no Cluster %s in this workspace: create it", name)}
-	}
-	return Verdict{}
-}
-
-// Adopt makes a cluster the owner of an object that Belongs to it, and adds a finalizer unless that is "".
-func Adopt[T any, P pointer[T]](ctx context.Context, client kube.Client[T], obj P, cluster *v1alpha1.Cluster, finalizer string) (P, error) {
-	var patch Metadata
-	if finalizer != "" && !slices.Contains(obj.GetFinalizers(), finalizer) {
-		patch.Finalizers = With(obj, finalizer)
-	}
-	if clusterOwner(obj, cluster.Name) == nil {
-		owner := Controller(kube.Clusters.Name, cluster)
-		owner.Controller = nil // whatever made the object may be that
-		patch.OwnerReferences = append(slices.Clone(obj.GetOwnerReferences()), owner)
-	}
-	if patch.Finalizers == nil && patch.OwnerReferences == nil {
+// Unannotate removes an annotation, if the object has it, and returns the object as Patch does.
+func Unannotate[T any, P pointer[T]](ctx context.Context, client kube.Client[T], obj P, key string) (P, error) {
+	if _, found := obj.GetAnnotations()[key]; !found {
 		return obj, nil
 	}
-	return Patch(ctx, client, obj, patch)
+	patched, err := client.Patch(ctx, obj.GetName(), map[string]any{"metadata": map[string]any{
+		"resourceVersion": obj.GetResourceVersion(), "annotations": map[string]any{key: nil},
+	}})
+	if err != nil {
+		return obj, err
+	}
+	return patched, nil
 }

@@ -42,7 +42,8 @@ type Config struct {
 	Policies *policies.Controller
 	Dir      state.Dir
 	Settings state.SnapshotSettings
-	// Retention is how long a deleted cluster, and a deleted vault, can be brought back. Zero is not at all.
+	// Retention is how long a deleted cluster, a deleted vault, and what a restore replaces are kept. Zero is
+	// not at all.
 	Retention time.Duration
 	// Changed hears that Schedule may answer otherwise for a cluster.
 	Changed func(kcpwatch.Key)
@@ -50,6 +51,10 @@ type Config struct {
 
 // Controller reconciles every workspace's Snapshots, by the name of their Cluster.
 type Controller struct {
+	// Barriers and Deleted are for the controller of Clusters.
+	Barriers *Barriers
+	Deleted  *DeletedClusters
+
 	config  Config
 	queue   queue.Queue[kcpwatch.Key]
 	turns   turns.Turns
@@ -68,6 +73,8 @@ func NewController(config Config) (*Controller, error) {
 	if err := errors.Join(c.ensureKey(), c.local().Sweep()); err != nil {
 		return nil, err
 	}
+	c.Barriers = &Barriers{ledger: c.ledger, enqueue: c.queue.Add}
+	c.Deleted = newDeletedClusters(config, c.ledger, c.queue.Add)
 	config.KCP.Notify(kcpwatch.Handler{ClusterChanged: c.queue.Add, AllChanged: c.queueAll})
 	config.Policies.Count(policies.Snapshots, c.counted)
 	if config.Hosts.Shared() {
@@ -83,7 +90,7 @@ func (c *Controller) Run(ctx context.Context) {
 	stop := c.queue.Start(ctx, workers, c.work)
 	defer stop()
 	c.queueAll()
-	<-ctx.Done()
+	c.Deleted.run(ctx)
 }
 
 func (c *Controller) work(ctx context.Context, key kcpwatch.Key) {

@@ -15,6 +15,7 @@ import (
 
 	"slipway.dev/slipway/pkg/internal/filestore"
 	"slipway.dev/slipway/pkg/internal/sealed"
+	"slipway.dev/slipway/pkg/internal/snapshot"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
@@ -67,6 +68,13 @@ func (c *Controller) awaitTurn(ctx context.Context) (done func(), err error) {
 		return func() { <-c.copying }, nil
 	case <-ctx.Done():
 		return nil, ctx.Err()
+	}
+}
+
+// copyOf returns the function with which write copies a cluster.
+func (c *Controller) copyOf(ctx context.Context, cluster *state.Cluster) func(io.Writer, *sealed.Key) (state.Contents, error) {
+	return func(w io.Writer, key *sealed.Key) (state.Contents, error) {
+		return snapshot.Take(ctx, w, key, c.config.Dir.Cluster(cluster.ID), cluster)
 	}
 }
 

@@ -25,7 +25,7 @@ func Explain(err error) objects.Verdict {
 	case errors.Is(err, errElsewhere):
 		return verdict(v1alpha1.ReasonTaking, errElsewhere.Error())
 	case errors.Is(err, postgres.ErrUnavailable):
-		return verdict(v1alpha1.ReasonDatastoreUnavailable, "the PostgreSQL server does not answer, or refuses Slipway: if that lasts, ask the operator to run slipway doctor")
+		return verdict(v1alpha1.ReasonDatastoreUnavailable, postgres.Explain(err))
 	case errors.Is(err, filestore.ErrUnavailable):
 		return verdict(v1alpha1.ReasonStoreUnavailable, "the store for snapshots does not answer, or refuses Slipway: if that lasts, ask the operator to run slipway doctor")
 	case errors.Is(err, filestore.ErrNotFound):

@@ -50,6 +50,9 @@ func (c *Controller) open(ctx context.Context, id state.ID, location string) (*o
 // Checked is a snapshot that has been read to its end, and is whole.
 type Checked struct {
 	state.Contents
+	// ClusterKeys are set in the last snapshot of a deleted cluster.
+	ClusterKeys *state.Keys
+
 	Key    *sealed.Key
 	file   *os.File
 	sha256 string
@@ -61,7 +64,7 @@ type Checked struct {
 func (c *Checked) Fits(folder string) error { return hasRoom(folder, 2*c.unpacked) }
 
 // Reader reads the snapshot from its start.
-func (c *Checked) Reader() io.Reader { return io.NewSectionReader(c.file, 0, c.size) }
+func (c *Checked) Reader() io.ReadSeeker { return io.NewSectionReader(c.file, 0, c.size) }
 
 // Close closes the snapshot's file.
 func (c *Checked) Close() { c.file.Close() }
@@ -95,7 +98,7 @@ func (c *Controller) check(ctx context.Context, id state.ID, location, want stri
 	if err != nil {
 		return nil, err
 	}
-	found.Contents, found.unpacked = header.Contents, unpacked
+	found.Contents, found.ClusterKeys, found.unpacked = header.Contents, header.Keys, unpacked
 	return found, nil
 }
 

@@ -26,6 +26,8 @@ type ledger struct {
 	// host is empty on a lone host, which does not use shared.
 	host   string
 	shared hosts.Records[state.Snapshot]
+	// deletedChanged hears of a workspace in which the record of a deleted cluster has changed. It must not block.
+	deletedChanged func(logicalcluster.Name)
 
 	mu sync.Mutex
 	// records is indexed by the owner's logical cluster and then by id. homes gives each id's logical cluster.
@@ -34,7 +36,7 @@ type ledger struct {
 }
 
 func loadLedger(dir state.Dir) *ledger {
-	l := &ledger{dir: dir, records: map[string]map[state.ID]*state.Snapshot{}, homes: map[state.ID]string{}}
+	l := &ledger{dir: dir, deletedChanged: func(logicalcluster.Name) {}, records: map[string]map[state.ID]*state.Snapshot{}, homes: map[state.ID]string{}}
 	all, err := dir.Snapshots()
 	if err != nil {
 		slog.Error("leaving snapshots' records alone", "error", err)
@@ -56,10 +58,16 @@ func (l *ledger) index(record *state.Snapshot) {
 		l.records[home] = map[state.ID]*state.Snapshot{}
 	}
 	l.records[home][record.ID], l.homes[record.ID] = record, home
+	if record.OfDeletedCluster() {
+		l.deletedChanged(logicalcluster.Name(home))
+	}
 }
 
 func (l *ledger) unindex(id state.ID) {
 	home := l.homes[id]
+	if record := l.find(id); record != nil && record.OfDeletedCluster() {
+		l.deletedChanged(logicalcluster.Name(home))
+	}
 	delete(l.records[home], id)
 	if len(l.records[home]) == 0 {
 		delete(l.records, home)
@@ -85,13 +93,19 @@ func (l *ledger) all() (all []*state.Snapshot) {
 	return all
 }
 
-func (l *ledger) under(key kcpwatch.Key) []*state.Snapshot {
+// in returns a workspace's records.
+func (l *ledger) in(workspace logicalcluster.Name) []*state.Snapshot {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return slices.DeleteFunc(slices.Collect(maps.Values(l.records[key.LogicalCluster.String()])), func(r *state.Snapshot) bool { return r.ClusterName != key.Name })
+	return slices.Collect(maps.Values(l.records[workspace.String()]))
 }
 
-// of returns a Snapshot's record, or nil. A record that the operator is bringing back has no UID yet, and matches by name.
+func (l *ledger) under(key kcpwatch.Key) []*state.Snapshot {
+	return slices.DeleteFunc(l.in(key.LogicalCluster), func(r *state.Snapshot) bool { return r.ClusterName != key.Name })
+}
+
+// of returns a Snapshot's record, or nil. A record whose Snapshot the provider is creating has no UID yet, and matches
+// by name.
 func (l *ledger) of(object metav1.Object) (found *state.Snapshot) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -150,7 +164,7 @@ func (l *ledger) change(was *state.Snapshot, edit func(*state.Snapshot)) (*state
 	}
 	next := *now
 	edit(&next)
-	if next == *now {
+	if reflect.DeepEqual(&next, now) {
 		return now, nil
 	} else if err := l.save(&next, version); err != nil {
 		return now, err

@@ -4,26 +4,21 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"slices"
 	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	"k8s.io/apimachinery/pkg/api/equality"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/filestore"
 	"slipway.dev/slipway/pkg/internal/kube"
-	"slipway.dev/slipway/pkg/internal/sealed"
-	"slipway.dev/slipway/pkg/internal/snapshot"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 	"slipway.dev/slipway/pkg/provider/internal/objects"
-	"slipway.dev/slipway/pkg/provider/internal/policies"
 )
 
 // pass is one reconciliation of the snapshots under one Cluster's name.
@@ -78,14 +73,17 @@ func (p *pass) deliverOwn(ctx context.Context) (err error) {
 // none.
 func (c *Controller) sourceOf(cluster *v1alpha1.Cluster) *state.Cluster {
 	id, err := c.config.Dir.Resolve(state.ObjectName(logicalcluster.From(cluster).String(), cluster.Name))
-	if err != nil || cluster.DeletionTimestamp != nil {
+	if err != nil {
 		return nil
 	}
 	record, err := c.config.Dir.Cluster(id).Load()
 	if served, _ := c.config.Dir.Cluster(id).Served(); err != nil || record.Owner.UID != string(cluster.UID) || served.Version == "" {
 		return nil
 	}
-	record.CNI = cluster.Spec.Networking.CNI // an earlier release did not record it
+	if record.Lifecycle == state.Deleting {
+		return nil
+	}
+	record.Access = cluster.Spec.Access(record.Inherited) // the record may not have the latest spec yet
 	return record
 }
 
@@ -95,7 +93,9 @@ type one struct {
 	record *state.Snapshot
 }
 
-func (o *one) wasTaken() bool { return o.Annotations[v1alpha1.ProvisionedAnnotation] == string(o.UID) }
+func wasTaken(object *v1alpha1.Snapshot) bool {
+	return object.Annotations[v1alpha1.ProvisionedAnnotation] == string(object.UID)
+}
 
 func (p *pass) client() kube.Client[v1alpha1.Snapshot] { return kube.Snapshots.On(p.workspace.Client) }
 
@@ -108,53 +108,6 @@ func (p *pass) patch(ctx context.Context, o *one, patch objects.Metadata) (err e
 	defer cancel()
 	o.Snapshot, err = objects.Patch(ctx, p.client(), o.Snapshot, patch)
 	return err
-}
-
-// take gives a Snapshot its record.
-func (p *pass) take(ctx context.Context, o *one) error {
-	if o.DeletionTimestamp != nil {
-		return nil
-	} else if !slices.Contains(o.Finalizers, v1alpha1.SnapshotFinalizer) {
-		if err := p.patch(ctx, o, objects.Metadata{Finalizers: objects.With(o, v1alpha1.SnapshotFinalizer)}); err != nil {
-			return err
-		}
-	}
-	record := &state.Snapshot{ID: state.SnapshotID(p.key.LogicalCluster.String(), string(o.UID)), Owner: p.ownerOf(o), ClusterName: p.key.Name}
-	switch {
-	case o.record != nil:
-		return nil
-	case o.wasTaken():
-		return p.rediscover(ctx, o, record)
-	case p.config.Hosts.Shared() && o.Labels[v1alpha1.CauseLabel] == v1alpha1.CauseRecovery && time.Since(o.CreationTimestamp.Time) < kcpTimeout:
-		return errWaiting // for its record, from the host that has brought it back
-	case p.cluster == nil || p.cluster.DeletionTimestamp != nil:
-		return p.report(ctx, o, verdict(v1alpha1.ReasonWaitingForCluster, fmt.Sprintf("there is no Cluster %s in this workspace", p.key.Name)))
-	case p.source == nil:
-		return p.report(ctx, o, verdict(v1alpha1.ReasonWaitingForCluster, fmt.Sprintf("Cluster %s has no data to copy yet: see its Ready condition", p.key.Name)))
-	}
-	done, refusal, err := p.config.Policies.Reserve(ctx, policies.Snapshots, p.key, string(o.UID))
-	defer done()
-	if err != nil {
-		return err
-	} else if refusal != "" {
-		return p.report(ctx, o, verdict(v1alpha1.ReasonPolicyLimit, refusal+"; it is taken when that allows it"))
-	}
-	if ready := meta.FindStatusCondition(o.Status.Conditions, v1alpha1.ConditionReady); ready == nil || ready.Reason == v1alpha1.ReasonWaitingForCluster || ready.Reason == v1alpha1.ReasonPolicyLimit {
-		if err := p.report(ctx, o, verdict(v1alpha1.ReasonTaking, "copying the cluster's data")); err != nil {
-			return err
-		}
-	}
-	if err := p.write(ctx, record, func(w io.Writer, key *sealed.Key) (state.Contents, error) {
-		return snapshot.Take(ctx, w, key, p.config.Dir.Cluster(p.source.ID), p.source)
-	}); err != nil {
-		return errors.Join(fmt.Errorf("take %s: %w", o.Name, err), p.report(ctx, o, Explain(err)))
-	}
-	slog.Info("took a snapshot", p.config.KCP.About(p.key), "snapshot", o.Name, "id", record.ID, "bytes", record.Size)
-	o.record = record
-	if record.Stored {
-		return nil
-	}
-	return p.report(ctx, o, verdict(v1alpha1.ReasonTaking, "moving the copy to the store"))
 }
 
 // rediscover looks in the store for a snapshot whose record the host has lost, as with an older backup.
@@ -182,11 +135,17 @@ func (p *pass) settle(ctx context.Context, o *one) (err error) {
 		return nil
 	}
 	if o.record, err = p.ledger.change(o.record, func(r *state.Snapshot) {
-		r.Owner, r.Orphaned, r.Expires, r.Spec = p.ownerOf(o), false, time.Time{}, nil
+		r.Owner, r.Orphaned, r.Expires, r.Spec, r.Deleted = p.ownerOf(o), false, time.Time{}, nil, nil
+		if o.Labels[v1alpha1.CauseLabel] != v1alpha1.CauseRestore {
+			r.DeleteAfter = time.Time{}
+		}
 	}); err != nil {
 		return errors.Join(err, p.report(ctx, o, Explain(err)))
 	}
-	if !o.wasTaken() {
+	if expired, err := p.expire(ctx, o); expired {
+		return err
+	}
+	if !wasTaken(o.Snapshot) {
 		if err := p.patch(ctx, o, objects.Metadata{Annotations: map[string]string{v1alpha1.ProvisionedAnnotation: string(o.UID)}}); err != nil {
 			return err
 		}
@@ -216,10 +175,13 @@ func (p *pass) finalize(ctx context.Context, o *one) error {
 	if !slices.Contains(o.Finalizers, v1alpha1.SnapshotFinalizer) {
 		return nil
 	}
-	var err error
+	ctx, cancel := context.WithTimeout(ctx, kcpTimeout)
+	defer cancel()
+	leaving, err := p.config.KCP.Leaving(ctx, p.key.LogicalCluster)
 	switch {
+	case err != nil:
 	case o.record == nil || o.record.Doomed || !o.record.Expires.IsZero():
-	case p.config.Retention > 0 && p.config.KCP.Leaving(p.key.LogicalCluster):
+	case p.config.Retention > 0 && leaving:
 		_, err = p.ledger.change(o.record, func(r *state.Snapshot) { r.Orphaned, r.Expires = true, time.Now().Add(p.config.Retention).UTC() })
 	default:
 		// On a full disk, only removing the data makes room to write that down.
@@ -230,8 +192,6 @@ func (p *pass) finalize(ctx context.Context, o *one) error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, kcpTimeout)
-	defer cancel()
 	return objects.Release(ctx, p.client(), o.Snapshot, v1alpha1.SnapshotFinalizer)
 }
 
@@ -242,6 +202,7 @@ func (p *pass) report(ctx context.Context, o *one, v objects.Verdict) error {
 			TakenAt: new(metav1.NewTime(r.Contents.Taken.Truncate(time.Second))), ClusterID: string(r.Contents.Cluster), Version: r.Contents.Version,
 			Networking: v1alpha1.SnapshotNetworking(r.Contents.Networking()), SizeBytes: r.Size, SHA256: r.SHA256, Conditions: next.Status.Conditions,
 		}
+		next.Status.ExpiresAt = optionalTime(r.DeleteAfter)
 	}
 	objects.SetCondition(&next.Status.Conditions, next, v1alpha1.ConditionReady, v, v1alpha1.ReasonStored)
 	if equality.Semantic.DeepEqual(next.Status, o.Status) {
@@ -261,7 +222,9 @@ func (p *pass) report(ctx context.Context, o *one, v objects.Verdict) error {
 // tend expires, destroys or delivers a record that no Snapshot in the cache stands for. Only kcp itself can say that its
 // object has gone.
 func (p *pass) tend(ctx context.Context, record *state.Snapshot) (err error) {
-	if !record.Expires.IsZero() {
+	if p.isBeingUndeleted(record) {
+		p.queue.AddAfter(p.key, max(time.Until(record.Expires), time.Minute))
+	} else if !record.Expires.IsZero() {
 		if record, err = p.ledger.change(record, func(r *state.Snapshot) {
 			r.Doomed = r.Doomed || (!r.Expires.IsZero() && time.Now().After(r.Expires))
 		}); err != nil {
@@ -274,6 +237,9 @@ func (p *pass) tend(ctx context.Context, record *state.Snapshot) (err error) {
 		return p.destroy(ctx, record)
 	} else if slices.ContainsFunc(p.snapshots, func(s *v1alpha1.Snapshot) bool { return string(s.UID) == record.Owner.UID }) {
 		return nil
+	}
+	if err := p.publishReplaced(ctx, record); err != nil {
+		return err
 	}
 	if record, err = p.deliver(ctx, record); err != nil || record.Owner.UID == "" || record.Orphaned || !p.config.KCP.SnapshotsSettled(record.Owner.Endpoint) {
 		return err
@@ -291,17 +257,19 @@ func (p *pass) tend(ctx context.Context, record *state.Snapshot) (err error) {
 	return err
 }
 
-// Find returns the record of a workspace's Snapshot, or else why that cannot be used.
-func (c *Controller) Find(in logicalcluster.Name, name string) (*state.Snapshot, objects.Verdict) {
-	object := c.config.KCP.Snapshot(in, name)
-	if object == nil || object.DeletionTimestamp != nil {
-		return nil, verdict(v1alpha1.ReasonSnapshotNotFound, fmt.Sprintf("there is no Snapshot %s in this workspace: see kubectl get snapshots", name))
-	} else if record := c.ledger.of(object); record != nil && !record.Doomed && !c.elsewhere(record) {
-		return record, objects.Verdict{}
+// isBeingUndeleted reports whether a Cluster waits for a record's data, which then does not expire.
+func (p *pass) isBeingUndeleted(record *state.Snapshot) bool {
+	if record.Undelete.Name == "" {
+		return false
 	}
-	message := fmt.Sprintf("waiting for the Snapshot %s", name)
-	if ready := meta.FindStatusCondition(object.Status.Conditions, v1alpha1.ConditionReady); ready != nil {
-		message += fmt.Sprintf(": %.300s", ready.Message)
+	cluster, _, _ := p.config.KCP.Cluster(kcpwatch.Key{LogicalCluster: p.key.LogicalCluster, Name: record.Undelete.Name})
+	return isUndeletedFrom(cluster, record)
+}
+
+// optionalTime returns a time as a status has it, or nil for the zero time.
+func optionalTime(t time.Time) *metav1.Time {
+	if t.IsZero() {
+		return nil
 	}
-	return nil, verdict(v1alpha1.ReasonSnapshotNotReady, message)
+	return new(metav1.NewTime(t.Truncate(time.Second)))
 }

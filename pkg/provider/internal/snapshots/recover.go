@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -85,7 +86,7 @@ func (c *Controller) recoverCluster(ctx context.Context, record *state.Snapshot,
 	var clone *v1alpha1.Cluster
 	if record.Spec != nil {
 		clone = &v1alpha1.Cluster{ObjectMeta: metav1.ObjectMeta{Name: cluster}, Spec: *record.Spec.DeepCopy()}
-		clone.Spec.From, clone.Spec.Restore = v1alpha1.Source{Snapshot: name}, v1alpha1.Restore{}
+		clone.Spec.From, clone.Spec.Restore, clone.Spec.TTL = v1alpha1.Source{Snapshot: name}, v1alpha1.Restore{}, nil
 		if _, err := clusters.DryRun(ctx, clone); apierrors.IsAlreadyExists(err) {
 			return "", fmt.Errorf("%s has a Cluster %s: give another --name", where, cluster)
 		} else if err != nil {
@@ -95,6 +96,7 @@ func (c *Controller) recoverCluster(ctx context.Context, record *state.Snapshot,
 	// First, so that the object is never taken for a request for a new snapshot.
 	moved, err := c.ledger.change(record, func(r *state.Snapshot) {
 		r.Owner = state.Owner{LogicalCluster: in.String(), Name: name, Workspace: workspace.Path}
+		r.DeleteAfter = time.Time{}
 	})
 	if err != nil {
 		return "", err

@@ -20,7 +20,7 @@ var errEmpty = errors.New("there is nothing to keep")
 
 // Retains reports whether a Cluster leaves a last snapshot when it is deleted.
 func (c *Controller) Retains(cluster *v1alpha1.Cluster) bool {
-	return c.config.Retention > 0 && cluster.Spec.TTL == nil
+	return c.config.Retention > 0 && cluster.Annotations[v1alpha1.PurgeAnnotation] != "true"
 }
 
 // KeepCluster takes the last snapshot of a cluster that has stopped for good, if it has a LastSpec. With an
@@ -29,14 +29,13 @@ func (c *Controller) KeepCluster(ctx context.Context, cluster *state.Cluster) er
 	if cluster.LastSpec == nil {
 		return nil
 	}
-	owner := cluster.Owner
+	owner, last := cluster.Owner, *cluster
+	last.LastSpec, last.Issued, last.Nodes = nil, nil, state.Nodes{}
 	record := &state.Snapshot{
 		ID: state.SnapshotID(owner.LogicalCluster, owner.UID), Owner: state.Owner{LogicalCluster: owner.LogicalCluster, Workspace: owner.Workspace},
-		ClusterName: owner.Name, Spec: cluster.LastSpec,
+		ClusterName: owner.Name, Spec: cluster.LastSpec, Deleted: &last,
 	}
-	err := c.keep(ctx, record, func(w io.Writer, key *sealed.Key) (state.Contents, error) {
-		return snapshot.Take(ctx, w, key, c.config.Dir.Cluster(cluster.ID), cluster)
-	})
+	err := c.keep(ctx, record, c.copyOf(ctx, cluster))
 	left, _ := os.Stat(c.config.Dir.Cluster(cluster.ID).Datastore())
 	if errors.Is(err, postgres.ErrMissing) || (snapshot.IsLost(err) && !cluster.OnPostgres() && (left == nil || left.Size() == 0)) {
 		slog.Warn("a deleted cluster has no data to keep", cluster.About())
@@ -71,7 +70,7 @@ func (c *Controller) keep(ctx context.Context, record *state.Snapshot, take func
 	} else if err != nil {
 		return err
 	}
-	slog.Info("kept for slipway recover", record.About(), "id", record.ID, "until", record.Expires)
+	slog.Info("kept a last snapshot", record.About(), "id", record.ID, "until", record.Expires)
 	c.queue.Add(keyOf(record))
 	return nil
 }

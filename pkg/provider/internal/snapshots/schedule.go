@@ -91,7 +91,7 @@ func (p *pass) follow(ctx context.Context, times cron.Schedule, s *schedule) (er
 	for _, object := range p.snapshots {
 		switch record := p.ledger.of(object); {
 		case object.Labels[v1alpha1.CauseLabel] != v1alpha1.CauseSchedule || object.DeletionTimestamp != nil:
-		case record == nil && (&one{Snapshot: object}).wasTaken(): // its data is lost
+		case record == nil && (wasTaken(object) || hasFailed(object)): // it will never have data
 		case record == nil || !record.Stored: // the next waits for it, so that none pile up on the host
 			if why := failure(object); why != "" {
 				s.verdict = verdict(v1alpha1.ReasonSnapshotFailed, why)
@@ -137,8 +137,9 @@ func (p *pass) follow(ctx context.Context, times cron.Schedule, s *schedule) (er
 func (p *pass) isAwaited(name string) bool {
 	return slices.ContainsFunc(p.config.KCP.Clusters(p.key.LogicalCluster), func(c *v1alpha1.Cluster) bool {
 		restored := meta.FindStatusCondition(c.Status.Conditions, v1alpha1.ConditionRestored)
-		return cmp.Or(c.Spec.Restore.Snapshot, c.Spec.From.Snapshot) == name &&
-			(restored == nil || restored.Status != metav1.ConditionTrue || restored.ObservedGeneration != c.Generation)
+		isOver := restored != nil && restored.ObservedGeneration == c.Generation &&
+			slices.Contains([]string{v1alpha1.ReasonRestored, v1alpha1.ReasonRestoreSkipped, v1alpha1.ReasonRestoreFailed}, restored.Reason)
+		return cmp.Or(c.Spec.Restore.Snapshot, c.Spec.From.Snapshot) == name && !isOver
 	})
 }
 
@@ -156,9 +157,7 @@ func create(ctx context.Context, in *kcpwatch.Workspace, name, cluster, cause st
 		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{v1alpha1.CauseLabel: cause}, Finalizers: []string{v1alpha1.SnapshotFinalizer}},
 		Spec:       v1alpha1.SnapshotSpec{ClusterName: cluster},
 	})
-	if apierrors.IsNotFound(err) {
-		return errors.New("this workspace's binding has no Snapshots: ask the operator to run slipway install again")
-	} else if err != nil && !apierrors.IsAlreadyExists(err) {
+	if err != nil && !apierrors.IsAlreadyExists(err) {
 		return fmt.Errorf("kcp refuses the Snapshot %s: %w", name, err)
 	}
 	return nil

@@ -15,11 +15,12 @@ import (
 // With several hosts, each has every record. The one that tends a Cluster's name acts on its snapshots, and
 // the one that has taken a snapshot puts it in the store.
 
-// counted lists those of the installation's snapshots that a Policy counts.
+// counted lists those of the installation's snapshots that a Policy counts. It does not count those that
+// restores have taken.
 func (c *Controller) counted() map[string]policies.Holder {
 	all := map[string]policies.Holder{}
 	for _, record := range c.ledger.all() {
-		if key := keyOf(record); !record.Doomed && !record.Recoverable() {
+		if key := keyOf(record); !record.Doomed && !record.Recoverable() && record.DeleteAfter.IsZero() {
 			all[record.Owner.UID] = policies.Holder{In: key.LogicalCluster, Elsewhere: !c.config.Hosts.Tends(key)}
 		}
 	}

@@ -1,0 +1,72 @@
+package state
+
+import (
+	"crypto/rand"
+	"crypto/sha256"
+	"fmt"
+	"slices"
+	"time"
+
+	"slipway.dev/slipway/apis/v1alpha1"
+)
+
+// Restore is the last spec.restore of a cluster that the provider has seen, and how far that has got.
+type Restore struct {
+	v1alpha1.Restore
+	// Generation is the object's at that time. An older spec, as from a backup of kcp, restores nothing.
+	Generation int64 `json:"generation"`
+	// Seen is when the provider first saw the request.
+	Seen time.Time `json:"seen,omitzero"`
+	// SnapshotUID binds the request to the first Snapshot that it has found under the name.
+	SnapshotUID string `json:"snapshotUID,omitempty"`
+	// Mark goes into the datastore with the snapshot, so that no crash has that loaded twice.
+	Mark string `json:"mark,omitempty"`
+	// Load is set from just before the snapshot is loaded until the outcome has been saved.
+	Load *Load `json:"load,omitempty"`
+
+	// Done is true once nothing more will be done for the request. The snapshot has then been loaded, unless
+	// Skipped or Failure is set.
+	Done    bool   `json:"done,omitempty"`
+	Skipped bool   `json:"skipped,omitempty"`
+	Failure string `json:"failure,omitempty"`
+	// Undo names the Snapshot of what has been replaced, if there is one.
+	Undo string `json:"undo,omitempty"`
+
+	// Earlier holds a digest of each earlier request that was Done. None is served again.
+	Earlier []string `json:"earlier,omitempty"`
+}
+
+// Load is what is left to do once a snapshot has been loaded.
+type Load struct {
+	// Replaced is the snapshot of the data before, unless none was taken.
+	Replaced ID `json:"replaced,omitempty"`
+	// Version is the snapshot's, and Release is to run on it. They are set only if the cluster has others now.
+	Version string  `json:"version,omitempty"`
+	Release Release `json:"release,omitzero"`
+}
+
+// Pending reports whether there is a request that has still to be served.
+func (r Restore) Pending() bool { return r.Snapshot != "" && !r.Done }
+
+// Next returns the Restore for a new value of spec.restore. It is skipped if it has been Done before.
+func (r Restore) Next(request v1alpha1.Restore, generation int64, now time.Time) Restore {
+	earlier := slices.Clone(r.Earlier)
+	if last := digest(r.Restore); r.Done && r.Snapshot != "" && !slices.Contains(earlier, last) {
+		earlier = append(earlier, last)
+	}
+	next := Restore{Restore: request, Generation: generation, Seen: now.UTC(), Mark: rand.Text(), Earlier: earlier}
+	if slices.Contains(earlier, digest(request)) {
+		return next.Skip()
+	}
+	return next
+}
+
+// Skip returns the Restore as one that is never to be served.
+func (r Restore) Skip() Restore {
+	r.Done, r.Skipped = true, r.Snapshot != ""
+	return r
+}
+
+func digest(request v1alpha1.Restore) string {
+	return fmt.Sprintf("%.8x", sha256.Sum256(fmt.Appendf(nil, "%q %q", request.Snapshot, request.RequestedAt)))
+}

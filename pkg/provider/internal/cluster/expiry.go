@@ -1,0 +1,81 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/provider/internal/objects"
+)
+
+// eventTTLRestarted is the reason of the Event for a ttl that counts from its change.
+const eventTTLRestarted = "TTLRestarted"
+
+// ttlStart returns the time from which a Cluster's ttl counts, and the annotation that has to remember that, if any.
+//
+// A ttl counts from the creation. But one that has run out when the provider first sees it counts from then, so that a
+// change of the spec never deletes a cluster at once.
+func ttlStart(cluster *v1alpha1.Cluster, now time.Time) (start time.Time, annotation string) {
+	created := cluster.CreationTimestamp.Time
+	if cluster.Spec.TTL == nil || cluster.Generation <= 1 {
+		return created, ""
+	}
+	prefix := cluster.Spec.TTL.Duration.String() + " from "
+	text, isForThisTTL := strings.CutPrefix(cluster.Annotations[v1alpha1.TTLStartAnnotation], prefix)
+	noted, err := time.Parse(time.RFC3339, text)
+	switch {
+	case isForThisTTL && err == nil && !noted.Before(created): // an earlier one has been copied from another object
+		start = noted
+	case now.Before(created.Add(cluster.Spec.TTL.Duration)):
+		start = created
+	default:
+		start = now.Truncate(time.Second)
+	}
+	return start, prefix + start.UTC().Format(time.RFC3339)
+}
+
+// expire deletes an object whose ttl has run out. Its finalizer does the rest.
+func (p *pass) expire(ctx context.Context) (expired bool, err error) {
+	p.status.ExpiresAt = nil
+	clusters := kube.Clusters.On(p.workspace.Client)
+	start, annotation := ttlStart(p.object, time.Now())
+	if annotation == "" {
+		if p.object, err = objects.Unannotate(ctx, clusters, p.object, v1alpha1.TTLStartAnnotation); err != nil {
+			return false, err
+		}
+	}
+	if p.object.Spec.TTL == nil {
+		return false, nil
+	}
+	ttl := p.object.Spec.TTL.Duration
+	expires := start.Add(ttl).Truncate(time.Second)
+	p.status.ExpiresAt = new(metav1.NewTime(expires))
+
+	if annotation != p.object.Annotations[v1alpha1.TTLStartAnnotation] {
+		if err := p.patchMetadata(ctx, objects.Metadata{Annotations: map[string]string{v1alpha1.TTLStartAnnotation: annotation}}); err != nil {
+			return false, err
+		}
+		if start.After(p.object.CreationTimestamp.Time) {
+			objects.Event(ctx, p.workspace, p.ownerReference(), metav1.Condition{Reason: eventTTLRestarted, Message: fmt.Sprintf(
+				"the Cluster is older than its new spec.ttl of %s, which therefore counts from now: it is deleted at %s",
+				ttl, expires.UTC().Format(time.RFC3339))})
+		}
+	}
+	if time.Now().Before(expires) {
+		p.queue.AddAfter(p.key, time.Until(expires))
+		return false, nil
+	}
+	// Only as it is in the cache, so that a ttl that has just been extended wins.
+	if err := clusters.DeleteUnchanged(ctx, p.object); err != nil {
+		return false, err
+	}
+	objects.Event(ctx, p.workspace, p.ownerReference(), metav1.Condition{
+		Reason: v1alpha1.ReasonExpired, Message: fmt.Sprintf("spec.ttl of %s has run out", ttl),
+	})
+	return true, nil
+}

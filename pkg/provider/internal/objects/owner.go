@@ -1,0 +1,98 @@
+package objects
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
+)
+
+func clusterOwner(obj metav1.Object, name string) *metav1.OwnerReference {
+	for _, o := range obj.GetOwnerReferences() {
+		if o.APIVersion == v1alpha1.SchemeGroupVersion.String() && o.Kind == kube.Clusters.Name && o.Name == name {
+			return &o
+		}
+	}
+	return nil
+}
+
+// BoundUID returns the UID of the Cluster that an object has been bound to, or "" if there is none yet. name is the
+// Cluster's name in the object's spec. The annotation outlasts a deletion with --cascade=orphan, which removes the
+// owner reference.
+func BoundUID(obj metav1.Object, name string) types.UID {
+	if owner := clusterOwner(obj, name); owner != nil {
+		return owner.UID
+	}
+	return types.UID(obj.GetAnnotations()[v1alpha1.ClusterUIDAnnotation])
+}
+
+// Belongs says why an object that names a Cluster is not for cluster, the present one of that name or nil. Its Verdict is
+// empty if it is. An object stays with the first cluster that it met.
+func Belongs(obj metav1.Object, name string, cluster *v1alpha1.Cluster) Verdict {
+	alive := cluster != nil && cluster.DeletionTimestamp == nil
+	if uid := BoundUID(obj, name); uid != "" && (!alive || uid != cluster.UID) {
+		return Verdict{v1alpha1.ReasonClusterDeleted, fmt.Sprintf("its Cluster %s has been deleted: delete this, and create another", name)}
+	}
+	if !alive {
+		return Verdict{v1alpha1.ReasonWaitingForCluster, fmt.Sprintf("there is no Cluster %s in this workspace: create it", name)}
+	}
+	return Verdict{}
+}
+
+// Adopt makes a cluster the owner of an object that Belongs to it, and adds a finalizer unless that is "".
+func Adopt[T any, P pointer[T]](ctx context.Context, client kube.Client[T], obj P, cluster *v1alpha1.Cluster, finalizer string) (P, error) {
+	var patch Metadata
+	if finalizer != "" && !slices.Contains(obj.GetFinalizers(), finalizer) {
+		patch.Finalizers = With(obj, finalizer)
+	}
+	if clusterOwner(obj, cluster.Name) == nil {
+		owner := Controller(kube.Clusters.Name, cluster)
+		owner.Controller = nil // whatever made the object may be that
+		patch.OwnerReferences = append(slices.Clone(obj.GetOwnerReferences()), owner)
+	}
+	if obj.GetAnnotations()[v1alpha1.ClusterUIDAnnotation] != string(cluster.UID) {
+		patch.Annotations = map[string]string{v1alpha1.ClusterUIDAnnotation: string(cluster.UID)}
+	}
+	if patch.Finalizers == nil && patch.OwnerReferences == nil && patch.Annotations == nil {
+		return obj, nil
+	}
+	return Patch(ctx, client, obj, patch)
+}
+
+// AdoptRemaining gives a Cluster that is being deleted the objects of a kind that named it before its deletion, and
+// that the provider has not got to. Otherwise they would serve the next Cluster of that name.
+func AdoptRemaining[T any, P pointer[T]](ctx context.Context, client kube.Client[T], cluster *v1alpha1.Cluster) error {
+	all, err := ListLive(ctx, client)
+	for _, item := range all {
+		obj := P(item)
+		if kcpwatch.ClusterOf(obj).Name != cluster.Name || BoundUID(obj, cluster.Name) != "" ||
+			obj.GetCreationTimestamp().After(cluster.DeletionTimestamp.Time) {
+			continue
+		}
+		if _, failure := Adopt(ctx, client, obj, cluster, ""); !apierrors.IsNotFound(failure) {
+			err = errors.Join(err, failure)
+		}
+	}
+	return err
+}
+
+// ListLive asks kcp, and not the cache, for a workspace's objects of a kind. A workspace that is being deleted or
+// unbound may refuse, and then counts as having none.
+func ListLive[T any](ctx context.Context, client kube.Client[T]) ([]*T, error) {
+	all, err := client.List(ctx, metav1.ListOptions{})
+	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, fmt.Errorf("list the %ss: %w", client.Kind(), err)
+	}
+	return all, nil
+}

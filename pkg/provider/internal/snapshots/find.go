@@ -1,0 +1,61 @@
+package snapshots
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	"k8s.io/apimachinery/pkg/api/meta"
+
+	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/provider/internal/objects"
+)
+
+// Find returns the record of a workspace's Snapshot, or else why that cannot be used. The reason RestoreFailed
+// means that it never can be.
+func (c *Controller) Find(in logicalcluster.Name, name string) (*state.Snapshot, objects.Verdict) {
+	object := c.config.KCP.Snapshot(in, name)
+	if object == nil || object.DeletionTimestamp != nil {
+		return nil, verdict(v1alpha1.ReasonSnapshotNotFound, fmt.Sprintf("there is no Snapshot %s in this workspace: see kubectl get snapshots", name))
+	}
+	if record := c.ledger.of(object); record != nil && !record.Doomed && !c.elsewhere(record) {
+		return record, objects.Verdict{}
+	}
+	if hasFailed(object) {
+		return nil, verdict(v1alpha1.ReasonRestoreFailed, fmt.Sprintf("the Snapshot %s has not been taken, and will not be", name))
+	}
+	message := fmt.Sprintf("waiting for the Snapshot %s", name)
+	if ready := meta.FindStatusCondition(object.Status.Conditions, v1alpha1.ConditionReady); ready != nil {
+		message += fmt.Sprintf(": %.300s", ready.Message)
+	}
+	return nil, verdict(v1alpha1.ReasonSnapshotNotReady, message)
+}
+
+// AccessOf returns what a clone of a snapshot inherits. If the snapshot does not say, that is the access of its
+// source as it is now. It is nil if the source has gone too.
+func (c *Controller) AccessOf(record *state.Snapshot) *v1alpha1.Access {
+	if record.Contents.Access != nil {
+		return record.Contents.Access
+	}
+	if source, _, _ := c.config.KCP.Cluster(keyOf(record)); source != nil && !source.CreationTimestamp.After(record.Contents.Taken) {
+		return source.Spec.Access(nil)
+	}
+	for _, kept := range c.ledger.under(keyOf(record)) {
+		if kept.Spec != nil && kept.Contents.Cluster == record.Contents.Cluster {
+			return kept.Spec.Access(nil)
+		}
+	}
+	return nil
+}
+
+// KeepAccess copies the access of a cluster that is being deleted into those of its snapshots that have none.
+func (c *Controller) KeepAccess(cluster *state.Cluster) (err error) {
+	for _, record := range c.ledger.in(logicalcluster.Name(cluster.Owner.LogicalCluster)) {
+		if record.Contents.Cluster == cluster.ID && record.Contents.Access == nil {
+			_, failure := c.ledger.change(record, func(r *state.Snapshot) { r.Contents.Access = cluster.Access })
+			err = errors.Join(err, failure)
+		}
+	}
+	return err
+}
