@@ -22,7 +22,9 @@ func cloneCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
 		Long: `Create a Cluster with the objects of a Snapshot, or of another cluster, and an identity of its own.
 
 SOURCE is a Snapshot's name, or else a Cluster's. snapshot/NAME and cluster/NAME say which. A cluster is
-copied through a new Snapshot, which is deleted once the clone has its data.`,
+copied through a new Snapshot, which is deleted once the clone has its data.
+
+The clone takes secrets, adminAccess, nodeAccess and apiServer from its source, unless a flag sets them.`,
 		Example: "  kubectl slipway clone dev try-it --ttl 2h",
 		Args:    command.Args(2, 2),
 	}

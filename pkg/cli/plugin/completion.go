@@ -34,6 +34,8 @@ func addCompletion(root *cobra.Command, flags *genericclioptions.ConfigFlags) {
 				names, directive := clusters(cmd, args, prefix)
 				return slices.DeleteFunc(names, func(name string) bool { return slices.Contains(args, name) }), directive
 			}
+		case "undelete":
+			cmd.ValidArgsFunction = byPosition(namesOf(flags, kube.DeletedClusters), cobra.NoFileCompletions)
 		case "load":
 			cmd.ValidArgsFunction = byPosition(clusters, files)
 		case "restore":
@@ -55,10 +57,7 @@ func byPosition(each ...cobra.CompletionFunc) cobra.CompletionFunc {
 }
 
 // namesOf offers nothing when kcp does not answer: the command itself will say why.
-func namesOf[T any, P interface {
-	*T
-	metav1.Object
-}](flags *genericclioptions.ConfigFlags, kind kube.Kind[T]) cobra.CompletionFunc {
+func namesOf[T any, P object[T]](flags *genericclioptions.ConfigFlags, kind kube.Kind[T]) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, _ []string, prefix string) (names []string, _ cobra.ShellCompDirective) {
 		ctx, cancel := context.WithTimeout(cmd.Context(), completionPatience)
 		defer cancel()

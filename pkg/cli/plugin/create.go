@@ -123,15 +123,21 @@ func specFlags(cmd *cobra.Command, spec *v1alpha1.ClusterSpec) {
 	f.StringVar(&spec.Networking.DNSDomain, "dns-domain", "", "the Services' DNS suffix (default cluster.local)")
 	f.StringVar((*string)(&spec.Networking.CNI), "cni", "", "None leaves the pods' network to you (default Flannel)")
 	spec.Mount = f.Bool("mount", true, "make a child workspace that leads into the cluster")
-	// Sent only when it is given, as an export of an earlier release would refuse it.
-	f.BoolFunc("secrets", "bridge the cluster to the workspace's Vault (default true)", func(text string) error {
-		enabled, err := strconv.ParseBool(text)
-		spec.Secrets.Enabled = &enabled
-		return err
-	})
+	// These are sent only when they are given: a clone inherits what its spec leaves out.
+	f.BoolFunc("secrets", "bridge the cluster to the workspace's Vault (default true)", optionalBool(&spec.Secrets.Enabled))
+	f.BoolFunc("inherit-access", "have a clone take from its source the access that no flag sets (default true)", optionalBool(&spec.InheritAccess))
 	f.StringVar((*string)(&spec.Secrets.Access), "secrets-access", "", "ReadWrite lets PushSecrets write there (default ReadOnly)")
 	f.Var((*pathList)(&spec.Secrets.Paths), "secrets-paths", "the only paths of the Vault that it reaches (default all)")
 	placementFlags(cmd, spec)
+}
+
+// optionalBool returns the function of a flag that leaves its field nil unless it is given.
+func optionalBool(field **bool) func(string) error {
+	return func(text string) error {
+		value, err := strconv.ParseBool(text)
+		*field = &value
+		return err
+	}
 }
 
 // pathList is a flag of paths. It keeps an empty one, as from an unset variable, for kcp to refuse: an empty list would mean

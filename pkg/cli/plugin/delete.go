@@ -1,60 +1,147 @@
 package plugin
 
 import (
+	"context"
 	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/cli/internal/command"
 )
 
+// deletion is one run of the delete command.
+type deletion struct {
+	wait, purge, ignoreMissing bool
+
+	workspace workspace
+	show      func(runtime.Object) error
+	notes     io.Writer
+	// clusters and purged are what kcp has accepted to delete.
+	clusters []*v1alpha1.Cluster
+	purged   []*v1alpha1.DeletedCluster
+}
+
 func deleteCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
-	var wait, ignoreMissing bool
-	cmd := &cobra.Command{Use: "delete NAME...", Short: "Delete Clusters, with all their data", Args: command.Args(1, -1)}
+	d := &deletion{}
+	cmd := &cobra.Command{
+		Use:   "delete NAME...",
+		Short: "Delete Clusters, which undelete can bring back",
+		Long: `Delete Clusters. Each is kept for 7 days, or as long as the operator has chosen, and
+kubectl slipway undelete brings it back.
+
+--purge keeps nothing. If no Cluster has the name, it destroys what is kept of the deleted ones
+that had it, or the one that kubectl slipway list --deleted shows under that name.
+Snapshots stay in either case.`,
+		Args: command.Args(1, -1),
+	}
 	out, timeout := newOutput(cmd, "deleted"), timeoutFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, names []string) error {
-		show, err := out.printer(cmd.OutOrStdout())
-		if err != nil {
+	cmd.RunE = func(cmd *cobra.Command, names []string) (err error) {
+		if d.show, err = out.printer(cmd.OutOrStdout()); err != nil {
 			return err
 		}
+		d.notes = cmd.ErrOrStderr()
 		ctx, cancel := timeout.bound(cmd.Context())
 		defer cancel()
-		w, err := enterBound(ctx, flags, names[0])
-		if err != nil {
+		if d.workspace, err = enterBound(ctx, flags, names[0]); err != nil {
 			return err
 		}
-		var (
-			deleted  []*v1alpha1.Cluster
-			failures error
-		)
-		for _, name := range names {
-			cluster, err := w.Clusters.Get(ctx, name)
-			if err == nil {
-				err = w.Clusters.Delete(ctx, name, cluster.UID)
-			}
-			switch {
-			case err == nil:
-				deleted = append(deleted, cluster)
-			case !apierrors.IsNotFound(err):
-				failures = errors.Join(failures, err)
-			case !ignoreMissing:
-				failures = errors.Join(failures, w.NoSuchCluster(name))
+		for i, name := range names {
+			// A second purge of a name would destroy the earlier clusters that had it.
+			if !slices.Contains(names[:i], name) {
+				err = errors.Join(err, d.request(ctx, name))
 			}
 		}
-		for _, cluster := range deleted {
-			if wait {
-				if err := w.AwaitGone(ctx, cluster); err != nil {
-					return errors.Join(failures, err)
-				}
-			}
-			failures = errors.Join(failures, show(cluster))
-		}
-		return failures
+		return errors.Join(err, d.report(ctx))
 	}
-	cmd.Flags().BoolVar(&wait, "wait", true, "wait until the data has been removed")
-	cmd.Flags().BoolVar(&ignoreMissing, "ignore-not-found", false, "succeed for a Cluster that does not exist")
+	cmd.Flags().BoolVar(&d.wait, "wait", true, "wait until the Cluster has gone")
+	cmd.Flags().BoolVar(&d.purge, "purge", false, "destroy the data at once, so that it cannot be undeleted")
+	cmd.Flags().BoolVar(&d.ignoreMissing, "ignore-not-found", false, "succeed for a Cluster that does not exist")
 	return cmd
+}
+
+// request asks kcp to delete what a name stands for.
+func (d *deletion) request(ctx context.Context, name string) error {
+	w := d.workspace
+	cluster, err := w.Clusters.Get(ctx, name)
+	switch {
+	case apierrors.IsNotFound(err) && d.purge:
+		return d.purgeKept(ctx, name)
+	case err == nil && d.purge:
+		err = w.Purge(ctx, cluster)
+	case err == nil:
+		err = w.Clusters.Delete(ctx, name, cluster.UID)
+	}
+	if apierrors.IsNotFound(err) {
+		return d.missing(name)
+	}
+	if err == nil {
+		d.clusters = append(d.clusters, cluster)
+	}
+	return err
+}
+
+func (d *deletion) purgeKept(ctx context.Context, name string) error {
+	all, err := d.workspace.FindDeleted(ctx, name)
+	if err == nil && len(all) == 0 {
+		return d.missing(name)
+	}
+	for _, kept := range all {
+		if failure := d.workspace.DeletedClusters().Delete(ctx, kept.Name, kept.UID); failure != nil && !apierrors.IsNotFound(failure) {
+			err = errors.Join(err, failure)
+			continue
+		}
+		d.purged = append(d.purged, kept)
+	}
+	return err
+}
+
+func (d *deletion) missing(name string) error {
+	if d.ignoreMissing {
+		return nil
+	}
+	return d.workspace.NoSuchCluster(name)
+}
+
+// report prints what has been deleted, after it has gone if the user waits.
+func (d *deletion) report(ctx context.Context) (err error) {
+	for _, cluster := range d.clusters {
+		if d.wait {
+			if failure := d.workspace.AwaitGone(ctx, cluster); failure != nil {
+				return errors.Join(err, failure)
+			}
+		}
+		err = errors.Join(err, d.show(cluster))
+		if d.wait {
+			d.noteKept(ctx, cluster)
+		}
+	}
+	for _, kept := range d.purged {
+		if d.wait {
+			if failure := d.workspace.AwaitPurged(ctx, kept); failure != nil {
+				return errors.Join(err, failure)
+			}
+		}
+		err = errors.Join(err, d.show(kept))
+	}
+	return err
+}
+
+// noteKept says what is kept under the name of a Cluster that has gone.
+func (d *deletion) noteKept(ctx context.Context, cluster *v1alpha1.Cluster) {
+	kept, _ := d.workspace.FindDeleted(ctx, cluster.Name) // the user may have no right to see them
+	switch {
+	case len(kept) == 0:
+	case d.purge:
+		fmt.Fprintf(d.notes, "Earlier Clusters called %s are still kept: see kubectl slipway list --deleted\n", cluster.Name)
+	case kept[0].Status.ClusterID == cluster.Status.ID && kept[0].Status.ExpiresAt != nil:
+		fmt.Fprintf(d.notes, "Until %s, this brings it back: kubectl slipway undelete %s\n", kept[0].Status.ExpiresAt.Format(time.RFC3339), cluster.Name)
+	}
 }

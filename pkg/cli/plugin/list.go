@@ -2,6 +2,7 @@ package plugin
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -16,77 +17,100 @@ import (
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/cli/internal/command"
+	"slipway.dev/slipway/pkg/internal/userclient"
 )
 
-type listing struct {
-	selector string
-	all      bool
-	table    printers.PrintOptions
-	out      output
+// listOptions are the flags of the list command.
+type listOptions struct {
+	selector     string
+	all, deleted bool
+	table        printers.PrintOptions
+	out          output
 }
 
 func listCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
 	cmd := &cobra.Command{Use: "list", Aliases: []string{"ls"}, Short: "List this workspace's Clusters", Args: command.Args(0, 0)}
-	l := listing{out: newOutput(cmd, "")}
+	o := listOptions{out: newOutput(cmd, "")}
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if err := l.validate(); err != nil {
-			return err
-		} else if l.all {
-			return l.everywhere(cmd, flags)
-		}
-		w, err := enterBound(cmd.Context(), flags, "")
-		if err != nil {
+		if err := o.validate(); err != nil {
 			return err
 		}
-		clusters, err := w.Clusters.List(cmd.Context(), metav1.ListOptions{LabelSelector: l.selector})
-		if err != nil {
-			return err
+		if o.deleted {
+			return listing[v1alpha1.DeletedCluster, *v1alpha1.DeletedCluster]{o, deletedView}.run(cmd, flags, workspace.ListDeleted)
 		}
-		if len(clusters) == 0 && l.isTable() {
-			fmt.Fprintf(cmd.ErrOrStderr(), "No Clusters found in %s.\n", w.Path)
-		}
-		return l.print(cmd.OutOrStdout(), clusters, workspaceColumns)
+		return listing[v1alpha1.Cluster, *v1alpha1.Cluster]{o, clusterView}.run(cmd, flags, workspace.listClusters)
 	}
 	f := cmd.Flags()
 	f.Lookup("output").Usage += " Also: wide."
-	f.StringVarP(&l.selector, "selector", "l", "", "list only the Clusters with these labels")
-	f.BoolVarP(&l.all, "all-workspaces", "A", false, "also list those of every workspace under this one that you may see")
-	f.BoolVar(&l.table.NoHeaders, "no-headers", false, "leave out the table's first line")
+	f.StringVarP(&o.selector, "selector", "l", "", "list only the Clusters with these labels")
+	f.BoolVarP(&o.all, "all-workspaces", "A", false, "also list those of every workspace under this one that you may see")
+	f.BoolVar(&o.deleted, "deleted", false, "list the deleted Clusters that undelete can bring back")
+	f.BoolVar(&o.table.NoHeaders, "no-headers", false, "leave out the table's first line")
 	return cmd
 }
 
-func (l listing) isTable() bool { return l.out.format() == "" || l.out.format() == "wide" }
+func (o listOptions) isTable() bool { return o.out.format() == "" || o.out.format() == "wide" }
 
 // validate finds what would otherwise fail in each workspace, or only after the last.
-func (l listing) validate() error {
-	if _, err := labels.Parse(l.selector); err != nil {
+func (o listOptions) validate() error {
+	if _, err := labels.Parse(o.selector); err != nil {
 		return fmt.Errorf("--selector: %w", err)
-	} else if l.isTable() {
+	} else if o.isTable() {
 		return nil
 	}
-	_, err := l.out.printer(io.Discard)
+	_, err := o.out.printer(io.Discard)
 	return err
 }
 
-func (l listing) everywhere(cmd *cobra.Command, flags *genericclioptions.ConfigFlags) error {
+func (w workspace) listClusters(ctx context.Context, selector string) ([]*v1alpha1.Cluster, error) {
+	return w.Clusters.List(ctx, metav1.ListOptions{LabelSelector: selector})
+}
+
+// listing is one run of the list command, for objects of the type T.
+type listing[T any, P object[T]] struct {
+	listOptions
+	view[T]
+}
+
+// run lists one workspace's objects with list, or else surveys all the workspaces.
+func (l listing[T, P]) run(cmd *cobra.Command, flags *genericclioptions.ConfigFlags, list func(workspace, context.Context, string) ([]*T, error)) error {
+	if l.all {
+		return l.everywhere(cmd, flags)
+	}
+	w, err := enterBound(cmd.Context(), flags, "")
+	if err != nil {
+		return err
+	}
+	objects, err := list(w, cmd.Context(), l.selector)
+	if err != nil {
+		return err
+	}
+	if len(objects) == 0 && l.isTable() {
+		fmt.Fprintf(cmd.ErrOrStderr(), "No %s found in %s.\n", l.plural, w.Path)
+	}
+	return l.print(cmd.OutOrStdout(), objects, l.workspaceColumns)
+}
+
+func (l listing[T, P]) everywhere(cmd *cobra.Command, flags *genericclioptions.ConfigFlags) error {
 	w, err := enter(flags)
 	if err != nil {
 		return err
 	}
-	findings, err := w.Survey(cmd.Context(), l.selector)
+	findings, err := userclient.Survey(cmd.Context(), w.Workspace, l.kind, l.selector)
 	if err != nil {
 		return err
 	}
 	var (
-		clusters []*v1alpha1.Cluster
+		objects  []*T
 		refused  int
 		failures []error
 	)
 	for _, found := range findings {
-		for _, c := range found.Clusters {
-			metav1.SetMetaDataAnnotation(&c.ObjectMeta, core.LogicalClusterPathAnnotationKey, found.Path.String()) // over any that a tenant wrote
+		for _, obj := range found.Objects {
+			// The path replaces any that a tenant wrote.
+			P(obj).SetAnnotations(labels.Merge(P(obj).GetAnnotations(), labels.Set{core.LogicalClusterPathAnnotationKey: found.Path.String()}))
 		}
-		clusters = append(clusters, found.Clusters...)
+		objects = append(objects, found.Objects...)
 		if found.Refused {
 			refused++
 		}
@@ -95,14 +119,14 @@ func (l listing) everywhere(cmd *cobra.Command, flags *genericclioptions.ConfigF
 		}
 	}
 	notes := cmd.ErrOrStderr()
-	if len(clusters) == 0 && l.isTable() {
-		fmt.Fprintf(notes, "No Clusters found in or under %s.\n", w.Path)
+	if len(objects) == 0 && l.isTable() {
+		fmt.Fprintf(notes, "No %s found in or under %s.\n", l.plural, w.Path)
 	}
-	if err := l.print(cmd.OutOrStdout(), clusters, surveyColumns); err != nil {
+	if err := l.print(cmd.OutOrStdout(), objects, l.surveyColumns); err != nil {
 		failures = append(failures, err)
 	}
 	if refused > 0 {
-		fmt.Fprintf(notes, "warning: you may not list the Clusters, or the child workspaces, in %d of the %d workspaces found\n", refused, len(findings))
+		fmt.Fprintf(notes, "warning: you may not list the %s, or the child workspaces, in %d of the %d workspaces found\n", l.plural, refused, len(findings))
 	}
 	for _, err := range failures {
 		fmt.Fprintln(notes, "error:", harmlessLine(command.OneLine(err)))
@@ -113,38 +137,39 @@ func (l listing) everywhere(cmd *cobra.Command, flags *genericclioptions.ConfigF
 	return nil
 }
 
-func (l listing) print(out io.Writer, clusters []*v1alpha1.Cluster, columns []column) error {
+func (l listing[T, P]) print(out io.Writer, objects []*T, columns []column) error {
 	if l.isTable() {
 		l.table.Wide = l.out.format() == "wide"
-		return printTable(out, clusters, columns, l.table)
+		return l.printTable(out, objects, columns, l.table)
 	}
 	var text bytes.Buffer
-	if err := l.encode(&text, clusters); err != nil {
+	if err := l.encode(&text, objects); err != nil {
 		return errors.New(harmlessText(err.Error())) // a template's error quotes the objects
 	}
 	_, err := io.WriteString(out, harmlessText(text.String()))
 	return err
 }
 
-func (l listing) encode(out io.Writer, clusters []*v1alpha1.Cluster) error {
+func (l listing[T, P]) encode(out io.Writer, objects []*T) error {
 	show, err := l.out.printer(out)
 	if err != nil {
 		return err
 	}
-	list := &v1alpha1.ClusterList{Items: []v1alpha1.Cluster{}}
-	for _, c := range clusters {
+	items := []T{}
+	for _, obj := range objects {
 		if l.out.format() != "name" {
-			c.ManagedFields = nil
-			list.Items = append(list.Items, *c)
-		} else if err := show(c); err != nil {
+			P(obj).SetManagedFields(nil)
+			items = append(items, *obj)
+		} else if err := show(P(obj)); err != nil {
 			return err
 		}
 	}
 	if l.out.format() == "name" {
 		return nil
 	}
+	list := l.newList(items)
 	if format := strings.ToLower(l.out.format()); format == "yaml" || format == "kyaml" {
-		list.SetGroupVersionKind(v1alpha1.SchemeGroupVersion.WithKind("ClusterList"))
+		list.GetObjectKind().SetGroupVersionKind(v1alpha1.SchemeGroupVersion.WithKind(l.kind.Name + "List"))
 		return printYAML(out, list, format == "kyaml")
 	}
 	return show(list)

@@ -41,8 +41,8 @@ func rootCommand() *cobra.Command {
 	}
 	flags.AddFlags(root.PersistentFlags())
 	root.AddCommand(
-		bindCommand(flags), createCommand(flags), listCommand(flags), deleteCommand(flags), kubeconfigCommand(flags), runCommand(flags),
-		logsCommand(flags), auditCommand(flags), secretCommand(flags),
+		bindCommand(flags), createCommand(flags), listCommand(flags), deleteCommand(flags), undeleteCommand(flags),
+		kubeconfigCommand(flags), runCommand(flags), logsCommand(flags), auditCommand(flags), secretCommand(flags),
 		catalogCommand(flags), sleepCommand(flags), wakeCommand(flags), rollCommand(flags),
 		joinCommand(flags), loadCommand(flags), snapshotCommand(flags), restoreCommand(flags), cloneCommand(flags),
 		command.Version(),

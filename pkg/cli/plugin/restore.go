@@ -20,7 +20,9 @@ func restoreCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "restore CLUSTER SNAPSHOT",
 		Short: "Replace a cluster's objects with a Snapshot's",
-		Long: `Replace a cluster's objects with a Snapshot's. All that was written since is lost.
+		Long: `Replace a cluster's objects with a Snapshot's.
+
+What the cluster has now is first saved in a Snapshot, whose name is printed. Restore that to undo this.
 
 The control plane restarts. Its kubeconfigs and its nodes stay, and clients that were watching list again.`,
 		Args: command.Args(2, 2),
@@ -28,7 +30,7 @@ The control plane restarts. Its kubeconfigs and its nodes stay, and clients that
 	a := newAction(cmd, flags, "restored")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if !wait {
-			a.out.flags.NamePrintFlags.Operation = "is to be restored, which is tried until it is done or spec.restore is removed"
+			a.out.flags.NamePrintFlags.Operation = "is to be restored"
 		}
 		return a.run(cmd, args[0], func(ctx context.Context, w workspace) (runtime.Object, error) {
 			return w.restore(ctx, args[0], bareName(args[1], "snapshot"), version, wait, cmd.ErrOrStderr())

@@ -29,10 +29,12 @@ func (w workspace) newSnapshot(ctx context.Context, of, name string) (*v1alpha1.
 	cluster, err := w.existing(ctx, of)
 	if err != nil {
 		return nil, err
+	} else if cluster.DeletionTimestamp != nil {
+		return nil, fmt.Errorf("cluster %s is being deleted", of)
 	} else if cluster.Spec.Power == v1alpha1.PowerOff && cluster.Status.Version == "" {
 		return nil, fmt.Errorf("cluster %s has never run, and has no data", of)
 	}
-	return w.NewSnapshot(ctx, of, name)
+	return w.NewSnapshot(ctx, cluster, name)
 }
 
 func snapshotCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
@@ -57,7 +59,8 @@ func snapshotCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
 				return snapshot, err
 			}
 			name = snapshot.Name
-			if snapshot, err = w.AwaitStored(ctx, snapshot, cmd.ErrOrStderr()); err != nil && !errors.Is(err, userclient.ErrDeleted) {
+			snapshot, err = w.AwaitStored(ctx, snapshot, cmd.ErrOrStderr())
+			if err != nil && !errors.Is(err, userclient.ErrDeleted) && !errors.Is(err, userclient.ErrNotTaken) {
 				err = fmt.Errorf("%w; it is tried again until kubectl delete snapshot %s", err, name)
 			}
 			return snapshot, err

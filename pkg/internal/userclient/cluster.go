@@ -67,14 +67,14 @@ func (w *Workspace) AwaitReady(ctx context.Context, cluster *v1alpha1.Cluster, p
 	return ready, nil
 }
 
-// AwaitGone returns when a deleted cluster's data has been removed.
+// AwaitGone returns when a deleted Cluster has gone.
 func (w *Workspace) AwaitGone(ctx context.Context, cluster *v1alpha1.Cluster) error {
 	last, err := w.Clusters.Until(ctx, cluster.Name, func(c *v1alpha1.Cluster) (bool, error) { return c == nil || c.UID != cluster.UID, nil })
 	if !errors.Is(err, context.DeadlineExceeded) || last == nil {
 		return err
 	}
 	why := "ask the operator whether the provider runs"
-	if ready := current(last, v1alpha1.ConditionReady); ready != nil && ready.Reason == v1alpha1.ReasonHostError {
+	if ready := current(last, v1alpha1.ConditionReady); ready != nil {
 		why = ready.Message
 	}
 	// These do not depend on the spec, so they count even from before the deletion, which began a generation.

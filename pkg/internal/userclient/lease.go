@@ -37,13 +37,14 @@ type Lease struct {
 	stop      func()
 }
 
-// Borrow creates a cluster whose spec has a ttl. The caller ends the lease with Return or Keep.
+// Borrow creates a cluster whose spec has a ttl, and of which nothing is kept after its deletion. The caller ends the lease with Return or Keep.
 func (w *Workspace) Borrow(ctx context.Context, cluster *v1alpha1.Cluster, progress io.Writer) (*Lease, error) {
 	if err := w.CheckBound(ctx, cluster.Name); err != nil {
 		return nil, err
 	} else if err := w.FitToSnapshot(ctx, &cluster.Spec, progress); err != nil {
 		return nil, err
 	}
+	metav1.SetMetaDataAnnotation(&cluster.ObjectMeta, v1alpha1.PurgeAnnotation, "true")
 	// This clock, not the object's: the two may differ.
 	l := &Lease{workspace: w, ttl: cluster.Spec.TTL.Duration, began: time.Now(), progress: progress}
 	// A signal must not come between making it and knowing its name.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 )
@@ -27,11 +28,7 @@ func (w *Workspace) Restore(ctx context.Context, cluster *v1alpha1.Cluster, snap
 	var patch restorePatch
 	patch.Metadata.UID, patch.Spec.Version = string(cluster.UID), version
 	patch.Spec.Restore = &v1alpha1.Restore{Snapshot: snapshot, RequestedAt: time.Now().UTC().Format(time.RFC3339Nano)}
-	cluster, err := w.Clusters.Patch(ctx, cluster.Name, patch)
-	if err == nil && cluster.Spec.Restore != *patch.Spec.Restore {
-		err = errNoSnapshots
-	}
-	return cluster, err
+	return w.Clusters.Patch(ctx, cluster.Name, patch)
 }
 
 // AwaitRestored returns when a cluster has its snapshot's data. A restore that fails is called off, and
@@ -71,11 +68,15 @@ func (w *Workspace) AwaitRestored(ctx context.Context, cluster *v1alpha1.Cluster
 
 func (w *Workspace) callOff(ctx context.Context, cluster *v1alpha1.Cluster, version string) error {
 	var patch struct {
+		Metadata struct {
+			UID types.UID `json:"uid"`
+		} `json:"metadata"`
 		Spec struct {
 			Restore *struct{} `json:"restore"`
 			Version *string   `json:"version"`
 		} `json:"spec"`
 	}
+	patch.Metadata.UID = cluster.UID
 	if version != "" {
 		patch.Spec.Version = &version
 	}

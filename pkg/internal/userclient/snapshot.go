@@ -19,21 +19,23 @@ import (
 // ErrNoSnapshot means that the workspace has none of a name.
 var ErrNoSnapshot = errors.New("see kubectl get snapshots")
 
+// ErrNotTaken means that a Snapshot has failed for good.
+var ErrNotTaken = errors.New("it will not be taken")
+
 // Snapshots returns the workspace's.
 func (w *Workspace) Snapshots() kube.Client[v1alpha1.Snapshot] { return kube.Snapshots.On(w.Client) }
 
-var errNoSnapshots = errors.New("this installation has no snapshots: ask the operator to upgrade it, and to run slipway install again")
-
 // NewSnapshot asks for one of a cluster. With no name, that is made from the cluster's.
-func (w *Workspace) NewSnapshot(ctx context.Context, cluster, name string) (*v1alpha1.Snapshot, error) {
-	object := &v1alpha1.Snapshot{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: v1alpha1.SnapshotSpec{ClusterName: cluster}}
+func (w *Workspace) NewSnapshot(ctx context.Context, cluster *v1alpha1.Cluster, name string) (*v1alpha1.Snapshot, error) {
+	object := &v1alpha1.Snapshot{
+		ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{v1alpha1.ClusterUIDAnnotation: string(cluster.UID)}},
+		Spec:       v1alpha1.SnapshotSpec{ClusterName: cluster.Name},
+	}
 	if name == "" {
-		object.GenerateName = cluster + "-"
+		object.GenerateName = cluster.Name + "-"
 	}
 	created, err := w.Snapshots().Create(ctx, object)
-	if apierrors.IsNotFound(err) {
-		err = errNoSnapshots
-	} else if apierrors.IsAlreadyExists(err) {
+	if apierrors.IsAlreadyExists(err) {
 		err = fmt.Errorf("%w: give another name, or none", err)
 	}
 	return created, err
@@ -53,6 +55,8 @@ func (w *Workspace) AwaitStored(ctx context.Context, snapshot *v1alpha1.Snapshot
 			return true, nil
 		case ready.Reason == v1alpha1.ReasonTaking || ready.Reason == v1alpha1.ReasonWaitingForCluster || ready.Reason == v1alpha1.ReasonPolicyLimit:
 			steps.say(ready.Message)
+		case ready.Reason == v1alpha1.ReasonNotTaken:
+			return false, fmt.Errorf("%w: %s", ErrNotTaken, ready.Message)
 		default:
 			return false, errors.New(ready.Message)
 		}
@@ -75,8 +79,6 @@ func (w *Workspace) TakenSnapshot(ctx context.Context, name string, progress io.
 	switch snapshot, err := w.Snapshots().Get(ctx, name); {
 	case kube.IsObjectNotFound(err, name):
 		return nil, fmt.Errorf("there is no Snapshot %q in %s: %w", name, w.Path, ErrNoSnapshot)
-	case apierrors.IsNotFound(err):
-		return nil, errNoSnapshots
 	case err != nil || snapshot.Status.TakenAt != nil:
 		return snapshot, err
 	default:
@@ -121,7 +123,8 @@ func (w *Workspace) HasSnapshotsData(ctx context.Context, name string) (has bool
 func refusesSnapshot(reason string) bool {
 	switch reason {
 	case v1alpha1.ReasonNetworkingMismatch, v1alpha1.ReasonSnapshotDamaged, v1alpha1.ReasonWrongKey, v1alpha1.ReasonDiskFull,
-		v1alpha1.ReasonStoreUnavailable, v1alpha1.ReasonVersionRefused, v1alpha1.ReasonSnapshotNotFound, v1alpha1.ReasonRestoreSkipped:
+		v1alpha1.ReasonStoreUnavailable, v1alpha1.ReasonVersionRefused, v1alpha1.ReasonSnapshotNotFound, v1alpha1.ReasonRestoreSkipped,
+		v1alpha1.ReasonRestoreFailed:
 		return true
 	}
 	return false

@@ -18,7 +18,6 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 
-	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
 )
 
@@ -31,21 +30,21 @@ const (
 )
 
 // Finding is what one workspace showed.
-type Finding struct {
+type Finding[T any] struct {
 	Path logicalcluster.Path
-	// Clusters are sorted by name.
-	Clusters []*v1alpha1.Cluster
-	// Refused means that the user may not enter it, or may not list its Clusters or its Workspaces.
+	// Objects are sorted by name.
+	Objects []*T
+	// Refused means that the user may not enter it, or may not list its objects or its Workspaces.
 	Refused bool
 	// Err is any other reason for which some of those may be missing.
 	Err error
 }
 
-// Survey lists the Clusters that a label selector picks, in this workspace and all under it but mounts.
+// Survey lists the objects of a kind that a label selector picks, in this workspace and all under it but mounts.
 // A parent comes before its children, and those are sorted. It fails only if ctx ends, or if this
 // workspace shows the user nothing.
-func (w *Workspace) Survey(ctx context.Context, selector string) ([]Finding, error) {
-	s := surveyor{config: rest.CopyConfig(w.Config), selector: selector}
+func Survey[T any](ctx context.Context, w *Workspace, kind kube.Kind[T], selector string) ([]Finding[T], error) {
+	s := surveyor[T]{config: rest.CopyConfig(w.Config), kind: kind, selector: selector}
 	s.config.Timeout = cmp.Or(s.config.Timeout, pagePatience)
 	var err error
 	if s.http, err = rest.HTTPClientFor(s.config); err != nil {
@@ -55,9 +54,9 @@ func (w *Workspace) Survey(ctx context.Context, selector string) ([]Finding, err
 	if apierrors.IsUnauthorized(first.Err) {
 		return nil, w.unauthorized()
 	} else if first.closed {
-		return nil, fmt.Errorf("you may list neither Clusters nor Workspaces in %s, or it does not exist: check your kubeconfig", w.Path)
+		return nil, fmt.Errorf("you may list neither %ss nor Workspaces in %s, or it does not exist: check your kubeconfig", kind.Name, w.Path)
 	}
-	findings, waiting, visits := []Finding{first.Finding}, first.children, make(chan visit)
+	findings, waiting, visits := []Finding[T]{first.Finding}, first.children, make(chan visit[T])
 	for running := 0; ; running-- {
 		for ; running < surveyors && len(waiting) > 0 && ctx.Err() == nil; running++ {
 			go func(p place) { visits <- s.visit(ctx, p) }(waiting[0])
@@ -72,7 +71,7 @@ func (w *Workspace) Survey(ctx context.Context, selector string) ([]Finding, err
 	if ctx.Err() != nil {
 		return nil, ctx.Err()
 	}
-	slices.SortFunc(findings, func(a, b Finding) int {
+	slices.SortFunc(findings, func(a, b Finding[T]) int {
 		return slices.Compare(strings.Split(a.Path.String(), ":"), strings.Split(b.Path.String(), ":"))
 	})
 	return findings, nil
@@ -88,8 +87,8 @@ type place struct {
 	unsettled bool
 }
 
-type visit struct {
-	Finding
+type visit[T any] struct {
+	Finding[T]
 	children []place
 	// closed means that both lists were refused.
 	closed bool
@@ -115,14 +114,15 @@ func (c *child) enterable() bool {
 	return !annotated && c.Spec.Mount == nil && logicalcluster.Name(c.Spec.Cluster).IsValid()
 }
 
-type surveyor struct {
+type surveyor[T any] struct {
+	kind     kube.Kind[T]
 	config   *rest.Config
 	http     *http.Client
 	selector string
 }
 
-func (s surveyor) visit(ctx context.Context, p place) visit {
-	v, config := visit{Finding: Finding{Path: p.path}}, rest.CopyConfig(s.config)
+func (s surveyor[T]) visit(ctx context.Context, p place) visit[T] {
+	v, config := visit[T]{Finding: Finding[T]{Path: p.path}}, rest.CopyConfig(s.config)
 	base, _ := kube.SplitHost(config.Host)
 	config.Host = base + p.address.RequestPath()
 	client, err := dynamic.NewForConfigAndClient(config, s.http)
@@ -140,9 +140,11 @@ func (s surveyor) visit(ctx context.Context, p place) visit {
 			v.Err = errors.Join(v.Err, fmt.Errorf("list the %s in %s: %w", what, p.path, err))
 		}
 	}
-	v.Clusters, err = listInPages(ctx, client, kube.Clusters, s.selector)
-	note("Clusters", err)
-	slices.SortFunc(v.Clusters, func(a, b *v1alpha1.Cluster) int { return cmp.Compare(a.Name, b.Name) })
+	v.Objects, err = listInPages(ctx, client, s.kind, s.selector)
+	note(s.kind.Name+"s", err)
+	slices.SortFunc(v.Objects, func(a, b *T) int {
+		return cmp.Compare(any(a).(metav1.Object).GetName(), any(b).(metav1.Object).GetName())
+	})
 
 	children, err := listInPages(ctx, client, kube.Kind[child](kube.Workspaces), "")
 	note("Workspaces", err)

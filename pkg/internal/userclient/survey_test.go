@@ -57,14 +57,14 @@ func TestSurvey(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	findings, err := w.Survey(t.Context(), "")
+	findings, err := Survey(t.Context(), w, kube.Clusters, "")
 	if err != nil {
 		t.Fatal(err)
 	}
 	var got []string
 	for _, f := range findings {
 		line := f.Path.String()
-		for _, c := range f.Clusters {
+		for _, c := range f.Objects {
 			line += " " + c.Name
 		}
 		if f.Refused {

@@ -11,6 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
+
+	"slipway.dev/slipway/apis/v1alpha1"
 )
 
 // refusing returns a workspace that gives every request the same refusal.
@@ -30,7 +32,7 @@ func refusing(t *testing.T, code int, reason metav1.StatusReason) *Workspace {
 func TestARefusalSaysWhatToLookAt(t *testing.T) {
 	err := refusing(t, http.StatusForbidden, metav1.StatusReasonForbidden).CheckBound(t.Context(), "")
 	require.EqualError(t, err, "workspace root:tema does not exist, or you lack a right in it: kcp's words")
-	_, err = refusing(t, http.StatusConflict, metav1.StatusReasonAlreadyExists).NewSnapshot(t.Context(), "dev", "prepared")
+	_, err = refusing(t, http.StatusConflict, metav1.StatusReasonAlreadyExists).NewSnapshot(t.Context(), &v1alpha1.Cluster{}, "prepared")
 	require.EqualError(t, err, "kcp's words: give another name, or none")
 }
 
