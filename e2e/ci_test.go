@@ -34,6 +34,9 @@ func hasNoCluster(t *testing.T, w stack.Workspace) {
 	if left := w.Kubectl("slipway", "list", "-o", "name").Run(t); left != "" {
 		t.Errorf("%s is left", left)
 	}
+	if kept := deletedClusters(t, w); len(kept) > 0 {
+		t.Errorf("%s is kept", kept)
+	}
 }
 
 func TestAServiceAccountNeedsOnlyItsKCPKubeconfig(t *testing.T) {
@@ -45,6 +48,7 @@ func TestAServiceAccountNeedsOnlyItsKCPKubeconfig(t *testing.T) {
 	stack.Contains(t, inside.Kubectl("get", "namespaces").Run(t), "app", "kube-node-lease")
 	stack.Contains(t, ci.Kubectl("slipway", "audit", "job").Run(t), "kcp:system:serviceaccount:default:ci")
 	ci.Kubectl("slipway", "delete", "job").Run(t)
+	ci.Kubectl("slipway", "delete", "--purge", "job").Run(t)
 	hasNoCluster(t, ci)
 
 	t.Run("slipwaytest", func(t *testing.T) {

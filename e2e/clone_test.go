@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"encoding/base64"
 	"fmt"
 	"testing"
 
@@ -27,8 +26,9 @@ spec:
 func TestACloneHasTheObjectsAndNoneOfTheIdentity(t *testing.T) {
 	t.Parallel()
 	w := shared.Workspace(t, stack.Bound, "alice")
-	source := w.Create(t, "dev", "--service-cidr=10.96.0.0/20")
+	source := w.Create(t, "dev", "--service-cidr=10.96.0.0/20", "--secrets-paths=app")
 	w.Secret("put", "app", "password=one").Run(t)
+	w.Secret("put", "payroll", "password=one").Run(t)
 	source.Apply(t, widgets+stack.ExternalSecret("early", "app", "1h"))
 	source.Await(t, "condition=Established", "crd", "widgets.example.com")
 	source.Apply(t, `
@@ -51,12 +51,7 @@ spec: {group: metrics.k8s.io, version: v1beta1, groupPriorityMinimum: 100, versi
 		c.Await(t, "jsonpath={.data}", append([]string{object}, more...)...)
 		return c.Kubectl(append([]string{"get", object, "-o", fmt.Sprintf("go-template={{index .data %q}}", key)}, more...)...).Run(t)
 	}
-	robot := func(c stack.Cluster) stack.Login {
-		c.Await(t, "jsonpath={.data.token}", "secret/robot")
-		token, err := base64.StdEncoding.DecodeString(field(c, "secret/robot", "token"))
-		stack.Must(t, err)
-		return c.WithToken(t, string(token))
-	}
+	robot := func(c stack.Cluster) stack.Login { return tokenIn(t, c, "robot") }
 	awaitValue(t, source, "early", "password", "one")
 	sourceRobot := robot(source)
 	token, _ := serviceAccountToken(t, source)
@@ -71,12 +66,13 @@ spec: {group: metrics.k8s.io, version: v1beta1, groupPriorityMinimum: 100, versi
 	stranger.Apply(t, stack.Manifest("thief", "{from: {snapshot: golden}, networking: {serviceCIDR: 10.96.0.0/20}}"))
 	stranger.AwaitReason(t, "thief", v1alpha1.ConditionReady, v1alpha1.ReasonSnapshotNotFound)
 
-	w.Kubectl("slipway", "clone", "golden", "twin").Run(t)
+	w.Apply(t, stack.Manifest("twin", "{from: {snapshot: golden}, networking: {serviceCIDR: 10.96.0.0/20}}"))
+	w.Await(t, "condition=Ready", "cluster", "twin")
 	clone := w.Open(t, "twin")
 	clone.Kubectl("get", "widget", "first").Run(t)
 	awaitValue(t, clone, "db", "password", "hunter2")
 	clone.Kubectl("get", "apiservice", "v1beta1.metrics.k8s.io").Fails(t, "NotFound")
-	require.Empty(t, clone.Kubectl("get", "nodes,leases", "-o", "name").Run(t))
+	require.Equal(t, "lease.coordination.k8s.io/leader\n", clone.Kubectl("get", "nodes,leases", "-o", "name").Run(t))
 	require.Equal(t, "secret/k3s-serving\n", clone.Kubectl("get", "secrets", "-n", "kube-system", "-o", "name").Run(t))
 	for _, own := range [][]string{
 		{"secret/k3s-serving", "tls.key", "-n", "kube-system"}, {"configmap/kube-root-ca.crt", "ca.crt"},
@@ -99,6 +95,12 @@ spec: {group: metrics.k8s.io, version: v1beta1, groupPriorityMinimum: 100, versi
 	w.Secret("put", "app", "password=two").Run(t)
 	clone.Apply(t, stack.ExternalSecret("late", "app", "1h"))
 	awaitValue(t, clone, "late", "password", "two")
+	clone.Apply(t, stack.ExternalSecret("wider", "payroll", "1h"))
+	awaitRefusal(t, clone, "wider", "permission denied")
+	require.Equal(t, []string{"app"}, clone.Status.Inherited.Secrets.Paths)
+	w.Patch(t, "twin", `{"secrets":{"paths":["app","payroll"]}}`)
+	clone.Apply(t, stack.ExternalSecret("granted", "payroll", "1s"))
+	awaitValue(t, clone, "granted", "password", "one")
 	w.Kubectl("slipway", "delete", "twin", "other").Run(t)
 
 	stack.Contains(t, w.Kubectl("slipway", "run", "--from-snapshot=golden", "--", "kubectl", "get", "widgets").Run(t), "first")

@@ -10,7 +10,11 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/stretchr/testify/require"
+
+	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/e2e/internal/stack"
 )
 
@@ -32,29 +36,100 @@ func leftNothing(t *testing.T, in *stack.Instance, id string, pids ...int) {
 	})
 }
 
-func TestARecreatedNameIsANewCluster(t *testing.T) {
+// deletedClusters returns the names that the workspace's deleted Clusters had, with the last deletion first.
+func deletedClusters(t *testing.T, w stack.Workspace) []string {
+	t.Helper()
+	return strings.Fields(w.Kubectl("slipway", "list", "--deleted", "-o", "jsonpath={.items[*].status.clusterName}").Run(t))
+}
+
+func TestARecreatedNameIsANewClusterAndTheOldOneCanBeUndeleted(t *testing.T) {
 	t.Parallel()
 	w := shared.Workspace(t, stack.Bound, "alice")
-	old := w.Create(t, "dev", "--secrets=false")
+	w.Apply(t, stack.Manifest("aged", "{power: 'Off', ttl: 1h}"))
+	revoked := w.Create(t, "dev", "--secrets=false", "--ttl=1h", "--idle-timeout=7h")
+	w.Kubectl("delete", "secret", "dev-kubeconfig").Run(t)
+	w.Await(t, "create", "secret", "dev-kubeconfig")
+	old := w.Open(t, "dev")
 	old.Kubectl("create", "configmap", "old").Run(t)
+	w.Apply(t, credential("guest", "role: admin, ttl: 1h"))
+	guest, account := openCredential(t, w, "guest"), tokenOf(t, old, "default")
 	family := shared.Family(t, old.ID())
 	exported := w.Kubectl("get", "cluster", "dev", "-o", "yaml").Run(t)
 
-	stack.Contains(t, w.Kubectl("slipway", "delete", "dev").Run(t), "cluster.slipway.dev/dev deleted")
+	snapshots := askForSnapshots(t, w, "last")
+	deletion := w.Kubectl("slipway", "delete", "dev").Try(t.Context())
+	stack.Must(t, deletion.Err())
+	stack.Contains(t, deletion.Stdout+deletion.Stderr, "cluster.slipway.dev/dev deleted", "kubectl slipway undelete dev")
 	leftNothing(t, shared, old.ID(), family...)
 	w.Kubectl("get", "secret", "dev-kubeconfig").Fails(t, "NotFound")
 	w.Kubectl("slipway", "delete", "dev").Fails(t, `there is no Cluster "dev"`)
+	w.Apply(t, snapshotManifest("too-late", "dev"))
+	awaitSnapshot(t, w, "too-late", v1alpha1.ReasonNotTaken)
 
 	// From the old object's own text, with its finalizer, annotation and status.
 	w.Kubectl("create", "-f", "-").With(exported).Run(t)
 	w.Await(t, "condition=Ready", "cluster", "dev")
 	fresh := w.Open(t, "dev")
-	if fresh.ID() == old.ID() {
-		t.Error("it has the old id")
-	}
+	require.NotEqual(t, old.ID(), fresh.ID())
 	fresh.Kubectl("get", "configmap", "old").Fails(t, "NotFound")
 	old.Kubectl("get", "--raw", "/version").Fails(t, "unrecognized name")
 	refused(t, withKeyOf(t, fresh, old))
+
+	t.Run("a Snapshot is of the cluster that it was asked of", func(t *testing.T) {
+		w.Await(t, "condition=Ready", append([]string{"snapshot"}, snapshots...)...)
+		for _, s := range w.Snapshots(t) {
+			if s.Name == "too-late" {
+				require.Nil(t, s.Status.TakenAt)
+			} else {
+				require.Equal(t, old.ID(), s.Status.ClusterID, s.Name)
+			}
+		}
+	})
+
+	t.Run("undelete", func(t *testing.T) {
+		stack.Contains(t, w.Kubectl("slipway", "list", "--deleted").Run(t), "dev-", "in 6d23h")
+		stack.Contains(t, w.Kubectl("slipway", "list", "--deleted", "-A").Run(t), w.Path)
+		w.Kubectl("slipway", "undelete", "dev").Fails(t, "there is a Cluster dev")
+		w.Kubectl("slipway", "undelete", "absent").Fails(t, `no deleted Cluster "absent"`)
+		w.Kubectl("slipway", "delete", "--purge", "dev").Run(t)
+		require.Equal(t, []string{"dev"}, deletedClusters(t, w))
+
+		w.Kubectl("annotate", "deletedclusters", "--all", v1alpha1.UndeleteAsAnnotation+"=dev").Run(t)
+		w.Await(t, "create", "cluster", "dev")
+		w.Await(t, "condition=Ready", "cluster", "dev")
+		back := w.Open(t, "dev")
+		require.Equal(t, old.ID(), back.ID())
+		require.Nil(t, back.Spec.TTL)
+		require.Equal(t, 7*time.Hour, back.Spec.IdleTimeout.Duration)
+		for _, login := range []stack.Login{old.Login, back.Login} {
+			login.Kubectl("get", "configmap", "old").Run(t)
+		}
+		account.Kubectl("auth", "whoami").Run(t)
+		refused(t, revoked.Login)
+		refused(t, guest)
+		stack.Eventually(t, "the kept copy to go", func() error { return stack.Holds(len(deletedClusters(t, w)) == 0, "it is still listed") })
+	})
+
+	t.Run("purge", func(t *testing.T) {
+		w.Kubectl("slipway", "delete", "dev").Run(t)
+		stack.Contains(t, w.Kubectl("slipway", "delete", "--purge", "dev").Run(t), "deletedcluster.slipway.dev/dev-")
+		w.Kubectl("slipway", "undelete", "dev").Fails(t, `no deleted Cluster "dev"`)
+		stack.Eventually(t, "its data to go", func() error {
+			kept := shared.Slipway("recover").Run(t)
+			return stack.Holds(!strings.Contains(kept, w.Path), "there is %s", kept)
+		})
+	})
+
+	t.Run("a ttl that has run out when it is set counts from then", func(t *testing.T) {
+		const ttl = 10 * time.Second
+		<-time.After(time.Until(w.Get(t, "aged").CreationTimestamp.Add(ttl))) // it has usually passed by now
+		changed := time.Now()
+		w.Patch(t, "aged", `{"ttl":"10s"}`)
+		w.AwaitReason(t, "aged", v1alpha1.ConditionReady, v1alpha1.ReasonPoweredOff)
+		expires := w.Get(t, "aged").Status.ExpiresAt.UTC()
+		require.False(t, expires.Before(changed.Add(ttl-time.Second)), "it expires at %s", expires)
+		stack.Contains(t, w.Kubectl("get", "events", "--field-selector=reason=TTLRestarted").Run(t), expires.Format(time.RFC3339))
+	})
 }
 
 func TestDeletionWorksAtAnyMoment(t *testing.T) {

@@ -4,11 +4,14 @@ package e2e
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -57,6 +60,60 @@ func bootstrapToken(t *testing.T, c stack.Cluster, id string) {
 		"--from-literal=token-id="+id, "--from-literal=token-secret=0123456789abcdef").Run(t)
 }
 
+func snapshotManifest(name, cluster string) string {
+	return fmt.Sprintf("{apiVersion: slipway.dev/v1alpha1, kind: Snapshot, metadata: {name: %s}, spec: {clusterName: %s}}\n", name, cluster)
+}
+
+// askForSnapshots creates ten Snapshots of the Cluster dev, and does not wait for them.
+func askForSnapshots(t *testing.T, w stack.Workspace, prefix string) (names []string) {
+	t.Helper()
+	var manifests []string
+	for i := range 10 {
+		names = append(names, fmt.Sprint(prefix, "-", i))
+		manifests = append(manifests, snapshotManifest(names[i], "dev"))
+	}
+	w.Kubectl("create", "-f", "-").With(strings.Join(manifests, "---\n")).Run(t)
+	return names
+}
+
+// tokenOf returns a login with a new token of a service account.
+func tokenOf(t *testing.T, c stack.Cluster, account string) stack.Login {
+	t.Helper()
+	return c.WithToken(t, strings.TrimSpace(c.Kubectl("create", "token", account).Run(t)))
+}
+
+// tokenIn returns a login with the token that a Secret holds.
+func tokenIn(t *testing.T, c stack.Cluster, secret string) stack.Login {
+	t.Helper()
+	c.Await(t, "jsonpath={.data.token}", "secret", secret)
+	return c.WithToken(t, c.Kubectl("get", "secret", secret, "-o", "go-template={{.data.token|base64decode}}").Run(t))
+}
+
+func tokenSecret(name, account string) string {
+	return fmt.Sprintf("{apiVersion: v1, kind: Secret, type: kubernetes.io/service-account-token, metadata: {name: %s, annotations: {kubernetes.io/service-account.name: %s}}}\n", name, account)
+}
+
+// takenTimes returns when each of a workspace's Snapshots was taken. It reads the host's records, as a status has only
+// whole seconds.
+func takenTimes(t *testing.T, w stack.Workspace) map[string]time.Time {
+	t.Helper()
+	files, err := fs.Glob(os.DirFS(shared.Dir), "snapshots/*.json")
+	stack.Must(t, err)
+	times := map[string]time.Time{}
+	for _, file := range files {
+		var record struct {
+			Owner    struct{ Workspace, Name string }
+			Contents struct{ Taken time.Time }
+		}
+		content, err := os.ReadFile(filepath.Join(shared.Dir, file))
+		if err == nil && json.Unmarshal(content, &record) == nil && record.Owner.Workspace == w.Path { // others come and go
+			times[record.Owner.Name] = record.Contents.Taken
+		}
+	}
+	require.Len(t, times, len(w.Snapshots(t)))
+	return times
+}
+
 func TestARestoreGoesBackToASnapshotTakenUnderLoad(t *testing.T) {
 	t.Parallel()
 	w := shared.Workspace(t, stack.Bound, "alice")
@@ -66,6 +123,10 @@ func TestARestoreGoesBackToASnapshotTakenUnderLoad(t *testing.T) {
 	c.Apply(t, "{apiVersion: v1, kind: Node, metadata: {name: gone}}")
 	w.Apply(t, credential("leaver", "role: admin, ttl: 1h"))
 	leaver := openCredential(t, w, "leaver")
+	c.Kubectl("create", "serviceaccount", "fired").Run(t)
+	c.Apply(t, tokenSecret("leaked", "default")+"---\n"+tokenSecret("safe", "default")+"---\n{apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {name: mine}}")
+	fired, leaked := tokenOf(t, c, "fired"), tokenIn(t, c, "leaked")
+	stayers := []stack.Login{tokenOf(t, c, "default"), tokenIn(t, c, "safe")}
 	factory := informers.NewSharedInformerFactory(c.Client(t), 0)
 	cached := factory.Core().V1().ConfigMaps().Lister().ConfigMaps("default")
 	factory.Start(t.Context().Done())
@@ -83,7 +144,7 @@ func TestARestoreGoesBackToASnapshotTakenUnderLoad(t *testing.T) {
 
 	c.Kubectl("create", "configmap", "later").Run(t)
 	c.Kubectl("delete", "configmap", "w-0-0").Run(t)
-	c.Kubectl("delete", "secret", "db").Run(t)
+	c.Kubectl("delete", "secret/db", "secret/leaked", "serviceaccount/fired", "lease/mine").Run(t)
 	c.Kubectl("delete", "secret", "-n", "kube-system", "bootstrap-token-oldold").Run(t)
 	c.Kubectl("delete", "node", "gone").Run(t)
 	c.Apply(t, "{apiVersion: v1, kind: Node, metadata: {name: present}}")
@@ -109,15 +170,46 @@ func TestARestoreGoesBackToASnapshotTakenUnderLoad(t *testing.T) {
 	refused(t, leaver)
 	c.Kubectl("get", "secret", "-n", "kube-system", "bootstrap-token-oldold").Fails(t, "NotFound")
 	require.Equal(t, "node/present\n", c.Kubectl("get", "nodes", "-o", "name").Run(t))
+	c.Kubectl("get", "lease", "mine").Run(t)
+	refused(t, fired)
+	refused(t, leaked)
+	for _, login := range append(stayers, tokenOf(t, c, "fired"), tokenIn(t, c, "leaked")) {
+		login.Kubectl("auth", "whoami").Run(t)
+	}
 	controllersAct(t, c, "after")
 
-	t.Run("it happens once for each request", func(t *testing.T) {
+	t.Run("a request is served once", func(t *testing.T) {
+		first, err := json.Marshal(w.Get(t, "dev").Spec.Restore)
+		stack.Must(t, err)
 		w.Patch(t, "dev", `{"idleTimeout":"1h"}`)
 		w.AwaitReason(t, "dev", v1alpha1.ConditionRestored, v1alpha1.ReasonRestored)
+		w.Patch(t, "dev", `{"restore":null}`)
+		w.AwaitReason(t, "dev", v1alpha1.ConditionReady, v1alpha1.ReasonServing)
+		w.Patch(t, "dev", `{"restore":`+string(first)+`}`)
+		w.AwaitReason(t, "dev", v1alpha1.ConditionRestored, v1alpha1.ReasonRestoreSkipped)
 		c.Kubectl("get", "namespace", "after").Run(t)
-		w.Patch(t, "dev", `{"restore":{"requestedAt":"again"}}`)
+	})
+
+	t.Run("it can be undone, and waits for the Snapshots that were asked for before it", func(t *testing.T) {
+		undo := w.Snapshots(t, "-l", v1alpha1.CauseLabel+"="+v1alpha1.CauseRestore)
+		require.Len(t, undo, 1)
+		require.WithinDuration(t, time.Now().Add(7*24*time.Hour), undo[0].Status.ExpiresAt.Time, time.Hour)
+		earlier := askForSnapshots(t, w, "earlier")
+		w.Patch(t, "dev", `{"restore":{"snapshot":"`+undo[0].Name+`"}}`)
 		w.AwaitReason(t, "dev", v1alpha1.ConditionRestored, v1alpha1.ReasonRestored)
+		c.Kubectl("get", "configmap", "later").Run(t)
 		c.Kubectl("get", "namespace", "after").Fails(t, "NotFound")
+
+		w.Await(t, "condition=Ready", append([]string{"snapshot"}, earlier...)...)
+		records, taken := takenTimes(t, w), time.Time{}
+		for name, at := range records {
+			if strings.Contains(name, "before-restore") && at.After(taken) {
+				taken = at
+			}
+		}
+		for _, name := range earlier {
+			require.True(t, records[name].Before(taken), "%s was taken after the restore had begun", name)
+		}
 	})
 
 	t.Run("it brings back a datastore that is lost", func(t *testing.T) {
@@ -125,8 +217,8 @@ func TestARestoreGoesBackToASnapshotTakenUnderLoad(t *testing.T) {
 		stack.Must(t, os.RemoveAll(filepath.Join(shared.ClusterDir(c.ID()), "data")))
 		w.AwaitReason(t, "dev", v1alpha1.ConditionReady, v1alpha1.ReasonDataMissing)
 		w.Kubectl("slipway", "snapshot", "dev", "of-nothing").Fails(t, "missing or damaged")
-		w.Kubectl("delete", "snapshot", "of-nothing").Run(t)
 		w.Kubectl("slipway", "restore", "dev", "snapshot/then").Run(t)
+		awaitSnapshot(t, w, "of-nothing", v1alpha1.ReasonNotTaken)
 		awaitValue(t, c, "db", "password", "then")
 		mustListAgain(t, c, before)
 	})
@@ -136,6 +228,7 @@ func TestAScheduleSkipsWhatHasNotChangedAndKeepsTheNewest(t *testing.T) {
 	t.Parallel()
 	w := shared.Workspace(t, stack.Bound, "alice")
 	c := w.Create(t, "dev", "--secrets=false")
+	w.Patch(t, "dev", `{"restore":{"snapshot":"asleep"}}`) // there is none until near the end
 	for schedule, why := range map[string]string{"61 * * * *": "above maximum", "@every 1s": "at least 10s", "0 0 30 2 *": "never comes"} {
 		w.Patch(t, "dev", `{"snapshots":{"schedule":"`+schedule+`"}}`)
 		stack.Contains(t, w.AwaitReason(t, "dev", v1alpha1.ConditionSnapshotsScheduled, v1alpha1.ReasonInvalidSchedule), why)
@@ -168,12 +261,15 @@ func TestAScheduleSkipsWhatHasNotChangedAndKeepsTheNewest(t *testing.T) {
 	// Its leases are renewed all the time, and are no change. A second count covers a change that was due.
 	require.Never(t, func() bool { return all.Insert(scheduled()...).Len() > 5 }, 35*time.Second, 5*time.Second, "there were %v", all)
 
+	stack.Contains(t, w.AwaitReason(t, "dev", v1alpha1.ConditionRestored, v1alpha1.ReasonRestoreFailed), "within a minute")
 	w.Kubectl("slipway", "sleep", "dev").Run(t)
 	asleep(t, w, shared, c)
 	boots := starts(t, shared, c.ID())
 	w.Kubectl("slipway", "snapshot", "dev", "asleep").Run(t)
 	noProcess(t, shared, c.ID())
 	require.Equal(t, boots, starts(t, shared, c.ID()))
+	w.Patch(t, "dev", `{"idleTimeout":"1h"}`)
+	w.AwaitReason(t, "dev", v1alpha1.ConditionRestored, v1alpha1.ReasonRestoreFailed)
 
 	w.Kubectl("slipway", "delete", "dev").Run(t)
 	w.Create(t, "heir", "--from-snapshot=asleep", "--secrets=false").Kubectl("get", "configmap", "change-4").Run(t)

@@ -121,7 +121,7 @@ func TestFaultsOfSnapshotsLoseNothing(t *testing.T) {
 		w.Kubectl("slipway", "sleep", "dev").Run(t)
 		asleep(t, w, in, c)
 		provider := in.PID(t, "provider", "")
-		w.Patch(t, "dev", `{"restore":{"snapshot":"good"}}`)
+		w.Patch(t, "dev", `{"restore":{"snapshot":"good","requestedAt":"to be killed"}}`)
 		stack.Must(t, wait.PollUntilContextTimeout(t.Context(), time.Millisecond, stack.Patience, true, func(context.Context) (bool, error) {
 			return in.DatastoreSize(c.ID()) > 10e6, nil
 		}))
@@ -186,6 +186,7 @@ func TestFaultsOfSnapshotsLoseNothing(t *testing.T) {
 		names, _ := configMaps(t, c.Login)
 		require.Len(t, names, 41)
 		w.Kubectl("delete", "snapshot", "squeezed").Run(t)
+		w.Kubectl("delete", "snapshots", "-l", v1alpha1.CauseLabel+"="+v1alpha1.CauseRestore).Run(t)
 		stack.Eventually(t, "its data to go", func() error { return stack.Holds(len(bucket.Names(t)) == 2, "there are %v", bucket.Names(t)) })
 	})
 

@@ -1,6 +1,7 @@
 package stack
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -10,6 +11,7 @@ import (
 	"testing"
 
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/discovery"
@@ -144,15 +146,14 @@ func (w Workspace) WriteStatus(t *testing.T, name, status string) {
 // that condition's message.
 func (w Workspace) AwaitReason(t *testing.T, name, condition, reason string) string {
 	t.Helper()
-	if c := w.Get(t, name); c.Status.ObservedGeneration != c.Generation {
-		w.Await(t, fmt.Sprintf("jsonpath={.status.observedGeneration}=%d", c.Generation), "cluster", name)
-	}
 	var message string
 	Eventually(t, condition+" to stay "+reason, func() error {
 		w.Await(t, fmt.Sprintf(`jsonpath={.status.conditions[?(@.type=="%s")].reason}=%s`, condition, reason), "cluster", name)
-		found := meta.FindStatusCondition(w.Get(t, name).Status.Conditions, condition)
+		c := w.Get(t, name)
+		found := cmp.Or(meta.FindStatusCondition(c.Status.Conditions, condition), &metav1.Condition{})
 		message = found.Message
-		return Holds(found.Reason == reason, "it is %s", found.Reason)
+		isCurrent := found.ObservedGeneration == c.Generation || c.Status.ObservedGeneration == c.Generation
+		return Holds(found.Reason == reason && isCurrent, "it is %s, for generation %d of %d", found.Reason, found.ObservedGeneration, c.Generation)
 	})
 	return message
 }
