@@ -32,9 +32,9 @@ type Access struct {
 	APIServer APIServer `json:"apiServer,omitzero"`
 }
 
-// Access returns what applies to a cluster: each field that the spec sets, and the rest from inherited, which
+// EffectiveAccess returns what applies to a cluster: each field that the spec sets, and the rest from inherited, which
 // may be nil.
-func (s *ClusterSpec) Access(inherited *Access) *Access {
+func (s *ClusterSpec) EffectiveAccess(inherited *Access) *Access {
 	own := (&Access{Secrets: s.Secrets, AdminAccess: s.AdminAccess, NodeAccess: s.NodeAccess, APIServer: s.APIServer}).DeepCopy()
 	if inherited == nil || !s.InheritsAccess() {
 		return own

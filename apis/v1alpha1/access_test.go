@@ -36,7 +36,7 @@ func TestWhatACloneInherits(t *testing.T) {
 			require.NoError(t, yaml.UnmarshalStrict([]byte(c.spec), &spec))
 			require.NoError(t, yaml.UnmarshalStrict([]byte(c.source), &source))
 			require.NoError(t, yaml.UnmarshalStrict([]byte(c.want), &want))
-			require.Equal(t, &want, spec.Access(&source))
+			require.Equal(t, &want, spec.EffectiveAccess(&source))
 		})
 	}
 }
@@ -45,5 +45,5 @@ func TestWhatACloneInherits(t *testing.T) {
 func TestEveryFieldOfAccessIsInherited(t *testing.T) {
 	var source Access
 	randfill.NewWithSeed(1).NilChance(0).NumElements(1, 2).Funcs(func(s *string, c randfill.Continue) { *s = "x" + c.String(8) }).Fill(&source)
-	require.Equal(t, &source, (&ClusterSpec{}).Access(&source))
+	require.Equal(t, &source, (&ClusterSpec{}).EffectiveAccess(&source))
 }

@@ -6,7 +6,7 @@ const (
 	// DeletedClusterFinalizer holds a DeletedCluster until its data has been given up.
 	DeletedClusterFinalizer = "slipway.dev/deleted-cluster"
 
-	// PurgeAnnotation, with the value "true" on a Cluster, has nothing kept of it when it is deleted.
+	// PurgeAnnotation, set to "true" on a Cluster, makes its deletion final.
 	PurgeAnnotation = "slipway.dev/purge"
 
 	// UndeleteAsAnnotation on a DeletedCluster asks for it back, as the Cluster that the value names. The provider
@@ -17,6 +17,9 @@ const (
 	// names the DeletedCluster.
 	UndeletedFromAnnotation = "slipway.dev/undeleted-from"
 )
+
+// PurgesOnDeletion reports whether nothing is to be kept of the Cluster when it is deleted.
+func (c *Cluster) PurgesOnDeletion() bool { return c.Annotations[PurgeAnnotation] == "true" }
 
 // DeletedCluster is a Cluster that has been deleted, and can be brought back until it expires. The provider makes
 // it. To bring the cluster back, set the annotation slipway.dev/undelete-as to a name. Deleting a DeletedCluster
@@ -47,7 +50,7 @@ type DeletedClusterStatus struct {
 	// +kubebuilder:validation:MaxLength=63
 	ClusterName string `json:"clusterName,omitempty"`
 
-	// clusterID is the status.id that it had, and has again when it is undeleted.
+	// clusterID is the status.id that it had.
 	// +optional
 	// +kubebuilder:validation:MaxLength=64
 	ClusterID string `json:"clusterID,omitempty"`
@@ -67,7 +70,7 @@ type DeletedClusterStatus struct {
 	// +optional
 	DeletedAt *metav1.MicroTime `json:"deletedAt,omitempty"`
 
-	// expiresAt is when its data is destroyed. Without it, the data stays until this object is deleted.
+	// expiresAt is when its data is destroyed.
 	// +optional
 	ExpiresAt *metav1.Time `json:"expiresAt,omitempty"`
 

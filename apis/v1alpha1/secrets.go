@@ -42,6 +42,3 @@ type Secrets struct {
 
 // IsEnabled returns enabled with its default filled in.
 func (s Secrets) IsEnabled() bool { return s.Enabled == nil || *s.Enabled }
-
-// BridgesSecrets reports whether the cluster's own spec leaves the bridge on. A clone may inherit it switched off.
-func (c *Cluster) BridgesSecrets() bool { return c.Spec.Secrets.IsEnabled() }

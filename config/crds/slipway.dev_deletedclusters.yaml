@@ -67,8 +67,7 @@ spec:
             description: status describes what is kept. It is output only.
             properties:
               clusterID:
-                description: clusterID is the status.id that it had, and has again
-                  when it is undeleted.
+                description: clusterID is the status.id that it had.
                 maxLength: 64
                 type: string
               clusterName:
@@ -80,8 +79,7 @@ spec:
                 format: date-time
                 type: string
               expiresAt:
-                description: expiresAt is when its data is destroyed. Without it,
-                  the data stays until this object is deleted.
+                description: expiresAt is when its data is destroyed.
                 format: date-time
                 type: string
               sizeBytes:

@@ -36,13 +36,10 @@ func Take(ctx context.Context, w io.Writer, key *sealed.Key, dir state.ClusterDi
 		LogicalCluster: cluster.Owner.LogicalCluster, Cluster: cluster.ID, Taken: time.Now().UTC(), Network: cluster.Network, CNI: cluster.CNI,
 		Access: cluster.Access,
 	}
-	served, err := dir.Served()
-	if err != nil {
-		return contents, asLost(err)
-	} else if served.Version == "" {
-		return contents, ErrNeverServed
+	var err error
+	if contents.Version, err = versionOf(ctx, dir, cluster); err != nil {
+		return contents, err
 	}
-	contents.Version = served.Version
 	keys, err := dir.Keys()
 	if err != nil {
 		return contents, asLost(err)
@@ -58,6 +55,24 @@ func Take(ctx context.Context, w io.Writer, key *sealed.Key, dir state.ClusterDi
 	return contents, Write(w, key, header, func(put func(datastore.Entry) error) error {
 		return datastore.Read(ctx, datastore.Of(dir), put)
 	})
+}
+
+// versionOf returns the version of k3s that has written a cluster's data. If the keeper's note of that is lost, the data
+// is still worth a snapshot.
+func versionOf(ctx context.Context, dir state.ClusterDir, cluster *state.Cluster) (string, error) {
+	served, err := dir.Served()
+	if served.Version != "" || (err != nil && !errors.Is(err, state.ErrDamaged)) {
+		return served.Version, err
+	}
+	// The controllers make this account, and a cluster serves soon after they have started.
+	account, readErr := datastore.Get(ctx, datastore.Of(dir), "/registry/serviceaccounts/default/default")
+	switch {
+	case account != nil:
+		return cluster.Release.Version, nil
+	case readErr != nil && err != nil:
+		return "", readErr
+	}
+	return "", ErrNeverServed
 }
 
 // asLost makes IsLost hold for the error of a cluster's file that is missing or damaged.

@@ -58,6 +58,27 @@ func TestASnapshotOfFormat1BecomesAClone(t *testing.T) {
 	}
 }
 
+func TestDataIsCopiedThoughTheNoteOfItsVersionIsLost(t *testing.T) {
+	content, key := fixture(t)
+	host, err := state.Open(filepath.Join(t.TempDir(), "state"))
+	require.NoError(t, err)
+	cluster := &state.Cluster{ID: state.NewID(), Release: state.Release{Version: "v1.35.1+k3s1"}}
+	keys, err := state.NewKeys(cluster.ID)
+	require.NoError(t, err)
+	require.NoError(t, host.Create(cluster, keys))
+	dir := host.Cluster(cluster.ID)
+	_, err = Take(t.Context(), io.Discard, key, dir, cluster)
+	require.ErrorIs(t, err, ErrNeverServed)
+
+	require.NoError(t, Load(t.Context(), bytes.NewReader(content), key, Target{Dir: dir, ID: cluster.ID}))
+	for range 2 { // first it is missing, and then it is damaged
+		contents, err := Take(t.Context(), io.Discard, key, dir, cluster)
+		require.NoError(t, err)
+		require.Equal(t, cluster.Release.Version, contents.Version)
+		require.NoError(t, os.WriteFile(filepath.Join(string(dir), "served.json"), []byte("{"), 0o600))
+	}
+}
+
 func TestWhatIsNotAWholeSnapshotIsRefused(t *testing.T) {
 	content, key := fixture(t)
 	var plain []byte

@@ -29,17 +29,19 @@ type Restore struct {
 	Done    bool   `json:"done,omitempty"`
 	Skipped bool   `json:"skipped,omitempty"`
 	Failure string `json:"failure,omitempty"`
-	// Undo names the Snapshot of what has been replaced, if there is one.
-	Undo string `json:"undo,omitempty"`
+	// UndoSnapshot names the Snapshot of the data that has been replaced, if there is one.
+	UndoSnapshot string `json:"undoSnapshot,omitempty"`
 
-	// Earlier holds a digest of each earlier request that was Done. None is served again.
-	Earlier []string `json:"earlier,omitempty"`
+	// PastRequests holds a digest of each earlier request that was Done. None is served again.
+	PastRequests []string `json:"pastRequests,omitempty"`
 }
 
 // Load is what is left to do once a snapshot has been loaded.
 type Load struct {
-	// Replaced is the snapshot of the data before, unless none was taken.
-	Replaced ID `json:"replaced,omitempty"`
+	// UndoID is the id of the undo snapshot, unless none was taken.
+	UndoID ID `json:"undoID,omitempty"`
+	// NewDatastore is true once the datastore is being replaced by an empty one, because it was lost.
+	NewDatastore bool `json:"newDatastore,omitempty"`
 	// Version is the snapshot's, and Release is to run on it. They are set only if the cluster has others now.
 	Version string  `json:"version,omitempty"`
 	Release Release `json:"release,omitzero"`
@@ -50,11 +52,11 @@ func (r Restore) Pending() bool { return r.Snapshot != "" && !r.Done }
 
 // Next returns the Restore for a new value of spec.restore. It is skipped if it has been Done before.
 func (r Restore) Next(request v1alpha1.Restore, generation int64, now time.Time) Restore {
-	earlier := slices.Clone(r.Earlier)
+	earlier := slices.Clone(r.PastRequests)
 	if last := digest(r.Restore); r.Done && r.Snapshot != "" && !slices.Contains(earlier, last) {
 		earlier = append(earlier, last)
 	}
-	next := Restore{Restore: request, Generation: generation, Seen: now.UTC(), Mark: rand.Text(), Earlier: earlier}
+	next := Restore{Restore: request, Generation: generation, Seen: now.UTC(), Mark: rand.Text(), PastRequests: earlier}
 	if slices.Contains(earlier, digest(request)) {
 		return next.Skip()
 	}

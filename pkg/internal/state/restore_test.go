@@ -30,5 +30,5 @@ func TestARestoreRequestIsServedAtMostOnce(t *testing.T) {
 		require.Equal(t, step.pending, r.Pending(), "step %d", i)
 		r.Done = r.Done || step.served
 	}
-	require.Len(t, r.Earlier, 2)
+	require.Len(t, r.PastRequests, 2)
 }

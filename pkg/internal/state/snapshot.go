@@ -76,16 +76,26 @@ type Snapshot struct {
 	// Expires is set for what is kept after a deletion. Spec is then the deleted Cluster's.
 	Expires time.Time             `json:"expires,omitzero"`
 	Spec    *v1alpha1.ClusterSpec `json:"spec,omitempty"`
-	// Deleted is the last record of a deleted cluster, with only the certificates that were valid then. One that
-	// the first release kept has none, and no keys, so it is undeleted with a new identity.
-	Deleted *Cluster `json:"deleted,omitempty"`
+	// Last is the rest of what a deleted cluster had. One that the first release kept has none of it, and no keys, so it is
+	// undeleted with a new identity.
+	Last LastState `json:"last,omitzero"`
 	// Undelete is the latest request to bring that cluster back.
 	Undelete Undelete `json:"undelete,omitzero"`
-	// DeleteAfter is set for the snapshot of what a restore has replaced: its Snapshot is deleted then.
-	DeleteAfter time.Time `json:"deleteAfter,omitzero"`
+	// DeleteObjectAt is set for the undo snapshot of a restore. Its Snapshot object is deleted then.
+	DeleteObjectAt time.Time `json:"deleteObjectAt,omitzero"`
 	// Orphaned is true if its object went without being finalized, and Doomed once its data may go.
 	Orphaned bool `json:"orphaned,omitempty"`
 	Doomed   bool `json:"doomed,omitempty"`
+}
+
+// LastState is what an undeleted cluster takes over, besides its data, its keys and its spec.
+type LastState struct {
+	Labels    map[string]string `json:"labels,omitempty"`
+	Channel   string            `json:"channel,omitempty"`
+	Inherited *v1alpha1.Access  `json:"inherited,omitempty"`
+	Restore   Restore           `json:"restore,omitzero"`
+	// Credentials are the admin certificates that were valid at the deletion.
+	Credentials []Credential `json:"credentials,omitempty"`
 }
 
 // Undelete is a request to bring a deleted cluster back.

@@ -39,14 +39,11 @@ func (p *pass) clone(ctx context.Context) verdict {
 
 // cloneSource returns the record of the Snapshot that a clone starts from, or else why there is none.
 func (p *pass) cloneSource(ctx context.Context) (*state.Snapshot, verdict) {
-	// The request is as old as the Cluster, unless spec.restore may have been changed since.
-	if p.object.Spec.Restore.Snapshot == "" || p.object.Generation == 1 {
-		wanted := snapshotWanted{name: p.startsFrom(), deadline: p.object.CreationTimestamp.Add(snapshotGrace)}
-		if object, why := p.awaitSnapshot(ctx, wanted); object == nil {
-			return nil, why
-		}
+	object, why := p.awaitSnapshot(ctx, snapshotRef{name: p.startsFrom(), deadline: p.object.CreationTimestamp.Add(snapshotGrace)})
+	if object == nil {
+		return nil, why
 	}
-	return p.usable(p.startsFrom())
+	return p.usable(object)
 }
 
 // createFrom makes a cluster's folder, or its database, with a snapshot's data in it.
@@ -58,7 +55,8 @@ func (p *pass) createFrom(ctx context.Context, checked *snapshots.Checked, recor
 		return err
 	}
 	if err := p.records.createWithKeys(ctx, record, keys, func(dir state.ClusterDir) error {
-		// It counts as one that returns: its tenant may have to remove a webhook that has no pod yet.
+		// Mark it as having served, so that its API opens before its controllers run: its tenant may have to remove a
+		// webhook that has no pod.
 		if err := dir.SaveServed(state.Served{Version: checked.Version}); err != nil {
 			return err
 		}

@@ -16,14 +16,14 @@ import (
 // create makes a cluster, or leaves in the conditions why there can be none yet.
 func (p *pass) create(ctx context.Context, release state.Release, refused *verdict) (err error) {
 	build := func() error { return p.createRecord(ctx, p.fresh(state.Cluster{}, release)) }
-	var unloaded verdict
+	var loadVerdict verdict
 	began, loadsSnapshot := time.Now(), true
 	switch {
 	case p.undeletedFrom() != "":
-		build = func() (err error) { unloaded, err = p.undelete(ctx); return err }
+		build = func() (err error) { loadVerdict, err = p.undelete(ctx); return err }
 		refused = nil // it comes back with the version that it had
 	case p.startsFrom() != "":
-		build = func() error { unloaded = p.clone(ctx); return nil }
+		build = func() error { loadVerdict = p.clone(ctx); return nil }
 		refused = p.refuseChannel() // the snapshot has a say in the rest
 	default:
 		loadsSnapshot = false
@@ -44,8 +44,8 @@ func (p *pass) create(ctx context.Context, release state.Release, refused *verdi
 		}
 		return nil
 	}
-	p.setCondition(v1alpha1.ConditionRestored, unloaded)
-	refused = cmp.Or(refused, &unloaded)
+	p.setCondition(v1alpha1.ConditionRestored, loadVerdict)
+	refused = cmp.Or(refused, &loadVerdict)
 	p.status = v1alpha1.ClusterStatus{Phase: v1alpha1.ClusterPending, ExpiresAt: p.status.ExpiresAt, Conditions: p.status.Conditions}
 	p.setCondition(v1alpha1.ConditionReady, *refused)
 	p.setCondition(v1alpha1.ConditionUpToDate, *refused)

@@ -32,7 +32,11 @@ func (p *pass) finalize(ctx context.Context) error {
 	}
 	if p.status.Phase != v1alpha1.ClusterDeleting {
 		p.status.Phase = v1alpha1.ClusterDeleting
-		p.setCondition(v1alpha1.ConditionReady, verdict{v1alpha1.ReasonDeleting, "stopping the control plane and removing its data"})
+		message := "stopping the control plane, and removing its data"
+		if p.config.Snapshots.Retains(p.object) {
+			message = "stopping the control plane, and keeping its data for an undelete"
+		}
+		p.setCondition(v1alpha1.ConditionReady, verdict{v1alpha1.ReasonDeleting, message})
 	}
 	if err := p.writeStatus(ctx); apierrors.IsConflict(err) {
 		return err
@@ -46,7 +50,7 @@ func (p *pass) finalize(ctx context.Context) error {
 		}
 		if err := p.retire(ctx, p.record, state.Deleting); errors.Is(err, errNotKept) {
 			why := snapshots.Explain(err)
-			p.setCondition(v1alpha1.ConditionReady, verdict{why.Reason, "the cluster has to be kept for an undelete, and " + why.Message +
+			p.setCondition(v1alpha1.ConditionReady, verdict{why.Reason, "cannot keep the cluster for an undelete: " + why.Message +
 				"; to delete it for good, run kubectl slipway delete --purge " + p.key.Name})
 			return errors.Join(err, p.writeStatus(ctx))
 		} else if err != nil {
@@ -55,14 +59,14 @@ func (p *pass) finalize(ctx context.Context) error {
 	}
 	client := p.workspace.Client
 	if err := errors.Join(
-		objects.AdoptRemaining(ctx, kube.Credentials.On(client), p.object),
-		objects.AdoptRemaining(ctx, kube.JoinTokens.On(client), p.object),
-		objects.AdoptRemaining(ctx, kube.NodePools.On(client), p.object),
+		objects.AdoptUnbound(ctx, kube.Credentials.On(client), p.object),
+		objects.AdoptUnbound(ctx, kube.JoinTokens.On(client), p.object),
+		objects.AdoptUnbound(ctx, kube.NodePools.On(client), p.object),
 	); err != nil {
 		return err
 	}
-	if err := p.config.Snapshots.Deleted.Publish(ctx, p.workspace, p.object); err != nil { // it is tried again by itself
-		slog.Warn("create a DeletedCluster", p.config.KCP.About(p.key), "error", err)
+	if err := p.config.Snapshots.Deleted.Publish(ctx, p.workspace, p.object); err != nil {
+		return err
 	}
 	// kcp's garbage collector gets what these miss, only later.
 	if err := errors.Join(p.ownDelivery(p.object.KubeconfigSecret()).remove(ctx), p.unmount(ctx, p.workspace.CachedChild(p.object.Name))); err != nil {
@@ -104,8 +108,8 @@ func (p *pass) prepareToKeep(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	p.record.Access = p.object.Spec.Access(p.record.Inherited)
-	if err := p.config.Snapshots.KeepAccess(p.record); err != nil { // deleting has to work on a full disk
+	p.record.Access = p.object.Spec.EffectiveAccess(p.record.Inherited)
+	if err := p.config.Snapshots.BackfillAccess(p.key.LogicalCluster, p.record.ID, p.record.Access); err != nil { // deleting has to work on a full disk
 		slog.Warn("note a deleted cluster's access in its snapshots", p.record.About(), "error", err)
 	}
 	p.record.LastSpec, p.record.LastLabels = nil, nil
@@ -113,7 +117,7 @@ func (p *pass) prepareToKeep(ctx context.Context) (err error) {
 		return nil
 	}
 	p.record.LastSpec, p.record.LastLabels = &p.object.Spec, p.object.Labels
-	if p.record.Lifecycle == state.Deleting { // the Secret may have been deleted since
+	if p.record.Lifecycle == state.Deleting { // an earlier pass has chosen the certificates, and may itself have deleted the Secret
 		return nil
 	}
 	p.record.Credentials, err = p.unrevokedKubeconfigs(ctx)

@@ -21,7 +21,7 @@ func (p *pass) desired(record state.Cluster, release state.Release) *state.Clust
 	}
 	record.Lifecycle, record.Release = state.Active, release
 	record.CNI = p.object.Spec.Networking.CNI
-	record.Access = p.object.Spec.Access(record.Inherited)
+	record.Access = p.object.Spec.EffectiveAccess(record.Inherited)
 	record.Secrets = p.desiredSecrets(&record)
 	spec := p.object.Spec
 	spec.APIServer, spec.AdminAccess = record.Access.APIServer, record.Access.AdminAccess

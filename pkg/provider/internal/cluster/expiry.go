@@ -19,24 +19,22 @@ const eventTTLRestarted = "TTLRestarted"
 // ttlStart returns the time from which a Cluster's ttl counts, and the annotation that has to remember that, if any.
 //
 // A ttl counts from the creation. But one that has run out when the provider first sees it counts from then, so that a
-// change of the spec never deletes a cluster at once.
+// change of the spec never deletes a cluster at once. Later values count from then too.
 func ttlStart(cluster *v1alpha1.Cluster, now time.Time) (start time.Time, annotation string) {
 	created := cluster.CreationTimestamp.Time
 	if cluster.Spec.TTL == nil || cluster.Generation <= 1 {
 		return created, ""
 	}
-	prefix := cluster.Spec.TTL.Duration.String() + " from "
-	text, isForThisTTL := strings.CutPrefix(cluster.Annotations[v1alpha1.TTLStartAnnotation], prefix)
-	noted, err := time.Parse(time.RFC3339, text)
-	switch {
-	case isForThisTTL && err == nil && !noted.Before(created): // an earlier one has been copied from another object
-		start = noted
-	case now.Before(created.Add(cluster.Spec.TTL.Duration)):
-		start = created
-	default:
+	ttl := cluster.Spec.TTL.Duration
+	notedTTL, text, _ := strings.Cut(cluster.Annotations[v1alpha1.TTLStartAnnotation], " from ")
+	start, err := time.Parse(time.RFC3339, text)
+	if err != nil || start.Before(created) { // a start before the creation was copied from another object's manifest
+		start, notedTTL = created, ""
+	}
+	if notedTTL != ttl.String() && !now.Before(start.Add(ttl)) {
 		start = now.Truncate(time.Second)
 	}
-	return start, prefix + start.UTC().Format(time.RFC3339)
+	return start, ttl.String() + " from " + start.UTC().Format(time.RFC3339)
 }
 
 // expire deletes an object whose ttl has run out. Its finalizer does the rest.
@@ -62,8 +60,8 @@ func (p *pass) expire(ctx context.Context) (expired bool, err error) {
 		}
 		if start.After(p.object.CreationTimestamp.Time) {
 			objects.Event(ctx, p.workspace, p.ownerReference(), metav1.Condition{Reason: eventTTLRestarted, Message: fmt.Sprintf(
-				"the Cluster is older than its new spec.ttl of %s, which therefore counts from now: it is deleted at %s",
-				ttl, expires.UTC().Format(time.RFC3339))})
+				"spec.ttl of %s counts from %s, when a value was set that had already run out: the Cluster is deleted at %s",
+				ttl, start.UTC().Format(time.RFC3339), expires.UTC().Format(time.RFC3339))})
 		}
 	}
 	if time.Now().Before(expires) {

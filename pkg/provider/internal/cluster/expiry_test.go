@@ -24,6 +24,7 @@ func TestWhenATTLStarts(t *testing.T) {
 		"shortened to less than its age":                  {2, time.Hour, "", now},
 		"the same, on a later pass":                       {2, time.Hour, "1h0m0s from 2030-01-01T04:30:00Z", now.Add(-30 * time.Minute)},
 		"run out since it was noted":                      {2, time.Hour, "1h0m0s from 2030-01-01T00:00:00Z", created},
+		"extended after that":                             {3, 5*time.Hour + time.Minute, "1h0m0s from 2030-01-01T04:30:00Z", now.Add(-30 * time.Minute)},
 		"shortened again":                                 {3, time.Minute, "1h0m0s from 2030-01-01T04:30:00Z", now},
 		"with the annotation of an older object":          {2, time.Hour, "1h0m0s from 2020-01-01T00:00:00Z", now},
 	} {

@@ -28,6 +28,9 @@ const (
 	adminGroup = "system:masters"
 )
 
+// watchDelay is how long a deletion waits for the watches to report why its Secret has gone.
+const watchDelay = 10 * time.Second
+
 var keysUnreadable = verdict{v1alpha1.ReasonWaitingForCluster, "the cluster's keys cannot be read: see its Ready condition"}
 
 func (p *pass) ownDelivery(ref v1alpha1.SecretReference) delivery {
@@ -70,7 +73,7 @@ func (p *pass) ensureKubeconfig(ctx context.Context) (verdict, error) {
 	}
 	if secret != nil && !d.owns(secret) {
 		// If this is where the kubeconfig was, it has been deleted.
-		return d.conflict(), p.setCredentials(ctx, credentialsOutside(p.record.Credentials, d.ref))
+		return d.conflict(), p.setCredentials(ctx, credentialsSurviving(p.record.Credentials, d.ref))
 	}
 	held, pair := p.heldBy(d, secret)
 	if secret != nil {
@@ -98,7 +101,7 @@ func (p *pass) revokeVanished(ctx context.Context) error {
 		}
 		secret, err := d.read(ctx)
 		if err == nil && !d.owns(secret) {
-			err = p.setCredentials(ctx, credentialsOutside(p.record.Credentials, d.ref))
+			err = p.setCredentials(ctx, credentialsSurviving(p.record.Credentials, d.ref))
 		}
 		if err != nil {
 			return err
@@ -123,12 +126,10 @@ func (p *pass) issue(ctx context.Context, d delivery, secret *corev1.Secret, key
 		User: adminUser, Groups: []string{adminGroup}, Expires: time.Now().Add(p.kubeconfigLifetime()),
 		Series: rand.Text(), Secret: d.ref.String(),
 	}
-	// The certificates of an undeleted cluster go on as if the new one renewed them.
-	before, listed := p.record.Credentials, slices.Clone(p.record.Credentials)
-	for i := range listed {
-		if listed[i].Undeleted {
-			listed[i].Undeleted, renews = false, &listed[i]
-		}
+	// The new certificate joins the series of an undeleted cluster's certificates, so that deleting the Secret revokes them all.
+	before := p.record.Credentials
+	if i := slices.IndexFunc(before, func(c state.Credential) bool { return c.Undeleted }); i >= 0 {
+		renews = &before[i]
 	}
 	if renews != nil {
 		fresh.Series = renews.Series
@@ -137,7 +138,7 @@ func (p *pass) issue(ctx context.Context, d delivery, secret *corev1.Secret, key
 	if err != nil {
 		return verdict{}, err
 	}
-	if err := p.setCredentials(ctx, append(listed, fresh)); err != nil {
+	if err := p.setCredentials(ctx, append(slices.Clone(before), fresh)); err != nil {
 		return verdict{}, err
 	}
 	writeErr := d.write(ctx, secret, pair)
@@ -145,7 +146,7 @@ func (p *pass) issue(ctx context.Context, d delivery, secret *corev1.Secret, key
 		return p.issued(&fresh), p.keepCredentials(ctx, p.seriesUpTo(&fresh))
 	}
 	if secret == nil && !apierrors.IsAlreadyExists(writeErr) { // the Secret has gone, and its certificates go too
-		before = credentialsOutside(before, d.ref)
+		before = credentialsSurviving(before, d.ref)
 	}
 	// If the write went through after all, the next pass finds a stranger in the Secret, and replaces it.
 	v, err := d.failed(writeErr)
@@ -190,8 +191,8 @@ func (p *pass) heldBy(d delivery, secret *corev1.Secret) (*state.Credential, pki
 	return nil, pki.Pair{}
 }
 
-// credentialsOutside returns the certificates that are not revoked by the loss of a Secret.
-func credentialsOutside(all []state.Credential, ref v1alpha1.SecretReference) []state.Credential {
+// credentialsSurviving returns the certificates that are not revoked by the loss of a Secret.
+func credentialsSurviving(all []state.Credential, ref v1alpha1.SecretReference) []state.Credential {
 	return slices.DeleteFunc(slices.Clone(all), func(c state.Credential) bool { return c.Secret == ref.String() && !c.Undeleted })
 }
 
@@ -208,6 +209,12 @@ func (p *pass) unrevokedKubeconfigs(ctx context.Context) ([]state.Credential, er
 	secret, err := d.read(ctx)
 	if err != nil && !apierrors.IsForbidden(err) { // a workspace that is being deleted may refuse
 		return p.record.Credentials, fmt.Errorf("read the kubeconfig Secret: %w", err)
+	}
+	if secret == nil {
+		var known bool
+		if secret, known = p.config.KCP.Cascades.Collected(p.object.UID); !known && time.Since(p.object.DeletionTimestamp.Time) < watchDelay {
+			return p.record.Credentials, errWaiting
+		}
 	}
 	if held, _ := p.heldBy(d, secret); held != nil {
 		return p.seriesUpTo(held), nil
@@ -226,6 +233,7 @@ func (p *pass) seriesUpTo(last *state.Credential) []state.Credential {
 			break
 		}
 		if c.Series == last.Series && time.Now().Before(c.Expires) {
+			c.Undeleted = false // a Secret holds its series again
 			series = append(series, c)
 		}
 	}

@@ -140,6 +140,7 @@ func TestOnlyTheKubeconfigsThatAreValidAtADeletionAreKept(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, listedOnDisk(t, p), kept)
 
+	p.object.DeletionTimestamp = new(metav1.NewTime(time.Now().Add(-watchDelay)))
 	// The provider sees the Cluster's deletion before it has acted on the Secret's.
 	require.NoError(t, kube.Secrets.In(client, "default").Delete(t.Context(), "dev-kubeconfig", ""))
 	kept, err = p.unrevokedKubeconfigs(t.Context())
@@ -153,7 +154,7 @@ func TestAnUndeletedKubeconfigWorksUntilTheNewSecretIsDeleted(t *testing.T) {
 	ensured(t, p)
 	old := listedOnDisk(t, p)[0]
 	require.NoError(t, secrets.Delete(t.Context(), "dev-kubeconfig", ""))
-	kept := &state.Snapshot{Spec: &v1alpha1.ClusterSpec{}, Deleted: p.record}
+	kept := &state.Snapshot{Spec: &v1alpha1.ClusterSpec{}, Last: state.LastState{Credentials: p.record.Credentials}}
 	require.NoError(t, p.setCredentials(t.Context(), undeletedRecord(kept, p.object).Credentials))
 
 	for range 2 {

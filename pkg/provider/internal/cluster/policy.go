@@ -120,7 +120,7 @@ func (p *pass) outlived(record *state.Cluster) bool {
 	if !record.Policy.Leased || limit == "" {
 		return false
 	}
-	// Not by spec.ttl alone: one that is within the limit can count from a later change.
+	// Compare the expiry, and not spec.ttl: a ttl within the limit may count from a later change.
 	end := p.object.CreationTimestamp.Add(most)
 	if p.status.ExpiresAt != nil && !p.status.ExpiresAt.After(end) {
 		return false

@@ -19,7 +19,8 @@ import (
 
 // restore acts on spec.restore, for a cluster that exists.
 func (p *pass) restore(ctx context.Context) error {
-	// First, or a request that has been served could be forgotten, and be served again.
+	// Finish an interrupted load before reading a new request. Otherwise a request that was served could be replaced
+	// before it is marked Done, and be served again.
 	if err := p.recoverLoad(ctx); err != nil {
 		if p.record.Restore.Load != nil {
 			return err
@@ -29,7 +30,7 @@ func (p *pass) restore(ctx context.Context) error {
 		p.setCondition(v1alpha1.ConditionRestored, verdict(snapshots.Explain(err)))
 		return nil
 	}
-	if err := p.noteRequest(ctx); err != nil {
+	if err := p.syncRestoreRequest(ctx); err != nil {
 		return err
 	}
 	if p.record.Restore.Pending() {
@@ -53,30 +54,34 @@ func (p *pass) restore(ctx context.Context) error {
 
 // describeRestore sets the condition Restored of a cluster that has no pending request.
 func (p *pass) describeRestore() {
-	const again = "; to restore it, give spec.restore.requestedAt a new value"
-	request, v := p.record.Restore, verdict{v1alpha1.ReasonRestored, "the cluster has been given the Snapshot " + p.startsFrom()}
+	request, v := p.record.Restore, verdict{v1alpha1.ReasonRestored, "the cluster was given the Snapshot " + p.startsFrom()}
 	switch {
 	case p.startsFrom() == "":
 		meta.RemoveStatusCondition(&p.status.Conditions, v1alpha1.ConditionRestored)
 		return
 	case request.Skipped:
-		v = verdict{v1alpha1.ReasonRestoreSkipped, "spec.restore is an earlier request, so the cluster keeps its data" + again}
+		v = verdict{v1alpha1.ReasonRestoreSkipped, "this value of spec.restore has been used before, so the cluster keeps its data; " +
+			"to restore it again, give spec.restore.requestedAt a new value"}
 	case request.Failure != "":
-		v = verdict{v1alpha1.ReasonRestoreFailed, request.Failure + ", so the cluster keeps its data" + again}
-	case request.Undo != "":
-		v.Message += "; what it had before is in the Snapshot " + request.Undo
+		v = verdict{v1alpha1.ReasonRestoreFailed, request.Failure + ", so the cluster keeps its data; " +
+			"name another Snapshot, or give spec.restore.requestedAt a new value"}
+	case request.UndoSnapshot != "":
+		v.Message += "; what it had before is in the Snapshot " + request.UndoSnapshot
+	case request.Snapshot == "" && p.record.Inherited == nil && p.object.Spec.InheritsAccess():
+		v.Message += ", and inherited no access settings from it: the defaults apply"
 	}
 	p.setCondition(v1alpha1.ConditionRestored, v)
 }
 
-// noteRequest makes the record's request the spec's. One from a kcp that has gone back in time is never acted on.
-func (p *pass) noteRequest(ctx context.Context) error {
+// syncRestoreRequest saves spec.restore in the record. A request with an older generation, as after kcp has been restored from a
+// backup, is skipped.
+func (p *pass) syncRestoreRequest(ctx context.Context) error {
 	asked, last, generation := p.object.Spec.Restore, p.record.Restore, p.object.Generation
 	switch {
 	case asked == last.Restore && generation >= last.Generation:
 		return nil
 	case generation > last.Generation:
-		return p.noteRestore(ctx, last.Next(asked, generation, time.Now()))
+		return p.saveRestore(ctx, last.Next(asked, generation, time.Now()))
 	}
 	if now, err := kube.Clusters.On(p.workspace.Client).Get(ctx, p.object.Name); err != nil || now.Generation != generation {
 		return errors.Join(errWaiting, err) // the cache may lag
@@ -85,10 +90,10 @@ func (p *pass) noteRequest(ctx context.Context) error {
 	if asked != last.Restore {
 		last = last.Next(asked, generation, time.Now()).Skip()
 	}
-	return p.noteRestore(ctx, last)
+	return p.saveRestore(ctx, last)
 }
 
-func (p *pass) noteRestore(ctx context.Context, restore state.Restore) error {
+func (p *pass) saveRestore(ctx context.Context, restore state.Restore) error {
 	next := *p.record
 	next.Restore = restore
 	return p.update(ctx, &next)
@@ -124,7 +129,7 @@ func (p *pass) tryRestore(ctx context.Context) (verdict, error) {
 		failure = p.replaceData(context.WithoutCancel(ctx), checked, release)
 		return failure
 	})
-	if p.record.Restore.Load != nil { // it is not known which data the cluster has, or its version is not saved
+	if p.record.Restore.Load != nil { // the load has not concluded, so stop the pass: nothing may start on this data yet
 		return why, failure
 	}
 	return why, nil
@@ -137,15 +142,15 @@ func (p *pass) restoreSource(ctx context.Context) (source *state.Snapshot, why v
 	if request.Seen.IsZero() { // it is from a record of the first release
 		request.Seen = time.Now().UTC()
 	}
-	object, why := p.awaitSnapshot(ctx, snapshotWanted{request.Snapshot, types.UID(request.SnapshotUID), request.Seen.Add(snapshotGrace)})
+	object, why := p.awaitSnapshot(ctx, snapshotRef{request.Snapshot, types.UID(request.SnapshotUID), request.Seen.Add(snapshotGrace)})
 	if object != nil {
 		request.SnapshotUID = string(object.UID)
-		source, why = p.usable(request.Snapshot)
+		source, why = p.usable(object)
 	}
 	if why.Reason == v1alpha1.ReasonRestoreFailed {
 		request.Done, request.Failure = true, why.Message
 	}
-	return source, why, p.noteRestore(ctx, request)
+	return source, why, p.saveRestore(ctx, request)
 }
 
 // restoreRelease returns what is to run on a snapshot's data, or else why nothing can.
@@ -154,7 +159,7 @@ func (p *pass) restoreRelease(of state.Contents) (state.Release, verdict) {
 	if refused != nil {
 		return release, *refused
 	}
-	// An upgrade has to come first, with the snapshot that leads back from it.
+	// A snapshot of a newer minor version has to wait for the upgrade, which takes its own snapshot first.
 	if now := p.record.Release.Version; k3s.UnsafeStep(of.Version, now) != "" && k3s.UnsafeStep(now, of.Version) == "" {
 		return release, verdict{v1alpha1.ReasonVersionRefused, fmt.Sprintf("the Snapshot is of %s: the restore waits until the cluster is on that", of.Version)}
 	}

@@ -26,7 +26,7 @@ import (
 // replaceData takes all four steps.
 func (p *pass) replaceData(ctx context.Context, checked *snapshots.Checked, release state.Release) error {
 	id, dir := p.record.ID, p.records.dir.Cluster(p.record.ID)
-	if err := errors.Join(checked.Fits(filepath.Dir(dir.Datastore())), p.config.Snapshots.CanKeepReplaced()); err != nil {
+	if err := errors.Join(checked.Fits(filepath.Dir(dir.Datastore())), p.config.Snapshots.CanTakeUndo()); err != nil {
 		return err
 	}
 	unlock, err := p.stopForLoad(ctx)
@@ -37,7 +37,7 @@ func (p *pass) replaceData(ctx context.Context, checked *snapshots.Checked, rele
 
 	next, load := *p.record, &state.Load{}
 	if !p.dataLost {
-		if load.Replaced, err = p.config.Snapshots.KeepReplaced(ctx, p.record); err != nil {
+		if load.UndoID, err = p.config.Snapshots.TakeUndo(ctx, p.record); err != nil {
 			return err
 		}
 	}
@@ -46,16 +46,28 @@ func (p *pass) replaceData(ctx context.Context, checked *snapshots.Checked, rele
 	}
 	next.Restore.Load = load
 	if err := p.update(ctx, &next); err != nil {
-		return errors.Join(err, p.config.Snapshots.DiscardReplaced(load.Replaced), p.concludeLoad(ctx))
+		return errors.Join(err, p.config.Snapshots.DiscardUndo(ctx, load.UndoID), p.concludeLoad(ctx))
 	}
 
 	target := snapshot.Target{Dir: dir, ID: id, Mark: next.Restore.Mark}
 	if err = snapshot.Restore(ctx, checked.Reader(), checked.Key, target); snapshot.IsLost(err) || p.dataLost {
-		if err = p.newDatastore(ctx); err == nil {
+		if err = p.startOver(ctx); err == nil {
 			err = snapshot.Restore(ctx, checked.Reader(), checked.Key, target)
 		}
 	}
 	return errors.Join(err, p.concludeLoad(ctx))
+}
+
+// startOver gives a cluster whose datastore is lost an empty one. From then on, the undo snapshot is kept even if the
+// restore fails.
+func (p *pass) startOver(ctx context.Context) error {
+	next, load := *p.record, *p.record.Restore.Load
+	load.NewDatastore, next.Restore.Load = true, &load
+	if err := p.records.save(&next); err != nil {
+		return err
+	}
+	p.record = &next
+	return p.newDatastore(ctx)
 }
 
 // stopForLoad stops the cluster's keeper. None starts until unlock is called, which wakes the cluster, so that its pods
@@ -117,12 +129,12 @@ func (p *pass) concludeLoad(ctx context.Context) error {
 			}
 		}
 		request.Done = true
-		request.Undo, err = p.config.Snapshots.PublishReplaced(ctx, load.Replaced)
-		slog.Info("restored", p.record.About(), "snapshot", request.Snapshot, "undo", request.Undo)
-	case readErr == nil:
-		err = p.config.Snapshots.DiscardReplaced(load.Replaced)
+		request.UndoSnapshot, err = p.config.Snapshots.CommitUndo(ctx, load.UndoID)
+		slog.Info("restored", p.record.About(), "snapshot", request.Snapshot, "undo", request.UndoSnapshot)
+	case readErr == nil && !load.NewDatastore:
+		err = p.config.Snapshots.DiscardUndo(ctx, load.UndoID)
 	default: // the datastore has been lost since, so that snapshot may be all that is left of it
-		_, err = p.config.Snapshots.PublishReplaced(ctx, load.Replaced)
+		_, err = p.config.Snapshots.CommitUndo(ctx, load.UndoID)
 	}
 	if err != nil {
 		return err

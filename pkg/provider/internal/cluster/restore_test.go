@@ -33,7 +33,7 @@ func TestWhichSnapshotARequestMeans(t *testing.T) {
 		"the one that it is bound to":      {"a", created("a", -time.Second), true},
 		"another of that name":             {"a", created("b", -time.Second), false},
 	} {
-		require.Equal(t, c.want, snapshotWanted{uid: c.bound, deadline: deadline}.matches(c.object, deadline.Add(72*time.Hour)), name)
+		require.Equal(t, c.want, snapshotRef{uid: c.bound, deadline: deadline}.matches(c.object, deadline.Add(72*time.Hour)), name)
 	}
 }
 

@@ -33,7 +33,7 @@ func (p *pass) revoke(ctx context.Context) error {
 	if p.record == nil || p.record.Lifecycle == state.Moving {
 		return nil
 	}
-	if p.object.DeletionTimestamp != nil && !p.config.Snapshots.Barriers.Waits(p.key) {
+	if p.object.DeletionTimestamp != nil && !p.config.Snapshots.Barriers.IsWaiting(p.key) {
 		return nil // the cluster is about to stop, which has to work on a full disk
 	}
 	allowed := slices.DeleteFunc(slices.Clone(p.credentials), func(c *v1alpha1.Credential) bool {

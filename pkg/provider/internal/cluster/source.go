@@ -25,14 +25,14 @@ func (p *pass) startsFrom() string {
 }
 
 // usable returns the record of a Snapshot that fits the cluster's addresses, or else why not.
-func (p *pass) usable(name string) (*state.Snapshot, verdict) {
-	record, why := p.config.Snapshots.Find(p.key.LogicalCluster, name)
+func (p *pass) usable(object *v1alpha1.Snapshot) (*state.Snapshot, verdict) {
+	record, why := p.config.Snapshots.Find(object)
 	if record == nil {
 		return nil, verdict(why)
 	} else if n := record.Contents.Networking(); n != p.object.Spec.Networking {
 		return nil, verdict{v1alpha1.ReasonNetworkingMismatch, fmt.Sprintf(
 			"the Snapshot %s needs a Cluster that is created with spec.networking {podCIDR: %s, serviceCIDR: %s, dnsDomain: %s, cni: %s}",
-			name, n.PodCIDR, n.ServiceCIDR, n.DNSDomain, n.CNI)}
+			object.Name, n.PodCIDR, n.ServiceCIDR, n.DNSDomain, n.CNI)}
 	}
 	return record, verdict{}
 }
@@ -77,16 +77,16 @@ func describeSnapshot(record *state.Snapshot) string {
 	return "the Snapshot " + record.Owner.Name
 }
 
-// snapshotWanted is the Snapshot that a request means.
-type snapshotWanted struct {
+// snapshotRef is the Snapshot that a request means.
+type snapshotRef struct {
 	name string
-	// uid is empty until the Snapshot has been found. It then has to exist by the deadline.
+	// uid is empty until the Snapshot has been found. While it is empty, the Snapshot has to be created by deadline.
 	uid      types.UID
 	deadline time.Time
 }
 
 // matches reports whether an object of that name, which may be nil, is the wanted one.
-func (w snapshotWanted) matches(object *v1alpha1.Snapshot, now time.Time) bool {
+func (w snapshotRef) matches(object *v1alpha1.Snapshot, now time.Time) bool {
 	switch {
 	case object == nil || object.DeletionTimestamp != nil:
 		return false
@@ -98,7 +98,7 @@ func (w snapshotWanted) matches(object *v1alpha1.Snapshot, now time.Time) bool {
 
 // awaitSnapshot returns the wanted Snapshot, or else why there is none. The reason RestoreFailed means that there
 // never will be.
-func (p *pass) awaitSnapshot(ctx context.Context, wanted snapshotWanted) (*v1alpha1.Snapshot, verdict) {
+func (p *pass) awaitSnapshot(ctx context.Context, wanted snapshotRef) (*v1alpha1.Snapshot, verdict) {
 	now := time.Now()
 	if object := p.config.KCP.Snapshot(p.key.LogicalCluster, wanted.name); wanted.matches(object, now) {
 		return object, verdict{}
@@ -117,7 +117,7 @@ func (p *pass) awaitSnapshot(ctx context.Context, wanted snapshotWanted) (*v1alp
 	case wanted.uid != "":
 		return nil, verdict{v1alpha1.ReasonRestoreFailed, fmt.Sprintf("the Snapshot %s has been deleted", wanted.name)}
 	}
-	return nil, verdict{v1alpha1.ReasonRestoreFailed, fmt.Sprintf("there was no Snapshot %s in this workspace within a minute of the request", wanted.name)}
+	return nil, verdict{v1alpha1.ReasonRestoreFailed, fmt.Sprintf("the Snapshot %s does not exist, or was not created within a minute of the request", wanted.name)}
 }
 
 // waitingForSnapshots returns the message of an operation that has to wait for Snapshots.

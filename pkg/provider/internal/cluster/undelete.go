@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,7 +18,10 @@ import (
 // undeleteGrace is how long the record of an undelete may take to reach this host from another.
 const undeleteGrace = 30 * time.Second
 
-var errIDInUse = errors.New("another cluster has the deleted cluster's id: delete this Cluster, and ask the operator for a clone, with slipway recover")
+// idRetryPause is short, as an id is usually in use only until a deletion has removed the cluster's folder.
+const idRetryPause = 3 * time.Second
+
+var errIDInUse = errors.New("waiting for the deleted cluster's id to be free; if that lasts, another cluster has it: ask the operator for a clone, with slipway recover")
 
 // undeletedFrom names the DeletedCluster whose data the Cluster is still to be given, if any.
 func (p *pass) undeletedFrom() string { return p.object.Annotations[v1alpha1.UndeletedFromAnnotation] }
@@ -34,7 +36,7 @@ func (p *pass) undelete(ctx context.Context) (verdict, error) {
 			return verdict{v1alpha1.ReasonRestoring, "looking for the deleted cluster"}, nil
 		}
 		return verdict{v1alpha1.ReasonRestoreFailed, fmt.Sprintf(
-			"the DeletedCluster %.100s is not kept for this Cluster: delete this, and see kubectl slipway list --deleted", p.undeletedFrom())}, nil
+			"the DeletedCluster %.100s has expired or been purged: delete this Cluster, and see kubectl slipway list --deleted", p.undeletedFrom())}, nil
 	}
 	if p.placement != nil && p.placement.Spec.Epoch < source.Undelete.Epoch {
 		if err := p.take(ctx, source.Undelete.Epoch); err != nil {
@@ -47,8 +49,8 @@ func (p *pass) undelete(ctx context.Context) (verdict, error) {
 	}
 	if err := p.checkIDIsFree(ctx, source.Contents.Cluster, source.Undelete.Epoch); errors.Is(err, errIDInUse) {
 		p.fetches.drop(p.key)
-		p.queue.AddAfter(p.key, maxRetryPause)
-		return verdict{v1alpha1.ReasonRestoreFailed, err.Error()}, nil
+		p.queue.AddAfter(p.key, idRetryPause)
+		return verdict{v1alpha1.ReasonRestoring, err.Error()}, nil
 	} else if err != nil {
 		return verdict{}, err
 	}
@@ -68,15 +70,15 @@ func (p *pass) undelete(ctx context.Context) (verdict, error) {
 // picks one as for a clone.
 func (p *pass) undeletedRelease(source *state.Snapshot) (state.Release, *verdict) {
 	listed, found := p.catalog.Load().Version(source.Contents.Version)
-	if !found || source.Deleted == nil {
+	if !found {
 		return p.releaseFor(source.Contents, state.Release{})
 	}
-	return state.Release{Version: listed.Version, Binary: listed.Binary, Channel: source.Deleted.Release.Channel}, nil
+	return state.Release{Version: listed.Version, Binary: listed.Binary, Channel: source.Last.Channel}, nil
 }
 
 // undeletedRecord returns what a cluster takes over from its earlier life, for the object that it has now.
 func undeletedRecord(source *state.Snapshot, object *v1alpha1.Cluster) state.Cluster {
-	last := cmp.Or(source.Deleted, &state.Cluster{})
+	last := source.Last
 	record := state.Cluster{ID: source.Contents.Cluster, Epoch: source.Undelete.Epoch, Inherited: last.Inherited, Restore: last.Restore}
 	for _, c := range last.Credentials {
 		c.Secret, c.Undeleted = object.KubeconfigSecret().String(), true
@@ -93,8 +95,8 @@ func undeletedRecord(source *state.Snapshot, object *v1alpha1.Cluster) state.Clu
 	return record
 }
 
-// checkIDIsFree keeps two clusters from sharing an id, as they could after a backup has brought back the record of one
-// that has been undeleted since. A database from this undelete's own epoch on is left from an earlier try.
+// checkIDIsFree keeps two clusters from sharing an id. That could happen if a backup brings back the kept record of a
+// cluster that has since been undeleted. A database at this undelete's epoch or later is from an earlier try, and may be reused.
 func (p *pass) checkIDIsFree(ctx context.Context, id state.ID, epoch int64) error {
 	if _, err := os.Stat(string(p.records.dir.Cluster(id))); err == nil || p.config.Hosts.Elsewhere(id) {
 		return errIDInUse
@@ -118,7 +120,11 @@ func (p *pass) finishUndelete(ctx context.Context) (err error) {
 		return nil
 	}
 	if source := p.config.Snapshots.Deleted.Find(p.object); source != nil {
-		if err := p.config.Snapshots.Deleted.Discard(source); err != nil {
+		// One that the first release kept comes back with a new id, so nothing else leads from its Snapshots to it.
+		if err := p.config.Snapshots.BackfillAccess(p.key.LogicalCluster, source.Contents.Cluster, p.record.Access); err != nil {
+			return err
+		}
+		if err := p.config.Snapshots.Deleted.Discard(ctx, source); err != nil {
 			return err
 		}
 	}

@@ -68,6 +68,8 @@ type Handler struct {
 
 // Watcher follows the export's endpoint slice, and runs a set of informers for each endpoint in it.
 type Watcher struct {
+	Cascades Cascades
+
 	config   *rest.Config
 	home     dynamic.Interface
 	handlers []Handler

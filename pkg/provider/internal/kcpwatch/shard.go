@@ -59,12 +59,18 @@ func newShard(ctx context.Context, w *Watcher, url string) (*shard, error) {
 	workspaceChanged := func(obj metav1.Object) { w.TouchWorkspace(logicalcluster.From(obj)) }
 	clusterChanged := func(obj metav1.Object) { w.Touch(ClusterOf(obj)) }
 	s.clusters = inform(s, kube.Clusters, nil, clusterChanged)
+	observe(s, w.Cascades.observeCluster)
 	s.credentials = inform(s, kube.Credentials, nil, clusterChanged)
 	s.children = inform(s, Children, nil, clusterChanged)
 	s.secrets = inform(s, kube.Secrets, forgetForeignData, func(obj metav1.Object) {
 		w.touchSecret(logicalcluster.From(obj), v1alpha1.SecretReference{Namespace: obj.GetNamespace(), Name: obj.GetName()})
 		if owner := metav1.GetControllerOfNoCopy(obj); owner != nil && owner.Kind == kube.Clusters.Name {
 			w.Touch(Key{logicalcluster.From(obj), owner.Name})
+		}
+	})
+	observe(s, func(secret *corev1.Secret, gone bool) {
+		if owner := metav1.GetControllerOfNoCopy(secret); owner != nil {
+			w.Cascades.observeSecret(s.clusters.get(logicalcluster.From(secret), "", owner.Name), secret, gone)
 		}
 	})
 	s.bindings = inform(s, kube.APIBindings, nil, func(obj metav1.Object) {

@@ -69,17 +69,17 @@ func (w *Watcher) Leaving(ctx context.Context, in logicalcluster.Name) (bool, er
 			continue
 		}
 		workspace := s.workspace(in)
-		leaving, err := isGoing(kube.APIBindings.On(workspace.Client).Get(ctx, cached.Name))
+		leaving, err := isDeletedOrDeleting(kube.APIBindings.On(workspace.Client).Get(ctx, cached.Name))
 		if leaving || err != nil || s.logicalClusters.get(in, "", corev1alpha1.LogicalClusterName) == nil {
 			return leaving, err
 		}
-		return isGoing(kube.LogicalClusters.On(workspace.Client).Get(ctx, corev1alpha1.LogicalClusterName))
+		return isDeletedOrDeleting(kube.LogicalClusters.On(workspace.Client).Get(ctx, corev1alpha1.LogicalClusterName))
 	}
 	return true, nil
 }
 
-// isGoing reports whether a read has found an object being deleted, or gone with its workspace.
-func isGoing(obj metav1.Object, err error) (bool, error) {
+// isDeletedOrDeleting reports whether a read has found an object being deleted, or gone with its workspace.
+func isDeletedOrDeleting(obj metav1.Object, err error) (bool, error) {
 	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
 		return true, nil
 	}

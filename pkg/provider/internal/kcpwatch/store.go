@@ -57,6 +57,23 @@ func inform[T any](s *shard, kind kube.Kind[T], trim func(*T), changed func(meta
 	return store[T]{informer.GetIndexer(), informer.HasSynced}
 }
 
+// observe shows see each version of the objects of the informer that was last added to s, and whether that has gone.
+func observe[T any](s *shard, see func(obj *T, gone bool)) {
+	notify := func(obj any, gone bool) {
+		if last, ok := obj.(cache.DeletedFinalStateUnknown); ok {
+			obj = last.Obj
+		}
+		if obj, ok := obj.(*T); ok {
+			see(obj, gone)
+		}
+	}
+	_, _ = s.informers[len(s.informers)-1].AddEventHandler(cache.ResourceEventHandlerFuncs{ // it has not been started
+		AddFunc:    func(obj any) { notify(obj, false) },
+		UpdateFunc: func(_, obj any) { notify(obj, false) },
+		DeleteFunc: func(obj any) { notify(obj, true) },
+	})
+}
+
 // listWhenServed waits for the first binding, before which kcp does not serve an exported kind. The
 // informer's own back-off would keep the first user waiting for up to a minute.
 func listWhenServed(ctx context.Context, resource kcpdynamic.ResourceClusterInterface, options metav1.ListOptions, bound <-chan struct{}) (runtime.Object, error) {

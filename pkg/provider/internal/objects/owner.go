@@ -67,9 +67,9 @@ func Adopt[T any, P pointer[T]](ctx context.Context, client kube.Client[T], obj 
 	return Patch(ctx, client, obj, patch)
 }
 
-// AdoptRemaining gives a Cluster that is being deleted the objects of a kind that named it before its deletion, and
+// AdoptUnbound gives a Cluster that is being deleted the objects of a kind that named it before its deletion, and
 // that the provider has not got to. Otherwise they would serve the next Cluster of that name.
-func AdoptRemaining[T any, P pointer[T]](ctx context.Context, client kube.Client[T], cluster *v1alpha1.Cluster) error {
+func AdoptUnbound[T any, P pointer[T]](ctx context.Context, client kube.Client[T], cluster *v1alpha1.Cluster) error {
 	all, err := ListLive(ctx, client)
 	for _, item := range all {
 		obj := P(item)

@@ -22,6 +22,9 @@ type Barriers struct {
 	// enqueue has a cluster's Snapshots reconciled.
 	enqueue func(kcpwatch.Key)
 
+	// interrupts holds the context.CancelFunc of each pass that is talking to the store, by its key.
+	interrupts sync.Map
+
 	mu    sync.Mutex
 	byKey map[kcpwatch.Key]barrier
 }
@@ -32,8 +35,8 @@ type barrier struct {
 }
 
 // Pending returns the names of the Snapshots that an operation on a cluster still waits for. The first call for an
-// operation fixes which those can be, so later Snapshots cannot put it off for ever. operation is any text that
-// tells one from another.
+// operation fixes which those can be, so later Snapshots cannot put it off for ever. operation identifies the
+// deletion or the restore request.
 func (b *Barriers) Pending(ctx context.Context, workspace *kcpwatch.Workspace, cluster *v1alpha1.Cluster, operation string) ([]string, error) {
 	key := kcpwatch.KeyOf(cluster)
 	operation += "/" + string(cluster.UID)
@@ -49,7 +52,7 @@ func (b *Barriers) Pending(ctx context.Context, workspace *kcpwatch.Workspace, c
 	now := barrier{operation, sets.New[types.UID]()}
 	for _, object := range all {
 		isEarlier := before.operation != operation || before.snapshots.Has(object.UID)
-		if isEarlier && wasAskedOf(object, cluster) && b.isPending(object) {
+		if isEarlier && targetsCluster(object, cluster) && b.isPending(object) {
 			now.snapshots.Insert(object.UID)
 			names = append(names, object.Name)
 		}
@@ -62,9 +65,23 @@ func (b *Barriers) Pending(ctx context.Context, workspace *kcpwatch.Workspace, c
 	}
 	b.byKey[key] = now
 	if len(names) > 0 {
+		if interrupt, storing := b.interrupts.Load(key); storing {
+			interrupt.(context.CancelFunc)()
+		}
 		b.enqueue(key)
 	}
 	return names, nil
+}
+
+// interruptible returns the context for the part of a pass that may wait for the store. It ends when an operation waits
+// for a Snapshot of that cluster, so that the next pass can take that first.
+func (b *Barriers) interruptible(ctx context.Context, key kcpwatch.Key) (_ context.Context, done func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	b.interrupts.Store(key, cancel)
+	return ctx, func() {
+		b.interrupts.Delete(key)
+		cancel()
+	}
 }
 
 func (b *Barriers) isPending(object *v1alpha1.Snapshot) bool {
@@ -84,10 +101,10 @@ func (b *Barriers) get(key kcpwatch.Key) barrier {
 	return b.byKey[key]
 }
 
-// Waits reports whether an operation on a cluster waits for Snapshots.
-func (b *Barriers) Waits(key kcpwatch.Key) bool { return b.get(key).snapshots.Len() > 0 }
+// IsWaiting reports whether an operation on a cluster waits for Snapshots.
+func (b *Barriers) IsWaiting(key kcpwatch.Key) bool { return b.get(key).snapshots.Len() > 0 }
 
-// holds reports whether an operation waits for a Snapshot.
-func (b *Barriers) holds(key kcpwatch.Key, snapshot types.UID) bool {
+// isWaitingFor reports whether an operation waits for a Snapshot.
+func (b *Barriers) isWaitingFor(key kcpwatch.Key, snapshot types.UID) bool {
 	return b.get(key).snapshots.Has(snapshot)
 }

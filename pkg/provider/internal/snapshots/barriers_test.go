@@ -53,7 +53,10 @@ func TestAnOperationWaitsOnlyForTheEarlierSnapshotsOfItsCluster(t *testing.T) {
 		snapshotOf("bound-to-an-earlier-one", "dev", 0, map[string]string{v1alpha1.ClusterUIDAnnotation: "earlier"}),
 		snapshotOf("failed", "dev", time.Second, map[string]string{v1alpha1.NotTakenAnnotation: "failed"}),
 	)
+	storing, done := barriers.interruptible(t.Context(), kcpwatch.KeyOf(dev))
+	defer done()
 	require.ElementsMatch(t, []string{"unseen", "bound"}, pending("restore"))
+	require.Error(t, storing.Err(), "a slow store would hold the restore up")
 
 	create(snapshotOf("later", "dev", time.Minute, nil))
 	require.NoError(t, barriers.ledger.add(&state.Snapshot{ID: state.NewID(), Owner: state.Owner{UID: "bound"}}))

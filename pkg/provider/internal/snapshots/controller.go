@@ -74,7 +74,7 @@ func NewController(config Config) (*Controller, error) {
 		return nil, err
 	}
 	c.Barriers = &Barriers{ledger: c.ledger, enqueue: c.queue.Add}
-	c.Deleted = newDeletedClusters(config, c.ledger, c.queue.Add)
+	c.Deleted = newDeletedClusters(c)
 	config.KCP.Notify(kcpwatch.Handler{ClusterChanged: c.queue.Add, AllChanged: c.queueAll})
 	config.Policies.Count(policies.Snapshots, c.counted)
 	if config.Hosts.Shared() {

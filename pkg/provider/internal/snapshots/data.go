@@ -169,6 +169,25 @@ func (c *Controller) isInStore(ctx context.Context, record *state.Snapshot) (boo
 	return true, content.Close()
 }
 
+// discard has a snapshot's data removed, if a condition holds for its present record.
+func (c *Controller) discard(ctx context.Context, record *state.Snapshot, when func(*state.Snapshot) bool) error {
+	defer c.queue.Add(keyOf(record))
+	doomed := false
+	_, err := c.ledger.change(record, func(r *state.Snapshot) {
+		r.Doomed = r.Doomed || when(r)
+		doomed = r.Doomed
+	})
+	switch {
+	case errors.Is(err, errGone):
+		return nil
+	case doomed && (errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT)): // only removing the data makes room to write that down
+		return c.destroy(ctx, record)
+	}
+	return err
+}
+
+func always(*state.Snapshot) bool { return true }
+
 // destroy removes a snapshot's data, and last its record.
 func (c *Controller) destroy(ctx context.Context, record *state.Snapshot) error {
 	if err := os.RemoveAll(c.localPath(record.ID)); err != nil {

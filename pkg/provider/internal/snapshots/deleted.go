@@ -39,17 +39,17 @@ type DeletedClusters struct {
 	hosts  *hosts.Registry
 	ledger *ledger
 	queue  queue.Queue[logicalcluster.Name]
-	// enqueueSnapshots has the data of a doomed record removed.
-	enqueueSnapshots func(kcpwatch.Key)
+	// discard is the Controller's.
+	discard func(ctx context.Context, record *state.Snapshot, when func(*state.Snapshot) bool) error
 }
 
-func newDeletedClusters(config Config, records *ledger, enqueueSnapshots func(kcpwatch.Key)) *DeletedClusters {
+func newDeletedClusters(c *Controller) *DeletedClusters {
 	d := &DeletedClusters{
-		kcp: config.KCP, hosts: config.Hosts, ledger: records, enqueueSnapshots: enqueueSnapshots,
+		kcp: c.config.KCP, hosts: c.config.Hosts, ledger: c.ledger, discard: c.discard,
 		queue: queue.New[logicalcluster.Name](100*time.Millisecond, maxRetryPause),
 	}
-	records.deletedChanged = d.queue.Add
-	config.KCP.Notify(kcpwatch.Handler{DeletedClusterChanged: d.queue.Add, WorkspaceChanged: d.queue.Add, AllChanged: func() {
+	d.ledger.deletedChanged = d.queue.Add
+	d.kcp.Notify(kcpwatch.Handler{DeletedClusterChanged: d.queue.Add, WorkspaceChanged: d.queue.Add, AllChanged: func() {
 		for _, in := range d.kcp.Bound() {
 			d.queue.Add(in)
 		}
@@ -80,11 +80,6 @@ func statusOf(record *state.Snapshot) v1alpha1.DeletedClusterStatus {
 		ClusterName: record.ClusterName, ClusterID: string(record.Contents.Cluster), Version: record.Contents.Version, SizeBytes: record.Size,
 		DeletedAt: new(metav1.NewMicroTime(record.Contents.Taken.Truncate(time.Microsecond))), ExpiresAt: optionalTime(record.Expires),
 	}
-}
-
-// lastLabels returns the labels that a record's Cluster had.
-func lastLabels(record *state.Snapshot) map[string]string {
-	return cmp.Or(record.Deleted, &state.Cluster{}).LastLabels
 }
 
 // records returns a workspace's records of deleted clusters, by the names of their objects.
@@ -131,18 +126,22 @@ func (d *DeletedClusters) Publish(ctx context.Context, workspace *kcpwatch.Works
 	if record == nil || !record.OfDeletedCluster() {
 		return nil
 	}
-	if cluster.Annotations[v1alpha1.PurgeAnnotation] == "true" { // since the snapshot was taken
-		return d.Discard(record)
+	if cluster.PurgesOnDeletion() { // which was asked for after the last snapshot was taken
+		return d.Discard(ctx, record)
 	}
-	return d.createObject(ctx, workspace, record)
+	if err := d.createObject(ctx, workspace, record); err != nil { // reconcile tries again
+		slog.Warn("create a DeletedCluster", record.About(), "error", err)
+	}
+	return nil
 }
 
+// createObject leaves out the Cluster's labels: a GitOps tool that prunes by label would delete the object, which is a purge.
 func (d *DeletedClusters) createObject(ctx context.Context, workspace *kcpwatch.Workspace, record *state.Snapshot) error {
 	if leaving, err := d.kcp.Leaving(ctx, keyOf(record).LogicalCluster); leaving || err != nil {
 		return err
 	}
 	_, err := kube.DeletedClusters.On(workspace.Client).Create(ctx, &v1alpha1.DeletedCluster{
-		ObjectMeta: metav1.ObjectMeta{Name: objectName(record), Labels: lastLabels(record), Finalizers: []string{v1alpha1.DeletedClusterFinalizer}},
+		ObjectMeta: metav1.ObjectMeta{Name: objectName(record), Finalizers: []string{v1alpha1.DeletedClusterFinalizer}},
 		Status:     statusOf(record),
 	})
 	if apierrors.IsAlreadyExists(err) {
@@ -173,7 +172,7 @@ func (d *DeletedClusters) purge(ctx context.Context, workspace *kcpwatch.Workspa
 	}
 	leaving, err := d.kcp.Leaving(ctx, logicalcluster.From(object))
 	if err == nil && !leaving {
-		err = d.Discard(record)
+		err = d.Discard(ctx, record)
 	}
 	if err != nil {
 		return err
@@ -182,13 +181,8 @@ func (d *DeletedClusters) purge(ctx context.Context, workspace *kcpwatch.Workspa
 }
 
 // Discard has the data of a deleted cluster removed, unless the operator has made a Snapshot of it meanwhile.
-func (d *DeletedClusters) Discard(record *state.Snapshot) error {
-	defer d.enqueueSnapshots(keyOf(record))
-	_, err := d.ledger.change(record, func(r *state.Snapshot) { r.Doomed = r.Doomed || r.OfDeletedCluster() })
-	if errors.Is(err, errGone) {
-		return nil
-	}
-	return err
+func (d *DeletedClusters) Discard(ctx context.Context, record *state.Snapshot) error {
+	return d.discard(ctx, record, (*state.Snapshot).OfDeletedCluster)
 }
 
 // updateObject serves a request to undelete, and makes the object say what the record does.

@@ -12,13 +12,9 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/objects"
 )
 
-// Find returns the record of a workspace's Snapshot, or else why that cannot be used. The reason RestoreFailed
-// means that it never can be.
-func (c *Controller) Find(in logicalcluster.Name, name string) (*state.Snapshot, objects.Verdict) {
-	object := c.config.KCP.Snapshot(in, name)
-	if object == nil || object.DeletionTimestamp != nil {
-		return nil, verdict(v1alpha1.ReasonSnapshotNotFound, fmt.Sprintf("there is no Snapshot %s in this workspace: see kubectl get snapshots", name))
-	}
+// Find returns a Snapshot's record, or else why that cannot be used. The reason RestoreFailed means that it never can be.
+func (c *Controller) Find(object *v1alpha1.Snapshot) (*state.Snapshot, objects.Verdict) {
+	name := object.Name
 	if record := c.ledger.of(object); record != nil && !record.Doomed && !c.elsewhere(record) {
 		return record, objects.Verdict{}
 	}
@@ -39,21 +35,21 @@ func (c *Controller) AccessOf(record *state.Snapshot) *v1alpha1.Access {
 		return record.Contents.Access
 	}
 	if source, _, _ := c.config.KCP.Cluster(keyOf(record)); source != nil && !source.CreationTimestamp.After(record.Contents.Taken) {
-		return source.Spec.Access(nil)
+		return source.Spec.EffectiveAccess(nil)
 	}
 	for _, kept := range c.ledger.under(keyOf(record)) {
 		if kept.Spec != nil && kept.Contents.Cluster == record.Contents.Cluster {
-			return kept.Spec.Access(nil)
+			return kept.Spec.EffectiveAccess(nil)
 		}
 	}
 	return nil
 }
 
-// KeepAccess copies the access of a cluster that is being deleted into those of its snapshots that have none.
-func (c *Controller) KeepAccess(cluster *state.Cluster) (err error) {
-	for _, record := range c.ledger.in(logicalcluster.Name(cluster.Owner.LogicalCluster)) {
-		if record.Contents.Cluster == cluster.ID && record.Contents.Access == nil {
-			_, failure := c.ledger.change(record, func(r *state.Snapshot) { r.Contents.Access = cluster.Access })
+// BackfillAccess notes a cluster's access in those of its snapshots that have none, before its Cluster goes.
+func (c *Controller) BackfillAccess(in logicalcluster.Name, cluster state.ID, access *v1alpha1.Access) (err error) {
+	for _, record := range c.ledger.in(in) {
+		if record.Contents.Cluster == cluster && record.Contents.Access == nil {
+			_, failure := c.ledger.change(record, func(r *state.Snapshot) { r.Contents.Access = access })
 			err = errors.Join(err, failure)
 		}
 	}

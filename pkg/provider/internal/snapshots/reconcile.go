@@ -45,17 +45,26 @@ func (c *Controller) reconcile(ctx context.Context, key kcpwatch.Key) (err error
 		p.source = c.sourceOf(p.cluster)
 	}
 	// All are taken before any waits for the store.
-	for _, step := range []func(context.Context, *one) error{p.take, p.settle} {
-		for i, object := range p.snapshots {
-			o := &one{Snapshot: object, record: c.ledger.of(object)}
-			err = errors.Join(err, step(ctx, o))
-			p.snapshots[i] = o.Snapshot
-		}
-	}
+	err = p.forEachSnapshot(ctx, p.take)
+	storing, done := c.Barriers.interruptible(ctx, key)
+	defer done()
+	err = errors.Join(err, p.forEachSnapshot(storing, p.settle))
 	for _, record := range c.ledger.under(key) {
-		err = errors.Join(err, p.tend(ctx, record))
+		err = errors.Join(err, p.tend(storing, record))
+	}
+	if storing.Err() != nil {
+		return errWaiting
 	}
 	return errors.Join(err, p.keepSchedule(ctx))
+}
+
+func (p *pass) forEachSnapshot(ctx context.Context, step func(context.Context, *one) error) (err error) {
+	for i, object := range p.snapshots {
+		o := &one{Snapshot: object, record: p.ledger.of(object)}
+		err = errors.Join(err, step(ctx, o))
+		p.snapshots[i] = o.Snapshot
+	}
+	return err
 }
 
 // deliverOwn stores what this host has taken while it tended the name.
@@ -83,7 +92,7 @@ func (c *Controller) sourceOf(cluster *v1alpha1.Cluster) *state.Cluster {
 	if record.Lifecycle == state.Deleting {
 		return nil
 	}
-	record.Access = cluster.Spec.Access(record.Inherited) // the record may not have the latest spec yet
+	record.Access = cluster.Spec.EffectiveAccess(record.Inherited) // the record may not have the latest spec yet
 	return record
 }
 
@@ -135,14 +144,11 @@ func (p *pass) settle(ctx context.Context, o *one) (err error) {
 		return nil
 	}
 	if o.record, err = p.ledger.change(o.record, func(r *state.Snapshot) {
-		r.Owner, r.Orphaned, r.Expires, r.Spec, r.Deleted = p.ownerOf(o), false, time.Time{}, nil, nil
-		if o.Labels[v1alpha1.CauseLabel] != v1alpha1.CauseRestore {
-			r.DeleteAfter = time.Time{}
-		}
+		r.Owner, r.Orphaned, r.Expires, r.Spec, r.Last = p.ownerOf(o), false, time.Time{}, nil, state.LastState{}
 	}); err != nil {
 		return errors.Join(err, p.report(ctx, o, Explain(err)))
 	}
-	if expired, err := p.expire(ctx, o); expired {
+	if expired, err := p.expire(ctx, o); expired || err != nil {
 		return err
 	}
 	if !wasTaken(o.Snapshot) {
@@ -184,10 +190,7 @@ func (p *pass) finalize(ctx context.Context, o *one) error {
 	case p.config.Retention > 0 && leaving:
 		_, err = p.ledger.change(o.record, func(r *state.Snapshot) { r.Orphaned, r.Expires = true, time.Now().Add(p.config.Retention).UTC() })
 	default:
-		// On a full disk, only removing the data makes room to write that down.
-		if _, err = p.ledger.change(o.record, func(r *state.Snapshot) { r.Doomed = true }); err != nil {
-			err = p.destroy(ctx, o.record)
-		}
+		err = p.discard(ctx, o.record, always)
 	}
 	if err != nil {
 		return err
@@ -202,7 +205,7 @@ func (p *pass) report(ctx context.Context, o *one, v objects.Verdict) error {
 			TakenAt: new(metav1.NewTime(r.Contents.Taken.Truncate(time.Second))), ClusterID: string(r.Contents.Cluster), Version: r.Contents.Version,
 			Networking: v1alpha1.SnapshotNetworking(r.Contents.Networking()), SizeBytes: r.Size, SHA256: r.SHA256, Conditions: next.Status.Conditions,
 		}
-		next.Status.ExpiresAt = optionalTime(r.DeleteAfter)
+		next.Status.ExpiresAt = optionalTime(r.DeleteObjectAt)
 	}
 	objects.SetCondition(&next.Status.Conditions, next, v1alpha1.ConditionReady, v, v1alpha1.ReasonStored)
 	if equality.Semantic.DeepEqual(next.Status, o.Status) {
@@ -222,23 +225,22 @@ func (p *pass) report(ctx context.Context, o *one, v objects.Verdict) error {
 // tend expires, destroys or delivers a record that no Snapshot in the cache stands for. Only kcp itself can say that its
 // object has gone.
 func (p *pass) tend(ctx context.Context, record *state.Snapshot) (err error) {
-	if p.isBeingUndeleted(record) {
+	hasExpired := func(r *state.Snapshot) bool { return !r.Expires.IsZero() && time.Now().After(r.Expires) }
+	switch {
+	case record.Doomed || record.Expires.IsZero():
+	case p.isBeingUndeleted(record):
 		p.queue.AddAfter(p.key, max(time.Until(record.Expires), time.Minute))
-	} else if !record.Expires.IsZero() {
-		if record, err = p.ledger.change(record, func(r *state.Snapshot) {
-			r.Doomed = r.Doomed || (!r.Expires.IsZero() && time.Now().After(r.Expires))
-		}); err != nil {
-			return err
-		} else if !record.Doomed {
-			p.queue.AddAfter(p.key, time.Until(record.Expires))
-		}
+	case hasExpired(record):
+		return p.discard(ctx, record, hasExpired)
+	default:
+		p.queue.AddAfter(p.key, time.Until(record.Expires))
 	}
 	if record.Doomed {
 		return p.destroy(ctx, record)
 	} else if slices.ContainsFunc(p.snapshots, func(s *v1alpha1.Snapshot) bool { return string(s.UID) == record.Owner.UID }) {
 		return nil
 	}
-	if err := p.publishReplaced(ctx, record); err != nil {
+	if err := p.ensureUndoObject(ctx, record); err != nil {
 		return err
 	}
 	if record, err = p.deliver(ctx, record); err != nil || record.Owner.UID == "" || record.Orphaned || !p.config.KCP.SnapshotsSettled(record.Owner.Endpoint) {

@@ -96,7 +96,7 @@ func (c *Controller) recoverCluster(ctx context.Context, record *state.Snapshot,
 	// First, so that the object is never taken for a request for a new snapshot.
 	moved, err := c.ledger.change(record, func(r *state.Snapshot) {
 		r.Owner = state.Owner{LogicalCluster: in.String(), Name: name, Workspace: workspace.Path}
-		r.DeleteAfter = time.Time{}
+		r.DeleteObjectAt = time.Time{}
 	})
 	if err != nil {
 		return "", err

@@ -20,7 +20,7 @@ var errEmpty = errors.New("there is nothing to keep")
 
 // Retains reports whether a Cluster leaves a last snapshot when it is deleted.
 func (c *Controller) Retains(cluster *v1alpha1.Cluster) bool {
-	return c.config.Retention > 0 && cluster.Annotations[v1alpha1.PurgeAnnotation] != "true"
+	return c.config.Retention > 0 && !cluster.PurgesOnDeletion()
 }
 
 // KeepCluster takes the last snapshot of a cluster that has stopped for good, if it has a LastSpec. With an
@@ -29,11 +29,13 @@ func (c *Controller) KeepCluster(ctx context.Context, cluster *state.Cluster) er
 	if cluster.LastSpec == nil {
 		return nil
 	}
-	owner, last := cluster.Owner, *cluster
-	last.LastSpec, last.Issued, last.Nodes = nil, nil, state.Nodes{}
+	owner := cluster.Owner
 	record := &state.Snapshot{
 		ID: state.SnapshotID(owner.LogicalCluster, owner.UID), Owner: state.Owner{LogicalCluster: owner.LogicalCluster, Workspace: owner.Workspace},
-		ClusterName: owner.Name, Spec: cluster.LastSpec, Deleted: &last,
+		ClusterName: owner.Name, Spec: cluster.LastSpec,
+		Last: state.LastState{
+			Labels: cluster.LastLabels, Channel: cluster.Release.Channel, Inherited: cluster.Inherited, Restore: cluster.Restore, Credentials: cluster.Credentials,
+		},
 	}
 	err := c.keep(ctx, record, c.copyOf(ctx, cluster))
 	left, _ := os.Stat(c.config.Dir.Cluster(cluster.ID).Datastore())

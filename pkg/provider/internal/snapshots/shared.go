@@ -20,7 +20,7 @@ import (
 func (c *Controller) counted() map[string]policies.Holder {
 	all := map[string]policies.Holder{}
 	for _, record := range c.ledger.all() {
-		if key := keyOf(record); !record.Doomed && !record.Recoverable() && record.DeleteAfter.IsZero() {
+		if key := keyOf(record); !record.Doomed && !record.Recoverable() && record.DeleteObjectAt.IsZero() {
 			all[record.Owner.UID] = policies.Holder{In: key.LogicalCluster, Elsewhere: !c.config.Hosts.Tends(key)}
 		}
 	}

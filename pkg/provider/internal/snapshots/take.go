@@ -34,8 +34,8 @@ func (p *pass) take(ctx context.Context, o *one) error {
 	case wasTaken(o.Snapshot):
 		return p.rediscover(ctx, o, record)
 	case hasFailed(o.Snapshot):
-		return p.giveUp(ctx, o, "it could not be taken")
-	case p.config.Hosts.Shared() && isForRecord(o.Snapshot) && time.Since(o.CreationTimestamp.Time) < kcpTimeout:
+		return p.failPermanently(ctx, o, "it could not be taken")
+	case p.config.Hosts.Shared() && isForExistingCopy(o.Snapshot) && time.Since(o.CreationTimestamp.Time) < kcpTimeout:
 		return errWaiting // for its record, from the host that has created it
 	}
 	if bound, err := p.bind(ctx, o); !bound {
@@ -46,23 +46,23 @@ func (p *pass) take(ctx context.Context, o *one) error {
 	switch {
 	case obstacle.Reason == "":
 		return err
-	case ctx.Err() == nil && p.Barriers.holds(p.key, o.UID):
-		return errors.Join(err, p.giveUp(ctx, o, "it could not be taken before its Cluster was deleted or restored: "+obstacle.Message))
+	case ctx.Err() == nil && p.Barriers.isWaitingFor(p.key, o.UID):
+		return errors.Join(err, p.failPermanently(ctx, o, "it could not be taken before its Cluster was deleted or restored: "+obstacle.Message))
 	case obstacle.Reason == v1alpha1.ReasonPolicyLimit:
 		obstacle.Message += "; it is taken when that allows it"
 	}
 	return errors.Join(err, p.report(ctx, o, obstacle))
 }
 
-// isForRecord reports whether the provider has created a Snapshot for a copy that it has already.
-func isForRecord(object *v1alpha1.Snapshot) bool {
+// isForExistingCopy reports whether the provider has created a Snapshot for a copy that it has already.
+func isForExistingCopy(object *v1alpha1.Snapshot) bool {
 	cause := object.Labels[v1alpha1.CauseLabel]
 	return cause == v1alpha1.CauseRecovery || cause == v1alpha1.CauseRestore
 }
 
-// wasAskedOf reports whether a Snapshot is of a Cluster, which may be nil. One that has not been bound yet is of the
+// targetsCluster reports whether a Snapshot is of a Cluster, which may be nil. One that has not been bound yet is of the
 // Cluster that had the name when it was created.
-func wasAskedOf(object *v1alpha1.Snapshot, cluster *v1alpha1.Cluster) bool {
+func targetsCluster(object *v1alpha1.Snapshot, cluster *v1alpha1.Cluster) bool {
 	if cluster == nil || cluster.Name != object.Spec.ClusterName {
 		return false
 	}
@@ -75,23 +75,23 @@ func wasAskedOf(object *v1alpha1.Snapshot, cluster *v1alpha1.Cluster) bool {
 // bind ties a Snapshot to the UID of its Cluster, and reports whether that is the pass's. If the Cluster has gone,
 // or there was none, the Snapshot fails for good.
 func (p *pass) bind(ctx context.Context, o *one) (bound bool, err error) {
-	if o.Annotations[v1alpha1.ClusterUIDAnnotation] != "" && wasAskedOf(o.Snapshot, p.cluster) {
+	if o.Annotations[v1alpha1.ClusterUIDAnnotation] != "" && targetsCluster(o.Snapshot, p.cluster) {
 		return true, nil
 	}
-	// Not by the cache, whose Clusters can be older than its Snapshots.
+	// Ask kcp: the cached Cluster can be older than the cached Snapshot.
 	reading, cancel := context.WithTimeout(ctx, kcpTimeout)
 	defer cancel()
 	cluster, err := kube.Clusters.On(p.workspace.Client).Get(reading, p.key.Name)
 	if err != nil && !kube.IsObjectNotFound(err, p.key.Name) {
 		return false, fmt.Errorf("read the Cluster: %w", err)
 	}
-	if !wasAskedOf(o.Snapshot, cluster) {
-		return false, p.giveUp(ctx, o, fmt.Sprintf("the Cluster %s that it was asked of did not exist, or has been deleted", p.key.Name))
+	if !targetsCluster(o.Snapshot, cluster) {
+		return false, p.failPermanently(ctx, o, fmt.Sprintf("the Cluster %s did not exist when this Snapshot was created, or has been deleted since", p.key.Name))
 	}
 	if err := p.patch(ctx, o, objects.Metadata{Annotations: map[string]string{v1alpha1.ClusterUIDAnnotation: string(cluster.UID)}}); err != nil {
 		return false, err
 	}
-	if !wasAskedOf(o.Snapshot, p.cluster) {
+	if !targetsCluster(o.Snapshot, p.cluster) {
 		return false, errWaiting // for the cache
 	}
 	return true, nil
@@ -136,8 +136,8 @@ func hasFailed(object *v1alpha1.Snapshot) bool {
 	return object.Annotations[v1alpha1.NotTakenAnnotation] == string(object.UID)
 }
 
-// giveUp has a Snapshot fail for good. One that has failed already keeps its first message.
-func (p *pass) giveUp(ctx context.Context, o *one, why string) error {
+// failPermanently has a Snapshot fail for good. One that has failed already keeps its first message.
+func (p *pass) failPermanently(ctx context.Context, o *one, why string) error {
 	if ready := meta.FindStatusCondition(o.Status.Conditions, v1alpha1.ConditionReady); ready == nil || ready.Reason != v1alpha1.ReasonNotTaken {
 		if err := p.report(ctx, o, verdict(v1alpha1.ReasonNotTaken, why+"; delete this Snapshot, and create another")); err != nil {
 			return err

@@ -50,7 +50,7 @@ func (d *DeletedClusters) undelete(ctx context.Context, workspace *kcpwatch.Work
 	}
 
 	record, err := d.ledger.change(record, func(r *state.Snapshot) {
-		// Epochs count changes of host, so the clock's seconds pass all that a cluster has had.
+		// An epoch only counts changes of host, so the Unix time is above any that the cluster has had.
 		r.Undelete = state.Undelete{Name: name, Epoch: time.Now().Unix()}
 	})
 	if err != nil {
@@ -64,7 +64,7 @@ func (d *DeletedClusters) undelete(ctx context.Context, workspace *kcpwatch.Work
 		Spec:       *record.Spec.DeepCopy(),
 	}
 	cluster.Spec.TTL = nil
-	cluster.Labels = lastLabels(record)
+	cluster.Labels = record.Last.Labels
 	switch _, err := clusters.Create(ctx, cluster); {
 	case apierrors.IsAlreadyExists(err):
 		return undeleteRefusal{fmt.Errorf("there is a Cluster %s: delete that, or give another name", name)}
