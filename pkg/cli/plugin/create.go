@@ -125,9 +125,9 @@ func specFlags(cmd *cobra.Command, spec *v1alpha1.ClusterSpec) {
 	spec.Mount = f.Bool("mount", true, "make a child workspace that leads into the cluster")
 	// These are sent only when they are given: a clone inherits what its spec leaves out.
 	f.BoolFunc("secrets", "bridge the cluster to the workspace's Vault (default true)", optionalBool(&spec.Secrets.Enabled))
-	f.BoolFunc("inherit-access", "have a clone take from its source the access that no flag sets (default true)", optionalBool(&spec.InheritAccess))
-	f.StringVar((*string)(&spec.Secrets.Access), "secrets-access", "", "ReadWrite lets PushSecrets write there (default ReadOnly)")
-	f.Var((*pathList)(&spec.Secrets.Paths), "secrets-paths", "the only paths of the Vault that it reaches (default all)")
+	f.BoolFunc("inherit-access", "a clone inherits the access settings that no flag gives (default true)", optionalBool(&spec.InheritAccess))
+	f.StringVar((*string)(&spec.Secrets.Access), "secrets-access", "", "ReadWrite lets PushSecrets write there (default ReadOnly, or for a clone its source's)")
+	f.Var((*pathList)(&spec.Secrets.Paths), "secrets-paths", "the only paths of the Vault that it reaches (default all, or for a clone its source's)")
 	placementFlags(cmd, spec)
 }
 

@@ -37,9 +37,8 @@ func deleteCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
 		Long: `Delete Clusters. Each is kept for 7 days, or as long as the operator has chosen, and
 kubectl slipway undelete brings it back.
 
---purge keeps nothing. If no Cluster has the name, it destroys what is kept of the deleted ones
-that had it, or the one that kubectl slipway list --deleted shows under that name.
-Snapshots stay in either case.`,
+--purge keeps nothing. Given a name from kubectl slipway list --deleted, it destroys that deleted
+Cluster. Snapshots stay in either case.`,
 		Args: command.Args(1, -1),
 	}
 	out, timeout := newOutput(cmd, "deleted"), timeoutFlag(cmd)
@@ -53,11 +52,8 @@ Snapshots stay in either case.`,
 		if d.workspace, err = enterBound(ctx, flags, names[0]); err != nil {
 			return err
 		}
-		for i, name := range names {
-			// A second purge of a name would destroy the earlier clusters that had it.
-			if !slices.Contains(names[:i], name) {
-				err = errors.Join(err, d.request(ctx, name))
-			}
+		for _, name := range names {
+			err = errors.Join(err, d.request(ctx, name))
 		}
 		return errors.Join(err, d.report(ctx))
 	}
@@ -88,19 +84,25 @@ func (d *deletion) request(ctx context.Context, name string) error {
 	return err
 }
 
+// purgeKept destroys a DeletedCluster. It never goes by a Cluster's name: a second run of a purge would then destroy the
+// earlier clusters that had it.
 func (d *deletion) purgeKept(ctx context.Context, name string) error {
 	all, err := d.workspace.FindDeleted(ctx, name)
-	if err == nil && len(all) == 0 {
+	if err != nil && !apierrors.IsForbidden(err) {
+		return err
+	}
+	i := slices.IndexFunc(all, func(kept *v1alpha1.DeletedCluster) bool { return kept.Name == name })
+	switch {
+	case len(all) == 0, i < 0 && d.ignoreMissing:
 		return d.missing(name)
+	case i < 0:
+		return fmt.Errorf("there is no Cluster %q in %s: to destroy the last deleted one, run kubectl slipway delete --purge %s", name, d.workspace.Path, all[0].Name)
 	}
-	for _, kept := range all {
-		if failure := d.workspace.DeletedClusters().Delete(ctx, kept.Name, kept.UID); failure != nil && !apierrors.IsNotFound(failure) {
-			err = errors.Join(err, failure)
-			continue
-		}
-		d.purged = append(d.purged, kept)
+	if err := d.workspace.DeletedClusters().Delete(ctx, name, all[i].UID); err != nil && !apierrors.IsNotFound(err) {
+		return err
 	}
-	return err
+	d.purged = append(d.purged, all[i])
+	return nil
 }
 
 func (d *deletion) missing(name string) error {
@@ -142,6 +144,6 @@ func (d *deletion) noteKept(ctx context.Context, cluster *v1alpha1.Cluster) {
 	case d.purge:
 		fmt.Fprintf(d.notes, "Earlier Clusters called %s are still kept: see kubectl slipway list --deleted\n", cluster.Name)
 	case kept[0].Status.ClusterID == cluster.Status.ID && kept[0].Status.ExpiresAt != nil:
-		fmt.Fprintf(d.notes, "Until %s, this brings it back: kubectl slipway undelete %s\n", kept[0].Status.ExpiresAt.Format(time.RFC3339), cluster.Name)
+		fmt.Fprintf(d.notes, "To bring it back before %s, run: kubectl slipway undelete %s\n", kept[0].Status.ExpiresAt.Format(time.RFC3339), cluster.Name)
 	}
 }

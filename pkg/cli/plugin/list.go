@@ -2,7 +2,6 @@ package plugin
 
 import (
 	"bytes"
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -36,9 +35,13 @@ func listCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
 			return err
 		}
 		if o.deleted {
-			return listing[v1alpha1.DeletedCluster, *v1alpha1.DeletedCluster]{o, deletedView}.run(cmd, flags, workspace.ListDeleted)
+			return listing[v1alpha1.DeletedCluster, *v1alpha1.DeletedCluster]{o, deletedView}.run(cmd, flags, func(w workspace) ([]*v1alpha1.DeletedCluster, error) {
+				return w.ListDeleted(cmd.Context())
+			})
 		}
-		return listing[v1alpha1.Cluster, *v1alpha1.Cluster]{o, clusterView}.run(cmd, flags, workspace.listClusters)
+		return listing[v1alpha1.Cluster, *v1alpha1.Cluster]{o, clusterView}.run(cmd, flags, func(w workspace) ([]*v1alpha1.Cluster, error) {
+			return w.Clusters.List(cmd.Context(), metav1.ListOptions{LabelSelector: o.selector})
+		})
 	}
 	f := cmd.Flags()
 	f.Lookup("output").Usage += " Also: wide."
@@ -53,6 +56,9 @@ func (o listOptions) isTable() bool { return o.out.format() == "" || o.out.forma
 
 // validate finds what would otherwise fail in each workspace, or only after the last.
 func (o listOptions) validate() error {
+	if o.deleted && o.selector != "" {
+		return errors.New("--selector cannot be used with --deleted: a DeletedCluster does not have its Cluster's labels")
+	}
 	if _, err := labels.Parse(o.selector); err != nil {
 		return fmt.Errorf("--selector: %w", err)
 	} else if o.isTable() {
@@ -62,10 +68,6 @@ func (o listOptions) validate() error {
 	return err
 }
 
-func (w workspace) listClusters(ctx context.Context, selector string) ([]*v1alpha1.Cluster, error) {
-	return w.Clusters.List(ctx, metav1.ListOptions{LabelSelector: selector})
-}
-
 // listing is one run of the list command, for objects of the type T.
 type listing[T any, P object[T]] struct {
 	listOptions
@@ -73,7 +75,7 @@ type listing[T any, P object[T]] struct {
 }
 
 // run lists one workspace's objects with list, or else surveys all the workspaces.
-func (l listing[T, P]) run(cmd *cobra.Command, flags *genericclioptions.ConfigFlags, list func(workspace, context.Context, string) ([]*T, error)) error {
+func (l listing[T, P]) run(cmd *cobra.Command, flags *genericclioptions.ConfigFlags, list func(workspace) ([]*T, error)) error {
 	if l.all {
 		return l.everywhere(cmd, flags)
 	}
@@ -81,7 +83,7 @@ func (l listing[T, P]) run(cmd *cobra.Command, flags *genericclioptions.ConfigFl
 	if err != nil {
 		return err
 	}
-	objects, err := list(w, cmd.Context(), l.selector)
+	objects, err := list(w)
 	if err != nil {
 		return err
 	}

@@ -22,7 +22,8 @@ func restoreCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
 		Short: "Replace a cluster's objects with a Snapshot's",
 		Long: `Replace a cluster's objects with a Snapshot's.
 
-What the cluster has now is first saved in a Snapshot, whose name is printed. Restore that to undo this.
+What the cluster has now is first saved in a Snapshot, unless it cannot be read or the operator keeps
+nothing. Its name is printed: restore that one to undo the restore.
 
 The control plane restarts. Its kubeconfigs and its nodes stay, and clients that were watching list again.`,
 		Args: command.Args(2, 2),

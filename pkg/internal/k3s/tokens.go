@@ -37,9 +37,10 @@ type TokenFilter struct {
 	cipher secretCipher
 	signer jose.Signer
 
-	// live and accounts hold UIDs by datastore key: those of the cluster's objects now, and those that the
-	// snapshot's accounts are to have.
-	live, accounts map[string]types.UID
+	// live holds the UIDs of the cluster's present objects, by datastore key.
+	live map[string]types.UID
+	// accounts holds the UIDs that the snapshot's service accounts are to have, by datastore key.
+	accounts map[string]types.UID
 	// liveTokens holds the cluster's Secrets of service-account tokens, by datastore key.
 	liveTokens map[string]*corev1.Secret
 	// newUIDs maps UIDs in the snapshot to their replacements.
@@ -144,7 +145,7 @@ func (f *TokenFilter) Rewrite(ctx context.Context, e *datastore.Entry) (err erro
 	return err
 }
 
-// replaceUIDs changes an object's own UID and its references to owners, or else the garbage collector would delete
+// replaceUIDs changes an object's UID, and its owner references, without which the garbage collector would delete
 // it. It leaves all but the metadata alone. All UIDs have one length, so a protobuf message stays valid.
 func (f *TokenFilter) replaceUIDs(stored []byte) []byte {
 	if len(f.newUIDs) == 0 {

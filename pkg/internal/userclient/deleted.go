@@ -18,9 +18,9 @@ func (w *Workspace) DeletedClusters() kube.Client[v1alpha1.DeletedCluster] {
 	return kube.DeletedClusters.On(w.Client)
 }
 
-// ListDeleted returns the DeletedClusters that a label selector picks, with the most recent deletion first.
-func (w *Workspace) ListDeleted(ctx context.Context, selector string) ([]*v1alpha1.DeletedCluster, error) {
-	all, err := w.DeletedClusters().List(ctx, metav1.ListOptions{LabelSelector: selector})
+// ListDeleted returns the DeletedClusters, with the most recent deletion first.
+func (w *Workspace) ListDeleted(ctx context.Context) ([]*v1alpha1.DeletedCluster, error) {
+	all, err := w.DeletedClusters().List(ctx, metav1.ListOptions{})
 	if apierrors.IsNotFound(err) {
 		return nil, errors.New("this installation has no DeletedClusters: ask the operator to upgrade it, and to run slipway install again")
 	}
@@ -32,7 +32,7 @@ func (w *Workspace) ListDeleted(ctx context.Context, selector string) ([]*v1alph
 // FindDeleted returns what is kept of the Clusters that have had a name, with the most recent deletion first. The name
 // of a DeletedCluster picks that one.
 func (w *Workspace) FindDeleted(ctx context.Context, name string) ([]*v1alpha1.DeletedCluster, error) {
-	all, err := w.ListDeleted(ctx, "")
+	all, err := w.ListDeleted(ctx)
 	return slices.DeleteFunc(all, func(d *v1alpha1.DeletedCluster) bool { return d.Status.ClusterName != name && d.Name != name }), err
 }
 
@@ -68,7 +68,7 @@ func (w *Workspace) Purge(ctx context.Context, cluster *v1alpha1.Cluster) error 
 	if err == nil || apierrors.IsNotFound(err) {
 		return nil
 	}
-	if cluster.Annotations[v1alpha1.PurgeAnnotation] == "true" {
+	if cluster.PurgesOnDeletion() {
 		return err
 	}
 	// Otherwise a later, ordinary deletion could not be undone.

@@ -37,7 +37,8 @@ type Lease struct {
 	stop      func()
 }
 
-// Borrow creates a cluster whose spec has a ttl, and of which nothing is kept after its deletion. The caller ends the lease with Return or Keep.
+// Borrow creates a cluster that has a ttl and is purged when it is deleted.
+// The caller ends the lease with Return or Keep.
 func (w *Workspace) Borrow(ctx context.Context, cluster *v1alpha1.Cluster, progress io.Writer) (*Lease, error) {
 	if err := w.CheckBound(ctx, cluster.Name); err != nil {
 		return nil, err
@@ -113,14 +114,18 @@ func (l *Lease) extend(ctx context.Context, name string, uid types.UID) (*v1alph
 	return l.workspace.Clusters.Patch(ctx, name, patch)
 }
 
-// Keep leaves the cluster for one more ttl, and returns when that runs out.
+// Keep leaves the cluster for one more ttl, and returns when that runs out. It is then the user's, so its deletion can be
+// undone.
 func (l *Lease) Keep(ctx context.Context) (time.Time, error) {
 	l.stop()
 	kept, err := l.extend(context.WithoutCancel(ctx), l.Cluster.Name, l.Cluster.UID)
 	if err != nil {
 		return time.Time{}, err
 	}
-	return kept.CreationTimestamp.Add(kept.Spec.TTL.Duration), nil
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), writeTimeout)
+	defer cancel()
+	_, err = l.workspace.Clusters.Patch(ctx, kept.Name, annotationPatch(kept, v1alpha1.PurgeAnnotation, nil))
+	return kept.CreationTimestamp.Add(kept.Spec.TTL.Duration), err
 }
 
 // Return deletes the cluster, even if ctx has ended. Unless it has, it then waits for that to finish.
