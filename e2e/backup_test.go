@@ -8,6 +8,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -160,9 +161,13 @@ func TestRetentionIsAWayBackFromUnbinding(t *testing.T) {
 		return list
 	}
 
+	w.Kubectl("slipway", "delete", "brief").Run(t)
 	w.Kubectl("delete", "apibinding", v1alpha1.ExportName).Run(t)
-	list := kept(3)
-	require.Equal(t, []string{"Vault", "Snapshot", "mine", "Cluster", "dev"}, []string{list[0].Kind, list[1].Kind, list[1].Name, list[2].Kind, list[2].Name})
+	var listed []string
+	for _, item := range kept(4) {
+		listed = append(listed, strings.TrimSpace(item.Kind+" "+item.Name))
+	}
+	require.ElementsMatch(t, []string{"Vault", "Snapshot mine", "Cluster dev", "Cluster brief"}, listed)
 	leftNothing(t, in, c.ID())
 	in.Slipway("recover", w.Path).Fails(t, "not bound")
 	stack.Slipway("recover", "--state-dir", t.TempDir()).Fails(t, "check --state-dir")
@@ -170,6 +175,12 @@ func TestRetentionIsAWayBackFromUnbinding(t *testing.T) {
 
 	w.Kubectl("slipway", "bind").Run(t)
 	w.Vault(t)
+	stack.Eventually(t, "the deleted clusters to be listed again", func() error {
+		names := deletedClusters(t, w)
+		return stack.Holds(slices.Equal(names, []string{"dev", "brief"}), "there are %v", names)
+	})
+	brief := w.Kubectl("get", "deletedclusters", "-o", `jsonpath={.items[?(@.status.clusterName=="brief")].metadata.name}`).Run(t)
+	w.Kubectl("delete", "deletedcluster", brief).Run(t)
 	w.Secret("get", "app").Fails(t)
 	w.Secret("put", "busy", "password=new").Run(t)
 	stack.Contains(t, in.Slipway("recover", w.Path).Run(t), "put back in the vault of "+w.Path+": 1; left out, as their paths are in use: 1", "the Cluster dev")

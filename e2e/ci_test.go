@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
@@ -47,7 +48,6 @@ func TestAServiceAccountNeedsOnlyItsKCPKubeconfig(t *testing.T) {
 	inside.Apply(t, "{apiVersion: v1, kind: Namespace, metadata: {name: app}}")
 	stack.Contains(t, inside.Kubectl("get", "namespaces").Run(t), "app", "kube-node-lease")
 	stack.Contains(t, ci.Kubectl("slipway", "audit", "job").Run(t), "kcp:system:serviceaccount:default:ci")
-	ci.Kubectl("slipway", "delete", "job").Run(t)
 	ci.Kubectl("slipway", "delete", "--purge", "job").Run(t)
 	hasNoCluster(t, ci)
 
@@ -109,6 +109,7 @@ func TestRun(t *testing.T) {
 		}
 		w.Open(t, name).Kubectl("get", "namespaces").Run(t)
 		w.Kubectl("slipway", "delete", name).Run(t)
+		require.Equal(t, []string{name}, deletedClusters(t, w))
 	})
 	t.Run("the ttl is extended, and removes what a killed job leaves", func(t *testing.T) {
 		const ttl = 20 * time.Second

@@ -110,9 +110,21 @@ func TestARecreatedNameIsANewClusterAndTheOldOneCanBeUndeleted(t *testing.T) {
 		stack.Eventually(t, "the kept copy to go", func() error { return stack.Holds(len(deletedClusters(t, w)) == 0, "it is still listed") })
 	})
 
+	t.Run("foreground deletion, which deletes the Secret first, revokes nothing", func(t *testing.T) {
+		w.Patch(t, "dev", `{"power":"Off"}`) // which saves a boot
+		w.Kubectl("delete", "cluster", "dev", "--cascade=foreground").Run(t)
+		w.Kubectl("slipway", "undelete", "dev").Run(t)
+		w.AwaitReason(t, "dev", v1alpha1.ConditionKubeconfigReady, v1alpha1.ReasonIssued)
+		record, err := os.ReadFile(filepath.Join(shared.ClusterDir(old.ID()), "cluster.json"))
+		stack.Must(t, err)
+		require.Equal(t, 3, strings.Count(string(record), `"fingerprint"`), "one for each life of the cluster")
+	})
+
 	t.Run("purge", func(t *testing.T) {
 		w.Kubectl("slipway", "delete", "dev").Run(t)
-		stack.Contains(t, w.Kubectl("slipway", "delete", "--purge", "dev").Run(t), "deletedcluster.slipway.dev/dev-")
+		kept := w.Kubectl("get", "deletedclusters", "-o", "jsonpath={.items[*].metadata.name}").Run(t)
+		w.Kubectl("slipway", "delete", "--purge", "dev").Fails(t, "--purge "+kept)
+		stack.Contains(t, w.Kubectl("slipway", "delete", "--purge", kept).Run(t), "deletedcluster.slipway.dev/"+kept)
 		w.Kubectl("slipway", "undelete", "dev").Fails(t, `no deleted Cluster "dev"`)
 		stack.Eventually(t, "its data to go", func() error {
 			kept := shared.Slipway("recover").Run(t)
@@ -129,6 +141,7 @@ func TestARecreatedNameIsANewClusterAndTheOldOneCanBeUndeleted(t *testing.T) {
 		expires := w.Get(t, "aged").Status.ExpiresAt.UTC()
 		require.False(t, expires.Before(changed.Add(ttl-time.Second)), "it expires at %s", expires)
 		stack.Contains(t, w.Kubectl("get", "events", "--field-selector=reason=TTLRestarted").Run(t), expires.Format(time.RFC3339))
+		w.Await(t, "delete", "cluster", "aged")
 	})
 }
 

@@ -16,7 +16,6 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-
 	"k8s.io/client-go/rest"
 
 	"slipway.dev/slipway/apis/v1alpha1"
@@ -137,7 +136,8 @@ func TestHostsOutliveWhatTheyShare(t *testing.T) {
 	dev.Kubectl("create", "configmap", "kept").Run(t)
 
 	t.Log("a snapshot's record that kcp has lost is shared again")
-	w.Create(t, "gone", "--secrets=false")
+	gone := w.Create(t, "gone", "--datastore=Postgres", "--secrets=false")
+	gone.Kubectl("create", "configmap", "kept").Run(t)
 	w.Kubectl("slipway", "delete", "gone").Run(t)
 	var record string
 	isShared := func() error {
@@ -152,6 +152,11 @@ func TestHostsOutliveWhatTheyShare(t *testing.T) {
 	operator.Kubectl("delete", "configmap", record, "-n", v1alpha1.ProviderNamespace, "--wait=false").Run(t)
 	stack.Eventually(t, "the record again", isShared)
 	stack.Contains(t, second.Slipway("recover").Run(t), "gone")
+
+	t.Log("a deleted cluster comes back with its database, on any host")
+	w.Kubectl("slipway", "undelete", "gone").Run(t)
+	gone.Kubectl("get", "configmap", "kept").Run(t)
+	w.Kubectl("slipway", "delete", "--purge", "gone").Run(t)
 
 	t.Log("a cluster whose database is lost with its host waits for that host's backup")
 	w.Vault(t)

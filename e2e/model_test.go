@@ -27,7 +27,9 @@ import (
 	"slipway.dev/slipway/e2e/internal/stack"
 )
 
-var modelSteps = flag.Int("steps", 24, "how many operations TestNoOrderOfOperationsLosesAWriteOrRevivesACredential runs")
+const defaultModelSteps = 21
+
+var modelSteps = flag.Int("steps", defaultModelSteps, "how many operations TestNoOrderOfOperationsLosesAWriteOrRevivesACredential runs")
 
 // The model test runs operations in an order that it draws from -seed. After each, every cluster has to hold exactly
 // the objects that the model says, and accept exactly the credentials that it says. At the end, the test reads back
@@ -36,12 +38,11 @@ func TestNoOrderOfOperationsLosesAWriteOrRevivesACredential(t *testing.T) {
 	t.Parallel()
 	m := &model{
 		t: t, w: shared.Workspace(t, stack.Bound, "alice"), random: rand.New(rand.NewPCG(*faultSeed, 0)),
-		live: map[string]*modelCluster{}, snapshots: map[string]objectSet{}, written: objectSet{},
+		live: map[string]*modelCluster{}, snapshots: map[string]objectSet{}, written: objectSet{}, hazards: sets.New[string](),
 	}
 	operations := []operation{
 		{"create", m.hasFreeName, m.create},
-		{"snapshot", m.hasCluster, m.snapshot},
-		{"restore", func() bool { return m.hasCluster() && len(m.snapshots) > 0 }, m.restoreAny},
+		{"restore", m.hasCluster, m.restoreAny},
 		{"clone", func() bool { return m.hasFreeName() && len(m.snapshots) > 0 }, m.cloneAny},
 		{"delete", m.hasCluster, m.deleteAny},
 		{"undelete", func() bool { return m.hasFreeName() && len(m.deleted) > 0 }, m.undeleteAny},
@@ -60,14 +61,20 @@ func TestNoOrderOfOperationsLosesAWriteOrRevivesACredential(t *testing.T) {
 		next := deck[i]
 		deck = slices.Delete(deck, i, i+1)
 
+		if m.hasCluster() && (len(m.snapshots) == 0 || m.random.IntN(2) == 0) {
+			t.Logf("seed %d, step %d: snapshot", *faultSeed, step)
+			m.snapshot() // the operation races with those
+		}
 		t.Logf("seed %d, step %d: %s", *faultSeed, step, next.name)
 		next.run()
-		if next.name != "snapshot" { // the operation after that races with the Snapshots
-			m.check()
-			m.write()
-		}
+		m.check()
+		m.write()
 	}
 	m.readEverythingBack()
+	t.Logf("it met %v", sets.List(m.hazards))
+	if *faultSeed == 1 && *modelSteps >= defaultModelSteps {
+		require.Len(t, m.hazards, 3, "the default run has to meet each hazard: change the number of steps")
+	}
 }
 
 type operation struct {
@@ -97,6 +104,8 @@ type model struct {
 	untaken     []string
 	written     objectSet
 	credentials []*modelCredential
+	// hazards are the orders of operations that this run has met, of those that the test is for.
+	hazards sets.Set[string]
 }
 
 type modelCluster struct {
@@ -222,6 +231,9 @@ func (m *model) restoreAny() { m.restore(m.anyCluster(), m.anySnapshot()) }
 func (m *model) restore(c *modelCluster, snapshot string) {
 	spec := fmt.Sprintf("%s, restore: {snapshot: %s, requestedAt: %s}", c.specs[0], snapshot, m.newName("request"))
 	c.specs = append(c.specs, spec)
+	if len(m.untaken) > 0 {
+		m.hazards.Insert("a restore just after Snapshots")
+	}
 	message := meta.FindStatusCondition(m.apply(c, spec).Status.Conditions, v1alpha1.ConditionRestored).Message
 	_, undo, found := strings.Cut(message, "what it had before is in the Snapshot ")
 	require.True(m.t, found, "the restore has no way back: %s", message)
@@ -231,17 +243,24 @@ func (m *model) restore(c *modelCluster, snapshot string) {
 	})
 }
 
-// applyAgain applies each of a cluster's earlier specs, as a GitOps tool does when commits are reverted.
+// applyAgain applies each cluster's earlier specs, as a GitOps tool does when commits are reverted.
 func (m *model) applyAgain() {
-	c := m.anyCluster()
-	for _, i := range m.random.Perm(len(c.specs)) {
-		m.apply(c, c.specs[i])
+	for _, c := range m.clusters() {
+		if len(c.specs) > 1 {
+			m.hazards.Insert("a restore that is applied again")
+		}
+		for _, spec := range c.specs {
+			m.apply(c, spec)
+		}
 	}
 }
 
 func (m *model) deleteAny() { m.delete(m.anyCluster()) }
 
 func (m *model) delete(c *modelCluster) {
+	if len(m.untaken) > 0 {
+		m.hazards.Insert("a deletion just after Snapshots")
+	}
 	m.w.Kubectl("delete", "cluster", c.name).Run(m.t)
 	delete(m.live, c.name)
 	m.deleted = append(m.deleted, c)
