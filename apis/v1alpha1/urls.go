@@ -17,3 +17,7 @@ const (
 	ClusterURLPrefix = "/services/slipway/cluster/"
 	VaultURLPrefix   = "/services/slipway/vault/"
 )
+
+// DeletedParameter filters a list at a Vault's URL. With true, the list has only the secrets whose current version is
+// deleted or destroyed, and with false only the others. A folder is listed if it holds such a secret.
+const DeletedParameter = "deleted"

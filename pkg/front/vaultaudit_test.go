@@ -38,7 +38,7 @@ func TestAnAuditLogHasEveryHostsEntriesOrSaysWhoseItLacks(t *testing.T) {
 	require.NoError(t, thereDir.SaveWorkspace(&state.Workspace{LogicalCluster: "ws"}))
 	log := vaultaudit.Log{Dir: thereDir, Workspace: "ws"}
 	for _, path := range []string{"wanted", "other"} {
-		require.NoError(t, log.Refused(t.Context(), vaultaudit.Entry{User: "ann", Path: path}, http.StatusForbidden))
+		require.NoError(t, log.RecordRefusal(t.Context(), vaultaudit.Entry{User: "ann", Path: path}, http.StatusForbidden))
 	}
 	require.NoError(t, hereDir.ChangeRoutes(&state.Routes{}, &state.Routes{Lost: []string{"lost"}, Peers: state.Peers{
 		"b":      listen(func(conn net.Conn) { there.serve(t.Context(), conn, func() {}) }),

@@ -1,4 +1,4 @@
-# Writes, deletes and undeletes the secrets in this workspace's Vault. It may neither read nor destroy.
+# Writes, deletes and undeletes the secrets in this workspace's Vault. It lacks the verbs read and destroy.
 # Apply it in the workspace, and then bind it:
 #
 #   kubectl create clusterrolebinding dev-secrets-write --clusterrole slipway-secrets-write --user NAME

@@ -2,17 +2,12 @@ package uservault
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"strconv"
 	"strings"
-
-	"golang.org/x/sync/errgroup"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 )
-
-// listRequests is how many secrets List asks about at once.
-const listRequests = 8
 
 // Listing says what to list.
 type Listing struct {
@@ -24,55 +19,9 @@ type Listing struct {
 
 // List returns the paths in a folder, which is empty or ends in a slash, as those of its folders do.
 func (c *Client) List(ctx context.Context, folder string, how Listing) ([]string, error) {
-	all, err := c.listAll(ctx, folder, how.Recursive)
-	if err != nil {
-		return nil, err
-	}
-	// The server lists a deleted secret like any other.
-	matched := make([]bool, len(all))
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(listRequests)
-	for i, path := range all {
-		group.Go(func() (err error) {
-			matched[i], err = c.matches(ctx, path, how.Deleted)
-			return err
-		})
-	}
-	if err := group.Wait(); err != nil {
-		return nil, err
-	}
-	var paths []string
-	for i, path := range all {
-		if matched[i] {
-			paths = append(paths, path)
-		}
-	}
-	return paths, nil
-}
-
-// matches reports whether a secret, or any under a folder, is in the state that is asked for.
-func (c *Client) matches(ctx context.Context, path string, deleted bool) (bool, error) {
-	if !strings.HasSuffix(path, "/") {
-		versions, err := c.Versions(ctx, path)
-		if errors.Is(err, ErrNotFound) { // it has just been destroyed
-			return false, nil
-		}
-		return (Current(versions).State != Readable) == deleted, err
-	}
-	children, err := c.listAll(ctx, path, false)
-	if err != nil {
-		return false, err
-	}
-	for _, child := range children {
-		if matched, err := c.matches(ctx, child, deleted); matched || err != nil {
-			return matched, err
-		}
-	}
-	return false, nil
-}
-
-func (c *Client) listAll(ctx context.Context, folder string, recursive bool) ([]string, error) {
-	listed, err := c.logical.ListWithContext(ctx, v1alpha1.VaultMount+"/metadata/"+folder)
+	// The server lists a deleted secret like any other, so the front filters the list.
+	query := map[string][]string{"list": {"true"}, v1alpha1.DeletedParameter: {strconv.FormatBool(how.Deleted)}}
+	listed, err := c.logical.ReadWithDataWithContext(ctx, v1alpha1.VaultMount+"/metadata/"+folder, query)
 	if listed == nil {
 		return nil, explain(err)
 	}
@@ -80,8 +29,8 @@ func (c *Client) listAll(ctx context.Context, folder string, recursive bool) ([]
 	var paths []string
 	for _, name := range names {
 		found := []string{folder + fmt.Sprint(name)}
-		if recursive && strings.HasSuffix(found[0], "/") {
-			if found, err = c.listAll(ctx, found[0], true); err != nil {
+		if how.Recursive && strings.HasSuffix(found[0], "/") {
+			if found, err = c.List(ctx, found[0], how); err != nil {
 				return nil, err
 			}
 		}

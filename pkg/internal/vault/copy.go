@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/openbao/openbao/api/v2"
@@ -39,6 +40,8 @@ type metadata struct {
 	Versions map[int]struct {
 		Created   time.Time `json:"created_time"`
 		Destroyed bool      `json:"destroyed"`
+		// Deletion is empty or a time, which delete_version_after puts in the future.
+		Deletion string `json:"deletion_time"`
 	} `json:"versions"`
 }
 
@@ -46,15 +49,19 @@ type metadata struct {
 type Engine struct {
 	server    *Client
 	workspace Workspace
+
+	mu sync.Mutex
 	// tokens are by whether they write.
 	tokens map[bool]string
 	stale  time.Time
 }
 
-// Engine returns a workspace's, for one goroutine.
+// Engine returns a workspace's engine.
 func (c *Client) Engine(w Workspace) *Engine { return &Engine{server: c, workspace: w} }
 
 func (e *Engine) client(ctx context.Context, write bool) (_ *api.Client, err error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
 	if time.Now().After(e.stale) {
 		e.tokens, e.stale = map[bool]string{}, time.Now().Add(TokenTTL/2)
 	}

@@ -52,9 +52,23 @@ func (e *Engine) copyBeforeDelete(ctx context.Context, path string, versions []i
 			return err
 		}
 	}
+	return e.pruneCopies(ctx, path)
+}
+
+// pruneCopies removes the copies of versions that a secret no longer keeps.
+func (e *Engine) pruneCopies(ctx context.Context, path string) error {
+	// The copies are listed first, so that none is of a version newer than the metadata.
+	names, err := e.listCopies(ctx, e.copiesOf(path))
+	if len(names) == 0 {
+		return err
+	}
+	var about metadata
+	if _, err := e.read(ctx, e.path("metadata", path), nil, &about); err != nil {
+		return err
+	}
 	return e.dropCopiesIn(ctx, e.copiesOf(path), func(number int) bool {
 		_, kept := about.Versions[number]
-		return !kept
+		return !kept && slices.Contains(names, strconv.Itoa(number))
 	})
 }
 

@@ -25,10 +25,15 @@ const (
 	OpDelete        Operation = "delete"
 	OpUndelete      Operation = "undelete"
 	OpDestroy       Operation = "destroy"
+	// OpWriteRetention is a write of metadata that sets how many versions are kept, or for how long.
+	OpWriteRetention Operation = "write-retention"
 )
 
-// Changes reports whether an operation can change the engine.
-func (o Operation) Changes() bool { return o != OpRead && o != OpList && o != OpReadMetadata }
+// IsWrite reports whether an operation can change the engine.
+func (o Operation) IsWrite() bool { return o != OpRead && o != OpList && o != OpReadMetadata }
+
+// Destroys reports whether an operation can make versions unrecoverable.
+func (o Operation) Destroys() bool { return o == OpDestroy || o == OpWriteRetention }
 
 // KVRequest is a tenant's request to its workspace's engine. It holds no value.
 type KVRequest struct {
@@ -43,10 +48,11 @@ type KVRequest struct {
 	serverPath string
 }
 
-// maxVersionsBody is far above a list of all the versions that a secret can have kept.
+// maxVersionsBody bounds the body of a delete, an undelete or a destroy.
 const maxVersionsBody = 4 << 10
 
-// ParseKV reads a request, of whose path rest follows the name of the mount. The body can still be read afterwards.
+// ParseKV parses a request, and leaves its body readable. rest is its path after the mount. With an error, Operation is
+// set if the path was valid.
 func (w Workspace) ParseKV(r *http.Request, rest string) (KVRequest, error) {
 	serverPath, err := w.KVPath(rest)
 	if err != nil {
@@ -59,9 +65,14 @@ func (w Workspace) ParseKV(r *http.Request, rest string) (KVRequest, error) {
 		if version, _ := strconv.Atoi(r.URL.Query().Get("version")); version > 0 {
 			kv.Versions = []int{version}
 		}
-	case kv.Operation.Changes() && (path == "" || strings.HasSuffix(path, "/")):
-		err = errors.New("that path is a folder's: name one secret")
-	case kv.Operation.Changes() && section != "data" && section != "metadata":
+	case kv.Operation.IsWrite() && (path == "" || strings.HasSuffix(path, "/")):
+		err = errors.New("that path is a folder: name one secret")
+	case kv.Operation == OpWriteMetadata:
+		var fields map[string]json.RawMessage
+		if fields, err = peekFields(r, maxBody); fields["max_versions"] != nil || fields["delete_version_after"] != nil {
+			kv.Operation = OpWriteRetention
+		}
+	case kv.Operation.IsWrite() && section != "data" && section != "metadata":
 		if kv.Versions, err = peekVersions(r); err == nil && len(kv.Versions) == 0 && kv.Operation != OpUndelete {
 			err = errVersions
 		}
@@ -74,13 +85,14 @@ func operationOf(r *http.Request, section string) Operation {
 	case "LIST", "SCAN":
 		return OpList
 	case http.MethodGet, http.MethodHead:
-		for _, parameter := range []string{"list", "scan"} {
-			if lists, _ := strconv.ParseBool(r.URL.Query().Get(parameter)); lists {
-				return OpList
-			}
-		}
+		// A server ignores a parameter that it does not know, and would return the value.
 		if section == "data" {
 			return OpRead
+		}
+		for _, parameter := range []string{"list", "scan"} {
+			if lists, _ := strconv.ParseBool(r.URL.Query().Get(parameter)); lists && section != "subkeys" {
+				return OpList
+			}
 		}
 		return OpReadMetadata
 	}
@@ -100,16 +112,26 @@ func operationOf(r *http.Request, section string) Operation {
 
 var errVersions = errors.New(`the request's body has to name versions, as in {"versions": [1, 2]}`)
 
-// peekVersions takes the forms that the server does: a number, a list of numbers or of strings, and "1,2".
-func peekVersions(r *http.Request) ([]int, error) {
-	body, err := io.ReadAll(io.LimitReader(r.Body, maxVersionsBody+1))
+// peekFields returns the fields of a request's body, and leaves it readable. It refuses anything but JSON, because the
+// server also takes forms.
+func peekFields(r *http.Request, limit int) (map[string]json.RawMessage, error) {
+	body, err := io.ReadAll(io.LimitReader(r.Body, int64(limit)+1))
 	if err != nil {
 		return nil, fmt.Errorf("read the request's body: %w", err)
 	}
 	r.Body = io.NopCloser(bytes.NewReader(body))
 	var fields map[string]json.RawMessage
-	if len(body) > maxVersionsBody || (len(body) > 0 && json.Unmarshal(body, &fields) != nil) {
-		return nil, errVersions
+	if len(body) > limit || (len(body) > 0 && json.Unmarshal(body, &fields) != nil) {
+		return nil, fmt.Errorf("the request's body has to be a JSON object of at most %d KiB", limit>>10)
+	}
+	return fields, nil
+}
+
+// peekVersions takes the forms that the server does: a number, a list of numbers or of strings, and "1,2".
+func peekVersions(r *http.Request) ([]int, error) {
+	fields, err := peekFields(r, maxVersionsBody)
+	if err != nil {
+		return nil, err
 	}
 	var versions []int
 	isSeparator := func(r rune) bool { return unicode.IsSpace(r) || strings.ContainsRune(`[],"`, r) }
@@ -142,5 +164,12 @@ func (c *Client) ServeKV(w http.ResponseWriter, r *http.Request, kv KVRequest, t
 		Refuse(w, http.StatusServiceUnavailable, ErrUnavailable.Error())
 		return fmt.Errorf("prepare to %s a secret: %w", kv.Operation, err)
 	}
-	return c.Forward(w, r, kv.serverPath, token)
+	if err := c.Forward(w, r, kv.serverPath, token); err != nil || kv.Operation != OpWrite {
+		return err
+	}
+	// The new version may have pushed out a deleted one.
+	if err := engine.pruneCopies(ctx, kv.Path); err != nil {
+		return fmt.Errorf("drop the copies of a secret's old versions: %w", err)
+	}
+	return nil
 }

@@ -18,6 +18,13 @@ func TestWhatARequestDoes(t *testing.T) {
 		refused       bool
 	}{
 		{request: "GET data/a?version=2", operation: OpRead, versions: []int{2}},
+		{request: "GET data/a?scan=true&version=2", operation: OpRead, versions: []int{2}},
+		{request: "GET subkeys/a?scan=true", operation: OpReadMetadata},
+		{request: "PUT metadata/a", body: `{"custom_metadata": {"max_versions": "1"}}`, operation: OpWriteMetadata},
+		{request: "PUT metadata/a", body: `{"max_versions": 1}`, operation: OpWriteRetention},
+		{request: "PATCH metadata/a", body: `{"max_versions": null}`, operation: OpWriteRetention},
+		{request: "POST metadata/a", body: `{"delete_version_after": "1s"}`, operation: OpWriteRetention},
+		{request: "POST metadata/a", body: `max_versions=1`, operation: OpWriteMetadata, refused: true},
 		{request: "GET metadata/a?list=true", operation: OpList},
 		{request: "LIST metadata/a", operation: OpList},
 		{request: "GET subkeys/a", operation: OpReadMetadata},

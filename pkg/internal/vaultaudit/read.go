@@ -25,6 +25,9 @@ type Query struct {
 // Select returns the entries that the query picks, oldest first. It reuses the slice.
 func (q Query) Select(entries []Entry) []Entry {
 	entries = slices.DeleteFunc(entries, func(e Entry) bool {
+		if e.Operation == OpTruncate { // any path may have lost entries
+			return false
+		}
 		return q.Path != "" && e.Path != q.Path && !strings.HasPrefix(e.Path, strings.TrimSuffix(q.Path, "/")+"/")
 	})
 	slices.SortStableFunc(entries, func(a, b Entry) int { return a.Time.Compare(b.Time) })

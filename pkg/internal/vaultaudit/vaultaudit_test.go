@@ -5,6 +5,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -68,15 +69,33 @@ func TestAFloodIsBoundedAndPushesOutNoChange(t *testing.T) {
 	long := strings.Repeat("x", maxFileSize/16)
 	for range 50 {
 		record(t, log, vault.OpRead, long)
-		require.NoError(t, log.Refused(t.Context(), Entry{User: "ann", Operation: vault.OpDestroy, Path: long}, http.StatusForbidden))
+		require.NoError(t, log.RecordRefusal(t.Context(), Entry{User: "ann", Operation: vault.OpDestroy, Path: long}, http.StatusForbidden))
 	}
 	files, err := log.readFiles(t.Context())
 	require.NoError(t, err)
-	require.Len(t, files, 3)
+	require.Len(t, files, 5)
 	for _, content := range files {
 		require.LessOrEqual(t, len(content), maxFileSize)
 	}
-	require.Len(t, read(t, log, Query{Path: "precious", Tail: All}), 1)
+	var kept []string
+	for _, entry := range read(t, log, Query{Path: "precious", Tail: All}) {
+		kept = append(kept, string(entry.Operation)+" "+entry.Stream)
+	}
+	slices.Sort(kept)
+	require.Equal(t, []string{"delete ", "truncate users-reads", "truncate users-refusals"}, slices.Compact(kept))
+}
+
+func TestRefusalsPushOutNoRead(t *testing.T) {
+	log := newLog(t)
+	record(t, log, vault.OpRead, "precious")
+	refused := Entry{User: "bob", Operation: vault.OpRead, Path: strings.Repeat("<", maxFileSize/2)}
+	for range 5 {
+		require.NoError(t, log.RecordRefusal(t.Context(), refused, http.StatusForbidden))
+	}
+	require.True(t, slices.ContainsFunc(read(t, log, Query{Tail: All}), func(e Entry) bool { return e.Path == "precious" }))
+	info, err := os.Stat(filepath.Join(log.folder(), "users-refusals.log"))
+	require.NoError(t, err)
+	require.Less(t, info.Size(), int64(maxFileSize))
 }
 
 func TestWritersAndATornEntrySpoilNoOther(t *testing.T) {
@@ -105,7 +124,7 @@ func TestTheLogGoesWithItsWorkspace(t *testing.T) {
 	log := newLog(t)
 	record(t, log, vault.OpRead, "a")
 	require.NoError(t, log.Dir.RemoveWorkspace("ws"))
-	require.ErrorIs(t, log.Refused(t.Context(), Entry{}, http.StatusForbidden), state.ErrNoVault)
+	require.ErrorIs(t, log.RecordRefusal(t.Context(), Entry{}, http.StatusForbidden), state.ErrNoVault)
 	require.Empty(t, read(t, log, Query{Tail: All}))
 	require.NoDirExists(t, log.folder())
 }

@@ -55,8 +55,8 @@ type Verdict struct {
 	User user.Info
 	// Verbs are those of the resource that the user has, the highest first.
 	Verbs []string
-	// EditsWithVault is true if the user's role on a Cluster is edit, and they may also read the workspace's Vault.
-	EditsWithVault bool
+	// CanReadVault is true if the user may read the workspace's Vault. It is asked only for the role edit on a Cluster.
+	CanReadVault bool
 	// Expires is when kcp has to be asked again.
 	Expires time.Time
 }

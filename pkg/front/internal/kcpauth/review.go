@@ -97,7 +97,7 @@ func (k *KCP) review(ctx context.Context, token string, target Target) (Verdict,
 	if err != nil {
 		return Verdict{}, err
 	}
-	verdict.EditsWithVault = reads
+	verdict.CanReadVault = reads
 	return verdict, nil
 }
 

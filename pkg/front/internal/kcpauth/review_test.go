@@ -41,6 +41,6 @@ func TestOnlyAnEditorWhoReadsTheVaultEditsWithIt(t *testing.T) {
 		verdict, err := kcp.Review(t.Context(), rights, Target{"ws", Clusters, "dev"})
 		require.NoError(t, err)
 		require.Len(t, verdict.Verbs, 1, rights)
-		require.Equal(t, want, verdict.EditsWithVault, rights)
+		require.Equal(t, want, verdict.CanReadVault, rights)
 	}
 }

@@ -99,7 +99,7 @@ func forbidden(r *http.Request, who user.Info) *apierrors.StatusError {
 
 func (l *login) caller(from netip.Addr) keeperlink.Caller {
 	who := keeperlink.Caller{User: kcpPrefix + l.verdict.User.GetName(), Groups: []string{l.verdict.Role().Group()}, Address: from}
-	if l.verdict.EditsWithVault {
+	if l.verdict.CanReadVault {
 		who.Groups = append(who.Groups, v1alpha1.VaultEditors)
 	}
 	for _, group := range l.verdict.User.GetGroups() {
@@ -110,7 +110,7 @@ func (l *login) caller(from netip.Addr) keeperlink.Caller {
 
 // stillHolds reports whether a later verdict gives the caller all the groups that the request came in with.
 func (l *login) stillHolds(now kcpauth.Verdict) bool {
-	return now.Role() == l.verdict.Role() && (now.EditsWithVault || !l.verdict.EditsWithVault) &&
+	return now.Role() == l.verdict.Role() && (now.CanReadVault || !l.verdict.CanReadVault) &&
 		sets.New(now.User.GetGroups()...).HasAll(l.verdict.User.GetGroups()...)
 }
 

@@ -28,6 +28,8 @@ type vaultCall struct {
 	r         *http.Request
 	workspace vault.Workspace
 	verdict   kcpauth.Verdict
+	// entry is zero, unless the request is for a secret.
+	entry vaultaudit.Entry
 }
 
 // serveVault shows a workspace's engine as the only one of a server.
@@ -45,10 +47,10 @@ func (h *Handler) serveVault(w http.ResponseWriter, r *http.Request, logicalClus
 	case rest == v1alpha1.AuditLogPath:
 		c.serveAudit()
 	case mount != v1alpha1.VaultMount:
-		c.refuseRequest(fmt.Sprintf("this address serves only the kv commands, on paths that start with %s/", v1alpha1.VaultMount))
+		c.badRequest(fmt.Sprintf("this address serves only the kv commands, on paths that start with %s/", v1alpha1.VaultMount))
 	case !isQuery:
 		c.serveKV(path)
-	case c.admit(""):
+	case c.authorize(""):
 		answerMountQuery(w)
 	}
 }
@@ -65,15 +67,20 @@ func (c *vaultCall) logIn() bool {
 		}
 	}
 	if c.verdict.User == nil {
-		c.deny("this address takes a kcp bearer token as its token, and kcp does not accept this one")
+		c.forbid("this address takes a kcp bearer token as its token, and kcp does not accept this one")
 	}
 	return c.verdict.User != nil
 }
 
-func (c *vaultCall) deny(why string) {
+// forbid logs only what the throttle lets through, so that a flood of refusals is slow to fill the audit log.
+func (c *vaultCall) forbid(why string) {
 	if tooMany := c.handler.failures.Count(clientAddress(c.r, c.handler.config.TrustedProxies)); tooMany != nil {
 		vault.Refuse(c.w, http.StatusTooManyRequests, tooMany.Error())
 		return
+	}
+	// An outsider has no name, and is not logged: any user of kcp could otherwise fill a workspace's log.
+	if c.entry.User != "" && c.entry.Operation != "" {
+		c.warn(c.auditLog().RecordRefusal(c.r.Context(), c.entry, http.StatusForbidden))
 	}
 	vault.Refuse(c.w, http.StatusForbidden, "permission denied: "+why)
 }
@@ -83,10 +90,10 @@ func (c *vaultCall) has(verb string) bool {
 	return slices.Contains(c.verdict.Verbs, verb) || (verb == "" && len(c.verdict.Verbs) > 0)
 }
 
-// admit answers a request that may not go on.
-func (c *vaultCall) admit(verb string) bool {
+// authorize reports whether a request may go on, and answers it if not.
+func (c *vaultCall) authorize(verb string) bool {
 	if !c.has(verb) {
-		c.deny(fmt.Sprintf("kcp does not give you the verb %s on vaults in that workspace", cmp.Or(verb, "read or write")))
+		c.forbid(fmt.Sprintf("kcp does not give you the verb %s on vaults in that workspace", cmp.Or(verb, "read or write")))
 		return false
 	}
 	throttle.LoggedIn(c.r)
@@ -100,18 +107,18 @@ func (c *vaultCall) admit(verb string) bool {
 	return true
 }
 
-// refuseRequest tells a caller who has some right what is wrong with their request.
-func (c *vaultCall) refuseRequest(why string) {
-	if c.admit("") {
+// badRequest tells a caller who has some right what is wrong with their request.
+func (c *vaultCall) badRequest(why string) {
+	if c.authorize("") {
 		vault.Refuse(c.w, http.StatusBadRequest, why)
 	}
 }
 
 func verbFor(operation vault.Operation) string {
 	switch {
-	case operation == vault.OpDestroy:
+	case operation.Destroys():
 		return v1alpha1.VerbDestroy
-	case operation.Changes():
+	case operation.IsWrite():
 		return v1alpha1.VerbWrite
 	}
 	return v1alpha1.VerbRead
@@ -123,24 +130,19 @@ func (c *vaultCall) auditLog() vaultaudit.Log {
 
 func (c *vaultCall) serveKV(rest string) {
 	if len(c.verdict.Verbs) == 0 {
-		c.r.Body = http.NoBody // the front waits for no stranger's body
+		c.r.Body = http.NoBody // do not wait for the body of a caller who has no right here
 	}
 	kv, err := c.workspace.ParseKV(c.r, rest)
-	entry := vaultaudit.NewEntry(kv)
-	entry.User, entry.Address = c.verdict.User.GetName(), clientAddress(c.r, c.handler.config.TrustedProxies)
-	verb := verbFor(kv.Operation)
-	// An outsider has no name, and is not logged: any user of kcp could otherwise flush a workspace's log.
-	if !c.has(verb) && entry.User != "" && kv.Operation != "" {
-		c.warn(c.auditLog().Refused(c.r.Context(), entry, http.StatusForbidden))
-	}
+	c.entry = vaultaudit.NewEntry(kv)
+	c.entry.User, c.entry.Address = c.verdict.User.GetName(), clientAddress(c.r, c.handler.config.TrustedProxies)
 	switch {
 	case kv.Operation == "":
-		c.refuseRequest(err.Error())
-	case !c.admit(verb):
+		c.badRequest(err.Error())
+	case !c.authorize(verbFor(kv.Operation)):
 	case err != nil:
 		vault.Refuse(c.w, http.StatusBadRequest, err.Error())
 	default:
-		c.warn(c.auditLog().Serve(c.w, c.r, entry, func(w http.ResponseWriter) { c.warn(c.forward(w, kv)) }))
+		c.warn(c.auditLog().Serve(c.w, c.r, c.entry, func(w http.ResponseWriter) { c.warn(c.forward(w, kv)) }))
 	}
 }
 
@@ -149,7 +151,10 @@ func (c *vaultCall) forward(w http.ResponseWriter, kv vault.KVRequest) error {
 	server, err := c.handler.config.Vault()
 	var token string
 	if err == nil {
-		token, err = server.UserToken(c.r.Context(), c.workspace, kv.Operation.Changes())
+		if query := c.r.URL.Query(); kv.Operation == vault.OpList && query.Has(v1alpha1.DeletedParameter) {
+			return server.ServeList(w, c.r, kv, query.Get(v1alpha1.DeletedParameter) == "true")
+		}
+		token, err = server.UserToken(c.r.Context(), c.workspace, kv.Operation.IsWrite())
 	}
 	if err != nil {
 		vault.Refuse(w, http.StatusServiceUnavailable, "the vault server cannot be used now: kubectl get vault -o wide says why")

@@ -2,6 +2,7 @@ package virtual
 
 import (
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"strconv"
 	"strings"
@@ -19,7 +20,7 @@ const (
 
 // serveAudit answers with the entries of all hosts, oldest first, each as a line of JSON.
 func (c *vaultCall) serveAudit() {
-	if !c.admit(v1alpha1.VerbAudit) {
+	if !c.authorize(v1alpha1.VerbAudit) {
 		return
 	}
 	if c.r.Method != http.MethodGet {
@@ -33,7 +34,7 @@ func (c *vaultCall) serveAudit() {
 		query.Tail, err = strconv.Atoi(parameters.Get("tail"))
 	}
 	if err != nil || query.Tail < vaultaudit.All || len(query.Path) > maxAuditPath {
-		vault.Refuse(c.w, http.StatusBadRequest, "tail must be a number of entries, or -1 for all, and path a secret's or a folder's")
+		vault.Refuse(c.w, http.StatusBadRequest, fmt.Sprintf("tail must be -1 or more, and path at most %d bytes", maxAuditPath))
 		return
 	}
 	release := c.handler.auditReaders.Take(c.workspace, maxAuditReaders)

@@ -22,7 +22,7 @@ type editors struct{}
 
 func (editors) Review(context.Context, string, kcpauth.Target) (kcpauth.Verdict, error) {
 	who := &user.DefaultInfo{Name: "zoë\n", Groups: []string{"system:masters"}}
-	return kcpauth.Verdict{User: who, Verbs: []string{"edit", "view"}, EditsWithVault: true, Expires: time.Now().Add(time.Hour)}, nil
+	return kcpauth.Verdict{User: who, Verbs: []string{"edit", "view"}, CanReadVault: true, Expires: time.Now().Add(time.Hour)}, nil
 }
 
 func TestWhatTheKeeperGets(t *testing.T) {

@@ -62,7 +62,7 @@ func deny(w http.ResponseWriter, why string) {
 
 func (p vaultPort) serveKV(w http.ResponseWriter, r *http.Request, server *vault.Client, rest string) (outage error) {
 	if r.Method == http.MethodDelete && strings.HasPrefix(rest, "metadata/") {
-		r = disown(r)
+		r = asRemoveManagedBy(r)
 	}
 	workspace := vault.Workspace(p.cluster.Owner.LogicalCluster)
 	kv, err := workspace.ParseKV(r, rest)
@@ -72,10 +72,9 @@ func (p vaultPort) serveKV(w http.ResponseWriter, r *http.Request, server *vault
 	}
 	log, entry := vaultaudit.Log{Dir: p.host, Workspace: workspace}, vaultaudit.NewEntry(kv)
 	entry.Cluster, entry.ClusterID = p.cluster.Owner.Name, p.cluster.ID
-	if kv.Operation == vault.OpDestroy {
-		// This cannot be left to the server: ServeKV would first drop the copies of deleted versions.
-		err = log.Refused(r.Context(), entry, http.StatusForbidden)
-		deny(w, "a cluster can delete a secret, but not destroy it")
+	if why := p.forbids(kv); why != "" {
+		err = log.RecordRefusal(r.Context(), entry, http.StatusForbidden)
+		deny(w, why)
 	} else {
 		err = log.Serve(w, r, entry, func(w http.ResponseWriter) {
 			outage = server.ServeKV(w, r, kv, r.Header.Get(vault.TokenHeader))
@@ -87,9 +86,24 @@ func (p vaultPort) serveKV(w http.ResponseWriter, r *http.Request, server *vault
 	return outage
 }
 
-// disown replaces the request with which ESO, having deleted a pushed secret, would destroy all its versions. Only the
-// mark that lets ESO overwrite the secret is removed, so the delete can be undone.
-func disown(r *http.Request) *http.Request {
+// forbids returns why the cluster may not make a change, or "". This cannot be left to the server: ServeKV first changes
+// the copies of deleted versions, with Slipway's own token.
+func (p vaultPort) forbids(kv vault.KVRequest) string {
+	switch secrets := p.cluster.Secrets; {
+	case !kv.Operation.IsWrite():
+	case kv.Operation.Destroys():
+		return "a cluster can delete a secret, but not destroy it"
+	case !secrets.Write:
+		return "the Cluster's spec.secrets.access is ReadOnly"
+	case !vault.Covers(secrets.Paths, kv.Path):
+		return "the Cluster's spec.secrets.paths do not cover that path"
+	}
+	return ""
+}
+
+// asRemoveManagedBy replaces the request with which ESO, having deleted a pushed secret, would destroy all its versions.
+// Only the mark that lets ESO overwrite the secret is removed, so the delete can be undone.
+func asRemoveManagedBy(r *http.Request) *http.Request {
 	r = r.Clone(r.Context())
 	r.Method, r.Body = http.MethodPatch, io.NopCloser(strings.NewReader(`{"custom_metadata": {"managed-by": null}}`))
 	r.Header.Set("Content-Type", "application/merge-patch+json")

@@ -28,6 +28,7 @@ func TestAClusterDestroysNothingAndIsAudited(t *testing.T) {
 		host: dir, cluster: &state.Cluster{ID: "id", Owner: state.Owner{LogicalCluster: "ws", Name: "dev"}},
 		server: func() (*vault.Client, error) { return vault.New(state.VaultServer{URL: server.URL}) },
 	}
+	port.cluster.Secrets = state.Secrets{Write: true, Paths: []string{"pushed"}}
 	send := func(method, path, body string) int {
 		w := httptest.NewRecorder()
 		r := httptest.NewRequestWithContext(t.Context(), method, "/v1/"+eso.StoreMount+"/"+path, strings.NewReader(body))
@@ -38,11 +39,15 @@ func TestAClusterDestroysNothingAndIsAudited(t *testing.T) {
 	require.Equal(t, http.StatusNoContent, send(http.MethodDelete, "metadata/pushed", ""))
 	require.Equal(t, "PATCH /v1/slipway/ws/metadata/pushed", <-forwarded)
 	require.Equal(t, http.StatusForbidden, send(http.MethodPut, "destroy/pushed", `{"versions": [1]}`))
+	require.Equal(t, http.StatusForbidden, send(http.MethodPut, "metadata/pushed", `{"max_versions": 1}`))
+	require.Equal(t, http.StatusForbidden, send(http.MethodDelete, "data/other", ""))
+	port.cluster.Secrets.Write = false
+	require.Equal(t, http.StatusForbidden, send(http.MethodDelete, "data/pushed", ""))
 	require.Empty(t, forwarded)
 
 	entries, err := vaultaudit.Log{Dir: dir, Workspace: "ws"}.Read(t.Context(), vaultaudit.Query{Tail: vaultaudit.All})
 	require.NoError(t, err)
-	require.Len(t, entries, 2)
+	require.Len(t, entries, 5)
 	require.Equal(t, vaultaudit.Entry{
 		Time: entries[1].Time, Cluster: "dev", ClusterID: "id",
 		Operation: vault.OpDestroy, Path: "pushed", Versions: []int{1}, Status: http.StatusForbidden,
