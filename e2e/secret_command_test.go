@@ -61,6 +61,7 @@ func TestTheSecretCommand(t *testing.T) {
 		w.Secret("put", "undo/me", "a=2", "--if-version=0").Fails(t, "is not at version 0")
 		w.Secret("delete", "undo/me").Run(t)
 		w.Secret("put", "undo/me", "a=2", "--if-version=0").Run(t)
+		w.Secret("undelete", "undo/me").Fails(t, "is not deleted", "--version 1")
 
 		t.Log("destroying leaves no copy in the server")
 		copies := shared.VaultServer(t).CLI(t, "list", "slipway/_deleted/"+w.Vault(t).LogicalCluster())
@@ -126,6 +127,8 @@ func TestTheSecretCommand(t *testing.T) {
 		writer.Secret("undelete", "drop").Run(t)
 		writer.Secret("destroy", "drop").Fails(t, "the verb destroy")
 		w.Vault(t).With(shared.Token("editor")).CLI(t, "kv", "destroy", "-versions=1", "secret/drop").Fails(t, "the verb destroy")
+		w.Vault(t).With(shared.Token("editor")).CLI(t, "kv", "metadata", "put", "-max-versions=1", "secret/drop").Fails(t, "the verb destroy")
+		w.Vault(t).With(shared.Token("editor")).CLI(t, "kv", "metadata", "put", "-custom-metadata=team=a", "secret/drop").Run(t)
 		holds(t, "1", "get", "drop", "a")
 
 		t.Log("only an admin reads the audit log")
@@ -133,7 +136,7 @@ func TestTheSecretCommand(t *testing.T) {
 		writer.Secret("audit").Fails(t, "the verb audit")
 		require.Subset(t, auditOf(t, w, "drop"), []string{
 			"editor write drop 200", "viewer read drop 200", "editor read drop 403", "editor delete drop 204", "editor undelete drop 204",
-			"editor destroy drop 403",
+			"editor destroy drop 403", "editor write-retention drop 403",
 		})
 		require.Equal(t, []string{"alice read drop 200"}, auditOf(t, w, "--tail=1"))
 		require.NotContains(t, w.Secret("audit").Run(t), "two words")

@@ -16,15 +16,16 @@ func secretAuditCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
 	var tail int
 	cmd := &cobra.Command{
 		Use:   "audit [PATH]",
-		Short: "Print who read, wrote or deleted which secret, an entry in JSON on each line",
-		Long: "Print who read, wrote or deleted which secret, an entry in JSON on each line, oldest first.\n\n" +
+		Short: "Print the Vault's audit log, as one JSON object per line",
+		Long: "Print the Vault's audit log, as one JSON object per line, oldest first. It says who read, wrote or deleted which secret.\n\n" +
 			"With a PATH, it prints only the entries of that secret, and of all under it.",
 		Args: command.Args(0, 1),
 	}
 	withVault := newVaultUser(cmd, flags)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		path := strings.Join(args, "")
+		var path string
 		if len(args) > 0 {
+			path = args[0]
 			if err := uservault.CheckPath(strings.TrimSuffix(path, "/")); err != nil {
 				return err
 			}

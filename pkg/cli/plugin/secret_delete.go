@@ -14,14 +14,14 @@ import (
 	"slipway.dev/slipway/pkg/internal/uservault"
 )
 
-// stateChange is what tells "secret delete", "secret undelete" and "secret destroy" apart.
+// stateChange implements secret delete, undelete and destroy.
 type stateChange struct {
-	apply func(c *uservault.Client, ctx context.Context, path string, versions []int) error
-	done  string
-	// whole is true if, with no --version, it changes every version, and not just the current one.
-	whole bool
-	// refuses holds the states of a version that it cannot change.
-	refuses []uservault.State
+	apply     func(c *uservault.Client, ctx context.Context, path string, versions []int) error
+	pastTense string
+	// allVersions is true if, with no --version, it changes every version, and not just the current one.
+	allVersions bool
+	// invalidStates are those of a version that it cannot change.
+	invalidStates []uservault.State
 
 	versions       []int
 	ignoreNotFound bool
@@ -29,11 +29,11 @@ type stateChange struct {
 
 func deleteSecretCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
 	change := &stateChange{
-		apply: (*uservault.Client).Delete, done: "deleted", refuses: []uservault.State{uservault.Deleted, uservault.Destroyed},
+		apply: (*uservault.Client).Delete, pastTense: "deleted", invalidStates: []uservault.State{uservault.Deleted, uservault.Destroyed},
 	}
 	cmd := change.command(flags, &cobra.Command{
-		Use: "delete PATH", Short: "Delete a secret's current version, until it is undeleted",
-		Long: "Delete a secret's current version, until it is undeleted.\n\n" +
+		Use: "delete PATH", Short: "Delete a secret's current version (undelete brings it back)",
+		Long: "Delete a secret's current version (undelete brings it back).\n\n" +
 			"Its earlier versions can still be read by their numbers. To remove all for good, use secret destroy.",
 	})
 	cmd.Flags().IntSliceVar(&change.versions, "version", nil, "delete these versions instead")
@@ -41,15 +41,21 @@ func deleteSecretCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
 	return cmd
 }
 
+func newUndelete() *stateChange {
+	return &stateChange{
+		apply: (*uservault.Client).Undelete, pastTense: "undeleted", invalidStates: []uservault.State{uservault.Readable, uservault.Destroyed},
+	}
+}
+
 func undeleteSecretCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
-	change := &stateChange{apply: (*uservault.Client).Undelete, done: "undeleted", refuses: []uservault.State{uservault.Destroyed}}
+	change := newUndelete()
 	cmd := change.command(flags, &cobra.Command{Use: "undelete PATH", Short: "Bring back a secret's deleted current version"})
 	cmd.Flags().IntSliceVar(&change.versions, "version", nil, "bring back these versions instead")
 	return cmd
 }
 
 func destroySecretCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
-	change := &stateChange{apply: (*uservault.Client).Destroy, done: "destroyed", whole: true}
+	change := &stateChange{apply: (*uservault.Client).Destroy, pastTense: "destroyed", allVersions: true}
 	cmd := change.command(flags, &cobra.Command{Use: "destroy PATH", Short: "Remove a secret with all its versions, for good"})
 	cmd.Flags().IntSliceVar(&change.versions, "version", nil, "destroy only these versions")
 	cmd.Flags().BoolVar(&change.ignoreNotFound, "ignore-not-found", false, "succeed if there is no such secret")
@@ -82,18 +88,22 @@ func (c *stateChange) command(flags *genericclioptions.ConfigFlags, cmd *cobra.C
 
 // run looks before it changes anything, because the server reports success for what does not exist.
 func (c *stateChange) run(ctx context.Context, vault *uservault.Client, path string) (report []string, err error) {
-	versions, done := c.versions, c.done
+	versions, done := c.versions, c.pastTense
 	kept, err := vault.Versions(ctx, path)
 	switch {
 	case refusedWith(err, http.StatusForbidden): // the user may not read
-		done += ", if it existed"
+		if slices.Contains(c.invalidStates, uservault.Readable) {
+			done += ", if it was deleted"
+		} else {
+			done += ", if it existed"
+		}
 	case errors.Is(err, uservault.ErrNotFound) && c.ignoreNotFound:
 		return nil, nil
 	case errors.Is(err, uservault.ErrNotFound):
 		return nil, noSuchSecret(path)
 	case err != nil:
 		return nil, err
-	case len(versions) > 0 || !c.whole:
+	case len(versions) > 0 || !c.allVersions:
 		if versions, err = c.choose(path, kept); len(versions) == 0 {
 			return nil, err
 		}
@@ -119,16 +129,29 @@ func (c *stateChange) choose(path string, kept []uservault.Version) (chosen []in
 	for _, number := range asked {
 		i := slices.IndexFunc(kept, func(v uservault.Version) bool { return v.Number == number })
 		switch {
-		case i >= 0 && !slices.Contains(c.refuses, kept[i].State):
+		case i >= 0 && !slices.Contains(c.invalidStates, kept[i].State):
 			chosen = append(chosen, number)
 		case c.ignoreNotFound:
 		case i < 0:
 			return nil, fmt.Errorf("%q has no version %d: see kubectl slipway secret versions", path, number)
+		case kept[i].State == uservault.Readable:
+			return nil, notDeleted(path, number, kept)
 		default:
 			return nil, unreadable(path, kept[i])
 		}
 	}
 	return chosen, nil
+}
+
+// notDeleted is the error for an undelete of a readable version, as after a put that followed the delete.
+func notDeleted(path string, number int, kept []uservault.Version) error {
+	for _, version := range slices.Backward(kept) {
+		if version.State == uservault.Deleted {
+			return fmt.Errorf("version %d of %q is not deleted: to bring back the newest that is, run kubectl slipway secret undelete %s --version %d",
+				number, path, command.Quote(path), version.Number)
+		}
+	}
+	return fmt.Errorf("%q has no deleted version: see kubectl slipway secret versions", path)
 }
 
 // unreadable is the error for a version that has been deleted or destroyed.
