@@ -8,6 +8,7 @@
 //	run/awake/, boots/, rolls/ permits, which keepers hold
 //	channels.json              the failed updates of each channel; the provider writes it
 //	host.json                  what the front needs to know; the provider writes it
+//	access-cutoff.json         when a restore of kcp ended the Credentials in it; that restore writes it
 //	k3s/<version>/k3s          the binaries that clusters run
 //	eso/                       the same for External Secrets, with its CRDs
 //	vault.json                 where the vault server is, and Slipway's login; the provider writes it
@@ -32,6 +33,7 @@
 //	    served.json            what it last served; its keeper writes it
 //	    standing.json          whether it sleeps, and what it can go back to; likewise
 //	    baseline.json          which add-ons it has been given; likewise
+//	    unconfirmed.json       a backup's certificates, until kcp has confirmed them; a restore writes it
 //	    images/                what its tenant has loaded; likewise
 //	    data/state.db          its datastore, on SQLite
 //	    database.json          the host's login to its database, on PostgreSQL; the provider writes it
