@@ -207,6 +207,7 @@ func (p *provider) wire() (err error) {
 	p.catalogs = catalogs.NewController(p.kcp, p.registry, func() v1alpha1.CatalogStatus { return p.clusters.CatalogStatus() })
 	p.fleets, err = fleet.NewController(fleet.Config{
 		KCP: p.kcp, Hosts: p.registry, Policies: p.policies, Keepers: keepers, Classes: p.nodeClasses, Emptied: clusterChanged,
+		Retention: config.Snapshots.Retention,
 	})
 	if err != nil {
 		return err

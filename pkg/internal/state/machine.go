@@ -44,10 +44,12 @@ type Machine struct {
 	Doomed  bool   `json:"doomed,omitempty"`
 	Ordered bool   `json:"ordered,omitempty"`
 	Failure string `json:"failure,omitempty"`
-	// HoldsVolume is true if it had a local volume when its cluster last answered.
+	// HoldsVolume is true if it had a local volume when its cluster last answered. Older records have no Volumes with it.
 	HoldsVolume bool `json:"holdsVolume,omitempty"`
-	// Volumes names the first of them.
+	// Volumes lists up to 64 of those volumes, and then up to 64 that a restore has removed.
 	Volumes []LocalVolume `json:"volumes,omitempty"`
+	// RestoreState is the state of the cluster's last restore just before Volumes was read.
+	RestoreState string `json:"restoreState,omitempty"`
 }
 
 // LocalVolume is a PersistentVolume whose data is on one machine.
@@ -56,6 +58,8 @@ type LocalVolume struct {
 	Name string `json:"name,omitempty"`
 	// Claim is the "namespace/name" of its PersistentVolumeClaim, if it has one.
 	Claim string `json:"claim,omitempty"`
+	// KeepUntil is set if a restore has removed the PersistentVolume. It is when that restore can no longer be undone.
+	KeepUntil time.Time `json:"keepUntil,omitzero"`
 }
 
 // MachineAddresses are a machine's IP addresses.

@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 
@@ -37,6 +38,8 @@ type Config struct {
 	Policies *policies.Controller
 	Keepers  keeperlink.Client
 	Classes  []Class
+	// Retention is how long a restore can be undone.
+	Retention time.Duration
 	// Emptied hears that a Cluster's last machine has gone.
 	Emptied func(kcpwatch.Key)
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -65,8 +66,10 @@ func (r *round) recordVolumes() {
 			continue
 		}
 		volumes := r.seen.localVolumes(m)
-		if holds := len(volumes) > 0; holds != m.HoldsVolume || !slices.Equal(volumes, m.Volumes) {
-			m.HoldsVolume, m.Volumes = holds, volumes
+		volumes = append(volumes, r.removedByRestore(m, volumes)...)
+		holds, restore := len(volumes) > 0, restoreState(r.Record.Restore)
+		if holds != m.HoldsVolume || !slices.Equal(volumes, m.Volumes) || restore != m.RestoreState {
+			m.HoldsVolume, m.Volumes, m.RestoreState = holds, volumes, restore
 			r.ledger.save(m)
 		}
 	}
@@ -90,14 +93,7 @@ func (r *round) mayDiscardVolumes(m *state.Machine) bool {
 func describeVolumes(m *state.Machine) string {
 	var names []string
 	for _, volume := range m.Volumes[:min(len(m.Volumes), maxNamedVolumes)] {
-		switch {
-		case volume.Name == "":
-			names = append(names, "being made for "+volume.Claim)
-		case volume.Claim == "":
-			names = append(names, volume.Name)
-		default:
-			names = append(names, fmt.Sprintf("%s (claimed by %s)", volume.Name, volume.Claim))
-		}
+		names = append(names, describeVolume(volume))
 	}
 	switch len(names) {
 	case 0:
@@ -110,6 +106,19 @@ func describeVolumes(m *state.Machine) string {
 	return "holds the volumes " + strings.Join(names, ", ") + " and more"
 }
 
+func describeVolume(volume state.LocalVolume) string {
+	text := fmt.Sprintf("%s (claimed by %s)", volume.Name, volume.Claim)
+	if volume.Name == "" {
+		text = "being made for " + volume.Claim
+	} else if volume.Claim == "" {
+		text = volume.Name
+	}
+	if !volume.KeepUntil.IsZero() {
+		text += " for an undo of the restore that removed it, until " + volume.KeepUntil.Format(time.RFC3339)
+	}
+	return text
+}
+
 // waitingMessage tells the user how to let the deletion of a "nodepool" or a "nodeclaim" go on.
 func (r *round) waitingMessage(kind, name string, machines ...*state.Machine) string {
 	var held []string
@@ -120,8 +129,11 @@ func (r *round) waitingMessage(kind, name string, machines ...*state.Machine) st
 		held = append(held, fmt.Sprintf("kubectl get nodeclaims shows %d more", more))
 	}
 	fix := "delete the volumes in the cluster"
-	if r.isOff() {
+	switch {
+	case r.isOff():
 		fix = "switch the Cluster on and delete the volumes"
+	case !slices.ContainsFunc(machines, func(m *state.Machine) bool { return !holdsOnlyForUndo(m) }):
+		fix = "wait until then"
 	}
 	return fmt.Sprintf("the deletion waits, as %s: %s, or discard their data with kubectl annotate --overwrite %s %s %s=true",
 		strings.Join(held, "; "), fix, kind, name, v1alpha1.DiscardVolumesAnnotation)
