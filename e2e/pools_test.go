@@ -100,8 +100,12 @@ func TestAPoolsNodesAreReplaced(t *testing.T) {
 
 	t.Log("a claim that is deleted with its volume discarded is replaced")
 	c.Apply(t, localVolume(fourth))
-	w.Kubectl("annotate", "nodeclaim", fourth, v1alpha1.DiscardVolumesAnnotation+"=true").Run(t)
-	w.Kubectl("delete", "nodeclaim", fourth).Run(t)
+	w.Grant(t, "admin", "--user=bob")
+	admin := w.As(t, "bob")
+	stack.Eventually(t, "the sample role to let its user annotate the claim", func() error {
+		return admin.Kubectl("annotate", "--overwrite", "nodeclaim", fourth, v1alpha1.DiscardVolumesAnnotation+"=true").Try(t.Context()).Err()
+	})
+	admin.Kubectl("delete", "nodeclaim", fourth).Run(t)
 	fifth := awaitClaims(t, w, 1, fourth)[0]
 
 	t.Log("deleting the pool waits for a volume too, and deleting the cluster does not")

@@ -26,7 +26,7 @@ rules:
     verbs: [get, list, watch, patch, delete]
   - apiGroups: [slipway.dev]
     resources: [nodeclaims]
-    verbs: [get, list, watch, delete]
+    verbs: [get, list, watch, patch, delete] # patch is for the annotation slipway.dev/discard-volumes
   - apiGroups: [slipway.dev]
     resources: [vaults]
     verbs: [get, list, watch, read, write, destroy, audit]
