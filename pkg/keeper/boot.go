@@ -38,27 +38,35 @@ type slot struct {
 	booted func()
 }
 
-// attempt runs the cluster from a first slot, until it has none. opened says whether that one served.
-func (w *waking) attempt(ctx context.Context, cluster *state.Cluster, wanted string) (opened bool, err error) {
+// progress is how far an attempt has got with its first slot.
+type progress int
+
+const (
+	notLaunched progress = iota
+	slotLaunched
+	slotOpened
+)
+
+// attempt runs the cluster from a first slot, until it has none.
+func (w *waking) attempt(ctx context.Context, cluster *state.Cluster, wanted string) (reached progress, err error) {
 	w.change(func(status *keeperlink.Status) {
 		if status.State == keeperlink.HostFull || status.State == keeperlink.Limited || (status.Revision != wanted && status.State == keeperlink.Failed) {
 			status.State, status.Message = keeperlink.Starting, ""
 		}
 		status.Revision = wanted
 	})
-	w.launched = false
 	served, err := w.dir.Served()
 	if err != nil {
-		return false, hostError{"read the cluster's state", errors.Join(startcheck.ErrState, err)}
+		return notLaunched, hostError{"read the cluster's state", errors.Join(startcheck.ErrStateUnreadable, err)}
 	}
 	store, err := w.openStore(ctx, served)
 	if err != nil {
-		return false, err
+		return notLaunched, err
 	}
 	defer store.Close()
 	defer func() {
 		if !errors.Is(err, errSleep) && !errors.Is(err, errOutdated) {
-			err = blameStore(store, err)
+			err = preferStoreError(store, err)
 		}
 	}()
 	var tidying sync.WaitGroup
@@ -81,9 +89,8 @@ func (w *waking) attempt(ctx context.Context, cluster *state.Cluster, wanted str
 	}()
 	first, err := w.start(booting, store, cluster, cmp.Or(w.standing.Slot, "a"), false)
 	if err != nil {
-		return false, err
+		return notLaunched, err
 	}
-	w.launched = true
 	w.route.Set(route{})
 	w.change(func(status *keeperlink.Status) {
 		if status.State == keeperlink.DataMissing || status.State == keeperlink.DatastoreDown { // a failure's reason stays in view during a crash loop
@@ -97,10 +104,10 @@ func (w *waking) attempt(ctx context.Context, cluster *state.Cluster, wanted str
 	if err != nil {
 		w.own.Set(nil)
 		w.stop(first)
-		return false, err
+		return slotLaunched, err
 	}
 	debug.FreeOSMemory() // what the start needed is far more than an idle keeper does
-	return true, w.serve(ctx, store, first)
+	return slotOpened, w.serve(ctx, store, first)
 }
 
 func (w *waking) openStore(ctx context.Context, served state.Served) (*datastore.Store, error) {

@@ -25,23 +25,23 @@ func watchStore(ctx context.Context, store *datastore.Store, report func(keeperl
 		if err := store.Check(); err != nil {
 			return hostError{"read the datastore", err}
 		}
-		err := store.WriteError()
+		err := store.TakeStorageError()
 		if fault := startcheck.Explain(err); fault != reported {
-			slog.Warn("the datastore's health has changed", "writable", err == nil, "error", err)
+			slog.Warn("the datastore's health has changed", "healthy", err == nil, "error", err)
 			reported = fault
 			report(fault)
 		}
 	}
 }
 
-// blameStore returns the datastore's own failure in place of err, if it has one. k3s then ends too, with an error that
+// preferStoreError returns the datastore's own failure in place of err, if it has one. k3s then ends too, with an error that
 // hides the cause.
-func blameStore(store *datastore.Store, err error) error {
+func preferStoreError(store *datastore.Store, err error) error {
 	if cause := store.Check(); cause != nil {
 		return hostError{"read the datastore", cause}
 	}
-	if cause := store.WriteError(); cause != nil {
-		return hostError{"write the datastore", cause}
+	if cause := store.TakeStorageError(); cause != nil {
+		return hostError{"use the datastore", cause}
 	}
 	return err
 }

@@ -55,8 +55,6 @@ type waking struct {
 	startAddons func()
 	// bound is closed once the roles' first bindings exist.
 	bound <-chan struct{}
-	// launched is true if the last attempt got as far as starting k3s.
-	launched bool
 	// retries paces the rolls after a failed one, and nextRoll is when the next may begin.
 	retries  time.Duration
 	nextRoll time.Time
@@ -162,7 +160,7 @@ func (w *waking) keepRunning(ctx context.Context) error {
 		}
 		wanted, changed := w.desired.Get()
 		began, cluster := time.Now(), w.bootable(wanted)
-		opened, err := w.attempt(ctx, cluster, wanted.Revision())
+		reached, err := w.attempt(ctx, cluster, wanted.Revision())
 		if _, gone := w.dir.Load(); errors.Is(gone, os.ErrNotExist) {
 			return errForgotten
 		}
@@ -174,7 +172,7 @@ func (w *waking) keepRunning(ctx context.Context) error {
 		case errors.Is(err, errOutdated):
 			pauses.Reset()
 			continue
-		case !opened && !ofHost && w.standing.Good != nil && w.standing.Good.Revision() != cluster.Revision():
+		case reached != slotOpened && !ofHost && w.standing.Good != nil && w.standing.Good.Revision() != cluster.Revision():
 			w.noteFailure(cluster.Revision(), err)
 			continue
 		}
@@ -185,13 +183,13 @@ func (w *waking) keepRunning(ctx context.Context) error {
 			w.tally.note(keeperlink.Crashed, 0)
 		}
 		switch {
-		case now == keeperlink.DatastoreDown && !w.launched:
-			pause = min(pause, roomInterval) // looking again costs nothing
-		case errors.Is(err, datastore.ErrDamaged): // looking again reads the whole file
+		case now == keeperlink.DatastoreDown && reached == notLaunched:
+			pause = min(pause, roomInterval) // checking again is cheap
+		case errors.Is(err, datastore.ErrDamaged): // checking again reads the whole file
 			w.giveUpRoom()
 		case now == keeperlink.DataMissing:
 			w.giveUpRoom()
-			pause = min(pause, checkInterval) // likewise
+			pause = min(pause, checkInterval) // checking again is cheap
 		case pause > checkInterval:
 			w.giveUpRoom()
 		}

@@ -34,7 +34,7 @@ var (
 	// ErrDiskFull means that SQLite has no room for a write. Such an error is also syscall.ENOSPC.
 	ErrDiskFull = fmt.Errorf("the datastore cannot grow: %w", syscall.ENOSPC)
 	// ErrDiskFailed means that the file is read-only, or that the disk has returned an error.
-	ErrDiskFailed = errors.New("the datastore's disk fails")
+	ErrDiskFailed = errors.New("the datastore's disk is read-only or failing")
 )
 
 // IsUnwritable reports whether an error says that a datastore takes no writes, although it may serve reads.
@@ -133,7 +133,7 @@ func classify(err error) error {
 // cause returns the typed error behind one of kine's, which keeps only the text of some.
 func (s *Store) cause(err error) error {
 	s.health.observe(err)
-	return cmp.Or(s.Check(), s.WriteError(), classify(err))
+	return cmp.Or(s.Check(), s.TakeStorageError(), classify(err))
 }
 
 // Close closes the datastore.
@@ -143,8 +143,9 @@ func (s *Store) Close() { s.stop() }
 // SQLite would go on writing to it in both cases.
 func (s *Store) Check() error { return s.check() }
 
-// WriteError returns an error for which IsUnwritable holds if the newest write was refused, or any since the last call.
-func (s *Store) WriteError() error { return s.health.writeError() }
+// TakeStorageError returns why the last write was refused, or else any refused write or disk error since the previous
+// call. IsUnwritable holds for the error.
+func (s *Store) TakeStorageError() error { return s.health.takeStorageError() }
 
 // Serve serves etcd's API on l, until stop is called.
 func (s *Store) Serve(l net.Listener, config *tls.Config) (stop func()) {

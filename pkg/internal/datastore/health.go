@@ -11,12 +11,12 @@ import (
 // health remembers the failures that concern a whole datastore, and not just one request.
 type health struct {
 	mu sync.Mutex
-	// lost is the first error that showed the data to be damaged or missing.
-	lost error
+	// fatal is the first error that showed the data to be damaged or missing.
+	fatal error
 	// lastWrite is why the newest write was refused. It is nil if that succeeded.
 	lastWrite error
-	// unreported is a refusal that WriteError has not returned yet. On a disk that is nearly full, small writes
-	// succeed between those that fail.
+	// unreported is a failure that TakeStorageError has not returned yet. On a disk that is nearly full or has bad
+	// sectors, some requests succeed between those that fail.
 	unreported error
 }
 
@@ -25,10 +25,13 @@ func (h *health) observe(err error) {
 	if err == nil {
 		return
 	}
-	if err = classifySQLite(err); errors.Is(err, ErrDamaged) || errors.Is(err, ErrMissing) {
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		h.lost = cmp.Or(h.lost, err)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	switch err = classifySQLite(err); {
+	case errors.Is(err, ErrDamaged), errors.Is(err, ErrMissing):
+		h.fatal = cmp.Or(h.fatal, err)
+	case errors.Is(err, ErrDiskFailed):
+		h.unreported = err
 	}
 }
 
@@ -46,13 +49,13 @@ func (h *health) observeWrite(err error) {
 	}
 }
 
-func (h *health) loss() error {
+func (h *health) fatalError() error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return h.lost
+	return h.fatal
 }
 
-func (h *health) writeError() error {
+func (h *health) takeStorageError() error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	err := cmp.Or(h.lastWrite, h.unreported)

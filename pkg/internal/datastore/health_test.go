@@ -3,6 +3,7 @@ package datastore
 import (
 	"testing"
 
+	"github.com/mattn/go-sqlite3"
 	"github.com/stretchr/testify/require"
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 
@@ -30,13 +31,13 @@ func TestAServerThatRefusesWritesIsNamedUntilItTakesThem(t *testing.T) {
 		CREATE TRIGGER refuse BEFORE INSERT ON kine EXECUTE FUNCTION refuse()`)
 	require.ErrorContains(t, create("/k/1"), "is full")
 	for range 2 {
-		require.ErrorIs(t, store.WriteError(), postgres.ErrFull)
+		require.ErrorIs(t, store.TakeStorageError(), postgres.ErrFull)
 	}
 	require.Error(t, create("/k/1"))
 	exec("DROP TRIGGER refuse ON kine")
 	require.NoError(t, create("/k/1"))
-	require.ErrorIs(t, store.WriteError(), postgres.ErrFull, "a failure between two looks counts")
-	require.NoError(t, store.WriteError())
+	require.ErrorIs(t, store.TakeStorageError(), postgres.ErrFull, "a failure between two looks counts")
+	require.NoError(t, store.TakeStorageError())
 
 	t.Log("a database that is made read-only is so for new sessions")
 	login, err := state.ClusterDir(source.(database)).Database()
@@ -48,19 +49,27 @@ func TestAServerThatRefusesWritesIsNamedUntilItTakesThem(t *testing.T) {
 		err = create("/k/2")
 	}
 	require.ErrorContains(t, err, "is read-only")
-	require.ErrorIs(t, store.WriteError(), postgres.ErrReadOnly)
+	require.ErrorIs(t, store.TakeStorageError(), postgres.ErrReadOnly)
 	_, err = Open(t.Context(), source, false)
 	require.ErrorIs(t, err, postgres.ErrReadOnly)
-	checkCensus := func() error {
-		census, err := postgres.Server(running.URLFile(t)).Census(t.Context())
+	checkListed := func() error {
+		databases, err := postgres.Server(running.URLFile(t)).ListDatabases(t.Context())
 		require.NoError(t, err)
-		require.ErrorIs(t, census.Check(state.NewID()), postgres.ErrMissing)
-		return census.Check(login.Cluster)
+		require.ErrorIs(t, databases.Check(state.NewID()), postgres.ErrMissing)
+		return databases.Check(login.Cluster)
 	}
-	require.ErrorIs(t, checkCensus(), postgres.ErrReadOnly)
+	require.ErrorIs(t, checkListed(), postgres.ErrReadOnly)
 
 	running.Query(t, "ALTER DATABASE "+name+" RESET ALL")
 	require.NoError(t, create("/k/2"))
-	require.NoError(t, store.WriteError())
-	require.NoError(t, checkCensus())
+	require.NoError(t, store.TakeStorageError())
+	require.NoError(t, checkListed())
+}
+
+func TestADiskErrorInAReadIsReported(t *testing.T) {
+	var store Store
+	store.health.observe(sqlite3.Error{Code: sqlite3.ErrIoErr, ExtendedCode: sqlite3.ErrIoErrRead})
+	store.health.observeWrite(nil)
+	require.ErrorIs(t, store.TakeStorageError(), ErrDiskFailed)
+	require.NoError(t, store.TakeStorageError())
 }

@@ -7,6 +7,9 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
 )
 
 // damageMarker returns the path of a file that exists while the datastore is known to be damaged. Most of a damaged
@@ -19,15 +22,22 @@ func (f File) markDamaged() {
 	}
 }
 
-// Probe is a quick check. It returns ErrMissing for a file that is absent or empty, and ErrDamaged for one that is no
-// database, or that has been found damaged and has not been mended since.
-func (f File) Probe(ctx context.Context) error {
+// QuickCheck returns ErrMissing for a file that is absent or empty, and ErrDamaged for one that is no database, or that
+// has been found damaged and has not been mended since. It also fails if the file could not be written.
+func (f File) QuickCheck(ctx context.Context) error {
 	info, err := os.Stat(string(f))
 	if errors.Is(err, os.ErrNotExist) || (err == nil && info.Size() == 0) {
 		return ErrMissing
 	}
 	if err != nil {
 		return err
+	}
+	for _, path := range []string{string(f), filepath.Dir(string(f))} { // SQLite would open it read-only, with no error
+		if err := unix.Access(path, unix.W_OK); errors.Is(err, unix.EROFS) {
+			return fmt.Errorf("%w: %w", ErrDiskFailed, err)
+		} else if err != nil {
+			return &os.PathError{Op: "write", Path: path, Err: err}
+		}
 	}
 	if err := f.verifyIfMarked(ctx); err != nil {
 		return err
@@ -39,12 +49,12 @@ func (f File) verifyIfMarked(ctx context.Context) error {
 	if _, err := os.Stat(f.damageMarker()); errors.Is(err, os.ErrNotExist) {
 		return nil
 	}
-	return f.Verify(ctx)
+	return f.FullCheck(ctx)
 }
 
-// Verify reads the whole file, and returns ErrDamaged if its structure is broken. Open then refuses the file until it
+// FullCheck reads the whole file, and returns ErrDamaged if its structure is broken. Open then refuses the file until it
 // has been mended or replaced.
-func (f File) Verify(ctx context.Context) error {
+func (f File) FullCheck(ctx context.Context) error {
 	var finding string
 	err := classify(f.connect(ctx, func(conn *sql.Conn) error {
 		return conn.QueryRowContext(ctx, "PRAGMA integrity_check(1)").Scan(&finding)

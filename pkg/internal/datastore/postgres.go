@@ -91,7 +91,7 @@ func (d database) open(ctx context.Context, s *Store, running *sync.WaitGroup, m
 	s.dialect, s.db, s.check = kine, kine.DB, func() error { return nil }
 	config := kineConfig()
 	config.PollBatchSize = math.MaxInt32 // after a full batch, kine would repeat a poll that fails with no pause and no end
-	s.backend = logstructured.New(wholeReads{sqllog.New(remote{notingRows{writer}}, running, config), discreet})
+	s.backend = logstructured.New(wholeReads{sqllog.New(remote{rowsRecorder{writer}}, running, config), discreet})
 	return nil
 }
 

@@ -141,8 +141,8 @@ func TestPostgresFailsOnlyWhatIsToBlame(t *testing.T) {
 	require.NoError(t, group.Wait())
 
 	t.Log("a list that loses its connection halfway is an error, and not a shorter list")
-	_, err := wholeReads{failed: discreet}.whole(t.Context(), func(ctx context.Context) (server.EventBatch, error) {
-		rows, err := noting(ctx)(store.db.QueryContext(ctx, "SELECT 1, 1, 1, repeat('k', 99999), 1, 0, 0, 0, 0 FROM generate_series(1, 3) AS n WHERE n < 3 OR pg_terminate_backend(pg_backend_pid())"))
+	_, err := wholeReads{mapError: discreet}.whole(t.Context(), func(ctx context.Context) (server.EventBatch, error) {
+		rows, err := recordRows(ctx)(store.db.QueryContext(ctx, "SELECT 1, 1, 1, repeat('k', 99999), 1, 0, 0, 0, 0 FROM generate_series(1, 3) AS n WHERE n < 3 OR pg_terminate_backend(pg_backend_pid())"))
 		require.NoError(t, err)
 		batch, _, err := sqllog.RowsToEvents(rows, false, false)
 		require.NotEmpty(t, batch.Events)

@@ -13,8 +13,8 @@ import (
 // so far as all.
 type wholeReads struct {
 	*sqllog.SQLLog
-	// failed is given the error of each read, or nil, and returns what kine is to get.
-	failed func(error) error
+	// mapError is given the error of each read, or nil, and returns what kine is to get.
+	mapError func(error) error
 }
 
 type rowsKey struct{}
@@ -25,9 +25,9 @@ func (w wholeReads) whole(ctx context.Context, read readFunc) (server.EventBatch
 	var rows *sql.Rows
 	batch, err := read(context.WithValue(ctx, rowsKey{}, &rows))
 	if rows != nil && rows.Err() != nil {
-		return server.EventBatch{}, w.failed(rows.Err())
+		return server.EventBatch{}, w.mapError(rows.Err())
 	}
-	return batch, w.failed(err)
+	return batch, w.mapError(err)
 }
 
 func (w wholeReads) List(ctx context.Context, key, end string, limit, revision int64, includeDeletes, keysOnly bool) (server.EventBatch, error) {
@@ -45,35 +45,35 @@ func (w wholeReads) After(ctx context.Context, key, end string, revision, limit 
 // CurrentRevision's error can be the reason for which a watch ends, which no interceptor sees.
 func (w wholeReads) CurrentRevision(ctx context.Context) (int64, error) {
 	revision, err := w.SQLLog.CurrentRevision(ctx)
-	return revision, w.failed(err)
+	return revision, w.mapError(err)
 }
 
-// notingRows is a dialect that shows wholeReads the rows of its reads.
-type notingRows struct{ oneWriter }
+// rowsRecorder is a dialect that shows wholeReads the rows of its reads.
+type rowsRecorder struct{ oneWriter }
 
-func noting(ctx context.Context) func(*sql.Rows, error) (*sql.Rows, error) {
+func recordRows(ctx context.Context) func(*sql.Rows, error) (*sql.Rows, error) {
 	return func(rows *sql.Rows, err error) (*sql.Rows, error) {
-		if noted, ok := ctx.Value(rowsKey{}).(**sql.Rows); ok {
-			*noted = rows
+		if recorded, ok := ctx.Value(rowsKey{}).(**sql.Rows); ok {
+			*recorded = rows
 		}
 		return rows, err
 	}
 }
 
-func (r notingRows) ListCurrent(ctx context.Context, key, end string, limit int64, includeDeleted, keysOnly bool) (*sql.Rows, error) {
-	return noting(ctx)(r.Generic.ListCurrent(ctx, key, end, limit, includeDeleted, keysOnly))
+func (r rowsRecorder) ListCurrent(ctx context.Context, key, end string, limit int64, includeDeleted, keysOnly bool) (*sql.Rows, error) {
+	return recordRows(ctx)(r.Generic.ListCurrent(ctx, key, end, limit, includeDeleted, keysOnly))
 }
 
-func (r notingRows) List(ctx context.Context, key, end string, limit, revision int64, includeDeleted, keysOnly bool) (*sql.Rows, error) {
-	return noting(ctx)(r.Generic.List(ctx, key, end, limit, revision, includeDeleted, keysOnly))
+func (r rowsRecorder) List(ctx context.Context, key, end string, limit, revision int64, includeDeleted, keysOnly bool) (*sql.Rows, error) {
+	return recordRows(ctx)(r.Generic.List(ctx, key, end, limit, revision, includeDeleted, keysOnly))
 }
 
-func (r notingRows) After(ctx context.Context, key, end string, revision, limit int64) (*sql.Rows, error) {
-	return noting(ctx)(r.Generic.After(ctx, key, end, revision, limit))
+func (r rowsRecorder) After(ctx context.Context, key, end string, revision, limit int64) (*sql.Rows, error) {
+	return recordRows(ctx)(r.Generic.After(ctx, key, end, revision, limit))
 }
 
 // remote is the dialect for a server that can go away.
-type remote struct{ notingRows }
+type remote struct{ rowsRecorder }
 
 // PrepareAfter leaves that to pgx. kine would lose a connection of its pool each time that it fails.
 func (remote) PrepareAfter(context.Context, int64) (*query.Stmt, error) { return &query.Stmt{}, nil }

@@ -56,7 +56,7 @@ func (f File) open(ctx context.Context, s *Store, running *sync.WaitGroup, mayBe
 	running.Go(func() {
 		writer.run(ctx, writer.commitToFile, func(err error) bool { return errors.Is(classify(err), syscall.ENOSPC) })
 	})
-	s.backend = logstructured.New(wholeReads{sqllog.New(notingRows{writer}, running, config), func(err error) error {
+	s.backend = logstructured.New(wholeReads{sqllog.New(rowsRecorder{writer}, running, config), func(err error) error {
 		s.health.observe(err)
 		return err
 	}})
@@ -65,7 +65,7 @@ func (f File) open(ctx context.Context, s *Store, running *sync.WaitGroup, mayBe
 		if errors.Is(err, os.ErrNotExist) || (err == nil && !os.SameFile(opened, now)) {
 			return ErrMissing
 		}
-		if err = s.health.loss(); errors.Is(err, ErrDamaged) {
+		if err = s.health.fatalError(); errors.Is(err, ErrDamaged) {
 			f.markDamaged()
 		}
 		return err
@@ -136,6 +136,12 @@ func classifySQLite(err error) error {
 		return fmt.Errorf("%w: %w", ErrDiskFailed, err)
 	}
 	return err
+}
+
+// IsBusy reports whether an operation failed only because another connection holds a lock on the file.
+func IsBusy(err error) bool {
+	failure, _ := errors.AsType[sqlite3.Error](err)
+	return failure.Code == sqlite3.ErrBusy || failure.Code == sqlite3.ErrLocked
 }
 
 // errLogIndexSize is SQLITE_IOERR_SHMSIZE: the index of the write-ahead log could not grow.

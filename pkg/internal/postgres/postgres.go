@@ -32,9 +32,9 @@ import (
 var (
 	// ErrUnavailable means that the server does not answer, or refuses Slipway.
 	ErrUnavailable = errors.New("the PostgreSQL server cannot be used")
-	// ErrFull is the ErrUnavailable of a server that has no disk space left.
+	// ErrFull means that the server's disk is full. It wraps ErrUnavailable.
 	ErrFull = fmt.Errorf("%w: its disk is full", ErrUnavailable)
-	// ErrReadOnly is the ErrUnavailable of a standby, or of a database that has been made read-only.
+	// ErrReadOnly means that the server is a standby, or that the database is read-only. It wraps ErrUnavailable.
 	ErrReadOnly = fmt.Errorf("%w: it is read-only", ErrUnavailable)
 	// ErrFenced means that this host's login to a cluster's database is not the current one.
 	ErrFenced = errors.New("the cluster's database has been given to another host")
@@ -164,10 +164,10 @@ func Classify(err error) error {
 // name the server.
 func Explain(err error) string {
 	const server = "the cluster's PostgreSQL server "
-	switch {
-	case errors.Is(err, ErrFull), Code(err) == pgerrcode.DiskFull:
+	switch err = Classify(err); {
+	case errors.Is(err, ErrFull):
 		return server + "is full: ask the operator to make room on its disk"
-	case errors.Is(err, ErrReadOnly), Code(err) == pgerrcode.ReadOnlySQLTransaction:
+	case errors.Is(err, ErrReadOnly):
 		return server + "is read-only: ask the operator to allow writes again, or to point Slipway at the primary"
 	}
 	return server + "does not answer, or refuses Slipway: if that lasts, ask the operator to run slipway doctor"

@@ -11,8 +11,10 @@ import (
 const (
 	restoreData = "run kubectl slipway restore with a Snapshot, or ask the operator to put the data back"
 	restoreKeys = "ask the operator to put keys.json back, or create a new Cluster from a Snapshot"
-	readLog     = "ask the operator to run slipway doctor"
+	runDoctor   = "ask the operator to run slipway doctor"
 )
+
+func advise(err error, advice string) string { return err.Error() + ": " + advice }
 
 // explanations has the more specific errors first.
 var explanations = []struct {
@@ -20,15 +22,16 @@ var explanations = []struct {
 	state   keeperlink.State
 	message string
 }{
-	{datastore.ErrDamaged, keeperlink.DataMissing, "the datastore is damaged: " + restoreData},
-	{datastore.ErrMissing, keeperlink.DataMissing, "the datastore is missing: " + restoreData},
-	{postgres.ErrMissing, keeperlink.DataMissing, "the datastore is missing: " + restoreData},
-	{ErrKeysMissing, keeperlink.DataMissing, "the keys are missing: " + restoreKeys},
-	{ErrKeysDamaged, keeperlink.DataMissing, "the keys are damaged: " + restoreKeys},
-	{ErrState, keeperlink.DataMissing, "the cluster's state files cannot be read: ask the operator to put them back"},
-	{ErrNoBinary, keeperlink.Failed, "the cluster's k3s is not on the host: " + readLog},
+	{datastore.ErrDamaged, keeperlink.DataMissing, advise(datastore.ErrDamaged, restoreData)},
+	{datastore.ErrMissing, keeperlink.DataMissing, advise(datastore.ErrMissing, restoreData)},
+	{postgres.ErrMissing, keeperlink.DataMissing, advise(datastore.ErrMissing, restoreData)},
+	{ErrKeysMissing, keeperlink.DataMissing, advise(ErrKeysMissing, restoreKeys)},
+	{ErrKeysDamaged, keeperlink.DataMissing, advise(ErrKeysDamaged, restoreKeys)},
+	{ErrStateUnreadable, keeperlink.DataMissing, advise(ErrStateUnreadable, "ask the operator to put them back")},
+	{ErrNoBinary, keeperlink.Failed, advise(ErrNoBinary, runDoctor)},
+	{ErrInaccessible, keeperlink.Failed, advise(ErrInaccessible, "ask the operator to read the provider's log")},
 	{datastore.ErrDiskFull, keeperlink.DatastoreDown, "the host's disk is full: ask the operator to make room"},
-	{datastore.ErrDiskFailed, keeperlink.DatastoreDown, "the host's disk is read-only or failing: " + readLog},
+	{datastore.ErrDiskFailed, keeperlink.DatastoreDown, "the host's disk is read-only or failing: " + runDoctor},
 	{postgres.ErrFull, keeperlink.DatastoreDown, postgres.Explain(postgres.ErrFull)},
 	{postgres.ErrReadOnly, keeperlink.DatastoreDown, postgres.Explain(postgres.ErrReadOnly)},
 	{postgres.ErrUnavailable, keeperlink.DatastoreDown, postgres.Explain(postgres.ErrUnavailable)},

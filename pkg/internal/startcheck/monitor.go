@@ -2,12 +2,14 @@ package startcheck
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"os"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"slipway.dev/slipway/pkg/internal/datastore"
 	"slipway.dev/slipway/pkg/internal/keeperlink"
@@ -26,123 +28,139 @@ const (
 // and asks PostgreSQL one question for all clusters.
 type Monitor struct {
 	host state.Dir
-	// verified holds a result by state.ID.
-	verified sync.Map
+	// results holds a *result by state.ID.
+	results sync.Map
 
-	censusOutdated atomic.Bool
+	// databasesOutdated is apart from the rest, so that Forget does not wait for a query that is under way.
+	databasesOutdated atomic.Bool
 
-	censusMu   sync.Mutex
-	census     postgres.Census
-	censusErr  error
-	censusTime time.Time
+	databasesMu   sync.Mutex
+	databases     postgres.Databases
+	databasesErr  error
+	databasesTime time.Time
 }
 
-// result is the outcome of reading a cluster's files when they had this fingerprint.
+// result is the outcome of reading a cluster's files. It is not changed once it has been stored.
 type result struct {
-	fingerprint string
 	needs
-	err error
+	// fingerprint is that of the files. It is empty if they have to be read again in any case.
+	fingerprint string
+	err         error
+	// needsFullCheck is true until FullCheck has found the datastore whole or damaged.
+	needsFullCheck bool
 }
 
 // NewMonitor reads nothing yet.
 func NewMonitor(host state.Dir) *Monitor { return &Monitor{host: host} }
 
-// Probe is the quick part of Verify, for a cluster that has only just been seen to sleep.
-func (m *Monitor) Probe(ctx context.Context, id state.ID) error {
-	dir := m.host.Cluster(id)
-	needs, err := needsOf(dir)
-	if err == nil {
-		err = checkFiles(ctx, dir, needs)
+// QuickCheck returns why a cluster could not start now, or nil. That includes what FullCheck has found, for as long as
+// the files are unchanged. Explain knows every error that it returns, unless the datastore was locked or ctx ended.
+func (m *Monitor) QuickCheck(ctx context.Context, id state.ID) error {
+	files := m.checkChangedFiles(ctx, id)
+	err := files.err
+	if err == nil && files.onPostgres {
+		err = m.checkDatabase(ctx, id)
 	}
-	if err != nil || !needs.onPostgres {
+	if err == nil || Explain(err).State != "" || isInconclusive(err) {
 		return err
 	}
-	return m.checkDatabase(ctx, id)
+	return fmt.Errorf("%w: %w", ErrInaccessible, err)
 }
 
-// Verify returns why a cluster could not start now, or nil.
-func (m *Monitor) Verify(ctx context.Context, id state.ID) error {
-	files := m.verifyFiles(ctx, id)
-	if files.err != nil || !files.onPostgres {
-		return files.err
+// FullCheck reads the whole of a SQLite datastore that has passed QuickCheck, once after each change. That can take
+// long. It reports whether QuickCheck may now have another answer.
+func (m *Monitor) FullCheck(ctx context.Context, id state.ID) (changed bool) {
+	last := m.lastResult(id)
+	if !last.needsFullCheck {
+		return false
 	}
-	return m.checkDatabase(ctx, id)
+	err := datastore.File(m.host.Cluster(id).Datastore()).FullCheck(ctx)
+	if isInconclusive(err) || ctx.Err() != nil {
+		return false
+	}
+	next := *last
+	next.err, next.needsFullCheck = err, !lastsUntilChange(err)
+	return m.results.CompareAndSwap(id, last, &next) && (err == nil) != (last.err == nil)
 }
 
 // Forget drops what is remembered of a cluster.
 func (m *Monitor) Forget(id state.ID) {
-	m.verified.Delete(id)
-	m.censusOutdated.Store(true) // a restore may be making its database anew
+	m.results.Delete(id)
+	m.databasesOutdated.Store(true) // a restore may be making its database anew
 }
 
-func (m *Monitor) verifyFiles(ctx context.Context, id state.ID) result {
-	dir := m.host.Cluster(id)
-	remembered, _ := m.verified.Load(id)
-	last, _ := remembered.(result)
+func (m *Monitor) lastResult(id state.ID) *result {
+	if last, ok := m.results.Load(id); ok {
+		return last.(*result)
+	}
+	return &result{}
+}
+
+func (m *Monitor) checkChangedFiles(ctx context.Context, id state.ID) *result {
+	dir, last := m.host.Cluster(id), m.lastResult(id)
 	// The record is among the files, so if they are unchanged it still names that binary.
 	current, settled := fingerprint(dir, last.binary)
 	if current == last.fingerprint {
 		return last
 	}
-	needs, err := needsOf(dir)
-	if err != nil {
-		return result{err: err}
+	now := &result{}
+	if now.needs, now.err = needsOf(dir); now.err == nil {
+		if now.binary != last.binary { // the fingerprint has to cover that one
+			m.results.Store(id, now)
+			return m.checkChangedFiles(ctx, id)
+		}
+		now.err = checkFiles(ctx, dir, now.needs)
+		if settled && lastsUntilChange(now.err) {
+			now.fingerprint, now.needsFullCheck = current, now.err == nil && now.sqlite
+		}
 	}
-	if needs.binary != last.binary { // the fingerprint has to cover that one
-		m.verified.Store(id, result{needs: needs})
-		return m.verifyFiles(ctx, id)
-	}
-	if err = checkFiles(ctx, dir, needs); err == nil && needs.sqlite {
-		err = datastore.File(dir.Datastore()).Verify(ctx)
-	}
-	now := result{current, needs, err}
-	// Other errors, such as a lock that is held, can pass without a change to a file.
-	if settled && (err == nil || Explain(err).State == keeperlink.DataMissing) {
-		m.verified.Store(id, now)
-	}
+	m.results.Store(id, now)
 	return now
 }
 
-// fingerprint changes when one of the files does, provided that they have settled.
+// lastsUntilChange reports whether the outcome of a check depends only on the files' content.
+func lastsUntilChange(err error) bool {
+	return err == nil || Explain(err).State == keeperlink.DataMissing
+}
+
+func isInconclusive(err error) bool { return datastore.IsBusy(err) || errors.Is(err, context.Canceled) }
+
+// fingerprint changes when one of the files does, or its owner, provided that they have settled.
 func fingerprint(dir state.ClusterDir, binary string) (sum string, settled bool) {
-	paths := []string{dir.Datastore(), dir.File("served.json"), dir.File("database.json"), binary}
-	for _, name := range state.ProviderFiles {
-		paths = append(paths, dir.File(name))
-	}
 	var text strings.Builder
 	settled = true
-	for _, path := range paths {
-		info, err := os.Stat(path)
-		if err != nil {
-			fmt.Fprintln(&text, "absent")
+	for _, path := range append(dir.StartFiles(), binary) {
+		var info unix.Stat_t
+		if err := unix.Stat(path, &info); err != nil {
+			fmt.Fprintln(&text, err)
 			continue
 		}
-		fmt.Fprintln(&text, info.Size(), info.Mode(), info.ModTime().UnixNano())
-		settled = settled && time.Since(info.ModTime()).Abs() > settleTime
+		fmt.Fprintln(&text, info.Ino, info.Size, info.Mode, info.Uid, info.Gid, info.Mtim, info.Ctim)
+		settled = settled && time.Since(time.Unix(info.Ctim.Unix())).Abs() > settleTime
 	}
 	return text.String(), settled
 }
 
 func (m *Monitor) checkDatabase(ctx context.Context, id state.ID) error {
-	m.censusMu.Lock()
-	defer m.censusMu.Unlock()
-	if m.censusOutdated.Swap(false) || time.Since(m.censusTime) > Interval/2 {
-		m.census, m.censusErr = takeCensus(ctx, m.host)
-		m.censusTime = time.Now()
+	m.databasesMu.Lock()
+	defer m.databasesMu.Unlock()
+	if m.databasesOutdated.Swap(false) || time.Since(m.databasesTime) > Interval/2 {
+		m.databases, m.databasesErr = listDatabases(ctx, m.host)
+		m.databasesTime = time.Now()
 	}
-	if m.censusErr != nil {
-		return m.censusErr
+	if m.databasesErr != nil {
+		return m.databasesErr
 	}
-	return m.census.Check(id)
+	return m.databases.Check(id)
 }
 
-func takeCensus(ctx context.Context, host state.Dir) (postgres.Census, error) {
+func listDatabases(ctx context.Context, host state.Dir) (postgres.Databases, error) {
 	server, err := postgres.Of(host)
 	if err != nil {
 		return nil, err
 	}
-	// All clusters share the answer, so one caller's end must not become it.
+	// The result is shared, so one caller's cancellation must not fail it for all.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), Interval)
 	defer cancel()
-	return server.Census(ctx)
+	return server.ListDatabases(ctx)
 }

@@ -1,5 +1,5 @@
 // Package startcheck finds out, without starting a cluster, whether the host still has all that a start needs. It also
-// words what is lacking for the cluster's tenant, with the way back and without the host's paths.
+// explains what is missing to the cluster's tenant, with the way back and without the host's paths.
 package startcheck
 
 import (
@@ -7,6 +7,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 
 	"k8s.io/client-go/util/keyutil"
@@ -16,21 +17,24 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-// The files whose loss stops a start, besides the datastore.
+// Errors for what a start needs, besides the datastore.
 var (
-	ErrKeysMissing = errors.New("the keys are missing")
-	ErrKeysDamaged = errors.New("the keys are damaged")
-	ErrState       = errors.New("the cluster's state files cannot be read")
-	ErrNoBinary    = errors.New("the cluster's k3s is not on the host")
+	ErrKeysMissing     = errors.New("the keys are missing")
+	ErrKeysDamaged     = errors.New("the keys are damaged")
+	ErrStateUnreadable = errors.New("the cluster's state files cannot be read")
+	ErrNoBinary        = errors.New("the cluster's k3s is not on the host")
+	// ErrInaccessible stands for any other reason for which a Monitor could not check a cluster.
+	ErrInaccessible = errors.New("the host cannot use the cluster's files")
 )
-
-const secretsKeySize = 32
 
 // Keys reads a cluster's keys, and checks that each of them can be used.
 func Keys(dir state.ClusterDir) (*state.Keys, error) {
 	keys, err := dir.Keys()
 	if errors.Is(err, os.ErrNotExist) {
 		return nil, ErrKeysMissing
+	}
+	if isIOError(err) {
+		return nil, err
 	}
 	if err == nil {
 		err = validate(keys)
@@ -39,6 +43,20 @@ func Keys(dir state.ClusterDir) (*state.Keys, error) {
 		return nil, fmt.Errorf("%w: %w", ErrKeysDamaged, err)
 	}
 	return keys, nil
+}
+
+// isIOError reports whether a file could not be read for a reason that says nothing of its content, as with a wrong
+// owner or too many open files.
+func isIOError(err error) bool {
+	_, ok := errors.AsType[*fs.PathError](err)
+	return ok && !errors.Is(err, fs.ErrNotExist)
+}
+
+func stateError(err error) error {
+	if isIOError(err) {
+		return err
+	}
+	return fmt.Errorf("%w: %w", ErrStateUnreadable, err)
 }
 
 func validate(keys *state.Keys) error {
@@ -55,7 +73,7 @@ func validate(keys *state.Keys) error {
 			return err
 		}
 	}
-	if len(keys.SecretsKey) != secretsKeySize || keys.Token == "" {
+	if len(keys.SecretsKey) != state.SecretsKeySize || keys.Token == "" {
 		return errors.New("the key for Secrets or the server token is incomplete")
 	}
 	_, err := keyutil.ParsePrivateKeyPEM([]byte(keys.ServiceAccountKey))
@@ -74,7 +92,7 @@ func needsOf(dir state.ClusterDir) (needs, error) {
 	cluster, loadErr := dir.Load()
 	served, servedErr := dir.Served()
 	if err := errors.Join(loadErr, servedErr); err != nil {
-		return needs{}, fmt.Errorf("%w: %w", ErrState, err)
+		return needs{}, stateError(err)
 	}
 	onPostgres := cluster.OnPostgres()
 	return needs{binary: cluster.Release.Binary, onPostgres: onPostgres, sqlite: !onPostgres && served.Version != ""}, nil
@@ -86,14 +104,16 @@ func checkFiles(ctx context.Context, dir state.ClusterDir, needs needs) error {
 	if _, err := Keys(dir); err != nil {
 		return err
 	}
-	if _, err := os.Stat(needs.binary); err != nil {
+	if _, err := os.Stat(needs.binary); isIOError(err) {
+		return err
+	} else if err != nil {
 		return fmt.Errorf("%w: %w", ErrNoBinary, err)
 	}
 	if needs.sqlite {
-		return datastore.File(dir.Datastore()).Probe(ctx)
+		return datastore.File(dir.Datastore()).QuickCheck(ctx)
 	}
 	if _, err := dir.Database(); needs.onPostgres && err != nil {
-		return fmt.Errorf("%w: %w", ErrState, err)
+		return stateError(err)
 	}
 	return nil
 }

@@ -84,6 +84,11 @@ var (
 	KeeperFiles   = []string{servedFile, standingFile, baselineFile}
 )
 
+// StartFiles returns the paths of the files without which the cluster may be unable to start.
+func (c ClusterDir) StartFiles() []string {
+	return []string{c.path(keysFile), c.path(clusterFile), c.path(servedFile), c.path(databaseFile), c.Datastore()}
+}
+
 // Backup returns the path of a datastore's snapshot from a backup, which is there until it has been loaded or is not needed.
 func (c ClusterDir) Backup() string { return c.path("datastore.snapshot") }
 

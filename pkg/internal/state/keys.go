@@ -9,6 +9,9 @@ import (
 	"slipway.dev/slipway/pkg/internal/pki"
 )
 
+// SecretsKeySize is the length of Keys.SecretsKey, in bytes.
+const SecretsKeySize = 32
+
 // Keys are, with its datastore, all that a cluster is.
 type Keys struct {
 	// AccessCA signs users' certificates. No sandbox sees its key.
@@ -29,7 +32,7 @@ type Keys struct {
 
 // NewKeys returns the keys for a new cluster.
 func NewKeys(id ID) (*Keys, error) {
-	keys := &Keys{SecretsKey: make([]byte, 32), Token: rand.Text() + rand.Text()}
+	keys := &Keys{SecretsKey: make([]byte, SecretsKeySize), Token: rand.Text() + rand.Text()}
 	rand.Read(keys.SecretsKey)
 	for name, ca := range map[string]*pki.Pair{
 		"access": &keys.AccessCA, "server": &keys.ServerCA, "client": &keys.ClientCA, "request-header": &keys.RequestHeaderCA,

@@ -9,8 +9,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/kcp-dev/logicalcluster/v3"
-
 	"slipway.dev/slipway/pkg/internal/backoff"
 	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/proclock"
@@ -42,8 +40,9 @@ type keepers struct {
 }
 
 type link struct {
-	key    kcpwatch.Key
-	owner  state.Owner
+	key kcpwatch.Key
+	// uid is that of the Cluster. A spare has none.
+	uid    string
 	cancel context.CancelFunc
 	// look has a cluster with no keeper looked at again.
 	look bell.Bell
@@ -71,7 +70,7 @@ func (k *keepers) follow(record *state.Cluster) *keeperlink.Status {
 	if record.Lifecycle == state.Active || record.Lifecycle == state.Spare {
 		ctx, cancel := context.WithCancel(context.Background())
 		id, key := record.ID, keyOf(record)
-		l := &link{key: key, owner: record.Owner, cancel: cancel, look: bell.New()}
+		l := &link{key: key, uid: record.Owner.UID, cancel: cancel, look: bell.New()}
 		k.startChecks()
 		k.links[id] = l
 		k.running.Go(func() { k.watch(ctx, l, id, key) })
@@ -85,8 +84,8 @@ func (k *keepers) awake() map[string]policies.Holder {
 	defer k.mu.Unlock()
 	all := map[string]policies.Holder{}
 	for _, l := range k.links {
-		if l.owner.UID != "" && l.status != nil && (l.status.HasRoom || (!l.status.Governed && !resting(*l.status))) {
-			all[l.owner.UID] = policies.Holder{In: logicalcluster.Name(l.owner.LogicalCluster)}
+		if l.uid != "" && l.status != nil && (l.status.HasRoom || (!l.status.Governed && !resting(*l.status))) {
+			all[l.uid] = policies.Holder{In: l.key.LogicalCluster}
 		}
 	}
 	return all

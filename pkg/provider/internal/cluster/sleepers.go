@@ -9,11 +9,14 @@ import (
 	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/startcheck"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/provider/internal/bell"
 )
 
 // checkSleepers keeps the Fault of each sleeping cluster up to date, until ctx ends. Such a cluster has no keeper
 // that could notice the loss of its files or its database.
 func (k *keepers) checkSleepers(ctx context.Context) {
+	checked := bell.New()
+	k.running.Go(func() { k.checkSleepersFully(ctx, checked) })
 	tick := time.NewTicker(startcheck.Interval)
 	defer tick.Stop()
 	for {
@@ -22,21 +25,46 @@ func (k *keepers) checkSleepers(ctx context.Context) {
 			return
 		case <-tick.C:
 		}
-		k.mu.Lock()
-		links := maps.Clone(k.links)
-		k.mu.Unlock()
-		for id, l := range links {
+		for id, l := range k.allLinks() {
 			k.checkSleeper(ctx, id, l)
+		}
+		checked.Ring()
+	}
+}
+
+// checkSleepersFully follows each round of quick checks. It has its own goroutine, so that reading a large datastore
+// delays no other cluster's quick check.
+func (k *keepers) checkSleepersFully(ctx context.Context, checked bell.Bell) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-checked:
+		}
+		for id, l := range k.allLinks() {
+			if isAsleep(k.lastStatus(l)) && k.monitor.FullCheck(ctx, id) {
+				k.checkSleeper(ctx, id, l)
+			}
 		}
 	}
 }
 
+func (k *keepers) allLinks() map[state.ID]*link {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return maps.Clone(k.links)
+}
+
+func isAsleep(status *keeperlink.Status) bool {
+	return status != nil && status.State == keeperlink.Asleep
+}
+
 func (k *keepers) checkSleeper(ctx context.Context, id state.ID, l *link) {
 	before := k.lastStatus(l)
-	if before == nil || before.State != keeperlink.Asleep {
+	if !isAsleep(before) {
 		return
 	}
-	err := k.monitor.Verify(ctx, id)
+	err := k.monitor.QuickCheck(ctx, id)
 	next := *before
 	next.Fault = startcheck.Explain(err)
 	if ctx.Err() != nil || next.Fault == before.Fault {
@@ -58,7 +86,7 @@ func (k *keepers) withFault(ctx context.Context, id state.ID, status keeperlink.
 	if status.State != keeperlink.Asleep {
 		return status
 	}
-	err := k.monitor.Probe(ctx, id)
+	err := k.monitor.QuickCheck(ctx, id)
 	if err != nil && ctx.Err() == nil {
 		slog.Error("a sleeping cluster cannot wake", k.Dir.About(id), "error", err)
 	}

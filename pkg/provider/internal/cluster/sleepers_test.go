@@ -13,6 +13,7 @@ import (
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/datastore"
 	"slipway.dev/slipway/pkg/internal/keeperlink"
+	"slipway.dev/slipway/pkg/internal/startcheck"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 )
@@ -87,6 +88,26 @@ func TestASleepingClusterIsNotReadyWhileItCouldNotWake(t *testing.T) {
 
 			require.NoError(t, os.WriteFile(test.path, good, 0o600))
 			require.Equal(t, healthy, later())
+		}
+
+		t.Log("a file that cannot be opened is not called damaged") // a link to itself stops even root
+		for _, path := range []string{dir.File("keys.json"), dir.File("served.json"), dir.Datastore()} {
+			require.NoError(t, os.Rename(path, path+".aside"))
+			require.NoError(t, os.Symlink(path, path))
+			require.Equal(t, startcheck.Explain(startcheck.ErrInaccessible), later().Fault, path)
+			require.NoError(t, os.Rename(path+".aside", path))
+			require.Equal(t, healthy, later())
+		}
+
+		t.Log("a repair is seen even if it keeps the file's size and time")
+		keys := dir.File("keys.json")
+		good, err := os.ReadFile(keys)
+		require.NoError(t, err)
+		for _, content := range [][]byte{make([]byte, len(good)), good} {
+			require.NoError(t, os.WriteFile(keys+".new", content, 0o600))
+			require.NoError(t, os.Chtimes(keys+".new", time.Time{}, time.Unix(1, 0)))
+			require.NoError(t, os.Rename(keys+".new", keys))
+			require.Equal(t, bytes.Equal(content, good), later().Fault == keeperlink.Fault{})
 		}
 
 		t.Log("one that has never served may have an empty datastore")
