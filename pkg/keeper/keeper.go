@@ -62,13 +62,13 @@ type keeper struct {
 	own *latest.Value[*upstream]
 	// api sends them there.
 	api managed.Cluster
-	// overdue is nil unless Secrets wait for their first refresh since the cluster started.
+	// overdue is nil unless Secrets that were overdue at the start have yet to be refreshed.
 	overdue atomic.Pointer[overdue.Gate]
 
 	use use
 	// asked is the time of the provider's last request.
 	asked atomic.Pointer[time.Time]
-	// scaledRevision is that of the last OpScaled, or zero. A pod that waits, and has changed since, needs the cluster.
+	// scaledRevision is the datastore revision up to which the scaler has seen the pods, or zero.
 	scaledRevision atomic.Int64
 	// sleepable is since when the cluster could be put to sleep, if nobody used it. It is nil while it cannot.
 	sleepable     atomic.Pointer[time.Time]
@@ -169,8 +169,7 @@ func newKeeper(host state.Dir, id state.ID) *keeper {
 	return k
 }
 
-// loadKeys tries the file again if it could not be read before. Clients that keep retrying keep the keeper alive, so
-// it has to notice when the file is back.
+// loadKeys rereads the key file if the last read failed, so that a mended file works without a restart.
 func (k *keeper) loadKeys() (*state.Keys, error) {
 	if keys, _ := k.keys.Get(); keys != nil {
 		return keys, nil

@@ -11,8 +11,7 @@ import (
 	"slipway.dev/slipway/pkg/keeper/internal/overdue"
 )
 
-// holdOverdueSecrets has reads of the Secrets that are overdue now wait for their refresh. It has to be called before
-// a first slot takes requests.
+// holdOverdueSecrets makes reads of overdue Secrets wait for their refresh. Call it before the first slot opens.
 func (k *keeper) holdOverdueSecrets(ctx context.Context, store overdue.Lister, running *sync.WaitGroup) {
 	if cluster, _ := k.desired.Get(); !cluster.Secrets.Enabled || cluster.Secrets.ESO == (state.ESO{}) {
 		return
@@ -27,8 +26,8 @@ func (k *keeper) holdOverdueSecrets(ctx context.Context, store overdue.Lister, r
 	k.overdue.Store(gate)
 	ctx, cancel := context.WithCancel(ctx)
 	running.Go(func() {
-		defer cancel()
 		_, _ = k.secrets.Await(ctx, esoWillNotRun) // it ends with ctx
+		gate.ReleaseAll()
 	})
 	running.Go(func() {
 		defer cancel()
@@ -37,7 +36,7 @@ func (k *keeper) holdOverdueSecrets(ctx context.Context, store overdue.Lister, r
 	})
 }
 
-// esoWillNotRun is also true if the tenant's own ESO is in the way, which must not wait for itself.
+// esoWillNotRun includes InstallConflict: the tenant's ESO then does the refresh, and the gate would hold its reads.
 func esoWillNotRun(bridge keeperlink.Secrets) bool {
 	switch bridge.Reason {
 	case v1alpha1.ReasonDisabled, v1alpha1.ReasonInstallConflict, v1alpha1.ReasonHostError:

@@ -95,7 +95,7 @@ func Find(ctx context.Context, store Lister) (*Gate, error) {
 			storeName.Namespace = ""
 		}
 		if e.isOverdue(time.Now()) && !foreign[storeName] {
-			pending[cache.MetaObjectToName(e)] = &refresh{secret: e.secret(), before: e.Status, done: make(chan struct{})}
+			pending[cache.MetaObjectToName(e)] = newRefresh(e)
 		}
 	}
 	if len(pending) == 0 {

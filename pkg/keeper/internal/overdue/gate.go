@@ -31,42 +31,87 @@ const Limit = 20 * time.Second
 
 var events = corev1.SchemeGroupVersion.WithResource("events")
 
-// Gate knows which Secrets still wait for their first refresh since the cluster started. A nil Gate holds nothing.
+// Gate knows which overdue Secrets have not been refreshed since the cluster started. A nil Gate holds nothing.
 type Gate struct {
 	began time.Time
 
 	mu sync.Mutex
-	// pending has the ExternalSecrets' names as its keys.
+	// pending has the ExternalSecrets' names as its keys. A refresh that has failed stays until it succeeds.
 	pending map[cache.ObjectName]*refresh
 }
 
-// refresh is what one ExternalSecret is waited for.
+// refresh is the pending refresh of one ExternalSecret.
 type refresh struct {
 	secret cache.ObjectName
 	before syncStatus
-	// failed may be read once done is closed.
-	done   chan struct{}
-	failed bool
+	// released is closed when reads no longer wait, and done when the Secret is no longer overdue. If both happen at
+	// once, done is closed first.
+	released, done chan struct{}
 }
 
-// Run releases each Secret when ESO has refreshed it, or has tried and failed. It releases the rest after Limit, or
-// when ctx ends.
+func newRefresh(e *externalSecret) *refresh {
+	return &refresh{secret: e.secret(), before: e.Status, released: make(chan struct{}), done: make(chan struct{})}
+}
+
+// release needs the Gate's mutex to be held.
+func (r *refresh) release() {
+	if !isClosed(r.released) {
+		close(r.released)
+	}
+}
+
+func (r *refresh) isStale() bool { return isClosed(r.released) && !isClosed(r.done) }
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}
+
+// Run releases each Secret when ESO has refreshed it, or has tried and failed, and the rest after Limit. It returns when
+// all have been refreshed, or when ctx ends.
 func (g *Gate) Run(ctx context.Context, client dynamic.Interface) {
-	var informers sync.WaitGroup
-	defer informers.Wait()
-	defer g.ReleaseAll()
-	ctx, cancel := context.WithDeadline(ctx, g.began.Add(Limit))
+	var running sync.WaitGroup
+	defer running.Wait()
+	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	waiting := g.waiting()
-	informers.Go(func() { inform(ctx, client, eso.ExternalSecrets, "", g.observeExternalSecret) })
-	// An ExternalSecret that failed before the sleep keeps its status when it fails again, so only an Event tells.
-	failures := fields.Set{"involvedObject.kind": eso.ExternalSecretKind, "type": corev1.EventTypeWarning}
-	informers.Go(func() { inform(ctx, client, events, failures.String(), g.observeEvent) })
-	for _, r := range waiting {
+	all := g.waiting()
+
+	store, informer := newInformer(client, eso.ExternalSecrets, "", g.observeExternalSecret)
+	running.Go(func() { informer.RunWithContext(ctx) })
+	running.Go(func() {
+		if cache.WaitForCacheSync(ctx.Done(), informer.HasSynced) {
+			g.finishDeleted(store)
+		}
+	})
+	running.Go(func() {
+		defer g.ReleaseAll()
+		ctx, cancel := context.WithDeadline(ctx, g.began.Add(Limit))
+		defer cancel()
+		// An ExternalSecret that failed before the sleep keeps its status when it fails again, so only an Event tells.
+		failures := fields.Set{"involvedObject.kind": eso.ExternalSecretKind, "type": corev1.EventTypeWarning}
+		_, informer := newInformer(client, events, failures.String(), g.observeEvent)
+		informer.RunWithContext(ctx)
+	})
+	for _, r := range all {
 		select {
 		case <-r.done:
 		case <-ctx.Done():
 			return
+		}
+	}
+}
+
+// finishDeleted covers the ExternalSecrets that were deleted before the informer's first list.
+func (g *Gate) finishDeleted(existing cache.Store) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for name := range g.pending {
+		if _, exists, _ := existing.GetByKey(name.String()); !exists { // it returns no error
+			g.finish(name)
 		}
 	}
 }
@@ -78,7 +123,7 @@ func (g *Gate) observeExternalSecret(object *unstructured.Unstructured, gone boo
 	name := cache.MetaObjectToName(object)
 	r := g.pending[name]
 	if r != nil && (gone || err != nil || !e.Status.equal(r.before) || !e.isOverdue(time.Now())) {
-		g.release(name, false)
+		g.finish(name)
 	}
 }
 
@@ -89,28 +134,29 @@ func (g *Gate) observeEvent(object *unstructured.Unstructured, _ bool) {
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.release(cache.NewObjectName(event.InvolvedObject.Namespace, event.InvolvedObject.Name), true)
+	if r := g.pending[cache.NewObjectName(event.InvolvedObject.Namespace, event.InvolvedObject.Name)]; r != nil {
+		r.release()
+	}
 }
 
-// ReleaseAll lets every read through, for when ESO will refresh nothing more.
+// ReleaseAll stops holding reads. Those of a Secret that is still overdue get a warning instead.
 func (g *Gate) ReleaseAll() {
 	if g == nil {
 		return
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	for name := range g.pending {
-		g.release(name, true)
+	for _, r := range g.pending {
+		r.release()
 	}
 }
 
-// release needs g.mu to be held.
-func (g *Gate) release(name cache.ObjectName, failed bool) {
-	if r := g.pending[name]; r != nil {
-		delete(g.pending, name)
-		r.failed = failed
-		close(r.done)
-	}
+// finish needs g.mu to be held.
+func (g *Gate) finish(name cache.ObjectName) {
+	r := g.pending[name]
+	delete(g.pending, name)
+	close(r.done)
+	r.release()
 }
 
 func (g *Gate) waiting() []*refresh {
@@ -122,16 +168,19 @@ func (g *Gate) waiting() []*refresh {
 	return slices.Collect(maps.Values(g.pending))
 }
 
-// inform calls changed for each object that fieldSelector picks, and for each change to one, until ctx ends.
-func inform(ctx context.Context, client dynamic.Interface, resource schema.GroupVersionResource, fieldSelector string,
+// newInformer returns an informer that calls changed for each object that fieldSelector picks, and for each change to one.
+func newInformer(client dynamic.Interface, resource schema.GroupVersionResource, fieldSelector string,
 	changed func(object *unstructured.Unstructured, gone bool),
-) {
+) (cache.Store, cache.Controller) {
 	tell := func(obj any, gone bool) {
+		if missed, ok := obj.(cache.DeletedFinalStateUnknown); ok {
+			obj = missed.Obj
+		}
 		if object, ok := obj.(*unstructured.Unstructured); ok {
 			changed(object, gone)
 		}
 	}
-	_, informer := cache.NewInformerWithOptions(cache.InformerOptions{
+	return cache.NewInformerWithOptions(cache.InformerOptions{
 		ListerWatcher: cache.ToListWatcherWithWatchListSemantics(&cache.ListWatch{
 			ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 				options.FieldSelector = fieldSelector
@@ -149,5 +198,4 @@ func inform(ctx context.Context, client dynamic.Interface, resource schema.Group
 			DeleteFunc: func(obj any) { tell(obj, true) },
 		},
 	})
-	informer.RunWithContext(ctx)
 }

@@ -165,8 +165,30 @@ func TestAReadGetsTheOldValueAndAWarningIfNoRefreshComes(t *testing.T) {
 			require.Equal(t, "old", value)
 			require.Contains(t, warning, "out of date")
 			require.Equal(t, want, held)
-			_, _, held = w.ask(t, http.MethodGet, "/api/v1/namespaces/ns/secrets/db")
+
+			time.Sleep(time.Hour) // the bubble's clock
+			_, warning, held = w.ask(t, http.MethodGet, "/api/v1/namespaces/ns/secrets/db")
+			require.Contains(t, warning, "out of date", "a later read is warned too")
 			require.Zero(t, held)
+
+			refreshed := managedtest.Object(t, manifest(dbSpec, 0, "2-x"))
+			_, err := w.objects.Resource(eso.ExternalSecrets).Namespace("ns").Update(t.Context(), refreshed, metav1.UpdateOptions{})
+			require.NoError(t, err)
+			synctest.Wait()
+			_, warning, _ = w.ask(t, http.MethodGet, "/api/v1/namespaces/ns/secrets/db")
+			require.Empty(t, warning)
 		})
 	}
+}
+
+func TestAnExternalSecretThatIsDeletedAtOnceHoldsNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		gate, err := Find(t.Context(), stored{"externalsecrets/ns/a": manifest(dbSpec, 2*time.Hour, "2-x")})
+		require.NoError(t, err)
+		objects, _ := managedtest.New(t, []schema.GroupVersionResource{events, eso.ExternalSecrets})
+		began := time.Now()
+		gate.Run(t.Context(), objects)
+		require.Less(t, time.Since(began), time.Second)
+		require.Empty(t, gate.waiting())
+	})
 }

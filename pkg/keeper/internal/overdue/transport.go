@@ -28,8 +28,8 @@ func (g *Gate) Wrap(next http.RoundTripper, names metadata.Interface) http.Round
 	return transport{next, names, waiting}
 }
 
-// transport is for one request. waiting is from before that is first sent: a refresh that ends while the answer is on
-// its way makes that answer stale too.
+// transport is for one request. waiting is taken before the request is sent, so a refresh that ends in between still
+// causes a second read.
 type transport struct {
 	next    http.RoundTripper
 	names   metadata.Interface
@@ -46,16 +46,19 @@ func (t transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	if len(needed) == 0 {
 		return resp, nil
 	}
+	if !slices.ContainsFunc(needed, func(refresh *refresh) bool { return !refresh.isStale() }) {
+		resp.Header.Add("Warning", staleWarning) // a second read would give the same
+		return resp, nil
+	}
 	resp.Body.Close()
-	stale := false
 	for _, refresh := range needed {
 		select {
-		case <-refresh.done:
-			stale = stale || refresh.failed
+		case <-refresh.released:
 		case <-r.Context().Done():
 			return nil, r.Context().Err()
 		}
 	}
+	stale := slices.ContainsFunc(needed, (*refresh).isStale)
 	if resp, err = t.next.RoundTrip(r); err == nil && stale {
 		resp.Header.Add("Warning", staleWarning)
 	}
@@ -89,7 +92,7 @@ func (t transport) neededBy(r *http.Request) []*refresh {
 	return slices.DeleteFunc(needed, func(refresh *refresh) bool { return !selected.Has(refresh.secret) })
 }
 
-// readsSecrets is false for a watch that resumes from a version. That is sent no old value, only the refresh.
+// readsSecrets is false for a watch that resumes from a version, which gets only changes.
 func readsSecrets(r *http.Request, info *request.RequestInfo) bool {
 	if r.Method != http.MethodGet || r.Body != nil || info.APIGroup != "" || info.Resource != kube.Secrets.Resource.Resource {
 		return false
