@@ -18,7 +18,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/keeper/internal/demand"
+	"slipway.dev/slipway/pkg/keeper/internal/pendingpods"
 )
 
 // cronMargin is how long before a CronJob's time its cluster is woken, and how long after it stays awake.
@@ -101,9 +101,9 @@ func (k *keeper) noteScaled(revision int64) keeperlink.Reply {
 	return keeperlink.Reply{Asleep: now.wake != nil}
 }
 
-// setFinalAlarm is setAlarm for a slot that has been drained. The requests that were under way may have made pods or
-// CronJobs, or workloads whose pods do not exist yet.
-func (w *waking) setFinalAlarm(drained *slot) error {
+// recordWakeAfterDrain is setAlarm for a slot that has been drained. The requests that were under way may have made pods
+// or CronJobs, or workloads whose pods do not exist yet.
+func (w *waking) recordWakeAfterDrain(drained *slot) error {
 	if cluster, _ := w.desired.Get(); !cluster.Nodes.Pools || isHalted(cluster) {
 		return nil
 	}
@@ -111,13 +111,28 @@ func (w *waking) setFinalAlarm(drained *slot) error {
 	defer to.close()
 	w.own.Set(to)
 	defer w.own.Set(nil)
-	ctx, cancel := context.WithTimeout(context.Background(), checkInterval)
-	defer cancel()
+	// A new request wakes the cluster anyway, and should not wait for this.
+	now, _ := w.route.Get()
+	ctx := cmp.Or(now.woken, context.Background())
 
-	// Before the pods, which a controller may make meanwhile.
-	unhandled, unhandledErr := demand.NewestUnhandled(ctx, w.api.Objects)
-	_, err := w.setAlarm(context.Background())
-	// Once for each change, since it may be one that no controller ever acts on.
+	w.standing.Unscaled = false // if the look fails, an earlier finding must not wake the cluster again and again
+	err := w.recordPendingWork(ctx)
+	if ctx.Err() != nil {
+		return nil //nolint:nilerr // the look was called off
+	}
+	// Pods may be waiting, so wake to look again. Not twice in a row, or a cluster that cannot be read would never sleep.
+	w.standing.Rechecking = err != nil && !w.standing.Rechecking
+	w.standing.Unscaled = w.standing.Unscaled || w.standing.Rechecking
+	return err
+}
+
+func (w *waking) recordPendingWork(ctx context.Context) error {
+	listing, cancel := context.WithTimeout(ctx, checkInterval)
+	defer cancel()
+	// Workloads are read before pods, because a controller may turn one into a pod between the two reads.
+	unhandled, unhandledErr := pendingpods.NewestUnhandled(listing, w.api.Objects)
+	_, err := w.setAlarm(ctx)
+	// Wake only once for a change: no controller may ever act on it.
 	if unhandled > w.standing.UnhandledRevision {
 		w.standing.Unscaled, w.standing.UnhandledRevision = true, unhandled
 	}
@@ -136,7 +151,7 @@ func (w *waking) setAlarm(ctx context.Context) (near string, err error) {
 	if err != nil {
 		return "", err
 	}
-	newestPod, err := demand.NewestPod(ctx, w.api.Names)
+	newestPod, err := pendingpods.NewestPod(ctx, w.api.Names)
 	if err != nil {
 		return "", err
 	}

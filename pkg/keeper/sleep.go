@@ -106,7 +106,7 @@ func (w *waking) drainForSleep(s *slot) {
 		return
 	case <-time.After(sleepDrain):
 	}
-	if err := w.setFinalAlarm(s); err != nil {
+	if err := w.recordWakeAfterDrain(s); err != nil {
 		slog.Warn("look for pods and CronJobs before sleep", "error", err)
 	}
 }

@@ -1,11 +1,13 @@
 package keeper
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"path"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -22,12 +24,18 @@ import (
 type clusterWithPool struct {
 	*waking
 	objects sync.Map
+	// intercept, if set, serves each request instead.
+	intercept atomic.Pointer[http.HandlerFunc]
 }
 
 func newClusterWithPool(t *testing.T) *clusterWithPool {
 	k, _ := serving(t)
 	c := &clusterWithPool{waking: &waking{supervisor: &supervisor{keeper: k}, stopHelpers: func() {}}}
 	api := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if handler := c.intercept.Load(); handler != nil {
+			handler.ServeHTTP(w, r)
+			return
+		}
 		item, _ := c.objects.LoadOrStore(path.Base(r.URL.Path), "")
 		w.Header().Set("Content-Type", "application/json")
 		fmt.Fprintf(w, `{"kind":"PartialObjectMetadataList","apiVersion":"meta.k8s.io/v1","items":[%s]}`, item)
@@ -93,6 +101,30 @@ func TestWhatNoControllerHasActedOnWakesItsClusterOnce(t *testing.T) {
 		require.True(t, cluster.asksForAWake(), c)
 		require.False(t, cluster.asksForAWake(), "%v: nothing may ever act on it", c)
 	}
+}
+
+func TestAFailedLookBeforeSleepWakesItsClusterOnce(t *testing.T) {
+	c := newClusterWithPool(t)
+	c.intercept.Store(new(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.WriteHeader(http.StatusGatewayTimeout)
+	})))
+	require.True(t, c.asksForAWake())
+	require.False(t, c.asksForAWake())
+	require.True(t, c.asksForAWake(), "a user has woken it since")
+}
+
+func TestARequestEndsTheLookBeforeSleep(t *testing.T) {
+	c := newClusterWithPool(t)
+	woken, wake := context.WithCancel(t.Context())
+	c.route.Set(route{wake: wake, woken: woken})
+	var lists atomic.Int32
+	c.intercept.Store(new(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		lists.Add(1)
+		wake()
+		<-r.Context().Done()
+	})))
+	require.False(t, c.asksForAWake())
+	require.EqualValues(t, 1, lists.Load())
 }
 
 func TestAnIdleClusterStaysAwakeWhileTheScalerReadsItsWaitingPods(t *testing.T) {

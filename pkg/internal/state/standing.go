@@ -16,6 +16,8 @@ type Standing struct {
 	ScaledRevision int64 `json:"scaledRevision,omitempty"`
 	// UnhandledRevision is the last at which a change that no controller had acted on has caused a wake.
 	UnhandledRevision int64 `json:"unhandledRevision,omitempty"`
+	// Rechecking is true if the last look for pods before sleep failed, and asked for a wake for that reason.
+	Rechecking bool `json:"rechecking,omitempty"`
 	// Slot last served, with Good. A cluster goes back to those if newer settings do not come up.
 	Slot    string    `json:"slot,omitempty"`
 	Good    *Settings `json:"good,omitempty"`

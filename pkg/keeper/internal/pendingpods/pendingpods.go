@@ -1,8 +1,8 @@
-// Package demand finds what a cluster that falls asleep would leave waiting for a node.
+// Package pendingpods finds what a cluster that falls asleep would leave waiting for a node.
 //
 // It orders changes by the datastore's revisions, which are the objects' resource versions. Their timestamps would not
 // do: those count whole seconds, and do not change with the object.
-package demand
+package pendingpods
 
 import (
 	"context"
