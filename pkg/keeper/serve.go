@@ -53,7 +53,7 @@ func (w *waking) tend(ctx context.Context, store *datastore.Store, active *slot)
 	if active.cluster.Controllers.ForNodes { // not before: an earlier slot writes the kubernetes Endpoints too
 		w.startAddons()
 	}
-	if !active.cluster.Controllers.ServiceLB { // not before: an earlier slot may have run it
+	if !active.cluster.Controllers.ServiceLB { // only now: during a roll, the old slot may still run serviceLB
 		running.Go(func() { releaseServiceLB(ctx, w.api) })
 	}
 	led := make(chan struct{})

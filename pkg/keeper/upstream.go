@@ -122,7 +122,7 @@ func (w way) RoundTrip(r *http.Request) (*http.Response, error) {
 		err  error
 	)
 	if time.Since(w.made) < warmupTime {
-		resp, err = roundTripWarm(transport, r)
+		resp, err = retryWhileCacheFills(transport, r)
 	} else {
 		resp, err = transport.RoundTrip(r)
 	}

@@ -37,10 +37,11 @@ func (b *Bridge) removeController(ctx context.Context) error {
 // releaseStuck looks for PushSecrets that ESO cannot finalize, whenever one of them, a store or the cluster's access
 // has changed. It returns when ctx ends.
 func (s *session) releaseStuck(ctx context.Context) {
+	releaser := s.finalizers()
 	for {
 		cluster, reconfigured := s.config.Desired.Get()
 		var retry <-chan time.Time
-		if err := s.finalizers().ReleaseStuck(ctx, cluster.Secrets); err != nil && ctx.Err() == nil {
+		if err := releaser.UnblockDeletedPushSecrets(ctx, cluster.Secrets); err != nil && ctx.Err() == nil {
 			slog.Warn("release PushSecrets", "error", err)
 			retry = time.After(retryInterval)
 		}
@@ -54,7 +55,7 @@ func (s *session) releaseStuck(ctx context.Context) {
 	}
 }
 
-// noteChange has releaseStuck look again, if a change to an object calls for that.
+// noteChange triggers releaseStuck when a PushSecret changes or a store is deleted.
 func (s *session) noteChange(crd eso.CRD, gone bool) {
 	isStore := crd.Resource == eso.Stores || crd.Resource == eso.ClusterStores
 	if (crd.Resource == eso.PushSecrets && !gone) || (isStore && gone) {

@@ -45,7 +45,7 @@ func (e ESO) ReleaseAll(ctx context.Context) error {
 	// Not even the tenant's ESO could delete through Slipway's store.
 	pushSecrets, err := holders(ctx, e.Cluster, eso.PushSecrets, eso.IsFinalizer)
 	for _, pushSecret := range pushSecrets {
-		err = errors.Join(err, e.forgetUnreachable(ctx, &pushSecret, state.Secrets{}))
+		err = errors.Join(err, e.dropUndeletableFromStatus(ctx, &pushSecret, state.Secrets{}))
 	}
 	if err != nil {
 		return err
@@ -61,8 +61,7 @@ func (e ESO) ReleaseAll(ctx context.Context) error {
 	return err
 }
 
-// resources returns all on which Slipway's ESO may have set a finalizer: the kinds that Slipway has installed for it,
-// and namespaces.
+// resources lists the resources on which Slipway's ESO may have set a finalizer: its own kinds, and namespaces.
 func (e ESO) resources(ctx context.Context) ([]schema.GroupVersionResource, error) {
 	crds, err := e.Cluster.Objects.Resource(eso.CRDs).List(ctx, metav1.ListOptions{LabelSelector: notify.Ours})
 	if err != nil {
@@ -94,19 +93,19 @@ func (e ESO) removeAll(ctx context.Context, resource schema.GroupVersionResource
 	return err
 }
 
-// ReleaseStuck is for while Slipway's ESO runs. From each PushSecret that is being deleted, it takes the record of what
-// ESO can no longer delete. ESO then deletes the rest, and removes its finalizer.
-func (e ESO) ReleaseStuck(ctx context.Context, access state.Secrets) error {
+// UnblockDeletedPushSecrets removes from a deleted PushSecret's status the secrets that ESO can no longer delete, so
+// that ESO can delete the rest and finish.
+func (e ESO) UnblockDeletedPushSecrets(ctx context.Context, access state.Secrets) error {
 	all, err := holders(ctx, e.Cluster, eso.PushSecrets, eso.IsFinalizer)
 	for _, pushSecret := range all {
 		if pushSecret.DeletionTimestamp != nil {
-			err = errors.Join(err, e.forgetUnreachable(ctx, &pushSecret, access))
+			err = errors.Join(err, e.dropUndeletableFromStatus(ctx, &pushSecret, access))
 		}
 	}
 	return err
 }
 
-func (e ESO) forgetUnreachable(ctx context.Context, name metav1.Object, access state.Secrets) error {
+func (e ESO) dropUndeletableFromStatus(ctx context.Context, name metav1.Object, access state.Secrets) error {
 	client := e.Cluster.Objects.Resource(eso.PushSecrets).Namespace(name.GetNamespace())
 	pushSecret, err := client.Get(ctx, name.GetName(), metav1.GetOptions{})
 	if err != nil {

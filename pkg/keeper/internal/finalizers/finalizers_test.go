@@ -6,11 +6,14 @@ import (
 	"maps"
 	"slices"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 
 	"slipway.dev/slipway/pkg/internal/eso"
 	"slipway.dev/slipway/pkg/internal/kube"
@@ -32,27 +35,35 @@ func get(t *testing.T, c managed.Cluster, resource schema.GroupVersionResource) 
 
 func TestOnlyServiceLBsOwnFinalizerIsRemoved(t *testing.T) {
 	for name, test := range map[string]struct {
-		finalizerBy, addressBy, lease  string
-		keepsFinalizer, keepsAddresses bool
+		finalizerBy, addressBy, lease           string
+		renewed, keepsFinalizer, keepsAddresses bool
 	}{
-		"left by serviceLB":                {"k3s", "k3s", "k3s-cloud-controller-manager", false, false},
-		"served by MetalLB":                {"k3s", "controller", "k3s-cloud-controller-manager", false, true},
-		"taken over by a cloud controller": {"k3s", "hcloud", "cloud-controller-manager", true, true},
-		"set by the tenant's controller":   {"hcloud", "hcloud", "other", true, true},
+		"left by serviceLB":                {"k3s", "k3s", "k3s-cloud-controller-manager", true, false, false},
+		"served by MetalLB":                {"k3s", "controller", "k3s-cloud-controller-manager", true, false, true},
+		"with an operator's lease":         {"k3s", "controller", "cloudflare-operator", true, false, true},
+		"with a dead cloud controller":     {"k3s", "controller", "cloud-controller-manager", false, false, true},
+		"taken over by a cloud controller": {"k3s", "hcloud", "cloud-controller-manager", true, true, true},
+		"set by the tenant's controller":   {"hcloud", "hcloud", "other", true, true, true},
 	} {
-		t.Run(name, func(t *testing.T) {
+		synctest.Test(t, func(t *testing.T) {
 			c := clusterWith(t, fmt.Sprintf(`{apiVersion: v1, kind: Service, metadata: {namespace: ns, name: a,
   finalizers: [example.com/other, %[1]s], managedFields: [
     {manager: %[2]s, fieldsV1: {"f:metadata": {"f:finalizers": {'v:"%[1]s"': {}}}}},
     {manager: %[3]s, fieldsV1: {"f:status": {"f:loadBalancer": {"f:ingress": {}}}}}]},
   status: {loadBalancer: {ingress: [{ip: 192.0.2.1}]}}}`, loadBalancerFinalizer, test.finalizerBy, test.addressBy),
 				`{apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {namespace: kube-system, name: `+test.lease+`}}`)
+			if test.renewed {
+				defer time.AfterFunc(time.Minute, func() {
+					_, _ = c.Names.Resource(leases).Namespace("kube-system").Patch(t.Context(), test.lease, types.MergePatchType,
+						[]byte(`{"metadata":{"resourceVersion":"99"}}`), metav1.PatchOptions{})
+				}).Stop()
+			}
 			require.NoError(t, ReleaseServiceLB(t.Context(), c))
 			service := get(t, c, services)
 			require.Contains(t, service.GetFinalizers(), "example.com/other")
-			require.Equal(t, test.keepsFinalizer, slices.Contains(service.GetFinalizers(), loadBalancerFinalizer))
+			require.Equal(t, test.keepsFinalizer, slices.Contains(service.GetFinalizers(), loadBalancerFinalizer), name)
 			addresses, _, _ := unstructured.NestedSlice(service.Object, "status", "loadBalancer", "ingress")
-			require.Equal(t, test.keepsAddresses, len(addresses) > 0)
+			require.Equal(t, test.keepsAddresses, len(addresses) > 0, name)
 		})
 	}
 }
@@ -90,7 +101,7 @@ func TestADeletedPushSecretKeepsOnlyWhatESOCanDelete(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := clusterWith(t, fmt.Sprintf(pushSecret, test.deleting), ownStore)
-			require.NoError(t, ESO{c, slog.New(slog.DiscardHandler)}.ReleaseStuck(t.Context(), test.access))
+			require.NoError(t, ESO{c, slog.New(slog.DiscardHandler)}.UnblockDeletedPushSecrets(t.Context(), test.access))
 			require.ElementsMatch(t, test.want, recorded(t, c))
 			require.NotEmpty(t, get(t, c, eso.PushSecrets).GetFinalizers(), "ESO has the rest to delete")
 		})

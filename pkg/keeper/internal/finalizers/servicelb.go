@@ -6,6 +6,8 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"sync"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -13,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/keeper/internal/managed"
@@ -26,6 +29,10 @@ const (
 	serviceNamespaceLabel = "svccontroller.k3s.cattle.io/svcnamespace"
 	// k3sPrefix starts the names of k3s's field managers, and of its leases.
 	k3sPrefix = "k3s"
+
+	// leaseTimeout is how long a cloud controller manager has to reconnect to a slot that has just started.
+	leaseTimeout      = 2 * time.Minute
+	leasePollInterval = 5 * time.Second
 )
 
 var (
@@ -39,15 +46,18 @@ var (
 // over later sets its own.
 func ReleaseServiceLB(ctx context.Context, c managed.Cluster) error {
 	all, err := holders(ctx, c, services, isLoadBalancerFinalizer)
+	takenOver := sync.OnceValues(func() (bool, error) { return hasCloudController(ctx, c) })
 	for _, service := range all {
 		if slices.ContainsFunc(writersOf(&service, loadBalancerFinalizer), isK3s) {
-			err = errors.Join(err, releaseService(ctx, c, &service))
+			err = errors.Join(err, releaseService(ctx, c, &service, takenOver))
 		}
 	}
 	return err
 }
 
-func releaseService(ctx context.Context, c managed.Cluster, service *metav1.PartialObjectMetadata) error {
+func releaseService(ctx context.Context, c managed.Cluster, service *metav1.PartialObjectMetadata,
+	takenOver func() (bool, error),
+) error {
 	selector := labels.Set{serviceNameLabel: service.Name, serviceNamespaceLabel: service.Namespace}
 	err := c.Names.Resource(daemonSets).Namespace(metav1.NamespaceSystem).
 		DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{LabelSelector: selector.String()})
@@ -57,7 +67,7 @@ func releaseService(ctx context.Context, c managed.Cluster, service *metav1.Part
 	addressWriters := writersOf(service, `"f:ingress"`)
 	if slices.ContainsFunc(addressWriters, func(manager string) bool { return !isK3s(manager) }) {
 		// A cloud controller manager relies on the finalizer that it finds. Others, such as MetalLB, never remove it.
-		if takenOver, err := hasCloudController(ctx, c); takenOver || err != nil {
+		if taken, err := takenOver(); taken || err != nil {
 			return err
 		}
 	} else if len(addressWriters) > 0 {
@@ -72,18 +82,40 @@ func releaseService(ctx context.Context, c managed.Cluster, service *metav1.Part
 	return remove(ctx, c, services, service, isLoadBalancerFinalizer)
 }
 
-// hasCloudController knows the tenant's cloud controller manager by its leader lease.
-func hasCloudController(ctx context.Context, c managed.Cluster) (bool, error) {
-	list, err := c.Names.Resource(leases).List(ctx, metav1.ListOptions{})
-	if err != nil {
+// hasCloudController reports whether the tenant runs a cloud controller manager. It waits to see its leader lease renewed:
+// a clone has its source's leases, and a running one's is old too just after a start.
+func hasCloudController(ctx context.Context, c managed.Cluster) (renewed bool, err error) {
+	first, err := cloudControllerLeases(ctx, c)
+	if len(first) == 0 {
 		return false, err
 	}
-	return slices.ContainsFunc(list.Items, func(lease metav1.PartialObjectMetadata) bool {
-		return lease.Namespace != corev1.NamespaceNodeLease && strings.Contains(lease.Name, "cloud") && !isK3s(lease.Name)
-	}), nil
+	deadline := time.Now().Add(leaseTimeout)
+	err = wait.PollUntilContextCancel(ctx, leasePollInterval, false, func(ctx context.Context) (bool, error) {
+		now, err := cloudControllerLeases(ctx, c)
+		for name, version := range now {
+			renewed = renewed || version != first[name]
+		}
+		return renewed || time.Now().After(deadline), err
+	})
+	return renewed, err
 }
 
-// writersOf returns the field managers whose set of fields holds a text.
+// cloudControllerLeases returns their resource versions by namespace and name. It leaves out k3s's own.
+func cloudControllerLeases(ctx context.Context, c managed.Cluster) (map[string]string, error) {
+	list, err := c.Names.Resource(leases).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, err
+	}
+	versions := map[string]string{}
+	for _, lease := range list.Items {
+		if lease.Namespace != corev1.NamespaceNodeLease && strings.Contains(lease.Name, "cloud-controller") && !isK3s(lease.Name) {
+			versions[lease.Namespace+"/"+lease.Name] = lease.ResourceVersion
+		}
+	}
+	return versions, nil
+}
+
+// writersOf returns the field managers that own a field, found by a substring of managedFields.
 func writersOf(object metav1.Object, field string) (managers []string) {
 	for _, entry := range object.GetManagedFields() {
 		if entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(field)) {
