@@ -31,14 +31,13 @@ func (in *instance) trustFront(ctx context.Context, address string) error {
 // mountsOn reports whether kcp is to serve mounts. Only Slipway's own build limits where they lead.
 func (in *instance) mountsOn() bool { return in.KCPMounts || components.KCP.IsPinnedBuild(in.KCP) }
 
-func (in *instance) warnOfOwnKCP() {
+func (in *instance) warnOfUnpatchedKCP() {
 	if components.KCP.IsPinnedBuild(in.KCP) {
 		return
 	}
-	mounts := "its mounts are off, unless you give --kcp-mounts"
+	mounts := "Its mounts are off, unless you give --kcp-mounts"
 	if in.KCPMounts {
-		mounts = "tenants can point its mounts at any address"
+		mounts = "Tenants can point its mounts at any address"
 	}
-	fmt.Fprintf(in.Progress, "warning: %s is not Slipway's build of kcp: it has to be v0.31.4, v0.32.2 or later to be safe, and %s\n",
-		in.KCP, mounts)
+	fmt.Fprintf(in.Progress, "warning: %s lacks Slipway's security patches: use v0.31.4, v0.32.2 or later. %s.\n", in.KCP, mounts)
 }

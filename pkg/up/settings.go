@@ -19,6 +19,8 @@ type settings struct {
 	KCPCA   pki.Pair `json:"kcpCA"`
 	// Flags are those of the last start that worked.
 	Flags Flags `json:"flags,omitzero"`
+	// KCPBuild identifies the kcp that was last started.
+	KCPBuild string `json:"kcpBuild,omitempty"`
 }
 
 func settingsFile(dir state.Dir) string { return dir.Path("up.json") }

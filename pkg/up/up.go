@@ -96,11 +96,8 @@ func Run(ctx context.Context, config Config) (err error) {
 		return err
 	}
 
-	// Processes that outlived a killed supervisor are adopted as they are, which would leave new flags without effect.
-	if !in.Flags.equal(in.settings.Flags) {
-		if err := stopRoles(ctx, in.dir, state.RoleProvider, state.RoleFront, state.RoleKCP); err != nil {
-			return err
-		}
+	if err := in.stopOutdated(ctx); err != nil {
+		return err
 	}
 
 	keeping, stopKeeping := context.WithCancel(ctx)
@@ -133,6 +130,23 @@ func Run(ctx context.Context, config Config) (err error) {
 	return nil
 }
 
+// stopOutdated stops the processes that outlived a killed supervisor, if they have other flags or another kcp than this
+// start. They would otherwise be adopted as they are.
+func (in *instance) stopOutdated(ctx context.Context) error {
+	build := in.KCP
+	if components.KCP.IsPinnedBuild(in.KCP) {
+		build = components.KCP.PinKey()
+	}
+	if in.Flags.equal(in.settings.Flags) && build == in.settings.KCPBuild {
+		return nil
+	}
+	if err := stopRoles(ctx, in.dir, state.RoleProvider, state.RoleFront, state.RoleKCP); err != nil {
+		return err
+	}
+	in.settings.KCPBuild = build
+	return state.Write(settingsFile(in.dir), in.settings)
+}
+
 // prepare does the quick checks first, so that none of them fails after a long build.
 func (in *instance) prepare(ctx context.Context) (err error) {
 	if err := sandbox.Check(ctx); err != nil {
@@ -154,7 +168,7 @@ func (in *instance) prepare(ctx context.Context) (err error) {
 	if in.KCP, err = components.KCP.Resolve(ctx, in.KCP, in.Progress); err != nil {
 		return err
 	}
-	in.warnOfOwnKCP()
+	in.warnOfUnpatchedKCP()
 	if in.Check != nil {
 		if err := in.Check(ctx, in.Progress); err != nil {
 			return err

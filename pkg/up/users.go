@@ -120,7 +120,7 @@ func parseUser(fields []string) (user, error) {
 		return user{}, errors.New("has a token that is not one word of ASCII")
 	}
 	if strings.Contains(fields[0], ",") {
-		return user{}, errors.New(`starts with a list, and not a token: order the columns as token,user,uid,"group,group"`)
+		return user{}, errors.New(`has a comma in its token: order the columns as token,user,uid,"group,group"`)
 	}
 	u := user{token: fields[0], name: fields[1], uid: fields[2]}
 	if len(fields) == 3 {

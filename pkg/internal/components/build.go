@@ -28,13 +28,29 @@ type pin struct {
 }
 
 func (c Component) pin() (*pin, error) {
-	cache, cacheErr := CacheDir()
+	cache, err := CacheDir()
+	if err != nil {
+		return nil, err
+	}
+	return c.pinIn(cache)
+}
+
+// PinKey changes whenever the component's pinned build does.
+func (c Component) PinKey() string {
+	p, err := c.pinIn("")
+	if err != nil {
+		panic(err) // the pins are embedded
+	}
+	return filepath.Dir(p.binary)
+}
+
+func (c Component) pinIn(cache string) (*pin, error) {
 	if c.conda != "" {
-		return newPin(c, []byte(c.conda), nil, cache), cacheErr
+		return newPin(c, []byte(c.conda), nil, cache), nil
 	}
 	mod, modErr := config.FS.ReadFile("components/" + cmp.Or(c.pinOf, c.Name) + ".mod")
 	sum, sumErr := config.FS.ReadFile("components/" + cmp.Or(c.pinOf, c.Name) + ".sum")
-	if err := errors.Join(modErr, sumErr, cacheErr); err != nil {
+	if err := errors.Join(modErr, sumErr); err != nil {
 		return nil, err
 	}
 	return newPin(c, mod, sum, cache), nil

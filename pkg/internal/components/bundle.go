@@ -7,6 +7,8 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+
+	"github.com/google/renameio/v2"
 )
 
 // executable is a seam for tests. On Linux it follows links, so slipway may be linked to from anywhere.
@@ -27,6 +29,18 @@ func (c Component) bundled(name string) string {
 		return ""
 	}
 	return path
+}
+
+// pinKeyFile, beside a bundled program, holds the PinKey that it was built from.
+const pinKeyFile = "pin"
+
+// bundleIsOutdated reports whether the bundled program may lack this release's patch, as when only slipway was replaced.
+func (c Component) bundleIsOutdated() bool {
+	if c.patch.module == "" {
+		return false
+	}
+	key, err := os.ReadFile(c.bundled(pinKeyFile))
+	return err != nil || string(key) != c.PinKey()
 }
 
 // Bundle copies the components, and their assets, to where prefix/bin/slipway finds them. It takes the
@@ -57,7 +71,10 @@ func (c Component) bundle(ctx context.Context, dir string, progress io.Writer) e
 			return err
 		}
 	}
-	if err := Keep(p.binary, filepath.Join(dir, c.Name)); err != nil || c.asset == "" {
+	if err := Keep(p.binary, filepath.Join(dir, c.Name)); err != nil {
+		return err
+	}
+	if err := renameio.WriteFile(filepath.Join(dir, pinKeyFile), []byte(c.PinKey()), 0o644, renameio.IgnoreUmask()); err != nil || c.asset == "" {
 		return err
 	}
 	asset, err := c.cachedAsset(ctx, progress)

@@ -60,3 +60,20 @@ func TestABundleNeedsNoCacheAndNoGo(t *testing.T) {
 	require.NoError(t, err, "clusters work without it")
 	require.Empty(t, path)
 }
+
+func TestABundledKCPOfAnotherReleaseIsRefused(t *testing.T) {
+	dir := t.TempDir()
+	t.Setenv(KCP.EnvVar(), "")
+	executable = func() (string, error) { return dir + "/bin/slipway", nil }
+	t.Cleanup(func() { executable = os.Executable })
+	kcp := program(t, dir+"/libexec/slipway/kcp/kcp")
+	keyFile := filepath.Join(filepath.Dir(kcp), pinKeyFile)
+	for range 2 { // with no key, and with another
+		_, err := KCP.Find("")
+		require.ErrorContains(t, err, "over the old files")
+		require.False(t, KCP.IsPinnedBuild(kcp))
+		require.NoError(t, os.WriteFile(keyFile, []byte("kcp-0123456789abcdef"), 0o600))
+	}
+	require.NoError(t, os.WriteFile(keyFile, []byte(KCP.PinKey()), 0o600))
+	require.True(t, KCP.IsPinnedBuild(kcp))
+}

@@ -1,8 +1,8 @@
 // Package components finds, or builds, the upstream programs that Slipway runs.
 //
 // A path from a flag wins, then one from the environment, then the program that was installed with
-// slipway, then, for most, one on PATH. Otherwise the program is built from its pin in config/components,
-// once for each pin, into the user's cache. The vault server is installed there from conda-forge instead.
+// slipway, then one on PATH, except for kcp, the shim and pause. Otherwise the program is built from its pin in
+// config/components, once for each pin, into the user's cache. The vault server is installed there from conda-forge instead.
 package components
 
 import (
@@ -164,6 +164,9 @@ func (c Component) Find(given string) (string, error) {
 		return filepath.Abs(path)
 	}
 	if path := c.bundled(c.Name); path != "" {
+		if c.bundleIsOutdated() {
+			return "", fmt.Errorf("%s is from another release of slipway: install all of this release over the old files", path)
+		}
 		return path, nil
 	}
 	for _, name := range []string{c.rival, c.Name} {
@@ -184,7 +187,10 @@ func (c Component) IsPinnedBuild(path string) bool {
 	if err != nil {
 		return false
 	}
-	builds := []string{c.bundled(c.Name)}
+	var builds []string
+	if !c.bundleIsOutdated() {
+		builds = append(builds, c.bundled(c.Name))
+	}
 	if p, err := c.pin(); err == nil {
 		builds = append(builds, p.binary)
 	}
