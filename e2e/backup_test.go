@@ -68,7 +68,7 @@ func TestABackupRebuildsALostHost(t *testing.T) {
 	stack.Must(t, err)
 	in.Slipway("restore", file, "--snapshot-key-file", stack.File(t, "other", other.String())).Fails(t, "another key")
 	in.Slipway("restore", "-", "--snapshot-key-file", key).With(string(whole[:len(whole)-1000])).Fails(t, "cut short")
-	stack.Contains(t, in.Slipway("restore", file, "--snapshot-key-file", key).Run(t), "clusters: 3, vaults: 1, and kcp", "have ended")
+	stack.Contains(t, in.Slipway("restore", file, "--snapshot-key-file", key).Run(t), "clusters: 3, vaults: 1, and kcp", "have expired")
 	started := in.Slipway("up", "--detach", "--unset=egress-allow").Try(t.Context())
 	stack.Must(t, started.Err())
 	w = in.Demo()

@@ -104,7 +104,7 @@ func restoreCommand() *cobra.Command {
 		Long: `Make a state folder, which has to be missing or empty, from a backup. - is standard input.
 
 Credentials and JoinTokens may have been revoked after the backup, so each works again only once kcp has confirmed it.
-Under slipway up, kcp is restored too and cannot tell, so they all end.`,
+Under slipway up, kcp is restored too and cannot tell, so they all expire.`,
 		Args: command.Args(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			dir, err := state.At(stateDir)
@@ -146,13 +146,13 @@ func printNextSteps(out io.Writer, hasKCP, keptCredentials bool) {
 	if hasKCP {
 		fmt.Fprintln(out, "Start slipway up there, and check the settings that it prints. kcp's users and roles are those of the backup.")
 	} else {
-		fmt.Fprintln(out, "Start the provider and the front there, with the flags of before.")
+		fmt.Fprintln(out, "Start the provider and the front there, with the same flags as before.")
 	}
 	switch {
 	case keptCredentials:
 		fmt.Fprintln(out, "The backup's Credentials and JoinTokens are kept: delete again those that were revoked after it.")
 	case hasKCP:
-		fmt.Fprintln(out, "The backup's Credentials and JoinTokens have ended, as some may have been revoked after it: create new ones.")
+		fmt.Fprintln(out, "The backup's Credentials and JoinTokens have expired, as some may have been revoked after it: create new ones.")
 	default:
 		fmt.Fprintln(out, "The backup's Credentials and JoinTokens work again once the provider has found them in kcp.")
 	}

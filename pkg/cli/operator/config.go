@@ -39,18 +39,23 @@ func addConfigFlags(root *cobra.Command) {
 
 // applyConfigFile sets the flags that the file of --config has, and that are not set yet.
 func applyConfigFile(flags *pflag.FlagSet) error {
-	if !flags.Changed(configFlag) {
-		return nil
-	}
-	path := flags.Lookup(configFlag).Value.String()
-	if path == "" {
-		return errors.New("--config is empty: name a YAML file of settings")
-	}
-	file, err := settingsSchema().Load(path)
+	file, err := loadConfigFile(flags)
 	if err != nil {
 		return err
 	}
 	return file.Apply(flags)
+}
+
+// loadConfigFile returns no settings if there is no --config.
+func loadConfigFile(flags *pflag.FlagSet) (settings.File, error) {
+	if !flags.Changed(configFlag) {
+		return nil, nil
+	}
+	path := flags.Lookup(configFlag).Value.String()
+	if path == "" {
+		return nil, errors.New("--config is empty: name a YAML file of settings")
+	}
+	return settingsSchema().Load(path)
 }
 
 func settingsSchema() settings.Schema {

@@ -11,8 +11,10 @@ import (
 	"slipway.dev/slipway/pkg/up"
 )
 
-// hostSetting is a flag that says where data is, or how it is reached. Whichever process uses it remembers it in a file of its
-// own, also without up.
+// storedCopy is the value of a flag whose file was copied, and whose path is not kept.
+const storedCopy = "(stored in the state folder)"
+
+// hostSetting is a flag that the provider stores in a file of its own, with or without up.
 type hostSetting struct {
 	// value returns "" for the default. A file that cannot be read is for its process to report.
 	value func(state.Dir) string
@@ -55,12 +57,21 @@ var hostSettings = map[string]hostSetting{
 		if server.CA == "" {
 			return ""
 		}
-		return "(a copy of its content)"
+		return storedCopy
 	}),
 }
 
-// unsetHostSettings unsets those of names that are hostSettings.
-func unsetHostSettings(dir state.Dir, names []string) error {
+// unsetHostSettings unsets those of names that are hostSettings, and then calls check. If either fails, it unsets none.
+func unsetHostSettings(dir state.Dir, names []string, check func() error) (err error) {
+	before := map[string][]byte{}
+	defer func() {
+		if err == nil {
+			return
+		}
+		for path, content := range before {
+			err = errors.Join(err, state.WriteBytes(path, content))
+		}
+	}()
 	for _, name := range names {
 		setting, found := hostSettings[name]
 		if !found || setting.value(dir) == "" {
@@ -69,11 +80,16 @@ func unsetHostSettings(dir state.Dir, names []string) error {
 		if dir.Runs(state.RoleUp) || dir.Runs(state.RoleProvider) {
 			return fmt.Errorf("--unset %s: Slipway runs on %s: run slipway down first", name, dir)
 		}
+		for _, path := range []string{dir.HostFile(), dir.SnapshotSettingsFile(), dir.PostgresSettingsFile()} {
+			if content, err := os.ReadFile(path); err == nil && before[path] == nil {
+				before[path] = content
+			}
+		}
 		if err := setting.unset(dir); err != nil {
 			return fmt.Errorf("--unset %s: %w", name, err)
 		}
 	}
-	return nil
+	return check()
 }
 
 func storedIn[T any](path string) T {
@@ -103,7 +119,7 @@ func portSetting(of func(up.LastStart) uint16) hostSetting {
 			return ""
 		},
 		unset: func(state.Dir) error {
-			return errors.New("kubeconfigs name this port, and it has no default: to change it, give the flag another")
+			return errors.New("kubeconfigs name this port: to change it, give another port")
 		},
 	}
 }
@@ -139,7 +155,7 @@ func externalVaultSetting(of func(*state.VaultServer) string) hostSetting {
 
 func unsetBucketCredentials(dir state.Dir) error {
 	if filestore.IsURL(snapshotSettings(dir).Store) {
-		return errors.New("the snapshot store is a bucket, which needs it: unset snapshot-store before it")
+		return errors.New("the snapshot store needs it: unset snapshot-store first")
 	}
 	records, err := dir.Snapshots()
 	if err != nil {
@@ -158,14 +174,20 @@ func unsetPostgres(dir state.Dir) error {
 	if err != nil {
 		return err
 	}
+	var hasSpare bool
 	for _, id := range ids {
 		cluster, err := dir.Cluster(id).Load()
 		if err != nil {
 			return err
 		}
-		if cluster.OnPostgres() {
+		if cluster.OnPostgres() && cluster.Lifecycle == state.Spare {
+			hasSpare = true
+		} else if cluster.OnPostgres() {
 			return fmt.Errorf("cluster %s has its data on that server: delete the clusters on Postgres first", id)
 		}
+	}
+	if hasSpare {
+		return errors.New("spare clusters are on that server: first start once with --unset datastore, which replaces them")
 	}
 	return os.Remove(dir.PostgresSettingsFile())
 }

@@ -48,7 +48,7 @@ Give a flag to change it, or --unset NAME to go back to its default.`,
 	flags.Uint16Var(&o.config.Port, "port", 0, "the port that all clusters share (else the one of last time, else a free one)")
 	flags.Uint16Var(&o.config.KCPPort, "kcp-port", 0, "kcp's port (else the one of last time, else a free one)")
 	kcpFlag(flags, &o.config.KCP)
-	flags.BoolVar(&o.config.KCPMounts, "kcp-mounts", false, "turn mounts on in a --kcp of your own, which lets tenants point them at any address")
+	flags.BoolVar(&o.config.KCPMounts, "kcp-mounts", false, "enable mounts in a kcp given with --kcp; tenants can then point them at any address")
 	componentFlag(flags, components.K3s, &o.config.K3s)
 	o.spares = spareFlags(flags, 1)
 	o.format = logFormatFlag(flags, "up, the provider, the front and the keepers")
@@ -84,17 +84,14 @@ func (o *upOptions) run(cmd *cobra.Command) error {
 	if o.detached { // the process that started this one has done the rest
 		return runDetached(cmd.Context(), o.config)
 	}
-	if err := unsetHostSettings(dir, o.unset); err != nil {
+	if err := unsetHostSettings(dir, o.unset, func() error { return flags.annotate(o.check(cmd, dir)) }); err != nil {
 		return err
 	}
-	if err := o.check(cmd, dir); err != nil {
-		return flags.explain(err)
-	}
-	return flags.explain(o.start(cmd, dir))
+	return flags.annotate(o.start(cmd, dir))
 }
 
 // complete fills in config, from the command line and from what the state folder remembers.
-func (o *upOptions) complete(set *pflag.FlagSet, dir state.Dir) (*upFlags, error) {
+func (o *upOptions) complete(set *pflag.FlagSet, dir state.Dir) (*rememberedFlags, error) {
 	for i, name := range o.unset {
 		o.unset[i] = canonicalName(name)
 	}

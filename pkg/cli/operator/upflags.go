@@ -22,11 +22,11 @@ func isSetting(name string) bool {
 	return name != "state-dir" && name != "help" && name != detachedFlag && !slices.Contains(oneOffFlags, name)
 }
 
-// upFlags completes the command line of up with what the state folder remembers.
+// rememberedFlags completes the command line of up with what the state folder remembers.
 //
 // The command line wins, then the file of a --config on it, then what is remembered, then the file of a remembered --config.
 // A file is remembered by its path, so that an edit applies at the next start.
-type upFlags struct {
+type rememberedFlags struct {
 	// Flags are to be remembered once the instance has started.
 	up.Flags
 	// recalled names the flags that came from the state folder.
@@ -34,14 +34,18 @@ type upFlags struct {
 }
 
 // recallFlags sets the remembered flags, except those named in unset, in a set that has been parsed.
-func recallFlags(flags *pflag.FlagSet, dir state.Dir, unset []string) (*upFlags, error) {
+func recallFlags(flags *pflag.FlagSet, dir state.Dir, unset []string) (*rememberedFlags, error) {
 	last, err := up.ReadLastStart(dir)
 	if err != nil {
 		return nil, err
 	}
-	result := &upFlags{}
+	givenFile, err := loadConfigFile(flags)
+	if err != nil {
+		return nil, err
+	}
+	result := &rememberedFlags{}
 	for _, name := range slices.Sorted(maps.Keys(last.Given)) {
-		if slices.Contains(unset, name) || flags.Changed(name) {
+		if slices.Contains(unset, name) || flags.Changed(name) || givenFile.Has(name) {
 			continue
 		}
 		if err := flags.Set(name, last.Given[name]); err != nil {
@@ -55,7 +59,7 @@ func recallFlags(flags *pflag.FlagSet, dir state.Dir, unset []string) (*upFlags,
 			return nil, err
 		}
 		if err := applyConfigFile(flags); err != nil {
-			return nil, result.explain(err)
+			return nil, result.annotate(err)
 		}
 	}
 	for _, name := range unset {
@@ -92,8 +96,8 @@ func flagsInForce(flags *pflag.FlagSet) (found up.Flags, err error) {
 	return found, err
 }
 
-// explain adds the remembered flags to the error of a start: the cause may be one that the user did not type.
-func (f *upFlags) explain(err error) error {
+// annotate adds the remembered flags to the error of a start: the cause may be one that the user did not type.
+func (f *rememberedFlags) annotate(err error) error {
 	if err == nil || len(f.recalled) == 0 {
 		return err
 	}
@@ -122,11 +126,13 @@ func printSettings(out io.Writer, dir state.Dir) error {
 		lines[name] = command.Quote(value) + "   (from --config)"
 	}
 	for name, setting := range hostSettings {
-		if value := setting.value(dir); value != "" {
+		if value := setting.value(dir); value == storedCopy {
+			lines[name] = value
+		} else if value != "" {
 			lines[name] = command.Quote(value)
 		}
 	}
-	fmt.Fprintln(out, "Settings in force, which each start keeps until slipway up --unset NAME:")
+	fmt.Fprintln(out, "Settings (remembered; slipway up --unset NAME forgets one):")
 	for _, name := range slices.Sorted(maps.Keys(lines)) {
 		fmt.Fprintf(out, "  --%s=%s\n", name, lines[name])
 	}

@@ -101,6 +101,13 @@ func TestUpRemembersASettingsFileByItsPath(t *testing.T) {
 	require.Equal(t, map[string]string{"max-boots": "2", "max-rolls": "7"}, mustStartUp(t, dir, "--unset=config"))
 }
 
+func TestAnEmptyListInASettingsFileReplacesARememberedOne(t *testing.T) {
+	dir, file := state.Dir(t.TempDir()), settingsFile(t, "egress-allow: []\n")
+	mustStartUp(t, dir, "--egress-allow=10.1.0.0/16")
+	require.Equal(t, map[string]string{"config": file}, mustStartUp(t, dir, "--config", file))
+	require.Equal(t, map[string]string{"config": file}, mustStartUp(t, dir))
+}
+
 func TestAFolderOfTheFirstReleaseKeepsItsSettings(t *testing.T) {
 	dir, err := state.Open(t.TempDir())
 	require.NoError(t, err)
@@ -126,7 +133,7 @@ func TestAFolderOfTheFirstReleaseKeepsItsSettings(t *testing.T) {
 	cluster := &state.Cluster{ID: state.NewID(), Datastore: v1alpha1.DatastorePostgres}
 	require.NoError(t, dir.Create(cluster, &state.Keys{}))
 	for name, message := range map[string]string{
-		"port": "kubeconfigs name this port", "--snapshot-key-file": "copy that to", "snapshot-credentials-file": "is a bucket",
+		"port": "kubeconfigs name this port", "--snapshot-key-file": "copy that to", "snapshot-credentials-file": "unset snapshot-store first",
 		"postgres-url-file": string(cluster.ID),
 	} {
 		_, err := runCommand(t, "up", "--state-dir", string(dir), "--unset="+name)
@@ -134,7 +141,16 @@ func TestAFolderOfTheFirstReleaseKeepsItsSettings(t *testing.T) {
 	}
 
 	require.NoError(t, dir.Remove(cluster.ID))
-	require.NoError(t, unsetHostSettings(dir, []string{"host-name", "snapshot-store", "snapshot-credentials-file", "postgres-url-file"}))
+	before, all := settings(), []string{"host-name", "snapshot-store", "snapshot-credentials-file", "postgres-url-file"}
+	spare := &state.Cluster{ID: state.NewID(), Datastore: v1alpha1.DatastorePostgres, Lifecycle: state.Spare}
+	require.NoError(t, dir.Create(spare, &state.Keys{}))
+	passes := func() error { return nil }
+	require.ErrorContains(t, unsetHostSettings(dir, all, passes), "--unset datastore")
+	require.NoError(t, dir.Remove(spare.ID))
+	require.ErrorIs(t, unsetHostSettings(dir, all, func() error { return os.ErrInvalid }), os.ErrInvalid)
+	require.Equal(t, before, settings(), "a start that is refused unsets nothing")
+
+	require.NoError(t, unsetHostSettings(dir, all, passes))
 	require.Equal(t, []string{"--installation-key-file=/etc/key", "--kcp-port=7002", "--port=7001"}, settings())
 }
 

@@ -130,6 +130,11 @@ func (s Schema) suggest(typed string) string {
 	return "the keys are the flags of slipway up, provider and front"
 }
 
+// Has reports whether the file has a key for a flag. That may be an empty list, which sets nothing.
+func (f File) Has(name string) bool {
+	return slices.ContainsFunc(f, func(s setting) bool { return s.flag.Name == name })
+}
+
 // Apply sets those of a command's flags that the file has and the command line has not. They then count as
 // changed, but FlagSet.Visit still shows only the command line.
 func (f File) Apply(flags *pflag.FlagSet) error {
