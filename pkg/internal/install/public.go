@@ -2,10 +2,14 @@ package install
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 
 	apisv1alpha1 "github.com/kcp-dev/kcp/sdk/apis/apis/v1alpha1"
+	corev1alpha1 "github.com/kcp-dev/kcp/sdk/apis/core/v1alpha1"
+	tenancyv1alpha1 "github.com/kcp-dev/kcp/sdk/apis/tenancy/v1alpha1"
 	"github.com/kcp-dev/logicalcluster/v3"
+	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -49,7 +53,7 @@ func register(ctx context.Context, home dynamic.Interface, c Config) error {
 	if err != nil {
 		return err
 	}
-	err = addRecord(ctx, c, frontinfo.Installation(logicalcluster.From(export), c.Workspace))
+	err = addRecord(ctx, home, c, frontinfo.Installation(logicalcluster.From(export), c.Workspace))
 	if apierrors.IsForbidden(err) {
 		fmt.Fprintf(c.Warnings, "warning: you may not list this installation in %s, so its users have to set %s=%s: "+
 			"to spare them that, run this again as an admin of kcp\n", defaultWorkspace, frontinfo.WorkspaceVariable, c.Workspace)
@@ -58,7 +62,7 @@ func register(ctx context.Context, home dynamic.Interface, c Config) error {
 	return err
 }
 
-func addRecord(ctx context.Context, c Config, record *corev1.ConfigMap) error {
+func addRecord(ctx context.Context, home dynamic.Interface, c Config, record *corev1.ConfigMap) error {
 	if err := EnsureWorkspace(ctx, c.KCP, defaultWorkspace, Universal); err != nil {
 		return err
 	}
@@ -66,10 +70,38 @@ func addRecord(ctx context.Context, c Config, record *corev1.ConfigMap) error {
 	if err != nil {
 		return err
 	}
+	if err := warnOfOtherOwner(ctx, client, home, c); err != nil {
+		return err
+	}
 	if err := openPublicNamespace(ctx, client); err != nil {
 		return err
 	}
 	return Apply(ctx, kube.ConfigMaps.In(client, frontinfo.Namespace), record)
+}
+
+// warnOfOtherOwner warns if the default workspace, which the plugin trusts, has another owner than the installation's.
+func warnOfOtherOwner(ctx context.Context, trusted, home dynamic.Interface, c Config) error {
+	theirs, err := ownerOf(ctx, trusted)
+	if err != nil {
+		return err
+	}
+	ours, err := ownerOf(ctx, home)
+	if err == nil && theirs != ours {
+		fmt.Fprintf(c.Warnings, "warning: %s was made by another user (%q) than %s, and its admins decide where the plugin sends kcp tokens: "+
+			"if you do not trust them, delete it and run this again\n", defaultWorkspace, theirs, c.Workspace)
+	}
+	return err
+}
+
+// ownerOf returns the name of the user who made a workspace, or "" if kcp has not recorded one.
+func ownerOf(ctx context.Context, workspace dynamic.Interface) (string, error) {
+	self, err := kube.LogicalClusters.On(workspace).Get(ctx, corev1alpha1.LogicalClusterName)
+	if err != nil {
+		return "", err
+	}
+	var owner authenticationv1.UserInfo
+	_ = json.Unmarshal([]byte(self.Annotations[tenancyv1alpha1.ExperimentalWorkspaceOwnerAnnotationKey]), &owner) // it may be absent
+	return owner.Username, nil
 }
 
 // unregister undoes register. A record that the caller may not delete stays, and leads to no front.
