@@ -39,7 +39,7 @@ func (p *frontPublisher) keep(ctx context.Context, host *v1alpha1.Host) {
 	if err == nil {
 		p.owner, p.nextCheck = host.UID, time.Now().Add(republishInterval)
 	} else if !p.failing {
-		slog.Warn("publish the front's address, without which the plugin sends it no kcp token: run slipway install again",
+		slog.Warn("cannot publish the front's address, so the plugin will refuse it: run slipway install again",
 			"error", err)
 	}
 	p.failing = err != nil

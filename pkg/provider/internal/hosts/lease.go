@@ -88,7 +88,6 @@ func (l *lease) round(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	l.front.keep(ctx, host)
 	// Others may have taken its clusters, and its watches may not have said so yet.
 	if last := l.renewed.Load(); l.shared && (last == nil || time.Since(*last) >= leaseDuration-renewInterval || host.Status.Phase != v1alpha1.HostReady) {
 		l.lapsed = true
@@ -110,6 +109,7 @@ func (l *lease) round(ctx context.Context) error {
 			err = errors.Join(err, l.setStatus(ctx, other, lost))
 		}
 	}
+	l.front.keep(ctx, host) // last, because it can be slow, and nothing above needs it
 	return err
 }
 
