@@ -32,7 +32,7 @@ const (
 	Namespace = "slipway-public"
 	// WorkspaceVariable names the environment variable with which a user trusts another workspace than the default.
 	WorkspaceVariable = "SLIPWAY_EXPORT_PATH"
-	// AuthorityVariable names the one with which a user who cannot read the records gives a file of the fronts' authorities.
+	// AuthorityVariable names the variable for a file of trusted authorities, for users who cannot read the records.
 	AuthorityVariable = "SLIPWAY_FRONT_CA_FILE"
 
 	frontPrefix, installationPrefix = "front.", "installation."
@@ -65,8 +65,8 @@ func Publish(ctx context.Context, home dynamic.Interface, host metav1.OwnerRefer
 	return err
 }
 
-// Installation returns the record of an installation. It counts by its logical cluster, because a tenant might one
-// day make a workspace at its path. The path is for people only.
+// Installation returns the record of an installation. It is keyed by logical cluster, because a tenant could later
+// reuse the path. The path is for people only.
 func Installation(cluster logicalcluster.Name, path logicalcluster.Path) *corev1.ConfigMap {
 	return &corev1.ConfigMap{
 		ObjectMeta: metav1.ObjectMeta{Name: installationPrefix + cluster.String()},

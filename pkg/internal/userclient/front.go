@@ -73,7 +73,7 @@ func (w *Workspace) checkPublished(ctx context.Context, front frontinfo.Front) e
 	}
 	err = frontinfo.Verify(ctx, w.Config, trusted, front)
 	if errors.Is(err, frontinfo.ErrUnknown) || apierrors.IsForbidden(err) {
-		return fmt.Errorf("%w; if that address is right, ask the operator to run slipway install again, or for $%s or $%s",
+		return fmt.Errorf("%w; if that address is right, ask the operator to run slipway install again, or what to set $%s or $%s to",
 			err, frontinfo.WorkspaceVariable, frontinfo.AuthorityVariable)
 	}
 	return err

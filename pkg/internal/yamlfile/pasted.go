@@ -21,11 +21,11 @@ var comment = regexp.MustCompile(`(^|[ \t])#.*`)
 func checkPasted(text string) error {
 	documents, err := parse(text)
 	if err != nil {
-		return cmp.Or(blameInvisible(text), blameLine(text))
+		return cmp.Or(invisibleCharError(text), foreignLineError(text))
 	}
 	for _, document := range documents {
 		if top := document.Content[0]; top.Kind == yaml.ScalarNode && strings.HasPrefix(top.Value, "//") {
-			return blameLine(text)
+			return foreignLineError(text)
 		}
 		if err := checkNode(document); err != nil {
 			return err
@@ -48,8 +48,8 @@ func parse(text string) (documents []*yaml.Node, _ error) {
 	}
 }
 
-// blameInvisible returns nil if text, which does not parse, would not parse without its invisible characters either.
-func blameInvisible(text string) error {
+// invisibleCharError returns nil if text, which does not parse, would not parse without its invisible characters either.
+func invisibleCharError(text string) error {
 	cleaned := strings.Map(func(r rune) rune {
 		switch {
 		case !textfile.IsInvisible(r):
@@ -80,8 +80,8 @@ var foreignLines = []struct {
 	{regexp.MustCompile(`(?m)^ *\t[ \t]*`), "  ", "is indented with a tab: use spaces"},
 }
 
-// blameLine returns nil unless one kind of foreignLines is why text does not parse.
-func blameLine(text string) error {
+// foreignLineError returns nil unless one kind of foreignLines is why text does not parse.
+func foreignLineError(text string) error {
 	for _, foreign := range foreignLines {
 		at := foreign.pattern.FindStringIndex(text)
 		if at == nil {
