@@ -107,16 +107,30 @@ func ownerOf(ctx context.Context, workspace dynamic.Interface) (string, error) {
 // unregister undoes register. A record that the caller may not delete stays, and leads to no front.
 func unregister(export *apisv1alpha1.APIExport) step {
 	return func(ctx context.Context, r *remover) error {
+		if r.Workspace == defaultWorkspace {
+			return nil
+		}
 		client, err := kube.Enter(r.KCP, defaultWorkspace)
 		if err != nil {
 			return err
 		}
 		name := frontinfo.Installation(logicalcluster.From(export), r.Workspace).Name
 		err = kube.ConfigMaps.In(client, frontinfo.Namespace).Delete(ctx, name, "")
-		if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err) {
+		if apierrors.IsForbidden(err) {
+			return nil
+		}
+		if err != nil && !apierrors.IsNotFound(err) {
 			return fmt.Errorf("delete the ConfigMap %s in %s: %w", name, defaultWorkspace, err)
 		}
-		return nil
+		// With no installation of its own, the default workspace was opened only for such records.
+		_, err = kube.APIExports.On(client).Get(ctx, v1alpha1.ExportName)
+		if kube.IsObjectNotFound(err, v1alpha1.ExportName) {
+			return closePublicNamespace(ctx, &remover{Removal: r.Removal, home: client})
+		}
+		if apierrors.IsForbidden(err) {
+			return nil
+		}
+		return err
 	}
 }
 

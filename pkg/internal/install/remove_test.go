@@ -146,3 +146,18 @@ func TestRemoveGoesOnAfterAnyStep(t *testing.T) {
 		}
 	}
 }
+
+func TestRemoveClosesTheDefaultWorkspaceUnlessItIsInUse(t *testing.T) {
+	const grant = "root:slipway/clusterrolebindings/slipway-public"
+	for _, installed := range []bool{false, true} {
+		k := newFakeKCP(t)
+		k.objects[grant] = `"roleRef": {"name": "slipway-public"}`
+		if installed {
+			k.objects["root:slipway/apiexports/slipway.dev"] = ""
+		}
+		_, err := k.remove(t)
+		require.NoError(t, err)
+		_, open := k.objects[grant]
+		require.Equal(t, installed, open)
+	}
+}
