@@ -87,7 +87,7 @@ func TestAPoolsNodesAreReplaced(t *testing.T) {
 
 	t.Log("deleting its claim waits for the volume, and names it")
 	w.Kubectl("delete", "nodeclaim", third, "--wait=false").Run(t)
-	awaitClaimSaying(t, w, third, "the deletion waits, as the machine "+third+" holds the volume disk")
+	awaitClaimSaying(t, w, third, "waiting for local volumes: machine "+third+" holds the volume disk")
 	if c.Kubectl("get", "node", third, "-o", "jsonpath={.spec.unschedulable}").Run(t) != "" {
 		t.Error("the node is being drained")
 	}
@@ -108,9 +108,15 @@ func TestAPoolsNodesAreReplaced(t *testing.T) {
 	admin.Kubectl("delete", "nodeclaim", fourth).Run(t)
 	fifth := awaitClaims(t, w, 1, fourth)[0]
 
-	t.Log("deleting the pool waits for a volume too, and deleting the cluster does not")
+	t.Log("a volume that a restore removes keeps its machine for an undo")
 	c.Kubectl("delete", "persistentvolume/disk").Run(t)
+	w.Kubectl("slipway", "snapshot", "dev", "no-disk").Run(t)
 	c.Apply(t, localVolume(fifth))
+	awaitClaimSaying(t, w, fifth, "holds the volume disk")
+	w.Kubectl("slipway", "restore", "dev", "no-disk").Run(t)
+	awaitClaimSaying(t, w, fifth, "holds the volume disk for an undo")
+
+	t.Log("deleting the pool waits for a volume too, and deleting the cluster does not")
 	w.Kubectl("delete", "nodepool", "work", "--wait=false").Run(t)
 	w.AwaitPool(t, "work", v1alpha1.ReasonWaitingForVolumes, fifth+" holds the volume disk")
 	stack.Contains(t, w.Kubectl("get", "cluster", "dev", "-o", "yaml").Run(t), "reason: Applied")

@@ -6,8 +6,9 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-// withholdAccess keeps what was revoked after a backup from working again. A kcp that is not in the backup knows what that is,
-// so each Credential and JoinToken waits for the provider to ask it. One that is in the backup does not, so they all end.
+// withholdAccess keeps what was revoked after a backup from working again. If kcp is outside the backup, it knows
+// what was revoked, so each credential is suspended until the provider has asked it. If kcp is in the backup, nothing
+// knows, so all are revoked.
 func withholdAccess(dir state.Dir, summary *Summary) error {
 	ids, err := dir.IDs()
 	if err != nil {
@@ -28,12 +29,12 @@ func withholdAccess(dir state.Dir, summary *Summary) error {
 	return state.Write(dir.AccessCutoffFile(), &cutoff)
 }
 
-func withholdClusterAccess(dir state.ClusterDir, forGood bool) error {
+func withholdClusterAccess(dir state.ClusterDir, revoke bool) error {
 	cluster, err := dir.Load()
 	if err != nil {
 		return err
 	}
-	if !forGood && len(cluster.Issued) > 0 {
+	if !revoke && len(cluster.Issued) > 0 {
 		// The backup has some already if it was taken before the provider had reached kcp.
 		unconfirmed, err := state.ReadOrZero[state.UnconfirmedCredentials](dir.UnconfirmedCredentialsFile())
 		if err != nil {

@@ -39,10 +39,11 @@ type Machine struct {
 	Phase   v1alpha1.ClaimPhase `json:"phase"`
 	Since   time.Time           `json:"since"`
 	Message string              `json:"message,omitempty"`
-	// Doomed is true once it has to go, needed or not. If that was Ordered, by a deletion, its drain has a
-	// time limit. With a Failure, it did not work.
-	Doomed  bool   `json:"doomed,omitempty"`
-	Ordered bool   `json:"ordered,omitempty"`
+	// Doomed is true once it has to go, needed or not.
+	Doomed bool `json:"doomed,omitempty"`
+	// DeleteRequested is true if a user's deletion has doomed it. Its drain then has a time limit.
+	DeleteRequested bool `json:"ordered,omitempty"`
+	// Failure says why, if it was doomed because it did not work.
 	Failure string `json:"failure,omitempty"`
 	// HoldsVolume is true if it had a local volume when its cluster last answered. Older records have no Volumes with it.
 	HoldsVolume bool `json:"holdsVolume,omitempty"`

@@ -49,7 +49,7 @@ func (p *pass) reconcileCredentials(ctx context.Context) (err error) {
 	return err
 }
 
-// endedByRestore is false for a Credential that had expired before the restore.
+// endedByRestore reports whether the restore of a backup ended this Credential before its ttl did.
 func (c *credentialPass) endedByRestore() bool {
 	return c.cutoff.Ends(c.credential.CreationTimestamp.Time) && c.cutoff.Time.Before(expiryOf(c.credential))
 }

@@ -25,7 +25,7 @@ func (r *round) doomUnwanted(ctx context.Context) (err error) {
 }
 
 func (r *round) doomIfUnwanted(ctx context.Context, m *state.Machine) error {
-	// Whatever it holds: a binding or a workspace that is being deleted waits for this.
+	// Volumes do not hold up a Cluster's deletion, or they would block that of a binding or a workspace.
 	if r.Cluster != nil && (r.Cluster.DeletionTimestamp != nil || string(r.Cluster.UID) != m.Owner.UID) {
 		r.discard(m, "its Cluster has been deleted")
 		return nil
@@ -47,14 +47,14 @@ func (r *round) doomIfUnwanted(ctx context.Context, m *state.Machine) error {
 		r.discard(m, "its Cluster has gone")
 	case r.mayHoldVolumes(m) && !r.mayDiscardVolumes(m):
 		r.waiting[m.Name] = true
-		if m.Ordered && m.HoldsVolume { // the volume has come since, so judge calls the drain off
-			m.Ordered = false
+		if m.DeleteRequested && m.HoldsVolume { // the volume has come since, so judge calls the drain off
+			m.DeleteRequested = false
 			r.ledger.save(m)
 		}
 	case r.isOff():
 		r.discard(m, why)
-	case !m.Ordered:
-		r.order(m, why)
+	case !m.DeleteRequested:
+		r.startDeletion(m, why)
 	case r.passed(m.Since.Add(drainLimit)):
 		r.discard(m, "its node could not be drained")
 	}
@@ -68,7 +68,7 @@ func (r *round) whyDeleted(ctx context.Context, m *state.Machine) (string, error
 		return "its NodePool has been deleted", nil
 	case claim != nil && claim.DeletionTimestamp != nil:
 		return "its NodeClaim has been deleted", nil
-	case m.Ordered:
+	case m.DeleteRequested:
 		return m.Message, nil
 	case p != nil:
 		return "", nil
@@ -91,9 +91,9 @@ func (r *round) isGone(
 	return err == nil && !exists, err
 }
 
-// order is doom for a deletion that somebody waits for: the drain has a time limit.
-func (r *round) order(m *state.Machine, why string) {
-	m.Ordered, m.Since = true, r.now
+// startDeletion dooms a machine that a user has deleted. Its drain has a time limit, since that user waits.
+func (r *round) startDeletion(m *state.Machine, why string) {
+	m.DeleteRequested, m.Since = true, r.now
 	r.doom(m, why)
 	r.wakeAt(r.now)
 }

@@ -19,7 +19,7 @@ func (r *round) judge() {
 			continue
 		}
 		switch why := whyNotReady(node); {
-		case m.Phase == v1alpha1.ClaimDraining && m.HoldsVolume && !m.Ordered:
+		case m.Phase == v1alpha1.ClaimDraining && m.HoldsVolume && !m.DeleteRequested:
 			m.Doomed = false // so its drain is called off
 			r.ledger.save(m)
 		case m.Phase == v1alpha1.ClaimDraining:

@@ -28,7 +28,7 @@ type link struct {
 	// scaled sends the keeper an OpScaled.
 	scaled  func(ctx context.Context, revision int64) (asleep bool, err error)
 	close   context.CancelFunc
-	volumes volumeChanges
+	volumes volumeFreshness
 
 	held    state.ID
 	release context.CancelFunc
@@ -92,7 +92,7 @@ func (l *link) follow(r *round) {
 					due.Ring() // for what was deleted between two watches
 					for change := range changes.ResultChan() {
 						if ofVolumes && change.Type != watch.Error {
-							l.volumes.count.Add(1)
+							l.volumes.changes.Add(1)
 						}
 						due.Ring()
 					}

@@ -17,8 +17,7 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/memsize"
 )
 
-// A cluster's objects are a tenant's, and the provider's memory is everyone's. For one cluster, it holds what it keeps
-// of them, and one answer.
+// These bound the provider's memory for one cluster: the objects that it keeps, plus one response.
 const (
 	maxKeptBytes = 128 << 20
 	// maxAnswerBytes leaves room for the largest object that an apiserver takes, of 3 MiB.
@@ -31,7 +30,8 @@ const (
 var (
 	errAnswerTooLarge = fmt.Errorf("an answer is over %d MiB", maxAnswerBytes>>20)
 	errTooMany        = fmt.Errorf("there are over %d", maxObjects)
-	errTooLarge       = fmt.Errorf("with them, the scaler would hold over %d MiB: delete some", maxKeptBytes>>20)
+	errTooLarge       = fmt.Errorf("they take over %d MiB together with the other objects that the scaler reads: delete some",
+		maxKeptBytes>>20)
 )
 
 // limitAnswers fails a request whose answer is too large. A watch is read one event at a time, and has no limit.

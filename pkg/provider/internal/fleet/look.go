@@ -52,7 +52,7 @@ func baselineQuery(resource string) query {
 // look reads the cluster afresh. Nothing is decided from a part of it. A cluster that falls asleep meanwhile gives no
 // snapshot and no error: its keeper asks for a wake if there are pods that the scaler has not seen.
 func (l *link) look(ctx context.Context) (*snapshot, error) {
-	volumeChanges := l.volumes.count.Load()
+	volumeChanges := l.volumes.changes.Load()
 	s, err := l.listAll(ctx)
 	if err == nil {
 		l.volumes.noteRead(volumeChanges)

@@ -78,7 +78,7 @@ func TestADeletionWaitsForAVolumeThatIsKeptForAnUndo(t *testing.T) {
 	b.restore("old", nil)
 	b.deleteClaim()
 	require.True(t, b.stays())
-	require.Contains(t, b.claimMessage(b.machine), "wait until then, or discard")
+	require.Contains(t, b.claimMessage(b.machine), "wait until then, or to discard")
 	b.claim.Annotations = discard
 	require.False(t, b.stays())
 }

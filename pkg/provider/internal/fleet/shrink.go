@@ -180,7 +180,7 @@ func (r *round) drain(ctx context.Context) (err error) {
 	for _, m := range r.machines {
 		node := r.seen.node(m.Name)
 		switch {
-		case m.Phase != v1alpha1.ClaimDraining || node == nil || slices.Contains(r.needed, m) || (m.HoldsVolume && !m.Ordered):
+		case m.Phase != v1alpha1.ClaimDraining || node == nil || slices.Contains(r.needed, m) || (m.HoldsVolume && !m.DeleteRequested):
 		case !node.Spec.Unschedulable:
 			err = errors.Join(err, r.cordon(ctx, m, true))
 		case r.passed(m.Since.Add(cordonGrace)):

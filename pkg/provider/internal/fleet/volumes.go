@@ -14,23 +14,31 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/fit"
 )
 
-// A machine's record names at most maxRecordedVolumes, and a message maxNamedVolumes for each of maxNamedMachines.
-const maxRecordedVolumes, maxNamedVolumes, maxNamedMachines = 64, 8, 5
+const (
+	// maxRecordedVolumes bounds a machine's record.
+	maxRecordedVolumes = 64
+	// maxNamedVolumes is how many volumes of one machine a message names.
+	maxNamedVolumes = 8
+	// maxNamedMachines is how many machines a message names.
+	maxNamedMachines = 5
+)
 
-// volumeChanges tells whether a cluster's volumes are still as they were last read. That is all that can be known of a
-// cluster that has been switched off. The zero value says that they are not.
-type volumeChanges struct {
-	// count is raised by the watches of volumes and their claims.
-	count atomic.Int64
-	// read is what count was when the last read began, or nil.
-	read *int64
+// volumeFreshness tells whether a cluster's volumes are still as they were last read. That is all that can be known of a
+// cluster that has been switched off. The zero value is not fresh.
+type volumeFreshness struct {
+	// changes is raised by the watches of volumes and their claims.
+	changes atomic.Int64
+	// changesAtRead is what changes was when the last read began, or nil.
+	changesAtRead *int64
 }
 
-func (v *volumeChanges) noteRead(count int64) { v.read = &count }
+func (v *volumeFreshness) noteRead(changes int64) { v.changesAtRead = &changes }
 
-func (v *volumeChanges) forgetRead() { v.read = nil }
+func (v *volumeFreshness) forgetRead() { v.changesAtRead = nil }
 
-func (v *volumeChanges) unchanged() bool { return v.read != nil && *v.read == v.count.Load() }
+func (v *volumeFreshness) isFresh() bool {
+	return v.changesAtRead != nil && *v.changesAtRead == v.changes.Load()
+}
 
 // localVolumes returns the volumes whose data would be lost with a machine.
 func (s *snapshot) localVolumes(m *state.Machine) (local []state.LocalVolume) {
@@ -78,7 +86,7 @@ func (r *round) recordVolumes() {
 // mayHoldVolumes is false only for a machine that is known to have no local volume.
 func (r *round) mayHoldVolumes(m *state.Machine) bool {
 	tookPods := m.Phase != v1alpha1.ClaimCreating && m.Phase != v1alpha1.ClaimJoining
-	known := r.seen != nil || (r.isOff() && r.link.volumes.unchanged())
+	known := r.seen != nil || (r.isOff() && r.link.volumes.isFresh())
 	return m.HoldsVolume || (tookPods && !known)
 }
 
@@ -123,18 +131,18 @@ func describeVolume(volume state.LocalVolume) string {
 func (r *round) waitingMessage(kind, name string, machines ...*state.Machine) string {
 	var held []string
 	for _, m := range machines[:min(len(machines), maxNamedMachines)] {
-		held = append(held, fmt.Sprintf("the machine %s %s", m.Name, describeVolumes(m)))
+		held = append(held, fmt.Sprintf("machine %s %s", m.Name, describeVolumes(m)))
 	}
 	if more := len(machines) - len(held); more > 0 {
 		held = append(held, fmt.Sprintf("kubectl get nodeclaims shows %d more", more))
 	}
-	fix := "delete the volumes in the cluster"
+	fix := "delete them in the cluster"
 	switch {
 	case r.isOff():
-		fix = "switch the Cluster on and delete the volumes"
+		fix = "switch the Cluster on and delete them"
 	case !slices.ContainsFunc(machines, func(m *state.Machine) bool { return !holdsOnlyForUndo(m) }):
 		fix = "wait until then"
 	}
-	return fmt.Sprintf("the deletion waits, as %s: %s, or discard their data with kubectl annotate --overwrite %s %s %s=true",
+	return fmt.Sprintf("waiting for local volumes: %s; %s, or to discard their data, run kubectl annotate --overwrite %s %s %s=true",
 		strings.Join(held, "; "), fix, kind, name, v1alpha1.DiscardVolumesAnnotation)
 }

@@ -124,7 +124,7 @@ func TestADeletionNamesTheVolumesOfAClusterThatIsOff(t *testing.T) {
 	b.Record.Power, b.seen = v1alpha1.PowerOff, nil
 	b.deletePool()
 	require.Equal(t, v1alpha1.ClaimReady, b.settle())
-	require.Contains(t, b.verdict(b.pool).Message, "disk (claimed by shop/orders): switch the Cluster on")
+	require.Contains(t, b.verdict(b.pool).Message, "disk (claimed by shop/orders); switch the Cluster on")
 }
 
 func TestAMachineThatHasLostItsNodeWaitsForItsVolumesAndNoLonger(t *testing.T) {
@@ -163,12 +163,12 @@ func TestADeletionWaitsForAClusterThatCannotBeAsked(t *testing.T) {
 
 func TestSwitchingOffDestroysOnlyAMachineThatIsKnownToHaveNoVolume(t *testing.T) {
 	for name, c := range map[string]struct {
-		before func(*volumeChanges)
+		before func(*volumeFreshness)
 		want   v1alpha1.ClaimPhase
 	}{
-		"the provider was down": {func(*volumeChanges) {}, v1alpha1.ClaimReady},
-		"the volumes were read": {func(v *volumeChanges) { v.noteRead(v.count.Load()) }, v1alpha1.ClaimDeleting},
-		"one has changed since": {func(v *volumeChanges) { v.noteRead(v.count.Add(1) - 1) }, v1alpha1.ClaimReady},
+		"the provider was down": {func(*volumeFreshness) {}, v1alpha1.ClaimReady},
+		"the volumes were read": {func(v *volumeFreshness) { v.noteRead(v.changes.Load()) }, v1alpha1.ClaimDeleting},
+		"one has changed since": {func(v *volumeFreshness) { v.noteRead(v.changes.Add(1) - 1) }, v1alpha1.ClaimReady},
 	} {
 		b := newVolumeBench(t)
 		c.before(&b.link.volumes)
