@@ -103,6 +103,18 @@ func webhooks(ca string) *admissionv1.ValidatingWebhookConfiguration {
 	}}
 }
 
+// EditRole is the ClusterRole that Kubernetes aggregates into its edit and admin.
+const EditRole = User + ":edit"
+
+var (
+	// EditRule is what EditRole may do with ExternalSecrets.
+	EditRule = rbacv1.PolicyRule{APIGroups: []string{group}, Resources: []string{"externalsecrets"}, Verbs: []string{"delete", "deletecollection"}}
+	// FormerEditRule stands in its place in clusters and snapshots from the first release.
+	FormerEditRule = rbacv1.PolicyRule{
+		APIGroups: []string{group}, Resources: []string{"externalsecrets"}, Verbs: []string{"create", "update", "patch", "delete", "deletecollection"},
+	}
+)
+
 func access() []kube.Object {
 	read, write := []string{"get", "list", "watch"}, []string{"create", "update", "patch", "delete", "deletecollection"}
 	rule := func(apiGroup string, verbs []string, resources ...string) rbacv1.PolicyRule {
@@ -126,9 +138,7 @@ func access() []kube.Object {
 		// An ExternalSecret reads the Vault, so an editor, and any service account with that role, may only delete one.
 		// A store can borrow the controller's own identity, and a PushSecret's selector reads Secrets of
 		// all namespaces. So an editor may write neither.
-		addTo("edit",
-			rule(group, []string{"delete", "deletecollection"}, "externalsecrets"),
-			rule(generatorsGroup, write, "passwords", "uuids")),
+		addTo("edit", EditRule, rule(generatorsGroup, write, "passwords", "uuids")),
 		kube.ClusterRoles.Object("", v1alpha1.ExternalSecretsWriter, &rbacv1.ClusterRole{
 			Rules: []rbacv1.PolicyRule{rule(group, slices.Concat(read, write), "externalsecrets")},
 		}),

@@ -6,6 +6,7 @@ import (
 	"errors"
 
 	"slipway.dev/slipway/pkg/internal/datastore"
+	"slipway.dev/slipway/pkg/internal/eso"
 )
 
 const bootstrapPrefix, leasePrefix = "/bootstrap/", "/registry/leases/kube-system/"
@@ -17,12 +18,18 @@ var leaderLeases = []string{"k3s", controllersLease, "kube-scheduler", "k3s-clou
 // ClearLeftovers removes what a dead slot left in the datastore, and the next one would wait out:
 // its leader leases, and the lock of a first start that did not finish. No slot may be running.
 //
+// It also takes back the right to write ExternalSecrets that the first release gave to editors. The bridge would do
+// that only after the first requests, and not at all while it is switched off.
+//
 // It reports whether the datastore holds a cluster, or a snapshot of one. On any other, k3s starts a new one.
 func ClearLeftovers(ctx context.Context, store *datastore.Store) (holdsCluster bool, err error) {
 	for _, name := range leaderLeases {
 		if err := store.Delete(ctx, leasePrefix+name); err != nil {
 			return false, err
 		}
+	}
+	if err := replaceRule(ctx, store, eso.EditRole, eso.FormerEditRule, eso.EditRule); err != nil {
+		return false, err
 	}
 	rows, err := store.List(ctx, bootstrapPrefix)
 	if err != nil {

@@ -1,0 +1,47 @@
+package k3s
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	rbacv1 "k8s.io/api/rbac/v1"
+
+	"slipway.dev/slipway/pkg/internal/datastore"
+)
+
+func TestEditorsWriteNoExternalSecretAtTheFirstRequest(t *testing.T) {
+	rule := func(resource string, verbs ...string) rbacv1.PolicyRule {
+		return rbacv1.PolicyRule{APIGroups: []string{"external-secrets.io"}, Resources: []string{resource}, Verbs: verbs}
+	}
+	other, released := rule("pushsecrets", "get"), rule("externalsecrets", "create", "update", "patch", "delete", "deletecollection")
+	const source = "slipway:external-secrets:edit"
+	file := datastore.File(filepath.Join(t.TempDir(), "state.db"))
+	require.NoError(t, os.WriteFile(string(file), nil, 0o600))
+	require.NoError(t, datastore.Replace(t.Context(), file, func(string) bool { return false }, func(put func(datastore.Entry) error) error {
+		for name, aggregation := range map[string]*rbacv1.AggregationRule{source: nil, "edit": {}, "admin": {}, "tenants-own": nil} {
+			role := &rbacv1.ClusterRole{AggregationRule: aggregation, Rules: []rbacv1.PolicyRule{other, released}}
+			role.Name = name
+			value, err := encodeClusterRole(role)
+			require.NoError(t, err)
+			require.NoError(t, put(datastore.Entry{Key: "/registry/clusterroles/" + name, Value: value}))
+		}
+		return nil
+	}))
+	store, err := datastore.Open(t.Context(), file, false)
+	require.NoError(t, err)
+	defer store.Close()
+
+	_, err = ClearLeftovers(t.Context(), store)
+	require.NoError(t, err)
+	deletes := rule("externalsecrets", "delete", "deletecollection")
+	for name, want := range map[string]rbacv1.PolicyRule{source: deletes, "edit": deletes, "admin": deletes, "tenants-own": released} {
+		value, err := store.Get(t.Context(), clusterRolePrefix+name)
+		require.NoError(t, err)
+		var role rbacv1.ClusterRole
+		_, _, err = clusterRoleCodec.Decode(value, nil, &role)
+		require.NoError(t, err)
+		require.Equal(t, []rbacv1.PolicyRule{other, want}, role.Rules, name)
+	}
+}
