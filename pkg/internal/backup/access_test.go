@@ -67,7 +67,7 @@ func TestARestoreRevivesNoCredential(t *testing.T) {
 		require.NoFileExists(t, dir.Cluster(cluster.ID).UnconfirmedCredentialsFile())
 		cutoff, err := state.Read[state.AccessCutoff](dir.AccessCutoffFile())
 		require.NoError(t, err)
-		require.True(t, cutoff.Ends(taken.Add(-time.Second)))
-		require.False(t, cutoff.Ends(taken.Add(time.Second)))
+		require.True(t, cutoff.Revokes(taken.Add(-time.Second)))
+		require.False(t, cutoff.Revokes(taken.Add(time.Second)))
 	})
 }

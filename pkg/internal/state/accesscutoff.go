@@ -9,8 +9,8 @@ type AccessCutoff struct {
 	Time time.Time `json:"time"`
 }
 
-// Ends reports whether an object that was created at the given time no longer gives access.
-func (c AccessCutoff) Ends(created time.Time) bool { return created.Before(c.Time) }
+// Revokes reports whether an object that was created at the given time no longer gives access.
+func (c AccessCutoff) Revokes(created time.Time) bool { return created.Before(c.Time) }
 
 // AccessCutoffFile returns the path of the AccessCutoff. Only a restore writes one.
 func (d Dir) AccessCutoffFile() string { return d.Path("access-cutoff.json") }

@@ -51,7 +51,7 @@ func (p *pass) reconcileCredentials(ctx context.Context) (err error) {
 
 // endedByRestore reports whether the restore of a backup ended this Credential before its ttl did.
 func (c *credentialPass) endedByRestore() bool {
-	return c.cutoff.Ends(c.credential.CreationTimestamp.Time) && c.cutoff.Time.Before(expiryOf(c.credential))
+	return c.cutoff.Revokes(c.credential.CreationTimestamp.Time) && c.cutoff.Time.Before(expiryOf(c.credential))
 }
 
 func (c *credentialPass) expiry() time.Time {

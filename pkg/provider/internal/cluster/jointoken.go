@@ -21,7 +21,7 @@ import (
 // listing returns a JoinToken's entry for the keeper's list, and whether it belongs on that list now.
 func (p *pass) listing(token *v1alpha1.JoinToken) (listed state.JoinToken, counts bool) {
 	listed = state.JoinToken{SHA256: token.Spec.SHA256, Expires: token.CreationTimestamp.Add(token.Spec.TTL.Duration).Truncate(time.Second)}
-	if p.cutoff.Ends(token.CreationTimestamp.Time) {
+	if p.cutoff.Revokes(token.CreationTimestamp.Time) {
 		listed.Expires = time.Time{}
 	}
 	return listed, token.DeletionTimestamp == nil && time.Now().Before(listed.Expires) && objects.Belongs(token, p.key.Name, p.object).Reason == "" &&

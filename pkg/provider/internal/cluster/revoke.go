@@ -37,7 +37,7 @@ func (p *pass) revoke(ctx context.Context) error {
 		return nil // the cluster is about to stop, which has to work on a full disk
 	}
 	allowed := slices.DeleteFunc(slices.Clone(p.credentials), func(c *v1alpha1.Credential) bool {
-		return p.limits.RefuseCredential(c.Spec.TTL.Duration) != "" || p.cutoff.Ends(c.CreationTimestamp.Time)
+		return p.limits.RefuseCredential(c.Spec.TTL.Duration) != "" || p.cutoff.Revokes(c.CreationTimestamp.Time)
 	})
 	alive, next := living(allowed), *p.record
 	issued, saved := confirmCredentials(p.records.dir.Cluster(next.ID), next.Issued, allowed)
