@@ -18,7 +18,8 @@ import (
 // at once, is never filled from a server's cache, and can be brought up to date on demand. Its objects may not be changed.
 //
 // A list replaces all that was known before it began, whatever the resource versions say: on a server that was restored from
-// a backup, those go back, jump ahead or repeat. Versions only order a list against what is learned while it is under way.
+// a backup, those go back, jump ahead or repeat. They are compared only between a list and what was learned while that
+// list was in flight.
 type Mirror[T any] struct {
 	client  Client[T]
 	changed func(old, now *T)
