@@ -72,7 +72,8 @@ func TestObjectsStoredBeyondANewBoundCanBeUpdatedAndDeleted(t *testing.T) {
 
 	t.Log("the provider writes their finalizers and their status, and a user their other fields")
 	host.provider(t)
-	w.AwaitReason(t, "dev", v1alpha1.ConditionReady, v1alpha1.ReasonPoweredOff)
+	w.Await(t, `jsonpath={.status.conditions[?(@.type=="Ready")].reason}=`+v1alpha1.ReasonPoweredOff, "cluster", "dev")
+	stack.Contains(t, w.Kubectl("slipway", "list").Run(t), "dev")
 	w.AwaitPool(t, "work", v1alpha1.ReasonUnknownClass, "")
 	w.Patch(t, "dev", `{"idleTimeout":"7h","apiServer":{"audit":{"maxBackups":2}}}`)
 	w.Kubectl("patch", "nodepool", "work", "--type=merge", "-p", `{"spec":{"kubelet":{"maxPods":20}}}`).Run(t)
