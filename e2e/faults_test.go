@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"net/http"
@@ -215,6 +216,23 @@ webhooks:
 		stack.Must(t, os.Rename(file+".aside", file))
 		w.Await(t, "delete", "cluster", "future")
 		leftNothing(t, in, future.ID())
+	})
+
+	step("a datastore that is damaged while it serves is not Ready, and a Snapshot brings it back", func(t *testing.T) {
+		w.Kubectl("slipway", "snapshot", "dev", "whole").Run(t)
+		for _, name := range []string{"state.db", "state.db-wal"} {
+			path := filepath.Join(in.ClusterDir(c.ID()), "data", name)
+			info, err := os.Stat(path)
+			stack.Must(t, err)
+			stack.Must(t, os.WriteFile(path, bytes.Repeat([]byte{0xff}, int(info.Size())), 0o600))
+		}
+		stack.Eventually(t, "a request to fail", func() error {
+			read := c.Kubectl("get", "secret", "kept", "--request-timeout=5s").Try(t.Context())
+			return stack.Holds(read.Code != 0, "SQLite's cache still answers")
+		})
+		stack.Contains(t, w.AwaitReason(t, "dev", v1alpha1.ConditionReady, v1alpha1.ReasonDataMissing), "kubectl slipway restore")
+		w.Kubectl("slipway", "restore", "dev", "whole").Run(t)
+		hasItsData(t)
 	})
 
 	aside := filepath.Join(filepath.Dir(in.Dir), "aside")

@@ -72,8 +72,13 @@ func TestNodesByHandAndForJobs(t *testing.T) {
 		all := c.Kubectl("get", "-n", "kube-system", "daemonsets,configmaps", "-o", "yaml").Run(t)
 		return stack.Holds(strings.Contains(all, "svclb-open") && strings.Contains(all, " mine\n"), "there is %s", all)
 	})
-	w.Patch(t, "dev", `{"addons":{"localPathStorage":false,"metricsServer":false}}`)
+	w.Patch(t, "dev", `{"addons":{"localPathStorage":false,"metricsServer":false,"serviceLB":false}}`)
 	c.Await(t, "delete", "storageclass/local-path", "apiservice/v1beta1.metrics.k8s.io")
+	w.AwaitReason(t, "dev", v1alpha1.ConditionUpToDate, v1alpha1.ReasonCurrent)
+	c.Kubectl("delete", "service", "open", "--timeout", stack.Patience.String()).Run(t)
+	if left := c.Kubectl("get", "-n", "kube-system", "daemonsets", "-o", "name").Run(t); strings.Contains(left, "svclb") {
+		t.Errorf("serviceLB has left %s", left)
+	}
 
 	t.Log("a pool leaves that node alone, and a revoked token does too")
 	w.Kubectl("delete", "jointokens", "--all").Run(t)

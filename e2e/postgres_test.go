@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -114,10 +115,26 @@ func TestClustersOnPostgres(t *testing.T) {
 	writers.stopAndCheck(t)
 	w.AwaitReason(t, "dev", v1alpha1.ConditionReady, v1alpha1.ReasonServing)
 
-	t.Log("a sleeping cluster has no connection")
+	readOnly := func() {
+		t.Helper()
+		server.Query(t, "ALTER DATABASE "+databaseOf(c)+" SET default_transaction_read_only = on")
+		server.Query(t, "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = $1", databaseOf(c))
+		stack.Eventually(t, "Ready to name the cause", func() error {
+			message := w.AwaitReason(t, "dev", v1alpha1.ConditionReady, v1alpha1.ReasonDatastoreUnavailable)
+			return stack.Holds(strings.Contains(message, "is read-only"), "it says %q", message)
+		})
+		server.Query(t, "ALTER DATABASE "+databaseOf(c)+" RESET default_transaction_read_only")
+	}
+	t.Log("it is not Ready while its database is read-only")
+	readOnly()
+	w.AwaitReason(t, "dev", v1alpha1.ConditionReady, v1alpha1.ReasonServing)
+
+	t.Log("a sleeping cluster has no connection, and is watched over all the same")
 	w.Kubectl("slipway", "sleep", "dev").Run(t)
 	asleep(t, w, host.Instance, c)
 	require.Zero(t, sessions(t, server, c))
+	readOnly()
+	w.AwaitReason(t, "dev", v1alpha1.ConditionReady, v1alpha1.ReasonAsleep)
 
 	t.Log("a snapshot of either datastore goes into the other")
 	w.Kubectl("slipway", "snapshot", "dev", "of-postgres").Run(t)

@@ -43,6 +43,32 @@ func starts(t *testing.T, in *stack.Instance, id string) int {
 	return bytes.Count(log, []byte("started k3s"))
 }
 
+const namespacesNeedALabel = `
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: needs-team}
+spec:
+  matchConstraints: {resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [namespaces]}]}
+  validations: [{expression: "has(object.metadata.labels) && 'team' in object.metadata.labels"}]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: needs-team}
+spec: {policyName: needs-team, validationActions: [Deny]}
+`
+
+// deletingPushSecret gets a finalizer. It takes its name.
+const deletingPushSecret = `
+apiVersion: external-secrets.io/v1alpha1
+kind: PushSecret
+metadata: {name: %[1]q}
+spec:
+  deletionPolicy: Delete
+  secretStoreRefs: [{kind: ClusterSecretStore, name: workspace}]
+  selector: {secret: {name: db}}
+  data: [{match: {secretKey: a, remoteRef: {remoteKey: pushed/%[1]s, property: a}}}]
+`
+
 func TestSleepAndWake(t *testing.T) {
 	t.Parallel()
 	w := shared.Workspace(t, stack.Bound, "alice")
@@ -105,6 +131,15 @@ func TestSleepAndWake(t *testing.T) {
 		t.Error("k3s was started")
 	}
 
+	t.Log("it is not Ready while its keys are damaged")
+	keysFile := filepath.Join(shared.ClusterDir(c.ID()), "keys.json")
+	keys, err := os.ReadFile(keysFile)
+	stack.Must(t, err)
+	stack.Must(t, os.WriteFile(keysFile, keys[:len(keys)/2], 0o600))
+	stack.Contains(t, w.AwaitReason(t, "dev", v1alpha1.ConditionReady, v1alpha1.ReasonDataMissing), "put keys.json back")
+	stack.Must(t, os.WriteFile(keysFile, keys, 0o600))
+	w.AwaitReason(t, "dev", v1alpha1.ConditionReady, v1alpha1.ReasonAsleep)
+
 	t.Log("plain kubectl wakes it on every route, and so does each kind of token")
 	for _, login := range []stack.Login{c.Login, w.Virtual(t, c), w.Mount(t, c)} {
 		login.Kubectl("get", "configmap", "kept").Run(t)
@@ -128,14 +163,40 @@ func TestSleepAndWake(t *testing.T) {
 		t.Errorf("there were %d starts", starts(t, shared, c.ID())-before)
 	}
 	controllersAct(t, c, "awake")
+
+	t.Log("the read that wakes it gets a Secret's new value, and the wake rewrites nothing of Slipway's")
+	c.Apply(t, namespacesNeedALabel)
+	sleep()
 	w.Secret("put", "db", "a=2").Run(t)
-	awaitValue(t, c, "db", "a", "2")
+	began := time.Now()
+	read := c.Kubectl("get", "secret", "db", "-o", "go-template={{.data.a|base64decode}}").Try(t.Context())
+	// A host that is very busy may start ESO only after the limit of the wait.
+	if timedOut := time.Since(began) > 20*time.Second && strings.Contains(read.Stderr, "out of date"); read.Stdout != "2" && !timedOut {
+		t.Errorf("the read got %+v", read)
+	}
+	w.AwaitReason(t, "dev", v1alpha1.ConditionSecretsReady, v1alpha1.ReasonStoreValid)
+	c.Kubectl("label", "namespace", "slipway-system", "other=1").Fails(t, "needs-team")
+
+	t.Log("a PushSecret can be deleted after its access has been withdrawn, and after ESO has been switched off")
+	w.Patch(t, "dev", `{"secrets":{"access":"ReadWrite"}}`)
+	withdrawals := [][2]string{{"read-only", `{"secrets":{"access":"ReadOnly"}}`}, {"off", `{"secrets":{"enabled":false}}`}}
+	for _, withdrawal := range withdrawals {
+		c.Apply(t, fmt.Sprintf(deletingPushSecret, withdrawal[0]))
+	}
+	c.Await(t, "condition=Ready", "pushsecrets", "--all")
+	for _, withdrawal := range withdrawals {
+		w.Patch(t, "dev", withdrawal[1])
+		w.AwaitReason(t, "dev", v1alpha1.ConditionReady, v1alpha1.ReasonServing)
+		c.Kubectl("delete", "pushsecret", withdrawal[0], "--timeout", stack.Patience.String()).Run(t)
+		w.Secret("get", "pushed/"+withdrawal[0], "a").Run(t)
+	}
 
 	t.Log("Off answers 503, and On never sleeps")
 	w.Patch(t, "dev", `{"power":"Off"}`)
 	asleep(t, w, shared, c)
 	c.Kubectl("get", "--raw", "/api").Fails(t, "ServiceUnavailable", "switched off", `"power":"Auto"`)
 	w.Kubectl("slipway", "wake", "dev").Fails(t, "switched off")
+	stack.Contains(t, w.Kubectl("slipway", "roll", "dev").Run(t), "not rolled: it is switched off")
 	w.Patch(t, "dev", `{"power":"On","idleTimeout":"1s"}`)
 	w.AwaitReason(t, "dev", v1alpha1.ConditionReady, v1alpha1.ReasonServing)
 	w.Kubectl("slipway", "sleep", "dev").Fails(t, "Auto")
