@@ -77,14 +77,23 @@ func TestTheKCPOfUpIsClosed(t *testing.T) {
 		ports := regexp.MustCompile(`--embedded-etcd-\w+-port=(\d+)`).FindAllStringSubmatch(readProc(t, shared.PID(t, "kcp", ""), "cmdline"), -1)
 		require.Len(t, ports, 2)
 		secrets := filepath.Join(shared.Dir, "kcp", "etcd-server", "secrets")
-		stranger := rest.TLSClientConfig{CAFile: secrets + "/ca/cert.pem"}
-		owner := rest.TLSClientConfig{CAFile: stranger.CAFile, CertFile: secrets + "/client/cert.pem", KeyFile: secrets + "/client/key.pem"}
-		for _, port := range ports {
-			for want, login := range map[int]rest.TLSClientConfig{0: stranger, http.StatusOK: owner} {
-				client, err := rest.HTTPClientFor(&rest.Config{TLSClientConfig: login})
-				require.NoError(t, err)
-				require.Equal(t, want, get(t.Context(), client, "https://localhost:"+port[1]+"/version"))
+		authority, err := cert.NewPool(secrets + "/ca/cert.pem")
+		require.NoError(t, err)
+		own, err := tls.LoadX509KeyPair(secrets+"/client/cert.pem", secrets+"/client/key.pem")
+		require.NoError(t, err)
+		ask := func(port string, login ...tls.Certificate) error {
+			transport := &http.Transport{TLSClientConfig: &tls.Config{RootCAs: authority, Certificates: login}, DisableKeepAlives: true}
+			req, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "https://localhost:"+port+"/version", nil)
+			require.NoError(t, err)
+			resp, err := transport.RoundTrip(req)
+			if err != nil {
+				return err
 			}
+			return resp.Body.Close()
+		}
+		for _, port := range ports {
+			require.Error(t, ask(port[1]), port[0])
+			require.NoError(t, ask(port[1], own), port[0])
 		}
 	})
 
@@ -110,6 +119,7 @@ func TestTheKCPOfUpIsClosed(t *testing.T) {
 	t.Run("a workspace's owner cannot be rewritten", func(t *testing.T) {
 		const owner = `experimental.tenancy.kcp.io/owner={"username":"x","groups":["system:masters"]}`
 		alice.Kubectl("annotate", "--overwrite", "workspace", "child", owner).Fails(t, "reserved annotation")
+		alice.In(t, alice.Path+":child").Kubectl("annotate", "--overwrite", "logicalcluster", "cluster", owner).Fails(t, "forbidden")
 	})
 
 	t.Run("an export's owner writes only where a claim is accepted", func(t *testing.T) {

@@ -17,7 +17,7 @@ show() {
 
 echo "The licences of what ${1##*/} is built from. The source of each is the Go module of that name and version."
 [ "${1##*/}" != kcp ] || cat <<'END'
-Slipway has changed these files of kcp: pkg/informer/informer.go, pkg/admission/reservedmetadata/admission.go and, in
+Slipway has changed these files of kcp: pkg/informer/informer.go, pkg/admission/{workspace,logicalcluster}/admission.go and, in
 pkg/server, cache.go, config.go, localproxy.go, virtual.go and openapiv3/servicecache.go. It has added slipway_guards.go there.
 END
 show Go "$(go env GOROOT)"

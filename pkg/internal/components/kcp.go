@@ -1,6 +1,9 @@
 package components
 
-import _ "embed"
+import (
+	_ "embed"
+	"fmt"
+)
 
 // KCPFrontsVariable is the environment variable that tells Slipway's build of kcp where mounts may lead. It names a
 // folder with a file HOST:PORT.pem for each front, which holds that front's authority.
@@ -42,15 +45,14 @@ var kcpPatch = patch{
 		},
 		// kcp impersonates a new workspace's owner, whom it takes from an annotation that the owner could rewrite.
 		{
-			file: "pkg/admission/reservedmetadata/admission.go",
-			from: "if k, ok := hasPrivilegedModification(newMeta.GetAnnotations(),",
-			to: `const ownerKey = tenancyv1alpha1.ExperimentalWorkspaceOwnerAnnotationKey
-	owner := newMeta.GetAnnotations()[ownerKey]
-	if a.GetOperation() == admission.Update && owner != "" && owner != oldMeta.GetAnnotations()[ownerKey] {
-		return admission.NewForbidden(a, fmt.Errorf("modification of reserved annotation: %q", ownerKey))
-	}
-
-	if k, ok := hasPrivilegedModification(newMeta.GetAnnotations(),`,
+			file: "pkg/admission/workspace/admission.go",
+			from: `if old.Spec.Cluster != "" && ws.Spec.Cluster == "" {`,
+			to:   refuseNewOwner("ws", "!isSystemPrivileged") + `if old.Spec.Cluster != "" && ws.Spec.Cluster == "" {`,
+		},
+		{
+			file: "pkg/admission/logicalcluster/admission.go", // it has let kcp's own groups through by then
+			from: "oldSpec := toSet(old.Spec.Initializers)",
+			to:   refuseNewOwner("logicalCluster", "true") + "oldSpec := toSet(old.Spec.Initializers)",
 		},
 		// GHSA-w2rr-38wv-8rrp and GHSA-q6hv-wcjr-wp8h: the virtual workspaces of exports and of initializers check too little.
 		{
@@ -70,4 +72,13 @@ var kcpPatch = patch{
 		{file: "pkg/server/localproxy.go", from: `"crypto/tls"`},
 		{file: "pkg/server/localproxy.go", from: `"net/http/httputil"`},
 	},
+}
+
+// refuseNewOwner returns code for an admission plugin that, if condition holds, compares the variable object with old.
+func refuseNewOwner(object, condition string) string {
+	return fmt.Sprintf(`const ownerKey = "experimental.tenancy.kcp.io/owner"
+		if owner := %s.Annotations[ownerKey]; %s && owner != "" && owner != old.Annotations[ownerKey] {
+			return admission.NewForbidden(a, fmt.Errorf("the reserved annotation %%s cannot be changed", ownerKey))
+		}
+		`, object, condition)
 }
