@@ -70,7 +70,8 @@ type DeletedClusterStatus struct {
 	// +optional
 	DeletedAt *metav1.MicroTime `json:"deletedAt,omitempty"`
 
-	// expiresAt is when its data is destroyed.
+	// expiresAt is when its data is destroyed. One that has come back with the operator's backup has none, and stays
+	// until it is purged.
 	// +optional
 	ExpiresAt *metav1.Time `json:"expiresAt,omitempty"`
 

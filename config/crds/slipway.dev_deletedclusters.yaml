@@ -79,7 +79,9 @@ spec:
                 format: date-time
                 type: string
               expiresAt:
-                description: expiresAt is when its data is destroyed.
+                description: |-
+                  expiresAt is when its data is destroyed. One that has come back with the operator's backup has none, and stays
+                  until it is purged.
                 format: date-time
                 type: string
               sizeBytes:

@@ -95,7 +95,9 @@ func recoverCommand() *cobra.Command {
 		Long: `Bring back deleted clusters and vaults or, with no argument, list those that are kept.
 
 A cluster comes back as a clone of its last snapshot, with its spec and with new credentials. A vault's
-secrets are added to the workspace's present vault. The workspace has to be bound.`,
+secrets are added to the workspace's present vault. The workspace has to be bound.
+
+While its workspace exists, users can bring a cluster back themselves, with kubectl slipway undelete.`,
 		Example: "  slipway recover root:team\n  slipway recover clgvrcwnzdruhx2q --into root:other --name dev-old",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			dir, err := usedDir(stateDir)

@@ -47,7 +47,7 @@ func runCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "run [flags] -- COMMAND [ARG...]",
 		Short: "Run a command with a cluster of its own",
-		Long: `Create a cluster, run a command with KUBECONFIG set to it, and delete the cluster.
+		Long: `Create a cluster, run a command with KUBECONFIG set to it, and purge the cluster.
 
 Signals go to the command, and its exit code is this one's. If this process is killed, the cluster is
 deleted when its ttl runs out.`,

@@ -100,6 +100,7 @@ func deletedCells(d *v1alpha1.DeletedCluster) map[string]string {
 		"Size":      humanize.Bytes(uint64(max(d.Status.SizeBytes, 0))),
 		"ID":        d.Status.ClusterID,
 		"Error":     d.Status.UndeleteError,
+		"Expires":   "never",
 	}
 	if at := d.Status.DeletedAt; at != nil {
 		cells["Deleted"] = duration.HumanDuration(time.Since(at.Time)) + " ago"
