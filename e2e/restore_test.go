@@ -101,13 +101,15 @@ func takenTimes(t *testing.T, w stack.Workspace) map[string]time.Time {
 	stack.Must(t, err)
 	times := map[string]time.Time{}
 	for _, file := range files {
-		var record struct {
-			Owner    struct{ Workspace, Name string }
-			Contents struct{ Taken time.Time }
+		var stored struct {
+			Data struct {
+				Owner    struct{ Workspace, Name string }
+				Contents struct{ Taken time.Time }
+			}
 		}
 		content, err := os.ReadFile(filepath.Join(shared.Dir, file))
-		if err == nil && json.Unmarshal(content, &record) == nil && record.Owner.Workspace == w.Path { // others come and go
-			times[record.Owner.Name] = record.Contents.Taken
+		if err == nil && json.Unmarshal(content, &stored) == nil && stored.Data.Owner.Workspace == w.Path { // others come and go
+			times[stored.Data.Owner.Name] = stored.Data.Contents.Taken
 		}
 	}
 	require.Len(t, times, len(w.Snapshots(t)))
@@ -195,8 +197,10 @@ func TestARestoreGoesBackToASnapshotTakenUnderLoad(t *testing.T) {
 		require.Len(t, undo, 1)
 		require.WithinDuration(t, time.Now().Add(7*24*time.Hour), undo[0].Status.ExpiresAt.Time, time.Hour)
 		earlier := askForSnapshots(t, w, "earlier")
-		w.Patch(t, "dev", `{"restore":{"snapshot":"`+undo[0].Name+`"}}`)
+		w.Patch(t, "dev", `{"restore":{"snapshot":"`+undo[0].Name+`","requestedAt":"undo"}}`)
 		w.AwaitReason(t, "dev", v1alpha1.ConditionRestored, v1alpha1.ReasonRestored)
+		w.Patch(t, "dev", `{"restore":{"snapshot":"then"}}`) // as a manifest with no requestedAt is applied again
+		w.AwaitReason(t, "dev", v1alpha1.ConditionRestored, v1alpha1.ReasonRestoreSkipped)
 		c.Kubectl("get", "configmap", "later").Run(t)
 		c.Kubectl("get", "namespace", "after").Fails(t, "NotFound")
 

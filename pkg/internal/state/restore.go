@@ -4,8 +4,9 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"fmt"
-	"slices"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 )
@@ -32,8 +33,8 @@ type Restore struct {
 	// UndoSnapshot names the Snapshot of the data that has been replaced, if there is one.
 	UndoSnapshot string `json:"undoSnapshot,omitempty"`
 
-	// PastRequests holds a digest of each earlier request that was Done. None is served again.
-	PastRequests []string `json:"pastRequests,omitempty"`
+	// Used holds digests of the Snapshots' names and the requestedAt values of the earlier requests that were Done.
+	Used []string `json:"used,omitempty"`
 }
 
 // Load is what is left to do once a snapshot has been loaded.
@@ -50,14 +51,16 @@ type Load struct {
 // Pending reports whether there is a request that has still to be served.
 func (r Restore) Pending() bool { return r.Snapshot != "" && !r.Done }
 
-// Next returns the Restore for a new value of spec.restore. It is skipped if it has been Done before.
+// Next returns the Restore for a new value of spec.restore. A Snapshot that has been asked for before is restored again
+// only with a requestedAt that is new. Comparing whole requests would not do: kubectl apply merges an old manifest's
+// snapshot with the requestedAt of a later request.
 func (r Restore) Next(request v1alpha1.Restore, generation int64, now time.Time) Restore {
-	earlier := slices.Clone(r.PastRequests)
-	if last := digest(r.Restore); r.Done && r.Snapshot != "" && !slices.Contains(earlier, last) {
-		earlier = append(earlier, last)
+	used := sets.New(r.Used...)
+	if r.Done && r.Snapshot != "" {
+		used.Insert(digest("snapshot", r.Snapshot), digest("requestedAt", r.RequestedAt))
 	}
-	next := Restore{Restore: request, Generation: generation, Seen: now.UTC(), Mark: rand.Text(), PastRequests: earlier}
-	if slices.Contains(earlier, digest(request)) {
+	next := Restore{Restore: request, Generation: generation, Seen: now.UTC(), Mark: rand.Text(), Used: sets.List(used)}
+	if used.Has(digest("snapshot", request.Snapshot)) && (request.RequestedAt == "" || used.Has(digest("requestedAt", request.RequestedAt))) {
 		return next.Skip()
 	}
 	return next
@@ -69,6 +72,6 @@ func (r Restore) Skip() Restore {
 	return r
 }
 
-func digest(request v1alpha1.Restore) string {
-	return fmt.Sprintf("%.8x", sha256.Sum256(fmt.Appendf(nil, "%q %q", request.Snapshot, request.RequestedAt)))
+func digest(field, value string) string {
+	return fmt.Sprintf("%.8x", sha256.Sum256([]byte(field+"="+value)))
 }

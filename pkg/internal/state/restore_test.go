@@ -25,10 +25,14 @@ func TestARestoreRequestIsServedAtMostOnce(t *testing.T) {
 		{second, true, true},
 		{first, false, false},
 		{second, false, false},
+		{v1alpha1.Restore{Snapshot: "undo", RequestedAt: "by the plugin"}, true, true},
+		{v1alpha1.Restore{Snapshot: "a", RequestedAt: "by the plugin"}, false, false}, // as kubectl apply of the first merges it
+		{v1alpha1.Restore{Snapshot: "undo"}, false, false},
+		{v1alpha1.Restore{Snapshot: "b", RequestedAt: "by the plugin"}, true, true},
+		{v1alpha1.Restore{Snapshot: "a", RequestedAt: "new"}, true, true},
 	} {
 		r = r.Next(step.request, int64(i), time.Now())
 		require.Equal(t, step.pending, r.Pending(), "step %d", i)
 		r.Done = r.Done || step.served
 	}
-	require.Len(t, r.PastRequests, 2)
 }

@@ -60,13 +60,15 @@ func (p *pass) describeRestore() {
 		meta.RemoveStatusCondition(&p.status.Conditions, v1alpha1.ConditionRestored)
 		return
 	case request.Skipped:
-		v = verdict{v1alpha1.ReasonRestoreSkipped, "this value of spec.restore has been used before, so the cluster keeps its data; " +
+		v = verdict{v1alpha1.ReasonRestoreSkipped, "the Snapshot " + request.Snapshot + " has been asked for before, so the cluster keeps its data; " +
 			"to restore it again, give spec.restore.requestedAt a new value"}
 	case request.Failure != "":
 		v = verdict{v1alpha1.ReasonRestoreFailed, request.Failure + ", so the cluster keeps its data; " +
 			"name another Snapshot, or give spec.restore.requestedAt a new value"}
 	case request.UndoSnapshot != "":
 		v.Message += "; what it had before is in the Snapshot " + request.UndoSnapshot
+	case request.Snapshot != "" && request.Mark != "":
+		v.Message += "; no Snapshot has been kept of what it had before"
 	case request.Snapshot == "" && p.record.Inherited == nil && p.object.Spec.InheritsAccess():
 		v.Message += ", and inherited no access settings from it: the defaults apply"
 	}
