@@ -1,6 +1,7 @@
 package operator
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,6 +24,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/sandbox"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/internal/survey"
+	"slipway.dev/slipway/pkg/up"
 )
 
 const (
@@ -200,6 +202,11 @@ func ask(ctx context.Context, dir state.Dir, p processStatus) (err error) {
 
 // mounts warns of what is kcp's reach, and so outside Slipway's.
 func (d *doctor) mounts(dir state.Dir) {
+	// The kcp of up either limits where its mounts lead or has none, unless --kcp-mounts says otherwise.
+	last, _ := up.ReadLastStart(dir) // without it, this warns
+	if last.KCPPort != 0 && cmp.Or(last.Given["kcp-mounts"], last.FromFile["kcp-mounts"]) != "true" {
+		return
+	}
 	if host, err := state.Read[state.Host](dir.HostFile()); err == nil {
 		d.say("warn", "mounts", fmt.Sprintf("with WorkspaceMounts on, a tenant can aim the mount proxy of the kcp at %s at any address: "+
 			"unless you trust them all, limit what kcp can reach", host.KCP.URL))
@@ -207,7 +214,7 @@ func (d *doctor) mounts(dir state.Dir) {
 }
 
 func (d *doctor) clusters(ctx context.Context, dir state.Dir) {
-	status, err := readStatus(ctx, dir)
+	status, err := readStatus(ctx, dir, true)
 	if err != nil {
 		d.check("clusters", "", err)
 		return

@@ -44,7 +44,7 @@ func providerSettings(config *provider.Config) *pflag.FlagSet {
 	f.StringVar(&config.VaultCAFile, "vault-ca-file", "", "the authority that verifies that server (else the host's own)")
 	f.StringVar(&config.Snapshots.Store, "snapshot-store", "", "a folder, or s3://BUCKET/PREFIX?endpoint=URL&region=REGION (else the one of last time, else snapshots in the state folder)")
 	f.StringVar(&config.Snapshots.CredentialsFile, "snapshot-credentials-file", "", "a file that sets AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY for that bucket (else the one of last time)")
-	f.DurationVar(&config.Snapshots.Retention, "retention", defaultRetention, "how long a deleted cluster or vault can be brought back; 0 is not at all")
+	f.DurationVar(&config.Snapshots.Retention, "retention", defaultRetention, "how long a deleted cluster or vault can be brought back, in hours, such as 72h; 0 is not at all")
 	keyFileFlags(f, &config.Snapshots.KeyFile, "the age key of snapshots, backups, and the keys in clusters' databases (else the one of last time, else snapshot.key in the state folder)")
 	f.StringVar(&config.Datastores.PostgresURLFile, "postgres-url-file", "", "a file with the URL of a PostgreSQL server, for a role with CREATEDB and CREATEROLE (else the one of last time)")
 	f.StringVar((*string)(&config.Datastores.Default), "datastore", "", "SQLite or Postgres, for a Cluster that names none (default SQLite)")

@@ -13,9 +13,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"slipway.dev/slipway/pkg/cli/internal/command"
+	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/nodes/local"
 	"slipway.dev/slipway/pkg/internal/postgres"
 	"slipway.dev/slipway/pkg/internal/proclock"
+	"slipway.dev/slipway/pkg/internal/startcheck"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/internal/survey"
 )
@@ -89,7 +91,7 @@ func statusCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			status, err := readStatus(cmd.Context(), dir)
+			status, err := readStatus(cmd.Context(), dir, false)
 			if err != nil {
 				return err
 			}
@@ -106,7 +108,8 @@ func statusCommand() *cobra.Command {
 	return cmd
 }
 
-func readStatus(ctx context.Context, dir state.Dir) (status *hostStatus, err error) {
+// readStatus checks the files of each sleeping cluster. With readDatastores, it also reads their datastores whole.
+func readStatus(ctx context.Context, dir state.Dir, readDatastores bool) (status *hostStatus, err error) {
 	status = &hostStatus{Processes: []processStatus{}, Clusters: []clusterStatus{}, Metrics: dir.MetricsURL()}
 	if status.Supervisor, _, err = proclock.Holder(dir.Lock(state.RoleUp)); err != nil {
 		return nil, err
@@ -130,7 +133,17 @@ func readStatus(ctx context.Context, dir state.Dir) (status *hostStatus, err err
 	}
 	status.Kept, _ = readKept(dir) // likewise
 	clusters, err := survey.Take(ctx, dir)
+	monitor := startcheck.NewMonitor(dir)
 	for _, found := range clusters {
+		if found.State == keeperlink.Asleep {
+			failure := monitor.QuickCheck(ctx, found.ID)
+			if readDatastores && monitor.FullCheck(ctx, found.ID) {
+				failure = monitor.QuickCheck(ctx, found.ID)
+			}
+			if fault := startcheck.Explain(failure); fault.State != "" {
+				found.State, found.Message = fault.State, fault.Message
+			}
+		}
 		status.addCluster(dir, found)
 	}
 	return status, err
@@ -154,6 +167,9 @@ func (s *hostStatus) addCluster(dir state.Dir, found *survey.Cluster) {
 			c.Message = "its object has gone, and its data is kept: remove " + string(dir.Cluster(id)) + " once nobody needs the data"
 			if record.OnPostgres() {
 				c.Message += ", and drop the database and the role " + c.Database
+			}
+			if record.LastSpec != nil {
+				c.Message += "; or mend its files and restart the provider, and its users can undelete it"
 			}
 		}
 	}
