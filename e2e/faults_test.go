@@ -10,12 +10,14 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -258,6 +260,22 @@ webhooks:
 			hasItsData(t)
 		})
 	}
+
+	step("a cluster that is deleted while its data is missing can be undeleted once that is back", func(t *testing.T) {
+		w.Kubectl("slipway", "sleep", "dev").Run(t)
+		asleep(t, w, in, c)
+		data := filepath.Join(in.ClusterDir(c.ID()), "data")
+		stack.Must(t, os.Rename(data, aside))
+		require.Equal(t, "DataMissing", in.Status(t).State(c.ID()))
+		stack.Contains(t, w.Kubectl("slipway", "delete", "dev").Try(t.Context()).Stderr, "cannot be undeleted")
+		require.Equal(t, "Orphaned", in.Status(t).State(c.ID()))
+
+		stack.Must(t, os.Rename(aside, data))
+		restarted(t, in, "provider", "")
+		stack.Eventually(t, "its DeletedCluster", func() error { return stack.Holds(slices.Contains(deletedClusters(t, w), "dev"), "there is none") })
+		w.Kubectl("slipway", "undelete", "dev").Run(t)
+		hasItsData(t)
+	})
 
 	step("a Cluster that goes without its finalizer is stopped and kept", func(t *testing.T) {
 		other := in.Workspace(t, stack.Bound, "alice")

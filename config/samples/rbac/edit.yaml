@@ -14,7 +14,7 @@ rules:
   - nonResourceURLs: [/]
     verbs: [access] # kcp's right to enter the workspace
   - apiGroups: [slipway.dev]
-    resources: [clusters, catalogs]
+    resources: [clusters, deletedclusters, catalogs]
     verbs: [get, list, watch]
   - apiGroups: [slipway.dev]
     resources: [clusters]

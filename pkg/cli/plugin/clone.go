@@ -24,7 +24,7 @@ func cloneCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
 SOURCE is a Snapshot's name, or else a Cluster's. snapshot/NAME and cluster/NAME say which. A cluster is
 copied through a new Snapshot, which is deleted once the clone has its data.
 
-The clone takes secrets, adminAccess, nodeAccess and apiServer from its source, unless a flag sets them.`,
+The clone takes secrets, adminAccess, nodeAccess and apiServer from the Snapshot, unless a flag sets them.`,
 		Example: "  kubectl slipway clone dev try-it --ttl 2h",
 		Args:    command.Args(2, 2),
 	}

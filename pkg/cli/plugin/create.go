@@ -75,6 +75,11 @@ func (c *creation) run(cmd *cobra.Command, flags *genericclioptions.ConfigFlags,
 	} else if err != nil {
 		return err
 	}
+	if c.wait && created.Spec.Power == v1alpha1.PowerOff && created.Spec.From.Snapshot != "" {
+		if created, err = w.AwaitData(ctx, created); err != nil {
+			return fmt.Errorf("%w; the Cluster stays until kubectl slipway delete %s", err, name)
+		}
+	}
 	if wait := c.wait && created.Spec.Power != v1alpha1.PowerOff; !wait || c.out.format() == "" {
 		if err := show(created); err != nil || !wait {
 			return err

@@ -93,8 +93,11 @@ func (d *deletion) purgeKept(ctx context.Context, name string) error {
 	}
 	i := slices.IndexFunc(all, func(kept *v1alpha1.DeletedCluster) bool { return kept.Name == name })
 	switch {
-	case len(all) == 0, i < 0 && d.ignoreMissing:
+	case len(all) == 0:
 		return d.missing(name)
+	case i < 0 && d.ignoreMissing:
+		fmt.Fprintf(d.notes, "Deleted Clusters called %s are still kept: see kubectl slipway list --deleted\n", name)
+		return nil
 	case i < 0:
 		return fmt.Errorf("there is no Cluster %q in %s: to destroy the last deleted one, run kubectl slipway delete --purge %s", name, d.workspace.Path, all[0].Name)
 	}
@@ -138,12 +141,17 @@ func (d *deletion) report(ctx context.Context) (err error) {
 
 // noteKept says what is kept under the name of a Cluster that has gone.
 func (d *deletion) noteKept(ctx context.Context, cluster *v1alpha1.Cluster) {
-	kept, _ := d.workspace.FindDeleted(ctx, cluster.Name) // the user may have no right to see them
+	kept, err := d.workspace.FindDeleted(ctx, cluster.Name)
+	i := slices.IndexFunc(kept, func(k *v1alpha1.DeletedCluster) bool { return k.Status.ClusterID == cluster.Status.ID })
 	switch {
-	case len(kept) == 0:
-	case d.purge:
-		fmt.Fprintf(d.notes, "Earlier Clusters called %s are still kept: see kubectl slipway list --deleted\n", cluster.Name)
-	case kept[0].Status.ClusterID == cluster.Status.ID && kept[0].Status.ExpiresAt != nil:
-		fmt.Fprintf(d.notes, "To bring it back before %s, run: kubectl slipway undelete %s\n", kept[0].Status.ExpiresAt.Format(time.RFC3339), cluster.Name)
+	case err != nil: // the user may have no right to see them
+	case d.purge && len(kept) > 0:
+		fmt.Fprintf(d.notes, "%s is gone for good. Earlier Clusters of that name are still kept: see kubectl slipway list --deleted\n", cluster.Name)
+	case d.purge || cluster.PurgesOnDeletion():
+		fmt.Fprintf(d.notes, "%s is gone for good.\n", cluster.Name)
+	case i >= 0 && kept[i].Status.ExpiresAt != nil:
+		fmt.Fprintf(d.notes, "To bring it back before %s, run: kubectl slipway undelete %s\n", kept[i].Status.ExpiresAt.Format(time.RFC3339), cluster.Name)
+	case i < 0 && cluster.Status.Version != "":
+		fmt.Fprintf(d.notes, "warning: %s cannot be undeleted: its data was damaged, or the operator keeps none\n", cluster.Name)
 	}
 }

@@ -75,5 +75,5 @@ func refusedWith(err error, code int) bool {
 }
 
 func noSuchSecret(path string) error {
-	return fmt.Errorf("there is no secret %q: see kubectl slipway secret list --recursive", path)
+	return fmt.Errorf("there is no secret %q: see kubectl slipway secret list --recursive, also with --deleted", path)
 }

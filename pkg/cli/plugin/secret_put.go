@@ -57,7 +57,7 @@ func putCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
 			version, err := vault.Put(ctx, path, in.values, how)
 			switch {
 			case errors.Is(err, uservault.ErrNotFound) && how.Patch:
-				return fmt.Errorf("%q has no current version to patch: leave out --patch", path)
+				return fmt.Errorf("%q has no current version to patch: undelete it if it was deleted, or else leave out --patch", path)
 			case refusedWith(err, http.StatusBadRequest) && how.IfVersion != nil && strings.Contains(err.Error(), "check-and-set"):
 				return fmt.Errorf("%q is not at version %d; nothing was written", path, ifVersion)
 			case err != nil:

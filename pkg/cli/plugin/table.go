@@ -45,7 +45,7 @@ var clusterView = view[v1alpha1.Cluster]{
 	workspaceColumns: []column{
 		{Name: "Name"}, {Name: "Phase"}, {Name: "Reason"}, {Name: "Version"}, {Name: "Age"},
 		{Name: "ID", Priority: 1}, {Name: "Endpoint", Priority: 1}, {Name: "Last use", Priority: 1}, {Name: "Message", Priority: 1},
-		{Name: "Host", Priority: 1}, {Name: "Datastore", Priority: 1},
+		{Name: "Host", Priority: 1}, {Name: "Datastore", Priority: 1}, {Name: "Expires", Priority: 1},
 	},
 	surveyColumns: []column{
 		{Name: "Workspace"}, {Name: "Name"}, {Name: "Phase"}, {Name: "Version"}, {Name: "Power"}, {Name: "Host"}, {Name: "Last use"}, {Name: "Age"},
@@ -73,6 +73,7 @@ func clusterCells(c *v1alpha1.Cluster) map[string]string {
 		"ID":        c.Status.ID,
 		"Endpoint":  c.Status.Endpoint,
 		"Last use":  lastUse,
+		"Expires":   timeLeft(c.Status.ExpiresAt),
 		"Age":       duration.HumanDuration(time.Since(c.CreationTimestamp.Time)),
 	}
 }
@@ -100,15 +101,20 @@ func deletedCells(d *v1alpha1.DeletedCluster) map[string]string {
 		"Size":      humanize.Bytes(uint64(max(d.Status.SizeBytes, 0))),
 		"ID":        d.Status.ClusterID,
 		"Error":     d.Status.UndeleteError,
-		"Expires":   "never",
+		"Expires":   cmp.Or(timeLeft(d.Status.ExpiresAt), "never"),
 	}
 	if at := d.Status.DeletedAt; at != nil {
 		cells["Deleted"] = duration.HumanDuration(time.Since(at.Time)) + " ago"
 	}
-	if at := d.Status.ExpiresAt; at != nil {
-		cells["Expires"] = "in " + duration.HumanDuration(max(time.Until(at.Time), 0))
-	}
 	return cells
+}
+
+// timeLeft returns "" for no time.
+func timeLeft(until *metav1.Time) string {
+	if until == nil {
+		return ""
+	}
+	return "in " + duration.HumanDuration(max(time.Until(until.Time), 0))
 }
 
 // printTable prints nothing for no objects.

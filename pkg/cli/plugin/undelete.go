@@ -5,10 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/duration"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
 	"slipway.dev/slipway/apis/v1alpha1"
@@ -42,12 +44,16 @@ went with the Cluster: create them again.`,
 			if err != nil {
 				return nil, err
 			}
+			fmt.Fprintf(cmd.ErrOrStderr(), "Undeleting %s, which was deleted %s ago.\n", kept.Name, duration.HumanDuration(time.Since(kept.Status.DeletedAt.Time)))
 			cluster, err := w.Undelete(ctx, kept, cmp.Or(newName, kept.Status.ClusterName))
 			if err != nil {
 				return nil, fmt.Errorf("cannot undelete %s: %w", name, err)
 			}
-			if !wait || cluster.Spec.Power == v1alpha1.PowerOff {
+			if !wait {
 				return cluster, nil
+			}
+			if cluster.Spec.Power == v1alpha1.PowerOff {
+				return w.AwaitData(ctx, cluster)
 			}
 			return w.AwaitReady(ctx, cluster, cmd.ErrOrStderr())
 		})

@@ -69,7 +69,7 @@ func versionOf(ctx context.Context, dir state.ClusterDir, cluster *state.Cluster
 	switch {
 	case account != nil:
 		return cluster.Release.Version, nil
-	case readErr != nil && err != nil:
+	case readErr != nil && (err != nil || errors.Is(readErr, datastore.ErrDamaged)):
 		return "", readErr
 	}
 	return "", ErrNeverServed

@@ -67,6 +67,31 @@ func (w *Workspace) AwaitReady(ctx context.Context, cluster *v1alpha1.Cluster, p
 	return ready, nil
 }
 
+// AwaitData returns when a clone, or an undeleted cluster, has its data. It is for one that is switched off, and so never
+// becomes Ready.
+func (w *Workspace) AwaitData(ctx context.Context, cluster *v1alpha1.Cluster) (*v1alpha1.Cluster, error) {
+	why := noAnswer
+	loaded, err := w.Clusters.Until(ctx, cluster.Name, func(c *v1alpha1.Cluster) (bool, error) {
+		if deleted(cluster, c) {
+			return false, ErrDeleted
+		}
+		if ready := current(c, v1alpha1.ConditionReady); ready != nil {
+			why = ready.Message
+			if refusesSnapshot(ready.Reason) {
+				return false, errors.New(why)
+			}
+		}
+		return c.Status.ID != "", nil
+	})
+	if errors.Is(err, context.DeadlineExceeded) {
+		err = errors.New(why)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cluster %s does not have its data: %w", cluster.Name, err)
+	}
+	return loaded, nil
+}
+
 // AwaitGone returns when a deleted Cluster has gone.
 func (w *Workspace) AwaitGone(ctx context.Context, cluster *v1alpha1.Cluster) error {
 	last, err := w.Clusters.Until(ctx, cluster.Name, func(c *v1alpha1.Cluster) (bool, error) { return c == nil || c.UID != cluster.UID, nil })

@@ -87,6 +87,8 @@ type Controller struct {
 	fetches     fetches
 	failedMoves pauses[kcpwatch.Key]
 	silentHosts pauses[string]
+	// triedOrphans holds the ids of the deleted clusters of which this run has failed to take a last snapshot.
+	triedOrphans sync.Map
 }
 
 // NewController returns a Controller that hears from config.KCP.

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"slipway.dev/slipway/apis/v1alpha1"
@@ -55,6 +56,12 @@ func (p *pass) finalize(ctx context.Context) error {
 			return errors.Join(err, p.writeStatus(ctx))
 		} else if err != nil {
 			return errors.Join(p.hostError("remove the cluster's data", err), p.writeStatus(ctx))
+		}
+		if p.record.Lifecycle == state.Orphaned {
+			objects.Event(ctx, p.workspace, p.ownerReference(), metav1.Condition{
+				Reason:  v1alpha1.ReasonDataMissing,
+				Message: "the cluster's files are damaged, so it can be undeleted only if the operator mends them; the host keeps them",
+			})
 		}
 	}
 	client := p.workspace.Client
@@ -133,6 +140,13 @@ func (c *Controller) reconcileStray(ctx context.Context, record *state.Cluster) 
 	if record.Lifecycle == state.Deleting && c.config.Hosts.Elsewhere(record.ID) { // another host has finished that, and undeleted it
 		return c.removeFolder(ctx, record)
 	}
+	// The operator may have mended the files of a cluster that was too damaged for a last snapshot. Reading them can take
+	// long, so each run of the provider tries once.
+	if record.Lifecycle == state.Orphaned && record.LastSpec != nil && !c.config.Hosts.Elsewhere(record.ID) {
+		if _, tried := c.triedOrphans.LoadOrStore(record.ID, nil); !tried {
+			return c.retire(ctx, record, state.Deleting)
+		}
+	}
 	if record.Lifecycle != state.Active && record.Lifecycle != state.Moving {
 		return c.retire(ctx, record, record.Lifecycle) // a killed provider may not have finished
 	}
@@ -181,6 +195,7 @@ func (c *Controller) retire(ctx context.Context, record *state.Cluster, to state
 	if err := c.config.Snapshots.KeepCluster(context.WithoutCancel(ctx), record); snapshot.IsLost(err) { // however large it is
 		log.Warn("no last snapshot can be taken: keeping the cluster's folder", "error", err)
 		record.Lifecycle = state.Orphaned
+		c.triedOrphans.Store(record.ID, nil)
 		return c.records.save(record)
 	} else if err != nil {
 		return fmt.Errorf("%w: %w", errNotKept, err)

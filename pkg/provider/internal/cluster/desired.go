@@ -20,6 +20,7 @@ func (p *pass) desired(record state.Cluster, release state.Release) *state.Clust
 		Endpoint:       p.workspace.Endpoint,
 	}
 	record.Lifecycle, record.Release = state.Active, release
+	record.LastSpec, record.LastLabels = nil, nil // an orphan whose object has returned is no longer deleted
 	record.CNI = p.object.Spec.Networking.CNI
 	record.Access = p.object.Spec.EffectiveAccess(record.Inherited)
 	record.Secrets = p.desiredSecrets(&record)

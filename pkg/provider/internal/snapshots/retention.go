@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"log/slog"
-	"os"
 	"time"
 
 	"slipway.dev/slipway/apis/v1alpha1"
@@ -38,8 +37,7 @@ func (c *Controller) KeepCluster(ctx context.Context, cluster *state.Cluster) er
 		},
 	}
 	err := c.keep(ctx, record, c.copyOf(ctx, cluster))
-	left, _ := os.Stat(c.config.Dir.Cluster(cluster.ID).Datastore())
-	if errors.Is(err, postgres.ErrMissing) || (snapshot.IsLost(err) && !cluster.OnPostgres() && (left == nil || left.Size() == 0)) {
+	if errors.Is(err, postgres.ErrMissing) {
 		slog.Warn("a deleted cluster has no data to keep", cluster.About())
 		return nil
 	}

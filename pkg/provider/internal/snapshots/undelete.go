@@ -67,7 +67,7 @@ func (d *DeletedClusters) undelete(ctx context.Context, workspace *kcpwatch.Work
 	cluster.Labels = record.Last.Labels
 	switch _, err := clusters.Create(ctx, cluster); {
 	case apierrors.IsAlreadyExists(err):
-		return undeleteRefusal{fmt.Errorf("there is a Cluster %s: delete that, or give another name", name)}
+		return undeleteRefusal{fmt.Errorf("there is a Cluster %s: delete that, or undelete under another name, as with --name", name)}
 	case apierrors.IsInvalid(err), apierrors.IsForbidden(err), apierrors.IsBadRequest(err):
 		return undeleteRefusal{fmt.Errorf("kcp refuses the Cluster: %w", err)}
 	default:
