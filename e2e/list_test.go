@@ -80,7 +80,7 @@ func TestListAllWorkspaces(t *testing.T) {
 		for want, command := range map[string]stack.Command{
 			narrow:                           list(team),
 			narrow + " DATASTORE ID MESSAGE": list(team, "-o", "wide"),
-			"NAME PHASE REASON VERSION AGE ID ENDPOINT LAST USE MESSAGE HOST DATASTORE": team.Kubectl("slipway", "list", "-o", "wide"),
+			"NAME PHASE REASON VERSION AGE ID ENDPOINT LAST USE MESSAGE HOST DATASTORE EXPIRES": team.Kubectl("slipway", "list", "-o", "wide"),
 		} {
 			table := command.Run(t)
 			if header, _, _ := strings.Cut(table, "\n"); strings.Join(strings.Fields(header), " ") != want {
