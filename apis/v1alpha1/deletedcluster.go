@@ -6,7 +6,7 @@ const (
 	// DeletedClusterFinalizer holds a DeletedCluster until its data has been given up.
 	DeletedClusterFinalizer = "slipway.dev/deleted-cluster"
 
-	// PurgeAnnotation, set to "true" on a Cluster, makes its deletion final.
+	// PurgeAnnotation makes a Cluster's deletion final, if it is set to "true".
 	PurgeAnnotation = "slipway.dev/purge"
 
 	// UndeleteAsAnnotation on a DeletedCluster asks for it back, as the Cluster that the value names. The provider

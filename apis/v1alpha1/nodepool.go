@@ -7,7 +7,7 @@ const (
 	MachinesFinalizer = GroupName + "/machines"
 	// PoolLabel names a Node's NodePool, and a NodeClaim's.
 	PoolLabel = GroupName + "/pool"
-	// DiscardVolumesAnnotation, with the value "true" on a NodePool or a NodeClaim, lets a deletion destroy its
+	// DiscardVolumesAnnotation with the value "true" on a NodePool or a NodeClaim lets a deletion destroy its
 	// machines with their local volumes. Without it, the deletion waits until those have been deleted.
 	DiscardVolumesAnnotation = GroupName + "/discard-volumes"
 	// SafeToEvictAnnotation keeps a pod's node from being scaled away, if its value is "false".

@@ -11,7 +11,7 @@ const (
 const (
 	// ExternalSecretsWriter is the ClusterRole, inside a cluster, that may write ExternalSecrets. Whoever is bound to it
 	// can read all that the cluster can read of the Vault.
-	ExternalSecretsWriter = "slipway:external-secrets:write" //nolint:gosec // a role's name
+	ExternalSecretsWriter = "slipway:external-secrets:write"
 	// VaultEditors is the group, inside a cluster, of those whom kcp gives both RoleEdit and VerbRead on the Vault.
 	// It is bound to ExternalSecretsWriter wherever RoleEdit edits.
 	VaultEditors = "slipway:edit-with-vault"

@@ -9,7 +9,7 @@ func ClusterURLPath(logicalCluster, name string) string {
 // VaultURLPath returns the path of a Vault's status.URL.
 func VaultURLPath(logicalCluster string) string { return VaultURLPrefix + logicalCluster }
 
-// MissingHostsHeader, in the answer with a Vault's audit log, names the hosts whose entries it lacks.
+// MissingHostsHeader names the hosts whose entries are missing from an answer with a Vault's audit log.
 const MissingHostsHeader = "Slipway-Missing-Hosts"
 
 // The starts of the paths of status.URL.

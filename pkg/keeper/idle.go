@@ -118,7 +118,7 @@ func (w *waking) recordWakeAfterDrain(drained *slot) error {
 	w.standing.Unscaled = false // if the look fails, an earlier finding must not wake the cluster again and again
 	err := w.recordPendingWork(ctx)
 	if ctx.Err() != nil {
-		return nil //nolint:nilerr // the look was called off
+		return nil // the look was called off
 	}
 	// Pods may be waiting, so wake to look again. Not twice in a row, or a cluster that cannot be read would never sleep.
 	w.standing.Rechecking = err != nil && !w.standing.Rechecking

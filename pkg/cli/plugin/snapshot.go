@@ -27,11 +27,12 @@ func (w workspace) existing(ctx context.Context, name string) (*v1alpha1.Cluster
 
 func (w workspace) newSnapshot(ctx context.Context, of, name string) (*v1alpha1.Snapshot, error) {
 	cluster, err := w.existing(ctx, of)
-	if err != nil {
+	switch {
+	case err != nil:
 		return nil, err
-	} else if cluster.DeletionTimestamp != nil {
+	case cluster.DeletionTimestamp != nil:
 		return nil, fmt.Errorf("cluster %s is being deleted", of)
-	} else if cluster.Spec.Power == v1alpha1.PowerOff && cluster.Status.Version == "" {
+	case cluster.Spec.Power == v1alpha1.PowerOff && cluster.Status.Version == "":
 		return nil, fmt.Errorf("cluster %s has never run, and has no data", of)
 	}
 	return w.NewSnapshot(ctx, cluster, name)

@@ -58,7 +58,7 @@ func Publish(ctx context.Context, home dynamic.Interface, host metav1.OwnerRefer
 	switch {
 	case apierrors.IsNotFound(err):
 		_, err = records.Create(ctx, want)
-	case err == nil && !(maps.Equal(have.Data, want.Data) && equality.Semantic.DeepEqual(have.OwnerReferences, want.OwnerReferences)):
+	case err == nil && (!maps.Equal(have.Data, want.Data) || !equality.Semantic.DeepEqual(have.OwnerReferences, want.OwnerReferences)):
 		want.ResourceVersion = have.ResourceVersion
 		_, err = records.Update(ctx, want)
 	}

@@ -44,7 +44,7 @@ func TestATokenGoesOnlyToTheOperatorsFront(t *testing.T) {
 		}
 		w.Header().Set("Content-Type", "application/json")
 		list := corev1.ConfigMapList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "ConfigMapList"}, Items: items}
-		_ = json.NewEncoder(w).Encode(list) //nolint:errchkjson // the client would say so
+		_ = json.NewEncoder(w).Encode(list) // the client would say so
 	}))
 	defer kcp.Close()
 

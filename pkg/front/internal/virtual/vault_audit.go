@@ -58,7 +58,7 @@ func (c *vaultCall) serveAudit() {
 	lines := json.NewEncoder(c.w)
 	lines.SetEscapeHTML(false)
 	for _, entry := range query.Select(append(entries, others...)) {
-		if lines.Encode(entry) != nil {
+		if err := lines.Encode(entry); err != nil {
 			return // the client has gone
 		}
 	}

@@ -41,4 +41,4 @@ func referenced(v reflect.Value) (size int) {
 	return size
 }
 
-func sizeOf(t reflect.Type) int { return int(t.Size()) } //nolint:gosec // no type is that large
+func sizeOf(t reflect.Type) int { return int(t.Size()) }
