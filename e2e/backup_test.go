@@ -170,7 +170,7 @@ func TestRetentionIsAWayBackFromUnbinding(t *testing.T) {
 	require.ElementsMatch(t, []string{"Vault", "Snapshot mine", "Cluster dev", "Cluster brief"}, listed)
 	leftNothing(t, in, c.ID())
 	in.Slipway("recover", w.Path).Fails(t, "not bound")
-	stack.Slipway("recover", "--state-dir", t.TempDir()).Fails(t, "check --state-dir")
+	stack.Slipway("recover", "--state-dir", t.TempDir()).Fails(t, "no state folder", "--state-dir")
 	in.Slipway("recover", "root:nowhere").Fails(t, "nothing is kept")
 
 	w.Kubectl("slipway", "bind").Run(t)
