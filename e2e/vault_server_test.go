@@ -130,7 +130,9 @@ func TestTheSupervisedVault(t *testing.T) {
 	name := w.Vault(t).LogicalCluster()
 	orphan := func() {
 		stopProvider()
-		w.Kubectl("patch", "vault", v1alpha1.VaultName, "--type=merge", "-p", `{"metadata":{"finalizers":null}}`).Run(t)
+		for held := range strings.FieldsSeq(w.Kubectl("get", "vaults,deletedclusters", "-o", "name").Run(t)) {
+			w.Kubectl("patch", held, "--type=merge", "-p", `{"metadata":{"finalizers":null}}`).Run(t)
+		}
 		w.Kubectl("delete", "apibinding", "slipway.dev").Run(t)
 		stopProvider = host.provider(t)
 		stack.Eventually(t, "an orphaned vault", func() error {
