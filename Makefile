@@ -77,7 +77,7 @@ unit: $(INITDB)
 e2e: $(WEED) $(INITDB) components $(KUBECTL) $(HELM)
 	tests=$(if $(AREA),$$(scripts/e2e-area.sh $(AREA))) && \
 		SLIPWAY_WEED="$(abspath $(WEED))" SLIPWAY_HELM="$${SLIPWAY_HELM:-$$PWD/$(HELM)}" \
-		$(GO_TEST) -tags e2e -count 1 -timeout 78m -parallel 3 -v -run "$$tests" $(E2E_FLAGS) ./e2e
+		$(GO_TEST) -tags e2e -count 1 -timeout 78m -parallel 3 -v -run "$$tests" ./e2e $(E2E_FLAGS)
 
 bench: $(INITDB) components $(KUBECTL)
 	$(GO_TEST) -tags e2e -count 1 -timeout 150m -v $(E2E_FLAGS) ./e2e/bench
