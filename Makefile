@@ -67,6 +67,8 @@ check: lint check-generated unit
 
 test: lint check-generated check-units unit e2e
 
+# Each checkout has its own cache. A shared one returns findings under another checkout's paths, which exclusions do not match.
+lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/cache/golangci-lint
 lint: $(GOLANGCI_LINT)
 	go vet -tags e2e ./...
 	$(GOLANGCI_LINT) run
