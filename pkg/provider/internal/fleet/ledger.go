@@ -12,6 +12,7 @@ import (
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/nodes/driver"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/provider/internal/keylock"
 )
 
 var errClassFull = errors.New("the class has all its machines")
@@ -29,7 +30,7 @@ type ledger struct {
 	// shared is nil on a lone host.
 	shared sharedMachines
 	// writes orders the changes to one machine's file, shared record and entry in machines. It is taken before mu.
-	writes nameLocks
+	writes keylock.Locks
 
 	// mu is the whole host's, so it is never held during a request to kcp.
 	mu sync.Mutex
@@ -130,7 +131,7 @@ func (l *ledger) spare(class string, unknown []driver.Machine) ([]driver.Machine
 
 // add enters a new machine, if its class has fewer than most.
 func (l *ledger) add(m *state.Machine, most int) error {
-	defer l.writes.lock(m.Name)()
+	defer l.writes.Lock(m.Name)()
 	if err := l.reserve(m, most); err != nil {
 		return err
 	}
@@ -178,7 +179,7 @@ func (l *ledger) reserve(m *state.Machine, most int) error {
 // save goes on after a failure, so that machines are destroyed on a full disk too. An older file does no
 // harm: each step can be taken again.
 func (l *ledger) save(m *state.Machine) {
-	defer l.writes.lock(m.Name)()
+	defer l.writes.Lock(m.Name)()
 	if err := l.dir.SaveMachine(m); err != nil {
 		logFor(m).Error("save a machine", "error", err)
 	}
@@ -189,7 +190,7 @@ func (l *ledger) save(m *state.Machine) {
 }
 
 func (l *ledger) remove(m *state.Machine) {
-	defer l.writes.lock(m.Name)()
+	defer l.writes.Lock(m.Name)()
 	if err := l.dir.RemoveMachine(m); err != nil {
 		logFor(m).Error("forget a machine", "error", err)
 	}

@@ -45,7 +45,7 @@ func (c *Controller) hear(name string) {
 // follow makes this host's record of a machine match the shared one. If there is none, either another host has destroyed the
 // machine or kcp has lost the record. So a machine that this host would sweep is shared again, and any other is forgotten.
 func (l *ledger) follow(name string) (*state.Machine, error) {
-	defer l.writes.lock(name)()
+	defer l.writes.Lock(name)()
 	shared, version := l.shared.Get(name)
 	own, listed := l.get(name)
 	switch {

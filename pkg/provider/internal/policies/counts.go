@@ -5,23 +5,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"maps"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
-	"k8s.io/apimachinery/pkg/api/equality"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"slipway.dev/slipway/apis/v1alpha1"
-	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 )
-
-// writeTimeout is short, as a request may wait for a wake.
-const writeTimeout = 3 * time.Second
 
 // Resource is something that a Policy counts.
 type Resource int
@@ -130,20 +124,6 @@ func (c *Controller) full(r Resource, policies []*v1alpha1.Policy, t tally) stri
 	return ""
 }
 
-func (c *Controller) write(ctx context.Context, p *v1alpha1.Policy, status v1alpha1.PolicyStatus) error {
-	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
-	defer cancel()
-	next, client := p.DeepCopy(), kube.Policies.On(c.kcp.HomeClient())
-	next.Status = status
-	_, err := c.policies.Wrote(client.Update(ctx, next, "status"))
-	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
-		return errors.Join(errStale, c.policies.Refresh(ctx))
-	}
-	return err
-}
-
-var errStale = errors.New("the Policy has changed")
-
 // Reserve makes room for one more holder of a Resource, under a Cluster's name, or says why there is none. That
 // name is then touched when there is. The caller calls done once the holder is listed, or will not be.
 //
@@ -178,45 +158,73 @@ var conflictBackoff = wait.Backoff{Duration: 5 * time.Millisecond, Factor: 2, Ji
 func (c *Controller) reserveOnce(
 	ctx context.Context, r Resource, key kcpwatch.Key, holder string, willRetry bool,
 ) (done func(), refusal string, err error) {
-	done = func() {}
+	unlock, err := c.lockPolicies(ctx, c.sharedLimits(r, covering(c.all(), c.paths.of(key.LogicalCluster))))
+	defer unlock()
+	done, refusal, updates := c.reserveInMemory(r, key, holder)
+	if len(updates) == 0 {
+		return done, refusal, nil
+	}
+	for i := 0; err == nil && i < len(updates); i++ {
+		err = c.updateStatus(ctx, updates[i])
+	}
+	if err != nil && (r != Awake || (willRetry && errors.Is(err, errStale))) {
+		done()
+		return done, "", fmt.Errorf("reserve room under a Policy: %w", err)
+	}
+	return done, "", nil
+}
+
+// sharedLimits returns the Policies whose status has to tell other hosts of a new holder. A lone host has none.
+func (c *Controller) sharedLimits(r Resource, policies []*v1alpha1.Policy) []*v1alpha1.Policy {
+	if !c.hosts.Shared() {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(policies), func(p *v1alpha1.Policy) bool { return kinds[r].limit(p.Spec) == nil })
+}
+
+// lockPolicies takes the write locks of Policies that are sorted by name. The caller calls unlock even after an error.
+func (c *Controller) lockPolicies(ctx context.Context, policies []*v1alpha1.Policy) (unlock func(), err error) {
+	var unlocks []func()
+	unlock = func() {
+		for _, unlockOne := range unlocks {
+			unlockOne()
+		}
+	}
+	for _, p := range policies {
+		unlockOne, err := c.writes.LockContext(ctx, p.Name)
+		if err != nil {
+			return unlock, err
+		}
+		unlocks = append(unlocks, unlockOne)
+	}
+	return unlock, nil
+}
+
+// reserveInMemory counts a holder in if there is room. It returns the status updates that tell other hosts of it.
+func (c *Controller) reserveInMemory(r Resource, key kcpwatch.Key, holder string) (done func(), refusal string, updates []*v1alpha1.Policy) {
 	c.counting.Lock()
 	defer c.counting.Unlock()
-	refusal, err = c.tryToReserve(ctx, r, key, holder)
-	if err != nil && (r != Awake || (willRetry && errors.Is(err, errStale))) {
-		return done, "", fmt.Errorf("reserve room under a Policy: %w", err)
+	held := c.held(r)
+	if _, has := held[holder]; !has {
+		t, policies := tally{}, covering(c.all(), c.paths.of(key.LogicalCluster))
+		c.tally(t, r, held)
+		refusal = c.full(r, policies, t)
+		for _, p := range c.sharedLimits(r, policies) {
+			own := p.Status.Hosts[c.hosts.Name()]
+			*kinds[r].count(&own) = *kinds[r].count(&t.of(p).own) + 1
+			updates = append(updates, c.withUsage(p, own))
+		}
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if refusal != "" {
 		c.waiting[r][key] = refusal
-		return done, refusal, nil
+		return func() {}, refusal, nil
 	}
 	delete(c.waiting[r], key)
 	one := &reservation{key.LogicalCluster}
 	c.reserved[r][holder] = one
-	return func() { c.release(r, holder, one) }, "", nil
-}
-
-func (c *Controller) tryToReserve(ctx context.Context, r Resource, key kcpwatch.Key, holder string) (refusal string, err error) {
-	held, t, policies := c.held(r), tally{}, covering(c.all(), c.paths.of(key.LogicalCluster))
-	if _, has := held[holder]; has {
-		return "", nil
-	}
-	c.tally(t, r, held)
-	if refusal := c.full(r, policies, t); refusal != "" || !c.hosts.Shared() {
-		return refusal, nil
-	}
-	for _, p := range policies {
-		if kinds[r].limit(p.Spec) == nil {
-			continue
-		}
-		own := p.Status.Hosts[c.hosts.Name()]
-		*kinds[r].count(&own) = *kinds[r].count(&t.of(p).own) + 1
-		if err := c.write(ctx, p, c.statusWith(p, own)); err != nil {
-			return "", err
-		}
-	}
-	return "", nil
+	return func() { c.release(r, holder, one) }, "", updates
 }
 
 // Refusal returns why Reserve has last refused, while that holds.
@@ -224,40 +232,4 @@ func (c *Controller) Refusal(r Resource, key kcpwatch.Key) string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.waiting[r][key]
-}
-
-// recount writes this host's counts, and touches those whose refusal no longer holds.
-func (c *Controller) recount(ctx context.Context) {
-	if !c.hosts.Acts() {
-		return
-	}
-	c.counting.Lock()
-	defer c.counting.Unlock()
-	all, t := c.all(), tally{}
-	if len(all) > 0 {
-		for r := range resources {
-			c.tally(t, r, c.held(r))
-		}
-	}
-	for r := range resources {
-		c.mu.Lock()
-		waiting := maps.Clone(c.waiting[r])
-		c.mu.Unlock()
-		for key, refusal := range waiting {
-			if c.full(r, covering(all, c.paths.of(key.LogicalCluster)), t) != refusal {
-				c.mu.Lock()
-				delete(c.waiting[r], key)
-				c.mu.Unlock()
-				c.kcp.Touch(key)
-			}
-		}
-	}
-	for _, p := range all {
-		if status := c.statusWith(p, t.of(p).own); !equality.Semantic.DeepEqual(status, p.Status) {
-			if err := c.write(ctx, p, status); err != nil && !errors.Is(err, errStale) {
-				slog.Debug("write a Policy's status", "policy", p.Name, "error", err) // the Lease's failure says that kcp is away
-				return
-			}
-		}
-	}
 }

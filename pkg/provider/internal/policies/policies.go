@@ -17,6 +17,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/hosts"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
+	"slipway.dev/slipway/pkg/provider/internal/keylock"
 )
 
 // countInterval is how soon room that has come free is seen. Counting reads only memory.
@@ -40,7 +41,9 @@ type Controller struct {
 	paths    *paths
 	holders  [resources]Holders
 
-	// counting is held from a count until what follows from it has been written.
+	// writes has a lock for each Policy's name. It is held from a count until the status with that count has been written.
+	writes keylock.Locks
+	// counting makes a count and the reservation that follows from it one step. It is never held over a request to kcp.
 	counting sync.Mutex
 
 	mu sync.Mutex
