@@ -8,7 +8,6 @@ import (
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	"k8s.io/apimachinery/pkg/api/equality"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway.dev/slipway/apis/v1alpha1"
@@ -21,6 +20,8 @@ import (
 const (
 	workers      = 4
 	writeTimeout = 30 * time.Second
+	// quietRetries take 5 s, and are not logged. A write fails while the cache lags, as when a workspace is being deleted.
+	quietRetries = 8
 )
 
 // Controller keeps the Catalogs.
@@ -47,8 +48,7 @@ func (c *Controller) Run(ctx context.Context) {
 
 func (c *Controller) work(ctx context.Context, name logicalcluster.Name) {
 	err := c.reconcile(ctx, name)
-	cacheLags := apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err)
-	if err != nil && ctx.Err() == nil && !cacheLags {
+	if err != nil && ctx.Err() == nil && c.queue.NumRequeues(name) >= quietRetries {
 		slog.Error("write a Catalog", "logicalCluster", name, "error", err)
 	}
 	c.queue.RetryIfFailed(name, err)
