@@ -45,6 +45,7 @@ func TestABackupRebuildsALostHost(t *testing.T) {
 	token, _ := serviceAccountToken(t, awake)
 	w.Apply(t, credential("leaked", "role: view"))
 	leaked := openCredential(t, w, "leaked")
+	w.Apply(t, "apiVersion: slipway.dev/v1alpha1\nkind: JoinToken\nmetadata: {name: leaked}\nspec: {clusterName: unused, sha256: "+strings.Repeat("a", 64)+"}\n")
 
 	writers := startWriters(t, awake.Login, "w")
 	writers.awaitMore(t, 50)
@@ -79,6 +80,7 @@ func TestABackupRebuildsALostHost(t *testing.T) {
 	}
 	w.Await(t, `jsonpath={.status.conditions[?(@.type=="Ready")].reason}=`+v1alpha1.ReasonExpired, "credential", "leaked")
 	refused(t, leaked)
+	w.Await(t, "delete", "jointoken", "leaked")
 	w.Apply(t, credential("fresh", "role: view"))
 	openCredential(t, w, "fresh").Kubectl("get", "namespaces").Run(t)
 
