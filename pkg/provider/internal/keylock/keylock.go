@@ -1,4 +1,4 @@
-// Package keylock has a mutex for each key, so that slow work on one object does not hold up the others.
+// Package keylock provides a mutex for each key, so that slow work on one object does not hold up the others.
 package keylock
 
 import (
@@ -6,7 +6,7 @@ import (
 	"sync"
 )
 
-// Locks is a set of mutexes. The zero value is ready to use.
+// Locks is a set of mutexes. Waiters are served in no particular order. The zero value is ready to use.
 type Locks struct {
 	// held maps each locked key to a channel that is closed when it is unlocked.
 	held sync.Map

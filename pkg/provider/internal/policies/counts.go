@@ -158,15 +158,17 @@ var conflictBackoff = wait.Backoff{Duration: 5 * time.Millisecond, Factor: 2, Ji
 func (c *Controller) reserveOnce(
 	ctx context.Context, r Resource, key kcpwatch.Key, holder string, willRetry bool,
 ) (done func(), refusal string, err error) {
-	unlock, err := c.lockPolicies(ctx, c.sharedLimits(r, covering(c.all(), c.paths.of(key.LogicalCluster))))
+	locked := c.policiesToUpdate(r, covering(c.all(), c.paths.of(key.LogicalCluster)))
+	unlock, err := c.lockStatuses(ctx, locked)
 	defer unlock()
 	done, refusal, updates := c.reserveInMemory(r, key, holder)
-	if len(updates) == 0 {
+	if refusal != "" {
 		return done, refusal, nil
 	}
-	for i := 0; err == nil && i < len(updates); i++ {
-		err = c.updateStatus(ctx, updates[i])
+	if err == nil {
+		err = c.updateLocked(ctx, updates, locked)
 	}
+	// A wake goes ahead even if the write fails, unless the failure is a conflict that will be retried.
 	if err != nil && (r != Awake || (willRetry && errors.Is(err, errStale))) {
 		done()
 		return done, "", fmt.Errorf("reserve room under a Policy: %w", err)
@@ -174,33 +176,15 @@ func (c *Controller) reserveOnce(
 	return done, "", nil
 }
 
-// sharedLimits returns the Policies whose status has to tell other hosts of a new holder. A lone host has none.
-func (c *Controller) sharedLimits(r Resource, policies []*v1alpha1.Policy) []*v1alpha1.Policy {
+// policiesToUpdate returns the Policies that limit r, whose status must record a new holder. It returns nil on a lone host.
+func (c *Controller) policiesToUpdate(r Resource, policies []*v1alpha1.Policy) []*v1alpha1.Policy {
 	if !c.hosts.Shared() {
 		return nil
 	}
 	return slices.DeleteFunc(slices.Clone(policies), func(p *v1alpha1.Policy) bool { return kinds[r].limit(p.Spec) == nil })
 }
 
-// lockPolicies takes the write locks of Policies that are sorted by name. The caller calls unlock even after an error.
-func (c *Controller) lockPolicies(ctx context.Context, policies []*v1alpha1.Policy) (unlock func(), err error) {
-	var unlocks []func()
-	unlock = func() {
-		for _, unlockOne := range unlocks {
-			unlockOne()
-		}
-	}
-	for _, p := range policies {
-		unlockOne, err := c.writes.LockContext(ctx, p.Name)
-		if err != nil {
-			return unlock, err
-		}
-		unlocks = append(unlocks, unlockOne)
-	}
-	return unlock, nil
-}
-
-// reserveInMemory counts a holder in if there is room. It returns the status updates that tell other hosts of it.
+// reserveInMemory reserves room for holder, if there is any. It returns the status updates that tell other hosts of it.
 func (c *Controller) reserveInMemory(r Resource, key kcpwatch.Key, holder string) (done func(), refusal string, updates []*v1alpha1.Policy) {
 	c.counting.Lock()
 	defer c.counting.Unlock()
@@ -209,7 +193,7 @@ func (c *Controller) reserveInMemory(r Resource, key kcpwatch.Key, holder string
 		t, policies := tally{}, covering(c.all(), c.paths.of(key.LogicalCluster))
 		c.tally(t, r, held)
 		refusal = c.full(r, policies, t)
-		for _, p := range c.sharedLimits(r, policies) {
+		for _, p := range c.policiesToUpdate(r, policies) {
 			own := p.Status.Hosts[c.hosts.Name()]
 			*kinds[r].count(&own) = *kinds[r].count(&t.of(p).own) + 1
 			updates = append(updates, c.withUsage(p, own))

@@ -33,16 +33,24 @@ type Holder struct {
 // Holders lists those of one Resource that this host knows of, each by something unique to it.
 type Holders func() map[string]Holder
 
+// hostRegistry is the part of hosts.Registry that counting needs.
+type hostRegistry interface {
+	Name() string
+	Shared() bool
+	Acts() bool
+	Phase(host string) v1alpha1.HostPhase
+}
+
 // Controller is safe for any number of goroutines. The zero value knows no Policy.
 type Controller struct {
 	kcp      *kcpwatch.Watcher
-	hosts    *hosts.Registry
+	hosts    hostRegistry
 	policies *kube.Mirror[v1alpha1.Policy]
 	paths    *paths
 	holders  [resources]Holders
 
-	// writes has a lock for each Policy's name. It is held from a count until the status with that count has been written.
-	writes keylock.Locks
+	// statusLocks has one lock per Policy, held from a count until that count is written. Take it before counting.
+	statusLocks keylock.Locks
 	// counting makes a count and the reservation that follows from it one step. It is never held over a request to kcp.
 	counting sync.Mutex
 
