@@ -8,6 +8,7 @@ import (
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway.dev/slipway/apis/v1alpha1"
@@ -20,7 +21,8 @@ import (
 const (
 	workers      = 4
 	writeTimeout = 30 * time.Second
-	// quietRetries take 5 s, and are not logged. A write fails while the cache lags, as when a workspace is being deleted.
+	// quietRetries is how many refusals in a row go unlogged (5 s of backoff). kcp refuses writes briefly while the cache
+	// lags, as when a workspace is being deleted.
 	quietRetries = 8
 )
 
@@ -48,7 +50,9 @@ func (c *Controller) Run(ctx context.Context) {
 
 func (c *Controller) work(ctx context.Context, name logicalcluster.Name) {
 	err := c.reconcile(ctx, name)
-	if err != nil && ctx.Err() == nil && c.queue.NumRequeues(name) >= quietRetries {
+	refused := apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err) || apierrors.IsForbidden(err)
+	cacheLags := refused && c.queue.NumRequeues(name) < quietRetries
+	if err != nil && ctx.Err() == nil && !cacheLags {
 		slog.Error("write a Catalog", "logicalCluster", name, "error", err)
 	}
 	c.queue.RetryIfFailed(name, err)
