@@ -53,6 +53,7 @@ func TestABackupRebuildsALostHost(t *testing.T) {
 	acknowledged := writers.acknowledged.Clone()
 	writers.mu.Unlock()
 	file, key := filepath.Join(t.TempDir(), "all of it.backup"), filepath.Join(t.TempDir(), "key")
+	w.Kubectl("get", "jointoken", "leaked").Run(t)
 	in.Slipway("backup", file).Run(t)
 	in.Slipway("backup", file).Fails(t, "exists")
 	writers.stop()
