@@ -34,7 +34,7 @@ linters:
           files: ["**/pkg/cli/plugin/**", "**/pkg/slipwaytest/**"]
           deny:
             - {pkg: slipway.dev/slipway/pkg/internal/state, desc: users' programs build for every system}
-            - {pkg: slipway.dev/slipway/pkg/internal/sandbox, desc: users' programs build for every system}
+            - {pkg: slipway.dev/slipway/pkg/internal/process/sandbox, desc: users' programs build for every system}
         processes:
           files: ["**/pkg/**", "!**/pkg/cli/operator/**"]
           deny:

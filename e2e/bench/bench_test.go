@@ -20,7 +20,7 @@ const boots = 5
 func TestAgainstBareK3s(t *testing.T) {
 	k3s, err := stack.Component("k3s")
 	stack.Must(t, err)
-	helper := stack.Build(t, "pkg/internal/sandbox/insandbox")
+	helper := stack.Build(t, "pkg/internal/process/sandbox/insandbox")
 	in := stack.Start(t)
 	w := in.Demo()
 

@@ -26,7 +26,7 @@ func TestThroughput(t *testing.T) {
 	k3s, err := stack.Component("k3s")
 	stack.Must(t, err)
 	c, roomy := stack.Start(t).Demo().Create(t, "read", "--secrets=false"), stack.Start(t, "--k3s-gc-percent=100").Demo().Create(t, "read", "--secrets=false")
-	b := startBare(t, stack.Build(t, "pkg/internal/sandbox/insandbox"), k3s, t.TempDir())
+	b := startBare(t, stack.Build(t, "pkg/internal/process/sandbox/insandbox"), k3s, t.TempDir())
 	targets := []reader{newReader(t, c.Config(t)), newReader(t, c.PastTheKeeper(t)), newReader(t, roomy.Config(t)), newReader(t, b.config)}
 	series := make([][]float64, len(targets))
 	for range readRounds {

@@ -30,7 +30,7 @@ type writeSpeed struct{ rate, p99 float64 }
 func TestWrites(t *testing.T) {
 	k3s, err := stack.Component("k3s")
 	stack.Must(t, err)
-	helper := stack.Build(t, "pkg/internal/sandbox/insandbox")
+	helper := stack.Build(t, "pkg/internal/process/sandbox/insandbox")
 	w := stack.Start(t, "--postgres-url-file", pgtest.Start(t).URLFile(t)).Demo()
 
 	b := startBare(t, helper, k3s, t.TempDir())

@@ -22,16 +22,16 @@ import (
 
 	"slipway.dev/slipway/pkg/front/internal/kcpauth"
 	"slipway.dev/slipway/pkg/front/internal/virtual"
-	"slipway.dev/slipway/pkg/internal/answers"
-	"slipway.dev/slipway/pkg/internal/connlistener"
-	"slipway.dev/slipway/pkg/internal/followed"
-	"slipway.dev/slipway/pkg/internal/handover"
-	"slipway.dev/slipway/pkg/internal/keeperlink"
-	"slipway.dev/slipway/pkg/internal/pki"
-	"slipway.dev/slipway/pkg/internal/proclock"
+	"slipway.dev/slipway/pkg/internal/files/filecache"
+	"slipway.dev/slipway/pkg/internal/network/connlistener"
+	"slipway.dev/slipway/pkg/internal/network/httpmetrics"
+	"slipway.dev/slipway/pkg/internal/network/pki"
+	"slipway.dev/slipway/pkg/internal/network/throttle"
+	"slipway.dev/slipway/pkg/internal/process/proclock"
+	"slipway.dev/slipway/pkg/internal/protocol/handover"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
+	"slipway.dev/slipway/pkg/internal/secrets/vault"
 	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/internal/throttle"
-	"slipway.dev/slipway/pkg/internal/vault"
 )
 
 // Config configures a front.
@@ -66,8 +66,8 @@ type front struct {
 	servePeer    func(ctx context.Context, conn net.Conn, known func())
 	resolve      func(state.Name) (state.ID, error)
 
-	host         *followed.Value[host]
-	operatorCert *followed.Value[tls.Certificate]
+	host         *filecache.Value[host]
+	operatorCert *filecache.Value[tls.Certificate]
 	virtual      *connlistener.Listener
 	serving      pki.Renewing
 	strangers    throttle.Counter[netip.Addr]
@@ -97,18 +97,18 @@ func Run(ctx context.Context, config Config) error {
 	self := followHost(dir)
 	keepers := newFinder(keeperlink.Client{Dir: dir, Executable: config.Executable}, self)
 	f := &front{
-		helloTimeout: throttle.HandshakeTimeout, pass: keepers.pass, servePeer: keepers.serve, resolve: dir.ResolveAnywhere,
-		host: self, operatorCert: operatorCert, virtual: connlistener.New(), about: dir.About,
+		helloTimeout: throttle.HandshakeTimeout, pass: keepers.pass, servePeer: keepers.serve, resolve: dir.Routes().Resolve,
+		host: self, operatorCert: operatorCert, virtual: connlistener.New(), about: dir.LogAttr,
 	}
 	f.meter = newMeter(f.certificate)
 	handler := virtual.New(virtual.Config{
-		Reviewer: kcpauth.NewCache(f), Resolve: dir.ResolveAnywhere, Dial: keepers.dialVouched,
+		Reviewer: kcpauth.NewCache(f), Resolve: dir.Routes().Resolve, Dial: keepers.dialVouched,
 		Dir: dir, Vault: vault.Follow(dir).Get, TrustedProxies: config.TrustedProxies,
 		OtherHostsAudit: auditFetcher{dir, self, keepers.peers}.fetch,
 	})
 	accepting, stop := context.WithCancel(ctx)
 	defer stop()
-	server := f.virtualServer(answers.Counting(handler, f.meter))
+	server := f.virtualServer(httpmetrics.Instrument(handler, f.meter))
 	var group errgroup.Group
 	group.Go(func() error { defer stop(); return server.serve(f.virtual) })
 	nodes := &nodePorts{front: f, dir: dir, shared: l, open: sockets.Nodes}
@@ -132,7 +132,7 @@ func listen(ctx context.Context, dir state.Dir, config Config) (sockets handover
 	if sockets, err = handover.Inherited(); err != nil {
 		return sockets, lock, err
 	}
-	if sockets.Shared == nil && config.Replace && dir.Runs(state.RoleFront) {
+	if sockets.Shared == nil && config.Replace && dir.IsRunning(state.RoleFront) {
 		taken, err := handover.Take(dir)
 		if err != nil {
 			return sockets, lock, err
@@ -140,7 +140,7 @@ func listen(ctx context.Context, dir state.Dir, config Config) (sockets handover
 		lock, err = taken.TakeOver()
 		return taken.Sockets, lock, err
 	}
-	if lock, err = dir.Claim(state.RoleFront); err != nil && sockets.Shared == nil && dir.Runs(state.RoleFront) {
+	if lock, err = dir.AcquireRole(state.RoleFront); err != nil && sockets.Shared == nil && dir.IsRunning(state.RoleFront) {
 		return sockets, lock, fmt.Errorf("%w; with --replace, this one takes its place", err)
 	} else if err != nil || sockets.Shared != nil {
 		return sockets, lock, err

@@ -15,8 +15,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
-	"slipway.dev/slipway/pkg/internal/keeperlink"
-	"slipway.dev/slipway/pkg/internal/pki"
+	"slipway.dev/slipway/pkg/internal/network/pki"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
@@ -85,9 +85,9 @@ func newFront(t *testing.T) *front {
 	require.NoError(t, err)
 	require.NoError(t, state.Write(dir.HostFile(), &state.Host{PublicHost: "login.test", Domain: "k.test", CA: ca}))
 	for _, name := range []state.Name{"alias.test", "login.test", "x.k.test", state.ObjectName("ws", "dev")} {
-		require.NoError(t, dir.Bind(name, "abcdefghijklmnop"))
+		require.NoError(t, dir.Names().Bind(name, "abcdefghijklmnop"))
 	}
-	f := &front{helloTimeout: time.Second, resolve: dir.Resolve, host: followHost(dir), about: dir.About}
+	f := &front{helloTimeout: time.Second, resolve: dir.Names().Resolve, host: followHost(dir), about: dir.LogAttr}
 	f.meter = newMeter(f.certificate)
 	return f
 }

@@ -11,8 +11,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"slipway.dev/slipway/pkg/internal/fdpass"
-	"slipway.dev/slipway/pkg/internal/keeperlink"
+	"slipway.dev/slipway/pkg/internal/process/fdpass"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 )
 
 // The input is the handshake message, so that a mutation need not get the records' lengths right.

@@ -8,10 +8,10 @@ import (
 	"os"
 
 	"slipway.dev/slipway/pkg/front/internal/kcpauth"
-	"slipway.dev/slipway/pkg/internal/followed"
-	"slipway.dev/slipway/pkg/internal/peer"
+	"slipway.dev/slipway/pkg/internal/files/filecache"
+	"slipway.dev/slipway/pkg/internal/files/textfile"
+	"slipway.dev/slipway/pkg/internal/protocol/peer"
 	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/internal/textfile"
 )
 
 // host is what the front makes of the provider's file.
@@ -22,8 +22,8 @@ type host struct {
 	identity *peer.Identity
 }
 
-func followHost(dir state.Dir) *followed.Value[host] {
-	return followed.New(func() (*host, error) {
+func followHost(dir state.Dir) *filecache.Value[host] {
+	return filecache.New(func() (*host, error) {
 		file, err := state.Read[state.Host](dir.HostFile())
 		if errors.Is(err, os.ErrNotExist) {
 			return nil, errors.New("no provider has run on this state folder yet")
@@ -39,14 +39,14 @@ func followHost(dir state.Dir) *followed.Value[host] {
 }
 
 // followCertificate returns nil if the operator gave no certificate.
-func followCertificate(certFile, keyFile string) (*followed.Value[tls.Certificate], error) {
+func followCertificate(certFile, keyFile string) (*filecache.Value[tls.Certificate], error) {
 	if certFile == "" && keyFile == "" {
 		return nil, nil
 	}
 	if certFile == "" || keyFile == "" {
 		return nil, errors.New("--tls-cert-file and --tls-private-key-file need each other")
 	}
-	f := followed.New(func() (*tls.Certificate, error) {
+	f := filecache.New(func() (*tls.Certificate, error) {
 		certPEM, certErr := textfile.Read(certFile)
 		keyPEM, keyErr := textfile.Read(keyFile)
 		if err := errors.Join(certErr, keyErr); err != nil {

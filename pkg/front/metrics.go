@@ -10,11 +10,11 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"slipway.dev/slipway/pkg/internal/answers"
-	"slipway.dev/slipway/pkg/internal/fdpass"
-	"slipway.dev/slipway/pkg/internal/relay"
+	"slipway.dev/slipway/pkg/internal/network/httpmetrics"
+	"slipway.dev/slipway/pkg/internal/network/relay"
+	"slipway.dev/slipway/pkg/internal/network/throttle"
+	"slipway.dev/slipway/pkg/internal/process/fdpass"
 	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/internal/throttle"
 )
 
 // outcome is what has become of a connection.
@@ -40,7 +40,7 @@ var outcomes = [...]string{
 type meter struct {
 	registry    *prometheus.Registry
 	connections [len(outcomes)]prometheus.Counter
-	requests    [len(answers.Labels)]prometheus.Counter
+	requests    [len(httpmetrics.Labels)]prometheus.Counter
 }
 
 func newMeter(certificate func(*tls.ClientHelloInfo) (*tls.Certificate, error)) *meter {
@@ -54,7 +54,7 @@ func newMeter(certificate func(*tls.ClientHelloInfo) (*tls.Certificate, error)) 
 	requests := prometheus.NewCounterVec(prometheus.CounterOpts{
 		Name: "slipway_front_requests_total", Help: "Requests to the virtual apiserver and the vaults, those that reach no keeper included.",
 	}, []string{"answer"})
-	for i, name := range answers.Labels {
+	for i, name := range httpmetrics.Labels {
 		m.requests[i] = requests.WithLabelValues(name)
 	}
 	m.registry.MustRegister(connections, requests, expiry(certificate), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{Namespace: "slipway_front"}))
@@ -63,8 +63,8 @@ func newMeter(certificate func(*tls.ClientHelloInfo) (*tls.Certificate, error)) 
 
 func (m *meter) connection(o outcome) { m.connections[o].Inc() }
 
-// Count implements answers.Counter.
-func (m *meter) Count(class answers.Class, _ time.Duration) { m.requests[class].Inc() }
+// Count implements httpmetrics.Counter.
+func (m *meter) Count(class httpmetrics.Class, _ time.Duration) { m.requests[class].Inc() }
 
 // serve answers the provider, which shows these among the host's metrics, until ctx ends.
 func (m *meter) serve(ctx context.Context, dir state.Dir) error {
@@ -72,7 +72,7 @@ func (m *meter) serve(ctx context.Context, dir state.Dir) error {
 	if err != nil {
 		return err
 	}
-	server := &http.Server{Handler: promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{}), ReadHeaderTimeout: throttle.HandshakeTimeout, ErrorLog: relay.Quiet}
+	server := &http.Server{Handler: promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{}), ReadHeaderTimeout: throttle.HandshakeTimeout, ErrorLog: relay.DiscardLog}
 	defer context.AfterFunc(ctx, func() { server.Close() })()
 	if err := server.Serve(l); ctx.Err() == nil {
 		return err

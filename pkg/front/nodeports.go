@@ -10,8 +10,8 @@ import (
 
 	"github.com/fsnotify/fsnotify"
 
-	"slipway.dev/slipway/pkg/internal/handover"
-	"slipway.dev/slipway/pkg/internal/keeperlink"
+	"slipway.dev/slipway/pkg/internal/protocol/handover"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
@@ -46,7 +46,7 @@ func (n *nodePorts) run(ctx context.Context) error {
 	if err == nil {
 		defer watcher.Close()
 		changed, missed = watcher.Events, watcher.Errors
-		err = watcher.Add(n.dir.NodePortsDir())
+		err = watcher.Add(n.dir.NodePorts().Dir())
 	}
 	if err != nil {
 		slog.Warn("new node ports open late", "error", err)
@@ -76,13 +76,13 @@ func (n *nodePorts) run(ctx context.Context) error {
 func (n *nodePorts) follow(ctx context.Context) map[uint16]*net.TCPListener {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	leases, err := n.dir.NodePorts()
+	leases, err := n.dir.NodePorts().List()
 	if err != nil {
 		slog.Error("read the node ports' leases", "error", err)
 		return maps.Clone(n.open)
 	}
 	deposit := func(port uint16) {
-		if err := handover.Deposit(n.dir, port, n.open[port]); err != nil {
+		if err := handover.StoreFD(n.dir, port, n.open[port]); err != nil {
 			slog.Warn("tell the front's supervisor of a node port", "port", port, "error", err)
 		}
 	}
@@ -111,7 +111,7 @@ func (n *nodePorts) follow(ctx context.Context) map[uint16]*net.TCPListener {
 // routeFor reads the lease for each connection: the port may have gone to another cluster.
 func (n *nodePorts) routeFor(port uint16) router {
 	return func(ctx context.Context, conn *net.TCPConn, hello greeting) {
-		if id, err := n.dir.NodePortHolder(port); err == nil {
+		if id, err := n.dir.NodePorts().Holder(port); err == nil {
 			n.handOver(ctx, id, keeperlink.OpNode, conn, hello)
 		} else {
 			hello.counted.Close()

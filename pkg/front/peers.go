@@ -12,12 +12,12 @@ import (
 	"slices"
 	"time"
 
-	"slipway.dev/slipway/pkg/internal/followed"
-	"slipway.dev/slipway/pkg/internal/keeperlink"
-	"slipway.dev/slipway/pkg/internal/peer"
-	"slipway.dev/slipway/pkg/internal/relay"
+	"slipway.dev/slipway/pkg/internal/files/filecache"
+	"slipway.dev/slipway/pkg/internal/network/relay"
+	"slipway.dev/slipway/pkg/internal/network/throttle"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
+	"slipway.dev/slipway/pkg/internal/protocol/peer"
 	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/internal/throttle"
 )
 
 const (
@@ -30,13 +30,13 @@ const (
 // finder reaches a cluster's keeper, on this host or another.
 type finder struct {
 	keepers keeperlink.Client
-	host    *followed.Value[host]
-	peers   *followed.Value[state.Peers]
+	host    *filecache.Value[host]
+	peers   *filecache.Value[state.Peers]
 }
 
-func newFinder(keepers keeperlink.Client, host *followed.Value[host]) *finder {
-	file := keepers.Dir.PeersFile()
-	return &finder{keepers, host, followed.New(func() (*state.Peers, error) { return state.Read[state.Peers](file) }, file)}
+func newFinder(keepers keeperlink.Client, host *filecache.Value[host]) *finder {
+	file := keepers.Dir.Routes().PeersFile()
+	return &finder{keepers, host, filecache.New(func() (*state.Peers, error) { return state.Read[state.Peers](file) }, file)}
 }
 
 func isAbsent(err error) bool {
@@ -47,7 +47,7 @@ func isAbsent(err error) bool {
 // It waits, until ctx ends, for a cluster that moves or fails over.
 func (f *finder) find(ctx context.Context, request peer.Request, here func() error) (net.Conn, error) {
 	for searched := time.Now(); ; {
-		routed := f.keepers.Dir.HostOf(request.ID)
+		routed := f.keepers.Dir.Routes().HostOf(request.ID)
 		if routed == "" {
 			return nil, here()
 		}
@@ -123,7 +123,7 @@ func (f *finder) ask(ctx context.Context, self *host, routed string, search bool
 func (f *finder) whileRouted(conn net.Conn, id state.ID, hosts ...string) net.Conn {
 	open, closed := context.WithCancel(context.Background())
 	go func() {
-		for open.Err() == nil && slices.Contains(hosts, f.keepers.Dir.HostOf(id)) {
+		for open.Err() == nil && slices.Contains(hosts, f.keepers.Dir.Routes().HostOf(id)) {
 			select {
 			case <-open.Done():
 			case <-time.After(searchInterval):
@@ -143,8 +143,8 @@ func (f *finder) pass(ctx context.Context, id state.ID, op keeperlink.Op, conn *
 // dialVouched is keeperlink.Client.DialVouched, for a cluster on any host.
 func (f *finder) dialVouched(ctx context.Context, id state.ID) (net.Conn, error) {
 	var local net.Conn
-	remote, err := f.find(ctx, peer.Request{Op: keeperlink.OpVouched, ID: id}, func() (err error) {
-		local, err = f.keepers.DialVouched(ctx, id)
+	remote, err := f.find(ctx, peer.Request{Op: keeperlink.OpAuthProxy, ID: id}, func() (err error) {
+		local, err = f.keepers.DialAuthProxy(ctx, id)
 		return err
 	})
 	return cmp.Or(remote, local), err
@@ -170,13 +170,13 @@ func (f *finder) serve(ctx context.Context, raw net.Conn, known func()) {
 		if err := sendAuditPart(ctx, conn, f.keepers.Dir); err != nil {
 			slog.Warn("send another host a part of a Vault's audit log", "error", err)
 		}
-	case keeperlink.OpDirect, keeperlink.OpNode, keeperlink.OpVouched:
+	case keeperlink.OpDirect, keeperlink.OpNode, keeperlink.OpAuthProxy:
 		err = f.connect(ctx, conn, request)
 	default:
 		err = peer.Reply(conn, errors.New("this release does not know the operation"))
 	}
 	if err != nil && !errors.Is(err, peer.ErrNotHere) {
-		slog.Warn("answer another host", "op", request.Op, f.keepers.Dir.About(request.ID), "error", err)
+		slog.Warn("answer another host", "op", request.Op, f.keepers.Dir.LogAttr(request.ID), "error", err)
 	}
 }
 
@@ -200,8 +200,8 @@ func splice(a, b net.Conn) {
 	carry := func(to, from net.Conn) {
 		defer a.Close()
 		defer b.Close()
-		buffer := relay.Buffers.Get()
-		defer relay.Buffers.Put(buffer)
+		buffer := relay.BufferPool.Get()
+		defer relay.BufferPool.Put(buffer)
 		_, _ = io.CopyBuffer(struct{ io.Writer }{to}, struct{ io.Reader }{from}, buffer) // either end may go
 	}
 	go carry(a, b)

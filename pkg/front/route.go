@@ -9,11 +9,11 @@ import (
 	"sync"
 	"time"
 
-	"slipway.dev/slipway/pkg/internal/connlistener"
-	"slipway.dev/slipway/pkg/internal/keeperlink"
-	"slipway.dev/slipway/pkg/internal/peer"
+	"slipway.dev/slipway/pkg/internal/network/connlistener"
+	"slipway.dev/slipway/pkg/internal/network/throttle"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
+	"slipway.dev/slipway/pkg/internal/protocol/peer"
 	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/internal/throttle"
 )
 
 const (
@@ -84,7 +84,7 @@ func (f *front) route(ctx context.Context, conn *net.TCPConn, hello greeting) {
 		go f.servePeer(context.WithoutCancel(ctx), connlistener.Replay(hello.counted, hello.consumed), hello.known)
 	default:
 		f.meter.connection(servedVirtual)
-		f.virtual.Deliver(throttle.Stranger{Conn: connlistener.Replay(hello.counted, hello.consumed), Known: hello.known})
+		f.virtual.Deliver(throttle.Unauthenticated{Conn: connlistener.Replay(hello.counted, hello.consumed), Known: hello.known})
 	}
 }
 

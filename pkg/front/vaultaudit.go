@@ -11,11 +11,11 @@ import (
 	"sync"
 	"time"
 
-	"slipway.dev/slipway/pkg/internal/followed"
-	"slipway.dev/slipway/pkg/internal/peer"
+	"slipway.dev/slipway/pkg/internal/files/filecache"
+	"slipway.dev/slipway/pkg/internal/protocol/peer"
+	"slipway.dev/slipway/pkg/internal/secrets/vault"
+	"slipway.dev/slipway/pkg/internal/secrets/vaultaudit"
 	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/internal/vault"
-	"slipway.dev/slipway/pkg/internal/vaultaudit"
 )
 
 // auditTimeout bounds the fetching of one host's part of an audit log.
@@ -24,8 +24,8 @@ const auditTimeout = 20 * time.Second
 // auditFetcher gets the other hosts' parts of a Vault's audit log.
 type auditFetcher struct {
 	dir   state.Dir
-	host  *followed.Value[host]
-	peers *followed.Value[state.Peers]
+	host  *filecache.Value[host]
+	peers *filecache.Value[state.Peers]
 }
 
 // fetch also returns the names of the hosts whose parts it lacks.
@@ -35,7 +35,7 @@ func (f auditFetcher) fetch(ctx context.Context, workspace vault.Workspace, quer
 		return nil, nil
 	}
 	peers, peersErr := f.peers.Get()
-	missing, lostErr := state.ReadOrZero[[]string](f.dir.LostHostsFile())
+	missing, lostErr := state.ReadOrZero[[]string](f.dir.Routes().LostHostsFile())
 	request, encodeErr := json.Marshal(auditRequest{workspace, query})
 	if err := errors.Join(hostErr, peersErr, lostErr, encodeErr); err != nil {
 		if !errors.Is(err, os.ErrNotExist) {
@@ -96,7 +96,7 @@ func sendAuditPart(ctx context.Context, conn net.Conn, dir state.Dir) error {
 	if err := json.NewDecoder(conn).Decode(&request); err != nil {
 		return err
 	}
-	if _, err := dir.Workspace(string(request.Workspace)); err != nil { // which also checks the name
+	if _, err := dir.Workspaces().Load(string(request.Workspace)); err != nil { // which also checks the name
 		return err
 	}
 	entries, err := vaultaudit.Log{Dir: dir, Workspace: request.Workspace}.Read(ctx, request.Query)

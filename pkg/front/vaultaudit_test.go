@@ -7,10 +7,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"slipway.dev/slipway/pkg/internal/keeperlink"
-	"slipway.dev/slipway/pkg/internal/pki"
+	"slipway.dev/slipway/pkg/internal/network/pki"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
+	"slipway.dev/slipway/pkg/internal/secrets/vaultaudit"
 	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/internal/vaultaudit"
 )
 
 func TestAnAuditLogHasEveryHostsEntriesOrSaysWhoseItLacks(t *testing.T) {
@@ -35,12 +35,12 @@ func TestAnAuditLogHasEveryHostsEntriesOrSaysWhoseItLacks(t *testing.T) {
 	}
 	hereDir, here := newHost("a")
 	thereDir, there := newHost("b")
-	require.NoError(t, thereDir.SaveWorkspace(&state.Workspace{LogicalCluster: "ws"}))
+	require.NoError(t, thereDir.Workspaces().Save(&state.Workspace{LogicalCluster: "ws"}))
 	log := vaultaudit.Log{Dir: thereDir, Workspace: "ws"}
 	for _, path := range []string{"wanted", "other"} {
 		require.NoError(t, log.RecordRefusal(t.Context(), vaultaudit.Entry{User: "ann", Path: path}, http.StatusForbidden))
 	}
-	require.NoError(t, hereDir.ChangeRoutes(&state.Routes{}, &state.Routes{Lost: []string{"lost"}, Peers: state.Peers{
+	require.NoError(t, hereDir.Routes().Update(&state.Routes{}, &state.Routes{Lost: []string{"lost"}, Peers: state.Peers{
 		"b":      listen(func(conn net.Conn) { there.serve(t.Context(), conn, func() {}) }),
 		"broken": listen(func(conn net.Conn) { conn.Close() }),
 	}}))

@@ -11,8 +11,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"slipway.dev/slipway/pkg/internal/relay"
-	"slipway.dev/slipway/pkg/internal/throttle"
+	"slipway.dev/slipway/pkg/internal/network/relay"
+	"slipway.dev/slipway/pkg/internal/network/throttle"
 )
 
 const (
@@ -41,8 +41,8 @@ func (f *front) virtualServer(handler http.Handler) *virtualServer {
 		MaxHeaderBytes:    throttle.MaxHeaderBytes,
 		IdleTimeout:       idleTimeout,
 		HTTP2:             &http.HTTP2Config{MaxConcurrentStreams: 1000, SendPingTimeout: time.Minute},
-		ErrorLog:          relay.Quiet,
-		ConnContext:       throttle.StrangerContext,
+		ErrorLog:          relay.DiscardLog,
+		ConnContext:       throttle.UnauthenticatedContext,
 		ConnState: func(conn net.Conn, now http.ConnState) {
 			if now == http.StateNew {
 				s.newcomers.Store(conn, nil)

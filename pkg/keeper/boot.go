@@ -11,13 +11,13 @@ import (
 	"sync"
 	"time"
 
-	"slipway.dev/slipway/pkg/internal/datastore"
+	"slipway.dev/slipway/pkg/internal/health/startcheck"
 	"slipway.dev/slipway/pkg/internal/k3s"
-	"slipway.dev/slipway/pkg/internal/keeperlink"
-	"slipway.dev/slipway/pkg/internal/permits"
-	"slipway.dev/slipway/pkg/internal/pki"
-	"slipway.dev/slipway/pkg/internal/startcheck"
+	"slipway.dev/slipway/pkg/internal/network/pki"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/internal/state/permits"
+	"slipway.dev/slipway/pkg/internal/storage/datastore"
 )
 
 const (
@@ -50,7 +50,7 @@ const (
 // attempt runs the cluster from a first slot, until it has none.
 func (w *waking) attempt(ctx context.Context, cluster *state.Cluster, wanted string) (reached progress, err error) {
 	w.change(func(status *keeperlink.Status) {
-		if status.State == keeperlink.HostFull || status.State == keeperlink.Limited || (status.Revision != wanted && status.State == keeperlink.Failed) {
+		if status.State == keeperlink.HostFull || status.State == keeperlink.PolicyLimit || (status.Revision != wanted && status.State == keeperlink.Failed) {
 			status.State, status.Message = keeperlink.Starting, ""
 		}
 		status.Revision = wanted
@@ -154,7 +154,7 @@ func (w *waking) start(ctx context.Context, store *datastore.Store, cluster *sta
 	egress := w.egress()
 	egress.Local = w.bridge.Local()
 	process, err := w.startProcess(k3s.Config{
-		Name: name, Dir: w.dir.Slot(name), Cluster: cluster, Keys: keys, Store: store, Hold: w.lock, Confine: w.memory.confine,
+		Name: name, Dir: w.dir.SlotDir(name), Cluster: cluster, Keys: keys, Store: store, Hold: w.lock, Confine: w.memory.confine,
 		Standby: standby, Log: w.k3sLog, Audit: w.audit, Egress: egress.Serve,
 	})
 	if err != nil {
@@ -192,7 +192,7 @@ func (w *waking) bringUp(ctx context.Context, s *slot, served state.Served) erro
 	awaitAPI, limit := s.AwaitAPI, startTimeout
 	if served.Revision == s.cluster.Revision() {
 		awaitAPI = s.AwaitAPIAgain
-	} else if w.standing.Good != nil { // new settings have to prove as much as in a roll
+	} else if w.standing.LastKnownGood != nil { // new settings have to prove as much as in a roll
 		awaitAPI, limit = s.AwaitStandby, rollTimeout
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("k3s was not ready after %s", limit))
@@ -260,8 +260,8 @@ func (w *waking) open(s *slot) error {
 		w.called = time.Time{}
 	}
 	s.booted()
-	w.remember(func(n *state.Standing) {
-		n.Slot, n.Good = s.name, new(s.cluster.Settings())
+	w.remember(func(n *state.KeeperState) {
+		n.Slot, n.LastKnownGood = s.name, new(s.cluster.Settings())
 		if wanted, _ := w.desired.Get(); n.Failure.Revision != wanted.Revision() || n.Failure.Revision == now.Revision {
 			n.Failure = state.Failure{}
 		}

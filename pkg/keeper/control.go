@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"net"
 
-	"slipway.dev/slipway/pkg/internal/connlistener"
-	"slipway.dev/slipway/pkg/internal/fdpass"
-	"slipway.dev/slipway/pkg/internal/keeperlink"
-	"slipway.dev/slipway/pkg/internal/throttle"
+	"slipway.dev/slipway/pkg/internal/network/connlistener"
+	"slipway.dev/slipway/pkg/internal/network/throttle"
+	"slipway.dev/slipway/pkg/internal/process/fdpass"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 )
 
 // serveControl answers the keeper's socket until ctx ends.
@@ -54,20 +54,20 @@ func (k *keeper) answer(ctx context.Context, conn fdpass.Conn) {
 		if node, err = files.Conn(); err == nil {
 			take(&k.nodeGate, k.nodes, k.visiting(connlistener.From(node, request.Client)), request.Consumed)
 		}
-	case request.Op == keeperlink.OpHold:
+	case request.Op == keeperlink.OpKeepAwake:
 		k.hold(ctx, conn)
 		return
-	case request.Op == keeperlink.OpVouched:
+	case request.Op == keeperlink.OpAuthProxy:
 		var front net.Conn
 		if front, err = files.Conn(); err == nil {
 			k.vouched.Deliver(k.visiting(front))
 		}
-	case request.Op == keeperlink.OpSleep, request.Op == keeperlink.OpYield:
-		err = k.askToSleep(ctx, request.Op == keeperlink.OpYield)
+	case request.Op == keeperlink.OpSleep, request.Op == keeperlink.OpSleepIfIdle:
+		err = k.askToSleep(ctx, request.Op == keeperlink.OpSleepIfIdle)
 	case request.Op == keeperlink.OpScaled:
 		_ = conn.Send(k.noteScaled(request.Revision)) // the caller may have gone
 		return
-	case request.Op == keeperlink.OpLeave:
+	case request.Op == keeperlink.OpShutdown:
 		k.beginLeaving()
 	case request.Op == keeperlink.OpWake:
 		if now, _ := k.route.Get(); now.wake != nil {

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"slipway.dev/slipway/pkg/internal/pki"
+	"slipway.dev/slipway/pkg/internal/network/pki"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 

@@ -8,8 +8,8 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"slipway.dev/slipway/pkg/internal/postgres"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/internal/storage/postgres"
 )
 
 // tenurePatience is how long a request waits for a PostgreSQL server that is away.

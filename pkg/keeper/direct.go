@@ -10,12 +10,12 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"slipway.dev/slipway/pkg/internal/answers"
-	"slipway.dev/slipway/pkg/internal/apistatus"
-	"slipway.dev/slipway/pkg/internal/connlistener"
-	"slipway.dev/slipway/pkg/internal/keeperlink"
-	"slipway.dev/slipway/pkg/internal/relay"
-	"slipway.dev/slipway/pkg/internal/throttle"
+	"slipway.dev/slipway/pkg/internal/network/apistatus"
+	"slipway.dev/slipway/pkg/internal/network/connlistener"
+	"slipway.dev/slipway/pkg/internal/network/httpmetrics"
+	"slipway.dev/slipway/pkg/internal/network/relay"
+	"slipway.dev/slipway/pkg/internal/network/throttle"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 )
 
 const idleTimeout = 5 * time.Minute
@@ -34,9 +34,9 @@ func (k *keeper) directServer() *http.Server {
 }
 
 // passedServer serves sockets that the front has passed.
-func passedServer(handler http.HandlerFunc, counter answers.Counter, certificate func(*tls.ClientHelloInfo) (*tls.Certificate, error)) *http.Server {
+func passedServer(handler http.HandlerFunc, counter httpmetrics.Counter, certificate func(*tls.ClientHelloInfo) (*tls.Certificate, error)) *http.Server {
 	return &http.Server{
-		Handler: answers.Counting(handler, counter),
+		Handler: httpmetrics.Instrument(handler, counter),
 		TLSConfig: &tls.Config{
 			MinVersion:     tls.VersionTLS12,
 			GetCertificate: certificate,
@@ -48,8 +48,8 @@ func passedServer(handler http.HandlerFunc, counter answers.Counter, certificate
 		MaxHeaderBytes:    throttle.MaxHeaderBytes,
 		IdleTimeout:       idleTimeout,
 		HTTP2:             &http.HTTP2Config{MaxConcurrentStreams: 1000, SendPingTimeout: time.Minute},
-		ConnContext:       throttle.StrangerContext,
-		ErrorLog:          relay.Quiet,
+		ConnContext:       throttle.UnauthenticatedContext,
+		ErrorLog:          relay.DiscardLog,
 	}
 }
 

@@ -4,8 +4,8 @@ import (
 	"errors"
 	"syscall"
 
-	"slipway.dev/slipway/pkg/internal/keeperlink"
-	"slipway.dev/slipway/pkg/internal/startcheck"
+	"slipway.dev/slipway/pkg/internal/health/startcheck"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 )
 
 // hostError is a failure whose full text may name the host's paths.

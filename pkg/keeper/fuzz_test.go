@@ -13,8 +13,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"slipway.dev/slipway/pkg/internal/fdpass"
-	"slipway.dev/slipway/pkg/internal/keeperlink"
+	"slipway.dev/slipway/pkg/internal/process/fdpass"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
@@ -54,7 +54,7 @@ func FuzzEveryRequestIsAnsweredAndLeavesNothingOpen(f *testing.F) {
 			reply   keeperlink.Reply
 		)
 		understood := json.Unmarshal(sent, &request) == nil && request.Protocol == keeperlink.Protocol
-		if _, err := caller.Receive(&reply); understood && request.Op == keeperlink.OpHold {
+		if _, err := caller.Receive(&reply); understood && request.Op == keeperlink.OpKeepAwake {
 			require.ErrorIs(t, err, io.EOF)
 		} else {
 			require.NoError(t, err)

@@ -12,9 +12,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"slipway.dev/slipway/pkg/internal/apistatus"
+	"slipway.dev/slipway/pkg/internal/network/apistatus"
+	"slipway.dev/slipway/pkg/internal/network/throttle"
 	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/internal/throttle"
 )
 
 const (
@@ -92,7 +92,7 @@ func (g *gate) connect(conn net.Conn) net.Conn {
 		known()
 		return nil
 	}
-	return throttle.Stranger{Conn: throttle.Counted(conn, func() { known(); release() }), Known: known}
+	return throttle.Unauthenticated{Conn: throttle.Counted(conn, func() { known(); release() }), Known: known}
 }
 
 // enter admits a request, which then runs under the returned context, and calls leave.

@@ -5,9 +5,9 @@ import (
 	"log/slog"
 	"time"
 
-	"slipway.dev/slipway/pkg/internal/datastore"
-	"slipway.dev/slipway/pkg/internal/keeperlink"
-	"slipway.dev/slipway/pkg/internal/startcheck"
+	"slipway.dev/slipway/pkg/internal/health/startcheck"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
+	"slipway.dev/slipway/pkg/internal/storage/datastore"
 )
 
 // watchStore returns an error once the datastore is damaged or missing, and nil when ctx ends. A datastore that only

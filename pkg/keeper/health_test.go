@@ -11,8 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"slipway.dev/slipway/apis/v1alpha1"
-	"slipway.dev/slipway/pkg/internal/datastore"
-	"slipway.dev/slipway/pkg/internal/keeperlink"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
+	"slipway.dev/slipway/pkg/internal/storage/datastore"
 )
 
 func TestDamageToARunningDatastoreIsReportedUntilItIsMended(t *testing.T) {
@@ -27,14 +27,14 @@ func TestDamageToARunningDatastoreIsReportedUntilItIsMended(t *testing.T) {
 		require.NoError(t, datastore.Replace(t.Context(), datastore.Of(w.dir), keepAll, func(put func(datastore.Entry) error) error {
 			return put(large)
 		}))
-		good, err := os.ReadFile(w.dir.Datastore())
+		good, err := os.ReadFile(w.dir.DatastoreFile())
 		require.NoError(t, err)
 		w.rest()
 
 		const pageSize = 4096
 		damaged, middle := bytes.Clone(good), len(good)/pageSize*2/3*pageSize
 		copy(damaged[middle:], bytes.Repeat([]byte{0xff}, pageSize))
-		require.NoError(t, os.WriteFile(w.dir.Datastore(), damaged, 0o600))
+		require.NoError(t, os.WriteFile(w.dir.DatastoreFile(), damaged, 0o600))
 		w.pass(time.Minute) // SQLite's idle connections end, and their caches with them
 		_, err = w.slots()[0].config.Store.List(t.Context(), "/registry/")
 		require.Error(t, err, "a list that breaks off must not pass for a whole one")
@@ -46,7 +46,7 @@ func TestDamageToARunningDatastoreIsReportedUntilItIsMended(t *testing.T) {
 		require.Regexp(t, "damaged.*kubectl slipway restore", w.status().Message)
 		require.Equal(t, http.StatusServiceUnavailable, w.answer())
 
-		require.NoError(t, os.WriteFile(w.dir.Datastore(), good, 0o600))
+		require.NoError(t, os.WriteFile(w.dir.DatastoreFile(), good, 0o600))
 		w.rest()
 		w.checkRequest()
 	})

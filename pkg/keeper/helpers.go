@@ -6,10 +6,10 @@ import (
 	"sync"
 	"time"
 
-	"slipway.dev/slipway/pkg/internal/backoff"
 	"slipway.dev/slipway/pkg/internal/k3s"
-	"slipway.dev/slipway/pkg/internal/keeperlink"
-	"slipway.dev/slipway/pkg/internal/vault"
+	"slipway.dev/slipway/pkg/internal/process/backoff"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
+	"slipway.dev/slipway/pkg/internal/secrets/vault"
 	"slipway.dev/slipway/pkg/keeper/internal/addons"
 	"slipway.dev/slipway/pkg/keeper/internal/bridge"
 	"slipway.dev/slipway/pkg/keeper/internal/finalizers"

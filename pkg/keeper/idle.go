@@ -15,8 +15,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway.dev/slipway/apis/v1alpha1"
-	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/keeper/internal/pendingpods"
 )
@@ -89,7 +89,7 @@ func (w *waking) idleFor(ctx context.Context, long time.Duration) bool {
 // wake the cluster to look again.
 func (w *waking) awaitsLook() bool {
 	asked := w.asked.Load()
-	return w.standing.Unscaled && asked != nil && time.Since(*asked) < lookPatience
+	return w.standing.ScaleUpPending && asked != nil && time.Since(*asked) < lookPatience
 }
 
 // noteScaled answers an OpScaled.
@@ -115,14 +115,14 @@ func (w *waking) recordWakeAfterDrain(drained *slot) error {
 	now, _ := w.route.Get()
 	ctx := cmp.Or(now.woken, context.Background())
 
-	w.standing.Unscaled = false // if the look fails, an earlier finding must not wake the cluster again and again
+	w.standing.ScaleUpPending = false // if the look fails, an earlier finding must not wake the cluster again and again
 	err := w.recordPendingWork(ctx)
 	if ctx.Err() != nil {
 		return nil // the look was called off
 	}
 	// Pods may be waiting, so wake to look again. Not twice in a row, or a cluster that cannot be read would never sleep.
 	w.standing.Rechecking = err != nil && !w.standing.Rechecking
-	w.standing.Unscaled = w.standing.Unscaled || w.standing.Rechecking
+	w.standing.ScaleUpPending = w.standing.ScaleUpPending || w.standing.Rechecking
 	return err
 }
 
@@ -134,7 +134,7 @@ func (w *waking) recordPendingWork(ctx context.Context) error {
 	_, err := w.setAlarm(ctx)
 	// Wake only once for a change: no controller may ever act on it.
 	if unhandled > w.standing.UnhandledRevision {
-		w.standing.Unscaled, w.standing.UnhandledRevision = true, unhandled
+		w.standing.ScaleUpPending, w.standing.UnhandledRevision = true, unhandled
 	}
 	return errors.Join(unhandledErr, err)
 }
@@ -142,7 +142,7 @@ func (w *waking) recordPendingWork(ctx context.Context) error {
 // setAlarm notes when a cluster with a pool has to be woken. It names a CronJob whose time is too near for sleep.
 func (w *waking) setAlarm(ctx context.Context) (near string, err error) {
 	if cluster, _ := w.desired.Get(); !cluster.Nodes.Pools {
-		w.standing.Unscaled = false
+		w.standing.ScaleUpPending = false
 		return "", nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, checkInterval)
@@ -156,7 +156,7 @@ func (w *waking) setAlarm(ctx context.Context) (near string, err error) {
 		return "", err
 	}
 	w.standing.ScaledRevision = cmp.Or(w.scaledRevision.Load(), w.standing.ScaledRevision)
-	w.standing.Unscaled = newestPod > w.standing.ScaledRevision
+	w.standing.ScaleUpPending = newestPod > w.standing.ScaledRevision
 	name, next := nextRun(jobs, time.Now().Add(-cronMargin))
 	if name == "" {
 		w.standing.WakeAt = time.Time{}

@@ -23,15 +23,15 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/metadata"
 
-	"slipway.dev/slipway/pkg/internal/connlistener"
-	"slipway.dev/slipway/pkg/internal/egress"
-	"slipway.dev/slipway/pkg/internal/keeperlink"
-	"slipway.dev/slipway/pkg/internal/logfile"
-	"slipway.dev/slipway/pkg/internal/pki"
-	"slipway.dev/slipway/pkg/internal/postgres"
-	"slipway.dev/slipway/pkg/internal/proclock"
-	"slipway.dev/slipway/pkg/internal/startcheck"
+	"slipway.dev/slipway/pkg/internal/files/logfile"
+	"slipway.dev/slipway/pkg/internal/health/startcheck"
+	"slipway.dev/slipway/pkg/internal/network/connlistener"
+	"slipway.dev/slipway/pkg/internal/network/egress"
+	"slipway.dev/slipway/pkg/internal/network/pki"
+	"slipway.dev/slipway/pkg/internal/process/proclock"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/internal/storage/postgres"
 	"slipway.dev/slipway/pkg/keeper/internal/bridge"
 	"slipway.dev/slipway/pkg/keeper/internal/images"
 	"slipway.dev/slipway/pkg/keeper/internal/latest"
@@ -78,7 +78,7 @@ type keeper struct {
 	beginLeaving func()
 
 	// tenure is nil for a cluster on SQLite, which no other host can take.
-	tenure   *postgres.Tenure
+	tenure   *postgres.FencingLease
 	overSize atomic.Bool
 	// databaseBytes stays zero on SQLite, whose files anyone can measure.
 	databaseBytes atomic.Int64
@@ -117,7 +117,7 @@ func Run(ctx context.Context, config Config) error {
 	}
 
 	k := newKeeper(host, id)
-	log := logfile.New(k.dir.Log("keeper"), logRetention)
+	log := logfile.New(k.dir.LogFile("keeper"), logRetention)
 	defer log.Close()
 	defer k.k3sLog.Close()
 	defer k.esoLog.Close()
@@ -128,7 +128,7 @@ func Run(ctx context.Context, config Config) error {
 	defer k.audit.Close()
 
 	if cluster, _ := k.desired.Get(); cluster.OnPostgres() {
-		k.tenure = postgres.NewTenure(k.dir)
+		k.tenure = postgres.NewFencingLease(k.dir)
 	}
 	s := newSupervisor(k, lock.File)
 	keeperlink.Announce(host, id)
@@ -159,8 +159,8 @@ func newKeeper(host state.Dir, id state.ID) *keeper {
 		route: latest.New(route{}), own: latest.New[*upstream](nil),
 		sleepRequests: make(chan sleepRequest), visitors: newVisitors(),
 		direct: connlistener.New(), vouched: connlistener.New(), nodes: connlistener.New(),
-		gate: gate{field: "adminAccess"}, nodeGate: gate{field: "nodeAccess"}, images: images.Store{Dir: dir.Images()},
-		k3sLog: logfile.New(dir.Log("k3s"), logRetention), esoLog: logfile.New(dir.Log("external-secrets"), logRetention),
+		gate: gate{field: "adminAccess"}, nodeGate: gate{field: "nodeAccess"}, images: images.Store{Dir: dir.ImagesDir()},
+		k3sLog: logfile.New(dir.LogFile("k3s"), logRetention), esoLog: logfile.New(dir.LogFile("external-secrets"), logRetention),
 	}
 	k.leaving, k.beginLeaving = context.WithCancel(context.Background())
 	own := asKeeper(ownTransport{k.own})
@@ -204,7 +204,7 @@ func (k *keeper) reload() error {
 	}
 	// Not before the first reload: with other bounds than the cluster's, it would remove files.
 	if k.audit == nil {
-		k.audit = logfile.New(k.dir.Log("audit"), retention)
+		k.audit = logfile.New(k.dir.LogFile("audit"), retention)
 	}
 	k.audit.SetRetention(retention)
 	k.desired.Set(cluster)

@@ -8,8 +8,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"slipway.dev/slipway/pkg/internal/fdpass"
-	"slipway.dev/slipway/pkg/internal/keeperlink"
+	"slipway.dev/slipway/pkg/internal/process/fdpass"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 )
 
 const (
@@ -24,7 +24,7 @@ const (
 // asks the next keeper. A revocation still applies at once.
 func (k *keeper) isForSuccessor(ctx context.Context, conn fdpass.Conn) bool {
 	var request keeperlink.Request
-	if k.leaving.Err() == nil || conn.Peek(&request) != nil || request.Op == keeperlink.OpReload || request.Op == keeperlink.OpWatch || request.Op == keeperlink.OpLeave {
+	if k.leaving.Err() == nil || conn.Peek(&request) != nil || request.Op == keeperlink.OpReload || request.Op == keeperlink.OpWatch || request.Op == keeperlink.OpShutdown {
 		return false
 	}
 	<-ctx.Done()

@@ -10,10 +10,10 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"slipway.dev/slipway/pkg/internal/apistatus"
-	"slipway.dev/slipway/pkg/internal/keeperlink"
-	"slipway.dev/slipway/pkg/internal/logfile"
-	"slipway.dev/slipway/pkg/internal/logging"
+	"slipway.dev/slipway/pkg/internal/files/logfile"
+	"slipway.dev/slipway/pkg/internal/network/apistatus"
+	"slipway.dev/slipway/pkg/internal/process/logging"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
@@ -28,7 +28,7 @@ func (k *keeper) logTo(w io.Writer, id state.ID) {
 	}
 	logging.To(w, format, func() slog.Attr {
 		if cluster, _ := k.desired.Get(); cluster != nil {
-			return cluster.About()
+			return cluster.LogAttr()
 		}
 		return slog.Any("id", id)
 	})

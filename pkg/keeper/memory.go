@@ -7,7 +7,7 @@ import (
 	"log/slog"
 	"sync/atomic"
 
-	"slipway.dev/slipway/pkg/internal/cgroup"
+	"slipway.dev/slipway/pkg/internal/process/cgroup"
 )
 
 // memory bounds a cluster's sandboxes together. A cluster runs without it rather than not at all.

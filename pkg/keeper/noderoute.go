@@ -18,13 +18,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"slipway.dev/slipway/pkg/internal/apistatus"
 	"slipway.dev/slipway/pkg/internal/k3s"
-	"slipway.dev/slipway/pkg/internal/keeperlink"
+	"slipway.dev/slipway/pkg/internal/network/apistatus"
+	"slipway.dev/slipway/pkg/internal/network/relay"
+	"slipway.dev/slipway/pkg/internal/network/throttle"
 	"slipway.dev/slipway/pkg/internal/nodes/join"
-	"slipway.dev/slipway/pkg/internal/relay"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/internal/throttle"
 	"slipway.dev/slipway/pkg/keeper/internal/images"
 )
 
@@ -129,6 +129,6 @@ func (k *keeper) joins(token join.Token, cluster *state.Cluster, nodeName string
 	} else if slices.ContainsFunc(cluster.Nodes.Tokens, matches) {
 		return true
 	}
-	machines, _, _ := k.host.Machines(cluster.ID) // the provider logs a file that cannot be read
+	machines, _, _ := k.host.Machines().List(cluster.ID) // the provider logs a file that cannot be read
 	return slices.ContainsFunc(machines, func(m *state.Machine) bool { return matches(m.Token) && (nodeName == "" || nodeName == m.Name) })
 }

@@ -13,8 +13,8 @@ import (
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/k3s"
+	"slipway.dev/slipway/pkg/internal/network/pki"
 	"slipway.dev/slipway/pkg/internal/nodes/join"
-	"slipway.dev/slipway/pkg/internal/pki"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
@@ -30,7 +30,7 @@ func TestWhoReachesTheSupervisor(t *testing.T) {
 	k.desired.Set(cluster)
 	_, err = state.Open(string(k.host))
 	require.NoError(t, err)
-	require.NoError(t, k.host.SaveMachine(&state.Machine{Name: "own", Cluster: cluster.ID, Token: state.JoinToken{SHA256: machines.SHA256(), Expires: time.Now().Add(time.Hour)}}))
+	require.NoError(t, k.host.Machines().Save(&state.Machine{Name: "own", Cluster: cluster.ID, Token: state.JoinToken{SHA256: machines.SHA256(), Expires: time.Now().Add(time.Hour)}}))
 
 	ask := func(token join.Token, signer *pki.Pair, nodeName string) (user string) {
 		r := httptest.NewRequestWithContext(t.Context(), http.MethodPost, "https://node/v1-k3s/serving-kubelet.crt", nil)

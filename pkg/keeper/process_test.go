@@ -15,8 +15,8 @@ import (
 	"google.golang.org/grpc/test/bufconn"
 
 	"slipway.dev/slipway/pkg/internal/k3s"
-	"slipway.dev/slipway/pkg/internal/relay"
-	"slipway.dev/slipway/pkg/internal/watchend"
+	"slipway.dev/slipway/pkg/internal/network/relay"
+	"slipway.dev/slipway/pkg/internal/network/watchend"
 )
 
 // fate is what becomes of each k3s that is started with some settings. It is the end of their restartedAt.
@@ -57,7 +57,7 @@ type fakeProcess struct {
 func startFakeProcess(config k3s.Config, pid int, certificate tls.Certificate) *fakeProcess {
 	p := &fakeProcess{config: config, pid: pid, started: time.Now(), listener: bufconn.Listen(16 << 10)}
 	p.life, p.end = context.WithCancel(context.Background())
-	server := &http.Server{Handler: p, ErrorLog: relay.Quiet, TLSConfig: &tls.Config{Certificates: []tls.Certificate{certificate}, SessionTicketsDisabled: true}}
+	server := &http.Server{Handler: p, ErrorLog: relay.DiscardLog, TLSConfig: &tls.Config{Certificates: []tls.Certificate{certificate}, SessionTicketsDisabled: true}}
 	go func() { _ = server.ServeTLS(p.listener, "", "") }()
 	context.AfterFunc(p.life, func() { server.Close(); p.listener.Close() })
 	switch fateOf(config.Cluster.RestartedAt) {

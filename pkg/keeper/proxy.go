@@ -17,11 +17,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway.dev/slipway/apis/v1alpha1"
-	"slipway.dev/slipway/pkg/internal/apistatus"
 	"slipway.dev/slipway/pkg/internal/k3s"
-	"slipway.dev/slipway/pkg/internal/keeperlink"
-	"slipway.dev/slipway/pkg/internal/relay"
-	"slipway.dev/slipway/pkg/internal/throttle"
+	"slipway.dev/slipway/pkg/internal/network/apistatus"
+	"slipway.dev/slipway/pkg/internal/network/relay"
+	"slipway.dev/slipway/pkg/internal/network/throttle"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/keeper/internal/tokens"
 )
 
@@ -71,7 +71,7 @@ func (k *keeper) admit(w http.ResponseWriter, r *http.Request, g *gate, who keep
 
 // handle is where the users' routes end. who has no User if the request's own token is to decide.
 func (k *keeper) handle(w http.ResponseWriter, r *http.Request, who keeperlink.Caller) {
-	if who.Own {
+	if who.IsProvider {
 		k.asked.Store(new(time.Now()))
 		k.forward(w, r, who, way{})
 		return
@@ -105,7 +105,7 @@ func (k *keeper) handle(w http.ResponseWriter, r *http.Request, who keeperlink.C
 }
 
 func (k *keeper) forward(w http.ResponseWriter, r *http.Request, who keeperlink.Caller, by way) {
-	isUse := !isHealthCheck(r) && !who.Own
+	isUse := !isHealthCheck(r) && !who.IsProvider
 	if now, _ := k.route.Get(); now.wake != nil && !isUse {
 		if refusal := k.worthWaking(r, who); refusal != nil {
 			apistatus.Write(w, refusal)
@@ -144,15 +144,15 @@ func (k *keeper) forward(w http.ResponseWriter, r *http.Request, who keeperlink.
 		r = r.WithContext(ctx)
 	}
 	var transport http.RoundTripper = by
-	if !who.Own {
+	if !who.IsProvider {
 		transport = k.overdue.Load().Wrap(by, k.api.Names)
 	}
 	proxy := httputil.ReverseProxy{
 		Rewrite:      func(p *httputil.ProxyRequest) { rewrite(p, who) },
 		Transport:    transport,
-		BufferPool:   relay.Buffers,
+		BufferPool:   relay.BufferPool,
 		ErrorHandler: proxyError,
-		ErrorLog:     relay.Quiet,
+		ErrorLog:     relay.DiscardLog,
 		ModifyResponse: func(resp *http.Response) error {
 			if resp.StatusCode == http.StatusSwitchingProtocols {
 				leave() // it has no end that a roll could wait for
@@ -209,7 +209,7 @@ func (k *keeper) awaitUpstream(ctx context.Context, mayWake func() *apierrors.St
 
 // worthWaking refuses a caller who could not log in, so that no stranger starts k3s.
 func (k *keeper) worthWaking(r *http.Request, who keeperlink.Caller) *apierrors.StatusError {
-	if who.Own {
+	if who.IsProvider {
 		return apierrors.NewServiceUnavailable("the cluster sleeps")
 	} else if who.User != "" {
 		return nil
@@ -231,7 +231,7 @@ func (k *keeper) worthWaking(r *http.Request, who keeperlink.Caller) *apierrors.
 }
 
 func rewrite(p *httputil.ProxyRequest, who keeperlink.Caller) {
-	relay.Aim(p, "https", "slot")
+	relay.Rewrite(p, "https", "slot")
 	p.Out.Header.Set("X-Forwarded-For", who.Address.String())
 	if who.User != "" {
 		relay.DropTokens(p.Out.Header)

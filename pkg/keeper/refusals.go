@@ -8,8 +8,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway.dev/slipway/apis/v1alpha1"
-	"slipway.dev/slipway/pkg/internal/apistatus"
-	"slipway.dev/slipway/pkg/internal/keeperlink"
+	"slipway.dev/slipway/pkg/internal/network/apistatus"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 )
 
 // refuse has a client of a cluster that moves dial again, which it may do at once: nothing has been applied.

@@ -8,13 +8,13 @@ import (
 	"os"
 	"time"
 
-	"slipway.dev/slipway/pkg/internal/datastore"
 	"slipway.dev/slipway/pkg/internal/k3s"
-	"slipway.dev/slipway/pkg/internal/keeperlink"
-	"slipway.dev/slipway/pkg/internal/permits"
-	"slipway.dev/slipway/pkg/internal/pki"
+	"slipway.dev/slipway/pkg/internal/network/pki"
+	"slipway.dev/slipway/pkg/internal/network/watchend"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/internal/watchend"
+	"slipway.dev/slipway/pkg/internal/state/permits"
+	"slipway.dev/slipway/pkg/internal/storage/datastore"
 )
 
 const (
@@ -55,7 +55,7 @@ func (w *waking) steer(ctx context.Context, store *datastore.Store, active *slot
 		w.retries, w.nextRoll = 0, time.Time{}
 		w.change(func(status *keeperlink.Status) { status.Revision = wanted.Revision() })
 		if w.standing.Failure.Revision != "" {
-			w.remember(func(n *state.Standing) { n.Failure = state.Failure{} })
+			w.remember(func(n *state.KeeperState) { n.Failure = state.Failure{} })
 		}
 		if under != nil && under.revision != wanted.Revision() {
 			w.callOff(under)
@@ -71,7 +71,7 @@ func (w *waking) steer(ctx context.Context, store *datastore.Store, active *slot
 	case under != nil || time.Now().Before(w.nextRoll):
 		return under
 	case renew && w.standing.Failure.Revision != "":
-		return w.beginRoll(ctx, store, active, wanted.With(active.cluster.Settings()))
+		return w.beginRoll(ctx, store, active, wanted.WithSettings(active.cluster.Settings()))
 	case renew || wanted.Revision() != active.cluster.Revision():
 		return w.beginRoll(ctx, store, active, wanted)
 	}
@@ -159,8 +159,8 @@ func (w *waking) noteFailure(revision string, err error) {
 	w.tally.note(keeperlink.RollFailed, 0)
 	_, message := describe(err)
 	_, ofHost := errors.AsType[hostError](err)
-	w.remember(func(n *state.Standing) {
-		n.Failure = state.Failure{Revision: revision, Message: message, OfHost: ofHost}
+	w.remember(func(n *state.KeeperState) {
+		n.Failure = state.Failure{Revision: revision, Message: message, HostFault: ofHost}
 	})
 }
 
@@ -186,7 +186,7 @@ func (w *waking) finishRoll(ctx context.Context, store *datastore.Store, old *sl
 	err := k3s.ClearLeases(ctx, store, old.name)
 	answer()
 	w.tally.note(keeperlink.Rolled, time.Since(r.began))
-	if err := errors.Join(err, os.RemoveAll(w.dir.Slot(old.name))); err != nil && ctx.Err() == nil {
+	if err := errors.Join(err, os.RemoveAll(w.dir.SlotDir(old.name))); err != nil && ctx.Err() == nil {
 		slog.Warn("clear what the old slot left", "error", err)
 	}
 	w.sayRolling(fmt.Sprintf("slot %s's controllers take the lead", r.slot.name))

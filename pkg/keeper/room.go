@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"slipway.dev/slipway/apis/v1alpha1"
-	"slipway.dev/slipway/pkg/internal/keeperlink"
-	"slipway.dev/slipway/pkg/internal/permits"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/internal/state/permits"
 )
 
 const (
@@ -28,9 +28,11 @@ var errNoRoom = errors.New("the host has as many clusters awake as it can, and n
 func (s *supervisor) findRoom(ctx context.Context, sound bool) (release func(), err error) {
 	for {
 		cluster, _ := s.desired.Get()
-		waits, why := keeperlink.Limited, ""
+		waits, why := keeperlink.PolicyLimit, ""
 		if cluster.Policy.AskToWake {
-			why = keeperlink.AskToWake(s.host, cluster.ID)
+			if err := keeperlink.AskToWake(s.host, cluster.ID); err != nil {
+				why = err.Error()
+			}
 		}
 		if why == "" {
 			if release, err = s.takeRoom(ctx, cluster); !errors.Is(err, permits.ErrNone) {
@@ -42,7 +44,7 @@ func (s *supervisor) findRoom(ctx context.Context, sound bool) (release func(), 
 		status, _ := s.status.Get()
 		canSleep := sound && cluster.Power == v1alpha1.PowerAuto && status.Served.Version != "" && !cluster.JustClaimed(s.standing)
 		if canSleep {
-			s.remember(func(n *state.Standing) { n.Asleep, n.AsSpare = true, cluster.Lifecycle == state.Spare })
+			s.remember(func(n *state.KeeperState) { n.Asleep, n.SleptAsSpare = true, cluster.Lifecycle == state.Spare })
 			s.report(keeperlink.Asleep, "")
 		} else if status.State != waits || status.Message != why {
 			s.report(waits, why)
@@ -64,10 +66,10 @@ func (s *supervisor) holdRoom(release func(), err error) func() {
 		slog.Error("waking without a permit", "error", err)
 		release = func() {}
 	}
-	s.change(func(status *keeperlink.Status) { status.HasRoom = true })
+	s.change(func(status *keeperlink.Status) { status.HasPermit = true })
 	return func() {
 		release()
-		s.change(func(status *keeperlink.Status) { status.HasRoom = false })
+		s.change(func(status *keeperlink.Status) { status.HasPermit = false })
 	}
 }
 
@@ -95,7 +97,7 @@ func (s *supervisor) takeRoom(ctx context.Context, cluster *state.Cluster) (rele
 	slices.SortFunc(idle, func(a, b state.ID) int { return idleSince[a].Compare(idleSince[b]) })
 	for _, id := range idle {
 		ctx, cancel := context.WithTimeout(ctx, 2*sleepDrain)
-		slog.Info("asking another cluster for its room", "other", id, "answer", keepers.Sleep(ctx, id, keeperlink.OpYield))
+		slog.Info("asking another cluster for its room", "other", id, "answer", keepers.Sleep(ctx, id, keeperlink.OpSleepIfIdle))
 		cancel()
 		if release, err = pool.Try(cluster.ID); !errors.Is(err, permits.ErrNone) {
 			break

@@ -6,7 +6,7 @@ import (
 	"sync"
 
 	"slipway.dev/slipway/apis/v1alpha1"
-	"slipway.dev/slipway/pkg/internal/keeperlink"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/keeper/internal/overdue"
 )

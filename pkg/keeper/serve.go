@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
-	"slipway.dev/slipway/pkg/internal/datastore"
-	"slipway.dev/slipway/pkg/internal/keeperlink"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
+	"slipway.dev/slipway/pkg/internal/storage/datastore"
 )
 
 const (

@@ -13,10 +13,10 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
-	"slipway.dev/slipway/pkg/internal/apistatus"
-	"slipway.dev/slipway/pkg/internal/datastore"
-	"slipway.dev/slipway/pkg/internal/keeperlink"
-	"slipway.dev/slipway/pkg/internal/relay"
+	"slipway.dev/slipway/pkg/internal/network/apistatus"
+	"slipway.dev/slipway/pkg/internal/network/relay"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
+	"slipway.dev/slipway/pkg/internal/storage/datastore"
 )
 
 const measureInterval = 15 * time.Second
@@ -53,7 +53,7 @@ func (k *keeper) measureDatabase(ctx context.Context, store *datastore.Store) {
 
 // refusalForSize lets through what it takes to make room, and what keeps nodes and controllers going.
 func (k *keeper) refusalForSize(r *http.Request, who keeperlink.Caller) *apierrors.StatusError {
-	if !k.overSize.Load() || who.Own || !slices.Contains([]string{http.MethodPost, http.MethodPut, http.MethodPatch}, r.Method) {
+	if !k.overSize.Load() || who.IsProvider || !slices.Contains([]string{http.MethodPost, http.MethodPut, http.MethodPatch}, r.Method) {
 		return nil
 	}
 	info, _ := relay.RequestInfo.NewRequestInfo(r) // the apiserver refuses what this cannot read

@@ -11,10 +11,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway.dev/slipway/apis/v1alpha1"
-	"slipway.dev/slipway/pkg/internal/apistatus"
-	"slipway.dev/slipway/pkg/internal/datastore"
-	"slipway.dev/slipway/pkg/internal/keeperlink"
+	"slipway.dev/slipway/pkg/internal/network/apistatus"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/internal/storage/datastore"
 	"slipway.dev/slipway/pkg/keeper/internal/bridge"
 )
 
@@ -118,7 +118,7 @@ func (s *supervisor) fallAsleep(ctx context.Context, off bool) {
 	s.secrets.Set(bridge.Starting)
 	// One that is switched on again starts by itself.
 	cluster, _ := s.desired.Get()
-	s.remember(func(n *state.Standing) { n.Asleep, n.AsSpare = !off, cluster.Lifecycle == state.Spare })
+	s.remember(func(n *state.KeeperState) { n.Asleep, n.SleptAsSpare = !off, cluster.Lifecycle == state.Spare })
 	s.answerAskers(nil)
 	if cluster.Lifecycle == state.Moving {
 		return
@@ -129,7 +129,7 @@ func (s *supervisor) fallAsleep(ctx context.Context, off bool) {
 	if now, _ := s.route.Get(); now.woken != nil {
 		defer context.AfterFunc(now.woken, cancel)()
 	}
-	err := errors.Join(os.RemoveAll(s.dir.Slot("")), os.RemoveAll(s.dir.ESO("")), datastore.Shrink(ctx, datastore.Of(s.dir)))
+	err := errors.Join(os.RemoveAll(s.dir.SlotDir("")), os.RemoveAll(s.dir.ESODir("")), datastore.Shrink(ctx, datastore.Of(s.dir)))
 	if err != nil && ctx.Err() == nil && !errors.Is(err, datastore.ErrMissing) {
 		slog.Warn("shrink the cluster's data", "error", err)
 	}
@@ -148,7 +148,7 @@ func (s *supervisor) doze(ctx context.Context) (woken bool) {
 	defer tick.Stop()
 	for patience := time.After(leavePatience); ; {
 		cluster, changed := s.desired.Get()
-		if runs := cluster.Runs(s.standing); runs || cluster.Lifecycle == state.Moving {
+		if runs := cluster.ShouldRun(s.standing); runs || cluster.Lifecycle == state.Moving {
 			return runs
 		}
 		s.closeRoute(cluster.Power == v1alpha1.PowerOff)
@@ -156,7 +156,7 @@ func (s *supervisor) doze(ctx context.Context) (woken bool) {
 		if now, _ := s.route.Get(); now.woken != nil {
 			called = now.woken.Done()
 		}
-		rest := keeperlink.AtRest(cluster, state.Served{}, s.standing).State
+		rest := keeperlink.StatusFromFiles(cluster, state.Served{}, s.standing).State
 		if status, _ := s.status.Get(); patience == nil && status.State != rest {
 			s.report(rest, "")
 		}

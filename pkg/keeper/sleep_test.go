@@ -57,7 +57,7 @@ func (c *clusterWithPool) put(resource string, revision int, rest string) {
 func (c *clusterWithPool) asksForAWake() bool {
 	process := &fakeProcess{}
 	c.drainForSleep(&slot{process: runningProcess{process}, to: newUpstream(process)})
-	return c.standing.Unscaled
+	return c.standing.ScaleUpPending
 }
 
 type runningProcess struct{ *fakeProcess }
@@ -137,16 +137,16 @@ func TestAnIdleClusterStaysAwakeWhileTheScalerReadsItsWaitingPods(t *testing.T) 
 	}
 
 	require.True(t, sleeps(), "with no provider")
-	require.True(t, c.standing.Unscaled)
+	require.True(t, c.standing.ScaleUpPending)
 	c.asked.Store(new(time.Now()))
 	require.False(t, sleeps(), "during a pass")
 	c.asked.Store(new(time.Now().Add(-lookPatience)))
 	require.True(t, sleeps(), "after a pass that never ended")
-	require.True(t, c.standing.Unscaled)
+	require.True(t, c.standing.ScaleUpPending)
 	c.asked.Store(new(time.Now()))
 	require.False(t, c.noteScaled(7).Asleep)
 	require.True(t, sleeps(), "after one that did")
-	require.False(t, c.standing.Unscaled)
+	require.False(t, c.standing.ScaleUpPending)
 }
 
 func TestTheScalerIsToldThatItsClusterSleeps(t *testing.T) {

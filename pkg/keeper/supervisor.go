@@ -9,11 +9,11 @@ import (
 	"time"
 
 	"slipway.dev/slipway/apis/v1alpha1"
-	"slipway.dev/slipway/pkg/internal/backoff"
-	"slipway.dev/slipway/pkg/internal/datastore"
 	"slipway.dev/slipway/pkg/internal/k3s"
-	"slipway.dev/slipway/pkg/internal/keeperlink"
+	"slipway.dev/slipway/pkg/internal/process/backoff"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/internal/storage/datastore"
 	"slipway.dev/slipway/pkg/keeper/internal/bridge"
 )
 
@@ -35,7 +35,7 @@ var (
 type supervisor struct {
 	*keeper
 	lock     *os.File
-	standing state.Standing
+	standing state.KeeperState
 	// askers wait to hear that the cluster sleeps.
 	askers []chan<- error
 	// startProcess is a test seam.
@@ -70,14 +70,14 @@ func newSupervisor(k *keeper, lock *os.File) *supervisor {
 	s := &supervisor{keeper: k, lock: lock, startProcess: startK3s}
 	served, _ := k.dir.Served() // a start reports a file that cannot be read
 	var err error
-	if s.standing, err = k.dir.Standing(); err != nil {
+	if s.standing, err = k.dir.KeeperState(); err != nil {
 		slog.Error("going on without the last keeper's notes", "error", err)
 	}
 	k.use.last = s.standing.LastUse
 	k.databaseBytes.Store(s.standing.DatabaseBytes)
 	cluster, _ := k.desired.Get()
-	k.status.Set(keeperlink.AtRest(cluster, served, s.standing))
-	if !cluster.Runs(s.standing) {
+	k.status.Set(keeperlink.StatusFromFiles(cluster, served, s.standing))
+	if !cluster.ShouldRun(s.standing) {
 		s.closeRoute(cluster.Power == v1alpha1.PowerOff)
 	}
 	return s
@@ -86,7 +86,7 @@ func newSupervisor(k *keeper, lock *os.File) *supervisor {
 func (s *supervisor) run(ctx context.Context) error {
 	defer s.answerAskers(errors.New("the keeper has ended"))
 	for ctx.Err() == nil {
-		if cluster, _ := s.desired.Get(); cluster.Lifecycle == state.Moving || (!cluster.Runs(s.standing) && !s.doze(ctx)) {
+		if cluster, _ := s.desired.Get(); cluster.Lifecycle == state.Moving || (!cluster.ShouldRun(s.standing) && !s.doze(ctx)) {
 			return nil
 		}
 		switch err := s.stayAwake(ctx); {
@@ -136,7 +136,7 @@ func (s *supervisor) stayAwake(ctx context.Context) error {
 		}
 	}
 	s.report(now, "")
-	s.remember(func(n *state.Standing) { n.Asleep, n.AsSpare, n.WakeAt = false, false, time.Time{} })
+	s.remember(func(n *state.KeeperState) { n.Asleep, n.SleptAsSpare, n.WakeAt = false, false, time.Time{} })
 
 	w.memory = s.boundMemory()
 	defer w.memory.Remove()
@@ -172,7 +172,7 @@ func (w *waking) keepRunning(ctx context.Context) error {
 		case errors.Is(err, errOutdated):
 			pauses.Reset()
 			continue
-		case reached != slotOpened && !ofHost && w.standing.Good != nil && w.standing.Good.Revision() != cluster.Revision():
+		case reached != slotOpened && !ofHost && w.standing.LastKnownGood != nil && w.standing.LastKnownGood.Revision() != cluster.Revision():
 			w.noteFailure(cluster.Revision(), err)
 			continue
 		}
@@ -204,20 +204,20 @@ func (w *waking) keepRunning(ctx context.Context) error {
 
 // bootable returns the cluster as it can be started: not with settings that have failed.
 func (w *waking) bootable(wanted *state.Cluster) *state.Cluster {
-	if good := w.standing.Good; good != nil && w.standing.Failure.Revision == wanted.Revision() {
-		return wanted.With(*good)
+	if good := w.standing.LastKnownGood; good != nil && w.standing.Failure.Revision == wanted.Revision() {
+		return wanted.WithSettings(*good)
 	}
 	return wanted
 }
 
 // remember goes on after a failure: none of this is needed to keep the cluster's data.
-func (s *supervisor) remember(change func(*state.Standing)) {
+func (s *supervisor) remember(change func(*state.KeeperState)) {
 	next := s.standing
 	next.LastUse, _ = s.use.latest()
 	next.DatabaseBytes = s.databaseBytes.Load()
 	change(&next)
 	s.standing = next
-	if err := errors.Join(s.dir.SaveStanding(next), s.pushFiles()); err != nil {
+	if err := errors.Join(s.dir.SaveKeeperState(next), s.pushFiles()); err != nil {
 		slog.Error("save the keeper's notes", "error", err)
 	}
 	s.change(func(status *keeperlink.Status) {

@@ -20,9 +20,9 @@ import (
 	"pgregory.net/rapid"
 
 	"slipway.dev/slipway/apis/v1alpha1"
-	"slipway.dev/slipway/pkg/internal/keeperlink"
-	"slipway.dev/slipway/pkg/internal/permits"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/internal/state/permits"
 )
 
 // event is one thing that happens to a cluster. None waits for its outcome.
@@ -237,7 +237,7 @@ const restPatience = startTimeout + rollTimeout + 5*time.Minute
 func (w *world) rest() {
 	w.pass(0)
 	// A keeper cannot mend settings with none to go back to, and waits for a host that cannot start k3s to be mended.
-	if f := fateOf(w.cluster.RestartedAt); f == cannotStart || (f != works && w.standing().Good == nil) {
+	if f := fateOf(w.cluster.RestartedAt); f == cannotStart || (f != works && w.standing().LastKnownGood == nil) {
 		w.roll(works)
 	}
 	for began := time.Now(); ; w.pass(checkInterval) {

@@ -7,8 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"slipway.dev/slipway/pkg/internal/answers"
-	"slipway.dev/slipway/pkg/internal/keeperlink"
+	"slipway.dev/slipway/pkg/internal/network/httpmetrics"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
@@ -27,13 +27,13 @@ type tally struct {
 }
 
 type routeTally struct {
-	answered [len(answers.Labels)]atomic.Uint64
+	answered [len(httpmetrics.Labels)]atomic.Uint64
 	waits    [len(keeperlink.WaitBounds) + 1]atomic.Uint64
 	waited   atomic.Int64
 }
 
-// Count implements answers.Counter.
-func (t *routeTally) Count(class answers.Class, waited time.Duration) {
+// Count implements httpmetrics.Counter.
+func (t *routeTally) Count(class httpmetrics.Class, waited time.Duration) {
 	bucket, _ := slices.BinarySearch(keeperlink.WaitBounds[:], waited.Seconds())
 	t.waits[bucket].Add(1)
 	t.waited.Add(int64(waited))
@@ -75,7 +75,7 @@ func (t *tally) report(host state.Dir, id state.ID) {
 		return n
 	}
 	for name, route := range map[string]*routeTally{keeperlink.RouteDirect: &t.direct, keeperlink.RouteVirtual: &t.virtual, keeperlink.RouteNode: &t.node} {
-		for class, answer := range answers.Labels {
+		for class, answer := range httpmetrics.Labels {
 			if n := read(&route.answered[class]); n > 0 {
 				report.Requests = append(report.Requests, keeperlink.Requests{Route: name, Answer: answer, Count: n})
 			}

@@ -6,8 +6,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"slipway.dev/slipway/pkg/internal/answers"
-	"slipway.dev/slipway/pkg/internal/keeperlink"
+	"slipway.dev/slipway/pkg/internal/network/httpmetrics"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
@@ -15,22 +15,22 @@ func TestCountsWaitForAProviderAndReachItOnce(t *testing.T) {
 	dir, err := state.Open(t.TempDir())
 	require.NoError(t, err)
 	var counts tally
-	counts.direct.Count(answers.Failed, 5*time.Millisecond)
-	counts.direct.Count(answers.Failed, time.Hour)
+	counts.direct.Count(httpmetrics.Failed, 5*time.Millisecond)
+	counts.direct.Count(httpmetrics.Failed, time.Hour)
 	for range 2 * maxEvents {
 		counts.note(keeperlink.Crashed, 0)
 	}
 	counts.report(dir, "one")
 
 	reports := make(chan *keeperlink.Report)
-	require.NoError(t, keeperlink.Collect(t.Context(), dir, func(r *keeperlink.Report) { reports <- r }))
+	require.NoError(t, keeperlink.ServeReports(t.Context(), dir, func(r *keeperlink.Report) { reports <- r }))
 	counts.report(dir, "one")
 	first := <-reports
 	require.Equal(t, []keeperlink.Requests{{Route: "direct", Answer: "5xx", Count: 2}}, first.Requests)
 	require.Equal(t, [...]uint64{0: 1, len(keeperlink.WaitBounds): 1}, first.Waits)
 	require.Len(t, first.Events, maxEvents)
 
-	counts.node.Count(answers.OK, time.Second)
+	counts.node.Count(httpmetrics.OK, time.Second)
 	counts.report(dir, "one")
 	require.Equal(t, &keeperlink.Report{
 		ID: "one", Requests: []keeperlink.Requests{{Route: "node", Answer: "ok", Count: 1}},

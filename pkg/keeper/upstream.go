@@ -13,7 +13,7 @@ import (
 	"k8s.io/client-go/transport"
 
 	"slipway.dev/slipway/pkg/internal/k3s"
-	"slipway.dev/slipway/pkg/internal/watchend"
+	"slipway.dev/slipway/pkg/internal/network/watchend"
 	"slipway.dev/slipway/pkg/keeper/internal/latest"
 )
 

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"slipway.dev/slipway/pkg/internal/connlistener"
+	"slipway.dev/slipway/pkg/internal/network/connlistener"
 	"slipway.dev/slipway/pkg/keeper/internal/latest"
 )
 

@@ -19,11 +19,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"slipway.dev/slipway/apis/v1alpha1"
-	"slipway.dev/slipway/pkg/internal/datastore"
 	"slipway.dev/slipway/pkg/internal/k3s"
-	"slipway.dev/slipway/pkg/internal/keeperlink"
-	"slipway.dev/slipway/pkg/internal/pki"
+	"slipway.dev/slipway/pkg/internal/network/pki"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/internal/storage/datastore"
 )
 
 // stopPatience is how long a keeper may take to end: a sleep that has begun goes first.
@@ -104,7 +104,7 @@ func newWorld(t require.TestingT, m materials, power v1alpha1.Power) *world {
 	}}
 	w.dir = host.Cluster(w.cluster.ID)
 	require.NoError(t, host.Create(&w.cluster, m.keys))
-	require.NoError(t, os.WriteFile(w.dir.Datastore(), m.datastore, 0o600))
+	require.NoError(t, os.WriteFile(w.dir.DatastoreFile(), m.datastore, 0o600))
 	return w
 }
 
@@ -183,15 +183,15 @@ func (w *world) launch() {
 
 // pass lets time go by, once the provider has started a keeper for a cluster that should run.
 func (w *world) pass(d time.Duration) {
-	if synctest.Wait(); !w.hasKeeper() && w.cluster.Runs(w.standing()) {
+	if synctest.Wait(); !w.hasKeeper() && w.cluster.ShouldRun(w.standing()) {
 		w.launch()
 	}
 	time.Sleep(d) // the bubble's clock
 	synctest.Wait()
 }
 
-func (w *world) standing() state.Standing {
-	standing, err := w.dir.Standing()
+func (w *world) standing() state.KeeperState {
+	standing, err := w.dir.KeeperState()
 	require.NoError(w.t, err)
 	return standing
 }

@@ -18,10 +18,10 @@ import (
 	"k8s.io/client-go/rest"
 
 	"slipway.dev/slipway/apis/v1alpha1"
-	"slipway.dev/slipway/pkg/internal/cgroup"
 	"slipway.dev/slipway/pkg/internal/components"
-	"slipway.dev/slipway/pkg/internal/eso"
-	"slipway.dev/slipway/pkg/internal/pki"
+	"slipway.dev/slipway/pkg/internal/network/pki"
+	"slipway.dev/slipway/pkg/internal/process/cgroup"
+	"slipway.dev/slipway/pkg/internal/secrets/eso"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 

@@ -9,28 +9,29 @@ import (
 	"time"
 
 	"slipway.dev/slipway/apis/v1alpha1"
-	"slipway.dev/slipway/pkg/internal/backoff"
 	"slipway.dev/slipway/pkg/internal/components"
-	"slipway.dev/slipway/pkg/internal/eso"
+	"slipway.dev/slipway/pkg/internal/files/atomicfile"
+	"slipway.dev/slipway/pkg/internal/process/backoff"
+	"slipway.dev/slipway/pkg/internal/secrets/eso"
 	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/provider/internal/cluster"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters"
 )
 
 // provideESO gets External Secrets while clusters run, and returns when the host has it or ctx ends.
-func provideESO(ctx context.Context, config Config, dir state.Dir, report func(cluster.ESO)) {
+func provideESO(ctx context.Context, config Config, dir state.Dir, report func(clusters.ESO)) {
 	if path, _ := components.ESO.Find(config.ExternalSecrets); path == "" && components.ESO.CheckTools() == nil {
-		report(cluster.ESO{Reason: v1alpha1.ReasonInstalling, Message: "the host is building External Secrets, once, which takes some minutes"})
+		report(clusters.ESO{Reason: v1alpha1.ReasonInstalling, Message: "the host is building External Secrets, once, which takes some minutes"})
 	}
 	for pauses := (backoff.Backoff{Max: 5 * time.Minute}); ; {
 		kept, err := keepESO(ctx, config, dir)
 		if err == nil {
-			report(cluster.ESO{ESO: kept})
+			report(clusters.ESO{ESO: kept})
 		}
 		if err == nil || ctx.Err() != nil {
 			return
 		}
 		slog.Error("get External Secrets", "error", err)
-		report(cluster.ESO{Reason: v1alpha1.ReasonNotInstalled, Message: "the host could not get External Secrets: ask its operator to install Go, " +
+		report(clusters.ESO{Reason: v1alpha1.ReasonNotInstalled, Message: "the host could not get External Secrets: ask its operator to install Go, " +
 			"or to give --external-secrets and --external-secrets-crds; the provider's log has the cause"})
 		select {
 		case <-ctx.Done():
@@ -42,7 +43,7 @@ func provideESO(ctx context.Context, config Config, dir state.Dir, report func(c
 
 // keepESO copies External Secrets and its CRDs into the host's state, so that clusters do not depend on a cache.
 func keepESO(ctx context.Context, config Config, dir state.Dir) (kept state.ESO, err error) {
-	binary, err := components.ESO.Gently().Resolve(ctx, config.ExternalSecrets, config.Progress)
+	binary, err := components.ESO.LowPriority().Resolve(ctx, config.ExternalSecrets, config.Progress)
 	if err != nil {
 		return kept, err
 	}
@@ -57,7 +58,7 @@ func keepESO(ctx context.Context, config Config, dir state.Dir) (kept state.ESO,
 		return kept, err
 	}
 	kept = state.ESO{Binary: dir.Path("eso", components.ESO.Name), CRDs: dir.Path("eso", "crds.json")}
-	if err := components.Keep(binary, kept.Binary); err != nil {
+	if err := components.Install(binary, kept.Binary); err != nil {
 		return kept, err
 	}
 	info, err := os.Stat(kept.Binary)
@@ -65,5 +66,5 @@ func keepESO(ctx context.Context, config Config, dir state.Dir) (kept state.ESO,
 		return kept, err
 	}
 	kept.Revision = fmt.Sprintf("%.8x", sha256.Sum256(fmt.Appendf(nil, "%d %d %s", info.Size(), info.ModTime().UnixNano(), crds)))
-	return kept, state.WriteBytes(kept.CRDs, crds)
+	return kept, atomicfile.Write(kept.CRDs, crds)
 }

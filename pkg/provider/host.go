@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net"
 	"os"
 	"regexp"
@@ -18,9 +17,9 @@ import (
 	"k8s.io/client-go/rest"
 
 	"slipway.dev/slipway/pkg/internal/kube"
-	"slipway.dev/slipway/pkg/internal/pki"
-	"slipway.dev/slipway/pkg/internal/sealed"
+	"slipway.dev/slipway/pkg/internal/network/pki"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/internal/storage/agestream"
 	"slipway.dev/slipway/pkg/provider/internal/hosts"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 )
@@ -81,7 +80,7 @@ func (c *Config) describeHost(dir state.Dir) (*state.Host, error) {
 	host.KCP = state.KCP{URL: base, CA: string(kcp.CAData), ServerName: kcp.ServerName, Insecure: kcp.Insecure}
 	publicHost, _, _ := net.SplitHostPort(c.PublicAddress)
 	host.PublicHost, host.Domain, host.CertificateLifetime = strings.ToLower(publicHost), c.Domain, c.CertificateLifetime
-	host.Name, host.Folder = cmp.Or(c.Host.Name, host.Name, machineName()), cmp.Or(host.Folder, state.NewID())
+	host.Name, host.StateID = cmp.Or(c.Host.Name, host.Name, machineName()), cmp.Or(host.StateID, state.NewID())
 	host.PeerAddress = cmp.Or(c.Host.PeerAddress, host.PeerAddress)
 	host.JSONLogs = c.Monitoring.JSONLogs
 	return host, nil
@@ -108,40 +107,35 @@ func (c *Config) checkShareable(externalVault bool, snapshots state.SnapshotSett
 	return nil
 }
 
-var errNotInstalled = errors.New("kcp does not let the provider read Hosts and Policies: run slipway install again, and use the kubeconfig that it writes")
-
 // enlist waits for kcp the first time that a host is one of several, and takes the others' authorities.
 func enlist(ctx context.Context, kcp *kcpwatch.Watcher, host *state.Host, keyFile string) error {
 	if host.PeerAddress == "" || host.PeerCA != (pki.Pair{}) {
 		return nil
 	}
-	key, err := sealed.ReadKey(keyFile)
+	key, err := agestream.ReadKey(keyFile)
 	if errors.Is(err, os.ErrNotExist) {
 		return fmt.Errorf("hosts with a --peer-address share an installation key, and %s is missing: copy the other hosts' there or, for the first, run slipway key %[1]s", keyFile)
 	} else if err != nil {
 		return err
 	}
-	if installed, err := kcp.AwaitHome(ctx); !installed {
-		return cmp.Or(err, errNotInstalled)
+	if err := kcp.AwaitExportWorkspace(ctx); err != nil {
+		return err
 	}
-	return hosts.Enlist(ctx, kcp.HomeClient(), host, key)
+	return hosts.Enlist(ctx, kcp.ExportClient(), host, key)
 }
 
 // join keeps the host registered until ctx ends. It calls joined once the host knows the other hosts, and the Policies.
 func join(ctx context.Context, kcp *kcpwatch.Watcher, registry *hosts.Registry, policiesKnown <-chan struct{}, joined func()) error {
-	installed, err := kcp.AwaitHome(ctx)
-	switch {
-	case err != nil:
-		return nil //nolint:nilerr // ctx has ended
-	case !installed && registry.Shared():
-		return errNotInstalled
-	case !installed:
-		slog.Warn("going on with no Policy", "error", errNotInstalled)
-	default:
+	err := kcp.AwaitExportWorkspace(ctx)
+	if err == nil {
 		select {
 		case <-ctx.Done():
 		case <-policiesKnown:
+			return registry.Run(ctx, joined)
 		}
 	}
-	return registry.Run(ctx, installed, joined)
+	if ctx.Err() != nil {
+		return nil
+	}
+	return err
 }

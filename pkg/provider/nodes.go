@@ -19,8 +19,8 @@ import (
 	"slipway.dev/slipway/pkg/internal/nodes/driver"
 	"slipway.dev/slipway/pkg/internal/nodes/local"
 	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/provider/internal/cluster"
-	"slipway.dev/slipway/pkg/provider/internal/fleet"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters"
+	"slipway.dev/slipway/pkg/provider/internal/controller/nodepools"
 )
 
 // Nodes configures what clusters have for nodes. With the zero value, they have none.
@@ -47,7 +47,7 @@ func (n Nodes) Check(ctx context.Context, progress io.Writer) error {
 
 // nodeSettings are Nodes, as read.
 type nodeSettings struct {
-	routes    cluster.NodeRoutes
+	routes    clusters.NodeRoutes
 	classes   []classes.Class
 	manifests baseline.Manifests
 }
@@ -100,7 +100,7 @@ func (n Nodes) readClasses(ctx context.Context, progress io.Writer) (all []class
 }
 
 // prepareNodes keeps the manifests in the host's state, and starts the local nodes that have been stopped.
-func (c *Config) prepareNodes(ctx context.Context, dir state.Dir) (routes cluster.NodeRoutes, all []fleet.Class, err error) {
+func (c *Config) prepareNodes(ctx context.Context, dir state.Dir) (routes clusters.NodeRoutes, all []nodepools.Class, err error) {
 	s, err := c.Nodes.read(ctx, c.Progress)
 	if err != nil || !s.routes.Address.IsValid() {
 		return routes, nil, err
@@ -116,7 +116,7 @@ func (c *Config) prepareNodes(ctx context.Context, dir state.Dir) (routes cluste
 		if class.Driver == classes.Local {
 			machines = here
 		}
-		all = append(all, fleet.Class{Class: class, Machines: driver.Bounded{Driver: machines, Timeout: class.DriverTimeout}})
+		all = append(all, nodepools.Class{Class: class, Machines: driver.Bounded{Driver: machines, Timeout: class.DriverTimeout}})
 	}
 	if c.Nodes.Local {
 		if err := here.Resume(ctx); err != nil {

@@ -15,23 +15,23 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"slipway.dev/slipway/apis/v1alpha1"
-	"slipway.dev/slipway/pkg/internal/catalog"
-	"slipway.dev/slipway/pkg/internal/frontinfo"
-	"slipway.dev/slipway/pkg/internal/keeperlink"
-	"slipway.dev/slipway/pkg/internal/peer"
-	"slipway.dev/slipway/pkg/internal/postgres"
-	"slipway.dev/slipway/pkg/internal/recovery"
-	"slipway.dev/slipway/pkg/internal/sandbox"
+	"slipway.dev/slipway/pkg/internal/k3s/catalog"
+	"slipway.dev/slipway/pkg/internal/process/sandbox"
+	"slipway.dev/slipway/pkg/internal/protocol/frontinfo"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
+	"slipway.dev/slipway/pkg/internal/protocol/peer"
+	"slipway.dev/slipway/pkg/internal/protocol/recovery"
 	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/provider/internal/catalogs"
-	"slipway.dev/slipway/pkg/provider/internal/cluster"
-	"slipway.dev/slipway/pkg/provider/internal/fleet"
+	"slipway.dev/slipway/pkg/internal/storage/postgres"
+	"slipway.dev/slipway/pkg/provider/internal/controller/catalogs"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters"
+	"slipway.dev/slipway/pkg/provider/internal/controller/nodepools"
+	"slipway.dev/slipway/pkg/provider/internal/controller/policies"
+	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots"
+	"slipway.dev/slipway/pkg/provider/internal/controller/vaults"
 	"slipway.dev/slipway/pkg/provider/internal/hosts"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 	"slipway.dev/slipway/pkg/provider/internal/monitor"
-	"slipway.dev/slipway/pkg/provider/internal/policies"
-	"slipway.dev/slipway/pkg/provider/internal/snapshots"
-	"slipway.dev/slipway/pkg/provider/internal/vaults"
 )
 
 // provider is one Run. Each group of fields is filled in by the step that it names.
@@ -53,8 +53,8 @@ type provider struct {
 	// From prepareHost. identity is nil on a lone host.
 	kcp         *kcpwatch.Watcher
 	identity    *peer.Identity
-	nodeRoutes  cluster.NodeRoutes
-	nodeClasses []fleet.Class
+	nodeRoutes  clusters.NodeRoutes
+	nodeClasses []nodepools.Class
 
 	// From wire.
 	database  serverWatch
@@ -63,8 +63,8 @@ type provider struct {
 	snapshots *snapshots.Controller
 	vaults    *vaults.Controller
 	catalogs  *catalogs.Controller
-	fleets    *fleet.Controller
-	clusters  *cluster.Controller
+	fleets    *nodepools.Controller
+	clusters  *clusters.Controller
 }
 
 func newProvider(config Config) (p *provider, err error) {
@@ -85,7 +85,7 @@ func Run(ctx context.Context, config Config) error {
 	if p.dir, err = state.Open(config.StateDir); err != nil {
 		return err
 	}
-	lock, err := p.dir.Claim(state.RoleProvider)
+	lock, err := p.dir.AcquireRole(state.RoleProvider)
 	if err != nil {
 		return err
 	}
@@ -113,7 +113,7 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	endpoint.Attach(monitor.Provider{
-		KCP:   func() error { return cmp.Or(p.registry.InTouch(), p.kcp.Filled()) },
+		KCP:   func() error { return cmp.Or(p.registry.CheckLease(), p.kcp.Cache.CheckSynced()) },
 		Vault: p.vaults.ServerProblem, Workers: p.clusters.Stalled, Capacity: p.capacity, Collectors: p.clusters.Collectors(),
 	})
 	return p.run(ctx)
@@ -148,13 +148,13 @@ func (p *provider) readMachine(ctx context.Context) (err error) {
 
 // prepareHost enlists the host, and writes what the front and the keepers have to know of it.
 func (p *provider) prepareHost(ctx context.Context) (err error) {
-	if err := p.dir.Sweep(); err != nil {
+	if err := p.dir.RemoveTempDirs(); err != nil {
 		slog.Error("remove what a killed provider left", "error", err)
 	}
 	if p.kcp, err = kcpwatch.New(p.config.KCP); err != nil {
 		return err
 	}
-	if err := enlist(ctx, p.kcp, p.host, p.dir.SnapshotKeyFile(p.snapshotSettings)); err != nil {
+	if err := enlist(ctx, p.kcp, p.host, p.dir.Snapshots().KeyFile(p.snapshotSettings)); err != nil {
 		return err
 	}
 	if err := state.Write(p.dir.HostFile(), p.host); err != nil {
@@ -179,7 +179,7 @@ func (p *provider) prepareHost(ctx context.Context) (err error) {
 func (p *provider) wire() (err error) {
 	config := &p.config
 	_, port, _ := net.SplitHostPort(config.PublicAddress)
-	names := &cluster.Names{Host: *p.host, Port: port}
+	names := &clusters.Names{Host: *p.host, Port: port}
 	keepers := keeperlink.Client{Dir: p.dir, Executable: config.Executable}
 	clusterChanged := func(key kcpwatch.Key) { p.clusters.ClusterChanged(key) }
 
@@ -197,7 +197,7 @@ func (p *provider) wire() (err error) {
 	if err != nil {
 		return err
 	}
-	if err := state.Write(p.dir.SnapshotSettingsFile(), &p.snapshotSettings); err != nil {
+	if err := state.Write(p.dir.Snapshots().SettingsFile(), &p.snapshotSettings); err != nil {
 		return err
 	}
 	p.vaults = vaults.NewController(vaults.Config{
@@ -205,14 +205,14 @@ func (p *provider) wire() (err error) {
 		Changed: func(in logicalcluster.Name) { p.clusters.WorkspaceChanged(in) },
 	})
 	p.catalogs = catalogs.NewController(p.kcp, p.registry, func() v1alpha1.CatalogStatus { return p.clusters.CatalogStatus() })
-	p.fleets, err = fleet.NewController(fleet.Config{
+	p.fleets, err = nodepools.NewController(nodepools.Config{
 		KCP: p.kcp, Hosts: p.registry, Policies: p.policies, Keepers: keepers, Classes: p.nodeClasses, Emptied: clusterChanged,
 		Retention: config.Snapshots.Retention,
 	})
 	if err != nil {
 		return err
 	}
-	p.clusters, err = cluster.NewController(cluster.Config{
+	p.clusters, err = clusters.NewController(clusters.Config{
 		KCP:                p.kcp,
 		Keepers:            keepers,
 		Catalog:            p.versions,
@@ -252,7 +252,7 @@ func (p *provider) run(ctx context.Context) error {
 	group.Go(func() error { p.database.run(ctx, p.postgres); return nil })
 	group.Go(func() error { p.policies.Run(ctx); return nil })
 	group.Go(func() error {
-		return join(ctx, p.kcp, p.registry, p.policies.Filled(), func() {
+		return join(ctx, p.kcp, p.registry, p.policies.Synced(), func() {
 			group.Go(func() error {
 				p.snapshots.Join()
 				p.fleets.Join()

@@ -10,9 +10,9 @@ import (
 	"path/filepath"
 	"time"
 
-	"slipway.dev/slipway/pkg/internal/filestore"
-	"slipway.dev/slipway/pkg/internal/sealed"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/internal/storage/agestream"
+	"slipway.dev/slipway/pkg/internal/storage/filestore"
 )
 
 // Snapshots says where snapshots go. A path that is empty is the one of last time.
@@ -31,7 +31,7 @@ type Snapshots struct {
 
 // settings completes s with the settings of last time, and checks them. It asks no bucket: clusters run while that is away.
 func (s Snapshots) settings(ctx context.Context, dir state.Dir) (state.SnapshotSettings, error) {
-	last, err := dir.SnapshotSettings()
+	last, err := dir.Snapshots().Settings()
 	if s.Retention < 0 {
 		err = errors.New("--retention cannot be negative")
 	}
@@ -49,12 +49,12 @@ func (s Snapshots) settings(ctx context.Context, dir state.Dir) (state.SnapshotS
 	if err != nil {
 		return next, err
 	}
-	if own, _ := filepath.EvalSymlinks(dir.SnapshotsDir()); next.Store != "" {
-		if named, _ := filepath.EvalSymlinks(next.Store); next.Store == dir.SnapshotsDir() || (named == own && own != "") {
+	if own, _ := filepath.EvalSymlinks(dir.Snapshots().Dir()); next.Store != "" {
+		if named, _ := filepath.EvalSymlinks(next.Store); next.Store == dir.Snapshots().Dir() || (named == own && own != "") {
 			next.Store = ""
 		}
 	}
-	if _, err := sealed.ReadKey(dir.SnapshotKeyFile(next)); s.KeyFile != "" && err != nil && !errors.Is(err, os.ErrNotExist) {
+	if _, err := agestream.ReadKey(dir.Snapshots().KeyFile(next)); s.KeyFile != "" && err != nil && !errors.Is(err, os.ErrNotExist) {
 		return next, fmt.Errorf("--installation-key-file: %w", err)
 	}
 	if s.CredentialsFile != "" && next.Store == "" {
@@ -77,9 +77,9 @@ func (s Snapshots) checkKeyFile(dir state.Dir) error {
 	if _, err := os.Stat(s.KeyFile); s.KeyFile == "" || !errors.Is(err, os.ErrNotExist) {
 		return nil
 	}
-	last, _ := dir.SnapshotSettings() // settings reports that
-	if _, err := os.Stat(dir.SnapshotKeyFile(last)); err == nil {
-		return fmt.Errorf("--installation-key-file %s does not exist, and this host's key is %s: copy it there, or correct the path", s.KeyFile, dir.SnapshotKeyFile(last))
+	last, _ := dir.Snapshots().Settings() // settings reports that
+	if _, err := os.Stat(dir.Snapshots().KeyFile(last)); err == nil {
+		return fmt.Errorf("--installation-key-file %s does not exist, and this host's key is %s: copy it there, or correct the path", s.KeyFile, dir.Snapshots().KeyFile(last))
 	}
 	folder, _ := filepath.Abs(filepath.Dir(s.KeyFile)) // likewise
 	if _, err := os.Stat(folder); err != nil && folder != string(dir) {

@@ -10,10 +10,10 @@ import (
 	certutil "k8s.io/client-go/util/cert"
 
 	"slipway.dev/slipway/pkg/internal/components"
+	"slipway.dev/slipway/pkg/internal/files/textfile"
+	"slipway.dev/slipway/pkg/internal/secrets/vault"
 	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/internal/textfile"
-	"slipway.dev/slipway/pkg/internal/vault"
-	"slipway.dev/slipway/pkg/provider/internal/vaults"
+	"slipway.dev/slipway/pkg/provider/internal/controller/vaults"
 )
 
 // vaultServer checks the settings of the vault server, and makes no request.

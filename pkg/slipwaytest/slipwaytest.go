@@ -22,7 +22,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"slipway.dev/slipway/apis/v1alpha1"
-	"slipway.dev/slipway/pkg/internal/userclient"
+	"slipway.dev/slipway/pkg/internal/client/userclient"
 )
 
 // Options describes a test's cluster. The zero value is ready.

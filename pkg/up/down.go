@@ -8,9 +8,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/nodes/local"
-	"slipway.dev/slipway/pkg/internal/proclock"
+	"slipway.dev/slipway/pkg/internal/process/proclock"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
@@ -24,11 +24,11 @@ const (
 
 // Down stops every process of a state folder, the clusters too, and keeps the data.
 func Down(ctx context.Context, stateDir string) error {
-	dir, err := state.OfAnyFormat(stateDir) // so that a host can be stopped after a step back
+	dir, err := state.AtUnchecked(stateDir) // so that a host can be stopped after a step back
 	if err != nil {
 		return err
 	}
-	lock, err := proclock.Seize(ctx, dir.Lock(state.RoleUp), supervisorGrace)
+	lock, err := proclock.Seize(ctx, dir.LockFile(state.RoleUp), supervisorGrace)
 	if errors.Is(err, os.ErrNotExist) {
 		return nil // nothing ever ran here
 	} else if err != nil {
@@ -41,7 +41,7 @@ func Down(ctx context.Context, stateDir string) error {
 // stopRoles ends the process of each role, in order.
 func stopRoles(ctx context.Context, dir state.Dir, roles ...state.Role) error {
 	for _, role := range roles {
-		if err := release(proclock.Seize(ctx, dir.Lock(role), stopGrace)); err != nil {
+		if err := release(proclock.Seize(ctx, dir.LockFile(role), stopGrace)); err != nil {
 			return err
 		}
 	}

@@ -16,13 +16,14 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"slipway.dev/slipway/apis/v1alpha1"
-	"slipway.dev/slipway/pkg/internal/children"
 	"slipway.dev/slipway/pkg/internal/components"
+	"slipway.dev/slipway/pkg/internal/files/atomicfile"
 	"slipway.dev/slipway/pkg/internal/install"
 	"slipway.dev/slipway/pkg/internal/kube"
-	"slipway.dev/slipway/pkg/internal/pki"
-	"slipway.dev/slipway/pkg/internal/ports"
+	"slipway.dev/slipway/pkg/internal/network/pki"
+	"slipway.dev/slipway/pkg/internal/network/ports"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/internal/state/supervisor"
 )
 
 const (
@@ -49,14 +50,14 @@ func (in *instance) startKCP(ctx context.Context) (*rest.Config, error) {
 		return nil, err
 	}
 	if err := errors.Join(
-		state.WriteBytes(in.dir.Path("kcp", "serving.pem"), []byte(serving.Cert+in.settings.KCPCA.Cert)),
-		state.WriteBytes(in.dir.Path("kcp", "serving.key"), []byte(serving.Key)),
+		atomicfile.Write(in.dir.Path("kcp", "serving.pem"), []byte(serving.Cert+in.settings.KCPCA.Cert)),
+		atomicfile.Write(in.dir.Path("kcp", "serving.key"), []byte(serving.Key)),
 		in.writeKubeconfig(adminKubeconfig, adminUser, "root", tokens[adminUser]),
 		in.writeKubeconfig(userKubeconfig, demoUser, demoWorkspace, tokens[demoUser]),
 	); err != nil {
 		return nil, err
 	}
-	in.children.Start(children.Child{
+	in.children.Start(supervisor.Child{
 		Role: state.RoleKCP, Path: in.KCP, Args: in.kcpArgs(), Prepare: in.etcdArgs, Foreign: true,
 		Env: append(os.Environ(), components.KCPFrontsVariable+"="+in.frontsDir()),
 	})
@@ -121,7 +122,7 @@ func (in *instance) writeKubeconfig(file, user, workspace, token string) error {
 	if err != nil {
 		return err
 	}
-	return state.WriteBytes(in.dir.Path(file), content)
+	return atomicfile.Write(in.dir.Path(file), content)
 }
 
 func (in *instance) install(ctx context.Context, admin *rest.Config) error {
@@ -131,7 +132,7 @@ func (in *instance) install(ctx context.Context, admin *rest.Config) error {
 	if err != nil {
 		return err
 	}
-	return state.WriteBytes(in.dir.Path(providerKubeconfig), kubeconfig)
+	return atomicfile.Write(in.dir.Path(providerKubeconfig), kubeconfig)
 }
 
 // ensureDemo returns when the demo user may work in the demo workspace.
@@ -141,7 +142,7 @@ func (in *instance) ensureDemo(ctx context.Context, admin *rest.Config) error {
 	if err := install.EnsureWorkspace(ctx, admin, path, bound); err != nil {
 		return err
 	}
-	client, err := kube.Enter(admin, path)
+	client, err := kube.WorkspaceClient(admin, path)
 	if err != nil {
 		return err
 	}
@@ -152,7 +153,7 @@ func (in *instance) ensureDemo(ctx context.Context, admin *rest.Config) error {
 	if err != nil {
 		return err
 	}
-	if client, err = kube.Enter(user, path); err != nil {
+	if client, err = kube.WorkspaceClient(user, path); err != nil {
 		return err
 	}
 	return await(ctx, func() bool {

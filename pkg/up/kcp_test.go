@@ -22,7 +22,7 @@ func TestMain(m *testing.M) {
 	if dir == "" {
 		os.Exit(m.Run())
 	}
-	if lock, err := state.Dir(dir).Claim(state.RoleKCP); err == nil {
+	if lock, err := state.Dir(dir).AcquireRole(state.RoleKCP); err == nil {
 		fmt.Println("running")
 		_, _ = io.Copy(io.Discard, os.Stdin)
 		lock.Close()
@@ -57,7 +57,7 @@ func TestKCPIsAdoptedOnlyWithTheSameBuildAndFlags(t *testing.T) {
 		startOrphan(t, dir)
 		in := &instance{Config: Config{KCP: "/opt/kcp"}, dir: dir, settings: &c.last}
 		require.NoError(t, in.stopOutdated(t.Context()), name)
-		require.Equal(t, c.adopted, dir.Runs(state.RoleKCP), name)
+		require.Equal(t, c.adopted, dir.IsRunning(state.RoleKCP), name)
 		require.Equal(t, "/opt/kcp", in.settings.KCPBuild, name)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 
 	"slipway.dev/slipway/pkg/internal/components"
+	"slipway.dev/slipway/pkg/internal/files/atomicfile"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
@@ -25,7 +26,7 @@ func (in *instance) trustFront(ctx context.Context, address string) error {
 	if err := os.MkdirAll(in.frontsDir(), 0o700); err != nil {
 		return err
 	}
-	return state.WriteBytes(filepath.Join(in.frontsDir(), address+".pem"), []byte(host.CA.Cert))
+	return atomicfile.Write(filepath.Join(in.frontsDir(), address+".pem"), []byte(host.CA.Cert))
 }
 
 // mountsOn reports whether kcp is to serve mounts. Only Slipway's own build limits where they lead.

@@ -7,8 +7,8 @@ import (
 	"os"
 	"syscall"
 
-	"slipway.dev/slipway/pkg/internal/pki"
-	"slipway.dev/slipway/pkg/internal/ports"
+	"slipway.dev/slipway/pkg/internal/network/pki"
+	"slipway.dev/slipway/pkg/internal/network/ports"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
@@ -45,7 +45,7 @@ func loadSettings(ctx context.Context, dir state.Dir, port, kcpPort uint16) (*se
 		stored *uint16
 		given  uint16
 	}{{state.RoleFront, "--port", &s.Port, port}, {state.RoleKCP, "--kcp-port", &s.KCPPort, kcpPort}} {
-		if dir.Runs(p.role) {
+		if dir.IsRunning(p.role) {
 			// It outlived a supervisor that was killed, and is adopted as it is.
 			if *p.stored == 0 || (p.given != 0 && p.given != *p.stored) {
 				return nil, fmt.Errorf("a %s still runs on %s: run slipway down first", p.role, dir)

@@ -6,8 +6,8 @@ import (
 	"os"
 	"sync"
 
-	"slipway.dev/slipway/pkg/internal/handover"
-	"slipway.dev/slipway/pkg/internal/ports"
+	"slipway.dev/slipway/pkg/internal/network/ports"
+	"slipway.dev/slipway/pkg/internal/protocol/handover"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
@@ -27,7 +27,7 @@ func keepSockets(ctx context.Context, dir state.Dir, port uint16) (*frontSockets
 		taken.Share()
 		s.held = taken.Sockets
 	}
-	return s, handover.Store(ctx, dir, s.keep)
+	return s, handover.ServeFDStore(ctx, dir, s.keep)
 }
 
 func (s *frontSockets) keep(port uint16, l *net.TCPListener) {
@@ -53,7 +53,7 @@ func (s *frontSockets) files(ctx context.Context) ([]*os.File, []string, error) 
 		}
 		s.held.Shared = l.(*net.TCPListener)
 	}
-	return s.held.Bequeath()
+	return s.held.ExtraFiles()
 }
 
 func (s *frontSockets) close() {

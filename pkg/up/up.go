@@ -23,12 +23,12 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"slipway.dev/slipway/apis/v1alpha1"
-	"slipway.dev/slipway/pkg/internal/catalog"
-	"slipway.dev/slipway/pkg/internal/children"
 	"slipway.dev/slipway/pkg/internal/components"
-	"slipway.dev/slipway/pkg/internal/ports"
-	"slipway.dev/slipway/pkg/internal/sandbox"
+	"slipway.dev/slipway/pkg/internal/k3s/catalog"
+	"slipway.dev/slipway/pkg/internal/network/ports"
+	"slipway.dev/slipway/pkg/internal/process/sandbox"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/internal/state/supervisor"
 )
 
 // startTimeout covers all but the building of components.
@@ -71,7 +71,7 @@ type instance struct {
 	Config
 	dir      state.Dir
 	settings *settings
-	children *children.Set
+	children *supervisor.Supervisor
 	sockets  *frontSockets
 	// noVault is why the vault server will not serve, if that is known beforehand.
 	noVault error
@@ -87,7 +87,7 @@ func Run(ctx context.Context, config Config) (err error) {
 	if in.dir, err = state.Open(config.StateDir); err != nil {
 		return err
 	}
-	lock, err := in.dir.Claim(state.RoleUp)
+	lock, err := in.dir.AcquireRole(state.RoleUp)
 	if err != nil {
 		return err
 	}
@@ -105,7 +105,7 @@ func Run(ctx context.Context, config Config) (err error) {
 	if in.sockets, err = keepSockets(keeping, in.dir, in.settings.Port); err != nil {
 		return err
 	}
-	in.children = children.New(in.dir)
+	in.children = supervisor.New(in.dir)
 	defer func() {
 		in.children.Release()
 		in.sockets.close()
@@ -118,7 +118,7 @@ func Run(ctx context.Context, config Config) (err error) {
 	if err := state.Write(settingsFile(in.dir), in.settings); err != nil {
 		return err
 	}
-	ready, err := in.dir.Claim(readyRole)
+	ready, err := in.dir.AcquireRole(readyRole)
 	if err != nil {
 		return err
 	}
@@ -190,7 +190,7 @@ func (in *instance) start(ctx context.Context) error {
 
 	// The front first: clusters that exist serve again without waiting for kcp.
 	address := ports.Loopback(in.settings.Port)
-	in.children.Start(children.Child{Role: state.RoleFront, Path: in.Executable, Args: in.frontArgs(address), Sockets: in.sockets.files})
+	in.children.Start(supervisor.Child{Role: state.RoleFront, Path: in.Executable, Args: in.frontArgs(address), Sockets: in.sockets.files})
 	fmt.Fprintln(in.Progress, "starting kcp")
 	admin, err := in.startKCP(ctx)
 	if err == nil {
@@ -198,14 +198,14 @@ func (in *instance) start(ctx context.Context) error {
 		err = in.install(ctx, admin)
 	}
 	if err == nil {
-		in.children.Start(children.Child{Role: state.RoleProvider, Path: in.Executable, Args: in.providerArgs(address)})
+		in.children.Start(supervisor.Child{Role: state.RoleProvider, Path: in.Executable, Args: in.providerArgs(address)})
 		err = in.trustFront(ctx, address)
 	}
 	if err == nil {
 		err = in.ensureDemo(ctx, admin)
 	}
 	if err == nil {
-		err = await(ctx, func() bool { return in.dir.Runs(state.RoleProvider) && in.dir.Runs(state.RoleFront) })
+		err = await(ctx, func() bool { return in.dir.IsRunning(state.RoleProvider) && in.dir.IsRunning(state.RoleFront) })
 	}
 	if err == nil {
 		in.awaitVault(ctx, admin)
@@ -233,8 +233,8 @@ func Running(ctx context.Context, stateDir string) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	err = await(ctx, func() bool { return dir.Runs(readyRole) || !dir.Runs(state.RoleUp) })
-	return dir.Runs(readyRole), err
+	err = await(ctx, func() bool { return dir.IsRunning(readyRole) || !dir.IsRunning(state.RoleUp) })
+	return dir.IsRunning(readyRole), err
 }
 
 // await polls, for what another process does not announce.

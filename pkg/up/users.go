@@ -13,8 +13,8 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/internal/textfile"
+	"slipway.dev/slipway/pkg/internal/files/atomicfile"
+	"slipway.dev/slipway/pkg/internal/files/textfile"
 )
 
 const (
@@ -56,7 +56,7 @@ func ensureUsers(path string) (map[string]string, error) {
 	if err := csv.NewWriter(&out).WriteAll(records); err != nil {
 		return nil, err
 	}
-	return tokens, state.WriteBytes(path, out.Bytes())
+	return tokens, atomicfile.Write(path, out.Bytes())
 }
 
 func parseUsers(text string) (users []user, _ error) {

@@ -13,8 +13,8 @@ import (
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
-	"slipway.dev/slipway/pkg/internal/vault"
-	"slipway.dev/slipway/pkg/internal/vaultserver"
+	"slipway.dev/slipway/pkg/internal/secrets/vault"
+	"slipway.dev/slipway/pkg/internal/secrets/vaultserver"
 )
 
 const vaultPatience = 45 * time.Second
@@ -58,7 +58,7 @@ func (in *instance) vaultServes(ctx context.Context, admin *rest.Config) error {
 		client, err := server.Get()
 		return err == nil && client.Renew(ctx) == nil && !in.restoresSecrets()
 	})
-	demo, enterErr := kube.Enter(admin, logicalcluster.NewPath(demoWorkspace))
+	demo, enterErr := kube.WorkspaceClient(admin, logicalcluster.NewPath(demoWorkspace))
 	if err = errors.Join(err, enterErr); err == nil {
 		_, err = kube.Vaults.On(demo).Until(ctx, v1alpha1.VaultName, func(v *v1alpha1.Vault) (bool, error) {
 			return v != nil && meta.IsStatusConditionTrue(v.Status.Conditions, v1alpha1.ConditionReady), nil
@@ -73,9 +73,9 @@ func (in *instance) vaultServes(ctx context.Context, admin *rest.Config) error {
 
 // restoresSecrets reports whether a bound workspace still waits for a backup's secrets.
 func (in *instance) restoresSecrets() bool {
-	names, _ := in.dir.Workspaces() // the provider reports what cannot be read
+	names, _ := in.dir.Workspaces().List() // the provider reports what cannot be read
 	return slices.ContainsFunc(names, func(name string) bool {
-		record, _ := in.dir.Workspace(name)
+		record, _ := in.dir.Workspaces().Load(name)
 		return record != nil && record.Restoring && !record.Unbound
 	})
 }

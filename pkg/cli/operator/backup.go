@@ -13,10 +13,10 @@ import (
 	"golang.org/x/term"
 
 	"slipway.dev/slipway/pkg/cli/internal/command"
-	"slipway.dev/slipway/pkg/internal/backup"
-	"slipway.dev/slipway/pkg/internal/filestore"
-	"slipway.dev/slipway/pkg/internal/sealed"
+	"slipway.dev/slipway/pkg/internal/archive/backup"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/internal/storage/agestream"
+	"slipway.dev/slipway/pkg/internal/storage/filestore"
 )
 
 func describeBackup(s *backup.Summary) string {
@@ -47,11 +47,11 @@ written all the same, and the exit code is 1.`,
 			} else if args[0] == "" {
 				return errors.New("the file's name is empty")
 			}
-			settings, err := dir.SnapshotSettings()
+			settings, err := dir.Snapshots().Settings()
 			if err != nil {
 				return err
 			}
-			key, err := sealed.ReadKey(dir.SnapshotKeyFile(settings))
+			key, err := agestream.ReadKey(dir.Snapshots().KeyFile(settings))
 			if err != nil {
 				return err
 			}
@@ -62,7 +62,7 @@ written all the same, and the exit code is 1.`,
 			}); err != nil {
 				return err
 			}
-			fmt.Fprintf(cmd.ErrOrStderr(), "Backed up %s. Only %s opens it: keep a copy of that on another machine.\n", describeBackup(summary), dir.SnapshotKeyFile(settings))
+			fmt.Fprintf(cmd.ErrOrStderr(), "Backed up %s. Only %s opens it: keep a copy of that on another machine.\n", describeBackup(summary), dir.Snapshots().KeyFile(settings))
 			if len(summary.Lacks) > 0 {
 				return fmt.Errorf("the backup lacks %w", errors.Join(summary.Lacks...))
 			}
@@ -123,7 +123,7 @@ Under slipway up, kcp is restored too and cannot tell, so they all expire.`,
 				source = file
 			}
 			summary, err := backup.Restore(cmd.Context(), source, dir, options)
-			if errors.Is(err, sealed.ErrDamaged) {
+			if errors.Is(err, agestream.ErrDamaged) {
 				return fmt.Errorf("restore %s: %w, or no backup at all", args[0], err)
 			} else if err != nil {
 				return fmt.Errorf("restore %s: %w", args[0], err)

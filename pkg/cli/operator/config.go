@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"slipway.dev/slipway/pkg/cli/internal/settings"
-	"slipway.dev/slipway/pkg/internal/filestore"
+	"slipway.dev/slipway/pkg/internal/storage/filestore"
 )
 
 const configFlag = "config"

@@ -12,7 +12,7 @@ import (
 	"slipway.dev/slipway/pkg/cli/internal/command"
 	"slipway.dev/slipway/pkg/front"
 	"slipway.dev/slipway/pkg/internal/components"
-	"slipway.dev/slipway/pkg/internal/logging"
+	"slipway.dev/slipway/pkg/internal/process/logging"
 	"slipway.dev/slipway/pkg/keeper"
 	"slipway.dev/slipway/pkg/provider"
 )

@@ -16,14 +16,14 @@ import (
 	"golang.org/x/sys/unix"
 
 	"slipway.dev/slipway/pkg/cli/internal/command"
-	"slipway.dev/slipway/pkg/internal/catalog"
-	"slipway.dev/slipway/pkg/internal/cgroup"
 	"slipway.dev/slipway/pkg/internal/components"
-	"slipway.dev/slipway/pkg/internal/keeperlink"
+	"slipway.dev/slipway/pkg/internal/health/hoststatus"
+	"slipway.dev/slipway/pkg/internal/k3s/catalog"
 	"slipway.dev/slipway/pkg/internal/nodes/local"
-	"slipway.dev/slipway/pkg/internal/sandbox"
+	"slipway.dev/slipway/pkg/internal/process/cgroup"
+	"slipway.dev/slipway/pkg/internal/process/sandbox"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/internal/survey"
 	"slipway.dev/slipway/pkg/up"
 )
 
@@ -189,12 +189,12 @@ func (d *doctor) processes(ctx context.Context, dir state.Dir, status *hostStatu
 func ask(ctx context.Context, dir state.Dir, p processStatus) (err error) {
 	switch p.Role {
 	case state.RoleProvider:
-		err = survey.Provider(ctx, dir)
+		err = hoststatus.CheckProvider(ctx, dir)
 	case state.RoleFront:
-		_, err = survey.Front(ctx, dir, "text/plain")
+		_, err = hoststatus.FrontMetrics(ctx, dir, "text/plain")
 	default:
 	}
-	if errors.Is(err, survey.ErrSilent) {
+	if errors.Is(err, hoststatus.ErrNoAnswer) {
 		return fmt.Errorf("%w: unless the host is overloaded, run kill -9 %d, after which slipway up or systemd starts another", err, p.PID)
 	}
 	return err
@@ -240,7 +240,7 @@ func (d *doctor) clusters(ctx context.Context, dir state.Dir) {
 			}
 			d.check(subject, "", fmt.Errorf("%s: put the data back %s, or have its tenant run kubectl slipway restore", c.Message, where))
 		case stateSilent, string(keeperlink.Failed), string(keeperlink.DatastoreDown):
-			d.check(subject, "", fmt.Errorf("%s %s: see %s", c.State, c.Message, dir.Cluster(c.ID).Log("keeper")))
+			d.check(subject, "", fmt.Errorf("%s %s: see %s", c.State, c.Message, dir.Cluster(c.ID).LogFile("keeper")))
 		}
 	}
 	// Root gives each sandbox a user of its own, and so a limit of its own.

@@ -9,25 +9,25 @@ import (
 	"os"
 	"slices"
 
-	"slipway.dev/slipway/pkg/internal/filestore"
-	"slipway.dev/slipway/pkg/internal/peer"
-	"slipway.dev/slipway/pkg/internal/postgres"
-	"slipway.dev/slipway/pkg/internal/sealed"
+	"slipway.dev/slipway/pkg/internal/protocol/peer"
+	"slipway.dev/slipway/pkg/internal/secrets/vault"
+	"slipway.dev/slipway/pkg/internal/secrets/vaultserver"
 	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/internal/vault"
-	"slipway.dev/slipway/pkg/internal/vaultserver"
+	"slipway.dev/slipway/pkg/internal/storage/agestream"
+	"slipway.dev/slipway/pkg/internal/storage/filestore"
+	"slipway.dev/slipway/pkg/internal/storage/postgres"
 )
 
 func (d *doctor) snapshots(ctx context.Context, dir state.Dir) {
-	if _, err := os.Stat(dir.SnapshotSettingsFile()); err != nil {
+	if _, err := os.Stat(dir.Snapshots().SettingsFile()); err != nil {
 		return
 	}
-	settings, err := dir.SnapshotSettings()
+	settings, err := dir.Snapshots().Settings()
 	if err == nil {
-		_, err = sealed.ReadKey(dir.SnapshotKeyFile(settings))
+		_, err = agestream.ReadKey(dir.Snapshots().KeyFile(settings))
 	}
-	d.check("snapshot key", "keep a copy of "+dir.SnapshotKeyFile(settings)+" on another machine", err)
-	location := cmp.Or(settings.Store, dir.SnapshotsDir())
+	d.check("snapshot key", "keep a copy of "+dir.Snapshots().KeyFile(settings)+" on another machine", err)
+	location := cmp.Or(settings.Store, dir.Snapshots().Dir())
 	store, err := filestore.At(location, settings.CredentialsFile)
 	if err == nil {
 		err = store.Check(ctx)
@@ -57,7 +57,7 @@ func (d *doctor) vault(ctx context.Context, dir state.Dir, binary, keyFile strin
 			return
 		}
 	}
-	if !dir.Runs(state.RoleProvider) {
+	if !dir.IsRunning(state.RoleProvider) {
 		return
 	}
 	server, err := vault.Follow(dir).Get()
@@ -88,7 +88,7 @@ func (d *doctor) postgres(ctx context.Context, dir state.Dir) {
 // peers tries each other host's front, by asking it for a cluster that does not exist.
 func (d *doctor) peers(ctx context.Context, dir state.Dir) {
 	self, hostErr := state.Read[state.Host](dir.HostFile())
-	peers, peersErr := state.Read[state.Peers](dir.PeersFile())
+	peers, peersErr := state.Read[state.Peers](dir.Routes().PeersFile())
 	if hostErr != nil || peersErr != nil {
 		return
 	}
@@ -105,7 +105,7 @@ func (d *doctor) peers(ctx context.Context, dir state.Dir) {
 		}
 		d.check("host "+name, "its front answers at "+(*peers)[name], err)
 	}
-	routes, _ := dir.Routes() // the provider reports those that cannot be read
+	routes, _ := dir.Routes().Load() // the provider reports those that cannot be read
 	stranded := map[string]int{}
 	for _, host := range routes.Hosts {
 		if _, ready := (*peers)[host]; !ready && host != self.Name {

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"slipway.dev/slipway/pkg/internal/fdpass"
+	"slipway.dev/slipway/pkg/internal/process/fdpass"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
@@ -50,7 +50,7 @@ func TestDoctorFindsAMistypedKeyFile(t *testing.T) {
 	require.Zero(t, d.faults, "a new host makes its key there")
 	require.Contains(t, report.String(), "note  settings: they name no kubeconfig")
 
-	current := dir.SnapshotKeyFile(state.SnapshotSettings{})
+	current := dir.Snapshots().KeyFile(state.SnapshotSettings{})
 	require.NoError(t, os.WriteFile(current, nil, 0o600))
 	d.settings(t.Context(), file, &pflag.FlagSet{}, dir)
 	require.Contains(t, report.String(), "typo.key does not exist, and this host's key is "+current)

@@ -79,7 +79,7 @@ func enterHome(kubeconfig, workspace string) (dynamic.Interface, error) {
 	if err != nil {
 		return nil, fmt.Errorf("--workspace: %w", err)
 	}
-	return kube.Enter(config, path)
+	return kube.WorkspaceClient(config, path)
 }
 
 type drain struct {
@@ -176,7 +176,7 @@ func (d *drain) awaitSnapshots(ctx context.Context, patience time.Duration) erro
 		waiting = nil
 		for _, stored := range all {
 			var s state.Snapshot
-			if strings.HasPrefix(stored.Name, "snapshot.") && json.Unmarshal([]byte(stored.Data[state.SharedKey]), &s) == nil && s.Host == d.host && !s.Stored && !s.Doomed {
+			if strings.HasPrefix(stored.Name, "snapshot.") && json.Unmarshal([]byte(stored.Data[state.SharedKey]), &s) == nil && s.Host == d.host && !s.Stored && !s.MarkedForDeletion {
 				waiting = append(waiting, string(s.ID))
 			}
 		}

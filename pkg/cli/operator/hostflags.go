@@ -7,7 +7,7 @@ import (
 
 	"slipway.dev/slipway/pkg/front"
 	"slipway.dev/slipway/pkg/internal/components"
-	"slipway.dev/slipway/pkg/internal/logging"
+	"slipway.dev/slipway/pkg/internal/process/logging"
 	"slipway.dev/slipway/pkg/provider"
 )
 

@@ -6,8 +6,9 @@ import (
 	"os"
 	"strconv"
 
-	"slipway.dev/slipway/pkg/internal/filestore"
+	"slipway.dev/slipway/pkg/internal/files/atomicfile"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/internal/storage/filestore"
 	"slipway.dev/slipway/pkg/up"
 )
 
@@ -34,7 +35,7 @@ var hostSettings = map[string]hostSetting{
 	"snapshot-store": {
 		value: func(dir state.Dir) string { return snapshotSettings(dir).Store },
 		unset: func(dir state.Dir) error {
-			return updateStored(dir.SnapshotSettingsFile(), func(s *state.SnapshotSettings) { s.Store = "" })
+			return updateStored(dir.Snapshots().SettingsFile(), func(s *state.SnapshotSettings) { s.Store = "" })
 		},
 	},
 	"snapshot-credentials-file": {
@@ -69,7 +70,7 @@ func unsetHostSettings(dir state.Dir, names []string, check func() error) (err e
 			return
 		}
 		for path, content := range before {
-			err = errors.Join(err, state.WriteBytes(path, content))
+			err = errors.Join(err, atomicfile.Write(path, content))
 		}
 	}()
 	for _, name := range names {
@@ -77,10 +78,10 @@ func unsetHostSettings(dir state.Dir, names []string, check func() error) (err e
 		if !found || setting.value(dir) == "" {
 			continue
 		}
-		if dir.Runs(state.RoleUp) || dir.Runs(state.RoleProvider) {
+		if dir.IsRunning(state.RoleUp) || dir.IsRunning(state.RoleProvider) {
 			return fmt.Errorf("--unset %s: Slipway runs on %s: run slipway down first", name, dir)
 		}
-		for _, path := range []string{dir.HostFile(), dir.SnapshotSettingsFile(), dir.PostgresSettingsFile()} {
+		for _, path := range []string{dir.HostFile(), dir.Snapshots().SettingsFile(), dir.PostgresSettingsFile()} {
 			if content, err := os.ReadFile(path); err == nil && before[path] == nil {
 				before[path] = content
 			}
@@ -107,7 +108,7 @@ func updateStored[T any](path string, change func(*T)) error {
 }
 
 func snapshotSettings(dir state.Dir) state.SnapshotSettings {
-	return storedIn[state.SnapshotSettings](dir.SnapshotSettingsFile())
+	return storedIn[state.SnapshotSettings](dir.Snapshots().SettingsFile())
 }
 
 func portSetting(of func(up.LastStart) uint16) hostSetting {
@@ -157,7 +158,7 @@ func unsetBucketCredentials(dir state.Dir) error {
 	if filestore.IsURL(snapshotSettings(dir).Store) {
 		return errors.New("the snapshot store needs it: unset snapshot-store first")
 	}
-	records, err := dir.Snapshots()
+	records, err := dir.Snapshots().List()
 	if err != nil {
 		return err
 	}
@@ -166,7 +167,7 @@ func unsetBucketCredentials(dir state.Dir) error {
 			return fmt.Errorf("snapshot %s is in %s, which needs it: delete the snapshots there first", record.ID, record.Store)
 		}
 	}
-	return updateStored(dir.SnapshotSettingsFile(), func(s *state.SnapshotSettings) { s.CredentialsFile = "" })
+	return updateStored(dir.Snapshots().SettingsFile(), func(s *state.SnapshotSettings) { s.CredentialsFile = "" })
 }
 
 func unsetPostgres(dir state.Dir) error {

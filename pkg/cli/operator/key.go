@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"slipway.dev/slipway/pkg/cli/internal/command"
-	"slipway.dev/slipway/pkg/internal/sealed"
+	"slipway.dev/slipway/pkg/internal/storage/agestream"
 )
 
 func keyCommand() *cobra.Command {
@@ -17,7 +17,7 @@ func keyCommand() *cobra.Command {
 		Short: "Make an installation key, for several hosts to share; - is standard output",
 		Args:  command.Args(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			content, err := sealed.NewKey()
+			content, err := agestream.NewKey()
 			if err != nil {
 				return err
 			} else if args[0] == "-" {

@@ -14,7 +14,7 @@ import (
 	"slipway.dev/slipway/pkg/cli/plugin"
 	"slipway.dev/slipway/pkg/internal/components"
 	"slipway.dev/slipway/pkg/internal/nodes/local"
-	"slipway.dev/slipway/pkg/internal/sandbox"
+	"slipway.dev/slipway/pkg/internal/process/sandbox"
 )
 
 // Main is all of the slipway program, and returns its exit code. Called by the name

@@ -14,7 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"slipway.dev/slipway/pkg/cli/internal/command"
-	"slipway.dev/slipway/pkg/internal/recovery"
+	"slipway.dev/slipway/pkg/internal/protocol/recovery"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
@@ -32,10 +32,10 @@ type keptStatus struct {
 
 // readKept lists what can be recovered: the vaults first, as clusters read them, and the newest first within a kind.
 func readKept(dir state.Dir) (all []keptStatus, err error) {
-	records, err := dir.Snapshots()
+	records, err := dir.Snapshots().List()
 	for _, r := range records {
 		k := keptStatus{r.ID, "Snapshot", r.Owner.Name, r.Owner.Workspace, r.Owner.LogicalCluster, r.Contents.Taken, r.Expires}
-		if r.OfVault() {
+		if r.IsVault() {
 			k.Kind = "Vault"
 		} else if r.Spec != nil {
 			k.Kind, k.Name = "Cluster", r.ClusterName

@@ -15,8 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"slipway.dev/slipway/pkg/cli/internal/command"
-	"slipway.dev/slipway/pkg/internal/keeperlink"
-	"slipway.dev/slipway/pkg/internal/proclock"
+	"slipway.dev/slipway/pkg/internal/process/proclock"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
@@ -74,7 +74,7 @@ func isOutdated(pid int) (bool, error) {
 
 func (r *replacement) run(ctx context.Context, atOnce int) error {
 	for _, role := range []state.Role{state.RoleProvider, state.RoleFront} {
-		pid, _, _ := proclock.Holder(r.Dir.Lock(role))
+		pid, _, _ := proclock.Holder(r.Dir.LockFile(role))
 		if pid == 0 {
 			return fmt.Errorf("no %s runs on %s: start it first", role, r.Dir)
 		} else if outdated, err := isOutdated(pid); err != nil {
@@ -131,7 +131,7 @@ func (r *replacement) dismiss(ctx context.Context, id state.ID, pid int) (status
 		return r.keeperOf(id) != pid || (status.State != "" && !starts && status.Roll == ""), nil
 	}) != nil {
 		return status, errors.New("it starts, rolls or does not answer: run this again later")
-	} else if r.keeperOf(id) != pid || r.Leave(ctx, id) == nil {
+	} else if r.keeperOf(id) != pid || r.Shutdown(ctx, id) == nil {
 		return status, nil
 	}
 	// A keeper of an earlier release does not know Leave.
@@ -164,7 +164,7 @@ func (r *replacement) replace(ctx context.Context, id state.ID) error {
 		now = r.status(ctx, id)
 		return before.State != keeperlink.Ready || now.State == keeperlink.Ready || !shouldRun(r.Dir.Cluster(id)), nil
 	}) != nil {
-		return fmt.Errorf("%s is not Ready again (%s %s): see %s; no more are replaced", name, now.State, now.Message, r.Dir.Cluster(id).Log("keeper"))
+		return fmt.Errorf("%s is not Ready again (%s %s): see %s; no more are replaced", name, now.State, now.Message, r.Dir.Cluster(id).LogFile("keeper"))
 	}
 	var after string
 	if before.State == keeperlink.Ready && now.State != keeperlink.Ready {
@@ -179,6 +179,6 @@ func (r *replacement) replace(ctx context.Context, id state.ID) error {
 // shouldRun is false for a cluster that has meanwhile been put to sleep, moved or deleted.
 func shouldRun(dir state.ClusterDir) bool {
 	record, err := dir.Load()
-	standing, _ := dir.Standing() // a keeper goes on without it too
-	return err == nil && (record.Lifecycle == state.Active || record.Lifecycle == state.Spare) && record.Runs(standing)
+	standing, _ := dir.KeeperState() // a keeper goes on without it too
+	return err == nil && (record.Lifecycle == state.Active || record.Lifecycle == state.Spare) && record.ShouldRun(standing)
 }

@@ -36,7 +36,7 @@ func usedDir(stateDir string) (state.Dir, error) {
 	if err != nil {
 		return "", err
 	}
-	if _, err := os.Stat(dir.SnapshotSettingsFile()); err != nil {
+	if _, err := os.Stat(dir.Snapshots().SettingsFile()); err != nil {
 		return "", fmt.Errorf("no provider with snapshots has run on %s: check --state-dir, or start one", dir)
 	}
 	return dir, nil

@@ -13,13 +13,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"slipway.dev/slipway/pkg/cli/internal/command"
-	"slipway.dev/slipway/pkg/internal/keeperlink"
+	"slipway.dev/slipway/pkg/internal/health/hoststatus"
+	"slipway.dev/slipway/pkg/internal/health/startcheck"
 	"slipway.dev/slipway/pkg/internal/nodes/local"
-	"slipway.dev/slipway/pkg/internal/postgres"
-	"slipway.dev/slipway/pkg/internal/proclock"
-	"slipway.dev/slipway/pkg/internal/startcheck"
+	"slipway.dev/slipway/pkg/internal/process/proclock"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/internal/survey"
+	"slipway.dev/slipway/pkg/internal/storage/postgres"
 )
 
 // hostStatus is the output of "status -o json", and so a promise to other programs.
@@ -72,9 +72,9 @@ type clusterStatus struct {
 
 // The states of a cluster that doctor has a word for, and that its keeper cannot report.
 const (
-	stateUnreadable = string(survey.Unreadable)
-	stateSilent     = string(survey.NotAnswering)
-	stateFenced     = string(survey.Fenced)
+	stateUnreadable = string(hoststatus.Unreadable)
+	stateSilent     = string(hoststatus.NotAnswering)
+	stateFenced     = string(hoststatus.Fenced)
 )
 
 func statusCommand() *cobra.Command {
@@ -111,28 +111,28 @@ func statusCommand() *cobra.Command {
 // readStatus checks the files of each sleeping cluster. With readDatastores, it also reads their datastores whole.
 func readStatus(ctx context.Context, dir state.Dir, readDatastores bool) (status *hostStatus, err error) {
 	status = &hostStatus{Processes: []processStatus{}, Clusters: []clusterStatus{}, Metrics: dir.MetricsURL()}
-	if status.Supervisor, _, err = proclock.Holder(dir.Lock(state.RoleUp)); err != nil {
+	if status.Supervisor, _, err = proclock.Holder(dir.LockFile(state.RoleUp)); err != nil {
 		return nil, err
 	}
 	for _, role := range []state.Role{state.RoleKCP, state.RoleVault, state.RoleProvider, state.RoleFront} {
-		if pid, _, _ := proclock.Holder(dir.Lock(role)); pid > 0 {
+		if pid, _, _ := proclock.Holder(dir.LockFile(role)); pid > 0 {
 			status.Processes = append(status.Processes, processStatus{Role: role, PID: pid})
 		}
 	}
 	for _, node := range local.Processes(dir) {
 		status.addProcesses(state.RoleNode, state.ID(node.Cluster), []int{node.PID})
 	}
-	workspaces, err := dir.Workspaces()
+	workspaces, err := dir.Workspaces().List()
 	if err != nil {
 		return nil, err
 	}
 	for _, name := range workspaces {
-		if record, _ := dir.Workspace(name); record != nil && record.Orphaned() { // the provider logs one that cannot be read
+		if record, _ := dir.Workspaces().Load(name); record != nil && record.Orphaned() { // the provider logs one that cannot be read
 			status.OrphanedVaults = append(status.OrphanedVaults, vaultStatus{name, record.Path})
 		}
 	}
 	status.Kept, _ = readKept(dir) // likewise
-	clusters, err := survey.Take(ctx, dir)
+	clusters, err := hoststatus.List(ctx, dir)
 	monitor := startcheck.NewMonitor(dir)
 	for _, found := range clusters {
 		if found.State == keeperlink.Asleep {
@@ -149,7 +149,7 @@ func readStatus(ctx context.Context, dir state.Dir, readDatastores bool) (status
 	return status, err
 }
 
-func (s *hostStatus) addCluster(dir state.Dir, found *survey.Cluster) {
+func (s *hostStatus) addCluster(dir state.Dir, found *hoststatus.Cluster) {
 	id := found.ID
 	s.addProcesses(state.RoleKeeper, id, []int{found.PID})
 	s.addProcesses(state.RoleSlot, id, found.Keeper.SlotPIDs)
@@ -159,7 +159,7 @@ func (s *hostStatus) addCluster(dir state.Dir, found *survey.Cluster) {
 		Power: found.Power(), MemoryBytes: found.MemoryBytes, DatastoreBytes: found.DatastoreBytes,
 	}
 	if record := found.Record; record != nil {
-		c.Workspace, c.Name, c.Version = record.Owner.Where(), record.Owner.Name, record.Release.Version
+		c.Workspace, c.Name, c.Version = record.Owner.DisplayPath(), record.Owner.Name, record.Release.Version
 		if record.OnPostgres() {
 			c.Database = postgres.Name(id)
 		}

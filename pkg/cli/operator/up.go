@@ -11,7 +11,7 @@ import (
 	"slipway.dev/slipway/pkg/cli/internal/command"
 	"slipway.dev/slipway/pkg/front"
 	"slipway.dev/slipway/pkg/internal/components"
-	"slipway.dev/slipway/pkg/internal/logging"
+	"slipway.dev/slipway/pkg/internal/process/logging"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider"
 	"slipway.dev/slipway/pkg/up"
@@ -118,7 +118,7 @@ func (o *upOptions) check(cmd *cobra.Command, dir state.Dir) error {
 	); err != nil {
 		return err
 	}
-	if left, _ := os.ReadDir(dir.Path("nodes")); len(left) > 0 && !o.provider.Nodes.Local && !dir.Runs(state.RoleUp) {
+	if left, _ := os.ReadDir(dir.Path("nodes")); len(left) > 0 && !o.provider.Nodes.Local && !dir.IsRunning(state.RoleUp) {
 		fmt.Fprintln(cmd.ErrOrStderr(), "warning: this state folder has local nodes, which stay stopped without --local-nodes")
 	}
 	return nil
@@ -177,7 +177,7 @@ func downCommand() *cobra.Command {
 		Short: "Stop every process of a state folder, and keep its data",
 		Args:  command.Args(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			dir, err := state.OfAnyFormat(stateDir)
+			dir, err := state.AtUnchecked(stateDir)
 			if err != nil {
 				return err
 			}

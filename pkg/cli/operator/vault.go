@@ -7,9 +7,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"slipway.dev/slipway/pkg/cli/internal/command"
+	"slipway.dev/slipway/pkg/internal/secrets/vault"
+	"slipway.dev/slipway/pkg/internal/secrets/vaultserver"
 	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/internal/vault"
-	"slipway.dev/slipway/pkg/internal/vaultserver"
 )
 
 func vaultCommand() *cobra.Command {
@@ -23,7 +23,7 @@ func vaultCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			record, err := dir.Workspace(args[0])
+			record, err := dir.Workspaces().Load(args[0])
 			if err != nil {
 				return err
 			}
@@ -64,7 +64,7 @@ not touched: the next start then goes back to the supervised one, if there was o
 			if err != nil {
 				return err
 			}
-			lock, err := dir.Claim(state.RoleProvider)
+			lock, err := dir.AcquireRole(state.RoleProvider)
 			if err != nil {
 				return err
 			}

@@ -13,7 +13,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"slipway.dev/slipway/apis/v1alpha1"
-	"slipway.dev/slipway/pkg/internal/userclient"
+	"slipway.dev/slipway/pkg/internal/client/userclient"
 )
 
 const artifactsTimeout = 2 * time.Minute

@@ -18,8 +18,8 @@ import (
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/cli/internal/command"
+	"slipway.dev/slipway/pkg/internal/client/userclient"
 	"slipway.dev/slipway/pkg/internal/kube"
-	"slipway.dev/slipway/pkg/internal/userclient"
 )
 
 // purposes are the only claims that bind accepts.

@@ -16,7 +16,7 @@ import (
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/cli/internal/command"
-	"slipway.dev/slipway/pkg/internal/userclient"
+	"slipway.dev/slipway/pkg/internal/client/userclient"
 )
 
 // listOptions are the flags of the list command.

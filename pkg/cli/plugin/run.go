@@ -22,7 +22,7 @@ import (
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/cli/internal/command"
-	"slipway.dev/slipway/pkg/internal/userclient"
+	"slipway.dev/slipway/pkg/internal/client/userclient"
 )
 
 // signalled is added to a signal's number to make an exit code, as in a shell.

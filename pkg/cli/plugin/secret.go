@@ -13,7 +13,7 @@ import (
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/cli/internal/command"
-	"slipway.dev/slipway/pkg/internal/uservault"
+	"slipway.dev/slipway/pkg/internal/client/uservault"
 )
 
 func secretCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {

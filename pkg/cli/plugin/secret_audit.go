@@ -9,7 +9,7 @@ import (
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
 	"slipway.dev/slipway/pkg/cli/internal/command"
-	"slipway.dev/slipway/pkg/internal/uservault"
+	"slipway.dev/slipway/pkg/internal/client/uservault"
 )
 
 func secretAuditCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {

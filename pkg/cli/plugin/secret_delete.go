@@ -11,7 +11,7 @@ import (
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
 	"slipway.dev/slipway/pkg/cli/internal/command"
-	"slipway.dev/slipway/pkg/internal/uservault"
+	"slipway.dev/slipway/pkg/internal/client/uservault"
 )
 
 // stateChange implements secret delete, undelete and destroy.

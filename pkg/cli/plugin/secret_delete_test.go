@@ -5,7 +5,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"slipway.dev/slipway/pkg/internal/uservault"
+	"slipway.dev/slipway/pkg/internal/client/uservault"
 )
 
 func TestUndeleteRefusesAVersionThatIsNotDeleted(t *testing.T) {

@@ -12,8 +12,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"slipway.dev/slipway/pkg/internal/envfile"
-	"slipway.dev/slipway/pkg/internal/textfile"
+	"slipway.dev/slipway/pkg/internal/files/envfile"
+	"slipway.dev/slipway/pkg/internal/files/textfile"
 )
 
 // maxInput is above what a vault takes, and keeps a wrong file from filling the memory.

@@ -20,8 +20,8 @@ import (
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
 	"slipway.dev/slipway/pkg/cli/internal/command"
-	"slipway.dev/slipway/pkg/internal/envfile"
-	"slipway.dev/slipway/pkg/internal/uservault"
+	"slipway.dev/slipway/pkg/internal/client/uservault"
+	"slipway.dev/slipway/pkg/internal/files/envfile"
 )
 
 // shownSecret is the output of "secret get -o json", and so a promise to other programs.

@@ -13,7 +13,7 @@ import (
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/cli/internal/command"
-	"slipway.dev/slipway/pkg/internal/userclient"
+	"slipway.dev/slipway/pkg/internal/client/userclient"
 )
 
 // existing returns a Cluster in whatever state it is.

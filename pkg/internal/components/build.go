@@ -17,7 +17,7 @@ import (
 	"syscall"
 
 	"slipway.dev/slipway/config"
-	"slipway.dev/slipway/pkg/internal/proclock"
+	"slipway.dev/slipway/pkg/internal/process/proclock"
 )
 
 // pin is all that decides a component's binary.

@@ -71,7 +71,7 @@ func (c Component) bundle(ctx context.Context, dir string, progress io.Writer) e
 			return err
 		}
 	}
-	if err := Keep(p.binary, filepath.Join(dir, c.Name)); err != nil {
+	if err := Install(p.binary, filepath.Join(dir, c.Name)); err != nil {
 		return err
 	}
 	if err := renameio.WriteFile(filepath.Join(dir, pinKeyFile), []byte(c.PinKey()), 0o644, renameio.IgnoreUmask()); err != nil || c.asset == "" {

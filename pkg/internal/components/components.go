@@ -111,8 +111,8 @@ var (
 //go:embed pause/main.go
 var pauseSource string
 
-// Gently returns the component, to be built without slowing anything else down.
-func (c Component) Gently() Component {
+// LowPriority returns the component, to be built without slowing anything else down.
+func (c Component) LowPriority() Component {
 	c.gentle = true
 	return c
 }

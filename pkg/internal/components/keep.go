@@ -8,8 +8,8 @@ import (
 	"github.com/google/renameio/v2"
 )
 
-// Keep copies a program, unless the copy is there and has its size and time.
-func Keep(program, copyPath string) error {
+// Install copies a program, unless the copy is there and has its size and time.
+func Install(program, copyPath string) error {
 	from, err := os.Open(program)
 	if err != nil {
 		return err

@@ -15,8 +15,8 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"slipway.dev/slipway/apis/v1alpha1"
-	"slipway.dev/slipway/pkg/internal/frontinfo"
 	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/internal/protocol/frontinfo"
 )
 
 // ProviderContext is the name of the context in the provider's kubeconfig.

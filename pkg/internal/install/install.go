@@ -41,7 +41,7 @@ func Run(ctx context.Context, c Config) ([]byte, error) {
 	if err := EnsureWorkspace(ctx, c.KCP, c.Workspace, Universal); err != nil {
 		return nil, err
 	}
-	client, err := kube.Enter(c.KCP, c.Workspace)
+	client, err := kube.WorkspaceClient(c.KCP, c.Workspace)
 	if err != nil {
 		return nil, err
 	}

@@ -17,8 +17,8 @@ import (
 	"k8s.io/client-go/dynamic"
 
 	"slipway.dev/slipway/apis/v1alpha1"
-	"slipway.dev/slipway/pkg/internal/frontinfo"
 	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/internal/protocol/frontinfo"
 )
 
 // publicRole is the name in config/kcp/access-role.yaml.
@@ -66,7 +66,7 @@ func addRecord(ctx context.Context, home dynamic.Interface, c Config, record *co
 	if err := EnsureWorkspace(ctx, c.KCP, defaultWorkspace, Universal); err != nil {
 		return err
 	}
-	client, err := kube.Enter(c.KCP, defaultWorkspace)
+	client, err := kube.WorkspaceClient(c.KCP, defaultWorkspace)
 	if err != nil {
 		return err
 	}
@@ -110,7 +110,7 @@ func unregister(export *apisv1alpha1.APIExport) step {
 		if r.Workspace == defaultWorkspace {
 			return nil
 		}
-		client, err := kube.Enter(r.KCP, defaultWorkspace)
+		client, err := kube.WorkspaceClient(r.KCP, defaultWorkspace)
 		if err != nil {
 			return err
 		}

@@ -50,7 +50,7 @@ type remover struct {
 // The export goes after all that acts, so that a run that follows a killed one can still ask it about tenants.
 func Remove(ctx context.Context, c Removal) (found bool, err error) {
 	r := &remover{Removal: c}
-	if r.home, err = kube.Enter(c.KCP, c.Workspace); err != nil {
+	if r.home, err = kube.WorkspaceClient(c.KCP, c.Workspace); err != nil {
 		return false, err
 	}
 	export, err := kube.APIExports.On(r.home).Get(ctx, v1alpha1.ExportName)
@@ -116,7 +116,7 @@ func (r *remover) unbindAll(ctx context.Context, tenants tenancy) error {
 	clients := make([]dynamic.Interface, len(tenants.bindings))
 	for i, binding := range tenants.bindings {
 		var err error
-		if clients[i], err = kube.Enter(r.KCP, logicalcluster.From(binding).Path()); err == nil {
+		if clients[i], err = kube.WorkspaceClient(r.KCP, logicalcluster.From(binding).Path()); err == nil {
 			err = r.unbind(ctx, clients[i], binding)
 		}
 		if err != nil {

@@ -42,7 +42,7 @@ func survey(ctx context.Context, kcp *rest.Config, home dynamic.Interface, expor
 	for _, endpoint := range endpoints {
 		config := rest.CopyConfig(kcp)
 		config.Host = endpoint
-		client, err := kube.Enter(config, logicalcluster.Wildcard)
+		client, err := kube.WorkspaceClient(config, logicalcluster.Wildcard)
 		if err == nil {
 			err = all.add(ctx, client)
 		}
@@ -67,7 +67,7 @@ func endpointsOf(ctx context.Context, kcp *rest.Config, home dynamic.Interface, 
 	if len(endpoints) > 0 {
 		return endpoints, nil
 	}
-	root, err := kube.Enter(kcp, core.RootCluster.Path())
+	root, err := kube.WorkspaceClient(kcp, core.RootCluster.Path())
 	if err != nil {
 		return nil, err
 	}

@@ -21,7 +21,7 @@ var Universal = tenancyv1alpha1.WorkspaceTypeReference{Path: "root", Name: "univ
 
 // EnsureWorkspace makes a workspace if it is missing, and returns when it can be used.
 func EnsureWorkspace(ctx context.Context, kcp *rest.Config, path logicalcluster.Path, kind tenancyv1alpha1.WorkspaceTypeReference) error {
-	inside, err := kube.Enter(kcp, path)
+	inside, err := kube.WorkspaceClient(kcp, path)
 	if err != nil {
 		return err
 	}
@@ -34,7 +34,7 @@ func EnsureWorkspace(ctx context.Context, kcp *rest.Config, path logicalcluster.
 	if err != nil && (parentPath.Empty() || (!apierrors.IsForbidden(err) && !apierrors.IsNotFound(err))) {
 		return fmt.Errorf("reach workspace %s of kcp: %w", path, err)
 	}
-	parent, err := kube.Enter(kcp, parentPath)
+	parent, err := kube.WorkspaceClient(kcp, parentPath)
 	if err != nil {
 		return err
 	}

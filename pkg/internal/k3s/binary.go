@@ -15,7 +15,7 @@ import (
 	"strings"
 
 	"slipway.dev/slipway/pkg/internal/components"
-	"slipway.dev/slipway/pkg/internal/sandbox"
+	"slipway.dev/slipway/pkg/internal/process/sandbox"
 )
 
 // launcherPackage is the main package of a k3s release, which holds the real binary in an archive.
@@ -51,7 +51,7 @@ func Inspect(ctx context.Context, path string) (Binary, error) {
 // CopyTo returns a copy of the binary under dir, which is made only if it is missing or differs.
 func (b Binary) CopyTo(dir string) (Binary, error) {
 	kept := filepath.Join(dir, url.PathEscape(b.Version), "k3s")
-	if err := components.Keep(b.Path, kept); err != nil {
+	if err := components.Install(b.Path, kept); err != nil {
 		return b, fmt.Errorf("copy k3s: %w", err)
 	}
 	b.Path = kept

@@ -10,8 +10,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"slipway.dev/slipway/pkg/internal/datastore"
 	"slipway.dev/slipway/pkg/internal/nodes/baseline"
+	"slipway.dev/slipway/pkg/internal/storage/datastore"
 )
 
 const (

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"slipway.dev/slipway/pkg/internal/pki"
-	"slipway.dev/slipway/pkg/internal/sandbox"
+	"slipway.dev/slipway/pkg/internal/network/pki"
+	"slipway.dev/slipway/pkg/internal/process/sandbox"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 

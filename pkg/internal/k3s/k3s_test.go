@@ -11,7 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"slipway.dev/slipway/pkg/internal/datastore"
+	"slipway.dev/slipway/pkg/internal/storage/datastore"
 )
 
 func TestTheCauseIsTheFirstFatalLine(t *testing.T) {

@@ -5,8 +5,8 @@ import (
 	"context"
 	"errors"
 
-	"slipway.dev/slipway/pkg/internal/datastore"
-	"slipway.dev/slipway/pkg/internal/eso"
+	"slipway.dev/slipway/pkg/internal/secrets/eso"
+	"slipway.dev/slipway/pkg/internal/storage/datastore"
 )
 
 const bootstrapPrefix, leasePrefix = "/bootstrap/", "/registry/leases/kube-system/"

@@ -13,6 +13,6 @@ const controllerUser = "system:k3s-controller"
 // Rights are what a slot needs in every cluster. k3s asks each second whether it has them, and ends after
 // 15 minutes without. They are among those of its rolebindings.yaml, which only a cluster with nodes gets.
 func Rights() []kube.Object {
-	return kube.NamedRights("slipway:k3s", controllerUser,
+	return kube.NamedClusterRoleFor("slipway:k3s", controllerUser,
 		rbacv1.PolicyRule{APIGroups: []string{discoveryv1.GroupName}, Resources: []string{"endpointslices"}, Verbs: []string{"list", "watch"}})
 }

@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
 
-	"slipway.dev/slipway/pkg/internal/datastore"
+	"slipway.dev/slipway/pkg/internal/storage/datastore"
 )
 
 const clusterRolePrefix = "/registry/clusterroles/"

@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 	rbacv1 "k8s.io/api/rbac/v1"
 
-	"slipway.dev/slipway/pkg/internal/datastore"
+	"slipway.dev/slipway/pkg/internal/storage/datastore"
 )
 
 func TestEditorsWriteNoExternalSecretAtTheFirstRequest(t *testing.T) {

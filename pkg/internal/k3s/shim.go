@@ -11,8 +11,8 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"slipway.dev/slipway/pkg/internal/kube"
-	"slipway.dev/slipway/pkg/internal/pki"
-	"slipway.dev/slipway/pkg/internal/relay"
+	"slipway.dev/slipway/pkg/internal/network/pki"
+	"slipway.dev/slipway/pkg/internal/network/relay"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
@@ -41,13 +41,13 @@ func shimFiles(keys *state.Keys) (map[string]string, error) {
 // serveShim serves l, to the holder of the slot's certificate for kine, until stop is called.
 func (s *Slot) serveShim(l net.Listener, config *tls.Config) (stop func()) {
 	api := &http.Transport{DialContext: s.DialAPI, TLSClientConfig: s.TLS(true), ForceAttemptHTTP2: true, DisableCompression: true}
-	server := &http.Server{TLSConfig: config.Clone(), ErrorLog: relay.Quiet, Handler: &httputil.ReverseProxy{ //nolint:gosec // only k3s gets past the handshake
+	server := &http.Server{TLSConfig: config.Clone(), ErrorLog: relay.DiscardLog, Handler: &httputil.ReverseProxy{ //nolint:gosec // only k3s gets past the handshake
 		Rewrite: func(p *httputil.ProxyRequest) {
-			relay.Aim(p, "https", "slot")
+			relay.Rewrite(p, "https", "slot")
 			p.Out.Header.Set(UserHeader, supervisorUser)
 			p.Out.Header.Set(GroupHeader, "system:masters")
 		},
-		Transport: lenient{api}, BufferPool: relay.Buffers, ErrorLog: relay.Quiet,
+		Transport: lenient{api}, BufferPool: relay.BufferPool, ErrorLog: relay.DiscardLog,
 	}}
 	go func() { _ = server.ServeTLS(l, "", "") }() // it ends when l is closed
 	return func() {

@@ -13,7 +13,7 @@ import (
 	"k8s.io/apiserver/pkg/storage/value"
 	"k8s.io/apiserver/pkg/storage/value/encrypt/secretbox"
 
-	"slipway.dev/slipway/pkg/internal/datastore"
+	"slipway.dev/slipway/pkg/internal/storage/datastore"
 )
 
 // This file reads and writes objects in the form in which the apiserver stores them.

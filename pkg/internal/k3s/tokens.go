@@ -17,8 +17,8 @@ import (
 	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 	"k8s.io/client-go/util/keyutil"
 
-	"slipway.dev/slipway/pkg/internal/datastore"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/internal/storage/datastore"
 )
 
 const accountsPrefix, podsPrefix = "/registry/serviceaccounts/", "/registry/pods/"

@@ -16,7 +16,7 @@ import (
 	"k8s.io/client-go/dynamic"
 
 	"slipway.dev/slipway/apis/v1alpha1"
-	"slipway.dev/slipway/pkg/internal/bounds"
+	"slipway.dev/slipway/pkg/internal/kube/bounds"
 )
 
 // FieldManager is the name under which Slipway writes.

@@ -32,8 +32,8 @@ func ParseWorkspace(text string) (logicalcluster.Path, error) {
 	return path, nil
 }
 
-// Enter returns a client for a workspace of the kcp that config leads to.
-func Enter(config *rest.Config, workspace logicalcluster.Path) (dynamic.Interface, error) {
+// WorkspaceClient returns a client for a workspace of the kcp that config leads to.
+func WorkspaceClient(config *rest.Config, workspace logicalcluster.Path) (dynamic.Interface, error) {
 	config = rest.CopyConfig(config)
 	base, _ := SplitHost(config.Host)
 	config.Host = base + workspace.RequestPath()

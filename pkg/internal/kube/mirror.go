@@ -14,13 +14,13 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 )
 
-// Mirror is a cache of one kind that is fresh enough to decide by. Unlike an informer's, it has its own writes
+// Cache is a cache of one kind that is fresh enough to decide by. Unlike an informer's, it has its own writes
 // at once, is never filled from a server's cache, and can be brought up to date on demand. Its objects may not be changed.
 //
 // A list replaces all that was known before it began, whatever the resource versions say: on a server that was restored from
 // a backup, those go back, jump ahead or repeat. They are compared only between a list and what was learned while that
 // list was in flight.
-type Mirror[T any] struct {
+type Cache[T any] struct {
 	client  Client[T]
 	changed func(old, now *T)
 	filled  chan struct{}
@@ -48,9 +48,9 @@ type mirrorEntry[T any] struct {
 
 type mirrorChange[T any] struct{ old, now *T }
 
-// NewMirror returns one that calls changed for what others do, and perhaps for its own writes. Either object may be nil.
-func NewMirror[T any](client Client[T], changed func(old, now *T)) *Mirror[T] {
-	m := &Mirror[T]{client: client, changed: changed, filled: make(chan struct{}), entries: map[string]mirrorEntry[T]{}}
+// NewCache returns one that calls changed for what others do, and perhaps for its own writes. Either object may be nil.
+func NewCache[T any](client Client[T], changed func(old, now *T)) *Cache[T] {
+	m := &Cache[T]{client: client, changed: changed, filled: make(chan struct{}), entries: map[string]mirrorEntry[T]{}}
 	m.fill = sync.OnceFunc(func() { close(m.filled) })
 	return m
 }
@@ -60,18 +60,18 @@ func versionOf(obj interface{ GetResourceVersion() string }) int64 {
 	return version
 }
 
-// Filled is closed after the first list.
-func (m *Mirror[T]) Filled() <-chan struct{} { return m.filled }
+// Synced is closed after the first list.
+func (m *Cache[T]) Synced() <-chan struct{} { return m.filled }
 
 // Get returns nil for an object that is not there.
-func (m *Mirror[T]) Get(name string) *T {
+func (m *Cache[T]) Get(name string) *T {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	return m.entries[name].object
 }
 
-// All returns them in no order.
-func (m *Mirror[T]) All() []*T {
+// List returns them in no order.
+func (m *Cache[T]) List() []*T {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	var objects []*T
@@ -84,7 +84,7 @@ func (m *Mirror[T]) All() []*T {
 }
 
 // Run keeps the Mirror up to date until ctx ends. It retries after every failure, and logs the first of each outage.
-func (m *Mirror[T]) Run(ctx context.Context) {
+func (m *Cache[T]) Run(ctx context.Context) {
 	failing := false
 	for ctx.Err() == nil {
 		events, err := m.listAndWatch(ctx)
@@ -104,7 +104,7 @@ func (m *Mirror[T]) Run(ctx context.Context) {
 }
 
 // listAndWatch returns when the watch ends, with the number of changes that it brought.
-func (m *Mirror[T]) listAndWatch(ctx context.Context) (events int, _ error) {
+func (m *Cache[T]) listAndWatch(ctx context.Context) (events int, _ error) {
 	version, err := m.list(ctx)
 	if err != nil {
 		return 0, err
@@ -129,7 +129,7 @@ func (m *Mirror[T]) listAndWatch(ctx context.Context) (events int, _ error) {
 	return events, nil
 }
 
-func (m *Mirror[T]) applyEvent(eventType watch.EventType, u *unstructured.Unstructured) (change mirrorChange[T]) {
+func (m *Cache[T]) applyEvent(eventType watch.EventType, u *unstructured.Unstructured) (change mirrorChange[T]) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	name, version := u.GetName(), versionOf(u)
@@ -148,12 +148,12 @@ func (m *Mirror[T]) applyEvent(eventType watch.EventType, u *unstructured.Unstru
 }
 
 // Refresh returns when the Mirror is as new as the server was at its call.
-func (m *Mirror[T]) Refresh(ctx context.Context) error {
+func (m *Cache[T]) Refresh(ctx context.Context) error {
 	_, err := m.list(ctx)
 	return err
 }
 
-func (m *Mirror[T]) list(ctx context.Context) (version string, err error) {
+func (m *Cache[T]) list(ctx context.Context) (version string, err error) {
 	m.mu.RLock()
 	began := m.clock
 	m.mu.RUnlock()
@@ -167,7 +167,7 @@ func (m *Mirror[T]) list(ctx context.Context) (version string, err error) {
 }
 
 // applyList takes a list that was asked for when the clock stood at began.
-func (m *Mirror[T]) applyList(list *unstructured.UnstructuredList, began uint64) (changes []mirrorChange[T]) {
+func (m *Cache[T]) applyList(list *unstructured.UnstructuredList, began uint64) (changes []mirrorChange[T]) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	learnedMeanwhile := func(known observation, atLeast int64) bool { return known.clock > began && known.version >= atLeast }
@@ -193,7 +193,7 @@ func (m *Mirror[T]) applyList(list *unstructured.UnstructuredList, began uint64)
 }
 
 // store keeps the last object that could be decoded if u cannot be: its absence would pass for a deletion. The caller holds mu.
-func (m *Mirror[T]) store(u *unstructured.Unstructured) mirrorChange[T] {
+func (m *Cache[T]) store(u *unstructured.Unstructured) mirrorChange[T] {
 	old := m.entries[u.GetName()]
 	now, err := m.client.kind.Decode(u, nil)
 	if err != nil && old.version != versionOf(u) {
@@ -207,12 +207,12 @@ func (m *Mirror[T]) store(u *unstructured.Unstructured) mirrorChange[T] {
 }
 
 // observe advances the clock. The caller holds mu.
-func (m *Mirror[T]) observe(version int64) observation {
+func (m *Cache[T]) observe(version int64) observation {
 	m.clock++
 	return observation{version, m.clock}
 }
 
-func (m *Mirror[T]) notify(changes ...mirrorChange[T]) {
+func (m *Cache[T]) notify(changes ...mirrorChange[T]) {
 	for _, change := range changes {
 		if change.old != change.now {
 			m.changed(change.old, change.now)
@@ -222,8 +222,8 @@ func (m *Mirror[T]) notify(changes ...mirrorChange[T]) {
 
 func metaOf[T any](obj *T) metav1.Object { return any(obj).(metav1.Object) }
 
-// Wrote takes the result of a write, and returns it.
-func (m *Mirror[T]) Wrote(obj *T, err error) (*T, error) {
+// Assume takes the result of a write, and returns it.
+func (m *Cache[T]) Assume(obj *T, err error) (*T, error) {
 	if err != nil {
 		return obj, err
 	}
@@ -237,7 +237,7 @@ func (m *Mirror[T]) Wrote(obj *T, err error) (*T, error) {
 }
 
 // Delete deletes an object, unless that has changed. One that is not there is no failure.
-func (m *Mirror[T]) Delete(ctx context.Context, obj *T) error {
+func (m *Cache[T]) Delete(ctx context.Context, obj *T) error {
 	name, version := metaOf(obj).GetName(), versionOf(metaOf(obj))
 	if err := m.client.DeleteUnchanged(ctx, metaOf(obj)); err != nil && !IsObjectNotFound(err, name) {
 		return err

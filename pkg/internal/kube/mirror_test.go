@@ -61,21 +61,21 @@ func rawObject(name, version string) *unstructured.Unstructured {
 	return u
 }
 
-func newTestMirror() (*Mirror[corev1.ConfigMap], *fakeServer) {
+func newTestMirror() (*Cache[corev1.ConfigMap], *fakeServer) {
 	server := &fakeServer{}
-	return NewMirror(Client[corev1.ConfigMap]{kind: ConfigMaps, raw: server}, func(_, _ *corev1.ConfigMap) {}), server
+	return NewCache(Client[corev1.ConfigMap]{kind: ConfigMaps, raw: server}, func(_, _ *corev1.ConfigMap) {}), server
 }
 
-func versionsIn(m *Mirror[corev1.ConfigMap]) versions {
+func versionsIn(m *Cache[corev1.ConfigMap]) versions {
 	found := versions{}
-	for _, o := range m.All() {
+	for _, o := range m.List() {
 		found[o.Name] = o.ResourceVersion
 	}
 	return found
 }
 
-func wrote(m *Mirror[corev1.ConfigMap], name, version string) {
-	_, _ = m.Wrote(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name, ResourceVersion: version}}, nil)
+func wrote(m *Cache[corev1.ConfigMap], name, version string) {
+	_, _ = m.Assume(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name, ResourceVersion: version}}, nil)
 }
 
 func captureLog(t *testing.T) *bytes.Buffer {
@@ -138,7 +138,7 @@ func TestADeletionOutlastsASlowList(t *testing.T) {
 			synctest.Wait()
 		}
 		require.NoError(t, m.Refresh(t.Context()))
-		require.Empty(t, m.All())
+		require.Empty(t, m.List())
 	})
 }
 

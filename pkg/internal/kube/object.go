@@ -24,13 +24,13 @@ func (k Kind[T]) Object(namespace, name string, content *T) Object {
 	return Object{Resource: k.Resource, Kind: k.Name, Namespace: namespace, Name: name, Content: content}
 }
 
-// UserRights returns a ClusterRole with the rules, and its binding to a user. Both have the user's name.
-func UserRights(user string, rules ...rbacv1.PolicyRule) []Object {
-	return NamedRights(user, user, rules...)
+// ClusterRoleFor returns a ClusterRole with the rules, and its binding to a user. Both have the user's name.
+func ClusterRoleFor(user string, rules ...rbacv1.PolicyRule) []Object {
+	return NamedClusterRoleFor(user, user, rules...)
 }
 
-// NamedRights is UserRights under another name.
-func NamedRights(name, user string, rules ...rbacv1.PolicyRule) []Object {
+// NamedClusterRoleFor is UserRights under another name.
+func NamedClusterRoleFor(name, user string, rules ...rbacv1.PolicyRule) []Object {
 	return []Object{
 		ClusterRoles.Object("", name, &rbacv1.ClusterRole{Rules: rules}),
 		ClusterRoleBindings.Object("", name, &rbacv1.ClusterRoleBinding{

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"slipway.dev/slipway/apis/v1alpha1"
-	"slipway.dev/slipway/pkg/internal/pki"
+	"slipway.dev/slipway/pkg/internal/network/pki"
 )
 
 // Cluster is what a cluster should be, and all that the provider has assigned to it.
@@ -68,8 +68,8 @@ func (c *Cluster) OnPostgres() bool { return c.Datastore == v1alpha1.DatastorePo
 type Policy struct {
 	// AskToWake is true if one bounds the awake clusters.
 	AskToWake bool `json:"askToWake,omitempty"`
-	// Leased is true if one bounded the ttl when the cluster was made.
-	Leased bool `json:"leased,omitempty"`
+	// TTLBounded is true if one bounded the ttl when the cluster was made.
+	TTLBounded bool `json:"leased,omitempty"`
 	// MaxDatastoreMB is no bound when it is zero. SizeLimit names it, and who sets it.
 	MaxDatastoreMB int    `json:"maxDatastoreMB,omitempty"`
 	SizeLimit      string `json:"sizeLimit,omitempty"`
@@ -119,14 +119,14 @@ type Capacity struct {
 // DefaultGCPercent favours memory, because most clusters are idle, and an idle k3s is mostly heap.
 const DefaultGCPercent = 25
 
-// Runs reports whether a cluster should have a control plane now, with nobody asking for one.
-func (c *Cluster) Runs(standing Standing) bool {
+// ShouldRun reports whether a cluster should have a control plane now, with nobody asking for one.
+func (c *Cluster) ShouldRun(standing KeeperState) bool {
 	return c.Power != v1alpha1.PowerOff && (c.Power != v1alpha1.PowerAuto || !standing.Asleep || c.JustClaimed(standing))
 }
 
 // JustClaimed reports whether a cluster was a sleeping spare, and has not woken for its tenant yet.
-func (c *Cluster) JustClaimed(standing Standing) bool {
-	return standing.AsSpare && c.Lifecycle != Spare
+func (c *Cluster) JustClaimed(standing KeeperState) bool {
+	return standing.SleptAsSpare && c.Lifecycle != Spare
 }
 
 // Owner is the kcp object that a cluster belongs to. LogicalCluster and UID never change.
@@ -162,8 +162,8 @@ type Release struct {
 	Binary  string `json:"binary"`
 	// Channel picked the version. It is empty for a pinned cluster.
 	Channel string `json:"channel,omitempty"`
-	// Followed is true if the cluster was moved to it by its update policy, and not by its spec.
-	Followed bool `json:"followed,omitempty"`
+	// AutoUpdated is true if the cluster was moved to it by its update policy, and not by its spec.
+	AutoUpdated bool `json:"followed,omitempty"`
 }
 
 // Network is a cluster's address ranges and DNS domain.

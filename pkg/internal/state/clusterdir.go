@@ -5,17 +5,19 @@ import (
 	"os"
 	"path/filepath"
 	"time"
+
+	"slipway.dev/slipway/pkg/internal/files/atomicfile"
 )
 
 // ClusterDir is one cluster's folder.
 type ClusterDir string
 
 const (
-	clusterFile  = "cluster.json"
-	keysFile     = "keys.json"
-	servedFile   = "served.json"
-	standingFile = "standing.json"
-	baselineFile = "baseline.json"
+	clusterFile     = "cluster.json"
+	keysFile        = "keys.json"
+	servedFile      = "served.json"
+	keeperStateFile = "standing.json"
+	baselineFile    = "baseline.json"
 )
 
 func (c ClusterDir) path(elem ...string) string {
@@ -37,8 +39,8 @@ func (c ClusterDir) Served() (Served, error) { return ReadOrZero[Served](c.path(
 // SaveServed replaces what the cluster last served.
 func (c ClusterDir) SaveServed(served Served) error { return Write(c.path(servedFile), &served) }
 
-// Datastore returns the path of the SQLite file.
-func (c ClusterDir) Datastore() string { return c.path("data", "state.db") }
+// DatastoreFile returns the path of the SQLite file.
+func (c ClusterDir) DatastoreFile() string { return c.path("data", "state.db") }
 
 // NewDatastore gives the cluster an empty one, and moves aside what is left of the last.
 func (c ClusterDir) NewDatastore() error {
@@ -48,7 +50,7 @@ func (c ClusterDir) NewDatastore() error {
 	} else if err := os.Mkdir(c.path("data"), 0o700); err != nil {
 		return err
 	}
-	return errors.Join(WriteBytes(c.Datastore(), nil), SyncDir(string(c)))
+	return errors.Join(atomicfile.Write(c.DatastoreFile(), nil), atomicfile.SyncDir(string(c)))
 }
 
 // KeeperLock returns the path of the keeper's lock.
@@ -57,20 +59,20 @@ func (c ClusterDir) KeeperLock() string { return c.path("keeper.lock") }
 // KeeperSocket returns the path of the keeper's socket.
 func (c ClusterDir) KeeperSocket() string { return c.path("keeper.sock") }
 
-// Slot returns the path of a slot's own folder or, with no name, the folder of all slots.
-func (c ClusterDir) Slot(name string) string { return c.path("slots", name) }
+// SlotDir returns the path of a slot's own folder or, with no name, the folder of all slots.
+func (c ClusterDir) SlotDir(name string) string { return c.path("slots", name) }
 
-// ESO is Slot, for the processes of External Secrets.
-func (c ClusterDir) ESO(part string) string { return c.path("eso", part) }
+// ESODir is Slot, for the processes of External Secrets.
+func (c ClusterDir) ESODir(part string) string { return c.path("eso", part) }
 
-// Images returns the path of the folder of the images that the tenant has loaded.
-func (c ClusterDir) Images() string { return c.path("images") }
+// ImagesDir returns the path of the folder of the images that the tenant has loaded.
+func (c ClusterDir) ImagesDir() string { return c.path("images") }
 
-// Baseline returns the path of the list of the add-ons' objects.
-func (c ClusterDir) Baseline() string { return c.path(baselineFile) }
+// BaselineFile returns the path of the list of the add-ons' objects.
+func (c ClusterDir) BaselineFile() string { return c.path(baselineFile) }
 
-// Log returns the path of a log.
-func (c ClusterDir) Log(name string) string { return c.path("logs", name+".log") }
+// LogFile returns the path of a log.
+func (c ClusterDir) LogFile(name string) string { return c.path("logs", name+".log") }
 
 // Host returns the state folder that the cluster's is in.
 func (c ClusterDir) Host() Dir { return Dir(filepath.Dir(filepath.Dir(string(c)))) }
@@ -81,19 +83,19 @@ func (c ClusterDir) File(name string) string { return c.path(name) }
 // The files that another host needs to run a cluster, by who writes them.
 var (
 	ProviderFiles = []string{keysFile, clusterFile}
-	KeeperFiles   = []string{servedFile, standingFile, baselineFile}
+	KeeperFiles   = []string{servedFile, keeperStateFile, baselineFile}
 )
 
 // StartFiles returns the paths of the files without which the cluster may be unable to start.
 func (c ClusterDir) StartFiles() []string {
-	return []string{c.path(keysFile), c.path(clusterFile), c.path(servedFile), c.path(databaseFile), c.Datastore()}
+	return []string{c.path(keysFile), c.path(clusterFile), c.path(servedFile), c.path(databaseFile), c.DatastoreFile()}
 }
 
-// Backup returns the path of a datastore's snapshot from a backup, which is there until it has been loaded or is not needed.
-func (c ClusterDir) Backup() string { return c.path("datastore.snapshot") }
+// BackupFile returns the path of a datastore's snapshot from a backup, which is there until it has been loaded or is not needed.
+func (c ClusterDir) BackupFile() string { return c.path("datastore.snapshot") }
 
 // HasBackup reports whether that is there. No keeper starts meanwhile: loading it would undo the keeper's writes.
 func (c ClusterDir) HasBackup() bool {
-	_, err := os.Stat(c.Backup())
+	_, err := os.Stat(c.BackupFile())
 	return err == nil
 }

@@ -59,7 +59,8 @@ import (
 	"strings"
 
 	"slipway.dev/slipway/apis/v1alpha1"
-	"slipway.dev/slipway/pkg/internal/proclock"
+	"slipway.dev/slipway/pkg/internal/files/atomicfile"
+	"slipway.dev/slipway/pkg/internal/process/proclock"
 )
 
 // Role names a kind of process.
@@ -100,8 +101,8 @@ const DefaultDomain = v1alpha1.URLServerName
 // Dir is a host's state folder, as an absolute path.
 type Dir string
 
-// OfAnyFormat returns the state folder at path, without looking at it.
-func OfAnyFormat(path string) (Dir, error) {
+// AtUnchecked returns the state folder at path, without looking at it.
+func AtUnchecked(path string) (Dir, error) {
 	if path == "" {
 		return "", errors.New("no state folder is named: give --state-dir")
 	}
@@ -111,7 +112,7 @@ func OfAnyFormat(path string) (Dir, error) {
 
 // At returns the state folder at path, without touching it. It refuses one of a newer format.
 func At(path string) (Dir, error) {
-	d, err := OfAnyFormat(path)
+	d, err := AtUnchecked(path)
 	if err != nil {
 		return "", err
 	} else if _, err := Read[Host](d.HostFile()); errors.Is(err, errNewer) {
@@ -126,7 +127,7 @@ func Open(path string) (Dir, error) {
 	if err != nil {
 		return "", err
 	}
-	if _, err := os.Stat(d.Restoring()); err == nil {
+	if _, err := os.Stat(d.RestoreMarker()); err == nil {
 		return "", fmt.Errorf("a restore into %s has not finished: run slipway restore again", d)
 	}
 	for _, sub := range []string{"run", "clusters", "names", "workspaces", nodePortsDir, machinesDir, "addons", "snapshots", "databases", "paths", routeNames, routeHosts} {
@@ -142,26 +143,26 @@ func (d Dir) Path(elem ...string) string {
 	return filepath.Join(append([]string{string(d)}, elem...)...)
 }
 
-// Restoring returns the path of a file that is there while a backup is being unpacked.
-func (d Dir) Restoring() string { return d.Path("restoring") }
+// RestoreMarker returns the path of a file that is there while a backup is being unpacked.
+func (d Dir) RestoreMarker() string { return d.Path("restoring") }
 
-// Lock returns the path of a role's lock.
-func (d Dir) Lock(role Role) string { return d.Path("run", string(role)+".lock") }
+// LockFile returns the path of a role's lock.
+func (d Dir) LockFile(role Role) string { return d.Path("run", string(role)+".lock") }
 
 // Socket returns the path of a role's socket.
 func (d Dir) Socket(role Role) string { return d.Path("run", string(role)+".sock") }
 
-// Runs reports whether a process has a role.
-func (d Dir) Runs(role Role) bool {
-	_, held, _ := proclock.Holder(d.Lock(role))
+// IsRunning reports whether a process has a role.
+func (d Dir) IsRunning(role Role) bool {
+	_, held, _ := proclock.Holder(d.LockFile(role))
 	return held
 }
 
-// Claim makes this process the folder's only one in a role, until the lock is closed.
-func (d Dir) Claim(role Role) (proclock.Lock, error) {
-	lock, err := proclock.TryAcquire(d.Lock(role))
+// AcquireRole makes this process the folder's only one in a role, until the lock is closed.
+func (d Dir) AcquireRole(role Role) (proclock.Lock, error) {
+	lock, err := proclock.TryAcquire(d.LockFile(role))
 	if errors.Is(err, proclock.ErrHeld) {
-		pid, _, _ := proclock.Holder(d.Lock(role))
+		pid, _, _ := proclock.Holder(d.LockFile(role))
 		return lock, fmt.Errorf("slipway %s already runs on %s, as process %d: stop it, or give another --state-dir", role, d, pid)
 	} else if err != nil {
 		return lock, err
@@ -193,16 +194,16 @@ func idsIn(folder string) ([]ID, error) {
 	return ids, nil
 }
 
-// scrap starts the name of a folder that is not a cluster yet, or not one any more.
-const scrap = ".scrap-"
+// tempPrefix starts the name of a folder that is not a cluster yet, or not one any more.
+const tempPrefix = ".scrap-"
 
 // Create makes a cluster's folder, whole or not at all. A datastore on SQLite starts as an empty file, so
 // that a keeper never has a reason to make one. Each of fill is called before anything can run it.
 func (d Dir) Create(cluster *Cluster, keys *Keys, fill ...func(ClusterDir) error) error {
-	return d.Receive(cluster.ID, func(draft ClusterDir) error {
+	return d.CreateWith(cluster.ID, func(draft ClusterDir) error {
 		err := errors.Join(draft.Save(cluster), Write(draft.path(keysFile), keys))
 		if !cluster.OnPostgres() {
-			err = errors.Join(err, WriteBytes(draft.Datastore(), nil))
+			err = errors.Join(err, atomicfile.Write(draft.DatastoreFile(), nil))
 		}
 		for i := 0; err == nil && i < len(fill); i++ {
 			err = fill[i](draft)
@@ -211,9 +212,9 @@ func (d Dir) Create(cluster *Cluster, keys *Keys, fill ...func(ClusterDir) error
 	})
 }
 
-// Receive makes a cluster's folder, whole or not at all, with the files that fill writes.
-func (d Dir) Receive(id ID, fill func(ClusterDir) error) (err error) {
-	draft := ClusterDir(d.Path("clusters", scrap+string(id)))
+// CreateWith makes a cluster's folder, whole or not at all, with the files that fill writes.
+func (d Dir) CreateWith(id ID, fill func(ClusterDir) error) (err error) {
+	draft := ClusterDir(d.Path("clusters", tempPrefix+string(id)))
 	defer func() {
 		if err != nil {
 			err = errors.Join(err, os.RemoveAll(string(draft)))
@@ -227,23 +228,23 @@ func (d Dir) Receive(id ID, fill func(ClusterDir) error) (err error) {
 	if err := fill(draft); err != nil {
 		return err
 	}
-	return renameDurably(string(draft), string(d.Cluster(id)))
+	return atomicfile.Rename(string(draft), string(d.Cluster(id)))
 }
 
 // Remove removes a cluster's folder. The caller holds its keeper's lock.
 func (d Dir) Remove(id ID) error {
-	doomed := d.Path("clusters", scrap+string(id))
-	if err := renameDurably(string(d.Cluster(id)), doomed); err != nil && !errors.Is(err, os.ErrNotExist) {
+	doomed := d.Path("clusters", tempPrefix+string(id))
+	if err := atomicfile.Rename(string(d.Cluster(id)), doomed); err != nil && !errors.Is(err, os.ErrNotExist) {
 		return err
 	}
 	return os.RemoveAll(doomed)
 }
 
-// Sweep removes what a killed Create or Remove left. Neither may run meanwhile.
-func (d Dir) Sweep() error {
+// RemoveTempDirs removes what a killed Create or Remove left. Neither may run meanwhile.
+func (d Dir) RemoveTempDirs() error {
 	entries, err := os.ReadDir(d.Path("clusters"))
 	for _, entry := range entries {
-		if strings.HasPrefix(entry.Name(), scrap) {
+		if strings.HasPrefix(entry.Name(), tempPrefix) {
 			err = errors.Join(err, os.RemoveAll(d.Path("clusters", entry.Name())))
 		}
 	}

@@ -5,9 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 
-	"github.com/google/renameio/v2"
+	"slipway.dev/slipway/pkg/internal/files/atomicfile"
 )
 
 // Format is the version of the files that this release writes. A release may add a field without
@@ -65,31 +64,5 @@ func Write[T any](path string, v *T) error {
 	if err != nil {
 		return err
 	}
-	return WriteBytes(path, append(raw, '\n'))
-}
-
-// WriteBytes replaces a file atomically and durably, with mode 0600.
-func WriteBytes(path string, content []byte) error {
-	dir := filepath.Dir(path)
-	if err := renameio.WriteFile(path, content, 0o600, renameio.WithTempDir(dir), renameio.WithStaticPermissions(0o600)); err != nil {
-		return fmt.Errorf("write %s: %w", path, err)
-	}
-	return SyncDir(dir)
-}
-
-func renameDurably(from, to string) error {
-	if err := os.Rename(from, to); err != nil {
-		return err
-	}
-	return SyncDir(filepath.Dir(to))
-}
-
-// SyncDir makes the names in a folder durable.
-func SyncDir(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	return dir.Sync()
+	return atomicfile.Write(path, append(raw, '\n'))
 }

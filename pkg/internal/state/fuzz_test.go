@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"slipway.dev/slipway/apis/v1alpha1"
 )
 
 // rewrites checks that what has been read of a file is not changed by being written and read again.
@@ -33,8 +35,8 @@ func rewrites[T any](t *testing.T, path string, format int) {
 
 func FuzzAFileIsRefusedOrSurvivesARewrite(f *testing.F) {
 	kinds := []func(*testing.T, string, int){
-		rewrites[Cluster], rewrites[Standing], rewrites[Served], rewrites[Keys], rewrites[Workspace], rewrites[Machine], rewrites[Snapshot],
-		rewrites[Database], rewrites[Host], rewrites[Peers], rewrites[VaultServer], rewrites[SnapshotSettings], rewrites[PostgresSettings],
+		rewrites[Cluster], rewrites[KeeperState], rewrites[Served], rewrites[Keys], rewrites[Workspace], rewrites[Machine], rewrites[Snapshot],
+		rewrites[DatabaseLogin], rewrites[Host], rewrites[Peers], rewrites[VaultServer], rewrites[SnapshotSettings], rewrites[PostgresSettings],
 	}
 	seeds := []string{"", `{"format":2,"data":{}}`, `{"format":1}`, `{"data":{}}`}
 	require.NoError(f, filepath.WalkDir("testdata/format1", func(path string, entry fs.DirEntry, err error) error {
@@ -76,7 +78,7 @@ func FuzzNoErrorShowsAKey(f *testing.F) {
 
 func FuzzANameFromOutsideIsOneElementOfAPath(f *testing.F) {
 	for _, seed := range []string{
-		"abcdefghijklmnop", "abcdefghijklmnop\n", "..", "a/../..", VirtualPath("ws", "dev") + "/api", VirtualPath("..", "dev"), VaultPath("ws") + "/v1/", VaultPath(""),
+		"abcdefghijklmnop", "abcdefghijklmnop\n", "..", "a/../..", v1alpha1.ClusterURLPath("ws", "dev") + "/api", v1alpha1.ClusterURLPath("..", "dev"), v1alpha1.VaultURLPath("ws") + "/v1/", v1alpha1.VaultURLPath(""),
 	} {
 		f.Add(seed)
 	}
@@ -90,12 +92,12 @@ func FuzzANameFromOutsideIsOneElementOfAPath(f *testing.F) {
 		}
 		if logicalCluster, name, rest, ok := SplitVirtualPath(text); ok {
 			names = append(names, logicalCluster, name)
-			require.Contains(t, []string{text, text + "/"}, VirtualPath(logicalCluster, name)+rest)
+			require.Contains(t, []string{text, text + "/"}, v1alpha1.ClusterURLPath(logicalCluster, name)+rest)
 			require.Equal(t, 1, strings.Count(string(ObjectName(logicalCluster, name)), "_"), "two objects could have this name")
 		}
 		if logicalCluster, rest, ok := SplitVaultPath(text); ok {
 			names = append(names, logicalCluster)
-			require.Contains(t, []string{text, text + "/"}, VaultPath(logicalCluster)+rest)
+			require.Contains(t, []string{text, text + "/"}, v1alpha1.VaultURLPath(logicalCluster)+rest)
 		}
 		for _, name := range names {
 			require.Equal(t, "/folder/"+name, filepath.Join("/folder", name))

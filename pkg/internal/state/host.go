@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"slipway.dev/slipway/pkg/internal/pki"
+	"slipway.dev/slipway/pkg/internal/network/pki"
 )
 
 // Host is what the provider tells the front.
@@ -21,8 +21,8 @@ type Host struct {
 	CertificateLifetime time.Duration `json:"certificateLifetime,omitempty"`
 
 	// Name is that of its Host object. Folder tells it from another state folder that claims that name.
-	Name   string `json:"name,omitempty"`
-	Folder ID     `json:"folder,omitempty"`
+	Name    string `json:"name,omitempty"`
+	StateID ID     `json:"folder,omitempty"`
 	// PeerAddress is where other hosts reach it, and PeerCA what they know each other by. A lone host has neither.
 	PeerAddress string   `json:"peerAddress,omitempty"`
 	PeerCA      pki.Pair `json:"peerCA,omitzero"`

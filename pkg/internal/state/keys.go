@@ -6,7 +6,7 @@ import (
 
 	"k8s.io/client-go/util/keyutil"
 
-	"slipway.dev/slipway/pkg/internal/pki"
+	"slipway.dev/slipway/pkg/internal/network/pki"
 )
 
 // SecretsKeySize is the length of Keys.SecretsKey, in bytes.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/files/atomicfile"
 )
 
 // Machine is one machine of a NodePool. Its file is written before the machine is asked for, and removed
@@ -23,9 +24,9 @@ type Machine struct {
 	Class   string    `json:"class"`
 	Version string    `json:"version"`
 	Created time.Time `json:"created"`
-	// Shape changes with all that decides what the machine is. Labels are for its Node.
-	Shape  string            `json:"shape"`
-	Labels map[string]string `json:"labels,omitempty"`
+	// SpecHash changes with all that decides what the machine is. Labels are for its Node.
+	SpecHash string            `json:"shape"`
+	Labels   map[string]string `json:"labels,omitempty"`
 	// Token joins this machine alone.
 	Token JoinToken `json:"token,omitzero"`
 
@@ -39,8 +40,8 @@ type Machine struct {
 	Phase   v1alpha1.ClaimPhase `json:"phase"`
 	Since   time.Time           `json:"since"`
 	Message string              `json:"message,omitempty"`
-	// Doomed is true once it has to go, needed or not.
-	Doomed bool `json:"doomed,omitempty"`
+	// MarkedForDeletion is true once it has to go, needed or not.
+	MarkedForDeletion bool `json:"doomed,omitempty"`
 	// DeleteRequested is true if a user's deletion has doomed it. Its drain then has a time limit.
 	DeleteRequested bool `json:"ordered,omitempty"`
 	// Failure says why, if it was doomed because it did not work.
@@ -71,42 +72,48 @@ type MachineAddresses struct {
 
 const machinesDir = "machines"
 
-// MachineOwnerFile returns the path of the name that this host's machines are known by.
-func (d Dir) MachineOwnerFile() string { return d.Path(machinesDir, "owner.json") }
+// MachineStore is the records of the machines that the host has asked for.
+type MachineStore struct{ dir Dir }
 
-func (d Dir) machineFile(m *Machine) string {
-	return d.Path(machinesDir, string(m.Cluster), m.Name+".json")
+// Machines returns the host's MachineStore.
+func (d Dir) Machines() MachineStore { return MachineStore{d} }
+
+// OwnerFile returns the path of the name that this host's machines are known by.
+func (s MachineStore) OwnerFile() string { return s.dir.Path(machinesDir, "owner.json") }
+
+func (s MachineStore) file(m *Machine) string {
+	return s.dir.Path(machinesDir, string(m.Cluster), m.Name+".json")
 }
 
-// SaveMachine replaces a machine's file.
-func (d Dir) SaveMachine(m *Machine) error {
-	if err := os.Mkdir(filepath.Dir(d.machineFile(m)), 0o700); err == nil {
-		if err := SyncDir(d.Path(machinesDir)); err != nil {
+// Save replaces a machine's file.
+func (s MachineStore) Save(m *Machine) error {
+	if err := os.Mkdir(filepath.Dir(s.file(m)), 0o700); err == nil {
+		if err := atomicfile.SyncDir(s.dir.Path(machinesDir)); err != nil {
 			return err
 		}
 	}
-	return Write(d.machineFile(m), m)
+	return Write(s.file(m), m)
 }
 
-// RemoveMachine removes it.
-func (d Dir) RemoveMachine(m *Machine) error {
-	if err := os.Remove(d.machineFile(m)); err != nil && !errors.Is(err, os.ErrNotExist) {
+// Remove removes it.
+func (s MachineStore) Remove(m *Machine) error {
+	if err := os.Remove(s.file(m)); err != nil && !errors.Is(err, os.ErrNotExist) {
 		return err
 	}
-	_ = os.Remove(filepath.Dir(d.machineFile(m))) // it fails until the cluster's last machine has gone
+	_ = os.Remove(filepath.Dir(s.file(m))) // it fails until the cluster's last machine has gone
 	return nil
 }
 
-// Machines returns a cluster's machines, and the names of those whose files cannot be read.
-func (d Dir) Machines(id ID) (machines []*Machine, unreadable map[string]error, err error) {
-	entries, err := os.ReadDir(d.Path(machinesDir, string(id)))
+// List returns a cluster's machines, and the names of those whose files cannot be read.
+func (s MachineStore) List(id ID) (machines []*Machine, unreadable map[string]error, err error) {
+	entries, err := os.ReadDir(s.dir.Path(machinesDir, string(id)))
 	if errors.Is(err, os.ErrNotExist) {
 		return nil, nil, nil
 	}
 	unreadable = map[string]error{}
 	for _, entry := range entries {
 		if name, ok := strings.CutSuffix(entry.Name(), ".json"); ok {
-			if m, err := Read[Machine](d.Path(machinesDir, string(id), entry.Name())); err == nil {
+			if m, err := Read[Machine](s.dir.Path(machinesDir, string(id), entry.Name())); err == nil {
 				machines = append(machines, m)
 			} else {
 				unreadable[name] = err
@@ -116,20 +123,20 @@ func (d Dir) Machines(id ID) (machines []*Machine, unreadable map[string]error, 
 	return machines, unreadable, err
 }
 
-// MachineClusters lists the clusters that have machines.
-func (d Dir) MachineClusters() ([]ID, error) { return idsIn(d.Path(machinesDir)) }
+// Clusters lists the clusters that have machines.
+func (s MachineStore) Clusters() ([]ID, error) { return idsIn(s.dir.Path(machinesDir)) }
 
-// Spared holds the names of the machines that each class had, and a restored host had no record of, when it
+// UntrackedMachines holds the names of the machines that each class had, and a restored host had no record of, when it
 // first looked. They were made after its backup, and are left alone.
-type Spared map[string][]string
+type UntrackedMachines map[string][]string
 
-// SparedFile returns the path of the Spared. Only a restored host has one.
-func (d Dir) SparedFile() string { return d.Path(machinesDir, "spared.json") }
+// UntrackedFile returns the path of the Spared. Only a restored host has one.
+func (s MachineStore) UntrackedFile() string { return s.dir.Path(machinesDir, "spared.json") }
 
-// NoteRestored has the next provider spare the machines that it finds.
-func (d Dir) NoteRestored() error {
-	if err := os.MkdirAll(d.Path(machinesDir), 0o700); err != nil {
+// MarkRestored has the next provider spare the machines that it finds.
+func (s MachineStore) MarkRestored() error {
+	if err := os.MkdirAll(s.dir.Path(machinesDir), 0o700); err != nil {
 		return err
 	}
-	return Write(d.SparedFile(), &Spared{})
+	return Write(s.UntrackedFile(), &UntrackedMachines{})
 }

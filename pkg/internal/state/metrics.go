@@ -10,7 +10,7 @@ func (d Dir) MetricsFile() string { return d.Path("run", "metrics.json") }
 
 // MetricsURL is empty unless a provider serves them.
 func (d Dir) MetricsURL() string {
-	if metrics, err := Read[Metrics](d.MetricsFile()); err == nil && d.Runs(RoleProvider) {
+	if metrics, err := Read[Metrics](d.MetricsFile()); err == nil && d.IsRunning(RoleProvider) {
 		return metrics.URL
 	}
 	return ""

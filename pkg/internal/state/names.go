@@ -3,17 +3,21 @@ package state
 // Name is something that the front finds a cluster by: a DNS name, or an ObjectName.
 type Name string
 
-// ObjectName returns the Name of a Cluster object. No DNS name of a cluster holds an underscore.
+// ObjectName returns the Name of a Cluster object. It cannot collide with a DNS name, which has no underscore.
 func ObjectName(logicalCluster, name string) Name { return Name(logicalCluster + "_" + name) }
 
-// Resolve returns the cluster of this host that has a name, or an error that is os.ErrNotExist.
-func (d Dir) Resolve(name Name) (ID, error) { return d.names().resolve(name) }
+// NameStore maps names to the clusters of this host.
+type NameStore struct{ links links }
 
-// Bind gives a name to a cluster, whoever had it. It need not be durable: the provider binds each
-// name again as it starts, from the cluster's file.
-func (d Dir) Bind(name Name, id ID) error { return d.names().set(string(name), string(id)) }
+// Names returns the host's NameStore.
+func (d Dir) Names() NameStore { return NameStore{links(d.Path("names"))} }
 
-// Unbind takes a name from a cluster, if that has it.
-func (d Dir) Unbind(name Name, id ID) error { return d.names().unset(string(name), string(id)) }
+// Resolve returns the cluster that has a name, or an error that is os.ErrNotExist.
+func (s NameStore) Resolve(name Name) (ID, error) { return s.links.resolve(name) }
 
-func (d Dir) names() links { return links(d.Path("names")) }
+// Bind gives a name to a cluster, replacing any earlier holder. It is not synced to disk, because the provider binds
+// every name again when it starts.
+func (s NameStore) Bind(name Name, id ID) error { return s.links.set(string(name), string(id)) }
+
+// Unbind removes a name, if it still leads to that cluster.
+func (s NameStore) Unbind(name Name, id ID) error { return s.links.unset(string(name), string(id)) }

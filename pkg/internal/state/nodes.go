@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/files/atomicfile"
 )
 
 // Nodes is what a cluster's nodes need of its keeper. It is zero for a cluster with no node route.
@@ -35,18 +36,26 @@ type JoinToken struct {
 
 const nodePortsDir = "node-ports"
 
-// NodePortsDir returns the path of the folder of the leases.
-func (d Dir) NodePortsDir() string { return d.Path(nodePortsDir) }
+// NodePortStore is the leases of node ports, each a link from the port to a cluster's id.
+type NodePortStore struct{ dir Dir }
 
-func (d Dir) nodePort(port uint16) string { return d.Path(nodePortsDir, strconv.Itoa(int(port))) }
+// NodePorts returns the host's NodePortStore.
+func (d Dir) NodePorts() NodePortStore { return NodePortStore{d} }
 
-// NodePorts returns the leases.
-func (d Dir) NodePorts() (map[uint16]ID, error) {
-	entries, err := os.ReadDir(d.NodePortsDir())
+// Dir returns the path of the folder of the leases.
+func (s NodePortStore) Dir() string { return s.dir.Path(nodePortsDir) }
+
+func (s NodePortStore) link(port uint16) string {
+	return s.dir.Path(nodePortsDir, strconv.Itoa(int(port)))
+}
+
+// List returns the leases.
+func (s NodePortStore) List() (map[uint16]ID, error) {
+	entries, err := os.ReadDir(s.Dir())
 	leases := map[uint16]ID{}
 	for _, entry := range entries {
 		if port, err := strconv.ParseUint(entry.Name(), 10, 16); err == nil {
-			if id, err := d.NodePortHolder(uint16(port)); err == nil {
+			if id, err := s.Holder(uint16(port)); err == nil {
 				leases[uint16(port)] = id
 			}
 		}
@@ -54,32 +63,32 @@ func (d Dir) NodePorts() (map[uint16]ID, error) {
 	return leases, err
 }
 
-// NodePortHolder returns the cluster that has leased a port.
-func (d Dir) NodePortHolder(port uint16) (ID, error) {
-	target, err := os.Readlink(d.nodePort(port))
+// Holder returns the cluster that has leased a port.
+func (s NodePortStore) Holder(port uint16) (ID, error) {
+	target, err := os.Readlink(s.link(port))
 	if err != nil {
 		return "", err
 	}
 	return ParseID(target)
 }
 
-// LeaseNodePort fails with os.ErrExist if another cluster has the port.
-func (d Dir) LeaseNodePort(port uint16, id ID) error {
-	if holder, _ := d.NodePortHolder(port); holder == id {
+// Lease fails with os.ErrExist if another cluster has the port.
+func (s NodePortStore) Lease(port uint16, id ID) error {
+	if holder, _ := s.Holder(port); holder == id {
 		return nil
 	}
-	if err := os.Symlink(string(id), d.nodePort(port)); err != nil {
+	if err := os.Symlink(string(id), s.link(port)); err != nil {
 		return err
 	}
-	return SyncDir(d.NodePortsDir())
+	return atomicfile.SyncDir(s.Dir())
 }
 
-// ReleaseNodePorts ends a cluster's leases.
-func (d Dir) ReleaseNodePorts(id ID) error {
-	leases, err := d.NodePorts()
+// Release ends a cluster's leases.
+func (s NodePortStore) Release(id ID) error {
+	leases, err := s.List()
 	for port, holder := range leases {
 		if holder == id {
-			err = errors.Join(err, os.Remove(d.nodePort(port)))
+			err = errors.Join(err, os.Remove(s.link(port)))
 		}
 	}
 	return err

@@ -16,14 +16,14 @@ type Restore struct {
 	v1alpha1.Restore
 	// Generation is the object's at that time. An older spec, as from a backup of kcp, restores nothing.
 	Generation int64 `json:"generation"`
-	// Seen is when the provider first saw the request.
-	Seen time.Time `json:"seen,omitzero"`
+	// FirstSeen is when the provider first saw the request.
+	FirstSeen time.Time `json:"seen,omitzero"`
 	// SnapshotUID binds the request to the first Snapshot that it has found under the name.
 	SnapshotUID string `json:"snapshotUID,omitempty"`
 	// Mark goes into the datastore with the snapshot, so that no crash has that loaded twice.
 	Mark string `json:"mark,omitempty"`
 	// Load is set from just before the snapshot is loaded until the outcome has been saved.
-	Load *Load `json:"load,omitempty"`
+	Load *PendingLoad `json:"load,omitempty"`
 
 	// Done is true once nothing more will be done for the request. The snapshot has then been loaded, unless
 	// Skipped or Failure is set.
@@ -37,8 +37,8 @@ type Restore struct {
 	Used []string `json:"used,omitempty"`
 }
 
-// Load is what is left to do once a snapshot has been loaded.
-type Load struct {
+// PendingLoad is what is left to do once a snapshot has been loaded.
+type PendingLoad struct {
 	// UndoID is the id of the undo snapshot, unless none was taken.
 	UndoID ID `json:"undoID,omitempty"`
 	// NewDatastore is true once the datastore is being replaced by an empty one, because it was lost.
@@ -59,7 +59,7 @@ func (r Restore) Next(request v1alpha1.Restore, generation int64, now time.Time)
 	if r.Done && r.Snapshot != "" {
 		used.Insert(digest("snapshot", r.Snapshot), digest("requestedAt", r.RequestedAt))
 	}
-	next := Restore{Restore: request, Generation: generation, Seen: now.UTC(), Mark: rand.Text(), Used: sets.List(used)}
+	next := Restore{Restore: request, Generation: generation, FirstSeen: now.UTC(), Mark: rand.Text(), Used: sets.List(used)}
 	if used.Has(digest("snapshot", request.Snapshot)) && (request.RequestedAt == "" || used.Has(digest("requestedAt", request.RequestedAt))) {
 		return next.Skip()
 	}

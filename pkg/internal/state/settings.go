@@ -41,8 +41,8 @@ func (c *Cluster) Settings() Settings {
 	return Settings{c.Release, c.APIServer, c.Controllers, c.RestartedAt}
 }
 
-// With returns a copy of the cluster with other settings.
-func (c Cluster) With(s Settings) *Cluster {
+// WithSettings returns a copy of the cluster with other settings.
+func (c Cluster) WithSettings(s Settings) *Cluster {
 	c.Release, c.APIServer, c.Controllers, c.RestartedAt = s.Release, s.APIServer, s.Controllers, s.RestartedAt
 	return &c
 }

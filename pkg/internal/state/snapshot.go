@@ -22,17 +22,23 @@ type SnapshotSettings struct {
 	KeyFile string `json:"keyFile,omitempty"`
 }
 
-// SnapshotSettingsFile returns the path of the SnapshotSettings.
-func (d Dir) SnapshotSettingsFile() string { return d.Path("snapshots.json") }
+// SnapshotStore is the records and the settings of the host's snapshots.
+type SnapshotStore struct{ dir Dir }
 
-// SnapshotSettings returns the zero value if there are none.
-func (d Dir) SnapshotSettings() (SnapshotSettings, error) {
-	return ReadOrZero[SnapshotSettings](d.SnapshotSettingsFile())
+// Snapshots returns the host's SnapshotStore.
+func (d Dir) Snapshots() SnapshotStore { return SnapshotStore{d} }
+
+// SettingsFile returns the path of the SnapshotSettings.
+func (s SnapshotStore) SettingsFile() string { return s.dir.Path("snapshots.json") }
+
+// Settings returns the zero value if there are none.
+func (s SnapshotStore) Settings() (SnapshotSettings, error) {
+	return ReadOrZero[SnapshotSettings](s.SettingsFile())
 }
 
-// SnapshotKeyFile returns the path of the key that the settings name.
-func (d Dir) SnapshotKeyFile(s SnapshotSettings) string {
-	return cmp.Or(s.KeyFile, d.Path("snapshot.key"))
+// KeyFile returns the path of the key that the settings name.
+func (s SnapshotStore) KeyFile(settings SnapshotSettings) string {
+	return cmp.Or(settings.KeyFile, s.dir.Path("snapshot.key"))
 }
 
 // Contents is what a snapshot is of.
@@ -84,8 +90,8 @@ type Snapshot struct {
 	// DeleteObjectAt is set for the undo snapshot of a restore. Its Snapshot object is deleted then.
 	DeleteObjectAt time.Time `json:"deleteObjectAt,omitzero"`
 	// Orphaned is true if its object went without being finalized, and Doomed once its data may go.
-	Orphaned bool `json:"orphaned,omitempty"`
-	Doomed   bool `json:"doomed,omitempty"`
+	Orphaned          bool `json:"orphaned,omitempty"`
+	MarkedForDeletion bool `json:"doomed,omitempty"`
 }
 
 // LastState is what an undeleted cluster takes over, besides its data, its keys and its spec.
@@ -106,14 +112,18 @@ type Undelete struct {
 	Epoch int64 `json:"epoch"`
 }
 
-// OfDeletedCluster reports whether the snapshot is what is kept of a deleted Cluster.
-func (s *Snapshot) OfDeletedCluster() bool { return s.Spec != nil && s.Owner.Name == "" && !s.Doomed }
+// IsDeletedCluster reports whether the snapshot is what is kept of a deleted Cluster.
+func (s *Snapshot) IsDeletedCluster() bool {
+	return s.Spec != nil && s.Owner.Name == "" && !s.MarkedForDeletion
+}
 
 // Recoverable reports whether the snapshot is kept with no Snapshot object, for slipway recover.
-func (s *Snapshot) Recoverable() bool { return !s.Doomed && (s.Orphaned || !s.Expires.IsZero()) }
+func (s *Snapshot) Recoverable() bool {
+	return !s.MarkedForDeletion && (s.Orphaned || !s.Expires.IsZero())
+}
 
-// OfVault reports whether it holds a vault's secrets, and not a cluster.
-func (s *Snapshot) OfVault() bool { return s.Contents.Cluster == "" }
+// IsVault reports whether it holds a vault's secrets, and not a cluster.
+func (s *Snapshot) IsVault() bool { return s.Contents.Cluster == "" }
 
 // SnapshotID returns the id of the snapshot that belongs to something with a UID. So a step that is run
 // again finds its snapshot, and so does a host that has lost the record.
@@ -122,34 +132,34 @@ func SnapshotID(logicalCluster, uid string) ID {
 	return ID(strings.ToLower(base32.StdEncoding.EncodeToString(sum[:10])))
 }
 
-// SnapshotsDir returns the path of the folder of the records, and of the data that is in no other store.
-func (d Dir) SnapshotsDir() string { return d.Path("snapshots") }
+// Dir returns the path of the folder of the records, and of the data that is in no other store.
+func (s SnapshotStore) Dir() string { return s.dir.Path("snapshots") }
 
-// InstallationKeyFile returns the path of the key that the last provider was given.
-func (d Dir) InstallationKeyFile() (string, error) {
-	settings, err := d.SnapshotSettings()
-	return d.SnapshotKeyFile(settings), err
+// CurrentKeyFile returns the path of the key that the last provider was given.
+func (s SnapshotStore) CurrentKeyFile() (string, error) {
+	settings, err := s.Settings()
+	return s.KeyFile(settings), err
 }
 
 // SnapshotName returns the name of a snapshot's data, in every store.
 func SnapshotName(id ID) string { return string(id) + ".snapshot" }
 
-// SnapshotFile returns the path of a Snapshot.
-func (d Dir) SnapshotFile(id ID) string { return d.Path("snapshots", string(id)+".json") }
+// RecordFile returns the path of a Snapshot.
+func (s SnapshotStore) RecordFile(id ID) string { return s.dir.Path("snapshots", string(id)+".json") }
 
-// Snapshots returns the records that can be read, and why the others cannot.
-func (d Dir) Snapshots() (all []*Snapshot, unreadable error) {
-	entries, err := os.ReadDir(d.SnapshotsDir())
+// List returns the records that can be read, and why the others cannot.
+func (s SnapshotStore) List() (all []*Snapshot, unreadable error) {
+	entries, err := os.ReadDir(s.Dir())
 	if err != nil && !errors.Is(err, os.ErrNotExist) {
 		return nil, err
 	}
 	for _, entry := range entries {
 		name, isRecord := strings.CutSuffix(entry.Name(), ".json")
 		if id, err := ParseID(name); isRecord && err == nil {
-			if record, err := Read[Snapshot](d.SnapshotFile(id)); err == nil && record.ID == id {
+			if record, err := Read[Snapshot](s.RecordFile(id)); err == nil && record.ID == id {
 				all = append(all, record)
 			} else if err == nil { // callers make paths of the id
-				unreadable = errors.Join(unreadable, fmt.Errorf("%s is damaged: it has the id %.100q", d.SnapshotFile(id), record.ID))
+				unreadable = errors.Join(unreadable, fmt.Errorf("%s is damaged: it has the id %.100q", s.RecordFile(id), record.ID))
 			} else if !errors.Is(err, os.ErrNotExist) {
 				unreadable = errors.Join(unreadable, err)
 			}

@@ -16,7 +16,7 @@ func TestAClusterIsMadeAndRemovedWhole(t *testing.T) {
 	keys, err := NewKeys(cluster.ID)
 	require.NoError(t, err)
 	require.NoError(t, dir.Create(cluster, keys))
-	require.NoError(t, os.MkdirAll(dir.Path("clusters", scrap+"killed", "data"), 0o700))
+	require.NoError(t, os.MkdirAll(dir.Path("clusters", tempPrefix+"killed", "data"), 0o700))
 
 	ids, err := dir.IDs()
 	require.NoError(t, err)
@@ -30,7 +30,7 @@ func TestAClusterIsMadeAndRemovedWhole(t *testing.T) {
 
 	require.NoError(t, dir.Remove(cluster.ID))
 	require.NoError(t, dir.Remove(cluster.ID))
-	require.NoError(t, dir.Sweep())
+	require.NoError(t, dir.RemoveTempDirs())
 	left, err := os.ReadDir(dir.Path("clusters"))
 	require.NoError(t, err)
 	require.Empty(t, left)
@@ -84,30 +84,30 @@ func TestOnlyAnIDParses(t *testing.T) {
 // The file is from a real run, with a login and the release added. It must never be edited.
 func TestAWorkspaceOfFormat1Opens(t *testing.T) {
 	dir := Dir("testdata/format1")
-	names, err := dir.Workspaces()
+	names, err := dir.Workspaces().List()
 	require.NoError(t, err)
 	require.Len(t, names, 1)
-	w, err := dir.Workspace(names[0])
+	w, err := dir.Workspaces().Load(names[0])
 	require.NoError(t, err)
 	require.Equal(t, &Workspace{
 		LogicalCluster: names[0], Path: "root:demo", Released: true, Logins: map[ID]string{"6t3ets4lhdsangvm": "0123456789abcdef"},
 		Binding: Binding{"slipway.dev-7oj90", "483ed3ce-3f52-482d-9048-1fc59b3f7a60", "https://127.0.0.1:26549/services/apiexport/312pbstrv5hw1mh6/slipway.dev"},
 	}, w)
-	_, err = dir.Workspace("../cluster")
+	_, err = dir.Workspaces().Load("../cluster")
 	require.Error(t, err)
 }
 
 // The file is from a real run, with the path of k3s replaced and the cluster asleep. It must never be edited.
 func TestAStandingOfFormat1Opens(t *testing.T) {
 	dir := ClusterDir("testdata/format1")
-	standing, err := dir.Standing()
+	standing, err := dir.KeeperState()
 	require.NoError(t, err)
 	cluster, err := dir.Load()
 	require.NoError(t, err)
 	require.True(t, standing.Asleep)
 	require.Equal(t, "a", standing.Slot)
-	require.Equal(t, cluster.Revision(), standing.Good.Revision())
-	require.True(t, cluster.Runs(standing), "a cluster from before spec.power never sleeps")
+	require.Equal(t, cluster.Revision(), standing.LastKnownGood.Revision())
+	require.True(t, cluster.ShouldRun(standing), "a cluster from before spec.power never sleeps")
 }
 
 // The files are from a real run, with its paths replaced. They must never be edited.
@@ -120,11 +120,11 @@ func TestAClusterWithNodesOfFormat1Opens(t *testing.T) {
 	require.Equal(t, served.Revision, cluster.Revision())
 	require.True(t, cluster.Nodes.Endpoint.IsValid() && cluster.Nodes.Pools && cluster.Controllers.ForNodes)
 
-	machines, unreadable, err := Dir("testdata/format1").Machines(cluster.ID)
+	machines, unreadable, err := Dir("testdata/format1").Machines().List(cluster.ID)
 	require.NoError(t, err)
 	require.Empty(t, unreadable)
 	require.Len(t, machines, 1)
 	m := machines[0]
 	require.Equal(t, []any{cluster.Owner, "p", "small", m.Name, v1alpha1.ClaimReady}, []any{m.Owner, m.Pool, m.Class, m.ID, m.Phase})
-	require.NotContains(t, []string{m.PoolUID, m.Shape, m.Labels[v1alpha1.PoolLabel]}, "")
+	require.NotContains(t, []string{m.PoolUID, m.SpecHash, m.Labels[v1alpha1.PoolLabel]}, "")
 }

@@ -10,12 +10,7 @@ import (
 // labelPattern matches the name of a logical cluster or a Cluster, which is then safe in any path.
 var labelPattern = regexp.MustCompile(`^[a-z0-9][-a-z0-9]{0,62}$`)
 
-// VirtualPath returns the path at which the front serves an object's cluster.
-func VirtualPath(logicalCluster, name string) string {
-	return v1alpha1.ClusterURLPath(logicalCluster, name)
-}
-
-// SplitVirtualPath undoes VirtualPath, and returns what follows it.
+// SplitVirtualPath undoes v1alpha1.ClusterURLPath, and returns what follows it.
 func SplitVirtualPath(path string) (logicalCluster, name, rest string, ok bool) {
 	path, ok = strings.CutPrefix(path, v1alpha1.ClusterURLPrefix)
 	logicalCluster, path, _ = strings.Cut(path, "/")
@@ -23,10 +18,7 @@ func SplitVirtualPath(path string) (logicalCluster, name, rest string, ok bool) 
 	return logicalCluster, name, "/" + rest, ok && labelPattern.MatchString(logicalCluster) && labelPattern.MatchString(name)
 }
 
-// VaultPath returns the path at which the front serves a workspace's vault.
-func VaultPath(logicalCluster string) string { return v1alpha1.VaultURLPath(logicalCluster) }
-
-// SplitVaultPath undoes VaultPath, and returns what follows it.
+// SplitVaultPath undoes v1alpha1.VaultURLPath, and returns what follows it.
 func SplitVaultPath(path string) (logicalCluster, rest string, ok bool) {
 	path, ok = strings.CutPrefix(path, v1alpha1.VaultURLPrefix)
 	logicalCluster, rest, _ = strings.Cut(path, "/")

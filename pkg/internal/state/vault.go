@@ -65,16 +65,22 @@ type Binding struct {
 	Endpoint string `json:"endpoint"`
 }
 
-func (d Dir) workspaceFile(logicalCluster string) (string, error) {
+// WorkspaceStore is the records of what each logical cluster has in the vault server.
+type WorkspaceStore struct{ dir Dir }
+
+// Workspaces returns the host's WorkspaceStore.
+func (d Dir) Workspaces() WorkspaceStore { return WorkspaceStore{d} }
+
+func (s WorkspaceStore) file(logicalCluster string) (string, error) {
 	if !labelPattern.MatchString(logicalCluster) {
 		return "", fmt.Errorf("%q is not the name of a logical cluster", logicalCluster)
 	}
-	return d.Path("workspaces", logicalCluster+".json"), nil
+	return s.dir.Path("workspaces", logicalCluster+".json"), nil
 }
 
-// Workspace returns nil for a logical cluster that has nothing in the vault server.
-func (d Dir) Workspace(logicalCluster string) (*Workspace, error) {
-	path, err := d.workspaceFile(logicalCluster)
+// Load returns nil for a logical cluster that has nothing in the vault server.
+func (s WorkspaceStore) Load(logicalCluster string) (*Workspace, error) {
+	path, err := s.file(logicalCluster)
 	if err != nil {
 		return nil, err
 	}
@@ -84,41 +90,41 @@ func (d Dir) Workspace(logicalCluster string) (*Workspace, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	_, err = os.Stat(d.VaultRestore(logicalCluster))
+	_, err = os.Stat(s.RestoreFile(logicalCluster))
 	w.Restoring = err == nil
 	return w, nil
 }
 
-// SaveWorkspace replaces a Workspace.
-func (d Dir) SaveWorkspace(w *Workspace) error {
-	path, err := d.workspaceFile(w.LogicalCluster)
+// Save replaces a Workspace.
+func (s WorkspaceStore) Save(w *Workspace) error {
+	path, err := s.file(w.LogicalCluster)
 	if err != nil {
 		return err
 	}
 	return Write(path, w)
 }
 
-// RemoveWorkspace removes a Workspace.
-func (d Dir) RemoveWorkspace(logicalCluster string) error {
-	path, err := d.workspaceFile(logicalCluster)
+// Remove removes a Workspace.
+func (s WorkspaceStore) Remove(logicalCluster string) error {
+	path, err := s.file(logicalCluster)
 	if err != nil {
 		return err
 	}
-	err = errors.Join(os.RemoveAll(d.VaultRestore(logicalCluster)), os.RemoveAll(d.VaultAudit(logicalCluster)))
+	err = errors.Join(os.RemoveAll(s.RestoreFile(logicalCluster)), os.RemoveAll(s.AuditDir(logicalCluster)))
 	if err != nil {
 		return err
 	}
 	return os.RemoveAll(path)
 }
 
-// VaultRestore returns the path of a workspace's secrets from a backup. Its vault does not serve while that exists.
-func (d Dir) VaultRestore(logicalCluster string) string {
-	return d.Path("workspaces", logicalCluster+".restore")
+// RestoreFile returns the path of a workspace's secrets from a backup. Its vault does not serve while that exists.
+func (s WorkspaceStore) RestoreFile(logicalCluster string) string {
+	return s.dir.Path("workspaces", logicalCluster+".restore")
 }
 
-// Workspaces lists the logical clusters that have a Workspace.
-func (d Dir) Workspaces() ([]string, error) {
-	entries, err := os.ReadDir(d.Path("workspaces"))
+// List lists the logical clusters that have a Workspace.
+func (s WorkspaceStore) List() ([]string, error) {
+	entries, err := os.ReadDir(s.dir.Path("workspaces"))
 	if err != nil && !errors.Is(err, os.ErrNotExist) {
 		return nil, err
 	}
@@ -129,4 +135,24 @@ func (d Dir) Workspaces() ([]string, error) {
 		}
 	}
 	return names, nil
+}
+
+// ErrNoVault means that a logical cluster has no Workspace on this host.
+var ErrNoVault = errors.New("the workspace has no vault")
+
+// AuditDir returns the folder with this host's part of a Vault's audit log. It goes with the Workspace.
+func (s WorkspaceStore) AuditDir(logicalCluster string) string {
+	return s.dir.Path("workspaces", logicalCluster+".audit")
+}
+
+// EnsureAuditDir makes that folder, but never without a Workspace, as nothing would remove it.
+func (s WorkspaceStore) EnsureAuditDir(logicalCluster string) error {
+	record, err := s.file(logicalCluster)
+	if err != nil {
+		return err
+	}
+	if _, err := os.Stat(record); errors.Is(err, os.ErrNotExist) {
+		return ErrNoVault
+	}
+	return os.MkdirAll(s.AuditDir(logicalCluster), 0o700)
 }

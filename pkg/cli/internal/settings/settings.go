@@ -17,7 +17,7 @@ import (
 	"github.com/spf13/pflag"
 	"go.yaml.in/yaml/v3"
 
-	"slipway.dev/slipway/pkg/internal/yamlfile"
+	"slipway.dev/slipway/pkg/internal/files/yamlfile"
 )
 
 // Schema says what a file may hold.

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"slipway.dev/slipway/pkg/internal/throttle"
+	"slipway.dev/slipway/pkg/internal/network/throttle"
 )
 
 // clientAddress walks X-Forwarded-For back from the peer, for as long as each hop is a trusted proxy.

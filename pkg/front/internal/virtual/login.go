@@ -22,8 +22,8 @@ import (
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/front/internal/kcpauth"
-	"slipway.dev/slipway/pkg/internal/keeperlink"
-	"slipway.dev/slipway/pkg/internal/relay"
+	"slipway.dev/slipway/pkg/internal/network/relay"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
@@ -43,7 +43,7 @@ func about(target kcpauth.Target) slog.Attr {
 	if target.Resource != kcpauth.Clusters {
 		return slog.String("workspace", target.LogicalCluster)
 	}
-	return state.Owner{LogicalCluster: target.LogicalCluster, Name: target.Name}.About()
+	return state.Owner{LogicalCluster: target.LogicalCluster, Name: target.Name}.LogAttr()
 }
 
 // login is one request's standing with kcp. It is that request's authenticator.

@@ -11,11 +11,11 @@ import (
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/front/internal/kcpauth"
-	"slipway.dev/slipway/pkg/internal/relay"
+	"slipway.dev/slipway/pkg/internal/network/relay"
+	"slipway.dev/slipway/pkg/internal/network/throttle"
+	"slipway.dev/slipway/pkg/internal/secrets/vault"
+	"slipway.dev/slipway/pkg/internal/secrets/vaultaudit"
 	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/internal/throttle"
-	"slipway.dev/slipway/pkg/internal/vault"
-	"slipway.dev/slipway/pkg/internal/vaultaudit"
 )
 
 // mountQuery is what the kv commands ask first, to learn which engine a path is in.
@@ -99,7 +99,7 @@ func (c *vaultCall) authorize(verb string) bool {
 	throttle.LoggedIn(c.r)
 
 	// Only now may an answer depend on whether the vault exists. A 404 would pass for a missing secret.
-	record, err := c.handler.config.Dir.Workspace(string(c.workspace))
+	record, err := c.handler.config.Dir.Workspaces().Load(string(c.workspace))
 	if err != nil || record == nil || record.Unbound || record.Restoring {
 		vault.Refuse(c.w, http.StatusServiceUnavailable, "that workspace has no vault now: see kubectl get vault -o wide")
 		return false

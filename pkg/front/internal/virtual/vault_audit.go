@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"slipway.dev/slipway/apis/v1alpha1"
-	"slipway.dev/slipway/pkg/internal/vault"
-	"slipway.dev/slipway/pkg/internal/vaultaudit"
+	"slipway.dev/slipway/pkg/internal/secrets/vault"
+	"slipway.dev/slipway/pkg/internal/secrets/vaultaudit"
 )
 
 const (

@@ -15,9 +15,9 @@ import (
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/front/internal/kcpauth"
+	"slipway.dev/slipway/pkg/internal/secrets/vault"
+	"slipway.dev/slipway/pkg/internal/secrets/vaultaudit"
 	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/internal/vault"
-	"slipway.dev/slipway/pkg/internal/vaultaudit"
 )
 
 // verbsInToken gives a caller the verbs that their token lists.
@@ -65,7 +65,7 @@ func newVaultFront(t *testing.T, data map[string]string) *vaultFront {
 	t.Cleanup(server.Close)
 	dir, err := state.Open(t.TempDir())
 	require.NoError(t, err)
-	require.NoError(t, dir.SaveWorkspace(&state.Workspace{LogicalCluster: "ws"}))
+	require.NoError(t, dir.Workspaces().Save(&state.Workspace{LogicalCluster: "ws"}))
 	tokenFile := filepath.Join(t.TempDir(), "token")
 	require.NoError(t, os.WriteFile(tokenFile, []byte("slipway"), 0o600))
 	client, err := vault.New(state.VaultServer{URL: server.URL, TokenFile: tokenFile})

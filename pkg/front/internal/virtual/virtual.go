@@ -22,15 +22,15 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
 
 	"slipway.dev/slipway/pkg/front/internal/kcpauth"
-	"slipway.dev/slipway/pkg/internal/apistatus"
-	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/kube"
-	"slipway.dev/slipway/pkg/internal/relay"
+	"slipway.dev/slipway/pkg/internal/network/apistatus"
+	"slipway.dev/slipway/pkg/internal/network/relay"
+	"slipway.dev/slipway/pkg/internal/network/throttle"
+	"slipway.dev/slipway/pkg/internal/network/watchend"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
+	"slipway.dev/slipway/pkg/internal/secrets/vault"
+	"slipway.dev/slipway/pkg/internal/secrets/vaultaudit"
 	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/internal/throttle"
-	"slipway.dev/slipway/pkg/internal/vault"
-	"slipway.dev/slipway/pkg/internal/vaultaudit"
-	"slipway.dev/slipway/pkg/internal/watchend"
 )
 
 const (
@@ -117,11 +117,11 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	defer stop()
 	proxy := httputil.ReverseProxy{
 		Rewrite: func(p *httputil.ProxyRequest) {
-			relay.Aim(p, "http", string(id))
+			relay.Rewrite(p, "http", string(id))
 			relay.DropTokens(p.Out.Header)
-			p.Out.Header.Set(keeperlink.CallerHeader, l.caller(from).Encode())
+			p.Out.Header.Set(relay.CallerHeader, l.caller(from).Encode())
 		},
-		Transport: h.keepers, BufferPool: relay.Buffers, ErrorLog: relay.Quiet,
+		Transport: h.keepers, BufferPool: relay.BufferPool, ErrorLog: relay.DiscardLog,
 		ModifyResponse: func(resp *http.Response) error {
 			if redirectsElsewhere(resp, r.Host) {
 				return errRedirect

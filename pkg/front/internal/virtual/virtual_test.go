@@ -13,8 +13,10 @@ import (
 	"github.com/stretchr/testify/require"
 	"k8s.io/apiserver/pkg/authentication/user"
 
+	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/front/internal/kcpauth"
-	"slipway.dev/slipway/pkg/internal/keeperlink"
+	"slipway.dev/slipway/pkg/internal/network/relay"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
@@ -46,16 +48,16 @@ func TestWhatTheKeeperGets(t *testing.T) {
 		return w.Code
 	}
 
-	require.Equal(t, http.StatusOK, call(state.VirtualPath("ws", "dev")+"/api/a%2Fb?x=1;y"))
+	require.Equal(t, http.StatusOK, call(v1alpha1.ClusterURLPath("ws", "dev")+"/api/a%2Fb?x=1;y"))
 	got := <-requests
 	require.Equal(t, "/api/a%2Fb?x=1;y", got.RequestURI)
-	caller, err := keeperlink.DecodeCaller(got.Header.Get(keeperlink.CallerHeader))
+	caller, err := keeperlink.DecodeCaller(got.Header.Get(relay.CallerHeader))
 	require.NoError(t, err)
 	require.Equal(t, keeperlink.Caller{User: "kcp:zoë\n", Groups: []string{"slipway:edit", "slipway:edit-with-vault", "kcp:system:masters"}, Address: netip.MustParseAddr("192.0.2.1")}, caller)
-	got.Header.Del(keeperlink.CallerHeader)
+	got.Header.Del(relay.CallerHeader)
 	require.Equal(t, http.Header{"Sec-Websocket-Protocol": {"v5.channel.k8s.io"}}, got.Header)
 
-	for _, path := range []string{"/api", state.VirtualPath("root:ws", "dev"), state.VirtualPath("ws", ".."), state.VirtualPath("ws%2F..", "dev"), state.VirtualPath("ws", "")} {
+	for _, path := range []string{"/api", v1alpha1.ClusterURLPath("root:ws", "dev"), v1alpha1.ClusterURLPath("ws", ".."), v1alpha1.ClusterURLPath("ws%2F..", "dev"), v1alpha1.ClusterURLPath("ws", "")} {
 		require.Equal(t, http.StatusNotFound, call(path), path)
 	}
 }
@@ -77,7 +79,7 @@ func TestNoRedirectTakesTheTokenElsewhere(t *testing.T) {
 		"/next": 302, "https://front.invalid/next": 302,
 		"http://front.invalid/next": 502, "https://tenant.invalid": 502, "//tenant.invalid": 502,
 	} {
-		r := httptest.NewRequestWithContext(t.Context(), http.MethodGet, "https://front.invalid"+state.VirtualPath("ws", "dev"), nil)
+		r := httptest.NewRequestWithContext(t.Context(), http.MethodGet, "https://front.invalid"+v1alpha1.ClusterURLPath("ws", "dev"), nil)
 		r.Header = http.Header{"Authorization": {"Bearer one"}, "To": {to}}
 		w := httptest.NewRecorder()
 		h.ServeHTTP(w, r)

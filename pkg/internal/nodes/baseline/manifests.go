@@ -19,8 +19,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/yaml"
 
 	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/files/yamlfile"
 	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/internal/yamlfile"
 )
 
 // Manifests holds, by file, the templates of k3s's source and the operator's own manifests.

@@ -18,7 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"slipway.dev/slipway/pkg/internal/yamlfile"
+	"slipway.dev/slipway/pkg/internal/files/yamlfile"
 )
 
 // The drivers.

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"slipway.dev/slipway/pkg/internal/envfile"
+	"slipway.dev/slipway/pkg/internal/files/envfile"
 )
 
 // k3s's Flannel names a CNI program that only k3s's releases carry. On a local node slipway is that one: it

@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"slipway.dev/slipway/pkg/internal/logfile"
+	"slipway.dev/slipway/pkg/internal/files/logfile"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 

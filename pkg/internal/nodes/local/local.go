@@ -25,7 +25,7 @@ import (
 
 	"slipway.dev/slipway/pkg/internal/nodes/driver"
 	"slipway.dev/slipway/pkg/internal/nodes/join"
-	"slipway.dev/slipway/pkg/internal/proclock"
+	"slipway.dev/slipway/pkg/internal/process/proclock"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
@@ -70,7 +70,7 @@ func folder(dir state.Dir, name string, elem ...string) string {
 
 // locked keeps two processes from changing the machines at once.
 func locked(ctx context.Context, dir state.Dir, change func() error) error {
-	lock, err := proclock.Acquire(ctx, dir.Lock(state.RoleNode))
+	lock, err := proclock.Acquire(ctx, dir.LockFile(state.RoleNode))
 	if err != nil {
 		return err
 	}

@@ -18,7 +18,7 @@ import (
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
 
-	"slipway.dev/slipway/pkg/internal/egress"
+	"slipway.dev/slipway/pkg/internal/network/egress"
 	"slipway.dev/slipway/pkg/internal/nodes/join"
 	"slipway.dev/slipway/pkg/internal/state"
 )

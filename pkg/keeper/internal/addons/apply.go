@@ -45,7 +45,7 @@ func (a *addons) applyBaseline(ctx context.Context, cluster *state.Cluster) (the
 	for _, o := range wanted {
 		refs = append(refs, baseline.RefOf(o))
 	}
-	given, err := state.ReadOrZero[[]baseline.Ref](a.Dir.Baseline())
+	given, err := state.ReadOrZero[[]baseline.Ref](a.Dir.BaselineFile())
 	if err != nil {
 		slog.Error("read the list of add-ons", "error", err)
 		return "", errHost
@@ -61,7 +61,7 @@ func (a *addons) applyBaseline(ctx context.Context, cluster *state.Cluster) (the
 		}
 	}
 	if !slices.Equal(kept, given) { // before any of them exists
-		if err := state.Write(a.Dir.Baseline(), &kept); err != nil {
+		if err := state.Write(a.Dir.BaselineFile(), &kept); err != nil {
 			slog.Error("save the list of add-ons", "error", err)
 			return "", errHost
 		}

@@ -9,8 +9,8 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 )
 
 // ownObjects leads the kubernetes Service to the node route, and gives the provider its rights.
@@ -35,9 +35,9 @@ func ownObjects(endpoint netip.AddrPort) []kube.Object {
 	rule := func(group string, resources []string, verbs ...string) rbacv1.PolicyRule {
 		return rbacv1.PolicyRule{APIGroups: []string{group}, Resources: resources, Verbs: verbs}
 	}
-	cloudController := kube.UserRights(keeperlink.CloudControllerUser,
+	cloudController := kube.ClusterRoleFor(keeperlink.CloudControllerUser,
 		rule("", []string{"nodes"}, "update", "delete"), rule("", []string{"nodes/status"}, "update"), rule("", []string{"pods"}, "delete"))
-	scaler := kube.UserRights(keeperlink.ScalerUser,
+	scaler := kube.ClusterRoleFor(keeperlink.ScalerUser,
 		rule("", []string{"nodes", "pods", "persistentvolumes", "persistentvolumeclaims"}, "list", "watch"), rule("", []string{"nodes"}, "patch"),
 		rule("", []string{"pods/eviction", "events"}, "create"),
 		rule("apps", []string{"daemonsets", "deployments", "statefulsets"}, "list"), rule("policy", []string{"poddisruptionbudgets"}, "list"),

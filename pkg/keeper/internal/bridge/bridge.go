@@ -17,11 +17,11 @@ import (
 	"k8s.io/client-go/rest"
 
 	"slipway.dev/slipway/apis/v1alpha1"
-	"slipway.dev/slipway/pkg/internal/connlistener"
-	"slipway.dev/slipway/pkg/internal/egress"
-	"slipway.dev/slipway/pkg/internal/keeperlink"
+	"slipway.dev/slipway/pkg/internal/network/connlistener"
+	"slipway.dev/slipway/pkg/internal/network/egress"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
+	"slipway.dev/slipway/pkg/internal/secrets/vault"
 	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/internal/vault"
 	"slipway.dev/slipway/pkg/keeper/internal/latest"
 	"slipway.dev/slipway/pkg/keeper/internal/managed"
 )

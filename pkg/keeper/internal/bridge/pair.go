@@ -11,9 +11,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"slipway.dev/slipway/pkg/internal/backoff"
-	"slipway.dev/slipway/pkg/internal/eso"
-	"slipway.dev/slipway/pkg/internal/sandbox"
+	"slipway.dev/slipway/pkg/internal/process/backoff"
+	"slipway.dev/slipway/pkg/internal/process/sandbox"
+	"slipway.dev/slipway/pkg/internal/secrets/eso"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
@@ -40,7 +40,7 @@ func (s *session) runOnDemand(ctx context.Context) {
 type watcher func(context.Context, *sandbox.Sandbox) error
 
 func (s *session) keepRunning(ctx context.Context, part string, run func(context.Context, eso.Config, watcher) error) {
-	config := eso.Config{Binary: s.binary, Dir: s.config.Dir.ESO(part), Owner: string(s.id), Hold: s.config.Hold, Confine: s.config.Confine, Log: s.config.Log}
+	config := eso.Config{Binary: s.binary, Dir: s.config.Dir.ESODir(part), Owner: string(s.id), Hold: s.config.Hold, Confine: s.config.Confine, Log: s.config.Log}
 	pauses := backoff.Backoff{Max: 15 * time.Second}
 	for {
 		began := time.Now()

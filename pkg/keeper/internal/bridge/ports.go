@@ -12,10 +12,10 @@ import (
 	"golang.org/x/net/netutil"
 	"k8s.io/apiserver/pkg/authentication/user"
 
-	"slipway.dev/slipway/pkg/internal/eso"
 	"slipway.dev/slipway/pkg/internal/k3s"
-	"slipway.dev/slipway/pkg/internal/relay"
-	"slipway.dev/slipway/pkg/internal/throttle"
+	"slipway.dev/slipway/pkg/internal/network/relay"
+	"slipway.dev/slipway/pkg/internal/network/throttle"
+	"slipway.dev/slipway/pkg/internal/secrets/eso"
 )
 
 // maxConnections is far above what the controller needs on one port.
@@ -24,7 +24,7 @@ const maxConnections = 64
 // serve returns when l is closed.
 func serve(l net.Listener, config *tls.Config, handler http.Handler) {
 	server := &http.Server{
-		Handler: handler, TLSConfig: config, ErrorLog: relay.Quiet,
+		Handler: handler, TLSConfig: config, ErrorLog: relay.DiscardLog,
 		ReadHeaderTimeout: throttle.HandshakeTimeout, MaxHeaderBytes: throttle.MaxHeaderBytes,
 	}
 	defer server.Close()
@@ -40,13 +40,13 @@ func serve(l net.Listener, config *tls.Config, handler http.Handler) {
 func (s *session) serveAPI(l net.Listener, config *tls.Config) {
 	serve(l, config, &httputil.ReverseProxy{
 		Rewrite: func(p *httputil.ProxyRequest) {
-			relay.Aim(p, "https", "slot")
+			relay.Rewrite(p, "https", "slot")
 			relay.DropTokens(p.Out.Header)
 			p.Out.Header.Set(k3s.UserHeader, eso.User)
 			p.Out.Header.Set(k3s.GroupHeader, user.AllAuthenticated)
 			redactReport(p.Out)
 		},
-		Transport: s.config.API, BufferPool: relay.Buffers, ErrorLog: relay.Quiet,
+		Transport: s.config.API, BufferPool: relay.BufferPool, ErrorLog: relay.DiscardLog,
 	})
 }
 

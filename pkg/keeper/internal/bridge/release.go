@@ -5,8 +5,8 @@ import (
 	"log/slog"
 	"time"
 
-	"slipway.dev/slipway/pkg/internal/eso"
 	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/internal/secrets/eso"
 	"slipway.dev/slipway/pkg/keeper/internal/finalizers"
 )
 

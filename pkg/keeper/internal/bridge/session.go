@@ -18,9 +18,9 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"slipway.dev/slipway/apis/v1alpha1"
-	"slipway.dev/slipway/pkg/internal/eso"
-	"slipway.dev/slipway/pkg/internal/keeperlink"
 	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
+	"slipway.dev/slipway/pkg/internal/secrets/eso"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/keeper/internal/notify"
 )

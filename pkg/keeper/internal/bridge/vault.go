@@ -7,10 +7,10 @@ import (
 	"net/http"
 	"strings"
 
-	"slipway.dev/slipway/pkg/internal/eso"
+	"slipway.dev/slipway/pkg/internal/secrets/eso"
+	"slipway.dev/slipway/pkg/internal/secrets/vault"
+	"slipway.dev/slipway/pkg/internal/secrets/vaultaudit"
 	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/internal/vault"
-	"slipway.dev/slipway/pkg/internal/vaultaudit"
 )
 
 // serveVault returns when l is closed.

@@ -8,10 +8,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"slipway.dev/slipway/pkg/internal/eso"
+	"slipway.dev/slipway/pkg/internal/secrets/eso"
+	"slipway.dev/slipway/pkg/internal/secrets/vault"
+	"slipway.dev/slipway/pkg/internal/secrets/vaultaudit"
 	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/internal/vault"
-	"slipway.dev/slipway/pkg/internal/vaultaudit"
 )
 
 func TestAClusterDestroysNothingAndIsAudited(t *testing.T) {
@@ -23,7 +23,7 @@ func TestAClusterDestroysNothingAndIsAudited(t *testing.T) {
 	defer server.Close()
 	dir, err := state.Open(t.TempDir())
 	require.NoError(t, err)
-	require.NoError(t, dir.SaveWorkspace(&state.Workspace{LogicalCluster: "ws"}))
+	require.NoError(t, dir.Workspaces().Save(&state.Workspace{LogicalCluster: "ws"}))
 	port := vaultPort{
 		host: dir, cluster: &state.Cluster{ID: "id", Owner: state.Owner{LogicalCluster: "ws", Name: "dev"}},
 		server: func() (*vault.Client, error) { return vault.New(state.VaultServer{URL: server.URL}) },

@@ -10,8 +10,8 @@ import (
 	"net/url"
 	"time"
 
-	"slipway.dev/slipway/pkg/internal/eso"
-	"slipway.dev/slipway/pkg/internal/pki"
+	"slipway.dev/slipway/pkg/internal/network/pki"
+	"slipway.dev/slipway/pkg/internal/secrets/eso"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 

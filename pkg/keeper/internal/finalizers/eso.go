@@ -15,10 +15,10 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"slipway.dev/slipway/pkg/internal/eso"
 	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/internal/secrets/eso"
+	"slipway.dev/slipway/pkg/internal/secrets/vault"
 	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/internal/vault"
 	"slipway.dev/slipway/pkg/keeper/internal/managed"
 	"slipway.dev/slipway/pkg/keeper/internal/notify"
 )

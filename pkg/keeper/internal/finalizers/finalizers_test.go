@@ -15,8 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
-	"slipway.dev/slipway/pkg/internal/eso"
 	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/internal/secrets/eso"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/keeper/internal/managed"
 	"slipway.dev/slipway/pkg/keeper/internal/managed/managedtest"

@@ -22,7 +22,7 @@ func TestANewKeeperWritesOnlyWhatDiffers(t *testing.T) {
 	)
 	namespace := kube.Namespaces.Object("", "a", &corev1.Namespace{})
 	account := kube.ServiceAccounts.Object("", "a", &corev1.ServiceAccount{AutomountServiceAccountToken: new(false)})
-	rights := kube.UserRights("a", rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"pods"}, Verbs: []string{"get"}})
+	rights := kube.ClusterRoleFor("a", rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"pods"}, Verbs: []string{"get"}})
 	for name, test := range map[string]struct {
 		want    kube.Object
 		have    string

@@ -21,8 +21,8 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/tools/cache"
 
-	"slipway.dev/slipway/pkg/internal/eso"
 	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/internal/secrets/eso"
 )
 
 // Limit is how long after the API's start a read can be held. ESO needs a few seconds, and clients commonly give up

@@ -19,8 +19,8 @@ import (
 	"k8s.io/client-go/metadata"
 	"sigs.k8s.io/yaml"
 
-	"slipway.dev/slipway/pkg/internal/datastore"
-	"slipway.dev/slipway/pkg/internal/eso"
+	"slipway.dev/slipway/pkg/internal/secrets/eso"
+	"slipway.dev/slipway/pkg/internal/storage/datastore"
 	"slipway.dev/slipway/pkg/keeper/internal/managed/managedtest"
 )
 

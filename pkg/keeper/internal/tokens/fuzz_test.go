@@ -21,7 +21,7 @@ import (
 	"k8s.io/client-go/util/keyutil"
 
 	"slipway.dev/slipway/apis/v1alpha1"
-	"slipway.dev/slipway/pkg/internal/relay"
+	"slipway.dev/slipway/pkg/internal/network/relay"
 )
 
 func FuzzOnlyASignedTokenThatHasNotExpiredCounts(f *testing.F) {

@@ -100,7 +100,7 @@ func (r *Registry) Choose(need Need) (name, whyNone string) {
 	r.mu.Lock()
 	r.waiting[need.Key] = true
 	r.mu.Unlock()
-	hosts, listed := r.hosts.All(), false
+	hosts, listed := r.hosts.List(), false
 	for i, host := range hosts {
 		counted := *host
 		counted.Status.Clusters, hosts[i] = int64(r.count(host.Name)), &counted
@@ -126,7 +126,7 @@ func (r *Registry) callWaiting(ctx context.Context) {
 		r.waiting = map[kcpwatch.Key]bool{}
 		r.mu.Unlock()
 		for key := range waiting {
-			r.config.KCP.Touch(key)
+			r.config.KCP.Enqueue(key)
 			select {
 			case <-ctx.Done():
 				return
@@ -164,28 +164,28 @@ func (r *Registry) MustLeave(name string, selector labels.Set) string {
 	return ""
 }
 
-// Stewards reports whether what is no host's own, such as a workspace's Vault, falls to this one. Two hosts may
+// OwnsKey reports whether what is no host's own, such as a workspace's Vault, falls to this one. Two hosts may
 // think so for a moment.
-func (r *Registry) Stewards(subject string) bool {
+func (r *Registry) OwnsKey(subject string) bool {
 	if !r.shared {
 		return true
 	}
 	var ready []string
-	for _, host := range r.hosts.All() {
+	for _, host := range r.hosts.List() {
 		if host.Status.Phase == v1alpha1.HostReady {
 			ready = append(ready, host.Name)
 		}
 	}
-	return r.Acts() && highest(subject, ready) == r.Name()
+	return r.LeaseValid() && highest(subject, ready) == r.Name()
 }
 
-// Tends reports whether what names a Cluster, such as its Snapshots and its machines, falls to this host: if it
+// OwnsCluster reports whether what names a Cluster, such as its Snapshots and its machines, falls to this host: if it
 // has the cluster or, where no host that is there has, by Stewards.
-func (r *Registry) Tends(key kcpwatch.Key) bool {
+func (r *Registry) OwnsCluster(key kcpwatch.Key) bool {
 	if !r.shared {
 		return true
 	} else if all := r.PlacementsOf(key); len(all) > 0 && r.Phase(all[0].Spec.Host) == v1alpha1.HostReady {
-		return all[0].Spec.Host == r.Name() && r.Acts()
+		return all[0].Spec.Host == r.Name() && r.LeaseValid()
 	}
-	return r.Stewards(key.String())
+	return r.OwnsKey(key.String())
 }

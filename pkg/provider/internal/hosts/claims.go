@@ -49,7 +49,7 @@ func (r *Registry) Claim(ctx context.Context, wanted Claim) (granted bool, err e
 	if held != nil && (held.Holder == wanted.Holder || r.Placement(held.Holder) != nil) {
 		return held.Holder == wanted.Holder, nil
 	} else if held != nil { // a cache that lacks its holder proves nothing
-		if _, err := kube.Placements.On(r.config.KCP.HomeClient()).Get(ctx, string(held.Holder)); !kube.IsObjectNotFound(err, string(held.Holder)) {
+		if _, err := kube.Placements.On(r.config.KCP.ExportClient()).Get(ctx, string(held.Holder)); !kube.IsObjectNotFound(err, string(held.Holder)) {
 			return false, err
 		}
 	}

@@ -13,9 +13,9 @@ import (
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
-	"slipway.dev/slipway/pkg/internal/pki"
-	"slipway.dev/slipway/pkg/internal/sealed"
+	"slipway.dev/slipway/pkg/internal/network/pki"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/internal/storage/agestream"
 )
 
 // authoritiesName is that of the ConfigMap, and of its key, that holds the authorities under the installation key.
@@ -43,7 +43,7 @@ func admissible(self *state.Host, all []*v1alpha1.Host) error {
 }
 
 // Enlist gives a host the authorities of its installation. The first one's become those.
-func Enlist(ctx context.Context, home dynamic.Interface, self *state.Host, key *sealed.Key) error {
+func Enlist(ctx context.Context, home dynamic.Interface, self *state.Host, key *agestream.Key) error {
 	all, err := kube.Hosts.On(home).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return err
@@ -71,7 +71,7 @@ func Enlist(ctx context.Context, home dynamic.Interface, self *state.Host, key *
 	if err != nil {
 		return err
 	}
-	if content, err = key.OpenBytes(authoritiesName, stored.BinaryData[authoritiesName]); errors.Is(err, sealed.ErrWrongKey) {
+	if content, err = key.OpenBytes(authoritiesName, stored.BinaryData[authoritiesName]); errors.Is(err, agestream.ErrWrongKey) {
 		return errors.New("this host's installation key is not the other hosts': copy theirs here, and name it in --installation-key-file")
 	} else if err == nil {
 		err = json.Unmarshal(content, &own)

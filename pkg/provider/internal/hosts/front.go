@@ -9,8 +9,8 @@ import (
 	"k8s.io/client-go/dynamic"
 
 	"slipway.dev/slipway/apis/v1alpha1"
-	"slipway.dev/slipway/pkg/internal/frontinfo"
 	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/internal/protocol/frontinfo"
 	"slipway.dev/slipway/pkg/provider/internal/objects"
 )
 
@@ -35,7 +35,7 @@ func (p *frontPublisher) keep(ctx context.Context, host *v1alpha1.Host) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, renewInterval)
 	defer cancel()
-	err := frontinfo.Publish(ctx, p.home, objects.Controller(kube.Hosts.Name, host), p.front)
+	err := frontinfo.Publish(ctx, p.home, objects.ControllerRef(kube.Hosts.Name, host), p.front)
 	if err == nil {
 		p.owner, p.nextCheck = host.UID, time.Now().Add(republishInterval)
 	} else if !p.failing {

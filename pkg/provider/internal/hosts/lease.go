@@ -43,7 +43,7 @@ type lease struct {
 func (r *Registry) keepLease(ctx context.Context, joined func()) error {
 	l, tick := &lease{Registry: r, rivals: map[string]string{}}, time.NewTicker(renewInterval)
 	defer tick.Stop()
-	l.front = &frontPublisher{home: r.config.KCP.HomeClient(), front: r.config.Front}
+	l.front = &frontPublisher{home: r.config.KCP.ExportClient(), front: r.config.Front}
 	for failing := false; ; {
 		err := l.round(ctx)
 		switch {
@@ -53,12 +53,12 @@ func (r *Registry) keepLease(ctx context.Context, joined func()) error {
 			slog.Warn("renew the host's Lease", "host", r.Name(), "error", err)
 		}
 		failing = err != nil
-		if r.Acts() && !errors.Is(err, errMayRun) {
+		if r.LeaseValid() && !errors.Is(err, errMayRun) {
 			l.joined = true
 			joined()
 			if l.lapsed {
 				l.lapsed = false
-				r.config.KCP.TouchAll()
+				r.config.KCP.EnqueueAll()
 			}
 		}
 		select {
@@ -99,12 +99,12 @@ func (l *lease) round(ctx context.Context) error {
 	}
 	l.renewed.Store(&began)
 	err = l.setStatus(ctx, host, l.status())
-	for _, other := range l.hosts.All() {
+	for _, other := range l.hosts.List() {
 		if lost := other.Status; other.Name != l.Name() && expired[other.Name] && lost.Phase == v1alpha1.HostReady {
 			slog.Warn("a host's Lease has run out", "host", other.Name)
 			lost.Phase = v1alpha1.HostLost
 			err = errors.Join(err, l.setStatus(ctx, other, lost))
-		} else if count := int64(l.count(other.Name)); lost.Phase == v1alpha1.HostLost && lost.Clusters != count && l.Stewards(other.Name) {
+		} else if count := int64(l.count(other.Name)); lost.Phase == v1alpha1.HostLost && lost.Clusters != count && l.OwnsKey(other.Name) {
 			lost.Clusters = count
 			err = errors.Join(err, l.setStatus(ctx, other, lost))
 		}
@@ -118,7 +118,7 @@ func (l *lease) round(ctx context.Context) error {
 func (l *lease) giveWay(to *coordinationv1.Lease, expired bool) error {
 	inTheWay := (l.shared && to.Name == l.Name()) || (!l.shared && !l.joined)
 	host := l.hosts.Get(to.Name)
-	if !inTheWay || expired || (host != nil && host.Status.Phase == v1alpha1.HostLost) || *cmp.Or(to.Spec.HolderIdentity, new("")) == string(l.config.Self.Folder) {
+	if !inTheWay || expired || (host != nil && host.Status.Phase == v1alpha1.HostLost) || *cmp.Or(to.Spec.HolderIdentity, new("")) == string(l.config.Self.StateID) {
 		delete(l.rivals, to.Name)
 		return nil
 	}
@@ -139,7 +139,7 @@ func (r *Registry) refresh(ctx context.Context) error {
 }
 
 func (r *Registry) leases() kube.Client[coordinationv1.Lease] {
-	return kube.Leases.In(r.config.KCP.HomeClient(), v1alpha1.ProviderNamespace)
+	return kube.Leases.In(r.config.KCP.ExportClient(), v1alpha1.ProviderNamespace)
 }
 
 // read lists the Leases from kcp itself: through a watch that has stalled, every host would seem lost.
@@ -153,7 +153,7 @@ func (l *lease) read(ctx context.Context) (all []*coordinationv1.Lease, expired 
 		return nil, nil, err
 	}
 	versions := map[string]string{}
-	for _, host := range l.hosts.All() {
+	for _, host := range l.hosts.List() {
 		versions[host.Name] = ""
 	}
 	for _, lease := range all {
@@ -174,20 +174,20 @@ func (l *lease) renew(ctx context.Context, own *coordinationv1.Lease) (host *v1a
 			l.looked = time.Time{}
 		}
 	}()
-	hosts := kube.Hosts.On(l.config.KCP.HomeClient())
+	hosts := kube.Hosts.On(l.config.KCP.ExportClient())
 	if host = l.hosts.Get(l.Name()); host == nil {
-		host, err = l.hosts.Wrote(hosts.Create(ctx, &v1alpha1.Host{ObjectMeta: metav1.ObjectMeta{Name: l.Name(), Labels: l.config.Labels}}))
+		host, err = l.hosts.Assume(hosts.Create(ctx, &v1alpha1.Host{ObjectMeta: metav1.ObjectMeta{Name: l.Name(), Labels: l.config.Labels}}))
 	} else if !l.labelled && len(l.config.Labels) > 0 {
-		host, err = l.hosts.Wrote(objects.Patch(ctx, hosts, host, objects.Metadata{Labels: l.config.Labels}))
+		host, err = l.hosts.Assume(objects.Patch(ctx, hosts, host, objects.Metadata{Labels: l.config.Labels}))
 	}
 	if err != nil {
 		return nil, err
 	}
 	l.labelled = true
 	next := &coordinationv1.Lease{
-		ObjectMeta: metav1.ObjectMeta{Name: l.Name(), OwnerReferences: []metav1.OwnerReference{objects.Controller(kube.Hosts.Name, host)}},
+		ObjectMeta: metav1.ObjectMeta{Name: l.Name(), OwnerReferences: []metav1.OwnerReference{objects.ControllerRef(kube.Hosts.Name, host)}},
 		Spec: coordinationv1.LeaseSpec{
-			HolderIdentity: new(string(l.config.Self.Folder)), LeaseDurationSeconds: new(int32(leaseDuration / time.Second)), RenewTime: new(metav1.NowMicro()),
+			HolderIdentity: new(string(l.config.Self.StateID)), LeaseDurationSeconds: new(int32(leaseDuration / time.Second)), RenewTime: new(metav1.NowMicro()),
 		},
 	}
 	if own == nil {
@@ -199,8 +199,8 @@ func (l *lease) renew(ctx context.Context, own *coordinationv1.Lease) (host *v1a
 	return host, err
 }
 
-// InTouch says why kcp has not heard from this host lately, if it has not. It asks nothing.
-func (r *Registry) InTouch() error {
+// CheckLease says why kcp has not heard from this host lately, if it has not. It asks nothing.
+func (r *Registry) CheckLease() error {
 	switch renewed := r.renewed.Load(); {
 	case renewed == nil:
 		return errors.New("the host has no Lease yet: unless the provider has just started, check that kcp answers, and that this release's slipway install has been run")

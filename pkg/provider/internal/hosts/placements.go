@@ -65,7 +65,7 @@ func (r *Registry) placementChanged(old, now *v1alpha1.Placement) {
 	r.index.set(about.Name, r.placements.Get(about.Name)) // calls may overtake each other
 	r.mu.Unlock()
 	r.noteStale()
-	r.config.KCP.Touch(KeyOf(about))
+	r.config.KCP.Enqueue(KeyOf(about))
 }
 
 func (r *Registry) count(host string) int {
@@ -97,7 +97,7 @@ func (r *Registry) IsPlaced(ctx context.Context, uid types.UID) (bool, error) {
 	if !r.shared {
 		return false, nil
 	}
-	_, err := kube.Placements.On(r.config.KCP.HomeClient()).Get(ctx, string(uid))
+	_, err := kube.Placements.On(r.config.KCP.ExportClient()).Get(ctx, string(uid))
 	if kube.IsObjectNotFound(err, string(uid)) {
 		return false, nil
 	}
@@ -109,7 +109,7 @@ func (r *Registry) Placements() []*v1alpha1.Placement {
 	if !r.shared {
 		return nil
 	}
-	return r.placements.All()
+	return r.placements.List()
 }
 
 // PlacementsOf returns the Placements of the Clusters that have had a name, the newest first.
@@ -119,8 +119,8 @@ func (r *Registry) PlacementsOf(key kcpwatch.Key) []*v1alpha1.Placement {
 	return slices.Clone(r.index.byKey[key])
 }
 
-// Elsewhere reports whether another host has a cluster.
-func (r *Registry) Elsewhere(id state.ID) bool {
+// PlacedElsewhere reports whether another host has a cluster.
+func (r *Registry) PlacedElsewhere(id state.ID) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	p := r.index.byID[string(id)]
@@ -131,15 +131,15 @@ func (r *Registry) Elsewhere(id state.ID) bool {
 func (r *Registry) Place(ctx context.Context, was *v1alpha1.Placement, edit func(*v1alpha1.PlacementSpec)) (_ *v1alpha1.Placement, err error) {
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
-	next, placements := was.DeepCopy(), kube.Placements.On(r.config.KCP.HomeClient())
+	next, placements := was.DeepCopy(), kube.Placements.On(r.config.KCP.ExportClient())
 	edit(&next.Spec)
 	switch {
 	case was.ResourceVersion == "":
-		next, err = r.placements.Wrote(placements.Create(ctx, next))
+		next, err = r.placements.Assume(placements.Create(ctx, next))
 	case next.Spec == was.Spec:
 		return was, nil
 	default:
-		next, err = r.placements.Wrote(placements.Update(ctx, next))
+		next, err = r.placements.Assume(placements.Update(ctx, next))
 	}
 	if err != nil {
 		return was, err

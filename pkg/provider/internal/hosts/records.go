@@ -22,8 +22,8 @@ type Records[T any] struct {
 	prefix   string
 }
 
-// Share returns the Records of a kind. heard gets the name of each that another host changes, and must be given before Run.
-func Share[T any](r *Registry, kind string, heard func(name string)) Records[T] {
+// SharedRecords returns the Records of a kind. heard gets the name of each that another host changes, and must be given before Run.
+func SharedRecords[T any](r *Registry, kind string, heard func(name string)) Records[T] {
 	if r.shared {
 		r.followers[kind] = heard
 	}
@@ -61,7 +61,7 @@ func (s Records[T]) Has(name string) bool { return s.registry.records.Get(s.pref
 
 // Names lists the records of this kind.
 func (s Records[T]) Names() (names []string) {
-	for _, stored := range s.registry.records.All() {
+	for _, stored := range s.registry.records.List() {
 		if name, ok := strings.CutPrefix(stored.Name, s.prefix); ok {
 			names = append(names, name)
 		}
@@ -77,12 +77,12 @@ func (s Records[T]) Put(name string, record *T, version string) error {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), writeTimeout)
 	defer cancel()
-	client := kube.ConfigMaps.In(s.registry.config.KCP.HomeClient(), v1alpha1.ProviderNamespace)
+	client := kube.ConfigMaps.In(s.registry.config.KCP.ExportClient(), v1alpha1.ProviderNamespace)
 	next := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: s.prefix + name, ResourceVersion: version}, Data: map[string]string{state.SharedKey: string(content)}}
 	if version == "" {
-		_, err = s.registry.records.Wrote(client.Create(ctx, next))
+		_, err = s.registry.records.Assume(client.Create(ctx, next))
 	} else {
-		_, err = s.registry.records.Wrote(client.Update(ctx, next))
+		_, err = s.registry.records.Assume(client.Update(ctx, next))
 	}
 	return err
 }

@@ -15,11 +15,11 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 
 	"slipway.dev/slipway/apis/v1alpha1"
-	"slipway.dev/slipway/pkg/internal/frontinfo"
 	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/internal/protocol/frontinfo"
 	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/provider/internal/bell"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
+	"slipway.dev/slipway/pkg/provider/internal/trigger"
 )
 
 // writeTimeout bounds a request to the provider's workspace.
@@ -48,9 +48,9 @@ type Registry struct {
 	config Config
 	shared bool
 
-	hosts      *kube.Mirror[v1alpha1.Host]
-	placements *kube.Mirror[v1alpha1.Placement]
-	records    *kube.Mirror[corev1.ConfigMap]
+	hosts      *kube.Cache[v1alpha1.Host]
+	placements *kube.Cache[v1alpha1.Placement]
+	records    *kube.Cache[corev1.ConfigMap]
 	// followers hear of a kind of record, by its name.
 	followers map[string]func(name string)
 
@@ -59,7 +59,7 @@ type Registry struct {
 	// placing is held from choosing this host until that has been written.
 	placing sync.Mutex
 	// stale has the routes written anew, and changed has those who wait for a host look again.
-	stale, changed bell.Bell
+	stale, changed trigger.Trigger
 
 	mu    sync.Mutex
 	index index
@@ -71,12 +71,12 @@ type Registry struct {
 func New(config Config) *Registry {
 	r := &Registry{
 		config: config, shared: config.Self.PeerAddress != "", followers: map[string]func(string){},
-		stale: bell.New(), changed: bell.New(), index: newIndex(), waiting: map[kcpwatch.Key]bool{},
+		stale: trigger.New(), changed: trigger.New(), index: newIndex(), waiting: map[kcpwatch.Key]bool{},
 	}
-	home := config.KCP.HomeClient()
-	r.hosts = kube.NewMirror(kube.Hosts.On(home), r.hostChanged)
-	r.placements = kube.NewMirror(kube.Placements.On(home), r.placementChanged)
-	r.records = kube.NewMirror(kube.ConfigMaps.In(home, v1alpha1.ProviderNamespace), r.recordChanged)
+	home := config.KCP.ExportClient()
+	r.hosts = kube.NewCache(kube.Hosts.On(home), r.hostChanged)
+	r.placements = kube.NewCache(kube.Placements.On(home), r.placementChanged)
+	r.records = kube.NewCache(kube.ConfigMaps.In(home, v1alpha1.ProviderNamespace), r.recordChanged)
 	return r
 }
 
@@ -88,12 +88,12 @@ func (r *Registry) Name() string {
 	return r.config.Self.Name
 }
 
-// Shared reports whether this host is one of several, or can be.
-func (r *Registry) Shared() bool { return r.shared }
+// MultiHost reports whether this host is one of several, or can be.
+func (r *Registry) MultiHost() bool { return r.shared }
 
-// Acts reports whether this host may change anything. It is false while its Lease is not fresh, as others may have taken its
+// LeaseValid reports whether this host may change anything. It is false while its Lease is not fresh, as others may have taken its
 // clusters. Everything is touched when it is true again.
-func (r *Registry) Acts() bool {
+func (r *Registry) LeaseValid() bool {
 	if !r.shared {
 		return true
 	}
@@ -132,17 +132,17 @@ func (r *Registry) hostChanged(old, now *v1alpha1.Host) {
 		}
 	}
 	r.noteStale()
-	r.config.KCP.TouchAll()
+	r.config.KCP.EnqueueAll()
 }
 
 func (r *Registry) noteStale() {
-	r.stale.Ring()
-	r.changed.Ring()
+	r.stale.Fire()
+	r.changed.Fire()
 }
 
 // Run registers the host, calls joined, and keeps the Lease until ctx ends. It fails if the host does not
-// fit the installation. With installed false, a lone host goes on without waiting for kcp.
-func (r *Registry) Run(ctx context.Context, installed bool, joined func()) error {
+// fit the installation.
+func (r *Registry) Run(ctx context.Context, joined func()) error {
 	var running sync.WaitGroup
 	defer running.Wait()
 	ctx, cancel := context.WithCancel(ctx)
@@ -152,16 +152,12 @@ func (r *Registry) Run(ctx context.Context, installed bool, joined func()) error
 		running.Go(func() { r.placements.Run(ctx) })
 		running.Go(func() { r.records.Run(ctx) })
 	}
-	joined = sync.OnceFunc(joined)
-	if !installed {
-		joined()
-	}
 	select {
 	case <-ctx.Done():
 		return nil
-	case <-r.hosts.Filled():
+	case <-r.hosts.Synced():
 	}
-	if err := admissible(r.config.Self, r.hosts.All()); err != nil {
+	if err := admissible(r.config.Self, r.hosts.List()); err != nil {
 		return err
 	}
 	return r.keepLease(ctx, sync.OnceFunc(func() {

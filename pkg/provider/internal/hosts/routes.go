@@ -29,11 +29,11 @@ func (r *Registry) followChanges(ctx context.Context) {
 		}
 		began, err := time.Now(), error(nil)
 		if written == nil {
-			written, err = r.config.Dir.Routes()
+			written, err = r.config.Dir.Routes().Load()
 		}
 		wanted := r.routes()
 		if err == nil {
-			err = r.config.Dir.ChangeRoutes(written, wanted)
+			err = r.config.Dir.Routes().Update(written, wanted)
 		}
 		written = wanted
 		if err != nil {
@@ -47,7 +47,7 @@ func (r *Registry) followChanges(ctx context.Context) {
 
 func (r *Registry) routes() *state.Routes {
 	routes := &state.Routes{Names: map[string]string{}, Hosts: map[string]string{}, Ports: map[string]string{}, Peers: state.Peers{}}
-	for _, host := range r.hosts.All() {
+	for _, host := range r.hosts.List() {
 		switch {
 		case host.Name == r.Name():
 		case host.Status.Phase == v1alpha1.HostReady:

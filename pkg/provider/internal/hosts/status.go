@@ -28,7 +28,7 @@ func (r *Registry) setStatus(ctx context.Context, host *v1alpha1.Host, status v1
 	defer cancel()
 	next := host.DeepCopy()
 	next.Status = status
-	next, err := r.hosts.Wrote(kube.Hosts.On(r.config.KCP.HomeClient()).Update(ctx, next, "status"))
+	next, err := r.hosts.Assume(kube.Hosts.On(r.config.KCP.ExportClient()).Update(ctx, next, "status"))
 	if err == nil {
 		r.hostChanged(host, next)
 	} else if apierrors.IsConflict(err) { // the next round has the newer one

@@ -1,22 +1,20 @@
-// Package kcpwatch keeps a cache of what the export's virtual workspace shows, on every shard.
+// Package kcpwatch runs the informers on the export's virtual workspace, for every shard of kcp. The controllers read
+// tenants' objects from its Cache, and register a Handler to fill their queues.
 package kcpwatch
 
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"log/slog"
 	"maps"
-	"slices"
 	"sync"
 
 	apisv1alpha1 "github.com/kcp-dev/kcp/sdk/apis/apis/v1alpha1"
 	"github.com/kcp-dev/logicalcluster/v3"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/record"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
@@ -51,34 +49,32 @@ func ClusterOf(obj metav1.Object) Key {
 	return key
 }
 
-// Handler hears of changes, from several goroutines. None of its functions may block, and each may be nil.
+// Handler is told of changes, from several goroutines. Its functions must not block. Each may be nil.
 type Handler struct {
-	// ClusterChanged also hears of an object that names the Cluster, and of a child workspace of its name.
+	// ClusterChanged is called for a Cluster, an object that names it, and a child workspace of its name.
 	ClusterChanged func(Key)
-	// SecretChanged hears of every Secret that the claim shows, not only of Slipway's.
+	// SecretChanged is called for every Secret that the claim shows, not only for Slipway's.
 	SecretChanged func(logicalcluster.Name, v1alpha1.SecretReference)
-	// WorkspaceChanged hears of a workspace's binding, its path, its Vault and its Catalog.
+	// WorkspaceChanged is called for a workspace's binding, its path, its Vault and its Catalog.
 	WorkspaceChanged func(logicalcluster.Name)
-	// DeletedClusterChanged hears of a workspace's DeletedClusters.
+	// DeletedClusterChanged is called for a workspace's DeletedClusters.
 	DeletedClusterChanged func(logicalcluster.Name)
-	// AllChanged hears that anything may have: a shard's cache has filled, a shard has left the slice, or
-	// TouchAll has been called.
+	// AllChanged is called when anything may have changed: a shard has synced or been removed, or EnqueueAll was called.
 	AllChanged func()
 }
 
-// Watcher follows the export's endpoint slice, and runs a set of informers for each endpoint in it.
+// Watcher watches the export's endpoint slice, and runs a set of informers for each endpoint in it.
 type Watcher struct {
+	Cache    Cache
 	Cascades Cascades
 
-	config   *rest.Config
-	home     dynamic.Interface
-	handlers []Handler
+	config     *rest.Config
+	export     dynamic.Interface
+	handlers   []Handler
+	correlator *record.EventCorrelator
 
-	// listing is held by whoever changes listed.
-	listing sync.Mutex
-	mu      sync.RWMutex
-	// listed is nil until the slice has been read.
-	listed map[string]*shard
+	// updating is held while the cache's shards are being replaced.
+	updating sync.Mutex
 }
 
 // New returns a Watcher for the export in the workspace that config leads to.
@@ -86,24 +82,16 @@ func New(config *rest.Config) (*Watcher, error) {
 	config = rest.CopyConfig(config)
 	config.WarningHandler = rest.NoWarnings{} // an older kcp warns of spec.mount
 	config.QPS = -1                           // the workers bound the load, and kcp has its own fairness
-	home, err := dynamic.NewForConfig(config)
-	return &Watcher{config: config, home: home}, err
+	export, err := dynamic.NewForConfig(config)
+	correlator := record.NewEventCorrelatorWithOptions(record.CorrelatorOptions{BurstSize: eventBurst, QPS: 1})
+	return &Watcher{config: config, export: export, correlator: correlator}, err
 }
 
-// Home returns the path of the workspace that holds the export.
-func (w *Watcher) Home() string {
-	_, path := kube.SplitHost(w.config.Host)
-	return path.String()
-}
+// AddHandler must be called before Run.
+func (w *Watcher) AddHandler(h Handler) { w.handlers = append(w.handlers, h) }
 
-// Notify adds a handler. It must be called before Run.
-func (w *Watcher) Notify(h Handler) { w.handlers = append(w.handlers, h) }
-
-// HomeClient reads and writes in the workspace that holds the export.
-func (w *Watcher) HomeClient() dynamic.Interface { return w.home }
-
-// Touch tells the handlers that a Cluster has to be looked at again.
-func (w *Watcher) Touch(key Key) {
+// Enqueue has every controller reconcile a Cluster again, with the objects that name it.
+func (w *Watcher) Enqueue(key Key) {
 	for _, h := range w.handlers {
 		if h.ClusterChanged != nil {
 			h.ClusterChanged(key)
@@ -111,7 +99,7 @@ func (w *Watcher) Touch(key Key) {
 	}
 }
 
-func (w *Watcher) touchSecret(in logicalcluster.Name, ref v1alpha1.SecretReference) {
+func (w *Watcher) enqueueSecret(in logicalcluster.Name, ref v1alpha1.SecretReference) {
 	for _, h := range w.handlers {
 		if h.SecretChanged != nil {
 			h.SecretChanged(in, ref)
@@ -119,8 +107,8 @@ func (w *Watcher) touchSecret(in logicalcluster.Name, ref v1alpha1.SecretReferen
 	}
 }
 
-// TouchWorkspace is Touch, for a workspace.
-func (w *Watcher) TouchWorkspace(in logicalcluster.Name) {
+// EnqueueWorkspace is Enqueue for a workspace.
+func (w *Watcher) EnqueueWorkspace(in logicalcluster.Name) {
 	for _, h := range w.handlers {
 		if h.WorkspaceChanged != nil {
 			h.WorkspaceChanged(in)
@@ -128,8 +116,8 @@ func (w *Watcher) TouchWorkspace(in logicalcluster.Name) {
 	}
 }
 
-// TouchAll is Touch, for everything.
-func (w *Watcher) TouchAll() {
+// EnqueueAll is Enqueue for everything.
+func (w *Watcher) EnqueueAll() {
 	for _, h := range w.handlers {
 		if h.AllChanged != nil {
 			h.AllChanged()
@@ -137,37 +125,31 @@ func (w *Watcher) TouchAll() {
 	}
 }
 
-// Run watches until ctx ends. It rides out a kcp that is away, and fails if kcp refuses its identity.
+// Run watches until ctx ends. It retries while kcp is down, and fails if kcp refuses the provider's token.
 func (w *Watcher) Run(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
 	defer running.Wait()
 	defer cancel()
-	slice := kube.EndpointSlices.On(w.home)
+	slice := kube.EndpointSlices.On(w.export)
 	_, err := slice.Until(ctx, v1alpha1.ExportName, func(s *apisv1alpha1.APIExportEndpointSlice) (bool, error) {
 		if s == nil {
 			slog.Warn("the endpoint slice is missing: run slipway install")
 			return false, nil
 		}
-		return false, w.follow(ctx, &running, s.Status.APIExportEndpoints)
+		return false, w.syncShards(ctx, &running, s.Status.APIExportEndpoints)
 	})
 	if ctx.Err() != nil {
 		return nil
 	}
-	if apierrors.IsUnauthorized(err) {
-		return fmt.Errorf("kcp refuses the provider's token: run slipway install for a new kubeconfig: %w", err)
-	}
-	return err
+	return explainUnauthorized(err)
 }
 
-// follow starts and stops shards until they match endpoints. An empty list is no fault: a new export may have no endpoint.
-func (w *Watcher) follow(ctx context.Context, running *sync.WaitGroup, endpoints []apisv1alpha1.APIExportEndpoint) error {
-	w.listing.Lock()
-	defer w.listing.Unlock()
-	w.mu.RLock()
-	previous := w.listed
-	w.mu.RUnlock()
-	next := map[string]*shard{}
+// syncShards starts and stops shards until they match endpoints. A new export may have no endpoint yet.
+func (w *Watcher) syncShards(ctx context.Context, running *sync.WaitGroup, endpoints []apisv1alpha1.APIExportEndpoint) error {
+	w.updating.Lock()
+	defer w.updating.Unlock()
+	previous, next := w.Cache.loadShards(), shardsByURL{}
 	var added []*shard
 	for _, endpoint := range endpoints {
 		next[endpoint.URL] = previous[endpoint.URL]
@@ -183,51 +165,15 @@ func (w *Watcher) follow(ctx context.Context, running *sync.WaitGroup, endpoints
 	if previous != nil && maps.Equal(previous, next) {
 		return nil
 	}
-	w.mu.Lock()
-	w.listed = next
-	w.mu.Unlock()
+	w.Cache.shards.Store(next)
 	for _, s := range added {
-		running.Go(func() { w.keep(ctx, running, s) })
+		running.Go(func() { w.runShard(ctx, running, s) })
 	}
 	for url, s := range previous {
 		if next[url] == nil {
 			s.stop()
 		}
 	}
-	w.TouchAll()
-	return nil
-}
-
-func (w *Watcher) synced() []*shard {
-	w.mu.RLock()
-	defer w.mu.RUnlock()
-	return slices.DeleteFunc(slices.Collect(maps.Values(w.listed)), func(s *shard) bool { return !s.synced.Load() })
-}
-
-// Settled reports whether the cache can be expected to hold what endpoint serves.
-func (w *Watcher) Settled(endpoint string) bool {
-	return w.settled(endpoint, func(s *shard) bool { return s.synced.Load() })
-}
-
-// settled is false until the slice has been read, and true for an endpoint that is not in it.
-func (w *Watcher) settled(endpoint string, isSettled func(*shard) bool) bool {
-	w.mu.RLock()
-	defer w.mu.RUnlock()
-	s := w.listed[endpoint]
-	return w.listed != nil && (s == nil || isSettled(s))
-}
-
-// Filled says which cache has not filled yet, if any.
-func (w *Watcher) Filled() error {
-	w.mu.RLock()
-	defer w.mu.RUnlock()
-	if w.listed == nil {
-		return errors.New("the export's endpoint slice has not been read yet")
-	}
-	for url, s := range w.listed {
-		if !s.synced.Load() {
-			return fmt.Errorf("the objects at %s have not been listed yet", url)
-		}
-	}
+	w.EnqueueAll()
 	return nil
 }

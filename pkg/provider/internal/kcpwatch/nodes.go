@@ -17,8 +17,6 @@ type NodeObjects struct {
 	Pools     []*v1alpha1.NodePool
 	Tokens    []*v1alpha1.JoinToken
 	Claims    []*v1alpha1.NodeClaim
-	// Filled is false while there may be more pools and tokens.
-	Filled bool
 	// Claim returns the NodeClaim of a name, or nil, even if its status names another Cluster.
 	Claim func(name string) *v1alpha1.NodeClaim
 }
@@ -30,11 +28,10 @@ func naming[T metav1.Object](all []T, key Key) []T {
 }
 
 // Nodes returns the cached objects about a Cluster's nodes.
-func (w *Watcher) Nodes(key Key) NodeObjects {
+func (c *Cache) Nodes(key Key) NodeObjects {
 	in := key.LogicalCluster
-	for _, s := range w.synced() {
+	for _, s := range c.syncedShards() {
 		o := NodeObjects{
-			Filled:  s.pools.filled() && s.tokens.filled(),
 			Cluster: s.clusters.get(in, "", key.Name),
 			Pools:   naming(s.pools.list(in), key), Tokens: naming(s.tokens.list(in), key), Claims: naming(s.claims.list(in), key),
 			Claim: func(name string) *v1alpha1.NodeClaim { return s.claims.get(in, "", name) },
@@ -54,9 +51,9 @@ func clustersOf[T metav1.Object](all []T) (keys []Key) {
 	return keys
 }
 
-// WithNodes returns the keys that have a NodePool, a JoinToken or a NodeClaim, some of them more than once.
-func (w *Watcher) WithNodes() (keys []Key) {
-	for _, s := range w.synced() {
+// KeysWithNodes returns the keys that have a NodePool, a JoinToken or a NodeClaim, some of them more than once.
+func (c *Cache) KeysWithNodes() (keys []Key) {
+	for _, s := range c.syncedShards() {
 		keys = slices.Concat(keys, clustersOf(s.pools.list("")), clustersOf(s.tokens.list("")), clustersOf(s.claims.list("")))
 	}
 	return keys

@@ -14,25 +14,28 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/record"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
-	"slipway.dev/slipway/pkg/provider/internal/bell"
+	"slipway.dev/slipway/pkg/provider/internal/trigger"
 )
 
-// shard is the cache of one endpoint of the slice.
+// shard holds the informers of one endpoint of the slice.
 type shard struct {
-	url    string
-	client kcpdynamic.ClusterInterface
-	run    func()
-	stop   context.CancelFunc
-	synced atomic.Bool
-	// done is closed by stop, and filled once every kind is in the cache.
-	done   <-chan struct{}
-	filled chan struct{}
-	// outdated rings when a binding has a new schema, and each of onBinding when one has changed at all.
-	outdated  bell.Bell
-	onBinding []bell.Bell
+	url        string
+	client     kcpdynamic.ClusterInterface
+	correlator *record.EventCorrelator
+	run        func()
+	stop       context.CancelFunc
+	// synced is true once the required informers have synced, and allSynced is closed once the others have too.
+	synced    atomic.Bool
+	allSynced chan struct{}
+	// done is closed by stop.
+	done <-chan struct{}
+	// outdated fires when a binding has a new schema. Each of onBinding fires when a binding changes at all.
+	outdated  trigger.Trigger
+	onBinding []trigger.Trigger
 
 	informers       []cache.SharedIndexInformer
 	clusters        store[v1alpha1.Cluster]
@@ -55,17 +58,17 @@ func newShard(ctx context.Context, w *Watcher, url string) (*shard, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &shard{url: url, client: client, filled: make(chan struct{}), outdated: bell.New()}
-	workspaceChanged := func(obj metav1.Object) { w.TouchWorkspace(logicalcluster.From(obj)) }
-	clusterChanged := func(obj metav1.Object) { w.Touch(ClusterOf(obj)) }
+	s := &shard{url: url, client: client, correlator: w.correlator, allSynced: make(chan struct{}), outdated: trigger.New()}
+	workspaceChanged := func(obj metav1.Object) { w.EnqueueWorkspace(logicalcluster.From(obj)) }
+	clusterChanged := func(obj metav1.Object) { w.Enqueue(ClusterOf(obj)) }
 	s.clusters = inform(s, kube.Clusters, nil, clusterChanged)
 	observe(s, w.Cascades.observeCluster)
 	s.credentials = inform(s, kube.Credentials, nil, clusterChanged)
 	s.children = inform(s, Children, nil, clusterChanged)
-	s.secrets = inform(s, kube.Secrets, forgetForeignData, func(obj metav1.Object) {
-		w.touchSecret(logicalcluster.From(obj), v1alpha1.SecretReference{Namespace: obj.GetNamespace(), Name: obj.GetName()})
+	s.secrets = inform(s, kube.Secrets, dropForeignData, func(obj metav1.Object) {
+		w.enqueueSecret(logicalcluster.From(obj), v1alpha1.SecretReference{Namespace: obj.GetNamespace(), Name: obj.GetName()})
 		if owner := metav1.GetControllerOfNoCopy(obj); owner != nil && owner.Kind == kube.Clusters.Name {
-			w.Touch(Key{logicalcluster.From(obj), owner.Name})
+			w.Enqueue(Key{logicalcluster.From(obj), owner.Name})
 		}
 	})
 	observe(s, func(secret *corev1.Secret, gone bool) {
@@ -75,27 +78,18 @@ func newShard(ctx context.Context, w *Watcher, url string) (*shard, error) {
 	})
 	s.bindings = inform(s, kube.APIBindings, nil, func(obj metav1.Object) {
 		for _, listener := range s.onBinding {
-			listener.Ring()
+			listener.Fire()
 		}
 		workspaceChanged(obj)
 	})
 	_, _ = s.informers[len(s.informers)-1].AddEventHandler(cache.ResourceEventHandlerFuncs{UpdateFunc: func(old, now any) { // it has not been started
 		if schemasChanged(old, now) {
-			s.outdated.Ring()
+			s.outdated.Fire()
 		}
 	}})
 	s.logicalClusters = inform(s, kube.LogicalClusters, nil, workspaceChanged)
-	// The rest is not waited for: an export from an earlier release lacks it until it is installed again.
-	needed := len(s.informers)
 	s.vaults = inform(s, kube.Vaults, nil, workspaceChanged)
 	s.catalogs = inform(s, kube.Catalogs, nil, workspaceChanged)
-	s.deleted = inform(s, kube.DeletedClusters, nil, func(obj metav1.Object) {
-		for _, h := range w.handlers {
-			if h.DeletedClusterChanged != nil {
-				h.DeletedClusterChanged(logicalcluster.From(obj))
-			}
-		}
-	})
 	s.pools = inform(s, kube.NodePools, nil, clusterChanged)
 	s.claims = inform(s, kube.NodeClaims, nil, clusterChanged)
 	s.tokens = inform(s, kube.JoinTokens, nil, clusterChanged)
@@ -107,25 +101,34 @@ func newShard(ctx context.Context, w *Watcher, url string) (*shard, error) {
 			}
 		}
 	})
+	// Clusters do not wait for this kind, which kcp serves only once slipway install has been run after an upgrade.
+	required := len(s.informers)
+	s.deleted = inform(s, kube.DeletedClusters, nil, func(obj metav1.Object) {
+		for _, h := range w.handlers {
+			if h.DeletedClusterChanged != nil {
+				h.DeletedClusterChanged(logicalcluster.From(obj))
+			}
+		}
+	})
 
 	ctx, s.stop = context.WithCancel(ctx)
 	s.done = ctx.Done()
 	s.run = func() {
 		var running sync.WaitGroup
 		defer running.Wait()
-		var filled []cache.InformerSynced
+		var hasSynced []cache.InformerSynced
 		for _, informer := range s.informers {
 			running.Go(func() { informer.RunWithContext(ctx) })
-			filled = append(filled, informer.HasSynced)
+			hasSynced = append(hasSynced, informer.HasSynced)
 		}
-		if cache.WaitForCacheSync(ctx.Done(), filled[:needed]...) {
+		if cache.WaitForCacheSync(ctx.Done(), hasSynced[:required]...) {
 			slog.Info("watching", "endpoint", url)
 			s.synced.Store(true)
-			w.TouchAll()
+			w.EnqueueAll()
 		}
-		if cache.WaitForCacheSync(ctx.Done(), filled...) {
-			close(s.filled)
-			w.TouchAll()
+		if cache.WaitForCacheSync(ctx.Done(), hasSynced...) {
+			close(s.allSynced)
+			w.EnqueueAll()
 		}
 	}
 	return s, nil
@@ -137,9 +140,9 @@ func (w *Watcher) clientFor(url string) (kcpdynamic.ClusterInterface, error) {
 	return kcpdynamic.NewForConfig(config)
 }
 
-// forgetForeignData keeps tenants' own secrets out of the provider's memory. The claim shows it all
+// dropForeignData keeps tenants' own secrets out of the provider's memory. The claim shows it all
 // of them, and it has to hear when one that stands in a kubeconfig's way goes.
-func forgetForeignData(secret *corev1.Secret) {
+func dropForeignData(secret *corev1.Secret) {
 	owner := metav1.GetControllerOf(secret)
 	if owner == nil || owner.APIVersion != v1alpha1.SchemeGroupVersion.String() {
 		secret.Data = nil

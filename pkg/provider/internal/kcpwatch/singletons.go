@@ -24,8 +24,8 @@ func (s *shard) bindingOf(in logicalcluster.Name, kind schema.GroupVersionResour
 }
 
 // Catalog returns a workspace's cached Catalog, or nil, and the workspace if its binding can have one.
-func (w *Watcher) Catalog(in logicalcluster.Name) (*v1alpha1.Catalog, *Workspace) {
-	for _, s := range w.synced() {
+func (c *Cache) Catalog(in logicalcluster.Name) (*v1alpha1.Catalog, *Workspace) {
+	for _, s := range c.syncedShards() {
 		if binding := s.bindingOf(in, kube.Catalogs.Resource); binding != nil && binding.DeletionTimestamp == nil {
 			return s.catalogs.get(in, "", v1alpha1.CatalogName), s.workspace(in)
 		}
@@ -35,8 +35,8 @@ func (w *Watcher) Catalog(in logicalcluster.Name) (*v1alpha1.Catalog, *Workspace
 
 // Vault returns a workspace's cached Vault, the binding that serves that kind, and the workspace.
 // None may be changed. Either of the first two can be nil, and the last is if both are.
-func (w *Watcher) Vault(in logicalcluster.Name) (*v1alpha1.Vault, *apisv1alpha1.APIBinding, *Workspace) {
-	for _, s := range w.synced() {
+func (c *Cache) Vault(in logicalcluster.Name) (*v1alpha1.Vault, *apisv1alpha1.APIBinding, *Workspace) {
+	for _, s := range c.syncedShards() {
 		if vault, binding := s.vaults.get(in, "", v1alpha1.VaultName), s.bindingOf(in, kube.Vaults.Resource); vault != nil || binding != nil {
 			return vault, binding, s.workspace(in)
 		}
@@ -45,8 +45,8 @@ func (w *Watcher) Vault(in logicalcluster.Name) (*v1alpha1.Vault, *apisv1alpha1.
 }
 
 // Workspace returns a workspace, or nil if the cache has no binding in it.
-func (w *Watcher) Workspace(in logicalcluster.Name) *Workspace {
-	for _, s := range w.synced() {
+func (c *Cache) Workspace(in logicalcluster.Name) *Workspace {
+	for _, s := range c.syncedShards() {
 		if len(s.bindings.list(in)) > 0 {
 			return s.workspace(in)
 		}
@@ -54,10 +54,10 @@ func (w *Watcher) Workspace(in logicalcluster.Name) *Workspace {
 	return nil
 }
 
-// Bound returns the workspaces that have a binding in the cache.
-func (w *Watcher) Bound() []logicalcluster.Name {
+// BoundWorkspaces returns the workspaces that have a binding in the cache.
+func (c *Cache) BoundWorkspaces() []logicalcluster.Name {
 	var all []logicalcluster.Name
-	for _, s := range w.synced() {
+	for _, s := range c.syncedShards() {
 		for _, binding := range s.bindings.list("") {
 			all = append(all, logicalcluster.From(binding))
 		}
@@ -65,13 +65,13 @@ func (w *Watcher) Bound() []logicalcluster.Name {
 	return all
 }
 
-// BindingsSettled is Settled for the bindings alone. Once the last of them has gone, kcp serves none of
+// BindingsSynced is Settled for the bindings alone. Once the last of them has gone, kcp serves none of
 // the export's kinds, and the rest of a new cache never fills.
-func (w *Watcher) BindingsSettled(endpoint string) bool {
-	return w.settled(endpoint, func(s *shard) bool { return s.bindings.filled() })
+func (c *Cache) BindingsSynced(endpoint string) bool {
+	return c.shardSatisfies(endpoint, func(s *shard) bool { return s.bindings.hasSynced() })
 }
 
-// KnowsUnbound reports whether a workspace, which endpoint has served, has no binding now. It is false until that can be told.
-func (w *Watcher) KnowsUnbound(endpoint string, in logicalcluster.Name) bool {
-	return w.settled(endpoint, func(s *shard) bool { return s.bindings.filled() && len(s.bindings.list(in)) == 0 })
+// IsUnbound reports whether a workspace, which endpoint has served, has no binding now. It is false until that can be told.
+func (c *Cache) IsUnbound(endpoint string, in logicalcluster.Name) bool {
+	return c.shardSatisfies(endpoint, func(s *shard) bool { return s.bindings.hasSynced() && len(s.bindings.list(in)) == 0 })
 }

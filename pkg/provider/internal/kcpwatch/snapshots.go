@@ -15,8 +15,8 @@ import (
 
 // Snapshots returns the cached Snapshots that name a Cluster, that Cluster or nil, and their workspace,
 // which is nil if there is neither. None may be changed.
-func (w *Watcher) Snapshots(key Key) ([]*v1alpha1.Snapshot, *v1alpha1.Cluster, *Workspace) {
-	for _, s := range w.synced() {
+func (c *Cache) Snapshots(key Key) ([]*v1alpha1.Snapshot, *v1alpha1.Cluster, *Workspace) {
+	for _, s := range c.syncedShards() {
 		snapshots, cluster := naming(s.snapshots.list(key.LogicalCluster), key), s.clusters.get(key.LogicalCluster, "", key.Name)
 		if cluster != nil || len(snapshots) > 0 {
 			return snapshots, cluster, s.workspace(key.LogicalCluster)
@@ -26,8 +26,8 @@ func (w *Watcher) Snapshots(key Key) ([]*v1alpha1.Snapshot, *v1alpha1.Cluster, *
 }
 
 // Snapshot returns a cached Snapshot, or nil. It may not be changed.
-func (w *Watcher) Snapshot(in logicalcluster.Name, name string) *v1alpha1.Snapshot {
-	for _, s := range w.synced() {
+func (c *Cache) Snapshot(in logicalcluster.Name, name string) *v1alpha1.Snapshot {
+	for _, s := range c.syncedShards() {
 		if found := s.snapshots.get(in, "", name); found != nil {
 			return found
 		}
@@ -35,35 +35,30 @@ func (w *Watcher) Snapshot(in logicalcluster.Name, name string) *v1alpha1.Snapsh
 	return nil
 }
 
-// WithSnapshots returns the keys that have Snapshots or a schedule, some of them more than once.
-func (w *Watcher) WithSnapshots() (keys []Key) {
-	for _, s := range w.synced() {
+// KeysWithSnapshots returns the keys that have Snapshots or a schedule, some of them more than once.
+func (c *Cache) KeysWithSnapshots() (keys []Key) {
+	for _, s := range c.syncedShards() {
 		scheduled := slices.DeleteFunc(s.clusters.list(""), func(c *v1alpha1.Cluster) bool { return c.Spec.Snapshots.Schedule == "" })
 		keys = slices.Concat(keys, clustersOf(s.snapshots.list("")), clustersOf(scheduled))
 	}
 	return keys
 }
 
-// SnapshotsSettled is Settled for the Snapshots.
-func (w *Watcher) SnapshotsSettled(endpoint string) bool {
-	return w.settled(endpoint, func(s *shard) bool { return s.synced.Load() && s.snapshots.filled() })
-}
-
 // DeletedClusters returns a workspace's cached DeletedClusters, which may not be changed. The workspace is nil until
 // that cache has filled.
-func (w *Watcher) DeletedClusters(in logicalcluster.Name) ([]*v1alpha1.DeletedCluster, *Workspace) {
-	for _, s := range w.synced() {
-		if found := s.deleted.list(in); s.deleted.filled() && (len(found) > 0 || s.bindingOf(in, kube.DeletedClusters.Resource) != nil) {
+func (c *Cache) DeletedClusters(in logicalcluster.Name) ([]*v1alpha1.DeletedCluster, *Workspace) {
+	for _, s := range c.syncedShards() {
+		if found := s.deleted.list(in); s.deleted.hasSynced() && (len(found) > 0 || s.bindingOf(in, kube.DeletedClusters.Resource) != nil) {
 			return found, s.workspace(in)
 		}
 	}
 	return nil, nil
 }
 
-// Leaving reports whether a workspace, or its binding, is being deleted. Before it says no, it asks kcp: the cache
+// IsUnbinding reports whether a workspace, or its binding, is being deleted. Before it says no, it asks kcp: the cache
 // can show the deletion of an object before that of the binding that has caused it.
-func (w *Watcher) Leaving(ctx context.Context, in logicalcluster.Name) (bool, error) {
-	for _, s := range w.synced() {
+func (c *Cache) IsUnbinding(ctx context.Context, in logicalcluster.Name) (bool, error) {
+	for _, s := range c.syncedShards() {
 		cached := s.bindingOf(in, kube.Snapshots.Resource)
 		if cached == nil {
 			continue
@@ -86,9 +81,9 @@ func isDeletedOrDeleting(obj metav1.Object, err error) (bool, error) {
 	return err == nil && obj.GetDeletionTimestamp() != nil, err
 }
 
-// Find returns the workspace of a path or a logical cluster's name, or nil if none is bound and can have Snapshots.
-func (w *Watcher) Find(pathOrName string) (logicalcluster.Name, *Workspace) {
-	for _, s := range w.synced() {
+// FindWorkspace returns the workspace of a path or a logical cluster's name, or nil if none is bound and can have Snapshots.
+func (c *Cache) FindWorkspace(pathOrName string) (logicalcluster.Name, *Workspace) {
+	for _, s := range c.syncedShards() {
 		for _, binding := range s.bindings.list("") {
 			name := logicalcluster.From(binding)
 			if found := s.workspace(name); (name.String() == pathOrName || found.Path == pathOrName) &&

@@ -16,19 +16,19 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"slipway.dev/slipway/pkg/internal/kube"
-	"slipway.dev/slipway/pkg/provider/internal/bell"
+	"slipway.dev/slipway/pkg/provider/internal/trigger"
 )
 
 // store reads the cache of one kind.
 type store[T any] struct {
-	indexer cache.Indexer
-	filled  cache.InformerSynced
+	indexer   cache.Indexer
+	hasSynced cache.InformerSynced
 }
 
 // inform adds a wildcard informer to s. kcp's keys objects by logical cluster too, where the stock
 // one would merge two workspaces' objects of one name. trim, if set, edits what is cached.
 func inform[T any](s *shard, kind kube.Kind[T], trim func(*T), changed func(metav1.Object)) store[T] {
-	resource, bound := s.client.Resource(kind.Resource), bell.New()
+	resource, bound := s.client.Resource(kind.Resource), trigger.New()
 	s.onBinding = append(s.onBinding, bound)
 	informer := kcpinformers.NewSharedIndexInformer(plainListWatch{&cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/tools/record"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
@@ -34,6 +35,8 @@ type Workspace struct {
 	CachedSecret func(v1alpha1.SecretReference) *corev1.Secret
 	// CachedChild returns nil for a Workspace object that the cache does not hold.
 	CachedChild func(name string) *Child
+
+	correlator *record.EventCorrelator
 }
 
 // Accepts reports whether the provider may touch a claimed resource. kcp v0.26 does not enforce that.
@@ -43,8 +46,9 @@ func (w *Workspace) Accepts(resource schema.GroupVersionResource) bool {
 
 func (s *shard) workspace(name logicalcluster.Name) *Workspace {
 	w := &Workspace{
-		Endpoint: s.url,
-		Client:   s.client.Cluster(name.Path()),
+		Endpoint:   s.url,
+		correlator: s.correlator,
+		Client:     s.client.Cluster(name.Path()),
 		CachedSecret: func(ref v1alpha1.SecretReference) *corev1.Secret {
 			return s.secrets.get(name, ref.Namespace, ref.Name)
 		},

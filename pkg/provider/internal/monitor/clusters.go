@@ -8,9 +8,9 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"slipway.dev/slipway/pkg/internal/keeperlink"
+	"slipway.dev/slipway/pkg/internal/health/hoststatus"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/internal/survey"
 )
 
 func ofCluster(name, help string, labels ...string) *prometheus.Desc {
@@ -59,14 +59,14 @@ func (*clusters) Describe(descs chan<- *prometheus.Desc) {
 }
 
 func (c *clusters) Collect(out chan<- prometheus.Metric) {
-	all, err := survey.Take(context.Background(), c.dir)
+	all, err := hoststatus.List(context.Background(), c.dir)
 	if err != nil { // no sample, rather than a host with no clusters
 		out <- prometheus.NewInvalidMetric(clustersByState, err)
 		return
 	}
 	var awake, memory float64
 	states, spares := map[keeperlink.State]float64{}, map[string]float64{"Awake": 0, "Asleep": 0}
-	for _, name := range survey.States {
+	for _, name := range hoststatus.States {
 		states[name] = 0
 	}
 	known := c.learn(all)
@@ -93,14 +93,14 @@ func (c *clusters) Collect(out chan<- prometheus.Metric) {
 }
 
 // learn returns each cluster's constants, and forgets those of the clusters that have gone. Its result is never changed.
-func (c *clusters) learn(all []*survey.Cluster) map[state.ID]constants {
+func (c *clusters) learn(all []*hoststatus.Cluster) map[state.ID]constants {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	next := make(map[state.ID]constants, len(all))
 	for _, cluster := range all {
 		known := c.known[cluster.ID]
 		if record := cluster.Record; known.workspace == "" && record != nil && record.Owner.Workspace != "" {
-			known.workspace = record.Owner.Where()
+			known.workspace = record.Owner.DisplayPath()
 		}
 		if known.authorityEnd.IsZero() {
 			if keys, err := c.dir.Cluster(cluster.ID).Keys(); err == nil { // its state says so if they are missing
@@ -113,7 +113,7 @@ func (c *clusters) learn(all []*survey.Cluster) map[state.ID]constants {
 	return next
 }
 
-func (c *clusters) describe(out chan<- prometheus.Metric, cluster *survey.Cluster, known constants) {
+func (c *clusters) describe(out chan<- prometheus.Metric, cluster *hoststatus.Cluster, known constants) {
 	record := cluster.Record
 	if record == nil {
 		record = &state.Cluster{}

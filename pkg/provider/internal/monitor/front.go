@@ -11,8 +11,8 @@ import (
 	dto "github.com/prometheus/client_model/go"
 	"github.com/prometheus/common/expfmt"
 
+	"slipway.dev/slipway/pkg/internal/health/hoststatus"
 	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/internal/survey"
 )
 
 // front is the way to the front's own metrics.
@@ -20,11 +20,11 @@ type front struct{ dir state.Dir }
 
 // ask returns nothing, and no error, for a front of a release without metrics.
 func (f front) ask(ctx context.Context) (families []*dto.MetricFamily, err error) {
-	if !f.dir.Runs(state.RoleFront) {
+	if !f.dir.IsRunning(state.RoleFront) {
 		return nil, errors.New("no front runs on the state folder: start slipway front")
 	}
 	format := expfmt.NewFormat(expfmt.TypeProtoDelim)
-	metrics, err := survey.Front(ctx, f.dir, string(format))
+	metrics, err := hoststatus.FrontMetrics(ctx, f.dir, string(format))
 	if err != nil {
 		return nil, err
 	}

@@ -8,7 +8,7 @@ import (
 	"os"
 	"strings"
 
-	"slipway.dev/slipway/pkg/internal/proclock"
+	"slipway.dev/slipway/pkg/internal/process/proclock"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
@@ -67,7 +67,7 @@ func (m *Monitor) readiness() checks {
 }
 
 func (m *Monitor) holdsLock(context.Context) error {
-	pid, _, err := proclock.Holder(m.dir.Lock(state.RoleProvider))
+	pid, _, err := proclock.Holder(m.dir.LockFile(state.RoleProvider))
 	if err == nil && pid != os.Getpid() {
 		return errors.New("the state folder has been removed or replaced: restart the provider")
 	}

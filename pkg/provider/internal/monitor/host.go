@@ -7,7 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 	certutil "k8s.io/client-go/util/cert"
 
-	"slipway.dev/slipway/pkg/internal/pki"
+	"slipway.dev/slipway/pkg/internal/network/pki"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 

@@ -19,11 +19,11 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"slipway.dev/slipway/pkg/internal/fdpass"
-	"slipway.dev/slipway/pkg/internal/keeperlink"
-	"slipway.dev/slipway/pkg/internal/relay"
+	"slipway.dev/slipway/pkg/internal/network/relay"
+	"slipway.dev/slipway/pkg/internal/network/throttle"
+	"slipway.dev/slipway/pkg/internal/process/fdpass"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/internal/throttle"
 )
 
 const (
@@ -79,7 +79,7 @@ func (m *Monitor) serveEndpoint(ctx context.Context, address string) error {
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 		totals, &clusters{dir: dir, totals: totals}, host{m},
 	)
-	if err := errors.Join(keeperlink.Collect(ctx, dir, totals.add), state.Write(dir.MetricsFile(), &state.Metrics{URL: m.url + "/metrics"})); err != nil {
+	if err := errors.Join(keeperlink.ServeReports(ctx, dir, totals.add), state.Write(dir.MetricsFile(), &state.Metrics{URL: m.url + "/metrics"})); err != nil {
 		l.Close()
 		return err
 	}
@@ -99,7 +99,7 @@ func (m *Monitor) serveEndpoint(ctx context.Context, address string) error {
 
 func serve(ctx context.Context, l net.Listener, handler http.Handler) {
 	server := &http.Server{
-		Handler: handler, ErrorLog: relay.Quiet, MaxHeaderBytes: throttle.MaxHeaderBytes,
+		Handler: handler, ErrorLog: relay.DiscardLog, MaxHeaderBytes: throttle.MaxHeaderBytes,
 		ReadTimeout: throttle.HandshakeTimeout, WriteTimeout: 4 * scrapeTimeout, IdleTimeout: 5 * time.Minute,
 	}
 	context.AfterFunc(ctx, func() { server.Close() })

@@ -15,18 +15,18 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"slipway.dev/slipway/apis/v1alpha1"
-	"slipway.dev/slipway/pkg/internal/fdpass"
-	"slipway.dev/slipway/pkg/internal/keeperlink"
-	"slipway.dev/slipway/pkg/internal/pki"
-	"slipway.dev/slipway/pkg/internal/proclock"
+	"slipway.dev/slipway/pkg/internal/health/hoststatus"
+	"slipway.dev/slipway/pkg/internal/network/pki"
+	"slipway.dev/slipway/pkg/internal/process/fdpass"
+	"slipway.dev/slipway/pkg/internal/process/proclock"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/internal/survey"
 )
 
 func started(t *testing.T) *Monitor {
 	dir, err := state.Open(t.TempDir())
 	require.NoError(t, err)
-	hold(t, dir.Lock(state.RoleProvider))
+	hold(t, dir.LockFile(state.RoleProvider))
 	m, err := Start(t.Context(), dir, "127.0.0.1:0")
 	require.NoError(t, err)
 	return m
@@ -61,8 +61,8 @@ func addSleeper(t *testing.T, dir state.Dir, name string) *state.Cluster {
 	}
 	folder := dir.Cluster(cluster.ID)
 	require.NoError(t, dir.Create(cluster, &state.Keys{ServerCA: ca}))
-	require.NoError(t, folder.SaveStanding(state.Standing{Asleep: true}))
-	require.NoError(t, os.WriteFile(folder.Datastore(), make([]byte, 100), 0o600))
+	require.NoError(t, folder.SaveKeeperState(state.KeeperState{Asleep: true}))
+	require.NoError(t, os.WriteFile(folder.DatastoreFile(), make([]byte, 100), 0o600))
 	return cluster
 }
 
@@ -163,17 +163,17 @@ func TestAHostsTotalsOutlastItsClusters(t *testing.T) {
 func TestTheProviderAnswersItsOwnChecksWithNoEndpoint(t *testing.T) {
 	dir, err := state.Open(t.TempDir())
 	require.NoError(t, err)
-	hold(t, dir.Lock(state.RoleProvider))
-	require.NoError(t, survey.Provider(t.Context(), dir), "as one of an earlier release")
+	hold(t, dir.LockFile(state.RoleProvider))
+	require.NoError(t, hoststatus.CheckProvider(t.Context(), dir), "as one of an earlier release")
 	m, err := Start(t.Context(), dir, "")
 	require.NoError(t, err)
 	require.Empty(t, dir.MetricsURL())
-	require.EqualError(t, survey.Provider(t.Context(), dir), "its check of kcp failed: the provider is still starting")
+	require.EqualError(t, hoststatus.CheckProvider(t.Context(), dir), "its check of kcp failed: the provider is still starting")
 
 	m.Attach(Provider{KCP: func() error { return nil }, Workers: func() error { return nil }})
-	require.NoError(t, survey.Provider(t.Context(), dir), "no front runs, which is not the provider's fault")
+	require.NoError(t, hoststatus.CheckProvider(t.Context(), dir), "no front runs, which is not the provider's fault")
 	m.Attach(Provider{KCP: func() error { return errors.New("refused") }, Workers: func() error { return errors.New("hung") }})
-	require.EqualError(t, survey.Provider(t.Context(), dir), "its check of workers failed: hung; that of kcp failed: refused")
+	require.EqualError(t, hoststatus.CheckProvider(t.Context(), dir), "its check of workers failed: hung; that of kcp failed: refused")
 }
 
 func TestEachCheckCanFail(t *testing.T) {
@@ -187,7 +187,7 @@ func TestEachCheckCanFail(t *testing.T) {
 		m.Attach(Provider{KCP: func() error { return kcp }, Workers: func() error { return workers }, Vault: func() error { return errors.New("sealed") }})
 	}
 	provide(nil, nil)
-	hold(t, m.dir.Lock(state.RoleFront)) // with no socket, as one of an earlier release
+	hold(t, m.dir.LockFile(state.RoleFront)) // with no socket, as one of an earlier release
 	get(t, m, "/readyz", http.StatusOK)
 	for _, line := range []string{"slipway_front_up 1", "slipway_kcp_up 1", "slipway_vault_up 0"} {
 		require.Contains(t, get(t, m, "/metrics", http.StatusOK), "\n"+line+"\n")

@@ -8,8 +8,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"slipway.dev/slipway/pkg/internal/answers"
-	"slipway.dev/slipway/pkg/internal/keeperlink"
+	"slipway.dev/slipway/pkg/internal/network/httpmetrics"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
@@ -53,7 +53,7 @@ func newTotals(dir state.Dir) *totals {
 	}
 	// A series that began above zero would hide its first increase.
 	for _, route := range keeperlink.Routes {
-		for _, answer := range answers.Labels {
+		for _, answer := range httpmetrics.Labels {
 			t.requests.WithLabelValues(route, answer)
 		}
 	}
@@ -70,10 +70,10 @@ func (t *totals) add(report *keeperlink.Report) {
 	}
 	for _, r := range report.Requests {
 		count.all += r.Count
-		if r.Answer == answers.Labels[answers.Failed] {
+		if r.Answer == httpmetrics.Labels[httpmetrics.Failed] {
 			count.failed += r.Count
 		}
-		if slices.Contains(keeperlink.Routes[:], r.Route) && slices.Contains(answers.Labels[:], r.Answer) {
+		if slices.Contains(keeperlink.Routes[:], r.Route) && slices.Contains(httpmetrics.Labels[:], r.Answer) {
 			t.requests.WithLabelValues(r.Route, r.Answer).Add(float64(r.Count))
 		}
 	}

@@ -40,13 +40,13 @@ func Patch[T any, P pointer[T]](ctx context.Context, client kube.Client[T], obj 
 	return patched, nil
 }
 
-// With returns an object's finalizers, and one more.
-func With(obj metav1.Object, finalizer string) *[]string {
+// WithFinalizer returns an object's finalizers, and one more.
+func WithFinalizer(obj metav1.Object, finalizer string) *[]string {
 	return new(append(slices.Clone(obj.GetFinalizers()), finalizer))
 }
 
-// Release removes a finalizer, if the object still exists and has it.
-func Release[T any, P pointer[T]](ctx context.Context, client kube.Client[T], obj P, finalizer string) error {
+// RemoveFinalizer removes a finalizer, if the object still exists and has it.
+func RemoveFinalizer[T any, P pointer[T]](ctx context.Context, client kube.Client[T], obj P, finalizer string) error {
 	if !slices.Contains(obj.GetFinalizers(), finalizer) {
 		return nil
 	}
@@ -57,15 +57,15 @@ func Release[T any, P pointer[T]](ctx context.Context, client kube.Client[T], ob
 	return nil
 }
 
-// Controller returns a reference to one of Slipway's objects.
-func Controller(kind string, owner metav1.Object) metav1.OwnerReference {
+// ControllerRef returns a reference to one of Slipway's objects.
+func ControllerRef(kind string, owner metav1.Object) metav1.OwnerReference {
 	return metav1.OwnerReference{
 		APIVersion: v1alpha1.SchemeGroupVersion.String(), Kind: kind, Name: owner.GetName(), UID: owner.GetUID(), Controller: new(true),
 	}
 }
 
-// Unannotate removes an annotation, if the object has it, and returns the object as Patch does.
-func Unannotate[T any, P pointer[T]](ctx context.Context, client kube.Client[T], obj P, key string) (P, error) {
+// RemoveAnnotation removes an annotation, if the object has it, and returns the object as Patch does.
+func RemoveAnnotation[T any, P pointer[T]](ctx context.Context, client kube.Client[T], obj P, key string) (P, error) {
 	if _, found := obj.GetAnnotations()[key]; !found {
 		return obj, nil
 	}

@@ -13,6 +13,7 @@ import (
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
+	"slipway.dev/slipway/pkg/provider/internal/reconcile"
 )
 
 func clusterOwner(obj metav1.Object, name string) *metav1.OwnerReference {
@@ -34,27 +35,28 @@ func BoundUID(obj metav1.Object, name string) types.UID {
 	return types.UID(obj.GetAnnotations()[v1alpha1.ClusterUIDAnnotation])
 }
 
-// Belongs says why an object that names a Cluster is not for cluster, the present one of that name or nil. Its Verdict is
-// empty if it is. An object stays with the first cluster that it met.
-func Belongs(obj metav1.Object, name string, cluster *v1alpha1.Cluster) Verdict {
+// CheckOwner returns nil if an object that names a Cluster belongs to cluster, which is the present one of that name, or
+// nil. An object stays bound to the first Cluster that adopted it.
+func CheckOwner(obj metav1.Object, name string, cluster *v1alpha1.Cluster) error {
 	alive := cluster != nil && cluster.DeletionTimestamp == nil
 	if uid := BoundUID(obj, name); uid != "" && (!alive || uid != cluster.UID) {
-		return Verdict{v1alpha1.ReasonClusterDeleted, fmt.Sprintf("its Cluster %s has been deleted: delete this, and create another", name)}
+		return reconcile.Stalled(v1alpha1.ReasonClusterDeleted,
+			"its Cluster %s has been deleted: delete this, and create another", name)
 	}
 	if !alive {
-		return Verdict{v1alpha1.ReasonWaitingForCluster, fmt.Sprintf("there is no Cluster %s in this workspace: create it", name)}
+		return reconcile.Waiting(v1alpha1.ReasonWaitingForCluster, "there is no Cluster %s in this workspace: create it", name)
 	}
-	return Verdict{}
+	return nil
 }
 
-// Adopt makes a cluster the owner of an object that Belongs to it, and adds a finalizer unless that is "".
+// Adopt makes a cluster the owner of an object that passes CheckOwner, and adds a finalizer unless that is "".
 func Adopt[T any, P pointer[T]](ctx context.Context, client kube.Client[T], obj P, cluster *v1alpha1.Cluster, finalizer string) (P, error) {
 	var patch Metadata
 	if finalizer != "" && !slices.Contains(obj.GetFinalizers(), finalizer) {
-		patch.Finalizers = With(obj, finalizer)
+		patch.Finalizers = WithFinalizer(obj, finalizer)
 	}
 	if clusterOwner(obj, cluster.Name) == nil {
-		owner := Controller(kube.Clusters.Name, cluster)
+		owner := ControllerRef(kube.Clusters.Name, cluster)
 		owner.Controller = nil // whatever made the object may be that
 		patch.OwnerReferences = append(slices.Clone(obj.GetOwnerReferences()), owner)
 	}

@@ -12,6 +12,7 @@ import (
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/provider/internal/reconcile"
 )
 
 func TestACredentialOfADeletedClusterNeverServesTheNextOfItsName(t *testing.T) {
@@ -33,8 +34,8 @@ func TestACredentialOfADeletedClusterNeverServesTheNextOfItsName(t *testing.T) {
 	for name, want := range map[string]string{"before": v1alpha1.ReasonClusterDeleted, "after": ""} {
 		credential, err := credentials.Get(t.Context(), name)
 		require.NoError(t, err)
-		require.Equal(t, want, Belongs(credential, "dev", next).Reason, name)
+		require.Equal(t, want, reconcile.StateOf(CheckOwner(credential, "dev", next)).Reason, name)
 		credential.OwnerReferences = nil // as --cascade=orphan leaves it
-		require.Equal(t, want, Belongs(credential, "dev", next).Reason, name)
+		require.Equal(t, want, reconcile.StateOf(CheckOwner(credential, "dev", next)).Reason, name)
 	}
 }

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"k8s.io/client-go/util/workqueue"
+
+	"slipway.dev/slipway/pkg/provider/internal/reconcile"
 )
 
 // Queue holds the keys that are due. No two workers have the same key at once.
@@ -41,11 +43,18 @@ func (q Queue[K]) Start(ctx context.Context, workers int, work func(context.Cont
 	}
 }
 
-// RetryIfFailed queues a key again, after its pause, if err is not nil. Otherwise it resets that pause.
+// RetryIfFailed queues a key again, with backoff, if err calls for that. Otherwise it resets the key's backoff.
 func (q Queue[K]) RetryIfFailed(key K, err error) {
-	if err == nil {
-		q.Forget(key)
-	} else {
+	if reconcile.NeedsRetry(err) {
 		q.AddRateLimited(key)
+	} else {
+		q.Forget(key)
 	}
+}
+
+// Run has workers call work for each key that is due, and retries the keys whose errors call for that. When ctx ends, it
+// shuts the Queue down and waits for the workers.
+func (q Queue[K]) Run(ctx context.Context, workers int, work func(context.Context, K) error) {
+	defer q.Start(ctx, workers, func(ctx context.Context, key K) { q.RetryIfFailed(key, work(ctx, key)) })()
+	<-ctx.Done()
 }

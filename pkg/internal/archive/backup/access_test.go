@@ -1,0 +1,73 @@
+package backup
+
+import (
+	"bytes"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/internal/storage/agestream"
+)
+
+func restoreInto(t *testing.T, content []byte, keepCredentials bool) (state.Dir, *state.Cluster) {
+	t.Helper()
+	dir := state.Dir(t.TempDir())
+	_, err := Restore(t.Context(), bytes.NewReader(content), dir, RestoreOptions{KeyFile: keyFile, KeepCredentials: keepCredentials})
+	require.NoError(t, err)
+	ids, err := dir.IDs()
+	require.NoError(t, err)
+	cluster, err := dir.Cluster(ids[0]).Load()
+	require.NoError(t, err)
+	return dir, cluster
+}
+
+func backUp(t *testing.T, dir state.Dir) []byte {
+	t.Helper()
+	_, err := state.Open(string(dir))
+	require.NoError(t, err)
+	key, err := agestream.ReadKey(keyFile)
+	require.NoError(t, err)
+	var content bytes.Buffer
+	_, err = Write(t.Context(), &content, dir, key)
+	require.NoError(t, err)
+	return content.Bytes()
+}
+
+func TestARestoreRevivesNoCredential(t *testing.T) {
+	source, original := restoreInto(t, fixture(t), false)
+	require.NotEmpty(t, original.Credentials, "the Cluster's own kubeconfig")
+	original.Issued, original.Nodes.Tokens = []state.Credential{{Series: "uid"}}, []state.JoinToken{{SHA256: "hash"}}
+	require.NoError(t, source.Cluster(original.ID).Save(original))
+	content := backUp(t, source)
+
+	t.Run("kcp has to confirm it, also after a second backup", func(t *testing.T) {
+		dir, cluster := restoreInto(t, content, false)
+		require.Empty(t, cluster.Issued)
+		require.Empty(t, cluster.Nodes.Tokens)
+		require.Equal(t, original.Credentials, cluster.Credentials)
+		require.NoFileExists(t, dir.AccessCutoffFile())
+
+		dir, _ = restoreInto(t, backUp(t, dir), false)
+		unconfirmed, err := state.Read[state.UnconfirmedCredentials](dir.Cluster(cluster.ID).UnconfirmedCredentialsFile())
+		require.NoError(t, err)
+		require.EqualValues(t, original.Issued, *unconfirmed)
+	})
+
+	t.Run("unless it is kept, and never if kcp is in the backup", func(t *testing.T) {
+		dir, cluster := restoreInto(t, content, true)
+		require.Equal(t, original.Issued, cluster.Issued)
+		require.Equal(t, original.Nodes.Tokens, cluster.Nodes.Tokens)
+
+		taken := time.Now().Add(time.Hour) // by a clock that is ahead
+		require.NoError(t, withholdAccess(dir, &Summary{Manifest: Manifest{Taken: taken}, KCP: true}))
+		dir, cluster = restoreInto(t, backUp(t, dir), true) // what has ended stays so
+		require.Empty(t, cluster.Issued)
+		require.NoFileExists(t, dir.Cluster(cluster.ID).UnconfirmedCredentialsFile())
+		cutoff, err := state.Read[state.AccessCutoff](dir.AccessCutoffFile())
+		require.NoError(t, err)
+		require.True(t, cutoff.Revokes(taken.Add(-time.Second)))
+		require.False(t, cutoff.Revokes(taken.Add(time.Second)))
+	})
+}

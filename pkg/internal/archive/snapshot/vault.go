@@ -1,0 +1,53 @@
+package snapshot
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"time"
+
+	"slipway.dev/slipway/pkg/internal/secrets/vault"
+	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/internal/storage/agestream"
+	"slipway.dev/slipway/pkg/internal/storage/datastore"
+)
+
+// TakeVault writes a snapshot of a workspace's secrets, and counts them. Its entries are their paths, each
+// with a vault.Secret in JSON.
+func TakeVault(ctx context.Context, w io.Writer, key *agestream.Key, server *vault.Client, logicalCluster string) (_ state.Contents, secrets int, err error) {
+	contents := state.Contents{LogicalCluster: logicalCluster, Taken: time.Now().UTC()}
+	err = Write(w, key, Header{Contents: contents}, func(put func(datastore.Entry) error) error {
+		return server.Engine(vault.Workspace(logicalCluster)).Export(ctx, func(path string, secret vault.Secret) error {
+			encoded, err := json.Marshal(secret)
+			secrets++
+			if err != nil {
+				return err
+			}
+			return put(datastore.Entry{Key: path, Value: encoded})
+		})
+	})
+	return contents, secrets, err
+}
+
+// LoadVault adds a snapshot's secrets to a workspace's vault. It leaves alone the paths that are taken,
+// and counts both kinds.
+func LoadVault(ctx context.Context, r io.Reader, key *agestream.Key, server *vault.Client, logicalCluster string) (added, taken int, err error) {
+	engine := server.Engine(vault.Workspace(logicalCluster))
+	err = Read(r, key, func(_ Header, entries Entries) error {
+		return entries(func(e datastore.Entry) error {
+			var secret vault.Secret
+			if err := json.Unmarshal(e.Value, &secret); err != nil {
+				return fmt.Errorf("%w: %s", agestream.ErrDamaged, e.Key)
+			}
+			written, err := engine.Import(ctx, e.Key, secret)
+			if written {
+				added++
+			} else {
+				taken++
+			}
+			return err
+		})
+	})
+	return added, taken, err
+}

@@ -1,0 +1,121 @@
+package userclient
+
+import (
+	"encoding/json"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/internal/network/pki"
+	"slipway.dev/slipway/pkg/internal/protocol/frontinfo"
+)
+
+func TestATokenGoesOnlyToTheOperatorsFront(t *testing.T) {
+	front := func(url, authority string) corev1.ConfigMap {
+		return corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "front.a"}, Data: map[string]string{"url": url, "ca.crt": authority}}
+	}
+	listed := func(name string) corev1.ConfigMap {
+		return corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "installation." + name}}
+	}
+	records := map[string][]corev1.ConfigMap{
+		"root:slipway":  {front("https://first.invalid", "first"), listed("deleted"), listed("second")},
+		"second":        {front("https://second.invalid", "second")},
+		"root:unlisted": {front("https://unlisted.invalid", "unlisted")},
+		"root:tenant":   {front("https://tenant.invalid", "tenant")},
+	}
+	kcp := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_, in := kube.SplitHost(r.URL.Path)
+		items, found := records[in.String()]
+		if !found || strings.HasSuffix(r.Header.Get("Authorization"), "service-account") {
+			w.WriteHeader(http.StatusForbidden)
+			return
+		}
+		w.Header().Set("Content-Type", "application/json")
+		list := corev1.ConfigMapList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "ConfigMapList"}, Items: items}
+		_ = json.NewEncoder(w).Encode(list) // the client would say so
+	}))
+	defer kcp.Close()
+
+	const own, unknown = "/services/slipway/vault/ws", "published no such front"
+	for name, c := range map[string]struct{ url, authority, token, variable, refusal string }{
+		"the default installation":  {url: "https://first.invalid" + own, authority: "first"},
+		"a listed installation":     {url: "https://second.invalid" + own, authority: "second"},
+		"a service account":         {url: "https://second.invalid" + own, authority: "second", token: "service-account"},
+		"one that the user names":   {url: "https://unlisted.invalid" + own, authority: "unlisted", variable: "root:unlisted"},
+		"a tenant's look-alike":     {url: "https://tenant.invalid" + own, authority: "tenant", refusal: unknown},
+		"a tenant's authority":      {url: "https://first.invalid" + own, authority: "tenant", refusal: unknown},
+		"no authority":              {url: "https://first.invalid" + own, refusal: unknown},
+		"a name that starts alike":  {url: "https://first.invalid.tenant.invalid" + own, authority: "first", refusal: unknown},
+		"no TLS":                    {url: "http://first.invalid" + own, authority: "first", refusal: "not this object's address"},
+		"another workspace's Vault": {url: "https://first.invalid" + own + "2", authority: "first", refusal: "not this object's address"},
+		"records that are closed":   {url: "https://first.invalid" + own, authority: "first", variable: "root:closed", refusal: "slipway install"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Setenv(frontinfo.WorkspaceVariable, c.variable)
+			w, err := Enter(&rest.Config{Host: kcp.URL + "/clusters/root:tenant", BearerToken: c.token})
+			require.NoError(t, err)
+			server, err := w.VaultServer(t.Context(), &v1alpha1.Vault{
+				ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{"kcp.io/cluster": "ws"}},
+				Status:     v1alpha1.VaultStatus{URL: c.url, URLCertificateAuthority: c.authority},
+			})
+			if c.refusal != "" {
+				require.ErrorContains(t, err, c.refusal)
+				return
+			}
+			require.NoError(t, err)
+			require.Equal(t, c.url, server.Server)
+		})
+	}
+}
+
+func TestAUsersOwnAuthorityReplacesThatOfTheStatus(t *testing.T) {
+	authority, err := pki.NewCA("front")
+	require.NoError(t, err)
+	file := filepath.Join(t.TempDir(), "ca.pem")
+	t.Setenv(frontinfo.AuthorityVariable, file)
+	const path = "/services/slipway/vault/ws"
+	verify := func(url string) (*clientcmdapi.Cluster, error) {
+		return new(Workspace).verifiedServer(t.Context(), url, "tenant", path)
+	}
+
+	require.NoError(t, os.WriteFile(file, nil, 0o600))
+	_, err = verify("https://front.invalid" + path)
+	require.ErrorContains(t, err, frontinfo.AuthorityVariable)
+
+	require.NoError(t, os.WriteFile(file, []byte(authority.Cert), 0o600))
+	server, err := verify("https://front.invalid" + path)
+	require.NoError(t, err)
+	require.Equal(t, authority.Cert, string(server.CertificateAuthorityData))
+	for _, url := range []string{"http://front.invalid" + path, "https://front.invalid/services/slipway/vault/other/v1/secret/data" + path} {
+		_, err = verify(url)
+		require.ErrorContains(t, err, "not this object's address")
+	}
+}
+
+func TestASecretsKubeconfigRunsNothingAndReadsNoFile(t *testing.T) {
+	server := &clientcmdapi.Cluster{Server: "https://front.invalid", TLSServerName: "name", CertificateAuthorityData: []byte("ca")}
+	user := &clientcmdapi.AuthInfo{ClientCertificateData: []byte("cert"), ClientKeyData: []byte("key")}
+	genuine, err := kube.Kubeconfig("dev", server, user)
+	require.NoError(t, err)
+	config, err := clientcmd.Load(genuine)
+	require.NoError(t, err)
+	config.AuthInfos["dev"].TokenFile, config.AuthInfos["dev"].Exec = "kcp.token", &clientcmdapi.ExecConfig{Command: "program"}
+	forged, err := clientcmd.Write(*config)
+	require.NoError(t, err)
+
+	cleaned, err := certificatesOnly(forged)
+	require.NoError(t, err)
+	require.Equal(t, string(genuine), string(cleaned))
+}

@@ -1,0 +1,167 @@
+// Package envfile reads and writes files of KEY=value lines.
+//
+// The libraries for this expand $NAME, which would change a password, and quote the line that they
+// cannot read. Here a value is only ever text, and an error names the line and holds nothing of it.
+package envfile
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"slipway.dev/slipway/pkg/internal/files/textfile"
+)
+
+// Entry is one assignment.
+type Entry struct {
+	Key, Value string
+	Line       int
+}
+
+// quotes are the three that Node's dotenv knows. Only double quotes have escapes.
+const quotes = "\"'`"
+
+var (
+	assignment = regexp.MustCompile(`^(?:export[\t\p{Zs}]+)?([-._a-zA-Z0-9]+)[\t\p{Zs}]*=`)
+	comment    = regexp.MustCompile(`[\t\p{Zs}]#.*`)
+	// ambiguousHash could be an empty value and a comment, or a value such as a colour.
+	ambiguousHash = regexp.MustCompile(`^[\t\p{Zs}]+#[^\t\p{Zs}]`)
+	plain         = regexp.MustCompile(`^[-\w./:@%+,=]*$`)
+	// Any other backslash stands for itself.
+	unescape = strings.NewReplacer(`\\`, `\`, `\"`, `"`, `\n`, "\n", `\r`, "\r", `\t`, "\t", `\$`, `$`, "\\`", "`")
+	escape   = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`, "\r", `\r`, "\t", `\t`, `$`, `\$`, "`", "\\`")
+)
+
+// Parse returns a file's entries, in order.
+func Parse(content []byte) ([]Entry, error) {
+	text, err := textfile.Decode(content)
+	if err != nil {
+		return nil, err
+	}
+	lines := strings.Split(text, "\n")
+	for i, line := range lines {
+		if !utf8.ValidString(line) || strings.Contains(line, "\x00") {
+			return nil, fmt.Errorf("line %d is not UTF-8: save the file as that", i+1)
+		}
+	}
+	var entries []Entry
+	seen := map[string]int{}
+	for next := 0; next < len(lines); {
+		number := next + 1
+		// A byte order mark stays at the start of a line where two files were joined.
+		line := strings.TrimLeftFunc(lines[next], func(r rune) bool { return isBlank(r) || textfile.IsInvisible(r) })
+		next++
+		if line == "" || line[0] == '#' {
+			continue
+		}
+		match := assignment.FindStringSubmatch(line)
+		if match == nil {
+			return nil, fmt.Errorf("line %d is not KEY=value, with a key of letters, digits and -._", number)
+		}
+		key := match[1]
+		if first := seen[key]; first != 0 {
+			return nil, fmt.Errorf("line %d sets %s, as line %d does", number, key, first)
+		}
+		value, more, err := readValue(line[len(match[0]):], lines[next:])
+		if err != nil {
+			return nil, fmt.Errorf("line %d %w", number, err)
+		}
+		entries, seen[key], next = append(entries, Entry{key, value, number}), number, next+more
+	}
+	return entries, nil
+}
+
+// Values is Parse, for a caller that looks keys up.
+func Values(content []byte) (map[string]string, error) {
+	entries, err := Parse(content)
+	if err != nil {
+		return nil, err
+	}
+	values := make(map[string]string, len(entries))
+	for _, entry := range entries {
+		values[entry.Key] = entry.Value
+	}
+	return values, nil
+}
+
+// isBlank is also true for a no-break space and its like, which look like a space and which dotenv libraries take for one.
+func isBlank(r rune) bool { return r == '\t' || unicode.Is(unicode.Zs, r) }
+
+func withoutComment(text string) string {
+	return strings.TrimFunc(comment.ReplaceAllString(text, ""), isBlank)
+}
+
+// readBare reads a value that is not in quotes.
+func readBare(text string) (string, error) {
+	if ambiguousHash.MatchString(text) {
+		return "", errors.New("has a value or a comment that starts with #: put a value in quotes, or a space after the #")
+	}
+	value := withoutComment(text)
+	if textfile.InCurlyQuotes(value) {
+		return "", errors.New("has a value in curly quotes: use straight ones")
+	}
+	first, _ := utf8.DecodeRuneInString(value)
+	last, _ := utf8.DecodeLastRuneInString(value)
+	for _, r := range []rune{first, last} {
+		if textfile.IsInvisible(r) {
+			return "", fmt.Errorf("has a value that starts or ends with %s: remove that, or put the value in quotes",
+				textfile.DescribeInvisible(r))
+		}
+	}
+	return value, nil
+}
+
+// readValue also says how many of the following lines a value in quotes took.
+func readValue(text string, following []string) (value string, more int, err error) {
+	trimmed := strings.TrimLeftFunc(text, isBlank)
+	if trimmed == "" || !strings.Contains(quotes, trimmed[:1]) {
+		value, err = readBare(text)
+		return value, 0, err
+	}
+	quote, line := trimmed[0], trimmed[1:]
+	var inside strings.Builder
+	end := closing(line, quote)
+	for ; end < 0; end = closing(line, quote) {
+		if more == len(following) {
+			return "", 0, errors.New("opens a quote that is never closed")
+		}
+		inside.WriteString(line + "\n")
+		line, more = following[more], more+1
+	}
+	if withoutComment(line[end+1:]) != "" {
+		return "", 0, errors.New("has a value that goes on after its closing quote")
+	}
+	value = inside.String() + line[:end]
+	if quote == '"' {
+		value = unescape.Replace(value)
+	}
+	return value, more, nil
+}
+
+func closing(line string, quote byte) int {
+	for i := 0; i < len(line); i++ {
+		if line[i] == quote {
+			return i
+		} else if line[i] == '\\' && quote == '"' {
+			i++
+		}
+	}
+	return -1
+}
+
+// Format returns the line that Parse reads as this key and value, or false if there is none that is
+// safe to show.
+func Format(key, value string) (string, bool) {
+	escaped := escape.Replace(value)
+	if match := assignment.FindStringSubmatch(key + "="); match == nil || match[1] != key || !utf8.ValidString(value) ||
+		strings.ContainsFunc(escaped, func(r rune) bool { return r < ' ' || (r >= 0x7f && r < 0xa0) }) {
+		return "", false
+	}
+	if plain.MatchString(value) {
+		return key + "=" + value, true
+	}
+	return key + `="` + escaped + `"`, true
+}

@@ -1,0 +1,131 @@
+package yamlfile
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"strings"
+	"unicode"
+
+	"go.yaml.in/yaml/v3"
+
+	"slipway.dev/slipway/pkg/internal/files/textfile"
+)
+
+var comment = regexp.MustCompile(`(^|[ \t])#.*`)
+
+// checkPasted finds what only looks like YAML's spaces and quotes. The parser takes those for text, and then blames
+// another line, or reads another value than the user sees. In quotes, block scalars and comments they are text.
+func checkPasted(text string) error {
+	documents, err := parse(text)
+	if err != nil {
+		return cmp.Or(invisibleCharError(text), foreignLineError(text))
+	}
+	for _, document := range documents {
+		if top := document.Content[0]; top.Kind == yaml.ScalarNode && strings.HasPrefix(top.Value, "//") {
+			return foreignLineError(text)
+		}
+		if err := checkNode(document); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func parse(text string) (documents []*yaml.Node, _ error) {
+	decoder := yaml.NewDecoder(strings.NewReader(text))
+	for {
+		document := new(yaml.Node)
+		if err := decoder.Decode(document); err != nil {
+			if errors.Is(err, io.EOF) {
+				return documents, nil
+			}
+			return nil, err
+		}
+		documents = append(documents, document)
+	}
+}
+
+// invisibleCharError returns nil if text, which does not parse, would not parse without its invisible characters either.
+func invisibleCharError(text string) error {
+	cleaned := strings.Map(func(r rune) rune {
+		switch {
+		case !textfile.IsInvisible(r):
+			return r
+		case unicode.IsSpace(r):
+			return ' '
+		}
+		return -1
+	}, text)
+	if _, err := parse(cleaned); err == nil {
+		for i, line := range strings.Split(text, "\n") {
+			if r, found := misplacedInvisible(comment.ReplaceAllString(line, "")); found {
+				return invisibleError(i+1, r)
+			}
+		}
+	}
+	return nil
+}
+
+// foreignLines are what other formats allow at the start of a line. The parser names neither them nor, often, their line.
+var foreignLines = []struct {
+	pattern     *regexp.Regexp
+	replacement string
+	advice      string
+}{
+	{regexp.MustCompile("(?m)^```.*"), "", "is a Markdown code fence: remove it"},
+	{regexp.MustCompile(`(?m)^[ \t]*//.*`), "", "starts with //: a comment starts with # in YAML, and JSON has none"},
+	{regexp.MustCompile(`(?m)^ *\t[ \t]*`), "  ", "is indented with a tab: use spaces"},
+}
+
+// foreignLineError returns nil unless one kind of foreignLines is why text does not parse.
+func foreignLineError(text string) error {
+	for _, foreign := range foreignLines {
+		at := foreign.pattern.FindStringIndex(text)
+		if at == nil {
+			continue
+		}
+		widen := func(match string) string { return strings.Repeat(foreign.replacement, len(match)) }
+		if _, err := parse(foreign.pattern.ReplaceAllStringFunc(text, widen)); err == nil {
+			return fmt.Errorf("line %d %s", 1+strings.Count(text[:at[0]], "\n"), foreign.advice)
+		}
+	}
+	return nil
+}
+
+func checkNode(node *yaml.Node) error {
+	if plain := node.Kind == yaml.ScalarNode && node.Style == 0; plain {
+		if r, found := misplacedInvisible(node.Value); found {
+			return invisibleError(node.Line, r)
+		}
+		if textfile.InCurlyQuotes(node.Value) {
+			return fmt.Errorf("line %d has curly quotes, which YAML takes for text: use straight ones", node.Line)
+		}
+	}
+	for _, child := range node.Content {
+		if err := checkNode(child); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// misplacedInvisible finds an invisible character that stands where YAML gives a space a meaning: at either end of text,
+// or beside an indicator. One between two words, as in a file's name, is left alone.
+func misplacedInvisible(text string) (rune, bool) {
+	runes := []rune(" " + text + " ")
+	for i, r := range runes {
+		if textfile.IsInvisible(r) &&
+			(strings.ContainsRune(" \t:-,[{\"'", runes[i-1]) || strings.ContainsRune(" \t:#,]}", runes[i+1])) {
+			return r, true
+		}
+	}
+	return 0, false
+}
+
+func invisibleError(line int, r rune) error {
+	return fmt.Errorf("line %d has %s, which YAML takes for text: retype it, or put the value in quotes",
+		line, textfile.DescribeInvisible(r))
+}

@@ -1,0 +1,47 @@
+// Package yamlfile decodes the YAML files that an operator writes, and passes over nothing in them.
+package yamlfile
+
+import (
+	"errors"
+	"io"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"slipway.dev/slipway/pkg/internal/files/textfile"
+)
+
+// ErrDocuments means that a document after the first is not empty.
+var ErrDocuments = errors.New("it holds more than one document")
+
+// Text returns a YAML file's content as UTF-8. It refuses pasted characters that look like spaces or quotes, and leaves
+// any other fault to the caller's parser.
+func Text(raw []byte) (string, error) {
+	text, err := textfile.Decode(raw)
+	if err != nil {
+		return "", err
+	}
+	return text, checkPasted(text)
+}
+
+// Decode refuses a field that into does not have, and leaves into as it is for an empty file. An error is one
+// line, in which reword has replaced the names of Go's types.
+func Decode(raw []byte, into any, reword *strings.Replacer) error {
+	text, err := Text(raw)
+	if err != nil {
+		return err
+	}
+	decoder := yaml.NewDecoder(strings.NewReader(text))
+	decoder.KnownFields(true)
+	if err := decoder.Decode(into); err != nil && !errors.Is(err, io.EOF) {
+		return errors.New(reword.Replace(strings.Join(strings.Fields(err.Error()), " ")))
+	}
+	for {
+		var more any
+		if err := decoder.Decode(&more); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil || more != nil {
+			return ErrDocuments
+		}
+	}
+}

@@ -1,0 +1,206 @@
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime/debug"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+	"kernel.org/pub/linux/libs/security/libcap/cap"
+
+	"slipway.dev/slipway/pkg/internal/process/fdpass"
+)
+
+const (
+	initName          = "slipway-sandbox"
+	controlFD, holdFD = 3, 4
+	// signalled is added to a signal's number to make an exit code, as in a shell.
+	signalled = 128
+)
+
+// setup is the first message to process 1. Its files, if any, are the mounts' sources. The reply's
+// files are the program's pidfd and then the listeners.
+type setup struct {
+	// Name is empty when there is no program.
+	Name      string
+	Args, Env []string
+	Hostname  string
+	Mounts    []mount
+	Listen    []uint16
+	Holds     bool
+}
+
+// socketRequest is every later message. The reply's file is a TCP socket that is not connected.
+type socketRequest struct{}
+
+type reply struct{ Error string }
+
+// Init never returns in a process that Start made, and returns at once in any other.
+func Init() {
+	if len(os.Args) != 1 || os.Args[0] != initName {
+		return
+	}
+	code, err := runInit()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "sandbox:", err)
+		code = 1
+	}
+	os.Exit(code)
+}
+
+func runInit() (exitCode int, err error) {
+	if os.Getpid() != 1 {
+		return 0, errors.New("not process 1 of a sandbox")
+	}
+	control, err := fdpass.FromFile(os.NewFile(controlFD, "control"))
+	if err != nil {
+		return 0, err
+	}
+	var config setup
+	trees, err := control.Receive(&config)
+	if err != nil {
+		return 0, err
+	}
+	if config.Holds {
+		unix.CloseOnExec(holdFD)
+	}
+	if err := isolate(config, trees); err != nil {
+		return 1, control.Send(reply{Error: explain(err).Error()})
+	}
+	if config.Name == "" {
+		return 0, control.Send(reply{})
+	}
+	pid, err := startProgram(config, control)
+	if err != nil {
+		return 1, control.Send(reply{Error: err.Error()})
+	}
+	debug.FreeOSMemory()
+	go func() {
+		serveSockets(control)
+		killAll()
+	}()
+	return reap(pid), nil
+}
+
+func isolate(config setup, trees fdpass.Files) (err error) {
+	if len(trees) == 0 {
+		if trees, err = openTrees(config.Mounts); err != nil {
+			return err
+		}
+	}
+	defer trees.Close()
+	if err := become(); err != nil {
+		return err
+	}
+	if err := unix.Sethostname([]byte(config.Hostname)); err != nil {
+		return fmt.Errorf("set the host name: %w", err)
+	}
+	if err := raiseLoopback(); err != nil {
+		return fmt.Errorf("bring the loopback up: %w", err)
+	}
+	unix.Umask(0o022)
+	if err := enterRoot(config, trees); err != nil {
+		return err
+	}
+	unix.Umask(0o077)
+	if err := cap.ModeNoPriv.Set(); err != nil {
+		return fmt.Errorf("drop capabilities: %w", err)
+	}
+	// The program has this process's user. This keeps it from /proc/1, with the caller's files.
+	return unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0)
+}
+
+func raiseLoopback() error {
+	socket, err := newSocket()
+	if err != nil {
+		return err
+	}
+	defer socket.Close()
+	request, err := unix.NewIfreq("lo")
+	if err != nil {
+		return err
+	}
+	request.SetUint16(unix.IFF_UP | unix.IFF_LOOPBACK | unix.IFF_RUNNING)
+	return unix.IoctlIfreq(int(socket.Fd()), unix.SIOCSIFFLAGS, request)
+}
+
+func newSocket() (*os.File, error) {
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, fmt.Errorf("make a socket: %w", err)
+	}
+	return os.NewFile(uintptr(fd), "socket"), nil
+}
+
+// startProgram binds the caller's ports, starts the program and answers the setup message.
+func startProgram(config setup, control fdpass.Conn) (pid int, err error) {
+	var listeners []syscall.Conn
+	for _, port := range config.Listen {
+		socket, err := newSocket()
+		if err != nil {
+			return 0, err
+		}
+		defer socket.Close()
+		if err := errors.Join(unix.Bind(int(socket.Fd()), loopback(port)), unix.Listen(int(socket.Fd()), unix.SOMAXCONN)); err != nil {
+			return 0, fmt.Errorf("listen on port %d in the sandbox: %w", port, err)
+		}
+		listeners = append(listeners, socket)
+	}
+	var fd int
+	path := "/bin/" + config.Name
+	pid, err = syscall.ForkExec(path, append([]string{config.Name}, config.Args...), &syscall.ProcAttr{
+		Env: config.Env, Files: []uintptr{0, 1, 2}, Sys: &syscall.SysProcAttr{PidFD: &fd},
+	})
+	if errors.Is(err, unix.EACCES) {
+		return 0, fmt.Errorf("run %s in its sandbox: %w: make the binary readable and executable for all (chmod a+rx)", config.Name, err)
+	} else if err != nil {
+		return 0, fmt.Errorf("run %s in its sandbox: %w", config.Name, err)
+	}
+	pidfd := os.NewFile(uintptr(fd), "pidfd")
+	defer pidfd.Close()
+	return pid, control.Send(reply{}, append([]syscall.Conn{pidfd}, listeners...)...)
+}
+
+// serveSockets returns when the caller has gone.
+func serveSockets(control fdpass.Conn) {
+	for {
+		if _, err := control.Receive(&socketRequest{}); err != nil {
+			return
+		}
+		socket, err := newSocket()
+		if err != nil {
+			err = control.Send(reply{Error: err.Error()})
+		} else {
+			err = control.Send(reply{}, socket)
+			socket.Close()
+		}
+		if err != nil {
+			return
+		}
+	}
+}
+
+// killAll signals every other process of this PID namespace.
+func killAll() { _ = unix.Kill(-1, unix.SIGKILL) }
+
+// reap waits for the program, and then for all that it left. The kernel would end those too, but
+// only after it had closed Spec.Hold.
+func reap(program int) (exitCode int) {
+	for {
+		var status unix.WaitStatus
+		pid, err := unix.Wait4(-1, &status, 0, nil)
+		switch {
+		case errors.Is(err, unix.EINTR):
+		case err != nil:
+			return exitCode
+		case pid == program && status.Signaled():
+			exitCode = signalled + int(status.Signal())
+			killAll()
+		case pid == program:
+			exitCode = status.ExitStatus()
+			killAll()
+		}
+	}
+}

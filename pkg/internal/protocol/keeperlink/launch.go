@@ -1,0 +1,112 @@
+package keeperlink
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"syscall"
+	"time"
+
+	"slipway.dev/slipway/pkg/internal/process/fdpass"
+	"slipway.dev/slipway/pkg/internal/process/proclock"
+	"slipway.dev/slipway/pkg/internal/state"
+)
+
+// ErrInactive means that a cluster may not run: it is orphaned, being deleted, or no longer this host's.
+var ErrInactive = errors.New("the cluster is not active")
+
+// connect reaches a cluster's keeper, and starts one if there is none. Any number of processes may
+// call it at once: the one that gets the lock starts the keeper.
+func (c Client) connect(ctx context.Context, id state.ID) (fdpass.Conn, error) {
+	for pause := time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
+		conn, err := c.dial(id)
+		if errors.Is(err, ErrNotRunning) {
+			conn, err = c.launch(id)
+		}
+		// The lock is held with no listener while a keeper starts or ends. EAGAIN is a full queue.
+		if !errors.Is(err, proclock.ErrHeld) && !errors.Is(err, syscall.EAGAIN) {
+			return conn, err
+		}
+		select {
+		case <-ctx.Done():
+			return fdpass.Conn{}, fmt.Errorf("reach the keeper: %w", ctx.Err())
+		case <-time.After(pause):
+		}
+	}
+}
+
+// launch hands a new keeper its lock and its socket, so that callers can queue before it runs.
+func (c Client) launch(id state.ID) (fdpass.Conn, error) {
+	dir := c.Dir.Cluster(id)
+	lock, err := proclock.TryAcquire(dir.KeeperLock())
+	if err != nil {
+		return fdpass.Conn{}, err
+	}
+	defer lock.Close()
+	// Read under the lock: who retires a cluster writes that first, and then takes the lock.
+	cluster, err := dir.Load()
+	if err != nil {
+		return fdpass.Conn{}, err
+	}
+	if (cluster.Lifecycle != state.Active && cluster.Lifecycle != state.Spare) || dir.Fenced() || dir.HasBackup() {
+		return fdpass.Conn{}, ErrInactive
+	}
+	listener, err := fdpass.Listen(dir.KeeperSocket())
+	if err != nil {
+		return fdpass.Conn{}, err
+	}
+	defer listener.Close()
+	if err := c.spawn(id, lock, listener); err != nil {
+		return fdpass.Conn{}, fmt.Errorf("start the keeper: %w", err)
+	}
+	return c.dial(id)
+}
+
+func (c Client) spawn(id state.ID, lock proclock.Lock, listener interface{ File() (*os.File, error) }) error {
+	socket, err := listener.File()
+	if err != nil {
+		return err
+	}
+	defer socket.Close()
+	crashLog, err := openCrashLog(c.Dir.Cluster(id).LogFile("keeper-crash"))
+	if err != nil {
+		return err
+	}
+	defer crashLog.Close()
+	cmd := &exec.Cmd{
+		Path:        c.Executable,
+		Args:        []string{"slipway", "keeper", "--state-dir=" + string(c.Dir), "--id=" + string(id)},
+		Env:         keeperEnvironment(),
+		Dir:         "/",
+		Stderr:      crashLog,
+		ExtraFiles:  []*os.File{lock.File, socket},
+		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+	}
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	go func() { _ = cmd.Wait() }() // only to reap it
+	return nil
+}
+
+// openCrashLog opens the file for what a keeper cannot log itself, and keeps that small.
+func openCrashLog(path string) (*os.File, error) {
+	if err := os.Mkdir(filepath.Dir(path), 0o700); err != nil && !errors.Is(err, os.ErrExist) {
+		return nil, err
+	}
+	flags := os.O_WRONLY | os.O_CREATE | os.O_APPEND
+	if info, err := os.Stat(path); err == nil && info.Size() > 1<<20 {
+		flags |= os.O_TRUNC
+	}
+	return os.OpenFile(path, flags, 0o600)
+}
+
+// keeperEnvironment keeps a keeper small, as a host runs one for each awake cluster. The last value of a name counts,
+// so the operator's GOGC wins. SQLite would get a heap for each thread that ever ran it.
+func keeperEnvironment() []string {
+	return slices.Concat([]string{"GOGC=50", "GODEBUG=memprofilerate=0"}, os.Environ(), []string{"MALLOC_ARENA_MAX=1"})
+}
