@@ -85,13 +85,13 @@ func FuzzAPatchReleaseIsASafeStepOneWay(f *testing.F) {
 		f.Add("v1.35.1+k3s1", to)
 	}
 	f.Fuzz(func(t *testing.T, from, to string) {
-		require.Empty(t, UnsafeStep(from, from))
+		require.NoError(t, CheckUpgrade(from, from))
 		if IsPatch(from, to) {
-			require.Empty(t, UnsafeStep(from, to))
+			require.NoError(t, CheckUpgrade(from, to))
 			require.False(t, IsPatch(to, from) || IsNextMinor(from, to))
 		}
 		if IsNextMinor(from, to) {
-			require.NotEmpty(t, UnsafeStep(to, from))
+			require.Error(t, CheckUpgrade(to, from))
 		}
 	})
 }

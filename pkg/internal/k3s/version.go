@@ -8,17 +8,25 @@ import (
 	"k8s.io/apimachinery/pkg/util/version"
 )
 
-// UnsafeStep says why Kubernetes does not support a change of version, if it does not.
-func UnsafeStep(from, to string) string {
+// CheckUpgrade returns an error if Kubernetes does not support a change from one version to another.
+// It accepts versions that it cannot parse.
+func CheckUpgrade(from, to string) error {
 	old, oldErr := version.ParseGeneric(from)
 	next, nextErr := version.ParseGeneric(to)
+	parsed := oldErr == nil && nextErr == nil
 	switch {
-	case oldErr != nil || nextErr != nil:
-		return ""
-	case next.LessThan(old):
-		return "an older version may not read the cluster's data, so set spec.version to " + from + " or later"
-	case next.Major() != old.Major() || next.Minor() > old.Minor()+1:
-		return fmt.Sprintf("a minor version cannot be skipped, so go to v%d.%d first", old.Major(), old.Minor()+1)
+	case parsed && next.LessThan(old):
+		return fmt.Errorf("an older version may not read the cluster's data, so set spec.version to %s or later", from)
+	case parsed && (next.Major() != old.Major() || next.Minor() > old.Minor()+1):
+		return fmt.Errorf("a minor version cannot be skipped, so go to v%d.%d first", old.Major(), old.Minor()+1)
+	}
+	return nil
+}
+
+// UnsafeStep returns the text of CheckUpgrade's error, or "".
+func UnsafeStep(from, to string) string {
+	if err := CheckUpgrade(from, to); err != nil {
+		return err.Error()
 	}
 	return ""
 }
