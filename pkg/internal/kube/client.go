@@ -1,5 +1,17 @@
-// Package kube gives Go types to a dynamic Kubernetes client, which is the one kind of client that
-// works the same in a workspace, in a virtual workspace and in a cluster.
+// Package kube gives Go types to client-go's dynamic client, which works the same in a workspace, in a virtual
+// workspace and in a cluster. A [Kind] ties a Go type to its resource, a [Client] reads and writes one kind, and a
+// [Cache] keeps one kind in memory. The package starts no goroutines.
+//
+// The usual libraries do not fit, for these reasons:
+//
+//   - controller-runtime's client decodes a typed object straight from the response, so one status that a tenant has
+//     malformed fails a whole list. With unstructured objects it would need all the conversion in Kind, and would add
+//     a RESTMapper, whose discovery requests the dynamic client does without.
+//   - client-go's Reflector, which is inside every informer, resumes a broken watch from its last resource version
+//     without a list, and asks for a list that is no older than that version. Both are wrong after kcp has been
+//     restored from a backup. MutationCache prefers the higher version, which is wrong for the same reason.
+//   - watch.UntilWithSync runs an informer with the default backoff of up to 30 seconds, and logs the server's errors
+//     instead of returning them, so it would retry a 401 until its timeout.
 package kube
 
 import (
@@ -19,7 +31,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/kube/bounds"
 )
 
-// FieldManager is the name under which Slipway writes.
+// FieldManager is the field manager of all of Slipway's writes.
 const FieldManager = "slipway"
 
 // Kind ties the Go type T to its resource.
@@ -28,7 +40,7 @@ type Kind[T any] struct {
 	Name     string
 }
 
-// On returns a client for a cluster-scoped kind, or for all namespaces.
+// On returns a client for a cluster-scoped kind, or for a namespaced kind in all namespaces.
 func (k Kind[T]) On(client dynamic.Interface) Client[T] { return k.In(client, "") }
 
 // In returns a client for one namespace.
@@ -36,9 +48,10 @@ func (k Kind[T]) In(client dynamic.Interface, namespace string) Client[T] {
 	return Client[T]{kind: k, raw: client.Resource(k.Resource).Namespace(namespace)}
 }
 
-// Decode converts what a dynamic client returned. A status that T cannot hold is left out: a tenant
-// can write one, such as with a time that the schema allows and Go does not. A number that was
-// stored outside its present bounds is read as the nearest bound.
+// Decode converts the result of a dynamic client's call, and passes its error through.
+//
+// A status that does not fit T is dropped. A tenant can write such a status, for example with a time that the schema
+// allows and Go cannot parse. A number that was stored outside its current bounds is read as the nearest bound.
 func (k Kind[T]) Decode(u *unstructured.Unstructured, err error) (*T, error) {
 	if err != nil {
 		return nil, err
@@ -48,19 +61,21 @@ func (k Kind[T]) Decode(u *unstructured.Unstructured, err error) (*T, error) {
 		return nil, err
 	}
 	content := limits.ClampNumbers(u.Object)
-	var obj T
-	if runtime.DefaultUnstructuredConverter.FromUnstructured(content, &obj) == nil {
-		return &obj, nil
+	obj := new(T)
+	if runtime.DefaultUnstructuredConverter.FromUnstructured(content, obj) == nil {
+		return obj, nil
 	}
-	obj, content = *new(T), maps.Clone(content)
+
+	content = maps.Clone(content) // A cache may share the map.
 	delete(content, "status")
-	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(content, &obj); err != nil {
+	obj = new(T)
+	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(content, obj); err != nil {
 		return nil, fmt.Errorf("decode %s %s: %w", k.Name, u.GetName(), err)
 	}
-	return &obj, nil
+	return obj, nil
 }
 
-// bounds returns nil for a kind that is not Slipway's.
+// bounds returns the kind's schema, or nil for a kind that is not Slipway's.
 func (k Kind[T]) bounds() (*bounds.Schema, error) {
 	if k.Resource.Group != v1alpha1.GroupName {
 		return nil, nil
@@ -68,7 +83,7 @@ func (k Kind[T]) bounds() (*bounds.Schema, error) {
 	return bounds.Of(k.Resource.Resource)
 }
 
-// encode cuts a status to its bounds, as kcp would refuse all of it for one value that is outside them.
+// encode converts obj and clamps its status, because kcp refuses a whole status for one value that is out of bounds.
 func (k Kind[T]) encode(obj *T) (*unstructured.Unstructured, error) {
 	limits, err := k.bounds()
 	if err != nil {
@@ -90,7 +105,7 @@ type Client[T any] struct {
 	validation string
 }
 
-// Strict returns a client whose Create fails, where the server would drop a field that it does not know.
+// Strict returns a client whose Create fails on a field that the server does not know, and would otherwise drop.
 func (c Client[T]) Strict() Client[T] {
 	c.validation = metav1.FieldValidationStrict
 	return c
@@ -132,7 +147,8 @@ func (c Client[T]) create(ctx context.Context, obj *T, dryRun []string) (*T, err
 	if err != nil {
 		return nil, err
 	}
-	return c.kind.Decode(c.raw.Create(ctx, u, metav1.CreateOptions{FieldManager: FieldManager, DryRun: dryRun, FieldValidation: c.validation}))
+	options := metav1.CreateOptions{FieldManager: FieldManager, DryRun: dryRun, FieldValidation: c.validation}
+	return c.kind.Decode(c.raw.Create(ctx, u, options))
 }
 
 // Update replaces an object, or the named subresource of it.
@@ -150,10 +166,11 @@ func (c Client[T]) Patch(ctx context.Context, name string, patch any, subresourc
 	if err != nil {
 		return nil, err
 	}
-	return c.kind.Decode(c.raw.Patch(ctx, name, types.MergePatchType, data, metav1.PatchOptions{FieldManager: FieldManager}, subresource...))
+	options := metav1.PatchOptions{FieldManager: FieldManager}
+	return c.kind.Decode(c.raw.Patch(ctx, name, types.MergePatchType, data, options, subresource...))
 }
 
-// Delete deletes an object. With a uid, it deletes no other object of that name.
+// Delete deletes an object. A uid that is not empty is a precondition.
 func (c Client[T]) Delete(ctx context.Context, name string, uid types.UID) error {
 	var options metav1.DeleteOptions
 	if uid != "" {
@@ -162,9 +179,8 @@ func (c Client[T]) Delete(ctx context.Context, name string, uid types.UID) error
 	return c.raw.Delete(ctx, name, options)
 }
 
-// DeleteUnchanged deletes an object, unless that has changed since it was read.
+// DeleteUnchanged deletes an object, unless it has changed since it was read.
 func (c Client[T]) DeleteUnchanged(ctx context.Context, obj metav1.Object) error {
-	return c.raw.Delete(ctx, obj.GetName(), metav1.DeleteOptions{
-		Preconditions: &metav1.Preconditions{UID: new(obj.GetUID()), ResourceVersion: new(obj.GetResourceVersion())},
-	})
+	unchanged := metav1.Preconditions{UID: new(obj.GetUID()), ResourceVersion: new(obj.GetResourceVersion())}
+	return c.raw.Delete(ctx, obj.GetName(), metav1.DeleteOptions{Preconditions: &unchanged})
 }

@@ -22,8 +22,7 @@ func SplitHost(host string) (base string, workspace logicalcluster.Path) {
 	return strings.TrimSuffix(base, "/"), logicalcluster.NewPath(path)
 }
 
-// ParseWorkspace checks a workspace path, so that it is safe in a URL. It takes the leading colon
-// of "kubectl ws" too.
+// ParseWorkspace validates a workspace path, which is then safe in a URL. It accepts the leading colon of "kubectl ws".
 func ParseWorkspace(text string) (logicalcluster.Path, error) {
 	path, ok := logicalcluster.NewValidatedPath(strings.TrimPrefix(text, ":"))
 	if !ok || path == logicalcluster.Wildcard {
@@ -32,7 +31,7 @@ func ParseWorkspace(text string) (logicalcluster.Path, error) {
 	return path, nil
 }
 
-// WorkspaceClient returns a client for a workspace of the kcp that config leads to.
+// WorkspaceClient returns a client for a workspace of the kcp that config points to.
 func WorkspaceClient(config *rest.Config, workspace logicalcluster.Path) (dynamic.Interface, error) {
 	config = rest.CopyConfig(config)
 	base, _ := SplitHost(config.Host)

@@ -6,8 +6,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
 
-// IsObjectNotFound reports whether a server that serves the resource has no object of that name.
-// IsNotFound is also true for a resource that is not served, and for any proxy's 404.
+// IsObjectNotFound reports whether err says that the resource is served, and has no object with that name.
+// apierrors.IsNotFound is also true for a resource that is not served, and for any proxy's 404.
 func IsObjectNotFound(err error, name string) bool {
 	status, ok := errors.AsType[*apierrors.StatusError](err)
 	if !ok || !apierrors.IsNotFound(err) || apierrors.IsUnexpectedServerError(err) {

@@ -5,15 +5,15 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-// ManagedBy is the label, with the value FieldManager, of what Slipway keeps inside a cluster.
+// ManagedBy is the label of the objects that Slipway manages inside a cluster. Its value is FieldManager.
 const ManagedBy = "app.kubernetes.io/managed-by"
 
-// Object is an object of any kind, as it should be.
+// Object is the desired state of an object of any kind.
 type Object struct {
 	Resource              schema.GroupVersionResource
 	Kind, Namespace, Name string
 	Labels                map[string]string
-	// Content gives, as JSON, its fields but for its kind and metadata.
+	// Content marshals to the object's fields, other than its kind and metadata.
 	Content any
 }
 
@@ -24,12 +24,13 @@ func (k Kind[T]) Object(namespace, name string, content *T) Object {
 	return Object{Resource: k.Resource, Kind: k.Name, Namespace: namespace, Name: name, Content: content}
 }
 
-// ClusterRoleFor returns a ClusterRole with the rules, and its binding to a user. Both have the user's name.
+// ClusterRoleFor returns a ClusterRole with the given rules, and a binding of that role to user. Both objects are named
+// after the user.
 func ClusterRoleFor(user string, rules ...rbacv1.PolicyRule) []Object {
 	return NamedClusterRoleFor(user, user, rules...)
 }
 
-// NamedClusterRoleFor is UserRights under another name.
+// NamedClusterRoleFor is like ClusterRoleFor, but gives both objects the given name.
 func NamedClusterRoleFor(name, user string, rules ...rbacv1.PolicyRule) []Object {
 	return []Object{
 		ClusterRoles.Object("", name, &rbacv1.ClusterRole{Rules: rules}),

@@ -29,7 +29,7 @@ type Schema struct {
 	MaxItems  *int   `json:"maxItems"`
 }
 
-// schemas holds a *Schema for each resource that has been asked for.
+// schemas caches a *Schema for each resource name.
 var schemas sync.Map
 
 // Of returns the schema of one of Slipway's resources, such as "clusters".
@@ -58,14 +58,14 @@ func Of(resource string) (*Schema, error) {
 	return schema, nil
 }
 
-// ClampNumbers returns a copy of an unstructured object in which each number is within its bounds. Converting that to a
-// Go type cannot wrap an int32.
+// ClampNumbers returns a copy of an unstructured object in which each number is within its bounds, so that no int32
+// overflows when the object is converted to its Go type.
 func (s *Schema) ClampNumbers(object map[string]any) map[string]any {
 	return s.mapFields(object, (*Schema).clampNumber)
 }
 
-// ClampStatus returns a copy of an unstructured object whose status is within its bounds. A string keeps its start. A
-// list keeps its end, which is where a new condition is put.
+// ClampStatus returns a copy of an unstructured object whose status is within its bounds. A string that is too long
+// keeps its start. A list keeps its end, where new conditions are appended.
 func (s *Schema) ClampStatus(object map[string]any) map[string]any {
 	status, ok := object["status"]
 	if s == nil || !ok {
@@ -108,18 +108,18 @@ func (s *Schema) clamp(value any) any {
 	return s.clampNumber(value)
 }
 
-// mapValue returns a copy of a value in which it, and everything within it, has been passed through change.
-func (s *Schema) mapValue(value any, change func(*Schema, any) any) any {
+// mapValue returns a deep copy of value, with transform applied to value itself and to everything inside it.
+func (s *Schema) mapValue(value any, transform func(*Schema, any) any) any {
 	if s == nil {
 		return value
 	}
-	switch value := change(s, value).(type) {
+	switch value := transform(s, value).(type) {
 	case map[string]any:
-		return s.mapFields(value, change)
+		return s.mapFields(value, transform)
 	case []any:
 		items := slices.Clone(value)
 		for i, item := range items {
-			items[i] = s.Items.mapValue(item, change)
+			items[i] = s.Items.mapValue(item, transform)
 		}
 		return items
 	default:
@@ -127,7 +127,7 @@ func (s *Schema) mapValue(value any, change func(*Schema, any) any) any {
 	}
 }
 
-func (s *Schema) mapFields(object map[string]any, change func(*Schema, any) any) map[string]any {
+func (s *Schema) mapFields(object map[string]any, transform func(*Schema, any) any) map[string]any {
 	if s == nil {
 		return object
 	}
@@ -137,7 +137,7 @@ func (s *Schema) mapFields(object map[string]any, change func(*Schema, any) any)
 		if !named {
 			schema = s.AdditionalProperties
 		}
-		fields[name] = schema.mapValue(value, change)
+		fields[name] = schema.mapValue(value, transform)
 	}
 	return fields
 }

@@ -34,7 +34,8 @@ type fakeServer struct {
 
 func (s *fakeServer) List(context.Context, metav1.ListOptions) (*unstructured.UnstructuredList, error) {
 	list, during := s.list, s.duringList
-	if s.duringList = nil; during != nil {
+	s.duringList = nil
+	if during != nil {
 		during()
 	}
 	return list, s.err
@@ -46,12 +47,16 @@ func (s *fakeServer) Watch(ctx context.Context, _ metav1.ListOptions) (watch.Int
 	return s.changes, nil
 }
 
-func (s *fakeServer) has(revision string, objects versions) {
+func (s *fakeServer) setObjects(revision string, objects versions) {
 	s.list = &unstructured.UnstructuredList{}
 	s.list.SetResourceVersion(revision)
 	for name, version := range objects {
 		s.list.Items = append(s.list.Items, *rawObject(name, version))
 	}
+}
+
+func (s *fakeServer) client() Client[corev1.ConfigMap] {
+	return Client[corev1.ConfigMap]{kind: ConfigMaps, raw: s}
 }
 
 func rawObject(name, version string) *unstructured.Unstructured {
@@ -61,21 +66,21 @@ func rawObject(name, version string) *unstructured.Unstructured {
 	return u
 }
 
-func newTestMirror() (*Cache[corev1.ConfigMap], *fakeServer) {
+func newTestCache() (*Cache[corev1.ConfigMap], *fakeServer) {
 	server := &fakeServer{}
-	return NewCache(Client[corev1.ConfigMap]{kind: ConfigMaps, raw: server}, func(_, _ *corev1.ConfigMap) {}), server
+	return NewCache(server.client(), func(_, _ *corev1.ConfigMap) {}), server
 }
 
-func versionsIn(m *Cache[corev1.ConfigMap]) versions {
+func versionsIn(cache *Cache[corev1.ConfigMap]) versions {
 	found := versions{}
-	for _, o := range m.List() {
+	for _, o := range cache.List() {
 		found[o.Name] = o.ResourceVersion
 	}
 	return found
 }
 
-func wrote(m *Cache[corev1.ConfigMap], name, version string) {
-	_, _ = m.Assume(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name, ResourceVersion: version}}, nil)
+func assume(cache *Cache[corev1.ConfigMap], name, version string) {
+	_, _ = cache.Assume(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name, ResourceVersion: version}}, nil)
 }
 
 func captureLog(t *testing.T) *bytes.Buffer {
@@ -86,82 +91,85 @@ func captureLog(t *testing.T) *bytes.Buffer {
 	return &log
 }
 
-func TestAMirrorFollowsARestoredServer(t *testing.T) {
+func TestACacheFollowsARestoredServer(t *testing.T) {
 	for name, revision := range map[string]string{"at its old revision": "10", "at a bumped revision": "1000"} {
 		t.Run(name, func(t *testing.T) {
-			m, server := newTestMirror()
-			server.has("20", versions{"changed": "13", "added": "14", "rewritten": "7"})
-			require.NoError(t, m.Refresh(t.Context()))
+			cache, server := newTestCache()
+			server.setObjects("20", versions{"changed": "13", "added": "14", "rewritten": "7"})
+			require.NoError(t, cache.Refresh(t.Context()))
 
 			restored := versions{"changed": "5", "deleted": "6", "rewritten": "7"}
-			server.has(revision, restored)
+			server.setObjects(revision, restored)
 			for i := range server.list.Items {
 				server.list.Items[i].SetUID("restored")
 			}
-			require.NoError(t, m.Refresh(t.Context()))
-			require.Equal(t, restored, versionsIn(m))
-			require.EqualValues(t, "restored", m.Get("rewritten").UID, "a version can be used a second time")
+			require.NoError(t, cache.Refresh(t.Context()))
+			require.Equal(t, restored, versionsIn(cache))
+			require.EqualValues(t, "restored", cache.Get("rewritten").UID, "a version can be used a second time")
 
-			wrote(m, "changed", revision+"1")
-			require.Equal(t, revision+"1", m.Get("changed").ResourceVersion)
+			assume(cache, "changed", revision+"1")
+			require.Equal(t, revision+"1", cache.Get("changed").ResourceVersion)
 		})
 	}
 }
 
 func TestASlowListUndoesNothingNewer(t *testing.T) {
-	m, server := newTestMirror()
-	server.has("12", versions{"a": "11", "b": "6"})
-	server.duringList = func() { wrote(m, "a", "13"); wrote(m, "c", "14") }
-	require.NoError(t, m.Refresh(t.Context()))
-	require.Equal(t, versions{"a": "13", "b": "6", "c": "14"}, versionsIn(m))
-
-	server.has("16", versions{"a": "13", "b": "6", "brief": "15"})
+	cache, server := newTestCache()
+	server.setObjects("12", versions{"a": "11", "b": "6"})
 	server.duringList = func() {
-		server.has("20", versions{"a": "17"})
-		require.NoError(t, m.Refresh(t.Context()))
+		assume(cache, "a", "13")
+		assume(cache, "c", "14")
 	}
-	require.NoError(t, m.Refresh(t.Context()))
-	require.Equal(t, versions{"a": "17"}, versionsIn(m))
+	require.NoError(t, cache.Refresh(t.Context()))
+	require.Equal(t, versions{"a": "13", "b": "6", "c": "14"}, versionsIn(cache))
 
-	wrote(m, "b", "18") // the answer to a write from before the deletion
-	require.Equal(t, versions{"a": "17"}, versionsIn(m))
+	server.setObjects("16", versions{"a": "13", "b": "6", "brief": "15"})
+	server.duringList = func() {
+		server.setObjects("20", versions{"a": "17"})
+		require.NoError(t, cache.Refresh(t.Context()))
+	}
+	require.NoError(t, cache.Refresh(t.Context()))
+	require.Equal(t, versions{"a": "17"}, versionsIn(cache))
+
+	assume(cache, "b", "18") // the answer to a write from before the deletion
+	require.Equal(t, versions{"a": "17"}, versionsIn(cache))
 }
 
 func TestADeletionOutlastsASlowList(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		m, server := newTestMirror()
-		server.has("10", versions{"a": "5"})
-		go m.Run(t.Context())
+		cache, server := newTestCache()
+		server.setObjects("10", versions{"a": "5"})
+		go cache.Run(t.Context())
 		synctest.Wait()
 		server.duringList = func() {
 			server.changes.Delete(rawObject("a", "11"))
 			synctest.Wait()
 		}
-		require.NoError(t, m.Refresh(t.Context()))
-		require.Empty(t, m.List())
+		require.NoError(t, cache.Refresh(t.Context()))
+		require.Empty(t, cache.List())
 	})
 }
 
-func TestAMirrorLogsAnOutageOnce(t *testing.T) {
+func TestACacheLogsAnOutageOnce(t *testing.T) {
 	log := captureLog(t)
 	synctest.Test(t, func(t *testing.T) {
-		m, server := newTestMirror()
+		cache, server := newTestCache()
 		server.err = apierrors.NewForbidden(ConfigMaps.Resource.GroupResource(), "", errors.New("no role"))
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()
-		m.Run(ctx)
+		cache.Run(ctx)
 	})
 	require.Equal(t, 1, strings.Count(log.String(), "no role"), log.String())
 }
 
 func TestAnObjectThatCannotBeDecodedDoesNotVanish(t *testing.T) {
 	log := captureLog(t)
-	m, server := newTestMirror()
-	server.has("10", versions{"a": "5"})
-	require.NoError(t, m.Refresh(t.Context()))
-	server.has("20", versions{"a": "15"})
+	cache, server := newTestCache()
+	server.setObjects("10", versions{"a": "5"})
+	require.NoError(t, cache.Refresh(t.Context()))
+	server.setObjects("20", versions{"a": "15"})
 	server.list.Items[0].Object["data"] = "not a map"
-	require.NoError(t, m.Refresh(t.Context()))
-	require.Equal(t, versions{"a": "5"}, versionsIn(m))
+	require.NoError(t, cache.Refresh(t.Context()))
+	require.Equal(t, versions{"a": "5"}, versionsIn(cache))
 	require.Contains(t, log.String(), "decode ConfigMap a")
 }
