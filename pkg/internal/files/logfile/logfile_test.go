@@ -36,7 +36,8 @@ func TestTheLastLinesComeAcrossFiles(t *testing.T) {
 		fmt.Fprint(log, line(n))
 	}
 	log.Expire(time.Now())
-	for lines, want := range map[int]string{All: "3 4 5 6 7 8 9 10", 99: "3 4 5 6 7 8 9 10", 4: "7 8 9 10", 2: "9 10", 1: "10", 0: ""} {
+	const kept = "3 4 5 6 7 8 9 10"
+	for lines, want := range map[int]string{All: kept, 99: kept, 4: "7 8 9 10", 2: "9 10", 1: "10", 0: ""} {
 		require.Equal(t, want, numbers(t, log, lines), lines)
 	}
 }
@@ -79,9 +80,44 @@ func TestAnEntryLargerThanAFileIsKept(t *testing.T) {
 }
 
 func TestRotationsInOneMillisecondLoseNothing(t *testing.T) {
-	log, large := newLog(t, Retention{MaxSizeMB: 1, MaxBackups: 100}), bytes.Repeat([]byte{'\n'}, 520<<10)
+	log := newLog(t, Retention{MaxSizeMB: 1, MaxBackups: 100})
+	large := bytes.Repeat([]byte{'\n'}, 520<<10)
 	for range 50 {
 		_, _ = log.Write(large)
 	}
 	require.Len(t, log.backups(), 49)
+}
+
+func TestAnExistingLogIsContinuedAndItsBackupsCount(t *testing.T) {
+	dir := t.TempDir()
+	for name, content := range map[string]string{
+		"test-2000-01-01T00-00-00.000.log": line(1),
+		"test-2000-01-02T00-00-00.000.log": line(2),
+		"test.log":                         line(3) + line(4),
+	} {
+		require.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600))
+	}
+	log := New(filepath.Join(dir, "test.log"), Retention{MaxSizeMB: 1, MaxBackups: 2})
+	defer log.Close()
+
+	fmt.Fprint(log, line(5))
+	require.Equal(t, "1 2 3 4 5", numbers(t, log, All))
+	fmt.Fprint(log, line(6))
+	require.Equal(t, "2 3 4 5 6", numbers(t, log, All))
+	require.Regexp(t, `/test-\d{4}-\d\d-\d\dT\d\d-\d\d-\d\d\.\d{3}\.log$`, log.backups()[1])
+
+	log.SetRetention(Retention{MaxSizeMB: 1, MaxBackups: 1})
+	require.Equal(t, "3 4 5 6", numbers(t, log, All))
+}
+
+func TestALogThatCannotBeOpenedDropsWritesUntilItCan(t *testing.T) {
+	log := newLog(t, Retention{MaxSizeMB: 1, MaxBackups: 1})
+	require.NoError(t, os.Mkdir(log.path, 0o700))
+	n, err := fmt.Fprint(log, "1\n")
+	require.NoError(t, err)
+	require.Equal(t, 2, n)
+
+	require.NoError(t, os.Remove(log.path))
+	fmt.Fprint(log, "2\n")
+	require.Equal(t, "2", numbers(t, log, All))
 }

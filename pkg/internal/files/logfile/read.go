@@ -10,10 +10,10 @@ import (
 // All asks Copy for every line.
 const All = -1
 
-// Copy writes the log's last lines to w, across its rotated files. With follow, it goes on with what
-// is written later, until ctx ends, and calls flush each time that it has caught up.
+// Copy writes the last lines of the log to w, including lines in backups. With follow, it then copies new lines until
+// ctx ends, and calls flush each time that it has caught up.
 func (l *Log) Copy(ctx context.Context, w io.Writer, lines int, follow bool, flush func()) error {
-	var last *os.File // the newest file so far, read to its end
+	var last *os.File // the newest file that has been read to its end
 	defer func() { last.Close() }()
 	for first := true; ; first = false {
 		files, written := l.openAfter(last)
@@ -45,7 +45,8 @@ func (l *Log) Copy(ctx context.Context, w io.Writer, lines int, follow bool, flu
 	}
 }
 
-// openAfter opens the files that are newer than last, oldest first, with no rotation in between.
+// openAfter opens the files that are newer than last, oldest first, and returns a channel that is closed at the next
+// write. It holds the lock, so that no rotation happens in between.
 func (l *Log) openAfter(last *os.File) (files []*os.File, written <-chan struct{}) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -72,19 +73,20 @@ func (l *Log) openAfter(last *os.File) (files []*os.File, written <-chan struct{
 // seekToLast moves each file to where its share of the last lines starts.
 func seekToLast(files []*os.File, lines int) {
 	buf := make([]byte, 64<<10)
-	ends := lines + 1 // the end of the line before the first one, too
+	newlines := lines + 1 // The extra one ends the line before the first line that is wanted.
 	for _, f := range slices.Backward(files) {
 		offset, _ := f.Seek(0, io.SeekEnd)
-		for offset > 0 && ends > 0 {
+		for offset > 0 && newlines > 0 {
 			block := buf[:min(offset, int64(len(buf)))]
 			if _, err := f.ReadAt(block, offset-int64(len(block))); err != nil {
 				break
 			}
 			for i := len(block) - 1; i >= 0; i-- {
 				if block[i] == '\n' {
-					if ends--; ends == 0 {
-						break
-					}
+					newlines--
+				}
+				if newlines == 0 {
+					break
 				}
 				offset--
 			}
