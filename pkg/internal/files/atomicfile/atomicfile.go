@@ -27,7 +27,7 @@ func Rename(from, to string) error {
 	return SyncDir(filepath.Dir(to))
 }
 
-// SyncDir syncs the names in a folder to disk.
+// SyncDir syncs a folder's entries to disk.
 func SyncDir(path string) error {
 	dir, err := os.Open(path)
 	if err != nil {

@@ -1,7 +1,7 @@
 // Package envfile reads and writes files of KEY=value lines.
 //
-// The libraries for this expand $NAME, which would change a password, and quote the line that they
-// cannot read. Here a value is only ever text, and an error names the line and holds nothing of it.
+// The dotenv libraries expand $NAME, which would change a password, and their errors quote the line that they cannot
+// parse. Here a value is always literal text, and an error gives the line's number but never its value.
 package envfile
 
 import (
@@ -21,7 +21,7 @@ type Entry struct {
 	Line       int
 }
 
-// quotes are the three that Node's dotenv knows. Only double quotes have escapes.
+// quotes are the three quote characters that Node's dotenv knows. Only double quotes support escapes.
 const quotes = "\"'`"
 
 var (
@@ -29,8 +29,8 @@ var (
 	comment    = regexp.MustCompile(`[\t\p{Zs}]#.*`)
 	// ambiguousHash could be an empty value and a comment, or a value such as a colour.
 	ambiguousHash = regexp.MustCompile(`^[\t\p{Zs}]+#[^\t\p{Zs}]`)
-	plain         = regexp.MustCompile(`^[-\w./:@%+,=]*$`)
-	// Any other backslash stands for itself.
+	needsNoQuotes = regexp.MustCompile(`^[-\w./:@%+,=]*$`)
+	// A backslash before any other character is literal.
 	unescape = strings.NewReplacer(`\\`, `\`, `\"`, `"`, `\n`, "\n", `\r`, "\r", `\t`, "\t", `\$`, `$`, "\\`", "`")
 	escape   = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`, "\r", `\r`, "\t", `\t`, `$`, `\$`, "`", "\\`")
 )
@@ -47,8 +47,9 @@ func Parse(content []byte) ([]Entry, error) {
 			return nil, fmt.Errorf("line %d is not UTF-8: save the file as that", i+1)
 		}
 	}
+
 	var entries []Entry
-	seen := map[string]int{}
+	lineOf := map[string]int{}
 	for next := 0; next < len(lines); {
 		number := next + 1
 		// A byte order mark stays at the start of a line where two files were joined.
@@ -62,19 +63,21 @@ func Parse(content []byte) ([]Entry, error) {
 			return nil, fmt.Errorf("line %d is not KEY=value, with a key of letters, digits and -._", number)
 		}
 		key := match[1]
-		if first := seen[key]; first != 0 {
+		if first := lineOf[key]; first != 0 {
 			return nil, fmt.Errorf("line %d sets %s, as line %d does", number, key, first)
 		}
-		value, more, err := readValue(line[len(match[0]):], lines[next:])
+		value, extraLines, err := readValue(line[len(match[0]):], lines[next:])
 		if err != nil {
 			return nil, fmt.Errorf("line %d %w", number, err)
 		}
-		entries, seen[key], next = append(entries, Entry{key, value, number}), number, next+more
+		entries = append(entries, Entry{key, value, number})
+		lineOf[key] = number
+		next += extraLines
 	}
 	return entries, nil
 }
 
-// Values is Parse, for a caller that looks keys up.
+// Values is like Parse, but returns a map from keys to values.
 func Values(content []byte) (map[string]string, error) {
 	entries, err := Parse(content)
 	if err != nil {
@@ -87,19 +90,20 @@ func Values(content []byte) (map[string]string, error) {
 	return values, nil
 }
 
-// isBlank is also true for a no-break space and its like, which look like a space and which dotenv libraries take for one.
+// isBlank is also true for Unicode spaces such as the no-break space, which dotenv libraries treat as spaces.
 func isBlank(r rune) bool { return r == '\t' || unicode.Is(unicode.Zs, r) }
 
-func withoutComment(text string) string {
+func stripComment(text string) string {
 	return strings.TrimFunc(comment.ReplaceAllString(text, ""), isBlank)
 }
 
-// readBare reads a value that is not in quotes.
-func readBare(text string) (string, error) {
+// readUnquoted reads a value that is not in quotes.
+func readUnquoted(text string) (string, error) {
 	if ambiguousHash.MatchString(text) {
-		return "", errors.New("has a value or a comment that starts with #: put a value in quotes, or a space after the #")
+		return "", errors.New("has a value or a comment that starts with #: " +
+			"put a value in quotes, or a space after the #")
 	}
-	value := withoutComment(text)
+	value := stripComment(text)
 	if textfile.InCurlyQuotes(value) {
 		return "", errors.New("has a value in curly quotes: use straight ones")
 	}
@@ -114,53 +118,58 @@ func readBare(text string) (string, error) {
 	return value, nil
 }
 
-// readValue also says how many of the following lines a value in quotes took.
-func readValue(text string, following []string) (value string, more int, err error) {
+// readValue parses the text after the equals sign. A quoted value may continue on the following lines, and extraLines
+// is how many of them it used.
+func readValue(text string, following []string) (value string, extraLines int, err error) {
 	trimmed := strings.TrimLeftFunc(text, isBlank)
 	if trimmed == "" || !strings.Contains(quotes, trimmed[:1]) {
-		value, err = readBare(text)
+		value, err = readUnquoted(text)
 		return value, 0, err
 	}
 	quote, line := trimmed[0], trimmed[1:]
 	var inside strings.Builder
-	end := closing(line, quote)
-	for ; end < 0; end = closing(line, quote) {
-		if more == len(following) {
+	end := indexClosingQuote(line, quote)
+	for ; end < 0; end = indexClosingQuote(line, quote) {
+		if extraLines == len(following) {
 			return "", 0, errors.New("opens a quote that is never closed")
 		}
 		inside.WriteString(line + "\n")
-		line, more = following[more], more+1
+		line = following[extraLines]
+		extraLines++
 	}
-	if withoutComment(line[end+1:]) != "" {
+	if stripComment(line[end+1:]) != "" {
 		return "", 0, errors.New("has a value that goes on after its closing quote")
 	}
 	value = inside.String() + line[:end]
 	if quote == '"' {
 		value = unescape.Replace(value)
 	}
-	return value, more, nil
+	return value, extraLines, nil
 }
 
-func closing(line string, quote byte) int {
+func indexClosingQuote(line string, quote byte) int {
 	for i := 0; i < len(line); i++ {
 		if line[i] == quote {
 			return i
-		} else if line[i] == '\\' && quote == '"' {
+		}
+		if line[i] == '\\' && quote == '"' {
 			i++
 		}
 	}
 	return -1
 }
 
-// Format returns the line that Parse reads as this key and value, or false if there is none that is
-// safe to show.
+// Format returns the line that Parse reads as this key and value. It returns false if no such line is safe to print.
 func Format(key, value string) (string, bool) {
-	escaped := escape.Replace(value)
-	if match := assignment.FindStringSubmatch(key + "="); match == nil || match[1] != key || !utf8.ValidString(value) ||
-		strings.ContainsFunc(escaped, func(r rune) bool { return r < ' ' || (r >= 0x7f && r < 0xa0) }) {
+	match := assignment.FindStringSubmatch(key + "=")
+	if match == nil || match[1] != key {
 		return "", false
 	}
-	if plain.MatchString(value) {
+	escaped := escape.Replace(value)
+	if !utf8.ValidString(value) || strings.ContainsFunc(escaped, unicode.IsControl) {
+		return "", false
+	}
+	if needsNoQuotes.MatchString(value) {
 		return key + "=" + value, true
 	}
 	return key + `="` + escaped + `"`, true

@@ -10,21 +10,19 @@ import (
 
 func values(t *testing.T, content string) map[string]string {
 	t.Helper()
-	entries, err := Parse([]byte(content))
+	all, err := Values([]byte(content))
 	require.NoError(t, err, content)
-	all := map[string]string{}
-	for _, e := range entries {
-		all[e.Key] = e.Value
-	}
 	return all
 }
 
 func TestEverySpellingReadsTheSame(t *testing.T) {
 	const clean = "A=b=c\nPASS=pä$$w#rd\nEMPTY=\n"
-	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(strings.ReplaceAll(clean, "\n", "\r\n"))
+	encoder := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder()
+	utf16, err := encoder.String(strings.ReplaceAll(clean, "\n", "\r\n"))
 	require.NoError(t, err)
 	for _, content := range []string{
-		clean, utf16, strings.TrimSpace(clean), "\ufeff" + clean, strings.ReplaceAll(clean, "\n", "\r\n"), strings.ReplaceAll(clean, "\n", "\r"),
+		clean, utf16, strings.TrimSpace(clean), "\ufeff" + clean, strings.ReplaceAll(clean, "\n", "\r\n"),
+		strings.ReplaceAll(clean, "\n", "\r"),
 		"# title\n\n  export A = b=c   # why\n\t\nexport\tPASS='pä$$w#rd'\n\ufeffEMPTY= # none\n",
 		"A=\"b=c\" # why\nPASS=\"pä\\$$w#rd\"\nEMPTY=''",
 	} {
@@ -34,7 +32,8 @@ func TestEverySpellingReadsTheSame(t *testing.T) {
 
 func TestQuotes(t *testing.T) {
 	require.Equal(t, map[string]string{
-		"PEM": "one\n\n# two\n", "ESCAPED": "a\n\"b\"\\ \\d", "LITERAL": `a\n${B}\`, "BARE": `it's "x"\n`, "COLOUR": "#fff", "export": "1",
+		"PEM": "one\n\n# two\n", "ESCAPED": "a\n\"b\"\\ \\d", "LITERAL": `a\n${B}\`, "BARE": `it's "x"\n`,
+		"COLOUR": "#fff", "export": "1",
 	}, values(t, "PEM=\"one\r\n\r\n# two\r\n\"\r\n"+`ESCAPED="a\n\"b\"\\ \d"
 LITERAL='a\n${B}\'
 BARE=it's "x"\n
@@ -49,7 +48,8 @@ func TestBackticksAreQuotes(t *testing.T) {
 
 func TestPastedSpacesAreSpaces(t *testing.T) {
 	require.Equal(t, map[string]string{"A": "1", "B": "two words", "C": "x\u00a0y", "D": "\u00a0"}, values(t,
-		"\u00a0export\u00a0A\u00a0=\u00a01\u00a0# why\n\u00a0\n\u200bB=\u202f'two words'\u00a0\nC=x\u00a0y\u3000\nD='\u00a0'"))
+		"\u00a0export\u00a0A\u00a0=\u00a01\u00a0# why\n\u00a0\n"+
+			"\u200bB=\u202f'two words'\u00a0\nC=x\u00a0y\u3000\nD='\u00a0'"))
 }
 
 func TestABadLineIsNamedAndNotShown(t *testing.T) {

@@ -11,14 +11,16 @@ import (
 
 func FuzzAFileReadsTheSameHoweverItIsSaved(f *testing.F) {
 	for _, seed := range []string{
-		"A=1\nexport B = 'two' # why\n\n# C=3\n", "A=\"one\ntwo\\\"\"\nB=", "A=1\nA=2", "A='open", "A= #b", "A=\"a\"b", "secret", "A=\x00", "\xff\xfeA\x00=\x001\x00",
+		"A=1\nexport B = 'two' # why\n\n# C=3\n", "A=\"one\ntwo\\\"\"\nB=", "A=1\nA=2", "A='open", "A= #b", "A=\"a\"b",
+		"secret", "A=\x00", "\xff\xfeA\x00=\x001\x00",
 	} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, content string) {
 		entries, err := Parse([]byte(content))
 		if err != nil {
-			require.Regexp(t, `^(line \d+ (sets [-.\w]+, as line \d+ does|[-\w ,.:=#()+]+)|it starts as UTF-16.*)$`, err.Error())
+			require.Regexp(t, `^(line \d+ (sets [-.\w]+, as line \d+ does|[-\w ,.:=#()+]+)|it starts as UTF-16.*)$`,
+				err.Error())
 		}
 		for i, e := range entries {
 			require.True(t, i == 0 || entries[i-1].Line < e.Line)
@@ -31,7 +33,8 @@ func FuzzAFileReadsTheSameHoweverItIsSaved(f *testing.F) {
 		}
 		utf16, encodeErr := unicode.UTF16(unicode.BigEndian, unicode.UseBOM).NewEncoder().String(content)
 		require.NoError(t, encodeErr)
-		for _, saved := range []string{"\ufeff" + content, strings.ReplaceAll(content, "\n", "\r\n"), content + "\n", utf16} {
+		crlf := strings.ReplaceAll(content, "\n", "\r\n")
+		for _, saved := range []string{"\ufeff" + content, crlf, content + "\n", utf16} {
 			again, againErr := Parse([]byte(saved))
 			require.Equal(t, entries, again)
 			require.Equal(t, err, againErr)
@@ -40,12 +43,15 @@ func FuzzAFileReadsTheSameHoweverItIsSaved(f *testing.F) {
 }
 
 func FuzzNoErrorShowsAValue(f *testing.F) {
-	for _, seed := range [][2]string{{"", ""}, {"A='", ""}, {"A= #", ""}, {"A=1\nA=", ""}, {`A="`, `"x`}, {"A=", "\xff"}} {
+	for _, seed := range [][2]string{
+		{"", ""}, {"A='", ""}, {"A= #", ""}, {"A=1\nA=", ""}, {`A="`, `"x`}, {"A=", "\xff"},
+	} {
 		f.Add(seed[0], seed[1])
 	}
 	f.Fuzz(func(t *testing.T, before, after string) {
 		// No key holds the last character.
-		if _, err := Parse([]byte(before + "hunter2!" + after)); err != nil && !strings.Contains(before+after, "hunter2") {
+		_, err := Parse([]byte(before + "hunter2!" + after))
+		if err != nil && !strings.Contains(before+after, "hunter2") {
 			require.NotContains(t, err.Error(), "hunter2")
 		}
 	})

@@ -1,42 +1,50 @@
-// Package filecache holds a value that is made from files, and made again when one of them has changed.
+// Package filecache caches a value that is loaded from files, and reloads it when one of the files changes.
 package filecache
 
 import (
 	"os"
+	"slices"
 	"sync"
 )
 
-// Value keeps the last value if a new one cannot be made, as while its files are being replaced.
+// Value is a cached value. It is safe for concurrent use.
 type Value[T any] struct {
 	paths []string
 	load  func() (*T, error)
 
 	mu    sync.Mutex
-	seen  []os.FileInfo
 	value *T
+	// stats describe the files as they were just before value was loaded.
+	stats []os.FileInfo
 }
 
-// New returns a Value that load makes from the files at paths.
+// New returns a Value that load reads from the files at paths.
 func New[T any](load func() (*T, error), paths ...string) *Value[T] {
 	return &Value[T]{paths: paths, load: load}
 }
 
-// Get fails only while there has never been a value.
-func (f *Value[T]) Get() (*T, error) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	now, unchanged := make([]os.FileInfo, len(f.paths)), f.value != nil
-	for i, path := range f.paths {
-		now[i], _ = os.Stat(path) // load reports a missing file
-		unchanged = unchanged && now[i] != nil && f.seen[i] != nil && os.SameFile(now[i], f.seen[i]) && now[i].ModTime().Equal(f.seen[i].ModTime())
+// Get returns the value, and reloads it first if a file has changed. If reloading fails, as it can while the files are
+// being replaced, Get returns the previous value. So it fails only until the first load succeeds.
+func (v *Value[T]) Get() (*T, error) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	stats := make([]os.FileInfo, len(v.paths))
+	for i, path := range v.paths {
+		stats[i], _ = os.Stat(path) // load reports a missing file
 	}
-	if !unchanged {
-		value, err := f.load()
-		if err == nil {
-			f.value, f.seen = value, now
-		} else if f.value == nil {
-			return nil, err
-		}
+	if v.value != nil && slices.EqualFunc(stats, v.stats, unchanged) {
+		return v.value, nil
 	}
-	return f.value, nil
+
+	value, err := v.load()
+	switch {
+	case err == nil:
+		v.value, v.stats = value, stats
+	case v.value == nil:
+		return nil, err
+	}
+	return v.value, nil
 }
+
+// unchanged is false if either file is missing, because os.SameFile is false for nil.
+func unchanged(a, b os.FileInfo) bool { return os.SameFile(a, b) && a.ModTime().Equal(b.ModTime()) }

@@ -7,8 +7,8 @@ import (
 	"unicode/utf8"
 )
 
-// IsInvisible reports whether r is a space that is not ASCII, or has no width at all. Web pages, chat programs and word
-// processors put these in text that is then pasted into a file.
+// IsInvisible reports whether r is a non-ASCII space or a zero-width character. Web pages, chat programs and word
+// processors put such characters in text that users then paste into a file.
 func IsInvisible(r rune) bool {
 	return r > unicode.MaxASCII && (unicode.IsSpace(r) || unicode.Is(unicode.Cf, r))
 }
@@ -29,8 +29,8 @@ func DescribeInvisible(r rune) string {
 	return fmt.Sprintf("an invisible character (%U)", r)
 }
 
-// InCurlyQuotes reports whether text starts and ends with the quotation marks that a word processor puts in the place of
-// straight ones.
+// InCurlyQuotes reports whether text starts and ends with the quotation marks that a word processor puts in the place
+// of straight ones.
 func InCurlyQuotes(text string) bool {
 	const curly = "“”„‘’‚"
 	first, size := utf8.DecodeRuneInString(text)

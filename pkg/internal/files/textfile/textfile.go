@@ -17,14 +17,15 @@ import (
 var newlines = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 
 // Decode returns content as UTF-8, with no byte order mark and with "\n" for every line ending. Content is UTF-8, or
-// UTF-16 with a byte order mark. Bytes that are not valid UTF-8 are left for the caller to judge.
+// UTF-16 with a byte order mark. Invalid UTF-8 is passed through, for the caller to refuse.
 func Decode(content []byte) (string, error) {
 	decoded, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), content)
 	if err != nil {
 		return "", err
 	}
 	// The decoder replaces what it cannot read, which would silently change a password.
-	if replacement := []byte("\ufffd"); bytes.Count(decoded, replacement) > bytes.Count(content, replacement) {
+	replacement := []byte("\ufffd")
+	if bytes.Count(decoded, replacement) > bytes.Count(content, replacement) {
 		return "", errors.New("it starts as UTF-16, and holds half a character: save it as UTF-8")
 	}
 	return newlines.Replace(string(decoded)), nil

@@ -33,7 +33,9 @@ func TestTrim(t *testing.T) {
 }
 
 func TestInCurlyQuotes(t *testing.T) {
-	for text, want := range map[string]bool{"“a b”": true, "‘’": true, "„a“": true, "“": false, "": false, "it’s": false} {
+	for text, want := range map[string]bool{
+		"“a b”": true, "‘’": true, "„a“": true, "“": false, "": false, "it’s": false,
+	} {
 		require.Equal(t, want, InCurlyQuotes(text), text)
 	}
 }

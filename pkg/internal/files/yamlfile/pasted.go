@@ -16,8 +16,9 @@ import (
 
 var comment = regexp.MustCompile(`(^|[ \t])#.*`)
 
-// checkPasted finds what only looks like YAML's spaces and quotes. The parser takes those for text, and then blames
-// another line, or reads another value than the user sees. In quotes, block scalars and comments they are text.
+// checkPasted refuses characters that only look like YAML's spaces and quotes. The parser treats them as text, and then
+// reports the wrong line, or reads a different value than the user sees. They are allowed in quotes, block scalars and
+// comments.
 func checkPasted(text string) error {
 	documents, err := parse(text)
 	if err != nil {
@@ -48,7 +49,8 @@ func parse(text string) (documents []*yaml.Node, _ error) {
 	}
 }
 
-// invisibleCharError returns nil if text, which does not parse, would not parse without its invisible characters either.
+// invisibleCharError names the invisible character that keeps text from parsing. It returns nil if text does not parse
+// without its invisible characters either.
 func invisibleCharError(text string) error {
 	cleaned := strings.Map(func(r rune) rune {
 		switch {
@@ -59,17 +61,19 @@ func invisibleCharError(text string) error {
 		}
 		return -1
 	}, text)
-	if _, err := parse(cleaned); err == nil {
-		for i, line := range strings.Split(text, "\n") {
-			if r, found := misplacedInvisible(comment.ReplaceAllString(line, "")); found {
-				return invisibleError(i+1, r)
-			}
+	if _, err := parse(cleaned); err != nil {
+		return nil //nolint:nilerr // the caller's parser reports the error
+	}
+	for i, line := range strings.Split(text, "\n") {
+		if r, found := misplacedInvisible(comment.ReplaceAllString(line, "")); found {
+			return invisibleError(i+1, r)
 		}
 	}
 	return nil
 }
 
-// foreignLines are what other formats allow at the start of a line. The parser names neither them nor, often, their line.
+// foreignLines are lines that other formats allow and YAML does not. The parser's error does not name the cause, and
+// often gives the wrong line.
 var foreignLines = []struct {
 	pattern     *regexp.Regexp
 	replacement string
@@ -80,15 +84,15 @@ var foreignLines = []struct {
 	{regexp.MustCompile(`(?m)^ *\t[ \t]*`), "  ", "is indented with a tab: use spaces"},
 }
 
-// foreignLineError returns nil unless one kind of foreignLines is why text does not parse.
+// foreignLineError names the kind of foreign line that keeps text from parsing, or returns nil if there is none.
 func foreignLineError(text string) error {
 	for _, foreign := range foreignLines {
 		at := foreign.pattern.FindStringIndex(text)
 		if at == nil {
 			continue
 		}
-		widen := func(match string) string { return strings.Repeat(foreign.replacement, len(match)) }
-		if _, err := parse(foreign.pattern.ReplaceAllStringFunc(text, widen)); err == nil {
+		substitute := func(match string) string { return strings.Repeat(foreign.replacement, len(match)) }
+		if _, err := parse(foreign.pattern.ReplaceAllStringFunc(text, substitute)); err == nil {
 			return fmt.Errorf("line %d %s", 1+strings.Count(text[:at[0]], "\n"), foreign.advice)
 		}
 	}
@@ -112,13 +116,15 @@ func checkNode(node *yaml.Node) error {
 	return nil
 }
 
-// misplacedInvisible finds an invisible character that stands where YAML gives a space a meaning: at either end of text,
-// or beside an indicator. One between two words, as in a file's name, is left alone.
+// misplacedInvisible finds an invisible character where YAML gives a space a meaning: at either end of text, or beside
+// an indicator. It ignores a character between two words, as in a file name.
 func misplacedInvisible(text string) (rune, bool) {
 	runes := []rune(" " + text + " ")
 	for i, r := range runes {
-		if textfile.IsInvisible(r) &&
-			(strings.ContainsRune(" \t:-,[{\"'", runes[i-1]) || strings.ContainsRune(" \t:#,]}", runes[i+1])) {
+		if !textfile.IsInvisible(r) {
+			continue
+		}
+		if strings.ContainsRune(" \t:-,[{\"'", runes[i-1]) || strings.ContainsRune(" \t:#,]}", runes[i+1]) {
 			return r, true
 		}
 	}

@@ -20,7 +20,9 @@ func TestALineOfAnotherFormatIsNamed(t *testing.T) {
 }
 
 func TestTheSameLinesAreTextInAValue(t *testing.T) {
-	for _, text := range []string{"a: |\n  x\n  \t// y\n  ```\n", "{\n\t\"a\": \"//b\"\n}\n", "a: //b\n", "# nothing\n", "---\n---\n"} {
+	for _, text := range []string{
+		"a: |\n  x\n  \t// y\n  ```\n", "{\n\t\"a\": \"//b\"\n}\n", "a: //b\n", "# nothing\n", "---\n---\n",
+	} {
 		got, err := Text([]byte(text))
 		require.NoError(t, err, text)
 		require.Equal(t, text, got)

@@ -1,4 +1,4 @@
-// Package yamlfile decodes the YAML files that an operator writes, and passes over nothing in them.
+// Package yamlfile decodes the YAML files that an operator writes, and refuses whatever it would have to ignore.
 package yamlfile
 
 import (
@@ -15,7 +15,7 @@ import (
 var ErrDocuments = errors.New("it holds more than one document")
 
 // Text returns a YAML file's content as UTF-8. It refuses pasted characters that look like spaces or quotes, and leaves
-// any other fault to the caller's parser.
+// all other errors to the caller's parser.
 func Text(raw []byte) (string, error) {
 	text, err := textfile.Decode(raw)
 	if err != nil {
@@ -24,8 +24,8 @@ func Text(raw []byte) (string, error) {
 	return text, checkPasted(text)
 }
 
-// Decode refuses a field that into does not have, and leaves into as it is for an empty file. An error is one
-// line, in which reword has replaced the names of Go's types.
+// Decode decodes one YAML document, and refuses unknown fields. An empty file leaves into unchanged. An error is one
+// line, in which reword has replaced the names of Go types.
 func Decode(raw []byte, into any, reword *strings.Replacer) error {
 	text, err := Text(raw)
 	if err != nil {
@@ -37,10 +37,12 @@ func Decode(raw []byte, into any, reword *strings.Replacer) error {
 		return errors.New(reword.Replace(strings.Join(strings.Fields(err.Error()), " ")))
 	}
 	for {
-		var more any
-		if err := decoder.Decode(&more); errors.Is(err, io.EOF) {
+		var extra any
+		err := decoder.Decode(&extra)
+		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil || more != nil {
+		}
+		if err != nil || extra != nil {
 			return ErrDocuments
 		}
 	}
