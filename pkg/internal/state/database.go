@@ -7,9 +7,9 @@ import (
 	"time"
 )
 
-// PostgresSettings are the way to the operator's server. They outlast the flag that sets them.
+// PostgresSettings locate the operator's PostgreSQL server. They stay in effect after their flag is dropped.
 type PostgresSettings struct {
-	// URLFile is read for each connection.
+	// URLFile is the file with the server's URL. It is read for each connection.
 	URLFile string `json:"urlFile"`
 }
 
@@ -21,7 +21,7 @@ type DatabaseLogin struct {
 	Cluster  ID     `json:"cluster"`
 	Epoch    int64  `json:"epoch"`
 	Password string `json:"password"`
-	// NotBefore is when the last host's keeper can no longer be answering.
+	// NotBefore is the time by which the previous host's keeper must have stopped answering.
 	NotBefore time.Time `json:"notBefore,omitzero"`
 }
 
@@ -32,10 +32,10 @@ const (
 
 // DatabaseLogin reads the host's login.
 func (c ClusterDir) DatabaseLogin() (*DatabaseLogin, error) {
-	return Read[DatabaseLogin](c.path(databaseFile))
+	return Read[DatabaseLogin](c.File(databaseFile))
 }
 
-// HasDatabases reports whether the host has a login to any cluster's.
+// HasDatabases reports whether the host has a login to any cluster's database.
 func (d Dir) HasDatabases() bool {
 	ids, _ := d.IDs() // the provider reports a folder that cannot be read
 	return slices.ContainsFunc(ids, func(id ID) bool {
@@ -44,20 +44,20 @@ func (d Dir) HasDatabases() bool {
 	})
 }
 
-// SaveDatabaseLogin replaces a login.
+// SaveDatabaseLogin replaces the host's login, and clears the mark of MarkFenced.
 func (c ClusterDir) SaveDatabaseLogin(login *DatabaseLogin) error {
-	if err := Write(c.path(databaseFile), login); err != nil {
+	if err := Write(c.File(databaseFile), login); err != nil {
 		return err
 	}
-	return os.RemoveAll(c.path(fencedFile))
+	return os.RemoveAll(c.File(fencedFile))
 }
 
-// MarkFenced keeps keepers from starting until there is another login than one that the database has refused.
-func (c ClusterDir) MarkFenced(login *DatabaseLogin) error { return Write(c.path(fencedFile), login) }
+// MarkFenced records that the database has refused a login. No keeper starts until the host has a new one.
+func (c ClusterDir) MarkFenced(login *DatabaseLogin) error { return Write(c.File(fencedFile), login) }
 
-// Fenced reports whether the database has refused the host's login.
+// Fenced reports whether the database has refused the host's current login.
 func (c ClusterDir) Fenced() bool {
-	refused, err := Read[DatabaseLogin](c.path(fencedFile))
+	refused, err := Read[DatabaseLogin](c.File(fencedFile))
 	if err != nil {
 		return false
 	}

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
+	"strings"
 
 	"slipway.dev/slipway/pkg/internal/files/atomicfile"
 )
@@ -23,7 +25,7 @@ type envelope[T any] struct {
 	Data   T   `json:"data"`
 }
 
-// Read reads a file that Write wrote. A missing file gives an error that is os.ErrNotExist.
+// Read reads a file that Write wrote. A missing file gives an error that wraps os.ErrNotExist.
 func Read[T any](path string) (*T, error) {
 	raw, err := os.ReadFile(path)
 	if err != nil {
@@ -34,7 +36,8 @@ func Read[T any](path string) (*T, error) {
 		return nil, fmt.Errorf("%s is %w: %w", path, ErrDamaged, err)
 	}
 	if file.Format > Format {
-		return nil, fmt.Errorf("%s has format %d, and this release knows only up to %d: %w", path, file.Format, Format, errNewer)
+		return nil, fmt.Errorf("%s has format %d, and this release knows only up to %d: %w",
+			path, file.Format, Format, errNewer)
 	}
 	if file.Format < 1 {
 		return nil, fmt.Errorf("%s is %w: it has no format version", path, ErrDamaged)
@@ -46,13 +49,15 @@ func Read[T any](path string) (*T, error) {
 	return &v, nil
 }
 
-// ReadOrZero is Read for a file that need not exist. It returns the zero value for that, and with any error.
+// ReadOrZero is like Read for a file that need not exist. It returns the zero value for a missing file, and along with
+// any error.
 func ReadOrZero[T any](path string) (T, error) {
 	var zero T
 	v, err := Read[T](path)
 	if errors.Is(err, os.ErrNotExist) {
 		return zero, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return zero, err
 	}
 	return *v, nil
@@ -65,4 +70,20 @@ func Write[T any](path string, v *T) error {
 		return err
 	}
 	return atomicfile.Write(path, append(raw, '\n'))
+}
+
+// listNames returns the names in a folder that end in suffix, without the suffix, if they then match pattern. A missing
+// folder counts as empty.
+func listNames[T ~string](folder, suffix string, pattern *regexp.Regexp) ([]T, error) {
+	entries, err := os.ReadDir(folder)
+	if err != nil && !errors.Is(err, os.ErrNotExist) {
+		return nil, err
+	}
+	var names []T
+	for _, entry := range entries {
+		if name, ok := strings.CutSuffix(entry.Name(), suffix); ok && pattern.MatchString(name) {
+			names = append(names, T(name))
+		}
+	}
+	return names, nil
 }

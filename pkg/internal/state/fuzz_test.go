@@ -13,8 +13,8 @@ import (
 	"slipway.dev/slipway/apis/v1alpha1"
 )
 
-// rewrites checks that what has been read of a file is not changed by being written and read again.
-func rewrites[T any](t *testing.T, path string, format int) {
+// checkRewrite checks that a file either is refused with a clear error, or survives being written and read again.
+func checkRewrite[T any](t *testing.T, path string, format int) {
 	first, err := Read[T](path)
 	if err != nil {
 		require.ErrorContains(t, err, path)
@@ -35,8 +35,10 @@ func rewrites[T any](t *testing.T, path string, format int) {
 
 func FuzzAFileIsRefusedOrSurvivesARewrite(f *testing.F) {
 	kinds := []func(*testing.T, string, int){
-		rewrites[Cluster], rewrites[KeeperState], rewrites[Served], rewrites[Keys], rewrites[Workspace], rewrites[Machine], rewrites[Snapshot],
-		rewrites[DatabaseLogin], rewrites[Host], rewrites[Peers], rewrites[VaultServer], rewrites[SnapshotSettings], rewrites[PostgresSettings],
+		checkRewrite[Cluster], checkRewrite[KeeperState], checkRewrite[Served], checkRewrite[Keys],
+		checkRewrite[Workspace], checkRewrite[Machine], checkRewrite[Snapshot],
+		checkRewrite[DatabaseLogin], checkRewrite[Host], checkRewrite[Peers], checkRewrite[VaultServer],
+		checkRewrite[SnapshotSettings], checkRewrite[PostgresSettings],
 	}
 	seeds := []string{"", `{"format":2,"data":{}}`, `{"format":1}`, `{"data":{}}`}
 	require.NoError(f, filepath.WalkDir("testdata/format1", func(path string, entry fs.DirEntry, err error) error {
@@ -55,21 +57,25 @@ func FuzzAFileIsRefusedOrSurvivesARewrite(f *testing.F) {
 	f.Fuzz(func(t *testing.T, kind uint8, content []byte) {
 		path := filepath.Join(t.TempDir(), "file.json")
 		require.NoError(t, os.WriteFile(path, content, 0o600))
-		var said struct{ Format int }
-		if json.Unmarshal(content, &said) != nil {
-			said.Format = 0
+		var header struct{ Format int }
+		if json.Unmarshal(content, &header) != nil {
+			header.Format = 0
 		}
-		kinds[int(kind)%len(kinds)](t, path, said.Format)
+		kinds[int(kind)%len(kinds)](t, path, header.Format)
 	})
 }
 
 func FuzzNoErrorShowsAKey(f *testing.F) {
-	for _, seed := range [][2]string{{`{"token":"`, `"}`}, {`{"secretsKey":"`, `"}`}, {`{"token":`, `}`}, {`{"accessCA":"`, `"}`}, {`{"token":"`, "\n"}} {
+	for _, seed := range [][2]string{
+		{`{"token":"`, `"}`}, {`{"secretsKey":"`, `"}`}, {`{"token":`, `}`}, {`{"accessCA":"`, `"}`},
+		{`{"token":"`, "\n"},
+	} {
 		f.Add(seed[0], seed[1])
 	}
 	f.Fuzz(func(t *testing.T, before, after string) {
 		dir := ClusterDir(t.TempDir())
-		require.NoError(t, os.WriteFile(dir.path(keysFile), []byte(`{"format":1,"data":`+before+"hunter2"+after+"}"), 0o600))
+		content := `{"format":1,"data":` + before + "hunter2" + after + "}"
+		require.NoError(t, os.WriteFile(dir.File(keysFile), []byte(content), 0o600))
 		if _, err := dir.Keys(); err != nil {
 			require.NotContains(t, err.Error(), "hunter2")
 		}
@@ -78,7 +84,8 @@ func FuzzNoErrorShowsAKey(f *testing.F) {
 
 func FuzzANameFromOutsideIsOneElementOfAPath(f *testing.F) {
 	for _, seed := range []string{
-		"abcdefghijklmnop", "abcdefghijklmnop\n", "..", "a/../..", v1alpha1.ClusterURLPath("ws", "dev") + "/api", v1alpha1.ClusterURLPath("..", "dev"), v1alpha1.VaultURLPath("ws") + "/v1/", v1alpha1.VaultURLPath(""),
+		"abcdefghijklmnop", "abcdefghijklmnop\n", "..", "a/../..", v1alpha1.ClusterURLPath("ws", "dev") + "/api",
+		v1alpha1.ClusterURLPath("..", "dev"), v1alpha1.VaultURLPath("ws") + "/v1/", v1alpha1.VaultURLPath(""),
 	} {
 		f.Add(seed)
 	}
@@ -93,7 +100,8 @@ func FuzzANameFromOutsideIsOneElementOfAPath(f *testing.F) {
 		if logicalCluster, name, rest, ok := SplitVirtualPath(text); ok {
 			names = append(names, logicalCluster, name)
 			require.Contains(t, []string{text, text + "/"}, v1alpha1.ClusterURLPath(logicalCluster, name)+rest)
-			require.Equal(t, 1, strings.Count(string(ObjectName(logicalCluster, name)), "_"), "two objects could have this name")
+			require.Equal(t, 1, strings.Count(string(ObjectName(logicalCluster, name)), "_"),
+				"two objects could have this name")
 		}
 		if logicalCluster, rest, ok := SplitVaultPath(text); ok {
 			names = append(names, logicalCluster)

@@ -1,33 +1,35 @@
 package state
 
 import (
-	"slices"
 	"strings"
 	"time"
 
+	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/network/pki"
 )
 
-// Host is what the provider tells the front.
+// Host holds the settings that the provider publishes for the front and the keepers.
 type Host struct {
 	KCP KCP `json:"kcp"`
 	// PublicHost is the name or address at which users reach the front.
 	PublicHost string `json:"publicHost"`
-	// Domain, if set, has wildcard DNS that leads to the front.
+	// Domain is optional. It has a wildcard DNS record that points to the front.
 	Domain string `json:"domain,omitempty"`
-	// CA signs the virtual apiserver's certificate. It is made once.
+	// CA signs the virtual apiserver's certificate. It is created once.
 	CA pki.Pair `json:"ca"`
-	// CertificateLifetime is that certificate's. Zero is a year.
+	// CertificateLifetime is the lifetime of the virtual apiserver's certificate. Zero means a year.
 	CertificateLifetime time.Duration `json:"certificateLifetime,omitempty"`
 
-	// Name is that of its Host object. Folder tells it from another state folder that claims that name.
-	Name    string `json:"name,omitempty"`
-	StateID ID     `json:"folder,omitempty"`
-	// PeerAddress is where other hosts reach it, and PeerCA what they know each other by. A lone host has neither.
+	// Name is the name of the Host object.
+	Name string `json:"name,omitempty"`
+	// StateID tells this state folder apart from another one that claims the same Name.
+	StateID ID `json:"folder,omitempty"`
+	// PeerAddress is where other hosts reach this one, and PeerCA is the authority with which hosts authenticate each
+	// other. A single host has neither.
 	PeerAddress string   `json:"peerAddress,omitempty"`
 	PeerCA      pki.Pair `json:"peerCA,omitzero"`
 
-	// JSONLogs is for the keepers, whoever starts them.
+	// JSONLogs sets the keepers' log format, whichever process starts them.
 	JSONLogs bool `json:"jsonLogs,omitempty"`
 }
 
@@ -41,10 +43,12 @@ type KCP struct {
 
 // Reserves reports whether a DNS name is the operator's, so that no tenant may claim it.
 func (h *Host) Reserves(name string) bool {
-	return name == h.PublicHost || slices.ContainsFunc([]string{DefaultDomain, "localhost", h.Domain}, func(domain string) bool {
-		return domain != "" && (name == domain || strings.HasSuffix(name, "."+domain))
-	})
+	within := func(domain string) bool { return domain != "" && strings.HasSuffix("."+name, "."+domain) }
+	return name == h.PublicHost || within(DefaultDomain) || within("localhost") || within(h.Domain)
 }
 
 // HostFile returns the path of the Host.
 func (d Dir) HostFile() string { return d.Path("host.json") }
+
+// DefaultDomain is the suffix of a cluster's TLS server name. No public DNS can ever hold it.
+const DefaultDomain = v1alpha1.URLServerName

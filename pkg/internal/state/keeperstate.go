@@ -2,24 +2,27 @@ package state
 
 import "time"
 
-// KeeperState is what a keeper leaves for the next one, and for the provider while there is none.
+// KeeperState is what a keeper leaves for its successor, and for the provider to read while no keeper runs.
 type KeeperState struct {
 	Asleep bool `json:"asleep,omitempty"`
-	// SleptAsSpare is true if it fell asleep as a spare.
+	// SleptAsSpare is true if the cluster was a spare when it fell asleep.
 	SleptAsSpare bool `json:"asSpare,omitempty"`
 	LastUse      Use  `json:"lastUse,omitzero"`
-	// WakeAt, unless it is zero, is when a sleeping cluster has to run again, for a CronJob.
+	// WakeAt is when a sleeping cluster has to run again for a CronJob. It is zero if there is no such time.
 	WakeAt time.Time `json:"wakeAt,omitzero"`
-	// ScaleUpPending is true if pods wait that the provider has not seen. It then wakes the cluster when it can.
+	// ScaleUpPending is true if there are pending pods that the scaler has not seen. The provider then wakes the
+	// cluster as soon as it can.
 	ScaleUpPending bool `json:"unscaled,omitempty"`
-	// ScaledRevision is the revision of the datastore up to which the provider has seen the pods.
+	// ScaledRevision is the datastore revision up to which the scaler has seen the pods.
 	ScaledRevision int64 `json:"scaledRevision,omitempty"`
-	// UnhandledRevision is the last at which a change that no controller had acted on has caused a wake.
+	// UnhandledRevision is the last datastore revision at which the cluster was woken for a change that no controller
+	// had acted on.
 	UnhandledRevision int64 `json:"unhandledRevision,omitempty"`
-	// Rechecking is true if the last look for pods before sleep failed, and asked for a wake for that reason.
+	// Rechecking is true if the last check for pending pods before sleep failed, and asked for a wake to repeat it.
 	Rechecking bool `json:"rechecking,omitempty"`
-	// Slot last served, with Good. A cluster goes back to those if newer settings do not come up.
-	Slot          string    `json:"slot,omitempty"`
+	// Slot is the name of the slot that last served.
+	Slot string `json:"slot,omitempty"`
+	// LastKnownGood are the settings that last served. The cluster falls back to them if newer ones fail to start.
 	LastKnownGood *Settings `json:"good,omitempty"`
 	Failure       Failure   `json:"failure,omitzero"`
 	// DatabaseBytes is the size of a datastore on PostgreSQL, as last measured.
@@ -32,20 +35,28 @@ type Use struct {
 	By string    `json:"by"`
 }
 
-// Failure is why a revision did not come up.
+// Failure says why a revision of the Settings failed to start.
 type Failure struct {
 	Revision string `json:"revision"`
 	Message  string `json:"message"`
-	// HostFault is true if the settings were not to blame.
+	// HostFault is true if the host caused the failure, and not the settings.
 	HostFault bool `json:"ofHost,omitempty"`
 }
 
-// KeeperState returns the zero value if the file is missing.
+// KeeperState reads the KeeperState. It returns the zero value if the file is missing.
 func (c ClusterDir) KeeperState() (KeeperState, error) {
-	return ReadOrZero[KeeperState](c.path(keeperStateFile))
+	return ReadOrZero[KeeperState](c.File(keeperStateFile))
 }
 
-// SaveKeeperState replaces it.
-func (c ClusterDir) SaveKeeperState(standing KeeperState) error {
-	return Write(c.path(keeperStateFile), &standing)
+// SaveKeeperState replaces the KeeperState.
+func (c ClusterDir) SaveKeeperState(state KeeperState) error {
+	return Write(c.File(keeperStateFile), &state)
+}
+
+// Served records what a cluster last served with. The keeper writes it before it lets a request through.
+type Served struct {
+	// Version is k3s's version. It is empty until the cluster has served for the first time.
+	Version string `json:"version"`
+	// Revision is the revision of the Settings.
+	Revision string `json:"revision,omitempty"`
 }

@@ -12,7 +12,7 @@ import (
 // SecretsKeySize is the length of Keys.SecretsKey, in bytes.
 const SecretsKeySize = 32
 
-// Keys are, with its datastore, all that a cluster is.
+// Keys are a cluster's secrets. Together with the datastore, they are all that is needed to run the cluster.
 type Keys struct {
 	// AccessCA signs users' certificates. No sandbox sees its key.
 	AccessCA pki.Pair `json:"accessCA"`
@@ -20,7 +20,7 @@ type Keys struct {
 	ServerCA pki.Pair `json:"serverCA"`
 	// ClientCA signs the certificates of the cluster's own components.
 	ClientCA pki.Pair `json:"clientCA"`
-	// RequestHeaderCA signs the certificates of proxies whose word the apiserver takes for a user.
+	// RequestHeaderCA signs the certificates of the proxies that the apiserver trusts to name a user.
 	RequestHeaderCA pki.Pair `json:"requestHeaderCA"`
 	// ServiceAccountKey signs service-account tokens, in PEM.
 	ServiceAccountKey string `json:"serviceAccountKey"`
@@ -35,7 +35,8 @@ func NewKeys(id ID) (*Keys, error) {
 	keys := &Keys{SecretsKey: make([]byte, SecretsKeySize), Token: rand.Text() + rand.Text()}
 	rand.Read(keys.SecretsKey)
 	for name, ca := range map[string]*pki.Pair{
-		"access": &keys.AccessCA, "server": &keys.ServerCA, "client": &keys.ClientCA, "request-header": &keys.RequestHeaderCA,
+		"access": &keys.AccessCA, "server": &keys.ServerCA, "client": &keys.ClientCA,
+		"request-header": &keys.RequestHeaderCA,
 	} {
 		var err error
 		if *ca, err = pki.NewCA("slipway-" + name + "-ca@" + string(id)); err != nil {

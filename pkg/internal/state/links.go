@@ -11,17 +11,17 @@ import (
 
 var namePattern = regexp.MustCompile(`^[a-z0-9][-a-z0-9._]{0,252}$`)
 
-// links is a folder of symbolic links, as a map whose entries change one at a time.
-type links string
+// linkDir is a folder of symbolic links, used as a map from names to targets. Each entry changes atomically.
+type linkDir string
 
-func (l links) get(name string) (string, error) {
+func (l linkDir) get(name string) (string, error) {
 	if !namePattern.MatchString(name) {
 		return "", os.ErrNotExist
 	}
 	return os.Readlink(filepath.Join(string(l), name))
 }
 
-func (l links) resolve(name Name) (ID, error) {
+func (l linkDir) resolve(name Name) (ID, error) {
 	target, err := l.get(string(name))
 	if err != nil {
 		return "", err
@@ -29,26 +29,25 @@ func (l links) resolve(name Name) (ID, error) {
 	return ParseID(target)
 }
 
-func (l links) set(name, target string) error {
+func (l linkDir) set(name, target string) error {
+	if !namePattern.MatchString(name) {
+		return os.ErrNotExist
+	}
 	if current, _ := l.get(name); current == target {
 		return nil
-	} else if !namePattern.MatchString(name) {
-		return os.ErrNotExist
 	}
 	return renameio.Symlink(target, filepath.Join(string(l), name))
 }
 
-// unset leaves a link that has another target.
-func (l links) unset(name, target string) error {
-	if current, err := l.get(name); err != nil || current != target {
-		return nil //nolint:nilerr // there is none
-	} else if err := os.Remove(filepath.Join(string(l), name)); !errors.Is(err, os.ErrNotExist) {
-		return err
+// unset removes a link, unless it has another target.
+func (l linkDir) unset(name, target string) error {
+	if current, _ := l.get(name); current == "" || current != target {
+		return nil
 	}
-	return nil
+	return os.RemoveAll(filepath.Join(string(l), name))
 }
 
-func (l links) all() (map[string]string, error) {
+func (l linkDir) all() (map[string]string, error) {
 	entries, err := os.ReadDir(string(l))
 	found := make(map[string]string, len(entries))
 	for _, entry := range entries {
@@ -59,14 +58,14 @@ func (l links) all() (map[string]string, error) {
 	return found, err
 }
 
-// change turns what the folder has into what is wanted.
-func (l links) change(has, wanted map[string]string) (err error) {
+// sync changes the links that differ between the folder's current content and the wanted content.
+func (l linkDir) sync(current, wanted map[string]string) (err error) {
 	for name, target := range wanted {
-		if has[name] != target {
+		if current[name] != target {
 			err = errors.Join(err, l.set(name, target))
 		}
 	}
-	for name, target := range has {
+	for name, target := range current {
 		if wanted[name] == "" {
 			err = errors.Join(err, l.unset(name, target))
 		}

@@ -9,8 +9,8 @@ const maxPath = 512
 
 var pathPattern = regexp.MustCompile(`^[a-z0-9][-a-z0-9]*(:[a-z0-9][-a-z0-9]*)*$`)
 
-// DisplayPath returns the workspace's path or, without one, the logical cluster. A tenant can put any text where
-// the path comes from, so one that is none does not count. It is empty for a spare.
+// DisplayPath returns the workspace's path, or else the logical cluster's name. A tenant can put any text where the
+// path comes from, so text that is not a valid path is ignored. The result is empty for a spare.
 func (o Owner) DisplayPath() string {
 	if len(o.Workspace) > maxPath || !pathPattern.MatchString(o.Workspace) {
 		return o.LogicalCluster
@@ -26,7 +26,7 @@ func (o Owner) LogAttr() slog.Attr {
 // LogAttr names a cluster in a log line, with its id.
 func (c *Cluster) LogAttr() slog.Attr { return slog.Group("", c.Owner.LogAttr(), "id", c.ID) }
 
-// LogAttr is the same for a cluster of the host. It gives only the id of one whose file cannot be read.
+// LogAttr names one of the host's clusters in a log line. It gives only the id if the record cannot be read.
 func (d Dir) LogAttr(id ID) slog.Attr {
 	if _, err := ParseID(string(id)); err == nil {
 		if cluster, err := d.Cluster(id).Load(); err == nil {
@@ -36,7 +36,7 @@ func (d Dir) LogAttr(id ID) slog.Attr {
 	return slog.Any("id", id)
 }
 
-// LogAttr names the cluster that a snapshot is of.
+// LogAttr names the snapshot's cluster in a log line.
 func (s *Snapshot) LogAttr() slog.Attr {
 	return slog.Group("", "workspace", s.Owner.DisplayPath(), "cluster", s.ClusterName)
 }

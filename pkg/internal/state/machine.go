@@ -11,44 +11,47 @@ import (
 	"slipway.dev/slipway/pkg/internal/files/atomicfile"
 )
 
-// Machine is one machine of a NodePool. Its file is written before the machine is asked for, and removed
-// after it has been destroyed.
+// Machine is the record of one machine of a NodePool. It is written before the driver is asked to create the machine,
+// and removed after the machine has been destroyed.
 type Machine struct {
-	// Name is also its Node's and its NodeClaim's.
+	// Name is also the name of the machine's Node and NodeClaim.
 	Name    string `json:"name"`
 	Cluster ID     `json:"cluster"`
-	// Owner is its Cluster.
+	// Owner is the Cluster object.
 	Owner   Owner     `json:"owner"`
 	Pool    string    `json:"pool"`
 	PoolUID string    `json:"poolUID"`
 	Class   string    `json:"class"`
 	Version string    `json:"version"`
 	Created time.Time `json:"created"`
-	// SpecHash changes with all that decides what the machine is. Labels are for its Node.
-	SpecHash string            `json:"shape"`
-	Labels   map[string]string `json:"labels,omitempty"`
-	// Token joins this machine alone.
+	// SpecHash changes with every setting that defines the machine.
+	SpecHash string `json:"shape"`
+	// Labels are the labels of the machine's Node.
+	Labels map[string]string `json:"labels,omitempty"`
+	// Token is a join token for this machine only.
 	Token JoinToken `json:"token,omitzero"`
 
-	// DriverOwner is the name that the driver was given for its host. It is set once other hosts know of the machine.
+	// DriverOwner is the name under which the driver knows this host. It is set once the record is shared with other
+	// hosts.
 	DriverOwner string `json:"driverOwner,omitempty"`
 
-	// ID and Addresses are what the driver has said of it.
+	// ID and Addresses come from the driver.
 	ID        string           `json:"id,omitempty"`
 	Addresses MachineAddresses `json:"addresses,omitzero"`
 
 	Phase   v1alpha1.ClaimPhase `json:"phase"`
 	Since   time.Time           `json:"since"`
 	Message string              `json:"message,omitempty"`
-	// MarkedForDeletion is true once it has to go, needed or not.
+	// MarkedForDeletion is true once the machine has to be removed, even if its capacity is still needed.
 	MarkedForDeletion bool `json:"doomed,omitempty"`
-	// DeleteRequested is true if a user's deletion has doomed it. Its drain then has a time limit.
+	// DeleteRequested is true if a user's deletion marked the machine. Its drain then has a time limit.
 	DeleteRequested bool `json:"ordered,omitempty"`
-	// Failure says why, if it was doomed because it did not work.
+	// Failure is the reason, if the machine was marked for deletion because it did not work.
 	Failure string `json:"failure,omitempty"`
-	// HoldsVolume is true if it had a local volume when its cluster last answered. Older records have no Volumes with it.
+	// HoldsVolume is true if the machine had a local volume when its cluster last answered. A record from the first
+	// release may have it set with no Volumes.
 	HoldsVolume bool `json:"holdsVolume,omitempty"`
-	// Volumes lists up to 64 of those volumes, and then up to 64 that a restore has removed.
+	// Volumes lists up to 64 local volumes, followed by up to 64 that a restore has removed.
 	Volumes []LocalVolume `json:"volumes,omitempty"`
 	// RestoreState is the state of the cluster's last restore just before Volumes was read.
 	RestoreState string `json:"restoreState,omitempty"`
@@ -60,7 +63,8 @@ type LocalVolume struct {
 	Name string `json:"name,omitempty"`
 	// Claim is the "namespace/name" of its PersistentVolumeClaim, if it has one.
 	Claim string `json:"claim,omitempty"`
-	// KeepUntil is set if a restore has removed the PersistentVolume. It is when that restore can no longer be undone.
+	// KeepUntil is set if a restore has removed the PersistentVolume. It is the time at which that restore can no
+	// longer be undone.
 	KeepUntil time.Time `json:"keepUntil,omitzero"`
 }
 
@@ -72,13 +76,13 @@ type MachineAddresses struct {
 
 const machinesDir = "machines"
 
-// MachineStore is the records of the machines that the host has asked for.
+// MachineStore holds the records of the machines that the host has asked its drivers for.
 type MachineStore struct{ dir Dir }
 
 // Machines returns the host's MachineStore.
 func (d Dir) Machines() MachineStore { return MachineStore{d} }
 
-// OwnerFile returns the path of the name that this host's machines are known by.
+// OwnerFile returns the path of the file with the name under which drivers know this host.
 func (s MachineStore) OwnerFile() string { return s.dir.Path(machinesDir, "owner.json") }
 
 func (s MachineStore) file(m *Machine) string {
@@ -95,12 +99,12 @@ func (s MachineStore) Save(m *Machine) error {
 	return Write(s.file(m), m)
 }
 
-// Remove removes it.
+// Remove removes a machine's file.
 func (s MachineStore) Remove(m *Machine) error {
 	if err := os.Remove(s.file(m)); err != nil && !errors.Is(err, os.ErrNotExist) {
 		return err
 	}
-	_ = os.Remove(filepath.Dir(s.file(m))) // it fails until the cluster's last machine has gone
+	_ = os.Remove(filepath.Dir(s.file(m))) // This fails while the cluster has other machines.
 	return nil
 }
 
@@ -112,28 +116,33 @@ func (s MachineStore) List(id ID) (machines []*Machine, unreadable map[string]er
 	}
 	unreadable = map[string]error{}
 	for _, entry := range entries {
-		if name, ok := strings.CutSuffix(entry.Name(), ".json"); ok {
-			if m, err := Read[Machine](s.dir.Path(machinesDir, string(id), entry.Name())); err == nil {
-				machines = append(machines, m)
-			} else {
-				unreadable[name] = err
-			}
+		name, isRecord := strings.CutSuffix(entry.Name(), ".json")
+		if !isRecord {
+			continue
 		}
+		m, err := Read[Machine](s.dir.Path(machinesDir, string(id), entry.Name()))
+		if err != nil {
+			unreadable[name] = err
+			continue
+		}
+		machines = append(machines, m)
 	}
 	return machines, unreadable, err
 }
 
 // Clusters lists the clusters that have machines.
-func (s MachineStore) Clusters() ([]ID, error) { return idsIn(s.dir.Path(machinesDir)) }
+func (s MachineStore) Clusters() ([]ID, error) {
+	return listNames[ID](s.dir.Path(machinesDir), "", idPattern)
+}
 
-// UntrackedMachines holds the names of the machines that each class had, and a restored host had no record of, when it
-// first looked. They were made after its backup, and are left alone.
+// UntrackedMachines maps each class to the names of the machines that a restored host had no record of when it first
+// listed them. They were created after the backup, and are left alone.
 type UntrackedMachines map[string][]string
 
-// UntrackedFile returns the path of the Spared. Only a restored host has one.
+// UntrackedFile returns the path of the UntrackedMachines. Only a restored host has that file.
 func (s MachineStore) UntrackedFile() string { return s.dir.Path(machinesDir, "spared.json") }
 
-// MarkRestored has the next provider spare the machines that it finds.
+// MarkRestored tells the next provider to leave alone the machines that it has no record of.
 func (s MachineStore) MarkRestored() error {
 	if err := os.MkdirAll(s.dir.Path(machinesDir), 0o700); err != nil {
 		return err

@@ -1,6 +1,6 @@
 package state
 
-// Metrics is where the provider that runs now serves its metrics.
+// Metrics says where the running provider serves its metrics.
 type Metrics struct {
 	URL string `json:"url"`
 }
@@ -8,7 +8,7 @@ type Metrics struct {
 // MetricsFile returns the path of the Metrics.
 func (d Dir) MetricsFile() string { return d.Path("run", "metrics.json") }
 
-// MetricsURL is empty unless a provider serves them.
+// MetricsURL returns the URL of the metrics, or "" if no provider is serving them.
 func (d Dir) MetricsURL() string {
 	if metrics, err := Read[Metrics](d.MetricsFile()); err == nil && d.IsRunning(RoleProvider) {
 		return metrics.URL
@@ -16,11 +16,11 @@ func (d Dir) MetricsURL() string {
 	return ""
 }
 
-// ReportsSocket returns the path of the socket on which that provider hears what keepers have counted.
+// ReportsSocket returns the path of the socket on which the provider receives the keepers' counts.
 func (d Dir) ReportsSocket() string { return d.Path("run", "reports.sock") }
 
-// FrontMetricsSocket returns the path of the socket on which the front serves its own, to the provider.
+// FrontMetricsSocket returns the path of the socket on which the front serves its metrics to the provider.
 func (d Dir) FrontMetricsSocket() string { return d.Path("run", "front-metrics.sock") }
 
-// HealthSocket returns the path of the socket on which the provider answers its own checks, with or without metrics.
+// HealthSocket returns the path of the socket on which the provider serves its health checks, even with metrics off.
 func (d Dir) HealthSocket() string { return d.Path("run", "health.sock") }

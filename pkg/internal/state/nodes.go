@@ -11,13 +11,13 @@ import (
 	"slipway.dev/slipway/pkg/internal/files/atomicfile"
 )
 
-// Nodes is what a cluster's nodes need of its keeper. It is zero for a cluster with no node route.
+// Nodes holds the keeper's settings for a cluster's nodes. It is zero for a cluster with no node route.
 type Nodes struct {
-	// Endpoint is what nodes and pods dial. Its port is the cluster's lease.
+	// Endpoint is what nodes and pods dial. The cluster has leased its port.
 	Endpoint netip.AddrPort `json:"endpoint"`
-	// Access, unless it is empty, holds the only addresses that they may come from.
+	// Access holds the only addresses that nodes may connect from. If it is empty, all addresses may.
 	Access []netip.Prefix `json:"access,omitempty"`
-	// Tokens are those of JoinToken objects.
+	// Tokens are the tokens of JoinToken objects.
 	Tokens []JoinToken `json:"tokens,omitempty"`
 	// Pools is true while the cluster has a NodePool.
 	Pools     bool               `json:"pools,omitempty"`
@@ -28,7 +28,7 @@ type Nodes struct {
 	Manifests string `json:"manifests,omitempty"`
 }
 
-// JoinToken is a token that joins nodes.
+// JoinToken is the hash of a token with which nodes can join.
 type JoinToken struct {
 	SHA256  string    `json:"sha256"`
 	Expires time.Time `json:"expires"`
@@ -36,7 +36,7 @@ type JoinToken struct {
 
 const nodePortsDir = "node-ports"
 
-// NodePortStore is the leases of node ports, each a link from the port to a cluster's id.
+// NodePortStore holds the leases of node ports. Each is a symbolic link from the port to a cluster's id.
 type NodePortStore struct{ dir Dir }
 
 // NodePorts returns the host's NodePortStore.
@@ -49,15 +49,13 @@ func (s NodePortStore) link(port uint16) string {
 	return s.dir.Path(nodePortsDir, strconv.Itoa(int(port)))
 }
 
-// List returns the leases.
+// List returns the cluster of each leased port.
 func (s NodePortStore) List() (map[uint16]ID, error) {
-	entries, err := os.ReadDir(s.Dir())
+	links, err := linkDir(s.Dir()).all()
 	leases := map[uint16]ID{}
-	for _, entry := range entries {
-		if port, err := strconv.ParseUint(entry.Name(), 10, 16); err == nil {
-			if id, err := s.Holder(uint16(port)); err == nil {
-				leases[uint16(port)] = id
-			}
+	for name, target := range links {
+		if port, err := strconv.ParseUint(name, 10, 16); err == nil && idPattern.MatchString(target) {
+			leases[uint16(port)] = ID(target)
 		}
 	}
 	return leases, err
@@ -65,14 +63,10 @@ func (s NodePortStore) List() (map[uint16]ID, error) {
 
 // Holder returns the cluster that has leased a port.
 func (s NodePortStore) Holder(port uint16) (ID, error) {
-	target, err := os.Readlink(s.link(port))
-	if err != nil {
-		return "", err
-	}
-	return ParseID(target)
+	return linkDir(s.Dir()).resolve(Name(strconv.Itoa(int(port))))
 }
 
-// Lease fails with os.ErrExist if another cluster has the port.
+// Lease leases a port to a cluster. It fails with os.ErrExist if another cluster has the port.
 func (s NodePortStore) Lease(port uint16, id ID) error {
 	if holder, _ := s.Holder(port); holder == id {
 		return nil

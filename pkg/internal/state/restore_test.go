@@ -10,11 +10,13 @@ import (
 )
 
 func TestARestoreRequestIsServedAtMostOnce(t *testing.T) {
-	first, second, none := v1alpha1.Restore{Snapshot: "a"}, v1alpha1.Restore{Snapshot: "a", RequestedAt: "later"}, v1alpha1.Restore{}
+	var none v1alpha1.Restore
+	first := v1alpha1.Restore{Snapshot: "a"}
+	second := v1alpha1.Restore{Snapshot: "a", RequestedAt: "later"}
 	var r Restore
 	for i, step := range []struct {
 		request v1alpha1.Restore
-		// pending is whether it is to be served, and served whether that happens before the next step.
+		// pending is whether the request has to be carried out, and served whether that happens before the next step.
 		pending, served bool
 	}{
 		{first, true, false},
@@ -26,7 +28,8 @@ func TestARestoreRequestIsServedAtMostOnce(t *testing.T) {
 		{first, false, false},
 		{second, false, false},
 		{v1alpha1.Restore{Snapshot: "undo", RequestedAt: "by the plugin"}, true, true},
-		{v1alpha1.Restore{Snapshot: "a", RequestedAt: "by the plugin"}, false, false}, // as kubectl apply of the first merges it
+		// This is how kubectl apply merges the first request with the last.
+		{v1alpha1.Restore{Snapshot: "a", RequestedAt: "by the plugin"}, false, false},
 		{v1alpha1.Restore{Snapshot: "undo"}, false, false},
 		{v1alpha1.Restore{Snapshot: "b", RequestedAt: "by the plugin"}, true, true},
 		{v1alpha1.Restore{Snapshot: "a", RequestedAt: "new"}, true, true},

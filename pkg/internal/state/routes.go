@@ -6,21 +6,24 @@ import (
 	"slices"
 )
 
-const routeNames, routeHosts = "routes/names", "routes/hosts"
+const (
+	routeNames = "routes/names"
+	routeHosts = "routes/hosts"
+)
 
-// Routes say where every cluster of an installation with several hosts is.
+// Routes locate every cluster of an installation with several hosts.
 type Routes struct {
-	// Names lead from a Name to an ID, Hosts from an ID to a host's name, and Ports from a node port to an ID.
+	// Names maps a Name to an ID, Hosts maps an ID to a host's name, and Ports maps a node port to an ID.
 	Names, Hosts, Ports map[string]string
 	Peers               Peers
 	// Lost holds the sorted names of the hosts that are left out of Peers.
 	Lost []string
 }
 
-// Peers holds the other hosts' addresses, by their names. One that is lost is left out.
+// Peers maps the names of the other hosts to their addresses. Lost hosts are left out.
 type Peers map[string]string
 
-// RouteStore is the Routes on disk, where the front reads them.
+// RouteStore holds the Routes on disk, where the front reads them.
 type RouteStore struct{ dir Dir }
 
 // Routes returns the host's RouteStore.
@@ -32,41 +35,42 @@ func (s RouteStore) PeersFile() string { return s.dir.Path("routes", "peers.json
 // LostHostsFile returns the path of Routes.Lost.
 func (s RouteStore) LostHostsFile() string { return s.dir.Path("routes", "lost.json") }
 
-// Load reads them all, but for Peers and Lost.
+// Load reads the Routes, except for Peers and Lost.
 func (s RouteStore) Load() (*Routes, error) {
-	names, namesErr := links(s.dir.Path(routeNames)).all()
-	hosts, hostsErr := links(s.dir.Path(routeHosts)).all()
-	ports, portsErr := links(s.dir.NodePorts().Dir()).all()
+	names, namesErr := linkDir(s.dir.Path(routeNames)).all()
+	hosts, hostsErr := linkDir(s.dir.Path(routeHosts)).all()
+	ports, portsErr := linkDir(s.dir.NodePorts().Dir()).all()
 	return &Routes{Names: names, Hosts: hosts, Ports: ports}, errors.Join(namesErr, hostsErr, portsErr)
 }
 
-// Update writes what differs from those that the folder has.
-func (s RouteStore) Update(has, wanted *Routes) (err error) {
-	if has.Peers == nil || !maps.Equal(has.Peers, wanted.Peers) {
+// Update writes the differences between the current Routes, which are on disk, and the wanted ones.
+func (s RouteStore) Update(current, wanted *Routes) (err error) {
+	if current.Peers == nil || !maps.Equal(current.Peers, wanted.Peers) {
 		err = Write(s.PeersFile(), &wanted.Peers)
 	}
-	if has.Peers == nil || !slices.Equal(has.Lost, wanted.Lost) {
+	if current.Peers == nil || !slices.Equal(current.Lost, wanted.Lost) {
 		err = errors.Join(err, Write(s.LostHostsFile(), &wanted.Lost))
 	}
 	return errors.Join(err,
-		links(s.dir.Path(routeHosts)).change(has.Hosts, wanted.Hosts),
-		links(s.dir.Path(routeNames)).change(has.Names, wanted.Names),
-		links(s.dir.NodePorts().Dir()).change(has.Ports, wanted.Ports))
+		linkDir(s.dir.Path(routeHosts)).sync(current.Hosts, wanted.Hosts),
+		linkDir(s.dir.Path(routeNames)).sync(current.Names, wanted.Names),
+		linkDir(s.dir.NodePorts().Dir()).sync(current.Ports, wanted.Ports))
 }
 
-// HostOf returns "" for a cluster that has no route.
+// HostOf returns the name of a cluster's host, or "" if the cluster has no route.
 func (s RouteStore) HostOf(id ID) string {
-	host, _ := links(s.dir.Path(routeHosts)).get(string(id))
+	host, _ := linkDir(s.dir.Path(routeHosts)).get(string(id))
 	return host
 }
 
-// Resolve is Resolve, for the clusters of every host.
+// Resolve is like NameStore.Resolve, but also finds the clusters of other hosts.
 func (s RouteStore) Resolve(name Name) (ID, error) {
-	if id, err := links(s.dir.Path(routeNames)).resolve(name); err == nil {
+	if id, err := linkDir(s.dir.Path(routeNames)).resolve(name); err == nil {
 		return id, nil
 	}
 	return s.dir.Names().Resolve(name)
 }
 
-// SharedKey is that of a record in a ConfigMap that hosts share. It names the format: a later one gets another key.
+// SharedKey is the key of a record in a ConfigMap that hosts share. It names the format, so a later format gets another
+// key.
 const SharedKey = "record-1"

@@ -8,7 +8,8 @@ import (
 	"slipway.dev/slipway/apis/v1alpha1"
 )
 
-// Settings are what a slot is started with.
+// Settings are the part of a cluster's record that takes effect through a roll. A change to any field here changes the
+// Revision, and the keeper then replaces the running slot. The exception is Release, of which only the Version counts.
 type Settings struct {
 	Release     Release            `json:"release"`
 	APIServer   v1alpha1.APIServer `json:"apiServer,omitzero"`
@@ -16,7 +17,7 @@ type Settings struct {
 	RestartedAt string             `json:"restartedAt,omitempty"`
 }
 
-// Controllers are the settings of all in a slot but its apiserver.
+// Controllers are the settings of everything in a slot but the apiserver.
 type Controllers struct {
 	Manager   v1alpha1.ControllerManager `json:"manager,omitzero"`
 	Scheduler v1alpha1.Scheduler         `json:"scheduler,omitzero"`
@@ -25,27 +26,30 @@ type Controllers struct {
 	ServiceLB bool `json:"serviceLB,omitempty"`
 }
 
-// Revision identifies them. A slot of another revision is out of date, so a setting that a release adds
-// has to leave the revision as it is until it is used.
+// Revision identifies the settings. A slot with another revision is out of date. So a new field has to be hashed here,
+// and must not change the result while it is unset, or an upgrade of Slipway would roll every cluster.
 func (s Settings) Revision() string {
 	settings, _ := json.Marshal(s.APIServer) //nolint:errchkjson // it holds only strings, booleans and numbers
 	if s.Controllers != (Controllers{}) {
-		controllers, _ := json.Marshal(s.Controllers) //nolint:errchkjson // likewise
+		controllers, _ := json.Marshal(s.Controllers) //nolint:errchkjson // it is as plain as APIServer
 		settings = append(controllers, settings...)
 	}
 	return fmt.Sprintf("%s/%.8x", s.Release.Version, sha256.Sum256(append(settings, s.RestartedAt...)))
 }
 
-// Settings returns the cluster's.
+// Settings returns the cluster's Settings.
 func (c *Cluster) Settings() Settings {
 	return Settings{c.Release, c.APIServer, c.Controllers, c.RestartedAt}
 }
 
 // WithSettings returns a copy of the cluster with other settings.
 func (c Cluster) WithSettings(s Settings) *Cluster {
-	c.Release, c.APIServer, c.Controllers, c.RestartedAt = s.Release, s.APIServer, s.Controllers, s.RestartedAt
+	c.Release = s.Release
+	c.APIServer = s.APIServer
+	c.Controllers = s.Controllers
+	c.RestartedAt = s.RestartedAt
 	return &c
 }
 
-// Revision is that of the cluster's settings.
+// Revision returns the revision of the cluster's Settings.
 func (c *Cluster) Revision() string { return c.Settings().Revision() }

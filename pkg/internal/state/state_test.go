@@ -10,8 +10,7 @@ import (
 )
 
 func TestAClusterIsMadeAndRemovedWhole(t *testing.T) {
-	dir, err := Open(t.TempDir())
-	require.NoError(t, err)
+	dir := openTemp(t)
 	cluster := &Cluster{ID: NewID(), Lifecycle: Active, Owner: Owner{UID: "u"}}
 	keys, err := NewKeys(cluster.ID)
 	require.NoError(t, err)
@@ -44,7 +43,7 @@ func TestAFileThatCannotBeReadSaysWhy(t *testing.T) {
 		`{"format": 1, "da`:                 "is damaged",
 	} {
 		dir := ClusterDir(t.TempDir())
-		require.NoError(t, os.WriteFile(dir.path(clusterFile), []byte(content), 0o600))
+		require.NoError(t, os.WriteFile(dir.File(clusterFile), []byte(content), 0o600))
 		_, err := dir.Load()
 		require.ErrorContains(t, err, want)
 		require.NotErrorIs(t, err, os.ErrNotExist)
@@ -90,24 +89,31 @@ func TestAWorkspaceOfFormat1Opens(t *testing.T) {
 	w, err := dir.Workspaces().Load(names[0])
 	require.NoError(t, err)
 	require.Equal(t, &Workspace{
-		LogicalCluster: names[0], Path: "root:demo", Released: true, Logins: map[ID]string{"6t3ets4lhdsangvm": "0123456789abcdef"},
-		Binding: Binding{"slipway.dev-7oj90", "483ed3ce-3f52-482d-9048-1fc59b3f7a60", "https://127.0.0.1:26549/services/apiexport/312pbstrv5hw1mh6/slipway.dev"},
+		LogicalCluster: names[0],
+		Path:           "root:demo",
+		Released:       true,
+		Logins:         map[ID]string{"6t3ets4lhdsangvm": "0123456789abcdef"},
+		Binding: Binding{
+			Name:     "slipway.dev-7oj90",
+			UID:      "483ed3ce-3f52-482d-9048-1fc59b3f7a60",
+			Endpoint: "https://127.0.0.1:26549/services/apiexport/312pbstrv5hw1mh6/slipway.dev",
+		},
 	}, w)
 	_, err = dir.Workspaces().Load("../cluster")
 	require.Error(t, err)
 }
 
 // The file is from a real run, with the path of k3s replaced and the cluster asleep. It must never be edited.
-func TestAStandingOfFormat1Opens(t *testing.T) {
+func TestAKeeperStateOfFormat1Opens(t *testing.T) {
 	dir := ClusterDir("testdata/format1")
-	standing, err := dir.KeeperState()
+	keeperState, err := dir.KeeperState()
 	require.NoError(t, err)
 	cluster, err := dir.Load()
 	require.NoError(t, err)
-	require.True(t, standing.Asleep)
-	require.Equal(t, "a", standing.Slot)
-	require.Equal(t, cluster.Revision(), standing.LastKnownGood.Revision())
-	require.True(t, cluster.ShouldRun(standing), "a cluster from before spec.power never sleeps")
+	require.True(t, keeperState.Asleep)
+	require.Equal(t, "a", keeperState.Slot)
+	require.Equal(t, cluster.Revision(), keeperState.LastKnownGood.Revision())
+	require.True(t, cluster.ShouldRun(keeperState), "a cluster from before spec.power never sleeps")
 }
 
 // The files are from a real run, with its paths replaced. They must never be edited.
@@ -125,6 +131,8 @@ func TestAClusterWithNodesOfFormat1Opens(t *testing.T) {
 	require.Empty(t, unreadable)
 	require.Len(t, machines, 1)
 	m := machines[0]
-	require.Equal(t, []any{cluster.Owner, "p", "small", m.Name, v1alpha1.ClaimReady}, []any{m.Owner, m.Pool, m.Class, m.ID, m.Phase})
+	require.Equal(t,
+		[]any{cluster.Owner, "p", "small", m.Name, v1alpha1.ClaimReady},
+		[]any{m.Owner, m.Pool, m.Class, m.ID, m.Phase})
 	require.NotContains(t, []string{m.PoolUID, m.SpecHash, m.Labels[v1alpha1.PoolLabel]}, "")
 }

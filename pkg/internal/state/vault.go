@@ -4,18 +4,18 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strings"
 )
 
-// VaultServer is the way to the vault server. It has either a TokenFile or an AppRole.
+// VaultServer is the vault server's address, and Slipway's login. It has either a TokenFile or an AppRole.
 type VaultServer struct {
 	URL string `json:"url"`
-	// CA, in PEM, is empty for a server that the host's own authorities verify.
+	// CA is the server's authority, in PEM. It is empty if the system's authorities verify the server.
 	CA string `json:"ca,omitempty"`
-	// TokenFile is the operator's, and is read for each use.
+	// TokenFile is the operator's file with a token. It is read for each use.
 	TokenFile string  `json:"tokenFile,omitempty"`
 	AppRole   AppRole `json:"appRole,omitzero"`
-	// KeyFile is where a supervised server's unseal key is. Here, that outlasts the server's own folder.
+	// KeyFile is the path of a supervised server's unseal key. It is recorded here so that it survives the loss of the
+	// server's folder.
 	KeyFile string `json:"keyFile,omitempty"`
 }
 
@@ -36,26 +36,27 @@ type AppRole struct {
 // VaultFile returns the path of the VaultServer.
 func (d Dir) VaultFile() string { return d.Path("vault.json") }
 
-// Workspace is what a logical cluster has in the vault server. It is written before any of that is
-// made, and removed after all of it is gone.
+// Workspace records what a logical cluster has in the vault server. It is written before any of that is created, and
+// removed after all of it is gone.
 type Workspace struct {
 	LogicalCluster string `json:"logicalCluster"`
-	// Path is for people only.
+	// Path is for display only.
 	Path string `json:"path,omitempty"`
-	// Binding is the APIBinding whose data this is.
+	// Binding is the APIBinding that the data belongs to.
 	Binding Binding `json:"binding"`
-	// Released is true from the finalizing of its Vault object until there is one again. Only then
-	// does the data go with the binding: a kcp that has lost its own data finalizes nothing.
+	// Released is true from when the Vault object is finalized until there is a Vault again. The data is deleted with
+	// the binding only if it was released, because a kcp that has lost its own data finalizes nothing.
 	Released bool `json:"released,omitempty"`
-	// Unbound is true once kcp has confirmed that the binding is gone. Nobody reaches the data then.
+	// Unbound is true once kcp has confirmed that the binding is gone. The data is then unreachable.
 	Unbound bool `json:"unbound,omitempty"`
-	// Logins holds each cluster that may have a login, with its Secrets.Grant once that is whole.
+	// Logins has an entry for each cluster that may have a login. Its value is the cluster's Secrets.Grant, once the
+	// login is complete.
 	Logins map[ID]string `json:"logins,omitempty"`
-	// Restoring is true while there is a VaultRestore.
+	// Restoring is true while the workspace's RestoreFile exists.
 	Restoring bool `json:"-"`
 }
 
-// Orphaned reports whether the binding went without releasing the data, which is then kept.
+// Orphaned reports whether the binding disappeared without releasing the data, which is then kept.
 func (w *Workspace) Orphaned() bool { return w.Unbound && !w.Released }
 
 // Binding names an APIBinding, and the virtual workspace that last served it.
@@ -65,7 +66,9 @@ type Binding struct {
 	Endpoint string `json:"endpoint"`
 }
 
-// WorkspaceStore is the records of what each logical cluster has in the vault server.
+const workspacesDir = "workspaces"
+
+// WorkspaceStore holds the Workspace records.
 type WorkspaceStore struct{ dir Dir }
 
 // Workspaces returns the host's WorkspaceStore.
@@ -75,10 +78,10 @@ func (s WorkspaceStore) file(logicalCluster string) (string, error) {
 	if !labelPattern.MatchString(logicalCluster) {
 		return "", fmt.Errorf("%q is not the name of a logical cluster", logicalCluster)
 	}
-	return s.dir.Path("workspaces", logicalCluster+".json"), nil
+	return s.dir.Path(workspacesDir, logicalCluster+".json"), nil
 }
 
-// Load returns nil for a logical cluster that has nothing in the vault server.
+// Load reads a Workspace. It returns nil for a logical cluster that has nothing in the vault server.
 func (s WorkspaceStore) Load(logicalCluster string) (*Workspace, error) {
 	path, err := s.file(logicalCluster)
 	if err != nil {
@@ -87,7 +90,8 @@ func (s WorkspaceStore) Load(logicalCluster string) (*Workspace, error) {
 	w, err := Read[Workspace](path)
 	if errors.Is(err, os.ErrNotExist) {
 		return nil, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	_, err = os.Stat(s.RestoreFile(logicalCluster))
@@ -104,7 +108,7 @@ func (s WorkspaceStore) Save(w *Workspace) error {
 	return Write(path, w)
 }
 
-// Remove removes a Workspace.
+// Remove removes a Workspace, with its audit log and its secrets from a backup.
 func (s WorkspaceStore) Remove(logicalCluster string) error {
 	path, err := s.file(logicalCluster)
 	if err != nil {
@@ -117,35 +121,27 @@ func (s WorkspaceStore) Remove(logicalCluster string) error {
 	return os.RemoveAll(path)
 }
 
-// RestoreFile returns the path of a workspace's secrets from a backup. Its vault does not serve while that exists.
+// RestoreFile returns the path of a workspace's secrets from a backup. The workspace's vault is not served while the
+// file exists.
 func (s WorkspaceStore) RestoreFile(logicalCluster string) string {
-	return s.dir.Path("workspaces", logicalCluster+".restore")
+	return s.dir.Path(workspacesDir, logicalCluster+".restore")
 }
 
 // List lists the logical clusters that have a Workspace.
 func (s WorkspaceStore) List() ([]string, error) {
-	entries, err := os.ReadDir(s.dir.Path("workspaces"))
-	if err != nil && !errors.Is(err, os.ErrNotExist) {
-		return nil, err
-	}
-	var names []string
-	for _, entry := range entries {
-		if name, ok := strings.CutSuffix(entry.Name(), ".json"); ok && labelPattern.MatchString(name) {
-			names = append(names, name)
-		}
-	}
-	return names, nil
+	return listNames[string](s.dir.Path(workspacesDir), ".json", labelPattern)
 }
 
 // ErrNoVault means that a logical cluster has no Workspace on this host.
 var ErrNoVault = errors.New("the workspace has no vault")
 
-// AuditDir returns the folder with this host's part of a Vault's audit log. It goes with the Workspace.
+// AuditDir returns the path of the folder with this host's part of a Vault's audit log.
 func (s WorkspaceStore) AuditDir(logicalCluster string) string {
-	return s.dir.Path("workspaces", logicalCluster+".audit")
+	return s.dir.Path(workspacesDir, logicalCluster+".audit")
 }
 
-// EnsureAuditDir makes that folder, but never without a Workspace, as nothing would remove it.
+// EnsureAuditDir creates the AuditDir. Without a Workspace it returns ErrNoVault, because nothing would ever remove the
+// folder.
 func (s WorkspaceStore) EnsureAuditDir(logicalCluster string) error {
 	record, err := s.file(logicalCluster)
 	if err != nil {

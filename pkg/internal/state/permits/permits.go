@@ -1,6 +1,6 @@
-// Package permits bounds how many of a host's processes do something at once.
+// Package permits limits how many of a host's processes do something at once.
 //
-// A permit is a lock on a file, so it needs no process in charge, and ends with its holder.
+// A permit is a lock on a file, so it needs no coordinating process, and is released when its holder exits.
 package permits
 
 import (
@@ -21,10 +21,10 @@ import (
 // ErrNone means that all the permits are held.
 var ErrNone = errors.New("there is no permit left")
 
-// pollInterval is how often the first in the queue looks: no lock can be waited for among several.
+// pollInterval is how often the head of the queue tries again. The kernel cannot wait for any one of several locks.
 const pollInterval = 25 * time.Millisecond
 
-// Pool is the permits for one thing. With a size of zero, it has any number.
+// Pool is a set of permits for one activity. A size of zero means no limit.
 type Pool struct {
 	dir  string
 	size int
@@ -53,26 +53,27 @@ func (p Pool) Try(holder state.ID) (release func(), err error) {
 		lock, err := proclock.TryAcquire(p.path(n))
 		if errors.Is(err, proclock.ErrHeld) {
 			continue
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, err
 		}
-		_, _ = lock.WriteString(string(holder)) // on a full disk, it is a permit all the same
+		_, _ = lock.WriteString(string(holder)) // The permit is valid even if the disk is full.
 		return sync.OnceFunc(func() { lock.Close() }), nil
 	}
 	return nil, ErrNone
 }
 
-// Take waits for a permit, behind those who came earlier. It calls waiting if there is none at once.
-func (p Pool) Take(ctx context.Context, holder state.ID, waiting func()) (release func(), err error) {
+// Take waits for a permit, in order of arrival. It calls onWait, in another goroutine, if it does not get one at once.
+func (p Pool) Take(ctx context.Context, holder state.ID, onWait func()) (release func(), err error) {
 	if p.size == 0 {
 		return p.Try(holder)
 	}
-	defer time.AfterFunc(2*pollInterval, waiting).Stop()
-	turn, err := p.queue(ctx)
+	defer time.AfterFunc(2*pollInterval, onWait).Stop()
+	head, err := p.waitInQueue(ctx)
 	if err != nil {
 		return nil, err
 	}
-	defer turn.Close()
+	defer head.Close()
 	for {
 		if release, err := p.Try(holder); !errors.Is(err, ErrNone) {
 			return release, err
@@ -85,8 +86,9 @@ func (p Pool) Take(ctx context.Context, holder state.ID, waiting func()) (releas
 	}
 }
 
-// queue returns when the caller is first. The kernel keeps the order.
-func (p Pool) queue(ctx context.Context) (*os.File, error) {
+// waitInQueue returns when the caller is at the head of the queue, where it stays until it closes the file. The kernel
+// keeps the order of the waiters.
+func (p Pool) waitInQueue(ctx context.Context) (*os.File, error) {
 	if err := os.MkdirAll(p.dir, 0o700); err != nil {
 		return nil, err
 	}
@@ -109,7 +111,7 @@ func (p Pool) queue(ctx context.Context) (*os.File, error) {
 		}
 		return f, nil
 	case <-ctx.Done():
-		go func() { _ = errors.Join(<-locked, f.Close()) }() // the wait cannot be called off
+		go func() { _ = errors.Join(<-locked, f.Close()) }() // fcntl cannot be cancelled.
 		return nil, context.Cause(ctx)
 	}
 }

@@ -20,8 +20,8 @@ func TestAPoolHasOnlySoMany(t *testing.T) {
 	_, err = pool.Try(c)
 	require.ErrorIs(t, err, ErrNone)
 
-	ctx, giveUp := context.WithCancel(t.Context())
-	_, err = pool.Take(ctx, c, giveUp)
+	ctx, cancel := context.WithCancel(t.Context())
+	_, err = pool.Take(ctx, c, cancel)
 	require.ErrorIs(t, err, context.Canceled)
 
 	releaseC, err := pool.Take(t.Context(), c, releaseA)

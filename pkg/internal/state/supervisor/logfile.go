@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"regexp"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
 )
 
 const maxLogSize = 10 << 20
@@ -26,17 +28,13 @@ func (l logFile) open() (*os.File, error) {
 	return os.OpenFile(string(l), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 }
 
-func (l logFile) keepSmall(ctx context.Context) {
-	for {
+// runRotation keeps the log under maxLogSize until ctx ends.
+func (l logFile) runRotation(ctx context.Context) {
+	wait.Until(func() {
 		if err := l.rotate(maxLogSize); err != nil {
 			slog.Warn("rotate a log", "error", err)
 		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(time.Minute):
-		}
-	}
+	}, time.Minute, ctx.Done())
 }
 
 // rotate copies and truncates, because the writer keeps the file open.
@@ -69,11 +67,11 @@ func (l logFile) size() int64 {
 	return info.Size()
 }
 
-// lastWords returns the line that best says why a process ended, which began to write at the offset from.
-// That is the last one, but for a Go program's crash, whose cause stands before its stacks.
-func (l logFile) lastWords(from int64) string {
+// exitMessage returns the line that best says why a process exited. from is the offset at which the process began to
+// write. The result is the last line, unless a Go program crashed: its cause comes before the stack traces.
+func (l logFile) exitMessage(from int64) string {
 	content, _ := os.ReadFile(string(l))
-	if from <= int64(len(content)) { // else it has been rotated
+	if from <= int64(len(content)) { // Otherwise the log has been rotated.
 		content = content[from:]
 	}
 	line := crashLine.Find(content)

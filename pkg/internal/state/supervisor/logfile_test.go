@@ -20,17 +20,18 @@ func TestALogRotatesUnderItsWriter(t *testing.T) {
 	}
 	old, _ := os.ReadFile(string(log) + ".1")
 	require.Equal(t, "first\nsecond\n", string(old))
-	require.Equal(t, "third", log.lastWords(100))
+	require.Equal(t, "third", log.exitMessage(100))
 }
 
 func TestACrashIsNamedByItsCause(t *testing.T) {
-	const crashed = "starting\nfatal error: concurrent map writes\n\ngoroutine 1 [running]:\nmain.main()\n\tmain.go:1 +0x1\n"
+	const crashed = "starting\nfatal error: concurrent map writes\n\n" +
+		"goroutine 1 [running]:\nmain.main()\n\tmain.go:1 +0x1\n"
 	log := logFile(filepath.Join(t.TempDir(), "kcp.log"))
 	require.NoError(t, os.WriteFile(string(log), []byte(crashed), 0o600))
-	require.Equal(t, "fatal error: concurrent map writes", log.lastWords(0))
+	require.Equal(t, "fatal error: concurrent map writes", log.exitMessage(0))
 
 	next := log.size()
-	require.Equal(t, "it wrote nothing", log.lastWords(next))
+	require.Equal(t, "it wrote nothing", log.exitMessage(next))
 	require.NoError(t, os.WriteFile(string(log), []byte(crashed+"starting\nerror: the port is taken\n"), 0o600))
-	require.Equal(t, "error: the port is taken", log.lastWords(next))
+	require.Equal(t, "error: the port is taken", log.exitMessage(next))
 }

@@ -1,5 +1,5 @@
-// Package supervisor keeps processes running. They hold their own logs and locks, so they outlive a
-// supervisor that is killed, and the next one waits on those locks instead of starting more.
+// Package supervisor keeps child processes running. The children hold their own logs and locks, so they outlive a
+// supervisor that is killed, and the next supervisor waits for their locks instead of starting duplicates.
 package supervisor
 
 import (
@@ -8,12 +8,9 @@ import (
 	"log/slog"
 	"os"
 	"os/exec"
-	"slices"
 	"sync"
 	"syscall"
 	"time"
-
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"slipway.dev/slipway/pkg/internal/process/backoff"
 	"slipway.dev/slipway/pkg/internal/process/fdpass"
@@ -21,26 +18,29 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
+const lockPollInterval = 50 * time.Millisecond
+
 // Child is a process to keep running.
 type Child struct {
 	Role state.Role
 	Path string
 	Args []string
-	// Dir and Env are the supervisor's own if they are not set.
+	// Dir and Env default to those of the supervisor's process.
 	Dir string
 	Env []string
-	// Prepare, if set, is called before each start, under the role's lock, and returns more arguments.
+	// Prepare is optional. It is called before each start, with the role's lock held, and returns further arguments.
 	Prepare func(context.Context) ([]string, error)
-	// Sockets, if set, is called likewise, and returns files to pass, and the environment that says so.
+	// Sockets is optional. It is called after Prepare, and returns files to pass to the child, and the environment
+	// variables that announce them.
 	Sockets func(context.Context) ([]*os.File, []string, error)
-	// Foreign is for a program that does not take its role's lock itself.
+	// Foreign is true for a program that does not take its role's lock itself. It inherits the lock instead.
 	Foreign bool
 }
 
-// Supervisor is the children of one supervisor.
+// Supervisor restarts its children whenever they exit.
 type Supervisor struct {
 	dir state.Dir
-	// Failed hears of each Child that ends, or cannot be started. It has to be set before Start.
+	// Failed is called each time that a Child exits or cannot be started. It has to be set before Start.
 	Failed func(error)
 
 	ctx     context.Context
@@ -48,77 +48,73 @@ type Supervisor struct {
 	running sync.WaitGroup
 }
 
-// New returns an empty Set, whose logs and locks are in dir.
+// New returns a Supervisor with no children. Their logs and locks will be in dir.
 func New(dir state.Dir) *Supervisor {
-	c := &Supervisor{dir: dir}
-	c.ctx, c.cancel = context.WithCancel(context.Background())
-	return c
+	s := &Supervisor{dir: dir}
+	s.ctx, s.cancel = context.WithCancel(context.Background())
+	return s
 }
 
-// Start keeps a child running.
-func (c *Supervisor) Start(ch Child) {
-	log := logFile(c.dir.Path("logs", string(ch.Role)+".log"))
-	c.running.Go(func() { log.keepSmall(c.ctx) })
-	c.running.Go(func() {
-		pauses := backoff.Backoff{Max: 10 * time.Second}
+// Start starts a child in the background, and restarts it until the Supervisor is released.
+func (s *Supervisor) Start(child Child) {
+	log := logFile(s.dir.Path("logs", string(child.Role)+".log"))
+	s.running.Go(func() { log.runRotation(s.ctx) })
+	s.running.Go(func() {
+		delays := backoff.Backoff{Max: 10 * time.Second}
 		for {
-			began := time.Now()
-			err := c.runOnce(ch, log)
-			if c.ctx.Err() != nil {
+			start := time.Now()
+			err := s.runOnce(child, log)
+			if s.ctx.Err() != nil {
 				return
 			}
-			slog.Warn("restarting", "role", ch.Role, "error", err)
-			c.Failed(err)
+			slog.Warn("restarting", "role", child.Role, "error", err)
+			s.Failed(err)
 			select {
-			case <-c.ctx.Done():
+			case <-s.ctx.Done():
 				return
-			case <-time.After(pauses.After(time.Since(began))):
+			case <-time.After(delays.After(time.Since(start))):
 			}
 		}
 	})
 }
 
 // Release stops restarting, and leaves the processes running.
-func (c *Supervisor) Release() {
-	c.cancel()
-	c.running.Wait()
+func (s *Supervisor) Release() {
+	s.cancel()
+	s.running.Wait()
 }
 
-func (c *Supervisor) runOnce(ch Child, log logFile) error {
-	lock, err := proclock.Acquire(c.ctx, c.dir.LockFile(ch.Role))
+func (s *Supervisor) runOnce(child Child, log logFile) error {
+	lock, err := proclock.Acquire(s.ctx, s.dir.LockFile(child.Role))
 	if err != nil {
-		return fmt.Errorf("start %s: %w", ch.Role, err)
+		return fmt.Errorf("start %s: %w", child.Role, err)
 	}
-	from := log.size() // only now has the last one ceased to write
-	cmd, err := c.spawn(ch, log, lock)
+	from := log.size() // With the lock held, the previous process cannot be writing any more.
+	cmd, err := s.spawn(child, log, lock)
 	if err != nil {
-		return fmt.Errorf("start %s: %w", ch.Role, err)
+		return fmt.Errorf("start %s: %w", child.Role, err)
 	}
-	ended := make(chan error, 1)
+	exited := make(chan error, 1)
 	go func() {
-		ended <- fmt.Errorf("%s ended (%s): %s: see %s", ch.Role, exitOf(cmd), log.lastWords(from), log)
+		_ = cmd.Wait() // ProcessState has the result.
+		exited <- fmt.Errorf("%s ended (%s): %s: see %s", child.Role, cmd.ProcessState, log.exitMessage(from), log)
 	}()
-	if !ch.Foreign {
-		// Until it holds its lock, nothing that stops the instance can find it.
-		_ = wait.PollUntilContextCancel(context.Background(), 50*time.Millisecond, true, func(context.Context) (bool, error) {
-			return len(ended) > 0 || c.dir.IsRunning(ch.Role), nil
-		})
+	if !child.Foreign {
+		// Until the child holds its lock, a command that stops the instance cannot find it.
+		for len(exited) == 0 && !s.dir.IsRunning(child.Role) {
+			time.Sleep(lockPollInterval)
+		}
 	}
 	select {
-	case err := <-ended:
+	case err := <-exited:
 		return err
-	case <-c.ctx.Done():
+	case <-s.ctx.Done():
 		return nil
 	}
 }
 
-func exitOf(cmd *exec.Cmd) *os.ProcessState {
-	_ = cmd.Wait() // the state says it all
-	return cmd.ProcessState
-}
-
-// spawn closes the role's lock, or leaves it to the child.
-func (c *Supervisor) spawn(ch Child, log logFile, lock proclock.Lock) (*exec.Cmd, error) {
+// spawn starts the child and closes the role's lock. A Foreign child inherits the lock first.
+func (s *Supervisor) spawn(child Child, log logFile, lock proclock.Lock) (*exec.Cmd, error) {
 	defer lock.Close()
 	out, err := log.open()
 	if err != nil {
@@ -126,25 +122,32 @@ func (c *Supervisor) spawn(ch Child, log logFile, lock proclock.Lock) (*exec.Cmd
 	}
 	defer out.Close()
 	cmd := &exec.Cmd{
-		Path: ch.Path, Args: slices.Concat([]string{ch.Path}, ch.Args), Dir: ch.Dir, Env: ch.Env, Stdout: out, Stderr: out,
-		SysProcAttr: &syscall.SysProcAttr{Setsid: true}, // a Ctrl-C is for the supervisor, which stops them in order
+		Path:   child.Path,
+		Args:   append([]string{child.Path}, child.Args...),
+		Dir:    child.Dir,
+		Env:    child.Env,
+		Stdout: out,
+		Stderr: out,
+		// A Ctrl-C must reach only the supervisor, which stops the children in order.
+		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}
-	if ch.Prepare != nil {
-		more, err := ch.Prepare(c.ctx)
+	if child.Prepare != nil {
+		more, err := child.Prepare(s.ctx)
 		if err != nil {
 			return nil, err
 		}
 		cmd.Args = append(cmd.Args, more...)
 	}
-	if ch.Sockets != nil {
-		files, env, err := ch.Sockets(c.ctx)
+	if child.Sockets != nil {
+		files, env, err := child.Sockets(s.ctx)
 		defer fdpass.Files(files).Close()
 		if err != nil {
 			return nil, err
 		}
-		cmd.ExtraFiles, cmd.Env = files, append(cmd.Environ(), env...)
+		cmd.ExtraFiles = files
+		cmd.Env = append(cmd.Environ(), env...)
 	}
-	if !ch.Foreign {
+	if !child.Foreign {
 		lock.Close()
 		return cmd, cmd.Start()
 	}
@@ -153,7 +156,7 @@ func (c *Supervisor) spawn(ch Child, log logFile, lock proclock.Lock) (*exec.Cmd
 		return nil, err
 	}
 	if err := lock.SetPID(cmd.Process.Pid); err != nil {
-		_ = cmd.Process.Kill() // nothing could stop it later
+		_ = cmd.Process.Kill() // Without a recorded pid, nothing could stop it later.
 	}
 	return cmd, nil
 }
