@@ -12,20 +12,21 @@ import (
 	"testing"
 )
 
-// installation is PostgreSQL's programs, and a folder of the user who runs them.
+// installation is PostgreSQL's programs, and a working folder that belongs to the user who runs them.
 type installation struct {
 	bin, dir string
-	// user is nil for the test's own. PostgreSQL refuses to run as root.
+	// user is nil if the programs run as the test's own user. PostgreSQL refuses to run as root.
 	user *syscall.Credential
-	// closed is a folder above the programs that this user cannot enter, such as /root, if there is one.
-	closed string
+	// privateDir is a parent of bin that this user cannot enter, such as /root, or empty if there is none.
+	privateDir string
 }
 
 func install(t testing.TB) installation {
 	t.Helper()
 	bin := os.Getenv("SLIPWAY_POSTGRES")
 	if _, err := os.Stat(filepath.Join(bin, "initdb")); err != nil || !filepath.IsAbs(bin) {
-		t.Fatal("SLIPWAY_POSTGRES does not name the folder of PostgreSQL's initdb: set it to that absolute path, or run the tests with make")
+		t.Fatal("SLIPWAY_POSTGRES does not name the folder of PostgreSQL's initdb: " +
+			"set it to that absolute path, or run the tests with make")
 	}
 	bin, err := filepath.EvalSymlinks(bin)
 	must(t, err)
@@ -38,7 +39,7 @@ func install(t testing.TB) installation {
 	}
 	in.user = nobody(t)
 	must(t, os.Chown(dir, int(in.user.Uid), int(in.user.Gid)))
-	in.closed = closedAbove(t, filepath.Dir(bin))
+	in.privateDir = highestPrivateParent(t, filepath.Dir(bin))
 	return in
 }
 
@@ -53,22 +54,22 @@ func nobody(t testing.TB) *syscall.Credential {
 	return &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}
 }
 
-// closedAbove returns the highest of a path's parents that others cannot enter.
-func closedAbove(t testing.TB, path string) (closed string) {
+// highestPrivateParent returns the highest of a path's parents that other users cannot enter.
+func highestPrivateParent(t testing.TB, path string) (privateDir string) {
 	t.Helper()
 	for dir := filepath.Dir(path); dir != "/"; dir = filepath.Dir(dir) {
 		info, err := os.Stat(dir)
 		must(t, err)
 		if info.Mode()&0o001 == 0 {
-			closed = dir
+			privateDir = dir
 		}
 	}
-	return closed
+	return privateDir
 }
 
-// uncover runs in a mount namespace of its own. It lays an empty folder over the closed one, and puts back
-// only PostgreSQL's two. A copy elsewhere would not do, as conda's programs hold their absolute paths.
-const uncover = `set -e
+// exposeScript runs in its own mount namespace. It mounts an empty folder over privateDir, and puts back only the
+// programs and the working folder. Copying the programs would not work, because conda's builds contain absolute paths.
+const exposeScript = `set -e
 exec 3<"$PREFIX" 4<"$DIR"
 mount -t tmpfs -o mode=755 none "$CLOSED"
 umask 022
@@ -78,16 +79,20 @@ mount --no-canonicalize --bind /proc/self/fd/4 "$DIR"
 exec setpriv --clear-groups --pdeathsig=keep "$@" 3<&- 4<&-`
 
 func (in *installation) command(t testing.TB, program string, args ...string) *exec.Cmd {
-	line := append([]string{filepath.Join(in.bin, program)}, args...)
+	argv := append([]string{filepath.Join(in.bin, program)}, args...)
 	env := []string{"PATH=" + os.Getenv("PATH")}
 	// With SIGKILL, the server would leave its sessions and its shared memory behind.
 	attributes := &syscall.SysProcAttr{Credential: in.user, Pdeathsig: syscall.SIGQUIT}
-	if in.closed != "" {
-		line = append([]string{"sh", "-c", uncover, "sh", fmt.Sprint("--reuid=", in.user.Uid), fmt.Sprint("--regid=", in.user.Gid)}, line...)
-		env = append(env, "CLOSED="+in.closed, "PREFIX="+filepath.Dir(in.bin), "DIR="+in.dir)
-		attributes.Credential, attributes.Unshareflags = nil, syscall.CLONE_NEWNS
+	if in.privateDir != "" {
+		uid, gid := fmt.Sprint("--reuid=", in.user.Uid), fmt.Sprint("--regid=", in.user.Gid)
+		argv = append([]string{"sh", "-c", exposeScript, "sh", uid, gid}, argv...)
+		env = append(env, "CLOSED="+in.privateDir, "PREFIX="+filepath.Dir(in.bin), "DIR="+in.dir)
+		attributes.Credential = nil
+		attributes.Unshareflags = syscall.CLONE_NEWNS
 	}
-	cmd := exec.CommandContext(context.WithoutCancel(t.Context()), line[0], line[1:]...)
-	cmd.Dir, cmd.Env, cmd.SysProcAttr = in.dir, env, attributes
+	cmd := exec.CommandContext(context.WithoutCancel(t.Context()), argv[0], argv[1:]...)
+	cmd.Dir = in.dir
+	cmd.Env = env
+	cmd.SysProcAttr = attributes
 	return cmd
 }

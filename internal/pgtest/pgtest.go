@@ -1,13 +1,14 @@
 // Package pgtest runs a real PostgreSQL server for one test.
 //
-// Its programs are those in the folder that SLIPWAY_POSTGRES names, which make sets. It listens only on
-// loopback, asks every role for its password, and is as durable as a server is by default. It ends with
-// the test, or with the test's binary if that is killed.
+// The server's programs are in the folder that SLIPWAY_POSTGRES names, which make sets. The server listens only on
+// loopback, asks every role for its password, and has PostgreSQL's default durability. It stops when the test ends, or
+// when the test's binary is killed.
 package pgtest
 
 import (
 	"context"
 	"crypto/rand"
+	"fmt"
 	"net"
 	"net/url"
 	"os"
@@ -19,33 +20,38 @@ import (
 )
 
 const (
-	// host is no client's own address, so the port stays free while the server is stopped.
-	host                = "127.0.0.21"
-	superuser, operator = "postgres", "slipway"
-	patience            = 2 * time.Minute
+	// host is an address that no client uses as its source, so the port stays free while the server is stopped.
+	host      = "127.0.0.21"
+	superuser = "postgres"
+	operator  = "slipway"
+	timeout   = 2 * time.Minute
 )
 
-// Server is one with no database but those that it comes with.
+// Server is a PostgreSQL server that starts with only its default databases.
 type Server struct {
-	// Address is its host:port.
+	// Address is the server's host:port.
 	Address string
 
 	installation
 	superuser, operator *url.Userinfo
-	// running is nil while it is stopped.
+	// running is nil while the server is stopped.
 	running *process
 }
 
-// Start returns a server that takes connections.
+// Start starts a server, and returns when it accepts connections.
 func Start(t testing.TB) *Server {
 	t.Helper()
 	password := "p@ss/w:rd ?#%&+" + rand.Text()
-	s := &Server{installation: install(t), superuser: url.UserPassword(superuser, rand.Text()), operator: url.UserPassword(operator, password)}
+	s := &Server{
+		installation: install(t),
+		superuser:    url.UserPassword(superuser, rand.Text()),
+		operator:     url.UserPassword(operator, password),
+	}
 	s.initialize(t)
 	t.Cleanup(func() {
 		s.Stop(t, Immediate)
 		if t.Failed() {
-			t.Logf("the end of PostgreSQL's log:\n%s", s.logEnd())
+			t.Logf("the end of PostgreSQL's log:\n%s", s.logTail())
 		}
 	})
 	free, err := (&net.ListenConfig{}).Listen(t.Context(), "tcp", host+":0")
@@ -57,12 +63,12 @@ func Start(t testing.TB) *Server {
 	return s
 }
 
-// URL is what an operator would give Slipway: that of a role that may make databases and roles, and is no
-// superuser. Its password has to be escaped.
+// URL returns what an operator would give Slipway: the URL of a role that may create databases and roles, but is not a
+// superuser. The password contains characters that need escaping.
 func (s *Server) URL() string { return s.url(s.operator) }
 
 func (s *Server) url(user *url.Userinfo) string {
-	return (&url.URL{Scheme: "postgres", User: user, Host: s.Address, Path: "/postgres", RawQuery: "sslmode=disable"}).String()
+	return fmt.Sprintf("postgres://%s@%s/postgres?sslmode=disable", user, s.Address)
 }
 
 // URLFile returns a private file that holds URL, as one line.
@@ -77,20 +83,19 @@ func (s *Server) URLFile(t testing.TB) string {
 // row as psql prints it, so true is "t" and NULL is empty.
 func (s *Server) Query(t testing.TB, sql string, args ...any) (column []string) {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(t.Context()), patience) // a cleanup may ask too
+	// A cleanup function may call Query too..
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(t.Context()), timeout)
 	defer cancel()
 	conn, err := pgx.Connect(ctx, s.url(s.superuser))
 	must(t, err)
 	defer conn.Close(ctx)
 	// The simple protocol answers in text, and lets any statement have arguments.
-	rows, err := conn.Query(ctx, sql, append([]any{pgx.QueryExecModeSimpleProtocol}, args...)...)
-	if err == nil {
-		for rows.Next() {
-			column = append(column, string(rows.RawValues()[0]))
-		}
-		err = rows.Err()
+	// rows.Err returns the query's error.
+	rows, _ := conn.Query(ctx, sql, append([]any{pgx.QueryExecModeSimpleProtocol}, args...)...)
+	for rows.Next() {
+		column = append(column, string(rows.RawValues()[0]))
 	}
-	if err != nil {
+	if err := rows.Err(); err != nil {
 		t.Fatalf("%s: %v", sql, err)
 	}
 	return column

@@ -14,53 +14,51 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
-// Mode is a way to stop a server, by pg_ctl's name for it.
-type Mode string
+// Mode is a way to stop a server. The names are those of pg_ctl, and the values are the signals that it sends.
+type Mode syscall.Signal
 
 const (
 	// Fast ends the sessions, and writes a checkpoint.
-	Fast Mode = "fast"
+	Fast = Mode(syscall.SIGINT)
 	// Immediate is a crash, from which the next start recovers.
-	Immediate Mode = "immediate"
+	Immediate = Mode(syscall.SIGQUIT)
 )
 
 type process struct {
 	*os.Process
-	ended chan struct{}
+	exited chan struct{}
 }
 
 func (s *Server) initialize(t testing.TB) {
 	t.Helper()
 	password, _ := s.superuser.Password()
 	must(t, os.WriteFile(filepath.Join(s.dir, "password"), []byte(password), 0o644)) // the folder is private
-	initdb := s.command(t, "initdb", "--pgdata=data", "--username="+superuser, "--pwfile=password", "--auth=scram-sha-256", "--encoding=UTF8", "--no-locale", "--no-sync")
+	initdb := s.command(t, "initdb", "--pgdata=data", "--username="+superuser, "--pwfile=password",
+		"--auth=scram-sha-256", "--encoding=UTF8", "--no-locale", "--no-sync")
 	if out, err := initdb.CombinedOutput(); err != nil {
 		t.Fatalf("initdb: %v:\n%s", err, out)
 	}
-	must(t, os.WriteFile(filepath.Join(s.dir, "data", "pg_hba.conf"), []byte("host all all 127.0.0.0/8 scram-sha-256\n"), 0o600))
+	const hba = "host all all 127.0.0.0/8 scram-sha-256\n"
+	must(t, os.WriteFile(filepath.Join(s.dir, "data", "pg_hba.conf"), []byte(hba), 0o600))
 }
 
-// Stop returns when the server has ended. It does nothing to one that is stopped.
+// Stop returns when the server has exited. It does nothing if the server is already stopped.
 func (s *Server) Stop(t testing.TB, mode Mode) {
 	t.Helper()
-	signal, known := map[Mode]syscall.Signal{Fast: syscall.SIGINT, Immediate: syscall.SIGQUIT}[mode]
-	if !known {
-		t.Fatalf("cannot stop PostgreSQL in the mode %q: use %s or %s", mode, Fast, Immediate)
-	}
 	if s.running == nil {
 		return
 	}
-	_ = s.running.Signal(signal) // it may have ended
+	_ = s.running.Signal(syscall.Signal(mode)) // The server may have exited already.
 	select {
-	case <-s.running.ended:
+	case <-s.running.exited:
 		s.running = nil
-	case <-time.After(patience):
-		t.Fatal("waited in vain for PostgreSQL to stop")
+	case <-time.After(timeout):
+		t.Fatal("timed out waiting for PostgreSQL to stop")
 	}
 }
 
-// Restart starts the server again, on the same port and data, and returns when it takes connections.
-// One that runs is first stopped, fast.
+// Restart starts the server on the same port and data, and returns when it accepts connections. A running server is
+// first stopped in the Fast mode.
 func (s *Server) Restart(t testing.TB) {
 	t.Helper()
 	s.Stop(t, Fast)
@@ -69,12 +67,13 @@ func (s *Server) Restart(t testing.TB) {
 	defer log.Close()
 	_, port, err := net.SplitHostPort(s.Address)
 	must(t, err)
-	cmd := s.command(t, "postgres", "-D", "data", "-h", host, "-p", port, "--unix_socket_directories=", "--max_connections=300")
+	cmd := s.command(t, "postgres", "-D", "data", "-h", host, "-p", port, "--unix_socket_directories=",
+		"--max_connections=300")
 	cmd.Stdout, cmd.Stderr = log, log
 	s.running, err = launch(cmd)
 	must(t, err)
 
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(t.Context()), patience)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(t.Context()), timeout)
 	defer cancel()
 	for {
 		conn, err := pgx.Connect(ctx, s.url(s.superuser))
@@ -83,34 +82,35 @@ func (s *Server) Restart(t testing.TB) {
 			return
 		}
 		select {
-		case <-s.running.ended:
-			t.Fatalf("PostgreSQL ended as it started: %s", cmd.ProcessState)
+		case <-s.running.exited:
+			t.Fatalf("PostgreSQL exited while starting: %s", cmd.ProcessState)
 		case <-ctx.Done():
-			t.Fatalf("waited in vain for PostgreSQL: %v", err)
+			t.Fatalf("timed out waiting for PostgreSQL: %v", err)
 		case <-time.After(20 * time.Millisecond):
 		}
 	}
 }
 
-// launch keeps a thread for as long as the process runs, as Pdeathsig is sent when its parent thread ends.
+// launch starts cmd from a thread that stays locked while the process runs, because the kernel sends Pdeathsig when the
+// parent thread exits.
 func launch(cmd *exec.Cmd) (*process, error) {
-	started, ended := make(chan error), make(chan struct{})
+	started, exited := make(chan error), make(chan struct{})
 	go func() {
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
-		defer close(ended)
+		defer close(exited)
 		started <- cmd.Start()
 		_ = cmd.Wait() // the log says why
 	}()
 	if err := <-started; err != nil {
 		return nil, err
 	}
-	return &process{cmd.Process, ended}, nil
+	return &process{cmd.Process, exited}, nil
 }
 
 func (s *Server) logFile() string { return filepath.Join(s.dir, "postgres.log") }
 
-func (s *Server) logEnd() []byte {
+func (s *Server) logTail() []byte {
 	log, _ := os.ReadFile(s.logFile())
 	return log[max(0, len(log)-4000):]
 }

@@ -1,8 +1,9 @@
 // Package agestream writes and reads streams that are compressed with zstd, and then encrypted with age.
-// The stock programs open them: age --decrypt --identity KEY FILE | zstd --decompress.
+// The standard tools can read them: age --decrypt --identity KEY FILE | zstd --decompress.
 package agestream
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -23,19 +24,20 @@ var (
 	ErrDamaged = errors.New("it is cut short or damaged")
 )
 
-// Key is a file of age identities. The first seals, and any opens.
+// Key is a list of age identities. The first one encrypts, and any of them decrypts.
 type Key struct{ identities []*age.X25519Identity }
 
-// NewKey returns the content of a new key's file.
+// NewKey returns the content of a new key file.
 func NewKey() ([]byte, error) {
 	identity, err := age.GenerateX25519Identity()
 	if err != nil {
 		return nil, err
 	}
-	return []byte("# This opens Slipway's snapshots and backups. Keep a copy on another machine.\n" + identity.String() + "\n"), nil
+	const comment = "# This opens Slipway's snapshots and backups. Keep a copy on another machine.\n"
+	return []byte(comment + identity.String() + "\n"), nil
 }
 
-// ReadKey reads a key's file, however an editor has saved it. No error shows its content.
+// ReadKey reads a key file, however an editor has saved it. No error shows the file's content.
 func ReadKey(path string) (*Key, error) {
 	text, err := textfile.Read(path)
 	if err != nil {
@@ -48,7 +50,8 @@ func ReadKey(path string) (*Key, error) {
 		}
 		identity, err := age.ParseX25519Identity(line)
 		if err != nil {
-			return nil, fmt.Errorf("%w: line %d of %s is not an AGE-SECRET-KEY-1, as age-keygen writes it", ErrNoKey, i+1, path)
+			return nil, fmt.Errorf("%w: line %d of %s is not an AGE-SECRET-KEY-1, as age-keygen writes it",
+				ErrNoKey, i+1, path)
 		}
 		key.identities = append(key.identities, identity)
 	}
@@ -58,16 +61,21 @@ func ReadKey(path string) (*Key, error) {
 	return &key, nil
 }
 
-// The window bounds the memory of both sides. A stream may have one of up to maxWindow.
-const window, maxWindow = 1 << 20, 8 << 20
+// The zstd window limits the memory that the writer and the reader need.
+const (
+	window    = 1 << 20
+	maxWindow = 8 << 20
+)
 
-// Seal writes to w what write does. Unless it succeeds, what is in w does not open.
+// Seal compresses and encrypts what write writes, and sends the result to w. If Seal fails, Open refuses what w has
+// received.
 func (k *Key) Seal(w io.Writer, write func(io.Writer) error) error {
 	encrypted, err := age.Encrypt(w, k.identities[0].Recipient())
 	if err != nil {
 		return err
 	}
-	compressed, err := zstd.NewWriter(encrypted, zstd.WithEncoderConcurrency(1), zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithWindowSize(window))
+	compressed, err := zstd.NewWriter(encrypted,
+		zstd.WithEncoderConcurrency(1), zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithWindowSize(window))
 	if err != nil {
 		return err
 	}
@@ -80,53 +88,52 @@ func (k *Key) Seal(w io.Writer, write func(io.Writer) error) error {
 	return encrypted.Close()
 }
 
-// Open hands read what r holds. It succeeds only if all of that is whole, however much of it read takes.
+// Open calls read with the decrypted content of r. It succeeds only if the whole stream is intact, however much of it
+// read consumes.
 func (k *Key) Open(r io.Reader, read func(io.Reader) error) error {
 	identities := make([]age.Identity, len(k.identities))
 	for i, identity := range k.identities {
 		identities[i] = identity
 	}
-	source := &watched{Reader: r}
+	source := &errorRecorder{Reader: r}
 	decrypted, err := age.Decrypt(source, identities...)
-	if _, other := errors.AsType[*age.NoIdentityMatchError](err); other {
+	if _, wrongKey := errors.AsType[*age.NoIdentityMatchError](err); wrongKey {
 		return ErrWrongKey
-	} else if err != nil {
-		return source.blame()
 	}
-	compressed := &watched{Reader: decrypted} // zstd takes some failures between two frames for the end
-	decompressed, err := zstd.NewReader(compressed, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxWindow))
+	if err != nil {
+		return source.readErrorOrDamage()
+	}
+	compressed := &errorRecorder{Reader: decrypted} // zstd mistakes some errors between two frames for the end.
+	decompressed, err := zstd.NewReader(compressed, zstd.WithDecoderConcurrency(1),
+		zstd.WithDecoderMaxWindow(maxWindow))
 	if err != nil {
 		return err
 	}
 	defer decompressed.Close()
-	plain := &watched{Reader: decompressed}
-	if err = read(plain); err == nil {
+	plain := &errorRecorder{Reader: decompressed}
+	err = read(plain)
+	if err == nil {
 		_, err = io.Copy(io.Discard, plain)
 	}
 	if plain.err != nil || compressed.err != nil {
-		return source.blame()
+		return source.readErrorOrDamage()
 	}
 	return err
 }
 
-// watched remembers a reader's failure.
-type watched struct {
+// errorRecorder remembers a reader's last error other than io.EOF.
+type errorRecorder struct {
 	io.Reader
 	err error
 }
 
-func (w *watched) Read(p []byte) (int, error) {
-	n, err := w.Reader.Read(p)
+func (r *errorRecorder) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
 	if err != nil && err != io.EOF { // not errors.Is: age wraps EOF when a stream is cut short
-		w.err = err
+		r.err = err
 	}
 	return n, err
 }
 
-// blame tells a source that could not be read from one that holds the wrong bytes.
-func (w *watched) blame() error {
-	if w.err != nil {
-		return w.err
-	}
-	return ErrDamaged
-}
+// readErrorOrDamage explains a failure to decode: either the source could not be read, or it holds the wrong bytes.
+func (r *errorRecorder) readErrorOrDamage() error { return cmp.Or(r.err, ErrDamaged) }

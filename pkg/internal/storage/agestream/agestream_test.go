@@ -33,7 +33,10 @@ func TestOnlyAWholeStreamOpensAndOnlyWithItsKey(t *testing.T) {
 	key, text := newKey(t)
 	other, otherText := newKey(t)
 	var stream bytes.Buffer
-	require.NoError(t, key.Seal(&stream, func(w io.Writer) error { _, err := io.CopyN(w, rand.Reader, 200_000); return err }))
+	require.NoError(t, key.Seal(&stream, func(w io.Writer) error {
+		_, err := io.CopyN(w, rand.Reader, 200_000)
+		return err
+	}))
 	whole := stream.Bytes()
 	open := func(k *Key, r io.Reader) error { return k.Open(r, func(io.Reader) error { return nil }) }
 
@@ -48,14 +51,17 @@ func TestOnlyAWholeStreamOpensAndOnlyWithItsKey(t *testing.T) {
 	flipped := slices.Clone(whole)
 	flipped[len(whole)/2] ^= 1
 	require.ErrorIs(t, open(key, bytes.NewReader(flipped)), ErrDamaged)
-	require.ErrorIs(t, open(key, io.MultiReader(bytes.NewReader(whole[:100_000]), iotest.ErrReader(os.ErrDeadlineExceeded))), os.ErrDeadlineExceeded)
+	interrupted := io.MultiReader(bytes.NewReader(whole[:100_000]), iotest.ErrReader(os.ErrDeadlineExceeded))
+	require.ErrorIs(t, open(key, interrupted), os.ErrDeadlineExceeded)
 }
 
 func TestAKeyFileReadsTheSameFromAnyEditor(t *testing.T) {
 	want, text := newKey(t)
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)
 	require.NoError(t, err)
-	for _, content := range []string{utf16, strings.ReplaceAll(text, "\n", "\r"), strings.ReplaceAll(text, "\n", "\u200b\n")} {
+	for _, content := range []string{
+		utf16, strings.ReplaceAll(text, "\n", "\r"), strings.ReplaceAll(text, "\n", "\u200b\n"),
+	} {
 		got, err := keyOf(t, content)
 		require.NoError(t, err)
 		require.Equal(t, want, got)
@@ -64,7 +70,9 @@ func TestAKeyFileReadsTheSameFromAnyEditor(t *testing.T) {
 
 func TestABadKeyIsNamedAndNeverShown(t *testing.T) {
 	_, text := newKey(t)
-	for content, want := range map[string]string{"": "holds none", "# only\n": "holds none", text[:len(text)-3]: "line 2"} {
+	for content, want := range map[string]string{
+		"": "holds none", "# only\n": "holds none", text[:len(text)-3]: "line 2",
+	} {
 		_, err := keyOf(t, content)
 		require.ErrorIs(t, err, ErrNoKey)
 		require.ErrorContains(t, err, want)

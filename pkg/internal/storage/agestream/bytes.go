@@ -5,7 +5,8 @@ import (
 	"io"
 )
 
-// SealBytes is Seal, for what is small. Only the same label opens it, so that it cannot stand in for another.
+// SealBytes is like Seal for content in memory. OpenBytes needs the same label, so that one sealed value cannot be
+// substituted for another.
 func (k *Key) SealBytes(label string, content []byte) ([]byte, error) {
 	var out bytes.Buffer
 	err := k.Seal(&out, func(w io.Writer) error {
@@ -15,15 +16,17 @@ func (k *Key) SealBytes(label string, content []byte) ([]byte, error) {
 	return out.Bytes(), err
 }
 
-// OpenBytes undoes SealBytes.
-func (k *Key) OpenBytes(label string, stream []byte) (content []byte, err error) {
-	if err := k.Open(bytes.NewReader(stream), func(r io.Reader) error {
-		content, err = io.ReadAll(r)
+// OpenBytes is the inverse of SealBytes.
+func (k *Key) OpenBytes(label string, stream []byte) ([]byte, error) {
+	var plain bytes.Buffer
+	err := k.Open(bytes.NewReader(stream), func(r io.Reader) error {
+		_, err := plain.ReadFrom(r)
 		return err
-	}); err != nil {
+	})
+	if err != nil {
 		return nil, err
 	}
-	content, labelled := bytes.CutPrefix(content, []byte(label+"\n"))
+	content, labelled := bytes.CutPrefix(plain.Bytes(), []byte(label+"\n"))
 	if !labelled {
 		return nil, ErrDamaged
 	}

@@ -20,7 +20,9 @@ func keyInMemory(f *testing.F) *Key {
 }
 
 func FuzzAKeyFileGivesItsKeyAndNeverShowsIt(f *testing.F) {
-	for _, seed := range [][2]string{{"", ""}, {"\ufeff# a note\r\n  ", "\r\n"}, {"", "x"}, {"# ", ""}, {"key: ", "\n"}, {"", "\nmore"}} {
+	for _, seed := range [][2]string{
+		{"", ""}, {"\ufeff# a note\r\n  ", "\r\n"}, {"", "x"}, {"# ", ""}, {"key: ", "\n"}, {"", "\nmore"},
+	} {
 		f.Add(seed[0], seed[1])
 	}
 	secret := keyInMemory(f).identities[0].String()
@@ -29,7 +31,9 @@ func FuzzAKeyFileGivesItsKeyAndNeverShowsIt(f *testing.F) {
 		if err != nil {
 			require.ErrorIs(t, err, ErrNoKey)
 			require.NotContains(t, strings.ToUpper(err.Error()), secret[20:40])
-		} else if !strings.Contains(before+after, "AGE-SECRET-KEY-1") {
+			return
+		}
+		if !strings.Contains(before+after, "AGE-SECRET-KEY-1") {
 			require.Len(t, key.identities, 1)
 			require.Equal(t, secret, key.identities[0].String())
 		}
@@ -56,17 +60,19 @@ func FuzzAChangedStreamDoesNotOpen(f *testing.F) {
 	})
 }
 
-// No change to a stream gets past age, so this one encrypts what stands for the compressed content.
+// age detects every change to a stream, so this test encrypts the fuzzer's input in place of the compressed content.
 func FuzzWhatIsInsideOpensAsZstdDoes(f *testing.F) {
-	const most = 1 << 20
+	const maxSize = 1 << 20
 	encoder, err := zstd.NewWriter(nil)
 	require.NoError(f, err)
 	frame := encoder.EncodeAll(bytes.Repeat([]byte("content "), 100), nil)
-	for _, seed := range [][]byte{frame, frame[:len(frame)-1], slices.Concat(frame, frame), slices.Concat(frame, frame[:2]), []byte("not zstd")} {
+	for _, seed := range [][]byte{
+		frame, frame[:len(frame)-1], slices.Concat(frame, frame), slices.Concat(frame, frame[:2]), []byte("not zstd"),
+	} {
 		f.Add(seed)
 	}
 	key := keyInMemory(f)
-	decoder, err := zstd.NewReader(nil, zstd.WithDecoderMaxMemory(most))
+	decoder, err := zstd.NewReader(nil, zstd.WithDecoderMaxMemory(maxSize))
 	require.NoError(f, err)
 	f.Fuzz(func(t *testing.T, compressed []byte) {
 		want, wantErr := decoder.DecodeAll(compressed, nil)
@@ -78,7 +84,11 @@ func FuzzWhatIsInsideOpensAsZstdDoes(f *testing.F) {
 		require.NoError(t, err)
 		_, err = encrypted.Write(compressed)
 		require.NoError(t, errors.Join(err, encrypted.Close()))
-		if err := key.Open(&stream, func(r io.Reader) error { _, err := io.Copy(&got, r); return err }); wantErr != nil {
+		err = key.Open(&stream, func(r io.Reader) error {
+			_, err := io.Copy(&got, r)
+			return err
+		})
+		if wantErr != nil {
 			require.ErrorIs(t, err, ErrDamaged)
 		} else {
 			require.NoError(t, err)

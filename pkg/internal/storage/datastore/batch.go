@@ -3,79 +3,85 @@ package datastore
 import (
 	"context"
 	"database/sql"
-	"sync/atomic"
 
 	"github.com/k3s-io/kine/pkg/drivers/generic"
 	"github.com/k3s-io/kine/pkg/server"
 )
 
-// A batch takes no more writes once it has so many, or so many bytes.
-const maxBatch, maxBatchBytes = 128, 4 << 20
+// A batch takes no more writes once it has reached either limit.
+const (
+	maxBatchWrites = 128
+	maxBatchBytes  = 4 << 20
+)
 
-// oneWriter is kine's dialect, but puts all the writes that wait into one transaction, and runs one at a time.
-// So they keep their order, and share a flush. On their own connections, they would poll for SQLite's lock.
-// On PostgreSQL, a list could name a revision while an earlier one is still to come, and its watch miss that.
-type oneWriter struct {
+// batchWriter wraps kine's dialect. It commits all waiting writes in one transaction, and runs one transaction at a
+// time, so writes keep their order and share an fsync. On separate connections, writes would poll for SQLite's lock. On
+// PostgreSQL, a list could name a revision while an earlier one is still uncommitted, and a watch from that list would
+// miss the earlier write.
+type batchWriter struct {
 	*generic.Generic
-	queue chan *write
-	ended <-chan struct{}
-	// newest gets the revision of each write that succeeds, before its writer hears of it.
-	newest *atomic.Int64
-	health *health
+	store   *Store
+	queue   chan *write
+	stopped <-chan struct{}
 }
 
-// write is one of kine's. revision, which is zero if its condition did not hold, and err are set once done is closed.
+// write is one row that kine appends.
 type write struct {
 	key              string
 	created, deleted bool
 	previous, ttl    int64
 	value            []byte
 
+	// done is closed once revision and err are set. revision is zero if the write's condition did not hold.
 	done     chan struct{}
 	revision int64
 	err      error
 }
 
-// committer writes a batch, whole or not at all, and sets its revisions.
+// committer writes a batch atomically, and sets the revisions of its writes.
 type committer func(ctx context.Context, batch []*write) error
 
-func newOneWriter(ctx context.Context, kine *generic.Generic, s *Store) oneWriter {
-	return oneWriter{kine, make(chan *write), ctx.Done(), &s.newest, &s.health}
+func newBatchWriter(ctx context.Context, s *Store) batchWriter {
+	return batchWriter{s.dialect, s, make(chan *write), ctx.Done()}
 }
 
-// run returns when ctx ends. After an error for which isOfOne holds, nothing has been written, and each tries alone.
-func (o oneWriter) run(ctx context.Context, commit committer, isOfOne func(error) bool) {
+// run commits batches until ctx ends. If a batch fails with an error that a single row may have caused, as isRowError
+// decides, each of its writes is retried alone.
+func (w batchWriter) run(ctx context.Context, commit committer, isRowError func(error) bool) {
 	for {
 		var batch []*write
 		select {
 		case <-ctx.Done():
 			return
-		case first := <-o.queue:
-			batch = o.gather(first)
+		case first := <-w.queue:
+			batch = w.gather(first)
 		}
 		err := commit(ctx, batch)
-		for i, one := range batch {
-			one.err = err
-			if len(batch) > 1 && isOfOne(err) {
-				one.err = commit(ctx, batch[i:i+1])
+		for i, pending := range batch {
+			pending.err = err
+			if len(batch) > 1 && isRowError(err) {
+				pending.err = commit(ctx, batch[i:i+1])
 			}
-			if one.err == nil && one.revision > o.newest.Load() {
-				o.newest.Store(one.revision)
+			// This has to happen before the write is acknowledged.
+			if pending.err == nil && pending.revision > w.store.newest.Load() {
+				w.store.newest.Store(pending.revision)
 			}
-			if one.err != nil || one.revision > 0 { // a write whose condition did not hold proves nothing
-				o.health.observeWrite(one.err)
+			if pending.err != nil || pending.revision > 0 { // A failed condition says nothing about the storage.
+				w.store.health.observeWrite(pending.err)
 			}
-			close(one.done)
+			close(pending.done)
 		}
 	}
 }
 
-func (o oneWriter) gather(first *write) []*write {
+// gather returns a batch of first and the writes that are already waiting.
+func (w batchWriter) gather(first *write) []*write {
 	batch := []*write{first}
-	for size := len(first.value); len(batch) < maxBatch && size < maxBatchBytes; {
+	for size := len(first.value); len(batch) < maxBatchWrites && size < maxBatchBytes; {
 		select {
-		case next := <-o.queue:
-			batch, size = append(batch, next), size+len(next.value)
+		case next := <-w.queue:
+			batch = append(batch, next)
+			size += len(next.value)
 		default:
 			return batch
 		}
@@ -83,48 +89,58 @@ func (o oneWriter) gather(first *write) []*write {
 	return batch
 }
 
-// BeginTx knows a write by its isolation level, which kine gives nothing else.
-func (o oneWriter) BeginTx(ctx context.Context, options *sql.TxOptions) (server.Transaction, error) {
+// BeginTx recognises a write by its isolation level, which kine uses for nothing else.
+func (w batchWriter) BeginTx(ctx context.Context, options *sql.TxOptions) (server.Transaction, error) {
 	if options != nil && options.Isolation == sql.LevelReadCommitted {
-		return queued{writer: o}, nil
+		return queuedTx{writer: w}, nil
 	}
-	return o.Generic.BeginTx(ctx, options)
+	return w.Generic.BeginTx(ctx, options)
 }
 
-// queued is kine's transaction for one write. That has been committed when Insert returns.
-type queued struct {
+// queuedTx stands in for kine's transaction of one write. The write has been committed when Insert returns.
+type queuedTx struct {
 	server.Transaction
-	writer oneWriter
+	writer batchWriter
 }
 
-func (queued) Commit() error   { return nil }
-func (queued) Rollback() error { return nil }
+func (queuedTx) Commit() error   { return nil }
+func (queuedTx) Rollback() error { return nil }
 
-func (q queued) Insert(ctx context.Context, key string, created, deleted bool, previous, ttl int64, value []byte) (int64, error) {
-	one := &write{key: key, created: created, deleted: deleted, previous: previous, ttl: ttl, value: value, done: make(chan struct{})}
+func (q queuedTx) Insert(
+	ctx context.Context, key string, created, deleted bool, previous, ttl int64, value []byte,
+) (int64, error) {
+	pending := &write{
+		key:      key,
+		created:  created,
+		deleted:  deleted,
+		previous: previous,
+		ttl:      ttl,
+		value:    value,
+		done:     make(chan struct{}),
+	}
 	select {
-	case q.writer.queue <- one:
-	case <-q.writer.ended:
+	case q.writer.queue <- pending:
+	case <-q.writer.stopped:
 		return 0, sql.ErrConnDone
 	case <-ctx.Done():
 		return 0, ctx.Err()
 	}
-	// Whatever ctx does: kine has to hear of the revision, and value is in use.
-	<-one.done
-	if one.err != nil {
+	// Wait even if ctx ends, because kine has to learn the revision, and the batch is still using value.
+	<-pending.done
+	if pending.err != nil {
 		if cause, ok := ctx.Value(causeKey{}).(*error); ok {
-			*cause = one.err
+			*cause = pending.err
 		}
-		return 0, one.err
+		return 0, pending.err
 	}
 	if written, ok := ctx.Value(writtenKey{}).(*int64); ok {
-		*written = one.revision
+		*written = pending.revision
 	}
-	return one.revision, nil
+	return pending.revision, nil
 }
 
-// writtenKey holds where a context's last Insert notes its revision.
+// writtenKey is the context key of an *int64, in which Insert records its revision.
 type writtenKey struct{}
 
-// causeKey holds where a context's Insert notes its error, of which kine passes on only the text.
+// causeKey is the context key of an *error, in which Insert records its error. kine passes on only the error's text.
 type causeKey struct{}

@@ -6,31 +6,34 @@ import (
 	"fmt"
 	"log/slog"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
 )
 
 const (
-	// compactStep revisions go in one transaction, for which writes wait.
-	compactStep = 100
-	// breather lets waiting writes in between two steps: SQLite has no queue for its lock.
-	breather = 10 * time.Millisecond
+	// compactBatchSize is how many revisions are compacted in one transaction, during which writes wait.
+	compactBatchSize = 100
+	// stepDelay lets waiting writes run between two steps of maintenance, because SQLite has no queue for its lock.
+	stepDelay = 10 * time.Millisecond
 
-	tidyInterval = 5 * time.Second
-	// The apiserver has history dropped after five to ten minutes. Once there is more than maxHistory of
-	// it, all goes but the last leastHistory, which covers a paged list and a watch that dials again.
-	maxHistory   = 8 << 20
-	leastHistory = 30 * time.Second
+	maintenanceInterval = 5 * time.Second
+	// The apiserver compacts history after five to ten minutes. Once there is more than maxHistoryBytes of it, the
+	// Store compacts all but the last minHistoryAge, which is enough for a paged list and for a watch that reconnects.
+	maxHistoryBytes = 8 << 20
+	minHistoryAge   = 30 * time.Second
 )
 
-// compact is not kine's own, which ends the process if a commit fails, as on a full disk.
-func (s *Store) compact(ctx context.Context, to int64, pause time.Duration) error {
-	for ; ; time.Sleep(pause) {
-		if more, err := s.compactSome(ctx, to); !more || err != nil {
+// compact drops the history up to target. It replaces kine's own compaction, which exits the process if a commit fails,
+// as on a full disk.
+func (s *Store) compact(ctx context.Context, target int64, delay time.Duration) error {
+	for ; ; time.Sleep(delay) {
+		if more, err := s.compactBatch(ctx, target); !more || err != nil {
 			return err
 		}
 	}
 }
 
-func (s *Store) compactSome(ctx context.Context, to int64) (more bool, err error) {
+func (s *Store) compactBatch(ctx context.Context, target int64) (more bool, err error) {
 	s.compacting.Lock()
 	defer s.compacting.Unlock()
 	tx, err := s.dialect.BeginTx(ctx, nil)
@@ -38,62 +41,60 @@ func (s *Store) compactSome(ctx context.Context, to int64) (more bool, err error
 		return false, err
 	}
 	defer tx.Rollback() //nolint:errcheck // it fails after a commit
-	done, err := tx.GetCompactRevision(ctx)
-	if err != nil || done >= to {
+	compacted, err := tx.GetCompactRevision(ctx)
+	if err != nil || compacted >= target {
 		return false, err
 	}
-	next := min(done+compactStep, to)
-	if _, err := tx.Compact(ctx, done, next); err != nil {
-		return false, err
-	} else if err := tx.SetCompactRevision(ctx, next); err != nil {
+	next := min(compacted+compactBatchSize, target)
+	if _, err := tx.Compact(ctx, compacted, next); err != nil {
 		return false, err
 	}
-	return next < to, tx.Commit()
+	if err := tx.SetCompactRevision(ctx, next); err != nil {
+		return false, err
+	}
+	return next < target, tx.Commit()
 }
 
-// Tidy keeps an open datastore small, until ctx ends.
+// Tidy compacts the datastore and returns its free space to the disk, at intervals, until ctx ends.
 func (s *Store) Tidy(ctx context.Context) {
-	tick := time.NewTicker(tidyInterval)
-	defer tick.Stop()
-	// The revisions at the last ticks, oldest first.
-	recent := make([]int64, leastHistory/tidyInterval)
-	for failed := false; ; {
-		now, err := s.backend.CurrentRevision(ctx)
+	// recent holds the current revision at each of the last ticks, oldest first.
+	recent := make([]int64, minHistoryAge/maintenanceInterval)
+	failing := false
+	wait.NonSlidingUntil(func() {
+		current, err := s.backend.CurrentRevision(ctx)
 		if err == nil {
-			err = s.tidy(ctx, recent[0])
-			recent = append(recent[1:], now)
+			err = s.maintain(ctx, recent[0])
+			recent = append(recent[1:], current)
 		}
-		if err != nil && !failed && ctx.Err() == nil {
-			slog.Warn("keep the datastore small", "error", err)
+		if err != nil && !failing && ctx.Err() == nil {
+			slog.Warn("compact the datastore", "error", err)
 		}
-		failed = err != nil
+		failing = err != nil
 		s.health.observe(err)
-		select {
-		case <-ctx.Done():
-			return
-		case <-tick.C:
-		}
-	}
+	}, maintenanceInterval, ctx.Done())
 }
 
-// tidy may drop the history up to a revision.
-func (s *Store) tidy(ctx context.Context, upTo int64) error {
-	done, err := s.dialect.GetCompactRevision(ctx)
+// maintain compacts up to target if the history has grown too large, and returns free space to the disk.
+func (s *Store) maintain(ctx context.Context, target int64) error {
+	compacted, err := s.dialect.GetCompactRevision(ctx)
 	if err != nil {
 		return err
 	}
-	var history int64
-	// Each update or deletion has left about its own size behind. Both servers know a value's length without
-	// reading it, and the number is what a row takes in the indexes.
-	const weigh = "SELECT coalesce(sum(300 + coalesce(length(value), 0) + coalesce(length(old_value), 0)), 0) FROM kine WHERE id > $1 AND created = 0"
-	if err = s.db.QueryRowContext(ctx, weigh, done).Scan(&history); err == nil && history > maxHistory {
-		err = s.compact(ctx, upTo, breather)
+	// Each update or deletion leaves about its own size behind as history. Both databases know a value's length without
+	// reading it. 300 bytes is what a row takes in the indexes.
+	const selectHistoryBytes = `SELECT
+		coalesce(sum(300 + coalesce(length(value), 0) + coalesce(length(old_value), 0)), 0)
+		FROM kine WHERE id > $1 AND created = 0`
+	var historyBytes int64
+	err = s.dialect.DB.QueryRowContext(ctx, selectHistoryBytes, compacted).Scan(&historyBytes)
+	if err == nil && historyBytes > maxHistoryBytes {
+		err = s.compact(ctx, target, stepDelay)
 	}
-	return errors.Join(err, s.source.trim(ctx, s.db))
+	return errors.Join(err, s.source.trim(ctx, s.dialect.DB))
 }
 
-// Shrink drops the history of a datastore that is not open, and returns its free space to the disk.
-// Each step is a transaction, so it can be called off or killed.
+// Shrink drops the history of a datastore that is not open, and returns its free space to the disk. Each step is a
+// transaction, so Shrink can be cancelled or killed at any point.
 func Shrink(ctx context.Context, source Source) error {
 	store, err := Open(ctx, source, false)
 	if err != nil {

@@ -2,94 +2,78 @@ package datastore
 
 import (
 	"context"
-	"database/sql"
 	"fmt"
-	"os"
-	"path/filepath"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 )
 
-func emptyFile(t testing.TB) File {
-	path := filepath.Join(t.TempDir(), "state.db")
-	require.NoError(t, os.WriteFile(path, nil, 0o600))
-	return File(path)
+// shrinksTo may need several attempts, because kine's own reads can block a checkpoint.
+func (s *Store) shrinksTo(t *testing.T, revision, size int64) {
+	require.Eventually(t, func() bool {
+		return s.maintain(t.Context(), revision) == nil && s.source.(File).diskUsage() < size
+	}, time.Minute, stepDelay)
 }
 
-func opened(t testing.TB, source Source) *Store {
-	store, err := Open(t.Context(), source, true)
-	require.NoError(t, err)
-	t.Cleanup(store.Close)
-	return store
-}
-
-func (s *Store) put(t testing.TB, key string, value []byte) int64 {
-	revision, err := s.backend.Create(t.Context(), key, value, 0)
-	require.NoError(t, err)
-	return revision
-}
-
-func sizeOf(path File) (size int64) {
-	for _, name := range []string{string(path), string(path) + "-wal"} {
-		if info, err := os.Stat(name); err == nil {
-			size += info.Size()
-		}
+// churn leaves 40 MB of history behind, and returns the current revision.
+func (s *Store) churn(t *testing.T) int64 {
+	for i := range 20 {
+		s.put(t, fmt.Sprint("/big/", i), make([]byte, 1<<20))
+		require.NoError(t, s.Delete(t.Context(), fmt.Sprint("/big/", i)))
 	}
-	return size
-}
-
-// tidiesTo may take several rounds: kine's own reads can be in a checkpoint's way.
-func (s *Store) tidiesTo(t *testing.T, revision, size int64) {
-	require.Eventually(t, func() bool { return s.tidy(t.Context(), revision) == nil && sizeOf(s.source.(File)) < size }, time.Minute, breather)
+	current, err := s.backend.CurrentRevision(t.Context())
+	require.NoError(t, err)
+	return current
 }
 
 func TestAnOpenDatastoreReturnsItsSpace(t *testing.T) {
-	for name, made := range map[string]string{"a new file": "", "one of an earlier release": "PRAGMA journal_mode=WAL; CREATE TABLE t (c); DROP TABLE t"} {
-		t.Run(name, func(t *testing.T) {
-			path := emptyFile(t)
-			if made != "" {
-				require.NoError(t, path.connect(t.Context(), func(conn *sql.Conn) error { _, err := conn.ExecContext(t.Context(), made); return err }))
-			}
-			store := opened(t, path)
-			for round := range 2 {
-				early := store.put(t, fmt.Sprint("/kept/", round), []byte("v"))
-				for i := range 20 {
-					store.put(t, fmt.Sprint("/big/", i), make([]byte, 1<<20))
-					require.NoError(t, store.Delete(t.Context(), fmt.Sprint("/big/", i)))
-				}
-				now, err := store.backend.CurrentRevision(t.Context())
-				require.NoError(t, err)
-				require.NoError(t, store.tidy(t.Context(), early))
-				require.Greater(t, sizeOf(path), int64(40<<20), "recent history has to stay")
-				store.tidiesTo(t, now, maxFree+maxLog+1<<20)
-				_, err = guarded{store.backend, store}.Compact(t.Context(), early)
-				require.NoError(t, err, "the apiserver asks for less than has been done")
-			}
-			kept, err := store.List(t.Context(), "/kept/")
-			require.NoError(t, err)
-			require.Len(t, kept, 2)
-		})
+	path := emptyFile(t)
+	store := openStore(t, path)
+	for i := range 2 {
+		early := store.put(t, fmt.Sprint("/kept/", i), []byte("v"))
+		current := store.churn(t)
+		require.NoError(t, store.maintain(t.Context(), early))
+		require.Greater(t, path.diskUsage(), int64(40<<20), "recent history has to stay")
+		store.shrinksTo(t, current, maxFreeBytes+maxWALBytes+1<<20)
+		_, err := servedBackend{store.backend, store}.Compact(t.Context(), early)
+		require.NoError(t, err, "the apiserver asks for less than has been done")
 	}
+	kept, err := store.List(t.Context(), "/kept/")
+	require.NoError(t, err)
+	require.Len(t, kept, 2)
+}
+
+func TestAFileWithoutAutoVacuumReturnsItsSpaceWhenClosed(t *testing.T) {
+	path := emptyFile(t)
+	require.NoError(t, exec(t.Context(), path, "PRAGMA journal_mode=WAL; CREATE TABLE t (c); DROP TABLE t"))
+	store := openStore(t, path)
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	require.NoError(t, store.maintain(ctx, store.churn(t)), "it must not wait for pages that cannot be released")
+
+	store.Close()
+	require.NoError(t, Shrink(ctx, path))
+	require.Less(t, path.diskUsage(), int64(2<<20))
 }
 
 func TestALongReadSeesOneMomentAndHoldsUpNoWrite(t *testing.T) {
 	path := emptyFile(t)
-	store := opened(t, path)
+	store := openStore(t, path)
 	store.put(t, "/a", []byte("1"))
 	store.put(t, "/b", []byte("2"))
 	var seen []string
 	require.NoError(t, Read(t.Context(), path, func(e Entry) error {
-		if seen = append(seen, e.Key); e.Key != "/a" {
+		seen = append(seen, e.Key)
+		if e.Key != "/a" {
 			return nil
 		}
-		ctx, cancel := context.WithTimeout(t.Context(), tidyInterval*4) // SQLite would wait for 30 s
+		ctx, cancel := context.WithTimeout(t.Context(), maintenanceInterval*4) // SQLite would wait for 30 s
 		defer cancel()
 		require.NoError(t, store.Delete(ctx, "/b"))
-		require.NoError(t, store.tidy(ctx, store.put(t, "/c", make([]byte, 2*maxLog))))
+		require.NoError(t, store.maintain(ctx, store.put(t, "/c", make([]byte, 2*maxWALBytes))))
 		return ctx.Err()
 	}))
 	require.Equal(t, []string{"/registry/health", "/a", "/b"}, seen)
-	store.tidiesTo(t, 0, 3*maxLog)
+	store.shrinksTo(t, 0, 3*maxWALBytes)
 }

@@ -1,4 +1,16 @@
 // Package datastore runs kine, as a library, over a cluster's SQLite file or PostgreSQL database.
+//
+// A request from the apiserver passes through these layers, from top to bottom:
+//
+//	monotonicStream, redactErrors   gRPC interceptors
+//	kine's server                   etcd's API
+//	servedBackend                   the quota, held reads, and corrections of kine's revisions
+//	kine's logstructured backend
+//	checkedLog                      fails reads that break off halfway
+//	kine's SQLLog
+//	rowsRecorder, batchWriter       wrap kine's SQL dialect, and commit writes in batches
+//
+// Read, Get, Fingerprint and Replace use the table directly, so they need no open Store.
 package datastore
 
 import (
@@ -16,6 +28,7 @@ import (
 	"time"
 
 	"github.com/k3s-io/kine/pkg/drivers"
+	"github.com/k3s-io/kine/pkg/drivers/generic"
 	"github.com/k3s-io/kine/pkg/server"
 	"github.com/sirupsen/logrus"
 	"google.golang.org/grpc"
@@ -27,17 +40,17 @@ import (
 )
 
 var (
-	// ErrMissing means that the datastore is not there, or no longer the one that was opened.
+	// ErrMissing means that the datastore does not exist, or is no longer the one that was opened.
 	ErrMissing = errors.New("the datastore is missing")
-	// ErrDamaged means that SQLite cannot read it.
+	// ErrDamaged means that SQLite cannot read the datastore.
 	ErrDamaged = errors.New("the datastore is damaged")
-	// ErrDiskFull means that SQLite has no room for a write. Such an error is also syscall.ENOSPC.
+	// ErrDiskFull means that SQLite has no space for a write. It wraps syscall.ENOSPC.
 	ErrDiskFull = fmt.Errorf("the datastore cannot grow: %w", syscall.ENOSPC)
 	// ErrDiskFailed means that the file is read-only, or that the disk has returned an error.
 	ErrDiskFailed = errors.New("the datastore's disk is read-only or failing")
 )
 
-// IsUnwritable reports whether an error says that a datastore takes no writes, although it may serve reads.
+// IsUnwritable reports whether an error says that a datastore accepts no writes, although it may serve reads.
 func IsUnwritable(err error) bool {
 	return errors.Is(err, ErrDiskFull) || errors.Is(err, ErrDiskFailed) ||
 		errors.Is(err, postgres.ErrFull) || errors.Is(err, postgres.ErrReadOnly)
@@ -50,20 +63,22 @@ const (
 	maxRequestBytes  = 2 << 20
 )
 
-// Source is where a datastore is.
+// Source is the location of a datastore: a File or a PostgreSQL database.
 type Source interface {
-	// open fills in a Store's backend, dialect, db and check.
-	open(ctx context.Context, s *Store, running *sync.WaitGroup, mayBeNew bool) error
-	// connect calls use with a connection that is not kine's.
+	// open sets a Store's backend, dialect and check. The Store's goroutines run until ctx ends.
+	open(ctx context.Context, s *Store, mayBeNew bool) error
+	// connect calls use with a new connection, outside kine's pool.
 	connect(ctx context.Context, use func(*sql.Conn) error) error
-	// trim returns free space to the disk while the datastore is open, and vacuum while it is not.
+	// trim returns free space to the disk while the datastore is open.
 	trim(ctx context.Context, db *sql.DB) error
+	// vacuum returns free space to the disk while the datastore is closed.
 	vacuum(ctx context.Context) error
 }
 
-// Of returns a cluster's.
+// Of returns the location of a cluster's datastore.
 func Of(dir state.ClusterDir) Source {
-	if cluster, _ := dir.Load(); cluster != nil && cluster.OnPostgres() { // its keeper reports a file that cannot be read
+	cluster, _ := dir.Load() // The cluster's keeper reports a record that cannot be read.
+	if cluster != nil && cluster.OnPostgres() {
 		return database(dir)
 	}
 	return File(dir.DatastoreFile())
@@ -73,56 +88,59 @@ func Of(dir state.ClusterDir) Source {
 type Store struct {
 	source  Source
 	backend server.Backend
-	// dialect and db are kine's own.
-	dialect server.Dialect
-	db      *sql.DB
+	dialect *generic.Generic
 	check   func() error
-	stop    func()
-	// compacting keeps a step of that from a Create: if a key's tombstone goes between its two statements,
-	// kine acknowledges it without having written it.
+
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+
+	// compacting keeps compaction from running during a Create. If a key's tombstone is dropped between the two
+	// statements of a Create, kine acknowledges the Create without having written it.
 	compacting sync.RWMutex
-	size       size
-	// newest is the revision of the last acknowledged write since it was opened.
+	// newest is the revision of the last write that this Store has acknowledged.
 	newest atomic.Int64
 	held   atomic.Pointer[hold]
+	quota  quota
 	health health
 }
 
-// Open opens a datastore, which must exist. Only with mayBeNew may it be empty.
+// Open opens a datastore, which must exist. It may be empty only if mayBeNew is true.
 func Open(ctx context.Context, source Source, mayBeNew bool) (*Store, error) {
-	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	s, err := create(ctx, cancel, source, mayBeNew)
+	s, ctx, err := newStore(context.WithoutCancel(ctx), source, mayBeNew)
 	if err != nil {
 		return nil, err
-	} else if err := s.backend.Start(ctx); err != nil {
+	}
+	if err := s.backend.Start(ctx); err != nil {
 		s.Close()
 		return nil, fmt.Errorf("open the datastore: %w", s.cause(err))
 	}
-	// kine's first watch adds its poll to the WaitGroup. Left to kine's own goroutine, that could race with Close.
-	first, end := context.WithCancel(ctx)
-	defer end()
-	s.backend.Watch(first, 0)
+	// kine's first watch adds its poll loop to the WaitGroup. In kine's own goroutine, that could race with Close.
+	watchCtx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	s.backend.Watch(watchCtx, 0)
 	return s, nil
 }
 
-// create gives the source kine's schema, and starts none of kine's own work. cancel ends ctx.
-func create(ctx context.Context, cancel func(), source Source, mayBeNew bool) (*Store, error) {
-	var running sync.WaitGroup
-	s := &Store{source: source, stop: func() { cancel(); running.Wait() }, size: size{stale: make(chan struct{}, 1)}}
+// newStore connects to a datastore and gives it kine's schema, but does not start kine. The context that it returns
+// ends when the Store is closed.
+func newStore(ctx context.Context, source Source, mayBeNew bool) (*Store, context.Context, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	s := &Store{source: source, cancel: cancel, quota: quota{dirty: make(chan struct{}, 1)}}
 	logrus.SetLevel(logrus.WarnLevel)
-	if err := source.open(ctx, s, &running, mayBeNew); err != nil {
+	if err := source.open(ctx, s, mayBeNew); err != nil {
 		s.Close()
-		return nil, fmt.Errorf("open the datastore: %w", classify(err))
+		return nil, nil, fmt.Errorf("open the datastore: %w", classify(err))
 	}
-	return s, nil
+	return s, ctx, nil
 }
 
-// kineConfig has no CompactInterval, and kine refuses to start without a CompactBatchSize.
+// kineConfig sets no CompactInterval, which turns kine's own compaction off. kine still needs a CompactBatchSize to
+// start.
 func kineConfig() *drivers.Config {
-	return &drivers.Config{PollInterval: time.Second, PollBatchSize: 500, CompactBatchSize: compactStep}
+	return &drivers.Config{PollInterval: time.Second, PollBatchSize: 500, CompactBatchSize: compactBatchSize}
 }
 
-// classify gives the drivers' errors the types that callers look for.
+// classify wraps the drivers' errors in this package's errors.
 func classify(err error) error {
 	if errors.Is(err, postgres.ErrMissing) && !errors.Is(err, ErrMissing) {
 		return fmt.Errorf("%w: %w", ErrMissing, err)
@@ -130,81 +148,44 @@ func classify(err error) error {
 	return classifySQLite(err)
 }
 
-// cause returns the typed error behind one of kine's, which keeps only the text of some.
+// cause returns the typed error behind an error from kine, which passes on only the text of some errors.
 func (s *Store) cause(err error) error {
 	s.health.observe(err)
 	return cmp.Or(s.Check(), s.TakeStorageError(), classify(err))
 }
 
 // Close closes the datastore.
-func (s *Store) Close() { s.stop() }
+func (s *Store) Close() {
+	s.cancel()
+	s.running.Wait()
+}
 
-// Check returns ErrDamaged if a request has met damage, and ErrMissing if the file has been removed or replaced.
-// SQLite would go on writing to it in both cases.
+// Check returns ErrDamaged if a request has run into damage, and ErrMissing if the file has been removed or replaced.
+// In both cases, SQLite itself would go on writing.
 func (s *Store) Check() error { return s.check() }
 
-// TakeStorageError returns why the last write was refused, or else any refused write or disk error since the previous
-// call. IsUnwritable holds for the error.
+// TakeStorageError returns the error of the last write if that was refused, or else any refused write or disk error
+// since the previous call. IsUnwritable is true of the error.
 func (s *Store) TakeStorageError() error { return s.health.takeStorageError() }
 
 // Serve serves etcd's API on l, until stop is called.
 func (s *Store) Serve(l net.Listener, config *tls.Config) (stop func()) {
 	rpc := grpc.NewServer(
 		grpc.Creds(credentials.NewTLS(config)),
-		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{
+			MinTime:             5 * time.Second,
+			PermitWithoutStream: true,
+		}),
 		grpc.MaxConcurrentStreams(math.MaxUint32),
 		grpc.MaxRecvMsgSize(maxRequestBytes),
 		grpc.MaxSendMsgSize(math.MaxInt32),
 		// The apiserver keeps a connection for each resource, and nearly all of them are idle.
 		grpc.ReadBufferSize(0),
 		grpc.WaitForHandlers(true),
-		grpc.ChainStreamInterceptor(keepProgressInOrder, s.discreetStream),
-		grpc.UnaryInterceptor(s.discreetCall),
+		grpc.ChainStreamInterceptor(monotonicProgress, s.redactStream),
+		grpc.UnaryInterceptor(s.redactUnary),
 	)
-	server.New(guarded{s.backend, s}, "https", progressInterval, etcdVersion).Register(rpc)
-	go func() { _ = rpc.Serve(l) }() // it ends when l is closed
+	server.New(servedBackend{s.backend, s}, "https", progressInterval, etcdVersion).Register(rpc)
+	go func() { _ = rpc.Serve(l) }() // Serve returns when l is closed.
 	return rpc.Stop
-}
-
-// Entry is a key and its value.
-type Entry struct {
-	Key   string
-	Value []byte
-	// TTL, unless it is zero, is after how many seconds the entry goes. List leaves it out.
-	TTL int64
-}
-
-// List returns the entries whose keys start with prefix, which ends in a slash.
-func (s *Store) List(ctx context.Context, prefix string) ([]Entry, error) {
-	end := prefix[:len(prefix)-1] + string('/'+1)
-	_, found, err := s.backend.List(ctx, prefix, end, 0, 0, false)
-	if err != nil {
-		return nil, fmt.Errorf("list %s: %w", prefix, s.cause(err))
-	}
-	entries := make([]Entry, len(found))
-	for i, kv := range found {
-		entries[i] = Entry{Key: kv.Key, Value: kv.Value}
-	}
-	return entries, nil
-}
-
-// Delete deletes a key, if it exists. Watchers see that like any other deletion.
-func (s *Store) Delete(ctx context.Context, key string) error {
-	return s.DeleteIf(ctx, key, func([]byte) bool { return true })
-}
-
-// DeleteIf is Delete, for a key whose value is doomed.
-func (s *Store) DeleteIf(ctx context.Context, key string, doomed func(value []byte) bool) error {
-	for deleted := false; !deleted; {
-		_, kv, err := s.backend.Get(ctx, key, 0, false)
-		if err == nil && (kv == nil || !doomed(kv.Value)) {
-			return nil
-		} else if err == nil {
-			_, _, deleted, err = s.backend.Delete(ctx, key, kv.ModRevision)
-		}
-		if err != nil {
-			return fmt.Errorf("delete %s: %w", key, s.cause(err))
-		}
-	}
-	return nil
 }

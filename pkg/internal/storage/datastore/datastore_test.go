@@ -53,13 +53,36 @@ func TestKeysOutliveTheStoreAndARemovedFileIsNoticed(t *testing.T) {
 }
 
 func TestEachWriteIsSynced(t *testing.T) {
-	path := filepath.Join(t.TempDir(), "state.db")
-	require.NoError(t, os.WriteFile(path, nil, 0o600))
-	db, err := sql.Open(driver, File(path).dataSource())
+	db, err := sql.Open(sqliteDriver, emptyFile(t).dataSource())
 	require.NoError(t, err)
 	defer db.Close()
 	const full = 2
 	var synchronous int
 	require.NoError(t, db.QueryRowContext(t.Context(), "PRAGMA synchronous").Scan(&synchronous))
 	require.Equal(t, full, synchronous)
+}
+
+func TestReplaceAndDeleteIfTouchOnlyWhatExistsAndMatches(t *testing.T) {
+	ctx := t.Context()
+	store := openStore(t, emptyFile(t))
+	requireValue := func(key, want string) {
+		t.Helper()
+		got, err := store.Get(ctx, key)
+		require.NoError(t, err)
+		require.Equal(t, want, string(got))
+	}
+	store.put(t, "/a", []byte("old"))
+	require.NoError(t, store.Replace(ctx, "/a", []byte("new")))
+	require.NoError(t, store.Replace(ctx, "/never", []byte("new")))
+	requireValue("/a", "new")
+	requireValue("/never", "")
+
+	require.NoError(t, store.DeleteIf(ctx, "/a", func(value []byte) bool { return string(value) == "old" }))
+	requireValue("/a", "new")
+
+	t.Log("a write between the read and the deletion makes DeleteIf decide again")
+	require.NoError(t, store.DeleteIf(ctx, "/a", func(value []byte) bool {
+		return string(value) == "new" && store.Replace(ctx, "/a", []byte("newer")) == nil
+	}))
+	requireValue("/a", "newer")
 }

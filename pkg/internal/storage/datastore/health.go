@@ -13,14 +13,14 @@ type health struct {
 	mu sync.Mutex
 	// fatal is the first error that showed the data to be damaged or missing.
 	fatal error
-	// lastWrite is why the newest write was refused. It is nil if that succeeded.
+	// lastWrite is the error of the newest write, if that was refused.
 	lastWrite error
 	// unreported is a failure that TakeStorageError has not returned yet. On a disk that is nearly full or has bad
 	// sectors, some requests succeed between those that fail.
 	unreported error
 }
 
-// observe takes the outcome of any operation on the datastore.
+// observe records the outcome of any operation on the datastore.
 func (h *health) observe(err error) {
 	if err == nil {
 		return
@@ -35,7 +35,7 @@ func (h *health) observe(err error) {
 	}
 }
 
-// observeWrite takes the outcome of a write.
+// observeWrite records the outcome of a write.
 func (h *health) observeWrite(err error) {
 	h.observe(err)
 	h.mu.Lock()

@@ -13,38 +13,39 @@ import (
 )
 
 func TestAServerThatRefusesWritesIsNamedUntilItTakesThem(t *testing.T) {
-	running := pgtest.Start(t)
-	source := emptyDatabase(t, running)
-	store := opened(t, source)
+	t.Parallel()
+	pg := pgtest.Start(t)
+	source := emptyDatabase(t, pg)
+	store := openStore(t, source)
 	kv := etcdserverpb.NewKVClient(dial(t, store))
 	create := func(key string) error {
-		_, err := kv.Txn(t.Context(), change([]byte(key), 0, putting([]byte(key))))
+		_, err := kv.Txn(t.Context(), txn([]byte(key), 0, putOp([]byte(key))))
 		return err
 	}
-	exec := func(statement string) {
-		_, err := store.db.ExecContext(t.Context(), statement)
+	execute := func(statement string) {
+		_, err := store.dialect.DB.ExecContext(t.Context(), statement)
 		require.NoError(t, err)
 	}
 
 	t.Log("a trigger raises the error of a full disk")
-	exec(`CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END';
+	execute(`CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END';
 		CREATE TRIGGER refuse BEFORE INSERT ON kine EXECUTE FUNCTION refuse()`)
 	require.ErrorContains(t, create("/k/1"), "is full")
 	for range 2 {
 		require.ErrorIs(t, store.TakeStorageError(), postgres.ErrFull)
 	}
 	require.Error(t, create("/k/1"))
-	exec("DROP TRIGGER refuse ON kine")
+	execute("DROP TRIGGER refuse ON kine")
 	require.NoError(t, create("/k/1"))
-	require.ErrorIs(t, store.TakeStorageError(), postgres.ErrFull, "a failure between two looks counts")
+	require.ErrorIs(t, store.TakeStorageError(), postgres.ErrFull, "a failure between two calls counts")
 	require.NoError(t, store.TakeStorageError())
 
 	t.Log("a database that is made read-only is so for new sessions")
 	login, err := state.ClusterDir(source.(database)).DatabaseLogin()
 	require.NoError(t, err)
 	name := postgres.Name(login.Cluster)
-	running.Query(t, "ALTER DATABASE "+name+" SET default_transaction_read_only = on")
-	running.Query(t, "SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity WHERE datname = $1", name)
+	pg.Query(t, "ALTER DATABASE "+name+" SET default_transaction_read_only = on")
+	pg.Query(t, "SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity WHERE datname = $1", name)
 	for range postgres.KeeperConnections { // each connection that has been ended may fail one request
 		err = create("/k/2")
 	}
@@ -53,14 +54,14 @@ func TestAServerThatRefusesWritesIsNamedUntilItTakesThem(t *testing.T) {
 	_, err = Open(t.Context(), source, false)
 	require.ErrorIs(t, err, postgres.ErrReadOnly)
 	checkListed := func() error {
-		databases, err := postgres.Server(running.URLFile(t)).ListDatabases(t.Context())
+		databases, err := postgres.Server(pg.URLFile(t)).ListDatabases(t.Context())
 		require.NoError(t, err)
 		require.ErrorIs(t, databases.Check(state.NewID()), postgres.ErrMissing)
 		return databases.Check(login.Cluster)
 	}
 	require.ErrorIs(t, checkListed(), postgres.ErrReadOnly)
 
-	running.Query(t, "ALTER DATABASE "+name+" RESET ALL")
+	pg.Query(t, "ALTER DATABASE "+name+" RESET ALL")
 	require.NoError(t, create("/k/2"))
 	require.NoError(t, store.TakeStorageError())
 	require.NoError(t, checkListed())

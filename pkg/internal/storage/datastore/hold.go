@@ -5,31 +5,31 @@ import (
 	"sync"
 )
 
-// hold keeps the apiserver's reads of one key waiting.
+// hold blocks the apiserver's reads of one key.
 type hold struct {
 	key      string
-	noteRead func()
+	markRead func()
 	released chan struct{}
 }
 
-// Hold makes the apiserver's reads of a key wait until release is called, and then see what the key has become.
-// read is closed once one waits. The Store's own methods do not wait. It holds one key at a time.
+// Hold blocks the apiserver's reads of a key until release is called. The reads then see the key's latest value. read
+// is closed when the first of them blocks. The Store's own methods are not blocked. Only one key can be held at a time.
 func (s *Store) Hold(key string) (read <-chan struct{}, release func()) {
-	first := make(chan struct{})
-	h := &hold{key: key, noteRead: sync.OnceFunc(func() { close(first) }), released: make(chan struct{})}
+	firstRead := make(chan struct{})
+	h := &hold{key: key, markRead: sync.OnceFunc(func() { close(firstRead) }), released: make(chan struct{})}
 	s.held.Store(h)
-	return first, sync.OnceFunc(func() {
+	return firstRead, sync.OnceFunc(func() {
 		s.held.CompareAndSwap(h, nil)
 		close(h.released)
 	})
 }
 
-// wait returns when key may be read. A nil hold holds nothing.
+// wait returns when key may be read. A nil hold blocks nothing.
 func (h *hold) wait(ctx context.Context, key string) error {
 	if h == nil || h.key != key {
 		return nil
 	}
-	h.noteRead()
+	h.markRead()
 	select {
 	case <-h.released:
 		return nil

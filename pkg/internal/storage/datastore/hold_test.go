@@ -2,8 +2,6 @@ package datastore
 
 import (
 	"context"
-	"os"
-	"path/filepath"
 	"testing"
 
 	"github.com/k3s-io/kine/pkg/server"
@@ -11,12 +9,8 @@ import (
 )
 
 func TestAHeldReadSeesWhatHappensBeforeItsRelease(t *testing.T) {
-	path := filepath.Join(t.TempDir(), "state.db")
-	require.NoError(t, os.WriteFile(path, nil, 0o600))
-	store, err := Open(t.Context(), File(path), true)
-	require.NoError(t, err)
-	defer store.Close()
-	served := guarded{store.backend, store}
+	store := openStore(t, emptyFile(t))
+	served := servedBackend{store.backend, store}
 	for _, key := range []string{"/held", "/other"} {
 		_, err := served.Create(t.Context(), key, []byte("v"), 0)
 		require.NoError(t, err)
@@ -34,23 +28,23 @@ func TestAHeldReadSeesWhatHappensBeforeItsRelease(t *testing.T) {
 	}
 
 	var found *server.KeyValue
-	answered := make(chan error, 1)
+	result := make(chan error, 1)
 	go func() {
 		var err error
 		_, found, err = served.Get(t.Context(), "/held", 0, false)
-		answered <- err
+		result <- err
 	}()
 	<-read
 
-	gone, giveUp := context.WithCancel(t.Context())
-	giveUp()
-	_, _, err = served.Get(gone, "/held", 0, false)
+	cancelled, cancel := context.WithCancel(t.Context())
+	cancel()
+	_, _, err = served.Get(cancelled, "/held", 0, false)
 	require.ErrorIs(t, err, context.Canceled)
 
 	require.NoError(t, store.Delete(t.Context(), "/held"))
-	require.Empty(t, answered)
+	require.Empty(t, result)
 	release()
-	require.NoError(t, <-answered)
+	require.NoError(t, <-result)
 	require.Nil(t, found)
 
 	_, _, err = served.Get(t.Context(), "/held", 0, false)

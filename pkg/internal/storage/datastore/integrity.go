@@ -22,27 +22,26 @@ func (f File) markDamaged() {
 	}
 }
 
-// QuickCheck returns ErrMissing for a file that is absent or empty, and ErrDamaged for one that is no database, or that
-// has been found damaged and has not been mended since. It also fails if the file could not be written.
+// QuickCheck returns ErrMissing for a file that is absent or empty. It returns ErrDamaged for a file that is not a
+// database, or that was found damaged and has not been repaired since. It also fails if the file is not writable.
 func (f File) QuickCheck(ctx context.Context) error {
-	info, err := os.Stat(string(f))
-	if errors.Is(err, os.ErrNotExist) || (err == nil && info.Size() == 0) {
-		return ErrMissing
-	}
-	if err != nil {
+	if _, err := f.stat(false); err != nil {
 		return err
 	}
-	for _, path := range []string{string(f), filepath.Dir(string(f))} { // SQLite would open it read-only, with no error
-		if err := unix.Access(path, unix.W_OK); errors.Is(err, unix.EROFS) {
+	// SQLite would silently open an unwritable file read-only.
+	for _, path := range []string{string(f), filepath.Dir(string(f))} {
+		err := unix.Access(path, unix.W_OK)
+		if errors.Is(err, unix.EROFS) {
 			return fmt.Errorf("%w: %w", ErrDiskFailed, err)
-		} else if err != nil {
+		}
+		if err != nil {
 			return &os.PathError{Op: "write", Path: path, Err: err}
 		}
 	}
 	if err := f.verifyIfMarked(ctx); err != nil {
 		return err
 	}
-	return scan(ctx, f, "SELECT id FROM kine LIMIT 1", func(*sql.Rows) error { return nil })
+	return scan(ctx, f, "SELECT id FROM kine LIMIT 1", discardRow)
 }
 
 func (f File) verifyIfMarked(ctx context.Context) error {
@@ -52,15 +51,15 @@ func (f File) verifyIfMarked(ctx context.Context) error {
 	return f.FullCheck(ctx)
 }
 
-// FullCheck reads the whole file, and returns ErrDamaged if its structure is broken. Open then refuses the file until it
-// has been mended or replaced.
+// FullCheck reads the whole file, and returns ErrDamaged if its structure is broken. Open then refuses the file until
+// it has been repaired or replaced.
 func (f File) FullCheck(ctx context.Context) error {
-	var finding string
+	var result string
 	err := classify(f.connect(ctx, func(conn *sql.Conn) error {
-		return conn.QueryRowContext(ctx, "PRAGMA integrity_check(1)").Scan(&finding)
+		return conn.QueryRowContext(ctx, "PRAGMA integrity_check(1)").Scan(&result)
 	}))
-	if err == nil && finding != "ok" {
-		err = fmt.Errorf("%w: %s", ErrDamaged, finding)
+	if err == nil && result != "ok" {
+		err = fmt.Errorf("%w: %s", ErrDamaged, result)
 	}
 	if errors.Is(err, ErrDamaged) {
 		f.markDamaged()

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"math"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/jackc/pgerrcode"
@@ -20,101 +19,116 @@ import (
 	"slipway.dev/slipway/pkg/internal/storage/postgres"
 )
 
-// kine's own driver for PostgreSQL makes its connections itself, so none could check that it has not been
-// fenced. This is its generic one, on a table with the same columns.
+// kine's PostgreSQL driver opens its connections itself, so they could not check whether the host has been fenced. This
+// file uses kine's generic driver instead, on a table with the same columns.
 const (
 	schema = `CREATE TABLE IF NOT EXISTS kine (
 			id bigint PRIMARY KEY, name text COLLATE "C" NOT NULL, created integer, deleted integer,
 			create_revision bigint, prev_revision bigint, lease integer, value bytea, old_value bytea);
 		CREATE INDEX IF NOT EXISTS kine_by_name ON kine (name, id)`
-	// dropHistory takes two ranges of revisions: those whose predecessors go, and those that go if they are deletions.
+	// dropHistory takes two ranges of revisions. It deletes the predecessors of the rows in the first range, and the
+	// tombstones in the second.
 	dropHistory = `DELETE FROM kine WHERE id = ANY(ARRAY(
-		SELECT prev_revision FROM kine WHERE id > $1 AND id <= $2 AND prev_revision > 0 AND name <> '` + compactKey + `'
+		SELECT prev_revision FROM kine
+		WHERE id > $1 AND id <= $2 AND prev_revision > 0 AND name <> '` + compactKey + `'
 		UNION ALL SELECT id FROM kine WHERE id > $3 AND id <= $4 AND deleted = 1))`
-	// appendRow writes nothing unless the key is at the revision $4, and is absent just if it is being created.
-	// The range on the name keeps the planner from searching by id.
+	// appendRow inserts nothing unless the key is at revision $4, and is absent exactly if the write is a create. The
+	// name is compared as a range to keep the planner from searching by id.
 	appendRow = `INSERT INTO kine (id, name, created, deleted, prev_revision, lease, value, create_revision, old_value)
 		SELECT (SELECT coalesce(max(id), 0) + 1 FROM kine), $1::text, $2::int, $3::int, $4::bigint, $5::int, $6::bytea,
 			CASE last.deleted WHEN 0 THEN coalesce(nullif(last.create_revision, 0), last.id) END,
 			CASE last.deleted WHEN 0 THEN last.value END
 		FROM (SELECT) AS one LEFT JOIN (
-			SELECT id, deleted, create_revision, value FROM kine WHERE name >= $1 AND name <= $1 ORDER BY name DESC, id DESC LIMIT 1
+			SELECT id, deleted, create_revision, value FROM kine
+			WHERE name >= $1 AND name <= $1 ORDER BY name DESC, id DESC LIMIT 1
 		) AS last ON true
 		WHERE coalesce(last.id, 0) = $4 AND coalesce(last.deleted, 1) = $2
 		RETURNING id`
 
-	openTimeout, commitTimeout = 15 * time.Second, 30 * time.Second
+	openTimeout   = 15 * time.Second
+	commitTimeout = 30 * time.Second
 )
 
 // database is the folder of a cluster whose datastore is on PostgreSQL.
 type database state.ClusterDir
 
-func (d database) open(ctx context.Context, s *Store, running *sync.WaitGroup, mayBeNew bool) error {
-	login, err := postgres.Open(state.ClusterDir(d))
+func (d database) open(ctx context.Context, s *Store, mayBeNew bool) error {
+	db, err := postgres.Open(state.ClusterDir(d))
 	if err != nil {
 		return err
 	}
-	// First, as kine would try a server that is away for five minutes.
-	conn, err := login.Connect(ctx)
+	// This connection comes first, because kine would retry an unreachable server for five minutes.
+	conn, err := db.Connect(ctx)
 	if err != nil {
 		return err
 	}
-	first := "SELECT FROM kine LIMIT 0"
-	if mayBeNew {
-		first = schema
-	}
-	if err = postgres.CheckWritable(ctx, conn); err == nil {
-		_, err = conn.Exec(ctx, first)
-	}
-	if err != nil {
+	if err := prepareTable(ctx, conn, mayBeNew); err != nil {
 		return errors.Join(postgres.Classify(err), conn.Close(ctx))
 	}
+
 	options := query.Options{ParamCharacter: "$", Numbered: true, IntegerType: "integer"}
-	pool := generic.ConnectionPoolConfig{MaxOpen: postgres.PoolSize, MaxIdle: postgres.PoolSize, MaxIdleTime: 30 * time.Second}
-	pool.MaxLifetime = 5 * time.Minute // a session that began while the database was read-only stays so
-	ctx, giveUp := context.WithCancel(ctx)
-	patience := time.AfterFunc(openTimeout, giveUp)
-	kine, err := generic.OpenDB(ctx, running, "pgx", login.Connector(), pool, options, nil)
-	if !patience.Stop() || err != nil {
+	pool := generic.ConnectionPoolConfig{
+		MaxOpen:     postgres.PoolSize,
+		MaxIdle:     postgres.PoolSize,
+		MaxIdleTime: 30 * time.Second,
+		MaxLifetime: 5 * time.Minute, // A session that began while the database was read-only stays read-only.
+	}
+	timeout := time.AfterFunc(openTimeout, s.cancel)
+	s.dialect, err = generic.OpenDB(ctx, &s.running, "pgx", db.Connector(), pool, options, nil)
+	if !timeout.Stop() || err != nil {
 		return errors.Join(postgres.ErrUnavailable, err, conn.Close(ctx))
 	}
-	writer, own := newOneWriter(ctx, kine, s), &appender{login, conn}
-	running.Go(func() {
-		writer.run(ctx, own.commit, isOfOneRow)
-		own.conn.Close(context.WithoutCancel(ctx))
+	s.dialect.CompactSQL = query.New(dropHistory, options, "Compact")
+	s.dialect.GetSizeSQL = query.New("SELECT pg_total_relation_size('kine')", options, "GetSize")
+	s.dialect.ErrCode = postgres.Code
+	// A list's next page starts at the last key followed by a zero byte, which PostgreSQL's text cannot hold.
+	s.dialect.TranslateStartKeyFunc = func(key string) string { return strings.Replace(key, "\x00", "\x01", 1) }
+
+	writer := newBatchWriter(ctx, s)
+	s.running.Go(func() {
+		a := &appender{db, conn}
+		writer.run(ctx, a.commit, isRowError)
+		a.conn.Close(context.WithoutCancel(ctx))
 	})
-	kine.CompactSQL = query.New(dropHistory, options, "Compact")
-	kine.GetSizeSQL = query.New("SELECT pg_total_relation_size('kine')", options, "GetSize")
-	kine.ErrCode = postgres.Code
-	// A next page starts at the last key and a zero byte, which no text can hold.
-	kine.TranslateStartKeyFunc = func(key string) string { return strings.Replace(key, "\x00", "\x01", 1) }
-	s.dialect, s.db, s.check = kine, kine.DB, func() error { return nil }
+
 	config := kineConfig()
-	config.PollBatchSize = math.MaxInt32 // after a full batch, kine would repeat a poll that fails with no pause and no end
-	s.backend = logstructured.New(wholeReads{sqllog.New(remote{rowsRecorder{writer}}, running, config), discreet})
+	config.PollBatchSize = math.MaxInt32 // After a full batch, kine would retry a failing poll in a tight loop.
+	log := sqllog.New(postgresDialect{rowsRecorder{writer}}, &s.running, config)
+	s.backend = logstructured.New(checkedLog{log, redact})
+	s.check = func() error { return nil }
 	return nil
 }
 
+// prepareTable checks that the database is writable and has kine's table. With mayBeNew, it creates the table.
+func prepareTable(ctx context.Context, conn *pgx.Conn, mayBeNew bool) error {
+	if err := postgres.CheckWritable(ctx, conn); err != nil {
+		return err
+	}
+	statement := "SELECT FROM kine LIMIT 0"
+	if mayBeNew {
+		statement = schema
+	}
+	_, err := conn.Exec(ctx, statement)
+	return err
+}
+
 func (d database) connect(ctx context.Context, use func(*sql.Conn) error) error {
-	login, err := postgres.Open(state.ClusterDir(d))
+	db, err := postgres.Open(state.ClusterDir(d))
 	if err != nil {
 		return err
 	}
-	return postgres.Classify(once(ctx, sql.OpenDB(login.Connector()), use))
+	return postgres.Classify(withConn(ctx, sql.OpenDB(db.Connector()), use))
 }
 
 // trim is left to autovacuum.
 func (database) trim(context.Context, *sql.DB) error { return nil }
 
-// vacuum gives way to a snapshot.
+// vacuum skips the table while a snapshot is reading it.
 func (d database) vacuum(ctx context.Context) error {
-	return d.connect(ctx, func(conn *sql.Conn) error {
-		_, err := conn.ExecContext(ctx, "VACUUM (FULL, ANALYZE, SKIP_LOCKED) kine")
-		return err
-	})
+	return exec(ctx, d, "VACUUM (FULL, ANALYZE, SKIP_LOCKED) kine")
 }
 
-// appender commits on a connection of its own. It numbers the revisions itself, so that they have no gaps.
+// appender commits batches on a dedicated connection. It assigns the revisions itself, so that they have no gaps.
 type appender struct {
 	database *postgres.Database
 	conn     *pgx.Conn
@@ -131,10 +145,12 @@ func (a *appender) commit(ctx context.Context, batch []*write) error {
 		a.conn = conn
 	}
 	var statements pgx.Batch
-	for _, one := range batch {
-		statements.Queue(appendRow, one.key, number(one.created), number(one.deleted), one.previous, one.ttl, one.value).QueryRow(func(row pgx.Row) error {
-			one.revision = 0
-			if err := row.Scan(&one.revision); !errors.Is(err, sql.ErrNoRows) {
+	for _, w := range batch {
+		insert := statements.Queue(appendRow, w.key, boolToInt(w.created), boolToInt(w.deleted), w.previous, w.ttl,
+			w.value)
+		insert.QueryRow(func(row pgx.Row) error {
+			w.revision = 0
+			if err := row.Scan(&w.revision); !errors.Is(err, sql.ErrNoRows) {
 				return err
 			}
 			return nil
@@ -142,18 +158,18 @@ func (a *appender) commit(ctx context.Context, batch []*write) error {
 	}
 	err := a.conn.SendBatch(ctx, &statements).Close()
 	if postgres.Code(err) == pgerrcode.ReadOnlySQLTransaction {
-		a.conn.Close(ctx) // the session may keep that setting after the operator has taken it back
+		a.conn.Close(ctx) // The session may stay read-only after the operator has allowed writes again.
 	}
 	return err
 }
 
-// isOfOneRow is true for what the server refuses of a key, such as its length.
-func isOfOneRow(err error) bool {
+// isRowError reports whether the server refused one row, for example for the length of its key.
+func isRowError(err error) bool {
 	return pgerrcode.IsDataException(postgres.Code(err)) || pgerrcode.IsProgramLimitExceeded(postgres.Code(err))
 }
 
-// number is how kine stores a flag.
-func number(flag bool) int {
+// boolToInt converts a flag to the integer that kine stores.
+func boolToInt(flag bool) int {
 	if flag {
 		return 1
 	}

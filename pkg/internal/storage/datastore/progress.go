@@ -5,28 +5,31 @@ import (
 	"google.golang.org/grpc"
 )
 
-// forwardOnly drops a progress report that is behind what its stream has carried. kine sends some after a later event.
-// The apiserver's cache would go back to that revision and keep the event: its lists would name the wrong one,
-// and a watch from there would repeat the event.
-type forwardOnly struct {
+// monotonicStream drops a progress report that is older than an event that the stream has already sent, which kine
+// sometimes produces. The apiserver's cache would go back to the report's revision and keep the event. Its lists would
+// then name the wrong revision, and a watch from there would repeat the event.
+type monotonicStream struct {
 	grpc.ServerStream
-	// reached needs no lock, as gRPC allows one SendMsg at a time.
+	// reached is the highest revision sent so far. It needs no lock, because gRPC allows one SendMsg at a time.
 	reached int64
 }
 
-func keepProgressInOrder(service any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
-	return handle(service, &forwardOnly{ServerStream: stream})
+func monotonicProgress(
+	service any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handle grpc.StreamHandler,
+) error {
+	return handle(service, &monotonicStream{ServerStream: stream})
 }
 
-func (s *forwardOnly) SendMsg(message any) error {
-	if answer, ok := message.(*etcdserverpb.WatchResponse); ok && !answer.Created && !answer.Canceled {
-		if n := len(answer.Events); n > 0 {
-			s.reached = max(s.reached, answer.Events[n-1].Kv.ModRevision)
-		} else if answer.Header.Revision < s.reached {
-			return nil
-		} else {
-			s.reached = answer.Header.Revision
-		}
+func (s *monotonicStream) SendMsg(message any) error {
+	response, ok := message.(*etcdserverpb.WatchResponse)
+	switch {
+	case !ok || response.Created || response.Canceled:
+	case len(response.Events) > 0:
+		s.reached = max(s.reached, response.Events[len(response.Events)-1].Kv.ModRevision)
+	case response.Header.Revision < s.reached:
+		return nil
+	default:
+		s.reached = response.Header.Revision
 	}
 	return s.ServerStream.SendMsg(message)
 }

@@ -11,86 +11,101 @@ import (
 	"google.golang.org/grpc/status"
 )
 
-// multiplied are the kinds that a cluster's own controllers make without end. A control plane starts, and
-// deletes, without a new one of them.
-var multiplied = []string{"pods", "replicasets", "jobs", "controllerrevisions", "persistentvolumeclaims", "events"}
-
-// leeway is for what a deletion adds to an object before that goes.
-const leeway = 512 << 10
-
-var errOverSize = status.Error(codes.ResourceExhausted, "the cluster's datastore is over the size that its Policy allows")
-
-func kindOf(key string) string {
-	kind, _, _ := strings.Cut(strings.TrimPrefix(key, "/registry/"), "/")
-	return kind
+// generatedResources are those that a cluster's own controllers can create without limit. A control plane can start,
+// and delete objects, without creating any of them.
+var generatedResources = []string{
+	"pods", "replicasets", "jobs", "controllerrevisions", "persistentvolumeclaims", "events",
 }
 
-// size knows whether a datastore's entries, without their history, are over a limit.
-type size struct {
-	// written counts the bytes since the last measurement. Measured plus written is never too low.
+// graceBytes is how much a datastore that is over its quota may still grow, because deleting an object can first add to
+// it.
+const graceBytes = 512 << 10
+
+var errOverQuota = status.Error(codes.ResourceExhausted,
+	"the cluster's datastore is over the size that its Policy allows")
+
+// quota limits the size of a datastore's live entries. History does not count.
+type quota struct {
+	// written counts the bytes written since the last measurement. The sum of both is never below the true size.
 	written atomic.Int64
-	over    atomic.Bool
-	// swollen is true once it has grown by leeway while over. Any update that is let through could add a megabyte.
-	swollen atomic.Bool
-	stale   chan struct{}
+	// dirty is signalled after each write.
+	dirty chan struct{}
+
+	// exceeded refuses new objects of the generatedResources.
+	exceeded atomic.Bool
+	// graceExceeded also refuses updates that make an object larger, as each of them could add a megabyte.
+	graceExceeded atomic.Bool
 }
 
-func (s *size) note(written int) {
-	s.written.Add(int64(written))
+func (q *quota) recordWrite(bytes int) {
+	q.written.Add(int64(bytes))
 	select {
-	case s.stale <- struct{}{}:
+	case q.dirty <- struct{}{}:
 	default:
 	}
 }
 
-func (s *size) admit(key string) error {
-	if s.over.Load() && slices.Contains(multiplied, kindOf(key)) {
-		return errOverSize
-	}
-	return nil
+func (q *quota) mayCreate(key string) bool {
+	return !q.exceeded.Load() || !slices.Contains(generatedResources, resourceOf(key))
 }
 
-// mayGrow is always true of a lease, without which k3s would end.
-func (s *size) mayGrow(key string) bool {
-	return !s.swollen.Load() || strings.HasSuffix(kindOf(key), "leases")
+// mayGrow is always true for a Lease, because k3s exits if it cannot renew its Leases.
+func (q *quota) mayGrow(key string) bool {
+	return !q.graceExceeded.Load() || strings.HasSuffix(resourceOf(key), "leases")
 }
 
-// Bound compares the datastore with a limit in bytes, until ctx ends. Zero is none. It calls report with the
-// first result, and with each change.
-func (s *Store) Bound(ctx context.Context, limit func() (bytes int64, changed <-chan struct{}), report func(over bool)) {
-	const weigh = "SELECT coalesce(sum(length(name) + coalesce(length(value), 0)), 0) " + existing
-	var least int64 // that it has had since it went over
-	for measured, first := int64(-1), true; ; first = false {
-		most, changed := limit()
-		began, written := time.Now(), s.size.written.Load()
-		if most > 0 && (measured < 0 || measured+written > most) && s.db.QueryRowContext(ctx, weigh).Scan(&measured) == nil { // Tidy logs a failure
-			s.size.written.Add(-written)
+func resourceOf(key string) string {
+	resource, _, _ := strings.Cut(strings.TrimPrefix(key, "/registry/"), "/")
+	return resource
+}
+
+// Bound enforces a quota until ctx ends. limit returns the quota in bytes, or zero for none, and a channel that signals
+// when the quota changes. Bound calls report with the first result, and whenever the result changes.
+func (s *Store) Bound(
+	ctx context.Context, limit func() (bytes int64, changed <-chan struct{}), report func(exceeded bool),
+) {
+	const selectSize = "SELECT coalesce(sum(length(name) + coalesce(length(value), 0)), 0)" + fromLiveRows
+	var (
+		q              = &s.quota
+		size     int64 = -1 // not measured yet
+		baseline int64      // the smallest size since the quota was exceeded
+	)
+	for first := true; ; first = false {
+		maxSize, limitChanged := limit()
+		start := time.Now()
+		written := q.written.Load()
+		mayExceed := maxSize > 0 && (size < 0 || size+written > maxSize)
+		// The error is left for the compaction loop to log.
+		if mayExceed && s.dialect.DB.QueryRowContext(ctx, selectSize).Scan(&size) == nil {
+			q.written.Add(-written)
 		}
-		over := most > 0 && measured > most
-		least = min(least, measured)
-		if !s.size.over.Load() {
-			least = measured
+
+		exceeded := maxSize > 0 && size > maxSize
+		if !q.exceeded.Load() || size < baseline {
+			baseline = size
 		}
-		s.size.swollen.Store(over && measured > least+leeway)
-		if s.size.over.Swap(over) != over || first {
-			report(over)
+		q.graceExceeded.Store(exceeded && size > baseline+graceBytes)
+		if q.exceeded.Swap(exceeded) != exceeded || first {
+			report(exceeded)
 		}
-		stale := s.size.stale
-		if most == 0 {
-			stale = nil
-		}
-		select { // so that measuring takes at most a tenth of the time
+
+		// Measuring may take at most a tenth of the time.
+		select {
 		case <-ctx.Done():
-		case <-time.After(9 * time.Since(began)):
+		case <-time.After(9 * time.Since(start)):
+		}
+		dirty := q.dirty
+		if maxSize == 0 {
+			dirty = nil
 		}
 		select {
 		case <-ctx.Done():
 			return
-		case <-changed:
-		case <-stale:
+		case <-limitChanged:
+		case <-dirty:
 		}
 	}
 }
 
-// Bytes returns how much space the datastore takes, with its history and its indexes.
+// Bytes returns how much space the datastore takes, including its history and its indexes.
 func (s *Store) Bytes(ctx context.Context) (int64, error) { return s.dialect.GetSize(ctx) }

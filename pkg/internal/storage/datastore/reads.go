@@ -9,47 +9,50 @@ import (
 	"github.com/k3s-io/kine/pkg/server"
 )
 
-// wholeReads fails a read that breaks off halfway, on a lost connection or a damaged page. kine would return the rows
-// so far as all.
-type wholeReads struct {
+// checkedLog fails a read that breaks off halfway, on a lost connection or a damaged page. kine does not check for
+// that, and would return a partial result as if it were complete.
+type checkedLog struct {
 	*sqllog.SQLLog
-	// mapError is given the error of each read, or nil, and returns what kine is to get.
+	// mapError is called with the error of each read, or nil, and returns the error to pass on to kine.
 	mapError func(error) error
 }
 
+// rowsKey is the context key of a **sql.Rows, in which rowsRecorder records the rows of a read.
 type rowsKey struct{}
 
 type readFunc func(context.Context) (server.EventBatch, error)
 
-func (w wholeReads) whole(ctx context.Context, read readFunc) (server.EventBatch, error) {
+func (l checkedLog) checkRows(ctx context.Context, read readFunc) (server.EventBatch, error) {
 	var rows *sql.Rows
 	batch, err := read(context.WithValue(ctx, rowsKey{}, &rows))
 	if rows != nil && rows.Err() != nil {
-		return server.EventBatch{}, w.mapError(rows.Err())
+		return server.EventBatch{}, l.mapError(rows.Err())
 	}
-	return batch, w.mapError(err)
+	return batch, l.mapError(err)
 }
 
-func (w wholeReads) List(ctx context.Context, key, end string, limit, revision int64, includeDeletes, keysOnly bool) (server.EventBatch, error) {
-	return w.whole(ctx, func(ctx context.Context) (server.EventBatch, error) {
-		return w.SQLLog.List(ctx, key, end, limit, revision, includeDeletes, keysOnly)
+func (l checkedLog) List(
+	ctx context.Context, key, end string, limit, revision int64, includeDeletes, keysOnly bool,
+) (server.EventBatch, error) {
+	return l.checkRows(ctx, func(ctx context.Context) (server.EventBatch, error) {
+		return l.SQLLog.List(ctx, key, end, limit, revision, includeDeletes, keysOnly)
 	})
 }
 
-func (w wholeReads) After(ctx context.Context, key, end string, revision, limit int64) (server.EventBatch, error) {
-	return w.whole(ctx, func(ctx context.Context) (server.EventBatch, error) {
-		return w.SQLLog.After(ctx, key, end, revision, limit)
+func (l checkedLog) After(ctx context.Context, key, end string, revision, limit int64) (server.EventBatch, error) {
+	return l.checkRows(ctx, func(ctx context.Context) (server.EventBatch, error) {
+		return l.SQLLog.After(ctx, key, end, revision, limit)
 	})
 }
 
-// CurrentRevision's error can be the reason for which a watch ends, which no interceptor sees.
-func (w wholeReads) CurrentRevision(ctx context.Context) (int64, error) {
-	revision, err := w.SQLLog.CurrentRevision(ctx)
-	return revision, w.mapError(err)
+// CurrentRevision maps its error too, because that can become a watch's cancel reason, which no interceptor sees.
+func (l checkedLog) CurrentRevision(ctx context.Context) (int64, error) {
+	revision, err := l.SQLLog.CurrentRevision(ctx)
+	return revision, l.mapError(err)
 }
 
-// rowsRecorder is a dialect that shows wholeReads the rows of its reads.
-type rowsRecorder struct{ oneWriter }
+// rowsRecorder is a dialect that lets checkedLog see the rows of its reads.
+type rowsRecorder struct{ batchWriter }
 
 func recordRows(ctx context.Context) func(*sql.Rows, error) (*sql.Rows, error) {
 	return func(rows *sql.Rows, err error) (*sql.Rows, error) {
@@ -60,11 +63,15 @@ func recordRows(ctx context.Context) func(*sql.Rows, error) (*sql.Rows, error) {
 	}
 }
 
-func (r rowsRecorder) ListCurrent(ctx context.Context, key, end string, limit int64, includeDeleted, keysOnly bool) (*sql.Rows, error) {
+func (r rowsRecorder) ListCurrent(
+	ctx context.Context, key, end string, limit int64, includeDeleted, keysOnly bool,
+) (*sql.Rows, error) {
 	return recordRows(ctx)(r.Generic.ListCurrent(ctx, key, end, limit, includeDeleted, keysOnly))
 }
 
-func (r rowsRecorder) List(ctx context.Context, key, end string, limit, revision int64, includeDeleted, keysOnly bool) (*sql.Rows, error) {
+func (r rowsRecorder) List(
+	ctx context.Context, key, end string, limit, revision int64, includeDeleted, keysOnly bool,
+) (*sql.Rows, error) {
 	return recordRows(ctx)(r.Generic.List(ctx, key, end, limit, revision, includeDeleted, keysOnly))
 }
 
@@ -72,12 +79,14 @@ func (r rowsRecorder) After(ctx context.Context, key, end string, revision, limi
 	return recordRows(ctx)(r.Generic.After(ctx, key, end, revision, limit))
 }
 
-// remote is the dialect for a server that can go away.
-type remote struct{ rowsRecorder }
+// postgresDialect adapts kine's poll to a server that can go away.
+type postgresDialect struct{ rowsRecorder }
 
-// PrepareAfter leaves that to pgx. kine would lose a connection of its pool each time that it fails.
-func (remote) PrepareAfter(context.Context, int64) (*query.Stmt, error) { return &query.Stmt{}, nil }
+// PrepareAfter leaves preparing to pgx. kine would leak a connection of its pool each time that preparing fails.
+func (postgresDialect) PrepareAfter(context.Context, int64) (*query.Stmt, error) {
+	return &query.Stmt{}, nil
+}
 
-func (r remote) QueryAfter(ctx context.Context, _ *query.Stmt, revision int64) (*sql.Rows, error) {
+func (r postgresDialect) QueryAfter(ctx context.Context, _ *query.Stmt, revision int64) (*sql.Rows, error) {
 	return r.Generic.After(ctx, "", "", revision, 0)
 }

@@ -2,7 +2,6 @@ package datastore
 
 import (
 	"context"
-	"errors"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -11,22 +10,24 @@ import (
 	"slipway.dev/slipway/pkg/internal/storage/postgres"
 )
 
-// outage is what the sandbox, and so a tenant, is told of a server that cannot be used. The driver's own error has its address.
-type outage struct{ error }
+// outageError is what the sandbox, and so a tenant, is told about an unusable PostgreSQL server. It hides the driver's
+// error, which contains the server's address.
+type outageError struct{ error }
 
-func (o outage) Error() string              { return postgres.Explain(o.error) }
-func (o outage) Unwrap() error              { return o.error }
-func (o outage) GRPCStatus() *status.Status { return status.New(codes.Unavailable, o.Error()) }
+func (e outageError) Error() string              { return postgres.Explain(e.error) }
+func (e outageError) Unwrap() error              { return e.error }
+func (e outageError) GRPCStatus() *status.Status { return status.New(codes.Unavailable, e.Error()) }
 
-func discreet(err error) error {
-	if err := postgres.Classify(err); errors.Is(err, postgres.ErrUnavailable) || errors.Is(err, postgres.ErrFenced) || errors.Is(err, postgres.ErrMissing) {
-		return outage{err}
+func redact(err error) error {
+	if err := postgres.Classify(err); postgres.IsClassified(err) {
+		return outageError{err}
 	}
 	return err
 }
 
-// discreetly serves a request, and returns an error that the sandbox may hear. kine logs that of a write first, whole.
-func (s *Store) discreetly(ctx context.Context, serve func(context.Context) error) error {
+// redactErrors serves a request, and returns an error that is safe to show to the sandbox. kine has already logged the
+// full error of a write.
+func (s *Store) redactErrors(ctx context.Context, serve func(context.Context) error) error {
 	if _, onPostgres := s.source.(database); !onPostgres {
 		err := serve(ctx)
 		s.health.observe(err)
@@ -38,23 +39,28 @@ func (s *Store) discreetly(ctx context.Context, serve func(context.Context) erro
 		return nil
 	case ctx.Err() != nil:
 		return status.FromContextError(ctx.Err()).Err()
-	case isOfOneRow(cause):
-		return status.Errorf(codes.InvalidArgument, "PostgreSQL refuses this key with code %s: the name may be too long, or not UTF-8", postgres.Code(cause))
+	case isRowError(cause):
+		return status.Errorf(codes.InvalidArgument,
+			"PostgreSQL refuses this key with code %s: the name may be too long, or not UTF-8", postgres.Code(cause))
 	case cause != nil:
-		return outage{postgres.Classify(cause)}
+		return outageError{postgres.Classify(cause)}
 	default:
-		return discreet(err)
+		return redact(err)
 	}
 }
 
-func (s *Store) discreetCall(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (answer any, err error) {
-	err = s.discreetly(ctx, func(ctx context.Context) error {
-		answer, err = handle(ctx, request)
+func (s *Store) redactUnary(
+	ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler,
+) (response any, err error) {
+	err = s.redactErrors(ctx, func(ctx context.Context) error {
+		response, err = handle(ctx, request)
 		return err
 	})
-	return answer, err
+	return response, err
 }
 
-func (s *Store) discreetStream(service any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
-	return s.discreetly(stream.Context(), func(context.Context) error { return handle(service, stream) })
+func (s *Store) redactStream(
+	service any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handle grpc.StreamHandler,
+) error {
+	return s.redactErrors(stream.Context(), func(context.Context) error { return handle(service, stream) })
 }

@@ -10,82 +10,66 @@ import (
 )
 
 const (
-	// returnStep pages go back to the disk in one transaction.
-	returnStep = 1000
-	// maxFree is left in the file for the next writes.
-	maxFree = 4 << 20
-	// maxLog is twice what SQLite lets the write-ahead log reach while no read is in its way.
-	maxLog = 8 << 20
+	// maxFreeBytes of free pages stay in the file, for the next writes.
+	maxFreeBytes = 4 << 20
+	// maxWALBytes is twice the size that SQLite lets the write-ahead log reach while no read blocks a checkpoint.
+	maxWALBytes = 8 << 20
 
-	// returnsSpace applies to a new file at once, and to any other at its next VACUUM.
-	returnsSpace = "PRAGMA auto_vacuum=INCREMENTAL"
+	// enableIncrementalVacuum has to run before a new file gets its first table.
+	enableIncrementalVacuum = "PRAGMA auto_vacuum=INCREMENTAL; "
+	// vacuumStep returns some free pages to the disk, in one transaction. SQLite frees a page for each row that is
+	// read.
+	vacuumStep = "PRAGMA incremental_vacuum(1000)"
+	// truncateWAL blocks writes only for what its passive checkpoint has left, and gives up if a long read is running.
+	truncateWAL = "PRAGMA busy_timeout=100; PRAGMA wal_checkpoint(PASSIVE); PRAGMA wal_checkpoint(TRUNCATE)"
 )
 
 func (f File) trim(ctx context.Context, db *sql.DB) error {
-	return errors.Join(f.returnSpace(ctx, db), f.boundLog(ctx, db))
+	return errors.Join(releaseFreePages(ctx, db), f.trimWAL(ctx, db))
 }
 
-func (f File) returnSpace(ctx context.Context, db *sql.DB) error {
-	for ; ; time.Sleep(breather) {
-		var free, all int64
-		var inSteps bool
-		const ask = `SELECT freelist_count * page_size, page_count * page_size, auto_vacuum > 0
-			FROM pragma_freelist_count(), pragma_page_count(), pragma_page_size(), pragma_auto_vacuum()`
-		if err := db.QueryRowContext(ctx, ask).Scan(&free, &all, &inSteps); err != nil || free <= maxFree {
+// releaseFreePages returns free pages to the disk in short steps, between which writes go on.
+func releaseFreePages(ctx context.Context, db *sql.DB) error {
+	// A file without auto_vacuum, such as one that an operator has repaired, cannot release pages in steps. It counts
+	// as having none until its next vacuum.
+	const selectFreeBytes = `SELECT freelist_count * page_size * (auto_vacuum > 0)
+		FROM pragma_freelist_count(), pragma_page_size(), pragma_auto_vacuum()`
+	for {
+		var free int64
+		if err := db.QueryRowContext(ctx, selectFreeBytes).Scan(&free); err != nil || free <= maxFreeBytes {
 			return err
 		}
-		if !inSteps { // a file of an earlier release has to be written anew, once, while writes wait
-			if free < all/2 {
-				return nil
-			}
-			return f.vacuum(ctx)
-		}
-		if err := returnPages(ctx, db); err != nil {
+		if err := eachRow(ctx, db, vacuumStep, discardRow); err != nil {
 			return err
 		}
+		time.Sleep(stepDelay)
 	}
 }
 
-// returnPages reads every row: SQLite returns a page for each.
-func returnPages(ctx context.Context, db *sql.DB) error {
-	rows, err := db.QueryContext(ctx, fmt.Sprintf("PRAGMA incremental_vacuum(%d)", returnStep))
-	if err != nil {
+// trimWAL checkpoints and truncates the write-ahead log if the files are much larger than the database. That happens
+// when the log has grown, and when pages have been released but the main file has not shrunk yet.
+func (f File) trimWAL(ctx context.Context, db *sql.DB) error {
+	const selectBytes = "SELECT page_count * page_size FROM pragma_page_count(), pragma_page_size()"
+	var needed int64
+	if err := db.QueryRowContext(ctx, selectBytes).Scan(&needed); err != nil || f.diskUsage()-needed <= maxWALBytes {
 		return err
 	}
-	defer rows.Close()
-	for rows.Next() {
-	}
-	return rows.Err()
+	return exec(ctx, f, truncateWAL)
 }
 
-// boundLog empties the write-ahead log if that has grown, or holds a smaller datastore than the file still is.
-func (f File) boundLog(ctx context.Context, db *sql.DB) error {
-	var needed, taken int64
-	if err := db.QueryRowContext(ctx, "SELECT page_count * page_size FROM pragma_page_count(), pragma_page_size()").Scan(&needed); err != nil {
-		return err
-	}
+// diskUsage returns the size of the main file and the write-ahead log together.
+func (f File) diskUsage() (size int64) {
 	for _, path := range []string{string(f), string(f) + "-wal"} {
 		if info, err := os.Stat(path); err == nil {
-			taken += info.Size()
+			size += info.Size()
 		}
 	}
-	if taken-needed <= maxLog {
-		return nil
-	}
-	return f.connect(ctx, func(conn *sql.Conn) error { return emptyLog(ctx, conn) })
-}
-
-// emptyLog holds writes up only for what its first step has left, and gives up if a long read is under way.
-func emptyLog(ctx context.Context, conn *sql.Conn) error {
-	_, err := conn.ExecContext(ctx, "PRAGMA busy_timeout=100; PRAGMA wal_checkpoint(PASSIVE); PRAGMA wal_checkpoint(TRUNCATE)")
-	return err
+	return size
 }
 
 func (f File) vacuum(ctx context.Context) error {
-	return f.connect(ctx, func(conn *sql.Conn) error {
-		if _, err := conn.ExecContext(ctx, returnsSpace+"; VACUUM"); err != nil {
-			return fmt.Errorf("vacuum the datastore: %w", err)
-		}
-		return emptyLog(ctx, conn)
-	})
+	if err := exec(ctx, f, enableIncrementalVacuum+"VACUUM; "+truncateWAL); err != nil {
+		return fmt.Errorf("vacuum the datastore: %w", err)
+	}
+	return nil
 }

@@ -8,8 +8,8 @@ import (
 )
 
 func TestAGetHasTheLatestOfAKey(t *testing.T) {
-	onBoth(t, func(t *testing.T, source Source) {
-		store := opened(t, source)
+	onBothDrivers(t, func(t *testing.T, source Source) {
+		store := openStore(t, source)
 		created := store.put(t, "/kept", []byte("old"))
 		updated, _, _, err := store.backend.Update(t.Context(), "/kept", []byte("new"), created, 7)
 		require.NoError(t, err)
@@ -20,7 +20,9 @@ func TestAGetHasTheLatestOfAKey(t *testing.T) {
 		for keysOnly, value := range map[bool]string{false: "new", true: ""} {
 			revision, kv, err := store.backend.Get(t.Context(), "/kept", 0, keysOnly)
 			require.NoError(t, err)
-			require.Equal(t, []int64{newest, created, updated, 7}, []int64{revision, kv.CreateRevision, kv.ModRevision, kv.Lease})
+			require.Equal(t, []int64{newest, created, updated, 7}, []int64{
+				revision, kv.CreateRevision, kv.ModRevision, kv.Lease,
+			})
 			require.Equal(t, value, string(kv.Value))
 			for _, key := range []string{"/deleted", "/never"} {
 				revision, kv, err = store.backend.Get(t.Context(), key, 0, keysOnly)
@@ -33,15 +35,15 @@ func TestAGetHasTheLatestOfAKey(t *testing.T) {
 }
 
 func BenchmarkGet(b *testing.B) {
-	store := opened(b, emptyFile(b))
+	store := openStore(b, emptyFile(b))
 	for n := range 500 {
 		store.put(b, fmt.Sprint("/key/", n), make([]byte, 500))
 	}
 	b.SetParallelism(32)
 	b.ResetTimer()
-	b.RunParallel(func(turns *testing.PB) {
-		for turns.Next() {
-			if _, kv, err := (guarded{store.backend, store}).Get(b.Context(), "/key/250", 0, false); kv == nil {
+	b.RunParallel(func(pb *testing.PB) {
+		for pb.Next() {
+			if _, kv, err := (servedBackend{store.backend, store}).Get(b.Context(), "/key/250", 0, false); kv == nil {
 				b.Error("there is no value:", err)
 			}
 		}

@@ -22,10 +22,11 @@ import (
 )
 
 const (
-	example = "s3://bucket/prefix?endpoint=https://s3.example.com&region=eu-west-1"
-	// answerTimeout bounds the wait for a server that hangs. The caller tries again.
-	answerTimeout = 30 * time.Second
-	// Up to maxSinglePut, a file goes in one request, which leaves no parts behind if it is killed.
+	exampleURL = "s3://bucket/prefix?endpoint=https://s3.example.com&region=eu-west-1"
+	// responseTimeout limits the wait for a server that hangs. The caller retries.
+	responseTimeout = 30 * time.Second
+	// maxSinglePut is the largest file that is uploaded in one request, which leaves no parts behind if it is
+	// interrupted.
 	maxSinglePut = 5 << 30
 )
 
@@ -37,11 +38,14 @@ type bucket struct {
 
 func newBucket(location, credentialsFile string) (*bucket, error) {
 	u, err := url.Parse(location)
-	if err != nil || u.Scheme != "s3" || u.User != nil || u.Fragment != "" { // not shown: it may hold a password
-		return nil, errors.New("it is neither a folder nor a URL such as " + example)
-	} else if err := s3utils.CheckValidBucketName(u.Host); err != nil {
-		return nil, fmt.Errorf("%q is not the name of a bucket: give a URL such as %s", u.Host, example)
+	if err != nil || u.Scheme != "s3" || u.User != nil || u.Fragment != "" {
+		// The error does not show the location, which may hold a password.
+		return nil, errors.New("it is neither a folder nor a URL such as " + exampleURL)
 	}
+	if s3utils.CheckValidBucketName(u.Host) != nil {
+		return nil, fmt.Errorf("%q is not the name of a bucket: give a URL such as %s", u.Host, exampleURL)
+	}
+
 	query, err := url.ParseQuery(u.RawQuery)
 	if err != nil {
 		return nil, err
@@ -51,18 +55,31 @@ func newBucket(location, credentialsFile string) (*bucket, error) {
 			return nil, fmt.Errorf("the parameter %q is not known: there are endpoint and region", name)
 		}
 	}
-	b := &bucket{name: u.Host, prefix: strings.Trim(u.Path, "/"), region: query.Get("region"), credentialsFile: credentialsFile}
-	b.endpoint, err = url.Parse(cmp.Or(query.Get("endpoint"), "https://s3.amazonaws.com"))
-	if err != nil || (b.endpoint.Scheme != "https" && b.endpoint.Scheme != "http") || b.endpoint.Host == "" || b.endpoint.User != nil || strings.Trim(b.endpoint.Path, "/") != "" {
+	endpoint, err := url.Parse(cmp.Or(query.Get("endpoint"), "https://s3.amazonaws.com"))
+	if err != nil || !isHTTPOrigin(endpoint) {
 		return nil, errors.New("its endpoint is not a URL with no path, such as https://s3.example.com")
 	}
-	_, err = b.login()
+
+	b := &bucket{
+		name:            u.Host,
+		prefix:          strings.Trim(u.Path, "/"),
+		region:          query.Get("region"),
+		endpoint:        endpoint,
+		credentialsFile: credentialsFile,
+	}
+	_, err = b.loadCredentials()
 	return b, err
 }
 
-// login reads the file for each use, so that it can be replaced. It never asks a cloud's metadata service.
-func (b *bucket) login() (*credentials.Credentials, error) {
-	const id, secret = "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY" //nolint:gosec // their names
+func isHTTPOrigin(u *url.URL) bool {
+	isHTTP := u.Scheme == "https" || u.Scheme == "http"
+	return isHTTP && u.Host != "" && u.User == nil && strings.Trim(u.Path, "/") == ""
+}
+
+// loadCredentials reads the file for each use, so that the operator can replace it. It never asks a cloud's metadata
+// service.
+func (b *bucket) loadCredentials() (*credentials.Credentials, error) {
+	const id, secret = "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY" //nolint:gosec // names, not secrets
 	if b.credentialsFile == "" {
 		return nil, errors.New("a bucket needs --snapshot-credentials-file, with " + id + " and " + secret)
 	}
@@ -80,9 +97,9 @@ func (b *bucket) login() (*credentials.Credentials, error) {
 	return credentials.NewStaticV4(values[id], values[secret], values["AWS_SESSION_TOKEN"]), nil
 }
 
-// client keeps no connection: a bucket is seldom used.
+// client returns a client that keeps no idle connection, because a bucket is seldom used.
 func (b *bucket) client() (*minio.Core, error) {
-	login, err := b.login()
+	creds, err := b.loadCredentials()
 	if err != nil {
 		return nil, unavailable(err)
 	}
@@ -91,15 +108,18 @@ func (b *bucket) client() (*minio.Core, error) {
 	if err != nil {
 		return nil, err
 	}
-	transport.ResponseHeaderTimeout, transport.DisableKeepAlives = answerTimeout, true
-	return minio.NewCore(b.endpoint.Host, &minio.Options{Creds: login, Secure: secure, Region: b.region, Transport: transport, MaxRetries: 1})
+	transport.ResponseHeaderTimeout = responseTimeout
+	transport.DisableKeepAlives = true
+	options := minio.Options{Creds: creds, Secure: secure, Region: b.region, Transport: transport, MaxRetries: 1}
+	return minio.NewCore(b.endpoint.Host, &options)
 }
 
-func explain(err error) error {
-	switch answer := minio.ToErrorResponse(err); {
-	case answer.Code == minio.NoSuchKey:
+// classify turns the bucket's errors into those that Store promises.
+func classify(err error) error {
+	switch response := minio.ToErrorResponse(err); {
+	case response.Code == minio.NoSuchKey:
 		return ErrNotFound
-	case answer.StatusCode == http.StatusInsufficientStorage:
+	case response.StatusCode == http.StatusInsufficientStorage:
 		return fmt.Errorf("%w: %w", syscall.ENOSPC, err)
 	}
 	return unavailable(err)
@@ -111,10 +131,9 @@ func (b *bucket) Put(ctx context.Context, name string, content *os.File) error {
 	if err := errors.Join(clientErr, statErr); err != nil {
 		return err
 	}
-	_, err := client.Client.PutObject(ctx, b.name, path.Join(b.prefix, name), content, info.Size(), minio.PutObjectOptions{
-		DisableMultipart: info.Size() <= maxSinglePut, SendContentMd5: true,
-	})
-	return explain(err)
+	options := minio.PutObjectOptions{DisableMultipart: info.Size() <= maxSinglePut, SendContentMd5: true}
+	_, err := client.Client.PutObject(ctx, b.name, path.Join(b.prefix, name), content, info.Size(), options)
+	return classify(err)
 }
 
 func (b *bucket) Get(ctx context.Context, name string) (io.ReadCloser, error) {
@@ -124,12 +143,12 @@ func (b *bucket) Get(ctx context.Context, name string) (io.ReadCloser, error) {
 	}
 	body, _, _, err := client.GetObject(ctx, b.name, path.Join(b.prefix, name), minio.GetObjectOptions{})
 	if err != nil {
-		return nil, explain(err)
+		return nil, classify(err)
 	}
 	return download{body}, nil
 }
 
-// download keeps a connection that breaks from passing for a file that is cut short.
+// download wraps read errors in ErrUnavailable, so that a broken connection is not mistaken for a truncated file.
 type download struct{ io.ReadCloser }
 
 func (d download) Read(p []byte) (int, error) {
@@ -143,7 +162,7 @@ func (d download) Read(p []byte) (int, error) {
 func (b *bucket) Remove(ctx context.Context, name string) error {
 	client, err := b.client()
 	if err == nil {
-		err = explain(client.RemoveObject(ctx, b.name, path.Join(b.prefix, name), minio.RemoveObjectOptions{}))
+		err = classify(client.RemoveObject(ctx, b.name, path.Join(b.prefix, name), minio.RemoveObjectOptions{}))
 	}
 	if errors.Is(err, ErrNotFound) {
 		return nil

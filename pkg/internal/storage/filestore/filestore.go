@@ -15,26 +15,26 @@ import (
 )
 
 var (
-	// ErrUnavailable means that a store does not answer, or refuses.
+	// ErrUnavailable means that a store does not respond, or refuses the request.
 	ErrUnavailable = errors.New("the store cannot be used")
-	// ErrNotFound means that it answers, and has no such file.
+	// ErrNotFound means that the store works, and has no such file.
 	ErrNotFound = errors.New("the store does not have it")
 )
 
-// Store holds files, each whole or not at all. One that has no room fails with syscall.ENOSPC.
+// Store holds named files, and writes each atomically. A store that is full fails with syscall.ENOSPC.
 type Store interface {
 	Put(ctx context.Context, name string, content *os.File) error
 	Get(ctx context.Context, name string) (io.ReadCloser, error)
 	// Remove succeeds if there is no such file.
 	Remove(ctx context.Context, name string) error
-	// Check fails if the store is not there, or refuses.
+	// Check fails if the store does not exist, or refuses access.
 	Check(ctx context.Context) error
 }
 
-// IsURL reports whether a location is not a folder's.
+// IsURL reports whether a location is a URL, and not the path of a folder.
 func IsURL(location string) bool { return strings.Contains(location, "://") }
 
-// At returns the store at a location, and makes no request. credentialsFile is for a bucket.
+// At returns the store at a location, without making a request. Only a bucket needs credentialsFile.
 func At(location, credentialsFile string) (Store, error) {
 	if IsURL(location) {
 		return newBucket(location, credentialsFile)
@@ -42,42 +42,42 @@ func At(location, credentialsFile string) (Store, error) {
 	return Folder(location), nil
 }
 
-// Folder is a Store. It is never made: one that is missing may be a disk that is not mounted.
+// Folder is a Store in a folder. The folder is never created, because a missing one may be a disk that is not mounted.
 type Folder string
 
-const draftPrefix = ".draft-"
+const tempPrefix = ".draft-"
 
-// Write makes a file with what write writes.
+// Write creates a file atomically, with the content that write writes.
 func (f Folder) Write(name string, write func(io.Writer) error) error {
-	// A fixed name, so that the next try replaces what a killed one has left.
-	draft := filepath.Join(string(f), draftPrefix+name)
-	file, err := os.OpenFile(draft, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	// The name is fixed, so that a retry replaces what an interrupted attempt has left.
+	temp := f.path(tempPrefix + name)
+	file, err := os.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return err
 	}
-	defer os.Remove(draft)
+	defer os.Remove(temp)
 	defer file.Close()
 	if err := write(file); err != nil {
 		return err
-	} else if err := file.Sync(); err != nil {
-		return err
-	} else if err := os.Rename(draft, filepath.Join(string(f), name)); err != nil {
+	}
+	if err := file.Sync(); err != nil {
 		return err
 	}
-	return atomicfile.SyncDir(string(f))
+	return atomicfile.Rename(temp, f.path(name))
 }
 
-// Sweep removes what a killed Write has left. None may run meanwhile.
+// Sweep removes the temporary files that interrupted calls of Write have left. No Write may run at the same time.
 func (f Folder) Sweep() error {
 	entries, err := os.ReadDir(string(f))
 	for _, entry := range entries {
-		if strings.HasPrefix(entry.Name(), draftPrefix) {
-			err = errors.Join(err, os.Remove(filepath.Join(string(f), entry.Name())))
+		if strings.HasPrefix(entry.Name(), tempPrefix) {
+			err = errors.Join(err, os.Remove(f.path(entry.Name())))
 		}
 	}
 	return err
 }
 
+// unavailable wraps an error in ErrUnavailable, unless it is nil or says that the store is full.
 func unavailable(err error) error {
 	if err == nil || errors.Is(err, syscall.ENOSPC) {
 		return err
@@ -95,10 +95,11 @@ func (f Folder) Put(_ context.Context, name string, content *os.File) error {
 
 // Get implements Store.
 func (f Folder) Get(ctx context.Context, name string) (io.ReadCloser, error) {
-	file, err := os.Open(filepath.Join(string(f), name))
+	file, err := os.Open(f.path(name))
 	if errors.Is(err, os.ErrNotExist) && f.Check(ctx) == nil {
 		return nil, ErrNotFound
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, unavailable(err)
 	}
 	return file, nil
@@ -106,7 +107,11 @@ func (f Folder) Get(ctx context.Context, name string) (io.ReadCloser, error) {
 
 // Remove implements Store.
 func (f Folder) Remove(ctx context.Context, name string) error {
-	return errors.Join(f.Check(ctx), unavailable(os.RemoveAll(filepath.Join(string(f), name))), unavailable(os.RemoveAll(filepath.Join(string(f), draftPrefix+name))))
+	return errors.Join(
+		f.Check(ctx),
+		unavailable(os.RemoveAll(f.path(name))),
+		unavailable(os.RemoveAll(f.path(tempPrefix+name))),
+	)
 }
 
 // Check implements Store.
@@ -117,3 +122,5 @@ func (f Folder) Check(context.Context) error {
 	}
 	return unavailable(err)
 }
+
+func (f Folder) path(name string) string { return filepath.Join(string(f), name) }

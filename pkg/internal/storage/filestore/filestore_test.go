@@ -25,18 +25,21 @@ func TestABadBucketIsNamed(t *testing.T) {
 		require.ErrorContains(t, err, want, location)
 		require.NotContains(t, err.Error(), "hunter2")
 	}
-	for file, want := range map[string]string{"": "--snapshot-credentials-file", os.DevNull: "has to set AWS_ACCESS_KEY_ID"} {
+	for file, want := range map[string]string{
+		"": "--snapshot-credentials-file", os.DevNull: "has to set AWS_ACCESS_KEY_ID",
+	} {
 		_, err := At("s3://bucket?endpoint=http://127.0.0.1:1", file)
 		require.ErrorContains(t, err, want)
 	}
 }
 
 func TestAFolderHoldsWholeFilesAndIsNeverTakenForEmpty(t *testing.T) {
-	folder, cut := Folder(t.TempDir()), errors.New("cut")
+	folder := Folder(t.TempDir())
+	cut := errors.New("cut")
 	require.ErrorIs(t, folder.Write("a", func(w io.Writer) error { _, _ = w.Write([]byte("half")); return cut }), cut)
 	_, err := folder.Get(t.Context(), "a")
 	require.ErrorIs(t, err, ErrNotFound)
-	require.NoError(t, os.Remove(string(folder)), "a draft is left")
+	require.NoError(t, os.Remove(string(folder)), "a temporary file is left")
 
 	_, err = folder.Get(t.Context(), "a")
 	require.ErrorIs(t, err, ErrUnavailable)

@@ -11,7 +11,10 @@ import (
 
 // newBucket makes no connection.
 func FuzzABucketsURLHoldsNoPassword(f *testing.F) {
-	for _, seed := range []string{"bucket", "bucket/a/?region=eu&endpoint=http://s3.example.test:9000/", "bucket?secret=1", "bucket?endpoint=s3.example.test", "b%", ""} {
+	for _, seed := range []string{
+		"bucket", "bucket/a/?region=eu&endpoint=http://s3.example.test:9000/", "bucket?secret=1",
+		"bucket?endpoint=s3.example.test", "b%", "",
+	} {
 		f.Add(seed)
 	}
 	credentials := filepath.Join(f.TempDir(), "credentials")

@@ -9,6 +9,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"strconv"
 	"time"
 
 	"github.com/jackc/pgerrcode"
@@ -20,29 +21,34 @@ import (
 const (
 	// MaxConnections is each role's limit: KeeperConnections, and a few for snapshots and backups.
 	MaxConnections = KeeperConnections + 4
-	// KeeperConnections is how many a keeper opens at most: PoolSize, and one each for writes, its Tenure and its files.
+	// KeeperConnections is the most that a keeper opens: PoolSize, and one each for writes, its FencingLease and its
+	// files.
 	KeeperConnections = PoolSize + 3
-	// PoolSize is how many of them are for reads.
+	// PoolSize is the number of a keeper's connections for reads.
 	PoolSize = 5
 
-	oldestVersion = 14
-	adminTimeout  = 30 * time.Second
-	// epochOf reads the epoch of the role $1 from its comment, which changes in one transaction with its password.
-	epochOf = "SELECT coalesce(substring(shobj_description(oid, 'pg_authid') FROM '[0-9]+$')::bigint, 0) FROM pg_roles WHERE rolname = "
+	minVersion   = 14
+	adminTimeout = 30 * time.Second
+	// selectEpoch is the start of a query for a role's epoch, and has to be followed by the role's name. The epoch is
+	// kept in the role's comment, which changes in the same transaction as its password.
+	selectEpoch = `SELECT coalesce(substring(shobj_description(oid, 'pg_authid') FROM '[0-9]+$')::bigint, 0)
+		FROM pg_roles WHERE rolname = `
 )
 
-// admins bounds a process's connections as the operator's role.
-var admins = make(chan struct{}, 4)
+// adminSemaphore limits how many connections a process has as the operator's role.
+var adminSemaphore = make(chan struct{}, 4)
 
+// asAdmin calls use with a new connection as the operator's role.
 func (s Server) asAdmin(ctx context.Context, use func(context.Context, *pgx.Conn) error) error {
 	ctx, cancel := context.WithTimeout(ctx, adminTimeout)
 	defer cancel()
 	select {
-	case admins <- struct{}{}:
-		defer func() { <-admins }()
+	case adminSemaphore <- struct{}{}:
+		defer func() { <-adminSemaphore }()
 	case <-ctx.Done():
 		return fmt.Errorf("%w: %w", ErrUnavailable, ctx.Err())
 	}
+
 	var conn *pgx.Conn
 	config, err := s.config()
 	if err == nil {
@@ -58,45 +64,49 @@ func (s Server) asAdmin(ctx context.Context, use func(context.Context, *pgx.Conn
 	return err
 }
 
-// Check returns what the server is, or why Slipway cannot use it.
-func (s Server) Check(ctx context.Context) (finding string, err error) {
+// Check returns an error if Slipway cannot use the server. summary describes the server for the operator.
+func (s Server) Check(ctx context.Context) (summary string, err error) {
+	const query = `SELECT current_setting('server_version_num')::int / 10000, current_setting('max_connections')::int,
+		rolsuper OR (rolcreatedb AND rolcreaterole), current_setting('fsync')::bool
+		FROM pg_roles WHERE rolname = current_user`
 	err = s.asAdmin(ctx, func(ctx context.Context, conn *pgx.Conn) error {
 		var (
 			version, connections int
-			entitled, durable    bool
+			privileged, fsync    bool
 		)
-		const ask = `SELECT current_setting('server_version_num')::int / 10000, current_setting('max_connections')::int,
-			rolsuper OR (rolcreatedb AND rolcreaterole), current_setting('fsync')::bool FROM pg_roles WHERE rolname = current_user`
-		err := conn.QueryRow(ctx, ask).Scan(&version, &connections, &entitled, &durable)
-		switch finding = fmt.Sprintf("version %d, with connections for at least %d awake clusters", version, connections/MaxConnections); {
-		case err != nil:
-		case version < oldestVersion:
-			err = fmt.Errorf("it is version %d: use %d or later", version, oldestVersion)
-		case !entitled:
-			err = fmt.Errorf("run ALTER ROLE %s CREATEDB CREATEROLE", pgx.Identifier{conn.Config().User}.Sanitize())
-		case !durable:
-			err = errors.New("a power cut would damage its data: set fsync = on")
+		if err := conn.QueryRow(ctx, query).Scan(&version, &connections, &privileged, &fsync); err != nil {
+			return err
 		}
-		if err == nil {
-			err = CheckWritable(ctx, conn)
+		summary = fmt.Sprintf("version %d, with connections for at least %d awake clusters",
+			version, connections/MaxConnections)
+		switch {
+		case version < minVersion:
+			return fmt.Errorf("it is version %d: use %d or later", version, minVersion)
+		case !privileged:
+			return fmt.Errorf("run ALTER ROLE %s CREATEDB CREATEROLE", pgx.Identifier{conn.Config().User}.Sanitize())
+		case !fsync:
+			return errors.New("a power cut would damage its data: set fsync = on")
 		}
-		return err
+		return CheckWritable(ctx, conn)
 	})
-	return finding, err
+	return summary, err
 }
 
-// Create makes what is missing of a cluster's role and database. Nobody can log in before a Fence.
+// Create creates a cluster's role and database, unless they exist. Nobody can log in before the first Fence.
 func (s Server) Create(ctx context.Context, id state.ID) error {
+	statements := []string{
+		"CREATE ROLE %s CONNECTION LIMIT " + strconv.Itoa(MaxConnections),
+		// The operator's role needs this to give the role a database, and to end its sessions.
+		"GRANT %s TO CURRENT_USER",
+		// A new database is open to every role, so it takes no connections until the next statement.
+		"CREATE DATABASE %[1]s OWNER %[1]s TEMPLATE template0 ENCODING 'UTF8' LOCALE 'C' ALLOW_CONNECTIONS false",
+		"REVOKE ALL ON DATABASE %[1]s FROM PUBLIC; ALTER DATABASE %[1]s ALLOW_CONNECTIONS true",
+	}
 	return s.asAdmin(ctx, func(ctx context.Context, conn *pgx.Conn) error {
-		name := Name(id)
-		for _, statement := range []string{
-			fmt.Sprintf("CREATE ROLE %s CONNECTION LIMIT %d", name, MaxConnections),
-			"GRANT " + name + " TO CURRENT_USER", // to give it a database, and to end its sessions
-			// Closed until the next step: a new database is open to every role.
-			"CREATE DATABASE " + name + " OWNER " + name + " TEMPLATE template0 ENCODING 'UTF8' LOCALE 'C' ALLOW_CONNECTIONS false",
-			"REVOKE ALL ON DATABASE " + name + " FROM PUBLIC; ALTER DATABASE " + name + " ALLOW_CONNECTIONS true",
-		} {
-			if _, err := conn.Exec(ctx, statement); err != nil && Code(err) != pgerrcode.DuplicateObject && Code(err) != pgerrcode.DuplicateDatabase {
+		for _, statement := range statements {
+			_, err := conn.Exec(ctx, fmt.Sprintf(statement, Name(id)))
+			exists := Code(err) == pgerrcode.DuplicateObject || Code(err) == pgerrcode.DuplicateDatabase
+			if err != nil && !exists {
 				return err
 			}
 		}
@@ -104,10 +114,11 @@ func (s Server) Create(ctx context.Context, id state.ID) error {
 	})
 }
 
-// Epoch returns that of the last Fence, or ErrMissing.
+// Epoch returns the epoch of the last Fence, or ErrMissing if the cluster has no database.
 func (s Server) Epoch(ctx context.Context, id state.ID) (epoch int64, err error) {
+	const query = selectEpoch + "$1 AND EXISTS (SELECT FROM pg_database WHERE datname = $1)"
 	err = s.asAdmin(ctx, func(ctx context.Context, conn *pgx.Conn) error {
-		err := conn.QueryRow(ctx, epochOf+"$1 AND EXISTS (SELECT FROM pg_database WHERE datname = $1)", Name(id)).Scan(&epoch)
+		err := conn.QueryRow(ctx, query, Name(id)).Scan(&epoch)
 		if errors.Is(err, pgx.ErrNoRows) {
 			return ErrMissing
 		}
@@ -116,23 +127,24 @@ func (s Server) Epoch(ctx context.Context, id state.ID) (epoch int64, err error)
 	return epoch, err
 }
 
-// Fence returns a new login, when no session of an earlier one is left. With an epoch that is older than the
-// last, it changes nothing and returns ErrFenced.
+// Fence gives a cluster's role a new password and epoch, and returns the new login once all earlier sessions have
+// ended. If epoch is lower than the role's, Fence changes nothing and returns ErrFenced.
 func (s Server) Fence(ctx context.Context, id state.ID, epoch int64) (*state.DatabaseLogin, error) {
 	login := &state.DatabaseLogin{Cluster: id, Epoch: epoch, Password: rand.Text() + rand.Text()}
-	secret, err := verifier(login.Password)
+	secret, err := scramVerifier(login.Password)
 	if err != nil {
 		return nil, err
 	}
-	// One statement, so that a host that freezes holds no lock. ALTER ROLE comes first: of two at once, one fails.
-	change := fmt.Sprintf(`DO $fence$ BEGIN
+	// This is a single statement, so that a host that freezes cannot be left holding a lock. ALTER ROLE comes first, so
+	// that one of two concurrent calls fails.
+	statement := fmt.Sprintf(`DO $fence$ BEGIN
 		ALTER ROLE %[1]s LOGIN PASSWORD '%[2]s';
 		IF (%[3]s'%[1]s') > %[4]d THEN RAISE 'a later host has the cluster'; END IF;
 		COMMENT ON ROLE %[1]s IS 'a Slipway cluster, at epoch %[4]d';
 		PERFORM set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off';
-		END $fence$`, Name(id), secret, epochOf, epoch)
+		END $fence$`, Name(id), secret, selectEpoch, epoch)
 	return login, s.asAdmin(ctx, func(ctx context.Context, conn *pgx.Conn) error {
-		switch _, err := conn.Exec(ctx, change); {
+		switch _, err := conn.Exec(ctx, statement); {
 		case Code(err) == pgerrcode.RaiseException:
 			return ErrFenced
 		case Code(err) == pgerrcode.UndefinedObject:
@@ -140,15 +152,16 @@ func (s Server) Fence(ctx context.Context, id state.ID, epoch int64) (*state.Dat
 		case err != nil:
 			return err
 		}
-		return endSessions(ctx, conn, id)
+		return terminateSessions(ctx, conn, id)
 	})
 }
 
-// endSessions asks again after it has ended any: pg_terminate_backend is false both for a session that has
-// gone by itself, and for one that is still there.
-func endSessions(ctx context.Context, conn *pgx.Conn, id state.ID) error {
+// terminateSessions repeats until it finds no session, because pg_terminate_backend's result does not say whether a
+// session has ended.
+func terminateSessions(ctx context.Context, conn *pgx.Conn, id state.ID) error {
 	for {
-		ended, err := conn.Exec(ctx, "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = $1", Name(id))
+		ended, err := conn.Exec(ctx, "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = $1",
+			Name(id))
 		if err != nil || ended.RowsAffected() == 0 {
 			return err
 		}
@@ -156,29 +169,34 @@ func endSessions(ctx context.Context, conn *pgx.Conn, id state.ID) error {
 	}
 }
 
-// verifier returns a password as SCRAM stores it, so that the server's log cannot show the password itself.
-func verifier(password string) (string, error) {
-	const rounds = 4096
+// scramVerifier returns a password in the form that SCRAM stores, so that the server's log cannot show the password
+// itself.
+func scramVerifier(password string) (string, error) {
+	const iterations = 4096
 	salt := []byte(rand.Text())
-	salted, err := pbkdf2.Key(sha256.New, password, salt, rounds, sha256.Size)
-	keyed := func(text string) []byte {
+	salted, err := pbkdf2.Key(sha256.New, password, salt, iterations, sha256.Size)
+	sign := func(text string) []byte {
 		mac := hmac.New(sha256.New, salted)
 		mac.Write([]byte(text))
 		return mac.Sum(nil)
 	}
-	stored, encode := sha256.Sum256(keyed("Client Key")), base64.StdEncoding.EncodeToString
-	return fmt.Sprintf("SCRAM-SHA-256$%d:%s$%s:%s", rounds, encode(salt), encode(stored[:]), encode(keyed("Server Key"))), err
+	storedKey := sha256.Sum256(sign("Client Key"))
+	encode := base64.StdEncoding.EncodeToString
+	return fmt.Sprintf("SCRAM-SHA-256$%d:%s$%s:%s",
+		iterations, encode(salt), encode(storedKey[:]), encode(sign("Server Key"))), err
 }
 
 // Drop removes a cluster's database and role, unless a host has taken them at a later epoch.
 func (s Server) Drop(ctx context.Context, id state.ID, epoch int64) error {
-	if _, err := s.Fence(ctx, id, epoch); errors.Is(err, ErrMissing) {
+	_, err := s.Fence(ctx, id, epoch)
+	if errors.Is(err, ErrMissing) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	return s.asAdmin(ctx, func(ctx context.Context, conn *pgx.Conn) error {
-		// Not WITH (FORCE), which fails on a session of autovacuum's.
+		// WITH (FORCE) would fail on a session of autovacuum.
 		_, err := conn.Exec(ctx, "DROP DATABASE IF EXISTS "+Name(id))
 		if err == nil {
 			_, err = conn.Exec(ctx, "DROP ROLE IF EXISTS "+Name(id))

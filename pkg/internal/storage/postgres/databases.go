@@ -8,7 +8,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-// Databases says, for each database on a server, whether it takes writes.
+// Databases maps the name of each database on a server to whether it accepts writes.
 type Databases map[string]bool
 
 // A setting of the role overrides one of the database, which overrides the server's. A cluster's role has the name of
@@ -23,7 +23,7 @@ const databasesQuery = `SELECT d.datname, NOT pg_is_in_recovery() AND NOT coales
 	), false)
 	FROM pg_database d LEFT JOIN pg_roles r ON r.rolname = d.datname`
 
-// ListDatabases asks about all databases at once, and connects to no cluster's.
+// ListDatabases lists all databases in one query, without connecting to any cluster's database.
 func (s Server) ListDatabases(ctx context.Context) (Databases, error) {
 	databases := Databases{}
 	err := s.asAdmin(ctx, func(ctx context.Context, conn *pgx.Conn) error {
@@ -31,7 +31,7 @@ func (s Server) ListDatabases(ctx context.Context) (Databases, error) {
 			name     string
 			writable bool
 		)
-		rows, _ := conn.Query(ctx, databasesQuery) // the rows return its error
+		rows, _ := conn.Query(ctx, databasesQuery) // ForEachRow returns the error.
 		_, err := pgx.ForEachRow(rows, []any{&name, &writable}, func() error {
 			databases[name] = writable
 			return nil

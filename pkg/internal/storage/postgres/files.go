@@ -18,19 +18,103 @@ import (
 	"slipway.dev/slipway/pkg/internal/storage/agestream"
 )
 
-// A cluster's database holds, beside its objects, the files that a keeper needs. Each is sealed under the
-// installation key, with its cluster's id and its own name.
+// A cluster's database also holds copies of the files that a keeper needs, so that another host can take over. Each
+// copy is encrypted with the installation key, and bound to its cluster's id and its own name.
 
-const filesTimeout = 10 * time.Second
+const (
+	filesTimeout = 10 * time.Second
 
-func copiedFile(dir state.ClusterDir, name string) string { return dir.File("." + name + ".copied") }
+	createFilesTable = "CREATE TABLE IF NOT EXISTS slipway_files (name text PRIMARY KEY, content bytea NOT NULL)"
+	upsertFile       = "INSERT INTO slipway_files VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET content = $2"
+	selectFiles      = "SELECT name, content FROM slipway_files WHERE name = ANY($1)"
+)
 
-// checksum differs for each login, so that a database that has been made anew gets every file.
-func checksum(login *state.DatabaseLogin, content []byte) []byte {
-	return fmt.Appendf(nil, "%x", sha256.Sum256(append([]byte(login.Password), content...)))
+// Push copies those of the named files that have changed to the cluster's database. If none has, it does not connect.
+// The caller must be the writer of these files.
+func Push(ctx context.Context, dir state.ClusterDir, names []string) error {
+	d, err := Open(dir)
+	if err != nil {
+		return err
+	}
+	changed, err := d.changedFiles(names)
+	if err != nil || len(changed) == 0 {
+		return err
+	}
+
+	return d.withFiles(ctx, dir, func(ctx context.Context, conn *pgx.Conn, key *agestream.Key) error {
+		if slices.Contains(names, state.ProviderFiles[0]) { // The provider pushes before any keeper does.
+			if _, err := conn.Exec(ctx, createFilesTable); err != nil {
+				return err
+			}
+		}
+		var batch pgx.Batch
+		for name, content := range changed {
+			// The checksum is removed first, because a write whose response is lost may still have happened.
+			if err := os.RemoveAll(d.checksumFile(name)); err != nil {
+				return err
+			}
+			sealed, err := key.SealBytes(d.label(name), content)
+			if err != nil {
+				return err
+			}
+			batch.Queue(upsertFile, name, sealed)
+		}
+		if err := conn.SendBatch(ctx, &batch).Close(); err != nil {
+			return err
+		}
+		for name, content := range changed {
+			_ = os.WriteFile(d.checksumFile(name), d.checksum(content), 0o600) // At worst, the file is pushed again.
+		}
+		return nil
+	})
 }
 
-func (d *Database) withFiles(ctx context.Context, dir state.ClusterDir, use func(context.Context, *pgx.Conn, *agestream.Key) error) error {
+// changedFiles returns the content of those of the named files that differ from the database's copies.
+func (d *Database) changedFiles(names []string) (map[string][]byte, error) {
+	changed := map[string][]byte{}
+	for _, name := range names {
+		content, err := os.ReadFile(d.dir.File(name))
+		if err != nil && !errors.Is(err, os.ErrNotExist) {
+			return nil, err
+		}
+		// A missing or damaged file is not pushed: the database's copy may be the only good one left.
+		pushed, _ := os.ReadFile(d.checksumFile(name))
+		if json.Valid(content) && !bytes.Equal(pushed, d.checksum(content)) {
+			changed[name] = content
+		}
+	}
+	return changed, nil
+}
+
+// Pull replaces a cluster's files with the copies in its database. The caller must save login only afterwards, so that
+// no keeper can start on a mix of old and new files.
+func (s Server) Pull(ctx context.Context, dir state.ClusterDir, login *state.DatabaseLogin) error {
+	d := &Database{server: s, login: login}
+	return d.withFiles(ctx, dir, func(ctx context.Context, conn *pgx.Conn, key *agestream.Key) error {
+		var (
+			name   string
+			sealed []byte
+		)
+		// ForEachRow returns the query's error.
+		rows, _ := conn.Query(ctx, selectFiles, slices.Concat(state.ProviderFiles, state.KeeperFiles))
+		found, err := pgx.ForEachRow(rows, []any{&name, &sealed}, func() error {
+			content, err := key.OpenBytes(d.label(name), sealed)
+			if err != nil {
+				return fmt.Errorf("the database's copy of %s: %w", name, err)
+			}
+			return atomicfile.Write(dir.File(name), content)
+		})
+		if err == nil && found.RowsAffected() == 0 {
+			return ErrMissing
+		}
+		return err
+	})
+}
+
+// withFiles calls use with a new session and the installation key.
+func (d *Database) withFiles(
+	ctx context.Context, dir state.ClusterDir, use func(context.Context, *pgx.Conn, *agestream.Key) error,
+) error {
 	path, err := dir.Host().Snapshots().CurrentKeyFile()
 	if err != nil {
 		return err
@@ -39,6 +123,7 @@ func (d *Database) withFiles(ctx context.Context, dir state.ClusterDir, use func
 	if err != nil {
 		return err
 	}
+
 	ctx, cancel := context.WithTimeout(ctx, filesTimeout)
 	defer cancel()
 	conn, err := d.Connect(ctx)
@@ -51,76 +136,9 @@ func (d *Database) withFiles(ctx context.Context, dir state.ClusterDir, use func
 
 func (d *Database) label(name string) string { return string(d.login.Cluster) + "/" + name }
 
-// Push copies to a cluster's database those of its files that have changed. With none, it makes no connection.
-// The caller is those files' writer.
-func Push(ctx context.Context, dir state.ClusterDir, names []string) error {
-	d, err := Open(dir)
-	if err != nil {
-		return err
-	}
-	changed := map[string][]byte{}
-	for _, name := range names {
-		content, err := os.ReadFile(dir.File(name))
-		if err == nil && !json.Valid(content) { // the copy may be the only good one that is left
-			continue
-		}
-		if copied, _ := os.ReadFile(copiedFile(dir, name)); err == nil && !bytes.Equal(copied, checksum(d.login, content)) {
-			changed[name] = content
-		} else if err != nil && !errors.Is(err, os.ErrNotExist) {
-			return err
-		}
-	}
-	if len(changed) == 0 {
-		return nil
-	}
-	return d.withFiles(ctx, dir, func(ctx context.Context, conn *pgx.Conn, key *agestream.Key) error {
-		if slices.Contains(names, state.ProviderFiles[0]) { // the provider pushes before any keeper does
-			if _, err := conn.Exec(ctx, "CREATE TABLE IF NOT EXISTS slipway_files (name text PRIMARY KEY, content bytea NOT NULL)"); err != nil {
-				return err
-			}
-		}
-		var batch pgx.Batch
-		for name, content := range changed {
-			// The checksum goes first: a write whose answer is lost may have happened.
-			err := os.RemoveAll(copiedFile(dir, name))
-			if err == nil {
-				content, err = key.SealBytes(d.label(name), content)
-			}
-			if err != nil {
-				return err
-			}
-			batch.Queue("INSERT INTO slipway_files VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET content = $2", name, content)
-		}
-		if err := conn.SendBatch(ctx, &batch).Close(); err != nil {
-			return err
-		}
-		for name, content := range changed {
-			_ = os.WriteFile(copiedFile(dir, name), checksum(d.login, content), 0o600) // without it, the file is copied again
-		}
-		return nil
-	})
-}
+func (d *Database) checksumFile(name string) string { return d.dir.File("." + name + ".copied") }
 
-// Pull replaces those of a cluster's files that its database has. No keeper can serve from a part of them,
-// as long as login is saved only afterwards.
-func (s Server) Pull(ctx context.Context, dir state.ClusterDir, login *state.DatabaseLogin) error {
-	d, names := &Database{server: s, login: login}, slices.Concat(state.ProviderFiles, state.KeeperFiles)
-	return d.withFiles(ctx, dir, func(ctx context.Context, conn *pgx.Conn, key *agestream.Key) error {
-		var (
-			name   string
-			stored []byte
-		)
-		rows, _ := conn.Query(ctx, "SELECT name, content FROM slipway_files WHERE name = ANY($1)", names) // the rows return its error
-		found, err := pgx.ForEachRow(rows, []any{&name, &stored}, func() error {
-			content, err := key.OpenBytes(d.label(name), stored)
-			if err != nil {
-				return fmt.Errorf("the database's copy of %s: %w", name, err)
-			}
-			return atomicfile.Write(dir.File(name), content)
-		})
-		if err == nil && found.RowsAffected() == 0 {
-			return ErrMissing
-		}
-		return err
-	})
+// checksum depends on the login too, so that a database that has been created anew gets every file again.
+func (d *Database) checksum(content []byte) []byte {
+	return fmt.Appendf(nil, "%x", sha256.Sum256(append([]byte(d.login.Password), content...)))
 }

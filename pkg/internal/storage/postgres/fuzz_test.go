@@ -48,9 +48,11 @@ func FuzzTheURLIsNeverShownAndNeverTrustsAnyServer(f *testing.F) {
 		for _, fallback := range config.Fallbacks {
 			hosts = append(hosts, fallback.Host)
 		}
-		unescaped, _ := url.PathUnescape(content) // then nothing is looked for in it
+		unescaped, _ := url.PathUnescape(content) // If this fails, nothing is checked.
 		for _, host := range hosts {
-			if ip, _ := netip.ParseAddr(host); !ip.IsLoopback() && host != "localhost" && !strings.HasPrefix(host, "/") && unescaped != "" {
+			ip, _ := netip.ParseAddr(host)
+			local := ip.IsLoopback() || host == "localhost" || strings.HasPrefix(host, "/")
+			if !local && unescaped != "" {
 				require.Regexp(t, `sslmode=\w`, unescaped, host)
 			}
 		}

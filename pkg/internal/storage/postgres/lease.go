@@ -8,61 +8,65 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"golang.org/x/sys/unix"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
 const (
-	// LeaseTerm is how long a keeper answers on the strength of one confirmation. A host that has fenced another
-	// waits as long before it serves.
+	// LeaseTerm is how long a keeper may serve after the database has confirmed its epoch. A host that has fenced
+	// another host waits this long before it serves.
 	LeaseTerm = 4 * time.Second
 
 	renewInterval = time.Second
 	retryInterval = 200 * time.Millisecond
 )
 
-// FencingLease is a keeper's right to answer for its cluster. The database stops a fenced keeper's writes by
-// itself. This also stops what needs no database, such as a read from the apiserver's cache.
+// FencingLease is a keeper's right to serve its cluster. The database itself stops a fenced keeper's writes. The lease
+// also stops requests that need no database, such as reads from the apiserver's cache.
 type FencingLease struct {
 	dir state.ClusterDir
-	// until is on the clock of sinceBoot.
-	until  atomic.Int64
+	// expiry is when the lease ends, on the clock of sinceBoot.
+	expiry atomic.Int64
 	fenced chan struct{}
 
-	// turn guards the fields below. It is a channel, so that a wait for it can end with a context.
-	turn    chan struct{}
-	conn    *pgx.Conn
-	db      *Database
-	kept    bool
-	failure error
-	failed  time.Time
+	// lock guards the fields below. It is a channel, so that waiting for it can be cancelled.
+	lock chan struct{}
+	db   *Database
+	conn *pgx.Conn
+	// keepOpen is true while conn is to stay open between renewals.
+	keepOpen    bool
+	lastErr     error
+	lastAttempt time.Time
 }
 
-// NewFencingLease makes no connection.
+// NewFencingLease returns a lease that is not valid yet. It does not connect.
 func NewFencingLease(dir state.ClusterDir) *FencingLease {
-	return &FencingLease{dir: dir, fenced: make(chan struct{}), turn: make(chan struct{}, 1)}
+	return &FencingLease{dir: dir, fenced: make(chan struct{}), lock: make(chan struct{}, 1)}
 }
 
-// sinceBoot, unlike Go's own clock, runs on while the machine is suspended.
+// sinceBoot reads a monotonic clock that, unlike Go's, keeps running while the machine is suspended.
 func sinceBoot() time.Duration {
 	var now unix.Timespec
 	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) // it fails only for an unknown clock
 	return time.Duration(now.Nano())
 }
 
-// Holds reports whether no other host can be serving the cluster.
-func (t *FencingLease) Holds() bool { return sinceBoot() < time.Duration(t.until.Load()) }
+// Holds reports whether the lease is valid, so that no other host can be serving the cluster.
+func (l *FencingLease) Holds() bool { return sinceBoot() < time.Duration(l.expiry.Load()) }
 
-// Fenced is closed once the database has refused this host.
-func (t *FencingLease) Fenced() <-chan struct{} { return t.fenced }
+// Fenced returns a channel that is closed once the database has refused this host.
+func (l *FencingLease) Fenced() <-chan struct{} { return l.fenced }
 
-// Await returns when the Tenure holds. Otherwise it returns ErrFenced, or the last failure when ctx ends.
-func (t *FencingLease) Await(ctx context.Context) error {
-	for !t.Holds() {
-		err := t.renew(ctx, false)
+// Await returns when the lease is valid, and renews it if necessary. It fails with ErrFenced, or with the last error
+// when ctx ends.
+func (l *FencingLease) Await(ctx context.Context) error {
+	for !l.Holds() {
+		err := l.renew(ctx, false)
 		if errors.Is(err, ErrFenced) {
 			return err
-		} else if err == nil {
+		}
+		if err == nil {
 			continue
 		}
 		select {
@@ -74,9 +78,9 @@ func (t *FencingLease) Await(ctx context.Context) error {
 	return nil
 }
 
-// AwaitPredecessor returns when the last host's Tenure has run out.
-func (t *FencingLease) AwaitPredecessor(ctx context.Context) error {
-	login, err := t.dir.DatabaseLogin()
+// AwaitPredecessor returns when the previous host's lease has expired.
+func (l *FencingLease) AwaitPredecessor(ctx context.Context) error {
+	login, err := l.dir.DatabaseLogin()
 	if err != nil {
 		return err
 	}
@@ -88,62 +92,70 @@ func (t *FencingLease) AwaitPredecessor(ctx context.Context) error {
 	}
 }
 
-// Keep renews the Tenure, on a connection that stays open, until ctx ends.
-func (t *FencingLease) Keep(ctx context.Context) {
-	keep := func(kept bool) {
-		t.turn <- struct{}{}
-		t.kept = kept
-		t.giveTurn()
-	}
-	keep(true)
-	defer keep(false)
-	tick := time.NewTicker(renewInterval)
-	defer tick.Stop()
-	for {
-		_ = t.renew(ctx, true) // a request reports a failure
-		select {
-		case <-ctx.Done():
-			return
-		case <-tick.C:
-		}
-	}
+// Keep renews the lease until ctx ends, on a connection that stays open.
+func (l *FencingLease) Keep(ctx context.Context) {
+	l.setKeepOpen(true)
+	defer l.setKeepOpen(false)
+	wait.NonSlidingUntil(func() {
+		_ = l.renew(ctx, true) // The next request reports a failure.
+	}, renewInterval, ctx.Done())
 }
 
-func (t *FencingLease) giveTurn() {
-	if t.conn != nil && (!t.kept || t.failure != nil) {
-		t.conn.Close(context.Background())
-		t.conn = nil
-	}
-	<-t.turn
+func (l *FencingLease) setKeepOpen(keepOpen bool) {
+	l.lock <- struct{}{}
+	defer l.unlock()
+	l.keepOpen = keepOpen
 }
 
-// renew asks the server once, however many wait for that. With early, it asks even while the Tenure holds.
-func (t *FencingLease) renew(ctx context.Context, early bool) error {
+// unlock releases the lock. First it closes the connection, if that has failed or is not to stay open.
+func (l *FencingLease) unlock() {
+	if l.conn != nil && (!l.keepOpen || l.lastErr != nil) {
+		l.conn.Close(context.Background())
+		l.conn = nil
+	}
+	<-l.lock
+}
+
+// renew extends the lease. Concurrent callers share one query. Without force, it does nothing while the lease is valid.
+func (l *FencingLease) renew(ctx context.Context, force bool) error {
 	select {
-	case t.turn <- struct{}{}:
-		defer t.giveTurn()
+	case l.lock <- struct{}{}:
+		defer l.unlock()
 	case <-ctx.Done():
 		return ErrUnavailable
 	}
-	if !early && t.Holds() {
+	if !force && l.Holds() {
 		return nil
-	} else if errors.Is(t.failure, ErrFenced) || (t.failure != nil && time.Since(t.failed) < retryInterval) {
-		return t.failure
 	}
-	began := sinceBoot()
+	justFailed := l.lastErr != nil && time.Since(l.lastAttempt) < retryInterval
+	if justFailed || errors.Is(l.lastErr, ErrFenced) {
+		return l.lastErr
+	}
+
+	start := sinceBoot()
+	l.lastErr = l.checkEpoch(ctx)
+	l.lastAttempt = time.Now()
+	switch {
+	case l.lastErr == nil:
+		l.expiry.Store(int64(start + LeaseTerm))
+	case errors.Is(l.lastErr, ErrFenced):
+		l.expiry.Store(0)
+		close(l.fenced)
+	}
+	return l.lastErr
+}
+
+// checkEpoch asks the database whether the login is still current. It ignores ctx's cancellation, because other callers
+// share the result. The caller holds the lock.
+func (l *FencingLease) checkEpoch(ctx context.Context) (err error) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), connectTimeout)
 	defer cancel()
-	if t.conn != nil {
-		t.failure = t.db.failed(t.db.confirm(ctx, t.conn))
-	} else if t.db, t.failure = Open(t.dir); t.failure == nil {
-		t.conn, t.failure = t.db.Connect(ctx)
+	if l.conn != nil {
+		return l.db.handleError(l.db.checkEpoch(ctx, l.conn))
 	}
-	switch t.failed = time.Now(); {
-	case t.failure == nil:
-		t.until.Store(int64(began + LeaseTerm))
-	case errors.Is(t.failure, ErrFenced):
-		t.until.Store(0)
-		close(t.fenced)
+	if l.db, err = Open(l.dir); err != nil {
+		return err
 	}
-	return t.failure
+	l.conn, err = l.db.Connect(ctx) // Connect checks the epoch.
+	return err
 }

@@ -55,12 +55,14 @@ func newHost(t *testing.T, server Server, id state.ID, key []byte) state.Cluster
 }
 
 func TestOneHostAtATimeHasADatabase(t *testing.T) {
-	ctx, running, id := t.Context(), pgtest.Start(t), state.NewID()
-	server := Server(running.URLFile(t))
+	ctx := t.Context()
+	pg := pgtest.Start(t)
+	id := state.NewID()
+	server := Server(pg.URLFile(t))
 	key, err := agestream.NewKey()
 	require.NoError(t, err)
 	first, second := newHost(t, server, id, key), newHost(t, server, id, key)
-	take := func(dir state.ClusterDir, epoch int64) *Database {
+	fence := func(dir state.ClusterDir, epoch int64) *Database {
 		login, err := server.Fence(ctx, id, epoch)
 		require.NoError(t, err)
 		require.NoError(t, dir.SaveDatabaseLogin(login))
@@ -71,42 +73,51 @@ func TestOneHostAtATimeHasADatabase(t *testing.T) {
 	for range 2 {
 		require.NoError(t, server.Create(ctx, id))
 	}
-	old := take(first, 1)
+	old := fence(first, 1)
 	require.ErrorIs(t, server.Pull(ctx, second, old.login), ErrMissing)
 	require.NoError(t, first.SaveServed(state.Served{Version: "v1"}))
 	require.NoError(t, Push(ctx, first, slices.Concat(state.ProviderFiles, state.KeeperFiles)))
 	session, err := old.Connect(ctx)
 	require.NoError(t, err)
-	tenure := NewFencingLease(first)
-	require.NoError(t, tenure.Await(ctx))
+	lease := NewFencingLease(first)
+	require.NoError(t, lease.Await(ctx))
 
-	now := take(second, 3)
+	current := fence(second, 3)
 	require.Error(t, session.Ping(ctx))
-	require.ErrorIs(t, tenure.renew(ctx, true), ErrFenced)
-	require.False(t, tenure.Holds())
+	require.ErrorIs(t, lease.renew(ctx, true), ErrFenced)
+	require.False(t, lease.Holds())
 	require.True(t, first.Fenced())
-	require.NoError(t, server.Pull(ctx, second, now.login))
+	require.NoError(t, server.Pull(ctx, second, current.login))
 	served, err := second.Served()
 	require.NoError(t, err)
 	require.Equal(t, "v1", served.Version)
 
+	requireStaleLoginsFail(t, pg, old, current)
+}
+
+// requireStaleLoginsFail continues with a database that has moved from epoch 1 to epoch 3, and then drops it.
+func requireStaleLoginsFail(t *testing.T, pg *pgtest.Server, old, current *Database) {
+	ctx := t.Context()
+	server, second, id := current.server, current.dir, current.login.Cluster
+
 	t.Log("a host that comes late changes nothing")
-	_, err = server.Fence(ctx, id, 2)
+	_, err := server.Fence(ctx, id, 2)
 	require.ErrorIs(t, err, ErrFenced)
 	require.ErrorIs(t, server.Drop(ctx, id, 2), ErrFenced)
 	require.NoError(t, NewFencingLease(second).Await(ctx))
 
 	t.Log("a login that the server lets in, as one from just before a fence, ends by its epoch")
-	old.login.Password = now.login.Password
+	old.login.Password = current.login.Password
 	_, err = old.Connect(ctx)
 	require.ErrorIs(t, err, ErrFenced)
 
 	t.Log("one file cannot stand in for another")
-	session, err = now.Connect(ctx)
+	session, err := current.Connect(ctx)
 	require.NoError(t, err)
-	_, err = session.Exec(ctx, "UPDATE slipway_files SET content = (SELECT content FROM slipway_files WHERE name = 'served.json')")
+	_, err = session.Exec(ctx,
+		"UPDATE slipway_files SET content = (SELECT content FROM slipway_files WHERE name = 'served.json')")
 	require.NoError(t, err)
-	require.ErrorIs(t, server.Pull(ctx, second, now.login), agestream.ErrDamaged)
+	require.ErrorIs(t, server.Pull(ctx, second, current.login), agestream.ErrDamaged)
 
 	for range 2 {
 		require.NoError(t, server.Drop(ctx, id, 3))
@@ -114,11 +125,11 @@ func TestOneHostAtATimeHasADatabase(t *testing.T) {
 	_, err = server.Epoch(ctx, id)
 	require.ErrorIs(t, err, ErrMissing)
 	require.False(t, second.Fenced())
-	_, err = now.Connector().Connect(ctx)
+	_, err = current.Connector().Connect(ctx)
 	require.ErrorIs(t, err, ErrFenced)
-	require.True(t, second.Fenced(), "with no keeper, the provider would never look")
-	running.Stop(t, pgtest.Fast)
-	_, err = now.Connect(ctx)
+	require.True(t, second.Fenced(), "without a keeper, nothing else would tell the provider")
+	pg.Stop(t, pgtest.Fast)
+	_, err = current.Connect(ctx)
 	require.ErrorIs(t, err, ErrUnavailable)
 	require.NotErrorIs(t, err, ErrFenced)
 }

@@ -14,22 +14,22 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-// sessionSettings suit a table that starts empty, and whose statements are prepared once. The server
-// also has to notice a host that has vanished, whose sessions count against the role's limit.
+// sessionSettings tune the planner for a table that starts empty and whose statements are prepared once. The keepalives
+// let the server notice a vanished host, whose sessions count against the role's connection limit.
 var sessionSettings = map[string]string{
 	"enable_seqscan": "off", "jit": "off", "statement_timeout": "0", "default_transaction_isolation": "read committed",
 	"tcp_keepalives_idle": "15", "tcp_keepalives_interval": "5", "tcp_keepalives_count": "3",
 }
 
-// Database is a cluster's, as this host can log in to it.
+// Database is a cluster's database, with this host's login to it.
 type Database struct {
 	server Server
 	login  *state.DatabaseLogin
-	// dir has the login, unless that has not been saved yet.
+	// dir is the folder in which the login is saved. It is empty if the login has not been saved yet.
 	dir state.ClusterDir
 }
 
-// Open makes no connection.
+// Open reads a cluster's login, without connecting.
 func Open(dir state.ClusterDir) (*Database, error) {
 	server, err := Of(dir.Host())
 	if err != nil {
@@ -42,25 +42,29 @@ func Open(dir state.ClusterDir) (*Database, error) {
 	return &Database{server, login, dir}, err
 }
 
+// configure fills in config from the server's URL and the login. It reads the URL for each connection.
 func (d *Database) configure(_ context.Context, config *pgx.ConnConfig) error {
-	read, err := d.server.config()
+	base, err := d.server.config()
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrUnavailable, err)
 	}
 	name := Name(d.login.Cluster)
-	read.User, read.Database, read.Password = name, name, d.login.Password
-	maps.Copy(read.RuntimeParams, sessionSettings)
-	*config = *read
+	base.User, base.Database = name, name
+	base.Password = d.login.Password
+	maps.Copy(base.RuntimeParams, sessionSettings)
+	*config = *base
 	return nil
 }
 
-// confirm returns ErrFenced unless the login is the current one. A standby could not know.
-func (d *Database) confirm(ctx context.Context, conn *pgx.Conn) error {
+// checkEpoch returns ErrFenced unless the login is the current one. It refuses a standby, which may not have the latest
+// epoch.
+func (d *Database) checkEpoch(ctx context.Context, conn *pgx.Conn) error {
 	var (
 		epoch   int64
 		standby bool
 	)
-	switch err := conn.QueryRow(ctx, "SELECT ("+epochOf+"current_user), pg_is_in_recovery()").Scan(&epoch, &standby); {
+	const query = "SELECT (" + selectEpoch + "current_user), pg_is_in_recovery()"
+	switch err := conn.QueryRow(ctx, query).Scan(&epoch, &standby); {
 	case err != nil:
 		return err
 	case standby:
@@ -81,11 +85,13 @@ func CheckWritable(ctx context.Context, conn *pgx.Conn) error {
 	return err
 }
 
-// greet also overrules a server that would acknowledge a write before it is on the disk.
-func (d *Database) greet(ctx context.Context, conn *pgx.Conn) error {
-	err := d.confirm(ctx, conn)
+// initSession checks a new session's epoch, and makes its commits durable even if the server's default is not. It
+// closes the session if it fails.
+func (d *Database) initSession(ctx context.Context, conn *pgx.Conn) error {
+	err := d.checkEpoch(ctx, conn)
 	if err == nil {
-		_, err = conn.Exec(ctx, "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'")
+		_, err = conn.Exec(ctx, "SELECT set_config('synchronous_commit', 'on', false) "+
+			"WHERE current_setting('synchronous_commit') = 'off'")
 	}
 	if err != nil {
 		conn.Close(ctx)
@@ -101,17 +107,19 @@ func (d *Database) Connect(ctx context.Context) (*pgx.Conn, error) {
 	}
 	conn, err := pgx.ConnectConfig(ctx, &config)
 	if err == nil {
-		err = d.greet(ctx, conn)
+		err = d.initSession(ctx, conn)
 	}
 	if err != nil {
-		return nil, d.failed(err)
+		return nil, d.handleError(err)
 	}
 	return conn, nil
 }
 
-// failed is Classify. It also notes a login that has been refused, for the provider to look into.
-func (d *Database) failed(err error) error {
-	if err = Classify(err); errors.Is(err, ErrFenced) && d.dir != "" {
+// handleError classifies an error. If the login was refused, it also marks the cluster as fenced, for the provider to
+// act on.
+func (d *Database) handleError(err error) error {
+	err = Classify(err)
+	if errors.Is(err, ErrFenced) && d.dir != "" {
 		return errors.Join(err, d.dir.MarkFenced(d.login))
 	}
 	return err
@@ -119,15 +127,16 @@ func (d *Database) failed(err error) error {
 
 type connector struct {
 	driver.Connector
-	of *Database
+	db *Database
 }
 
 func (c connector) Connect(ctx context.Context) (driver.Conn, error) {
 	conn, err := c.Connector.Connect(ctx)
-	return conn, c.of.failed(err)
+	return conn, c.db.handleError(err)
 }
 
-// Connector is Connect, for database/sql.
+// Connector is like Connect, for database/sql.
 func (d *Database) Connector() driver.Connector {
-	return connector{stdlib.GetConnector(pgx.ConnConfig{}, stdlib.OptionBeforeConnect(d.configure), stdlib.OptionAfterConnect(d.greet)), d}
+	before, after := stdlib.OptionBeforeConnect(d.configure), stdlib.OptionAfterConnect(d.initSession)
+	return connector{stdlib.GetConnector(pgx.ConnConfig{}, before, after), d}
 }

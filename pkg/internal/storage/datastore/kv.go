@@ -1,0 +1,85 @@
+package datastore
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/k3s-io/kine/pkg/server"
+)
+
+// Entry is a key and its value.
+type Entry struct {
+	Key   string
+	Value []byte
+	// TTL is the entry's lifetime in seconds, or zero if it has no limit. Store.List does not set it.
+	TTL int64
+}
+
+// List returns the entries whose keys start with prefix, which ends in a slash.
+func (s *Store) List(ctx context.Context, prefix string) ([]Entry, error) {
+	end := prefix[:len(prefix)-1] + string('/'+1)
+	_, found, err := s.backend.List(ctx, prefix, end, 0, 0, false)
+	if err != nil {
+		return nil, fmt.Errorf("list %s: %w", prefix, s.cause(err))
+	}
+	entries := make([]Entry, len(found))
+	for i, kv := range found {
+		entries[i] = Entry{Key: kv.Key, Value: kv.Value}
+	}
+	return entries, nil
+}
+
+// Get returns a key's value, or nil if the key does not exist.
+func (s *Store) Get(ctx context.Context, key string) ([]byte, error) {
+	_, kv, err := s.backend.Get(ctx, key, 0, false)
+	if err != nil {
+		return nil, fmt.Errorf("read %s: %w", key, s.cause(err))
+	}
+	if kv == nil {
+		return nil, nil
+	}
+	return kv.Value, nil
+}
+
+// Replace gives a key a new value, if the key exists. Watchers see an ordinary update.
+func (s *Store) Replace(ctx context.Context, key string, value []byte) error {
+	return s.retryOnConflict(ctx, "update", key, func(kv *server.KeyValue) (bool, error) {
+		_, _, updated, err := s.backend.Update(ctx, key, value, kv.ModRevision, kv.Lease)
+		return updated, err
+	})
+}
+
+// Delete deletes a key, if it exists. Watchers see an ordinary deletion.
+func (s *Store) Delete(ctx context.Context, key string) error {
+	return s.DeleteIf(ctx, key, func([]byte) bool { return true })
+}
+
+// DeleteIf is like Delete, but deletes the key only if its value matches.
+func (s *Store) DeleteIf(ctx context.Context, key string, match func(value []byte) bool) error {
+	return s.retryOnConflict(ctx, "delete", key, func(kv *server.KeyValue) (bool, error) {
+		if !match(kv.Value) {
+			return true, nil
+		}
+		_, _, deleted, err := s.backend.Delete(ctx, key, kv.ModRevision)
+		return deleted, err
+	})
+}
+
+// retryOnConflict reads a key and calls write with it, until write reports that it is done or the key does not exist.
+func (s *Store) retryOnConflict(
+	ctx context.Context, verb, key string, write func(*server.KeyValue) (bool, error),
+) error {
+	for {
+		_, kv, err := s.backend.Get(ctx, key, 0, false)
+		done := kv == nil
+		if err == nil && !done {
+			done, err = write(kv)
+		}
+		if err != nil {
+			return fmt.Errorf("%s %s: %w", verb, key, s.cause(err))
+		}
+		if done {
+			return nil
+		}
+	}
+}
