@@ -6,9 +6,9 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-// withholdAccess keeps what was revoked after a backup from working again. If kcp is outside the backup, it knows
-// what was revoked, so each credential is suspended until the provider has asked it. If kcp is in the backup, nothing
-// knows, so all are revoked.
+// withholdAccess keeps credentials that were revoked after the backup from working again. A kcp outside the backup
+// knows what was revoked, so each credential is suspended until the provider has asked kcp. If kcp is in the backup,
+// that knowledge is lost, so all credentials are revoked.
 func withholdAccess(dir state.Dir, summary *Summary) error {
 	ids, err := dir.IDs()
 	if err != nil {
@@ -23,7 +23,7 @@ func withholdAccess(dir state.Dir, summary *Summary) error {
 		return nil
 	}
 	cutoff := state.AccessCutoff{Time: time.Now().UTC()}
-	if cutoff.Time.Before(summary.Taken) { // this machine's clock is behind that of the backup's
+	if cutoff.Time.Before(summary.Taken) { // This machine's clock is behind that of the backup's host.
 		cutoff.Time = summary.Taken
 	}
 	return state.Write(dir.AccessCutoffFile(), &cutoff)
@@ -35,7 +35,7 @@ func withholdClusterAccess(dir state.ClusterDir, revoke bool) error {
 		return err
 	}
 	if !revoke && len(cluster.Issued) > 0 {
-		// The backup has some already if it was taken before the provider had reached kcp.
+		// The file already exists if the backup was taken after an earlier restore, before the provider reached kcp.
 		unconfirmed, err := state.ReadOrZero[state.UnconfirmedCredentials](dir.UnconfirmedCredentialsFile())
 		if err != nil {
 			return err
@@ -45,6 +45,7 @@ func withholdClusterAccess(dir state.ClusterDir, revoke bool) error {
 			return err
 		}
 	}
-	cluster.Issued, cluster.Nodes.Tokens = nil, nil
+	cluster.Issued = nil
+	cluster.Nodes.Tokens = nil
 	return dir.Save(cluster)
 }

@@ -14,7 +14,8 @@ import (
 func restoreInto(t *testing.T, content []byte, keepCredentials bool) (state.Dir, *state.Cluster) {
 	t.Helper()
 	dir := state.Dir(t.TempDir())
-	_, err := Restore(t.Context(), bytes.NewReader(content), dir, RestoreOptions{KeyFile: keyFile, KeepCredentials: keepCredentials})
+	options := RestoreOptions{KeyFile: keyFile, KeepCredentials: keepCredentials}
+	_, err := Restore(t.Context(), bytes.NewReader(content), dir, options)
 	require.NoError(t, err)
 	ids, err := dir.IDs()
 	require.NoError(t, err)
@@ -38,7 +39,8 @@ func backUp(t *testing.T, dir state.Dir) []byte {
 func TestARestoreRevivesNoCredential(t *testing.T) {
 	source, original := restoreInto(t, fixture(t), false)
 	require.NotEmpty(t, original.Credentials, "the Cluster's own kubeconfig")
-	original.Issued, original.Nodes.Tokens = []state.Credential{{Series: "uid"}}, []state.JoinToken{{SHA256: "hash"}}
+	original.Issued = []state.Credential{{Series: "uid"}}
+	original.Nodes.Tokens = []state.JoinToken{{SHA256: "hash"}}
 	require.NoError(t, source.Cluster(original.ID).Save(original))
 	content := backUp(t, source)
 
@@ -50,7 +52,8 @@ func TestARestoreRevivesNoCredential(t *testing.T) {
 		require.NoFileExists(t, dir.AccessCutoffFile())
 
 		dir, _ = restoreInto(t, backUp(t, dir), false)
-		unconfirmed, err := state.Read[state.UnconfirmedCredentials](dir.Cluster(cluster.ID).UnconfirmedCredentialsFile())
+		file := dir.Cluster(cluster.ID).UnconfirmedCredentialsFile()
+		unconfirmed, err := state.Read[state.UnconfirmedCredentials](file)
 		require.NoError(t, err)
 		require.EqualValues(t, original.Issued, *unconfirmed)
 	})
@@ -62,7 +65,7 @@ func TestARestoreRevivesNoCredential(t *testing.T) {
 
 		taken := time.Now().Add(time.Hour) // by a clock that is ahead
 		require.NoError(t, withholdAccess(dir, &Summary{Manifest: Manifest{Taken: taken}, KCP: true}))
-		dir, cluster = restoreInto(t, backUp(t, dir), true) // what has ended stays so
+		dir, cluster = restoreInto(t, backUp(t, dir), true) // What has been revoked stays revoked.
 		require.Empty(t, cluster.Issued)
 		require.NoFileExists(t, dir.Cluster(cluster.ID).UnconfirmedCredentialsFile())
 		cutoff, err := state.Read[state.AccessCutoff](dir.AccessCutoffFile())

@@ -1,28 +1,29 @@
-// Package backup copies a whole installation while it runs, and makes a state folder from such a copy.
+// Package backup copies a whole installation while it runs, and restores a state folder from such a copy.
 //
-// A backup is a sealed tar archive. It starts with backup.json, and holds the state folder's own files under
-// their names, but for these, which are copied through their servers:
+// A backup is a tar archive, encrypted by package agestream. It starts with backup.json, and holds the state folder's
+// files under their own names. These entries are not files of the folder, and are read through their servers:
 //
 //	clusters/<id>/datastore.snapshot   a cluster's datastore
 //	workspaces/<name>.restore          a workspace's secrets
 //	kcp/etcd.snapshot                  the data of the kcp that "slipway up" runs
 //
-// It holds no logs, no spares, no local nodes, no login to a database, and neither the key of the snapshots nor the vault's.
+// A backup holds no logs, spares, local nodes or database logins, and neither the snapshots' key nor the vault's.
 package backup
 
 import (
 	"archive/tar"
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"slipway.dev/slipway/pkg/internal/archive/snapshot"
 	"slipway.dev/slipway/pkg/internal/secrets/vault"
@@ -34,16 +35,14 @@ const (
 	// format is the version that this release writes.
 	format = 1
 
-	manifestName  = "backup.json"
-	datastoreName = "datastore.snapshot"
-	etcdName      = "kcp/etcd.snapshot"
+	manifestName = "backup.json"
 )
 
-// Manifest says what a backup is of.
+// Manifest describes a backup.
 type Manifest struct {
 	Format int       `json:"format"`
 	Taken  time.Time `json:"taken"`
-	// StateDir is where the installation was. Its files name some paths in that.
+	// StateDir is the path of the original state folder. Some of the files hold paths inside it.
 	StateDir string `json:"stateDir"`
 }
 
@@ -52,232 +51,173 @@ type Summary struct {
 	Manifest
 	Clusters, Vaults int
 	KCP              bool
-	// Lacks says what could not be read, and is left out.
+	// Lacks describes everything that could not be read, and is missing from the backup.
 	Lacks []error
 }
 
+func (s *Summary) addMissing(format string, args ...any) {
+	s.Lacks = append(s.Lacks, fmt.Errorf(format, args...))
+}
+
+// writer decides what goes into a backup.
 type writer struct {
-	*Summary
-	dir     state.Dir
-	key     *agestream.Key
-	archive *tar.Writer
-	// binaries are those of the state folder that its clusters run.
-	binaries map[string]bool
+	Summary
+	archive
+	key *agestream.Key
+	// binaries are the paths of the k3s binaries that the clusters need.
+	binaries sets.Set[string]
 }
 
 // Write writes a backup of a state folder to w.
 func Write(ctx context.Context, w io.Writer, dir state.Dir, key *agestream.Key) (*Summary, error) {
-	b := &writer{Summary: &Summary{Manifest: Manifest{format, time.Now().UTC(), string(dir)}}, dir: dir, key: key, binaries: map[string]bool{}}
-	return b.Summary, key.Seal(w, func(w io.Writer) error {
-		b.archive = tar.NewWriter(w)
-		manifest, err := json.Marshal(b.Manifest)
-		if err != nil {
-			return err
-		} else if err := b.add(manifestName, bytes.NewReader(manifest), int64(len(manifest)), 0o600); err != nil {
+	b := &writer{key: key, binaries: sets.New[string]()}
+	b.Manifest = Manifest{format, time.Now().UTC(), string(dir)}
+	manifest, err := json.Marshal(b.Manifest)
+	if err != nil {
+		return nil, err
+	}
+	return &b.Summary, key.Seal(w, func(w io.Writer) error {
+		b.archive = archive{tar.NewWriter(w), dir, b.Taken}
+		if err := b.addBytes(manifestName, manifest); err != nil {
 			return err
 		}
 		// kcp comes first, so that no object in its copy is newer than the copy of the host's data.
-		for _, step := range []func(context.Context) error{b.kcp, b.clusters, b.vaults, b.host} {
+		for _, step := range []func(context.Context) error{b.addKCP, b.addClusters, b.addVaults, b.addHost} {
 			if err := step(ctx); err != nil {
 				return err
 			}
 		}
-		return b.archive.Close()
+		return b.tar.Close()
 	})
 }
 
-func (b *writer) add(name string, content io.Reader, size int64, mode fs.FileMode) error {
-	if err := b.archive.WriteHeader(&tar.Header{Name: name, Size: size, Mode: int64(mode.Perm()), ModTime: b.Taken}); err != nil {
-		return err
-	}
-	_, err := io.CopyN(b.archive, content, size)
-	return err
-}
-
-// spool adds what write writes, whose size tar has to know first. A failure of write is a sourceError.
-func (b *writer) spool(name string, write func(io.Writer) error) error {
-	file, err := os.CreateTemp(b.dir.Path("run"), "backup-")
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	if err := os.Remove(file.Name()); err != nil {
-		return err
-	} else if err := write(file); err != nil {
-		return sourceError{err}
-	}
-	size, err := file.Seek(0, io.SeekCurrent)
-	if err != nil {
-		return err
-	}
-	return b.add(name, io.NewSectionReader(file, 0, size), size, 0o600)
-}
-
-// sourceError is a failure to read what was to be added. The archive is still sound, so the backup can go on.
-type sourceError struct{ error }
-
-func (e sourceError) Unwrap() error { return e.error }
-
-// copy adds files and folders of the state folder, if they exist. Their writers replace each file whole,
-// so none changes while it is read.
-func (b *writer) copy(ctx context.Context, names ...string) error {
-	for _, top := range names {
-		if err := filepath.WalkDir(b.dir.Path(top), func(path string, entry fs.DirEntry, err error) error {
-			if err == nil && !entry.IsDir() && !strings.HasPrefix(entry.Name(), ".") { // a hidden file is still being written
-				err = b.copyOne(path, entry)
-			}
-			if errors.Is(err, os.ErrNotExist) {
-				err = nil
-			}
-			return errors.Join(err, ctx.Err())
-		}); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// isLink reports whether a name is one of those that the state folder holds as symbolic links.
-func isLink(name string) bool {
-	folder := filepath.Dir(name)
-	return fs.ValidPath(name) && (folder == "names" || folder == "node-ports")
-}
-
-func (b *writer) copyOne(path string, entry fs.DirEntry) error {
-	name := strings.TrimPrefix(path, string(b.dir)+"/")
-	if isLink(name) {
-		target, err := os.Readlink(path)
-		if err != nil {
-			return err
-		}
-		return b.archive.WriteHeader(&tar.Header{Typeflag: tar.TypeSymlink, Name: name, Linkname: target, ModTime: b.Taken})
-	} else if !entry.Type().IsRegular() && entry.Type() != fs.ModeSymlink {
-		return nil
-	}
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	info, err := file.Stat()
-	if err != nil || !info.Mode().IsRegular() {
-		return err
-	}
-	return b.add(name, file, info.Size(), info.Mode())
-}
-
-func (b *writer) clusters(ctx context.Context) error {
+func (b *writer) addClusters(ctx context.Context) error {
 	ids, err := b.dir.IDs()
 	for _, id := range ids {
-		if err := b.cluster(ctx, id); err != nil {
+		if err := b.addCluster(ctx, id); err != nil {
 			return fmt.Errorf("cluster %s: %w", id, err)
 		}
 	}
 	return err
 }
 
-func (b *writer) cluster(ctx context.Context, id state.ID) error {
-	dir, folder := b.dir.Cluster(id), "clusters/"+string(id)+"/"
+func (b *writer) addCluster(ctx context.Context, id state.ID) error {
+	dir := b.dir.Cluster(id)
 	cluster, err := dir.Load()
 	switch {
-	case errors.Is(err, os.ErrNotExist): // it has just been deleted
+	case errors.Is(err, os.ErrNotExist): // The cluster has just been deleted.
 		return nil
 	case err != nil:
-		b.Lacks = append(b.Lacks, fmt.Errorf("cluster %s: %w", id, err))
+		b.addMissing("cluster %s: %w", id, err)
 		return nil
 	case cluster.Lifecycle == state.Spare || cluster.Lifecycle == state.Deleting:
 		return nil
 	}
-	// The keys first: whatever is deleted meanwhile, a datastore never comes without them.
-	if err := b.copy(ctx, folder+"keys.json", folder+"unconfirmed.json"); err != nil {
+
+	// The keys come first, so that a deletion during the backup cannot leave a datastore without its keys.
+	if err := b.addFiles(ctx, string(dir), "keys.json", "unconfirmed.json"); err != nil {
 		return err
 	}
-	err = b.spool(folder+datastoreName, func(w io.Writer) error {
+	// The keeper's files come after the data, so that they never name an older k3s than the one that wrote the data.
+	keeperFiles := state.KeeperFiles
+	err = b.addStream(dir.BackupFile(), func(w io.Writer) error {
 		_, err := snapshot.Take(ctx, w, b.key, dir, cluster)
 		return err
 	})
-	// The rest last, so that it never names an older k3s than has written the data.
-	files := []string{folder + "served.json", folder + "standing.json", folder + "baseline.json", folder + "images", folder + "cluster.json"}
-	switch _, ofSource := errors.AsType[sourceError](err); {
+	switch {
 	case errors.Is(err, snapshot.ErrNeverServed):
-		files = []string{folder + "images", folder + "cluster.json"}
-		if err := b.add(folder+"data/state.db", strings.NewReader(""), 0, 0o600); err != nil {
+		keeperFiles = nil
+		if err := b.addBytes(dir.DatastoreFile(), nil); err != nil {
 			return err
 		}
-	case ofSource && ctx.Err() == nil:
-		if _, gone := dir.Load(); errors.Is(gone, os.ErrNotExist) {
+	case isSourceError(ctx, err):
+		if _, err := dir.Load(); errors.Is(err, os.ErrNotExist) {
 			return nil
 		}
-		b.Lacks = append(b.Lacks, fmt.Errorf("the data of cluster %s (%s in %s): %w", id, cluster.Owner.Name, cluster.Owner.Workspace, err))
+		b.addMissing("%s: %w", describeData(cluster), err)
 	case err != nil:
 		return err
 	}
+
 	b.Clusters++
-	standing, _ := dir.KeeperState() // the next keeper goes on without it too
-	b.binaries[cluster.Release.Binary] = true
-	if standing.LastKnownGood != nil {
-		b.binaries[standing.LastKnownGood.Release.Binary] = true
+	b.binaries.Insert(cluster.Release.Binary)
+	if keeperState, _ := dir.KeeperState(); keeperState.LastKnownGood != nil { // A keeper can start without that file.
+		b.binaries.Insert(keeperState.LastKnownGood.Release.Binary)
 	}
-	return b.copy(ctx, files...)
+	return b.addFiles(ctx, string(dir), append(slices.Clone(keeperFiles), "images", "cluster.json")...)
 }
 
-func (b *writer) vaults(ctx context.Context) error {
+func describeData(c *state.Cluster) string {
+	return fmt.Sprintf("the data of cluster %s (%s in %s)", c.ID, c.Owner.Name, c.Owner.Workspace)
+}
+
+func (b *writer) addVaults(ctx context.Context) error {
 	names, err := b.dir.Workspaces().List()
 	if err != nil || len(names) == 0 {
 		return err
 	}
-	server, serverErr := vault.Follow(b.dir).Get()
-	if serverErr == nil {
+	server, err := vault.Follow(b.dir).Get()
+	if err == nil {
 		defer server.Close()
-		serverErr = server.Renew(ctx)
+		err = server.Renew(ctx)
 	}
-	if serverErr != nil {
-		b.Lacks = append(b.Lacks, fmt.Errorf("all secrets, as the vault server cannot be used: %w", serverErr))
+	if err != nil {
+		b.addMissing("all secrets, as the vault server cannot be used: %w", err)
+		server = nil
 	}
 	for _, name := range names {
-		record, err := b.dir.Workspaces().Load(name)
-		secrets := strings.TrimPrefix(b.dir.Workspaces().RestoreFile(name), string(b.dir)+"/")
-		switch {
-		case err != nil:
-			err = sourceError{err}
-		case record == nil || (record.Unbound && record.Released):
-			continue
-		case record.Restoring:
-			err = b.copy(ctx, secrets)
-		case serverErr == nil:
-			err = b.spool(secrets, func(w io.Writer) error {
-				_, _, err := snapshot.TakeVault(ctx, w, b.key, server, name)
-				return err
-			})
-		}
-		if _, ofSource := errors.AsType[sourceError](err); ofSource && ctx.Err() == nil {
-			if now, _ := b.dir.Workspaces().Load(name); now != nil || record == nil {
-				b.Lacks = append(b.Lacks, fmt.Errorf("the secrets of %s: %w", name, err))
-			}
-		} else if err != nil {
-			return err
-		} else if serverErr == nil {
-			b.Vaults++
-		}
-		if err := b.copy(ctx, "workspaces/"+name+".json"); err != nil {
+		if err := b.addVault(ctx, server, name); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (b *writer) host(ctx context.Context) error {
+// addVault adds a workspace's record and its secrets. server is nil if it cannot be used.
+func (b *writer) addVault(ctx context.Context, server *vault.Client, name string) error {
+	store := b.dir.Workspaces()
+	record, err := store.Load(name)
+	switch {
+	case err != nil:
+		err = sourceError{err}
+	case record == nil || (record.Unbound && record.Released): // The workspace's data is being deleted.
+		return nil
+	case record.Restoring:
+		err = b.addFiles(ctx, "", store.RestoreFile(name))
+	case server != nil:
+		err = b.addStream(store.RestoreFile(name), func(w io.Writer) error {
+			_, _, err := snapshot.TakeVault(ctx, w, b.key, server, name)
+			return err
+		})
+	}
+
+	switch {
+	case isSourceError(ctx, err):
+		current, _ := store.Load(name)
+		if deletedMeanwhile := record != nil && current == nil; !deletedMeanwhile {
+			b.addMissing("the secrets of %s: %w", name, err)
+		}
+	case err != nil:
+		return err
+	case server != nil:
+		b.Vaults++
+	}
+	return b.addFiles(ctx, string(b.dir), "workspaces/"+name+".json")
+}
+
+func (b *writer) addHost(ctx context.Context) error {
 	names := []string{
-		"host.json", "channels.json", "snapshots.json", "postgres.json", "up.json", "admin.kubeconfig", "user.kubeconfig", "provider.kubeconfig",
+		"host.json", "channels.json", "snapshots.json", "postgres.json", "up.json",
+		"admin.kubeconfig", "user.kubeconfig", "provider.kubeconfig",
 		"names", "node-ports", "addons", "machines", "snapshots", "paths", "access-cutoff.json",
 	}
-	if b.dir.ExternalVault() != nil { // a supervised one is made anew
+	if b.dir.ExternalVault() != nil { // A supervised vault server is set up anew after a restore.
 		names = append(names, "vault.json")
 	}
 	for binary := range b.binaries {
-		if name, own := strings.CutPrefix(binary, string(b.dir)+"/"); own {
+		if name, inside := strings.CutPrefix(binary, string(b.dir)+"/"); inside {
 			names = append(names, filepath.Dir(name))
 		}
 	}
-	return b.copy(ctx, names...)
+	return b.addFiles(ctx, string(b.dir), names...)
 }

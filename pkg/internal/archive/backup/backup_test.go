@@ -13,7 +13,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/storage/datastore"
 )
 
-// The files are from a real run, less its kcp and its k3s. Its key opens nothing else. They must never be edited.
+// The files are from a real run, without its kcp and its k3s. Its key opens nothing else. They must never be edited.
 const keyFile = "testdata/format1/snapshot.key"
 
 func fixture(t *testing.T) []byte {
@@ -41,13 +41,16 @@ func TestABackupOfFormat1Opens(t *testing.T) {
 	records, err := dir.Snapshots().List()
 	require.NoError(t, err)
 	require.Len(t, records, 1)
-	require.Equal(t, []any{"prepared", cluster.ID, true}, []any{records[0].Owner.Name, records[0].Contents.Cluster, records[0].Stored})
+	require.Equal(t, "prepared", records[0].Owner.Name)
+	require.Equal(t, cluster.ID, records[0].Contents.Cluster)
+	require.True(t, records[0].Stored)
 	require.FileExists(t, filepath.Join(dir.Snapshots().Dir(), state.SnapshotName(records[0].ID)))
 
 	t.Run("and what cannot be read is named, and spoils no other", func(t *testing.T) {
 		_, err := state.Open(string(dir))
 		require.NoError(t, err)
-		require.NoError(t, os.WriteFile(dir.Cluster(cluster.ID).DatastoreFile(), []byte("this is no longer a datastore"), 0o600))
+		garbage := []byte("this is no longer a datastore")
+		require.NoError(t, os.WriteFile(dir.Cluster(cluster.ID).DatastoreFile(), garbage, 0o600))
 		key, err := agestream.ReadKey(keyFile)
 		require.NoError(t, err)
 		var second bytes.Buffer
@@ -64,7 +67,8 @@ func TestABackupOfFormat1Opens(t *testing.T) {
 }
 
 func TestARestoreThatDoesNotEndLeavesNothingToStartOn(t *testing.T) {
-	dir, whole := state.Dir(t.TempDir()), fixture(t)
+	dir := state.Dir(t.TempDir())
+	whole := fixture(t)
 	_, err := Restore(t.Context(), bytes.NewReader(whole[:len(whole)-1]), dir, RestoreOptions{KeyFile: keyFile})
 	require.ErrorIs(t, err, agestream.ErrDamaged)
 	left, err := os.ReadDir(string(dir))
@@ -76,7 +80,7 @@ func TestARestoreThatDoesNotEndLeavesNothingToStartOn(t *testing.T) {
 	require.ErrorContains(t, err, "not empty")
 	require.FileExists(t, dir.Path("host.json"))
 
-	require.NoError(t, os.WriteFile(dir.RestoreMarker(), nil, 0o600)) // as a killed one leaves it
+	require.NoError(t, os.WriteFile(dir.RestoreMarker(), nil, 0o600)) // A killed restore leaves the marker.
 	_, err = state.Open(string(dir))
 	require.ErrorContains(t, err, "has not finished")
 	_, err = Restore(t.Context(), bytes.NewReader(whole), dir, RestoreOptions{KeyFile: keyFile})

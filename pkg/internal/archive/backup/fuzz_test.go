@@ -15,10 +15,10 @@ import (
 	"slipway.dev/slipway/pkg/internal/storage/agestream"
 )
 
-// filesOutside returns all that is under around and not in dir, with its content.
-func filesOutside(t *testing.T, around string, dir state.Dir) map[string]string {
+// filesOutside returns the content of every file that is under parent and not in dir.
+func filesOutside(t *testing.T, parent string, dir state.Dir) map[string]string {
 	files := map[string]string{}
-	require.NoError(t, filepath.WalkDir(around, func(path string, _ fs.DirEntry, err error) error {
+	require.NoError(t, filepath.WalkDir(parent, func(path string, _ fs.DirEntry, err error) error {
 		if path == string(dir) {
 			return fs.SkipDir
 		}
@@ -29,7 +29,7 @@ func filesOutside(t *testing.T, around string, dir state.Dir) map[string]string 
 	return files
 }
 
-// The input is what is inside the seal. The archive is built here, as tar's checksums would stop nearly every
+// The input is a decrypted backup. The archive is built here, as tar's checksums would stop nearly every
 // change to its bytes. Its link leads to a folder beside the state folder.
 func FuzzARestoreChangesNothingOutsideItsFolder(f *testing.F) {
 	const (
@@ -42,33 +42,38 @@ func FuzzARestoreChangesNothingOutsideItsFolder(f *testing.F) {
 	f.Add(manifest, "names/dev", "../outside/cluster.json", []byte("changed"))
 	f.Add(manifest, folder, "host.json", []byte("{}"))
 	f.Add(manifest, "names/../"+folder, "host.json", []byte("{}"))
-	f.Add(manifest, "", "snapshots/abcdefghijklmnop.json", []byte(`{"format":1,"data":{"id":"../../outside/cluster","orphaned":true}}`))
+	f.Add(manifest, "", "snapshots/abcdefghijklmnop.json",
+		[]byte(`{"format":1,"data":{"id":"../../outside/cluster","orphaned":true}}`))
 	f.Add(manifest, "", "snapshots.json", []byte(`{"format":1,"data":{"keyFile":"../outside/key"}}`))
 	f.Add(`{"format":2}`, "", "host.json", []byte("{}"))
 	f.Add("[]", "", "host.json", []byte("{}"))
 	key, err := agestream.ReadKey(keyFile)
 	require.NoError(f, err)
 	f.Fuzz(func(t *testing.T, manifest, link, name string, content []byte) {
-		around := t.TempDir()
-		dir, outside := state.Dir(filepath.Join(around, "state")), filepath.Join(around, "outside")
-		require.NoError(t, errors.Join(os.Mkdir(string(dir), 0o700), os.Mkdir(outside, 0o700), os.WriteFile(filepath.Join(outside, "cluster.json"), []byte(cluster), 0o600)))
-		before := filesOutside(t, around, dir)
+		parent := t.TempDir()
+		dir := state.Dir(filepath.Join(parent, "state"))
+		outside := filepath.Join(parent, "outside")
+		require.NoError(t, os.Mkdir(string(dir), 0o700))
+		require.NoError(t, os.Mkdir(outside, 0o700))
+		require.NoError(t, os.WriteFile(filepath.Join(outside, "cluster.json"), []byte(cluster), 0o600))
+		before := filesOutside(t, parent, dir)
 
 		var plain bytes.Buffer
-		b := &writer{Summary: &Summary{}, archive: tar.NewWriter(&plain)}
-		err := b.add(manifestName, bytes.NewReader([]byte(manifest)), int64(len(manifest)), 0o600)
+		a := archive{tar: tar.NewWriter(&plain), dir: "/old"}
+		err := a.addBytes(manifestName, []byte(manifest))
 		if link != "" {
-			err = errors.Join(err, b.archive.WriteHeader(&tar.Header{Typeflag: tar.TypeSymlink, Name: link, Linkname: outside}))
+			header := &tar.Header{Typeflag: tar.TypeSymlink, Name: link, Linkname: outside}
+			err = errors.Join(err, a.tar.WriteHeader(header))
 		}
-		if errors.Join(err, b.add(name, bytes.NewReader(content), int64(len(content)), 0o600), b.archive.Close()) != nil {
+		if errors.Join(err, a.addBytes(name, content), a.tar.Close()) != nil {
 			t.Skip("tar cannot hold it")
 		}
-		// Not Restore, which flushes the whole file system.
-		summary := &Summary{}
-		if unpack(t.Context(), tar.NewReader(&plain), dir, summary) == nil {
-			require.LessOrEqual(t, summary.Format, format)
-			_ = settle(t.Context(), dir, key, []byte("the key"), summary) // it may refuse
+		// Restore itself would flush the whole file system.
+		r := &restorer{dir: dir, key: key, keyFile: []byte("the key")}
+		if r.unpack(t.Context(), tar.NewReader(&plain)) == nil {
+			require.LessOrEqual(t, r.Format, format)
+			_ = r.adapt(t.Context()) // It may refuse the backup.
 		}
-		require.Equal(t, before, filesOutside(t, around, dir))
+		require.Equal(t, before, filesOutside(t, parent, dir))
 	})
 }

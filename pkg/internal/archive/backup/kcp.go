@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -21,27 +22,29 @@ import (
 )
 
 const (
-	etcdDir     = "kcp/etcd-server/"
-	etcdTimeout = 10 * time.Minute
+	etcdDir          = "kcp/etcd-server/"
+	etcdName         = "kcp/etcd.snapshot"
+	etcdProbeTimeout = 20 * time.Second
+	etcdTimeout      = 10 * time.Minute
 )
 
-// kcp copies the one that "slipway up" runs, if the folder has one.
-func (b *writer) kcp(ctx context.Context) error {
+// addKCP adds the kcp that "slipway up" runs, if the state folder has one.
+func (b *writer) addKCP(ctx context.Context) error {
 	if _, err := os.Stat(b.dir.Path(etcdDir)); errors.Is(err, os.ErrNotExist) {
 		return nil
 	}
 	b.KCP = true
-	if err := b.spool(etcdName, func(w io.Writer) error { return saveEtcd(ctx, w, b.dir) }); err != nil {
+	if err := b.addStream(etcdName, func(w io.Writer) error { return saveEtcd(ctx, w, b.dir) }); err != nil {
 		return fmt.Errorf("copy kcp: %w", err)
 	}
-	return b.copy(ctx, "kcp/tokens.csv", "kcp/sa.key")
+	return b.addFiles(ctx, b.dir.Path("kcp"), "tokens.csv", "sa.key")
 }
 
-// etcdPort reads it from kcp's command line: each start has another.
+// etcdPort reads the port of kcp's embedded etcd from kcp's command line, because it differs at each start.
 func etcdPort(dir state.Dir) (string, error) {
 	pid, _, _ := proclock.Holder(dir.LockFile(state.RoleKCP))
-	line, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
-	for arg := range strings.SplitSeq(string(line), "\x00") {
+	cmdline, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
+	for arg := range strings.SplitSeq(string(cmdline), "\x00") {
 		if port, found := strings.CutPrefix(arg, "--embedded-etcd-client-port="); found {
 			return port, nil
 		}
@@ -55,18 +58,27 @@ func saveEtcd(ctx context.Context, w io.Writer, dir state.Dir) error {
 		return err
 	}
 	secret := func(name string) string { return dir.Path(etcdDir, "secrets", name) }
-	login, err := transport.TLSInfo{CertFile: secret("client/cert.pem"), KeyFile: secret("client/key.pem"), TrustedCAFile: secret("ca/cert.pem")}.ClientConfig()
+	tlsConfig, err := transport.TLSInfo{
+		CertFile:      secret("client/cert.pem"),
+		KeyFile:       secret("client/key.pem"),
+		TrustedCAFile: secret("ca/cert.pem"),
+	}.ClientConfig()
 	if err != nil {
 		return err
 	}
-	client, err := etcd.New(etcd.Config{Endpoints: []string{"https://localhost:" + port}, TLS: login, Logger: zap.NewNop()})
+	client, err := etcd.New(etcd.Config{
+		Endpoints: []string{"https://localhost:" + port},
+		TLS:       tlsConfig,
+		Logger:    zap.NewNop(),
+	})
 	if err != nil {
 		return err
 	}
 	defer client.Close()
-	asking, cancel := context.WithTimeout(ctx, 20*time.Second)
+
+	probeCtx, cancel := context.WithTimeout(ctx, etcdProbeTimeout)
 	defer cancel()
-	if _, err := client.MemberList(asking); err != nil {
+	if _, err := client.MemberList(probeCtx); err != nil {
 		return fmt.Errorf("its etcd does not answer: %w", err)
 	}
 	ctx, cancel = context.WithTimeout(ctx, etcdTimeout)
@@ -80,40 +92,45 @@ func saveEtcd(ctx context.Context, w io.Writer, dir state.Dir) error {
 	return err
 }
 
-// restoreEtcd makes a snapshot the data of a new member. With no log beside it, etcd starts a new
-// cluster on that, once it has forgotten the old one's members and how far its log had come.
+// restoreEtcd turns the unpacked snapshot into the database of a new etcd member. With no write-ahead log beside it,
+// etcd starts a new cluster on that database.
 func restoreEtcd(dir state.Dir) error {
-	path := dir.Path(etcdDir, "member", "snap", "db")
-	if err := os.MkdirAll(dir.Path(etcdDir, "member", "snap"), 0o700); err != nil {
+	path := dir.Path(etcdDir, "member/snap/db")
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
-	} else if err := os.Rename(dir.Path(etcdName), path); err != nil {
+	}
+	if err := os.Rename(dir.Path(etcdName), path); err != nil {
 		return err
-	} else if err := cutChecksum(path); err != nil {
+	}
+	if err := verifyAndStripChecksum(path); err != nil {
 		return err
 	}
 	db, err := bolt.Open(path, 0o600, nil)
 	if err != nil {
 		return err
 	}
-	return errors.Join(db.Update(func(tx *bolt.Tx) (err error) {
-		for _, name := range []string{"members", "members_removed"} {
-			if tx.Bucket([]byte(name)) != nil {
-				err = errors.Join(err, tx.DeleteBucket([]byte(name)))
-			}
-		}
-		meta := tx.Bucket([]byte("meta"))
-		if meta == nil {
-			return errors.New("it is not etcd's")
-		}
-		for _, key := range []string{"consistent_index", "term", "confState"} {
-			err = errors.Join(err, meta.Delete([]byte(key)))
-		}
-		return err
-	}), db.Close())
+	return errors.Join(db.Update(resetMembership), db.Close())
 }
 
-// cutChecksum checks what etcd has appended to its file.
-func cutChecksum(path string) error {
+// resetMembership removes the old cluster's members and its position in the Raft log.
+func resetMembership(tx *bolt.Tx) (err error) {
+	for _, name := range []string{"members", "members_removed"} {
+		if tx.Bucket([]byte(name)) != nil {
+			err = errors.Join(err, tx.DeleteBucket([]byte(name)))
+		}
+	}
+	meta := tx.Bucket([]byte("meta"))
+	if meta == nil {
+		return errors.New("it is not an etcd database")
+	}
+	for _, key := range []string{"consistent_index", "term", "confState"} {
+		err = errors.Join(err, meta.Delete([]byte(key)))
+	}
+	return err
+}
+
+// verifyAndStripChecksum checks the SHA-256 that etcd appends to a snapshot, and cuts it off.
+func verifyAndStripChecksum(path string) error {
 	file, err := os.OpenFile(path, os.O_RDWR, 0)
 	if err != nil {
 		return err
@@ -127,7 +144,8 @@ func cutChecksum(path string) error {
 	sum := sha256.New()
 	if _, err := io.Copy(sum, io.NewSectionReader(file, 0, size)); err != nil || readErr != nil {
 		return errors.Join(err, readErr)
-	} else if !bytes.Equal(want, sum.Sum(nil)) {
+	}
+	if !bytes.Equal(want, sum.Sum(nil)) {
 		return errors.New("its checksum is wrong")
 	}
 	return file.Truncate(size)

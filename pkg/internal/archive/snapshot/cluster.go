@@ -23,18 +23,24 @@ func IsLost(err error) bool {
 	return errors.Is(err, datastore.ErrMissing) || errors.Is(err, datastore.ErrDamaged)
 }
 
-// Fingerprint differs from an earlier one's if a cluster has changed since.
+// Fingerprint returns a digest that changes whenever a cluster's content does.
 func Fingerprint(ctx context.Context, dir state.ClusterDir) (string, error) {
 	return datastore.Fingerprint(ctx, datastore.Of(dir), k3s.IsChange)
 }
 
-// Take writes a snapshot of a cluster, whether that runs or not. The cluster does not notice.
+// Take writes a snapshot of a cluster, whether the cluster is running or not, and without disturbing it.
 //
 // The snapshot of a cluster that is being deleted also holds its keys, with which it can be undeleted.
-func Take(ctx context.Context, w io.Writer, key *agestream.Key, dir state.ClusterDir, cluster *state.Cluster) (state.Contents, error) {
+func Take(
+	ctx context.Context, w io.Writer, key *agestream.Key, dir state.ClusterDir, cluster *state.Cluster,
+) (state.Contents, error) {
 	contents := state.Contents{
-		LogicalCluster: cluster.Owner.LogicalCluster, Cluster: cluster.ID, Taken: time.Now().UTC(), Network: cluster.Network, CNI: cluster.CNI,
-		Access: cluster.Access,
+		LogicalCluster: cluster.Owner.LogicalCluster,
+		Cluster:        cluster.ID,
+		Taken:          time.Now().UTC(),
+		Network:        cluster.Network,
+		CNI:            cluster.CNI,
+		Access:         cluster.Access,
 	}
 	var err error
 	if contents.Version, err = versionOf(ctx, dir, cluster); err != nil {
@@ -44,7 +50,7 @@ func Take(ctx context.Context, w io.Writer, key *agestream.Key, dir state.Cluste
 	if err != nil {
 		return contents, asLost(err)
 	}
-	// First, so that a write in between counts as a change.
+	// The fingerprint is taken before the data, so that a write in between counts as a later change.
 	if contents.Fingerprint, err = Fingerprint(ctx, dir); err != nil {
 		return contents, err
 	}
@@ -57,25 +63,26 @@ func Take(ctx context.Context, w io.Writer, key *agestream.Key, dir state.Cluste
 	})
 }
 
-// versionOf returns the version of k3s that has written a cluster's data. If the keeper's note of that is lost, the data
-// is still worth a snapshot.
+// versionOf returns the version of k3s that wrote a cluster's data. If the keeper's record of it is lost, versionOf
+// falls back to the cluster's release, because the data is still worth a snapshot.
 func versionOf(ctx context.Context, dir state.ClusterDir, cluster *state.Cluster) (string, error) {
 	served, err := dir.Served()
-	if served.Version != "" || (err != nil && !errors.Is(err, state.ErrDamaged)) {
+	damaged := errors.Is(err, state.ErrDamaged)
+	if served.Version != "" || (err != nil && !damaged) {
 		return served.Version, err
 	}
-	// The controllers make this account, and a cluster serves soon after they have started.
-	account, readErr := datastore.Get(ctx, datastore.Of(dir), "/registry/serviceaccounts/default/default")
+	// The controllers create this account, and a cluster serves soon after they have started.
+	account, err := datastore.Get(ctx, datastore.Of(dir), "/registry/serviceaccounts/default/default")
 	switch {
 	case account != nil:
 		return cluster.Release.Version, nil
-	case readErr != nil && (err != nil || errors.Is(readErr, datastore.ErrDamaged)):
-		return "", readErr
+	case err != nil && (damaged || errors.Is(err, datastore.ErrDamaged)):
+		return "", err
 	}
 	return "", ErrNeverServed
 }
 
-// asLost makes IsLost hold for the error of a cluster's file that is missing or damaged.
+// asLost wraps the error of a missing or damaged file of a cluster, so that IsLost is true of it.
 func asLost(err error) error {
 	switch {
 	case errors.Is(err, os.ErrNotExist):
@@ -86,8 +93,8 @@ func asLost(err error) error {
 	return err
 }
 
-// addonsOf leaves it to the keeper to report a list that cannot be read.
+// addonsOf returns the add-on objects that a cluster has been given. The keeper reports a list that cannot be read.
 func addonsOf(dir state.ClusterDir) []baseline.Ref {
-	given, _ := state.ReadOrZero[[]baseline.Ref](dir.BaselineFile())
-	return given
+	addons, _ := state.ReadOrZero[[]baseline.Ref](dir.BaselineFile())
+	return addons
 }

@@ -34,11 +34,13 @@ func allocatedBy(do func()) uint64 {
 	return after.TotalAlloc - before.TotalAlloc
 }
 
-// The input is what is inside the seal, less the checksum, which no mutation would get right.
+// The input is a decrypted snapshot without its checksum, which no mutation would get right.
 func FuzzASnapshotIsDamagedOrCanBeWrittenAgain(f *testing.F) {
-	const start = "slipway snapshot 1\n" + `{"cluster":"abcdefghijklmnop","secretsKey":"AAAA","addons":[{"kind":"Service","name":"dns"}]}` + "\n"
+	const start = "slipway snapshot 1\n" +
+		`{"cluster":"abcdefghijklmnop","secretsKey":"AAAA","addons":[{"kind":"Service","name":"dns"}]}` + "\n"
 	for _, seed := range []string{
-		start + "\x00", start + "\x02/a\x00\x05value\x02/b\xac\x02\x00\x00", start + "\x02/a\x00\x05val", start + "\x82\x00/a\x00\x00\x00",
+		start + "\x00", start + "\x02/a\x00\x05value\x02/b\xac\x02\x00\x00", start + "\x02/a\x00\x05val",
+		start + "\x82\x00/a\x00\x00\x00",
 		start + string(binary.AppendUvarint(nil, maxField)), start + string(binary.AppendUvarint(nil, 1<<63)),
 		"slipway snapshot 2\n", "slipway snapshot 0\n{}\n\x00", "slipway snapshot 1\n[]\n\x00", "",
 	} {
@@ -54,7 +56,7 @@ func FuzzASnapshotIsDamagedOrCanBeWrittenAgain(f *testing.F) {
 			err            error
 		)
 		allocated := allocatedBy(func() { err = parse(bytes.NewReader(plain), collect(&entries)) })
-		require.Less(t, allocated, uint64(16<<20+1000*len(plain)), "a length is believed before its bytes have come")
+		require.Less(t, allocated, uint64(16<<20+1000*len(plain)), "a length is trusted before its bytes have arrived")
 		if err != nil {
 			require.True(t, errors.Is(err, agestream.ErrDamaged) || errors.Is(err, ErrNewer), "%v", err)
 			return
@@ -83,9 +85,13 @@ func FuzzAnEntryComesBackAsItWasWritten(f *testing.F) {
 		for ; doublings > 0 && len(value) < 2<<20; doublings-- {
 			value = slices.Concat(value, value)
 		}
-		want := []datastore.Entry{{Key: name, Value: append([]byte{}, value...), TTL: max(ttl, 0)}, {Key: "/next", Value: []byte("short")}}
+		want := []datastore.Entry{
+			{Key: name, Value: append([]byte{}, value...), TTL: max(ttl, 0)}, {Key: "/next", Value: []byte("short")},
+		}
 		var stream bytes.Buffer
-		err := Write(&stream, key, Header{}, func(put func(datastore.Entry) error) error { return errors.Join(put(want[0]), put(want[1])) })
+		err := Write(&stream, key, Header{}, func(put func(datastore.Entry) error) error {
+			return errors.Join(put(want[0]), put(want[1]))
+		})
 		if name == "" {
 			require.Error(t, err)
 			return

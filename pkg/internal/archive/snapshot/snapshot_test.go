@@ -30,7 +30,9 @@ func TestASnapshotOfFormat1BecomesAClone(t *testing.T) {
 	content, key := fixture(t)
 	header, _, err := Check(bytes.NewReader(content), key)
 	require.NoError(t, err)
-	require.Equal(t, []string{"v1.35.1+k3s1", "10.43.0.0/16", "Flannel"}, []string{header.Version, header.Network.ServiceCIDR, string(header.CNI)})
+	require.Equal(t, []string{"v1.35.1+k3s1", "10.43.0.0/16", "Flannel"}, []string{
+		header.Version, header.Network.ServiceCIDR, string(header.CNI),
+	})
 
 	host, err := state.Open(filepath.Join(t.TempDir(), "state"))
 	require.NoError(t, err)
@@ -38,27 +40,33 @@ func TestASnapshotOfFormat1BecomesAClone(t *testing.T) {
 	keys, err := state.NewKeys(id)
 	require.NoError(t, err)
 	require.NoError(t, host.Create(&state.Cluster{ID: id}, keys))
-	require.NoError(t, Load(t.Context(), bytes.NewReader(content), key, Target{Dir: host.Cluster(id), ID: id, Mark: "mark"}))
+	target := Target{Dir: host.Cluster(id), ID: id, Mark: "mark"}
+	require.NoError(t, Load(t.Context(), bytes.NewReader(content), key, target))
 	mark, err := Loaded(t.Context(), host.Cluster(id))
 	require.NoError(t, err)
 	require.Equal(t, "mark", mark)
 
-	// Only a Secret that is under the clone's own key can be moved on.
-	move, err := k3s.Transplant(t.Context(), keys.SecretsKey, keys.SecretsKey)
+	// Transplanting a Secret again works only if it is encrypted under the clone's own key.
+	transplant, err := k3s.Transplant(t.Context(), keys.SecretsKey, keys.SecretsKey)
 	require.NoError(t, err)
 	var names []string
 	require.NoError(t, datastore.Read(t.Context(), datastore.Of(host.Cluster(id)), func(e datastore.Entry) error {
 		names = append(names, e.Key)
-		_, err := move(&e)
+		_, err := transplant(&e)
 		return err
 	}))
-	require.Subset(t, names, []string{"/registry/secrets/default/db", "/registry/namespaces/default", "/registry/services/specs/default/kubernetes"})
-	for _, foreign := range []string{"/bootstrap/", "k3s-serving", "/leases/kube-system/", "kube-system/extension-apiserver-authentication\n", "kube-root-ca"} {
+	require.Subset(t, names, []string{
+		"/registry/secrets/default/db", "/registry/namespaces/default", "/registry/services/specs/default/kubernetes",
+	})
+	for _, foreign := range []string{
+		"/bootstrap/", "k3s-serving", "/leases/kube-system/", "kube-system/extension-apiserver-authentication\n",
+		"kube-root-ca",
+	} {
 		require.NotContains(t, strings.Join(names, "\n")+"\n", foreign)
 	}
 }
 
-func TestDataIsCopiedThoughTheNoteOfItsVersionIsLost(t *testing.T) {
+func TestDataIsCopiedThoughItsVersionRecordIsLost(t *testing.T) {
 	content, key := fixture(t)
 	host, err := state.Open(filepath.Join(t.TempDir(), "state"))
 	require.NoError(t, err)
@@ -82,9 +90,14 @@ func TestDataIsCopiedThoughTheNoteOfItsVersionIsLost(t *testing.T) {
 func TestWhatIsNotAWholeSnapshotIsRefused(t *testing.T) {
 	content, key := fixture(t)
 	var plain []byte
-	require.NoError(t, key.Open(bytes.NewReader(content), func(r io.Reader) (err error) { plain, err = io.ReadAll(r); return err }))
+	require.NoError(t, key.Open(bytes.NewReader(content), func(r io.Reader) (err error) {
+		plain, err = io.ReadAll(r)
+		return err
+	}))
 	check := func(plain []byte) error {
-		return parse(bytes.NewReader(plain), func(_ Header, entries Entries) error { return entries(func(datastore.Entry) error { return nil }) })
+		return parse(bytes.NewReader(plain), func(_ Header, entries Entries) error {
+			return entries(func(datastore.Entry) error { return nil })
+		})
 	}
 	require.NoError(t, check(plain))
 	for size := 0; size < len(plain); size += 1 + size/20 {

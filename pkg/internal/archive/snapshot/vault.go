@@ -13,12 +13,15 @@ import (
 	"slipway.dev/slipway/pkg/internal/storage/datastore"
 )
 
-// TakeVault writes a snapshot of a workspace's secrets, and counts them. Its entries are their paths, each
-// with a vault.Secret in JSON.
-func TakeVault(ctx context.Context, w io.Writer, key *agestream.Key, server *vault.Client, logicalCluster string) (_ state.Contents, secrets int, err error) {
+// TakeVault writes a snapshot of a workspace's secrets, and counts them. Each entry is a secret's path, with a
+// vault.Secret in JSON.
+func TakeVault(
+	ctx context.Context, w io.Writer, key *agestream.Key, server *vault.Client, logicalCluster string,
+) (_ state.Contents, secrets int, err error) {
 	contents := state.Contents{LogicalCluster: logicalCluster, Taken: time.Now().UTC()}
+	engine := server.Engine(vault.Workspace(logicalCluster))
 	err = Write(w, key, Header{Contents: contents}, func(put func(datastore.Entry) error) error {
-		return server.Engine(vault.Workspace(logicalCluster)).Export(ctx, func(path string, secret vault.Secret) error {
+		return engine.Export(ctx, func(path string, secret vault.Secret) error {
 			encoded, err := json.Marshal(secret)
 			secrets++
 			if err != nil {
@@ -30,9 +33,10 @@ func TakeVault(ctx context.Context, w io.Writer, key *agestream.Key, server *vau
 	return contents, secrets, err
 }
 
-// LoadVault adds a snapshot's secrets to a workspace's vault. It leaves alone the paths that are taken,
-// and counts both kinds.
-func LoadVault(ctx context.Context, r io.Reader, key *agestream.Key, server *vault.Client, logicalCluster string) (added, taken int, err error) {
+// LoadVault adds a snapshot's secrets to a workspace's vault, and skips the paths that already exist. It counts both.
+func LoadVault(
+	ctx context.Context, r io.Reader, key *agestream.Key, server *vault.Client, logicalCluster string,
+) (added, skipped int, err error) {
 	engine := server.Engine(vault.Workspace(logicalCluster))
 	err = Read(r, key, func(_ Header, entries Entries) error {
 		return entries(func(e datastore.Entry) error {
@@ -44,10 +48,10 @@ func LoadVault(ctx context.Context, r io.Reader, key *agestream.Key, server *vau
 			if written {
 				added++
 			} else {
-				taken++
+				skipped++
 			}
 			return err
 		})
 	})
-	return added, taken, err
+	return added, skipped, err
 }
