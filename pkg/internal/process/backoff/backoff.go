@@ -1,28 +1,28 @@
-// Package backoff paces the restarts of a process that keeps ending.
+// Package backoff paces the restarts of a process that keeps exiting.
 package backoff
 
 import "time"
 
 const (
-	first = 250 * time.Millisecond
-	// steady is how long a process has to run for its end not to count as part of a crash loop.
-	steady = time.Minute
+	initialDelay = 250 * time.Millisecond
+	// stableAfter is how long a process has to run for its exit not to count as part of a crash loop.
+	stableAfter = time.Minute
 )
 
-// Backoff gives no pause before the first restart, and then doubles it up to Max.
+// Backoff gives no delay before the first restart, and then doubles the delay up to Max.
 type Backoff struct {
 	Max  time.Duration
 	next time.Duration
 }
 
-// After returns the pause before restarting a process that ran this long.
+// After records an exit, and returns the delay before restarting a process that ran this long.
 func (b *Backoff) After(ran time.Duration) time.Duration {
-	if ran >= steady {
+	if ran >= stableAfter {
 		b.Reset()
 	}
-	pause := b.next
-	b.next = min(max(2*b.next, first), b.Max)
-	return pause
+	delay := b.next
+	b.next = min(max(2*b.next, initialDelay), b.Max)
+	return delay
 }
 
 // Reset forgets the failures so far.

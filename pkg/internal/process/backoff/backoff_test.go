@@ -8,10 +8,12 @@ import (
 )
 
 func TestPausesGrowAndAreForgotten(t *testing.T) {
-	b := Backoff{Max: 3 * first}
-	var pauses []time.Duration
-	for _, ran := range []time.Duration{0, 0, 0, 0, 0, steady, 0} {
-		pauses = append(pauses, b.After(ran))
+	b := Backoff{Max: 3 * initialDelay}
+	var delays []time.Duration
+	for _, ran := range []time.Duration{0, 0, 0, 0, 0, stableAfter, 0} {
+		delays = append(delays, b.After(ran))
 	}
-	require.Equal(t, []time.Duration{0, first, 2 * first, 3 * first, 3 * first, 0, first}, pauses)
+	require.Equal(t, []time.Duration{
+		0, initialDelay, 2 * initialDelay, 3 * initialDelay, 3 * initialDelay, 0, initialDelay,
+	}, delays)
 }

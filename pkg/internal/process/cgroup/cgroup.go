@@ -1,7 +1,8 @@
-// Package cgroup bounds a cluster's memory, under either version of Linux's control groups.
+// Package cgroup limits a cluster's memory, under either version of Linux's control groups.
 package cgroup
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -22,39 +23,49 @@ var (
 	oomKills = regexp.MustCompile(`(?m)^oom_kill (\d+)$`)
 )
 
-// Parent returns the folder in which clusters' groups can be made: the given one, or else this
-// process's own, so that they stay under its limits. The error says why there is none.
-func Parent(given string) (string, error) {
-	dir := given
+// Parent returns the folder in which the clusters' cgroups can be created. If dir is empty, that is this process's own
+// cgroup, so that the clusters stay under its limits.
+func Parent(dir string) (string, error) {
+	dir = cmp.Or(dir, ownCgroup())
 	if dir == "" {
-		own, _ := os.ReadFile("/proc/self/cgroup")
-		if match := v1Line.FindSubmatch(own); match != nil {
-			dir = filepath.Join(root, "memory", string(match[1]))
-		} else if match := v2Line.FindSubmatch(own); match != nil {
-			dir = filepath.Join(root, string(match[1]))
-		} else {
-			return "", errors.New("this host has no memory cgroup")
-		}
+		return "", errors.New("this host has no memory cgroup")
 	}
-	controllers, err := os.ReadFile(filepath.Join(dir, "cgroup.subtree_control"))
-	if err == nil && !slices.Contains(strings.Fields(string(controllers)), "memory") {
-		err = errors.New("its cgroup.subtree_control does not hold memory")
-	} else if err != nil {
-		_, err = os.Stat(filepath.Join(dir, "memory.limit_in_bytes"))
-	}
-	if err == nil {
-		err = unix.Access(dir, unix.W_OK)
-	}
-	if err != nil {
+	if err := checkParent(dir); err != nil {
 		return "", fmt.Errorf("memory cgroups cannot be made in %s: %w", dir, err)
 	}
 	return filepath.Abs(dir)
 }
 
-// Group is the folder of one cluster's group. The empty one bounds nothing.
+// ownCgroup returns the folder of this process's memory cgroup, or "" if it has none.
+func ownCgroup() string {
+	content, _ := os.ReadFile("/proc/self/cgroup")
+	if match := v1Line.FindSubmatch(content); match != nil {
+		return filepath.Join(root, "memory", string(match[1]))
+	}
+	if match := v2Line.FindSubmatch(content); match != nil {
+		return filepath.Join(root, string(match[1]))
+	}
+	return ""
+}
+
+// checkParent returns an error unless this process can create cgroups with a memory limit in dir.
+func checkParent(dir string) error {
+	controllers, err := os.ReadFile(filepath.Join(dir, "cgroup.subtree_control"))
+	switch {
+	case err != nil: // Only cgroup v2 has that file.
+		if _, err := os.Stat(filepath.Join(dir, "memory.limit_in_bytes")); err != nil {
+			return err
+		}
+	case !slices.Contains(strings.Fields(string(controllers)), "memory"):
+		return errors.New("its cgroup.subtree_control does not hold memory")
+	}
+	return unix.Access(dir, unix.W_OK)
+}
+
+// Group is the folder of one cluster's cgroup. The empty Group sets no limit, and its methods do nothing.
 type Group string
 
-// Of returns a cluster's group, which need not exist.
+// Of returns a cluster's cgroup, which need not exist. With an empty parent, it returns the empty Group.
 func Of(parent, id string) Group {
 	if parent == "" {
 		return ""
@@ -71,7 +82,7 @@ func (g Group) write(name string, number int) error {
 	return errors.Join(err, f.Close())
 }
 
-// Limit makes the group, and sets its limit.
+// Limit creates the cgroup if necessary, and sets its memory limit.
 func (g Group) Limit(megabytes int) error {
 	if g == "" {
 		return nil
@@ -85,7 +96,7 @@ func (g Group) Limit(megabytes int) error {
 	return g.write("memory.limit_in_bytes", megabytes<<20)
 }
 
-// Add moves a process into the group, and so all that it starts later.
+// Add moves a process into the cgroup. The processes that it starts later inherit the cgroup.
 func (g Group) Add(pid int) error {
 	if g == "" {
 		return nil
@@ -93,7 +104,7 @@ func (g Group) Add(pid int) error {
 	return g.write("cgroup.procs", pid)
 }
 
-// Kills returns how many processes have been killed for the group's limit.
+// Kills returns the number of OOM kills in the cgroup.
 func (g Group) Kills() (kills int) {
 	if g == "" {
 		return 0

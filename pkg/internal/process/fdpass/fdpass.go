@@ -5,6 +5,7 @@
 package fdpass
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -34,13 +35,13 @@ func Pair() (Conn, *os.File, error) {
 	if err != nil {
 		return Conn{}, nil, fmt.Errorf("make a socket pair: %w", err)
 	}
-	theirs := os.NewFile(uintptr(fds[1]), "fdpass")
-	ours, err := FromFile(os.NewFile(uintptr(fds[0]), "fdpass"))
+	remote := os.NewFile(uintptr(fds[1]), "fdpass")
+	local, err := FromFile(os.NewFile(uintptr(fds[0]), "fdpass"))
 	if err != nil {
-		theirs.Close()
+		remote.Close()
 		return Conn{}, nil, err
 	}
-	return ours, theirs, nil
+	return local, remote, nil
 }
 
 // FromFile returns the connection that f holds, and closes f.
@@ -77,8 +78,8 @@ func (c Conn) Send(msg any, files ...syscall.Conn) error {
 	})
 }
 
-// withDescriptors keeps every file open while use runs. File.Fd would also switch it to blocking
-// mode, for the receiver too.
+// withDescriptors calls use with the files' descriptors, and keeps every file open until it returns. It avoids File.Fd,
+// which would switch a file to blocking mode, for the receiver too.
 func withDescriptors(files []syscall.Conn, fds []int, use func([]int) error) error {
 	if len(files) == 0 {
 		return use(fds)
@@ -87,10 +88,9 @@ func withDescriptors(files []syscall.Conn, fds []int, use func([]int) error) err
 	if err != nil {
 		return err
 	}
-	if closed := raw.Control(func(fd uintptr) { err = withDescriptors(files[1:], append(fds, int(fd)), use) }); closed != nil {
-		return closed
-	}
-	return err
+	var useErr error
+	err = raw.Control(func(fd uintptr) { useErr = withDescriptors(files[1:], append(fds, int(fd)), use) })
+	return cmp.Or(err, useErr)
 }
 
 // Receive reads one message into msg, and returns its files. It returns io.EOF when the other end
@@ -102,12 +102,13 @@ func (c Conn) Receive(msg any) (Files, error) {
 	n, oobn, flags, _, err := c.ReadMsgUnix(buf[:], oob)
 	if errors.Is(err, io.EOF) {
 		return nil, io.EOF
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	files, err := parseRights(oob[:oobn])
 	if err == nil && flags&(unix.MSG_TRUNC|unix.MSG_CTRUNC) != 0 {
-		err = errors.New("message was cut short: it is too large, or this process is out of file descriptors")
+		err = errors.New("message was truncated: it is too large, or this process is out of file descriptors")
 	}
 	if err == nil {
 		err = json.Unmarshal(buf[:n], msg)
@@ -119,8 +120,8 @@ func (c Conn) Receive(msg any) (Files, error) {
 	return files, nil
 }
 
-// Peek reads the next message into msg, and leaves it there with its files. A sender whose message is still
-// there when this end closes is told so, by ECONNRESET.
+// Peek reads the next message into msg, and leaves it in the socket with its files. If this end closes while a message
+// is still unread, the sender gets ECONNRESET.
 func (c Conn) Peek(msg any) error {
 	raw, err := c.SyscallConn()
 	if err != nil {
@@ -128,12 +129,16 @@ func (c Conn) Peek(msg any) error {
 	}
 	buf := buffers.Get().(*[MaxMessage]byte)
 	defer buffers.Put(buf)
-	var n int
-	if closed := raw.Read(func(fd uintptr) bool {
-		n, _, err = unix.Recvfrom(int(fd), buf[:], unix.MSG_PEEK)
-		return !errors.Is(err, unix.EAGAIN)
-	}); closed != nil || err != nil {
-		return errors.Join(closed, err)
+	var (
+		n       int
+		recvErr error
+	)
+	err = raw.Read(func(fd uintptr) bool {
+		n, _, recvErr = unix.Recvfrom(int(fd), buf[:], unix.MSG_PEEK)
+		return !errors.Is(recvErr, unix.EAGAIN)
+	})
+	if err := errors.Join(err, recvErr); err != nil {
+		return err
 	}
 	return json.Unmarshal(buf[:n], msg)
 }
@@ -159,14 +164,14 @@ func parseRights(oob []byte) (Files, error) {
 // Files are the files of one message.
 type Files []*os.File
 
-// Close closes them all.
+// Close closes all the files.
 func (fs Files) Close() {
 	for _, f := range fs {
 		f.Close()
 	}
 }
 
-// One returns the only file, or closes them all and fails.
+// One returns the only file. If there is not exactly one, it closes them all and fails.
 func (fs Files) One() (*os.File, error) {
 	if len(fs) != 1 {
 		fs.Close()

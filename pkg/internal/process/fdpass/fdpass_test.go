@@ -54,7 +54,7 @@ func TestAFileTravelsWithItsMessage(t *testing.T) {
 }
 
 func TestAcceptingEndsWithItsContextOrItsLoop(t *testing.T) {
-	for _, leave := range []bool{false, true} {
+	for _, breakLoop := range []bool{false, true} {
 		path := filepath.Join(t.TempDir(), "socket")
 		l, err := Listen(path)
 		require.NoError(t, err)
@@ -65,7 +65,7 @@ func TestAcceptingEndsWithItsContextOrItsLoop(t *testing.T) {
 		for conn := range Accepted(ctx, l) {
 			accepted++
 			require.NoError(t, errors.Join(conn.Close(), caller.Close()))
-			if leave {
+			if breakLoop {
 				break
 			}
 			go cancel()

@@ -34,7 +34,8 @@ func FuzzAMessageArrivesWholeOrLeavesNoFileOpen(f *testing.F) {
 		for i := range fds {
 			fds[i] = int(w.Fd())
 		}
-		require.NoError(t, errors.Join(unix.Sendmsg(int(theirs.Fd()), sent, unix.UnixRights(fds...), nil, 0), w.Close()))
+		require.NoError(t,
+			errors.Join(unix.Sendmsg(int(theirs.Fd()), sent, unix.UnixRights(fds...), nil, 0), w.Close()))
 
 		var got, want any
 		files, err := receiver.Receive(&got)

@@ -11,18 +11,20 @@ import (
 	"time"
 )
 
-// Listen listens at path, in place of any socket that is there. Closing the listener leaves the
-// path, which by then may be a successor's.
+// Listen listens at path, and replaces any socket that is there. Closing the listener does not remove the path, which
+// by then may belong to a successor.
 func Listen(path string) (*net.UnixListener, error) { return listen("unixpacket", path) }
 
-// ListenStream is Listen for an ordinary Unix socket, whose path may be as long.
+// ListenStream is like Listen for a SOCK_STREAM socket. Unlike net.Listen, it accepts a path of any length.
 func ListenStream(path string) (*net.UnixListener, error) { return listen("unix", path) }
 
 func listen(network, path string) (*net.UnixListener, error) {
 	if err := os.Remove(path); err != nil && !errors.Is(err, os.ErrNotExist) {
 		return nil, err
 	}
-	l, err := at(network, path, func(a *net.UnixAddr) (*net.UnixListener, error) { return net.ListenUnix(a.Net, a) })
+	l, err := withAddr(network, path, func(a *net.UnixAddr) (*net.UnixListener, error) {
+		return net.ListenUnix(a.Net, a)
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -34,10 +36,10 @@ func listen(network, path string) (*net.UnixListener, error) {
 	return l, nil
 }
 
-// acceptPause is the wait after a failed accept, which means that the process is out of descriptors.
-const acceptPause = 100 * time.Millisecond
+// acceptDelay is the wait after a failed accept, which usually means that the process is out of descriptors.
+const acceptDelay = 100 * time.Millisecond
 
-// Accepted yields the connections of a listener from Listen, until ctx ends or the loop is left. It then
+// Accepted yields the connections of a listener from Listen, until ctx ends or the caller leaves the loop. It then
 // closes the listener. The caller closes each connection.
 func Accepted(ctx context.Context, l *net.UnixListener) iter.Seq[Conn] {
 	return func(yield func(Conn) bool) {
@@ -48,7 +50,7 @@ func Accepted(ctx context.Context, l *net.UnixListener) iter.Seq[Conn] {
 			case errors.Is(err, net.ErrClosed):
 				return
 			case err != nil:
-				time.Sleep(acceptPause)
+				time.Sleep(acceptDelay)
 			case !yield(Conn{conn}):
 				return
 			}
@@ -58,27 +60,31 @@ func Accepted(ctx context.Context, l *net.UnixListener) iter.Seq[Conn] {
 
 // Dial connects to the socket at path.
 func Dial(path string) (Conn, error) {
-	c, err := at("unixpacket", path, func(a *net.UnixAddr) (*net.UnixConn, error) { return net.DialUnix(a.Net, nil, a) })
+	c, err := withAddr("unixpacket", path, dialUnix)
 	return Conn{c}, err
 }
 
 // DialStream connects to a socket of ListenStream.
 func DialStream(path string) (net.Conn, error) {
-	c, err := at("unix", path, func(a *net.UnixAddr) (*net.UnixConn, error) { return net.DialUnix(a.Net, nil, a) })
+	c, err := withAddr("unix", path, dialUnix)
 	if err != nil {
 		return nil, err
 	}
 	return c, nil
 }
 
-// at names path through its folder's descriptor, because a socket address holds only 107 bytes.
-func at[T any](network, path string, use func(*net.UnixAddr) (*T, error)) (*T, error) {
+func dialUnix(addr *net.UnixAddr) (*net.UnixConn, error) { return net.DialUnix(addr.Net, nil, addr) }
+
+// withAddr calls use with a short address for path, which goes through a descriptor of its folder. A socket address
+// holds only 107 bytes.
+func withAddr[T any](network, path string, use func(*net.UnixAddr) (*T, error)) (*T, error) {
 	dir, err := os.Open(filepath.Dir(path))
 	if err != nil {
 		return nil, err
 	}
 	defer dir.Close()
-	v, err := use(&net.UnixAddr{Net: network, Name: fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), filepath.Base(path))})
+	name := fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), filepath.Base(path))
+	v, err := use(&net.UnixAddr{Net: network, Name: name})
 	if op, ok := errors.AsType[*net.OpError](err); ok {
 		return nil, fmt.Errorf("%s: %w", path, op.Err)
 	}

@@ -11,7 +11,7 @@ import (
 	"k8s.io/klog/v2"
 )
 
-// Format is how lines are written. The zero value is Text. It is a flag's value too.
+// Format is how log lines are written. The zero value means Text. It implements pflag.Value.
 type Format string
 
 // The formats.
@@ -33,51 +33,54 @@ func (f *Format) Set(value string) error {
 	return nil
 }
 
-// To sends the lines of slog, of Kubernetes's libraries and of kine to w. about, unless it is nil, is asked
-// for each line what that is about, and must not log.
-func To(w io.Writer, format Format, about func() slog.Attr) {
+// To sends the output of slog, klog and kine to w. If attr is not nil, it is called for each line, and its result is
+// added to that line. attr must not log.
+func To(w io.Writer, format Format, attr func() slog.Attr) {
 	var handler slog.Handler = slog.NewTextHandler(w, nil)
 	if format == JSON {
 		handler = slog.NewJSONHandler(w, nil)
 	}
-	if about != nil {
-		handler = naming{handler, about}
+	if attr != nil {
+		handler = dynamicAttrHandler{handler, attr}
 	}
 	slog.SetDefault(slog.New(handler))
 	klog.SetSlogLogger(slog.Default())
 	logrus.SetOutput(io.Discard)
 	hooks := logrus.LevelHooks{}
-	hooks.Add(fromKine{})
+	hooks.Add(kineHook{})
 	logrus.StandardLogger().ReplaceHooks(hooks)
 }
 
-// naming is Logger.With, for an attribute that changes: a spare gets its workspace while it runs.
-type naming struct {
+// dynamicAttrHandler is like Logger.With for an attribute that changes. A spare, for example, gets its workspace while
+// it runs.
+type dynamicAttrHandler struct {
 	slog.Handler
-	about func() slog.Attr
+	attr func() slog.Attr
 }
 
-func (n naming) Handle(ctx context.Context, record slog.Record) error {
-	return n.Handler.WithAttrs([]slog.Attr{n.about()}).Handle(ctx, record)
+func (h dynamicAttrHandler) Handle(ctx context.Context, record slog.Record) error {
+	return h.Handler.WithAttrs([]slog.Attr{h.attr()}).Handle(ctx, record)
 }
 
-func (n naming) WithAttrs(attrs []slog.Attr) slog.Handler {
-	return naming{n.Handler.WithAttrs(attrs), n.about}
+func (h dynamicAttrHandler) WithAttrs(attrs []slog.Attr) slog.Handler {
+	return dynamicAttrHandler{h.Handler.WithAttrs(attrs), h.attr}
 }
 
-func (n naming) WithGroup(name string) slog.Handler {
-	return naming{n.Handler.WithGroup(name), n.about}
+func (h dynamicAttrHandler) WithGroup(name string) slog.Handler {
+	return dynamicAttrHandler{h.Handler.WithGroup(name), h.attr}
 }
 
-type fromKine struct{}
+// kineHook forwards kine's warnings and errors from logrus to slog.
+type kineHook struct{}
 
-func (fromKine) Levels() []logrus.Level { return logrus.AllLevels[:logrus.WarnLevel+1] }
+func (kineHook) Levels() []logrus.Level { return logrus.AllLevels[:logrus.WarnLevel+1] }
 
-func (fromKine) Fire(entry *logrus.Entry) error {
-	level, attrs := slog.LevelError, []slog.Attr{slog.String("from", "kine")}
+func (kineHook) Fire(entry *logrus.Entry) error {
+	level := slog.LevelError
 	if entry.Level == logrus.WarnLevel {
 		level = slog.LevelWarn
 	}
+	attrs := []slog.Attr{slog.String("from", "kine")}
 	for key, value := range entry.Data {
 		attrs = append(attrs, slog.Any(key, value))
 	}

@@ -1,7 +1,7 @@
-// Package proclock tells whether a role has a running process, with no stale pid files.
+// Package proclock provides file locks that show whether a process is running, without stale pid files.
 //
 // A lock is an open file description lock: a child that inherits the file holds it too, and the
-// kernel releases it when the last holder ends, however it ends.
+// kernel releases it when the last holder exits, for any reason.
 package proclock
 
 import (
@@ -45,8 +45,8 @@ func TryAcquire(path string) (Lock, error) {
 
 // Acquire takes the lock at path, as soon as it is free.
 func Acquire(ctx context.Context, path string) (Lock, error) {
-	// A blocking fcntl cannot be cancelled, and would take the lock after its caller had left.
-	for pause := time.Millisecond; ; pause = min(2*pause, 200*time.Millisecond) {
+	// A blocking fcntl cannot be cancelled, and would take the lock after its caller had given up.
+	for delay := time.Millisecond; ; delay = min(2*delay, 200*time.Millisecond) {
 		l, err := TryAcquire(path)
 		if !errors.Is(err, ErrHeld) {
 			return l, err
@@ -54,7 +54,7 @@ func Acquire(ctx context.Context, path string) (Lock, error) {
 		select {
 		case <-ctx.Done():
 			return Lock{}, fmt.Errorf("wait for %s: %w", path, ctx.Err())
-		case <-time.After(pause):
+		case <-time.After(delay):
 		}
 	}
 }
@@ -71,13 +71,14 @@ func (l Lock) SetPID(pid int) error {
 	return err
 }
 
-// Holder reports whether the lock at path is held, and the recorded process, which is 0 until one
-// is recorded. It does not disturb a process that is taking the lock.
+// Holder reports whether the lock at path is held, and returns the recorded pid, which is 0 until SetPID is called. It
+// only tests the lock, so it cannot make another process's TryAcquire fail.
 func Holder(path string) (pid int, held bool, err error) {
 	f, err := os.Open(path)
 	if errors.Is(err, os.ErrNotExist) {
 		return 0, false, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return 0, false, err
 	}
 	defer f.Close()
@@ -96,18 +97,18 @@ func Holder(path string) (pid int, held bool, err error) {
 	return pid, true, nil
 }
 
-// Seize ends the holder of the lock at path, and takes the lock. The holder gets SIGTERM, and
-// SIGKILL after grace.
+// Seize terminates the holder of the lock at path, and takes the lock. The holder gets SIGTERM, and SIGKILL after
+// grace.
 func Seize(ctx context.Context, path string, grace time.Duration) (Lock, error) {
-	const round = 100 * time.Millisecond
-	var warned int
+	const attemptTimeout = 100 * time.Millisecond
+	var terminated int // the last pid that was sent SIGTERM
 	for start := time.Now(); ; {
 		pid, _, err := Holder(path)
 		switch {
 		case err != nil:
 			return Lock{}, err
-		case pid > 0 && pid != warned:
-			warned = pid
+		case pid > 0 && pid != terminated:
+			terminated = pid
 			err = unix.Kill(pid, unix.SIGTERM)
 		case pid > 0 && time.Since(start) > grace:
 			err = unix.Kill(pid, unix.SIGKILL)
@@ -115,7 +116,7 @@ func Seize(ctx context.Context, path string, grace time.Duration) (Lock, error) 
 		if err != nil && !errors.Is(err, unix.ESRCH) {
 			return Lock{}, fmt.Errorf("end process %d, which holds %s: %w", pid, path, err)
 		}
-		attempt, cancel := context.WithTimeout(ctx, round)
+		attempt, cancel := context.WithTimeout(ctx, attemptTimeout)
 		l, err := Acquire(attempt, path)
 		cancel()
 		if ctx.Err() != nil || !errors.Is(err, context.DeadlineExceeded) {

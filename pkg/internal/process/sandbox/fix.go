@@ -11,8 +11,8 @@ import (
 
 const kernelFix = "use Linux 5.12 or later"
 
-// explain turns a failure to make a sandbox into one line with the fix.
-func explain(err error) error {
+// withFix wraps a failure to create a sandbox in one line that says how to fix the host.
+func withFix(err error) error {
 	return fmt.Errorf("cannot make a sandbox in a user namespace (%w): %s", err, fixFor(err, sysctl))
 }
 
@@ -25,7 +25,8 @@ func fixFor(err error, sysctl func(name string) string) string {
 	case sysctl("kernel.unprivileged_userns_clone") == "0":
 		return "run sysctl -w kernel.unprivileged_userns_clone=1"
 	case sysctl("kernel.apparmor_restrict_unprivileged_userns") == "1":
-		return "run sysctl -w kernel.apparmor_restrict_unprivileged_userns=0, or give slipway an AppArmor profile that allows userns"
+		return "run sysctl -w kernel.apparmor_restrict_unprivileged_userns=0, " +
+			"or give slipway an AppArmor profile that allows userns"
 	default:
 		return "allow user namespaces; a container needs its seccomp and AppArmor profiles off and /proc unmasked"
 	}

@@ -14,14 +14,16 @@ import (
 )
 
 const (
-	initName          = "slipway-sandbox"
-	controlFD, holdFD = 3, 4
-	// signalled is added to a signal's number to make an exit code, as in a shell.
-	signalled = 128
+	initName = "slipway-sandbox"
+	// These are the descriptors that process 1 inherits.
+	controlFD = 3
+	holdFD    = 4
+	// signalExitBase is added to a signal's number to make an exit code, as in a shell.
+	signalExitBase = 128
 )
 
-// setup is the first message to process 1. Its files, if any, are the mounts' sources. The reply's
-// files are the program's pidfd and then the listeners.
+// setup is the first message to process 1. Its files, if any, are the sources of the mounts. The reply's files are the
+// program's pidfd, followed by the listeners.
 type setup struct {
 	// Name is empty when there is no program.
 	Name      string
@@ -32,12 +34,13 @@ type setup struct {
 	Holds     bool
 }
 
-// socketRequest is every later message. The reply's file is a TCP socket that is not connected.
+// socketRequest is every later message. The reply's file is an unconnected TCP socket.
 type socketRequest struct{}
 
 type reply struct{ Error string }
 
-// Init never returns in a process that Start made, and returns at once in any other.
+// Init runs process 1 if this process was started as a sandbox's, and then never returns. In any other process, it
+// returns at once.
 func Init() {
 	if len(os.Args) != 1 || os.Args[0] != initName {
 		return
@@ -67,7 +70,7 @@ func runInit() (exitCode int, err error) {
 		unix.CloseOnExec(holdFD)
 	}
 	if err := isolate(config, trees); err != nil {
-		return 1, control.Send(reply{Error: explain(err).Error()})
+		return 1, control.Send(reply{Error: withFix(err).Error()})
 	}
 	if config.Name == "" {
 		return 0, control.Send(reply{})
@@ -84,6 +87,7 @@ func runInit() (exitCode int, err error) {
 	return reap(pid), nil
 }
 
+// isolate builds the sandbox, and drops all privileges. If the caller sent no trees, it opens them itself.
 func isolate(config setup, trees fdpass.Files) (err error) {
 	if len(trees) == 0 {
 		if trees, err = openTrees(config.Mounts); err != nil {
@@ -91,13 +95,13 @@ func isolate(config setup, trees fdpass.Files) (err error) {
 		}
 	}
 	defer trees.Close()
-	if err := become(); err != nil {
+	if err := switchUser(); err != nil {
 		return err
 	}
 	if err := unix.Sethostname([]byte(config.Hostname)); err != nil {
 		return fmt.Errorf("set the host name: %w", err)
 	}
-	if err := raiseLoopback(); err != nil {
+	if err := bringUpLoopback(); err != nil {
 		return fmt.Errorf("bring the loopback up: %w", err)
 	}
 	unix.Umask(0o022)
@@ -108,11 +112,11 @@ func isolate(config setup, trees fdpass.Files) (err error) {
 	if err := cap.ModeNoPriv.Set(); err != nil {
 		return fmt.Errorf("drop capabilities: %w", err)
 	}
-	// The program has this process's user. This keeps it from /proc/1, with the caller's files.
+	// The program runs as the same user. This keeps it out of /proc/1, which leads to the caller's files.
 	return unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0)
 }
 
-func raiseLoopback() error {
+func bringUpLoopback() error {
 	socket, err := newSocket()
 	if err != nil {
 		return err
@@ -143,19 +147,22 @@ func startProgram(config setup, control fdpass.Conn) (pid int, err error) {
 			return 0, err
 		}
 		defer socket.Close()
-		if err := errors.Join(unix.Bind(int(socket.Fd()), loopback(port)), unix.Listen(int(socket.Fd()), unix.SOMAXCONN)); err != nil {
+		fd := int(socket.Fd())
+		if err := errors.Join(unix.Bind(fd, loopback(port)), unix.Listen(fd, unix.SOMAXCONN)); err != nil {
 			return 0, fmt.Errorf("listen on port %d in the sandbox: %w", port, err)
 		}
 		listeners = append(listeners, socket)
 	}
+
 	var fd int
 	path := "/bin/" + config.Name
 	pid, err = syscall.ForkExec(path, append([]string{config.Name}, config.Args...), &syscall.ProcAttr{
 		Env: config.Env, Files: []uintptr{0, 1, 2}, Sys: &syscall.SysProcAttr{PidFD: &fd},
 	})
 	if errors.Is(err, unix.EACCES) {
-		return 0, fmt.Errorf("run %s in its sandbox: %w: make the binary readable and executable for all (chmod a+rx)", config.Name, err)
-	} else if err != nil {
+		err = fmt.Errorf("%w: make the binary readable and executable for all (chmod a+rx)", err)
+	}
+	if err != nil {
 		return 0, fmt.Errorf("run %s in its sandbox: %w", config.Name, err)
 	}
 	pidfd := os.NewFile(uintptr(fd), "pidfd")
@@ -163,30 +170,29 @@ func startProgram(config setup, control fdpass.Conn) (pid int, err error) {
 	return pid, control.Send(reply{}, append([]syscall.Conn{pidfd}, listeners...)...)
 }
 
-// serveSockets returns when the caller has gone.
+// serveSockets answers socket requests, and returns when the caller has gone.
 func serveSockets(control fdpass.Conn) {
 	for {
-		if _, err := control.Receive(&socketRequest{}); err != nil {
-			return
-		}
-		socket, err := newSocket()
-		if err != nil {
-			err = control.Send(reply{Error: err.Error()})
-		} else {
-			err = control.Send(reply{}, socket)
-			socket.Close()
-		}
-		if err != nil {
+		if _, err := control.Receive(&socketRequest{}); err != nil || sendSocket(control) != nil {
 			return
 		}
 	}
 }
 
+func sendSocket(control fdpass.Conn) error {
+	socket, err := newSocket()
+	if err != nil {
+		return control.Send(reply{Error: err.Error()})
+	}
+	defer socket.Close()
+	return control.Send(reply{}, socket)
+}
+
 // killAll signals every other process of this PID namespace.
 func killAll() { _ = unix.Kill(-1, unix.SIGKILL) }
 
-// reap waits for the program, and then for all that it left. The kernel would end those too, but
-// only after it had closed Spec.Hold.
+// reap waits for the program, and then kills and reaps the processes that it left. The kernel would kill them too when
+// process 1 exits, but only after it had closed Spec.Hold.
 func reap(program int) (exitCode int) {
 	for {
 		var status unix.WaitStatus
@@ -196,7 +202,7 @@ func reap(program int) (exitCode int) {
 		case err != nil:
 			return exitCode
 		case pid == program && status.Signaled():
-			exitCode = signalled + int(status.Signal())
+			exitCode = signalExitBase + int(status.Signal())
 			killAll()
 		case pid == program:
 			exitCode = status.ExitStatus()

@@ -22,12 +22,14 @@ const (
 	device   = unix.MOUNT_ATTR_NOEXEC | unix.MOUNT_ATTR_NOSUID
 )
 
-// caBundles are where distributions keep the bundle. Go looks at the first.
+// caBundles are the paths at which distributions keep the CA bundle. The sandbox gets it at the first, where Go looks
+// first.
 var caBundles = []string{
-	"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem",
+	"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem",
+	"/etc/ssl/cert.pem",
 }
 
-// mount is one thing of the host's that a sandbox sees.
+// mount is a file or folder of the host that a sandbox sees.
 type mount struct {
 	Source, Target string
 	Attributes     uint64
@@ -77,7 +79,8 @@ func librariesOf(program string) ([]string, error) {
 	f, err := elf.Open(program)
 	if os.IsNotExist(err) || os.IsPermission(err) {
 		return nil, err
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, fmt.Errorf("%s is not a Linux binary (a script cannot run in a sandbox): %w", program, err)
 	}
 	defer f.Close()
@@ -85,6 +88,7 @@ func librariesOf(program string) ([]string, error) {
 	if i < 0 {
 		return nil, nil
 	}
+
 	name, err := io.ReadAll(f.Progs[i].Open())
 	if err != nil {
 		return nil, fmt.Errorf("read %s: %w", program, err)
@@ -105,13 +109,7 @@ func librariesOf(program string) ([]string, error) {
 	return paths, nil
 }
 
-// cloneTrees is for root, whose sandboxes lose root's right to enter other users' folders. It
-// returns nil without that privilege, and process 1 then opens the sources itself.
-func cloneTrees(mounts []mount) fdpass.Files {
-	trees, _ := openTrees(mounts)
-	return trees
-}
-
+// openTrees returns a detached copy of each mount's source. It needs CAP_SYS_ADMIN over the current mount namespace.
 func openTrees(mounts []mount) (fdpass.Files, error) {
 	var trees fdpass.Files
 	for _, m := range mounts {

@@ -10,21 +10,21 @@ import (
 	"slipway.dev/slipway/pkg/internal/process/fdpass"
 )
 
-// staging is covered by the new root while that is built. Every host has it.
-const staging = "/dev"
+// stagingDir is where the new root is mounted while it is being built. Every host has this folder.
+const stagingDir = "/dev"
 
-const inert = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
+const noPrivileges = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
 
-// enterRoot builds the sandbox's file system, and leaves the host's behind.
+// enterRoot builds the sandbox's file system, and detaches the host's.
 func enterRoot(config setup, trees fdpass.Files) error {
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return fmt.Errorf("make mounts private: %w", err)
 	}
-	if err := unix.Mount("sandbox", staging, "tmpfs", inert, "mode=0755,size=1m"); err != nil {
+	if err := unix.Mount("sandbox", stagingDir, "tmpfs", noPrivileges, "mode=0755,size=1m"); err != nil {
 		return fmt.Errorf("mount the root: %w", err)
 	}
 	for i, m := range config.Mounts {
-		if err := attach(trees[i], m); err != nil {
+		if err := attachTree(trees[i], m); err != nil {
 			return fmt.Errorf("mount %s: %w", m.Source, err)
 		}
 	}
@@ -32,7 +32,7 @@ func enterRoot(config setup, trees fdpass.Files) error {
 		"/etc/hosts":  "127.0.0.1 localhost " + config.Hostname + "\n::1 localhost\n",
 		"/etc/passwd": fmt.Sprintf("sandbox:x:%[1]d:%[1]d::%[2]s:/nonexistent\n", insideID, DataDir),
 	} {
-		if err := writeFile(staging+name, content); err != nil {
+		if err := writeFile(stagingDir+name, content); err != nil {
 			return err
 		}
 	}
@@ -42,27 +42,28 @@ func enterRoot(config setup, trees fdpass.Files) error {
 	if err := mountNew("proc", "/proc", ""); err != nil {
 		return err
 	}
-	// In a user namespace of its own, the program would have capabilities again.
-	if err := os.WriteFile(staging+"/proc/sys/user/max_user_namespaces", []byte("0"), 0); err != nil {
+	// The program must not create user namespaces, in which it would have capabilities again.
+	if err := os.WriteFile(stagingDir+"/proc/sys/user/max_user_namespaces", []byte("0"), 0); err != nil {
 		return err
 	}
 	if err := pivot(); err != nil {
 		return fmt.Errorf("leave the host's file system: %w", err)
 	}
+	attributes := &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}
 	for _, path := range []string{"/", "/proc"} {
-		if err := unix.MountSetattr(unix.AT_FDCWD, path, 0, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}); err != nil {
+		if err := unix.MountSetattr(unix.AT_FDCWD, path, 0, attributes); err != nil {
 			return fmt.Errorf("make %s read-only: %w", path, err)
 		}
 	}
 	return nil
 }
 
-func attach(tree *os.File, m mount) error {
+func attachTree(tree *os.File, m mount) error {
 	info, err := tree.Stat()
 	if err != nil {
 		return err
 	}
-	target := staging + m.Target
+	target := stagingDir + m.Target
 	if info.IsDir() {
 		err = os.MkdirAll(target, 0o755)
 	} else {
@@ -86,17 +87,17 @@ func writeFile(path, content string) error {
 }
 
 func mountNew(kind, target, options string) error {
-	if err := os.Mkdir(staging+target, 0o755); err != nil {
+	if err := os.Mkdir(stagingDir+target, 0o755); err != nil {
 		return err
 	}
-	if err := unix.Mount(kind, staging+target, kind, inert, options); err != nil {
+	if err := unix.Mount(kind, stagingDir+target, kind, noPrivileges, options); err != nil {
 		return fmt.Errorf("mount %s: %w", target, err)
 	}
 	return nil
 }
 
 func pivot() error {
-	if err := os.Chdir(staging); err != nil {
+	if err := os.Chdir(stagingDir); err != nil {
 		return err
 	}
 	// This stacks the old root on the new one, from where it is unmounted.

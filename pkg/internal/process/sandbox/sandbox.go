@@ -6,9 +6,9 @@
 // and its own folder at DataDir. Its network is a loopback, which the caller reaches through Dial
 // and Spec.Listen. None of this needs root.
 //
-// Process 1 of a sandbox is the calling binary again, so main has to start with Init. It stays to
-// make sockets in the sandbox's network, which no process outside can enter without privilege, and
-// it ends the sandbox when the caller goes away, however that happens.
+// Process 1 of a sandbox is the calling binary again, so main has to start with Init. Process 1 keeps
+// running for two reasons. It creates sockets in the sandbox's network, which no process outside can
+// enter without privilege. And it kills the sandbox when the caller exits, for any reason.
 package sandbox
 
 import (
@@ -26,8 +26,6 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"slipway.dev/slipway/pkg/internal/process/fdpass"
 )
 
@@ -36,7 +34,7 @@ const DataDir = "/data"
 
 const (
 	startTimeout = time.Minute
-	// socketTimeout bounds a request to process 1, which only has to make a socket.
+	// socketTimeout limits a request to process 1, which only has to create a socket.
 	socketTimeout = 30 * time.Second
 )
 
@@ -50,8 +48,8 @@ type Spec struct {
 	// Env is the whole environment.
 	Env      []string
 	Hostname string
-	// Dir is the program's own folder, or empty for none. Start gives it, with its contents, to the
-	// sandbox's user.
+	// Dir is the program's own folder, or empty for none. Start makes the sandbox's user the owner of the folder and
+	// its contents.
 	Dir string
 	// Owner picks the sandbox's user when the caller is root: different owners get different users.
 	Owner string
@@ -59,11 +57,11 @@ type Spec struct {
 	Listen []uint16
 	// Output gets the program's standard output and error.
 	Output io.Writer
-	// Stdout, if set, gets its standard output instead.
+	// Stdout is optional. It gets the program's standard output instead of Output.
 	Stdout io.Writer
 	// Hold is kept open until every process of the sandbox has ended. It is meant for a lock.
 	Hold *os.File
-	// Confine, if set, is given process 1 before the program starts.
+	// Confine is optional. It is called with the pid of process 1 before the program starts.
 	Confine func(pid int)
 }
 
@@ -71,7 +69,7 @@ type Spec struct {
 type Sandbox struct {
 	// PID is the program's process id on the host.
 	PID int
-	// Listeners are those of Spec.Listen, in order. They are closed when the sandbox ends.
+	// Listeners are the listeners for Spec.Listen, in order. They are closed when the sandbox ends.
 	Listeners []net.Listener
 
 	mu      sync.Mutex // one exchange with process 1 at a time
@@ -85,17 +83,19 @@ type Sandbox struct {
 // Start starts a sandbox. With no Spec.Program, it builds one that ends at once.
 func Start(spec Spec) (*Sandbox, error) {
 	user := userFor(spec.Owner)
-	if err := user.own(spec.Dir); err != nil {
+	if err := user.chown(spec.Dir); err != nil {
 		return nil, err
 	}
 	mounts, err := mountsFor(spec)
 	if err != nil {
 		return nil, err
 	}
-	trees := cloneTrees(mounts)
+	// Root opens the sources here, because process 1 loses root's right to enter other users' folders. For any other
+	// caller this fails, and process 1 opens the sources itself.
+	trees, _ := openTrees(mounts)
 	defer trees.Close()
 
-	control, theirs, err := fdpass.Pair()
+	control, childEnd, err := fdpass.Pair()
 	if err != nil {
 		return nil, err
 	}
@@ -106,37 +106,43 @@ func Start(spec Spec) (*Sandbox, error) {
 		Dir:         "/",
 		Stdout:      cmp.Or(spec.Stdout, spec.Output),
 		Stderr:      spec.Output,
-		ExtraFiles:  []*os.File{theirs, spec.Hold},
+		ExtraFiles:  []*os.File{childEnd, spec.Hold},
 		SysProcAttr: user.cloneAttributes(),
 	}
 	err = cmd.Start()
-	theirs.Close()
+	childEnd.Close()
 	if err != nil {
 		control.Close()
-		return nil, explain(err)
+		return nil, withFix(err)
 	}
 
 	if spec.Confine != nil {
 		spec.Confine(cmd.Process.Pid)
 	}
 	s := &Sandbox{control: control, init: cmd.Process, done: make(chan struct{})}
-	err = s.launch(setup{
+	err = s.sendSetup(setup{
 		Name: spec.Name, Args: spec.Args, Env: spec.Env, Hostname: spec.Hostname,
 		Mounts: mounts, Listen: spec.Listen, Holds: spec.Hold != nil,
 	}, trees)
-	go func() {
-		s.err = describeExit(cmd.Wait())
-		control.Close()
-		for _, l := range s.Listeners {
-			l.Close()
-		}
-		close(s.done)
-	}()
+	go s.wait(cmd)
 	if err != nil {
 		s.Kill()
 		return nil, err
 	}
 	return s, nil
+}
+
+// wait cleans up after process 1 has exited.
+func (s *Sandbox) wait(cmd *exec.Cmd) {
+	s.err = cmd.Wait()
+	if code := cmd.ProcessState.ExitCode(); code > signalExitBase {
+		s.err = fmt.Errorf("signal: %s", syscall.Signal(code-signalExitBase))
+	}
+	s.control.Close()
+	for _, l := range s.Listeners {
+		l.Close()
+	}
+	close(s.done)
 }
 
 // Run runs a sandbox until it ends.
@@ -147,23 +153,21 @@ func Run(ctx context.Context, spec Spec) error {
 	}
 	defer context.AfterFunc(ctx, s.Kill)()
 	<-s.Done()
-	if ctx.Err() != nil {
-		return ctx.Err()
-	}
-	return s.Err()
+	return cmp.Or(ctx.Err(), s.Err())
 }
 
-// Check reports whether this host lets this user make sandboxes, and if not, how to mend that.
+// Check returns an error, which names the fix, unless this host lets this user create sandboxes.
 func Check(ctx context.Context) error {
 	return Run(ctx, Spec{Hostname: "check"})
 }
 
-func (s *Sandbox) launch(config setup, trees fdpass.Files) error {
+// sendSetup has process 1 build the sandbox and start the program, and takes over the files of its reply.
+func (s *Sandbox) sendSetup(config setup, trees fdpass.Files) error {
 	passed := make([]syscall.Conn, len(trees))
 	for i, tree := range trees {
 		passed[i] = tree
 	}
-	files, err := s.ask(startTimeout, config, passed...)
+	files, err := s.call(startTimeout, config, passed...)
 	if err != nil {
 		return err
 	}
@@ -187,67 +191,29 @@ func (s *Sandbox) launch(config setup, trees fdpass.Files) error {
 	return nil
 }
 
-func (s *Sandbox) ask(timeout time.Duration, request any, files ...syscall.Conn) (fdpass.Files, error) {
+// call sends a request to process 1, and returns the files of its reply.
+func (s *Sandbox) call(timeout time.Duration, request any, files ...syscall.Conn) (fdpass.Files, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	var answer reply
+	var response reply
 	var got fdpass.Files
 	err := s.control.SetDeadline(time.Now().Add(timeout))
 	if err == nil {
 		err = s.control.Send(request, files...)
 	}
 	if err == nil {
-		got, err = s.control.Receive(&answer)
+		got, err = s.control.Receive(&response)
 	}
 	if err != nil {
-		// A late reply would be taken for the next request's, so the sandbox cannot go on.
+		// A late reply would be mistaken for the reply to the next request, so the sandbox cannot go on.
 		s.control.Close()
 		return nil, fmt.Errorf("sandbox has ended: %w", err)
 	}
-	if answer.Error != "" {
+	if response.Error != "" {
 		got.Close()
-		return nil, errors.New(answer.Error)
+		return nil, errors.New(response.Error)
 	}
 	return got, nil
-}
-
-// Dial connects to a port on the sandbox's loopback.
-func (s *Sandbox) Dial(ctx context.Context, port uint16) (net.Conn, error) {
-	files, err := s.ask(socketTimeout, socketRequest{})
-	if err != nil {
-		return nil, err
-	}
-	socket, err := files.One()
-	if err != nil {
-		return nil, err
-	}
-	defer socket.Close()
-	defer context.AfterFunc(ctx, func() { _ = socket.SetWriteDeadline(time.Unix(1, 0)) })()
-	if err := connect(socket, port); err != nil {
-		return nil, fmt.Errorf("connect to port %d in the sandbox: %w", port, err)
-	}
-	return net.FileConn(socket)
-}
-
-// connect repeats connect(2) each time that the socket is writable, to learn how it went.
-func connect(socket *os.File, port uint16) error {
-	raw, err := socket.SyscallConn()
-	if err != nil {
-		return err
-	}
-	var result error
-	err = raw.Write(func(fd uintptr) bool {
-		result = unix.Connect(int(fd), loopback(port))
-		return !errors.Is(result, unix.EINPROGRESS) && !errors.Is(result, unix.EALREADY) && !errors.Is(result, unix.EINTR)
-	})
-	if err != nil || errors.Is(result, unix.EISCONN) {
-		return err
-	}
-	return result
-}
-
-func loopback(port uint16) *unix.SockaddrInet4 {
-	return &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}, Port: int(port)}
 }
 
 // Done is closed when every process of the sandbox has ended.
@@ -262,16 +228,9 @@ func (s *Sandbox) Kill() {
 	<-s.done
 }
 
-func describeExit(err error) error {
-	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() > signalled {
-		return fmt.Errorf("signal: %s", syscall.Signal(exit.ExitCode()-signalled))
-	}
-	return err
-}
-
 var pidLine = regexp.MustCompile(`(?m)^Pid:\s+(-?\d+)`)
 
-// pidOf returns the id, in this PID namespace, of a pidfd's process. It is 0 if that has ended.
+// pidOf returns the pid, in this PID namespace, of a pidfd's process. It returns 0 if the process has exited.
 func pidOf(pidfd *os.File) (int, error) {
 	info, err := os.ReadFile(fmt.Sprintf("/proc/self/fdinfo/%d", pidfd.Fd()))
 	if err != nil {

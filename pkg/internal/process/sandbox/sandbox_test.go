@@ -18,14 +18,14 @@ import (
 	"slipway.dev/slipway/pkg/internal/process/proclock"
 )
 
-// TestMain is also the program of the sandboxes, which it tells by its name.
+// TestMain is also the program of the sandboxes, which it recognises by the program's name.
 func TestMain(m *testing.M) {
 	Init()
 	if os.Args[0] != "guest" {
 		os.Exit(m.Run())
 	}
 	switch os.Args[1] {
-	case "look":
+	case "report":
 		entries, _ := os.ReadDir("/")
 		for _, entry := range entries {
 			if !strings.HasPrefix(entry.Name(), "lib") && entry.Name() != "usr" {
@@ -33,13 +33,18 @@ func TestMain(m *testing.M) {
 			}
 		}
 		hostname, _ := os.Hostname()
-		_, spying := os.ReadDir("/proc/1/fd")
-		nested := &exec.Cmd{Path: "/bin/guest", Args: []string{"guest", "nothing"}, SysProcAttr: &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWUSER}}
-		fmt.Println(hostname, os.Environ(), os.IsPermission(spying), nested.Run() != nil, os.WriteFile(DataDir+"/made", nil, 0o600))
+		_, readInitErr := os.ReadDir("/proc/1/fd")
+		nested := &exec.Cmd{
+			Path:        "/bin/guest",
+			Args:        []string{"guest", "nothing"},
+			SysProcAttr: &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWUSER},
+		}
+		writeErr := os.WriteFile(DataDir+"/made", nil, 0o600)
+		fmt.Println(hostname, os.Environ(), os.IsPermission(readInitErr), nested.Run() != nil, writeErr)
 		os.Exit(7)
 	case "relay":
 		l, _ := net.Listen("tcp", "127.0.0.1:2000") //nolint:noctx // it runs until it is killed
-		out, _ := net.Dial("tcp", "127.0.0.1:1025") //nolint:noctx // likewise
+		out, _ := net.Dial("tcp", "127.0.0.1:1025") //nolint:noctx // it runs until it is killed
 		in, _ := l.Accept()
 		_, _ = io.Copy(out, in)
 	}
@@ -52,12 +57,19 @@ func guest(t *testing.T, verb string) Spec {
 	program := filepath.Join(t.TempDir(), "guest")
 	require.NoError(t, os.WriteFile(program, self, 0o700))
 	require.NoError(t, os.Chmod(program, 0o755))
-	return Spec{Program: program, Name: "guest", Args: []string{verb}, Hostname: "inside", Dir: t.TempDir(), Owner: t.Name()}
+	return Spec{
+		Program:  program,
+		Name:     "guest",
+		Args:     []string{verb},
+		Hostname: "inside",
+		Dir:      t.TempDir(),
+		Owner:    t.Name(),
+	}
 }
 
 func TestWhatAProgramSees(t *testing.T) {
 	var out bytes.Buffer
-	spec := guest(t, "look")
+	spec := guest(t, "report")
 	spec.Env, spec.Output = []string{"ONLY=this"}, &out
 	require.EqualError(t, Run(t.Context(), spec), "exit status 7")
 	require.Equal(t, "bin data dev etc proc tmp inside [ONLY=this] true true <nil>\n", out.String())
@@ -112,11 +124,12 @@ func TestEachRestrictionHasItsFix(t *testing.T) {
 		"kernel.apparmor_restrict_unprivileged_userns=1": "apparmor_restrict_unprivileged_userns=0",
 		"": "seccomp",
 	} {
-		require.Contains(t, fixFor(unix.EPERM, func(name string) string { return strings.TrimPrefix(setting, name+"=") }), want)
+		sysctl := func(name string) string { return strings.TrimPrefix(setting, name+"=") }
+		require.Contains(t, fixFor(unix.EPERM, sysctl), want)
 	}
 }
 
 func TestAnIDHasToBeMapped(t *testing.T) {
-	require.True(t, mapped("         0          0 4294967295\n", firstHostID))
-	require.False(t, mapped("0 1000 1\n1 100000 65536\n", firstHostID))
+	require.True(t, isMapped("         0          0 4294967295\n", firstHostID))
+	require.False(t, isMapped("0 1000 1\n1 100000 65536\n", firstHostID))
 }

@@ -3,8 +3,8 @@
 //
 //	insandbox DIR PROGRAM ARG...
 //
-// Descriptor 3 is a SOCK_SEQPACKET socket, which first gets the program's process id. Each port that
-// is then sent to it is answered with a connection to that port inside, or with none if that is closed.
+// Descriptor 3 is a SOCK_SEQPACKET socket, on which insandbox first sends the program's pid. It answers each port
+// that it then receives with a connection to that port in the sandbox, or with no file if the port is closed.
 package main
 
 import (
@@ -41,11 +41,11 @@ func run(dir, program string, args []string) error {
 	defer box.Kill()
 	for err = caller.Send(box.PID); err == nil; {
 		var port uint16
-		if _, gone := caller.Receive(&port); gone != nil {
-			return nil // that is how the caller says that it is done
+		if _, receiveErr := caller.Receive(&port); receiveErr != nil {
+			return nil // The caller closes the socket when it is done.
 		}
-		conn, refused := box.Dial(context.Background(), port)
-		if refused != nil {
+		conn, dialErr := box.Dial(context.Background(), port)
+		if dialErr != nil {
 			err = caller.Send(port)
 			continue
 		}
