@@ -16,7 +16,7 @@ import (
 type Target struct {
 	Dir state.ClusterDir
 	ID  state.ID
-	// Mark is written in the same transaction as the snapshot's entries. Loaded returns it afterwards.
+	// Mark is written in the same transaction as the snapshot's entries, so it shows whether the load has happened.
 	Mark string
 }
 

@@ -41,7 +41,7 @@ func Rolls(dir state.Dir, c state.Capacity) Pool { return Pool{dir.Path("run", "
 
 func (p Pool) path(n int) string { return filepath.Join(p.dir, strconv.Itoa(n)) }
 
-// Try takes a permit for a cluster, or returns ErrNone. release may be called more than once.
+// Try takes a permit for a cluster, or fails at once if all are held. release may be called more than once.
 func (p Pool) Try(holder state.ID) (release func(), err error) {
 	if p.size == 0 {
 		return func() {}, nil

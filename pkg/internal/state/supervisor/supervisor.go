@@ -113,7 +113,7 @@ func (s *Supervisor) runOnce(child Child, log logFile) error {
 	}
 }
 
-// spawn starts the child and closes the role's lock. A Foreign child inherits the lock first.
+// spawn starts the child and closes the role's lock. A child that inherits the lock goes on holding it.
 func (s *Supervisor) spawn(child Child, log logFile, lock proclock.Lock) (*exec.Cmd, error) {
 	defer lock.Close()
 	out, err := log.open()

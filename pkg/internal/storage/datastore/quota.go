@@ -60,7 +60,7 @@ func resourceOf(key string) string {
 }
 
 // Bound enforces a quota until ctx ends. limit returns the quota in bytes, or zero for none, and a channel that signals
-// when the quota changes. Bound calls report with the first result, and whenever the result changes.
+// when the quota changes. report is called with the first result, and whenever the result changes.
 func (s *Store) Bound(
 	ctx context.Context, limit func() (bytes int64, changed <-chan struct{}), report func(exceeded bool),
 ) {
