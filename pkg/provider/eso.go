@@ -14,25 +14,28 @@ import (
 	"slipway.dev/slipway/pkg/internal/process/backoff"
 	"slipway.dev/slipway/pkg/internal/secrets/eso"
 	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/provider/internal/controller/clusters"
+	"slipway.dev/slipway/pkg/provider/internal/conditions"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/scope"
 )
 
 // provideESO gets External Secrets while clusters run, and returns when the host has it or ctx ends.
-func provideESO(ctx context.Context, config Config, dir state.Dir, report func(clusters.ESO)) {
+func provideESO(ctx context.Context, config Config, dir state.Dir, report func(scope.ESO)) {
 	if path, _ := components.ESO.Find(config.ExternalSecrets); path == "" && components.ESO.CheckTools() == nil {
-		report(clusters.ESO{Reason: v1alpha1.ReasonInstalling, Message: "the host is building External Secrets, once, which takes some minutes"})
+		report(scope.ESO{Missing: conditions.New(v1alpha1.ReasonInstalling,
+			"the host is building External Secrets, once, which takes some minutes")})
 	}
 	for pauses := (backoff.Backoff{Max: 5 * time.Minute}); ; {
 		kept, err := keepESO(ctx, config, dir)
 		if err == nil {
-			report(clusters.ESO{ESO: kept})
+			report(scope.ESO{Installed: kept})
 		}
 		if err == nil || ctx.Err() != nil {
 			return
 		}
 		slog.Error("get External Secrets", "error", err)
-		report(clusters.ESO{Reason: v1alpha1.ReasonNotInstalled, Message: "the host could not get External Secrets: ask its operator to install Go, " +
-			"or to give --external-secrets and --external-secrets-crds; the provider's log has the cause"})
+		report(scope.ESO{Missing: conditions.New(v1alpha1.ReasonNotInstalled,
+			"the host could not get External Secrets: ask its operator to install Go, "+
+				"or to give --external-secrets and --external-secrets-crds; the provider's log has the cause")})
 		select {
 		case <-ctx.Done():
 			return

@@ -121,11 +121,11 @@ func enlist(ctx context.Context, kcp *kcpwatch.Watcher, host *state.Host, keyFil
 	if err := kcp.AwaitExportWorkspace(ctx); err != nil {
 		return err
 	}
-	return hosts.Enlist(ctx, kcp.ExportClient(), host, key)
+	return hosts.ShareAuthorities(ctx, kcp.ExportClient(), host, key)
 }
 
 // join keeps the host registered until ctx ends. It calls joined once the host knows the other hosts, and the Policies.
-func join(ctx context.Context, kcp *kcpwatch.Watcher, registry *hosts.Registry, policiesKnown <-chan struct{}, joined func()) error {
+func join(ctx context.Context, kcp *kcpwatch.Watcher, registry hosts.Registry, policiesKnown <-chan struct{}, joined func()) error {
 	err := kcp.AwaitExportWorkspace(ctx)
 	if err == nil {
 		select {

@@ -19,7 +19,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/nodes/driver"
 	"slipway.dev/slipway/pkg/internal/nodes/local"
 	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/provider/internal/controller/clusters"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/scope"
 	"slipway.dev/slipway/pkg/provider/internal/controller/nodepools"
 )
 
@@ -47,7 +47,7 @@ func (n Nodes) Check(ctx context.Context, progress io.Writer) error {
 
 // nodeSettings are Nodes, as read.
 type nodeSettings struct {
-	routes    clusters.NodeRoutes
+	routes    scope.NodeSettings
 	classes   []classes.Class
 	manifests baseline.Manifests
 }
@@ -100,7 +100,7 @@ func (n Nodes) readClasses(ctx context.Context, progress io.Writer) (all []class
 }
 
 // prepareNodes keeps the manifests in the host's state, and starts the local nodes that have been stopped.
-func (c *Config) prepareNodes(ctx context.Context, dir state.Dir) (routes clusters.NodeRoutes, all []nodepools.Class, err error) {
+func (c *Config) prepareNodes(ctx context.Context, dir state.Dir) (routes scope.NodeSettings, all []nodepools.Class, err error) {
 	s, err := c.Nodes.read(ctx, c.Progress)
 	if err != nil || !s.routes.Address.IsValid() {
 		return routes, nil, err

@@ -11,7 +11,6 @@ import (
 	"log/slog"
 	"net"
 
-	"github.com/kcp-dev/logicalcluster/v3"
 	"golang.org/x/sync/errgroup"
 
 	"slipway.dev/slipway/apis/v1alpha1"
@@ -25,6 +24,9 @@ import (
 	"slipway.dev/slipway/pkg/internal/storage/postgres"
 	"slipway.dev/slipway/pkg/provider/internal/controller/catalogs"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/keepers"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/scope"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/store"
 	"slipway.dev/slipway/pkg/provider/internal/controller/nodepools"
 	"slipway.dev/slipway/pkg/provider/internal/controller/policies"
 	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots"
@@ -53,18 +55,19 @@ type provider struct {
 	// From prepareHost. identity is nil on a lone host.
 	kcp         *kcpwatch.Watcher
 	identity    *peer.Identity
-	nodeRoutes  clusters.NodeRoutes
+	nodeRoutes  scope.NodeSettings
 	nodeClasses []nodepools.Class
 
 	// From wire.
 	database  serverWatch
-	registry  *hosts.Registry
+	registry  hosts.Registry
 	policies  *policies.Controller
 	snapshots *snapshots.Controller
 	vaults    *vaults.Controller
 	catalogs  *catalogs.Controller
-	fleets    *nodepools.Controller
+	nodePools *nodepools.Controller
 	clusters  *clusters.Controller
+	keepers   *keepers.Manager
 }
 
 func newProvider(config Config) (p *provider, err error) {
@@ -114,7 +117,7 @@ func Run(ctx context.Context, config Config) error {
 	}
 	endpoint.Attach(monitor.Provider{
 		KCP:   func() error { return cmp.Or(p.registry.CheckLease(), p.kcp.Cache.CheckSynced()) },
-		Vault: p.vaults.ServerProblem, Workers: p.clusters.Stalled, Capacity: p.capacity, Collectors: p.clusters.Collectors(),
+		Vault: p.vaults.ServerProblem, Workers: p.clusters.CheckWorkers, Capacity: p.capacity, Collectors: p.clusters.Collectors(),
 	})
 	return p.run(ctx)
 }
@@ -174,25 +177,20 @@ func (p *provider) prepareHost(ctx context.Context) (err error) {
 	return err
 }
 
-// wire makes the controllers. That of the Clusters needs all the others, so they reach it through
-// closures, which none calls before it runs.
+// wire makes the controllers.
 func (p *provider) wire() (err error) {
 	config := &p.config
-	_, port, _ := net.SplitHostPort(config.PublicAddress)
-	names := &clusters.Names{Host: *p.host, Port: port}
-	keepers := keeperlink.Client{Dir: p.dir, Executable: config.Executable}
-	clusterChanged := func(key kcpwatch.Key) { p.clusters.ClusterChanged(key) }
+	host, err := p.newClusterHost()
+	if err != nil {
+		return err
+	}
+	queue := clusters.NewQueue(p.kcp)
+	keeperClient := keeperlink.Client{Dir: p.dir, Executable: config.Executable}
 
-	p.registry = hosts.New(hosts.Config{
-		KCP: p.kcp, Dir: p.dir, Self: p.host, Labels: config.Host.Labels, Datastores: p.datastores, PostgresError: p.database.lastError,
-		Front:    frontinfo.Front{URL: names.FrontURL(), Authority: names.CA.Cert},
-		Capacity: v1alpha1.HostCapacity{Clusters: int64(config.Host.MaxClusters), AwakeClusters: int64(config.MaxAwake)},
-		Versions: func() []string { return p.clusters.Versions() }, Clusters: func() int { return p.clusters.Count() },
-	})
 	p.policies = policies.NewController(p.kcp, p.registry, p.dir)
 	p.snapshots, err = snapshots.NewController(snapshots.Config{
-		KCP: p.kcp, Hosts: p.registry, Policies: p.policies, Dir: p.dir, Settings: p.snapshotSettings, Retention: config.Snapshots.Retention,
-		Changed: clusterChanged,
+		KCP: p.kcp, Hosts: p.registry, Policies: p.policies, Dir: p.dir,
+		Settings: p.snapshotSettings, Retention: config.Snapshots.Retention, Changed: queue.Add,
 	})
 	if err != nil {
 		return err
@@ -201,49 +199,81 @@ func (p *provider) wire() (err error) {
 		return err
 	}
 	p.vaults = vaults.NewController(vaults.Config{
-		KCP: p.kcp, Hosts: p.registry, Dir: p.dir, Snapshots: p.snapshots, FrontURL: names.FrontURL(), FrontCA: names.CA.Cert, Server: p.vault,
-		Changed: func(in logicalcluster.Name) { p.clusters.WorkspaceChanged(in) },
+		KCP: p.kcp, Hosts: p.registry, Dir: p.dir, Snapshots: p.snapshots,
+		FrontURL: host.FrontURL(), FrontCA: p.host.CA.Cert, Server: p.vault, Changed: queue.AddWorkspace,
 	})
-	p.catalogs = catalogs.NewController(p.kcp, p.registry, func() v1alpha1.CatalogStatus { return p.clusters.CatalogStatus() })
-	p.fleets, err = nodepools.NewController(nodepools.Config{
-		KCP: p.kcp, Hosts: p.registry, Policies: p.policies, Keepers: keepers, Classes: p.nodeClasses, Emptied: clusterChanged,
-		Retention: config.Snapshots.Retention,
+	p.nodePools, err = nodepools.NewController(nodepools.Config{
+		KCP: p.kcp, Hosts: p.registry, Policies: p.policies, Keepers: keeperClient,
+		Classes: p.nodeClasses, Retention: config.Snapshots.Retention, Emptied: queue.Add,
 	})
 	if err != nil {
 		return err
 	}
 	p.clusters, err = clusters.NewController(clusters.Config{
-		KCP:                p.kcp,
-		Keepers:            keepers,
-		Catalog:            p.versions,
-		Names:              names,
-		Vaults:             p.vaults,
-		Fleets:             p.fleets,
-		Snapshots:          p.snapshots,
-		Nodes:              p.nodeRoutes,
-		Hosts:              p.registry,
-		Policies:           p.policies,
-		Identity:           p.identity,
-		Postgres:           p.postgres,
-		Datastore:          p.datastores[0],
-		CatalogChanged:     p.catalogs.QueueAll,
-		KubeconfigLifetime: config.KubeconfigLifetime,
-		AuditCaps:          config.AuditCaps,
-		EgressAllow:        config.EgressAllow,
-		Limits:             state.Limits{Connections: config.MaxConnections, Requests: config.MaxRequests, ImagesMB: config.MaxImagesMB},
-		Capacity:           p.capacity,
-		Spares:             config.Spares,
-		SleepingSpares:     config.SleepingSpares,
-		PauseAfter:         config.PauseAfter,
+		Host: host, Queue: queue, Keepers: keeperClient, Peers: p.identity,
+		Policies: p.policies, Snapshots: p.snapshots, Vaults: p.vaults, NodePools: p.nodePools,
+		Spares: config.Spares, SleepingSpares: config.SleepingSpares, PauseAfter: config.PauseAfter,
 	})
-	return err
+	if err != nil {
+		return err
+	}
+	p.keepers = host.Keepers
+	p.catalogs = catalogs.NewController(p.kcp, p.registry, p.clusters.CatalogStatus)
+	return nil
+}
+
+// newClusterHost gathers what the reconciler of Clusters has to know of this host, and sets p.registry.
+func (p *provider) newClusterHost() (*scope.Host, error) {
+	config := &p.config
+	_, port, _ := net.SplitHostPort(config.PublicAddress)
+	cutoff, err := state.ReadOrZero[state.AccessCutoff](p.dir.AccessCutoffFile())
+	if err != nil {
+		return nil, err
+	}
+	host := &scope.Host{
+		Settings: scope.Settings{
+			Self:               *p.host,
+			Port:               port,
+			Datastore:          p.datastores[0],
+			KubeconfigLifetime: config.KubeconfigLifetime,
+			AuditCaps:          config.AuditCaps,
+			EgressAllow:        config.EgressAllow,
+			Limits: state.Limits{
+				Connections: config.MaxConnections, Requests: config.MaxRequests, ImagesMB: config.MaxImagesMB,
+			},
+			Capacity:     p.capacity,
+			Nodes:        p.nodeRoutes,
+			AccessCutoff: cutoff,
+		},
+		KCP:   p.kcp,
+		Store: store.New(p.dir, p.host, store.PostgresServer{Server: p.postgres}),
+	}
+	host.Catalog.Store(p.versions)
+	host.ESO.Store(&scope.ESO{})
+	p.registry = hosts.New(hosts.Config{
+		KCP:           p.kcp,
+		Dir:           p.dir,
+		Self:          p.host,
+		Front:         frontinfo.Front{URL: host.FrontURL(), Authority: p.host.CA.Cert},
+		Labels:        config.Host.Labels,
+		Capacity:      v1alpha1.HostCapacity{Clusters: int64(config.Host.MaxClusters), AwakeClusters: int64(config.MaxAwake)},
+		Datastores:    p.datastores,
+		Versions:      func() []string { return host.Catalog.Load().VersionNames() },
+		Clusters:      host.Store.Count,
+		PostgresError: p.database.lastError,
+	})
+	host.Registry = p.registry
+	return host, nil
 }
 
 // run returns when ctx ends, or a part fails. Tenants' objects are watched only once the host has joined.
 func (p *provider) run(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
+	if err := keeperlink.ServeAnnouncements(ctx, p.dir, p.keepers.Recheck, p.clusters.MayWake); err != nil {
+		return err
+	}
 	group.Go(func() error { p.catalogs.Run(ctx); return nil })
-	group.Go(func() error { p.fleets.Run(ctx); return nil })
+	group.Go(func() error { p.nodePools.Run(ctx); return nil })
 	group.Go(func() error { p.snapshots.Run(ctx); return nil })
 	group.Go(func() error { return recovery.Serve(ctx, p.dir, p.snapshots.Recover) })
 	group.Go(func() error { return p.clusters.Run(ctx) })
@@ -255,7 +285,7 @@ func (p *provider) run(ctx context.Context) error {
 		return join(ctx, p.kcp, p.registry, p.policies.Synced(), func() {
 			group.Go(func() error {
 				p.snapshots.Join()
-				p.fleets.Join()
+				p.nodePools.Join()
 				return p.kcp.Run(ctx)
 			})
 		})

@@ -14,12 +14,12 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 )
 
-func TestALeaseRunsOutOnlyWhileItIsWatched(t *testing.T) {
-	var w watchman
+func TestALeaseExpiresOnlyWhileItIsObserved(t *testing.T) {
+	var w leaseObserver
 	now := time.Now()
 	// after returns how long a Lease stands at a version until it has run out.
 	after := func(version string) (waited time.Duration) {
-		for ; !w.look(now, map[string]string{"a": version})["a"]; now = now.Add(renewInterval) {
+		for ; !w.observe(now, map[string]string{"a": version})["a"]; now = now.Add(renewInterval) {
 			waited += renewInterval
 		}
 		return waited
@@ -39,11 +39,12 @@ func TestClustersSpreadByCapacity(t *testing.T) {
 		h.Name, h.Labels = name, map[string]string{"zone": name}
 		return h
 	}
-	small, large, bounded, drained, lost := host("small", 10, 0), host("large", 30, 0), host("bounded", 99, 5), host("drained", 99, 0), host("lost", 99, 0)
+	small, large, bounded := host("small", 10, 0), host("large", 30, 0), host("bounded", 99, 5)
+	drained, lost := host("drained", 99, 0), host("lost", 99, 0)
 	drained.Spec.Drain, lost.Status.Phase = true, v1alpha1.HostLost
 	all := []*v1alpha1.Host{small, large, bounded, drained, lost}
 	for n := range 405 {
-		need := Need{Key: kcpwatch.Key{Name: fmt.Sprint(n)}}
+		need := Requirements{Key: kcpwatch.Key{Name: fmt.Sprint(n)}}
 		name, _ := choose(need, slices.Clone(all))
 		slices.Reverse(all)
 		again, _ := choose(need, slices.Clone(all))
@@ -57,36 +58,39 @@ func TestClustersSpreadByCapacity(t *testing.T) {
 		h.Status.Datastores = append(h.Status.Datastores, v1alpha1.DatastorePostgres)
 	}
 	small.Status.Clusters, small.Status.PostgresError = 0, "refused"
-	for datastore, want := range map[v1alpha1.Datastore]string{v1alpha1.DatastorePostgres: "large", v1alpha1.DatastoreSQLite: "small"} {
-		name, _ := choose(Need{Datastore: datastore}, slices.Clone(all))
+	for datastore, want := range map[v1alpha1.Datastore]string{
+		v1alpha1.DatastorePostgres: "large", v1alpha1.DatastoreSQLite: "small",
+	} {
+		name, _ := choose(Requirements{Datastore: datastore}, slices.Clone(all))
 		require.Equal(t, want, name)
 	}
 	for _, h := range all {
 		h.Status.Datastores = h.Status.Datastores[:1]
 	}
 
-	for cause, need := range map[string]Need{
+	lost.Status.Versions = []string{"v2"}
+	for cause, need := range map[string]Requirements{
 		"zone=lost":           {Selector: labels.Set{"zone": "lost"}},
-		"zone=small":          {Selector: labels.Set{"zone": "small"}, Leaving: "small"},
-		"all the clusters":    {Selector: labels.Set{"zone": "bounded"}},
+		"zone=small":          {Selector: labels.Set{"zone": "small"}, Exclude: "small"},
+		"--max-clusters":      {Selector: labels.Set{"zone": "bounded"}},
 		"--postgres-url-file": {Datastore: v1alpha1.DatastorePostgres},
 		"k3s v2":              {Version: "v2"},
 	} {
-		name, why := choose(need, slices.Clone(all))
+		name, err := choose(need, slices.Clone(all))
 		require.Empty(t, name)
-		require.Contains(t, why, cause)
+		require.ErrorContains(t, err, cause)
 	}
 }
 
-func TestALoneHostAndSeveralDoNotMix(t *testing.T) {
+func TestASingleHostAndSeveralDoNotMix(t *testing.T) {
 	other := func(address string) []*v1alpha1.Host {
 		h := &v1alpha1.Host{Status: v1alpha1.HostStatus{Phase: v1alpha1.HostReady, PeerAddress: address}}
 		h.Name = "a"
 		return []*v1alpha1.Host{h}
 	}
-	require.ErrorContains(t, admissible(&state.Host{Name: "b"}, other("a:1")), "give --peer-address")
-	require.ErrorContains(t, admissible(&state.Host{Name: "b", PeerAddress: "b:1"}, other("")), "runs alone")
-	require.ErrorContains(t, admissible(&state.Host{Name: "b", PeerAddress: "a:1"}, other("a:1")), "has the address")
-	require.NoError(t, admissible(&state.Host{Name: "a", PeerAddress: "a:1"}, other("")))
-	require.NoError(t, admissible(&state.Host{Name: "b", PeerAddress: "b:1"}, other("a:1")))
+	require.ErrorContains(t, checkCompatible(&state.Host{Name: "b"}, other("a:1")), "give --peer-address")
+	require.ErrorContains(t, checkCompatible(&state.Host{Name: "b", PeerAddress: "b:1"}, other("")), "runs alone")
+	require.ErrorContains(t, checkCompatible(&state.Host{Name: "b", PeerAddress: "a:1"}, other("a:1")), "has the address")
+	require.NoError(t, checkCompatible(&state.Host{Name: "a", PeerAddress: "a:1"}, other("")))
+	require.NoError(t, checkCompatible(&state.Host{Name: "b", PeerAddress: "b:1"}, other("a:1")))
 }

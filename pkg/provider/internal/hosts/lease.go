@@ -6,10 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
@@ -22,44 +24,67 @@ const (
 )
 
 var (
-	errRival = errors.New("another state folder's provider runs")
-	// errMayRun lasts until the other provider's Lease is renewed, or runs out.
-	errMayRun = errors.New("waiting to see whether another state folder's provider runs")
+	errConflict = errors.New("another state folder's provider runs")
+	// errPossibleConflict lasts until the other provider's Lease is renewed, or expires.
+	errPossibleConflict = errors.New("waiting to see whether another state folder's provider runs")
 )
 
-// lease keeps this host's Lease, and watches the others. Only keepLease's goroutine touches it.
-type lease struct {
-	*Registry
-	watchman
-	// rivals holds the version at which each Lease that stands in the way was first seen.
-	rivals           map[string]string
+// leaseRenewer renews this host's Lease, updates its Host object, and marks as Lost the hosts whose Leases have expired.
+// Only the goroutine of run uses it.
+type leaseRenewer struct {
+	member        *member
+	registry      Registry
+	countClusters func(host string) int
+	// refresh brings the Registry's caches up to date. It is nil on a single host, from which nobody takes clusters.
+	refresh func(context.Context) error
+
+	observer leaseObserver
+	front    frontPublisher
+	// conflicts holds the resource version at which each conflicting Lease was first seen.
+	conflicts        map[string]string
 	labelled, joined bool
-	// lapsed is true if the host may have passed something over, as it did not act.
+	// lapsed is true if the controllers may have skipped work because the Lease was not valid.
 	lapsed bool
-	front  *frontPublisher
 }
 
-// keepLease calls joined once the host is registered.
-func (r *Registry) keepLease(ctx context.Context, joined func()) error {
-	l, tick := &lease{Registry: r, rivals: map[string]string{}}, time.NewTicker(renewInterval)
+// run calls joined once, when the host is registered.
+func (l *leaseRenewer) run(ctx context.Context, joined func()) error {
+	var running sync.WaitGroup
+	defer running.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	config, hosts := l.member.config, l.member.hosts
+	running.Go(func() { hosts.Run(ctx) })
+	select {
+	case <-ctx.Done():
+		return nil
+	case <-hosts.Synced():
+	}
+	if err := checkCompatible(config.Self, hosts.List()); err != nil {
+		return err
+	}
+
+	l.front = frontPublisher{export: config.KCP.ExportClient(), front: config.Front}
+	l.conflicts = map[string]string{}
+	tick := time.NewTicker(renewInterval)
 	defer tick.Stop()
-	l.front = &frontPublisher{home: r.config.KCP.ExportClient(), front: r.config.Front}
 	for failing := false; ; {
-		err := l.round(ctx)
-		switch {
-		case errors.Is(err, errRival):
+		err := l.sync(ctx)
+		if errors.Is(err, errConflict) {
 			return err
-		case err != nil && !failing && ctx.Err() == nil:
-			slog.Warn("renew the host's Lease", "host", r.Name(), "error", err)
+		}
+		if err != nil && !failing && ctx.Err() == nil {
+			slog.Warn("renew the host's Lease", "host", l.member.Name(), "error", err)
 		}
 		failing = err != nil
-		if r.LeaseValid() && !errors.Is(err, errMayRun) {
+		valid := l.registry.LeaseValid() && !errors.Is(err, errPossibleConflict)
+		if valid && !l.joined {
 			l.joined = true
 			joined()
-			if l.lapsed {
-				l.lapsed = false
-				r.config.KCP.EnqueueAll()
-			}
+		}
+		if valid && l.lapsed {
+			l.lapsed = false
+			config.KCP.EnqueueAll()
 		}
 		select {
 		case <-ctx.Done():
@@ -69,143 +94,151 @@ func (r *Registry) keepLease(ctx context.Context, joined func()) error {
 	}
 }
 
-func (l *lease) round(ctx context.Context) error {
-	began := time.Now()
-	all, expired, err := l.read(ctx)
+func (l *leaseRenewer) sync(ctx context.Context) error {
+	began, name := time.Now(), l.member.Name()
+	leases, expired, err := l.listLeases(ctx)
 	if err != nil {
 		return err
 	}
 	var own *coordinationv1.Lease
-	for _, one := range all {
-		if one.Name == l.Name() {
-			own = one
+	for _, lease := range leases {
+		if lease.Name == name {
+			own = lease
 		}
-		if err := l.giveWay(one, expired[one.Name]); err != nil {
+		if err := l.checkConflict(lease, expired[lease.Name]); err != nil {
 			return err
 		}
 	}
 	host, err := l.renew(ctx, own)
 	if err != nil {
+		l.observer.reset() // the other hosts may be failing to renew too
 		return err
 	}
-	// Others may have taken its clusters, and its watches may not have said so yet.
-	if last := l.renewed.Load(); l.shared && (last == nil || time.Since(*last) >= leaseDuration-renewInterval || host.Status.Phase != v1alpha1.HostReady) {
+
+	// After a lapse, other hosts may have taken this one's clusters, and its watches may not have said so yet.
+	last := l.member.renewed.Load()
+	hasLapsed := last == nil || time.Since(*last) >= leaseDuration-renewInterval || host.Status.Phase != v1alpha1.HostReady
+	if hasLapsed && l.refresh != nil {
 		l.lapsed = true
-		l.renewed.Store(nil)
+		l.member.renewed.Store(nil)
 		if err := l.refresh(ctx); err != nil {
 			return err
 		}
-		host = cmp.Or(l.hosts.Get(l.Name()), host)
+		host = cmp.Or(l.member.hosts.Get(name), host)
 	}
-	l.renewed.Store(&began)
-	err = l.setStatus(ctx, host, l.status())
-	for _, other := range l.hosts.List() {
-		if lost := other.Status; other.Name != l.Name() && expired[other.Name] && lost.Phase == v1alpha1.HostReady {
-			slog.Warn("a host's Lease has run out", "host", other.Name)
-			lost.Phase = v1alpha1.HostLost
-			err = errors.Join(err, l.setStatus(ctx, other, lost))
-		} else if count := int64(l.count(other.Name)); lost.Phase == v1alpha1.HostLost && lost.Clusters != count && l.OwnsKey(other.Name) {
-			lost.Clusters = count
-			err = errors.Join(err, l.setStatus(ctx, other, lost))
-		}
-	}
-	l.front.keep(ctx, host) // last, because it can be slow, and nothing above needs it
+	l.member.renewed.Store(&began)
+
+	err = errors.Join(
+		l.member.updateStatus(ctx, host, l.member.desiredStatus(l.countClusters(name))),
+		l.updateLostHosts(ctx, expired),
+	)
+	l.front.publish(ctx, host) // last, because it can be slow, and nothing above needs it
 	return err
 }
 
-// giveWay fails if another state folder holds a live Lease under this host's name or, while a lone host starts, under any
-// name. Each of the two would take the other's clusters for ones whose data is missing.
-func (l *lease) giveWay(to *coordinationv1.Lease, expired bool) error {
-	inTheWay := (l.shared && to.Name == l.Name()) || (!l.shared && !l.joined)
-	host := l.hosts.Get(to.Name)
-	if !inTheWay || expired || (host != nil && host.Status.Phase == v1alpha1.HostLost) || *cmp.Or(to.Spec.HolderIdentity, new("")) == string(l.config.Self.StateID) {
-		delete(l.rivals, to.Name)
+// updateLostHosts marks the hosts whose Leases have expired as Lost, and keeps their counts of clusters up to date.
+func (l *leaseRenewer) updateLostHosts(ctx context.Context, expired map[string]bool) (err error) {
+	for _, host := range l.member.hosts.List() {
+		status := host.Status
+		switch {
+		case status.Phase == v1alpha1.HostReady && host.Name != l.member.Name() && expired[host.Name]:
+			slog.Warn("a host's Lease has expired", "host", host.Name)
+			status.Phase = v1alpha1.HostLost
+		case status.Phase == v1alpha1.HostLost && l.registry.OwnsKey(host.Name):
+			status.Clusters = int64(l.countClusters(host.Name))
+		}
+		err = errors.Join(err, l.member.updateStatus(ctx, host, status))
+	}
+	return err
+}
+
+// checkConflict fails if a provider with another state folder holds a live Lease under this host's name or, while a
+// single host starts, under any name. Each of the two would report the other's clusters as having lost their data.
+func (l *leaseRenewer) checkConflict(lease *coordinationv1.Lease, expired bool) error {
+	multiHost, host := l.registry.MultiHost(), l.member.hosts.Get(lease.Name)
+	matters := (multiHost && lease.Name == l.member.Name()) || (!multiHost && !l.joined)
+	dead := expired || (host != nil && host.Status.Phase == v1alpha1.HostLost)
+	ours := ptr.Deref(lease.Spec.HolderIdentity, "") == string(l.member.config.Self.StateID)
+	if !matters || dead || ours {
+		delete(l.conflicts, lease.Name)
 		return nil
 	}
-	l.rivals[to.Name] = cmp.Or(l.rivals[to.Name], to.ResourceVersion)
+	l.conflicts[lease.Name] = cmp.Or(l.conflicts[lease.Name], lease.ResourceVersion)
 	switch {
-	case l.rivals[to.Name] == to.ResourceVersion:
-		return fmt.Errorf("%w as the host %s", errMayRun, to.Name)
-	case l.shared:
-		return fmt.Errorf("%w as the host %s: give another --host-name", errRival, to.Name)
+	case l.conflicts[lease.Name] == lease.ResourceVersion:
+		return fmt.Errorf("%w as the host %s", errPossibleConflict, lease.Name)
+	case multiHost:
+		return fmt.Errorf("%w as the host %s: give another --host-name", errConflict, lease.Name)
 	}
-	return fmt.Errorf("%w as the host %s: stop it, or give both a --peer-address", errRival, to.Name)
+	return fmt.Errorf("%w as the host %s: stop it, or give both a --peer-address", errConflict, lease.Name)
 }
 
-func (r *Registry) refresh(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, leaseDuration)
-	defer cancel()
-	return errors.Join(r.hosts.Refresh(ctx), r.placements.Refresh(ctx), r.records.Refresh(ctx))
+func (l *leaseRenewer) client() kube.Client[coordinationv1.Lease] {
+	return kube.Leases.In(l.member.config.KCP.ExportClient(), v1alpha1.ProviderNamespace)
 }
 
-func (r *Registry) leases() kube.Client[coordinationv1.Lease] {
-	return kube.Leases.In(r.config.KCP.ExportClient(), v1alpha1.ProviderNamespace)
-}
-
-// read lists the Leases from kcp itself: through a watch that has stalled, every host would seem lost.
-func (l *lease) read(ctx context.Context) (all []*coordinationv1.Lease, expired map[string]bool, err error) {
+// listLeases asks kcp, and not a cache: through a watch that has stalled, every host would seem lost.
+func (l *leaseRenewer) listLeases(ctx context.Context) (_ []*coordinationv1.Lease, expired map[string]bool, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
 	began := time.Now()
-	all, err = l.leases().List(ctx, metav1.ListOptions{})
+	leases, err := l.client().List(ctx, metav1.ListOptions{})
+	if err != nil || time.Since(began) > renewInterval { // a slow answer may be out of date
+		l.observer.reset()
+	}
 	if err != nil {
-		l.looked = time.Time{}
 		return nil, nil, err
 	}
 	versions := map[string]string{}
-	for _, host := range l.hosts.List() {
+	for _, host := range l.member.hosts.List() {
 		versions[host.Name] = ""
 	}
-	for _, lease := range all {
+	for _, lease := range leases {
 		versions[lease.Name] = lease.ResourceVersion
 	}
-	if time.Since(began) > renewInterval { // what it has read may be that old
-		l.looked = time.Time{}
-	}
-	return all, l.look(time.Now(), versions), nil
+	return leases, l.observer.observe(time.Now(), versions), nil
 }
 
-// renew writes this host's Lease. It first makes the Host object if that is missing, and labels it.
-func (l *lease) renew(ctx context.Context, own *coordinationv1.Lease) (host *v1alpha1.Host, err error) {
+// renew writes this host's Lease, of which own is the stored one or nil, and returns the Host object that owns it.
+func (l *leaseRenewer) renew(ctx context.Context, own *coordinationv1.Lease) (*v1alpha1.Host, error) {
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
-	defer func() {
-		if err != nil { // the others may be failing too
-			l.looked = time.Time{}
-		}
-	}()
-	hosts := kube.Hosts.On(l.config.KCP.ExportClient())
-	if host = l.hosts.Get(l.Name()); host == nil {
-		host, err = l.hosts.Assume(hosts.Create(ctx, &v1alpha1.Host{ObjectMeta: metav1.ObjectMeta{Name: l.Name(), Labels: l.config.Labels}}))
-	} else if !l.labelled && len(l.config.Labels) > 0 {
-		host, err = l.hosts.Assume(objects.Patch(ctx, hosts, host, objects.Metadata{Labels: l.config.Labels}))
-	}
+	host, err := l.ensureHost(ctx)
 	if err != nil {
 		return nil, err
 	}
 	l.labelled = true
 	next := &coordinationv1.Lease{
-		ObjectMeta: metav1.ObjectMeta{Name: l.Name(), OwnerReferences: []metav1.OwnerReference{objects.ControllerRef(kube.Hosts.Name, host)}},
+		ObjectMeta: metav1.ObjectMeta{
+			Name:            host.Name,
+			OwnerReferences: []metav1.OwnerReference{objects.ControllerRef(kube.Hosts.Name, host)},
+		},
 		Spec: coordinationv1.LeaseSpec{
-			HolderIdentity: new(string(l.config.Self.StateID)), LeaseDurationSeconds: new(int32(leaseDuration / time.Second)), RenewTime: new(metav1.NowMicro()),
+			HolderIdentity:       new(string(l.member.config.Self.StateID)),
+			LeaseDurationSeconds: new(int32(leaseDuration / time.Second)),
+			RenewTime:            new(metav1.NowMicro()),
 		},
 	}
 	if own == nil {
-		_, err = l.leases().Create(ctx, next)
+		_, err = l.client().Create(ctx, next)
 	} else {
 		next.ResourceVersion = own.ResourceVersion
-		_, err = l.leases().Update(ctx, next)
+		_, err = l.client().Update(ctx, next)
 	}
 	return host, err
 }
 
-// CheckLease says why kcp has not heard from this host lately, if it has not. It asks nothing.
-func (r *Registry) CheckLease() error {
-	switch renewed := r.renewed.Load(); {
-	case renewed == nil:
-		return errors.New("the host has no Lease yet: unless the provider has just started, check that kcp answers, and that this release's slipway install has been run")
-	case time.Since(*renewed) >= leaseDuration:
-		return fmt.Errorf("the host's Lease has not been renewed for %s: check that kcp answers, and takes the provider's token", time.Since(*renewed).Round(time.Second))
+// ensureHost creates the Host object if it is missing. It sets the configured labels once for each run of the provider.
+func (l *leaseRenewer) ensureHost(ctx context.Context) (*v1alpha1.Host, error) {
+	config, cache := l.member.config, l.member.hosts
+	client := kube.Hosts.On(config.KCP.ExportClient())
+	host := cache.Get(config.Self.Name)
+	if host == nil {
+		host = &v1alpha1.Host{ObjectMeta: metav1.ObjectMeta{Name: config.Self.Name, Labels: config.Labels}}
+		return cache.Assume(client.Create(ctx, host))
 	}
-	return nil
+	if !l.labelled && len(config.Labels) > 0 {
+		return cache.Assume(objects.Patch(ctx, client, host, objects.Metadata{Labels: config.Labels}))
+	}
+	return host, nil
 }

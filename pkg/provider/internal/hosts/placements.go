@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"sync"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	"k8s.io/apimachinery/pkg/types"
@@ -14,21 +15,37 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 )
 
-// index holds the Placements, as the mirror last had them.
-type index struct {
+// Placements reads and writes an installation's Placements. Each is named after its Cluster's UID. The objects that it
+// returns must not be changed.
+type Placements struct {
+	kcp      *kcpwatch.Watcher
+	client   kube.Client[v1alpha1.Placement]
+	cache    *kube.Cache[v1alpha1.Placement]
+	onChange func()
+
+	// mu guards these indexes of the cache.
+	mu     sync.Mutex
 	byName map[string]*v1alpha1.Placement
+	byID   map[string]*v1alpha1.Placement
 	// byKey has the newest first.
 	byKey map[kcpwatch.Key][]*v1alpha1.Placement
-	byID  map[string]*v1alpha1.Placement
-	// counts are by host. One that moves counts for both, and in arriving for the second.
-	counts, arriving map[string]int
+	// placedOn and movingTo count Placements by host.
+	placedOn, movingTo map[string]int
 }
 
-func newIndex() index {
-	return index{
-		byName: map[string]*v1alpha1.Placement{}, byKey: map[kcpwatch.Key][]*v1alpha1.Placement{}, byID: map[string]*v1alpha1.Placement{},
-		counts: map[string]int{}, arriving: map[string]int{},
+func newPlacements(kcp *kcpwatch.Watcher, onChange func()) *Placements {
+	p := &Placements{
+		kcp:      kcp,
+		client:   kube.Placements.On(kcp.ExportClient()),
+		onChange: onChange,
+		byName:   map[string]*v1alpha1.Placement{},
+		byID:     map[string]*v1alpha1.Placement{},
+		byKey:    map[kcpwatch.Key][]*v1alpha1.Placement{},
+		placedOn: map[string]int{},
+		movingTo: map[string]int{},
 	}
+	p.cache = kube.NewCache(p.client, func(old, now *v1alpha1.Placement) { p.changed(cmp.Or(now, old)) })
+	return p
 }
 
 // KeyOf returns the key of a Placement's Cluster.
@@ -36,125 +53,101 @@ func KeyOf(p *v1alpha1.Placement) kcpwatch.Key {
 	return kcpwatch.Key{LogicalCluster: logicalcluster.Name(p.Spec.LogicalCluster), Name: p.Spec.ClusterName}
 }
 
-func (x index) set(name string, now *v1alpha1.Placement) {
-	tally := func(p *v1alpha1.Placement, n int) {
-		x.counts[p.Spec.Host] += n
-		x.counts[p.Spec.MovingTo] += n
-		x.arriving[p.Spec.MovingTo] += n
-	}
-	if old := x.byName[name]; old != nil {
-		tally(old, -1)
-		delete(x.byName, name)
-		delete(x.byID, old.Spec.ID)
+func (p *Placements) changed(placement *v1alpha1.Placement) {
+	p.reindex(placement.Name)
+	p.onChange()
+	p.kcp.Enqueue(KeyOf(placement))
+}
+
+// reindex reads the Placement from the cache again, because notifications can arrive out of order.
+func (p *Placements) reindex(name string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if old := p.byName[name]; old != nil {
+		p.placedOn[old.Spec.Host]--
+		p.movingTo[old.Spec.MovingTo]--
+		delete(p.byName, name)
+		delete(p.byID, old.Spec.ID)
 		key := KeyOf(old)
-		if x.byKey[key] = slices.DeleteFunc(x.byKey[key], func(p *v1alpha1.Placement) bool { return p == old }); len(x.byKey[key]) == 0 {
-			delete(x.byKey, key)
+		p.byKey[key] = slices.DeleteFunc(p.byKey[key], func(other *v1alpha1.Placement) bool { return other == old })
+		if len(p.byKey[key]) == 0 {
+			delete(p.byKey, key)
 		}
 	}
-	if now != nil {
-		tally(now, 1)
+	if now := p.cache.Get(name); now != nil {
+		p.placedOn[now.Spec.Host]++
+		p.movingTo[now.Spec.MovingTo]++
+		p.byName[name], p.byID[now.Spec.ID] = now, now
 		key := KeyOf(now)
-		x.byName[name], x.byID[now.Spec.ID], x.byKey[key] = now, now, append(x.byKey[key], now)
-		slices.SortFunc(x.byKey[key], func(a, b *v1alpha1.Placement) int { return b.CreationTimestamp.Compare(a.CreationTimestamp.Time) })
+		p.byKey[key] = append(p.byKey[key], now)
+		slices.SortFunc(p.byKey[key], func(a, b *v1alpha1.Placement) int {
+			return b.CreationTimestamp.Compare(a.CreationTimestamp.Time)
+		})
 	}
 }
 
-func (r *Registry) placementChanged(old, now *v1alpha1.Placement) {
-	about := cmp.Or(now, old)
-	r.mu.Lock()
-	r.index.set(about.Name, r.placements.Get(about.Name)) // calls may overtake each other
-	r.mu.Unlock()
-	r.noteStale()
-	r.config.KCP.Enqueue(KeyOf(about))
+// count returns how many clusters a host has. A cluster that is moving counts for both of its hosts.
+func (p *Placements) count(host string) int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.placedOn[host] + p.movingTo[host]
 }
 
-func (r *Registry) count(host string) int {
-	if !r.shared && host == r.Name() {
-		return r.config.Clusters()
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.index.counts[host]
+// MovingTo returns how many clusters are moving to a host.
+func (p *Placements) MovingTo(host string) int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.movingTo[host]
 }
 
-// Arriving returns how many clusters are moving to this host.
-func (r *Registry) Arriving() int {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.index.arriving[r.Name()]
+// Get returns a Cluster's Placement, or nil.
+func (p *Placements) Get(uid types.UID) *v1alpha1.Placement { return p.cache.Get(string(uid)) }
+
+// List returns all of the installation's Placements.
+func (p *Placements) List() []*v1alpha1.Placement { return p.cache.List() }
+
+// ForKey returns the Placements of all the Clusters that have had a name, the newest first.
+func (p *Placements) ForKey(key kcpwatch.Key) []*v1alpha1.Placement {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.Clone(p.byKey[key])
 }
 
-// Placement returns a Cluster's Placement, or nil. No Placement that a Registry returns may be changed.
-func (r *Registry) Placement(uid types.UID) *v1alpha1.Placement {
-	if !r.shared {
-		return nil
-	}
-	return r.placements.Get(string(uid))
+func (p *Placements) forID(id state.ID) *v1alpha1.Placement {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.byID[string(id)]
 }
 
-// IsPlaced asks kcp, and not the cache, whether a Cluster has a Placement.
-func (r *Registry) IsPlaced(ctx context.Context, uid types.UID) (bool, error) {
-	if !r.shared {
-		return false, nil
-	}
-	_, err := kube.Placements.On(r.config.KCP.ExportClient()).Get(ctx, string(uid))
+// Exists asks kcp, and not the cache, whether a Cluster has a Placement.
+func (p *Placements) Exists(ctx context.Context, uid types.UID) (bool, error) {
+	_, err := p.client.Get(ctx, string(uid))
 	if kube.IsObjectNotFound(err, string(uid)) {
 		return false, nil
 	}
 	return err == nil, err
 }
 
-// Placements returns all of the installation's Placements.
-func (r *Registry) Placements() []*v1alpha1.Placement {
-	if !r.shared {
-		return nil
-	}
-	return r.placements.List()
-}
-
-// PlacementsOf returns the Placements of the Clusters that have had a name, the newest first.
-func (r *Registry) PlacementsOf(key kcpwatch.Key) []*v1alpha1.Placement {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return slices.Clone(r.index.byKey[key])
-}
-
-// PlacedElsewhere reports whether another host has a cluster.
-func (r *Registry) PlacedElsewhere(id state.ID) bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	p := r.index.byID[string(id)]
-	return p != nil && p.Spec.Host != r.Name()
-}
-
-// Place creates a Placement, or changes one. It fails if another host has been quicker.
-func (r *Registry) Place(ctx context.Context, was *v1alpha1.Placement, edit func(*v1alpha1.PlacementSpec)) (_ *v1alpha1.Placement, err error) {
+// Save creates or updates a Placement. It fails with AlreadyExists or Conflict if another host has written it first.
+func (p *Placements) Save(ctx context.Context, placement *v1alpha1.Placement) (saved *v1alpha1.Placement, err error) {
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
-	next, placements := was.DeepCopy(), kube.Placements.On(r.config.KCP.ExportClient())
-	edit(&next.Spec)
-	switch {
-	case was.ResourceVersion == "":
-		next, err = r.placements.Assume(placements.Create(ctx, next))
-	case next.Spec == was.Spec:
-		return was, nil
-	default:
-		next, err = r.placements.Assume(placements.Update(ctx, next))
+	if placement.ResourceVersion == "" {
+		saved, err = p.cache.Assume(p.client.Create(ctx, placement))
+	} else {
+		saved, err = p.cache.Assume(p.client.Update(ctx, placement))
 	}
-	if err != nil {
-		return was, err
+	if err == nil {
+		p.changed(saved)
 	}
-	r.placementChanged(was, next)
-	return next, nil
+	return saved, err
 }
 
-// Unplace deletes a Placement, and gives up its cluster's claims.
-func (r *Registry) Unplace(ctx context.Context, p *v1alpha1.Placement) error {
-	if err := r.Unclaim(types.UID(p.Name), func(Claim) bool { return true }); err != nil {
-		return err
-	} else if err := r.placements.Delete(ctx, p); err != nil {
+// Delete deletes a Placement, unless it has changed.
+func (p *Placements) Delete(ctx context.Context, placement *v1alpha1.Placement) error {
+	if err := p.cache.Delete(ctx, placement); err != nil {
 		return err
 	}
-	r.placementChanged(p, nil)
+	p.changed(placement)
 	return nil
 }

@@ -9,91 +9,113 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/dynamic"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-// Records are one kind of those that an installation's hosts share. Each is a ConfigMap called <kind>.<name>
-// in the provider's namespace. They are only for a Registry that is Shared.
-type Records[T any] struct {
-	registry *Registry
-	prefix   string
+// recordCache holds the ConfigMaps of all kinds of Records.
+type recordCache struct {
+	client kube.Client[corev1.ConfigMap]
+	cache  *kube.Cache[corev1.ConfigMap]
+	// handlers has one function for each kind.
+	handlers map[string]func(name string)
 }
 
-// SharedRecords returns the Records of a kind. heard gets the name of each that another host changes, and must be given before Run.
-func SharedRecords[T any](r *Registry, kind string, heard func(name string)) Records[T] {
-	if r.shared {
-		r.followers[kind] = heard
+func newRecordCache(export dynamic.Interface) *recordCache {
+	r := &recordCache{client: kube.ConfigMaps.In(export, v1alpha1.ProviderNamespace), handlers: map[string]func(string){}}
+	r.cache = kube.NewCache(r.client, func(old, now *corev1.ConfigMap) {
+		kind, name, _ := strings.Cut(cmp.Or(now, old).Name, ".")
+		if handler := r.handlers[kind]; handler != nil {
+			handler(name)
+		}
+	})
+	return r
+}
+
+// Records are records of one kind that an installation's hosts share. Each is a ConfigMap called <kind>.<name> in the
+// provider's namespace.
+type Records[T any] interface {
+	// Get returns a record and its resource version, or neither if it does not exist. A record that cannot be decoded
+	// has only a version.
+	Get(name string) (record *T, version string)
+	// Has reports whether a record exists, without decoding it.
+	Has(name string) bool
+	// Names lists the records.
+	Names() []string
+	// Put writes a record. It fails unless the record is still at the version that Get returned.
+	Put(name string, record *T, version string) error
+	// Delete removes a record. It fails if kcp has a newer version than this host has seen.
+	Delete(name string) error
+}
+
+// SharedRecords returns the Records of a kind, or nil on a single host. onChange gets the name of each record that
+// another host changes. It must be called before the Registry runs.
+func SharedRecords[T any](registry Registry, kind string, onChange func(name string)) Records[T] {
+	multi, ok := registry.(*Multi)
+	if !ok {
+		return nil
 	}
-	return Records[T]{r, kind + "."}
+	multi.records.handlers[kind] = onChange
+	return configMaps[T]{multi.records, kind + "."}
 }
 
-func (r *Registry) recordChanged(old, now *corev1.ConfigMap) {
-	kind, name, _ := strings.Cut(cmp.Or(now, old).Name, ".")
-	if heard := r.followers[kind]; heard != nil {
-		heard(name)
-	} else if kind == claimKind {
-		r.noteStale()
+type configMaps[T any] struct {
+	*recordCache
+	prefix string
+}
+
+func (c configMaps[T]) Get(name string) (*T, string) {
+	stored := c.cache.Get(c.prefix + name)
+	if stored == nil {
+		return nil, ""
 	}
-}
-
-func decode[T any](stored *corev1.ConfigMap) *T {
 	var record T
 	if err := json.Unmarshal([]byte(stored.Data[state.SharedKey]), &record); err != nil {
 		slog.Error("ignoring a shared record", "name", stored.Name, "error", err)
-		return nil
+		return nil, stored.ResourceVersion
 	}
-	return &record
+	return &record, stored.ResourceVersion
 }
 
-// Get returns a record and its version, or neither if it is not there. One that cannot be read has only a version.
-func (s Records[T]) Get(name string) (record *T, version string) {
-	if stored := s.registry.records.Get(s.prefix + name); stored != nil {
-		return decode[T](stored), stored.ResourceVersion
-	}
-	return nil, ""
-}
+func (c configMaps[T]) Has(name string) bool { return c.cache.Get(c.prefix+name) != nil }
 
-// Has reports whether a record exists, without decoding it.
-func (s Records[T]) Has(name string) bool { return s.registry.records.Get(s.prefix+name) != nil }
-
-// Names lists the records of this kind.
-func (s Records[T]) Names() (names []string) {
-	for _, stored := range s.registry.records.List() {
-		if name, ok := strings.CutPrefix(stored.Name, s.prefix); ok {
+func (c configMaps[T]) Names() (names []string) {
+	for _, stored := range c.cache.List() {
+		if name, ok := strings.CutPrefix(stored.Name, c.prefix); ok {
 			names = append(names, name)
 		}
 	}
 	return names
 }
 
-// Put writes a record. It fails unless that is still at the version that Get has returned.
-func (s Records[T]) Put(name string, record *T, version string) error {
+func (c configMaps[T]) Put(name string, record *T, version string) error {
 	content, err := json.Marshal(record)
 	if err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), writeTimeout)
 	defer cancel()
-	client := kube.ConfigMaps.In(s.registry.config.KCP.ExportClient(), v1alpha1.ProviderNamespace)
-	next := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: s.prefix + name, ResourceVersion: version}, Data: map[string]string{state.SharedKey: string(content)}}
+	next := &corev1.ConfigMap{
+		ObjectMeta: metav1.ObjectMeta{Name: c.prefix + name, ResourceVersion: version},
+		Data:       map[string]string{state.SharedKey: string(content)},
+	}
 	if version == "" {
-		_, err = s.registry.records.Assume(client.Create(ctx, next))
+		_, err = c.cache.Assume(c.client.Create(ctx, next))
 	} else {
-		_, err = s.registry.records.Assume(client.Update(ctx, next))
+		_, err = c.cache.Assume(c.client.Update(ctx, next))
 	}
 	return err
 }
 
-// Delete removes a record. It fails if kcp has a newer version than this host has seen.
-func (s Records[T]) Delete(name string) error {
-	stored := s.registry.records.Get(s.prefix + name)
+func (c configMaps[T]) Delete(name string) error {
+	stored := c.cache.Get(c.prefix + name)
 	if stored == nil {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), writeTimeout)
 	defer cancel()
-	return s.registry.records.Delete(ctx, stored)
+	return c.cache.Delete(ctx, stored)
 }

@@ -11,45 +11,50 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-// followChanges rests restFactor times as long as a round took, and at least minRest.
-const restFactor, minRest = 4, 20 * time.Millisecond
+// After each write of the routes, syncRoutes pauses for pauseFactor times as long as that took, and at least minPause.
+const pauseFactor, minPause = 4, 20 * time.Millisecond
 
-// followChanges keeps the front's routes.
-func (r *Registry) followChanges(ctx context.Context) {
-	r.noteStale()
-	if !r.shared {
-		return
-	}
+// syncRoutes keeps the routes on disk, from which the front learns where each cluster is, until ctx ends.
+func (m *Multi) syncRoutes(ctx context.Context) {
 	var written *state.Routes
-	for {
+	for m.routesStale.Fire(); ; {
 		select {
 		case <-ctx.Done():
 			return
-		case <-r.stale:
+		case <-m.routesStale:
 		}
-		began, err := time.Now(), error(nil)
-		if written == nil {
-			written, err = r.config.Dir.Routes().Load()
-		}
-		wanted := r.routes()
-		if err == nil {
-			err = r.config.Dir.Routes().Update(written, wanted)
-		}
-		written = wanted
-		if err != nil {
+		began := time.Now()
+		var err error
+		if written, err = m.writeRoutes(written); err != nil {
 			slog.Error("write the front's routes", "error", err)
-			written = nil
-			time.AfterFunc(renewInterval, r.noteStale)
+			time.AfterFunc(renewInterval, m.routesStale.Fire)
 		}
-		time.Sleep(max(restFactor*time.Since(began), minRest))
+		time.Sleep(max(pauseFactor*time.Since(began), minPause))
 	}
 }
 
-func (r *Registry) routes() *state.Routes {
-	routes := &state.Routes{Names: map[string]string{}, Hosts: map[string]string{}, Ports: map[string]string{}, Peers: state.Peers{}}
-	for _, host := range r.hosts.List() {
+// writeRoutes takes the routes that are on disk, or nil if they are not known, and returns those that are there now.
+func (m *Multi) writeRoutes(written *state.Routes) (_ *state.Routes, err error) {
+	store := m.config.Dir.Routes()
+	if written == nil {
+		if written, err = store.Load(); err != nil {
+			return nil, err
+		}
+	}
+	desired := m.desiredRoutes()
+	if err := store.Update(written, desired); err != nil {
+		return nil, err
+	}
+	return desired, nil
+}
+
+func (m *Multi) desiredRoutes() *state.Routes {
+	routes := &state.Routes{
+		Names: map[string]string{}, Hosts: map[string]string{}, Ports: map[string]string{}, Peers: state.Peers{},
+	}
+	for _, host := range m.hosts.List() {
 		switch {
-		case host.Name == r.Name():
+		case host.Name == m.Name():
 		case host.Status.Phase == v1alpha1.HostReady:
 			routes.Peers[host.Name] = host.Status.PeerAddress
 		case host.Status.Phase == v1alpha1.HostLost:
@@ -57,20 +62,23 @@ func (r *Registry) routes() *state.Routes {
 		}
 	}
 	slices.Sort(routes.Lost)
-	for _, claim := range r.allClaims() {
-		switch p := r.Placement(claim.Holder); {
-		case p == nil || p.Spec.ID == "":
+
+	for _, claim := range m.listClaims() {
+		switch placement := m.Placements.Get(claim.Holder); {
+		case placement == nil || placement.Spec.ID == "":
 		case claim.Name != "":
-			routes.Names[claim.Name] = p.Spec.ID
+			routes.Names[claim.Name] = placement.Spec.ID
 		default:
-			routes.Ports[strconv.Itoa(int(claim.Port))] = p.Spec.ID
+			routes.Ports[strconv.Itoa(int(claim.Port))] = placement.Spec.ID
 		}
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for key, all := range r.index.byKey {
-		if id := all[0].Spec.ID; id != "" {
-			routes.Names[string(state.ObjectName(key.LogicalCluster.String(), key.Name))], routes.Hosts[id] = id, all[0].Spec.Host
+
+	m.Placements.mu.Lock()
+	defer m.Placements.mu.Unlock()
+	for key, all := range m.Placements.byKey {
+		if newest := all[0].Spec; newest.ID != "" {
+			routes.Names[string(state.ObjectName(key.LogicalCluster.String(), key.Name))] = newest.ID
+			routes.Hosts[newest.ID] = newest.Host
 		}
 	}
 	return routes

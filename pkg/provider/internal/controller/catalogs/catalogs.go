@@ -29,13 +29,13 @@ const (
 // Controller keeps the Catalogs.
 type Controller struct {
 	kcp     *kcpwatch.Watcher
-	hosts   *hosts.Registry
+	hosts   hosts.Registry
 	current func() v1alpha1.CatalogStatus
 	queue   queue.Queue[logicalcluster.Name]
 }
 
 // NewController returns a Controller that hears from kcp. It shows what current returns.
-func NewController(kcp *kcpwatch.Watcher, registry *hosts.Registry, current func() v1alpha1.CatalogStatus) *Controller {
+func NewController(kcp *kcpwatch.Watcher, registry hosts.Registry, current func() v1alpha1.CatalogStatus) *Controller {
 	c := &Controller{kcp: kcp, hosts: registry, current: current, queue: queue.New[logicalcluster.Name](20*time.Millisecond, time.Minute)}
 	kcp.AddHandler(kcpwatch.Handler{WorkspaceChanged: c.queue.Add, AllChanged: c.QueueAll})
 	return c

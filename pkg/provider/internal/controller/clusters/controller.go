@@ -1,235 +1,222 @@
-// Package clusters reconciles Clusters, and the Credentials that name them.
+// Package clusters reconciles Clusters, with the Credentials and JoinTokens that name them. Start with reconcile.go,
+// which lists the phases. The packages below this one each do one of the larger phases.
 //
-// Nothing here trusts an object's status. What the provider assigned is in the host's state,
-// under the object's logical cluster and UID.
+// Nothing here trusts an object's status, which a tenant can write. What the provider has assigned to a cluster is in
+// its record on the host's disk, under the Cluster's logical cluster and UID.
 package clusters
 
 import (
 	"context"
-	"errors"
 	"log/slog"
-	"net/netip"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
-
-	"github.com/kcp-dev/logicalcluster/v3"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/k3s/catalog"
-	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
-	"slipway.dev/slipway/pkg/internal/protocol/peer"
 	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/internal/storage/postgres"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/credentials"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/keepers"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/placement"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/restore"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/rollout"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/scope"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/spares"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/store"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/teardown"
 	"slipway.dev/slipway/pkg/provider/internal/controller/nodepools"
 	"slipway.dev/slipway/pkg/provider/internal/controller/policies"
 	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots"
 	"slipway.dev/slipway/pkg/provider/internal/controller/vaults"
 	"slipway.dev/slipway/pkg/provider/internal/fairness"
-	"slipway.dev/slipway/pkg/provider/internal/hosts"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
-	"slipway.dev/slipway/pkg/provider/internal/queue"
-	"slipway.dev/slipway/pkg/provider/internal/trigger"
+	"slipway.dev/slipway/pkg/provider/internal/reconcile"
 )
 
 const (
 	workers          = 64
 	reconcileTimeout = time.Minute
-	maxRetryPause    = 15 * time.Second
+	maxBackoff       = 15 * time.Second
 )
+
+// Vaults gives clusters their logins to the vault server.
+type Vaults interface {
+	teardown.Vaults
+	// Grant returns the digest of a cluster's login.
+	Grant(cluster *state.Cluster) (grant string, listed bool)
+	// Check returns nil if a cluster's login matches its record. Otherwise it has that repaired.
+	Check(cluster *state.Cluster) *vaults.Problem
+}
+
+// NodePools gives clusters their machines.
+type NodePools interface {
+	// Classes returns the node classes, as users see them.
+	Classes() []v1alpha1.CatalogNodeClass
+	// Observe passes on a cluster's state. The zero View means that this host does not run it with nodes.
+	Observe(key kcpwatch.Key, view nodepools.View)
+	// Remaining returns a machine that a deleted Cluster still has, or nil.
+	Remaining(cluster *v1alpha1.Cluster) *state.Machine
+}
 
 // Config configures a Controller.
 type Config struct {
-	KCP       *kcpwatch.Watcher
-	Keepers   keeperlink.Client
-	Catalog   *catalog.Catalog
-	Names     *Names
-	Vaults    *vaults.Controller
-	Fleets    *nodepools.Controller
-	Snapshots *snapshots.Controller
-	Nodes     NodeRoutes
-	Hosts     *hosts.Registry
+	// Host has every field set but Keepers, which NewController sets.
+	Host      *scope.Host
+	Queue     Queue
+	Keepers   keepers.Client
+	Peers     placement.PeerDialer
 	Policies  *policies.Controller
-	// Identity is nil on a lone host, and Postgres is empty on one with no server.
-	Identity *peer.Identity
-	Postgres postgres.Server
-	// Datastore is that of a Cluster that names none.
-	Datastore v1alpha1.Datastore
-	// CatalogChanged is called when CatalogStatus may have changed.
-	CatalogChanged func()
-	// The rest are the operator's settings of the same names.
-	KubeconfigLifetime                 time.Duration
-	AuditCaps                          v1alpha1.AuditRetention
-	EgressAllow                        []netip.Prefix
-	Limits                             state.Limits
-	Capacity                           state.Capacity
+	Snapshots *snapshots.Controller
+	Vaults    Vaults
+	NodePools NodePools
+	// These are the operator's settings of the same names.
 	Spares, SleepingSpares, PauseAfter int
 }
 
 // Controller reconciles every workspace's Clusters.
 type Controller struct {
-	config  Config
-	catalog atomic.Pointer[catalog.Catalog]
-	eso     atomic.Pointer[ESO]
-	queue   queue.Queue[kcpwatch.Key]
-	records *records
-	keepers *keepers
-	spares  *spares
-	updates *updates
-	meter   *meter
-	// cutoff is read once: only a restore writes it, and into an empty state folder.
-	cutoff state.AccessCutoff
-
-	turns       fairness.Limiter
-	interrupter interrupter
-	fetches     fetches
-	failedMoves pauses[kcpwatch.Key]
-	silentHosts pauses[string]
-	// triedOrphans holds the ids of the deleted clusters of which this run has failed to take a last snapshot.
-	triedOrphans sync.Map
+	host       *scope.Host
+	queue      Queue
+	reconciler *reconciler
+	fairness   fairness.Limiter
 }
 
-// NewController returns a Controller that hears from config.KCP.
+// NewController returns a Controller that has registered with the host's informers.
 func NewController(config Config) (*Controller, error) {
-	c := &Controller{
-		config:  config,
-		meter:   newMeter(),
-		queue:   queue.New[kcpwatch.Key](20*time.Millisecond, maxRetryPause),
-		records: newRecords(config.Keepers.Dir, config.Names, config.Postgres),
+	host, queue := config.Host, config.Queue
+	r := &reconciler{
+		host:        host,
+		queue:       queue,
+		policies:    config.Policies,
+		snapshots:   config.Snapshots,
+		vaults:      config.Vaults,
+		nodePools:   config.NodePools,
+		spares:      spares.NewPool(host, config.Spares, config.SleepingSpares),
+		teardown:    &teardown.Teardown{Host: host, Vaults: config.Vaults, Snapshots: config.Snapshots},
+		interrupter: &credentials.Interrupter{Cache: &host.KCP.Cache},
+		metrics:     newMetrics(),
 	}
-	c.spares = &spares{Controller: c, nudge: trigger.New()}
-	c.keepers = newKeepers(config.Keepers, func(key kcpwatch.Key) {
-		if key == (kcpwatch.Key{}) { // it has no owner
-			c.spares.changed()
+	r.placer = placement.New(placement.Config{
+		Host: host, Teardown: r.teardown, Peers: config.Peers, InstallationKey: config.Snapshots.Key,
+	})
+	r.restorer = restore.New(config.Snapshots, r.placer, queue.Add)
+	var err error
+	if r.rollout, err = rollout.New(host, config.Snapshots, config.PauseAfter); err != nil {
+		return nil, err
+	}
+	host.Keepers = keepers.NewManager(host.Store.Dir, config.Keepers, func(key kcpwatch.Key) {
+		if key == (kcpwatch.Key{}) {
+			r.spares.Enqueue()
 		} else {
-			c.queue.Add(key)
+			queue.Add(key)
 		}
 	})
-	c.updates = &updates{
-		// Half, so that a tenant's own roll does not wait behind them all.
-		file: config.Keepers.Dir.Path("channels.json"), atOnce: max(1, config.Capacity.Rolls/2), tolerated: config.PauseAfter,
-		requeue: c.queue.Add, paused: c.catalogChanged,
-	}
-	if err := c.updates.load(); err != nil {
-		return nil, err
-	}
-	var err error
-	if c.cutoff, err = state.ReadOrZero[state.AccessCutoff](config.Keepers.Dir.AccessCutoffFile()); err != nil {
-		return nil, err
-	}
-	c.updates.review(config.Catalog)
-	c.catalog.Store(config.Catalog)
-	c.eso.Store(&ESO{})
-	config.KCP.AddHandler(kcpwatch.Handler{ClusterChanged: c.ClusterChanged, SecretChanged: c.secretChanged, WorkspaceChanged: c.WorkspaceChanged, AllChanged: c.queueAll})
-	config.Policies.Register(policies.Clusters, c.counted)
-	config.Policies.Register(policies.Awake, c.keepers.awake)
+
+	c := &Controller{host: host, queue: queue, reconciler: r}
+	host.KCP.AddHandler(kcpwatch.Handler{
+		ClusterChanged: func(key kcpwatch.Key) {
+			queue.Add(key)
+			r.interrupter.Check(key)
+		},
+		SecretChanged:    queue.addSecretOwners,
+		WorkspaceChanged: queue.AddWorkspace,
+		AllChanged:       c.enqueueAll,
+	})
+	config.Policies.Register(policies.Clusters, r.placer.Holders)
+	config.Policies.Register(policies.Awake, host.Keepers.Awake)
 	return c, nil
 }
 
-// Run reconciles until ctx ends.
+// Run reconciles until ctx ends. It leaves the keepers running.
 func (c *Controller) Run(ctx context.Context) error {
-	defer c.keepers.close()
-	defer c.fetches.close()
+	host, r := c.host, c.reconciler
+	defer host.Keepers.Close()
+	defer r.restorer.Close()
 	defer c.queue.ShutDown()
-	found, err := c.records.scan()
+	records, err := host.Store.Scan()
 	if err != nil {
 		return err
 	}
-	if err := keeperlink.ServeAnnouncements(ctx, c.records.dir, c.keepers.look, c.refuseWake); err != nil {
-		return err
-	}
-	// Before kcp is heard from: it may be down.
-	for _, record := range found {
+	// Keepers are adopted without waiting for kcp, which may be down.
+	for _, record := range records {
 		if record.Lifecycle == state.Spare {
-			c.spares.add(record)
+			r.spares.Add(record)
 		} else {
-			c.keepers.follow(record)
+			host.Keepers.Track(record)
 		}
 	}
 	var running sync.WaitGroup
-	dropLeftovers := c.records.databases.sweep()
-	running.Go(func() { dropLeftovers(ctx) })
-	running.Go(func() { c.spares.run(ctx) })
-	stop := c.queue.Start(ctx, workers, c.work)
-	<-ctx.Done()
-	stop()
-	running.Wait()
+	defer running.Wait()
+	leftovers := host.Store.Databases.RemoveFinishedMarkers()
+	running.Go(func() { host.Store.Databases.DropLeftovers(ctx, leftovers) })
+	running.Go(func() { host.Keepers.CheckSleeping(ctx) })
+	running.Go(func() { r.spares.Run(ctx) })
+	c.queue.Run(ctx, workers, c.work)
 	return nil
 }
 
-func (c *Controller) work(ctx context.Context, key kcpwatch.Key) {
-	c.meter.working(1)
-	defer c.meter.working(-1)
-	if !c.turns.TryAcquire(key) {
-		_, _, _ = c.begin(ctx, key) // only to revoke; its turn reports any failure
-		return
+func (c *Controller) work(ctx context.Context, key kcpwatch.Key) error {
+	r := c.reconciler
+	defer r.metrics.workerBusy()()
+	if !c.fairness.TryAcquire(key) {
+		// A revocation does not wait for the workspace's turn. That turn requeues the key, and reports any failure.
+		_ = r.loadAndRevoke(ctx, r.newScope(key))
+		return nil
 	}
-	defer c.turns.Release(key, c.queue.Add)
+	defer c.fairness.Release(key, c.queue.Add)
 	attempt, cancel := context.WithTimeout(ctx, reconcileTimeout)
 	defer cancel()
-	err := c.reconcile(attempt, key)
-	if err != nil && ctx.Err() == nil && !apierrors.IsConflict(err) && !isWaiting(err) && !errors.Is(err, context.Canceled) {
-		slog.Error("reconcile", c.config.KCP.LogAttr(key), "error", err)
-		c.meter.failures.Inc()
+	err := r.reconcile(attempt, key)
+	if reconcile.IsFailure(err) && ctx.Err() == nil {
+		slog.Error("reconcile", c.host.KCP.LogAttr(key), "error", err)
+		r.metrics.failures.Inc()
 	}
-	c.queue.RetryIfFailed(key, err)
+	return err
 }
 
-// Versions returns the catalogue's k3s versions.
-func (c *Controller) Versions() []string { return c.catalog.Load().VersionNames() }
-
-// SetCatalog replaces the catalogue.
-func (c *Controller) SetCatalog(next *catalog.Catalog) {
-	c.catalog.Store(next)
-	c.updates.review(next)
-	c.spares.changed()
-	c.catalogChanged()
-}
-
-func (c *Controller) catalogChanged() {
-	c.config.CatalogChanged()
-	c.WorkspaceChanged("")
-}
-
-// ClusterChanged queues a Cluster, and cuts its pass short if one of its Credentials has gone.
-func (c *Controller) ClusterChanged(key kcpwatch.Key) {
-	c.queue.Add(key)
-	c.interrupter.check(key, c.config.KCP)
-}
-
-// secretChanged queues the Clusters that deliver a kubeconfig to a Secret.
-func (c *Controller) secretChanged(in logicalcluster.Name, ref v1alpha1.SecretReference) {
-	for _, cluster := range c.config.KCP.Cache.Clusters(in) {
-		if cluster.KubeconfigSecret() == ref {
-			c.queue.Add(kcpwatch.KeyOf(cluster))
-		}
-	}
-	for _, credential := range c.config.KCP.Cache.Credentials(in) {
-		if credential.Secret() == ref {
-			c.queue.Add(kcpwatch.ClusterOf(credential))
-		}
-	}
-}
-
-// WorkspaceChanged queues the Clusters of a workspace, or of all when that is empty.
-func (c *Controller) WorkspaceChanged(in logicalcluster.Name) {
-	for _, cluster := range c.config.KCP.Cache.Clusters(in) {
-		c.queue.Add(kcpwatch.KeyOf(cluster))
-	}
-	for _, credential := range c.config.KCP.Cache.Credentials(in) {
-		c.queue.Add(kcpwatch.ClusterOf(credential))
-	}
-}
-
-// queueAll also queues the names that have no Cluster, but a record, a Placement or nodes.
-func (c *Controller) queueAll() {
-	c.WorkspaceChanged("")
-	for _, key := range slices.Concat(c.records.keys(), c.config.KCP.Cache.KeysWithNodes()) {
+// enqueueAll also queues the keys that have no Cluster, but a record, a Placement or nodes.
+func (c *Controller) enqueueAll() {
+	c.queue.AddWorkspace("")
+	for _, key := range slices.Concat(c.host.Store.Keys(), c.host.KCP.Cache.KeysWithNodes(), c.reconciler.placer.Keys()) {
 		c.queue.Add(key)
 	}
-	for _, placed := range c.config.Hosts.Placements() {
-		c.queue.Add(hosts.KeyOf(placed))
+}
+
+// MayWake answers a keeper that asks whether its cluster may wake. The error is a Policy's refusal.
+func (c *Controller) MayWake(id state.ID) error {
+	record, err := c.host.Store.Dir.Cluster(id).Load()
+	if err != nil {
+		return nil //nolint:nilerr // the keeper reports a record that cannot be read
 	}
+	defer c.queue.Add(store.KeyOf(record))
+	return c.reconciler.reserveWake(record)
+}
+
+// SetESO replaces the host's External Secrets.
+func (c *Controller) SetESO(eso scope.ESO) {
+	c.host.ESO.Store(&eso)
+	c.reconciler.spares.Enqueue()
+	c.queue.AddWorkspace("")
+}
+
+// SetCatalog replaces the catalogue of k3s versions.
+func (c *Controller) SetCatalog(versions *catalog.Catalog) {
+	c.host.Catalog.Store(versions)
+	c.reconciler.rollout.Failures.Prune()
+	c.reconciler.spares.Enqueue()
+	c.host.KCP.EnqueueAll()
+}
+
+// CatalogStatus returns the catalogue as users see it.
+func (c *Controller) CatalogStatus() v1alpha1.CatalogStatus {
+	versions := c.host.Catalog.Load()
+	status := v1alpha1.CatalogStatus{Versions: versions.VersionNames(), NodeClasses: c.reconciler.nodePools.Classes()}
+	for _, channel := range versions.Channels {
+		shown := v1alpha1.CatalogChannel{Name: channel.Name, Version: channel.Version}
+		if err := c.reconciler.rollout.Failures.CheckPaused(channel.Name); err != nil {
+			shown.Paused = err.Error()
+		}
+		status.Channels = append(status.Channels, shown)
+	}
+	return status
 }

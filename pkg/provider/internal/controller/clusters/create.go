@@ -1,101 +1,181 @@
 package clusters
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"log/slog"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/meta"
-
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/provider/internal/conditions"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/addresses"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/desired"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/placement"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/restore"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/rollout"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/scope"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/store"
+	"slipway.dev/slipway/pkg/provider/internal/controller/policies"
+	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots"
+	"slipway.dev/slipway/pkg/provider/internal/reconcile"
 )
 
-// create makes a cluster, or leaves in the conditions why there can be none yet.
-func (p *pass) create(ctx context.Context, release state.Release, refused *verdict) (err error) {
-	build := func() error { return p.createRecord(ctx, p.fresh(state.Cluster{}, release)) }
-	var loadVerdict verdict
-	began, loadsSnapshot := time.Now(), true
-	switch {
-	case p.undeletedFrom() != "":
-		build = func() (err error) { loadVerdict, err = p.undelete(ctx); return err }
-		refused = nil // it comes back with the version that it had
-	case p.startsFrom() != "":
-		build = func() error { loadVerdict = p.clone(ctx); return nil }
-		refused = p.refuseChannel() // the snapshot has a say in the rest
-	default:
-		loadsSnapshot = false
-		p.fetches.drop(p.key)
-		meta.RemoveStatusCondition(&p.status.Conditions, v1alpha1.ConditionRestored)
-	}
-	if refused == nil {
-		if refused, err = p.admit(ctx, build); isWaiting(err) {
-			return err
-		} else if err != nil {
-			return p.hostError("make the cluster's data", err)
-		}
-	}
-	if p.record != nil {
-		if loadsSnapshot {
-			p.meter.beginCreation(p.key, creation{fromSnapshot, began})
-			p.describeRestore()
-		}
+// wakeGracePeriod is how long a keeper that may wake has to report that it is awake.
+const wakeGracePeriod = 10 * time.Second
+
+// reconcileCreate creates the cluster if it does not exist yet. After it has returned nil, s.Record is set.
+func (r *reconciler) reconcileCreate(ctx context.Context, s *scope.Scope) error {
+	if s.Record != nil {
 		return nil
 	}
-	p.setCondition(v1alpha1.ConditionRestored, loadVerdict)
-	refused = cmp.Or(refused, &loadVerdict)
-	p.status = v1alpha1.ClusterStatus{Phase: v1alpha1.ClusterPending, ExpiresAt: p.status.ExpiresAt, Conditions: p.status.Conditions}
-	p.setCondition(v1alpha1.ConditionReady, *refused)
-	p.setCondition(v1alpha1.ConditionUpToDate, *refused)
-	for kind, reason := range map[string]string{v1alpha1.ConditionPlaced: v1alpha1.ReasonNoHost, v1alpha1.ConditionWithinPolicy: v1alpha1.ReasonPolicyLimit} {
-		if refused.Reason == reason {
-			p.setCondition(kind, *refused)
-		} else {
-			meta.RemoveStatusCondition(&p.status.Conditions, kind)
+	if s.Provisioned() || (s.Placement != nil && s.Placement.Spec.ID != "") {
+		setNoClusterConditions(s, r.snapshots)
+		_, scanErr := r.host.Store.Scan() // the operator may have put the folder back
+		return errors.Join(scanErr, s.NotReady(v1alpha1.ClusterUnavailable, reconcile.Polling(v1alpha1.ReasonDataMissing,
+			"the host has no data for this cluster, and it is never started empty: "+
+				"ask the operator to put the data back, or delete the Cluster")))
+	}
+
+	err := r.create(ctx, s)
+	if err == nil {
+		return nil
+	}
+	if s.Record == nil {
+		setNoClusterConditions(s, r.snapshots)
+	}
+	if reconcile.StateOf(err).Reason == "" {
+		return s.HostError("make the cluster's data", err)
+	}
+	return setPending(s, err)
+}
+
+// create returns an error with a reason if the cluster cannot be created yet.
+func (r *reconciler) create(ctx context.Context, s *scope.Scope) error {
+	if restore.UndeletedFrom(s) != "" { // it comes back with the version that it had
+		return r.admit(ctx, s, func() error { return r.createFromSnapshot(ctx, s, r.restorer.Undelete) })
+	}
+	isClone := restore.SourceName(s) != ""
+	if !isClone {
+		r.restorer.Cancel(s.Key)
+		s.RemoveCondition(v1alpha1.ConditionRestored)
+	}
+	if err := rollout.CheckPolicy(s); err != nil {
+		return err
+	}
+	if isClone {
+		return r.admit(ctx, s, func() error { return r.createFromSnapshot(ctx, s, r.restorer.Clone) })
+	}
+	release, err := rollout.Choose(r.host.Catalog.Load(), s.Cluster.Spec, state.Release{}, "")
+	if err != nil {
+		return err
+	}
+	return r.admit(ctx, s, func() error { return r.createEmpty(ctx, s, desired.NewRecord(s, state.Cluster{}, release)) })
+}
+
+// admit calls create if the Policies allow another cluster, and this host is the one to take it.
+func (r *reconciler) admit(ctx context.Context, s *scope.Scope, create func() error) error {
+	if err := checkTTLPolicy(s); err != nil {
+		return err
+	}
+	if s.Placement != nil { // it has been admitted before
+		return r.placer.Assign(ctx, s, create)
+	}
+	const hint = "%v; the cluster starts when that allows it"
+	if err := r.policies.LastRefusal(policies.Clusters, s.Key); err != nil { // this saves counting all clusters again
+		return policies.Refusal(hint, err)
+	}
+	if err := placement.CheckAvailable(s); err != nil {
+		s.RequeueAfter(maxBackoff) // no event says that a single host has room again
+		return reconcile.Waiting(v1alpha1.ReasonNoHost, "%v; the cluster starts when one is", err)
+	}
+	done, err := r.policies.Reserve(ctx, policies.Clusters, s.Key, string(s.Cluster.UID))
+	defer done()
+	if policies.IsRefusal(err) {
+		return policies.Refusal(hint, err)
+	}
+	if err != nil {
+		return err
+	}
+	return r.placer.Assign(ctx, s, create)
+}
+
+func (r *reconciler) createFromSnapshot(ctx context.Context, s *scope.Scope, load phase) error {
+	began := time.Now()
+	if err := load(ctx, s); err != nil {
+		s.SetCondition(v1alpha1.ConditionRestored, reconcile.StateOf(err))
+		return err
+	}
+	r.metrics.creationBegan(s.Key, fromSnapshot, began)
+	restore.SetCondition(s)
+	return nil
+}
+
+// createEmpty claims a spare, or else creates a new cluster.
+func (r *reconciler) createEmpty(ctx context.Context, s *scope.Scope, record *state.Cluster) (err error) {
+	began, source := time.Now(), fromNothing
+	record.ID = state.NewID()
+	// A spare may be awake already, so its keeper would not ask whether it may wake.
+	if !record.Policy.AskToWake || (r.spares.Has(record) && r.reserveWake(record) == nil) {
+		if id, found := r.spares.Claim(record); found {
+			record.ID, source = id, fromSpare
 		}
+	}
+	record.ServerNames, err = addresses.ServerNames(ctx, s, record.ID)
+	if source == fromSpare {
+		err = errors.Join(err, r.host.Store.Save(record))
+	} else {
+		err = errors.Join(err, r.host.Store.Create(ctx, record, nil))
+	}
+	if err != nil {
+		r.spares.Unclaim(s.Key, record.ID)
+		return err
+	}
+	r.metrics.creationBegan(s.Key, source, began)
+	slog.Info("created", record.LogAttr(), "spare", source == fromSpare)
+	s.Record = record
+	if source != fromSpare {
+		return nil
+	}
+	if err := s.SaveAndReplicate(ctx, record); err != nil {
+		return err
+	}
+	return r.host.Keepers.Client.Wake(ctx, record.ID)
+}
+
+// reserveWake counts a cluster as awake under its Policies, or returns their refusal.
+func (r *reconciler) reserveWake(record *state.Cluster) error {
+	ctx, cancel := context.WithTimeout(context.Background(), wakeGracePeriod/2)
+	defer cancel()
+	done, err := r.policies.Reserve(ctx, policies.Awake, store.KeyOf(record), record.Owner.UID)
+	time.AfterFunc(wakeGracePeriod, done)
+	if policies.IsRefusal(err) {
+		return err
 	}
 	return nil
 }
 
-// fresh completes the record of a cluster that is about to be made.
-func (p *pass) fresh(record state.Cluster, release state.Release) *state.Cluster {
-	record.Datastore = p.datastore()
-	if p.placement != nil {
-		record.Epoch = p.placement.Spec.Epoch
+// setPending sets the status of a Cluster whose cluster cannot be created yet, and returns err, which says why.
+func setPending(s *scope.Scope, err error) error {
+	s.Status = v1alpha1.ClusterStatus{ExpiresAt: s.Status.ExpiresAt, Conditions: s.Status.Conditions}
+	cause := reconcile.StateOf(err)
+	s.SetCondition(v1alpha1.ConditionUpToDate, cause)
+	for conditionType, reason := range map[string]string{
+		v1alpha1.ConditionPlaced: v1alpha1.ReasonNoHost, v1alpha1.ConditionWithinPolicy: v1alpha1.ReasonPolicyLimit,
+	} {
+		if cause.Reason == reason {
+			s.SetCondition(conditionType, cause)
+		} else {
+			s.RemoveCondition(conditionType)
+		}
 	}
-	return p.desired(record, release)
+	return s.NotReady(v1alpha1.ClusterPending, err)
 }
 
-// createRecord claims a spare, or else makes a new cluster.
-func (p *pass) createRecord(ctx context.Context, record *state.Cluster) (err error) {
-	var claimed bool
-	made := creation{fromSpare, time.Now()}
-	// A spare may be awake already, and would not ask.
-	if !record.Policy.AskToWake || (p.spares.has(record) && p.reserveWake(record) == "") {
-		record.ID, claimed = p.spares.claim(record)
-	}
-	store := p.records.save
-	if !claimed {
-		made.from = fromNothing
-		record.ID, store = state.NewID(), func(record *state.Cluster) error { return p.records.create(ctx, record) }
-	}
-	record.ServerNames, err = p.serverNames(ctx, record.ID)
-	if err = errors.Join(err, store(record)); err != nil {
-		if claimed {
-			p.spares.unclaim(p.key, record.ID)
-		}
-		return err
-	}
-	p.meter.beginCreation(p.key, made)
-	slog.Info("created", record.LogAttr(), "spare", claimed)
-	p.record = record
-	if !claimed {
-		return nil
-	}
-	if err := p.update(ctx, record); err != nil {
-		return err
-	}
-	return p.keepers.Wake(ctx, record.ID)
+func setNoClusterConditions(s *scope.Scope, schedules *snapshots.Controller) {
+	setScheduleCondition(s, schedules)
+	noCluster := conditions.New(v1alpha1.ReasonWaitingForCluster, "there is no cluster yet: see the Ready condition")
+	s.SetCondition(v1alpha1.ConditionKubeconfigReady, noCluster)
+	s.SetCondition(v1alpha1.ConditionMounted, noCluster)
+	s.SetCondition(v1alpha1.ConditionSecretsReady, noCluster)
 }

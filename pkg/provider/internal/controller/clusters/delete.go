@@ -3,206 +3,155 @@ package clusters
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/types"
 
 	"slipway.dev/slipway/apis/v1alpha1"
-	"slipway.dev/slipway/pkg/internal/archive/snapshot"
 	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/provider/internal/conditions"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/credentials"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/mount"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/scope"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/teardown"
 	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots"
 	"slipway.dev/slipway/pkg/provider/internal/objects"
+	"slipway.dev/slipway/pkg/provider/internal/reconcile"
 )
 
-var errNotKept = errors.New("keep a last snapshot")
-
-// finalize waits for nothing of the workspace but the object and its Snapshots: when a binding or a workspace is
-// being deleted, its Secrets and namespaces go in any order.
-func (p *pass) finalize(ctx context.Context) error {
-	if !slices.Contains(p.object.Finalizers, v1alpha1.ClusterFinalizer) {
-		// Another finalizer holds the object, and someone took ours away.
-		if p.record == nil {
-			return nil
-		}
-		return p.retire(ctx, p.record, state.Orphaned)
+// reconcileDelete runs the finalizer. Of the workspace's objects it waits only for the Cluster's Snapshots, because the
+// Secrets and namespaces of a workspace that is being deleted go in any order.
+func (r *reconciler) reconcileDelete(ctx context.Context, s *scope.Scope) error {
+	if slices.Contains(s.Cluster.Finalizers, v1alpha1.ClusterFinalizer) {
+		return runPhases(ctx, s,
+			r.markDeleting,
+			r.awaitSnapshots,
+			r.deleteData,
+			r.deleteDependents,
+			r.awaitMachines,
+			r.placer.Release,
+			removeFinalizer,
+		)
 	}
-	if p.status.Phase != v1alpha1.ClusterDeleting {
-		p.status.Phase = v1alpha1.ClusterDeleting
-		message := "stopping the control plane, and removing its data"
-		if p.config.Snapshots.Retains(p.object) {
-			message = "stopping the control plane, and keeping its data for an undelete"
-		}
-		p.setCondition(v1alpha1.ConditionReady, verdict{v1alpha1.ReasonDeleting, message})
+	// Someone has removed our finalizer, and another one holds the object.
+	if s.Record != nil {
+		return r.teardown.Orphan(ctx, s.Record)
 	}
-	if err := p.writeStatus(ctx); apierrors.IsConflict(err) {
-		return err
-	}
-	if err := p.awaitSnapshots(ctx); err != nil {
-		return err
-	}
-	if p.record != nil {
-		if err := p.prepareToKeep(ctx); err != nil {
-			return err
-		}
-		if err := p.retire(ctx, p.record, state.Deleting); errors.Is(err, errNotKept) {
-			why := snapshots.Explain(err)
-			p.setCondition(v1alpha1.ConditionReady, verdict{why.Reason, "cannot keep the cluster for an undelete: " + why.Message +
-				"; to delete it for good, run kubectl slipway delete --purge " + p.key.Name})
-			return errors.Join(err, p.writeStatus(ctx))
-		} else if err != nil {
-			return errors.Join(p.hostError("remove the cluster's data", err), p.writeStatus(ctx))
-		}
-		if p.record.Lifecycle == state.Orphaned {
-			p.workspace.RecordEvent(ctx, p.ownerReference(), corev1.EventTypeWarning, v1alpha1.ReasonDataMissing, "the cluster's files are damaged, so it can be undeleted only if the operator mends them; the host keeps them")
-		}
-	}
-	client := p.workspace.Client
-	if err := errors.Join(
-		objects.AdoptUnbound(ctx, kube.Credentials.On(client), p.object),
-		objects.AdoptUnbound(ctx, kube.JoinTokens.On(client), p.object),
-		objects.AdoptUnbound(ctx, kube.NodePools.On(client), p.object),
-	); err != nil {
-		return err
-	}
-	if err := p.config.Snapshots.Deleted.Publish(ctx, p.workspace, p.object); err != nil {
-		return err
-	}
-	// kcp's garbage collector gets what these miss, only later.
-	if err := errors.Join(p.ownDelivery(p.object.KubeconfigSecret()).remove(ctx), p.unmount(ctx, p.workspace.CachedChild(p.object.Name))); err != nil {
-		slog.Debug("delete the Secret and the mount", p.config.KCP.LogAttr(p.key), "error", err)
-	}
-	if m := p.config.Fleets.Remaining(p.object); m != nil {
-		p.setCondition(v1alpha1.ConditionReady, verdict{v1alpha1.ReasonDeleting, fmt.Sprintf("waiting for the machine %s to be destroyed: %s", m.Name, m.Message)})
-		return errors.Join(p.writeStatus(ctx), errWaiting)
-	}
-	if p.placement != nil {
-		if err := p.config.Hosts.Unplace(ctx, p.placement); err != nil {
-			return err
-		}
-	} else if placed, err := p.config.Hosts.IsPlaced(ctx, p.object.UID); err != nil {
-		return fmt.Errorf("look for the Placement: %w", err)
-	} else if placed { // just now, so it is for that host to finish: see createPlaced
-		return errWaiting
-	}
-	return objects.RemoveFinalizer(ctx, kube.Clusters.On(p.workspace.Client), p.object, v1alpha1.ClusterFinalizer)
+	return nil
 }
 
-// awaitSnapshots returns nil once the Snapshots that were asked for before the deletion have been taken, or have failed.
-func (p *pass) awaitSnapshots(ctx context.Context) error {
-	pending, err := p.config.Snapshots.Barriers.Pending(ctx, p.workspace, p.object, "deletion")
-	if err != nil || len(pending) == 0 {
+// markDeleting writes the status at once, because the later phases can take long. Only a conflict stops them.
+func (r *reconciler) markDeleting(ctx context.Context, s *scope.Scope) error {
+	s.StatusKnown = true
+	if s.Status.Phase != v1alpha1.ClusterDeleting {
+		action := "removing its data"
+		if r.snapshots.Retains(s.Cluster) {
+			action = "keeping its data for an undelete"
+		}
+		s.Status.Phase = v1alpha1.ClusterDeleting
+		s.SetCondition(v1alpha1.ConditionReady,
+			conditions.New(v1alpha1.ReasonDeleting, "stopping the control plane, and %s", action))
+	}
+	if err := s.UpdateStatus(ctx); apierrors.IsConflict(err) {
 		return err
 	}
-	p.setCondition(v1alpha1.ConditionReady, verdict{v1alpha1.ReasonDeleting, waitingForSnapshots(pending)})
-	return errors.Join(errWaiting, p.writeStatus(ctx))
+	return nil
 }
 
-// prepareToKeep notes in the record what an undelete needs, unless the cluster is not to be kept. retire saves that.
-func (p *pass) prepareToKeep(ctx context.Context) (err error) {
-	if err := p.finishUndelete(ctx); err != nil {
+func (r *reconciler) awaitSnapshots(ctx context.Context, s *scope.Scope) error {
+	return s.NotReady(v1alpha1.ClusterDeleting, r.restorer.AwaitEarlierSnapshots(ctx, s, "deletion", v1alpha1.ReasonDeleting))
+}
+
+func (r *reconciler) deleteData(ctx context.Context, s *scope.Scope) error {
+	if s.Record == nil {
+		return nil
+	}
+	if err := r.prepareLastSnapshot(ctx, s); err != nil {
 		return err
 	}
-	if p.record.Restore.Load != nil && p.config.Snapshots.Retains(p.object) {
-		if err := p.recoverLoad(ctx); err != nil {
+	err := r.teardown.Delete(ctx, s.Record)
+	if errors.Is(err, teardown.ErrLastSnapshot) {
+		cause := snapshots.Explain(err)
+		return s.NotReady(v1alpha1.ClusterDeleting, reconcile.Failed(err, cause.Reason,
+			"cannot keep the cluster for an undelete: %s; to delete it for good, run kubectl slipway delete --purge %s",
+			cause.Message, s.Key.Name))
+	}
+	if err != nil {
+		return s.HostError("remove the cluster's data", err)
+	}
+	if s.Record.Lifecycle == state.Orphaned {
+		s.Workspace.RecordEvent(ctx, s.OwnerRef(), corev1.EventTypeWarning, v1alpha1.ReasonDataMissing,
+			"the cluster's files are damaged, so it can be undeleted only if the operator mends them; the host keeps them")
+	}
+	return nil
+}
+
+// prepareLastSnapshot puts what an undelete needs into the record, unless the cluster is being purged. The teardown saves
+// that.
+func (r *reconciler) prepareLastSnapshot(ctx context.Context, s *scope.Scope) error {
+	retained := r.snapshots.Retains(s.Cluster)
+	if err := r.restorer.FinishUndelete(ctx, s); err != nil {
+		return err
+	}
+	if retained && s.Record.Restore.Load != nil {
+		if err := r.restorer.ResumeLoad(ctx, s); err != nil {
 			return err
 		}
 	}
-	p.record.Access = p.object.Spec.EffectiveAccess(p.record.Inherited)
-	if err := p.config.Snapshots.BackfillAccess(p.key.LogicalCluster, p.record.ID, p.record.Access); err != nil { // deleting has to work on a full disk
-		slog.Warn("note a deleted cluster's access in its snapshots", p.record.LogAttr(), "error", err)
+	record := s.Record
+	record.Access = s.Cluster.Spec.EffectiveAccess(record.Inherited)
+	// A failure is only logged, because deleting has to work on a full disk.
+	if err := r.snapshots.BackfillAccess(s.Key.LogicalCluster, record.ID, record.Access); err != nil {
+		slog.Warn("note a deleted cluster's access in its snapshots", record.LogAttr(), "error", err)
 	}
-	p.record.LastSpec, p.record.LastLabels = nil, nil
-	if !p.config.Snapshots.Retains(p.object) || p.dataLost {
+	record.LastSpec, record.LastLabels = nil, nil
+	if !retained || s.DatabaseMissing {
 		return nil
 	}
-	p.record.LastSpec, p.record.LastLabels = &p.object.Spec, p.object.Labels
-	if p.record.Lifecycle == state.Deleting { // an earlier pass has chosen the certificates, and may itself have deleted the Secret
+	record.LastSpec, record.LastLabels = &s.Cluster.Spec, s.Cluster.Labels
+	// An earlier reconciliation has chosen the certificates already, and may itself have deleted the Secret.
+	if record.Lifecycle == state.Deleting {
 		return nil
 	}
-	p.record.Credentials, err = p.unrevokedKubeconfigs(ctx)
+	valid, err := credentials.ValidAtDeletion(ctx, s)
+	if err == nil {
+		record.Credentials = valid
+	}
 	return err
 }
 
-// reconcileStray handles a record whose object is not in the cache. That alone proves nothing.
-func (c *Controller) reconcileStray(ctx context.Context, record *state.Cluster) error {
-	if placed := c.config.Hosts.Placement(types.UID(record.Owner.UID)); placed != nil && placed.Spec.Host != c.config.Hosts.Name() && placed.Spec.ID == string(record.ID) {
-		_, err := c.giveUp(ctx, record, placed)
+// deleteDependents binds the objects that name the Cluster to it, so that they go with it, and creates its DeletedCluster.
+func (r *reconciler) deleteDependents(ctx context.Context, s *scope.Scope) error {
+	client := s.Workspace.Client
+	if err := errors.Join(
+		objects.AdoptUnbound(ctx, kube.Credentials.On(client), s.Cluster),
+		objects.AdoptUnbound(ctx, kube.JoinTokens.On(client), s.Cluster),
+		objects.AdoptUnbound(ctx, kube.NodePools.On(client), s.Cluster),
+	); err != nil {
 		return err
 	}
-	if record.Lifecycle == state.Deleting && c.config.Hosts.PlacedElsewhere(record.ID) { // another host has finished that, and undeleted it
-		return c.removeFolder(ctx, record)
+	if err := r.snapshots.Deleted.Publish(ctx, s.Workspace, s.Cluster); err != nil {
+		return err
 	}
-	// The operator may have mended the files of a cluster that was too damaged for a last snapshot. Reading them can take
-	// long, so each run of the provider tries once.
-	if record.Lifecycle == state.Orphaned && record.LastSpec != nil && !c.config.Hosts.PlacedElsewhere(record.ID) {
-		if _, tried := c.triedOrphans.LoadOrStore(record.ID, nil); !tried {
-			return c.retire(ctx, record, state.Deleting)
-		}
+	// kcp's garbage collector deletes what these miss, only later.
+	if err := errors.Join(credentials.DeleteKubeconfig(ctx, s), mount.Delete(ctx, s)); err != nil {
+		slog.Debug("delete the Secret and the mount", r.host.KCP.LogAttr(s.Key), "error", err)
 	}
-	if record.Lifecycle != state.Active && record.Lifecycle != state.Moving {
-		return c.retire(ctx, record, record.Lifecycle) // a killed provider may not have finished
-	}
-	if !c.config.KCP.Cache.HasSynced(record.Owner.Endpoint) {
-		return nil
-	}
-	exists, err := c.config.KCP.Exists(ctx, record.Owner.Endpoint, kube.Clusters.Resource, keyOf(record), types.UID(record.Owner.UID))
-	if err != nil {
-		return fmt.Errorf("ask kcp whether the object of %s exists: %w", record.ID, err)
-	}
-	if exists {
-		return errWaiting
-	}
-	// Another host has deleted it while this one was away, and it may have been undeleted there.
-	if c.config.Hosts.MultiHost() && record.OnPostgres() && !c.records.dir.Cluster(record.ID).HasBackup() &&
-		(c.config.Hosts.PlacedElsewhere(record.ID) || c.records.databases.isGone(ctx, record.ID)) {
-		return c.removeFolder(ctx, record)
-	}
-	return c.retire(ctx, record, state.Orphaned)
+	return nil
 }
 
-// retire stops a cluster for good. Its data goes only if its finalizer, now or earlier, said so.
-func (c *Controller) retire(ctx context.Context, record *state.Cluster, to state.Lifecycle) error {
-	log := slog.With(record.LogAttr())
-	if record.Lifecycle != to && record.Lifecycle != state.Deleting {
-		record.Lifecycle = to
-		// Deleting has to work on a full disk. The lock keeps keepers away until the folder is gone.
-		if err := c.records.save(record); err != nil && to != state.Deleting {
-			return err
-		}
-		if to == state.Orphaned {
-			log.Warn("the object went without being finalized: stopping the cluster and keeping its data")
-		}
+func (r *reconciler) awaitMachines(_ context.Context, s *scope.Scope) error {
+	if machine := r.nodePools.Remaining(s.Cluster); machine != nil {
+		return s.NotReady(v1alpha1.ClusterDeleting, reconcile.Polling(v1alpha1.ReasonDeleting,
+			"waiting for the machine %s to be destroyed: %s", machine.Name, machine.Message))
 	}
-	c.keepers.unfollow(record.ID)
-	c.records.unname(keyOf(record), record.ID)
-	lock, err := c.keepers.Stop(ctx, record.ID)
-	if err != nil {
-		return err
-	}
-	defer lock.Close()
-	defer c.config.Vaults.Retire(ctx, record)
-	if record.Lifecycle != state.Deleting {
-		return nil
-	}
-	if err := c.config.Snapshots.KeepCluster(context.WithoutCancel(ctx), record); snapshot.IsLost(err) { // however large it is
-		log.Warn("no last snapshot can be taken: keeping the cluster's folder", "error", err)
-		record.Lifecycle = state.Orphaned
-		c.triedOrphans.Store(record.ID, nil)
-		return c.records.save(record)
-	} else if err != nil {
-		return fmt.Errorf("%w: %w", errNotKept, err)
-	}
-	if err := c.dropDatabase(ctx, record); err != nil {
-		return err
-	}
-	if err := errors.Join(c.records.dir.NodePorts().Release(record.ID), c.records.remove(record)); err != nil {
-		return err
-	}
-	log.Info("deleted")
 	return nil
+}
+
+func removeFinalizer(ctx context.Context, s *scope.Scope) error {
+	s.StatusKnown = false // the object may be gone by the time of the deferred write
+	return objects.RemoveFinalizer(ctx, s.Client(), s.Cluster, v1alpha1.ClusterFinalizer)
 }

@@ -4,206 +4,238 @@ import (
 	"context"
 	"errors"
 	"slices"
-
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"time"
 
 	"slipway.dev/slipway/apis/v1alpha1"
-	"slipway.dev/slipway/pkg/internal/kube"
-	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/addresses"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/credentials"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/desired"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/placement"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/restore"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/rollout"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/scope"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/spares"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/store"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/teardown"
 	"slipway.dev/slipway/pkg/provider/internal/controller/nodepools"
 	"slipway.dev/slipway/pkg/provider/internal/controller/policies"
+	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 	"slipway.dev/slipway/pkg/provider/internal/objects"
+	"slipway.dev/slipway/pkg/provider/internal/reconcile"
 )
 
-// errWaiting asks for another try, with back-off, at something that no watch would announce. The
-// object's conditions say what it is.
-var errWaiting = errors.New("waiting")
+// reconciler holds what the phases need besides their scope.
+type reconciler struct {
+	host      *scope.Host
+	queue     Queue
+	policies  *policies.Controller
+	snapshots *snapshots.Controller
+	vaults    Vaults
+	nodePools NodePools
 
-func isWaiting(err error) bool { return errors.Is(err, errWaiting) }
-
-// pass is one reconciliation of one name.
-type pass struct {
-	*Controller
-	key       kcpwatch.Key
-	workspace *kcpwatch.Workspace
-	// object is replaced by each write, and never changed: it may be the cache's.
-	object *v1alpha1.Cluster
-	// credentials are those that name the Cluster.
-	credentials []*v1alpha1.Credential
-	// record is nil until the cluster has been made on this host.
-	record *state.Cluster
-	// placement is nil on a lone host, and until the cluster has been placed.
-	placement *v1alpha1.Placement
-	limits    policies.Limits
-	// dataLost is true if the server has said that the cluster's database is missing.
-	dataLost bool
-	// status is what the phases have found.
-	status v1alpha1.ClusterStatus
-
-	// failed is true if the host has failed at something, so that status may not describe the spec.
-	failed bool
-	// noRoute says why the cluster has no node route, if it needs one.
-	noRoute    string
-	loadedKeys *state.Keys
+	placer      placement.Placer
+	restorer    *restore.Restorer
+	rollout     *rollout.Rollout
+	spares      *spares.Pool
+	teardown    *teardown.Teardown
+	interrupter *credentials.Interrupter
+	metrics     *metrics
 }
 
-// begin reads what there is under a key, and revokes. It returns the records of earlier objects too.
-func (c *Controller) begin(ctx context.Context, key kcpwatch.Key) (p *pass, strays []*state.Cluster, err error) {
-	p = &pass{Controller: c, key: key}
-	p.object, p.credentials, p.workspace = c.config.KCP.Cache.Cluster(key)
-	strays, err = c.records.load(key)
-	if p.object == nil {
-		return p, strays, err
+// phase is one step of a reconciliation. An error stops the later phases, and package reconcile says what it means for
+// the queue.
+type phase func(context.Context, *scope.Scope) error
+
+func runPhases(ctx context.Context, s *scope.Scope, phases ...phase) error {
+	for _, run := range phases {
+		if err := run(ctx, s); err != nil {
+			return err
+		}
 	}
-	p.status = *p.object.Status.DeepCopy()
-	if err != nil {
-		return p, nil, p.hostError("read the cluster's state", err)
-	}
-	placed := c.config.Hosts.Placement(p.object.UID)
-	if i := slices.IndexFunc(strays, func(record *state.Cluster) bool {
-		// A host that was lost before it told of a new cluster has kept that, and another host has made one.
-		superseded := placed != nil && record.Lifecycle == state.Orphaned && placed.Spec.ID != string(record.ID)
-		return record.Owner.UID == string(p.object.UID) && !superseded
-	}); i >= 0 {
-		p.record = strays[i]
-		strays = slices.Delete(strays, i, i+1)
-	}
-	if p.record == nil {
-		return p, strays, nil
-	}
-	p.limits = c.config.Policies.Limits(key.LogicalCluster)
-	if err := p.revoke(ctx); err != nil {
-		return p, nil, p.hostError("revoke a credential", err)
-	}
-	return p, strays, nil
+	return nil
 }
 
-func (c *Controller) reconcile(ctx context.Context, key kcpwatch.Key) error {
-	p, strays, err := c.begin(ctx, key)
-	switch {
-	case !c.config.Hosts.LeaseValid():
-		return nil
-	case err != nil && p.object != nil && c.config.Hosts.OwnsCluster(key):
-		return errors.Join(err, p.writeStatus(ctx))
-	case err != nil:
-		return err
+func (r *reconciler) newScope(key kcpwatch.Key) *scope.Scope {
+	s := &scope.Scope{Host: r.host, Key: key, RequeueAfter: func(delay time.Duration) { r.queue.AddAfter(key, delay) }}
+	s.Cluster, s.Credentials, s.Workspace = r.host.KCP.Cache.Cluster(key)
+	if s.Cluster != nil {
+		s.Status = *s.Cluster.Status.DeepCopy()
 	}
-	ctx, done := c.interrupter.watch(ctx, p)
+	return s
+}
+
+// reconcile reconciles a Cluster, and then its Credentials and JoinTokens.
+func (r *reconciler) reconcile(ctx context.Context, key kcpwatch.Key) error {
+	s := r.newScope(key)
+	ctx, done := r.interrupter.Watch(ctx, s)
 	defer done()
-	for _, stray := range strays {
-		err = errors.Join(err, c.reconcileStray(ctx, stray))
+	credentialsDue, err := r.reconcileCluster(ctx, s)
+	if credentialsDue {
+		err = errors.Join(err, credentials.Reconcile(ctx, s), credentials.ReconcileJoinTokens(ctx, s))
 	}
-	err = errors.Join(err, p.tidyPlacements(ctx))
-	ours, had := c.config.Hosts.OwnsCluster(key), p.record
-	if p.object != nil {
-		var failure error
-		if ours, failure = p.locate(ctx); failure != nil {
-			return errors.Join(err, failure)
-		}
-	}
-	if !ours || p.object == nil || p.object.DeletionTimestamp != nil {
-		c.updates.give(key)
-		c.fetches.drop(key)
-		c.meter.endCreation(key, false)
-		c.config.Fleets.Observe(key, nodepools.View{})
-	}
-	if !ours || p.object == nil {
-		c.config.Snapshots.Barriers.Remove(key)
-	}
-	if !ours {
-		return err
-	} else if p.object != nil && (p.record == nil || p.record != had) { // it may have come from another host
-		p.limits = c.config.Policies.Limits(key.LogicalCluster)
-		if failure := p.revoke(ctx); failure != nil {
-			return errors.Join(err, failure)
-		}
-	}
-	if p.object != nil && p.object.DeletionTimestamp != nil {
-		if failure := p.finalize(ctx); failure != nil {
-			return errors.Join(err, failure) // its Credentials may still work, so they stay
-		}
-	} else if p.object != nil {
-		err = errors.Join(err, p.run(ctx))
-	}
-	return errors.Join(err, p.reconcileCredentials(ctx), p.reconcileJoinTokens(ctx))
+	return errors.Join(err, s.Errors())
 }
 
-func (p *pass) run(ctx context.Context) error {
-	if !slices.Contains(p.object.Finalizers, v1alpha1.ClusterFinalizer) {
-		if err := p.patchMetadata(ctx, objects.Metadata{Finalizers: objects.WithFinalizer(p.object, v1alpha1.ClusterFinalizer)}); err != nil {
-			return err
-		}
+// reconcileCluster runs the phases, and writes the status. credentialsDue is false if the Credentials are another host's
+// to reconcile, or if deleted ones may still work and so have to keep their finalizers.
+func (r *reconciler) reconcileCluster(ctx context.Context, s *scope.Scope) (credentialsDue bool, err error) {
+	defer func() { err = errors.Join(err, r.updateStatus(ctx, s)) }()
+
+	if err := runPhases(ctx, s, r.loadAndRevoke, checkLease, r.reconcileOrphans, r.reconcilePlacement); err != nil {
+		return false, err
 	}
-	if expired, err := p.expire(ctx); expired || err != nil {
-		return err
+	switch {
+	case s.Cluster == nil:
+		return true, nil
+	case s.Deleting():
+		err := r.reconcileDelete(ctx, s)
+		return err == nil, err
 	}
-	if p.record != nil {
-		if err := p.restore(ctx); isWaiting(err) {
-			return err
-		} else if err != nil {
-			return errors.Join(p.hostError("save the cluster's state", err), p.writeStatus(ctx))
-		}
-	}
-	if p.dataLost {
-		p.status.Phase = v1alpha1.ClusterUnavailable
-		p.setCondition(v1alpha1.ConditionReady, verdict{v1alpha1.ReasonDataMissing,
-			"the PostgreSQL server has no database for this cluster, and it is never started empty: restore a Snapshot, ask the operator to put the data back, or delete the Cluster"})
-		return errors.Join(errWaiting, p.writeStatus(ctx))
-	}
-	release, refused := p.chooseRelease(ctx)
-	err := p.ensureRecord(ctx, release, refused)
-	p.describeSchedule()
-	if p.record == nil {
-		noCluster := verdict{v1alpha1.ReasonWaitingForCluster, "there is no cluster yet: see the Ready condition"}
-		p.setCondition(v1alpha1.ConditionKubeconfigReady, noCluster)
-		p.setCondition(v1alpha1.ConditionMounted, noCluster)
-		p.setCondition(v1alpha1.ConditionSecretsReady, noCluster)
-	}
-	if isWaiting(err) && p.record == nil && !p.provisioned() { // another host has been quicker
-		return err
-	} else if err != nil || p.record == nil {
-		return errors.Join(err, p.writeStatus(ctx))
-	}
-	keeper := p.keepers.follow(p.record)
-	if keeper == nil {
-		return nil // its first report brings this object back
-	}
-	if p.needsNewerKeeper(*keeper) {
-		return p.keepers.end(ctx, p.record.ID)
-	}
-	kubeconfig, kubeconfigErr := p.ensureKubeconfig(ctx)
-	p.setCondition(v1alpha1.ConditionKubeconfigReady, kubeconfig)
-	p.describe(*keeper)
-	p.describePlace()
-	p.describePolicy(*keeper)
-	nodesErr := p.describeNodes(*keeper)
-	p.setCondition(v1alpha1.ConditionSecretsReady, p.secretsReady(*keeper))
-	upToDate, upToDateErr := p.upToDate(*keeper, refused)
-	p.setCondition(v1alpha1.ConditionUpToDate, upToDate)
-	mount, mountErr := p.ensureMount(ctx)
-	p.setCondition(v1alpha1.ConditionMounted, mount)
-	err = p.writeStatus(ctx)
-	if serves := keeper.State == keeperlink.Ready && p.status.Phase == v1alpha1.ClusterReady; err == nil && (serves || p.status.Phase == v1alpha1.ClusterOff) {
-		p.meter.endCreation(p.key, serves)
-	}
-	return errors.Join(kubeconfigErr, nodesErr, upToDateErr, mountErr, err)
+	return true, runPhases(ctx, s,
+		addFinalizer,
+		reconcileTTL,
+		r.reconcileRestore,
+		r.reconcileCreate,
+		r.placer.Publish,
+		r.reconcileRecord,
+		markProvisioned,
+		r.restorer.FinishUndelete,
+		r.reconcileStatus,
+	)
 }
 
-// needsNewerKeeper reports whether the record asks for something that a keeper of an earlier release cannot do.
-func (p *pass) needsNewerKeeper(keeper keeperlink.Status) bool {
-	needsRolls := p.record.RestartedAt != "" || p.record.Power == v1alpha1.PowerOff
-	needsNodes := p.record.Controllers != state.Controllers{}
-	needsPolicy := p.record.Policy != state.Policy{} || p.config.Hosts.MultiHost()
-	return (needsRolls && !keeper.Rolls) || (needsNodes && !keeper.TakesNodes) || (needsPolicy && !keeper.Governed)
+func (r *reconciler) updateStatus(ctx context.Context, s *scope.Scope) error {
+	if err := s.UpdateStatus(ctx); err != nil || !s.StatusKnown {
+		return err
+	}
+	r.metrics.observeStatus(s.Key, s.Status)
+	return nil
 }
 
-func (p *pass) patchMetadata(ctx context.Context, patch objects.Metadata) (err error) {
-	p.object, err = objects.Patch(ctx, kube.Clusters.On(p.workspace.Client), p.object, patch)
+// loadAndRevoke reads the records under the key, and revokes what the cluster should no longer accept.
+func (r *reconciler) loadAndRevoke(ctx context.Context, s *scope.Scope) error {
+	records, err := r.host.Store.Load(s.Key)
+	s.Orphans = records
+	if s.Cluster == nil {
+		return err
+	}
+	placed := r.placer.Get(s.Cluster.UID)
+	i := slices.IndexFunc(records, func(record *state.Cluster) bool {
+		// A host that was lost before it published a new cluster still has that, while another host has created one.
+		superseded := placed != nil && record.Lifecycle == state.Orphaned && placed.Spec.ID != string(record.ID)
+		return record.Owner.UID == string(s.Cluster.UID) && !superseded
+	})
+	err = s.HostError("read the cluster's state", err)
+	if i >= 0 {
+		s.Record = records[i]
+		s.Orphans = slices.Delete(records, i, i+1)
+		err = s.HostError("revoke a credential", r.revoke(ctx, s))
+	}
+	if err != nil && !r.host.Registry.OwnsCluster(s.Key) {
+		s.StatusKnown = false // this host's failure says nothing about the cluster
+	}
 	return err
 }
 
-func (p *pass) ownerReference() metav1.OwnerReference {
-	return objects.ControllerRef(kube.Clusters.Name, p.object)
+// revoke also looks up the Policies that cover the Cluster.
+func (r *reconciler) revoke(ctx context.Context, s *scope.Scope) error {
+	s.Limits = r.policies.Limits(s.Key.LogicalCluster)
+	// A cluster that is about to stop needs no revocation, and its deletion has to work on a full disk.
+	aboutToStop := s.Deleting() && !r.snapshots.Barriers.IsWaiting(s.Key)
+	if s.Record == nil || s.Record.Lifecycle == state.Moving || aboutToStop {
+		return nil
+	}
+	return credentials.Revoke(ctx, s)
+}
+
+func checkLease(_ context.Context, s *scope.Scope) error {
+	if !s.Host.Registry.LeaseValid() {
+		return reconcile.Waiting("", "the host's Lease is not valid")
+	}
+	return nil
+}
+
+// reconcilePlacement brings the cluster to the right host. Its error is placement.ErrNotOwned if that is another one.
+func (r *reconciler) reconcilePlacement(ctx context.Context, s *scope.Scope) (err error) {
+	before := s.Record
+	switch {
+	case s.Cluster != nil:
+		err = r.placer.Reconcile(ctx, s)
+	case !r.host.Registry.OwnsCluster(s.Key):
+		err = placement.ErrNotOwned
+	}
+	if err != nil && !errors.Is(err, placement.ErrNotOwned) {
+		return err
+	}
+	runsHere := err == nil && s.Cluster != nil
+	if !runsHere || s.Deleting() {
+		r.rollout.Forget(s.Key)
+		r.restorer.Cancel(s.Key)
+		r.metrics.forget(s.Key)
+		r.nodePools.Observe(s.Key, nodepools.View{})
+	}
+	if !runsHere {
+		r.snapshots.Barriers.Remove(s.Key)
+		return err
+	}
+	if s.Record == nil || s.Record != before { // the record may have come from another host
+		return r.revoke(ctx, s)
+	}
+	return nil
+}
+
+func addFinalizer(ctx context.Context, s *scope.Scope) error {
+	if slices.Contains(s.Cluster.Finalizers, v1alpha1.ClusterFinalizer) {
+		return nil
+	}
+	return s.PatchMetadata(ctx, objects.Metadata{Finalizers: objects.WithFinalizer(s.Cluster, v1alpha1.ClusterFinalizer)})
+}
+
+// reconcileRestore acts on spec.restore, which is also the way back from a missing database.
+func (r *reconciler) reconcileRestore(ctx context.Context, s *scope.Scope) error {
+	if s.Record != nil {
+		if err := r.restorer.Reconcile(ctx, s); err != nil {
+			return s.HostError("save the cluster's state", err)
+		}
+	}
+	if s.DatabaseMissing {
+		return s.NotReady(v1alpha1.ClusterUnavailable, reconcile.Polling(v1alpha1.ReasonDataMissing,
+			"the PostgreSQL server has no database for this cluster, and it is never started empty: "+
+				"restore a Snapshot, ask the operator to put the data back, or delete the Cluster"))
+	}
+	return nil
+}
+
+// reconcileRecord saves the record that the spec asks for. The cluster's keeper applies it, and rolls if it has to.
+func (r *reconciler) reconcileRecord(ctx context.Context, s *scope.Scope) (err error) {
+	var release state.Release
+	release, s.ReleaseErr = r.rollout.Reconcile(ctx, s)
+	next := desired.Record(s, *s.Record, release)
+	if at, ok := desired.PowerOffTime(s, next); ok && time.Now().Before(at) {
+		s.RequeueAfter(time.Until(at))
+	}
+	if next.Secrets.Enabled {
+		next.Secrets.Grant, _ = r.vaults.Grant(next)
+	}
+	if next.ServerNames, err = addresses.ServerNames(ctx, s, next.ID); err != nil {
+		return s.HostError("save the cluster's names", err)
+	}
+	if err := addresses.ApplyNodeRoute(ctx, s, next, credentials.ValidJoinTokens(s)); err != nil {
+		return s.HostError("lease a node port", err)
+	}
+	if err := s.SaveAndReplicate(ctx, next); err != nil {
+		return s.HostError("save the cluster's state", err)
+	}
+	return s.HostError("save the cluster's names", r.host.Store.Dir.Names().Bind(store.ObjectName(s.Key), next.ID))
+}
+
+// markProvisioned notes on the Cluster that it has data, so that no host ever creates an empty cluster for it again.
+func markProvisioned(ctx context.Context, s *scope.Scope) error {
+	if s.Provisioned() {
+		return nil
+	}
+	annotations := map[string]string{v1alpha1.ProvisionedAnnotation: string(s.Cluster.UID)}
+	return s.PatchMetadata(ctx, objects.Metadata{Annotations: annotations})
 }

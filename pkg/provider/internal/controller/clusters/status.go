@@ -3,183 +3,228 @@ package clusters
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"syscall"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway.dev/slipway/apis/v1alpha1"
-	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
-	"slipway.dev/slipway/pkg/internal/storage/postgres"
 	"slipway.dev/slipway/pkg/provider/internal/conditions"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/addresses"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/credentials"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/keepers"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/mount"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/placement"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/rollout"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/scope"
+	"slipway.dev/slipway/pkg/provider/internal/controller/nodepools"
 	"slipway.dev/slipway/pkg/provider/internal/controller/policies"
-	"slipway.dev/slipway/pkg/provider/internal/objects"
+	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots"
+	"slipway.dev/slipway/pkg/provider/internal/controller/vaults"
+	"slipway.dev/slipway/pkg/provider/internal/reconcile"
 )
 
-// verdict is a type of this package so that its many literals need no field names.
-type verdict conditions.State
+// reconcileStatus fills in the status of a cluster that this host has, and maintains its kubeconfig Secret and its mount.
+// To add a condition, declare it in apis/v1alpha1, list it in scope.trueReasons, and set it here.
+func (r *reconciler) reconcileStatus(ctx context.Context, s *scope.Scope) error {
+	r.host.Keepers.Track(s.Record)
+	reported := r.host.Keepers.Status(s.Record.ID)
+	if reported == nil {
+		return reconcile.Waiting("", "the keeper's first report requeues the Cluster")
+	}
+	keeper := *reported
+	// report sets a condition from a step whose failure does not stop the others.
+	report := func(conditionType string, state conditions.State, err error) {
+		s.SetCondition(conditionType, cmp.Or(reconcile.StateOf(err), state))
+		s.AddError(err)
+	}
+	s.StatusKnown = true
+	setStatusFields(s, keeper)
+	setScheduleCondition(s, r.snapshots)
 
-// trueFor holds the reasons for which each of a Cluster's conditions is true.
-var trueFor = map[string][]string{
-	v1alpha1.ConditionReady:              {v1alpha1.ReasonServing, v1alpha1.ReasonAsleep, v1alpha1.ReasonWaking},
-	v1alpha1.ConditionKubeconfigReady:    {v1alpha1.ReasonIssued},
-	v1alpha1.ConditionMounted:            {v1alpha1.ReasonMounted},
-	v1alpha1.ConditionSecretsReady:       {v1alpha1.ReasonStoreValid, v1alpha1.ReasonIdle},
-	v1alpha1.ConditionUpToDate:           {v1alpha1.ReasonCurrent},
-	v1alpha1.ConditionPlaced:             {v1alpha1.ReasonPlaced},
-	v1alpha1.ConditionWithinPolicy:       {v1alpha1.ReasonAllowed},
-	v1alpha1.ConditionAddonsReady:        {v1alpha1.ReasonApplied},
-	v1alpha1.ConditionRestored:           {v1alpha1.ReasonRestored},
-	v1alpha1.ConditionSnapshotsScheduled: {v1alpha1.ReasonScheduled},
-}
+	kubeconfig, err := credentials.ReconcileKubeconfig(ctx, s)
+	report(v1alpha1.ConditionKubeconfigReady, kubeconfig, err)
 
-func (p *pass) setCondition(kind string, v verdict) {
-	conditions.Set(&p.status.Conditions, p.object, kind, conditions.State(v), trueFor[kind]...)
-}
+	wakeRefusal := r.policies.LastRefusal(policies.Awake, s.Key)
+	phase, ready := readyCondition(s, keeper, wakeRefusal)
+	s.Status.Phase = phase
+	s.SetCondition(v1alpha1.ConditionReady, ready)
+	s.SetCondition(v1alpha1.ConditionPlaced, placement.Condition(s))
+	setPolicyCondition(s, keeper, wakeRefusal)
+	r.nodePools.Observe(s.Key, setNodeStatus(s, keeper))
+	s.SetCondition(v1alpha1.ConditionSecretsReady, secretsCondition(s, keeper, r.vaults.Check(s.Record)))
+	report(v1alpha1.ConditionUpToDate, upToDateCondition(s, keeper), cmp.Or(s.ReleaseErr, addresses.CheckNames(s)))
 
-func dataMissing(what string) verdict {
-	return verdict{v1alpha1.ReasonDataMissing, what + ", and it is never started empty: ask the operator to put the data back, or delete the Cluster"}
-}
-
-func controlPlaneFailed(name, cause string) verdict {
-	return verdict{v1alpha1.ReasonControlPlaneFailed, fmt.Sprintf(
-		"%s; it is being started again. If it keeps failing, read kubectl slipway logs %[2]s, and then undo the last "+
-			"change to the spec, run kubectl slipway restore %[2]s SNAPSHOT, or ask the operator", cause, name)}
-}
-
-// hostError tells the tenant what failed, without the host's paths, and returns err for the log.
-func (p *pass) hostError(action string, err error) error {
-	p.failed = true
-	message := "the host could not " + action
-	if errno, ok := errors.AsType[syscall.Errno](err); ok {
-		message += " (" + errno.Error() + ")"
-	}
-	switch p.status.Phase {
-	case "":
-		p.status.Phase = v1alpha1.ClusterPending
-	case v1alpha1.ClusterReady:
-		p.status.Phase = v1alpha1.ClusterUnavailable
-	}
-	if errors.Is(err, postgres.ErrUnavailable) {
-		p.setCondition(v1alpha1.ConditionReady, verdict{v1alpha1.ReasonDatastoreUnavailable, postgres.Explain(err)})
-	} else {
-		p.setCondition(v1alpha1.ConditionReady, verdict{v1alpha1.ReasonHostError, message + ": ask its operator to read the provider's log"})
-	}
-	return fmt.Errorf("%s: %w", action, err)
-}
-
-// describe fills in the status of a cluster that exists on this host.
-func (p *pass) describe(keeper keeperlink.Status) {
-	names := p.config.Names
-	p.status.ID = string(p.record.ID)
-	p.status.URL, p.status.URLCertificateAuthority = names.virtualURL(p.record.Owner), names.CA.Cert
-	p.status.Endpoint, p.status.TLSServerName = names.endpoint(p.record.ID)
-	p.status.Version = keeper.Served.Version
-	p.status.Audit, p.status.Inherited = p.record.Audit, nil
-	if p.object.Spec.InheritsAccess() {
-		p.status.Inherited = p.record.Inherited
-	}
-
-	p.status.Power, p.status.ActiveSlot, p.status.LastUsed = v1alpha1.Awake, keeper.Slot, nil
-	if resting(keeper) || keeper.State == keeperlink.HostFull || keeper.State == keeperlink.PolicyLimit {
-		p.status.Power, p.status.ActiveSlot = v1alpha1.Asleep, ""
-	}
-	if use := keeper.LastUse; !use.At.IsZero() {
-		p.status.LastUsed = &v1alpha1.Use{Time: metav1.NewTime(use.At.Truncate(time.Second)), User: use.By}
-	}
-	var ready verdict
-	p.status.Phase, ready = p.readiness(keeper)
-	p.setCondition(v1alpha1.ConditionReady, ready)
-}
-
-func (p *pass) readiness(keeper keeperlink.Status) (v1alpha1.ClusterPhase, verdict) {
-	notReady := v1alpha1.ClusterUnavailable
-	// A spare has served, but not yet this tenant.
-	if keeper.Served.Version == "" || p.status.Phase == "" || p.status.Phase == v1alpha1.ClusterPending || p.status.Phase == v1alpha1.ClusterProvisioning {
-		notReady = v1alpha1.ClusterProvisioning
-	}
-	// A keeper that rolls serves whatever it is asked for. A failure counts only for what is asked now.
-	switch current := keeper.Revision == p.record.Revision() || keeper.Revision == ""; {
-	case p.record.Power == v1alpha1.PowerOff && p.object.Spec.Power != v1alpha1.PowerOff:
-		_, limit := p.limits.TTL()
-		return v1alpha1.ClusterOff, *limited("the cluster is switched off, as it is past its time: " + limit + "; its data stays until spec.ttl runs out, and can be cloned")
-	case p.record.Power == v1alpha1.PowerOff:
-		return v1alpha1.ClusterOff, verdict{v1alpha1.ReasonPoweredOff, "spec.power is Off: set it to Auto or On"}
-	case keeper.Fault.State == keeperlink.DataMissing, keeper.State == keeperlink.DataMissing:
-		return v1alpha1.ClusterUnavailable, verdict{v1alpha1.ReasonDataMissing, cmp.Or(keeper.Fault.Message, keeper.Message)}
-	case keeper.Fault.State == keeperlink.DatastoreDown, keeper.State == keeperlink.DatastoreDown:
-		return notReady, verdict{v1alpha1.ReasonDatastoreUnavailable, cmp.Or(keeper.Fault.Message, keeper.Message)}
-	case keeper.Fault.State != "":
-		return notReady, verdict{v1alpha1.ReasonHostError, keeper.Fault.Message}
-	case keeper.State == keeperlink.Ready && (current || keeper.Rolls):
-		return v1alpha1.ClusterReady, verdict{v1alpha1.ReasonServing, "the API answers and the controllers run"}
-	case keeper.State == keeperlink.Asleep && p.config.Policies.Refusal(policies.Awake, p.key) != "":
-		return v1alpha1.ClusterReady, verdict{v1alpha1.ReasonAsleep, "the cluster sleeps, and wakes only when a Policy has room: see the condition WithinPolicy"}
-	case keeper.State == keeperlink.Asleep:
-		return v1alpha1.ClusterReady, verdict{v1alpha1.ReasonAsleep, "the cluster sleeps, and the next request wakes it"}
-	case keeper.State == keeperlink.Waking:
-		return v1alpha1.ClusterReady, verdict{v1alpha1.ReasonWaking, cmp.Or(keeper.Message, "the cluster wakes, and requests wait for it")}
-	case keeper.State == keeperlink.HostFull:
-		return notReady, verdict{v1alpha1.ReasonHostFull, keeper.Message + "; it starts when there is room"}
-	case keeper.State == keeperlink.PolicyLimit:
-		return notReady, *limited(keeper.Message + "; the cluster starts when there is room")
-	case keeper.State == keeperlink.Starting && current && keeper.Message != "":
-		return notReady, verdict{v1alpha1.ReasonStarting, keeper.Message}
-	case keeper.State == keeperlink.Failed && current:
-		return notReady, controlPlaneFailed(p.object.Name, keeper.Message)
-	}
-	return notReady, verdict{v1alpha1.ReasonStarting, "starting k3s " + p.record.Release.Version}
-}
-
-// upToDate returns the verdict of that condition. refused says why the spec's version was refused, if it was.
-func (p *pass) upToDate(keeper keeperlink.Status, refused *verdict) (verdict, error) {
-	switch name := p.refusedName(); {
-	case refused != nil:
-		return *refused, nil
-	case name != "":
-		return verdict{v1alpha1.ReasonNameTaken, fmt.Sprintf("%s is the operator's or another cluster's: remove it from spec.tlsSANs", name)}, errWaiting
-	case keeper.Failure.Revision == p.record.Revision():
-		return verdict{v1alpha1.ReasonRollFailed, fmt.Sprintf("%s; the cluster goes on as it was, on %s", keeper.Failure.Message, keeper.Served.Version)}, nil
-	case keeper.Roll != "":
-		return verdict{v1alpha1.ReasonUpdating, keeper.Roll}, nil
-	case keeper.Served.Revision != p.record.Revision() && resting(keeper):
-		return verdict{v1alpha1.ReasonAtNextWake, "the cluster takes " + p.record.Release.Version + " with these settings when it next starts"}, nil
-	case keeper.Served.Revision != p.record.Revision():
-		return verdict{v1alpha1.ReasonUpdating, p.record.Release.Version + " has not served with these settings yet"}, nil
-	default:
-		return verdict{v1alpha1.ReasonCurrent, "the cluster runs " + keeper.Served.Version}, nil
-	}
-}
-
-// writeStatus writes the status if it has changed.
-func (p *pass) writeStatus(ctx context.Context) error {
-	if !p.failed {
-		p.status.ObservedGeneration = p.object.Generation
-	}
-	before := p.object.Status
-	if equality.Semantic.DeepEqual(before, p.status) {
-		return nil
-	}
-	next := p.object.DeepCopy()
-	next.Status = p.status
-	written, err := kube.Clusters.On(p.workspace.Client).Update(ctx, next, "status")
-	if err != nil {
-		return fmt.Errorf("write the status: %w", err)
-	}
-	p.object = written
-	objects.RecordConditionEvents(ctx, p.workspace, p.ownerReference(), before.Conditions, p.status.Conditions)
+	mounted, err := mount.Reconcile(ctx, s)
+	report(v1alpha1.ConditionMounted, mounted, err)
 	return nil
 }
 
-func (p *pass) describeSchedule() {
-	if p.object.Spec.Snapshots.Schedule == "" {
-		meta.RemoveStatusCondition(&p.status.Conditions, v1alpha1.ConditionSnapshotsScheduled)
+func setStatusFields(s *scope.Scope, keeper keeperlink.Status) {
+	status, host, record := &s.Status, s.Host, s.Record
+	status.ID = string(record.ID)
+	status.Host = host.Registry.Name()
+	status.Datastore = s.Datastore()
+	status.Version = keeper.Served.Version
+	status.Audit = record.Audit
+	status.URL = host.FrontURL() + v1alpha1.ClusterURLPath(record.Owner.LogicalCluster, record.Owner.Name)
+	status.URLCertificateAuthority = host.Self.CA.Cert
+	status.Endpoint, status.TLSServerName = host.Endpoint(record.ID)
+
+	status.Inherited = nil
+	if s.Cluster.Spec.InheritsAccess() {
+		status.Inherited = record.Inherited
+	}
+	status.Power, status.ActiveSlot = v1alpha1.Awake, keeper.Slot
+	if keepers.IsStopped(keeper) || keeper.State == keeperlink.HostFull || keeper.State == keeperlink.PolicyLimit {
+		status.Power, status.ActiveSlot = v1alpha1.Asleep, ""
+	}
+	status.LastUsed = nil
+	if use := keeper.LastUse; !use.At.IsZero() {
+		status.LastUsed = &v1alpha1.Use{Time: metav1.NewTime(use.At.Truncate(time.Second)), User: use.By}
+	}
+}
+
+// readyCondition returns the phase and the Ready condition of a cluster.
+func readyCondition(
+	s *scope.Scope, keeper keeperlink.Status, wakeRefusal error,
+) (v1alpha1.ClusterPhase, conditions.State) {
+	if s.Record.Power == v1alpha1.PowerOff {
+		if _, limit := s.Limits.TTL(); s.Cluster.Spec.Power != v1alpha1.PowerOff {
+			return v1alpha1.ClusterOff, conditions.New(v1alpha1.ReasonPolicyLimit, "the cluster is switched off, "+
+				"as it is past its time: %s; its data stays until spec.ttl runs out, and can be cloned", limit)
+		}
+		return v1alpha1.ClusterOff, conditions.New(v1alpha1.ReasonPoweredOff, "spec.power is Off: set it to Auto or On")
+	}
+	// A spare has served, but not yet this tenant, so the stored phase counts too.
+	notReady, stored := v1alpha1.ClusterUnavailable, cmp.Or(s.Status.Phase, v1alpha1.ClusterPending)
+	if keeper.Served.Version == "" || stored == v1alpha1.ClusterPending || stored == v1alpha1.ClusterProvisioning {
+		notReady = v1alpha1.ClusterProvisioning
+	}
+	// A failure counts only for the settings that are asked for now.
+	isCurrent := keeper.Revision == s.Record.Revision() || keeper.Revision == ""
+	fault, message := keeper.Fault.State, cmp.Or(keeper.Fault.Message, keeper.Message)
+
+	switch {
+	case fault == keeperlink.DataMissing, keeper.State == keeperlink.DataMissing:
+		return v1alpha1.ClusterUnavailable, conditions.New(v1alpha1.ReasonDataMissing, "%s", message)
+	case fault == keeperlink.DatastoreDown, keeper.State == keeperlink.DatastoreDown:
+		return notReady, conditions.New(v1alpha1.ReasonDatastoreUnavailable, "%s", message)
+	case fault != "":
+		return notReady, conditions.New(v1alpha1.ReasonHostError, "%s", message)
+	case keeper.State == keeperlink.Ready:
+		return v1alpha1.ClusterReady, conditions.New(v1alpha1.ReasonServing, "the API answers and the controllers run")
+	case keeper.State == keeperlink.Asleep && wakeRefusal != nil:
+		return v1alpha1.ClusterReady, conditions.New(v1alpha1.ReasonAsleep,
+			"the cluster sleeps, and wakes only when a Policy has room: see the condition WithinPolicy")
+	case keeper.State == keeperlink.Asleep:
+		return v1alpha1.ClusterReady, conditions.New(v1alpha1.ReasonAsleep, "the cluster sleeps, and the next request wakes it")
+	case keeper.State == keeperlink.Waking:
+		message = cmp.Or(message, "the cluster wakes, and requests wait for it")
+		return v1alpha1.ClusterReady, conditions.New(v1alpha1.ReasonWaking, "%s", message)
+	case keeper.State == keeperlink.HostFull:
+		return notReady, conditions.New(v1alpha1.ReasonHostFull, "%s; it starts when there is room", message)
+	case keeper.State == keeperlink.PolicyLimit:
+		return notReady, conditions.New(v1alpha1.ReasonPolicyLimit, "%s; the cluster starts when there is room", message)
+	case keeper.State == keeperlink.Starting && isCurrent && message != "":
+		return notReady, conditions.New(v1alpha1.ReasonStarting, "%s", message)
+	case keeper.State == keeperlink.Failed && isCurrent:
+		return notReady, conditions.New(v1alpha1.ReasonControlPlaneFailed,
+			"%s; it is being started again. If it keeps failing, read kubectl slipway logs %[2]s, and then undo the last "+
+				"change to the spec, run kubectl slipway restore %[2]s SNAPSHOT, or ask the operator", message, s.Cluster.Name)
+	}
+	return notReady, conditions.New(v1alpha1.ReasonStarting, "starting k3s %s", s.Record.Release.Version)
+}
+
+// upToDateCondition says whether the cluster runs with the settings in its record.
+func upToDateCondition(s *scope.Scope, keeper keeperlink.Status) conditions.State {
+	revision, version := s.Record.Revision(), s.Record.Release.Version
+	switch {
+	case keeper.Failure.Revision == revision:
+		return conditions.New(v1alpha1.ReasonRollFailed,
+			"%s; the cluster goes on as it was, on %s", keeper.Failure.Message, keeper.Served.Version)
+	case keeper.Roll != "":
+		return conditions.New(v1alpha1.ReasonUpdating, "%s", keeper.Roll)
+	case keeper.Served.Revision == revision:
+		return conditions.New(v1alpha1.ReasonCurrent, "the cluster runs %s", keeper.Served.Version)
+	case keepers.IsStopped(keeper):
+		return conditions.New(v1alpha1.ReasonAtNextWake, "the cluster takes %s with these settings when it next starts", version)
+	}
+	return conditions.New(v1alpha1.ReasonUpdating, "%s has not served with these settings yet", version)
+}
+
+// secretsCondition returns the SecretsReady condition. What only the operator can repair comes first.
+func secretsCondition(s *scope.Scope, keeper keeperlink.Status, loginProblem *vaults.Problem) conditions.State {
+	bridge := conditions.State{Reason: keeper.Secrets.Reason, Message: keeper.Secrets.Message}
+	bridgeIsOff := bridge.Reason == "" || bridge.Reason == v1alpha1.ReasonDisabled
+	switch enabled := s.Record.Secrets.Enabled; {
+	case !enabled && (keeper.State != keeperlink.Ready || bridgeIsOff):
+		return conditions.New(v1alpha1.ReasonDisabled, "secrets.enabled is false, in the spec or in what a clone has inherited")
+	case !enabled && bridge.Reason == v1alpha1.ReasonBridgeFailed:
+		return bridge
+	case !enabled:
+		return conditions.New(v1alpha1.ReasonStarting, "switching the bridge off")
+	case loginProblem != nil:
+		return conditions.State(*loginProblem)
+	case s.Record.Secrets.ESO.Binary == "":
+		return s.Host.ESO.Load().Missing
+	case keeper.State == keeperlink.Asleep || keeper.State == keeperlink.Waking:
+		return conditions.New(v1alpha1.ReasonIdle, "the vault answers, and External Secrets runs only while the cluster is awake")
+	case keeper.State != keeperlink.Ready:
+		return conditions.New(v1alpha1.ReasonWaitingForCluster, "the cluster is not Ready")
+	case bridgeIsOff:
+		return conditions.New(v1alpha1.ReasonStarting, "switching the bridge on")
+	}
+	return bridge
+}
+
+func setPolicyCondition(s *scope.Scope, keeper keeperlink.Status, wakeRefusal error) {
+	if !s.Limits.Any() {
+		s.RemoveCondition(v1alpha1.ConditionWithinPolicy)
 		return
 	}
-	p.setCondition(v1alpha1.ConditionSnapshotsScheduled, verdict(p.config.Snapshots.Schedule(p.object)))
+	if s.Limits.Unverified != nil {
+		s.RequeueAfter(time.Minute)
+	}
+	state := conditions.New(v1alpha1.ReasonAllowed, "the cluster is within each Policy that covers it: %s", s.Limits)
+	if refusal := cmp.Or(s.Limits.Unverified, wakeRefusal, checkTTLPolicy(s), rollout.CheckPolicy(s)); refusal != nil {
+		state = conditions.New(v1alpha1.ReasonPolicyLimit, "%v", refusal)
+	}
+	if keeper.OverSize {
+		state = conditions.New(v1alpha1.ReasonPolicyLimit,
+			"the cluster takes no writes, as %s: delete objects to make room", s.Record.Policy.SizeLimit)
+	}
+	s.SetCondition(v1alpha1.ConditionWithinPolicy, state)
+}
+
+// setNodeStatus sets status.nodeEndpoint and the AddonsReady condition, and returns what the node pools have to know.
+func setNodeStatus(s *scope.Scope, keeper keeperlink.Status) nodepools.View {
+	s.Status.NodeEndpoint = ""
+	if s.NodeRouteErr != nil {
+		s.AddError(s.NodeRouteErr)
+		s.SetCondition(v1alpha1.ConditionAddonsReady, reconcile.StateOf(s.NodeRouteErr))
+		return nodepools.View{Record: s.Record, Keeper: keeper, NoRoute: s.NodeRouteErr}
+	}
+	endpoint := s.Record.Nodes.Endpoint
+	if !endpoint.IsValid() {
+		s.RemoveCondition(v1alpha1.ConditionAddonsReady)
+		return nodepools.View{}
+	}
+	s.Status.NodeEndpoint = "https://" + endpoint.String()
+	addons := conditions.State{Reason: keeper.Addons.Reason, Message: keeper.Addons.Message}
+	// A sleeping cluster reports nothing, and its add-ons stay as they were.
+	if addons.Reason == "" && !meta.IsStatusConditionTrue(s.Status.Conditions, v1alpha1.ConditionAddonsReady) {
+		addons = conditions.New(v1alpha1.ReasonStarting, "they are applied once a control plane for nodes serves")
+	}
+	s.SetCondition(v1alpha1.ConditionAddonsReady, addons)
+	return nodepools.View{Record: s.Record, Keeper: keeper}
+}
+
+func setScheduleCondition(s *scope.Scope, schedules *snapshots.Controller) {
+	if s.Cluster.Spec.Snapshots.Schedule == "" {
+		s.RemoveCondition(v1alpha1.ConditionSnapshotsScheduled)
+		return
+	}
+	s.SetCondition(v1alpha1.ConditionSnapshotsScheduled, schedules.Schedule(s.Cluster))
 }

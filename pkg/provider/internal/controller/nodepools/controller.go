@@ -34,7 +34,7 @@ type Class struct {
 // Config configures a Controller.
 type Config struct {
 	KCP      *kcpwatch.Watcher
-	Hosts    *hosts.Registry
+	Hosts    hosts.Registry
 	Policies *policies.Controller
 	Keepers  keeperlink.Client
 	Classes  []Class
@@ -49,7 +49,7 @@ type View struct {
 	Record *state.Cluster
 	Keeper keeperlink.Status
 	// NoRoute says why the cluster has no node route, if it needs one.
-	NoRoute string
+	NoRoute error
 }
 
 // answers reports whether the cluster can be asked, and joined.

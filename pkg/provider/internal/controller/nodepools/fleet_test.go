@@ -60,7 +60,7 @@ func newBench(t *testing.T, least, most int32) bench {
 	record := &state.Cluster{ID: state.NewID()}
 	require.NoError(t, dir.Create(record, &state.Keys{}))
 	class := Class{classes.Class{Name: "small", MaxMachines: 9, NotReadyTimeout: time.Hour, Capacity: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("1")}}, idleDriver{}}
-	c, err := NewController(Config{KCP: &kcpwatch.Watcher{}, Hosts: &hosts.Registry{}, Policies: &policies.Controller{}, Keepers: keeperlink.Client{Dir: dir}, Classes: []Class{class}, Emptied: func(kcpwatch.Key) {}})
+	c, err := NewController(Config{KCP: &kcpwatch.Watcher{}, Hosts: &hosts.Single{}, Policies: &policies.Controller{}, Keepers: keeperlink.Client{Dir: dir}, Classes: []Class{class}, Emptied: func(kcpwatch.Key) {}})
 	require.NoError(t, err)
 	p := &pool{NodePool: &v1alpha1.NodePool{Spec: v1alpha1.NodePoolSpec{Min: least, Max: &most}}, memory: &memory{}, class: &class}
 	p.Name = "work"

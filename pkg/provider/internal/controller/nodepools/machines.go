@@ -130,8 +130,11 @@ func (r *round) create(p *pool) *state.Machine {
 	}
 	if err == nil && p.limit == "" {
 		var done func()
-		done, p.limit, err = r.config.Policies.Reserve(r.life, policies.Nodes, r.key, m.Name)
+		done, err = r.config.Policies.Reserve(r.life, policies.Nodes, r.key, m.Name)
 		defer done()
+		if policies.IsRefusal(err) {
+			p.limit = err.Error()
+		}
 	}
 	if p.limit != "" {
 		return nil

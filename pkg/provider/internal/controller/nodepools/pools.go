@@ -106,20 +106,20 @@ func (r *round) admit(ctx context.Context, p *pool) (err error) {
 	for _, class := range r.config.Classes {
 		names = append(names, class.Name)
 	}
-	forbidden := r.config.Policies.Limits(r.key.LogicalCluster).RefuseNodeClass(p.Spec.Class)
+	forbidden := r.config.Policies.Limits(r.key.LogicalCluster).CheckNodeClass(p.Spec.Class)
 	switch class := r.class(p.Spec.Class); {
 	case len(names) == 0:
 		p.stalled = conditions.State{Reason: v1alpha1.ReasonUnknownClass, Message: "this installation has no node classes: ask its operator for --node-classes or --local-nodes"}
 	case class == nil:
 		p.stalled = conditions.State{Reason: v1alpha1.ReasonUnknownClass, Message: fmt.Sprintf("spec.class %q is not in the catalogue: choose from %s", p.Spec.Class, strings.Join(names, ", "))}
-	case forbidden != "":
-		p.stalled = conditions.State{Reason: v1alpha1.ReasonPolicyLimit, Message: forbidden}
+	case forbidden != nil:
+		p.stalled = reconcile.StateOf(forbidden)
 	case p.Spec.Zone != "" && !slices.Contains(class.Zones, p.Spec.Zone):
 		p.stalled = conditions.State{Reason: v1alpha1.ReasonUnknownClass, Message: fmt.Sprintf("spec.zone %q is not one of the class's: it has %s", p.Spec.Zone, cmp.Or(strings.Join(class.Zones, ", "), "none"))}
 	case impossible(p.Spec, class) != "":
 		p.stalled = conditions.State{Reason: v1alpha1.ReasonInvalidSpec, Message: impossible(p.Spec, class)}
-	case r.NoRoute != "":
-		p.stalled = conditions.State{Reason: v1alpha1.ReasonNoNodeRoute, Message: r.NoRoute}
+	case r.NoRoute != nil:
+		p.stalled = reconcile.StateOf(r.NoRoute)
 	case r.Record == nil || r.Record.Owner.UID != string(r.Cluster.UID):
 		p.stalled = notYet(p.Spec.ClusterName)
 	default:

@@ -109,8 +109,8 @@ func (c *Controller) statusWith(p *v1alpha1.Policy, own v1alpha1.Usage) v1alpha1
 
 func (t tally) of(p *v1alpha1.Policy) *counts { return cmp.Or(t[p.Spec.Workspace], &counts{}) }
 
-// full returns the refusal of the first Policy that has no room for one more of a Resource, or "".
-func (c *Controller) full(r Resource, policies []*v1alpha1.Policy, t tally) string {
+// full returns the refusal of the first Policy that has no room for one more of a Resource, or nil.
+func (c *Controller) full(r Resource, policies []*v1alpha1.Policy, t tally) error {
 	for _, p := range policies {
 		used := max(*kinds[r].count(c.statusWith(p, t.of(p).own).Used), *kinds[r].count(&t.of(p).known))
 		if limit := kinds[r].limit(p.Spec); limit != nil && used >= *limit {
@@ -118,31 +118,31 @@ func (c *Controller) full(r Resource, policies []*v1alpha1.Policy, t tally) stri
 			if *limit == 1 {
 				noun = strings.TrimSuffix(noun, "s")
 			}
-			return allows(p, kinds[r].field, fmt.Sprintf("at most %d %s", *limit, noun))
+			return Refusal("%s", allows(p, kinds[r].field, fmt.Sprintf("at most %d %s", *limit, noun)))
 		}
 	}
-	return ""
+	return nil
 }
 
-// Reserve makes room for one more holder of a Resource, under a Cluster's name, or says why there is none. That
-// name is then touched when there is. The caller calls done once the holder is listed, or will not be.
+// Reserve reserves one more of a Resource for holder, under a Cluster's key. If IsRefusal is true of its error, the key is
+// requeued when there is room. The caller calls done, even after an error, once the holder is listed or will not be.
 //
-// A wake needs no kcp: without one, it goes by what is known.
-func (c *Controller) Reserve(ctx context.Context, r Resource, key kcpwatch.Key, holder string) (done func(), refusal string, err error) {
+// A wake does not depend on kcp: while kcp is down, the last known counts decide.
+func (c *Controller) Reserve(ctx context.Context, r Resource, key kcpwatch.Key, holder string) (done func(), err error) {
 	done = func() {}
 	if len(c.all()) == 0 {
-		return done, "", nil
+		return done, nil
 	}
 	if r != Awake {
-		if doubt := c.paths.prove(ctx, key.LogicalCluster); doubt != "" {
+		if err := c.paths.prove(ctx, key.LogicalCluster); err != nil {
 			time.AfterFunc(proofPause, func() { c.kcp.Enqueue(key) })
-			return done, doubt, nil
+			return done, Refusal("%v", err)
 		}
 	}
 	for backoff := conflictBackoff; ; {
-		done, refusal, err = c.reserveOnce(ctx, r, key, holder, backoff.Steps > 0)
+		done, err = c.reserveOnce(ctx, r, key, holder, backoff.Steps > 0)
 		if !errors.Is(err, errStale) || backoff.Steps == 0 {
-			return done, refusal, err
+			return done, err
 		}
 		select {
 		case <-ctx.Done():
@@ -157,13 +157,13 @@ var conflictBackoff = wait.Backoff{Duration: 5 * time.Millisecond, Factor: 2, Ji
 
 func (c *Controller) reserveOnce(
 	ctx context.Context, r Resource, key kcpwatch.Key, holder string, willRetry bool,
-) (done func(), refusal string, err error) {
+) (done func(), err error) {
 	locked := c.policiesToUpdate(r, covering(c.all(), c.paths.of(key.LogicalCluster)))
 	unlock, err := c.lockStatuses(ctx, locked)
 	defer unlock()
-	done, refusal, updates := c.reserveInMemory(r, key, holder)
-	if refusal != "" {
-		return done, refusal, nil
+	done, updates, refusal := c.reserveInMemory(r, key, holder)
+	if refusal != nil {
+		return done, refusal
 	}
 	if err == nil {
 		err = c.updateLocked(ctx, updates, locked)
@@ -171,9 +171,9 @@ func (c *Controller) reserveOnce(
 	// A wake goes ahead even if the write fails, unless the failure is a conflict that will be retried.
 	if err != nil && (r != Awake || (willRetry && errors.Is(err, errStale))) {
 		done()
-		return done, "", fmt.Errorf("reserve room under a Policy: %w", err)
+		return done, fmt.Errorf("reserve room under a Policy: %w", err)
 	}
-	return done, "", nil
+	return done, nil
 }
 
 // policiesToUpdate returns the Policies that limit r, whose status must record a new holder. It returns nil on a lone host.
@@ -185,7 +185,7 @@ func (c *Controller) policiesToUpdate(r Resource, policies []*v1alpha1.Policy) [
 }
 
 // reserveInMemory reserves room for holder, if there is any. It returns the status updates that tell other hosts of it.
-func (c *Controller) reserveInMemory(r Resource, key kcpwatch.Key, holder string) (done func(), refusal string, updates []*v1alpha1.Policy) {
+func (c *Controller) reserveInMemory(r Resource, key kcpwatch.Key, holder string) (done func(), updates []*v1alpha1.Policy, refusal error) {
 	c.counting.Lock()
 	defer c.counting.Unlock()
 	held := c.held(r)
@@ -201,18 +201,18 @@ func (c *Controller) reserveInMemory(r Resource, key kcpwatch.Key, holder string
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if refusal != "" {
+	if refusal != nil {
 		c.waiting[r][key] = refusal
-		return func() {}, refusal, nil
+		return func() {}, nil, refusal
 	}
 	delete(c.waiting[r], key)
 	one := &reservation{key.LogicalCluster}
 	c.reserved[r][holder] = one
-	return func() { c.release(r, holder, one) }, "", updates
+	return func() { c.release(r, holder, one) }, updates, nil
 }
 
-// Refusal returns why Reserve has last refused, while that holds.
-func (c *Controller) Refusal(r Resource, key kcpwatch.Key) string {
+// LastRefusal returns the refusal that Reserve last gave under a key, while that still holds.
+func (c *Controller) LastRefusal(r Resource, key kcpwatch.Key) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.waiting[r][key]

@@ -25,9 +25,8 @@ var (
 
 func mustReserve(ctx context.Context, t *testing.T, c *Controller, r Resource, key kcpwatch.Key, holder string) (done func()) {
 	t.Helper()
-	done, refusal, err := c.Reserve(ctx, r, key, holder)
+	done, err := c.Reserve(ctx, r, key, holder)
 	require.NoError(t, err)
-	require.Empty(t, refusal)
 	require.Contains(t, c.held(r), holder)
 	return done
 }
@@ -54,7 +53,7 @@ func TestEndlessConflictsDoNotFloodKCP(t *testing.T) {
 	c := kcp.controller(t, hostA)
 	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
 	defer cancel()
-	_, _, err := c.Reserve(ctx, Clusters, inTeam, "uid")
+	_, err := c.Reserve(ctx, Clusters, inTeam, "uid")
 	require.Less(t, writes.Load(), int64(20))
 	require.ErrorIs(t, err, errStale)
 	require.Empty(t, c.held(Clusters))
@@ -72,7 +71,7 @@ func TestASlowKCPDoesNotDelayALoneHost(t *testing.T) {
 func TestASlowWriteDelaysOnlyTheWorkspacesOfItsPolicy(t *testing.T) {
 	kcp := newFakeKCP(t)
 	c := kcp.controller(t, hostA)
-	kcp.holdFirstWrite(t, func() { _, _, _ = c.Reserve(t.Context(), Clusters, inTeam, "first") })
+	kcp.holdFirstWrite(t, func() { _, _ = c.Reserve(t.Context(), Clusters, inTeam, "first") })
 	start := time.Now()
 	mustReserve(t.Context(), t, c, Clusters, elsewhere, "second")
 
@@ -94,7 +93,7 @@ func TestAnEarlierCountDoesNotOverwriteAReservation(t *testing.T) {
 
 	ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
 	defer cancel()
-	_, _, err := c.Reserve(ctx, Clusters, inTeam, "new")
+	_, err := c.Reserve(ctx, Clusters, inTeam, "new")
 	require.ErrorIs(t, err, context.DeadlineExceeded)
 	require.Empty(t, c.held(Clusters))
 
@@ -120,8 +119,8 @@ func TestRacingReservationsStayWithinTheLimit(t *testing.T) {
 				c := controllers[i%len(controllers)]
 				running.Go(func() { c.recount(t.Context()) })
 				running.Go(func() {
-					_, refusal, err := c.Reserve(t.Context(), Clusters, inTeam, strconv.Itoa(i))
-					if assert.NoError(t, err) && refusal == "" {
+					_, err := c.Reserve(t.Context(), Clusters, inTeam, strconv.Itoa(i))
+					if !IsRefusal(err) && assert.NoError(t, err) {
 						granted.Add(1)
 					}
 				})

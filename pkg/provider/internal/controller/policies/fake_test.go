@@ -102,7 +102,7 @@ func (k *fakeKCP) update(next *v1alpha1.Policy) bool {
 func (k *fakeKCP) controller(t *testing.T, host fakeHost) *Controller {
 	kcp, err := kcpwatch.New(&rest.Config{Host: k.url})
 	require.NoError(t, err)
-	c := NewController(kcp, &hosts.Registry{}, state.Dir(t.TempDir()))
+	c := NewController(kcp, &hosts.Single{}, state.Dir(t.TempDir()))
 	c.hosts = host
 	for r := range resources {
 		c.Register(r, func() map[string]Holder { return map[string]Holder{} })

@@ -11,13 +11,15 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/provider/internal/reconcile"
 )
 
 // Limits are the Policies that cover a workspace. Its methods' texts are for tenants, and are "" if no limit applies.
 type Limits struct {
 	policies []*v1alpha1.Policy
-	// Doubt says why the workspace's path has not been proved. These are then the limits of the path that it claims.
-	Doubt string
+	// Unverified says why the workspace's path has not been verified. The limits are then those of the path that it
+	// claims.
+	Unverified error
 }
 
 func covers(p *v1alpha1.Policy, path string) bool {
@@ -30,18 +32,18 @@ func covering(all []*v1alpha1.Policy, path string) []*v1alpha1.Policy {
 	return all
 }
 
-// Limits returns a workspace's Limits without waiting for kcp. The workspace is touched when their Doubt changes.
+// Limits returns a workspace's Limits without waiting for kcp. The workspace is requeued when Unverified changes.
 func (c *Controller) Limits(in logicalcluster.Name) Limits {
 	all := c.all()
 	if len(all) == 0 {
 		return Limits{}
 	}
-	doubt := c.paths.proveSoon(in)
-	return Limits{covering(all, c.paths.of(in)), doubt}
+	unverified := c.paths.proveSoon(in)
+	return Limits{covering(all, c.paths.of(in)), unverified}
 }
 
 // Any reports whether a Policy covers the workspace, or may.
-func (l Limits) Any() bool { return len(l.policies) > 0 || l.Doubt != "" }
+func (l Limits) Any() bool { return len(l.policies) > 0 || l.Unverified != nil }
 
 func (l Limits) String() string {
 	var names []string
@@ -78,12 +80,12 @@ func (l Limits) CredentialLifetime() (time.Duration, string) {
 	return least(l, "maxCredentialLifetime", "credentials that last at most %s", func(s v1alpha1.PolicySpec) time.Duration { return duration(s.MaxCredentialLifetime) })
 }
 
-// RefuseCredential says why a Credential or a JoinToken may not last so long.
-func (l Limits) RefuseCredential(ttl time.Duration) string {
+// CheckCredential returns a refusal if a Credential or a JoinToken may not last so long.
+func (l Limits) CheckCredential(ttl time.Duration) error {
 	if most, limit := l.CredentialLifetime(); limit != "" && ttl > most {
-		return fmt.Sprintf("its ttl is %s, and %s: create one with a shorter ttl", ttl, limit)
+		return Refusal("its ttl is %s, and %s: create one with a shorter ttl", ttl, limit)
 	}
-	return ""
+	return nil
 }
 
 // DatastoreMB returns the largest size that a cluster's datastore may have.
@@ -96,21 +98,30 @@ func (l Limits) Bounds(r Resource) bool {
 	return slices.ContainsFunc(l.policies, func(p *v1alpha1.Policy) bool { return kinds[r].limit(p.Spec) != nil })
 }
 
-func (l Limits) refuseUnlisted(field, noun string, listed func(v1alpha1.PolicySpec) []string, willDo func(string) bool) string {
+// CheckChannel returns a refusal if a Policy lists channels, and none of them matches.
+func (l Limits) CheckChannel(matches func(channel string) bool) error {
 	for _, p := range l.policies {
-		if names := listed(p.Spec); len(names) > 0 && !slices.ContainsFunc(names, willDo) {
-			return allows(p, field, fmt.Sprintf("only the %s %s", noun, strings.Join(names, ", ")))
+		if names := p.Spec.Channels; len(names) > 0 && !slices.ContainsFunc(names, matches) {
+			return Refusal("%s", allows(p, "channels", "only the channels "+strings.Join(names, ", ")))
 		}
 	}
-	return ""
+	return nil
 }
 
-// RefuseChannel names a Policy of whose channels none will do.
-func (l Limits) RefuseChannel(willDo func(channel string) bool) string {
-	return l.refuseUnlisted("channels", "channels", func(s v1alpha1.PolicySpec) []string { return s.Channels }, willDo)
+// CheckNodeClass returns a refusal if a Policy lists node classes, and class is not among them.
+func (l Limits) CheckNodeClass(class string) error {
+	for _, p := range l.policies {
+		if names := p.Spec.NodeClasses; len(names) > 0 && !slices.Contains(names, class) {
+			return Refusal("%s", allows(p, "nodeClasses", "only the node classes "+strings.Join(names, ", ")))
+		}
+	}
+	return nil
 }
 
-// RefuseNodeClass names a Policy that does not allow a class.
-func (l Limits) RefuseNodeClass(class string) string {
-	return l.refuseUnlisted("nodeClasses", "node classes", func(s v1alpha1.PolicySpec) []string { return s.NodeClasses }, func(name string) bool { return name == class })
+// Refusal returns an error with the reason PolicyLimit. Whatever is refused is requeued when the Policies change.
+func Refusal(format string, args ...any) error {
+	return reconcile.Stalled(v1alpha1.ReasonPolicyLimit, format, args...)
 }
+
+// IsRefusal reports whether an error has the reason PolicyLimit.
+func IsRefusal(err error) bool { return reconcile.StateOf(err).Reason == v1alpha1.ReasonPolicyLimit }

@@ -9,7 +9,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"slipway.dev/slipway/apis/v1alpha1"
-	"slipway.dev/slipway/pkg/provider/internal/hosts"
 )
 
 func TestAPolicyCoversWholePartsOfAPathAndTheStrictestCounts(t *testing.T) {
@@ -27,18 +26,18 @@ func TestAPolicyCoversWholePartsOfAPathAndTheStrictestCounts(t *testing.T) {
 }
 
 func TestWhatGoesBetweenHostsIsStillCounted(t *testing.T) {
-	c := &Controller{hosts: &hosts.Registry{}, paths: &paths{known: map[logicalcluster.Name]*knownPath{
+	c := &Controller{hosts: loneHost, paths: &paths{known: map[logicalcluster.Name]*knownPath{
 		"a": {proved: "root:team"}, "b": {proved: "root:team:below"}, "c": {proved: "root:teams"},
 	}}}
 	team := &v1alpha1.Policy{Spec: v1alpha1.PolicySpec{Workspace: "root:team", MaxNodes: new(int64(3))}}
 	held := map[string]Holder{"1": {In: "a"}, "2": {In: "b"}, "3": {In: "c"}}
-	refusal := func() string {
+	refusal := func() error {
 		counted := tally{}
 		c.tally(counted, Nodes, held)
 		require.Equal(t, v1alpha1.Usage{Nodes: 2}, counted.of(team).own)
 		return c.full(Nodes, []*v1alpha1.Policy{team}, counted)
 	}
-	require.Empty(t, refusal())
+	require.NoError(t, refusal())
 	held["4"] = Holder{In: "b", Elsewhere: true}
-	require.Contains(t, refusal(), "at most 3 nodes")
+	require.ErrorContains(t, refusal(), "at most 3 nodes")
 }

@@ -3,6 +3,7 @@ package policies
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -32,7 +33,7 @@ type paths struct {
 	kcp *kcpwatch.Watcher
 	dir state.Dir
 	// shared is nil on a lone host. It keeps a tenant from starting afresh on another host, with another path.
-	shared *hosts.Records[string]
+	shared hosts.Records[string]
 
 	mu    sync.Mutex
 	known map[logicalcluster.Name]*knownPath
@@ -42,22 +43,21 @@ type knownPath struct {
 	// proved never changes once it is set.
 	proved string
 	// tried is the claim for which the last proof failed, doubt why, and failed when.
-	tried, doubt string
-	failed       time.Time
+	tried  string
+	doubt  error
+	failed time.Time
 	// proving is closed when the proof that is under way, if any, ends.
 	proving chan struct{}
 	// bound is when the workspace was last seen to be bound.
 	bound time.Time
 }
 
-func newPaths(kcp *kcpwatch.Watcher, registry *hosts.Registry, dir state.Dir) *paths {
+func newPaths(kcp *kcpwatch.Watcher, registry hosts.Registry, dir state.Dir) *paths {
 	ps := &paths{kcp: kcp, dir: dir, known: map[logicalcluster.Name]*knownPath{}}
-	if registry.MultiHost() {
-		ps.shared = new(hosts.SharedRecords[string](registry, "path", func(name string) {
-			ps.of(logicalcluster.Name(name)) // so that tidy knows of it
-			kcp.EnqueueWorkspace(logicalcluster.Name(name))
-		}))
-	}
+	ps.shared = hosts.SharedRecords[string](registry, "path", func(name string) {
+		ps.of(logicalcluster.Name(name)) // so that tidy knows of it
+		kcp.EnqueueWorkspace(logicalcluster.Name(name))
+	})
 	return ps
 }
 
@@ -106,7 +106,7 @@ func (ps *paths) get(in logicalcluster.Name) *knownPath {
 	k := ps.known[in]
 	if k.proved == "" && ps.shared != nil {
 		if proved, _ := ps.shared.Get(in.String()); proved != nil {
-			k.proved, k.doubt = *proved, ""
+			k.proved, k.doubt = *proved, nil
 		}
 	}
 	return k
@@ -125,7 +125,7 @@ func (ps *paths) of(in logicalcluster.Name) string {
 
 // begin starts a proof if one is due. It returns the last doubt and, while a proof is under way, a channel that is closed at
 // its end.
-func (ps *paths) begin(in logicalcluster.Name, urgent bool) (doubt string, proving <-chan struct{}) {
+func (ps *paths) begin(in logicalcluster.Name, urgent bool) (doubt error, proving <-chan struct{}) {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
 	k := ps.get(in)
@@ -134,7 +134,7 @@ func (ps *paths) begin(in logicalcluster.Name, urgent bool) (doubt string, provi
 	}
 	w := ps.kcp.Cache.Workspace(in)
 	if w == nil {
-		return "the workspace is not bound", nil
+		return errors.New("the workspace is not bound"), nil
 	}
 	claim := fmt.Sprint(w.Path, w.Accepted)
 	if claim == k.tried && time.Since(k.failed) < proofPause {
@@ -152,17 +152,17 @@ func (ps *paths) begin(in logicalcluster.Name, urgent bool) (doubt string, provi
 }
 
 func (ps *paths) conclude(in logicalcluster.Name, k *knownPath, claim, path string, err error) {
-	doubt := ""
+	var doubt error
 	if err != nil {
-		doubt = "the operator has Policies, and which apply cannot be told, as " + err.Error()
+		doubt = fmt.Errorf("the operator has Policies, and which apply cannot be told, as %w", err)
 	} else if err := state.Write(ps.file(in), &path); err != nil {
 		slog.Warn("note a workspace's path", "workspace", path, "error", err)
 	}
 	ps.mu.Lock()
-	changed := doubt != k.doubt
+	changed := fmt.Sprint(doubt) != fmt.Sprint(k.doubt)
 	k.tried, k.doubt, k.failed = claim, doubt, time.Now()
 	if err == nil || k.proved != "" {
-		k.proved, k.doubt = cmp.Or(k.proved, path), ""
+		k.proved, k.doubt = cmp.Or(k.proved, path), nil
 	}
 	close(k.proving)
 	k.proving = nil
@@ -173,20 +173,20 @@ func (ps *paths) conclude(in logicalcluster.Name, k *knownPath, claim, path stri
 }
 
 // proveSoon starts a proof in the background if one is due, and returns the doubt so far.
-func (ps *paths) proveSoon(in logicalcluster.Name) string {
+func (ps *paths) proveSoon(in logicalcluster.Name) error {
 	doubt, _ := ps.begin(in, false)
 	return doubt
 }
 
-// prove waits for a proof, and returns "" only for a path that has been proved.
-func (ps *paths) prove(ctx context.Context, in logicalcluster.Name) string {
+// prove waits for a proof, and returns nil only for a path that has been proved.
+func (ps *paths) prove(ctx context.Context, in logicalcluster.Name) error {
 	doubt, proving := ps.begin(in, true)
 	if proving == nil {
 		return doubt
 	}
 	select {
 	case <-ctx.Done():
-		return "the workspace's path is still being checked"
+		return errors.New("the workspace's path is still being checked")
 	case <-proving:
 	}
 	ps.mu.Lock()

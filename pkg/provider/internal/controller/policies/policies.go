@@ -58,14 +58,14 @@ type Controller struct {
 	// reserved are about to be among the holders.
 	reserved [resources]map[string]*reservation
 	// waiting holds why a Cluster, or what names it, was last refused.
-	waiting [resources]map[kcpwatch.Key]string
+	waiting [resources]map[kcpwatch.Key]error
 }
 
 // NewController returns a Controller that tells kcp's handlers of its changes.
-func NewController(kcp *kcpwatch.Watcher, registry *hosts.Registry, dir state.Dir) *Controller {
+func NewController(kcp *kcpwatch.Watcher, registry hosts.Registry, dir state.Dir) *Controller {
 	c := &Controller{kcp: kcp, hosts: registry, paths: newPaths(kcp, registry, dir)}
 	for r := range resources {
-		c.reserved[r], c.waiting[r] = map[string]*reservation{}, map[kcpwatch.Key]string{}
+		c.reserved[r], c.waiting[r] = map[string]*reservation{}, map[kcpwatch.Key]error{}
 	}
 	c.policies = kube.NewCache(kube.Policies.On(kcp.ExportClient()), func(old, now *v1alpha1.Policy) {
 		if old == nil || now == nil || old.Generation != now.Generation {

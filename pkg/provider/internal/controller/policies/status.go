@@ -46,7 +46,7 @@ func (c *Controller) requeueRefused(all []*v1alpha1.Policy, t tally) {
 		waiting := maps.Clone(c.waiting[r])
 		c.mu.Unlock()
 		for key, refusal := range waiting {
-			if c.full(r, covering(all, c.paths.of(key.LogicalCluster)), t) != refusal {
+			if now := c.full(r, covering(all, c.paths.of(key.LogicalCluster)), t); now == nil || now.Error() != refusal.Error() {
 				c.mu.Lock()
 				delete(c.waiting[r], key)
 				c.mu.Unlock()

@@ -38,7 +38,7 @@ var errWaiting = errors.New("waiting")
 // Config configures a Controller.
 type Config struct {
 	KCP      *kcpwatch.Watcher
-	Hosts    *hosts.Registry
+	Hosts    hosts.Registry
 	Policies *policies.Controller
 	Dir      state.Dir
 	Settings state.SnapshotSettings

@@ -36,7 +36,7 @@ const (
 // on those: an undelete, or a purge. The records are the truth, so an object that is lost is made again.
 type DeletedClusters struct {
 	kcp    *kcpwatch.Watcher
-	hosts  *hosts.Registry
+	hosts  hosts.Registry
 	ledger *ledger
 	queue  queue.Queue[logicalcluster.Name]
 	// discard is the Controller's.

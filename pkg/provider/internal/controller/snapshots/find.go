@@ -9,23 +9,24 @@ import (
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/provider/internal/conditions"
+	"slipway.dev/slipway/pkg/provider/internal/reconcile"
 )
 
-// Find returns a Snapshot's record, or else why that cannot be used. The reason RestoreFailed means that it never can be.
-func (c *Controller) Find(object *v1alpha1.Snapshot) (*state.Snapshot, conditions.State) {
+// Find returns a Snapshot's record. If that cannot be used, the error is stalled with the reason RestoreFailed if it
+// never can be, and otherwise waiting.
+func (c *Controller) Find(object *v1alpha1.Snapshot) (*state.Snapshot, error) {
 	name := object.Name
 	if record := c.ledger.of(object); record != nil && !record.MarkedForDeletion && !c.elsewhere(record) {
-		return record, conditions.State{}
+		return record, nil
 	}
 	if hasFailed(object) {
-		return nil, verdict(v1alpha1.ReasonRestoreFailed, fmt.Sprintf("the Snapshot %s has not been taken, and will not be", name))
+		return nil, reconcile.Stalled(v1alpha1.ReasonRestoreFailed, "the Snapshot %s has not been taken, and will not be", name)
 	}
-	message := fmt.Sprintf("waiting for the Snapshot %s", name)
+	var detail string
 	if ready := meta.FindStatusCondition(object.Status.Conditions, v1alpha1.ConditionReady); ready != nil {
-		message += fmt.Sprintf(": %.300s", ready.Message)
+		detail = fmt.Sprintf(": %.300s", ready.Message)
 	}
-	return nil, verdict(v1alpha1.ReasonSnapshotNotReady, message)
+	return nil, reconcile.Waiting(v1alpha1.ReasonSnapshotNotReady, "waiting for the Snapshot %s%s", name, detail)
 }
 
 // AccessOf returns what a clone of a snapshot inherits. If the snapshot does not say, that is the access of its

@@ -20,7 +20,7 @@ import (
 func newController(t *testing.T) *Controller {
 	dir, err := state.Open(t.TempDir())
 	require.NoError(t, err)
-	c, err := NewController(Config{KCP: &kcpwatch.Watcher{}, Hosts: &hosts.Registry{}, Policies: &policies.Controller{}, Dir: dir, Retention: time.Hour})
+	c, err := NewController(Config{KCP: &kcpwatch.Watcher{}, Hosts: &hosts.Single{}, Policies: &policies.Controller{}, Dir: dir, Retention: time.Hour})
 	require.NoError(t, err)
 	t.Cleanup(c.queue.ShutDown)
 	t.Cleanup(c.Deleted.queue.ShutDown)

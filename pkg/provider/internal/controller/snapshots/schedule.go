@@ -20,6 +20,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/conditions"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
+	"slipway.dev/slipway/pkg/provider/internal/reconcile"
 )
 
 const (
@@ -163,9 +164,9 @@ func create(ctx context.Context, in *kcpwatch.Workspace, name, cluster, cause st
 	return nil
 }
 
-// BeforeUpgrade has a snapshot taken of a cluster as its spec is now. It returns no reason once that is in the
-// store, and otherwise one of ConditionUpToDate.
-func (c *Controller) BeforeUpgrade(ctx context.Context, in *kcpwatch.Workspace, cluster *v1alpha1.Cluster, id state.ID, to string) conditions.State {
+// BeforeUpgrade has a snapshot taken of a cluster as its spec is now. It returns nil once that is in the store, and
+// otherwise a waiting error with a reason of ConditionUpToDate.
+func (c *Controller) BeforeUpgrade(ctx context.Context, in *kcpwatch.Workspace, cluster *v1alpha1.Cluster, id state.ID, to string) error {
 	var name, why string
 	// One that has waited long for the store is taken again, but only once: a large one may never be fresh.
 	for _, again := range []bool{false, true} {
@@ -182,11 +183,11 @@ func (c *Controller) BeforeUpgrade(ctx context.Context, in *kcpwatch.Workspace, 
 			why = failure(object)
 			break
 		} else if again || time.Since(record.Contents.Taken) < freshFor {
-			return conditions.State{}
+			return nil
 		}
 	}
 	if why != "" {
-		return verdict(v1alpha1.ReasonSnapshotFailed, fmt.Sprintf("%s waits for a snapshot, and %s", to, why))
+		return reconcile.Waiting(v1alpha1.ReasonSnapshotFailed, "%s waits for a snapshot, and %s", to, why)
 	}
-	return verdict(v1alpha1.ReasonUpdating, fmt.Sprintf("taking the Snapshot %s, before %s", name, to))
+	return reconcile.Waiting(v1alpha1.ReasonUpdating, "taking the Snapshot %s, before %s", name, to)
 }

@@ -16,6 +16,7 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/conditions"
 	"slipway.dev/slipway/pkg/provider/internal/controller/policies"
 	"slipway.dev/slipway/pkg/provider/internal/objects"
+	"slipway.dev/slipway/pkg/provider/internal/reconcile"
 )
 
 // take gives a Snapshot its record, by copying the cluster that it was asked of.
@@ -107,13 +108,13 @@ func (p *pass) copyCluster(ctx context.Context, o *one, record *state.Snapshot) 
 	if p.source == nil {
 		return verdict(v1alpha1.ReasonWaitingForCluster, fmt.Sprintf("Cluster %s has no data to copy yet: see its Ready condition", p.key.Name)), nil
 	}
-	done, refusal, err := p.config.Policies.Reserve(ctx, policies.Snapshots, p.key, string(o.UID))
+	done, err := p.config.Policies.Reserve(ctx, policies.Snapshots, p.key, string(o.UID))
 	defer done()
+	if policies.IsRefusal(err) {
+		return reconcile.StateOf(err), nil
+	}
 	if err != nil {
 		return obstacle, err
-	}
-	if refusal != "" {
-		return verdict(v1alpha1.ReasonPolicyLimit, refusal), nil
 	}
 	ready := meta.FindStatusCondition(o.Status.Conditions, v1alpha1.ConditionReady)
 	if ready == nil || ready.Reason == v1alpha1.ReasonWaitingForCluster || ready.Reason == v1alpha1.ReasonPolicyLimit {

@@ -87,12 +87,12 @@ func (p *pass) expire(ctx context.Context, o *one) (expired bool, err error) {
 		return false, nil
 	}
 	if o.Labels[v1alpha1.CauseLabel] != v1alpha1.CauseRestore {
-		done, refusal, err := p.config.Policies.Reserve(ctx, policies.Snapshots, p.key, string(o.UID))
+		done, err := p.config.Policies.Reserve(ctx, policies.Snapshots, p.key, string(o.UID))
 		defer done()
-		if err != nil {
+		if err != nil && !policies.IsRefusal(err) {
 			return false, err
 		}
-		if refusal == "" {
+		if err == nil {
 			o.record, err = p.ledger.change(o.record, func(r *state.Snapshot) { r.DeleteObjectAt = time.Time{} })
 			return false, err
 		}

@@ -37,7 +37,7 @@ type Problem conditions.State
 // Config configures a Controller.
 type Config struct {
 	KCP   *kcpwatch.Watcher
-	Hosts *hosts.Registry
+	Hosts hosts.Registry
 	Dir   state.Dir
 	// FrontURL and FrontCA are where users reach the front, and what verifies it.
 	FrontURL, FrontCA string

@@ -1,0 +1,190 @@
+package credentials
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/provider/internal/conditions"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/scope"
+	"slipway.dev/slipway/pkg/provider/internal/reconcile"
+)
+
+// The admin kubeconfig depends on no role binding, so it can repair any mistake in RBAC.
+const (
+	adminUser  = "slipway:admin"
+	adminGroup = "system:masters"
+)
+
+// watchDelay is how long a deletion waits for the watches to report why the Cluster's Secret has gone.
+const watchDelay = 10 * time.Second
+
+// adminSecret returns the Secret that a Cluster has, or had, at ref.
+func adminSecret(s *scope.Scope, ref v1alpha1.SecretReference) kubeconfigSecret {
+	return kubeconfigSecret{
+		workspace: s.Workspace, owner: s.OwnerRef(), ref: ref, field: "spec.kubeconfigSecretRef", name: s.Cluster.Name,
+	}
+}
+
+// DeleteKubeconfig deletes a Cluster's kubeconfig Secret.
+func DeleteKubeconfig(ctx context.Context, s *scope.Scope) error {
+	return adminSecret(s, s.Cluster.KubeconfigSecret()).delete(ctx)
+}
+
+// ReconcileKubeconfig keeps an admin kubeconfig in the Cluster's Secret. It returns the state of the KubeconfigReady
+// condition, unless its error carries that.
+//
+// What the Secret holds decides what stays listed: that certificate, and those that it renewed. So deleting or moving the
+// Secret revokes its certificates, at whatever point the provider was killed.
+func ReconcileKubeconfig(ctx context.Context, s *scope.Scope) (ready conditions.State, err error) {
+	if !s.Cluster.IssuesKubeconfig() {
+		return conditions.New(v1alpha1.ReasonDisabled, "spec.issueKubeconfig is false"), revokeAllBut(ctx, s, nil)
+	}
+	if !s.Workspace.Accepts(kube.Secrets.Resource) {
+		ready = reconcile.StateOf(errSecretsClaim)
+		if len(s.Record.Credentials) > 0 {
+			ready.Message += "; the last kubeconfig works until it expires, or spec.issueKubeconfig is false"
+		}
+		return ready, nil
+	}
+	current, err := ensureAdminSecret(ctx, s)
+	if current == nil {
+		return ready, err
+	}
+	s.RequeueAfter(time.Until(renewalTime(current)))
+	return conditions.New(v1alpha1.ReasonIssued, "Secret %s holds an admin kubeconfig that is valid until %s",
+		current.Secret, current.Expires.UTC().Format(time.RFC3339)), err
+}
+
+// ensureAdminSecret returns the certificate that the Secret holds, or nil if it could not be written.
+func ensureAdminSecret(ctx context.Context, s *scope.Scope) (*state.Credential, error) {
+	if err := revokeDeletedSecrets(ctx, s); err != nil {
+		return nil, err
+	}
+	keys, err := s.Keys()
+	if err != nil {
+		return nil, errKeysUnreadable
+	}
+	target := adminSecret(s, s.Cluster.KubeconfigSecret())
+	target.server = serverEntry(s, keys)
+
+	secret := target.cached()
+	held, pair := listedIn(s, target, secret)
+	isNewest := held != nil && held == &s.Record.Credentials[len(s.Record.Credentials)-1]
+	if !isNewest || isDue(held) || !target.isUpToDate(secret, pair) {
+		// The cache may not have this provider's own last write yet.
+		if secret, err = target.get(ctx); err != nil {
+			return nil, target.explain(err)
+		}
+		held, pair = listedIn(s, target, secret)
+	}
+	if secret != nil && !target.isOwned(secret) { // if the kubeconfig was here, it has been deleted
+		return nil, errors.Join(target.conflict(), setAdminList(ctx, s, withoutSecret(s.Record.Credentials, target.ref)))
+	}
+	if secret != nil {
+		if err := revokeAllBut(ctx, s, seriesUpTo(s, held)); err != nil {
+			return nil, err
+		}
+	}
+	if held == nil || isDue(held) {
+		return issueAdmin(ctx, s, target, secret, held)
+	}
+	if err := target.write(ctx, secret, pair); err != nil {
+		return nil, target.explain(err)
+	}
+	return held, nil
+}
+
+// issueAdmin writes a new certificate to secret, or to a new Secret if that is nil. renewed may be nil.
+func issueAdmin(
+	ctx context.Context, s *scope.Scope, target kubeconfigSecret, secret *corev1.Secret, renewed *state.Credential,
+) (*state.Credential, error) {
+	// While the namespace is missing, a dry run keeps each retry from signing and listing a certificate.
+	last := meta.FindStatusCondition(s.Status.Conditions, v1alpha1.ConditionKubeconfigReady)
+	if secret == nil && last != nil && last.Reason == v1alpha1.ReasonNamespaceMissing {
+		_, err := target.client().DryRun(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: target.ref.Name}})
+		if isNamespaceMissing(err) {
+			return nil, target.explain(err)
+		}
+	}
+	entry := state.Credential{
+		User: adminUser, Groups: []string{adminGroup},
+		Expires: time.Now().Add(adminLifetime(s)), Series: rand.Text(), Secret: target.ref.String(),
+	}
+	// It joins the series of an undeleted cluster's certificates, so that deleting the Secret revokes them all.
+	before := s.Record.Credentials
+	if i := slices.IndexFunc(before, func(c state.Credential) bool { return c.Undeleted }); i >= 0 {
+		renewed = &before[i]
+	}
+	if renewed != nil {
+		entry.Series = renewed.Series
+	}
+	keys, _ := s.Keys() // the caller has read them
+	pair, err := sign(keys, &entry, nil)
+	if err != nil {
+		return nil, err
+	}
+	if err := setAdminList(ctx, s, append(slices.Clone(before), entry)); err != nil {
+		return nil, err
+	}
+
+	err = target.write(ctx, secret, pair)
+	if err == nil {
+		return &entry, revokeAllBut(ctx, s, seriesUpTo(s, &entry))
+	}
+	if secret == nil && !apierrors.IsAlreadyExists(err) { // the Secret has been deleted, which revokes its certificates
+		before = withoutSecret(before, target.ref)
+	}
+	// If the write went through after all, the next reconciliation finds an unlisted certificate, and replaces it.
+	return nil, errors.Join(target.explain(err), setAdminList(ctx, s, before))
+}
+
+// adminLifetime returns the operator's lifetime for a kubeconfig, or a Policy's if that is shorter.
+func adminLifetime(s *scope.Scope) time.Duration {
+	limit, _ := s.Limits.CredentialLifetime()
+	return min(cmp.Or(limit, s.Host.KubeconfigLifetime), s.Host.KubeconfigLifetime)
+}
+
+// renewalTime returns when two thirds of a certificate's life have passed.
+func renewalTime(c *state.Credential) time.Time { return c.Expires.Add(-c.Expires.Sub(c.Issued) / 3) }
+
+func isDue(c *state.Credential) bool { return !time.Now().Before(renewalTime(c)) }
+
+// ValidAtDeletion returns the admin certificates that an undelete may bring back. It asks kcp, because the provider may not
+// have seen the Secret's deletion, which revokes them, before the Cluster's.
+func ValidAtDeletion(ctx context.Context, s *scope.Scope) ([]state.Credential, error) {
+	if !s.Cluster.IssuesKubeconfig() {
+		return nil, nil
+	}
+	if !s.Workspace.Accepts(kube.Secrets.Resource) {
+		return s.Record.Credentials, nil
+	}
+	target := adminSecret(s, s.Cluster.KubeconfigSecret())
+	secret, err := target.get(ctx)
+	if err != nil && !apierrors.IsForbidden(err) { // a workspace that is being deleted may refuse
+		return nil, fmt.Errorf("read the kubeconfig Secret: %w", err)
+	}
+	if secret == nil {
+		var known bool
+		secret, known = s.Host.KCP.Cascades.Collected(s.Cluster.UID)
+		if !known && time.Since(s.Cluster.DeletionTimestamp.Time) < watchDelay {
+			return nil, reconcile.ErrRetry
+		}
+	}
+	if held, _ := listedIn(s, target, secret); held != nil {
+		return seriesUpTo(s, held), nil
+	}
+	return slices.DeleteFunc(slices.Clone(s.Record.Credentials), func(c state.Credential) bool { return !c.Undeleted }), nil
+}

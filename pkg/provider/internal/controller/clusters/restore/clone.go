@@ -1,0 +1,77 @@
+package restore
+
+import (
+	"context"
+	"crypto/rand"
+	"log/slog"
+
+	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/archive/snapshot"
+	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/addresses"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/desired"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/rollout"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/scope"
+	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots"
+	"slipway.dev/slipway/pkg/provider/internal/reconcile"
+)
+
+// Clone creates a cluster with a Snapshot's data and a new identity, and sets s.Record. Until it can, its error has a
+// reason.
+func (r *Restorer) Clone(ctx context.Context, s *scope.Scope) error {
+	source, err := r.cloneSource(ctx, s)
+	var release state.Release
+	if err == nil {
+		release, err = rollout.ForSnapshot(s, source.Contents.Version, state.Release{})
+	}
+	if err != nil {
+		r.Cancel(s.Key)
+		return err
+	}
+	checked, err := r.fetcher.poll(s, source, "")
+	if err != nil {
+		return err
+	}
+	record := desired.NewRecord(s, state.Cluster{ID: state.NewID(), Inherited: r.snapshots.AccessOf(source)}, release)
+	record.Restore = state.Restore{Restore: s.Cluster.Spec.Restore, Generation: s.Cluster.Generation, Done: true}
+	return r.fetcher.finish(s.Key, checked, createFromSnapshot(ctx, s, checked, record, nil))
+}
+
+func (r *Restorer) cloneSource(ctx context.Context, s *scope.Scope) (source *state.Snapshot, err error) {
+	ref := snapshotRef{name: SourceName(s), deadline: s.Cluster.CreationTimestamp.Add(snapshotGracePeriod)}
+	object, err := findSnapshot(ctx, s, ref)
+	if err == nil {
+		source, err = r.usableRecord(s, object)
+	}
+	if reconcile.StateOf(err).Reason == v1alpha1.ReasonRestoreFailed {
+		return nil, reconcile.Stalled(v1alpha1.ReasonRestoreFailed, "%v; delete this Cluster, and create another", err)
+	}
+	return source, err
+}
+
+// createFromSnapshot creates a cluster whose datastore holds a snapshot's data. With nil keys, it gets new ones.
+func createFromSnapshot(
+	ctx context.Context, s *scope.Scope, checked *snapshots.Checked, record *state.Cluster, keys *state.Keys,
+) (err error) {
+	if err := checked.Fits(string(s.Host.Store.Dir)); err != nil {
+		return err
+	}
+	if record.ServerNames, err = addresses.ServerNames(ctx, s, record.ID); err != nil {
+		return err
+	}
+	err = s.Host.Store.Create(ctx, record, keys, func(dir state.ClusterDir) error {
+		// Mark it as having served, so that its API opens before its controllers run: its tenant may have to remove a
+		// webhook that has no pod.
+		if err := dir.SaveServed(state.Served{Version: checked.Version}); err != nil {
+			return err
+		}
+		target := snapshot.Target{Dir: dir, ID: record.ID, Mark: rand.Text()}
+		return snapshot.Load(context.WithoutCancel(ctx), checked.Reader(), checked.Key, target)
+	})
+	if err != nil {
+		return err
+	}
+	slog.Info("created", record.LogAttr(), "from", checked.Cluster)
+	s.Record = record
+	return nil
+}

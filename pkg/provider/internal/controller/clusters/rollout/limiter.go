@@ -1,0 +1,47 @@
+package rollout
+
+import (
+	"slices"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
+)
+
+// limiter bounds how many clusters follow their channels to a new version at once.
+type limiter struct {
+	size    int
+	enqueue func(kcpwatch.Key)
+
+	mu       sync.Mutex
+	updating sets.Set[kcpwatch.Key]
+	waiting  []kcpwatch.Key
+}
+
+// acquire reports whether a cluster may update now. With force, as for one that has begun already, it always may. Any
+// other is requeued when there is room.
+func (l *limiter) acquire(key kcpwatch.Key, force bool) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if force || l.updating.Has(key) || l.updating.Len() < l.size {
+		l.updating.Insert(key)
+		return true
+	}
+	if !slices.Contains(l.waiting, key) {
+		l.waiting = append(l.waiting, key)
+	}
+	return false
+}
+
+// release ends a cluster's turn, or its wait for one, and requeues as many waiting clusters as there is room for.
+func (l *limiter) release(key kcpwatch.Key) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.updating.Delete(key)
+	l.waiting = slices.DeleteFunc(l.waiting, func(other kcpwatch.Key) bool { return other == key || l.updating.Has(other) })
+	free := max(0, l.size-l.updating.Len())
+	for _, next := range l.waiting[:min(len(l.waiting), free)] {
+		l.enqueue(next)
+	}
+}

@@ -1,0 +1,123 @@
+package rollout
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/k3s"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
+	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/scope"
+	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
+)
+
+// snapshotRetryDelay is for a Snapshot that kcp has refused to create.
+const snapshotRetryDelay = 15 * time.Second
+
+// Snapshotter has a snapshot taken before a minor upgrade, and returns nil once that is stored.
+type Snapshotter interface {
+	BeforeUpgrade(ctx context.Context, in *kcpwatch.Workspace, cluster *v1alpha1.Cluster, id state.ID, to string) error
+}
+
+// Rollout decides the release of clusters that exist.
+type Rollout struct {
+	Failures *Failures
+
+	snapshots Snapshotter
+	limiter   *limiter
+}
+
+// New returns a Rollout that pauses a channel whose version has failed in pauseAfter workspaces.
+func New(host *scope.Host, snapshots Snapshotter, pauseAfter int) (*Rollout, error) {
+	failures, err := loadFailures(host, pauseAfter)
+	// Half of the host's rolls, so that a tenant's own roll does not wait behind them all.
+	limiter := &limiter{size: max(1, host.Capacity.Rolls/2), enqueue: host.KCP.Enqueue, updating: sets.New[kcpwatch.Key]()}
+	return &Rollout{Failures: failures, snapshots: snapshots, limiter: limiter}, err
+}
+
+// Forget ends a cluster's part in a channel's rollout.
+func (r *Rollout) Forget(key kcpwatch.Key) { r.limiter.release(key) }
+
+// Reconcile returns the release that a cluster should run now. An error says why that is not what the spec asks for.
+func (r *Rollout) Reconcile(ctx context.Context, s *scope.Scope) (state.Release, error) {
+	current := s.Record.Release
+	if err := CheckPolicy(s); err != nil {
+		r.Forget(s.Key)
+		return current, err
+	}
+	served, err := s.Dir().Served()
+	if err != nil {
+		served.Version = current.Version
+	}
+	release, err := Choose(s.Host.Catalog.Load(), s.Cluster.Spec, current, served.Version)
+
+	// A cluster stays on its minor version until there is a snapshot to go back to.
+	if err == nil && served.Version != "" && k3s.IsNextMinor(current.Version, release.Version) {
+		if err = r.snapshots.BeforeUpgrade(ctx, s.Workspace, s.Cluster, s.Record.ID, release.Version); err != nil {
+			s.RequeueAfter(snapshotRetryDelay)
+			release = current
+		}
+	}
+	release, needsTurn := r.followChannel(s, release)
+	if !needsTurn {
+		r.Forget(s.Key)
+	}
+	return release, err
+}
+
+// followChannel takes the release that the spec alone asks for, and moves it to its channel's newer patch version. An
+// update that has not served yet is taken back when it is no longer wanted. needsTurn is true while the cluster has, or
+// waits for, one of the limited turns to update.
+func (r *Rollout) followChannel(s *scope.Scope, chosen state.Release) (_ state.Release, needsTurn bool) {
+	keeperState, _ := s.Dir().KeeperState() // without it, the cluster stays as it is
+	lastGood := keeperState.LastKnownGood
+	if lastGood == nil || chosen.Channel == "" || chosen.Version != s.Record.Release.Version {
+		return chosen, false
+	}
+	// stay is the release without the update. The second case is an update that served just as it was taken back.
+	stay, running := chosen, lastGood.Release
+	pending := chosen.AutoUpdated && running.Version != chosen.Version
+	if pending || k3s.IsPatch(chosen.Version, running.Version) {
+		stay.Version, stay.Binary = running.Version, running.Binary
+	}
+
+	versions := s.Host.Catalog.Load()
+	target, _ := versions.Channel(chosen.Channel)
+	updating := pending && chosen.Version == target.Version
+	failed := updating && keeperState.Failure.Revision == s.Record.Revision()
+	if failed && !keeperState.Failure.HostFault && differOnlyInRelease(s.Record.Settings(), *lastGood) {
+		r.Failures.record(chosen.Channel, chosen.Version, s.Key.LogicalCluster)
+	}
+
+	hasUpdate := stay.Version == running.Version && k3s.IsPatch(stay.Version, target.Version)
+	if !hasUpdate || s.Cluster.Spec.UpdatePolicy == v1alpha1.UpdateExternal || r.Failures.CheckPaused(chosen.Channel) != nil {
+		stay.AutoUpdated = false
+		return stay, false
+	}
+	update := state.Release{Version: target.Version, Binary: target.Binary, Channel: chosen.Channel, AutoUpdated: true}
+	switch {
+	case failed || !s.Record.ShouldRun(keeperState):
+		return update, false // its keeper retries at its own pace, or applies the update when it next starts
+	case cannotStart(s.Host.Keepers.Status(s.Record.ID)):
+		return stay, false // it would keep its turn for ever
+	case r.limiter.acquire(s.Key, updating):
+		return update, true
+	}
+	return stay, true
+}
+
+// differOnlyInRelease is true if nothing but the version can be to blame for a failed roll.
+func differOnlyInRelease(tried, lastGood state.Settings) bool {
+	tried.Release = lastGood.Release
+	return tried.Revision() == lastGood.Revision()
+}
+
+func cannotStart(keeper *keeperlink.Status) bool {
+	return keeper != nil && slices.Contains([]keeperlink.State{
+		keeperlink.Failed, keeperlink.DataMissing, keeperlink.HostFull, keeperlink.PolicyLimit, keeperlink.DatastoreDown,
+	}, keeper.State)
+}
