@@ -9,14 +9,15 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
+// announcement is the one message that a keeper sends on a connection to the provider's socket.
 type announcement struct {
 	ID state.ID `json:"id"`
-	// Wake asks for a Reply, whose Error is why the cluster may not.
+	// Wake asks whether the cluster may wake. The Error of the Reply says why it may not.
 	Wake bool `json:"wake,omitempty"`
 }
 
-// askTimeout is above the time that the provider gives kcp.
-const askTimeout = 10 * time.Second
+// askToWakeTimeout is longer than the provider's own timeout for a request to kcp.
+const askToWakeTimeout = 10 * time.Second
 
 // AskToWake returns an error if a Policy keeps a cluster from waking. If no provider answers, the cluster may wake.
 func AskToWake(dir state.Dir, id state.ID) error {
@@ -25,8 +26,10 @@ func AskToWake(dir state.Dir, id state.ID) error {
 		return nil //nolint:nilerr // clusters serve without a provider
 	}
 	defer conn.Close()
+	// After any failure here, the reply stays empty.
 	var reply Reply
-	if conn.SetDeadline(time.Now().Add(askTimeout)) == nil && conn.Send(announcement{ID: id, Wake: true}) == nil {
+	_ = conn.SetDeadline(time.Now().Add(askToWakeTimeout))
+	if conn.Send(announcement{ID: id, Wake: true}) == nil {
 		_, _ = conn.Receive(&reply)
 	}
 	if reply.Error != "" {
@@ -35,22 +38,17 @@ func AskToWake(dir state.Dir, id state.ID) error {
 	return nil
 }
 
-// Announce tells the provider that a keeper has started. One that does not run looks when it does.
+// Announce tells the provider that a keeper has started. A provider that is down finds the keeper when it starts.
 func Announce(dir state.Dir, id state.ID) {
-	if conn, err := fdpass.Dial(dir.Socket(state.RoleProvider)); err == nil {
-		defer conn.Close()
-		_ = conn.Send(announcement{ID: id})
-	}
+	_ = sendOneWay(dir.Socket(state.RoleProvider), announcement{ID: id})
 }
 
-// ServeAnnouncements calls started for each Announce, and mayWake for each AskToWake, until ctx ends. It returns once it
-// listens.
-func ServeAnnouncements(ctx context.Context, dir state.Dir, started func(state.ID), mayWake func(state.ID) error) error {
-	l, err := fdpass.Listen(dir.Socket(state.RoleProvider))
-	if err != nil {
-		return err
-	}
-	serveEach(ctx, l, func(keeper fdpass.Conn) {
+// ServeAnnouncements calls started for each Announce, and mayWake for each AskToWake, until ctx ends. It returns as
+// soon as it listens.
+func ServeAnnouncements(
+	ctx context.Context, dir state.Dir, started func(state.ID), mayWake func(state.ID) error,
+) error {
+	return serveInBackground(ctx, dir.Socket(state.RoleProvider), func(keeper fdpass.Conn) {
 		var message announcement
 		if _, err := keeper.Receive(&message); err != nil {
 			return
@@ -65,5 +63,31 @@ func ServeAnnouncements(ctx context.Context, dir state.Dir, started func(state.I
 		}
 		_ = keeper.Send(reply) // the keeper may have exited
 	})
+}
+
+// sendOneWay sends a message on a new connection, and waits for no reply.
+func sendOneWay(socket string, message any) error {
+	conn, err := fdpass.Dial(socket)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	return conn.Send(message)
+}
+
+// serveInBackground listens on a socket, and then serves each connection in a goroutine until ctx ends.
+func serveInBackground(ctx context.Context, socket string, serve func(fdpass.Conn)) error {
+	l, err := fdpass.Listen(socket)
+	if err != nil {
+		return err
+	}
+	go func() {
+		for conn := range fdpass.Accepted(ctx, l) {
+			go func() {
+				defer conn.Close()
+				serve(conn)
+			}()
+		}
+	}()
 	return nil
 }

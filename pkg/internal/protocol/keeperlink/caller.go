@@ -12,22 +12,22 @@ const (
 	CloudControllerUser = "slipway:cloud-controller"
 )
 
-// Caller is who the front says that a request is from.
+// Caller identifies the sender of a request. The front sends it to the keeper in a relay.CallerHeader.
 type Caller struct {
 	User    string     `json:"user"`
 	Groups  []string   `json:"groups"`
 	Address netip.Addr `json:"address"`
-	// IsProvider is true for the provider. No address range keeps it out, and it is not use.
+	// IsProvider exempts a request from the address ranges and the limits. Such a request keeps no cluster awake.
 	IsProvider bool `json:"own,omitempty"`
 }
 
-// Encode returns the value of a CallerHeader.
+// Encode returns the value of a relay.CallerHeader.
 func (c Caller) Encode() string {
-	raw, _ := json.Marshal(c) //nolint:errchkjson // an address always has a text
+	raw, _ := json.Marshal(c) //nolint:errchkjson // an address can always be marshaled
 	return base64.StdEncoding.EncodeToString(raw)
 }
 
-// DecodeCaller reads the value of a CallerHeader.
+// DecodeCaller reads the value of a relay.CallerHeader.
 func DecodeCaller(value string) (c Caller, err error) {
 	raw, err := base64.StdEncoding.DecodeString(value)
 	if err == nil {

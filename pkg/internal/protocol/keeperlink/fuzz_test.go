@@ -2,7 +2,6 @@ package keeperlink
 
 import (
 	"encoding/json"
-	"errors"
 	"net/netip"
 	"testing"
 	"unicode/utf8"
@@ -32,7 +31,11 @@ func FuzzACallerArrivesAsTheFrontNamedIt(f *testing.F) {
 
 func FuzzOnlyAWholeReplyWithNoErrorSucceeds(f *testing.F) {
 	for _, seed := range []string{
-		`{}`, `{"error":"no"}`, `{"status":{"state":"Ready","slotPIDs":[1],"ofALaterRelease":1}}`, `{"status":{"idleSince":"never"}}`, `{"status":`,
+		`{}`,
+		`{"error":"no"}`,
+		`{"status":{"state":"Ready","slotPIDs":[1],"ofALaterRelease":1}}`,
+		`{"status":{"idleSince":"never"}}`,
+		`{"status":`,
 	} {
 		f.Add([]byte(seed))
 	}
@@ -47,15 +50,14 @@ func FuzzOnlyAWholeReplyWithNoErrorSucceeds(f *testing.F) {
 		require.NoError(t, err)
 
 		var want Reply
-		var got []Reply
-		err = exchange(t.Context(), conn, Request{Op: OpWatch}, func(r Reply) bool { got = append(got, r); return false })
+		got, err := exchange(t.Context(), conn, Request{Op: OpWatch}, nil)
 		if json.Unmarshal(sent, &want) != nil || want.Error != "" {
 			require.Error(t, err)
-			require.False(t, unread(err) || errors.Is(err, ErrNotRunning), "it would be sent again, or count as done")
-			require.Empty(t, got)
+			require.False(t, isGone(err), "it would be sent again, or count as done")
+			require.Zero(t, got)
 		} else {
 			require.NoError(t, err)
-			require.Equal(t, []Reply{want}, got)
+			require.Equal(t, want, got)
 		}
 	})
 }

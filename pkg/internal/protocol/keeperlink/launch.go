@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -19,27 +20,28 @@ import (
 // ErrInactive means that a cluster may not run: it is orphaned, being deleted, or no longer this host's.
 var ErrInactive = errors.New("the cluster is not active")
 
-// connect reaches a cluster's keeper, and starts one if there is none. Any number of processes may
-// call it at once: the one that gets the lock starts the keeper.
-func (c Client) connect(ctx context.Context, id state.ID) (fdpass.Conn, error) {
-	for pause := time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
+// dialOrLaunch connects to a cluster's keeper, and starts the keeper if there is none. Any number of processes may
+// call it at once: the process that gets the lock starts the keeper.
+func (c Client) dialOrLaunch(ctx context.Context, id state.ID) (fdpass.Conn, error) {
+	for delay := time.Millisecond; ; delay = min(2*delay, 100*time.Millisecond) {
 		conn, err := c.dial(id)
 		if errors.Is(err, ErrNotRunning) {
 			conn, err = c.launch(id)
 		}
-		// The lock is held with no listener while a keeper starts or ends. EAGAIN is a full queue.
+		// The lock is held with no listener while a keeper starts or exits. EAGAIN means a full backlog.
 		if !errors.Is(err, proclock.ErrHeld) && !errors.Is(err, syscall.EAGAIN) {
 			return conn, err
 		}
 		select {
 		case <-ctx.Done():
 			return fdpass.Conn{}, fmt.Errorf("reach the keeper: %w", ctx.Err())
-		case <-time.After(pause):
+		case <-time.After(delay):
 		}
 	}
 }
 
-// launch hands a new keeper its lock and its socket, so that callers can queue before it runs.
+// launch starts a keeper and connects to it. The keeper inherits its lock and its listener, so callers can queue
+// before it runs.
 func (c Client) launch(id state.ID) (fdpass.Conn, error) {
 	dir := c.Dir.Cluster(id)
 	lock, err := proclock.TryAcquire(dir.KeeperLock())
@@ -47,12 +49,13 @@ func (c Client) launch(id state.ID) (fdpass.Conn, error) {
 		return fdpass.Conn{}, err
 	}
 	defer lock.Close()
-	// Read under the lock: who retires a cluster writes that first, and then takes the lock.
+	// Read the record under the lock: a process that deactivates a cluster saves that first, and then takes the lock.
 	cluster, err := dir.Load()
 	if err != nil {
 		return fdpass.Conn{}, err
 	}
-	if (cluster.Lifecycle != state.Active && cluster.Lifecycle != state.Spare) || dir.Fenced() || dir.HasBackup() {
+	isActive := cluster.Lifecycle == state.Active || cluster.Lifecycle == state.Spare
+	if !isActive || dir.Fenced() || dir.HasBackup() {
 		return fdpass.Conn{}, ErrInactive
 	}
 	listener, err := fdpass.Listen(dir.KeeperSocket())
@@ -66,7 +69,7 @@ func (c Client) launch(id state.ID) (fdpass.Conn, error) {
 	return c.dial(id)
 }
 
-func (c Client) spawn(id state.ID, lock proclock.Lock, listener interface{ File() (*os.File, error) }) error {
+func (c Client) spawn(id state.ID, lock proclock.Lock, listener *net.UnixListener) error {
 	socket, err := listener.File()
 	if err != nil {
 		return err
@@ -89,11 +92,11 @@ func (c Client) spawn(id state.ID, lock proclock.Lock, listener interface{ File(
 	if err := cmd.Start(); err != nil {
 		return err
 	}
-	go func() { _ = cmd.Wait() }() // only to reap it
+	go func() { _ = cmd.Wait() }() // this only reaps the process
 	return nil
 }
 
-// openCrashLog opens the file for what a keeper cannot log itself, and keeps that small.
+// openCrashLog opens the file for a keeper's stderr, where a panic goes. It truncates a file of over 1 MiB.
 func openCrashLog(path string) (*os.File, error) {
 	if err := os.Mkdir(filepath.Dir(path), 0o700); err != nil && !errors.Is(err, os.ErrExist) {
 		return nil, err
@@ -105,8 +108,9 @@ func openCrashLog(path string) (*os.File, error) {
 	return os.OpenFile(path, flags, 0o600)
 }
 
-// keeperEnvironment keeps a keeper small, as a host runs one for each awake cluster. The last value of a name counts,
-// so the operator's GOGC wins. SQLite would get a heap for each thread that ever ran it.
+// keeperEnvironment limits a keeper's memory, because a host runs a keeper for each awake cluster. The last value of a
+// variable counts, so the operator's GOGC wins. Without MALLOC_ARENA_MAX, SQLite would get a heap for each thread that
+// has ever run it.
 func keeperEnvironment() []string {
 	return slices.Concat([]string{"GOGC=50", "GODEBUG=memprofilerate=0"}, os.Environ(), []string{"MALLOC_ARENA_MAX=1"})
 }

@@ -1,8 +1,8 @@
 // Package keeperlink is how other processes reach a cluster's keeper, and start it.
 //
 // A connection to the keeper's socket carries one Request and then its Replies, as fdpass messages.
-// Keepers outlive upgrades of their callers, so a release may add operations and fields, and raises
-// Protocol only to change the meaning of one.
+// Keepers outlive upgrades of their callers. So a release may add operations and fields, but raises
+// Protocol if it changes the meaning of an existing one.
 package keeperlink
 
 import "net/netip"
@@ -10,7 +10,7 @@ import "net/netip"
 // Protocol is the version that this release speaks.
 const Protocol = 1
 
-// The descriptors that a keeper inherits.
+// The file descriptors that a keeper inherits.
 const (
 	LockFD     = 3
 	ListenerFD = 4
@@ -22,27 +22,27 @@ type Op string
 const (
 	// OpDirect hands over a client's socket. The reply says that the keeper has it.
 	OpDirect Op = "direct"
-	// OpNode is OpDirect, for the cluster's node port.
+	// OpNode is like OpDirect, for a socket of the cluster's node port.
 	OpNode Op = "node"
 	// OpAuthProxy hands over a socket that carries plain HTTP/1.1 from the front, whose requests have
-	// a CallerHeader. The reply says that the keeper has it.
+	// a relay.CallerHeader. The reply says that the keeper has it.
 	OpAuthProxy Op = "vouched"
-	// OpReload has the keeper read its cluster's file again. The reply says that it applies.
+	// OpReload makes the keeper read its cluster's file again. The reply says that the file is in effect.
 	OpReload Op = "reload"
 	// OpWatch asks for a reply with the Status now, and one after each change.
 	OpWatch Op = "watch"
 	// OpSleep puts an Auto cluster to sleep. The reply says that its control plane has ended.
 	OpSleep Op = "sleep"
-	// OpSleepIfIdle is the same, for one that has an IdleSince. Any other refuses.
+	// OpSleepIfIdle is like OpSleep, but fails unless the cluster is idle.
 	OpSleepIfIdle Op = "yield"
 	// OpWake wakes a cluster, as a request would. The reply does not wait for that.
 	OpWake Op = "wake"
 	// OpKeepAwake keeps a cluster awake, as an open watch would, until the connection is closed. It has no reply.
 	OpKeepAwake Op = "hold"
-	// OpScaled ends a pass of the provider's scaler. A cluster that falls asleep asks for a wake if a pod that has no
-	// node has changed since the Request's Revision. The reply says whether the cluster is Asleep.
+	// OpScaled reports that the provider's scaler has finished a sync. A cluster that goes to sleep asks to be woken if
+	// a pod without a node has changed since the Request's Revision. The reply says whether the cluster is Asleep.
 	OpScaled Op = "scaled"
-	// OpShutdown has the keeper finish the requests under way and end, while new connections wait for the next one.
+	// OpShutdown makes the keeper finish its open requests and exit, while new connections wait for the next keeper.
 	// The reply does not wait for that.
 	OpShutdown Op = "leave"
 )
@@ -53,9 +53,9 @@ type Request struct {
 	Op       Op  `json:"op"`
 	// Consumed is what has already been read from the socket of an OpDirect.
 	Consumed []byte `json:"consumed,omitempty"`
-	// Client is where the connection comes from, if another host's front has carried it here.
+	// Client is the client's address, if another host's front has relayed the connection.
 	Client netip.AddrPort `json:"client,omitzero"`
-	// Revision is the resource version of the list of pods that an OpScaled has acted on. It is zero if the pass failed.
+	// Revision is, for an OpScaled, the resource version of the scaler's list of pods. It is zero if the sync failed.
 	Revision int64 `json:"revision,omitempty"`
 }
 

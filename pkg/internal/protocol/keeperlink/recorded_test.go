@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"io"
 	"maps"
 	"net/netip"
 	"os"
@@ -17,14 +18,14 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-// recorded is what a real keeper of one protocol was asked, and has answered.
+// recorded is one request to a real keeper, and its replies.
 type recorded struct {
 	Request json.RawMessage
 	Files   int
 	Replies []json.RawMessage
 }
 
-// replay plays that keeper for one caller, who has to ask in the same words.
+// replay acts as the recorded keeper for one caller, whose request has to match the recorded request.
 func (r recorded) replay(t *testing.T, c Client, id state.ID) (done <-chan struct{}) {
 	l, err := fdpass.Listen(c.Dir.Cluster(id).KeeperSocket())
 	require.NoError(t, err)
@@ -72,11 +73,11 @@ func TestKeepersOfEveryProtocolAreUnderstood(t *testing.T) {
 }
 
 func call(ctx context.Context, t *testing.T, c Client, id state.ID, op Op, exchange recorded) {
-	var asked Request
-	require.NoError(t, json.Unmarshal(exchange.Request, &asked))
+	var request Request
+	require.NoError(t, json.Unmarshal(exchange.Request, &request))
 	switch op {
 	case OpDirect, OpNode:
-		require.NoError(t, c.Pass(ctx, id, op, os.Stdin, asked.Consumed))
+		require.NoError(t, c.Pass(ctx, id, op, os.Stdin, request.Consumed))
 	case OpAuthProxy:
 		conn, err := c.Dial(ctx, id, op, netip.AddrPort{})
 		require.NoError(t, err)
@@ -84,11 +85,12 @@ func call(ctx context.Context, t *testing.T, c Client, id state.ID, op Op, excha
 	case OpReload:
 		require.NoError(t, c.Reload(ctx, id))
 	case OpWatch:
-		var heard []Status
-		require.ErrorContains(t, c.Watch(ctx, id, false, func(s Status) { heard = append(heard, s) }), "EOF")
-		require.Len(t, heard, len(exchange.Replies))
-		require.Equal(t, Ready, heard[0].State)
-		for i, status := range heard { // no field has been dropped, or changed its form
+		var statuses []Status
+		err := c.Watch(ctx, id, false, func(s Status) { statuses = append(statuses, s) })
+		require.ErrorIs(t, err, io.EOF)
+		require.Len(t, statuses, len(exchange.Replies))
+		require.Equal(t, Ready, statuses[0].State)
+		for i, status := range statuses { // no field has been dropped, or changed its form
 			again, err := json.Marshal(Reply{Status: status})
 			require.NoError(t, err)
 			require.JSONEq(t, string(exchange.Replies[i]), string(again))

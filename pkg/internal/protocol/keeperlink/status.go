@@ -7,37 +7,37 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-// State is where a cluster's control plane stands.
+// State is the phase of a cluster's control plane.
 type State string
 
 const (
-	// Starting means that a slot is on its way up.
+	// Starting means that a slot is booting.
 	Starting State = "Starting"
 	// Ready means that the API answers and the controllers act.
 	Ready State = "Ready"
-	// Failed means that the last slot failed, and that no later one is Ready yet.
+	// Failed means that the last slot failed, and that no later slot is Ready yet.
 	Failed State = "Failed"
 	// DataMissing means that the datastore or the keys are not there, or are damaged.
 	DataMissing State = "DataMissing"
 	// Asleep means that nothing runs until a request comes.
 	Asleep State = "Asleep"
-	// Waking is Starting, for a cluster that slept.
+	// Waking means that a cluster that slept is booting a slot.
 	Waking State = "Waking"
-	// Off means that nothing runs, whatever comes.
+	// Off means that nothing runs, and requests are refused.
 	Off State = "Off"
-	// HostFull means that the cluster waits for room on the host.
+	// HostFull means that the cluster waits because the host has too many clusters awake.
 	HostFull State = "HostFull"
-	// PolicyLimit means that it waits for room under a Policy.
+	// PolicyLimit means that the cluster waits because a Policy allows no more clusters to be awake.
 	PolicyLimit State = "PolicyLimit"
-	// DatastoreDown means that it waits for the PostgreSQL server, or for its datastore to take writes.
+	// DatastoreDown means that the cluster waits for the PostgreSQL server, or for its datastore to take writes.
 	DatastoreDown State = "DatastoreUnavailable"
 )
 
-// Fault is why requests fail, or would, while the control plane runs or sleeps.
+// Fault says why requests fail, or would fail, while the control plane runs or sleeps.
 type Fault struct {
-	// State is the one that a start would end in.
+	// State is the state in which a boot would end.
 	State State `json:"state"`
-	// Message is for the tenant, and names the way back.
+	// Message is for the tenant, and says how to recover.
 	Message string `json:"message"`
 }
 
@@ -48,28 +48,28 @@ type Status struct {
 	Message string `json:"message,omitempty"`
 	// Fault overrides State for the condition Ready. The provider sets it for a sleeping cluster.
 	Fault Fault `json:"fault,omitzero"`
-	// Revision is what State is about.
+	// Revision identifies the desired settings that State refers to.
 	Revision string `json:"revision,omitempty"`
 	// Served is empty until the cluster has served.
 	Served state.Served `json:"served,omitzero"`
 	// SlotPIDs are the running k3s processes.
 	SlotPIDs []int `json:"slotPIDs,omitempty"`
-	// Secrets is zero from a keeper of a release that has no bridge.
+	// Secrets is the status of the bridge to the vault.
 	Secrets Secrets `json:"secrets,omitzero"`
 
 	// Protocol 1 requires these three to be true. During an upgrade, the running provider starts keepers from the new
-	// binary, and it would stop one that left them out.
+	// binary, and it would stop a keeper that left them out.
 	Rolls      bool `json:"rolls,omitempty"`
 	TakesNodes bool `json:"takesNodes,omitempty"`
 	Governed   bool `json:"governed,omitempty"`
 
-	// Slot serves, or did last.
+	// Slot names the slot that serves, or that served last.
 	Slot string `json:"slot,omitempty"`
-	// Roll says which step a roll is at, if there is one.
+	// Roll describes the current step of a roll. It is empty if there is no roll.
 	Roll    string        `json:"roll,omitempty"`
 	Failure state.Failure `json:"failure,omitzero"`
 	LastUse state.Use     `json:"lastUse,omitzero"`
-	// IdleSince is zero unless the cluster could sleep now. A change of it alone is not announced.
+	// IdleSince is zero unless the cluster could sleep now. A change of it alone sends no update.
 	IdleSince time.Time `json:"idleSince,omitzero"`
 
 	// WakeAt, unless it is zero, is when a cluster with no keeper has to be woken.
@@ -77,53 +77,55 @@ type Status struct {
 	// Addons is zero until a slot for nodes has served.
 	Addons Addons `json:"addons,omitzero"`
 
-	// HasPermit is true while the cluster counts as awake, and OverSize while it refuses writes.
+	// HasPermit is true while the cluster counts as awake.
 	HasPermit bool `json:"hasRoom,omitempty"`
-	OverSize  bool `json:"overSize,omitempty"`
+	// OverSize is true while the cluster refuses writes because its datastore is too large.
+	OverSize bool `json:"overSize,omitempty"`
 
-	// OpenRequests is nil from a keeper of a release without metrics, which has none of the rest. A change of
-	// these alone is not announced.
+	// A change of the remaining fields alone sends no update.
+
+	// OpenRequests counts the open requests and watches. It is nil if the cluster has no keeper.
 	OpenRequests *int `json:"openRequests,omitempty"`
 	// DatabaseBytes is the size of a datastore on PostgreSQL, as last measured.
 	DatabaseBytes int64 `json:"databaseBytes,omitempty"`
-	// CertificatesExpire is the soonest that those of the slot that serves can.
+	// CertificatesExpire is the earliest time at which the serving slot's certificates can expire.
 	CertificatesExpire time.Time `json:"certificatesExpire,omitzero"`
 }
 
 // StatusFromFiles returns the Status of a cluster whose keeper has only just started, or does not run.
-func StatusFromFiles(cluster *state.Cluster, served state.Served, standing state.KeeperState) Status {
+func StatusFromFiles(cluster *state.Cluster, served state.Served, saved state.KeeperState) Status {
 	status := Status{
-		State: Starting, Served: served, Slot: standing.Slot, Failure: standing.Failure, LastUse: standing.LastUse,
+		State: Starting, Served: served, Slot: saved.Slot, Failure: saved.Failure, LastUse: saved.LastUse,
 		Rolls: true, TakesNodes: true, Governed: true,
 	}
 	switch {
 	case cluster.Power == v1alpha1.PowerOff:
 		status.State = Off
-	case !cluster.ShouldRun(standing):
-		status.State, status.WakeAt = Asleep, standing.WakeAt
-		if standing.ScaleUpPending {
+	case !cluster.ShouldRun(saved):
+		status.State, status.WakeAt = Asleep, saved.WakeAt
+		if saved.ScaleUpPending {
 			status.WakeAt = time.Now()
 		}
-	case standing.Asleep && !cluster.JustClaimed(standing): // a claimed spare is not promised room yet
+	case saved.Asleep && !cluster.JustClaimed(saved): // a claimed spare may not get a permit
 		status.State = Waking
 	}
 	return status
 }
 
-// Secrets is where a cluster's bridge to its vault stands, as far as the keeper can tell.
+// Secrets is the status of a cluster's bridge to its vault, as far as the keeper can tell.
 type Secrets struct {
-	// Reason is one of the condition SecretsReady.
+	// Reason is a reason of the condition SecretsReady.
 	Reason  string `json:"reason"`
 	Message string `json:"message"`
 	// PIDs are the running processes of External Secrets.
 	PIDs []int `json:"pids,omitempty"`
 }
 
-// Addons is where the objects that a cluster's nodes need stand.
+// Addons is the status of the objects that a cluster's nodes need.
 type Addons struct {
-	// Joinable is true once those that an agent and the provider need are there.
+	// Joinable is true once the objects that an agent and the provider need exist.
 	Joinable bool `json:"joinable,omitempty"`
-	// Reason is one of the condition AddonsReady.
+	// Reason is a reason of the condition AddonsReady.
 	Reason  string `json:"reason"`
 	Message string `json:"message"`
 }

@@ -1,5 +1,5 @@
-// Wiretap stands between a running keeper and its callers until it is ended, and then prints each exchange that
-// it has not seen before. scripts/record-fixtures.sh runs it.
+// Wiretap relays the socket of a running keeper until it gets SIGTERM, and then prints the first exchange of each
+// operation. scripts/record-fixtures.sh runs it.
 package main
 
 import (
@@ -37,10 +37,11 @@ func main() {
 		log.Fatal(err)
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
-	context.AfterFunc(ctx, func() { stop(); l.Close() })
-	for conn, err := l.AcceptUnix(); err == nil; conn, err = l.AcceptUnix() {
-		go t.relay(fdpass.Conn{UnixConn: conn})
+	for conn := range fdpass.Accepted(ctx, l) {
+		go t.relay(conn)
 	}
+	stop()
+
 	t.mu.Lock()
 	out := json.NewEncoder(os.Stdout)
 	out.SetIndent("", "  ")
@@ -49,7 +50,7 @@ func main() {
 	}
 }
 
-// relay keeps the first exchange of each operation.
+// relay forwards one exchange, and records it if it is the first of its operation.
 func (t *tap) relay(caller fdpass.Conn) {
 	defer caller.Close()
 	var (
