@@ -1,161 +1,87 @@
 package keeper
 
 import (
+	"bufio"
 	"context"
-	"crypto/tls"
-	"crypto/x509"
-	"errors"
 	"fmt"
 	"net"
 	"net/http"
-	"net/http/httptest"
-	"os"
-	"sync/atomic"
+	"net/netip"
 	"syscall"
 	"testing"
-	"testing/synctest"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
-	"slipway.dev/slipway/pkg/internal/network/pki"
+	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/network/relay"
+	"slipway.dev/slipway/pkg/internal/process/fdpass"
 	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/internal/storage/datastore"
+	"slipway.dev/slipway/pkg/keeper/internal/latest"
 )
 
-// fakeAPI stands for a slot's apiserver, and hands each request to the test.
-type fakeAPI struct {
-	*httptest.Server
-	requests   chan *http.Request
-	supervised atomic.Bool
+// newTestKeeper returns a keeper that does not run yet, and its host. Its cluster is off, so it never starts k3s.
+func newTestKeeper(tb testing.TB) (*keeper, state.Dir) {
+	host, err := state.Open(tb.TempDir())
+	require.NoError(tb, err)
+	cluster := &state.Cluster{ID: state.NewID(), Power: v1alpha1.PowerOff}
+	require.NoError(tb, host.Create(cluster, &state.Keys{}))
+	k, err := newKeeper(host, cluster.ID, latest.New[*state.Cluster](nil), nil)
+	require.NoError(tb, err)
+	return k, host
 }
 
-func newFakeAPI(t *testing.T) *fakeAPI {
-	api := &fakeAPI{requests: make(chan *http.Request, 1)}
-	api.Server = httptest.NewUnstartedServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-		api.requests <- r
-		if r.URL.Path == "/stream" {
-			<-r.Context().Done()
-		}
-	}))
-	api.Server.TLS = &tls.Config{ClientAuth: tls.RequestClientCert}
-	api.StartTLS()
-	t.Cleanup(api.Close)
-	return api
-}
+func TestAKeeperServesReloadsAndShutsDown(t *testing.T) {
+	k, host := newTestKeeper(t)
+	cluster := *k.desired.Load()
+	fmt.Fprintln(k.k3sLog, "from k3s")
+	listener, err := fdpass.Listen(k.dir.KeeperSocket())
+	require.NoError(t, err)
+	// Without a connection, the keeper of a cluster that is off would exit.
+	closePlaceholder := k.control.Conns.Add()
+	exited := make(chan error, 1)
+	go func() { exited <- k.run(t.Context(), listener) }()
 
-func (f *fakeAPI) DialAPI(ctx context.Context, network, _ string) (net.Conn, error) {
-	return (&net.Dialer{}).DialContext(ctx, network, f.Listener.Addr().String())
-}
-
-func (f *fakeAPI) DialSupervisor(ctx context.Context, network, address string) (net.Conn, error) {
-	f.supervised.Store(true)
-	return f.DialAPI(ctx, network, address)
-}
-
-func (f *fakeAPI) TLS(vouch bool) *tls.Config {
-	config := &tls.Config{InsecureSkipVerify: true}
-	if vouch {
-		config.Certificates = f.Server.TLS.Certificates
+	keepers := keeperlink.Client{Dir: host}
+	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
+		return keepers.DialAuthProxy(ctx, cluster.ID)
 	}
-	return config
-}
-
-func certificate(serial string) *x509.Certificate { return &x509.Certificate{Raw: []byte(serial)} }
-
-func listed(serial string, expires time.Time) state.Credential {
-	return state.Credential{Fingerprint: pki.FingerprintOf(certificate(serial)), User: "user-" + serial, Groups: []string{"a", "b"}, Expires: expires}
-}
-
-func call(k *keeper, path, serial string, header http.Header) int {
-	r := httptest.NewRequestWithContext(context.Background(), http.MethodGet, "https://cluster"+path, nil)
-	if header != nil {
-		r.Header = header
+	client := &http.Client{Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}
+	get := func(target string) *http.Response {
+		r, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://keeper"+target, nil)
+		require.NoError(t, err)
+		r.Header.Set(relay.CallerHeader, keeperlink.Caller{User: "admin", Groups: []string{"system:masters"}}.Encode())
+		resp, err := client.Do(r)
+		require.NoError(t, err)
+		return resp
 	}
-	if serial != "" {
-		r.TLS.PeerCertificates = []*x509.Certificate{certificate(serial)}
-	}
-	w := httptest.NewRecorder()
-	k.handleDirect(w, r)
-	return w.Code
-}
+	off := get("/api")
+	require.Equal(t, http.StatusServiceUnavailable, off.StatusCode)
+	off.Body.Close()
+	log := bufio.NewReader(get(v1alpha1.ControlPlaneLogPath + "?follow=true").Body)
+	line, err := log.ReadString('\n')
+	require.NoError(t, err)
+	require.Equal(t, "from k3s\n", line)
+	closePlaceholder()
 
-func serving(t *testing.T) (*keeper, *fakeAPI) {
-	k, api := newKeeper(state.Dir(t.TempDir()), state.NewID()), newFakeAPI(t)
-	k.credentials.replace([]state.Credential{listed("good", time.Now().Add(time.Hour)), listed("old", time.Now())})
-	to := newUpstream(api)
-	t.Cleanup(to.close)
-	k.route.Set(route{upstream: to})
-	return k, api
-}
+	// The open request for the log delays the shutdown. Meanwhile, the keeper still reports its status.
+	require.NoError(t, keepers.Shutdown(t.Context(), cluster.ID))
+	forNextKeeper, err := fdpass.Dial(k.dir.KeeperSocket())
+	require.NoError(t, err)
+	defer forNextKeeper.Close()
+	require.NoError(t, forNextKeeper.Send(keeperlink.Request{Protocol: keeperlink.Protocol, Op: keeperlink.OpWake}))
+	status, err := keepers.Status(t.Context(), cluster.ID)
+	require.NoError(t, err)
+	require.Equal(t, keeperlink.Off, status.State)
+	require.Equal(t, new(1), status.OpenRequests)
 
-func TestOnlyTheKeeperSaysWhoAsks(t *testing.T) {
-	k, api := serving(t)
-	forged := func() http.Header {
-		return http.Header{
-			"X-Remote-User": {"root"}, "X-Remote-Group": {"system:masters"}, "X-Remote-Uid": {"0"}, "X-Remote-Extra-A": {"b"},
-			"X-Forwarded-For": {"10.0.0.1"}, "X-Real-Ip": {"10.0.0.1"}, "Connection": {"X-Remote-User"}, "Authorization": {"Bearer t"},
-		}
-	}
-	require.Equal(t, http.StatusOK, call(k, "/a%2Fb?x=1;y=2", "good", forged()))
-	got := <-api.requests
-	require.Equal(t, "/a%2Fb?x=1;y=2", got.RequestURI)
-	require.Equal(t, http.Header{"X-Remote-User": {"user-good"}, "X-Remote-Group": {"a", "b"}, "X-Forwarded-For": {"192.0.2.1"}}, got.Header)
-	require.NotEmpty(t, got.TLS.PeerCertificates)
+	// It also still applies a revocation, which ends that request.
+	cluster.AdminAccess = []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")}
+	require.NoError(t, k.dir.Save(&cluster))
+	_ = keepers.Reload(t.Context(), cluster.ID) // the keeper may exit before it has replied
+	require.NoError(t, <-exited)
+	require.Equal(t, cluster.AdminAccess, k.desired.Load().AdminAccess)
 
-	require.Equal(t, http.StatusOK, call(k, "/", "", forged()))
-	got = <-api.requests
-	require.Equal(t, http.Header{"Authorization": {"Bearer t"}, "X-Forwarded-For": {"192.0.2.1"}}, got.Header)
-	require.Empty(t, got.TLS.PeerCertificates)
-
-	for _, serial := range []string{"old", "unknown"} {
-		require.Equal(t, http.StatusUnauthorized, call(k, "/", serial, forged()))
-	}
-	require.Empty(t, api.requests)
-}
-
-func TestRevokingEndsARequestInFlight(t *testing.T) {
-	k, api := serving(t)
-	ended := make(chan int)
-	go func() { ended <- call(k, "/stream", "good", nil) }()
-	inFlight := <-api.requests
-	good := k.credentials.find(certificate("good"))
-	k.credentials.replace([]state.Credential{good.Credential})
-	require.NoError(t, good.valid.Err())
-	k.credentials.replace(nil)
-	<-ended
-	<-inFlight.Context().Done()
-	require.Equal(t, http.StatusUnauthorized, call(k, "/", "good", nil))
-}
-
-func TestARequestWaitsForASlotButNotForEver(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		k, to := newKeeper(state.Dir(t.TempDir()), state.NewID()), &upstream{retiring: t.Context()}
-		began := time.Now()
-		_, refusal := k.awaitUpstream(t.Context(), nil)
-		require.ErrorContains(t, refusal, "still starting")
-		require.Equal(t, holdTimeout, time.Since(began))
-
-		time.AfterFunc(time.Second, func() { k.route.Set(route{upstream: to}) })
-		got, refusal := k.awaitUpstream(t.Context(), nil)
-		require.Nil(t, refusal)
-		require.Same(t, to, got)
-
-		k.route.Set(route{refusal: "it is lost"})
-		_, refusal = k.awaitUpstream(t.Context(), nil)
-		require.EqualError(t, refusal, "it is lost")
-	})
-}
-
-func TestATenantLearnsWhyButNoPath(t *testing.T) {
-	full := hostError{"start k3s", &os.PathError{Op: "write", Path: "/var/lib/secret", Err: syscall.ENOSPC}}
-	now, message := describe(full)
-	require.Equal(t, keeperlink.Failed, now)
-	require.Equal(t, "the host could not start k3s (no space left on device): ask its operator to read the keeper's log", message)
-
-	now, _ = describe(hostError{"open", fmt.Errorf("x: %w", datastore.ErrMissing)})
-	require.Equal(t, keeperlink.DataMissing, now)
-	_, message = describe(errors.New("k3s ended: bad flag"))
-	require.Equal(t, "k3s ended: bad flag", message)
+	_, err = forNextKeeper.Receive(&keeperlink.Reply{})
+	require.ErrorIs(t, err, syscall.ECONNRESET, "any other operation is left unread")
 }

@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 )
 
-// Value is made by New.
+// Value holds the most recent value of type T. It is safe for concurrent use, and must be created with New.
 type Value[T any] struct{ current atomic.Pointer[version[T]] }
 
 type version[T any] struct {
@@ -14,14 +14,17 @@ type version[T any] struct {
 	replaced chan struct{}
 }
 
-// New returns a Value.
+// New returns a Value that holds value.
 func New[T any](value T) *Value[T] {
 	l := &Value[T]{}
 	l.current.Store(&version[T]{value, make(chan struct{})})
 	return l
 }
 
-// Get returns the value, and a channel that is closed when that is replaced.
+// Load returns the current value.
+func (l *Value[T]) Load() T { return l.current.Load().value }
+
+// Get returns the current value, and a channel that is closed when the value is replaced.
 func (l *Value[T]) Get() (T, <-chan struct{}) {
 	v := l.current.Load()
 	return v.value, v.replaced
@@ -32,11 +35,11 @@ func (l *Value[T]) Set(value T) {
 	close(l.current.Swap(&version[T]{value, make(chan struct{})}).replaced)
 }
 
-// Await returns the first value that will do.
-func (l *Value[T]) Await(ctx context.Context, willDo func(T) bool) (T, error) {
+// Await returns the first value for which condition is true. If ctx ends first, the error is its cause.
+func (l *Value[T]) Await(ctx context.Context, condition func(T) bool) (T, error) {
 	for {
 		value, replaced := l.Get()
-		if willDo(value) {
+		if condition(value) {
 			return value, nil
 		}
 		select {

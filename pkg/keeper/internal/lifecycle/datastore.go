@@ -1,0 +1,94 @@
+package lifecycle
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"slipway.dev/slipway/pkg/internal/health/startcheck"
+	"slipway.dev/slipway/pkg/internal/k3s"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
+	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/internal/storage/datastore"
+	"slipway.dev/slipway/pkg/keeper/internal/hosterror"
+)
+
+// measureInterval is how often the size of a datastore on PostgreSQL is measured.
+const measureInterval = 15 * time.Second
+
+// openStore opens a cluster's datastore, and clears what a dead slot has left in it. Only a new cluster's may be empty.
+func openStore(ctx context.Context, dir state.ClusterDir, isNew bool) (*datastore.Store, error) {
+	store, err := datastore.Open(ctx, datastore.Of(dir), isNew)
+	if err != nil {
+		return nil, hosterror.Wrap("open the datastore", err)
+	}
+	hasData, err := k3s.ClearLeftovers(ctx, store)
+	if err == nil && !hasData && !isNew {
+		err = datastore.ErrMissing
+	}
+	if err != nil {
+		store.Close()
+		return nil, hosterror.Wrap("read the datastore", err)
+	}
+	return store, nil
+}
+
+// maintainStore starts the tasks that compact the datastore and follow its size. They run until ctx ends.
+func (s *session) maintainStore(ctx context.Context, store *datastore.Store, tasks *sync.WaitGroup) {
+	tasks.Go(func() { store.Tidy(ctx) })
+
+	sizeLimit := func() (int64, <-chan struct{}) {
+		cluster, changed := s.cfg.Desired.Get()
+		return int64(cluster.Policy.MaxDatastoreMB) * 1e6, changed
+	}
+	setOverSize := func(over bool) {
+		s.status.update(func(status *keeperlink.Status) { status.OverSize = over })
+	}
+	tasks.Go(func() { store.Bound(ctx, sizeLimit, setOverSize) })
+
+	measure := func(ctx context.Context) {
+		if size, err := store.Bytes(ctx); err == nil { // the last figure stays while the server is unreachable
+			s.state.measuredBytes.Store(size)
+		}
+	}
+	if s.cfg.Desired.Load().OnPostgres() {
+		tasks.Go(func() { wait.UntilWithContext(ctx, measure, measureInterval) })
+	}
+}
+
+// checkStore returns an error once the datastore is damaged or missing, or when ctx ends. A datastore that only
+// refuses writes is reported and left running, because it still serves reads.
+func checkStore(ctx context.Context, store *datastore.Store, report func(keeperlink.Fault)) error {
+	var reported keeperlink.Fault
+	return wait.PollUntilContextCancel(ctx, checkInterval, false, func(context.Context) (bool, error) {
+		if err := store.Check(); err != nil {
+			return false, hosterror.Wrap("read the datastore", err)
+		}
+		err := store.TakeStorageError()
+		if fault := startcheck.Explain(err); fault != reported {
+			slog.Warn("the datastore's health has changed", "healthy", err == nil, "error", err)
+			reported = fault
+			report(fault)
+		}
+		return false, nil
+	})
+}
+
+// preferStoreError returns the datastore's own failure, if it has one, in place of the error with which a slot has
+// ended. k3s exits when its datastore fails, with an error that hides the cause.
+func preferStoreError(store *datastore.Store, err error) error {
+	if errors.Is(err, errSleep) || errors.Is(err, errOutdated) {
+		return err
+	}
+	if cause := store.Check(); cause != nil {
+		return hosterror.Wrap("read the datastore", cause)
+	}
+	if cause := store.TakeStorageError(); cause != nil {
+		return hosterror.Wrap("use the datastore", cause)
+	}
+	return err
+}

@@ -1,0 +1,84 @@
+package lifecycle
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	"slipway.dev/slipway/pkg/internal/k3s"
+	"slipway.dev/slipway/pkg/internal/process/backoff"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
+	"slipway.dev/slipway/pkg/internal/secrets/vault"
+	"slipway.dev/slipway/pkg/keeper/internal/addons"
+	"slipway.dev/slipway/pkg/keeper/internal/bridge"
+	"slipway.dev/slipway/pkg/keeper/internal/finalizers"
+	"slipway.dev/slipway/pkg/keeper/internal/managed"
+	"slipway.dev/slipway/pkg/keeper/internal/roles"
+)
+
+// startHelpers starts the controllers that the keeper runs for a whole session, across its slots: the bridge to the
+// vault, and those that maintain Slipway's roles and k3s's own rights. It also prepares startAddons.
+func (s *session) startHelpers(ctx context.Context, tasks *sync.WaitGroup) (err error) {
+	ctx, s.stopHelpers = context.WithCancel(ctx)
+	s.launcher.bridge = bridge.New(bridge.Config{
+		Dir:      s.cfg.Dir,
+		Desired:  s.cfg.Desired,
+		Keys:     s.launcher.keys,
+		Status:   s.status.secrets,
+		API:      s.router,
+		AsKeeper: keeperRESTConfig(s.router),
+		Vault:    vault.Follow(s.cfg.Host).Get,
+		Egress:   s.cfg.Egress,
+		Hold:     s.cfg.Lock,
+		Confine:  s.launcher.memory.confine,
+		Log:      s.cfg.ESOLog,
+	})
+	tasks.Go(func() {
+		if err := s.launcher.bridge.Run(ctx); err != nil {
+			slog.Error("the bridge to the vault has stopped", "error", err)
+		}
+	})
+	s.startAddons = sync.OnceFunc(func() {
+		tasks.Go(func() { s.runAddons(ctx) })
+	})
+	tasks.Go(func() { s.router.client.Keep(ctx, k3s.Rights(), func(error) {}) }) // Keep logs its failures
+
+	s.rolesBound, err = roles.Keep(ctx, keeperRESTConfig(s.router))
+	return err
+}
+
+func (s *session) runAddons(ctx context.Context) {
+	report := func(current keeperlink.Addons) {
+		if s.status.Load().Addons != current {
+			s.status.update(func(status *keeperlink.Status) { status.Addons = current })
+		}
+	}
+	defer report(keeperlink.Addons{})
+	err := addons.Run(ctx, addons.Config{
+		Dir:      s.cfg.Dir,
+		Desired:  s.cfg.Desired,
+		AsKeeper: keeperRESTConfig(s.router),
+		Report:   report,
+	})
+	if err != nil {
+		slog.Error("the add-on controller has stopped", "error", err)
+	}
+}
+
+// releaseServiceLB removes the finalizers that serviceLB has left in the cluster. It retries until ctx ends.
+func releaseServiceLB(ctx context.Context, client managed.Cluster) {
+	retries := backoff.Backoff{Max: time.Minute}
+	for {
+		err := finalizers.ReleaseServiceLB(ctx, client)
+		if err == nil || ctx.Err() != nil {
+			return
+		}
+		slog.Warn("clean up after serviceLB", "error", err)
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(retries.After(0)):
+		}
+	}
+}

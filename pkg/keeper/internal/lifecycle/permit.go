@@ -1,0 +1,136 @@
+package lifecycle
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"time"
+
+	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
+	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/internal/state/permits"
+)
+
+const (
+	// minIdleForPreemption is how long a cluster must have been idle to lose its permit to another cluster. Without
+	// it, two clusters could keep putting each other to sleep.
+	minIdleForPreemption = 10 * time.Second
+	// permitRetryInterval is how often a cluster without a permit tries again.
+	permitRetryInterval = 2 * time.Second
+	// otherStatusTimeout is how long another cluster's keeper has to report its status.
+	otherStatusTimeout = 2 * time.Second
+)
+
+var errNoPermit = errors.New("the host has as many clusters awake as it can, and none of them is idle")
+
+// awakePermit is a session's place among the clusters that the host and the Policies allow to be awake.
+type awakePermit struct {
+	cfg    *Config
+	router *router
+	status *statusReporter
+	state  *stateFile
+
+	// unlock is nil while the permit is not held.
+	unlock func()
+}
+
+// acquire returns nil once the permit is held. If no permit is free, a healthy Auto cluster goes back to sleep, and
+// acquire returns errNoPermit. Any other cluster blocks, so that a crash loop stays visible.
+func (p *awakePermit) acquire(ctx context.Context, healthy bool) error {
+	for p.unlock == nil {
+		cluster := p.cfg.Desired.Load()
+		phase, err := p.tryAcquire(ctx, cluster)
+		if err == nil {
+			break
+		}
+
+		p.router.refuse(err.Error() + ": try again later")
+		status := p.status.Load()
+		hasServed := status.Served.Version != "" && !cluster.JustClaimed(p.state.KeeperState)
+		canSleep := healthy && hasServed && cluster.Power == v1alpha1.PowerAuto
+		switch {
+		case canSleep:
+			p.state.saveStopped(cluster, true)
+			p.status.setState(keeperlink.Asleep, "")
+		case status.State != phase || status.Message != err.Error():
+			p.status.setState(phase, err.Error())
+		}
+
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(permitRetryInterval):
+		}
+		if canSleep {
+			return errNoPermit
+		}
+	}
+	return nil
+}
+
+// tryAcquire tries once. If it fails, it also returns the state in which the cluster waits.
+func (p *awakePermit) tryAcquire(ctx context.Context, cluster *state.Cluster) (keeperlink.State, error) {
+	if cluster.Policy.AskToWake {
+		if err := keeperlink.AskToWake(p.cfg.Host, cluster.ID); err != nil {
+			return keeperlink.PolicyLimit, err
+		}
+	}
+	unlock, err := takeOrPreempt(ctx, p.cfg.Host, cluster)
+	if errors.Is(err, permits.ErrNone) {
+		return keeperlink.HostFull, errNoPermit
+	}
+	if err != nil {
+		slog.Error("waking without a permit", "error", err)
+		unlock = func() {} // the cluster still counts as awake
+	}
+	p.unlock = unlock
+	p.status.update(func(status *keeperlink.Status) { status.HasPermit = true })
+	return "", nil
+}
+
+// release gives the permit back, if it is held.
+func (p *awakePermit) release() {
+	if p.unlock != nil {
+		p.unlock()
+		p.unlock = nil
+		p.status.update(func(status *keeperlink.Status) { status.HasPermit = false })
+	}
+}
+
+// takeOrPreempt takes one of the host's permits. If none is free, it puts idle clusters to sleep, the longest idle
+// first, until one is. A spare preempts no other cluster.
+func takeOrPreempt(ctx context.Context, host state.Dir, cluster *state.Cluster) (unlock func(), err error) {
+	pool := permits.Awake(host, cluster.Capacity)
+	unlock, err = pool.Try(cluster.ID)
+	if !errors.Is(err, permits.ErrNone) || cluster.Lifecycle == state.Spare {
+		return unlock, err
+	}
+
+	keepers := keeperlink.Client{Dir: host}
+	var candidates []state.ID
+	idleSince := map[state.ID]time.Time{}
+	for _, id := range pool.Holders() {
+		ctx, cancel := context.WithTimeout(ctx, otherStatusTimeout)
+		status, _ := keepers.Status(ctx, id) // a keeper that does not answer counts as busy
+		cancel()
+		if isAtLeastAgo(status.IdleSince, minIdleForPreemption) {
+			candidates = append(candidates, id)
+			idleSince[id] = status.IdleSince
+		}
+	}
+	slices.SortFunc(candidates, func(a, b state.ID) int { return idleSince[a].Compare(idleSince[b]) })
+
+	for _, id := range candidates {
+		ctx, cancel := context.WithTimeout(ctx, 2*sleepDrainTimeout)
+		answer := keepers.Sleep(ctx, id, keeperlink.OpSleepIfIdle)
+		cancel()
+		slog.Info("asked an idle cluster to give up its permit", "other", id, "answer", answer)
+		unlock, err = pool.Try(cluster.ID)
+		if !errors.Is(err, permits.ErrNone) {
+			break
+		}
+	}
+	return unlock, err
+}

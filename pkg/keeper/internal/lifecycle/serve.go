@@ -1,0 +1,164 @@
+package lifecycle
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
+)
+
+const (
+	// livenessTimeout is how long the apiserver may go without answering before k3s is killed.
+	livenessTimeout = time.Minute
+	// lastUseInterval limits how often the status of a cluster that is in use reports a new last use.
+	lastUseInterval = 45 * time.Second
+
+	noLeaderMessage = "the API answers, but the controllers do not run yet: " +
+		"if that lasts, check that no webhook or policy refuses their leases in kube-system"
+)
+
+// serve runs the active slot, and its successor after each roll. It stops the last of them, and returns the reason.
+func (s *session) serve(ctx context.Context, active *slot) error {
+	for {
+		switched, err := s.runActiveSlot(ctx, active)
+		if err != nil {
+			s.stopServing(ctx, active, err)
+			return err
+		}
+		s.rollout.finish(ctx, active, switched)
+		active = switched.slot
+	}
+}
+
+func (s *session) stopServing(ctx context.Context, active *slot, reason error) {
+	if halted := errors.Is(context.Cause(ctx), errHalted); halted || errors.Is(reason, errSleep) {
+		s.router.routeStopped(s.cfg.Desired.Load(), halted)
+		s.drainForSleep(active)
+	} else {
+		s.router.hold()
+	}
+	s.router.internal.Set(nil)
+	s.launcher.stop(active)
+	s.status.setRollStep("")
+}
+
+// runActiveSlot is the event loop of a cluster that serves. It returns the roll whose slot has taken over, or the
+// reason why the active slot has ended or has to end.
+func (s *session) runActiveSlot(ctx context.Context, active *slot) (*roll, error) {
+	var tasks sync.WaitGroup
+	defer tasks.Wait()
+	ctx, abort := context.WithCancelCause(ctx)
+	defer abort(nil)
+	elected := s.startSlotTasks(ctx, active, &tasks, abort)
+	defer s.rollout.abort()
+	defer s.idle.disable()
+
+	tick := time.Tick(checkInterval)
+	for {
+		desired, changed := s.cfg.Desired.Get()
+		s.rollout.reconcile(ctx, active, desired)
+		// A cluster whose controllers never run may sleep too, so that it does not keep its permit forever.
+		booted := elected == nil || time.Since(active.startTime) > slowStepThreshold
+		// A cluster whose datastore refuses writes stays awake, so that the failure stays visible.
+		healthy := s.status.Load().Fault == keeperlink.Fault{}
+		s.idle.update(desired, booted && healthy && s.rollout.current == nil)
+		s.reportLastUse()
+
+		select {
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		case <-active.Done():
+			return nil, s.launcher.memory.annotateOOM(active.Err())
+		case <-changed:
+		case <-elected:
+			elected = nil
+			s.reportReady(active)
+		case <-tick:
+			_ = s.state.replicate() // this copies the list of add-ons, and retries a copy that has failed
+		case <-s.idle.timer(desired.IdleTimeout):
+			if s.idle.confirm(ctx, desired.IdleTimeout) {
+				return nil, errSleep
+			}
+		case request := <-s.sleeps.requests:
+			s.sleeps.pending = request.result
+			err := s.prepareRequestedSleep(ctx, request.onlyIfIdle)
+			if err == nil {
+				return nil, errSleep
+			}
+			s.sleeps.answer(err)
+		case <-s.rollout.prepared():
+			if ctx.Err() != nil { // this has canceled the roll, and its settings are not to blame
+				return nil, context.Cause(ctx)
+			}
+			if switched := s.rollout.switchSlots(s.activate); switched != nil {
+				return switched, nil
+			}
+		}
+	}
+}
+
+// startSlotTasks starts the tasks that run while a slot is active. They call abort if the slot has to be restarted.
+// The returned channel is closed once the slot's controllers have been elected leader.
+func (s *session) startSlotTasks(
+	ctx context.Context, active *slot, tasks *sync.WaitGroup, abort context.CancelCauseFunc,
+) <-chan struct{} {
+	// Neither of these may start earlier. An older slot would also write the kubernetes Endpoints, and could still run
+	// serviceLB.
+	if active.cluster.Controllers.ForNodes {
+		s.startAddons()
+	}
+	if !active.cluster.Controllers.ServiceLB {
+		tasks.Go(func() { releaseServiceLB(ctx, s.router.client) })
+	}
+
+	elected := make(chan struct{})
+	tasks.Go(func() {
+		// There is no timeout, because a restart would take away an API that works.
+		if err := s.launcher.waitForStep(ctx, active, active.AwaitControllers, noLeaderMessage); err != nil {
+			abort(err)
+			return
+		}
+		close(elected)
+	})
+	tasks.Go(func() { abort(probeLiveness(ctx, active)) })
+	return elected
+}
+
+// probeLiveness returns an error when the apiserver hangs, or when ctx ends. It counts failed probes and not time, so
+// that a host that was suspended does not kill all its clusters.
+func probeLiveness(ctx context.Context, s *slot) error {
+	failures := 0
+	return wait.PollUntilContextCancel(ctx, checkInterval, false, func(ctx context.Context) (bool, error) {
+		ctx, cancel := context.WithTimeout(ctx, checkInterval)
+		defer cancel()
+		failures++
+		if s.Ping(ctx) == nil {
+			failures = 0
+		}
+		if failures == int(livenessTimeout/checkInterval) {
+			return false, fmt.Errorf("k3s did not answer for %s", livenessTimeout)
+		}
+		return false, nil
+	})
+}
+
+func (s *session) reportReady(active *slot) {
+	slog.Info("ready", "slot", active.name)
+	if s.rollout.current == nil {
+		s.status.setRollStep("")
+	}
+	s.status.setState(keeperlink.Ready, "")
+}
+
+func (s *session) reportLastUse() {
+	last, reported := s.idle.activity.LastUse(), s.status.Load().LastUse
+	if last.At.After(reported.At) && time.Since(reported.At) >= lastUseInterval {
+		s.status.update(func(status *keeperlink.Status) { status.LastUse = last })
+	}
+}

@@ -1,0 +1,56 @@
+package lifecycle
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync/atomic"
+
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
+	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/internal/storage/postgres"
+	"slipway.dev/slipway/pkg/keeper/internal/activity"
+)
+
+// stateFile is what this keeper leaves for the next one, and for the provider while there is no keeper. Only the
+// supervisor's goroutine may use it, apart from measuredBytes.
+type stateFile struct {
+	state.KeeperState
+	// measuredBytes is the size of a datastore on PostgreSQL. It stays zero on SQLite, whose files anyone can measure.
+	measuredBytes atomic.Int64
+
+	cfg      *Config
+	activity *activity.Tracker
+	status   *statusReporter
+}
+
+// save writes the state, and reports it in the status. A failure is only logged, because the cluster's data does not
+// depend on this file.
+func (f *stateFile) save() {
+	f.LastUse = f.activity.LastUse()
+	f.DatabaseBytes = f.measuredBytes.Load()
+	if err := errors.Join(f.cfg.Dir.SaveKeeperState(f.KeeperState), f.replicate()); err != nil {
+		slog.Error("save the keeper's state", "error", err)
+	}
+	f.status.update(func(status *keeperlink.Status) {
+		status.Slot = f.Slot
+		status.Failure = f.Failure
+		status.LastUse = f.LastUse
+	})
+}
+
+// saveStopped records that the control plane has stopped. Unless it is asleep, it starts again as soon as its spec
+// allows.
+func (f *stateFile) saveStopped(cluster *state.Cluster, asleep bool) {
+	f.Asleep = asleep
+	f.SleptAsSpare = cluster.Lifecycle == state.Spare
+	f.save()
+}
+
+// replicate copies the keeper's changed files to the cluster's PostgreSQL database, if it has one.
+func (f *stateFile) replicate() error {
+	if f.cfg.Lease == nil {
+		return nil
+	}
+	return postgres.Push(context.Background(), f.cfg.Dir, state.KeeperFiles)
+}

@@ -1,0 +1,266 @@
+package lifecycle
+
+import (
+	"flag"
+	"net/http"
+	"os"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+	"pgregory.net/rapid"
+
+	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
+	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/internal/state/permits"
+)
+
+// event is one thing that happens to a cluster. It does not wait for its outcome.
+type event struct {
+	name string
+	do   func(*world)
+}
+
+func (e event) GoString() string { return e.name }
+
+func crash(p *fakeProcess)  { p.exit() }
+func freeze(p *fakeProcess) { p.frozen.Store(true) }
+
+// noPause makes the next event race the keeper's goroutines.
+const noPause time.Duration = -1
+
+var (
+	// rapid favours the start of a list.
+	events = []event{
+		{"a roll", func(w *world) { w.roll(works) }},
+		{"a slow request", func(w *world) { w.startRequest(sleepDrainTimeout - time.Second) }},
+		{"a watch", (*world).startWatch},
+		{"sleep", func(w *world) { w.requestSleep(false) }},
+		{"a roll that hangs", func(w *world) { w.roll(hangs) }},
+		{"a roll that exits", func(w *world) { w.roll(exits) }},
+		{"the keeper is killed", (*world).killKeeper},
+		{"the oldest slot crashes", func(w *world) { w.disrupt(false, crash) }},
+		{"the newest slot crashes", func(w *world) { w.disrupt(true, crash) }},
+		{"a request", func(w *world) { w.startRequest(0) }},
+		{"power Auto", func(w *world) { w.setPower(v1alpha1.PowerAuto) }},
+		{"power On", func(w *world) { w.setPower(v1alpha1.PowerOn) }},
+		{"power Off", func(w *world) { w.setPower(v1alpha1.PowerOff) }},
+		{"the newest slot freezes", func(w *world) { w.disrupt(true, freeze) }},
+		{"the oldest slot freezes", func(w *world) { w.disrupt(false, freeze) }},
+		{"a roll that cannot start", func(w *world) { w.roll(cannotStart) }},
+		{"sleep if idle", func(w *world) { w.requestSleep(true) }},
+		{"the keeper is stopped", (*world).stopKeeper},
+	}
+
+	settleAndDelete = event{"deletion of the settled cluster", func(w *world) {
+		settle(w)
+		checkRequest(w)
+		w.deleteCluster()
+	}}
+	// The other endings come in the middle of whatever is in progress.
+	endings = []event{
+		settleAndDelete, settleAndDelete, settleAndDelete,
+		{"deletion", (*world).deleteCluster},
+		{"a move to another host", (*world).moveAway},
+		{"the folder is removed", (*world).removeFolder},
+	}
+
+	// The pauses end within each phase of a boot and of a roll, and just as a phase ends.
+	pauses = []time.Duration{
+		time.Second, apiTime, 0, noPause, apiTime + time.Second, electionTime + time.Second, 21 * time.Second,
+		rollTimeout,
+	}
+	initialPowers = []v1alpha1.Power{v1alpha1.PowerAuto, v1alpha1.PowerOn}
+	initialAges   = []time.Duration{electionTime + time.Second, apiTime + time.Second, time.Second}
+)
+
+type step struct {
+	event event
+	pause time.Duration
+}
+
+func (s step) GoString() string { return s.event.name + ", and " + s.pause.String() }
+
+var steps = rapid.Custom(func(t *rapid.T) step {
+	return step{rapid.SampledFrom(events).Draw(t, "event"), rapid.SampledFrom(pauses).Draw(t, "pause")}
+})
+
+// defaultChecks is how many orders are tried, unless RAPID_CHECKS or -rapid.checks says otherwise.
+const defaultChecks = "20"
+
+func TestAnyOrderOfEventsEndsWithOneSlotOrNone(t *testing.T) {
+	overridden := os.Getenv("RAPID_CHECKS") != ""
+	flag.Visit(func(f *flag.Flag) { overridden = overridden || f.Name == "rapid.checks" })
+	if !overridden {
+		require.NoError(t, flag.Set("rapid.checks", defaultChecks))
+	}
+	f := setUpWorlds(t)
+	// A bubble fails if a goroutine is left in it, but does not say which.
+	logLeaks := func(others goleak.Option) {
+		if err := goleak.Find(others); err != nil {
+			t.Log(err)
+		}
+	}
+
+	rapid.Check(t, func(t *rapid.T) {
+		var (
+			power  = rapid.SampledFrom(initialPowers).Draw(t, "power")
+			age    = rapid.SampledFrom(initialAges).Draw(t, "age")
+			order  = rapid.SliceOfN(steps, 3, 12).Draw(t, "order")
+			ending = rapid.SampledFrom(endings).Draw(t, "ending")
+		)
+		rapid.SyncTest(t, func(t *rapid.T) {
+			defer logLeaks(goleak.IgnoreCurrent())
+			w := newWorld(t, f, power)
+			defer w.close()
+			w.advance(age)
+			for _, s := range order {
+				s.event.do(w)
+				if s.pause != noPause {
+					w.advance(s.pause)
+					checkInvariants(w)
+				}
+			}
+			ending.do(w)
+			w.startRequest(0)
+			settle(w)
+			if w.cluster.Lifecycle != state.Moving {
+				require.NoDirExists(t, string(w.dir))
+			}
+		})
+	})
+}
+
+func TestASlotThatFreezesBeforeItLeadsIsReplaced(t *testing.T) {
+	f := setUpWorlds(t)
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(t, f, v1alpha1.PowerOn)
+		defer w.close()
+		settle(w)
+		w.roll(works)
+		w.advance(electionTime - time.Second)
+		require.Equal(t, w.cluster.Revision(), w.status().Served.Revision)
+		w.disrupt(true, freeze)
+		settle(w)
+		checkRequest(w)
+	})
+}
+
+func TestARollPausesTheElectionOnlyWhileTheOldLeaderLives(t *testing.T) {
+	f := setUpWorlds(t)
+	for _, oldSlotDies := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			w := newWorld(t, f, v1alpha1.PowerOn)
+			defer w.close()
+			settle(w)
+			w.startRequest(electionTime) // the old slot has to finish it
+			w.roll(works)
+			w.advance(electionTime - time.Second)
+			require.Equal(t, w.cluster.Revision(), w.status().Served.Revision)
+
+			slots := w.slots()
+			require.Len(t, slots, 2)
+			pausedAtStop := make(chan bool, 1)
+			slots[0].onStop.Store(new(func() { pausedAtStop <- slots[1].electionPaused.Load() }))
+			if oldSlotDies {
+				w.disruptions.Add(1)
+				slots[0].exit()
+			}
+			settle(w)
+			require.Equal(t, !oldSlotDies, <-pausedAtStop)
+			require.False(t, slots[1].electionPaused.Load())
+		})
+	}
+}
+
+func TestWhatWakesASleepingCluster(t *testing.T) {
+	f := setUpWorlds(t)
+	keepAwake := func(k *keeperProcess) { k.KeepAwake(k.alive) }
+	for _, tc := range []struct {
+		name  string
+		do    func(*world)
+		wakes bool
+	}{
+		{"a request", func(w *world) { w.startRequest(0) }, true},
+		{"Wake", func(w *world) { w.connect((*keeperProcess).Wake) }, true},
+		{"KeepAwake", func(w *world) { w.connect(keepAwake) }, true},
+		{"power On", func(w *world) { w.setPower(v1alpha1.PowerOn) }, true},
+		{"a CronJob's time", func(w *world) {
+			saved := w.keeperState()
+			saved.WakeAt = time.Now().Add(time.Second)
+			require.NoError(w.t, w.dir.SaveKeeperState(saved))
+			w.ensureKeeper()
+		}, true},
+		{"a health check", func(w *world) { w.connect(func(k *keeperProcess) { k.get(k.alive, "/readyz") }) }, false},
+		{"the scaler's sync", func(w *world) { w.connect(func(k *keeperProcess) { k.RecordScalerSync(1) }) }, false},
+		{"new settings", func(w *world) {
+			w.ensureKeeper()
+			w.roll(works)
+		}, false},
+	} {
+		t.Run(tc.name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				w := newWorld(t, f, v1alpha1.PowerAuto)
+				defer w.close()
+				settle(w)
+				tc.do(w)
+				w.advance(2 * electionTime)
+				checkInvariants(w)
+				require.Equal(t, tc.wakes, w.status().State == keeperlink.Ready)
+				require.Equal(t, tc.wakes, len(w.slots()) == 1)
+			})
+		})
+	}
+}
+
+func TestAClusterWithoutAPermit(t *testing.T) {
+	f := setUpWorlds(t)
+	for power, want := range map[v1alpha1.Power]keeperlink.State{
+		v1alpha1.PowerAuto: keeperlink.Asleep,
+		v1alpha1.PowerOn:   keeperlink.HostFull,
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			w := newWorld(t, f, v1alpha1.PowerAuto)
+			defer w.close()
+			settle(w)
+			releaseOther, err := permits.Awake(w.host, w.cluster.Capacity).Try(state.NewID())
+			require.NoError(t, err)
+			defer releaseOther()
+
+			w.setPower(power)
+			require.Equal(t, http.StatusServiceUnavailable, w.request())
+			w.advance(time.Second)
+			require.Equal(t, want, w.status().State)
+			require.Empty(t, w.slots())
+
+			releaseOther()
+			w.advance(permitRetryInterval)
+			checkRequest(w)
+			require.True(t, w.status().HasPermit)
+		})
+	}
+}
+
+func TestAKeeperUsesKeysThatHaveBeenRepaired(t *testing.T) {
+	f := setUpWorlds(t)
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(t, f, v1alpha1.PowerAuto)
+		defer w.close()
+		settle(w)
+		path := w.dir.File("keys.json")
+		good, err := os.ReadFile(path)
+		require.NoError(t, err)
+		require.NoError(t, os.WriteFile(path, good[:len(good)/2], 0o600))
+		w.ensureKeeper()
+		getCertificate := w.keeper.proxy.Direct.NewServer().TLSConfig.GetCertificate
+		_, err = getCertificate(nil)
+		require.Error(t, err)
+
+		require.NoError(t, os.WriteFile(path, good, 0o600))
+		_, err = getCertificate(nil)
+		require.NoError(t, err)
+	})
+}

@@ -1,0 +1,165 @@
+package proxy
+
+import (
+	"cmp"
+	"context"
+	"crypto/subtle"
+	"crypto/x509"
+	"errors"
+	"log/slog"
+	"net/http"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/k3s"
+	"slipway.dev/slipway/pkg/internal/network/relay"
+	"slipway.dev/slipway/pkg/internal/network/throttle"
+	"slipway.dev/slipway/pkg/internal/nodes/join"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
+	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/keeper/internal/tokens"
+)
+
+// authenticator finds out who has sent a request.
+type authenticator struct {
+	cfg         *Config
+	credentials credentials
+	failures    throttle.Failures
+}
+
+// withAnonymousCaller starts a request of which only the client's address is known.
+func withAnonymousCaller(w http.ResponseWriter, r *http.Request, next http.Handler) {
+	next.ServeHTTP(w, withState(r.Context(), r, keeperlink.Caller{Address: throttle.Peer(r.RemoteAddr)}))
+}
+
+// authenticateCertificate authenticates a user by a client certificate, and cancels the request if the certificate
+// expires or is revoked meanwhile. A request without a certificate stays anonymous: the apiserver checks its token,
+// and refuses it if it has none.
+func (a *authenticator) authenticateCertificate(w http.ResponseWriter, r *http.Request, next http.Handler) {
+	if len(r.TLS.PeerCertificates) == 0 {
+		withAnonymousCaller(w, r, next)
+		return
+	}
+	addr := throttle.Peer(r.RemoteAddr)
+	cred := a.credentials.find(r.TLS.PeerCertificates[0])
+	if cred == nil {
+		const message = "this certificate has expired, was revoked, or is another cluster's: get a new kubeconfig"
+		refuse(w, a.recordFailure(addr, message))
+		return
+	}
+	throttle.LoggedIn(r)
+
+	ctx, cancel := context.WithCancel(r.Context())
+	defer cancel()
+	defer context.AfterFunc(cred.valid, cancel)()
+	next.ServeHTTP(w, withState(ctx, r, keeperlink.Caller{User: cred.User, Groups: cred.Groups, Address: addr}))
+}
+
+// authenticateFront takes the caller from the header that the front or the provider has set. The header can be trusted
+// because the connection was passed over the keeper's socket, which only Slipway's own user can open.
+func authenticateFront(w http.ResponseWriter, r *http.Request, next http.Handler) {
+	caller, err := keeperlink.DecodeCaller(r.Header.Get(relay.CallerHeader))
+	if err != nil || caller.User == "" {
+		refuse(w, apierrors.NewInternalError(errors.New("the front named no caller")))
+		return
+	}
+	next.ServeHTTP(w, withState(r.Context(), r, caller))
+}
+
+// authenticateNode authenticates a request on the node port by a certificate of the cluster's client CA or, for the
+// supervisor, by a join token. Any other request stays anonymous. An invalid certificate is ignored, because an agent
+// whose certificate has expired also sends its join token.
+func (a *authenticator) authenticateNode(w http.ResponseWriter, r *http.Request, next http.Handler) {
+	req := stateOf(r)
+	req.onNodePort = true
+	req.toSupervisor = strings.HasPrefix(r.URL.Path, k3s.SupervisorPrefix)
+
+	switch {
+	case a.hasClusterCertificate(r):
+		subject := r.TLS.PeerCertificates[0].Subject
+		req.caller.User, req.caller.Groups = subject.CommonName, subject.Organization
+	case req.toSupervisor:
+		if token := join.Token(relay.Token(r)); a.isValidJoinToken(token, r.Header.Get(k3s.NodeNameHeader)) {
+			req.caller.User, req.caller.Groups = token.User(), []string{k3s.JoinGroup}
+		}
+	}
+	if req.caller.User != "" {
+		throttle.LoggedIn(r)
+	}
+	next.ServeHTTP(w, r)
+}
+
+func (a *authenticator) hasClusterCertificate(r *http.Request) bool {
+	if len(r.TLS.PeerCertificates) == 0 {
+		return false
+	}
+	keys, _ := a.cfg.Lifecycle.Keys() // the handshake has loaded them
+	_, err := r.TLS.PeerCertificates[0].Verify(x509.VerifyOptions{
+		Roots:     keys.ClientCA.Pool(),
+		KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+	})
+	return err == nil
+}
+
+// isValidJoinToken reports whether token belongs to a JoinToken, or to the pool's machine with the given name. The
+// apiserver knows neither kind of token, so they give access to nothing else.
+func (a *authenticator) isValidJoinToken(token join.Token, nodeName string) bool {
+	if !token.WellFormed() {
+		return false
+	}
+	matches := func(listed state.JoinToken) bool {
+		sameHash := subtle.ConstantTimeCompare([]byte(listed.SHA256), []byte(token.SHA256())) == 1
+		return sameHash && time.Now().Before(listed.Expires)
+	}
+	cluster := a.cfg.Desired()
+	if slices.ContainsFunc(cluster.Nodes.Tokens, matches) {
+		return true
+	}
+	machines, _, _ := a.cfg.Host.Machines().List(cluster.ID) // the provider logs a file that cannot be read
+	return slices.ContainsFunc(machines, func(m *state.Machine) bool {
+		return matches(m.Token) && (nodeName == "" || nodeName == m.Name)
+	})
+}
+
+// checkToken verifies a request's bearer token without the apiserver. If oidc is nil, only the cluster's service
+// account tokens are valid.
+func (a *authenticator) checkToken(r *http.Request, oidc *v1alpha1.OIDC) error {
+	keys, err := a.cfg.Lifecycle.Keys()
+	if err != nil {
+		return tokens.ErrInvalid
+	}
+	return a.cfg.Tokens.Check(r.Context(), relay.Token(r), keys.ServiceAccountKey, oidc)
+}
+
+// authorizeWake returns nil if a request may wake the cluster. Only a caller who can log in may, so that an
+// unauthenticated client cannot start k3s. The provider uses keeperlink's operations to wake a cluster.
+func (a *authenticator) authorizeWake(r *http.Request) *apierrors.StatusError {
+	caller := stateOf(r).caller
+	if caller.IsProvider {
+		return apierrors.NewServiceUnavailable("the cluster sleeps")
+	}
+	if caller.User != "" {
+		return nil
+	}
+
+	switch err := a.checkToken(r, a.cfg.Desired().APIServer.OIDC); {
+	case err == nil:
+		return nil
+	case errors.Is(err, tokens.ErrInvalid):
+		return a.recordFailure(caller.Address, "Unauthorized")
+	default:
+		slog.Warn("fetch the OIDC issuer's keys", "error", err)
+		return apierrors.NewServiceUnavailable("the cluster sleeps, and its OIDC issuer's keys cannot be fetched " +
+			"to check this token: try again, or use a Credential")
+	}
+}
+
+// recordFailure counts a failed login. It returns a 401 with the message, or a 429 if addr has failed too often.
+func (a *authenticator) recordFailure(addr netip.Addr, message string) *apierrors.StatusError {
+	return cmp.Or(a.failures.Count(addr), apierrors.NewUnauthorized(message))
+}

@@ -1,0 +1,96 @@
+package proxy
+
+import (
+	"net/http"
+	"slices"
+
+	"slipway.dev/slipway/pkg/internal/network/httpmetrics"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
+)
+
+// buildHandlerChains returns the handler of each entrypoint. A request passes the filters from top to bottom, and any
+// filter may answer it.
+func (p *Proxy) buildHandlerChains() (direct, authProxy, node http.Handler) {
+	directFilters := chain{
+		p.countRequests(keeperlink.RouteDirect),
+		p.auth.authenticateCertificate,
+		p.closeWhileDraining,
+		rejectConnect,
+		p.adminGate.admit,
+		p.serveAdminPaths,
+	}
+	authProxyFilters := chain{
+		authenticateFront,
+		p.shortcutProvider,
+		p.countRequests(keeperlink.RouteVirtual),
+		p.closeWhileDraining,
+		rejectConnect,
+		p.adminGate.admit,
+		p.serveAdminPaths,
+	}
+	nodeFilters := chain{
+		p.countRequests(keeperlink.RouteNode),
+		withAnonymousCaller,
+		p.closeWhileDraining,
+		rejectConnect,
+		p.nodeGate.admit,
+		p.auth.authenticateNode,
+		p.serveNodePaths,
+	}
+
+	// All three chains continue here.
+	f := &forwarder{cfg: p.cfg, auth: p.auth}
+	p.toSlot = chain{
+		f.answerWhileAsleep,
+		f.trackActivity,
+		f.waitForSlot,
+		f.requireLease,
+		f.limitDatastoreSize,
+		endTunnelOnRetire,
+	}.then(http.HandlerFunc(f.forward))
+
+	return directFilters.then(p.toSlot), authProxyFilters.then(p.toSlot), nodeFilters.then(p.toSlot)
+}
+
+// A filter either answers a request or passes it to next.
+type filter func(w http.ResponseWriter, r *http.Request, next http.Handler)
+
+// A chain is a list of filters, outermost first.
+type chain []filter
+
+// then returns a handler that runs the filters in order, and then the given handler.
+func (c chain) then(handler http.Handler) http.Handler {
+	for _, f := range slices.Backward(c) {
+		next := handler
+		handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { f(w, r, next) })
+	}
+	return handler
+}
+
+// countRequests returns a filter that records requests in the metrics of one of keeperlink.Routes.
+func (p *Proxy) countRequests(route string) filter {
+	counter := p.cfg.Metrics.NewRequestCounter(route)
+	return func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		counted := httpmetrics.Observe(w, r, counter)
+		defer counted.Done()
+		next.ServeHTTP(counted, r)
+	}
+}
+
+// shortcutProvider sends the provider's requests straight to the slot. They are exempt from the metrics, the address
+// ranges and the limits.
+func (p *Proxy) shortcutProvider(w http.ResponseWriter, r *http.Request, next http.Handler) {
+	if stateOf(r).caller.IsProvider {
+		p.cfg.Activity.RecordProviderRequest()
+		next = p.toSlot
+	}
+	next.ServeHTTP(w, r)
+}
+
+func rejectConnect(w http.ResponseWriter, r *http.Request, next http.Handler) {
+	if r.Method == http.MethodConnect {
+		refuse(w, methodNotAllowed("CONNECT is not allowed"))
+		return
+	}
+	next.ServeHTTP(w, r)
+}

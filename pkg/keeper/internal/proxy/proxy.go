@@ -1,0 +1,131 @@
+// Package proxy is the keeper's request path. It terminates TLS, authenticates and limits each request, and forwards
+// it to the slot that serves.
+//
+// Start at buildHandlerChains, which lists every step of a request in order. The proxy owns the credentials, the
+// address ranges and the counts of open requests. It never starts or stops a slot: it reads the route that the
+// Lifecycle publishes, and reports each request to Activity.
+package proxy
+
+import (
+	"context"
+	"net/http"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+	"k8s.io/client-go/metadata"
+
+	"slipway.dev/slipway/pkg/internal/files/logfile"
+	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/internal/storage/postgres"
+	"slipway.dev/slipway/pkg/keeper/internal/conntrack"
+	"slipway.dev/slipway/pkg/keeper/internal/images"
+	"slipway.dev/slipway/pkg/keeper/internal/metrics"
+	"slipway.dev/slipway/pkg/keeper/internal/tokens"
+	"slipway.dev/slipway/pkg/keeper/internal/upstream"
+)
+
+// Lifecycle is what the proxy needs of the cluster's supervisor.
+type Lifecycle interface {
+	// Route returns the current route, and a channel that is closed when the route changes.
+	Route() (upstream.Route, <-chan struct{})
+	// Keys returns the cluster's keys.
+	Keys() (*state.Keys, error)
+	// OverSize reports whether the datastore is over the size that its Policy allows.
+	OverSize() bool
+	// Metadata returns a client that reads objects' metadata as the keeper.
+	Metadata() metadata.Interface
+	// HoldOverdueSecrets wraps a transport so that reads of overdue Secrets wait for their refresh.
+	HoldOverdueSecrets(http.RoundTripper) http.RoundTripper
+	// Sleep puts the cluster to sleep, and returns when its control plane has stopped.
+	Sleep(ctx context.Context, onlyIfIdle bool) error
+}
+
+// Activity is told of the requests that keep a cluster awake. See activity.Tracker.
+type Activity interface {
+	Begin(user string) (end func())
+	BeginUnverified() (end func())
+	RecordProviderRequest()
+}
+
+// Config holds the dependencies of a Proxy.
+type Config struct {
+	Host state.Dir
+	// Desired returns the cluster's current record.
+	Desired   func() *state.Cluster
+	Lifecycle Lifecycle
+	Activity  Activity
+	// Lease is nil for a cluster on SQLite, which no other host can take over.
+	Lease   *postgres.FencingLease
+	Conns   *conntrack.Tracker
+	Metrics *metrics.Recorder
+	Images  *images.Store
+	// Tokens checks bearer tokens when the apiserver cannot.
+	Tokens *tokens.Checker
+	// Logs holds the logs that admins may read, by URL path.
+	Logs map[string]*logfile.Log
+}
+
+// Proxy serves one cluster's clients.
+type Proxy struct {
+	// Direct serves the sockets that the front passes for the cluster's own server names.
+	Direct *Entrypoint
+	// AuthProxy serves the requests that the front has authenticated with kcp, and those of the provider.
+	AuthProxy *Entrypoint
+	// Node serves the sockets of the cluster's node port.
+	Node *Entrypoint
+
+	cfg       *Config
+	auth      *authenticator
+	adminGate *gate
+	nodeGate  *gate
+	// toSlot is the end of every handler chain.
+	toSlot http.Handler
+
+	// draining is done once BeginDrain has been called.
+	draining   context.Context
+	beginDrain context.CancelFunc
+}
+
+// New returns a Proxy. Call Configure before it serves.
+func New(cfg *Config) *Proxy {
+	p := &Proxy{
+		cfg:       cfg,
+		auth:      &authenticator{cfg: cfg},
+		adminGate: newGate("adminAccess", cfg.Conns),
+		nodeGate:  newGate("nodeAccess", cfg.Conns),
+	}
+	p.draining, p.beginDrain = context.WithCancel(context.Background())
+
+	direct, authProxy, node := p.buildHandlerChains()
+	p.Direct = p.newTLSEntrypoint(direct, p.adminGate, func(c *state.Cluster) []string { return c.ServerNames })
+	p.AuthProxy = newPlainEntrypoint(authProxy)
+	p.Node = p.newTLSEntrypoint(node, p.nodeGate, nodeServerNames)
+	return p
+}
+
+// Configure applies a cluster's credentials, address ranges and limits. By the time that it returns, the requests
+// that those no longer allow are being canceled.
+func (p *Proxy) Configure(cluster *state.Cluster) {
+	p.auth.credentials.replace(slices.Concat(cluster.Credentials, cluster.Issued))
+	p.adminGate.configure(cluster.AdminAccess, cluster.Limits)
+	p.nodeGate.configure(cluster.Nodes.Access, cluster.Limits)
+}
+
+// OpenRequests returns the number of open requests and watches, without those of the provider.
+func (p *Proxy) OpenRequests() int { return p.adminGate.openRequests() + p.nodeGate.openRequests() }
+
+// Run serves the entrypoints until ctx ends, or until it has drained them after BeginDrain.
+func (p *Proxy) Run(ctx context.Context) error {
+	ctx, stop := context.WithCancel(ctx)
+	group, ctx := errgroup.WithContext(ctx)
+	for _, e := range []*Entrypoint{p.Direct, p.AuthProxy, p.Node} {
+		group.Go(func() error { return p.cfg.Conns.Serve(ctx, e.listener, e.NewServer) })
+	}
+	select {
+	case <-ctx.Done():
+	case <-p.draining.Done():
+		p.drain(ctx)
+	}
+	stop()
+	return group.Wait()
+}
