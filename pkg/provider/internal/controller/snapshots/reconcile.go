@@ -226,7 +226,7 @@ func (p *pass) report(ctx context.Context, o *one, v conditions.State) error {
 // tend expires, destroys or delivers a record that no Snapshot in the cache stands for. Only kcp itself can say that its
 // object has gone.
 func (p *pass) tend(ctx context.Context, record *state.Snapshot) (err error) {
-	hasExpired := func(r *state.Snapshot) bool { return !r.Expires.IsZero() && time.Now().After(r.Expires) }
+	hasExpired := func(r *state.Snapshot) bool { return !r.Expires.IsZero() && !time.Now().Before(r.Expires) }
 	switch {
 	case record.MarkedForDeletion || record.Expires.IsZero():
 	case p.isBeingUndeleted(record):

@@ -9,13 +9,13 @@ import (
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/archive/snapshot"
-	"slipway.dev/slipway/pkg/internal/secrets/vault"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/internal/storage/agestream"
 	"slipway.dev/slipway/pkg/internal/storage/postgres"
 )
 
-var errEmpty = errors.New("there is nothing to keep")
+// ErrEmpty is how a copy says that there is nothing to keep.
+var ErrEmpty = errors.New("there is nothing to keep")
 
 // Retains reports whether a Cluster leaves a last snapshot when it is deleted.
 func (c *Controller) Retains(cluster *v1alpha1.Cluster) bool {
@@ -45,19 +45,9 @@ func (c *Controller) KeepCluster(ctx context.Context, cluster *state.Cluster) er
 }
 
 // KeepVault takes the last snapshot of a vault whose binding has gone.
-func (c *Controller) KeepVault(ctx context.Context, server *vault.Client, w *state.Workspace) error {
+func (c *Controller) KeepVault(ctx context.Context, w *state.Workspace, export func(io.Writer, *agestream.Key) (state.Contents, error)) error {
 	record := &state.Snapshot{ID: state.SnapshotID(w.LogicalCluster, w.Binding.UID), Owner: state.Owner{LogicalCluster: w.LogicalCluster, Workspace: w.Path}}
-	return c.keep(ctx, record, func(out io.Writer, key *agestream.Key) (state.Contents, error) {
-		// A killed provider may have begun to destroy it.
-		if err := server.EnsureWorkspace(ctx, vault.Workspace(w.LogicalCluster)); err != nil {
-			return state.Contents{}, err
-		}
-		contents, secrets, err := snapshot.TakeVault(ctx, out, key, server, w.LogicalCluster)
-		if err == nil && secrets == 0 {
-			err = errEmpty
-		}
-		return contents, err
-	})
+	return c.keep(ctx, record, export)
 }
 
 func (c *Controller) keep(ctx context.Context, record *state.Snapshot, take func(io.Writer, *agestream.Key) (state.Contents, error)) error {
@@ -65,7 +55,7 @@ func (c *Controller) keep(ctx context.Context, record *state.Snapshot, take func
 		return nil
 	}
 	record.Expires = time.Now().Add(c.config.Retention).UTC()
-	if err := c.write(ctx, record, take); errors.Is(err, errEmpty) || errors.Is(err, snapshot.ErrNeverServed) {
+	if err := c.write(ctx, record, take); errors.Is(err, ErrEmpty) || errors.Is(err, snapshot.ErrNeverServed) {
 		return nil
 	} else if err != nil {
 		return err

@@ -6,7 +6,6 @@ import (
 	"log/slog"
 	"os"
 
-	"slipway.dev/slipway/pkg/internal/archive/snapshot"
 	"slipway.dev/slipway/pkg/internal/secrets/vault"
 )
 
@@ -28,7 +27,7 @@ func (p *pass) loadBackup(ctx context.Context) error {
 	if err := p.server.client.EnsureWorkspace(ctx, vault.Workspace(p.name)); err != nil {
 		return err
 	}
-	added, taken, err := snapshot.LoadVault(ctx, file, key, p.server.client, p.name.String())
+	added, taken, err := p.server.client.Import(ctx, file, key, p.name.String())
 	if err != nil {
 		return fmt.Errorf("put the backup's secrets in the vault: %w", err)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -12,6 +13,8 @@ import (
 	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/internal/secrets/vault"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/internal/storage/agestream"
+	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 )
 
@@ -60,7 +63,7 @@ func (p *pass) settleEarlierBinding(ctx context.Context) error {
 	}
 	if err := p.loadBackup(ctx); err != nil {
 		return err
-	} else if err := p.config.Snapshots.KeepVault(context.WithoutCancel(ctx), p.server.client, p.record); err != nil { // however large it is
+	} else if err := p.keepLastSnapshot(context.WithoutCancel(ctx)); err != nil { // however large it is
 		return fmt.Errorf("keep a last snapshot: %w", err)
 	}
 	if err := p.server.client.Destroy(ctx, p.config.Dir, p.record); err != nil {
@@ -69,6 +72,20 @@ func (p *pass) settleEarlierBinding(ctx context.Context) error {
 	log.Info("destroyed the vault")
 	p.record = nil
 	return nil
+}
+
+func (p *pass) keepLastSnapshot(ctx context.Context) error {
+	return p.config.Snapshots.KeepVault(ctx, p.record, func(out io.Writer, key *agestream.Key) (state.Contents, error) {
+		// A killed provider may have begun to destroy it.
+		if err := p.server.client.EnsureWorkspace(ctx, vault.Workspace(p.name)); err != nil {
+			return state.Contents{}, err
+		}
+		contents, secrets, err := p.server.client.Export(ctx, out, key, p.name.String())
+		if err == nil && secrets == 0 {
+			err = snapshots.ErrEmpty
+		}
+		return contents, err
+	})
 }
 
 // served reports whether some host may have made the engine for the present binding. A tenant who writes that

@@ -49,9 +49,10 @@ type Config struct {
 
 // Controller reconciles every workspace's Vault.
 type Controller struct {
-	config Config
-	queue  queue.Queue[logicalcluster.Name]
-	health atomic.Pointer[health]
+	config  Config
+	queue   queue.Queue[logicalcluster.Name]
+	connect func() (serverClient, error)
+	health  atomic.Pointer[health]
 
 	mu         sync.Mutex
 	workspaces map[logicalcluster.Name]*memory
@@ -72,7 +73,7 @@ type memory struct {
 // NewController returns a Controller that hears from config.KCP.
 func NewController(config Config) *Controller {
 	c := &Controller{
-		config: config, workspaces: map[logicalcluster.Name]*memory{},
+		config: config, connect: publishedClient(config.Dir), workspaces: map[logicalcluster.Name]*memory{},
 		queue: queue.New[logicalcluster.Name](20*time.Millisecond, maxRetryPause),
 	}
 	c.health.Store(&health{problem: &Problem{}})
@@ -84,7 +85,7 @@ func NewController(config Config) *Controller {
 func (c *Controller) Run(ctx context.Context) error {
 	stop := c.queue.Start(ctx, workers, c.work)
 	defer stop()
-	return c.config.Server.tend(ctx, c.config.Dir, func(now *health) {
+	return c.config.Server.tend(ctx, c.config.Dir, c.connect, func(now *health) {
 		c.health.Store(now)
 		c.queueAll()
 		c.config.Changed("")

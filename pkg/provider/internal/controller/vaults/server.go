@@ -11,7 +11,6 @@ import (
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/components"
-	"slipway.dev/slipway/pkg/internal/files/filecache"
 	"slipway.dev/slipway/pkg/internal/process/proclock"
 	"slipway.dev/slipway/pkg/internal/secrets/vault"
 	"slipway.dev/slipway/pkg/internal/secrets/vaultserver"
@@ -45,7 +44,7 @@ type Server struct {
 
 // health is how the server stood when it was last asked. With a problem, it has no client and no id.
 type health struct {
-	client *vault.Client
+	client serverClient
 	id     string
 	// spell counts how often the server has come back. Each time, it may be on an older copy of its storage.
 	spell   int
@@ -54,7 +53,7 @@ type health struct {
 
 // monitor reports each change of a server's health.
 type monitor struct {
-	client *filecache.Value[vault.Client]
+	client func() (serverClient, error)
 	// open, if set, has to pass before a server that was not healthy is asked again.
 	open   func(context.Context) error
 	report func(*health)
@@ -66,8 +65,8 @@ type monitor struct {
 }
 
 // tend supervises or publishes the server, and reports each change of its health, until ctx ends.
-func (s Server) tend(ctx context.Context, dir state.Dir, report func(*health)) error {
-	m := &monitor{client: vault.Follow(dir), report: report}
+func (s Server) tend(ctx context.Context, dir state.Dir, connect func() (serverClient, error), report func(*health)) error {
+	m := &monitor{client: connect, report: report}
 	if s.External != nil {
 		lock, err := proclock.Seize(ctx, dir.LockFile(state.RoleVault), healthTimeout) // one that an earlier run supervised
 		if err != nil {
@@ -149,7 +148,7 @@ func (m *monitor) ask(ctx context.Context) (now health, err error) {
 			return now, err
 		}
 	}
-	if now.client, err = m.client.Get(); err != nil {
+	if now.client, err = m.client(); err != nil {
 		return now, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, healthTimeout)
