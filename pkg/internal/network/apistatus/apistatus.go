@@ -22,7 +22,9 @@ func Write(w http.ResponseWriter, err *apierrors.StatusError) {
 	_ = json.NewEncoder(w).Encode(status) //nolint:errchkjson // it fails only when the client has gone
 }
 
-// New returns an error with just a code and a message.
+// New returns an error with a code, a reason and a message, and no details.
 func New(code int32, reason metav1.StatusReason, message string) *apierrors.StatusError {
-	return &apierrors.StatusError{ErrStatus: metav1.Status{Status: metav1.StatusFailure, Code: code, Reason: reason, Message: message}}
+	return &apierrors.StatusError{
+		ErrStatus: metav1.Status{Status: metav1.StatusFailure, Code: code, Reason: reason, Message: message},
+	}
 }

@@ -1,13 +1,15 @@
-// Package connlistener lets a server take connections that were accepted somewhere else.
+// Package connlistener lets a server serve connections that were accepted elsewhere.
 package connlistener
 
 import (
+	"bytes"
+	"io"
 	"net"
 	"net/netip"
 	"sync"
 )
 
-// Listener is a net.Listener that accepts what is delivered to it.
+// Listener is a net.Listener that accepts the connections that are passed to Deliver.
 type Listener struct {
 	conns  chan net.Conn
 	closed chan struct{}
@@ -21,7 +23,7 @@ func New() *Listener {
 	return l
 }
 
-// View returns a Listener that accepts from this one, and can be closed without it.
+// View returns a Listener that accepts the same connections as l. Closing it leaves l open.
 func (l *Listener) View() *Listener {
 	view := New()
 	view.conns = l.conns
@@ -56,36 +58,29 @@ func (l *Listener) Close() error {
 // Addr implements net.Listener.
 func (l *Listener) Addr() net.Addr { return &net.UnixAddr{Net: "delivered"} }
 
-// Replay returns conn as it was before consumed was read from it.
-func Replay(conn net.Conn, consumed []byte) net.Conn { return &replayConn{conn, consumed} }
+// Replay returns a connection that first yields consumed, the bytes already read from conn, and then the rest of conn.
+func Replay(conn net.Conn, consumed []byte) net.Conn {
+	return replayConn{conn, io.MultiReader(bytes.NewReader(consumed), conn)}
+}
 
 type replayConn struct {
 	net.Conn
-	consumed []byte
+	reader io.Reader
 }
 
-func (c *replayConn) Read(p []byte) (int, error) {
-	if len(c.consumed) == 0 {
-		return c.Conn.Read(p)
-	}
-	n := copy(p, c.consumed)
-	if c.consumed = c.consumed[n:]; len(c.consumed) == 0 {
-		c.consumed = nil
-	}
-	return n, nil
-}
+func (c replayConn) Read(p []byte) (int, error) { return c.reader.Read(p) }
 
-// From returns conn as if it came from an address, unless that is zero.
+// From returns conn with address as its RemoteAddr. If address is zero, it returns conn unchanged.
 func From(conn net.Conn, address netip.AddrPort) net.Conn {
 	if !address.IsValid() {
 		return conn
 	}
-	return fromConn{conn, net.TCPAddrFromAddrPort(address)}
+	return remoteAddrConn{conn, net.TCPAddrFromAddrPort(address)}
 }
 
-type fromConn struct {
+type remoteAddrConn struct {
 	net.Conn
-	from net.Addr
+	remoteAddr net.Addr
 }
 
-func (c fromConn) RemoteAddr() net.Addr { return c.from }
+func (c remoteAddrConn) RemoteAddr() net.Addr { return c.remoteAddr }

@@ -1,5 +1,5 @@
-// Package egress is a sandbox's only way out: an HTTP proxy that reaches the public internet,
-// and the ranges that the operator opens.
+// Package egress is the HTTP proxy through which a sandbox makes all its outbound connections. It reaches the public
+// internet, and the ranges that the operator allows.
 package egress
 
 import (
@@ -25,17 +25,17 @@ const (
 	dialTimeout = 10 * time.Second
 )
 
-var errClosed = errors.New("the address is closed")
+var errDenied = errors.New("the egress policy denies the address")
 
-// Proxy serves CONNECT requests, and passes plain HTTP on.
+// Proxy tunnels CONNECT requests, and forwards plain HTTP requests.
 type Proxy struct {
-	// Allow returns the ranges that the operator opens. It is asked for each connection.
+	// Allow returns the ranges that the operator allows. It is called for each connection.
 	Allow func() []netip.Prefix
-	// Local holds, by host:port, what takes a tunnel in place of an address outside.
+	// Local maps a host:port to a handler that takes the tunnel, so that nothing is dialed for it.
 	Local map[string]func(net.Conn)
 }
 
-// Serve returns when l is closed. Tunnels end with their clients.
+// Serve returns when l is closed. An open tunnel lasts until its client closes it.
 func (p Proxy) Serve(l net.Listener) {
 	server := &http.Server{Handler: p, ReadHeaderTimeout: dialTimeout, ErrorLog: relay.DiscardLog}
 	_ = server.Serve(netutil.LimitListener(l, maxTunnels))
@@ -44,29 +44,31 @@ func (p Proxy) Serve(l net.Listener) {
 
 func (p Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if r.Method != http.MethodConnect {
-		p.pass(w, r)
+		p.forward(w, r)
 		return
 	}
 	client, buffered, err := http.NewResponseController(w).Hijack()
 	if err != nil {
 		return
 	}
-	// The apiserver shows a tenant the status line, and nothing of a body.
-	answer := func(code int, text string) { fmt.Fprintf(client, "HTTP/1.1 %d %s\r\n\r\n", code, text) }
-	if take := p.Local[r.URL.Host]; take != nil {
-		answer(http.StatusOK, "OK")
-		early, _ := buffered.Peek(buffered.Reader.Buffered())
-		take(connlistener.Replay(client, early))
+	// The explanation goes in the status line, because the apiserver shows a tenant nothing of the body.
+	writeStatus := func(code int, text string) { fmt.Fprintf(client, "HTTP/1.1 %d %s\r\n\r\n", code, text) }
+
+	if handle := p.Local[r.URL.Host]; handle != nil {
+		writeStatus(http.StatusOK, "OK")
+		alreadyRead, _ := buffered.Peek(buffered.Reader.Buffered())
+		handle(connlistener.Replay(client, alreadyRead))
 		return
 	}
+
 	defer client.Close()
 	target, err := p.Dial(context.WithoutCancel(r.Context()), "tcp", r.URL.Host)
 	if err != nil {
-		answer(explain(err))
+		writeStatus(statusFor(err))
 		return
 	}
 	defer target.Close()
-	answer(http.StatusOK, "OK")
+	writeStatus(http.StatusOK, "OK")
 	go func() {
 		_, _ = io.Copy(client, target)
 		client.Close()
@@ -74,8 +76,8 @@ func (p Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	_, _ = io.Copy(target, buffered)
 }
 
-// pass sends a request for an http:// URL on, over a connection of its own.
-func (p Proxy) pass(w http.ResponseWriter, r *http.Request) {
+// forward proxies a request for an http:// URL. It reuses no connection, so the policy is checked for each request.
+func (p Proxy) forward(w http.ResponseWriter, r *http.Request) {
 	if r.URL.Scheme != "http" || r.URL.Host == "" {
 		http.Error(w, "This is a proxy", http.StatusMethodNotAllowed)
 		return
@@ -83,41 +85,44 @@ func (p Proxy) pass(w http.ResponseWriter, r *http.Request) {
 	proxy := httputil.ReverseProxy{
 		Rewrite:    func(out *httputil.ProxyRequest) { out.Out.URL.RawQuery = r.URL.RawQuery },
 		Transport:  &http.Transport{DialContext: p.Dial, DisableKeepAlives: true, DisableCompression: true},
-		BufferPool: relay.BufferPool, ErrorLog: relay.DiscardLog,
+		BufferPool: relay.BufferPool,
+		ErrorLog:   relay.DiscardLog,
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
-			code, text := explain(err)
+			code, text := statusFor(err)
 			http.Error(w, text, code)
 		},
 	}
 	proxy.ServeHTTP(w, r)
 }
 
-func explain(err error) (code int, text string) {
-	if _, unknown := errors.AsType[*net.DNSError](err); unknown {
+// statusFor returns the response for an error of Dial.
+func statusFor(err error) (code int, text string) {
+	if _, ok := errors.AsType[*net.DNSError](err); ok {
 		return http.StatusBadGateway, "The name cannot be resolved"
-	} else if errors.Is(err, errClosed) {
+	}
+	if errors.Is(err, errDenied) {
 		return http.StatusForbidden, "Slipway's egress policy refuses this address: ask the operator for --egress-allow"
 	}
 	return http.StatusBadGateway, "The address does not answer"
 }
 
-// Dial judges each address at the moment of connecting, so no second lookup can give another.
+// Dial checks the policy on each resolved address as it connects, so that DNS rebinding cannot bypass the check.
 func (p Proxy) Dial(ctx context.Context, _, address string) (net.Conn, error) {
-	own, err := ownAddresses()
+	own, err := hostAddresses()
 	if err != nil {
 		return nil, err
 	}
 	policy := Policy{Allow: p.Allow(), Own: own}
 	dialer := net.Dialer{Timeout: dialTimeout, Control: func(_, resolved string, _ syscall.RawConn) error {
 		if to, err := netip.ParseAddrPort(resolved); err != nil || !policy.Permits(to.Addr()) {
-			return errClosed
+			return errDenied
 		}
 		return nil
 	}}
 	return dialer.DialContext(ctx, "tcp", address)
 }
 
-func ownAddresses() ([]netip.Addr, error) {
+func hostAddresses() ([]netip.Addr, error) {
 	all, err := net.InterfaceAddrs()
 	var own []netip.Addr
 	for _, addr := range all {

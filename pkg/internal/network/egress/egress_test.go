@@ -13,22 +13,25 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// Nothing here is dialled: the policy is a function.
+// The policy is a pure function, so this test dials none of these addresses.
 func TestPolicy(t *testing.T) {
 	policy := Policy{
 		Allow: []netip.Prefix{netip.MustParsePrefix("10.7.0.0/16")},
 		Own:   []netip.Addr{netip.MustParseAddr("203.0.113.9"), netip.MustParseAddr("2001:db8::9")},
 	}
-	for _, open := range []string{"203.0.113.1", "2001:db8::1", "::ffff:203.0.113.1", "64:ff9b::cb00:7101", "10.7.0.1", "::ffff:10.7.0.1"} {
-		require.True(t, policy.Permits(netip.MustParseAddr(open)), open)
+	for _, allowed := range []string{
+		"203.0.113.1", "2001:db8::1", "::ffff:203.0.113.1", "64:ff9b::cb00:7101", "10.7.0.1", "::ffff:10.7.0.1",
+	} {
+		require.True(t, policy.Permits(netip.MustParseAddr(allowed)), allowed)
 	}
-	for _, refused := range []string{
-		"127.0.0.1", "127.9.9.9", "::1", "0.0.0.0", "0.1.2.3", "::", "10.8.0.1", "172.16.0.1", "192.168.1.1", "100.64.0.1", "fd00::1",
+	for _, denied := range []string{
+		"127.0.0.1", "127.9.9.9", "::1", "0.0.0.0", "0.1.2.3", "::",
+		"10.8.0.1", "172.16.0.1", "192.168.1.1", "100.64.0.1", "fd00::1",
 		"169.254.1.1", "fe80::1", "fe80::1%eth0", "224.0.0.1", "ff02::1", "255.255.255.255", "198.18.0.1", "fec0::1",
 		"::ffff:127.0.0.1", "::127.0.0.1", "64:ff9b::7f00:1", "64:ff9b::a08:1", "2002:7f00:1::",
 		"203.0.113.9", "::ffff:203.0.113.9", "2001:db8::9", "2001:db8::9%eth0",
 	} {
-		require.False(t, policy.Permits(netip.MustParseAddr(refused)), refused)
+		require.False(t, policy.Permits(netip.MustParseAddr(denied)), denied)
 	}
 	require.False(t, policy.Permits(netip.Addr{}))
 }
@@ -40,9 +43,16 @@ func listen(t *testing.T, host string) net.Listener {
 	return l
 }
 
+// startProxy starts a proxy, and two listeners on the loopback of which it allows only the first.
+func startProxy(t *testing.T) (proxy, allowed, denied net.Listener) {
+	proxy = listen(t, "127.0.0.1")
+	allow := []netip.Prefix{netip.MustParsePrefix("127.0.0.10/32")}
+	go Proxy{Allow: func() []netip.Prefix { return allow }}.Serve(proxy)
+	return proxy, listen(t, "127.0.0.10"), listen(t, "127.0.0.1")
+}
+
 func TestATunnelOpensOnlyWhereThePolicyAllows(t *testing.T) {
-	proxy, open, refused := listen(t, "127.0.0.1"), listen(t, "127.0.0.10"), listen(t, "127.0.0.1")
-	go Proxy{Allow: func() []netip.Prefix { return []netip.Prefix{netip.MustParsePrefix("127.0.0.10/32")} }}.Serve(proxy)
+	proxy, allowed, denied := startProxy(t)
 	connect := func(target string) (int, io.Reader) {
 		conn, err := (&net.Dialer{}).DialContext(t.Context(), "tcp", proxy.Addr().String())
 		require.NoError(t, err)
@@ -53,15 +63,15 @@ func TestATunnelOpensOnlyWhereThePolicyAllows(t *testing.T) {
 		require.NoError(t, err)
 		return resp.StatusCode, rest
 	}
-	_, port, _ := net.SplitHostPort(refused.Addr().String())
+	_, port, _ := net.SplitHostPort(denied.Addr().String())
 	for _, host := range []string{"127.0.0.1", "localhost", "[::ffff:127.0.0.1]"} {
 		code, _ := connect(host + ":" + port)
 		require.Equal(t, http.StatusForbidden, code, host)
 	}
 
-	code, tunnel := connect(open.Addr().String())
+	code, tunnel := connect(allowed.Addr().String())
 	require.Equal(t, http.StatusOK, code)
-	target, err := open.Accept()
+	target, err := allowed.Accept()
 	require.NoError(t, err)
 	_, err = io.CopyN(target, target, int64(len("early")))
 	require.NoError(t, err)
@@ -71,14 +81,13 @@ func TestATunnelOpensOnlyWhereThePolicyAllows(t *testing.T) {
 	require.Equal(t, "early", string(echoed))
 }
 
-func TestPlainHTTPIsJudgedLikeATunnel(t *testing.T) {
-	proxy, open, refused := listen(t, "127.0.0.1"), listen(t, "127.0.0.10"), listen(t, "127.0.0.1")
-	go Proxy{Allow: func() []netip.Prefix { return []netip.Prefix{netip.MustParsePrefix("127.0.0.10/32")} }}.Serve(proxy)
-	client := http.Client{Transport: &http.Transport{Proxy: http.ProxyURL(&url.URL{Scheme: "http", Host: proxy.Addr().String()})}}
-	for l, want := range map[net.Listener]int{open: http.StatusTeapot, refused: http.StatusForbidden} {
-		go func() {
-			_ = http.Serve(l, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusTeapot) }))
-		}()
+func TestPlainHTTPHasTheSamePolicyAsATunnel(t *testing.T) {
+	proxy, allowed, denied := startProxy(t)
+	proxyURL := &url.URL{Scheme: "http", Host: proxy.Addr().String()}
+	client := http.Client{Transport: &http.Transport{Proxy: http.ProxyURL(proxyURL)}}
+	teapot := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusTeapot) })
+	for l, want := range map[net.Listener]int{allowed: http.StatusTeapot, denied: http.StatusForbidden} {
+		go func() { _ = http.Serve(l, teapot) }()
 		req, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+l.Addr().String(), nil)
 		require.NoError(t, err)
 		resp, err := client.Do(req)

@@ -5,14 +5,14 @@ import (
 	"slices"
 )
 
-// closed are ranges that are not the public internet, and that netip has no predicate for.
-var closed = []netip.Prefix{
-	netip.MustParsePrefix("0.0.0.0/8"),        // "this network", which Linux takes for the host
+// nonPublicRanges are outside the public internet, but netip has no predicate for them.
+var nonPublicRanges = []netip.Prefix{
+	netip.MustParsePrefix("0.0.0.0/8"),        // "this network", which Linux routes to the host
 	netip.MustParsePrefix("100.64.0.0/10"),    // carrier NAT, with one cloud's metadata service
 	netip.MustParsePrefix("168.63.129.16/32"), // another cloud's host agent
 	netip.MustParsePrefix("192.0.0.0/24"),     // protocol assignments
 	netip.MustParsePrefix("198.18.0.0/15"),    // benchmarking, often used as private
-	netip.MustParsePrefix("240.0.0.0/4"),      // reserved, likewise
+	netip.MustParsePrefix("240.0.0.0/4"),      // reserved, often used as private
 	netip.MustParsePrefix("::/96"),            // IPv4-compatible
 	netip.MustParsePrefix("64:ff9b:1::/48"),   // a site's own NAT64
 	netip.MustParsePrefix("2001::/32"),        // Teredo
@@ -22,15 +22,15 @@ var closed = []netip.Prefix{
 
 var nat64 = netip.MustParsePrefix("64:ff9b::/96")
 
-// Policy says where a sandbox may connect to.
+// Policy decides which addresses a sandbox may connect to.
 type Policy struct {
-	// Allow opens ranges that are closed by default.
+	// Allow permits ranges that are denied by default.
 	Allow []netip.Prefix
-	// Own are the host's addresses.
+	// Own are the host's addresses, which are denied by default even if they are public.
 	Own []netip.Addr
 }
 
-// Permits judges an address that a name has been resolved to.
+// Permits reports whether a sandbox may connect to addr. An IPv4 address counts the same in any IPv6 encoding.
 func (p Policy) Permits(addr netip.Addr) bool {
 	addr = addr.WithZone("").Unmap()
 	if nat64.Contains(addr) {
@@ -40,5 +40,6 @@ func (p Policy) Permits(addr netip.Addr) bool {
 	if slices.ContainsFunc(p.Allow, contains) {
 		return true
 	}
-	return addr.IsGlobalUnicast() && !addr.IsPrivate() && !slices.ContainsFunc(closed, contains) && !slices.Contains(p.Own, addr)
+	isPublic := addr.IsGlobalUnicast() && !addr.IsPrivate() && !slices.ContainsFunc(nonPublicRanges, contains)
+	return isPublic && !slices.Contains(p.Own, addr)
 }

@@ -1,4 +1,4 @@
-// Package httpmetrics tells how a server has answered its requests, in few enough classes to count by.
+// Package httpmetrics counts a server's responses by class.
 package httpmetrics
 
 import (
@@ -8,38 +8,41 @@ import (
 	"time"
 )
 
-// Class is a kind of answer. A tenant's webhook can pick any status code, so none is counted by itself.
+// Class is a group of status codes. A tenant's webhook can return any code, so a label for each would be unbounded.
 type Class int
 
 // The classes.
 const (
 	// OK is any code below 400.
 	OK Class = iota
-	Refused
+	// ClientError is any 4xx code but 429.
+	ClientError
+	// Throttled is 429.
 	Throttled
+	// Failed is any code from 500.
 	Failed
-	// Canceled is for a request that was given up before its answer, whatever was then written.
+	// Canceled is an error response to a request that had already been canceled.
 	Canceled
 )
 
-// Labels holds the name of each Class.
-var Labels = [...]string{OK: "ok", Refused: "4xx", Throttled: "429", Failed: "5xx", Canceled: "canceled"}
+// Labels holds the metric label of each Class.
+var Labels = [...]string{OK: "ok", ClientError: "4xx", Throttled: "429", Failed: "5xx", Canceled: "canceled"}
 
-// Counter hears of each request once, when its answer begins. So a watch counts as it opens.
+// Counter is called once for each request, when its response begins. So a watch is counted when it opens.
 type Counter interface {
 	Count(class Class, waited time.Duration)
 }
 
-// Writer stands in for a request's ResponseWriter.
+// Writer is a ResponseWriter that reports its response to a Counter.
 type Writer struct {
 	http.ResponseWriter
-	request *http.Request
-	began   time.Time
-	// counter is nil once it has heard.
+	request   *http.Request
+	startTime time.Time
+	// counter is nil once the response has been counted.
 	counter Counter
 }
 
-// Observe returns the Writer to answer r with. The handler calls its Done as it returns.
+// Observe wraps the ResponseWriter of one request. The handler must call Done when it returns.
 func Observe(w http.ResponseWriter, r *http.Request, counter Counter) *Writer {
 	return &Writer{w, r, time.Now(), counter}
 }
@@ -66,13 +69,13 @@ func (w *Writer) count(code int) {
 	case code == http.StatusTooManyRequests:
 		class = Throttled
 	case code < http.StatusInternalServerError:
-		class = Refused
+		class = ClientError
 	}
-	w.counter.Count(class, time.Since(w.began))
+	w.counter.Count(class, time.Since(w.startTime))
 	w.counter = nil
 }
 
-// WriteHeader passes over an interim answer, such as 100 Continue.
+// WriteHeader does not count an informational response, such as 100 Continue.
 func (w *Writer) WriteHeader(code int) {
 	if code >= http.StatusOK {
 		w.count(code)
@@ -85,7 +88,7 @@ func (w *Writer) Write(p []byte) (int, error) {
 	return w.ResponseWriter.Write(p)
 }
 
-// Hijack is how a proxy answers an upgrade.
+// Hijack counts as 101, because a proxy hijacks the connection to answer an upgrade.
 func (w *Writer) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	conn, buffered, err := http.NewResponseController(w.ResponseWriter).Hijack()
 	if err == nil {

@@ -10,22 +10,27 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-type heard chan Class
+type chanCounter chan Class
 
-func (h heard) Count(class Class, _ time.Duration) { h <- class }
+func (h chanCounter) Count(class Class, _ time.Duration) { h <- class }
 
 func TestEachRequestCountsOnceInItsClass(t *testing.T) {
-	gone, leave := context.WithCancel(t.Context())
-	leave()
+	canceled, cancel := context.WithCancel(t.Context())
+	cancel()
 	for _, c := range []struct {
 		ctx   context.Context
 		codes []int
 		want  Class
 	}{
-		{t.Context(), nil, OK}, {t.Context(), []int{304}, OK}, {t.Context(), []int{100, 409}, Refused},
-		{t.Context(), []int{429}, Throttled}, {t.Context(), []int{503, 200}, Failed}, {t.Context(), []int{999}, Failed}, {gone, []int{503}, Canceled},
+		{t.Context(), nil, OK},
+		{t.Context(), []int{304}, OK},
+		{t.Context(), []int{100, 409}, ClientError},
+		{t.Context(), []int{429}, Throttled},
+		{t.Context(), []int{503, 200}, Failed},
+		{t.Context(), []int{999}, Failed},
+		{canceled, []int{503}, Canceled},
 	} {
-		counts := make(heard, 3)
+		counts := make(chanCounter, 3)
 		Instrument(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 			for _, code := range c.codes {
 				w.WriteHeader(code)
@@ -37,16 +42,18 @@ func TestEachRequestCountsOnceInItsClass(t *testing.T) {
 }
 
 func TestWatchesAndUpgradesGetThroughAndCountAsTheyOpen(t *testing.T) {
-	counts, finish := make(heard, 2), make(chan struct{})
+	counts, finish := make(chanCounter, 2), make(chan struct{})
 	server := httptest.NewServer(Instrument(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		defer func() { <-finish }()
 		if r.URL.Path == "/watch" {
 			_, _ = w.Write([]byte("event"))
 			_ = http.NewResponseController(w).Flush()
-		} else if conn, _, err := http.NewResponseController(w).Hijack(); err == nil {
-			defer conn.Close()
+			return
+		}
+		if conn, _, err := http.NewResponseController(w).Hijack(); err == nil {
+			t.Cleanup(func() { conn.Close() })
 			_, _ = conn.Write([]byte("HTTP/1.1 101 Switching Protocols\r\n\r\n"))
 		}
-		<-finish
 	}), counts))
 	defer server.Close()
 	defer close(finish)

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// The input is what is inside the PEM.
+// The fuzzed input is the DER inside the PEM block.
 func FuzzARequestThatIsAcceptedCanBeSigned(f *testing.F) {
 	ca, err := NewCA("test")
 	require.NoError(f, err)

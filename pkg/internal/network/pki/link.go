@@ -2,8 +2,8 @@ package pki
 
 import "crypto/tls"
 
-// Link admits one sandboxed program to a port on its loopback. A tenant can make such a program dial
-// there, so the port alone is no protection.
+// Link is mutual TLS between one sandboxed program and a port on its loopback. A tenant can make such a program dial
+// that port, so listening only on the loopback is no protection.
 type Link struct {
 	// CA, in PEM, and Client are for the program.
 	CA     string
@@ -11,7 +11,7 @@ type Link struct {
 	Server *tls.Config
 }
 
-// NewLink returns a Link under an authority of its own.
+// NewLink returns a Link with a new CA of its own.
 func NewLink(name string) (Link, error) {
 	ca, err := NewCA(name + "-ca")
 	if err != nil {

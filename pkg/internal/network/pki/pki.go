@@ -1,4 +1,4 @@
-// Package pki makes certificate authorities and the certificates that they sign.
+// Package pki creates certificate authorities and the certificates that they sign.
 package pki
 
 import (
@@ -21,8 +21,8 @@ import (
 
 const (
 	caLifetime = 10 * 365 * 24 * time.Hour
-	// skew lets a peer whose clock is behind accept a new certificate.
-	skew = 5 * time.Minute
+	// clockSkew lets a peer whose clock is behind accept a new certificate.
+	clockSkew = 5 * time.Minute
 )
 
 // Pair is a certificate and its private key, in PEM.
@@ -31,21 +31,21 @@ type Pair struct {
 	Key  string `json:"key"`
 }
 
-// Leaf describes a certificate to sign. With Hosts it is a server's, and otherwise a client's.
+// Leaf describes a certificate to sign. It is a server certificate if it has Hosts, and otherwise a client's.
 type Leaf struct {
 	Name   string
 	Groups []string
 	// Hosts are DNS names and IP addresses.
 	Hosts []string
-	// NotAfter is the authority's own end when it is zero, or later than that.
+	// NotAfter is capped at the CA's expiry, which is also the default.
 	NotAfter time.Time
 }
 
-// NewCA returns a self-signed authority.
+// NewCA returns a self-signed CA.
 func NewCA(name string) (Pair, error) {
 	template := &x509.Certificate{
 		Subject:               pkix.Name{CommonName: name},
-		NotBefore:             time.Now().Add(-skew),
+		NotBefore:             time.Now().Add(-clockSkew),
 		NotAfter:              time.Now().Add(caLifetime),
 		KeyUsage:              x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
 		BasicConstraintsValid: true,
@@ -59,7 +59,7 @@ func (ca Pair) Issue(leaf Leaf) (Pair, error) {
 	return withNewKey(func(key crypto.Signer) (string, error) { return ca.Sign(leaf, key.Public()) })
 }
 
-// Sign returns a certificate signed by ca for the holder of a key.
+// Sign returns a certificate for a public key, signed by ca, in PEM.
 func (ca Pair) Sign(leaf Leaf, public crypto.PublicKey) (string, error) {
 	parent, err := ca.TLS()
 	if err != nil {
@@ -67,7 +67,7 @@ func (ca Pair) Sign(leaf Leaf, public crypto.PublicKey) (string, error) {
 	}
 	template := &x509.Certificate{
 		Subject:     pkix.Name{CommonName: leaf.Name, Organization: leaf.Groups},
-		NotBefore:   time.Now().Add(-skew),
+		NotBefore:   time.Now().Add(-clockSkew),
 		NotAfter:    leaf.NotAfter,
 		KeyUsage:    x509.KeyUsageDigitalSignature,
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
@@ -75,8 +75,10 @@ func (ca Pair) Sign(leaf Leaf, public crypto.PublicKey) (string, error) {
 	if leaf.NotAfter.IsZero() || leaf.NotAfter.After(parent.Leaf.NotAfter) {
 		template.NotAfter = parent.Leaf.NotAfter
 	}
-	for _, host := range leaf.Hosts {
+	if len(leaf.Hosts) > 0 {
 		template.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}
+	}
+	for _, host := range leaf.Hosts {
 		if ip := net.ParseIP(host); ip != nil {
 			template.IPAddresses = append(template.IPAddresses, ip)
 		} else {
@@ -120,6 +122,7 @@ func FingerprintOf(cert *x509.Certificate) Fingerprint {
 	return Fingerprint(hex.EncodeToString(sum[:]))
 }
 
+// withNewKey generates a key, and pairs it with the PEM that certify returns for it.
 func withNewKey(certify func(crypto.Signer) (string, error)) (Pair, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {

@@ -11,32 +11,39 @@ import (
 // Year is the lifetime of a serving certificate, unless the operator says otherwise.
 const Year = 365 * 24 * time.Hour
 
-// RenewAt returns when two thirds of a lifetime have passed. It goes by the wall clock, which unlike a
-// timer runs on while the host is suspended.
+// RenewAt returns when two thirds of a lifetime have passed. The result has no monotonic reading, because only the wall
+// clock advances while the host is suspended.
 func RenewAt(issued time.Time, lifetime time.Duration) time.Time {
 	return issued.Round(0).Add(cmp.Or(lifetime, Year) / 3 * 2)
 }
 
-// Renewing is a server's certificate, whose key never leaves this process. The zero value is ready.
+// Renewing caches a serving certificate, whose key never leaves this process. The zero value is ready to use.
 type Renewing struct {
 	mu       sync.Mutex
 	ca       string
 	hosts    []string
 	lifetime time.Duration
-	issued   time.Time
+	renewAt  time.Time
 	cert     *tls.Certificate
 }
 
-// Get issues a new certificate if the last is old, or was asked for otherwise. No lifetime is a Year.
+// Get returns the cached certificate. It issues a new one if that is due for renewal, or if ca, hosts or lifetime have
+// changed. A zero lifetime means one year.
 func (r *Renewing) Get(ca Pair, name string, hosts []string, lifetime time.Duration) (*tls.Certificate, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if now := time.Now(); r.cert == nil || r.ca != ca.Cert || !slices.Equal(r.hosts, hosts) || r.lifetime != lifetime || !now.Before(RenewAt(r.issued, lifetime)) {
-		cert, err := ca.IssueTLS(Leaf{Name: name, Hosts: hosts, NotAfter: now.Add(cmp.Or(lifetime, Year))})
-		if err != nil {
-			return nil, err
-		}
-		r.cert, r.ca, r.hosts, r.lifetime, r.issued = &cert, ca.Cert, hosts, lifetime, now
+	now := time.Now()
+	unchanged := r.ca == ca.Cert && slices.Equal(r.hosts, hosts) && r.lifetime == lifetime
+	if unchanged && now.Before(r.renewAt) {
+		return r.cert, nil
 	}
+
+	cert, err := ca.IssueTLS(Leaf{Name: name, Hosts: hosts, NotAfter: now.Add(cmp.Or(lifetime, Year))})
+	if err != nil {
+		return nil, err
+	}
+	r.ca, r.hosts, r.lifetime = ca.Cert, hosts, lifetime
+	r.cert = &cert
+	r.renewAt = RenewAt(now, lifetime)
 	return r.cert, nil
 }

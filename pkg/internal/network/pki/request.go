@@ -12,7 +12,7 @@ import (
 	"fmt"
 )
 
-// NewRequest returns a new key, with a certificate request for it in place of a certificate.
+// NewRequest returns a new key. The Pair's Cert holds a certificate request for it, and not a certificate.
 func NewRequest() (Pair, error) {
 	return withNewKey(func(key crypto.Signer) (string, error) {
 		der, err := x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{}, key)
@@ -20,8 +20,8 @@ func NewRequest() (Pair, error) {
 	})
 }
 
-// ParseRequest returns the key of a certificate request in PEM. An error's text follows the name of
-// the request.
+// ParseRequest verifies a certificate request in PEM, and returns its public key. An error's text continues a sentence
+// that starts with the name of the request.
 func ParseRequest(text string) (crypto.PublicKey, error) {
 	block, _ := pem.Decode([]byte(text))
 	if block == nil {
@@ -31,6 +31,7 @@ func ParseRequest(text string) (crypto.PublicKey, error) {
 	if err != nil {
 		return nil, errors.New("is not a PKCS #10 request")
 	}
+
 	var usable bool
 	switch key := request.PublicKey.(type) {
 	case *rsa.PublicKey:

@@ -10,20 +10,23 @@ import (
 	"strconv"
 )
 
-// Ports are picked below the kernel's own range, from which any connection may take one while its
-// owner is down.
-const first, count = 20000, 10000
+// Ports are picked below the kernel's ephemeral range, where any outgoing connection could take a port while its owner
+// is down.
+const (
+	firstPort = 20000
+	portCount = 10000
+)
 
 // IP is the loopback address.
 const IP = "127.0.0.1"
 
-// Loopback returns a port's address.
+// Loopback returns the host:port of a port on the loopback.
 func Loopback(port uint16) string { return net.JoinHostPort(IP, strconv.Itoa(int(port))) }
 
 // Free returns a port on which nothing listens, and that is not one of taken.
 func Free(ctx context.Context, taken ...uint16) (port uint16, err error) {
 	for range 100 {
-		port = first + rand.N[uint16](count)
+		port = firstPort + rand.N[uint16](portCount)
 		if slices.Contains(taken, port) {
 			continue
 		}
@@ -34,7 +37,7 @@ func Free(ctx context.Context, taken ...uint16) (port uint16, err error) {
 	return 0, fmt.Errorf("find a free port: %w", err)
 }
 
-// Try fails if a port cannot be listened on.
+// Try returns an error if it cannot listen on a port.
 func Try(ctx context.Context, port uint16) error {
 	l, err := (&net.ListenConfig{}).Listen(ctx, "tcp", Loopback(port))
 	if err != nil {

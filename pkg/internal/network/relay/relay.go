@@ -1,4 +1,4 @@
-// Package relay is what the front's and the keeper's reverse proxies have in common.
+// Package relay holds what the front's and the keeper's reverse proxies have in common.
 package relay
 
 import (
@@ -14,19 +14,20 @@ import (
 // CallerHeader carries the identity of a request that the front has authenticated, to the keeper.
 const CallerHeader = "Slipway-Caller"
 
-// Rewrite sends a request to the next hop, without any header by which a client could say who it is.
+// Rewrite points a request at the next hop, and removes every header with which a client could claim an identity.
 func Rewrite(p *httputil.ProxyRequest, scheme, host string) {
 	p.Out.URL.Scheme, p.Out.URL.Host = scheme, host
 	// ReverseProxy drops the parameters that it cannot parse, but only the apiserver reads them.
 	p.Out.URL.RawQuery = p.In.URL.RawQuery
 	for name := range p.Out.Header {
-		if strings.HasPrefix(name, "X-Remote-") || strings.HasPrefix(name, "X-Forwarded-") || name == "X-Real-Ip" || name == CallerHeader {
+		hasIdentityPrefix := strings.HasPrefix(name, "X-Remote-") || strings.HasPrefix(name, "X-Forwarded-")
+		if hasIdentityPrefix || name == "X-Real-Ip" || name == CallerHeader {
 			delete(p.Out.Header, name)
 		}
 	}
 }
 
-// DiscardLog is for the complaints of net/http, which are about clients that left or never spoke TLS.
+// DiscardLog is an ErrorLog for net/http, whose messages are about clients that disconnected or never spoke TLS.
 var DiscardLog = slog.NewLogLogger(slog.DiscardHandler, slog.LevelDebug)
 
 // BufferPool saves a ReverseProxy an allocation of 32 KB for each request.
@@ -45,5 +46,8 @@ func (b *bufferPool) Get() []byte {
 
 func (b *bufferPool) Put(buf []byte) { b.pool.Put((*[bufferSize]byte)(buf)) }
 
-// RequestInfo reads a request as the apiserver does.
-var RequestInfo = &request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")}
+// RequestInfo parses a request as the apiserver does.
+var RequestInfo = &request.RequestInfoFactory{
+	APIPrefixes:          sets.NewString("api", "apis"),
+	GrouplessAPIPrefixes: sets.NewString("api"),
+}

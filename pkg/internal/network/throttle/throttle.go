@@ -20,11 +20,11 @@ const (
 
 	failureBurst      = 200
 	failuresPerSecond = 10
-	// remembered bounds the memory that strangers can take.
-	remembered = 10_000
+	// maxTrackedSources bounds the memory that unauthenticated clients can use up.
+	maxTrackedSources = 10_000
 )
 
-// Source returns what is counted as one client: an IPv4 address, or an IPv6 /64.
+// Source returns the key under which an address is limited: an IPv4 address, or an IPv6 /64.
 func Source(addr netip.Addr) netip.Addr {
 	if addr = addr.Unmap(); addr.Is6() {
 		return netip.PrefixFrom(addr, 64).Masked().Addr()
@@ -32,22 +32,22 @@ func Source(addr netip.Addr) netip.Addr {
 	return addr
 }
 
-// Failures counts failed logins. It is asked only about a request that has failed, because all of a
-// mount's users come from kcp's one address. The zero value is ready.
+// Failures rate-limits failed logins by source. It is consulted only after a login has failed, because all of a mount's
+// users come from kcp's one address, and valid ones must not be locked out. The zero value is ready to use.
 type Failures struct {
 	mu       sync.Mutex
 	bySource *lru.Cache
 }
 
-// Count returns the answer to give in place of the failure's own, or nil while there have been few.
+// Count records a failed login. Once the source is over its limit, it returns a 429 to send instead of the failure.
 func (f *Failures) Count(addr netip.Addr) *apierrors.StatusError {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.bySource == nil {
-		f.bySource = lru.New(remembered)
+		f.bySource = lru.New(maxTrackedSources)
 	}
-	limiter, known := f.bySource.Get(Source(addr))
-	if !known {
+	limiter, found := f.bySource.Get(Source(addr))
+	if !found {
 		limiter = rate.NewLimiter(failuresPerSecond, failureBurst)
 		f.bySource.Add(Source(addr), limiter)
 	}
@@ -57,34 +57,35 @@ func (f *Failures) Count(addr netip.Addr) *apierrors.StatusError {
 	return apierrors.NewTooManyRequests("too many failed logins from this address: check the credential", 1)
 }
 
-// Counter counts what each key holds at once. The zero value is ready.
+// Counter limits concurrent use by key, like one semaphore for each key. The zero value is ready to use.
 type Counter[K comparable] struct {
-	mu   sync.Mutex
-	held map[K]int
+	mu     sync.Mutex
+	counts map[K]int
 }
 
-// Take returns a function that gives the place back, and may be called more than once. It returns
-// nil if key holds limit already. A limit of zero is none.
+// Take increments the count of key, and returns an idempotent function that decrements it. It returns nil if the count
+// is already at limit. A zero limit means no limit.
 func (c *Counter[K]) Take(key K, limit int) (release func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if limit > 0 && c.held[key] >= limit {
+	if limit > 0 && c.counts[key] >= limit {
 		return nil
 	}
-	if c.held == nil {
-		c.held = map[K]int{}
+	if c.counts == nil {
+		c.counts = map[K]int{}
 	}
-	c.held[key]++
+	c.counts[key]++
 	return sync.OnceFunc(func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		if c.held[key]--; c.held[key] == 0 {
-			delete(c.held, key)
+		c.counts[key]--
+		if c.counts[key] == 0 {
+			delete(c.counts, key)
 		}
 	})
 }
 
-// Counted returns conn, which calls release when it is closed.
+// Counted wraps conn so that Close also calls release.
 func Counted(conn net.Conn, release func()) net.Conn { return countedConn{conn, release} }
 
 type countedConn struct {
@@ -97,7 +98,7 @@ func (c countedConn) Close() error {
 	return c.Conn.Close()
 }
 
-// Peer returns the address in a RemoteAddr.
+// Peer returns the IP address in a request's RemoteAddr.
 func Peer(remoteAddr string) netip.Addr {
 	peer, _ := netip.ParseAddrPort(remoteAddr)
 	return peer.Addr().WithZone("").Unmap()

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestFailuresAreCountedByAddressAndForgiven(t *testing.T) {
+func TestFailuresAreLimitedBySourceAndRecover(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var failures Failures
 		for range failureBurst {
@@ -22,14 +22,14 @@ func TestFailuresAreCountedByAddressAndForgiven(t *testing.T) {
 	})
 }
 
-func TestAPlaceIsGivenBackOnce(t *testing.T) {
+func TestReleaseIsIdempotent(t *testing.T) {
 	var counter Counter[string]
-	first := counter.Take("a", 2)
+	release := counter.Take("a", 2)
 	require.NotNil(t, counter.Take("a", 2))
 	require.Nil(t, counter.Take("a", 2))
 	require.NotNil(t, counter.Take("b", 2))
-	first()
-	first()
+	release()
+	release()
 	require.NotNil(t, counter.Take("a", 2))
 	require.Nil(t, counter.Take("a", 2))
 }

@@ -11,35 +11,39 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// pieces gives so many bytes with each read, and calls reached before the read that passes an offset.
-type pieces struct {
-	rest     []byte
-	size, to int
-	reached  func()
+// chunkReader returns size bytes with each read. It calls onOffset during each read that goes past an offset.
+type chunkReader struct {
+	rest              []byte
+	size, untilOffset int
+	onOffset          func()
 }
 
-func (p *pieces) Read(into []byte) (int, error) {
+func (p *chunkReader) Read(into []byte) (int, error) {
 	if len(p.rest) == 0 {
 		return 0, io.EOF
 	}
 	n := copy(into, p.rest[:min(p.size, len(p.rest))])
-	if p.rest, p.to = p.rest[n:], p.to-n; p.to < 0 {
-		p.reached()
+	p.rest = p.rest[n:]
+	p.untilOffset -= n
+	if p.untilOffset < 0 {
+		p.onOffset()
 	}
 	return n, nil
 }
 
 // eventEnds returns the offsets at which a stream's whole events end.
-func eventEnds(stream []byte, counted bool) []int {
+func eventEnds(stream []byte, isProtobuf bool) []int {
 	ends := []int{0}
 	for at := 0; ; ends = append(ends, at) {
 		size := bytes.IndexByte(stream[at:], '\n') + 1
-		if counted && len(stream[at:]) < 4 {
-			return ends
-		} else if counted {
+		if isProtobuf {
+			if len(stream[at:]) < 4 {
+				return ends
+			}
 			size = 4 + int(binary.BigEndian.Uint32(stream[at:]))
 		}
-		if at += size; size == 0 || at > len(stream) {
+		at += size
+		if size == 0 || at > len(stream) {
 			return ends
 		}
 	}
@@ -53,25 +57,28 @@ func FuzzAWatchIsCutOnlyBetweenTwoEvents(f *testing.F) {
 		}
 	}
 	f.Add([]byte("\x00\x00\x00\x00\xff\xff\xff\xffnever ends"), true, uint8(2), uint16(7))
-	f.Fuzz(func(t *testing.T, stream []byte, counted bool, size uint8, endAt uint16) {
+	f.Fuzz(func(t *testing.T, stream []byte, isProtobuf bool, size uint8, endAt uint16) {
 		s, contentType := NewSet(), "application/json"
 		defer s.EndAll()
-		if counted {
+		if isProtobuf {
 			contentType = "application/vnd.kubernetes.protobuf;stream=watch"
 		}
-		resp := &http.Response{Header: http.Header{"Content-Type": {contentType}}, Body: io.NopCloser(&pieces{stream, int(size) + 1, int(endAt), s.EndAll})}
+		resp := &http.Response{
+			Header: http.Header{"Content-Type": {contentType}},
+			Body:   io.NopCloser(&chunkReader{stream, int(size) + 1, int(endAt), s.EndAll}),
+		}
 		s.Add(resp, false)
 		defer resp.Body.Close()
 		got, err := io.ReadAll(resp.Body)
 		require.NoError(t, err)
 		require.True(t, bytes.HasPrefix(stream, got))
-		ends := eventEnds(stream, counted)
+		ends := eventEnds(stream, isProtobuf)
 		if len(got) < len(stream) {
 			require.Contains(t, ends, len(got))
-			require.Greater(t, len(got)+int(size)+1, int(endAt), "it has ended before it was told to")
+			require.Greater(t, len(got)+int(size)+1, int(endAt), "the watch ended before EndAll")
 		}
 		if next := slices.IndexFunc(ends, func(end int) bool { return end > int(endAt) }); next >= 0 {
-			require.LessOrEqual(t, len(got), ends[next], "it has gone on past an event's end")
+			require.LessOrEqual(t, len(got), ends[next], "the watch continued past the end of an event")
 		}
 	})
 }

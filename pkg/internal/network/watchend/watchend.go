@@ -1,13 +1,11 @@
-// Package watchend ends watches between two events, at a point from which they can go on at another slot.
+// Package watchend ends a slot's watches between two events, at a point from which they can resume on the next slot.
 //
-// A new apiserver knows no history from before its start, and answers a watch from there with 410. So a
-// client has to have been told a later version first: by an event, or by a bookmark.
+// A new apiserver has no history from before its start, and answers a watch from an older resourceVersion with 410. So
+// a client must first have received a later resourceVersion, in an event or in a bookmark.
 package watchend
 
 import (
-	"bytes"
 	"context"
-	"encoding/binary"
 	"io"
 	"net/http"
 	"strings"
@@ -17,145 +15,122 @@ import (
 )
 
 const (
-	// grace lets a watch that has only just begun send its initial objects.
-	grace = time.Second
-	// bookmarkAge is how old a bookmark's version can be, as kine reports its progress every 5 s.
-	bookmarkAge = 6 * time.Second
-	// Patience is the longest that a quiet watch waits for its bookmark, which comes once a minute.
-	Patience = bookmarkAge + 62*time.Second
+	// gracePeriod lets a watch that has only just begun send its initial objects.
+	gracePeriod = time.Second
+	// maxBookmarkAge is how old a bookmark's resourceVersion can be, because kine reports its progress every 5 s.
+	maxBookmarkAge = 6 * time.Second
+	// Patience is the longest that an idle watch waits for its bookmark, which comes once a minute.
+	Patience = maxBookmarkAge + 62*time.Second
 )
 
-// Set is the watches on one slot.
+// Set holds the watches on one slot.
 type Set struct {
-	// switched is when the next slot began to serve.
-	switched        atomic.Pointer[time.Time]
-	ending, overdue context.Context
-	end, endAll     context.CancelFunc
+	// handOverTime is when the next slot began to serve, or nil.
+	handOverTime atomic.Pointer[time.Time]
+	// Once softStop is done, each watch ends as soon as it can resume. Once hardStop is done, every watch ends.
+	softStop, hardStop     context.Context
+	cancelSoft, cancelHard context.CancelFunc
 }
 
 // NewSet returns an empty Set.
 func NewSet() *Set {
 	s := &Set{}
-	s.overdue, s.endAll = context.WithCancel(context.Background())
-	s.ending, s.end = context.WithCancel(s.overdue) //nolint:gosec // it ends with the other
+	s.hardStop, s.cancelHard = context.WithCancel(context.Background())
+	s.softStop, s.cancelSoft = context.WithCancel(s.hardStop) //nolint:gosec // it is canceled with its parent
 	return s
 }
 
-// HandOver ends each watch as soon as it can go on at the next slot, which serves now.
+// HandOver ends each watch as soon as it can resume on the next slot. Call it when that slot begins to serve.
 func (s *Set) HandOver() {
-	s.switched.Store(new(time.Now()))
-	time.AfterFunc(grace, s.end)
-	time.AfterFunc(Patience, s.endAll)
+	s.handOverTime.Store(new(time.Now()))
+	time.AfterFunc(gracePeriod, s.cancelSoft)
+	time.AfterFunc(Patience, s.cancelHard)
 }
 
 // EndAll ends every watch after the event that it is sending.
-func (s *Set) EndAll() { s.endAll() }
+func (s *Set) EndAll() { s.cancelHard() }
 
 // IsWatch reports whether a request is for a stream of events.
 func IsWatch(r *http.Request) bool {
-	return strings.Contains(r.URL.RawQuery, "watch=") && r.Header.Get("Upgrade") == "" && isSet(r, "watch")
+	return strings.Contains(r.URL.RawQuery, "watch=") && r.Header.Get("Upgrade") == "" && boolParam(r, "watch")
 }
 
-// isSet reads a parameter as the apiserver does.
-func isSet(r *http.Request, name string) bool {
+// boolParam parses a query parameter as the apiserver does.
+func boolParam(r *http.Request, name string) bool {
 	values := r.URL.Query()[name]
 	return len(values) > 0 && values[0] != "0" && !strings.EqualFold(values[0], "false")
 }
 
-// Add wraps the answer to a watch. A patient one waits for a bookmark, if it has asked for those.
-func (s *Set) Add(resp *http.Response, patient bool) {
-	w := &watch{set: s, body: resp.Body, waits: patient && isSet(resp.Request, "allowWatchBookmarks")}
-	if kind := resp.Header.Get("Content-Type"); resp.Header.Get("Content-Encoding") == "" {
-		w.frames.lines, w.frames.counted = strings.HasPrefix(kind, "application/json"), strings.HasPrefix(kind, "application/vnd.kubernetes.protobuf")
+// Add wraps the body of a watch's response. With waitForBookmark, a watch that has asked for bookmarks outlasts
+// HandOver until it has received an event or a fresh bookmark.
+func (s *Set) Add(resp *http.Response, waitForBookmark bool) {
+	w := &watchBody{
+		set:          s,
+		body:         resp.Body,
+		framer:       framer{framing: framingOf(resp.Header)},
+		needsVersion: waitForBookmark && boolParam(resp.Request, "allowWatchBookmarks"),
 	}
-	w.forget = [2]func() bool{context.AfterFunc(s.ending, w.endIfQuiet), context.AfterFunc(s.overdue, w.endIfQuiet)}
+	w.unregisterSoft = context.AfterFunc(s.softStop, w.endIfBetweenEvents)
+	w.unregisterHard = context.AfterFunc(s.hardStop, w.endIfBetweenEvents)
 	resp.Body = w
 }
 
-type watch struct {
-	set    *Set
-	body   io.ReadCloser
-	forget [2]func() bool
+// watchBody is a response body that reaches EOF, after a whole event, when its Set ends it.
+type watchBody struct {
+	set                            *Set
+	body                           io.ReadCloser
+	unregisterSoft, unregisterHard func() bool
 
 	mu     sync.Mutex
-	frames frames
-	// waits is true until the client has a version that the next slot knows.
-	waits, ended bool
+	framer framer
+	// needsVersion is true until the client has a resourceVersion that the next slot knows.
+	needsVersion bool
+	ended        bool
 }
 
-func (w *watch) due() bool {
-	return w.set.overdue.Err() != nil || (w.set.ending.Err() != nil && !w.waits)
+func (w *watchBody) shouldEnd() bool {
+	return w.set.hardStop.Err() != nil || (w.set.softStop.Err() != nil && !w.needsVersion)
 }
 
-func (w *watch) endIfQuiet() {
+func (w *watchBody) endIfBetweenEvents() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.frames.read == 0 && w.due() {
+	if w.framer.offset == 0 && w.shouldEnd() {
 		w.ended = true
-		w.body.Close() // to end a Read that waits
+		w.body.Close() // this interrupts a blocked Read
 	}
 }
 
-func (w *watch) Read(p []byte) (int, error) {
+func (w *watchBody) Read(p []byte) (int, error) {
 	n, err := w.body.Read(p)
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.ended {
 		return 0, io.EOF
 	}
-	for passed := 0; passed < n; {
-		taken, whole, bookmark := w.frames.advance(p[passed:n])
-		passed += taken
-		if !whole {
+
+	for scanned := 0; scanned < n; {
+		size, complete, isBookmark := w.framer.advance(p[scanned:n])
+		scanned += size
+		if !complete {
 			break
 		}
-		if since := w.set.switched.Load(); since != nil && (!bookmark || time.Since(*since) > bookmarkAge) {
-			w.waits = false
+		// A bookmark soon after the handover may carry a resourceVersion from before it.
+		handOver := w.set.handOverTime.Load()
+		if handOver != nil && (!isBookmark || time.Since(*handOver) > maxBookmarkAge) {
+			w.needsVersion = false
 		}
-		if w.ended = w.due(); w.ended {
+		if w.shouldEnd() {
+			w.ended = true
 			w.body.Close()
-			return passed, io.EOF
+			return scanned, io.EOF
 		}
 	}
 	return n, err
 }
 
-func (w *watch) Close() error {
-	w.forget[0]()
-	w.forget[1]()
+func (w *watchBody) Close() error {
+	w.unregisterSoft()
+	w.unregisterHard()
 	return w.body.Close()
-}
-
-// frames follows the bounds of events, which are lines or have their length before them. In any other
-// encoding, it takes each read for an event.
-type frames struct {
-	lines, counted bool
-	// read is how much of the current event has passed, and head is its start, which holds its type.
-	read int
-	head [32]byte
-}
-
-// advance takes from p no more than the rest of the current event.
-func (f *frames) advance(p []byte) (taken int, whole, bookmark bool) {
-	const prefix = 4
-	if f.read < len(f.head) {
-		copy(f.head[f.read:], p)
-	}
-	switch taken, whole = len(p), true; {
-	case f.lines:
-		end := bytes.IndexByte(p, '\n')
-		if whole = end >= 0; whole {
-			taken = end + 1
-		}
-	case f.counted && f.read+len(p) < prefix:
-		whole = false
-	case f.counted:
-		left := prefix + int(binary.BigEndian.Uint32(f.head[:])) - f.read
-		taken, whole = min(left, len(p)), left <= len(p)
-	}
-	f.read += taken
-	if whole {
-		bookmark, f.read = bytes.Contains(f.head[:min(f.read, len(f.head))], []byte("BOOKMARK")), 0
-	}
-	return taken, whole, bookmark
 }

@@ -16,17 +16,23 @@ import (
 )
 
 var encodings = map[string]func(kind string) string{
-	"application/json": func(kind string) string { return `{"type":"` + kind + `","object":{"padding":"BOOKMARK"}}` + "\n" },
+	"application/json": func(kind string) string {
+		return `{"type":"` + kind + `","object":{"padding":"BOOKMARK"}}` + "\n"
+	},
 	"application/vnd.kubernetes.protobuf;stream=watch": func(kind string) string {
 		event := "\n\x08" + kind + strings.Repeat("\n", 40)
 		return string(binary.BigEndian.AppendUint32(nil, uint32(len(event)))) + event
 	},
 }
 
-// follow returns the server's end of a watch, and a function that waits for the client's.
-func follow(t *testing.T, s *Set, contentType, query string) (send func(string), received func() string) {
+// startWatch returns a function that sends as the server, and one that waits for all that the client has received.
+func startWatch(t *testing.T, s *Set, contentType, query string) (send func(string), received func() string) {
 	body, server := io.Pipe()
-	resp := &http.Response{Body: body, Header: http.Header{"Content-Type": {contentType}}, Request: httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/?"+query, nil)}
+	resp := &http.Response{
+		Body:    body,
+		Header:  http.Header{"Content-Type": {contentType}},
+		Request: httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/?"+query, nil),
+	}
 	s.Add(resp, true)
 	all := make(chan string)
 	go func() {
@@ -48,7 +54,7 @@ func TestAWatchEndsBetweenTwoEvents(t *testing.T) {
 		for cut := 1; cut < len(event("ADDED")); cut++ {
 			synctest.Test(t, func(t *testing.T) {
 				s := NewSet()
-				send, received := follow(t, s, contentType, "")
+				send, received := startWatch(t, s, contentType, "")
 				send(event("ADDED") + event("ADDED")[:cut])
 				s.EndAll()
 				synctest.Wait()
@@ -59,28 +65,29 @@ func TestAWatchEndsBetweenTwoEvents(t *testing.T) {
 	}
 }
 
-func TestAWatchWaitsUntilItCanGoOnAtTheNextSlot(t *testing.T) {
+func TestAWatchWaitsUntilItCanResumeOnTheNextSlot(t *testing.T) {
 	for contentType, event := range encodings {
 		for name, c := range map[string]struct {
 			query, kind string
 			at, ends    time.Duration
 		}{
-			"it has no bookmarks": {"allowWatchBookmarks=false", "", 0, grace},
-			"an event":            {"allowWatchBookmarks=true", "ADDED", 0, grace},
-			"a late event":        {"allowWatchBookmarks=true", "ADDED", 3 * time.Second, 3 * time.Second},
-			"a bookmark":          {"allowWatchBookmarks=true", "BOOKMARK", 30 * time.Second, 30 * time.Second},
-			"one that may be old": {"allowWatchBookmarks=true", "BOOKMARK", 3 * time.Second, Patience},
+			"no bookmarks":     {"allowWatchBookmarks=false", "", 0, gracePeriod},
+			"an event":         {"allowWatchBookmarks=true", "ADDED", 0, gracePeriod},
+			"a late event":     {"allowWatchBookmarks=true", "ADDED", 3 * time.Second, 3 * time.Second},
+			"a bookmark":       {"allowWatchBookmarks=true", "BOOKMARK", 30 * time.Second, 30 * time.Second},
+			"a stale bookmark": {"allowWatchBookmarks=true", "BOOKMARK", 3 * time.Second, Patience},
 		} {
 			synctest.Test(t, func(t *testing.T) {
-				s, began := NewSet(), time.Now()
-				send, received := follow(t, s, contentType, c.query)
+				s, start := NewSet(), time.Now()
+				send, received := startWatch(t, s, contentType, c.query)
 				send(event("ADDED"))
 				s.HandOver()
-				if time.Sleep(c.at); c.kind != "" { // the bubble's clock
+				time.Sleep(c.at) // the bubble's clock
+				if c.kind != "" {
 					send(event(c.kind))
 				}
 				received()
-				require.Equal(t, c.ends, time.Since(began), name)
+				require.Equal(t, c.ends, time.Since(start), name)
 			})
 		}
 	}
