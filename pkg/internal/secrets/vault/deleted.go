@@ -11,42 +11,49 @@ import (
 	"time"
 )
 
-// The server lets nobody read a deleted version, so a backup could get at one only by undeleting it in the live vault.
-// Instead, a version is copied to this KV version 1 engine before it is deleted, as
+// The server lets nobody read a deleted version, so a backup could get it only by undeleting it in the live vault.
+// Instead, each version is copied before it is deleted, to this KV version 1 engine, at the path
 //
-//	<logical cluster>/<hash of its path>/<version>
+//	<logical cluster>/<hash of the secret's path>/<version>
 //
-// No tenant's request is ever sent there. A logical cluster's name has no underscore.
+// No tenant's request is ever sent there. The name cannot collide with a workspace's engine, because the name of a
+// logical cluster has no underscore.
 const copiesMount = "slipway/_deleted"
 
-// versionCopy is an entry of that engine.
+// versionCopy is an entry in copiesMount.
 type versionCopy struct {
-	// Created tells the version from one of the same number in an earlier secret at that path.
+	// Created distinguishes the version from one with the same number in an earlier secret at the same path.
 	Created time.Time `json:"created"`
-	// Data is JSON in a string, which the server stores as it is.
+	// Data is JSON inside a string, which the server stores unchanged.
 	Data string `json:"data"`
 }
 
-func (w Workspace) copiesFolder() string { return copiesMount + "/" + string(w) + "/" }
+// copiesRoot returns the folder with all of a workspace's copies.
+func (w Workspace) copiesRoot() string { return copiesMount + "/" + string(w) + "/" }
 
-func (e *Engine) copiesOf(path string) string {
-	return fmt.Sprintf("%s%x/", e.workspace.copiesFolder(), sha256.Sum256([]byte(path)))
+// copiesFolder returns the folder with the copies of one secret's versions.
+func (e *Engine) copiesFolder(path string) string {
+	return fmt.Sprintf("%s%x/", e.workspace.copiesRoot(), sha256.Sum256([]byte(path)))
 }
 
-// copyBeforeDelete copies versions of a secret or, given none, the current one. It drops the copies of versions that
-// the secret no longer keeps.
+// copyBeforeDelete copies the given versions of a secret, or the current one if versions is empty. It also prunes the
+// secret's stale copies.
 func (e *Engine) copyBeforeDelete(ctx context.Context, path string, versions []int) error {
-	var about metadata
-	if found, err := e.read(ctx, e.path("metadata", path), nil, &about); !found || err != nil {
+	metadata, err := e.readMetadata(ctx, path)
+	if err != nil || !metadata.exists {
 		return err
 	}
-	for number, version := range about.Versions {
-		if !slices.Contains(versions, number) && (len(versions) > 0 || number != about.Current) {
+	if len(versions) == 0 {
+		versions = []int{metadata.Current}
+	}
+
+	for number, version := range metadata.Versions {
+		if !slices.Contains(versions, number) {
 			continue
 		}
 		data, err := e.readVersion(ctx, path, number)
 		if err == nil && data != nil {
-			err = e.write(ctx, e.copiesOf(path)+strconv.Itoa(number), versionCopy{version.Created, string(data)})
+			err = e.write(ctx, e.copiesFolder(path)+strconv.Itoa(number), versionCopy{version.Created, string(data)})
 		}
 		if err != nil {
 			return err
@@ -55,53 +62,54 @@ func (e *Engine) copyBeforeDelete(ctx context.Context, path string, versions []i
 	return e.pruneCopies(ctx, path)
 }
 
-// pruneCopies removes the copies of versions that a secret no longer keeps.
+// pruneCopies deletes the copies of versions that a secret no longer has.
 func (e *Engine) pruneCopies(ctx context.Context, path string) error {
-	// The copies are listed first, so that none is of a version newer than the metadata.
-	names, err := e.listCopies(ctx, e.copiesOf(path))
+	// The copies are listed before the metadata is read, so that none is of a version newer than the metadata.
+	names, err := e.listCopies(ctx, e.copiesFolder(path))
 	if len(names) == 0 {
 		return err
 	}
-	var about metadata
-	if _, err := e.read(ctx, e.path("metadata", path), nil, &about); err != nil {
-		return err
-	}
-	return e.dropCopiesIn(ctx, e.copiesOf(path), func(number int) bool {
-		_, kept := about.Versions[number]
-		return !kept && slices.Contains(names, strconv.Itoa(number))
-	})
-}
-
-// dropCopies removes the copies of versions of a secret or, given none, of all.
-func (e *Engine) dropCopies(ctx context.Context, path string, versions []int) error {
-	return e.dropCopiesIn(ctx, e.copiesOf(path), func(number int) bool {
-		return len(versions) == 0 || slices.Contains(versions, number)
-	})
-}
-
-// dropAllCopies removes those of the whole workspace.
-func (e *Engine) dropAllCopies(ctx context.Context) error {
-	secrets, err := e.listCopies(ctx, e.workspace.copiesFolder())
+	metadata, err := e.readMetadata(ctx, path)
 	if err != nil {
 		return err
 	}
-	for _, secret := range secrets {
-		if err := e.dropCopiesIn(ctx, e.workspace.copiesFolder()+secret, func(int) bool { return true }); err != nil {
+
+	stale := slices.DeleteFunc(names, func(name string) bool {
+		number, _ := strconv.Atoi(name)
+		_, exists := metadata.Versions[number]
+		return exists
+	})
+	return e.deleteEntries(ctx, e.copiesFolder(path), stale)
+}
+
+// deleteCopies deletes the copies of the given versions from a secret's folder, or all if versions is empty.
+func (e *Engine) deleteCopies(ctx context.Context, folder string, versions []int) error {
+	names, err := e.listCopies(ctx, folder)
+	if err != nil {
+		return err
+	}
+	return e.deleteEntries(ctx, folder, slices.DeleteFunc(names, func(name string) bool {
+		number, _ := strconv.Atoi(name)
+		return len(versions) > 0 && !slices.Contains(versions, number)
+	}))
+}
+
+// deleteAllCopies deletes the copies of all the workspace's secrets.
+func (e *Engine) deleteAllCopies(ctx context.Context) error {
+	folders, err := e.listCopies(ctx, e.workspace.copiesRoot())
+	if err != nil {
+		return err
+	}
+	for _, folder := range folders {
+		if err := e.deleteCopies(ctx, e.workspace.copiesRoot()+folder, nil); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (e *Engine) dropCopiesIn(ctx context.Context, folder string, drop func(version int) bool) error {
-	names, err := e.listCopies(ctx, folder)
-	if err != nil {
-		return err
-	}
+func (e *Engine) deleteEntries(ctx context.Context, folder string, names []string) error {
 	for _, name := range names {
-		if number, _ := strconv.Atoi(name); !drop(number) {
-			continue
-		}
 		client, err := e.client(ctx, true)
 		if err == nil {
 			_, err = client.Logical().DeleteWithContext(ctx, folder+name)
@@ -113,7 +121,7 @@ func (e *Engine) dropCopiesIn(ctx context.Context, folder string, drop func(vers
 	return nil
 }
 
-// listCopies takes a refusal for an empty folder: a workspace has copies only while its policies name them.
+// listCopies treats 403 as an empty folder, because a workspace has copies only while its policies cover them.
 func (e *Engine) listCopies(ctx context.Context, folder string) ([]string, error) {
 	names, err := e.list(ctx, folder)
 	if Status(err) == http.StatusForbidden {
@@ -122,21 +130,24 @@ func (e *Engine) listCopies(ctx context.Context, folder string) ([]string, error
 	return names, err
 }
 
-// readCopies returns the data of a secret's versions that have a copy, and have not been destroyed.
-func (e *Engine) readCopies(ctx context.Context, path string, about metadata) (map[int]json.RawMessage, error) {
-	names, err := e.listCopies(ctx, e.copiesOf(path))
+// readCopies returns the data of each version of a secret that has a copy and has not been destroyed.
+func (e *Engine) readCopies(
+	ctx context.Context, path string, metadata secretMetadata,
+) (map[int]json.RawMessage, error) {
+	names, err := e.listCopies(ctx, e.copiesFolder(path))
 	if err != nil {
 		return nil, err
 	}
+
 	copies := map[int]json.RawMessage{}
 	for _, name := range names {
 		var stored versionCopy
-		found, err := e.read(ctx, e.copiesOf(path)+name, nil, &stored)
+		found, err := e.read(ctx, e.copiesFolder(path)+name, nil, &stored)
 		if err != nil {
 			return nil, err
 		}
 		number, _ := strconv.Atoi(name)
-		if version := about.Versions[number]; found && !version.Destroyed && version.Created.Equal(stored.Created) {
+		if version := metadata.Versions[number]; found && !version.Destroyed && version.Created.Equal(stored.Created) {
 			copies[number] = json.RawMessage(stored.Data)
 		}
 	}

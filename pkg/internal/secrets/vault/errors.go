@@ -1,6 +1,7 @@
 package vault
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
@@ -9,35 +10,36 @@ import (
 	"github.com/openbao/openbao/api/v2"
 )
 
-// Status returns the HTTP status of a server's refusal, or zero for any other error.
-func Status(err error) int {
-	if refusal, ok := errors.AsType[*api.ResponseError](err); ok {
-		return refusal.StatusCode
-	}
-	brief, _ := errors.AsType[briefError](err)
-	return brief.status
+// statusError is an error response of the server, as one line.
+type statusError struct {
+	error
+	code int
 }
 
-// Brief puts a server's refusal, which the library words on many lines, on one.
+// Status returns the HTTP status of an error response of the server, or 0 for any other error.
+func Status(err error) int {
+	if response, ok := errors.AsType[*api.ResponseError](err); ok {
+		return response.StatusCode
+	}
+	status, _ := errors.AsType[statusError](err)
+	return status.code
+}
+
+// Brief rewords an error response, which the vault library spreads over many lines, as one line. It returns any other
+// error unchanged.
 func Brief(err error) error {
-	refusal, ok := errors.AsType[*api.ResponseError](err)
+	response, ok := errors.AsType[*api.ResponseError](err)
 	if !ok {
 		return err
 	}
-	_, path, _ := strings.Cut(refusal.URL, "/v1/")
-	reasons := strings.Join(strings.Fields(strings.Join(refusal.Errors, "; ")), " ")
-	text := fmt.Sprintf("the vault server answers %s %s with %d: %s", refusal.HTTPMethod, path, refusal.StatusCode, reasons)
-	return briefError{text, refusal.StatusCode}
+	_, path, _ := strings.Cut(response.URL, "/v1/")
+	reasons := strings.Join(strings.Fields(strings.Join(response.Errors, "; ")), " ")
+	err = fmt.Errorf("the vault server answers %s %s with %d: %s",
+		response.HTTPMethod, path, response.StatusCode, reasons)
+	return statusError{err, response.StatusCode}
 }
 
-type briefError struct {
-	text   string
-	status int
-}
-
-func (e briefError) Error() string { return e.text }
-
-// UnlessMounted takes an engine or a login that is there already for a success.
+// UnlessMounted returns nil if err says that an engine or an auth method is already mounted, and otherwise err.
 func UnlessMounted(err error) error {
 	if Status(err) == http.StatusBadRequest && strings.Contains(err.Error(), "already in use") {
 		return nil
@@ -45,9 +47,10 @@ func UnlessMounted(err error) error {
 	return err
 }
 
-func orNoToken(err error) error {
-	if err == nil {
-		return errors.New("the answer holds no token")
+// tokenFrom returns the token from the result of a request that issues one.
+func tokenFrom(response *api.Secret, err error) (string, error) {
+	if token, _ := response.TokenID(); token != "" {
+		return token, nil
 	}
-	return err
+	return "", cmp.Or(err, errors.New("the response has no token"))
 }

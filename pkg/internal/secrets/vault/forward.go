@@ -9,96 +9,82 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
-	"unicode"
-	"unicode/utf8"
 )
 
 const (
-	// TokenHeader is where the server's clients put their token.
+	// TokenHeader is the header in which vault clients send their token.
 	TokenHeader = "X-Vault-Token" //nolint:gosec // a header's name
-	// maxBody leaves room, under the server's 1 MiB for a string and an entry, for what it adds.
-	maxBody = 1000 << 10
-	maxPath = 1024
+	// maxBodyBytes is below the server's limit of 1 MiB for a string and for an entry, to allow for what it adds.
+	maxBodyBytes = 1000 << 10
 )
 
 // ErrUnavailable means that the server did not answer, or is sealed.
 var ErrUnavailable = errors.New("the vault server does not answer: try again")
 
-// KVPath returns where the workspace's engine has what follows the name of a mount in a tenant's
-// request, such as data/app. The result cannot lead out of the engine, or to its settings.
-func (w Workspace) KVPath(rest string) (string, error) {
-	section, _, _ := strings.Cut(rest, "/")
-	if toRead[section] == nil && toWrite[section] == nil && toDestroy[section] == nil {
-		return "", fmt.Errorf("%q is not served: this is a KV version 2 engine, whose secrets are under data/ and metadata/", section)
-	}
-	if err := checkPath(rest); err != nil {
-		return "", err
-	}
-	return w.Mount() + "/" + rest, nil
-}
-
-func checkPath(path string) error {
-	if len(path) > maxPath || !utf8.ValidString(path) || strings.ContainsFunc(path, unicode.IsControl) {
-		return fmt.Errorf("a path has to be text of at most %d bytes, with no control characters", maxPath)
-	}
-	for part := range strings.SplitSeq(strings.TrimSuffix(path, "/"), "/") {
-		if part == "" || part == "." || part == ".." {
-			return errors.New("no part of a path may be empty, . or ..") //nolint:revive,staticcheck // the dots are a name
-		}
-	}
-	return nil
-}
-
-// Forward answers a tenant's request with the server's answer at path. Of the request, only the
-// method, the body and the parameters of a KV engine go on. With ErrUnavailable, it has said that too.
+// Forward proxies a tenant's request to path on the server. It passes on only the method, the body, the content type
+// and the query parameters of the KV API. It always writes a response, and the only error is ErrUnavailable.
 func (c *Client) Forward(w http.ResponseWriter, r *http.Request, path, token string) error {
 	if r.Header.Get("X-Vault-Wrap-Ttl") != "" {
-		Refuse(w, http.StatusBadRequest, "answers are not wrapped here")
+		Refuse(w, http.StatusBadRequest, "wrapped responses are not supported")
 		return nil
 	}
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBody))
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBodyBytes))
 	if err != nil {
-		Refuse(w, http.StatusRequestEntityTooLarge, fmt.Sprintf("a secret can be at most %d KiB, as JSON", maxBody>>10))
+		Refuse(w, http.StatusRequestEntityTooLarge,
+			fmt.Sprintf("a secret can be at most %d KiB, as JSON", maxBodyBytes>>10))
 		return nil // the server is not at fault
 	}
-	target, query := *c.url, url.Values{}
-	for _, name := range []string{"version", "depth", "list", "scan", "after", "limit"} {
-		if value := r.URL.Query().Get(name); value != "" {
-			query.Set(name, value)
-		}
-	}
-	target.Path, target.RawPath, target.RawQuery = strings.TrimSuffix(target.Path, "/")+"/v1/"+path, "", query.Encode()
-	out, err := http.NewRequestWithContext(r.Context(), r.Method, target.String(), bytes.NewReader(body))
+
+	target := c.targetURL(path, r.URL.Query())
+	req, err := http.NewRequestWithContext(r.Context(), r.Method, target, bytes.NewReader(body))
 	if err != nil {
 		Refuse(w, http.StatusBadRequest, err.Error())
 		return nil
 	}
-	out.Header = http.Header{"X-Vault-Request": {"true"}, "Content-Type": r.Header["Content-Type"]}
+	req.Header = http.Header{"X-Vault-Request": {"true"}, "Content-Type": r.Header["Content-Type"]}
 	if token != "" {
-		out.Header.Set(TokenHeader, token)
+		req.Header.Set(TokenHeader, token)
 	}
-	resp, err := c.transport.RoundTrip(out)
+
+	resp, err := c.transport.RoundTrip(req)
 	if err == nil {
 		defer resp.Body.Close()
 	}
-	// A redirect is a standby's. A client that followed it would take its own token there.
+	// A redirect comes from a standby server. A client that followed it would send its own token there.
 	if err != nil || resp.StatusCode/100 == 3 || resp.StatusCode > http.StatusNotImplemented {
-		Refuse(w, http.StatusServiceUnavailable, ErrUnavailable.Error())
+		writeUnavailable(w)
 		return ErrUnavailable
 	}
 	writeHeader(w, resp.StatusCode)
-	_, _ = io.Copy(w, resp.Body) // JSON that is cut short cannot be read as whole
+	_, _ = io.Copy(w, resp.Body) // a client cannot mistake truncated JSON for a whole response
 	return nil
 }
 
-// Refuse answers with an error that the server's clients understand.
-func Refuse(w http.ResponseWriter, status int, message string) {
-	Answer(w, status, struct {
-		Errors []string `json:"errors"`
-	}{[]string{message}})
+// targetURL returns the server's URL for path, with only the KV API's parameters from query.
+func (c *Client) targetURL(path string, query url.Values) string {
+	allowed := url.Values{}
+	for _, name := range []string{"version", "depth", "list", "scan", "after", "limit"} {
+		if value := query.Get(name); value != "" {
+			allowed.Set(name, value)
+		}
+	}
+	target := *c.url
+	target.Path = strings.TrimSuffix(target.Path, "/") + "/v1/" + path
+	target.RawPath = ""
+	target.RawQuery = allowed.Encode()
+	return target.String()
 }
 
-// Answer answers as the server would.
+// Refuse writes an error response in the server's format.
+func Refuse(w http.ResponseWriter, status int, message string) {
+	Answer(w, status, params{"errors": []string{message}})
+}
+
+func writeUnavailable(w http.ResponseWriter) {
+	Refuse(w, http.StatusServiceUnavailable, ErrUnavailable.Error())
+}
+
+// Answer writes a JSON response with the server's headers.
 func Answer(w http.ResponseWriter, status int, body any) {
 	writeHeader(w, status)
 	_ = json.NewEncoder(w).Encode(body) //nolint:errchkjson // it fails only when the client has gone

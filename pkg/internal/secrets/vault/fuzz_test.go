@@ -9,14 +9,16 @@ import (
 )
 
 func FuzzAPolicyGrantsNothingBesideItsPath(f *testing.F) {
-	for _, seed := range []string{"app", "app/", "app/*", "app*", "+/app", "{{identity.entity.id}}", "a/../b", "a\n", "*", ""} {
+	for _, seed := range []string{
+		"app", "app/", "app/*", "app*", "+/app", "{{identity.entity.id}}", "a/../b", "a\n", "*", "",
+	} {
 		f.Add(seed)
 	}
-	f.Fuzz(func(t *testing.T, asked string) {
-		all, _ := globs([]string{asked}) // one that is refused has none
-		for _, glob := range all {
+	f.Fuzz(func(t *testing.T, requested string) {
+		globs, _ := policyGlobs([]string{requested}) // an invalid path has none
+		for _, glob := range globs {
 			folder := strings.TrimSuffix(glob, "/*")
-			require.Contains(t, []string{folder, folder + "/", folder + "/*"}, asked)
+			require.Contains(t, []string{folder, folder + "/", folder + "/*"}, requested)
 			require.Equal(t, "/"+folder, path.Clean("/"+folder))
 			require.False(t, folder == "" || strings.ContainsAny(folder, "*+{"), glob)
 		}

@@ -10,12 +10,13 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
+	"unicode/utf8"
 )
 
 // Operation is what a request does in a KV engine.
 type Operation string
 
-// The operations. Audit logs hold their names.
+// Audit logs store these values, so they must not change.
 const (
 	OpRead          Operation = "read"
 	OpList          Operation = "list"
@@ -35,49 +36,74 @@ func (o Operation) IsWrite() bool { return o != OpRead && o != OpList && o != Op
 // Destroys reports whether an operation can make versions unrecoverable.
 func (o Operation) Destroys() bool { return o == OpDestroy || o == OpWriteRetention }
 
-// KVRequest is a tenant's request to its workspace's engine. It holds no value.
+// KVRequest describes a tenant's request to its workspace's engine. It holds no secret value.
 type KVRequest struct {
 	Workspace Workspace
 	Operation Operation
-	// Path is that of the secret, or of the folder that is listed.
+	// Path is the path of the secret, or of the folder that is listed.
 	Path string
-	// Versions are those that the request names. With none, OpDestroy means all, and the others mean the current one.
+	// Versions are the versions that the request names. If there are none, OpDestroy applies to all versions, and the
+	// other operations to the current one.
 	Versions []int
 
-	// serverPath is where the server takes the request.
+	// serverPath is the request's path on the server.
 	serverPath string
 }
 
-// maxVersionsBody bounds the body of a delete, an undelete or a destroy.
-const maxVersionsBody = 4 << 10
+const (
+	maxPathBytes = 1024
+	// maxVersionsBodyBytes bounds the body of a delete, an undelete or a destroy.
+	maxVersionsBodyBytes = 4 << 10
+)
 
-// ParseKV parses a request, and leaves its body readable. rest is its path after the mount. With an error, Operation is
-// set if the path was valid.
-func (w Workspace) ParseKV(r *http.Request, rest string) (KVRequest, error) {
-	serverPath, err := w.KVPath(rest)
-	if err != nil {
+// ParseKV parses a request, and leaves its body readable. subpath is the request's path after the mount, such as
+// data/app. The resulting request cannot reach another engine, or this engine's configuration. If subpath is valid,
+// Operation is set even when there is an error.
+func (w Workspace) ParseKV(r *http.Request, subpath string) (KVRequest, error) {
+	section, path, _ := strings.Cut(subpath, "/")
+	if readCapabilities[section] == nil && writeCapabilities[section] == nil && destroyCapabilities[section] == nil {
+		return KVRequest{}, fmt.Errorf("%q is not served: "+
+			"this is a KV version 2 engine, whose secrets are under data/ and metadata/", section)
+	}
+	if err := validatePath(subpath); err != nil {
 		return KVRequest{}, err
 	}
-	section, path, _ := strings.Cut(rest, "/")
-	kv := KVRequest{Workspace: w, Operation: operationOf(r, section), Path: path, serverPath: serverPath}
+
+	kv := KVRequest{Workspace: w, Operation: operationOf(r, section), Path: path, serverPath: w.Mount() + "/" + subpath}
+	var err error
 	switch {
 	case kv.Operation == OpRead:
 		if version, _ := strconv.Atoi(r.URL.Query().Get("version")); version > 0 {
 			kv.Versions = []int{version}
 		}
-	case kv.Operation.IsWrite() && (path == "" || strings.HasSuffix(path, "/")):
+	case !kv.Operation.IsWrite():
+	case path == "" || strings.HasSuffix(path, "/"):
 		err = errors.New("that path is a folder: name one secret")
 	case kv.Operation == OpWriteMetadata:
 		var fields map[string]json.RawMessage
-		if fields, err = peekFields(r, maxBody); fields["max_versions"] != nil || fields["delete_version_after"] != nil {
+		fields, err = peekFields(r, maxBodyBytes)
+		if fields["max_versions"] != nil || fields["delete_version_after"] != nil {
 			kv.Operation = OpWriteRetention
 		}
-	case kv.Operation.IsWrite() && section != "data" && section != "metadata":
-		if kv.Versions, err = peekVersions(r); err == nil && len(kv.Versions) == 0 && kv.Operation != OpUndelete {
-			err = errVersions
+	case section != "data" && section != "metadata":
+		kv.Versions, err = peekVersions(r)
+		if err == nil && len(kv.Versions) == 0 && kv.Operation != OpUndelete {
+			err = errNoVersions
 		}
 	}
 	return kv, err
+}
+
+func validatePath(path string) error {
+	if len(path) > maxPathBytes || !utf8.ValidString(path) || strings.ContainsFunc(path, unicode.IsControl) {
+		return fmt.Errorf("a path has to be text of at most %d bytes, with no control characters", maxPathBytes)
+	}
+	for part := range strings.SplitSeq(strings.TrimSuffix(path, "/"), "/") {
+		if part == "" || part == "." || part == ".." {
+			return errors.New(`no part of a path may be empty, "." or ".."`)
+		}
+	}
+	return nil
 }
 
 func operationOf(r *http.Request, section string) Operation {
@@ -85,22 +111,23 @@ func operationOf(r *http.Request, section string) Operation {
 	case "LIST", "SCAN":
 		return OpList
 	case http.MethodGet, http.MethodHead:
-		// A server ignores a parameter that it does not know, and would return the value.
+		// This is a read even with list or scan: a server that does not know the parameter returns the value.
 		if section == "data" {
 			return OpRead
 		}
 		for _, parameter := range []string{"list", "scan"} {
-			if lists, _ := strconv.ParseBool(r.URL.Query().Get(parameter)); lists && section != "subkeys" {
+			if isSet, _ := strconv.ParseBool(r.URL.Query().Get(parameter)); isSet && section != "subkeys" {
 				return OpList
 			}
 		}
 		return OpReadMetadata
 	}
-	deletes := r.Method == http.MethodDelete
+
+	isDelete := r.Method == http.MethodDelete
 	switch {
-	case section == "destroy", section == "metadata" && deletes:
+	case section == "destroy", section == "metadata" && isDelete:
 		return OpDestroy
-	case section == "delete", section == "data" && deletes:
+	case section == "delete", section == "data" && isDelete:
 		return OpDelete
 	case section == "undelete":
 		return OpUndelete
@@ -110,10 +137,10 @@ func operationOf(r *http.Request, section string) Operation {
 	return OpWrite
 }
 
-var errVersions = errors.New(`the request's body has to name versions, as in {"versions": [1, 2]}`)
+var errNoVersions = errors.New(`the request's body has to name versions, as in {"versions": [1, 2]}`)
 
-// peekFields returns the fields of a request's body, and leaves it readable. It refuses anything but JSON, because the
-// server also takes forms.
+// peekFields returns the fields of a request's body, and leaves the body readable. It rejects anything but JSON,
+// because the server also accepts forms, whose fields would go unnoticed here.
 func peekFields(r *http.Request, limit int) (map[string]json.RawMessage, error) {
 	body, err := io.ReadAll(io.LimitReader(r.Body, int64(limit)+1))
 	if err != nil {
@@ -127,9 +154,9 @@ func peekFields(r *http.Request, limit int) (map[string]json.RawMessage, error) 
 	return fields, nil
 }
 
-// peekVersions takes the forms that the server does: a number, a list of numbers or of strings, and "1,2".
+// peekVersions accepts the same notations as the server: a number, a list of numbers or of strings, and "1,2".
 func peekVersions(r *http.Request) ([]int, error) {
-	fields, err := peekFields(r, maxVersionsBody)
+	fields, err := peekFields(r, maxVersionsBodyBytes)
 	if err != nil {
 		return nil, err
 	}
@@ -138,36 +165,38 @@ func peekVersions(r *http.Request) ([]int, error) {
 	for number := range strings.FieldsFuncSeq(strings.TrimPrefix(string(fields["versions"]), "null"), isSeparator) {
 		version, err := strconv.Atoi(number)
 		if err != nil {
-			return nil, errVersions
+			return nil, errNoVersions
 		}
 		versions = append(versions, version)
 	}
 	return versions, nil
 }
 
-// ServeKV is Forward for a KVRequest. It keeps the copies of deleted versions in step, and lets OpUndelete name no
-// version, so that one who may not read can undo their delete.
+// ServeKV is Forward for a KVRequest. It also maintains the copies of deleted versions. An OpUndelete without versions
+// applies to the current one, so that a user who may not read can still undo their delete.
 func (c *Client) ServeKV(w http.ResponseWriter, r *http.Request, kv KVRequest, token string) error {
-	ctx, engine := r.Context(), c.Engine(kv.Workspace)
+	ctx := r.Context()
+	engine := c.Engine(kv.Workspace)
 	var err error
 	switch {
 	case kv.Operation == OpDelete:
 		err = engine.copyBeforeDelete(ctx, kv.Path, kv.Versions)
 	case kv.Operation == OpDestroy:
-		err = engine.dropCopies(ctx, kv.Path, kv.Versions)
+		err = engine.deleteCopies(ctx, engine.copiesFolder(kv.Path), kv.Versions)
 	case kv.Operation == OpUndelete && len(kv.Versions) == 0:
-		var about metadata
-		_, err = engine.read(ctx, engine.path("metadata", kv.Path), nil, &about)
-		r.Body = io.NopCloser(strings.NewReader(fmt.Sprintf(`{"versions": [%d]}`, about.Current)))
+		var metadata secretMetadata
+		metadata, err = engine.readMetadata(ctx, kv.Path)
+		r.Body = io.NopCloser(strings.NewReader(fmt.Sprintf(`{"versions": [%d]}`, metadata.Current)))
 	}
 	if err != nil {
-		Refuse(w, http.StatusServiceUnavailable, ErrUnavailable.Error())
+		writeUnavailable(w)
 		return fmt.Errorf("prepare to %s a secret: %w", kv.Operation, err)
 	}
+
 	if err := c.Forward(w, r, kv.serverPath, token); err != nil || kv.Operation != OpWrite {
 		return err
 	}
-	// The new version may have pushed out a deleted one.
+	// The new version may have pushed a deleted one past the secret's limit on versions.
 	if err := engine.pruneCopies(ctx, kv.Path); err != nil {
 		return fmt.Errorf("drop the copies of a secret's old versions: %w", err)
 	}

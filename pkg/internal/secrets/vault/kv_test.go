@@ -10,12 +10,12 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestWhatARequestDoes(t *testing.T) {
+func TestParseKV(t *testing.T) {
 	for _, c := range []struct {
 		request, body string
 		operation     Operation
 		versions      []int
-		refused       bool
+		wantErr       bool
 	}{
 		{request: "GET data/a?version=2", operation: OpRead, versions: []int{2}},
 		{request: "GET data/a?scan=true&version=2", operation: OpRead, versions: []int{2}},
@@ -24,7 +24,7 @@ func TestWhatARequestDoes(t *testing.T) {
 		{request: "PUT metadata/a", body: `{"max_versions": 1}`, operation: OpWriteRetention},
 		{request: "PATCH metadata/a", body: `{"max_versions": null}`, operation: OpWriteRetention},
 		{request: "POST metadata/a", body: `{"delete_version_after": "1s"}`, operation: OpWriteRetention},
-		{request: "POST metadata/a", body: `max_versions=1`, operation: OpWriteMetadata, refused: true},
+		{request: "POST metadata/a", body: `max_versions=1`, operation: OpWriteMetadata, wantErr: true},
 		{request: "GET metadata/a?list=true", operation: OpList},
 		{request: "LIST metadata/a", operation: OpList},
 		{request: "GET subkeys/a", operation: OpReadMetadata},
@@ -35,14 +35,14 @@ func TestWhatARequestDoes(t *testing.T) {
 		{request: "PUT undelete/a", body: `{"versions": null}`, operation: OpUndelete},
 		{request: "DELETE metadata/a", operation: OpDestroy},
 		{request: "POST destroy/a", body: `{"versions": "1,2"}`, operation: OpDestroy, versions: []int{1, 2}},
-		{request: "POST destroy/a", body: `{}`, operation: OpDestroy, refused: true},
-		{request: "POST destroy/a", body: `versions=1`, operation: OpDestroy, refused: true},
-		{request: "POST delete/a", body: `{"versions": ["hunter2"]}`, operation: OpDelete, refused: true},
+		{request: "POST destroy/a", body: `{}`, operation: OpDestroy, wantErr: true},
+		{request: "POST destroy/a", body: `versions=1`, operation: OpDestroy, wantErr: true},
+		{request: "POST delete/a", body: `{"versions": ["hunter2"]}`, operation: OpDelete, wantErr: true},
 	} {
 		method, target, _ := strings.Cut(c.request, " ")
 		r := httptest.NewRequestWithContext(t.Context(), method, "/"+target, strings.NewReader(c.body))
 		kv, err := Workspace("ws").ParseKV(r, r.URL.Path[1:])
-		require.Equal(t, c.refused, err != nil, c)
+		require.Equal(t, c.wantErr, err != nil, c)
 		require.Equal(t, c.operation, kv.Operation, c)
 		require.Equal(t, c.versions, kv.Versions, c)
 		require.Equal(t, "a", kv.Path, c)
@@ -53,9 +53,10 @@ func TestWhatARequestDoes(t *testing.T) {
 }
 
 func TestAFolderCannotBeDeleted(t *testing.T) {
-	for _, rest := range []string{"data", "data/", "metadata/app/"} {
-		_, err := Workspace("ws").ParseKV(httptest.NewRequestWithContext(t.Context(), http.MethodDelete, "/", nil), rest)
-		require.ErrorContains(t, err, "name one secret", rest)
+	for _, subpath := range []string{"data", "data/", "metadata/app/"} {
+		r := httptest.NewRequestWithContext(t.Context(), http.MethodDelete, "/", nil)
+		_, err := Workspace("ws").ParseKV(r, subpath)
+		require.ErrorContains(t, err, "name one secret", subpath)
 	}
 }
 

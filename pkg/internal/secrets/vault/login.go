@@ -16,7 +16,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-// What a cluster logs in with: a token of this service account, for this audience and role.
+// A cluster logs in with a token of this service account, for this audience and role.
 const (
 	LoginNamespace      = "slipway-system"
 	LoginServiceAccount = "workspace-vault"
@@ -26,80 +26,75 @@ const (
 	loginSubject = "system:serviceaccount:" + LoginNamespace + ":" + LoginServiceAccount
 )
 
-// Login is what one cluster may do in its workspace's engine.
+// Login describes one cluster's access to its workspace's engine.
 type Login struct {
 	Workspace Workspace
 	Cluster   state.ID
 	Write     bool
-	// Paths are those of spec.secrets.paths.
+	// Paths is the Cluster's spec.secrets.paths.
 	Paths []string
 }
 
-// Digest differs for any two Logins, and on any two servers.
+// Digest identifies a Login on one server. It changes with any field, and with the server.
 func (l Login) Digest(serverID string) string {
-	return fmt.Sprintf("%.8x", sha256.Sum256(fmt.Appendf(nil, "%q %q %q %t %q", serverID, l.Workspace, l.Cluster, l.Write, l.Paths)))
+	fields := fmt.Appendf(nil, "%q %q %q %t %q", serverID, l.Workspace, l.Cluster, l.Write, l.Paths)
+	return fmt.Sprintf("%.8x", sha256.Sum256(fields))
 }
 
-func loginMount(id state.ID) string  { return "slipway/" + string(id) }
-func loginPolicy(id state.ID) string { return "slipway-cluster-" + string(id) }
+func loginMount(id state.ID) string      { return "slipway/" + string(id) }
+func loginPolicyName(id state.ID) string { return "slipway-cluster-" + string(id) }
 
 // LoginPath returns the path at which a cluster logs in.
 func LoginPath(id state.ID) string { return "auth/" + loginMount(id) + "/login" }
 
 func (l Login) policy() (policy, error) {
-	paths, err := globs(l.Paths)
-	granted := []rights{toRead}
+	globs, err := policyGlobs(l.Paths)
+	granted := []capabilitySet{readCapabilities}
 	if l.Write {
-		granted = append(granted, toWrite)
+		granted = append(granted, writeCapabilities)
 	}
-	p := kvPolicy(l.Workspace.Mount(), paths, granted...)
-	p.Path["auth/token/lookup-self"] = rule{[]string{"read"}} // by which External Secrets validates a store
+	p := kvPolicy(l.Workspace.Mount(), globs, granted...)
+	p.Path["auth/token/lookup-self"] = rule{[]string{"read"}} // External Secrets calls it to validate a store
 	return p, err
 }
 
-// EnsureLogin makes or changes a cluster's login. The server checks a token against the public half of
-// the cluster's key, and so never dials the cluster. A change reaches the tokens that it has issued.
+// EnsureLogin creates or updates a cluster's JWT auth method and its policy. The server verifies a token with the
+// cluster's public key, so it never dials the cluster. A change also applies to tokens that have already been issued.
 func (c *Client) EnsureLogin(ctx context.Context, l Login, keys *state.Keys) error {
-	granted, policyErr := l.policy()
-	public, keyErr := publicKey(keys.ServiceAccountKey)
+	clusterPolicy, policyErr := l.policy()
+	publicKey, keyErr := publicKeyPEM(keys.ServiceAccountKey)
 	if err := errors.Join(policyErr, keyErr); err != nil {
 		return err
 	}
-	return c.asSlipway(ctx, func(client *api.Client) error {
-		if err := granted.put(ctx, client, loginPolicy(l.Cluster)); err != nil {
+
+	mount := loginMount(l.Cluster)
+	return c.withOwnToken(ctx, func(client *api.Client) error {
+		if err := clusterPolicy.put(ctx, client, loginPolicyName(l.Cluster)); err != nil {
 			return err
 		}
 		method := &api.EnableAuthOptions{Type: "jwt", Description: "a Slipway cluster"}
-		if err := UnlessMounted(client.Sys().EnableAuthWithOptionsWithContext(ctx, loginMount(l.Cluster), method)); err != nil {
+		if err := UnlessMounted(client.Sys().EnableAuthWithOptionsWithContext(ctx, mount, method)); err != nil {
 			return err
 		}
-		if _, err := Write(ctx, client, "auth/"+loginMount(l.Cluster)+"/config", jwtConfig{PublicKeys: []string{public}}); err != nil {
+		_, err := Write(ctx, client, "auth/"+mount+"/config", params{"jwt_validation_pubkeys": []string{publicKey}})
+		if err != nil {
 			return err
 		}
-		_, err := Write(ctx, client, "auth/"+loginMount(l.Cluster)+"/role/"+LoginRole, jwtRole{
-			Type: "jwt", UserClaim: "sub", Subject: loginSubject, Audiences: []string{LoginAudience},
-			Policies: []string{loginPolicy(l.Cluster)}, NoDefaultPolicy: true, TokenType: "batch", TTL: TokenTTL.String(),
+		_, err = Write(ctx, client, "auth/"+mount+"/role/"+LoginRole, params{
+			"role_type":               "jwt",
+			"user_claim":              "sub",
+			"bound_subject":           loginSubject,
+			"bound_audiences":         []string{LoginAudience},
+			"token_policies":          []string{loginPolicyName(l.Cluster)},
+			"token_no_default_policy": true,
+			"token_type":              "batch",
+			"token_ttl":               TokenTTL.String(),
 		})
 		return err
 	})
 }
 
-type jwtConfig struct {
-	PublicKeys []string `json:"jwt_validation_pubkeys"`
-}
-
-type jwtRole struct {
-	Type            string   `json:"role_type"`
-	UserClaim       string   `json:"user_claim"`
-	Subject         string   `json:"bound_subject"`
-	Audiences       []string `json:"bound_audiences"`
-	Policies        []string `json:"token_policies"`
-	NoDefaultPolicy bool     `json:"token_no_default_policy"`
-	TokenType       string   `json:"token_type"`
-	TTL             string   `json:"token_ttl"`
-}
-
-func publicKey(privatePEM string) (string, error) {
+func publicKeyPEM(privatePEM string) (string, error) {
 	parsed, err := keyutil.ParsePrivateKeyPEM([]byte(privatePEM))
 	private, ok := parsed.(*rsa.PrivateKey)
 	if !ok {
@@ -109,17 +104,20 @@ func publicKey(privatePEM string) (string, error) {
 	return string(pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: der})), err
 }
 
-// RevokeTokens takes all rights from a cluster's tokens, which is the quick part of RemoveLogin.
+// RevokeTokens deletes a cluster's policy, which leaves its tokens without rights. It is the fast first step of
+// RemoveLogin.
 func (c *Client) RevokeTokens(ctx context.Context, id state.ID) error {
-	return c.asSlipway(ctx, func(client *api.Client) error { return client.Sys().DeletePolicyWithContext(ctx, loginPolicy(id)) })
+	return c.withOwnToken(ctx, func(client *api.Client) error {
+		return client.Sys().DeletePolicyWithContext(ctx, loginPolicyName(id))
+	})
 }
 
-// RemoveLogin removes a cluster's login.
+// RemoveLogin removes a cluster's policy, its identity and its auth method.
 func (c *Client) RemoveLogin(ctx context.Context, id state.ID) error {
 	if err := c.RevokeTokens(ctx, id); err != nil {
 		return err
 	}
-	return c.asSlipway(ctx, func(client *api.Client) error {
+	return c.withOwnToken(ctx, func(client *api.Client) error {
 		if err := removeEntity(ctx, client, id); err != nil {
 			return err
 		}
@@ -127,18 +125,19 @@ func (c *Client) RemoveLogin(ctx context.Context, id state.ID) error {
 	})
 }
 
+// removeEntity deletes the identity entity that the server created when the cluster first logged in, if there is one.
 func removeEntity(ctx context.Context, client *api.Client, id state.ID) error {
 	method, err := client.Logical().ReadWithContext(ctx, "sys/auth/"+loginMount(id))
-	if Status(err) == http.StatusBadRequest { // there is no such login
+	if Status(err) == http.StatusBadRequest { // the auth method does not exist
 		return nil
-	} else if method == nil {
+	}
+	if method == nil {
 		return err
 	}
+
 	accessor, _ := method.Data["accessor"].(string)
-	entity, err := Write(ctx, client, "identity/lookup/entity", struct {
-		Name     string `json:"alias_name"`
-		Accessor string `json:"alias_mount_accessor"`
-	}{loginSubject, accessor})
+	entity, err := Write(ctx, client, "identity/lookup/entity",
+		params{"alias_name": loginSubject, "alias_mount_accessor": accessor})
 	if entity == nil {
 		return err
 	}

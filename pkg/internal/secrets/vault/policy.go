@@ -5,12 +5,13 @@ import (
 	"encoding/json"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/openbao/openbao/api/v2"
 )
 
-// policy is written as JSON, so that no name can end a string in it.
+// policy is an ACL policy. It is sent as JSON and not as HCL, so that no name can break out of its string.
 type policy struct {
 	Path map[string]rule `json:"path"`
 }
@@ -19,46 +20,64 @@ type rule struct {
 	Capabilities []string `json:"capabilities"`
 }
 
-// rights holds, for each section of a KV engine, what may be done there.
-type rights map[string][]string
+// capabilitySet holds the capabilities for each section of the KV API.
+type capabilitySet map[string][]string
 
 var (
-	toRead  = rights{"data": {"read"}, "subkeys": {"read"}, "metadata": {"read", "list"}, "detailed-metadata": {"list"}}
-	toWrite = rights{
-		"data": {"create", "update", "patch", "delete"}, "metadata": {"create", "update", "patch"},
-		"delete": {"update"}, "undelete": {"update"},
+	readCapabilities = capabilitySet{
+		"data":              {"read"},
+		"subkeys":           {"read"},
+		"metadata":          {"read", "list"},
+		"detailed-metadata": {"list"},
 	}
-	// toDestroy is never a cluster's.
-	toDestroy = rights{"metadata": {"delete"}, "destroy": {"update"}}
+	writeCapabilities = capabilitySet{
+		"data":     {"create", "update", "patch", "delete"},
+		"metadata": {"create", "update", "patch"},
+		"delete":   {"update"},
+		"undelete": {"update"},
+	}
+	// destroyCapabilities are never granted to a cluster.
+	destroyCapabilities = capabilitySet{"metadata": {"delete"}, "destroy": {"update"}}
 )
 
-// A path in a policy has no escapes: + and * are wildcards there, and {{ starts a template.
+// plainPath matches the paths that a policy can name literally. A policy has no escapes: + and * are wildcards, and {{
+// starts a template.
 var plainPath = regexp.MustCompile(`^[-A-Za-z0-9_.@=:]+(/[-A-Za-z0-9_.@=:]+)*(/[*]?)?$`)
 
-// globs turns spec.secrets.paths into what a policy calls them.
-func globs(paths []string) ([]string, error) {
+// policyGlobs converts spec.secrets.paths to the patterns of a policy. No paths means all.
+func policyGlobs(paths []string) ([]string, error) {
 	if len(paths) == 0 {
 		return []string{"*"}, nil
 	}
-	var all []string
+	var globs []string
 	for _, path := range paths {
-		if !plainPath.MatchString(path) || checkPath(path) != nil {
+		if !plainPath.MatchString(path) || validatePath(path) != nil {
 			return nil, fmt.Errorf("%q cannot be named in a policy", path)
 		}
-		if folder, onlyUnder := strings.CutSuffix(strings.TrimSuffix(path, "*"), "/"); onlyUnder {
-			all = append(all, folder+"/*")
+		if folder, isFolder := strings.CutSuffix(strings.TrimSuffix(path, "*"), "/"); isFolder {
+			globs = append(globs, folder+"/*")
 		} else {
-			all = append(all, path, path+"/*")
+			globs = append(globs, path, path+"/*")
 		}
 	}
-	return all, nil
+	return globs, nil
 }
 
-func kvPolicy(mount string, globs []string, granted ...rights) policy {
+// Covers reports whether a cluster with these spec.secrets.paths may access the secret at path.
+func Covers(paths []string, path string) bool {
+	globs, _ := policyGlobs(paths) // invalid paths grant nothing
+	return slices.ContainsFunc(globs, func(glob string) bool {
+		prefix, isWildcard := strings.CutSuffix(glob, "*")
+		return path == glob || (isWildcard && strings.HasPrefix(path, prefix))
+	})
+}
+
+// kvPolicy grants sets of capabilities on the secrets that match globs, in the engine at mount.
+func kvPolicy(mount string, globs []string, granted ...capabilitySet) policy {
 	p := policy{Path: map[string]rule{}}
 	for _, glob := range globs {
-		for _, r := range granted {
-			for section, capabilities := range r {
+		for _, set := range granted {
+			for section, capabilities := range set {
 				path := mount + "/" + section + "/" + glob
 				p.Path[path] = rule{append(p.Path[path].Capabilities, capabilities...)}
 			}

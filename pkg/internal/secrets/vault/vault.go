@@ -1,14 +1,14 @@
-// Package vault is what Slipway keeps in an OpenBao or Vault server, and the way there.
+// Package vault is Slipway's client for an OpenBao or Vault server. It manages these objects there:
 //
-//	slipway/<logical cluster>                      a workspace's KV version 2 engine
-//	slipway/_deleted                               copies of deleted versions, for backups
-//	slipway-workspace-<logical cluster>-read       the policies of its users, for whom the front
-//	slipway-workspace-<logical cluster>-write      makes tokens
-//	auth/slipway/<cluster id>                      a cluster's JWT login
-//	slipway-cluster-<cluster id>                   its policy
+//	slipway/<logical cluster>                   a workspace's KV version 2 engine
+//	slipway/_deleted                            copies of deleted versions, for backups
+//	slipway-workspace-<logical cluster>-read    the policy for the workspace's users who read
+//	slipway-workspace-<logical cluster>-write   the policy for the workspace's users who write
+//	auth/slipway/<cluster id>                   a cluster's JWT auth method
+//	slipway-cluster-<cluster id>                that cluster's policy
 //
-// The tokens of users and clusters are batch tokens. The server stores none, so none is left behind,
-// and each loses all its rights with its policy.
+// The front creates tokens for users, and clusters log in for theirs. All are batch tokens: the server does not store
+// them, so none is left behind, and each loses its rights when its policy is deleted.
 package vault
 
 import (
@@ -38,7 +38,7 @@ const requestTimeout = 15 * time.Second
 // ErrNoServer means that the provider has not published a server.
 var ErrNoServer = errors.New("this installation has no vault server yet")
 
-// Client is Slipway's own way to a server.
+// Client talks to one server, with Slipway's own login.
 type Client struct {
 	server    state.VaultServer
 	url       *url.URL
@@ -46,25 +46,26 @@ type Client struct {
 	anonymous *api.Client
 
 	mu sync.Mutex
-	// token is from the AppRole, and is used until stale.
-	token string
-	stale time.Time
+	// token is from the last AppRole login, and is reused until refreshAt.
+	token     string
+	refreshAt time.Time
 }
 
-// Follow returns a Client for the server that the provider last published.
+// Follow returns a cache of the Client for the server that the provider last published.
 func Follow(dir state.Dir) *filecache.Value[Client] {
 	return filecache.New(func() (*Client, error) {
 		server, err := state.Read[state.VaultServer](dir.VaultFile())
 		if errors.Is(err, os.ErrNotExist) {
 			return nil, ErrNoServer
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, err
 		}
 		return New(*server)
 	}, dir.VaultFile())
 }
 
-// Publish names the server for the front and the keepers.
+// Publish records the server in the state folder, for the front and the keepers.
 func Publish(dir state.Dir, server state.VaultServer) error {
 	if current, err := state.Read[state.VaultServer](dir.VaultFile()); err == nil && *current == server {
 		return nil
@@ -72,49 +73,59 @@ func Publish(dir state.Dir, server state.VaultServer) error {
 	return state.Write(dir.VaultFile(), &server)
 }
 
-// New makes no request.
+// New returns a Client for a server. It sends no request.
 func New(server state.VaultServer) (*Client, error) {
-	c := &Client{server: server, transport: &http.Transport{
-		Proxy: http.ProxyFromEnvironment, TLSClientConfig: &tls.Config{MinVersion: tls.VersionTLS12}, TLSHandshakeTimeout: requestTimeout,
-		ResponseHeaderTimeout: requestTimeout, MaxIdleConnsPerHost: 16, IdleConnTimeout: 10 * time.Second,
-	}}
+	tlsConfig := &tls.Config{MinVersion: tls.VersionTLS12}
 	if server.CA != "" {
-		c.transport.TLSClientConfig.RootCAs = x509.NewCertPool()
-		if !c.transport.TLSClientConfig.RootCAs.AppendCertsFromPEM([]byte(server.CA)) {
+		tlsConfig.RootCAs = x509.NewCertPool()
+		if !tlsConfig.RootCAs.AppendCertsFromPEM([]byte(server.CA)) {
 			return nil, errors.New("the vault server's authority holds no certificate in PEM")
 		}
 	}
-	var err error
-	if c.url, err = url.Parse(server.URL); err != nil {
+	transport := &http.Transport{
+		Proxy:                 http.ProxyFromEnvironment,
+		TLSClientConfig:       tlsConfig,
+		TLSHandshakeTimeout:   requestTimeout,
+		ResponseHeaderTimeout: requestTimeout,
+		MaxIdleConnsPerHost:   16,
+		IdleConnTimeout:       10 * time.Second,
+	}
+	serverURL, err := url.Parse(server.URL)
+	if err != nil {
 		return nil, err
 	}
+
 	config := api.NewConfig()
-	config.Address, config.HttpClient.Transport, config.MaxRetries, config.Timeout = server.URL, c.transport, 0, requestTimeout
-	if c.anonymous, err = api.NewClient(config); err != nil {
+	config.Address = server.URL
+	config.HttpClient.Transport = transport
+	config.MaxRetries = 0
+	config.Timeout = requestTimeout
+	anonymous, err := api.NewClient(config)
+	if err != nil {
 		return nil, err
 	}
-	c.anonymous.SetWrappingLookupFunc(func(string, string) string { return "" }) // the default one reads the environment
-	return c, nil
+	anonymous.SetWrappingLookupFunc(func(string, string) string { return "" }) // the default one reads the environment
+	return &Client{server: server, url: serverURL, transport: transport, anonymous: anonymous}, nil
 }
 
-// Close closes the connections that are idle.
+// Close closes the idle connections.
 func (c *Client) Close() { c.transport.CloseIdleConnections() }
 
-// Anonymous returns the library's client, with no token.
+// Anonymous returns the vault library's client, without a token.
 func (c *Client) Anonymous() *api.Client { return c.anonymous }
 
-// With returns the library's client, with a token.
+// With returns the vault library's client, with a token.
 func (c *Client) With(token string) *api.Client {
 	client := c.anonymous.WithRequestCallbacks() // a shallow copy, with a token of its own
 	client.SetToken(token)
 	return client
 }
 
-// asSlipway calls do under Slipway's own login, and once more with a new token if the server refuses.
-func (c *Client) asSlipway(ctx context.Context, do func(*api.Client) error) (err error) {
-	for _, fresh := range []bool{false, true} {
+// withOwnToken calls do with Slipway's own token. If the server answers 403, it calls do once more, after a new login.
+func (c *Client) withOwnToken(ctx context.Context, do func(*api.Client) error) (err error) {
+	for _, forceLogin := range []bool{false, true} {
 		var token string
-		if token, err = c.login(ctx, fresh); err != nil {
+		if token, err = c.ensureToken(ctx, forceLogin); err != nil {
 			return err
 		}
 		if err = do(c.With(token)); Status(err) != http.StatusForbidden {
@@ -124,30 +135,34 @@ func (c *Client) asSlipway(ctx context.Context, do func(*api.Client) error) (err
 	return Brief(err)
 }
 
-func (c *Client) login(ctx context.Context, fresh bool) (string, error) {
+// ensureToken returns the token from the operator's file, or else a token of the AppRole, for which it logs in as
+// needed.
+func (c *Client) ensureToken(ctx context.Context, forceLogin bool) (string, error) {
 	if c.server.TokenFile != "" {
 		return ReadSecretFile(c.server.TokenFile)
 	}
 	c.mu.Lock()
-	token, usable := c.token, !fresh && time.Now().Before(c.stale)
+	token, refreshAt := c.token, c.refreshAt
 	c.mu.Unlock()
-	if usable {
+	if !forceLogin && time.Now().Before(refreshAt) {
 		return token, nil
 	}
-	answer, err := Write(ctx, c.anonymous, "auth/approle/login", struct {
-		RoleID   string `json:"role_id"`
-		SecretID string `json:"secret_id"`
-	}(c.server.AppRole))
-	if token, _ = answer.TokenID(); token == "" {
-		return "", fmt.Errorf("log in to the vault server: %w", Brief(orNoToken(err)))
+
+	role := c.server.AppRole
+	response, err := Write(ctx, c.anonymous, "auth/approle/login",
+		params{"role_id": role.RoleID, "secret_id": role.SecretID})
+	if token, err = tokenFrom(response, err); err != nil {
+		return "", fmt.Errorf("log in to the vault server: %w", Brief(err))
 	}
+
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.token, c.stale = token, time.Now().Add(time.Duration(answer.Auth.LeaseDuration)*time.Second/2)
+	c.token = token
+	c.refreshAt = time.Now().Add(time.Duration(response.Auth.LeaseDuration) * time.Second / 2)
 	return token, nil
 }
 
-// ReadSecretFile returns the token or key that a file holds, however an editor has saved it.
+// ReadSecretFile returns the token or key in a file, whatever encoding and whitespace an editor has saved it with.
 func ReadSecretFile(path string) (string, error) {
 	text, err := textfile.Read(path)
 	if err != nil {
@@ -160,7 +175,10 @@ func ReadSecretFile(path string) (string, error) {
 	return text, nil
 }
 
-// Write sends a struct to a path.
+// params is a JSON object of the server's API.
+type params map[string]any
+
+// Write sends body, as JSON, to a path.
 func Write(ctx context.Context, client *api.Client, path string, body any) (*api.Secret, error) {
 	raw, err := json.Marshal(body)
 	if err != nil {
@@ -169,7 +187,7 @@ func Write(ctx context.Context, client *api.Client, path string, body any) (*api
 	return client.Logical().WriteBytesWithContext(ctx, path, raw)
 }
 
-// Health returns the server's own id, which a new storage changes, or why it cannot serve.
+// Health returns the server's id, which changes when its storage is replaced. It fails if the server cannot serve.
 func (c *Client) Health(ctx context.Context) (serverID string, err error) {
 	health, err := c.anonymous.Sys().HealthWithContext(ctx)
 	switch {
@@ -183,9 +201,9 @@ func (c *Client) Health(ctx context.Context) (serverID string, err error) {
 	return health.ClusterID, nil
 }
 
-// Renew checks Slipway's login, and extends it if it is the operator's token and can be extended.
+// Renew checks Slipway's own token. If that comes from the operator's file and is renewable, Renew extends it.
 func (c *Client) Renew(ctx context.Context) error {
-	return c.asSlipway(ctx, func(client *api.Client) error {
+	return c.withOwnToken(ctx, func(client *api.Client) error {
 		self, err := client.Auth().Token().LookupSelfWithContext(ctx)
 		if renewable, _ := self.TokenIsRenewable(); err == nil && renewable && c.server.TokenFile != "" {
 			_, err = client.Auth().Token().RenewSelfWithContext(ctx, 0)

@@ -29,30 +29,39 @@ func TestAClustersPolicy(t *testing.T) {
 
 	p, err = Login{Workspace: "ws", Write: true}.policy()
 	require.NoError(t, err)
-	require.ElementsMatch(t, []string{"read", "create", "update", "patch", "delete"}, p.Path["slipway/ws/data/*"].Capabilities)
+	require.ElementsMatch(t, []string{"read", "create", "update", "patch", "delete"},
+		p.Path["slipway/ws/data/*"].Capabilities)
 
-	for _, bad := range []string{"", "*", "a*", "a/+/b", "{{identity.entity.id}}", `a"`, "/a", "a//b", "a/../b", "a\n"} {
+	for _, bad := range []string{
+		"", "*", "a*", "a/+/b", "{{identity.entity.id}}", `a"`, "/a", "a//b", "a/../b", "a\n",
+	} {
 		_, err := Login{Workspace: "ws", Paths: []string{bad}}.policy()
 		require.Error(t, err, bad)
 	}
 }
 
 func FuzzAPathStaysInItsEngine(f *testing.F) {
-	for _, seed := range []string{"data/a", "metadata/", "data/../../other/data/a", "data/./a", "data//a", "../x", "config", "data/a\x00", "data/..", ""} {
+	for _, seed := range []string{
+		"data/a", "metadata/", "data/../../other/data/a", "data/./a", "data//a", "../x", "config", "data/a\x00",
+		"data/..", "",
+	} {
 		f.Add(seed)
 	}
-	f.Fuzz(func(t *testing.T, rest string) {
-		if full, err := Workspace("ws").KVPath(rest); err == nil {
-			require.Equal(t, strings.TrimSuffix(full, "/"), path.Clean(full))
-			require.Regexp(t, `^slipway/ws/(data|subkeys|metadata|detailed-metadata|delete|undelete|destroy)(/|$)`, full)
+	f.Fuzz(func(t *testing.T, subpath string) {
+		r := httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/", nil)
+		if kv, err := Workspace("ws").ParseKV(r, subpath); err == nil {
+			const sections = "data|subkeys|metadata|detailed-metadata|delete|undelete|destroy"
+			require.Equal(t, strings.TrimSuffix(kv.serverPath, "/"), path.Clean(kv.serverPath))
+			require.Regexp(t, "^slipway/ws/("+sections+")(/|$)", kv.serverPath)
 		}
 	})
 }
 
-func TestWhatTheServerGets(t *testing.T) {
+func TestForwardPassesOnOnlyTheKVRequest(t *testing.T) {
 	requests := make(chan *http.Request, 1)
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if requests <- r; r.Method == http.MethodPut {
+		requests <- r
+		if r.Method == http.MethodPut {
 			http.Redirect(w, r, "https://active.invalid", http.StatusTemporaryRedirect)
 		}
 	}))
@@ -60,7 +69,8 @@ func TestWhatTheServerGets(t *testing.T) {
 	client, err := New(state.VaultServer{URL: server.URL + "/base/"})
 	require.NoError(t, err)
 	forward := func(method string) (*httptest.ResponseRecorder, error) {
-		r, w := httptest.NewRequestWithContext(t.Context(), method, "/?version=2&help=1", nil), httptest.NewRecorder()
+		w := httptest.NewRecorder()
+		r := httptest.NewRequestWithContext(t.Context(), method, "/?version=2&help=1", nil)
 		r.Header = http.Header{"Authorization": {"Bearer kcp"}, TokenHeader: {"kcp"}, "X-Vault-Namespace": {"other"}}
 		return w, client.Forward(w, r, "slipway/ws/data/a?b#%2e", "ours")
 	}
@@ -74,15 +84,17 @@ func TestWhatTheServerGets(t *testing.T) {
 	require.NotRegexp(t, "kcp|other", string(headers))
 	require.Equal(t, "ours", got.Header.Get(TokenHeader))
 
-	answer, err := forward(http.MethodPut)
+	response, err := forward(http.MethodPut)
 	require.ErrorIs(t, err, ErrUnavailable)
-	require.Equal(t, http.StatusServiceUnavailable, answer.Code)
-	require.Empty(t, answer.Header().Get("Location"))
+	require.Equal(t, http.StatusServiceUnavailable, response.Code)
+	require.Empty(t, response.Header().Get("Location"))
 }
 
 func TestASecretFileIsOneWord(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "token")
-	for content, want := range map[string]string{"t0ken": "t0ken", "\ufeff t0ken\r\n\r\n": "t0ken", "": "", "token: t0ken": "", "t\x000\x00": ""} {
+	for content, want := range map[string]string{
+		"t0ken": "t0ken", "\ufeff t0ken\r\n\r\n": "t0ken", "": "", "token: t0ken": "", "t\x000\x00": "",
+	} {
 		require.NoError(t, os.WriteFile(file, []byte(content), 0o600))
 		got, err := ReadSecretFile(file)
 		require.Equal(t, want, got)

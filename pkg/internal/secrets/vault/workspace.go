@@ -12,6 +12,7 @@ import (
 )
 
 const (
+	// usersRole is the token role with which Slipway creates the tokens of users.
 	usersRole = "slipway-users"
 	// TokenTTL is how long a token of a user or a cluster lasts.
 	TokenTTL = 10 * time.Minute
@@ -30,39 +31,46 @@ func (w Workspace) policyName(write bool) string {
 	return "slipway-workspace-" + string(w) + "-read"
 }
 
-// policy returns the one under which the front reads, or changes, the workspace's secrets.
+// policy returns the policy with which the front reads, or writes, the workspace's secrets and their copies.
 func (w Workspace) policy(write bool) policy {
-	granted, onCopies := []rights{toRead}, []string{"read", "list"}
+	granted := []capabilitySet{readCapabilities}
+	onCopies := []string{"read", "list"}
 	if write {
-		granted, onCopies = []rights{toWrite, toDestroy}, []string{"create", "update", "delete"}
+		granted = []capabilitySet{writeCapabilities, destroyCapabilities}
+		onCopies = []string{"create", "update", "delete"}
 	}
 	p := kvPolicy(w.Mount(), []string{"*"}, granted...)
-	p.Path[w.copiesFolder()+"*"] = rule{onCopies}
+	p.Path[w.copiesRoot()+"*"] = rule{onCopies}
 	return p
 }
 
-// Prepare makes what all workspaces share.
+// Prepare creates what all workspaces share: the engine for copies of deleted versions, and the users' token role.
 func (c *Client) Prepare(ctx context.Context) error {
-	return c.asSlipway(ctx, func(client *api.Client) error {
+	return c.withOwnToken(ctx, func(client *api.Client) error {
 		copies := &api.MountInput{Type: "kv", Description: "Slipway's copies of deleted versions, for backups"}
 		if err := UnlessMounted(client.Sys().MountWithContext(ctx, copiesMount, copies)); err != nil {
 			return err
 		}
-		_, err := Write(ctx, client, "auth/token/roles/"+usersRole, struct {
-			Policies        string `json:"allowed_policies_glob"`
-			NoDefaultPolicy bool   `json:"token_no_default_policy"`
-			Type            string `json:"token_type"`
-			Orphan          bool   `json:"orphan"`
-			Renewable       bool   `json:"renewable"`
-		}{Policies: "slipway-workspace-*", NoDefaultPolicy: true, Type: "batch", Orphan: true})
+		_, err := Write(ctx, client, "auth/token/roles/"+usersRole, params{
+			"allowed_policies_glob":   "slipway-workspace-*",
+			"token_no_default_policy": true,
+			"token_type":              "batch",
+			"orphan":                  true,
+			"renewable":               false,
+		})
 		return err
 	})
 }
 
-// EnsureWorkspace returns when a workspace's engine serves. It keeps what that holds.
+// EnsureWorkspace creates a workspace's engine and policies, and waits until the engine serves. An existing engine
+// keeps its secrets.
 func (c *Client) EnsureWorkspace(ctx context.Context, w Workspace) error {
-	return c.asSlipway(ctx, func(client *api.Client) error {
-		engine := &api.MountInput{Type: "kv", Description: "a Slipway workspace", Options: map[string]string{"version": "2"}}
+	return c.withOwnToken(ctx, func(client *api.Client) error {
+		engine := &api.MountInput{
+			Type:        "kv",
+			Description: "a Slipway workspace",
+			Options:     map[string]string{"version": "2"},
+		}
 		if err := UnlessMounted(client.Sys().MountWithContext(ctx, w.Mount(), engine)); err != nil {
 			return err
 		}
@@ -71,44 +79,43 @@ func (c *Client) EnsureWorkspace(ctx context.Context, w Workspace) error {
 				return err
 			}
 		}
-		// A new engine refuses requests for a moment, while it "upgrades" its empty storage.
-		return wait.PollUntilContextTimeout(ctx, 20*time.Millisecond, requestTimeout, true, func(ctx context.Context) (bool, error) {
-			if _, err := client.Logical().ReadWithContext(ctx, w.Mount()+"/config"); Status(err) != http.StatusBadRequest {
-				return true, err
+
+		// A new engine answers 400 for a moment, while it "upgrades" its empty storage.
+		isServing := func(ctx context.Context) (bool, error) {
+			_, err := client.Logical().ReadWithContext(ctx, w.Mount()+"/config")
+			if Status(err) == http.StatusBadRequest {
+				return false, nil
 			}
-			return false, nil
-		})
+			return true, err
+		}
+		return wait.PollUntilContextTimeout(ctx, 20*time.Millisecond, requestTimeout, true, isServing)
 	})
 }
 
 // HasWorkspace reports whether a workspace has an engine.
-func (c *Client) HasWorkspace(ctx context.Context, w Workspace) (there bool, err error) {
-	err = c.asSlipway(ctx, func(client *api.Client) error {
+func (c *Client) HasWorkspace(ctx context.Context, w Workspace) (exists bool, err error) {
+	err = c.withOwnToken(ctx, func(client *api.Client) error {
 		config, err := client.Logical().ReadWithContext(ctx, w.Mount()+"/config")
-		there = config != nil && len(config.Data) > 0
+		exists = config != nil && len(config.Data) > 0
 		return err
 	})
-	return there, err
+	return exists, err
 }
 
-// Destroy removes a workspace's secrets, all else that it has in the server, and last its record.
+// Destroy removes a workspace's secrets, logins and policies from the server. It removes the workspace's record last,
+// so that an interrupted call can be repeated.
 func (c *Client) Destroy(ctx context.Context, dir state.Dir, record *state.Workspace) error {
 	for id := range record.Logins {
 		if err := c.RemoveLogin(ctx, id); err != nil {
 			return err
 		}
 	}
-	if err := c.removeWorkspace(ctx, Workspace(record.LogicalCluster)); err != nil {
+	w := Workspace(record.LogicalCluster)
+	if err := c.Engine(w).deleteAllCopies(ctx); err != nil {
 		return err
 	}
-	return dir.Workspaces().Remove(record.LogicalCluster)
-}
 
-func (c *Client) removeWorkspace(ctx context.Context, w Workspace) error {
-	if err := c.Engine(w).dropAllCopies(ctx); err != nil {
-		return err
-	}
-	return c.asSlipway(ctx, func(client *api.Client) error {
+	err := c.withOwnToken(ctx, func(client *api.Client) error {
 		for _, write := range []bool{false, true} {
 			if err := client.Sys().DeletePolicyWithContext(ctx, w.policyName(write)); err != nil {
 				return err
@@ -116,18 +123,22 @@ func (c *Client) removeWorkspace(ctx context.Context, w Workspace) error {
 		}
 		return client.Sys().UnmountWithContext(ctx, w.Mount())
 	})
+	if err != nil {
+		return err
+	}
+	return dir.Workspaces().Remove(record.LogicalCluster)
 }
 
-// UserToken returns a token that can only read, or only write, in one workspace's engine.
+// UserToken creates a token that can only read, or only write, in one workspace's engine.
 func (c *Client) UserToken(ctx context.Context, w Workspace, write bool) (token string, err error) {
-	err = c.asSlipway(ctx, func(client *api.Client) error {
-		answer, err := client.Auth().Token().CreateWithRoleWithContext(ctx, &api.TokenCreateRequest{
-			Policies: []string{w.policyName(write)}, NoDefaultPolicy: true, TTL: TokenTTL.String(), Renewable: new(false),
-		}, usersRole)
-		if token, _ = answer.TokenID(); token == "" {
-			return orNoToken(err)
-		}
-		return nil
+	err = c.withOwnToken(ctx, func(client *api.Client) error {
+		token, err = tokenFrom(client.Auth().Token().CreateWithRoleWithContext(ctx, &api.TokenCreateRequest{
+			Policies:        []string{w.policyName(write)},
+			NoDefaultPolicy: true,
+			TTL:             TokenTTL.String(),
+			Renewable:       new(false),
+		}, usersRole))
+		return err
 	})
 	return token, err
 }

@@ -11,25 +11,28 @@ import (
 	"strings"
 )
 
-// All is the Tail that leaves out no entry.
+// All is the Tail that selects every entry.
 const All = -1
 
-// Query picks entries. Hosts send it to each other.
+// Query selects entries. Hosts send it to each other as JSON.
 type Query struct {
-	// Path, unless it is empty, picks a secret and all that is under it.
+	// Path, if set, selects one secret and the secrets under it.
 	Path string `json:"path,omitempty"`
-	// Tail is how many of the newest entries are wanted, or All.
+	// Tail is the number of newest entries to return, or All.
 	Tail int `json:"tail"`
 }
 
-// Select returns the entries that the query picks, oldest first. It reuses the slice.
+// matches is true for every OpTruncate entry, because any path may have lost entries.
+func (q Query) matches(e Entry) bool {
+	if q.Path == "" || e.Operation == OpTruncate {
+		return true
+	}
+	return e.Path == q.Path || strings.HasPrefix(e.Path, strings.TrimSuffix(q.Path, "/")+"/")
+}
+
+// Select returns the entries that the query selects, oldest first. It modifies the slice.
 func (q Query) Select(entries []Entry) []Entry {
-	entries = slices.DeleteFunc(entries, func(e Entry) bool {
-		if e.Operation == OpTruncate { // any path may have lost entries
-			return false
-		}
-		return q.Path != "" && e.Path != q.Path && !strings.HasPrefix(e.Path, strings.TrimSuffix(q.Path, "/")+"/")
-	})
+	entries = slices.DeleteFunc(entries, func(e Entry) bool { return !q.matches(e) })
 	slices.SortStableFunc(entries, func(a, b Entry) int { return a.Time.Compare(b.Time) })
 	if q.Tail >= 0 && q.Tail < len(entries) {
 		return entries[len(entries)-q.Tail:]
@@ -37,19 +40,22 @@ func (q Query) Select(entries []Entry) []Entry {
 	return entries
 }
 
-// Read returns this host's entries that a query picks, oldest first.
+// Read returns this host's entries that a query selects, oldest first.
 func (l Log) Read(ctx context.Context, query Query) ([]Entry, error) {
 	files, err := l.readFiles(ctx)
 	if errors.Is(err, os.ErrNotExist) {
 		return nil, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
+
 	var entries []Entry
 	for _, content := range files {
 		for line := range bytes.Lines(content) {
 			var entry Entry
-			if json.Unmarshal(line, &entry) == nil { // otherwise it was cut short, and its request not carried out
+			// A line that does not parse was only partly written, so its request was never served.
+			if json.Unmarshal(line, &entry) == nil {
 				entries = append(entries, entry)
 			}
 		}
@@ -63,8 +69,9 @@ func (l Log) readFiles(ctx context.Context) ([][]byte, error) {
 		return nil, err
 	}
 	defer lock.Close()
+
 	folder := os.DirFS(l.folder())
-	names, err := fs.Glob(folder, "*"+suffix)
+	names, err := fs.Glob(folder, "*"+currentSuffix)
 	if err != nil {
 		return nil, err
 	}

@@ -1,11 +1,12 @@
-// Package vaultaudit is a host's part of each Vault's audit log: who read, wrote or deleted which path. It holds no value.
+// Package vaultaudit is a host's part of each Vault's audit log: who read, wrote or deleted which path. It holds no
+// secret value.
 //
-// The front writes the entries of users, and each keeper those of its cluster, under a lock on the log's folder. An entry
-// is written before its request is carried out, and gets its status afterwards, so no crash hides a request.
+// The front writes the entries for users, and each keeper those for its cluster, under a lock on the log's folder. An
+// entry is written before its request is served, and its status is filled in afterwards, so no crash hides a request.
 //
-// Users and clusters each have three streams: reads, changes and refusals. Each stream has its own bound, so no flood of
-// reads pushes out the entry of a delete, and a caller with no right pushes out only refusals. Where a stream has lost
-// entries, it says so.
+// Users and clusters each have three streams: reads, changes and refusals. Each stream has its own size limit, so a
+// flood of reads cannot push out the entry of a delete, and a caller without rights pushes out only refusals. A stream
+// that has lost entries records that in an OpTruncate entry.
 package vaultaudit
 
 import (
@@ -31,19 +32,20 @@ const (
 	maxFileSize = 2 << 20
 	lockTimeout = 10 * time.Second
 
-	suffix, olderSuffix = ".log", ".older.log"
+	currentSuffix = ".log"
+	olderSuffix   = ".older.log"
 )
 
-// OpTruncate is the Operation of an entry that is no request. It says that a stream has lost its entries up to its Time.
+// OpTruncate marks an entry that is not a request: the stream has lost its entries up to that entry's Time.
 const OpTruncate vault.Operation = "truncate"
 
 // Entry is one request. Its JSON is a stable API.
 type Entry struct {
 	Time time.Time `json:"time"`
-	// User is the name that kcp gives the caller, and Address where they called from.
+	// User is the caller's name in kcp, and Address is the caller's IP address.
 	User    string     `json:"user,omitempty"`
 	Address netip.Addr `json:"address,omitzero"`
-	// Cluster and ClusterID name the cluster whose External Secrets asked.
+	// Cluster and ClusterID name the cluster whose External Secrets sent the request.
 	Cluster   string   `json:"cluster,omitempty"`
 	ClusterID state.ID `json:"clusterID,omitempty"`
 
@@ -52,16 +54,16 @@ type Entry struct {
 	Versions  []int           `json:"versions,omitempty"`
 	// Stream is set only with OpTruncate.
 	Stream string `json:"stream,omitempty"`
-	// Status is that of the HTTP answer, or 0 if there is none yet. It has to be the last field.
+	// Status is the response's HTTP status, or 0 if there is none yet. It must stay the last field: see marshalLine.
 	Status int `json:"status"`
 }
 
-// NewEntry returns the entry of a request, with no caller.
+// NewEntry returns the entry for a request. The caller fills in who sent it.
 func NewEntry(kv vault.KVRequest) Entry {
 	return Entry{Operation: kv.Operation, Path: kv.Path, Versions: kv.Versions}
 }
 
-// isRefusal and isChange are for an entry that is being written, when only a refusal has a status.
+// isRefusal and isChange are valid only while an entry is being written. At that time, only a refusal has a status.
 func (e Entry) isRefusal() bool { return e.Status != 0 }
 func (e Entry) isChange() bool  { return e.Operation.IsWrite() && !e.isRefusal() }
 
@@ -79,9 +81,9 @@ func (e Entry) stream() string {
 	return caller + "-reads"
 }
 
-// line ends with three bytes for the status, and a brace. It starts with the line break, so that an entry that was cut
-// short does not spoil the next.
-func (e Entry) line() ([]byte, error) {
+// marshalLine pads the status to three bytes before the closing brace, so that it can be overwritten in place. The line
+// break comes first, so that a partly written entry does not corrupt the next one.
+func (e Entry) marshalLine() ([]byte, error) {
 	status := e.Status
 	e.Status = 0
 	line := bytes.NewBufferString("\n")
@@ -107,21 +109,21 @@ func (l Log) lock(ctx context.Context) (proclock.Lock, error) {
 	return proclock.Acquire(ctx, filepath.Join(l.folder(), "lock"))
 }
 
-// Serve writes an entry, and calls serve with a ResponseWriter that gives the entry its status. If the entry cannot be
-// written, it refuses the request instead, and returns why.
+// Serve writes an entry, and calls serve with a ResponseWriter that fills in the entry's status. If the entry cannot be
+// written, Serve answers 503 instead, and returns the error.
 func (l Log) Serve(w http.ResponseWriter, r *http.Request, entry Entry, serve func(http.ResponseWriter)) error {
-	file, statusAt, err := l.append(r.Context(), entry)
+	file, statusOffset, err := l.append(r.Context(), entry)
 	if err != nil {
 		vault.Refuse(w, http.StatusServiceUnavailable,
 			"the host cannot write the Vault's audit log: try again, or ask its operator to check the disk")
 		return err
 	}
 	defer file.Close()
-	serve(statusWriter{w, io.NewOffsetWriter(file, statusAt)})
+	serve(statusWriter{w, io.NewOffsetWriter(file, statusOffset)})
 	return nil
 }
 
-// RecordRefusal writes the entry of a request that has been refused with a status.
+// RecordRefusal writes the entry for a request that was refused with the given status.
 func (l Log) RecordRefusal(ctx context.Context, entry Entry, status int) error {
 	entry.Status = status
 	file, _, err := l.append(ctx, entry)
@@ -131,6 +133,7 @@ func (l Log) RecordRefusal(ctx context.Context, entry Entry, status int) error {
 	return file.Close()
 }
 
+// statusWriter copies a response's status into its entry.
 type statusWriter struct {
 	http.ResponseWriter
 	status io.Writer
@@ -141,15 +144,17 @@ func (w statusWriter) WriteHeader(status int) {
 	w.ResponseWriter.WriteHeader(status)
 }
 
-// append returns the open file that holds the entry, and the offset of the three bytes of its status.
-func (l Log) append(ctx context.Context, entry Entry) (_ *os.File, statusAt int64, err error) {
+// append writes an entry, and returns the open file and the offset of the entry's status. Only a change is synced to
+// disk.
+func (l Log) append(ctx context.Context, entry Entry) (_ *os.File, statusOffset int64, err error) {
 	defer func() {
 		if err != nil {
 			err = fmt.Errorf("write a Vault's audit log: %w", err)
 		}
 	}()
+
 	entry.Time = time.Now().UTC()
-	line, err := entry.line()
+	line, err := entry.marshalLine()
 	if err != nil {
 		return nil, 0, err
 	}
@@ -174,16 +179,18 @@ func (l Log) appendLine(ctx context.Context, stream string, line []byte) (_ *os.
 		return nil, 0, err
 	}
 	defer lock.Close()
+
 	path := filepath.Join(l.folder(), stream)
-	if info, err := os.Stat(path + suffix); err == nil && info.Size()+int64(len(line)) > maxFileSize {
+	if info, err := os.Stat(path + currentSuffix); err == nil && info.Size()+int64(len(line)) > maxFileSize {
 		marker, err := rotate(path)
 		if err != nil {
 			return nil, 0, err
 		}
 		line = append(marker, line...)
 	}
-	// Not O_APPEND, with which the status could not be written in its place.
-	file, err := os.OpenFile(path+suffix, os.O_WRONLY|os.O_CREATE, 0o600)
+
+	// With O_APPEND, the status could not be overwritten later.
+	file, err := os.OpenFile(path+currentSuffix, os.O_WRONLY|os.O_CREATE, 0o600)
 	if err != nil {
 		return nil, 0, err
 	}
@@ -196,13 +203,14 @@ func (l Log) appendLine(ctx context.Context, stream string, line []byte) (_ *os.
 	return file, end + int64(len(line)), nil
 }
 
-// rotate makes a stream's file its older one. If that drops entries, it returns the line that says so.
+// rotate renames a stream's current file to its older file. If that replaces an older file, it returns the OpTruncate
+// line that records the loss.
 func rotate(path string) (marker []byte, err error) {
 	if dropped, err := os.Stat(path + olderSuffix); err == nil {
 		entry := Entry{Time: dropped.ModTime().UTC(), Operation: OpTruncate, Stream: filepath.Base(path)}
-		if marker, err = entry.line(); err != nil {
+		if marker, err = entry.marshalLine(); err != nil {
 			return nil, err
 		}
 	}
-	return marker, os.Rename(path+suffix, path+olderSuffix)
+	return marker, os.Rename(path+currentSuffix, path+olderSuffix)
 }

@@ -31,7 +31,8 @@ func request(t *testing.T) *http.Request {
 
 func record(t *testing.T, log Log, operation vault.Operation, path string) {
 	entry := Entry{User: "ann", Operation: operation, Path: path}
-	assert.NoError(t, log.Serve(httptest.NewRecorder(), request(t), entry, func(w http.ResponseWriter) { w.WriteHeader(http.StatusOK) }))
+	serve := func(w http.ResponseWriter) { w.WriteHeader(http.StatusOK) }
+	assert.NoError(t, log.Serve(httptest.NewRecorder(), request(t), entry, serve))
 }
 
 func read(t *testing.T, log Log, query Query) []Entry {
@@ -56,10 +57,11 @@ func TestAnEntryIsWrittenBeforeItsRequestIsServed(t *testing.T) {
 	require.Equal(t, http.StatusOK, entries[1].Status)
 }
 
-func TestWhatCannotBeLoggedIsNotServed(t *testing.T) {
+func TestARequestThatCannotBeLoggedIsNotServed(t *testing.T) {
 	log, w := newLog(t), httptest.NewRecorder()
 	require.NoError(t, os.WriteFile(log.folder(), nil, 0o600))
-	require.Error(t, log.Serve(w, request(t), Entry{Operation: vault.OpRead}, func(http.ResponseWriter) { t.Error("it was served") }))
+	serve := func(http.ResponseWriter) { t.Error("the request was served") }
+	require.Error(t, log.Serve(w, request(t), Entry{Operation: vault.OpRead}, serve))
 	require.Equal(t, http.StatusServiceUnavailable, w.Code)
 }
 
@@ -69,7 +71,8 @@ func TestAFloodIsBoundedAndPushesOutNoChange(t *testing.T) {
 	long := strings.Repeat("x", maxFileSize/16)
 	for range 50 {
 		record(t, log, vault.OpRead, long)
-		require.NoError(t, log.RecordRefusal(t.Context(), Entry{User: "ann", Operation: vault.OpDestroy, Path: long}, http.StatusForbidden))
+		refused := Entry{User: "ann", Operation: vault.OpDestroy, Path: long}
+		require.NoError(t, log.RecordRefusal(t.Context(), refused, http.StatusForbidden))
 	}
 	files, err := log.readFiles(t.Context())
 	require.NoError(t, err)
@@ -92,16 +95,18 @@ func TestRefusalsPushOutNoRead(t *testing.T) {
 	for range 5 {
 		require.NoError(t, log.RecordRefusal(t.Context(), refused, http.StatusForbidden))
 	}
-	require.True(t, slices.ContainsFunc(read(t, log, Query{Tail: All}), func(e Entry) bool { return e.Path == "precious" }))
+	entries := read(t, log, Query{Tail: All})
+	require.True(t, slices.ContainsFunc(entries, func(e Entry) bool { return e.Path == "precious" }))
 	info, err := os.Stat(filepath.Join(log.folder(), "users-refusals.log"))
 	require.NoError(t, err)
 	require.Less(t, info.Size(), int64(maxFileSize))
 }
 
-func TestWritersAndATornEntrySpoilNoOther(t *testing.T) {
+func TestConcurrentWritersAndATornEntryCorruptNoEntry(t *testing.T) {
 	log := newLog(t)
 	require.NoError(t, log.Dir.Workspaces().EnsureAuditDir("ws"))
-	require.NoError(t, os.WriteFile(filepath.Join(log.folder(), "users-reads.log"), []byte("\n"+`{"time":"20`), 0o600))
+	torn := []byte("\n" + `{"time":"20`)
+	require.NoError(t, os.WriteFile(filepath.Join(log.folder(), "users-reads.log"), torn, 0o600))
 	var writers sync.WaitGroup
 	for range 20 {
 		writers.Go(func() { record(t, log, vault.OpRead, "a") })
@@ -110,7 +115,7 @@ func TestWritersAndATornEntrySpoilNoOther(t *testing.T) {
 	require.Len(t, read(t, log, Query{Tail: All}), 20)
 }
 
-func TestAQueryPicksAFolderAndTheLastEntries(t *testing.T) {
+func TestAQuerySelectsAFolderAndTheLastEntries(t *testing.T) {
 	log := newLog(t)
 	record(t, log, vault.OpRead, "app")
 	record(t, log, vault.OpWrite, "app/db")
@@ -120,7 +125,7 @@ func TestAQueryPicksAFolderAndTheLastEntries(t *testing.T) {
 	require.Empty(t, read(t, log, Query{}))
 }
 
-func TestTheLogGoesWithItsWorkspace(t *testing.T) {
+func TestTheLogIsRemovedWithItsWorkspace(t *testing.T) {
 	log := newLog(t)
 	record(t, log, vault.OpRead, "a")
 	require.NoError(t, log.Dir.Workspaces().Remove("ws"))
