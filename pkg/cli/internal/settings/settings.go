@@ -1,6 +1,6 @@
 // Package settings reads a YAML file whose keys are the names of flags.
 //
-// It has no list of its own: a flag's type says what its key takes, and the flag parses the value.
+// The package has no list of keys. A flag's type determines what its key accepts, and the flag parses the value.
 package settings
 
 import (
@@ -20,17 +20,18 @@ import (
 	"slipway.dev/slipway/pkg/internal/files/yamlfile"
 )
 
-// Schema says what a file may hold.
+// Schema describes the keys that a file may have.
 type Schema struct {
-	// Keys has a flag for each key. Load sets them to try the values, so they must not be a running command's.
+	// Keys has a flag for each key. Load sets these flags to validate the values, so they must not belong to the
+	// running command.
 	Keys *pflag.FlagSet
-	// OneOff are the flags that only a command line may have.
+	// OneOff names the flags that are allowed only on the command line.
 	OneOff []string
-	// IsPath reports whether a value is a path. A relative one starts at the file's folder.
+	// IsPath reports whether a value is a path. A relative path is resolved against the file's folder.
 	IsPath func(key, value string) bool
 }
 
-// File is the settings of a valid file.
+// File holds the settings of a valid file.
 type File []setting
 
 type setting struct {
@@ -39,9 +40,9 @@ type setting struct {
 	values []string
 }
 
-// Load reads a file. Its error names every key that is wrong, each with its line.
+// Load reads and validates a file. Its error names every invalid key, with its line.
 func (s Schema) Load(path string) (File, error) {
-	pairs, err := readMapping(path)
+	nodes, err := readMapping(path)
 	if err != nil {
 		return nil, err
 	}
@@ -49,36 +50,49 @@ func (s Schema) Load(path string) (File, error) {
 	if err != nil {
 		return nil, err
 	}
+
 	var (
-		file   File
-		faults []error
+		file File
+		errs []error
 	)
-	for pair := range slices.Chunk(pairs, 2) {
-		key := pair[0]
-		next := setting{flag: s.Keys.Lookup(key.Value), line: key.Line}
-		if slices.Contains(s.OneOff, key.Value) {
-			err = fmt.Errorf("%[1]s is for one run: give --%[1]s on the command line", key.Value)
-		} else if next.flag == nil {
-			err = fmt.Errorf("unknown key %q: %s", key.Value, s.suggest(key.Value))
-		} else if i := slices.IndexFunc(file, func(earlier setting) bool { return same(earlier.flag, next.flag) }); i >= 0 {
-			err = fmt.Errorf("%s repeats the %s of line %d: keep one", key.Value, file[i].flag.Name, file[i].line)
-		} else {
-			next.values, err = s.values(next.flag, pair[1], dir)
-			file = append(file, next)
+	for pair := range slices.Chunk(nodes, 2) {
+		key, value := pair[0], pair[1]
+		flag, err := s.lookup(key.Value, file)
+		if err == nil {
+			var values []string
+			values, err = s.parseValues(flag, value, dir)
+			file = append(file, setting{flag, key.Line, values}) // even if invalid, so that a duplicate is reported
 		}
 		if err != nil {
-			faults = append(faults, fmt.Errorf("%s: line %d: %w", path, key.Line, err))
+			errs = append(errs, fmt.Errorf("%s: line %d: %w", path, key.Line, err))
 		}
 	}
-	if len(faults) > 0 {
-		return nil, errors.Join(faults...)
+	if len(errs) > 0 {
+		return nil, errors.Join(errs...)
 	}
 	return file, nil
 }
 
-// readMapping returns keys and values in turn.
+// lookup returns the flag of a key, if the key is allowed in a file and no earlier setting has set that flag.
+func (s Schema) lookup(key string, earlier File) (*pflag.Flag, error) {
+	if slices.Contains(s.OneOff, key) {
+		return nil, fmt.Errorf("%[1]s is for one run: give --%[1]s on the command line", key)
+	}
+	flag := s.Keys.Lookup(key)
+	if flag == nil {
+		return nil, fmt.Errorf("unknown key %q: %s", key, s.suggest(key))
+	}
+	for _, other := range earlier {
+		if isSameFlag(other.flag, flag) {
+			return nil, fmt.Errorf("%s repeats the %s of line %d: keep one", key, other.flag.Name, other.line)
+		}
+	}
+	return flag, nil
+}
+
+// readMapping returns the nodes of the file's one mapping: a key, its value, the next key, and so on.
 func readMapping(path string) ([]*yaml.Node, error) {
-	// A pipe would be empty for the process that "up --detach" starts.
+	// A pipe is rejected because it would be empty for the process that "up --detach" starts.
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		return nil, fmt.Errorf("%s is not a regular file: give a YAML file of settings", path)
 	}
@@ -90,59 +104,75 @@ func readMapping(path string) ([]*yaml.Node, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
+
 	var mapping *yaml.Node
-	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
+	decoder := yaml.NewDecoder(strings.NewReader(text))
+	for {
 		var document yaml.Node
-		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
-			if mapping == nil { // as a failed copy leaves it; the defaults would lead to another state folder
-				return nil, fmt.Errorf("%s is empty: put the settings in it, or {} for none", path)
-			}
-			return mapping.Content, nil
-		} else if err != nil {
-			return nil, fmt.Errorf("%s: %s: write plain YAML, indented with spaces", path, strings.TrimPrefix(err.Error(), "yaml: "))
+		err := decoder.Decode(&document)
+		if errors.Is(err, io.EOF) {
+			break
 		}
-		switch top := document.Content[0]; {
-		case top.ShortTag() == nullTag:
+		if err != nil {
+			return nil, fmt.Errorf("%s: %s: write plain YAML, indented with spaces",
+				path, strings.TrimPrefix(err.Error(), "yaml: "))
+		}
+
+		switch root := document.Content[0]; {
+		case root.ShortTag() == nullTag: // an empty document
 		case mapping != nil:
 			return nil, fmt.Errorf("%s: line %d: a second document starts: remove the ---", path, document.Line)
-		case top.Kind != yaml.MappingNode:
-			return nil, fmt.Errorf("%s: line %d: this is not a setting: write key: value, with a space after the colon", path, top.Line)
+		case root.Kind != yaml.MappingNode:
+			return nil, fmt.Errorf("%s: line %d: this is not a setting: write key: value, with a space after the colon",
+				path, root.Line)
 		default:
-			mapping = top
+			mapping = root
 		}
 	}
+
+	// A failed copy can leave an empty file, and the defaults would then select another state folder.
+	if mapping == nil {
+		return nil, fmt.Errorf("%s is empty: put the settings in it, or {} for none", path)
+	}
+	return mapping.Content, nil
 }
 
-// suggest borrows cobra's search for a mistyped command, on names without case or punctuation.
-func (s Schema) suggest(typed string) string {
-	bare := strings.NewReplacer("-", "", "_", "", ".", "", " ", "")
-	search, keys := &cobra.Command{}, map[string]string{}
+// suggest returns advice for an unknown key. It reuses cobra's suggestions for a mistyped command, on names without
+// case or punctuation.
+func (s Schema) suggest(key string) string {
+	strip := strings.NewReplacer("-", "", "_", "", ".", "", " ", "").Replace
+	root := &cobra.Command{}
+	flagNames := map[string]string{}
 	s.Keys.VisitAll(func(f *pflag.Flag) {
-		keys[bare.Replace(f.Name)] = f.Name
-		search.AddCommand(&cobra.Command{Use: bare.Replace(f.Name), Run: func(*cobra.Command, []string) {}})
+		flagNames[strip(f.Name)] = f.Name
+		root.AddCommand(&cobra.Command{Use: strip(f.Name), Run: func(*cobra.Command, []string) {}})
 	})
-	typed = strings.ToLower(bare.Replace(typed))
-	for ; typed != "" && search.SuggestionsMinimumDistance <= min(3, len(typed)/3); search.SuggestionsMinimumDistance++ {
-		if near := search.SuggestionsFor(typed); len(near) > 0 {
-			return fmt.Sprintf("did you mean %s?", keys[slices.MinFunc(near, func(a, b string) int { return len(a) - len(b) })])
+
+	key = strings.ToLower(strip(key))
+	for distance := range min(3, len(key)/3) + 1 {
+		root.SuggestionsMinimumDistance = distance
+		if similar := root.SuggestionsFor(key); key != "" && len(similar) > 0 {
+			shortest := slices.MinFunc(similar, func(a, b string) int { return len(a) - len(b) })
+			return fmt.Sprintf("did you mean %s?", flagNames[shortest])
 		}
 	}
 	return "the keys are the flags of slipway up, provider and front"
 }
 
-// Has reports whether the file has a key for a flag. That may be an empty list, which sets nothing.
+// Has reports whether the file has a key for a flag. Its value may be an empty list, which sets nothing.
 func (f File) Has(name string) bool {
 	return slices.ContainsFunc(f, func(s setting) bool { return s.flag.Name == name })
 }
 
-// Apply sets those of a command's flags that the file has and the command line has not. They then count as
-// changed, but FlagSet.Visit still shows only the command line.
+// Apply sets each of a command's flags that is in the file and not on the command line. Such a flag then counts as
+// changed, but FlagSet.Visit still visits only the flags of the command line.
 func (f File) Apply(flags *pflag.FlagSet) error {
+	var onCommandLine []*pflag.Flag
+	flags.Visit(func(flag *pflag.Flag) { onCommandLine = append(onCommandLine, flag) })
+
 	for _, s := range f {
 		flag := flags.Lookup(s.flag.Name)
-		given := flag == nil
-		flags.Visit(func(other *pflag.Flag) { given = given || same(flag, other) })
-		if given {
+		if flag == nil || slices.ContainsFunc(onCommandLine, func(g *pflag.Flag) bool { return isSameFlag(flag, g) }) {
 			continue
 		}
 		for _, value := range s.values {
@@ -155,7 +185,7 @@ func (f File) Apply(flags *pflag.FlagSet) error {
 	return nil
 }
 
-// same is also true for two names of one variable.
-func same(a, b *pflag.Flag) bool {
+// isSameFlag is also true for aliases, which are two flags that set one variable.
+func isSameFlag(a, b *pflag.Flag) bool {
 	return a == b || (reflect.TypeOf(a.Value).Kind() == reflect.Pointer && a.Value == b.Value)
 }

@@ -18,56 +18,60 @@ const nullTag = "!!null"
 
 var (
 	integerType = regexp.MustCompile(`^u?int\d*$`)
-	// leadingZero is octal to a flag, and to one version of YAML but not the other.
+	// leadingZero matches a number that pflag and YAML 1.1 read as octal, and YAML 1.2 as decimal.
 	leadingZero = regexp.MustCompile(`^[-+]?0[\d_]`)
 )
 
-// values returns what to set the flag to, in turn, and has tried that.
-func (s Schema) values(flag *pflag.Flag, node *yaml.Node, dir string) ([]string, error) {
-	values, err := texts(flag, node)
+// parseValues returns the strings to pass to the flag's Set, in order. It validates them by setting the flag.
+func (s Schema) parseValues(flag *pflag.Flag, node *yaml.Node, dir string) ([]string, error) {
+	values, err := rawValues(flag, node)
 	if err != nil {
 		return nil, fmt.Errorf("%s %w", flag.Name, err)
 	}
 	for i, value := range values {
 		if value != "" && s.IsPath(flag.Name, value) {
-			if values[i], err = resolve(dir, value); err != nil {
+			if values[i], err = resolvePath(dir, value); err != nil {
 				return nil, fmt.Errorf("%s: %w", flag.Name, err)
 			}
 		}
 		if integerType.MatchString(flag.Value.Type()) && leadingZero.MatchString(value) {
 			return nil, fmt.Errorf("%s is %s, which may be octal: leave out the leading zero", flag.Name, value)
 		}
-		if err := flag.Value.Set(values[i]); err != nil && wanted(flag) != "" {
-			return nil, fmt.Errorf("%s takes %s, not %q", flag.Name, wanted(flag), value)
-		} else if err != nil {
-			return nil, fmt.Errorf("%s: %w", flag.Name, err)
+		if err := flag.Value.Set(values[i]); err != nil {
+			return nil, explainSetError(flag, value, err)
 		}
 	}
 	return values, nil
 }
 
-// wanted stands in for the errors of pflag's own types, which are the standard library's.
-func wanted(flag *pflag.Flag) string {
-	switch kind := flag.Value.Type(); {
-	case kind == "bool":
-		return "true or false"
-	case kind == "duration":
-		return "a duration, such as 90s or 24h"
-	case kind == "uint16":
-		return "a whole number from 0 to 65535"
-	case integerType.MatchString(kind):
-		return "a whole number"
+// explainSetError replaces the errors of pflag's built-in types, which come straight from strconv and time.
+func explainSetError(flag *pflag.Flag, value string, err error) error {
+	var expected string
+	switch flagType := flag.Value.Type(); {
+	case flagType == "bool":
+		expected = "true or false"
+	case flagType == "duration":
+		expected = "a duration, such as 90s or 24h"
+	case flagType == "uint16":
+		expected = "a whole number from 0 to 65535"
+	case integerType.MatchString(flagType):
+		expected = "a whole number"
+	default:
+		return fmt.Errorf("%s: %w", flag.Name, err)
 	}
-	return ""
+	return fmt.Errorf("%s takes %s, not %q", flag.Name, expected, value)
 }
 
-// texts takes each scalar as it is written, so that YAML makes no number or date of a name.
-func texts(flag *pflag.Flag, node *yaml.Node) (values []string, err error) {
-	_, isSlice := flag.Value.(pflag.SliceValue)
-	variable := reflect.Indirect(reflect.ValueOf(flag.Value)).Kind()
-	node = followed(node)
+// rawValues returns each scalar as it is written, so that YAML does not turn a name into a number or a date. An
+// error's text continues a sentence that starts with the key.
+func rawValues(flag *pflag.Flag, node *yaml.Node) (values []string, err error) {
+	_, isSliceValue := flag.Value.(pflag.SliceValue)
+	kind := reflect.Indirect(reflect.ValueOf(flag.Value)).Kind()
+	isRepeatable := isSliceValue || kind == reflect.Slice || kind == reflect.Map
+
+	node = resolveAlias(node)
 	switch {
-	case node.Kind == yaml.SequenceNode && (isSlice || variable == reflect.Slice || variable == reflect.Map):
+	case node.Kind == yaml.SequenceNode && isRepeatable:
 		for _, item := range node.Content {
 			value, err := scalar(item)
 			if err != nil {
@@ -76,15 +80,15 @@ func texts(flag *pflag.Flag, node *yaml.Node) (values []string, err error) {
 			values = append(values, value)
 		}
 		return values, nil
-	case node.Kind == yaml.MappingNode && variable == reflect.Map:
-		return entries(node)
+	case node.Kind == yaml.MappingNode && kind == reflect.Map:
+		return mapEntries(node)
 	}
 	value, err := scalar(node)
 	return []string{value}, err
 }
 
-// entries returns key=value for each.
-func entries(node *yaml.Node) (values []string, _ error) {
+// mapEntries returns each entry of a mapping as key=value.
+func mapEntries(node *yaml.Node) (values []string, _ error) {
 	seen := map[string]bool{}
 	for pair := range slices.Chunk(node.Content, 2) {
 		key := pair[0].Value
@@ -98,13 +102,14 @@ func entries(node *yaml.Node) (values []string, _ error) {
 		if err != nil {
 			return nil, fmt.Errorf("has an entry %q, in line %d, that %w", key, pair[0].Line, err)
 		}
-		seen[key], values = true, append(values, key+"="+value)
+		seen[key] = true
+		values = append(values, key+"="+value)
 	}
 	return values, nil
 }
 
 func scalar(node *yaml.Node) (string, error) {
-	node = followed(node)
+	node = resolveAlias(node)
 	switch {
 	case node.Kind == yaml.SequenceNode:
 		return "", errors.New("takes one value, not a list")
@@ -118,15 +123,15 @@ func scalar(node *yaml.Node) (string, error) {
 	return node.Value, nil
 }
 
-func followed(node *yaml.Node) *yaml.Node {
+func resolveAlias(node *yaml.Node) *yaml.Node {
 	if node.Kind == yaml.AliasNode {
 		return node.Alias
 	}
 	return node
 }
 
-// resolve also does what a shell would have for a flag that starts with ~/.
-func resolve(dir, path string) (_ string, err error) {
+// resolvePath makes a path absolute. It expands a leading ~/, as a shell would have done on the command line.
+func resolvePath(dir, path string) (_ string, err error) {
 	if filepath.IsAbs(path) {
 		return path, nil
 	}
