@@ -6,8 +6,8 @@
 //		...
 //	}
 //
-// The cluster is made in the kcp workspace that $KUBECONFIG leads to, and deleted when the test
-// ends. If the test's process is killed, the cluster's ttl removes it.
+// The cluster is created in the kcp workspace that $KUBECONFIG points to, and deleted when the test ends. If the test
+// process is killed, the cluster is deleted when its ttl expires.
 package slipwaytest
 
 import (
@@ -25,23 +25,23 @@ import (
 	"slipway.dev/slipway/pkg/internal/client/userclient"
 )
 
-// Options describes a test's cluster. The zero value is ready.
+// Options configures a test's cluster. The zero value is ready to use.
 type Options struct {
-	// KCP leads to a bound workspace. Without it, the kubeconfig is found as kubectl finds it.
+	// KCP is the config of a workspace that is bound to Slipway. If it is nil, the kubeconfig is loaded as by kubectl.
 	KCP *rest.Config
-	// Spec is the Cluster's. Its TTL, 30 minutes by default, is extended while the test runs.
+	// Spec is the Cluster's spec. Its TTL, 30 minutes by default, is renewed while the test runs.
 	Spec v1alpha1.ClusterSpec
 	// Timeout bounds the wait for the cluster. It is five minutes by default.
 	Timeout time.Duration
 }
 
-// New returns an admin's way into a fresh cluster that is Ready, or ends the test.
+// New creates a cluster, waits until it is Ready, and returns an admin's config for it. On failure, it ends the test.
 func New(tb testing.TB) *rest.Config {
 	tb.Helper()
 	return Options{}.New(tb)
 }
 
-// New is the function New, with options.
+// New is like the package's function New, but uses these options.
 func (o Options) New(tb testing.TB) *rest.Config {
 	tb.Helper()
 	config, err := o.start(tb)
@@ -53,28 +53,32 @@ func (o Options) New(tb testing.TB) *rest.Config {
 
 func (o Options) start(tb testing.TB) (_ *rest.Config, err error) {
 	if o.KCP == nil {
-		if o.KCP, err = clientcmd.NewNonInteractiveDeferredLoadingClientConfig(clientcmd.NewDefaultClientConfigLoadingRules(), nil).ClientConfig(); err != nil {
+		rules := clientcmd.NewDefaultClientConfigLoadingRules()
+		if o.KCP, err = clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, nil).ClientConfig(); err != nil {
 			return nil, fmt.Errorf("set $KUBECONFIG to a kcp workspace's kubeconfig: %w", err)
 		}
 	}
-	workspace, err := userclient.Enter(o.KCP)
+	workspace, err := userclient.NewForConfig(o.KCP)
 	if err != nil {
 		return nil, err
 	}
+
 	ctx, cancel := context.WithTimeout(tb.Context(), cmp.Or(o.Timeout, 5*time.Minute))
 	defer cancel()
 	o.Spec.TTL = cmp.Or(o.Spec.TTL, &metav1.Duration{Duration: userclient.DefaultTTL})
-	lease, err := workspace.Borrow(ctx, &v1alpha1.Cluster{ObjectMeta: metav1.ObjectMeta{GenerateName: "test-"}, Spec: o.Spec}, tb.Output())
+	cluster := &v1alpha1.Cluster{ObjectMeta: metav1.ObjectMeta{GenerateName: "test-"}, Spec: o.Spec}
+	ephemeral, err := workspace.CreateEphemeralCluster(ctx, cluster, tb.Output())
 	if err != nil {
 		return nil, err
 	}
 	tb.Cleanup(func() {
-		if err := lease.Return(context.WithoutCancel(ctx)); err != nil {
+		if err := ephemeral.Delete(context.WithoutCancel(ctx)); err != nil {
 			tb.Errorf("slipwaytest: %v", err)
 		}
 	})
-	if err := lease.Open(ctx); err != nil {
+
+	if err := ephemeral.WaitForReady(ctx); err != nil {
 		return nil, err
 	}
-	return clientcmd.RESTConfigFromKubeConfig(lease.Kubeconfig)
+	return clientcmd.RESTConfigFromKubeConfig(ephemeral.Kubeconfig)
 }

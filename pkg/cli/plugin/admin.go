@@ -9,9 +9,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
@@ -19,57 +17,68 @@ import (
 	"slipway.dev/slipway/pkg/internal/kube"
 )
 
-// enterCluster returns an admin's way to a cluster's own routes. timeout bounds only the getting of it.
-func enterCluster(cmd *cobra.Command, flags *genericclioptions.ConfigFlags, timeout *patience, name string) (config *rest.Config, release func(), err error) {
-	ctx, cancel := timeout.bound(cmd.Context())
-	defer cancel()
-	w, err := enterBound(ctx, flags, name)
-	if err != nil {
-		return nil, nil, err
-	}
-	cluster, err := w.Provisioned(ctx, name)
-	if err != nil {
-		return nil, nil, err
-	}
-	return w.adminConfig(ctx, cluster, cmd.ErrOrStderr())
+// credentialCleanupTimeout bounds the deletion of a temporary Credential when a command ends.
+const credentialCleanupTimeout = 10 * time.Second
+
+// asClusterAdmin is withAdminConfig for a Cluster's name. --timeout covers only getting the config, and not use.
+func (r *runner) asClusterAdmin(name string, use func(*rest.Config) error) error {
+	return r.inBoundWorkspace(name, func(ctx context.Context, w *workspace) error {
+		cluster, err := w.Clusters.WaitForProvisioned(ctx, name)
+		if err != nil {
+			return err
+		}
+		return r.withAdminConfig(ctx, w, cluster, use)
+	})
 }
 
-// adminConfig returns an admin's way into a cluster: from the Cluster's Secret, or else from a Credential that release
-// deletes. A user who may have neither sends their kcp token to the front.
-func (w workspace) adminConfig(ctx context.Context, cluster *v1alpha1.Cluster, notes io.Writer) (config *rest.Config, release func(), err error) {
-	release = func() {}
-	kubeconfig, err := w.OwnKubeconfig(ctx, cluster)
-	if err != nil && w.May(ctx, "create", kube.Credentials.Resource) {
+// sendAsAdmin sends a cluster one request without a body. It returns the Cluster as it was before the request.
+func (r *runner) sendAsAdmin(ctx context.Context, w *workspace, name, method, path string) (*v1alpha1.Cluster, error) {
+	cluster, err := w.Clusters.WaitForProvisioned(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	return cluster, r.withAdminConfig(ctx, w, cluster, func(config *rest.Config) error {
+		return doRequest(ctx, config, method, path, nil, io.Discard)
+	})
+}
+
+// withAdminConfig calls use with an admin's config for a cluster. The config comes from the Cluster's Secret, or else
+// from a temporary Credential. A user who may have neither sends their kcp token to the front.
+func (r *runner) withAdminConfig(
+	ctx context.Context, w *workspace, cluster *v1alpha1.Cluster, use func(*rest.Config) error,
+) error {
+	kubeconfig, err := w.Clusters.AdminKubeconfig(ctx, cluster)
+	switch {
+	case err == nil:
+	case w.CanI(ctx, "create", kube.Credentials.Resource):
 		var credential *v1alpha1.Credential
-		if credential, kubeconfig, err = w.NewCredential(ctx, cluster.Name, v1alpha1.RoleAdmin, 0); err != nil {
-			return nil, nil, err
+		if credential, kubeconfig, err = w.Credentials.Issue(ctx, cluster.Name, v1alpha1.RoleAdmin, 0); err != nil {
+			return err
 		}
-		release = func() {
-			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+		defer func() {
+			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), credentialCleanupTimeout)
 			defer cancel()
-			_ = kube.Credentials.On(w.Client).Delete(ctx, credential.Name, credential.UID) // its key goes with this process
+			// A leftover is harmless, because only this process has its key.
+			_ = w.Credentials.Delete(ctx, credential.Name, credential.UID)
+		}()
+	case !hasBearerToken(w.Config):
+		return fmt.Errorf("%w, and your kcp login is not a bearer token", err)
+	default:
+		if kubeconfig, err = loginKubeconfig(ctx, w, cluster); err != nil {
+			return err
 		}
+		r.cmd.PrintErrf("using your kcp token at %s\n", cluster.Status.URL)
 	}
+
+	config, err := clientcmd.RESTConfigFromKubeConfig(kubeconfig)
 	if err != nil {
-		user, noToken := tokenLogin(w.Config)
-		if noToken != nil {
-			return nil, nil, fmt.Errorf("%w, and your kcp login is not a bearer token", err)
-		}
-		if kubeconfig, err = w.loginKubeconfig(ctx, cluster, user); err != nil {
-			return nil, nil, err
-		}
-		fmt.Fprintf(notes, "using your kcp token at %s\n", cluster.Status.URL)
+		return err
 	}
-	config, err = clientcmd.RESTConfigFromKubeConfig(kubeconfig)
-	return config, release, err
+	return use(config)
 }
 
-// download copies the answer to a GET.
-func download(ctx context.Context, config *rest.Config, path string, out io.Writer) error {
-	return call(ctx, config, http.MethodGet, path, nil, out)
-}
-
-func call(ctx context.Context, config *rest.Config, method, path string, body io.Reader, out io.Writer) error {
+// doRequest sends a request to a cluster, and copies the response's body to out. Any status but 200 is an error.
+func doRequest(ctx context.Context, config *rest.Config, method, path string, body io.Reader, out io.Writer) error {
 	client, err := rest.HTTPClientFor(config)
 	if err != nil {
 		return err
@@ -83,20 +92,12 @@ func call(ctx context.Context, config *rest.Config, method, path string, body io
 		return err
 	}
 	defer resp.Body.Close()
+
 	if resp.StatusCode != http.StatusOK {
 		status := metav1.Status{Message: resp.Status}
-		_ = json.NewDecoder(resp.Body).Decode(&status) // without one, the status line has to do
+		_ = json.NewDecoder(resp.Body).Decode(&status) // if the body is no Status, the message stays the status line
 		return errors.New(status.Message)
 	}
 	_, err = io.Copy(out, resp.Body)
 	return err
-}
-
-func (w workspace) request(ctx context.Context, cluster *v1alpha1.Cluster, method, path string, notes io.Writer) error {
-	config, release, err := w.adminConfig(ctx, cluster, notes)
-	if err != nil {
-		return err
-	}
-	defer release()
-	return call(ctx, config, method, path, nil, io.Discard)
 }

@@ -3,73 +3,62 @@ package plugin
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
+	"io"
 	"strings"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/cli-runtime/pkg/genericclioptions"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/cli/internal/command"
-	"slipway.dev/slipway/pkg/internal/kube"
 )
 
-func catalogCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
-	cmd := &cobra.Command{Use: "catalog", Short: "List the k3s versions, channels and node classes that the operator offers", Args: command.Args(0, 0)}
-	out, timeout := newOutput(cmd, ""), timeoutFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		show, err := out.printer(cmd.OutOrStdout())
-		if err != nil {
-			return err
-		}
-		ctx, cancel := timeout.bound(cmd.Context())
-		defer cancel()
-		w, err := enter(flags)
-		if err != nil {
-			return err
-		}
-		catalog, err := w.catalog(ctx)
-		if err != nil {
-			return err
-		} else if out.format() != "" {
-			return show(catalog)
-		}
-		table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 3, ' ', 0)
-		fmt.Fprintln(table, "VERSION\tCHANNELS")
-		for _, version := range catalog.Status.Versions {
-			var channels []string
-			for _, channel := range catalog.Status.Channels {
-				if channel.Version == version && channel.Paused != "" {
-					channels = append(channels, fmt.Sprintf("%s (moves no cluster: %s)", channel.Name, channel.Paused))
-				} else if channel.Version == version {
-					channels = append(channels, channel.Name)
-				}
+func newCatalogCommand(flags *configFlags) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "catalog",
+		Short: "List the k3s versions, channels and node classes that you can use",
+		Args:  command.Args(0, 0),
+	}
+	r := newRunner(cmd, flags).withOutput("")
+
+	cmd.RunE = func(*cobra.Command, []string) error {
+		return r.inWorkspace(func(ctx context.Context, w *workspace) error {
+			catalog, err := w.Catalogs.WaitForDefault(ctx)
+			if err != nil || r.out.format() != "" {
+				return r.printResult(catalog, err)
 			}
-			fmt.Fprintf(table, "%s\t%s\n", version, cmp.Or(strings.Join(channels, ", "), "<none>"))
-		}
-		if len(catalog.Status.NodeClasses) > 0 {
-			fmt.Fprintln(table, "\nNODE CLASS\tCPU\tMEMORY\tZONES\tMAX MACHINES")
-		}
-		for _, class := range catalog.Status.NodeClasses {
-			fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%d\n", class.Name, class.CPU, class.Memory, cmp.Or(strings.Join(class.Zones, ", "), "<none>"), class.MaxMachines)
-		}
-		return table.Flush()
+			return printCatalog(cmd.OutOrStdout(), catalog.Status)
+		})
 	}
 	return cmd
 }
 
-func (w workspace) catalog(ctx context.Context) (*v1alpha1.Catalog, error) {
-	catalogs := kube.Catalogs.On(w.Client)
-	catalog, err := catalogs.Get(ctx, v1alpha1.CatalogName)
-	if kube.IsObjectNotFound(err, v1alpha1.CatalogName) { // the workspace has only just been bound
-		if catalog, err = catalogs.Until(ctx, v1alpha1.CatalogName, func(c *v1alpha1.Catalog) (bool, error) { return c != nil, nil }); errors.Is(err, context.DeadlineExceeded) {
-			err = errors.New("the provider has not answered: ask the operator whether it runs")
+func printCatalog(out io.Writer, catalog v1alpha1.CatalogStatus) error {
+	table := newTabWriter(out)
+	fmt.Fprintln(table, "VERSION\tCHANNELS")
+	for _, version := range catalog.Versions {
+		var channels []string
+		for _, channel := range catalog.Channels {
+			if channel.Version != version {
+				continue
+			}
+			label := channel.Name
+			if channel.Paused != "" {
+				label += " (moves no cluster: " + channel.Paused + ")"
+			}
+			channels = append(channels, label)
 		}
-	} else if apierrors.IsNotFound(err) {
-		err = cmp.Or(w.CheckBound(ctx, ""), errors.New("this installation shows no catalogue: ask the operator to run slipway install again"))
+		fmt.Fprintf(table, "%s\t%s\n", version, joinOrNone(channels))
 	}
-	return catalog, err
+
+	if len(catalog.NodeClasses) > 0 {
+		fmt.Fprintln(table, "\nNODE CLASS\tCPU\tMEMORY\tZONES\tMAX MACHINES")
+	}
+	for _, class := range catalog.NodeClasses {
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%d\n",
+			class.Name, class.CPU, class.Memory, joinOrNone(class.Zones), class.MaxMachines)
+	}
+	return table.Flush()
 }
+
+func joinOrNone(items []string) string { return cmp.Or(strings.Join(items, ", "), "<none>") }

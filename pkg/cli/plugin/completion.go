@@ -8,66 +8,73 @@ import (
 
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/cli-runtime/pkg/genericclioptions"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"slipway.dev/slipway/pkg/internal/kube"
 )
 
-// completionPatience is short, as the user's shell hangs meanwhile.
-const completionPatience = 3 * time.Second
+// completionTimeout is short, because the user's shell is blocked meanwhile.
+const completionTimeout = 3 * time.Second
 
-// addCompletion offers the names of the workspace's objects where a command takes one that exists.
-func addCompletion(root *cobra.Command, flags *genericclioptions.ConfigFlags) {
-	clusters, snapshots := namesOf(flags, kube.Clusters), namesOf(flags, kube.Snapshots)
-	files := cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault)
-	either := func(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
-		some, _ := clusters(cmd, args, prefix)
-		more, directive := snapshots(cmd, args, prefix)
-		return append(some, more...), directive
+// addCompletion completes the names of the workspace's objects, wherever a command takes an existing one.
+func addCompletion(root *cobra.Command, flags *configFlags) {
+	clusters := completeNames(flags, kube.Clusters.Resource)
+	snapshots := completeNames(flags, kube.Snapshots.Resource)
+	nothing := cobra.NoFileCompletions
+	remainingClusters := func(cmd *cobra.Command, args []string, prefix string) ([]string, directive) {
+		names, d := clusters(cmd, args, prefix)
+		return slices.DeleteFunc(names, func(name string) bool { return slices.Contains(args, name) }), d
 	}
+
 	for _, cmd := range root.Commands() {
 		switch cmd.Name() {
 		case "kubeconfig", "logs", "audit", "sleep", "wake", "roll", "join", "snapshot":
-			cmd.ValidArgsFunction = byPosition(clusters, cobra.NoFileCompletions)
+			completeArgs(cmd, clusters, nothing)
 		case "delete":
-			cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
-				names, directive := clusters(cmd, args, prefix)
-				return slices.DeleteFunc(names, func(name string) bool { return slices.Contains(args, name) }), directive
-			}
+			completeArgs(cmd, remainingClusters)
 		case "undelete":
-			cmd.ValidArgsFunction = byPosition(namesOf(flags, kube.DeletedClusters), cobra.NoFileCompletions)
+			completeArgs(cmd, completeNames(flags, kube.DeletedClusters.Resource), nothing)
 		case "load":
-			cmd.ValidArgsFunction = byPosition(clusters, files)
+			completeArgs(cmd, clusters, cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault)) // files
 		case "restore":
-			cmd.ValidArgsFunction = byPosition(clusters, snapshots, cobra.NoFileCompletions)
+			completeArgs(cmd, clusters, snapshots, nothing)
 		case "clone":
-			cmd.ValidArgsFunction = byPosition(either, cobra.NoFileCompletions)
+			completeArgs(cmd, completeNames(flags, kube.Clusters.Resource, kube.Snapshots.Resource), nothing)
 		case "bind", "catalog", "create", "list", "version":
-			cmd.ValidArgsFunction = cobra.NoFileCompletions
+			completeArgs(cmd, nothing)
 		}
-		_ = cmd.RegisterFlagCompletionFunc("from-snapshot", snapshots) // only some have it
+		_ = cmd.RegisterFlagCompletionFunc("from-snapshot", snapshots) // it fails for a command without the flag
 	}
 }
 
-// byPosition has a function for each argument. The last one serves the rest too.
-func byPosition(each ...cobra.CompletionFunc) cobra.CompletionFunc {
-	return func(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
-		return each[min(len(args), len(each)-1)](cmd, args, prefix)
+type directive = cobra.ShellCompDirective
+
+// completeArgs takes one function for each positional argument. The last one also completes any further arguments.
+func completeArgs(cmd *cobra.Command, byPosition ...cobra.CompletionFunc) {
+	cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, prefix string) ([]string, directive) {
+		return byPosition[min(len(args), len(byPosition)-1)](cmd, args, prefix)
 	}
 }
 
-// namesOf offers nothing when kcp does not answer: the command itself will say why.
-func namesOf[T any, P object[T]](flags *genericclioptions.ConfigFlags, kind kube.Kind[T]) cobra.CompletionFunc {
-	return func(cmd *cobra.Command, _ []string, prefix string) (names []string, _ cobra.ShellCompDirective) {
-		ctx, cancel := context.WithTimeout(cmd.Context(), completionPatience)
+// completeNames offers nothing if kcp does not answer. The command itself will then report why.
+func completeNames(flags *configFlags, resources ...schema.GroupVersionResource) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, _ []string, prefix string) (names []string, _ directive) {
+		ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 		defer cancel()
-		var objects []*T
-		if w, err := enter(flags); err == nil {
-			objects, _ = kind.On(w.Client).List(ctx, metav1.ListOptions{})
+		w, err := newWorkspace(flags)
+		if err != nil {
+			return nil, cobra.ShellCompDirectiveNoFileComp
 		}
-		for _, obj := range objects {
-			if name := P(obj).GetName(); strings.HasPrefix(name, prefix) {
-				names = append(names, name)
+
+		for _, resource := range resources {
+			list, err := w.Dynamic.Resource(resource).List(ctx, metav1.ListOptions{})
+			if err != nil {
+				continue
+			}
+			for _, item := range list.Items {
+				if name := item.GetName(); strings.HasPrefix(name, prefix) {
+					names = append(names, name)
+				}
 			}
 		}
 		return names, cobra.ShellCompDirectiveNoFileComp

@@ -4,154 +4,155 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/cli-runtime/pkg/genericclioptions"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/cli/internal/command"
 )
 
-// deletion is one run of the delete command.
-type deletion struct {
-	wait, purge, ignoreMissing bool
+type deleteOptions struct {
+	*runner
+	wait, purge, ignoreNotFound bool
 
-	workspace workspace
-	show      func(runtime.Object) error
-	notes     io.Writer
-	// clusters and purged are what kcp has accepted to delete.
-	clusters []*v1alpha1.Cluster
-	purged   []*v1alpha1.DeletedCluster
+	// clusters and deletedClusters are the objects whose deletion kcp has accepted.
+	clusters        []*v1alpha1.Cluster
+	deletedClusters []*v1alpha1.DeletedCluster
 }
 
-func deleteCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
-	d := &deletion{}
+func newDeleteCommand(flags *configFlags) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "delete NAME...",
-		Short: "Delete Clusters, which undelete can bring back",
-		Long: `Delete Clusters. Each is kept for 7 days, or as long as the operator has chosen, and
-kubectl slipway undelete brings it back.
+		Short: "Delete clusters (undelete brings them back)",
+		Long: `Delete clusters. The data of each is kept for 7 days, or as long as the operator has chosen. Until
+then, kubectl slipway undelete brings it back.
 
---purge keeps nothing. Given a name from kubectl slipway list --deleted, it destroys that deleted
-Cluster. Snapshots stay in either case.`,
+With --purge, the data is destroyed at once. To destroy the data of a cluster that you deleted
+earlier, give --purge and its name from kubectl slipway list --deleted.
+
+A cluster's Snapshots stay in either case.`,
 		Args: command.Args(1, -1),
 	}
-	out, timeout := newOutput(cmd, "deleted"), timeoutFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, names []string) (err error) {
-		if d.show, err = out.printer(cmd.OutOrStdout()); err != nil {
-			return err
-		}
-		d.notes = cmd.ErrOrStderr()
-		ctx, cancel := timeout.bound(cmd.Context())
-		defer cancel()
-		if d.workspace, err = enterBound(ctx, flags, names[0]); err != nil {
-			return err
-		}
-		for _, name := range names {
-			err = errors.Join(err, d.request(ctx, name))
-		}
-		return errors.Join(err, d.report(ctx))
+	o := &deleteOptions{runner: newRunner(cmd, flags).withOutput("deleted")}
+	f := cmd.Flags()
+	f.BoolVar(&o.wait, "wait", true, "wait until the cluster is gone")
+	f.BoolVar(&o.purge, "purge", false, "destroy the data at once; this cannot be undone")
+	f.BoolVar(&o.ignoreNotFound, "ignore-not-found", false, "succeed if a cluster does not exist")
+
+	cmd.RunE = func(_ *cobra.Command, names []string) error {
+		return o.inBoundWorkspace(names[0], func(ctx context.Context, w *workspace) (err error) {
+			for _, name := range names {
+				err = errors.Join(err, o.requestDeletion(ctx, w, name))
+			}
+			return errors.Join(err, o.waitAndPrint(ctx, w))
+		})
 	}
-	cmd.Flags().BoolVar(&d.wait, "wait", true, "wait until the Cluster has gone")
-	cmd.Flags().BoolVar(&d.purge, "purge", false, "destroy the data at once, so that it cannot be undeleted")
-	cmd.Flags().BoolVar(&d.ignoreMissing, "ignore-not-found", false, "succeed for a Cluster that does not exist")
 	return cmd
 }
 
-// request asks kcp to delete what a name stands for.
-func (d *deletion) request(ctx context.Context, name string) error {
-	w := d.workspace
+// requestDeletion deletes the Cluster of a name or, with --purge and no such Cluster, the DeletedCluster.
+func (o *deleteOptions) requestDeletion(ctx context.Context, w *workspace, name string) error {
 	cluster, err := w.Clusters.Get(ctx, name)
 	switch {
-	case apierrors.IsNotFound(err) && d.purge:
-		return d.purgeKept(ctx, name)
-	case err == nil && d.purge:
-		err = w.Purge(ctx, cluster)
+	case apierrors.IsNotFound(err) && o.purge:
+		return o.purgeDeletedCluster(ctx, w, name)
+	case err == nil && o.purge:
+		err = w.Clusters.Purge(ctx, cluster)
 	case err == nil:
 		err = w.Clusters.Delete(ctx, name, cluster.UID)
 	}
+
 	if apierrors.IsNotFound(err) {
-		return d.missing(name)
+		return o.notFoundError(w, name)
 	}
 	if err == nil {
-		d.clusters = append(d.clusters, cluster)
+		o.clusters = append(o.clusters, cluster)
 	}
 	return err
 }
 
-// purgeKept destroys a DeletedCluster. It never goes by a Cluster's name: a second run of a purge would then destroy the
-// earlier clusters that had it.
-func (d *deletion) purgeKept(ctx context.Context, name string) error {
-	all, err := d.workspace.FindDeleted(ctx, name)
+// purgeDeletedCluster accepts only a DeletedCluster's own name. If it accepted the former Cluster's, repeating a purge
+// would destroy the earlier clusters of that name.
+func (o *deleteOptions) purgeDeletedCluster(ctx context.Context, w *workspace, name string) error {
+	matches, err := w.DeletedClusters.Find(ctx, name)
 	if err != nil && !apierrors.IsForbidden(err) {
 		return err
 	}
-	i := slices.IndexFunc(all, func(kept *v1alpha1.DeletedCluster) bool { return kept.Name == name })
+
+	i := slices.IndexFunc(matches, func(d *v1alpha1.DeletedCluster) bool { return d.Name == name })
 	switch {
-	case len(all) == 0:
-		return d.missing(name)
-	case i < 0 && d.ignoreMissing:
-		fmt.Fprintf(d.notes, "Deleted Clusters called %s are still kept: see kubectl slipway list --deleted\n", name)
+	case len(matches) == 0:
+		return o.notFoundError(w, name)
+	case i < 0 && o.ignoreNotFound:
+		o.cmd.PrintErrf("Deleted Clusters called %s are still kept: see kubectl slipway list --deleted\n", name)
 		return nil
 	case i < 0:
-		return fmt.Errorf("there is no Cluster %q in %s: to destroy the last deleted one, run kubectl slipway delete --purge %s", name, d.workspace.Path, all[0].Name)
+		return fmt.Errorf("there is no Cluster %q in %s: "+
+			"to destroy the last deleted one, run kubectl slipway delete --purge %s", name, w.Path, matches[0].Name)
 	}
-	if err := d.workspace.DeletedClusters().Delete(ctx, name, all[i].UID); err != nil && !apierrors.IsNotFound(err) {
+
+	if err := w.DeletedClusters.Delete(ctx, name, matches[i].UID); err != nil && !apierrors.IsNotFound(err) {
 		return err
 	}
-	d.purged = append(d.purged, all[i])
+	o.deletedClusters = append(o.deletedClusters, matches[i])
 	return nil
 }
 
-func (d *deletion) missing(name string) error {
-	if d.ignoreMissing {
+// notFoundError returns nil with --ignore-not-found.
+func (o *deleteOptions) notFoundError(w *workspace, name string) error {
+	if o.ignoreNotFound {
 		return nil
 	}
-	return d.workspace.NoSuchCluster(name)
+	return w.Clusters.NotFoundError(name)
 }
 
-// report prints what has been deleted, after it has gone if the user waits.
-func (d *deletion) report(ctx context.Context) (err error) {
-	for _, cluster := range d.clusters {
-		if d.wait {
-			if failure := d.workspace.AwaitGone(ctx, cluster); failure != nil {
-				return errors.Join(err, failure)
+// waitAndPrint prints each deleted object. With --wait, it first waits until the object is gone.
+func (o *deleteOptions) waitAndPrint(ctx context.Context, w *workspace) (printErr error) {
+	for _, cluster := range o.clusters {
+		if o.wait {
+			if err := w.Clusters.WaitForDeletion(ctx, cluster); err != nil {
+				return errors.Join(printErr, err)
 			}
 		}
-		err = errors.Join(err, d.show(cluster))
-		if d.wait {
-			d.noteKept(ctx, cluster)
+		printErr = errors.Join(printErr, o.print(cluster))
+		if o.wait {
+			o.printUndeleteHint(ctx, w, cluster)
 		}
 	}
-	for _, kept := range d.purged {
-		if d.wait {
-			if failure := d.workspace.AwaitPurged(ctx, kept); failure != nil {
-				return errors.Join(err, failure)
+
+	for _, deleted := range o.deletedClusters {
+		if o.wait {
+			if err := w.DeletedClusters.WaitForDeletion(ctx, deleted); err != nil {
+				return errors.Join(printErr, err)
 			}
 		}
-		err = errors.Join(err, d.show(kept))
+		printErr = errors.Join(printErr, o.print(deleted))
 	}
-	return err
+	return printErr
 }
 
-// noteKept says what is kept under the name of a Cluster that has gone.
-func (d *deletion) noteKept(ctx context.Context, cluster *v1alpha1.Cluster) {
-	kept, err := d.workspace.FindDeleted(ctx, cluster.Name)
-	i := slices.IndexFunc(kept, func(k *v1alpha1.DeletedCluster) bool { return k.Status.ClusterID == cluster.Status.ID })
+// printUndeleteHint tells the user whether a Cluster that is gone can be undeleted.
+func (o *deleteOptions) printUndeleteHint(ctx context.Context, w *workspace, cluster *v1alpha1.Cluster) {
+	name := cluster.Name
+	kept, err := w.DeletedClusters.Find(ctx, name)
+	i := slices.IndexFunc(kept, func(d *v1alpha1.DeletedCluster) bool {
+		return d.Status.ClusterID == cluster.Status.ID
+	})
 	switch {
-	case err != nil: // the user may have no right to see them
-	case d.purge && len(kept) > 0:
-		fmt.Fprintf(d.notes, "%s is gone for good. Earlier Clusters of that name are still kept: see kubectl slipway list --deleted\n", cluster.Name)
-	case d.purge || cluster.PurgesOnDeletion():
-		fmt.Fprintf(d.notes, "%s is gone for good.\n", cluster.Name)
+	case err != nil: // the user may lack the right to list DeletedClusters
+	case o.purge && len(kept) > 0:
+		o.cmd.PrintErrf("%s is gone for good. Earlier Clusters of that name are still kept: "+
+			"see kubectl slipway list --deleted\n", name)
+	case o.purge || cluster.PurgesOnDeletion():
+		o.cmd.PrintErrf("%s is gone for good.\n", name)
 	case i >= 0 && kept[i].Status.ExpiresAt != nil:
-		fmt.Fprintf(d.notes, "To bring it back before %s, run: kubectl slipway undelete %s\n", kept[i].Status.ExpiresAt.Format(time.RFC3339), cluster.Name)
+		o.cmd.PrintErrf("To bring it back before %s, run: kubectl slipway undelete %s\n",
+			kept[i].Status.ExpiresAt.Format(time.RFC3339), name)
 	case i < 0 && cluster.Status.Version != "":
-		fmt.Fprintf(d.notes, "warning: %s cannot be undeleted: its data was damaged, or the operator keeps none\n", cluster.Name)
+		o.cmd.PrintErrf("warning: %s cannot be undeleted: "+
+			"its data was damaged, or the operator keeps no deleted clusters\n", name)
 	}
 }

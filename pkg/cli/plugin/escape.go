@@ -7,42 +7,40 @@ import (
 	"strings"
 	"unicode"
 
-	"sigs.k8s.io/yaml"
 	"sigs.k8s.io/yaml/kyaml"
 )
 
-// harmlessLine escapes all with which a tenant's text could drive a terminal, or forge or reorder a
-// table's cells. kubectl's printer takes care of only a few such characters.
-func harmlessLine(text string) string {
-	return escape(text, func(r rune) bool { return unicode.In(r, unicode.Cc, unicode.Bidi_Control, unicode.Zl, unicode.Zp) })
+// escapeLine escapes every character with which a tenant's text could control a terminal, or forge or reorder the
+// cells of a table. kubectl's printer handles only a few of them.
+func escapeLine(text string) string {
+	return escape(text, func(r rune) bool {
+		return unicode.In(r, unicode.Cc, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
+	})
 }
 
-// harmlessText escapes every control character but line breaks and tabs. JSON keeps its meaning.
-func harmlessText(text string) string {
+// escapeText escapes every control character except line breaks and tabs. JSON keeps its meaning.
+func escapeText(text string) string {
 	return escape(text, func(r rune) bool { return unicode.IsControl(r) && r != '\n' && r != '\t' })
 }
 
-// printYAML stands in for kubectl's printers. They parse JSON as YAML, which refuses some characters
-// unless they are escaped, so that one tenant's annotation would fail a whole list.
-func printYAML(out io.Writer, object any, flow bool) error {
+// printEscapedYAML replaces kubectl's yaml and kyaml printers. They parse JSON as YAML, which rejects some characters
+// unless they are escaped, so one tenant's annotation would fail a whole list.
+func printEscapedYAML(out io.Writer, object any, useKYAML bool) error {
 	text, err := json.Marshal(object)
 	if err != nil {
 		return err
 	}
 	escaped := escape(string(text), func(r rune) bool { return unicode.IsControl(r) || r == 0xfffe || r == 0xffff })
-	if flow {
+	if useKYAML {
 		return new(kyaml.Encoder).FromYAML(strings.NewReader(escaped), out)
 	}
-	if text, err = yaml.JSONToYAML([]byte(escaped)); err == nil {
-		_, err = out.Write(text)
-	}
-	return err
+	return writeYAML(out, json.RawMessage(escaped))
 }
 
-func escape(text string, harmful func(rune) bool) string {
+func escape(text string, isUnsafe func(rune) bool) string {
 	var escaped strings.Builder
 	for _, r := range text {
-		if harmful(r) {
+		if isUnsafe(r) {
 			fmt.Fprintf(&escaped, `\u%04x`, r)
 		} else {
 			escaped.WriteRune(r)

@@ -4,11 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
-	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/client-go/rest"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"sigs.k8s.io/yaml"
@@ -19,124 +18,140 @@ import (
 )
 
 type kubeconfigOptions struct {
-	file, format, role string
-	ttl                time.Duration
-	login              bool
+	*runner
+	file, format string
+	role         v1alpha1.Role
+	ttl          time.Duration
+	login        bool
 }
 
-func kubeconfigCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
-	var o kubeconfigOptions
+func newKubeconfigCommand(flags *configFlags) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "kubeconfig NAME",
-		Short: "Print a kubeconfig for a Cluster",
-		Long: `Print a kubeconfig for a Cluster.
+		Short: "Print a kubeconfig for a cluster",
+		Long: `Print a kubeconfig for a cluster. There are three kinds:
 
-By default it is the admin's, from the Cluster's Secret. With --role it is that of a new Credential,
-whose key is made here. With --login it holds your kcp login, and has the role that kcp gives you.`,
+  (default)  The admin kubeconfig, from the Cluster's Secret.
+  --role     A new Credential, which expires and can be revoked. Its key never leaves this machine.
+  --login    Your own kcp login, with the role that kcp gives you.`,
+		Example: `  kubectl slipway kubeconfig dev --file dev.kubeconfig
+  kubectl slipway kubeconfig dev --role view --ttl 8h --file viewer.kubeconfig`,
 		Args: command.Args(1, 1),
 	}
-	timeout := timeoutFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+	o := &kubeconfigOptions{runner: newRunner(cmd, flags)}
+	f := cmd.Flags()
+	f.StringVar(&o.file, "file", "-", "write to a `file` that only you can read; - is standard output")
+	f.StringVarP(&o.format, "output", "o", "yaml", "print as yaml or json")
+	f.StringVar((*string)(&o.role), "role", "", "create a Credential with this role: admin, edit or view")
+	f.DurationVar(&o.ttl, "ttl", 0, "with --role, how long the Credential is valid (default 24h)")
+	f.BoolVar(&o.login, "login", false, "authenticate with your kcp login, at the Cluster's status.URL")
+
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		if err := o.validate(args[0]); err != nil {
 			return err
 		}
-		ctx, cancel := timeout.bound(cmd.Context())
-		defer cancel()
-		w, err := enterBound(ctx, flags, args[0])
-		if err != nil {
-			return err
-		}
-		content, err := o.fetch(ctx, w, args[0], cmd.ErrOrStderr())
-		if err == nil && o.format == "json" {
-			content, err = yaml.YAMLToJSON(content)
-			content = append(content, '\n')
-		}
-		if err != nil {
-			return err
-		}
-		if o.file == "-" {
-			_, err = cmd.OutOrStdout().Write(content)
-			return err
-		}
-		if err := command.SavePrivate(o.file, content); err != nil {
-			return err
-		}
-		fmt.Fprintf(cmd.ErrOrStderr(), "Next: kubectl --kubeconfig %s get namespaces\n", command.Quote(o.file))
-		return nil
+		return o.inBoundWorkspace(args[0], func(ctx context.Context, w *workspace) error {
+			kubeconfig, err := o.fetchOrIssue(ctx, w, args[0])
+			if err != nil {
+				return err
+			}
+			return o.write(kubeconfig)
+		})
 	}
-	f := cmd.Flags()
-	f.StringVar(&o.file, "file", "-", "write it to a `file` that only you can read")
-	f.StringVarP(&o.format, "output", "o", "yaml", "yaml or json")
-	f.StringVar(&o.role, "role", "", "create a Credential with this role: admin, edit or view")
-	f.DurationVar(&o.ttl, "ttl", 0, "how long that Credential lasts (default 24h)")
-	f.BoolVar(&o.login, "login", false, "use your kcp login, at the Cluster's status.URL")
 	return cmd
 }
 
-func (o kubeconfigOptions) validate(name string) error {
-	switch role := v1alpha1.Role(o.role); {
+func (o *kubeconfigOptions) validate(clusterName string) error {
+	switch {
 	case o.format != "yaml" && o.format != "json":
 		return fmt.Errorf("--output %q is not known: give yaml or json", o.format)
-	case role != "" && role != v1alpha1.RoleAdmin && role != v1alpha1.RoleEdit && role != v1alpha1.RoleView:
-		return fmt.Errorf("--role %q is not known: give admin, edit or view", role)
-	case o.login && role != "":
+	case !slices.Contains([]v1alpha1.Role{"", v1alpha1.RoleAdmin, v1alpha1.RoleEdit, v1alpha1.RoleView}, o.role):
+		return fmt.Errorf("--role %q is not known: give admin, edit or view", o.role)
+	case o.login && o.role != "":
 		return errors.New("--login and --role exclude each other: with --login, kcp decides the role")
-	case o.ttl != 0 && role == "":
-		return errors.New("--ttl needs --role: only a Credential has one")
-	case o.ttl != 0 && checkTTL(o.ttl) != nil:
-		return checkTTL(o.ttl)
-	case o.file == "-":
+	case o.ttl != 0 && o.role == "":
+		return errors.New("--ttl needs --role: only a Credential expires")
+	}
+	if err := validateTTL(o.ttl); err != nil && o.ttl != 0 {
+		return err
+	}
+	if o.file == "-" {
 		return nil
 	}
-	// The file could be the user's one way into kcp.
-	if err := command.CheckReplaceable(o.file, name, false); err != nil {
+	// The file could be the user's only kubeconfig for kcp.
+	if err := command.CheckReplaceable(o.file, clusterName, false); err != nil {
 		return fmt.Errorf("%w: give another --file", err)
 	}
 	return nil
 }
 
-func (o kubeconfigOptions) fetch(ctx context.Context, w workspace, name string, notes io.Writer) ([]byte, error) {
-	cluster, err := w.Provisioned(ctx, name)
+// fetchOrIssue returns the kind of kubeconfig that the flags select. With --role, it creates a Credential.
+func (o *kubeconfigOptions) fetchOrIssue(ctx context.Context, w *workspace, name string) ([]byte, error) {
+	cluster, err := w.Clusters.WaitForProvisioned(ctx, name)
 	switch {
 	case err != nil:
 		return nil, err
 	case o.login:
-		user, err := tokenLogin(w.Config)
-		if err != nil {
-			return nil, err
-		}
-		return w.loginKubeconfig(ctx, cluster, user)
+		return loginKubeconfig(ctx, w, cluster)
 	case o.role != "":
-		credential, content, err := w.NewCredential(ctx, name, v1alpha1.Role(o.role), o.ttl)
+		credential, kubeconfig, err := w.Credentials.Issue(ctx, name, o.role, o.ttl)
 		if err == nil {
-			fmt.Fprintf(notes, "It is valid until %s. To revoke it: kubectl delete credential %s\n", credential.Status.ExpiresAt.Format(time.RFC3339), credential.Name)
+			o.cmd.PrintErrf("It is valid until %s. To revoke it: kubectl delete credential %s\n",
+				credential.Status.ExpiresAt.Format(time.RFC3339), credential.Name)
 		}
-		return content, err
+		return kubeconfig, err
 	}
-	content, err := w.OwnKubeconfig(ctx, cluster)
+
+	kubeconfig, err := w.Clusters.AdminKubeconfig(ctx, cluster)
 	if err != nil {
 		return nil, fmt.Errorf("%w; --login and --role need no Secret", err)
 	}
-	return content, nil
+	return kubeconfig, nil
 }
 
-// loginKubeconfig returns a kubeconfig that sends a kcp login to a provisioned Cluster's status.URL.
-func (w workspace) loginKubeconfig(ctx context.Context, cluster *v1alpha1.Cluster, user *clientcmdapi.AuthInfo) ([]byte, error) {
-	server, err := w.ClusterServer(ctx, cluster)
+func (o *kubeconfigOptions) write(kubeconfig []byte) (err error) {
+	if o.format == "json" {
+		if kubeconfig, err = yaml.YAMLToJSON(kubeconfig); err != nil {
+			return err
+		}
+		kubeconfig = append(kubeconfig, '\n')
+	}
+	if o.file == "-" {
+		_, err = o.cmd.OutOrStdout().Write(kubeconfig)
+		return err
+	}
+
+	if err := command.SavePrivate(o.file, kubeconfig); err != nil {
+		return err
+	}
+	o.cmd.PrintErrf("Next: kubectl --kubeconfig %s get namespaces\n", command.Quote(o.file))
+	return nil
+}
+
+// loginKubeconfig returns a kubeconfig that sends the user's kcp token to a provisioned Cluster's status.URL.
+func loginKubeconfig(ctx context.Context, w *workspace, cluster *v1alpha1.Cluster) ([]byte, error) {
+	login := w.Config
+	if !hasBearerToken(login) {
+		return nil, errors.New("your kcp login is not a bearer token, and only kcp can check it: " +
+			"use --role for a Credential")
+	}
+	server, err := w.Clusters.VerifiedServer(ctx, cluster)
 	if err != nil {
 		return nil, err
+	}
+
+	user := &clientcmdapi.AuthInfo{
+		TokenFile:    login.BearerTokenFile,
+		Exec:         login.ExecProvider,
+		AuthProvider: login.AuthProvider,
+	}
+	if user.TokenFile == "" {
+		user.Token = login.BearerToken
 	}
 	return kube.Kubeconfig(cluster.Name, server, user)
 }
 
-// tokenLogin returns the part of a kcp login that yields a bearer token.
-func tokenLogin(config *rest.Config) (*clientcmdapi.AuthInfo, error) {
-	user := &clientcmdapi.AuthInfo{TokenFile: config.BearerTokenFile, Exec: config.ExecProvider, AuthProvider: config.AuthProvider}
-	if user.TokenFile == "" {
-		user.Token = config.BearerToken
-	}
-	if user.Token == "" && user.TokenFile == "" && user.Exec == nil && user.AuthProvider == nil {
-		return nil, errors.New("your kcp login is not a bearer token, and only kcp can check it: use --role for a Credential")
-	}
-	return user, nil
+// hasBearerToken reports whether a login has a token, or a way to get one.
+func hasBearerToken(c *rest.Config) bool {
+	return c.BearerToken != "" || c.BearerTokenFile != "" || c.ExecProvider != nil || c.AuthProvider != nil
 }

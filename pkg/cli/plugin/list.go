@@ -1,7 +1,7 @@
 package plugin
 
 import (
-	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -11,7 +11,6 @@ import (
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/cli-runtime/pkg/printers"
 
 	"slipway.dev/slipway/apis/v1alpha1"
@@ -19,160 +18,176 @@ import (
 	"slipway.dev/slipway/pkg/internal/client/userclient"
 )
 
-// listOptions are the flags of the list command.
 type listOptions struct {
-	selector     string
-	all, deleted bool
-	table        printers.PrintOptions
-	out          output
+	cmd   *cobra.Command
+	flags *configFlags
+	out   *output
+
+	selector                          string
+	allWorkspaces, deleted, noHeaders bool
 }
 
-func listCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
-	cmd := &cobra.Command{Use: "list", Aliases: []string{"ls"}, Short: "List this workspace's Clusters", Args: command.Args(0, 0)}
-	o := listOptions{out: newOutput(cmd, "")}
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+func newListCommand(flags *configFlags) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "list",
+		Aliases: []string{"ls"},
+		Short:   "List the clusters in this workspace",
+		Args:    command.Args(0, 0),
+	}
+	o := &listOptions{cmd: cmd, flags: flags, out: newOutput(cmd, "")}
+	f := cmd.Flags()
+	f.Lookup("output").Usage += " Also: wide."
+	f.StringVarP(&o.selector, "selector", "l", "", "list only the clusters that match this label selector")
+	f.BoolVarP(&o.allWorkspaces, "all-workspaces", "A", false, "also list every workspace under this one")
+	f.BoolVar(&o.deleted, "deleted", false, "list the deleted clusters that undelete can bring back")
+	f.BoolVar(&o.noHeaders, "no-headers", false, "do not print the table's header")
+
+	cmd.RunE = func(*cobra.Command, []string) error {
 		if err := o.validate(); err != nil {
 			return err
 		}
 		if o.deleted {
-			return listing[v1alpha1.DeletedCluster, *v1alpha1.DeletedCluster]{o, deletedView}.run(cmd, flags, func(w workspace) ([]*v1alpha1.DeletedCluster, error) {
-				return w.ListDeleted(cmd.Context())
-			})
+			return deletedClusterView.run(o)
 		}
-		return listing[v1alpha1.Cluster, *v1alpha1.Cluster]{o, clusterView}.run(cmd, flags, func(w workspace) ([]*v1alpha1.Cluster, error) {
-			return w.Clusters.List(cmd.Context(), metav1.ListOptions{LabelSelector: o.selector})
-		})
+		return clusterView.run(o)
 	}
-	f := cmd.Flags()
-	f.Lookup("output").Usage += " Also: wide."
-	f.StringVarP(&o.selector, "selector", "l", "", "list only the Clusters with these labels")
-	f.BoolVarP(&o.all, "all-workspaces", "A", false, "also list those of every workspace under this one that you may see")
-	f.BoolVar(&o.deleted, "deleted", false, "list the deleted Clusters that undelete can bring back")
-	f.BoolVar(&o.table.NoHeaders, "no-headers", false, "leave out the table's first line")
 	return cmd
 }
 
-func (o listOptions) isTable() bool { return o.out.format() == "" || o.out.format() == "wide" }
+func (o *listOptions) isTable() bool { return o.out.format() == "" || o.out.format() == "wide" }
 
-// validate finds what would otherwise fail in each workspace, or only after the last.
-func (o listOptions) validate() error {
+// validate catches what would otherwise fail once for each workspace, or only after the last.
+func (o *listOptions) validate() error {
 	if o.deleted && o.selector != "" {
-		return errors.New("--selector cannot be used with --deleted: a DeletedCluster does not have its Cluster's labels")
+		return errors.New("--selector cannot be used with --deleted: a DeletedCluster lacks its Cluster's labels")
 	}
 	if _, err := labels.Parse(o.selector); err != nil {
 		return fmt.Errorf("--selector: %w", err)
-	} else if o.isTable() {
+	}
+	if o.isTable() {
 		return nil
 	}
-	_, err := o.out.printer(io.Discard)
-	return err
+	return o.out.validate()
 }
 
-// listing is one run of the list command, for objects of the type T.
-type listing[T any, P object[T]] struct {
-	listOptions
-	view[T]
+// run lists and prints the objects of the view's kind.
+func (v view[T, P]) run(o *listOptions) error {
+	w, err := newWorkspace(o.flags)
+	if err != nil {
+		return err
+	}
+	if o.allWorkspaces {
+		return v.runAllWorkspaces(o, w)
+	}
+
+	if err := w.CheckBound(o.cmd.Context(), ""); err != nil {
+		return err
+	}
+	objects, err := v.list(o.cmd.Context(), w, o.selector)
+	if err != nil {
+		return err
+	}
+	if len(objects) == 0 && o.isTable() {
+		o.cmd.PrintErrf("No %s found in %s.\n", v.plural, w.Path)
+	}
+	return v.print(o, objects, v.columns)
 }
 
-// run lists one workspace's objects with list, or else surveys all the workspaces.
-func (l listing[T, P]) run(cmd *cobra.Command, flags *genericclioptions.ConfigFlags, list func(workspace) ([]*T, error)) error {
-	if l.all {
-		return l.everywhere(cmd, flags)
-	}
-	w, err := enterBound(cmd.Context(), flags, "")
+// runAllWorkspaces prints what it can, and then reports the workspaces that it could not list.
+func (v view[T, P]) runAllWorkspaces(o *listOptions, w *workspace) error {
+	results, err := userclient.ListRecursive(o.cmd.Context(), w, v.kind, o.selector)
 	if err != nil {
 		return err
 	}
-	objects, err := list(w)
-	if err != nil {
-		return err
-	}
-	if len(objects) == 0 && l.isTable() {
-		fmt.Fprintf(cmd.ErrOrStderr(), "No %s found in %s.\n", l.plural, w.Path)
-	}
-	return l.print(cmd.OutOrStdout(), objects, l.workspaceColumns)
-}
 
-func (l listing[T, P]) everywhere(cmd *cobra.Command, flags *genericclioptions.ConfigFlags) error {
-	w, err := enter(flags)
-	if err != nil {
-		return err
-	}
-	findings, err := userclient.Survey(cmd.Context(), w.Workspace, l.kind, l.selector)
-	if err != nil {
-		return err
-	}
 	var (
-		objects  []*T
-		refused  int
-		failures []error
+		objects   []*T
+		forbidden int
+		errs      []error
 	)
-	for _, found := range findings {
-		for _, obj := range found.Objects {
-			// The path replaces any that a tenant wrote.
-			P(obj).SetAnnotations(labels.Merge(P(obj).GetAnnotations(), labels.Set{core.LogicalClusterPathAnnotationKey: found.Path.String()}))
+	for _, result := range results {
+		// The real path replaces any that a tenant has written into the annotation.
+		path := labels.Set{core.LogicalClusterPathAnnotationKey: result.Path.String()}
+		for _, obj := range result.Objects {
+			P(obj).SetAnnotations(labels.Merge(P(obj).GetAnnotations(), path))
+			objects = append(objects, obj)
 		}
-		objects = append(objects, found.Objects...)
-		if found.Refused {
-			refused++
+		if result.Forbidden > 0 {
+			forbidden++
 		}
-		if found.Err != nil {
-			failures = append(failures, found.Err)
+		if result.Err != nil {
+			errs = append(errs, result.Err)
 		}
 	}
-	notes := cmd.ErrOrStderr()
-	if len(objects) == 0 && l.isTable() {
-		fmt.Fprintf(notes, "No %s found in or under %s.\n", l.plural, w.Path)
+
+	if len(objects) == 0 && o.isTable() {
+		o.cmd.PrintErrf("No %s found in or under %s.\n", v.plural, w.Path)
 	}
-	if err := l.print(cmd.OutOrStdout(), objects, l.surveyColumns); err != nil {
-		failures = append(failures, err)
+	if err := v.print(o, objects, v.allWorkspacesColumns); err != nil {
+		errs = append(errs, err)
 	}
-	if refused > 0 {
-		fmt.Fprintf(notes, "warning: you may not list the %s, or the child workspaces, in %d of the %d workspaces found\n", l.plural, refused, len(findings))
+	if forbidden > 0 {
+		o.cmd.PrintErrf("warning: you may not list the %s, or the child workspaces, in %d of the %d workspaces found\n",
+			v.plural, forbidden, len(results))
 	}
-	for _, err := range failures {
-		fmt.Fprintln(notes, "error:", harmlessLine(command.OneLine(err)))
+	for _, err := range errs {
+		o.cmd.PrintErrln("error:", escapeLine(command.OneLine(err)))
 	}
-	if len(failures) > 0 {
-		return command.Exit{Code: 1}
+	if len(errs) > 0 {
+		return command.ExitError{Code: 1}
 	}
 	return nil
 }
 
-func (l listing[T, P]) print(out io.Writer, objects []*T, columns []column) error {
-	if l.isTable() {
-		l.table.Wide = l.out.format() == "wide"
-		return l.printTable(out, objects, columns, l.table)
+// print escapes its output in every format, because tenants write the objects.
+func (v view[T, P]) print(o *listOptions, objects []*T, columns []column) error {
+	if o.isTable() {
+		options := printers.PrintOptions{NoHeaders: o.noHeaders, Wide: o.out.format() == "wide"}
+		return v.printTable(o.cmd.OutOrStdout(), objects, columns, options)
 	}
-	var text bytes.Buffer
-	if err := l.encode(&text, objects); err != nil {
-		return errors.New(harmlessText(err.Error())) // a template's error quotes the objects
+
+	var text strings.Builder
+	if err := v.encode(&text, o.out, objects); err != nil {
+		return errors.New(escapeText(err.Error())) // a template's error quotes the objects
 	}
-	_, err := io.WriteString(out, harmlessText(text.String()))
+	_, err := io.WriteString(o.cmd.OutOrStdout(), escapeText(text.String()))
 	return err
 }
 
-func (l listing[T, P]) encode(out io.Writer, objects []*T) error {
-	show, err := l.out.printer(out)
-	if err != nil {
-		return err
-	}
-	items := []T{}
+// printTable prints nothing, not even the header, if there are no objects.
+func (v view[T, P]) printTable(w io.Writer, objects []*T, columns []column, options printers.PrintOptions) error {
+	table := &metav1.Table{ColumnDefinitions: columns}
 	for _, obj := range objects {
-		if l.out.format() != "name" {
-			P(obj).SetManagedFields(nil)
-			items = append(items, *obj)
-		} else if err := show(P(obj)); err != nil {
-			return err
+		var row metav1.TableRow
+		cells := v.cells(obj)
+		for _, column := range columns {
+			row.Cells = append(row.Cells, cmp.Or(escapeLine(cells[column.Name]), "<none>"))
 		}
+		table.Rows = append(table.Rows, row)
 	}
-	if l.out.format() == "name" {
+	return printers.NewTablePrinter(options).PrintObj(table, w)
+}
+
+// encode writes the objects in any format but a table.
+func (v view[T, P]) encode(w io.Writer, out *output, objects []*T) error {
+	if out.format() == "name" { // kubectl's name printer does not take a typed list
+		for _, obj := range objects {
+			if err := out.print(w, P(obj)); err != nil {
+				return err
+			}
+		}
 		return nil
 	}
-	list := l.newList(items)
-	if format := strings.ToLower(l.out.format()); format == "yaml" || format == "kyaml" {
-		list.GetObjectKind().SetGroupVersionKind(v1alpha1.SchemeGroupVersion.WithKind(l.kind.Name + "List"))
-		return printYAML(out, list, format == "kyaml")
+
+	items := []T{}
+	for _, obj := range objects {
+		P(obj).SetManagedFields(nil)
+		items = append(items, *obj)
 	}
-	return show(list)
+	list := v.newList(items)
+	if format := strings.ToLower(out.format()); format == "yaml" || format == "kyaml" {
+		list.GetObjectKind().SetGroupVersionKind(v1alpha1.SchemeGroupVersion.WithKind(v.kind.Name + "List"))
+		return printEscapedYAML(w, list, format == "kyaml")
+	}
+	return out.print(w, list)
 }

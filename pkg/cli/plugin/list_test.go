@@ -4,21 +4,19 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/require"
 	"k8s.io/cli-runtime/pkg/printers"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 )
 
-// The provider soon puts a status back, so no e2e test can hold one still.
+// No e2e test can cover this, because the provider soon overwrites a status that a tenant has written.
 func TestATenantsStatusCannotDriveTheTerminal(t *testing.T) {
 	cluster := &v1alpha1.Cluster{Status: v1alpha1.ClusterStatus{Host: "a\x1b[2J\a\b\t\n\u009b\u202eé"}}
-	for _, columns := range [][]column{clusterView.workspaceColumns, clusterView.surveyColumns} {
+	for _, columns := range [][]column{clusterView.columns, clusterView.allWorkspacesColumns} {
 		var out strings.Builder
-		if err := clusterView.printTable(&out, []*v1alpha1.Cluster{cluster}, columns, printers.PrintOptions{Wide: true}); err != nil {
-			t.Fatal(err)
-		}
-		if want := `a\u001b[2J\u0007\u0008\u0009\u000a\u009b\u202eé`; !strings.Contains(out.String(), want) {
-			t.Errorf("want %s in %q", want, &out)
-		}
+		options := printers.PrintOptions{Wide: true}
+		require.NoError(t, clusterView.printTable(&out, []*v1alpha1.Cluster{cluster}, columns, options))
+		require.Contains(t, out.String(), `a\u001b[2J\u0007\u0008\u0009\u000a\u009b\u202eé`)
 	}
 }

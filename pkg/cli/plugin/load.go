@@ -9,62 +9,68 @@ import (
 	"os"
 
 	"github.com/spf13/cobra"
-	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/client-go/rest"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/cli/internal/command"
 )
 
-func loadCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
-	var forget bool
+func newLoadCommand(flags *configFlags) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "load NAME [IMAGE.tar...]",
-		Short: "Give a cluster's present and future nodes the images of an archive",
-		Long: `Give a cluster's present and future nodes the images of an archive, and print their names.
+		Short: "Load container images into a cluster, without a registry",
+		Long: `Load container images into a cluster, without a registry, and print their names. Every node can then
+pull them, including nodes that join later.
 
-It is from docker save or podman save, or in the OCI layout, and may be gzipped. - is standard input.
-The nodes pull from their cluster, so imagePullPolicy cannot be Never, and a node that has pulled a tag
-gets a newer image of that tag only with Always.`,
+Each file is a tar archive from docker save or podman save, or of an OCI layout. It may be gzipped.
+Give - to read standard input.
+
+Nodes pull these images from the cluster, so imagePullPolicy must not be Never. If you load a newer
+image under the same tag, a node that has the older one pulls it only with imagePullPolicy: Always.`,
 		Example: "  docker save app:1 | kubectl slipway load dev -",
 		Args:    command.Args(1, -1),
 	}
-	timeout := timeoutFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if len(args) == 1 && !forget {
+	r := newRunner(cmd, flags)
+	clearFirst := cmd.Flags().Bool("clear", false, "first remove the images that were loaded earlier")
+
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		ctx, name, archives := cmd.Context(), args[0], args[1:]
+		if len(archives) == 0 && !*clearFirst {
 			return errors.New("an archive is missing: use " + cmd.UseLine())
-		} else if err := checkArchives(args[1:]); err != nil {
+		}
+		if err := validateArchives(archives); err != nil {
 			return err
 		}
-		config, release, err := enterCluster(cmd, flags, timeout, args[0])
-		if err != nil {
-			return err
-		}
-		defer release()
-		if forget {
-			if err := call(cmd.Context(), config, http.MethodDelete, v1alpha1.ImagesPath, nil, io.Discard); err != nil {
-				return err
+		return r.asClusterAdmin(name, func(config *rest.Config) error {
+			if *clearFirst {
+				if err := doRequest(ctx, config, http.MethodDelete, v1alpha1.ImagesPath, nil, io.Discard); err != nil {
+					return err
+				}
+				cmd.PrintErrf("removed the loaded images of cluster %s\n", name)
 			}
-			fmt.Fprintf(cmd.ErrOrStderr(), "cluster %s has forgotten its loaded images\n", args[0])
-		}
-		return load(cmd.Context(), config, args[1:], cmd.InOrStdin(), cmd.OutOrStdout())
+			return loadArchives(ctx, config, archives, cmd.InOrStdin(), cmd.OutOrStdout())
+		})
 	}
-	cmd.Flags().BoolVar(&forget, "clear", false, "first forget the images that were loaded earlier")
 	return cmd
 }
 
-func checkArchives(paths []string) error {
+func validateArchives(paths []string) error {
 	for _, path := range paths {
-		if info, err := os.Stat(path); path != "-" && err != nil {
+		if path == "-" {
+			continue
+		}
+		info, err := os.Stat(path)
+		if err != nil {
 			return fmt.Errorf("%w: give a file, as from docker save -o FILE IMAGE", err)
-		} else if path != "-" && info.IsDir() {
+		}
+		if info.IsDir() {
 			return fmt.Errorf("%s is a folder: give a tar archive of it", path)
 		}
 	}
 	return nil
 }
 
-func load(ctx context.Context, config *rest.Config, paths []string, stdin io.Reader, out io.Writer) error {
+func loadArchives(ctx context.Context, config *rest.Config, paths []string, stdin io.Reader, out io.Writer) error {
 	for _, path := range paths {
 		archive := stdin
 		if path != "-" {
@@ -74,7 +80,7 @@ func load(ctx context.Context, config *rest.Config, paths []string, stdin io.Rea
 			}
 			archive = f // the request closes it
 		}
-		if err := call(ctx, config, http.MethodPost, v1alpha1.ImagesPath, archive, out); err != nil {
+		if err := doRequest(ctx, config, http.MethodPost, v1alpha1.ImagesPath, archive, out); err != nil {
 			return fmt.Errorf("load %s: %w", path, err)
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -13,18 +14,18 @@ import (
 	"slipway.dev/slipway/apis/v1alpha1"
 )
 
-// output is kubectl's -o flag.
+// output is kubectl's -o flag, for Kubernetes objects.
 type output struct{ flags *genericclioptions.PrintFlags }
 
-// newOutput prints "kind/name verb" unless -o says otherwise.
-func newOutput(cmd *cobra.Command, verb string) output {
+func newOutput(cmd *cobra.Command, verb string) *output {
 	scheme := runtime.NewScheme()
 	_ = v1alpha1.AddToScheme(scheme) // it cannot fail on a new scheme
-	o := output{genericclioptions.NewPrintFlags(verb).WithTypeSetter(scheme)}
+	o := &output{genericclioptions.NewPrintFlags(verb).WithTypeSetter(scheme)}
 	o.flags.AddFlags(cmd)
 	return o
 }
 
+// format returns "" if the user has chosen none.
 func (o output) format() string {
 	if *o.flags.OutputFormat == "" && *o.flags.TemplatePrinterFlags.TemplateArgument != "" {
 		return "go-template"
@@ -32,50 +33,52 @@ func (o output) format() string {
 	return *o.flags.OutputFormat
 }
 
-// printer is asked for before anything is changed, so that a bad -o changes nothing.
-func (o output) printer(out io.Writer) (func(runtime.Object) error, error) {
+func (o output) validate() error {
 	_, err := o.flags.ToPrinter()
-	return func(obj runtime.Object) error {
-		printer, err := o.flags.ToPrinter() // again, as setVerb may have been called since
-		if err != nil {
-			return err
-		}
-		return printer.PrintObj(obj, out)
-	}, err
+	return err
 }
 
-// setVerb replaces the words after "kind/name", for a command that has turned out to do something else.
+// setVerb replaces the words after "kind/name".
 func (o output) setVerb(verb string) { o.flags.NamePrintFlags.Operation = verb }
 
-// dataFormat is the -o flag of what is not a Kubernetes object. It is empty for people.
+func (o output) print(out io.Writer, obj runtime.Object) error {
+	printer, err := o.flags.ToPrinter()
+	if err != nil {
+		return err
+	}
+	return printer.PrintObj(obj, out)
+}
+
+// dataFormat is the -o flag for data that is not a Kubernetes object. Empty means text for people.
 type dataFormat string
 
-func formatFlag(cmd *cobra.Command) *dataFormat {
+func newDataFormat(cmd *cobra.Command) *dataFormat {
 	f := new(dataFormat)
-	cmd.Flags().VarP(f, "output", "o", "json or yaml")
+	cmd.Flags().FuncP("output", "o", "print in this `format`: json or yaml", func(text string) error {
+		*f = dataFormat(text)
+		if text != "json" && text != "yaml" {
+			return errors.New("give json or yaml")
+		}
+		return nil
+	})
 	return f
 }
 
-func (f *dataFormat) Type() string { return "format" }
-
-func (f *dataFormat) String() string { return string(*f) }
-
-func (f *dataFormat) Set(text string) error {
-	*f = dataFormat(text)
-	if text != "json" && text != "yaml" {
-		return errors.New("give json or yaml")
+func (f *dataFormat) print(out io.Writer, data any) error {
+	if *f == "yaml" {
+		return writeYAML(out, data)
 	}
-	return nil
+	encoder := json.NewEncoder(out)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(data)
 }
 
-func (f *dataFormat) print(out io.Writer, data any) error {
-	content, err := json.MarshalIndent(data, "", "  ")
-	content = append(content, '\n')
-	if *f == "yaml" {
-		content, err = yaml.Marshal(data)
-	}
+func writeYAML(out io.Writer, data any) error {
+	content, err := yaml.Marshal(data)
 	if err == nil {
 		_, err = out.Write(content)
 	}
 	return err
 }
+
+func newTabWriter(out io.Writer) *tabwriter.Writer { return tabwriter.NewWriter(out, 0, 0, 3, ' ', 0) }

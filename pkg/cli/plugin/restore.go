@@ -2,62 +2,71 @@ package plugin
 
 import (
 	"context"
-	"io"
 
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/cli-runtime/pkg/genericclioptions"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/cli/internal/command"
 )
 
-func restoreCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
-	var (
-		version string
-		wait    bool
-	)
+type restoreOptions struct {
+	*runner
+	version string
+	wait    bool
+}
+
+func newRestoreCommand(flags *configFlags) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "restore CLUSTER SNAPSHOT",
-		Short: "Replace a cluster's objects with a Snapshot's",
-		Long: `Replace a cluster's objects with a Snapshot's.
+		Short: "Replace a cluster's objects with those of a Snapshot",
+		Long: `Replace a cluster's objects with those of a Snapshot.
 
-What the cluster has now is first saved in a Snapshot, unless it cannot be read or the operator keeps
-nothing. Its name is printed: restore that one to undo the restore.
+The cluster's current objects are first saved in a new Snapshot, whose name is printed. To undo the
+restore, restore that Snapshot. None is taken if the current data cannot be read, or if the operator
+keeps no deleted data.
 
-The control plane restarts. Its kubeconfigs and its nodes stay, and clients that were watching list again.`,
-		Args: command.Args(2, 2),
+The control plane restarts. Kubeconfigs and nodes keep working, and clients that were watching list
+again.`,
+		Example: "  kubectl slipway restore dev before-the-change",
+		Args:    command.Args(2, 2),
 	}
-	a := newAction(cmd, flags, "restored")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if !wait {
-			a.out.flags.NamePrintFlags.Operation = "is to be restored"
+	o := &restoreOptions{runner: newRunner(cmd, flags).withOutput("restored")}
+	cmd.Flags().StringVar(&o.version, "version", "",
+		"also pin the cluster to a k3s version, which may be as old as the Snapshot's")
+	cmd.Flags().BoolVar(&o.wait, "wait", true, "wait until the cluster is Ready again")
+
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		if !o.wait {
+			o.out.setVerb("is to be restored")
 		}
-		return a.run(cmd, args[0], func(ctx context.Context, w workspace) (runtime.Object, error) {
-			return w.restore(ctx, args[0], bareName(args[1], "snapshot"), version, wait, cmd.ErrOrStderr())
+		return o.inBoundWorkspace(args[0], func(ctx context.Context, w *workspace) error {
+			return o.printResult(o.restore(ctx, w, args[0], trimKind(args[1], "snapshot")))
 		})
 	}
-	cmd.Flags().StringVar(&version, "version", "", "pin the cluster to a k3s version, which may be as old as the Snapshot's")
-	cmd.Flags().BoolVar(&wait, "wait", true, "wait until the cluster is Ready again")
 	return cmd
 }
 
-func (w workspace) restore(ctx context.Context, name, snapshot, version string, wait bool, progress io.Writer) (*v1alpha1.Cluster, error) {
-	before, err := w.existing(ctx, name)
+func (o *restoreOptions) restore(ctx context.Context, w *workspace, name, snapshot string) (*v1alpha1.Cluster, error) {
+	stderr := o.cmd.ErrOrStderr()
+	before, err := getCluster(ctx, w, name)
 	if err != nil {
 		return nil, err
-	} else if _, err := w.TakenSnapshot(ctx, snapshot, progress); err != nil {
+	}
+	if _, err := w.Snapshots.WaitForTaken(ctx, snapshot, stderr); err != nil {
 		return nil, err
 	}
-	cluster, err := w.Restore(ctx, before, snapshot, version)
-	if err != nil || !wait {
+
+	cluster, err := w.Clusters.Restore(ctx, before, snapshot, o.version)
+	if err != nil || !o.wait {
 		return cluster, err
 	}
-	if cluster, err = w.AwaitRestored(ctx, cluster, before.Spec.Version, progress); err != nil || cluster.Spec.Power == v1alpha1.PowerOff {
+	cluster, err = w.Clusters.WaitForRestore(ctx, cluster, before.Spec.Version, stderr)
+	if err != nil || cluster.Spec.Power == v1alpha1.PowerOff {
 		return cluster, err
 	}
-	if cluster, err = w.AwaitReady(ctx, cluster, progress); err == nil && version != "" {
-		return w.AwaitRolled(ctx, cluster, progress)
+	cluster, err = w.Clusters.WaitForReady(ctx, cluster, stderr)
+	if err != nil || o.version == "" {
+		return cluster, err
 	}
-	return cluster, err
+	return w.Clusters.WaitForRoll(ctx, cluster, stderr)
 }

@@ -23,7 +23,9 @@ func TestRollSaysRolledOnlyIfANewSlotServes(t *testing.T) {
 	require.Equal(t, "rolled", rollVerb(serving, true))
 	require.Equal(t, "asked to roll", rollVerb(serving, false))
 	for _, waited := range []bool{true, false} {
-		require.Regexp(t, "^not rolled.*off", rollVerb(cluster(v1alpha1.ClusterOff, v1alpha1.ReasonAtNextWake), waited))
-		require.Regexp(t, "^not rolled.*asleep", rollVerb(cluster(v1alpha1.ClusterReady, v1alpha1.ReasonAtNextWake), waited))
+		off := cluster(v1alpha1.ClusterOff, v1alpha1.ReasonAtNextWake)
+		require.Regexp(t, "^not rolled.*off", rollVerb(off, waited))
+		asleep := cluster(v1alpha1.ClusterReady, v1alpha1.ReasonAtNextWake)
+		require.Regexp(t, "^not rolled.*asleep", rollVerb(asleep, waited))
 	}
 }

@@ -10,14 +10,12 @@ import (
 	"os/exec"
 	"os/signal"
 	"path/filepath"
-	"slices"
 	"strings"
 	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"slipway.dev/slipway/apis/v1alpha1"
@@ -25,220 +23,268 @@ import (
 	"slipway.dev/slipway/pkg/internal/client/userclient"
 )
 
-// signalled is added to a signal's number to make an exit code, as in a shell.
-const signalled = 128
+// These exit codes are the ones that a shell uses.
+const (
+	exitCannotExecute = 126
+	exitNotFound      = 127
+	exitSignalBase    = 128
+)
 
-type job struct {
-	cluster   v1alpha1.Cluster
-	keep      bool
-	artifacts string
-	timeout   *patience
-	pool      v1alpha1.NodePoolSpec
-	images    []string
+type runOptions struct {
+	*runner
+	cluster       v1alpha1.Cluster
+	nodes         int32
+	nodeClass     string
+	archives      []string
+	keepOnFailure bool
+	artifactsDir  string
 
-	workspace workspace
-	notes     io.Writer
+	workspace *workspace
+	stderr    io.Writer
 	signals   chan os.Signal
 }
 
-func runCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
-	j := &job{}
-	j.cluster.Spec.TTL = &metav1.Duration{}
+func newRunCommand(flags *configFlags) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "run [flags] -- COMMAND [ARG...]",
-		Short: "Run a command with a cluster of its own",
-		Long: `Create a cluster, run a command with KUBECONFIG set to it, and purge the cluster.
+		Short: "Run a command against a temporary cluster, as in CI",
+		Long: `Create a cluster, run a command against it, and then purge the cluster.
 
-Signals go to the command, and its exit code is this one's. If this process is killed, the cluster is
-deleted when its ttl runs out.`,
+The command gets the cluster's admin kubeconfig in $KUBECONFIG, and its name in $SLIPWAY_CLUSTER.
+Signals are forwarded to the command, and run exits with its exit code. If run itself is killed, the
+cluster is deleted when its --ttl expires.`,
 		Example:               "  kubectl slipway run --artifacts out -- make e2e",
 		Args:                  command.Args(1, -1),
 		DisableFlagsInUseLine: true,
-		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			if j.workspace, err = enter(flags); err != nil {
-				return err
-			}
-			j.notes = cmd.ErrOrStderr()
-			return j.run(cmd.Context(), args)
-		},
 	}
+	o := &runOptions{runner: newRunner(cmd, flags)}
+	o.cluster.Spec.TTL = &metav1.Duration{}
 	f := cmd.Flags()
 	f.SetInterspersed(false)
-	specFlags(cmd, &j.cluster.Spec)
-	fromFlag(cmd, &j.cluster.Spec)
-	j.timeout = timeoutFlag(cmd)
-	f.Lookup("timeout").Usage = "how long to wait for the cluster; 0 is without end"
-	f.StringVar(&j.cluster.Name, "name", "", "the Cluster's name (else run- and random letters)")
-	f.DurationVar(&j.cluster.Spec.TTL.Duration, "ttl", userclient.DefaultTTL, "how long the cluster outlives this process, if that is killed or keeps it")
-	f.Int32Var(&j.pool.Min, "nodes", 0, "give the cluster this many nodes before the command starts")
-	f.StringVar(&j.pool.Class, "node-class", "", "their class (else the catalogue's first)")
-	f.StringArrayVar(&j.images, "load", nil, "an `archive` of images for them, as for kubectl slipway load; it may be repeated")
-	f.BoolVar(&j.keep, "keep-on-failure", false, "if the command fails, leave the cluster until its ttl runs out")
-	f.StringVar(&j.artifacts, "artifacts", "", "save the cluster's events and logs in a `folder`")
+	addSpecFlags(f, &o.cluster.Spec)
+	addFromSnapshotFlag(f, &o.cluster.Spec)
+	f.Lookup("timeout").Usage = "how long to wait for the cluster, not for the command; 0 means no limit"
+	f.StringVar(&o.cluster.Name, "name", "", "the cluster's name (default: run- and a random suffix)")
+	f.DurationVar(&o.cluster.Spec.TTL.Duration, "ttl", userclient.DefaultTTL,
+		"how long the cluster stays if run is killed, or with --keep-on-failure")
+	f.Int32Var(&o.nodes, "nodes", 0, "add this many nodes before the command starts")
+	f.StringVar(&o.nodeClass, "node-class", "", "the class of the nodes (default: the first in the catalog)")
+	f.StringArrayVar(&o.archives, "load", nil, "load an image `archive`, as kubectl slipway load does; can be repeated")
+	f.BoolVar(&o.keepOnFailure, "keep-on-failure", false, "if the command fails, keep the cluster until --ttl expires")
+	f.StringVar(&o.artifactsDir, "artifacts", "", "save the cluster's events and logs in this `folder`")
+
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		if err := o.prepare(args[0]); err != nil {
+			return err
+		}
+		return o.run(cmd.Context(), args)
+	}
 	return cmd
 }
 
-func (j *job) run(ctx context.Context, args []string) error {
-	// These checks come before there is a cluster to wait for.
-	if _, err := exec.LookPath(args[0]); errors.Is(err, os.ErrPermission) {
-		return command.Exit{Code: 126, Err: err}
-	} else if err != nil {
-		return command.Exit{Code: 127, Err: err}
-	}
-	if err := checkTTL(j.cluster.Spec.TTL.Duration); err != nil {
+// prepare checks and completes the options, so that a mistake shows before there is a cluster to wait for.
+func (o *runOptions) prepare(program string) (err error) {
+	o.stderr = o.cmd.ErrOrStderr()
+	if o.workspace, err = newWorkspace(o.flags); err != nil {
 		return err
 	}
-	if err := j.checkNodes(ctx); err != nil {
+	if o.cluster.Name == "" {
+		o.cluster.GenerateName = "run-"
+	}
+
+	_, err = exec.LookPath(program)
+	if errors.Is(err, os.ErrPermission) {
+		return command.ExitError{Code: exitCannotExecute, Err: err}
+	}
+	if err != nil {
+		return command.ExitError{Code: exitNotFound, Err: err}
+	}
+
+	if err := validateTTL(o.cluster.Spec.TTL.Duration); err != nil {
 		return err
 	}
-	if j.artifacts != "" {
-		if err := os.MkdirAll(j.artifacts, 0o755); err != nil {
+	if err := o.completeNodeClass(); err != nil {
+		return err
+	}
+	if err := validateArchives(o.archives); err != nil {
+		return err
+	}
+	if o.artifactsDir != "" {
+		if err := os.MkdirAll(o.artifactsDir, 0o755); err != nil {
 			return fmt.Errorf("--artifacts: %w", err)
 		}
 	}
-	if j.cluster.Name == "" {
-		j.cluster.GenerateName = "run-"
-	}
-	j.signals = make(chan os.Signal, 4)
-	signal.Notify(j.signals, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT)
-	defer signal.Stop(j.signals)
-	starting, stop := signal.NotifyContext(ctx, syscall.SIGHUP, syscall.SIGQUIT)
-	defer stop()
-	starting, cancel := j.timeout.bound(starting)
-	defer cancel()
+	return nil
+}
 
-	lease, err := j.workspace.Borrow(starting, &j.cluster, j.notes)
+// completeNodeClass checks --nodes and --node-class against the Catalog, and defaults the class.
+func (o *runOptions) completeNodeClass() error {
+	switch {
+	case o.nodes < 0:
+		return errors.New("--nodes cannot be negative")
+	case o.nodes == 0 && o.nodeClass != "":
+		return errors.New("--node-class needs --nodes")
+	case o.nodes == 0:
+		return nil
+	}
+
+	ctx, cancel := o.withTimeout(o.cmd.Context())
+	defer cancel()
+	catalog, err := o.workspace.Catalogs.WaitForDefault(ctx)
 	if err != nil {
 		return err
 	}
-	fmt.Fprintf(j.notes, "created cluster %s in %s\n", lease.Cluster.Name, j.workspace.Path)
-	err = j.open(starting, lease)
-	if len(j.signals) > 0 {
-		j.warn(lease.Return(ctx))
-		return command.Exit{Code: signalled + int((<-j.signals).(syscall.Signal)), Err: errors.New("interrupted")}
+	classes := catalog.Status.NodeClasses
+	if len(classes) == 0 {
+		return errors.New("--nodes: this installation has no node classes: " +
+			"ask its operator for --node-classes or --local-nodes")
+	}
+
+	o.nodeClass = cmp.Or(o.nodeClass, classes[0].Name)
+	var others []string
+	for _, class := range classes {
+		if class.Name != o.nodeClass {
+			others = append(others, class.Name)
+			continue
+		}
+		if class.MaxMachines > 0 && int64(o.nodes) > class.MaxMachines {
+			return fmt.Errorf("--nodes %d is above the %d machines that the operator allows the class %s",
+				o.nodes, class.MaxMachines, class.Name)
+		}
+		return nil
+	}
+	return fmt.Errorf("--node-class %q is not in the catalogue: choose from %s",
+		o.nodeClass, strings.Join(others, ", "))
+}
+
+func (o *runOptions) run(ctx context.Context, args []string) error {
+	o.signals = make(chan os.Signal, 4)
+	signal.Notify(o.signals, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT)
+	defer signal.Stop(o.signals)
+	// SIGINT and SIGTERM already end ctx.
+	setupCtx, stop := signal.NotifyContext(ctx, syscall.SIGHUP, syscall.SIGQUIT)
+	defer stop()
+	setupCtx, cancel := o.withTimeout(setupCtx)
+	defer cancel()
+
+	ephemeral, err := o.workspace.CreateEphemeralCluster(setupCtx, &o.cluster, o.stderr)
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(o.stderr, "created cluster %s in %s\n", ephemeral.Cluster.Name, o.workspace.Path)
+
+	err = o.setUp(setupCtx, ephemeral)
+	if len(o.signals) > 0 {
+		o.warn(ephemeral.Delete(ctx))
+		received := (<-o.signals).(syscall.Signal)
+		return command.ExitError{Code: exitSignalBase + int(received), Err: errors.New("interrupted")}
 	}
 	if err == nil {
-		err = j.execute(lease, args)
+		err = o.execute(ephemeral, args)
 	}
-	j.finish(context.WithoutCancel(ctx), lease, err != nil)
+	o.tearDown(context.WithoutCancel(ctx), ephemeral, err != nil)
 	return err
 }
 
-func (j *job) checkNodes(ctx context.Context) error {
-	switch {
-	case j.pool.Min < 0:
-		return errors.New("--nodes cannot be negative")
-	case j.pool.Min == 0 && j.pool.Class != "":
-		return errors.New("--node-class needs --nodes")
-	case j.pool.Min == 0:
-		return checkArchives(j.images)
-	}
-	ctx, cancel := j.timeout.bound(ctx)
-	defer cancel()
-	catalog, err := j.workspace.catalog(ctx)
-	if err != nil {
-		return err
-	}
-	var names []string
-	for _, class := range catalog.Status.NodeClasses {
-		names = append(names, class.Name)
-	}
-	if len(names) == 0 {
-		return errors.New("--nodes: this installation has no node classes: ask its operator for --node-classes or --local-nodes")
-	} else if j.pool.Class = cmp.Or(j.pool.Class, names[0]); !slices.Contains(names, j.pool.Class) {
-		return fmt.Errorf("--node-class %q is not in the catalogue: choose from %s", j.pool.Class, strings.Join(names, ", "))
-	} else if most := catalog.Status.NodeClasses[slices.Index(names, j.pool.Class)].MaxMachines; most > 0 && int64(j.pool.Min) > most {
-		return fmt.Errorf("--nodes %d is above the %d machines that the operator allows the class %s", j.pool.Min, most, j.pool.Class)
-	}
-	return checkArchives(j.images)
-}
-
-func (j *job) open(ctx context.Context, lease *userclient.Lease) (err error) {
+// setUp waits until the cluster is Ready, and has its images and its nodes.
+func (o *runOptions) setUp(ctx context.Context, ephemeral *userclient.EphemeralCluster) (err error) {
+	// The pool is created first. Otherwise a cluster that still has to boot would then have to roll as well.
 	var pool *v1alpha1.NodePool
-	if j.pool.Min > 0 { // first, so that a cluster that still has to boot does not roll as well
-		if pool, err = j.workspace.NewPool(ctx, lease.Cluster, j.pool.Class, j.pool.Min); err != nil {
+	if o.nodes > 0 {
+		if pool, err = o.workspace.NodePools.CreateFixed(ctx, ephemeral.Cluster, o.nodeClass, o.nodes); err != nil {
 			return err
 		}
 	}
-	if err := lease.Open(ctx); err != nil {
+	if err := ephemeral.WaitForReady(ctx); err != nil {
 		return err
 	}
-	if len(j.images) > 0 {
-		config, err := clientcmd.RESTConfigFromKubeConfig(lease.Kubeconfig)
-		if err == nil {
-			err = load(ctx, config, j.images, os.Stdin, j.notes)
-		}
+
+	if len(o.archives) > 0 {
+		config, err := clientcmd.RESTConfigFromKubeConfig(ephemeral.Kubeconfig)
 		if err != nil {
+			return err
+		}
+		if err := loadArchives(ctx, config, o.archives, os.Stdin, o.stderr); err != nil {
 			return err
 		}
 	}
 	if pool == nil {
 		return nil
 	}
-	return j.workspace.AwaitNodes(ctx, pool, j.notes)
+	return o.workspace.NodePools.WaitForNodes(ctx, pool, o.stderr)
 }
 
-// finish only warns: a job's verdict is its command's.
-// A signal now cuts the waiting short, and the cluster is deleted all the same.
-func (j *job) finish(ctx context.Context, lease *userclient.Lease, failed bool) {
-	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
-	defer stop()
-	if j.artifacts != "" {
-		j.warn(j.saveArtifacts(ctx, lease))
-	}
-	if !failed || !j.keep {
-		j.warn(lease.Return(ctx))
-		return
-	}
-	until, err := lease.Keep(ctx)
-	j.warn(err)
-	if err != nil {
-		return
-	}
-	next := "kubectl describe cluster " + lease.Cluster.Name
-	if lease.Kubeconfig != nil {
-		next = "kubectl slipway kubeconfig " + lease.Cluster.Name + " --role admin"
-	}
-	fmt.Fprintf(j.notes, "kept cluster %s until %s: %s\n", lease.Cluster.Name, until.Format(time.RFC3339), next)
-}
-
-func (j *job) warn(err error) {
-	if err != nil {
-		fmt.Fprintln(j.notes, "warning:", command.OneLine(err))
-	}
-}
-
-func (j *job) execute(lease *userclient.Lease, args []string) error {
+// execute runs the user's command, and forwards signals to it.
+func (o *runOptions) execute(ephemeral *userclient.EphemeralCluster, args []string) error {
 	dir, err := os.MkdirTemp("", "slipway-run-")
 	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(dir)
 	kubeconfig := filepath.Join(dir, "kubeconfig")
-	if err := os.WriteFile(kubeconfig, lease.Kubeconfig, 0o600); err != nil {
+	if err := os.WriteFile(kubeconfig, ephemeral.Kubeconfig, 0o600); err != nil {
 		return err
 	}
-	cmd := exec.Command(args[0], args[1:]...) //nolint:noctx // signals are passed on, and it decides when to end
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
-	cmd.Env = append(os.Environ(), "KUBECONFIG="+kubeconfig, "SLIPWAY_CLUSTER="+lease.Cluster.Name)
-	if err := cmd.Start(); err != nil {
-		return command.Exit{Code: 126, Err: err}
+
+	child := exec.Command(args[0], args[1:]...) //nolint:noctx // it gets the signals, and decides when to exit
+	child.Stdin, child.Stdout, child.Stderr = os.Stdin, os.Stdout, os.Stderr
+	child.Env = append(os.Environ(), "KUBECONFIG="+kubeconfig, "SLIPWAY_CLUSTER="+ephemeral.Cluster.Name)
+	if err := child.Start(); err != nil {
+		return command.ExitError{Code: exitCannotExecute, Err: err}
 	}
-	ended := make(chan error, 1)
-	go func() { ended <- cmd.Wait() }()
+
+	exited := make(chan error, 1)
+	go func() { exited <- child.Wait() }()
 	for {
 		select {
-		case sig := <-j.signals:
-			_ = cmd.Process.Signal(sig) // it may just have ended
-		case err := <-ended:
-			exit, failed := errors.AsType[*exec.ExitError](err)
-			if !failed {
-				return err
-			}
-			if status, ok := exit.Sys().(syscall.WaitStatus); ok && status.Signaled() {
-				return command.Exit{Code: signalled + int(status.Signal())}
-			}
-			return command.Exit{Code: exit.ExitCode()}
+		case sig := <-o.signals:
+			_ = child.Process.Signal(sig) // it may just have exited
+		case err := <-exited:
+			return withSameExitCode(err)
 		}
+	}
+}
+
+// withSameExitCode turns a child's exit status into this process's.
+func withSameExitCode(waitErr error) error {
+	exit, ok := errors.AsType[*exec.ExitError](waitErr)
+	if !ok {
+		return waitErr
+	}
+	if status, ok := exit.Sys().(syscall.WaitStatus); ok && status.Signaled() {
+		return command.ExitError{Code: exitSignalBase + int(status.Signal())}
+	}
+	return command.ExitError{Code: exit.ExitCode()}
+}
+
+// tearDown saves the artifacts, and deletes or keeps the cluster. It only warns about failures, because the exit code
+// is the command's. A signal cuts its waits short, but the cluster is still deleted.
+func (o *runOptions) tearDown(ctx context.Context, ephemeral *userclient.EphemeralCluster, failed bool) {
+	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	if o.artifactsDir != "" {
+		o.warn(o.saveArtifacts(ctx, ephemeral))
+	}
+	if !failed || !o.keepOnFailure {
+		o.warn(ephemeral.Delete(ctx))
+		return
+	}
+
+	expiry, err := ephemeral.Keep(ctx)
+	if err != nil {
+		o.warn(err)
+		return
+	}
+	name := ephemeral.Cluster.Name
+	next := "kubectl describe cluster " + name
+	if ephemeral.Kubeconfig != nil {
+		next = "kubectl slipway kubeconfig " + name + " --role admin"
+	}
+	fmt.Fprintf(o.stderr, "kept cluster %s until %s: %s\n", name, expiry.Format(time.RFC3339), next)
+}
+
+func (o *runOptions) warn(err error) {
+	if err != nil {
+		fmt.Fprintln(o.stderr, "warning:", command.OneLine(err))
 	}
 }

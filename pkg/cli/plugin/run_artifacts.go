@@ -5,12 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"os"
 	"path/filepath"
 	"time"
 
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
-	"sigs.k8s.io/yaml"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/client/userclient"
@@ -18,45 +19,46 @@ import (
 
 const artifactsTimeout = 2 * time.Minute
 
-// saveArtifacts saves what it can, also of a cluster that never became Ready.
-func (j *job) saveArtifacts(ctx context.Context, lease *userclient.Lease) error {
+// saveArtifacts saves as much as it can, even of a cluster that never became Ready.
+func (o *runOptions) saveArtifacts(ctx context.Context, ephemeral *userclient.EphemeralCluster) error {
 	ctx, cancel := context.WithTimeout(ctx, artifactsTimeout)
 	defer cancel()
-	cluster, err := j.workspace.Clusters.Get(ctx, lease.Cluster.Name)
+	cluster, err := o.workspace.Clusters.Get(ctx, ephemeral.Cluster.Name)
 	if err != nil {
 		return fmt.Errorf("save the artifacts: %w", err)
 	}
-	failures := j.save("cluster.yaml", func(out io.Writer) error {
-		cluster.ManagedFields = nil
-		content, err := yaml.Marshal(cluster)
-		_, writeErr := out.Write(content)
-		return errors.Join(err, writeErr)
-	})
+	cluster.ManagedFields = nil
+	objectErr := o.saveArtifact("cluster.yaml", func(out io.Writer) error { return writeYAML(out, cluster) })
 
-	config, err := clientcmd.RESTConfigFromKubeConfig(lease.Kubeconfig)
-	if err != nil {
-		if cluster.Status.ID == "" {
-			return failures // it was never made, so it has no logs
+	saveLogs := func(config *rest.Config) error {
+		download := func(file, path string) error {
+			return o.saveArtifact(file, func(out io.Writer) error {
+				return doRequest(ctx, config, http.MethodGet, path, nil, out)
+			})
 		}
-		var release func()
-		if config, release, err = j.workspace.adminConfig(ctx, cluster, j.notes); err != nil {
-			return errors.Join(failures, fmt.Errorf("save the logs: %w", err))
+		err := errors.Join(
+			download("control-plane.log", v1alpha1.ControlPlaneLogPath),
+			download("audit.log", v1alpha1.AuditLogPath))
+		if cluster.Status.Phase != v1alpha1.ClusterReady {
+			return err
 		}
-		defer release()
+		return errors.Join(err, download("events.json", "/api/v1/events?pretty=true"))
 	}
-	type artifact struct{ file, path string }
-	sources := []artifact{{"control-plane.log", v1alpha1.ControlPlaneLogPath}, {"audit.log", v1alpha1.AuditLogPath}}
-	if cluster.Status.Phase == v1alpha1.ClusterReady {
-		sources = append(sources, artifact{"events.json", "/api/v1/events?pretty=true"})
+
+	if config, err := clientcmd.RESTConfigFromKubeConfig(ephemeral.Kubeconfig); err == nil {
+		return errors.Join(objectErr, saveLogs(config))
 	}
-	for _, source := range sources {
-		failures = errors.Join(failures, j.save(source.file, func(out io.Writer) error { return download(ctx, config, source.path, out) }))
+	if cluster.Status.ID == "" {
+		return objectErr // the cluster was never provisioned, so it has no logs
 	}
-	return failures
+	if err := o.withAdminConfig(ctx, o.workspace, cluster, saveLogs); err != nil {
+		return errors.Join(objectErr, fmt.Errorf("save the logs: %w", err))
+	}
+	return objectErr
 }
 
-func (j *job) save(name string, write func(io.Writer) error) error {
-	f, err := os.Create(filepath.Join(j.artifacts, name))
+func (o *runOptions) saveArtifact(name string, write func(io.Writer) error) error {
+	f, err := os.Create(filepath.Join(o.artifactsDir, name))
 	if err != nil {
 		return err
 	}

@@ -2,39 +2,105 @@ package plugin
 
 import (
 	"context"
+	"errors"
+	"time"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"slipway.dev/slipway/pkg/internal/client/userclient"
 )
 
-// action is what the commands share that do one thing in a bound workspace, and then print the object.
-type action struct {
-	flags   *genericclioptions.ConfigFlags
-	out     output
-	timeout *patience
+type (
+	// configFlags are kubectl's global flags, such as --kubeconfig.
+	configFlags = genericclioptions.ConfigFlags
+	// workspace is the clientset for the workspace that those flags select.
+	workspace = userclient.Workspace
+)
+
+// newWorkspace sends no request.
+func newWorkspace(flags *configFlags) (*workspace, error) {
+	config, err := flags.ToRESTConfig()
+	// Without any kubeconfig, kubectl's loader falls back to a local port.
+	usesFallback := err == nil && config.Host == clientcmd.ClusterDefaults.Server
+	if usesFallback || clientcmd.IsEmptyConfig(err) {
+		return nil, errors.New("no kcp is configured: give a workspace's kubeconfig in --kubeconfig or $KUBECONFIG")
+	}
+	if err != nil {
+		return nil, err
+	}
+	return userclient.NewForConfig(config)
 }
 
-// newAction adds -o and --timeout to a command, which prints "kind/name done" by default.
-func newAction(cmd *cobra.Command, flags *genericclioptions.ConfigFlags, done string) action {
-	return action{flags: flags, out: newOutput(cmd, done), timeout: timeoutFlag(cmd)}
+// runner runs the body of one command in the user's workspace, within the command's --timeout.
+type runner struct {
+	cmd     *cobra.Command
+	flags   *configFlags
+	timeout time.Duration
+	// out is nil unless the command prints Kubernetes objects.
+	out *output
 }
 
-// run calls do within the timeout, for the Cluster of a name.
-func (a action) run(cmd *cobra.Command, cluster string, do func(context.Context, workspace) (runtime.Object, error)) error {
-	show, err := a.out.printer(cmd.OutOrStdout())
+// newRunner adds --timeout to cmd, and sets cmd.PreRunE to validate the runner's flags.
+func newRunner(cmd *cobra.Command, flags *configFlags) *runner {
+	r := &runner{cmd: cmd, flags: flags}
+	cmd.Flags().DurationVar(&r.timeout, "timeout", 5*time.Minute, "how long to wait; 0 means no limit")
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		if r.timeout < 0 {
+			return errors.New("--timeout cannot be negative")
+		}
+		if r.out == nil {
+			return nil
+		}
+		return r.out.validate() // a bad -o must fail before the command changes anything
+	}
+	return r
+}
+
+// withOutput adds -o to the command, and returns r. Without that flag, an object is printed as "kind/name verb".
+func (r *runner) withOutput(verb string) *runner {
+	r.out = newOutput(r.cmd, verb)
+	return r
+}
+
+func (r *runner) print(obj runtime.Object) error { return r.out.print(r.cmd.OutOrStdout(), obj) }
+
+// printResult prints obj, unless the call that returned it has failed.
+func (r *runner) printResult(obj runtime.Object, err error) error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := a.timeout.bound(cmd.Context())
+	return r.print(obj)
+}
+
+func (r *runner) withTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
+	if r.timeout == 0 {
+		return context.WithCancel(ctx)
+	}
+	return context.WithTimeout(ctx, r.timeout)
+}
+
+type workspaceFunc func(context.Context, *workspace) error
+
+// inWorkspace does not check that the workspace is bound.
+func (r *runner) inWorkspace(do workspaceFunc) error {
+	w, err := newWorkspace(r.flags)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := r.withTimeout(r.cmd.Context())
 	defer cancel()
-	w, err := enterBound(ctx, a.flags, cluster)
-	if err != nil {
-		return err
-	}
-	object, err := do(ctx, w)
-	if err != nil {
-		return err
-	}
-	return show(object)
+	return do(ctx, w)
+}
+
+// inBoundWorkspace is for a command about one Cluster, on which alone the user may have rights.
+func (r *runner) inBoundWorkspace(clusterName string, do workspaceFunc) error {
+	return r.inWorkspace(func(ctx context.Context, w *workspace) error {
+		if err := w.CheckBound(ctx, clusterName); err != nil {
+			return err
+		}
+		return do(ctx, w)
+	})
 }

@@ -9,51 +9,55 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/cli-runtime/pkg/genericclioptions"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/cli/internal/command"
 	"slipway.dev/slipway/pkg/internal/client/uservault"
 )
 
-func secretCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
+func newSecretCommand(flags *configFlags) *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "secret COMMAND", Aliases: []string{"secrets"}, Short: "Keep secrets in this workspace's Vault",
-		Long: "Keep secrets in this workspace's Vault.\n\nIts clusters read them with an ExternalSecret that names the ClusterSecretStore \"workspace\".",
+		Use:     "secret COMMAND",
+		Aliases: []string{"secrets"},
+		Short:   "Store and read secrets in this workspace's Vault",
+		Long: `Store and read secrets in this workspace's Vault.
+
+A secret is a set of keys and values at a path such as app/db. Each write adds a version. To use a
+secret in a cluster, create an ExternalSecret there that names the ClusterSecretStore "workspace".`,
 		Args: command.Args(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	cmd.AddCommand(
-		putCommand(flags), getCommand(flags), listSecretsCommand(flags), versionsCommand(flags),
-		deleteSecretCommand(flags), undeleteSecretCommand(flags), destroySecretCommand(flags),
-		secretAuditCommand(flags), secretEnvCommand(flags),
+		newSecretAuditCommand(flags),
+		newSecretDeleteCommand(flags),
+		newSecretDestroyCommand(flags),
+		newSecretEnvCommand(flags),
+		newSecretGetCommand(flags),
+		newSecretListCommand(flags),
+		newSecretPutCommand(flags),
+		newSecretUndeleteCommand(flags),
+		newSecretVersionsCommand(flags),
 	)
 	return cmd
 }
 
-// vaultUser calls use with the workspace's Vault.
-type vaultUser func(use func(context.Context, *uservault.Client) error) error
-
-func newVaultUser(cmd *cobra.Command, flags *genericclioptions.ConfigFlags) vaultUser {
-	timeout := timeoutFlag(cmd)
-	return func(use func(context.Context, *uservault.Client) error) error {
-		ctx, cancel := timeout.bound(cmd.Context())
-		defer cancel()
-		w, err := enter(flags)
-		if err != nil {
-			return err
-		}
+// withVault calls use with a client for the workspace's Vault.
+func (r *runner) withVault(use func(context.Context, *uservault.Client) error) error {
+	return r.inWorkspace(func(ctx context.Context, w *workspace) error {
 		if w.Config.Impersonate.UserName != "" {
-			return errors.New("a Vault goes by your token alone, so --as cannot apply: try kubectl auth can-i read vaults --as NAME")
+			return errors.New("--as cannot apply, because a Vault checks only your token: " +
+				"try kubectl auth can-i read vaults --as NAME")
 		}
-		if _, err := tokenLogin(w.Config); err != nil {
-			return errors.New("your kcp login is not a bearer token, and a Vault takes no other: give --token, such as a service account's")
+		if !hasBearerToken(w.Config) {
+			return errors.New("your kcp login is not a bearer token, which a Vault requires: " +
+				"give --token, such as a service account's")
 		}
-		vault, err := w.Vault(ctx, cmd.ErrOrStderr())
+
+		vault, err := w.Vaults.WaitForDefault(ctx, r.cmd.ErrOrStderr())
 		if err != nil {
 			return err
 		}
-		server, err := w.VaultServer(ctx, vault)
+		server, err := w.Vaults.VerifiedServer(ctx, vault)
 		if err != nil {
 			return err
 		}
@@ -61,19 +65,35 @@ func newVaultUser(cmd *cobra.Command, flags *genericclioptions.ConfigFlags) vaul
 		if err != nil {
 			return err
 		}
+
 		err = use(ctx, client)
-		if ready := meta.FindStatusCondition(vault.Status.Conditions, v1alpha1.ConditionReady); refusedWith(err, http.StatusServiceUnavailable) && ready.Status != metav1.ConditionTrue {
+		// The Ready condition explains an outage better than the front's response does.
+		ready := meta.FindStatusCondition(vault.Status.Conditions, v1alpha1.ConditionReady)
+		if uservault.StatusCode(err) == http.StatusServiceUnavailable && ready.Status != metav1.ConditionTrue {
 			return errors.New(ready.Message)
 		}
 		return err
-	}
+	})
 }
 
-func refusedWith(err error, code int) bool {
-	refusal, ok := errors.AsType[uservault.Refusal](err)
-	return ok && refusal.Code == code
-}
-
-func noSuchSecret(path string) error {
+func secretNotFoundError(path string) error {
 	return fmt.Errorf("there is no secret %q: see kubectl slipway secret list --recursive, also with --deleted", path)
+}
+
+func versionNotFoundError(path string, version int) error {
+	return fmt.Errorf("%q has no version %d: see kubectl slipway secret versions", path, version)
+}
+
+func invalidVersionError(version int) error {
+	return fmt.Errorf("--version %d is not a version: they count from 1", version)
+}
+
+// unreadableVersionError is for a version that has been deleted or destroyed.
+func unreadableVersionError(path string, version uservault.Version) error {
+	advice := "see kubectl slipway secret versions"
+	if version.State == uservault.Deleted {
+		advice = fmt.Sprintf("to bring it back, run kubectl slipway secret undelete %s --version %d",
+			command.Quote(path), version.Number)
+	}
+	return fmt.Errorf("version %d of %q is %s: %s", version.Number, path, version.State, advice)
 }

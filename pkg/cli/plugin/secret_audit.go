@@ -6,37 +6,38 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	"k8s.io/cli-runtime/pkg/genericclioptions"
 
 	"slipway.dev/slipway/pkg/cli/internal/command"
 	"slipway.dev/slipway/pkg/internal/client/uservault"
 )
 
-func secretAuditCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
-	var tail int
+func newSecretAuditCommand(flags *configFlags) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "audit [PATH]",
-		Short: "Print the Vault's audit log, as one JSON object per line",
-		Long: "Print the Vault's audit log, as one JSON object per line, oldest first. It says who read, wrote or deleted which secret.\n\n" +
-			"With a PATH, it prints only the entries of that secret, and of all under it.",
+		Short: "Print who read, wrote or deleted which secret",
+		Long: `Print the Vault's audit log: who read, wrote or deleted which secret. Each entry is one line of JSON,
+and the oldest comes first.
+
+With a PATH, only the entries for that secret and the secrets under it are printed.`,
 		Args: command.Args(0, 1),
 	}
-	withVault := newVaultUser(cmd, flags)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+	r := newRunner(cmd, flags)
+	tail := cmd.Flags().Int("tail", -1, "print only this many of the last entries; -1 means all")
+
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		var path string
 		if len(args) > 0 {
 			path = args[0]
-			if err := uservault.CheckPath(strings.TrimSuffix(path, "/")); err != nil {
+			if err := uservault.ValidatePath(strings.TrimSuffix(path, "/")); err != nil {
 				return err
 			}
 		}
-		if tail < -1 {
-			return fmt.Errorf("--tail %d is not a number of entries: give -1 for all", tail)
+		if *tail < -1 {
+			return fmt.Errorf("--tail %d is not a number of entries: give -1 for all", *tail)
 		}
-		return withVault(func(ctx context.Context, vault *uservault.Client) error {
-			return vault.Audit(ctx, path, tail, cmd.OutOrStdout())
+		return r.withVault(func(ctx context.Context, vault *uservault.Client) error {
+			return vault.CopyAuditLog(ctx, path, *tail, cmd.OutOrStdout())
 		})
 	}
-	cmd.Flags().IntVar(&tail, "tail", -1, "print only this many of the last entries; -1 is all")
 	return cmd
 }

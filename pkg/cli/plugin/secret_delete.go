@@ -4,161 +4,161 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"slices"
 
 	"github.com/spf13/cobra"
-	"k8s.io/cli-runtime/pkg/genericclioptions"
 
 	"slipway.dev/slipway/pkg/cli/internal/command"
 	"slipway.dev/slipway/pkg/internal/client/uservault"
 )
 
-// stateChange implements secret delete, undelete and destroy.
+// stateChange implements secret delete, undelete and destroy, which change the state of a secret's versions.
 type stateChange struct {
 	apply     func(c *uservault.Client, ctx context.Context, path string, versions []int) error
 	pastTense string
-	// allVersions is true if, with no --version, it changes every version, and not just the current one.
-	allVersions bool
-	// invalidStates are those of a version that it cannot change.
+	// defaultsToAll means that without --version every version changes, and not only the current one.
+	defaultsToAll bool
+	// invalidStates are the states from which a version cannot make this change.
 	invalidStates []uservault.State
 
 	versions       []int
 	ignoreNotFound bool
 }
 
-func deleteSecretCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
+func newSecretDeleteCommand(flags *configFlags) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "delete PATH",
+		Short: "Delete a secret's current version (undelete brings it back)",
+		Long: `Delete a secret's current version. kubectl slipway secret undelete brings it back.
+
+Earlier versions can still be read with secret get --version. To remove all versions permanently,
+use secret destroy.`,
+	}
 	change := &stateChange{
-		apply: (*uservault.Client).Delete, pastTense: "deleted", invalidStates: []uservault.State{uservault.Deleted, uservault.Destroyed},
+		apply:         (*uservault.Client).Delete,
+		pastTense:     "deleted",
+		invalidStates: []uservault.State{uservault.Deleted, uservault.Destroyed},
 	}
-	cmd := change.command(flags, &cobra.Command{
-		Use: "delete PATH", Short: "Delete a secret's current version (undelete brings it back)",
-		Long: "Delete a secret's current version (undelete brings it back).\n\n" +
-			"Its earlier versions can still be read by their numbers. To remove all for good, use secret destroy.",
-	})
-	cmd.Flags().IntSliceVar(&change.versions, "version", nil, "delete these versions instead")
-	cmd.Flags().BoolVar(&change.ignoreNotFound, "ignore-not-found", false, "succeed if there is no such secret, or it is deleted")
-	return cmd
+	cmd.Flags().IntSliceVar(&change.versions, "version", nil, "delete these versions instead of the current one")
+	cmd.Flags().BoolVar(&change.ignoreNotFound, "ignore-not-found", false,
+		"succeed if the secret does not exist, or is already deleted")
+	return change.attachTo(cmd, flags)
 }
 
-func newUndelete() *stateChange {
+func newUndeleteChange() *stateChange {
 	return &stateChange{
-		apply: (*uservault.Client).Undelete, pastTense: "undeleted", invalidStates: []uservault.State{uservault.Readable, uservault.Destroyed},
+		apply:         (*uservault.Client).Undelete,
+		pastTense:     "undeleted",
+		invalidStates: []uservault.State{uservault.Readable, uservault.Destroyed},
 	}
 }
 
-func undeleteSecretCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
-	change := newUndelete()
-	cmd := change.command(flags, &cobra.Command{Use: "undelete PATH", Short: "Bring back a secret's deleted current version"})
-	cmd.Flags().IntSliceVar(&change.versions, "version", nil, "bring back these versions instead")
-	return cmd
+func newSecretUndeleteCommand(flags *configFlags) *cobra.Command {
+	cmd := &cobra.Command{Use: "undelete PATH", Short: "Bring back a deleted secret"}
+	change := newUndeleteChange()
+	cmd.Flags().IntSliceVar(&change.versions, "version", nil, "bring back these versions instead of the current one")
+	return change.attachTo(cmd, flags)
 }
 
-func destroySecretCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
-	change := &stateChange{apply: (*uservault.Client).Destroy, pastTense: "destroyed", allVersions: true}
-	cmd := change.command(flags, &cobra.Command{Use: "destroy PATH", Short: "Remove a secret with all its versions, for good"})
+func newSecretDestroyCommand(flags *configFlags) *cobra.Command {
+	cmd := &cobra.Command{Use: "destroy PATH", Short: "Remove a secret and all its versions permanently"}
+	change := &stateChange{apply: (*uservault.Client).Destroy, pastTense: "destroyed", defaultsToAll: true}
 	cmd.Flags().IntSliceVar(&change.versions, "version", nil, "destroy only these versions")
-	cmd.Flags().BoolVar(&change.ignoreNotFound, "ignore-not-found", false, "succeed if there is no such secret")
-	return cmd
+	cmd.Flags().BoolVar(&change.ignoreNotFound, "ignore-not-found", false, "succeed if the secret does not exist")
+	return change.attachTo(cmd, flags)
 }
 
-func (c *stateChange) command(flags *genericclioptions.ConfigFlags, cmd *cobra.Command) *cobra.Command {
-	withVault := newVaultUser(cmd, flags)
+// attachTo makes cmd carry out the change, and returns cmd.
+func (c *stateChange) attachTo(cmd *cobra.Command, flags *configFlags) *cobra.Command {
+	r := newRunner(cmd, flags)
 	cmd.Args = command.Args(1, 1)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		path := args[0]
-		if err := uservault.CheckPath(path); err != nil {
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		if err := uservault.ValidatePath(args[0]); err != nil {
 			return err
 		}
 		for _, number := range c.versions {
 			if number < 1 {
-				return fmt.Errorf("--version %d is not a version: they count from 1", number)
+				return invalidVersionError(number)
 			}
 		}
-		return withVault(func(ctx context.Context, vault *uservault.Client) error {
-			report, err := c.run(ctx, vault, path)
-			for _, line := range report {
-				fmt.Fprintln(cmd.OutOrStdout(), line)
-			}
-			return err
+		return r.withVault(func(ctx context.Context, vault *uservault.Client) error {
+			return c.run(ctx, vault, args[0], cmd.OutOrStdout())
 		})
 	}
 	return cmd
 }
 
-// run looks before it changes anything, because the server reports success for what does not exist.
-func (c *stateChange) run(ctx context.Context, vault *uservault.Client, path string) (report []string, err error) {
-	versions, done := c.versions, c.pastTense
-	kept, err := vault.Versions(ctx, path)
+// run reads the secret's versions before it changes them, because the server reports success even for a secret that
+// does not exist.
+func (c *stateChange) run(ctx context.Context, vault *uservault.Client, path string, out io.Writer) error {
+	versions, result := c.versions, c.pastTense
+	existing, err := vault.Versions(ctx, path)
 	switch {
-	case refusedWith(err, http.StatusForbidden): // the user may not read
+	case uservault.StatusCode(err) == http.StatusForbidden: // the user may still have the right to make the change
 		if slices.Contains(c.invalidStates, uservault.Readable) {
-			done += ", if it was deleted"
+			result += ", if it was deleted"
 		} else {
-			done += ", if it existed"
+			result += ", if it existed"
 		}
 	case errors.Is(err, uservault.ErrNotFound) && c.ignoreNotFound:
-		return nil, nil
+		return nil
 	case errors.Is(err, uservault.ErrNotFound):
-		return nil, noSuchSecret(path)
+		return secretNotFoundError(path)
 	case err != nil:
-		return nil, err
-	case len(versions) > 0 || !c.allVersions:
-		if versions, err = c.choose(path, kept); len(versions) == 0 {
-			return nil, err
+		return err
+	case len(versions) > 0 || !c.defaultsToAll:
+		if versions, err = c.selectVersions(path, existing); len(versions) == 0 {
+			return err
 		}
 	}
+
 	if err := c.apply(vault, ctx, path, versions); err != nil {
-		return nil, err
+		return err
 	}
 	if len(c.versions) == 0 {
-		return []string{fmt.Sprintf("secret %s %s", path, done)}, nil
+		fmt.Fprintf(out, "secret %s %s\n", path, result)
+		return nil
 	}
 	for _, number := range versions {
-		report = append(report, fmt.Sprintf("secret %s version %d %s", path, number, done))
+		fmt.Fprintf(out, "secret %s version %d %s\n", path, number, result)
 	}
-	return report, nil
+	return nil
 }
 
-// choose returns the versions to change, of those that a secret keeps.
-func (c *stateChange) choose(path string, kept []uservault.Version) (chosen []int, err error) {
-	asked := c.versions
-	if len(asked) == 0 {
-		asked = []int{uservault.Current(kept).Number}
+// selectVersions returns the numbers of the versions to change. It fails if one is missing or in an invalid state,
+// unless --ignore-not-found skips it.
+func (c *stateChange) selectVersions(path string, existing []uservault.Version) (selected []int, _ error) {
+	requested := c.versions
+	if len(requested) == 0 {
+		requested = []int{uservault.Current(existing).Number}
 	}
-	for _, number := range asked {
-		i := slices.IndexFunc(kept, func(v uservault.Version) bool { return v.Number == number })
+	for _, number := range requested {
+		i := slices.IndexFunc(existing, func(v uservault.Version) bool { return v.Number == number })
 		switch {
-		case i >= 0 && !slices.Contains(c.invalidStates, kept[i].State):
-			chosen = append(chosen, number)
+		case i >= 0 && !slices.Contains(c.invalidStates, existing[i].State):
+			selected = append(selected, number)
 		case c.ignoreNotFound:
 		case i < 0:
-			return nil, fmt.Errorf("%q has no version %d: see kubectl slipway secret versions", path, number)
-		case kept[i].State == uservault.Readable:
-			return nil, notDeleted(path, number, kept)
+			return nil, versionNotFoundError(path, number)
+		case existing[i].State == uservault.Readable:
+			return nil, notDeletedError(path, number, existing)
 		default:
-			return nil, unreadable(path, kept[i])
+			return nil, unreadableVersionError(path, existing[i])
 		}
 	}
-	return chosen, nil
+	return selected, nil
 }
 
-// notDeleted is the error for an undelete of a readable version, as after a put that followed the delete.
-func notDeleted(path string, number int, kept []uservault.Version) error {
-	for _, version := range slices.Backward(kept) {
+// notDeletedError is for an undelete of a readable version, which happens when a put has followed the delete.
+func notDeletedError(path string, number int, existing []uservault.Version) error {
+	for _, version := range slices.Backward(existing) {
 		if version.State == uservault.Deleted {
-			return fmt.Errorf("version %d of %q is not deleted: to bring back the newest that is, run kubectl slipway secret undelete %s --version %d",
+			return fmt.Errorf("version %d of %q is not deleted: to bring back the newest deleted version, "+
+				"run kubectl slipway secret undelete %s --version %d",
 				number, path, command.Quote(path), version.Number)
 		}
 	}
 	return fmt.Errorf("%q has no deleted version: see kubectl slipway secret versions", path)
-}
-
-// unreadable is the error for a version that has been deleted or destroyed.
-func unreadable(path string, version uservault.Version) error {
-	advice := "see kubectl slipway secret versions"
-	if version.State == uservault.Deleted {
-		advice = fmt.Sprintf("to bring it back, run kubectl slipway secret undelete %s --version %d", command.Quote(path), version.Number)
-	}
-	return fmt.Errorf("version %d of %q is %s: %s", version.Number, path, version.State, advice)
 }

@@ -9,12 +9,14 @@ import (
 )
 
 func TestUndeleteRefusesAVersionThatIsNotDeleted(t *testing.T) {
-	kept := []uservault.Version{{Number: 2, State: uservault.Deleted}, {Number: 3, State: uservault.Deleted}, {Number: 4}}
-	_, err := newUndelete().choose("app/db", kept)
+	versions := []uservault.Version{
+		{Number: 2, State: uservault.Deleted}, {Number: 3, State: uservault.Deleted}, {Number: 4},
+	}
+	_, err := newUndeleteChange().selectVersions("app/db", versions)
 	require.ErrorContains(t, err, "secret undelete app/db --version 3")
-	_, err = newUndelete().choose("app/db", kept[2:])
+	_, err = newUndeleteChange().selectVersions("app/db", versions[2:])
 	require.ErrorContains(t, err, "has no deleted version")
-	chosen, err := newUndelete().choose("app/db", kept[:2])
+	selected, err := newUndeleteChange().selectVersions("app/db", versions[:2])
 	require.NoError(t, err)
-	require.Equal(t, []int{3}, chosen)
+	require.Equal(t, []int{3}, selected)
 }

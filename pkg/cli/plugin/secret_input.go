@@ -16,35 +16,41 @@ import (
 	"slipway.dev/slipway/pkg/internal/files/textfile"
 )
 
-// maxInput is above what a vault takes, and keeps a wrong file from filling the memory.
-const maxInput = 4 << 20
+// maxInputBytes is more than a vault accepts. It keeps a wrong file from filling the memory.
+const maxInputBytes = 4 << 20
 
-// input gathers a secret's values. Its errors never quote a value, or anything that may be one.
-type input struct {
+// secretInput collects the values for secret put. Its errors never quote a value, or anything that might be one.
+type secretInput struct {
 	// stdin is nil once it has been read.
-	stdin   io.Reader
-	notes   io.Writer
-	values  map[string][]byte
+	stdin  io.Reader
+	stderr io.Writer
+	values map[string][]byte
+	// origins says where each key came from, for the error about a duplicate.
 	origins map[string]string
 }
 
-func (in *input) gather(pairs, files, envFiles []string) error {
-	for i, pair := range pairs {
-		if err := in.pair(pair, fmt.Sprintf("argument %d", i+2)); err != nil {
+func newSecretInput(stdin io.Reader, stderr io.Writer) *secretInput {
+	return &secretInput{stdin, stderr, map[string][]byte{}, map[string]string{}}
+}
+
+// addAll takes the arguments after PATH, and the values of --from-file and --from-env-file.
+func (in *secretInput) addAll(args, files, envFiles []string) error {
+	for i, arg := range args {
+		if err := in.addArgument(arg, fmt.Sprintf("argument %d", i+2)); err != nil {
 			return err
 		}
 	}
-	for _, file := range files {
-		if err := in.file(file); err != nil {
+	for _, source := range files {
+		if err := in.addFromFile(source); err != nil {
 			return err
 		}
 	}
 	for _, file := range envFiles {
 		content, err := in.read(file)
-		if err == nil {
-			err = in.env(content, nameOf(file))
-		}
 		if err != nil {
+			return err
+		}
+		if err := in.addEnvFile(content, file); err != nil {
 			return err
 		}
 	}
@@ -54,152 +60,169 @@ func (in *input) gather(pairs, files, envFiles []string) error {
 	return nil
 }
 
-func (in *input) add(key string, value []byte, origin string) error {
+func (in *secretInput) add(key string, value []byte, origin string) error {
 	if len(validation.IsConfigMapKey(key)) > 0 {
 		return fmt.Errorf("%s has a key that a Secret cannot hold: use only letters, digits and -._ in it", origin)
 	}
-	if first, taken := in.origins[key]; taken {
+	if first, duplicate := in.origins[key]; duplicate {
 		return fmt.Errorf("both %s and %s give the key %s", first, origin, key)
 	}
-	in.values[key], in.origins[key] = value, origin
+	in.values[key] = value
+	in.origins[key] = origin
 	return nil
 }
 
-func nameOf(file string) string {
-	if file == "-" {
-		return "standard input"
-	}
-	return file
-}
-
-func (in *input) read(file string) ([]byte, error) {
-	from := in.stdin
-	if file != "-" {
-		f, err := os.Open(file)
-		if err != nil {
-			return nil, err
-		}
-		defer f.Close()
-		from = f
-	} else {
-		in.stdin = nil
-	}
-	if from == nil {
-		return nil, errors.New("standard input is named twice")
-	}
-	content, err := io.ReadAll(io.LimitReader(from, maxInput+1))
-	if len(content) > maxInput {
-		return nil, fmt.Errorf("%s is too large: a secret holds less than 1 MB", nameOf(file))
-	}
-	// A command before the pipe has failed, more likely than not.
-	if file == "-" && len(content) == 0 && err == nil {
-		return nil, errors.New("standard input is empty: for an empty value, give KEY= instead")
-	}
-	return content, err
-}
-
-func (in *input) pair(pair, origin string) error {
-	key, value, isPair := strings.Cut(pair, "=")
+// addArgument takes KEY=VALUE, KEY=- or -.
+func (in *secretInput) addArgument(arg, origin string) error {
+	key, value, isPair := strings.Cut(arg, "=")
 	switch {
-	case pair == "-":
-		return in.document()
+	case arg == "-":
+		return in.addStdinDocument()
 	case !isPair:
 		return fmt.Errorf("%s is not KEY=VALUE", origin)
-	case value != "-":
-		if file, at := strings.CutPrefix(value, "@"); at {
-			if _, err := os.Stat(file); err == nil {
-				fmt.Fprintf(in.notes, "warning: %s is stored as the text that it is: for that file's content, give --from-file\n", origin)
-			}
-		}
-		return in.add(key, []byte(value), origin)
+	case value == "-":
+		return in.addFileContent(key, "-", origin)
 	}
-	content, err := in.read("-")
+
+	// The vault command reads KEY=@FILE from that file, so the user may expect the same here.
+	if file, ok := strings.CutPrefix(value, "@"); ok && exists(file) {
+		fmt.Fprintf(in.stderr, "warning: %s is stored as literal text: for that file's content, give --from-file\n",
+			origin)
+	}
+	return in.add(key, []byte(value), origin)
+}
+
+// addFromFile takes FILE, FOLDER or KEY=FILE. If a file of the whole name exists, an equals sign is part of its name.
+func (in *secretInput) addFromFile(source string) error {
+	if key, file, hasKey := strings.Cut(source, "="); hasKey && !exists(source) {
+		err := in.addFileContent(key, file, displayName(file))
+		if errors.Is(err, os.ErrNotExist) {
+			// The text after the equals sign may be a value, so it is not quoted.
+			return fmt.Errorf("--from-file %s=... names no file that exists", key)
+		}
+		return err
+	}
+	if source == "-" {
+		return errors.New("standard input has no name: give --from-file KEY=-")
+	}
+
+	entries, err := os.ReadDir(source)
+	if err != nil { // source is not a folder
+		return in.addFileContent(filepath.Base(source), source, source)
+	}
+	for _, entry := range entries {
+		file := filepath.Join(source, entry.Name())
+		if info, err := os.Stat(file); err == nil && info.IsDir() {
+			continue
+		}
+		if err := in.addFileContent(entry.Name(), file, displayName(file)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (in *secretInput) addFileContent(key, file, origin string) error {
+	content, err := in.read(file)
 	if err != nil {
 		return err
 	}
 	return in.add(key, content, origin)
 }
 
-func (in *input) file(source string) error {
-	key, file, named := strings.Cut(source, "=")
-	if _, err := os.Stat(source); !named || err == nil {
-		key, file, named = filepath.Base(source), source, false
-	}
-	if file == "-" && !named {
-		return errors.New("standard input has no name: give --from-file KEY=-")
-	}
-	if entries, err := os.ReadDir(file); err == nil && !named {
-		for _, entry := range entries {
-			if info, err := os.Stat(filepath.Join(file, entry.Name())); err == nil && info.IsDir() {
-				continue
-			}
-			if err := in.wholeFile(entry.Name(), filepath.Join(file, entry.Name())); err != nil {
-				return err
-			}
-		}
-		return nil
-	}
-	err := in.wholeFile(key, file)
-	if named && errors.Is(err, os.ErrNotExist) {
-		return fmt.Errorf("--from-file %s=... names no file that exists", key)
-	}
-	return err
-}
-
-func (in *input) wholeFile(key, file string) error {
-	content, err := in.read(file)
-	if err != nil {
-		return err
-	}
-	return in.add(key, content, nameOf(file))
-}
-
-func (in *input) env(content []byte, name string) error {
+func (in *secretInput) addEnvFile(content []byte, file string) error {
 	entries, err := envfile.Parse(content)
 	if err != nil {
-		return fmt.Errorf("%s: %w", name, err)
+		return fmt.Errorf("%s: %w", displayName(file), err)
 	}
 	for _, entry := range entries {
-		if err := in.add(entry.Key, []byte(entry.Value), fmt.Sprintf("line %d of %s", entry.Line, name)); err != nil {
+		origin := fmt.Sprintf("line %d of %s", entry.Line, displayName(file))
+		if err := in.add(entry.Key, []byte(entry.Value), origin); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// document reads standard input as a JSON object, or else as an env file.
-func (in *input) document() error {
+// addStdinDocument reads standard input as a JSON object if it starts with a brace, and otherwise as an env file.
+func (in *secretInput) addStdinDocument() error {
 	content, err := in.read("-")
 	if err != nil {
 		return err
 	}
-	text, _ := textfile.Decode(content) // Parse reports the same failure
+	text, _ := textfile.Decode(content) // envfile.Parse reports the same failure
 	if !strings.HasPrefix(strings.TrimSpace(text), "{") {
-		return in.env(content, nameOf("-"))
+		return in.addEnvFile(content, "-")
 	}
+
+	lineAt := func(offset int64) int { return 1 + strings.Count(text[:offset], "\n") }
 	if !utf8.ValidString(text) {
 		return errors.New("standard input is not UTF-8")
-	} else if syntax, bad := errors.AsType[*json.SyntaxError](json.Unmarshal([]byte(text), new(json.RawMessage))); bad {
-		return fmt.Errorf("standard input: line %d is not JSON", 1+strings.Count(text[:syntax.Offset], "\n"))
 	}
-	// A member at a time, so that a key that comes twice is seen. It is valid, so no step fails.
-	members := json.NewDecoder(strings.NewReader(text))
-	for _, _ = members.Token(); members.More(); {
-		var (
-			raw   json.RawMessage
-			value string
-		)
-		key, _ := members.Token()
-		origin := fmt.Sprintf("line %d of standard input", 1+strings.Count(text[:members.InputOffset()], "\n"))
-		_ = members.Decode(&raw)
-		if string(raw) == "null" {
-			return fmt.Errorf("%s has a null: give \"\" for an empty value", origin)
-		} else if json.Unmarshal(raw, &value) != nil {
-			value = string(raw)
+	if syntaxErr, ok := errors.AsType[*json.SyntaxError](json.Unmarshal([]byte(text), new(json.RawMessage))); ok {
+		return fmt.Errorf("standard input: line %d is not JSON", lineAt(syntaxErr.Offset))
+	}
+
+	// Members are decoded one by one, so that a duplicate key is noticed. The JSON is valid, so no step can fail.
+	decoder := json.NewDecoder(strings.NewReader(text))
+	_, _ = decoder.Token() // the opening brace
+	for decoder.More() {
+		key, _ := decoder.Token()
+		origin := fmt.Sprintf("line %d of standard input", lineAt(decoder.InputOffset()))
+		var raw json.RawMessage
+		_ = decoder.Decode(&raw)
+
+		value := string(raw)
+		if value == "null" {
+			return fmt.Errorf(`%s has a null: give "" for an empty value`, origin)
 		}
+		_ = json.Unmarshal(raw, &value) // anything but a string stays JSON
 		if err := in.add(fmt.Sprint(key), []byte(value), origin); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// read returns the content of a file, or of standard input for "-".
+func (in *secretInput) read(file string) ([]byte, error) {
+	if file != "-" {
+		f, err := os.Open(file)
+		if err != nil {
+			return nil, err
+		}
+		defer f.Close()
+		return readLimited(f, file)
+	}
+
+	if in.stdin == nil {
+		return nil, errors.New("standard input is named twice")
+	}
+	content, err := readLimited(in.stdin, file)
+	in.stdin = nil
+	// Empty input most likely means that the command before the pipe has failed.
+	if err == nil && len(content) == 0 {
+		return nil, errors.New("standard input is empty: for an empty value, give KEY= instead")
+	}
+	return content, err
+}
+
+func readLimited(r io.Reader, file string) ([]byte, error) {
+	content, err := io.ReadAll(io.LimitReader(r, maxInputBytes+1))
+	if len(content) > maxInputBytes {
+		return nil, fmt.Errorf("%s is too large: a secret holds less than 1 MB", displayName(file))
+	}
+	return content, err
+}
+
+func displayName(file string) string {
+	if file == "-" {
+		return "standard input"
+	}
+	return file
+}
+
+func exists(file string) bool {
+	_, err := os.Stat(file)
+	return err == nil
 }

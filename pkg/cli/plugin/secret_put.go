@@ -10,22 +10,18 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	"k8s.io/cli-runtime/pkg/genericclioptions"
 
 	"slipway.dev/slipway/pkg/cli/internal/command"
 	"slipway.dev/slipway/pkg/internal/client/uservault"
 )
 
-func putCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
-	var (
-		files, envFiles []string
-		how             uservault.Write
-		ifVersion       int
-	)
+func newSecretPutCommand(flags *configFlags) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "put PATH [KEY=VALUE...]",
 		Short: "Write a new version of a secret",
-		Long:  "Write a new version of a secret, with just the keys that are given.\n\nIf any of the input cannot be read, nothing is written.",
+		Long: `Write a new version of a secret. It has only the keys that you give, unless you add --patch.
+
+If any of the input cannot be read, nothing is written.`,
 		Example: `  kubectl slipway secret put app/db user=app password=hunter2
   kubectl slipway secret put app/tls --from-file tls.crt --from-file tls.key=server.key
   kubectl slipway secret put app/env --from-env-file .env
@@ -33,49 +29,62 @@ func putCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
   # One value from standard input, byte for byte
   printf %s "$TOKEN" | kubectl slipway secret put app/api token=-
 
-  # All from standard input, as an env file or a JSON object
+  # All values from standard input, as an env file or a JSON object
   kubectl slipway secret put app/env - < .env`,
 		Args: command.Args(1, -1),
 	}
-	withVault := newVaultUser(cmd, flags)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+	r := newRunner(cmd, flags)
+	var options uservault.PutOptions
+	f := cmd.Flags()
+	files := f.StringArray("from-file", nil,
+		"read a value from `[KEY=]FILE`; the key defaults to the file's name, and a folder gives a key per file")
+	envFiles := f.StringArray("from-env-file", nil, "read values from a `FILE` of KEY=value lines")
+	ifVersion := f.Int("if-version", 0, "write only if this is the current version; 0 means only if there is none")
+	f.BoolVar(&options.Patch, "patch", false, "keep the current version's other keys")
+
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		path := args[0]
 		if first, _, _ := strings.Cut(path, "/"); strings.Contains(first, "=") {
 			return errors.New("the first argument is the secret's path, and KEY=VALUE comes after it")
 		}
-		if err := uservault.CheckPath(path); err != nil {
+		if err := uservault.ValidatePath(path); err != nil {
 			return err
 		}
-		if cmd.Flags().Changed("if-version") {
-			how.IfVersion = &ifVersion
+		if f.Changed("if-version") {
+			options.IfVersion = ifVersion
 		}
-		in := &input{stdin: cmd.InOrStdin(), notes: cmd.ErrOrStderr(), values: map[string][]byte{}, origins: map[string]string{}}
-		if err := in.gather(args[1:], files, envFiles); err != nil {
+		in := newSecretInput(cmd.InOrStdin(), cmd.ErrOrStderr())
+		if err := in.addAll(args[1:], *files, *envFiles); err != nil {
 			return fmt.Errorf("%w; nothing was written", err)
 		}
-		return withVault(func(ctx context.Context, vault *uservault.Client) error {
-			version, err := vault.Put(ctx, path, in.values, how)
-			switch {
-			case errors.Is(err, uservault.ErrNotFound) && how.Patch:
-				return fmt.Errorf("%q has no current version to patch: undelete it if it was deleted, or else leave out --patch", path)
-			case refusedWith(err, http.StatusBadRequest) && how.IfVersion != nil && strings.Contains(err.Error(), "check-and-set"):
-				return fmt.Errorf("%q is not at version %d; nothing was written", path, ifVersion)
-			case err != nil:
-				return err
+
+		return r.withVault(func(ctx context.Context, vault *uservault.Client) error {
+			version, err := vault.Put(ctx, path, in.values, options)
+			if err != nil {
+				return explainPutError(err, path, options)
 			}
 			for _, key := range slices.Sorted(maps.Keys(in.values)) {
-				if uservault.Encoded(in.values[key]) {
-					fmt.Fprintf(cmd.ErrOrStderr(), "note: %s is stored as base64: an ExternalSecret needs decodingStrategy: Base64 for it\n", key)
+				if uservault.StoredAsBase64(in.values[key]) {
+					cmd.PrintErrf("note: %s is stored as base64: "+
+						"an ExternalSecret needs decodingStrategy: Base64 for it\n", key)
 				}
 			}
 			fmt.Fprintf(cmd.OutOrStdout(), "secret %s version %d written\n", path, version)
 			return nil
 		})
 	}
-	f := cmd.Flags()
-	f.StringArrayVar(&files, "from-file", nil, "a value from `[KEY=]FILE`, under the file's name by default, or one from each file of a folder")
-	f.StringArrayVar(&envFiles, "from-env-file", nil, "values from a `FILE` of KEY=value lines")
-	f.BoolVar(&how.Patch, "patch", false, "keep the current version's other keys")
-	f.IntVar(&ifVersion, "if-version", 0, "write only if this is the current version; 0 is only if there is none")
 	return cmd
+}
+
+func explainPutError(err error, path string, options uservault.PutOptions) error {
+	if options.Patch && errors.Is(err, uservault.ErrNotFound) {
+		return fmt.Errorf("%q has no current version to patch: undelete it if it was deleted, or leave out --patch",
+			path)
+	}
+	// The server has no status code of its own for a failed check-and-set.
+	isConflict := uservault.StatusCode(err) == http.StatusBadRequest && strings.Contains(err.Error(), "check-and-set")
+	if isConflict && options.IfVersion != nil {
+		return fmt.Errorf("%q is not at version %d; nothing was written", path, *options.IfVersion)
+	}
+	return err
 }

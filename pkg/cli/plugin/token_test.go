@@ -19,13 +19,14 @@ import (
 	"slipway.dev/slipway/pkg/internal/kube"
 )
 
-// The workspace's objects name a server that the operator has not published.
+// The status of the workspace's Cluster and Vault names a server that the operator has not published.
 func TestNoCommandFollowsAForgedStatus(t *testing.T) {
 	kcp := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		object := func(kind, name, url string) string {
 			return fmt.Sprintf(`{"apiVersion": "slipway.dev/v1alpha1", "kind": %q,
 				"metadata": {"name": %q, "annotations": {"kcp.io/cluster": "ws"}},
-				"status": {"id": "id", "URL": "https://%s/services/slipway/%s", "conditions": [{"type": "Ready", "status": "True"}]}}`,
+				"status": {"id": "id", "URL": "https://%s/services/slipway/%s",
+					"conditions": [{"type": "Ready", "status": "True"}]}}`,
 				kind, name, r.Host, url)
 		}
 		w.Header().Set("Content-Type", "application/json")
@@ -35,7 +36,8 @@ func TestNoCommandFollowsAForgedStatus(t *testing.T) {
 		case last == "default":
 			fmt.Fprint(w, object("Vault", "default", "vault/ws"))
 		case last == "clusters":
-			fmt.Fprintf(w, `{"apiVersion": "v1", "kind": "List", "items": [%s]}`, object("Cluster", "dev", "cluster/ws/dev"))
+			cluster := object("Cluster", "dev", "cluster/ws/dev")
+			fmt.Fprintf(w, `{"apiVersion": "v1", "kind": "List", "items": [%s]}`, cluster)
 		case last == "configmaps":
 			fmt.Fprint(w, `{"apiVersion": "v1", "kind": "List", "items": []}`)
 		case last == "selfsubjectaccessreviews":
@@ -57,7 +59,7 @@ func TestNoCommandFollowsAForgedStatus(t *testing.T) {
 
 	for _, line := range []string{"secret list", "secret env", "kubeconfig dev --login", "logs dev", "audit dev"} {
 		t.Run(line, func(t *testing.T) {
-			root := rootCommand()
+			root := newRootCommand()
 			root.SetArgs(append(strings.Fields(line), "--kubeconfig", file, "--timeout=20s"))
 			root.SetOut(io.Discard)
 			root.SetErr(io.Discard)

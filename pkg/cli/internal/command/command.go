@@ -1,4 +1,4 @@
-// Package command is what the two programs' command lines have in common.
+// Package command holds what the command lines of slipway and kubectl-slipway have in common.
 package command
 
 import (
@@ -22,8 +22,8 @@ const Completer = "kubectl_complete-slipway"
 // version is set by the linker.
 var version string
 
-// Execute runs root with a context that a signal ends, and returns the exit code. An error becomes
-// one line on standard error.
+// Execute runs root with a context that SIGINT or SIGTERM cancels, and returns the exit code. It prints an error as one
+// line on standard error.
 func Execute(root *cobra.Command) int {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
@@ -31,38 +31,41 @@ func Execute(root *cobra.Command) int {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w: see %s --help", err, cmd.CommandPath())
 	})
+
 	err := root.ExecuteContext(ctx)
 	if err == nil {
 		return 0
 	}
-	if exit, ok := errors.AsType[Exit](err); ok {
-		if exit.Err != nil {
-			fmt.Fprintln(root.ErrOrStderr(), "error:", OneLine(exit.Err))
+
+	exit, choosesCode := errors.AsType[ExitError](err)
+	if !choosesCode {
+		exit = ExitError{Code: 1, Err: err}
+		if ctx.Err() != nil && (errors.Is(err, context.Canceled) || errors.Is(err, context.Cause(ctx))) {
+			exit.Err = errors.New("interrupted")
 		}
-		return exit.Code
 	}
-	if ctx.Err() != nil && (errors.Is(err, context.Canceled) || errors.Is(err, context.Cause(ctx))) {
-		err = errors.New("interrupted")
+	if exit.Err != nil {
+		root.PrintErrln("error:", OneLine(exit.Err))
 	}
-	fmt.Fprintln(root.ErrOrStderr(), "error:", OneLine(err))
-	return 1
+	return exit.Code
 }
 
-// Exit is an error that chooses the exit code. With no Err, nothing is printed.
-type Exit struct {
+// ExitError is an error that sets the exit code. If Err is nil, nothing is printed.
+type ExitError struct {
 	Code int
 	Err  error
 }
 
-func (e Exit) Error() string { return fmt.Sprint("exit code ", e.Code) }
+func (e ExitError) Error() string { return fmt.Sprint("exit code ", e.Code) }
 
-// OneLine returns an error's text with no line breaks.
+// OneLine returns an error's text without line breaks.
 func OneLine(err error) string {
-	text := strings.NewReplacer(":\n", ": ", "?\n", "? ", "\n\n", "; ", "\n", "; ").Replace(strings.TrimSpace(err.Error()))
+	joinLines := strings.NewReplacer(":\n", ": ", "?\n", "? ", "\n\n", "; ", "\n", "; ")
+	text := joinLines.Replace(strings.TrimSpace(err.Error()))
 	return strings.Join(strings.Fields(text), " ")
 }
 
-// Args accepts between least and most arguments, or any number from least if most is negative.
+// Args accepts from least to most positional arguments. A negative most means no upper limit.
 func Args(least, most int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		if len(args) < least {
@@ -93,7 +96,7 @@ func Version() *cobra.Command {
 
 var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
 
-// Quote returns text as one word of a shell command that is printed for the user to run.
+// Quote quotes text as one shell word, for a command that is printed for the user to run.
 func Quote(text string) string {
 	if plainWord.MatchString(text) {
 		return text

@@ -11,43 +11,49 @@ import (
 	"slipway.dev/slipway/pkg/internal/kube"
 )
 
-// CheckReplaceable fails if path cannot be written, or holds anything but an earlier kubeconfig with one context of that
-// name, which leads to a kcp workspace if forKCP, and otherwise not.
-func CheckReplaceable(path, context string, forKCP bool) error {
-	trial, err := os.CreateTemp(filepath.Dir(path), ".kubeconfig")
+// CheckReplaceable returns an error unless it is possible and safe to write a kubeconfig to path. The file must be
+// missing, empty, or an earlier kubeconfig whose only context is contextName. That context must point to a kcp
+// workspace if forKCP is true, and must not otherwise.
+func CheckReplaceable(path, contextName string, forKCP bool) error {
+	probe, err := os.CreateTemp(filepath.Dir(path), ".kubeconfig")
 	if err != nil {
 		return fmt.Errorf("cannot write %s (%w)", path, errors.Unwrap(err))
 	}
-	if err := errors.Join(trial.Close(), os.Remove(trial.Name())); err != nil {
+	if err := errors.Join(probe.Close(), os.Remove(probe.Name())); err != nil {
 		return err
 	}
+
 	info, err := os.Lstat(path)
-	if os.IsNotExist(err) || (err == nil && info.Mode().IsRegular() && info.Size() == 0) {
+	switch {
+	case os.IsNotExist(err):
 		return nil
-	} else if err != nil {
+	case err != nil:
 		return err
-	}
-	if !info.Mode().IsRegular() {
+	case !info.Mode().IsRegular():
 		return fmt.Errorf("%s is not a regular file", path)
+	case info.Size() == 0:
+		return nil
 	}
-	if old, err := clientcmd.LoadFromFile(path); err == nil && len(old.Contexts) == 1 && old.Clusters[context] != nil {
-		if _, workspace := kube.SplitHost(old.Clusters[context].Server); workspace.Empty() != forKCP {
+
+	old, err := clientcmd.LoadFromFile(path)
+	if err == nil && len(old.Contexts) == 1 && old.Clusters[contextName] != nil {
+		if _, workspace := kube.SplitHost(old.Clusters[contextName].Server); workspace.Empty() != forKCP {
 			return nil
 		}
 	}
-	return fmt.Errorf("%s exists and is not a kubeconfig of %s alone", path, context)
+	return fmt.Errorf("%s exists and is not a kubeconfig of %s alone", path, contextName)
 }
 
-// SavePrivate replaces a file, whole, with one that only its owner can read.
+// SavePrivate atomically replaces a file with one that only its owner can read.
 func SavePrivate(path string, content []byte) error {
-	draft, err := os.CreateTemp(filepath.Dir(path), ".kubeconfig")
+	temp, err := os.CreateTemp(filepath.Dir(path), ".kubeconfig")
 	if err != nil {
 		return fmt.Errorf("write %s: %w", path, errors.Unwrap(err))
 	}
-	defer os.Remove(draft.Name())
-	_, err = draft.Write(content)
-	if err := errors.Join(err, draft.Close()); err != nil {
+	defer os.Remove(temp.Name())
+	_, err = temp.Write(content)
+	if err := errors.Join(err, temp.Close()); err != nil {
 		return err
 	}
-	return os.Rename(draft.Name(), path)
+	return os.Rename(temp.Name(), path)
 }

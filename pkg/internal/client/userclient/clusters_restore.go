@@ -7,81 +7,78 @@ import (
 	"io"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
-
 	"slipway.dev/slipway/apis/v1alpha1"
 )
 
-type restorePatch struct {
-	Metadata struct {
-		UID string `json:"uid"`
-	} `json:"metadata"`
-	Spec struct {
-		Restore *v1alpha1.Restore `json:"restore"`
-		Version string            `json:"version,omitempty"`
-	} `json:"spec"`
+// restoreFailedError is a failure that the provider has reported in the Restored condition.
+type restoreFailedError struct{ error }
+
+// Restore requests a restore from a snapshot, and returns the updated Cluster. If version is set, it also pins the
+// cluster to that version.
+func (c ClusterClient) Restore(
+	ctx context.Context, cluster *v1alpha1.Cluster, snapshot, version string,
+) (*v1alpha1.Cluster, error) {
+	spec := patch{
+		"restore": v1alpha1.Restore{Snapshot: snapshot, RequestedAt: time.Now().UTC().Format(time.RFC3339Nano)},
+	}
+	if version != "" {
+		spec["version"] = version
+	}
+	return c.patchSpec(ctx, cluster, spec)
 }
 
-// Restore has a cluster restored, and pinned to a version if that is given. It returns it as it then is.
-func (w *Workspace) Restore(ctx context.Context, cluster *v1alpha1.Cluster, snapshot, version string) (*v1alpha1.Cluster, error) {
-	var patch restorePatch
-	patch.Metadata.UID, patch.Spec.Version = string(cluster.UID), version
-	patch.Spec.Restore = &v1alpha1.Restore{Snapshot: snapshot, RequestedAt: time.Now().UTC().Format(time.RFC3339Nano)}
-	return w.Clusters.Patch(ctx, cluster.Name, patch)
-}
-
-// AwaitRestored returns when a cluster has its snapshot's data. A restore that fails is called off, and
-// spec.version is put back, so that neither happens later, when nobody expects it.
-func (w *Workspace) AwaitRestored(ctx context.Context, cluster *v1alpha1.Cluster, versionBefore string, progress io.Writer) (*v1alpha1.Cluster, error) {
-	steps, failed := w.newSteps(progress), false
-	last, err := w.Clusters.Until(ctx, cluster.Name, func(c *v1alpha1.Cluster) (bool, error) {
-		if deleted(cluster, c) {
-			return false, ErrDeleted
-		}
-		restored := current(c, v1alpha1.ConditionRestored)
+// WaitForRestore waits until a cluster has its snapshot's data. If the restore fails, WaitForRestore cancels it and
+// resets spec.version to previousVersion, so that neither takes effect later, when nobody expects it.
+func (c ClusterClient) WaitForRestore(
+	ctx context.Context, cluster *v1alpha1.Cluster, previousVersion string, out io.Writer,
+) (*v1alpha1.Cluster, error) {
+	progress := c.workspace.newProgress(out)
+	latest, err := c.waitFor(ctx, cluster, func(latest *v1alpha1.Cluster) (bool, error) {
+		restored := currentCondition(latest, v1alpha1.ConditionRestored)
 		switch {
-		case c.Generation < cluster.Generation:
+		case latest.Generation < cluster.Generation:
 			return false, nil
-		case c.Spec.Restore != cluster.Spec.Restore:
+		case latest.Spec.Restore != cluster.Spec.Restore:
 			return false, errors.New("somebody has changed its spec.restore")
 		case restored == nil:
 			return false, nil
+		case cannotLoadSnapshot(restored), hasReason(restored, v1alpha1.ReasonHostError, v1alpha1.ReasonUnknownVersion):
+			return false, restoreFailedError{errors.New(restored.Message)}
 		}
-		failed = refusesSnapshot(restored.Reason) || restored.Reason == v1alpha1.ReasonHostError || restored.Reason == v1alpha1.ReasonUnknownVersion
-		if failed {
-			return false, errors.New(restored.Message)
-		}
-		steps.say(restored.Message)
-		return restored.Status == metav1.ConditionTrue, nil
+		progress.report("", restored.Message)
+		return isTrue(restored), nil
 	})
+
 	switch {
 	case err == nil:
-		return last, nil
-	case failed:
-		err = errors.Join(err, w.callOff(ctx, cluster, versionBefore))
+		return latest, nil
+	case errors.As(err, &restoreFailedError{}):
+		err = errors.Join(err, c.cancelRestore(ctx, cluster, previousVersion))
 	case ctx.Err() != nil:
-		err = fmt.Errorf("%s; it goes on until spec.restore is removed", steps.last)
+		err = fmt.Errorf("%s; the restore continues until spec.restore is removed", progress.lastMessage)
 	}
 	return nil, fmt.Errorf("cluster %s has not been restored: %w", cluster.Name, err)
 }
 
-func (w *Workspace) callOff(ctx context.Context, cluster *v1alpha1.Cluster, version string) error {
-	var patch struct {
-		Metadata struct {
-			UID types.UID `json:"uid"`
-		} `json:"metadata"`
-		Spec struct {
-			Restore *struct{} `json:"restore"`
-			Version *string   `json:"version"`
-		} `json:"spec"`
+func (c ClusterClient) cancelRestore(ctx context.Context, cluster *v1alpha1.Cluster, previousVersion string) error {
+	spec := patch{"restore": nil, "version": nil}
+	if previousVersion != "" {
+		spec["version"] = previousVersion
 	}
-	patch.Metadata.UID = cluster.UID
-	if version != "" {
-		patch.Spec.Version = &version
-	}
-	if _, err := w.Clusters.Patch(ctx, cluster.Name, patch); err != nil {
-		return fmt.Errorf("it is tried again until spec.restore is removed: %w", err)
+	if _, err := c.patchSpec(ctx, cluster, spec); err != nil {
+		return fmt.Errorf("the restore is retried until spec.restore is removed: %w", err)
 	}
 	return nil
+}
+
+// WaitForClone waits until a clone has loaded its snapshot or has failed to, and reports whether it has the data.
+func (c ClusterClient) WaitForClone(ctx context.Context, name string) bool {
+	latest, _ := c.Until(ctx, name, func(latest *v1alpha1.Cluster) (bool, error) { // a failed wait reports false
+		if latest == nil {
+			return true, nil
+		}
+		restored := currentCondition(latest, v1alpha1.ConditionRestored)
+		return isTrue(restored) || cannotLoadSnapshot(restored), nil
+	})
+	return latest != nil && isTrue(currentCondition(latest, v1alpha1.ConditionRestored))
 }

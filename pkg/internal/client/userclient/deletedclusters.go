@@ -10,87 +10,71 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway.dev/slipway/apis/v1alpha1"
-	"slipway.dev/slipway/pkg/internal/kube"
 )
 
-// DeletedClusters returns the client for what the workspace keeps of deleted Clusters.
-func (w *Workspace) DeletedClusters() kube.Client[v1alpha1.DeletedCluster] {
-	return kube.DeletedClusters.On(w.Client)
+// DeletedClusterClient lists and undeletes the deleted Clusters whose data is still kept.
+type DeletedClusterClient struct {
+	kindClient[v1alpha1.DeletedCluster]
 }
 
-// ListDeleted returns the DeletedClusters, with the most recent deletion first.
-func (w *Workspace) ListDeleted(ctx context.Context) ([]*v1alpha1.DeletedCluster, error) {
-	all, err := w.DeletedClusters().List(ctx, metav1.ListOptions{})
+// ListRecoverable returns the DeletedClusters that can be undeleted, most recently deleted first.
+func (c DeletedClusterClient) ListRecoverable(ctx context.Context) ([]*v1alpha1.DeletedCluster, error) {
+	all, err := c.List(ctx, metav1.ListOptions{})
 	if apierrors.IsNotFound(err) {
-		return nil, errors.New("this installation has no DeletedClusters: ask the operator to upgrade it, and to run slipway install again")
+		return nil, errors.New("this installation has no DeletedClusters: " +
+			"ask the operator to upgrade it, and to run slipway install again")
 	}
-	all = slices.DeleteFunc(all, func(d *v1alpha1.DeletedCluster) bool { return d.DeletionTimestamp != nil || d.Status.DeletedAt == nil })
-	slices.SortFunc(all, func(a, b *v1alpha1.DeletedCluster) int { return b.Status.DeletedAt.Compare(a.Status.DeletedAt.Time) })
+	all = slices.DeleteFunc(all, func(d *v1alpha1.DeletedCluster) bool {
+		return d.DeletionTimestamp != nil || d.Status.DeletedAt == nil
+	})
+	slices.SortFunc(all, func(a, b *v1alpha1.DeletedCluster) int {
+		return b.Status.DeletedAt.Compare(a.Status.DeletedAt.Time)
+	})
 	return all, err
 }
 
-// FindDeleted returns what is kept of the Clusters that have had a name, with the most recent deletion first. The name
-// of a DeletedCluster picks that one.
-func (w *Workspace) FindDeleted(ctx context.Context, name string) ([]*v1alpha1.DeletedCluster, error) {
-	all, err := w.ListDeleted(ctx)
-	return slices.DeleteFunc(all, func(d *v1alpha1.DeletedCluster) bool { return d.Status.ClusterName != name && d.Name != name }), err
+// Find is ListRecoverable for one name, which is either a former Cluster's or a DeletedCluster's own.
+func (c DeletedClusterClient) Find(ctx context.Context, name string) ([]*v1alpha1.DeletedCluster, error) {
+	all, err := c.ListRecoverable(ctx)
+	return slices.DeleteFunc(all, func(d *v1alpha1.DeletedCluster) bool {
+		return d.Status.ClusterName != name && d.Name != name
+	}), err
 }
 
-// Undelete has a deleted cluster brought back under a name, and returns its new Cluster.
-func (w *Workspace) Undelete(ctx context.Context, kept *v1alpha1.DeletedCluster, name string) (*v1alpha1.Cluster, error) {
-	if _, err := w.DeletedClusters().Patch(ctx, kept.Name, annotationPatch(kept, v1alpha1.UndeleteAsAnnotation, &name)); err != nil {
+// Undelete asks the provider to bring a deleted cluster back under a name, and returns the new Cluster.
+func (c DeletedClusterClient) Undelete(
+	ctx context.Context, deleted *v1alpha1.DeletedCluster, name string,
+) (*v1alpha1.Cluster, error) {
+	if _, err := c.Patch(ctx, deleted.Name, annotationPatch(deleted, v1alpha1.UndeleteAsAnnotation, name)); err != nil {
 		return nil, err
 	}
-	answer, err := w.DeletedClusters().Until(ctx, kept.Name, func(d *v1alpha1.DeletedCluster) (bool, error) {
-		return d == nil || !metav1.HasAnnotation(d.ObjectMeta, v1alpha1.UndeleteAsAnnotation), nil
+
+	latest, err := c.Until(ctx, deleted.Name, func(latest *v1alpha1.DeletedCluster) (bool, error) {
+		return latest == nil || !metav1.HasAnnotation(latest.ObjectMeta, v1alpha1.UndeleteAsAnnotation), nil
 	})
 	switch {
-	case errors.Is(err, context.DeadlineExceeded):
-		return nil, errors.New(noAnswer + "; the request stands")
+	case timedOut(err):
+		return nil, fmt.Errorf("%w; the request stays pending", errNoAnswer)
 	case err != nil:
 		return nil, err
-	case answer != nil && answer.Status.UndeleteError != "":
-		return nil, errors.New(answer.Status.UndeleteError)
+	case latest != nil && latest.Status.UndeleteError != "":
+		return nil, errors.New(latest.Status.UndeleteError)
 	}
-	cluster, err := w.Clusters.Get(ctx, name)
+
+	cluster, err := c.workspace.Clusters.Get(ctx, name)
 	if apierrors.IsNotFound(err) {
-		return nil, errors.New("it is no longer kept")
+		return nil, errors.New("its data is no longer kept")
 	}
 	return cluster, err
 }
 
-// Purge deletes a Cluster, and has nothing kept of it.
-func (w *Workspace) Purge(ctx context.Context, cluster *v1alpha1.Cluster) error {
-	if _, err := w.Clusters.Patch(ctx, cluster.Name, annotationPatch(cluster, v1alpha1.PurgeAnnotation, new("true"))); err != nil {
-		return err
-	}
-	err := w.Clusters.Delete(ctx, cluster.Name, cluster.UID)
-	if err == nil || apierrors.IsNotFound(err) {
-		return nil
-	}
-	if cluster.PurgesOnDeletion() {
-		return err
-	}
-	// Otherwise a later, ordinary deletion could not be undone.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), writeTimeout)
-	defer cancel()
-	if _, undoErr := w.Clusters.Patch(ctx, cluster.Name, annotationPatch(cluster, v1alpha1.PurgeAnnotation, nil)); undoErr != nil {
-		return fmt.Errorf("%w; remove the annotation %s from the Cluster, or its next deletion is final", err, v1alpha1.PurgeAnnotation)
+// WaitForDeletion waits until the provider has purged a DeletedCluster that the user has deleted.
+func (c DeletedClusterClient) WaitForDeletion(ctx context.Context, deleted *v1alpha1.DeletedCluster) error {
+	_, err := c.Until(ctx, deleted.Name, func(latest *v1alpha1.DeletedCluster) (bool, error) {
+		return latest == nil || latest.UID != deleted.UID, nil
+	})
+	if timedOut(err) {
+		return fmt.Errorf("%s is still being purged: %w", deleted.Name, errNoAnswer)
 	}
 	return err
-}
-
-// AwaitPurged returns when a DeletedCluster that has been deleted has gone.
-func (w *Workspace) AwaitPurged(ctx context.Context, kept *v1alpha1.DeletedCluster) error {
-	_, err := w.DeletedClusters().Until(ctx, kept.Name, func(d *v1alpha1.DeletedCluster) (bool, error) { return d == nil || d.UID != kept.UID, nil })
-	if errors.Is(err, context.DeadlineExceeded) {
-		return fmt.Errorf("%s is still being purged: %s", kept.Name, noAnswer)
-	}
-	return err
-}
-
-// annotationPatch returns a merge patch that sets an annotation, or removes it for a nil value. The patch fails on
-// another object of that name.
-func annotationPatch(obj metav1.Object, key string, value *string) map[string]any {
-	return map[string]any{"metadata": map[string]any{"uid": obj.GetUID(), "annotations": map[string]*string{key: value}}}
 }

@@ -10,138 +10,136 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 )
 
 const (
-	// DefaultTTL is how long a borrowed cluster outlives a borrower that is killed.
+	// DefaultTTL is how long an ephemeral cluster outlives its process, if that process is killed.
 	DefaultTTL = 30 * time.Minute
-	// credentialTTL only has to outlast the job: the Credential goes with its cluster.
-	credentialTTL = 30 * 24 * time.Hour
-	writeTimeout  = 30 * time.Second
-	goneTimeout   = 2 * time.Minute
+	// credentialTTL only has to outlast the job, because the Credential is deleted with its cluster.
+	credentialTTL   = 30 * 24 * time.Hour
+	deletionTimeout = 2 * time.Minute
 )
 
-// Lease is a cluster for one job. Its ttl is extended while this process lives.
-type Lease struct {
+// EphemeralCluster is a cluster for one job or test. Its ttl is renewed for as long as this process runs.
+type EphemeralCluster struct {
 	Cluster *v1alpha1.Cluster
-	// Kubeconfig is an admin's. It is set by Open.
+	// Kubeconfig has admin rights. WaitForReady sets it.
 	Kubeconfig []byte
 
 	workspace *Workspace
+	out       io.Writer
 	ttl       time.Duration
-	began     time.Time
-	progress  io.Writer
-	stop      func()
+	// startTime is used instead of the Cluster's creationTimestamp, because kcp's clock may differ from this one.
+	startTime     time.Time
+	cancelRenewal context.CancelFunc
+	renewal       sync.WaitGroup
 }
 
-// Borrow creates a cluster that has a ttl and is purged when it is deleted.
-// The caller ends the lease with Return or Keep.
-func (w *Workspace) Borrow(ctx context.Context, cluster *v1alpha1.Cluster, progress io.Writer) (*Lease, error) {
+// CreateEphemeralCluster creates a Cluster that is purged when it is deleted. Its spec must have a ttl. Progress and
+// warnings go to out. The caller must finish with Delete or Keep.
+func (w *Workspace) CreateEphemeralCluster(
+	ctx context.Context, cluster *v1alpha1.Cluster, out io.Writer,
+) (*EphemeralCluster, error) {
 	if err := w.CheckBound(ctx, cluster.Name); err != nil {
 		return nil, err
-	} else if err := w.FitToSnapshot(ctx, &cluster.Spec, progress); err != nil {
+	}
+	if err := w.Snapshots.InheritNetworking(ctx, &cluster.Spec, out); err != nil {
 		return nil, err
 	}
 	metav1.SetMetaDataAnnotation(&cluster.ObjectMeta, v1alpha1.PurgeAnnotation, "true")
-	// This clock, not the object's: the two may differ.
-	l := &Lease{workspace: w, ttl: cluster.Spec.TTL.Duration, began: time.Now(), progress: progress}
-	// A signal must not come between making it and knowing its name.
-	creating, cancel := context.WithTimeout(context.WithoutCancel(ctx), writeTimeout)
+	e := &EphemeralCluster{workspace: w, out: out, ttl: cluster.Spec.TTL.Duration, startTime: time.Now()}
+
+	// A signal must not interrupt the request, or a Cluster could exist whose name this process never learns.
+	createCtx, cancel := detach(ctx)
 	defer cancel()
-	var err error
-	if l.Cluster, err = w.Clusters.Create(creating, cluster); err != nil {
+	created, err := w.Clusters.Create(createCtx, cluster)
+	if err != nil {
 		return nil, err
 	}
-	extending, stop := context.WithCancel(context.WithoutCancel(ctx))
-	var running sync.WaitGroup
-	name, uid := l.Cluster.Name, l.Cluster.UID
-	running.Go(func() { l.extendUntil(extending, name, uid) })
-	l.stop = func() {
-		stop()
-		running.Wait()
-	}
-	return l, nil
+	e.Cluster = created
+
+	ctx, e.cancelRenewal = context.WithCancel(context.WithoutCancel(ctx))
+	e.renewal.Go(func() { e.renewLoop(ctx, created) })
+	return e, nil
 }
 
-// Open waits for the cluster, and gets a kubeconfig: the Secret's, or else a Credential's.
-func (l *Lease) Open(ctx context.Context) error {
-	ready, err := l.workspace.AwaitReady(ctx, l.Cluster, l.progress)
+// WaitForReady waits until the cluster is Ready, and sets Kubeconfig from its Secret, or else from a new Credential.
+func (e *EphemeralCluster) WaitForReady(ctx context.Context) error {
+	ready, err := e.workspace.Clusters.WaitForReady(ctx, e.Cluster, e.out)
 	if err != nil {
 		return err
 	}
-	l.Cluster = ready
-	if l.Kubeconfig, err = l.workspace.OwnKubeconfig(ctx, ready); err == nil {
+	e.Cluster = ready
+
+	var secretErr error
+	if e.Kubeconfig, secretErr = e.workspace.Clusters.AdminKubeconfig(ctx, ready); secretErr == nil {
 		return nil
 	}
-	var second error
-	if _, l.Kubeconfig, second = l.workspace.NewCredential(ctx, ready.Name, v1alpha1.RoleAdmin, credentialTTL); second != nil {
-		return errors.Join(err, second)
+	_, e.Kubeconfig, err = e.workspace.Credentials.Issue(ctx, ready.Name, v1alpha1.RoleAdmin, credentialTTL)
+	if err != nil {
+		return errors.Join(secretErr, err)
 	}
 	return nil
 }
 
-// extendUntil extends at each quarter of the ttl, so that a few tries can fail.
-func (l *Lease) extendUntil(ctx context.Context, name string, uid types.UID) {
-	tick := time.NewTicker(l.ttl / 4)
-	defer tick.Stop()
+// renewLoop renews four times per ttl, so that a few attempts can fail. It takes the Cluster as an argument because
+// WaitForReady writes e.Cluster concurrently.
+func (e *EphemeralCluster) renewLoop(ctx context.Context, cluster *v1alpha1.Cluster) {
+	ticks := time.Tick(e.ttl / 4)
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-tick.C:
+		case <-ticks:
 		}
-		if _, err := l.extend(ctx, name, uid); err != nil && ctx.Err() == nil {
-			fmt.Fprintf(l.progress, "warning: extend the ttl of cluster %s: %v\n", name, err)
+		if _, err := e.renew(ctx, cluster); err != nil && ctx.Err() == nil {
+			fmt.Fprintf(e.out, "warning: extend the ttl of cluster %s: %v\n", cluster.Name, err)
 		}
 	}
 }
 
-func (l *Lease) extend(ctx context.Context, name string, uid types.UID) (*v1alpha1.Cluster, error) {
-	ctx, cancel := context.WithTimeout(ctx, min(l.ttl/4, writeTimeout))
+// renew makes the cluster expire one ttl from now. spec.ttl counts from the creation, so it grows with each renewal.
+func (e *EphemeralCluster) renew(ctx context.Context, cluster *v1alpha1.Cluster) (*v1alpha1.Cluster, error) {
+	ctx, cancel := context.WithTimeout(ctx, min(e.ttl/4, writeTimeout))
 	defer cancel()
-	var patch struct {
-		Metadata struct {
-			UID types.UID `json:"uid"` // it cannot change, so this fails on another object
-		} `json:"metadata"`
-		Spec struct {
-			TTL metav1.Duration `json:"ttl"`
-		} `json:"spec"`
-	}
-	patch.Metadata.UID, patch.Spec.TTL.Duration = uid, (time.Since(l.began) + l.ttl).Round(time.Second)
-	return l.workspace.Clusters.Patch(ctx, name, patch)
+	ttl := (time.Since(e.startTime) + e.ttl).Round(time.Second)
+	return e.workspace.Clusters.patchSpec(ctx, cluster, patch{"ttl": ttl.String()})
 }
 
-// Keep leaves the cluster for one more ttl, and returns when that runs out. It is then the user's, so its deletion can be
-// undone.
-func (l *Lease) Keep(ctx context.Context) (time.Time, error) {
-	l.stop()
-	kept, err := l.extend(context.WithoutCancel(ctx), l.Cluster.Name, l.Cluster.UID)
+func (e *EphemeralCluster) stopRenewal() {
+	e.cancelRenewal()
+	e.renewal.Wait()
+}
+
+// Keep leaves the cluster for one more ttl, and returns when it expires. It becomes an ordinary cluster, whose deletion
+// can be undone.
+func (e *EphemeralCluster) Keep(ctx context.Context) (time.Time, error) {
+	e.stopRenewal()
+	kept, err := e.renew(context.WithoutCancel(ctx), e.Cluster)
 	if err != nil {
 		return time.Time{}, err
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), writeTimeout)
-	defer cancel()
-	_, err = l.workspace.Clusters.Patch(ctx, kept.Name, annotationPatch(kept, v1alpha1.PurgeAnnotation, nil))
-	return kept.CreationTimestamp.Add(kept.Spec.TTL.Duration), err
+	return kept.CreationTimestamp.Add(kept.Spec.TTL.Duration), e.workspace.Clusters.removePurgeAnnotation(ctx, kept)
 }
 
-// Return deletes the cluster, even if ctx has ended. Unless it has, it then waits for that to finish.
-func (l *Lease) Return(ctx context.Context) error {
-	l.stop()
-	deleting, cancel := context.WithTimeout(context.WithoutCancel(ctx), writeTimeout)
+// Delete deletes the cluster, even if ctx has ended. It then waits until the cluster is gone, or ctx is canceled.
+func (e *EphemeralCluster) Delete(ctx context.Context) error {
+	e.stopRenewal()
+	deleteCtx, cancel := detach(ctx)
 	defer cancel()
-	err := l.workspace.Clusters.Delete(deleting, l.Cluster.Name, l.Cluster.UID)
+	err := e.workspace.Clusters.Delete(deleteCtx, e.Cluster.Name, e.Cluster.UID)
 	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
 		return nil
-	} else if err != nil {
-		return fmt.Errorf("delete cluster %s, which its ttl will remove: %w", l.Cluster.Name, err)
 	}
-	ctx, cancel = context.WithTimeout(ctx, goneTimeout)
+	if err != nil {
+		return fmt.Errorf("delete cluster %s, which now stays until its ttl expires: %w", e.Cluster.Name, err)
+	}
+
+	ctx, cancel = context.WithTimeout(ctx, deletionTimeout)
 	defer cancel()
-	if err := l.workspace.AwaitGone(ctx, l.Cluster); !errors.Is(err, context.Canceled) {
+	if err := e.workspace.Clusters.WaitForDeletion(ctx, e.Cluster); !errors.Is(err, context.Canceled) {
 		return err
 	}
 	return nil

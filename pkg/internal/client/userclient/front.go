@@ -19,53 +19,60 @@ import (
 	"slipway.dev/slipway/pkg/internal/protocol/frontinfo"
 )
 
-// ClusterServer returns a provisioned Cluster's status.URL, if a kcp token may be sent there.
-func (w *Workspace) ClusterServer(ctx context.Context, cluster *v1alpha1.Cluster) (*clientcmdapi.Cluster, error) {
+// VerifiedServer returns the server at a provisioned Cluster's status.URL, if it is safe to send a kcp token there.
+func (c ClusterClient) VerifiedServer(ctx context.Context, cluster *v1alpha1.Cluster) (*clientcmdapi.Cluster, error) {
 	path := v1alpha1.ClusterURLPath(logicalcluster.From(cluster).String(), cluster.Name)
-	return w.verifiedServer(ctx, cluster.Status.URL, cluster.Status.URLCertificateAuthority, path)
+	return c.workspace.verifyServer(ctx, cluster.Status.URL, cluster.Status.URLCertificateAuthority, path)
 }
 
-// VaultServer returns a Vault's status.URL, if a kcp token may be sent there.
-func (w *Workspace) VaultServer(ctx context.Context, vault *v1alpha1.Vault) (*clientcmdapi.Cluster, error) {
+// VerifiedServer returns the server at a Vault's status.URL, if it is safe to send a kcp token there.
+func (c VaultClient) VerifiedServer(ctx context.Context, vault *v1alpha1.Vault) (*clientcmdapi.Cluster, error) {
 	path := v1alpha1.VaultURLPath(logicalcluster.From(vault).String())
-	return w.verifiedServer(ctx, vault.Status.URL, vault.Status.URLCertificateAuthority, path)
+	return c.workspace.verifyServer(ctx, vault.Status.URL, vault.Status.URLCertificateAuthority, path)
 }
 
-// verifiedServer checks a URL and an authority from a status, which a tenant can write. The URL has to be a front of the
-// operator's with the object's own path: at another path, a secret would go to somebody else's Vault.
-func (w *Workspace) verifiedServer(ctx context.Context, url, authority, path string) (*clientcmdapi.Cluster, error) {
+// verifyServer checks a URL and a CA that come from a status, which a tenant can write. The URL must be one of the
+// operator's fronts, followed by the object's own path: at another path, a secret would go to somebody else's Vault.
+func (w *Workspace) verifyServer(ctx context.Context, url, ca, path string) (*clientcmdapi.Cluster, error) {
+	frontURL, hasOwnPath := strings.CutSuffix(url, path)
+	host, usesTLS := strings.CutPrefix(frontURL, "https://")
+	caFile := os.Getenv(frontinfo.AuthorityVariable)
+
 	var err error
-	front, ownPath := strings.CutSuffix(url, path)
-	host, usesTLS := strings.CutPrefix(front, "https://")
-	switch file := os.Getenv(frontinfo.AuthorityVariable); {
-	case !ownPath || !usesTLS || strings.ContainsAny(host, "/?#@"):
+	switch {
+	case !hasOwnPath, !usesTLS, strings.ContainsAny(host, "/?#@"):
 		err = errors.New("it is not this object's address")
-	case file != "":
-		// Whatever the address, only a front of the operator's can complete the TLS handshake.
-		if authority, err = readAuthority(file); err != nil {
+	case caFile != "":
+		// With the user's own CA, only one of the operator's fronts can complete the TLS handshake, at any address.
+		if ca, err = readCA(caFile); err != nil {
 			err = fmt.Errorf("$%s: %w", frontinfo.AuthorityVariable, err)
 		}
 	default:
-		err = w.checkPublished(ctx, frontinfo.Front{URL: front, Authority: authority})
+		err = w.checkPublished(ctx, frontinfo.Front{URL: frontURL, Authority: ca})
 	}
 	if err != nil {
 		return nil, fmt.Errorf("not sending your kcp token to the status.URL %q: %w", url, err)
 	}
-	return &clientcmdapi.Cluster{Server: url, TLSServerName: v1alpha1.URLServerName, CertificateAuthorityData: []byte(authority)}, nil
+	return &clientcmdapi.Cluster{
+		Server:                   url,
+		TLSServerName:            v1alpha1.URLServerName,
+		CertificateAuthorityData: []byte(ca),
+	}, nil
 }
 
-// readAuthority refuses a file with no certificate, for which a client would trust the system's authorities.
-func readAuthority(file string) (string, error) {
-	authority, err := textfile.Read(file)
+// readCA rejects a file without a certificate, which would make a client trust the system's CAs.
+func readCA(file string) (string, error) {
+	ca, err := textfile.Read(file)
 	if err != nil {
 		return "", err
 	}
-	if _, err := cert.ParseCertsPEM([]byte(authority)); err != nil {
+	if _, err := cert.ParseCertsPEM([]byte(ca)); err != nil {
 		return "", fmt.Errorf("%s: %w", file, err)
 	}
-	return authority, nil
+	return ca, nil
 }
 
+// checkPublished fails unless the operator has published the front in a workspace that the user trusts.
 func (w *Workspace) checkPublished(ctx context.Context, front frontinfo.Front) error {
 	trusted, err := kube.ParseWorkspace(cmp.Or(os.Getenv(frontinfo.WorkspaceVariable), v1alpha1.DefaultExportPath))
 	if err != nil {
@@ -73,8 +80,8 @@ func (w *Workspace) checkPublished(ctx context.Context, front frontinfo.Front) e
 	}
 	err = frontinfo.Verify(ctx, w.Config, trusted, front)
 	if errors.Is(err, frontinfo.ErrUnknown) || apierrors.IsForbidden(err) {
-		return fmt.Errorf("%w; if that address is right, ask the operator to run slipway install again, or what to set $%s or $%s to",
-			err, frontinfo.WorkspaceVariable, frontinfo.AuthorityVariable)
+		return fmt.Errorf("%w; if that address is right, ask the operator to run slipway install again, "+
+			"or what to set $%s or $%s to", err, frontinfo.WorkspaceVariable, frontinfo.AuthorityVariable)
 	}
 	return err
 }

@@ -24,7 +24,10 @@ import (
 
 func TestATokenGoesOnlyToTheOperatorsFront(t *testing.T) {
 	front := func(url, authority string) corev1.ConfigMap {
-		return corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "front.a"}, Data: map[string]string{"url": url, "ca.crt": authority}}
+		return corev1.ConfigMap{
+			ObjectMeta: metav1.ObjectMeta{Name: "front.a"},
+			Data:       map[string]string{"url": url, "ca.crt": authority},
+		}
 	}
 	listed := func(name string) corev1.ConfigMap {
 		return corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "installation." + name}}
@@ -44,34 +47,44 @@ func TestATokenGoesOnlyToTheOperatorsFront(t *testing.T) {
 		}
 		w.Header().Set("Content-Type", "application/json")
 		list := corev1.ConfigMapList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "ConfigMapList"}, Items: items}
-		_ = json.NewEncoder(w).Encode(list) // the client would say so
+		_ = json.NewEncoder(w).Encode(list) // the client would report a failure
 	}))
 	defer kcp.Close()
 
-	const own, unknown = "/services/slipway/vault/ws", "published no such front"
-	for name, c := range map[string]struct{ url, authority, token, variable, refusal string }{
-		"the default installation":  {url: "https://first.invalid" + own, authority: "first"},
-		"a listed installation":     {url: "https://second.invalid" + own, authority: "second"},
-		"a service account":         {url: "https://second.invalid" + own, authority: "second", token: "service-account"},
-		"one that the user names":   {url: "https://unlisted.invalid" + own, authority: "unlisted", variable: "root:unlisted"},
-		"a tenant's look-alike":     {url: "https://tenant.invalid" + own, authority: "tenant", refusal: unknown},
-		"a tenant's authority":      {url: "https://first.invalid" + own, authority: "tenant", refusal: unknown},
-		"no authority":              {url: "https://first.invalid" + own, refusal: unknown},
-		"a name that starts alike":  {url: "https://first.invalid.tenant.invalid" + own, authority: "first", refusal: unknown},
-		"no TLS":                    {url: "http://first.invalid" + own, authority: "first", refusal: "not this object's address"},
-		"another workspace's Vault": {url: "https://first.invalid" + own + "2", authority: "first", refusal: "not this object's address"},
-		"records that are closed":   {url: "https://first.invalid" + own, authority: "first", variable: "root:closed", refusal: "slipway install"},
+	const (
+		own        = "/services/slipway/vault/ws"
+		first      = "https://first.invalid" + own
+		second     = "https://second.invalid" + own
+		unlisted   = "https://unlisted.invalid" + own
+		tenant     = "https://tenant.invalid" + own
+		samePrefix = "https://first.invalid.tenant.invalid" + own
+
+		unknown      = "published no such front"
+		wrongAddress = "not this object's address"
+	)
+	for name, c := range map[string]struct{ url, ca, token, variable, wantErr string }{
+		"the default installation":  {url: first, ca: "first"},
+		"a listed installation":     {url: second, ca: "second"},
+		"a service account":         {url: second, ca: "second", token: "service-account"},
+		"a user-named installation": {url: unlisted, ca: "unlisted", variable: "root:unlisted"},
+		"a tenant's look-alike":     {url: tenant, ca: "tenant", wantErr: unknown},
+		"a tenant's CA":             {url: first, ca: "tenant", wantErr: unknown},
+		"no CA":                     {url: first, wantErr: unknown},
+		"a host with that prefix":   {url: samePrefix, ca: "first", wantErr: unknown},
+		"no TLS":                    {url: "http://first.invalid" + own, ca: "first", wantErr: wrongAddress},
+		"another workspace's Vault": {url: first + "2", ca: "first", wantErr: wrongAddress},
+		"forbidden records":         {url: first, ca: "first", variable: "root:closed", wantErr: "slipway install"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Setenv(frontinfo.WorkspaceVariable, c.variable)
-			w, err := Enter(&rest.Config{Host: kcp.URL + "/clusters/root:tenant", BearerToken: c.token})
+			w, err := NewForConfig(&rest.Config{Host: kcp.URL + "/clusters/root:tenant", BearerToken: c.token})
 			require.NoError(t, err)
-			server, err := w.VaultServer(t.Context(), &v1alpha1.Vault{
+			server, err := w.Vaults.VerifiedServer(t.Context(), &v1alpha1.Vault{
 				ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{"kcp.io/cluster": "ws"}},
-				Status:     v1alpha1.VaultStatus{URL: c.url, URLCertificateAuthority: c.authority},
+				Status:     v1alpha1.VaultStatus{URL: c.url, URLCertificateAuthority: c.ca},
 			})
-			if c.refusal != "" {
-				require.ErrorContains(t, err, c.refusal)
+			if c.wantErr != "" {
+				require.ErrorContains(t, err, c.wantErr)
 				return
 			}
 			require.NoError(t, err)
@@ -87,7 +100,7 @@ func TestAUsersOwnAuthorityReplacesThatOfTheStatus(t *testing.T) {
 	t.Setenv(frontinfo.AuthorityVariable, file)
 	const path = "/services/slipway/vault/ws"
 	verify := func(url string) (*clientcmdapi.Cluster, error) {
-		return new(Workspace).verifiedServer(t.Context(), url, "tenant", path)
+		return new(Workspace).verifyServer(t.Context(), url, "tenant", path)
 	}
 
 	require.NoError(t, os.WriteFile(file, nil, 0o600))
@@ -98,24 +111,29 @@ func TestAUsersOwnAuthorityReplacesThatOfTheStatus(t *testing.T) {
 	server, err := verify("https://front.invalid" + path)
 	require.NoError(t, err)
 	require.Equal(t, authority.Cert, string(server.CertificateAuthorityData))
-	for _, url := range []string{"http://front.invalid" + path, "https://front.invalid/services/slipway/vault/other/v1/secret/data" + path} {
+	for _, url := range []string{
+		"http://front.invalid" + path, "https://front.invalid/services/slipway/vault/other/v1/secret/data" + path,
+	} {
 		_, err = verify(url)
 		require.ErrorContains(t, err, "not this object's address")
 	}
 }
 
 func TestASecretsKubeconfigRunsNothingAndReadsNoFile(t *testing.T) {
-	server := &clientcmdapi.Cluster{Server: "https://front.invalid", TLSServerName: "name", CertificateAuthorityData: []byte("ca")}
+	server := &clientcmdapi.Cluster{
+		Server: "https://front.invalid", TLSServerName: "name", CertificateAuthorityData: []byte("ca"),
+	}
 	user := &clientcmdapi.AuthInfo{ClientCertificateData: []byte("cert"), ClientKeyData: []byte("key")}
 	genuine, err := kube.Kubeconfig("dev", server, user)
 	require.NoError(t, err)
 	config, err := clientcmd.Load(genuine)
 	require.NoError(t, err)
-	config.AuthInfos["dev"].TokenFile, config.AuthInfos["dev"].Exec = "kcp.token", &clientcmdapi.ExecConfig{Command: "program"}
+	config.AuthInfos["dev"].TokenFile = "kcp.token"
+	config.AuthInfos["dev"].Exec = &clientcmdapi.ExecConfig{Command: "program"}
 	forged, err := clientcmd.Write(*config)
 	require.NoError(t, err)
 
-	cleaned, err := certificatesOnly(forged)
+	cleaned, err := sanitizeKubeconfig(forged)
 	require.NoError(t, err)
 	require.Equal(t, string(genuine), string(cleaned))
 }

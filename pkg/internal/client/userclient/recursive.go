@@ -22,80 +22,144 @@ import (
 )
 
 const (
-	// surveyors is how many workspaces are read at once.
-	surveyors = 16
-	pageSize  = 500
-	// pagePatience bounds each request, unless the user's own config does.
-	pagePatience = 30 * time.Second
+	maxConcurrentWorkspaces = 16
+	pageSize                = 500
+	// defaultRequestTimeout bounds each request, unless the user's config has a timeout.
+	defaultRequestTimeout = 30 * time.Second
 )
 
-// Finding is what one workspace showed.
-type Finding[T any] struct {
+// ListResult is what ListRecursive found in one workspace.
+type ListResult[T any] struct {
 	Path logicalcluster.Path
 	// Objects are sorted by name.
 	Objects []*T
-	// Refused means that the user may not enter it, or may not list its objects or its Workspaces.
-	Refused bool
-	// Err is any other reason for which some of those may be missing.
+	// Forbidden counts the denied lists, of which a workspace has two: its objects, and its child Workspaces.
+	Forbidden int
+	// Err is any other failure, because of which objects or child workspaces may be missing.
 	Err error
+
+	children []listTarget
 }
 
-// Survey lists the objects of a kind that a label selector picks, in this workspace and all under it but mounts.
-// A parent comes before its children, and those are sorted. It fails only if ctx ends, or if this
-// workspace shows the user nothing.
-func Survey[T any](ctx context.Context, w *Workspace, kind kube.Kind[T], selector string) ([]Finding[T], error) {
-	s := surveyor[T]{config: rest.CopyConfig(w.Config), kind: kind, selector: selector}
-	s.config.Timeout = cmp.Or(s.config.Timeout, pagePatience)
-	var err error
-	if s.http, err = rest.HTTPClientFor(s.config); err != nil {
+// listTarget is a workspace to list.
+type listTarget struct {
+	path logicalcluster.Path
+	// address is what requests are sent to. For a child it is the logical cluster, which only kcp writes. The path
+	// would lead into a mount, if a tenant turned the workspace into one after it was listed.
+	address logicalcluster.Path
+	// ignoreErrors is set for a workspace that is not Ready or is being deleted, and so need not answer.
+	ignoreErrors bool
+}
+
+// ListRecursive lists the objects of a kind that match a label selector, in w and in every workspace under it except
+// mounts. The results are sorted by path, with a parent before its children. It fails only if ctx ends, or if the user
+// can list nothing in w.
+func ListRecursive[T any](
+	ctx context.Context, w *Workspace, kind kube.Kind[T], selector string,
+) ([]ListResult[T], error) {
+	config := rest.CopyConfig(w.Config)
+	config.Timeout = cmp.Or(config.Timeout, defaultRequestTimeout)
+	httpClient, err := rest.HTTPClientFor(config)
+	if err != nil {
 		return nil, err
 	}
-	first := s.visit(ctx, place{path: w.Path, address: w.Path})
-	if apierrors.IsUnauthorized(first.Err) {
-		return nil, w.unauthorized()
-	} else if first.closed {
-		return nil, fmt.Errorf("you may list neither %ss nor Workspaces in %s, or it does not exist: check your kubeconfig", kind.Name, w.Path)
+	lister := workspaceLister[T]{kind, selector, config, httpClient}
+
+	root := lister.list(ctx, listTarget{path: w.Path, address: w.Path})
+	if apierrors.IsUnauthorized(root.Err) {
+		return nil, w.unauthorizedError()
 	}
-	findings, waiting, visits := []Finding[T]{first.Finding}, first.children, make(chan visit[T])
-	for running := 0; ; running-- {
-		for ; running < surveyors && len(waiting) > 0 && ctx.Err() == nil; running++ {
-			go func(p place) { visits <- s.visit(ctx, p) }(waiting[0])
-			waiting = waiting[1:]
-		}
-		if running == 0 {
-			break
-		}
-		v := <-visits
-		findings, waiting = append(findings, v.Finding), append(waiting, v.children...)
+	if root.Forbidden == 2 {
+		return nil, fmt.Errorf("you may list neither %ss nor Workspaces in %s, or it does not exist: "+
+			"check your kubeconfig", kind.Name, w.Path)
 	}
+
+	results := append(lister.listTrees(ctx, root.children), root)
 	if ctx.Err() != nil {
 		return nil, ctx.Err()
 	}
-	slices.SortFunc(findings, func(a, b Finding[T]) int {
+	slices.SortFunc(results, func(a, b ListResult[T]) int {
 		return slices.Compare(strings.Split(a.Path.String(), ":"), strings.Split(b.Path.String(), ":"))
 	})
-	return findings, nil
+	return results, nil
 }
 
-// place is a workspace that is still to be read.
-type place struct {
-	path logicalcluster.Path
-	// address is a child's logical cluster, which only kcp writes. Its path would lead through a mount,
-	// if a tenant made it one after it was listed.
-	address logicalcluster.Path
-	// unsettled means that it is not Ready, or is being deleted, and so need not answer.
-	unsettled bool
+type workspaceLister[T any] struct {
+	kind       kube.Kind[T]
+	selector   string
+	config     *rest.Config
+	httpClient *http.Client
 }
 
-type visit[T any] struct {
-	Finding[T]
-	children []place
-	// closed means that both lists were refused.
-	closed bool
+// listTrees lists the workspaces in queue and all their descendants, concurrently.
+func (l workspaceLister[T]) listTrees(ctx context.Context, queue []listTarget) []ListResult[T] {
+	var results []ListResult[T]
+	finished := make(chan ListResult[T])
+	running := 0
+	for {
+		for len(queue) > 0 && running < maxConcurrentWorkspaces && ctx.Err() == nil {
+			target := queue[0]
+			queue = queue[1:]
+			running++
+			go func() { finished <- l.list(ctx, target) }()
+		}
+		if running == 0 {
+			return results
+		}
+
+		result := <-finished
+		running--
+		results = append(results, result)
+		queue = append(queue, result.children...)
+	}
 }
 
-// child is as much of a Workspace as a survey needs. The SDK's type is older than spec.mount.
-type child struct {
+// list lists the objects and the child workspaces of one workspace.
+func (l workspaceLister[T]) list(ctx context.Context, target listTarget) ListResult[T] {
+	result := ListResult[T]{Path: target.path}
+	config := rest.CopyConfig(l.config)
+	base, _ := kube.SplitHost(config.Host)
+	config.Host = base + target.address.RequestPath()
+	client, err := dynamic.NewForConfigAndClient(config, l.httpClient)
+	if err != nil {
+		result.Err = fmt.Errorf("create a client for %s: %w", target.path, err)
+		return result
+	}
+
+	result.Objects, err = listAllPages(ctx, client, l.kind, l.selector)
+	result.recordError(target, l.kind.Name, err)
+	slices.SortFunc(result.Objects, func(a, b *T) int {
+		return cmp.Compare(objectMeta(a).GetName(), objectMeta(b).GetName())
+	})
+
+	children, err := listAllPages(ctx, client, kube.Kind[childWorkspace](kube.Workspaces), "")
+	result.recordError(target, kube.Workspaces.Name, err)
+	for _, child := range children {
+		if child.isListable() {
+			isReady := child.Status.Phase == corev1alpha1.LogicalClusterPhaseReady
+			result.children = append(result.children, listTarget{
+				path:         target.path.Join(child.Name),
+				address:      logicalcluster.NewPath(child.Spec.Cluster),
+				ignoreErrors: child.DeletionTimestamp != nil || !isReady,
+			})
+		}
+	}
+	return result
+}
+
+// recordError ignores NotFound, which means that the workspace is not bound, or cannot have children.
+func (r *ListResult[T]) recordError(target listTarget, kind string, err error) {
+	switch {
+	case err == nil, target.ignoreErrors, apierrors.IsNotFound(err):
+	case apierrors.IsForbidden(err):
+		r.Forbidden++
+	default:
+		r.Err = errors.Join(r.Err, fmt.Errorf("list the %ss in %s: %w", kind, r.Path, err))
+	}
+}
+
+// childWorkspace has the fields of a Workspace that ListRecursive needs. The kcp SDK's type lacks spec.mount.
+type childWorkspace struct {
 	metav1.ObjectMeta `json:"metadata"`
 
 	Spec struct {
@@ -107,60 +171,17 @@ type child struct {
 	} `json:"status"`
 }
 
-// enterable is false for a mount in either form, where a request wakes a cluster and takes the user's
-// token to a URL that a tenant can write. It is also false until kcp has scheduled the workspace.
-func (c *child) enterable() bool {
+// isListable is false until kcp has scheduled the workspace. It is also false for a mount, by annotation or by spec: a
+// request there would wake a cluster, and send the user's token to a URL that a tenant can write.
+func (c *childWorkspace) isListable() bool {
 	_, annotated := c.Annotations[tenancyv1alpha1.ExperimentalWorkspaceMountAnnotationKey]
 	return !annotated && c.Spec.Mount == nil && logicalcluster.Name(c.Spec.Cluster).IsValid()
 }
 
-type surveyor[T any] struct {
-	kind     kube.Kind[T]
-	config   *rest.Config
-	http     *http.Client
-	selector string
-}
-
-func (s surveyor[T]) visit(ctx context.Context, p place) visit[T] {
-	v, config := visit[T]{Finding: Finding[T]{Path: p.path}}, rest.CopyConfig(s.config)
-	base, _ := kube.SplitHost(config.Host)
-	config.Host = base + p.address.RequestPath()
-	client, err := dynamic.NewForConfigAndClient(config, s.http)
-	if err != nil {
-		v.Err = fmt.Errorf("enter %s: %w", p.path, err)
-		return v
-	}
-	note := func(what string, err error) {
-		switch {
-		case err == nil || p.unsettled || apierrors.IsNotFound(err): // it is not bound, or can have no children
-		case apierrors.IsForbidden(err):
-			v.closed = v.Refused // so the other list was refused too
-			v.Refused = true
-		default:
-			v.Err = errors.Join(v.Err, fmt.Errorf("list the %s in %s: %w", what, p.path, err))
-		}
-	}
-	v.Objects, err = listInPages(ctx, client, s.kind, s.selector)
-	note(s.kind.Name+"s", err)
-	slices.SortFunc(v.Objects, func(a, b *T) int {
-		return cmp.Compare(any(a).(metav1.Object).GetName(), any(b).(metav1.Object).GetName())
-	})
-
-	children, err := listInPages(ctx, client, kube.Kind[child](kube.Workspaces), "")
-	note("Workspaces", err)
-	for _, c := range children {
-		if c.enterable() {
-			v.children = append(v.children, place{
-				path: p.path.Join(c.Name), address: logicalcluster.NewPath(c.Spec.Cluster),
-				unsettled: c.DeletionTimestamp != nil || c.Status.Phase != corev1alpha1.LogicalClusterPhaseReady,
-			})
-		}
-	}
-	return v
-}
-
-// listInPages returns what it could read, even with an error.
-func listInPages[T any](ctx context.Context, client dynamic.Interface, kind kube.Kind[T], selector string) (objects []*T, failure error) {
+// listAllPages returns the objects that it could read, even with an error.
+func listAllPages[T any](
+	ctx context.Context, client dynamic.Interface, kind kube.Kind[T], selector string,
+) (objects []*T, decodeErr error) {
 	options := metav1.ListOptions{LabelSelector: selector, Limit: pageSize}
 	for {
 		page, err := client.Resource(kind.Resource).List(ctx, options)
@@ -168,15 +189,18 @@ func listInPages[T any](ctx context.Context, client dynamic.Interface, kind kube
 			return objects, err
 		}
 		for _, item := range page.Items {
-			item.SetManagedFields(nil) // much of its size, and never printed
-			if object, err := kind.Decode(&item, nil); err != nil {
-				failure = err
-			} else {
-				objects = append(objects, object)
+			item.SetManagedFields(nil) // they are large, and never printed
+			object, err := kind.Decode(&item, nil)
+			if err != nil {
+				decodeErr = err
+				continue
 			}
+			objects = append(objects, object)
 		}
-		if options.Continue = page.GetContinue(); options.Continue == "" {
-			return objects, failure
+
+		options.Continue = page.GetContinue()
+		if options.Continue == "" {
+			return objects, decodeErr
 		}
 	}
 }

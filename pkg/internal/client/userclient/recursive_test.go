@@ -3,29 +3,32 @@ package userclient
 import (
 	"fmt"
 	"net/http"
-	"net/http/httptest"
 	"path"
-	"slices"
 	"strings"
 	"testing"
-	"time"
+	"testing/synctest"
 
-	"k8s.io/client-go/rest"
+	"github.com/stretchr/testify/require"
 
 	"slipway.dev/slipway/pkg/internal/kube"
 )
 
-// It has what the kcp of the e2e tests cannot show: spec.mount, pages, and faults.
-func TestSurvey(t *testing.T) {
+// This covers what the kcp of the e2e tests cannot produce: spec.mount, pages, and failures.
+func TestListRecursive(t *testing.T) { synctest.Test(t, testListRecursive) }
+
+func testListRecursive(t *testing.T) {
 	ready := func(name string) string {
 		return fmt.Sprintf(`{"metadata":{"name":%q},"spec":{"cluster":"id-%[1]s"},"status":{"phase":"Ready"}}`, name)
 	}
 	// A key is a logical cluster, a resource, and the token of a page.
 	pages := map[string]struct{ next, items string }{
-		"root workspaces ": {"more", ready("a-b") + "," + ready("broken") + "," + ready("closed") + "," + ready("hung")},
+		"root workspaces ": {"more", ready("a-b") + "," + ready("broken") + "," +
+			ready("closed") + "," + ready("hung")},
 		"root workspaces more": {"", ready("a") + `,
-			{"metadata":{"name":"new"},"spec":{"cluster":"id-mount","mount":{"ref":{"name":"new"}}},"status":{"phase":"Ready"}},
-			{"metadata":{"name":"old","annotations":{"experimental.tenancy.kcp.io/mount":"{}"}},"spec":{"cluster":"id-mount"},"status":{"phase":"Ready"}},
+			{"metadata":{"name":"new"},"spec":{"cluster":"id-mount","mount":{"ref":{"name":"new"}}},
+				"status":{"phase":"Ready"}},
+			{"metadata":{"name":"old","annotations":{"experimental.tenancy.kcp.io/mount":"{}"}},
+				"spec":{"cluster":"id-mount"},"status":{"phase":"Ready"}},
 			{"metadata":{"name":"unscheduled"},"status":{"phase":"Scheduling"}},
 			{"metadata":{"name":"young"},"spec":{"cluster":"id-broken"},"status":{"phase":"Initializing"}}`},
 		"id-a workspaces ":   {"", ready("z")},
@@ -33,7 +36,7 @@ func TestSurvey(t *testing.T) {
 		"id-a clusters more": {"", `{"metadata":{"name":"one"}}`},
 		"id-z clusters ":     {"", `{"metadata":{"name":"three"}}`},
 	}
-	kcp := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	w := newTestWorkspace(t, func(w http.ResponseWriter, r *http.Request) {
 		_, in := kube.SplitHost(r.URL.Path)
 		page, found := pages[fmt.Sprint(in, " ", path.Base(r.URL.Path), " ", r.FormValue("continue"))]
 		switch id := in.String(); {
@@ -48,26 +51,20 @@ func TestSurvey(t *testing.T) {
 		case !found:
 			w.WriteHeader(http.StatusNotFound)
 		default:
-			w.Header().Set("Content-Type", "application/json")
-			fmt.Fprintf(w, `{"apiVersion":"v1","kind":"ThingList","metadata":{"continue":%q},"items":[%s]}`, page.next, page.items)
+			fmt.Fprintf(w, `{"apiVersion":"v1","kind":"ThingList","metadata":{"continue":%q},"items":[%s]}`,
+				page.next, page.items)
 		}
-	}))
-	defer kcp.Close()
-	w, err := Enter(&rest.Config{Host: kcp.URL + "/clusters/root", Timeout: 2 * time.Second})
-	if err != nil {
-		t.Fatal(err)
-	}
-	findings, err := Survey(t.Context(), w, kube.Clusters, "")
-	if err != nil {
-		t.Fatal(err)
-	}
+	})
+	results, err := ListRecursive(t.Context(), w, kube.Clusters, "")
+	require.NoError(t, err)
+
 	var got []string
-	for _, f := range findings {
+	for _, f := range results {
 		line := f.Path.String()
 		for _, c := range f.Objects {
 			line += " " + c.Name
 		}
-		if f.Refused {
+		if f.Forbidden > 0 {
 			line += " refused"
 		}
 		if f.Err != nil {
@@ -79,7 +76,5 @@ func TestSurvey(t *testing.T) {
 		"root", "root:a one two", "root:a:z three", "root:a-b",
 		"root:broken failed, named: true", "root:closed refused", "root:hung failed, named: true", "root:young",
 	}
-	if !slices.Equal(got, want) {
-		t.Errorf("got %q, want %q", got, want)
-	}
+	require.Equal(t, want, got)
 }

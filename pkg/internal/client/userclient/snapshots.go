@@ -9,123 +9,108 @@ import (
 
 	"github.com/dustin/go-humanize"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
 )
 
-// ErrNoSnapshot means that the workspace has none of a name.
-var ErrNoSnapshot = errors.New("see kubectl get snapshots")
+var (
+	// ErrSnapshotNotFound means that the workspace has no Snapshot of a name. Its text is the advice that ends the
+	// message.
+	ErrSnapshotNotFound = errors.New("see kubectl get snapshots")
+	// ErrSnapshotFailed means that a Snapshot has failed permanently.
+	ErrSnapshotFailed = errors.New("it will not be taken")
+)
 
-// ErrNotTaken means that a Snapshot has failed for good.
-var ErrNotTaken = errors.New("it will not be taken")
+// SnapshotClient takes Snapshots, and waits for them.
+type SnapshotClient struct{ kindClient[v1alpha1.Snapshot] }
 
-// Snapshots returns the workspace's.
-func (w *Workspace) Snapshots() kube.Client[v1alpha1.Snapshot] { return kube.Snapshots.On(w.Client) }
-
-// NewSnapshot asks for one of a cluster. With no name, that is made from the cluster's.
-func (w *Workspace) NewSnapshot(ctx context.Context, cluster *v1alpha1.Cluster, name string) (*v1alpha1.Snapshot, error) {
-	object := &v1alpha1.Snapshot{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{v1alpha1.ClusterUIDAnnotation: string(cluster.UID)}},
-		Spec:       v1alpha1.SnapshotSpec{ClusterName: cluster.Name},
+// Take creates a Snapshot of a cluster. If name is empty, it is generated from the cluster's.
+func (c SnapshotClient) Take(ctx context.Context, cluster *v1alpha1.Cluster, name string) (*v1alpha1.Snapshot, error) {
+	snapshot := &v1alpha1.Snapshot{
+		ObjectMeta: metav1.ObjectMeta{
+			Name:        name,
+			Annotations: map[string]string{v1alpha1.ClusterUIDAnnotation: string(cluster.UID)},
+		},
+		Spec: v1alpha1.SnapshotSpec{ClusterName: cluster.Name},
 	}
 	if name == "" {
-		object.GenerateName = cluster.Name + "-"
+		snapshot.GenerateName = cluster.Name + "-"
 	}
-	created, err := w.Snapshots().Create(ctx, object)
+
+	created, err := c.Create(ctx, snapshot)
 	if apierrors.IsAlreadyExists(err) {
 		err = fmt.Errorf("%w: give another name, or none", err)
 	}
 	return created, err
 }
 
-// AwaitStored returns when a snapshot is Ready, and gives up at its first failure. It waits for room under a Policy.
-func (w *Workspace) AwaitStored(ctx context.Context, snapshot *v1alpha1.Snapshot, progress io.Writer) (*v1alpha1.Snapshot, error) {
-	steps := w.newSteps(progress)
-	stored, err := w.Snapshots().Until(ctx, snapshot.Name, func(s *v1alpha1.Snapshot) (bool, error) {
-		if s == nil || s.UID != snapshot.UID || s.DeletionTimestamp != nil {
-			return false, ErrDeleted
+// WaitForReady waits until a snapshot is stored, and prints each step to out. It keeps waiting while a Policy's limit
+// is reached, and gives up at the first failure.
+func (c SnapshotClient) WaitForReady(
+	ctx context.Context, snapshot *v1alpha1.Snapshot, out io.Writer,
+) (*v1alpha1.Snapshot, error) {
+	progress := c.workspace.newProgress(out)
+	stored, err := c.waitFor(ctx, snapshot, func(latest *v1alpha1.Snapshot) (bool, error) {
+		ready := readyCondition(latest.Status.Conditions)
+		if ready == nil {
+			return false, nil
 		}
-		switch ready := meta.FindStatusCondition(s.Status.Conditions, v1alpha1.ConditionReady); {
-		case ready == nil:
-		case ready.Reason == v1alpha1.ReasonStored:
-			steps.say(fmt.Sprintf("%s, and takes %s", ready.Message, humanize.Bytes(uint64(max(s.Status.SizeBytes, 0)))))
+		switch ready.Reason {
+		case v1alpha1.ReasonStored:
+			progress.report("", ready.Message+", and takes "+humanize.Bytes(uint64(max(latest.Status.SizeBytes, 0))))
 			return true, nil
-		case ready.Reason == v1alpha1.ReasonTaking || ready.Reason == v1alpha1.ReasonWaitingForCluster || ready.Reason == v1alpha1.ReasonPolicyLimit:
-			steps.say(ready.Message)
-		case ready.Reason == v1alpha1.ReasonNotTaken:
-			return false, fmt.Errorf("%w: %s", ErrNotTaken, ready.Message)
-		default:
-			return false, errors.New(ready.Message)
+		case v1alpha1.ReasonTaking, v1alpha1.ReasonWaitingForCluster, v1alpha1.ReasonPolicyLimit:
+			progress.report("", ready.Message)
+			return false, nil
+		case v1alpha1.ReasonNotTaken:
+			return false, fmt.Errorf("%w: %s", ErrSnapshotFailed, ready.Message)
 		}
-		return false, nil
+		return false, errors.New(ready.Message)
 	})
-	if errors.Is(err, context.DeadlineExceeded) {
-		err = errors.New(steps.last)
-	}
 	if err != nil {
-		return nil, fmt.Errorf("snapshot %s is not Ready: %w", snapshot.Name, err)
+		return nil, fmt.Errorf("snapshot %s is not Ready: %w", snapshot.Name, progress.explainTimeout(err))
 	}
 	return stored, nil
 }
 
-// TakenSnapshot returns one that has been taken, and waits for one that is about to be.
-func (w *Workspace) TakenSnapshot(ctx context.Context, name string, progress io.Writer) (*v1alpha1.Snapshot, error) {
+// WaitForTaken returns a Snapshot at once if it has been taken, and otherwise waits until it is Ready.
+func (c SnapshotClient) WaitForTaken(ctx context.Context, name string, out io.Writer) (*v1alpha1.Snapshot, error) {
 	if name == "" {
 		return nil, errors.New("the Snapshot's name is empty")
 	}
-	switch snapshot, err := w.Snapshots().Get(ctx, name); {
-	case kube.IsObjectNotFound(err, name):
-		return nil, fmt.Errorf("there is no Snapshot %q in %s: %w", name, w.Path, ErrNoSnapshot)
-	case err != nil || snapshot.Status.TakenAt != nil:
-		return snapshot, err
-	default:
-		return w.AwaitStored(ctx, snapshot, progress)
+	snapshot, err := c.Get(ctx, name)
+	if kube.IsObjectNotFound(err, name) {
+		return nil, fmt.Errorf("there is no Snapshot %q in %s: %w", name, c.workspace.Path, ErrSnapshotNotFound)
 	}
+	if err != nil || snapshot.Status.TakenAt != nil {
+		return snapshot, err
+	}
+	return c.WaitForReady(ctx, snapshot, out)
 }
 
-// FitToSnapshot gives a clone's spec the snapshot's networking, and refuses any other.
-func (w *Workspace) FitToSnapshot(ctx context.Context, spec *v1alpha1.ClusterSpec, progress io.Writer) error {
+// InheritNetworking fills in a clone's spec.networking from its snapshot, and fails if spec has other values. It does
+// nothing to a spec that is not a clone's.
+func (c SnapshotClient) InheritNetworking(ctx context.Context, spec *v1alpha1.ClusterSpec, out io.Writer) error {
 	if spec.From.Snapshot == "" {
 		return nil
 	}
-	snapshot, err := w.TakenSnapshot(ctx, spec.From.Snapshot, progress)
+	snapshot, err := c.WaitForTaken(ctx, spec.From.Snapshot, out)
 	if err != nil {
 		return err
 	}
-	given, needed := spec.Networking, v1alpha1.Networking(snapshot.Status.Networking)
+
+	given, required := spec.Networking, v1alpha1.Networking(snapshot.Status.Networking)
 	spec.Networking = v1alpha1.Networking{
-		PodCIDR: cmp.Or(given.PodCIDR, needed.PodCIDR), ServiceCIDR: cmp.Or(given.ServiceCIDR, needed.ServiceCIDR),
-		DNSDomain: cmp.Or(given.DNSDomain, needed.DNSDomain), CNI: cmp.Or(given.CNI, needed.CNI),
+		PodCIDR:     cmp.Or(given.PodCIDR, required.PodCIDR),
+		ServiceCIDR: cmp.Or(given.ServiceCIDR, required.ServiceCIDR),
+		DNSDomain:   cmp.Or(given.DNSDomain, required.DNSDomain),
+		CNI:         cmp.Or(given.CNI, required.CNI),
 	}
-	if spec.Networking != needed {
-		return fmt.Errorf("a clone of %s has its networking (%s, %s, %s, %s): give no other", snapshot.Name, needed.PodCIDR, needed.ServiceCIDR, needed.DNSDomain, needed.CNI)
+	if spec.Networking != required {
+		return fmt.Errorf("a clone of %s must keep that Snapshot's networking (%s, %s, %s, %s): give no other",
+			snapshot.Name, required.PodCIDR, required.ServiceCIDR, required.DNSDomain, required.CNI)
 	}
 	return nil
-}
-
-// HasSnapshotsData waits until a clone has its snapshot's data, and returns false if it cannot get that.
-func (w *Workspace) HasSnapshotsData(ctx context.Context, name string) (has bool) {
-	_, _ = w.Clusters.Until(ctx, name, func(c *v1alpha1.Cluster) (bool, error) { // a failure leaves it false
-		if c == nil {
-			return true, nil
-		}
-		restored := current(c, v1alpha1.ConditionRestored)
-		has = restored != nil && restored.Status == metav1.ConditionTrue
-		return has || (restored != nil && refusesSnapshot(restored.Reason)), nil
-	})
-	return has
-}
-
-// refusesSnapshot reports whether a reason says that a cluster cannot be given a snapshot as things are.
-func refusesSnapshot(reason string) bool {
-	switch reason {
-	case v1alpha1.ReasonNetworkingMismatch, v1alpha1.ReasonSnapshotDamaged, v1alpha1.ReasonWrongKey, v1alpha1.ReasonDiskFull,
-		v1alpha1.ReasonStoreUnavailable, v1alpha1.ReasonVersionRefused, v1alpha1.ReasonSnapshotNotFound, v1alpha1.ReasonRestoreSkipped,
-		v1alpha1.ReasonRestoreFailed:
-		return true
-	}
-	return false
 }

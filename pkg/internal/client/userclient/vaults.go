@@ -6,51 +6,35 @@ import (
 	"fmt"
 	"io"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
-
 	"slipway.dev/slipway/apis/v1alpha1"
-	"slipway.dev/slipway/pkg/internal/kube"
 )
 
-// Vault returns the workspace's Vault. It waits for one that is on its way, and says so on progress.
-func (w *Workspace) Vault(ctx context.Context, progress io.Writer) (*v1alpha1.Vault, error) {
-	vaults, why := kube.Vaults.On(w.Client), noAnswer
-	settled := func(v *v1alpha1.Vault) (bool, error) {
-		if v == nil {
+// VaultClient finds the workspace's one Vault.
+type VaultClient struct{ kindClient[v1alpha1.Vault] }
+
+// WaitForDefault returns the workspace's Vault. If the provider is still setting it up, it waits, and prints why to
+// out. The result has a Ready condition, which need not be true: a Vault that has failed may serve again by now.
+func (c VaultClient) WaitForDefault(ctx context.Context, out io.Writer) (*v1alpha1.Vault, error) {
+	lastMessage := errNoAnswer.Error()
+	isSetUp := func(vault *v1alpha1.Vault) (bool, error) {
+		if vault == nil {
 			return false, nil
 		}
-		ready := meta.FindStatusCondition(v.Status.Conditions, v1alpha1.ConditionReady)
-		switch {
-		case ready == nil:
-			return false, nil
-		case ready.Reason == v1alpha1.ReasonNotInstalled:
+		ready := readyCondition(vault.Status.Conditions)
+		if hasReason(ready, v1alpha1.ReasonNotInstalled) {
 			return false, errors.New(ready.Message)
-		case ready.Reason != v1alpha1.ReasonStarting && ready.Reason != v1alpha1.ReasonInstalling:
-			return true, nil // it may serve again by now
-		case why != ready.Message:
-			why = ready.Message
-			fmt.Fprintln(progress, "waiting:", why)
 		}
-		return false, nil
+		starting := hasReason(ready, v1alpha1.ReasonStarting, v1alpha1.ReasonInstalling)
+		if starting && ready.Message != lastMessage {
+			lastMessage = ready.Message
+			fmt.Fprintln(out, "waiting:", lastMessage)
+		}
+		return ready != nil && !starting, nil
 	}
-	vault, err := vaults.Get(ctx, v1alpha1.VaultName)
-	switch {
-	case err == nil:
-		if done, err := settled(vault); done || err != nil {
-			return vault, err
-		}
-	case kube.IsObjectNotFound(err, v1alpha1.VaultName):
-	case apierrors.IsNotFound(err), apierrors.IsUnauthorized(err):
-		if err := w.CheckBound(ctx, ""); err != nil {
-			return nil, err
-		}
-		return nil, fmt.Errorf("the binding of %s has no vaults: ask the operator to run slipway install again", w.Path)
-	default:
-		return nil, err
-	}
-	if vault, err = vaults.Until(ctx, v1alpha1.VaultName, settled); errors.Is(err, context.DeadlineExceeded) {
-		return nil, fmt.Errorf("the Vault is not Ready: %s", why)
+
+	vault, err := c.getOrWait(ctx, v1alpha1.VaultName, isSetUp)
+	if timedOut(err) {
+		return nil, fmt.Errorf("the Vault is not Ready: %s", lastMessage)
 	}
 	return vault, err
 }

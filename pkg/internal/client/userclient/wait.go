@@ -1,53 +1,112 @@
 package userclient
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/kube"
 )
 
-const noAnswer = "the provider has not answered: ask the operator whether it runs"
+var (
+	// ErrDeleted means that an object was deleted during a wait for it.
+	ErrDeleted = errors.New("it was deleted meanwhile")
 
-// ErrDeleted means that an object went while it was waited for.
-var ErrDeleted = errors.New("it was deleted meanwhile")
+	errNoAnswer = errors.New("the provider has not answered: ask the operator whether it is running")
+)
 
-// current returns nil for a condition that is missing, or about an earlier spec.
-func current(c *v1alpha1.Cluster, kind string) *metav1.Condition {
-	if condition := meta.FindStatusCondition(c.Status.Conditions, kind); condition != nil && condition.ObservedGeneration == c.Generation {
-		return condition
+// objectMeta returns the metadata of a pointer to a Kubernetes object.
+func objectMeta(obj any) metav1.Object { return obj.(metav1.Object) }
+
+// waitFor watches obj until done returns true or an error, and returns the last state that it saw. It fails with
+// ErrDeleted as soon as obj is terminating, gone, or replaced by another object of the same name.
+func (c kindClient[T]) waitFor(ctx context.Context, obj metav1.Object, done func(*T) (bool, error)) (*T, error) {
+	return c.Until(ctx, obj.GetName(), func(latest *T) (bool, error) {
+		if latest == nil {
+			return false, ErrDeleted
+		}
+		if m := objectMeta(latest); m.GetUID() != obj.GetUID() || m.GetDeletionTimestamp() != nil {
+			return false, ErrDeleted
+		}
+		return done(latest)
+	})
+}
+
+// getOrWait waits until done accepts an object that the provider creates soon after a workspace is bound. It tries a
+// Get first, because a wait needs the rights to list and to watch, and retries if it is denied.
+func (c kindClient[T]) getOrWait(ctx context.Context, name string, done func(*T) (bool, error)) (*T, error) {
+	obj, err := c.Get(ctx, name)
+	switch {
+	case kube.IsObjectNotFound(err, name):
+	case apierrors.IsNotFound(err), apierrors.IsUnauthorized(err):
+		return nil, cmp.Or(c.workspace.CheckBound(ctx, ""), err)
+	case err != nil:
+		return nil, err
 	}
-	return nil
+	if finished, err := done(obj); finished || err != nil {
+		return obj, err
+	}
+	return c.Until(ctx, name, done)
 }
 
-// steps shows the progress of a wait. It keeps the last message, which is the reason if the wait runs out.
-type steps struct {
-	out   io.Writer
-	began time.Time
-	last  string
+func timedOut(err error) bool { return errors.Is(err, context.DeadlineExceeded) }
+
+// readyCondition returns the Ready condition, or nil.
+func readyCondition(conditions []metav1.Condition) *metav1.Condition {
+	return meta.FindStatusCondition(conditions, v1alpha1.ConditionReady)
 }
 
-func (w *Workspace) newSteps(out io.Writer) *steps { return &steps{out, w.entered, noAnswer} }
+// currentCondition returns nil if the condition is missing, or describes an earlier generation.
+func currentCondition(cluster *v1alpha1.Cluster, conditionType string) *metav1.Condition {
+	condition := meta.FindStatusCondition(cluster.Status.Conditions, conditionType)
+	if condition == nil || condition.ObservedGeneration != cluster.Generation {
+		return nil
+	}
+	return condition
+}
 
-// say writes a line if the message is new.
-func (s *steps) say(message string) { s.sayWith("", message) }
+func isTrue(condition *metav1.Condition) bool {
+	return condition != nil && condition.Status == metav1.ConditionTrue
+}
 
-// sayWith is say, with a prefix whose change alone is no news.
-func (s *steps) sayWith(prefix, message string) {
-	if message != s.last {
-		s.last = message
-		fmt.Fprintf(s.out, "%5.1fs  %s%s\n", time.Since(s.began).Seconds(), prefix, message)
+func hasReason(condition *metav1.Condition, reasons ...string) bool {
+	return condition != nil && slices.Contains(reasons, condition.Reason)
+}
+
+// progress prints the steps of a wait. It keeps the last message, which explains a timeout.
+type progress struct {
+	out         io.Writer
+	startTime   time.Time
+	lastMessage string
+}
+
+func (w *Workspace) newProgress(out io.Writer) *progress {
+	return &progress{out, w.startTime, errNoAnswer.Error()}
+}
+
+// report prints a line if the message has changed. A change of the prefix alone prints nothing.
+func (p *progress) report(prefix, message string) {
+	if message != p.lastMessage {
+		p.lastMessage = message
+		fmt.Fprintf(p.out, "%5.1fs  %s%s\n", time.Since(p.startTime).Seconds(), prefix, message)
 	}
 }
 
-func (s *steps) elapsed() time.Duration { return time.Since(s.began).Round(time.Second) }
-
-// deleted reports whether a cluster has gone, or is going, given the object that now has its name.
-func deleted(cluster, now *v1alpha1.Cluster) bool {
-	return now == nil || now.UID != cluster.UID || now.DeletionTimestamp != nil
+// explainTimeout replaces a timeout with the last message, and returns any other error unchanged.
+func (p *progress) explainTimeout(err error) error {
+	if timedOut(err) {
+		return errors.New(p.lastMessage)
+	}
+	return err
 }
+
+func (p *progress) elapsed() time.Duration { return time.Since(p.startTime).Round(time.Second) }

@@ -5,93 +5,125 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/http/httptest"
 	"strings"
-	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
+	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/rest"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 )
 
-const obstacle = "something stands in the way"
+const stuckMessage = "the object is stuck"
 
-// heldBack returns a workspace where every object is for ever not Ready, for one reason.
-func heldBack(t *testing.T, reason string) (_ *Workspace, deletions *atomic.Int32) {
+var dev = metav1.ObjectMeta{Name: "dev"}
+
+// newStaticWorkspace returns a workspace in which every kind has one object, dev, whose status never changes. It sends
+// each write to the channel, as its method and its body.
+func newStaticWorkspace(t *testing.T, status string) (*Workspace, chan string) {
 	t.Helper()
-	deletions = new(atomic.Int32)
-	object := fmt.Sprintf(`{"apiVersion":"v1","kind":"Thing","metadata":{"name":"dev"},
-		"status":{"id":"x","conditions":[{"type":"Ready","status":"False","reason":%q,"message":%q}]}}`, reason, obstacle)
-	kcp := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		w.Header().Set("Content-Type", "application/json")
+	writes := make(chan string, 100)
+	object := `{"apiVersion":"v1","kind":"Thing","metadata":{"name":"dev"},"spec":{"ttl":"1m"},"status":` + status + "}"
+	return newTestWorkspace(t, func(w http.ResponseWriter, r *http.Request) {
 		switch {
-		case r.Method == http.MethodDelete:
-			deletions.Add(1)
-		case r.Method == http.MethodPost:
+		case r.Method != http.MethodGet:
+			body, _ := io.ReadAll(r.Body)
+			writes <- r.Method + " " + string(body)
 			fmt.Fprint(w, object)
 		case r.FormValue("watch") != "":
 			<-r.Context().Done()
 		default:
 			fmt.Fprintf(w, `{"apiVersion":"v1","kind":"ThingList","items":[%s]}`, object)
 		}
-	}))
-	t.Cleanup(kcp.Close)
-	w, err := Enter(&rest.Config{Host: kcp.URL + "/clusters/root"})
-	if err != nil {
-		t.Fatal(err)
-	}
-	return w, deletions
+	}), writes
 }
 
-func TestWhatGoesOnByItselfIsWaitedFor(t *testing.T) {
-	dev := metav1.ObjectMeta{Name: "dev"}
-	check := func(name, reason string, shows bool, wait func(context.Context, *Workspace, io.Writer) error) {
-		t.Run(name+"/"+reason, func(t *testing.T) {
-			t.Parallel()
-			w, _ := heldBack(t, reason)
-			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
-			defer cancel()
-			var progress strings.Builder
-			if err := wait(ctx, w, &progress); ctx.Err() == nil || !strings.Contains(fmt.Sprint(err), obstacle) {
-				t.Errorf("want a timeout with the message, got %v", err)
-			}
-			if shows && !strings.Contains(progress.String(), obstacle) {
-				t.Errorf("want the message as progress, got %q", &progress)
-			}
-		})
-	}
-	for _, reason := range []string{v1alpha1.ReasonPolicyLimit, v1alpha1.ReasonNoHost, v1alpha1.ReasonHostLost, v1alpha1.ReasonMoving, v1alpha1.ReasonDatastoreUnavailable} {
-		check("create", reason, true, func(ctx context.Context, w *Workspace, progress io.Writer) error {
-			_, err := w.AwaitReady(ctx, &v1alpha1.Cluster{ObjectMeta: dev}, progress)
-			return err
-		})
-	}
-	check("snapshot", v1alpha1.ReasonPolicyLimit, true, func(ctx context.Context, w *Workspace, progress io.Writer) error {
-		_, err := w.AwaitStored(ctx, &v1alpha1.Snapshot{ObjectMeta: dev}, progress)
-		return err
-	})
-	for _, reason := range []string{v1alpha1.ReasonHostLost, v1alpha1.ReasonDatastoreUnavailable} {
-		check("delete", reason, false, func(ctx context.Context, w *Workspace, _ io.Writer) error {
-			return w.AwaitGone(ctx, &v1alpha1.Cluster{ObjectMeta: dev})
-		})
-	}
+func notReady(reason string) string {
+	return fmt.Sprintf(`{"id":"x","conditions":[{"type":"Ready","status":"False","reason":%q,"message":%q}]}`,
+		reason, stuckMessage)
 }
 
-func TestTooLongALifeFailsAtOnceAndLeavesNothing(t *testing.T) {
-	w, deletions := heldBack(t, v1alpha1.ReasonPolicyLimit)
-	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-	defer cancel()
-	_, _, credential := w.NewCredential(ctx, "dev", v1alpha1.RoleView, 0)
-	_, _, token := w.Invite(ctx, "dev", time.Hour)
-	for _, err := range []error{credential, token} {
-		if ctx.Err() != nil || !strings.Contains(fmt.Sprint(err), obstacle) {
-			t.Errorf("want the message at once, got %v", err)
+func TestAWaitOutlastsTransientReasons(t *testing.T) {
+	for name, c := range map[string]struct {
+		reasons      []string
+		wantProgress bool
+		wait         func(context.Context, *Workspace, io.Writer) error
+	}{
+		"create": {
+			reasons: []string{
+				v1alpha1.ReasonPolicyLimit, v1alpha1.ReasonNoHost, v1alpha1.ReasonHostLost, v1alpha1.ReasonMoving,
+				v1alpha1.ReasonDatastoreUnavailable,
+			},
+			wantProgress: true,
+			wait: func(ctx context.Context, w *Workspace, out io.Writer) error {
+				_, err := w.Clusters.WaitForReady(ctx, &v1alpha1.Cluster{ObjectMeta: dev}, out)
+				return err
+			},
+		},
+		"snapshot": {
+			reasons:      []string{v1alpha1.ReasonPolicyLimit},
+			wantProgress: true,
+			wait: func(ctx context.Context, w *Workspace, out io.Writer) error {
+				_, err := w.Snapshots.WaitForReady(ctx, &v1alpha1.Snapshot{ObjectMeta: dev}, out)
+				return err
+			},
+		},
+		"delete": {
+			reasons: []string{v1alpha1.ReasonHostLost, v1alpha1.ReasonDatastoreUnavailable},
+			wait: func(ctx context.Context, w *Workspace, _ io.Writer) error {
+				return w.Clusters.WaitForDeletion(ctx, &v1alpha1.Cluster{ObjectMeta: dev})
+			},
+		},
+	} {
+		for _, reason := range c.reasons {
+			synctest.Test(t, func(t *testing.T) {
+				w, _ := newStaticWorkspace(t, notReady(reason))
+				ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+				defer cancel()
+				var progress strings.Builder
+				require.ErrorContains(t, c.wait(ctx, w, &progress), stuckMessage, "%s, %s", name, reason)
+				require.Error(t, ctx.Err(), "%s gave up on %s before its timeout", name, reason)
+				if c.wantProgress {
+					require.Contains(t, progress.String(), stuckMessage, "%s, %s", name, reason)
+				}
+			})
 		}
 	}
-	if n := deletions.Load(); n != 2 {
-		t.Errorf("%d of the 2 objects were deleted", n)
+}
+
+func TestAWaitFailsIfTheObjectIsReplaced(t *testing.T) {
+	w, _ := newStaticWorkspace(t, `{"conditions":[{"type":"Ready","status":"True"}]}`)
+	earlier := &v1alpha1.Cluster{ObjectMeta: metav1.ObjectMeta{Name: "dev", UID: "earlier"}}
+	_, err := w.Clusters.WaitForReady(t.Context(), earlier, io.Discard)
+	require.ErrorIs(t, err, ErrDeleted)
+}
+
+func TestASlowSecretStoreOnlyDelaysReady(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w, _ := newStaticWorkspace(t, `{"phase":"Ready","conditions":[{"type":"Ready","status":"True"},
+			{"type":"SecretsReady","status":"False","reason":"Starting","message":"slow"}]}`)
+		var progress strings.Builder
+		_, err := w.Clusters.WaitForReady(t.Context(), &v1alpha1.Cluster{ObjectMeta: dev}, &progress)
+		require.NoError(t, err)
+		require.Equal(t, secretsTimeout, time.Since(w.startTime))
+		require.Contains(t, progress.String(), "warning: there is no secret store yet: slow")
+	})
+}
+
+func TestATTLAboveThePolicyFailsAtOnceAndLeavesNothing(t *testing.T) {
+	w, writes := newStaticWorkspace(t, notReady(v1alpha1.ReasonPolicyLimit))
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	_, _, credentialErr := w.Credentials.Issue(ctx, "dev", v1alpha1.RoleView, 0)
+	_, _, tokenErr := w.JoinTokens.Issue(ctx, "dev", time.Hour)
+
+	require.NoError(t, ctx.Err())
+	require.Len(t, writes, 4)
+	for _, err := range []error{credentialErr, tokenErr} {
+		require.ErrorContains(t, err, stuckMessage)
+		require.Regexp(t, "^POST", <-writes)
+		require.Regexp(t, "^DELETE", <-writes)
 	}
 }

@@ -1,4 +1,6 @@
-// Package userclient is what a workspace's user does with Clusters, for the plugin and for slipwaytest.
+// Package userclient is the clientset that the kubectl plugin and slipwaytest use, with the rights of a workspace user.
+//
+// A Workspace has one client for each kind. Each adds that kind's operations and waits to the generic kube.Client.
 package userclient
 
 import (
@@ -14,69 +16,98 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 
-	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
 )
 
-// Workspace is the one that a user's kubeconfig leads to.
+// Workspace is the clientset for the kcp workspace that a user's kubeconfig points to.
 type Workspace struct {
-	Path     logicalcluster.Path
-	Config   *rest.Config
-	Client   dynamic.Interface
-	Clusters kube.Client[v1alpha1.Cluster]
+	Path    logicalcluster.Path
+	Config  *rest.Config
+	Dynamic dynamic.Interface
 
-	// entered starts the clock of all the waits of one command.
-	entered time.Time
+	Catalogs        CatalogClient
+	Clusters        ClusterClient
+	Credentials     CredentialClient
+	DeletedClusters DeletedClusterClient
+	JoinTokens      JoinTokenClient
+	NodePools       NodePoolClient
+	Snapshots       SnapshotClient
+	Vaults          VaultClient
+
+	// startTime is shared by all progress lines, so that a command with several waits shows one clock.
+	startTime time.Time
 }
 
-// Enter makes no request.
-func Enter(config *rest.Config) (_ *Workspace, err error) {
-	w := &Workspace{Config: rest.CopyConfig(config), entered: time.Now()}
-	// kcp warns of its own conversions between API versions, about which a user can do nothing.
-	w.Config.QPS, w.Config.WarningHandler = -1, rest.NoWarnings{}
-	if _, w.Path = kube.SplitHost(config.Host); w.Path.Empty() {
+// kindClient is the base of each kind's client, which reaches the other kinds through workspace.
+type kindClient[T any] struct {
+	kube.Client[T]
+	workspace *Workspace
+}
+
+func newKindClient[T any](w *Workspace, kind kube.Kind[T]) kindClient[T] {
+	return kindClient[T]{kind.On(w.Dynamic), w}
+}
+
+// NewForConfig returns the clientset for the workspace in config.Host. It sends no request.
+func NewForConfig(config *rest.Config) (*Workspace, error) {
+	_, path := kube.SplitHost(config.Host)
+	if path.Empty() {
 		return nil, fmt.Errorf("%s is not a kcp workspace: use your kcp kubeconfig, not a cluster's", config.Host)
 	}
-	if w.Client, err = dynamic.NewForConfig(w.Config); err != nil {
+
+	config = rest.CopyConfig(config)
+	config.QPS = -1
+	// kcp warns about its own conversions between API versions, which a user cannot fix.
+	config.WarningHandler = rest.NoWarnings{}
+	client, err := dynamic.NewForConfig(config)
+	if err != nil {
 		return nil, err
 	}
-	w.Clusters = kube.Clusters.On(w.Client).Strict()
+
+	w := &Workspace{Path: path, Config: config, Dynamic: client, startTime: time.Now()}
+	w.Catalogs = CatalogClient{newKindClient(w, kube.Catalogs)}
+	w.Clusters = ClusterClient{newKindClient(w, kube.Clusters)}
+	w.Clusters.Client = w.Clusters.Strict()
+	w.Credentials = CredentialClient{newKindClient(w, kube.Credentials)}
+	w.DeletedClusters = DeletedClusterClient{newKindClient(w, kube.DeletedClusters)}
+	w.JoinTokens = JoinTokenClient{newKindClient(w, kube.JoinTokens)}
+	w.NodePools = NodePoolClient{newKindClient(w, kube.NodePools)}
+	w.Snapshots = SnapshotClient{newKindClient(w, kube.Snapshots)}
+	w.Vaults = VaultClient{newKindClient(w, kube.Vaults)}
 	return w, nil
 }
 
-// CheckBound says how to bind a workspace that is not. about is the name of the Cluster in question,
-// if there is one: the user may have rights on no other.
-func (w *Workspace) CheckBound(ctx context.Context, about string) error {
+// CheckBound returns an error, with the fix, unless the workspace is bound to Slipway and the user can list Clusters.
+// If clusterName is set, it lists only that Cluster, because the user may have rights on no other.
+func (w *Workspace) CheckBound(ctx context.Context, clusterName string) error {
 	options := metav1.ListOptions{Limit: 1}
-	if about != "" {
-		options = kube.Named(about)
+	if clusterName != "" {
+		options = kube.Named(clusterName)
 	}
-	switch _, err := w.Clusters.List(ctx, options); {
+
+	_, err := w.Clusters.List(ctx, options)
+	switch {
 	case apierrors.IsNotFound(err):
-		return fmt.Errorf("workspace %s is not bound to Slipway: run kubectl slipway bind, or if it is a cluster's mount, go to its parent", w.Path)
+		return fmt.Errorf("workspace %s is not bound to Slipway: run kubectl slipway bind, "+
+			"or if it is a cluster's mount, go to its parent", w.Path)
 	case apierrors.IsUnauthorized(err):
-		return w.unauthorized()
+		return w.unauthorizedError()
 	case apierrors.IsForbidden(err):
-		return fmt.Errorf("workspace %s does not exist, or you lack a right in it: %w", w.Path, err)
-	default:
-		return err
+		return fmt.Errorf("workspace %s does not exist, or you lack permission in it: %w", w.Path, err)
 	}
+	return err
 }
 
-func (w *Workspace) unauthorized() error {
+func (w *Workspace) unauthorizedError() error {
 	return fmt.Errorf("kcp at %s does not accept your credentials: check your kubeconfig", w.Config.Host)
 }
 
-// May is false only if kcp says that the user may not. A tenant's webhook can refuse a write, but has
-// no say in this.
-func (w *Workspace) May(ctx context.Context, verb string, resource schema.GroupVersionResource) bool {
-	review, err := kube.AccessReviews.On(w.Client).Create(ctx, &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{
-		ResourceAttributes: &authorizationv1.ResourceAttributes{Verb: verb, Group: resource.Group, Resource: resource.Resource},
-	}})
+// CanI returns false only if a SelfSubjectAccessReview denies the action. A tenant's webhook can reject a write, but
+// cannot influence the review.
+func (w *Workspace) CanI(ctx context.Context, verb string, resource schema.GroupVersionResource) bool {
+	action := &authorizationv1.ResourceAttributes{Verb: verb, Group: resource.Group, Resource: resource.Resource}
+	review, err := kube.AccessReviews.On(w.Dynamic).Create(ctx, &authorizationv1.SelfSubjectAccessReview{
+		Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: action},
+	})
 	return err != nil || review.Status.Allowed
-}
-
-// NoSuchCluster returns the error for a name that the workspace does not have.
-func (w *Workspace) NoSuchCluster(name string) error {
-	return fmt.Errorf("there is no Cluster %q in %s: see kubectl slipway list", name, w.Path)
 }

@@ -13,9 +13,10 @@ import (
 	"slipway.dev/slipway/apis/v1alpha1"
 )
 
-// Audit copies the last entries of the Vault's audit log, or all if tail is -1. With a path, it copies only those of
-// that secret and of all under it. If a host's entries are missing, it copies the others, and returns an error.
-func (c *Client) Audit(ctx context.Context, path string, tail int, out io.Writer) error {
+// CopyAuditLog writes the last tail entries of the Vault's audit log to out, or all if tail is -1. A path selects the
+// entries of that secret and of the secrets under it. If a host does not answer, CopyAuditLog writes the other hosts'
+// entries, and returns an error.
+func (c *Client) CopyAuditLog(ctx context.Context, path string, tail int, out io.Writer) error {
 	query := url.Values{"path": {path}, "tail": {strconv.Itoa(tail)}}
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, c.url+v1alpha1.AuditLogPath+"?"+query.Encode(), nil)
 	if err != nil {
@@ -27,8 +28,9 @@ func (c *Client) Audit(ctx context.Context, path string, tail int, out io.Writer
 	}
 	defer resp.Body.Close()
 	if err := (&api.Response{Response: resp}).Error(); err != nil {
-		return explain(err)
+		return convertError(err)
 	}
+
 	if _, err := io.Copy(out, resp.Body); err != nil {
 		return err
 	}

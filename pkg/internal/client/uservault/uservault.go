@@ -1,4 +1,4 @@
-// Package uservault is what a workspace's user does with its Vault.
+// Package uservault is the client for a workspace's Vault, with the rights of a workspace user.
 package uservault
 
 import (
@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
 	"strings"
 	"time"
 
@@ -20,11 +19,11 @@ import (
 // ErrNotFound means that there is no such secret, version or folder.
 var ErrNotFound = errors.New("not found")
 
-// Client reaches one Vault.
+// Client reads and writes the secrets of one Vault.
 type Client struct {
 	logical *api.Logical
 	kv      *api.KVv2
-	// url and transport are for what the server's own client has no call for.
+	// url and transport are for the audit log, which is Slipway's addition to the vault API.
 	url       string
 	transport http.RoundTripper
 }
@@ -35,28 +34,29 @@ type Secret struct {
 	Values map[string][]byte
 }
 
-// Version describes one.
+// Version is the metadata of one version of a secret.
 type Version struct {
 	Number  int       `json:"version"`
 	Created time.Time `json:"created"`
 	State   State     `json:"state,omitempty"`
 }
 
-// State is that of a Version.
+// State says whether a Version can be read.
 type State string
 
-// The states. A version that is Deleted can be undeleted.
+// A Deleted version can be undeleted, and a Destroyed one cannot.
 const (
 	Readable  State = ""
 	Deleted   State = "deleted"
 	Destroyed State = "destroyed"
 )
 
-func versionOf(v api.KVVersionMetadata) Version {
+func newVersion(v api.KVVersionMetadata) Version {
 	version := Version{Number: v.Version, Created: v.CreatedTime}
-	if v.Destroyed {
+	switch {
+	case v.Destroyed:
 		version.State = Destroyed
-	} else if !v.DeletionTime.IsZero() && v.DeletionTime.Before(time.Now()) {
+	case !v.DeletionTime.IsZero() && v.DeletionTime.Before(time.Now()):
 		version.State = Deleted
 	}
 	return version
@@ -70,130 +70,151 @@ func Current(versions []Version) Version {
 	return versions[len(versions)-1]
 }
 
-// New returns a Client that sends the bearer token of a kcp login to a Vault's server, which the caller has verified.
+// New returns a Client that sends the bearer token of a kcp login to server. The caller must have verified server.
 func New(login *rest.Config, server *clientcmdapi.Cluster) (*Client, error) {
 	transport, err := rest.TransportFor(&rest.Config{
-		Host: server.Server, Proxy: login.Proxy,
-		TLSClientConfig: rest.TLSClientConfig{ServerName: server.TLSServerName, CAData: server.CertificateAuthorityData},
-		BearerToken:     login.BearerToken, BearerTokenFile: login.BearerTokenFile,
-		ExecProvider: login.ExecProvider, AuthProvider: login.AuthProvider, AuthConfigPersister: login.AuthConfigPersister,
+		Host: server.Server,
+		TLSClientConfig: rest.TLSClientConfig{
+			ServerName: server.TLSServerName,
+			CAData:     server.CertificateAuthorityData,
+		},
+		Proxy:               login.Proxy,
+		BearerToken:         login.BearerToken,
+		BearerTokenFile:     login.BearerTokenFile,
+		ExecProvider:        login.ExecProvider,
+		AuthProvider:        login.AuthProvider,
+		AuthConfigPersister: login.AuthConfigPersister,
 	})
 	if err != nil {
 		return nil, err
 	}
+
 	config := api.NewConfig()
-	// A write that is repeated would make a second version.
-	config.Address, config.HttpClient.Transport, config.MaxRetries, config.DisableRedirects = server.Server, transport, 0, true
+	config.Address = server.Server
+	config.HttpClient.Transport = transport
+	config.MaxRetries = 0 // a retried write would create a second version
+	config.DisableRedirects = true
 	client, err := api.NewClient(config)
 	if err != nil {
 		return nil, err
 	}
 	client.SetWrappingLookupFunc(func(string, string) string { return "" }) // the default one reads the environment
-	return &Client{logical: client.Logical(), kv: client.KVv2(v1alpha1.VaultMount), url: server.Server, transport: transport}, nil
+	return &Client{client.Logical(), client.KVv2(v1alpha1.VaultMount), server.Server, transport}, nil
 }
 
-// CheckPath refuses what the library would quietly turn into another path.
-func CheckPath(path string) error {
-	if slices.ContainsFunc(strings.Split(path, "/"), func(part string) bool { return part == "" || part == "." || part == ".." }) {
-		return fmt.Errorf("%q is not a path such as app/db: no part of it may be empty, or only dots", path)
+// ValidatePath rejects a path that the vault library would silently clean into a different one.
+func ValidatePath(path string) error {
+	for part := range strings.SplitSeq(path, "/") {
+		if part == "" || part == "." || part == ".." {
+			return fmt.Errorf("%q is not a path such as app/db: no part of it may be empty, or only dots", path)
+		}
 	}
 	return nil
 }
 
-// Refusal is the vault's answer to a request that it did not carry out.
-type Refusal struct {
-	Code    int
-	Message string
+// statusError is an error response, without the vault library's multi-line framing.
+type statusError struct {
+	error
+	code int
 }
 
-func (r Refusal) Error() string { return r.Message }
+// StatusCode returns the HTTP status of an error response from a Client, or 0 for any other error.
+func StatusCode(err error) int {
+	status, _ := errors.AsType[statusError](err)
+	return status.code
+}
 
-func explain(err error) error {
-	answer, ok := errors.AsType[*api.ResponseError](err)
+// convertError turns an error of the vault library into ErrNotFound or a statusError, if it is one of those.
+func convertError(err error) error {
+	response, isResponse := errors.AsType[*api.ResponseError](err)
+	isBareNotFound := isResponse && response.StatusCode == http.StatusNotFound && len(response.Errors) == 0
 	switch {
-	case errors.Is(err, api.ErrSecretNotFound), ok && answer.StatusCode == http.StatusNotFound && len(answer.Errors) == 0:
+	case isBareNotFound, errors.Is(err, api.ErrSecretNotFound):
 		return ErrNotFound
-	case ok:
-		return Refusal{answer.StatusCode, strings.Join(answer.Errors, "; ")}
+	case isResponse:
+		return statusError{errors.New(strings.Join(response.Errors, "; ")), response.StatusCode}
 	}
 	return err
 }
 
-// Write says how to write.
-type Write struct {
-	// Patch keeps the keys that are not given.
+// PutOptions changes how Put writes.
+type PutOptions struct {
+	// Patch keeps the current version's other keys.
 	Patch bool
-	// IfVersion, if set, has to be the current version. Zero is none, or one that cannot be read.
+	// IfVersion, if set, must be the current version. Zero means that there is no readable current version.
 	IfVersion *int
 }
 
 // Put writes a new version, and returns its number.
-func (c *Client) Put(ctx context.Context, path string, values map[string][]byte, how Write) (int, error) {
+func (c *Client) Put(ctx context.Context, path string, values map[string][]byte, options PutOptions) (int, error) {
 	data := map[string]any{}
 	for key, value := range values {
 		data[key] = encode(value)
 	}
-	write, options := c.kv.Put, []api.KVOption(nil)
-	if how.Patch {
-		write = c.kv.Patch
-	}
-	if how.IfVersion != nil {
-		expected := *how.IfVersion
+
+	var kvOptions []api.KVOption
+	if options.IfVersion != nil {
+		expected := *options.IfVersion
 		if expected == 0 {
-			// The server counts a deleted version too. If this read fails, the write says what is wrong.
+			// To the server, a deleted version is still the current one. If this read fails, the write reports why.
 			if versions, _ := c.Versions(ctx, path); Current(versions).State != Readable {
 				expected = Current(versions).Number
 			}
 		}
-		options = append(options, api.WithCheckAndSet(expected))
+		kvOptions = append(kvOptions, api.WithCheckAndSet(expected))
 	}
-	written, err := write(ctx, path, data, options...)
+
+	write := c.kv.Put
+	if options.Patch {
+		write = c.kv.Patch
+	}
+	written, err := write(ctx, path, data, kvOptions...)
 	if err != nil {
-		return 0, explain(err)
+		return 0, convertError(err)
 	}
 	return written.VersionMetadata.Version, nil
 }
 
-// Get reads a version. Zero is the current one.
+// Get reads one version of a secret. Version 0 means the current one.
 func (c *Client) Get(ctx context.Context, path string, version int) (*Secret, error) {
 	read, err := c.kv.GetVersion(ctx, path, version)
 	if err != nil {
-		return nil, explain(err)
+		return nil, convertError(err)
 	}
-	secret := &Secret{versionOf(*read.VersionMetadata), map[string][]byte{}}
+	secret := &Secret{newVersion(*read.VersionMetadata), map[string][]byte{}}
 	for key, stored := range read.Data {
 		secret.Values[key] = decode(stored)
 	}
 	return secret, nil
 }
 
-// Versions returns those that are kept, oldest first.
+// Versions returns the versions that a secret still has, oldest first.
 func (c *Client) Versions(ctx context.Context, path string) ([]Version, error) {
 	all, err := c.kv.GetVersionsAsList(ctx, path)
 	versions := make([]Version, len(all))
 	for i, v := range all {
-		versions[i] = versionOf(v)
+		versions[i] = newVersion(v)
 	}
-	return versions, explain(err)
+	return versions, convertError(err)
 }
 
-// Delete deletes versions of a secret or, given none, the current one.
+// Delete deletes the given versions of a secret, or the current one if versions is empty.
 func (c *Client) Delete(ctx context.Context, path string, versions []int) error {
 	if len(versions) > 0 {
-		return explain(c.kv.DeleteVersions(ctx, path, versions))
+		return convertError(c.kv.DeleteVersions(ctx, path, versions))
 	}
-	return explain(c.kv.Delete(ctx, path))
+	return convertError(c.kv.Delete(ctx, path))
 }
 
 // Undelete undoes Delete.
 func (c *Client) Undelete(ctx context.Context, path string, versions []int) error {
-	return explain(c.kv.Undelete(ctx, path, versions)) // given none, the front picks the current one
+	return convertError(c.kv.Undelete(ctx, path, versions)) // without versions, the front picks the current one
 }
 
-// Destroy removes versions of a secret for good or, given none, the whole secret.
+// Destroy permanently removes the given versions of a secret, or the whole secret if versions is empty.
 func (c *Client) Destroy(ctx context.Context, path string, versions []int) error {
 	if len(versions) > 0 {
-		return explain(c.kv.Destroy(ctx, path, versions))
+		return convertError(c.kv.Destroy(ctx, path, versions))
 	}
-	return explain(c.kv.DeleteMetadata(ctx, path))
+	return convertError(c.kv.DeleteMetadata(ctx, path))
 }

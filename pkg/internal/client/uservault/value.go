@@ -7,34 +7,35 @@ import (
 	"unicode/utf8"
 )
 
-// A vault holds JSON, which has no bytes. So a value that is not UTF-8 is stored as base64, with this
-// after it. Decoders of base64 skip it, and unlike a mark in the metadata, it is part of the version.
-const binaryMark = "\n\n"
+// A vault stores JSON, which cannot hold arbitrary bytes. So a value that is not UTF-8 is stored as base64, followed by
+// base64Suffix. Base64 decoders skip the suffix. Unlike a flag in the secret's metadata, it belongs to one version.
+const base64Suffix = "\n\n"
 
-// Encoded reports whether a value is stored as base64.
-func Encoded(value []byte) bool {
+// StoredAsBase64 reports whether Put encodes a value: if it is not UTF-8, or would be mistaken for an encoded value.
+func StoredAsBase64(value []byte) bool {
 	_, looksEncoded := decodeBinary(string(value))
 	return looksEncoded || !utf8.Valid(value)
 }
 
 func encode(value []byte) string {
-	if Encoded(value) {
-		return base64.StdEncoding.EncodeToString(value) + binaryMark
+	if StoredAsBase64(value) {
+		return base64.StdEncoding.EncodeToString(value) + base64Suffix
 	}
 	return string(value)
 }
 
-// decodeBinary accepts only what encode can have made of a value.
+// decodeBinary accepts only a string that encode could have produced from a binary value.
 func decodeBinary(stored string) ([]byte, bool) {
-	text, marked := strings.CutSuffix(stored, binaryMark)
+	text, marked := strings.CutSuffix(stored, base64Suffix)
 	if !marked || strings.ContainsAny(text, "\r\n") {
 		return nil, false
 	}
 	value, err := base64.StdEncoding.Strict().DecodeString(text)
-	return value, err == nil && Encoded(value)
+	return value, err == nil && StoredAsBase64(value)
 }
 
-// decode gives what another client stored as a number or an object as its JSON, as External Secrets does.
+// decode reverses encode. A number or an object that another client has stored is returned as JSON, as External
+// Secrets does.
 func decode(stored any) []byte {
 	text, isText := stored.(string)
 	if !isText {

@@ -9,7 +9,9 @@ import (
 )
 
 func FuzzAValueComesBackByteForByte(f *testing.F) {
-	for _, seed := range []string{"", "text", "\n\n", "pä\x00ss\ufffd", "\xff\x00", "/wA=\n\n", "L3dBPQoK\n\n", "dGV4dA==\n\n", "/wA=\n"} {
+	for _, seed := range []string{
+		"", "text", "\n\n", "pä\x00ss\ufffd", "\xff\x00", "/wA=\n\n", "L3dBPQoK\n\n", "dGV4dA==\n\n", "/wA=\n",
+	} {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, value []byte) {
