@@ -3,23 +3,24 @@ package k3s
 import (
 	"bytes"
 	"context"
-	"crypto/sha256"
 	"debug/buildinfo"
-	"encoding/hex"
 	"fmt"
-	"io"
 	"net/url"
 	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
 
+	"github.com/opencontainers/go-digest"
+
 	"slipway.dev/slipway/pkg/internal/components"
 	"slipway.dev/slipway/pkg/internal/process/sandbox"
 )
 
-// launcherPackage is the main package of a k3s release, which holds the real binary in an archive.
+// launcherPackage is the main package of a k3s release, which carries the real binary in an embedded archive.
 const launcherPackage = "github.com/k3s-io/k3s/cmd/k3s"
+
+var versionLine = regexp.MustCompile(`(?m)^k3s version (v\S+)`)
 
 // Binary is a k3s that a slot can run.
 type Binary struct {
@@ -27,17 +28,15 @@ type Binary struct {
 	Version string
 }
 
-var versionLine = regexp.MustCompile(`(?m)^k3s version (v\S+)`)
-
-// Inspect asks the k3s at path for its version, in a sandbox. A release binary is first unpacked,
-// once, into the cache: else each slot would unpack its own copy, and share no memory with the rest.
+// Inspect runs the k3s at path in a sandbox, to read its version. A release is first unpacked into the cache, once.
+// Otherwise each slot would unpack its own copy, and the slots would share no memory.
 func Inspect(ctx context.Context, path string) (Binary, error) {
 	if info, err := buildinfo.ReadFile(path); err == nil && info.Path == launcherPackage {
-		if path, err = unpack(ctx, path); err != nil {
+		if path, err = unpackRelease(ctx, path); err != nil {
 			return Binary{}, fmt.Errorf("unpack the k3s release: %w", err)
 		}
 	}
-	out, err := runOnce(ctx, path, "", "--version")
+	out, err := runInSandbox(ctx, path, "", "--version")
 	if err != nil {
 		return Binary{}, err
 	}
@@ -48,29 +47,31 @@ func Inspect(ctx context.Context, path string) (Binary, error) {
 	return Binary{Path: path, Version: match[1]}, nil
 }
 
-// CopyTo returns a copy of the binary under dir, which is made only if it is missing or differs.
+// CopyTo copies the binary to a folder under dir, unless an identical copy is there, and returns the copy.
 func (b Binary) CopyTo(dir string) (Binary, error) {
-	kept := filepath.Join(dir, url.PathEscape(b.Version), "k3s")
-	if err := components.Install(b.Path, kept); err != nil {
+	target := filepath.Join(dir, url.PathEscape(b.Version), "k3s")
+	if err := components.Install(b.Path, target); err != nil {
 		return b, fmt.Errorf("copy k3s: %w", err)
 	}
-	b.Path = kept
+	b.Path = target
 	return b, nil
 }
 
-func runOnce(ctx context.Context, path, dir string, args ...string) (string, error) {
+func runInSandbox(ctx context.Context, path, dir string, args ...string) (string, error) {
 	var out bytes.Buffer
 	err := sandbox.Run(ctx, sandbox.Spec{
 		Program: path, Name: "k3s", Args: args, Hostname: "inspect", Dir: dir, Output: &out,
 		Env: []string{"HOME=" + sandbox.DataDir, "K3S_DATA_DIR=" + sandbox.DataDir},
 	})
 	if err != nil && out.Len() > 0 {
-		err = fmt.Errorf("%s %s: %w: %.200s", path, strings.Join(args, " "), err, strings.Join(strings.Fields(out.String()), " "))
+		oneLine := strings.Join(strings.Fields(out.String()), " ")
+		err = fmt.Errorf("%s %s: %w: %.200s", path, strings.Join(args, " "), err, oneLine)
 	}
 	return out.String(), err
 }
 
-func unpack(ctx context.Context, release string) (string, error) {
+// unpackRelease returns the path, in the cache, of the real binary of a release.
+func unpackRelease(ctx context.Context, release string) (string, error) {
 	cacheDir, err := components.CacheDir()
 	if err != nil {
 		return "", err
@@ -79,21 +80,23 @@ func unpack(ctx context.Context, release string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	inner := filepath.Join(cacheDir, "k3s-release-"+sum[:16], "k3s")
-	if _, err := os.Stat(inner); err == nil {
-		return inner, nil
+	dir := filepath.Join(cacheDir, "k3s-release-"+sum.Encoded()[:16])
+	unpacked := filepath.Join(dir, "k3s")
+	if _, err := os.Stat(unpacked); err == nil {
+		return unpacked, nil
 	}
-	if err := os.MkdirAll(filepath.Dir(inner), 0o755); err != nil {
+
+	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return "", err
 	}
-	work, err := os.MkdirTemp(filepath.Dir(inner), "work")
+	work, err := os.MkdirTemp(dir, "work")
 	if err != nil {
 		return "", err
 	}
 	defer os.RemoveAll(work)
 
-	// Any command makes it unpack. It then fails, as nothing in a sandbox's folder can be run.
-	_, runErr := runOnce(ctx, release, work, "kubectl", "version", "--client")
+	// Any command makes the launcher unpack. The command then fails, because a sandbox's folder is mounted noexec.
+	_, runErr := runInSandbox(ctx, release, work, "kubectl", "version", "--client")
 	root, err := os.OpenRoot(work)
 	if err != nil {
 		return "", err
@@ -103,21 +106,19 @@ func unpack(ctx context.Context, release string) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("%w, after: %w", err, runErr)
 	}
-	from, err := root.Open(filepath.Join("data", filepath.Base(current), "bin", "k3s"))
+	binary, err := root.Open(filepath.Join("data", filepath.Base(current), "bin", "k3s"))
 	if err != nil {
 		return "", err
 	}
-	defer from.Close()
-	return inner, components.WriteProgram(from, inner)
+	defer binary.Close()
+	return unpacked, components.WriteProgram(binary, unpacked)
 }
 
-func hashFile(path string) (string, error) {
+func hashFile(path string) (digest.Digest, error) {
 	f, err := os.Open(path)
 	if err != nil {
 		return "", err
 	}
 	defer f.Close()
-	hash := sha256.New()
-	_, err = io.Copy(hash, f)
-	return hex.EncodeToString(hash.Sum(nil)), err
+	return digest.SHA256.FromReader(f)
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"io"
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -23,17 +24,18 @@ func writeInPieces(w io.Writer, output []byte, size uint8) {
 
 func FuzzTheCauseIsOneLineHoweverOutputIsSplit(f *testing.F) {
 	for _, seed := range []string{
-		"I0101 a] fine\nE0101 a] bad\n" + `time="t" level=fatal msg="two\nlines \xff"` + "\npanic: later\n", "Error: " + strings.Repeat("é", maxLine) + "\n", "F0101 a] unfinished",
+		"I0101 a] fine\nE0101 a] bad\n" + `time="t" level=fatal msg="two\nlines \xff"` + "\npanic: later\n",
+		"Error: " + strings.Repeat("é", maxErrorLine) + "\n",
+		"F0101 a] unfinished",
 	} {
 		f.Add([]byte(seed), uint8(2))
 	}
 	f.Fuzz(func(t *testing.T, output []byte, size uint8) {
-		var whole, split causeWriter
-		_, _ = whole.Write(output)
-		writeInPieces(&split, output, size)
-		texts := []string{split.String(), split.lastComplaint()}
-		require.Equal(t, []string{whole.String(), whole.lastComplaint()}, texts)
-		require.LessOrEqual(t, len(split.line), maxLine)
+		var whole, split errorRecorder
+		_, _ = whole.writer().Write(output)
+		writeInPieces(split.writer(), output, size)
+		texts := []string{split.fatal, split.last}
+		require.Equal(t, []string{whole.fatal, whole.last}, texts)
 		for _, text := range texts {
 			require.True(t, utf8.ValidString(text) && !strings.ContainsAny(text, "\r\n"), text)
 		}
@@ -45,7 +47,7 @@ func FuzzEachLineGoesWholeToOneLog(f *testing.F) {
 	f.Add([]byte(` {"kind":"Event"}`+"\n"), uint8(0))
 	f.Fuzz(func(t *testing.T, output []byte, size uint8) {
 		var audit, rest, wantAudit, wantRest strings.Builder
-		writeInPieces(&auditSplitter{audit: &audit, rest: &rest}, output, size)
+		writeInPieces(splitAuditLog(&audit, &rest), output, size)
 		for line := range bytes.Lines(output[:bytes.LastIndexByte(output, '\n')+1]) {
 			if bytes.HasPrefix(line, []byte(`{"kind":"Event"`)) {
 				wantAudit.Write(line)
@@ -59,7 +61,9 @@ func FuzzEachLineGoesWholeToOneLog(f *testing.F) {
 }
 
 func FuzzAnAgentsConfigKeepsAllElse(f *testing.F) {
-	for _, seed := range []string{`{"FlannelBackend":"none","ClusterDNS":"10.43.0.10","Large":12345678901234567890}`, "{}", "null", "[]", ""} {
+	for _, seed := range []string{
+		`{"FlannelBackend":"none","ClusterDNS":"10.43.0.10","Large":12345678901234567890}`, "{}", "null", "[]", "",
+	} {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, answer []byte) {
@@ -75,13 +79,17 @@ func FuzzAnAgentsConfigKeepsAllElse(f *testing.F) {
 		}
 		want := read(bytes.NewReader(answer))
 		require.NotNil(t, want)
-		want["FlannelBackend"], want["DisableNPC"], want["DisableServiceLB"], want["DisableKubeProxy"] = "vxlan", true, true, false
+		maps.Copy(want, map[string]any{
+			"FlannelBackend": "vxlan", "DisableNPC": true, "DisableServiceLB": true, "DisableKubeProxy": false,
+		})
 		require.Equal(t, want, read(io.LimitReader(resp.Body, resp.ContentLength)))
 	})
 }
 
 func FuzzAPatchReleaseIsASafeStepOneWay(f *testing.F) {
-	for _, to := range []string{"v1.35.2+k3s1", "v1.35.1+k3s2", "v1.36.0+k3s1", "v1.37.0+k3s1", "v1.35.2-rc1+k3s1", "v2.0.0", "latest"} {
+	for _, to := range []string{
+		"v1.35.2+k3s1", "v1.35.1+k3s2", "v1.36.0+k3s1", "v1.37.0+k3s1", "v1.35.2-rc1+k3s1", "v2.0.0", "latest",
+	} {
 		f.Add("v1.35.1+k3s1", to)
 	}
 	f.Fuzz(func(t *testing.T, from, to string) {

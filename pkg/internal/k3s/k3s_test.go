@@ -25,16 +25,14 @@ func TestTheCauseIsTheFirstFatalLine(t *testing.T) {
 		`time="t" level=error msg="Shutdown request received: why"`: "Shutdown request received: why",
 		strings.Repeat("x", 100_000):                                "",
 	} {
-		var w causeWriter
-		for _, b := range []byte(noise + output + "\n") {
-			_, _ = w.Write([]byte{b})
-		}
-		require.Equal(t, want, w.String())
+		var recorder errorRecorder
+		writeInPieces(recorder.writer(), []byte(noise+output+"\n"), 0)
+		require.Equal(t, want, recorder.fatal)
 	}
 }
 
-func TestAnAbandonedRequestIsNotTheLastError(t *testing.T) {
-	var w causeWriter
+func TestACanceledRequestIsNotTheLastError(t *testing.T) {
+	var recorder errorRecorder
 	for _, text := range []string{
 		"the issuer does not answer",
 		`"Post-timeout activity" logger="UnhandledError" method="GET"`,
@@ -42,8 +40,8 @@ func TestAnAbandonedRequestIsNotTheLastError(t *testing.T) {
 		`"Unhandled Error" err="apiserver was unable to write a JSON response: http: Handler timeout"`,
 		`"Unhandled Error" err="apiserver received an error that is not an metav1.Status: context canceled"`,
 	} {
-		_, _ = w.Write([]byte("E1225 08:00:00.1 7 x.go:1] " + text + "\n"))
-		require.Equal(t, "the issuer does not answer", w.lastComplaint())
+		_, _ = recorder.writer().Write([]byte("E1225 08:00:00.1 7 x.go:1] " + text + "\n"))
+		require.Equal(t, "the issuer does not answer", recorder.last)
 	}
 }
 
@@ -57,9 +55,12 @@ func TestLeftoversAreCleared(t *testing.T) {
 		db, err := sql.Open("sqlite3", path)
 		require.NoError(t, err)
 		for key, value := range map[string]string{
-			"/bootstrap/abc": bootstrap, "/registry/leases/kube-system/kube-scheduler": "l", "/registry/leases/kube-system/tenants-own": "l",
+			"/bootstrap/abc": bootstrap,
+			"/registry/leases/kube-system/kube-scheduler": "l",
+			"/registry/leases/kube-system/tenants-own":    "l",
 		} {
-			_, err := db.ExecContext(t.Context(), "INSERT INTO kine VALUES (NULL, ?, 1, 0, 0, 0, 0, ?, NULL)", key, []byte(value))
+			const insert = "INSERT INTO kine VALUES (NULL, ?, 1, 0, 0, 0, 0, ?, NULL)"
+			_, err := db.ExecContext(t.Context(), insert, key, []byte(value))
 			require.NoError(t, err)
 		}
 		require.NoError(t, db.Close())
@@ -70,7 +71,7 @@ func TestLeftoversAreCleared(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, wantCluster, holdsCluster)
 		leases, _ := store.List(t.Context(), "/registry/leases/")
-		require.Equal(t, []datastore.Entry{{Key: "/registry/leases/kube-system/tenants-own", Value: []byte("l")}}, leases)
+		require.Equal(t, []datastore.Entry{{Key: systemLeasesPrefix + "tenants-own", Value: []byte("l")}}, leases)
 		rows, _ := store.List(t.Context(), bootstrapPrefix)
 		require.Equal(t, wantCluster, len(rows) == 1)
 		store.Close()
@@ -81,17 +82,32 @@ func TestTheAuditLogGetsOnlyWholeEvents(t *testing.T) {
 	const event = `{"kind":"Event","user":"u"}` + "\n"
 	huge := `{"kind":"Event","user":"u","responseObject":"` + strings.Repeat("x", maxAuditEvent) + "\"}\n"
 	var audit, rest bytes.Buffer
-	w := &auditSplitter{audit: &audit, rest: &rest}
+	w := splitAuditLog(&audit, &rest)
 	for piece := range slices.Chunk([]byte(event+"other\n"+huge+event+`{"kind":"Ev`), 20) {
 		_, _ = w.Write(piece)
 	}
-	require.Equal(t, event+`{"kind":"Event","user":"u","annotations":{"audit.k8s.io/truncated":"true"}}`+"\n"+event, audit.String())
+	const truncated = `{"kind":"Event","user":"u","annotations":{"audit.k8s.io/truncated":"true"}}` + "\n"
+	require.Equal(t, event+truncated+event, audit.String())
 	require.Equal(t, "other\n", rest.String())
+}
+
+func TestCheckUpgrade(t *testing.T) {
+	for _, to := range []string{"v1.35.2+k3s1", "v1.35.3+k3s1", "v1.36.0+k3s1", "unknown"} {
+		require.NoError(t, CheckUpgrade("v1.35.2+k3s1", to), to)
+	}
+	for to, want := range map[string]string{
+		"v1.35.1+k3s1": "set spec.version to v1.35.2+k3s1 or later",
+		"v1.37.0+k3s1": "go to v1.36 first",
+		"v2.0.0":       "go to v1.36 first",
+	} {
+		require.ErrorContains(t, CheckUpgrade("v1.35.2+k3s1", to), want)
+	}
 }
 
 func TestWhatAPatchReleaseIs(t *testing.T) {
 	for to, want := range map[string]bool{
-		"v1.35.10+k3s1": true, "v1.35.2+k3s10": true, "v1.35.2+k3s2": false, "v1.35.2+k3s1": false, "v1.35.1+k3s3": false, "v1.36.3+k3s1": false, "": false,
+		"v1.35.10+k3s1": true, "v1.35.2+k3s10": true,
+		"v1.35.2+k3s2": false, "v1.35.2+k3s1": false, "v1.35.1+k3s3": false, "v1.36.3+k3s1": false, "": false,
 	} {
 		require.Equal(t, want, IsPatch("v1.35.2+k3s2", to), to)
 	}
@@ -99,12 +115,13 @@ func TestWhatAPatchReleaseIs(t *testing.T) {
 
 func TestOnlyTheSlotsOwnTunnelIsKeptOutOfTheLog(t *testing.T) {
 	const (
-		noise = `time="x" level=error msg="Remotedialer proxy error; reconnecting..." error="dial tcp 198.18.0.1:1: connect: network is unreachable"` + "\n"
-		news  = `time="x" level=error msg="Sending HTTP/1.1 502 response: network is unreachable"` + "\n"
+		noise = `time="x" level=error msg="Remotedialer proxy error; reconnecting..." ` +
+			`error="dial tcp 198.18.0.1:1: connect: network is unreachable"` + "\n"
+		other = `time="x" level=error msg="Sending HTTP/1.1 502 response: network is unreachable"` + "\n"
 	)
 	var log strings.Builder
-	n, err := quiet{&log}.Write([]byte(noise + news + noise))
+	n, err := tunnelNoiseFilter{&log}.Write([]byte(noise + other + noise))
 	require.NoError(t, err)
-	require.Equal(t, len(noise+news+noise), n)
-	require.Equal(t, news, log.String())
+	require.Equal(t, len(noise+other+noise), n)
+	require.Equal(t, other, log.String())
 }

@@ -8,47 +8,85 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
-	"slices"
 	"time"
 )
 
-// probeInterval is how often a starting k3s is asked, at first: it announces none of these steps.
-const probeInterval = 50 * time.Millisecond
+// minProbeInterval is how often a starting k3s is probed at first. k3s announces none of the steps of its start.
+const minProbeInterval = 50 * time.Millisecond
 
-// KeeperUser is who the keeper's own requests come from.
-const KeeperUser = "slipway:keeper"
-
-type check struct {
+// probe is a GET that has to return 200, with want in its body.
+type probe struct {
 	port uint16
 	path string
-	// want has to be in the answer.
 	want string
 }
 
 var (
-	apiReady = check{port: apiServerPort, path: "/readyz"}
-	// These two steps each begin with a fixed wait of a second, and then find that all they would make is there.
-	apiReadyAgain = check{port: apiServerPort, path: "/readyz?exclude=poststarthook/rbac/bootstrap-roles&exclude=poststarthook/scheduling/bootstrap-system-priority-classes"}
-	// The controller manager has a health check for a controller only once it leads and has built
-	// them all. Unlike a trial write, a tenant's webhook or quota cannot make these fail.
-	controllersRun = []check{
-		{port: controllerManagerPort, path: "/healthz?verbose", want: "[+]serviceaccount"},
-		{port: schedulerPort, path: "/readyz"},
-	}
-	// These answer while they wait for the lead, once they have accepted their settings, and the scheduler
-	// has read every kind that it needs.
-	controllersStandBy = []check{{port: controllerManagerPort, path: "/healthz"}, {port: schedulerPort, path: "/readyz"}}
-	firstWorkDone      = []check{
-		// Until this exists, every pod in the default namespace is refused.
-		{port: apiServerPort, path: "/api/v1/namespaces/default/serviceaccounts/default"},
-		// These start empty. The edit role gets its rules in two rounds, the second from view.
-		{port: apiServerPort, path: "/apis/rbac.authorization.k8s.io/v1/clusterroles/view", want: `"pods/log"`},
-		{port: apiServerPort, path: "/apis/rbac.authorization.k8s.io/v1/clusterroles/edit", want: `"pods/log"`},
-	}
-	// This is not /livez, which also fails when the disk is slow: a restart would not mend that.
-	responsive = check{port: apiServerPort, path: "/livez/ping"}
+	apiReady = probe{port: apiServerPort, path: "/readyz"}
+	// apiReadyAfterRestart skips two hooks. Each waits for a second, and then finds that its objects already exist.
+	apiReadyAfterRestart = probe{port: apiServerPort, path: "/readyz?exclude=poststarthook/rbac/bootstrap-roles" +
+		"&exclude=poststarthook/scheduling/bootstrap-system-priority-classes"}
+	// apiLive is not /livez, which also fails when the disk is slow. A restart would not fix that.
+	apiLive = probe{port: apiServerPort, path: "/livez/ping"}
+
+	// schedulerReady and controllerManagerHealthy pass before the component leads: once it has accepted its settings,
+	// and the scheduler has synced its informers.
+	schedulerReady           = probe{port: schedulerPort, path: "/readyz"}
+	controllerManagerHealthy = probe{port: controllerManagerPort, path: "/healthz"}
+	// controllersStarted looks for a controller's health check, which is listed only once the controller manager leads
+	// and has built all controllers. Unlike a trial write, it cannot be failed by a tenant's webhook or quota.
+	controllersStarted = probe{controllerManagerPort, "/healthz?verbose", "[+]serviceaccount"}
+
+	// defaultAccountExists matters because every pod in the default namespace is refused until then.
+	defaultAccountExists = probe{port: apiServerPort, path: "/api/v1/namespaces/default/serviceaccounts/default"}
+	// The aggregated roles start empty. The edit role is filled in two steps, the second from the view role.
+	viewAggregated = probe{apiServerPort, "/apis/rbac.authorization.k8s.io/v1/clusterroles/view", `"pods/log"`}
+	editAggregated = probe{apiServerPort, "/apis/rbac.authorization.k8s.io/v1/clusterroles/edit", `"pods/log"`}
 )
 
+// AwaitAPI returns when the apiserver is ready.
+func (s *Slot) AwaitAPI(ctx context.Context) error { return s.await(ctx, apiReady) }
+
+// AwaitAPIAgain is a faster AwaitAPI, for a cluster that has served before with this version and these settings.
+func (s *Slot) AwaitAPIAgain(ctx context.Context) error { return s.await(ctx, apiReadyAfterRestart) }
+
+// AwaitStandby returns when the apiserver is ready, and the controller manager and the scheduler are ready to lead.
+func (s *Slot) AwaitStandby(ctx context.Context) error {
+	return s.await(ctx, apiReady, controllerManagerHealthy, schedulerReady)
+}
+
+// AwaitControllers returns when the controllers and the scheduler run.
+func (s *Slot) AwaitControllers(ctx context.Context) error {
+	return s.await(ctx, controllersStarted, schedulerReady)
+}
+
+// AwaitFirstWork returns when the controllers run, and have created what a new cluster needs: the default service
+// account, and the rules of the view and edit roles.
+func (s *Slot) AwaitFirstWork(ctx context.Context) error {
+	return s.await(ctx, controllersStarted, schedulerReady, defaultAccountExists, viewAggregated, editAggregated)
+}
+
+// Ping returns an error if the apiserver does not answer.
+func (s *Slot) Ping(ctx context.Context) error { return s.prober.run(ctx, apiLive) }
+
+// await repeats each probe in turn until it passes. The interval grows with the time that has been spent.
+func (s *Slot) await(ctx context.Context, probes ...probe) error {
+	start := time.Now()
+	for _, p := range probes {
+		for err := s.prober.run(ctx, p); err != nil; err = s.prober.run(ctx, p) {
+			select {
+			case <-s.Done():
+				return s.Err()
+			case <-ctx.Done():
+				return fmt.Errorf("%w: %w", context.Cause(ctx), err)
+			case <-time.After(min(max(minProbeInterval, time.Since(start)/200), time.Second)):
+			}
+		}
+	}
+	return nil
+}
+
+// prober calls the apiserver as the keeper, and the other components anonymously.
 type prober struct{ api, components *http.Transport }
 
 func newProber(s *Slot) *prober {
@@ -66,70 +104,31 @@ func (p *prober) close() {
 	p.components.CloseIdleConnections()
 }
 
-func (p *prober) run(ctx context.Context, c check) error {
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, fmt.Sprintf("https://127.0.0.1:%d%s", c.port, c.path), nil)
+func (p *prober) run(ctx context.Context, target probe) error {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, loopbackURL(target.port)+target.path, nil)
 	if err != nil {
 		return err
 	}
 	transport := p.components
-	if c.port == apiServerPort {
+	if target.port == apiServerPort {
 		transport = p.api
 		req.Header.Set(UserHeader, KeeperUser)
-		req.Header.Set(GroupHeader, "system:masters")
+		req.Header.Set(GroupHeader, mastersGroup)
 	}
 	resp, err := transport.RoundTrip(req)
 	if err != nil {
 		return err
 	}
 	defer resp.Body.Close()
+
 	body, err := io.ReadAll(io.LimitReader(resp.Body, 1<<20))
-	if err != nil {
+	switch {
+	case err != nil:
 		return err
-	}
-	if resp.StatusCode != http.StatusOK {
-		return fmt.Errorf("%s on port %d answers %s", c.path, c.port, resp.Status)
-	}
-	if !bytes.Contains(body, []byte(c.want)) {
-		return fmt.Errorf("%s on port %d does not list %s", c.path, c.port, c.want)
+	case resp.StatusCode != http.StatusOK:
+		return fmt.Errorf("%s on port %d answers %s", target.path, target.port, resp.Status)
+	case !bytes.Contains(body, []byte(target.want)):
+		return fmt.Errorf("%s on port %d does not list %s", target.path, target.port, target.want)
 	}
 	return nil
 }
-
-func (s *Slot) await(ctx context.Context, checks ...check) error {
-	began := time.Now()
-	for _, c := range checks {
-		for err := s.prober.run(ctx, c); err != nil; err = s.prober.run(ctx, c) {
-			select {
-			case <-s.Done():
-				return s.Err()
-			case <-ctx.Done():
-				return fmt.Errorf("%w: %w", context.Cause(ctx), err)
-			case <-time.After(min(max(probeInterval, time.Since(began)/200), time.Second)):
-			}
-		}
-	}
-	return nil
-}
-
-// AwaitAPI returns when the apiserver can take requests.
-func (s *Slot) AwaitAPI(ctx context.Context) error { return s.await(ctx, apiReady) }
-
-// AwaitAPIAgain is AwaitAPI, for a cluster that has served with this version and these settings.
-func (s *Slot) AwaitAPIAgain(ctx context.Context) error { return s.await(ctx, apiReadyAgain) }
-
-// AwaitStandby returns when the apiserver can take requests, and the rest could take the lead.
-func (s *Slot) AwaitStandby(ctx context.Context) error {
-	return s.await(ctx, slices.Concat([]check{apiReady}, controllersStandBy)...)
-}
-
-// AwaitControllers returns when the controllers and the scheduler act.
-func (s *Slot) AwaitControllers(ctx context.Context) error { return s.await(ctx, controllersRun...) }
-
-// AwaitFirstWork returns when they have made what a new cluster needs: the default service account,
-// and the rules of the view and edit roles.
-func (s *Slot) AwaitFirstWork(ctx context.Context) error {
-	return s.await(ctx, slices.Concat(controllersRun, firstWorkDone)...)
-}
-
-// Ping fails if the apiserver does not answer.
-func (s *Slot) Ping(ctx context.Context) error { return s.prober.run(ctx, responsive) }

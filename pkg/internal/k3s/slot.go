@@ -1,8 +1,13 @@
-// Package k3s knows how to run "k3s server" as a slot: its flags, its files, its traps, and how to
-// tell that it serves.
+// Package k3s holds what Slipway knows of k3s.
+//
+//   - Start runs "k3s server" as a slot. ServerArgs turns a cluster's settings into its flags.
+//   - Inspect checks a binary, and CheckUpgrade checks a change of version.
+//   - IsJoinPath and AgentConfig cover what an agent asks of its server.
+//   - OfContent, Transplant and TokenFilter decide what a restore or a clone takes from a datastore.
 package k3s
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"fmt"
@@ -18,6 +23,25 @@ import (
 	"slipway.dev/slipway/pkg/internal/storage/datastore"
 )
 
+// The headers by which a trusted proxy names a user to the apiserver.
+const (
+	UserHeader  = "X-Remote-User"
+	GroupHeader = "X-Remote-Group"
+)
+
+// authProxyName is the only certificate name from which k3s accepts UserHeader and GroupHeader.
+const authProxyName = "system:auth-proxy"
+
+// Each slot has its own network namespace, so all slots use the default ports.
+const (
+	kinePort              = 2379
+	supervisorPort        = 6443
+	apiServerPort         = 6444
+	shimPort              = 6446
+	controllerManagerPort = 10257
+	schedulerPort         = 10259
+)
+
 // Config describes a slot.
 type Config struct {
 	// Name tells a cluster's slots apart.
@@ -27,65 +51,66 @@ type Config struct {
 	Cluster *state.Cluster
 	Keys    *state.Keys
 	Store   *datastore.Store
-	// Log gets k3s's output.
+	// Log receives k3s's output.
 	Log io.Writer
-	// Audit gets the audit log, a whole line with each write.
+	// Audit receives the audit log, one whole line in each write.
 	Audit io.Writer
-	// Egress serves, until the listener is closed, the proxy through which the apiserver reaches
-	// webhooks by URL and OIDC issuers.
+	// Egress serves the proxy through which the apiserver reaches OIDC issuers and webhooks that have a URL. It
+	// returns when the listener is closed.
 	Egress func(net.Listener)
-	// Hold is kept open until all of the slot's processes have ended.
-	Hold *os.File
-	// Confine is that of a sandbox.Spec.
+	// Hold and Confine are passed on to the sandbox.Spec.
+	Hold    *os.File
 	Confine func(pid int)
-	// Standby is for a slot that starts beside another, and takes the lead when that has ended.
+	// Standby is true for the second slot of a roll, which becomes the leader when the first has ended.
 	Standby bool
 }
 
 // Slot is a running k3s.
 type Slot struct {
-	store    *datastore.Store
-	box      *sandbox.Sandbox
-	stopKine func()
-	stopShim func()
-	egress   net.Listener
-	cause    *causeWriter
-	serverCA pki.Pair
-	proxy    tls.Certificate
-	prober   *prober
+	store     *datastore.Store
+	box       *sandbox.Sandbox
+	stopKine  func()
+	stopShim  func()
+	egress    net.Listener
+	errors    errorRecorder
+	serverCA  pki.Pair
+	proxyCert tls.Certificate
+	prober    *prober
 }
 
 func hostname(slot string) string { return "slot-" + slot }
 
-// Start starts a slot. It does not wait for it to serve.
+// Start starts a slot. It does not wait for the slot to serve.
 func Start(config Config) (*Slot, error) {
 	kine, err := pki.NewLink("slipway-kine")
 	if err != nil {
 		return nil, err
 	}
-	proxy, err := config.Keys.RequestHeaderCA.IssueTLS(pki.Leaf{Name: requestHeaderName})
+	proxyCert, err := config.Keys.RequestHeaderCA.IssueTLS(pki.Leaf{Name: authProxyName})
 	if err != nil {
 		return nil, err
 	}
-	if err := seed(config, kine); err != nil {
+	in := InputsOf(config.Cluster)
+	if err := writeSlotDir(config.Dir, in.Settings, config.Keys, kine); err != nil {
 		return nil, fmt.Errorf("write the slot's files: %w", err)
 	}
-	s := &Slot{store: config.Store, cause: &causeWriter{}, serverCA: config.Keys.ServerCA, proxy: proxy}
+
+	s := &Slot{store: config.Store, serverCA: config.Keys.ServerCA, proxyCert: proxyCert}
 	if s.egress, err = fdpass.ListenStream(filepath.Join(config.Dir, egressSocket)); err != nil {
 		return nil, err
 	}
-	electionArgs, electionEnv := election(config.Standby)
+	electionArgs, electionEnv := leaderElection(config.Standby)
 	s.box, err = sandbox.Start(sandbox.Spec{
-		Program:  config.Cluster.Release.Binary,
+		Program:  in.Release.Binary,
 		Name:     "k3s",
-		Args:     append(serverArgs(config.Cluster), electionArgs...),
-		Env:      append(environment(config.Cluster), electionEnv...),
+		Args:     append(ServerArgs(in), electionArgs...),
+		Env:      append(serverEnv(in), electionEnv...),
 		Hostname: hostname(config.Name),
 		Dir:      config.Dir,
-		Owner:    string(config.Cluster.ID),
+		Owner:    string(in.ID),
 		Listen:   []uint16{kinePort, shimPort},
-		Output:   quiet{io.MultiWriter(s.cause, config.Log)},
-		Stdout:   &auditSplitter{audit: config.Audit, rest: config.Log},
+		Output:   tunnelNoiseFilter{io.MultiWriter(s.errors.writer(), config.Log)},
+		Stdout:   splitAuditLog(config.Audit, config.Log),
 		Hold:     config.Hold,
 		Confine:  config.Confine,
 	})
@@ -93,6 +118,7 @@ func Start(config Config) (*Slot, error) {
 		s.egress.Close()
 		return nil, err
 	}
+
 	go config.Egress(s.egress)
 	s.stopKine = config.Store.Serve(s.box.Listeners[0], kine.Server)
 	s.stopShim = s.serveShim(s.box.Listeners[1], kine.Server)
@@ -100,28 +126,28 @@ func Start(config Config) (*Slot, error) {
 	return s, nil
 }
 
-// PID is k3s's process id on the host.
+// PID returns k3s's process id on the host.
 func (s *Slot) PID() int { return s.box.PID }
 
 // Done is closed when k3s has ended.
 func (s *Slot) Done() <-chan struct{} { return s.box.Done() }
 
-// Err says why k3s ended, in its own words if it had any, once Done is closed.
+// Err returns why k3s ended, from its log if that gives a cause. Call it only after Done is closed.
 func (s *Slot) Err() error {
-	if cause := s.cause.String(); cause != "" {
-		return fmt.Errorf("k3s ended: %s", cause)
+	if fatal, _ := s.errors.get(); fatal != "" {
+		return fmt.Errorf("k3s ended: %s", fatal)
 	}
-	if err := s.box.Err(); err != nil {
-		return fmt.Errorf("k3s ended: %w", err)
-	}
-	return fmt.Errorf("k3s ended: %w", io.EOF)
+	return fmt.Errorf("k3s ended: %w", cmp.Or(s.box.Err(), io.EOF))
 }
 
 // LastError returns the last error that k3s logged, or "".
-func (s *Slot) LastError() string { return s.cause.lastComplaint() }
+func (s *Slot) LastError() string {
+	_, last := s.errors.get()
+	return last
+}
 
-// Stop kills k3s. It drains nothing on SIGTERM either, and would then remove the address that a
-// cluster's slots share from the kubernetes Endpoints.
+// Stop kills k3s. SIGTERM would drain nothing either, and k3s would then remove from the kubernetes Endpoints the
+// address that both slots share.
 func (s *Slot) Stop() {
 	s.box.Kill()
 	s.stopKine()
@@ -135,18 +161,18 @@ func (s *Slot) DialAPI(ctx context.Context, _, _ string) (net.Conn, error) {
 	return s.box.Dial(ctx, apiServerPort)
 }
 
-// DialSupervisor connects to k3s's own server, which believes the same identity headers. Only a request
-// for which IsJoinPath holds may be sent there.
+// DialSupervisor connects to k3s's supervisor, which trusts the same identity headers as the apiserver. Send it only
+// requests whose path passes IsJoinPath.
 func (s *Slot) DialSupervisor(ctx context.Context, _, _ string) (net.Conn, error) {
 	return s.box.Dial(ctx, supervisorPort)
 }
 
-// TLS returns the settings for a connection to the apiserver. With vouch, the apiserver believes
-// the UserHeader and GroupHeader of every request on that connection.
-func (s *Slot) TLS(vouch bool) *tls.Config {
+// TLS returns the settings for a connection to the apiserver. With asAuthProxy, the apiserver trusts the UserHeader
+// and GroupHeader of every request on the connection.
+func (s *Slot) TLS(asAuthProxy bool) *tls.Config {
 	config := &tls.Config{RootCAs: s.serverCA.Pool(), ServerName: "localhost", MinVersion: tls.VersionTLS13}
-	if vouch {
-		config.Certificates = []tls.Certificate{s.proxy}
+	if asAuthProxy {
+		config.Certificates = []tls.Certificate{s.proxyCert}
 	}
 	return config
 }

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
 	"k8s.io/apiserver/pkg/storage/value"
 	"k8s.io/apiserver/pkg/storage/value/encrypt/secretbox"
+	clientscheme "k8s.io/client-go/kubernetes/scheme"
 
 	"slipway.dev/slipway/pkg/internal/storage/datastore"
 )
@@ -20,11 +21,14 @@ import (
 
 const (
 	secretsKeyName = "slipway-1"
-	// sealedPrefix is what the apiserver writes before an encrypted Secret.
-	sealedPrefix = "k8s:enc:secretbox:v1:" + secretsKeyName + ":"
-	// protobufPrefix is what it writes before an object of a built-in kind. Custom resources are JSON.
+	// encryptedPrefix starts an encrypted Secret.
+	encryptedPrefix = "k8s:enc:secretbox:v1:" + secretsKeyName + ":"
+	// protobufPrefix starts an object of a built-in kind. Custom resources are stored as JSON.
 	protobufPrefix = "k8s\x00"
 )
+
+// storageCodec reads and writes the built-in kinds. It encodes only an object whose kind is set, as decoding leaves it.
+var storageCodec = protobuf.NewSerializer(clientscheme.Scheme, clientscheme.Scheme)
 
 // secretCipher encrypts and decrypts one cluster's Secrets.
 type secretCipher struct{ transformer value.Transformer }
@@ -38,37 +42,31 @@ func newSecretCipher(key []byte) (secretCipher, error) {
 }
 
 func (c secretCipher) decrypt(ctx context.Context, e datastore.Entry) ([]byte, error) {
-	sealed := bytes.TrimPrefix(e.Value, []byte(sealedPrefix))
-	plain, _, err := c.transformer.TransformFromStorage(ctx, sealed, value.DefaultContext(e.Key))
+	encrypted := bytes.TrimPrefix(e.Value, []byte(encryptedPrefix))
+	plain, _, err := c.transformer.TransformFromStorage(ctx, encrypted, value.DefaultContext(e.Key))
 	return plain, err
 }
 
 func (c secretCipher) encrypt(ctx context.Context, key string, plain []byte) ([]byte, error) {
-	sealed, err := c.transformer.TransformToStorage(ctx, plain, value.DefaultContext(key))
-	return append([]byte(sealedPrefix), sealed...), err
+	encrypted, err := c.transformer.TransformToStorage(ctx, plain, value.DefaultContext(key))
+	return append([]byte(encryptedPrefix), encrypted...), err
 }
 
-var secretCodec = func() runtime.Serializer {
-	scheme := runtime.NewScheme()
-	scheme.AddKnownTypes(corev1.SchemeGroupVersion, &corev1.Secret{})
-	return protobuf.NewSerializer(scheme, scheme)
-}()
-
-func decodeSecret(stored []byte) (*corev1.Secret, error) {
+// decodeTokenSecret decodes a Secret that has been decrypted. It returns nil unless the Secret holds a service
+// account's token.
+func decodeTokenSecret(plain []byte) (*corev1.Secret, error) {
 	var secret corev1.Secret
-	_, _, err := secretCodec.Decode(stored, nil, &secret)
-	return &secret, err
+	err := runtime.DecodeInto(storageCodec, plain, &secret)
+	if err != nil || secret.Type != corev1.SecretTypeServiceAccountToken {
+		return nil, err
+	}
+	return &secret, nil
 }
 
-func encodeSecret(secret *corev1.Secret) ([]byte, error) {
-	secret.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("Secret"))
-	return runtime.Encode(secretCodec, secret)
-}
-
-// storedMetadata returns the bytes of a stored object that are its metadata, or nil if it is no object.
+// storedMetadata returns the part of a stored object that is its metadata, or nil if stored is not an object.
 func storedMetadata(stored []byte) []byte {
 	if envelope, found := bytes.CutPrefix(stored, []byte(protobufPrefix)); found {
-		const rawField, metadataField = 2, 1 // of runtime.Unknown, and of every kind
+		const rawField, metadataField = 2, 1 // field numbers in runtime.Unknown, and in every kind
 		return protobufField(protobufField(envelope, rawField), metadataField)
 	}
 	var object struct {
@@ -83,11 +81,11 @@ func storedMetadata(stored []byte) []byte {
 // protobufField returns the content of a message's length-delimited field, or nil.
 func protobufField(message []byte, wanted protowire.Number) []byte {
 	for len(message) > 0 {
-		number, kind, size := protowire.ConsumeField(message)
+		number, wireType, size := protowire.ConsumeField(message)
 		if size < 0 {
 			return nil
 		}
-		if number == wanted && kind == protowire.BytesType {
+		if number == wanted && wireType == protowire.BytesType {
 			content, _ := protowire.ConsumeBytes(message[protowire.SizeTag(number):])
 			return content
 		}

@@ -31,8 +31,8 @@ func UnsafeStep(from, to string) string {
 	return ""
 }
 
-// IsPatch reports whether one version is a later release of another's minor version, by Kubernetes'
-// number or else by k3s's own.
+// IsPatch reports whether to is a later release of the same minor version as from. It compares Kubernetes' patch
+// numbers, and then k3s's build numbers.
 func IsPatch(from, to string) bool {
 	old, oldErr := version.ParseSemantic(from)
 	next, nextErr := version.ParseSemantic(to)
@@ -46,7 +46,7 @@ func IsPatch(from, to string) bool {
 	return old.LessThan(next) || (old.EqualTo(next) && build(old) < build(next))
 }
 
-// IsNextMinor reports whether one version is of a later minor version than another.
+// IsNextMinor reports whether to has a later minor version than from, and the same major version.
 func IsNextMinor(from, to string) bool {
 	old, oldErr := version.ParseGeneric(from)
 	next, nextErr := version.ParseGeneric(to)

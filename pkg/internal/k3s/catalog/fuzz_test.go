@@ -14,8 +14,11 @@ func FuzzEveryChannelOfACatalogueLeadsToABinary(f *testing.F) {
 	sample, err := os.ReadFile("../../../../config/samples/catalog.yaml")
 	require.NoError(f, err)
 	for _, seed := range []string{
-		string(sample), "", "versions: [{version: &v v1, binary: a}, {version: v2, binary: b}]\nchannels: [{name: stable, version: *v, paused: true}]\n---\n",
-		"versions: [{version: \"a\\nb\", binary: a}, {version: \"a\\nb\", binary: b}]", "versions: [~]\nchannels: {a: b}",
+		string(sample), "",
+		"versions: [{version: &v v1, binary: a}, {version: v2, binary: b}]\n" +
+			"channels: [{name: stable, version: *v, paused: true}]\n---\n",
+		"versions: [{version: \"a\\nb\", binary: a}, {version: \"a\\nb\", binary: b}]",
+		"versions: [~]\nchannels: {a: b}",
 	} {
 		f.Add([]byte(seed))
 	}

@@ -1,7 +1,6 @@
 package k3s
 
 import (
-	"fmt"
 	"strings"
 	"testing"
 
@@ -11,7 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
 	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/client-go/kubernetes/scheme"
 
@@ -27,13 +25,13 @@ func restored(t *testing.T, live, snapshot []runtime.Object) map[string]metav1.O
 	require.NoError(t, err)
 	filter, err := NewTokenFilter(keys)
 	require.NoError(t, err)
-	codec := protobuf.NewSerializer(scheme.Scheme, scheme.Scheme)
 	entry := func(obj runtime.Object) datastore.Entry {
 		kinds, _, err := scheme.Scheme.ObjectKinds(obj)
 		require.NoError(t, err)
 		obj.GetObjectKind().SetGroupVersionKind(kinds[0])
-		e := datastore.Entry{Key: fmt.Sprintf("/registry/%ss/default/%s", strings.ToLower(kinds[0].Kind), obj.(metav1.Object).GetName())}
-		e.Value, err = runtime.Encode(codec, obj)
+		resource := strings.ToLower(kinds[0].Kind) + "s"
+		e := datastore.Entry{Key: "/registry/" + resource + "/default/" + obj.(metav1.Object).GetName()}
+		e.Value, err = runtime.Encode(storageCodec, obj)
 		if err == nil && strings.HasPrefix(e.Key, secretsPrefix) {
 			e.Value, err = filter.cipher.encrypt(t.Context(), e.Key, e.Value)
 		}
@@ -51,7 +49,7 @@ func restored(t *testing.T, live, snapshot []runtime.Object) map[string]metav1.O
 		e := entry(obj)
 		require.NoError(t, filter.Rewrite(t.Context(), &e))
 		_, plain := filter.decode(t.Context(), e)
-		decoded, err := runtime.Decode(codec, plain)
+		decoded, err := runtime.Decode(storageCodec, plain)
 		require.NoError(t, err)
 		results[decoded.(metav1.Object).GetName()] = decoded.(metav1.Object)
 	}
@@ -63,31 +61,38 @@ func named(name string) metav1.ObjectMeta {
 }
 
 func TestWhatARestoreBringsBackGetsANewUID(t *testing.T) {
-	kept, deleted := &corev1.ServiceAccount{ObjectMeta: named("kept")}, &corev1.ServiceAccount{ObjectMeta: named("deleted")}
-	then, now := &corev1.ServiceAccount{ObjectMeta: named("recreated")}, &corev1.ServiceAccount{ObjectMeta: named("recreated")}
+	account := func(name string) *corev1.ServiceAccount { return &corev1.ServiceAccount{ObjectMeta: named(name)} }
+	kept, deleted := account("kept"), account("deleted")
+	then, now := account("recreated"), account("recreated")
 	running, ended := &corev1.Pod{ObjectMeta: named("running")}, &corev1.Pod{ObjectMeta: named("ended")}
 	owned := &corev1.ConfigMap{ObjectMeta: named("owned"), Data: map[string]string{"note": string(deleted.UID)}}
 	owned.OwnerReferences = []metav1.OwnerReference{{UID: deleted.UID}}
 
-	got := restored(t, []runtime.Object{kept, now, running}, []runtime.Object{kept, deleted, then, running, ended, owned})
+	got := restored(t, []runtime.Object{kept, now, running},
+		[]runtime.Object{kept, deleted, then, running, ended, owned})
 	require.Equal(t, kept.UID, got["kept"].GetUID())
 	require.Equal(t, running.UID, got["running"].GetUID())
 	require.Equal(t, now.UID, got["recreated"].GetUID(), "its present tokens have to go on working")
 	require.NotEqual(t, deleted.UID, got["deleted"].GetUID())
 	require.NotEqual(t, ended.UID, got["ended"].GetUID())
-	require.Equal(t, got["deleted"].GetUID(), got["owned"].GetOwnerReferences()[0].UID, "the garbage collector would delete it")
+	require.Equal(t, got["deleted"].GetUID(), got["owned"].GetOwnerReferences()[0].UID,
+		"the garbage collector would delete it")
 	require.Equal(t, owned.Data, got["owned"].(*corev1.ConfigMap).Data)
 }
 
 func TestATokenSecretThatARestoreBringsBackGetsANewToken(t *testing.T) {
 	account := &corev1.ServiceAccount{ObjectMeta: named("robot")}
 	secret := func(name, token string) *corev1.Secret {
-		s := &corev1.Secret{ObjectMeta: named(name), Type: corev1.SecretTypeServiceAccountToken, Data: map[string][]byte{"token": []byte(token)}}
-		s.Annotations = map[string]string{corev1.ServiceAccountNameKey: account.Name, corev1.ServiceAccountUIDKey: string(account.UID)}
+		s := &corev1.Secret{ObjectMeta: named(name), Type: corev1.SecretTypeServiceAccountToken}
+		s.Data = map[string][]byte{"token": []byte(token)}
+		s.Annotations = map[string]string{
+			corev1.ServiceAccountNameKey: account.Name, corev1.ServiceAccountUIDKey: string(account.UID),
+		}
 		return s
 	}
 	kept := secret("kept", "valid")
-	got := restored(t, []runtime.Object{account, kept, secret("rotated", "new")}, []runtime.Object{account, kept, secret("rotated", "old"), secret("deleted", "revoked")})
+	got := restored(t, []runtime.Object{account, kept, secret("rotated", "new")},
+		[]runtime.Object{account, kept, secret("rotated", "old"), secret("deleted", "revoked")})
 	token := func(name string) string { return string(got[name].(*corev1.Secret).Data["token"]) }
 	require.Equal(t, "valid", token("kept"))
 	require.Equal(t, "new", token("rotated"))
