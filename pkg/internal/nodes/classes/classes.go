@@ -38,7 +38,7 @@ type Class struct {
 
 	CPU    string `yaml:"cpu"`
 	Memory string `yaml:"memory"`
-	// Resources are what else its nodes offer, such as GPUs.
+	// Resources are the nodes' other resources, such as GPUs.
 	Resources    map[string]string `yaml:"resources"`
 	Architecture string            `yaml:"architecture"`
 	Region       string            `yaml:"region"`
@@ -58,10 +58,13 @@ type Class struct {
 	Capacity corev1.ResourceList `yaml:"-"`
 }
 
-// Default returns the one class of a host that has local nodes and no file.
+// Default returns the only class of a host that has local nodes and no file.
 func Default(hostMemoryMB int) []Class {
-	c := Class{Name: Local, Driver: Local, CPU: fmt.Sprint(runtime.NumCPU()), Memory: fmt.Sprintf("%dMi", hostMemoryMB/2), MaxMachines: 10}
-	_ = c.complete("") // it holds nothing to refuse
+	c := Class{
+		Name: Local, Driver: Local, MaxMachines: 10,
+		CPU: fmt.Sprint(runtime.NumCPU()), Memory: fmt.Sprintf("%dMi", hostMemoryMB/2),
+	}
+	_ = c.complete("") // these values are valid
 	return []Class{c}
 }
 
@@ -82,11 +85,17 @@ func Load(path string) ([]Class, error) {
 	return classes, nil
 }
 
-// plainTypes words the decoder's errors for those who write the file.
-var plainTypes = strings.NewReplacer(
+// rewordYAMLErrors replaces the names of Go types in the decoder's errors.
+var rewordYAMLErrors = strings.NewReplacer(
 	"into int", "as a whole number, which has no quotes",
-	"into time.Duration", "as a duration, such as 10m", "into classes.classesFile", "as a file with the key classes", "into []classes.Class", "as a list of classes",
-	"into classes.Class", "as a class", " in type classes.classesFile", "", " in type classes.Class", "", "into []string", "as a list", "cannot unmarshal", "cannot read",
+	"into time.Duration", "as a duration, such as 10m",
+	"into classes.classesFile", "as a file with the key classes",
+	"into []classes.Class", "as a list of classes",
+	"into classes.Class", "as a class",
+	" in type classes.classesFile", "",
+	" in type classes.Class", "",
+	"into []string", "as a list",
+	"cannot unmarshal", "cannot read",
 )
 
 func parse(raw []byte, dir string) ([]Class, error) {
@@ -94,7 +103,7 @@ func parse(raw []byte, dir string) ([]Class, error) {
 		Classes []Class `yaml:"classes"`
 	}
 	var file classesFile
-	if err := yamlfile.Decode(raw, &file, plainTypes); err != nil {
+	if err := yamlfile.Decode(raw, &file, rewordYAMLErrors); err != nil {
 		return nil, err
 	}
 	if len(file.Classes) == 0 {
@@ -104,18 +113,21 @@ func parse(raw []byte, dir string) ([]Class, error) {
 		c := &file.Classes[i]
 		if slices.ContainsFunc(file.Classes[:i], func(other Class) bool { return other.Name == c.Name }) {
 			return nil, fmt.Errorf("class %q is listed twice", c.Name)
-		} else if err := c.complete(dir); err != nil {
+		}
+		if err := c.complete(dir); err != nil {
 			return nil, fmt.Errorf("class %q: %w", c.Name, err)
 		}
 	}
 	return file.Classes, nil
 }
 
+// complete sets the defaults, validates the class, and fills in what follows from it.
 func (c *Class) complete(dir string) error {
 	c.Architecture = cmp.Or(c.Architecture, runtime.GOARCH)
 	c.DriverTimeout = cmp.Or(c.DriverTimeout, 5*time.Minute)
 	c.JoinTimeout = cmp.Or(c.JoinTimeout, 10*time.Minute)
 	c.NotReadyTimeout = cmp.Or(c.NotReadyTimeout, 5*time.Minute)
+
 	switch {
 	case len(validation.IsDNS1123Label(c.Name)) > 0:
 		return errors.New("name must be a DNS label, such as small")
@@ -133,43 +145,49 @@ func (c *Class) complete(dir string) error {
 	}
 	for registry, endpoints := range c.Mirrors {
 		for _, endpoint := range endpoints {
-			if u, err := url.Parse(endpoint); err != nil || u.Host == "" || (u.Scheme != "http" && u.Scheme != "https") {
+			u, err := url.Parse(endpoint)
+			if err != nil || u.Host == "" || (u.Scheme != "http" && u.Scheme != "https") {
 				return fmt.Errorf("the mirror %q of %q is not an http or https URL", endpoint, registry)
 			}
 		}
 	}
-	return cmp.Or(c.readSize(), c.findDriver(dir))
+	return cmp.Or(c.parseCapacity(), c.resolveDriver(dir))
 }
 
-// maxQuantity still fits an int64 as thousandths.
-const maxQuantity = 1e15
-
-func (c *Class) readSize() error {
+// parseCapacity fills in Capacity.
+func (c *Class) parseCapacity() error {
 	c.Capacity = corev1.ResourceList{}
-	read := func(name, text, example string) error {
-		quantity, err := resource.ParseQuantity(text)
-		c.Capacity[corev1.ResourceName(name)] = quantity
-		if err != nil || quantity.Sign() <= 0 {
-			return fmt.Errorf("%s must be a quantity above zero, such as %s", name, example)
-		} else if quantity.AsApproximateFloat64() > maxQuantity {
-			return fmt.Errorf("%s %s is over 1P: give its unit, as in %s", name, text, example)
-		}
-		return nil
-	}
 	for name, text := range c.Resources {
 		if len(validation.IsQualifiedName(name)) > 0 {
 			return fmt.Errorf("%q is not the name of a resource, such as example.com/gpu", name)
-		} else if err := read(name, text, "1"); err != nil {
+		}
+		if err := c.setCapacity(name, text, "1"); err != nil {
 			return err
 		}
 	}
-	if err := cmp.Or(read("cpu", c.CPU, "2"), read("memory", c.Memory, "4Gi")); err != nil || c.Capacity.Memory().Value() >= 64<<20 {
+	if err := cmp.Or(c.setCapacity("cpu", c.CPU, "2"), c.setCapacity("memory", c.Memory, "4Gi")); err != nil {
 		return err
 	}
-	return fmt.Errorf("memory %s is under 64Mi: give its unit, as in 4Gi", c.Memory)
+	if c.Capacity.Memory().Value() < 64<<20 {
+		return fmt.Errorf("memory %s is under 64Mi: give its unit, as in 4Gi", c.Memory)
+	}
+	return nil
 }
 
-func (c *Class) findDriver(dir string) (err error) {
+func (c *Class) setCapacity(name, text, example string) error {
+	quantity, err := resource.ParseQuantity(text)
+	if err != nil || quantity.Sign() <= 0 {
+		return fmt.Errorf("%s must be a quantity above zero, such as %s", name, example)
+	}
+	if quantity.AsApproximateFloat64() > 1e15 { // its MilliValue has to fit an int64
+		return fmt.Errorf("%s %s is over 1P: give its unit, as in %s", name, text, example)
+	}
+	c.Capacity[corev1.ResourceName(name)] = quantity
+	return nil
+}
+
+// resolveDriver checks the driver's fields, and makes its program's path absolute. A relative path is taken from dir.
+func (c *Class) resolveDriver(dir string) (err error) {
 	switch {
 	case c.Driver == Local && (len(c.Command) > 0 || c.Install != ""):
 		return errors.New("command and install are for the exec driver")

@@ -8,10 +8,13 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-const good = "classes:\n  - name: small\n    driver: exec\n    command: [sh]\n    cpu: 2\n    memory: 4Gi\n    maxMachines: 5\n"
+const good = "classes:\n  - name: small\n    driver: exec\n    command: [sh]\n" +
+	"    cpu: 2\n    memory: 4Gi\n    maxMachines: 5\n"
 
 func TestAFileReadsTheSameHoweverItIsSaved(t *testing.T) {
-	for _, text := range []string{good, "\uFEFF" + strings.ReplaceAll(good, "\n", "\r\n"), "---\n" + good + "---\n"} {
+	for _, text := range []string{
+		good, "\uFEFF" + strings.ReplaceAll(good, "\n", "\r\n"), "---\n" + good + "---\n",
+	} {
 		all, err := parse([]byte(text), "/")
 		require.NoError(t, err)
 		require.EqualValues(t, 2000, all[0].Capacity.Cpu().MilliValue())

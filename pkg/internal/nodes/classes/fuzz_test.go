@@ -12,9 +12,14 @@ import (
 
 func FuzzAClassThatIsAcceptedCanMakeMachines(f *testing.F) {
 	for _, seed := range []string{
-		good, "", good + "    zone: a\n", good + "    zones: [a, b]\n    resources: {example.com/gpu: 1}\n    mirrors: {a: ['https://mirror.example']}\n    joinTimeout: 1m\n",
-		"classes: [{name: a, driver: local, cpu: 500m, memory: 64Mi, maxMachines: 1}]", "classes: [{name: a, maxMachines: 1}]",
-		strings.Replace(good, "cpu: 2", "cpu: 10P", 1), strings.Replace(good, "4Gi", "'1e19'", 1), strings.Replace(good, "4Gi", "'1e999999999'", 1),
+		good, "", good + "    zone: a\n",
+		good + "    zones: [a, b]\n    resources: {example.com/gpu: 1}\n" +
+			"    mirrors: {a: ['https://mirror.example']}\n    joinTimeout: 1m\n",
+		"classes: [{name: a, driver: local, cpu: 500m, memory: 64Mi, maxMachines: 1}]",
+		"classes: [{name: a, maxMachines: 1}]",
+		strings.Replace(good, "cpu: 2", "cpu: 10P", 1),
+		strings.Replace(good, "4Gi", "'1e19'", 1),
+		strings.Replace(good, "4Gi", "'1e999999999'", 1),
 	} {
 		f.Add([]byte(seed))
 	}

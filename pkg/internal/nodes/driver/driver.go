@@ -1,5 +1,5 @@
-// Package driver is the seam between Slipway and whatever makes machines. Its types are, as JSON, the
-// contract of the exec driver, and so a promise to operators' programs.
+// Package driver is the interface between Slipway and whatever creates machines. The JSON of its types is the contract
+// of the exec driver, on which operators' programs rely.
 package driver
 
 import (
@@ -11,9 +11,9 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-// Driver makes machines. Its methods may be called at the same time, and be cut short at any moment.
+// Driver creates and destroys machines. Its methods may be called concurrently, and be interrupted at any moment.
 type Driver interface {
-	// Create makes a machine that boots with userData. From its first step on, List has to show it.
+	// Create creates a machine that boots with userData. List has to show the machine from Create's first step on.
 	Create(ctx context.Context, request Request, userData string) (Machine, error)
 	// Destroy succeeds for a machine that does not exist.
 	Destroy(ctx context.Context, request Request) error
@@ -21,63 +21,70 @@ type Driver interface {
 	List(ctx context.Context, request Request) ([]Machine, error)
 }
 
-// Request says which machine is meant.
+// Request identifies the machines that a call is about.
 type Request struct {
-	// Owner tells this host's machines from all others.
+	// Owner distinguishes this host's machines from all others.
 	Owner string `json:"owner"`
 	Class string `json:"class"`
-	// Name is unique among the owner's machines. List has none.
+	// Name is unique among the owner's machines. It is empty for List.
 	Name string `json:"name,omitempty"`
-	// ID is for Destroy.
+	// ID is set for Destroy.
 	ID string `json:"id,omitempty"`
 
-	// The rest is for Create.
+	// The other fields are set for Create.
 	Cluster  string `json:"cluster,omitempty"`
 	Zone     string `json:"zone,omitempty"`
 	MilliCPU int64  `json:"milliCPU,omitempty"`
 	MemoryMB int64  `json:"memoryMB,omitempty"`
 }
 
-// Machine is one that exists.
+// Machine is a machine that a driver has created.
 type Machine struct {
 	ID        string                 `json:"id"`
 	Name      string                 `json:"name,omitempty"`
 	Addresses state.MachineAddresses `json:"addresses,omitzero"`
 }
 
-// List is the answer of a program's list.
+// List is what an exec driver's program prints for the verb list.
 type List struct {
 	Machines []Machine `json:"machines"`
 }
 
-// Bounded gives each of a Driver's calls so long.
+// Bounded puts a timeout on each call to a Driver.
 type Bounded struct {
-	Driver
+	Driver  Driver
 	Timeout time.Duration
 }
 
-func bounded[T any](ctx context.Context, b Bounded, verb string, call func(context.Context) (T, error)) (T, error) {
+func withTimeout[T any](ctx context.Context, b Bounded, verb string, call func(context.Context) (T, error),
+) (T, error) {
 	ctx, cancel := context.WithTimeout(ctx, b.Timeout)
 	defer cancel()
-	answer, err := call(ctx)
+	result, err := call(ctx)
 	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		err = fmt.Errorf("the driver's %s did not end within %s", verb, b.Timeout)
 	}
-	return answer, err
+	return result, err
 }
 
 // Create implements Driver.
 func (b Bounded) Create(ctx context.Context, request Request, userData string) (Machine, error) {
-	return bounded(ctx, b, "create", func(ctx context.Context) (Machine, error) { return b.Driver.Create(ctx, request, userData) })
+	return withTimeout(ctx, b, "create", func(ctx context.Context) (Machine, error) {
+		return b.Driver.Create(ctx, request, userData)
+	})
 }
 
 // Destroy implements Driver.
 func (b Bounded) Destroy(ctx context.Context, request Request) error {
-	_, err := bounded(ctx, b, "destroy", func(ctx context.Context) (any, error) { return nil, b.Driver.Destroy(ctx, request) })
+	_, err := withTimeout(ctx, b, "destroy", func(ctx context.Context) (any, error) {
+		return nil, b.Driver.Destroy(ctx, request)
+	})
 	return err
 }
 
 // List implements Driver.
 func (b Bounded) List(ctx context.Context, request Request) ([]Machine, error) {
-	return bounded(ctx, b, "list", func(ctx context.Context) ([]Machine, error) { return b.Driver.List(ctx, request) })
+	return withTimeout(ctx, b, "list", func(ctx context.Context) ([]Machine, error) {
+		return b.Driver.List(ctx, request)
+	})
 }

@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	maxAnswer    = 8 << 20
-	maxComplaint = 300
+	maxOutput    = 8 << 20
+	maxErrorLine = 300
 )
 
 var idPattern = regexp.MustCompile(`^[!-~]{1,512}$`)
@@ -54,25 +54,30 @@ func (e Exec) List(ctx context.Context, request Request) ([]Machine, error) {
 	if err := e.run(ctx, "list", request, "", &list); err != nil {
 		return nil, err
 	}
-	if list.Machines == nil || slices.ContainsFunc(list.Machines, func(m Machine) bool { return m.ID == "" || m.Name == "" }) {
+	incomplete := func(m Machine) bool { return m.ID == "" || m.Name == "" }
+	// Output with no list must not pass for an empty list, which says that all machines are gone.
+	if list.Machines == nil || slices.ContainsFunc(list.Machines, incomplete) {
 		return nil, errors.New(`the driver's list printed no "machines", or one with no id or no name`)
 	}
 	return list.Machines, nil
 }
 
-func (e Exec) run(ctx context.Context, verb string, request Request, stdin string, answer any) error {
+// run runs the program, and decodes its JSON into output unless that is nil.
+func (e Exec) run(ctx context.Context, verb string, request Request, stdin string, output any) error {
 	encoded, err := json.Marshal(request)
 	if err != nil {
 		return err
 	}
-	var stdout, stderr tail
+	var stdout, stderr tailBuffer
 	cmd := exec.CommandContext(ctx, e.Command[0], slices.Concat(e.Command[1:], []string{verb, string(encoded)})...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(stdin), &stdout, &stderr
-	runtime.LockOSThread() // the signal comes when the thread ends
-	defer runtime.UnlockOSThread()
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
-	cmd.WaitDelay = time.Second // a hypervisor that it started may keep its output open
+	cmd.WaitDelay = time.Second // a hypervisor that the program has started may keep its output open
+
+	// Pdeathsig is sent when the thread that started the program exits.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
 	switch err := cmd.Run(); {
 	case err == nil, errors.Is(err, exec.ErrWaitDelay):
 	case cmd.ProcessState == nil:
@@ -80,23 +85,24 @@ func (e Exec) run(ctx context.Context, verb string, request Request, stdin strin
 	default:
 		return fmt.Errorf("the driver's %s failed (%w): %s", verb, err, stderr.lastLine())
 	}
-	if answer != nil && json.Unmarshal(stdout.kept, answer) != nil {
-		return fmt.Errorf("the driver's %s did not print the JSON object of its contract: ask the operator to run it by hand", verb)
+	if output != nil && json.Unmarshal(stdout.data, output) != nil {
+		return fmt.Errorf("the driver's %s did not print the JSON object of its contract: "+
+			"ask the operator to run it by hand", verb)
 	}
 	return nil
 }
 
-// tail keeps the end of what is written to it.
-type tail struct{ kept []byte }
+// tailBuffer keeps the last maxOutput bytes that are written to it.
+type tailBuffer struct{ data []byte }
 
-func (t *tail) Write(p []byte) (int, error) {
-	t.kept = append(t.kept, p...)
-	t.kept = t.kept[max(0, len(t.kept)-maxAnswer):]
+func (t *tailBuffer) Write(p []byte) (int, error) {
+	t.data = append(t.data, p...)
+	t.data = t.data[max(0, len(t.data)-maxOutput):]
 	return len(p), nil
 }
 
-func (t *tail) lastLine() string {
-	text := bytes.TrimSpace(t.kept)
+func (t *tailBuffer) lastLine() string {
+	text := bytes.TrimSpace(t.data)
 	text = text[bytes.LastIndexByte(text, '\n')+1:]
-	return cmp.Or(strings.ToValidUTF8(string(text[:min(len(text), maxComplaint)]), ""), "it gave no reason")
+	return cmp.Or(strings.ToValidUTF8(string(text[:min(len(text), maxErrorLine)]), ""), "it gave no reason")
 }

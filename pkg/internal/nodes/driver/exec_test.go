@@ -18,7 +18,10 @@ func TestAProgramGetsItsVerbItsRequestAndTheUserData(t *testing.T) {
 }
 
 func TestOnlyAWholeAnswerCounts(t *testing.T) {
-	for _, answer := range []string{"", "{}", "null", "[]", `{"machines":[{"id":"a"}]}`, `{"machines":[]} more`, `{"id":"a b"}`, `{"id":"a","addresses":{"internal":["b"]}}`} {
+	for _, answer := range []string{
+		"", "{}", "null", "[]", `{"machines":[{"id":"a"}]}`, `{"machines":[]} more`,
+		`{"id":"a b"}`, `{"id":"a","addresses":{"internal":["b"]}}`,
+	} {
 		_, createErr := script("echo '"+answer+"'").Create(t.Context(), Request{}, "")
 		_, listErr := script("echo '"+answer+"'").List(t.Context(), Request{})
 		require.Error(t, createErr, answer)

@@ -15,8 +15,10 @@ import (
 
 func FuzzOnlyAnAnswerOfTheContractCounts(f *testing.F) {
 	for _, seed := range []string{
-		`{"id":"i-1","addresses":{"internal":["192.0.2.1"],"external":["2001:db8::1"]}}`, `{"machines":[{"id":"i-1","name":"a"}]}`, `{"machines":[]}`,
-		`{"machines":[null]}`, `{"machines":[]} more`, `{"id":"a\nb"}`, `{"id":"a","addresses":{"internal":["b"]}}`, "null", "",
+		`{"id":"i-1","addresses":{"internal":["192.0.2.1"],"external":["2001:db8::1"]}}`,
+		`{"machines":[{"id":"i-1","name":"a"}]}`, `{"machines":[]}`,
+		`{"machines":[null]}`, `{"machines":[]} more`, `{"id":"a\nb"}`,
+		`{"id":"a","addresses":{"internal":["b"]}}`, "null", "",
 	} {
 		f.Add([]byte(seed))
 	}
@@ -40,17 +42,21 @@ func FuzzOnlyAnAnswerOfTheContractCounts(f *testing.F) {
 			require.NoError(t, json.Unmarshal(answer, &said))
 			require.NotNil(t, said.Machines)
 			require.Len(t, machines, len(*said.Machines))
-			require.False(t, slices.ContainsFunc(machines, func(m Machine) bool { return m.ID == "" || m.Name == "" }))
+			for _, m := range machines {
+				require.NotEmpty(t, m.ID)
+				require.NotEmpty(t, m.Name)
+			}
 		}
 	})
 }
 
-func FuzzAComplaintFitsACondition(f *testing.F) {
-	for _, seed := range []string{"", "first\nlast\n\n", "\xff\n", "x" + strings.Repeat("é", maxComplaint)} {
+func FuzzAnErrorLineFitsACondition(f *testing.F) {
+	for _, seed := range []string{"", "first\nlast\n\n", "\xff\n", "x" + strings.Repeat("é", maxErrorLine)} {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, stderr []byte) {
-		line := (&tail{stderr}).lastLine()
-		require.True(t, line != "" && len(line) <= maxComplaint && utf8.ValidString(line) && !strings.Contains(line, "\n"), line)
+		line := (&tailBuffer{stderr}).lastLine()
+		require.True(t, line != "" && len(line) <= maxErrorLine, line)
+		require.True(t, utf8.ValidString(line) && !strings.Contains(line, "\n"), line)
 	})
 }

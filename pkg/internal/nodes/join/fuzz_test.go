@@ -8,6 +8,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/stretchr/testify/require"
+	"sigs.k8s.io/yaml"
 )
 
 func FuzzUserDataComesBackAsItWasWritten(f *testing.F) {
@@ -15,25 +16,32 @@ func FuzzUserDataComesBackAsItWasWritten(f *testing.F) {
 	f.Add("a\ntoken: other", "'\"#", "1e3")
 	f.Add("null", "true", "~")
 	f.Fuzz(func(t *testing.T, name, token, version string) {
-		if all := name + " " + token + " " + version; !utf8.ValidString(all) || strings.ContainsFunc(all, func(r rune) bool { return r != '\n' && !unicode.IsPrint(r) }) {
+		all := name + " " + token + " " + version
+		unprintable := func(r rune) bool { return r != '\n' && !unicode.IsPrint(r) }
+		if !utf8.ValidString(all) || strings.ContainsFunc(all, unprintable) {
 			t.Skip("it is not text")
 		}
 		n := Node{Server: "https://192.0.2.1:30000", Token: token, Version: version, Name: name, Pool: name}
-		_, agent, installs, err := Parse(n.CloudInit())
+		data, err := Parse(n.CloudInit())
 		require.NoError(t, err)
-		require.Equal(t, n.agentConfig(), agent)
-		require.Equal(t, version, installs)
+		require.Equal(t, n.agentConfig(), data.Agent)
+		require.Equal(t, version, data.Version)
 	})
 }
 
 func FuzzOnlyUserDataThatInstallsK3sParses(f *testing.F) {
-	for _, seed := range []string{Node{Token: "token", Version: "v1"}.CloudInit(), "", "runcmd: [[]]\nwrite_files: [{path: " + ConfigFile + "}]", "- a"} {
+	for _, seed := range []string{
+		Node{Token: "token", Version: "v1"}.CloudInit(), "", "runcmd: [[]]\nwrite_files: [{path: " + ConfigFile + "}]",
+		"- a",
+	} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, userData string) {
-		if cloud, _, version, err := Parse(userData); err == nil {
-			require.Contains(t, cloud.Commands[0], version)
-			require.True(t, slices.ContainsFunc(cloud.Files, func(f File) bool { return f.Path == ConfigFile }))
+		if data, err := Parse(userData); err == nil {
+			var cloud cloudConfig
+			require.NoError(t, yaml.Unmarshal([]byte(userData), &cloud))
+			require.Contains(t, cloud.Commands[0], data.Version)
+			require.True(t, slices.ContainsFunc(data.Files, func(f File) bool { return f.Path == ConfigFile }))
 		}
 	})
 }

@@ -1,6 +1,7 @@
 package local
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -15,59 +16,65 @@ import (
 	"slipway.dev/slipway/pkg/internal/nodes/join"
 )
 
-const agentDir = "/var/lib/rancher/k3s/agent"
+const (
+	agentDir      = "/var/lib/rancher/k3s/agent"
+	podResolvConf = runDir + "/resolv.conf"
 
-// configure writes the user data's files, and what k3s needs to share a kernel with its host.
-func (m *machine) configure() error {
+	// containerdConfig is for a root without CAP_SYS_RESOURCE, as in many CI jobs. containerdTemplate imports it.
+	containerdConfig   = "version = 3\n[plugins.'io.containerd.cri.v1.runtime']\nrestrict_oom_score_adj = true\n"
+	containerdTemplate = "imports = ['" + runDir + "/containerd.toml']\n{{ template \"base\" . }}\n"
+)
+
+// writeAgentFiles writes the files of the user data, and those that k3s needs to share a kernel with its host.
+func (m *machine) writeAgentFiles() error {
 	for _, f := range m.Files {
 		if !strings.HasPrefix(filepath.Clean(f.Path), "/etc/") {
 			return fmt.Errorf("the user data writes %s, which a local node shares with its host", f.Path)
-		} else if err := writeFile(f.Path, f.Content, 0o600); err != nil {
+		}
+		if err := writeFile(f.Path, f.Content, 0o600); err != nil {
 			return err
 		}
 	}
-	own := struct {
-		NodeIP     string   `json:"node-ip"`
-		Resolver   string   `json:"resolv-conf"`
-		PauseImage string   `json:"pause-image,omitempty"`
-		Kubelet    []string `json:"kubelet-arg+"`
-		KubeProxy  []string `json:"kube-proxy-arg+"`
-	}{
-		NodeIP: m.Address.String(), Resolver: ownDir + "/resolv.conf",
-		Kubelet: []string{
-			"fail-cgroupv1=false", "oom-score-adj=0", "volume-plugin-dir=/var/lib/kubelet/volume-plugins", "system-reserved=" + m.restOfHost(),
-			// The disk is the host's, and others may have filled most of it.
-			"eviction-hard=nodefs.available<200Mi", "image-gc-high-threshold=100",
-		},
-		KubeProxy: []string{"conntrack-max-per-core=0", "oom-score-adj=0"},
-	}
-	if m.OwnPause {
-		own.PauseImage = pauseImage
-	}
-	config, configErr := yaml.Marshal(own)
+
+	var host unix.Sysinfo_t
+	_ = unix.Sysinfo(&host) // it fails only for a bad pointer
+	hostKiB := int64(host.Totalram * uint64(host.Unit) >> 10)
+	config, configErr := yaml.Marshal(m.agentConfig(int64(runtime.NumCPU())*1000, hostKiB))
 	pause, pauseErr := os.ReadFile(binDir + "/" + components.Pause.Name)
-	image, imageErr := imageOf(pause)
+	image, imageErr := pauseImageArchive(pause)
 	return errors.Join(configErr, pauseErr, imageErr,
 		writeFile(join.ConfigFile+".d/local.yaml", string(config), 0o600),
-		// Nothing answers there, and at once: pods reach nothing outside their cluster.
-		writeFile(own.Resolver, "nameserver "+m.Address.String()+"\n", 0o644),
+		// Pods reach nothing outside their cluster. No server listens at this address, so their lookups fail at once.
+		writeFile(podResolvConf, "nameserver "+m.Address.String()+"\n", 0o644),
 		writeFile(agentDir+"/images/pause.tar", string(image), 0o600),
-		// Root may lack CAP_SYS_RESOURCE, as in many a CI job.
-		writeFile(ownDir+"/containerd.toml", "version = 3\n[plugins.'io.containerd.cri.v1.runtime']\nrestrict_oom_score_adj = true\n", 0o600),
-		writeFile(agentDir+"/etc/containerd/config-v3.toml.tmpl", "imports = ['"+ownDir+"/containerd.toml']\n{{ template \"base\" . }}\n", 0o600),
+		writeFile(runDir+"/containerd.toml", containerdConfig, 0o600),
+		writeFile(agentDir+"/etc/containerd/config-v3.toml.tmpl", containerdTemplate, 0o600),
 	)
 }
 
-// restOfHost leaves the node's pods the size that was asked for.
-func (m *machine) restOfHost() string {
-	var info unix.Sysinfo_t
-	_ = unix.Sysinfo(&info) // it fails only for a bad address
-	rest := func(host, asked int64) int64 {
-		if asked == 0 {
-			return 0
-		}
-		return max(0, host-asked)
+// agentConfig returns what a local node adds to k3s's config file, on a host of the given size.
+func (m *machine) agentConfig(hostMilliCPU, hostKiB int64) map[string]any {
+	config := map[string]any{
+		"node-ip":     m.Address,
+		"resolv-conf": podResolvConf,
+		"kubelet-arg+": []string{
+			"fail-cgroupv1=false",
+			"oom-score-adj=0",
+			"volume-plugin-dir=/var/lib/kubelet/volume-plugins",
+			fmt.Sprintf("system-reserved=cpu=%dm,memory=%dKi",
+				reserved(hostMilliCPU, m.Request.MilliCPU), reserved(hostKiB, m.Request.MemoryMB<<10)),
+			// The disk is the host's, and other programs may have filled most of it.
+			"eviction-hard=nodefs.available<200Mi",
+			"image-gc-high-threshold=100",
+		},
+		"kube-proxy-arg+": []string{"conntrack-max-per-core=0", "oom-score-adj=0"},
 	}
-	return fmt.Sprintf("cpu=%dm,memory=%dKi",
-		rest(int64(runtime.NumCPU())*1000, m.Request.MilliCPU), rest(int64(info.Totalram*uint64(info.Unit)>>10), m.Request.MemoryMB<<10))
+	if m.OwnPause {
+		config["pause-image"] = pauseImage
+	}
+	return config
 }
+
+// reserved returns how much of a host's resource to withhold, so that the requested amount is allocatable. A request
+// of zero gets the whole host.
+func reserved(host, requested int64) int64 { return max(0, host-cmp.Or(requested, host)) }

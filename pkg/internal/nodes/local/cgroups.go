@@ -1,91 +1,96 @@
 package local
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
-	"k8s.io/apimachinery/pkg/util/wait"
 )
 
 const cgroupRoot = "/sys/fs/cgroup"
 
-// hierarchy is a node's cgroup in one of the host's hierarchies.
-type hierarchy struct {
+// cgroup is a node's cgroup in one of the host's hierarchies.
+type cgroup struct {
 	// Controllers is empty for cgroup v2.
 	Controllers string `json:"controllers,omitempty"`
-	Mount       string `json:"mount"`
-	Dir         string `json:"dir"`
+	// Mount is where the hierarchy is mounted.
+	Mount string `json:"mount"`
+	Dir   string `json:"dir"`
 }
 
-// hierarchies places a cgroup under each of this process's. With v2 alone, that has to be under the root:
-// one that holds a process can give its children no controller.
-func hierarchies(name string) (all []hierarchy, err error) {
+// nodeCgroups chooses a node's cgroups. With cgroup v1, they are children of this process's. With only v2, the cgroup
+// has to be a child of the root, because a cgroup that holds a process cannot delegate a controller.
+func nodeCgroups(name string) ([]cgroup, error) {
 	var root unix.Statfs_t
 	if err := unix.Statfs(cgroupRoot, &root); err != nil {
 		return nil, fmt.Errorf("%s: %w", cgroupRoot, err)
-	} else if root.Type == unix.CGROUP2_SUPER_MAGIC {
-		return []hierarchy{{Mount: cgroupRoot, Dir: filepath.Join(cgroupRoot, name)}}, nil
+	}
+	if root.Type == unix.CGROUP2_SUPER_MAGIC {
+		return []cgroup{{Mount: cgroupRoot, Dir: filepath.Join(cgroupRoot, name)}}, nil
 	}
 	own, err := os.ReadFile("/proc/self/cgroup")
-	for line := range strings.Lines(string(own)) {
-		fields := strings.SplitN(strings.TrimSpace(line), ":", 3)
-		h := hierarchy{Controllers: fields[1], Mount: filepath.Join(cgroupRoot, strings.TrimPrefix(fields[1], "name="))}
-		if h.Controllers == "" {
-			h.Mount = filepath.Join(cgroupRoot, "unified")
-		}
-		if _, err := os.Stat(filepath.Join(h.Mount, fields[2])); err == nil {
-			h.Dir = filepath.Join(h.Mount, fields[2], name)
-			all = append(all, h)
-		}
-	}
-	return all, err
+	return childCgroups(cgroupRoot, string(own), name), err
 }
 
-// enter moves this process into the cgroup.
-func (h hierarchy) enter() error {
-	if err := os.MkdirAll(h.Dir, 0o755); err != nil {
+// childCgroups returns a child of each cgroup that a /proc/PID/cgroup file lists, if that is mounted under root.
+func childCgroups(root, procCgroup, name string) (children []cgroup) {
+	for line := range strings.Lines(procCgroup) {
+		fields := strings.SplitN(strings.TrimSpace(line), ":", 3)
+		controllers, path := fields[1], fields[2]
+		mountPoint := filepath.Join(root, cmp.Or(strings.TrimPrefix(controllers, "name="), "unified"))
+		parent := filepath.Join(mountPoint, path)
+		if _, err := os.Stat(parent); err == nil {
+			children = append(children, cgroup{controllers, mountPoint, filepath.Join(parent, name)})
+		}
+	}
+	return children
+}
+
+// enter creates the cgroup, and moves this process into it.
+func (c cgroup) enter() error {
+	if err := os.MkdirAll(c.Dir, 0o755); err != nil {
 		return err
 	}
-	if h.Controllers == "cpuset" { // a new one has no processor and no memory
+	if c.Controllers == "cpuset" { // a new cpuset has no processors and no memory
 		for _, name := range []string{"cpuset.cpus", "cpuset.mems"} {
-			value, err := os.ReadFile(filepath.Join(filepath.Dir(h.Dir), name))
-			if err = errors.Join(err, os.WriteFile(filepath.Join(h.Dir, name), value, 0)); err != nil {
+			value, err := os.ReadFile(filepath.Join(c.Dir, "..", name))
+			if err = errors.Join(err, os.WriteFile(filepath.Join(c.Dir, name), value, 0)); err != nil {
 				return err
 			}
 		}
 	}
-	return os.WriteFile(filepath.Join(h.Dir, "cgroup.procs"), []byte("0"), 0)
+	return os.WriteFile(c.Dir+"/cgroup.procs", []byte("0"), 0)
 }
 
-// mountCgroups shows this thread's cgroup namespace, and nothing above it.
-func mountCgroups(all []hierarchy) error {
+// mountCgroups mounts the hierarchies of this thread's cgroup namespace, which shows no cgroup above the node's.
+func mountCgroups(all []cgroup) error {
 	if len(all) == 1 && all[0].Mount == cgroupRoot {
-		return mountUnified()
+		return mountCgroupV2()
 	}
 	if err := mount("tmpfs", cgroupRoot, "tmpfs", 0, "mode=755"); err != nil {
 		return err
 	}
-	for _, h := range all {
-		kind, options := "cgroup", h.Controllers
-		if options == "" {
-			kind = "cgroup2"
-		} else if strings.HasPrefix(options, "name=") {
+	for _, c := range all {
+		fsType, options := "cgroup", c.Controllers
+		switch {
+		case options == "":
+			fsType = "cgroup2"
+		case strings.HasPrefix(options, "name="):
 			options = "none," + options
 		}
-		if err := errors.Join(os.Mkdir(h.Mount, 0o755), mount(kind, h.Mount, kind, 0, options)); err != nil {
+		if err := errors.Join(os.Mkdir(c.Mount, 0o755), mount(fsType, c.Mount, fsType, 0, options)); err != nil {
 			return err
 		}
-		if names := strings.Split(h.Controllers, ","); len(names) > 1 {
+		// Controllers that share a hierarchy, such as cpu,cpuacct, are also looked for under their own names.
+		if names := strings.Split(c.Controllers, ","); len(names) > 1 {
 			for _, name := range names {
-				if err := os.Symlink(h.Controllers, filepath.Join(cgroupRoot, name)); err != nil {
+				if err := os.Symlink(c.Controllers, cgroupRoot+"/"+name); err != nil {
 					return err
 				}
 			}
@@ -94,36 +99,44 @@ func mountCgroups(all []hierarchy) error {
 	return nil
 }
 
-func mountUnified() error {
-	if err := errors.Join(mount("cgroup2", cgroupRoot, "cgroup2", 0, ""), hierarchy{Dir: filepath.Join(cgroupRoot, "init.scope")}.enter()); err != nil {
+// mountCgroupV2 also moves this process out of the namespace's root, so that the root can delegate its controllers.
+func mountCgroupV2() error {
+	initScope := cgroup{Dir: cgroupRoot + "/init.scope"}
+	if err := errors.Join(mount("cgroup2", cgroupRoot, "cgroup2", 0, ""), initScope.enter()); err != nil {
 		return err
 	}
-	controllers, err := os.ReadFile(filepath.Join(cgroupRoot, "cgroup.controllers"))
-	for _, name := range strings.Fields(string(controllers)) {
-		err = errors.Join(err, os.WriteFile(filepath.Join(cgroupRoot, "cgroup.subtree_control"), []byte("+"+name), 0))
+	controllers, err := os.ReadFile(cgroupRoot + "/cgroup.controllers")
+	for name := range strings.FieldsSeq(string(controllers)) {
+		err = errors.Join(err, os.WriteFile(cgroupRoot+"/cgroup.subtree_control", []byte("+"+name), 0))
 	}
 	return err
 }
 
-// removeCgroups waits for the node's last processes, whose end nothing announces.
-func removeCgroups(ctx context.Context, all []hierarchy) (err error) {
-	_ = wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, time.Minute, true, func(context.Context) (bool, error) {
-		var dirs []string
-		for _, h := range all {
-			_ = filepath.WalkDir(h.Dir, func(path string, entry fs.DirEntry, err error) error {
-				if err == nil && entry.IsDir() {
-					dirs = append(dirs, path)
-				}
-				return nil
-			})
-		}
-		for _, dir := range slices.Backward(dirs) {
-			if err = os.Remove(dir); err != nil {
-				return false, nil
+// removeCgroups polls until the node's last processes have exited, which nothing announces.
+func removeCgroups(ctx context.Context, all []cgroup) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	for _, c := range all {
+		for err := removeCgroupTree(c.Dir); err != nil; err = removeCgroupTree(c.Dir) {
+			if ctx.Err() != nil {
+				return err
 			}
+			time.Sleep(50 * time.Millisecond)
 		}
-		err = nil
-		return true, nil
-	})
-	return err
+	}
+	return nil
+}
+
+// removeCgroupTree removes a cgroup after its descendants. os.RemoveAll would fail on the files in them.
+func removeCgroupTree(dir string) error {
+	entries, err := os.ReadDir(dir)
+	if errors.Is(err, os.ErrNotExist) {
+		return nil
+	}
+	for _, entry := range entries {
+		if entry.IsDir() {
+			_ = removeCgroupTree(filepath.Join(dir, entry.Name())) // a child that stays makes dir stay too
+		}
+	}
+	return os.Remove(dir)
 }

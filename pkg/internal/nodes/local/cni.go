@@ -1,7 +1,6 @@
 package local
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,13 +11,12 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"slipway.dev/slipway/pkg/internal/files/envfile"
 )
 
-// k3s's Flannel names a CNI program that only k3s's releases carry. On a local node slipway is that one: it
-// hands the node's subnet to the bridge program.
+// k3s's Flannel needs a CNI plugin that only k3s's releases carry. On a local node, slipway runs as that plugin: it
+// passes the node's subnet on to the bridge plugin.
 const (
 	cniName    = "flannel"
 	subnetFile = "/run/flannel/subnet.env"
@@ -26,42 +24,56 @@ const (
 
 // runCNI returns only if it fails.
 func runCNI() error {
-	var config map[string]json.RawMessage // what the runtime has put in has to go on
-	if err := json.NewDecoder(os.Stdin).Decode(&config); err != nil {
-		return err
-	}
-	var raw []byte
-	// Flannel writes it a moment after the node is Ready, and the kubelet waits long after a failure.
-	if wait.PollUntilContextTimeout(context.Background(), 20*time.Millisecond, 30*time.Second, true, func(context.Context) (bool, error) {
-		raw, _ = os.ReadFile(subnetFile)
-		return len(raw) > 0, nil
-	}) != nil {
-		return errors.New("there is no " + subnetFile + " yet")
-	}
-	subnet, err := envfile.Values(raw)
+	subnetEnv, err := awaitSubnetFile()
 	if err != nil {
 		return err
 	}
-	if err := json.Unmarshal(fmt.Appendf(nil,
-		`{"type":"bridge","isDefaultGateway":true,"hairpinMode":true,"forceAddress":true,"mtu":%s,"ipam":{"type":"host-local","ranges":[[{"subnet":%q}]],"routes":[{"dst":%q}]}}`,
-		subnet["FLANNEL_MTU"], masked(subnet["FLANNEL_SUBNET"]), subnet["FLANNEL_NETWORK"]), &config); err != nil {
+	config, err := bridgePluginConfig(os.Stdin, subnetEnv)
+	if err != nil {
 		return err
 	}
+
+	// The bridge plugin replaces this process, and reads its config from its standard input.
 	fd, err := unix.MemfdCreate("config", 0)
 	if err != nil {
 		return err
 	}
-	stdin := os.NewFile(uintptr(fd), "config")
-	err = json.NewEncoder(stdin).Encode(config)
-	_, seekErr := stdin.Seek(0, io.SeekStart)
-	if err := errors.Join(err, seekErr, unix.Dup3(fd, 0, 0)); err != nil {
+	_, err = unix.Pwrite(fd, config, 0)
+	if err := errors.Join(err, unix.Dup3(fd, 0, 0)); err != nil {
 		return err
 	}
 	return syscall.Exec(binDir+"/bridge", []string{"bridge"}, os.Environ())
 }
 
-// masked turns the bridge's address, which is what Flannel writes, into its subnet.
-func masked(text string) string {
-	prefix, _ := netip.ParsePrefix(text) // the bridge program names one that is invalid
-	return prefix.Masked().String()
+// awaitSubnetFile covers the moment between the node being Ready and Flannel writing the file. The kubelet would back
+// off for much longer after a failure.
+func awaitSubnetFile() ([]byte, error) {
+	for start := time.Now(); time.Since(start) < 30*time.Second; time.Sleep(20 * time.Millisecond) {
+		if content, _ := os.ReadFile(subnetFile); len(content) > 0 {
+			return content, nil
+		}
+	}
+	return nil, errors.New("there is no " + subnetFile + " yet")
+}
+
+// bridgePluginConfig adds the bridge plugin's settings to the CNI config that the container runtime has sent.
+func bridgePluginConfig(sent io.Reader, subnetEnv []byte) ([]byte, error) {
+	var config map[string]json.RawMessage
+	if err := json.NewDecoder(sent).Decode(&config); err != nil {
+		return nil, err
+	}
+	flannel, err := envfile.Values(subnetEnv)
+	if err != nil {
+		return nil, err
+	}
+	// FLANNEL_SUBNET has the bridge's own address in it. If it is invalid, the bridge plugin says so.
+	subnet, _ := netip.ParsePrefix(flannel["FLANNEL_SUBNET"])
+	settings := fmt.Appendf(nil, `{
+		"type": "bridge", "isDefaultGateway": true, "hairpinMode": true, "forceAddress": true, "mtu": %s,
+		"ipam": {"type": "host-local", "ranges": [[{"subnet": %q}]], "routes": [{"dst": %q}]}
+	}`, flannel["FLANNEL_MTU"], subnet.Masked(), flannel["FLANNEL_NETWORK"])
+	if err := json.Unmarshal(settings, &config); err != nil {
+		return nil, err
+	}
+	return json.Marshal(config)
 }

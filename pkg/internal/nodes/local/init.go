@@ -17,20 +17,27 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
+// initName is the program name under which slipway is a node's init process.
+const initName = "slipway-node"
+
+// The file descriptors that the init process inherits from the driver.
 const (
-	initName = "slipway-node"
-	// What process 1 inherits. It writes started to the last, or why it has not.
-	lockFD, bridgeFD, verdictFD = 3, 4, 5
-	started                     = "started"
-	restartPause                = 2 * time.Second
+	lockFD   = 3
+	bridgeFD = 4 // the network namespace of the cluster's bridge
+	statusFD = 5 // a pipe for statusStarted, or for the reason why the node did not start
 )
 
-// Init never returns in a process that is a part of a local node, and returns at once in any other.
+const (
+	statusStarted     = "started"
+	agentRestartDelay = 2 * time.Second
+)
+
+// Init never returns in a process that is a local node's init process or CNI plugin. Otherwise it returns at once.
 func Init() {
 	switch filepath.Base(os.Args[0]) {
 	case initName:
-		verdict := os.NewFile(verdictFD, "verdict")
-		fmt.Fprint(verdict, runInit(verdict))
+		status := os.NewFile(statusFD, "status")
+		fmt.Fprint(status, runInit(status))
 		os.Exit(1)
 	case cniName:
 		fmt.Fprintln(os.Stderr, runCNI())
@@ -38,8 +45,9 @@ func Init() {
 	}
 }
 
-func runInit(verdict *os.File) error {
-	for _, fd := range []int{lockFD, bridgeFD, verdictFD} {
+// runInit returns only if it fails.
+func runInit(status *os.File) error {
+	for _, fd := range []int{lockFD, bridgeFD, statusFD} {
 		unix.CloseOnExec(fd)
 	}
 	if _, err := os.Stdin.Read(make([]byte, 1)); err != nil || os.Getpid() != 1 {
@@ -49,57 +57,71 @@ func runInit(verdict *os.File) error {
 	if err != nil {
 		return err
 	}
-	end := make(chan os.Signal, 1)
-	signal.Notify(end, syscall.SIGTERM)
-	go func() {
-		<-end
-		os.Exit(0)
-	}()
-	for _, h := range m.Cgroups {
-		if err := h.enter(); err != nil {
+
+	terminated, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+	defer stop()
+	defer context.AfterFunc(terminated, func() { os.Exit(0) })()
+
+	for _, c := range m.Cgroups {
+		if err := c.enter(); err != nil {
 			return err
 		}
 	}
 	return onOwnThread(func() error {
-		if err := unix.Unshare(unix.CLONE_NEWNET | unix.CLONE_NEWCGROUP); err != nil {
+		if err := m.setUp(); err != nil {
 			return err
 		}
-		for _, step := range []func() error{
-			func() error { return unix.Sethostname([]byte(m.Request.Name)) },
-			m.mountDisk, m.mountKernel, m.connect, m.configure,
-			func() error { return m.openDoors(context.Background()) },
-		} {
-			if err := step(); err != nil {
-				return err
-			}
-		}
-		fmt.Fprint(verdict, started)
-		verdict.Close()
+		fmt.Fprint(status, statusStarted)
+		status.Close()
 		return m.runAgent()
 	})
 }
 
-// runAgent starts k3s from this thread, and so in the node's network, and again whenever it ends.
+// setUp moves this thread into new network and cgroup namespaces, and prepares all of the node's namespaces for k3s.
+func (m *machine) setUp() error {
+	if err := unix.Unshare(unix.CLONE_NEWNET | unix.CLONE_NEWCGROUP); err != nil {
+		return err
+	}
+	if err := unix.Sethostname([]byte(m.Request.Name)); err != nil {
+		return err
+	}
+	for _, step := range []func() error{m.mountDisk, m.mountKernel, m.joinBridge, m.writeAgentFiles, m.startProxies} {
+		if err := step(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// runAgent starts k3s from this thread, and so in the node's network, and starts it again whenever it exits.
 func (m *machine) runAgent() error {
-	output, input, err := os.Pipe()
+	logReader, logWriter, err := os.Pipe()
 	if err != nil {
 		return err
 	}
-	go func() { _, _ = io.Copy(logfile.New(logFile, logfile.Retention{MaxSizeMB: 5, MaxBackups: 1}), output) }()
-	env := []string{"PATH=" + binDir, "HOME=/tmp"}
+	go func() {
+		_, _ = io.Copy(logfile.New(logFile, logfile.Retention{MaxSizeMB: 5, MaxBackups: 1}), logReader)
+	}()
+
+	attr := &os.ProcAttr{
+		Dir: "/", Env: []string{"PATH=" + binDir, "HOME=/tmp"}, Files: []*os.File{os.Stdin, logWriter, logWriter},
+	}
 	if !m.Offline {
-		env = append(env, "CONTAINERD_HTTP_PROXY=http://"+pullProxy, "CONTAINERD_HTTPS_PROXY=http://"+pullProxy, "CONTAINERD_NO_PROXY="+m.Server.Addr().String())
+		attr.Env = append(attr.Env,
+			"CONTAINERD_HTTP_PROXY=http://"+pullProxy,
+			"CONTAINERD_HTTPS_PROXY=http://"+pullProxy,
+			"CONTAINERD_NO_PROXY="+m.Server.Addr().String())
 	}
 	for {
-		agent, err := os.StartProcess(binDir+"/k3s", []string{"k3s", "agent"}, &os.ProcAttr{Dir: "/", Env: env, Files: []*os.File{os.Stdin, input, input}})
+		agent, err := os.StartProcess(binDir+"/k3s", []string{"k3s", "agent"}, attr)
 		if err != nil {
-			fmt.Fprintln(input, err)
+			fmt.Fprintln(logWriter, err)
 			return err
 		}
-		for ended := 0; ended != agent.Pid; { // process 1 reaps the node's orphans too
-			ended, _ = unix.Wait4(-1, nil, 0, nil)
+		for exited := 0; exited != agent.Pid; { // as process 1, this also reaps the node's orphans
+			exited, _ = unix.Wait4(-1, nil, 0, nil)
 		}
 		_ = agent.Release() // it cannot fail on Linux
-		time.Sleep(restartPause)
+		time.Sleep(agentRestartDelay)
 	}
 }

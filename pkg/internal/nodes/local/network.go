@@ -1,7 +1,6 @@
 package local
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -11,7 +10,6 @@ import (
 	"os"
 	"runtime"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/vishvananda/netlink"
@@ -23,37 +21,39 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-// The nodes' network is from the range that RFC 2544 sets aside, so it is in no tenant's way.
+// The nodes' network is from the benchmarking range of RFC 2544, so it overlaps with no tenant's range.
 var (
 	// Address is what clusters advertise on a host that has only local nodes.
 	Address = netip.MustParseAddr(join.LocalAddress)
-	// gateway does not exist. k3s needs a default route.
+	// gateway does not exist, but k3s needs a default route.
 	gateway = net.IPv4(198, 18, 0, 2)
 )
 
 const (
 	prefixBits = 16
 	bridgeName = "nodes"
-	// pullProxy is inside the node.
+	// pullProxy is the address, inside the node, of the HTTP proxy for image pulls.
 	pullProxy = "127.0.0.1:3128"
 )
 
-// freeAddress is random, so that a Node that has not been removed yet does not share its address.
+// freeAddress picks at random, so that a new machine seldom has the address of a Node that is yet to be deleted.
 func freeAddress(others []*machine) netip.Addr {
 	for {
-		address := netip.AddrFrom4([4]byte{198, 18, byte(1 + rand.N(254)), byte(1 + rand.N(254))}) //nolint:gosec // no secret
+		//nolint:gosec // an address is no secret
+		address := netip.AddrFrom4([4]byte{198, 18, byte(1 + rand.N(254)), byte(1 + rand.N(254))})
 		if !slices.ContainsFunc(others, func(m *machine) bool { return m.Address == address }) {
 			return address
 		}
 	}
 }
 
-// onOwnThread runs f on a thread that then ends, so that f can leave the process's namespaces.
+// onOwnThread runs f on a thread that exits afterwards, so that f can leave the process's namespaces.
 func onOwnThread(f func() error) error {
 	done := make(chan error)
 	go func() {
 		runtime.LockOSThread()
-		if unix.Gettid() == os.Getpid() { // this one stands for the process in /proc, and cannot end
+		// The main thread represents the process in /proc, and cannot exit. While it is locked, f gets another.
+		if unix.Gettid() == os.Getpid() {
 			done <- onOwnThread(f)
 			runtime.UnlockOSThread()
 			return
@@ -63,8 +63,9 @@ func onOwnThread(f func() error) error {
 	return <-done
 }
 
-// bridgeOf returns the network namespace of a cluster's bridge: that of a node that runs, or a new one.
-func bridgeOf(dir state.Dir, m *machine, others []*machine) (namespace *os.File, err error) {
+// bridgeNamespace opens the network namespace of a cluster's bridge. It takes it from another running node of the
+// cluster, or else creates it.
+func bridgeNamespace(dir state.Dir, m *machine, others []*machine) (namespace *os.File, err error) {
 	for _, other := range others {
 		if pid := other.pid(dir); other != m && other.Server == m.Server && pid > 0 {
 			if namespace, err = os.Open(fmt.Sprintf("/proc/%d/fd/%d", pid, bridgeFD)); err == nil {
@@ -76,7 +77,8 @@ func bridgeOf(dir state.Dir, m *machine, others []*machine) (namespace *os.File,
 		if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
 			return err
 		}
-		if err := netlink.LinkAdd(&netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: bridgeName, Flags: net.FlagUp}}); err != nil {
+		bridge := &netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: bridgeName, Flags: net.FlagUp}}
+		if err := netlink.LinkAdd(bridge); err != nil {
 			return err
 		}
 		namespace, err = os.Open("/proc/thread-self/ns/net")
@@ -85,71 +87,81 @@ func bridgeOf(dir state.Dir, m *machine, others []*machine) (namespace *os.File,
 	return namespace, err
 }
 
-// connect plugs this thread's new network into the bridge.
-func (m *machine) connect() error {
-	peer := fmt.Sprintf("n%x", m.Address.AsSlice())
+// joinBridge connects this thread's network namespace to the cluster's bridge, by a veth pair. It puts the server's
+// address on the loopback, for startProxies to listen on.
+func (m *machine) joinBridge() error {
 	veth := netlink.NewVeth(netlink.NewLinkAttrs())
-	veth.Name, veth.PeerName, veth.PeerNamespace = "eth0", peer, netlink.NsFd(bridgeFD)
+	veth.Name = "eth0"
+	veth.PeerName, veth.PeerNamespace = fmt.Sprintf("n%x", m.Address.AsSlice()), netlink.NsFd(bridgeFD)
 	if err := netlink.LinkAdd(veth); err != nil {
 		return err
 	}
+
 	outside, err := netlink.NewHandleAt(netns.NsHandle(bridgeFD), unix.NETLINK_ROUTE)
 	if err != nil {
 		return err
 	}
 	defer outside.Close()
-	port, portErr := outside.LinkByName(peer)
+	peer, peerErr := outside.LinkByName(veth.PeerName)
 	bridge, bridgeErr := outside.LinkByName(bridgeName)
 	loopback, loopbackErr := netlink.LinkByName("lo")
-	if err := errors.Join(portErr, bridgeErr, loopbackErr); err != nil {
+	if err := errors.Join(peerErr, bridgeErr, loopbackErr); err != nil {
 		return err
 	}
-	address := func(a netip.Addr, bits int) *netlink.Addr {
-		return &netlink.Addr{IPNet: &net.IPNet{IP: a.AsSlice(), Mask: net.CIDRMask(bits, a.BitLen())}}
-	}
+
+	nodeAddress := &net.IPNet{IP: m.Address.AsSlice(), Mask: net.CIDRMask(prefixBits, 32)}
 	return errors.Join(
-		outside.LinkSetMaster(port, bridge), outside.LinkSetUp(port),
-		netlink.LinkSetUp(loopback), netlink.AddrAdd(loopback, address(m.Server.Addr(), m.Server.Addr().BitLen())),
-		netlink.AddrAdd(veth, address(m.Address, prefixBits)), netlink.LinkSetUp(veth),
+		outside.LinkSetMaster(peer, bridge),
+		outside.LinkSetUp(peer),
+		netlink.LinkSetUp(loopback),
+		netlink.AddrAdd(loopback, &netlink.Addr{IPNet: netlink.NewIPNet(m.Server.Addr().AsSlice())}),
+		netlink.AddrAdd(veth, &netlink.Addr{IPNet: nodeAddress}),
+		netlink.LinkSetUp(veth),
 		netlink.RouteAdd(&netlink.Route{LinkIndex: veth.Index, Gw: gateway}),
 	)
 }
 
-// openDoors listens in this thread's network. Other threads, which are in the host's, serve what comes.
-func (m *machine) openDoors(ctx context.Context) error {
-	var config net.ListenConfig
-	server, err := config.Listen(ctx, "tcp", m.Server.String())
+// startProxies listens in this thread's network namespace, for connections to the server and for image pulls. Other
+// threads serve them, and so dial from the host's network.
+func (m *machine) startProxies() error {
+	server, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(m.Server))
 	if err != nil {
 		return err
 	}
-	go func() {
-		for ctx.Err() == nil {
-			if conn, err := server.Accept(); err == nil {
-				go m.relay(ctx, conn)
-			} else {
-				time.Sleep(100 * time.Millisecond) // out of descriptors, until some connection ends
-			}
-		}
-	}()
+	go m.relayToFront(server)
 	if m.Offline {
 		return nil
 	}
-	pulls, err := config.Listen(ctx, "tcp", pullProxy)
+
+	pulls, err := net.Listen("tcp", pullProxy) //nolint:noctx // it resolves no name, and so does not block
 	if err == nil {
 		go egress.Proxy{Allow: func() []netip.Prefix { return m.EgressAllow }}.Serve(pulls)
 	}
 	return err
 }
 
-func (m *machine) relay(ctx context.Context, node net.Conn) {
-	defer node.Close()
-	front, err := (&net.Dialer{}).DialContext(ctx, "tcp", net.JoinHostPort(m.Front, strconv.Itoa(int(m.Server.Port()))))
+// relayToFront never returns.
+func (m *machine) relayToFront(l net.Listener) {
+	front := net.JoinHostPort(m.Front, fmt.Sprint(m.Server.Port()))
+	for {
+		conn, err := l.Accept()
+		if err != nil {
+			time.Sleep(100 * time.Millisecond) // out of file descriptors, until some connection ends
+			continue
+		}
+		go relay(conn, front)
+	}
+}
+
+func relay(client net.Conn, address string) {
+	defer client.Close()
+	server, err := net.Dial("tcp", address) //nolint:noctx // only the end of the process cancels it
 	if err != nil {
 		return
 	}
 	go func() {
-		defer front.Close()
-		_, _ = io.Copy(front, node)
+		defer server.Close()
+		_, _ = io.Copy(server, client)
 	}()
-	_, _ = io.Copy(node, front)
+	_, _ = io.Copy(client, server)
 }

@@ -3,46 +3,39 @@ package local
 import (
 	"archive/tar"
 	"bytes"
-	"encoding/json"
-	"errors"
+	"fmt"
 	"runtime"
 
 	"github.com/opencontainers/go-digest"
-	oci "github.com/opencontainers/image-spec/specs-go/v1"
 )
 
 const pauseImage = "slipway.internal/pause:1"
 
-type archived struct {
-	name    string
-	content []byte
-}
-
-// imageOf returns pauseImage, as "docker save" would.
-func imageOf(program []byte) ([]byte, error) {
-	const configFile, layerFile = "config.json", "layer.tar"
-	layer, layerErr := archive(archived{"pause", program})
-	config, configErr := json.Marshal(oci.Image{
-		Platform: oci.Platform{Architecture: runtime.GOARCH, OS: "linux"},
-		Config:   oci.ImageConfig{User: "65535:65535", Entrypoint: []string{"/pause"}},
-		RootFS:   oci.RootFS{Type: "layers", DiffIDs: []digest.Digest{digest.FromBytes(layer)}},
+// pauseImageArchive returns pauseImage in the format of "docker save".
+func pauseImageArchive(program []byte) ([]byte, error) {
+	layer, err := tarOf(map[string][]byte{"pause": program})
+	if err != nil {
+		return nil, err
+	}
+	const config = `{"architecture": %q, "os": "linux",
+		"config": {"User": "65535:65535", "Entrypoint": ["/pause"]},
+		"rootfs": {"type": "layers", "diff_ids": [%q]}}`
+	const manifest = `[{"Config": "config.json", "RepoTags": ["` + pauseImage + `"], "Layers": ["layer.tar"]}]`
+	return tarOf(map[string][]byte{
+		"layer.tar":     layer,
+		"config.json":   fmt.Appendf(nil, config, runtime.GOARCH, digest.FromBytes(layer)),
+		"manifest.json": []byte(manifest),
 	})
-	manifest, manifestErr := json.Marshal([]struct {
-		Config           string
-		RepoTags, Layers []string
-	}{{configFile, []string{pauseImage}, []string{layerFile}}})
-	image, err := archive(archived{layerFile, layer}, archived{configFile, config}, archived{"manifest.json", manifest})
-	return image, errors.Join(layerErr, configErr, manifestErr, err)
 }
 
-func archive(files ...archived) ([]byte, error) {
+func tarOf(files map[string][]byte) ([]byte, error) {
 	var out bytes.Buffer
 	w := tar.NewWriter(&out)
-	for _, f := range files {
-		if err := w.WriteHeader(&tar.Header{Name: f.name, Mode: 0o755, Size: int64(len(f.content))}); err != nil {
+	for name, content := range files {
+		if err := w.WriteHeader(&tar.Header{Name: name, Mode: 0o755, Size: int64(len(content))}); err != nil {
 			return nil, err
 		}
-		if _, err := w.Write(f.content); err != nil {
+		if _, err := w.Write(content); err != nil {
 			return nil, err
 		}
 	}

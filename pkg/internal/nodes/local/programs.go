@@ -8,36 +8,30 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 
 	"slipway.dev/slipway/pkg/internal/components"
 )
 
-// A node's PATH holds only these. Without modprobe, k3s loads no module into the host's kernel.
+const cniPackage = "containernetworking-plugins"
+
+// A node's PATH holds only these programs. modprobe is left out, so that k3s loads no module into the host's kernel.
 var (
-	// needed holds, by the Debian package that has them, the programs that no node starts without.
-	needed = []struct {
-		from  string
+	// requiredPrograms are listed by the Debian package that has them.
+	requiredPrograms = []struct {
+		pkg   string
 		names []string
 	}{
 		{"runc", []string{"runc"}},
-		{"containernetworking-plugins", []string{"bridge", "host-local", "loopback", "portmap", "bandwidth"}},
+		{cniPackage, []string{"bridge", "host-local", "loopback", "portmap", "bandwidth"}},
 		{"iptables", []string{"iptables", "iptables-save", "iptables-restore"}},
 		{"mount", []string{"mount", "umount"}},
 	}
-	optional = []string{"conntrack", "ipset", "nft"}
-
-	cniFolders = []string{"/usr/lib/cni", "/usr/libexec/cni", "/opt/cni/bin"}
-	folders    = []string{"/usr/sbin", "/sbin", "/usr/bin", "/bin"}
+	optionalPrograms = []string{"conntrack", "ipset", "nft"}
 )
 
-// find looks for a CNI program only in their folders: iproute2 has a bridge too.
-func find(name string, isCNI bool) string {
-	in := cniFolders
-	if !isCNI {
-		in = slices.Concat(filepath.SplitList(os.Getenv("PATH")), folders)
-	}
-	for _, dir := range in {
+// findProgram returns the absolute path of a program in the first of dirs that has it, or "".
+func findProgram(name string, dirs []string) string {
+	for _, dir := range dirs {
 		if path, err := exec.LookPath(filepath.Join(dir, name)); err == nil && filepath.IsAbs(path) {
 			return path
 		}
@@ -45,27 +39,34 @@ func find(name string, isCNI bool) string {
 	return ""
 }
 
+// hostPrograms returns the paths of the programs that a node takes from the host, by name.
 func hostPrograms() (map[string]string, error) {
 	if os.Geteuid() != 0 {
 		return nil, errors.New("local nodes need root")
 	}
+	systemDirs := append(filepath.SplitList(os.Getenv("PATH")), "/usr/sbin", "/sbin", "/usr/bin", "/bin")
 	paths := map[string]string{}
-	for _, group := range needed {
-		for _, name := range group.names {
-			if paths[name] = find(name, group.from == "containernetworking-plugins"); paths[name] == "" {
-				return nil, fmt.Errorf("local nodes need the program %s: install the package %s", name, group.from)
+	for _, required := range requiredPrograms {
+		dirs := systemDirs
+		if required.pkg == cniPackage { // iproute2 has a program called bridge too
+			dirs = []string{"/usr/lib/cni", "/usr/libexec/cni", "/opt/cni/bin"}
+		}
+		for _, name := range required.names {
+			if paths[name] = findProgram(name, dirs); paths[name] == "" {
+				return nil, fmt.Errorf("local nodes need the program %s: install the package %s", name, required.pkg)
 			}
 		}
 	}
-	for _, name := range optional {
-		if path := find(name, false); path != "" {
+	for _, name := range optionalPrograms {
+		if path := findProgram(name, systemDirs); path != "" {
 			paths[name] = path
 		}
 	}
 	return paths, nil
 }
 
-func programs(ctx context.Context, progress io.Writer) (map[string]string, error) {
+// resolvePrograms returns hostPrograms and Slipway's own components, which it builds if they are missing.
+func resolvePrograms(ctx context.Context, progress io.Writer) (map[string]string, error) {
 	paths, err := hostPrograms()
 	for _, c := range []components.Component{components.Shim, components.Pause} {
 		if err == nil {
@@ -75,14 +76,14 @@ func programs(ctx context.Context, progress io.Writer) (map[string]string, error
 	return paths, err
 }
 
-// Check says what this host lacks for local nodes.
+// Check returns an error that says what this host lacks for local nodes, if anything.
 func Check() error {
 	_, err := hostPrograms()
 	return err
 }
 
-// Prepare is Check, and builds the components that they need.
+// Prepare does what Check does, and builds the components that local nodes need.
 func Prepare(ctx context.Context, progress io.Writer) error {
-	_, err := programs(ctx, progress)
+	_, err := resolvePrograms(ctx, progress)
 	return err
 }
