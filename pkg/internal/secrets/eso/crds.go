@@ -15,7 +15,7 @@ import (
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 )
 
-// CRD is one of the kinds of a release.
+// CRD is a CustomResourceDefinition of an ESO release.
 type CRD struct {
 	Resource schema.GroupVersionResource `json:"resource"`
 	Spec     json.RawMessage             `json:"spec"`
@@ -24,11 +24,11 @@ type CRD struct {
 // Name returns the name of the CustomResourceDefinition.
 func (c CRD) Name() string { return c.Resource.GroupResource().String() }
 
-// explained are the kinds that users write by hand, for which "kubectl explain" is worth its cost.
-var explained = []string{"externalsecrets", "pushsecrets"}
+// describedResources keep their descriptions, because users write them by hand and need "kubectl explain".
+var describedResources = []string{"externalsecrets", "pushsecrets"}
 
-// Slim reads upstream's bundle of CRDs, and returns every kind with only its stored version and, but
-// for a few, no descriptions. Whole, they would nearly double the memory of an idle k3s.
+// Slim reads ESO's bundle of CRDs, and returns them as JSON for ReadCRDs. It keeps only each kind's storage version,
+// and drops most descriptions. The complete CRDs would nearly double the memory of an idle k3s.
 func Slim(path string) ([]byte, error) {
 	bundle, err := os.Open(path)
 	if err != nil {
@@ -44,30 +44,37 @@ func Slim(path string) ([]byte, error) {
 
 func slim(bundle io.Reader) ([]byte, error) {
 	var crds []CRD
-	for documents := utilyaml.NewYAMLToJSONDecoder(bufio.NewReader(bundle)); ; {
+	documents := utilyaml.NewYAMLToJSONDecoder(bufio.NewReader(bundle))
+	for {
 		var crd apiextensionsv1.CustomResourceDefinition
-		if err := documents.Decode(&crd); errors.Is(err, io.EOF) {
+		err := documents.Decode(&crd)
+		if errors.Is(err, io.EOF) {
 			break
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, err
 		}
-		if crd.Name == "" {
+		if crd.Name == "" { // an empty document
 			continue
 		}
+
 		spec := crd.Spec
 		spec.Conversion = nil
-		spec.Versions = slices.DeleteFunc(spec.Versions, func(v apiextensionsv1.CustomResourceDefinitionVersion) bool { return !v.Storage })
+		spec.Versions = slices.DeleteFunc(spec.Versions, func(v apiextensionsv1.CustomResourceDefinitionVersion) bool {
+			return !v.Storage
+		})
 		if len(spec.Versions) != 1 || spec.Versions[0].Schema == nil || !strings.HasSuffix(spec.Group, group) {
 			return nil, fmt.Errorf("it holds %s", crd.Name)
 		}
-		if !slices.Contains(explained, spec.Names.Plural) {
+		if !slices.Contains(describedResources, spec.Names.Plural) {
 			dropDescriptions(spec.Versions[0].Schema.OpenAPIV3Schema)
 		}
 		raw, err := json.Marshal(spec)
 		if err != nil {
 			return nil, err
 		}
-		crds = append(crds, CRD{schema.GroupVersionResource{Group: spec.Group, Version: spec.Versions[0].Name, Resource: spec.Names.Plural}, raw})
+		version := schema.GroupVersion{Group: spec.Group, Version: spec.Versions[0].Name}
+		crds = append(crds, CRD{version.WithResource(spec.Names.Plural), raw})
 	}
 	if !slices.ContainsFunc(crds, func(c CRD) bool { return c.Resource == ClusterStores }) {
 		return nil, fmt.Errorf("it has no %s in %s", ClusterStores.Resource, ClusterStores.GroupVersion())
@@ -92,7 +99,7 @@ func dropDescriptions(s *apiextensionsv1.JSONSchemaProps) {
 	}
 }
 
-// ReadCRDs reads a file of what Slim returned.
+// ReadCRDs reads a file that holds what Slim returned.
 func ReadCRDs(path string) (crds []CRD, err error) {
 	raw, err := os.ReadFile(path)
 	if err == nil {

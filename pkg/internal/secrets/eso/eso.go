@@ -1,8 +1,8 @@
-// Package eso knows the External Secrets Operator: its kinds, what a cluster needs for it, and how
+// Package eso covers the External Secrets Operator (ESO): its kinds, the objects that a cluster needs for it, and how
 // to run its controller and its webhook.
 //
-// A store can make the controller read any file, run a program and call any URL. So each of the two
-// runs in a sandbox, and the controller's only ways out are three ports there that the keeper serves.
+// A store can make the controller read any file, run a program and call any URL. So both processes run in
+// sandboxes. The controller can reach only three ports in its sandbox, which the keeper serves.
 package eso
 
 import (
@@ -15,7 +15,6 @@ import (
 	"os"
 	"path/filepath"
 
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"slipway.dev/slipway/pkg/internal/kube"
@@ -24,31 +23,32 @@ import (
 )
 
 const (
-	group = "external-secrets.io"
-
-	// User is who the controller is in the cluster.
+	// User is the controller's user name in the cluster.
 	User = "slipway:external-secrets"
 	// WebhookHost is the name at which the apiserver calls the webhook, through the egress proxy.
 	WebhookHost = "external-secrets.slipway.internal"
 
-	// StoreMount is what the store calls the workspace's engine, in every cluster. ESO cuts it off the
-	// start of a key, so it is not a name that users give a folder.
+	// StoreMount is the store's name for the workspace's secrets engine, in every cluster. ESO strips it from the
+	// start of a key, so it has to be a name that users would not give to a folder.
 	StoreMount = "slipway-workspace"
-	// StoreLogin is what the store calls the cluster's login.
+	// StoreLogin is the store's name for the cluster's auth method.
 	StoreLogin = "slipway-cluster"
-
-	apiPort, vaultPort, proxyPort, webhookPort = 6443, 8200, 3128, 9443
 )
 
-// ClusterStores is the resource of ClusterSecretStores.
-var ClusterStores = schema.GroupVersionResource{Group: group, Version: "v1", Resource: "clustersecretstores"}
+// The ports inside the sandboxes.
+const (
+	apiPort     = 6443
+	vaultPort   = 8200
+	proxyPort   = 3128
+	webhookPort = 9443
+)
 
-// Config describes either process.
+// Config describes the controller's or the webhook's process.
 type Config struct {
 	Binary string
 	// Dir is the process's own folder, which is emptied.
 	Dir string
-	// Owner, Hold and Confine are those of a sandbox.Spec.
+	// Owner, Hold and Confine are passed on to the sandbox.Spec.
 	Confine func(pid int)
 	Owner   string
 	Hold    *os.File
@@ -58,10 +58,10 @@ type Config struct {
 // Controller is a running controller, whose listeners are closed when it ends.
 type Controller struct {
 	*sandbox.Sandbox
-	// API is where it expects the apiserver, under APITLS, which admits only its own certificate.
+	// API is where the controller expects the apiserver. Serve it with APITLS, which admits only the controller.
 	API    net.Listener
 	APITLS *tls.Config
-	// Vault is the store's server, in plain HTTP. Proxy is its HTTP proxy.
+	// Vault is where the controller expects the store's server, in plain HTTP. Proxy is its HTTP proxy.
 	Vault, Proxy net.Listener
 }
 
@@ -72,8 +72,12 @@ func StartController(config Config) (*Controller, error) {
 		return nil, err
 	}
 	kubeconfig, err := kube.Kubeconfig("cluster",
-		&clientcmdapi.Cluster{Server: fmt.Sprintf("https://127.0.0.1:%d", apiPort), CertificateAuthorityData: []byte(link.CA)},
-		&clientcmdapi.AuthInfo{ClientCertificateData: []byte(link.Client.Cert), ClientKeyData: []byte(link.Client.Key)})
+		&clientcmdapi.Cluster{
+			Server: fmt.Sprint("https://127.0.0.1:", apiPort), CertificateAuthorityData: []byte(link.CA),
+		},
+		&clientcmdapi.AuthInfo{
+			ClientCertificateData: []byte(link.Client.Cert), ClientKeyData: []byte(link.Client.Key),
+		})
 	if err != nil {
 		return nil, err
 	}
@@ -90,31 +94,38 @@ func StartController(config Config) (*Controller, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Controller{Sandbox: box, API: box.Listeners[0], APITLS: link.Server, Vault: box.Listeners[1], Proxy: box.Listeners[2]}, nil
+	return &Controller{
+		Sandbox: box, API: box.Listeners[0], APITLS: link.Server, Vault: box.Listeners[1], Proxy: box.Listeners[2],
+	}, nil
 }
 
-// Webhook is a running webhook. It only judges the objects that it is sent, so it has no way out.
+// Webhook is a running webhook. It only validates the objects that it is sent, so it can reach nothing.
 type Webhook struct {
 	*sandbox.Sandbox
-	// TLS verifies it.
+	// TLS is the client's configuration for a connection to the webhook.
 	TLS *tls.Config
 }
 
-// StartWebhook starts the webhook. It does not wait for it to listen.
+// StartWebhook starts the webhook. It does not wait for the webhook to listen.
 func StartWebhook(config Config) (*Webhook, error) {
 	ca, err := pki.NewCA("slipway-external-secrets-webhook")
 	if err != nil {
 		return nil, err
 	}
 	serving, issueErr := ca.Issue(pki.Leaf{Name: "webhook", Hosts: []string{"localhost"}})
-	// It wants a kubeconfig, and never uses it.
-	kubeconfig, encodeErr := kube.Kubeconfig("none", &clientcmdapi.Cluster{Server: "https://127.0.0.1"}, &clientcmdapi.AuthInfo{})
+	// The webhook requires a kubeconfig, but never uses it.
+	kubeconfig, encodeErr := kube.Kubeconfig("none",
+		&clientcmdapi.Cluster{Server: "https://127.0.0.1"}, &clientcmdapi.AuthInfo{})
 	if err := errors.Join(issueErr, encodeErr); err != nil {
 		return nil, err
 	}
-	box, err := start(config, map[string]string{"kubeconfig": string(kubeconfig), "ca.crt": ca.Cert, "tls.crt": serving.Cert, "tls.key": serving.Key}, sandbox.Spec{
-		Args: []string{"webhook", fmt.Sprintf("--port=%d", webhookPort), "--cert-dir=" + sandbox.DataDir, "--healthz-addr=0", "--check-interval=24h"},
-	})
+	files := map[string]string{
+		"kubeconfig": string(kubeconfig), "ca.crt": ca.Cert, "tls.crt": serving.Cert, "tls.key": serving.Key,
+	}
+	box, err := start(config, files, sandbox.Spec{Args: []string{
+		"webhook", fmt.Sprint("--port=", webhookPort), "--cert-dir=" + sandbox.DataDir,
+		"--healthz-addr=0", "--check-interval=24h",
+	}})
 	if err != nil {
 		return nil, err
 	}
@@ -126,6 +137,7 @@ func (w *Webhook) DialWebhook(ctx context.Context, _, _ string) (net.Conn, error
 	return w.Dial(ctx, webhookPort)
 }
 
+// start writes files into a new folder, completes spec with what both processes share, and starts it.
 func start(config Config, files map[string]string, spec sandbox.Spec) (*sandbox.Sandbox, error) {
 	if err := errors.Join(os.RemoveAll(config.Dir), os.MkdirAll(config.Dir, 0o700)); err != nil {
 		return nil, err
@@ -135,8 +147,15 @@ func start(config Config, files map[string]string, spec sandbox.Spec) (*sandbox.
 			return nil, err
 		}
 	}
-	spec.Program, spec.Name, spec.Hostname = config.Binary, "external-secrets", "external-secrets"
-	spec.Dir, spec.Owner, spec.Hold, spec.Confine, spec.Output = config.Dir, config.Owner, config.Hold, config.Confine, &redactor{log: config.Log}
+
+	spec.Program = config.Binary
+	spec.Name = "external-secrets"
+	spec.Hostname = "external-secrets"
+	spec.Dir = config.Dir
+	spec.Owner = config.Owner
+	spec.Hold = config.Hold
+	spec.Confine = config.Confine
+	spec.Output = redactingWriter(config.Log)
 	spec.Args = append(spec.Args, "--metrics-addr=0", "--zap-time-encoding=rfc3339")
 	spec.Env = append(spec.Env, "HOME="+sandbox.DataDir, "KUBECONFIG="+sandbox.DataDir+"/kubeconfig")
 	return sandbox.Start(spec)

@@ -11,15 +11,19 @@ import (
 )
 
 func FuzzAFailedTemplateShowsNoValueAndStaysJSON(f *testing.F) {
-	for _, seed := range [][2]string{{`parsing "`, `" at <x>: "\`}, {"", `>: map has no entry for key "p"`}, {"invalid character '", "' "}, {"\n\xff", "\\"}} {
+	for _, seed := range [][2]string{
+		{`parsing "`, `" at <x>: "\`}, {"", `>: map has no entry for key "p"`},
+		{"invalid character '", "' "}, {"\n\xff", "\\"},
+	} {
 		f.Add(seed[0], seed[1], uint8(6))
 	}
 	f.Fuzz(func(t *testing.T, before, after string, size uint8) {
-		const start = `unable to execute template at key a: template: a:1:2: executing "a" at <.p | f>: error calling f: `
+		const start = `unable to execute template at key a: template: a:1:2: executing "a" at <.p | f>: ` +
+			`error calling f: `
 		line, err := json.Marshal([]string{start + before + "hunter2" + after, "next"})
 		require.NoError(t, err)
 		var log bytes.Buffer
-		r := &redactor{log: &log}
+		r := redactingWriter(&log)
 		for piece := range slices.Chunk(append(line, '\n'), int(size)+1) {
 			_, _ = r.Write(piece)
 		}
@@ -33,7 +37,9 @@ func FuzzAFailedTemplateShowsNoValueAndStaysJSON(f *testing.F) {
 }
 
 func FuzzASlimBundleHasOnlyOurKinds(f *testing.F) {
-	for _, seed := range []string{bundle, bundle + bundle, strings.Replace(bundle, "storage: true", "storage: false", 1), "", "- a"} {
+	for _, seed := range []string{
+		bundle, bundle + bundle, strings.Replace(bundle, "storage: true", "storage: false", 1), "", "- a",
+	} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
@@ -50,7 +56,9 @@ func FuzzASlimBundleHasOnlyOurKinds(f *testing.F) {
 				Conversion any
 			}
 			require.NoError(t, json.Unmarshal(crd.Spec, &spec))
-			require.True(t, strings.HasSuffix(crd.Name(), group) && len(spec.Versions) == 1 && spec.Versions[0].Storage && spec.Conversion == nil, crd.Name())
+			require.True(t, strings.HasSuffix(crd.Name(), group), crd.Name())
+			require.True(t, len(spec.Versions) == 1 && spec.Versions[0].Storage, crd.Name())
+			require.Nil(t, spec.Conversion, crd.Name())
 		}
 	})
 }

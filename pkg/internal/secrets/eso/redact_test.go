@@ -10,19 +10,21 @@ import (
 )
 
 func TestNoErrorQuotesAValue(t *testing.T) {
-	const start, cut = `unable to execute template at key a: template: a:1:2: executing "a" at <.p | f>: `, "(left out, as it can hold a value)"
+	const start = `unable to execute template at key a: template: a:1:2: executing "a" at <.p | f>: `
+	const cut = "(left out, as it can hold a value)"
 	for message, want := range map[string]string{
 		start + `error calling f: parsing "hunter2" at <x>: "\`:          start + cut,
 		start + `range can't iterate over hunter2`:                       start + cut,
 		start + `map has no entry for key "p"`:                           start + `map has no entry for key "p"`,
 		"could not unmarshal template to 'map': cannot unmarshal hunter": "could not unmarshal template to " + cut,
-		`extract: invalid character '"' looking for beginning of value`:  "extract: invalid character looking for beginning of value",
+
+		`extract: invalid character '"' looking for a value`: "extract: invalid character looking for a value",
 		"permission denied": "permission denied",
 	} {
 		line, err := json.Marshal([]string{message, "after"})
 		require.NoError(t, err)
 		var log bytes.Buffer
-		r := &redactor{log: &log}
+		r := redactingWriter(&log)
 		for piece := range slices.Chunk(append(line, '\n'), 7) {
 			_, _ = r.Write(piece)
 		}
