@@ -47,12 +47,13 @@ func checkLoad(t *testing.T, sent []byte) {
 		require.Equal(t, before, files)
 		return
 	}
-	all, err := s.names()
+	all, err := s.readNames()
 	require.NoError(t, err)
 	for _, name := range loaded {
 		require.Contains(t, all[name].Blobs, all[name].Manifest)
-		var doc document
-		require.NoError(t, json.Unmarshal(pull(s, "any/manifests/"+all[name].Manifest.String()).Body.Bytes(), &doc))
+		var doc manifestOrIndex
+		manifest := pull(s, "any/manifests/"+all[name].Manifest.String())
+		require.NoError(t, json.Unmarshal(manifest.Body.Bytes(), &doc))
 		needed := all[name].Blobs
 		if doc.Config != nil {
 			for _, part := range append(doc.Layers, *doc.Config) {
@@ -88,8 +89,8 @@ func writeArchive(to *bytes.Buffer, namesAndContents ...string) (err error) {
 	return errors.Join(err, w.Close())
 }
 
-// Tar's checksums and the digests stop nearly every change to an archive's bytes. So this one builds it, and
-// puts each document's digest in place of its file's name after a $.
+// Tar's checksums and the digests stop nearly every change to an archive's bytes. So this target builds the archive,
+// and puts each document's digest in place of its file's name after a $.
 func FuzzAnArchivesDocumentsLeadOnlyToItsBlobs(f *testing.F) {
 	const (
 		manifest = `{"config":{"digest":"$c"},"layers":[{"digest":"$l"}]}`
@@ -99,8 +100,10 @@ func FuzzAnArchivesDocumentsLeadOnlyToItsBlobs(f *testing.F) {
 	f.Add(`[{"Config":"c","RepoTags":["app"],"Layers":["../l"]}]`, "", "", "{}", "../l")
 	f.Add(`[{"Config":"none","RepoTags":["app"]}]`, "", "", "{}", "l")
 	f.Add("", index, manifest, "{}", "l")
-	f.Add("", index, `{"manifests":[{"digest":"$c"},{"digest":"sha256:../names.json"}]}`, `{"config":{"digest":"$l"}}`, "l")
-	f.Add("", index, `{"manifests":[{"digest":"$c"}],"config":{"digest":"none"}}`, `{"config":{"digest":"$l"}}`, "l")
+	f.Add("", index, `{"manifests":[{"digest":"$c"},{"digest":"sha256:../names.json"}]}`,
+		`{"config":{"digest":"$l"}}`, "l")
+	f.Add("", index, `{"manifests":[{"digest":"$c"}],"config":{"digest":"none"}}`,
+		`{"config":{"digest":"$l"}}`, "l")
 	f.Fuzz(func(t *testing.T, list, index, manifest, config, layerName string) {
 		known := []string{"$l", digest.FromString("layer").String()}
 		for i, document := range []*string{&config, &manifest, &index} {
@@ -108,7 +111,9 @@ func FuzzAnArchivesDocumentsLeadOnlyToItsBlobs(f *testing.F) {
 			known = append(known, fmt.Sprintf("$%c", "cmi"[i]), digest.FromString(*document).String())
 		}
 		var sent bytes.Buffer
-		if writeArchive(&sent, "manifest.json", list, "index.json", index, "m", manifest, "c", config, layerName, "layer") != nil {
+		err := writeArchive(&sent,
+			"manifest.json", list, "index.json", index, "m", manifest, "c", config, layerName, "layer")
+		if err != nil {
 			t.Skip("tar cannot hold it")
 		}
 		checkLoad(t, sent.Bytes())
@@ -117,20 +122,24 @@ func FuzzAnArchivesDocumentsLeadOnlyToItsBlobs(f *testing.F) {
 
 func FuzzAPullGetsOnlyABlobUnderItsDigest(f *testing.F) {
 	for _, seed := range []string{
-		"library/app/manifests/latest", "a/blobs/" + digest.FromString("layer").String(), "a/blobs/names.json", "a/blobs/sha256:../names.json", "../blobs/sha256:",
+		"library/app/manifests/latest", "a/blobs/" + digest.FromString("layer").String(),
+		"a/blobs/names.json", "a/blobs/sha256:../names.json", "../blobs/sha256:",
 	} {
 		f.Add(seed, "docker.io")
 	}
 	var sent bytes.Buffer
-	require.NoError(f, writeArchive(&sent, "manifest.json", `[{"Config":"c","RepoTags":["app"],"Layers":["l"]}]`, "c", "{}", "l", "layer"))
+	const list = `[{"Config":"c","RepoTags":["app"],"Layers":["l"]}]`
+	require.NoError(f, writeArchive(&sent, "manifest.json", list, "c", "{}", "l", "layer"))
 	s := &Store{Dir: f.TempDir()}
 	_, err := s.Load(&sent, 1)
 	require.NoError(f, err)
 	f.Fuzz(func(t *testing.T, path, registry string) {
 		answer := httptest.NewRecorder()
-		s.ServeHTTP(answer, &http.Request{Method: http.MethodGet, URL: &url.URL{Path: Prefix + path, RawQuery: url.Values{"ns": {registry}}.Encode()}})
+		target := &url.URL{Path: Prefix + path, RawQuery: url.Values{"ns": {registry}}.Encode()}
+		s.ServeHTTP(answer, &http.Request{Method: http.MethodGet, URL: target})
 		if answer.Code == http.StatusOK {
-			require.Equal(t, answer.Header().Get("Docker-Content-Digest"), digest.FromBytes(answer.Body.Bytes()).String())
+			served := digest.FromBytes(answer.Body.Bytes())
+			require.Equal(t, answer.Header().Get("Docker-Content-Digest"), served.String())
 		} else {
 			require.Contains(t, []int{http.StatusNotFound, http.StatusBadRequest}, answer.Code)
 		}

@@ -28,7 +28,10 @@ func archive(t *testing.T, files map[string]string) []byte {
 }
 
 func saved(t *testing.T, name, layer string) []byte {
-	return archive(t, map[string]string{"../../l": layer, "c": "{}", "manifest.json": `[{"Config":"c","RepoTags":["` + name + `"],"Layers":["../../l"]}]`})
+	return archive(t, map[string]string{
+		"../../l": layer, "c": "{}",
+		"manifest.json": `[{"Config":"c","RepoTags":["` + name + `"],"Layers":["../../l"]}]`,
+	})
 }
 
 func pull(s *Store, path string) *httptest.ResponseRecorder {
@@ -46,7 +49,10 @@ func TestALoadedImageIsServedUntilItsTagMoves(t *testing.T) {
 		require.Contains(t, pull(s, "app/manifests/latest?ns=example.test").Body.String(), digest.FromString(layer))
 		require.Equal(t, layer, pull(s, "app/blobs/"+digest.FromString(layer).String()).Body.String())
 	}
-	for _, path := range []string{"app/blobs/" + digest.FromString("one").String(), "app/manifests/latest?ns=other.test", "app/blobs/names.json", "app/blobs/sha256:..%2Fkeys.json"} {
+	for _, path := range []string{
+		"app/blobs/" + digest.FromString("one").String(), "app/manifests/latest?ns=other.test",
+		"app/blobs/names.json", "app/blobs/sha256:..%2Fkeys.json",
+	} {
 		require.Equal(t, http.StatusNotFound, pull(s, path).Code, path)
 	}
 	require.NoError(t, s.Clear())
@@ -54,13 +60,18 @@ func TestALoadedImageIsServedUntilItsTagMoves(t *testing.T) {
 }
 
 func TestAGzippedOCILayoutWithTwoNamesLoads(t *testing.T) {
-	manifest := fmt.Sprintf(`{"config":{"digest":%q},"layers":[{"digest":%q}]}`, digest.FromString("{}"), digest.FromString("layer"))
+	manifest := fmt.Sprintf(`{"config":{"digest":%q},"layers":[{"digest":%q}]}`,
+		digest.FromString("{}"), digest.FromString("layer"))
 	entry := func(name string) string {
-		return fmt.Sprintf(`{"digest":%q,"annotations":{"io.containerd.image.name":%q}}`, digest.FromString(manifest), name)
+		return fmt.Sprintf(`{"digest":%q,"annotations":{"io.containerd.image.name":%q}}`,
+			digest.FromString(manifest), name)
 	}
 	var zipped bytes.Buffer
 	w := gzip.NewWriter(&zipped)
-	_, err := w.Write(archive(t, map[string]string{"a": "{}", "b": "layer", "c": manifest, "index.json": `{"manifests":[` + entry("a.test/b:1") + "," + entry("a.test/b:2") + `]}`}))
+	_, err := w.Write(archive(t, map[string]string{
+		"a": "{}", "b": "layer", "c": manifest,
+		"index.json": `{"manifests":[` + entry("a.test/b:1") + "," + entry("a.test/b:2") + `]}`,
+	}))
 	require.NoError(t, err)
 	require.NoError(t, w.Close())
 	s := &Store{Dir: t.TempDir()}
@@ -79,7 +90,8 @@ func TestABadArchiveLeavesNothing(t *testing.T) {
 		"lacks a part":     bytes.Replace(whole, []byte(`["../../l"]`), []byte(`["../../m"]`), 1),
 		"names no image":   bytes.Replace(whole, []byte(`["app"]`), []byte(`[     ]`), 1),
 		"not the one that": archive(t, map[string]string{
-			"l": "junk", "c": `{"rootfs":{"diff_ids":["` + digest.FromString("layer").String() + `"]}}`, "manifest.json": `[{"Config":"c","RepoTags":["app"],"Layers":["l"]}]`,
+			"l": "junk", "c": `{"rootfs":{"diff_ids":["` + digest.FromString("layer").String() + `"]}}`,
+			"manifest.json": `[{"Config":"c","RepoTags":["app"],"Layers":["l"]}]`,
 		}),
 		"must be lowercase": saved(t, "a.test/App", "x"),
 		"over 20000 layers": saved(t, strings.Repeat(`app","`, 8000)+"app", "x"),

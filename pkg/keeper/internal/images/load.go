@@ -22,121 +22,162 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
+// An archive is a tenant's input. These limits bound what it costs the host.
 const (
 	maxFiles = 10_000
-	// leastFileSize is what a small file takes on the disk.
-	leastFileSize = 4096
-	// maxDepth is how many indexes may lead to a manifest.
-	maxDepth = 3
-	// maxParts is how many blobs all the names together may list. It bounds the keeper's memory, and names.json.
-	maxParts = 20_000
+	// minFileSize is what even a small file takes on the disk.
+	minFileSize = 4096
+	// maxIndexDepth is how many nested indexes may lead to a manifest.
+	maxIndexDepth = 3
+	// maxBlobRefs is how many blobs all images together may list. It bounds the keeper's memory, and namesFile.
+	maxBlobRefs = 20_000
 )
 
-var gzipMagic, zstdMagic = []byte{0x1f, 0x8b}, []byte{0x28, 0xb5, 0x2f, 0xfd}
+const clearHint = "forget the earlier ones with kubectl slipway load --clear"
 
-// BadArchiveError is the uploader's to mend.
+var (
+	gzipMagic = []byte{0x1f, 0x8b}
+	zstdMagic = []byte{0x28, 0xb5, 0x2f, 0xfd}
+
+	errTooManyBlobs = badArchive("the archive's images have over %d layers together", maxBlobRefs)
+)
+
+// BadArchiveError is a failure that the uploader has to fix. Its text names no path of the host.
 type BadArchiveError struct{ error }
 
-func bad(format string, args ...any) error { return BadArchiveError{fmt.Errorf(format, args...)} }
-
-// upload is an archive whose files have become blobs. No name in it is ever used as a path.
-type upload struct {
-	*Store
-	files map[string]oci.Descriptor
-	room  int64
-	// parts counts the blobs that have been looked for.
-	parts int
+func badArchive(format string, args ...any) error {
+	return BadArchiveError{fmt.Errorf(format, args...)}
 }
 
-// Load adds the images of an archive, as docker save writes it or in the OCI layout, and returns their
-// names. After a failure the store is as it was. Zero is no bound.
+// loader reads one archive in a single pass. It stores each file as a blob, so no name in the archive is ever used as
+// a path.
+type loader struct {
+	store *Store
+	maxMB int
+	// free is how many more bytes the store may take.
+	free int64
+	// files describes the archive's files, by their names.
+	files map[string]oci.Descriptor
+	// images are the named images that have been found.
+	images imagesByName
+	// blobRefs counts the references to blobs that have been followed.
+	blobRefs int
+}
+
+// Load adds the images of an archive, in the format of docker save or in the OCI layout, and returns their names. A
+// failure leaves the store as it was. maxMB bounds the whole store, unless it is zero.
 func (s *Store) Load(archive io.Reader, maxMB int) (loaded []string, err error) {
-	s.changing.Lock()
-	defer s.changing.Unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	// Not MkdirAll, which would bring back the folder of a cluster that has been deleted.
 	if err := os.Mkdir(s.Dir, 0o700); err != nil && !errors.Is(err, os.ErrExist) {
 		return nil, err
 	}
-	used, err := s.collect()
+	used, err := s.collectGarbage()
 	if err != nil {
 		return nil, err
 	}
-	defer s.collect() //nolint:errcheck // the next load does it again
-	u := upload{Store: s, files: map[string]oci.Descriptor{}, room: int64(cmp.Or(maxMB, 1<<30))<<20 - used}
-	if err := u.unpack(archive); errors.Is(err, errFull) {
-		return nil, bad("the cluster's images would take over %d MB: forget the earlier ones with kubectl slipway load --clear", maxMB)
-	} else if err != nil {
+	defer s.collectGarbage() //nolint:errcheck // the next load does it again
+
+	l := loader{
+		store: s, maxMB: maxMB, free: int64(cmp.Or(maxMB, 1<<30))<<20 - used,
+		files: map[string]oci.Descriptor{}, images: imagesByName{},
+	}
+	if err := l.unpack(archive); err != nil {
 		return nil, err
 	}
-	found, err := u.images()
-	if err != nil {
-		return nil, err
-	} else if len(found) == 0 {
-		return nil, bad("the archive names no image: save it by its name and tag, not by its id")
-	}
-	all, err := s.names()
-	if err != nil {
+	if err := l.findImages(); err != nil {
 		return nil, err
 	}
-	maps.Copy(all, found)
-	parts := 0
-	for _, image := range all {
-		if parts += len(image.Blobs); parts > maxParts {
-			return nil, bad("the cluster's images would have over %d layers: forget the earlier ones with kubectl slipway load --clear", maxParts)
-		}
+	if len(l.images) == 0 {
+		return nil, badArchive("the archive names no image: save it by its name and tag, not by its id")
 	}
-	return slices.Sorted(maps.Keys(found)), state.Write(filepath.Join(s.Dir, namesFile), &all)
+	return slices.Sorted(maps.Keys(l.images)), s.addNames(l.images)
 }
 
-var (
-	errFull         = errors.New("there is no room")
-	errTooManyParts = bad("the archive's images have over %d layers together", maxParts)
-)
-
-func (u *upload) unpack(archive io.Reader) (err error) {
-	buffered := bufio.NewReader(archive)
-	if start, _ := buffered.Peek(len(gzipMagic)); !bytes.Equal(start, gzipMagic) {
-		archive = buffered
-	} else if archive, err = gzip.NewReader(buffered); err != nil {
-		return bad("the archive cannot be read: %w", err)
+// addNames adds images to namesFile. They replace the images of the same names.
+func (s *Store) addNames(added imagesByName) error {
+	previous, err := s.readNames()
+	if err != nil {
+		return err
 	}
-	links := map[string]string{}
-	for files := tar.NewReader(archive); len(u.files)+len(links) < maxFiles; {
+	all := imagesByName{}
+	maps.Copy(all, previous)
+	maps.Copy(all, added)
+
+	blobRefs := 0
+	for _, image := range all {
+		blobRefs += len(image.Blobs)
+	}
+	if blobRefs > maxBlobRefs {
+		return badArchive("the cluster's images would have over %d layers: "+clearHint, maxBlobRefs)
+	}
+	return state.Write(filepath.Join(s.Dir, namesFile), &all)
+}
+
+// unpack stores the regular files of a tar archive, which may be gzipped.
+func (l *loader) unpack(archive io.Reader) error {
+	archive, err := gunzipIfNeeded(archive)
+	if err != nil {
+		return badArchive("the archive cannot be read: %w", err)
+	}
+	files := tar.NewReader(archive)
+	symlinks := map[string]string{}
+	for len(l.files)+len(symlinks) < maxFiles {
 		header, err := files.Next()
 		if errors.Is(err, io.EOF) {
-			for name, target := range links { // docker save writes a layer that two images share once
-				u.files[name] = u.files[target]
+			// docker save writes a layer that two images share once, and links to it.
+			for name, target := range symlinks {
+				l.files[name] = l.files[target]
 			}
 			return nil
-		} else if err != nil {
-			return bad("this is not a whole tar archive, as from docker save: %w", err)
 		}
-		switch name := path.Clean(header.Name); {
-		case header.Typeflag == tar.TypeSymlink:
-			links[name] = path.Join(path.Dir(name), header.Linkname) //nolint:gosec // it is only a key
-		case header.Typeflag != tar.TypeReg:
-		case header.Size > u.room:
-			return errFull
-		default:
-			u.room -= max(header.Size, leastFileSize)
-			if u.files[name], err = u.keep(files); err != nil {
-				if _, ofHost := errors.AsType[*fs.PathError](err); !ofHost {
-					err = bad("the archive ends within %.100q: %w", name, err)
-				}
+		if err != nil {
+			return badArchive("this is not a whole tar archive, as from docker save: %w", err)
+		}
+
+		name := path.Clean(header.Name)
+		switch header.Typeflag {
+		case tar.TypeSymlink:
+			symlinks[name] = path.Join(path.Dir(name), header.Linkname) //nolint:gosec // it is only a key in files
+		case tar.TypeReg:
+			if err := l.addFile(name, header.Size, files); err != nil {
 				return err
 			}
 		}
 	}
-	return bad("the archive has over %d files", maxFiles)
+	return badArchive("the archive has over %d files", maxFiles)
 }
 
-// keep stores a blob, and describes it as a layer.
-func (u *upload) keep(content io.Reader) (blob oci.Descriptor, err error) {
-	draft, err := os.CreateTemp(u.Dir, "draft")
+func gunzipIfNeeded(r io.Reader) (io.Reader, error) {
+	buffered := bufio.NewReader(r)
+	if start, _ := buffered.Peek(len(gzipMagic)); bytes.Equal(start, gzipMagic) {
+		return gzip.NewReader(buffered)
+	}
+	return buffered, nil
+}
+
+func (l *loader) addFile(name string, size int64, content io.Reader) (err error) {
+	if size > l.free {
+		return badArchive("the cluster's images would take over %d MB: "+clearHint, l.maxMB)
+	}
+	l.free -= max(size, minFileSize)
+	l.files[name], err = l.store.writeBlob(content)
+	if _, isHostError := errors.AsType[*fs.PathError](err); err != nil && !isHostError {
+		return badArchive("the archive ends within %.100q: %w", name, err)
+	}
+	return err
+}
+
+// writeBlob stores a blob, and describes it as a layer.
+func (s *Store) writeBlob(content io.Reader) (blob oci.Descriptor, err error) {
+	temp, err := os.CreateTemp(s.Dir, "draft")
 	if err != nil {
 		return blob, err
 	}
-	defer draft.Close()
-	buffered, hash := bufio.NewReader(content), digest.SHA256.Digester()
+	defer temp.Close()
+
+	buffered := bufio.NewReader(content)
 	switch start, _ := buffered.Peek(len(zstdMagic)); {
 	case bytes.HasPrefix(start, gzipMagic):
 		blob.MediaType = oci.MediaTypeImageLayerGzip
@@ -145,12 +186,14 @@ func (u *upload) keep(content io.Reader) (blob oci.Descriptor, err error) {
 	default:
 		blob.MediaType = oci.MediaTypeImageLayer
 	}
-	if blob.Size, err = io.Copy(io.MultiWriter(draft, hash.Hash()), buffered); err != nil {
+
+	digester := digest.SHA256.Digester()
+	if blob.Size, err = io.Copy(io.MultiWriter(temp, digester.Hash()), buffered); err != nil {
 		return blob, err
 	}
-	if err := draft.Sync(); err != nil {
+	if err := temp.Sync(); err != nil {
 		return blob, err
 	}
-	blob.Digest = hash.Digest()
-	return blob, os.Rename(draft.Name(), u.blob(blob.Digest))
+	blob.Digest = digester.Digest()
+	return blob, os.Rename(temp.Name(), s.blobPath(blob.Digest))
 }

@@ -4,184 +4,159 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
-	"errors"
-	"maps"
 	"os"
 	"path"
-	"slices"
 	"strings"
 
 	"github.com/distribution/reference"
 	"github.com/opencontainers/go-digest"
-	"github.com/opencontainers/image-spec/specs-go"
 	oci "github.com/opencontainers/image-spec/specs-go/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 )
 
-// savedImage is an entry of the manifest.json that docker save writes. Config and Layers name files.
-type savedImage struct {
+// dockerImage is an entry of the manifest.json that docker save writes. Config and Layers name files in the archive.
+type dockerImage struct {
 	Config           string
 	RepoTags, Layers []string
 }
 
-// images prefers Docker's list, which names only the platform whose layers are there.
-func (u *upload) images() (names, error) {
-	var (
-		saved []savedImage
-		index oci.Index
-	)
-	dockerErr, layoutErr := u.decode(u.files["manifest.json"].Digest, &saved), u.decode(u.files[oci.ImageIndexFile].Digest, &index)
-	if dockerErr != nil && layoutErr != nil {
-		return nil, bad("the archive has no manifest.json or index.json: make it with docker save, or in the OCI layout")
+// findImages fills in l.images from the unpacked files. It prefers Docker's list to the OCI index, because the list
+// names only the platform whose layers are in the archive.
+func (l *loader) findImages() error {
+	var dockerImages []dockerImage
+	var index oci.Index
+	dockerErr := l.store.readJSON(l.files["manifest.json"].Digest, &dockerImages)
+	indexErr := l.store.readJSON(l.files[oci.ImageIndexFile].Digest, &index)
+	if dockerErr != nil && indexErr != nil {
+		return badArchive(
+			"the archive has no manifest.json or index.json: make it with docker save, or in the OCI layout")
 	}
-	if found, err := u.savedImages(saved); len(found) > 0 || err != nil {
-		return found, err
+	if len(dockerImages) > maxBlobRefs {
+		return errNoSpaceForManifest
 	}
-	return u.indexedImages(index)
-}
+	for _, entry := range dockerImages {
+		if err := l.addDockerImage(entry); err != nil {
+			return err
+		}
+	}
+	if len(l.images) > 0 {
+		return nil
+	}
 
-// savedImages stores a manifest for each image, as Docker's format has none.
-func (u *upload) savedImages(saved []savedImage) (names, error) {
-	found := names{}
-	for _, entry := range saved {
-		manifest, err := u.manifestOf(entry)
-		if err != nil {
-			return nil, err
-		}
-		raw, err := json.Marshal(manifest)
-		if err != nil {
-			return nil, err
-		}
-		u.room -= int64(max(len(raw), leastFileSize))
-		if u.room < 0 || len(saved) > maxParts {
-			return nil, bad("the cluster's images leave no room for another")
-		}
-		kept, err := u.keep(bytes.NewReader(raw))
-		if err != nil {
-			return nil, err
-		}
-		for _, name := range entry.RepoTags {
-			if err := u.name(found, name, kept.Digest); err != nil {
-				return nil, err
-			}
-		}
-	}
-	return found, nil
-}
-
-func (u *upload) manifestOf(entry savedImage) (*oci.Manifest, error) {
-	if len(entry.Layers) > maxParts {
-		return nil, errTooManyParts
-	}
-	manifest := &oci.Manifest{Versioned: specs.Versioned{SchemaVersion: 2}, MediaType: oci.MediaTypeImageManifest, Config: u.files[path.Clean(entry.Config)]}
-	manifest.Config.MediaType = oci.MediaTypeImageConfig
-	// A node checks the layers against these too, unless it has a layer of that digest already.
-	var config struct{ RootFS oci.RootFS }
-	_ = u.decode(manifest.Config.Digest, &config) // name reports one that is missing
-	listed := config.RootFS.DiffIDs
-	for i, name := range entry.Layers {
-		layer := u.files[path.Clean(name)]
-		// The config has the digests of the layers before compression.
-		checkable := layer.MediaType == oci.MediaTypeImageLayer && i < len(listed) && listed[i].Validate() == nil && listed[i].Algorithm() == digest.SHA256
-		if checkable && listed[i] != layer.Digest {
-			return nil, bad("the layer %.100q is not the one that its image lists", name)
-		}
-		manifest.Layers = append(manifest.Layers, layer)
-	}
-	return manifest, nil
-}
-
-func (u *upload) indexedImages(index oci.Index) (names, error) {
-	found := names{}
 	for _, entry := range index.Manifests {
-		// OCI's own annotation may hold only a tag.
-		if name := cmp.Or(entry.Annotations["io.containerd.image.name"], entry.Annotations[oci.AnnotationRefName]); strings.ContainsAny(name, ":/") {
-			if err := u.name(found, name, entry.Digest); err != nil {
-				return nil, err
-			}
+		name := cmp.Or(entry.Annotations["io.containerd.image.name"], entry.Annotations[oci.AnnotationRefName])
+		if !strings.ContainsAny(name, ":/") { // OCI's own annotation may hold only a tag
+			continue
+		}
+		if err := l.addImage(name, entry.Digest); err != nil {
+			return err
 		}
 	}
-	return found, nil
-}
-
-// name adds an image to found, if the store has all of it.
-func (u *upload) name(found names, name string, manifest digest.Digest) error {
-	full, err := reference.ParseDockerRef(name)
-	if err != nil {
-		return bad("the image name %.100q: %w", name, err)
-	}
-	blobs := map[digest.Digest]bool{}
-	if whole := u.gather(blobs, manifest, 0); u.parts > maxParts {
-		return errTooManyParts
-	} else if !whole {
-		return bad("the archive lacks a part of the image %s", name)
-	}
-	found[full.String()] = image{manifest, slices.Sorted(maps.Keys(blobs))}
 	return nil
 }
 
-// gather reports whether a manifest is whole, or one of an index's is.
-func (u *upload) gather(blobs map[digest.Digest]bool, manifest digest.Digest, depth int) (whole bool) {
-	u.parts++
-	if blobs[manifest] || u.parts > maxParts {
-		return false // it has been counted
-	}
-	doc, err := u.document(manifest)
-	if err != nil || depth > maxDepth {
-		return false
-	}
-	blobs[manifest] = true
-	for _, entry := range doc.Manifests {
-		whole = u.gather(blobs, entry.Digest, depth+1) || whole
-	}
-	if doc.Config == nil {
-		return whole
-	}
-	for _, part := range append(doc.Layers, *doc.Config) {
-		u.parts++
-		if u.parts > maxParts || part.Digest.Validate() != nil {
-			return false
-		} else if _, err := os.Stat(u.blob(part.Digest)); err != nil {
-			return false
-		}
-		blobs[part.Digest] = true
-	}
-	return true
-}
+var errNoSpaceForManifest = badArchive("the cluster's images leave no room for another")
 
-// document is a manifest or an index.
-type document struct {
-	MediaType         string
-	Config            *oci.Descriptor
-	Layers, Manifests []oci.Descriptor
-}
-
-func (s *Store) document(d digest.Digest) (doc document, err error) {
-	err = s.decode(d, &doc)
-	return doc, err
-}
-
-func (d document) mediaType() string {
-	if d.Config == nil {
-		return cmp.Or(d.MediaType, oci.MediaTypeImageIndex)
-	}
-	return cmp.Or(d.MediaType, oci.MediaTypeImageManifest)
-}
-
-// maxDocument is what registries take of a manifest.
-const maxDocument = 4 << 20
-
-func (s *Store) decode(d digest.Digest, into any) error {
-	if err := d.Validate(); err != nil {
-		return err
-	}
-	if info, err := os.Stat(s.blob(d)); err != nil {
-		return err
-	} else if info.Size() > maxDocument {
-		return errors.New("it is too large")
-	}
-	raw, err := os.ReadFile(s.blob(d))
+// addDockerImage creates a manifest for an image, as Docker's format has none, and adds the image under each tag.
+func (l *loader) addDockerImage(entry dockerImage) error {
+	manifest, err := l.manifestOf(entry)
 	if err != nil {
 		return err
 	}
-	return json.Unmarshal(raw, into)
+	l.free -= int64(max(len(manifest), minFileSize))
+	if l.free < 0 {
+		return errNoSpaceForManifest
+	}
+	blob, err := l.store.writeBlob(bytes.NewReader(manifest))
+	if err != nil {
+		return err
+	}
+	for _, name := range entry.RepoTags {
+		if err := l.addImage(name, blob.Digest); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// manifestOf returns an image's OCI manifest, as JSON.
+func (l *loader) manifestOf(entry dockerImage) ([]byte, error) {
+	if len(entry.Layers) > maxBlobRefs {
+		return nil, errTooManyBlobs
+	}
+	manifest := oci.Manifest{MediaType: oci.MediaTypeImageManifest, Config: l.files[path.Clean(entry.Config)]}
+	manifest.SchemaVersion = 2
+	manifest.Config.MediaType = oci.MediaTypeImageConfig
+
+	// A node checks the layers against the config's diff IDs too, but not a layer whose diff ID it has already.
+	var config struct{ RootFS oci.RootFS }
+	_ = l.store.readJSON(manifest.Config.Digest, &config) // addImage reports a config that is missing
+	diffIDs := config.RootFS.DiffIDs
+	for i, name := range entry.Layers {
+		layer := l.files[path.Clean(name)]
+		if i < len(diffIDs) && contradicts(layer, diffIDs[i]) {
+			return nil, badArchive("the layer %.100q is not the one that its image lists", name)
+		}
+		manifest.Layers = append(manifest.Layers, layer)
+	}
+	return json.Marshal(manifest)
+}
+
+// contradicts reports whether a layer is known not to have a diff ID. That is the digest before compression, so only
+// an uncompressed layer can be checked.
+func contradicts(layer oci.Descriptor, diffID digest.Digest) bool {
+	isSHA256 := diffID.Validate() == nil && diffID.Algorithm() == digest.SHA256
+	return isSHA256 && layer.MediaType == oci.MediaTypeImageLayer && layer.Digest != diffID
+}
+
+// addImage adds an image to l.images. It fails unless the store has all of the image's blobs.
+func (l *loader) addImage(name string, manifest digest.Digest) error {
+	ref, err := reference.ParseDockerRef(name)
+	if err != nil {
+		return badArchive("the image name %.100q: %w", name, err)
+	}
+	blobs := sets.New[digest.Digest]()
+	complete := l.collectBlobs(blobs, manifest, 0)
+	if l.blobRefs > maxBlobRefs {
+		return errTooManyBlobs
+	}
+	if !complete {
+		return badArchive("the archive lacks a part of the image %s", name)
+	}
+	l.images[ref.String()] = image{manifest, sets.List(blobs)}
+	return nil
+}
+
+// collectBlobs adds a manifest or an index to blobs, with the stored blobs that it refers to. A manifest is complete if
+// all its blobs are stored. An index is complete if one of its manifests is, as an archive may have only one platform.
+func (l *loader) collectBlobs(blobs sets.Set[digest.Digest], d digest.Digest, depth int) (complete bool) {
+	l.blobRefs++
+	if blobs.Has(d) || l.blobRefs > maxBlobRefs || depth > maxIndexDepth {
+		return false // for a repeated manifest, the first visit's result counts
+	}
+	var manifest manifestOrIndex
+	if l.store.readJSON(d, &manifest) != nil {
+		return false
+	}
+	blobs.Insert(d)
+	for _, entry := range manifest.Manifests {
+		if l.collectBlobs(blobs, entry.Digest, depth+1) {
+			complete = true
+		}
+	}
+	if manifest.Config == nil {
+		return complete
+	}
+
+	for _, blob := range append(manifest.Layers, *manifest.Config) {
+		l.blobRefs++
+		if l.blobRefs > maxBlobRefs || blob.Digest.Validate() != nil {
+			return false
+		}
+		if _, err := os.Stat(l.store.blobPath(blob.Digest)); err != nil {
+			return false
+		}
+		blobs.Insert(blob.Digest)
+	}
+	return true
 }
