@@ -12,21 +12,23 @@ import (
 const deployment = "{apiVersion: apps/v1, kind: Deployment, metadata: {name: dns}, spec: {replicas: 1}}"
 
 func TestOnlyAnothersChangeToTheSpecIsAnEdit(t *testing.T) {
-	all, err := decode(nil, "file", "---\n# nothing\n---\n"+deployment+"\n---\n{kind: List, items: ["+deployment+"]}")
-	require.NoError(t, err)
+	var all objectList
+	const manifest = "---\n# nothing\n---\n" + deployment + "\n---\n{kind: List, items: [" + deployment + "]}"
+	require.NoError(t, all.addFile("file", manifest))
 	require.Len(t, all, 1)
 	o := all[0]
 	require.False(t, Intact(o))
 	writtenBy := func(fields ...string) {
 		var entries []metav1.ManagedFieldsEntry
 		for i, text := range fields {
-			entries = append(entries, metav1.ManagedFieldsEntry{Manager: fmt.Sprint(i), FieldsV1: metav1.NewFieldsV1(text)})
+			entries = append(entries,
+				metav1.ManagedFieldsEntry{Manager: fmt.Sprint(i), FieldsV1: metav1.NewFieldsV1(text)})
 		}
 		o.SetManagedFields(entries)
 	}
 	const own = `{"f:spec":{"f:replicas":{}}}`
 	writtenBy(own)
-	o.SetAnnotations(map[string]string{Annotation: Mark(o) + Seal(o)})
+	o.SetAnnotations(map[string]string{Annotation: AnnotationPrefix(o) + AnnotationSuffix(o)})
 	require.NoError(t, unstructured.SetNestedField(o.Object, true, "spec", "paused"))
 	writtenBy(own, `{"f:status":{}}`)
 	require.True(t, Intact(o), "a new default")
@@ -39,8 +41,9 @@ func TestOnlyAnothersChangeToTheSpecIsAnEdit(t *testing.T) {
 }
 
 func TestABadManifestIsNamed(t *testing.T) {
-	for _, text := range []string{"kind: ConfigMap", "a: [", "- a", "text", "{apiVersion: batch/v1, kind: Job, metadata: {name: j}}"} {
-		_, err := decode(nil, "mine.yaml", text)
-		require.ErrorContains(t, err, "mine.yaml", text)
+	for _, text := range []string{
+		"kind: ConfigMap", "a: [", "- a", "text", "{apiVersion: batch/v1, kind: Job, metadata: {name: j}}",
+	} {
+		require.ErrorContains(t, new(objectList).addFile("mine.yaml", text), "mine.yaml", text)
 	}
 }

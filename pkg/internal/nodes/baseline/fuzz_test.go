@@ -10,13 +10,15 @@ import (
 func FuzzAManifestGivesEachObjectOnceAndByName(f *testing.F) {
 	const object = "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}"
 	for _, seed := range []string{
-		"---\n" + object + "\n---\n# none\n---\n" + object, "kind: List\nitems: [" + object + ", 1]", `{"apiVersion":"v1","kind":"Pod","metadata":{"name":"a"}}`, "null", "- a", "metadata: 1",
+		"---\n" + object + "\n---\n# none\n---\n" + object,
+		"kind: List\nitems: [" + object + ", 1]",
+		`{"apiVersion":"v1","kind":"Pod","metadata":{"name":"a"}}`, "null", "- a", "metadata: 1",
 	} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		all, err := decode(nil, "own.yaml", text)
-		if err != nil {
+		var all objectList
+		if err := all.addFile("own.yaml", text); err != nil {
 			require.ErrorContains(t, err, "own.yaml")
 			return
 		}
@@ -29,8 +31,7 @@ func FuzzAManifestGivesEachObjectOnceAndByName(f *testing.F) {
 			_, err := json.Marshal(o.DeepCopy().Object)
 			require.NoError(t, err)
 		}
-		twice, err := decode(all, "own.yaml", text)
-		require.NoError(t, err)
-		require.Len(t, twice, len(seen))
+		require.NoError(t, all.addFile("own.yaml", text))
+		require.Len(t, all, len(seen))
 	})
 }

@@ -1,6 +1,7 @@
-// Package addons gives a cluster what its nodes need. The objects of Slipway's own are put back when they
-// are changed. Those of the baseline are put back only when they are deleted: one that the tenant edits is
-// theirs. Nothing that fails here touches the control plane.
+// Package addons applies the objects that a cluster's nodes need. No failure here affects the control plane.
+//
+// There are two sets. The core objects are Slipway's own, and any change to them is reverted. The baseline's objects
+// are applied again only if they are deleted: an object that the tenant has edited is the tenant's from then on.
 package addons
 
 import (
@@ -18,6 +19,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/nodes/baseline"
 	"slipway.dev/slipway/pkg/internal/process/backoff"
 	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
@@ -26,13 +28,13 @@ import (
 	"slipway.dev/slipway/pkg/keeper/internal/notify"
 )
 
-// checkInterval is how soon an add-on's object that was deleted is back.
-const checkInterval = time.Minute
+// resyncInterval is how soon a deleted object of the baseline is applied again.
+const resyncInterval = time.Minute
 
 var nodes = corev1.SchemeGroupVersion.WithResource("nodes")
 
-// errPending stands for the result of keeping Slipway's own objects, until there is one.
-var errPending = errors.New("nothing is known yet")
+// errPending is the result of reconciling the core objects until there is a real result.
+var errPending = errors.New("the core objects have not been reconciled yet")
 
 // Config configures Run.
 type Config struct {
@@ -42,86 +44,89 @@ type Config struct {
 	Report   func(keeperlink.Addons)
 }
 
-type addons struct {
-	Config
-	cluster managed.Cluster
-	kinds   discovery.DiscoveryInterface
-	// due is signalled to apply the baseline before its next turn.
-	due chan struct{}
-}
-
-// Run follows the cluster's settings until ctx ends.
+// Run reconciles the add-ons with the cluster's settings until ctx ends.
 func Run(ctx context.Context, config Config) error {
-	cluster, clusterErr := managed.Connect(config.AsKeeper)
-	kinds, kindsErr := discovery.NewDiscoveryClientForConfig(config.AsKeeper)
-	if err := errors.Join(clusterErr, kindsErr); err != nil {
+	clients, clientsErr := managed.Connect(config.AsKeeper)
+	discoveryClient, discoveryErr := discovery.NewDiscoveryClientForConfig(config.AsKeeper)
+	if err := errors.Join(clientsErr, discoveryErr); err != nil {
 		return err
 	}
-	a := &addons{Config: config, cluster: cluster, kinds: kinds, due: make(chan struct{}, 1)}
+	a := &applier{clients: clients, discover: discoveryClient.ServerResourcesForGroupVersion, dir: config.Dir}
 	for ctx.Err() == nil {
-		a.follow(ctx)
+		runUntilChanged(ctx, config, a)
 	}
 	return nil
 }
 
-func (a *addons) nudge() {
-	select {
-	case a.due <- struct{}{}:
-	default:
+// runUntilChanged reconciles the add-ons with the present settings, and returns when those have changed.
+func runUntilChanged(ctx context.Context, config Config, a *applier) {
+	cluster, _ := config.Desired.Get()
+	var running sync.WaitGroup
+	defer running.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	running.Go(func() {
+		defer cancel()
+		_, _ = config.Desired.Await(ctx, func(now *state.Cluster) bool { return changed(cluster.Nodes, now.Nodes) })
+	})
+
+	resync := make(chan struct{}, 1)
+	triggerResync := func() {
+		select {
+		case resync <- struct{}{}:
+		default:
+		}
+	}
+	coreResult := latest.New(errPending)
+	running.Go(func() {
+		a.clients.Keep(ctx, coreObjects(cluster.Nodes.Endpoint), func(err error) {
+			if previous, _ := coreResult.Get(); !errors.Is(previous, err) {
+				coreResult.Set(err)
+				triggerResync()
+			}
+		})
+	})
+	if cluster.Nodes.Addons.MetricsServer { // its APIService is applied only while there is a node
+		running.Go(func() {
+			notify.Watch(ctx, a.clients.Names.Resource(nodes), "", func(cache.ObjectName, bool) { triggerResync() })
+		})
+	}
+
+	retries := backoff.Backoff{Max: resyncInterval}
+	for ctx.Err() == nil {
+		edited, baselineErr := a.applyBaseline(ctx, cluster)
+		coreErr, _ := coreResult.Await(ctx, func(err error) bool { return !errors.Is(err, errPending) })
+		if ctx.Err() != nil {
+			return
+		}
+		delay := resyncInterval
+		if err := cmp.Or(coreErr, baselineErr); err != nil {
+			slog.Warn("apply the add-ons", "error", err)
+			delay = retries.After(0)
+		} else {
+			retries.Reset()
+		}
+		config.Report(statusOf(coreErr, baselineErr, edited))
+		select {
+		case <-ctx.Done():
+		case <-resync:
+		case <-time.After(delay):
+		}
 	}
 }
 
-// follow returns when the settings have changed.
-func (a *addons) follow(ctx context.Context) {
-	cluster, _ := a.Desired.Get()
-	var running sync.WaitGroup
-	defer running.Wait()
-	ctx, end := context.WithCancel(ctx)
-	defer end()
-	running.Go(func() {
-		defer end()
-		_, _ = a.Desired.Await(ctx, func(now *state.Cluster) bool {
-			was := cluster.Nodes
-			return now.Nodes.Endpoint != was.Endpoint || now.Nodes.Manifests != was.Manifests || !reflect.DeepEqual(now.Nodes.Addons, was.Addons)
-		})
-	})
-	own := latest.New(errPending)
-	running.Go(func() {
-		a.cluster.Keep(ctx, ownObjects(cluster.Nodes.Endpoint), func(err error) {
-			if before, _ := own.Get(); !errors.Is(before, err) {
-				own.Set(err)
-				a.nudge()
-			}
-		})
-	})
-	if cluster.Nodes.Addons.MetricsServer {
-		running.Go(func() {
-			notify.Each(ctx, a.cluster.Names.Resource(nodes), "", func(cache.ObjectName, bool) { a.nudge() })
-		})
+// changed reports whether two settings for nodes differ in what the add-ons depend on.
+func changed(a, b state.Nodes) bool {
+	return a.Endpoint != b.Endpoint || a.Manifests != b.Manifests || !reflect.DeepEqual(a.Addons, b.Addons)
+}
+
+func statusOf(coreErr, baselineErr error, edited []baseline.Ref) keeperlink.Addons {
+	if err := cmp.Or(coreErr, baselineErr); err != nil {
+		return keeperlink.Addons{Joinable: coreErr == nil, Reason: v1alpha1.ReasonApplyFailed, Message: err.Error()}
 	}
-	for pauses := (backoff.Backoff{Max: checkInterval}); ctx.Err() == nil; {
-		theirs, err := a.applyBaseline(ctx, cluster)
-		ownErr, failure := own.Await(ctx, func(err error) bool { return !errors.Is(err, errPending) })
-		if failure != nil || ctx.Err() != nil {
-			return
-		}
-		status := keeperlink.Addons{Joinable: ownErr == nil, Reason: v1alpha1.ReasonApplied, Message: "the cluster has all that its nodes need"}
-		pause := checkInterval
-		if err = cmp.Or(ownErr, err); err != nil {
-			slog.Warn("apply the add-ons", "error", err)
-			status.Reason, status.Message = v1alpha1.ReasonApplyFailed, err.Error()
-			pause = pauses.After(0)
-		} else {
-			pauses.Reset()
-			if theirs != "" {
-				status.Message += "; the " + theirs + " is the tenant's own: delete it to get Slipway's back"
-			}
-		}
-		a.Report(status)
-		select {
-		case <-ctx.Done():
-		case <-a.due:
-		case <-time.After(pause):
-		}
+	message := "the cluster has all that its nodes need"
+	if len(edited) > 0 {
+		message += "; the " + edited[0].String() + " is the tenant's own: delete it to get Slipway's back"
 	}
+	return keeperlink.Addons{Joinable: true, Reason: v1alpha1.ReasonApplied, Message: message}
 }

@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
@@ -20,150 +19,178 @@ import (
 	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/internal/nodes/baseline"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/keeper/internal/managed"
 )
 
 var (
 	errUnknownKind = errors.New("the cluster has no such kind")
-	errHost        = errors.New("the host cannot read or write the list of add-ons: ask its operator to read the keeper's log")
-	// Deleting one of these would take the tenant's objects along.
-	neverRemoved = []string{"Namespace", "CustomResourceDefinition", "PersistentVolumeClaim", "PersistentVolume"}
+	// errHost is shown to the tenant in place of an error that names the host's paths.
+	errHost = errors.New("the host cannot read or write the list of add-ons: ask its operator to read the keeper's log")
+
+	// neverPruned are the kinds whose deletion would take the tenant's objects or data with it.
+	neverPruned = []string{"Namespace", "CustomResourceDefinition", "PersistentVolumeClaim", "PersistentVolume"}
 )
 
-// round is one look at the baseline.
-type round struct {
-	*addons
-	served map[string][]metav1.APIResource
+// applier applies the baseline, and prunes what it no longer has. The inventory of applied objects is a file in dir.
+type applier struct {
+	dir      state.ClusterDir
+	clients  managed.Cluster
+	discover func(apiVersion string) (*metav1.APIResourceList, error)
+	// discovered caches the results of discover during one call of applyBaseline.
+	discovered map[string][]metav1.APIResource
 }
 
-// applyBaseline goes on after a failure, and returns the first. theirs names an object that it has left alone.
-func (a *addons) applyBaseline(ctx context.Context, cluster *state.Cluster) (theirs string, err error) {
-	wanted, err := a.wanted(ctx, cluster)
+// applyBaseline goes on after an object's failure, and returns the first. It also returns the objects that it has left
+// alone because the tenant has edited them.
+func (a *applier) applyBaseline(ctx context.Context, cluster *state.Cluster) (edited []baseline.Ref, firstErr error) {
+	a.discovered = map[string][]metav1.APIResource{}
+	desired, err := a.desiredObjects(ctx, cluster)
 	if err != nil {
-		return "", err
+		return nil, err
 	}
-	var refs []baseline.Ref
-	for _, o := range wanted {
-		refs = append(refs, baseline.RefOf(o))
-	}
-	given, err := state.ReadOrZero[[]baseline.Ref](a.Dir.BaselineFile())
+	previous, err := state.ReadOrZero[[]baseline.Ref](a.dir.BaselineFile())
 	if err != nil {
 		slog.Error("read the list of add-ons", "error", err)
-		return "", errHost
+		return nil, errHost
 	}
-	r, kept := round{a, map[string][]metav1.APIResource{}}, slices.Clone(refs)
-	var first error
-	for _, old := range given {
-		// In another version, it is still the same object.
-		if !slices.ContainsFunc(refs, func(ref baseline.Ref) bool { ref.APIVersion = old.APIVersion; return ref == old }) {
-			if err := r.remove(ctx, old); err != nil {
-				kept, first = append(kept, old), cmp.Or(first, fmt.Errorf("cannot remove the %s: %w", old, err))
-			}
+
+	var inventory []baseline.Ref
+	for _, o := range desired {
+		inventory = append(inventory, baseline.RefOf(o))
+	}
+	for _, ref := range obsolete(previous, inventory) {
+		if err := a.prune(ctx, ref); err != nil {
+			inventory = append(inventory, ref)
+			firstErr = cmp.Or(firstErr, fmt.Errorf("cannot remove the %s: %w", ref, err))
 		}
 	}
-	if !slices.Equal(kept, given) { // before any of them exists
-		if err := state.Write(a.Dir.BaselineFile(), &kept); err != nil {
+	// The inventory is saved before anything is applied, so that a crash leaves no object that it does not list.
+	if !slices.Equal(inventory, previous) {
+		if err := state.Write(a.dir.BaselineFile(), &inventory); err != nil {
 			slog.Error("save the list of add-ons", "error", err)
-			return "", errHost
+			return nil, errHost
 		}
 	}
-	for i, o := range wanted {
-		if ours, err := r.apply(ctx, o); err != nil {
-			first = cmp.Or(first, fmt.Errorf("cannot apply the %s: %w", refs[i], err))
-		} else if !ours {
-			theirs = cmp.Or(theirs, refs[i].String())
+
+	for _, o := range desired {
+		ref := baseline.RefOf(o)
+		switch isEdited, err := a.apply(ctx, o); {
+		case err != nil:
+			firstErr = cmp.Or(firstErr, fmt.Errorf("cannot apply the %s: %w", ref, err))
+		case isEdited:
+			edited = append(edited, ref)
 		}
 	}
-	return theirs, first
+	return edited, firstErr
 }
 
-func (a *addons) wanted(ctx context.Context, cluster *state.Cluster) ([]*unstructured.Unstructured, error) {
+// obsolete returns the previous objects that are not desired. An object is the same in any API version.
+func obsolete(previous, desired []baseline.Ref) []baseline.Ref {
+	return slices.DeleteFunc(slices.Clone(previous), func(old baseline.Ref) bool {
+		return slices.ContainsFunc(desired, func(ref baseline.Ref) bool {
+			ref.APIVersion = old.APIVersion
+			return ref == old
+		})
+	})
+}
+
+func (a *applier) desiredObjects(ctx context.Context, cluster *state.Cluster) ([]*unstructured.Unstructured, error) {
 	manifests, err := state.Read[baseline.Manifests](cluster.Nodes.Manifests)
 	if err != nil {
 		slog.Error("read the add-ons' manifests", "error", err)
 		return nil, errHost
 	}
-	all, err := manifests.Objects(cluster.Network, cluster.Nodes.Addons)
-	isAPI := func(o *unstructured.Unstructured) bool { return o.GetKind() == "APIService" }
-	if err != nil || !slices.ContainsFunc(all, isAPI) {
-		return all, err
+	objects, err := manifests.Objects(cluster.Network, cluster.Nodes.Addons)
+	isAPIService := func(o *unstructured.Unstructured) bool { return o.GetKind() == "APIService" }
+	if err != nil || !slices.ContainsFunc(objects, isAPIService) {
+		return objects, err
 	}
-	// One that nothing serves breaks discovery, and no namespace could be deleted.
-	some, err := a.cluster.Names.Resource(nodes).List(ctx, metav1.ListOptions{Limit: 1})
-	if err == nil && len(some.Items) == 0 {
-		all = slices.DeleteFunc(all, isAPI)
+
+	// With no node, nothing serves an APIService. That would break discovery, and no namespace could be deleted.
+	list, err := a.clients.Names.Resource(nodes).List(ctx, metav1.ListOptions{Limit: 1})
+	if err == nil && len(list.Items) == 0 {
+		objects = slices.DeleteFunc(objects, isAPIService)
 	}
-	return all, err
+	return objects, err
 }
 
-func (r round) client(ref baseline.Ref) (dynamic.ResourceInterface, error) {
+// apply applies an object, unless it is up to date or the tenant has edited it.
+func (a *applier) apply(ctx context.Context, o *unstructured.Unstructured) (edited bool, err error) {
+	client, err := a.clientFor(baseline.RefOf(o))
+	if err != nil {
+		return false, err
+	}
+	live, err := client.Get(ctx, o.GetName(), metav1.GetOptions{})
+	if managed.IgnoreNotFound(err) != nil {
+		return false, err
+	}
+	prefix := baseline.AnnotationPrefix(o)
+	if err == nil {
+		annotations := live.GetAnnotations()
+		if !baseline.Intact(live) {
+			// A k3s release applies the same roles by itself. That is not an edit by the tenant.
+			return annotations["objectset.rio.cattle.io/owner-namespace"] != metav1.NamespaceSystem, nil
+		}
+		suffix, sameManifest := strings.CutPrefix(annotations[baseline.Annotation], prefix)
+		if sameManifest && suffix != "" {
+			return false, nil
+		}
+	}
+
+	o.SetLabels(labels.Merge(o.GetLabels(), labels.Set{kube.ManagedBy: kube.FieldManager}))
+	o.SetAnnotations(labels.Merge(o.GetAnnotations(), labels.Set{baseline.Annotation: prefix}))
+	options := metav1.ApplyOptions{FieldManager: kube.FieldManager, Force: true}
+	if live, err = client.Apply(ctx, o.GetName(), o, options); err != nil {
+		return false, err
+	}
+	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`,
+		baseline.Annotation, prefix+baseline.AnnotationSuffix(live))
+	_, err = client.Patch(ctx, o.GetName(), types.MergePatchType, patch,
+		metav1.PatchOptions{FieldManager: kube.FieldManager})
+	return false, err
+}
+
+// prune deletes an object that the baseline no longer has, unless the tenant has edited it.
+func (a *applier) prune(ctx context.Context, ref baseline.Ref) error {
+	client, err := a.clientFor(ref)
+	if errors.Is(err, errUnknownKind) || slices.Contains(neverPruned, ref.Kind) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	live, err := client.Get(ctx, ref.Name, metav1.GetOptions{})
+	if err == nil && baseline.Intact(live) {
+		err = client.Delete(ctx, ref.Name, metav1.DeleteOptions{
+			Preconditions:     metav1.NewUIDPreconditions(string(live.GetUID())),
+			PropagationPolicy: new(metav1.DeletePropagationBackground),
+		})
+	}
+	return managed.IgnoreNotFound(err)
+}
+
+// clientFor discovers only the object's own API version, so that a broken aggregated API fails no other object.
+func (a *applier) clientFor(ref baseline.Ref) (dynamic.ResourceInterface, error) {
 	version, err := schema.ParseGroupVersion(ref.APIVersion)
 	if err != nil {
 		return nil, err
 	}
-	if r.served[ref.APIVersion] == nil {
-		list, err := r.kinds.ServerResourcesForGroupVersion(ref.APIVersion)
-		if apierrors.IsNotFound(err) {
-			return nil, errUnknownKind
-		} else if err != nil {
-			return nil, err
+	if a.discovered[ref.APIVersion] == nil {
+		list, err := a.discover(ref.APIVersion)
+		if err != nil {
+			return nil, cmp.Or(managed.IgnoreNotFound(err), errUnknownKind)
 		}
-		r.served[ref.APIVersion] = list.APIResources
+		a.discovered[ref.APIVersion] = list.APIResources
 	}
-	for _, resource := range r.served[ref.APIVersion] {
-		if resource.Kind != ref.Kind || strings.Contains(resource.Name, "/") {
+	for _, resource := range a.discovered[ref.APIVersion] {
+		if resource.Kind != ref.Kind || strings.Contains(resource.Name, "/") { // a name with a slash is a subresource
 			continue
 		}
-		client := r.cluster.Objects.Resource(version.WithResource(resource.Name))
+		client := a.clients.Objects.Resource(version.WithResource(resource.Name))
 		if resource.Namespaced {
 			return client.Namespace(cmp.Or(ref.Namespace, metav1.NamespaceDefault)), nil
 		}
 		return client, nil
 	}
 	return nil, errUnknownKind
-}
-
-func (r round) apply(ctx context.Context, wanted *unstructured.Unstructured) (ours bool, err error) {
-	client, err := r.client(baseline.RefOf(wanted))
-	if err != nil {
-		return false, err
-	}
-	mark := baseline.Mark(wanted)
-	switch have, err := client.Get(ctx, wanted.GetName(), metav1.GetOptions{}); {
-	case apierrors.IsNotFound(err):
-	case err != nil:
-		return false, err
-	case !baseline.Intact(have):
-		// A release of k3s applies the same roles by itself.
-		return have.GetAnnotations()["objectset.rio.cattle.io/owner-namespace"] == metav1.NamespaceSystem, nil
-	case strings.HasPrefix(have.GetAnnotations()[baseline.Annotation], mark) && have.GetAnnotations()[baseline.Annotation] != mark:
-		return true, nil // this content has been applied, and its seal follows the mark
-	}
-	wanted.SetLabels(labels.Merge(wanted.GetLabels(), labels.Set{kube.ManagedBy: kube.FieldManager}))
-	wanted.SetAnnotations(labels.Merge(wanted.GetAnnotations(), labels.Set{baseline.Annotation: mark}))
-	applied, err := client.Apply(ctx, wanted.GetName(), wanted, metav1.ApplyOptions{FieldManager: kube.FieldManager, Force: true})
-	if err != nil {
-		return false, err
-	}
-	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, baseline.Annotation, mark+baseline.Seal(applied))
-	_, err = client.Patch(ctx, wanted.GetName(), types.MergePatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager})
-	return true, err
-}
-
-func (r round) remove(ctx context.Context, ref baseline.Ref) error {
-	client, err := r.client(ref)
-	if errors.Is(err, errUnknownKind) || slices.Contains(neverRemoved, ref.Kind) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	have, err := client.Get(ctx, ref.Name, metav1.GetOptions{})
-	if err == nil && baseline.Intact(have) {
-		err = client.Delete(ctx, ref.Name, metav1.DeleteOptions{
-			Preconditions: metav1.NewUIDPreconditions(string(have.GetUID())), PropagationPolicy: new(metav1.DeletePropagationBackground),
-		})
-	}
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	return err
 }

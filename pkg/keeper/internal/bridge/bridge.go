@@ -1,51 +1,66 @@
-// Package bridge connects one cluster to its workspace's vault, through External Secrets.
+// Package bridge connects one cluster to its workspace's vault, through the External Secrets Operator (ESO).
 //
-// It keeps ESO's kinds and Slipway's store in the cluster, and runs ESO only while the cluster has an
-// object for it, or is given one. Nothing that fails here touches the control plane.
+// It keeps ESO's CRDs and Slipway's store in the cluster. It runs ESO only while the cluster has an object of ESO's
+// kinds, or the apiserver calls ESO's webhook. No failure here affects the control plane.
 package bridge
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"io"
 	"log/slog"
+	"net"
 	"net/http"
 	"os"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 
 	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/internal/network/connlistener"
 	"slipway.dev/slipway/pkg/internal/network/egress"
 	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
+	"slipway.dev/slipway/pkg/internal/secrets/eso"
 	"slipway.dev/slipway/pkg/internal/secrets/vault"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/keeper/internal/finalizers"
 	"slipway.dev/slipway/pkg/keeper/internal/latest"
 	"slipway.dev/slipway/pkg/keeper/internal/managed"
 )
 
-// retryInterval paces what no watch announces.
+// retryInterval is how soon a step that has failed is tried again.
 const retryInterval = 5 * time.Second
 
-// Starting is the status of a bridge that has not said anything.
-var Starting = keeperlink.Secrets{Reason: v1alpha1.ReasonStarting, Message: installing}
+// Starting is the status of a bridge that has not reported one yet.
+var Starting = keeperlink.Secrets{
+	Reason: v1alpha1.ReasonStarting, Message: "giving the cluster the kinds of External Secrets",
+}
+
+// controllerBinding gives Slipway's ESO its rights. uninstall removes it last, so a cluster that still has it may still
+// have ESO's finalizers.
+var controllerBinding = kube.ClusterRoleBindings.Object("", eso.User, nil)
 
 // Config configures a Bridge.
 type Config struct {
 	Dir     state.ClusterDir
 	Desired *latest.Value[*state.Cluster]
 	Keys    *latest.Value[*state.Keys]
-	// API leads to the apiserver, which believes its identity headers. It holds a request while there is none.
+	// API sends a request to the apiserver, which trusts its identity headers. It blocks while there is no apiserver.
 	API http.RoundTripper
-	// AsKeeper leads there too, as the keeper.
+	// AsKeeper reaches the apiserver in the same way, as the keeper's user.
 	AsKeeper *rest.Config
-	// Status gets what the bridge has to say.
+	// Status is where the bridge publishes its status.
 	Status *latest.Value[keeperlink.Secrets]
 	Vault  func() (*vault.Client, error)
 	Egress egress.Proxy
-	// Hold and Confine are those of ESO's sandboxes, and Log gets its output.
+	// Hold and Confine are passed on to ESO's sandboxes, and Log receives ESO's output.
 	Hold    *os.File
 	Confine func(pid int)
 	Log     io.Writer
@@ -53,86 +68,170 @@ type Config struct {
 
 // Bridge is one cluster's bridge.
 type Bridge struct {
-	config  Config
-	cluster managed.Cluster
-	demand  *demand
-	// calls are the apiserver's connections to the webhook, and webhook leads to the one that runs.
-	calls   *connlistener.Listener
-	webhook *latest.Value[*http.Transport]
-	// outage is signalled when the controller has found the vault server away.
-	outage chan struct{}
+	config   Config
+	webhook  *webhookProxy
+	clients  managed.Cluster
+	releaser finalizers.ESO
 }
 
-// New returns a Bridge that does nothing yet.
+// New returns a Bridge, which does nothing until Run is called.
 func New(config Config) *Bridge {
-	return &Bridge{
-		config: config, demand: newDemand(), calls: connlistener.New(), webhook: latest.New[*http.Transport](nil), outage: make(chan struct{}, 1),
-	}
+	return &Bridge{config: config, webhook: &webhookProxy{
+		desired:  config.Desired,
+		demand:   newDemand(),
+		listener: connlistener.New(),
+		backend:  latest.New[*http.Transport](nil),
+	}}
 }
 
-// Run follows the cluster's settings until ctx ends.
-func (b *Bridge) Run(ctx context.Context) error {
-	var err error
-	if b.cluster, err = managed.Connect(b.config.AsKeeper); err != nil {
+// Local returns the address at which the apiserver dials ESO's webhook, with the function that takes its connections.
+func (b *Bridge) Local() map[string]func(net.Conn) {
+	return map[string]func(net.Conn){eso.WebhookHost + ":443": b.webhook.listener.Deliver}
+}
+
+// Run reconciles the bridge with the cluster's settings until ctx ends.
+func (b *Bridge) Run(ctx context.Context) (err error) {
+	if b.clients, err = managed.Connect(b.config.AsKeeper); err != nil {
 		return err
 	}
-	defer b.calls.Close()
-	keys, err := b.config.Keys.Await(ctx, func(keys *state.Keys) bool { return keys != nil })
-	if err != nil {
-		return nil // the keeper ends
+	b.releaser = finalizers.ESO{Cluster: b.clients, Log: slog.New(slog.NewJSONHandler(b.config.Log, nil))}
+	defer b.webhook.listener.Close()
+	keys, _ := b.config.Keys.Await(ctx, func(keys *state.Keys) bool { return keys != nil })
+	if keys == nil {
+		return nil // ctx has ended
 	}
+
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return b.serveWebhook(ctx, keys.ServerCA) })
+	group.Go(func() error { return b.webhook.serve(ctx, keys.ServerCA) })
 	for ctx.Err() == nil {
-		b.follow(ctx, keys)
+		b.runUntilChanged(ctx, keys)
 	}
 	return group.Wait()
 }
 
-// follow returns when the bridge has been switched on or off, or has another ESO.
-func (b *Bridge) follow(ctx context.Context, keys *state.Keys) {
+// runUntilChanged returns when the bridge has been switched on or off, or the host has another release of ESO.
+func (b *Bridge) runUntilChanged(ctx context.Context, keys *state.Keys) {
 	cluster, _ := b.config.Desired.Get()
 	settings := cluster.Secrets
-	ctx, end := context.WithCancel(ctx)
+	ctx, cancel := context.WithCancel(ctx)
 	go func() {
-		defer end()
+		defer cancel()
 		_, _ = b.config.Desired.Await(ctx, func(now *state.Cluster) bool {
 			return now.Secrets.Enabled != settings.Enabled || now.Secrets.ESO != settings.ESO
 		})
 	}()
+
 	switch {
 	case !settings.Enabled:
-		b.withdraw(ctx)
-	case settings.ESO == (state.ESO{}):
-		b.say(v1alpha1.ReasonStarting, installing)
+		b.setStatus(v1alpha1.ReasonStarting, "removing Slipway's webhook and store")
+		if b.retry(ctx, v1alpha1.ReasonBridgeFailed, b.uninstall) == nil {
+			b.setStatus(v1alpha1.ReasonDisabled, "spec.secrets.enabled is false")
+		}
+	case settings.ESO == (state.ESO{}): // the host does not have ESO yet
+		b.config.Status.Set(Starting)
 	default:
-		b.serve(ctx, cluster, keys)
+		b.config.Status.Set(Starting)
+		_ = b.retry(ctx, v1alpha1.ReasonStarting, func(ctx context.Context) error {
+			return b.installAndRun(ctx, cluster, keys)
+		})
 	}
 	<-ctx.Done()
 }
 
-func (b *Bridge) say(reason, message string) {
+func (b *Bridge) setStatus(reason, message string) {
 	b.config.Status.Set(keeperlink.Secrets{Reason: reason, Message: message})
 }
 
-// persist calls try until that returns no reason, or ctx ends.
-func (b *Bridge) persist(ctx context.Context, try func() (reason string, why error)) (done bool) {
-	return wait.PollUntilContextCancel(ctx, retryInterval, true, func(context.Context) (bool, error) {
-		reason, why := try()
-		if now, _ := b.config.Status.Get(); why != nil && ctx.Err() == nil && now.Message != why.Error() {
-			slog.Warn("bridge the secrets", "error", why)
-			b.say(reason, why.Error())
-		}
-		return why == nil, nil
-	}) == nil
+// reasonError is an error that has its own reason in the bridge's status.
+type reasonError struct {
+	reason string
+	error
 }
 
-// withdraw leaves all that a tenant's own ESO could use: the kinds, their objects, and the Secrets.
-func (b *Bridge) withdraw(ctx context.Context) {
-	b.say(v1alpha1.ReasonStarting, "removing Slipway's webhook and store")
-	if b.persist(ctx, func() (string, error) {
-		return v1alpha1.ReasonBridgeFailed, b.removeController(ctx)
-	}) {
-		b.say(v1alpha1.ReasonDisabled, "spec.secrets.enabled is false")
+// retry calls step until it succeeds, and publishes each new failure as the status. It fails only if ctx ends first.
+func (b *Bridge) retry(ctx context.Context, defaultReason string, step func(context.Context) error) error {
+	return wait.PollUntilContextCancel(ctx, retryInterval, true, func(ctx context.Context) (bool, error) {
+		err := step(ctx)
+		if status, _ := b.config.Status.Get(); err != nil && ctx.Err() == nil && status.Message != err.Error() {
+			slog.Warn("bridge the secrets", "error", err)
+			typed, _ := errors.AsType[reasonError](err)
+			b.setStatus(cmp.Or(typed.reason, defaultReason), err.Error())
+		}
+		return err == nil, nil
+	})
+}
+
+// uninstall removes what only Slipway's ESO could use or finalize. It leaves all that a tenant's own ESO could use:
+// the CRDs, their objects, and the Secrets.
+func (b *Bridge) uninstall(ctx context.Context) error {
+	for _, object := range []kube.Object{eso.Registration, eso.Store} {
+		if err := b.clients.Remove(ctx, object); err != nil {
+			return err
+		}
 	}
+	if _, isManaged, err := b.clients.Owns(ctx, controllerBinding); !isManaged {
+		return err
+	}
+	if err := b.releaser.ReleaseAll(ctx); err != nil {
+		return err
+	}
+	return b.clients.Remove(ctx, controllerBinding)
+}
+
+// installAndRun keeps ESO's objects in the cluster, and runs ESO on demand, until ctx ends. It returns an error only
+// before it has started either.
+func (b *Bridge) installAndRun(ctx context.Context, cluster *state.Cluster, keys *state.Keys) error {
+	crds, err := eso.ReadCRDs(cluster.Secrets.ESO.CRDs)
+	if err != nil {
+		slog.Error("read the CRDs of External Secrets", "error", err)
+		return reasonError{v1alpha1.ReasonHostError, errors.New(
+			"the host could not read the kinds of External Secrets: ask its operator to read the keeper's log")}
+	}
+	if err := b.checkNoOtherESO(ctx, crds); err != nil {
+		return err
+	}
+
+	demand := b.webhook.demand
+	status := &statusTracker{out: b.config.Status, pids: map[string]int{}, crashLooping: sets.New[string]()}
+	r := &runner{
+		config: b.config, cluster: cluster, webhook: b.webhook, status: status, vaultDown: make(chan struct{}, 1),
+	}
+	w := &watcher{clients: b.clients, demand: demand, status: status, checkPushSecrets: make(chan struct{}, 1)}
+
+	var running sync.WaitGroup
+	defer demand.forgetObjects()
+	defer running.Wait()
+	running.Go(func() { r.runOnDemand(ctx, demand) })
+	startWatches := sync.OnceFunc(func() {
+		w.awaitServed(ctx, crds)
+		for _, crd := range crds {
+			running.Go(func() { w.watchObjects(ctx, crd.Resource) })
+		}
+		running.Go(func() { w.watchStore(ctx) })
+		running.Go(func() { w.unblockPushSecrets(ctx, b.releaser, b.config.Desired) })
+	})
+	b.clients.Keep(ctx, eso.Objects(crds, keys.ServerCA.Cert), func(err error) {
+		startWatches()
+		status.update(func() { status.installed, status.installErr = true, err })
+	})
+	return nil
+}
+
+// checkNoOtherESO keeps the bridge from overwriting the CRDs of an ESO that the tenant has installed.
+func (b *Bridge) checkNoOtherESO(ctx context.Context, crds []eso.CRD) error {
+	if _, isManaged, err := b.clients.Owns(ctx, eso.Registration); isManaged || err != nil {
+		return err
+	}
+	for _, crd := range crds {
+		exists, isManaged, err := b.clients.Owns(ctx, kube.Object{Resource: eso.CRDs, Name: crd.Name()})
+		if err != nil {
+			return err
+		}
+		if exists && !isManaged {
+			return reasonError{v1alpha1.ReasonInstallConflict, fmt.Errorf("the CRD %s is not Slipway's: set "+
+				"spec.secrets.enabled to false to keep your own External Secrets, or remove that with its CRDs",
+				crd.Name())}
+		}
+	}
+	return nil
 }

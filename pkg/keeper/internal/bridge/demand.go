@@ -5,66 +5,67 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"slipway.dev/slipway/pkg/keeper/internal/latest"
 )
 
-// linger is how long ESO runs on with nothing to do, so that a delete and an apply cost one start.
-const linger = 30 * time.Second
+// idleTimeout is how long ESO keeps running with no demand, so that a delete and an apply cost only one start.
+const idleTimeout = 30 * time.Second
 
-// demand is what needs ESO: its objects, and calls to its webhook.
+// demand tracks what needs ESO to run: objects of its kinds, and calls to its webhook.
 type demand struct {
 	needed *latest.Value[bool]
 
 	mu      sync.Mutex
-	objects map[string]struct{}
+	objects sets.Set[string]
 	calls   int
 }
 
-func newDemand() *demand { return &demand{needed: latest.New(false), objects: map[string]struct{}{}} }
+func newDemand() *demand { return &demand{needed: latest.New(false), objects: sets.New[string]()} }
 
-func (d *demand) change(do func()) {
+// update calls change under the lock, and then brings needed up to date.
+func (d *demand) update(change func()) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	do()
-	if was, _ := d.needed.Get(); was != (len(d.objects)+d.calls > 0) {
-		d.needed.Set(!was)
+	change()
+	needed := len(d.objects) > 0 || d.calls > 0
+	if previous, _ := d.needed.Get(); previous != needed {
+		d.needed.Set(needed)
 	}
 }
 
-func (d *demand) object(key string, exists bool) {
-	d.change(func() {
+func (d *demand) setObject(key string, exists bool) {
+	d.update(func() {
 		if exists {
-			d.objects[key] = struct{}{}
+			d.objects.Insert(key)
 		} else {
-			delete(d.objects, key)
+			d.objects.Delete(key)
 		}
 	})
 }
 
-func (d *demand) forgetObjects() { d.change(func() { clear(d.objects) }) }
+func (d *demand) forgetObjects() { d.update(func() { clear(d.objects) }) }
 
-func (d *demand) call() (done func()) {
-	d.change(func() { d.calls++ })
-	return func() { d.change(func() { d.calls-- }) }
+func (d *demand) addCalls(delta int) { d.update(func() { d.calls += delta }) }
+
+// awaitNeeded returns true when there is demand, and false if ctx ends first.
+func (d *demand) awaitNeeded(ctx context.Context) bool {
+	_, _ = d.needed.Await(ctx, func(needed bool) bool { return needed })
+	return ctx.Err() == nil
 }
 
-// await returns false if ctx ends first.
-func (d *demand) await(ctx context.Context) bool {
-	_, err := d.needed.Await(ctx, func(needed bool) bool { return needed })
-	return err == nil && ctx.Err() == nil
-}
-
-// awaitNone returns when there has been none for linger, or ctx ends.
-func (d *demand) awaitNone(ctx context.Context) {
+// awaitIdle returns when there has been no demand for idleTimeout, or when ctx ends.
+func (d *demand) awaitIdle(ctx context.Context) {
 	for {
 		needed, changed := d.needed.Get()
-		var quiet <-chan time.Time
+		var idle <-chan time.Time
 		if !needed {
-			quiet = time.After(linger)
+			idle = time.After(idleTimeout)
 		}
 		select {
 		case <-changed:
-		case <-quiet:
+		case <-idle:
 			return
 		case <-ctx.Done():
 			return

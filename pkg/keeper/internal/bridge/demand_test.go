@@ -8,16 +8,20 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestESOLingersAfterTheLastThingThatNeedsIt(t *testing.T) {
+func TestESOKeepsRunningForAWhileAfterTheLastDemand(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		d, began := newDemand(), time.Now()
-		called := d.call()
-		require.True(t, d.await(t.Context()))
-		time.AfterFunc(time.Hour, called)
-		time.AfterFunc(time.Hour+linger/2, func() { d.object("a", true); d.object("a", true); d.object("b", true) })
-		time.AfterFunc(2*time.Hour, func() { d.object("a", false) })
-		time.AfterFunc(3*time.Hour, func() { d.object("b", false) })
-		d.awaitNone(t.Context())
-		require.Equal(t, 3*time.Hour+linger, time.Since(began))
+		d, start := newDemand(), time.Now()
+		d.addCalls(1)
+		require.True(t, d.awaitNeeded(t.Context()))
+		time.AfterFunc(time.Hour, func() { d.addCalls(-1) })
+		time.AfterFunc(time.Hour+idleTimeout/2, func() {
+			d.setObject("a", true)
+			d.setObject("a", true)
+			d.setObject("b", true)
+		})
+		time.AfterFunc(2*time.Hour, func() { d.setObject("a", false) })
+		time.AfterFunc(3*time.Hour, func() { d.setObject("b", false) })
+		d.awaitIdle(t.Context())
+		require.Equal(t, 3*time.Hour+idleTimeout, time.Since(start))
 	})
 }

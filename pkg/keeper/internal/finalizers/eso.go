@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -32,10 +31,10 @@ var (
 	workspaceStore = eso.Store.Kind + "/" + eso.Store.Name
 )
 
-// ESO releases the objects of External Secrets.
+// ESO releases the objects that wait for a finalizer of the External Secrets Operator.
 type ESO struct {
 	Cluster managed.Cluster
-	// Log tells the tenant of each pushed secret that is left in its store.
+	// Log is the log that the tenant reads. It names each pushed secret that is left behind in its store.
 	Log *slog.Logger
 }
 
@@ -43,27 +42,29 @@ type ESO struct {
 // ESO is in the cluster. An ESO that runs elsewhere, or comes later, sets them again.
 func (e ESO) ReleaseAll(ctx context.Context) error {
 	// Not even the tenant's ESO could delete through Slipway's store.
-	pushSecrets, err := holders(ctx, e.Cluster, eso.PushSecrets, eso.IsFinalizer)
+	pushSecrets, err := listWithFinalizer(ctx, e.Cluster, eso.PushSecrets, eso.IsFinalizer)
 	for _, pushSecret := range pushSecrets {
 		err = errors.Join(err, e.dropUndeletableFromStatus(ctx, &pushSecret, state.Secrets{}))
 	}
 	if err != nil {
 		return err
 	}
-	own, err := e.Cluster.Names.Resource(deployments).List(ctx, metav1.ListOptions{LabelSelector: esoDeployments})
-	if err != nil || len(own.Items) > 0 {
+	tenantsESO, err := e.Cluster.Names.Resource(deployments).
+		List(ctx, metav1.ListOptions{LabelSelector: esoDeployments})
+	if err != nil || len(tenantsESO.Items) > 0 {
 		return err
 	}
 	resources, err := e.resources(ctx)
 	for _, resource := range resources {
-		err = errors.Join(err, e.removeAll(ctx, resource))
+		err = errors.Join(err, e.releaseResource(ctx, resource))
 	}
 	return err
 }
 
 // resources lists the resources on which Slipway's ESO may have set a finalizer: its own kinds, and namespaces.
 func (e ESO) resources(ctx context.Context) ([]schema.GroupVersionResource, error) {
-	crds, err := e.Cluster.Objects.Resource(eso.CRDs).List(ctx, metav1.ListOptions{LabelSelector: notify.Ours})
+	crds, err := e.Cluster.Objects.Resource(eso.CRDs).
+		List(ctx, metav1.ListOptions{LabelSelector: notify.ManagedSelector})
 	if err != nil {
 		return nil, err
 	}
@@ -73,22 +74,22 @@ func (e ESO) resources(ctx context.Context) ([]schema.GroupVersionResource, erro
 		if err != nil {
 			return nil, err
 		}
-		served := slices.IndexFunc(crd.Spec.Versions, func(v apiextensionsv1.CustomResourceDefinitionVersion) bool {
-			return v.Served
-		})
-		if eso.IsGroup(crd.Spec.Group) && served >= 0 {
-			resources = append(resources, schema.GroupVersionResource{
-				Group: crd.Spec.Group, Version: crd.Spec.Versions[served].Name, Resource: crd.Spec.Names.Plural,
-			})
+		for _, version := range crd.Spec.Versions {
+			if version.Served && eso.IsGroup(crd.Spec.Group) {
+				resources = append(resources, schema.GroupVersionResource{
+					Group: crd.Spec.Group, Version: version.Name, Resource: crd.Spec.Names.Plural,
+				})
+				break
+			}
 		}
 	}
 	return resources, nil
 }
 
-func (e ESO) removeAll(ctx context.Context, resource schema.GroupVersionResource) error {
-	all, err := holders(ctx, e.Cluster, resource, eso.IsFinalizer)
+func (e ESO) releaseResource(ctx context.Context, resource schema.GroupVersionResource) error {
+	all, err := listWithFinalizer(ctx, e.Cluster, resource, eso.IsFinalizer)
 	for _, object := range all {
-		err = errors.Join(err, remove(ctx, e.Cluster, resource, &object, eso.IsFinalizer))
+		err = errors.Join(err, removeFinalizers(ctx, e.Cluster, resource, &object, eso.IsFinalizer))
 	}
 	return err
 }
@@ -96,7 +97,7 @@ func (e ESO) removeAll(ctx context.Context, resource schema.GroupVersionResource
 // UnblockDeletedPushSecrets removes from a deleted PushSecret's status the secrets that ESO can no longer delete, so
 // that ESO can delete the rest and finish.
 func (e ESO) UnblockDeletedPushSecrets(ctx context.Context, access state.Secrets) error {
-	all, err := holders(ctx, e.Cluster, eso.PushSecrets, eso.IsFinalizer)
+	all, err := listWithFinalizer(ctx, e.Cluster, eso.PushSecrets, eso.IsFinalizer)
 	for _, pushSecret := range all {
 		if pushSecret.DeletionTimestamp != nil {
 			err = errors.Join(err, e.dropUndeletableFromStatus(ctx, &pushSecret, access))
@@ -109,45 +110,48 @@ func (e ESO) dropUndeletableFromStatus(ctx context.Context, name metav1.Object, 
 	client := e.Cluster.Objects.Resource(eso.PushSecrets).Namespace(name.GetNamespace())
 	pushSecret, err := client.Get(ctx, name.GetName(), metav1.GetOptions{})
 	if err != nil {
-		return ignoreNotFound(err)
+		return managed.IgnoreNotFound(err)
 	}
-	// The record is by store, and then by secret.
+
+	// ESO deletes the secrets in this map. Its keys are stores, and the keys of its values are secrets.
 	field, _, _ := unstructured.NestedFieldNoCopy(pushSecret.Object, "status", "syncedPushSecrets")
 	synced, _ := field.(map[string]any)
-	stores, left := len(synced), []string(nil)
+	storesBefore := len(synced)
+	var abandoned []string
 	for store, value := range synced {
-		gone, err := e.isStoreGone(ctx, store, pushSecret, access)
+		deleted, err := e.isStoreDeleted(ctx, store, pushSecret, access)
 		if err != nil {
 			return err
 		}
 		pushed, _ := value.(map[string]any)
 		for key, entry := range pushed {
-			if gone || (store == workspaceStore && !mayDelete(access, entry)) {
+			if deleted || (store == workspaceStore && !mayDelete(access, entry)) {
 				delete(pushed, key)
-				left = append(left, store+"/"+key)
+				abandoned = append(abandoned, store+"/"+key)
 			}
 		}
-		if gone { // ESO would need the store even for an empty record
+		if deleted { // ESO would need the store even if it has no secrets left
 			delete(synced, store)
 		}
 	}
-	if len(left) == 0 && len(synced) == stores {
+	if len(abandoned) == 0 && len(synced) == storesBefore {
 		return nil
 	}
+
 	_, err = client.UpdateStatus(ctx, pushSecret, metav1.UpdateOptions{FieldManager: kube.FieldManager})
-	if ignoreNotFound(err) != nil {
+	if managed.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("release the PushSecret %s/%s: %w", name.GetNamespace(), name.GetName(), err)
 	}
 	e.Log.Warn("pushed secrets stay in their stores, as the cluster can no longer delete them",
-		"namespace", name.GetNamespace(), "pushSecret", name.GetName(), "secrets", left)
+		"namespace", name.GetNamespace(), "pushSecret", name.GetName(), "secrets", abandoned)
 	return nil
 }
 
-// isStoreGone takes a store as "Kind/name". A store of the tenant's counts only once the PushSecret is being deleted.
-func (e ESO) isStoreGone(ctx context.Context, store string, pushSecret metav1.Object, access state.Secrets,
+// isStoreDeleted takes a store as "Kind/name". It checks a tenant's store only once the PushSecret is being deleted.
+func (e ESO) isStoreDeleted(ctx context.Context, store string, pushSecret metav1.Object, access state.Secrets,
 ) (bool, error) {
 	if store == workspaceStore {
-		return !access.Enabled, nil // otherwise Slipway puts it back
+		return !access.Enabled, nil // while the bridge is on, it creates the store again
 	}
 	if pushSecret.GetDeletionTimestamp() == nil {
 		return false, nil
@@ -158,14 +162,14 @@ func (e ESO) isStoreGone(ctx context.Context, store string, pushSecret metav1.Ob
 		client = e.Cluster.Names.Resource(eso.ClusterStores)
 	}
 	_, err := client.Get(ctx, name, metav1.GetOptions{})
-	return apierrors.IsNotFound(err), ignoreNotFound(err)
+	return apierrors.IsNotFound(err), managed.IgnoreNotFound(err)
 }
 
-// mayDelete reports whether the cluster's login can delete the secret that an entry of the record names.
+// mayDelete reports whether the cluster's login can delete the secret that an entry of syncedPushSecrets names.
 func mayDelete(access state.Secrets, entry any) bool {
 	fields, _ := entry.(map[string]any)
 	path, _, _ := unstructured.NestedString(fields, "match", "remoteRef", "remoteKey")
-	if rest, ok := strings.CutPrefix(path, eso.StoreMount+"/"); ok { // as ESO reads a key
+	if rest, ok := strings.CutPrefix(path, eso.StoreMount+"/"); ok { // ESO strips these prefixes too
 		path = strings.TrimPrefix(rest, "data/")
 	}
 	return access.Write && vault.Covers(access.Paths, path)

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"slices"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
@@ -17,43 +16,38 @@ import (
 	"slipway.dev/slipway/pkg/keeper/internal/managed"
 )
 
-// matcher picks the finalizers of one controller.
+// matcher reports whether a finalizer belongs to a certain controller.
 type matcher func(finalizer string) bool
 
-// holders returns the objects that have such a finalizer. A kind that the cluster does not serve has none.
-func holders(ctx context.Context, c managed.Cluster, resource schema.GroupVersionResource, matches matcher,
+// listWithFinalizer returns the objects that have a matching finalizer. A resource that is not served has none.
+func listWithFinalizer(ctx context.Context, c managed.Cluster, resource schema.GroupVersionResource, matches matcher,
 ) ([]metav1.PartialObjectMetadata, error) {
 	list, err := c.Names.Resource(resource).List(ctx, metav1.ListOptions{})
 	if err != nil {
-		return nil, ignoreNotFound(err)
+		return nil, managed.IgnoreNotFound(err)
 	}
 	return slices.DeleteFunc(list.Items, func(object metav1.PartialObjectMetadata) bool {
 		return !slices.ContainsFunc(object.Finalizers, matches)
 	}), nil
 }
 
-// remove fails with a conflict if the object has changed since it was read.
-func remove(ctx context.Context, c managed.Cluster, resource schema.GroupVersionResource, object metav1.Object,
-	matches matcher,
+// removeFinalizers removes the matching finalizers. It fails with a conflict if the object has changed since it was
+// read.
+func removeFinalizers(ctx context.Context, c managed.Cluster, resource schema.GroupVersionResource,
+	object metav1.Object, matches matcher,
 ) error {
 	rest := slices.DeleteFunc(slices.Clone(object.GetFinalizers()), matches)
 	patch, err := json.Marshal(map[string]any{
 		"metadata": map[string]any{"resourceVersion": object.GetResourceVersion(), "finalizers": rest},
 	})
 	if err == nil {
+		options := metav1.PatchOptions{FieldManager: kube.FieldManager}
 		_, err = c.Names.Resource(resource).Namespace(object.GetNamespace()).
-			Patch(ctx, object.GetName(), types.MergePatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager})
+			Patch(ctx, object.GetName(), types.MergePatchType, patch, options)
 	}
-	if ignoreNotFound(err) != nil {
+	if managed.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("remove the finalizer of %s %s/%s: %w",
 			resource.Resource, object.GetNamespace(), object.GetName(), err)
 	}
 	return nil
-}
-
-func ignoreNotFound(err error) error {
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	return err
 }

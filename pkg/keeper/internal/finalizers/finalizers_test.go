@@ -51,17 +51,19 @@ func TestOnlyServiceLBsOwnFinalizerIsRemoved(t *testing.T) {
     {manager: %[2]s, fieldsV1: {"f:metadata": {"f:finalizers": {'v:"%[1]s"': {}}}}},
     {manager: %[3]s, fieldsV1: {"f:status": {"f:loadBalancer": {"f:ingress": {}}}}}]},
   status: {loadBalancer: {ingress: [{ip: 192.0.2.1}]}}}`, loadBalancerFinalizer, test.finalizerBy, test.addressBy),
-				`{apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {namespace: kube-system, name: `+test.lease+`}}`)
+				`{apiVersion: coordination.k8s.io/v1, kind: Lease,
+  metadata: {namespace: kube-system, name: `+test.lease+`}}`)
 			if test.renewed {
 				defer time.AfterFunc(time.Minute, func() {
-					_, _ = c.Names.Resource(leases).Namespace("kube-system").Patch(t.Context(), test.lease, types.MergePatchType,
-						[]byte(`{"metadata":{"resourceVersion":"99"}}`), metav1.PatchOptions{})
+					_, _ = c.Names.Resource(leases).Namespace("kube-system").Patch(t.Context(), test.lease,
+						types.MergePatchType, []byte(`{"metadata":{"resourceVersion":"99"}}`), metav1.PatchOptions{})
 				}).Stop()
 			}
 			require.NoError(t, ReleaseServiceLB(t.Context(), c))
 			service := get(t, c, services)
 			require.Contains(t, service.GetFinalizers(), "example.com/other")
-			require.Equal(t, test.keepsFinalizer, slices.Contains(service.GetFinalizers(), loadBalancerFinalizer), name)
+			hasFinalizer := slices.Contains(service.GetFinalizers(), loadBalancerFinalizer)
+			require.Equal(t, test.keepsFinalizer, hasFinalizer, name)
 			addresses, _, _ := unstructured.NestedSlice(service.Object, "status", "loadBalancer", "ingress")
 			require.Equal(t, test.keepsAddresses, len(addresses) > 0, name)
 		})
@@ -71,9 +73,11 @@ func TestOnlyServiceLBsOwnFinalizerIsRemoved(t *testing.T) {
 const (
 	deleting   = `, deletionTimestamp: "2026-01-01T00:00:00Z"`
 	pushSecret = `{apiVersion: external-secrets.io/v1alpha1, kind: PushSecret,
-  metadata: {namespace: ns, name: a, finalizers: [pushsecret.externalsecrets.io/finalizer]%s}, status: {syncedPushSecrets: {
+  metadata: {namespace: ns, name: a, finalizers: [pushsecret.externalsecrets.io/finalizer]%s},
+  status: {syncedPushSecrets: {
     ClusterSecretStore/workspace: {
-      app: {match: {remoteRef: {remoteKey: slipway-workspace/data/app/db}}}, apple: {match: {remoteRef: {remoteKey: apple}}}},
+      app: {match: {remoteRef: {remoteKey: slipway-workspace/data/app/db}}},
+      apple: {match: {remoteRef: {remoteKey: apple}}}},
     SecretStore/own: {own: {}}, SecretStore/gone: {gone: {}}}}}`
 	ownStore = `{apiVersion: external-secrets.io/v1, kind: SecretStore, metadata: {namespace: ns, name: own}}`
 )
@@ -94,14 +98,17 @@ func TestADeletedPushSecretKeepsOnlyWhatESOCanDelete(t *testing.T) {
 		deleting string
 		want     []string
 	}{
-		"with all access":   {state.Secrets{Enabled: true, Write: true}, deleting, []string{"app", "apple", "own"}},
-		"with fewer paths":  {state.Secrets{Enabled: true, Write: true, Paths: []string{"app"}}, deleting, []string{"app", "own"}},
+		"with all access": {state.Secrets{Enabled: true, Write: true}, deleting, []string{"app", "apple", "own"}},
+		"with fewer paths": {
+			state.Secrets{Enabled: true, Write: true, Paths: []string{"app"}}, deleting, []string{"app", "own"},
+		},
 		"read-only":         {state.Secrets{Enabled: true}, deleting, []string{"own"}},
 		"not being deleted": {state.Secrets{Enabled: true}, "", []string{"app", "apple", "own", "gone"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := clusterWith(t, fmt.Sprintf(pushSecret, test.deleting), ownStore)
-			require.NoError(t, ESO{c, slog.New(slog.DiscardHandler)}.UnblockDeletedPushSecrets(t.Context(), test.access))
+			releaser := ESO{c, slog.New(slog.DiscardHandler)}
+			require.NoError(t, releaser.UnblockDeletedPushSecrets(t.Context(), test.access))
 			require.ElementsMatch(t, test.want, recorded(t, c))
 			require.NotEmpty(t, get(t, c, eso.PushSecrets).GetFinalizers(), "ESO has the rest to delete")
 		})
@@ -121,14 +128,17 @@ func TestSwitchingOffRemovesFinalizersUnlessTheTenantRunsESO(t *testing.T) {
 		namespace = `{apiVersion: v1, kind: Namespace, metadata: {name: ns, finalizers: [external-secrets.io/ces-a]}}`
 	)
 	for app, kept := range map[string]int{"external-secrets": 1, "other": 0} {
-		c := clusterWith(t, crd(eso.PushSecrets), crd(eso.ExternalSecrets), fmt.Sprintf(pushSecret, ""), externalSecret, namespace,
-			`{apiVersion: apps/v1, kind: Deployment, metadata: {namespace: ns, name: a, labels: {app.kubernetes.io/name: `+app+`}}}`)
+		c := clusterWith(t, crd(eso.PushSecrets), crd(eso.ExternalSecrets),
+			fmt.Sprintf(pushSecret, ""), externalSecret, namespace,
+			`{apiVersion: apps/v1, kind: Deployment,
+  metadata: {namespace: ns, name: a, labels: {app.kubernetes.io/name: `+app+`}}}`)
 		require.NoError(t, ESO{c, slog.New(slog.DiscardHandler)}.ReleaseAll(t.Context()))
 		require.Len(t, get(t, c, eso.PushSecrets).GetFinalizers(), kept)
 		require.Len(t, get(t, c, eso.ExternalSecrets).GetFinalizers(), kept+1)
 		ns, err := c.Names.Resource(kube.Namespaces.Resource).Get(t.Context(), "ns", metav1.GetOptions{})
 		require.NoError(t, err)
 		require.Len(t, ns.Finalizers, kept)
-		require.ElementsMatch(t, []string{"own", "gone"}, recorded(t, c), "no ESO can use the store that has been removed")
+		require.ElementsMatch(t, []string{"own", "gone"}, recorded(t, c),
+			"no ESO can use the store that has been removed")
 	}
 }

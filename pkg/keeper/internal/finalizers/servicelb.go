@@ -15,14 +15,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/keeper/internal/managed"
 )
 
 const (
-	// loadBalancerFinalizer is that of every cloud controller manager, and so also of the one that runs k3s's serviceLB.
+	// loadBalancerFinalizer is set by every cloud controller manager, including the one that runs k3s's serviceLB.
 	loadBalancerFinalizer = "service.kubernetes.io/load-balancer-cleanup"
 	// The labels by which serviceLB's DaemonSets name their Service.
 	serviceNameLabel      = "svccontroller.k3s.cattle.io/svcname"
@@ -41,14 +40,14 @@ var (
 	leases     = coordinationv1.SchemeGroupVersion.WithResource("leases")
 )
 
-// ReleaseServiceLB does, for a cluster that runs without serviceLB, what that would have done at each Service's
-// deletion: it removes the Service's DaemonSet, its addresses, and the finalizer. A controller that takes the Service
-// over later sets its own.
+// ReleaseServiceLB does, for a cluster that runs without serviceLB, what serviceLB would have done at each
+// Service's deletion: it removes the Service's DaemonSet, its addresses, and the finalizer. A controller that takes the
+// Service over later sets its own finalizer.
 func ReleaseServiceLB(ctx context.Context, c managed.Cluster) error {
-	all, err := holders(ctx, c, services, isLoadBalancerFinalizer)
+	all, err := listWithFinalizer(ctx, c, services, isLoadBalancerFinalizer)
 	takenOver := sync.OnceValues(func() (bool, error) { return hasCloudController(ctx, c) })
 	for _, service := range all {
-		if slices.ContainsFunc(writersOf(&service, loadBalancerFinalizer), isK3s) {
+		if slices.ContainsFunc(managersOf(&service, loadBalancerFinalizer), isK3s) {
 			err = errors.Join(err, releaseService(ctx, c, &service, takenOver))
 		}
 	}
@@ -64,43 +63,55 @@ func releaseService(ctx context.Context, c managed.Cluster, service *metav1.Part
 	if err != nil {
 		return err
 	}
-	addressWriters := writersOf(service, `"f:ingress"`)
-	if slices.ContainsFunc(addressWriters, func(manager string) bool { return !isK3s(manager) }) {
+
+	addressManagers := managersOf(service, `"f:ingress"`)
+	switch {
+	case slices.ContainsFunc(addressManagers, func(manager string) bool { return !isK3s(manager) }):
 		// A cloud controller manager relies on the finalizer that it finds. Others, such as MetalLB, never remove it.
 		if taken, err := takenOver(); taken || err != nil {
 			return err
 		}
-	} else if len(addressWriters) > 0 {
+	case len(addressManagers) > 0:
 		patch := []byte(`{"status":{"loadBalancer":{"ingress":null}}}`)
 		options := metav1.PatchOptions{FieldManager: kube.FieldManager}
 		service, err = c.Names.Resource(services).Namespace(service.Namespace).
 			Patch(ctx, service.Name, types.MergePatchType, patch, options, "status")
 		if err != nil {
-			return ignoreNotFound(err)
+			return managed.IgnoreNotFound(err)
 		}
 	}
-	return remove(ctx, c, services, service, isLoadBalancerFinalizer)
+	return removeFinalizers(ctx, c, services, service, isLoadBalancerFinalizer)
 }
 
-// hasCloudController reports whether the tenant runs a cloud controller manager. It waits to see its leader lease renewed:
-// a clone has its source's leases, and a running one's is old too just after a start.
-func hasCloudController(ctx context.Context, c managed.Cluster) (renewed bool, err error) {
+// hasCloudController reports whether the tenant runs a cloud controller manager. It waits to see a leader lease
+// renewed. A lease's existence proves nothing, as a clone has its source's. Nor does its age, as even a running
+// manager's lease is old just after the cluster's start.
+func hasCloudController(ctx context.Context, c managed.Cluster) (bool, error) {
 	first, err := cloudControllerLeases(ctx, c)
 	if len(first) == 0 {
 		return false, err
 	}
-	deadline := time.Now().Add(leaseTimeout)
-	err = wait.PollUntilContextCancel(ctx, leasePollInterval, false, func(ctx context.Context) (bool, error) {
-		now, err := cloudControllerLeases(ctx, c)
-		for name, version := range now {
-			renewed = renewed || version != first[name]
+	for start := time.Now(); time.Since(start) <= leaseTimeout; {
+		select {
+		case <-ctx.Done():
+			return false, ctx.Err()
+		case <-time.After(leasePollInterval):
 		}
-		return renewed || time.Now().After(deadline), err
-	})
-	return renewed, err
+		now, err := cloudControllerLeases(ctx, c)
+		if err != nil {
+			return false, err
+		}
+		for name, version := range now {
+			if version != first[name] {
+				return true, nil
+			}
+		}
+	}
+	return false, nil
 }
 
-// cloudControllerLeases returns their resource versions by namespace and name. It leaves out k3s's own.
+// cloudControllerLeases returns the resource versions of the leases of cloud controller managers other than k3s's, by
+// namespace and name.
 func cloudControllerLeases(ctx context.Context, c managed.Cluster) (map[string]string, error) {
 	list, err := c.Names.Resource(leases).List(ctx, metav1.ListOptions{})
 	if err != nil {
@@ -108,15 +119,16 @@ func cloudControllerLeases(ctx context.Context, c managed.Cluster) (map[string]s
 	}
 	versions := map[string]string{}
 	for _, lease := range list.Items {
-		if lease.Namespace != corev1.NamespaceNodeLease && strings.Contains(lease.Name, "cloud-controller") && !isK3s(lease.Name) {
+		isCloudController := strings.Contains(lease.Name, "cloud-controller") && !isK3s(lease.Name)
+		if isCloudController && lease.Namespace != corev1.NamespaceNodeLease {
 			versions[lease.Namespace+"/"+lease.Name] = lease.ResourceVersion
 		}
 	}
 	return versions, nil
 }
 
-// writersOf returns the field managers that own a field, found by a substring of managedFields.
-func writersOf(object metav1.Object, field string) (managers []string) {
+// managersOf returns the field managers that own a field, found by a substring of managedFields.
+func managersOf(object metav1.Object, field string) (managers []string) {
 	for _, entry := range object.GetManagedFields() {
 		if entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(field)) {
 			managers = append(managers, entry.Manager)

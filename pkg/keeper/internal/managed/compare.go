@@ -1,6 +1,7 @@
 package managed
 
 import (
+	"maps"
 	"reflect"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -8,7 +9,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/kube"
 )
 
-// sameContent reports whether two objects of one kind agree in all that an update could change, metadata aside.
+// sameContent reports whether two objects of one kind agree in all but their metadata and status.
 func sameContent(have, want *unstructured.Unstructured) bool {
 	if want.GetKind() == kube.Namespaces.Name { // its spec holds only finalizers, which an update leaves alone
 		return true
@@ -17,36 +18,33 @@ func sameContent(have, want *unstructured.Unstructured) bool {
 }
 
 func contentOf(o *unstructured.Unstructured) any {
-	content := map[string]any{}
-	for field, value := range o.Object {
-		if field != "metadata" && field != "status" {
-			content[field] = value
-		}
-	}
-	return withoutEmpty(content)
+	fields := maps.Clone(o.Object)
+	delete(fields, "metadata")
+	delete(fields, "status")
+	return withoutEmpty(fields)
 }
 
 // withoutEmpty drops the fields that are null or an empty list, because the apiserver stores those as absent. An empty
-// object stays: an empty selector, for one, selects everything.
+// object stays: an empty selector, for example, selects everything.
 func withoutEmpty(value any) any {
 	switch value := value.(type) {
 	case map[string]any:
-		kept := map[string]any{}
+		result := map[string]any{}
 		for field, child := range value {
 			if child = withoutEmpty(child); child != nil {
-				kept[field] = child
+				result[field] = child
 			}
 		}
-		return kept
+		return result
 	case []any:
 		if len(value) == 0 {
 			return nil
 		}
-		kept := make([]any, len(value))
+		result := make([]any, len(value))
 		for i, child := range value {
-			kept[i] = withoutEmpty(child)
+			result[i] = withoutEmpty(child)
 		}
-		return kept
+		return result
 	}
 	return value
 }

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -19,142 +18,145 @@ import (
 	"slipway.dev/slipway/pkg/internal/kube"
 )
 
-// writtenAnnotation holds a digest of the content that Slipway wrote, and the generation that this
-// became. So an object of a kind that counts generations is checked without being read or written.
+// writtenAnnotation holds a hash of the content that Slipway wrote, and the generation that the write produced. So an
+// object of a kind that counts generations is checked by its metadata alone.
 const writtenAnnotation = "slipway.dev/written"
 
 const writeTimeout = time.Minute
 
-type kept struct {
+// target is an object that Keep reconciles.
+type target struct {
 	kube.Object
-	// uid and version are those of the object when it was last as it should be.
-	uid     types.UID
-	version string
+	// content is the object's Content as JSON.
+	content []byte
+	// uid and resourceVersion are from when the object was last known to be up to date.
+	uid             types.UID
+	resourceVersion string
 
-	tried   bool
-	problem error
+	hasResult bool
+	err       error
 }
 
-func (k *kept) ensure(ctx context.Context, c Cluster) error {
+// annotation returns the writtenAnnotation of an object that got the content at this generation.
+func (t *target) annotation(generation int64) string {
+	return fmt.Sprintf("%.8x/%d", sha256.Sum256(t.content), generation)
+}
+
+// hasCurrentAnnotation reports whether an object's present generation is known to have the content.
+func (t *target) hasCurrentAnnotation(o metav1.Object) bool {
+	return o.GetGeneration() > 0 && o.GetAnnotations()[writtenAnnotation] == t.annotation(o.GetGeneration())
+}
+
+// ensure creates or updates the object, unless it is up to date.
+func (t *target) ensure(ctx context.Context, c Cluster) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
-	content, err := json.Marshal(k.Content)
-	if err != nil {
+	if t.content, err = json.Marshal(t.Content); err != nil {
 		return err
 	}
-	mark := func(generation int64) string { return fmt.Sprintf("%.8x/%d", sha256.Sum256(content), generation) }
-	wanted := labels.Merge(k.Labels, labels.Set{kube.ManagedBy: kube.FieldManager})
-	names := c.Names.Resource(k.Resource).Namespace(k.Namespace)
-
-	var now metav1.Object
-	have, err := names.Get(ctx, k.Name, metav1.GetOptions{})
-	current := false
-	if err == nil && have.DeletionTimestamp == nil && labels.SelectorFromValidatedSet(wanted).Matches(labels.Set(have.Labels)) {
-		current, err = k.isCurrent(ctx, c, have, content, mark(have.Generation))
-	}
-	switch {
-	case apierrors.IsNotFound(err):
-		now, err = k.create(ctx, c, content, metav1.ObjectMeta{Labels: wanted, Annotations: map[string]string{writtenAnnotation: mark(1)}})
-	case err != nil:
-	case have.DeletionTimestamp != nil:
-		return errors.New("it is still being deleted")
-	case current:
-		k.uid, k.version = have.UID, have.ResourceVersion
-		return nil
-	default:
-		have.Labels = labels.Merge(have.Labels, wanted)
-		metav1.SetMetaDataAnnotation(&have.ObjectMeta, writtenAnnotation, mark(have.Generation+1))
-		now, err = k.replace(ctx, c, content, have.ObjectMeta)
-	}
-	if err == nil && now.GetGeneration() > 0 && now.GetAnnotations()[writtenAnnotation] != mark(now.GetGeneration()) {
-		// The content was as it should be, so the generation did not move.
-		patch := fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q,"annotations":{%q:%q}}}`, now.GetResourceVersion(), writtenAnnotation, mark(now.GetGeneration()))
-		now, err = names.Patch(ctx, k.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager})
-	}
+	live, err := t.createOrUpdate(ctx, c)
 	if err == nil {
-		k.uid, k.version = now.GetUID(), now.GetResourceVersion()
+		t.uid, t.resourceVersion = live.GetUID(), live.GetResourceVersion()
 	}
 	return err
 }
 
-// isCurrent reports whether an object needs no write. Even a write that changes nothing goes through the tenant's
-// admission rules, which may refuse it. mark is the annotation that the object has if Slipway wrote its generation.
-func (k *kept) isCurrent(ctx context.Context, c Cluster, have metav1.Object, content []byte, mark string) (bool, error) {
-	sameObject := k.uid == "" || k.uid == have.GetUID()
-	marked := have.GetGeneration() > 0 && have.GetAnnotations()[writtenAnnotation] == mark
-	if have.GetResourceVersion() == k.version || (sameObject && marked) {
+func (t *target) createOrUpdate(ctx context.Context, c Cluster) (metav1.Object, error) {
+	live, err := c.metadataClient(t.Object).Get(ctx, t.Name, metav1.GetOptions{})
+	if err == nil && live.DeletionTimestamp != nil {
+		return nil, errors.New("it is still being deleted")
+	}
+	upToDate := false
+	if err == nil {
+		upToDate, err = t.isUpToDate(ctx, c, live)
+	}
+
+	var written metav1.Object
+	switch {
+	case upToDate:
+		return live, nil
+	case apierrors.IsNotFound(err):
+		written, err = t.create(ctx, c)
+	case err == nil:
+		written, err = t.update(ctx, c, live)
+	}
+	if err != nil || written.GetGeneration() == 0 || t.hasCurrentAnnotation(written) {
+		return written, err
+	}
+
+	// The write changed only metadata, so the annotation names a generation that the object has not reached.
+	patch := fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q,"annotations":{%q:%q}}}`,
+		written.GetResourceVersion(), writtenAnnotation, t.annotation(written.GetGeneration()))
+	options := metav1.PatchOptions{FieldManager: kube.FieldManager}
+	return c.metadataClient(t.Object).Patch(ctx, t.Name, types.MergePatchType, patch, options)
+}
+
+func (t *target) desiredLabels() labels.Set {
+	return labels.Merge(t.Labels, labels.Set{kube.ManagedBy: kube.FieldManager})
+}
+
+// isUpToDate reports whether an object needs no write. Even a write that changes nothing goes through the tenant's
+// admission rules, which may refuse it.
+func (t *target) isUpToDate(ctx context.Context, c Cluster, live metav1.Object) (bool, error) {
+	if !t.desiredLabels().AsSelectorPreValidated().Matches(labels.Set(live.GetLabels())) {
+		return false, nil
+	}
+	sameObject := t.uid == "" || t.uid == live.GetUID()
+	if live.GetResourceVersion() == t.resourceVersion || (sameObject && t.hasCurrentAnnotation(live)) {
 		return true, nil
 	}
-	want, err := k.manifest(content, metav1.ObjectMeta{})
+
+	want, err := t.manifest(live)
 	if err != nil {
 		return false, err
 	}
-	whole, err := c.Objects.Resource(k.Resource).Namespace(k.Namespace).Get(ctx, k.Name, metav1.GetOptions{})
-	return err == nil && sameContent(whole, want), err
+	have, err := c.Objects.Resource(t.Resource).Namespace(t.Namespace).Get(ctx, t.Name, metav1.GetOptions{})
+	return err == nil && sameContent(have, want), err
 }
 
-// create sends an apply, because the apiserver holds a create for 2 s if the kind is new.
-func (k *kept) create(ctx context.Context, c Cluster, content []byte, meta metav1.ObjectMeta) (metav1.Object, error) {
-	body, err := k.manifest(content, meta)
+// create uses server-side apply, because the apiserver delays a create by 2 s if the resource's CRD is new.
+func (t *target) create(ctx context.Context, c Cluster) (metav1.Object, error) {
+	manifest, err := t.manifest(&metav1.ObjectMeta{})
 	if err != nil {
 		return nil, err
 	}
-	raw, err := body.MarshalJSON()
+	raw, err := manifest.MarshalJSON()
 	if err != nil {
 		return nil, err
 	}
 	options := metav1.PatchOptions{FieldManager: kube.FieldManager, Force: new(true)}
-	return c.Names.Resource(k.Resource).Namespace(k.Namespace).Patch(ctx, k.Name, types.ApplyYAMLPatchType, raw, options)
+	return c.metadataClient(t.Object).Patch(ctx, t.Name, types.ApplyYAMLPatchType, raw, options)
 }
 
-// replace also removes the fields that a tenant has added, which an apply would leave.
-func (k *kept) replace(ctx context.Context, c Cluster, content []byte, meta metav1.ObjectMeta) (metav1.Object, error) {
-	body, err := k.manifest(content, meta)
+// update replaces the whole object, because an apply would leave the fields that a tenant has added.
+func (t *target) update(ctx context.Context, c Cluster, live metav1.Object) (metav1.Object, error) {
+	manifest, err := t.manifest(live)
 	if err != nil {
 		return nil, err
 	}
-	objects := c.Objects.Resource(k.Resource).Namespace(k.Namespace)
-	now, err := objects.Update(ctx, body, metav1.UpdateOptions{FieldManager: kube.FieldManager})
-	// A binding's role cannot be changed, so one with another is deleted, and made anew at the next try.
-	// No other kind is: a CRD would take its objects along.
-	if apierrors.IsInvalid(err) && k.Resource == kube.ClusterRoleBindings.Resource {
-		err = errors.Join(err, objects.Delete(ctx, k.Name, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &meta.UID}}))
+	client := c.Objects.Resource(t.Resource).Namespace(t.Namespace)
+	updated, err := client.Update(ctx, manifest, metav1.UpdateOptions{FieldManager: kube.FieldManager})
+	// A binding's roleRef is immutable, so a binding to another role is deleted, and the next attempt creates it. No
+	// other kind is deleted: a CRD would take its objects with it.
+	if apierrors.IsInvalid(err) && t.Resource == kube.ClusterRoleBindings.Resource {
+		err = errors.Join(err, client.Delete(ctx, t.Name, *metav1.NewPreconditionDeleteOptions(string(live.GetUID()))))
 	}
-	return now, err
+	return updated, err
 }
 
-func (k *kept) manifest(content []byte, meta metav1.ObjectMeta) (*unstructured.Unstructured, error) {
+// manifest returns the object to write over live, whose labels, annotations and finalizers it keeps.
+func (t *target) manifest(live metav1.Object) (*unstructured.Unstructured, error) {
 	u := &unstructured.Unstructured{}
-	if err := utiljson.Unmarshal(content, &u.Object); err != nil {
+	if err := utiljson.Unmarshal(t.content, &u.Object); err != nil {
 		return nil, err
 	}
-	u.SetGroupVersionKind(k.Resource.GroupVersion().WithKind(k.Kind))
-	u.SetNamespace(k.Namespace)
-	u.SetName(k.Name)
-	u.SetResourceVersion(meta.ResourceVersion)
-	u.SetLabels(meta.Labels)
-	u.SetAnnotations(maps.Clone(meta.Annotations))
-	u.SetFinalizers(meta.Finalizers)
+	u.SetGroupVersionKind(t.Resource.GroupVersion().WithKind(t.Kind))
+	u.SetNamespace(t.Namespace)
+	u.SetName(t.Name)
+	u.SetResourceVersion(live.GetResourceVersion())
+	u.SetFinalizers(live.GetFinalizers())
+	u.SetLabels(labels.Merge(live.GetLabels(), t.desiredLabels()))
+	written := labels.Set{writtenAnnotation: t.annotation(live.GetGeneration() + 1)}
+	u.SetAnnotations(labels.Merge(live.GetAnnotations(), written))
 	return u, nil
-}
-
-// Owns reports whether an object exists, and whether it then has Slipway's label.
-func (c Cluster) Owns(ctx context.Context, o kube.Object) (exists, ours bool, err error) {
-	have, err := c.Names.Resource(o.Resource).Namespace(o.Namespace).Get(ctx, o.Name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		return false, false, nil
-	}
-	return err == nil, err == nil && have.Labels[kube.ManagedBy] == kube.FieldManager, err
-}
-
-// Remove deletes an object, if it exists with Slipway's label.
-func (c Cluster) Remove(ctx context.Context, o kube.Object) error {
-	_, ours, err := c.Owns(ctx, o)
-	if ours {
-		err = c.Names.Resource(o.Resource).Namespace(o.Namespace).Delete(ctx, o.Name, metav1.DeleteOptions{})
-	}
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	return err
 }

@@ -1,4 +1,4 @@
-// Package managed keeps a fixed set of objects in a cluster, and puts back what is changed of them.
+// Package managed reconciles a fixed set of objects in a cluster: it creates them, and reverts changes to them.
 package managed
 
 import (
@@ -6,11 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 	"sync"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
@@ -23,86 +25,146 @@ import (
 
 const (
 	workers = 4
-	// patience is how often an object may fail before that is reported: some have to wait for others.
-	patience = 8
+	// quietRetries is how often an object may fail before that is reported. Some objects have to wait for others.
+	quietRetries = 8
 )
 
-// Cluster is the way to a cluster. Most requests go through Names, whose answers are small.
+// Cluster holds the clients for a cluster. Most requests use the metadata client, whose responses are small.
 type Cluster struct {
 	Objects dynamic.Interface
 	Names   metadata.Interface
 }
 
-// Connect makes no request.
+// Connect returns the clients for a cluster. It sends no request.
 func Connect(config *rest.Config) (Cluster, error) {
-	objects, objectsErr := dynamic.NewForConfig(config)
-	names, namesErr := metadata.NewForConfig(config)
-	return Cluster{objects, names}, errors.Join(objectsErr, namesErr)
+	objects, dynamicErr := dynamic.NewForConfig(config)
+	names, metadataErr := metadata.NewForConfig(config)
+	return Cluster{objects, names}, errors.Join(dynamicErr, metadataErr)
 }
 
-// Keep returns when ctx ends. It calls report with nil whenever all the objects are as they should
-// be, and with the reason while one cannot be made so.
+// Keep reconciles the objects until ctx ends. It calls report with nil whenever all are up to date, and with an error
+// while one of them cannot be written. Calls to report do not overlap.
 func (c Cluster) Keep(ctx context.Context, objects []kube.Object, report func(error)) {
-	queue := workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[*kept](20*time.Millisecond, 10*time.Second))
-	context.AfterFunc(ctx, queue.ShutDown)
-	var running sync.WaitGroup
-	defer running.Wait()
-
-	all, byResource := make([]*kept, len(objects)), map[schema.GroupVersionResource]map[cache.ObjectName]*kept{}
-	for i, object := range objects {
-		all[i] = &kept{Object: object}
-		if byResource[object.Resource] == nil {
-			byResource[object.Resource] = map[cache.ObjectName]*kept{}
-		}
-		byResource[object.Resource][cache.NewObjectName(object.Namespace, object.Name)] = all[i]
-		queue.Add(all[i])
+	r := &reconciler{
+		cluster: c,
+		report:  report,
+		queue: workqueue.NewTypedRateLimitingQueue(
+			workqueue.NewTypedItemExponentialFailureRateLimiter[*target](20*time.Millisecond, 10*time.Second)),
+		watched: sets.New[schema.GroupVersionResource](),
 	}
-	// A kind is watched once one of its objects exists, and so once it is served.
-	watch := map[schema.GroupVersionResource]func(){}
-	for resource, byName := range byResource {
-		watch[resource] = sync.OnceFunc(func() {
-			running.Go(func() {
-				notify.Each(ctx, c.Names.Resource(resource), notify.Ours, func(name cache.ObjectName, _ bool) {
-					if k := byName[name]; k != nil {
-						queue.Add(k)
-					}
-				})
-			})
-			// For one that went between being made and being watched.
-			for _, k := range byName {
-				queue.AddAfter(k, 5*time.Second)
-			}
-		})
-	}
-
-	var mu sync.Mutex
-	// conclude reports the first problem of any object, or nil once all have been tried.
-	conclude := func(k *kept, problem error) {
-		mu.Lock()
-		defer mu.Unlock()
-		k.tried, k.problem = true, problem
-		if i := slices.IndexFunc(all, func(k *kept) bool { return k.problem != nil }); i >= 0 {
-			report(all[i].problem)
-		} else if !slices.ContainsFunc(all, func(k *kept) bool { return !k.tried }) {
-			report(nil)
-		}
+	context.AfterFunc(ctx, r.queue.ShutDown)
+	for _, object := range objects {
+		t := &target{Object: object}
+		r.targets = append(r.targets, t)
+		r.queue.Add(t)
 	}
 	for range workers {
-		running.Go(func() {
-			for k, closed := queue.Get(); !closed; k, closed = queue.Get() {
-				if err := k.ensure(ctx, c); err == nil {
-					queue.Forget(k)
-					watch[k.Resource]()
-					conclude(k, nil)
-				} else {
-					queue.AddRateLimited(k)
-					if ctx.Err() == nil && queue.NumRequeues(k) > patience {
-						slog.Warn("keep an object", "object", k.Object, "error", err)
-						conclude(k, fmt.Errorf("cannot write the %s: %w", k.Object, err))
-					}
-				}
-				queue.Done(k)
+		r.running.Go(func() {
+			for t, shutdown := r.queue.Get(); !shutdown; t, shutdown = r.queue.Get() {
+				r.reconcile(ctx, t)
+				r.queue.Done(t)
 			}
 		})
 	}
+	r.running.Wait()
+}
+
+type reconciler struct {
+	cluster Cluster
+	targets []*target
+	report  func(error)
+	queue   workqueue.TypedRateLimitingInterface[*target]
+	running sync.WaitGroup
+
+	// mu guards watched, each target's result, and the calls to report.
+	mu      sync.Mutex
+	watched sets.Set[schema.GroupVersionResource]
+}
+
+func (r *reconciler) reconcile(ctx context.Context, t *target) {
+	err := t.ensure(ctx, r.cluster)
+	if err == nil {
+		r.queue.Forget(t)
+		r.watch(ctx, t.Resource) // only now is the resource known to be served
+		r.setResult(t, nil)
+		return
+	}
+	r.queue.AddRateLimited(t)
+	if ctx.Err() == nil && r.queue.NumRequeues(t) > quietRetries {
+		slog.Warn("keep an object", "object", t.Object, "error", err)
+		r.setResult(t, fmt.Errorf("cannot write the %s: %w", t.Object, err))
+	}
+}
+
+// watch starts to watch a resource, unless it is being watched already.
+func (r *reconciler) watch(ctx context.Context, resource schema.GroupVersionResource) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.watched.Has(resource) {
+		return
+	}
+	r.watched.Insert(resource)
+
+	byName := map[cache.ObjectName]*target{}
+	for _, t := range r.targets {
+		if t.Resource == resource {
+			byName[cache.NewObjectName(t.Namespace, t.Name)] = t
+			r.queue.AddAfter(t, 5*time.Second) // it may be deleted before the watch has started
+		}
+	}
+	r.running.Go(func() {
+		client := r.cluster.Names.Resource(resource)
+		notify.Watch(ctx, client, notify.ManagedSelector, func(n cache.ObjectName, _ bool) {
+			if t := byName[n]; t != nil {
+				r.queue.Add(t)
+			}
+		})
+	})
+}
+
+// setResult records a target's result. It then reports the first error of any target, or nil once all have a result.
+func (r *reconciler) setResult(t *target, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	t.hasResult, t.err = true, err
+	complete := true
+	for _, other := range r.targets {
+		if other.err != nil {
+			r.report(other.err)
+			return
+		}
+		complete = complete && other.hasResult
+	}
+	if complete {
+		r.report(nil)
+	}
+}
+
+// Owns reports whether an object exists, and whether it has Slipway's label.
+func (c Cluster) Owns(ctx context.Context, o kube.Object) (exists, managed bool, err error) {
+	live, err := c.metadataClient(o).Get(ctx, o.Name, metav1.GetOptions{})
+	if err != nil {
+		return false, false, IgnoreNotFound(err)
+	}
+	return true, live.Labels[kube.ManagedBy] == kube.FieldManager, nil
+}
+
+// Remove deletes an object if it has Slipway's label.
+func (c Cluster) Remove(ctx context.Context, o kube.Object) error {
+	if _, managed, err := c.Owns(ctx, o); !managed {
+		return err
+	}
+	return IgnoreNotFound(c.metadataClient(o).Delete(ctx, o.Name, metav1.DeleteOptions{}))
+}
+
+func (c Cluster) metadataClient(o kube.Object) metadata.ResourceInterface {
+	return c.Names.Resource(o.Resource).Namespace(o.Namespace)
+}
+
+// IgnoreNotFound returns nil for a NotFound error, and any other error as it is.
+func IgnoreNotFound(err error) error {
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
 }

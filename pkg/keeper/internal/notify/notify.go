@@ -1,4 +1,4 @@
-// Package notify tells of the changes to a kind in a cluster, at the cost of only the objects' names.
+// Package notify watches a resource in a cluster, and keeps only its objects' names in memory.
 package notify
 
 import (
@@ -17,52 +17,68 @@ import (
 	"slipway.dev/slipway/pkg/internal/kube"
 )
 
-// Ours selects what Slipway keeps in a cluster. An object that loses the label is told of as gone.
-const Ours = kube.ManagedBy + "=" + kube.FieldManager
+// ManagedSelector selects the objects that Slipway manages in a cluster. An object that loses the label is reported as
+// deleted.
+const ManagedSelector = kube.ManagedBy + "=" + kube.FieldManager
 
-// Each calls changed for each object that selector picks, and for each change to one, until ctx ends.
-func Each(ctx context.Context, resource metadata.ResourceInterface, selector string, changed func(name cache.ObjectName, gone bool)) {
-	tell := func(obj any, gone bool) {
-		if name, err := cache.DeletionHandlingObjectToName(obj); err == nil {
-			changed(name, gone)
-		}
-	}
+// Watch calls changed for each object that labelSelector selects, and for each change to such an object. It returns
+// when ctx ends.
+func Watch(ctx context.Context, client metadata.ResourceInterface, labelSelector string,
+	changed func(name cache.ObjectName, deleted bool),
+) {
 	_, informer := cache.NewInformerWithOptions(cache.InformerOptions{
 		ListerWatcher: &cache.ListWatch{
 			ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-				options.LabelSelector = selector
-				return listOnceServed(ctx, resource, options)
+				options.LabelSelector = labelSelector
+				return listOnceServed(ctx, client, options)
 			},
 			WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-				options.LabelSelector = selector
-				return resource.Watch(ctx, options)
+				options.LabelSelector = labelSelector
+				return client.Watch(ctx, options)
 			},
 		},
 		ObjectType: &metav1.PartialObjectMetadata{},
-		Handler: cache.ResourceEventHandlerFuncs{
-			AddFunc:    func(obj any) { tell(obj, false) },
-			UpdateFunc: func(_, obj any) { tell(obj, false) },
-			DeleteFunc: func(obj any) { tell(obj, true) },
-		},
-		Transform: func(obj any) (any, error) {
-			if full, ok := obj.(*metav1.PartialObjectMetadata); ok {
-				full.ObjectMeta = metav1.ObjectMeta{Namespace: full.Namespace, Name: full.Name, ResourceVersion: full.ResourceVersion}
+		Transform:  keepOnlyName,
+		Handler: Handler(func(obj any, deleted bool) {
+			if name, err := cache.DeletionHandlingObjectToName(obj); err == nil {
+				changed(name, deleted)
 			}
-			return obj, nil
-		},
+		}),
 	})
 	informer.RunWithContext(ctx)
 }
 
-// listOnceServed waits for a kind whose CRD is new, which the informer would log as an error at each try.
-func listOnceServed(ctx context.Context, resource metadata.ResourceInterface, options metav1.ListOptions) (list *metav1.PartialObjectMetadataList, err error) {
-	pause := wait.Backoff{Duration: 200 * time.Millisecond, Factor: 1.5, Steps: math.MaxInt, Cap: 30 * time.Second}.DelayFunc()
-	err = pause.Until(ctx, true, true, func(ctx context.Context) (bool, error) {
-		var err error
-		if list, err = resource.List(ctx, options); apierrors.IsNotFound(err) {
-			return false, nil
+// Handler passes all of an informer's events to one function. A deleted object may be a cache.DeletedFinalStateUnknown.
+type Handler func(obj any, deleted bool)
+
+// OnAdd implements cache.ResourceEventHandler.
+func (h Handler) OnAdd(obj any, _ bool) { h(obj, false) }
+
+// OnUpdate implements cache.ResourceEventHandler.
+func (h Handler) OnUpdate(_, obj any) { h(obj, false) }
+
+// OnDelete implements cache.ResourceEventHandler.
+func (h Handler) OnDelete(obj any) { h(obj, true) }
+
+func keepOnlyName(obj any) (any, error) {
+	if o, ok := obj.(*metav1.PartialObjectMetadata); ok {
+		o.ObjectMeta = metav1.ObjectMeta{Namespace: o.Namespace, Name: o.Name, ResourceVersion: o.ResourceVersion}
+	}
+	return obj, nil
+}
+
+// listOnceServed waits for a new CRD's resource to be served. The informer would log each attempt as an error.
+func listOnceServed(ctx context.Context, client metadata.ResourceInterface, options metav1.ListOptions,
+) (*metav1.PartialObjectMetadataList, error) {
+	delays := wait.Backoff{Duration: 200 * time.Millisecond, Factor: 1.5, Steps: math.MaxInt, Cap: 30 * time.Second}
+	for {
+		if list, err := client.List(ctx, options); !apierrors.IsNotFound(err) {
+			return list, err
 		}
-		return true, err
-	})
-	return list, err
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-time.After(delays.Step()):
+		}
+	}
 }

@@ -36,7 +36,8 @@ func TestAKindThatIsNotServedYetIsNoError(t *testing.T) {
 		require.Same(t, kind.list, list)
 		require.LessOrEqual(t, time.Since(kind.served), 30*time.Second)
 
-		_, err = listOnceServed(t.Context(), lateKind{err: apierrors.NewServiceUnavailable("down")}, metav1.ListOptions{})
+		kind = lateKind{err: apierrors.NewServiceUnavailable("down")}
+		_, err = listOnceServed(t.Context(), kind, metav1.ListOptions{})
 		require.ErrorContains(t, err, "down")
 	})
 }

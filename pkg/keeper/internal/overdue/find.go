@@ -20,7 +20,7 @@ type Lister interface {
 	List(ctx context.Context, prefix string) ([]datastore.Entry, error)
 }
 
-// externalSecret holds the fields that decide when ESO refreshes one.
+// externalSecret holds the fields that decide when ESO refreshes an ExternalSecret.
 type externalSecret struct {
 	metav1.ObjectMeta `json:"metadata"`
 	Spec              struct {
@@ -70,7 +70,6 @@ func (e *externalSecret) isOverdue(now time.Time) bool {
 }
 
 type secretStore struct {
-	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata"`
 	Spec              struct {
 		Controller string `json:"controller"`
@@ -84,7 +83,7 @@ func Find(ctx context.Context, store Lister) (*Gate, error) {
 	if err != nil || len(all) == 0 {
 		return nil, err
 	}
-	foreign, err := foreignStores(ctx, store)
+	otherClass, err := storesOfOtherClasses(ctx, store)
 	if err != nil {
 		return nil, err
 	}
@@ -94,32 +93,32 @@ func Find(ctx context.Context, store Lister) (*Gate, error) {
 		if e.Spec.StoreRef.Kind == eso.Store.Kind {
 			storeName.Namespace = ""
 		}
-		if e.isOverdue(time.Now()) && !foreign[storeName] {
+		if e.isOverdue(time.Now()) && !otherClass[storeName] {
 			pending[cache.MetaObjectToName(e)] = newRefresh(e)
 		}
 	}
 	if len(pending) == 0 {
 		return nil, nil
 	}
-	return &Gate{began: time.Now(), pending: pending}, nil
+	return &Gate{startTime: time.Now(), pending: pending}, nil
 }
 
-// foreignStores returns the stores of another controller class, whose ExternalSecrets Slipway's ESO skips.
-func foreignStores(ctx context.Context, store Lister) (map[cache.ObjectName]bool, error) {
-	foreign := map[cache.ObjectName]bool{}
+// storesOfOtherClasses returns the stores of another controller class. Slipway's ESO skips their ExternalSecrets.
+func storesOfOtherClasses(ctx context.Context, store Lister) (map[cache.ObjectName]bool, error) {
+	otherClass := map[cache.ObjectName]bool{}
 	for _, resource := range []string{eso.Stores.Resource, eso.ClusterStores.Resource} {
 		stores, err := list[secretStore](ctx, store, resource)
 		if err != nil {
 			return nil, err
 		}
 		for _, s := range stores {
-			foreign[cache.MetaObjectToName(s)] = s.Spec.Controller != "" && s.Spec.Controller != "default"
+			otherClass[cache.MetaObjectToName(s)] = s.Spec.Controller != "" && s.Spec.Controller != "default"
 		}
 	}
-	return foreign, nil
+	return otherClass, nil
 }
 
-// list leaves out an object that it cannot decode, such as one with an invalid duration. ESO cannot refresh that.
+// list leaves out an object that it cannot decode, such as one with an invalid duration. ESO cannot refresh it either.
 func list[T any](ctx context.Context, store Lister, resource string) ([]*T, error) {
 	entries, err := store.List(ctx, "/registry/"+eso.ExternalSecrets.Group+"/"+resource+"/")
 	var objects []*T

@@ -23,62 +23,52 @@ import (
 
 	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/internal/secrets/eso"
+	"slipway.dev/slipway/pkg/keeper/internal/notify"
 )
 
-// Limit is how long after the API's start a read can be held. ESO needs a few seconds, and clients commonly give up
+// MaxHold is how long after the API's start a read can be held. ESO needs a few seconds, and clients commonly give up
 // after 30.
-const Limit = 20 * time.Second
+const MaxHold = 20 * time.Second
 
 var events = corev1.SchemeGroupVersion.WithResource("events")
 
 // Gate knows which overdue Secrets have not been refreshed since the cluster started. A nil Gate holds nothing.
 type Gate struct {
-	began time.Time
+	startTime time.Time
 
 	mu sync.Mutex
-	// pending has the ExternalSecrets' names as its keys. A refresh that has failed stays until it succeeds.
+	// pending is by the names of the ExternalSecrets. A refresh that has failed stays in it until it succeeds.
 	pending map[cache.ObjectName]*refresh
 }
 
 // refresh is the pending refresh of one ExternalSecret.
 type refresh struct {
 	secret cache.ObjectName
+	// before is the ExternalSecret's status at the cluster's start.
 	before syncStatus
-	// released is closed when reads no longer wait, and done when the Secret is no longer overdue. If both happen at
-	// once, done is closed first.
-	released, done chan struct{}
+	// done ends when the Secret is no longer overdue. released ends when reads no longer wait, at the latest with done.
+	done, released  context.Context
+	finish, release context.CancelFunc
 }
 
 func newRefresh(e *externalSecret) *refresh {
-	return &refresh{secret: e.secret(), before: e.Status, released: make(chan struct{}), done: make(chan struct{})}
+	r := &refresh{secret: e.secret(), before: e.Status}
+	r.done, r.finish = context.WithCancel(context.Background())
+	r.released, r.release = context.WithCancel(r.done)
+	return r
 }
 
-// release needs the Gate's mutex to be held.
-func (r *refresh) release() {
-	if !isClosed(r.released) {
-		close(r.released)
-	}
-}
+// isStale reports whether reads have stopped waiting although the Secret is still overdue.
+func (r *refresh) isStale() bool { return r.released.Err() != nil && r.done.Err() == nil }
 
-func (r *refresh) isStale() bool { return isClosed(r.released) && !isClosed(r.done) }
-
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
-}
-
-// Run releases each Secret when ESO has refreshed it, or has tried and failed, and the rest after Limit. It returns when
-// all have been refreshed, or when ctx ends.
+// Run releases each Secret when ESO has refreshed it, or has tried and failed, and the rest after MaxHold. It returns
+// when all have been refreshed, or when ctx ends.
 func (g *Gate) Run(ctx context.Context, client dynamic.Interface) {
 	var running sync.WaitGroup
 	defer running.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	all := g.waiting()
+	all := g.pendingRefreshes()
 
 	store, informer := newInformer(client, eso.ExternalSecrets, "", g.observeExternalSecret)
 	running.Go(func() { informer.RunWithContext(ctx) })
@@ -89,16 +79,17 @@ func (g *Gate) Run(ctx context.Context, client dynamic.Interface) {
 	})
 	running.Go(func() {
 		defer g.ReleaseAll()
-		ctx, cancel := context.WithDeadline(ctx, g.began.Add(Limit))
+		ctx, cancel := context.WithDeadline(ctx, g.startTime.Add(MaxHold))
 		defer cancel()
-		// An ExternalSecret that failed before the sleep keeps its status when it fails again, so only an Event tells.
+		// An ExternalSecret that failed before the sleep keeps its status when it fails again, so only an Event
+		// shows the new failure.
 		failures := fields.Set{"involvedObject.kind": eso.ExternalSecretKind, "type": corev1.EventTypeWarning}
 		_, informer := newInformer(client, events, failures.String(), g.observeEvent)
 		informer.RunWithContext(ctx)
 	})
 	for _, r := range all {
 		select {
-		case <-r.done:
+		case <-r.done.Done():
 		case <-ctx.Done():
 			return
 		}
@@ -116,20 +107,23 @@ func (g *Gate) finishDeleted(existing cache.Store) {
 	}
 }
 
-func (g *Gate) observeExternalSecret(object *unstructured.Unstructured, gone bool) {
+func (g *Gate) observeExternalSecret(object *unstructured.Unstructured, deleted bool) {
 	e, err := kube.Kind[externalSecret]{}.Decode(object, nil)
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	name := cache.MetaObjectToName(object)
 	r := g.pending[name]
-	if r != nil && (gone || err != nil || !e.Status.equal(r.before) || !e.isOverdue(time.Now())) {
+	if r == nil {
+		return
+	}
+	if deleted || err != nil || !e.Status.equal(r.before) || !e.isOverdue(time.Now()) {
 		g.finish(name)
 	}
 }
 
 func (g *Gate) observeEvent(object *unstructured.Unstructured, _ bool) {
 	event, err := kube.Kind[corev1.Event]{}.Decode(object, nil)
-	if err != nil || event.LastTimestamp.Time.Before(g.began.Truncate(time.Second)) {
+	if err != nil || event.LastTimestamp.Time.Before(g.startTime.Truncate(time.Second)) {
 		return
 	}
 	g.mu.Lock()
@@ -139,7 +133,7 @@ func (g *Gate) observeEvent(object *unstructured.Unstructured, _ bool) {
 	}
 }
 
-// ReleaseAll stops holding reads. Those of a Secret that is still overdue get a warning instead.
+// ReleaseAll stops holding reads. A read of a Secret that is still overdue gets a warning instead.
 func (g *Gate) ReleaseAll() {
 	if g == nil {
 		return
@@ -153,13 +147,11 @@ func (g *Gate) ReleaseAll() {
 
 // finish needs g.mu to be held.
 func (g *Gate) finish(name cache.ObjectName) {
-	r := g.pending[name]
+	g.pending[name].finish()
 	delete(g.pending, name)
-	close(r.done)
-	r.release()
 }
 
-func (g *Gate) waiting() []*refresh {
+func (g *Gate) pendingRefreshes() []*refresh {
 	if g == nil {
 		return nil
 	}
@@ -168,16 +160,17 @@ func (g *Gate) waiting() []*refresh {
 	return slices.Collect(maps.Values(g.pending))
 }
 
-// newInformer returns an informer that calls changed for each object that fieldSelector picks, and for each change to one.
+// newInformer returns an informer that calls changed for each object that fieldSelector selects, and for each
+// change to such an object.
 func newInformer(client dynamic.Interface, resource schema.GroupVersionResource, fieldSelector string,
-	changed func(object *unstructured.Unstructured, gone bool),
+	changed func(object *unstructured.Unstructured, deleted bool),
 ) (cache.Store, cache.Controller) {
-	tell := func(obj any, gone bool) {
-		if missed, ok := obj.(cache.DeletedFinalStateUnknown); ok {
-			obj = missed.Obj
+	handler := func(obj any, deleted bool) {
+		if tombstone, ok := obj.(cache.DeletedFinalStateUnknown); ok {
+			obj = tombstone.Obj
 		}
 		if object, ok := obj.(*unstructured.Unstructured); ok {
-			changed(object, gone)
+			changed(object, deleted)
 		}
 	}
 	return cache.NewInformerWithOptions(cache.InformerOptions{
@@ -192,10 +185,6 @@ func newInformer(client dynamic.Interface, resource schema.GroupVersionResource,
 			},
 		}, client),
 		ObjectType: &unstructured.Unstructured{},
-		Handler: cache.ResourceEventHandlerFuncs{
-			AddFunc:    func(obj any) { tell(obj, false) },
-			UpdateFunc: func(_, obj any) { tell(obj, false) },
-			DeleteFunc: func(obj any) { tell(obj, true) },
-		},
+		Handler:    notify.Handler(handler),
 	})
 }

@@ -18,26 +18,27 @@ import (
 const staleWarning = `299 - "External Secrets has not refreshed a Secret since the cluster started, ` +
 	`so it may be out of date: see kubectl describe externalsecrets"`
 
-// Wrap returns next, with the reads held that would return an overdue Secret. names finds out which Secrets a selector
-// picks.
-func (g *Gate) Wrap(next http.RoundTripper, names metadata.Interface) http.RoundTripper {
-	waiting := g.waiting()
-	if len(waiting) == 0 {
+// Wrap returns a transport for one request, which holds a read that would return an overdue Secret. It uses client to
+// find out which Secrets a selector matches.
+func (g *Gate) Wrap(next http.RoundTripper, client metadata.Interface) http.RoundTripper {
+	pending := g.pendingRefreshes()
+	if len(pending) == 0 {
 		return next
 	}
-	return transport{next, names, waiting}
+	return transport{next, client, pending}
 }
 
-// transport is for one request. waiting is taken before the request is sent, so a refresh that ends in between still
+// transport is for one request. pending is taken before the request is sent, so a refresh that ends in between still
 // causes a second read.
 type transport struct {
 	next    http.RoundTripper
-	names   metadata.Interface
-	waiting []*refresh
+	client  metadata.Interface
+	pending []*refresh
 }
 
 func (t transport) RoundTrip(r *http.Request) (*http.Response, error) {
-	// The apiserver answers first, so that a caller who may not read the Secret is refused at once, and learns nothing.
+	// The request is sent once before it is held, so that a caller who may not read the Secret is refused at once, and
+	// learns nothing.
 	resp, err := t.next.RoundTrip(r)
 	if err != nil || (resp.StatusCode != http.StatusOK && resp.StatusCode != http.StatusNotFound) {
 		return resp, err
@@ -50,10 +51,11 @@ func (t transport) RoundTrip(r *http.Request) (*http.Response, error) {
 		resp.Header.Add("Warning", staleWarning) // a second read would give the same
 		return resp, nil
 	}
+
 	resp.Body.Close()
 	for _, refresh := range needed {
 		select {
-		case <-refresh.released:
+		case <-refresh.released.Done():
 		case <-r.Context().Done():
 			return nil, r.Context().Err()
 		}
@@ -72,16 +74,19 @@ func (t transport) neededBy(r *http.Request) []*refresh {
 		return nil
 	}
 	// A list or a watch has a Name too if it selects one, as the kubelet's do.
-	needed := slices.DeleteFunc(slices.Clone(t.waiting), func(refresh *refresh) bool {
+	needed := slices.DeleteFunc(slices.Clone(t.pending), func(refresh *refresh) bool {
 		return (info.Namespace != "" && info.Namespace != refresh.secret.Namespace) ||
 			(info.Name != "" && info.Name != refresh.secret.Name)
 	})
+
 	query := r.URL.Query()
-	selectors := metav1.ListOptions{LabelSelector: query.Get("labelSelector"), FieldSelector: query.Get("fieldSelector")}
+	selectors := metav1.ListOptions{
+		LabelSelector: query.Get("labelSelector"), FieldSelector: query.Get("fieldSelector"),
+	}
 	if len(needed) == 0 || info.Name != "" || selectors == (metav1.ListOptions{}) {
 		return needed
 	}
-	list, err := t.names.Resource(kube.Secrets.Resource).Namespace(info.Namespace).List(r.Context(), selectors)
+	list, err := t.client.Resource(kube.Secrets.Resource).Namespace(info.Namespace).List(r.Context(), selectors)
 	if err != nil {
 		return needed
 	}
@@ -94,7 +99,8 @@ func (t transport) neededBy(r *http.Request) []*refresh {
 
 // readsSecrets is false for a watch that resumes from a version, which gets only changes.
 func readsSecrets(r *http.Request, info *request.RequestInfo) bool {
-	if r.Method != http.MethodGet || r.Body != nil || info.APIGroup != "" || info.Resource != kube.Secrets.Resource.Resource {
+	isSecret := info.APIGroup == "" && info.Resource == "secrets"
+	if !isSecret || r.Method != http.MethodGet || r.Body != nil {
 		return false
 	}
 	query := r.URL.Query()

@@ -1,7 +1,7 @@
-// Package pendingpods finds what a cluster that falls asleep would leave waiting for a node.
+// Package pendingpods finds the pods and workloads that would be left waiting for a node if a cluster fell asleep now.
 //
-// It orders changes by the datastore's revisions, which are the objects' resource versions. Their timestamps would not
-// do: those count whole seconds, and do not change with the object.
+// It orders changes by the datastore's revisions, which are the objects' resource versions. Timestamps would not do:
+// they count whole seconds, and do not change with the object.
 package pendingpods
 
 import (
@@ -25,8 +25,8 @@ const withoutNode = "spec.nodeName="
 
 var pods = corev1.SchemeGroupVersion.WithResource("pods")
 
-// steps lead from a workload to a pod that the scheduler has found no node for. A controller writes an object's status
-// after it has made the next step's objects, so reading them in this order misses no change that is under way.
+// steps lead from a workload to a pod that the scheduler has found no node for. A controller writes an object's
+// status after it has created the next step's objects, so reading them in this order misses no change in progress.
 var steps = []struct {
 	resource  schema.GroupVersionResource
 	selector  string
@@ -61,7 +61,8 @@ func NewestUnhandled(ctx context.Context, client dynamic.Interface) (int64, erro
 			return client.Resource(step.resource).List(ctx, options)
 		})
 		pages.PageSize, pages.PageBufferSize = 100, 0
-		err := pages.EachListItem(ctx, metav1.ListOptions{FieldSelector: step.selector}, func(item runtime.Object) error {
+		options := metav1.ListOptions{FieldSelector: step.selector}
+		err := pages.EachListItem(ctx, options, func(item runtime.Object) error {
 			if object := item.(*unstructured.Unstructured); step.unhandled(object) {
 				newest = max(newest, revisionOf(object))
 			}

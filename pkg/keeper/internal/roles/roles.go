@@ -1,4 +1,4 @@
-// Package roles keeps the bindings, inside a cluster, that give Slipway's roles their reach.
+// Package roles reconciles the RBAC bindings inside a cluster that grant Slipway's roles their rights.
 package roles
 
 import (
@@ -13,128 +13,133 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/workqueue"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/keeper/internal/managed"
 	"slipway.dev/slipway/pkg/keeper/internal/notify"
 )
 
-const (
-	// clusterWide stands in the queue, among the namespaces, for the ClusterRoleBindings.
-	clusterWide  = ""
-	ownNamespace = "slipway-system"
-)
+// clusterScope is the queue's key for the ClusterRoleBindings. Every other key is a namespace.
+const clusterScope = ""
 
-// editable is false where a service account could make an editor an admin.
-func editable(namespace string) bool {
-	return !strings.HasPrefix(namespace, "kube-") && namespace != ownNamespace
-}
-
-// binding is what a RoleBinding and a ClusterRoleBinding have in common.
+// binding holds the fields that a RoleBinding and a ClusterRoleBinding have in common.
 type binding = rbacv1.RoleBinding
 
-// bind returns a binding of a ClusterRole to groups, which is named after the first of them.
-func bind(clusterRole string, groups ...string) *binding {
-	b := &binding{
-		ObjectMeta: metav1.ObjectMeta{Name: groups[0], Labels: map[string]string{kube.ManagedBy: kube.FieldManager}},
-		RoleRef:    rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: kube.ClusterRoles.Name, Name: clusterRole},
+var (
+	clusterRoleBindings = kube.Kind[binding](kube.ClusterRoleBindings)
+
+	clusterBindings = []*binding{
+		newBinding("cluster-admin", v1alpha1.RoleAdmin.Group()),
+		newBinding("view", v1alpha1.RoleView.Group(), v1alpha1.RoleEdit.Group()),
 	}
+	// namespaceBindings are in each editable namespace. They are not cluster-wide, because in kube-system an editor
+	// could act as an admin's service account, and an ExternalSecret could write a bootstrap token.
+	namespaceBindings = []*binding{
+		newBinding("edit", v1alpha1.RoleEdit.Group()),
+		newBinding(v1alpha1.ExternalSecretsWriter, v1alpha1.VaultEditors),
+	}
+)
+
+// isEditable is false for a namespace in which a service account could make an editor an admin.
+func isEditable(namespace string) bool {
+	return !strings.HasPrefix(namespace, "kube-") && namespace != "slipway-system"
+}
+
+// newBinding returns a binding of a ClusterRole to groups. It is named after the first group.
+func newBinding(clusterRole string, groups ...string) *binding {
+	b := &binding{RoleRef: rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: kube.ClusterRoles.Name, Name: clusterRole}}
+	b.Name = groups[0]
+	b.Labels = map[string]string{kube.ManagedBy: kube.FieldManager}
 	for _, group := range groups {
 		b.Subjects = append(b.Subjects, rbacv1.Subject{APIGroup: rbacv1.GroupName, Kind: rbacv1.GroupKind, Name: group})
 	}
 	return b
 }
 
-var (
-	clusterBindings = kube.Kind[binding](kube.ClusterRoleBindings)
-
-	admins  = bind("cluster-admin", v1alpha1.RoleAdmin.Group())
-	viewers = bind("view", v1alpha1.RoleView.Group(), v1alpha1.RoleEdit.Group())
-	editors = bind("edit", v1alpha1.RoleEdit.Group())
-	// vaultEditors is not cluster-wide, because an ExternalSecret in kube-system could write a bootstrap token.
-	vaultEditors = bind(v1alpha1.ExternalSecretsWriter, v1alpha1.VaultEditors)
-)
-
-// Keep makes the bindings, and puts back what is changed of them, until ctx ends. The channel is
-// closed once the cluster-wide ones exist, and that of the default namespace.
+// Keep starts to create the bindings and to revert changes to them, until ctx ends. The channel is closed once the
+// cluster-wide bindings and those of the default namespace exist.
 func Keep(ctx context.Context, config *rest.Config) (<-chan struct{}, error) {
-	client, err := dynamic.NewForConfig(config)
+	cluster, err := managed.Connect(config)
 	if err != nil {
 		return nil, err
 	}
-	names, err := metadata.NewForConfig(config)
-	if err != nil {
-		return nil, err
-	}
-	queue := workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[string](50*time.Millisecond, time.Minute))
+	queue := workqueue.NewTypedRateLimitingQueue(
+		workqueue.NewTypedItemExponentialFailureRateLimiter[string](50*time.Millisecond, time.Minute))
 	context.AfterFunc(ctx, queue.ShutDown)
-	go notify.Each(ctx, names.Resource(kube.Namespaces.Resource), "", func(n cache.ObjectName, _ bool) { queue.Add(n.Name) })
-	go notify.Each(ctx, names.Resource(kube.RoleBindings.Resource), notify.Ours, func(n cache.ObjectName, _ bool) { queue.Add(n.Namespace) })
-	go notify.Each(ctx, names.Resource(clusterBindings.Resource), notify.Ours, func(cache.ObjectName, bool) { queue.Add(clusterWide) })
-	queue.Add(clusterWide)
+	queue.Add(clusterScope)
 
-	bound := make(chan struct{})
-	go func() {
-		first, announce := map[string]bool{clusterWide: true, metav1.NamespaceDefault: true}, sync.OnceFunc(func() { close(bound) })
-		for namespace, closed := queue.Get(); !closed; namespace, closed = queue.Get() {
-			if err := reconcile(ctx, client, namespace); err == nil {
-				queue.Forget(namespace)
-				delete(first, namespace)
-				if len(first) == 0 {
-					announce()
-				}
-			} else if ctx.Err() == nil {
-				slog.Warn("keep a role binding", "namespace", namespace, "error", err)
-				queue.AddRateLimited(namespace)
-			}
-			queue.Done(namespace)
+	enqueueName := func(name cache.ObjectName, _ bool) { queue.Add(name.Name) }
+	// The namespace of a ClusterRoleBinding is clusterScope.
+	enqueueNamespace := func(name cache.ObjectName, _ bool) { queue.Add(name.Namespace) }
+	client := cluster.Names
+	go notify.Watch(ctx, client.Resource(kube.Namespaces.Resource), "", enqueueName)
+	go notify.Watch(ctx, client.Resource(kube.RoleBindings.Resource), notify.ManagedSelector, enqueueNamespace)
+	go notify.Watch(ctx, client.Resource(clusterRoleBindings.Resource), notify.ManagedSelector, enqueueNamespace)
+
+	ready := make(chan struct{})
+	go runWorker(ctx, cluster.Objects, queue, sync.OnceFunc(func() { close(ready) }))
+	return ready, nil
+}
+
+func runWorker(ctx context.Context, client dynamic.Interface, queue workqueue.TypedRateLimitingInterface[string],
+	setReady func(),
+) {
+	pending := sets.New(clusterScope, metav1.NamespaceDefault)
+	for namespace, shutdown := queue.Get(); !shutdown; namespace, shutdown = queue.Get() {
+		switch err := reconcile(ctx, client, namespace); {
+		case err == nil:
+			queue.Forget(namespace)
+			pending.Delete(namespace)
+		case ctx.Err() == nil:
+			slog.Warn("keep a role binding", "namespace", namespace, "error", err)
+			queue.AddRateLimited(namespace)
 		}
-	}()
-	return bound, nil
+		queue.Done(namespace)
+		if len(pending) == 0 {
+			setReady()
+		}
+	}
 }
 
 func reconcile(ctx context.Context, client dynamic.Interface, namespace string) error {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
-	if namespace == clusterWide {
-		if err := ensure(ctx, clusterBindings.On(client), admins); err != nil {
-			return err
-		}
-		return ensure(ctx, clusterBindings.On(client), viewers)
+	if namespace == clusterScope {
+		return ensureAll(ctx, clusterRoleBindings.On(client), clusterBindings)
 	}
-	if !editable(namespace) {
+	if !isEditable(namespace) {
 		return nil
 	}
-	bindings := kube.RoleBindings.In(client, namespace)
-	err := ensure(ctx, bindings, editors)
-	if err == nil {
-		err = ensure(ctx, bindings, vaultEditors)
-	}
+	err := ensureAll(ctx, kube.RoleBindings.In(client, namespace), namespaceBindings)
 	if kube.IsObjectNotFound(err, namespace) || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
 		return nil
 	}
 	return err
 }
 
-func ensure(ctx context.Context, bindings kube.Client[binding], want *binding) error {
-	have, err := bindings.Get(ctx, want.Name)
-	if err == nil && have.RoleRef != want.RoleRef { // which is immutable
-		if err = bindings.Delete(ctx, want.Name, have.UID); err != nil {
+func ensureAll(ctx context.Context, client kube.Client[binding], bindings []*binding) error {
+	for _, want := range bindings {
+		have, err := client.Get(ctx, want.Name)
+		switch {
+		case apierrors.IsNotFound(err):
+			_, err = client.Create(ctx, want)
+		case err != nil:
+		case have.RoleRef != want.RoleRef: // roleRef is immutable
+			if err = client.Delete(ctx, want.Name, have.UID); err == nil {
+				_, err = client.Create(ctx, want)
+			}
+		case !slices.Equal(have.Subjects, want.Subjects) || have.Labels[kube.ManagedBy] != kube.FieldManager:
+			_, err = client.Patch(ctx, want.Name, want)
+		}
+		if err != nil {
 			return err
 		}
-		have = nil
-	} else if err != nil && !apierrors.IsNotFound(err) {
-		return err
 	}
-	if have == nil {
-		_, err = bindings.Create(ctx, want)
-	} else if !slices.Equal(have.Subjects, want.Subjects) || have.Labels[kube.ManagedBy] != kube.FieldManager {
-		_, err = bindings.Patch(ctx, want.Name, want)
-	}
-	return err
+	return nil
 }

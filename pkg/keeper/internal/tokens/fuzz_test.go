@@ -27,7 +27,8 @@ import (
 func FuzzOnlyASignedTokenThatHasNotExpiredCounts(f *testing.F) {
 	const header = `{"alg":"ES256"}`
 	for _, claims := range []string{
-		`{"sub":"system:serviceaccount:a:b"}`, `{"exp":1}`, `{"iss":"https://issuer.invalid","aud":"slipway"}`, `{"sub":"x` + strings.Repeat("é", maxSubject) + `"}`, "null", "[]",
+		`{"sub":"system:serviceaccount:a:b"}`, `{"exp":1}`, `{"iss":"https://issuer.invalid","aud":"slipway"}`,
+		`{"sub":"x` + strings.Repeat("é", maxSubject) + `"}`, "null", "[]",
 	} {
 		f.Add(header, []byte(claims), []byte("signature"))
 	}
@@ -40,7 +41,9 @@ func FuzzOnlyASignedTokenThatHasNotExpiredCounts(f *testing.F) {
 	require.NoError(f, err)
 	signer, err := jose.NewSigner(jose.SigningKey{Algorithm: jose.ES256, Key: key}, nil)
 	require.NoError(f, err)
-	checker := &Checker{Dial: func(context.Context, string, string) (net.Conn, error) { return nil, errors.New("there is no network") }}
+	checker := &Checker{Dial: func(context.Context, string, string) (net.Conn, error) {
+		return nil, errors.New("there is no network")
+	}}
 	oidc := &v1alpha1.OIDC{IssuerURL: "https://issuer.invalid", ClientID: "slipway"}
 
 	f.Fuzz(func(t *testing.T, header string, payload, signature []byte) {
@@ -53,10 +56,12 @@ func FuzzOnlyASignedTokenThatHasNotExpiredCounts(f *testing.F) {
 		signed, err := object.CompactSerialize()
 		require.NoError(t, err)
 		var claims jwt.Claims
-		readable, err := json.Unmarshal(payload, &claims) == nil, checker.Check(t.Context(), signed, string(keyPEM), nil)
-		if !readable || (claims.Expiry != nil && claims.Expiry.Time().Before(time.Now().Add(-time.Hour))) {
+		readable := json.Unmarshal(payload, &claims) == nil
+		err = checker.Check(t.Context(), signed, string(keyPEM), nil)
+		switch {
+		case !readable || (claims.Expiry != nil && claims.Expiry.Time().Before(time.Now().Add(-time.Hour))):
 			require.ErrorIs(t, err, ErrInvalid)
-		} else if claims.Expiry == nil && claims.NotBefore == nil && claims.IssuedAt == nil {
+		case claims.Expiry == nil && claims.NotBefore == nil && claims.IssuedAt == nil:
 			require.NoError(t, err)
 		}
 		for _, token := range []string{unsigned, signed} {
@@ -72,7 +77,9 @@ func FuzzNoTokenIsLeftWhereOneIsLookedFor(f *testing.F) {
 	f.Add("Basic x", "a,\tbase64url.bearer.authorization.k8s.io.dG9rZW4", "base64url.bearer.authorization.k8s.io.!")
 	f.Fuzz(func(t *testing.T, authorization, protocols, more string) {
 		const offered = "v4.channel.k8s.io"
-		r := &http.Request{Header: http.Header{"Authorization": {authorization}, "Sec-Websocket-Protocol": {protocols, more, offered}}}
+		r := &http.Request{Header: http.Header{
+			"Authorization": {authorization}, "Sec-Websocket-Protocol": {protocols, more, offered},
+		}}
 		if token, bearer := strings.CutPrefix(authorization, "Bearer "); bearer {
 			require.Equal(t, strings.TrimSpace(token), relay.Token(r))
 		}

@@ -18,8 +18,8 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// New returns the clients of a cluster that has the objects, which are in YAML. listed are the resources that can be
-// listed although the cluster has none of them.
+// New returns the clients of a cluster that has the objects of these YAML manifests. A resource of which it has no
+// object can be listed only if it is in listed.
 func New(t *testing.T, listed []schema.GroupVersionResource, manifests ...string,
 ) (*fake.FakeDynamicClient, metadata.Interface) {
 	t.Helper()
@@ -35,7 +35,7 @@ func New(t *testing.T, listed []schema.GroupVersionResource, manifests ...string
 		objects = append(objects, object)
 	}
 	client := fake.NewSimpleDynamicClientWithCustomListKinds(runtime.NewScheme(), listKinds, objects...)
-	return client, names{client}
+	return client, metadataClient{client}
 }
 
 // Object decodes YAML.
@@ -56,35 +56,38 @@ func Writes(client *fake.FakeDynamicClient) (writes []string) {
 	return writes
 }
 
-type names struct{ client dynamic.Interface }
+// metadataClient serves the objects of a dynamic client as metadata.
+type metadataClient struct{ client dynamic.Interface }
 
-func (n names) Resource(resource schema.GroupVersionResource) metadata.Getter {
+func (n metadataClient) Resource(resource schema.GroupVersionResource) metadata.Getter {
 	all := n.client.Resource(resource)
-	return getter{all, all}
+	return metadataResource{all, all}
 }
 
-type getter struct {
+type metadataResource struct {
 	dynamic.ResourceInterface
 	all dynamic.NamespaceableResourceInterface
 }
 
-func (g getter) Namespace(namespace string) metadata.ResourceInterface {
-	return getter{g.all.Namespace(namespace), g.all}
+func (g metadataResource) Namespace(namespace string) metadata.ResourceInterface {
+	return metadataResource{g.all.Namespace(namespace), g.all}
 }
 
-func (g getter) Get(ctx context.Context, name string, options metav1.GetOptions, subresources ...string,
+func (g metadataResource) Get(ctx context.Context, name string, options metav1.GetOptions, subresources ...string,
 ) (*metav1.PartialObjectMetadata, error) {
 	return convert[metav1.PartialObjectMetadata](g.ResourceInterface.Get(ctx, name, options, subresources...))
 }
 
-func (g getter) List(ctx context.Context, options metav1.ListOptions) (*metav1.PartialObjectMetadataList, error) {
+func (g metadataResource) List(ctx context.Context, options metav1.ListOptions,
+) (*metav1.PartialObjectMetadataList, error) {
 	return convert[metav1.PartialObjectMetadataList](g.ResourceInterface.List(ctx, options))
 }
 
-func (g getter) Patch(ctx context.Context, name string, kind types.PatchType, patch []byte, options metav1.PatchOptions,
-	subresources ...string,
+func (g metadataResource) Patch(ctx context.Context, name string, kind types.PatchType, patch []byte,
+	options metav1.PatchOptions, subresources ...string,
 ) (*metav1.PartialObjectMetadata, error) {
-	return convert[metav1.PartialObjectMetadata](g.ResourceInterface.Patch(ctx, name, kind, patch, options, subresources...))
+	patched, err := g.ResourceInterface.Patch(ctx, name, kind, patch, options, subresources...)
+	return convert[metav1.PartialObjectMetadata](patched, err)
 }
 
 func convert[T any](object runtime.Unstructured, err error) (*T, error) {

@@ -24,15 +24,16 @@ func TestAClusterDestroysNothingAndIsAudited(t *testing.T) {
 	dir, err := state.Open(t.TempDir())
 	require.NoError(t, err)
 	require.NoError(t, dir.Workspaces().Save(&state.Workspace{LogicalCluster: "ws"}))
-	port := vaultPort{
+	proxy := vaultProxy{
 		host: dir, cluster: &state.Cluster{ID: "id", Owner: state.Owner{LogicalCluster: "ws", Name: "dev"}},
 		server: func() (*vault.Client, error) { return vault.New(state.VaultServer{URL: server.URL}) },
 	}
-	port.cluster.Secrets = state.Secrets{Write: true, Paths: []string{"pushed"}}
+	proxy.cluster.Secrets = state.Secrets{Write: true, Paths: []string{"pushed"}}
 	send := func(method, path, body string) int {
 		w := httptest.NewRecorder()
-		r := httptest.NewRequestWithContext(t.Context(), method, "/v1/"+eso.StoreMount+"/"+path, strings.NewReader(body))
-		require.NoError(t, port.serve(w, r))
+		path = "/v1/" + eso.StoreMount + "/" + path
+		r := httptest.NewRequestWithContext(t.Context(), method, path, strings.NewReader(body))
+		require.NoError(t, proxy.serve(w, r))
 		return w.Code
 	}
 
@@ -41,7 +42,7 @@ func TestAClusterDestroysNothingAndIsAudited(t *testing.T) {
 	require.Equal(t, http.StatusForbidden, send(http.MethodPut, "destroy/pushed", `{"versions": [1]}`))
 	require.Equal(t, http.StatusForbidden, send(http.MethodPut, "metadata/pushed", `{"max_versions": 1}`))
 	require.Equal(t, http.StatusForbidden, send(http.MethodDelete, "data/other", ""))
-	port.cluster.Secrets.Write = false
+	proxy.cluster.Secrets.Write = false
 	require.Equal(t, http.StatusForbidden, send(http.MethodDelete, "data/pushed", ""))
 	require.Empty(t, forwarded)
 

@@ -1,0 +1,172 @@
+package bridge
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net/http"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"slipway.dev/slipway/pkg/internal/process/backoff"
+	"slipway.dev/slipway/pkg/internal/process/sandbox"
+	"slipway.dev/slipway/pkg/internal/secrets/eso"
+	"slipway.dev/slipway/pkg/internal/state"
+)
+
+// ESO's two processes. The names appear in the status, in the log, and in their folders' paths.
+const (
+	controllerComponent = "controller"
+	webhookComponent    = "webhook"
+)
+
+// stableAfter is how long a component has to run before it no longer counts as crash-looping.
+const stableAfter = 10 * time.Second
+
+var errRestart = errors.New("the controller is restarted, so that it retries everything")
+
+// runner runs ESO's controller and webhook.
+type runner struct {
+	config Config
+	// cluster is the record from when the runner was created. Read only its ID and its release of ESO.
+	cluster *state.Cluster
+	webhook *webhookProxy
+	status  *statusTracker
+	// vaultDown is signalled when a request of the controller's has found the vault server unavailable.
+	vaultDown chan struct{}
+}
+
+// runOnDemand runs both components whenever there is demand, until ctx ends.
+func (r *runner) runOnDemand(ctx context.Context, demand *demand) {
+	for demand.awaitNeeded(ctx) {
+		r.status.update(func() { r.status.needed = true })
+		ctx, stop := context.WithCancel(ctx)
+		var running sync.WaitGroup
+		running.Go(func() { r.supervise(ctx, webhookComponent, r.runWebhook) })
+		running.Go(func() { r.supervise(ctx, controllerComponent, r.runController) })
+
+		demand.awaitIdle(ctx)
+		stop()
+		running.Wait()
+		r.status.update(func() {
+			r.status.needed = false
+			clear(r.status.crashLooping)
+		})
+	}
+}
+
+// supervise runs a component, and restarts it with a backoff, until ctx ends.
+func (r *runner) supervise(ctx context.Context, component string, run func(context.Context, eso.Config) error) {
+	config := eso.Config{
+		Binary: r.cluster.Secrets.ESO.Binary, Dir: r.config.Dir.ESODir(component), Owner: string(r.cluster.ID),
+		Hold: r.config.Hold, Confine: r.config.Confine, Log: r.config.Log,
+	}
+	restarts := backoff.Backoff{Max: 15 * time.Second}
+	for ctx.Err() == nil {
+		start := time.Now()
+		err := run(ctx, config)
+		if ctx.Err() != nil || errors.Is(err, errRestart) {
+			continue
+		}
+		delay := restarts.After(time.Since(start))
+		slog.Error("External Secrets ended", "part", component, "error", err, "retryIn", delay)
+		if delay >= time.Second {
+			r.status.update(func() { r.status.crashLooping.Insert(component) })
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(delay):
+		}
+	}
+}
+
+// wait returns when a component's process has exited. It kills the process when ctx ends.
+func (r *runner) wait(ctx context.Context, component string, box *sandbox.Sandbox) error {
+	r.status.update(func() { r.status.pids[component] = box.PID })
+	defer r.status.update(func() { delete(r.status.pids, component) })
+	defer box.Kill()
+	stable := time.After(stableAfter)
+	for {
+		select {
+		case <-stable:
+			r.status.update(func() { r.status.crashLooping.Delete(component) })
+		case <-box.Done():
+			return box.Err()
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+func (r *runner) runWebhook(ctx context.Context, config eso.Config) error {
+	webhook, err := eso.StartWebhook(config)
+	if err != nil {
+		return err
+	}
+	backend := &http.Transport{
+		DialContext: webhook.DialWebhook, TLSClientConfig: webhook.TLS, IdleConnTimeout: time.Minute,
+	}
+	r.webhook.backend.Set(backend)
+	defer backend.CloseIdleConnections()
+	defer r.webhook.backend.Set(nil)
+	return r.wait(ctx, webhookComponent, webhook.Sandbox)
+}
+
+// runController ends the controller with errRestart when something that failed may work now: the cluster has a new
+// login, or the vault server is back. The controller backs off for up to seven minutes, but a new process retries
+// everything at once.
+func (r *runner) runController(ctx context.Context, config eso.Config) error {
+	atStart, _ := r.config.Desired.Get()
+	controller, err := eso.StartController(config)
+	if err != nil {
+		return err
+	}
+	go serveHTTP(controller.API, controller.APITLS, newAPIProxy(r.config.API))
+	go serveHTTP(controller.Vault, nil, http.HandlerFunc(r.serveVault))
+	go r.config.Egress.Serve(controller.Proxy)
+
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	go func() {
+		defer cancel(errRestart)
+		_, _ = r.config.Desired.Await(ctx, func(now *state.Cluster) bool {
+			return now.Secrets.Grant != atStart.Secrets.Grant
+		})
+	}()
+	go func() {
+		defer cancel(errRestart)
+		r.awaitVaultRecovery(ctx)
+	}()
+	return r.wait(ctx, controllerComponent, controller.Sandbox)
+}
+
+func (r *runner) serveVault(w http.ResponseWriter, req *http.Request) {
+	cluster, _ := r.config.Desired.Get() // for each request, because a spare has no workspace until it is claimed
+	proxy := vaultProxy{host: r.config.Dir.Host(), cluster: cluster, server: r.config.Vault}
+	if err := proxy.serve(w, req); err != nil && req.Context().Err() == nil {
+		trigger(r.vaultDown)
+	}
+}
+
+// awaitVaultRecovery returns when the vault server has been unavailable and is healthy again, or when ctx ends.
+func (r *runner) awaitVaultRecovery(ctx context.Context) {
+	select {
+	case <-r.vaultDown:
+	case <-ctx.Done():
+		return
+	}
+	// The first check is delayed, so that a healthy server whose requests fail does not cause a restart loop.
+	_ = wait.PollUntilContextCancel(ctx, 3*time.Second, false, func(ctx context.Context) (bool, error) {
+		server, err := r.config.Vault()
+		if err == nil {
+			_, err = server.Health(ctx)
+		}
+		return err == nil, nil
+	})
+	select {
+	case <-r.vaultDown: // from the outage that is over
+	default:
+	}
+}

@@ -1,0 +1,104 @@
+package bridge
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/tools/cache"
+
+	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/internal/secrets/eso"
+	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/keeper/internal/finalizers"
+	"slipway.dev/slipway/pkg/keeper/internal/latest"
+	"slipway.dev/slipway/pkg/keeper/internal/managed"
+	"slipway.dev/slipway/pkg/keeper/internal/notify"
+)
+
+// watcher watches the objects of ESO's kinds in the cluster.
+type watcher struct {
+	clients managed.Cluster
+	demand  *demand
+	status  *statusTracker
+	// checkPushSecrets is signalled when a PushSecret may have become impossible to finalize.
+	checkPushSecrets chan struct{}
+}
+
+// awaitServed covers the moment between the creation of a CRD and its resource being served.
+func (w *watcher) awaitServed(ctx context.Context, crds []eso.CRD) {
+	ctx, cancel := context.WithTimeout(ctx, retryInterval)
+	defer cancel()
+	for _, crd := range crds {
+		_ = wait.PollUntilContextCancel(ctx, 20*time.Millisecond, true, func(ctx context.Context) (bool, error) {
+			_, err := w.clients.Names.Resource(crd.Resource).List(ctx, metav1.ListOptions{Limit: 1})
+			return !apierrors.IsNotFound(err), nil
+		})
+	}
+}
+
+// watchObjects counts a resource's objects as demand for ESO, except Slipway's own store. It returns when ctx ends.
+func (w *watcher) watchObjects(ctx context.Context, resource schema.GroupVersionResource) {
+	isStore := resource == eso.Stores || resource == eso.ClusterStores
+	notify.Watch(ctx, w.clients.Names.Resource(resource), "", func(name cache.ObjectName, deleted bool) {
+		if (resource == eso.PushSecrets && !deleted) || (isStore && deleted) {
+			trigger(w.checkPushSecrets)
+		}
+		if resource != eso.Store.Resource || name.Name != eso.Store.Name {
+			w.demand.setObject(resource.String()+"/"+name.String(), !deleted)
+		}
+	})
+}
+
+// watchStore keeps the condition of Slipway's store in the status, until ctx ends.
+func (w *watcher) watchStore(ctx context.Context) {
+	type store struct {
+		Status struct {
+			Conditions []metav1.Condition `json:"conditions"`
+		} `json:"status"`
+	}
+	stores := kube.Kind[store]{Resource: eso.Store.Resource, Name: eso.Store.Kind}.On(w.clients.Objects)
+	_, _ = stores.Until(ctx, eso.Store.Name, func(s *store) (bool, error) {
+		var ready *metav1.Condition
+		if s != nil {
+			ready = meta.FindStatusCondition(s.Status.Conditions, "Ready")
+		}
+		w.status.update(func() { w.status.storeReady = ready })
+		return false, nil
+	})
+}
+
+// unblockPushSecrets releases the PushSecrets that ESO cannot finalize. It looks for them whenever a PushSecret
+// changes, a store is deleted, or the cluster's access may have changed, until ctx ends.
+func (w *watcher) unblockPushSecrets(ctx context.Context, releaser finalizers.ESO,
+	desired *latest.Value[*state.Cluster],
+) {
+	for {
+		cluster, reconfigured := desired.Get()
+		var retry <-chan time.Time
+		if err := releaser.UnblockDeletedPushSecrets(ctx, cluster.Secrets); err != nil && ctx.Err() == nil {
+			slog.Warn("release PushSecrets", "error", err)
+			retry = time.After(retryInterval)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-reconfigured:
+		case <-w.checkPushSecrets:
+		case <-retry:
+		}
+	}
+}
+
+// trigger signals a channel that has a buffer of one, unless a signal is pending.
+func trigger(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
