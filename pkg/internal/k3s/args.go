@@ -62,9 +62,9 @@ const placeholderIP = "192.0.2.1"
 //
 //  1. Add it in apis/v1alpha1, with omitempty, and run "make generate". The revision is a hash of JSON, so an unset
 //     field that is not omitted, or one with a default, would roll every cluster at an upgrade.
-//  2. See that it reaches state.Settings. The provider copies spec.apiServer, spec.controllerManager and
-//     spec.scheduler as a whole. Any other field needs a place in state.Controllers, and a line in the provider's
-//     cluster controller, where that fills in state.Controllers.
+//  2. Make sure that it reaches state.Settings. The provider copies spec.apiServer (except its audit block),
+//     spec.controllerManager and spec.scheduler as a whole. Any other field needs a place in state.Controllers, and
+//     a line in pkg/provider/internal/controller/clusters/desired that copies it there.
 //  3. Turn it into a flag in apiServerArgs or controllerArgs. Join the value to its flag with "=", so that it is never
 //     read as a flag. The schema has to keep commas and equals signs out of the items of a list. Free text goes into
 //     a file: see configFiles.
