@@ -68,7 +68,7 @@ const placeholderIP = "192.0.2.1"
 //  3. Turn it into a flag in apiServerArgs or controllerArgs. Join the value to its flag with "=", so that it is never
 //     read as a flag. The schema has to keep commas and equals signs out of the items of a list. Free text goes into
 //     a file: see configFiles.
-//  4. Add a row to TestServerArgs. TestChangedArgumentsCauseARoll covers the new field by itself.
+//  4. Add a row to serverArgsTests. TestChangedArgumentsCauseARoll covers the new field by itself.
 func ServerArgs(in Inputs) []string {
 	advertised := cmp.Or(in.NodeEndpoint, netip.AddrPortFrom(netip.MustParseAddr(placeholderIP), supervisorPort))
 	return slices.Concat([]string{

@@ -33,82 +33,85 @@ func defaultCluster() *state.Cluster {
 	}
 }
 
+const (
+	apiFlag     = "--kube-apiserver-arg="
+	managerFlag = "--kube-controller-manager-arg="
+	disableFlag = "--disable=traefik,local-storage,metrics-server,runtimes"
+	issuer      = "https://id.slipway.internal"
+	service     = "https://kubernetes.default.svc.cluster.local"
+)
+
+// Each of serverArgsTests is a part of the cluster's record, and the arguments that it adds or removes.
+var serverArgsTests = []struct {
+	record         string
+	added, removed []string
+}{{
+	record: `restartedAt: now`,
+}, {
+	record: `apiServer: {serviceAccountIssuer: "https://a.test"}`,
+	added: []string{
+		apiFlag + "service-account-issuer=https://a.test",
+		apiFlag + "api-audiences=https://a.test," + issuer + "," + service,
+	},
+	removed: []string{apiFlag + "api-audiences=" + issuer + "," + service},
+}, {
+	record: `apiServer: {serviceAccountIssuer: "` + issuer + `"}`,
+}, {
+	record:  `apiServer: {apiAudiences: [a, b]}`,
+	added:   []string{apiFlag + "api-audiences=a,b"},
+	removed: []string{apiFlag + "api-audiences=" + issuer + "," + service},
+}, {
+	record: `apiServer: {oidc: {issuerURL: "https://a.test", clientID: a}}`,
+	added:  []string{apiFlag + "authentication-config=" + slotRoot + "authentication.json"},
+}, {
+	record:  `apiServer: {audit: {level: None}}`,
+	removed: []string{apiFlag + "audit-policy-file=" + slotRoot + "audit-policy.json", apiFlag + "audit-log-path=-"},
+}, {
+	record: `apiServer: {runtimeConfig: {b/v1: false, a/v1: true}}`,
+	added:  []string{apiFlag + "runtime-config=a/v1=true,b/v1=false"},
+}, {
+	record: `apiServer: {featureGates: {B: false, A: true}}`,
+	added: []string{
+		apiFlag + "feature-gates=A=true,B=false",
+		managerFlag + "feature-gates=A=true,B=false",
+		"--kube-scheduler-arg=feature-gates=A=true,B=false",
+	},
+}, {
+	record:  `apiServer: {enableAdmissionPlugins: [A, B]}`,
+	added:   []string{apiFlag + "enable-admission-plugins=A,B,NodeRestriction"},
+	removed: []string{apiFlag + "enable-admission-plugins=NodeRestriction"},
+}, {
+	record:  `apiServer: {disableAdmissionPlugins: [A, NodeRestriction]}`,
+	added:   []string{apiFlag + "disable-admission-plugins=A,NodeRestriction", apiFlag + "enable-admission-plugins="},
+	removed: []string{apiFlag + "enable-admission-plugins=NodeRestriction"},
+}, {
+	record: `controllers: {manager: {nodeMonitorGracePeriod: 90s, terminatedPodGCThreshold: 5}}`,
+	added:  []string{managerFlag + "node-monitor-grace-period=1m30s", managerFlag + "terminated-pod-gc-threshold=5"},
+}, {
+	record: `controllers: {manager: {autoscalerSyncPeriod: 5s, autoscalerDownscaleStabilization: 0s}}`,
+	added: []string{
+		managerFlag + "horizontal-pod-autoscaler-sync-period=5s",
+		managerFlag + "horizontal-pod-autoscaler-downscale-stabilization=0s",
+	},
+}, {
+	record: `controllers: {scheduler: {scoringStrategy: MostAllocated}}`,
+	added:  []string{"--kube-scheduler-arg=config=" + slotRoot + "scheduler.yaml"},
+}, {
+	record:  `controllers: {forNodes: true, serviceLB: true}`,
+	added:   []string{apiFlag + "endpoint-reconciler-type=none", disableFlag},
+	removed: []string{disableFlag + ",coredns,servicelb"},
+}, {
+	record:  `nodes: {endpoint: "203.0.113.7:7000"}`,
+	added:   []string{"--advertise-address=203.0.113.7", "--advertise-port=7000"},
+	removed: []string{"--advertise-address=192.0.2.1", "--advertise-port=6443"},
+}, {
+	record:  `network: {podCIDR: 10.1.0.0/16, serviceCIDR: 10.2.0.0/16}`,
+	added:   []string{"--cluster-cidr=10.1.0.0/16", "--service-cidr=10.2.0.0/16"},
+	removed: []string{"--cluster-cidr=10.42.0.0/16", "--service-cidr=10.43.0.0/16"},
+}}
+
 func TestServerArgs(t *testing.T) {
-	const (
-		api     = "--kube-apiserver-arg="
-		manager = "--kube-controller-manager-arg="
-		addons  = "--disable=traefik,local-storage,metrics-server,runtimes"
-		issuer  = "https://id.slipway.internal"
-		service = "https://kubernetes.default.svc.cluster.local"
-	)
-	// Each row is a part of the cluster's record, and the arguments that it adds to the defaults or removes.
-	for _, test := range []struct {
-		record         string
-		added, removed []string
-	}{{
-		record: `restartedAt: now`,
-	}, {
-		record: `apiServer: {serviceAccountIssuer: "https://a.test"}`,
-		added: []string{
-			api + "service-account-issuer=https://a.test",
-			api + "api-audiences=https://a.test," + issuer + "," + service,
-		},
-		removed: []string{api + "api-audiences=" + issuer + "," + service},
-	}, {
-		record: `apiServer: {serviceAccountIssuer: "` + issuer + `"}`,
-	}, {
-		record:  `apiServer: {apiAudiences: [a, b]}`,
-		added:   []string{api + "api-audiences=a,b"},
-		removed: []string{api + "api-audiences=" + issuer + "," + service},
-	}, {
-		record: `apiServer: {oidc: {issuerURL: "https://a.test", clientID: a}}`,
-		added:  []string{api + "authentication-config=" + slotRoot + "authentication.json"},
-	}, {
-		record:  `apiServer: {audit: {level: None}}`,
-		removed: []string{api + "audit-policy-file=" + slotRoot + "audit-policy.json", api + "audit-log-path=-"},
-	}, {
-		record: `apiServer: {runtimeConfig: {b/v1: false, a/v1: true}}`,
-		added:  []string{api + "runtime-config=a/v1=true,b/v1=false"},
-	}, {
-		record: `apiServer: {featureGates: {B: false, A: true}}`,
-		added: []string{
-			api + "feature-gates=A=true,B=false",
-			manager + "feature-gates=A=true,B=false",
-			"--kube-scheduler-arg=feature-gates=A=true,B=false",
-		},
-	}, {
-		record:  `apiServer: {enableAdmissionPlugins: [A, B]}`,
-		added:   []string{api + "enable-admission-plugins=A,B,NodeRestriction"},
-		removed: []string{api + "enable-admission-plugins=NodeRestriction"},
-	}, {
-		record:  `apiServer: {disableAdmissionPlugins: [A, NodeRestriction]}`,
-		added:   []string{api + "disable-admission-plugins=A,NodeRestriction", api + "enable-admission-plugins="},
-		removed: []string{api + "enable-admission-plugins=NodeRestriction"},
-	}, {
-		record: `controllers: {manager: {nodeMonitorGracePeriod: 90s, terminatedPodGCThreshold: 5}}`,
-		added:  []string{manager + "node-monitor-grace-period=1m30s", manager + "terminated-pod-gc-threshold=5"},
-	}, {
-		record: `controllers: {manager: {autoscalerSyncPeriod: 5s, autoscalerDownscaleStabilization: 0s}}`,
-		added: []string{
-			manager + "horizontal-pod-autoscaler-sync-period=5s",
-			manager + "horizontal-pod-autoscaler-downscale-stabilization=0s",
-		},
-	}, {
-		record: `controllers: {scheduler: {scoringStrategy: MostAllocated}}`,
-		added:  []string{"--kube-scheduler-arg=config=" + slotRoot + "scheduler.yaml"},
-	}, {
-		record:  `controllers: {forNodes: true, serviceLB: true}`,
-		added:   []string{api + "endpoint-reconciler-type=none", addons},
-		removed: []string{addons + ",coredns,servicelb"},
-	}, {
-		record:  `nodes: {endpoint: "203.0.113.7:7000"}`,
-		added:   []string{"--advertise-address=203.0.113.7", "--advertise-port=7000"},
-		removed: []string{"--advertise-address=192.0.2.1", "--advertise-port=6443"},
-	}, {
-		record:  `network: {podCIDR: 10.1.0.0/16, serviceCIDR: 10.2.0.0/16}`,
-		added:   []string{"--cluster-cidr=10.1.0.0/16", "--service-cidr=10.2.0.0/16"},
-		removed: []string{"--cluster-cidr=10.42.0.0/16", "--service-cidr=10.43.0.0/16"},
-	}} {
+	for _, test := range serverArgsTests {
 		cluster := defaultCluster()
 		before := sets.New(ServerArgs(InputsOf(cluster))...)
 		require.NoError(t, yaml.UnmarshalStrict([]byte(test.record), cluster))
