@@ -9,12 +9,12 @@ import (
 	"slipway.dev/slipway/pkg/cli/internal/command"
 )
 
-// secretEnvFormat unsets VAULT_CACERT, which would take precedence over VAULT_CACERT_BYTES.
-const secretEnvFormat = `export VAULT_ADDR=%s
+// shellExports unsets VAULT_CACERT, which would take precedence over VAULT_CACERT_BYTES.
+const shellExports = `export VAULT_ADDR=%s
 export VAULT_TLS_SERVER_NAME=%s
 export VAULT_CACERT_BYTES=%s
 unset VAULT_CACERT
-` //nolint:gosec // it holds no credential
+`
 
 func newSecretEnvCommand(flags *configFlags) *cobra.Command {
 	cmd := &cobra.Command{
@@ -39,7 +39,7 @@ your kcp token yourself.`,
 			if err != nil {
 				return err
 			}
-			_, err = fmt.Fprintf(cmd.OutOrStdout(), secretEnvFormat, command.Quote(server.Server),
+			_, err = fmt.Fprintf(cmd.OutOrStdout(), shellExports, command.Quote(server.Server),
 				server.TLSServerName, command.Quote(string(server.CertificateAuthorityData)))
 			return err
 		})

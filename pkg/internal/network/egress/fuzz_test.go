@@ -46,7 +46,7 @@ func FuzzEveryEncodingOfAnAddressGetsTheSameDecision(f *testing.F) {
 	})
 }
 
-// scriptedConn is a client's connection that input a fixed input, and records the proxy's reply.
+// scriptedConn is a client's connection that sends a fixed input, and records the proxy's reply.
 type scriptedConn struct {
 	net.Conn
 	input  io.Reader
