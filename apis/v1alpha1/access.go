@@ -6,36 +6,41 @@ import (
 	"slices"
 )
 
-// Access holds the fields of a ClusterSpec that say who reaches a cluster, and what it reaches. A clone inherits
-// them from its source.
+// Access holds the ClusterSpec fields that control who can reach a cluster and what the cluster can reach. A clone
+// inherits these fields from its source.
 type Access struct {
-	// secrets is as in a Cluster's spec.
+	// secrets is the source's spec.secrets.
 	// +optional
 	Secrets Secrets `json:"secrets,omitzero"`
 
-	// adminAccess is as in a Cluster's spec.
+	// adminAccess is the source's spec.adminAccess.
 	// +optional
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=64
 	// +kubebuilder:validation:items:MaxLength=49
 	AdminAccess []string `json:"adminAccess,omitempty"`
 
-	// nodeAccess is as in a Cluster's spec.
+	// nodeAccess is the source's spec.nodeAccess.
 	// +optional
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=64
 	// +kubebuilder:validation:items:MaxLength=49
 	NodeAccess []string `json:"nodeAccess,omitempty"`
 
-	// apiServer is as in a Cluster's spec.
+	// apiServer is the source's spec.apiServer.
 	// +optional
 	APIServer APIServer `json:"apiServer,omitzero"`
 }
 
-// EffectiveAccess returns what applies to a cluster: each field that the spec sets, and the rest from inherited, which
-// may be nil.
+// EffectiveAccess returns the access that applies to a cluster. Fields that the spec leaves unset come from inherited,
+// which may be nil.
 func (s *ClusterSpec) EffectiveAccess(inherited *Access) *Access {
-	own := (&Access{Secrets: s.Secrets, AdminAccess: s.AdminAccess, NodeAccess: s.NodeAccess, APIServer: s.APIServer}).DeepCopy()
+	own := (&Access{
+		Secrets:     s.Secrets,
+		AdminAccess: s.AdminAccess,
+		NodeAccess:  s.NodeAccess,
+		APIServer:   s.APIServer,
+	}).DeepCopy()
 	if inherited == nil || !s.InheritsAccess() {
 		return own
 	}
@@ -52,11 +57,11 @@ func (s *ClusterSpec) EffectiveAccess(inherited *Access) *Access {
 	}
 }
 
-// InheritsAccess returns spec.inheritAccess with its default filled in.
+// InheritsAccess returns spec.inheritAccess, or its default.
 func (s *ClusterSpec) InheritsAccess() bool { return s.InheritAccess == nil || *s.InheritAccess }
 
 func (a APIServer) inherit(from APIServer) APIServer {
-	// The apiserver refuses a plugin that is in both lists, so the clone's own list wins.
+	// The apiserver rejects a plugin that is in both lists, so the clone's own list wins.
 	enable := without(from.EnableAdmissionPlugins, a.DisableAdmissionPlugins)
 	disable := without(from.DisableAdmissionPlugins, a.EnableAdmissionPlugins)
 	return APIServer{
@@ -78,7 +83,7 @@ func (a APIServer) inherit(from APIServer) APIServer {
 	}
 }
 
-// listOr returns own if the spec has it, even as an empty list.
+// listOr returns own if the spec sets it, even to an empty list. Otherwise it returns inherited.
 func listOr(own, inherited []string) []string {
 	if own != nil {
 		return own

@@ -8,42 +8,55 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-func TestWhatACloneInherits(t *testing.T) {
+func TestEffectiveAccess(t *testing.T) {
 	const source = `{secrets: {access: ReadWrite, paths: [app]}, adminAccess: [10.0.0.0/8], nodeAccess: [10.1.0.0/16],
 		apiServer: {enableAdmissionPlugins: [AlwaysPullImages], featureGates: {A: false}, audit: {level: Request}}}`
-	for name, c := range map[string]struct{ source, spec, want string }{
-		"all that it leaves out": {source, `{}`, source},
-		"secrets that are off":   {`{secrets: {enabled: false}}`, `{secrets: {}}`, `{secrets: {enabled: false}}`},
-		"the paths, when it sets only the access": {
-			`{secrets: {paths: [app]}}`, `{secrets: {enabled: true, access: ReadWrite}}`, `{secrets: {enabled: true, access: ReadWrite, paths: [app]}}`,
+	for name, tc := range map[string]struct{ source, spec, want string }{
+		"unset fields are inherited": {source: source, spec: `{}`, want: source},
+		"disabled secrets are inherited": {
+			source: `{secrets: {enabled: false}}`,
+			spec:   `{secrets: {}}`,
+			want:   `{secrets: {enabled: false}}`,
 		},
-		"no list that it sets": {
-			`{secrets: {paths: [app]}, adminAccess: [10.0.0.0/8]}`, `{secrets: {paths: [db]}, adminAccess: [0.0.0.0/0]}`, `{secrets: {paths: [db]}, adminAccess: [0.0.0.0/0]}`,
+		"paths are inherited when only access is set": {
+			source: `{secrets: {paths: [app]}}`,
+			spec:   `{secrets: {enabled: true, access: ReadWrite}}`,
+			want:   `{secrets: {enabled: true, access: ReadWrite, paths: [app]}}`,
 		},
-		"the gates that it does not name": {
-			`{apiServer: {featureGates: {A: false, B: false}}}`, `{apiServer: {featureGates: {B: true}}}`, `{apiServer: {featureGates: {A: false, B: true}}}`,
+		"a list in the spec replaces the inherited list": {
+			source: `{secrets: {paths: [app]}, adminAccess: [10.0.0.0/8]}`,
+			spec:   `{secrets: {paths: [db]}, adminAccess: [0.0.0.0/0]}`,
+			want:   `{secrets: {paths: [db]}, adminAccess: [0.0.0.0/0]}`,
 		},
-		"no plugin that it disables": {
-			`{apiServer: {enableAdmissionPlugins: [A, B]}}`, `{apiServer: {disableAdmissionPlugins: [B]}}`, `{apiServer: {enableAdmissionPlugins: [A], disableAdmissionPlugins: [B]}}`,
+		"feature gates are merged": {
+			source: `{apiServer: {featureGates: {A: false, B: false}}}`,
+			spec:   `{apiServer: {featureGates: {B: true}}}`,
+			want:   `{apiServer: {featureGates: {A: false, B: true}}}`,
 		},
-		"nothing, if it says so": {source, `{inheritAccess: false}`, `{}`},
+		"a plugin that the spec disables is not inherited": {
+			source: `{apiServer: {enableAdmissionPlugins: [A, B]}}`,
+			spec:   `{apiServer: {disableAdmissionPlugins: [B]}}`,
+			want:   `{apiServer: {enableAdmissionPlugins: [A], disableAdmissionPlugins: [B]}}`,
+		},
+		"inheritAccess false inherits nothing": {source: source, spec: `{inheritAccess: false}`, want: `{}`},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var (
 				spec         ClusterSpec
 				source, want Access
 			)
-			require.NoError(t, yaml.UnmarshalStrict([]byte(c.spec), &spec))
-			require.NoError(t, yaml.UnmarshalStrict([]byte(c.source), &source))
-			require.NoError(t, yaml.UnmarshalStrict([]byte(c.want), &want))
+			require.NoError(t, yaml.UnmarshalStrict([]byte(tc.spec), &spec))
+			require.NoError(t, yaml.UnmarshalStrict([]byte(tc.source), &source))
+			require.NoError(t, yaml.UnmarshalStrict([]byte(tc.want), &want))
 			require.Equal(t, &want, spec.EffectiveAccess(&source))
 		})
 	}
 }
 
-// A field that is added to Access, or to a type in it, has to be inherited too.
+// This test fails if a field is added to Access, or to a type in it, and EffectiveAccess does not inherit the field.
 func TestEveryFieldOfAccessIsInherited(t *testing.T) {
+	nonEmptyString := func(s *string, c randfill.Continue) { *s = "x" + c.String(8) }
 	var source Access
-	randfill.NewWithSeed(1).NilChance(0).NumElements(1, 2).Funcs(func(s *string, c randfill.Continue) { *s = "x" + c.String(8) }).Fill(&source)
+	randfill.NewWithSeed(1).NilChance(0).NumElements(1, 2).Funcs(nonEmptyString).Fill(&source)
 	require.Equal(t, &source, (&ClusterSpec{}).EffectiveAccess(&source))
 }

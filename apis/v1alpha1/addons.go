@@ -1,85 +1,87 @@
 package v1alpha1
 
-// ConditionAddonsReady is on a Cluster that has, or has had, a NodePool or a JoinToken. It is true when
-// all that its nodes need has been applied to it, and never holds up ConditionReady.
+// ConditionAddonsReady is set on a Cluster that has, or has had, a NodePool or a JoinToken. It is True, with
+// ReasonApplied, when all the objects that nodes need have been applied. It never affects ConditionReady.
 const ConditionAddonsReady = "AddonsReady"
 
-// Reasons of ConditionAddonsReady, besides ReasonStarting and ReasonNoNodeRoute.
+// Reasons of ConditionAddonsReady. It also uses ReasonStarting and ReasonNoNodeRoute.
 const (
-	// ReasonApplied is the reason for true. The message names an add-on that the tenant has made their own.
+	// ReasonApplied (True) means that the add-ons are in place. The message names any that the tenant has edited.
 	ReasonApplied = "Applied"
-	// ReasonApplyFailed means that the cluster refuses one of the objects. It is tried again.
+	// ReasonApplyFailed means that the cluster rejected an add-on object. The keeper retries.
 	ReasonApplyFailed = "ApplyFailed"
 )
 
-// CNI says who connects a cluster's pods.
+// CNI selects a cluster's pod network.
 //
 // +kubebuilder:validation:Enum=Flannel;None
 type CNI string
 
 const (
-	// CNIFlannel is k3s's own Flannel, over VXLAN.
+	// CNIFlannel is k3s's built-in Flannel, over VXLAN.
 	CNIFlannel CNI = "Flannel"
-	// CNINone leaves it to what the tenant installs.
+	// CNINone installs no pod network, so that the tenant can install one.
 	CNINone CNI = "None"
 )
 
-// Addons are what a cluster gets with its first NodePool or JoinToken. They keep no node alive.
+// Addons configures the add-ons that a cluster gets with its first NodePool or JoinToken.
 type Addons struct {
-	// dns is CoreDNS.
+	// dns configures CoreDNS.
 	// +optional
 	DNS DNS `json:"dns,omitzero"`
 
-	// localPathStorage is a default StorageClass whose volumes are folders on a node.
+	// localPathStorage adds the default StorageClass local-path, whose volumes are directories on a node.
 	// +optional
 	LocalPathStorage bool `json:"localPathStorage,omitempty"`
 
-	// metricsServer serves kubectl top and the horizontal pod autoscaler.
+	// metricsServer adds the metrics API, for kubectl top and autoscaling. The API is registered only while the
+	// cluster has a node.
 	// +optional
 	MetricsServer bool `json:"metricsServer,omitempty"`
 
-	// serviceLB opens the ports of a Service of the type LoadBalancer on every node. A change rolls the
-	// control plane, and replaces the nodes.
+	// serviceLB opens the ports of LoadBalancer Services on every node. Changing it rolls the control plane and
+	// replaces the nodes.
 	// +optional
 	ServiceLB bool `json:"serviceLB,omitempty"`
 
-	// networkPolicy has the nodes enforce NetworkPolicies. A change replaces them.
+	// networkPolicy makes the nodes enforce NetworkPolicies. Changing it replaces the nodes.
 	// +optional
 	NetworkPolicy bool `json:"networkPolicy,omitempty"`
 }
 
 // DNS configures CoreDNS.
 type DNS struct {
-	// enabled is true by default. Turn it off to run your own, at the tenth address of serviceCIDR.
+	// enabled runs CoreDNS at the tenth address of serviceCIDR. Set it to false to run your own DNS there. Defaults to
+	// true.
 	// +optional
 	Enabled *bool `json:"enabled,omitempty"`
 
-	// image replaces the one that k3s names.
+	// image overrides k3s's CoreDNS image.
 	// +optional
 	// +kubebuilder:validation:MaxLength=512
 	// +kubebuilder:validation:Pattern=`^[A-Za-z0-9][-A-Za-z0-9_.:/@]*$`
 	Image string `json:"image,omitempty"`
 
-	// replicas defaults to 1.
+	// replicas is the number of CoreDNS pods. Defaults to 1.
 	// +optional
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=100
 	Replicas int32 `json:"replicas,omitempty"`
 }
 
-// KubeProxy configures kube-proxy on each node. A change replaces the nodes.
+// KubeProxy configures kube-proxy on each node.
 type KubeProxy struct {
-	// mode is IPTables, which is the default, or NFTables, or Disabled for a CNI that does its work.
+	// mode selects the proxy backend. Use Disabled if your CNI replaces kube-proxy. Defaults to IPTables.
 	// +optional
 	Mode ProxyMode `json:"mode,omitempty"`
 }
 
-// ProxyMode is how a node leads a Service's address to its pods.
+// ProxyMode is the way in which a node routes Service traffic to pods.
 //
 // +kubebuilder:validation:Enum=IPTables;NFTables;Disabled
 type ProxyMode string
 
-// The modes.
+// The kube-proxy modes.
 const (
 	ProxyIPTables ProxyMode = "IPTables"
 	ProxyNFTables ProxyMode = "NFTables"

@@ -1,23 +1,22 @@
 package v1alpha1
 
-// APIServer configures a cluster's kube-apiserver. A change rolls the control plane, unless it is
-// only to how much of the audit log is kept.
+// APIServer configures a cluster's kube-apiserver.
 //
 // +kubebuilder:validation:XValidation:rule="!has(self.enableAdmissionPlugins) || !has(self.disableAdmissionPlugins) || !self.enableAdmissionPlugins.exists(p, p in self.disableAdmissionPlugins)",message="a plugin cannot be both enabled and disabled",fieldPath=".disableAdmissionPlugins"
 type APIServer struct {
-	// oidc makes the cluster accept the ID tokens of an OpenID Connect issuer, on the direct route.
+	// oidc makes the cluster accept ID tokens from an OpenID Connect issuer at status.endpoint.
 	// +optional
 	OIDC *OIDC `json:"oidc,omitempty"`
 
-	// serviceAccountIssuer is the issuer of new service-account tokens. The default,
-	// https://<id>.slipway.internal, is unique to the cluster, and its tokens are always accepted.
+	// serviceAccountIssuer is the issuer of new service account tokens. Defaults to https://<id>.slipway.internal,
+	// whose tokens are always accepted. Slipway publishes no discovery document.
 	// +optional
 	// +kubebuilder:validation:MaxLength=1024
 	// +kubebuilder:validation:Pattern=`^https://[^\s,?#"]+$`
 	ServiceAccountIssuer string `json:"serviceAccountIssuer,omitempty"`
 
-	// apiAudiences are the audiences of which a service-account token needs one. They default to the
-	// issuers, and https://kubernetes.default.svc.<dnsDomain>.
+	// apiAudiences lists the accepted audiences of service account tokens. Defaults to the issuers and
+	// https://kubernetes.default.svc.<dnsDomain>.
 	// +optional
 	// +listType=set
 	// +kubebuilder:validation:MaxItems=16
@@ -25,20 +24,21 @@ type APIServer struct {
 	// +kubebuilder:validation:items:Pattern=`^[^\s,"\x00]+$`
 	APIAudiences []string `json:"apiAudiences,omitempty"`
 
-	// featureGates turns Kubernetes features on or off, in the whole control plane.
+	// featureGates turns Kubernetes features on or off for the whole control plane.
 	// +optional
 	// +kubebuilder:validation:MaxProperties=64
 	// +kubebuilder:validation:XValidation:rule="self.all(k, k.matches('^[A-Za-z0-9]{1,100}$'))",message="a feature gate's name holds only letters and digits"
 	FeatureGates map[string]bool `json:"featureGates,omitempty"`
 
-	// runtimeConfig turns APIs on or off, by group/version or group/version/resource.
+	// runtimeConfig turns APIs on or off, by group/version or group/version/resource. APIs that the control plane
+	// needs cannot be turned off.
 	// +optional
 	// +kubebuilder:validation:MaxProperties=64
 	// +kubebuilder:validation:XValidation:rule="self.all(k, k.matches('^[a-z0-9./-]{1,200}$'))",message="a key is group/version or group/version/resource, such as storage.k8s.io/v1beta1"
 	// +kubebuilder:validation:XValidation:rule="['api/all', 'api/ga', 'api/v1', 'v1', 'admissionregistration.k8s.io/v1', 'apiextensions.k8s.io/v1', 'apiregistration.k8s.io/v1', 'authentication.k8s.io/v1', 'authorization.k8s.io/v1', 'coordination.k8s.io/v1', 'discovery.k8s.io/v1', 'networking.k8s.io/v1', 'rbac.authorization.k8s.io/v1', 'scheduling.k8s.io/v1'].all(api, !(api in self) || self[api])",message="turns off an API that the control plane cannot run without"
 	RuntimeConfig map[string]bool `json:"runtimeConfig,omitempty"`
 
-	// enableAdmissionPlugins are turned on besides the default ones and NodeRestriction.
+	// enableAdmissionPlugins lists plugins to enable in addition to the Kubernetes defaults and NodeRestriction.
 	// +optional
 	// +listType=set
 	// +kubebuilder:validation:MaxItems=32
@@ -46,7 +46,7 @@ type APIServer struct {
 	// +kubebuilder:validation:items:Pattern=`^[A-Za-z0-9]+$`
 	EnableAdmissionPlugins []string `json:"enableAdmissionPlugins,omitempty"`
 
-	// disableAdmissionPlugins are turned off.
+	// disableAdmissionPlugins lists plugins to disable.
 	// +optional
 	// +listType=set
 	// +kubebuilder:validation:MaxItems=32
@@ -59,63 +59,63 @@ type APIServer struct {
 	Audit Audit `json:"audit,omitzero"`
 }
 
-// OIDC names an OpenID Connect issuer, and how its claims make a user.
+// OIDC identifies an OpenID Connect issuer, and maps its claims to a user.
 type OIDC struct {
-	// issuerURL is where the issuer's discovery document is found. It is reached through the
-	// operator's egress policy.
+	// issuerURL is the URL of the issuer. The operator's egress policy must allow its address.
 	// +required
 	// +kubebuilder:validation:MaxLength=1024
 	// +kubebuilder:validation:Pattern=`^https://[^\s?#]+$`
 	IssuerURL string `json:"issuerURL"`
 
-	// clientID is the audience that a token has to name.
+	// clientID is the audience that a token must have.
 	// +required
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=1024
 	ClientID string `json:"clientID"`
 
-	// certificateAuthority, in PEM, verifies the issuer in place of the host's authorities.
+	// certificateAuthority is the PEM CA bundle that verifies the issuer. Defaults to the host's CAs.
 	// +optional
 	// +kubebuilder:validation:MaxLength=65536
 	// +kubebuilder:validation:XValidation:rule="self.contains('-----BEGIN CERTIFICATE-----')",message="must be a certificate in PEM, not base64 of one"
 	CertificateAuthority string `json:"certificateAuthority,omitempty"`
 
-	// usernameClaim holds the user's name.
+	// usernameClaim is the claim that holds the user name.
 	// +optional
 	// +kubebuilder:default=sub
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=256
 	UsernameClaim string `json:"usernameClaim,omitempty"`
 
-	// usernamePrefix goes before the user's name.
+	// usernamePrefix is prepended to the user name.
 	// +optional
 	// +kubebuilder:default="oidc:"
 	// +kubebuilder:validation:MaxLength=256
 	UsernamePrefix *string `json:"usernamePrefix,omitempty"`
 
-	// groupsClaim holds the user's groups. Without it, users have none.
+	// groupsClaim is the claim that holds the groups. If unset, users have no groups.
 	// +optional
 	// +kubebuilder:validation:MaxLength=256
 	GroupsClaim string `json:"groupsClaim,omitempty"`
 
-	// groupsPrefix goes before each group.
+	// groupsPrefix is prepended to each group.
 	// +optional
 	// +kubebuilder:default="oidc:"
 	// +kubebuilder:validation:MaxLength=256
 	GroupsPrefix *string `json:"groupsPrefix,omitempty"`
 
-	// requiredClaims have to be in a token, with these values.
+	// requiredClaims lists claims that a token must have, with their values. Names can have 256 characters, and values
+	// 1024.
 	// +optional
 	// +kubebuilder:validation:MaxProperties=16
 	// +kubebuilder:validation:XValidation:rule="self.all(k, k.size() <= 256 && self[k].size() <= 1024) || (oldSelf.hasValue() && self == oldSelf.value())",optionalOldSelf=true,message="a claim's name has at most 256 characters, and its value at most 1024"
 	RequiredClaims map[string]string `json:"requiredClaims,omitempty"`
 }
 
-// AuditLevel is how much of each request the audit log holds.
+// AuditLevel selects how much of each request the audit log records.
 // +kubebuilder:validation:Enum=None;Metadata;Request;RequestResponse
 type AuditLevel string
 
-// The levels, as in a Kubernetes audit policy.
+// The audit levels, as in a Kubernetes audit policy.
 const (
 	AuditNone            AuditLevel = "None"
 	AuditMetadata        AuditLevel = "Metadata"
@@ -125,28 +125,28 @@ const (
 
 // Audit configures a cluster's audit log.
 type Audit struct {
-	// level defaults to Metadata. Secrets and tokens are never logged above that.
+	// level is the audit level. Secrets and tokens are never logged above Metadata. Defaults to Metadata.
 	// +optional
 	Level AuditLevel `json:"level,omitempty"`
 
 	AuditRetention `json:",inline"`
 }
 
-// AuditRetention bounds an audit log. The operator caps each value, and status.audit shows what applies.
+// AuditRetention limits the size and age of an audit log. The operator caps each value.
 type AuditRetention struct {
-	// maxSizeMB is the size at which a file is rotated. It defaults to 10.
+	// maxSizeMB is the size at which the log is rotated. Defaults to 10.
 	// +optional
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=2147483647
 	MaxSizeMB int32 `json:"maxSizeMB,omitempty"`
 
-	// maxAgeDays is how long a rotated file is kept. It defaults to 7.
+	// maxAgeDays is how long rotated files are kept. Defaults to 7.
 	// +optional
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=36500
 	MaxAgeDays int32 `json:"maxAgeDays,omitempty"`
 
-	// maxBackups is how many rotated files are kept. It defaults to 7.
+	// maxBackups is the number of rotated files to keep. Defaults to 7.
 	// +optional
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=2147483647

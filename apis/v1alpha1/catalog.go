@@ -2,10 +2,10 @@ package v1alpha1
 
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-// CatalogName is the name of a workspace's one Catalog.
+// CatalogName is the name of a workspace's only Catalog.
 const CatalogName = "default"
 
-// UpdatePolicy says whether a cluster that is not pinned follows its channel.
+// UpdatePolicy controls whether a cluster without spec.version follows its channel.
 //
 // +kubebuilder:validation:Enum=Automatic;External
 type UpdatePolicy string
@@ -13,11 +13,11 @@ type UpdatePolicy string
 const (
 	// UpdateAutomatic follows the channel's patch releases.
 	UpdateAutomatic UpdatePolicy = "Automatic"
-	// UpdateExternal leaves every change of version to the Cluster's owner.
+	// UpdateExternal leaves all version changes to the Cluster's owner.
 	UpdateExternal UpdatePolicy = "External"
 )
 
-// Catalog shows a workspace the k3s versions and channels that the operator offers. The provider makes it.
+// Catalog lists the k3s versions, channels and node classes that the operator offers. Slipway creates it.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:scope=Cluster
@@ -27,50 +27,50 @@ type Catalog struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitzero"`
 
-	// status is the operator's catalogue. It is output only.
+	// status lists what the operator offers. Read-only.
 	// +optional
 	Status CatalogStatus `json:"status,omitzero"`
 }
 
-// CatalogStatus is the operator's catalogue.
+// CatalogStatus lists what the operator offers.
 type CatalogStatus struct {
-	// versions are those that spec.version can name.
+	// versions lists the valid values of a Cluster's spec.version.
 	// +optional
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=1024
 	// +kubebuilder:validation:items:MaxLength=253
 	Versions []string `json:"versions,omitempty"`
 
-	// channels are those that spec.channel can name.
+	// channels lists the valid values of a Cluster's spec.channel.
 	// +optional
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=1024
 	Channels []CatalogChannel `json:"channels,omitempty"`
 
-	// nodeClasses are those that a NodePool can name.
+	// nodeClasses lists the valid values of a NodePool's spec.class.
 	// +optional
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=1024
 	NodeClasses []CatalogNodeClass `json:"nodeClasses,omitempty"`
 }
 
-// CatalogNodeClass is a size of machine.
+// CatalogNodeClass describes a type of machine.
 type CatalogNodeClass struct {
-	// name is the class's.
+	// name is the name of the class.
 	// +kubebuilder:validation:MaxLength=253
 	Name string `json:"name"`
-	// cpu is each machine's, as a quantity.
+	// cpu is the CPU of each machine, as a quantity.
 	// +kubebuilder:validation:MaxLength=64
 	CPU string `json:"cpu"`
-	// memory is each machine's, as a quantity.
+	// memory is the memory of each machine, as a quantity.
 	// +kubebuilder:validation:MaxLength=64
 	Memory string `json:"memory"`
-	// maxMachines is how many there can be, in all workspaces together.
+	// maxMachines is the maximum number of machines, across all workspaces.
 	// +optional
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=2147483647
 	MaxMachines int64 `json:"maxMachines,omitempty"`
-	// zones are those that a NodePool can name.
+	// zones lists the valid values of a NodePool's spec.zone.
 	// +optional
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=1024
@@ -78,15 +78,15 @@ type CatalogNodeClass struct {
 	Zones []string `json:"zones,omitempty"`
 }
 
-// CatalogChannel is a name for one of the versions.
+// CatalogChannel is a name that points to a version.
 type CatalogChannel struct {
-	// name is the channel's.
+	// name is the name of the channel.
 	// +kubebuilder:validation:MaxLength=253
 	Name string `json:"name"`
-	// version is what a new cluster gets, and what an Automatic one of the same minor version moves to.
+	// version is the version for new clusters. Automatic clusters of the same minor version update to it.
 	// +kubebuilder:validation:MaxLength=253
 	Version string `json:"version"`
-	// paused says why no cluster is moved to that version now, if none is.
+	// paused explains why updates are paused. Empty if they are not.
 	// +optional
 	// +kubebuilder:validation:MaxLength=4096
 	Paused string `json:"paused,omitempty"`

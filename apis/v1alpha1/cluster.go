@@ -3,43 +3,42 @@ package v1alpha1
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 const (
-	// ClusterFinalizer holds a Cluster until its processes are stopped and its data is removed.
+	// ClusterFinalizer blocks a Cluster's deletion until its processes have stopped and its data is removed.
 	ClusterFinalizer = "slipway.dev/cluster"
-	// ProvisionedAnnotation holds the Cluster's own UID once a host has made its data. A provider
-	// that finds it, and no data, reports DataMissing instead of starting an empty cluster. A copy
-	// of the object has another UID, so it is a new cluster.
+	// ProvisionedAnnotation is set to the Cluster's UID once a host has created its data. A provider that finds the
+	// annotation but no data reports DataMissing instead of starting an empty cluster. A copy of the object has a
+	// different UID, so it counts as a new cluster.
 	ProvisionedAnnotation = "slipway.dev/provisioned"
 
-	// ClusterUIDAnnotation binds an object that names a Cluster, such as a Snapshot or a Credential, to that
-	// Cluster's UID. The object never serves a later Cluster of the same name.
+	// ClusterUIDAnnotation ties an object that refers to a Cluster, such as a Snapshot or a Credential, to that
+	// Cluster's UID. The object never applies to a later Cluster with the same name.
 	ClusterUIDAnnotation = "slipway.dev/cluster-uid"
 
-	// TTLStartAnnotation is where the provider notes a spec.ttl that has been changed, and the time from which
-	// it counts.
+	// TTLStartAnnotation records a changed spec.ttl, and the time from which it counts. The provider sets it.
 	TTLStartAnnotation = "slipway.dev/ttl-start"
 
-	// DefaultChannel picks the version of a Cluster that names neither a version nor a channel.
+	// DefaultChannel is the channel of a Cluster that sets neither a version nor a channel.
 	DefaultChannel = "stable"
 
-	// URLServerName is the TLS server name that status.urlCertificateAuthority always verifies.
+	// URLServerName is a TLS server name that status.urlCertificateAuthority always verifies.
 	URLServerName = "slipway.internal"
-	// AuditLogPath serves the audit log to admins, under a cluster's URL or endpoint. It takes
-	// the parameters tail (a number of lines) and follow (true).
+	// AuditLogPath serves the audit log to admins, under a cluster's URL or endpoint. Its query parameters are tail (a
+	// number of lines) and follow (true).
 	AuditLogPath = "/slipway/logs/audit"
-	// ControlPlaneLogPath serves k3s's log in the same way.
+	// ControlPlaneLogPath serves the k3s log, with the same parameters as AuditLogPath.
 	ControlPlaneLogPath = "/slipway/logs/control-plane"
-	// ExternalSecretsLogPath serves the log of External Secrets in the same way.
+	// ExternalSecretsLogPath serves the External Secrets log, with the same parameters as AuditLogPath.
 	ExternalSecretsLogPath = "/slipway/logs/external-secrets" //nolint:gosec // a path
 
-	// SleepPath puts an Auto cluster to sleep, at an admin's POST.
+	// SleepPath puts an Auto cluster to sleep when an admin sends a POST.
 	SleepPath = "/slipway/sleep"
-	// ImagesPath takes an archive of images for the cluster's nodes at an admin's POST, and forgets them
-	// all at a DELETE.
+	// ImagesPath lets an admin upload an image archive for the cluster's nodes with a POST, and remove all uploaded
+	// images with a DELETE.
 	ImagesPath = "/slipway/images"
 
 	// KubeconfigKey is the key of the kubeconfig in a Secret that Slipway writes.
 	KubeconfigKey = "kubeconfig"
-	// KubeconfigValueKey holds the same bytes, where Cluster API and Flux look for them.
+	// KubeconfigValueKey holds a copy of the kubeconfig, under the key that Cluster API and Flux read.
 	KubeconfigValueKey = "value"
 )
 
@@ -62,47 +61,47 @@ type Cluster struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitzero"`
 
-	// spec is what the cluster should be. An empty spec is valid.
+	// spec is the desired state. An empty spec is valid.
 	// +optional
 	// +kubebuilder:default={}
 	Spec ClusterSpec `json:"spec,omitzero"`
 
-	// status is what the provider last saw. It is output only.
+	// status is the observed state. Read-only.
 	// +optional
 	Status ClusterStatus `json:"status,omitzero"`
 }
 
-// ClusterSpec is what a Cluster should be.
+// ClusterSpec is the desired state of a Cluster.
 //
 // +kubebuilder:validation:XValidation:rule="!has(self.from) || (has(oldSelf.from) && self.from == oldSelf.from)",message="can be set only at creation: use spec.restore",fieldPath=".from"
 // +kubebuilder:validation:XValidation:rule="has(self.datastore) == has(oldSelf.datastore) && (!has(self.datastore) || self.datastore == oldSelf.datastore)",message="is immutable: clone the cluster instead",fieldPath=".datastore"
 type ClusterSpec struct {
-	// version pins the cluster to a k3s version from the operator's catalogue, such as
-	// v1.35.1+k3s1. Without it, the channel picks. A change rolls the control plane.
+	// version pins the cluster to a k3s version from the Catalog, such as v1.35.1+k3s1. If unset, the channel selects
+	// the version. Changing it rolls the control plane.
 	// +optional
 	// +kubebuilder:validation:MaxLength=64
 	Version string `json:"version,omitempty"`
 
-	// channel names the channel of the operator's catalogue that picks the version of a cluster
-	// that is not pinned.
+	// channel is the Catalog channel that selects the version if spec.version is unset.
 	// +optional
 	// +kubebuilder:default=stable
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=63
 	Channel string `json:"channel,omitempty"`
 
-	// updatePolicy is for a cluster that is not pinned. Automatic follows its channel's patch releases,
-	// and External stays on the version that the channel first picked.
+	// updatePolicy applies if spec.version is unset. Automatic follows the channel's patch releases. External stays on
+	// the first version selected.
 	// +optional
 	// +kubebuilder:default=Automatic
 	UpdatePolicy UpdatePolicy `json:"updatePolicy,omitempty"`
 
-	// power is Auto, to sleep when idle and wake on a request, or On, or Off.
+	// power controls when the cluster runs. Auto sleeps when idle and wakes on a request. "On" never sleeps, and "Off"
+	// runs nothing. Quote both in YAML.
 	// +optional
 	// +kubebuilder:default=Auto
 	Power Power `json:"power,omitempty"`
 
-	// idleTimeout is how long an Auto cluster stays awake with no request and no open watch.
+	// idleTimeout is how long an Auto cluster stays awake with no request and no open watch, from 1s to 87600h.
 	// +optional
 	// +kubebuilder:default="15m"
 	// +kubebuilder:validation:Type=string
@@ -110,34 +109,34 @@ type ClusterSpec struct {
 	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9]{1,6}([.][0-9]{1,9})?(h|m|s)){1,3}$') && duration(self) >= duration('1s') && duration(self) <= duration('87600h')",message="must be a duration from 1s to 87600h, such as 15m or 2h"
 	IdleTimeout *metav1.Duration `json:"idleTimeout,omitempty"`
 
-	// restartedAt rolls the control plane to its other slot whenever it changes. It is meant for a time.
+	// restartedAt rolls the control plane whenever its value changes. Typically a timestamp.
 	// +optional
 	// +kubebuilder:validation:MaxLength=64
 	RestartedAt string `json:"restartedAt,omitempty"`
 
-	// networking holds the cluster's address ranges and DNS domain. It is immutable.
+	// networking configures the cluster network. Immutable.
 	// +optional
 	// +kubebuilder:default={}
 	Networking Networking `json:"networking,omitzero"`
 
-	// kubeconfigSecretRef names the Secret, in this workspace, that gets the admin kubeconfig.
-	// It defaults to <cluster name>-kubeconfig in the namespace "default".
+	// kubeconfigSecretRef is the Secret in this workspace that receives the admin kubeconfig. Defaults to
+	// default/<name>-kubeconfig.
 	// +optional
 	KubeconfigSecretRef SecretReference `json:"kubeconfigSecretRef,omitzero"`
 
-	// issueKubeconfig makes Slipway keep a self-renewing admin kubeconfig in that Secret.
-	// Turning it off deletes the Secret and revokes the kubeconfig.
+	// issueKubeconfig makes Slipway write and renew the admin kubeconfig. Setting it to false deletes the Secret and
+	// revokes the kubeconfig.
 	// +optional
 	// +kubebuilder:default=true
 	IssueKubeconfig *bool `json:"issueKubeconfig,omitempty"`
 
-	// mount makes a child workspace of the same name that leads into the cluster.
+	// mount creates a child workspace with the same name that serves the cluster's API.
 	// +optional
 	// +kubebuilder:default=true
 	Mount *bool `json:"mount,omitempty"`
 
-	// adminAccess lists the address ranges from which clients may use the cluster, on every route but the nodes'.
-	// Without it, they may from everywhere.
+	// adminAccess lists the CIDR ranges that clients may connect from. It does not cover the node port. If unset, all
+	// addresses are allowed.
 	// +optional
 	// +listType=set
 	// +kubebuilder:validation:MinItems=1
@@ -146,8 +145,7 @@ type ClusterSpec struct {
 	// +kubebuilder:validation:items:XValidation:rule="isCIDR(self)",message="must be an address range, such as 203.0.113.0/24 or 203.0.113.7/32"
 	AdminAccess []string `json:"adminAccess,omitempty"`
 
-	// nodeAccess lists the address ranges from which nodes and pods may use the cluster's node port.
-	// Without it, they may from everywhere.
+	// nodeAccess lists the CIDR ranges that may connect to the node port. If unset, all addresses are allowed.
 	// +optional
 	// +listType=set
 	// +kubebuilder:validation:MinItems=1
@@ -156,8 +154,8 @@ type ClusterSpec struct {
 	// +kubebuilder:validation:items:XValidation:rule="isCIDR(self)",message="must be an address range, such as 203.0.113.0/24 or 203.0.113.7/32"
 	NodeAccess []string `json:"nodeAccess,omitempty"`
 
-	// tlsSANs are more DNS names and IP addresses for the serving certificate. A client that asks the
-	// endpoint for one of these names reaches this cluster, so a name can be only one cluster's.
+	// tlsSANs lists extra DNS names and IP addresses for the serving certificate. The endpoint routes these names to
+	// this cluster, so a name belongs to the first cluster that lists it.
 	// +optional
 	// +listType=set
 	// +kubebuilder:validation:MaxItems=32
@@ -165,59 +163,59 @@ type ClusterSpec struct {
 	// +kubebuilder:validation:items:XValidation:rule="isIP(self) || self.matches('^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?([.][a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)*$')",message="must be an IP address, or a lower-case DNS name with no wildcard"
 	TLSSANs []string `json:"tlsSANs,omitempty"`
 
-	// apiServer configures the cluster's kube-apiserver.
+	// apiServer configures kube-apiserver. Any change except to audit retention rolls the control plane.
 	// +optional
 	APIServer APIServer `json:"apiServer,omitzero"`
 
-	// controllerManager configures its kube-controller-manager.
+	// controllerManager configures kube-controller-manager. A change rolls the control plane.
 	// +optional
 	ControllerManager ControllerManager `json:"controllerManager,omitzero"`
 
-	// scheduler configures its kube-scheduler.
+	// scheduler configures kube-scheduler. A change rolls the control plane.
 	// +optional
 	Scheduler Scheduler `json:"scheduler,omitzero"`
 
-	// kubeProxy configures kube-proxy on its nodes.
+	// kubeProxy configures kube-proxy. A change replaces the nodes.
 	// +optional
 	KubeProxy KubeProxy `json:"kubeProxy,omitzero"`
 
-	// addons are what it gets with its first NodePool or JoinToken.
+	// addons configures the add-ons installed with the first NodePool or JoinToken.
 	// +optional
 	Addons Addons `json:"addons,omitzero"`
 
-	// secrets bridges the cluster to this workspace's Vault.
+	// secrets configures access to this workspace's Vault. A change needs no roll.
 	// +optional
 	// +kubebuilder:default={}
 	Secrets Secrets `json:"secrets,omitzero"`
 
-	// ttl has the Cluster deleted this long after its creation. It can be changed: a value that has already
-	// run out counts from the change.
+	// ttl deletes the Cluster this long after its creation, from 10s to 87600h. If you change it to a value that has
+	// already passed, it counts from the change.
 	// +optional
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:MaxLength=32
 	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9]{1,6}([.][0-9]{1,9})?(h|m|s)){1,3}$') && duration(self) >= duration('10s') && duration(self) <= duration('87600h')",message="must be a duration from 10s to 87600h, such as 30m or 24h"
 	TTL *metav1.Duration `json:"ttl,omitempty"`
 
-	// datastore is SQLite or Postgres. Without it, the operator's default applies. It is immutable.
+	// datastore selects where objects are stored. Defaults to the operator's choice. Immutable.
 	// +optional
 	Datastore Datastore `json:"datastore,omitempty"`
 
-	// hostSelector holds labels, such as a zone, that the cluster's host must carry. A change can move the cluster.
+	// hostSelector lists labels, such as a zone, that the cluster's host must have. Changing it can move the cluster.
 	// +optional
 	// +kubebuilder:validation:MaxProperties=16
 	// +kubebuilder:validation:XValidation:rule="self.all(key, key.size() <= 317)",message="must hold only label keys, of at most 317 characters"
 	HostSelector map[string]LabelValue `json:"hostSelector,omitempty"`
 
-	// from starts the cluster as a clone: with a snapshot's objects, and its own identity.
+	// from creates the cluster as a clone of a Snapshot. It can be set only at creation.
 	// +optional
 	From Source `json:"from,omitzero"`
 
-	// inheritAccess has a clone take what its spec leaves out of secrets, adminAccess, nodeAccess and apiServer
-	// from its source. With false, what is left out has its usual default. It defaults to true.
+	// inheritAccess makes a clone copy the unset fields of secrets, adminAccess, nodeAccess and apiServer from its
+	// source. If false, the usual defaults apply. Defaults to true.
 	// +optional
 	InheritAccess *bool `json:"inheritAccess,omitempty"`
 
-	// restore replaces the cluster's objects with a snapshot's, at most once for each value that it is given.
+	// restore replaces the cluster's objects with those of a Snapshot, at most once per distinct value.
 	// +optional
 	Restore Restore `json:"restore,omitzero"`
 
@@ -226,11 +224,11 @@ type ClusterSpec struct {
 	Snapshots SnapshotSchedule `json:"snapshots,omitzero"`
 }
 
-// Networking holds a cluster's address ranges and DNS domain.
+// Networking configures a cluster's address ranges, DNS domain and pod network.
 //
 // +kubebuilder:validation:XValidation:rule="!has(self.podCIDR) || !has(self.serviceCIDR) || !isCIDR(self.podCIDR) || !isCIDR(self.serviceCIDR) || !(cidr(self.podCIDR).containsIP(cidr(self.serviceCIDR).ip()) || cidr(self.serviceCIDR).containsIP(cidr(self.podCIDR).ip()))",message="podCIDR and serviceCIDR must not overlap",fieldPath=".serviceCIDR"
 type Networking struct {
-	// podCIDR is the IPv4 range of the pods, from /8 to /24. Each node takes a /24 of it.
+	// podCIDR is the IPv4 range for pods, from /8 to /24. Each node gets a /24.
 	// +optional
 	// +kubebuilder:default="10.42.0.0/16"
 	// +kubebuilder:validation:MaxLength=43
@@ -239,7 +237,7 @@ type Networking struct {
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="is immutable"
 	PodCIDR string `json:"podCIDR,omitempty"`
 
-	// serviceCIDR is the IPv4 range of the Services, from /12 to /28.
+	// serviceCIDR is the IPv4 range for Services, from /12 to /28. It must not overlap podCIDR.
 	// +optional
 	// +kubebuilder:default="10.43.0.0/16"
 	// +kubebuilder:validation:MaxLength=43
@@ -248,7 +246,7 @@ type Networking struct {
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="is immutable"
 	ServiceCIDR string `json:"serviceCIDR,omitempty"`
 
-	// dnsDomain is the DNS suffix of the cluster's Services.
+	// dnsDomain is the DNS suffix of Services.
 	// +optional
 	// +kubebuilder:default="cluster.local"
 	// +kubebuilder:validation:MaxLength=120
@@ -256,22 +254,22 @@ type Networking struct {
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="is immutable"
 	DNSDomain string `json:"dnsDomain,omitempty"`
 
-	// cni is Flannel, or None to install your own.
+	// cni selects the pod network. Use None to install your own.
 	// +optional
 	// +kubebuilder:default=Flannel
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="is immutable"
 	CNI CNI `json:"cni,omitempty"`
 }
 
-// SecretReference names a Secret in the same workspace.
+// SecretReference refers to a Secret in the same workspace.
 type SecretReference struct {
-	// namespace must exist. It defaults to "default".
+	// namespace is an existing namespace. Defaults to "default".
 	// +optional
 	// +kubebuilder:validation:MaxLength=63
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`
 	Namespace string `json:"namespace,omitempty"`
 
-	// name has a default that is made from the name of the Secret's owner.
+	// name is the name of the Secret. The default is derived from the owner's name.
 	// +optional
 	// +kubebuilder:validation:MaxLength=253
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$`
@@ -281,17 +279,17 @@ type SecretReference struct {
 // String returns "namespace/name".
 func (r SecretReference) String() string { return r.Namespace + "/" + r.Name }
 
-// ClusterPhase sums up a Cluster's conditions in one word.
+// ClusterPhase summarizes a Cluster's conditions in one word.
 type ClusterPhase string
 
 const (
-	// ClusterPending means that nothing has been made yet, and the Ready condition says why.
+	// ClusterPending means that nothing has been created yet. The Ready condition explains why.
 	ClusterPending ClusterPhase = "Pending"
 	// ClusterProvisioning means that the control plane is starting for the first time.
 	ClusterProvisioning ClusterPhase = "Provisioning"
-	// ClusterReady means that the Ready condition is true.
+	// ClusterReady means that the Ready condition is True.
 	ClusterReady ClusterPhase = "Ready"
-	// ClusterUnavailable means that a cluster that has been Ready is not Ready now.
+	// ClusterUnavailable means that the cluster was Ready before, and is not now.
 	ClusterUnavailable ClusterPhase = "Unavailable"
 	// ClusterOff means that spec.power is Off, and nothing runs.
 	ClusterOff ClusterPhase = "Off"
@@ -299,91 +297,94 @@ const (
 	ClusterDeleting ClusterPhase = "Deleting"
 )
 
-// ClusterStatus is what the provider last saw of a Cluster.
+// ClusterStatus is the observed state of a Cluster.
 type ClusterStatus struct {
 	// phase is Pending, Provisioning, Ready, Unavailable, Off or Deleting. A sleeping cluster is Ready.
 	// +optional
 	// +kubebuilder:validation:MaxLength=32
 	Phase ClusterPhase `json:"phase,omitempty"`
 
-	// id is the cluster's random identifier. A cluster that is deleted and created again has a new one.
+	// id is the cluster's random identifier. A recreated Cluster gets a new id.
 	// +optional
 	// +kubebuilder:validation:MaxLength=64
 	ID string `json:"id,omitempty"`
 
-	// URL is where the cluster's API takes a kcp bearer token. It is what kcp mounts.
+	// URL is the API address that accepts kcp bearer tokens. The mount points here.
 	// +optional
 	// +kubebuilder:validation:MaxLength=2048
 	URL string `json:"URL,omitempty"`
 
-	// urlCertificateAuthority, in PEM, verifies URL, unless the operator serves a certificate of
-	// their own there. It always verifies the TLS server name slipway.internal.
+	// urlCertificateAuthority is the PEM CA that verifies URL, unless the operator serves their own certificate. It
+	// always verifies the server name slipway.internal.
 	// +optional
 	// +kubebuilder:validation:MaxLength=1048576
 	URLCertificateAuthority string `json:"urlCertificateAuthority,omitempty"`
 
-	// endpoint is where the cluster's API takes the cluster's own credentials.
+	// endpoint is the API address that accepts the cluster's own credentials.
 	// +optional
 	// +kubebuilder:validation:MaxLength=2048
 	Endpoint string `json:"endpoint,omitempty"`
 
-	// tlsServerName is the name that a client must ask for in its TLS handshake with the endpoint.
+	// tlsServerName is the TLS server name that clients must send to the endpoint.
 	// +optional
 	// +kubebuilder:validation:MaxLength=253
 	TLSServerName string `json:"tlsServerName,omitempty"`
 
-	// nodeEndpoint is where nodes and pods reach the cluster, once it has had a NodePool or a JoinToken.
+	// nodeEndpoint is the API address for nodes and pods. It is set by the first NodePool or JoinToken.
 	// +optional
 	// +kubebuilder:validation:MaxLength=2048
 	NodeEndpoint string `json:"nodeEndpoint,omitempty"`
 
-	// version is the k3s version that last served.
+	// version is the k3s version that last served requests.
 	// +optional
 	// +kubebuilder:validation:MaxLength=253
 	Version string `json:"version,omitempty"`
 
-	// host is the name of the host that has the cluster.
+	// host is the name of the host that the cluster is placed on.
 	// +optional
 	// +kubebuilder:validation:MaxLength=253
 	Host string `json:"host,omitempty"`
 
-	// datastore is the one that the cluster has been given.
+	// datastore is the datastore in use.
 	// +optional
 	Datastore Datastore `json:"datastore,omitempty"`
 
-	// power is Awake, or Asleep while the cluster runs no control plane.
+	// power is Awake, or Asleep while no control plane runs. An Off cluster is Asleep.
 	// +optional
 	// +kubebuilder:validation:MaxLength=32
 	Power PowerState `json:"power,omitempty"`
 
-	// activeSlot is the slot that serves: a or b.
+	// activeSlot is the slot that serves requests: a or b.
 	// +optional
 	// +kubebuilder:validation:MaxLength=32
 	ActiveSlot string `json:"activeSlot,omitempty"`
 
-	// lastUsed is the last request or open watch that counted as use. It lags by up to a minute.
+	// lastUsed is the last request or open watch that kept the cluster awake. It lags by up to a minute.
 	// +optional
 	LastUsed *Use `json:"lastUsed,omitempty"`
 
-	// expiresAt is when spec.ttl runs out.
+	// expiresAt is the time at which spec.ttl expires.
 	// +optional
 	ExpiresAt *metav1.Time `json:"expiresAt,omitempty"`
 
-	// audit is how much of the audit log is kept, within the operator's caps.
+	// audit is the audit log retention in effect, after the operator's caps.
 	// +optional
 	Audit AuditRetention `json:"audit,omitzero"`
 
-	// inherited is what a clone has from its source. It applies wherever the spec leaves a field out.
+	// inherited holds the settings that a clone copied from its source. They apply to fields that the spec leaves
+	// unset.
 	// +optional
 	Inherited *Access `json:"inherited,omitempty"`
 
-	// observedGeneration is the generation of the spec that this status describes.
+	// observedGeneration is the last generation that was applied. It does not advance while the host fails to apply a
+	// newer spec.
 	// +optional
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=9007199254740991
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 
-	// conditions are Ready, KubeconfigReady, Mounted, SecretsReady, UpToDate, Placed, WithinPolicy, AddonsReady, Restored and SnapshotsScheduled.
+	// conditions can hold Ready, KubeconfigReady, Mounted, SecretsReady, UpToDate, Placed, WithinPolicy, AddonsReady,
+	// Restored and SnapshotsScheduled.
 	// +optional
 	// +listType=map
 	// +listMapKey=type
@@ -401,17 +402,17 @@ type ClusterList struct {
 	Items []Cluster `json:"items"`
 }
 
-// KubeconfigSecret returns spec.kubeconfigSecretRef with its defaults filled in.
+// KubeconfigSecret returns spec.kubeconfigSecretRef with its defaults applied.
 func (c *Cluster) KubeconfigSecret() SecretReference {
 	return c.Spec.KubeconfigSecretRef.withDefaults(c.Name + "-kubeconfig")
 }
 
-// IssuesKubeconfig returns spec.issueKubeconfig with its default filled in.
+// IssuesKubeconfig returns spec.issueKubeconfig, or its default.
 func (c *Cluster) IssuesKubeconfig() bool {
 	return c.Spec.IssueKubeconfig == nil || *c.Spec.IssueKubeconfig
 }
 
-// Mounts returns spec.mount with its default filled in.
+// Mounts returns spec.mount, or its default.
 func (c *Cluster) Mounts() bool { return c.Spec.Mount == nil || *c.Spec.Mount }
 
 func (r SecretReference) withDefaults(name string) SecretReference {

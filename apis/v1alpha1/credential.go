@@ -2,23 +2,23 @@ package v1alpha1
 
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-// CredentialFinalizer holds a Credential until it has been revoked.
+// CredentialFinalizer blocks a Credential's deletion until its certificate is revoked.
 const CredentialFinalizer = GroupName + "/credential"
 
-// Role is what someone may do in a cluster. Each is also a verb on a Cluster, in kcp's RBAC.
+// Role is a level of access to a cluster. Each role is also a verb on clusters in kcp's RBAC.
 // +kubebuilder:validation:Enum=admin;edit;view
 type Role string
 
 const (
-	// RoleAdmin is the cluster's cluster-admin.
+	// RoleAdmin grants cluster-admin.
 	RoleAdmin Role = "admin"
-	// RoleEdit is RoleView, and the cluster's edit role in every namespace but kube-* and slipway-system.
+	// RoleEdit grants RoleView, and the edit ClusterRole in every namespace except kube-* and slipway-system.
 	RoleEdit Role = "edit"
-	// RoleView is the cluster's view role, in every namespace. It reads no Secret.
+	// RoleView grants the view ClusterRole in every namespace. It cannot read Secrets.
 	RoleView Role = "view"
 )
 
-// Group returns the group, inside a cluster, of those who hold the role.
+// Group returns the group that holders of the role belong to inside a cluster.
 func (r Role) Group() string { return "slipway:" + string(r) }
 
 // Credential is an expiring client certificate for a Cluster. Deleting it revokes the certificate.
@@ -37,31 +37,31 @@ type Credential struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitzero"`
 
-	// spec is immutable: create another Credential instead.
+	// spec is the desired state. Immutable.
 	// +required
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="is immutable: create another Credential"
 	Spec CredentialSpec `json:"spec"`
 
-	// status is what the provider last saw. It is output only.
+	// status is the observed state. Read-only.
 	// +optional
 	Status CredentialStatus `json:"status,omitzero"`
 }
 
-// CredentialSpec says what a Credential opens, for how long, and how it is delivered.
+// CredentialSpec defines a Credential's cluster, role, lifetime and delivery.
 //
 // +kubebuilder:validation:XValidation:rule="!has(self.secretRef) || !has(self.certificateRequest)",message="secretRef and certificateRequest exclude each other"
 type CredentialSpec struct {
-	// clusterName names a Cluster of this workspace.
+	// clusterName is the name of a Cluster in this workspace.
 	// +required
 	// +kubebuilder:validation:MaxLength=63
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`
 	ClusterName string `json:"clusterName"`
 
-	// role is admin, edit or view.
+	// role is the holder's role in the cluster.
 	// +required
 	Role Role `json:"role"`
 
-	// ttl is how long after its creation the Credential expires, from 10s to 8760h.
+	// ttl is the lifetime, counted from creation, from 10s to 8760h. It is not renewed.
 	// +optional
 	// +kubebuilder:default="24h"
 	// +kubebuilder:validation:Type=string
@@ -69,31 +69,31 @@ type CredentialSpec struct {
 	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9]{1,6}([.][0-9]{1,9})?(h|m|s)){1,3}$') && duration(self) >= duration('10s') && duration(self) <= duration('8760h')",message="must be a duration from 10s to 8760h, such as 90m or 24h"
 	TTL metav1.Duration `json:"ttl,omitzero"`
 
-	// secretRef names the Secret, in this workspace, that gets the kubeconfig. With no
-	// certificateRequest, it defaults to <name>-credential in the namespace "default".
+	// secretRef is the Secret in this workspace that receives the kubeconfig. Defaults to default/<name>-credential,
+	// unless certificateRequest is set.
 	// +optional
 	SecretRef SecretReference `json:"secretRef,omitzero"`
 
-	// certificateRequest is a PKCS #10 request in PEM, whose key is signed into status.certificate.
-	// The key never leaves its owner, and no Secret is written. The request's subject is ignored.
+	// certificateRequest is a PEM PKCS #10 request to sign into status.certificate, instead of writing a Secret. The
+	// private key stays with you. The subject is ignored.
 	// +optional
 	// +kubebuilder:validation:MaxLength=16384
 	// +kubebuilder:validation:XValidation:rule="self.contains('CERTIFICATE REQUEST-----') && !self.contains('PRIVATE KEY')",message="must be a certificate request in PEM, not base64 of one, and hold no private key"
 	CertificateRequest string `json:"certificateRequest,omitempty"`
 }
 
-// CredentialStatus is what the provider last saw of a Credential.
+// CredentialStatus is the observed state of a Credential.
 type CredentialStatus struct {
-	// user is the holder's name inside the cluster.
+	// user is the holder's name in the cluster: slipway:credential:<name>.
 	// +optional
 	// +kubebuilder:validation:MaxLength=1024
 	User string `json:"user,omitempty"`
 
-	// expiresAt is when the certificate stops working.
+	// expiresAt is the time at which the certificate expires.
 	// +optional
 	ExpiresAt *metav1.Time `json:"expiresAt,omitempty"`
 
-	// certificate is the client certificate, in PEM.
+	// certificate is the PEM client certificate.
 	// +optional
 	// +kubebuilder:validation:MaxLength=65536
 	Certificate string `json:"certificate,omitempty"`
@@ -103,17 +103,17 @@ type CredentialStatus struct {
 	// +kubebuilder:validation:MaxLength=2048
 	Endpoint string `json:"endpoint,omitempty"`
 
-	// tlsServerName is the name that a client must ask for in its TLS handshake with the endpoint.
+	// tlsServerName is the TLS server name that clients must send to the endpoint.
 	// +optional
 	// +kubebuilder:validation:MaxLength=253
 	TLSServerName string `json:"tlsServerName,omitempty"`
 
-	// certificateAuthority verifies the endpoint, in PEM.
+	// certificateAuthority is the PEM CA that verifies the endpoint.
 	// +optional
 	// +kubebuilder:validation:MaxLength=1048576
 	CertificateAuthority string `json:"certificateAuthority,omitempty"`
 
-	// conditions holds Ready.
+	// conditions holds Ready, which is True while the delivered certificate works.
 	// +optional
 	// +listType=map
 	// +listMapKey=type
@@ -131,7 +131,7 @@ type CredentialList struct {
 	Items []Credential `json:"items"`
 }
 
-// Secret returns spec.secretRef with its defaults filled in.
+// Secret returns spec.secretRef with its defaults applied.
 func (c *Credential) Secret() SecretReference {
 	return c.Spec.SecretRef.withDefaults(c.Name + "-credential")
 }

@@ -3,27 +3,26 @@ package v1alpha1
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 const (
-	// DeletedClusterFinalizer holds a DeletedCluster until its data has been given up.
+	// DeletedClusterFinalizer blocks a DeletedCluster's deletion until its retained data is discarded.
 	DeletedClusterFinalizer = "slipway.dev/deleted-cluster"
 
-	// PurgeAnnotation makes a Cluster's deletion final, if it is set to "true".
+	// PurgeAnnotation, set to "true" on a Cluster, makes its deletion permanent.
 	PurgeAnnotation = "slipway.dev/purge"
 
-	// UndeleteAsAnnotation on a DeletedCluster asks for it back, as the Cluster that the value names. The provider
-	// removes the annotation when it has created that Cluster, or has said why not in status.undeleteError.
+	// UndeleteAsAnnotation, set on a DeletedCluster, requests an undelete. The value is the name for the new Cluster.
+	// The provider removes the annotation once it has created the Cluster or set status.undeleteError.
 	UndeleteAsAnnotation = "slipway.dev/undelete-as"
 
-	// UndeletedFromAnnotation is on the Cluster that the provider then creates, until that has its data. It
-	// names the DeletedCluster.
+	// UndeletedFromAnnotation holds the name of the DeletedCluster that a Cluster is being undeleted from. The
+	// provider removes it once the Cluster has its data.
 	UndeletedFromAnnotation = "slipway.dev/undeleted-from"
 )
 
-// PurgesOnDeletion reports whether nothing is to be kept of the Cluster when it is deleted.
+// PurgesOnDeletion reports whether deleting the Cluster destroys its data at once.
 func (c *Cluster) PurgesOnDeletion() bool { return c.Annotations[PurgeAnnotation] == "true" }
 
-// DeletedCluster is a Cluster that has been deleted, and can be brought back until it expires. The provider makes
-// it. To bring the cluster back, set the annotation slipway.dev/undelete-as to a name. Deleting a DeletedCluster
-// destroys the cluster's data.
+// DeletedCluster is a deleted Cluster that can be undeleted until it expires. Slipway creates it. To undelete, set the
+// annotation slipway.dev/undelete-as to a Cluster name. Deleting a DeletedCluster destroys the cluster's data.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:scope=Cluster
@@ -38,44 +37,44 @@ type DeletedCluster struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitzero"`
 
-	// status describes what is kept. It is output only.
+	// status describes the retained data. Read-only.
 	// +optional
 	Status DeletedClusterStatus `json:"status,omitzero"`
 }
 
-// DeletedClusterStatus describes what is kept of a Cluster.
+// DeletedClusterStatus describes the retained data of a deleted Cluster.
 type DeletedClusterStatus struct {
-	// clusterName is the name that the Cluster had.
+	// clusterName is the name of the deleted Cluster.
 	// +optional
 	// +kubebuilder:validation:MaxLength=63
 	ClusterName string `json:"clusterName,omitempty"`
 
-	// clusterID is the status.id that it had.
+	// clusterID is the status.id of the deleted Cluster.
 	// +optional
 	// +kubebuilder:validation:MaxLength=64
 	ClusterID string `json:"clusterID,omitempty"`
 
-	// version is the k3s version that it ran.
+	// version is the k3s version that the cluster ran.
 	// +optional
 	// +kubebuilder:validation:MaxLength=253
 	Version string `json:"version,omitempty"`
 
-	// sizeBytes is what its data takes in the operator's store.
+	// sizeBytes is the size of the data in the snapshot store.
 	// +optional
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=9007199254740991
 	SizeBytes int64 `json:"sizeBytes,omitempty"`
 
-	// deletedAt is when it was stopped.
+	// deletedAt is the time at which the cluster was stopped.
 	// +optional
 	DeletedAt *metav1.MicroTime `json:"deletedAt,omitempty"`
 
-	// expiresAt is when its data is destroyed. One that has come back with the operator's backup has none, and stays
-	// until it is purged.
+	// expiresAt is the time at which the data is destroyed. It is unset after the operator restores a backup, and the
+	// data then stays until purged.
 	// +optional
 	ExpiresAt *metav1.Time `json:"expiresAt,omitempty"`
 
-	// undeleteError says why the last request to undelete it was refused.
+	// undeleteError explains why the last undelete request was rejected.
 	// +optional
 	// +kubebuilder:validation:MaxLength=1024
 	UndeleteError string `json:"undeleteError,omitempty"`

@@ -1,7 +1,8 @@
-// Package v1alpha1 holds the kinds that Slipway exports to kcp workspaces, and Host, Placement and Policy,
-// which only the provider's workspace has.
+// Package v1alpha1 defines Slipway's kinds. Host, Placement and Policy exist only in the provider workspace. The
+// other kinds are exported to bound workspaces.
 //
-// The schemas in config/crds are generated from these types by "make generate".
+// "make generate" writes the schemas in config/crds from these types, and the field tables in docs/reference from
+// those schemas. Users read the field comments in both places.
 //
 // +groupName=slipway.dev
 // +kubebuilder:object:generate=true

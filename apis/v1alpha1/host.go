@@ -2,7 +2,7 @@ package v1alpha1
 
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-// Datastore is where a cluster's objects are kept.
+// Datastore selects where a cluster's objects are stored.
 //
 // +kubebuilder:validation:Enum=SQLite;Postgres
 type Datastore string
@@ -10,30 +10,31 @@ type Datastore string
 const (
 	// DatastoreSQLite is a file on the cluster's host.
 	DatastoreSQLite Datastore = "SQLite"
-	// DatastorePostgres is a database on the operator's PostgreSQL server, from which any host can run the cluster.
+	// DatastorePostgres is a database on the operator's PostgreSQL server. Any host can run such a cluster.
 	DatastorePostgres Datastore = "Postgres"
 )
 
-// ConditionPlaced is true on a Cluster while it is on a host that is there, and that it can stay on.
+// ConditionPlaced is True on a Cluster, with ReasonPlaced, while its host is live and the cluster can stay on it.
 const ConditionPlaced = "Placed"
 
-// Reasons of ConditionPlaced. While one keeps the cluster from serving, it is that of ConditionReady too.
+// Reasons of ConditionPlaced.
 const (
-	// ReasonPlaced is the reason for true.
+	// ReasonPlaced (True) means that the cluster has a host and does not need to move.
 	ReasonPlaced = "Placed"
-	// ReasonNoHost means that no host has room, the labels of spec.hostSelector, and the datastore.
+	// ReasonNoHost means that no host has free capacity, the labels in spec.hostSelector, and the datastore.
 	ReasonNoHost = "NoHost"
 	// ReasonHostLost means that the cluster's host has stopped renewing its Lease.
 	ReasonHostLost = "HostLost"
-	// ReasonMoving means that the cluster is on its way to another host.
+	// ReasonMoving means that the cluster is moving to another host.
 	ReasonMoving = "Moving"
 )
 
-// ReasonDatastoreUnavailable is a reason of ConditionReady: the PostgreSQL server does not answer, or refuses Slipway.
+// ReasonDatastoreUnavailable is a reason of ConditionReady. It means that the PostgreSQL server is unreachable or
+// rejects Slipway, or that the server or the host's disk does not accept writes.
 const ReasonDatastoreUnavailable = "DatastoreUnavailable"
 
-// Host is a machine that runs a provider and a front, and its labels are what spec.hostSelector chooses by.
-// It lives in the provider's workspace, where its provider makes it.
+// Host is a machine that runs a provider and a front. A Cluster's spec.hostSelector matches its labels. The host's
+// provider creates it in the provider workspace.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:scope=Cluster
@@ -49,82 +50,82 @@ type Host struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitzero"`
 
-	// spec is the operator's.
+	// spec is the desired state, set by the operator.
 	// +optional
 	Spec HostSpec `json:"spec,omitzero"`
 
-	// status is what the providers say of the host.
+	// status is the state that the providers report.
 	// +optional
 	Status HostStatus `json:"status,omitzero"`
 }
 
-// HostSpec is what the operator wants of a host.
+// HostSpec is the desired state of a Host.
 type HostSpec struct {
-	// drain keeps new clusters off the host, and moves those that it has to others.
+	// drain keeps new clusters off the host, and moves its clusters to other hosts.
 	// +optional
 	Drain bool `json:"drain,omitempty"`
 }
 
-// HostPhase says whether a host is there.
+// HostPhase reports whether a host is live.
 type HostPhase string
 
 const (
-	// HostReady means that no other host has seen its Lease run out.
+	// HostReady means that no other host has seen this host's Lease expire.
 	HostReady HostPhase = "Ready"
-	// HostLost means that one has. It lasts until the host's provider is back.
+	// HostLost means that another host has seen the Lease expire. The phase lasts until the provider returns.
 	HostLost HostPhase = "Lost"
 )
 
-// HostStatus is what a host is, and has.
+// HostStatus is the observed state of a Host.
 type HostStatus struct {
-	// phase is Ready or Lost.
+	// phase is Ready, or Lost from when the host's Lease expires until its provider returns.
 	// +optional
 	// +kubebuilder:validation:MaxLength=32
 	Phase HostPhase `json:"phase,omitempty"`
 
-	// peerAddress is where the other hosts reach its front. A host without one is its installation's only one.
+	// peerAddress is the address at which other hosts reach this host's front. Empty in a single-host installation.
 	// +optional
 	// +kubebuilder:validation:MaxLength=2048
 	PeerAddress string `json:"peerAddress,omitempty"`
 
-	// capacity is what its provider's flags allow.
+	// capacity holds the limits set by the provider's flags.
 	// +optional
 	Capacity HostCapacity `json:"capacity,omitzero"`
 
-	// datastores are those that it can run a cluster on. The first is its default.
+	// datastores lists the datastores that the host supports. The first is its default.
 	// +optional
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=8
 	Datastores []Datastore `json:"datastores,omitempty"`
 
-	// postgresError says why it cannot use its PostgreSQL server. Clusters that need that then go to a host that can.
+	// postgresError explains why the host cannot use PostgreSQL. Other hosts are then preferred for Postgres clusters.
 	// +optional
 	// +kubebuilder:validation:MaxLength=4096
 	PostgresError string `json:"postgresError,omitempty"`
 
-	// versions are those of its catalogue.
+	// versions lists the k3s versions in the host's catalog.
 	// +optional
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=1024
 	// +kubebuilder:validation:items:MaxLength=253
 	Versions []string `json:"versions,omitempty"`
 
-	// clusters is how many are placed on it. It lags by a few seconds.
+	// clusters is the number of clusters placed on the host. It lags by a few seconds.
 	// +optional
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=2147483647
 	Clusters int64 `json:"clusters"`
 }
 
-// HostCapacity is how many clusters a host takes.
+// HostCapacity holds a host's limits.
 type HostCapacity struct {
-	// clusters bounds those that are placed on it. Without it, nothing does.
+	// clusters is the value of --max-clusters. If unset, there is no limit.
 	// +optional
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=2147483647
 	Clusters int64 `json:"clusters,omitempty"`
 
-	// awakeClusters bounds those that run at once. Clusters are spread over the hosts in proportion to it.
+	// awakeClusters is the value of --max-awake. Clusters are spread across hosts in proportion to it.
 	// +optional
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=2147483647

@@ -2,8 +2,8 @@ package v1alpha1
 
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-// JoinToken lets the holder of a token join machines to a Cluster, and do nothing else. It holds only the
-// token's hash. Deleting it revokes the token, and the nodes that have joined stay.
+// JoinToken lets the holder of a token join machines to a Cluster. It stores only the token's hash. Deleting it
+// revokes the token, but nodes that have joined stay.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:scope=Cluster,categories=slipway
@@ -17,19 +17,19 @@ type JoinToken struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitzero"`
 
-	// spec is immutable: create another JoinToken instead.
+	// spec is the desired state. Immutable.
 	// +required
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="is immutable: create another JoinToken"
 	Spec JoinTokenSpec `json:"spec"`
 
-	// status is what the provider last saw. It is output only.
+	// status is the observed state. Read-only.
 	// +optional
 	Status JoinTokenStatus `json:"status,omitzero"`
 }
 
-// JoinTokenSpec says which token joins which cluster, and for how long.
+// JoinTokenSpec defines a token, its cluster and its lifetime.
 type JoinTokenSpec struct {
-	// clusterName names a Cluster of this workspace.
+	// clusterName is the name of a Cluster in this workspace.
 	// +required
 	// +kubebuilder:validation:MaxLength=63
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`
@@ -41,7 +41,7 @@ type JoinTokenSpec struct {
 	// +kubebuilder:validation:Pattern=`^[0-9a-f]{64}$`
 	SHA256 string `json:"sha256"`
 
-	// ttl is how long after its creation the token expires. The object is then deleted.
+	// ttl is the lifetime, counted from creation, from 10s to 720h. The JoinToken is then deleted.
 	// +optional
 	// +kubebuilder:default="1h"
 	// +kubebuilder:validation:Type=string
@@ -50,23 +50,23 @@ type JoinTokenSpec struct {
 	TTL metav1.Duration `json:"ttl,omitzero"`
 }
 
-// JoinTokenStatus is what a machine needs besides the token.
+// JoinTokenStatus holds what a machine needs, besides the token, to join.
 type JoinTokenStatus struct {
-	// server is the URL for k3s agent's --server.
+	// server is the URL for k3s agent --server.
 	// +optional
 	// +kubebuilder:validation:MaxLength=2048
 	Server string `json:"server,omitempty"`
 
-	// tokenPrefix goes before the token in k3s agent's --token. It pins the cluster's authority.
+	// tokenPrefix is the text to put before the token in k3s agent --token. It pins the cluster's CA.
 	// +optional
 	// +kubebuilder:validation:MaxLength=256
 	TokenPrefix string `json:"tokenPrefix,omitempty"`
 
-	// expiresAt is when the token stops working.
+	// expiresAt is the time at which the token expires.
 	// +optional
 	ExpiresAt *metav1.Time `json:"expiresAt,omitempty"`
 
-	// conditions holds Ready.
+	// conditions holds Ready, which is True while the token can join nodes.
 	// +optional
 	// +listType=map
 	// +listMapKey=type

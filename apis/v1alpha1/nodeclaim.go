@@ -2,28 +2,29 @@ package v1alpha1
 
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-// ClaimPhase is where a machine is in its life. It is also the reason of a NodeClaim's ConditionReady.
+// ClaimPhase is the lifecycle stage of a machine. It is also the reason of a NodeClaim's ConditionReady, which is True
+// only in ClaimReady.
 type ClaimPhase string
 
 const (
-	// ClaimCreating means that the driver is making the machine.
+	// ClaimCreating means that the driver is creating the machine.
 	ClaimCreating ClaimPhase = "Creating"
-	// ClaimJoining means that the machine exists, and has not been a ready node yet.
+	// ClaimJoining means that the machine exists, but its Node has never been ready.
 	ClaimJoining ClaimPhase = "Joining"
-	// ClaimReady means that it is a node that takes pods.
+	// ClaimReady means that the Node is ready and accepts pods.
 	ClaimReady ClaimPhase = "Ready"
-	// ClaimNotReady means that it has been, and is not now. It is replaced if that lasts.
+	// ClaimNotReady means that the Node is no longer ready. The machine is replaced if this persists.
 	ClaimNotReady ClaimPhase = "NotReady"
-	// ClaimDraining means that its node is cordoned, and its pods are being evicted.
+	// ClaimDraining means that the Node is cordoned, and its pods are being evicted.
 	ClaimDraining ClaimPhase = "Draining"
-	// ClaimDeleting means that the driver is destroying it.
+	// ClaimDeleting means that the driver is destroying the machine.
 	ClaimDeleting ClaimPhase = "Deleting"
-	// ClaimFailed means that it did not work and has been destroyed. The claim stays until the next try.
+	// ClaimFailed means that the machine failed and was destroyed. The NodeClaim stays until the next attempt.
 	ClaimFailed ClaimPhase = "Failed"
 )
 
-// NodeClaim is one machine of a NodePool, and has the name of its Node. The provider makes it. Deleting it
-// waits until the node has no local volume, then drains it and destroys the machine.
+// NodeClaim is one machine of a NodePool, named after its Node. Slipway creates it. Deleting it waits until the node
+// has no local volumes, then drains the node and destroys the machine.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:scope=Cluster,categories=slipway
@@ -37,19 +38,19 @@ type NodeClaim struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitzero"`
 
-	// status is what the provider last saw. It is output only.
+	// status is the observed state. Read-only.
 	// +optional
 	Status NodeClaimStatus `json:"status,omitzero"`
 }
 
-// NodeClaimStatus is what the provider last saw of a machine.
+// NodeClaimStatus is the observed state of a machine.
 type NodeClaimStatus struct {
-	// clusterName names the Cluster that it joins.
+	// clusterName is the Cluster that the machine joins.
 	// +optional
 	// +kubebuilder:validation:MaxLength=63
 	ClusterName string `json:"clusterName,omitempty"`
 
-	// poolName names its NodePool.
+	// poolName is the machine's NodePool.
 	// +optional
 	// +kubebuilder:validation:MaxLength=63
 	PoolName string `json:"poolName,omitempty"`
@@ -59,17 +60,17 @@ type NodeClaimStatus struct {
 	// +kubebuilder:validation:MaxLength=32
 	Phase ClaimPhase `json:"phase,omitempty"`
 
-	// machineID is what the driver calls it.
+	// machineID is the driver's identifier for the machine.
 	// +optional
 	// +kubebuilder:validation:MaxLength=1024
 	MachineID string `json:"machineID,omitempty"`
 
-	// version is the k3s that it was told to run.
+	// version is the k3s version requested for the machine.
 	// +optional
 	// +kubebuilder:validation:MaxLength=253
 	Version string `json:"version,omitempty"`
 
-	// conditions holds Ready.
+	// conditions holds Ready, which is True in the phase Ready.
 	// +optional
 	// +listType=map
 	// +listMapKey=type

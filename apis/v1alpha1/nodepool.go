@@ -3,43 +3,43 @@ package v1alpha1
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 const (
-	// MachinesFinalizer holds a NodePool or a NodeClaim until its machines have been destroyed.
+	// MachinesFinalizer blocks the deletion of a NodePool or a NodeClaim until its machines are destroyed.
 	MachinesFinalizer = GroupName + "/machines"
-	// PoolLabel names a Node's NodePool, and a NodeClaim's.
+	// PoolLabel holds the name of the NodePool on its Nodes and NodeClaims.
 	PoolLabel = GroupName + "/pool"
-	// DiscardVolumesAnnotation with the value "true" on a NodePool or a NodeClaim lets a deletion destroy its
-	// machines with their local volumes. Without it, the deletion waits until those have been deleted.
+	// DiscardVolumesAnnotation, set to "true" on a NodePool or a NodeClaim, lets a deletion destroy machines that hold
+	// local volumes. Without it, the deletion waits until the volumes are deleted.
 	DiscardVolumesAnnotation = GroupName + "/discard-volumes"
-	// SafeToEvictAnnotation keeps a pod's node from being scaled away, if its value is "false".
+	// SafeToEvictAnnotation, set to "false" on a pod, keeps the pod's node from being scaled down.
 	SafeToEvictAnnotation = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 )
 
-// Reasons of a NodePool's ConditionReady, besides ReasonWaitingForCluster, ReasonClusterDeleted,
-// ReasonHostError and ReasonDeleting.
+// Reasons of a NodePool's ConditionReady, which is True with ReasonScaled or ReasonAtMaximum. It also uses
+// ReasonWaitingForCluster, ReasonClusterDeleted, ReasonPolicyLimit, ReasonHostError and ReasonDeleting.
 const (
-	// ReasonScaled is a reason for true: the pool has the nodes that it needs, which may be none.
+	// ReasonScaled (True) means that the pool has the nodes that it needs, which may be none.
 	ReasonScaled = "Scaled"
-	// ReasonAtMaximum is the other: it has spec.max, and pods wait for more.
+	// ReasonAtMaximum (True) means that the pool has spec.max nodes, and pods are waiting for more.
 	ReasonAtMaximum = "AtMaximum"
-	// ReasonScaling means that a machine is on its way to being a node.
+	// ReasonScaling means that a machine is being created or is joining.
 	ReasonScaling = "Scaling"
-	// ReasonUnknownClass means that the operator has no such class, or no such zone in it.
+	// ReasonUnknownClass means that the operator does not offer spec.class, or the class lacks spec.zone.
 	ReasonUnknownClass = "UnknownClass"
-	// ReasonInvalidSpec means that no node of the class could be as the spec asks. The message names the field.
+	// ReasonInvalidSpec means that no node of the class can satisfy the spec. The message names the field.
 	ReasonInvalidSpec = "InvalidSpec"
-	// ReasonClassFull means that the class has all the machines that its operator allows.
+	// ReasonClassFull means that the class has reached its maxMachines.
 	ReasonClassFull = "ClassFull"
-	// ReasonMachineFailed means that a machine could not be made or destroyed, or did not work. It is
-	// tried again, less and less often.
+	// ReasonMachineFailed means that a machine could not be created or destroyed, or did not become a working node.
+	// The provider retries with backoff.
 	ReasonMachineFailed = "MachineFailed"
-	// ReasonNoNodeRoute means that the host gives the cluster no port for nodes. The message says why.
+	// ReasonNoNodeRoute means that the host cannot give the cluster a node port. The message says why.
 	ReasonNoNodeRoute = "NoNodeRoute"
-	// ReasonWaitingForVolumes means that the pool has been deleted, and that a machine of it holds a local volume, or
-	// may hold one. The message names them.
+	// ReasonWaitingForVolumes means that the pool's deletion waits for machines that hold, or may hold, local volumes.
+	// The message names them.
 	ReasonWaitingForVolumes = "WaitingForVolumes"
 )
 
-// NodePool gives a Cluster nodes when its pods need them, and takes them away when they do not.
+// NodePool adds nodes to a Cluster when pods need them, and removes nodes that are no longer needed.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:scope=Cluster,categories=slipway
@@ -57,52 +57,52 @@ type NodePool struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitzero"`
 
-	// spec is what the pool's nodes should be. A node that no longer matches it is replaced.
+	// spec is the desired state. Nodes that no longer match it are replaced.
 	// +required
 	Spec NodePoolSpec `json:"spec"`
 
-	// status is what the provider last saw. It is output only.
+	// status is the observed state. Read-only.
 	// +optional
 	Status NodePoolStatus `json:"status,omitzero"`
 }
 
-// NodePoolSpec is what a pool's nodes should be, and how many there may be.
+// NodePoolSpec defines a pool's size and nodes.
 //
 // +kubebuilder:validation:XValidation:rule="!has(self.min) || !has(self.max) || self.min <= self.max",message="must not be above max",fieldPath=".min"
 type NodePoolSpec struct {
-	// clusterName names a Cluster of this workspace. It is immutable.
+	// clusterName is the name of a Cluster in this workspace. Immutable.
 	// +required
 	// +kubebuilder:validation:MaxLength=63
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="is immutable"
 	ClusterName string `json:"clusterName"`
 
-	// class names one of the operator's node classes, which the Catalog lists.
+	// class is a node class from the Catalog.
 	// +required
 	// +kubebuilder:validation:MaxLength=63
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`
 	Class string `json:"class"`
 
-	// zone is one of the class's zones. It defaults to the first.
+	// zone is one of the class's zones. Defaults to the first.
 	// +optional
 	// +kubebuilder:validation:MaxLength=63
 	Zone string `json:"zone,omitempty"`
 
-	// min is how many nodes the pool has with no demand. Above zero, its cluster never sleeps.
+	// min is the minimum number of nodes. If it is above zero, the cluster never sleeps.
 	// +optional
 	// +kubebuilder:default=0
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=1000
 	Min int32 `json:"min,omitempty"`
 
-	// max is how many nodes it may have. While one is being replaced, there is one more.
+	// max is the maximum number of nodes. Replacing a node can exceed it by one.
 	// +optional
 	// +kubebuilder:default=3
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=1000
 	Max *int32 `json:"max,omitempty"`
 
-	// scaleDownAfter is how long a node has to be unneeded before it goes.
+	// scaleDownAfter is how long a node must be unneeded before it is removed, from 1s to 720h.
 	// +optional
 	// +kubebuilder:default="2m"
 	// +kubebuilder:validation:Type=string
@@ -110,13 +110,13 @@ type NodePoolSpec struct {
 	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9]{1,6}([.][0-9]{1,9})?(h|m|s)){1,3}$') && duration(self) >= duration('1s') && duration(self) <= duration('720h')",message="must be a duration from 1s to 720h, such as 30s or 10m"
 	ScaleDownAfter metav1.Duration `json:"scaleDownAfter,omitzero"`
 
-	// labels are put on each node.
+	// labels are the labels to set on each node.
 	// +optional
 	// +kubebuilder:validation:MaxProperties=32
 	// +kubebuilder:validation:XValidation:rule="self.all(k, k.matches('^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && !k.matches('([.][-.]|-[.]).*/'))",message="each key must be a label's name, such as team or example.com/team"
 	Labels map[string]LabelValue `json:"labels,omitempty"`
 
-	// taints are put on each node.
+	// taints are the taints to set on each node.
 	// +optional
 	// +listType=map
 	// +listMapKey=key
@@ -135,46 +135,46 @@ type NodePoolSpec struct {
 // +kubebuilder:validation:Pattern=`^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$`
 type LabelValue string
 
-// Taint keeps the pods that do not tolerate it off a node.
+// Taint keeps pods off a node unless they tolerate it.
 type Taint struct {
-	// key is written like a label's.
+	// key is the taint's key, in the format of a label key.
 	// +required
 	// +kubebuilder:validation:MaxLength=317
 	// +kubebuilder:validation:Pattern=`^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$`
 	// +kubebuilder:validation:XValidation:rule="!self.matches('([.][-.]|-[.]).*/')",message="must have a DNS name before its slash"
 	Key string `json:"key"`
 
-	// value may be empty.
+	// value is the taint's value. It may be empty.
 	// +optional
 	Value LabelValue `json:"value,omitempty"`
 
-	// effect is NoSchedule, PreferNoSchedule or NoExecute.
+	// effect is the taint's effect on pods that do not tolerate it.
 	// +required
 	// +kubebuilder:validation:Enum=NoSchedule;PreferNoSchedule;NoExecute
 	Effect string `json:"effect"`
 }
 
-// Kubelet holds what a pool may change of its kubelets. What is not set is the kubelet's default.
+// Kubelet holds the kubelet settings that a pool can change. Unset fields use the kubelet's defaults.
 type Kubelet struct {
-	// maxPods is how many pods a node takes. It defaults to 110.
+	// maxPods is the maximum number of pods per node. Defaults to 110.
 	// +optional
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=250
 	MaxPods int32 `json:"maxPods,omitempty"`
 
-	// reservedMilliCPU is kept from pods, for the node's own programs.
+	// reservedMilliCPU is the CPU reserved for the node's own processes.
 	// +optional
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=2147483647
 	ReservedMilliCPU int32 `json:"reservedMilliCPU,omitempty"`
 
-	// reservedMemoryMB is kept from pods in the same way.
+	// reservedMemoryMB is the memory reserved for the node's own processes.
 	// +optional
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=2147483647
 	ReservedMemoryMB int32 `json:"reservedMemoryMB,omitempty"`
 
-	// podPIDsLimit is how many processes one pod may have.
+	// podPIDsLimit is the maximum number of processes per pod.
 	// +optional
 	// +kubebuilder:validation:Minimum=16
 	// +kubebuilder:validation:Maximum=4194304
@@ -187,21 +187,21 @@ type Kubelet struct {
 	ContainerLogMaxSizeMB int32 `json:"containerLogMaxSizeMB,omitempty"`
 }
 
-// NodePoolStatus is what the provider last saw of a NodePool.
+// NodePoolStatus is the observed state of a NodePool.
 type NodePoolStatus struct {
-	// machines is how many the pool has, in any phase but Failed.
+	// machines is the number of machines in any phase except Failed.
 	// +optional
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=2147483647
 	Machines int32 `json:"machines"`
 
-	// readyNodes is how many of them are nodes that take pods.
+	// readyNodes is the number of nodes that accept pods.
 	// +optional
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=2147483647
 	ReadyNodes int32 `json:"readyNodes"`
 
-	// conditions holds Ready.
+	// conditions holds Ready, which is True when the pool has the nodes that it needs, or spec.max.
 	// +optional
 	// +listType=map
 	// +listMapKey=type

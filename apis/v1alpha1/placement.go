@@ -2,8 +2,8 @@ package v1alpha1
 
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-// Placement says which of several hosts has a cluster. It lives in the provider's workspace, has the
-// Cluster's UID as its name, and is written only by the providers.
+// Placement records which host a cluster is on. It lives in the provider workspace and is named after the Cluster's
+// UID. Only providers write it.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:scope=Cluster
@@ -17,18 +17,18 @@ type Placement struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitzero"`
 
-	// spec is where the cluster is.
+	// spec identifies the cluster and its host.
 	// +required
 	Spec PlacementSpec `json:"spec"`
 }
 
-// PlacementSpec is where a cluster is.
+// PlacementSpec identifies a cluster and its host.
 type PlacementSpec struct {
-	// logicalCluster holds the Cluster.
+	// logicalCluster is the kcp logical cluster that holds the Cluster.
 	// +kubebuilder:validation:MaxLength=253
 	LogicalCluster string `json:"logicalCluster"`
 
-	// workspace is that one's path, if it is known.
+	// workspace is the path of that logical cluster, if known.
 	// +optional
 	// +kubebuilder:validation:MaxLength=32768
 	Workspace string `json:"workspace,omitempty"`
@@ -41,24 +41,24 @@ type PlacementSpec struct {
 	// +kubebuilder:validation:MaxLength=2048
 	Endpoint string `json:"endpoint"`
 
-	// id is the cluster's, once its data has been made.
+	// id is the cluster's id, set once its data exists.
 	// +optional
 	// +kubebuilder:validation:MaxLength=64
 	ID string `json:"id,omitempty"`
 
-	// datastore is the cluster's.
+	// datastore is the cluster's datastore.
 	Datastore Datastore `json:"datastore"`
 
-	// host has the cluster.
+	// host is the host that the cluster is on.
 	// +kubebuilder:validation:MaxLength=253
 	Host string `json:"host"`
 
-	// movingTo is a host that is fetching it from there.
+	// movingTo is the target host during a move.
 	// +optional
 	// +kubebuilder:validation:MaxLength=253
 	MovingTo string `json:"movingTo,omitempty"`
 
-	// epoch goes up with each change of host or movingTo. A database refuses a host that comes with an older one.
+	// epoch increases whenever host or movingTo changes. The cluster's database rejects a host with an older epoch.
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=9007199254740991
 	Epoch int64 `json:"epoch"`

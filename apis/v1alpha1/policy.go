@@ -2,19 +2,20 @@ package v1alpha1
 
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-// ConditionWithinPolicy is on a Cluster that a Policy covers. It is true while none holds the cluster back.
+// ConditionWithinPolicy is set on a Cluster that a Policy covers. It is True, with ReasonAllowed, while no Policy
+// blocks the cluster. Otherwise its reason is ReasonPolicyLimit.
 const ConditionWithinPolicy = "WithinPolicy"
 
 const (
-	// ReasonAllowed is the reason for true.
+	// ReasonAllowed (True) means that the cluster is within all limits.
 	ReasonAllowed = "Allowed"
-	// ReasonPolicyLimit is a reason of that condition, or of any kind's Ready: a Policy stands in the way. The
-	// message names the limit, and who sets it. The object goes on by itself once it is within that.
+	// ReasonPolicyLimit means that a Policy blocks the object. The ConditionReady of any kind can have this reason
+	// too. The message names the limit and who set it. The object proceeds once it is within the limit.
 	ReasonPolicyLimit = "PolicyLimit"
 )
 
-// Policy bounds what a workspace, and all those under it, use together. It lives in the provider's
-// workspace. Every Policy that covers a workspace applies.
+// Policy limits the combined usage of a workspace and its descendants. It lives in the provider workspace. Every
+// Policy that covers a workspace applies.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:scope=Cluster
@@ -33,73 +34,75 @@ type Policy struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitzero"`
 
-	// spec holds the limits. One that is left out is none.
+	// spec holds the limits. Unset limits do not apply.
 	// +required
 	Spec PolicySpec `json:"spec"`
 
-	// status is what the workspaces use. It is output only.
+	// status is the current usage. Read-only.
 	// +optional
 	Status PolicyStatus `json:"status,omitzero"`
 }
 
-// PolicySpec holds the limits of a workspace, and of those under it.
+// PolicySpec holds the limits of a workspace and its descendants.
 type PolicySpec struct {
-	// workspace is a whole path, such as root:team.
+	// workspace is the full path of the workspace, such as root:team. It need not exist yet.
 	// +required
 	// +kubebuilder:validation:MaxLength=1024
 	// +kubebuilder:validation:XValidation:rule="self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?(:[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$') && (self == 'root' || self.startsWith('root:') || self.startsWith('user:'))",message="must be a whole workspace path, such as root or root:team"
 	Workspace string `json:"workspace"`
 
-	// setBy tells tenants whom to ask for more. It defaults to the operator.
+	// setBy tells tenants whom to ask for a higher limit. Defaults to "the operator".
 	// +optional
 	// +kubebuilder:validation:MaxLength=200
 	SetBy string `json:"setBy,omitempty"`
 
-	// maxClusters bounds the clusters, awake or not.
+	// maxClusters limits the number of clusters, awake or not.
 	// +optional
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=2147483647
 	MaxClusters *int64 `json:"maxClusters,omitempty"`
 
-	// maxAwakeClusters bounds those that run at once.
+	// maxAwakeClusters limits the number of clusters running at once.
 	// +optional
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=2147483647
 	MaxAwakeClusters *int64 `json:"maxAwakeClusters,omitempty"`
 
-	// maxNodes bounds the machines of NodePools.
+	// maxNodes limits the machines of NodePools. Nodes joined with a JoinToken do not count.
 	// +optional
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=2147483647
 	MaxNodes *int64 `json:"maxNodes,omitempty"`
 
-	// maxSnapshots bounds the Snapshots that have been taken.
+	// maxSnapshots limits the Snapshots that have been taken. Those that restores take, and deleted clusters, do not
+	// count.
 	// +optional
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=2147483647
 	MaxSnapshots *int64 `json:"maxSnapshots,omitempty"`
 
-	// maxDatastoreMB bounds each cluster's objects, as they are stored. Over it, the cluster refuses writes.
+	// maxDatastoreMB limits the stored size of each cluster's objects, without history, in millions of bytes. A new
+	// cluster uses about 0.5.
 	// +optional
 	// +kubebuilder:validation:Minimum=2
 	// +kubebuilder:validation:Maximum=2147483647
 	MaxDatastoreMB int32 `json:"maxDatastoreMB,omitempty"`
 
-	// maxTTL is the longest spec.ttl. With it, every new Cluster needs one.
+	// maxTTL limits a Cluster's spec.ttl, and makes it required on new Clusters.
 	// +optional
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:MaxLength=32
 	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9]{1,6}([.][0-9]{1,9})?(h|m|s)){1,3}$') && duration(self) >= duration('10s') && duration(self) <= duration('87600h')",message="must be a duration from 10s to 87600h, such as 30m or 24h"
 	MaxTTL *metav1.Duration `json:"maxTTL,omitempty"`
 
-	// maxCredentialLifetime is the longest life of a Credential, a JoinToken, and the certificate in a Cluster's kubeconfig.
+	// maxCredentialLifetime limits the lifetime of Credentials, JoinTokens and admin kubeconfigs.
 	// +optional
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:MaxLength=32
 	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9]{1,6}([.][0-9]{1,9})?(h|m|s)){1,3}$') && duration(self) >= duration('10s') && duration(self) <= duration('87600h')",message="must be a duration from 10s to 87600h, such as 30m or 24h"
 	MaxCredentialLifetime *metav1.Duration `json:"maxCredentialLifetime,omitempty"`
 
-	// channels are the only ones that a Cluster may follow, or be pinned to the version of.
+	// channels lists the allowed channels. A pinned Cluster must use the current version of one of them.
 	// +optional
 	// +listType=set
 	// +kubebuilder:validation:MinItems=1
@@ -107,7 +110,7 @@ type PolicySpec struct {
 	// +kubebuilder:validation:items:MaxLength=63
 	Channels []string `json:"channels,omitempty"`
 
-	// nodeClasses are the only ones that a NodePool may name. To allow none, set maxNodes to 0.
+	// nodeClasses lists the allowed node classes. To allow none, set maxNodes to 0.
 	// +optional
 	// +listType=set
 	// +kubebuilder:validation:MinItems=1
@@ -116,34 +119,34 @@ type PolicySpec struct {
 	NodeClasses []string `json:"nodeClasses,omitempty"`
 }
 
-// PolicyStatus is what a Policy's workspaces use.
+// PolicyStatus is the current usage of the workspaces that a Policy covers.
 type PolicyStatus struct {
-	// used is the sum of hosts.
+	// used is the total usage across all hosts. It lags by about a second.
 	// +optional
 	Used *Usage `json:"used,omitempty"`
 
-	// hosts holds each host's part, by its name. A host adds to that before it takes more.
+	// hosts is the usage of each host, by name. A host raises its count before it uses more.
 	// +optional
 	// +kubebuilder:validation:MaxProperties=10000
 	// +kubebuilder:validation:XValidation:rule="self.all(k, k.size() <= 253)",message="a host's name has at most 253 characters"
 	Hosts map[string]Usage `json:"hosts,omitempty"`
 }
 
-// Usage counts what a Policy can bound.
+// Usage counts the resources that a Policy can limit.
 type Usage struct {
-	// clusters counts for maxClusters.
+	// clusters counts toward maxClusters.
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=2147483647
 	Clusters int64 `json:"clusters"`
-	// awakeClusters counts for maxAwakeClusters.
+	// awakeClusters counts toward maxAwakeClusters.
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=2147483647
 	AwakeClusters int64 `json:"awakeClusters"`
-	// nodes counts for maxNodes.
+	// nodes counts toward maxNodes.
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=2147483647
 	Nodes int64 `json:"nodes"`
-	// snapshots counts for maxSnapshots.
+	// snapshots counts toward maxSnapshots.
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=2147483647
 	Snapshots int64 `json:"snapshots"`

@@ -2,7 +2,7 @@ package v1alpha1
 
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-// Power says when a cluster runs.
+// Power controls when a cluster runs.
 //
 // +kubebuilder:validation:Enum=Auto;On;Off
 type Power string
@@ -16,21 +16,21 @@ const (
 	PowerOff Power = "Off"
 )
 
-// PowerState says whether a cluster runs.
+// PowerState reports whether a cluster is running.
 type PowerState string
 
 const (
-	// Awake means that its control plane runs, or is being started.
+	// Awake means that the control plane is running or starting.
 	Awake PowerState = "Awake"
-	// Asleep means that it does not.
+	// Asleep means that the control plane is not running.
 	Asleep PowerState = "Asleep"
 )
 
-// Use is a request that kept a cluster awake.
+// Use describes a request that kept a cluster awake.
 type Use struct {
-	// time is when it ended, or was last seen open.
+	// time is when the request ended, or was last seen open.
 	Time metav1.Time `json:"time"`
-	// user is who made it, as the cluster knows them, or the subject of their token.
+	// user is the caller's name in the cluster, or the subject of their token.
 	// +kubebuilder:validation:MaxLength=1024
 	User string `json:"user"`
 }

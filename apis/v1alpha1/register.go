@@ -11,7 +11,8 @@ const (
 	GroupName = "slipway.dev"
 	// ExportName is the name of the APIExport that a workspace binds.
 	ExportName = GroupName
-	// ProviderNamespace is in the provider's workspace, and holds its identity and the hosts' Leases.
+	// ProviderNamespace is the namespace in the provider workspace that holds the provider's service account and the
+	// hosts' Leases.
 	ProviderNamespace = "slipway-system"
 	// DefaultExportPath is the workspace that holds the export, unless the operator chose another.
 	DefaultExportPath = "root:slipway"
@@ -22,10 +23,20 @@ var SchemeGroupVersion = schema.GroupVersion{Group: GroupName, Version: "v1alpha
 
 // AddToScheme registers this package's kinds.
 func AddToScheme(s *runtime.Scheme) error {
-	s.AddKnownTypes(SchemeGroupVersion, &Cluster{}, &ClusterList{}, &Credential{}, &CredentialList{}, &Vault{}, &VaultList{}, &Catalog{}, &CatalogList{},
-		&NodePool{}, &NodePoolList{}, &NodeClaim{}, &NodeClaimList{}, &JoinToken{}, &JoinTokenList{}, &Snapshot{}, &SnapshotList{},
+	s.AddKnownTypes(SchemeGroupVersion,
+		&Cluster{}, &ClusterList{},
+		&Credential{}, &CredentialList{},
+		&Vault{}, &VaultList{},
+		&Catalog{}, &CatalogList{},
+		&NodePool{}, &NodePoolList{},
+		&NodeClaim{}, &NodeClaimList{},
+		&JoinToken{}, &JoinTokenList{},
+		&Snapshot{}, &SnapshotList{},
 		&DeletedCluster{}, &DeletedClusterList{},
-		&Host{}, &HostList{}, &Placement{}, &PlacementList{}, &Policy{}, &PolicyList{})
+		&Host{}, &HostList{},
+		&Placement{}, &PlacementList{},
+		&Policy{}, &PolicyList{},
+	)
 	metav1.AddToGroupVersion(s, SchemeGroupVersion)
 	return nil
 }

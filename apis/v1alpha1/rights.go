@@ -1,18 +1,18 @@
 package v1alpha1
 
-// Verbs on vaults in kcp's RBAC, besides VerbRead and VerbWrite.
+// Verbs on vaults in kcp's RBAC, in addition to VerbRead and VerbWrite.
 const (
-	// VerbDestroy is the verb to remove secrets, or versions of them, for good.
+	// VerbDestroy allows permanently removing secrets or their versions.
 	VerbDestroy = "destroy"
-	// VerbAudit is the verb to read a Vault's audit log, at AuditLogPath under its URL.
+	// VerbAudit allows reading a Vault's audit log, at AuditLogPath under its URL.
 	VerbAudit = "audit"
 )
 
 const (
-	// ExternalSecretsWriter is the ClusterRole, inside a cluster, that may write ExternalSecrets. Whoever is bound to it
-	// can read all that the cluster can read of the Vault.
+	// ExternalSecretsWriter is the ClusterRole inside a cluster that can write ExternalSecrets. Its holders can read
+	// every secret in the Vault that the cluster can read.
 	ExternalSecretsWriter = "slipway:external-secrets:write"
-	// VaultEditors is the group, inside a cluster, of those whom kcp gives both RoleEdit and VerbRead on the Vault.
-	// It is bound to ExternalSecretsWriter wherever RoleEdit edits.
+	// VaultEditors is the group inside a cluster for kcp users who have both RoleEdit and VerbRead on the Vault. The
+	// group is bound to ExternalSecretsWriter in every namespace that RoleEdit can edit.
 	VaultEditors = "slipway:edit-with-vault"
 )

@@ -1,36 +1,36 @@
 package v1alpha1
 
-// WorkspaceStore is the name of the ClusterSecretStore that leads a cluster to its workspace's Vault.
+// WorkspaceStore is the name of the ClusterSecretStore that reads the workspace's Vault.
 const WorkspaceStore = "workspace"
 
-// SecretsAccess is what a cluster may do in its workspace's Vault.
+// SecretsAccess is a cluster's level of access to its workspace's Vault.
 //
 // +kubebuilder:validation:Enum=ReadOnly;ReadWrite
 type SecretsAccess string
 
 const (
-	// SecretsReadOnly is enough for ExternalSecrets.
+	// SecretsReadOnly lets ExternalSecrets read.
 	SecretsReadOnly SecretsAccess = "ReadOnly"
-	// SecretsReadWrite lets PushSecrets write and delete too.
+	// SecretsReadWrite also lets PushSecrets write and delete.
 	SecretsReadWrite SecretsAccess = "ReadWrite"
 )
 
-// The fields of Secrets have no defaults in the schema, or a clone's spec would seem to ask for them.
+// The fields of Secrets must not have schema defaults. A defaulted field would look as if a clone's spec had set it,
+// and would override the inherited value.
 
-// Secrets bridges a cluster to its workspace's Vault, through External Secrets.
+// Secrets connects a cluster to its workspace's Vault through External Secrets.
 type Secrets struct {
-	// enabled gives the cluster the kinds of External Secrets, and the ClusterSecretStore "workspace".
-	// Turning it off removes that store and Slipway's webhook, and leaves everything else.
-	// It defaults to true.
+	// enabled installs External Secrets and the ClusterSecretStore "workspace". Setting it to false removes the store
+	// and the webhook, and leaves the CRDs. Defaults to true.
 	// +optional
 	Enabled *bool `json:"enabled,omitempty"`
 
-	// access is ReadOnly, which is the default, or ReadWrite for PushSecrets.
+	// access is the level of access to the Vault. PushSecrets need ReadWrite. Defaults to ReadOnly.
 	// +optional
 	Access SecretsAccess `json:"access,omitempty"`
 
-	// paths are the only parts of the Vault that the cluster reaches. "app" is the secret app and all
-	// under app/, and "app/" or "app/*" is only what is under it. Without paths, it reaches all.
+	// paths restricts the cluster to parts of the Vault. "app" matches the secret app and everything under app/.
+	// "app/" or "app/*" matches only what is under it. If unset, all paths are allowed.
 	// +optional
 	// +listType=set
 	// +kubebuilder:validation:MinItems=1
@@ -40,5 +40,5 @@ type Secrets struct {
 	Paths []string `json:"paths,omitempty"`
 }
 
-// IsEnabled returns enabled with its default filled in.
+// IsEnabled returns the enabled field, or its default.
 func (s Secrets) IsEnabled() bool { return s.Enabled == nil || *s.Enabled }

@@ -3,79 +3,81 @@ package v1alpha1
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 const (
-	// SnapshotFinalizer holds a Snapshot until its data has been given up.
+	// SnapshotFinalizer blocks a Snapshot's deletion until its data is discarded.
 	SnapshotFinalizer = "slipway.dev/snapshot"
 
-	// NotTakenAnnotation holds a Snapshot's own UID once it has failed for good.
+	// NotTakenAnnotation is set to the Snapshot's UID once the Snapshot has failed permanently.
 	NotTakenAnnotation = "slipway.dev/not-taken"
 
-	// CauseLabel is on the Snapshots that Slipway makes by itself, and says why it did.
+	// CauseLabel records why Slipway created a Snapshot automatically.
 	CauseLabel = "slipway.dev/cause"
-	// CauseSchedule marks those that spec.snapshots takes and deletes. Without the label, one is kept.
+	// CauseSchedule marks a Snapshot that spec.snapshots creates and prunes. Removing the label keeps the Snapshot.
 	CauseSchedule = "Schedule"
-	// CauseUpgrade marks the one from before a change of minor version.
+	// CauseUpgrade marks the Snapshot taken before a change of minor version.
 	CauseUpgrade = "Upgrade"
-	// CauseRestore marks the one of what a restore has replaced. It expires, unless the label is removed.
+	// CauseRestore marks the Snapshot of the data that a restore replaced. It expires unless the label is removed.
 	CauseRestore = "Restore"
-	// CauseRecovery marks one that the operator has brought back.
+	// CauseRecovery marks a Snapshot that the operator recovered.
 	CauseRecovery = "Recovery"
 )
 
-// Reasons of a Snapshot's ConditionReady, besides ReasonWaitingForCluster, ReasonDataMissing and
-// ReasonHostError. All but the first three are reasons of ConditionRestored too.
+// Reasons of a Snapshot's ConditionReady, which is True with ReasonStored. It also uses ReasonWaitingForCluster,
+// ReasonDataMissing, ReasonPolicyLimit and ReasonHostError. ConditionRestored shares all but the first three reasons
+// below.
 const (
-	// ReasonStored is the reason for true: all of the snapshot is in the operator's store.
+	// ReasonStored (True) means that the whole snapshot is in the snapshot store.
 	ReasonStored = "Stored"
-	// ReasonTaking means that the snapshot is being taken, or being stored.
+	// ReasonTaking means that the snapshot is being taken or uploaded.
 	ReasonTaking = "Taking"
-	// ReasonNotTaken means that the snapshot could not be taken before its cluster was deleted or restored, or
-	// that there was no such cluster. It is not tried again.
+	// ReasonNotTaken means that the Cluster did not exist, or that the snapshot could not be taken before the cluster
+	// was deleted or restored. The provider does not retry.
 	ReasonNotTaken = "NotTaken"
-	// ReasonStoreUnavailable means that the operator's store does not answer, or refuses. It is tried again.
+	// ReasonStoreUnavailable means that the snapshot store is unreachable or rejects Slipway. The provider retries.
 	ReasonStoreUnavailable = "StoreUnavailable"
-	// ReasonDiskFull means that the host or the store has no room. It is tried again.
+	// ReasonDiskFull means that the host's disk or the snapshot store is full. The provider retries.
 	ReasonDiskFull = "DiskFull"
-	// ReasonWrongKey means that the host has no key for snapshots, or not the one that opens this one.
+	// ReasonWrongKey means that the host has no installation key that decrypts the snapshot.
 	ReasonWrongKey = "WrongKey"
-	// ReasonSnapshotDamaged means that what the store holds is not what was written.
+	// ReasonSnapshotDamaged means that the stored snapshot is missing, or differs from what was written.
 	ReasonSnapshotDamaged = "SnapshotDamaged"
 )
 
-// ConditionRestored is on a Cluster with spec.from or spec.restore. It is true when the cluster has been
-// given that snapshot's data. Until then, the data is as it was.
+// ConditionRestored is set on a Cluster with spec.from or spec.restore. It is True, with ReasonRestored, once the
+// snapshot's data has been loaded. Until then, the cluster's data is unchanged.
 const ConditionRestored = "Restored"
 
-// Reasons of ConditionRestored, besides a Snapshot's and ReasonVersionRefused. A clone that does not exist
-// yet has the same reason in ConditionReady.
+// Reasons of ConditionRestored. It also uses ReasonVersionRefused and a Snapshot's failure reasons.
 const (
-	// ReasonRestored is the reason for true.
+	// ReasonRestored (True) means that the cluster has the snapshot's data.
 	ReasonRestored = "Restored"
-	// ReasonRestoring means that the snapshot is being fetched, checked or loaded.
+	// ReasonRestoring means that the snapshot is being fetched, verified or loaded.
 	ReasonRestoring = "Restoring"
 	// ReasonSnapshotNotFound means that the workspace has no Snapshot of that name.
 	ReasonSnapshotNotFound = "SnapshotNotFound"
-	// ReasonSnapshotNotReady means that it has not been taken yet.
+	// ReasonSnapshotNotReady means that the Snapshot has not been taken yet.
 	ReasonSnapshotNotReady = "SnapshotNotReady"
-	// ReasonRestoreFailed means that the Snapshot did not appear within a minute, was deleted, or will never be
-	// taken. It is not tried again.
+	// ReasonRestoreFailed means that the Snapshot did not appear within a minute, was deleted, or will never be taken.
+	// The provider does not retry.
 	ReasonRestoreFailed = "RestoreFailed"
-	// ReasonRestoreSkipped means that spec.restore is an earlier request again, and is not acted on.
+	// ReasonRestoreSkipped means that spec.restore repeats an earlier request, and is ignored.
 	ReasonRestoreSkipped = "RestoreSkipped"
-	// ReasonNetworkingMismatch means that spec.networking is not the snapshot's. The message gives that.
+	// ReasonNetworkingMismatch means that spec.networking differs from the snapshot's. The message gives the
+	// snapshot's values.
 	ReasonNetworkingMismatch = "NetworkingMismatch"
 )
 
-// ConditionSnapshotsScheduled is on a Cluster with spec.snapshots. It is true while the schedule is kept.
+// ConditionSnapshotsScheduled is set on a Cluster with spec.snapshots. It is True, with ReasonScheduled, while
+// Snapshots are taken on schedule.
 const ConditionSnapshotsScheduled = "SnapshotsScheduled"
 
 // Reasons of ConditionSnapshotsScheduled.
 const (
-	// ReasonScheduled is the reason for true.
+	// ReasonScheduled (True) means that the schedule is running.
 	ReasonScheduled = "Scheduled"
-	// ReasonInvalidSchedule means that spec.snapshots.schedule cannot be read, or never comes.
+	// ReasonInvalidSchedule means that spec.snapshots.schedule cannot be parsed, or never fires.
 	ReasonInvalidSchedule = "InvalidSchedule"
-	// ReasonSnapshotFailed means that a Snapshot could not be made, taken or stored. It is tried again. It is
-	// also a reason of ConditionUpToDate, for the one that a minor upgrade waits for.
+	// ReasonSnapshotFailed means that a Snapshot could not be created, taken or stored. The provider retries.
+	// ConditionUpToDate uses this reason for the Snapshot that a minor upgrade waits for.
 	ReasonSnapshotFailed = "SnapshotFailed"
 )
 
@@ -96,32 +98,32 @@ type Snapshot struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitzero"`
 
-	// spec is immutable: create another Snapshot instead.
+	// spec is the desired state. Immutable.
 	// +required
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="is immutable: create another Snapshot"
 	Spec SnapshotSpec `json:"spec"`
 
-	// status is what the provider last saw. It is output only.
+	// status is the observed state. Read-only.
 	// +optional
 	Status SnapshotStatus `json:"status,omitzero"`
 }
 
-// SnapshotSpec says which cluster to copy.
+// SnapshotSpec selects the cluster to copy.
 type SnapshotSpec struct {
-	// clusterName names a Cluster that exists in this workspace. One that sleeps, or is off, stays so.
+	// clusterName is the name of an existing Cluster in this workspace. Taking a snapshot does not wake it.
 	// +required
 	// +kubebuilder:validation:MaxLength=63
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`
 	ClusterName string `json:"clusterName"`
 }
 
-// SnapshotStatus describes the copy, once it has been taken.
+// SnapshotStatus describes a snapshot that has been taken.
 type SnapshotStatus struct {
-	// takenAt is when the copy began. It holds every write that was acknowledged before.
+	// takenAt is the time at which the copy began. The copy has every write acknowledged before then.
 	// +optional
 	TakenAt *metav1.Time `json:"takenAt,omitempty"`
 
-	// clusterID is the status.id of the cluster that it is of.
+	// clusterID is the status.id of the source cluster.
 	// +optional
 	// +kubebuilder:validation:MaxLength=64
 	ClusterID string `json:"clusterID,omitempty"`
@@ -131,26 +133,26 @@ type SnapshotStatus struct {
 	// +kubebuilder:validation:MaxLength=253
 	Version string `json:"version,omitempty"`
 
-	// networking is the cluster's spec.networking, which a clone has to have too.
+	// networking is the source's spec.networking. A clone must use the same values.
 	// +optional
 	Networking SnapshotNetworking `json:"networking,omitzero"`
 
-	// sizeBytes is what it takes in the store.
+	// sizeBytes is the size of the file in the snapshot store.
 	// +optional
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=9007199254740991
 	SizeBytes int64 `json:"sizeBytes,omitempty"`
 
-	// sha256 is the checksum of those bytes, in hex.
+	// sha256 is the checksum of the file, in hex.
 	// +optional
 	// +kubebuilder:validation:MaxLength=64
 	SHA256 string `json:"sha256,omitempty"`
 
-	// expiresAt is when Slipway deletes a Snapshot that a restore has taken.
+	// expiresAt is the time at which Slipway deletes a Snapshot taken before a restore.
 	// +optional
 	ExpiresAt *metav1.Time `json:"expiresAt,omitempty"`
 
-	// conditions holds Ready.
+	// conditions holds Ready, which is True once the whole snapshot is in the store.
 	// +optional
 	// +listType=map
 	// +listMapKey=type
@@ -158,21 +160,22 @@ type SnapshotStatus struct {
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
 }
 
-// SnapshotNetworking converts to a Networking, and has none of its defaults or rules.
+// SnapshotNetworking has the fields of Networking, so it converts to that type, but has no defaults or validation
+// rules.
 type SnapshotNetworking struct {
-	// podCIDR is the range of the pods.
+	// podCIDR is the range for pods.
 	// +optional
 	// +kubebuilder:validation:MaxLength=43
 	PodCIDR string `json:"podCIDR,omitempty"`
-	// serviceCIDR is the range of the Services.
+	// serviceCIDR is the range for Services.
 	// +optional
 	// +kubebuilder:validation:MaxLength=43
 	ServiceCIDR string `json:"serviceCIDR,omitempty"`
-	// dnsDomain is their DNS suffix.
+	// dnsDomain is the DNS suffix of Services.
 	// +optional
 	// +kubebuilder:validation:MaxLength=253
 	DNSDomain string `json:"dnsDomain,omitempty"`
-	// cni is Flannel or None.
+	// cni is the pod network.
 	// +optional
 	CNI CNI `json:"cni,omitempty"`
 }
@@ -187,39 +190,39 @@ type SnapshotList struct {
 	Items []Snapshot `json:"items"`
 }
 
-// Source is what a new cluster starts with.
+// Source selects the initial data of a new cluster.
 type Source struct {
-	// snapshot names a Snapshot of this workspace.
+	// snapshot is the name of a Snapshot in this workspace.
 	// +required
 	// +kubebuilder:validation:MaxLength=200
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$`
 	Snapshot string `json:"snapshot"`
 }
 
-// Restore takes a cluster back to a snapshot.
+// Restore is a request to replace a cluster's objects with those of a Snapshot.
 type Restore struct {
-	// snapshot names a Snapshot of this workspace.
+	// snapshot is the name of a Snapshot in this workspace.
 	// +required
 	// +kubebuilder:validation:MaxLength=200
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$`
 	Snapshot string `json:"snapshot"`
 
-	// requestedAt restores the same snapshot again whenever it gets a new value. It is meant for a time.
+	// requestedAt restores the same Snapshot again when set to a new value. Typically a timestamp.
 	// +optional
 	// +kubebuilder:validation:MaxLength=64
 	RequestedAt string `json:"requestedAt,omitempty"`
 }
 
-// SnapshotSchedule takes Snapshots of a cluster, and deletes the old ones.
+// SnapshotSchedule takes Snapshots of a cluster periodically, and deletes the old ones.
 type SnapshotSchedule struct {
-	// schedule is in cron's five fields, in UTC, or one of @hourly, @daily, @weekly, @monthly and
-	// "@every DURATION". A cluster that has not changed since the last one is skipped.
+	// schedule is a five-field cron expression in UTC, @hourly, @daily, @weekly, @monthly, or "@every DURATION" (at
+	// least 10s). A run is skipped if the cluster is unchanged.
 	// +required
 	// +kubebuilder:validation:MaxLength=128
 	// +kubebuilder:validation:XValidation:rule="self.matches('^(@(hourly|daily|weekly|monthly)|@every ([0-9]{1,6}(h|m|s)){1,3}|[-0-9*/,]+( +[-0-9A-Za-z*?/,]+){4})$')",message="must be five cron fields, such as '0 3 * * *', or @hourly, @daily, @weekly, @monthly or '@every 6h'"
 	Schedule string `json:"schedule"`
 
-	// keep is how many of them are kept.
+	// keep is the number of scheduled Snapshots to keep.
 	// +optional
 	// +kubebuilder:default=7
 	// +kubebuilder:validation:Minimum=1

@@ -3,21 +3,21 @@ package v1alpha1
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 const (
-	// VaultName is the name of a workspace's one Vault.
+	// VaultName is the name of a workspace's only Vault.
 	VaultName = "default"
 	// VaultMount is the name of the KV version 2 engine at a Vault's URL.
 	VaultMount = "secret"
-	// VaultFinalizer holds a Vault until the provider has seen it go.
+	// VaultFinalizer blocks a Vault's deletion until the provider has handled it.
 	VaultFinalizer = "slipway.dev/vault"
 
-	// VerbRead is the verb, in kcp's RBAC on vaults, to read and list secrets.
+	// VerbRead is the verb on vaults, in kcp's RBAC, that allows reading and listing secrets.
 	VerbRead = "read"
-	// VerbWrite is the verb to write and delete them. It does not include VerbRead.
+	// VerbWrite allows writing and deleting secrets. It does not include VerbRead.
 	VerbWrite = "write"
 )
 
-// Vault is a workspace's store of secrets. The provider makes it, and makes it again over the same
-// data if it is deleted. The data goes with the workspace's binding.
+// Vault is a workspace's secret store. Slipway creates it, and recreates it with the same data if it is deleted.
+// Deleting the workspace's APIBinding destroys the data.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:scope=Cluster,categories=slipway
@@ -31,26 +31,26 @@ type Vault struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitzero"`
 
-	// status is what the provider last saw. It is output only.
+	// status is the observed state. Read-only.
 	// +optional
 	Status VaultStatus `json:"status,omitzero"`
 }
 
-// VaultStatus is what the provider last saw of a Vault.
+// VaultStatus is the observed state of a Vault.
 type VaultStatus struct {
-	// URL serves the API of OpenBao and Vault, with a KV version 2 engine named "secret". It takes a
-	// kcp bearer token as its token.
+	// URL serves the OpenBao and Vault API, with a KV version 2 engine named "secret". Use a kcp bearer token as the
+	// vault token.
 	// +optional
 	// +kubebuilder:validation:MaxLength=2048
 	URL string `json:"URL,omitempty"`
 
-	// urlCertificateAuthority, in PEM, verifies URL, unless the operator serves a certificate of
-	// their own there. It always verifies the TLS server name slipway.internal.
+	// urlCertificateAuthority is the PEM CA that verifies URL, unless the operator serves their own certificate. It
+	// always verifies the server name slipway.internal.
 	// +optional
 	// +kubebuilder:validation:MaxLength=1048576
 	URLCertificateAuthority string `json:"urlCertificateAuthority,omitempty"`
 
-	// conditions holds Ready.
+	// conditions holds Ready, which is True while URL serves requests.
 	// +optional
 	// +listType=map
 	// +listMapKey=type

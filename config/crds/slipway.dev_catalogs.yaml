@@ -21,8 +21,8 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Catalog shows a workspace the k3s versions and channels that
-          the operator offers. The provider makes it.
+        description: Catalog lists the k3s versions, channels and node classes that
+          the operator offers. Slipway creates it.
         properties:
           apiVersion:
             description: |-
@@ -42,25 +42,25 @@ spec:
           metadata:
             type: object
           status:
-            description: status is the operator's catalogue. It is output only.
+            description: status lists what the operator offers. Read-only.
             properties:
               channels:
-                description: channels are those that spec.channel can name.
+                description: channels lists the valid values of a Cluster's spec.channel.
                 items:
-                  description: CatalogChannel is a name for one of the versions.
+                  description: CatalogChannel is a name that points to a version.
                   properties:
                     name:
-                      description: name is the channel's.
+                      description: name is the name of the channel.
                       maxLength: 253
                       type: string
                     paused:
-                      description: paused says why no cluster is moved to that version
-                        now, if none is.
+                      description: paused explains why updates are paused. Empty if
+                        they are not.
                       maxLength: 4096
                       type: string
                     version:
-                      description: version is what a new cluster gets, and what an
-                        Automatic one of the same minor version moves to.
+                      description: version is the version for new clusters. Automatic
+                        clusters of the same minor version update to it.
                       maxLength: 253
                       type: string
                   required:
@@ -71,31 +71,31 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               nodeClasses:
-                description: nodeClasses are those that a NodePool can name.
+                description: nodeClasses lists the valid values of a NodePool's spec.class.
                 items:
-                  description: CatalogNodeClass is a size of machine.
+                  description: CatalogNodeClass describes a type of machine.
                   properties:
                     cpu:
-                      description: cpu is each machine's, as a quantity.
+                      description: cpu is the CPU of each machine, as a quantity.
                       maxLength: 64
                       type: string
                     maxMachines:
-                      description: maxMachines is how many there can be, in all workspaces
-                        together.
+                      description: maxMachines is the maximum number of machines,
+                        across all workspaces.
                       format: int64
                       maximum: 2147483647
                       minimum: 0
                       type: integer
                     memory:
-                      description: memory is each machine's, as a quantity.
+                      description: memory is the memory of each machine, as a quantity.
                       maxLength: 64
                       type: string
                     name:
-                      description: name is the class's.
+                      description: name is the name of the class.
                       maxLength: 253
                       type: string
                     zones:
-                      description: zones are those that a NodePool can name.
+                      description: zones lists the valid values of a NodePool's spec.zone.
                       items:
                         maxLength: 253
                         type: string
@@ -111,7 +111,7 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               versions:
-                description: versions are those that spec.version can name.
+                description: versions lists the valid values of a Cluster's spec.version.
                 items:
                   maxLength: 253
                   type: string

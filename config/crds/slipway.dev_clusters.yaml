@@ -73,52 +73,56 @@ spec:
             type: object
           spec:
             default: {}
-            description: spec is what the cluster should be. An empty spec is valid.
+            description: spec is the desired state. An empty spec is valid.
             properties:
               addons:
-                description: addons are what it gets with its first NodePool or JoinToken.
+                description: addons configures the add-ons installed with the first
+                  NodePool or JoinToken.
                 properties:
                   dns:
-                    description: dns is CoreDNS.
+                    description: dns configures CoreDNS.
                     properties:
                       enabled:
-                        description: enabled is true by default. Turn it off to run
-                          your own, at the tenth address of serviceCIDR.
+                        description: |-
+                          enabled runs CoreDNS at the tenth address of serviceCIDR. Set it to false to run your own DNS there. Defaults to
+                          true.
                         type: boolean
                       image:
-                        description: image replaces the one that k3s names.
+                        description: image overrides k3s's CoreDNS image.
                         maxLength: 512
                         pattern: ^[A-Za-z0-9][-A-Za-z0-9_.:/@]*$
                         type: string
                       replicas:
-                        description: replicas defaults to 1.
+                        description: replicas is the number of CoreDNS pods. Defaults
+                          to 1.
                         format: int32
                         maximum: 100
                         minimum: 1
                         type: integer
                     type: object
                   localPathStorage:
-                    description: localPathStorage is a default StorageClass whose
-                      volumes are folders on a node.
+                    description: localPathStorage adds the default StorageClass local-path,
+                      whose volumes are directories on a node.
                     type: boolean
                   metricsServer:
-                    description: metricsServer serves kubectl top and the horizontal
-                      pod autoscaler.
+                    description: |-
+                      metricsServer adds the metrics API, for kubectl top and autoscaling. The API is registered only while the
+                      cluster has a node.
                     type: boolean
                   networkPolicy:
-                    description: networkPolicy has the nodes enforce NetworkPolicies.
-                      A change replaces them.
+                    description: networkPolicy makes the nodes enforce NetworkPolicies.
+                      Changing it replaces the nodes.
                     type: boolean
                   serviceLB:
                     description: |-
-                      serviceLB opens the ports of a Service of the type LoadBalancer on every node. A change rolls the
-                      control plane, and replaces the nodes.
+                      serviceLB opens the ports of LoadBalancer Services on every node. Changing it rolls the control plane and
+                      replaces the nodes.
                     type: boolean
                 type: object
               adminAccess:
                 description: |-
-                  adminAccess lists the address ranges from which clients may use the cluster, on every route but the nodes'.
-                  Without it, they may from everywhere.
+                  adminAccess lists the CIDR ranges that clients may connect from. It does not cover the node port. If unset, all
+                  addresses are allowed.
                 items:
                   maxLength: 49
                   type: string
@@ -130,12 +134,13 @@ spec:
                 type: array
                 x-kubernetes-list-type: set
               apiServer:
-                description: apiServer configures the cluster's kube-apiserver.
+                description: apiServer configures kube-apiserver. Any change except
+                  to audit retention rolls the control plane.
                 properties:
                   apiAudiences:
                     description: |-
-                      apiAudiences are the audiences of which a service-account token needs one. They default to the
-                      issuers, and https://kubernetes.default.svc.<dnsDomain>.
+                      apiAudiences lists the accepted audiences of service account tokens. Defaults to the issuers and
+                      https://kubernetes.default.svc.<dnsDomain>.
                     items:
                       maxLength: 1024
                       pattern: ^[^\s,"\x00]+$
@@ -147,8 +152,8 @@ spec:
                     description: audit configures the audit log, which is on by default.
                     properties:
                       level:
-                        description: level defaults to Metadata. Secrets and tokens
-                          are never logged above that.
+                        description: level is the audit level. Secrets and tokens
+                          are never logged above Metadata. Defaults to Metadata.
                         enum:
                         - None
                         - Metadata
@@ -156,29 +161,29 @@ spec:
                         - RequestResponse
                         type: string
                       maxAgeDays:
-                        description: maxAgeDays is how long a rotated file is kept.
-                          It defaults to 7.
+                        description: maxAgeDays is how long rotated files are kept.
+                          Defaults to 7.
                         format: int32
                         maximum: 36500
                         minimum: 1
                         type: integer
                       maxBackups:
-                        description: maxBackups is how many rotated files are kept.
-                          It defaults to 7.
+                        description: maxBackups is the number of rotated files to
+                          keep. Defaults to 7.
                         format: int32
                         maximum: 2147483647
                         minimum: 1
                         type: integer
                       maxSizeMB:
-                        description: maxSizeMB is the size at which a file is rotated.
-                          It defaults to 10.
+                        description: maxSizeMB is the size at which the log is rotated.
+                          Defaults to 10.
                         format: int32
                         maximum: 2147483647
                         minimum: 1
                         type: integer
                     type: object
                   disableAdmissionPlugins:
-                    description: disableAdmissionPlugins are turned off.
+                    description: disableAdmissionPlugins lists plugins to disable.
                     items:
                       maxLength: 64
                       pattern: ^[A-Za-z0-9]+$
@@ -187,8 +192,8 @@ spec:
                     type: array
                     x-kubernetes-list-type: set
                   enableAdmissionPlugins:
-                    description: enableAdmissionPlugins are turned on besides the
-                      default ones and NodeRestriction.
+                    description: enableAdmissionPlugins lists plugins to enable in
+                      addition to the Kubernetes defaults and NodeRestriction.
                     items:
                       maxLength: 64
                       pattern: ^[A-Za-z0-9]+$
@@ -199,53 +204,52 @@ spec:
                   featureGates:
                     additionalProperties:
                       type: boolean
-                    description: featureGates turns Kubernetes features on or off,
-                      in the whole control plane.
+                    description: featureGates turns Kubernetes features on or off
+                      for the whole control plane.
                     maxProperties: 64
                     type: object
                     x-kubernetes-validations:
                     - message: a feature gate's name holds only letters and digits
                       rule: self.all(k, k.matches('^[A-Za-z0-9]{1,100}$'))
                   oidc:
-                    description: oidc makes the cluster accept the ID tokens of an
-                      OpenID Connect issuer, on the direct route.
+                    description: oidc makes the cluster accept ID tokens from an OpenID
+                      Connect issuer at status.endpoint.
                     properties:
                       certificateAuthority:
-                        description: certificateAuthority, in PEM, verifies the issuer
-                          in place of the host's authorities.
+                        description: certificateAuthority is the PEM CA bundle that
+                          verifies the issuer. Defaults to the host's CAs.
                         maxLength: 65536
                         type: string
                         x-kubernetes-validations:
                         - message: must be a certificate in PEM, not base64 of one
                           rule: self.contains('-----BEGIN CERTIFICATE-----')
                       clientID:
-                        description: clientID is the audience that a token has to
-                          name.
+                        description: clientID is the audience that a token must have.
                         maxLength: 1024
                         minLength: 1
                         type: string
                       groupsClaim:
-                        description: groupsClaim holds the user's groups. Without
-                          it, users have none.
+                        description: groupsClaim is the claim that holds the groups.
+                          If unset, users have no groups.
                         maxLength: 256
                         type: string
                       groupsPrefix:
                         default: 'oidc:'
-                        description: groupsPrefix goes before each group.
+                        description: groupsPrefix is prepended to each group.
                         maxLength: 256
                         type: string
                       issuerURL:
-                        description: |-
-                          issuerURL is where the issuer's discovery document is found. It is reached through the
-                          operator's egress policy.
+                        description: issuerURL is the URL of the issuer. The operator's
+                          egress policy must allow its address.
                         maxLength: 1024
                         pattern: ^https://[^\s?#]+$
                         type: string
                       requiredClaims:
                         additionalProperties:
                           type: string
-                        description: requiredClaims have to be in a token, with these
-                          values.
+                        description: |-
+                          requiredClaims lists claims that a token must have, with their values. Names can have 256 characters, and values
+                          1024.
                         maxProperties: 16
                         type: object
                         x-kubernetes-validations:
@@ -256,13 +260,14 @@ spec:
                             || (oldSelf.hasValue() && self == oldSelf.value())
                       usernameClaim:
                         default: sub
-                        description: usernameClaim holds the user's name.
+                        description: usernameClaim is the claim that holds the user
+                          name.
                         maxLength: 256
                         minLength: 1
                         type: string
                       usernamePrefix:
                         default: 'oidc:'
-                        description: usernamePrefix goes before the user's name.
+                        description: usernamePrefix is prepended to the user name.
                         maxLength: 256
                         type: string
                     required:
@@ -272,8 +277,9 @@ spec:
                   runtimeConfig:
                     additionalProperties:
                       type: boolean
-                    description: runtimeConfig turns APIs on or off, by group/version
-                      or group/version/resource.
+                    description: |-
+                      runtimeConfig turns APIs on or off, by group/version or group/version/resource. APIs that the control plane
+                      needs cannot be turned off.
                     maxProperties: 64
                     type: object
                     x-kubernetes-validations:
@@ -290,8 +296,8 @@ spec:
                         !(api in self) || self[api])'
                   serviceAccountIssuer:
                     description: |-
-                      serviceAccountIssuer is the issuer of new service-account tokens. The default,
-                      https://<id>.slipway.internal, is unique to the cluster, and its tokens are always accepted.
+                      serviceAccountIssuer is the issuer of new service account tokens. Defaults to https://<id>.slipway.internal,
+                      whose tokens are always accepted. Slipway publishes no discovery document.
                     maxLength: 1024
                     pattern: ^https://[^\s,?#"]+$
                     type: string
@@ -303,18 +309,19 @@ spec:
                     || !self.enableAdmissionPlugins.exists(p, p in self.disableAdmissionPlugins)'
               channel:
                 default: stable
-                description: |-
-                  channel names the channel of the operator's catalogue that picks the version of a cluster
-                  that is not pinned.
+                description: channel is the Catalog channel that selects the version
+                  if spec.version is unset.
                 maxLength: 63
                 minLength: 1
                 type: string
               controllerManager:
-                description: controllerManager configures its kube-controller-manager.
+                description: controllerManager configures kube-controller-manager.
+                  A change rolls the control plane.
                 properties:
                   autoscalerDownscaleStabilization:
-                    description: autoscalerDownscaleStabilization is how long one
-                      waits before it removes pods. It defaults to 5m.
+                    description: |-
+                      autoscalerDownscaleStabilization is how long an autoscaler waits before scaling down, from 1s to 24h. Defaults
+                      to 5m.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -322,8 +329,8 @@ spec:
                       rule: self.matches('^([0-9]{1,6}([.][0-9]{1,9})?(h|m|s)){1,3}$')
                         && duration(self) >= duration('1s') && duration(self) <= duration('24h')
                   autoscalerSyncPeriod:
-                    description: autoscalerSyncPeriod is how often a HorizontalPodAutoscaler
-                      is looked at. It defaults to 15s.
+                    description: autoscalerSyncPeriod is how often HorizontalPodAutoscalers
+                      are evaluated, from 1s to 1h. Defaults to 15s.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -331,8 +338,9 @@ spec:
                       rule: self.matches('^([0-9]{1,6}([.][0-9]{1,9})?(h|m|s)){1,3}$')
                         && duration(self) >= duration('1s') && duration(self) <= duration('1h')
                   nodeMonitorGracePeriod:
-                    description: nodeMonitorGracePeriod is how long a node may be
-                      silent before it is NotReady. It defaults to 50s.
+                    description: |-
+                      nodeMonitorGracePeriod is how long a node may be unresponsive before it is NotReady, from 20s to 1h. Defaults to
+                      50s.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -341,26 +349,26 @@ spec:
                         && duration(self) >= duration('20s') && duration(self) <=
                         duration('1h')
                   terminatedPodGCThreshold:
-                    description: terminatedPodGCThreshold is how many finished pods
-                      are kept. It defaults to 12500.
+                    description: terminatedPodGCThreshold is the number of terminated
+                      pods to keep. Defaults to 12500.
                     format: int32
                     maximum: 2147483647
                     minimum: 1
                     type: integer
                 type: object
               datastore:
-                description: datastore is SQLite or Postgres. Without it, the operator's
-                  default applies. It is immutable.
+                description: datastore selects where objects are stored. Defaults
+                  to the operator's choice. Immutable.
                 enum:
                 - SQLite
                 - Postgres
                 type: string
               from:
-                description: 'from starts the cluster as a clone: with a snapshot''s
-                  objects, and its own identity.'
+                description: from creates the cluster as a clone of a Snapshot. It
+                  can be set only at creation.
                 properties:
                   snapshot:
-                    description: snapshot names a Snapshot of this workspace.
+                    description: snapshot is the name of a Snapshot in this workspace.
                     maxLength: 200
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
@@ -373,8 +381,8 @@ spec:
                   maxLength: 63
                   pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                   type: string
-                description: hostSelector holds labels, such as a zone, that the cluster's
-                  host must carry. A change can move the cluster.
+                description: hostSelector lists labels, such as a zone, that the cluster's
+                  host must have. Changing it can move the cluster.
                 maxProperties: 16
                 type: object
                 x-kubernetes-validations:
@@ -383,7 +391,7 @@ spec:
               idleTimeout:
                 default: 15m
                 description: idleTimeout is how long an Auto cluster stays awake with
-                  no request and no open watch.
+                  no request and no open watch, from 1s to 87600h.
                 maxLength: 32
                 type: string
                 x-kubernetes-validations:
@@ -392,21 +400,22 @@ spec:
                     && duration(self) >= duration('1s') && duration(self) <= duration('87600h')
               inheritAccess:
                 description: |-
-                  inheritAccess has a clone take what its spec leaves out of secrets, adminAccess, nodeAccess and apiServer
-                  from its source. With false, what is left out has its usual default. It defaults to true.
+                  inheritAccess makes a clone copy the unset fields of secrets, adminAccess, nodeAccess and apiServer from its
+                  source. If false, the usual defaults apply. Defaults to true.
                 type: boolean
               issueKubeconfig:
                 default: true
                 description: |-
-                  issueKubeconfig makes Slipway keep a self-renewing admin kubeconfig in that Secret.
-                  Turning it off deletes the Secret and revokes the kubeconfig.
+                  issueKubeconfig makes Slipway write and renew the admin kubeconfig. Setting it to false deletes the Secret and
+                  revokes the kubeconfig.
                 type: boolean
               kubeProxy:
-                description: kubeProxy configures kube-proxy on its nodes.
+                description: kubeProxy configures kube-proxy. A change replaces the
+                  nodes.
                 properties:
                   mode:
-                    description: mode is IPTables, which is the default, or NFTables,
-                      or Disabled for a CNI that does its work.
+                    description: mode selects the proxy backend. Use Disabled if your
+                      CNI replaces kube-proxy. Defaults to IPTables.
                     enum:
                     - IPTables
                     - NFTables
@@ -415,34 +424,34 @@ spec:
                 type: object
               kubeconfigSecretRef:
                 description: |-
-                  kubeconfigSecretRef names the Secret, in this workspace, that gets the admin kubeconfig.
-                  It defaults to <cluster name>-kubeconfig in the namespace "default".
+                  kubeconfigSecretRef is the Secret in this workspace that receives the admin kubeconfig. Defaults to
+                  default/<name>-kubeconfig.
                 properties:
                   name:
-                    description: name has a default that is made from the name of
-                      the Secret's owner.
+                    description: name is the name of the Secret. The default is derived
+                      from the owner's name.
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
                   namespace:
-                    description: namespace must exist. It defaults to "default".
+                    description: namespace is an existing namespace. Defaults to "default".
                     maxLength: 63
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                     type: string
                 type: object
               mount:
                 default: true
-                description: mount makes a child workspace of the same name that leads
-                  into the cluster.
+                description: mount creates a child workspace with the same name that
+                  serves the cluster's API.
                 type: boolean
               networking:
                 default: {}
-                description: networking holds the cluster's address ranges and DNS
-                  domain. It is immutable.
+                description: networking configures the cluster network. Immutable.
                 properties:
                   cni:
                     default: Flannel
-                    description: cni is Flannel, or None to install your own.
+                    description: cni selects the pod network. Use None to install
+                      your own.
                     enum:
                     - Flannel
                     - None
@@ -452,7 +461,7 @@ spec:
                       rule: self == oldSelf
                   dnsDomain:
                     default: cluster.local
-                    description: dnsDomain is the DNS suffix of the cluster's Services.
+                    description: dnsDomain is the DNS suffix of Services.
                     maxLength: 120
                     type: string
                     x-kubernetes-validations:
@@ -462,8 +471,8 @@ spec:
                       rule: self == oldSelf
                   podCIDR:
                     default: 10.42.0.0/16
-                    description: podCIDR is the IPv4 range of the pods, from /8 to
-                      /24. Each node takes a /24 of it.
+                    description: podCIDR is the IPv4 range for pods, from /8 to /24.
+                      Each node gets a /24.
                     maxLength: 43
                     type: string
                     x-kubernetes-validations:
@@ -478,8 +487,8 @@ spec:
                       rule: self == oldSelf
                   serviceCIDR:
                     default: 10.43.0.0/16
-                    description: serviceCIDR is the IPv4 range of the Services, from
-                      /12 to /28.
+                    description: serviceCIDR is the IPv4 range for Services, from
+                      /12 to /28. It must not overlap podCIDR.
                     maxLength: 43
                     type: string
                     x-kubernetes-validations:
@@ -500,9 +509,8 @@ spec:
                     || !isCIDR(self.serviceCIDR) || !(cidr(self.podCIDR).containsIP(cidr(self.serviceCIDR).ip())
                     || cidr(self.serviceCIDR).containsIP(cidr(self.podCIDR).ip()))'
               nodeAccess:
-                description: |-
-                  nodeAccess lists the address ranges from which nodes and pods may use the cluster's node port.
-                  Without it, they may from everywhere.
+                description: nodeAccess lists the CIDR ranges that may connect to
+                  the node port. If unset, all addresses are allowed.
                 items:
                   maxLength: 49
                   type: string
@@ -515,29 +523,30 @@ spec:
                 x-kubernetes-list-type: set
               power:
                 default: Auto
-                description: power is Auto, to sleep when idle and wake on a request,
-                  or On, or Off.
+                description: |-
+                  power controls when the cluster runs. Auto sleeps when idle and wakes on a request. "On" never sleeps, and "Off"
+                  runs nothing. Quote both in YAML.
                 enum:
                 - Auto
                 - "On"
                 - "Off"
                 type: string
               restartedAt:
-                description: restartedAt rolls the control plane to its other slot
-                  whenever it changes. It is meant for a time.
+                description: restartedAt rolls the control plane whenever its value
+                  changes. Typically a timestamp.
                 maxLength: 64
                 type: string
               restore:
-                description: restore replaces the cluster's objects with a snapshot's,
-                  at most once for each value that it is given.
+                description: restore replaces the cluster's objects with those of
+                  a Snapshot, at most once per distinct value.
                 properties:
                   requestedAt:
-                    description: requestedAt restores the same snapshot again whenever
-                      it gets a new value. It is meant for a time.
+                    description: requestedAt restores the same Snapshot again when
+                      set to a new value. Typically a timestamp.
                     maxLength: 64
                     type: string
                   snapshot:
-                    description: snapshot names a Snapshot of this workspace.
+                    description: snapshot is the name of a Snapshot in this workspace.
                     maxLength: 200
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
@@ -545,12 +554,13 @@ spec:
                 - snapshot
                 type: object
               scheduler:
-                description: scheduler configures its kube-scheduler.
+                description: scheduler configures kube-scheduler. A change rolls the
+                  control plane.
                 properties:
                   scoringStrategy:
                     description: |-
-                      scoringStrategy is LeastAllocated, which spreads pods and is the default, or MostAllocated, which
-                      packs them onto few nodes.
+                      scoringStrategy spreads pods (LeastAllocated) or packs them onto few nodes (MostAllocated). Defaults to
+                      LeastAllocated.
                     enum:
                     - LeastAllocated
                     - MostAllocated
@@ -558,25 +568,25 @@ spec:
                 type: object
               secrets:
                 default: {}
-                description: secrets bridges the cluster to this workspace's Vault.
+                description: secrets configures access to this workspace's Vault.
+                  A change needs no roll.
                 properties:
                   access:
-                    description: access is ReadOnly, which is the default, or ReadWrite
-                      for PushSecrets.
+                    description: access is the level of access to the Vault. PushSecrets
+                      need ReadWrite. Defaults to ReadOnly.
                     enum:
                     - ReadOnly
                     - ReadWrite
                     type: string
                   enabled:
                     description: |-
-                      enabled gives the cluster the kinds of External Secrets, and the ClusterSecretStore "workspace".
-                      Turning it off removes that store and Slipway's webhook, and leaves everything else.
-                      It defaults to true.
+                      enabled installs External Secrets and the ClusterSecretStore "workspace". Setting it to false removes the store
+                      and the webhook, and leaves the CRDs. Defaults to true.
                     type: boolean
                   paths:
                     description: |-
-                      paths are the only parts of the Vault that the cluster reaches. "app" is the secret app and all
-                      under app/, and "app/" or "app/*" is only what is under it. Without paths, it reaches all.
+                      paths restricts the cluster to parts of the Vault. "app" matches the secret app and everything under app/.
+                      "app/" or "app/*" matches only what is under it. If unset, all paths are allowed.
                     items:
                       maxLength: 256
                       type: string
@@ -595,15 +605,15 @@ spec:
                 properties:
                   keep:
                     default: 7
-                    description: keep is how many of them are kept.
+                    description: keep is the number of scheduled Snapshots to keep.
                     format: int32
                     maximum: 100
                     minimum: 1
                     type: integer
                   schedule:
                     description: |-
-                      schedule is in cron's five fields, in UTC, or one of @hourly, @daily, @weekly, @monthly and
-                      "@every DURATION". A cluster that has not changed since the last one is skipped.
+                      schedule is a five-field cron expression in UTC, @hourly, @daily, @weekly, @monthly, or "@every DURATION" (at
+                      least 10s). A run is skipped if the cluster is unchanged.
                     maxLength: 128
                     type: string
                     x-kubernetes-validations:
@@ -616,8 +626,8 @@ spec:
                 type: object
               tlsSANs:
                 description: |-
-                  tlsSANs are more DNS names and IP addresses for the serving certificate. A client that asks the
-                  endpoint for one of these names reaches this cluster, so a name can be only one cluster's.
+                  tlsSANs lists extra DNS names and IP addresses for the serving certificate. The endpoint routes these names to
+                  this cluster, so a name belongs to the first cluster that lists it.
                 items:
                   maxLength: 253
                   type: string
@@ -630,8 +640,8 @@ spec:
                 x-kubernetes-list-type: set
               ttl:
                 description: |-
-                  ttl has the Cluster deleted this long after its creation. It can be changed: a value that has already
-                  run out counts from the change.
+                  ttl deletes the Cluster this long after its creation, from 10s to 87600h. If you change it to a value that has
+                  already passed, it counts from the change.
                 maxLength: 32
                 type: string
                 x-kubernetes-validations:
@@ -641,16 +651,16 @@ spec:
               updatePolicy:
                 default: Automatic
                 description: |-
-                  updatePolicy is for a cluster that is not pinned. Automatic follows its channel's patch releases,
-                  and External stays on the version that the channel first picked.
+                  updatePolicy applies if spec.version is unset. Automatic follows the channel's patch releases. External stays on
+                  the first version selected.
                 enum:
                 - Automatic
                 - External
                 type: string
               version:
                 description: |-
-                  version pins the cluster to a k3s version from the operator's catalogue, such as
-                  v1.35.1+k3s1. Without it, the channel picks. A change rolls the control plane.
+                  version pins the cluster to a k3s version from the Catalog, such as v1.35.1+k3s1. If unset, the channel selects
+                  the version. Changing it rolls the control plane.
                 maxLength: 64
                 type: string
             type: object
@@ -663,46 +673,47 @@ spec:
               rule: has(self.datastore) == has(oldSelf.datastore) && (!has(self.datastore)
                 || self.datastore == oldSelf.datastore)
           status:
-            description: status is what the provider last saw. It is output only.
+            description: status is the observed state. Read-only.
             properties:
               URL:
-                description: URL is where the cluster's API takes a kcp bearer token.
-                  It is what kcp mounts.
+                description: URL is the API address that accepts kcp bearer tokens.
+                  The mount points here.
                 maxLength: 2048
                 type: string
               activeSlot:
-                description: 'activeSlot is the slot that serves: a or b.'
+                description: 'activeSlot is the slot that serves requests: a or b.'
                 maxLength: 32
                 type: string
               audit:
-                description: audit is how much of the audit log is kept, within the
+                description: audit is the audit log retention in effect, after the
                   operator's caps.
                 properties:
                   maxAgeDays:
-                    description: maxAgeDays is how long a rotated file is kept. It
-                      defaults to 7.
+                    description: maxAgeDays is how long rotated files are kept. Defaults
+                      to 7.
                     format: int32
                     maximum: 36500
                     minimum: 1
                     type: integer
                   maxBackups:
-                    description: maxBackups is how many rotated files are kept. It
-                      defaults to 7.
+                    description: maxBackups is the number of rotated files to keep.
+                      Defaults to 7.
                     format: int32
                     maximum: 2147483647
                     minimum: 1
                     type: integer
                   maxSizeMB:
-                    description: maxSizeMB is the size at which a file is rotated.
-                      It defaults to 10.
+                    description: maxSizeMB is the size at which the log is rotated.
+                      Defaults to 10.
                     format: int32
                     maximum: 2147483647
                     minimum: 1
                     type: integer
                 type: object
               conditions:
-                description: conditions are Ready, KubeconfigReady, Mounted, SecretsReady,
-                  UpToDate, Placed, WithinPolicy, AddonsReady, Restored and SnapshotsScheduled.
+                description: |-
+                  conditions can hold Ready, KubeconfigReady, Mounted, SecretsReady, UpToDate, Placed, WithinPolicy, AddonsReady,
+                  Restored and SnapshotsScheduled.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -763,35 +774,37 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               datastore:
-                description: datastore is the one that the cluster has been given.
+                description: datastore is the datastore in use.
                 enum:
                 - SQLite
                 - Postgres
                 type: string
               endpoint:
-                description: endpoint is where the cluster's API takes the cluster's
+                description: endpoint is the API address that accepts the cluster's
                   own credentials.
                 maxLength: 2048
                 type: string
               expiresAt:
-                description: expiresAt is when spec.ttl runs out.
+                description: expiresAt is the time at which spec.ttl expires.
                 format: date-time
                 type: string
               host:
-                description: host is the name of the host that has the cluster.
+                description: host is the name of the host that the cluster is placed
+                  on.
                 maxLength: 253
                 type: string
               id:
-                description: id is the cluster's random identifier. A cluster that
-                  is deleted and created again has a new one.
+                description: id is the cluster's random identifier. A recreated Cluster
+                  gets a new id.
                 maxLength: 64
                 type: string
               inherited:
-                description: inherited is what a clone has from its source. It applies
-                  wherever the spec leaves a field out.
+                description: |-
+                  inherited holds the settings that a clone copied from its source. They apply to fields that the spec leaves
+                  unset.
                 properties:
                   adminAccess:
-                    description: adminAccess is as in a Cluster's spec.
+                    description: adminAccess is the source's spec.adminAccess.
                     items:
                       maxLength: 49
                       type: string
@@ -799,12 +812,12 @@ spec:
                     type: array
                     x-kubernetes-list-type: atomic
                   apiServer:
-                    description: apiServer is as in a Cluster's spec.
+                    description: apiServer is the source's spec.apiServer.
                     properties:
                       apiAudiences:
                         description: |-
-                          apiAudiences are the audiences of which a service-account token needs one. They default to the
-                          issuers, and https://kubernetes.default.svc.<dnsDomain>.
+                          apiAudiences lists the accepted audiences of service account tokens. Defaults to the issuers and
+                          https://kubernetes.default.svc.<dnsDomain>.
                         items:
                           maxLength: 1024
                           pattern: ^[^\s,"\x00]+$
@@ -817,8 +830,8 @@ spec:
                           default.
                         properties:
                           level:
-                            description: level defaults to Metadata. Secrets and tokens
-                              are never logged above that.
+                            description: level is the audit level. Secrets and tokens
+                              are never logged above Metadata. Defaults to Metadata.
                             enum:
                             - None
                             - Metadata
@@ -826,29 +839,29 @@ spec:
                             - RequestResponse
                             type: string
                           maxAgeDays:
-                            description: maxAgeDays is how long a rotated file is
-                              kept. It defaults to 7.
+                            description: maxAgeDays is how long rotated files are
+                              kept. Defaults to 7.
                             format: int32
                             maximum: 36500
                             minimum: 1
                             type: integer
                           maxBackups:
-                            description: maxBackups is how many rotated files are
-                              kept. It defaults to 7.
+                            description: maxBackups is the number of rotated files
+                              to keep. Defaults to 7.
                             format: int32
                             maximum: 2147483647
                             minimum: 1
                             type: integer
                           maxSizeMB:
-                            description: maxSizeMB is the size at which a file is
-                              rotated. It defaults to 10.
+                            description: maxSizeMB is the size at which the log is
+                              rotated. Defaults to 10.
                             format: int32
                             maximum: 2147483647
                             minimum: 1
                             type: integer
                         type: object
                       disableAdmissionPlugins:
-                        description: disableAdmissionPlugins are turned off.
+                        description: disableAdmissionPlugins lists plugins to disable.
                         items:
                           maxLength: 64
                           pattern: ^[A-Za-z0-9]+$
@@ -857,8 +870,8 @@ spec:
                         type: array
                         x-kubernetes-list-type: set
                       enableAdmissionPlugins:
-                        description: enableAdmissionPlugins are turned on besides
-                          the default ones and NodeRestriction.
+                        description: enableAdmissionPlugins lists plugins to enable
+                          in addition to the Kubernetes defaults and NodeRestriction.
                         items:
                           maxLength: 64
                           pattern: ^[A-Za-z0-9]+$
@@ -870,19 +883,19 @@ spec:
                         additionalProperties:
                           type: boolean
                         description: featureGates turns Kubernetes features on or
-                          off, in the whole control plane.
+                          off for the whole control plane.
                         maxProperties: 64
                         type: object
                         x-kubernetes-validations:
                         - message: a feature gate's name holds only letters and digits
                           rule: self.all(k, k.matches('^[A-Za-z0-9]{1,100}$'))
                       oidc:
-                        description: oidc makes the cluster accept the ID tokens of
-                          an OpenID Connect issuer, on the direct route.
+                        description: oidc makes the cluster accept ID tokens from
+                          an OpenID Connect issuer at status.endpoint.
                         properties:
                           certificateAuthority:
-                            description: certificateAuthority, in PEM, verifies the
-                              issuer in place of the host's authorities.
+                            description: certificateAuthority is the PEM CA bundle
+                              that verifies the issuer. Defaults to the host's CAs.
                             maxLength: 65536
                             type: string
                             x-kubernetes-validations:
@@ -890,33 +903,33 @@ spec:
                                 one
                               rule: self.contains('-----BEGIN CERTIFICATE-----')
                           clientID:
-                            description: clientID is the audience that a token has
-                              to name.
+                            description: clientID is the audience that a token must
+                              have.
                             maxLength: 1024
                             minLength: 1
                             type: string
                           groupsClaim:
-                            description: groupsClaim holds the user's groups. Without
-                              it, users have none.
+                            description: groupsClaim is the claim that holds the groups.
+                              If unset, users have no groups.
                             maxLength: 256
                             type: string
                           groupsPrefix:
                             default: 'oidc:'
-                            description: groupsPrefix goes before each group.
+                            description: groupsPrefix is prepended to each group.
                             maxLength: 256
                             type: string
                           issuerURL:
-                            description: |-
-                              issuerURL is where the issuer's discovery document is found. It is reached through the
-                              operator's egress policy.
+                            description: issuerURL is the URL of the issuer. The operator's
+                              egress policy must allow its address.
                             maxLength: 1024
                             pattern: ^https://[^\s?#]+$
                             type: string
                           requiredClaims:
                             additionalProperties:
                               type: string
-                            description: requiredClaims have to be in a token, with
-                              these values.
+                            description: |-
+                              requiredClaims lists claims that a token must have, with their values. Names can have 256 characters, and values
+                              1024.
                             maxProperties: 16
                             type: object
                             x-kubernetes-validations:
@@ -927,13 +940,14 @@ spec:
                                 <= 1024) || (oldSelf.hasValue() && self == oldSelf.value())
                           usernameClaim:
                             default: sub
-                            description: usernameClaim holds the user's name.
+                            description: usernameClaim is the claim that holds the
+                              user name.
                             maxLength: 256
                             minLength: 1
                             type: string
                           usernamePrefix:
                             default: 'oidc:'
-                            description: usernamePrefix goes before the user's name.
+                            description: usernamePrefix is prepended to the user name.
                             maxLength: 256
                             type: string
                         required:
@@ -943,8 +957,9 @@ spec:
                       runtimeConfig:
                         additionalProperties:
                           type: boolean
-                        description: runtimeConfig turns APIs on or off, by group/version
-                          or group/version/resource.
+                        description: |-
+                          runtimeConfig turns APIs on or off, by group/version or group/version/resource. APIs that the control plane
+                          needs cannot be turned off.
                         maxProperties: 64
                         type: object
                         x-kubernetes-validations:
@@ -961,8 +976,8 @@ spec:
                             !(api in self) || self[api])'
                       serviceAccountIssuer:
                         description: |-
-                          serviceAccountIssuer is the issuer of new service-account tokens. The default,
-                          https://<id>.slipway.internal, is unique to the cluster, and its tokens are always accepted.
+                          serviceAccountIssuer is the issuer of new service account tokens. Defaults to https://<id>.slipway.internal,
+                          whose tokens are always accepted. Slipway publishes no discovery document.
                         maxLength: 1024
                         pattern: ^https://[^\s,?#"]+$
                         type: string
@@ -973,7 +988,7 @@ spec:
                       rule: '!has(self.enableAdmissionPlugins) || !has(self.disableAdmissionPlugins)
                         || !self.enableAdmissionPlugins.exists(p, p in self.disableAdmissionPlugins)'
                   nodeAccess:
-                    description: nodeAccess is as in a Cluster's spec.
+                    description: nodeAccess is the source's spec.nodeAccess.
                     items:
                       maxLength: 49
                       type: string
@@ -981,25 +996,24 @@ spec:
                     type: array
                     x-kubernetes-list-type: atomic
                   secrets:
-                    description: secrets is as in a Cluster's spec.
+                    description: secrets is the source's spec.secrets.
                     properties:
                       access:
-                        description: access is ReadOnly, which is the default, or
-                          ReadWrite for PushSecrets.
+                        description: access is the level of access to the Vault. PushSecrets
+                          need ReadWrite. Defaults to ReadOnly.
                         enum:
                         - ReadOnly
                         - ReadWrite
                         type: string
                       enabled:
                         description: |-
-                          enabled gives the cluster the kinds of External Secrets, and the ClusterSecretStore "workspace".
-                          Turning it off removes that store and Slipway's webhook, and leaves everything else.
-                          It defaults to true.
+                          enabled installs External Secrets and the ClusterSecretStore "workspace". Setting it to false removes the store
+                          and the webhook, and leaves the CRDs. Defaults to true.
                         type: boolean
                       paths:
                         description: |-
-                          paths are the only parts of the Vault that the cluster reaches. "app" is the secret app and all
-                          under app/, and "app/" or "app/*" is only what is under it. Without paths, it reaches all.
+                          paths restricts the cluster to parts of the Vault. "app" matches the secret app and everything under app/.
+                          "app/" or "app/*" matches only what is under it. If unset, all paths are allowed.
                         items:
                           maxLength: 256
                           type: string
@@ -1015,16 +1029,17 @@ spec:
                     type: object
                 type: object
               lastUsed:
-                description: lastUsed is the last request or open watch that counted
-                  as use. It lags by up to a minute.
+                description: lastUsed is the last request or open watch that kept
+                  the cluster awake. It lags by up to a minute.
                 properties:
                   time:
-                    description: time is when it ended, or was last seen open.
+                    description: time is when the request ended, or was last seen
+                      open.
                     format: date-time
                     type: string
                   user:
-                    description: user is who made it, as the cluster knows them, or
-                      the subject of their token.
+                    description: user is the caller's name in the cluster, or the
+                      subject of their token.
                     maxLength: 1024
                     type: string
                 required:
@@ -1032,13 +1047,14 @@ spec:
                 - user
                 type: object
               nodeEndpoint:
-                description: nodeEndpoint is where nodes and pods reach the cluster,
-                  once it has had a NodePool or a JoinToken.
+                description: nodeEndpoint is the API address for nodes and pods. It
+                  is set by the first NodePool or JoinToken.
                 maxLength: 2048
                 type: string
               observedGeneration:
-                description: observedGeneration is the generation of the spec that
-                  this status describes.
+                description: |-
+                  observedGeneration is the last generation that was applied. It does not advance while the host fails to apply a
+                  newer spec.
                 format: int64
                 maximum: 9007199254740991
                 minimum: 0
@@ -1049,23 +1065,23 @@ spec:
                 maxLength: 32
                 type: string
               power:
-                description: power is Awake, or Asleep while the cluster runs no control
-                  plane.
+                description: power is Awake, or Asleep while no control plane runs.
+                  An Off cluster is Asleep.
                 maxLength: 32
                 type: string
               tlsServerName:
-                description: tlsServerName is the name that a client must ask for
-                  in its TLS handshake with the endpoint.
+                description: tlsServerName is the TLS server name that clients must
+                  send to the endpoint.
                 maxLength: 253
                 type: string
               urlCertificateAuthority:
                 description: |-
-                  urlCertificateAuthority, in PEM, verifies URL, unless the operator serves a certificate of
-                  their own there. It always verifies the TLS server name slipway.internal.
+                  urlCertificateAuthority is the PEM CA that verifies URL, unless the operator serves their own certificate. It
+                  always verifies the server name slipway.internal.
                 maxLength: 1048576
                 type: string
               version:
-                description: version is the k3s version that last served.
+                description: version is the k3s version that last served requests.
                 maxLength: 253
                 type: string
             type: object

@@ -59,12 +59,12 @@ spec:
           metadata:
             type: object
           spec:
-            description: 'spec is immutable: create another Credential instead.'
+            description: spec is the desired state. Immutable.
             properties:
               certificateRequest:
                 description: |-
-                  certificateRequest is a PKCS #10 request in PEM, whose key is signed into status.certificate.
-                  The key never leaves its owner, and no Secret is written. The request's subject is ignored.
+                  certificateRequest is a PEM PKCS #10 request to sign into status.certificate, instead of writing a Secret. The
+                  private key stays with you. The subject is ignored.
                 maxLength: 16384
                 type: string
                 x-kubernetes-validations:
@@ -73,12 +73,12 @@ spec:
                   rule: self.contains('CERTIFICATE REQUEST-----') && !self.contains('PRIVATE
                     KEY')
               clusterName:
-                description: clusterName names a Cluster of this workspace.
+                description: clusterName is the name of a Cluster in this workspace.
                 maxLength: 63
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                 type: string
               role:
-                description: role is admin, edit or view.
+                description: role is the holder's role in the cluster.
                 enum:
                 - admin
                 - edit
@@ -86,25 +86,25 @@ spec:
                 type: string
               secretRef:
                 description: |-
-                  secretRef names the Secret, in this workspace, that gets the kubeconfig. With no
-                  certificateRequest, it defaults to <name>-credential in the namespace "default".
+                  secretRef is the Secret in this workspace that receives the kubeconfig. Defaults to default/<name>-credential,
+                  unless certificateRequest is set.
                 properties:
                   name:
-                    description: name has a default that is made from the name of
-                      the Secret's owner.
+                    description: name is the name of the Secret. The default is derived
+                      from the owner's name.
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
                   namespace:
-                    description: namespace must exist. It defaults to "default".
+                    description: namespace is an existing namespace. Defaults to "default".
                     maxLength: 63
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                     type: string
                 type: object
               ttl:
                 default: 24h
-                description: ttl is how long after its creation the Credential expires,
-                  from 10s to 8760h.
+                description: ttl is the lifetime, counted from creation, from 10s
+                  to 8760h. It is not renewed.
                 maxLength: 32
                 type: string
                 x-kubernetes-validations:
@@ -121,18 +121,20 @@ spec:
             - message: secretRef and certificateRequest exclude each other
               rule: '!has(self.secretRef) || !has(self.certificateRequest)'
           status:
-            description: status is what the provider last saw. It is output only.
+            description: status is the observed state. Read-only.
             properties:
               certificate:
-                description: certificate is the client certificate, in PEM.
+                description: certificate is the PEM client certificate.
                 maxLength: 65536
                 type: string
               certificateAuthority:
-                description: certificateAuthority verifies the endpoint, in PEM.
+                description: certificateAuthority is the PEM CA that verifies the
+                  endpoint.
                 maxLength: 1048576
                 type: string
               conditions:
-                description: conditions holds Ready.
+                description: conditions holds Ready, which is True while the delivered
+                  certificate works.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -197,16 +199,16 @@ spec:
                 maxLength: 2048
                 type: string
               expiresAt:
-                description: expiresAt is when the certificate stops working.
+                description: expiresAt is the time at which the certificate expires.
                 format: date-time
                 type: string
               tlsServerName:
-                description: tlsServerName is the name that a client must ask for
-                  in its TLS handshake with the endpoint.
+                description: tlsServerName is the TLS server name that clients must
+                  send to the endpoint.
                 maxLength: 253
                 type: string
               user:
-                description: user is the holder's name inside the cluster.
+                description: 'user is the holder''s name in the cluster: slipway:credential:<name>.'
                 maxLength: 1024
                 type: string
             type: object

@@ -42,9 +42,8 @@ spec:
     schema:
       openAPIV3Schema:
         description: |-
-          DeletedCluster is a Cluster that has been deleted, and can be brought back until it expires. The provider makes
-          it. To bring the cluster back, set the annotation slipway.dev/undelete-as to a name. Deleting a DeletedCluster
-          destroys the cluster's data.
+          DeletedCluster is a deleted Cluster that can be undeleted until it expires. Slipway creates it. To undelete, set the
+          annotation slipway.dev/undelete-as to a Cluster name. Deleting a DeletedCluster destroys the cluster's data.
         properties:
           apiVersion:
             description: |-
@@ -64,39 +63,39 @@ spec:
           metadata:
             type: object
           status:
-            description: status describes what is kept. It is output only.
+            description: status describes the retained data. Read-only.
             properties:
               clusterID:
-                description: clusterID is the status.id that it had.
+                description: clusterID is the status.id of the deleted Cluster.
                 maxLength: 64
                 type: string
               clusterName:
-                description: clusterName is the name that the Cluster had.
+                description: clusterName is the name of the deleted Cluster.
                 maxLength: 63
                 type: string
               deletedAt:
-                description: deletedAt is when it was stopped.
+                description: deletedAt is the time at which the cluster was stopped.
                 format: date-time
                 type: string
               expiresAt:
                 description: |-
-                  expiresAt is when its data is destroyed. One that has come back with the operator's backup has none, and stays
-                  until it is purged.
+                  expiresAt is the time at which the data is destroyed. It is unset after the operator restores a backup, and the
+                  data then stays until purged.
                 format: date-time
                 type: string
               sizeBytes:
-                description: sizeBytes is what its data takes in the operator's store.
+                description: sizeBytes is the size of the data in the snapshot store.
                 format: int64
                 maximum: 9007199254740991
                 minimum: 0
                 type: integer
               undeleteError:
-                description: undeleteError says why the last request to undelete it
-                  was refused.
+                description: undeleteError explains why the last undelete request
+                  was rejected.
                 maxLength: 1024
                 type: string
               version:
-                description: version is the k3s version that it ran.
+                description: version is the k3s version that the cluster ran.
                 maxLength: 253
                 type: string
             type: object

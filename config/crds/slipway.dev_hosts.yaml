@@ -41,8 +41,8 @@ spec:
     schema:
       openAPIV3Schema:
         description: |-
-          Host is a machine that runs a provider and a front, and its labels are what spec.hostSelector chooses by.
-          It lives in the provider's workspace, where its provider makes it.
+          Host is a machine that runs a provider and a front. A Cluster's spec.hostSelector matches its labels. The host's
+          provider creates it in the provider workspace.
         properties:
           apiVersion:
             description: |-
@@ -62,46 +62,46 @@ spec:
           metadata:
             type: object
           spec:
-            description: spec is the operator's.
+            description: spec is the desired state, set by the operator.
             properties:
               drain:
-                description: drain keeps new clusters off the host, and moves those
-                  that it has to others.
+                description: drain keeps new clusters off the host, and moves its
+                  clusters to other hosts.
                 type: boolean
             type: object
           status:
-            description: status is what the providers say of the host.
+            description: status is the state that the providers report.
             properties:
               capacity:
-                description: capacity is what its provider's flags allow.
+                description: capacity holds the limits set by the provider's flags.
                 properties:
                   awakeClusters:
-                    description: awakeClusters bounds those that run at once. Clusters
-                      are spread over the hosts in proportion to it.
+                    description: awakeClusters is the value of --max-awake. Clusters
+                      are spread across hosts in proportion to it.
                     format: int64
                     maximum: 2147483647
                     minimum: 0
                     type: integer
                   clusters:
-                    description: clusters bounds those that are placed on it. Without
-                      it, nothing does.
+                    description: clusters is the value of --max-clusters. If unset,
+                      there is no limit.
                     format: int64
                     maximum: 2147483647
                     minimum: 0
                     type: integer
                 type: object
               clusters:
-                description: clusters is how many are placed on it. It lags by a few
-                  seconds.
+                description: clusters is the number of clusters placed on the host.
+                  It lags by a few seconds.
                 format: int64
                 maximum: 2147483647
                 minimum: 0
                 type: integer
               datastores:
-                description: datastores are those that it can run a cluster on. The
-                  first is its default.
+                description: datastores lists the datastores that the host supports.
+                  The first is its default.
                 items:
-                  description: Datastore is where a cluster's objects are kept.
+                  description: Datastore selects where a cluster's objects are stored.
                   enum:
                   - SQLite
                   - Postgres
@@ -110,21 +110,22 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               peerAddress:
-                description: peerAddress is where the other hosts reach its front.
-                  A host without one is its installation's only one.
+                description: peerAddress is the address at which other hosts reach
+                  this host's front. Empty in a single-host installation.
                 maxLength: 2048
                 type: string
               phase:
-                description: phase is Ready or Lost.
+                description: phase is Ready, or Lost from when the host's Lease expires
+                  until its provider returns.
                 maxLength: 32
                 type: string
               postgresError:
-                description: postgresError says why it cannot use its PostgreSQL server.
-                  Clusters that need that then go to a host that can.
+                description: postgresError explains why the host cannot use PostgreSQL.
+                  Other hosts are then preferred for Postgres clusters.
                 maxLength: 4096
                 type: string
               versions:
-                description: versions are those of its catalogue.
+                description: versions lists the k3s versions in the host's catalog.
                 items:
                   maxLength: 253
                   type: string

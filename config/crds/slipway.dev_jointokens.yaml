@@ -33,8 +33,8 @@ spec:
     schema:
       openAPIV3Schema:
         description: |-
-          JoinToken lets the holder of a token join machines to a Cluster, and do nothing else. It holds only the
-          token's hash. Deleting it revokes the token, and the nodes that have joined stay.
+          JoinToken lets the holder of a token join machines to a Cluster. It stores only the token's hash. Deleting it
+          revokes the token, but nodes that have joined stay.
         properties:
           apiVersion:
             description: |-
@@ -54,10 +54,10 @@ spec:
           metadata:
             type: object
           spec:
-            description: 'spec is immutable: create another JoinToken instead.'
+            description: spec is the desired state. Immutable.
             properties:
               clusterName:
-                description: clusterName names a Cluster of this workspace.
+                description: clusterName is the name of a Cluster in this workspace.
                 maxLength: 63
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                 type: string
@@ -69,8 +69,8 @@ spec:
                 type: string
               ttl:
                 default: 1h
-                description: ttl is how long after its creation the token expires.
-                  The object is then deleted.
+                description: ttl is the lifetime, counted from creation, from 10s
+                  to 720h. The JoinToken is then deleted.
                 maxLength: 32
                 type: string
                 x-kubernetes-validations:
@@ -85,10 +85,11 @@ spec:
             - message: 'is immutable: create another JoinToken'
               rule: self == oldSelf
           status:
-            description: status is what the provider last saw. It is output only.
+            description: status is the observed state. Read-only.
             properties:
               conditions:
-                description: conditions holds Ready.
+                description: conditions holds Ready, which is True while the token
+                  can join nodes.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -149,16 +150,16 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               expiresAt:
-                description: expiresAt is when the token stops working.
+                description: expiresAt is the time at which the token expires.
                 format: date-time
                 type: string
               server:
-                description: server is the URL for k3s agent's --server.
+                description: server is the URL for k3s agent --server.
                 maxLength: 2048
                 type: string
               tokenPrefix:
-                description: tokenPrefix goes before the token in k3s agent's --token.
-                  It pins the cluster's authority.
+                description: tokenPrefix is the text to put before the token in k3s
+                  agent --token. It pins the cluster's CA.
                 maxLength: 256
                 type: string
             type: object

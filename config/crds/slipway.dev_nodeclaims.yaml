@@ -39,8 +39,8 @@ spec:
     schema:
       openAPIV3Schema:
         description: |-
-          NodeClaim is one machine of a NodePool, and has the name of its Node. The provider makes it. Deleting it
-          waits until the node has no local volume, then drains it and destroys the machine.
+          NodeClaim is one machine of a NodePool, named after its Node. Slipway creates it. Deleting it waits until the node
+          has no local volumes, then drains the node and destroys the machine.
         properties:
           apiVersion:
             description: |-
@@ -60,14 +60,14 @@ spec:
           metadata:
             type: object
           status:
-            description: status is what the provider last saw. It is output only.
+            description: status is the observed state. Read-only.
             properties:
               clusterName:
-                description: clusterName names the Cluster that it joins.
+                description: clusterName is the Cluster that the machine joins.
                 maxLength: 63
                 type: string
               conditions:
-                description: conditions holds Ready.
+                description: conditions holds Ready, which is True in the phase Ready.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -128,7 +128,7 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               machineID:
-                description: machineID is what the driver calls it.
+                description: machineID is the driver's identifier for the machine.
                 maxLength: 1024
                 type: string
               phase:
@@ -137,11 +137,11 @@ spec:
                 maxLength: 32
                 type: string
               poolName:
-                description: poolName names its NodePool.
+                description: poolName is the machine's NodePool.
                 maxLength: 63
                 type: string
               version:
-                description: version is the k3s that it was told to run.
+                description: version is the k3s version requested for the machine.
                 maxLength: 253
                 type: string
             type: object

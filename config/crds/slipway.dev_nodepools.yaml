@@ -45,8 +45,8 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: NodePool gives a Cluster nodes when its pods need them, and takes
-          them away when they do not.
+        description: NodePool adds nodes to a Cluster when pods need them, and removes
+          nodes that are no longer needed.
         properties:
           apiVersion:
             description: |-
@@ -66,18 +66,17 @@ spec:
           metadata:
             type: object
           spec:
-            description: spec is what the pool's nodes should be. A node that no longer
-              matches it is replaced.
+            description: spec is the desired state. Nodes that no longer match it
+              are replaced.
             properties:
               class:
-                description: class names one of the operator's node classes, which
-                  the Catalog lists.
+                description: class is a node class from the Catalog.
                 maxLength: 63
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                 type: string
               clusterName:
-                description: clusterName names a Cluster of this workspace. It is
-                  immutable.
+                description: clusterName is the name of a Cluster in this workspace.
+                  Immutable.
                 maxLength: 63
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                 type: string
@@ -95,27 +94,29 @@ spec:
                     minimum: 1
                     type: integer
                   maxPods:
-                    description: maxPods is how many pods a node takes. It defaults
+                    description: maxPods is the maximum number of pods per node. Defaults
                       to 110.
                     format: int32
                     maximum: 250
                     minimum: 1
                     type: integer
                   podPIDsLimit:
-                    description: podPIDsLimit is how many processes one pod may have.
+                    description: podPIDsLimit is the maximum number of processes per
+                      pod.
                     format: int32
                     maximum: 4194304
                     minimum: 16
                     type: integer
                   reservedMemoryMB:
-                    description: reservedMemoryMB is kept from pods in the same way.
+                    description: reservedMemoryMB is the memory reserved for the node's
+                      own processes.
                     format: int32
                     maximum: 2147483647
                     minimum: 0
                     type: integer
                   reservedMilliCPU:
-                    description: reservedMilliCPU is kept from pods, for the node's
-                      own programs.
+                    description: reservedMilliCPU is the CPU reserved for the node's
+                      own processes.
                     format: int32
                     maximum: 2147483647
                     minimum: 0
@@ -127,7 +128,7 @@ spec:
                   maxLength: 63
                   pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                   type: string
-                description: labels are put on each node.
+                description: labels are the labels to set on each node.
                 maxProperties: 32
                 type: object
                 x-kubernetes-validations:
@@ -136,24 +137,24 @@ spec:
                     && !k.matches('([.][-.]|-[.]).*/'))
               max:
                 default: 3
-                description: max is how many nodes it may have. While one is being
-                  replaced, there is one more.
+                description: max is the maximum number of nodes. Replacing a node
+                  can exceed it by one.
                 format: int32
                 maximum: 1000
                 minimum: 0
                 type: integer
               min:
                 default: 0
-                description: min is how many nodes the pool has with no demand. Above
-                  zero, its cluster never sleeps.
+                description: min is the minimum number of nodes. If it is above zero,
+                  the cluster never sleeps.
                 format: int32
                 maximum: 1000
                 minimum: 0
                 type: integer
               scaleDownAfter:
                 default: 2m
-                description: scaleDownAfter is how long a node has to be unneeded
-                  before it goes.
+                description: scaleDownAfter is how long a node must be unneeded before
+                  it is removed, from 1s to 720h.
                 maxLength: 32
                 type: string
                 x-kubernetes-validations:
@@ -161,20 +162,21 @@ spec:
                   rule: self.matches('^([0-9]{1,6}([.][0-9]{1,9})?(h|m|s)){1,3}$')
                     && duration(self) >= duration('1s') && duration(self) <= duration('720h')
               taints:
-                description: taints are put on each node.
+                description: taints are the taints to set on each node.
                 items:
-                  description: Taint keeps the pods that do not tolerate it off a
-                    node.
+                  description: Taint keeps pods off a node unless they tolerate it.
                   properties:
                     effect:
-                      description: effect is NoSchedule, PreferNoSchedule or NoExecute.
+                      description: effect is the taint's effect on pods that do not
+                        tolerate it.
                       enum:
                       - NoSchedule
                       - PreferNoSchedule
                       - NoExecute
                       type: string
                     key:
-                      description: key is written like a label's.
+                      description: key is the taint's key, in the format of a label
+                        key.
                       maxLength: 317
                       pattern: ^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                       type: string
@@ -182,7 +184,7 @@ spec:
                       - message: must have a DNS name before its slash
                         rule: '!self.matches(''([.][-.]|-[.]).*/'')'
                     value:
-                      description: value may be empty.
+                      description: value is the taint's value. It may be empty.
                       maxLength: 63
                       pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                       type: string
@@ -197,8 +199,7 @@ spec:
                 - effect
                 x-kubernetes-list-type: map
               zone:
-                description: zone is one of the class's zones. It defaults to the
-                  first.
+                description: zone is one of the class's zones. Defaults to the first.
                 maxLength: 63
                 type: string
             required:
@@ -210,10 +211,11 @@ spec:
               message: must not be above max
               rule: '!has(self.min) || !has(self.max) || self.min <= self.max'
           status:
-            description: status is what the provider last saw. It is output only.
+            description: status is the observed state. Read-only.
             properties:
               conditions:
-                description: conditions holds Ready.
+                description: conditions holds Ready, which is True when the pool has
+                  the nodes that it needs, or spec.max.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -274,13 +276,14 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               machines:
-                description: machines is how many the pool has, in any phase but Failed.
+                description: machines is the number of machines in any phase except
+                  Failed.
                 format: int32
                 maximum: 2147483647
                 minimum: 0
                 type: integer
               readyNodes:
-                description: readyNodes is how many of them are nodes that take pods.
+                description: readyNodes is the number of nodes that accept pods.
                 format: int32
                 maximum: 2147483647
                 minimum: 0

@@ -37,8 +37,8 @@ spec:
     schema:
       openAPIV3Schema:
         description: |-
-          Placement says which of several hosts has a cluster. It lives in the provider's workspace, has the
-          Cluster's UID as its name, and is written only by the providers.
+          Placement records which host a cluster is on. It lives in the provider workspace and is named after the Cluster's
+          UID. Only providers write it.
         properties:
           apiVersion:
             description: |-
@@ -58,14 +58,14 @@ spec:
           metadata:
             type: object
           spec:
-            description: spec is where the cluster is.
+            description: spec identifies the cluster and its host.
             properties:
               clusterName:
                 description: clusterName is the Cluster's name.
                 maxLength: 63
                 type: string
               datastore:
-                description: datastore is the cluster's.
+                description: datastore is the cluster's datastore.
                 enum:
                 - SQLite
                 - Postgres
@@ -76,30 +76,31 @@ spec:
                 maxLength: 2048
                 type: string
               epoch:
-                description: epoch goes up with each change of host or movingTo. A
-                  database refuses a host that comes with an older one.
+                description: epoch increases whenever host or movingTo changes. The
+                  cluster's database rejects a host with an older epoch.
                 format: int64
                 maximum: 9007199254740991
                 minimum: 0
                 type: integer
               host:
-                description: host has the cluster.
+                description: host is the host that the cluster is on.
                 maxLength: 253
                 type: string
               id:
-                description: id is the cluster's, once its data has been made.
+                description: id is the cluster's id, set once its data exists.
                 maxLength: 64
                 type: string
               logicalCluster:
-                description: logicalCluster holds the Cluster.
+                description: logicalCluster is the kcp logical cluster that holds
+                  the Cluster.
                 maxLength: 253
                 type: string
               movingTo:
-                description: movingTo is a host that is fetching it from there.
+                description: movingTo is the target host during a move.
                 maxLength: 253
                 type: string
               workspace:
-                description: workspace is that one's path, if it is known.
+                description: workspace is the path of that logical cluster, if known.
                 maxLength: 32768
                 type: string
             required:

@@ -49,8 +49,8 @@ spec:
     schema:
       openAPIV3Schema:
         description: |-
-          Policy bounds what a workspace, and all those under it, use together. It lives in the provider's
-          workspace. Every Policy that covers a workspace applies.
+          Policy limits the combined usage of a workspace and its descendants. It lives in the provider workspace. Every
+          Policy that covers a workspace applies.
         properties:
           apiVersion:
             description: |-
@@ -70,11 +70,11 @@ spec:
           metadata:
             type: object
           spec:
-            description: spec holds the limits. One that is left out is none.
+            description: spec holds the limits. Unset limits do not apply.
             properties:
               channels:
-                description: channels are the only ones that a Cluster may follow,
-                  or be pinned to the version of.
+                description: channels lists the allowed channels. A pinned Cluster
+                  must use the current version of one of them.
                 items:
                   maxLength: 63
                   type: string
@@ -83,20 +83,21 @@ spec:
                 type: array
                 x-kubernetes-list-type: set
               maxAwakeClusters:
-                description: maxAwakeClusters bounds those that run at once.
+                description: maxAwakeClusters limits the number of clusters running
+                  at once.
                 format: int64
                 maximum: 2147483647
                 minimum: 0
                 type: integer
               maxClusters:
-                description: maxClusters bounds the clusters, awake or not.
+                description: maxClusters limits the number of clusters, awake or not.
                 format: int64
                 maximum: 2147483647
                 minimum: 0
                 type: integer
               maxCredentialLifetime:
-                description: maxCredentialLifetime is the longest life of a Credential,
-                  a JoinToken, and the certificate in a Cluster's kubeconfig.
+                description: maxCredentialLifetime limits the lifetime of Credentials,
+                  JoinTokens and admin kubeconfigs.
                 maxLength: 32
                 type: string
                 x-kubernetes-validations:
@@ -104,27 +105,31 @@ spec:
                   rule: self.matches('^([0-9]{1,6}([.][0-9]{1,9})?(h|m|s)){1,3}$')
                     && duration(self) >= duration('10s') && duration(self) <= duration('87600h')
               maxDatastoreMB:
-                description: maxDatastoreMB bounds each cluster's objects, as they
-                  are stored. Over it, the cluster refuses writes.
+                description: |-
+                  maxDatastoreMB limits the stored size of each cluster's objects, without history, in millions of bytes. A new
+                  cluster uses about 0.5.
                 format: int32
                 maximum: 2147483647
                 minimum: 2
                 type: integer
               maxNodes:
-                description: maxNodes bounds the machines of NodePools.
+                description: maxNodes limits the machines of NodePools. Nodes joined
+                  with a JoinToken do not count.
                 format: int64
                 maximum: 2147483647
                 minimum: 0
                 type: integer
               maxSnapshots:
-                description: maxSnapshots bounds the Snapshots that have been taken.
+                description: |-
+                  maxSnapshots limits the Snapshots that have been taken. Those that restores take, and deleted clusters, do not
+                  count.
                 format: int64
                 maximum: 2147483647
                 minimum: 0
                 type: integer
               maxTTL:
-                description: maxTTL is the longest spec.ttl. With it, every new Cluster
-                  needs one.
+                description: maxTTL limits a Cluster's spec.ttl, and makes it required
+                  on new Clusters.
                 maxLength: 32
                 type: string
                 x-kubernetes-validations:
@@ -132,8 +137,8 @@ spec:
                   rule: self.matches('^([0-9]{1,6}([.][0-9]{1,9})?(h|m|s)){1,3}$')
                     && duration(self) >= duration('10s') && duration(self) <= duration('87600h')
               nodeClasses:
-                description: nodeClasses are the only ones that a NodePool may name.
-                  To allow none, set maxNodes to 0.
+                description: nodeClasses lists the allowed node classes. To allow
+                  none, set maxNodes to 0.
                 items:
                   maxLength: 63
                   type: string
@@ -142,12 +147,13 @@ spec:
                 type: array
                 x-kubernetes-list-type: set
               setBy:
-                description: setBy tells tenants whom to ask for more. It defaults
-                  to the operator.
+                description: setBy tells tenants whom to ask for a higher limit. Defaults
+                  to "the operator".
                 maxLength: 200
                 type: string
               workspace:
-                description: workspace is a whole path, such as root:team.
+                description: workspace is the full path of the workspace, such as
+                  root:team. It need not exist yet.
                 maxLength: 1024
                 type: string
                 x-kubernetes-validations:
@@ -158,32 +164,32 @@ spec:
             - workspace
             type: object
           status:
-            description: status is what the workspaces use. It is output only.
+            description: status is the current usage. Read-only.
             properties:
               hosts:
                 additionalProperties:
-                  description: Usage counts what a Policy can bound.
+                  description: Usage counts the resources that a Policy can limit.
                   properties:
                     awakeClusters:
-                      description: awakeClusters counts for maxAwakeClusters.
+                      description: awakeClusters counts toward maxAwakeClusters.
                       format: int64
                       maximum: 2147483647
                       minimum: 0
                       type: integer
                     clusters:
-                      description: clusters counts for maxClusters.
+                      description: clusters counts toward maxClusters.
                       format: int64
                       maximum: 2147483647
                       minimum: 0
                       type: integer
                     nodes:
-                      description: nodes counts for maxNodes.
+                      description: nodes counts toward maxNodes.
                       format: int64
                       maximum: 2147483647
                       minimum: 0
                       type: integer
                     snapshots:
-                      description: snapshots counts for maxSnapshots.
+                      description: snapshots counts toward maxSnapshots.
                       format: int64
                       maximum: 2147483647
                       minimum: 0
@@ -194,36 +200,37 @@ spec:
                   - nodes
                   - snapshots
                   type: object
-                description: hosts holds each host's part, by its name. A host adds
-                  to that before it takes more.
+                description: hosts is the usage of each host, by name. A host raises
+                  its count before it uses more.
                 maxProperties: 10000
                 type: object
                 x-kubernetes-validations:
                 - message: a host's name has at most 253 characters
                   rule: self.all(k, k.size() <= 253)
               used:
-                description: used is the sum of hosts.
+                description: used is the total usage across all hosts. It lags by
+                  about a second.
                 properties:
                   awakeClusters:
-                    description: awakeClusters counts for maxAwakeClusters.
+                    description: awakeClusters counts toward maxAwakeClusters.
                     format: int64
                     maximum: 2147483647
                     minimum: 0
                     type: integer
                   clusters:
-                    description: clusters counts for maxClusters.
+                    description: clusters counts toward maxClusters.
                     format: int64
                     maximum: 2147483647
                     minimum: 0
                     type: integer
                   nodes:
-                    description: nodes counts for maxNodes.
+                    description: nodes counts toward maxNodes.
                     format: int64
                     maximum: 2147483647
                     minimum: 0
                     type: integer
                   snapshots:
-                    description: snapshots counts for maxSnapshots.
+                    description: snapshots counts toward maxSnapshots.
                     format: int64
                     maximum: 2147483647
                     minimum: 0

@@ -63,11 +63,11 @@ spec:
           metadata:
             type: object
           spec:
-            description: 'spec is immutable: create another Snapshot instead.'
+            description: spec is the desired state. Immutable.
             properties:
               clusterName:
-                description: clusterName names a Cluster that exists in this workspace.
-                  One that sleeps, or is off, stays so.
+                description: clusterName is the name of an existing Cluster in this
+                  workspace. Taking a snapshot does not wake it.
                 maxLength: 63
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                 type: string
@@ -78,15 +78,15 @@ spec:
             - message: 'is immutable: create another Snapshot'
               rule: self == oldSelf
           status:
-            description: status is what the provider last saw. It is output only.
+            description: status is the observed state. Read-only.
             properties:
               clusterID:
-                description: clusterID is the status.id of the cluster that it is
-                  of.
+                description: clusterID is the status.id of the source cluster.
                 maxLength: 64
                 type: string
               conditions:
-                description: conditions holds Ready.
+                description: conditions holds Ready, which is True once the whole
+                  snapshot is in the store.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -147,46 +147,46 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               expiresAt:
-                description: expiresAt is when Slipway deletes a Snapshot that a restore
-                  has taken.
+                description: expiresAt is the time at which Slipway deletes a Snapshot
+                  taken before a restore.
                 format: date-time
                 type: string
               networking:
-                description: networking is the cluster's spec.networking, which a
-                  clone has to have too.
+                description: networking is the source's spec.networking. A clone must
+                  use the same values.
                 properties:
                   cni:
-                    description: cni is Flannel or None.
+                    description: cni is the pod network.
                     enum:
                     - Flannel
                     - None
                     type: string
                   dnsDomain:
-                    description: dnsDomain is their DNS suffix.
+                    description: dnsDomain is the DNS suffix of Services.
                     maxLength: 253
                     type: string
                   podCIDR:
-                    description: podCIDR is the range of the pods.
+                    description: podCIDR is the range for pods.
                     maxLength: 43
                     type: string
                   serviceCIDR:
-                    description: serviceCIDR is the range of the Services.
+                    description: serviceCIDR is the range for Services.
                     maxLength: 43
                     type: string
                 type: object
               sha256:
-                description: sha256 is the checksum of those bytes, in hex.
+                description: sha256 is the checksum of the file, in hex.
                 maxLength: 64
                 type: string
               sizeBytes:
-                description: sizeBytes is what it takes in the store.
+                description: sizeBytes is the size of the file in the snapshot store.
                 format: int64
                 maximum: 9007199254740991
                 minimum: 0
                 type: integer
               takenAt:
-                description: takenAt is when the copy began. It holds every write
-                  that was acknowledged before.
+                description: takenAt is the time at which the copy began. The copy
+                  has every write acknowledged before then.
                 format: date-time
                 type: string
               version:

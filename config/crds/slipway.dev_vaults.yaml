@@ -34,8 +34,8 @@ spec:
     schema:
       openAPIV3Schema:
         description: |-
-          Vault is a workspace's store of secrets. The provider makes it, and makes it again over the same
-          data if it is deleted. The data goes with the workspace's binding.
+          Vault is a workspace's secret store. Slipway creates it, and recreates it with the same data if it is deleted.
+          Deleting the workspace's APIBinding destroys the data.
         properties:
           apiVersion:
             description: |-
@@ -55,16 +55,17 @@ spec:
           metadata:
             type: object
           status:
-            description: status is what the provider last saw. It is output only.
+            description: status is the observed state. Read-only.
             properties:
               URL:
                 description: |-
-                  URL serves the API of OpenBao and Vault, with a KV version 2 engine named "secret". It takes a
-                  kcp bearer token as its token.
+                  URL serves the OpenBao and Vault API, with a KV version 2 engine named "secret". Use a kcp bearer token as the
+                  vault token.
                 maxLength: 2048
                 type: string
               conditions:
-                description: conditions holds Ready.
+                description: conditions holds Ready, which is True while URL serves
+                  requests.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -126,8 +127,8 @@ spec:
                 x-kubernetes-list-type: map
               urlCertificateAuthority:
                 description: |-
-                  urlCertificateAuthority, in PEM, verifies URL, unless the operator serves a certificate of
-                  their own there. It always verifies the TLS server name slipway.internal.
+                  urlCertificateAuthority is the PEM CA that verifies URL, unless the operator serves their own certificate. It
+                  always verifies the server name slipway.internal.
                 maxLength: 1048576
                 type: string
             type: object
