@@ -1,8 +1,8 @@
-# Granted to anybody, with or without a login, so that they get as far as the namespace slipway-public.
+# Lets anyone, even without a login, enter the provider workspace to read the namespace slipway-public.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: slipway-public
 rules:
   - nonResourceURLs: [/]
-    verbs: [access] # kcp's right to enter the workspace
+    verbs: [access] # lets the subject enter the workspace

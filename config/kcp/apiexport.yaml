@@ -1,8 +1,7 @@
-# "slipway install" adds the schemas, which it names by their content, and the identity of this
-# kcp's tenancy API.
+# "slipway install" adds the schemas, named by a hash of their content, and the identity of this kcp's tenancy API.
 #
-# A claim that is added or changed later hides the claimed objects until each workspace accepts it
-# again, so all that Slipway will need are here.
+# Adding or changing a claim hides the claimed objects until each workspace accepts the claim again. This list
+# therefore has every claim that Slipway expects to need.
 apiVersion: apis.kcp.io/v1alpha1
 kind: APIExport
 metadata:

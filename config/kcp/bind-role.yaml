@@ -1,4 +1,4 @@
-# What "slipway install --allow-bind" grants: to bind the export, and to make workspaces that come bound.
+# Granted by "slipway install --allow-bind". Allows binding the export, and creating workspaces of the type slipway.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

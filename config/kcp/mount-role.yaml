@@ -1,4 +1,4 @@
-# Granted to system:authenticated, which is all that kcp knows of the provider when it makes a mount.
+# Granted to system:authenticated, because kcp sees no more specific identity when the provider creates a mount.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

@@ -1,5 +1,6 @@
-# For mounts on a kcp that has only the annotation, where a mount is a real workspace too. It binds
-# nothing: kcp would bind as the provider's stand-in, who may not, and never call the workspace Ready.
+# The type of mounts on a kcp that configures them by annotation, where a mount is also a real workspace.
+# It has no default APIBindings. kcp would create them as the provider's virtual identity, which lacks permission,
+# and the workspace would never become Ready.
 apiVersion: tenancy.kcp.io/v1alpha1
 kind: WorkspaceType
 metadata:

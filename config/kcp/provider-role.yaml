@@ -1,4 +1,4 @@
-# What the provider may do in its workspace: find the export's endpoints, use them, and keep the operator's kinds.
+# Lets the provider find and use the export's endpoints, and use Hosts, Placements and Policies.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

@@ -1,4 +1,4 @@
-# What anybody may do in the namespace slipway-public: read the fronts' addresses and their authorities' certificates.
+# Lets anyone read the fronts' addresses and CA certificates in the namespace slipway-public.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:

@@ -1,4 +1,4 @@
-# What the provider may do in the namespace slipway-public: say where its host's front is.
+# Lets the provider publish its front's address in the namespace slipway-public.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:

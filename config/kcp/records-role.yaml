@@ -1,4 +1,4 @@
-# What the provider may do in the namespace slipway-system: keep its Lease, and the records that hosts share.
+# Lets the provider renew its Lease, and manage the records that hosts share, in the namespace slipway-system.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:

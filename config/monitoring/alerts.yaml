@@ -1,6 +1,6 @@
-# Alert rules for Prometheus. The scrape job has to be called "slipway".
+# Alert rules for Prometheus. The scrape job must be named "slipway".
 #
-# A tenant can break its own cluster, so what is about one cluster is never critical unless the host is to blame.
+# A tenant can break its own cluster, so an alert about one cluster is critical only if the host is at fault.
 groups:
   - name: slipway-host
     rules:

@@ -1,4 +1,4 @@
-# Every field shows its default, so an empty spec gives the same cluster.
+# Every field here has its default value, so an empty spec creates the same cluster.
 apiVersion: slipway.dev/v1alpha1
 kind: Cluster
 metadata:

@@ -1,4 +1,4 @@
-# A kubeconfig that reads the cluster "dev" for eight hours, in the Secret default/dashboard-credential.
+# Writes a read-only kubeconfig for the cluster "dev", valid for eight hours, to the Secret default/dashboard-credential.
 apiVersion: slipway.dev/v1alpha1
 kind: Credential
 metadata:

@@ -1,4 +1,4 @@
-# Apply this in a cluster, after, in its workspace:
+# Apply this in a cluster. First store the secret in the cluster's workspace:
 #
 #   kubectl slipway secret put app/db user=app password=hunter2
 apiVersion: external-secrets.io/v1

@@ -1,4 +1,4 @@
-# For slipway provider --node-classes. The command is the operator's own: see docs/node-classes.md.
+# For "slipway provider --node-classes". You supply the command: see docs/reference/node-classes.md.
 classes:
   - name: small
     driver: exec

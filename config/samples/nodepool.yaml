@@ -1,4 +1,4 @@
-# Nodes for the Cluster "dev", from none to three. kubectl slipway catalog lists the classes.
+# Up to three nodes for the Cluster "dev". "kubectl slipway catalog" lists the classes.
 apiVersion: slipway.dev/v1alpha1
 kind: NodePool
 metadata:

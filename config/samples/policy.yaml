@@ -1,4 +1,4 @@
-# For the provider's workspace. Every limit is optional.
+# Apply this in the provider workspace. Every limit is optional.
 apiVersion: slipway.dev/v1alpha1
 kind: Policy
 metadata:

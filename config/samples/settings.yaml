@@ -1,26 +1,26 @@
-# For --config. Each key is a flag of slipway up, provider or front, and each command takes those that it has.
-# The command line wins. A relative path starts at this file's folder.
+# For --config. Each key is a flag of slipway up, provider or front. A command uses the keys that it has flags for.
+# The command line overrides this file. Relative paths start at this file's directory.
 
-# Where everything is kept. status, doctor, down and backup take it from here too.
+# The state directory. status, doctor, down and backup also read this key.
 state-dir: /var/lib/slipway
 
-# What slipway install wrote.
+# The kubeconfig that slipway install wrote.
 kubeconfig: provider.kubeconfig
 
-# Where users, and kcp, reach the front.
+# Where users and kcp reach the front.
 public-address: slipway.example.com:7443
 
 # Where the front listens, unless systemd passes it a socket.
 listen: ":7443"
 
-# Clusters to keep booted ahead, and the memory limit of each cluster.
+# The number of pre-booted clusters, and the memory limit of each cluster.
 spares: 1
 cluster-memory-mb: 2048
 
-# How long what was deleted can be brought back. The default is 168h.
+# How long deleted data is kept. The default is 168h.
 retention: 72h
 
-# A flag that may be repeated takes a list. These are private ranges that every tenant's cluster may then reach.
+# A repeatable flag takes a list. This one lets every tenant's cluster reach these private ranges.
 # egress-allow:
 #   - 10.1.0.0/16
 #   - 10.2.0.7

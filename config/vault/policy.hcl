@@ -1,8 +1,8 @@
-# All that Slipway does on a vault server. Whoever may write a policy and a login can give themselves
-# any right, so give Slipway a server that holds nothing else.
+# Everything that Slipway does on a vault server. Anyone who can write policies and logins can grant themselves
+# any permission, so give Slipway a server that holds nothing else.
 
 # A KV engine for each workspace, and one for copies of deleted versions. Slipway reads an engine's
-# settings, to learn that it serves.
+# config to check that the engine is ready.
 path "sys/mounts/slipway/*" {
   capabilities = ["create", "update", "delete"]
 }
@@ -10,7 +10,7 @@ path "slipway/+/config" {
   capabilities = ["read"]
 }
 
-# What a workspace's users, and each cluster, may do in that engine.
+# The policies of a workspace's users, and of each cluster.
 path "sys/policies/acl/slipway-*" {
   capabilities = ["create", "update", "delete"]
 }
@@ -31,7 +31,7 @@ path "auth/slipway/*" {
   capabilities = ["create", "update"]
 }
 
-# The server makes an entity at a cluster's first login, and would keep it for ever.
+# The server creates an entity at a cluster's first login, and never deletes it by itself.
 path "identity/lookup/entity" {
   capabilities = ["update"]
 }

@@ -1,17 +1,17 @@
-# Creates, changes and deletes this workspace's clusters, is cluster-admin in them, and has every
-# right on the workspace's secrets. It is all that a CI job needs.
+# Allows managing this workspace's clusters, being cluster-admin in them, and full access to the workspace's
+# secrets. A CI job needs nothing more.
 # Apply it in the workspace, and then bind it:
 #
 #   kubectl create clusterrolebinding dev-admin --clusterrole slipway-admin --user NAME
 #
-# Whoever may create a Credential, or change a Cluster, is in effect admin of every cluster here.
+# Anyone who can create a Credential or change a Cluster is effectively admin of every cluster in the workspace.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: slipway-admin
 rules:
   - nonResourceURLs: [/]
-    verbs: [access] # kcp's right to enter the workspace
+    verbs: [access] # lets the subject enter the workspace
   - apiGroups: [slipway.dev]
     resources: [clusters, catalogs]
     verbs: [get, list, watch]

@@ -1,6 +1,5 @@
-# Changes what is in the namespaces of this workspace's clusters, but for kube-* and slipway-system.
-# It holds no right that leads to admin. It writes ExternalSecrets only together with the verb read on
-# vaults, which secrets-read.yaml gives.
+# Allows editing every namespace of this workspace's clusters, except kube-* and slipway-system. It cannot be
+# escalated to admin. Writing ExternalSecrets also needs the verb read on vaults, from secrets-read.yaml.
 # Apply it in the workspace, and then bind it:
 #
 #   kubectl create clusterrolebinding dev-edit --clusterrole slipway-edit --user NAME
@@ -12,7 +11,7 @@ metadata:
   name: slipway-edit
 rules:
   - nonResourceURLs: [/]
-    verbs: [access] # kcp's right to enter the workspace
+    verbs: [access] # lets the subject enter the workspace
   - apiGroups: [slipway.dev]
     resources: [clusters, deletedclusters, catalogs]
     verbs: [get, list, watch]

@@ -1,4 +1,4 @@
-# Reads and lists the secrets in this workspace's Vault.
+# Allows reading and listing the secrets in this workspace's Vault.
 # Apply it in the workspace, and then bind it:
 #
 #   kubectl create clusterrolebinding dev-secrets-read --clusterrole slipway-secrets-read --user NAME
@@ -8,7 +8,7 @@ metadata:
   name: slipway-secrets-read
 rules:
   - nonResourceURLs: [/]
-    verbs: [access] # kcp's right to enter the workspace
+    verbs: [access] # lets the subject enter the workspace
   - apiGroups: [slipway.dev]
     resources: [vaults]
     verbs: [get, list, watch, read]

@@ -1,4 +1,4 @@
-# Writes, deletes and undeletes the secrets in this workspace's Vault. It lacks the verbs read and destroy.
+# Allows writing, deleting and undeleting the secrets in this workspace's Vault, but not reading or destroying them.
 # Apply it in the workspace, and then bind it:
 #
 #   kubectl create clusterrolebinding dev-secrets-write --clusterrole slipway-secrets-write --user NAME
@@ -8,7 +8,7 @@ metadata:
   name: slipway-secrets-write
 rules:
   - nonResourceURLs: [/]
-    verbs: [access] # kcp's right to enter the workspace
+    verbs: [access] # lets the subject enter the workspace
   - apiGroups: [slipway.dev]
     resources: [vaults]
     verbs: [get, list, watch, write]

@@ -1,4 +1,4 @@
-# Reads all but Secrets in this workspace's clusters. It holds no right that leads to admin.
+# Allows reading everything except Secrets in this workspace's clusters. It cannot be escalated to admin.
 # Apply it in the workspace, and then bind it:
 #
 #   kubectl create clusterrolebinding dev-view --clusterrole slipway-view --user NAME
@@ -10,7 +10,7 @@ metadata:
   name: slipway-view
 rules:
   - nonResourceURLs: [/]
-    verbs: [access] # kcp's right to enter the workspace
+    verbs: [access] # lets the subject enter the workspace
   - apiGroups: [slipway.dev]
     resources: [clusters, catalogs]
     verbs: [get, list, watch]
