@@ -24,14 +24,17 @@ var (
 )
 
 func TestTroubleshootingHasEveryReason(t *testing.T) {
-	declared, listed := declaredReasons(t), map[string]bool{}
-	for _, table := range tableOfReasons.FindAllStringSubmatch(prose(t, filepath.Join(root, "docs/troubleshooting.md")), -1) {
+	page := prose(t, filepath.Join(root, "docs/troubleshooting.md"))
+	listed := map[string]bool{}
+	for _, table := range tableOfReasons.FindAllStringSubmatch(page, -1) {
 		for row := range strings.Lines(table[1]) {
 			for _, reason := range inlineCode.FindAllStringSubmatch(strings.Split(row, "|")[1], -1) {
 				listed[reason[1]] = true
 			}
 		}
 	}
+
+	declared := declaredReasons(t)
 	for reason := range declared {
 		if !listed[reason] {
 			t.Errorf("docs/troubleshooting.md has no row for the reason %s", reason)
@@ -39,13 +42,17 @@ func TestTroubleshootingHasEveryReason(t *testing.T) {
 	}
 	for reason := range listed {
 		if !declared[reason] {
-			t.Errorf("docs/troubleshooting.md has a row for %s, which is no reason", reason)
+			t.Errorf("docs/troubleshooting.md has a row for %s, which is not a declared reason", reason)
 		}
 	}
 }
 
-func TestLinksLeadSomewhere(t *testing.T) {
-	for _, page := range append(glob(t, filepath.Join(root, "docs/*.md")), filepath.Join(root, "README.md")) {
+func TestLinksResolve(t *testing.T) {
+	var pages []string
+	for _, pattern := range []string{"*.md", "docs/*.md", "docs/*/*.md"} {
+		pages = append(pages, glob(t, filepath.Join(root, pattern))...)
+	}
+	for _, page := range pages {
 		for _, match := range link.FindAllStringSubmatch(inlineCode.ReplaceAllString(prose(t, page), ""), -1) {
 			if strings.Contains(match[1], "://") {
 				continue
@@ -57,25 +64,28 @@ func TestLinksLeadSomewhere(t *testing.T) {
 			}
 			if _, err := os.Stat(target); err != nil {
 				t.Errorf("%s links to %s: %v", page, match[1], err)
-			} else if hasAnchor && !anchors(t, target)[anchor] {
+				continue
+			}
+			if hasAnchor && !anchors(t, target)[anchor] {
 				t.Errorf("%s links to %s: there is no such heading", page, match[1])
 			}
 		}
 	}
 }
 
-// declaredReasons returns the values of the Reason constants, and of the phases that are a NodeClaim's reasons.
+// declaredReasons returns the values of the Reason constants that are not deprecated, and of the ClaimPhase constants,
+// which are a NodeClaim's reasons.
 func declaredReasons(t *testing.T) map[string]bool {
 	t.Helper()
 	reasons := map[string]bool{}
 	for _, path := range glob(t, "*.go") {
-		file, err := parser.ParseFile(token.NewFileSet(), path, nil, parser.SkipObjectResolution)
+		file, err := parser.ParseFile(token.NewFileSet(), path, nil, parser.ParseComments|parser.SkipObjectResolution)
 		if err != nil {
 			t.Fatal(err)
 		}
 		for node := range ast.Preorder(file) {
 			spec, ok := node.(*ast.ValueSpec)
-			if !ok {
+			if !ok || strings.Contains(spec.Doc.Text(), "Deprecated:") {
 				continue
 			}
 			kind, typed := spec.Type.(*ast.Ident)
@@ -99,7 +109,7 @@ func declaredReasons(t *testing.T) map[string]bool {
 	return reasons
 }
 
-// anchors names a page's headings as GitHub does, which numbers those that repeat.
+// anchors returns the anchors of a page's headings. Like GitHub, it numbers repeated headings.
 func anchors(t *testing.T, page string) map[string]bool {
 	t.Helper()
 	found := map[string]bool{}
@@ -114,14 +124,19 @@ func anchors(t *testing.T, page string) map[string]bool {
 	return found
 }
 
-// prose returns a page without its blocks of code, in which a comment looks like a heading.
+// prose returns a page without its code blocks, because a shell comment looks like a heading.
 func prose(t *testing.T, page string) string {
 	t.Helper()
-	content, err := os.ReadFile(page)
+	return fencedCode.ReplaceAllString(readFile(t, page), "")
+}
+
+func readFile(t *testing.T, path string) string {
+	t.Helper()
+	content, err := os.ReadFile(path)
 	if err != nil {
 		t.Fatal(err)
 	}
-	return fencedCode.ReplaceAllString(string(content), "")
+	return string(content)
 }
 
 func glob(t *testing.T, pattern string) []string {
