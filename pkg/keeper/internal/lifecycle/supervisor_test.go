@@ -205,7 +205,7 @@ func TestWhatWakesASleepingCluster(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				w := newWorld(t, f, v1alpha1.PowerAuto)
 				defer w.close()
-				settle(w)
+				require.NoError(t, w.dir.SaveKeeperState(state.KeeperState{Asleep: true}))
 				tc.do(w)
 				w.advance(2 * electionTime)
 				checkInvariants(w)
