@@ -4,8 +4,9 @@
 // token may go. The records are ConfigMaps in the namespace slipway-public of an installation's own workspace, which
 // anybody may read, as with cluster-info in Kubernetes' kube-public:
 //
-//	front.<host>                    the URL and the authority of a host's front; its provider writes it
-//	installation.<logical cluster>  in the default workspace, an installation in another; slipway install writes it
+//	front.<host>                    the URL and the CA of a host's front, written by its provider
+//	installation.<logical cluster>  in the default workspace, a pointer to an installation in another workspace,
+//	                                written by slipway install
 package frontinfo
 
 import (
@@ -32,22 +33,25 @@ const (
 	Namespace = "slipway-public"
 	// WorkspaceVariable names the environment variable with which a user trusts another workspace than the default.
 	WorkspaceVariable = "SLIPWAY_EXPORT_PATH"
-	// AuthorityVariable names the variable for a file of trusted authorities, for users who cannot read the records.
+	// AuthorityVariable names the environment variable for a file of trusted CAs, for users who cannot read the
+	// records.
 	AuthorityVariable = "SLIPWAY_FRONT_CA_FILE"
 
-	frontPrefix, installationPrefix = "front.", "installation."
-	urlKey, authorityKey            = "url", "ca.crt"
+	frontPrefix        = "front."
+	installationPrefix = "installation."
+	urlKey             = "url"
+	authorityKey       = "ca.crt"
 )
 
-// Front is where a host takes kcp tokens.
+// Front is an address to which users may send their kcp tokens.
 type Front struct {
 	// URL has no path.
 	URL string
-	// Authority, in PEM, verifies the TLS server name slipway.internal there.
+	// Authority is the CA, in PEM, that verifies the TLS server name slipway.internal at the URL.
 	Authority string
 }
 
-// Publish writes a host's record in the provider's workspace, unless it is there already.
+// Publish creates or updates a host's record in the provider's workspace.
 func Publish(ctx context.Context, home dynamic.Interface, host metav1.OwnerReference, front Front) error {
 	records := kube.ConfigMaps.In(home, Namespace)
 	want := &corev1.ConfigMap{
@@ -55,13 +59,18 @@ func Publish(ctx context.Context, home dynamic.Interface, host metav1.OwnerRefer
 		Data:       map[string]string{urlKey: front.URL, authorityKey: front.Authority},
 	}
 	have, err := records.Get(ctx, want.Name)
-	switch {
-	case apierrors.IsNotFound(err):
+	if apierrors.IsNotFound(err) {
 		_, err = records.Create(ctx, want)
-	case err == nil && (!maps.Equal(have.Data, want.Data) || !equality.Semantic.DeepEqual(have.OwnerReferences, want.OwnerReferences)):
-		want.ResourceVersion = have.ResourceVersion
-		_, err = records.Update(ctx, want)
+		return err
 	}
+	if err != nil {
+		return err
+	}
+	if maps.Equal(have.Data, want.Data) && equality.Semantic.DeepEqual(have.OwnerReferences, want.OwnerReferences) {
+		return nil
+	}
+	want.ResourceVersion = have.ResourceVersion
+	_, err = records.Update(ctx, want)
 	return err
 }
 
@@ -74,7 +83,7 @@ func Installation(cluster logicalcluster.Name, path logicalcluster.Path) *corev1
 	}
 }
 
-// Records are those of one workspace.
+// Records are the records of one workspace.
 type Records struct {
 	Fronts        []Front
 	Installations []logicalcluster.Name
@@ -86,8 +95,9 @@ func Read(ctx context.Context, workspace dynamic.Interface) (records Records, er
 	for _, record := range all {
 		if name, ok := strings.CutPrefix(record.Name, installationPrefix); ok {
 			records.Installations = append(records.Installations, logicalcluster.Name(name))
-		} else if strings.HasPrefix(record.Name, frontPrefix) {
-			records.Fronts = append(records.Fronts, Front{URL: record.Data[urlKey], Authority: record.Data[authorityKey]})
+		}
+		if strings.HasPrefix(record.Name, frontPrefix) {
+			records.Fronts = append(records.Fronts, Front{record.Data[urlKey], record.Data[authorityKey]})
 		}
 	}
 	return records, err
@@ -96,8 +106,8 @@ func Read(ctx context.Context, workspace dynamic.Interface) (records Records, er
 // ErrUnknown means that the operator has not published a front.
 var ErrUnknown = errors.New("the operator has published no such front")
 
-// Verify returns nil if a front is one of the installation in a trusted workspace, or of one that is listed there.
-// kcp is the user's login, for any workspace.
+// Verify returns nil if a front belongs to the installation in the trusted workspace, or to an installation that is
+// listed there. kcp is the user's client configuration, for any workspace.
 func Verify(ctx context.Context, kcp *rest.Config, trusted logicalcluster.Path, front Front) error {
 	records, err := readAs(ctx, kcp, trusted)
 	if err != nil {
@@ -119,7 +129,8 @@ func Verify(ctx context.Context, kcp *rest.Config, trusted logicalcluster.Path, 
 	return unknown
 }
 
-// readAs tries again with no login, because kcp v0.26 lets a service account into no workspace but its own.
+// readAs reads a workspace's records as the user. If that is denied, it retries anonymously, because
+// kcp v0.26 lets a service account into no workspace but its own.
 func readAs(ctx context.Context, kcp *rest.Config, workspace logicalcluster.Path) (Records, error) {
 	read := func(config *rest.Config) (Records, error) {
 		client, err := kube.WorkspaceClient(config, workspace)

@@ -17,36 +17,33 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-// moved is all of a cluster's folder that is not the host's own.
-var moved = slices.Concat(state.ProviderFiles, state.KeeperFiles, []string{"data", "images", "logs"})
+// movedPaths are the parts of a cluster's folder that move with it. The rest is specific to the host.
+var movedPaths = slices.Concat(state.ProviderFiles, state.KeeperFiles, []string{"data", "images", "logs"})
 
 const (
-	// lastEntry ends an archive that is whole: tar takes one that is cut between two files for that.
-	lastEntry = "end"
-	// stallTimeout is how long a move waits for a host that has stopped.
+	// endMarker is the last entry of a complete archive. tar cannot detect a truncation between two files.
+	endMarker = "end"
+	// stallTimeout is how long a move waits for a host that makes no progress.
 	stallTimeout = 30 * time.Second
 )
 
-// steady is a connection that fails once it stalls.
-type steady struct{ net.Conn }
+// stallGuard is a connection whose reads and writes fail after stallTimeout.
+type stallGuard struct{ net.Conn }
 
-func (s steady) Read(p []byte) (int, error) {
-	_ = s.SetDeadline(time.Now().Add(stallTimeout)) // the read fails too
+func (s stallGuard) Read(p []byte) (int, error) {
+	_ = s.SetDeadline(time.Now().Add(stallTimeout)) // if this fails, so does Read
 	return s.Conn.Read(p)
 }
 
-func (s steady) Write(p []byte) (int, error) {
-	_ = s.SetDeadline(time.Now().Add(stallTimeout)) // likewise
+func (s stallGuard) Write(p []byte) (int, error) {
+	_ = s.SetDeadline(time.Now().Add(stallTimeout)) // if this fails, so does Write
 	return s.Conn.Write(p)
 }
 
-// SendFolder answers an OpFetch. It holds the keeper's lock, so nothing changes meanwhile.
+// SendFolder answers an OpFetch. It holds the keeper's lock, so the folder does not change meanwhile.
 func SendFolder(conn net.Conn, dir state.ClusterDir, epoch int64) error {
-	leaving := func() bool {
-		cluster, err := dir.Load()
-		return err == nil && cluster.Lifecycle == state.Moving && cluster.Epoch == epoch
-	}
-	if !leaving() {
+	// The first check keeps a stale request from taking the lock of a cluster that stays here.
+	if !isMoving(dir, epoch) {
 		return Reply(conn, ErrNotHere)
 	}
 	lock, err := proclock.TryAcquire(dir.KeeperLock())
@@ -54,40 +51,51 @@ func SendFolder(conn net.Conn, dir state.ClusterDir, epoch int64) error {
 		return Reply(conn, ErrNotHere)
 	}
 	defer lock.Close()
-	if !leaving() {
+	if !isMoving(dir, epoch) {
 		return Reply(conn, ErrNotHere)
-	} else if err := Reply(conn, nil); err != nil {
+	}
+	if err := Reply(conn, nil); err != nil {
 		return err
 	}
-	archive, folder := tar.NewWriter(steady{conn}), os.DirFS(string(dir))
-	for _, top := range moved {
+
+	archive := tar.NewWriter(stallGuard{conn})
+	folder := os.DirFS(string(dir))
+	for _, top := range movedPaths {
 		if _, err := fs.Stat(folder, top); errors.Is(err, os.ErrNotExist) {
 			continue
-		} else if err := fs.WalkDir(folder, top, func(name string, entry fs.DirEntry, err error) error {
-			if err == nil && entry.Type().IsRegular() {
-				err = send(archive, folder, name)
+		}
+		err := fs.WalkDir(folder, top, func(name string, entry fs.DirEntry, err error) error {
+			if err != nil || !entry.Type().IsRegular() {
+				return err
 			}
-			return err
-		}); err != nil {
+			return sendFile(archive, folder, name)
+		})
+		if err != nil {
 			return err
 		}
 	}
-	return errors.Join(archive.WriteHeader(&tar.Header{Name: lastEntry}), archive.Close())
+	return errors.Join(archive.WriteHeader(&tar.Header{Name: endMarker}), archive.Close())
 }
 
-func send(archive *tar.Writer, folder fs.FS, name string) error {
+func isMoving(dir state.ClusterDir, epoch int64) bool {
+	cluster, err := dir.Load()
+	return err == nil && cluster.Lifecycle == state.Moving && cluster.Epoch == epoch
+}
+
+func sendFile(archive *tar.Writer, folder fs.FS, name string) error {
 	file, err := folder.Open(name)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
 	info, err := file.Stat()
-	if err == nil {
-		err = archive.WriteHeader(&tar.Header{Name: name, Size: info.Size(), ModTime: info.ModTime()})
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		_, err = io.Copy(archive, file)
+	if err := archive.WriteHeader(&tar.Header{Name: name, Size: info.Size(), ModTime: info.ModTime()}); err != nil {
+		return err
 	}
+	_, err = io.Copy(archive, file)
 	return err
 }
 
@@ -98,19 +106,24 @@ func ReceiveFolder(conn net.Conn, into state.ClusterDir) error {
 		return err
 	}
 	defer root.Close()
-	for archive := tar.NewReader(steady{conn}); ; {
+
+	archive := tar.NewReader(stallGuard{conn})
+	for {
 		header, err := archive.Next()
 		if err != nil {
 			return fmt.Errorf("the folder is cut short: %w", err)
-		} else if header.Name == lastEntry {
+		}
+		if header.Name == endMarker {
 			return nil
-		} else if err := receive(root, header, archive); err != nil {
+		}
+		if err := receiveFile(root, header, archive); err != nil {
 			return err
 		}
 	}
 }
 
-func receive(root *os.Root, header *tar.Header, content io.Reader) error {
+// receiveFile writes one file, and syncs it and every folder above it.
+func receiveFile(root *os.Root, header *tar.Header, content io.Reader) error {
 	if err := root.MkdirAll(path.Dir(header.Name), 0o700); err != nil {
 		return err
 	}
@@ -122,7 +135,7 @@ func receive(root *os.Root, header *tar.Header, content io.Reader) error {
 	err = errors.Join(err, file.Sync(), file.Close(), root.Chtimes(header.Name, header.ModTime, header.ModTime))
 	for folder := header.Name; err == nil && folder != "."; {
 		folder = path.Dir(folder)
-		err = atomicfile.SyncDir(path.Join(root.Name(), folder)) //nolint:gosec // the root has just made it
+		err = atomicfile.SyncDir(path.Join(root.Name(), folder)) //nolint:gosec // root.MkdirAll has checked the path
 	}
 	return err
 }

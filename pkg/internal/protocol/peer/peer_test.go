@@ -1,7 +1,6 @@
 package peer
 
 import (
-	"errors"
 	"io"
 	"net"
 	"os"
@@ -14,13 +13,13 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-func identity(t *testing.T, ca pki.Pair) *Identity {
+func newTestIdentity(t *testing.T, ca pki.Pair) *Identity {
 	made, err := NewIdentity(&state.Host{Name: "host", PeerCA: ca})
 	require.NoError(t, err)
 	return made
 }
 
-// cutAfter fails the writes past so many bytes.
+// cutAfter is a connection whose writes fail after a number of bytes.
 type cutAfter struct {
 	net.Conn
 	left *int
@@ -33,7 +32,7 @@ func (c cutAfter) Write(p []byte) (int, error) {
 	return c.Conn.Write(p)
 }
 
-func TestAFolderGoesWholeOnlyToAnotherHostThatItIsLeavingFor(t *testing.T) {
+func TestAFolderIsSentWholeAndOnlyForTheCurrentMoveToAKnownHost(t *testing.T) {
 	ca, err := pki.NewCA("hosts")
 	require.NoError(t, err)
 	host, err := state.Open(t.TempDir())
@@ -41,12 +40,13 @@ func TestAFolderGoesWholeOnlyToAnotherHostThatItIsLeavingFor(t *testing.T) {
 	cluster := &state.Cluster{ID: state.NewID(), Lifecycle: state.Moving, Epoch: 2}
 	require.NoError(t, host.Create(cluster, &state.Keys{}))
 	dir := host.Cluster(cluster.ID)
-	require.NoError(t, errors.Join(atomicfile.Write(dir.DatastoreFile(), []byte("data")), dir.SaveDatabaseLogin(&state.DatabaseLogin{})))
+	require.NoError(t, atomicfile.Write(dir.DatastoreFile(), []byte("data")))
+	require.NoError(t, dir.SaveDatabaseLogin(&state.DatabaseLogin{}))
 	l, err := (&net.ListenConfig{}).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	defer l.Close()
 
-	server := identity(t, ca)
+	server := newTestIdentity(t, ca)
 	fetch := func(as *Identity, epoch int64, bytes int) (state.ClusterDir, error) {
 		served := make(chan struct{})
 		defer func() { <-served }()
@@ -66,7 +66,7 @@ func TestAFolderGoesWholeOnlyToAnotherHostThatItIsLeavingFor(t *testing.T) {
 		into := state.ClusterDir(t.TempDir())
 		return into, ReceiveFolder(conn, into)
 	}
-	got, err := fetch(identity(t, ca), 2, 1<<20)
+	got, err := fetch(newTestIdentity(t, ca), 2, 1<<20)
 	require.NoError(t, err)
 	data, err := os.ReadFile(got.DatastoreFile())
 	require.NoError(t, err)
@@ -74,16 +74,16 @@ func TestAFolderGoesWholeOnlyToAnotherHostThatItIsLeavingFor(t *testing.T) {
 	_, err = got.DatabaseLogin()
 	require.ErrorIs(t, err, os.ErrNotExist)
 
-	_, err = fetch(identity(t, ca), 1, 1<<20)
+	_, err = fetch(newTestIdentity(t, ca), 1, 1<<20)
 	require.ErrorIs(t, err, ErrNotHere)
 	for bytes := 512 + 3; bytes < 3000; bytes += 512 {
-		_, err = fetch(identity(t, ca), 2, bytes)
+		_, err = fetch(newTestIdentity(t, ca), 2, bytes)
 		require.Error(t, err)
 	}
 	other, err := pki.NewCA("hosts")
 	require.NoError(t, err)
-	stranger := identity(t, other)
-	stranger.client.RootCAs = ca.Pool()
-	_, err = fetch(stranger, 2, 1<<20)
+	outsider := newTestIdentity(t, other)
+	outsider.client.RootCAs = ca.Pool()
+	_, err = fetch(outsider, 2, 1<<20)
 	require.Error(t, err)
 }

@@ -1,4 +1,5 @@
-// Package recovery is how the operator's command asks the provider for what a deletion has left.
+// Package recovery is the protocol with which "slipway recover" asks the provider to bring back a deleted cluster or
+// vault from its last snapshot.
 package recovery
 
 import (
@@ -11,13 +12,14 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-// Request is about one snapshot.
+// Request asks for one snapshot to be recovered.
 type Request struct {
 	ID state.ID `json:"id"`
-	// Into is a workspace's path or logical cluster, and Name a Cluster's. Without them, each is as it was.
+	// Into is the path or the logical cluster of the target workspace, and Name is the new Cluster's name. Each
+	// defaults to the original.
 	Into string `json:"into,omitempty"`
 	Name string `json:"name,omitempty"`
-	// Discard gives the snapshot up instead.
+	// Discard deletes the snapshot instead.
 	Discard bool `json:"discard,omitempty"`
 }
 
@@ -28,7 +30,7 @@ type reply struct {
 
 func socket(dir state.Dir) string { return dir.Socket("recovery") }
 
-// Ask returns what the provider has done.
+// Ask sends a request to the provider, and returns a description of what the provider has done.
 func Ask(ctx context.Context, dir state.Dir, request Request) (string, error) {
 	conn, err := fdpass.Dial(socket(dir))
 	if err != nil {
@@ -36,20 +38,22 @@ func Ask(ctx context.Context, dir state.Dir, request Request) (string, error) {
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
+
 	var answer reply
 	if err = conn.Send(request); err == nil {
 		_, err = conn.Receive(&answer)
 	}
 	if err != nil {
 		return "", fmt.Errorf("ask the provider: %w", errors.Join(ctx.Err(), err))
-	} else if answer.Error != "" {
+	}
+	if answer.Error != "" {
 		return "", errors.New(answer.Error)
 	}
 	return answer.Done, nil
 }
 
 // Serve answers one request at a time, until ctx ends.
-func Serve(ctx context.Context, dir state.Dir, do func(context.Context, Request) (string, error)) error {
+func Serve(ctx context.Context, dir state.Dir, handle func(context.Context, Request) (string, error)) error {
 	l, err := fdpass.Listen(socket(dir))
 	if err != nil {
 		return err
@@ -62,12 +66,12 @@ func Serve(ctx context.Context, dir state.Dir, do func(context.Context, Request)
 		_ = conn.SetReadDeadline(time.Now().Add(time.Second))
 		_, err := conn.Receive(&request)
 		if err == nil {
-			answer.Done, err = do(ctx, request)
+			answer.Done, err = handle(ctx, request)
 		}
 		if err != nil {
 			answer.Error = err.Error()
 		}
-		_ = conn.Send(answer) // the caller may have gone
+		_ = conn.Send(answer) // the caller may have disconnected
 		conn.Close()
 	}
 	return nil
