@@ -15,10 +15,10 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-// ErrNoAnswer is for a provider or a front that runs, and gives no answer in time.
+// ErrNoAnswer means that a provider or a front runs, but has not answered within Timeout.
 var ErrNoAnswer = errors.New("does not answer")
 
-// FrontMetrics returns the front's metrics, in the format that accept names. One of a release without metrics has none.
+// FrontMetrics returns the front's metrics, in the format that accept names, or nil if no front runs.
 func FrontMetrics(ctx context.Context, dir state.Dir, accept string) ([]byte, error) {
 	_, metrics, err := get(ctx, dir.FrontMetricsSocket(), "/metrics", accept)
 	if err != nil {
@@ -27,14 +27,17 @@ func FrontMetrics(ctx context.Context, dir state.Dir, accept string) ([]byte, er
 	return metrics, nil
 }
 
-// CheckProvider says what the provider finds wrong with itself. One of a release that cannot be asked passes.
+// CheckProvider returns an error that lists the provider's failing readiness checks. It returns nil if no provider
+// runs.
 func CheckProvider(ctx context.Context, dir state.Dir) error {
 	code, report, err := get(ctx, dir.HealthSocket(), "/readyz", "text/plain")
 	if err != nil {
 		return fmt.Errorf("the provider %w: %w", ErrNoAnswer, err)
-	} else if code != http.StatusServiceUnavailable {
+	}
+	if code != http.StatusServiceUnavailable {
 		return nil
 	}
+
 	var failures []string
 	for line := range strings.Lines(string(report)) {
 		if failure, failed := strings.CutPrefix(line, "[-]"); failed {
@@ -44,7 +47,7 @@ func CheckProvider(ctx context.Context, dir state.Dir) error {
 	return errors.New("its check of " + strings.Join(failures, "; that of "))
 }
 
-// get returns nothing, and no error, if no process serves the socket.
+// get sends a GET request over a Unix socket. It returns zero values, and no error, if no process serves the socket.
 func get(ctx context.Context, socket, path, accept string) (code int, body []byte, err error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, Timeout, fmt.Errorf("nothing came in %s", Timeout))
 	defer cancel()
@@ -53,14 +56,20 @@ func get(ctx context.Context, socket, path, accept string) (code int, body []byt
 		return 0, nil, err
 	}
 	request.Header.Set("Accept", accept)
-	// No connection is kept: it could be that of a process that has been replaced.
-	transport := &http.Transport{DisableKeepAlives: true, DisableCompression: true, DialContext: func(context.Context, string, string) (net.Conn, error) {
-		return fdpass.DialStream(socket)
-	}}
+
+	// No connection is kept, because it could lead to a process that has since been replaced.
+	transport := &http.Transport{
+		DisableKeepAlives:  true,
+		DisableCompression: true,
+		DialContext: func(context.Context, string, string) (net.Conn, error) {
+			return fdpass.DialStream(socket)
+		},
+	}
 	response, err := transport.RoundTrip(request)
 	if errors.Is(err, os.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED) {
 		return 0, nil, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return 0, nil, err
 	}
 	defer response.Body.Close()

@@ -1,7 +1,8 @@
-// Package hoststatus looks at a host's provider and front, and at every cluster, from its files and its keeper.
+// Package hoststatus reports the state of a host's provider, its front and its clusters.
 //
-// It starts no keeper and counts as no use. It asks only what keepers of every release answer, and asks all at
-// once, so any number that hang cost it one Patience.
+// A cluster's state comes from its files and from its keeper. Reading it starts no keeper, and keeps no cluster awake.
+// The package asks only what keepers of every release answer. It asks all keepers at once, so any number of hung
+// keepers cost one Timeout.
 package hoststatus
 
 import (
@@ -29,21 +30,22 @@ const (
 	Fenced       keeperlink.State = "Fenced"
 )
 
-// States holds all that a Cluster can be in.
+// States lists every state that a Cluster can be in.
 var States = []keeperlink.State{
-	keeperlink.Starting, keeperlink.Ready, keeperlink.Failed, keeperlink.DataMissing, keeperlink.Asleep, keeperlink.Waking,
-	keeperlink.Off, keeperlink.HostFull, keeperlink.PolicyLimit, keeperlink.DatastoreDown, Stopped, Unreadable, NotAnswering, Fenced,
+	keeperlink.Starting, keeperlink.Ready, keeperlink.Failed, keeperlink.DataMissing, keeperlink.Asleep,
+	keeperlink.Waking, keeperlink.Off, keeperlink.HostFull, keeperlink.PolicyLimit, keeperlink.DatastoreDown,
+	Stopped, Unreadable, NotAnswering, Fenced,
 	keeperlink.State(state.Orphaned), keeperlink.State(state.Deleting), keeperlink.State(state.Moving),
 }
 
-// Cluster is one cluster, or one spare.
+// Cluster is the status of one cluster, or of one spare.
 type Cluster struct {
 	ID state.ID
 	// Record is nil if the state is Unreadable.
 	Record  *state.Cluster
 	State   keeperlink.State
 	Message string
-	// PID is its keeper's, if it has one. Keeper is zero unless that has answered.
+	// PID is the keeper's process, or zero. Keeper is zero unless the keeper has answered.
 	PID    int
 	Keeper keeperlink.Status
 	// MemoryBytes is the private memory of the keeper and of all that it has started.
@@ -55,16 +57,14 @@ type Cluster struct {
 // IsSpare reports whether the cluster has no owner yet.
 func (c *Cluster) IsSpare() bool { return c.Record != nil && c.Record.Lifecycle == state.Spare }
 
-// Power is Awake for a cluster that has a control plane or is getting one, Asleep for one that a request or
-// some room would start, and Off for the rest.
+// Power returns Awake for a cluster whose control plane runs or is starting, Asleep for a cluster that a request or
+// free capacity would start, and Off for any other.
 func (c *Cluster) Power() string {
 	switch c.State {
 	case keeperlink.Asleep, keeperlink.HostFull, keeperlink.PolicyLimit:
 		return "Asleep"
-	case keeperlink.Off:
-		return "Off"
 	}
-	if c.PID == 0 {
+	if c.State == keeperlink.Off || c.PID == 0 {
 		return "Off"
 	}
 	return "Awake"
@@ -76,60 +76,67 @@ func List(ctx context.Context, dir state.Dir) ([]*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	var asking sync.WaitGroup
+	var queries sync.WaitGroup
 	all := make([]*Cluster, len(ids))
 	for i, id := range ids {
 		c := &Cluster{ID: id, State: Stopped}
 		if c.PID, _, _ = proclock.Holder(dir.Cluster(id).KeeperLock()); c.PID > 0 {
-			asking.Go(func() { c.ask(ctx, dir) })
+			queries.Go(func() { c.queryKeeper(ctx, dir) })
 		}
 		all[i] = c
 	}
-	processes := readProcesses()
-	asking.Wait()
-	// The files come second: they tell of a keeper that has just left.
+	processes := readProcessTree()
+	queries.Wait()
+
+	// The files are read after the queries, so that they show the state of a keeper that has just exited.
 	found := all[:0]
 	for _, c := range all {
 		if c.PID > 0 {
-			c.MemoryBytes = processes.family(c.PID)
+			c.MemoryBytes = processes.takeMemory(c.PID)
 		}
-		if c.read(dir.Cluster(c.ID)) {
+		if c.readFiles(dir.Cluster(c.ID)) {
 			found = append(found, c)
 		}
 	}
 	return found, nil
 }
 
-func (c *Cluster) ask(ctx context.Context, dir state.Dir) {
+func (c *Cluster) queryKeeper(ctx context.Context, dir state.Dir) {
 	ctx, cancel := context.WithTimeout(ctx, Timeout)
 	defer cancel()
 	var err error
 	if c.Keeper, err = (keeperlink.Client{Dir: dir}).Status(ctx, c.ID); err == nil {
-		c.State, c.Message = cmp.Or(c.Keeper.Fault.State, c.Keeper.State), cmp.Or(c.Keeper.Fault.Message, c.Keeper.Message)
-	} else if ctx.Err() != nil || errors.Is(err, syscall.EAGAIN) { // its queue is full; any other failure is of one that has just left
+		c.State = cmp.Or(c.Keeper.Fault.State, c.Keeper.State)
+		c.Message = cmp.Or(c.Keeper.Fault.Message, c.Keeper.Message)
+		return
+	}
+	// EAGAIN means that the keeper's accept queue is full. Any other error means that the keeper has just exited.
+	if ctx.Err() != nil || errors.Is(err, syscall.EAGAIN) {
 		c.State = NotAnswering
 	}
 }
 
-// read returns false for a cluster that has been removed meanwhile.
-func (c *Cluster) read(dir state.ClusterDir) (exists bool) {
+// readFiles returns false for a cluster that has been removed meanwhile.
+func (c *Cluster) readFiles(dir state.ClusterDir) (exists bool) {
 	var err error
 	if c.Record, err = dir.Load(); err != nil {
 		c.State, c.Message = Unreadable, err.Error()
 		_, err = os.Stat(string(dir))
 		return !errors.Is(err, os.ErrNotExist)
 	}
-	standing, _ := dir.KeeperState() // the next keeper logs a file that cannot be read
-	if c.State == Stopped && !c.Record.ShouldRun(standing) {
-		c.State = keeperlink.StatusFromFiles(c.Record, state.Served{}, standing).State
+
+	keeperState, _ := dir.KeeperState() // the next keeper logs a file that cannot be read
+	if c.State == Stopped && !c.Record.ShouldRun(keeperState) {
+		c.State = keeperlink.StatusFromFiles(c.Record, state.Served{}, keeperState).State
 	}
-	if !c.Record.OnPostgres() {
-		c.DatastoreBytes = sizeOf(dir.DatastoreFile()) + sizeOf(dir.DatastoreFile()+"-wal")
+	if c.Record.OnPostgres() {
+		c.DatastoreBytes = cmp.Or(c.Keeper.DatabaseBytes, keeperState.DatabaseBytes)
 	} else {
-		c.DatastoreBytes = cmp.Or(c.Keeper.DatabaseBytes, standing.DatabaseBytes)
+		c.DatastoreBytes = sizeOf(dir.DatastoreFile()) + sizeOf(dir.DatastoreFile()+"-wal")
 	}
 	if dir.Fenced() {
-		c.State, c.Message = Fenced, "its database refuses this host's login: another host has it now, or else see the provider's log"
+		c.State = Fenced
+		c.Message = "its database refuses this host's login: another host has it now, or else see the provider's log"
 	}
 	if c.Record.Lifecycle != state.Active && !c.IsSpare() {
 		c.State = keeperlink.State(c.Record.Lifecycle)

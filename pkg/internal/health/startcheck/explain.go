@@ -14,32 +14,41 @@ const (
 	runDoctor   = "ask the operator to run slipway doctor"
 )
 
-func advise(err error, advice string) string { return err.Error() + ": " + advice }
-
-// explanations has the more specific errors first.
-var explanations = []struct {
+// explanation says what a tenant is told of an error.
+type explanation struct {
 	err     error
 	state   keeperlink.State
 	message string
-}{
-	{datastore.ErrDamaged, keeperlink.DataMissing, advise(datastore.ErrDamaged, restoreData)},
-	{datastore.ErrMissing, keeperlink.DataMissing, advise(datastore.ErrMissing, restoreData)},
-	{postgres.ErrMissing, keeperlink.DataMissing, advise(datastore.ErrMissing, restoreData)},
-	{ErrKeysMissing, keeperlink.DataMissing, advise(ErrKeysMissing, restoreKeys)},
-	{ErrKeysDamaged, keeperlink.DataMissing, advise(ErrKeysDamaged, restoreKeys)},
-	{ErrStateUnreadable, keeperlink.DataMissing, advise(ErrStateUnreadable, "ask the operator to put them back")},
-	{ErrNoBinary, keeperlink.Failed, advise(ErrNoBinary, runDoctor)},
-	{ErrInaccessible, keeperlink.Failed, advise(ErrInaccessible, "ask the operator to read the provider's log")},
-	{datastore.ErrDiskFull, keeperlink.DatastoreDown, "the host's disk is full: ask the operator to make room"},
-	{datastore.ErrDiskFailed, keeperlink.DatastoreDown, "the host's disk is read-only or failing: " + runDoctor},
-	{postgres.ErrFull, keeperlink.DatastoreDown, postgres.Explain(postgres.ErrFull)},
-	{postgres.ErrReadOnly, keeperlink.DatastoreDown, postgres.Explain(postgres.ErrReadOnly)},
-	{postgres.ErrUnavailable, keeperlink.DatastoreDown, postgres.Explain(postgres.ErrUnavailable)},
-	{postgres.ErrFenced, keeperlink.DatastoreDown, postgres.Explain(postgres.ErrFenced)},
 }
 
-// Explain returns what a tenant is told of an error. It returns the zero value for an error that is not about a
-// cluster's files or its datastore.
+func withAdvice(err error, state keeperlink.State, advice string) explanation {
+	return explanation{err, state, err.Error() + ": " + advice}
+}
+
+func postgresDown(err error) explanation {
+	return explanation{err, keeperlink.DatastoreDown, postgres.Explain(err)}
+}
+
+// explanations has the more specific errors first.
+var explanations = []explanation{
+	withAdvice(datastore.ErrDamaged, keeperlink.DataMissing, restoreData),
+	withAdvice(datastore.ErrMissing, keeperlink.DataMissing, restoreData),
+	{postgres.ErrMissing, keeperlink.DataMissing, datastore.ErrMissing.Error() + ": " + restoreData},
+	withAdvice(ErrKeysMissing, keeperlink.DataMissing, restoreKeys),
+	withAdvice(ErrKeysDamaged, keeperlink.DataMissing, restoreKeys),
+	withAdvice(ErrStateUnreadable, keeperlink.DataMissing, "ask the operator to put them back"),
+	withAdvice(ErrNoBinary, keeperlink.Failed, runDoctor),
+	withAdvice(ErrInaccessible, keeperlink.Failed, "ask the operator to read the provider's log"),
+	{datastore.ErrDiskFull, keeperlink.DatastoreDown, "the host's disk is full: ask the operator to make room"},
+	{datastore.ErrDiskFailed, keeperlink.DatastoreDown, "the host's disk is read-only or failing: " + runDoctor},
+	postgresDown(postgres.ErrFull),
+	postgresDown(postgres.ErrReadOnly),
+	postgresDown(postgres.ErrUnavailable),
+	postgresDown(postgres.ErrFenced),
+}
+
+// Explain returns the fault that a tenant is shown for an error. It returns the zero value for an error that is not
+// about a cluster's files or its datastore.
 func Explain(err error) keeperlink.Fault {
 	for _, known := range explanations {
 		if errors.Is(err, known.err) {

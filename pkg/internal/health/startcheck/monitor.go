@@ -20,18 +20,19 @@ import (
 const (
 	// Interval is how often a sleeping cluster should be checked.
 	Interval = 5 * time.Second
-	// settleTime is longer than a step of any file system's clock. A younger file could change again and keep its time.
+	// settleTime is longer than the timestamp granularity of any file system. A file that is younger could change again
+	// and keep its timestamp.
 	settleTime = 2 * time.Second
 )
 
-// Monitor checks a host's sleeping clusters again and again. It reads a cluster's files only when they have changed,
-// and asks PostgreSQL one question for all clusters.
+// Monitor checks a host's sleeping clusters repeatedly. It reads a cluster's files only when they have changed,
+// and sends PostgreSQL one query for all clusters.
 type Monitor struct {
 	host state.Dir
 	// results holds a *result by state.ID.
 	results sync.Map
 
-	// databasesOutdated is apart from the rest, so that Forget does not wait for a query that is under way.
+	// databasesOutdated is outside databasesMu, so that Forget does not wait for a query in flight.
 	databasesOutdated atomic.Bool
 
 	databasesMu   sync.Mutex
@@ -42,19 +43,19 @@ type Monitor struct {
 
 // result is the outcome of reading a cluster's files. It is not changed once it has been stored.
 type result struct {
-	needs
-	// fingerprint is that of the files. It is empty if they have to be read again in any case.
+	requirements
+	// fingerprint identifies the state of the files. It is empty if the result must not be reused.
 	fingerprint string
 	err         error
 	// needsFullCheck is true until FullCheck has found the datastore whole or damaged.
 	needsFullCheck bool
 }
 
-// NewMonitor reads nothing yet.
+// NewMonitor returns a Monitor for a host. It reads nothing yet.
 func NewMonitor(host state.Dir) *Monitor { return &Monitor{host: host} }
 
-// QuickCheck returns why a cluster could not start now, or nil. That includes what FullCheck has found, for as long as
-// the files are unchanged. Explain knows every error that it returns, unless the datastore was locked or ctx ended.
+// QuickCheck returns why a cluster could not start now, or nil. That includes what FullCheck has found, for as long
+// as the files are unchanged. Explain knows every error that it returns, unless the datastore was locked or ctx ended.
 func (m *Monitor) QuickCheck(ctx context.Context, id state.ID) error {
 	files := m.checkChangedFiles(ctx, id)
 	err := files.err
@@ -79,14 +80,15 @@ func (m *Monitor) FullCheck(ctx context.Context, id state.ID) (changed bool) {
 		return false
 	}
 	next := *last
-	next.err, next.needsFullCheck = err, !lastsUntilChange(err)
+	next.err = err
+	next.needsFullCheck = !isCacheable(err)
 	return m.results.CompareAndSwap(id, last, &next) && (err == nil) != (last.err == nil)
 }
 
 // Forget drops what is remembered of a cluster.
 func (m *Monitor) Forget(id state.ID) {
 	m.results.Delete(id)
-	m.databasesOutdated.Store(true) // a restore may be making its database anew
+	m.databasesOutdated.Store(true) // a restore may be recreating its database
 }
 
 func (m *Monitor) lastResult(id state.ID) *result {
@@ -97,35 +99,41 @@ func (m *Monitor) lastResult(id state.ID) *result {
 }
 
 func (m *Monitor) checkChangedFiles(ctx context.Context, id state.ID) *result {
-	dir, last := m.host.Cluster(id), m.lastResult(id)
-	// The record is among the files, so if they are unchanged it still names that binary.
-	current, settled := fingerprint(dir, last.binary)
-	if current == last.fingerprint {
+	dir := m.host.Cluster(id)
+	last := m.lastResult(id)
+	// The cluster's record is among the files, so if they are unchanged, it still names last.binary.
+	sum, settled := fingerprint(dir, last.binary)
+	if sum == last.fingerprint {
 		return last
 	}
-	now := &result{}
-	if now.needs, now.err = needsOf(dir); now.err == nil {
-		if now.binary != last.binary { // the fingerprint has to cover that one
-			m.results.Store(id, now)
-			return m.checkChangedFiles(ctx, id)
-		}
-		now.err = checkFiles(ctx, dir, now.needs)
-		if settled && lastsUntilChange(now.err) {
-			now.fingerprint, now.needsFullCheck = current, now.err == nil && now.sqlite
+
+	needs, err := readRequirements(dir)
+	current := &result{requirements: needs, err: err}
+	if err == nil && needs.binary != last.binary {
+		// Start again, with a fingerprint that covers the new binary.
+		m.results.Store(id, current)
+		return m.checkChangedFiles(ctx, id)
+	}
+	if err == nil {
+		current.err = checkFiles(ctx, dir, needs)
+		if settled && isCacheable(current.err) {
+			current.fingerprint = sum
+			current.needsFullCheck = current.err == nil && needs.sqlite
 		}
 	}
-	m.results.Store(id, now)
-	return now
+	m.results.Store(id, current)
+	return current
 }
 
-// lastsUntilChange reports whether the outcome of a check depends only on the files' content.
-func lastsUntilChange(err error) bool {
+// isCacheable reports whether the outcome of a check depends only on the files' content.
+func isCacheable(err error) bool {
 	return err == nil || Explain(err).State == keeperlink.DataMissing
 }
 
 func isInconclusive(err error) bool { return datastore.IsBusy(err) || errors.Is(err, context.Canceled) }
 
-// fingerprint changes when one of the files does, or its owner, provided that they have settled.
+// fingerprint returns a text that changes when any of the files changes, or its owner does. That holds only if settled
+// is true.
 func fingerprint(dir state.ClusterDir, binary string) (sum string, settled bool) {
 	var text strings.Builder
 	settled = true

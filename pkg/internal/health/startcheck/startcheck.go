@@ -1,5 +1,5 @@
 // Package startcheck finds out, without starting a cluster, whether the host still has all that a start needs. It also
-// explains what is missing to the cluster's tenant, with the way back and without the host's paths.
+// explains what is missing to the cluster's tenant, with the fix and without the host's paths.
 package startcheck
 
 import (
@@ -17,7 +17,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/storage/datastore"
 )
 
-// Errors for what a start needs, besides the datastore.
+// The errors for missing prerequisites of a start, other than the datastore.
 var (
 	ErrKeysMissing     = errors.New("the keys are missing")
 	ErrKeysDamaged     = errors.New("the keys are damaged")
@@ -37,7 +37,7 @@ func Keys(dir state.ClusterDir) (*state.Keys, error) {
 		return nil, err
 	}
 	if err == nil {
-		err = validate(keys)
+		err = validateKeys(keys)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrKeysDamaged, err)
@@ -59,7 +59,7 @@ func stateError(err error) error {
 	return fmt.Errorf("%w: %w", ErrStateUnreadable, err)
 }
 
-func validate(keys *state.Keys) error {
+func validateKeys(keys *state.Keys) error {
 	for _, authority := range []pki.Pair{keys.AccessCA, keys.ServerCA, keys.ClientCA, keys.RequestHeaderCA} {
 		pair, err := authority.TLS()
 		if err != nil {
@@ -80,33 +80,39 @@ func validate(keys *state.Keys) error {
 	return err
 }
 
-// needs is what a cluster's state files say that a start needs, besides themselves and the keys.
-type needs struct {
+// requirements is what a start needs besides the state files and the keys, according to the state files.
+type requirements struct {
 	binary     string
 	onPostgres bool
-	// sqlite is false until the cluster has served, because its file may be empty until then.
+	// sqlite is false until the cluster has served, because the SQLite file may be empty until then.
 	sqlite bool
 }
 
-func needsOf(dir state.ClusterDir) (needs, error) {
+func readRequirements(dir state.ClusterDir) (requirements, error) {
 	cluster, loadErr := dir.Load()
 	served, servedErr := dir.Served()
 	if err := errors.Join(loadErr, servedErr); err != nil {
-		return needs{}, stateError(err)
+		return requirements{}, stateError(err)
 	}
 	onPostgres := cluster.OnPostgres()
-	return needs{binary: cluster.Release.Binary, onPostgres: onPostgres, sqlite: !onPostgres && served.Version != ""}, nil
+	return requirements{
+		binary:     cluster.Release.Binary,
+		onPostgres: onPostgres,
+		sqlite:     !onPostgres && served.Version != "",
+	}, nil
 }
 
-// checkFiles checks what a start needs from the host's disk. Of a datastore it reads only the first pages, unless that
-// is known to be damaged.
-func checkFiles(ctx context.Context, dir state.ClusterDir, needs needs) error {
+// checkFiles checks what a start needs from the host's disk. Of a datastore it reads only the first pages, unless
+// the datastore is known to be damaged.
+func checkFiles(ctx context.Context, dir state.ClusterDir, needs requirements) error {
 	if _, err := Keys(dir); err != nil {
 		return err
 	}
-	if _, err := os.Stat(needs.binary); isIOError(err) {
+	_, err := os.Stat(needs.binary)
+	if isIOError(err) {
 		return err
-	} else if err != nil {
+	}
+	if err != nil {
 		return fmt.Errorf("%w: %w", ErrNoBinary, err)
 	}
 	if needs.sqlite {
