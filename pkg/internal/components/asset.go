@@ -11,8 +11,8 @@ import (
 	"github.com/google/renameio/v2"
 )
 
-// Asset returns the path of what Slipway needs from the component's pinned module. Unless that was
-// installed with slipway, it fetches the module if need be. It builds nothing.
+// Asset returns the path of the file or folder that Slipway needs from the component's pinned module. If the asset is
+// neither bundled nor cached, Asset downloads the module. It builds nothing.
 func (c Component) Asset(ctx context.Context, progress io.Writer) (string, error) {
 	if path := c.bundled(filepath.Base(c.asset)); path != "" {
 		return path, nil
@@ -25,14 +25,11 @@ func (c Component) cachedAsset(ctx context.Context, progress io.Writer) (string,
 	if err != nil {
 		return "", err
 	}
-	if _, err := os.Stat(p.assetPath()); err == nil {
-		return p.assetPath(), nil
-	}
-	err = p.provide(ctx, p.assetPath(), progress, func(work string) error {
-		if err := p.writeModule(work); err != nil {
+	err = p.produceOnce(ctx, p.assetPath(), progress, func(workDir string) error {
+		if err := p.writeModule(workDir); err != nil {
 			return err
 		}
-		return p.copyAsset(ctx, work)
+		return p.copyAsset(ctx, workDir)
 	})
 	if err != nil {
 		return "", fmt.Errorf("fetch %s of %s: %w", c.asset, c.Name, err)
@@ -44,21 +41,21 @@ func (p *pin) assetPath() string {
 	return filepath.Join(filepath.Dir(p.binary), filepath.Base(p.asset))
 }
 
-func (p *pin) copyAsset(ctx context.Context, work string) error {
-	module, err := p.moduleDir(ctx, work, p.assetIn)
+func (p *pin) copyAsset(ctx context.Context, workDir string) error {
+	module, err := p.downloadModule(ctx, workDir, p.assetModule)
 	if err != nil {
 		return err
 	}
-	return replaceWithCopy(filepath.Join(module, p.asset), filepath.Join(work, "asset"), p.assetPath())
+	return replaceWithCopy(filepath.Join(module, p.asset), filepath.Join(workDir, "asset"), p.assetPath())
 }
 
-// replaceWithCopy copies a file or a folder, and leaves no part of one at target. draft must not exist.
-func replaceWithCopy(from, draft, target string) error {
+// replaceWithCopy copies a file or a folder, and never leaves a partial copy at target. temp must not exist.
+func replaceWithCopy(from, temp, target string) error {
 	if info, err := os.Stat(from); err == nil && info.IsDir() {
-		if err := errors.Join(os.CopyFS(draft, os.DirFS(from)), os.RemoveAll(target)); err != nil {
+		if err := errors.Join(os.CopyFS(temp, os.DirFS(from)), os.RemoveAll(target)); err != nil {
 			return err
 		}
-		return os.Rename(draft, target)
+		return os.Rename(temp, target)
 	}
 	content, err := os.ReadFile(from)
 	if err != nil {
@@ -67,11 +64,10 @@ func replaceWithCopy(from, draft, target string) error {
 	return renameio.WriteFile(target, content, 0o644)
 }
 
-// moduleDir fetches a module, and checks it against the pin.
-func (p *pin) moduleDir(ctx context.Context, work, module string) (dir string, err error) {
-	if err := p.runGo(ctx, work, func(string) {}, "mod", "download", module); err != nil {
+// downloadModule downloads a module, checks it against the pin, and returns its folder.
+func (p *pin) downloadModule(ctx context.Context, workDir, module string) (string, error) {
+	if _, err := p.runGo(ctx, workDir, nil, "mod", "download", module); err != nil {
 		return "", err
 	}
-	err = p.runGo(ctx, work, func(line string) { dir = line }, "list", "-mod=readonly", "-m", "-f={{.Dir}}", module)
-	return dir, err
+	return p.goValue(ctx, workDir, "list", "-mod=readonly", "-m", "-f={{.Dir}}", module)
 }

@@ -2,10 +2,7 @@ package components
 
 import (
 	"bufio"
-	"bytes"
-	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -13,131 +10,53 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
-
-	"slipway.dev/slipway/config"
-	"slipway.dev/slipway/pkg/internal/process/proclock"
+	"time"
 )
 
-// pin is all that decides a component's binary.
-type pin struct {
-	Component
-	mod, sum []byte
-	binary   string
-}
-
-func (c Component) pin() (*pin, error) {
-	cache, err := CacheDir()
-	if err != nil {
-		return nil, err
-	}
-	return c.pinIn(cache)
-}
-
-// PinKey changes whenever the component's pinned build does.
-func (c Component) PinKey() string {
-	p, err := c.pinIn("")
-	if err != nil {
-		panic(err) // the pins are embedded
-	}
-	return filepath.Dir(p.binary)
-}
-
-func (c Component) pinIn(cache string) (*pin, error) {
-	if c.conda != "" {
-		return newPin(c, []byte(c.conda), nil, cache), nil
-	}
-	mod, modErr := config.FS.ReadFile("components/" + cmp.Or(c.pinOf, c.Name) + ".mod")
-	sum, sumErr := config.FS.ReadFile("components/" + cmp.Or(c.pinOf, c.Name) + ".sum")
-	if err := errors.Join(modErr, sumErr); err != nil {
-		return nil, err
-	}
-	return newPin(c, mod, sum, cache), nil
-}
-
-func newPin(c Component, mod, sum []byte, cache string) *pin {
-	recipe := fmt.Appendf(nil, "%q %q %q %q %v %q %s", mod, sum, c.pkg, c.tags, c.cgo, c.stamps, runtime.GOARCH)
-	key := sha256.Sum256(append(recipe, c.patch.recipe()+c.source...))
-	return &pin{c, mod, sum, filepath.Join(cache, fmt.Sprintf("%s-%x", c.Name, key[:8]), c.Name)}
-}
-
-func (p *pin) built() bool {
-	_, err := os.Stat(p.binary)
-	return err == nil
-}
-
-// provide calls produce with an empty folder, unless another process made target while this one
-// waited for the lock.
-func (p *pin) provide(ctx context.Context, target string, out io.Writer, produce func(work string) error) error {
-	if err := p.CheckTools(); err != nil {
-		return err
-	}
-	dir := filepath.Dir(p.binary)
-	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return err
-	}
-	lockPath := filepath.Join(dir, "build.lock")
-	lock, err := proclock.TryAcquire(lockPath)
-	if errors.Is(err, proclock.ErrHeld) {
-		fmt.Fprintf(out, "%s: waiting for another process that is building it\n", p.Name)
-		lock, err = proclock.Acquire(ctx, lockPath)
-	}
-	if err != nil {
-		return err
-	}
-	defer lock.Close()
-	if _, err := os.Stat(target); err == nil {
-		return nil
-	}
-	work := filepath.Join(dir, "work")
-	if err := errors.Join(os.RemoveAll(work), os.Mkdir(work, 0o755)); err != nil {
-		return err
-	}
-	defer os.RemoveAll(work)
-	return produce(work)
-}
-
-func (p *pin) writeModule(work string) error {
-	return errors.Join(
-		os.WriteFile(filepath.Join(work, "go.mod"), p.mod, 0o644),
-		os.WriteFile(filepath.Join(work, "go.sum"), p.sum, 0o644),
-	)
-}
-
 func (p *pin) build(ctx context.Context, out io.Writer) error {
-	return p.provide(ctx, p.binary, out, func(work string) error {
-		if err := p.writeModule(work); err != nil {
+	return p.produceOnce(ctx, p.binary, out, func(workDir string) error {
+		if err := p.writeModule(workDir); err != nil {
 			return err
 		}
-		if p.source != "" {
-			if err := os.WriteFile(filepath.Join(work, "main.go"), []byte(p.source), 0o644); err != nil {
-				return err
-			}
-		}
-		if err := p.applyPatch(ctx, work); err != nil {
+		if err := p.applyPatch(ctx, workDir); err != nil {
 			return err
 		}
-		draft := filepath.Join(work, p.Name)
-		if err := p.compile(ctx, work, draft, out); err != nil {
+		built := filepath.Join(workDir, p.Name)
+		if err := p.compile(ctx, workDir, built, out); err != nil {
 			return err
 		}
 		if p.asset != "" {
-			if err := p.copyAsset(ctx, work); err != nil {
+			if err := p.copyAsset(ctx, workDir); err != nil {
 				return err
 			}
 		}
-		// Under root, a sandbox runs it as another user.
-		if err := os.Chmod(draft, 0o755); err != nil {
+		// Under root, a sandbox runs the binary as another user.
+		if err := os.Chmod(built, 0o755); err != nil {
 			return err
 		}
-		return os.Rename(draft, p.binary)
+		return os.Rename(built, p.binary)
 	})
 }
 
-func (p *pin) compile(ctx context.Context, work, target string, out io.Writer) error {
-	var toolchain string
-	if err := p.runGo(ctx, work, func(line string) { toolchain = line }, "env", "GOVERSION"); err != nil {
+// writeModule makes workDir the Go module from which the component is built.
+func (p *pin) writeModule(workDir string) error {
+	err := errors.Join(
+		os.WriteFile(filepath.Join(workDir, "go.mod"), p.mod, 0o644),
+		os.WriteFile(filepath.Join(workDir, "go.sum"), p.sum, 0o644),
+	)
+	if err != nil || p.source == "" {
+		return err
+	}
+	return os.WriteFile(filepath.Join(workDir, "main.go"), []byte(p.source), 0o644)
+}
+
+func (p *pin) compile(ctx context.Context, workDir, target string, out io.Writer) error {
+	toolchain, err := p.goValue(ctx, workDir, "env", "GOVERSION")
+	if err != nil {
 		return err
 	}
 	toolchain, _, _ = strings.Cut(toolchain, " ")
@@ -149,71 +68,95 @@ func (p *pin) compile(ctx context.Context, work, target string, out io.Writer) e
 	flags := []string{"-mod=readonly", "-buildvcs=false", "-trimpath", "-gcflags=all=-dwarf=false", "-tags=" + p.tags}
 
 	fmt.Fprintf(out, "%s: no binary found, so it is built once from pinned sources; fetching them\n", p.Name)
-	var all int
-	stale := map[string]bool{}
-	list := append(append([]string{"list"}, flags...), "-deps", "-f={{.Stale}} {{.ImportPath}}", p.pkg)
-	if err := p.runGo(ctx, work, func(line string) {
-		if isStale, name, _ := strings.Cut(line, " "); isStale == "true" {
-			stale[name] = true
-			all++
-		} else if isStale == "false" {
-			all++
-		}
-	}, list...); err != nil {
+	list := slices.Concat([]string{"list"}, flags, []string{"-deps", "-f={{.Stale}}:{{.ImportPath}}", p.pkg})
+	lines, err := p.runGo(ctx, workDir, nil, list...)
+	if err != nil {
 		return err
 	}
-
-	meter := startMeter(out, p.Name, len(stale), firstEstimate(p.cost, len(stale), all, runtime.GOMAXPROCS(0)))
-	err := p.runGo(ctx, work, func(line string) {
-		if stale[line] {
-			meter.step()
+	stale := map[string]bool{}
+	upToDate := 0
+	for _, line := range lines {
+		switch isStale, name, _ := strings.Cut(line, ":"); isStale {
+		case "true":
+			stale[name] = true
+		case "false":
+			upToDate++
 		}
-	}, append(append([]string{"build"}, flags...), "-v", "-ldflags="+ldflags, "-o="+target, p.pkg)...)
-	meter.stop(err == nil)
+	}
+
+	estimate := firstEstimate(p.buildCost, len(stale), len(stale)+upToDate, runtime.GOMAXPROCS(0))
+	start := time.Now()
+	var compiled atomic.Int64
+	stopProgress := reportProgress(out, p.Name, &compiled, len(stale), estimate)
+	build := slices.Concat([]string{"build"}, flags, []string{"-v", "-ldflags=" + ldflags, "-o=" + target, p.pkg})
+	_, err = p.runGo(ctx, workDir, func(line string) {
+		if stale[line] {
+			compiled.Add(1)
+		}
+	}, build...)
+	stopProgress()
+	if err == nil {
+		fmt.Fprintf(out, "%s: built in %s\n", p.Name, time.Since(start).Round(time.Second))
+	}
 	return err
 }
 
-// runGo runs the go command, and hands each line of its output to line.
-func (p *pin) runGo(ctx context.Context, dir string, line func(string), args ...string) error {
+// goValue runs a go command that prints one value, and returns the value. Any lines before it are diagnostics.
+func (p *pin) goValue(ctx context.Context, workDir string, args ...string) (string, error) {
+	lines, err := p.runGo(ctx, workDir, nil, args...)
+	if len(lines) == 0 {
+		return "", err
+	}
+	return lines[len(lines)-1], err
+}
+
+// runGo runs the go command, and returns the lines of its combined output. If onLine is not nil, it gets each line as
+// that is printed.
+func (p *pin) runGo(ctx context.Context, workDir string, onLine func(string), args ...string) ([]string, error) {
 	cgo := "CGO_ENABLED=0"
 	if p.cgo {
 		cgo = "CGO_ENABLED=1"
 	}
 	cmd := exec.CommandContext(ctx, "go", args...)
-	cmd.Dir = dir
+	cmd.Dir = workDir
 	cmd.Env = append(os.Environ(), cgo, "GOWORK=off", "GOFLAGS=", "GOOS="+runtime.GOOS, "GOARCH="+runtime.GOARCH)
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGINT) }
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: p.lowPriority}
 	output, err := cmd.StdoutPipe()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	cmd.Stderr = cmd.Stdout
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: p.gentle}
 	if err := cmd.Start(); err != nil {
-		return err
+		return nil, err
 	}
-	if p.gentle {
-		yield(cmd.Process.Pid)
+	if p.lowPriority {
+		lowerPriority(cmd.Process.Pid)
 	}
-	// Package names have no spaces, so what has one is the go command speaking.
-	var complaints []string
-	for lines := bufio.NewScanner(output); lines.Scan(); {
-		text := string(bytes.TrimSpace(lines.Bytes()))
-		line(text)
-		if first, _, spaced := strings.Cut(text, " "); spaced && first != "true" && first != "false" && !strings.HasPrefix(text, "go: downloading") {
-			complaints = append(complaints, text)
+
+	var lines, diagnostics []string
+	for scanner := bufio.NewScanner(output); scanner.Scan(); {
+		line := strings.TrimSpace(scanner.Text())
+		lines = append(lines, line)
+		if onLine != nil {
+			onLine(line)
+		}
+		// A line that only names a package has no space.
+		if strings.Contains(line, " ") && !strings.HasPrefix(line, "go: downloading") {
+			diagnostics = append(diagnostics, line)
 		}
 	}
-	_, _ = io.Copy(io.Discard, output) // in case of a line too long to scan
+	_, _ = io.Copy(io.Discard, output) // in case a line was too long to scan
 	if err := cmd.Wait(); err != nil {
-		return fmt.Errorf("go %s: %w: %s", args[0], errors.Join(ctx.Err(), err), strings.Join(complaints[max(0, len(complaints)-5):], "; "))
+		last := diagnostics[max(0, len(diagnostics)-5):]
+		return nil, fmt.Errorf("go %s: %w: %s", args[0], errors.Join(ctx.Err(), err), strings.Join(last, "; "))
 	}
-	return nil
+	return lines, nil
 }
 
-// yield gives the leader of a new session the lowest priority, as far as the host allows. Where the
-// kernel shares the processors among sessions, a process's own niceness counts only within its session.
-func yield(pid int) {
+// lowerPriority gives the leader of a new session the lowest priority, as far as the host allows. With autogroup
+// scheduling, a process's own niceness counts only within its session, so the session's is set too.
+func lowerPriority(pid int) {
 	_ = syscall.Setpriority(syscall.PRIO_PGRP, pid, 19)
 	_ = os.WriteFile(fmt.Sprintf("/proc/%d/autogroup", pid), []byte("19"), 0)
 }

@@ -25,7 +25,7 @@ func (c Component) bundled(name string) string {
 		return ""
 	}
 	path := filepath.Join(c.bundleDir(filepath.Dir(filepath.Dir(self))), name)
-	if _, err := os.Stat(path); err != nil {
+	if !exists(path) {
 		return ""
 	}
 	return path
@@ -34,7 +34,8 @@ func (c Component) bundled(name string) string {
 // pinKeyFile, beside a bundled program, holds the PinKey that it was built from.
 const pinKeyFile = "pin"
 
-// bundleIsOutdated reports whether the bundled program may lack this release's patch, as when only slipway was replaced.
+// bundleIsOutdated reports whether the bundled program may lack this release's patch. That happens when only the
+// slipway binary was replaced.
 func (c Component) bundleIsOutdated() bool {
 	if c.patch.module == "" {
 		return false
@@ -43,8 +44,8 @@ func (c Component) bundleIsOutdated() bool {
 	return err != nil || string(key) != c.PinKey()
 }
 
-// Bundle copies the components, and their assets, to where prefix/bin/slipway finds them. It takes the
-// builds of the pins, whatever else this host has. Vault's licence keeps that out.
+// Bundle copies the components, and their assets, to where prefix/bin/slipway finds them. It always copies the
+// pinned builds, whatever else this host has. Vault is left out because of its licence.
 func Bundle(ctx context.Context, prefix string, progress io.Writer) error {
 	for _, c := range All {
 		if c.conda != "" {
@@ -62,28 +63,29 @@ func (c Component) bundle(ctx context.Context, dir string, progress io.Writer) e
 	if err != nil {
 		return err
 	}
-	// First, so that a folder that cannot be written does not wait for a build.
+	// The folder is made first, so that a permission error shows before a long build.
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return err
 	}
-	if !p.built() {
-		if err := p.build(ctx, progress); err != nil {
-			return err
-		}
+	if err := p.build(ctx, progress); err != nil {
+		return err
 	}
 	if err := Install(p.binary, filepath.Join(dir, c.Name)); err != nil {
 		return err
 	}
-	if err := renameio.WriteFile(filepath.Join(dir, pinKeyFile), []byte(c.PinKey()), 0o644, renameio.IgnoreUmask()); err != nil || c.asset == "" {
+	err = renameio.WriteFile(filepath.Join(dir, pinKeyFile), []byte(c.PinKey()), 0o644, renameio.IgnoreUmask())
+	if err != nil || c.asset == "" {
 		return err
 	}
+
 	asset, err := c.cachedAsset(ctx, progress)
 	if err != nil {
 		return err
 	}
-	draft, target := filepath.Join(dir, ".draft"), filepath.Join(dir, filepath.Base(asset))
-	if err := os.RemoveAll(draft); err != nil {
+	temp := filepath.Join(dir, ".draft")
+	target := filepath.Join(dir, filepath.Base(asset))
+	if err := os.RemoveAll(temp); err != nil {
 		return err
 	}
-	return errors.Join(replaceWithCopy(asset, draft, target), os.RemoveAll(draft))
+	return errors.Join(replaceWithCopy(asset, temp, target), os.RemoveAll(temp))
 }

@@ -16,16 +16,16 @@ func TestABundleNeedsNoCacheAndNoGo(t *testing.T) {
 	for _, c := range All {
 		p, err := c.pin()
 		require.NoError(t, err)
-		require.NoError(t, os.WriteFile(program(t, p.binary), []byte("pinned "+c.Name), 0o700))
-		t.Setenv(c.EnvVar(), program(t, dir+"/path/"+c.Name))
+		require.NoError(t, os.WriteFile(fakeProgram(t, p.binary), []byte("pinned "+c.Name), 0o700))
+		t.Setenv(c.EnvVar(), fakeProgram(t, dir+"/path/"+c.Name))
 		switch c.Name {
 		case K3s.Name:
-			program(t, p.assetPath()+"/coredns.yaml")
+			fakeProgram(t, p.assetPath()+"/coredns.yaml")
 		case ESO.Name:
-			program(t, p.assetPath())
+			fakeProgram(t, p.assetPath())
 		}
 	}
-	stale := program(t, dir+"/made/libexec/slipway/k3s/manifests/of-an-earlier-release.yaml")
+	stale := fakeProgram(t, dir+"/made/libexec/slipway/k3s/manifests/of-an-earlier-release.yaml")
 	require.NoError(t, Bundle(t.Context(), dir+"/made", io.Discard))
 	require.NoFileExists(t, stale)
 	require.NoDirExists(t, dir+"/made/libexec/slipway/vault")
@@ -66,7 +66,7 @@ func TestABundledKCPOfAnotherReleaseIsRefused(t *testing.T) {
 	t.Setenv(KCP.EnvVar(), "")
 	executable = func() (string, error) { return dir + "/bin/slipway", nil }
 	t.Cleanup(func() { executable = os.Executable })
-	kcp := program(t, dir+"/libexec/slipway/kcp/kcp")
+	kcp := fakeProgram(t, dir+"/libexec/slipway/kcp/kcp")
 	keyFile := filepath.Join(filepath.Dir(kcp), pinKeyFile)
 	for range 2 { // with no key, and with another
 		_, err := KCP.Find("")

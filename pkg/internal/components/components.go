@@ -1,8 +1,13 @@
 // Package components finds, or builds, the upstream programs that Slipway runs.
 //
-// A path from a flag wins, then one from the environment, then the program that was installed with
-// slipway, then one on PATH, except for kcp, the shim and pause. Otherwise the program is built from its pin in
-// config/components, once for each pin, into the user's cache. The vault server is installed there from conda-forge instead.
+// A component is taken from the first of these that has it:
+//
+//  1. its flag
+//  2. its environment variable
+//  3. the bundle that was installed with slipway
+//  4. PATH, except for kcp, the shim and pause
+//  5. the user's cache, into which it is built once from its pin in config/components; the vault server is
+//     installed there from conda-forge instead
 package components
 
 import (
@@ -20,32 +25,32 @@ import (
 
 // Component is an upstream program.
 type Component struct {
-	// Name is the program's name, and its pin's.
+	// Name is the program's name, and the name of its pin.
 	Name string
 
 	pkg  string
 	tags string
 	cgo  bool
-	// stamps are variables for the linker to set. goVersion in one stands for the toolchain's version.
+	// stamps are variables for the linker to set. In a stamp, goVersion stands for the toolchain's version.
 	stamps []string
-	// cost is the processor time of a build from cold caches, for the first estimate.
-	cost time.Duration
+	// buildCost is the processor time of a build from cold caches, for the first estimate.
+	buildCost time.Duration
 	// patch, if set, is applied to the source.
 	patch patch
-	// asset is a file or a folder of the module assetIn that Slipway needs beside the program.
-	asset, assetIn string
+	// asset is a file or a folder of the module assetModule that Slipway needs beside the program.
+	asset, assetModule string
 	// pinOf names the pin to build from, if that is another component's.
 	pinOf string
 	// notFromPath means that a program of the same name on PATH does not stand in for the pinned build.
 	notFromPath bool
-	// source is the program, if it is Slipway's own.
+	// source is the text of main.go, if the program is Slipway's own.
 	source string
 	// conda is the package to install in place of a build.
 	conda string
-	// rival is another program that does as well, and wins on PATH.
-	rival string
-	// gentle builds only with the processor time that nothing else wants.
-	gentle bool
+	// alternative names an equivalent program, which is preferred if it is on PATH.
+	alternative string
+	// lowPriority builds only with the processor time that nothing else wants.
+	lowPriority bool
 }
 
 const (
@@ -64,9 +69,9 @@ var (
 			"k8s.io/component-base/version.gitMajor=1",
 			"k8s.io/component-base/version.gitMinor=31",
 		},
-		cost:  9 * time.Minute,
-		patch: kcpPatch,
-		// One that happens to be on PATH lacks the patch's guards.
+		buildCost: 9 * time.Minute,
+		patch:     kcpPatch,
+		// A kcp that happens to be on PATH lacks the patch's guards.
 		notFromPath: true,
 	}
 	// K3s is every cluster's control plane, and kubectl too when it is called by that name. Its Asset is
@@ -78,31 +83,42 @@ var (
 		cgo:  true,
 		stamps: []string{
 			"github.com/k3s-io/k3s/pkg/version.Version=" + k3sVersion,
-			"github.com/k3s-io/k3s/pkg/version.UpstreamGolang=" + goVersion, // it does not start otherwise
+			"github.com/k3s-io/k3s/pkg/version.UpstreamGolang=" + goVersion, // k3s does not start otherwise
 			"k8s.io/component-base/version.gitVersion=" + k3sVersion,
 			"k8s.io/component-base/version.gitMajor=1",
 			"k8s.io/component-base/version.gitMinor=35",
 			"k8s.io/client-go/pkg/version.gitVersion=" + k3sVersion,
 		},
-		cost:  16 * time.Minute,
-		asset: "manifests", assetIn: "github.com/k3s-io/k3s",
+		buildCost:   16 * time.Minute,
+		asset:       "manifests",
+		assetModule: "github.com/k3s-io/k3s",
 	}
 	// ESO is the External Secrets Operator. Its Asset is its CRDs.
 	ESO = Component{
-		Name:  "external-secrets",
-		pkg:   "github.com/external-secrets/external-secrets",
-		asset: "deploy/crds/bundle.yaml", assetIn: "github.com/external-secrets/external-secrets",
-		cost: 10 * time.Minute,
+		Name:        "external-secrets",
+		pkg:         "github.com/external-secrets/external-secrets",
+		asset:       "deploy/crds/bundle.yaml",
+		assetModule: "github.com/external-secrets/external-secrets",
+		buildCost:   10 * time.Minute,
 	}
 	// Vault is the vault server: OpenBao, or else Vault.
-	Vault = Component{Name: "vault", rival: "bao", conda: "vault=2.0.1"}
-	// Shim is how a local node's containerd runs runc.
+	Vault = Component{Name: "vault", alternative: "bao", conda: "vault=2.0.1"}
+	// Shim is the program through which a local node's containerd runs runc.
 	Shim = Component{
-		Name: shimName, pkg: "github.com/containerd/containerd/v2/cmd/containerd-shim-runc-v2", cost: 2 * time.Minute,
+		Name:        shimName,
+		pkg:         "github.com/containerd/containerd/v2/cmd/containerd-shim-runc-v2",
+		buildCost:   2 * time.Minute,
 		notFromPath: true,
 	}
 	// Pause holds a local pod's namespaces. An image needs it to be static, which slipway is not.
-	Pause = Component{Name: "pause", pinOf: shimName, pkg: ".", source: pauseSource, cost: 20 * time.Second, notFromPath: true}
+	Pause = Component{
+		Name:        "pause",
+		pinOf:       shimName,
+		pkg:         ".",
+		source:      pauseSource,
+		buildCost:   20 * time.Second,
+		notFromPath: true,
+	}
 
 	// All lists every component.
 	All = []Component{KCP, K3s, ESO, Vault, Shim, Pause}
@@ -113,26 +129,30 @@ var pauseSource string
 
 // LowPriority returns the component, to be built without slowing anything else down.
 func (c Component) LowPriority() Component {
-	c.gentle = true
+	c.lowPriority = true
 	return c
 }
 
-// WithoutRival returns the component, to be found only by its own name.
-func (c Component) WithoutRival() Component {
-	c.rival = ""
+// WithoutAlternative returns the component, to be found only by its own name.
+func (c Component) WithoutAlternative() Component {
+	c.alternative = ""
 	return c
 }
 
-// Named finds a component.
-func Named(name string) (Component, error) {
-	var names []string
+// Names returns the names of All.
+func Names() (names []string) {
 	for _, c := range All {
-		if c.Name == name {
-			return c, nil
-		}
 		names = append(names, c.Name)
 	}
-	return Component{}, fmt.Errorf("there is no component %q: choose from %s", name, strings.Join(names, ", "))
+	return names
+}
+
+// Named returns the component of a name.
+func Named(name string) (Component, error) {
+	if i := slices.Index(Names(), name); i >= 0 {
+		return All[i], nil
+	}
+	return Component{}, fmt.Errorf("there is no component %q: choose from %s", name, strings.Join(Names(), ", "))
 }
 
 // EnvVar is the environment variable that names the component's binary.
@@ -149,77 +169,76 @@ func CacheDir() (string, error) {
 	return filepath.Join(dir, "slipway"), nil
 }
 
-// Find returns the component's absolute path, or "" if it would have to be built. given is the
-// value of its flag.
-func (c Component) Find(given string) (string, error) {
+// Find returns the component's absolute path, or "" if it would have to be built. flagValue is the value of the
+// component's flag.
+func (c Component) Find(flagValue string) (string, error) {
 	origin := "--" + c.Name
-	if given == "" {
-		given, origin = os.Getenv(c.EnvVar()), c.EnvVar()
+	if flagValue == "" {
+		flagValue, origin = os.Getenv(c.EnvVar()), c.EnvVar()
 	}
-	if given != "" {
-		path, err := exec.LookPath(given)
+	if flagValue != "" {
+		path, err := exec.LookPath(flagValue)
 		if err != nil {
 			return "", fmt.Errorf("%s does not name a program: %w", origin, err)
 		}
 		return filepath.Abs(path)
 	}
+
 	if path := c.bundled(c.Name); path != "" {
 		if c.bundleIsOutdated() {
-			return "", fmt.Errorf("%s is from another release of slipway: install all of this release over the old files", path)
+			return "", fmt.Errorf(
+				"%s is from another release of slipway: install all of this release over the old files", path)
 		}
 		return path, nil
 	}
-	for _, name := range []string{c.rival, c.Name} {
+	for _, name := range []string{c.alternative, c.Name} {
 		if path, err := exec.LookPath(name); err == nil && name != "" && !c.notFromPath {
 			return filepath.Abs(path)
 		}
 	}
-	// A user with no cache folder, such as a service's, has built nothing. Resolve says what is amiss.
-	if p, err := c.pin(); err == nil && p.built() {
+
+	// A user with no cache folder, such as a service's, has built nothing. Resolve reports the error.
+	if p, err := c.pin(); err == nil && exists(p.binary) {
 		return p.binary, nil
 	}
 	return "", nil
 }
 
-// IsPinnedBuild reports whether the program at path is Slipway's own build: the cached one, or the one installed with it.
+// IsPinnedBuild reports whether the program at path is Slipway's own build, from the cache or from the bundle.
 func (c Component) IsPinnedBuild(path string) bool {
-	info, err := os.Stat(path)
-	if err != nil {
-		return false
+	if !c.bundleIsOutdated() && sameFile(path, c.bundled(c.Name)) {
+		return true
 	}
-	var builds []string
-	if !c.bundleIsOutdated() {
-		builds = append(builds, c.bundled(c.Name))
-	}
-	if p, err := c.pin(); err == nil {
-		builds = append(builds, p.binary)
-	}
-	return slices.ContainsFunc(builds, func(build string) bool {
-		other, err := os.Stat(build)
-		return err == nil && os.SameFile(info, other)
-	})
+	p, err := c.pin()
+	return err == nil && sameFile(path, p.binary)
+}
+
+func sameFile(a, b string) bool {
+	infoA, errA := os.Stat(a)
+	infoB, errB := os.Stat(b)
+	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
 }
 
 // Resolve is Find, and builds the component if that finds none. A build writes to progress.
-func (c Component) Resolve(ctx context.Context, given string, progress io.Writer) (string, error) {
-	if path, err := c.Find(given); path != "" || err != nil {
+func (c Component) Resolve(ctx context.Context, flagValue string, progress io.Writer) (string, error) {
+	if path, err := c.Find(flagValue); path != "" || err != nil {
 		return path, err
 	}
 	p, err := c.pin()
 	if err != nil {
 		return "", err
 	}
-	verb, provide := "build", p.build
+	verb, produce := "build", p.build
 	if c.conda != "" {
-		verb, provide = "install", p.install
+		verb, produce = "install", p.install
 	}
-	if err := provide(ctx, progress); err != nil {
+	if err := produce(ctx, progress); err != nil {
 		return "", fmt.Errorf("%s %s: %w", verb, c.Name, err)
 	}
 	return p.binary, nil
 }
 
-// CheckTools says what to install, if this host cannot build the component.
+// CheckTools returns an error that says what to install, if this host cannot build the component.
 func (c Component) CheckTools() error {
 	if c.conda != "" {
 		_, err := findConda()

@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func program(t *testing.T, path string) string {
+func fakeProgram(t *testing.T, path string) string {
 	t.Helper()
 	require.NoError(t, os.MkdirAll(filepath.Dir(path), 0o700))
 	require.NoError(t, os.WriteFile(path, nil, 0o700))
@@ -39,18 +39,18 @@ func TestWhichBinaryWins(t *testing.T) {
 
 	p, err := K3s.pin()
 	require.NoError(t, err)
-	finds("", program(t, p.binary))
-	finds("", program(t, dir+"/path/k3s"))
-	t.Setenv("SLIPWAY_K3S", program(t, dir+"/env"))
+	finds("", fakeProgram(t, p.binary))
+	finds("", fakeProgram(t, dir+"/path/k3s"))
+	t.Setenv("SLIPWAY_K3S", fakeProgram(t, dir+"/env"))
 	finds("", dir+"/env")
-	finds(program(t, dir+"/flag"), dir+"/flag")
+	finds(fakeProgram(t, dir+"/flag"), dir+"/flag")
 
 	t.Setenv("SLIPWAY_K3S", dir+"/missing")
 	_, err = K3s.Find("")
 	require.ErrorContains(t, err, "SLIPWAY_K3S does not name a program")
 }
 
-func TestEachPinHasItsOwnPlace(t *testing.T) {
+func TestEachPinHasItsOwnCacheKey(t *testing.T) {
 	restamped := K3s
 	restamped.stamps = []string{"other"}
 	base := newPin(K3s, []byte("mod"), []byte("sum"), "/cache").binary
@@ -59,7 +59,8 @@ func TestEachPinHasItsOwnPlace(t *testing.T) {
 	require.NotEqual(t, base, newPin(restamped, []byte("mod"), []byte("sum"), "/cache").binary)
 
 	one, other := K3s, K3s
-	one.patch.edits, other.patch.edits = []edit{{file: "file", from: "from", to: "one"}}, []edit{{file: "file", from: "from", to: "other"}}
+	one.patch.edits = []edit{{file: "file", from: "from", to: "one"}}
+	other.patch.edits = []edit{{file: "file", from: "from", to: "other"}}
 	require.NotEqual(t, newPin(one, nil, nil, "/cache").binary, newPin(other, nil, nil, "/cache").binary)
 
 	guarded := KCP
@@ -72,10 +73,10 @@ func TestKCPIsNotTakenFromPath(t *testing.T) {
 	t.Setenv("XDG_CACHE_HOME", dir)
 	t.Setenv("PATH", dir+"/path")
 	t.Setenv("SLIPWAY_KCP", "")
-	onPath := program(t, dir+"/path/kcp")
+	onPath := fakeProgram(t, dir+"/path/kcp")
 	p, err := KCP.pin()
 	require.NoError(t, err)
-	program(t, p.binary)
+	fakeProgram(t, p.binary)
 
 	found, err := KCP.Find("")
 	require.NoError(t, err)
@@ -91,8 +92,10 @@ func TestKCPIsNotTakenFromPath(t *testing.T) {
 func TestAnEditNeedsItsTextOnce(t *testing.T) {
 	source := t.TempDir()
 	require.NoError(t, os.WriteFile(filepath.Join(source, "file"), []byte("once twice twice"), 0o600))
-	require.ErrorContains(t, edit{file: "file", from: "never", to: "x"}.apply(source), "file has the text to replace 0 times")
-	require.ErrorContains(t, edit{file: "file", from: "twice", to: "x"}.apply(source), "file has the text to replace 2 times")
+	require.ErrorContains(t, edit{file: "file", from: "never", to: "x"}.apply(source),
+		"file has the text to replace 0 times")
+	require.ErrorContains(t, edit{file: "file", from: "twice", to: "x"}.apply(source),
+		"file has the text to replace 2 times")
 	require.ErrorContains(t, edit{file: "file", from: "once", through: "never"}.apply(source), "file lacks the end")
 	require.NoError(t, edit{file: "file", from: "once", to: "x"}.apply(source))
 	content, _ := os.ReadFile(filepath.Join(source, "file"))
@@ -115,7 +118,7 @@ func TestAModuleWithNoChecksumIsRefused(t *testing.T) {
 	mod := "module pin\n\nrequire github.com/spf13/pflag v1.0.5\n"
 	p := newPin(Component{Name: "x", pkg: "github.com/spf13/pflag"}, []byte(mod), nil, t.TempDir())
 	require.ErrorContains(t, p.build(t.Context(), &bytes.Buffer{}), "missing go.sum entry")
-	require.False(t, p.built())
+	require.False(t, exists(p.binary))
 }
 
 func TestTheEstimateFollowsThePace(t *testing.T) {
@@ -127,18 +130,21 @@ func TestTheEstimateFollowsThePace(t *testing.T) {
 
 func TestOpenBaoWinsAndCondaIsTheLastResort(t *testing.T) {
 	dir := t.TempDir()
-	for name, value := range map[string]string{"XDG_CACHE_HOME": dir, "PATH": dir + "/path", "SLIPWAY_VAULT": "", "MAMBA_EXE": "", "CONDA_EXE": ""} {
+	for name, value := range map[string]string{
+		"XDG_CACHE_HOME": dir, "PATH": dir + "/path", "SLIPWAY_VAULT": "", "MAMBA_EXE": "", "CONDA_EXE": "",
+	} {
 		t.Setenv(name, value)
 	}
 	_, err := Vault.Resolve(t.Context(), "", io.Discard)
 	require.ErrorIs(t, err, ErrNoInstaller)
 
-	require.NoError(t, os.WriteFile(program(t, dir+"/path/mamba"), []byte("#!/bin/sh\necho no such package; exit 1\n"), 0o700))
+	const failing = "#!/bin/sh\necho no such package; exit 1\n"
+	require.NoError(t, os.WriteFile(fakeProgram(t, dir+"/path/mamba"), []byte(failing), 0o700))
 	_, err = Vault.Resolve(t.Context(), "", io.Discard)
 	require.ErrorContains(t, err, "install vault: mamba: exit status 1: no such package")
 
-	vault, bao := program(t, dir+"/path/vault"), program(t, dir+"/path/bao")
-	for want, c := range map[string]Component{bao: Vault, vault: Vault.WithoutRival()} {
+	vault, bao := fakeProgram(t, dir+"/path/vault"), fakeProgram(t, dir+"/path/bao")
+	for want, c := range map[string]Component{bao: Vault, vault: Vault.WithoutAlternative()} {
 		got, err := c.Find("")
 		require.NoError(t, err)
 		require.Equal(t, want, got)

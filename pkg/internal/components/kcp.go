@@ -6,7 +6,7 @@ import (
 )
 
 // KCPFrontsVariable is the environment variable that tells Slipway's build of kcp where mounts may lead. It names a
-// folder with a file HOST:PORT.pem for each front, which holds that front's authority.
+// folder with a file HOST:PORT.pem for each front, which holds that front's CA.
 const KCPFrontsVariable = "SLIPWAY_KCP_FRONTS"
 
 // kcpGuards compiles only inside kcp's module. The go command skips a folder whose name starts with an underscore.
@@ -14,17 +14,20 @@ const KCPFrontsVariable = "SLIPWAY_KCP_FRONTS"
 //go:embed _kcp/slipway_guards.go
 var kcpGuards string
 
-// kcpPatch mends two faults, and closes kcp to other local users and between tenants. docs/operating.md lists the
-// changes, and scripts/licenses.sh names the files.
+// kcpPatch fixes two bugs, and isolates kcp from other local users and its tenants from each other. docs/operating.md
+// lists the changes, and scripts/licenses.sh names the files. Every string below is part of kcp's cache key.
+//
+//nolint:lll // the strings are kept as they are
 var kcpPatch = patch{
 	module: "github.com/kcp-dev/kcp",
 	files:  []addedFile{{"pkg/server/slipway_guards.go", kcpGuards}},
 	edits: []edit{
-		// kcp watches Events under both of their API groups. With a claim on Events, it then adds the claim's label under
-		// one and removes it under the other, for ever, on more than a core. The edit makes that line a comment.
+		// kcp watches Events under both of their API groups. With a claim on Events, it then adds the claim's label
+		// under one group and removes it under the other, in an endless loop that takes more than a core. The edit
+		// comments the second watch out.
 		{file: "pkg/informer/informer.go", from: `gvrFor("events.k8s.io", "v1", "events"):`, to: "//"},
 		// The first request for /openapi/v3, which "kubectl apply" makes, builds all groups' documents at once. They
-		// write to the same definitions, which now and then ends kcp. Given none, each build makes its own.
+		// write to the same definitions, which sometimes crashes kcp. With nil definitions, each build makes its own.
 		{
 			file: "pkg/server/openapiv3/servicecache.go",
 			from: "AdaptWebServices(ws), c.config)",
@@ -37,7 +40,8 @@ var kcpPatch = patch{
 			from: "preparedCacheServer.Handler)",
 			to:   "requireLoopbackToken(preparedCacheServer.Handler, s.GenericConfig.LoopbackClientConfig.BearerToken))",
 		},
-		// GHSA-c7xh-gjv4-4jgv: a workspace's admin can impersonate kcp's own groups. Virtual workspaces hang on this mux too.
+		// GHSA-c7xh-gjv4-4jgv: a workspace's admin can impersonate kcp's own groups. This mux also serves the virtual
+		// workspaces.
 		{
 			file: "pkg/server/config.go",
 			from: "apiHandler = mux\n",
@@ -50,11 +54,12 @@ var kcpPatch = patch{
 			to:   refuseNewOwner("ws", "!isSystemPrivileged") + `if old.Spec.Cluster != "" && ws.Spec.Cluster == "" {`,
 		},
 		{
-			file: "pkg/admission/logicalcluster/admission.go", // it has let kcp's own groups through by then
+			file: "pkg/admission/logicalcluster/admission.go", // kcp's own groups are admitted before this line
 			from: "oldSpec := toSet(old.Spec.Initializers)",
 			to:   refuseNewOwner("logicalCluster", "true") + "oldSpec := toSet(old.Spec.Initializers)",
 		},
-		// GHSA-w2rr-38wv-8rrp and GHSA-q6hv-wcjr-wp8h: the virtual workspaces of exports and of initializers check too little.
+		// GHSA-w2rr-38wv-8rrp and GHSA-q6hv-wcjr-wp8h: the virtual workspaces of exports and of initializers skip
+		// authorization checks.
 		{
 			file: "pkg/server/virtual.go",
 			from: "c.Extra.VirtualWorkspaces, err =",
@@ -74,7 +79,8 @@ var kcpPatch = patch{
 	},
 }
 
-// refuseNewOwner returns code for an admission plugin that, if condition holds, compares the variable object with old.
+// refuseNewOwner returns code for an admission plugin that forbids a change of the owner annotation, if condition
+// holds. object is the name of the variable that holds the new object.
 func refuseNewOwner(object, condition string) string {
 	return fmt.Sprintf(`const ownerKey = "experimental.tenancy.kcp.io/owner"
 		if owner := %s.Annotations[ownerKey]; %s && owner != "" && owner != old.Annotations[ownerKey] {

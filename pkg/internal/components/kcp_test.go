@@ -12,7 +12,9 @@ import (
 
 // The guards compile inside kcp, so they cannot import these constants.
 func TestKCPsGuardsHaveSlipwaysNames(t *testing.T) {
-	for _, name := range []string{KCPFrontsVariable, v1alpha1.URLServerName, strings.TrimSuffix(v1alpha1.ClusterURLPrefix, "cluster/")} {
+	for _, name := range []string{
+		KCPFrontsVariable, v1alpha1.URLServerName, strings.TrimSuffix(v1alpha1.ClusterURLPrefix, "cluster/"),
+	} {
 		require.Contains(t, kcpGuards, "= "+strconv.Quote(name))
 	}
 }

@@ -17,11 +17,12 @@ type patch struct {
 
 type addedFile struct{ path, content string }
 
-// edit replaces a text that stands once in a file: from or, if through is set, all from there to the end of the next through.
+// edit replaces the text from, which must occur exactly once in a file. If through is set, the replaced text extends to
+// the end of the next occurrence of through. The order of the fields is part of the cache key.
 type edit struct{ file, from, through, to string }
 
-// recipe is the patch's part of a pin's key. It is empty if there is no patch.
-func (p patch) recipe() (text string) {
+// keyText returns the patch's part of the cache key. It is empty if there is no patch.
+func (p patch) keyText() (text string) {
 	for _, f := range p.files {
 		text += fmt.Sprintf("%q", f)
 	}
@@ -31,16 +32,16 @@ func (p patch) recipe() (text string) {
 	return text
 }
 
-// applyPatch has the build use a copy of the module: Go lets nothing overlay its module cache.
-func (p *pin) applyPatch(ctx context.Context, work string) error {
+// applyPatch makes the build use a patched copy of the module, because Go allows no overlay on its module cache.
+func (p *pin) applyPatch(ctx context.Context, workDir string) error {
 	if p.patch.module == "" {
 		return nil
 	}
-	original, err := p.moduleDir(ctx, work, p.patch.module)
+	original, err := p.downloadModule(ctx, workDir, p.patch.module)
 	if err != nil {
 		return err
 	}
-	source := filepath.Join(work, "source")
+	source := filepath.Join(workDir, "source")
 	if err := os.CopyFS(source, os.DirFS(original)); err != nil {
 		return err
 	}
@@ -54,7 +55,8 @@ func (p *pin) applyPatch(ctx context.Context, work string) error {
 			return err
 		}
 	}
-	return p.runGo(ctx, work, func(string) {}, "mod", "edit", "-replace="+p.patch.module+"=./source")
+	_, err = p.runGo(ctx, workDir, nil, "mod", "edit", "-replace="+p.patch.module+"=./source")
+	return err
 }
 
 func (e edit) apply(source string) error {

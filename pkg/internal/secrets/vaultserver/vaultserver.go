@@ -2,45 +2,40 @@
 //
 // Its folder, vault/ in the host's state, holds:
 //
-//	server.json   what stays from one run to the next
+//	server.json   the settings, which persist
 //	data/         the storage, which only the unseal key opens
-//	config.json, serving.pem, serving.key   made anew at each start
+//	config.json, serving.pem, serving.key   rewritten at each start
 //
-// The process outlives its supervisor, and the next one adopts it.
+// The process outlives its supervisor, and the next supervisor adopts it.
 package vaultserver
 
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
-	"strings"
 	"sync"
 	"time"
 
 	"slipway.dev/slipway/pkg/internal/components"
-	"slipway.dev/slipway/pkg/internal/files/atomicfile"
 	"slipway.dev/slipway/pkg/internal/network/pki"
-	"slipway.dev/slipway/pkg/internal/network/ports"
 	"slipway.dev/slipway/pkg/internal/process/proclock"
 	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/internal/state/supervisor"
 )
 
 const openBao, hashiCorpVault = "OpenBao", "Vault"
 
+// settings is the content of server.json.
 type settings struct {
-	// Product is the program that made the storage. The other cannot be trusted with it.
+	// Product is the program that created the storage. The other product must not open it.
 	Product     string   `json:"product"`
 	KeyFile     string   `json:"keyFile"`
 	Port        uint16   `json:"port"`
 	ClusterPort uint16   `json:"clusterPort"`
 	CA          pki.Pair `json:"ca"`
-	// Setup is there from before the server is initialised until its root token is revoked.
+	// Setup is set from before the server is initialised until its root token is revoked.
 	// Meanwhile the storage holds nothing of a tenant's.
 	Setup   *setup        `json:"setup,omitempty"`
 	AppRole state.AppRole `json:"appRole,omitzero"`
@@ -50,20 +45,22 @@ type setup struct {
 	RootToken string `json:"rootToken,omitempty"`
 }
 
-// Server is one state folder's server.
+// Server is the supervised vault server of one state folder.
 type Server struct {
 	dir     state.Dir
 	keyFile string
 
-	// settingUp is held while a storage is being given its key, or being removed for the lack of one.
-	settingUp sync.Mutex
-	// mu guards the settings' file, and ended.
+	// setupMu is held while a storage is initialised, or removed because it has no unseal key.
+	setupMu sync.Mutex
+	// mu guards the settings' file, exits and lastExit.
 	mu sync.Mutex
-	// ended holds why the last two processes ended, if none has answered since.
-	ended []error
+	// exits counts the exits of the process since it last answered, and lastExit is the latest.
+	exits    int
+	lastExit error
 }
 
-// At returns a folder's server. With no keyFile, the key is where it was last time, or in the folder.
+// At returns a folder's server. With no keyFile, the key is where it was at the last start, or else in the
+// folder.
 func At(dir state.Dir, keyFile string) *Server { return &Server{dir: dir, keyFile: keyFile} }
 
 func (s *Server) path(name string) string { return s.dir.Path("vault", name) }
@@ -77,7 +74,7 @@ func (s *Server) load() (*settings, error) {
 	return &found, nil
 }
 
-// published returns the zero value if the host's state names no server, or cannot be read.
+// published returns the server that the host's state names. It is zero if there is none, or the file cannot be read.
 func (s *Server) published() state.VaultServer {
 	server, _ := state.ReadOrZero[state.VaultServer](s.dir.VaultFile())
 	return server
@@ -106,30 +103,34 @@ func exists(path string) bool {
 	return !errors.Is(err, os.ErrNotExist)
 }
 
-// checkFirst fails if there is any sign of an earlier storage, whose login a new one would overwrite.
-func (s *Server) checkFirst(current *settings) error {
-	sign := "its unseal key " + current.KeyFile + " exists"
-	if !exists(current.KeyFile) {
-		if (current.AppRole.RoleID == "" || current.Setup != nil) && s.published().AppRole.RoleID == "" {
-			return nil
-		}
-		sign = "it has served before"
+// checkNeverUsed fails if there is any evidence of an earlier storage, whose login a new storage would overwrite.
+func (s *Server) checkNeverUsed(current *settings) error {
+	hasServed := (current.AppRole.RoleID != "" && current.Setup == nil) || s.published().AppRole.RoleID != ""
+	var evidence string
+	switch {
+	case exists(current.KeyFile):
+		evidence = "its unseal key " + current.KeyFile + " exists"
+	case hasServed:
+		evidence = "it has served before"
+	default:
+		return nil
 	}
-	return fmt.Errorf("the vault's storage in %s is empty, and %s: put the storage back, or run slipway vault reset to start with no secrets", s.path("data"), sign)
+	return fmt.Errorf("the vault's storage in %s is empty, and %s: "+
+		"put the storage back, or run slipway vault reset to start with no secrets", s.path("data"), evidence)
 }
 
-// CheckStorage fails if the server would come up empty where there has been one.
+// CheckStorage fails if the server would come up empty although it has had a storage.
 func (s *Server) CheckStorage() error {
 	current, err := s.load()
 	if err == nil && !s.hasStorage() {
-		return s.checkFirst(current)
+		return s.checkNeverUsed(current)
 	}
 	return err
 }
 
-// Reset stops the server, and moves all of it aside so that the next start makes a new one. It returns
-// where that went. No provider may run.
-func (s *Server) Reset(ctx context.Context) (aside []string, err error) {
+// Reset stops the server, and renames all its files so that the next start creates a new server. It returns the new
+// paths. No provider may be running.
+func (s *Server) Reset(ctx context.Context) (moved []string, err error) {
 	current, err := s.load()
 	if err != nil {
 		return nil, err
@@ -141,13 +142,16 @@ func (s *Server) Reset(ctx context.Context) (aside []string, err error) {
 	defer lock.Close()
 	suffix := ".old-" + time.Now().UTC().Format("20060102-150405")
 	for _, path := range []string{current.KeyFile, s.path(""), s.dir.VaultFile()} {
-		if err := os.Rename(path, path+suffix); err == nil {
-			aside = append(aside, path+suffix)
-		} else if !errors.Is(err, os.ErrNotExist) {
-			return aside, err
+		err := os.Rename(path, path+suffix)
+		if errors.Is(err, os.ErrNotExist) {
+			continue
 		}
+		if err != nil {
+			return moved, err
+		}
+		moved = append(moved, path+suffix)
 	}
-	return aside, nil
+	return moved, nil
 }
 
 // CheckKey fails if the server has a storage, and no key to unseal it with.
@@ -159,79 +163,24 @@ func (s *Server) CheckKey() error {
 	return err
 }
 
+// hasStorageOf reports whether a product has created the server's storage.
+func (s *Server) hasStorageOf(product string) bool {
+	current, err := s.load()
+	return err == nil && current.Product == product && s.hasStorage()
+}
+
 // Component returns the component that can open this server's storage.
 func (s *Server) Component() components.Component {
-	if current, err := s.load(); err == nil && s.hasStorage() && current.Product == hashiCorpVault {
-		return components.Vault.WithoutRival()
+	if s.hasStorageOf(hashiCorpVault) {
+		return components.Vault.WithoutAlternative()
 	}
 	return components.Vault
 }
 
-// Find is the component's Resolve, but installs no Vault for a storage of OpenBao's.
-func (s *Server) Find(ctx context.Context, given string, progress io.Writer) (string, error) {
-	path, err := s.Component().Find(given)
-	if current, _ := s.load(); path == "" && err == nil && current != nil && current.Product == openBao && s.hasStorage() {
+// Find is the component's Resolve, except that it does not install Vault for a storage that OpenBao has created.
+func (s *Server) Find(ctx context.Context, flagValue string, progress io.Writer) (string, error) {
+	if path, err := s.Component().Find(flagValue); path == "" && err == nil && s.hasStorageOf(openBao) {
 		return "", errors.New("the vault's storage is OpenBao's: put bao on PATH")
 	}
-	return s.Component().Resolve(ctx, given, progress)
-}
-
-// Supervise keeps the server's process running until ctx ends, and then leaves it running.
-func (s *Server) Supervise(ctx context.Context, binary string) {
-	set := supervisor.New(s.dir)
-	set.Failed = func(err error) {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.ended = append(s.ended[max(0, len(s.ended)-1):], err)
-	}
-	set.Start(supervisor.Child{
-		Role: state.RoleVault, Path: binary, Args: []string{"server", "-config=config.json"}, Foreign: true,
-		// Nothing of the operator's own VAULT_* and BAO_* settings.
-		Dir: s.path(""), Env: []string{"HOME=" + s.path("")},
-		Prepare: func(ctx context.Context) ([]string, error) { return nil, s.configure(ctx, binary) },
-	})
-	<-ctx.Done()
-	set.Release()
-}
-
-func (s *Server) configure(ctx context.Context, binary string) error {
-	if err := errors.Join(s.removeStillborn(), s.CheckStorage()); err != nil {
-		return err
-	}
-	version := exec.CommandContext(ctx, binary, "version")
-	version.Env = []string{"HOME=" + s.path("")}
-	out, err := version.Output()
-	product, _, _ := strings.Cut(string(out), " ")
-	if product != openBao && product != hashiCorpVault {
-		return errors.Join(fmt.Errorf("%s is neither OpenBao nor Vault", binary), err)
-	}
-	current, err := s.update(func(c *settings) (err error) {
-		if s.hasStorage() && cmp.Or(c.Product, product) != product {
-			return fmt.Errorf("the vault's storage is %s's, and %s is %s: name the right program in --vault", c.Product, binary, product)
-		}
-		c.Product = product
-		if c.CA.Cert == "" {
-			c.CA, err = pki.NewCA("slipway-vault-ca")
-		}
-		// Only Slipway needs to know them, so one that has been taken is given up.
-		for _, port := range []*uint16{&c.Port, &c.ClusterPort} {
-			if err == nil && (*port == 0 || ports.Try(ctx, *port) != nil) {
-				*port, err = ports.Free(ctx, c.Port, c.ClusterPort)
-			}
-		}
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	serving, issueErr := current.CA.Issue(pki.Leaf{Name: "vault", Hosts: []string{ports.IP}})
-	config, encodeErr := json.Marshal(configFor(current))
-	if err := errors.Join(issueErr, encodeErr); err != nil {
-		return err
-	}
-	return errors.Join(
-		atomicfile.Write(s.path("serving.pem"), []byte(serving.Cert)),
-		atomicfile.Write(s.path("serving.key"), []byte(serving.Key)),
-		atomicfile.Write(s.path("config.json"), config),
-	)
+	return s.Component().Resolve(ctx, flagValue, progress)
 }

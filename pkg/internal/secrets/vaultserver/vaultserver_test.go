@@ -1,6 +1,7 @@
 package vaultserver
 
 import (
+	"io"
 	"os"
 	"path/filepath"
 	"testing"
@@ -41,8 +42,8 @@ func TestOnlyAStorageThatNeverHadAKeyIsRemoved(t *testing.T) {
 		key, published, removed bool
 	}{
 		"a first start that was killed": {settings: settings{Setup: &setup{}}, removed: true},
-		"one that got as far as a key":  {settings: settings{Setup: &setup{}}, key: true},
-		"one that has served":           {settings: settings{Setup: &setup{}}, published: true},
+		"a start that saved the key":    {settings: settings{Setup: &setup{}}, key: true},
+		"a server that has served":      {settings: settings{Setup: &setup{}}, published: true},
 		"a lost key":                    {settings: settings{AppRole: state.AppRole{RoleID: "role"}}},
 		"lost settings":                 {},
 	} {
@@ -54,9 +55,20 @@ func TestOnlyAStorageThatNeverHadAKeyIsRemoved(t *testing.T) {
 			require.NoError(t, os.WriteFile(s.dir.Path("vault.key"), nil, 0o600))
 		}
 		if c.published {
-			require.NoError(t, state.Write(s.dir.VaultFile(), &state.VaultServer{AppRole: state.AppRole{RoleID: "role"}}))
+			published := &state.VaultServer{AppRole: state.AppRole{RoleID: "role"}}
+			require.NoError(t, state.Write(s.dir.VaultFile(), published))
 		}
-		require.NoError(t, s.removeStillborn())
+		require.NoError(t, s.removeAbandonedStorage())
 		require.Equal(t, c.removed, !s.hasStorage(), name)
 	}
+}
+
+func TestOnlyARepeatedExitIsAFault(t *testing.T) {
+	s := At(state.Dir(t.TempDir()), "")
+	s.recordExit(os.ErrInvalid)
+	require.ErrorIs(t, s.explainNoAnswer(io.EOF), ErrStarting)
+	s.recordExit(os.ErrPermission)
+	require.Equal(t, os.ErrPermission, s.explainNoAnswer(io.EOF))
+	s.resetExits()
+	require.ErrorIs(t, s.explainNoAnswer(io.EOF), ErrStarting)
 }

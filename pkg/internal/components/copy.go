@@ -8,7 +8,7 @@ import (
 	"github.com/google/renameio/v2"
 )
 
-// Install copies a program, unless the copy is there and has its size and time.
+// Install copies a program, unless the copy exists and has the same size and modification time.
 func Install(program, copyPath string) error {
 	from, err := os.Open(program)
 	if err != nil {
@@ -19,7 +19,8 @@ func Install(program, copyPath string) error {
 	if err != nil {
 		return err
 	}
-	if have, err := os.Stat(copyPath); err == nil && have.Size() == source.Size() && have.ModTime().Equal(source.ModTime()) {
+	existing, err := os.Stat(copyPath)
+	if err == nil && existing.Size() == source.Size() && existing.ModTime().Equal(source.ModTime()) {
 		return nil
 	}
 	if err := os.MkdirAll(filepath.Dir(copyPath), 0o700); err != nil {
@@ -31,9 +32,10 @@ func Install(program, copyPath string) error {
 	return os.Chtimes(copyPath, source.ModTime(), source.ModTime())
 }
 
-// WriteProgram replaces a file, whole, with one that any sandbox's user can run.
+// WriteProgram replaces a file atomically with a program that any sandbox's user can run.
 func WriteProgram(from io.Reader, path string) error {
-	to, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithStaticPermissions(0o755))
+	to, err := renameio.NewPendingFile(path,
+		renameio.WithTempDir(filepath.Dir(path)), renameio.WithStaticPermissions(0o755))
 	if err != nil {
 		return err
 	}
