@@ -30,7 +30,7 @@ func clientHello(tb testing.TB, serverName string) []byte {
 	client, server := net.Pipe()
 	defer server.Close()
 	go func() { _ = tls.Client(client, &tls.Config{ServerName: serverName}).HandshakeContext(tb.Context()) }()
-	record := make([]byte, maxHello)
+	record := make([]byte, maxClientHello)
 	n, err := server.Read(record)
 	require.NoError(tb, err)
 	return record[:n]
@@ -44,7 +44,8 @@ func inRecords(hello []byte) (split []byte) {
 	return split
 }
 
-func read(ctx context.Context, sent []byte) (string, []byte, error) {
+// readInPieces runs readClientHello on a connection that delivers three bytes at a time.
+func readInPieces(ctx context.Context, sent []byte) (string, []byte, error) {
 	client, server := net.Pipe()
 	defer server.Close()
 	go func() {
@@ -53,13 +54,13 @@ func read(ctx context.Context, sent []byte) (string, []byte, error) {
 			_, _ = client.Write(piece)
 		}
 	}()
-	return readHello(ctx, server, time.Minute)
+	return readClientHello(ctx, server, time.Minute)
 }
 
 func TestAHelloIsReadWholeHoweverItIsSplit(t *testing.T) {
 	hello := clientHello(t, knownName)
 	for _, sent := range [][]byte{hello, inRecords(hello)} {
-		name, consumed, err := read(t.Context(), sent)
+		name, consumed, err := readInPieces(t.Context(), sent)
 		require.NoError(t, err)
 		require.Equal(t, knownName, name)
 		require.Equal(t, sent, consumed)
@@ -68,17 +69,20 @@ func TestAHelloIsReadWholeHoweverItIsSplit(t *testing.T) {
 
 func FuzzReadHello(f *testing.F) {
 	hello := clientHello(f, knownName)
-	for _, seed := range [][]byte{hello, hello[:len(hello)/2], inRecords(hello), []byte("GET / HTTP/1.1\r\n\r\n"), {22, 3, 1, 0, 4, 1, 0, 255, 255}} {
+	for _, seed := range [][]byte{
+		hello, hello[:len(hello)/2], inRecords(hello),
+		[]byte("GET / HTTP/1.1\r\n\r\n"), {22, 3, 1, 0, 4, 1, 0, 255, 255},
+	} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, sent []byte) {
-		_, consumed, _ := read(t.Context(), sent)
+		_, consumed, _ := readInPieces(t.Context(), sent)
 		require.True(t, bytes.HasPrefix(sent, consumed))
-		require.LessOrEqual(t, len(consumed), maxHello)
+		require.LessOrEqual(t, len(consumed), maxClientHello)
 	})
 }
 
-func newFront(t *testing.T) *front {
+func newTestRouter(t *testing.T) *router {
 	dir, err := state.Open(t.TempDir())
 	require.NoError(t, err)
 	ca, err := pki.NewCA("test")
@@ -87,20 +91,23 @@ func newFront(t *testing.T) *front {
 	for _, name := range []state.Name{"alias.test", "login.test", "x.k.test", state.ObjectName("ws", "dev")} {
 		require.NoError(t, dir.Names().Bind(name, "abcdefghijklmnop"))
 	}
-	f := &front{helloTimeout: time.Second, resolve: dir.Names().Resolve, host: followHost(dir), about: dir.LogAttr}
-	f.meter = newMeter(f.certificate)
-	return f
+	r := newRouter(keeperlink.Client{Dir: dir}, nil)
+	r.helloTimeout = time.Second
+	return r
 }
 
 func TestOnlyAClustersOwnNamesRouteToIt(t *testing.T) {
-	f := newFront(t)
+	r := newTestRouter(t)
 	for _, name := range []string{knownName, "abcdefghijklmnop.k.test", "alias.test"} {
-		id, direct := f.clusterOf(name)
+		id, direct := r.host.clusterForServerName(name)
 		require.True(t, direct, name)
 		require.Equal(t, state.ID("abcdefghijklmnop"), id)
 	}
-	for _, name := range []string{"", "abcdefghijklmnop", "x." + knownName, knownName + ".evil", "../names/alias.test", "login.test", "x.k.test", "ws_dev"} {
-		_, direct := f.clusterOf(name)
+	for _, name := range []string{
+		"", "abcdefghijklmnop", "x." + knownName, knownName + ".evil",
+		"../names/alias.test", "login.test", "x.k.test", "ws_dev",
+	} {
+		_, direct := r.host.clusterForServerName(name)
 		require.False(t, direct, name)
 	}
 }
@@ -108,16 +115,19 @@ func TestOnlyAClustersOwnNamesRouteToIt(t *testing.T) {
 func TestEachKindOfClientGetsItsAnswer(t *testing.T) {
 	l, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	require.NoError(t, err)
-	f := newFront(t)
-	f.pass = func(_ context.Context, id state.ID, _ keeperlink.Op, socket *net.TCPConn, _ []byte) (net.Conn, error) {
+	r := newTestRouter(t)
+	r.pass = func(_ context.Context, id state.ID, _ keeperlink.Op, conn clientConn) (net.Conn, error) {
 		if id != "abcdefghijklmnop" {
 			return nil, os.ErrNotExist
 		}
-		_, err := socket.Write([]byte("passed"))
+		_, err := conn.socket.Write([]byte("passed"))
 		return nil, err
 	}
 	stopped := make(chan struct{})
-	go func() { f.accept(t.Context(), l, f.route); close(stopped) }()
+	go func() {
+		defer close(stopped)
+		r.serve(t.Context(), l, r.routeByServerName)
+	}()
 	t.Cleanup(func() { <-stopped })
 
 	unrecognized := "\x15\x03\x03\x00\x02\x02\x70"
@@ -137,8 +147,8 @@ func TestEachKindOfClientGetsItsAnswer(t *testing.T) {
 		conn.Close()
 	}
 
-	for range maxStrangers {
-		f.strangers.Take(netip.MustParseAddr("127.0.0.9"), 0)
+	for range maxUnauthenticated {
+		r.unauthenticated.Take(netip.MustParseAddr("127.0.0.9"), 0)
 	}
 	for client, want := range map[byte]string{9: "", 8: "passed"} {
 		conn, err := net.DialTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, client)}, l.Addr().(*net.TCPAddr))

@@ -26,21 +26,23 @@ func FuzzTheKeeperReadsTheNameThatTheFrontRoutedBy(f *testing.F) {
 		for part := range slices.Chunk(message, max(1, int(recordSize))) {
 			sent = append(append(sent, 22, 3, 1, 0, byte(len(part))), part...)
 		}
-		name, consumed, err := read(t.Context(), append(sent, following...))
+		name, consumed, err := readInPieces(t.Context(), append(sent, following...))
 		if err != nil {
 			require.Empty(t, name)
 			return
 		}
-		passed, err := json.Marshal(keeperlink.Request{Protocol: keeperlink.Protocol, Op: keeperlink.OpDirect, Consumed: consumed})
+		request := keeperlink.Request{Protocol: keeperlink.Protocol, Op: keeperlink.OpDirect, Consumed: consumed}
+		passed, err := json.Marshal(request)
 		require.NoError(t, err)
 		require.LessOrEqual(t, len(passed), fdpass.MaxMessage)
 
-		// What has been consumed is enough: the client sends no more until it is answered.
+		// The consumed bytes must be enough: the client sends no more until it is answered.
 		var names []string
-		_ = tls.Server(eavesdropper{reader: bytes.NewReader(consumed)}, &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+		config := &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 			names = append(names, hello.ServerName)
 			return nil, io.EOF
-		}}).HandshakeContext(context.Background())
+		}}
+		_ = tls.Server(readOnlyConn{reader: bytes.NewReader(consumed)}, config).HandshakeContext(context.Background())
 		require.Equal(t, []string{name}, names)
 	})
 }

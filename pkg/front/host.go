@@ -6,47 +6,70 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 
 	"slipway.dev/slipway/pkg/front/internal/kcpauth"
 	"slipway.dev/slipway/pkg/internal/files/filecache"
 	"slipway.dev/slipway/pkg/internal/files/textfile"
+	"slipway.dev/slipway/pkg/internal/network/pki"
 	"slipway.dev/slipway/pkg/internal/protocol/peer"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-// host is what the front makes of the provider's file.
+// host is what the front knows of its host. The files come from the provider, and are reloaded when they change.
 type host struct {
-	state.Host
-	kcp *kcpauth.KCP
-	// identity is nil on a lone host.
+	dir    state.Dir
+	config *filecache.Value[hostConfig]
+	peers  *filecache.Value[state.Peers]
+	// operatorCert is nil without --tls-cert-file.
+	operatorCert *filecache.Value[tls.Certificate]
+	issuedCert   pki.Renewing
+}
+
+// hostConfig is the host's file, and the clients that are built from it.
+type hostConfig struct {
+	*state.Host
+	kcp *kcpauth.Client
+	// identity is nil unless the installation has several hosts.
 	identity *peer.Identity
 }
 
-func followHost(dir state.Dir) *filecache.Value[host] {
-	return filecache.New(func() (*host, error) {
-		file, err := state.Read[state.Host](dir.HostFile())
-		if errors.Is(err, os.ErrNotExist) {
-			return nil, errors.New("no provider has run on this state folder yet")
-		} else if err != nil {
-			return nil, err
-		}
-		h := &host{Host: *file}
-		if h.kcp, err = kcpauth.NewKCP(file.KCP); err == nil && file.PeerAddress != "" {
-			h.identity, err = peer.NewIdentity(file)
-		}
-		return h, err
-	}, dir.HostFile())
+func newHost(dir state.Dir, operatorCert *filecache.Value[tls.Certificate]) *host {
+	peersFile := dir.Routes().PeersFile()
+	readPeers := func() (*state.Peers, error) { return state.Read[state.Peers](peersFile) }
+	return &host{
+		dir:          dir,
+		config:       filecache.New(func() (*hostConfig, error) { return readHostConfig(dir) }, dir.HostFile()),
+		peers:        filecache.New(readPeers, peersFile),
+		operatorCert: operatorCert,
+	}
 }
 
-// followCertificate returns nil if the operator gave no certificate.
-func followCertificate(certFile, keyFile string) (*filecache.Value[tls.Certificate], error) {
+func readHostConfig(dir state.Dir) (*hostConfig, error) {
+	file, err := state.Read[state.Host](dir.HostFile())
+	if errors.Is(err, os.ErrNotExist) {
+		return nil, errors.New("no provider has run on this state folder yet")
+	}
+	if err != nil {
+		return nil, err
+	}
+	config := &hostConfig{Host: file}
+	config.kcp, err = kcpauth.NewClient(file.KCP)
+	if err == nil && file.PeerAddress != "" {
+		config.identity, err = peer.NewIdentity(file)
+	}
+	return config, err
+}
+
+// loadOperatorCert returns nil if the operator gave no certificate.
+func loadOperatorCert(certFile, keyFile string) (*filecache.Value[tls.Certificate], error) {
 	if certFile == "" && keyFile == "" {
 		return nil, nil
 	}
 	if certFile == "" || keyFile == "" {
-		return nil, errors.New("--tls-cert-file and --tls-private-key-file need each other")
+		return nil, errors.New("--tls-cert-file and --tls-private-key-file must be given together")
 	}
-	f := filecache.New(func() (*tls.Certificate, error) {
+	cached := filecache.New(func() (*tls.Certificate, error) {
 		certPEM, certErr := textfile.Read(certFile)
 		keyPEM, keyErr := textfile.Read(keyFile)
 		if err := errors.Join(certErr, keyErr); err != nil {
@@ -55,41 +78,63 @@ func followCertificate(certFile, keyFile string) (*filecache.Value[tls.Certifica
 		cert, err := tls.X509KeyPair([]byte(certPEM), []byte(keyPEM))
 		return &cert, err
 	}, certFile, keyFile)
-	if _, err := f.Get(); err != nil {
+	if _, err := cached.Get(); err != nil {
 		return nil, fmt.Errorf("--tls-cert-file and --tls-private-key-file: %w", err)
 	}
-	return f, nil
+	return cached, nil
 }
 
-// certificate is the operator's, if there is one, for all but Slipway's own name.
-func (f *front) certificate(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
-	if f.operatorCert != nil && hello.ServerName != state.DefaultDomain {
-		return f.operatorCert.Get()
+// certificate returns the virtual apiserver's certificate. Slipway's own server name always gets the one from the
+// host's CA. Any other name gets the operator's, if there is one.
+func (h *host) certificate(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+	if h.operatorCert != nil && hello.ServerName != state.DefaultDomain {
+		return h.operatorCert.Get()
 	}
-	h, err := f.host.Get()
+	config, err := h.config.Get()
 	if err != nil {
 		return nil, err
 	}
-	return f.serving.Get(h.CA, "slipway-front", []string{h.PublicHost, state.DefaultDomain}, h.CertificateLifetime)
+	names := []string{config.PublicHost, state.DefaultDomain}
+	return h.issuedCert.Get(config.CA, "slipway-front", names, config.CertificateLifetime)
 }
 
-// Review implements kcpauth.Reviewer, on the kcp that the provider last named.
-func (f *front) Review(ctx context.Context, token string, target kcpauth.Target) (kcpauth.Verdict, error) {
-	h, err := f.host.Get()
+// Review implements kcpauth.Reviewer, with the kcp that the provider currently uses.
+func (h *host) Review(ctx context.Context, token string, target kcpauth.Target) (kcpauth.Access, error) {
+	config, err := h.config.Get()
 	if err != nil {
-		return kcpauth.Verdict{}, err
+		return kcpauth.Access{}, err
 	}
-	return h.kcp.Review(ctx, token, target)
+	return config.kcp.Review(ctx, token, target)
 }
 
-// isOperators reports whether a server name is the virtual apiserver's, whatever a tenant claims.
-func (f *front) isOperators(name string) bool {
-	if h, err := f.host.Get(); err == nil && h.Reserves(name) {
+// clusterForServerName returns the cluster that a server name selects on the direct route, if it selects one.
+func (h *host) clusterForServerName(name string) (state.ID, bool) {
+	label, domain, _ := strings.Cut(name, ".")
+	if id, err := state.ParseID(label); err == nil {
+		if domain == state.DefaultDomain {
+			return id, true
+		}
+		config, err := h.config.Get()
+		if err == nil && domain != "" && domain == config.Domain && name != config.PublicHost {
+			return id, true
+		}
+	}
+	// A name with an underscore is a state.ObjectName. Routing by it would reveal whether the Cluster exists.
+	if name == "" || strings.Contains(name, "_") || h.isReserved(name) {
+		return "", false
+	}
+	id, err := h.dir.Routes().Resolve(state.Name(name))
+	return id, err == nil
+}
+
+// isReserved reports whether a server name belongs to the virtual apiserver, even if a tenant lists it in tlsSANs.
+func (h *host) isReserved(name string) bool {
+	if config, err := h.config.Get(); err == nil && config.Reserves(name) {
 		return true
 	}
-	if f.operatorCert == nil {
+	if h.operatorCert == nil {
 		return false
 	}
-	cert, err := f.operatorCert.Get()
+	cert, err := h.operatorCert.Get()
 	return err == nil && cert.Leaf.VerifyHostname(name) == nil
 }

@@ -17,62 +17,80 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-// outcome is what has become of a connection.
+// outcome says what the router did with a connection.
 type outcome int
 
 const (
-	passed outcome = iota
-	carried
-	servedVirtual
-	servedPeer
-	unknownCluster
-	passFailed
-	noHello
-	overLimit
+	outcomePassed outcome = iota
+	outcomeProxied
+	outcomeVirtual
+	outcomePeer
+	outcomeUnknownCluster
+	outcomeFailed
+	outcomeNoHello
+	outcomeOverLimit
 )
 
-var outcomes = [...]string{
-	passed: "passed", carried: "carried", servedVirtual: "virtual", servedPeer: "peer",
-	unknownCluster: "unknown_cluster", passFailed: "failed", noHello: "no_hello", overLimit: "over_limit",
+var outcomeLabels = [...]string{
+	outcomePassed:         "passed",
+	outcomeProxied:        "carried",
+	outcomeVirtual:        "virtual",
+	outcomePeer:           "peer",
+	outcomeUnknownCluster: "unknown_cluster",
+	outcomeFailed:         "failed",
+	outcomeNoHello:        "no_hello",
+	outcomeOverLimit:      "over_limit",
 }
 
-// meter counts by nothing that a client chooses.
-type meter struct {
+// metrics are the front's metrics. No label has a value that a client chooses.
+type metrics struct {
 	registry    *prometheus.Registry
-	connections [len(outcomes)]prometheus.Counter
-	requests    [len(httpmetrics.Labels)]prometheus.Counter
+	connections []prometheus.Counter // by outcome
+	requests    []prometheus.Counter // by httpmetrics.Class
 }
 
-func newMeter(certificate func(*tls.ClientHelloInfo) (*tls.Certificate, error)) *meter {
-	m := &meter{registry: prometheus.NewRegistry()}
-	connections := prometheus.NewCounterVec(prometheus.CounterOpts{
-		Name: "slipway_front_connections_total", Help: "Connections to the shared port and the node ports, by what became of them.",
-	}, []string{"outcome"})
-	for i, name := range outcomes {
-		m.connections[i] = connections.WithLabelValues(name)
+func newMetrics(host *host) *metrics {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(
+		certExpiryCollector{host},
+		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{Namespace: "slipway_front"}),
+	)
+	// Each counter is looked up once, here, and not for every connection or request.
+	counters := func(name, help, label string, values []string) (all []prometheus.Counter) {
+		vec := prometheus.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, []string{label})
+		registry.MustRegister(vec)
+		for _, value := range values {
+			all = append(all, vec.WithLabelValues(value))
+		}
+		return all
 	}
-	requests := prometheus.NewCounterVec(prometheus.CounterOpts{
-		Name: "slipway_front_requests_total", Help: "Requests to the virtual apiserver and the vaults, those that reach no keeper included.",
-	}, []string{"answer"})
-	for i, name := range httpmetrics.Labels {
-		m.requests[i] = requests.WithLabelValues(name)
+	return &metrics{
+		registry: registry,
+		connections: counters("slipway_front_connections_total",
+			"Connections to the shared port and the node ports, by what became of them.",
+			"outcome", outcomeLabels[:]),
+		requests: counters("slipway_front_requests_total",
+			"Requests to the virtual apiserver and the vaults, those that reach no keeper included.",
+			"answer", httpmetrics.Labels[:]),
 	}
-	m.registry.MustRegister(connections, requests, expiry(certificate), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{Namespace: "slipway_front"}))
-	return m
 }
 
-func (m *meter) connection(o outcome) { m.connections[o].Inc() }
+func (m *metrics) countConn(o outcome) { m.connections[o].Inc() }
 
 // Count implements httpmetrics.Counter.
-func (m *meter) Count(class httpmetrics.Class, _ time.Duration) { m.requests[class].Inc() }
+func (m *metrics) Count(class httpmetrics.Class, _ time.Duration) { m.requests[class].Inc() }
 
-// serve answers the provider, which shows these among the host's metrics, until ctx ends.
-func (m *meter) serve(ctx context.Context, dir state.Dir) error {
+// serve serves the metrics on a Unix socket until ctx ends. The provider merges them into the host's metrics.
+func (m *metrics) serve(ctx context.Context, dir state.Dir) error {
 	l, err := fdpass.ListenStream(dir.FrontMetricsSocket())
 	if err != nil {
 		return err
 	}
-	server := &http.Server{Handler: promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{}), ReadHeaderTimeout: throttle.HandshakeTimeout, ErrorLog: relay.DiscardLog}
+	server := &http.Server{
+		Handler:           promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{}),
+		ReadHeaderTimeout: throttle.HandshakeTimeout,
+		ErrorLog:          relay.DiscardLog,
+	}
 	defer context.AfterFunc(ctx, func() { server.Close() })()
 	if err := server.Serve(l); ctx.Err() == nil {
 		return err
@@ -80,15 +98,18 @@ func (m *meter) serve(ctx context.Context, dir state.Dir) error {
 	return nil
 }
 
-// expiry collects when the virtual apiserver's certificate expires. It has no sample until there is a certificate.
-type expiry func(*tls.ClientHelloInfo) (*tls.Certificate, error)
+// certExpiryCollector reports when the virtual apiserver's certificate expires. It has no sample until there is a
+// certificate.
+type certExpiryCollector struct{ host *host }
 
-var expiryDesc = prometheus.NewDesc("slipway_front_certificate_expiry_timestamp_seconds", "When the certificate at status.URL expires.", nil, nil)
+var certExpiryDesc = prometheus.NewDesc("slipway_front_certificate_expiry_timestamp_seconds",
+	"When the certificate at status.URL expires.", nil, nil)
 
-func (expiry) Describe(descs chan<- *prometheus.Desc) { descs <- expiryDesc }
+func (certExpiryCollector) Describe(descs chan<- *prometheus.Desc) { descs <- certExpiryDesc }
 
-func (e expiry) Collect(metrics chan<- prometheus.Metric) {
-	if cert, err := e(&tls.ClientHelloInfo{}); err == nil {
-		metrics <- prometheus.MustNewConstMetric(expiryDesc, prometheus.GaugeValue, float64(cert.Leaf.NotAfter.Unix()))
+func (c certExpiryCollector) Collect(samples chan<- prometheus.Metric) {
+	if cert, err := c.host.certificate(&tls.ClientHelloInfo{}); err == nil {
+		expiry := float64(cert.Leaf.NotAfter.Unix())
+		samples <- prometheus.MustNewConstMetric(certExpiryDesc, prometheus.GaugeValue, expiry)
 	}
 }

@@ -11,110 +11,101 @@ import (
 	"github.com/fsnotify/fsnotify"
 
 	"slipway.dev/slipway/pkg/internal/protocol/handover"
-	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-// bindInterval is how often a leased port that something else holds is tried again.
-const bindInterval = 5 * time.Second
+// nodePortResync is how often the leases are read without an event, which retries a port that could not be bound.
+const nodePortResync = 5 * time.Second
 
-// nodePorts listens on each leased port, at the shared port's address.
+// nodePorts listens on each leased node port, at the shared port's IP address.
 type nodePorts struct {
-	*front
 	dir    state.Dir
-	shared *net.TCPListener
+	router *router
 
-	mu   sync.Mutex
-	open map[uint16]*net.TCPListener
+	// mu guards sockets.Nodes. Only the goroutine of run changes it.
+	mu      sync.Mutex
+	sockets handover.Sockets
 }
 
-func (n *nodePorts) sockets() handover.Sockets {
+// currentSockets returns all of the front's listeners, for a successor.
+func (n *nodePorts) currentSockets() handover.Sockets {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return handover.Sockets{Shared: n.shared, Nodes: maps.Clone(n.open)}
+	return handover.Sockets{Shared: n.sockets.Shared, Nodes: maps.Clone(n.sockets.Nodes)}
 }
 
-// run follows the leases until ctx ends.
-func (n *nodePorts) run(ctx context.Context) error {
+// run keeps the open ports in step with the leases, and serves them, until ctx ends.
+func (n *nodePorts) run(ctx context.Context) {
 	var (
-		changed <-chan fsnotify.Event
-		missed  <-chan error
-		serving sync.WaitGroup
+		events      <-chan fsnotify.Event
+		watchErrors <-chan error
 	)
-	defer serving.Wait()
 	watcher, err := fsnotify.NewWatcher()
 	if err == nil {
 		defer watcher.Close()
-		changed, missed = watcher.Events, watcher.Errors
+		events, watchErrors = watcher.Events, watcher.Errors
 		err = watcher.Add(n.dir.NodePorts().Dir())
 	}
 	if err != nil {
 		slog.Warn("new node ports open late", "error", err)
 	}
-	served := map[*net.TCPListener]bool{}
+
+	var servers sync.WaitGroup
+	defer servers.Wait()
+	serve := func(port uint16, l *net.TCPListener) {
+		servers.Go(func() { n.router.serve(ctx, l, n.router.routeByPort(port)) })
+	}
+	for port, inherited := range n.sockets.Nodes {
+		serve(port, inherited)
+	}
 	for {
-		open := n.follow(ctx)
-		maps.DeleteFunc(served, func(l *net.TCPListener, _ bool) bool { return open[l.Addr().(*net.TCPAddr).AddrPort().Port()] != l })
-		for port, l := range open {
-			if !served[l] {
-				served[l] = true
-				serving.Go(func() { n.accept(ctx, l, n.routeFor(port)) })
-			}
-		}
+		n.sync(ctx, serve)
 		select {
 		case <-ctx.Done():
-			return nil
-		case <-changed:
-		case err := <-missed: // the watcher sends no more events until this has been received
+			return
+		case <-events:
+		case err := <-watchErrors: // the watcher sends no more events until the error has been received
 			slog.Warn("watch the node ports' leases", "error", err)
-		case <-time.After(bindInterval):
+		case <-time.After(nodePortResync):
 		}
 	}
 }
 
-// follow opens and closes ports, and returns those that are open.
-func (n *nodePorts) follow(ctx context.Context) map[uint16]*net.TCPListener {
+// sync closes the ports whose leases have ended. It opens those that are newly leased, and calls serve for each.
+func (n *nodePorts) sync(ctx context.Context, serve func(uint16, *net.TCPListener)) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	leases, err := n.dir.NodePorts().List()
 	if err != nil {
 		slog.Error("read the node ports' leases", "error", err)
-		return maps.Clone(n.open)
+		return
 	}
-	deposit := func(port uint16) {
-		if err := handover.StoreFD(n.dir, port, n.open[port]); err != nil {
-			slog.Warn("tell the front's supervisor of a node port", "port", port, "error", err)
-		}
-	}
-	for port, l := range n.open {
+
+	open := n.sockets.Nodes
+	for port, l := range open {
 		if leases[port] == "" {
 			l.Close()
-			delete(n.open, port)
-			deposit(port)
+			delete(open, port)
+			n.storeFD(port, nil)
 		}
 	}
 	for port, id := range leases {
-		if n.open[port] != nil || ctx.Err() != nil {
+		if open[port] != nil || ctx.Err() != nil {
 			continue
 		}
-		l, err := net.ListenTCP("tcp", &net.TCPAddr{IP: n.shared.Addr().(*net.TCPAddr).IP, Port: int(port)})
+		l, err := net.ListenTCP("tcp", &net.TCPAddr{IP: n.sockets.Shared.Addr().(*net.TCPAddr).IP, Port: int(port)})
 		if err != nil {
-			slog.Error("open a node port", n.about(id), "error", err)
+			slog.Error("open a node port", n.dir.LogAttr(id), "error", err)
 			continue
 		}
-		n.open[port] = l
-		deposit(port)
+		open[port] = l
+		n.storeFD(port, l)
+		serve(port, l)
 	}
-	return maps.Clone(n.open)
 }
 
-// routeFor reads the lease for each connection: the port may have gone to another cluster.
-func (n *nodePorts) routeFor(port uint16) router {
-	return func(ctx context.Context, conn *net.TCPConn, hello greeting) {
-		if id, err := n.dir.NodePorts().Holder(port); err == nil {
-			n.handOver(ctx, id, keeperlink.OpNode, conn, hello)
-		} else {
-			hello.counted.Close()
-		}
+func (n *nodePorts) storeFD(port uint16, l *net.TCPListener) {
+	if err := handover.StoreFD(n.dir, port, l); err != nil {
+		slog.Warn("tell the front's supervisor of a node port", "port", port, "error", err)
 	}
 }

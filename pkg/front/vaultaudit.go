@@ -11,31 +11,32 @@ import (
 	"sync"
 	"time"
 
-	"slipway.dev/slipway/pkg/internal/files/filecache"
 	"slipway.dev/slipway/pkg/internal/protocol/peer"
 	"slipway.dev/slipway/pkg/internal/secrets/vault"
 	"slipway.dev/slipway/pkg/internal/secrets/vaultaudit"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-// auditTimeout bounds the fetching of one host's part of an audit log.
+// auditTimeout bounds the transfer of one host's part of an audit log.
 const auditTimeout = 20 * time.Second
 
-// auditFetcher gets the other hosts' parts of a Vault's audit log.
-type auditFetcher struct {
-	dir   state.Dir
-	host  *filecache.Value[host]
-	peers *filecache.Value[state.Peers]
+// auditRequest follows a granted peer.OpVaultAudit. The response is a JSON list of entries.
+type auditRequest struct {
+	Workspace vault.Workspace  `json:"workspace"`
+	Query     vaultaudit.Query `json:"query"`
 }
 
-// fetch also returns the names of the hosts whose parts it lacks.
-func (f auditFetcher) fetch(ctx context.Context, workspace vault.Workspace, query vaultaudit.Query) (entries []vaultaudit.Entry, missing []string) {
-	self, hostErr := f.host.Get()
+// fetchPeerAuditLogs returns the other hosts' entries of a Vault's audit log, and the names of the hosts whose entries
+// are missing.
+func (h *host) fetchPeerAuditLogs(
+	ctx context.Context, workspace vault.Workspace, query vaultaudit.Query,
+) (entries []vaultaudit.Entry, missing []string) {
+	self, hostErr := h.config.Get()
 	if hostErr == nil && self.identity == nil {
 		return nil, nil
 	}
-	peers, peersErr := f.peers.Get()
-	missing, lostErr := state.ReadOrZero[[]string](f.dir.Routes().LostHostsFile())
+	peers, peersErr := h.peers.Get()
+	missing, lostErr := state.ReadOrZero[[]string](h.dir.Routes().LostHostsFile())
 	request, encodeErr := json.Marshal(auditRequest{workspace, query})
 	if err := errors.Join(hostErr, peersErr, lostErr, encodeErr); err != nil {
 		if !errors.Is(err, os.ErrNotExist) {
@@ -43,13 +44,14 @@ func (f auditFetcher) fetch(ctx context.Context, workspace vault.Workspace, quer
 		}
 		return nil, []string{"all other hosts"}
 	}
+
 	var (
-		mu     sync.Mutex
-		asking sync.WaitGroup
+		mu      sync.Mutex
+		fetches sync.WaitGroup
 	)
 	for name, address := range *peers {
-		asking.Go(func() {
-			part, err := fetchAuditPart(ctx, self.identity, address, request)
+		fetches.Go(func() {
+			part, err := fetchAuditLog(ctx, self.identity, address, request)
 			mu.Lock()
 			defer mu.Unlock()
 			if err != nil {
@@ -60,35 +62,31 @@ func (f auditFetcher) fetch(ctx context.Context, workspace vault.Workspace, quer
 			entries = append(entries, part...)
 		})
 	}
-	asking.Wait()
+	fetches.Wait()
 	slices.Sort(missing)
 	return entries, missing
 }
 
-// auditRequest follows a granted peer.OpVaultAudit. The answer is a list of entries in JSON.
-type auditRequest struct {
-	Workspace vault.Workspace  `json:"workspace"`
-	Query     vaultaudit.Query `json:"query"`
-}
-
-func fetchAuditPart(ctx context.Context, self *peer.Identity, address string, request []byte) (entries []vaultaudit.Entry, err error) {
+func fetchAuditLog(ctx context.Context, self *peer.Identity, addr string, request []byte) ([]vaultaudit.Entry, error) {
 	ctx, cancel := context.WithTimeout(ctx, auditTimeout)
 	defer cancel()
-	conn, err := self.Dial(ctx, address, peer.Request{Op: peer.OpVaultAudit})
+	conn, err := self.Dial(ctx, addr, peer.Request{Op: peer.OpVaultAudit})
 	if err != nil {
 		return nil, err
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
+
 	if _, err := conn.Write(request); err != nil {
 		return nil, err
 	}
+	var entries []vaultaudit.Entry
 	err = json.NewDecoder(conn).Decode(&entries)
 	return entries, err
 }
 
-// sendAuditPart answers a peer.OpVaultAudit.
-func sendAuditPart(ctx context.Context, conn net.Conn, dir state.Dir) error {
+// sendAuditLog answers a peer.OpVaultAudit.
+func sendAuditLog(ctx context.Context, conn net.Conn, dir state.Dir) error {
 	if err := errors.Join(conn.SetDeadline(time.Now().Add(auditTimeout)), peer.Reply(conn, nil)); err != nil {
 		return err
 	}
@@ -96,7 +94,8 @@ func sendAuditPart(ctx context.Context, conn net.Conn, dir state.Dir) error {
 	if err := json.NewDecoder(conn).Decode(&request); err != nil {
 		return err
 	}
-	if _, err := dir.Workspaces().Load(string(request.Workspace)); err != nil { // which also checks the name
+	// Load validates the name, which becomes part of a path.
+	if _, err := dir.Workspaces().Load(string(request.Workspace)); err != nil {
 		return err
 	}
 	entries, err := vaultaudit.Log{Dir: dir, Workspace: request.Workspace}.Read(ctx, request.Query)

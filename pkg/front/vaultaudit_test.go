@@ -16,11 +16,12 @@ import (
 func TestAnAuditLogHasEveryHostsEntriesOrSaysWhoseItLacks(t *testing.T) {
 	authority, err := pki.NewCA("hosts")
 	require.NoError(t, err)
-	newHost := func(name string) (state.Dir, *finder) {
+	makeHost := func(name string) *host {
 		dir, err := state.Open(t.TempDir())
 		require.NoError(t, err)
-		require.NoError(t, state.Write(dir.HostFile(), &state.Host{Name: name, PeerAddress: "unused", PeerCA: authority}))
-		return dir, newFinder(keeperlink.Client{Dir: dir}, followHost(dir))
+		file := &state.Host{Name: name, PeerAddress: "unused", PeerCA: authority}
+		require.NoError(t, state.Write(dir.HostFile(), file))
+		return newHost(dir, nil)
 	}
 	listen := func(serve func(net.Conn)) string {
 		l, err := (&net.ListenConfig{}).Listen(t.Context(), "tcp", "127.0.0.1:0")
@@ -33,20 +34,21 @@ func TestAnAuditLogHasEveryHostsEntriesOrSaysWhoseItLacks(t *testing.T) {
 		}()
 		return l.Addr().String()
 	}
-	hereDir, here := newHost("a")
-	thereDir, there := newHost("b")
-	require.NoError(t, thereDir.Workspaces().Save(&state.Workspace{LogicalCluster: "ws"}))
-	log := vaultaudit.Log{Dir: thereDir, Workspace: "ws"}
+	here, there := makeHost("a"), makeHost("b")
+	require.NoError(t, there.dir.Workspaces().Save(&state.Workspace{LogicalCluster: "ws"}))
+	log := vaultaudit.Log{Dir: there.dir, Workspace: "ws"}
 	for _, path := range []string{"wanted", "other"} {
-		require.NoError(t, log.RecordRefusal(t.Context(), vaultaudit.Entry{User: "ann", Path: path}, http.StatusForbidden))
+		entry := vaultaudit.Entry{User: "ann", Path: path}
+		require.NoError(t, log.RecordRefusal(t.Context(), entry, http.StatusForbidden))
 	}
-	require.NoError(t, hereDir.Routes().Update(&state.Routes{}, &state.Routes{Lost: []string{"lost"}, Peers: state.Peers{
-		"b":      listen(func(conn net.Conn) { there.serve(t.Context(), conn, func() {}) }),
+	routes := &state.Routes{Lost: []string{"lost"}, Peers: state.Peers{
+		"b":      listen(func(conn net.Conn) { servePeer(t.Context(), there, keeperlink.Client{}, conn, func() {}) }),
 		"broken": listen(func(conn net.Conn) { conn.Close() }),
-	}}))
+	}}
+	require.NoError(t, here.dir.Routes().Update(&state.Routes{}, routes))
 
 	query := vaultaudit.Query{Path: "wanted", Tail: vaultaudit.All}
-	entries, missing := auditFetcher{hereDir, here.host, here.peers}.fetch(t.Context(), "ws", query)
+	entries, missing := here.fetchPeerAuditLogs(t.Context(), "ws", query)
 	require.Len(t, entries, 1)
 	require.Equal(t, "ann", entries[0].User)
 	require.Equal(t, []string{"broken", "lost"}, missing)

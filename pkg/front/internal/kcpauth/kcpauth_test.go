@@ -18,17 +18,17 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-type reviewerFunc func(context.Context) (Verdict, error)
+type reviewerFunc func(context.Context) (Access, error)
 
-func (f reviewerFunc) Review(ctx context.Context, _ string, _ Target) (Verdict, error) { return f(ctx) }
+func (f reviewerFunc) Review(ctx context.Context, _ string, _ Target) (Access, error) { return f(ctx) }
 
-func TestAVerdictIsSharedUntilItExpires(t *testing.T) {
+func TestAReviewIsSharedUntilItExpires(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var asked atomic.Int32
-		cache := NewCache(reviewerFunc(func(context.Context) (Verdict, error) {
+		cache := NewCache(reviewerFunc(func(context.Context) (Access, error) {
 			asked.Add(1)
 			time.Sleep(time.Second) // the bubble's clock
-			return Verdict{}, nil
+			return Access{}, nil
 		}))
 		review := func(token, name string) {
 			_, err := cache.Review(t.Context(), token, Target{"ws", Clusters, name})
@@ -50,15 +50,15 @@ func TestAVerdictIsSharedUntilItExpires(t *testing.T) {
 	})
 }
 
-func TestAnOutageIsBoundedAndNotRemembered(t *testing.T) {
+func TestAnOutageIsBoundedAndNotCached(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var up atomic.Bool
-		cache := NewCache(reviewerFunc(func(ctx context.Context) (Verdict, error) {
+		cache := NewCache(reviewerFunc(func(ctx context.Context) (Access, error) {
 			if up.Load() {
-				return Verdict{}, nil
+				return Access{}, nil
 			}
 			<-ctx.Done()
-			return Verdict{}, errors.New("no answer")
+			return Access{}, errors.New("no answer")
 		}))
 		began := time.Now()
 		_, err := cache.Review(t.Context(), "token", Target{})
@@ -70,37 +70,43 @@ func TestAnOutageIsBoundedAndNotRemembered(t *testing.T) {
 	})
 }
 
-func TestOnlyKCPsRefusalIsARefusal(t *testing.T) {
-	for code, outage := range map[int]bool{401: false, 403: false, 404: false, 200: true, 307: true, 429: true, 500: true, 503: true} {
-		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(code) }))
-		kcp, err := NewKCP(state.KCP{URL: server.URL})
+func TestOnlyKCPsDenialsAreNotOutages(t *testing.T) {
+	for code, outage := range map[int]bool{
+		401: false, 403: false, 404: false,
+		200: true, 307: true, 429: true, 500: true, 503: true,
+	} {
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			w.WriteHeader(code)
+		}))
+		kcp, err := NewClient(state.KCP{URL: server.URL})
 		require.NoError(t, err)
-		verdict, err := kcp.Review(t.Context(), "token", Target{"ws", Clusters, "dev"})
+		access, err := kcp.Review(t.Context(), "token", Target{"ws", Clusters, "dev"})
 		require.Equal(t, outage, err != nil, code)
-		require.Empty(t, verdict.Verbs)
-		require.Equal(t, code == 403 || code == 404, verdict.User != nil, code)
+		require.Empty(t, access.Verbs)
+		require.Equal(t, code == 403 || code == 404, access.User != nil, code)
 		server.Close()
 	}
 }
 
 func TestATokenThatCannotBeSentIsABadToken(t *testing.T) {
-	verdict, err := (&KCP{}).Review(t.Context(), "a\nb", Target{"ws", Clusters, "dev"})
+	access, err := (&Client{}).Review(t.Context(), "a\nb", Target{"ws", Clusters, "dev"})
 	require.NoError(t, err)
-	require.Nil(t, verdict.User)
+	require.Nil(t, access.User)
 }
 
-func TestAFloodOfBadTokensHoldsUpNoRegular(t *testing.T) {
+func TestAFloodOfBadTokensDelaysNoTrustedToken(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var (
 			flooding atomic.Bool
 			asked    atomic.Int32
 		)
-		cache := NewCache(reviewerFunc(func(ctx context.Context) (Verdict, error) {
-			if asked.Add(1); flooding.Load() {
+		cache := NewCache(reviewerFunc(func(ctx context.Context) (Access, error) {
+			asked.Add(1)
+			if flooding.Load() {
 				<-ctx.Done()
-				return Verdict{}, nil
+				return Access{}, nil
 			}
-			return Verdict{Verbs: []string{"view"}}, nil
+			return Access{Verbs: []string{"view"}}, nil
 		}))
 		_, err := cache.Review(t.Context(), "good", Target{})
 		require.NoError(t, err)
@@ -112,7 +118,7 @@ func TestAFloodOfBadTokensHoldsUpNoRegular(t *testing.T) {
 			flood.Go(func() { _, _ = cache.Review(t.Context(), strconv.Itoa(n), Target{}) })
 		}
 		synctest.Wait()
-		require.EqualValues(t, 1+maxNewcomers, asked.Load())
+		require.EqualValues(t, 1+maxUntrustedReviews, asked.Load())
 
 		flooding.Store(false)
 		began := time.Now()

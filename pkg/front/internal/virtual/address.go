@@ -9,8 +9,8 @@ import (
 	"slipway.dev/slipway/pkg/internal/network/throttle"
 )
 
-// clientAddress walks X-Forwarded-For back from the peer, for as long as each hop is a trusted proxy.
-// What stands further left is whatever the client wrote.
+// clientAddress returns the address of a request's client. It walks X-Forwarded-For from right to left for as long
+// as each hop is a trusted proxy. The entries further left are whatever the client wrote.
 func clientAddress(r *http.Request, trusted []netip.Prefix) netip.Addr {
 	client := throttle.Peer(r.RemoteAddr)
 	forwarded := r.Header.Values("X-Forwarded-For")
@@ -21,7 +21,7 @@ func clientAddress(r *http.Request, trusted []netip.Prefix) netip.Addr {
 		if !slices.ContainsFunc(trusted, func(p netip.Prefix) bool { return p.Contains(client) }) {
 			break
 		}
-		// What cannot be read is no address, and so in no range.
+		// A hop that cannot be parsed becomes the zero address, which is in no range.
 		hop = strings.TrimSpace(hop)
 		if client, _ = netip.ParseAddr(hop); !client.IsValid() {
 			client = throttle.Peer(hop)

@@ -22,8 +22,9 @@ func FuzzAClientCannotChooseItsAddress(f *testing.F) {
 			r := &http.Request{RemoteAddr: peer, Header: http.Header{"X-Forwarded-For": headers}}
 			require.Equal(t, "192.0.2.1", clientAddress(r, trusted).String())
 		}
-		// A client inside the proxies' range is believed, and its address has to be one that ranges can hold.
-		got := clientAddress(&http.Request{RemoteAddr: "10.0.0.1:1", Header: http.Header{"X-Forwarded-For": {written}}}, trusted)
+		// A client inside the proxies' range is trusted. Its address must be in a form that a range can contain.
+		r := &http.Request{RemoteAddr: "10.0.0.1:1", Header: http.Header{"X-Forwarded-For": {written}}}
+		got := clientAddress(r, trusted)
 		require.False(t, got.Is4In6() || got.Zone() != "", got)
 	})
 }

@@ -2,7 +2,7 @@ package virtual
 
 import (
 	"context"
-	"fmt"
+	"errors"
 	"log/slog"
 	"net/http"
 	"net/netip"
@@ -27,108 +27,118 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-// kcpPrefix goes before every name that kcp gives, so that none can pose as one of the cluster's.
+// kcpPrefix starts every user and group name that comes from kcp, so that none can pose as one of the cluster's own.
 const kcpPrefix = "kcp:"
 
 var outageLog = rate.Sometimes{Interval: time.Second}
 
-func logOutage(r *http.Request, target kcpauth.Target, err error) {
-	if r.Context().Err() == nil {
-		outageLog.Do(func() { slog.Warn("ask kcp about a caller", about(target), "error", err) })
+// logKCPOutage names a workspace by its logical cluster, because the front looks nothing up for an unknown caller.
+func logKCPOutage(r *http.Request, target kcpauth.Target, err error) {
+	if r.Context().Err() != nil {
+		return
 	}
+	subject := slog.String("workspace", target.LogicalCluster)
+	if target.Resource == kcpauth.Clusters {
+		subject = state.Owner{LogicalCluster: target.LogicalCluster, Name: target.Name}.LogAttr()
+	}
+	outageLog.Do(func() { slog.Warn("ask kcp about a caller", subject, "error", err) })
 }
 
-// about names a workspace by its logical cluster: until kcp knows the caller, the front looks nothing up.
-func about(target kcpauth.Target) slog.Attr {
-	if target.Resource != kcpauth.Clusters {
-		return slog.String("workspace", target.LogicalCluster)
-	}
-	return state.Owner{LogicalCluster: target.LogicalCluster, Name: target.Name}.LogAttr()
-}
-
-// login is one request's standing with kcp. It is that request's authenticator.
+// login authenticates and authorizes one request to a cluster, by asking kcp.
 type login struct {
 	reviewer kcpauth.Reviewer
 	target   kcpauth.Target
 
-	token   string
-	verdict kcpauth.Verdict
-	// outage is set if kcp could not answer, which is no reason to tell a client that its token is bad.
-	outage error
+	// AuthenticateToken sets the remaining fields.
+	token  string
+	access kcpauth.Access
+	// kcpErr is set if kcp could not answer. The client must then not be told that its token is bad.
+	kcpErr error
 }
 
 // AuthenticateToken implements authenticator.Token.
 func (l *login) AuthenticateToken(ctx context.Context, token string) (*authenticator.Response, bool, error) {
 	l.token = token
-	l.verdict, l.outage = l.reviewer.Review(ctx, token, l.target)
-	return &authenticator.Response{User: l.verdict.User}, l.outage == nil && l.verdict.User != nil, l.outage
+	l.access, l.kcpErr = l.reviewer.Review(ctx, token, l.target)
+	return &authenticator.Response{User: l.access.User}, l.kcpErr == nil && l.access.User != nil, l.kcpErr
 }
 
-// check returns nil if the request may go on.
-func (l *login) check(r *http.Request) *apierrors.StatusError {
-	who, known, _ := union.NewFailOnError(bearertoken.New(l), websocket.NewProtocolAuthenticator(l)).AuthenticateRequest(r)
-	if l.outage != nil {
-		logOutage(r, l.target, l.outage)
-		return apierrors.NewServiceUnavailable("kcp cannot say who you are: try again, or use a Credential, which needs no kcp")
-	}
-	if !known && l.token != "" {
-		return apierrors.NewUnauthorized("kcp does not accept this token: it may have expired, or be a cluster's own, which works at status.endpoint")
-	} else if !known {
-		return apierrors.NewUnauthorized("this address takes a kcp bearer token: with a client certificate, use a Credential")
-	}
-	// Any role may come in. What it may do there is for the cluster's own RBAC to say.
-	if l.verdict.Role() == "" {
-		return forbidden(r, who.User)
+// authorize returns nil if the caller has any role on the Cluster. The cluster's own RBAC decides the rest.
+func (l *login) authorize(r *http.Request) *apierrors.StatusError {
+	auth := union.NewFailOnError(bearertoken.New(l), websocket.NewProtocolAuthenticator(l))
+	response, authenticated, _ := auth.AuthenticateRequest(r)
+	switch {
+	case l.kcpErr != nil:
+		logKCPOutage(r, l.target, l.kcpErr)
+		return apierrors.NewServiceUnavailable(
+			"kcp cannot say who you are: try again, or use a Credential, which needs no kcp")
+	case !authenticated && l.token != "":
+		return apierrors.NewUnauthorized("kcp does not accept this token: " +
+			"it may have expired, or be a cluster's own, which works at status.endpoint")
+	case !authenticated:
+		return apierrors.NewUnauthorized(
+			"this address takes a kcp bearer token: with a client certificate, use a Credential")
+	case l.access.Role() == "":
+		return forbidden(r, response.User)
 	}
 	return nil
 }
 
-// forbidden words a refusal as an apiserver would.
-func forbidden(r *http.Request, who user.Info) *apierrors.StatusError {
+// forbidden words a denial as an apiserver would.
+func forbidden(r *http.Request, caller user.Info) *apierrors.StatusError {
 	const reason = "kcp gives you none of the verbs admin, edit and view on that Cluster"
-	info, _ := relay.RequestInfo.NewRequestInfo(r) // it fills in what it can
-	a := &authorizer.AttributesRecord{
-		User: who, Verb: info.Verb, Path: info.Path, ResourceRequest: info.IsResourceRequest,
-		APIGroup: info.APIGroup, Resource: info.Resource, Subresource: info.Subresource, Namespace: info.Namespace, Name: info.Name,
+	info, _ := relay.RequestInfo.NewRequestInfo(r) // after an error, info holds what could be parsed
+	if caller.GetName() == "" {
+		resource := schema.GroupResource{Group: info.APIGroup, Resource: info.Resource}
+		return apierrors.NewForbidden(resource, info.Name, errors.New(reason+", or no access to its workspace"))
 	}
-	if who.GetName() == "" {
-		return apierrors.NewForbidden(schema.GroupResource{Group: a.APIGroup, Resource: a.Resource}, a.Name, fmt.Errorf("%s, or no access to its workspace", reason))
-	}
-	return responsewriters.ForbiddenStatusError(a, reason)
+	return responsewriters.ForbiddenStatusError(&authorizer.AttributesRecord{
+		User:            caller,
+		Verb:            info.Verb,
+		Path:            info.Path,
+		ResourceRequest: info.IsResourceRequest,
+		APIGroup:        info.APIGroup,
+		Resource:        info.Resource,
+		Subresource:     info.Subresource,
+		Namespace:       info.Namespace,
+		Name:            info.Name,
+	}, reason)
 }
 
-func (l *login) caller(from netip.Addr) keeperlink.Caller {
-	who := keeperlink.Caller{User: kcpPrefix + l.verdict.User.GetName(), Groups: []string{l.verdict.Role().Group()}, Address: from}
-	if l.verdict.CanReadVault {
-		who.Groups = append(who.Groups, v1alpha1.VaultEditors)
+// caller returns the identity under which the cluster sees the request.
+func (l *login) caller(address netip.Addr) keeperlink.Caller {
+	groups := []string{l.access.Role().Group()}
+	if l.access.CanReadVault {
+		groups = append(groups, v1alpha1.VaultEditors)
 	}
-	for _, group := range l.verdict.User.GetGroups() {
-		who.Groups = append(who.Groups, kcpPrefix+group)
+	for _, group := range l.access.User.GetGroups() {
+		groups = append(groups, kcpPrefix+group)
 	}
-	return who
+	return keeperlink.Caller{User: kcpPrefix + l.access.User.GetName(), Groups: groups, Address: address}
 }
 
-// stillHolds reports whether a later verdict gives the caller all the groups that the request came in with.
-func (l *login) stillHolds(now kcpauth.Verdict) bool {
-	return now.Role() == l.verdict.Role() && (now.CanReadVault || !l.verdict.CanReadVault) &&
-		sets.New(now.User.GetGroups()...).HasAll(l.verdict.User.GetGroups()...)
+// isRevoked reports whether, by a later review, the caller lacks any group that the request was admitted with.
+func (l *login) isRevoked(latest kcpauth.Access) bool {
+	lostVault := l.access.CanReadVault && !latest.CanReadVault
+	return latest.Role() != l.access.Role() || lostVault ||
+		!sets.New(latest.User.GetGroups()...).HasAll(l.access.User.GetGroups()...)
 }
 
-// whileItHolds returns a context that ends when kcp's verdict changes, or kcp can no longer give one.
-func (l *login) whileItHolds(ctx context.Context) (_ context.Context, stop func()) {
+// cancelOnRevocation returns a context that ends when the caller's access is revoked, or kcp can no longer confirm it.
+func (l *login) cancelOnRevocation(ctx context.Context) (_ context.Context, stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
-	// Most requests end long before this fires, and so cost no goroutine.
-	timer := time.AfterFunc(time.Until(l.verdict.Expires), func() {
+	// Most requests end long before the timer fires, and so cost no goroutine.
+	timer := time.AfterFunc(time.Until(l.access.Expires), func() {
 		defer cancel()
 		for {
-			now, err := l.reviewer.Review(ctx, l.token, l.target)
-			if err != nil || !l.stillHolds(now) {
+			latest, err := l.reviewer.Review(ctx, l.token, l.target)
+			if err != nil || l.isRevoked(latest) {
 				return
 			}
 			select {
 			case <-ctx.Done():
 				return
-			case <-time.After(time.Until(now.Expires)):
+			case <-time.After(time.Until(latest.Expires)):
 			}
 		}
 	})

@@ -2,10 +2,11 @@ package virtual
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net/http"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -18,100 +19,132 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-// mountQuery is what the kv commands ask first, to learn which engine a path is in.
-const mountQuery = "/v1/sys/internal/ui/mounts/"
+const (
+	// mountQueryPrefix starts the request with which the kv commands first ask which engine a path is in.
+	mountQueryPrefix = "/v1/sys/internal/ui/mounts/"
+	mountQueryAnswer = `{"data":{"path":"` + v1alpha1.VaultMount + `/","type":"kv","options":{"version":"2"}}}`
 
-// vaultCall is one request to a Vault's URL.
-type vaultCall struct {
+	// anyVerb authorizes a caller who has any verb on the Vault.
+	anyVerb = ""
+)
+
+// vaultRequest is one request to a Vault's URL. A method that returns false has written the response.
+type vaultRequest struct {
 	handler   *Handler
 	w         http.ResponseWriter
 	r         *http.Request
 	workspace vault.Workspace
-	verdict   kcpauth.Verdict
-	// entry is zero, unless the request is for a secret.
-	entry vaultaudit.Entry
+	access    kcpauth.Access
+	// auditEntry is zero unless the request is for a secret.
+	auditEntry vaultaudit.Entry
 }
 
-// serveVault shows a workspace's engine as the only one of a server.
-func (h *Handler) serveVault(w http.ResponseWriter, r *http.Request, logicalCluster, rest string) {
-	c := &vaultCall{handler: h, w: w, r: r, workspace: vault.Workspace(logicalCluster)}
-	if !c.logIn() {
+// serveVault presents a workspace's engine as the only engine of a vault server.
+func (h *Handler) serveVault(w http.ResponseWriter, r *http.Request, workspace vault.Workspace, path string) {
+	v := &vaultRequest{handler: h, w: w, r: r, workspace: workspace}
+	if !v.authenticate() {
 		return
 	}
-	path, isQuery := strings.CutPrefix(rest, mountQuery)
-	if !isQuery {
-		path = strings.TrimPrefix(rest, "/v1/")
+
+	mountPath, isMountQuery := strings.CutPrefix(path, mountQueryPrefix)
+	if !isMountQuery {
+		mountPath = strings.TrimPrefix(path, "/v1/")
 	}
-	mount, path, _ := strings.Cut(path, "/")
+	mount, kvPath, _ := strings.Cut(mountPath, "/")
 	switch {
-	case rest == v1alpha1.AuditLogPath:
-		c.serveAudit()
+	case path == v1alpha1.AuditLogPath:
+		v.serveAuditLog()
 	case mount != v1alpha1.VaultMount:
-		c.badRequest(fmt.Sprintf("this address serves only the kv commands, on paths that start with %s/", v1alpha1.VaultMount))
-	case !isQuery:
-		c.serveKV(path)
-	case c.authorize(""):
-		answerMountQuery(w)
+		v.badRequest("this address serves only the kv commands, on paths that start with " + v1alpha1.VaultMount + "/")
+	case isMountQuery:
+		if v.authorize(anyVerb) {
+			vault.Answer(w, http.StatusOK, json.RawMessage(mountQueryAnswer))
+		}
+	default:
+		v.serveKV(kvPath)
 	}
 }
 
-// logIn asks kcp about the caller. It answers one whom kcp does not know.
-func (c *vaultCall) logIn() bool {
-	target := kcpauth.Target{LogicalCluster: string(c.workspace), Resource: kcpauth.Vaults, Name: v1alpha1.VaultName}
-	if token := cmp.Or(c.r.Header.Get(vault.TokenHeader), relay.Token(c.r)); token != "" {
+// authenticate asks kcp about the caller, and reports whether kcp accepts the token.
+func (v *vaultRequest) authenticate() bool {
+	if token := cmp.Or(v.r.Header.Get(vault.TokenHeader), relay.Token(v.r)); token != "" {
+		target := kcpauth.VaultOf(string(v.workspace))
 		var err error
-		if c.verdict, err = c.handler.config.Reviewer.Review(c.r.Context(), token, target); err != nil {
-			logOutage(c.r, target, err)
-			vault.Refuse(c.w, http.StatusServiceUnavailable, "kcp cannot say who you are: try again")
+		if v.access, err = v.handler.config.Reviewer.Review(v.r.Context(), token, target); err != nil {
+			logKCPOutage(v.r, target, err)
+			vault.Refuse(v.w, http.StatusServiceUnavailable, "kcp cannot say who you are: try again")
 			return false
 		}
 	}
-	if c.verdict.User == nil {
-		c.forbid("this address takes a kcp bearer token as its token, and kcp does not accept this one")
-	}
-	return c.verdict.User != nil
-}
-
-// forbid logs only what the throttle lets through, so that a flood of refusals is slow to fill the audit log.
-func (c *vaultCall) forbid(why string) {
-	if tooMany := c.handler.failures.Count(clientAddress(c.r, c.handler.config.TrustedProxies)); tooMany != nil {
-		vault.Refuse(c.w, http.StatusTooManyRequests, tooMany.Error())
-		return
-	}
-	// An outsider has no name, and is not logged: any user of kcp could otherwise fill a workspace's log.
-	if c.entry.User != "" && c.entry.Operation != "" {
-		c.warn(c.auditLog().RecordRefusal(c.r.Context(), c.entry, http.StatusForbidden))
-	}
-	vault.Refuse(c.w, http.StatusForbidden, "permission denied: "+why)
-}
-
-// has reports whether kcp gives the caller a verb. With no verb, any is enough.
-func (c *vaultCall) has(verb string) bool {
-	return slices.Contains(c.verdict.Verbs, verb) || (verb == "" && len(c.verdict.Verbs) > 0)
-}
-
-// authorize reports whether a request may go on, and answers it if not.
-func (c *vaultCall) authorize(verb string) bool {
-	if !c.has(verb) {
-		c.forbid(fmt.Sprintf("kcp does not give you the verb %s on vaults in that workspace", cmp.Or(verb, "read or write")))
-		return false
-	}
-	throttle.LoggedIn(c.r)
-
-	// Only now may an answer depend on whether the vault exists. A 404 would pass for a missing secret.
-	record, err := c.handler.config.Dir.Workspaces().Load(string(c.workspace))
-	if err != nil || record == nil || record.Unbound || record.Restoring {
-		vault.Refuse(c.w, http.StatusServiceUnavailable, "that workspace has no vault now: see kubectl get vault -o wide")
+	if v.access.User == nil {
+		v.forbid("this address takes a kcp bearer token as its token, and kcp does not accept this one")
 		return false
 	}
 	return true
 }
 
-// badRequest tells a caller who has some right what is wrong with their request.
-func (c *vaultCall) badRequest(why string) {
-	if c.authorize("") {
-		vault.Refuse(c.w, http.StatusBadRequest, why)
+// authorize reports whether the caller has a verb on the Vault, and the workspace's vault can be used.
+func (v *vaultRequest) authorize(verb string) bool {
+	allowed := slices.Contains(v.access.Verbs, verb) || (verb == anyVerb && len(v.access.Verbs) > 0)
+	if !allowed {
+		v.forbid("kcp does not give you the verb " + cmp.Or(verb, "read or write") + " on vaults in that workspace")
+		return false
 	}
+	throttle.LoggedIn(v.r)
+
+	// Only now may the response depend on whether the vault exists. A client would take a 404 for a missing secret.
+	record, err := v.handler.config.Dir.Workspaces().Load(string(v.workspace))
+	if err != nil || record == nil || record.Unbound || record.Restoring {
+		vault.Refuse(v.w, http.StatusServiceUnavailable,
+			"that workspace has no vault now: see kubectl get vault -o wide")
+		return false
+	}
+	return true
+}
+
+// forbid denies the request. A throttled denial is not audited, so that a flood is slow to fill the audit log.
+func (v *vaultRequest) forbid(reason string) {
+	if throttled := v.handler.failedLogins.Count(v.clientAddress()); throttled != nil {
+		vault.Refuse(v.w, http.StatusTooManyRequests, throttled.Error())
+		return
+	}
+	// A user with no access to the workspace has no name, and is not audited. Otherwise any user of kcp could fill any
+	// workspace's log.
+	if v.auditEntry.User != "" && v.auditEntry.Operation != "" {
+		v.logError(v.auditLog().RecordRefusal(v.r.Context(), v.auditEntry, http.StatusForbidden))
+	}
+	vault.Refuse(v.w, http.StatusForbidden, "permission denied: "+reason)
+}
+
+// badRequest rejects a malformed request. Only a caller who has some verb on the Vault learns the reason.
+func (v *vaultRequest) badRequest(reason string) {
+	if v.authorize(anyVerb) {
+		vault.Refuse(v.w, http.StatusBadRequest, reason)
+	}
+}
+
+func (v *vaultRequest) serveKV(path string) {
+	if len(v.access.Verbs) == 0 {
+		v.r.Body = http.NoBody // do not wait for the body of a request that will be denied
+	}
+	kv, parseErr := v.workspace.ParseKV(v.r, path)
+	v.auditEntry = vaultaudit.NewEntry(kv)
+	v.auditEntry.User = v.access.User.GetName()
+	v.auditEntry.Address = v.clientAddress()
+	if kv.Operation == "" {
+		v.badRequest(parseErr.Error())
+		return
+	}
+	if !v.authorize(verbFor(kv.Operation)) {
+		return
+	}
+	if parseErr != nil {
+		vault.Refuse(v.w, http.StatusBadRequest, parseErr.Error())
+		return
+	}
+	v.logError(v.auditLog().Serve(v.w, v.r, v.auditEntry, func(w http.ResponseWriter) {
+		v.logError(v.forward(w, kv))
+	}))
 }
 
 func verbFor(operation vault.Operation) string {
@@ -124,62 +157,38 @@ func verbFor(operation vault.Operation) string {
 	return v1alpha1.VerbRead
 }
 
-func (c *vaultCall) auditLog() vaultaudit.Log {
-	return vaultaudit.Log{Dir: c.handler.config.Dir, Workspace: c.workspace}
-}
-
-func (c *vaultCall) serveKV(rest string) {
-	if len(c.verdict.Verbs) == 0 {
-		c.r.Body = http.NoBody // do not wait for the body of a caller who has no right here
-	}
-	kv, err := c.workspace.ParseKV(c.r, rest)
-	c.entry = vaultaudit.NewEntry(kv)
-	c.entry.User, c.entry.Address = c.verdict.User.GetName(), clientAddress(c.r, c.handler.config.TrustedProxies)
-	switch {
-	case kv.Operation == "":
-		c.badRequest(err.Error())
-	case !c.authorize(verbFor(kv.Operation)):
-	case err != nil:
-		vault.Refuse(c.w, http.StatusBadRequest, err.Error())
-	default:
-		c.warn(c.auditLog().Serve(c.w, c.r, c.entry, func(w http.ResponseWriter) { c.warn(c.forward(w, kv)) }))
-	}
-}
-
-// forward uses a token that has rights in the workspace's engine alone, so no mistake about a path can reach another.
-func (c *vaultCall) forward(w http.ResponseWriter, kv vault.KVRequest) error {
-	server, err := c.handler.config.Vault()
-	var token string
-	if err == nil {
-		if query := c.r.URL.Query(); kv.Operation == vault.OpList && query.Has(v1alpha1.DeletedParameter) {
-			return server.ServeList(w, c.r, kv, query.Get(v1alpha1.DeletedParameter) == "true")
-		}
-		token, err = server.UserToken(c.r.Context(), c.workspace, kv.Operation.IsWrite())
-	}
+// forward sends the request to the vault server. Its token has rights only in the workspace's engine, so no mistake
+// about a path can reach another workspace.
+func (v *vaultRequest) forward(w http.ResponseWriter, kv vault.KVRequest) error {
+	const unavailable = "the vault server cannot be used now: kubectl get vault -o wide says why"
+	server, err := v.handler.config.Vault()
 	if err != nil {
-		vault.Refuse(w, http.StatusServiceUnavailable, "the vault server cannot be used now: kubectl get vault -o wide says why")
+		vault.Refuse(w, http.StatusServiceUnavailable, unavailable)
 		return err
 	}
-	return server.ServeKV(w, c.r, kv, token)
+	if query := v.r.URL.Query(); kv.Operation == vault.OpList && query.Has(v1alpha1.DeletedParameter) {
+		return server.ServeList(w, v.r, kv, query.Get(v1alpha1.DeletedParameter) == "true")
+	}
+	token, err := server.UserToken(v.r.Context(), v.workspace, kv.Operation.IsWrite())
+	if err != nil {
+		vault.Refuse(w, http.StatusServiceUnavailable, unavailable)
+		return err
+	}
+	return server.ServeKV(w, v.r, kv, token)
 }
 
-// warn logs a failure that the caller has been told of, unless it only says that there is no vault.
-func (c *vaultCall) warn(err error) {
-	if err != nil && c.r.Context().Err() == nil && !errors.Is(err, vault.ErrNoServer) && !errors.Is(err, state.ErrNoVault) {
-		outageLog.Do(func() { slog.Warn("serve a Vault", "workspace", c.workspace, "error", err) })
-	}
+func (v *vaultRequest) clientAddress() netip.Addr {
+	return clientAddress(v.r, v.handler.config.TrustedProxies)
 }
 
-func answerMountQuery(w http.ResponseWriter) {
-	var answer struct {
-		Data struct {
-			Path    string `json:"path"`
-			Type    string `json:"type"`
-			Options struct {
-				Version string `json:"version"`
-			} `json:"options"`
-		} `json:"data"`
+func (v *vaultRequest) auditLog() vaultaudit.Log {
+	return vaultaudit.Log{Dir: v.handler.config.Dir, Workspace: v.workspace}
+}
+
+// logError logs a failure, unless the client has disconnected or the failure only means that there is no vault.
+func (v *vaultRequest) logError(err error) {
+	noVault := errors.Is(err, vault.ErrNoServer) || errors.Is(err, state.ErrNoVault)
+	if err != nil && !noVault && v.r.Context().Err() == nil {
+		outageLog.Do(func() { slog.Warn("serve a Vault", "workspace", v.workspace, "error", err) })
 	}
-	answer.Data.Path, answer.Data.Type, answer.Data.Options.Version = v1alpha1.VaultMount+"/", "kv", "2"
-	vault.Answer(w, http.StatusOK, answer)
 }

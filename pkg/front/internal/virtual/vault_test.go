@@ -23,11 +23,11 @@ import (
 // verbsInToken gives a caller the verbs that their token lists.
 type verbsInToken struct{}
 
-func (verbsInToken) Review(_ context.Context, token string, _ kcpauth.Target) (kcpauth.Verdict, error) {
-	return kcpauth.Verdict{User: &user.DefaultInfo{Name: token}, Verbs: strings.Split(token, ",")}, nil
+func (verbsInToken) Review(_ context.Context, token string, _ kcpauth.Target) (kcpauth.Access, error) {
+	return kcpauth.Access{User: &user.DefaultInfo{Name: token}, Verbs: strings.Split(token, ",")}, nil
 }
 
-// vaultFront is a front for the workspace ws, before a fake vault server.
+// vaultFront is a front for the workspace ws, with a fake vault server.
 type vaultFront struct {
 	t       *testing.T
 	handler *Handler
@@ -70,13 +70,15 @@ func newVaultFront(t *testing.T, data map[string]string) *vaultFront {
 	require.NoError(t, os.WriteFile(tokenFile, []byte("slipway"), 0o600))
 	client, err := vault.New(state.VaultServer{URL: server.URL, TokenFile: tokenFile})
 	require.NoError(t, err)
-	f.handler = New(Config{Reviewer: verbsInToken{}, Dir: dir, Vault: func() (*vault.Client, error) { return client, nil }})
+	getClient := func() (*vault.Client, error) { return client, nil }
+	f.handler = New(Config{Reviewer: verbsInToken{}, Dir: dir, Vault: getClient})
 	f.log = vaultaudit.Log{Dir: dir, Workspace: "ws"}
 	return f
 }
 
 func (f *vaultFront) send(verbs, method, path, body string) *httptest.ResponseRecorder {
-	r := httptest.NewRequestWithContext(f.t.Context(), method, v1alpha1.VaultURLPrefix+"ws/v1/secret/"+path, strings.NewReader(body))
+	url := v1alpha1.VaultURLPrefix + "ws/v1/secret/" + path
+	r := httptest.NewRequestWithContext(f.t.Context(), method, url, strings.NewReader(body))
 	r.Header.Set(vault.TokenHeader, verbs)
 	w := httptest.NewRecorder()
 	f.handler.ServeHTTP(w, r)
@@ -94,11 +96,14 @@ const copiesOfA = "_deleted/ws/ca978112ca1bbdcafac231b39a23dc4da786eff8147c4e72b
 
 func TestShorteningASecretsHistoryNeedsDestroy(t *testing.T) {
 	f := newVaultFront(t, nil)
-	require.Contains(t, f.send("write", http.MethodPut, "metadata/a", `{"max_versions": 1}`).Body.String(), "the verb destroy")
-	require.Equal(t, http.StatusBadRequest, f.send("write", http.MethodPut, "metadata/a", `max_versions=1`).Code)
+	put := func(verbs, body string) *httptest.ResponseRecorder {
+		return f.send(verbs, http.MethodPut, "metadata/a", body)
+	}
+	require.Contains(t, put("write", `{"max_versions": 1}`).Body.String(), "the verb destroy")
+	require.Equal(t, http.StatusBadRequest, put("write", `max_versions=1`).Code)
 	require.Empty(t, f.changes)
-	require.Equal(t, http.StatusNoContent, f.send("write", http.MethodPut, "metadata/a", `{"custom_metadata": {}}`).Code)
-	require.Equal(t, http.StatusNoContent, f.send("write,destroy", http.MethodPut, "metadata/a", `{"max_versions": 1}`).Code)
+	require.Equal(t, http.StatusNoContent, put("write", `{"custom_metadata": {}}`).Code)
+	require.Equal(t, http.StatusNoContent, put("write,destroy", `{"max_versions": 1}`).Code)
 }
 
 func TestAThrottledRefusalIsNotLogged(t *testing.T) {
@@ -133,13 +138,14 @@ func TestAFilteredListIsOneRequest(t *testing.T) {
 
 func TestAWriteDropsTheCopyOfAVersionThatItPushesOut(t *testing.T) {
 	f := newVaultFront(t, map[string]string{
-		"ws/metadata/a": `{"current_version": 11, "versions": {"2": {}, "11": {}}}`, copiesOfA: `{"keys": ["1", "2"]}`,
+		"ws/metadata/a": `{"current_version": 11, "versions": {"2": {}, "11": {}}}`,
+		copiesOfA:       `{"keys": ["1", "2"]}`,
 	})
 	require.Equal(t, http.StatusNoContent, f.send("write", http.MethodPut, "data/a", `{"data": {}}`).Code)
 	require.Equal(t, []string{"PUT ws/data/a", "DELETE " + copiesOfA + "/1"}, f.changes)
 }
 
-// The policies of an earlier release allow no copies, until the provider has written them again.
+// The policies that the first release wrote allow no copies, until the provider has written them again.
 func TestNothingIsDeletedWithoutACopy(t *testing.T) {
 	f := newVaultFront(t, map[string]string{
 		"ws/metadata/a": `{"current_version": 1, "versions": {"1": {}}}`, "ws/data/a": `{"data": {"k": "v"}}`,
@@ -148,4 +154,12 @@ func TestNothingIsDeletedWithoutACopy(t *testing.T) {
 	require.Equal(t, http.StatusServiceUnavailable, f.send("write", http.MethodDelete, "data/a", "").Code)
 	require.Empty(t, f.changes)
 	require.Equal(t, http.StatusNoContent, f.send("write", http.MethodPut, "data/a", `{"data": {}}`).Code)
+}
+
+func TestTheMountQueryNamesTheEngineToAnyoneWithAVerb(t *testing.T) {
+	url := v1alpha1.VaultURLPrefix + "ws" + mountQueryPrefix + "secret/a"
+	r, w := httptest.NewRequestWithContext(t.Context(), http.MethodGet, url, nil), httptest.NewRecorder()
+	r.Header.Set(vault.TokenHeader, "audit")
+	newVaultFront(t, nil).handler.ServeHTTP(w, r)
+	require.JSONEq(t, `{"data": {"path": "secret/", "type": "kv", "options": {"version": "2"}}}`, w.Body.String())
 }

@@ -1,5 +1,5 @@
-// Package virtual is the virtual apiserver: it serves every cluster of a host, and every
-// workspace's vault, to those whom kcp gives a right on it.
+// Package virtual is the virtual apiserver. It serves every cluster of an installation, and every workspace's vault,
+// to the users whom kcp authorizes.
 package virtual
 
 import (
@@ -16,10 +16,8 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
+	"k8s.io/client-go/kubernetes/scheme"
 
 	"slipway.dev/slipway/pkg/front/internal/kcpauth"
 	"slipway.dev/slipway/pkg/internal/kube"
@@ -35,139 +33,162 @@ import (
 
 const (
 	dialTimeout = 30 * time.Second
-	// keeperIdleTimeout is short, as a new connection to a keeper costs only a socket pair.
+	// keeperIdleTimeout is short, because a new connection to a keeper costs only a socket pair.
 	keeperIdleTimeout = 10 * time.Second
 )
 
 // Config configures a Handler.
 type Config struct {
 	Reviewer kcpauth.Reviewer
-	// Resolve finds a cluster, or returns an error that is os.ErrNotExist.
+	// Resolve returns a cluster's id, or an error that wraps os.ErrNotExist.
 	Resolve func(state.Name) (state.ID, error)
 	// Dial connects to a cluster's keeper.
 	Dial func(context.Context, state.ID) (net.Conn, error)
 	// Dir has the records of the workspaces' vaults, and this host's part of their audit logs.
 	Dir state.Dir
-	// Vault returns the way to the vault server.
+	// Vault returns the client for the vault server.
 	Vault func() (*vault.Client, error)
-	// OtherHostsAudit returns the other hosts' entries of an audit log, and the names of those that did not give theirs.
+	// OtherHostsAudit returns the other hosts' entries of an audit log, and the names of the hosts that did not answer.
 	OtherHostsAudit func(context.Context, vault.Workspace, vaultaudit.Query) (_ []vaultaudit.Entry, missing []string)
-	// TrustedProxies are the peers whose X-Forwarded-For is believed.
+	// TrustedProxies are the clients whose X-Forwarded-For header is trusted.
 	TrustedProxies []netip.Prefix
 }
 
 // Handler is the virtual apiserver.
 type Handler struct {
-	config   Config
-	keepers  *http.Transport
-	failures throttle.Failures
-	watches  *watchend.Set
-
+	config Config
+	// keepers takes a cluster's id as a URL's host.
+	keepers      *http.Transport
+	watches      *watchend.Set
+	failedLogins throttle.Failures
 	auditReaders throttle.Counter[vault.Workspace]
 }
 
 // New returns a Handler.
 func New(config Config) *Handler {
-	return &Handler{config: config, watches: watchend.NewSet(), keepers: &http.Transport{
+	keepers := &http.Transport{
 		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
 			ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 			defer cancel()
 			id, _, _ := net.SplitHostPort(address)
 			return config.Dial(ctx, state.ID(id))
 		},
-		DisableCompression: true, MaxIdleConnsPerHost: 256, IdleConnTimeout: keeperIdleTimeout,
-	}}
+		DisableCompression:  true,
+		MaxIdleConnsPerHost: 256,
+		IdleConnTimeout:     keeperIdleTimeout,
+	}
+	return &Handler{config: config, keepers: keepers, watches: watchend.NewSet()}
 }
 
-// EndWatches ends every watch, now and from now on, between two events.
+// EndWatches ends every watch, and every later one, between two events.
 func (h *Handler) EndWatches() { h.watches.EndAll() }
 
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	// kcp's mount proxy makes a transport for each request, and never closes its connection.
-	if r.ProtoMajor == 1 && r.TLS != nil && r.TLS.NegotiatedProtocol == "" && r.Header.Get("X-Forwarded-For") != "" && r.Header.Get("Upgrade") == "" {
+	if isFromMountProxy(r) && r.Header.Get("Upgrade") == "" {
 		w.Header().Set("Connection", "close")
 	}
-	if logicalCluster, rest, ok := state.SplitVaultPath(r.URL.Path); ok {
-		h.serveVault(w, r, logicalCluster, rest)
+	if logicalCluster, path, ok := state.SplitVaultPath(r.URL.Path); ok {
+		h.serveVault(w, r, vault.Workspace(logicalCluster), path)
 		return
 	}
-	r, target, refusal := enter(r)
-	if refusal != nil {
-		refuse(w, r, refusal)
-		return
+	if err := h.serveCluster(w, r); err != nil {
+		writeError(w, r, err)
 	}
-	from := clientAddress(r, h.config.TrustedProxies)
-	l := &login{reviewer: h.config.Reviewer, target: target}
-	if refusal := l.check(r); refusal != nil {
-		if !apierrors.IsServiceUnavailable(refusal) {
-			refusal = cmp.Or(h.failures.Count(from), refusal)
+}
+
+func isFromMountProxy(r *http.Request) bool {
+	plainHTTP1 := r.ProtoMajor == 1 && r.TLS != nil && r.TLS.NegotiatedProtocol == ""
+	return plainHTTP1 && r.Header.Get("X-Forwarded-For") != ""
+}
+
+// serveCluster takes a request to a cluster's keeper. If it returns an error, it has written no response.
+func (h *Handler) serveCluster(w http.ResponseWriter, r *http.Request) error {
+	r, target, err := stripClusterPrefix(r)
+	if err != nil {
+		return err
+	}
+
+	client := clientAddress(r, h.config.TrustedProxies)
+	login := &login{reviewer: h.config.Reviewer, target: target}
+	if denied := login.authorize(r); denied != nil {
+		if apierrors.IsServiceUnavailable(denied) { // an outage of kcp is not a failed login
+			return denied
 		}
-		refuse(w, r, refusal)
-		return
+		return cmp.Or(h.failedLogins.Count(client), denied)
 	}
 	throttle.LoggedIn(r)
 
-	// Only now may an answer depend on whether the cluster exists.
+	// Only now may the response depend on whether the cluster exists.
 	id, err := h.config.Resolve(state.ObjectName(target.LogicalCluster, target.Name))
 	if err != nil {
-		refuse(w, r, unreachable(target, err))
-		return
+		return proxyError(target, err)
 	}
-	ctx, stop := l.whileItHolds(r.Context())
+
+	ctx, stop := login.cancelOnRevocation(r.Context())
 	defer stop()
 	proxy := httputil.ReverseProxy{
+		Transport:  h.keepers,
+		BufferPool: relay.BufferPool,
+		ErrorLog:   relay.DiscardLog,
 		Rewrite: func(p *httputil.ProxyRequest) {
 			relay.Rewrite(p, "http", string(id))
 			relay.DropTokens(p.Out.Header)
-			p.Out.Header.Set(relay.CallerHeader, l.caller(from).Encode())
+			p.Out.Header.Set(relay.CallerHeader, login.caller(client).Encode())
 		},
-		Transport: h.keepers, BufferPool: relay.BufferPool, ErrorLog: relay.DiscardLog,
 		ModifyResponse: func(resp *http.Response) error {
-			if redirectsElsewhere(resp, r.Host) {
-				return errRedirect
+			if isExternalRedirect(resp, r.Host) {
+				return errExternalRedirect
 			}
 			if resp.StatusCode == http.StatusOK && watchend.IsWatch(r) {
 				h.watches.Add(resp, false)
 			}
 			return nil
 		},
-		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) { refuse(w, r, unreachable(target, err)) },
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
+			writeError(w, r, proxyError(target, err))
+		},
 	}
 	proxy.ServeHTTP(w, r.WithContext(ctx))
+	return nil
 }
 
-// enter returns the cluster that a request is for, and the request as that cluster is to see it.
-func enter(r *http.Request) (*http.Request, kcpauth.Target, *apierrors.StatusError) {
+// stripClusterPrefix returns the request as the cluster is to see it, and the Cluster that its path names.
+func stripClusterPrefix(r *http.Request) (*http.Request, kcpauth.Target, error) {
 	if r.Method == http.MethodConnect {
-		return r, kcpauth.Target{}, apistatus.New(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed, "CONNECT is not allowed")
+		return nil, kcpauth.Target{}, apistatus.New(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed,
+			"CONNECT is not allowed")
 	}
-	logicalCluster, name, rest, ok := state.SplitVirtualPath(r.URL.EscapedPath())
-	path, err := url.PathUnescape(rest)
+	logicalCluster, name, rawPath, ok := state.SplitVirtualPath(r.URL.EscapedPath())
+	path, err := url.PathUnescape(rawPath)
 	if !ok || err != nil {
-		return r, kcpauth.Target{}, apistatus.New(http.StatusNotFound, metav1.StatusReasonNotFound,
+		return nil, kcpauth.Target{}, apistatus.New(http.StatusNotFound, metav1.StatusReasonNotFound,
 			"this is not a cluster's address: use its status.URL, or its kubeconfig's tls-server-name")
 	}
-	inner, innerURL := r.WithContext(r.Context()), *r.URL
-	innerURL.Path, innerURL.RawPath = path, rest
-	inner.URL = &innerURL
-	return inner, kcpauth.Target{LogicalCluster: logicalCluster, Resource: kcpauth.Clusters, Name: name}, nil
+
+	stripped := r.WithContext(r.Context()) // a shallow copy
+	stripped.URL = new(*r.URL)
+	stripped.URL.Path, stripped.URL.RawPath = path, rawPath
+	return stripped, kcpauth.Target{LogicalCluster: logicalCluster, Resource: kcpauth.Clusters, Name: name}, nil
 }
 
-var errRedirect = errors.New("the cluster redirects to another address, where your client would send your kcp token: " +
-	"use a Credential for this request")
+var errExternalRedirect = errors.New(
+	"the cluster redirects to another address, where your client would send your kcp token: " +
+		"use a Credential for this request")
 
-// redirectsElsewhere reports whether an answer leads away from the front. A Service behind the apiserver's proxy can
-// give one, and client-go would follow it with the bearer token.
-func redirectsElsewhere(resp *http.Response, front string) bool {
+// isExternalRedirect reports whether a response leads away from the front. A Service behind the apiserver's proxy can
+// send such a redirect, and client-go would follow it with the bearer token.
+func isExternalRedirect(resp *http.Response, frontHost string) bool {
 	if resp.StatusCode/100 != 3 {
 		return false
 	}
 	to, err := url.Parse(resp.Header.Get("Location"))
-	return err != nil || (to.Scheme != "" && to.Scheme != "https") || (to.Host != "" && to.Host != front)
+	return err != nil || (to.Scheme != "" && to.Scheme != "https") || (to.Host != "" && to.Host != frontHost)
 }
 
-func unreachable(target kcpauth.Target, err error) *apierrors.StatusError {
-	if errors.Is(err, errRedirect) {
+// proxyError returns what the client is told when its request did not get through to the cluster.
+func proxyError(target kcpauth.Target, err error) error {
+	if errors.Is(err, errExternalRedirect) {
 		return apistatus.New(http.StatusBadGateway, metav1.StatusReasonInternalError, err.Error())
 	}
 	if errors.Is(err, os.ErrNotExist) || errors.Is(err, keeperlink.ErrInactive) {
@@ -176,12 +197,7 @@ func unreachable(target kcpauth.Target, err error) *apierrors.StatusError {
 	return apierrors.NewServiceUnavailable("the cluster did not answer: try again")
 }
 
-var statusCodecs = func() runtime.NegotiatedSerializer {
-	scheme := runtime.NewScheme()
-	metav1.AddToGroupVersion(scheme, schema.GroupVersion{Version: "v1"})
-	return serializer.NewCodecFactory(scheme)
-}()
-
-func refuse(w http.ResponseWriter, r *http.Request, refusal *apierrors.StatusError) {
-	responsewriters.ErrorNegotiated(refusal, statusCodecs, schema.GroupVersion{Version: "v1"}, w, r)
+// writeError writes an API error as a Status, in the encoding that the client accepts.
+func writeError(w http.ResponseWriter, r *http.Request, err error) {
+	responsewriters.ErrorNegotiated(err, scheme.Codecs, metav1.Unversioned, w, r)
 }

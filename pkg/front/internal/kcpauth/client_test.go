@@ -27,10 +27,11 @@ func TestOnlyAnEditorWhoReadsTheVaultEditsWithIt(t *testing.T) {
 			return
 		}
 		rights := strings.Fields(r.Header.Get("Authorization"))
-		fmt.Fprintf(w, `{"status": {"allowed": %t}}`, slices.Contains(rights, asked.Verb+":"+asked.Resource+"/"+asked.Name))
+		allowed := slices.Contains(rights, asked.Verb+":"+asked.Resource+"/"+asked.Name)
+		fmt.Fprintf(w, `{"status": {"allowed": %t}}`, allowed)
 	}))
 	defer server.Close()
-	kcp, err := NewKCP(state.KCP{URL: server.URL})
+	kcp, err := NewClient(state.KCP{URL: server.URL})
 	require.NoError(t, err)
 	for rights, want := range map[string]bool{
 		"edit:clusters/dev":                      false,
@@ -38,9 +39,9 @@ func TestOnlyAnEditorWhoReadsTheVaultEditsWithIt(t *testing.T) {
 		"edit:clusters/dev read:vaults/default":  true,
 		"view:clusters/dev read:vaults/default":  false,
 	} {
-		verdict, err := kcp.Review(t.Context(), rights, Target{"ws", Clusters, "dev"})
+		access, err := kcp.Review(t.Context(), rights, Target{"ws", Clusters, "dev"})
 		require.NoError(t, err)
-		require.Len(t, verdict.Verbs, 1, rights)
-		require.Equal(t, want, verdict.CanReadVault, rights)
+		require.Len(t, access.Verbs, 1, rights)
+		require.Equal(t, want, access.CanReadVault, rights)
 	}
 }
