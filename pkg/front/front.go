@@ -125,12 +125,7 @@ func acquireSockets(ctx context.Context, dir state.Dir, config Config) (handover
 	}
 	inherited := sockets.Shared != nil
 	if !inherited && config.Replace && dir.IsRunning(state.RoleFront) {
-		taken, err := handover.Take(dir)
-		if err != nil {
-			return sockets, proclock.Lock{}, err
-		}
-		lock, err := taken.TakeOver()
-		return taken.Sockets, lock, err
+		return handover.TakeOver(dir)
 	}
 
 	lock, err := dir.AcquireRole(state.RoleFront)

@@ -15,60 +15,58 @@ import (
 )
 
 const (
-	// stopGrace is short because kcp would wait a minute for its clients' watches, and its etcd,
-	// like everything else here, loses nothing by being killed.
+	// stopGrace is short because kcp would wait a minute for its clients' watches. Its etcd, like everything else
+	// here, loses nothing by being killed.
 	stopGrace = 3 * time.Second
-	// supervisorGrace leaves the supervisor time to stop the rest in order.
+	// supervisorGrace leaves the supervisor time to stop the other processes in order.
 	supervisorGrace = time.Minute
 )
 
 // Down stops every process of a state folder, the clusters too, and keeps the data.
-func Down(ctx context.Context, stateDir string) error {
-	dir, err := state.AtUnchecked(stateDir) // so that a host can be stopped after a step back
-	if err != nil {
-		return err
-	}
+func Down(ctx context.Context, dir state.Dir) error {
 	lock, err := proclock.Seize(ctx, dir.LockFile(state.RoleUp), supervisorGrace)
 	if errors.Is(err, os.ErrNotExist) {
 		return nil // nothing ever ran here
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	defer lock.Close()
 	return stopAll(ctx, dir)
 }
 
-// stopRoles ends the process of each role, in order.
+// stopAll stops the provider and the front first, because they would restart the keepers.
+func stopAll(ctx context.Context, dir state.Dir) error {
+	if err := stopRoles(ctx, dir, state.RoleProvider, state.RoleFront); err != nil {
+		return err
+	}
+
+	var group errgroup.Group
+	group.SetLimit(64)
+	group.Go(func() error { return stopRoles(ctx, dir, state.RoleKCP) })
+	group.Go(func() error { return stopRoles(ctx, dir, state.RoleVault) })
+	group.Go(func() error { return local.Stop(ctx, dir) })
+	ids, err := dir.IDs()
+	for _, id := range ids {
+		group.Go(func() error { return unlock(keeperlink.Client{Dir: dir}.Stop(ctx, id)) })
+	}
+	return errors.Join(err, group.Wait())
+}
+
+// stopRoles stops the process of each role, in order.
 func stopRoles(ctx context.Context, dir state.Dir, roles ...state.Role) error {
 	for _, role := range roles {
-		if err := release(proclock.Seize(ctx, dir.LockFile(role), stopGrace)); err != nil {
+		if err := unlock(proclock.Seize(ctx, dir.LockFile(role), stopGrace)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func release(lock proclock.Lock, err error) error {
+// unlock releases a lock that was taken only to stop its holder.
+func unlock(lock proclock.Lock, err error) error {
 	if err != nil {
 		return err
 	}
 	return lock.Close()
-}
-
-// stopAll ends the provider and the front first, as they would start the keepers again.
-func stopAll(ctx context.Context, dir state.Dir) error {
-	if err := stopRoles(ctx, dir, state.RoleProvider, state.RoleFront); err != nil {
-		return err
-	}
-	ids, err := dir.IDs()
-	var group errgroup.Group
-	group.SetLimit(64)
-	for _, role := range []state.Role{state.RoleKCP, state.RoleVault} {
-		group.Go(func() error { return stopRoles(ctx, dir, role) })
-	}
-	group.Go(func() error { return local.Stop(ctx, dir) })
-	for _, id := range ids {
-		group.Go(func() error { return release(keeperlink.Client{Dir: dir}.Stop(ctx, id)) })
-	}
-	return errors.Join(err, group.Wait())
 }

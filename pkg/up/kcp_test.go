@@ -4,17 +4,22 @@ import (
 	"bufio"
 	"fmt"
 	"io"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"strings"
+	"sync/atomic"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"k8s.io/client-go/rest"
 
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-// orphanVariable makes the test binary hold kcp's lock in that state folder, until its input ends.
+// orphanVariable names a state folder in which the test binary holds kcp's lock until its input ends.
 const orphanVariable = "SLIPWAY_TEST_ORPHAN"
 
 func TestMain(m *testing.M) {
@@ -43,14 +48,15 @@ func startOrphan(t *testing.T, dir state.Dir) {
 }
 
 func TestKCPIsAdoptedOnlyWithTheSameBuildAndFlags(t *testing.T) {
+	withMounts := Flags{Given: map[string]string{"kcp-mounts": "true"}}
 	for name, c := range map[string]struct {
-		last    settings
+		last    Settings
 		adopted bool
 	}{
-		"the same":           {settings{KCPBuild: "/opt/kcp"}, true},
-		"an earlier release": {settings{}, false},
-		"another kcp":        {settings{KCPBuild: "/opt/old"}, false},
-		"other flags":        {settings{KCPBuild: "/opt/kcp", Flags: Flags{Given: map[string]string{"kcp-mounts": "true"}}}, false},
+		"the same":          {Settings{KCPBuild: "/opt/kcp"}, true},
+		"the first release": {Settings{}, false},
+		"another kcp":       {Settings{KCPBuild: "/opt/old"}, false},
+		"other flags":       {Settings{KCPBuild: "/opt/kcp", Flags: withMounts}, false},
 	} {
 		dir, err := state.Open(t.TempDir())
 		require.NoError(t, err)
@@ -65,10 +71,26 @@ func TestKCPIsAdoptedOnlyWithTheSameBuildAndFlags(t *testing.T) {
 func TestAnUnpatchedKCPHasMountsOnlyOnRequest(t *testing.T) {
 	for mounts, warning := range map[bool]string{false: "mounts are off", true: "any address"} {
 		var progress strings.Builder
-		in := &instance{Config: Config{KCP: os.Args[0], KCPMounts: mounts, Progress: &progress}, settings: &settings{}}
+		config := Config{KCP: os.Args[0], KCPMounts: mounts, Progress: &progress}
+		in := &instance{Config: config, settings: &Settings{}}
 		require.Contains(t, in.kcpArgs(), fmt.Sprint("--feature-gates=WorkspaceMounts=", mounts))
 		in.warnOfUnpatchedKCP()
 		require.Contains(t, progress.String(), "lacks Slipway's security patches")
 		require.Contains(t, progress.String(), warning)
 	}
+}
+
+func TestKCPIsAskedUntilItIsReady(t *testing.T) {
+	var requests atomic.Int32
+	kcp := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		assert.Equal(t, "/readyz", r.URL.Path)
+		if requests.Add(1) == 1 {
+			http.Error(w, "[-]etcd failed", http.StatusInternalServerError)
+			return
+		}
+		fmt.Fprint(w, "ok")
+	}))
+	defer kcp.Close()
+	require.NoError(t, waitForReadyz(t.Context(), &rest.Config{Host: kcp.URL}))
+	require.EqualValues(t, 2, requests.Load())
 }

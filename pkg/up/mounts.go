@@ -11,16 +11,21 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-// frontsDir holds the authority of each front that kcp's mounts may lead to.
+// frontsDir holds the CA of each front that kcp's mounts may lead to.
 func (in *instance) frontsDir() string { return in.dir.Path("kcp", "fronts") }
 
-// trustFront lets kcp's mounts lead to the instance's front. The provider makes that front's authority at its first start.
+// trustFront lets kcp's mounts lead to the instance's front. It waits for the front's CA, which the provider creates
+// at its first start.
 func (in *instance) trustFront(ctx context.Context, address string) error {
-	var host *state.Host
-	if err := await(ctx, func() bool {
-		host, _ = state.Read[state.Host](in.dir.HostFile()) // the provider ends if it cannot read the file
-		return host != nil
-	}); err != nil {
+	err := poll(ctx, func() bool {
+		_, err := os.Stat(in.dir.HostFile())
+		return err == nil
+	})
+	if err != nil {
+		return err
+	}
+	host, err := state.Read[state.Host](in.dir.HostFile())
+	if err != nil {
 		return err
 	}
 	if err := os.MkdirAll(in.frontsDir(), 0o700); err != nil {
@@ -29,8 +34,8 @@ func (in *instance) trustFront(ctx context.Context, address string) error {
 	return atomicfile.Write(filepath.Join(in.frontsDir(), address+".pem"), []byte(host.CA.Cert))
 }
 
-// mountsOn reports whether kcp is to serve mounts. Only Slipway's own build limits where they lead.
-func (in *instance) mountsOn() bool { return in.KCPMounts || components.KCP.IsPinnedBuild(in.KCP) }
+// mountsEnabled reports whether kcp is to serve mounts. Only Slipway's own build limits where they lead.
+func (in *instance) mountsEnabled() bool { return in.KCPMounts || components.KCP.IsPinnedBuild(in.KCP) }
 
 func (in *instance) warnOfUnpatchedKCP() {
 	if components.KCP.IsPinnedBuild(in.KCP) {
@@ -40,5 +45,6 @@ func (in *instance) warnOfUnpatchedKCP() {
 	if in.KCPMounts {
 		mounts = "Tenants can point its mounts at any address"
 	}
-	fmt.Fprintf(in.Progress, "warning: %s lacks Slipway's security patches: use v0.31.4, v0.32.2 or later. %s.\n", in.KCP, mounts)
+	fmt.Fprintf(in.Progress,
+		"warning: %s lacks Slipway's security patches: use v0.31.4, v0.32.2 or later. %s.\n", in.KCP, mounts)
 }

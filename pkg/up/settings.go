@@ -1,6 +1,7 @@
 package up
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,61 +13,87 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-// settings is what stays the same from one run to the next, so that kubeconfigs keep working.
-type settings struct {
+// Settings is the content of up.json. The ports and the CA persist, so that kubeconfigs keep working.
+type Settings struct {
 	Port    uint16   `json:"port"`
 	KCPPort uint16   `json:"kcpPort"`
 	KCPCA   pki.Pair `json:"kcpCA"`
-	// Flags are those of the last start that worked.
+	// Flags are the flags of the last successful start.
 	Flags Flags `json:"flags,omitzero"`
-	// KCPBuild identifies the kcp that was last started.
+	// KCPBuild identifies the kcp binary that was last started.
 	KCPBuild string `json:"kcpBuild,omitempty"`
 }
 
-func settingsFile(dir state.Dir) string { return dir.Path("up.json") }
+// Flags are the values of the flags that an instance was started with, by name.
+type Flags struct {
+	// Given came from the command line of that start, or of an earlier start.
+	Given map[string]string `json:"given,omitempty"`
+	// FromFile came from the settings file that Given names.
+	FromFile map[string]string `json:"fromFile,omitempty"`
+}
 
-func loadSettings(ctx context.Context, dir state.Dir, port, kcpPort uint16) (*settings, error) {
-	path := settingsFile(dir)
-	s, err := state.Read[settings](path)
+const settingsFile = "up.json"
+
+// ReadSettings returns a folder's Settings, or the zero value if no instance has started there.
+func ReadSettings(dir state.Dir) (Settings, error) {
+	return state.ReadOrZero[Settings](dir.Path(settingsFile))
+}
+
+func (s *Settings) save(dir state.Dir) error { return state.Write(dir.Path(settingsFile), s) }
+
+// initSettings reads or creates a folder's Settings, chooses the ports, and saves the result. A requested port of zero
+// means no preference.
+func initSettings(ctx context.Context, dir state.Dir, port, kcpPort uint16) (*Settings, error) {
+	s, err := state.Read[Settings](dir.Path(settingsFile))
 	if errors.Is(err, os.ErrNotExist) {
-		// The new kcp would have none of its clusters, and the provider would stop them all.
+		// A new kcp would have none of these clusters, and the provider would stop them all.
 		if ids, _ := dir.IDs(); len(ids) > 0 {
-			return nil, fmt.Errorf("%s has the clusters of a provider on another kcp: run slipway provider, or give another --state-dir", dir)
+			return nil, fmt.Errorf("%s has the clusters of a provider on another kcp: "+
+				"run slipway provider, or give another --state-dir", dir)
 		}
-		s = &settings{}
+		s = &Settings{}
 		s.KCPCA, err = pki.NewCA("slipway-up-kcp-ca")
 	}
 	if err != nil {
 		return nil, err
 	}
-	for _, p := range []struct {
-		role   state.Role
-		flag   string
-		stored *uint16
-		given  uint16
-	}{{state.RoleFront, "--port", &s.Port, port}, {state.RoleKCP, "--kcp-port", &s.KCPPort, kcpPort}} {
-		if dir.IsRunning(p.role) {
-			// It outlived a supervisor that was killed, and is adopted as it is.
-			if *p.stored == 0 || (p.given != 0 && p.given != *p.stored) {
-				return nil, fmt.Errorf("a %s still runs on %s: run slipway down first", p.role, dir)
+
+	choosePort := func(role state.Role, flag string, saved, requested uint16) (chosen uint16, err error) {
+		chosen = cmp.Or(requested, saved)
+		if dir.IsRunning(role) {
+			// The process has outlived a killed supervisor, and is adopted with the port that it has.
+			if saved == 0 || chosen != saved {
+				return 0, fmt.Errorf("a %s still runs on %s: run slipway down first", role, dir)
 			}
-			continue
+			return saved, nil
 		}
-		if p.given != 0 {
-			*p.stored = p.given
-		} else if *p.stored == 0 {
-			if *p.stored, err = ports.Free(ctx, s.Port, s.KCPPort, port, kcpPort); err != nil {
-				return nil, err
+		if chosen == 0 {
+			if chosen, err = ports.Free(ctx, s.Port, s.KCPPort, port, kcpPort); err != nil {
+				return 0, err
 			}
 		}
-		if err := ports.Try(ctx, *p.stored); errors.Is(err, syscall.EADDRINUSE) {
-			return nil, fmt.Errorf("port %d, for the %s, is in use: stop what listens there, or give another %s", *p.stored, p.role, p.flag)
-		} else if err != nil {
-			return nil, fmt.Errorf("%w: give another %s", err, p.flag)
-		}
+		return chosen, checkPortIsFree(ctx, chosen, role, flag)
+	}
+	if s.Port, err = choosePort(state.RoleFront, "--port", s.Port, port); err != nil {
+		return nil, err
+	}
+	if s.KCPPort, err = choosePort(state.RoleKCP, "--kcp-port", s.KCPPort, kcpPort); err != nil {
+		return nil, err
 	}
 	if s.Port == s.KCPPort {
 		return nil, fmt.Errorf("the front and kcp cannot share port %d: give another --port or --kcp-port", s.Port)
 	}
-	return s, state.Write(path, s)
+	return s, s.save(dir)
+}
+
+func checkPortIsFree(ctx context.Context, port uint16, role state.Role, flag string) error {
+	err := ports.Try(ctx, port)
+	if errors.Is(err, syscall.EADDRINUSE) {
+		return fmt.Errorf("port %d, for the %s, is in use: stop what listens there, or give another %s",
+			port, role, flag)
+	}
+	if err != nil {
+		return fmt.Errorf("%w: give another %s", err, flag)
+	}
+	return nil
 }

@@ -6,16 +6,18 @@
 //	user.kubeconfig       the user "demo", admin of the bound workspace root:demo
 //	provider.kubeconfig   the provider's identity
 //	bin/                  kubectl and kubectl-slipway
-//	up.json               the ports, the flags of the last start, and the authority of kcp's certificate
+//	up.json               the ports, the flags of the last start, and the CA of kcp's certificate
 //	kcp/                  kcp's data, its users in tokens.csv, and in fronts/ where its mounts may lead
 //	logs/
 package up
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"time"
 
@@ -31,58 +33,54 @@ import (
 	"slipway.dev/slipway/pkg/internal/state/supervisor"
 )
 
-// startTimeout covers all but the building of components.
+// startTimeout bounds a start, apart from the building of components.
 const startTimeout = 5 * time.Minute
 
-// readyRole's lock is held once the instance can be used.
+// readyRole is the lock that is held once the instance can be used.
 const readyRole state.Role = "up-ready"
 
 // Config configures an instance.
 type Config struct {
-	// StateDir holds everything of the instance.
+	// StateDir holds all of the instance's state.
 	StateDir string
-	// KCP and K3s are paths of binaries. Without them, those are found or built as components.
+	// KCP and K3s are paths of binaries. If a path is empty, the component is found or built.
 	KCP, K3s string
-	// KCPMounts turns mounts on in a KCP that is not Slipway's own build, and so lets them lead to any address.
+	// KCPMounts enables mounts in a kcp that is not Slipway's own build, where they can lead to any address.
 	KCPMounts bool
-	// CatalogFile lists the k3s versions and channels. Without it, there is one version: K3s.
+	// CatalogFile lists the k3s versions and channels. Without it, K3s is the only version.
 	CatalogFile string
-	// Port is the front's port, and KCPPort is kcp's. Zero means the one of last time, or a free one.
+	// Port is the front's port, and KCPPort is kcp's. Zero means the port of the last start, or else a free port.
 	Port, KCPPort uint16
-	// Vault and VaultKeyFile are the provider's settings of those names. With ExternalVault, ProviderArgs
-	// name a server that is not supervised.
+	// Vault and VaultKeyFile are the provider's settings of the same names.
 	Vault, VaultKeyFile string
-	ExternalVault       bool
-	// Check, if set, is called before anything is started, for what ProviderArgs need of the host.
+	// ExternalVault is true if ProviderArgs name a vault server that Slipway does not supervise.
+	ExternalVault bool
+	// Check verifies that the host has what ProviderArgs need. It is called before anything is started.
 	Check func(context.Context, io.Writer) error
-	// ProviderArgs and FrontArgs are more flags for "slipway provider" and "slipway front".
+	// ProviderArgs and FrontArgs are extra flags for "slipway provider" and "slipway front".
 	ProviderArgs, FrontArgs []string
-	// Flags are saved once the instance has started, for ReadLastStart. A flag that fails a start is not remembered.
+	// Flags are saved once the instance has started, so a flag that fails a start is not remembered.
 	Flags Flags
 	// Executable is the slipway binary.
 	Executable string
-	// Progress gets a line for each step. It may be nil.
+	// Progress gets a line for each step.
 	Progress io.Writer
-	// Ready is called once the instance can be used. It may be nil.
+	// Ready is called once the instance can be used.
 	Ready func()
 }
 
 type instance struct {
 	Config
 	dir      state.Dir
-	settings *settings
+	settings *Settings
 	children *supervisor.Supervisor
-	sockets  *frontSockets
-	// noVault is why the vault server will not serve, if that is known beforehand.
-	noVault error
+	// vaultErr says why the vault server will not serve, if that is known before it starts.
+	vaultErr error
 }
 
-// Run runs an instance, and restarts what dies, until ctx ends. It then stops everything, the
-// clusters too. The next Run on the same folder brings the same data back.
+// Run runs an instance, and restarts any process that dies, until ctx ends. It then stops everything, the clusters
+// too. The next Run on the same folder brings the same data back.
 func Run(ctx context.Context, config Config) (err error) {
-	if config.Progress == nil {
-		config.Progress = io.Discard
-	}
 	in := &instance{Config: config}
 	if in.dir, err = state.Open(config.StateDir); err != nil {
 		return err
@@ -95,27 +93,28 @@ func Run(ctx context.Context, config Config) (err error) {
 	if err := in.prepare(ctx); err != nil {
 		return err
 	}
-
 	if err := in.stopOutdated(ctx); err != nil {
 		return err
 	}
 
-	keeping, stopKeeping := context.WithCancel(ctx)
-	defer stopKeeping()
-	if in.sockets, err = keepSockets(keeping, in.dir, in.settings.Port); err != nil {
+	storeCtx, stopStore := context.WithCancel(ctx)
+	defer stopStore()
+	sockets, err := newSocketStore(storeCtx, in.dir, in.settings.Port)
+	if err != nil {
 		return err
 	}
 	in.children = supervisor.New(in.dir)
 	defer func() {
 		in.children.Release()
-		in.sockets.close()
+		sockets.close()
 		err = errors.Join(err, stopAll(context.WithoutCancel(ctx), in.dir))
 	}()
-	if err := in.start(ctx); err != nil {
+	if err := in.start(ctx, sockets); err != nil {
 		return err
 	}
+
 	in.settings.Flags = in.Flags
-	if err := state.Write(settingsFile(in.dir), in.settings); err != nil {
+	if err := in.settings.save(in.dir); err != nil {
 		return err
 	}
 	ready, err := in.dir.AcquireRole(readyRole)
@@ -123,36 +122,18 @@ func Run(ctx context.Context, config Config) (err error) {
 		return err
 	}
 	defer ready.Close()
-	if config.Ready != nil {
-		config.Ready()
-	}
+	config.Ready()
 	<-ctx.Done()
 	return nil
 }
 
-// stopOutdated stops the processes that outlived a killed supervisor, if they have other flags or another kcp than this
-// start. They would otherwise be adopted as they are.
-func (in *instance) stopOutdated(ctx context.Context) error {
-	build := in.KCP
-	if components.KCP.IsPinnedBuild(in.KCP) {
-		build = components.KCP.PinKey()
-	}
-	if in.Flags.equal(in.settings.Flags) && build == in.settings.KCPBuild {
-		return nil
-	}
-	if err := stopRoles(ctx, in.dir, state.RoleProvider, state.RoleFront, state.RoleKCP); err != nil {
-		return err
-	}
-	in.settings.KCPBuild = build
-	return state.Write(settingsFile(in.dir), in.settings)
-}
-
-// prepare does the quick checks first, so that none of them fails after a long build.
+// prepare checks the host, and finds or builds the components. The quick checks come first, so that none of them fails
+// after a long build.
 func (in *instance) prepare(ctx context.Context) (err error) {
 	if err := sandbox.Check(ctx); err != nil {
 		return err
 	}
-	if in.settings, err = loadSettings(ctx, in.dir, in.Port, in.KCPPort); err != nil {
+	if in.settings, err = initSettings(ctx, in.dir, in.Port, in.KCPPort); err != nil {
 		return err
 	}
 	if _, err := components.KCP.Find(in.KCP); err != nil {
@@ -161,6 +142,7 @@ func (in *instance) prepare(ctx context.Context) (err error) {
 	if err := in.prepareVault(ctx); err != nil {
 		return err
 	}
+
 	versions, err := catalog.Source{File: in.CatalogFile, K3s: in.K3s}.Load(ctx, in.Progress)
 	if err != nil {
 		return err
@@ -169,91 +151,122 @@ func (in *instance) prepare(ctx context.Context) (err error) {
 		return err
 	}
 	in.warnOfUnpatchedKCP()
-	if in.Check != nil {
-		if err := in.Check(ctx, in.Progress); err != nil {
-			return err
-		}
+	if err := in.Check(ctx, in.Progress); err != nil {
+		return err
 	}
+
 	stable, _ := versions.Channel(v1alpha1.DefaultChannel)
 	if in.CatalogFile == "" {
 		in.K3s = stable.Binary
 	}
-	return linkTools(in.dir, map[string]string{"kubectl": stable.Binary, "kubectl-slipway": in.Executable, "kubectl_complete-slipway": in.Executable})
+	return in.linkTools(stable.Binary)
 }
 
-func (in *instance) start(ctx context.Context) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, startTimeout, fmt.Errorf("not up after %s: see %s", startTimeout, in.dir.Path("logs")))
+// linkTools fills bin/ with symbolic links. k3s and slipway each act as the program by whose name they are called.
+func (in *instance) linkTools(k3s string) error {
+	return errors.Join(
+		os.MkdirAll(in.dir.Path("bin"), 0o700),
+		renameio.Symlink(k3s, in.dir.Path("bin", "kubectl")),
+		renameio.Symlink(in.Executable, in.dir.Path("bin", "kubectl-slipway")),
+		renameio.Symlink(in.Executable, in.dir.Path("bin", "kubectl_complete-slipway")),
+	)
+}
+
+// stopOutdated stops the processes that have outlived a killed supervisor, if they have other flags or another kcp
+// than this start. They would otherwise be adopted as they are.
+func (in *instance) stopOutdated(ctx context.Context) error {
+	build := in.KCP
+	if components.KCP.IsPinnedBuild(in.KCP) {
+		build = components.KCP.PinKey()
+	}
+	last := in.settings.Flags
+	sameFlags := maps.Equal(in.Flags.Given, last.Given) && maps.Equal(in.Flags.FromFile, last.FromFile)
+	if sameFlags && build == in.settings.KCPBuild {
+		return nil
+	}
+	if err := stopRoles(ctx, in.dir, state.RoleProvider, state.RoleFront, state.RoleKCP); err != nil {
+		return err
+	}
+	in.settings.KCPBuild = build
+	return in.settings.save(in.dir)
+}
+
+// start returns when the instance can be used. It gives up after startTimeout, or as soon as a process fails.
+func (in *instance) start(ctx context.Context, sockets *socketStore) error {
+	tooSlow := fmt.Errorf("not up after %s: see %s", startTimeout, in.dir.Path("logs"))
+	ctx, cancel := context.WithTimeoutCause(ctx, startTimeout, tooSlow)
 	defer cancel()
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	in.children.Failed = fail
 
-	// The front first: clusters that exist serve again without waiting for kcp.
+	err := in.startProcesses(ctx, sockets)
+	return cmp.Or(context.Cause(ctx), err)
+}
+
+func (in *instance) startProcesses(ctx context.Context, sockets *socketStore) error {
 	address := ports.Loopback(in.settings.Port)
-	in.children.Start(supervisor.Child{Role: state.RoleFront, Path: in.Executable, Args: in.frontArgs(address), Sockets: in.sockets.files})
+	stateDir := "--state-dir=" + string(in.dir)
+
+	// The front comes first, so that existing clusters serve again without waiting for kcp.
+	in.children.Start(supervisor.Child{
+		Role:    state.RoleFront,
+		Path:    in.Executable,
+		Args:    append([]string{"front", stateDir, "--listen=" + address}, in.FrontArgs...),
+		Sockets: sockets.extraFiles,
+	})
+
 	fmt.Fprintln(in.Progress, "starting kcp")
 	admin, err := in.startKCP(ctx)
-	if err == nil {
-		fmt.Fprintln(in.Progress, "installing Slipway into root:slipway")
-		err = in.install(ctx, admin)
-	}
-	if err == nil {
-		in.children.Start(supervisor.Child{Role: state.RoleProvider, Path: in.Executable, Args: in.providerArgs(address)})
-		err = in.trustFront(ctx, address)
-	}
-	if err == nil {
-		err = in.ensureDemo(ctx, admin)
-	}
-	if err == nil {
-		err = await(ctx, func() bool { return in.dir.IsRunning(state.RoleProvider) && in.dir.IsRunning(state.RoleFront) })
-	}
-	if err == nil {
-		in.awaitVault(ctx, admin)
-	}
-	if ctx.Err() != nil {
-		return context.Cause(ctx)
-	}
-	return err
-}
-
-func (in *instance) frontArgs(address string) []string {
-	return append([]string{"front", "--state-dir=" + string(in.dir), "--listen=" + address}, in.FrontArgs...)
-}
-
-func (in *instance) providerArgs(address string) []string {
-	return append([]string{
-		"provider", "--state-dir=" + string(in.dir), "--kubeconfig=" + in.dir.Path(providerKubeconfig), "--public-address=" + address,
-		"--catalog=" + in.CatalogFile, "--k3s=" + in.K3s, "--vault=" + in.Vault, "--vault-key-file=" + in.VaultKeyFile,
-	}, in.ProviderArgs...)
-}
-
-// Running reports whether an instance runs on a state folder. It waits for one that is starting.
-func Running(ctx context.Context, stateDir string) (bool, error) {
-	dir, err := state.At(stateDir)
 	if err != nil {
-		return false, err
+		return err
 	}
-	err = await(ctx, func() bool { return dir.IsRunning(readyRole) || !dir.IsRunning(state.RoleUp) })
-	return dir.IsRunning(readyRole), err
-}
+	fmt.Fprintln(in.Progress, "installing Slipway into root:slipway")
+	if err := in.install(ctx, admin); err != nil {
+		return err
+	}
 
-// await polls, for what another process does not announce.
-func await(ctx context.Context, done func() bool) error {
-	if wait.PollUntilContextCancel(ctx, 100*time.Millisecond, true, func(context.Context) (bool, error) { return done(), nil }) != nil {
-		return context.Cause(ctx)
+	in.children.Start(supervisor.Child{
+		Role: state.RoleProvider,
+		Path: in.Executable,
+		Args: append([]string{
+			"provider", stateDir,
+			"--kubeconfig=" + in.dir.Path(providerKubeconfig),
+			"--public-address=" + address,
+			"--catalog=" + in.CatalogFile,
+			"--k3s=" + in.K3s,
+			"--vault=" + in.Vault,
+			"--vault-key-file=" + in.VaultKeyFile,
+		}, in.ProviderArgs...),
+	})
+	if err := in.trustFront(ctx, address); err != nil {
+		return err
+	}
+	if err := in.ensureDemoWorkspace(ctx, admin); err != nil {
+		return err
+	}
+	err = poll(ctx, func() bool { return in.dir.IsRunning(state.RoleProvider) && in.dir.IsRunning(state.RoleFront) })
+	if err != nil {
+		return err
+	}
+
+	if err := in.waitForVault(ctx, admin); err != nil && ctx.Err() == nil {
+		fmt.Fprintf(in.Progress, "warning: clusters will work, but secrets will not: %v\n", err)
 	}
 	return nil
 }
 
-// linkTools fills bin/ with links. k3s and slipway each act as the program whose name they are called by.
-func linkTools(dir state.Dir, targets map[string]string) error {
-	if err := os.MkdirAll(dir.Path("bin"), 0o700); err != nil {
-		return err
-	}
-	for name, target := range targets {
-		if err := renameio.Symlink(target, dir.Path("bin", name)); err != nil {
-			return err
-		}
+// IsRunning reports whether an instance runs on a state folder. If one is starting, IsRunning waits for the outcome.
+func IsRunning(ctx context.Context, dir state.Dir) (bool, error) {
+	err := poll(ctx, func() bool { return dir.IsRunning(readyRole) || !dir.IsRunning(state.RoleUp) })
+	return dir.IsRunning(readyRole), err
+}
+
+// poll waits for a change that another process does not announce.
+func poll(ctx context.Context, done func() bool) error {
+	condition := func(context.Context) (bool, error) { return done(), nil }
+	if wait.PollUntilContextCancel(ctx, 100*time.Millisecond, true, condition) != nil {
+		return context.Cause(ctx)
 	}
 	return nil
 }

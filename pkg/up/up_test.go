@@ -13,15 +13,18 @@ import (
 
 func TestTheOperatorsUsersAreKept(t *testing.T) {
 	for _, content := range []string{
-		"t1,ann,ann,\"a,b\"\n", "\ufefft1,ann,ann,\"a,b\"\r\n\r\n", "t1 , ann, ann, \"a,b\"", ",,\nt1,ann,ann,\"a,b\"\n",
-		"Token,User,UID,Groups\nt1,ann,ann,\"a, b\"\n", "\u200bt1,\u00a0ann,ann,\"a,b\",,\r", utf16Of(t, "t1,ann,ann,\"a,b\"\r\n"),
+		"t1,ann,ann,\"a,b\"\n", "\ufefft1,ann,ann,\"a,b\"\r\n\r\n",
+		"t1 , ann, ann, \"a,b\"", ",,\nt1,ann,ann,\"a,b\"\n",
+		"Token,User,UID,Groups\nt1,ann,ann,\"a, b\"\n", "\u200bt1,\u00a0ann,ann,\"a,b\",,\r",
+		utf16Of(t, "t1,ann,ann,\"a,b\"\r\n"),
 	} {
 		path := filepath.Join(t.TempDir(), "tokens.csv")
 		require.NoError(t, os.WriteFile(path, []byte(content), 0o600))
 		tokens, err := ensureUsers(path)
 		require.NoError(t, err)
 		written, _ := os.ReadFile(path)
-		require.Equal(t, "t1,ann,ann,\"a,b\"\n"+tokens[adminUser]+",admin,admin,system:kcp:admin\n"+tokens[demoUser]+",demo,demo\n", string(written))
+		own := tokens[adminUser] + ",admin,admin,system:kcp:admin\n" + tokens[demoUser] + ",demo,demo\n"
+		require.Equal(t, "t1,ann,ann,\"a,b\"\n"+own, string(written))
 		again, err := ensureUsers(path)
 		require.NoError(t, err)
 		require.Equal(t, tokens, again)
@@ -62,15 +65,15 @@ func TestABadUserLineIsNamed(t *testing.T) {
 func TestPortsStayUntilOthersAreGiven(t *testing.T) {
 	dir, err := state.Open(t.TempDir())
 	require.NoError(t, err)
-	first, err := loadSettings(t.Context(), dir, 0, 0)
+	first, err := initSettings(t.Context(), dir, 0, 0)
 	require.NoError(t, err)
-	second, err := loadSettings(t.Context(), dir, 0, 0)
+	second, err := initSettings(t.Context(), dir, 0, 0)
 	require.NoError(t, err)
 	require.Equal(t, first, second)
 
-	_, err = loadSettings(t.Context(), dir, first.KCPPort, 0)
+	_, err = initSettings(t.Context(), dir, first.KCPPort, 0)
 	require.ErrorContains(t, err, "cannot share")
-	swapped, err := loadSettings(t.Context(), dir, first.KCPPort, first.Port)
+	swapped, err := initSettings(t.Context(), dir, first.KCPPort, first.Port)
 	require.NoError(t, err)
-	require.Equal(t, &settings{Port: first.KCPPort, KCPPort: first.Port, KCPCA: first.KCPCA}, swapped)
+	require.Equal(t, &Settings{Port: first.KCPPort, KCPPort: first.Port, KCPCA: first.KCPCA}, swapped)
 }

@@ -22,11 +22,16 @@ const (
 	demoUser  = "demo"
 )
 
-// user is one line of kcp's token file. Its groups are separated by commas.
-type user struct{ token, name, uid, groups string }
+// The columns of kcp's token file. The groups are optional, and separated by commas.
+const (
+	tokenColumn = iota
+	nameColumn
+	uidColumn
+	groupsColumn
+)
 
-// ensureUsers adds the instance's own users to kcp's token file, and returns every user's token.
-// It keeps the users that the operator added, and writes them back as kcp can read them.
+// ensureUsers adds the instance's own users to kcp's token file, and returns every user's token by name. It keeps the
+// users that the operator has added, and rewrites their lines in a form that kcp reads correctly.
 func ensureUsers(path string) (map[string]string, error) {
 	text, err := textfile.Read(path)
 	if err != nil && !errors.Is(err, os.ErrNotExist) {
@@ -36,33 +41,33 @@ func ensureUsers(path string) (map[string]string, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	for _, own := range []user{{rand.Text(), adminUser, adminUser, "system:kcp:admin"}, {rand.Text(), demoUser, demoUser, ""}} {
-		if !slices.ContainsFunc(users, func(u user) bool { return u.name == own.name }) {
-			users = append(users, own)
-		}
-	}
-	var (
-		records [][]string
-		out     bytes.Buffer
-	)
+
 	tokens := map[string]string{}
-	for _, u := range users {
-		record := []string{u.token, u.name, u.uid}
-		if u.groups != "" {
-			record = append(record, u.groups)
-		}
-		records, tokens[u.name] = append(records, record), u.token
+	for _, user := range users {
+		tokens[user[nameColumn]] = user[tokenColumn]
 	}
-	if err := csv.NewWriter(&out).WriteAll(records); err != nil {
+	ensure := func(name string, groups ...string) {
+		if tokens[name] == "" {
+			tokens[name] = rand.Text()
+			users = append(users, append([]string{tokens[name], name, name}, groups...))
+		}
+	}
+	ensure(adminUser, "system:kcp:admin")
+	ensure(demoUser)
+
+	var out bytes.Buffer
+	if err := csv.NewWriter(&out).WriteAll(users); err != nil {
 		return nil, err
 	}
 	return tokens, atomicfile.Write(path, out.Bytes())
 }
 
-func parseUsers(text string) (users []user, _ error) {
+// parseUsers returns a normalised record for each user of a token file.
+func parseUsers(text string) (users [][]string, _ error) {
 	reader := csv.NewReader(strings.NewReader(text))
-	reader.FieldsPerRecord, reader.TrimLeadingSpace = -1, true
-	lineOf := map[string]int{}
+	reader.FieldsPerRecord = -1
+	reader.TrimLeadingSpace = true
+	lineOfToken := map[string]int{}
 	for {
 		fields, err := reader.Read()
 		if errors.Is(err, io.EOF) {
@@ -77,21 +82,25 @@ func parseUsers(text string) (users []user, _ error) {
 		if strings.Join(fields, "") == "" {
 			continue
 		}
+
 		line, _ := reader.FieldPos(0)
 		if isHeader(fields) {
 			if !headerOrder.MatchString(strings.Join(fields, ",")) {
-				return nil, fmt.Errorf("line %d names the columns in another order than kcp's: make it token,user,uid,groups", line)
+				return nil, fmt.Errorf(
+					"line %d names the columns in another order than kcp's: make it token,user,uid,groups", line)
 			}
 			continue
 		}
-		u, err := parseUser(fields)
+		user, err := normaliseUser(fields)
 		if err != nil {
 			return nil, fmt.Errorf("line %d %w", line, err)
 		}
-		if first := lineOf[u.token]; first != 0 { // kcp would let the later line win
-			return nil, fmt.Errorf("line %d repeats the token of line %d: give each user a token of their own", line, first)
+		if first := lineOfToken[user[tokenColumn]]; first != 0 { // kcp would silently use the later line
+			return nil, fmt.Errorf(
+				"line %d repeats the token of line %d: give each user a token of their own", line, first)
 		}
-		users, lineOf[u.token] = append(users, u), line
+		lineOfToken[user[tokenColumn]] = line
+		users = append(users, user)
 	}
 }
 
@@ -100,41 +109,39 @@ var (
 	headerOrder = regexp.MustCompile(`(?i)^token,(user|name|login)[^,]*,[^,]*id(,|$)`)
 )
 
-// isHeader finds the names of the columns, which kcp would take for a user with a token that anyone can guess.
+// isHeader recognises a line of column names, which kcp would take for a user with a token that anyone can guess.
 func isHeader(fields []string) bool {
-	return strings.EqualFold(fields[0], "token") || (fields[0] != "" && !slices.ContainsFunc(fields, func(field string) bool {
-		return !columnName.MatchString(field)
-	}))
+	hasValue := slices.ContainsFunc(fields, func(field string) bool { return !columnName.MatchString(field) })
+	return strings.EqualFold(fields[0], "token") || (fields[0] != "" && !hasValue)
 }
 
-// parseUser refuses what kcp would silently misread. No error shows the token.
-func parseUser(fields []string) (user, error) {
-	switch {
-	case strings.HasPrefix(fields[0], "#"):
-		return user{}, errors.New("starts with #, and kcp knows no comments: remove the line")
+// normaliseUser rejects a line that kcp would silently misread, and trims the groups. No error shows the token.
+func normaliseUser(fields []string) ([]string, error) {
+	switch token := fields[tokenColumn]; {
+	case strings.HasPrefix(token, "#"):
+		return nil, errors.New("starts with #, but kcp allows no comments: remove the line")
 	case !utf8.ValidString(strings.Join(fields, "")):
-		return user{}, errors.New("is not UTF-8: save the file as that")
-	case len(fields) < 3 || fields[0] == "" || fields[1] == "":
-		return user{}, errors.New(`is not token,user,uid,"group,group", separated by commas`)
-	case strings.ContainsFunc(fields[0], func(r rune) bool { return r <= ' ' || r > '~' }):
-		return user{}, errors.New("has a token that is not one word of ASCII")
+		return nil, errors.New("is not UTF-8: save the file as UTF-8")
+	case len(fields) <= uidColumn || token == "" || fields[nameColumn] == "":
+		return nil, errors.New(`is not token,user,uid,"group,group", separated by commas`)
+	case strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }):
+		return nil, errors.New("has a token that is not one word of ASCII")
+	case strings.Contains(token, ","):
+		return nil, errors.New(`has a comma in its token: order the columns as token,user,uid,"group,group"`)
+	case len(fields) == groupsColumn:
+		return fields, nil
+	case strings.Join(fields[groupsColumn+1:], "") != "" || textfile.InCurlyQuotes(fields[groupsColumn]):
+		return nil, errors.New(`has groups that kcp would misread: put the groups in straight quotes, as "group,group"`)
 	}
-	if strings.Contains(fields[0], ",") {
-		return user{}, errors.New(`has a comma in its token: order the columns as token,user,uid,"group,group"`)
-	}
-	u := user{token: fields[0], name: fields[1], uid: fields[2]}
-	if len(fields) == 3 {
-		return u, nil
-	}
-	if strings.Join(fields[4:], "") != "" || textfile.InCurlyQuotes(fields[3]) {
-		return user{}, errors.New(`has groups that kcp would misread: put the groups in straight quotes, as "group,group"`)
-	}
+
 	var groups []string
-	for group := range strings.SplitSeq(fields[3], ",") {
+	for group := range strings.SplitSeq(fields[groupsColumn], ",") {
 		if group = textfile.Trim(group); group != "" {
 			groups = append(groups, group)
 		}
 	}
-	u.groups = strings.Join(groups, ",")
-	return u, nil
+	if len(groups) == 0 {
+		return fields[:groupsColumn], nil
+	}
+	return append(fields[:groupsColumn], strings.Join(groups, ",")), nil
 }

@@ -2,7 +2,6 @@ package up
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -17,10 +16,10 @@ import (
 	"slipway.dev/slipway/pkg/internal/secrets/vaultserver"
 )
 
-const vaultPatience = 45 * time.Second
+const vaultTimeout = 45 * time.Second
 
-// prepareVault fails only for a mistake of the operator's, or where going on would hide a loss.
-// Clusters work without a vault.
+// prepareVault finds or installs the vault server. Clusters work without a vault, so it fails only for an operator's
+// mistake, or where starting would hide a loss of data. It leaves any other problem in vaultErr.
 func (in *instance) prepareVault(ctx context.Context) error {
 	if in.ExternalVault || in.dir.ExternalVault() != nil {
 		return nil
@@ -32,47 +31,44 @@ func (in *instance) prepareVault(ctx context.Context) error {
 	if err := server.CheckStorage(); err != nil {
 		return err
 	}
-	if _, in.noVault = server.Find(ctx, in.Vault, in.Progress); in.noVault == nil {
-		in.noVault = server.CheckKey()
+	if _, in.vaultErr = server.Find(ctx, in.Vault, in.Progress); in.vaultErr == nil {
+		in.vaultErr = server.CheckKey()
 	}
 	return ctx.Err()
 }
 
-// awaitVault returns when the demo workspace's Vault serves, or has said why it does not.
-func (in *instance) awaitVault(ctx context.Context, admin *rest.Config) {
-	err := in.noVault
-	if err == nil {
-		err = in.vaultServes(ctx, admin)
+// waitForVault returns nil once the demo workspace's Vault serves, and otherwise why it does not.
+func (in *instance) waitForVault(ctx context.Context, admin *rest.Config) error {
+	if in.vaultErr != nil {
+		return in.vaultErr
 	}
-	if err != nil && ctx.Err() == nil {
-		fmt.Fprintf(in.Progress, "warning: clusters will work, but secrets will not: %v\n", err)
+	demo, err := kube.WorkspaceClient(admin, logicalcluster.NewPath(demoWorkspace))
+	if err != nil {
+		return err
 	}
-}
-
-func (in *instance) vaultServes(ctx context.Context, admin *rest.Config) error {
-	ctx, cancel := context.WithTimeout(ctx, vaultPatience)
+	ctx, cancel := context.WithTimeout(ctx, vaultTimeout)
 	defer cancel()
-	// The server first: the object may be Ready from the last run.
+
+	// Check the server first, because the object may still be Ready from the last run.
 	server := vault.Follow(in.dir)
-	err := await(ctx, func() bool {
+	err = poll(ctx, func() bool {
 		client, err := server.Get()
-		return err == nil && client.Renew(ctx) == nil && !in.restoresSecrets()
+		return err == nil && client.Renew(ctx) == nil && !in.isRestoringSecrets()
 	})
-	demo, enterErr := kube.WorkspaceClient(admin, logicalcluster.NewPath(demoWorkspace))
-	if err = errors.Join(err, enterErr); err == nil {
+	if err == nil {
 		_, err = kube.Vaults.On(demo).Until(ctx, v1alpha1.VaultName, func(v *v1alpha1.Vault) (bool, error) {
 			return v != nil && meta.IsStatusConditionTrue(v.Status.Conditions, v1alpha1.ConditionReady), nil
 		})
 	}
 	if err != nil {
-		return fmt.Errorf("the vault does not serve after %s: see %s, or after an uninstall, run kubectl slipway bind in %s",
-			vaultPatience, in.dir.Path("logs", "provider.log"), demoWorkspace)
+		return fmt.Errorf("the vault does not serve after %s: see %s, or after an uninstall, "+
+			"run kubectl slipway bind in %s", vaultTimeout, in.dir.Path("logs", "provider.log"), demoWorkspace)
 	}
 	return nil
 }
 
-// restoresSecrets reports whether a bound workspace still waits for a backup's secrets.
-func (in *instance) restoresSecrets() bool {
+// isRestoringSecrets reports whether a bound workspace still waits for a backup's secrets.
+func (in *instance) isRestoringSecrets() bool {
 	names, _ := in.dir.Workspaces().List() // the provider reports what cannot be read
 	return slices.ContainsFunc(names, func(name string) bool {
 		record, _ := in.dir.Workspaces().Load(name)

@@ -19,6 +19,73 @@ import (
 	"slipway.dev/slipway/pkg/internal/storage/filestore"
 )
 
+func backupCommand() *cobra.Command {
+	return withStateDir(providerDir, runBackup, &cobra.Command{
+		Use:   "backup FILE",
+		Short: "Back up a running installation into one encrypted file",
+		Long: `Back up a whole installation, while it runs, into one new encrypted file. Give - for standard output.
+
+To restore it you need the installation key, which is not in the backup: keep a copy of the key on another
+machine. If some data cannot be read, the rest is still written, and the exit code is 1.`,
+		Args: command.Args(1, 1),
+	})
+}
+
+func runBackup(cmd *cobra.Command, dir state.Dir, args []string) error {
+	if args[0] == "" {
+		return errors.New("the file's name is empty")
+	}
+	settings, err := dir.Snapshots().Settings()
+	if err != nil {
+		return err
+	}
+	keyFile := dir.Snapshots().KeyFile(settings)
+	key, err := agestream.ReadKey(keyFile)
+	if err != nil {
+		return err
+	}
+
+	var summary *backup.Summary
+	err = writeBackupFile(args[0], dir, func(w io.Writer) (err error) {
+		summary, err = backup.Write(cmd.Context(), w, dir, key)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	cmd.PrintErrf("Backed up %s. Only %s opens it: keep a copy of that on another machine.\n",
+		describeBackup(summary), keyFile)
+	if len(summary.Lacks) > 0 {
+		return fmt.Errorf("the backup lacks %w", errors.Join(summary.Lacks...))
+	}
+	return nil
+}
+
+// writeBackupFile never overwrites a file, because the previous backup may be the better one.
+func writeBackupFile(path string, dir state.Dir, write func(io.Writer) error) error {
+	if path == "-" {
+		if term.IsTerminal(int(os.Stdout.Fd())) {
+			return errors.New("standard output is a terminal: name a file, or redirect it")
+		}
+		return write(os.Stdout)
+	}
+
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return err
+	}
+	if _, err := os.Lstat(path); err == nil {
+		return fmt.Errorf("%s exists: name a new file", path)
+	}
+	if strings.HasPrefix(path, string(dir)+"/") {
+		return fmt.Errorf("%s would be lost with the state folder: name a file outside it", path)
+	}
+	if _, err := os.Stat(filepath.Dir(path)); err != nil {
+		return err
+	}
+	return filestore.Folder(filepath.Dir(path)).Write(filepath.Base(path), write)
+}
+
 func describeBackup(s *backup.Summary) string {
 	text := fmt.Sprintf("clusters: %d, vaults: %d", s.Clusters, s.Vaults)
 	if s.KCP {
@@ -30,135 +97,67 @@ func describeBackup(s *backup.Summary) string {
 	return text
 }
 
-func backupCommand() *cobra.Command {
-	var stateDir string
-	cmd := &cobra.Command{
-		Use:   "backup FILE",
-		Short: "Copy a whole installation, while it runs, into one encrypted file",
-		Long: `Copy a whole installation, while it runs, into one encrypted file. - is standard output.
-
-Only the key of the snapshots opens it, and that is not in it. If some data cannot be read, the rest is
-written all the same, and the exit code is 1.`,
-		Args: command.Args(1, 1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			dir, err := usedDir(stateDir)
-			if err != nil {
-				return err
-			} else if args[0] == "" {
-				return errors.New("the file's name is empty")
-			}
-			settings, err := dir.Snapshots().Settings()
-			if err != nil {
-				return err
-			}
-			key, err := agestream.ReadKey(dir.Snapshots().KeyFile(settings))
-			if err != nil {
-				return err
-			}
-			var summary *backup.Summary
-			if err := saveBackup(args[0], dir, func(w io.Writer) (err error) {
-				summary, err = backup.Write(cmd.Context(), w, dir, key)
-				return err
-			}); err != nil {
-				return err
-			}
-			fmt.Fprintf(cmd.ErrOrStderr(), "Backed up %s. Only %s opens it: keep a copy of that on another machine.\n", describeBackup(summary), dir.Snapshots().KeyFile(settings))
-			if len(summary.Lacks) > 0 {
-				return fmt.Errorf("the backup lacks %w", errors.Join(summary.Lacks...))
-			}
-			return nil
-		},
-	}
-	stateDirFlag(cmd.Flags(), &stateDir)
-	return cmd
-}
-
-// saveBackup replaces no file: the last backup may be the better one.
-func saveBackup(path string, dir state.Dir, write func(io.Writer) error) error {
-	if path == "-" && term.IsTerminal(int(os.Stdout.Fd())) {
-		return errors.New("standard output is a terminal: name a file, or redirect it")
-	} else if path == "-" {
-		return write(os.Stdout)
-	}
-	path, err := filepath.Abs(path)
-	if err != nil {
-		return err
-	} else if _, err := os.Lstat(path); err == nil {
-		return fmt.Errorf("%s exists: name a new file", path)
-	} else if strings.HasPrefix(path, string(dir)+"/") {
-		return fmt.Errorf("%s would be lost with the state folder: name a file outside it", path)
-	} else if _, err := os.Stat(filepath.Dir(path)); err != nil {
-		return err
-	}
-	return filestore.Folder(filepath.Dir(path)).Write(filepath.Base(path), write)
-}
+type restoreOptions struct{ backup.RestoreOptions }
 
 func restoreCommand() *cobra.Command {
-	var (
-		stateDir string
-		options  backup.RestoreOptions
-	)
-	cmd := &cobra.Command{
+	o := &restoreOptions{}
+	cmd := withStateDir(state.At, o.run, &cobra.Command{
 		Use:   "restore FILE --installation-key-file KEY",
-		Short: "Make a state folder from a backup",
-		Long: `Make a state folder, which has to be missing or empty, from a backup. - is standard input.
+		Short: "Restore a backup into a new state folder",
+		Long: `Restore a backup into a state folder, which has to be missing or empty. Give - for standard input.
 
-Credentials and JoinTokens may have been revoked after the backup, so each works again only once kcp has confirmed it.
-Under slipway up, kcp is restored too and cannot tell, so they all expire.`,
+Credentials and JoinTokens may have been revoked since the backup, so each works again only once kcp has
+confirmed it. Under slipway up, kcp is restored too and cannot confirm them, so they all expire.`,
 		Args: command.Args(1, 1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			dir, err := state.At(stateDir)
-			if err != nil {
-				return err
-			} else if options.KeyFile == "" {
-				return errors.New("--installation-key-file is missing: give your copy of the installation's snapshot.key")
-			}
-			source := cmd.InOrStdin()
-			if args[0] != "-" {
-				file, err := os.Open(args[0])
-				if err != nil {
-					return err
-				}
-				defer file.Close()
-				source = file
-			}
-			summary, err := backup.Restore(cmd.Context(), source, dir, options)
-			if errors.Is(err, agestream.ErrDamaged) {
-				return fmt.Errorf("restore %s: %w, or no backup at all", args[0], err)
-			} else if err != nil {
-				return fmt.Errorf("restore %s: %w", args[0], err)
-			}
-			for _, lacking := range summary.Lacks {
-				fmt.Fprintln(cmd.ErrOrStderr(), "warning: the backup lacks", lacking)
-			}
-			fmt.Fprintf(cmd.OutOrStdout(), "Restored %s, as of %s, into %s.\n", describeBackup(summary), summary.Taken.Format(time.RFC3339), dir)
-			printNextSteps(cmd.OutOrStdout(), summary.KCP, options.KeepCredentials)
-			return nil
-		},
-	}
-	stateDirFlag(cmd.Flags(), &stateDir)
-	keyFileFlags(cmd.Flags(), &options.KeyFile, "the key that the backup was made with")
-	cmd.Flags().BoolVar(&options.KeepCredentials, "keep-credentials", false, "let the backup's Credentials and JoinTokens work, also those that were revoked after it")
+	})
+	addKeyFileFlags(cmd.Flags(), &o.KeyFile, "the file of the key that the backup was made with")
+	cmd.Flags().BoolVar(&o.KeepCredentials, "keep-credentials", false,
+		"keep the backup's Credentials and JoinTokens valid, even those that were revoked after it")
 	return cmd
 }
 
-func printNextSteps(out io.Writer, hasKCP, keptCredentials bool) {
-	if hasKCP {
-		fmt.Fprintln(out, "Start slipway up there, and check the settings that it prints. kcp's users and roles are those of the backup.")
-	} else {
-		fmt.Fprintln(out, "Start the provider and the front there, with the same flags as before.")
+func (o *restoreOptions) run(cmd *cobra.Command, dir state.Dir, args []string) error {
+	if o.KeyFile == "" {
+		return errors.New("--installation-key-file is missing: give your copy of the installation's snapshot.key")
 	}
-	switch {
-	case keptCredentials:
-		fmt.Fprintln(out, "The backup's Credentials and JoinTokens are kept: delete again those that were revoked after it.")
-	case hasKCP:
-		fmt.Fprintln(out, "The backup's Credentials and JoinTokens have expired, as some may have been revoked after it: create new ones.")
-	default:
-		fmt.Fprintln(out, "The backup's Credentials and JoinTokens work again once the provider has found them in kcp.")
+	source := cmd.InOrStdin()
+	if args[0] != "-" {
+		file, err := os.Open(args[0])
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		source = file
 	}
-	fmt.Fprint(out, `Each Cluster's own kubeconfig is valid as of the backup. To revoke it and get a new one, run in its workspace:
+
+	summary, err := backup.Restore(cmd.Context(), source, dir, o.RestoreOptions)
+	if errors.Is(err, agestream.ErrDamaged) {
+		return fmt.Errorf("restore %s: %w, or no backup at all", args[0], err)
+	}
+	if err != nil {
+		return fmt.Errorf("restore %s: %w", args[0], err)
+	}
+	for _, lacking := range summary.Lacks {
+		cmd.PrintErrln("warning: the backup lacks", lacking)
+	}
+
+	start := "Start the provider and the front there, with the same flags as before."
+	credentials := "work again once the provider has found them in kcp"
+	if summary.KCP {
+		start = "Start slipway up there, and check the settings that it prints. " +
+			"kcp's users and roles are those of the backup."
+		credentials = "have expired, as some may have been revoked after it: create new ones"
+	}
+	if o.KeepCredentials {
+		credentials = "are kept: delete again those that were revoked after it"
+	}
+	fmt.Fprintf(cmd.OutOrStdout(), `Restored %s, as of %s, into %s.
+%s
+The backup's Credentials and JoinTokens %s.
+Each Cluster's own kubeconfig is valid as of the backup. To revoke it and get a new one, run in its workspace:
 
   kubectl delete secret NAME-kubeconfig   # or the Secret that its spec.kubeconfigSecretRef names
   kubectl slipway kubeconfig NAME
-`)
+`, describeBackup(summary), summary.Taken.Format(time.RFC3339), dir, start, credentials)
+	return nil
 }

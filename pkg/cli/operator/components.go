@@ -11,67 +11,34 @@ import (
 )
 
 func componentsCommand() *cobra.Command {
-	cmd := &cobra.Command{
+	return withSubcommands(&cobra.Command{
 		Use:   "components build|path|bundle",
-		Short: "Find or build the upstream programs",
-		Long: `Find or build the upstream programs: kcp, k3s, external-secrets and vault, and for local nodes
-containerd-shim-runc-v2 and pause.
+		Short: "Find or build the upstream programs that Slipway runs",
+		Long: `Find or build the upstream programs that Slipway runs: kcp, k3s, external-secrets and vault, and for
+local nodes containerd-shim-runc-v2 and pause.
 
-The binary that $SLIPWAY_KCP, $SLIPWAY_K3S, $SLIPWAY_EXTERNAL_SECRETS or $SLIPWAY_VAULT names wins,
-then the one that was installed with slipway, then, except for kcp, one on PATH. Otherwise it is
-built from pinned Go modules, once, into the user's cache folder.
+Slipway uses the first of these that exists:
 
-For vault, OpenBao's bao on PATH does as well. With neither there, Vault is installed from
-conda-forge, by micromamba, mamba or conda.`,
-		Args: command.Args(0, 0),
-		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
-	}
-	cmd.AddCommand(&cobra.Command{
+  1. the binary that $SLIPWAY_KCP, $SLIPWAY_K3S, $SLIPWAY_EXTERNAL_SECRETS or $SLIPWAY_VAULT names
+  2. the binary that was installed with slipway
+  3. for k3s, external-secrets and vault, a binary on PATH; OpenBao's bao counts as vault
+  4. a build from pinned Go modules, made once in the user's cache folder
+
+Vault is not built: micromamba, mamba or conda installs it from conda-forge.`,
+	}, &cobra.Command{
 		Use:       "build [NAME...]",
-		Short:     "Build the components that are missing, or the named ones if they are",
-		ValidArgs: componentNames(),
-		RunE: func(cmd *cobra.Command, names []string) error {
-			wanted := components.All
-			if len(names) > 0 {
-				wanted = make([]components.Component, len(names))
-			}
-			for i, name := range names {
-				var err error
-				if wanted[i], err = components.Named(name); err != nil {
-					return err
-				}
-			}
-			for _, c := range wanted {
-				path, err := c.Resolve(cmd.Context(), "", cmd.ErrOrStderr())
-				if len(names) == 0 && errors.Is(err, components.ErrNoInstaller) { // clusters work without it
-					fmt.Fprintln(cmd.ErrOrStderr(), "warning:", err)
-					continue
-				} else if err != nil {
-					return err
-				}
-				fmt.Fprintf(cmd.OutOrStdout(), "%s: %s\n", c.Name, path)
-			}
-			return nil
-		},
+		Short:     "Build the named components, or all of them, if they are missing",
+		ValidArgs: components.Names(),
+		RunE:      runComponentsBuild,
 	}, &cobra.Command{
 		Use:       "path NAME",
 		Short:     "Print a component's path, after building it if it is missing",
 		Args:      command.Args(1, 1),
-		ValidArgs: componentNames(),
-		RunE: func(cmd *cobra.Command, names []string) error {
-			c, err := components.Named(names[0])
-			if err != nil {
-				return err
-			}
-			path, err := c.Resolve(cmd.Context(), "", cmd.ErrOrStderr())
-			if err == nil {
-				fmt.Fprintln(cmd.OutOrStdout(), path)
-			}
-			return err
-		},
+		ValidArgs: components.Names(),
+		RunE:      runComponentsPath,
 	}, &cobra.Command{
 		Use:   "bundle PREFIX",
-		Short: "Copy the pinned components, but for vault, to where PREFIX/bin/slipway finds them",
+		Short: "Copy the pinned components, except vault, to where PREFIX/bin/slipway finds them",
 		Args:  command.Args(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if args[0] == "" {
@@ -80,12 +47,45 @@ conda-forge, by micromamba, mamba or conda.`,
 			return components.Bundle(cmd.Context(), args[0], cmd.ErrOrStderr())
 		},
 	})
-	return cmd
 }
 
-func componentNames() (names []string) {
-	for _, c := range components.All {
-		names = append(names, c.Name)
+func runComponentsBuild(cmd *cobra.Command, names []string) error {
+	// All names are checked before the first build, which takes minutes.
+	var wanted []components.Component
+	for _, name := range names {
+		c, err := components.Named(name)
+		if err != nil {
+			return err
+		}
+		wanted = append(wanted, c)
 	}
-	return names
+	if len(names) == 0 {
+		wanted = components.All
+	}
+
+	for _, c := range wanted {
+		path, err := c.Resolve(cmd.Context(), "", cmd.ErrOrStderr())
+		if len(names) == 0 && errors.Is(err, components.ErrNoInstaller) { // clusters work without a vault
+			cmd.PrintErrln("warning:", err)
+			continue
+		}
+		if err != nil {
+			return err
+		}
+		fmt.Fprintf(cmd.OutOrStdout(), "%s: %s\n", c.Name, path)
+	}
+	return nil
+}
+
+func runComponentsPath(cmd *cobra.Command, names []string) error {
+	c, err := components.Named(names[0])
+	if err != nil {
+		return err
+	}
+	path, err := c.Resolve(cmd.Context(), "", cmd.ErrOrStderr())
+	if err != nil {
+		return err
+	}
+	fmt.Fprintln(cmd.OutOrStdout(), path)
+	return nil
 }

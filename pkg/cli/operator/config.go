@@ -9,35 +9,34 @@ import (
 	"github.com/spf13/pflag"
 
 	"slipway.dev/slipway/pkg/cli/internal/settings"
+	"slipway.dev/slipway/pkg/internal/components"
 	"slipway.dev/slipway/pkg/internal/storage/filestore"
 )
 
 const configFlag = "config"
 
 var (
-	// oneOffFlags say what one run is to do, so no file holds them.
+	// oneOffFlags say what a single run is to do, so a settings file may not hold them.
 	oneOffFlags = []string{"detach", "replace", unsetFlag}
-	// pathFlags are those whose names do not end in -file or -dir.
-	pathFlags = []string{"catalog", "cgroup", "external-secrets-crds", "k3s-manifests", "kubeconfig", "manifests", "node-classes"}
+	// pathFlags are the flags that take a path, although their names do not end in -file or -dir.
+	pathFlags = []string{
+		"catalog", "cgroup", "external-secrets-crds", "k3s-manifests", "kubeconfig", "manifests", "node-classes",
+	}
 )
 
-// addConfigFlags gives --config to each command that works on a state folder. Those that work on kcp do
-// not get it: their --kubeconfig is not the provider's.
-func addConfigFlags(root *cobra.Command) {
-	var add func(*cobra.Command)
-	add = func(cmd *cobra.Command) {
-		if cmd.Flags().Lookup("state-dir") != nil && !cmd.Hidden {
-			cmd.Flags().String(configFlag, "", "a YAML `file` of settings, whose keys are the names of flags; the command line wins")
-		}
-		for _, child := range cmd.Commands() {
-			add(child)
-		}
+// addConfigFlag gives --config to cmd and its descendants, if they work on a state folder. The commands that work on
+// kcp do not get the flag, because their --kubeconfig is not the provider's.
+func addConfigFlag(cmd *cobra.Command) {
+	if cmd.Flags().Lookup(stateDirFlag) != nil && !cmd.Hidden {
+		cmd.Flags().String(configFlag, "",
+			"a YAML `file` of settings, whose keys are flag names; flags on the command line override it")
 	}
-	add(root)
-	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error { return applyConfigFile(cmd.Flags()) }
+	for _, child := range cmd.Commands() {
+		addConfigFlag(child)
+	}
 }
 
-// applyConfigFile sets the flags that the file of --config has, and that are not set yet.
+// applyConfigFile sets the flags that are not set yet from the file of --config.
 func applyConfigFile(flags *pflag.FlagSet) error {
 	file, err := loadConfigFile(flags)
 	if err != nil {
@@ -58,6 +57,7 @@ func loadConfigFile(flags *pflag.FlagSet) (settings.File, error) {
 	return settingsSchema().Load(path)
 }
 
+// settingsSchema allows a key for each flag of provider, front and up.
 func settingsSchema() settings.Schema {
 	keys := pflag.NewFlagSet("settings", pflag.ContinueOnError)
 	for _, cmd := range []*cobra.Command{providerCommand(), frontCommand(), upCommand()} {
@@ -70,12 +70,13 @@ func settingsSchema() settings.Schema {
 	return settings.Schema{Keys: keys, OneOff: oneOffFlags, IsPath: isPath}
 }
 
-func isPath(key, value string) bool {
+// isPath reports whether the value of a flag is a path.
+func isPath(flag, value string) bool {
 	switch {
-	case slices.Contains(componentNames(), key):
+	case slices.Contains(components.Names(), flag):
 		return strings.Contains(value, "/") // a bare name is looked up on PATH
-	case key == "snapshot-store":
+	case flag == "snapshot-store":
 		return !filestore.IsURL(value)
 	}
-	return strings.HasSuffix(key, "-file") || strings.HasSuffix(key, "-dir") || slices.Contains(pathFlags, key)
+	return strings.HasSuffix(flag, "-file") || strings.HasSuffix(flag, "-dir") || slices.Contains(pathFlags, flag)
 }

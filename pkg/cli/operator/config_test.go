@@ -13,8 +13,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// flagsOf returns the flags that a command line would run with, of those that are not left at their defaults.
-func flagsOf(t *testing.T, args ...string) (map[string]string, error) {
+// changedFlags returns the flags that a command line would run with, apart from those left at their defaults.
+func changedFlags(t *testing.T, args ...string) (map[string]string, error) {
 	t.Helper()
 	root, changed := rootCommand(), map[string]string{}
 	root.SilenceErrors, root.SilenceUsage = true, true
@@ -41,38 +41,49 @@ func settingsFile(t *testing.T, content string) string {
 
 func TestTheSampleServesEveryCommand(t *testing.T) {
 	const sample = "../../../config/samples/settings.yaml"
-	beside, err := filepath.Abs(filepath.Dir(sample))
+	sampleDir, err := filepath.Abs(filepath.Dir(sample))
 	require.NoError(t, err)
-	got, err := flagsOf(t, "provider", "--config", sample)
+	got, err := changedFlags(t, "provider", "--config", sample)
 	require.NoError(t, err)
 	require.Equal(t, map[string]string{
-		"state-dir": "/var/lib/slipway", "kubeconfig": beside + "/provider.kubeconfig", "public-address": "slipway.example.com:7443",
-		"spares": "1", "cluster-memory-mb": "2048", "retention": "72h0m0s",
+		"state-dir": "/var/lib/slipway", "kubeconfig": sampleDir + "/provider.kubeconfig",
+		"public-address": "slipway.example.com:7443",
+		"spares":         "1", "cluster-memory-mb": "2048", "retention": "72h0m0s",
 	}, got)
 
-	got, err = flagsOf(t, "front", "--config", sample)
+	got, err = changedFlags(t, "front", "--config", sample)
 	require.NoError(t, err)
 	require.Equal(t, map[string]string{"state-dir": "/var/lib/slipway", "listen": ":7443"}, got)
 
-	for _, line := range []string{"up", "doctor", "status", "down", "backup FILE", "restore FILE", "recover", "vault reset"} {
-		got, err = flagsOf(t, append(strings.Fields(line), "--config", sample)...)
+	for _, line := range []string{
+		"up", "doctor", "status", "down", "backup FILE", "restore FILE", "recover", "vault reset",
+	} {
+		got, err = changedFlags(t, append(strings.Fields(line), "--config", sample)...)
 		require.NoError(t, err, line)
 		require.Equal(t, "/var/lib/slipway", got["state-dir"], line)
 	}
 
 	content, err := os.ReadFile(sample)
 	require.NoError(t, err)
-	got, err = flagsOf(t, "up", "--config", settingsFile(t, regexp.MustCompile(`(?m)^# ([a-z-]+:|  )`).ReplaceAllString(string(content), "$1")))
+	uncommented := regexp.MustCompile(`(?m)^# ([a-z-]+:|  )`).ReplaceAllString(string(content), "$1")
+	got, err = changedFlags(t, "up", "--config", settingsFile(t, uncommented))
 	require.NoError(t, err)
 	require.Contains(t, got, "catalog", "the keys that are commented out work too")
-	require.Subset(t, got, map[string]string{"egress-allow": "10.1.0.0/16,10.2.0.7/32", "host-labels": "disk=ssd,zone=a"})
+	require.Subset(t, got, map[string]string{
+		"egress-allow": "10.1.0.0/16,10.2.0.7/32", "host-labels": "disk=ssd,zone=a",
+	})
 }
 
 func TestTheCommandLineWins(t *testing.T) {
-	file := settingsFile(t, "spares: 3\nlocal-nodes: true\negress-allow: [10.1.0.0/16]\ninstallation-key-file: /of/the/file\nport: 8000\n")
-	got, err := flagsOf(t, "up", "--spares=0", "--config", file, "--local-nodes=false", "--egress-allow=10.9.0.0/16", "--snapshot-key-file=typed")
+	file := settingsFile(t,
+		"spares: 3\nlocal-nodes: true\negress-allow: [10.1.0.0/16]\ninstallation-key-file: /of/the/file\nport: 8000\n")
+	got, err := changedFlags(t, "up", "--spares=0", "--config", file, "--local-nodes=false",
+		"--egress-allow=10.9.0.0/16", "--snapshot-key-file=typed")
 	require.NoError(t, err)
-	require.Equal(t, map[string]string{"spares": "0", "local-nodes": "false", "egress-allow": "10.9.0.0/16", "snapshot-key-file": "typed", "port": "8000"}, got)
+	require.Equal(t, map[string]string{
+		"spares": "0", "local-nodes": "false", "egress-allow": "10.9.0.0/16",
+		"snapshot-key-file": "typed", "port": "8000",
+	}, got)
 }
 
 func TestValuesOfSettings(t *testing.T) {
@@ -95,7 +106,7 @@ func TestValuesOfSettings(t *testing.T) {
 		{"host-labels: zone=a,disk=ssd", "disk=ssd,zone=a"},
 	} {
 		file := settingsFile(t, "\ufeff---\r\n"+c[0]+"\r\n")
-		got, err := flagsOf(t, "up", "--config", file)
+		got, err := changedFlags(t, "up", "--config", file)
 		require.NoError(t, err)
 		key, _, _ := strings.Cut(c[0], ":")
 		assert.Equal(t, map[string]string{key: strings.Replace(c[1], "DIR", filepath.Dir(file), 1)}, got)
@@ -131,14 +142,21 @@ func TestAMistakeIsNamedWithItsLine(t *testing.T) {
 		"\u200bspares: 1":                "line 3 has an invisible character (U+200B)",
 		"host-name: “a”":                 "line 3 has curly quotes",
 
-		"snapshot-key-file: a\ninstallation-key-file: b": "line 4: installation-key-file repeats the snapshot-key-file of line 3",
+		"snapshot-key-file: a\ninstallation-key-file: b": "line 4: installation-key-file repeats the " +
+			"snapshot-key-file of line 3",
 	} {
 		file := settingsFile(t, "# settings\ndomain: a\n"+content+"\n")
-		_, err := flagsOf(t, "front", "--config", file)
+		_, err := changedFlags(t, "front", "--config", file)
 		assert.ErrorContains(t, err, file+": "+want)
 	}
-	for path, want := range map[string]string{"": "--config is empty", settingsFile(t, ""): "yaml is empty", settingsFile(t, "# cut short\n"): "yaml is empty", os.DevNull: "not a regular file", "missing.yaml": "missing.yaml: no such file"} {
-		_, err := flagsOf(t, "front", "--config="+path)
+	for path, want := range map[string]string{
+		"":                               "--config is empty",
+		settingsFile(t, ""):              "yaml is empty",
+		settingsFile(t, "# cut short\n"): "yaml is empty",
+		os.DevNull:                       "not a regular file",
+		"missing.yaml":                   "missing.yaml: no such file",
+	} {
+		_, err := changedFlags(t, "front", "--config="+path)
 		assert.ErrorContains(t, err, want)
 	}
 }

@@ -23,48 +23,56 @@ func providerCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "provider --kubeconfig FILE",
 		Short: "Run the clusters that the workspaces of a kcp ask for",
-		Long:  "Run the clusters that the workspaces of a kcp ask for.\n\nClusters go on serving when the provider ends. \"slipway down\" stops them.",
-		Args:  command.Args(0, 0),
+		Long: `Run, on this host, the clusters that the workspaces of a kcp ask for.
+
+Run slipway install first, which writes the kubeconfig. Run slipway front too, on the same state folder:
+users reach the clusters through it. Clusters keep serving when the provider exits. To stop them, run
+slipway down.`,
+		Args: command.Args(0, 0),
 	}
-	read, format := providerFlags(cmd.Flags()), logFormatFlag(cmd.Flags(), "the provider, and of the keepers that start from now on")
+	loadConfig := addProviderFlags(cmd.Flags())
+	format := addLogFormatFlag(cmd.Flags(), "the provider, and of the keepers that start from now on")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		config, err := read()
+		config, err := loadConfig()
 		if err != nil {
 			return err
-		} else if config.KCP == nil { // no default: that would be an admin's
+		}
+		if config.KCP == nil { // there is no default, because the usual kubeconfig would be an admin's
 			return errors.New("--kubeconfig is missing: give the file that slipway install wrote")
 		}
 		if config.Executable, err = os.Executable(); err != nil {
 			return err
 		}
-		config.Progress, config.Monitoring.JSONLogs = cmd.ErrOrStderr(), *format == logging.JSON
+		config.Progress = cmd.ErrOrStderr()
+		config.Monitoring.JSONLogs = *format == logging.JSON
 		logging.To(cmd.ErrOrStderr(), *format, nil)
 		return provider.Run(cmd.Context(), config)
 	}
 	return cmd
 }
 
-// providerFlags returns a function that gives the Config, once the flags have been read.
-func providerFlags(flags *pflag.FlagSet) func() (provider.Config, error) {
-	var (
-		config     provider.Config
-		kubeconfig string
-	)
-	flags.StringVar(&kubeconfig, "kubeconfig", "", "the provider's kubeconfig, as written by slipway install")
-	flags.StringVar(&config.PublicAddress, "public-address", defaultAddress, "the host:port at which users, and kcp, reach the front")
-	flags.StringVar(&config.Host.PeerAddress, "peer-address", "", "the host:port at which other hosts reach this one's front, which makes it one of several (else the one of last time)")
-	stateDirFlag(flags, &config.StateDir)
-	catalogFlag(flags, &config.CatalogFile)
-	componentFlag(flags, components.K3s, &config.K3s)
-	spares := spareFlags(flags, 0)
-	vaultFlags(flags, &config.Vault, &config.VaultKeyFile)
-	flags.AddFlagSet(providerSettings(&config))
+// addProviderFlags returns a function that gives the Config, once the flags have been parsed.
+func addProviderFlags(flags *pflag.FlagSet) func() (provider.Config, error) {
+	var config provider.Config
+	flags.AddFlagSet(sharedProviderFlags(&config))
+	kubeconfig := flags.String("kubeconfig", "", "the provider's kubeconfig, which slipway install writes")
+	flags.StringVar(&config.PublicAddress, "public-address", defaultAddress,
+		"the host:port at which users and kcp reach the front")
+	flags.StringVar(&config.Host.PeerAddress, "peer-address", "",
+		"the host:port at which other hosts reach this host's front; set it to run several hosts "+
+			"(default: as last time)")
+	addStateDirFlag(flags, &config.StateDir)
+	addCatalogFlag(flags, &config.CatalogFile)
+	addComponentFlag(flags, components.K3s, &config.K3s)
+	addVaultFlags(flags, &config.Vault, &config.VaultKeyFile)
+	spares := addSpareFlags(flags, 0)
+
 	return func() (_ provider.Config, err error) {
 		config.Spares, config.SleepingSpares = spares()
-		if kubeconfig == "" {
+		if *kubeconfig == "" {
 			return config, nil
 		}
-		if config.KCP, err = clientcmd.BuildConfigFromFlags("", kubeconfig); err != nil {
+		if config.KCP, err = clientcmd.BuildConfigFromFlags("", *kubeconfig); err != nil {
 			return config, fmt.Errorf("--kubeconfig: %w", err)
 		}
 		return config, nil
@@ -72,32 +80,36 @@ func providerFlags(flags *pflag.FlagSet) func() (provider.Config, error) {
 }
 
 func frontCommand() *cobra.Command {
-	var (
-		config front.Config
-		format *logging.Format
-	)
 	cmd := &cobra.Command{
 		Use:   "front",
-		Short: "Serve the port that all of a host's clusters share",
-		Args:  command.Args(0, 0),
-		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			if config.Executable, err = os.Executable(); err != nil {
-				return err
-			}
-			logging.To(cmd.ErrOrStderr(), *format, nil)
-			return front.Run(cmd.Context(), config)
-		},
+		Short: "Serve the port through which users reach this host's clusters",
+		Long: `Serve the one port through which users reach all of this host's clusters.
+
+Run it beside slipway provider, on the same state folder. To upgrade it without refusing a connection,
+start the new binary with --replace.`,
+		Args: command.Args(0, 0),
 	}
-	frontFlags(cmd.Flags(), &config)
-	format = logFormatFlag(cmd.Flags(), "the front")
+	config := addFrontFlags(cmd.Flags())
+	format := addLogFormatFlag(cmd.Flags(), "the front")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		if config.Executable, err = os.Executable(); err != nil {
+			return err
+		}
+		logging.To(cmd.ErrOrStderr(), *format, nil)
+		return front.Run(cmd.Context(), *config)
+	}
 	return cmd
 }
 
-func frontFlags(flags *pflag.FlagSet, config *front.Config) {
-	flags.StringVar(&config.Listen, "listen", defaultAddress, "the host:port to listen on, unless systemd passes a socket")
-	flags.BoolVar(&config.Replace, "replace", false, "take the place, and the socket, of a front that runs on this state folder")
-	flags.AddFlagSet(frontSettings(config))
-	stateDirFlag(flags, &config.StateDir)
+func addFrontFlags(flags *pflag.FlagSet) *front.Config {
+	config := &front.Config{}
+	flags.AddFlagSet(sharedFrontFlags(config))
+	flags.StringVar(&config.Listen, "listen", defaultAddress,
+		"the host:port to listen on, unless systemd passes a socket")
+	flags.BoolVar(&config.Replace, "replace", false,
+		"take over from the front that runs on this state folder, without closing its port")
+	addStateDirFlag(flags, &config.StateDir)
+	return config
 }
 
 func keeperCommand() *cobra.Command {
@@ -110,6 +122,6 @@ func keeperCommand() *cobra.Command {
 		RunE:   func(cmd *cobra.Command, _ []string) error { return keeper.Run(cmd.Context(), config) },
 	}
 	cmd.Flags().StringVar(&config.ID, "id", "", "the cluster's id")
-	stateDirFlag(cmd.Flags(), &config.StateDir)
+	addStateDirFlag(cmd.Flags(), &config.StateDir)
 	return cmd
 }

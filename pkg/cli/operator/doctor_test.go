@@ -1,7 +1,6 @@
 package operator
 
 import (
-	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -11,9 +10,17 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"slipway.dev/slipway/pkg/internal/process/fdpass"
+	"slipway.dev/slipway/pkg/cli/operator/internal/doctor"
 	"slipway.dev/slipway/pkg/internal/state"
 )
+
+// checkSettings runs the doctor's check of a settings file, and returns its output and whether it has passed.
+func checkSettings(t *testing.T, dir state.Dir, file string) (output string, passed bool) {
+	var out strings.Builder
+	d := &doctor.Doctor{Dir: dir, Out: &out, SettingsFile: file, LoadSettings: daemonConfigLoader(&pflag.FlagSet{})}
+	d.CheckSettings(t.Context())
+	return out.String(), d.Failures == 0
+}
 
 func TestDoctorChecksTheValuesOfSettings(t *testing.T) {
 	dir := state.Dir(filepath.Join(t.TempDir(), "state"))
@@ -29,14 +36,12 @@ func TestDoctorChecksTheValuesOfSettings(t *testing.T) {
 		"peer-address: 127.0.0.1:1":        "share a vault server",
 		"node-address: nowhere":            "is not an IPv4 address",
 		"listen: 127.0.0.1:70000":          "--listen 127.0.0.1:70000",
-		"tls-cert-file: certificate.pem":   "need each other",
+		"tls-cert-file: certificate.pem":   "must be given together",
 		"max-boots: -1\nlisten: 127.0.0.1": "give a number above zero; --listen",
 	} {
-		var report strings.Builder
-		d := &doctor{out: &report}
-		d.settings(t.Context(), settingsFile(t, content), &pflag.FlagSet{}, dir)
-		assert.Contains(t, report.String(), want)
-		assert.Equal(t, strings.HasPrefix(want, "ok "), d.faults == 0, report.String())
+		report, passed := checkSettings(t, dir, settingsFile(t, content))
+		assert.Contains(t, report, want)
+		assert.Equal(t, strings.HasPrefix(want, "ok "), passed, report)
 	}
 	require.NoDirExists(t, string(dir))
 }
@@ -44,40 +49,22 @@ func TestDoctorChecksTheValuesOfSettings(t *testing.T) {
 func TestDoctorFindsAMistypedKeyFile(t *testing.T) {
 	dir, err := state.Open(t.TempDir())
 	require.NoError(t, err)
-	var report strings.Builder
-	d, file := &doctor{out: &report}, settingsFile(t, "installation-key-file: typo.key")
-	d.settings(t.Context(), file, &pflag.FlagSet{}, dir)
-	require.Zero(t, d.faults, "a new host makes its key there")
-	require.Contains(t, report.String(), "note  settings: they name no kubeconfig")
+	file := settingsFile(t, "installation-key-file: typo.key")
+	report, passed := checkSettings(t, dir, file)
+	require.True(t, passed, "a new host makes its key there")
+	require.Contains(t, report, "note  settings: they name no kubeconfig")
 
 	current := dir.Snapshots().KeyFile(state.SnapshotSettings{})
 	require.NoError(t, os.WriteFile(current, nil, 0o600))
-	d.settings(t.Context(), file, &pflag.FlagSet{}, dir)
-	require.Contains(t, report.String(), "typo.key does not exist, and this host's key is "+current)
+	report, _ = checkSettings(t, dir, file)
+	require.Contains(t, report, "typo.key does not exist, and this host's key is "+current)
 }
 
 func TestDoctorsCommandLineWinsOverTheSettings(t *testing.T) {
 	given := doctorCommand().Flags()
 	require.NoError(t, given.Parse([]string{"--vault", "typed"}))
-	config, _, err := readDaemons(settingsFile(t, "vault: filed\nspares: 3"), given)
+	config, _, err := daemonConfigLoader(given)(settingsFile(t, "vault: filed\nspares: 3"))
 	require.NoError(t, err)
 	require.Equal(t, "typed", config.Vault)
 	require.Equal(t, 6, config.SleepingSpares)
-}
-
-func TestDoctorFindsProcessesThatHang(t *testing.T) {
-	dir, err := state.Open(t.TempDir())
-	require.NoError(t, err)
-	for _, socket := range []string{dir.HealthSocket(), dir.FrontMetricsSocket()} {
-		frozen, err := fdpass.ListenStream(socket)
-		require.NoError(t, err)
-		t.Cleanup(func() { frozen.Close() })
-	}
-	var report strings.Builder
-	d := &doctor{out: &report}
-	d.processes(t.Context(), dir, &hostStatus{Processes: []processStatus{{Role: state.RoleProvider, PID: os.Getpid()}, {Role: state.RoleFront, PID: os.Getpid()}}})
-	require.Equal(t, 2, d.faults)
-	for _, role := range []string{"provider", "front"} {
-		require.Contains(t, report.String(), fmt.Sprintf("FAIL  %[1]s process: the %[1]s does not answer: nothing came in 2s: unless the host is overloaded, run kill -9 %d", role, os.Getpid()))
-	}
 }

@@ -8,35 +8,35 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 )
 
-// ranges is a flag that takes addresses and ranges, with commas between them or by being repeated.
-type ranges []netip.Prefix
+// prefixList is a flag that takes addresses and CIDR ranges. It takes several with commas, or by being repeated.
+type prefixList []netip.Prefix
 
-func (r *ranges) Type() string { return "CIDRs" }
+func (l *prefixList) Type() string { return "CIDRs" }
 
-func (r *ranges) String() string {
-	texts := make([]string, len(*r))
-	for i, prefix := range *r {
+func (l *prefixList) String() string {
+	texts := make([]string, len(*l))
+	for i, prefix := range *l {
 		texts[i] = prefix.String()
 	}
 	return strings.Join(texts, ",")
 }
 
-func (r *ranges) Set(value string) error {
+func (l *prefixList) Set(value string) error {
 	for text := range strings.SplitSeq(value, ",") {
 		text = strings.TrimSpace(text)
 		prefix, err := netip.ParsePrefix(text)
-		if addr, notAddress := netip.ParseAddr(text); notAddress == nil {
+		if addr, addrErr := netip.ParseAddr(text); addrErr == nil {
 			prefix, err = addr.Unmap().Prefix(addr.Unmap().BitLen())
 		}
 		if err != nil {
 			return fmt.Errorf("%q is not an address or a range, such as 10.1.0.0/16", text)
 		}
-		*r = append(*r, prefix.Masked())
+		*l = append(*l, prefix.Masked())
 	}
 	return nil
 }
 
-// labelSet is a flag that takes key=value, with commas between them or by being repeated.
+// labelSet is a flag that takes key=value pairs. It takes several with commas, or by being repeated.
 type labelSet map[string]string
 
 func (l *labelSet) Type() string { return "labels" }

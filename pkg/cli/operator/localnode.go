@@ -14,56 +14,55 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-func localNodeCommand() *cobra.Command {
-	var (
-		stateDir string
-		machines local.Driver
-	)
-	cmd := &cobra.Command{
-		Use:   "local-node create|destroy|list REQUEST",
-		Short: "Make a node on this machine, as a program of the exec driver would",
-		Long: `Make a node on this machine, as a program of the exec driver would. It needs root.
+type localNodeOptions struct{ driver local.Driver }
 
-It is a way to try that contract, and to try joining a node by hand.`,
+func localNodeCommand() *cobra.Command {
+	o := &localNodeOptions{}
+	cmd := withStateDir(state.At, o.run, &cobra.Command{
+		Use:   "local-node create|destroy|list REQUEST",
+		Short: "Create, destroy or list nodes on this machine, as a program of the exec driver would",
+		Long: `Create, destroy or list nodes on this machine, as a program of the exec driver would. It needs root.
+
+Use it to try the exec driver's contract, or to join a node by hand. REQUEST is the driver's request, in
+JSON. create reads the node's cloud-init data from standard input.`,
 		Example: `  kubectl slipway join dev --cloud-init | slipway local-node create '{"name":"mine"}'
   slipway local-node destroy '{"name":"mine"}'`,
 		Args: command.Args(2, 2),
-		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			var request driver.Request
-			if err := json.Unmarshal([]byte(args[1]), &request); err != nil {
-				return fmt.Errorf("the request is not JSON: %w", err)
-			}
-			if machines.Dir, err = state.At(stateDir); err != nil {
-				return err
-			}
-			if machines.Executable, err = os.Executable(); err != nil {
-				return err
-			}
-			answer, err := askDriver(cmd, machines, args[0], request)
-			if err != nil || answer == nil {
-				return err
-			}
-			return json.NewEncoder(cmd.OutOrStdout()).Encode(answer)
-		},
-	}
-	stateDirFlag(cmd.Flags(), &stateDir)
-	cmd.Flags().BoolVar(&machines.Offline, "offline", false, "keep the node from pulling images from outside")
+	})
+	cmd.Flags().BoolVar(&o.driver.Offline, "offline", false, "keep the node from pulling images from outside")
 	return cmd
 }
 
-func askDriver(cmd *cobra.Command, machines driver.Driver, verb string, request driver.Request) (answer any, err error) {
-	switch verb {
+func (o *localNodeOptions) run(cmd *cobra.Command, dir state.Dir, args []string) (err error) {
+	var request driver.Request
+	if err := json.Unmarshal([]byte(args[1]), &request); err != nil {
+		return fmt.Errorf("the request is not JSON: %w", err)
+	}
+	o.driver.Dir = dir
+	if o.driver.Executable, err = os.Executable(); err != nil {
+		return err
+	}
+
+	encoder := json.NewEncoder(cmd.OutOrStdout())
+	switch args[0] {
 	case "create":
 		userData, err := io.ReadAll(cmd.InOrStdin())
 		if err != nil {
-			return nil, err
+			return err
 		}
-		return machines.Create(cmd.Context(), request, string(userData))
+		machine, err := o.driver.Create(cmd.Context(), request, string(userData))
+		if err != nil {
+			return err
+		}
+		return encoder.Encode(machine)
 	case "destroy":
-		return nil, machines.Destroy(cmd.Context(), request)
+		return o.driver.Destroy(cmd.Context(), request)
 	case "list":
-		all, err := machines.List(cmd.Context(), request)
-		return driver.List{Machines: all}, err
+		machines, err := o.driver.List(cmd.Context(), request)
+		if err != nil {
+			return err
+		}
+		return encoder.Encode(driver.List{Machines: machines})
 	}
-	return nil, fmt.Errorf("%q is not known: give create, destroy or list", verb)
+	return fmt.Errorf("%q is not known: give create, destroy or list", args[0])
 }

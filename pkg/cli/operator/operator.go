@@ -1,4 +1,5 @@
-// Package operator is the command line of slipway.
+// Package operator is the command line of slipway. Its commands parse flags and print. The work is done by the
+// packages that they call, including those under internal/.
 package operator
 
 import (
@@ -7,18 +8,16 @@ import (
 	"path/filepath"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 	"k8s.io/klog/v2"
 
 	"slipway.dev/slipway/pkg/cli/internal/command"
 	"slipway.dev/slipway/pkg/cli/plugin"
-	"slipway.dev/slipway/pkg/internal/components"
 	"slipway.dev/slipway/pkg/internal/nodes/local"
 	"slipway.dev/slipway/pkg/internal/process/sandbox"
 )
 
-// Main is all of the slipway program, and returns its exit code. Called by the name
-// kubectl-slipway, it is the plugin, so that one file is enough for "slipway up".
+// Main runs the slipway program, and returns its exit code. When called by the name kubectl-slipway, the program is the
+// plugin, so that one file is enough for "slipway up".
 func Main() int {
 	sandbox.Init()
 	local.Init()
@@ -34,6 +33,12 @@ func rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "slipway",
 		Short: "Hosted k3s control planes for the workspaces of a kcp",
+		Long: `Slipway gives the workspaces of a kcp their own k3s control planes. This is the operator's program.
+Users create clusters with kubectl slipway.
+
+To try it on this machine, run slipway up. To add it to a kcp that you already have, run slipway install,
+and then slipway provider and slipway front on each host. If something does not work, run slipway doctor.`,
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return applyConfigFile(cmd.Flags()) },
 	}
 	root.AddCommand(
 		upCommand(), downCommand(), statusCommand(),
@@ -41,36 +46,14 @@ func rootCommand() *cobra.Command {
 		backupCommand(), restoreCommand(), recoverCommand(), drainCommand(), keyCommand(), replaceKeepersCommand(),
 		componentsCommand(), vaultCommand(), localNodeCommand(), doctorCommand(), command.Version(),
 	)
-	addConfigFlags(root)
+	addConfigFlag(root)
 	return root
 }
 
-func stateDirFlag(flags *pflag.FlagSet, target *string) {
-	flags.StringVar(target, "state-dir", defaultStateDir(), "the folder of all state (or $SLIPWAY_STATE_DIR)")
-}
-
-func defaultStateDir() string {
-	if dir := os.Getenv("SLIPWAY_STATE_DIR"); dir != "" {
-		return dir
-	}
-	if base := os.Getenv("XDG_STATE_HOME"); base != "" {
-		return filepath.Join(base, "slipway")
-	}
-	if home, err := os.UserHomeDir(); err == nil {
-		return filepath.Join(home, ".local", "state", "slipway")
-	}
-	return ""
-}
-
-func componentFlag(flags *pflag.FlagSet, c components.Component, target *string) {
-	flags.StringVar(target, c.Name, "", "the "+c.Name+" binary (else $"+c.EnvVar()+", else the one installed with slipway, else on PATH, else it is built)")
-}
-
-func kcpFlag(flags *pflag.FlagSet, target *string) {
-	flags.StringVar(target, components.KCP.Name, "",
-		"the kcp binary (else $"+components.KCP.EnvVar()+", else Slipway's own build, and never one on PATH)")
-}
-
-func catalogFlag(flags *pflag.FlagSet, target *string) {
-	flags.StringVar(target, "catalog", "", "a file that lists k3s versions and channels (else there is one version, that of --k3s)")
+// withSubcommands makes cmd a group, which prints its help and rejects an unknown subcommand.
+func withSubcommands(cmd *cobra.Command, subcommands ...*cobra.Command) *cobra.Command {
+	cmd.Args = command.Args(0, 0)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+	cmd.AddCommand(subcommands...)
+	return cmd
 }

@@ -26,7 +26,10 @@ func runCommand(t *testing.T, args ...string) (string, error) {
 func TestAWrongStateDirIsAnError(t *testing.T) {
 	unrelated := t.TempDir()
 	for _, dir := range []string{filepath.Join(unrelated, "mistyped"), unrelated} {
-		for _, line := range []string{"status", "status -o json", "down", "replace-keepers", "vault reset", "vault discard x", "backup -", "recover"} {
+		for _, line := range []string{
+			"status", "status -o json", "down", "replace-keepers",
+			"vault reset", "vault discard x", "backup -", "recover",
+		} {
 			out, err := runCommand(t, append(strings.Fields(line), "--state-dir", dir)...)
 			require.ErrorContains(t, err, "no state folder at "+dir, line)
 			require.Empty(t, out, line)

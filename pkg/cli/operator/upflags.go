@@ -1,6 +1,7 @@
 package operator
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -11,6 +12,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"slipway.dev/slipway/pkg/cli/internal/command"
+	"slipway.dev/slipway/pkg/cli/operator/internal/hostsettings"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/up"
 )
@@ -19,13 +21,10 @@ const unsetFlag = "unset"
 
 // isSetting reports whether a flag of up says how the instance runs, and not which instance or what to do with it.
 func isSetting(name string) bool {
-	return name != "state-dir" && name != "help" && name != detachedFlag && !slices.Contains(oneOffFlags, name)
+	return name != stateDirFlag && name != "help" && name != detachedFlag && !slices.Contains(oneOffFlags, name)
 }
 
-// rememberedFlags completes the command line of up with what the state folder remembers.
-//
-// The command line wins, then the file of a --config on it, then what is remembered, then the file of a remembered --config.
-// A file is remembered by its path, so that an edit applies at the next start.
+// rememberedFlags is the result of recallFlags.
 type rememberedFlags struct {
 	// Flags are to be remembered once the instance has started.
 	up.Flags
@@ -33,78 +32,95 @@ type rememberedFlags struct {
 	recalled []string
 }
 
-// recallFlags sets the remembered flags, except those named in unset, in a set that has been parsed.
+// recallFlags adds the flags that the state folder remembers, except those named in unset, to a parsed command line.
+//
+// The order of precedence is: the command line, the file of a --config on the command line, the remembered flags, and
+// the file of a remembered --config. A file is remembered by its path, so an edit applies at the next start.
 func recallFlags(flags *pflag.FlagSet, dir state.Dir, unset []string) (*rememberedFlags, error) {
-	last, err := up.ReadLastStart(dir)
+	last, err := up.ReadSettings(dir)
 	if err != nil {
 		return nil, err
 	}
-	givenFile, err := loadConfigFile(flags)
+	configFile, err := loadConfigFile(flags)
 	if err != nil {
 		return nil, err
 	}
+
 	result := &rememberedFlags{}
-	for _, name := range slices.Sorted(maps.Keys(last.Given)) {
-		if slices.Contains(unset, name) || flags.Changed(name) || givenFile.Has(name) {
+	remembered := last.Flags.Given
+	for _, name := range slices.Sorted(maps.Keys(remembered)) {
+		if slices.Contains(unset, name) || flags.Changed(name) || configFile.Has(name) {
 			continue
 		}
-		if err := flags.Set(name, last.Given[name]); err != nil {
+		if err := flags.Set(name, remembered[name]); err != nil {
 			return nil, fmt.Errorf("the remembered --%s: %w: give --unset %s", name, err, name)
 		}
 		result.recalled = append(result.recalled, name)
 	}
 	if slices.Contains(result.recalled, configFlag) {
-		// The file's own state-dir must not lead to another folder than the one that remembers it.
-		if err := flags.Set("state-dir", string(dir)); err != nil {
-			return nil, err
-		}
-		if err := applyConfigFile(flags); err != nil {
+		// The file's own state-dir must not lead to another folder than the one that remembers the file.
+		if err := errors.Join(flags.Set(stateDirFlag, string(dir)), applyConfigFile(flags)); err != nil {
 			return nil, result.annotate(err)
 		}
 	}
+
 	for _, name := range unset {
-		if _, remembered := last.Given[name]; !remembered && (flags.Lookup(name) == nil || !isSetting(name)) {
-			return nil, fmt.Errorf("--unset %q: that is not a setting of slipway up: name a flag, such as local-nodes", name)
+		_, isRemembered := remembered[name]
+		if !isRemembered && (flags.Lookup(name) == nil || !isSetting(name)) {
+			return nil, fmt.Errorf("--unset %q: that is not a setting of slipway up: name a flag, such as local-nodes",
+				name)
 		}
 		if flags.Changed(name) {
 			return nil, fmt.Errorf("--unset %s: the command line or the settings file sets it: remove it there", name)
 		}
 	}
-	result.Flags, err = flagsInForce(flags)
+	result.Flags, err = flagsToRemember(flags, dir)
 	return result, err
 }
 
-// flagsInForce leaves out the hostSettings, which have files of their own.
-func flagsInForce(flags *pflag.FlagSet) (found up.Flags, err error) {
-	found = up.Flags{Given: map[string]string{}, FromFile: map[string]string{}}
-	given := map[string]bool{}
-	flags.Visit(func(f *pflag.Flag) { given[f.Name] = true })
+// flagsToRemember leaves out the host settings, which have files of their own.
+func flagsToRemember(flags *pflag.FlagSet, dir state.Dir) (result up.Flags, err error) {
+	result = up.Flags{Given: map[string]string{}, FromFile: map[string]string{}}
+	given := commandLineFlags(flags)
+	hostSettings := hostsettings.Read(dir)
 	flags.VisitAll(func(f *pflag.Flag) {
-		if _, elsewhere := hostSettings[canonicalName(f.Name)]; !f.Changed || !isSetting(f.Name) || elsewhere {
-			return
+		_, isHostSetting := hostSettings[canonicalName(f.Name)]
+		switch {
+		case !f.Changed || !isSetting(f.Name) || isHostSetting:
+		case slices.Contains(given, f.Name):
+			result.Given[f.Name] = f.Value.String()
+		default:
+			result.FromFile[f.Name] = f.Value.String()
 		}
-		value := f.Value.String()
-		if !given[f.Name] {
-			found.FromFile[f.Name] = value
-			return
-		}
-		if err == nil && value != "" && (f.Name == configFlag || isPath(f.Name, value)) { // the next start may be elsewhere
-			value, err = filepath.Abs(value)
-		}
-		found.Given[f.Name] = value
 	})
-	return found, err
+
+	// The next start may have another working directory.
+	for name, value := range result.Given {
+		if value != "" && (name == configFlag || isPath(name, value)) {
+			if result.Given[name], err = filepath.Abs(value); err != nil {
+				return result, err
+			}
+		}
+	}
+	return result, nil
 }
 
-// annotate adds the remembered flags to the error of a start: the cause may be one that the user did not type.
+// commandLineFlags returns the names of the flags that were set on the command line or recalled, and not by a file.
+func commandLineFlags(flags *pflag.FlagSet) (names []string) {
+	flags.Visit(func(f *pflag.Flag) { names = append(names, f.Name) })
+	return names
+}
+
+// annotate adds the recalled flags to the error of a start, because the cause may be a flag that the user did not type.
 func (f *rememberedFlags) annotate(err error) error {
 	if err == nil || len(f.recalled) == 0 {
 		return err
 	}
-	return fmt.Errorf("%w (remembered from the last start: --%s; --unset NAME forgets one)", err, strings.Join(f.recalled, ", --"))
+	return fmt.Errorf("%w (remembered from the last start: --%s; --unset NAME forgets one)",
+		err, strings.Join(f.recalled, ", --"))
 }
 
-// canonicalName returns a flag's name as the state folder has it, from how a user may write it.
+// canonicalName turns a flag's name, as a user may write it, into the name under which it is remembered.
 func canonicalName(name string) string {
 	if name = strings.TrimPrefix(strings.TrimSpace(name), "--"); name == "snapshot-key-file" {
 		return "installation-key-file"
@@ -112,29 +128,32 @@ func canonicalName(name string) string {
 	return name
 }
 
-// printSettings lists what the folder's instance runs with, apart from the defaults.
+// printSettings lists the settings of a folder's instance that are not defaults.
 func printSettings(out io.Writer, dir state.Dir) error {
-	last, err := up.ReadLastStart(dir)
+	last, err := up.ReadSettings(dir)
 	if err != nil {
 		return err
 	}
-	lines := map[string]string{}
-	for name, value := range last.Given {
-		lines[name] = command.Quote(value)
+	values := map[string]string{}
+	for name, value := range last.Flags.Given {
+		values[name] = command.Quote(value)
 	}
-	for name, value := range last.FromFile {
-		lines[name] = command.Quote(value) + "   (from --config)"
+	for name, value := range last.Flags.FromFile {
+		values[name] = command.Quote(value) + "   (from --config)"
 	}
-	for name, setting := range hostSettings {
-		if value := setting.value(dir); value == storedCopy {
-			lines[name] = value
-		} else if value != "" {
-			lines[name] = command.Quote(value)
+	for name, value := range hostsettings.Read(dir) {
+		switch value {
+		case "":
+		case hostsettings.StoredCopy:
+			values[name] = value
+		default:
+			values[name] = command.Quote(value)
 		}
 	}
+
 	fmt.Fprintln(out, "Settings (remembered; slipway up --unset NAME forgets one):")
-	for _, name := range slices.Sorted(maps.Keys(lines)) {
-		fmt.Fprintf(out, "  --%s=%s\n", name, lines[name])
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		fmt.Fprintf(out, "  --%s=%s\n", name, values[name])
 	}
 	return nil
 }

@@ -10,18 +10,19 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/cli/operator/internal/hostsettings"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/up"
 )
 
-// startUp goes through all of "up" but its processes, and returns the flags that those would get.
+// startUp runs the flag handling of "up", and returns the flags that its processes would get.
 func startUp(t *testing.T, dir state.Dir, args ...string) (map[string]string, error) {
 	t.Helper()
 	root := rootCommand()
 	root.SilenceErrors, root.SilenceUsage = true, true
 	cmd, _, err := root.Find([]string{"up"})
 	require.NoError(t, err)
-	inForce := map[string]string{}
+	effective := map[string]string{}
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		unset, err := cmd.Flags().GetStringSlice(unsetFlag)
 		require.NoError(t, err)
@@ -31,7 +32,7 @@ func startUp(t *testing.T, dir state.Dir, args ...string) (map[string]string, er
 		}
 		for _, names := range []map[string]string{flags.Given, flags.FromFile} {
 			for name := range names {
-				inForce[name] = cmd.Flags().Lookup(name).Value.String()
+				effective[name] = cmd.Flags().Lookup(name).Value.String()
 			}
 		}
 		require.Equal(t, string(dir), cmd.Flags().Lookup("state-dir").Value.String())
@@ -39,24 +40,26 @@ func startUp(t *testing.T, dir state.Dir, args ...string) (map[string]string, er
 	}
 	require.NoError(t, cmd.Flags().Lookup("state-dir").Value.Set(string(dir)))
 	root.SetArgs(append([]string{"up"}, args...))
-	return inForce, root.Execute()
+	return effective, root.Execute()
 }
 
 func mustStartUp(t *testing.T, dir state.Dir, args ...string) map[string]string {
 	t.Helper()
-	inForce, err := startUp(t, dir, args...)
+	effective, err := startUp(t, dir, args...)
 	require.NoError(t, err)
-	return inForce
+	return effective
 }
 
 func TestUpRemembersItsFlagsUntilTheyAreUnset(t *testing.T) {
 	dir, here := state.Dir(t.TempDir()), t.TempDir()
 	t.Chdir(here)
-	mustStartUp(t, dir, "--detach", "--local-nodes", "--max-awake=3", "--egress-allow=10.1.0.0/16", "--egress-allow=10.2.0.7",
+	mustStartUp(t, dir, "--detach", "--local-nodes", "--max-awake=3",
+		"--egress-allow=10.1.0.0/16", "--egress-allow=10.2.0.7",
 		"--host-labels=zone=a,disk=ssd", "--catalog=a #1, $b.yaml", "--k3s=k3s-new")
 	t.Chdir(t.TempDir())
 	want := map[string]string{
-		"local-nodes": "true", "max-awake": "3", "egress-allow": "10.1.0.0/16,10.2.0.7/32", "host-labels": "disk=ssd,zone=a",
+		"local-nodes": "true", "max-awake": "3",
+		"egress-allow": "10.1.0.0/16,10.2.0.7/32", "host-labels": "disk=ssd,zone=a",
 		"catalog": filepath.Join(here, "a #1, $b.yaml"), "k3s": "k3s-new",
 	}
 	require.Equal(t, want, mustStartUp(t, dir))
@@ -126,31 +129,35 @@ func TestAFolderOfTheFirstReleaseKeepsItsSettings(t *testing.T) {
 		return strings.Fields(strings.ReplaceAll(lines, "'", ""))
 	}
 	require.Equal(t, []string{
-		"--host-name=first", "--installation-key-file=/etc/key", "--kcp-port=7002", "--port=7001", "--postgres-url-file=/etc/postgres.url",
+		"--host-name=first", "--installation-key-file=/etc/key", "--kcp-port=7002", "--port=7001",
+		"--postgres-url-file=/etc/postgres.url",
 		"--snapshot-credentials-file=/etc/bucket.env", "--snapshot-store=s3://bucket/a",
 	}, settings())
 
 	cluster := &state.Cluster{ID: state.NewID(), Datastore: v1alpha1.DatastorePostgres}
 	require.NoError(t, dir.Create(cluster, &state.Keys{}))
 	for name, message := range map[string]string{
-		"port": "kubeconfigs name this port", "--snapshot-key-file": "copy that to", "snapshot-credentials-file": "unset snapshot-store first",
-		"postgres-url-file": string(cluster.ID),
+		"port":                      "kubeconfigs name this port",
+		"--snapshot-key-file":       "copy that to",
+		"snapshot-credentials-file": "unset snapshot-store first",
+		"postgres-url-file":         string(cluster.ID),
 	} {
 		_, err := runCommand(t, "up", "--state-dir", string(dir), "--unset="+name)
 		require.ErrorContains(t, err, message, name)
 	}
 
 	require.NoError(t, dir.Remove(cluster.ID))
-	before, all := settings(), []string{"host-name", "snapshot-store", "snapshot-credentials-file", "postgres-url-file"}
+	before := settings()
+	all := []string{"host-name", "snapshot-store", "snapshot-credentials-file", "postgres-url-file"}
 	spare := &state.Cluster{ID: state.NewID(), Datastore: v1alpha1.DatastorePostgres, Lifecycle: state.Spare}
 	require.NoError(t, dir.Create(spare, &state.Keys{}))
 	passes := func() error { return nil }
-	require.ErrorContains(t, unsetHostSettings(dir, all, passes), "--unset datastore")
+	require.ErrorContains(t, hostsettings.Unset(dir, all, passes), "--unset datastore")
 	require.NoError(t, dir.Remove(spare.ID))
-	require.ErrorIs(t, unsetHostSettings(dir, all, func() error { return os.ErrInvalid }), os.ErrInvalid)
+	require.ErrorIs(t, hostsettings.Unset(dir, all, func() error { return os.ErrInvalid }), os.ErrInvalid)
 	require.Equal(t, before, settings(), "a start that is refused unsets nothing")
 
-	require.NoError(t, unsetHostSettings(dir, all, passes))
+	require.NoError(t, hostsettings.Unset(dir, all, passes))
 	require.Equal(t, []string{"--installation-key-file=/etc/key", "--kcp-port=7002", "--port=7001"}, settings())
 }
 

@@ -13,74 +13,57 @@ import (
 )
 
 func vaultCommand() *cobra.Command {
-	var stateDir string
-	discard := &cobra.Command{
+	discard := withStateDir(existingDir, runVaultDiscard, &cobra.Command{
 		Use:   "discard LOGICAL-CLUSTER",
-		Short: "Destroy the secrets of an orphaned vault, as slipway status lists it",
+		Short: "Destroy the secrets of an orphaned vault that slipway status lists",
 		Args:  command.Args(1, 1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			dir, err := existingDir(stateDir)
-			if err != nil {
-				return err
-			}
-			record, err := dir.Workspaces().Load(args[0])
-			if err != nil {
-				return err
-			}
-			if record == nil || !record.Orphaned() {
-				return fmt.Errorf("%s has no orphaned vault: see slipway status", args[0])
-			}
-			server, err := vault.Follow(dir).Get()
-			if err == nil {
-				err = server.Destroy(cmd.Context(), dir, record)
-			}
-			if err == nil {
-				fmt.Fprintf(cmd.OutOrStdout(), "The secrets of %s are destroyed.\n", args[0])
-			}
-			return err
-		},
-	}
-	stateDirFlag(discard.Flags(), &stateDir)
-	cmd := &cobra.Command{
-		Use: "vault discard|reset", Short: "Look after the vault server's data", Args: command.Args(0, 0),
-		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
-	}
-	cmd.AddCommand(discard, resetCommand())
-	return cmd
+	})
+	reset := withStateDir(existingDir, runVaultReset, &cobra.Command{
+		Use:   "reset",
+		Short: "Start over with a new, empty vault server at the next start",
+		Long: `Start over with a new, empty vault server at the next start. Stop the provider first.
+
+The files of a server that Slipway runs are renamed, and not deleted. Your own server, from --vault-address,
+is only forgotten: the next start then goes back to the server that Slipway ran before, if there was one.`,
+		Args: command.Args(0, 0),
+	})
+	reset.Flags().String("vault-key-file", "", "the file of the vault server's unseal key (default: as last time)")
+	return withSubcommands(
+		&cobra.Command{Use: "vault discard|reset", Short: "Clean up or reset the vault server's data"}, discard, reset)
 }
 
-func resetCommand() *cobra.Command {
-	var stateDir, keyFile string
-	cmd := &cobra.Command{
-		Use:   "reset",
-		Short: "Let the next start supervise a new, empty vault server",
-		Long: `Let the next start supervise a new, empty vault server.
-
-What is left of a supervised server is moved aside, and not removed. An external server is forgotten, and
-not touched: the next start then goes back to the supervised one, if there was one.`,
-		Args: command.Args(0, 0),
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			dir, err := existingDir(stateDir)
-			if err != nil {
-				return err
-			}
-			lock, err := dir.AcquireRole(state.RoleProvider)
-			if err != nil {
-				return err
-			}
-			defer lock.Close()
-			if external := dir.ExternalVault(); external != nil {
-				fmt.Fprintf(cmd.OutOrStdout(), "The server at %s is no longer used.\n", external.URL)
-				return os.Remove(dir.VaultFile())
-			}
-			aside, err := vaultserver.At(dir, keyFile).Reset(cmd.Context())
-			for _, path := range aside {
-				fmt.Fprintln(cmd.OutOrStdout(), "kept as", path)
-			}
-			return err
-		},
+func runVaultDiscard(cmd *cobra.Command, dir state.Dir, args []string) error {
+	record, err := dir.Workspaces().Load(args[0])
+	if err != nil {
+		return err
 	}
-	stateDirFlag(cmd.Flags(), &stateDir)
-	cmd.Flags().StringVar(&keyFile, "vault-key-file", "", "the file of the unseal key (else the one of last time)")
-	return cmd
+	if record == nil || !record.Orphaned() {
+		return fmt.Errorf("%s has no orphaned vault: see slipway status", args[0])
+	}
+	server, err := vault.Follow(dir).Get()
+	if err != nil {
+		return err
+	}
+	if err := server.Destroy(cmd.Context(), dir, record); err != nil {
+		return err
+	}
+	fmt.Fprintf(cmd.OutOrStdout(), "The secrets of %s are destroyed.\n", args[0])
+	return nil
+}
+
+func runVaultReset(cmd *cobra.Command, dir state.Dir, _ []string) error {
+	lock, err := dir.AcquireRole(state.RoleProvider) // no provider may run meanwhile
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	if external := dir.ExternalVault(); external != nil {
+		fmt.Fprintf(cmd.OutOrStdout(), "The server at %s is no longer used.\n", external.URL)
+		return os.Remove(dir.VaultFile())
+	}
+	moved, err := vaultserver.At(dir, cmd.Flag("vault-key-file").Value.String()).Reset(cmd.Context())
+	for _, path := range moved {
+		fmt.Fprintln(cmd.OutOrStdout(), "kept as", path)
+	}
+	return err
 }

@@ -7,54 +7,55 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"slices"
 
 	apisv1alpha1 "github.com/kcp-dev/kcp/sdk/apis/apis/v1alpha1"
-	"github.com/kcp-dev/logicalcluster/v3"
-	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/dynamic"
 
 	"slipway.dev/slipway/config"
 	"slipway.dev/slipway/pkg/internal/kube"
 )
 
-func publishExport(ctx context.Context, client dynamic.Interface, home logicalcluster.Path) error {
-	export, err := manifest[apisv1alpha1.APIExport]("kcp/apiexport.yaml")
-	if err != nil {
-		return err
-	}
+// publishExport applies the APIExport, with its schemas and its endpoint slice.
+func (i installer) publishExport(ctx context.Context) error {
+	export := manifest[apisv1alpha1.APIExport]("kcp/apiexport.yaml")
 	schemas, err := resourceSchemas()
 	if err != nil {
 		return err
 	}
 	for _, schema := range schemas {
-		if _, err := kube.APIResourceSchemas.On(client).Create(ctx, schema); err != nil && !apierrors.IsAlreadyExists(err) {
+		_, err := kube.APIResourceSchemas.On(i.client).Create(ctx, schema)
+		if err != nil && !apierrors.IsAlreadyExists(err) {
 			return fmt.Errorf("create APIResourceSchema %s: %w", schema.Name, err)
 		}
 		export.Spec.LatestResourceSchemas = append(export.Spec.LatestResourceSchemas, schema.Name)
 	}
-	for i, claim := range export.Spec.PermissionClaims {
-		if claim.Group == kube.Workspaces.Resource.Group {
-			if export.Spec.PermissionClaims[i].IdentityHash, err = tenancyIdentity(ctx, client); err != nil {
-				return err
-			}
+	for n, claim := range export.Spec.PermissionClaims {
+		if claim.Group != kube.Workspaces.Resource.Group {
+			continue
+		}
+		if export.Spec.PermissionClaims[n].IdentityHash, err = i.tenancyIdentityHash(ctx); err != nil {
+			return err
 		}
 	}
-	exports := kube.APIExports.On(client)
-	if err := Apply(ctx, exports, export); err != nil {
+
+	exports := kube.APIExports.On(i.client)
+	if err := apply(ctx, exports, export); err != nil {
 		return err
 	}
-	if _, err := exports.Until(ctx, export.Name, func(e *apisv1alpha1.APIExport) (bool, error) {
+	_, err = exports.Until(ctx, export.Name, func(e *apisv1alpha1.APIExport) (bool, error) {
 		return e != nil && e.Status.IdentityHash != "", nil
-	}); err != nil {
+	})
+	if err != nil {
 		return fmt.Errorf("wait for the export's identity: %w", err)
 	}
-	// A newer kcp makes the slice itself, and its spec is immutable.
-	_, err = kube.EndpointSlices.On(client).Create(ctx, &apisv1alpha1.APIExportEndpointSlice{
+
+	// The slice is never patched: a newer kcp creates it itself, and its spec is immutable.
+	_, err = kube.EndpointSlices.On(i.client).Create(ctx, &apisv1alpha1.APIExportEndpointSlice{
 		ObjectMeta: metav1.ObjectMeta{Name: export.Name},
-		Spec:       apisv1alpha1.APIExportEndpointSliceSpec{APIExport: apisv1alpha1.ExportBindingReference{Path: home.String(), Name: export.Name}},
+		Spec: apisv1alpha1.APIExportEndpointSliceSpec{
+			APIExport: apisv1alpha1.ExportBindingReference{Path: i.Workspace.String(), Name: export.Name},
+		},
 	})
 	if err != nil && !apierrors.IsAlreadyExists(err) {
 		return fmt.Errorf("create the endpoint slice: %w", err)
@@ -62,26 +63,19 @@ func publishExport(ctx context.Context, client dynamic.Interface, home logicalcl
 	return nil
 }
 
-// resourceSchemas names each schema by a hash of its content, because a schema cannot be changed.
-func resourceSchemas() ([]*apisv1alpha1.APIResourceSchema, error) {
-	files, err := fs.Glob(config.FS, "crds/*.yaml")
-	if err != nil {
-		return nil, err
-	}
-	var schemas []*apisv1alpha1.APIResourceSchema
+// resourceSchemas converts the exported CRDs. A schema is immutable, so each is named by a hash of its content.
+func resourceSchemas() (schemas []*apisv1alpha1.APIResourceSchema, _ error) {
+	files, _ := fs.Glob(config.FS, "crds/*.yaml") // only a malformed pattern is an error
 	for _, file := range files {
-		crd, err := manifest[apiextensionsv1.CustomResourceDefinition](file)
-		if err != nil {
-			return nil, err
-		}
-		if slices.Contains(operatorKinds, crd.Spec.Names.Plural) {
+		definition := manifest[crd](file)
+		if isOperatorCRD(definition) {
 			continue
 		}
-		content, err := json.Marshal(crd.Spec)
+		content, err := json.Marshal(definition.Spec)
 		if err != nil {
 			return nil, err
 		}
-		schema, err := apisv1alpha1.CRDToAPIResourceSchema(crd, fmt.Sprintf("h%.6x", sha256.Sum256(content)))
+		schema, err := apisv1alpha1.CRDToAPIResourceSchema(definition, fmt.Sprintf("h%.6x", sha256.Sum256(content)))
 		if err != nil {
 			return nil, fmt.Errorf("convert %s: %w", file, err)
 		}
@@ -90,9 +84,10 @@ func resourceSchemas() ([]*apisv1alpha1.APIResourceSchema, error) {
 	return schemas, nil
 }
 
-// tenancyIdentity reads the workspace's own binding, which needs no right in root.
-func tenancyIdentity(ctx context.Context, client dynamic.Interface) (string, error) {
-	bindings, err := kube.APIBindings.On(client).List(ctx, metav1.ListOptions{})
+// tenancyIdentityHash returns the identity of kcp's tenancy export. It reads the workspace's own binding, which needs
+// no permission in root.
+func (i installer) tenancyIdentityHash(ctx context.Context) (string, error) {
+	bindings, err := kube.APIBindings.On(i.client).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return "", fmt.Errorf("list the workspace's bindings: %w", err)
 	}

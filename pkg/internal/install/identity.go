@@ -10,7 +10,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
@@ -25,75 +24,83 @@ const ProviderContext = "slipway-provider"
 const (
 	providerNamespace = v1alpha1.ProviderNamespace
 	providerAccount   = "provider"
-	// Deleting this Secret revokes the provider's token.
+	// providerToken is the Secret with the provider's token. Deleting it revokes the token.
 	providerToken = "provider-token"
 )
 
-// providerIdentity makes the provider's service account, and returns a kubeconfig for it.
-func providerIdentity(ctx context.Context, client dynamic.Interface, c Config) ([]byte, error) {
-	role, err := applyRole(ctx, client, "kcp/provider-role.yaml")
+// providerKubeconfig ensures the provider's identity, and returns a kubeconfig for it.
+func (i installer) providerKubeconfig(ctx context.Context) ([]byte, error) {
+	token, err := i.ensureProviderToken(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if err := Apply(ctx, kube.Namespaces.On(client), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: providerNamespace}}); err != nil {
-		return nil, err
-	}
-	uid, err := applyAccount(ctx, client)
-	if err != nil {
-		return nil, err
-	}
-	account := rbacv1.Subject{Kind: rbacv1.ServiceAccountKind, Namespace: providerNamespace, Name: providerAccount}
-	if err := errors.Join(
-		Grant(ctx, client, role, role, account),
-		grantIn(ctx, client, providerNamespace, "kcp/records-role.yaml", account),
-		grantIn(ctx, client, frontinfo.Namespace, "kcp/publish-role.yaml", account),
-	); err != nil {
-		return nil, err
-	}
-	secrets := kube.Secrets.In(client, providerNamespace)
-	if err := Apply(ctx, secrets, &corev1.Secret{
-		// With the UID, kcp cannot take it for a Secret of the account before.
-		ObjectMeta: metav1.ObjectMeta{Name: providerToken, Annotations: map[string]string{
-			corev1.ServiceAccountNameKey: providerAccount, corev1.ServiceAccountUIDKey: string(uid),
-		}},
-		Type: corev1.SecretTypeServiceAccountToken,
-	}); err != nil {
-		return nil, err
-	}
-	secret, err := secrets.Until(ctx, providerToken, func(s *corev1.Secret) (bool, error) {
-		return s != nil && len(s.Data[corev1.ServiceAccountTokenKey]) > 0, nil
-	})
-	if err != nil {
-		return nil, fmt.Errorf("wait for the provider's token: %w", err)
-	}
-
-	admin := rest.CopyConfig(c.KCP)
+	admin := rest.CopyConfig(i.KCP)
 	if err := rest.LoadTLSFiles(admin); err != nil {
 		return nil, err
 	}
 	base, _ := kube.SplitHost(admin.Host)
 	return kube.Kubeconfig(ProviderContext, &clientcmdapi.Cluster{
-		Server:                   base + c.Workspace.RequestPath(),
+		Server:                   base + i.Workspace.RequestPath(),
 		CertificateAuthorityData: admin.CAData,
 		TLSServerName:            admin.ServerName,
 		InsecureSkipTLSVerify:    admin.Insecure,
-	}, &clientcmdapi.AuthInfo{Token: string(secret.Data[corev1.ServiceAccountTokenKey])})
+	}, &clientcmdapi.AuthInfo{Token: token})
 }
 
-// applyAccount replaces an account whose token has been revoked. Such a token holds no time and nothing random,
-// so the same account would get the same one again.
-func applyAccount(ctx context.Context, client dynamic.Interface) (types.UID, error) {
-	accounts := kube.ServiceAccounts.In(client, providerNamespace)
+// ensureProviderToken applies the provider's service account, its roles and its token Secret, and returns the token.
+func (i installer) ensureProviderToken(ctx context.Context) (string, error) {
+	if err := i.applyNamespace(ctx, providerNamespace); err != nil {
+		return "", err
+	}
+	uid, err := i.ensureServiceAccount(ctx)
+	if err != nil {
+		return "", err
+	}
+	account := rbacv1.Subject{Kind: rbacv1.ServiceAccountKind, Namespace: providerNamespace, Name: providerAccount}
+	if err := errors.Join(
+		i.grantClusterRole(ctx, "kcp/provider-role.yaml", account),
+		i.grantRole(ctx, providerNamespace, "kcp/records-role.yaml", account),
+		i.grantRole(ctx, frontinfo.Namespace, "kcp/publish-role.yaml", account),
+	); err != nil {
+		return "", err
+	}
+
+	secrets := kube.Secrets.In(i.client, providerNamespace)
+	if err := apply(ctx, secrets, &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Name: providerToken, Annotations: map[string]string{
+			corev1.ServiceAccountNameKey: providerAccount,
+			// With the UID, kcp cannot mistake this for a Secret of an earlier account of the same name.
+			corev1.ServiceAccountUIDKey: string(uid),
+		}},
+		Type: corev1.SecretTypeServiceAccountToken,
+	}); err != nil {
+		return "", err
+	}
+	secret, err := secrets.Until(ctx, providerToken, func(s *corev1.Secret) (bool, error) {
+		return s != nil && len(s.Data[corev1.ServiceAccountTokenKey]) > 0, nil
+	})
+	if err != nil {
+		return "", fmt.Errorf("wait for the provider's token: %w", err)
+	}
+	return string(secret.Data[corev1.ServiceAccountTokenKey]), nil
+}
+
+// ensureServiceAccount returns the UID of the provider's service account. It replaces an account whose token has been
+// revoked: such a token holds no time and nothing random, so the same account would get the same token again.
+func (i installer) ensureServiceAccount(ctx context.Context) (types.UID, error) {
+	accounts := kube.ServiceAccounts.In(i.client, providerNamespace)
 	old, err := accounts.Get(ctx, providerAccount)
 	if err == nil {
-		if _, err = kube.Secrets.In(client, providerNamespace).Get(ctx, providerToken); apierrors.IsNotFound(err) {
+		if _, err = kube.Secrets.In(i.client, providerNamespace).Get(ctx, providerToken); apierrors.IsNotFound(err) {
 			err = accounts.Delete(ctx, providerAccount, old.UID)
 		}
 	}
 	if err != nil && !apierrors.IsNotFound(err) {
 		return "", fmt.Errorf("check the provider's service account: %w", err)
 	}
-	if err := Apply(ctx, accounts, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: providerAccount}}); err != nil {
+
+	err = apply(ctx, accounts, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: providerAccount}})
+	if err != nil {
 		return "", err
 	}
 	account, err := accounts.Get(ctx, providerAccount)
@@ -101,20 +108,4 @@ func applyAccount(ctx context.Context, client dynamic.Interface) (types.UID, err
 		return "", fmt.Errorf("read the provider's service account: %w", err)
 	}
 	return account.UID, nil
-}
-
-// grantIn makes the Role of a manifest in a namespace, and binds it to subjects.
-func grantIn(ctx context.Context, client dynamic.Interface, namespace, file string, subjects ...rbacv1.Subject) error {
-	role, err := manifest[rbacv1.Role](file)
-	if err != nil {
-		return err
-	}
-	if err := Apply(ctx, kube.Roles.In(client, namespace), role); err != nil {
-		return err
-	}
-	return Apply(ctx, kube.RoleBindings.In(client, namespace), &rbacv1.RoleBinding{
-		ObjectMeta: metav1.ObjectMeta{Name: role.Name},
-		RoleRef:    rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: kube.Roles.Name, Name: role.Name},
-		Subjects:   subjects,
-	})
 }

@@ -1,4 +1,4 @@
-// Package install publishes Slipway's API into a kcp workspace. Every step can be run again.
+// Package install publishes Slipway's API in a kcp workspace, and removes it again. Every step is idempotent.
 package install
 
 import (
@@ -21,116 +21,100 @@ import (
 	"slipway.dev/slipway/pkg/internal/kube"
 )
 
-// WorkspaceType is the name of the type whose workspaces come bound.
+// WorkspaceType is the name of the workspace type whose workspaces are bound from the start.
 const WorkspaceType = "slipway"
+
+// The names of the objects in config/kcp.
+const (
+	bindRole     = "slipway-bind"
+	providerRole = "slipway-provider"
+	publicRole   = "slipway-public"
+	// mountName names both the workspace type of mounts and the role that allows using it.
+	mountName = "slipway-mount"
+)
 
 // Config describes an installation.
 type Config struct {
-	// KCP leads to any workspace of the kcp, as someone who may administer Workspace.
+	// KCP leads to any workspace of the kcp, as a user who may administer Workspace.
 	KCP *rest.Config
-	// Workspace gets the export. It is made if it is missing.
+	// Workspace gets the export. It is created if it is missing.
 	Workspace logicalcluster.Path
-	// AllowBind are groups that may bind the export, besides those of earlier runs.
+	// AllowBind lists groups that may bind the export, in addition to the groups of earlier runs.
 	AllowBind []string
-	// Warnings gets a line if an installation outside the default workspace cannot be listed in that one.
+	// Warnings gets a line for each problem with listing the installation in the default workspace.
 	Warnings io.Writer
 }
 
-// Run installs or upgrades, and returns the provider's kubeconfig.
-func Run(ctx context.Context, c Config) ([]byte, error) {
-	if err := EnsureWorkspace(ctx, c.KCP, c.Workspace, Universal); err != nil {
-		return nil, err
-	}
-	client, err := kube.WorkspaceClient(c.KCP, c.Workspace)
-	if err != nil {
-		return nil, err
-	}
-	if err := defineOperatorKinds(ctx, client); err != nil {
-		return nil, err
-	}
-	if err := publishExport(ctx, client, c.Workspace); err != nil {
-		return nil, err
-	}
-	if err := publishWorkspaceType(ctx, client, c.Workspace); err != nil {
-		return nil, err
-	}
-	if err := publishMountType(ctx, client); err != nil {
-		return nil, err
-	}
-	if err := allowBind(ctx, client, c.AllowBind); err != nil {
-		return nil, err
-	}
-	if err := openPublicNamespace(ctx, client); err != nil {
-		return nil, err
-	}
-	if err := register(ctx, client, c); err != nil {
-		return nil, err
-	}
-	if err := awaitOperatorKinds(ctx, client); err != nil {
-		return nil, err
-	}
-	return providerIdentity(ctx, client, c)
+// installer has a method for each step of Run.
+type installer struct {
+	Config
+	// client leads to Workspace.
+	client dynamic.Interface
 }
 
-func publishWorkspaceType(ctx context.Context, client dynamic.Interface, home logicalcluster.Path) error {
-	workspaceType, err := manifest[tenancyv1alpha1.WorkspaceType]("kcp/workspacetype.yaml")
+// Run installs or upgrades Slipway, and returns the provider's kubeconfig.
+func Run(ctx context.Context, config Config) ([]byte, error) {
+	client, err := EnsureWorkspace(ctx, config.KCP, config.Workspace, universal)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	workspaceType.Spec.DefaultAPIBindings[0].Path = home.String()
-	return Apply(ctx, kube.WorkspaceTypes.On(client), workspaceType)
+	i := installer{config, client}
+	err = runSteps(ctx,
+		i.applyCRDs,
+		i.publishExport,
+		i.publishWorkspaceTypes,
+		i.allowBind,
+		i.openPublicNamespace,
+		i.register,
+		i.waitForCRDs,
+	)
+	if err != nil {
+		return nil, err
+	}
+	return i.providerKubeconfig(ctx)
 }
 
-func publishMountType(ctx context.Context, client dynamic.Interface) error {
-	mountType, err := manifest[tenancyv1alpha1.WorkspaceType]("kcp/mount-type.yaml")
-	if err != nil {
-		return err
-	}
-	role, err := applyRole(ctx, client, "kcp/mount-role.yaml")
-	if err != nil {
-		return err
-	}
-	return errors.Join(Apply(ctx, kube.WorkspaceTypes.On(client), mountType), Grant(ctx, client, role, role, group("system:authenticated")))
-}
+type step func(context.Context) error
 
-func group(name string) rbacv1.Subject {
-	return rbacv1.Subject{APIGroup: rbacv1.GroupName, Kind: rbacv1.GroupKind, Name: name}
-}
-
-func allowBind(ctx context.Context, client dynamic.Interface, groups []string) error {
-	role, err := applyRole(ctx, client, "kcp/bind-role.yaml")
-	if err != nil {
-		return err
-	}
-	for _, allowed := range groups {
-		// A hash, because a group's name may hold what an object's cannot.
-		name := fmt.Sprintf("%s-%.4x", role, sha256.Sum256([]byte(allowed)))
-		if err := Grant(ctx, client, name, role, group(allowed)); err != nil {
+// runSteps runs steps in order, and stops at the first error.
+func runSteps(ctx context.Context, steps ...step) error {
+	for _, run := range steps {
+		if err := run(ctx); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func applyRole(ctx context.Context, client dynamic.Interface, file string) (name string, err error) {
-	role, err := manifest[rbacv1.ClusterRole](file)
+// publishWorkspaceTypes applies the type of bound workspaces, and the type of mounts, which every user may use.
+func (i installer) publishWorkspaceTypes(ctx context.Context) error {
+	boundType := manifest[tenancyv1alpha1.WorkspaceType]("kcp/workspacetype.yaml")
+	boundType.Spec.DefaultAPIBindings[0].Path = i.Workspace.String()
+	types := kube.WorkspaceTypes.On(i.client)
+	return errors.Join(
+		apply(ctx, types, boundType),
+		apply(ctx, types, manifest[tenancyv1alpha1.WorkspaceType]("kcp/mount-type.yaml")),
+		i.grantClusterRole(ctx, "kcp/mount-role.yaml", group("system:authenticated")),
+	)
+}
+
+func (i installer) allowBind(ctx context.Context) error {
+	err := apply(ctx, kube.ClusterRoles.On(i.client), manifest[rbacv1.ClusterRole]("kcp/bind-role.yaml"))
 	if err != nil {
-		return "", err
+		return err
 	}
-	return role.Name, Apply(ctx, kube.ClusterRoles.On(client), role)
+	for _, allowed := range i.AllowBind {
+		// The name holds a hash, because a group's name may have characters that an object's name may not.
+		name := fmt.Sprintf("%s-%.4x", bindRole, sha256.Sum256([]byte(allowed)))
+		if err := BindClusterRole(ctx, i.client, name, bindRole, group(allowed)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
-// Grant binds a ClusterRole to subjects.
-func Grant(ctx context.Context, client dynamic.Interface, name, role string, subjects ...rbacv1.Subject) error {
-	return Apply(ctx, kube.ClusterRoleBindings.On(client), &rbacv1.ClusterRoleBinding{
-		ObjectMeta: metav1.ObjectMeta{Name: name},
-		RoleRef:    rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: kube.ClusterRoles.Name, Name: role},
-		Subjects:   subjects,
-	})
-}
-
-// Apply creates an object, or sets its fields on the one that exists.
-func Apply[T any, P interface {
+// apply creates an object or, if it exists, patches its fields.
+func apply[T any, P interface {
 	*T
 	metav1.Object
 }](ctx context.Context, client kube.Client[T], obj P) error {
@@ -144,14 +128,12 @@ func Apply[T any, P interface {
 	return nil
 }
 
-func manifest[T any](file string) (*T, error) {
-	raw, err := config.FS.ReadFile(file)
-	if err != nil {
-		return nil, err
-	}
+// manifest decodes a file of config/. The files are embedded, so a failure is a bug in the build, and panics.
+func manifest[T any](file string) *T {
 	var obj T
-	if err := yaml.UnmarshalStrict(raw, &obj); err != nil {
-		return nil, fmt.Errorf("decode %s: %w", file, err)
+	raw, err := config.FS.ReadFile(file)
+	if err := errors.Join(err, yaml.UnmarshalStrict(raw, &obj)); err != nil {
+		panic(fmt.Errorf("decode %s: %w", file, err))
 	}
-	return &obj, nil
+	return &obj
 }

@@ -22,9 +22,9 @@ func TestADefaultWorkspaceOfAnotherUserIsReported(t *testing.T) {
 		return fake.NewSimpleDynamicClient(runtime.NewScheme(), self)
 	}
 	var warnings strings.Builder
-	home, c := madeBy(`{"username": "operator"}`), Config{Warnings: &warnings}
-	require.NoError(t, warnOfOtherOwner(t.Context(), madeBy(`{"username": "operator", "groups": ["a"]}`), home, c))
+	i := installer{Config{Warnings: &warnings}, madeBy(`{"username": "operator"}`)}
+	require.NoError(t, i.warnOfOtherOwner(t.Context(), madeBy(`{"username": "operator", "groups": ["a"]}`)))
 	require.Empty(t, warnings.String())
-	require.NoError(t, warnOfOtherOwner(t.Context(), madeBy(`{"username": "tenant"}`), home, c))
+	require.NoError(t, i.warnOfOtherOwner(t.Context(), madeBy(`{"username": "tenant"}`)))
 	require.Contains(t, warnings.String(), `another user ("tenant")`)
 }

@@ -20,7 +20,7 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-// fakeKCP has two shards, as the e2e suite's has not, and fails where it is told to.
+// fakeKCP has two shards, unlike the kcp of the e2e tests, and can inject failures.
 type fakeKCP struct {
 	url string
 	mu  sync.Mutex
@@ -28,29 +28,35 @@ type fakeKCP struct {
 	objects map[string]string
 	// broken holds a status code by PLACE/RESOURCE.
 	broken map[string]int
-	// deletions is how many more succeed.
+	// deletions is how many more deletions succeed.
 	deletions int
 }
 
-const boundStatus = `"status": {"boundResources": [{"group": "slipway.dev", "resource": "clusters"}]}`
+const (
+	boundStatus = `"status": {"boundResources": [{"group": "slipway.dev", "resource": "clusters"}]}`
+	hostsSpec   = `"spec": {"group": "slipway.dev", "names": {"plural": "hosts"}}`
+)
 
 func newFakeKCP(t *testing.T) *fakeKCP {
 	t.Helper()
 	k := &fakeKCP{broken: map[string]int{}, deletions: 1000}
 	server := httptest.NewServer(k)
 	t.Cleanup(server.Close)
-	k.url, k.objects = server.URL, map[string]string{
+	k.url = server.URL
+	endpoints := fmt.Sprintf(`"status": {"endpoints": [{"url": "%s/one"}, {"url": "%[1]s/two"}]}`, k.url)
+	shard := fmt.Sprintf(`"spec": {"virtualWorkspaceURL": "%s/two"}`, k.url)
+	k.objects = map[string]string{
 		"home/apiexports/slipway.dev":                      "",
-		"home/apiexportendpointslices/slipway.dev":         fmt.Sprintf(`"status": {"endpoints": [{"url": "%s/one"}, {"url": "%[1]s/two"}]}`, server.URL),
+		"home/apiexportendpointslices/slipway.dev":         endpoints,
 		"home/apiresourceschemas/h1.clusters.slipway.dev":  `"spec": {"group": "slipway.dev"}`,
 		"home/apiresourceschemas/other":                    `"spec": {"group": "example.com"}`,
-		"home/customresourcedefinitions/hosts.slipway.dev": `"spec": {"group": "slipway.dev", "names": {"plural": "hosts"}}`,
+		"home/customresourcedefinitions/hosts.slipway.dev": hostsSpec,
 		"home/clusterroles/slipway-provider":               "",
 		"home/clusterrolebindings/slipway-bind-1":          `"roleRef": {"name": "slipway-bind"}`,
 		"home/clusterrolebindings/other":                   `"roleRef": {"name": "cluster-admin"}`,
 		"home/workspacetypes/slipway":                      "",
 		"home/namespaces/slipway-system":                   "",
-		"root/shards/two":                                  fmt.Sprintf(`"spec": {"virtualWorkspaceURL": "%s/two"}`, server.URL),
+		"root/shards/two":                                  shard,
 	}
 	return k
 }
@@ -95,7 +101,12 @@ func (k *fakeKCP) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 func (k *fakeKCP) remove(t *testing.T) (found bool, err error) {
 	t.Helper()
-	return Remove(t.Context(), Removal{KCP: &rest.Config{Host: k.url, QPS: -1}, Workspace: logicalcluster.NewPath("home"), Unbind: true, Progress: io.Discard})
+	return Remove(t.Context(), RemoveConfig{
+		KCP:       &rest.Config{Host: k.url, QPS: -1},
+		Workspace: logicalcluster.NewPath("home"),
+		Unbind:    true,
+		Progress:  io.Discard,
+	})
 }
 
 func TestRemoveChangesNothingUnlessItSeesNoCluster(t *testing.T) {
@@ -105,18 +116,29 @@ func TestRemoveChangesNothingUnlessItSeesNoCluster(t *testing.T) {
 		want    string
 	}{
 		"one on the second shard": {func(k *fakeKCP) { k.objects["two/clusters/dev"] = "" }, "delete dev in team"},
-		"an empty slice":          {func(k *fakeKCP) { k.objects[slice], k.objects["two/clusters/dev"] = "", "" }, "delete dev in team"},
+		"an empty slice": {func(k *fakeKCP) {
+			k.objects[slice] = ""
+			k.objects["two/clusters/dev"] = ""
+		}, "delete dev in team"},
 		"one made meanwhile": {func(k *fakeKCP) {
-			k.objects["one/apibindings/b"], k.objects["team/apibindings/b"], k.objects["team/clusters/new"] = boundStatus, boundStatus, ""
+			k.objects["one/apibindings/b"] = boundStatus
+			k.objects["team/apibindings/b"] = boundStatus
+			k.objects["team/clusters/new"] = ""
 		}, "the Cluster new was made meanwhile"},
-		"no slice and no shards": {func(k *fakeKCP) { delete(k.objects, slice); delete(k.objects, "root/shards/two") }, unknown},
-		"a shard that is away":   {func(k *fakeKCP) { k.broken["two/apibindings"] = http.StatusNotFound }, unknown},
-		"no right to list":       {func(k *fakeKCP) { k.broken["one/clusters"] = http.StatusForbidden }, unknown},
+		"no slice and no shards": {func(k *fakeKCP) {
+			delete(k.objects, slice)
+			delete(k.objects, "root/shards/two")
+		}, unknown},
+		"a shard that is away": {func(k *fakeKCP) { k.broken["two/apibindings"] = http.StatusNotFound }, unknown},
+		"no right to list":     {func(k *fakeKCP) { k.broken["one/clusters"] = http.StatusForbidden }, unknown},
 		"a bound kind not served": {func(k *fakeKCP) {
-			k.objects["one/apibindings/b"], k.broken["one/clusters"] = boundStatus, http.StatusNotFound
+			k.objects["one/apibindings/b"] = boundStatus
+			k.broken["one/clusters"] = http.StatusNotFound
 		}, unknown},
 		"an export deleted by hand": {func(k *fakeKCP) { delete(k.objects, "home/apiexports/slipway.dev") }, unknown},
-		"a proxy's 404":             {func(k *fakeKCP) { k.broken["home/apiexports/slipway.dev"] = http.StatusNotFound }, "read the export"},
+		"a proxy's 404": {func(k *fakeKCP) {
+			k.broken["home/apiexports/slipway.dev"] = http.StatusNotFound
+		}, "read the export"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			k := newFakeKCP(t)
@@ -129,11 +151,12 @@ func TestRemoveChangesNothingUnlessItSeesNoCluster(t *testing.T) {
 	}
 }
 
-func TestRemoveGoesOnAfterAnyStep(t *testing.T) {
+func TestRemoveResumesAfterAnyStep(t *testing.T) {
 	others := []string{"home/apiresourceschemas/other", "home/clusterrolebindings/other", "root/shards/two"}
 	for steps := range len(newFakeKCP(t).objects) - len(others) {
 		k := newFakeKCP(t)
-		k.deletions, k.broken["one/clusters"] = steps, http.StatusNotFound
+		k.deletions = steps
+		k.broken["one/clusters"] = http.StatusNotFound
 		_, err := k.remove(t)
 		require.Error(t, err)
 

@@ -24,13 +24,18 @@ func TestASuccessorGetsTheNodePortsToo(t *testing.T) {
 	lock, err := dir.AcquireRole(state.RoleFront)
 	require.NoError(t, err)
 	defer lock.Close()
-	sockets := Sockets{Shared: listen(t), Nodes: map[uint16]*net.TCPListener{1: listen(t), 2: listen(t), 3: listen(t)}}
+	sockets := Sockets{
+		Shared: listen(t),
+		Nodes:  map[uint16]*net.TCPListener{1: listen(t), 2: listen(t), 3: listen(t)},
+	}
 	sockets.Nodes[3].Close()
 	offered := make(chan error)
 	go func() { offered <- Offer(t.Context(), dir, func() Sockets { return sockets }, lock) }()
-	var taken *Taken
-	require.Eventually(t, func() bool { taken, err = Take(dir); return err == nil }, timeout, timeout/1000)
-	_, err = taken.TakeOver()
+	require.Eventually(t, func() bool {
+		_, err := Share(dir) // the front keeps offering afterwards
+		return err == nil
+	}, timeout, timeout/1000)
+	taken, _, err := TakeOver(dir)
 	require.NoError(t, err)
 	require.NoError(t, <-offered)
 	require.Len(t, taken.Nodes, 2)
@@ -43,7 +48,10 @@ func TestSystemdIsToldOfANodePort(t *testing.T) {
 	require.NoError(t, err)
 	defer systemd.Close()
 	t.Setenv("NOTIFY_SOCKET", address.Name)
-	for want, l := range map[string]*net.TCPListener{"FDSTORE=1\nFDNAME=node-7": listen(t), "FDSTOREREMOVE=1\nFDNAME=node-7": nil} {
+	for want, l := range map[string]*net.TCPListener{
+		"FDSTORE=1\nFDNAME=node-7":       listen(t),
+		"FDSTOREREMOVE=1\nFDNAME=node-7": nil,
+	} {
 		require.NoError(t, StoreFD(state.Dir(t.TempDir()), 7, l))
 		text, rights := make([]byte, 100), make([]byte, unix.CmsgSpace(4))
 		n, withRights, _, _, err := systemd.ReadMsgUnix(text, rights)

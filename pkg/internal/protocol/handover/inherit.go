@@ -1,7 +1,6 @@
 package handover
 
 import (
-	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -9,40 +8,42 @@ import (
 	"strings"
 )
 
-// systemd's protocol: so many sockets from firstFD on, with these names.
+// systemd's socket activation protocol, as in sd_listen_fds(3).
 const (
-	countVariable = "LISTEN_FDS"
-	namesVariable = "LISTEN_FDNAMES"
-	pidVariable   = "LISTEN_PID"
-	firstFD       = 3
-	// nodePrefix starts the name of a node port's socket. Any other is the shared one.
+	countEnv = "LISTEN_FDS"
+	namesEnv = "LISTEN_FDNAMES"
+	pidEnv   = "LISTEN_PID"
+	firstFD  = 3
+	// nodePrefix starts the name of a node port's socket. A socket with any other name is the shared port.
 	nodePrefix = "node-"
 )
 
-func nameOf(port uint16) string { return fmt.Sprint(nodePrefix, port) }
+func nodeSocketName(port uint16) string { return fmt.Sprint(nodePrefix, port) }
 
 // Inherited returns the sockets that systemd or "slipway up" has passed.
 func Inherited() (Sockets, error) {
 	sockets := Sockets{Nodes: map[uint16]*net.TCPListener{}}
-	count, _ := strconv.Atoi(os.Getenv(countVariable))
-	pid, names := os.Getenv(pidVariable), strings.Split(os.Getenv(namesVariable), ":")
-	for _, name := range []string{countVariable, pidVariable, namesVariable} {
+	count, _ := strconv.Atoi(os.Getenv(countEnv))
+	pid := os.Getenv(pidEnv)
+	names := strings.Split(os.Getenv(namesEnv), ":")
+	for _, name := range []string{countEnv, pidEnv, namesEnv} {
 		os.Unsetenv(name)
 	}
-	// An empty pid is accepted: a parent in Go cannot know its child's in time to set it.
+	// An empty LISTEN_PID is accepted, because a parent written in Go cannot know its child's pid in time to set it.
 	if pid != "" && pid != strconv.Itoa(os.Getpid()) {
 		return sockets, nil
 	}
+
 	for i := range count {
-		isNodes := i < len(names) && strings.HasPrefix(names[i], nodePrefix)
-		if !isNodes && sockets.Shared != nil {
-			return sockets, fmt.Errorf("%s is %d: pass the front one socket", countVariable, count)
+		isNodePort := i < len(names) && strings.HasPrefix(names[i], nodePrefix)
+		if !isNodePort && sockets.Shared != nil {
+			return sockets, fmt.Errorf("%s is %d: pass the front one socket", countEnv, count)
 		}
-		l, err := listenerOf(os.NewFile(uintptr(firstFD+i), "socket"))
+		l, err := toListener(os.NewFile(uintptr(firstFD+i), "socket"))
 		if err != nil {
 			return sockets, err
 		}
-		if isNodes {
+		if isNodePort {
 			sockets.Nodes[l.Addr().(*net.TCPAddr).AddrPort().Port()] = l
 		} else {
 			sockets.Shared = l
@@ -51,21 +52,22 @@ func Inherited() (Sockets, error) {
 	return sockets, nil
 }
 
-// ExtraFiles returns the files and the environment from which a child's Inherited gets the sockets. The
-// caller closes the files.
+// ExtraFiles returns the files and the environment from which a child's Inherited gets the sockets. The caller closes
+// the files, also after an error.
 func (s Sockets) ExtraFiles() (files []*os.File, env []string, err error) {
-	var names []string
-	add := func(name string, l *net.TCPListener) {
-		f, failure := l.File()
-		if failure != nil {
-			err = errors.Join(err, failure)
-			return
-		}
-		files, names = append(files, f), append(names, name)
-	}
-	add("shared", s.Shared)
+	names := []string{"shared"}
+	listeners := []*net.TCPListener{s.Shared}
 	for port, l := range s.Nodes {
-		add(nameOf(port), l)
+		names = append(names, nodeSocketName(port))
+		listeners = append(listeners, l)
 	}
-	return files, []string{fmt.Sprint(countVariable, "=", len(files)), namesVariable + "=" + strings.Join(names, ":"), pidVariable + "="}, err
+	for _, l := range listeners {
+		file, err := l.File()
+		if err != nil {
+			return files, nil, err
+		}
+		files = append(files, file)
+	}
+	env = []string{fmt.Sprint(countEnv, "=", len(files)), namesEnv + "=" + strings.Join(names, ":"), pidEnv + "="}
+	return files, env, nil
 }

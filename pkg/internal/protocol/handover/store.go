@@ -14,11 +14,12 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-// StoreFD leaves a node port's socket with whoever restarts the front: "slipway up", or else systemd's
-// file descriptor store. With no socket, it takes one back. Under neither of those, it does nothing.
+// StoreFD leaves a node port's socket with the process that restarts the front: "slipway up", or else
+// systemd's file descriptor store. A nil listener removes the port from the store. Without such a process, StoreFD
+// does nothing.
 func StoreFD(dir state.Dir, port uint16, l *net.TCPListener) error {
 	if !dir.IsRunning(state.RoleUp) {
-		return notify(port, l)
+		return notifySystemd(port, l)
 	}
 	conn, err := fdpass.Dial(dir.Socket(state.RoleUp))
 	if err != nil {
@@ -29,15 +30,16 @@ func StoreFD(dir state.Dir, port uint16, l *net.TCPListener) error {
 	if l != nil {
 		sockets = append(sockets, l)
 	}
-	if err := errors.Join(conn.SetDeadline(time.Now().Add(timeout)), conn.Send(nodePort{port}, sockets...)); err != nil {
+	_ = conn.SetDeadline(time.Now().Add(timeout)) // if this fails, so does Send
+	if err := conn.Send(nodePortMessage{port}, sockets...); err != nil {
 		return err
 	}
 	_, err = conn.Receive(&struct{}{})
 	return err
 }
 
-// notify speaks sd_notify(3). go-systemd's cannot send a file.
-func notify(port uint16, l *net.TCPListener) error {
+// notifySystemd speaks sd_notify(3). go-systemd cannot send a file descriptor.
+func notifySystemd(port uint16, l *net.TCPListener) error {
 	address := os.Getenv("NOTIFY_SOCKET")
 	if address == "" {
 		return nil
@@ -48,7 +50,8 @@ func notify(port uint16, l *net.TCPListener) error {
 	}
 	defer unix.Close(fd)
 	send := func(verb string, rights []byte) error {
-		return unix.Sendmsg(fd, []byte(verb+"=1\nFDNAME="+nameOf(port)), rights, &unix.SockaddrUnix{Name: address}, 0)
+		message := verb + "=1\nFDNAME=" + nodeSocketName(port)
+		return unix.Sendmsg(fd, []byte(message), rights, &unix.SockaddrUnix{Name: address}, 0)
 	}
 	if l == nil {
 		return send("FDSTOREREMOVE", nil)
@@ -57,22 +60,22 @@ func notify(port uint16, l *net.TCPListener) error {
 	if err != nil {
 		return err
 	}
-	failure := raw.Control(func(socket uintptr) { err = send("FDSTORE", unix.UnixRights(int(socket))) })
-	return errors.Join(failure, err)
+	controlErr := raw.Control(func(socket uintptr) { err = send("FDSTORE", unix.UnixRights(int(socket))) })
+	return errors.Join(controlErr, err)
 }
 
-// ServeFDStore is the other end of Deposit, for "slipway up". It calls keep for each, until ctx ends.
-func ServeFDStore(ctx context.Context, dir state.Dir, keep func(port uint16, l *net.TCPListener)) error {
+// ServeFDStore is the other end of StoreFD, for "slipway up". Until ctx ends, it calls store for each request.
+func ServeFDStore(ctx context.Context, dir state.Dir, store func(port uint16, l *net.TCPListener)) error {
 	l, err := fdpass.Listen(dir.Socket(state.RoleUp))
 	if err != nil {
 		return err
 	}
 	go func() {
 		for conn := range fdpass.Accepted(ctx, l) {
-			_ = conn.SetDeadline(time.Now().Add(timeout)) // it fails only on one that is closed
-			if port, socket, err := receivePort(conn); err == nil {
-				keep(port, socket)
-				_ = conn.Send(struct{}{}) // the front may have gone
+			_ = conn.SetDeadline(time.Now().Add(timeout)) // it fails only on a closed connection
+			if port, socket, err := receiveNodePort(conn); err == nil {
+				store(port, socket)
+				_ = conn.Send(struct{}{}) // the front may have exited
 			}
 			conn.Close()
 		}

@@ -1,0 +1,53 @@
+package install
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"k8s.io/apiextensions-apiserver/pkg/apihelpers"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+
+	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/kube"
+)
+
+// operatorResources are served by CRDs in the provider's workspace, and are not part of the export.
+var operatorResources = []string{
+	kube.Hosts.Resource.Resource, kube.Placements.Resource.Resource, kube.Policies.Resource.Resource,
+}
+
+type crd = apiextensionsv1.CustomResourceDefinition
+
+var crds = kube.Kind[crd]{
+	Resource: apiextensionsv1.SchemeGroupVersion.WithResource("customresourcedefinitions"),
+	Name:     "CustomResourceDefinition",
+}
+
+func isOperatorCRD(c *crd) bool {
+	return c.Spec.Group == v1alpha1.GroupName && slices.Contains(operatorResources, c.Spec.Names.Plural)
+}
+
+func (i installer) applyCRDs(ctx context.Context) error {
+	for _, resource := range operatorResources {
+		file := "crds/" + v1alpha1.GroupName + "_" + resource + ".yaml"
+		if err := apply(ctx, crds.On(i.client), manifest[crd](file)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// waitForCRDs is a later step than applyCRDs, because kcp takes five seconds to serve a new kind.
+func (i installer) waitForCRDs(ctx context.Context) error {
+	for _, resource := range operatorResources {
+		name := resource + "." + v1alpha1.GroupName
+		_, err := crds.On(i.client).Until(ctx, name, func(c *crd) (bool, error) {
+			return c != nil && apihelpers.IsCRDConditionTrue(c, apiextensionsv1.Established), nil
+		})
+		if err != nil {
+			return fmt.Errorf("wait for kcp to serve %s: %w", name, err)
+		}
+	}
+	return nil
+}
