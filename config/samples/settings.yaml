@@ -1,7 +1,7 @@
 # For --config. Each key is a flag of slipway up, provider or front. A command uses the keys that it has flags for.
-# The command line overrides this file. Relative paths start at this file's directory.
+# The command line overrides this file. Relative paths start at this file's folder.
 
-# The state directory. status, doctor, down and backup also read this key.
+# The state folder. status, doctor, down and backup also read this key.
 state-dir: /var/lib/slipway
 
 # The kubeconfig that slipway install wrote.
