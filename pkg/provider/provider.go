@@ -117,7 +117,7 @@ func Run(ctx context.Context, config Config) error {
 	}
 	endpoint.Attach(monitor.Provider{
 		KCP:   func() error { return cmp.Or(p.registry.CheckLease(), p.kcp.Cache.CheckSynced()) },
-		Vault: p.vaults.ServerProblem, Workers: p.clusters.CheckWorkers, Capacity: p.capacity, Collectors: p.clusters.Collectors(),
+		Vault: p.vaults.CheckServer, Workers: p.clusters.CheckWorkers, Capacity: p.capacity, Collectors: p.clusters.Collectors(),
 	})
 	return p.run(ctx)
 }
@@ -275,7 +275,7 @@ func (p *provider) run(ctx context.Context) error {
 	group.Go(func() error { p.catalogs.Run(ctx); return nil })
 	group.Go(func() error { p.nodePools.Run(ctx); return nil })
 	group.Go(func() error { p.snapshots.Run(ctx); return nil })
-	group.Go(func() error { return recovery.Serve(ctx, p.dir, p.snapshots.Recover) })
+	group.Go(func() error { return recovery.Serve(ctx, p.dir, p.snapshots.Recovery.Recover) })
 	group.Go(func() error { return p.clusters.Run(ctx) })
 	group.Go(func() error { return p.vaults.Run(ctx) })
 	group.Go(func() error { provideESO(ctx, p.config, p.dir, p.clusters.SetESO); return nil })
@@ -284,7 +284,7 @@ func (p *provider) run(ctx context.Context) error {
 	group.Go(func() error {
 		return join(ctx, p.kcp, p.registry, p.policies.Synced(), func() {
 			group.Go(func() error {
-				p.snapshots.Join()
+				p.snapshots.Data.SyncRecords()
 				p.nodePools.Join()
 				return p.kcp.Run(ctx)
 			})

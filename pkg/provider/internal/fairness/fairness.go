@@ -2,6 +2,7 @@
 package fairness
 
 import (
+	"cmp"
 	"slices"
 	"sync"
 
@@ -10,53 +11,51 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 )
 
-// workersPerWorkspace keeps a workspace whose writes hang, as behind a slow webhook, from holding
-// every worker.
+// workersPerWorkspace keeps a workspace whose writes hang, as behind a slow webhook, from holding every worker.
 const workersPerWorkspace = 4
 
-// Limiter shares the workers among workspaces. The zero value is ready.
+// Limiter limits how many keys of one workspace are reconciled at once. The zero value is ready to use.
 type Limiter struct {
 	mu         sync.Mutex
-	workspaces map[logicalcluster.Name]*line
+	workspaces map[logicalcluster.Name]*usage
 }
 
-type line struct {
-	working int
+type usage struct {
+	active  int
 	waiting []kcpwatch.Key
 }
 
-// TryAcquire returns false for a key that has to wait. Give then queues that again.
-func (t *Limiter) TryAcquire(key kcpwatch.Key) bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.workspaces == nil {
-		t.workspaces = map[logicalcluster.Name]*line{}
+// TryAcquire returns false for a key that has to wait. A later Release requeues that key.
+func (l *Limiter) TryAcquire(key kcpwatch.Key) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.workspaces == nil {
+		l.workspaces = map[logicalcluster.Name]*usage{}
 	}
-	l := t.workspaces[key.LogicalCluster]
-	if l == nil {
-		l = &line{}
-		t.workspaces[key.LogicalCluster] = l
-	}
-	if l.working < workersPerWorkspace {
-		l.working++
+	u := cmp.Or(l.workspaces[key.LogicalCluster], &usage{})
+	l.workspaces[key.LogicalCluster] = u
+	if u.active < workersPerWorkspace {
+		u.active++
 		return true
 	}
-	if !slices.Contains(l.waiting, key) {
-		l.waiting = append(l.waiting, key)
+	if !slices.Contains(u.waiting, key) {
+		u.waiting = append(u.waiting, key)
 	}
 	return false
 }
 
-// Release ends a turn, and queues a key that waits for one.
-func (t *Limiter) Release(key kcpwatch.Key, queue func(kcpwatch.Key)) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	l := t.workspaces[key.LogicalCluster]
-	l.working--
-	if len(l.waiting) > 0 {
-		queue(l.waiting[0])
-		l.waiting = l.waiting[1:]
-	} else if l.working == 0 {
-		delete(t.workspaces, key.LogicalCluster)
+// Release follows a successful TryAcquire, and requeues the workspace's key that has waited longest.
+func (l *Limiter) Release(key kcpwatch.Key, requeue func(kcpwatch.Key)) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	u := l.workspaces[key.LogicalCluster]
+	u.active--
+	if len(u.waiting) > 0 {
+		requeue(u.waiting[0])
+		u.waiting = u.waiting[1:]
+		return
+	}
+	if u.active == 0 {
+		delete(l.workspaces, key.LogicalCluster)
 	}
 }

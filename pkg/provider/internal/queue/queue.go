@@ -16,45 +16,42 @@ type Queue[K comparable] struct {
 	workqueue.TypedRateLimitingInterface[K]
 }
 
-// New returns a Queue whose pause before a key's next try doubles from first to last.
-func New[K comparable](first, last time.Duration) Queue[K] {
-	return Queue[K]{workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[K](first, last))}
+// New returns a Queue in which a key's backoff doubles from minBackoff to maxBackoff.
+func New[K comparable](minBackoff, maxBackoff time.Duration) Queue[K] {
+	limiter := workqueue.NewTypedItemExponentialFailureRateLimiter[K](minBackoff, maxBackoff)
+	return Queue[K]{workqueue.NewTypedRateLimitingQueue(limiter)}
 }
 
-// Start has workers call work for each key that is due, until ctx ends. The caller calls stop, which
-// shuts the Queue down and waits for them.
-func (q Queue[K]) Start(ctx context.Context, workers int, work func(context.Context, K)) (stop func()) {
+// AddAll queues each of keys.
+func (q Queue[K]) AddAll(keys []K) {
+	for _, key := range keys {
+		q.Add(key)
+	}
+}
+
+// Run has workers call work for each key that is due, and requeues a key with backoff if reconcile.NeedsRetry is true
+// of its error. When ctx ends, Run shuts the Queue down and waits for the workers.
+func (q Queue[K]) Run(ctx context.Context, workers int, work func(context.Context, K) error) {
 	var running sync.WaitGroup
 	for range workers {
-		running.Go(func() {
-			for {
-				key, closed := q.Get()
-				if closed || ctx.Err() != nil {
-					return
-				}
-				work(ctx, key)
-				q.Done(key)
-			}
-		})
+		running.Go(func() { q.runWorker(ctx, work) })
 	}
-	return func() {
-		q.ShutDown()
-		running.Wait()
-	}
-}
-
-// RetryIfFailed queues a key again, with backoff, if err calls for that. Otherwise it resets the key's backoff.
-func (q Queue[K]) RetryIfFailed(key K, err error) {
-	if reconcile.NeedsRetry(err) {
-		q.AddRateLimited(key)
-	} else {
-		q.Forget(key)
-	}
-}
-
-// Run has workers call work for each key that is due, and retries the keys whose errors call for that. When ctx ends, it
-// shuts the Queue down and waits for the workers.
-func (q Queue[K]) Run(ctx context.Context, workers int, work func(context.Context, K) error) {
-	defer q.Start(ctx, workers, func(ctx context.Context, key K) { q.RetryIfFailed(key, work(ctx, key)) })()
 	<-ctx.Done()
+	q.ShutDown()
+	running.Wait()
+}
+
+func (q Queue[K]) runWorker(ctx context.Context, work func(context.Context, K) error) {
+	for {
+		key, shutDown := q.Get()
+		if shutDown || ctx.Err() != nil {
+			return
+		}
+		if reconcile.NeedsRetry(work(ctx, key)) {
+			q.AddRateLimited(key)
+		} else {
+			q.Forget(key)
+		}
+		q.Done(key)
+	}
 }

@@ -8,40 +8,43 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"slipway.dev/slipway/pkg/provider/internal/reconcile"
 )
 
-func TestAKeyIsTriedAfterGrowingPausesUntilItSucceeds(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		q, began := New[string](time.Second, 3*time.Second), time.Now()
-		var tries []time.Duration
-		succeeded := make(chan struct{})
-		stop := q.Start(t.Context(), 2, func(_ context.Context, key string) {
-			tries = append(tries, time.Since(began))
-			if len(tries) < 4 {
-				q.RetryIfFailed(key, errors.New("not yet"))
-				return
-			}
-			q.RetryIfFailed(key, nil)
-			close(succeeded)
+func TestAKeyIsRetriedWithBackoffUntilItsErrorNeedsNoRetry(t *testing.T) {
+	for name, last := range map[string]error{"success": nil, "stalled": reconcile.Stalled("Invalid", "change it")} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				q, began := New[string](time.Second, 3*time.Second), time.Now()
+				ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+				defer cancel()
+				var tries []time.Duration
+				q.Add("a")
+				q.Run(ctx, 2, func(context.Context, string) error {
+					tries = append(tries, time.Since(began))
+					if len(tries) < 4 {
+						return errors.New("not yet")
+					}
+					return last
+				})
+				require.Equal(t, []time.Duration{0, time.Second, 3 * time.Second, 6 * time.Second}, tries)
+				require.Zero(t, q.NumRequeues("a"))
+			})
 		})
-		q.Add("a")
-		<-succeeded
-		stop()
-		require.Equal(t, []time.Duration{0, time.Second, 3 * time.Second, 6 * time.Second}, tries)
-		require.Zero(t, q.NumRequeues("a"))
-	})
+	}
 }
 
 func TestNoWorkBeginsAfterTheContextHasEnded(t *testing.T) {
 	q := New[string](time.Second, time.Second)
-	q.Add("a")
-	q.Add("b")
+	q.AddAll([]string{"a", "b"})
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	var worked []string
-	q.Start(ctx, 1, func(_ context.Context, key string) {
+	q.Run(ctx, 1, func(_ context.Context, key string) error {
 		worked = append(worked, key)
 		cancel()
-	})()
+		return nil
+	})
 	require.Equal(t, []string{"a"}, worked)
 }

@@ -1,16 +1,16 @@
-// Package trigger tells a goroutine that there is something to look at, without ever making the caller wait.
+// Package trigger wakes a goroutine without ever blocking the caller.
 package trigger
 
-// Trigger is received from once, however often it has rung since the last time.
+// Trigger is a channel that delivers one value for any number of calls of Fire since the last receive.
 type Trigger chan struct{}
 
-// New returns a Bell that has not rung.
+// New returns a Trigger that has not fired.
 func New() Trigger { return make(Trigger, 1) }
 
-// Fire never blocks.
-func (b Trigger) Fire() {
+// Fire makes the next receive succeed. It never blocks.
+func (t Trigger) Fire() {
 	select {
-	case b <- struct{}{}:
+	case t <- struct{}{}:
 	default:
 	}
 }

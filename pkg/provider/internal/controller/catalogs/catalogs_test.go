@@ -87,7 +87,7 @@ func TestAWorkspaceThatIsBeingUnboundGetsNoCatalog(t *testing.T) {
 		kcp := kcptest.New(t)
 		client := kcp.Bind("team")
 		bindings := kube.APIBindings.On(client)
-		kcptest.Edit(t, bindings, "slipway", func(b *apisv1alpha1.APIBinding) { b.Finalizers = []string{"kcp.io/test"} })
+		kcptest.Edit(t, bindings, "slipway", func(b *apisv1alpha1.APIBinding) { b.Finalizers = []string{"kcp.io/x"} })
 		require.NoError(t, bindings.DeleteUnchanged(t.Context(), kcptest.Get(t, bindings, "slipway")))
 
 		host := kcp.NewHost(kcptest.HostOptions{})

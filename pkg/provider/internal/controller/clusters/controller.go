@@ -27,7 +27,6 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/controller/nodepools"
 	"slipway.dev/slipway/pkg/provider/internal/controller/policies"
 	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots"
-	"slipway.dev/slipway/pkg/provider/internal/controller/vaults"
 	"slipway.dev/slipway/pkg/provider/internal/fairness"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 	"slipway.dev/slipway/pkg/provider/internal/reconcile"
@@ -44,8 +43,8 @@ type Vaults interface {
 	teardown.Vaults
 	// Grant returns the digest of a cluster's login.
 	Grant(cluster *state.Cluster) (grant string, listed bool)
-	// Check returns nil if a cluster's login matches its record. Otherwise it has that repaired.
-	Check(cluster *state.Cluster) *vaults.Problem
+	// RequestLogin returns nil if a cluster's login matches its record. Otherwise it has that repaired.
+	RequestLogin(cluster *state.Cluster) error
 }
 
 // NodePools gives clusters their machines.
@@ -92,16 +91,16 @@ func NewController(config Config) (*Controller, error) {
 		vaults:      config.Vaults,
 		nodePools:   config.NodePools,
 		spares:      spares.NewPool(host, config.Spares, config.SleepingSpares),
-		teardown:    &teardown.Teardown{Host: host, Vaults: config.Vaults, Snapshots: config.Snapshots},
+		teardown:    &teardown.Teardown{Host: host, Vaults: config.Vaults, Snapshots: config.Snapshots.Retention},
 		interrupter: &credentials.Interrupter{Cache: &host.KCP.Cache},
 		metrics:     newMetrics(),
 	}
 	r.placer = placement.New(placement.Config{
-		Host: host, Teardown: r.teardown, Peers: config.Peers, InstallationKey: config.Snapshots.Key,
+		Host: host, Teardown: r.teardown, Peers: config.Peers, InstallationKey: config.Snapshots.Data.Key,
 	})
 	r.restorer = restore.New(config.Snapshots, r.placer, queue.Add)
 	var err error
-	if r.rollout, err = rollout.New(host, config.Snapshots, config.PauseAfter); err != nil {
+	if r.rollout, err = rollout.New(host, config.Snapshots.Scheduler, config.PauseAfter); err != nil {
 		return nil, err
 	}
 	host.Keepers = keepers.NewManager(host.Store.Dir, config.Keepers, func(key kcpwatch.Key) {

@@ -30,7 +30,7 @@ func (r *reconciler) reconcileCreate(ctx context.Context, s *scope.Scope) error 
 		return nil
 	}
 	if s.Provisioned() || (s.Placement != nil && s.Placement.Spec.ID != "") {
-		setNoClusterConditions(s, r.snapshots)
+		setNoClusterConditions(s, r.snapshots.Scheduler)
 		_, scanErr := r.host.Store.Scan() // the operator may have put the folder back
 		return errors.Join(scanErr, s.NotReady(v1alpha1.ClusterUnavailable, reconcile.Polling(v1alpha1.ReasonDataMissing,
 			"the host has no data for this cluster, and it is never started empty: "+
@@ -42,7 +42,7 @@ func (r *reconciler) reconcileCreate(ctx context.Context, s *scope.Scope) error 
 		return nil
 	}
 	if s.Record == nil {
-		setNoClusterConditions(s, r.snapshots)
+		setNoClusterConditions(s, r.snapshots.Scheduler)
 	}
 	if reconcile.StateOf(err).Reason == "" {
 		return s.HostError("make the cluster's data", err)
@@ -172,8 +172,8 @@ func setPending(s *scope.Scope, err error) error {
 	return s.NotReady(v1alpha1.ClusterPending, err)
 }
 
-func setNoClusterConditions(s *scope.Scope, schedules *snapshots.Controller) {
-	setScheduleCondition(s, schedules)
+func setNoClusterConditions(s *scope.Scope, scheduler *snapshots.Scheduler) {
+	setScheduleCondition(s, scheduler)
 	noCluster := conditions.New(v1alpha1.ReasonWaitingForCluster, "there is no cluster yet: see the Ready condition")
 	s.SetCondition(v1alpha1.ConditionKubeconfigReady, noCluster)
 	s.SetCondition(v1alpha1.ConditionMounted, noCluster)

@@ -17,7 +17,7 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/mount"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/scope"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/teardown"
-	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots"
+	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots/snapshotdata"
 	"slipway.dev/slipway/pkg/provider/internal/objects"
 	"slipway.dev/slipway/pkg/provider/internal/reconcile"
 )
@@ -48,7 +48,7 @@ func (r *reconciler) markDeleting(ctx context.Context, s *scope.Scope) error {
 	s.StatusKnown = true
 	if s.Status.Phase != v1alpha1.ClusterDeleting {
 		action := "removing its data"
-		if r.snapshots.Retains(s.Cluster) {
+		if r.snapshots.Retention.Retains(s.Cluster) {
 			action = "keeping its data for an undelete"
 		}
 		s.Status.Phase = v1alpha1.ClusterDeleting
@@ -74,7 +74,7 @@ func (r *reconciler) deleteData(ctx context.Context, s *scope.Scope) error {
 	}
 	err := r.teardown.Delete(ctx, s.Record)
 	if errors.Is(err, teardown.ErrLastSnapshot) {
-		cause := snapshots.Explain(err)
+		cause := snapshotdata.Explain(err)
 		return s.NotReady(v1alpha1.ClusterDeleting, reconcile.Failed(err, cause.Reason,
 			"cannot keep the cluster for an undelete: %s; to delete it for good, run kubectl slipway delete --purge %s",
 			cause.Message, s.Key.Name))
@@ -92,7 +92,7 @@ func (r *reconciler) deleteData(ctx context.Context, s *scope.Scope) error {
 // prepareLastSnapshot puts what an undelete needs into the record, unless the cluster is being purged. The teardown saves
 // that.
 func (r *reconciler) prepareLastSnapshot(ctx context.Context, s *scope.Scope) error {
-	retained := r.snapshots.Retains(s.Cluster)
+	retained := r.snapshots.Retention.Retains(s.Cluster)
 	if err := r.restorer.FinishUndelete(ctx, s); err != nil {
 		return err
 	}
@@ -104,7 +104,7 @@ func (r *reconciler) prepareLastSnapshot(ctx context.Context, s *scope.Scope) er
 	record := s.Record
 	record.Access = s.Cluster.Spec.EffectiveAccess(record.Inherited)
 	// A failure is only logged, because deleting has to work on a full disk.
-	if err := r.snapshots.BackfillAccess(s.Key.LogicalCluster, record.ID, record.Access); err != nil {
+	if err := r.snapshots.Sources.BackfillAccess(s.Key.LogicalCluster, record.ID, record.Access); err != nil {
 		slog.Warn("note a deleted cluster's access in its snapshots", record.LogAttr(), "error", err)
 	}
 	record.LastSpec, record.LastLabels = nil, nil

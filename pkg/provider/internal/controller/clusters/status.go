@@ -21,7 +21,6 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/controller/nodepools"
 	"slipway.dev/slipway/pkg/provider/internal/controller/policies"
 	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots"
-	"slipway.dev/slipway/pkg/provider/internal/controller/vaults"
 	"slipway.dev/slipway/pkg/provider/internal/reconcile"
 )
 
@@ -41,7 +40,7 @@ func (r *reconciler) reconcileStatus(ctx context.Context, s *scope.Scope) error 
 	}
 	s.StatusKnown = true
 	setStatusFields(s, keeper)
-	setScheduleCondition(s, r.snapshots)
+	setScheduleCondition(s, r.snapshots.Scheduler)
 
 	kubeconfig, err := credentials.ReconcileKubeconfig(ctx, s)
 	report(v1alpha1.ConditionKubeconfigReady, kubeconfig, err)
@@ -53,7 +52,7 @@ func (r *reconciler) reconcileStatus(ctx context.Context, s *scope.Scope) error 
 	s.SetCondition(v1alpha1.ConditionPlaced, placement.Condition(s))
 	setPolicyCondition(s, keeper, wakeRefusal)
 	r.nodePools.Observe(s.Key, setNodeStatus(s, keeper))
-	s.SetCondition(v1alpha1.ConditionSecretsReady, secretsCondition(s, keeper, r.vaults.Check(s.Record)))
+	s.SetCondition(v1alpha1.ConditionSecretsReady, secretsCondition(s, keeper, r.vaults.RequestLogin(s.Record)))
 	report(v1alpha1.ConditionUpToDate, upToDateCondition(s, keeper), cmp.Or(s.ReleaseErr, addresses.CheckNames(s)))
 
 	mounted, err := mount.Reconcile(ctx, s)
@@ -155,7 +154,7 @@ func upToDateCondition(s *scope.Scope, keeper keeperlink.Status) conditions.Stat
 }
 
 // secretsCondition returns the SecretsReady condition. What only the operator can repair comes first.
-func secretsCondition(s *scope.Scope, keeper keeperlink.Status, loginProblem *vaults.Problem) conditions.State {
+func secretsCondition(s *scope.Scope, keeper keeperlink.Status, loginErr error) conditions.State {
 	bridge := conditions.State{Reason: keeper.Secrets.Reason, Message: keeper.Secrets.Message}
 	bridgeIsOff := bridge.Reason == "" || bridge.Reason == v1alpha1.ReasonDisabled
 	switch enabled := s.Record.Secrets.Enabled; {
@@ -165,8 +164,8 @@ func secretsCondition(s *scope.Scope, keeper keeperlink.Status, loginProblem *va
 		return bridge
 	case !enabled:
 		return conditions.New(v1alpha1.ReasonStarting, "switching the bridge off")
-	case loginProblem != nil:
-		return conditions.State(*loginProblem)
+	case loginErr != nil:
+		return reconcile.StateOf(loginErr)
 	case s.Record.Secrets.ESO.Binary == "":
 		return s.Host.ESO.Load().Missing
 	case keeper.State == keeperlink.Asleep || keeper.State == keeperlink.Waking:
@@ -221,10 +220,10 @@ func setNodeStatus(s *scope.Scope, keeper keeperlink.Status) nodepools.View {
 	return nodepools.View{Record: s.Record, Keeper: keeper}
 }
 
-func setScheduleCondition(s *scope.Scope, schedules *snapshots.Controller) {
+func setScheduleCondition(s *scope.Scope, scheduler *snapshots.Scheduler) {
 	if s.Cluster.Spec.Snapshots.Schedule == "" {
 		s.RemoveCondition(v1alpha1.ConditionSnapshotsScheduled)
 		return
 	}
-	s.SetCondition(v1alpha1.ConditionSnapshotsScheduled, schedules.Schedule(s.Cluster))
+	s.SetCondition(v1alpha1.ConditionSnapshotsScheduled, scheduler.Condition(s.Cluster))
 }

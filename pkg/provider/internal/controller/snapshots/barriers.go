@@ -9,20 +9,21 @@ import (
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots/records"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 	"slipway.dev/slipway/pkg/provider/internal/objects"
 )
 
-// Barriers keeps the deletion or the restore of a cluster behind the Snapshots that were asked for before it. A
-// Snapshot that something waits for gets one more try, and then fails for good.
+// Barriers makes the deletion or the restore of a cluster wait for the Snapshots that were created before it. A
+// Snapshot that an operation waits for gets one more try, and then fails permanently.
 //
-// Nothing of it is stored. After a restart, an operation also waits for the Snapshots that have been created since.
+// Barriers are not stored. After a restart, an operation also waits for the Snapshots that have been created since.
 type Barriers struct {
-	ledger *ledger
+	records *records.Store
 	// enqueue has a cluster's Snapshots reconciled.
 	enqueue func(kcpwatch.Key)
 
-	// interrupts holds the context.CancelFunc of each pass that is talking to the store, by its key.
+	// interrupts has a context.CancelFunc for the key of each reconciliation that is talking to the store.
 	interrupts sync.Map
 
 	mu    sync.Mutex
@@ -34,65 +35,59 @@ type barrier struct {
 	snapshots sets.Set[types.UID]
 }
 
-// Pending returns the names of the Snapshots that an operation on a cluster still waits for. The first call for an
-// operation fixes which those can be, so later Snapshots cannot put it off for ever. operation identifies the
-// deletion or the restore request.
-func (b *Barriers) Pending(ctx context.Context, workspace *kcpwatch.Workspace, cluster *v1alpha1.Cluster, operation string) ([]string, error) {
+// Ensure sets up the barrier of an operation on a cluster, and returns the names of the Snapshots that it still waits
+// for. operation identifies the deletion or the restore request. The first call for an operation fixes the set of
+// Snapshots, so later ones cannot postpone it for ever.
+func (b *Barriers) Ensure(
+	ctx context.Context, workspace *kcpwatch.Workspace, cluster *v1alpha1.Cluster, operation string,
+) (pending []string, err error) {
 	key := kcpwatch.KeyOf(cluster)
-	operation += "/" + string(cluster.UID)
-	before := b.get(key)
-	if before.operation == operation && before.snapshots.Len() == 0 {
+	previous, next := b.get(key), barrier{operation + "/" + string(cluster.UID), sets.New[types.UID]()}
+	isFirstCall := previous.operation != next.operation
+	if !isFirstCall && previous.snapshots.Len() == 0 {
 		return nil, nil
 	}
 	all, err := objects.ListLive(ctx, kube.Snapshots.On(workspace.Client))
 	if err != nil {
 		return nil, err
 	}
-	var names []string
-	now := barrier{operation, sets.New[types.UID]()}
 	for _, object := range all {
-		isEarlier := before.operation != operation || before.snapshots.Has(object.UID)
+		isEarlier := isFirstCall || previous.snapshots.Has(object.UID)
 		if isEarlier && targetsCluster(object, cluster) && b.isPending(object) {
-			now.snapshots.Insert(object.UID)
-			names = append(names, object.Name)
+			next.snapshots.Insert(object.UID)
+			pending = append(pending, object.Name)
 		}
 	}
 
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.byKey == nil {
-		b.byKey = map[kcpwatch.Key]barrier{}
-	}
-	b.byKey[key] = now
-	if len(names) > 0 {
-		if interrupt, storing := b.interrupts.Load(key); storing {
+	b.byKey[key] = next
+	if len(pending) > 0 {
+		if interrupt, found := b.interrupts.Load(key); found {
 			interrupt.(context.CancelFunc)()
 		}
 		b.enqueue(key)
 	}
-	return names, nil
-}
-
-// interruptible returns the context for the part of a pass that may wait for the store. It ends when an operation waits
-// for a Snapshot of that cluster, so that the next pass can take that first.
-func (b *Barriers) interruptible(ctx context.Context, key kcpwatch.Key) (_ context.Context, done func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	b.interrupts.Store(key, cancel)
-	return ctx, func() {
-		b.interrupts.Delete(key)
-		cancel()
-	}
+	return pending, nil
 }
 
 func (b *Barriers) isPending(object *v1alpha1.Snapshot) bool {
-	return object.DeletionTimestamp == nil && !hasFailed(object) && !wasTaken(object) && b.ledger.of(object) == nil
+	return object.DeletionTimestamp == nil && !hasFailed(object) && !wasTaken(object) &&
+		b.records.ForObject(object) == nil
 }
 
-// Remove ends the barrier of a cluster whose operation is over, or has been called off.
+// Remove ends the barrier of a cluster whose operation has finished, or has been cancelled.
 func (b *Barriers) Remove(key kcpwatch.Key) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	delete(b.byKey, key)
+}
+
+// IsWaiting reports whether an operation on a cluster waits for Snapshots.
+func (b *Barriers) IsWaiting(key kcpwatch.Key) bool { return b.get(key).snapshots.Len() > 0 }
+
+func (b *Barriers) isWaitingFor(key kcpwatch.Key, snapshot types.UID) bool {
+	return b.get(key).snapshots.Has(snapshot)
 }
 
 func (b *Barriers) get(key kcpwatch.Key) barrier {
@@ -101,10 +96,13 @@ func (b *Barriers) get(key kcpwatch.Key) barrier {
 	return b.byKey[key]
 }
 
-// IsWaiting reports whether an operation on a cluster waits for Snapshots.
-func (b *Barriers) IsWaiting(key kcpwatch.Key) bool { return b.get(key).snapshots.Len() > 0 }
-
-// isWaitingFor reports whether an operation waits for a Snapshot.
-func (b *Barriers) isWaitingFor(key kcpwatch.Key, snapshot types.UID) bool {
-	return b.get(key).snapshots.Has(snapshot)
+// interruptible returns the context for the part of a reconciliation that may wait for the store. It is cancelled when
+// an operation waits for a Snapshot of that cluster, so that the next reconciliation can take that Snapshot first.
+func (b *Barriers) interruptible(ctx context.Context, key kcpwatch.Key) (_ context.Context, done func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	b.interrupts.Store(key, cancel)
+	return ctx, func() {
+		b.interrupts.Delete(key)
+		cancel()
+	}
 }

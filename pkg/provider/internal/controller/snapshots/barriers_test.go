@@ -12,7 +12,7 @@ import (
 )
 
 func (e *env) pending(operation string) []string {
-	names, err := e.controller.Barriers.Pending(e.t.Context(), e.workspace(), e.dev(), operation)
+	names, err := e.controller.Barriers.Ensure(e.t.Context(), e.workspace(), e.dev(), operation)
 	require.NoError(e.t, err)
 	return names
 }
@@ -45,7 +45,7 @@ func TestAnOperationWaitsOnlyForTheEarlierSnapshotsOfItsCluster(t *testing.T) {
 		require.Error(t, storing.Err(), "a slow store would hold the restore up")
 
 		create("later", "dev", nil)
-		require.NoError(t, e.controller.ledger.add(&state.Snapshot{
+		require.NoError(t, e.controller.Data.Records.Add(&state.Snapshot{
 			ID: state.NewID(), Owner: state.Owner{LogicalCluster: "team", UID: string(bound.UID)},
 		}))
 		require.Equal(t, []string{"unseen"}, e.pending("restore"))
@@ -59,7 +59,7 @@ func TestAnOperationWaitsOnlyForTheEarlierSnapshotsOfItsCluster(t *testing.T) {
 func TestASnapshotOfMissingDataIsNotTakenOfWhatARestoreBrings(t *testing.T) {
 	run(t, func(t *testing.T, e *env) {
 		cluster := e.createCluster()
-		putBack := e.hide(e.Dir.Cluster(cluster.ID).DatastoreFile())
+		putBack := hide(t, e.Dir.Cluster(cluster.ID).DatastoreFile())
 		e.createSnapshot("one")
 		e.requireReady("one", v1alpha1.ReasonDataMissing, "missing or damaged")
 
@@ -76,7 +76,7 @@ func TestASnapshotOfMissingDataIsNotTakenOfWhatARestoreBrings(t *testing.T) {
 func TestAnOperationDoesNotWaitForTheStore(t *testing.T) {
 	run(t, func(t *testing.T, e *env) {
 		e.createCluster()
-		e.hide(e.settings.Store)
+		hide(t, e.settings.Store)
 		e.createSnapshot("one")
 		require.Empty(t, e.pending("deletion"))
 	})

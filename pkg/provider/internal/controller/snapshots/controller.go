@@ -1,39 +1,34 @@
-// Package snapshots takes, stores, schedules and deletes snapshots, and keeps what a deletion leaves.
+// Package snapshots reconciles Snapshots, and gives the other controllers what they need of snapshots. Start with
+// reconcile.go, which lists the phases. Below this package, records holds each snapshot's record, snapshotdata its
+// data, and deletedclusters reconciles the DeletedClusters.
 //
-// It has workers of its own, so a store that is away or hangs holds up no cluster. A snapshot is written
-// to the state folder first, so that its moment does not depend on the store.
+// It has its own workers, so a store that is down or hangs holds up no cluster.
 package snapshots
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"sync"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-
 	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/internal/storage/filestore"
 	"slipway.dev/slipway/pkg/provider/internal/controller/policies"
+	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots/deletedclusters"
+	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots/records"
+	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots/snapshotdata"
 	"slipway.dev/slipway/pkg/provider/internal/fairness"
 	"slipway.dev/slipway/pkg/provider/internal/hosts"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 	"slipway.dev/slipway/pkg/provider/internal/queue"
+	"slipway.dev/slipway/pkg/provider/internal/reconcile"
 )
 
 const (
-	workers = 16
-	// copiesAtOnce bounds what reads or writes a whole snapshot on the host's own disk.
-	copiesAtOnce = 4
-	// kcpTimeout bounds a request to kcp, and transferTimeout one to a store.
-	kcpTimeout      = time.Minute
-	transferTimeout = time.Hour
-	maxRetryPause   = 15 * time.Second
+	workers    = 16
+	maxBackoff = 15 * time.Second
+	// kcpTimeout bounds a step that only talks to kcp. A reconciliation has no deadline, because a copy can take long.
+	kcpTimeout = time.Minute
 )
-
-// errWaiting asks for another try, with back-off, and is not logged.
-var errWaiting = errors.New("waiting")
 
 // Config configures a Controller.
 type Config struct {
@@ -42,77 +37,105 @@ type Config struct {
 	Policies *policies.Controller
 	Dir      state.Dir
 	Settings state.SnapshotSettings
-	// Retention is how long a deleted cluster, a deleted vault, and what a restore replaces are kept. Zero is
-	// not at all.
+	// Retention is how long a deleted cluster, a deleted vault, and the data that a restore replaces are kept. With
+	// zero, they are not kept.
 	Retention time.Duration
-	// Changed hears that Schedule may answer otherwise for a cluster.
+	// Changed is called when Scheduler.Condition has a new answer for a Cluster.
 	Changed func(kcpwatch.Key)
 }
 
-// Controller reconciles every workspace's Snapshots, by the name of their Cluster.
+// Controller reconciles every workspace's Snapshots. Its queue holds the keys of the Clusters that they name. The
+// exported fields are its API for the other controllers.
 type Controller struct {
-	// Barriers and Deleted are for the controller of Clusters.
-	Barriers *Barriers
-	Deleted  *DeletedClusters
+	Data      *snapshotdata.Store
+	Sources   *Sources
+	Scheduler *Scheduler
+	Barriers  *Barriers
+	Retention *Retention
+	Undo      *Undo
+	Deleted   *deletedclusters.Controller
+	Recovery  *Recovery
 
-	config  Config
-	queue   queue.Queue[kcpwatch.Key]
-	turns   fairness.Limiter
-	ledger  *ledger
-	copying chan struct{}
-	// schedules holds a schedule for each kcpwatch.Key that has one.
-	schedules sync.Map
+	reconciler *reconciler
+	fairness   fairness.Limiter
 }
 
-// NewController returns a Controller that hears from config.KCP.
+// NewController returns a Controller that has registered with the host's informers.
 func NewController(config Config) (*Controller, error) {
-	c := &Controller{
-		config: config, ledger: loadLedger(config.Dir), copying: make(chan struct{}, copiesAtOnce),
-		queue: queue.New[kcpwatch.Key](100*time.Millisecond, maxRetryPause),
-	}
-	if err := errors.Join(c.ensureKey(), c.local().Sweep()); err != nil {
+	data, err := snapshotdata.Open(config.Dir, config.Settings, config.KCP, config.Hosts)
+	if err != nil {
 		return nil, err
 	}
-	c.Barriers = &Barriers{ledger: c.ledger, enqueue: c.queue.Add}
-	c.Deleted = newDeletedClusters(c)
-	config.KCP.AddHandler(kcpwatch.Handler{ClusterChanged: c.queue.Add, AllChanged: c.queueAll})
-	config.Policies.Register(policies.Snapshots, c.counted)
-	if config.Hosts.MultiHost() {
-		c.ledger.host, c.ledger.shared = config.Hosts.Name(), hosts.SharedRecords[state.Snapshot](config.Hosts, "snapshot", c.hear)
+	cache, q := &config.KCP.Cache, queue.New[kcpwatch.Key](100*time.Millisecond, maxBackoff)
+	retention := &Retention{period: config.Retention, data: data}
+	c := &Controller{
+		Data:      data,
+		Sources:   &Sources{cache: cache, records: data.Records},
+		Scheduler: &Scheduler{cache: cache, records: data.Records, dir: config.Dir, changed: config.Changed},
+		Barriers:  &Barriers{records: data.Records, enqueue: q.Add, byKey: map[kcpwatch.Key]barrier{}},
+		Retention: retention,
+		Undo:      &Undo{cache: cache, data: data, retention: retention},
+		Deleted:   deletedclusters.NewController(config.KCP, config.Hosts, data),
+		Recovery:  &Recovery{cache: cache, data: data, dir: config.Dir},
 	}
+	r := &reconciler{
+		kcp:       config.KCP,
+		hosts:     config.Hosts,
+		policies:  config.Policies,
+		dir:       config.Dir,
+		queue:     q,
+		records:   data.Records,
+		data:      data,
+		barriers:  c.Barriers,
+		scheduler: c.Scheduler,
+		undo:      c.Undo,
+		retention: config.Retention,
+	}
+	c.reconciler = r
+	data.Records.AddHandler(func(record *state.Snapshot) { q.Add(records.KeyOf(record)) })
+	config.KCP.AddHandler(kcpwatch.Handler{ClusterChanged: q.Add, AllChanged: r.enqueueAll})
+	config.Policies.Register(policies.Snapshots, r.policyHolders)
 	return c, nil
-}
-
-func (c *Controller) local() filestore.Folder {
-	return filestore.Folder(c.config.Dir.Snapshots().Dir())
 }
 
 // Run reconciles until ctx ends.
 func (c *Controller) Run(ctx context.Context) {
-	stop := c.queue.Start(ctx, workers, c.work)
-	defer stop()
-	c.queueAll()
-	c.Deleted.run(ctx)
+	var running sync.WaitGroup
+	defer running.Wait()
+	running.Go(func() { c.Deleted.Run(ctx) })
+	c.reconciler.enqueueAll()
+	c.reconciler.queue.Run(ctx, workers, c.work)
 }
 
-func (c *Controller) work(ctx context.Context, key kcpwatch.Key) {
-	if !c.turns.TryAcquire(key) {
-		return
+func (c *Controller) work(ctx context.Context, key kcpwatch.Key) error {
+	if !c.fairness.TryAcquire(key) {
+		return nil
 	}
-	defer c.turns.Release(key, c.queue.Add)
-	err := c.reconcile(ctx, key)
-	if err != nil && ctx.Err() == nil && !apierrors.IsConflict(err) && !errors.Is(err, errWaiting) {
-		slog.Error("reconcile snapshots", c.config.KCP.LogAttr(key), "error", err)
+	r := c.reconciler
+	defer c.fairness.Release(key, r.queue.Add)
+	err := r.reconcile(ctx, key)
+	if reconcile.IsFailure(err) && ctx.Err() == nil {
+		slog.Error("reconcile snapshots", r.kcp.LogAttr(key), "error", err)
 	}
-	c.queue.RetryIfFailed(key, err)
+	return err
 }
 
-// queueAll queues each name that has a Snapshot, a schedule or a record.
-func (c *Controller) queueAll() {
-	for _, key := range c.config.KCP.Cache.KeysWithSnapshots() {
-		c.queue.Add(key)
+// enqueueAll queues each key that has a Snapshot, a schedule or a record.
+func (r *reconciler) enqueueAll() {
+	r.queue.AddAll(r.kcp.Cache.KeysWithSnapshots())
+	for _, record := range r.records.All() {
+		r.queue.Add(records.KeyOf(record))
 	}
-	for _, record := range c.ledger.all() {
-		c.queue.Add(keyOf(record))
+}
+
+// policyHolders lists the snapshots that count towards maxSnapshots. Undo snapshots do not.
+func (r *reconciler) policyHolders() map[string]policies.Holder {
+	all := map[string]policies.Holder{}
+	for _, record := range r.records.All() {
+		if !record.MarkedForDeletion && !record.Recoverable() && !isUndo(record) {
+			key := records.KeyOf(record)
+			all[record.Owner.UID] = policies.Holder{In: key.LogicalCluster, Elsewhere: !r.hosts.OwnsCluster(key)}
+		}
 	}
+	return all
 }

@@ -15,7 +15,7 @@ func TestADeletedSnapshotDoesNotWaitForTheStore(t *testing.T) {
 	run(t, func(t *testing.T, e *env) {
 		e.createCluster()
 		e.createSnapshot("one")
-		putBack := e.hide(e.settings.Store)
+		putBack := hide(t, e.settings.Store)
 		remove(t, e.snapshots, "one")
 		require.Nil(t, e.snapshot("one"))
 		require.True(t, e.onlyRecord().MarkedForDeletion)

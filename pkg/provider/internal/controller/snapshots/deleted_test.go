@@ -23,7 +23,7 @@ func (e *env) deleteCluster() string {
 	cluster.Lifecycle = state.Deleting
 	cluster.LastSpec = &v1alpha1.ClusterSpec{Version: version, TTL: &metav1.Duration{Duration: time.Hour}}
 	cluster.LastLabels = map[string]string{"app": "shop"}
-	require.NoError(e.t, e.controller.KeepCluster(e.t.Context(), cluster))
+	require.NoError(e.t, e.controller.Retention.KeepCluster(e.t.Context(), cluster))
 	require.NoError(e.t, e.controller.Deleted.Publish(e.t.Context(), e.workspace(), object))
 	remove(e.t, e.clusters, "dev")
 	return fmt.Sprintf("dev-%.8s", state.SnapshotID("team", string(object.UID)))
@@ -61,7 +61,7 @@ func TestADeletedClusterIsListedUntilItsRetentionEnds(t *testing.T) {
 func TestWithoutRetentionADeletionKeepsNothing(t *testing.T) {
 	run(t, func(t *testing.T, e *env) {
 		e.deleteCluster()
-		require.False(t, e.controller.Retains(&v1alpha1.Cluster{}))
+		require.False(t, e.controller.Retention.Retains(&v1alpha1.Cluster{}))
 		require.Empty(t, names(t, e.deleted))
 		e.requireNothingKept()
 	}, withoutRetention)
@@ -102,7 +102,7 @@ func TestAPurgeThatComesAfterTheLastSnapshotDiscardsIt(t *testing.T) {
 	run(t, func(t *testing.T, e *env) {
 		cluster := e.createCluster()
 		cluster.LastSpec = &v1alpha1.ClusterSpec{}
-		require.NoError(t, e.controller.KeepCluster(t.Context(), cluster))
+		require.NoError(t, e.controller.Retention.KeepCluster(t.Context(), cluster))
 		require.Len(t, e.records(), 1)
 
 		object := e.dev()

@@ -8,7 +8,9 @@ import (
 )
 
 func FuzzAScheduleComesAgainAndNotTooSoon(f *testing.F) {
-	for _, seed := range []string{"0 3 * * *", "* * * * *", "@daily", "@every 1s", "@every -1h", "0 0 30 2 *", "TZ=Europe/Paris", ""} {
+	for _, seed := range []string{
+		"0 3 * * *", "* * * * *", "@daily", "@every 1s", "@every -1h", "0 0 30 2 *", "TZ=Europe/Paris", "",
+	} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {

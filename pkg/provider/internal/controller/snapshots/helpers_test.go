@@ -48,6 +48,7 @@ type env struct {
 
 type host struct {
 	*kcptest.Host
+	t          *testing.T
 	controller *Controller
 	stop       func()
 }
@@ -75,7 +76,7 @@ func run(t *testing.T, test func(*testing.T, *env), configure ...func(*env)) {
 func withoutRetention(e *env) { e.retention = 0 }
 
 func (e *env) startHost(options kcptest.HostOptions) *host {
-	h := &host{Host: e.kcp.NewHost(options)}
+	h := &host{Host: e.kcp.NewHost(options), t: e.t}
 	h.TrustPath("team")
 	var err error
 	h.controller, err = NewController(Config{
@@ -84,7 +85,7 @@ func (e *env) startHost(options kcptest.HostOptions) *host {
 	})
 	require.NoError(e.t, err)
 	stopController := kcptest.Go(e.t, h.controller.Run)
-	stopHost := h.Start(h.controller.Join)
+	stopHost := h.Start(h.controller.Data.SyncRecords)
 	h.stop = func() {
 		stopController()
 		stopHost()
@@ -104,7 +105,7 @@ func (e *env) restart(meanwhile ...func()) {
 // settle lets the controller act on what the test has done, including its first retries.
 func settle() { kcptest.Advance(time.Second) }
 
-func (e *env) workspace() *kcpwatch.Workspace { return e.KCP.Cache.Workspace("team") }
+func (h *host) workspace() *kcpwatch.Workspace { return h.KCP.Cache.Workspace("team") }
 
 func (e *env) dev() *v1alpha1.Cluster { return kcptest.Get(e.t, e.clusters, "dev") }
 
@@ -122,7 +123,7 @@ func (e *env) provision(object *v1alpha1.Cluster) *state.Cluster {
 	cluster := &state.Cluster{
 		ID:        state.NewID(),
 		Lifecycle: state.Active,
-		Owner:     state.Owner{LogicalCluster: "team", Workspace: "root:team", Name: object.Name, UID: string(object.UID)},
+		Owner:     state.Owner{LogicalCluster: "team", Name: object.Name, UID: string(object.UID)},
 	}
 	require.NoError(e.t, e.Dir.Create(cluster, &state.Keys{}))
 	e.writeData(cluster)
@@ -136,9 +137,10 @@ func (e *env) provision(object *v1alpha1.Cluster) *state.Cluster {
 // writeData changes a cluster's content.
 func (e *env) writeData(cluster *state.Cluster) {
 	source, keepNone := datastore.Of(e.Dir.Cluster(cluster.ID)), func(string) bool { return false }
-	require.NoError(e.t, datastore.Replace(e.t.Context(), source, keepNone, func(put func(datastore.Entry) error) error {
+	entries := func(put func(datastore.Entry) error) error {
 		return put(datastore.Entry{Key: "/registry/configmaps/default/app", Value: []byte("value")})
-	}))
+	}
+	require.NoError(e.t, datastore.Replace(e.t.Context(), source, keepNone, entries))
 }
 
 // createSnapshot creates a Snapshot of dev.
@@ -163,11 +165,9 @@ func (e *env) requireReady(name, reason, message string) {
 }
 
 // records reads the host's records from its disk.
-func (e *env) records() []*state.Snapshot { return recordsOf(e.t, e.host) }
-
-func recordsOf(t *testing.T, h *host) []*state.Snapshot {
+func (h *host) records() []*state.Snapshot {
 	all, err := h.Dir.Snapshots().List()
-	require.NoError(t, err)
+	require.NoError(h.t, err)
 	return all
 }
 
@@ -181,8 +181,8 @@ func (e *env) storedFile(record *state.Snapshot) string {
 	return filepath.Join(e.settings.Store, state.SnapshotName(record.ID))
 }
 
-func (e *env) localFile(record *state.Snapshot) string {
-	return filepath.Join(e.Dir.Snapshots().Dir(), state.SnapshotName(record.ID))
+func (h *host) localFile(record *state.Snapshot) string {
+	return filepath.Join(h.Dir.Snapshots().Dir(), state.SnapshotName(record.ID))
 }
 
 // requireNothingKept checks that there is no record, and no data on the host or in the store.
@@ -196,9 +196,9 @@ func (e *env) requireNothingKept() {
 }
 
 // hide moves a file or a folder away, until the returned function is called.
-func (e *env) hide(path string) (putBack func()) {
-	require.NoError(e.t, os.Rename(path, path+".hidden"))
-	return func() { require.NoError(e.t, os.Rename(path+".hidden", path)) }
+func hide(t *testing.T, path string) (putBack func()) {
+	require.NoError(t, os.Rename(path, path+".hidden"))
+	return func() { require.NoError(t, os.Rename(path+".hidden", path)) }
 }
 
 // beginUnbinding marks the workspace's binding as deleted, as kcp does before it deletes the bound objects.

@@ -12,6 +12,7 @@ import (
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots/snapshotdata"
 	"slipway.dev/slipway/pkg/provider/internal/kcptest"
 	"slipway.dev/slipway/pkg/provider/internal/reconcile"
 )
@@ -47,25 +48,25 @@ func (e *env) failRecordWrites() *atomic.Int32 {
 func TestAnotherHostCanUseASnapshotOnceItIsStored(t *testing.T) {
 	runOnTwoHosts(t, func(t *testing.T, e *env, other *host) {
 		e.createCluster()
-		putBack := e.hide(e.settings.Store)
+		putBack := hide(t, e.settings.Store)
 		e.createSnapshot("one")
-		require.Equal(t, e.records(), recordsOf(t, other))
-		_, err := other.controller.Find(e.snapshot("one"))
+		require.Equal(t, e.records(), other.records())
+		_, err := other.controller.Sources.Find(e.snapshot("one"))
 		require.Equal(t, v1alpha1.ReasonSnapshotNotReady, reconcile.StateOf(err).Reason)
-		_, err = other.controller.Fetch(t.Context(), e.onlyRecord())
-		require.Equal(t, v1alpha1.ReasonTaking, Explain(err).Reason)
+		_, err = other.controller.Data.Fetch(t.Context(), e.onlyRecord())
+		require.Equal(t, v1alpha1.ReasonTaking, snapshotdata.Explain(err).Reason)
 
 		putBack()
 		kcptest.Advance(retryTime)
-		record, err := other.controller.Find(e.snapshot("one"))
+		record, err := other.controller.Sources.Find(e.snapshot("one"))
 		require.NoError(t, err)
-		checked, err := other.controller.Fetch(t.Context(), record)
+		verified, err := other.controller.Data.Fetch(t.Context(), record)
 		require.NoError(t, err)
-		checked.Close()
+		verified.Close()
 
 		remove(t, e.snapshots, "one")
 		e.requireNothingKept()
-		require.Empty(t, recordsOf(t, other))
+		require.Empty(t, other.records())
 	})
 }
 
@@ -73,7 +74,7 @@ func TestAnotherHostTakesOverTheSnapshotsOfALostHost(t *testing.T) {
 	runOnTwoHosts(t, func(t *testing.T, e *env, other *host) {
 		e.createCluster()
 		e.createSnapshot("stored")
-		putBack := e.hide(e.settings.Store)
+		putBack := hide(t, e.settings.Store)
 		e.createSnapshot("waiting")
 		e.restart(putBack, func() {
 			kcptest.Advance(time.Minute)
@@ -85,7 +86,7 @@ func TestAnotherHostTakesOverTheSnapshotsOfALostHost(t *testing.T) {
 		kcptest.Advance(retryTime)
 		e.requireReady("waiting", v1alpha1.ReasonStored, "")
 		require.Equal(t, "waiting", e.onlyRecord().Owner.Name, "the returning host does not bring the deleted one back")
-		require.Equal(t, e.records(), recordsOf(t, other))
+		require.Equal(t, e.records(), other.records())
 	})
 }
 
@@ -98,7 +99,7 @@ func TestARecordThatKCPHasLostIsSharedAgain(t *testing.T) {
 		remove(t, shared, "snapshot."+string(record.ID))
 		kcptest.Advance(retryTime)
 		require.Contains(t, names(t, shared), "snapshot."+string(record.ID))
-		require.Equal(t, []*state.Snapshot{record}, recordsOf(t, other))
+		require.Equal(t, []*state.Snapshot{record}, other.records())
 	})
 }
 
@@ -108,13 +109,13 @@ func TestACopyIsKeptUntilKCPAcceptsItsRecord(t *testing.T) {
 		e.failRecordWrites()
 		e.createSnapshot("one")
 		taken := e.onlyRecord()
-		require.Empty(t, recordsOf(t, other))
+		require.Empty(t, other.records())
 
 		e.kcp.Intercept(nil)
 		kcptest.Advance(2 * retryTime)
 		e.requireReady("one", v1alpha1.ReasonStored, "")
 		require.Equal(t, taken.SHA256, e.onlyRecord().SHA256)
-		require.Equal(t, e.records(), recordsOf(t, other))
+		require.Equal(t, e.records(), other.records())
 	})
 }
 
@@ -140,8 +141,9 @@ func TestAnObjectGetsTimeForItsRecordToArriveFromAnotherHost(t *testing.T) {
 	runOnTwoHosts(t, func(t *testing.T, e *env, _ *host) {
 		e.createCluster()
 		kcptest.Create(t, e.deleted, &v1alpha1.DeletedCluster{ObjectMeta: metav1.ObjectMeta{Name: "dev-early"}})
+		labels := map[string]string{v1alpha1.CauseLabel: v1alpha1.CauseRestore}
 		kcptest.Create(t, e.snapshots, &v1alpha1.Snapshot{
-			ObjectMeta: metav1.ObjectMeta{Name: "undo", Labels: map[string]string{v1alpha1.CauseLabel: v1alpha1.CauseRestore}},
+			ObjectMeta: metav1.ObjectMeta{Name: "undo", Labels: labels},
 			Spec:       v1alpha1.SnapshotSpec{ClusterName: "dev"},
 		})
 		kcptest.Advance(5 * time.Second)
@@ -151,5 +153,20 @@ func TestAnObjectGetsTimeForItsRecordToArriveFromAnotherHost(t *testing.T) {
 		kcptest.Advance(time.Minute + retryTime)
 		require.Empty(t, names(t, e.deleted))
 		e.requireReady("undo", v1alpha1.ReasonStored, "")
+	})
+}
+
+func TestAFailureToDiscardIsRetriedWithBackoff(t *testing.T) {
+	runOnTwoHosts(t, func(t *testing.T, e *env, _ *host) {
+		e.createCluster()
+		e.createSnapshot("one")
+		tries := e.failRecordWrites()
+		remove(t, e.snapshots, "one")
+		require.Less(t, tries.Load(), int32(10))
+		require.NotNil(t, e.snapshot("one"), "the data would never be removed")
+
+		e.kcp.Intercept(nil)
+		kcptest.Advance(retryTime)
+		e.requireNothingKept()
 	})
 }

@@ -14,7 +14,7 @@ import (
 
 func (e *env) recover(request recovery.Request) (string, error) {
 	defer settle()
-	return e.controller.Recover(e.t.Context(), request)
+	return e.controller.Recovery.Recover(e.t.Context(), request)
 }
 
 func TestARecoveredOrphanGetsItsSnapshotBack(t *testing.T) {
@@ -56,7 +56,7 @@ func TestADeletedClusterIsRecoveredAsAClone(t *testing.T) {
 		require.Empty(t, names(t, e.deleted))
 
 		kcptest.Advance(retention)
-		source, err := e.controller.Find(kcptest.Get(t, kube.Snapshots.On(other), clone.Spec.From.Snapshot))
+		source, err := e.controller.Sources.Find(kcptest.Get(t, kube.Snapshots.On(other), clone.Spec.From.Snapshot))
 		require.NoError(t, err, "it no longer expires")
 		require.Equal(t, id, source.ID)
 	})

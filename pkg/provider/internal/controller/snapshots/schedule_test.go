@@ -28,7 +28,7 @@ func (e *env) setSchedule(schedule string, keep int32) {
 
 func (e *env) requireSchedule(reason, message string) {
 	e.t.Helper()
-	condition := e.controller.Schedule(e.dev())
+	condition := e.controller.Scheduler.Condition(e.dev())
 	require.Equal(e.t, reason, condition.Reason, condition.Message)
 	require.Contains(e.t, condition.Message, message)
 }
@@ -46,7 +46,7 @@ func TestAnInvalidScheduleIsReported(t *testing.T) {
 
 		newer := e.dev()
 		newer.Generation++
-		require.Zero(t, e.controller.Schedule(newer), "the condition is of an earlier spec")
+		require.Zero(t, e.controller.Scheduler.Condition(newer), "the condition is of an earlier spec")
 	})
 }
 
@@ -82,7 +82,8 @@ func TestKeepDeletesOnlyTheOldestScheduledSnapshotsThatNoClusterAwaits(t *testin
 		require.Equal(t, []string{"by-hand", scheduled[0], scheduled[2], scheduled[3]}, names(t, e.snapshots))
 
 		kcptest.Edit(t, e.clusters, "clone", func(c *v1alpha1.Cluster) {
-			conditions.Set(&c.Status.Conditions, c, v1alpha1.ConditionRestored, conditions.New(v1alpha1.ReasonRestored, "done"))
+			restored := conditions.New(v1alpha1.ReasonRestored, "done")
+			conditions.Set(&c.Status.Conditions, c, v1alpha1.ConditionRestored, restored)
 		}, "status")
 		kcptest.Advance(interval)
 		require.Equal(t, []string{"by-hand", scheduled[2], scheduled[3]}, names(t, e.snapshots))
@@ -95,7 +96,7 @@ func TestScheduledSnapshotsDoNotPileUpWhileTheStoreIsDown(t *testing.T) {
 		cluster := e.createCluster()
 		e.setSchedule(everyInterval, 1)
 		first := names(t, e.snapshots)[0]
-		putBack := e.hide(e.settings.Store)
+		putBack := hide(t, e.settings.Store)
 		for range 3 {
 			e.writeData(cluster)
 			kcptest.Advance(interval)
@@ -135,11 +136,11 @@ func TestAnUpgradeWaitsForAFreshSnapshotButOnlyRetakesItOnce(t *testing.T) {
 		cluster := e.createCluster()
 		reason := func() string {
 			defer settle()
-			err := e.controller.BeforeUpgrade(t.Context(), e.workspace(), e.dev(), cluster.ID, "v1.36")
+			err := e.controller.Scheduler.BeforeUpgrade(t.Context(), e.workspace(), e.dev(), cluster.ID, "v1.36")
 			require.Equal(t, err == nil, reconcile.StateOf(err).Reason == "")
 			return reconcile.StateOf(err).Reason
 		}
-		putBack := e.hide(e.settings.Store)
+		putBack := hide(t, e.settings.Store)
 		require.Equal(t, v1alpha1.ReasonUpdating, reason())
 		require.Equal(t, v1alpha1.ReasonSnapshotFailed, reason())
 		putBack()

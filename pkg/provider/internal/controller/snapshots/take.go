@@ -1,152 +1,158 @@
 package snapshots
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 	"time"
-
-	"k8s.io/apimachinery/pkg/api/meta"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/internal/storage/filestore"
 	"slipway.dev/slipway/pkg/provider/internal/conditions"
 	"slipway.dev/slipway/pkg/provider/internal/controller/policies"
-	"slipway.dev/slipway/pkg/provider/internal/objects"
 	"slipway.dev/slipway/pkg/provider/internal/reconcile"
 )
 
-// take gives a Snapshot its record, by copying the cluster that it was asked of.
-func (p *pass) take(ctx context.Context, o *one) error {
-	if o.DeletionTimestamp != nil {
+// recordDelay is how long another host's record may take to arrive after that host has created its Snapshot.
+const recordDelay = time.Minute
+
+// reconcileTake gives a Snapshot its record, normally by copying its cluster.
+func (r *reconciler) reconcileTake(ctx context.Context, s *snapshotScope) error {
+	if s.record != nil {
 		return nil
 	}
-	if !slices.Contains(o.Finalizers, v1alpha1.SnapshotFinalizer) {
-		if err := p.patch(ctx, o, objects.Metadata{Finalizers: objects.WithFinalizer(o, v1alpha1.SnapshotFinalizer)}); err != nil {
-			return err
-		}
-	}
-	record := &state.Snapshot{ID: state.SnapshotID(p.key.LogicalCluster.String(), string(o.UID)), Owner: p.ownerOf(o), ClusterName: p.key.Name}
+	owner, cause := s.owner(), causeOf(s.object)
+	id := state.SnapshotID(owner.LogicalCluster, owner.UID)
+	record := &state.Snapshot{ID: id, Owner: owner, ClusterName: s.key.Name}
+	isForExistingCopy := cause == v1alpha1.CauseRecovery || cause == v1alpha1.CauseRestore
 	switch {
-	case o.record != nil:
-		return nil
-	case wasTaken(o.Snapshot):
-		return p.rediscover(ctx, o, record)
-	case hasFailed(o.Snapshot):
-		return p.failPermanently(ctx, o, "it could not be taken")
-	case p.config.Hosts.MultiHost() && isForExistingCopy(o.Snapshot) && time.Since(o.CreationTimestamp.Time) < kcpTimeout:
-		return errWaiting // for its record, from the host that has created it
+	case wasTaken(s.object):
+		return r.rebuildRecord(ctx, record)
+	case hasFailed(s.object):
+		return failPermanently(ctx, s, "it could not be taken")
+	case isForExistingCopy && r.hosts.MultiHost() && time.Since(s.object.CreationTimestamp.Time) < recordDelay:
+		return reconcile.ErrRetry
 	}
-	if bound, err := p.bind(ctx, o); !bound {
+	if err := bindToCluster(ctx, s); err != nil {
 		return err
 	}
 
-	obstacle, err := p.copyCluster(ctx, o, record)
-	switch {
-	case obstacle.Reason == "":
-		return err
-	case ctx.Err() == nil && p.Barriers.isWaitingFor(p.key, o.UID):
-		return errors.Join(err, p.failPermanently(ctx, o, "it could not be taken before its Cluster was deleted or restored: "+obstacle.Message))
-	case obstacle.Reason == v1alpha1.ReasonPolicyLimit:
-		obstacle.Message += "; it is taken when that allows it"
+	err := r.copyCluster(ctx, s, record)
+	obstacle := reconcile.StateOf(err)
+	if obstacle.Reason != "" && ctx.Err() == nil && r.barriers.isWaitingFor(s.key, s.object.UID) {
+		why := "it could not be taken before its Cluster was deleted or restored: " + obstacle.Message
+		return errors.Join(err, failPermanently(ctx, s, why))
 	}
-	return errors.Join(err, p.report(ctx, o, obstacle))
-}
-
-// isForExistingCopy reports whether the provider has created a Snapshot for a copy that it has already.
-func isForExistingCopy(object *v1alpha1.Snapshot) bool {
-	cause := object.Labels[v1alpha1.CauseLabel]
-	return cause == v1alpha1.CauseRecovery || cause == v1alpha1.CauseRestore
-}
-
-// targetsCluster reports whether a Snapshot is of a Cluster, which may be nil. One that has not been bound yet is of the
-// Cluster that had the name when it was created.
-func targetsCluster(object *v1alpha1.Snapshot, cluster *v1alpha1.Cluster) bool {
-	if cluster == nil || cluster.Name != object.Spec.ClusterName {
-		return false
-	}
-	if uid, bound := object.Annotations[v1alpha1.ClusterUIDAnnotation]; bound {
-		return uid == string(cluster.UID)
-	}
-	return !cluster.CreationTimestamp.After(object.CreationTimestamp.Time)
-}
-
-// bind ties a Snapshot to the UID of its Cluster, and reports whether that is the pass's. If the Cluster has gone,
-// or there was none, the Snapshot fails for good.
-func (p *pass) bind(ctx context.Context, o *one) (bound bool, err error) {
-	if o.Annotations[v1alpha1.ClusterUIDAnnotation] != "" && targetsCluster(o.Snapshot, p.cluster) {
-		return true, nil
-	}
-	// Ask kcp: the cached Cluster can be older than the cached Snapshot.
-	reading, cancel := context.WithTimeout(ctx, kcpTimeout)
-	defer cancel()
-	cluster, err := kube.Clusters.On(p.workspace.Client).Get(reading, p.key.Name)
-	if err != nil && !kube.IsObjectNotFound(err, p.key.Name) {
-		return false, fmt.Errorf("read the Cluster: %w", err)
-	}
-	if !targetsCluster(o.Snapshot, cluster) {
-		return false, p.failPermanently(ctx, o, fmt.Sprintf("the Cluster %s did not exist when this Snapshot was created, or has been deleted since", p.key.Name))
-	}
-	if err := p.patch(ctx, o, objects.Metadata{Annotations: map[string]string{v1alpha1.ClusterUIDAnnotation: string(cluster.UID)}}); err != nil {
-		return false, err
-	}
-	if !targetsCluster(o.Snapshot, p.cluster) {
-		return false, errWaiting // for the cache
-	}
-	return true, nil
-}
-
-// copyCluster takes the snapshot. If it cannot, it returns what is in the way. An error alone is a failure to
-// talk to kcp.
-func (p *pass) copyCluster(ctx context.Context, o *one, record *state.Snapshot) (obstacle conditions.State, err error) {
-	if p.source == nil {
-		p.source = p.sourceOf(p.cluster) // it may have served since the pass began
-	}
-	if p.source == nil {
-		return verdict(v1alpha1.ReasonWaitingForCluster, fmt.Sprintf("Cluster %s has no data to copy yet: see its Ready condition", p.key.Name)), nil
-	}
-	done, err := p.config.Policies.Reserve(ctx, policies.Snapshots, p.key, string(o.UID))
-	defer done()
 	if policies.IsRefusal(err) {
-		return reconcile.StateOf(err), nil
+		return policies.Refusal("%v; it is taken when that allows it", err)
+	}
+	return err
+}
+
+// rebuildRecord looks for the data of a Snapshot whose record the host has lost, as after the restore of an older
+// backup. The Snapshot is never taken again, because that would put another moment under the same name.
+func (r *reconciler) rebuildRecord(ctx context.Context, record *state.Snapshot) error {
+	err := r.data.RebuildRecord(ctx, record)
+	if errors.Is(err, filestore.ErrNotFound) {
+		return reconcile.Polling(v1alpha1.ReasonDataMissing,
+			"the host has no data for this Snapshot: ask the operator to put it back, or delete this")
 	}
 	if err != nil {
-		return obstacle, err
+		return explained(fmt.Errorf("look for %s: %w", record.Owner.Name, err))
 	}
-	ready := meta.FindStatusCondition(o.Status.Conditions, v1alpha1.ConditionReady)
-	if ready == nil || ready.Reason == v1alpha1.ReasonWaitingForCluster || ready.Reason == v1alpha1.ReasonPolicyLimit {
-		if err := p.report(ctx, o, verdict(v1alpha1.ReasonTaking, "copying the cluster's data")); err != nil {
-			return obstacle, err
-		}
-	}
-	if err := p.write(ctx, record, p.copyOf(ctx, p.source)); err != nil {
-		return Explain(err), fmt.Errorf("take %s: %w", o.Name, err)
-	}
-	slog.Info("took a snapshot", p.config.KCP.LogAttr(p.key), "snapshot", o.Name, "id", record.ID, "bytes", record.Size)
-	o.record = record
-	if record.Stored {
-		return obstacle, nil
-	}
-	return obstacle, p.report(ctx, o, verdict(v1alpha1.ReasonTaking, "moving the copy to the store"))
+	return r.records.Add(record)
 }
 
-// hasFailed reports whether a Snapshot has failed for good.
-func hasFailed(object *v1alpha1.Snapshot) bool {
-	return object.Annotations[v1alpha1.NotTakenAnnotation] == string(object.UID)
+// bindToCluster ties a Snapshot to the UID of its Cluster, and returns nil if that is the scope's Cluster. If the
+// Cluster has gone, or there was none, the Snapshot fails permanently.
+func bindToCluster(ctx context.Context, s *snapshotScope) error {
+	if s.object.Annotations[v1alpha1.ClusterUIDAnnotation] != "" && targetsCluster(s.object, s.cluster) {
+		return nil
+	}
+	// The cached Cluster can be older than the cached Snapshot, so kcp is asked.
+	ctx, cancel := context.WithTimeout(ctx, kcpTimeout)
+	defer cancel()
+	cluster, err := kube.Clusters.On(s.workspace.Client).Get(ctx, s.key.Name)
+	if err != nil && !kube.IsObjectNotFound(err, s.key.Name) {
+		return fmt.Errorf("read the Cluster: %w", err)
+	}
+	if !targetsCluster(s.object, cluster) {
+		return failPermanently(ctx, s,
+			"the Cluster "+s.key.Name+" did not exist when this Snapshot was created, or has been deleted since")
+	}
+
+	if err := s.annotate(ctx, v1alpha1.ClusterUIDAnnotation, cluster.UID); err != nil {
+		return err
+	}
+	if !targetsCluster(s.object, s.cluster) {
+		return reconcile.ErrRetry // The cache lags.
+	}
+	return nil
 }
 
-// failPermanently has a Snapshot fail for good. One that has failed already keeps its first message.
-func (p *pass) failPermanently(ctx context.Context, o *one, why string) error {
-	if ready := meta.FindStatusCondition(o.Status.Conditions, v1alpha1.ConditionReady); ready == nil || ready.Reason != v1alpha1.ReasonNotTaken {
-		if err := p.report(ctx, o, verdict(v1alpha1.ReasonNotTaken, why+"; delete this Snapshot, and create another")); err != nil {
+// copyCluster takes the snapshot. An error without a reason is a failure to talk to kcp.
+func (r *reconciler) copyCluster(ctx context.Context, s *snapshotScope, record *state.Snapshot) error {
+	if s.source == nil {
+		s.source = r.loadSource(s.clusterScope) // The cluster may have served since the reconciliation began.
+	}
+	if s.source == nil {
+		return reconcile.Waiting(v1alpha1.ReasonWaitingForCluster,
+			"Cluster %s has no data to copy yet: see its Ready condition", s.key.Name)
+	}
+	done, err := r.policies.Reserve(ctx, policies.Snapshots, s.key, record.Owner.UID)
+	defer done()
+	if err != nil {
+		return err
+	}
+
+	// A copy can take long, so this status is written at once. A retry keeps showing why the last copy failed.
+	switch readyOf(s.object).Reason {
+	case "", v1alpha1.ReasonWaitingForCluster, v1alpha1.ReasonPolicyLimit:
+		if err := s.updateStatus(ctx, conditions.New(v1alpha1.ReasonTaking, "copying the cluster's data")); err != nil {
 			return err
 		}
 	}
-	if hasFailed(o.Snapshot) {
+	if err := r.data.Write(ctx, record, r.data.ClusterCopier(ctx, s.source)); err != nil {
+		return explained(fmt.Errorf("take %s: %w", s.object.Name, err))
+	}
+	slog.Info("took a snapshot", r.kcp.LogAttr(s.key), "snapshot", s.object.Name, "id", record.ID, "bytes", record.Size)
+	s.record = record
+	if !record.Stored {
+		s.ready = conditions.New(v1alpha1.ReasonTaking, "moving the copy to the store")
+	}
+	return nil
+}
+
+// loadSource returns the record of the scope's Cluster, or nil if this host has no data of it to copy. The Cluster's
+// own conditions say why.
+func (r *reconciler) loadSource(s *clusterScope) *state.Cluster {
+	id, err := r.dir.Names().Resolve(state.ObjectName(s.key.LogicalCluster.String(), s.key.Name))
+	if err != nil {
 		return nil
 	}
-	return p.patch(ctx, o, objects.Metadata{Annotations: map[string]string{v1alpha1.NotTakenAnnotation: string(o.UID)}})
+	source, err := r.dir.Cluster(id).Load()
+	if err != nil || source.Owner.UID != string(s.cluster.UID) || source.Lifecycle == state.Deleting {
+		return nil
+	}
+	if served, _ := r.dir.Cluster(id).Served(); served.Version == "" {
+		return nil
+	}
+	source.Access = s.cluster.Spec.EffectiveAccess(source.Inherited) // The record may not have the latest spec yet.
+	return source
+}
+
+// failPermanently marks a Snapshot that will never be taken, and always returns an error. The status is written before
+// the annotation, because only the status keeps the cause. A Snapshot that has failed already keeps its first message.
+func failPermanently(ctx context.Context, s *snapshotScope, why string) error {
+	if s.ready = readyOf(s.object); s.ready.Reason != v1alpha1.ReasonNotTaken {
+		s.ready = conditions.New(v1alpha1.ReasonNotTaken, "%s; delete this Snapshot, and create another", why)
+	}
+	if err := s.updateStatus(ctx, s.ready); err != nil {
+		return err
+	}
+	return cmp.Or(s.annotate(ctx, v1alpha1.NotTakenAnnotation, s.object.UID), errDone)
 }

@@ -10,6 +10,7 @@ import (
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/storage/agestream"
+	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots/snapshotdata"
 	"slipway.dev/slipway/pkg/provider/internal/kcptest"
 	"slipway.dev/slipway/pkg/provider/internal/reconcile"
 )
@@ -51,13 +52,13 @@ func TestASnapshotWaitsUntilItsClusterHasServed(t *testing.T) {
 		object := e.createClusterObject("dev", v1alpha1.ClusterSpec{})
 		e.createSnapshot("one")
 		e.requireReady("one", v1alpha1.ReasonWaitingForCluster, "no data to copy yet")
-		_, err := e.controller.Find(e.snapshot("one"))
+		_, err := e.controller.Sources.Find(e.snapshot("one"))
 		require.Equal(t, v1alpha1.ReasonSnapshotNotReady, reconcile.StateOf(err).Reason)
 		require.ErrorContains(t, err, "no data to copy yet")
 
 		e.provision(object)
 		e.requireReady("one", v1alpha1.ReasonStored, "")
-		record, err := e.controller.Find(e.snapshot("one"))
+		record, err := e.controller.Sources.Find(e.snapshot("one"))
 		require.NoError(t, err)
 		require.Equal(t, e.onlyRecord().ID, record.ID)
 	})
@@ -90,7 +91,7 @@ func TestASnapshotIsNeverTakenOfALaterCluster(t *testing.T) {
 				e.restart()
 				e.requireReady("one", v1alpha1.ReasonNotTaken, "did not exist when this Snapshot was created")
 				e.requireNothingKept()
-				_, err := e.controller.Find(e.snapshot("one"))
+				_, err := e.controller.Sources.Find(e.snapshot("one"))
 				require.Equal(t, v1alpha1.ReasonRestoreFailed, reconcile.StateOf(err).Reason)
 			})
 		})
@@ -116,7 +117,7 @@ func TestASnapshotOverMaxSnapshotsIsTakenWhenAnotherIsDeleted(t *testing.T) {
 func TestACopyWaitsOnTheHostWhileTheStoreIsDown(t *testing.T) {
 	run(t, func(t *testing.T, e *env) {
 		e.createCluster()
-		putBack := e.hide(e.settings.Store)
+		putBack := hide(t, e.settings.Store)
 		e.createSnapshot("one")
 		e.requireReady("one", v1alpha1.ReasonStoreUnavailable, "waits on the host")
 		taken := e.onlyRecord()
@@ -156,20 +157,20 @@ func TestFetchReportsDataThatCannotBeRead(t *testing.T) {
 				e.createCluster()
 				e.createSnapshot("one")
 				path := test.path(e)
-				putBack := e.hide(path)
+				putBack := hide(t, path)
 				if test.replacement != nil {
 					require.NoError(t, os.WriteFile(path, test.replacement, 0o600))
 				}
-				_, err := e.controller.Fetch(t.Context(), e.onlyRecord())
-				require.Equal(t, test.reason, Explain(err).Reason)
-				require.NotContains(t, Explain(err).Message, "/", "a tenant learns none of the host's paths")
+				_, err := e.controller.Data.Fetch(t.Context(), e.onlyRecord())
+				require.Equal(t, test.reason, snapshotdata.Explain(err).Reason)
+				require.NotContains(t, snapshotdata.Explain(err).Message, "/", "it names a path of the host")
 				settle()
 				e.requireReady("one", test.ready, "")
 
 				putBack()
-				checked, err := e.controller.Fetch(t.Context(), e.onlyRecord())
+				verified, err := e.controller.Data.Fetch(t.Context(), e.onlyRecord())
 				require.NoError(t, err)
-				checked.Close()
+				verified.Close()
 				settle()
 				e.requireReady("one", v1alpha1.ReasonStored, "")
 			})
@@ -182,7 +183,7 @@ func TestASnapshotWhoseRecordIsLostIsFoundAgainAndNeverRetaken(t *testing.T) {
 		e.createCluster()
 		e.createSnapshot("one")
 		taken := e.onlyRecord()
-		putBack := e.hide(e.storedFile(taken))
+		putBack := hide(t, e.storedFile(taken))
 		e.restart(func() { require.NoError(t, os.Remove(e.Dir.Snapshots().RecordFile(taken.ID))) })
 		e.requireReady("one", v1alpha1.ReasonDataMissing, "the host has no data")
 		require.Empty(t, e.records())
@@ -198,7 +199,7 @@ func TestALostInstallationKeyIsNotReplaced(t *testing.T) {
 	run(t, func(t *testing.T, e *env) {
 		e.createCluster()
 		e.createSnapshot("one")
-		putBack := e.hide(e.settings.KeyFile)
+		putBack := hide(t, e.settings.KeyFile)
 		e.restart()
 		require.NoFileExists(t, e.settings.KeyFile)
 		e.createSnapshot("two")

@@ -1,6 +1,7 @@
 package snapshots
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -10,102 +11,111 @@ import (
 	"slipway.dev/slipway/pkg/internal/archive/snapshot"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/controller/policies"
+	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots/snapshotdata"
+	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 )
 
-// A restore first takes an undo snapshot of the data that it replaces. That gets a Snapshot object once the restore has
-// succeeded, and expires like a deleted cluster. No Policy counts it or refuses it.
-
-// CanTakeUndo fails if TakeUndo would for lack of room, so that no cluster is stopped in vain.
-func (c *Controller) CanTakeUndo() error {
-	if c.config.Retention == 0 {
-		return nil
-	}
-	return hasRoom(c.config.Dir.Snapshots().Dir(), 0)
+// Undo keeps the data that a restore replaces. An undo snapshot gets a Snapshot object once the restore has succeeded,
+// and expires after the retention period. No Policy counts it or refuses it.
+type Undo struct {
+	cache     *kcpwatch.Cache
+	data      *snapshotdata.Store
+	retention *Retention
 }
 
-// TakeUndo takes a snapshot of a cluster that has been stopped for a restore. It returns no id if the host keeps
-// nothing, or if the cluster has no data that can be read.
-func (c *Controller) TakeUndo(ctx context.Context, cluster *state.Cluster) (state.ID, error) {
-	record := &state.Snapshot{
-		ID: state.NewID(), Owner: state.Owner{LogicalCluster: cluster.Owner.LogicalCluster, Workspace: cluster.Owner.Workspace},
-		ClusterName: cluster.Owner.Name, DeleteObjectAt: time.Now().Add(c.config.Retention).UTC(),
+func isUndo(record *state.Snapshot) bool { return !record.DeleteObjectAt.IsZero() }
+
+// CheckSpace fails if Take would for lack of room, so that no cluster is stopped in vain.
+func (u *Undo) CheckSpace() error {
+	if u.retention.period == 0 {
+		return nil
 	}
-	err := c.keep(ctx, record, c.copyOf(ctx, cluster))
+	return u.data.CheckSpace()
+}
+
+// Take takes a snapshot of a cluster that has been stopped for a restore. It returns no id if the host keeps nothing,
+// or if the cluster has no data that can be read.
+func (u *Undo) Take(ctx context.Context, cluster *state.Cluster) (state.ID, error) {
+	record := ownerlessRecord(state.NewID(), cluster.Owner)
+	record.DeleteObjectAt = time.Now().Add(u.retention.period).UTC()
+	err := u.retention.keep(ctx, record, u.data.ClusterCopier(ctx, cluster))
 	if snapshot.IsLost(err) {
 		slog.Warn("restoring a cluster whose present data cannot be read", cluster.LogAttr(), "error", err)
 		return "", nil
 	}
-	if err != nil || c.ledger.get(record.ID) == nil {
+	if err != nil || u.data.Records.Get(record.ID) == nil {
 		return "", err
 	}
 	return record.ID, nil
 }
 
-// DiscardUndo gives up the undo snapshot of a restore that has not happened.
-func (c *Controller) DiscardUndo(ctx context.Context, id state.ID) error {
-	if record := c.ledger.get(id); record != nil {
-		return c.discard(ctx, record, always)
+// Discard discards the undo snapshot of a restore that has not happened.
+func (u *Undo) Discard(ctx context.Context, id state.ID) error {
+	if record := u.data.Records.Get(id); record != nil {
+		return u.data.Discard(ctx, record)
 	}
 	return nil
 }
 
-// CommitUndo gives the undo snapshot of a restore that has happened a Snapshot object, and returns its name, if any.
-func (c *Controller) CommitUndo(ctx context.Context, id state.ID) (name string, err error) {
-	record := c.ledger.get(id)
+// Commit gives the undo snapshot of a finished restore a Snapshot object, and returns its name. It returns "" if there
+// is no such snapshot.
+func (u *Undo) Commit(ctx context.Context, id state.ID) (string, error) {
+	record := u.data.Records.Get(id)
 	if record == nil {
 		return "", nil
 	}
-	name = fmt.Sprintf("%s-before-restore-%.6s", record.ClusterName, record.ID)
-	if record, err = c.ledger.change(record, func(r *state.Snapshot) { r.Owner.Name = name }); err != nil {
+	name := fmt.Sprintf("%s-before-restore-%.6s", record.ClusterName, record.ID)
+	record, err := u.data.Records.Update(record, func(r *state.Snapshot) { r.Owner.Name = name })
+	if err != nil {
 		return "", err
 	}
-	defer c.queue.Add(keyOf(record))
-	if err := c.ensureUndoObject(ctx, record); err != nil { // the restore does not wait for the next try
-		slog.Warn("create the Snapshot of what a restore has replaced", record.LogAttr(), "error", err)
+	if err := u.ensureObject(ctx, record); err != nil { // The reconciler tries again, so the restore need not wait.
+		slog.Warn("create an undo Snapshot", record.LogAttr(), "error", err)
 	}
 	return name, nil
 }
 
-// ensureUndoObject creates a record's Snapshot object, if CommitUndo has named one that has not been seen yet.
-func (c *Controller) ensureUndoObject(ctx context.Context, record *state.Snapshot) error {
-	if record.DeleteObjectAt.IsZero() || record.Owner.Name == "" || record.Owner.UID != "" {
+// ensureObject creates a record's Snapshot, if Commit has named one that has not adopted the record yet.
+func (u *Undo) ensureObject(ctx context.Context, record *state.Snapshot) error {
+	if !isUndo(record) || record.Owner.Name == "" || record.Owner.UID != "" {
 		return nil
 	}
-	_, workspace := c.config.KCP.Cache.FindWorkspace(record.Owner.LogicalCluster)
+	_, workspace := u.cache.FindWorkspace(record.Owner.LogicalCluster)
 	if workspace == nil {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, kcpTimeout)
-	defer cancel()
-	return create(ctx, workspace, record.Owner.Name, record.ClusterName, v1alpha1.CauseRestore)
+	return createObject(ctx, workspace, record.Owner.Name, record.ClusterName, v1alpha1.CauseRestore)
 }
 
-// expire deletes an undo snapshot's object, once its time is up and no Cluster waits for it. Without its label, it
-// becomes an ordinary Snapshot, as soon as the Policies have room for one.
-func (p *pass) expire(ctx context.Context, o *one) (expired bool, err error) {
-	if o.record.DeleteObjectAt.IsZero() {
-		return false, nil
+// reconcileUndo deletes an undo Snapshot once it has expired and no Cluster waits for it. If a user removes its label,
+// it becomes an ordinary Snapshot as soon as the Policies allow another one.
+func (r *reconciler) reconcileUndo(ctx context.Context, s *snapshotScope) error {
+	if !isUndo(s.record) {
+		return nil
 	}
-	if o.Labels[v1alpha1.CauseLabel] != v1alpha1.CauseRestore {
-		done, err := p.config.Policies.Reserve(ctx, policies.Snapshots, p.key, string(o.UID))
-		defer done()
-		if err != nil && !policies.IsRefusal(err) {
-			return false, err
-		}
-		if err == nil {
-			o.record, err = p.ledger.change(o.record, func(r *state.Snapshot) { r.DeleteObjectAt = time.Time{} })
-			return false, err
+	if causeOf(s.object) != v1alpha1.CauseRestore {
+		if err := r.makeOrdinary(ctx, s); !policies.IsRefusal(err) {
+			return err
 		}
 	}
-	if left := time.Until(o.record.DeleteObjectAt); left > 0 {
-		p.queue.AddAfter(p.key, left)
-		return false, nil
+	if left := time.Until(s.record.DeleteObjectAt); left > 0 {
+		s.requeueAfter(left)
+		return nil
 	}
-	if p.isAwaited(o.Name) {
-		p.queue.AddAfter(p.key, time.Minute)
-		return false, nil
+	if isAwaited(&r.kcp.Cache, s.object) {
+		s.requeueAfter(time.Minute)
+		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, kcpTimeout)
 	defer cancel()
-	return true, p.client().DeleteUnchanged(ctx, o) // not if its label has just been removed
+	return cmp.Or(s.client().DeleteUnchanged(ctx, s.object), errDone) // It fails if the label has just been removed.
+}
+
+func (r *reconciler) makeOrdinary(ctx context.Context, s *snapshotScope) error {
+	done, err := r.policies.Reserve(ctx, policies.Snapshots, s.key, string(s.object.UID))
+	defer done()
+	if err == nil {
+		s.record, err = r.records.Update(s.record, func(record *state.Snapshot) { record.DeleteObjectAt = time.Time{} })
+	}
+	return err
 }

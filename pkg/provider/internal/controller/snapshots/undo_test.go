@@ -14,9 +14,9 @@ import (
 
 // commitUndo does what a restore of a cluster does, and returns the name of the undo Snapshot.
 func (e *env) commitUndo(cluster *state.Cluster) string {
-	id, err := e.controller.TakeUndo(e.t.Context(), cluster)
+	id, err := e.controller.Undo.Take(e.t.Context(), cluster)
 	require.NoError(e.t, err)
-	name, err := e.controller.CommitUndo(e.t.Context(), id)
+	name, err := e.controller.Undo.Commit(e.t.Context(), id)
 	require.NoError(e.t, err)
 	settle()
 	return name
@@ -44,7 +44,8 @@ func TestAnUndoSnapshotExpiresUnlessItIsStillWanted(t *testing.T) {
 			run(t, func(t *testing.T, e *env) {
 				name := e.commitUndo(e.createCluster())
 				require.Contains(t, name, "dev-before-restore-")
-				require.WithinDuration(t, time.Now().Add(retention), e.snapshot(name).Status.ExpiresAt.Time, 2*time.Second)
+				expiry := e.snapshot(name).Status.ExpiresAt.Time
+				require.WithinDuration(t, time.Now().Add(retention), expiry, 2*time.Second)
 				test.act(e, name)
 				kcptest.Advance(retention - 5*time.Second)
 				e.requireReady(name, v1alpha1.ReasonStored, "")
@@ -95,13 +96,13 @@ func TestAnUndoSnapshotGetsItsObjectOnceKCPAcceptsIt(t *testing.T) {
 
 func TestTheUndoSnapshotOfARestoreThatFailsIsDiscarded(t *testing.T) {
 	run(t, func(t *testing.T, e *env) {
-		id, err := e.controller.TakeUndo(t.Context(), e.createCluster())
+		id, err := e.controller.Undo.Take(t.Context(), e.createCluster())
 		require.NoError(t, err)
 		settle()
 		require.Equal(t, id, e.onlyRecord().ID)
 		require.Empty(t, names(t, e.snapshots))
 
-		require.NoError(t, e.controller.DiscardUndo(t.Context(), id))
+		require.NoError(t, e.controller.Undo.Discard(t.Context(), id))
 		settle()
 		e.requireNothingKept()
 	})
@@ -117,7 +118,7 @@ func TestARestoreMayHaveNoUndoSnapshot(t *testing.T) {
 	t.Run("without data", func(t *testing.T) {
 		run(t, func(t *testing.T, e *env) {
 			cluster := e.createCluster()
-			e.hide(e.Dir.Cluster(cluster.ID).DatastoreFile())
+			hide(t, e.Dir.Cluster(cluster.ID).DatastoreFile())
 			require.Empty(t, e.commitUndo(cluster))
 			e.requireNothingKept()
 		})

@@ -1,13 +1,12 @@
 package vaults
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"log/slog"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 
 	"slipway.dev/slipway/pkg/internal/kube"
@@ -16,94 +15,110 @@ import (
 	"slipway.dev/slipway/pkg/internal/storage/agestream"
 	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
+	"slipway.dev/slipway/pkg/provider/internal/reconcile"
 )
 
-func (p *pass) bindingLives(ctx context.Context) (bool, error) {
-	now, err := kube.APIBindings.On(p.workspace.Client).Get(ctx, p.binding.Name)
-	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
-		return false, errWaiting
+// reconcileEarlierBinding handles a record whose binding is not in the cache. If the binding released the secrets, they
+// are destroyed after a last snapshot. Otherwise they are kept for the next binding.
+func (r *reconciler) reconcileEarlierBinding(ctx context.Context, s *scope) error {
+	if s.record == nil || s.recordMatchesBinding() {
+		return nil
 	}
-	return err == nil && now.UID == p.binding.UID && now.DeletionTimestamp == nil, err
+	if err := r.markUnbound(ctx, s); err != nil || s.server.err != nil {
+		return err
+	}
+	if !r.config.Hosts.MultiHost() {
+		if s.record.Orphaned() {
+			return nil
+		}
+		return r.destroy(ctx, s)
+	}
+
+	// While this host was down, another may have given the engine to a new binding.
+	cacheLags := s.binding == nil && !r.config.KCP.Cache.IsUnbound(s.record.Binding.Endpoint, s.name)
+	awaitsVault := s.isBound() && s.isOwner && s.object == nil
+	switch {
+	case cacheLags || awaitsVault:
+		return reconcile.ErrRetry
+	case s.isBound() && (!s.isOwner || s.engineMayExist()):
+		return s.setReleased(false)
+	case s.record.Orphaned():
+		return r.forgetIfDestroyed(ctx, s)
+	}
+	return r.destroy(ctx, s)
 }
 
-// settleEarlierBinding handles a record whose binding is not in the cache. That alone proves nothing.
-func (p *pass) settleEarlierBinding(ctx context.Context) error {
-	if p.record == nil || p.recordsBinding() {
+// markUnbound records that the binding has gone, once kcp itself confirms that. The cache alone proves nothing.
+func (r *reconciler) markUnbound(ctx context.Context, s *scope) error {
+	if s.record.Unbound {
 		return nil
 	}
-	was, log := p.record.Binding, slog.With("workspace", p.record.Path, "logicalCluster", p.name)
-	if !p.record.Unbound {
-		if !p.config.KCP.Cache.BindingsSynced(was.Endpoint) {
-			return errWaiting
-		}
-		exists, err := p.config.KCP.Exists(ctx, was.Endpoint, kube.APIBindings.Resource, kcpwatch.Key{LogicalCluster: p.name, Name: was.Name}, types.UID(was.UID))
-		if err != nil {
-			return fmt.Errorf("ask kcp whether the binding exists: %w", err)
-		} else if exists {
-			return errWaiting
-		}
-		if err := p.save(func(w *state.Workspace) { w.Unbound = true }); err != nil {
-			return err
-		}
-		if p.record.Orphaned() && p.leads {
-			log.Warn("a binding went without its Vault being finalized: keeping the secrets")
-		}
+	binding := s.record.Binding
+	if !r.config.KCP.Cache.BindingsSynced(binding.Endpoint) {
+		return reconcile.ErrRetry
 	}
-	if p.server.problem != nil {
-		return nil
+	key := kcpwatch.Key{LogicalCluster: s.name, Name: binding.Name}
+	exists, err := r.config.KCP.Exists(ctx, binding.Endpoint, kube.APIBindings.Resource, key, types.UID(binding.UID))
+	if err != nil {
+		return fmt.Errorf("ask kcp whether the binding exists: %w", err)
 	}
-	// While this host was away, another may have given the engine to a new binding.
-	switch shared := p.config.Hosts.MultiHost(); {
-	case shared && p.binding == nil && !p.config.KCP.Cache.IsUnbound(was.Endpoint, p.name), shared && p.leads && p.bound() && p.object == nil:
-		return errWaiting
-	case shared && p.bound() && (!p.leads || p.served()):
-		return p.save(func(w *state.Workspace) { w.Released = false })
-	case p.record.Orphaned():
-		return p.forgetIfDestroyed(ctx)
+	if exists {
+		return reconcile.ErrRetry
 	}
-	if err := p.loadBackup(ctx); err != nil {
-		return err
-	} else if err := p.keepLastSnapshot(context.WithoutCancel(ctx)); err != nil { // however large it is
-		return fmt.Errorf("keep a last snapshot: %w", err)
-	}
-	if err := p.server.client.Destroy(ctx, p.config.Dir, p.record); err != nil {
+
+	if err := s.updateRecord(func(w *state.Workspace) { w.Unbound = true }); err != nil {
 		return err
 	}
-	log.Info("destroyed the vault")
-	p.record = nil
+	if s.record.Orphaned() && s.isOwner {
+		slog.Warn("a binding went without its Vault being finalized: keeping the secrets",
+			"workspace", s.record.Path, "logicalCluster", s.name)
+	}
 	return nil
 }
 
-func (p *pass) keepLastSnapshot(ctx context.Context) error {
-	return p.config.Snapshots.KeepVault(ctx, p.record, func(out io.Writer, key *agestream.Key) (state.Contents, error) {
-		// A killed provider may have begun to destroy it.
-		if err := p.server.client.EnsureWorkspace(ctx, vault.Workspace(p.name)); err != nil {
+// destroy takes a last snapshot of the workspace's secrets, and then removes all that the workspace has in the server.
+func (r *reconciler) destroy(ctx context.Context, s *scope) error {
+	if err := r.loadBackup(ctx, s); err != nil {
+		return err
+	}
+	if err := r.keepLastSnapshot(ctx, s); err != nil {
+		return fmt.Errorf("keep a last snapshot: %w", err)
+	}
+	if err := s.server.client.Destroy(ctx, r.config.Dir, s.record); err != nil {
+		return err
+	}
+	slog.Info("destroyed the vault", "workspace", s.record.Path, "logicalCluster", s.name)
+	s.record = nil
+	return nil
+}
+
+func (r *reconciler) keepLastSnapshot(ctx context.Context, s *scope) error {
+	ctx = context.WithoutCancel(ctx) // A large vault can take longer than reconcileTimeout.
+	export := func(w io.Writer, key *agestream.Key) (state.Contents, error) {
+		// A provider that was killed may have begun to destroy the engine.
+		if err := s.server.client.EnsureWorkspace(ctx, vault.Workspace(s.name)); err != nil {
 			return state.Contents{}, err
 		}
-		contents, secrets, err := p.server.client.Export(ctx, out, key, p.name.String())
+		contents, secrets, err := s.server.client.Export(ctx, w, key, s.name.String())
 		if err == nil && secrets == 0 {
 			err = snapshots.ErrEmpty
 		}
 		return contents, err
-	})
+	}
+	return r.config.Snapshots.Retention.KeepVault(ctx, s.record, export)
 }
 
-// served reports whether some host may have made the engine for the present binding. A tenant who writes that
-// status can at most keep its own secrets.
-func (p *pass) served() bool {
-	return p.object != nil && p.object.Status.URL != ""
-}
-
-// forgetIfDestroyed drops the record of an engine that another host has destroyed, which nothing announces.
-func (p *pass) forgetIfDestroyed(ctx context.Context) error {
-	if !p.config.Hosts.MultiHost() || p.bound() || p.record.Restoring {
+// forgetIfDestroyed removes the record of an engine that another host has destroyed. No event says that, so it polls.
+func (r *reconciler) forgetIfDestroyed(ctx context.Context, s *scope) error {
+	if s.isBound() || s.record.Restoring {
 		return nil
 	}
-	if err := p.ensureLogins(ctx); err != nil {
+	if err := r.reconcileLogins(ctx, s); err != nil {
 		return err
-	} else if there, err := p.server.client.HasWorkspace(ctx, vault.Workspace(p.name)); there || err != nil {
-		return errors.Join(errWaiting, err)
 	}
-	p.record = nil
-	return p.config.Dir.Workspaces().Remove(p.name.String())
+	if exists, err := s.server.client.HasWorkspace(ctx, vault.Workspace(s.name)); exists || err != nil {
+		return cmp.Or(err, reconcile.ErrRetry)
+	}
+	s.record = nil
+	return s.store.Remove(s.name.String())
 }

@@ -1,139 +1,159 @@
-// Package vaults gives each bound workspace its Vault, and each cluster its login there.
+// Package vaults gives each bound workspace its Vault and a secrets engine in the vault server, and each cluster its
+// login there. Start with reconcile.go, which lists the phases.
 //
-// It has workers of its own, so a vault server that is away or hangs holds up no cluster.
+// It has its own workers, so a vault server that is down or hangs holds up no cluster.
 package vaults
 
 import (
 	"context"
-	"errors"
 	"log/slog"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"golang.org/x/sync/errgroup"
 
+	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/provider/internal/conditions"
 	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots"
 	"slipway.dev/slipway/pkg/provider/internal/hosts"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 	"slipway.dev/slipway/pkg/provider/internal/queue"
+	"slipway.dev/slipway/pkg/provider/internal/reconcile"
 )
 
 const (
 	workers          = 16
 	reconcileTimeout = time.Minute
-	maxRetryPause    = 15 * time.Second
+	maxBackoff       = 15 * time.Second
+	// revokeTimeout is how long a cluster's deletion waits for the vault server.
+	revokeTimeout = 3 * time.Second
 )
-
-// errWaiting asks for another try, with back-off, and is not logged.
-var errWaiting = errors.New("waiting")
-
-// Problem is why a vault cannot be used, in words for a tenant. With no Reason, nothing is known yet.
-type Problem conditions.State
 
 // Config configures a Controller.
 type Config struct {
 	KCP   *kcpwatch.Watcher
 	Hosts hosts.Registry
 	Dir   state.Dir
-	// FrontURL and FrontCA are where users reach the front, and what verifies it.
+	// FrontURL is where users reach the front, and FrontCA verifies it.
 	FrontURL, FrontCA string
 	Server            Server
 	Snapshots         *snapshots.Controller
-	// Changed hears that Check may answer otherwise for a workspace's clusters, or for all if that is empty.
+	// Changed is called when RequestLogin may have a new answer for a workspace's clusters. An empty name means all.
 	Changed func(logicalcluster.Name)
 }
 
-// Controller reconciles every workspace's Vault.
+// Controller reconciles every workspace's Vault. Its queue holds logical clusters.
 type Controller struct {
-	config  Config
-	queue   queue.Queue[logicalcluster.Name]
-	connect func() (serverClient, error)
-	health  atomic.Pointer[health]
-
-	mu         sync.Mutex
-	workspaces map[logicalcluster.Name]*memory
+	config     *Config
+	queue      queue.Queue[logicalcluster.Name]
+	reconciler *reconciler
+	connect    func() (serverClient, error)
+	server     atomic.Pointer[serverState]
 }
 
-// memory is what this run of the provider knows of a workspace.
-type memory struct {
-	// asked and problem are guarded by the Controller's lock.
-	asked   map[state.ID]bool
-	problem *Problem
-
-	// mounted is the server's spell in which the engine was last seen to exist, and granted holds the digests of the logins
-	// that have been written since. Only the worker that holds the workspace touches them.
-	mounted int
-	granted map[state.ID]string
-}
-
-// NewController returns a Controller that hears from config.KCP.
+// NewController returns a Controller that has registered with the host's informers.
 func NewController(config Config) *Controller {
 	c := &Controller{
-		config: config, connect: publishedClient(config.Dir), workspaces: map[logicalcluster.Name]*memory{},
-		queue: queue.New[logicalcluster.Name](20*time.Millisecond, maxRetryPause),
+		config:     &config,
+		queue:      queue.New[logicalcluster.Name](20*time.Millisecond, maxBackoff),
+		reconciler: &reconciler{config: &config, requests: newLoginRequests()},
+		connect:    publishedClient(config.Dir),
 	}
-	c.health.Store(&health{problem: &Problem{}})
-	config.KCP.AddHandler(kcpwatch.Handler{WorkspaceChanged: c.WorkspaceChanged, AllChanged: c.queueAll})
+	c.server.Store(&serverState{err: errNotChecked})
+	config.KCP.AddHandler(kcpwatch.Handler{WorkspaceChanged: c.queue.Add, AllChanged: c.enqueueAll})
 	return c
 }
 
 // Run reconciles until ctx ends. It leaves the vault server running.
 func (c *Controller) Run(ctx context.Context) error {
-	stop := c.queue.Start(ctx, workers, c.work)
-	defer stop()
-	return c.config.Server.tend(ctx, c.config.Dir, c.connect, func(now *health) {
-		c.health.Store(now)
-		c.queueAll()
+	group, ctx := errgroup.WithContext(ctx)
+	monitor := &serverMonitor{connect: c.connect, onChange: func(server *serverState) {
+		c.server.Store(server)
+		c.enqueueAll()
 		c.config.Changed("")
-	})
+	}}
+	group.Go(func() error { return monitor.run(ctx, c.config.Server, c.config.Dir) })
+	c.queue.Run(ctx, workers, c.work)
+	return group.Wait()
 }
 
-func (c *Controller) work(ctx context.Context, name logicalcluster.Name) {
+func (c *Controller) work(ctx context.Context, name logicalcluster.Name) error {
 	attempt, cancel := context.WithTimeout(ctx, reconcileTimeout)
 	defer cancel()
-	err := c.reconcile(attempt, name)
-	if err != nil && ctx.Err() == nil && !apierrors.IsConflict(err) && !errors.Is(err, errWaiting) {
+	err := c.reconciler.reconcile(attempt, name, c.server.Load())
+	if reconcile.IsFailure(err) && ctx.Err() == nil {
 		slog.Error("reconcile a vault", "logicalCluster", name, "error", err)
 	}
-	c.queue.RetryIfFailed(name, err)
+	return err
 }
 
-// remember calls use under the lock.
-func (c *Controller) remember(name logicalcluster.Name, use func(*memory)) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.workspaces[name] == nil {
-		c.workspaces[name] = &memory{asked: map[state.ID]bool{}, granted: map[state.ID]string{}}
-	}
-	use(c.workspaces[name])
-}
-
-// forget drops what is known of a workspace that has nothing in the server, unless a cluster waits.
-func (c *Controller) forget(name logicalcluster.Name) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if m := c.workspaces[name]; m != nil && len(m.asked) == 0 {
-		delete(c.workspaces, name)
-	}
-}
-
-// WorkspaceChanged queues a workspace.
-func (c *Controller) WorkspaceChanged(name logicalcluster.Name) { c.queue.Add(name) }
-
-// queueAll queues each workspace that is bound, or has a record.
-func (c *Controller) queueAll() {
-	for _, name := range c.config.KCP.Cache.BoundWorkspaces() {
-		c.queue.Add(name)
-	}
+// enqueueAll queues each workspace that is bound, or has a record.
+func (c *Controller) enqueueAll() {
+	c.queue.AddAll(c.config.KCP.Cache.BoundWorkspaces())
 	recorded, err := c.config.Dir.Workspaces().List()
 	if err != nil {
 		slog.Error("list the workspaces that have a vault", "error", err)
 	}
 	for _, name := range recorded {
 		c.queue.Add(logicalcluster.Name(name))
+	}
+}
+
+// WorkspaceChanged queues a workspace.
+func (c *Controller) WorkspaceChanged(name logicalcluster.Name) { c.queue.Add(name) }
+
+// CheckServer returns why the vault server could not be used at its last health check. It makes no request.
+func (c *Controller) CheckServer() error { return c.server.Load().err }
+
+// Grant returns the digest of a cluster's current login, and whether the workspace's record lists the cluster at all.
+func (c *Controller) Grant(cluster *state.Cluster) (grant string, listed bool) {
+	// The workspace's own reconciliation reports a record that cannot be read.
+	if record, _ := c.config.Dir.Workspaces().Load(cluster.Owner.LogicalCluster); record != nil {
+		grant, listed = record.Logins[cluster.ID]
+	}
+	return grant, listed
+}
+
+// RequestLogin returns nil if a cluster's login matches the cluster's saved record. Otherwise it has the login created,
+// changed or removed, and returns a waiting error for the tenant. That has no reason until the server has been checked.
+func (c *Controller) RequestLogin(cluster *state.Cluster) error {
+	grant, listed := c.Grant(cluster)
+	if !cluster.Secrets.Enabled && !listed {
+		return nil
+	}
+	server := c.server.Load()
+	if server.err != nil {
+		return server.err // Config.Changed is called for all workspaces when the server is back.
+	}
+	if cluster.Secrets.Enabled && grant == loginOf(cluster).Digest(server.id) {
+		return nil
+	}
+
+	name, requests := logicalcluster.Name(cluster.Owner.LogicalCluster), c.reconciler.requests
+	requests.add(name, cluster.ID)
+	if requests.isFailing(name) {
+		return &reconcile.WaitingError{State: setupFailed} // The workspace is being retried with backoff.
+	}
+	c.queue.Add(name)
+	if _, binding, _ := c.config.KCP.Cache.Vault(name); binding == nil {
+		return reconcile.Waiting(v1alpha1.ReasonNotInstalled,
+			"this workspace's binding has no vaults: ask the operator to run slipway install again")
+	}
+	return reconcile.Waiting(v1alpha1.ReasonStarting, "bringing the cluster's login to the vault up to date")
+}
+
+// Retire revokes the tokens of a cluster that has stopped for good: at once if the server answers, and otherwise as
+// soon as it does.
+func (c *Controller) Retire(ctx context.Context, cluster *state.Cluster) {
+	defer c.queue.Add(logicalcluster.Name(cluster.Owner.LogicalCluster))
+	server := c.server.Load()
+	if _, listed := c.Grant(cluster); !listed || server.err != nil || c.config.Hosts.PlacedElsewhere(cluster.ID) {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, revokeTimeout)
+	defer cancel()
+	if err := server.client.RevokeTokens(ctx, cluster.ID); err != nil {
+		slog.Warn("revoke a cluster's tokens in the vault", cluster.LogAttr(), "error", err)
 	}
 }

@@ -32,6 +32,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/storage/agestream"
 	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots"
 	"slipway.dev/slipway/pkg/provider/internal/kcptest"
+	"slipway.dev/slipway/pkg/provider/internal/reconcile"
 )
 
 // retryTime is enough for the longest backoff.
@@ -100,7 +101,9 @@ func (f *fakeServer) Destroy(_ context.Context, dir state.Dir, record *state.Wor
 	return dir.Workspaces().Remove(record.LogicalCluster)
 }
 
-func (f *fakeServer) Export(_ context.Context, w io.Writer, _ *agestream.Key, name string) (state.Contents, int, error) {
+func (f *fakeServer) Export(
+	_ context.Context, w io.Writer, _ *agestream.Key, name string,
+) (state.Contents, int, error) {
 	var paths []string
 	err := f.call("Export", func() { paths = f.engines[vault.Workspace(name)] })
 	fmt.Fprint(w, strings.Join(paths, " "))
@@ -150,7 +153,10 @@ func run(t *testing.T, test func(t *testing.T, e *env, others ...*host), options
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		e := &env{t: t, kcp: kcptest.New(t), server: &fakeServer{
-			id: "first", engines: map[vault.Workspace][]string{}, logins: map[state.ID]vault.Login{}, calls: map[string]int{},
+			id:      "first",
+			engines: map[vault.Workspace][]string{},
+			logins:  map[state.ID]vault.Login{},
+			calls:   map[string]int{},
 		}}
 		var others []*host
 		for _, one := range options {
@@ -249,8 +255,8 @@ func (e *env) createCluster(h *host, secrets state.Secrets) *state.Cluster {
 // loginReason asks for a cluster's login as the reconciler of Clusters does. It returns "" once that is in order.
 func (h *host) loginReason(cluster *state.Cluster) string {
 	defer settle()
-	if problem := h.controller.Check(cluster); problem != nil {
-		return cmp.Or(problem.Reason, "unknown")
+	if err := h.controller.RequestLogin(cluster); err != nil {
+		return cmp.Or(reconcile.StateOf(err).Reason, "unknown")
 	}
 	return ""
 }
@@ -262,7 +268,7 @@ func (e *env) deleteVault() {
 
 // unbind deletes the binding in the way that kcp does: it goes only after the bound objects.
 func (e *env) unbind() {
-	kcptest.Edit(e.t, e.bindings, "slipway", func(b *apisv1alpha1.APIBinding) { b.Finalizers = []string{"kcp.io/test"} })
+	kcptest.Edit(e.t, e.bindings, "slipway", func(b *apisv1alpha1.APIBinding) { b.Finalizers = []string{"kcp.io/x"} })
 	require.NoError(e.t, e.bindings.DeleteUnchanged(e.t.Context(), kcptest.Get(e.t, e.bindings, "slipway")))
 	e.deleteVault()
 	require.Nil(e.t, e.vault())

@@ -4,140 +4,150 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
-	"maps"
 	"os"
-	"time"
+	"sync"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/secrets/vault"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-// revokeTimeout is how long a cluster's deletion waits for the vault server.
-const revokeTimeout = 3 * time.Second
+// loginRequests passes requests from the clusters to the reconciler, and failures back. It is safe for concurrent use.
+type loginRequests struct {
+	mu      sync.Mutex
+	pending map[logicalcluster.Name]sets.Set[state.ID]
+	// failing has the workspaces whose last reconciliation ended with setupFailed.
+	failing sets.Set[logicalcluster.Name]
+}
+
+func newLoginRequests() *loginRequests {
+	return &loginRequests{
+		pending: map[logicalcluster.Name]sets.Set[state.ID]{},
+		failing: sets.New[logicalcluster.Name](),
+	}
+}
+
+func (l *loginRequests) add(workspace logicalcluster.Name, id state.ID) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.pending[workspace] == nil {
+		l.pending[workspace] = sets.New[state.ID]()
+	}
+	l.pending[workspace].Insert(id)
+}
+
+// take removes and returns a workspace's requests.
+func (l *loginRequests) take(workspace logicalcluster.Name) sets.Set[state.ID] {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	defer delete(l.pending, workspace)
+	return l.pending[workspace]
+}
+
+func (l *loginRequests) isFailing(workspace logicalcluster.Name) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.failing.Has(workspace)
+}
+
+func (l *loginRequests) setFailing(workspace logicalcluster.Name, failing bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if failing {
+		l.failing.Insert(workspace)
+	} else {
+		l.failing.Delete(workspace)
+	}
+}
 
 func loginOf(cluster *state.Cluster) vault.Login {
-	return vault.Login{Workspace: vault.Workspace(cluster.Owner.LogicalCluster), Cluster: cluster.ID, Write: cluster.Secrets.Write, Paths: cluster.Secrets.Paths}
-}
-
-// Grant returns the digest of a cluster's present login, and whether the workspace's record lists the cluster at all.
-func (c *Controller) Grant(cluster *state.Cluster) (grant string, listed bool) {
-	if record, _ := c.config.Dir.Workspaces().Load(cluster.Owner.LogicalCluster); record != nil { // the workspace's own pass reports a failure
-		grant, listed = record.Logins[cluster.ID]
-	}
-	return grant, listed
-}
-
-// Check returns nil if a cluster's login is as its saved record asks. Otherwise it queues the workspace, and says what is
-// awaited or wrong.
-func (c *Controller) Check(cluster *state.Cluster) *Problem {
-	name, server := logicalcluster.Name(cluster.Owner.LogicalCluster), c.health.Load()
-	grant, listed := c.Grant(cluster)
-	if (!cluster.Secrets.Enabled && !listed) || (cluster.Secrets.Enabled && server.problem == nil && grant == loginOf(cluster).Digest(server.id)) {
-		return nil
-	}
-	if server.problem != nil {
-		return server.problem // when that ends, every cluster is checked again
-	}
-	var problem *Problem
-	c.remember(name, func(m *memory) { m.asked[cluster.ID], problem = true, m.problem })
-	if problem != nil {
-		return problem // and the workspace is tried again by itself
-	}
-	c.queue.Add(name)
-	if _, binding, _ := c.config.KCP.Cache.Vault(name); binding == nil {
-		return &Problem{v1alpha1.ReasonNotInstalled, "this workspace's binding has no vaults: ask the operator to run slipway install again"}
-	}
-	return &Problem{v1alpha1.ReasonStarting, "bringing the cluster's login to the vault up to date"}
-}
-
-// Retire ends the tokens of a cluster that has stopped for good: at once if the server answers, and
-// otherwise as soon as it does.
-func (c *Controller) Retire(ctx context.Context, cluster *state.Cluster) {
-	defer c.queue.Add(logicalcluster.Name(cluster.Owner.LogicalCluster))
-	server := c.health.Load()
-	if _, listed := c.Grant(cluster); !listed || server.problem != nil || c.config.Hosts.PlacedElsewhere(cluster.ID) {
-		return
-	}
-	ctx, cancel := context.WithTimeout(ctx, revokeTimeout)
-	defer cancel()
-	if err := server.client.RevokeTokens(ctx, cluster.ID); err != nil {
-		slog.Warn("revoke a cluster's tokens in the vault", cluster.LogAttr(), "error", err)
+	return vault.Login{
+		Workspace: vault.Workspace(cluster.Owner.LogicalCluster),
+		Cluster:   cluster.ID,
+		Write:     cluster.Secrets.Write,
+		Paths:     cluster.Secrets.Paths,
 	}
 }
 
-// ensureLogins makes and removes the logins of the workspace's clusters. It reads their own files, so it needs no word from
-// their controller to remove one.
-func (p *pass) ensureLogins(ctx context.Context) (err error) {
-	ids := sets.New[state.ID]()
-	p.remember(p.name, func(m *memory) { ids, m.asked = sets.KeySet(m.asked), map[state.ID]bool{} })
-	if p.record == nil {
-		return nil // making the engine brings its clusters back
+// reconcileLogins creates, changes and removes the logins of the workspace's clusters. It reads the clusters' own
+// records, so it removes a login without being asked to.
+func (r *reconciler) reconcileLogins(ctx context.Context, s *scope) (all error) {
+	requested := r.requests.take(s.name)
+	if s.record == nil {
+		return nil // The clusters ask again when the engine has been created.
 	}
-	for id := range ids.Union(sets.KeySet(p.record.Logins)) {
-		if failure := p.ensureLogin(ctx, id); failure != nil {
-			err = errors.Join(err, fmt.Errorf("the login of %s: %w", id, failure))
-			p.remember(p.name, func(m *memory) { m.asked[id] = true })
+	for id := range requested.Union(sets.KeySet(s.record.Logins)) {
+		if err := r.reconcileLogin(ctx, s, id); err != nil {
+			all = errors.Join(all, fmt.Errorf("the login of %s: %w", id, err))
+			r.requests.add(s.name, id)
 		}
 	}
-	return err
+	return all
 }
 
-func (p *pass) ensureLogin(ctx context.Context, id state.ID) error {
-	dir := p.config.Dir.Cluster(id)
-	cluster, err := dir.Load()
-	if err != nil && !errors.Is(err, os.ErrNotExist) {
-		return nil // its own Ready says so, and its login stays as it is
+// reconcileLogin leaves a login as it is while its cluster is moving, or has files that cannot be read. The cluster's
+// own Ready condition reports those.
+func (r *reconciler) reconcileLogin(ctx context.Context, s *scope, id state.ID) error {
+	cluster, err := r.config.Dir.Cluster(id).Load()
+	switch {
+	case errors.Is(err, os.ErrNotExist):
+		return r.removeLogin(ctx, s, id)
+	case err != nil || cluster.Lifecycle == state.Moving:
+		return nil //nolint:nilerr // see above
 	}
-	grant, listed := p.record.Logins[id]
-	if cluster != nil && cluster.Lifecycle == state.Moving {
-		return nil
+	wanted := cluster.Lifecycle == state.Active && cluster.Secrets.Enabled && !s.record.Unbound
+	if !wanted || r.config.Hosts.PlacedElsewhere(id) {
+		return r.removeLogin(ctx, s, id)
 	}
-	if cluster == nil || cluster.Lifecycle != state.Active || !cluster.Secrets.Enabled || p.record.Unbound || p.config.Hosts.PlacedElsewhere(id) {
-		if !listed {
-			return nil
-		}
-		delete(p.memory.granted, id)
-		if !p.config.Hosts.PlacedElsewhere(id) {
-			if err := p.server.client.RemoveLogin(ctx, id); err != nil {
-				return err
-			}
-		}
-		return p.saveLogins(func(logins map[state.ID]string) { delete(logins, id) })
-	}
+	return r.ensureLogin(ctx, s, cluster)
+}
 
-	login := loginOf(cluster)
-	digest := login.Digest(p.server.id)
-	if (grant == digest && p.memory.granted[id] == digest) || p.memory.mounted != p.server.spell {
+func (r *reconciler) ensureLogin(ctx context.Context, s *scope, cluster *state.Cluster) error {
+	id, login := cluster.ID, loginOf(cluster)
+	digest := login.Digest(s.server.id)
+	grant, listed := s.record.Logins[id]
+	engineReady := s.applied.epoch == s.server.epoch
+	if !engineReady || (grant == digest && s.applied.logins[id] == digest) {
 		return nil
 	}
-	keys, err := dir.Keys()
+	keys, err := r.config.Dir.Cluster(id).Keys()
 	if err != nil {
-		return nil //nolint:nilerr // likewise
+		return nil //nolint:nilerr // the cluster's Ready condition reports it
 	}
+
+	// The record lists the cluster first, so that a login that is only half written is still removed.
 	if !listed {
-		if err := p.saveLogins(func(logins map[state.ID]string) { logins[id] = "" }); err != nil {
+		if err := r.updateLogins(s, func(w *state.Workspace) { w.Logins[id] = "" }); err != nil {
 			return err
 		}
 	}
-	delete(p.memory.granted, id)
-	if err := p.server.client.EnsureLogin(ctx, login, keys); err != nil {
+	delete(s.applied.logins, id)
+	if err := s.server.client.EnsureLogin(ctx, login, keys); err != nil {
 		return err
 	}
-	p.memory.granted[id] = digest
-	return p.saveLogins(func(logins map[state.ID]string) { logins[id] = digest })
+	s.applied.logins[id] = digest
+	return r.updateLogins(s, func(w *state.Workspace) { w.Logins[id] = digest })
 }
 
-func (p *pass) saveLogins(change func(map[state.ID]string)) error {
-	defer p.config.Changed(p.name)
-	return p.save(func(w *state.Workspace) {
-		logins := map[state.ID]string{}
-		maps.Copy(logins, w.Logins)
-		change(logins)
-		w.Logins = logins
-	})
+// removeLogin leaves the login of a cluster that another host has now in the server, and only removes it from the
+// record.
+func (r *reconciler) removeLogin(ctx context.Context, s *scope, id state.ID) error {
+	if _, listed := s.record.Logins[id]; !listed {
+		return nil
+	}
+	delete(s.applied.logins, id)
+	if !r.config.Hosts.PlacedElsewhere(id) {
+		if err := s.server.client.RemoveLogin(ctx, id); err != nil {
+			return err
+		}
+	}
+	return r.updateLogins(s, func(w *state.Workspace) { delete(w.Logins, id) })
+}
+
+// updateLogins is updateRecord, and also has the workspace's clusters reconciled.
+func (r *reconciler) updateLogins(s *scope, edit func(*state.Workspace)) error {
+	defer r.config.Changed(s.name)
+	return s.updateRecord(edit)
 }

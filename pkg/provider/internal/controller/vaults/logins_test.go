@@ -116,7 +116,7 @@ func TestAServerThatComesBackIsSetUpAgain(t *testing.T) {
 				e.server.fail("Health")
 				e.requireReady(v1alpha1.ReasonVaultUnavailable)
 				require.Equal(t, v1alpha1.ReasonVaultUnavailable, e.loginReason(cluster))
-				require.Error(t, e.controller.ServerProblem())
+				require.Error(t, e.controller.CheckServer())
 
 				e.server.change(func() {
 					e.server.id = id
@@ -125,7 +125,7 @@ func TestAServerThatComesBackIsSetUpAgain(t *testing.T) {
 				})
 				e.server.fail()
 				e.requireReady(v1alpha1.ReasonServing)
-				require.NoError(t, e.controller.ServerProblem())
+				require.NoError(t, e.controller.CheckServer())
 				require.Equal(t, 2, e.server.calls["Prepare"])
 				require.Len(t, e.server.engines, 1)
 				require.Len(t, e.server.logins, 1)

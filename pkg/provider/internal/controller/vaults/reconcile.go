@@ -4,203 +4,155 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
+	"log/slog"
+	"os"
+	"sync"
 
-	apisv1alpha1 "github.com/kcp-dev/kcp/sdk/apis/apis/v1alpha1"
 	"github.com/kcp-dev/logicalcluster/v3"
-	"k8s.io/apimachinery/pkg/api/equality"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway.dev/slipway/apis/v1alpha1"
-	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/internal/secrets/vault"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/conditions"
-	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
+	"slipway.dev/slipway/pkg/provider/internal/objects"
+	"slipway.dev/slipway/pkg/provider/internal/reconcile"
 )
 
-var refused = &Problem{v1alpha1.ReasonHostError, "the host could not set this up in the vault server: ask its operator to read the provider's log"}
+var setupFailed = conditions.New(v1alpha1.ReasonHostError,
+	"the host could not set this up in the vault server: ask its operator to read the provider's log")
 
-// pass is one reconciliation of one workspace.
-type pass struct {
-	*Controller
-	name   logicalcluster.Name
-	memory *memory
-	server *health
-	// leads is false if the workspace falls to another host. This one then keeps only its own record, and its clusters' logins.
-	leads bool
-	// object, binding and workspace may be the cache's, and each can be nil.
-	object    *v1alpha1.Vault
-	binding   *apisv1alpha1.APIBinding
-	workspace *kcpwatch.Workspace
-	// record is nil while the workspace has nothing in the server.
-	record *state.Workspace
+// reconciler has the phases, and holds what they need besides their scope.
+type reconciler struct {
+	config   *Config
+	requests *loginRequests
+	// applied has an *applied for each workspace, which only the worker that holds the workspace uses.
+	applied sync.Map
 }
 
-func (c *Controller) reconcile(ctx context.Context, name logicalcluster.Name) (err error) {
-	if !c.config.Hosts.LeaseValid() {
+func (r *reconciler) reconcile(ctx context.Context, name logicalcluster.Name, server *serverState) (err error) {
+	if !r.config.Hosts.LeaseValid() {
 		return nil
 	}
-	p := &pass{Controller: c, name: name, server: c.health.Load(), leads: c.config.Hosts.OwnsKey(name.String())}
-	c.remember(name, func(m *memory) { p.memory = m })
-	p.object, p.binding, p.workspace = c.config.KCP.Cache.Vault(name)
-	if p.record, err = c.config.Dir.Workspaces().Load(name.String()); err != nil {
-		return errors.Join(err, p.conclude(ctx, refused))
-	}
-	objectErr := p.ensureObject(ctx)
-	if err := p.settleEarlierBinding(ctx); err != nil {
-		return errors.Join(objectErr, err)
-	}
-	problem := p.server.problem
-	if problem == nil {
-		if err = errors.Join(p.ensureEngine(ctx), p.ensureLogins(ctx)); err != nil {
-			problem = refused
-		}
-	}
-	err = errors.Join(objectErr, err, p.conclude(ctx, problem))
-	if p.record == nil && p.binding == nil {
-		c.forget(name)
-	}
-	return err
-}
-
-func (p *pass) bound() bool { return p.binding != nil && p.binding.DeletionTimestamp == nil }
-
-// recordsBinding reports whether the record is that of the binding in the cache.
-func (p *pass) recordsBinding() bool {
-	return p.record != nil && p.binding != nil && p.record.Binding.UID == string(p.binding.UID)
-}
-
-func (p *pass) save(change func(*state.Workspace)) error {
-	next := *p.record
-	change(&next)
-	if equality.Semantic.DeepEqual(&next, p.record) {
-		return nil
-	}
-	if err := p.config.Dir.Workspaces().Save(&next); err != nil {
+	s := r.newScope(name, server)
+	defer func() { err = errors.Join(err, r.updateStatus(ctx, s)) }()
+	if s.record, err = s.store.Load(name.String()); err != nil {
+		s.ready = setupFailed
 		return err
 	}
-	p.record = &next
+
+	// A Vault that cannot be written must not stop the later phases, which also remove logins.
+	objectErr := reconcileObject(ctx, s)
+	if err = r.reconcileEarlierBinding(ctx, s); err == nil {
+		err = r.reconcileServer(ctx, s)
+	}
+	if s.record == nil {
+		r.applied.Delete(name)
+	}
+	return errors.Join(objectErr, err)
+}
+
+func (r *reconciler) newScope(name logicalcluster.Name, server *serverState) *scope {
+	known, _ := r.applied.LoadOrStore(name, &applied{})
+	s := &scope{
+		name:    name,
+		server:  server,
+		store:   r.config.Dir.Workspaces(),
+		isOwner: r.config.Hosts.OwnsKey(name.String()),
+		applied: known.(*applied),
+	}
+	s.object, s.binding, s.workspace = r.config.KCP.Cache.Vault(name)
+	return s
+}
+
+// reconcileServer gives the workspace its engine and its logins, and decides the Ready condition.
+func (r *reconciler) reconcileServer(ctx context.Context, s *scope) error {
+	if s.server.err != nil {
+		s.ready = reconcile.StateOf(s.server.err)
+		return s.server.err
+	}
+	if err := errors.Join(r.reconcileEngine(ctx, s), r.reconcileLogins(ctx, s)); err != nil {
+		s.ready = setupFailed
+		return err
+	}
+	s.ready = conditions.New(v1alpha1.ReasonServing, "the vault answers")
 	return nil
 }
 
-// ensureObject lets a deleted Vault go, and makes one where there is none. Its finalizer is there only
-// so that the provider sees a binding go in good order.
-func (p *pass) ensureObject(ctx context.Context) error {
-	if p.workspace == nil || !p.leads {
+// reconcileEngine creates the workspace's secrets engine, or gives an orphaned engine to the new binding.
+func (r *reconciler) reconcileEngine(ctx context.Context, s *scope) error {
+	// The owner goes first, because it may still have to destroy the engine of an earlier binding.
+	mayAdopt := s.engineMayExist() || (s.isOwner && s.object != nil)
+	if !s.isBound() || (!s.recordMatchesBinding() && !mayAdopt) {
 		return nil
 	}
-	vaults := kube.Vaults.On(p.workspace.Client)
-	if p.object != nil && p.object.DeletionTimestamp != nil {
-		return p.finalize(ctx)
+	if s.record == nil {
+		s.record = &state.Workspace{LogicalCluster: s.name.String()}
+		s.applied.epoch = 0
 	}
-	if !p.bound() || (p.object != nil && slices.Contains(p.object.Finalizers, v1alpha1.VaultFinalizer) && (!p.recordsBinding() || !p.record.Released)) {
-		return nil
-	}
-	if lives, err := p.bindingLives(ctx); !lives {
-		return err
-	}
-	// A write even of an object that has the finalizer, to learn that the cache's is the current one.
-	var err error
-	next := p.object.DeepCopy()
-	if next == nil {
-		next, err = vaults.Create(ctx, &v1alpha1.Vault{ObjectMeta: metav1.ObjectMeta{Name: v1alpha1.VaultName, Finalizers: []string{v1alpha1.VaultFinalizer}}})
-	} else {
-		next.Finalizers = append(withoutFinalizer(next), v1alpha1.VaultFinalizer)
-		next, err = vaults.Update(ctx, next)
-	}
-	if apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err) { // the cache lags, or kcp does not serve the kind yet
-		return errWaiting
-	} else if err != nil {
-		return fmt.Errorf("write the Vault: %w", err)
-	}
-	p.object = next
-	if !p.recordsBinding() {
-		return nil
-	}
-	// If the binding is deleted after this read, kcp finds the object, and finalizes it.
-	if lives, err := p.bindingLives(ctx); !lives {
-		return err
-	}
-	return p.save(func(w *state.Workspace) { w.Released = false })
-}
-
-func (p *pass) finalize(ctx context.Context) error {
-	// While another finalizer holds it, no new one can be made, and the data would stay released.
-	if p.bound() && len(withoutFinalizer(p.object.DeepCopy())) > 0 {
-		return nil
-	}
-	next := p.object.DeepCopy()
-	p.object = nil
-	if !slices.Contains(next.Finalizers, v1alpha1.VaultFinalizer) {
-		return nil
-	}
-	if p.recordsBinding() || (p.record != nil && p.binding == nil && !p.record.Unbound) {
-		if err := p.save(func(w *state.Workspace) { w.Released = true }); err != nil {
-			return err
-		}
-	}
-	next.Finalizers = withoutFinalizer(next)
-	if _, err := kube.Vaults.On(p.workspace.Client).Update(ctx, next); !apierrors.IsNotFound(err) {
-		return err
-	}
-	return nil
-}
-
-func withoutFinalizer(v *v1alpha1.Vault) []string {
-	return slices.DeleteFunc(v.Finalizers, func(f string) bool { return f == v1alpha1.VaultFinalizer })
-}
-
-// ensureEngine makes the workspace's secrets engine, or gives an orphaned one to its next binding.
-func (p *pass) ensureEngine(ctx context.Context) error {
-	if !p.bound() || (!p.recordsBinding() && (p.object == nil || (!p.leads && !p.served()))) {
-		return nil
-	}
-	if p.record == nil {
-		p.record, p.memory.mounted = &state.Workspace{LogicalCluster: p.name.String()}, 0
-	}
-	if err := p.save(func(w *state.Workspace) {
-		w.Path, w.Unbound, w.Binding = p.workspace.Path, false, state.Binding{Name: p.binding.Name, UID: string(p.binding.UID), Endpoint: p.workspace.Endpoint}
-	}); err != nil || p.memory.mounted == p.server.spell {
-		return err
-	}
-	if err := p.server.client.EnsureWorkspace(ctx, vault.Workspace(p.name)); err != nil {
-		return err
-	} else if err := p.loadBackup(ctx); err != nil {
-		return err
-	}
-	p.memory.mounted = p.server.spell
-	clear(p.memory.granted)
-	p.config.Changed(p.name)
-	return nil
-}
-
-// conclude tells the workspace's clusters, and its Vault, how things stand.
-func (p *pass) conclude(ctx context.Context, problem *Problem) error {
-	p.remember(p.name, func(m *memory) {
-		var own *Problem // the server's own problems are not remembered by workspace
-		if problem == refused {
-			own = refused
-		}
-		if own != m.problem {
-			m.problem = own
-			p.config.Changed(p.name)
-		}
+	err := s.updateRecord(func(w *state.Workspace) {
+		w.Path = s.workspace.Path
+		w.Binding = state.Binding{Name: s.binding.Name, UID: string(s.binding.UID), Endpoint: s.workspace.Endpoint}
+		w.Unbound = false
 	})
-	if p.object == nil || !p.bound() || !p.leads || (problem != nil && problem.Reason == "") {
+	if err != nil || s.applied.epoch == s.server.epoch {
+		return err
+	}
+
+	if err := s.server.client.EnsureWorkspace(ctx, vault.Workspace(s.name)); err != nil {
+		return err
+	}
+	if err := r.loadBackup(ctx, s); err != nil {
+		return err
+	}
+	*s.applied = applied{epoch: s.server.epoch, logins: map[state.ID]string{}}
+	r.config.Changed(s.name)
+	return nil
+}
+
+// loadBackup gives the engine the secrets that slipway restore has left for it. No cluster gets a login before that.
+func (r *reconciler) loadBackup(ctx context.Context, s *scope) error {
+	if !s.record.Restoring {
 		return nil
 	}
-	next := p.object.DeepCopy()
-	next.Status.URL, next.Status.URLCertificateAuthority = p.config.FrontURL+v1alpha1.VaultURLPath(p.name.String()), p.config.FrontCA
-	ready := conditions.State{Reason: v1alpha1.ReasonServing, Message: "the vault answers"}
-	if problem != nil {
-		ready = conditions.State(*problem)
+	ctx = context.WithoutCancel(ctx) // A large vault can take longer than reconcileTimeout.
+	key, err := r.config.Snapshots.Data.Key()
+	if err != nil {
+		return err
 	}
-	conditions.Set(&next.Status.Conditions, next, v1alpha1.ConditionReady, ready, v1alpha1.ReasonServing)
-	if equality.Semantic.DeepEqual(next.Status, p.object.Status) {
+	file, err := os.Open(s.store.RestoreFile(s.name.String()))
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+
+	if err := s.server.client.EnsureWorkspace(ctx, vault.Workspace(s.name)); err != nil {
+		return err
+	}
+	added, skipped, err := s.server.client.Import(ctx, file, key, s.name.String())
+	if err != nil {
+		return fmt.Errorf("put the backup's secrets in the vault: %w", err)
+	}
+	slog.Info("restored a vault", "workspace", s.record.Path, "added", added, "alreadyThere", skipped)
+	s.record.Restoring = false
+	return os.Remove(file.Name())
+}
+
+// updateStatus reports the outcome to the workspace's clusters, and in its Vault.
+func (r *reconciler) updateStatus(ctx context.Context, s *scope) error {
+	if s.ready.Reason == "" {
 		return nil
 	}
-	_, err := kube.Vaults.On(p.workspace.Client).Update(ctx, next, "status")
+	if failing := s.ready == setupFailed; failing != r.requests.isFailing(s.name) {
+		r.requests.setFailing(s.name, failing)
+		r.config.Changed(s.name)
+	}
+	if s.object == nil || !s.isBound() || !s.isOwner {
+		return nil
+	}
+	next := s.object.DeepCopy()
+	next.Status.URL = r.config.FrontURL + v1alpha1.VaultURLPath(s.name.String())
+	next.Status.URLCertificateAuthority = r.config.FrontCA
+	conditions.Set(&next.Status.Conditions, next, v1alpha1.ConditionReady, s.ready, v1alpha1.ReasonServing)
+	_, err := objects.UpdateStatus(ctx, s.client(), s.object, next)
 	return err
 }

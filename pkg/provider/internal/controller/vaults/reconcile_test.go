@@ -43,10 +43,10 @@ func TestDeletingTheVaultObjectDeletesNoSecret(t *testing.T) {
 
 func TestAVaultThatAnotherFinalizerHoldsIsNotReleased(t *testing.T) {
 	run(t, func(t *testing.T, e *env, _ ...*host) {
-		kcptest.Edit(t, e.vaults, v1alpha1.VaultName, func(v *v1alpha1.Vault) { v.Finalizers = []string{"example.com/x"} })
+		kcptest.Edit(t, e.vaults, v1alpha1.VaultName, func(v *v1alpha1.Vault) { v.Finalizers = []string{"x.io/x"} })
 		settle()
 		e.deleteVault()
-		require.Equal(t, []string{"example.com/x", v1alpha1.VaultFinalizer}, e.vault().Finalizers)
+		require.Equal(t, []string{"x.io/x", v1alpha1.VaultFinalizer}, e.vault().Finalizers)
 		require.False(t, e.record(t).Released)
 	})
 }
@@ -57,11 +57,11 @@ func TestUnbindingKeepsALastSnapshotAndThenDestroysTheEngine(t *testing.T) {
 		// failing is a method of the server that fails at first.
 		failing string
 	}{
-		"with secrets":           {secrets: []string{"db"}},
-		"empty":                  {},
-		"the server is down":     {secrets: []string{"db"}, failing: "Health"},
-		"the snapshot fails":     {secrets: []string{"db"}, failing: "Export"},
-		"the destruction fails ": {secrets: []string{"db"}, failing: "Destroy"},
+		"with secrets":          {secrets: []string{"db"}},
+		"empty":                 {},
+		"the server is down":    {secrets: []string{"db"}, failing: "Health"},
+		"the snapshot fails":    {secrets: []string{"db"}, failing: "Export"},
+		"the destruction fails": {secrets: []string{"db"}, failing: "Destroy"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			run(t, func(t *testing.T, e *env, _ ...*host) {
@@ -152,7 +152,8 @@ func TestABackupIsLoadedBeforeAnyClusterGetsALogin(t *testing.T) {
 func TestAnUnreadableRecordIsReportedAndLeftAlone(t *testing.T) {
 	run(t, func(t *testing.T, e *env, _ ...*host) {
 		e.putSecret("db")
-		e.restart(func() { require.NoError(t, os.WriteFile(e.Dir.Path("workspaces", "team.json"), []byte("{"), 0o600)) })
+		path := e.Dir.Path("workspaces", "team.json")
+		e.restart(func() { require.NoError(t, os.WriteFile(path, []byte("{"), 0o600)) })
 		e.requireReady(v1alpha1.ReasonHostError)
 		require.Equal(t, []string{"db"}, e.server.engines["team"])
 	})

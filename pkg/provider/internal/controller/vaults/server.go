@@ -15,180 +15,188 @@ import (
 	"slipway.dev/slipway/pkg/internal/secrets/vault"
 	"slipway.dev/slipway/pkg/internal/secrets/vaultserver"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/provider/internal/reconcile"
 )
 
 const (
-	// A vault server announces nothing, so it is asked: more often while it starts.
-	checkInterval, startingInterval = time.Second, 200 * time.Millisecond
-	healthTimeout                   = 5 * time.Second
-	renewInterval                   = time.Minute
-	// A missing program is looked for again soon. A download that failed is not.
-	findInterval, installInterval = 3 * time.Second, time.Minute
+	// A vault server has no watch, so it is polled, and more often while it starts.
+	checkInterval    = time.Second
+	startingInterval = 200 * time.Millisecond
+	healthTimeout    = 5 * time.Second
+	renewInterval    = time.Minute
+	// A missing installer is looked for again soon. A failed download is retried less often.
+	findInterval    = 3 * time.Second
+	installInterval = time.Minute
 )
 
+// These say why the server cannot be used, in words for a tenant.
 var (
-	starting    = &Problem{v1alpha1.ReasonStarting, "the vault server is starting"}
-	unavailable = &Problem{v1alpha1.ReasonVaultUnavailable, "the vault server does not answer, is sealed, or refuses Slipway: if that lasts, ask the operator to run slipway doctor"}
-	installing  = &Problem{v1alpha1.ReasonInstalling, "the host is installing a vault server"}
-	noInstaller = &Problem{v1alpha1.ReasonNotInstalled, "on Slipway's host, " + components.ErrNoInstaller.Error()}
-	notFound    = &Problem{v1alpha1.ReasonNotInstalled, "the host could not get a vault server: ask its operator to put OpenBao's bao or Vault's vault on PATH, or to read the provider's log"}
+	errNotChecked  = reconcile.Waiting("", "the vault server has not been checked yet")
+	errStarting    = reconcile.Waiting(v1alpha1.ReasonStarting, "the vault server is starting")
+	errUnavailable = reconcile.Waiting(v1alpha1.ReasonVaultUnavailable,
+		"the vault server does not answer, is sealed, or refuses Slipway: "+
+			"if that lasts, ask the operator to run slipway doctor")
+	errInstalling  = reconcile.Waiting(v1alpha1.ReasonInstalling, "the host is installing a vault server")
+	errNoInstaller = reconcile.Waiting(v1alpha1.ReasonNotInstalled,
+		"on Slipway's host, %v", components.ErrNoInstaller)
+	errInstallFailed = reconcile.Waiting(v1alpha1.ReasonNotInstalled,
+		"the host could not get a vault server: ask its operator to put OpenBao's bao or Vault's vault on PATH, "+
+			"or to read the provider's log")
 )
 
-// Server says which vault server to use: External, or else one that is supervised.
+// Server says which vault server to use: External, or else one that the provider supervises.
 type Server struct {
 	External *state.VaultServer
-	// Binary and KeyFile are the operator's choices for a supervised one, if any.
+	// Binary and KeyFile are the operator's choices for a supervised server, if any.
 	Binary, KeyFile string
 	Progress        io.Writer
 }
 
-// health is how the server stood when it was last asked. With a problem, it has no client and no id.
-type health struct {
+// serverState is the result of a health check. If err is set, the other fields are not.
+type serverState struct {
 	client serverClient
 	id     string
-	// spell counts how often the server has come back. Each time, it may be on an older copy of its storage.
-	spell   int
-	problem *Problem
+	// epoch counts how often the server has come back. Each time, it may be on an older copy of its storage.
+	epoch int
+	err   error
 }
 
-// monitor reports each change of a server's health.
-type monitor struct {
-	client func() (serverClient, error)
-	// open, if set, has to pass before a server that was not healthy is asked again.
-	open   func(context.Context) error
-	report func(*health)
+// serverMonitor checks the server's health.
+type serverMonitor struct {
+	connect  func() (serverClient, error)
+	onChange func(*serverState)
+	// unseal is set for a supervised server. It has to succeed before an unhealthy server is checked again.
+	unseal func(context.Context) error
 
-	last    health
-	logged  string
-	spells  int
-	renewed time.Time
+	current serverState
+	// epoch is the latest serverState.epoch.
+	epoch      int
+	lastLogged string
+	renewedAt  time.Time
 }
 
-// tend supervises or publishes the server, and reports each change of its health, until ctx ends.
-func (s Server) tend(ctx context.Context, dir state.Dir, connect func() (serverClient, error), report func(*health)) error {
-	m := &monitor{client: connect, report: report}
-	if s.External != nil {
-		lock, err := proclock.Seize(ctx, dir.LockFile(state.RoleVault), healthTimeout) // one that an earlier run supervised
+// run supervises or publishes the server, and checks its health, until ctx ends.
+func (m *serverMonitor) run(ctx context.Context, server Server, dir state.Dir) error {
+	if server.External != nil {
+		// This stops a server that an earlier run has supervised.
+		lock, err := proclock.Seize(ctx, dir.LockFile(state.RoleVault), healthTimeout)
 		if err != nil {
 			return err
 		}
-		if err := errors.Join(lock.Close(), vault.Publish(dir, *s.External)); err != nil {
+		if err := errors.Join(lock.Close(), vault.Publish(dir, *server.External)); err != nil {
 			return err
 		}
 	} else {
-		own := vaultserver.At(dir, s.KeyFile)
-		binary := s.find(ctx, own, m)
+		supervised := vaultserver.At(dir, server.KeyFile)
+		binary := m.install(ctx, server, supervised)
 		if binary == "" {
 			return nil
 		}
 		var supervising sync.WaitGroup
 		defer supervising.Wait()
-		supervising.Go(func() { own.Supervise(ctx, binary) })
-		m.open = own.Open
+		supervising.Go(func() { supervised.Supervise(ctx, binary) })
+		m.unseal = supervised.Open
 	}
-	for pause(ctx, m.check(ctx)) {
+
+	for ctx.Err() == nil {
+		sleep(ctx, m.check(ctx))
 	}
 	return nil
 }
 
-func pause(ctx context.Context, d time.Duration) (more bool) {
+func sleep(ctx context.Context, duration time.Duration) {
 	select {
 	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
+	case <-time.After(duration):
 	}
 }
 
-// find returns the path of the server's binary, which it installs if need be. It returns "" only if ctx ends.
-func (s Server) find(ctx context.Context, own *vaultserver.Server, m *monitor) string {
-	for {
-		if path, _ := own.Component().Find(s.Binary); path == "" && own.Component().CheckTools() == nil && m.last.problem != notFound {
-			m.tell(health{problem: installing}, nil)
+// install returns the path of the server's binary, which it installs if necessary. It returns "" only if ctx ends.
+func (m *serverMonitor) install(ctx context.Context, server Server, supervised *vaultserver.Server) string {
+	for ctx.Err() == nil {
+		path, _ := supervised.Component().Find(server.Binary)
+		willDownload := path == "" && supervised.Component().CheckTools() == nil
+		if willDownload && !errors.Is(m.current.err, errInstallFailed) {
+			m.set(serverState{err: errInstalling}, nil)
 		}
-		path, err := own.Find(ctx, s.Binary, s.Progress)
-		if err == nil || ctx.Err() != nil {
+		path, err := supervised.Find(ctx, server.Binary, server.Progress)
+		switch {
+		case err == nil || ctx.Err() != nil:
 			return path
-		}
-		problem, interval := notFound, installInterval
-		if errors.Is(err, components.ErrNoInstaller) {
-			problem, interval = noInstaller, findInterval
-		}
-		m.tell(health{problem: problem}, err)
-		if !pause(ctx, interval) {
-			return ""
+		case errors.Is(err, components.ErrNoInstaller):
+			m.set(serverState{err: errNoInstaller}, err)
+			sleep(ctx, findInterval)
+		default:
+			m.set(serverState{err: errInstallFailed}, err)
+			sleep(ctx, installInterval)
 		}
 	}
+	return ""
 }
 
-// check asks the server once, and returns how long to wait before the next time.
-func (m *monitor) check(ctx context.Context) time.Duration {
-	now, err := m.ask(ctx)
+// check checks the server once, and returns how long to wait before the next check.
+func (m *serverMonitor) check(ctx context.Context) time.Duration {
+	next, err := m.probe(ctx)
 	switch isStarting := errors.Is(err, vaultserver.ErrStarting); {
 	case ctx.Err() != nil:
-	case isStarting && m.spells == 0:
-		m.tell(health{problem: starting}, nil)
+	case isStarting && m.epoch == 0:
+		m.set(serverState{err: errStarting}, nil)
 		return startingInterval
 	case isStarting:
-		m.tell(health{problem: unavailable}, nil)
+		m.set(serverState{err: errUnavailable}, nil)
 		return startingInterval
 	case err != nil:
-		m.tell(health{problem: unavailable}, err)
+		m.set(serverState{err: errUnavailable}, err)
 	default:
-		m.spells = now.spell
-		m.tell(now, nil)
+		m.epoch = next.epoch
+		m.set(next, nil)
 	}
 	return checkInterval
 }
 
-func (m *monitor) ask(ctx context.Context) (now health, err error) {
-	returning := m.last.client == nil
-	if returning && m.open != nil {
-		if err := m.open(ctx); err != nil {
-			return now, err
+// probe asks for the server's health. It also prepares a server that has come back, and renews Slipway's token.
+func (m *serverMonitor) probe(ctx context.Context) (next serverState, err error) {
+	wasDown := m.current.client == nil
+	if wasDown && m.unseal != nil {
+		if err := m.unseal(ctx); err != nil {
+			return next, err
 		}
 	}
-	if now.client, err = m.client(); err != nil {
-		return now, err
+	if next.client, err = m.connect(); err != nil {
+		return next, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, healthTimeout)
 	defer cancel()
-	if now.id, err = now.client.Health(ctx); err != nil {
-		return now, err
+	if next.id, err = next.client.Health(ctx); err != nil {
+		return next, err
 	}
-	now.id = cmp.Or(now.id, "unnamed") // a server can be set not to tell
-	now.spell = m.spells
-	if returning || now != m.last {
-		now.spell++
-		err = now.client.Prepare(ctx)
+
+	next.id = cmp.Or(next.id, "unnamed") // A server can be configured to hide its id.
+	next.epoch = m.epoch
+	if next != m.current {
+		next.epoch++
+		err = next.client.Prepare(ctx)
 	}
-	if err == nil && (returning || time.Since(m.renewed) > renewInterval) {
-		m.renewed, err = time.Now(), now.client.Renew(ctx)
+	if err == nil && (wasDown || time.Since(m.renewedAt) > renewInterval) {
+		m.renewedAt = time.Now()
+		err = next.client.Renew(ctx)
 	}
-	return now, err
+	return next, err
 }
 
-// tell logs the cause, which may name the host's paths, once.
-func (m *monitor) tell(now health, cause error) {
-	if cause != nil && cause.Error() != m.logged {
-		m.logged = cause.Error()
+// set reports a state if it is new. The cause may name the host's paths, so it is only logged, and only once.
+func (m *serverMonitor) set(next serverState, cause error) {
+	if cause != nil && cause.Error() != m.lastLogged {
+		m.lastLogged = cause.Error()
 		slog.Error("the vault server cannot be used", "error", cause)
 	}
-	if now == m.last {
+	if next == m.current {
 		return
 	}
-	m.last = now
-	if now.problem == nil {
-		m.logged = ""
-		slog.Info("the vault server serves")
+	m.current = next
+	if next.err == nil {
+		m.lastLogged = ""
+		slog.Info("the vault server is ready")
 	}
-	m.report(&now)
-}
-
-// ServerProblem says why the vault server cannot be used, as of the last look at it.
-func (c *Controller) ServerProblem() error {
-	if problem := c.health.Load().problem; problem != nil {
-		return errors.New(problem.Message)
-	}
-	return nil
+	m.onChange(&next)
 }

@@ -12,7 +12,7 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/desired"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/rollout"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/scope"
-	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots"
+	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots/snapshotdata"
 	"slipway.dev/slipway/pkg/provider/internal/reconcile"
 )
 
@@ -32,7 +32,7 @@ func (r *Restorer) Clone(ctx context.Context, s *scope.Scope) error {
 	if err != nil {
 		return err
 	}
-	record := desired.NewRecord(s, state.Cluster{ID: state.NewID(), Inherited: r.snapshots.AccessOf(source)}, release)
+	record := desired.NewRecord(s, state.Cluster{ID: state.NewID(), Inherited: r.snapshots.Sources.AccessOf(source)}, release)
 	record.Restore = state.Restore{Restore: s.Cluster.Spec.Restore, Generation: s.Cluster.Generation, Done: true}
 	return r.fetcher.finish(s.Key, checked, createFromSnapshot(ctx, s, checked, record, nil))
 }
@@ -51,7 +51,7 @@ func (r *Restorer) cloneSource(ctx context.Context, s *scope.Scope) (source *sta
 
 // createFromSnapshot creates a cluster whose datastore holds a snapshot's data. With nil keys, it gets new ones.
 func createFromSnapshot(
-	ctx context.Context, s *scope.Scope, checked *snapshots.Checked, record *state.Cluster, keys *state.Keys,
+	ctx context.Context, s *scope.Scope, checked *snapshotdata.Verified, record *state.Cluster, keys *state.Keys,
 ) (err error) {
 	if err := checked.Fits(string(s.Host.Store.Dir)); err != nil {
 		return err

@@ -11,6 +11,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/scope"
 	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots"
+	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots/snapshotdata"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 	"slipway.dev/slipway/pkg/provider/internal/reconcile"
 )
@@ -33,7 +34,7 @@ type fetch struct {
 	request string
 	cancel  context.CancelFunc
 	// checked is the result that waits for the next poll, and err is why the last try failed.
-	checked *snapshots.Checked
+	checked *snapshotdata.Verified
 	err     error
 	// loadFailed starts the next try.
 	loadFailed chan error
@@ -41,7 +42,7 @@ type fetch struct {
 
 // poll returns a verified snapshot, which the caller passes to finish. Until there is one, it starts or continues a fetch,
 // and returns a waiting error.
-func (f *fetcher) poll(s *scope.Scope, record *state.Snapshot, request string) (*snapshots.Checked, error) {
+func (f *fetcher) poll(s *scope.Scope, record *state.Snapshot, request string) (*snapshotdata.Verified, error) {
 	request += "/" + string(s.Cluster.UID) + "/" + string(record.ID)
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -68,11 +69,11 @@ func (f *fetcher) poll(s *scope.Scope, record *state.Snapshot, request string) (
 }
 
 // explain returns a waiting error, because the fetcher itself logs the failure and retries.
-func explain(err error) error { return &reconcile.WaitingError{State: snapshots.Explain(err)} }
+func explain(err error) error { return &reconcile.WaitingError{State: snapshotdata.Explain(err)} }
 
 // finish closes what poll returned. After a failed load, it has the snapshot fetched again, and returns the failure as poll
 // will until then.
-func (f *fetcher) finish(key kcpwatch.Key, checked *snapshots.Checked, loadErr error) error {
+func (f *fetcher) finish(key kcpwatch.Key, checked *snapshotdata.Verified, loadErr error) error {
 	checked.Close()
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -89,7 +90,7 @@ func (f *fetcher) finish(key kcpwatch.Key, checked *snapshots.Checked, loadErr e
 
 func (f *fetcher) run(ctx context.Context, log *slog.Logger, key kcpwatch.Key, current *fetch, record *state.Snapshot) {
 	for delays := (backoff.Backoff{Max: time.Minute}); ctx.Err() == nil; {
-		checked, err := f.snapshots.Fetch(ctx, record)
+		checked, err := f.snapshots.Data.Fetch(ctx, record)
 		f.mu.Lock()
 		switch {
 		case ctx.Err() == nil:

@@ -14,7 +14,7 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/desired"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/keepers"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/scope"
-	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots"
+	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots/snapshotdata"
 )
 
 // A restore loads its snapshot in four steps. It holds the keeper's lock meanwhile, so new connections wait.
@@ -27,10 +27,10 @@ import (
 
 // replaceData takes all four steps.
 func (r *Restorer) replaceData(
-	ctx context.Context, s *scope.Scope, checked *snapshots.Checked, release state.Release,
+	ctx context.Context, s *scope.Scope, checked *snapshotdata.Verified, release state.Release,
 ) error {
 	dir := s.Dir()
-	if err := errors.Join(checked.Fits(filepath.Dir(dir.DatastoreFile())), r.snapshots.CanTakeUndo()); err != nil {
+	if err := errors.Join(checked.Fits(filepath.Dir(dir.DatastoreFile())), r.snapshots.Undo.CheckSpace()); err != nil {
 		return err
 	}
 	resume, err := suspendKeeper(ctx, s)
@@ -41,7 +41,7 @@ func (r *Restorer) replaceData(
 
 	next, load := *s.Record, &state.PendingLoad{}
 	if !s.DatabaseMissing {
-		if load.UndoID, err = r.snapshots.TakeUndo(ctx, s.Record); err != nil {
+		if load.UndoID, err = r.snapshots.Undo.Take(ctx, s.Record); err != nil {
 			return err
 		}
 	}
@@ -51,7 +51,7 @@ func (r *Restorer) replaceData(
 	}
 	next.Restore.Load = load
 	if err := s.SaveAndReplicate(ctx, &next); err != nil {
-		return errors.Join(err, r.snapshots.DiscardUndo(ctx, load.UndoID), r.finishLoad(ctx, s))
+		return errors.Join(err, r.snapshots.Undo.Discard(ctx, load.UndoID), r.finishLoad(ctx, s))
 	}
 
 	target := snapshot.Target{Dir: dir, ID: next.ID, Mark: next.Restore.Mark}
@@ -145,12 +145,12 @@ func (r *Restorer) finishLoad(ctx context.Context, s *scope.Scope) error {
 			}
 		}
 		next.Restore.Done = true
-		next.Restore.UndoSnapshot, err = r.snapshots.CommitUndo(ctx, load.UndoID)
+		next.Restore.UndoSnapshot, err = r.snapshots.Undo.Commit(ctx, load.UndoID)
 		slog.Info("restored", next.LogAttr(), "snapshot", next.Restore.Snapshot, "undo", next.Restore.UndoSnapshot)
 	case readErr == nil && !load.NewDatastore:
-		err = r.snapshots.DiscardUndo(ctx, load.UndoID)
+		err = r.snapshots.Undo.Discard(ctx, load.UndoID)
 	default: // the datastore has been lost since, so the undo snapshot may be all that is left of it
-		_, err = r.snapshots.CommitUndo(ctx, load.UndoID)
+		_, err = r.snapshots.Undo.Commit(ctx, load.UndoID)
 	}
 	if err != nil {
 		return err

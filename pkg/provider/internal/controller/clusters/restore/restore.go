@@ -18,6 +18,7 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/rollout"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/scope"
 	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots"
+	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots/snapshotdata"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 	"slipway.dev/slipway/pkg/provider/internal/reconcile"
 )
@@ -55,7 +56,7 @@ func (r *Restorer) Reconcile(ctx context.Context, s *scope.Scope) error {
 		}
 		slog.Error("ask a datastore whether it has been restored", s.Record.LogAttr(), "error", err)
 		s.RequeueAfter(retryDelay)
-		s.SetCondition(v1alpha1.ConditionRestored, snapshots.Explain(err))
+		s.SetCondition(v1alpha1.ConditionRestored, snapshotdata.Explain(err))
 		return nil
 	}
 	if err := saveRequest(ctx, s); err != nil {
@@ -172,7 +173,7 @@ func (r *Restorer) serveRequest(ctx context.Context, s *scope.Scope) error {
 // AwaitEarlierSnapshots returns nil once the Snapshots that were created before an operation have been taken, or have
 // failed. Until then its error has the given reason.
 func (r *Restorer) AwaitEarlierSnapshots(ctx context.Context, s *scope.Scope, operation, reason string) error {
-	switch names, err := r.snapshots.Barriers.Pending(ctx, s.Workspace, s.Cluster, operation); {
+	switch names, err := r.snapshots.Barriers.Ensure(ctx, s.Workspace, s.Cluster, operation); {
 	case err != nil || len(names) == 0:
 		return err
 	case len(names) == 1:

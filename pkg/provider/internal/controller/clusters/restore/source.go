@@ -68,7 +68,7 @@ func findSnapshot(ctx context.Context, s *scope.Scope, ref snapshotRef) (*v1alph
 
 // usableRecord returns the record of a Snapshot that has been taken, and has the cluster's address ranges.
 func (r *Restorer) usableRecord(s *scope.Scope, object *v1alpha1.Snapshot) (*state.Snapshot, error) {
-	record, err := r.snapshots.Find(object)
+	record, err := r.snapshots.Sources.Find(object)
 	if err != nil {
 		return nil, err
 	}

@@ -124,7 +124,7 @@ func (r *Restorer) FinishUndelete(ctx context.Context, s *scope.Scope) (err erro
 	}
 	if source := r.snapshots.Deleted.Find(s.Cluster); source != nil {
 		// A cluster that the first release kept comes back with a new id, so nothing else leads from its Snapshots to it.
-		if err := r.snapshots.BackfillAccess(s.Key.LogicalCluster, source.Contents.Cluster, s.Record.Access); err != nil {
+		if err := r.snapshots.Sources.BackfillAccess(s.Key.LogicalCluster, source.Contents.Cluster, s.Record.Access); err != nil {
 			return err
 		}
 		if err := r.snapshots.Deleted.Discard(ctx, source); err != nil {

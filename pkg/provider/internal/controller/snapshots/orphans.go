@@ -1,0 +1,85 @@
+package snapshots
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	"k8s.io/apimachinery/pkg/types"
+
+	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots/deletedclusters"
+	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots/records"
+	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
+	"slipway.dev/slipway/pkg/provider/internal/reconcile"
+)
+
+// reconcileRecord expires or destroys a record. If no Snapshot in the cache owns it, it also does what the Snapshot's
+// phases would.
+func (r *reconciler) reconcileRecord(ctx context.Context, s *clusterScope, record *state.Snapshot) error {
+	if record.MarkedForDeletion {
+		return r.data.Destroy(ctx, record)
+	}
+	switch left := time.Until(record.Expires); {
+	case record.Expires.IsZero():
+	case r.isBeingUndeleted(record):
+		s.requeueAfter(max(left, time.Minute))
+	case left > 0:
+		s.requeueAfter(left)
+	default:
+		return r.data.DiscardIf(ctx, record, hasExpired)
+	}
+
+	isOwner := func(object *v1alpha1.Snapshot) bool { return string(object.UID) == record.Owner.UID }
+	if slices.ContainsFunc(s.snapshots, isOwner) {
+		return nil
+	}
+	if err := r.undo.ensureObject(ctx, record); err != nil {
+		return err
+	}
+	record, err := r.upload(ctx, s, record)
+	if err != nil {
+		return err
+	}
+	return r.markOrphaned(ctx, record)
+}
+
+func hasExpired(record *state.Snapshot) bool {
+	return !record.Expires.IsZero() && time.Until(record.Expires) <= 0
+}
+
+// isBeingUndeleted reports whether a Cluster waits for a record's data, which then does not expire.
+func (r *reconciler) isBeingUndeleted(record *state.Snapshot) bool {
+	key := records.KeyOf(record)
+	key.Name = record.Undelete.Name
+	cluster, _, _ := r.kcp.Cache.Cluster(key)
+	return deletedclusters.IsUndeletedFrom(cluster, record)
+}
+
+// markOrphaned marks a record whose Snapshot has gone without being finalized. Only kcp itself can confirm that.
+func (r *reconciler) markOrphaned(ctx context.Context, record *state.Snapshot) error {
+	owner := record.Owner
+	if owner.UID == "" || record.Orphaned || !r.kcp.Cache.HasSynced(owner.Endpoint) {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, kcpTimeout)
+	defer cancel()
+	key := kcpwatch.Key{LogicalCluster: logicalcluster.Name(owner.LogicalCluster), Name: owner.Name}
+	exists, err := r.kcp.Exists(ctx, owner.Endpoint, kube.Snapshots.Resource, key, types.UID(owner.UID))
+	if err != nil {
+		return fmt.Errorf("ask kcp whether the Snapshot %s exists: %w", owner.Name, err)
+	}
+	if exists {
+		return reconcile.ErrRetry
+	}
+
+	slog.Warn("a Snapshot went without being finalized: keeping its data",
+		record.LogAttr(), "snapshot", owner.Name, "id", record.ID)
+	_, err = r.records.Update(record, func(record *state.Snapshot) { record.Orphaned = true })
+	return err
+}

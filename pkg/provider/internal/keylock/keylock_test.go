@@ -1,0 +1,28 @@
+package keylock
+
+import (
+	"context"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestALockBlocksOnlyItsOwnKeyAndOnlyUntilItIsUnlocked(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var locks Locks
+		began := time.Now()
+		time.AfterFunc(time.Minute, locks.Lock("a"))
+		locks.Lock("b")()
+		require.Zero(t, time.Since(began))
+
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		_, err := locks.LockContext(ctx, "a")
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+
+		locks.Lock("a")()
+		require.Equal(t, time.Minute, time.Since(began))
+	})
+}
