@@ -1,6 +1,7 @@
 package monitor
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -13,63 +14,68 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-func ofCluster(name, help string, labels ...string) *prometheus.Desc {
-	return prometheus.NewDesc(name, help, append([]string{"workspace", "cluster", "id"}, labels...), nil)
+func newDesc(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc(name, help, labels, nil)
+}
+
+func newClusterDesc(name, help string, labels ...string) *prometheus.Desc {
+	return newDesc(name, help, append([]string{"workspace", "cluster", "id"}, labels...)...)
 }
 
 var (
-	clustersByState = prometheus.NewDesc("slipway_clusters", "The host's clusters, by state.", []string{"state"}, nil)
-	sparesByPower   = prometheus.NewDesc("slipway_spares", "The host's spares, by power.", []string{"power"}, nil)
-	awakeCount      = prometheus.NewDesc("slipway_awake", "The clusters and spares that are awake.", nil, nil)
-	memoryOfAll     = prometheus.NewDesc("slipway_memory_bytes", "The private memory of all clusters and spares.", nil, nil)
+	clustersByState = newDesc("slipway_clusters", "The host's clusters, by state.", "state")
+	sparesByPower   = newDesc("slipway_spares", "The host's spares, by power.", "power")
+	awakeCount      = newDesc("slipway_awake", "The clusters and spares that are awake.")
+	totalMemory     = newDesc("slipway_memory_bytes", "The private memory of all clusters and spares.")
 
-	clusterInfo      = ofCluster("slipway_cluster_info", "1 for each cluster, with its state and the version that it is to run.", "state", "version")
-	clusterMemory    = ofCluster("slipway_cluster_memory_bytes", "The private memory of a cluster's keeper, k3s and External Secrets.")
-	clusterOpen      = ofCluster("slipway_cluster_open_requests", "A cluster's requests and watches that are under way.")
-	clusterDatastore = ofCluster("slipway_cluster_datastore_bytes", "The space that a cluster's datastore takes.")
-	clusterExpiry    = ofCluster("slipway_cluster_certificate_expiry_timestamp_seconds", "When a certificate of a cluster expires.", "certificate")
-	clusterRequests  = ofCluster("slipway_cluster_requests_total", "The requests that a cluster's keepers have answered.")
-	clusterErrors    = ofCluster("slipway_cluster_request_errors_total", "Those of them that got a 5xx.")
+	clusterInfo = newClusterDesc("slipway_cluster_info",
+		"1 for each cluster, with its state and the version that it is to run.", "state", "version")
+	clusterMemory = newClusterDesc("slipway_cluster_memory_bytes",
+		"The private memory of a cluster's keeper, k3s and External Secrets.")
+	clusterOpenRequests = newClusterDesc("slipway_cluster_open_requests",
+		"A cluster's requests and watches that are under way.")
+	clusterDatastore = newClusterDesc("slipway_cluster_datastore_bytes", "The space that a cluster's datastore takes.")
+	clusterExpiry    = newClusterDesc("slipway_cluster_certificate_expiry_timestamp_seconds",
+		"When a certificate of a cluster expires.", "certificate")
+	clusterRequests = newClusterDesc("slipway_cluster_requests_total",
+		"The requests that a cluster's keepers have answered.")
+	clusterErrors = newClusterDesc("slipway_cluster_request_errors_total",
+		"The requests that a cluster's keepers have answered with a 5xx.")
 )
 
-// clusters collects from a survey of the host.
-type clusters struct {
-	dir    state.Dir
-	totals *totals
+// clusterCollector collects the metrics of each cluster on the host, from its files and its keeper.
+type clusterCollector struct {
+	dir     state.Dir
+	reports *reportCollector
 
 	mu    sync.Mutex
 	known map[state.ID]constants
 }
 
-// constants is what is read only once of a cluster.
+// constants are the facts about a cluster that are read only once.
 type constants struct {
-	// workspace is empty until its path is known. It then stays: a tenant can rewrite that path, and each
-	// new one would be new series.
-	workspace    string
-	authorityEnd time.Time
+	// workspace is empty until its path is known, and then never changes. A tenant can rewrite that path, and each new
+	// value would create new series.
+	workspace       string
+	authorityExpiry time.Time
 }
 
-func (*clusters) Describe(descs chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{
-		clustersByState, sparesByPower, awakeCount, memoryOfAll,
-		clusterInfo, clusterMemory, clusterOpen, clusterDatastore, clusterExpiry, clusterRequests, clusterErrors,
-	} {
-		descs <- desc
-	}
-}
+// Describe describes nothing, which makes this one of Prometheus's unchecked collectors.
+func (*clusterCollector) Describe(chan<- *prometheus.Desc) {}
 
-func (c *clusters) Collect(out chan<- prometheus.Metric) {
+func (c *clusterCollector) Collect(out chan<- prometheus.Metric) {
 	all, err := hoststatus.List(context.Background(), c.dir)
-	if err != nil { // no sample, rather than a host with no clusters
+	if err != nil { // No sample is better than a report of zero clusters.
 		out <- prometheus.NewInvalidMetric(clustersByState, err)
 		return
 	}
 	var awake, memory float64
-	states, spares := map[keeperlink.State]float64{}, map[string]float64{"Awake": 0, "Asleep": 0}
+	spares := map[string]float64{"Awake": 0, "Asleep": 0}
+	states := map[keeperlink.State]float64{}
 	for _, name := range hoststatus.States {
 		states[name] = 0
 	}
-	known := c.learn(all)
+	known := c.updateConstants(all)
 	for _, cluster := range all {
 		memory += float64(cluster.MemoryBytes)
 		if cluster.Power() == "Awake" {
@@ -80,7 +86,7 @@ func (c *clusters) Collect(out chan<- prometheus.Metric) {
 			continue
 		}
 		states[cluster.State]++
-		c.describe(out, cluster, known[cluster.ID])
+		c.collectCluster(out, cluster, known[cluster.ID])
 	}
 	for name, count := range states {
 		out <- gauge(clustersByState, count, string(name))
@@ -89,11 +95,12 @@ func (c *clusters) Collect(out chan<- prometheus.Metric) {
 		out <- gauge(sparesByPower, count, power)
 	}
 	out <- gauge(awakeCount, awake)
-	out <- gauge(memoryOfAll, memory)
+	out <- gauge(totalMemory, memory)
 }
 
-// learn returns each cluster's constants, and forgets those of the clusters that have gone. Its result is never changed.
-func (c *clusters) learn(all []*hoststatus.Cluster) map[state.ID]constants {
+// updateConstants returns each cluster's constants, and forgets the clusters that have gone. Nothing changes the map
+// that it returns.
+func (c *clusterCollector) updateConstants(all []*hoststatus.Cluster) map[state.ID]constants {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	next := make(map[state.ID]constants, len(all))
@@ -102,9 +109,9 @@ func (c *clusters) learn(all []*hoststatus.Cluster) map[state.ID]constants {
 		if record := cluster.Record; known.workspace == "" && record != nil && record.Owner.Workspace != "" {
 			known.workspace = record.Owner.DisplayPath()
 		}
-		if known.authorityEnd.IsZero() {
-			if keys, err := c.dir.Cluster(cluster.ID).Keys(); err == nil { // its state says so if they are missing
-				known.authorityEnd = endOf(keys.ServerCA) // all four are made together
+		if known.authorityExpiry.IsZero() {
+			if keys, err := c.dir.Cluster(cluster.ID).Keys(); err == nil { // Missing keys show in its state.
+				known.authorityExpiry = expiryOf(keys.ServerCA) // All four authorities are created together.
 			}
 		}
 		next[cluster.ID] = known
@@ -113,40 +120,34 @@ func (c *clusters) learn(all []*hoststatus.Cluster) map[state.ID]constants {
 	return next
 }
 
-func (c *clusters) describe(out chan<- prometheus.Metric, cluster *hoststatus.Cluster, known constants) {
-	record := cluster.Record
-	if record == nil {
-		record = &state.Cluster{}
-	}
-	if known.workspace == "" {
-		known.workspace = record.Owner.LogicalCluster
-	}
-	labels := []string{known.workspace, record.Owner.Name, string(cluster.ID)}
-	with := func(more ...string) []string { return slices.Concat(labels, more) }
+func (c *clusterCollector) collectCluster(out chan<- prometheus.Metric, cluster *hoststatus.Cluster, known constants) {
+	record := cmp.Or(cluster.Record, &state.Cluster{})
+	labels := []string{cmp.Or(known.workspace, record.Owner.LogicalCluster), record.Owner.Name, string(cluster.ID)}
+	withLabels := func(more ...string) []string { return slices.Concat(labels, more) }
 
-	out <- gauge(clusterInfo, 1, with(string(cluster.State), record.Release.Version)...)
-	requests := c.totals.of(cluster.ID)
+	out <- gauge(clusterInfo, 1, withLabels(string(cluster.State), record.Release.Version)...)
+	requests := c.reports.requestsOf(cluster.ID)
 	out <- prometheus.MustNewConstMetric(clusterRequests, prometheus.CounterValue, float64(requests.all), labels...)
 	out <- prometheus.MustNewConstMetric(clusterErrors, prometheus.CounterValue, float64(requests.failed), labels...)
 	if cluster.MemoryBytes > 0 {
 		out <- gauge(clusterMemory, float64(cluster.MemoryBytes), labels...)
 	}
 	if open := cluster.Keeper.OpenRequests; open != nil {
-		out <- gauge(clusterOpen, float64(*open), labels...)
+		out <- gauge(clusterOpenRequests, float64(*open), labels...)
 	}
 	if cluster.DatastoreBytes > 0 {
 		out <- gauge(clusterDatastore, float64(cluster.DatastoreBytes), labels...)
 	}
-	if record.Lifecycle != state.Active { // nothing renews its certificates, or needs them
+	if record.Lifecycle != state.Active { // Nothing renews or needs its certificates.
 		return
 	}
-	ends := map[string]time.Time{"authority": known.authorityEnd, "k3s": cluster.Keeper.CertificatesExpire}
+	expiries := map[string]time.Time{"authority": known.authorityExpiry, "k3s": cluster.Keeper.CertificatesExpire}
 	if n := len(record.Credentials); n > 0 {
-		ends["kubeconfig"] = record.Credentials[n-1].Expires
+		expiries["kubeconfig"] = record.Credentials[n-1].Expires
 	}
-	for name, end := range ends {
-		if !end.IsZero() {
-			out <- gauge(clusterExpiry, float64(end.Unix()), with(name)...)
+	for name, expiry := range expiries {
+		if !expiry.IsZero() {
+			out <- gauge(clusterExpiry, float64(expiry.Unix()), withLabels(name)...)
 		}
 	}
 }

@@ -10,56 +10,58 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	dto "github.com/prometheus/client_model/go"
 	"github.com/prometheus/common/expfmt"
+	"golang.org/x/sync/errgroup"
 
 	"slipway.dev/slipway/pkg/internal/health/hoststatus"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-// front is the way to the front's own metrics.
-type front struct{ dir state.Dir }
-
-// ask returns nothing, and no error, for a front of a release without metrics.
-func (f front) ask(ctx context.Context) (families []*dto.MetricFamily, err error) {
-	if !f.dir.IsRunning(state.RoleFront) {
+// readFrontMetrics returns no metrics, and no error, for a front that does not serve its socket yet.
+func readFrontMetrics(ctx context.Context, dir state.Dir) (families []*dto.MetricFamily, err error) {
+	if !dir.IsRunning(state.RoleFront) {
 		return nil, errors.New("no front runs on the state folder: start slipway front")
 	}
 	format := expfmt.NewFormat(expfmt.TypeProtoDelim)
-	metrics, err := hoststatus.FrontMetrics(ctx, f.dir, string(format))
+	metrics, err := hoststatus.FrontMetrics(ctx, dir, string(format))
 	if err != nil {
 		return nil, err
 	}
 	for decoder := expfmt.NewDecoder(bytes.NewReader(metrics), format); ; {
 		family := &dto.MetricFamily{}
-		if err := decoder.Decode(family); errors.Is(err, io.EOF) {
+		err := decoder.Decode(family)
+		if errors.Is(err, io.EOF) {
 			return families, nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, fmt.Errorf("read the front's metrics: %w", err)
 		}
 		families = append(families, family)
 	}
 }
 
-// Gather returns the front's metrics, and whether it is there.
-func (f front) Gather() ([]*dto.MetricFamily, error) {
-	families, problem := f.ask(context.Background())
-	own := prometheus.NewRegistry()
-	own.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "slipway_front_up", Help: "1 if the front runs and answers."}, func() float64 { return oneUnless(problem) }))
-	up, err := own.Gather()
-	return append(families, up...), err
+// gatherFront returns the front's metrics, with slipway_front_up.
+func gatherFront(dir state.Dir) ([]*dto.MetricFamily, error) {
+	families, err := readFrontMetrics(context.Background(), dir)
+	up := prometheus.NewGauge(prometheus.GaugeOpts{Name: "slipway_front_up", Help: "1 if the front runs and answers."})
+	up.Set(upValue(err))
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(up)
+	upFamily, err := registry.Gather()
+	return append(families, upFamily...), err
 }
 
-// gather asks the front and the keepers at once, so that their delays do not add up. Their names differ.
+// gather asks the front and the keepers at the same time, so that their delays do not add up. Their metrics have
+// different names, so the two lists need no merging.
 func (m *Monitor) gather() ([]*dto.MetricFamily, error) {
 	var (
-		fronts   []*dto.MetricFamily
-		frontErr error
-		asked    = make(chan struct{})
+		group     errgroup.Group
+		fromFront []*dto.MetricFamily
 	)
-	go func() {
-		defer close(asked)
-		fronts, frontErr = m.front.Gather()
-	}()
+	group.Go(func() (err error) {
+		fromFront, err = gatherFront(m.dir)
+		return err
+	})
 	families, err := m.registry.Gather()
-	<-asked
-	return append(families, fronts...), errors.Join(err, frontErr)
+	err = errors.Join(err, group.Wait())
+	return append(families, fromFront...), err
 }

@@ -12,14 +12,12 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-var errStarting = errors.New("the provider is still starting")
-
 type check struct {
 	name string
 	run  func(context.Context) error
 }
 
-// checks answers in the form of an apiserver's, and with the reasons.
+// checks is a health endpoint. It answers like an apiserver's verbose /readyz, and includes each failure's reason.
 type checks []check
 
 func (all checks) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -38,35 +36,41 @@ func (all checks) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	fmt.Fprint(w, lines.String())
 }
 
-// liveness fails only for what a restart of the provider can mend.
+// liveness fails only for what a restart of the provider can repair.
 func (m *Monitor) liveness() checks {
-	return checks{{"state", m.holdsLock}, {"workers", func(context.Context) error {
-		if p := m.provider.Load(); p != nil {
-			return p.Workers()
-		}
-		return nil
-	}}}
+	return checks{{"state", m.checkLock}, {"workers", m.checkWorkers}}
 }
 
-// own are the checks of readiness that are about the provider.
-func (m *Monitor) own() checks {
-	return append(m.liveness(), check{"disk", m.canWrite}, check{"kcp", func(context.Context) error {
-		if p := m.provider.Load(); p != nil {
-			return p.KCP()
-		}
-		return errStarting
-	}})
+// providerReadiness has the readiness checks that are about the provider itself.
+func (m *Monitor) providerReadiness() checks {
+	return append(m.liveness(), check{"disk", m.checkDisk}, check{"kcp", m.checkKCP})
 }
 
-// readiness fails while a new Cluster would not come up, or could not be reached. The vault is not needed for either.
+// readiness fails while a new Cluster would not come up, or could not be reached. Neither needs the vault server.
 func (m *Monitor) readiness() checks {
-	return append(m.own(), check{"front", func(ctx context.Context) error {
-		_, err := m.front.ask(ctx)
-		return err
-	}})
+	return append(m.providerReadiness(), check{"front", m.checkFront})
 }
 
-func (m *Monitor) holdsLock(context.Context) error {
+func (m *Monitor) checkWorkers(context.Context) error {
+	if p := m.provider.Load(); p != nil {
+		return p.Workers()
+	}
+	return nil
+}
+
+func (m *Monitor) checkKCP(context.Context) error {
+	if p := m.provider.Load(); p != nil {
+		return p.KCP()
+	}
+	return errors.New("the provider is still starting")
+}
+
+func (m *Monitor) checkFront(ctx context.Context) error {
+	_, err := readFrontMetrics(ctx, m.dir)
+	return err
+}
+
+func (m *Monitor) checkLock(context.Context) error {
 	pid, _, err := proclock.Holder(m.dir.LockFile(state.RoleProvider))
 	if err == nil && pid != os.Getpid() {
 		return errors.New("the state folder has been removed or replaced: restart the provider")
@@ -74,7 +78,7 @@ func (m *Monitor) holdsLock(context.Context) error {
 	return err
 }
 
-func (m *Monitor) canWrite(context.Context) error {
+func (m *Monitor) checkDisk(context.Context) error {
 	f, err := os.CreateTemp(m.dir.Path("run"), ".probe-")
 	if err != nil {
 		return err

@@ -1,6 +1,7 @@
 package monitor
 
 import (
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -12,25 +13,28 @@ import (
 )
 
 var (
-	kcpUp       = prometheus.NewDesc("slipway_kcp_up", "1 if the provider renews its Lease in kcp, and its caches have filled.", nil, nil)
-	vaultUp     = prometheus.NewDesc("slipway_vault_up", "1 if the vault server can be used.", nil, nil)
-	maxAwake    = prometheus.NewDesc("slipway_awake_limit", "How many clusters and spares may be awake at once.", nil, nil)
-	memoryLimit = prometheus.NewDesc("slipway_memory_limit_bytes", "The memory limit of one cluster's sandboxes, or 0 if the host has no cgroup for that.", nil, nil)
-	diskFree    = prometheus.NewDesc("slipway_disk_free_bytes", "What is free on the state folder's file system.", nil, nil)
-	diskSize    = prometheus.NewDesc("slipway_disk_size_bytes", "The size of that file system.", nil, nil)
-	hostExpiry  = prometheus.NewDesc("slipway_authority_expiry_timestamp_seconds", "When an authority of the host expires.", []string{"authority"}, nil)
+	kcpUp    = newDesc("slipway_kcp_up", "1 if the provider renews its Lease in kcp, and its caches have filled.")
+	vaultUp  = newDesc("slipway_vault_up", "1 if the vault server can be used.")
+	maxAwake = newDesc("slipway_awake_limit", "How many clusters and spares may be awake at once.")
+	diskFree = newDesc("slipway_disk_free_bytes", "The free space on the state folder's file system.")
+	diskSize = newDesc("slipway_disk_size_bytes", "The size of the state folder's file system.")
+
+	memoryLimit = newDesc("slipway_memory_limit_bytes",
+		"The memory limit of one cluster's sandboxes, or 0 if the host has no cgroup for that.")
+	hostExpiry = newDesc("slipway_authority_expiry_timestamp_seconds",
+		"When an authority of the host expires.", "authority")
 )
 
-// host collects what is no one cluster's.
-type host struct{ *Monitor }
-
-func (host) Describe(descs chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{kcpUp, vaultUp, maxAwake, memoryLimit, diskFree, diskSize, hostExpiry} {
-		descs <- desc
-	}
+// hostCollector collects the metrics that are not about any one cluster.
+type hostCollector struct {
+	dir      state.Dir
+	provider *atomic.Pointer[Provider]
 }
 
-func (h host) Collect(out chan<- prometheus.Metric) {
+// Describe describes nothing, which makes this one of Prometheus's unchecked collectors.
+func (hostCollector) Describe(chan<- *prometheus.Desc) {}
+
+func (h hostCollector) Collect(out chan<- prometheus.Metric) {
 	var disk unix.Statfs_t
 	if unix.Statfs(string(h.dir), &disk) == nil {
 		out <- gauge(diskFree, float64(disk.Bavail)*float64(disk.Bsize))
@@ -38,8 +42,8 @@ func (h host) Collect(out chan<- prometheus.Metric) {
 	}
 	if self, err := state.Read[state.Host](h.dir.HostFile()); err == nil {
 		for name, ca := range map[string]pki.Pair{"front": self.CA, "peer": self.PeerCA} {
-			if end := endOf(ca); !end.IsZero() {
-				out <- gauge(hostExpiry, float64(end.Unix()), name)
+			if expiry := expiryOf(ca); !expiry.IsZero() {
+				out <- gauge(hostExpiry, float64(expiry.Unix()), name)
 			}
 		}
 	}
@@ -52,14 +56,14 @@ func (h host) Collect(out chan<- prometheus.Metric) {
 	if p.Capacity.Cgroup != "" {
 		limit = p.Capacity.MemoryMB << 20
 	}
-	out <- gauge(kcpUp, oneUnless(p.KCP()))
-	out <- gauge(vaultUp, oneUnless(p.Vault()))
+	out <- gauge(kcpUp, upValue(p.KCP()))
+	out <- gauge(vaultUp, upValue(p.Vault()))
 	out <- gauge(maxAwake, float64(p.Capacity.Awake))
 	out <- gauge(memoryLimit, float64(limit))
 }
 
-// endOf is zero for a pair that is empty or damaged.
-func endOf(ca pki.Pair) time.Time {
+// expiryOf returns the zero time for a pair that is empty or damaged.
+func expiryOf(ca pki.Pair) time.Time {
 	certs, err := certutil.ParseCertsPEM([]byte(ca.Cert))
 	if err != nil {
 		return time.Time{}
@@ -71,8 +75,9 @@ func gauge(desc *prometheus.Desc, value float64, labels ...string) prometheus.Me
 	return prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
 }
 
-func oneUnless(problem error) float64 {
-	if problem != nil {
+// upValue returns 1 if there is no error, and otherwise 0.
+func upValue(err error) float64 {
+	if err != nil {
 		return 0
 	}
 	return 1

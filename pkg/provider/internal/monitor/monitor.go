@@ -1,7 +1,7 @@
 // Package monitor is a host's endpoint for Prometheus and for health checks.
 //
-// A scrape wakes no cluster and asks kcp nothing. Keepers send what they count, and the totals stay here, so
-// they outlast a sleep. A cluster has a fixed number of series, and nothing of a request becomes a label.
+// A scrape wakes no cluster and makes no request to kcp. Keepers report their counts, and the totals are kept here, so
+// they outlast a sleep. A cluster has a fixed number of series, and no part of a request becomes a label.
 package monitor
 
 import (
@@ -27,14 +27,14 @@ import (
 )
 
 const (
-	// scrapeTimeout is below Prometheus's own, for a disk that hangs.
+	// scrapeTimeout is below Prometheus's default timeout. It ends a scrape of a disk that hangs.
 	scrapeTimeout = 8 * time.Second
 	maxScrapes    = 4
 )
 
-// Provider is what only a provider that has started can tell.
+// Provider has the checks and metrics that exist only once the provider has started.
 type Provider struct {
-	// KCP, Vault and Workers return what is wrong with each, without waiting.
+	// KCP, Vault and Workers are health checks that do not block.
 	KCP, Vault, Workers func() error
 	Capacity            state.Capacity
 	Collectors          []prometheus.Collector
@@ -44,15 +44,14 @@ type Provider struct {
 type Monitor struct {
 	dir      state.Dir
 	registry *prometheus.Registry
-	front    front
 	provider atomic.Pointer[Provider]
 	url      string
 }
 
-// Start answers the provider's own checks on a socket in the state folder, and serves the endpoint at address,
-// if there is one, until ctx ends. The caller holds the provider's lock.
+// Start serves the provider's own checks on a socket in the state folder, and the endpoint at address unless that is
+// empty, until ctx ends. The caller holds the provider's lock.
 func Start(ctx context.Context, dir state.Dir, address string) (*Monitor, error) {
-	m := &Monitor{dir: dir, registry: prometheus.NewRegistry(), front: front{dir}}
+	m := &Monitor{dir: dir, registry: prometheus.NewRegistry()}
 	if err := os.RemoveAll(dir.MetricsFile()); err != nil {
 		return nil, err
 	}
@@ -60,7 +59,7 @@ func Start(ctx context.Context, dir state.Dir, address string) (*Monitor, error)
 	if err != nil {
 		return nil, err
 	}
-	serve(ctx, socket, m.own())
+	serve(ctx, socket, m.providerReadiness())
 	if address == "" {
 		return m, nil
 	}
@@ -73,21 +72,28 @@ func (m *Monitor) serveEndpoint(ctx context.Context, address string) error {
 		return fmt.Errorf("%w: give another --metrics-address", err)
 	}
 	m.url = "http://" + l.Addr().String()
-	dir := m.dir
-	totals := newTotals(dir)
+	reports := newReportCollector(m.dir)
 	m.registry.MustRegister(
-		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
-		totals, &clusters{dir: dir, totals: totals}, host{m},
+		collectors.NewGoCollector(),
+		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
+		reports,
+		&clusterCollector{dir: m.dir, reports: reports},
+		hostCollector{m.dir, &m.provider},
 	)
-	if err := errors.Join(keeperlink.ServeReports(ctx, dir, totals.add), state.Write(dir.MetricsFile(), &state.Metrics{URL: m.url + "/metrics"})); err != nil {
+	if err := errors.Join(
+		keeperlink.ServeReports(ctx, m.dir, reports.add),
+		state.Write(m.dir.MetricsFile(), &state.Metrics{URL: m.url + "/metrics"}),
+	); err != nil {
 		l.Close()
 		return err
 	}
 
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(prometheus.GathererFunc(m.gather), promhttp.HandlerOpts{
-		ErrorHandling: promhttp.ContinueOnError, ErrorLog: slog.NewLogLogger(slog.Default().Handler(), slog.LevelWarn),
-		MaxRequestsInFlight: maxScrapes, Timeout: scrapeTimeout,
+		ErrorHandling:       promhttp.ContinueOnError,
+		ErrorLog:            slog.NewLogLogger(slog.Default().Handler(), slog.LevelWarn),
+		MaxRequestsInFlight: maxScrapes,
+		Timeout:             scrapeTimeout,
 	}))
 	mux.Handle("GET /livez", m.liveness())
 	mux.Handle("GET /healthz", m.liveness())
@@ -110,7 +116,7 @@ func serve(ctx context.Context, l net.Listener, handler http.Handler) {
 	}()
 }
 
-// Attach ends the provider's start. It is called once.
+// Attach is called once, when the provider has started.
 func (m *Monitor) Attach(p Provider) {
 	m.registry.MustRegister(p.Collectors...)
 	m.provider.Store(&p)

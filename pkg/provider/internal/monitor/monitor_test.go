@@ -23,23 +23,23 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-func started(t *testing.T) *Monitor {
+func startMonitor(t testing.TB) *Monitor {
 	dir, err := state.Open(t.TempDir())
 	require.NoError(t, err)
-	hold(t, dir.LockFile(state.RoleProvider))
+	holdLock(t, dir.LockFile(state.RoleProvider))
 	m, err := Start(t.Context(), dir, "127.0.0.1:0")
 	require.NoError(t, err)
 	return m
 }
 
-func hold(t *testing.T, path string) {
+func holdLock(t testing.TB, path string) {
 	lock, err := proclock.TryAcquire(path)
 	require.NoError(t, err)
 	t.Cleanup(func() { lock.Close() })
 	require.NoError(t, lock.SetPID(os.Getpid()))
 }
 
-func get(t *testing.T, m *Monitor, path string, wantCode int) string {
+func get(t testing.TB, m *Monitor, path string, wantCode int) string {
 	t.Helper()
 	req, err := http.NewRequestWithContext(t.Context(), http.MethodGet, m.url+path, nil)
 	require.NoError(t, err)
@@ -52,11 +52,12 @@ func get(t *testing.T, m *Monitor, path string, wantCode int) string {
 	return string(body)
 }
 
-func addSleeper(t *testing.T, dir state.Dir, name string) *state.Cluster {
+func addSleeper(t testing.TB, dir state.Dir, name string) *state.Cluster {
 	ca, err := pki.NewCA("test")
 	require.NoError(t, err)
 	cluster := &state.Cluster{
-		ID: state.NewID(), Lifecycle: state.Active, Power: v1alpha1.PowerAuto, Owner: state.Owner{LogicalCluster: "abc", Workspace: "root:team", Name: name},
+		ID: state.NewID(), Lifecycle: state.Active, Power: v1alpha1.PowerAuto,
+		Owner:       state.Owner{LogicalCluster: "abc", Workspace: "root:team", Name: name},
 		Credentials: []state.Credential{{Expires: time.Unix(1, 0)}, {Expires: time.Unix(2, 0)}},
 	}
 	folder := dir.Cluster(cluster.ID)
@@ -66,9 +67,9 @@ func addSleeper(t *testing.T, dir state.Dir, name string) *state.Cluster {
 	return cluster
 }
 
-// addKeeper gives a cluster one that answers a watch with reply, or hangs without one.
-func addKeeper(t *testing.T, dir state.ClusterDir, reply json.RawMessage) {
-	hold(t, dir.KeeperLock())
+// addKeeper gives a cluster a keeper that answers a watch with reply, or hangs if that is nil.
+func addKeeper(t testing.TB, dir state.ClusterDir, reply json.RawMessage) {
+	holdLock(t, dir.KeeperLock())
 	l, err := fdpass.Listen(dir.KeeperSocket())
 	require.NoError(t, err)
 	t.Cleanup(func() { l.Close() })
@@ -88,28 +89,60 @@ func addKeeper(t *testing.T, dir state.ClusterDir, reply json.RawMessage) {
 	}()
 }
 
-func TestAScrapeIsBoundedWithAThousandClustersAndKeepersThatHang(t *testing.T) {
-	m := started(t)
-	model, last := addSleeper(t, m.dir, "model"), addSleeper(t, m.dir, "last")
-	for range 998 { // a link is read like a folder, and is far quicker to make and to remove
-		require.NoError(t, os.Symlink(string(model.ID), string(m.dir.Cluster(state.NewID()))))
-	}
-	began := time.Now()
-	scrape := get(t, m, "/metrics", http.StatusOK)
-	t.Logf("all asleep: %s, %d bytes", time.Since(began), len(scrape))
-	require.Equal(t, 6*1000, strings.Count(scrape, `workspace="root:team"`))
-	require.NoFileExists(t, m.dir.Cluster(last.ID).KeeperLock())
-	require.Contains(t, scrape, fmt.Sprintf(`{certificate="kubeconfig",cluster="last",id=%q,workspace="root:team"} 2`+"\n", last.ID))
+// attach ends the provider's start, with the results of its checks. Its vault server is sealed.
+func attach(m *Monitor, kcp, workers error) {
+	m.Attach(Provider{
+		KCP:     func() error { return kcp },
+		Workers: func() error { return workers },
+		Vault:   func() error { return errors.New("sealed") },
+	})
+}
 
-	for range 20 {
-		addKeeper(t, m.dir.Cluster(addSleeper(t, m.dir, "frozen").ID), nil)
+// addSleepers adds n sleeping clusters. A link is read like a folder, and is far quicker to create and to remove.
+func addSleepers(t testing.TB, dir state.Dir, n int) {
+	model := addSleeper(t, dir, "model")
+	for range n - 1 {
+		require.NoError(t, os.Symlink(string(model.ID), string(dir.Cluster(state.NewID()))))
 	}
+}
+
+// addHungKeepers adds twenty clusters whose keepers hang. Asked one after another, they would take five times
+// scrapeTimeout.
+func addHungKeepers(t testing.TB, dir state.Dir) {
+	for range 20 {
+		addKeeper(t, dir.Cluster(addSleeper(t, dir, "frozen").ID), nil)
+	}
+}
+
+func BenchmarkScrapeOfAThousandClusters(b *testing.B) {
+	m := startMonitor(b)
+	addSleepers(b, m.dir, 1000)
+	scrape := func(b *testing.B) {
+		for b.Loop() {
+			b.ReportMetric(float64(len(get(b, m, "/metrics", http.StatusOK))), "bytes/scrape")
+		}
+	}
+	b.Run("asleep", scrape)
+	addHungKeepers(b, m.dir)
+	b.Run("with twenty hung keepers", scrape)
+}
+
+func TestAScrapeHasFixedSeriesForEachClusterAndOutlastsKeepersThatHang(t *testing.T) {
+	t.Parallel()
+	m := startMonitor(t)
+	addSleepers(t, m.dir, 9)
+	last := addSleeper(t, m.dir, "last")
+	scrape := get(t, m, "/metrics", http.StatusOK)
+	require.Equal(t, 6*10, strings.Count(scrape, `workspace="root:team"`))
+	require.NoFileExists(t, m.dir.Cluster(last.ID).KeeperLock())
+	require.Contains(t, scrape,
+		fmt.Sprintf(`{certificate="kubeconfig",cluster="last",id=%q,workspace="root:team"} 2`+"\n", last.ID))
+
+	addHungKeepers(t, m.dir)
 	addKeeper(t, m.dir.Cluster(addSleeper(t, m.dir, "old").ID), json.RawMessage(`{"status":{"state":"Ready"}}`))
 	require.NoError(t, os.WriteFile(m.dir.Cluster(last.ID).File("cluster.json"), []byte("{"), 0o600))
-	began = time.Now()
-	scrape = get(t, m, "/metrics", http.StatusOK) // one after another, they would take five times the timeout
-	t.Logf("with twenty that hang: %s", time.Since(began))
-	for name, count := range map[string]int{"Asleep": 999, "NotAnswering": 20, "Ready": 1, "Unreadable": 1, "Failed": 0} {
+	scrape = get(t, m, "/metrics", http.StatusOK)
+	for name, count := range map[string]int{"Asleep": 9, "NotAnswering": 20, "Ready": 1, "Unreadable": 1, "Failed": 0} {
 		require.Contains(t, scrape, fmt.Sprintf("slipway_clusters{state=%q} %d\n", name, count))
 	}
 	require.Contains(t, scrape, "slipway_awake 21\n")
@@ -121,7 +154,7 @@ func TestAScrapeIsBoundedWithAThousandClustersAndKeepersThatHang(t *testing.T) {
 }
 
 func TestATenantsPathMakesNoMoreSeries(t *testing.T) {
-	m := started(t)
+	m := startMonitor(t)
 	renamed, wordy := addSleeper(t, m.dir, "renamed"), addSleeper(t, m.dir, "wordy")
 	wordy.Owner.Workspace = "root:" + strings.Repeat("x", 1<<16)
 	require.NoError(t, m.dir.Cluster(wordy.ID).Save(wordy))
@@ -134,21 +167,27 @@ func TestATenantsPathMakesNoMoreSeries(t *testing.T) {
 }
 
 func TestAHostsTotalsOutlastItsClusters(t *testing.T) {
-	m := started(t)
-	totals, cluster := newTotals(m.dir), addSleeper(t, m.dir, "dev")
-	m.registry.Unregister(totals) // Start's, which is told by its descriptions
-	m.registry.MustRegister(totals)
+	m := startMonitor(t)
+	reports := newReportCollector(m.dir)
+	cluster := addSleeper(t, m.dir, "dev")
+	m.registry.Unregister(reports) // This removes Start's collector, which has the same descriptions.
+	m.registry.MustRegister(reports)
 	for range 2 {
-		totals.add(&keeperlink.Report{
+		reports.add(&keeperlink.Report{
 			ID: cluster.ID, Waits: [11]uint64{1: 3, 10: 1},
-			Requests: []keeperlink.Requests{{Route: "direct", Answer: "5xx", Count: 3}, {Route: "later", Answer: "ok", Count: 1}},
-			Events:   []keeperlink.Event{{Kind: keeperlink.Woke, Took: 3 * time.Second}, {Kind: keeperlink.Crashed}, {Kind: keeperlink.RollFailed}, {Kind: "later"}},
+			Requests: []keeperlink.Requests{
+				{Route: "direct", Answer: "5xx", Count: 3}, {Route: "later", Answer: "ok", Count: 1},
+			},
+			Events: []keeperlink.Event{
+				{Kind: keeperlink.Woke, Took: 3 * time.Second},
+				{Kind: keeperlink.Crashed}, {Kind: keeperlink.RollFailed}, {Kind: "later"},
+			},
 		})
 	}
-	require.Equal(t, requestCount{all: 8, failed: 6}, totals.of(cluster.ID))
+	require.Equal(t, requestCount{all: 8, failed: 6}, reports.requestsOf(cluster.ID))
 	require.NoError(t, m.dir.Remove(cluster.ID))
-	totals.add(&keeperlink.Report{ID: state.NewID()})
-	require.Zero(t, totals.of(cluster.ID))
+	reports.add(&keeperlink.Report{ID: state.NewID()})
+	require.Zero(t, reports.requestsOf(cluster.ID))
 	scrape := get(t, m, "/metrics", http.StatusOK)
 	require.NotContains(t, scrape, "later")
 	for _, line := range []string{
@@ -163,45 +202,46 @@ func TestAHostsTotalsOutlastItsClusters(t *testing.T) {
 func TestTheProviderAnswersItsOwnChecksWithNoEndpoint(t *testing.T) {
 	dir, err := state.Open(t.TempDir())
 	require.NoError(t, err)
-	hold(t, dir.LockFile(state.RoleProvider))
-	require.NoError(t, hoststatus.CheckProvider(t.Context(), dir), "as one of an earlier release")
+	holdLock(t, dir.LockFile(state.RoleProvider))
+	require.NoError(t, hoststatus.CheckProvider(t.Context(), dir), "it has no socket yet")
 	m, err := Start(t.Context(), dir, "")
 	require.NoError(t, err)
 	require.Empty(t, dir.MetricsURL())
-	require.EqualError(t, hoststatus.CheckProvider(t.Context(), dir), "its check of kcp failed: the provider is still starting")
+	require.EqualError(t, hoststatus.CheckProvider(t.Context(), dir),
+		"its check of kcp failed: the provider is still starting")
 
-	m.Attach(Provider{KCP: func() error { return nil }, Workers: func() error { return nil }})
+	attach(m, nil, nil)
 	require.NoError(t, hoststatus.CheckProvider(t.Context(), dir), "no front runs, which is not the provider's fault")
-	m.Attach(Provider{KCP: func() error { return errors.New("refused") }, Workers: func() error { return errors.New("hung") }})
-	require.EqualError(t, hoststatus.CheckProvider(t.Context(), dir), "its check of workers failed: hung; that of kcp failed: refused")
+	attach(m, errors.New("refused"), errors.New("hung"))
+	require.EqualError(t, hoststatus.CheckProvider(t.Context(), dir),
+		"its check of workers failed: hung; that of kcp failed: refused")
 }
 
 func TestEachCheckCanFail(t *testing.T) {
-	m := started(t)
+	t.Parallel()
+	m := startMonitor(t)
 	get(t, m, "/livez", http.StatusOK)
-	said := get(t, m, "/readyz", http.StatusServiceUnavailable)
-	require.Contains(t, said, "[-]kcp failed: the provider is still starting")
-	require.Contains(t, said, "[-]front failed: no front runs")
+	answer := get(t, m, "/readyz", http.StatusServiceUnavailable)
+	require.Contains(t, answer, "[-]kcp failed: the provider is still starting")
+	require.Contains(t, answer, "[-]front failed: no front runs")
 
-	provide := func(kcp, workers error) {
-		m.Attach(Provider{KCP: func() error { return kcp }, Workers: func() error { return workers }, Vault: func() error { return errors.New("sealed") }})
-	}
-	provide(nil, nil)
-	hold(t, m.dir.LockFile(state.RoleFront)) // with no socket, as one of an earlier release
+	attach(m, nil, nil)
+	holdLock(t, m.dir.LockFile(state.RoleFront)) // It has no socket yet.
 	get(t, m, "/readyz", http.StatusOK)
 	for _, line := range []string{"slipway_front_up 1", "slipway_kcp_up 1", "slipway_vault_up 0"} {
 		require.Contains(t, get(t, m, "/metrics", http.StatusOK), "\n"+line+"\n")
 	}
 
-	provide(errors.New("away"), nil)
+	attach(m, errors.New("away"), nil)
 	frozen, err := fdpass.ListenStream(m.dir.FrontMetricsSocket())
 	require.NoError(t, err)
 	defer frozen.Close()
 	get(t, m, "/livez", http.StatusOK)
-	require.Contains(t, get(t, m, "/readyz", http.StatusServiceUnavailable), "[-]kcp failed: away\n[-]front failed: the front does not answer")
+	require.Contains(t, get(t, m, "/readyz", http.StatusServiceUnavailable),
+		"[-]kcp failed: away\n[-]front failed: the front does not answer")
 	require.Contains(t, get(t, m, "/metrics", http.StatusOK), "\nslipway_front_up 0\n")
 
-	provide(nil, errors.New("hung"))
+	attach(m, nil, errors.New("hung"))
 	require.Contains(t, get(t, m, "/livez", http.StatusServiceUnavailable), "[+]state ok\n[-]workers failed: hung")
 	require.NoError(t, os.RemoveAll(string(m.dir)))
 	require.Contains(t, get(t, m, "/healthz", http.StatusServiceUnavailable), "[-]state failed")

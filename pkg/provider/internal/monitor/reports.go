@@ -13,26 +13,28 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-var waitDesc = prometheus.NewDesc("slipway_request_duration_seconds", "How long keepers took to begin an answer, with any wait for a wake.", nil, nil)
+var requestDuration = newDesc("slipway_request_duration_seconds",
+	"How long keepers took to begin an answer, with any wait for a wake.")
 
-// totals adds up the keepers' reports.
-type totals struct {
+// reportCollector adds up the keepers' reports.
+type reportCollector struct {
 	dir                  state.Dir
 	requests             *prometheus.CounterVec
 	wakes, rolls         prometheus.Histogram
 	failedRolls, crashes prometheus.Counter
 
-	mu        sync.Mutex
-	waits     [len(keeperlink.WaitBounds) + 1]uint64
-	waited    time.Duration
-	byCluster map[state.ID]requestCount
+	mu             sync.Mutex
+	latencyBuckets [len(keeperlink.WaitBounds) + 1]uint64
+	latencySum     time.Duration
+	byCluster      map[state.ID]requestCount
 }
 
 type requestCount struct{ all, failed uint64 }
 
-func newTotals(dir state.Dir) *totals {
-	t := &totals{
-		dir: dir, byCluster: map[state.ID]requestCount{},
+func newReportCollector(dir state.Dir) *reportCollector {
+	c := &reportCollector{
+		dir:       dir,
+		byCluster: map[state.ID]requestCount{},
 		requests: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "slipway_requests_total", Help: "The requests that the host's keepers have answered.",
 		}, []string{"route", "answer"}),
@@ -45,28 +47,30 @@ func newTotals(dir state.Dir) *totals {
 			Buckets: []float64{2, 4, 6, 10, 15, 30, 60, 90, 120, 300},
 		}),
 		failedRolls: prometheus.NewCounter(prometheus.CounterOpts{
-			Name: "slipway_roll_failures_total", Help: "The times that a cluster's new version or settings did not come up.",
+			Name: "slipway_roll_failures_total",
+			Help: "The times that a cluster's new version or settings did not come up.",
 		}),
 		crashes: prometheus.NewCounter(prometheus.CounterOpts{
-			Name: "slipway_control_plane_failures_total", Help: "The times that a cluster's k3s ended, hung or did not start.",
+			Name: "slipway_control_plane_failures_total",
+			Help: "The times that a cluster's k3s ended, hung or did not start.",
 		}),
 	}
 	// A series that began above zero would hide its first increase.
 	for _, route := range keeperlink.Routes {
 		for _, answer := range httpmetrics.Labels {
-			t.requests.WithLabelValues(route, answer)
+			c.requests.WithLabelValues(route, answer)
 		}
 	}
-	return t
+	return c
 }
 
-// add counts a keeper's report. It passes over the routes and answers that only a later release knows.
-func (t *totals) add(report *keeperlink.Report) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	count, known := t.byCluster[report.ID]
+// add counts a keeper's report. It ignores the routes and answers that only a later release knows.
+func (c *reportCollector) add(report *keeperlink.Report) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	count, known := c.byCluster[report.ID]
 	if !known {
-		t.forgetDeleted()
+		c.forgetDeleted()
 	}
 	for _, r := range report.Requests {
 		count.all += r.Count
@@ -74,59 +78,62 @@ func (t *totals) add(report *keeperlink.Report) {
 			count.failed += r.Count
 		}
 		if slices.Contains(keeperlink.Routes[:], r.Route) && slices.Contains(httpmetrics.Labels[:], r.Answer) {
-			t.requests.WithLabelValues(r.Route, r.Answer).Add(float64(r.Count))
+			c.requests.WithLabelValues(r.Route, r.Answer).Add(float64(r.Count))
 		}
 	}
-	t.byCluster[report.ID] = count
+	c.byCluster[report.ID] = count
+
 	for i, n := range report.Waits {
-		t.waits[i] += n
+		c.latencyBuckets[i] += n
 	}
-	t.waited += report.Waited
+	c.latencySum += report.Waited
 	for _, event := range report.Events {
 		switch event.Kind {
 		case keeperlink.Woke:
-			t.wakes.Observe(event.Took.Seconds())
+			c.wakes.Observe(event.Took.Seconds())
 		case keeperlink.Rolled:
-			t.rolls.Observe(event.Took.Seconds())
+			c.rolls.Observe(event.Took.Seconds())
 		case keeperlink.RollFailed:
-			t.failedRolls.Inc()
+			c.failedRolls.Inc()
 		case keeperlink.Crashed:
-			t.crashes.Inc()
+			c.crashes.Inc()
 		}
 	}
 }
 
-func (t *totals) forgetDeleted() {
-	if ids, err := t.dir.IDs(); err == nil { // they are sorted
-		maps.DeleteFunc(t.byCluster, func(id state.ID, _ requestCount) bool {
+func (c *reportCollector) forgetDeleted() {
+	if ids, err := c.dir.IDs(); err == nil { // The ids are sorted.
+		maps.DeleteFunc(c.byCluster, func(id state.ID, _ requestCount) bool {
 			_, found := slices.BinarySearch(ids, id)
 			return !found
 		})
 	}
 }
 
-func (t *totals) of(id state.ID) requestCount {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.byCluster[id]
+func (c *reportCollector) requestsOf(id state.ID) requestCount {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.byCluster[id]
 }
 
-func (t *totals) Describe(descs chan<- *prometheus.Desc) { prometheus.DescribeByCollect(t, descs) }
+func (c *reportCollector) Describe(descs chan<- *prometheus.Desc) {
+	prometheus.DescribeByCollect(c, descs)
+}
 
-func (t *totals) Collect(out chan<- prometheus.Metric) {
-	for _, c := range []prometheus.Collector{t.requests, t.wakes, t.rolls, t.failedRolls, t.crashes} {
-		c.Collect(out)
+func (c *reportCollector) Collect(out chan<- prometheus.Metric) {
+	for _, part := range []prometheus.Collector{c.requests, c.wakes, c.rolls, c.failedRolls, c.crashes} {
+		part.Collect(out)
 	}
-	t.mu.Lock()
-	waits, waited := t.waits, t.waited
-	t.mu.Unlock()
+	c.mu.Lock()
+	latencyBuckets, latencySum := c.latencyBuckets, c.latencySum
+	c.mu.Unlock()
 	var count uint64
 	buckets := map[float64]uint64{}
-	for i, n := range waits {
+	for i, n := range latencyBuckets {
 		count += n
 		if i < len(keeperlink.WaitBounds) {
 			buckets[keeperlink.WaitBounds[i]] = count
 		}
 	}
-	out <- prometheus.MustNewConstHistogram(waitDesc, count, waited.Seconds(), buckets)
+	out <- prometheus.MustNewConstHistogram(requestDuration, count, latencySum.Seconds(), buckets)
 }
