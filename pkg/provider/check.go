@@ -10,8 +10,8 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-// Check returns what Run would for a mistake in the settings, and leaves the state folder as it is. KCP may be nil.
-// It does not try ports, the cgroup or the versions of k3s. It builds the components that the settings for nodes need.
+// Check returns the error that Run would return for a mistake in the settings, and does not change the state folder.
+// KCP may be nil. It does not check ports, the cgroup or the k3s versions. It builds the components that nodes need.
 func (c Config) Check(ctx context.Context) (err error) {
 	c.KCP = cmp.Or(c.KCP, &rest.Config{})
 	p, err := newProvider(c)

@@ -18,47 +18,26 @@ import (
 	"k8s.io/client-go/rest"
 
 	"slipway.dev/slipway/apis/v1alpha1"
-	"slipway.dev/slipway/pkg/internal/components"
 	"slipway.dev/slipway/pkg/internal/network/pki"
 	"slipway.dev/slipway/pkg/internal/process/cgroup"
-	"slipway.dev/slipway/pkg/internal/secrets/eso"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-// A certificate counts in whole seconds, and its renewal has to fit into the last third.
-const minKubeconfigLifetime = 10 * time.Second
+const (
+	// minKubeconfigLifetime leaves room for a renewal in the last third, given that certificates count in seconds.
+	minKubeconfigLifetime = 10 * time.Second
+	// minCertificateLifetime leaves room for a roll in the last third.
+	minCertificateLifetime = 30 * time.Second
+	// awakeClusterMB is about twice what an idle cluster takes, which leaves room for load and for rolls.
+	awakeClusterMB = 600
+	// Below minGCPercent, k3s does little but collect garbage. Above maxGCPercent, an empty cluster nears the default
+	// memory limit.
+	minGCPercent, maxGCPercent = 10, 800
+)
 
-// awakeClusterMB is about twice what an idle cluster takes, which leaves room for use and for rolls.
-const awakeClusterMB = 600
-
-// A roll has to fit into the last third of a certificate's life.
-const minCertificateLifetime = 30 * time.Second
-
-// Below minGCPercent, k3s does little but collect. Above maxGCPercent, an empty cluster nears the default memory limit.
-const minGCPercent, maxGCPercent = 10, 800
-
-func hostMemoryMB() int {
-	var info unix.Sysinfo_t
-	_ = unix.Sysinfo(&info) // it fails only for a bad address
-	return int(info.Totalram * uint64(info.Unit) >> 20)
-}
-
-// capacity returns the host's limits. A host that allows no cgroup gets only a warning, unless the operator has named one.
-func (c *Config) capacity() (state.Capacity, error) {
-	parent, err := cgroup.Parent(c.Cgroup)
-	if err != nil && c.Cgroup != "" {
-		return state.Capacity{}, fmt.Errorf("--cgroup: %w", err)
-	} else if err != nil {
-		slog.Warn("clusters have no memory limit: give --cgroup", "error", err)
-	}
-	return state.Capacity{
-		Awake: c.MaxAwake, Boots: c.MaxBoots, Rolls: c.MaxRolls, MemoryMB: c.ClusterMemoryMB, Cgroup: parent, GCPercent: c.K3sGCPercent,
-	}, nil
-}
-
-// Config configures a provider. A number that is zero has the value of Defaults.
+// Config configures a provider. A number that is zero gets its value from Defaults.
 type Config struct {
-	// KCP leads to the workspace that holds the export, as the identity that "slipway install" made.
+	// KCP points at the workspace that holds the export, as the identity that "slipway install" made.
 	KCP *rest.Config
 	// StateDir is the host's state folder, the same as its front's.
 	StateDir string
@@ -68,7 +47,7 @@ type Config struct {
 	Domain string
 	// CatalogFile lists the k3s versions and channels. Without it, there is one version: K3s.
 	CatalogFile string
-	// K3s is the path of a k3s binary. Without it, that is found or built as a component.
+	// K3s is the path of a k3s binary. Without it, k3s is found or built as a component.
 	K3s string
 	// KubeconfigLifetime is how long the certificate in a Cluster's kubeconfig Secret lasts.
 	KubeconfigLifetime time.Duration
@@ -83,26 +62,26 @@ type Config struct {
 	// Spares is how many clusters are kept booted ahead, and SleepingSpares how many more are kept asleep.
 	// Zero is none.
 	Spares, SleepingSpares int
-	// MaxAwake, MaxBoots and MaxRolls bound how many clusters do each at once.
+	// MaxAwake, MaxBoots and MaxRolls bound how many clusters are awake, boot and roll at once.
 	MaxAwake, MaxBoots, MaxRolls int
 	// ClusterMemoryMB bounds each cluster, in a cgroup under Cgroup, or else under the provider's own.
 	ClusterMemoryMB int
 	Cgroup          string
-	// K3sGCPercent is by how much k3s's heap grows between two collections. More takes more memory, and less processor time.
+	// K3sGCPercent is k3s's GOGC. A higher value takes more memory, and less processor time.
 	K3sGCPercent int
 	// PauseAfter is in how many workspaces a channel's version may fail to come up before it is paused.
 	PauseAfter int
 	// CertificateLifetime is how long servers' certificates last. They are renewed after two thirds.
 	CertificateLifetime time.Duration
-	// Vault is the path of a bao or vault binary to supervise. Without it, that is found or installed.
+	// Vault is the path of a bao or vault binary to supervise. Without it, one is found or installed.
 	Vault string
-	// VaultKeyFile holds that server's unseal key. Without it, that is where it was, or in StateDir.
+	// VaultKeyFile holds that server's unseal key. Without it, the key stays where it is, at first in StateDir.
 	VaultKeyFile string
 	// VaultAddress is the URL of an external server to use instead. VaultTokenFile holds the token for
 	// it, and VaultCAFile, if set, the authority that verifies it.
 	VaultAddress, VaultTokenFile, VaultCAFile string
-	// ExternalSecrets is the path of an external-secrets binary, and ExternalSecretsCRDs that of its
-	// release's bundle of CRDs. Without them, those of the component are used.
+	// ExternalSecrets is the path of an external-secrets binary, and ExternalSecretsCRDs the path of its
+	// release's bundle of CRDs. Without them, the component's files are used.
 	ExternalSecrets, ExternalSecretsCRDs string
 	// MaxImagesMB bounds the images that one cluster's tenant has loaded.
 	MaxImagesMB int
@@ -117,7 +96,7 @@ type Config struct {
 	Progress io.Writer
 }
 
-// Defaults returns what applies where a Config has a zero.
+// Defaults returns the values that replace the zeros in a Config.
 func Defaults() Config {
 	return Config{
 		KubeconfigLifetime:  90 * 24 * time.Hour,
@@ -131,74 +110,120 @@ func Defaults() Config {
 		K3sGCPercent:        state.DefaultGCPercent,
 		PauseAfter:          3,
 		MaxImagesMB:         4096,
-		Nodes:               Nodes{Ports: "16000-16999"},
+		Nodes:               Nodes{Ports: defaultNodePorts},
 		CertificateLifetime: pki.Year,
 	}
 }
 
+// complete fills in the defaults, and validates the settings that do not depend on the state folder.
 func (c *Config) complete() error {
 	if c.KCP == nil {
 		return errors.New("no kcp is named: give the --kubeconfig that slipway install wrote")
 	}
 	if !isDialable(c.PublicAddress) {
-		return fmt.Errorf("--public-address %q is not a host:port that users can dial, such as slipway.example.com:7443", c.PublicAddress)
+		return fmt.Errorf("--public-address %q is not a host:port that users can dial, "+
+			"such as slipway.example.com:7443", c.PublicAddress)
 	}
 	if c.Domain != "" && (!isDNSName(c.Domain) || net.ParseIP(c.Domain) != nil) {
-		return fmt.Errorf("--domain %q is not a lower-case DNS name with no wildcard, such as clusters.example.com", c.Domain)
-	}
-	d := Defaults()
-	if c.KubeconfigLifetime = cmp.Or(c.KubeconfigLifetime, d.KubeconfigLifetime); c.KubeconfigLifetime < minKubeconfigLifetime {
-		return fmt.Errorf("--kubeconfig-lifetime %s is too short: give at least %s", c.KubeconfigLifetime, minKubeconfigLifetime)
-	}
-	if c.CertificateLifetime = cmp.Or(c.CertificateLifetime, d.CertificateLifetime); c.CertificateLifetime < minCertificateLifetime {
-		return fmt.Errorf("--certificate-lifetime %s is too short: give at least %s", c.CertificateLifetime, minCertificateLifetime)
-	}
-	if c.K3sGCPercent = cmp.Or(c.K3sGCPercent, d.K3sGCPercent); c.K3sGCPercent < minGCPercent || c.K3sGCPercent > maxGCPercent {
-		return fmt.Errorf("--k3s-gc-percent is %d: give a number from %d to %d", c.K3sGCPercent, minGCPercent, maxGCPercent)
+		return fmt.Errorf("--domain %q is not a lower-case DNS name with no wildcard, "+
+			"such as clusters.example.com", c.Domain)
 	}
 	if c.Spares < 0 || c.SleepingSpares < 0 {
 		return errors.New("--spares and --sleeping-spares cannot be negative")
 	}
-	if c.Progress == nil {
-		c.Progress = io.Discard
+	d := Defaults()
+	c.Progress = cmp.Or(c.Progress, io.Discard)
+	c.K3sGCPercent = cmp.Or(c.K3sGCPercent, d.K3sGCPercent)
+	if c.K3sGCPercent < minGCPercent || c.K3sGCPercent > maxGCPercent {
+		return fmt.Errorf("--k3s-gc-percent is %d: give a number from %d to %d",
+			c.K3sGCPercent, minGCPercent, maxGCPercent)
 	}
-	if _, err := components.ESO.Find(c.ExternalSecrets); err != nil {
+	if err := cmp.Or(
+		completeDuration("--kubeconfig-lifetime", &c.KubeconfigLifetime, d.KubeconfigLifetime, minKubeconfigLifetime),
+		completeDuration("--certificate-lifetime",
+			&c.CertificateLifetime, d.CertificateLifetime, minCertificateLifetime),
+		c.checkESO(),
+	); err != nil {
 		return err
-	}
-	if c.ExternalSecretsCRDs != "" {
-		if _, err := eso.Slim(c.ExternalSecretsCRDs); err != nil {
-			return fmt.Errorf("--external-secrets-crds: %w", err)
-		}
 	}
 	return errors.Join(
 		c.Host.Check(),
 		c.Monitoring.Check(),
-		positive("--audit-max-size-mb", &c.AuditCaps.MaxSizeMB, d.AuditCaps.MaxSizeMB),
-		positive("--audit-max-age-days", &c.AuditCaps.MaxAgeDays, d.AuditCaps.MaxAgeDays),
-		positive("--audit-max-backups", &c.AuditCaps.MaxBackups, d.AuditCaps.MaxBackups),
-		positive("--max-connections", &c.MaxConnections, d.MaxConnections),
-		positive("--max-awake", &c.MaxAwake, d.MaxAwake),
-		positive("--max-boots", &c.MaxBoots, d.MaxBoots),
-		positive("--max-rolls", &c.MaxRolls, d.MaxRolls),
-		positive("--cluster-memory-mb", &c.ClusterMemoryMB, d.ClusterMemoryMB),
-		positive("--max-images-mb", &c.MaxImagesMB, d.MaxImagesMB),
-		positive("--pause-after", &c.PauseAfter, d.PauseAfter),
-		positive("--max-requests", &c.MaxRequests, d.MaxRequests),
+		completeCount("--audit-max-size-mb", &c.AuditCaps.MaxSizeMB, d.AuditCaps.MaxSizeMB),
+		completeCount("--audit-max-age-days", &c.AuditCaps.MaxAgeDays, d.AuditCaps.MaxAgeDays),
+		completeCount("--audit-max-backups", &c.AuditCaps.MaxBackups, d.AuditCaps.MaxBackups),
+		completeCount("--max-connections", &c.MaxConnections, d.MaxConnections),
+		completeCount("--max-awake", &c.MaxAwake, d.MaxAwake),
+		completeCount("--max-boots", &c.MaxBoots, d.MaxBoots),
+		completeCount("--max-rolls", &c.MaxRolls, d.MaxRolls),
+		completeCount("--cluster-memory-mb", &c.ClusterMemoryMB, d.ClusterMemoryMB),
+		completeCount("--max-images-mb", &c.MaxImagesMB, d.MaxImagesMB),
+		completeCount("--pause-after", &c.PauseAfter, d.PauseAfter),
+		completeCount("--max-requests", &c.MaxRequests, d.MaxRequests),
 	)
+}
+
+// completeCount gives a zero its default, and refuses a negative number.
+func completeCount[T int | int32](flag string, value *T, byDefault T) error {
+	*value = cmp.Or(*value, byDefault)
+	if *value < 0 {
+		return fmt.Errorf("%s is %d: give a number above zero", flag, *value)
+	}
+	return nil
+}
+
+// completeDuration gives a zero its default, and refuses less than minimum.
+func completeDuration(flag string, value *time.Duration, byDefault, minimum time.Duration) error {
+	*value = cmp.Or(*value, byDefault)
+	if *value < minimum {
+		return fmt.Errorf("%s %s is too short: give at least %s", flag, *value, minimum)
+	}
+	return nil
 }
 
 func isDialable(address string) bool {
 	host, port, err := net.SplitHostPort(address)
-	ip := net.ParseIP(host)
-	number, notAPort := strconv.ParseUint(port, 10, 16)
-	return err == nil && notAPort == nil && number != 0 && !ip.IsUnspecified() && (ip != nil || isDNSName(strings.ToLower(host)))
+	if err != nil || parsePort(port) == 0 {
+		return false
+	}
+	if ip := net.ParseIP(host); ip != nil {
+		return !ip.IsUnspecified()
+	}
+	return isDNSName(strings.ToLower(host))
+}
+
+// parsePort returns 0 if text is not a port.
+func parsePort(text string) uint16 {
+	port, err := strconv.ParseUint(text, 10, 16)
+	if err != nil {
+		return 0
+	}
+	return uint16(port)
 }
 
 func isDNSName(name string) bool { return len(validation.IsDNS1123Subdomain(name)) == 0 }
 
-func positive[T int | int32](flag string, value *T, byDefault T) error {
-	if *value = cmp.Or(*value, byDefault); *value < 0 {
-		return fmt.Errorf("%s is %d: give a number above zero", flag, *value)
+func hostMemoryMB() int {
+	var info unix.Sysinfo_t
+	_ = unix.Sysinfo(&info) // It fails only for a bad address.
+	return int(info.Totalram * uint64(info.Unit) >> 20)
+}
+
+// capacity returns the host's limits. If no cgroup can be used it only warns, unless the operator has named one.
+func (c *Config) capacity() (state.Capacity, error) {
+	parent, err := cgroup.Parent(c.Cgroup)
+	if err != nil && c.Cgroup != "" {
+		return state.Capacity{}, fmt.Errorf("--cgroup: %w", err)
 	}
-	return nil
+	if err != nil {
+		slog.Warn("clusters have no memory limit: give --cgroup", "error", err)
+	}
+	return state.Capacity{
+		Awake:     c.MaxAwake,
+		Boots:     c.MaxBoots,
+		Rolls:     c.MaxRolls,
+		MemoryMB:  c.ClusterMemoryMB,
+		Cgroup:    parent,
+		GCPercent: c.K3sGCPercent,
+	}, nil
 }

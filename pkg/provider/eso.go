@@ -18,18 +18,29 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/scope"
 )
 
-// provideESO gets External Secrets while clusters run, and returns when the host has it or ctx ends.
-func provideESO(ctx context.Context, config Config, dir state.Dir, report func(scope.ESO)) {
-	if path, _ := components.ESO.Find(config.ExternalSecrets); path == "" && components.ESO.CheckTools() == nil {
+func (c *Config) checkESO() error {
+	if _, err := components.ESO.Find(c.ExternalSecrets); err != nil || c.ExternalSecretsCRDs == "" {
+		return err
+	}
+	if _, err := eso.Slim(c.ExternalSecretsCRDs); err != nil {
+		return fmt.Errorf("--external-secrets-crds: %w", err)
+	}
+	return nil
+}
+
+// ensureESO installs External Secrets while clusters already run, and retries until that succeeds or ctx ends.
+func (c *Config) ensureESO(ctx context.Context, dir state.Dir, report func(scope.ESO)) {
+	if path, _ := components.ESO.Find(c.ExternalSecrets); path == "" && components.ESO.CheckTools() == nil {
 		report(scope.ESO{Missing: conditions.New(v1alpha1.ReasonInstalling,
 			"the host is building External Secrets, once, which takes some minutes")})
 	}
-	for pauses := (backoff.Backoff{Max: 5 * time.Minute}); ; {
-		kept, err := keepESO(ctx, config, dir)
+	for delays := (backoff.Backoff{Max: 5 * time.Minute}); ; {
+		installed, err := c.installESO(ctx, dir)
 		if err == nil {
-			report(scope.ESO{Installed: kept})
+			report(scope.ESO{Installed: installed})
+			return
 		}
-		if err == nil || ctx.Err() != nil {
+		if ctx.Err() != nil {
 			return
 		}
 		slog.Error("get External Secrets", "error", err)
@@ -39,35 +50,37 @@ func provideESO(ctx context.Context, config Config, dir state.Dir, report func(s
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(pauses.After(0)):
+		case <-time.After(delays.After(0)):
 		}
 	}
 }
 
-// keepESO copies External Secrets and its CRDs into the host's state, so that clusters do not depend on a cache.
-func keepESO(ctx context.Context, config Config, dir state.Dir) (kept state.ESO, err error) {
-	binary, err := components.ESO.LowPriority().Resolve(ctx, config.ExternalSecrets, config.Progress)
+// installESO copies External Secrets and its CRDs into the state folder, so that clusters do not depend on a cache.
+func (c *Config) installESO(ctx context.Context, dir state.Dir) (installed state.ESO, err error) {
+	binary, err := components.ESO.LowPriority().Resolve(ctx, c.ExternalSecrets, c.Progress)
 	if err != nil {
-		return kept, err
+		return installed, err
 	}
-	bundle := config.ExternalSecretsCRDs
+	bundle := c.ExternalSecretsCRDs
 	if bundle == "" {
-		if bundle, err = components.ESO.Asset(ctx, config.Progress); err != nil {
-			return kept, err
+		if bundle, err = components.ESO.Asset(ctx, c.Progress); err != nil {
+			return installed, err
 		}
 	}
 	crds, err := eso.Slim(bundle)
 	if err != nil {
-		return kept, err
+		return installed, err
 	}
-	kept = state.ESO{Binary: dir.Path("eso", components.ESO.Name), CRDs: dir.Path("eso", "crds.json")}
-	if err := components.Install(binary, kept.Binary); err != nil {
-		return kept, err
+
+	installed = state.ESO{Binary: dir.Path("eso", components.ESO.Name), CRDs: dir.Path("eso", "crds.json")}
+	if err := components.Install(binary, installed.Binary); err != nil {
+		return installed, err
 	}
-	info, err := os.Stat(kept.Binary)
+	info, err := os.Stat(installed.Binary)
 	if err != nil {
-		return kept, err
+		return installed, err
 	}
-	kept.Revision = fmt.Sprintf("%.8x", sha256.Sum256(fmt.Appendf(nil, "%d %d %s", info.Size(), info.ModTime().UnixNano(), crds)))
-	return kept, atomicfile.Write(kept.CRDs, crds)
+	sum := sha256.Sum256(fmt.Appendf(nil, "%d %d %s", info.Size(), info.ModTime().UnixNano(), crds))
+	installed.Revision = fmt.Sprintf("%.8x", sum)
+	return installed, atomicfile.Write(installed.CRDs, crds)
 }

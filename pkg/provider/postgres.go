@@ -1,14 +1,13 @@
 package provider
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"log/slog"
-	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -20,46 +19,57 @@ import (
 	"slipway.dev/slipway/pkg/internal/storage/postgres"
 )
 
+const postgresCheckInterval = 15 * time.Second
+
 // Datastores says where clusters can keep their objects. With the zero value, that is SQLite.
 type Datastores struct {
 	// PostgresURLFile holds the URL of a PostgreSQL server, for a role that may create databases and roles.
-	// Without it, that is the one of last time, if any.
+	// Without it, the file of the previous run is used, if any.
 	PostgresURLFile string
-	// Default is that of a Cluster that names none. Without it, that is SQLite.
+	// Default is the datastore of a Cluster that names none. Without it, that is SQLite.
 	Default v1alpha1.Datastore
 }
 
-// read returns the server, if any, and the datastores on offer, the default first. It makes no connection: clusters on
-// SQLite run while the server is away.
+// read returns the server, if any, and the datastores on offer, the default first. It does not connect, because
+// clusters on SQLite have to run while the server is down.
 func (d Datastores) read(dir state.Dir) (server postgres.Server, offered []v1alpha1.Datastore, err error) {
-	if d.PostgresURLFile != "" {
-		path, err := filepath.Abs(d.PostgresURLFile)
-		server = postgres.Server(path)
-		if err == nil {
-			err = server.CheckFile()
-		}
-		if err != nil {
-			return "", nil, fmt.Errorf("--postgres-url-file: %w", err)
-		}
-	} else if last, err := state.Read[state.PostgresSettings](dir.PostgresSettingsFile()); err == nil {
-		server = postgres.Server(last.URLFile)
-	} else if !errors.Is(err, os.ErrNotExist) {
+	if server, err = d.server(dir); err != nil {
 		return "", nil, err
 	}
-	switch byDefault := cmp.Or(d.Default, v1alpha1.DatastoreSQLite); {
-	case byDefault != v1alpha1.DatastoreSQLite && byDefault != v1alpha1.DatastorePostgres:
-		return "", nil, fmt.Errorf("--datastore %q is not known: give SQLite or Postgres", d.Default)
-	case server == "" && byDefault == v1alpha1.DatastorePostgres:
-		return "", nil, errors.New("--datastore Postgres needs a server: give --postgres-url-file")
-	case server == "":
-		return "", []v1alpha1.Datastore{v1alpha1.DatastoreSQLite}, nil
-	case byDefault == v1alpha1.DatastorePostgres:
-		return server, []v1alpha1.Datastore{v1alpha1.DatastorePostgres, v1alpha1.DatastoreSQLite}, nil
+	offered = []v1alpha1.Datastore{v1alpha1.DatastoreSQLite}
+	if server != "" {
+		offered = append(offered, v1alpha1.DatastorePostgres)
 	}
-	return server, []v1alpha1.Datastore{v1alpha1.DatastoreSQLite, v1alpha1.DatastorePostgres}, nil
+	switch d.Default {
+	case "", v1alpha1.DatastoreSQLite:
+	case v1alpha1.DatastorePostgres:
+		if server == "" {
+			return "", nil, errors.New("--datastore Postgres needs a server: give --postgres-url-file")
+		}
+		slices.Reverse(offered)
+	default:
+		return "", nil, fmt.Errorf("--datastore %q is not known: give SQLite or Postgres", d.Default)
+	}
+	return server, offered, nil
 }
 
-// Check returns what Run would for these settings, and changes nothing. It warns of a server that cannot be used.
+func (d Datastores) server(dir state.Dir) (postgres.Server, error) {
+	if d.PostgresURLFile == "" {
+		previous, err := state.ReadOrZero[state.PostgresSettings](dir.PostgresSettingsFile())
+		return postgres.Server(previous.URLFile), err
+	}
+	path, err := filepath.Abs(d.PostgresURLFile)
+	if err == nil {
+		err = postgres.Server(path).CheckFile()
+	}
+	if err != nil {
+		return "", fmt.Errorf("--postgres-url-file: %w", err)
+	}
+	return postgres.Server(path), nil
+}
+
+// Check returns the error that Run would return for these settings, and changes nothing. It warns if the server cannot
+// be used.
 func (d Datastores) Check(ctx context.Context, stateDir string, warnings io.Writer) error {
 	dir, err := state.At(stateDir)
 	if err != nil {
@@ -68,33 +78,38 @@ func (d Datastores) Check(ctx context.Context, stateDir string, warnings io.Writ
 	server, _, err := d.read(dir)
 	if err != nil || server == "" {
 		return err
-	} else if _, err := server.Check(ctx); err != nil {
+	}
+	if _, err := server.Check(ctx); err != nil {
 		fmt.Fprintf(warnings, "warning: clusters on Postgres will wait, as %s\n", oneLine(err))
 	}
 	return nil
 }
 
-// serverWatch knows whether the host can use its PostgreSQL server. The zero value says that it can.
-type serverWatch struct{ failure atomic.Value }
+// postgresMonitor checks whether the host can use its PostgreSQL server. The zero value says that it can.
+type postgresMonitor struct{ failure atomic.Value }
 
-func (w *serverWatch) lastError() string {
-	failure, _ := w.failure.Load().(string)
+// statusText returns the text for the Host's status.postgresError.
+func (m *postgresMonitor) statusText() string {
+	failure, _ := m.failure.Load().(string)
 	return failure
 }
 
-func (w *serverWatch) run(ctx context.Context, server postgres.Server) {
+func (m *postgresMonitor) run(ctx context.Context, server postgres.Server) {
 	if server == "" {
 		return
 	}
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		_, err := server.Check(ctx)
 		if err == nil {
-			w.failure.Store("")
-		} else if ctx.Err() == nil && w.lastError() == "" { // the first stays, or each new port number would be news to all hosts
-			w.failure.Store(oneLine(err))
-			slog.Warn("clusters on Postgres wait", "error", w.lastError())
+			m.failure.Store("")
+			return
 		}
-	}, 15*time.Second)
+		// The first failure is kept. Each one names another port, and every host sees each change of a Host.
+		if ctx.Err() == nil && m.statusText() == "" {
+			m.failure.Store(oneLine(err))
+			slog.Warn("clusters on Postgres wait", "error", m.statusText())
+		}
+	}, postgresCheckInterval)
 }
 
 func oneLine(err error) string { return strings.Join(strings.Fields(err.Error()), " ") }

@@ -42,7 +42,7 @@ type provider struct {
 	dir    state.Dir
 	vault  vaults.Server
 
-	// From readSettings.
+	// From readSettings and readMachine.
 	snapshotSettings state.SnapshotSettings
 	postgres         postgres.Server
 	// datastores has the default first.
@@ -52,22 +52,22 @@ type provider struct {
 	source     catalog.Source
 	versions   *catalog.Catalog
 
-	// From prepareHost. identity is nil on a lone host.
+	// From prepareHost. identity is nil on a single host.
 	kcp         *kcpwatch.Watcher
 	identity    *peer.Identity
 	nodeRoutes  scope.NodeSettings
 	nodeClasses []nodepools.Class
 
 	// From wire.
-	database  serverWatch
-	registry  hosts.Registry
-	policies  *policies.Controller
-	snapshots *snapshots.Controller
-	vaults    *vaults.Controller
-	catalogs  *catalogs.Controller
-	nodePools *nodepools.Controller
-	clusters  *clusters.Controller
-	keepers   *keepers.Manager
+	postgresMonitor postgresMonitor
+	registry        hosts.Registry
+	policies        *policies.Controller
+	snapshots       *snapshots.Controller
+	vaults          *vaults.Controller
+	catalogs        *catalogs.Controller
+	nodePools       *nodepools.Controller
+	clusters        *clusters.Controller
+	keepers         *keepers.Manager
 }
 
 func newProvider(config Config) (p *provider, err error) {
@@ -95,7 +95,7 @@ func Run(ctx context.Context, config Config) error {
 	defer lock.Close()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	// First, so that a provider that builds k3s or waits for kcp is alive, and says that it is not ready.
+	// The monitor starts first, so that a provider that builds k3s or waits for kcp reports live, but not ready.
 	endpoint, err := monitor.Start(ctx, p.dir, config.Monitoring.Address)
 	if err != nil {
 		return err
@@ -116,13 +116,16 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	endpoint.Attach(monitor.Provider{
-		KCP:   func() error { return cmp.Or(p.registry.CheckLease(), p.kcp.Cache.CheckSynced()) },
-		Vault: p.vaults.CheckServer, Workers: p.clusters.CheckWorkers, Capacity: p.capacity, Collectors: p.clusters.Collectors(),
+		KCP:        func() error { return cmp.Or(p.registry.CheckLease(), p.kcp.Cache.CheckSynced()) },
+		Vault:      p.vaults.CheckServer,
+		Workers:    p.clusters.CheckWorkers,
+		Capacity:   p.capacity,
+		Collectors: p.clusters.Collectors(),
 	})
 	return p.run(ctx)
 }
 
-// readSettings completes the Config from the state folder, and checks it. It asks kcp nothing.
+// readSettings completes the Config from the state folder, and validates it. It makes no request to kcp.
 func (p *provider) readSettings(ctx context.Context) (err error) {
 	if p.snapshotSettings, err = p.config.Snapshots.settings(ctx, p.dir); err != nil {
 		return err
@@ -130,13 +133,10 @@ func (p *provider) readSettings(ctx context.Context) (err error) {
 	if p.postgres, p.datastores, err = p.config.Datastores.read(p.dir); err != nil {
 		return err
 	}
-	if p.host, err = p.config.describeHost(p.dir); err != nil {
+	if p.host, err = p.config.hostRecord(p.dir); err != nil {
 		return err
 	}
-	if p.host.PeerAddress == "" {
-		return nil
-	}
-	return p.config.checkShareable(p.vault.External != nil, p.snapshotSettings)
+	return p.checkMultiHost()
 }
 
 // readMachine finds the host's limits, and its versions of k3s.
@@ -149,7 +149,7 @@ func (p *provider) readMachine(ctx context.Context) (err error) {
 	return err
 }
 
-// prepareHost enlists the host, and writes what the front and the keepers have to know of it.
+// prepareHost writes what the front and the keepers have to know of the host.
 func (p *provider) prepareHost(ctx context.Context) (err error) {
 	if err := p.dir.RemoveTempDirs(); err != nil {
 		slog.Error("remove what a killed provider left", "error", err)
@@ -157,7 +157,7 @@ func (p *provider) prepareHost(ctx context.Context) (err error) {
 	if p.kcp, err = kcpwatch.New(p.config.KCP); err != nil {
 		return err
 	}
-	if err := enlist(ctx, p.kcp, p.host, p.dir.Snapshots().KeyFile(p.snapshotSettings)); err != nil {
+	if err := p.shareAuthorities(ctx); err != nil {
 		return err
 	}
 	if err := state.Write(p.dir.HostFile(), p.host); err != nil {
@@ -169,15 +169,15 @@ func (p *provider) prepareHost(ctx context.Context) (err error) {
 		}
 	}
 	if p.postgres != "" {
-		if err := state.Write(p.dir.PostgresSettingsFile(), &state.PostgresSettings{URLFile: string(p.postgres)}); err != nil {
+		settings := &state.PostgresSettings{URLFile: string(p.postgres)}
+		if err := state.Write(p.dir.PostgresSettingsFile(), settings); err != nil {
 			return err
 		}
 	}
-	p.nodeRoutes, p.nodeClasses, err = p.config.prepareNodes(ctx, p.dir)
-	return err
+	return p.prepareNodes(ctx)
 }
 
-// wire makes the controllers.
+// wire creates the controllers.
 func (p *provider) wire() (err error) {
 	config := &p.config
 	host, err := p.newClusterHost()
@@ -251,16 +251,18 @@ func (p *provider) newClusterHost() (*scope.Host, error) {
 	host.Catalog.Store(p.versions)
 	host.ESO.Store(&scope.ESO{})
 	p.registry = hosts.New(hosts.Config{
-		KCP:           p.kcp,
-		Dir:           p.dir,
-		Self:          p.host,
-		Front:         frontinfo.Front{URL: host.FrontURL(), Authority: p.host.CA.Cert},
-		Labels:        config.Host.Labels,
-		Capacity:      v1alpha1.HostCapacity{Clusters: int64(config.Host.MaxClusters), AwakeClusters: int64(config.MaxAwake)},
+		KCP:    p.kcp,
+		Dir:    p.dir,
+		Self:   p.host,
+		Front:  frontinfo.Front{URL: host.FrontURL(), Authority: p.host.CA.Cert},
+		Labels: config.Host.Labels,
+		Capacity: v1alpha1.HostCapacity{
+			Clusters: int64(config.Host.MaxClusters), AwakeClusters: int64(config.MaxAwake),
+		},
 		Datastores:    p.datastores,
 		Versions:      func() []string { return host.Catalog.Load().VersionNames() },
 		Clusters:      host.Store.Count,
-		PostgresError: p.database.lastError,
+		PostgresError: p.postgresMonitor.statusText,
 	})
 	host.Registry = p.registry
 	return host, nil
@@ -278,11 +280,11 @@ func (p *provider) run(ctx context.Context) error {
 	group.Go(func() error { return recovery.Serve(ctx, p.dir, p.snapshots.Recovery.Recover) })
 	group.Go(func() error { return p.clusters.Run(ctx) })
 	group.Go(func() error { return p.vaults.Run(ctx) })
-	group.Go(func() error { provideESO(ctx, p.config, p.dir, p.clusters.SetESO); return nil })
-	group.Go(func() error { p.database.run(ctx, p.postgres); return nil })
+	group.Go(func() error { p.config.ensureESO(ctx, p.dir, p.clusters.SetESO); return nil })
+	group.Go(func() error { p.postgresMonitor.run(ctx, p.postgres); return nil })
 	group.Go(func() error { p.policies.Run(ctx); return nil })
 	group.Go(func() error {
-		return join(ctx, p.kcp, p.registry, p.policies.Synced(), func() {
+		return p.runRegistry(ctx, func() {
 			group.Go(func() error {
 				p.snapshots.Data.SyncRecords()
 				p.nodePools.Join()

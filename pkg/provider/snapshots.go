@@ -15,55 +15,53 @@ import (
 	"slipway.dev/slipway/pkg/internal/storage/filestore"
 )
 
-// Snapshots says where snapshots go. A path that is empty is the one of last time.
+// storeCheckTimeout bounds how long Check waits for a store's answer.
+const storeCheckTimeout = 5 * time.Second
+
+// Snapshots says where snapshots go. An empty path keeps its value from the previous run.
 type Snapshots struct {
 	// Store is a folder, or s3://BUCKET/PREFIX?endpoint=URL&region=REGION. At first, it is snapshots/ in StateDir.
 	Store string
 	// CredentialsFile sets AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY for a bucket.
 	CredentialsFile string
-	// KeyFile is the installation key: the age identities that encrypt them, and the keys that a cluster's
+	// KeyFile is the installation key: the age identities that encrypt snapshots, and the keys that a cluster's
 	// database holds. At first, it is made in StateDir.
 	KeyFile string
-	// Retention is how long a deleted cluster, and a deleted workspace's vault, can be brought back. Zero
-	// is not at all.
+	// Retention is how long a deleted cluster, and a deleted workspace's vault, can be brought back. With
+	// zero, they cannot.
 	Retention time.Duration
 }
 
-// settings completes s with the settings of last time, and checks them. It asks no bucket: clusters run while that is away.
-func (s Snapshots) settings(ctx context.Context, dir state.Dir) (state.SnapshotSettings, error) {
-	last, err := dir.Snapshots().Settings()
+// settings merges s with the settings of the previous run, and validates the result. It makes no request to a bucket,
+// because clusters have to run while that is down.
+func (s Snapshots) settings(ctx context.Context, dir state.Dir) (next state.SnapshotSettings, err error) {
 	if s.Retention < 0 {
-		err = errors.New("--retention cannot be negative")
+		return next, errors.New("--retention cannot be negative")
 	}
-	absolute := func(path string) string {
-		if path == "" || filestore.IsURL(path) {
-			return path
-		}
-		path, failure := filepath.Abs(path)
-		err = errors.Join(err, failure)
-		return path
-	}
-	next := state.SnapshotSettings{
-		Store: cmp.Or(absolute(s.Store), last.Store), CredentialsFile: cmp.Or(absolute(s.CredentialsFile), last.CredentialsFile), KeyFile: cmp.Or(absolute(s.KeyFile), last.KeyFile),
-	}
-	if err != nil {
+	previous, err := dir.Snapshots().Settings()
+	next = previous
+	if err := errors.Join(err,
+		setPath(&next.Store, s.Store),
+		setPath(&next.CredentialsFile, s.CredentialsFile),
+		setPath(&next.KeyFile, s.KeyFile),
+	); err != nil {
 		return next, err
 	}
-	if own, _ := filepath.EvalSymlinks(dir.Snapshots().Dir()); next.Store != "" {
-		if named, _ := filepath.EvalSymlinks(next.Store); next.Store == dir.Snapshots().Dir() || (named == own && own != "") {
-			next.Store = ""
-		}
+	if isSameFolder(next.Store, dir.Snapshots().Dir()) {
+		next.Store = ""
 	}
-	if _, err := agestream.ReadKey(dir.Snapshots().KeyFile(next)); s.KeyFile != "" && err != nil && !errors.Is(err, os.ErrNotExist) {
+
+	if _, err := agestream.ReadKey(next.KeyFile); s.KeyFile != "" && err != nil && !errors.Is(err, os.ErrNotExist) {
 		return next, fmt.Errorf("--installation-key-file: %w", err)
 	}
 	if s.CredentialsFile != "" && next.Store == "" {
 		return next, errors.New("--snapshot-credentials-file is for a bucket: give its --snapshot-store")
-	} else if next.Store == "" || (s.Store == "" && s.CredentialsFile == "") {
+	}
+	if next.Store == "" || (s.Store == "" && s.CredentialsFile == "") {
 		return next, nil
 	}
 	store, err := filestore.At(next.Store, next.CredentialsFile)
-	if err == nil && !filestore.IsURL(next.Store) && next.Store != last.Store {
+	if err == nil && !filestore.IsURL(next.Store) && next.Store != previous.Store {
 		err = store.Check(ctx)
 	}
 	if err != nil {
@@ -72,26 +70,42 @@ func (s Snapshots) settings(ctx context.Context, dir state.Dir) (state.SnapshotS
 	return next, nil
 }
 
-// checkKeyFile finds a --installation-key-file that is probably mistyped. Run would make a key there, or go on with none.
+// setPath replaces a setting with a flag's URL or absolute path, unless the flag is empty.
+func setPath(setting *string, flag string) (err error) {
+	if flag != "" && !filestore.IsURL(flag) {
+		flag, err = filepath.Abs(flag)
+	}
+	*setting = cmp.Or(flag, *setting)
+	return err
+}
+
+func isSameFolder(a, b string) bool {
+	infoA, _ := os.Stat(a)
+	infoB, _ := os.Stat(b)
+	return a == b || os.SameFile(infoA, infoB) // SameFile is false for a folder that does not exist.
+}
+
+// checkKeyFile finds an --installation-key-file that is probably mistyped. Run would create a key there, or go on
+// without one.
 func (s Snapshots) checkKeyFile(dir state.Dir) error {
 	if _, err := os.Stat(s.KeyFile); s.KeyFile == "" || !errors.Is(err, os.ErrNotExist) {
 		return nil
 	}
-	last, _ := dir.Snapshots().Settings() // settings reports that
-	if _, err := os.Stat(dir.Snapshots().KeyFile(last)); err == nil {
-		return fmt.Errorf("--installation-key-file %s does not exist, and this host's key is %s: copy it there, or correct the path", s.KeyFile, dir.Snapshots().KeyFile(last))
+	// The settings method reports the two errors that are ignored here.
+	current, _ := dir.Snapshots().CurrentKeyFile()
+	folder, _ := filepath.Abs(filepath.Dir(s.KeyFile))
+	if _, err := os.Stat(current); err == nil {
+		return fmt.Errorf("--installation-key-file %s does not exist, and this host's key is %s: "+
+			"copy it there, or correct the path", s.KeyFile, current)
 	}
-	folder, _ := filepath.Abs(filepath.Dir(s.KeyFile)) // likewise
 	if _, err := os.Stat(folder); err != nil && folder != string(dir) {
 		return fmt.Errorf("--installation-key-file %s cannot be made: %w", s.KeyFile, err)
 	}
 	return nil
 }
 
-// checkTimeout bounds how long a start waits for a store's answer.
-const checkTimeout = 5 * time.Second
-
-// Check returns what Run would for these settings, and changes nothing. It warns of a store that cannot be used.
+// Check returns the error that Run would return for these settings, and changes nothing. It warns if the store cannot
+// be used.
 func (s Snapshots) Check(ctx context.Context, stateDir string, warnings io.Writer) error {
 	dir, err := state.At(stateDir)
 	if err != nil {
@@ -104,7 +118,7 @@ func (s Snapshots) Check(ctx context.Context, stateDir string, warnings io.Write
 	if err != nil || settings.Store == "" {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	ctx, cancel := context.WithTimeout(ctx, storeCheckTimeout)
 	defer cancel()
 	store, err := filestore.At(settings.Store, settings.CredentialsFile)
 	if err == nil {
