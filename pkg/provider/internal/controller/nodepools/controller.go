@@ -62,6 +62,7 @@ func (v View) isOff() bool { return v.Record != nil && v.Record.Power == v1alpha
 // Controller runs a fleet for each Cluster that has a pool or a machine.
 type Controller struct {
 	config   Config
+	keepers  keepers
 	ledger   *ledger
 	sweepers map[string]*sweeper
 
@@ -78,7 +79,7 @@ func NewController(config Config) (*Controller, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Controller{config: config, ledger: ledger, sweepers: map[string]*sweeper{}, fleets: map[kcpwatch.Key]*fleet{}, views: map[kcpwatch.Key]View{}}
+	c := &Controller{config: config, keepers: config.Keepers, ledger: ledger, sweepers: map[string]*sweeper{}, fleets: map[kcpwatch.Key]*fleet{}, views: map[kcpwatch.Key]View{}}
 	for _, class := range config.Classes {
 		c.sweepers[class.Name] = &sweeper{Controller: c, class: class, due: trigger.New()}
 	}

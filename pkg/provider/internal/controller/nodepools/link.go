@@ -21,6 +21,13 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
+// keepers is the part of keeperlink.Client that a link needs.
+type keepers interface {
+	DialAuthProxy(ctx context.Context, id state.ID) (net.Conn, error)
+	KeepAwake(ctx context.Context, id state.ID) error
+	Scaled(ctx context.Context, id state.ID, revision int64) (asleep bool, err error)
+}
+
 // link is a fleet's way into its cluster, through the keeper. The zero value is closed.
 type link struct {
 	id state.ID
@@ -72,7 +79,7 @@ func (l *link) follow(r *round) {
 	if l.close != nil || !r.answers() {
 		return
 	}
-	id, keepers, due := r.Record.ID, r.config.Keepers, r.due
+	id, keepers, due := r.Record.ID, r.keepers, r.due
 	transport := &http.Transport{
 		DialContext:        func(ctx context.Context, _, _ string) (net.Conn, error) { return keepers.DialAuthProxy(ctx, id) },
 		DisableCompression: true, IdleConnTimeout: 2 * lookInterval,
@@ -113,7 +120,7 @@ func (l *link) hold(r *round, awake bool) {
 		return
 	}
 	var ctx context.Context
-	id, keepers := r.Record.ID, r.config.Keepers
+	id, keepers := r.Record.ID, r.keepers
 	ctx, l.release = context.WithCancel(r.life)
 	l.held = id
 	r.running.Go(func() {
