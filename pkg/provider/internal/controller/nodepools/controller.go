@@ -1,14 +1,13 @@
 // Package nodepools gives clusters the machines that their NodePools and their pods ask for.
 //
-// What it knows of a machine is in the host's state, from before the driver is asked for it until after it
-// has been destroyed. A NodeClaim only shows that. A machine that the driver has and the state does not is
-// destroyed, so none leaks, wherever the provider is killed.
+// The Controller runs one worker for each Cluster that has a pool or a machine. scope.go lists the phases of a worker's
+// reconciliation. A machine's state is its record in package machines, and a NodeClaim only shows that record.
 package nodepools
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
-	"slices"
 	"sync"
 	"time"
 
@@ -19,13 +18,15 @@ import (
 	"slipway.dev/slipway/pkg/internal/nodes/driver"
 	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/provider/internal/controller/nodepools/machines"
+	"slipway.dev/slipway/pkg/provider/internal/controller/nodepools/workload"
 	"slipway.dev/slipway/pkg/provider/internal/controller/policies"
 	"slipway.dev/slipway/pkg/provider/internal/hosts"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 	"slipway.dev/slipway/pkg/provider/internal/trigger"
 )
 
-// Class is one of the operator's, with its driver.
+// Class is one of the operator's node classes, with its driver.
 type Class struct {
 	classes.Class
 	Machines driver.Driver
@@ -40,11 +41,11 @@ type Config struct {
 	Classes  []Class
 	// Retention is how long a restore can be undone.
 	Retention time.Duration
-	// Emptied hears that a Cluster's last machine has gone.
+	// Emptied is called when a Cluster's last machine has gone.
 	Emptied func(kcpwatch.Key)
 }
 
-// View is a cluster as its own reconciler last saw it.
+// View is a cluster as the reconciler of Clusters last saw it.
 type View struct {
 	Record *state.Cluster
 	Keeper keeperlink.Status
@@ -52,42 +53,44 @@ type View struct {
 	NoRoute error
 }
 
-// answers reports whether the cluster can be asked, and joined.
-func (v View) answers() bool {
-	return v.Record != nil && v.Record.Power != v1alpha1.PowerOff && v.Keeper.State == keeperlink.Ready && v.Keeper.Addons.Joinable
+// isServing reports whether the cluster answers requests, and nodes can join it.
+func (v View) isServing() bool {
+	return v.Record != nil && !v.isOff() && v.Keeper.State == keeperlink.Ready && v.Keeper.Addons.Joinable
 }
 
 func (v View) isOff() bool { return v.Record != nil && v.Record.Power == v1alpha1.PowerOff }
 
-// Controller runs a fleet for each Cluster that has a pool or a machine.
+// Controller reconciles NodePools and NodeClaims.
 type Controller struct {
-	config   Config
-	keepers  keepers
-	ledger   *ledger
-	sweepers map[string]*sweeper
+	config  Config
+	keepers workload.Keepers
+	store   *machines.Store
+	classes map[string]*machines.Class
 
 	mu sync.Mutex
-	// start is nil while the Controller does not run.
-	start  func(*fleet)
-	fleets map[kcpwatch.Key]*fleet
-	views  map[kcpwatch.Key]View
+	// startWorker is nil while the Controller does not run.
+	startWorker func(kcpwatch.Key, trigger.Trigger)
+	// workers holds the trigger of each worker that runs, or will when the Controller does.
+	workers map[kcpwatch.Key]trigger.Trigger
+	views   map[kcpwatch.Key]View
 }
 
-// NewController returns a Controller that hears from config.KCP.
+// NewController returns a Controller that has registered with config's KCP, Hosts and Policies.
 func NewController(config Config) (*Controller, error) {
-	ledger, err := openLedger(config.Keepers.Dir)
+	store, err := machines.Open(config.Keepers.Dir.Machines())
 	if err != nil {
 		return nil, err
 	}
-	c := &Controller{config: config, keepers: config.Keepers, ledger: ledger, sweepers: map[string]*sweeper{}, fleets: map[kcpwatch.Key]*fleet{}, views: map[kcpwatch.Key]View{}}
+	c := &Controller{
+		config: config, keepers: config.Keepers, store: store, classes: map[string]*machines.Class{},
+		workers: map[kcpwatch.Key]trigger.Trigger{}, views: map[kcpwatch.Key]View{},
+	}
 	for _, class := range config.Classes {
-		c.sweepers[class.Name] = &sweeper{Controller: c, class: class, due: trigger.New()}
+		c.classes[class.Name] = machines.NewClass(class.Class, class.Machines, store)
 	}
-	config.KCP.AddHandler(kcpwatch.Handler{ClusterChanged: c.clusterChanged, AllChanged: c.nudgeAll})
-	config.Policies.Register(policies.Nodes, c.counted)
-	if config.Hosts.MultiHost() {
-		ledger.shared = hosts.SharedRecords[state.Machine](config.Hosts, "machine", c.hear)
-	}
+	config.KCP.AddHandler(kcpwatch.Handler{ClusterChanged: c.clusterChanged, AllChanged: c.enqueueAll})
+	config.Policies.Register(policies.Nodes, c.policyHolders)
+	store.Shared = hosts.SharedRecords[state.Machine](config.Hosts, "machine", c.syncSharedRecord)
 	return c, nil
 }
 
@@ -95,38 +98,36 @@ func NewController(config Config) (*Controller, error) {
 func (c *Controller) Run(ctx context.Context) {
 	var running sync.WaitGroup
 	defer running.Wait()
-	for _, s := range c.sweepers {
-		running.Go(func() { s.run(ctx) })
+	for _, class := range c.classes {
+		running.Go(func() { class.RunGarbageCollector(ctx, c.enqueueMachine) })
 	}
+
 	c.mu.Lock()
-	c.start = func(f *fleet) { running.Go(func() { f.run(ctx) }) }
-	for _, f := range c.fleets {
-		c.start(f)
+	c.startWorker = func(key kcpwatch.Key, due trigger.Trigger) { running.Go(func() { c.runWorker(ctx, key, due) }) }
+	for key, due := range c.workers {
+		c.startWorker(key, due)
 	}
 	c.mu.Unlock()
-	c.nudgeAll()
+	c.enqueueAll()
+
 	<-ctx.Done()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.start = nil
+	c.startWorker = nil
 }
 
 // Classes returns the node classes as users see them.
 func (c *Controller) Classes() (shown []v1alpha1.CatalogNodeClass) {
 	for _, class := range c.config.Classes {
-		shown = append(shown, v1alpha1.CatalogNodeClass{Name: class.Name, CPU: class.CPU, Memory: class.Memory, Zones: class.Zones, MaxMachines: int64(class.MaxMachines)})
+		shown = append(shown, v1alpha1.CatalogNodeClass{
+			Name: class.Name, CPU: class.CPU, Memory: class.Memory, Zones: class.Zones,
+			MaxMachines: int64(class.MaxMachines),
+		})
 	}
 	return shown
 }
 
-func (c *Controller) class(name string) *Class {
-	if i := slices.IndexFunc(c.config.Classes, func(class Class) bool { return class.Name == name }); i >= 0 {
-		return &c.config.Classes[i]
-	}
-	return nil
-}
-
-// Observe takes a cluster's View, or the zero one when it has no node route to speak of.
+// Observe takes a cluster's View. The zero View is for a cluster that needs no node route, or does not run here.
 func (c *Controller) Observe(key kcpwatch.Key, view View) {
 	c.mu.Lock()
 	before := c.views[key]
@@ -136,8 +137,8 @@ func (c *Controller) Observe(key kcpwatch.Key, view View) {
 		c.views[key] = view
 	}
 	c.mu.Unlock()
-	// One with no pool may still have the Node of a machine that went while it was off.
-	c.nudge(key, view.answers() && !before.answers())
+	// A cluster with no pool may still have the Node of a machine that was destroyed while the cluster was off.
+	c.enqueue(key, view.isServing() && !before.isServing())
 }
 
 func (c *Controller) view(key kcpwatch.Key) View {
@@ -148,57 +149,84 @@ func (c *Controller) view(key kcpwatch.Key) View {
 
 // Remaining returns one of a Cluster's machines, or nil.
 func (c *Controller) Remaining(cluster *v1alpha1.Cluster) *state.Machine {
-	if left := c.ledger.where(func(m *state.Machine) bool { return m.Owner.UID == string(cluster.UID) }); len(left) > 0 {
-		return left[0]
-	}
-	return nil
+	return cmp.Or(c.store.List(func(m *state.Machine) bool { return m.Owner.UID == string(cluster.UID) })...)
 }
 
-// nudge has a fleet look again. With start, it makes one if there is none.
-func (c *Controller) nudge(key kcpwatch.Key, start bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if f := c.fleets[key]; f != nil {
-		f.due.Fire()
-	} else if start {
-		c.fleets[key] = newFleet(c, key)
-		if c.start != nil {
-			c.start(c.fleets[key])
+// Join compares this host's records with those of the other hosts. It is called once those are known.
+func (c *Controller) Join() {
+	if c.store.Shared != nil {
+		for _, m := range c.store.All() {
+			c.syncSharedRecord(m.Name)
 		}
 	}
 }
 
-// dismiss forgets a fleet that has nothing to do, and reports whether it did. One that has been nudged meanwhile stays.
-func (c *Controller) dismiss(f *fleet) bool {
+// syncSharedRecord applies another host's change to a machine.
+func (c *Controller) syncSharedRecord(name string) {
+	m, err := c.store.Sync(name)
+	if err != nil {
+		slog.Error("sync a machine's shared record", "machine", name, "error", err)
+		time.AfterFunc(resyncInterval, func() { c.syncSharedRecord(name) })
+		return
+	}
+	if m != nil {
+		c.enqueueMachine(m)
+	}
+}
+
+// policyHolders lists the installation's machines, for the limit maxNodes.
+func (c *Controller) policyHolders() map[string]policies.Holder {
+	holders := map[string]policies.Holder{}
+	for _, m := range c.store.List(machines.Exists) {
+		key := clusterKeyOf(m)
+		holders[m.Name] = policies.Holder{In: key.LogicalCluster, Elsewhere: !c.config.Hosts.OwnsCluster(key)}
+	}
+	return holders
+}
+
+// enqueue has a Cluster's worker reconcile again. If there is no worker, it starts one only if mayStart is true.
+func (c *Controller) enqueue(key kcpwatch.Key, mayStart bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if len(f.due) > 0 {
+	switch due := c.workers[key]; {
+	case due != nil:
+		due.Fire()
+	case mayStart:
+		c.workers[key] = trigger.New()
+		if c.startWorker != nil {
+			c.startWorker(key, c.workers[key])
+		}
+	}
+}
+
+func (c *Controller) enqueueMachine(m *state.Machine) { c.enqueue(clusterKeyOf(m), true) }
+
+func (c *Controller) clusterChanged(key kcpwatch.Key) {
+	cached := c.config.KCP.Cache.Nodes(key)
+	c.enqueue(key, len(cached.Pools)+len(cached.Claims) > 0)
+}
+
+// enqueueAll enqueues each Cluster that has a pool, a claim, a token or a machine.
+func (c *Controller) enqueueAll() {
+	for _, key := range c.config.KCP.Cache.KeysWithNodes() {
+		c.enqueue(key, true)
+	}
+	for _, m := range c.store.All() {
+		c.enqueueMachine(m)
+	}
+}
+
+// tryRemoveWorker forgets a worker that has nothing to do. It returns false if the worker has been enqueued meanwhile.
+func (c *Controller) tryRemoveWorker(key kcpwatch.Key) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(c.workers[key]) > 0 {
 		return false
 	}
-	delete(c.fleets, f.key)
+	delete(c.workers, key)
 	return true
 }
 
-// clusterChanged starts a fleet only for a Cluster that has a pool or a claim.
-func (c *Controller) clusterChanged(key kcpwatch.Key) {
-	objects := c.config.KCP.Cache.Nodes(key)
-	c.nudge(key, len(objects.Pools)+len(objects.Claims) > 0)
-}
-
-// nudgeAll nudges the fleet of each name that has a pool, a claim, a token or a machine.
-func (c *Controller) nudgeAll() {
-	for _, key := range c.config.KCP.Cache.KeysWithNodes() {
-		c.nudge(key, true)
-	}
-	for _, m := range c.ledger.all() {
-		c.nudge(keyOf(m), true)
-	}
-}
-
-func keyOf(m *state.Machine) kcpwatch.Key {
+func clusterKeyOf(m *state.Machine) kcpwatch.Key {
 	return kcpwatch.Key{LogicalCluster: logicalcluster.Name(m.Owner.LogicalCluster), Name: m.Owner.Name}
-}
-
-func logFor(m *state.Machine) *slog.Logger {
-	return slog.With(m.Owner.LogAttr(), "machine", m.Name)
 }

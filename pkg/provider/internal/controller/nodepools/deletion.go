@@ -8,92 +8,78 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"slipway.dev/slipway/pkg/internal/kube"
-	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 )
 
-// doomUnwanted dooms the machines whose Cluster, NodePool or NodeClaim is going, and those of a cluster that is off. It
-// works while the cluster does not answer.
-func (r *round) doomUnwanted(ctx context.Context) (err error) {
-	r.waiting = map[string]bool{}
-	for _, m := range r.machines {
-		if !isLeaving(m) {
-			err = errors.Join(err, r.doomIfUnwanted(ctx, m))
+// reconcileDeletions handles the machines whose Cluster, NodePool or NodeClaim is being deleted, and those of a cluster
+// that is switched off. It also works while the cluster does not serve.
+func reconcileDeletions(ctx context.Context, s *scope) (err error) {
+	for _, m := range s.machines {
+		if !isTerminating(m) {
+			err = errors.Join(err, reconcileDeletion(ctx, s, m))
 		}
 	}
 	return err
 }
 
-func (r *round) doomIfUnwanted(ctx context.Context, m *state.Machine) error {
-	// Volumes do not hold up a Cluster's deletion, or they would block that of a binding or a workspace.
-	if r.Cluster != nil && (r.Cluster.DeletionTimestamp != nil || string(r.Cluster.UID) != m.Owner.UID) {
-		r.discard(m, "its Cluster has been deleted")
-		return nil
+func reconcileDeletion(ctx context.Context, s *scope, m *machine) error {
+	switch claim := s.Claim(m.Name); {
+	case s.isClusterDeleting() || (s.Cluster != nil && string(s.Cluster.UID) != m.Owner.UID):
+		// Volumes do not hold up a Cluster's deletion, or they would block that of a binding or a workspace.
+		s.terminate(m, "its Cluster has been deleted")
+	case s.isOff() && !mayHoldVolumes(s, m):
+		s.terminate(m, "its Cluster is switched off")
+	case m.pool.isDeleting():
+		return deleteMachine(ctx, s, m, "its NodePool has been deleted")
+	case claim != nil && claim.DeletionTimestamp != nil:
+		return deleteMachine(ctx, s, m, "its NodeClaim has been deleted")
+	case m.DeleteRequested:
+		return deleteMachine(ctx, s, m, m.Message)
+	case m.pool == nil:
+		if gone, err := isGone(ctx, s, m, kube.NodePools.Resource, m.Pool, m.PoolUID); !gone {
+			return err
+		}
+		return deleteMachine(ctx, s, m, "its NodePool has gone")
 	}
-	if r.isOff() && !r.mayHoldVolumes(m) {
-		r.discard(m, "its Cluster is switched off")
-		return nil
-	}
-	why, err := r.whyDeleted(ctx, m)
-	if why == "" {
-		return err
-	}
+	return nil
+}
+
+// deleteMachine takes the next step for a machine that a user has deleted. Its drain has a time limit, because that
+// user is waiting.
+func deleteMachine(ctx context.Context, s *scope, m *machine, why string) (err error) {
 	var clusterGone bool
-	if r.Cluster == nil {
-		clusterGone, err = r.isGone(ctx, m, kube.Clusters.Resource, m.Owner.Name, m.Owner.UID)
+	if s.Cluster == nil {
+		clusterGone, err = isGone(ctx, s, m, kube.Clusters.Resource, m.Owner.Name, m.Owner.UID)
 	}
 	switch {
 	case clusterGone:
-		r.discard(m, "its Cluster has gone")
-	case r.mayHoldVolumes(m) && !r.mayDiscardVolumes(m):
-		r.waiting[m.Name] = true
-		if m.DeleteRequested && m.HoldsVolume { // the volume has come since, so judge calls the drain off
+		s.terminate(m, "its Cluster has gone")
+	case mayHoldVolumes(s, m) && !mayDiscardVolumes(s, m):
+		m.waitsForVolumes = true
+		if m.DeleteRequested && m.HoldsVolume { // the volume came after the drain began, so the drain is cancelled
 			m.DeleteRequested = false
-			r.ledger.save(m)
+			s.store.Save(m.Machine)
 		}
-	case r.isOff():
-		r.discard(m, why)
+	case s.isOff():
+		s.terminate(m, why)
 	case !m.DeleteRequested:
-		r.startDeletion(m, why)
-	case r.passed(m.Since.Add(drainLimit)):
-		r.discard(m, "its node could not be drained")
+		m.DeleteRequested, m.Since = true, s.now
+		s.markForDeletion(m, why)
+		s.requeueAfter(0)
+	case s.elapsedOrRequeue(m.Since, drainTimeout):
+		s.terminate(m, "its node could not be drained")
 	}
 	return err
 }
 
-// whyDeleted returns "" unless a user has deleted a machine, through its NodePool or its NodeClaim.
-func (r *round) whyDeleted(ctx context.Context, m *state.Machine) (string, error) {
-	switch p, claim := r.poolOf(m), r.Claim(m.Name); {
-	case p != nil && p.DeletionTimestamp != nil:
-		return "its NodePool has been deleted", nil
-	case claim != nil && claim.DeletionTimestamp != nil:
-		return "its NodeClaim has been deleted", nil
-	case m.DeleteRequested:
-		return m.Message, nil
-	case p != nil:
-		return "", nil
-	}
-	if gone, err := r.isGone(ctx, m, kube.NodePools.Resource, m.Pool, m.PoolUID); !gone {
-		return "", err
-	}
-	return "its NodePool has gone", nil
-}
-
-// isGone asks kcp about an object in a machine's workspace. That a cache lacks it proves nothing.
-func (r *round) isGone(
-	ctx context.Context, m *state.Machine, resource schema.GroupVersionResource, name, uid string,
+// isGone asks kcp about an object in a machine's workspace. That the cache lacks the object proves nothing.
+func isGone(
+	ctx context.Context, s *scope, m *machine, resource schema.GroupVersionResource, name, uid string,
 ) (bool, error) {
-	if !r.config.KCP.Cache.HasSynced(m.Owner.Endpoint) {
+	if !s.config.KCP.Cache.HasSynced(m.Owner.Endpoint) {
 		return false, nil
 	}
-	key := kcpwatch.Key{LogicalCluster: r.key.LogicalCluster, Name: name}
-	exists, err := r.config.KCP.Exists(ctx, m.Owner.Endpoint, resource, key, types.UID(uid))
-	return err == nil && !exists, err
-}
-
-// startDeletion dooms a machine that a user has deleted. Its drain has a time limit, since that user waits.
-func (r *round) startDeletion(m *state.Machine, why string) {
-	m.DeleteRequested, m.Since = true, r.now
-	r.doom(m, why)
-	r.wakeAt(r.now)
+	key := kcpwatch.Key{LogicalCluster: s.key.LogicalCluster, Name: name}
+	found, err := s.config.KCP.Exists(ctx, m.Owner.Endpoint, resource, key, types.UID(uid))
+	return err == nil && !found, err
 }

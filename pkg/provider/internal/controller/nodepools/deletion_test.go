@@ -120,7 +120,8 @@ func TestADeletionWaitsForLocalVolumes(t *testing.T) {
 				kcptest.Advance(time.Minute)
 
 				waiting := "waiting for local volumes: machine " + name + " holds the volume disk (claimed by " +
-					"shop/orders); delete them in the cluster, or to discard their data, run kubectl annotate --overwrite "
+					"shop/orders); delete them in the cluster, or to discard their data, " +
+					"run kubectl annotate --overwrite "
 				e.requireClaim(name, v1alpha1.ClaimReady, waiting+"nodeclaim "+name)
 				if kind == "nodepool" {
 					e.requirePool("work", v1alpha1.ReasonWaitingForVolumes, waiting+"nodepool work")

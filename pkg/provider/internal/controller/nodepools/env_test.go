@@ -1,6 +1,7 @@
 package nodepools
 
 import (
+	"context"
 	"net/netip"
 	"sync/atomic"
 	"testing"
@@ -19,6 +20,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/nodes/driver"
 	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/provider/internal/hosts"
 	"slipway.dev/slipway/pkg/provider/internal/kcptest"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 )
@@ -57,6 +59,7 @@ type env struct {
 
 // run runs a test in a synctest bubble, with a provider that has started and a cluster that is awake.
 func run(t *testing.T, test func(*env)) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		e := newEnv(t)
 		e.start(kcptest.HostOptions{})
@@ -77,7 +80,9 @@ func newEnv(t *testing.T) *env {
 	e.clusters = kube.Clusters.On(workspace)
 	e.pools = kube.NodePools.On(workspace)
 	e.claims = kube.NodeClaims.On(workspace)
-	e.driver = &fakeDriver{cluster: e.cluster, machines: map[string]driver.Request{}, faults: map[string]driver.Driver{}}
+	e.driver = &fakeDriver{
+		cluster: e.cluster, machines: map[string]driver.Request{}, faults: map[string]driver.Driver{},
+	}
 	e.classes = []Class{e.newClass("large", "4", "8Gi"), e.newClass("small", "1", "1Gi")}
 
 	e.view.Keeper = keeperlink.Status{State: keeperlink.Ready, Addons: keeperlink.Addons{Joinable: true}}
@@ -106,9 +111,21 @@ func (e *env) createCluster() state.Owner {
 	}
 }
 
+// noLease is a single host that does not renew its Lease, which would take most of the processor time of a long wait.
+type noLease struct{ hosts.Registry }
+
+func (noLease) Run(ctx context.Context, joined func()) error {
+	joined()
+	<-ctx.Done()
+	return nil
+}
+
 // startController starts a provider's Controller, but not yet its informers.
 func (e *env) startController(options kcptest.HostOptions) (stop func()) {
 	e.host = e.kcp.NewHost(options)
+	if !options.MultiHost {
+		e.host.Registry = noLease{e.host.Registry}
+	}
 	e.host.TrustPath(workspaceName)
 	if options.Dir == "" {
 		require.NoError(e, e.host.Dir.Create(e.view.Record, &state.Keys{}))

@@ -162,7 +162,8 @@ func (c *fakeCluster) list(resource string) map[string]any {
 		items = append(items, c.objects[resource][name])
 	}
 	list := map[string]any{"metadata": metav1.ListMeta{ResourceVersion: strconv.Itoa(podsRevision)}, "items": items}
-	if kind := map[string]string{"deployments": "DeploymentList", "statefulsets": "StatefulSetList"}[resource]; kind != "" {
+	unstructuredKinds := map[string]string{"deployments": "DeploymentList", "statefulsets": "StatefulSetList"}
+	if kind := unstructuredKinds[resource]; kind != "" {
 		list["apiVersion"], list["kind"] = "apps/v1", kind
 	}
 	return list
@@ -263,14 +264,15 @@ func (c *fakeCluster) setNotReady(name string) {
 	c.put("nodes", node)
 }
 
-// addPod adds a pod on a node, or an unschedulable one if node is "". Unless kind is "", the pod has a controller of that
-// kind, with the pod's own name.
+// addPod adds a pod on a node, or an unschedulable one if node is "". Unless kind is "", the pod has a controller of
+// that kind, with the pod's own name.
 func (c *fakeCluster) addPod(kind, name, cpu, node string, edits ...func(*corev1.Pod)) {
 	requests := corev1.ResourceList{"cpu": resource.MustParse(cpu)}
 	pod := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name, UID: types.UID(name)},
 		Spec: corev1.PodSpec{
-			NodeName: node, Containers: []corev1.Container{{Resources: corev1.ResourceRequirements{Requests: requests}}},
+			NodeName:   node,
+			Containers: []corev1.Container{{Resources: corev1.ResourceRequirements{Requests: requests}}},
 		},
 	}
 	if kind != "" {

@@ -127,7 +127,8 @@ func TestTheSpecHashIsStable(t *testing.T) {
 		records, _, err := e.host.Dir.Machines().List(e.view.Record.ID)
 		require.NoError(e, err)
 		require.Len(e, records, 2)
-		require.Equal(e, []string{"be070c65f27e6bd8", "536be91aa985a229"}, []string{records[0].SpecHash, records[1].SpecHash})
+		require.Equal(e, "be070c65f27e6bd8", records[0].SpecHash)
+		require.Equal(e, "536be91aa985a229", records[1].SpecHash)
 	})
 }
 

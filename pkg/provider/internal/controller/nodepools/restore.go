@@ -6,10 +6,10 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-// A restore removes the PersistentVolumes that were made after its snapshot, but their data is still on the machines.
-// Undoing the restore brings the objects back, so those volumes count for as long as it can be undone.
+// A restore removes the PersistentVolumes that were created after its snapshot, but their data is still on the
+// machines. Undoing the restore brings the objects back, so those volumes count for as long as it can be undone.
 
-// restoreState differs between any two moments between which a restore has replaced the cluster's data.
+// restoreState returns a value that changes whenever a restore replaces the cluster's data.
 func restoreState(restore state.Restore) string {
 	switch {
 	case restore.Load != nil:
@@ -20,33 +20,28 @@ func restoreState(restore state.Restore) string {
 	return restore.Mark
 }
 
-// removedByRestore returns the volumes that a machine keeps for an undo, given those that its cluster has now.
-func (r *round) removedByRestore(m *state.Machine, present []state.LocalVolume) []state.LocalVolume {
-	missing := slices.DeleteFunc(slices.Clone(m.Volumes), func(recorded state.LocalVolume) bool {
-		return slices.ContainsFunc(present, func(volume state.LocalVolume) bool { return isSameVolume(recorded, volume) })
+// volumesKeptForUndo returns the volumes that a machine keeps for an undo, given those that its cluster has now.
+func volumesKeptForUndo(s *scope, m *machine, present []state.LocalVolume) (kept []state.LocalVolume) {
+	missing := filter(m.Volumes, func(recorded state.LocalVolume) bool {
+		return !slices.ContainsFunc(present, func(v state.LocalVolume) bool { return isSameVolume(recorded, v) })
 	})
-	if len(missing) == 0 || r.config.Retention == 0 {
+	if len(missing) == 0 || s.config.Retention == 0 {
 		return nil
 	}
-	restored := r.mayBeRestoredSince(m.RestoreState)
-	var kept []state.LocalVolume
+	// The View's record can be older than the list of volumes. The file cannot, because a restore writes it first.
+	record, err := s.config.Keepers.Dir.Cluster(s.Record.ID).Load()
+	mayBeRestored := err != nil || restoreState(record.Restore) != m.RestoreState
+
 	for _, volume := range missing {
-		if restored && volume.KeepUntil.IsZero() {
-			volume.KeepUntil = r.now.Add(r.config.Retention).UTC()
+		if mayBeRestored && volume.KeepUntil.IsZero() {
+			volume.KeepUntil = s.now.Add(s.config.Retention).UTC()
 		}
 		// A pending restore may be the undo, whose Snapshot does not expire meanwhile.
-		if !volume.KeepUntil.IsZero() && (r.Record.Restore.Pending() || !r.passed(volume.KeepUntil)) {
+		if !volume.KeepUntil.IsZero() && (s.Record.Restore.Pending() || !s.elapsedOrRequeue(volume.KeepUntil, 0)) {
 			kept = append(kept, volume)
 		}
 	}
 	return kept[:min(len(kept), maxRecordedVolumes)]
-}
-
-// mayBeRestoredSince reads the cluster's record from disk. The round's copy can be older than what the round has seen
-// of the cluster, whereas a restore writes the file before it changes any data.
-func (r *round) mayBeRestoredSince(before string) bool {
-	record, err := r.config.Keepers.Dir.Cluster(r.Record.ID).Load()
-	return err != nil || restoreState(record.Restore) != before
 }
 
 // isSameVolume compares the claims if the volume was still being provisioned when it was recorded.
@@ -57,6 +52,7 @@ func isSameVolume(recorded, now state.LocalVolume) bool {
 	return recorded.Name == now.Name
 }
 
-func holdsOnlyForUndo(m *state.Machine) bool {
-	return len(m.Volumes) > 0 && !m.Volumes[0].KeepUntil.IsZero() // the others come first
+// mayHoldPresentVolumes is false if all of a machine's volumes are kept for an undo. Those come last in its record.
+func mayHoldPresentVolumes(m *machine) bool {
+	return len(m.Volumes) == 0 || m.Volumes[0].KeepUntil.IsZero()
 }

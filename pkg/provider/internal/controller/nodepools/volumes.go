@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -23,43 +22,34 @@ const (
 	maxNamedMachines = 5
 )
 
-// volumeFreshness tells whether a cluster's volumes are still as they were last read. That is all that can be known of a
-// cluster that has been switched off. The zero value is not fresh.
-type volumeFreshness struct {
-	// changes is raised by the watches of volumes and their claims.
-	changes atomic.Int64
-	// changesAtRead is what changes was when the last read began, or nil.
-	changesAtRead *int64
-}
-
-func (v *volumeFreshness) noteRead(changes int64) { v.changesAtRead = &changes }
-
-func (v *volumeFreshness) forgetRead() { v.changesAtRead = nil }
-
-func (v *volumeFreshness) isFresh() bool {
-	return v.changesAtRead != nil && *v.changesAtRead == v.changes.Load()
+// recordVolumes saves a machine's local volumes, for when its cluster cannot be listed.
+func recordVolumes(s *scope, m *machine) {
+	volumes := localVolumes(s.observed.Volumes, m)
+	volumes = append(volumes, volumesKeptForUndo(s, m, volumes)...)
+	holds, restore := len(volumes) > 0, restoreState(s.Record.Restore)
+	if holds != m.HoldsVolume || !slices.Equal(volumes, m.Volumes) || restore != m.RestoreState {
+		m.HoldsVolume, m.Volumes, m.RestoreState = holds, volumes, restore
+		s.store.Save(m.Machine)
+	}
 }
 
 // localVolumes returns the volumes whose data would be lost with a machine.
-func (s *snapshot) localVolumes(m *state.Machine) (local []state.LocalVolume) {
+func localVolumes(all fit.Volumes, m *machine) (local []state.LocalVolume) {
 	isLocal := func(volume *corev1.PersistentVolume) bool { // for a machine whose Node, with its labels, has gone
 		return fit.NamesNode(volume, m.Name) ||
 			slices.ContainsFunc(m.Volumes, func(known state.LocalVolume) bool { return known.Name == volume.Name })
 	}
-	if node := s.node(m.Name); node != nil {
-		isLocal = fit.LocalTo(node, m.Labels)
+	if m.node != nil {
+		isLocal = fit.LocalTo(m.node, m.Labels)
 	}
-	for _, volume := range s.volumes.Volumes {
-		if !isLocal(volume) {
-			continue
-		}
+	for _, volume := range filter(all.Volumes, isLocal) {
 		found := state.LocalVolume{Name: volume.Name}
 		if claim := volume.Spec.ClaimRef; claim != nil {
 			found.Claim = fmt.Sprintf("%.63s/%.253s", claim.Namespace, claim.Name) // Kubernetes does not validate them
 		}
 		local = append(local, found)
 	}
-	for _, claim := range s.volumes.Claims {
+	for _, claim := range all.Claims {
 		if fit.ProvisioningOn(claim, m.Name) {
 			local = append(local, state.LocalVolume{Claim: claim.Namespace + "/" + claim.Name})
 		}
@@ -67,38 +57,26 @@ func (s *snapshot) localVolumes(m *state.Machine) (local []state.LocalVolume) {
 	return local[:min(len(local), maxRecordedVolumes)]
 }
 
-// recordVolumes saves each machine's local volumes, for when the cluster cannot be asked.
-func (r *round) recordVolumes() {
-	for _, m := range r.machines {
-		if m.Phase == v1alpha1.ClaimCreating || isLeaving(m) {
-			continue
-		}
-		volumes := r.seen.localVolumes(m)
-		volumes = append(volumes, r.removedByRestore(m, volumes)...)
-		holds, restore := len(volumes) > 0, restoreState(r.Record.Restore)
-		if holds != m.HoldsVolume || !slices.Equal(volumes, m.Volumes) || restore != m.RestoreState {
-			m.HoldsVolume, m.Volumes, m.RestoreState = holds, volumes, restore
-			r.ledger.save(m)
-		}
-	}
-}
+// isHeldByVolume is true for a machine that must not be drained, because no user has agreed to lose its volumes.
+func isHeldByVolume(m *machine) bool { return m.HoldsVolume && !m.DeleteRequested }
 
 // mayHoldVolumes is false only for a machine that is known to have no local volume.
-func (r *round) mayHoldVolumes(m *state.Machine) bool {
+func mayHoldVolumes(s *scope, m *machine) bool {
 	tookPods := m.Phase != v1alpha1.ClaimCreating && m.Phase != v1alpha1.ClaimJoining
-	known := r.seen != nil || (r.isOff() && r.link.volumes.isFresh())
-	return m.HoldsVolume || (tookPods && !known)
+	client := s.worker.client
+	recordIsCurrent := s.observed != nil || (s.isOff() && client != nil && client.VolumesUnchanged())
+	return m.HoldsVolume || (tookPods && !recordIsCurrent)
 }
 
 // mayDiscardVolumes reports whether the user has said that a deletion need not wait for a machine's volumes.
-func (r *round) mayDiscardVolumes(m *state.Machine) bool {
-	p, claim := r.poolOf(m), r.Claim(m.Name)
-	return (p != nil && p.Annotations[v1alpha1.DiscardVolumesAnnotation] == "true") ||
+func mayDiscardVolumes(s *scope, m *machine) bool {
+	claim := s.Claim(m.Name)
+	return (m.pool != nil && m.pool.Annotations[v1alpha1.DiscardVolumesAnnotation] == "true") ||
 		(claim != nil && claim.Annotations[v1alpha1.DiscardVolumesAnnotation] == "true")
 }
 
-// describeVolumes says what a machine that mayHoldVolumes holds, as the rest of a sentence about it.
-func describeVolumes(m *state.Machine) string {
+// describeVolumes says what a machine holds, as the rest of a sentence about the machine.
+func describeVolumes(m *machine) string {
 	var names []string
 	for _, volume := range m.Volumes[:min(len(m.Volumes), maxNamedVolumes)] {
 		names = append(names, describeVolume(volume))
@@ -115,11 +93,12 @@ func describeVolumes(m *state.Machine) string {
 }
 
 func describeVolume(volume state.LocalVolume) string {
-	text := fmt.Sprintf("%s (claimed by %s)", volume.Name, volume.Claim)
-	if volume.Name == "" {
+	text := volume.Name
+	switch {
+	case volume.Name == "":
 		text = "being made for " + volume.Claim
-	} else if volume.Claim == "" {
-		text = volume.Name
+	case volume.Claim != "":
+		text += " (claimed by " + volume.Claim + ")"
 	}
 	if !volume.KeepUntil.IsZero() {
 		text += " for an undo of the restore that removed it, until " + volume.KeepUntil.Format(time.RFC3339)
@@ -127,22 +106,23 @@ func describeVolume(volume state.LocalVolume) string {
 	return text
 }
 
-// waitingMessage tells the user how to let the deletion of a "nodepool" or a "nodeclaim" go on.
-func (r *round) waitingMessage(kind, name string, machines ...*state.Machine) string {
+// waitingForVolumesMessage tells the user how to let the deletion of a "nodepool" or a "nodeclaim" go on.
+func waitingForVolumesMessage(s *scope, kind, name string, waiting ...*machine) string {
 	var held []string
-	for _, m := range machines[:min(len(machines), maxNamedMachines)] {
-		held = append(held, fmt.Sprintf("machine %s %s", m.Name, describeVolumes(m)))
+	for _, m := range waiting[:min(len(waiting), maxNamedMachines)] {
+		held = append(held, "machine "+m.Name+" "+describeVolumes(m))
 	}
-	if more := len(machines) - len(held); more > 0 {
+	if more := len(waiting) - len(held); more > 0 {
 		held = append(held, fmt.Sprintf("kubectl get nodeclaims shows %d more", more))
 	}
-	fix := "delete them in the cluster"
+	fix := "wait until then"
 	switch {
-	case r.isOff():
+	case s.isOff():
 		fix = "switch the Cluster on and delete them"
-	case !slices.ContainsFunc(machines, func(m *state.Machine) bool { return !holdsOnlyForUndo(m) }):
-		fix = "wait until then"
+	case slices.ContainsFunc(waiting, mayHoldPresentVolumes):
+		fix = "delete them in the cluster"
 	}
-	return fmt.Sprintf("waiting for local volumes: %s; %s, or to discard their data, run kubectl annotate --overwrite %s %s %s=true",
+	return fmt.Sprintf(
+		"waiting for local volumes: %s; %s, or to discard their data, run kubectl annotate --overwrite %s %s %s=true",
 		strings.Join(held, "; "), fix, kind, name, v1alpha1.DiscardVolumesAnnotation)
 }

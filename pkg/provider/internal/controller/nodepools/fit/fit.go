@@ -1,10 +1,11 @@
-// Package fit says where pods could run, on nodes that exist and on nodes that do not yet.
+// Package fit simulates where pods could run, on nodes that exist and on nodes that do not yet.
 //
 // It knows the scheduler's rules for requests, selectors, taints, host ports, volumes' affinity, and required
 // affinity and spread among pods. It does not know of dynamic resource allocation, or of limits on volumes.
 package fit
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -22,126 +23,125 @@ type NodeInfo struct {
 	Pods []*corev1.Pod
 }
 
-// Simulator is the sites that take pods, the preferred ones first.
+// Simulator places pods on nodes.
 type Simulator struct {
-	Sites   []*NodeInfo
+	// Nodes has the preferred nodes first.
+	Nodes   []*NodeInfo
 	Volumes Volumes
 
+	// requests caches each pod's total requests.
 	requests map[*corev1.Pod]corev1.ResourceList
 }
 
-// Clone returns a Board that can be changed on its own.
-func (b *Simulator) Clone() *Simulator {
-	clone := &Simulator{Volumes: b.Volumes, requests: b.requests}
-	for _, s := range b.Sites {
-		clone.Sites = append(clone.Sites, &NodeInfo{s.Node, slices.Clone(s.Pods)})
+// Clone returns a Simulator that can be changed on its own.
+func (s *Simulator) Clone() *Simulator {
+	clone := &Simulator{Volumes: s.Volumes, requests: s.requests}
+	for _, n := range s.Nodes {
+		clone.Add(&NodeInfo{n.Node, slices.Clone(n.Pods)})
 	}
 	return clone
 }
 
-// Site returns nil for a node that is not on the board.
-func (b *Simulator) Site(name string) *NodeInfo {
-	if i := slices.IndexFunc(b.Sites, func(s *NodeInfo) bool { return s.Node.Name == name }); i >= 0 {
-		return b.Sites[i]
-	}
-	return nil
+// Add adds nodes, as the least preferred.
+func (s *Simulator) Add(nodes ...*NodeInfo) { s.Nodes = append(s.Nodes, nodes...) }
+
+// Remove removes a node, with its pods.
+func (s *Simulator) Remove(name string) {
+	s.Nodes = slices.DeleteFunc(s.Nodes, func(n *NodeInfo) bool { return n.Node.Name == name })
 }
 
-// Remove takes a node off the board, with its pods.
-func (b *Simulator) Remove(name string) {
-	b.Sites = slices.DeleteFunc(b.Sites, func(s *NodeInfo) bool { return s.Node.Name == name })
-}
-
-// Place puts a pod on the first site that takes it, and returns that, or nil.
-func (b *Simulator) Place(pod *corev1.Pod) *NodeInfo {
-	for _, s := range b.Sites {
-		if b.Refusal(pod, s) == "" {
-			s.Pods = append(s.Pods, pod)
-			return s
+// Place puts a pod on the first node that it fits, and returns that node, or nil.
+func (s *Simulator) Place(pod *corev1.Pod) *corev1.Node {
+	for _, n := range s.Nodes {
+		if s.Check(pod, n) == nil {
+			n.Pods = append(n.Pods, pod)
+			return n.Node
 		}
 	}
 	return nil
 }
 
-// Refusal says why a site, which need not be on the board, cannot take a pod. It is "" if it can.
-func (b *Simulator) Refusal(pod *corev1.Pod, s *NodeInfo) string {
-	for _, rule := range []func(*corev1.Pod, *NodeInfo) string{unwelcome, b.room, portsTaken, b.Volumes.refusal, b.neighbours, b.skew} {
-		if why := rule(pod, s); why != "" {
-			return why
+// Check says why a pod does not fit a node, which need not be among the Nodes. The error is worded for a pool's nodes.
+func (s *Simulator) Check(pod *corev1.Pod, n *NodeInfo) error {
+	for _, check := range []func(*corev1.Pod, *NodeInfo) error{
+		CheckSelectorAndTaints, s.checkResources, checkHostPorts, s.Volumes.check,
+		s.checkAntiAffinity, s.checkAffinity, s.checkTopologySpread,
+	} {
+		if err := check(pod, n); err != nil {
+			return err
 		}
 	}
-	return ""
+	return nil
 }
 
-// Welcome reports whether a pod selects a node, and tolerates it.
-func Welcome(pod *corev1.Pod, node *corev1.Node) bool {
-	return unwelcome(pod, &NodeInfo{Node: node}) == ""
+// CheckSelectorAndTaints is the part of Check that decides where a DaemonSet has pods.
+func CheckSelectorAndTaints(pod *corev1.Pod, n *NodeInfo) error {
+	if !selectsNode(pod, n.Node) {
+		return errors.New("its nodes do not have the labels that the pod selects")
+	}
+	forbids := func(t *corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule }
+	taint, found := scheduling.FindMatchingUntoleratedTaint(
+		klog.Background(), n.Node.Spec.Taints, pod.Spec.Tolerations, forbids, true)
+	if found {
+		return errors.New("the pod does not tolerate the taint " + taint.ToString())
+	}
+	return nil
 }
 
-func selects(pod *corev1.Pod, node *corev1.Node) bool {
-	matches, _ := nodeaffinity.GetRequiredNodeAffinity(pod).Match(node) // what cannot be read selects nothing
+func selectsNode(pod *corev1.Pod, node *corev1.Node) bool {
+	matches, _ := nodeaffinity.GetRequiredNodeAffinity(pod).Match(node) // an invalid selector selects nothing
 	return matches
 }
 
-func unwelcome(pod *corev1.Pod, s *NodeInfo) string {
-	if !selects(pod, s.Node) {
-		return "its nodes do not have the labels that the pod selects"
+func (s *Simulator) requestsOf(pod *corev1.Pod) corev1.ResourceList {
+	if s.requests == nil {
+		s.requests = map[*corev1.Pod]corev1.ResourceList{}
 	}
-	forbids := func(t *corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule }
-	if taint, found := scheduling.FindMatchingUntoleratedTaint(klog.Background(), s.Node.Spec.Taints, pod.Spec.Tolerations, forbids, true); found {
-		return "the pod does not tolerate the taint " + taint.ToString()
+	if s.requests[pod] == nil {
+		s.requests[pod] = resource.PodRequests(pod, resource.PodResourcesOptions{})
 	}
-	return ""
+	return s.requests[pod]
 }
 
-func (b *Simulator) requestsOf(pod *corev1.Pod) corev1.ResourceList {
-	if b.requests == nil {
-		b.requests = map[*corev1.Pod]corev1.ResourceList{}
+func (s *Simulator) checkResources(pod *corev1.Pod, n *NodeInfo) error {
+	allocatable, requests := n.Node.Status.Allocatable, s.requestsOf(pod)
+	if int64(len(n.Pods)) >= allocatable.Pods().Value() {
+		return errors.New("a node takes no more pods")
 	}
-	if b.requests[pod] == nil {
-		b.requests[pod] = resource.PodRequests(pod, resource.PodResourcesOptions{})
-	}
-	return b.requests[pod]
-}
-
-func (b *Simulator) room(pod *corev1.Pod, s *NodeInfo) string {
-	allocatable, asked := s.Node.Status.Allocatable, b.requestsOf(pod)
-	if int64(len(s.Pods)) >= allocatable.Pods().Value() {
-		return "a node takes no more pods"
-	}
-	for _, name := range slices.Sorted(maps.Keys(asked)) {
-		free, wanted := allocatable[name].DeepCopy(), asked[name]
-		for _, other := range s.Pods {
-			free.Sub(b.requestsOf(other)[name])
+	for _, name := range slices.Sorted(maps.Keys(requests)) {
+		free, requested := allocatable[name].DeepCopy(), requests[name]
+		for _, other := range n.Pods {
+			free.Sub(s.requestsOf(other)[name])
 		}
-		if !wanted.IsZero() && wanted.Cmp(free) > 0 {
-			return fmt.Sprintf("the pod requests %s of %s, and a node has %s", wanted.String(), name, free.String())
+		if !requested.IsZero() && requested.Cmp(free) > 0 {
+			return fmt.Errorf("the pod requests %s of %s, and a node has %s", requested.String(), name, free.String())
 		}
 	}
-	return ""
+	return nil
 }
 
-func hostPorts(pod *corev1.Pod) (ports []corev1.ContainerPort) {
-	for i := range pod.Spec.Containers {
-		for _, port := range pod.Spec.Containers[i].Ports {
-			if port.HostPort != 0 {
-				ports = append(ports, port)
+func checkHostPorts(pod *corev1.Pod, n *NodeInfo) error {
+	isAnyIP := func(ip string) bool { return ip == "" || ip == "0.0.0.0" }
+	for _, port := range hostPorts(pod) {
+		for _, taken := range hostPorts(n.Pods...) {
+			sameIP := taken.HostIP == port.HostIP || isAnyIP(taken.HostIP) || isAnyIP(port.HostIP)
+			if sameIP && taken.HostPort == port.HostPort && taken.Protocol == port.Protocol {
+				return fmt.Errorf("the host port %d is taken on each node", port.HostPort)
+			}
+		}
+	}
+	return nil
+}
+
+func hostPorts(pods ...*corev1.Pod) (ports []corev1.ContainerPort) {
+	for _, pod := range pods {
+		for i := range pod.Spec.Containers {
+			for _, port := range pod.Spec.Containers[i].Ports {
+				if port.HostPort != 0 {
+					ports = append(ports, port)
+				}
 			}
 		}
 	}
 	return ports
-}
-
-func portsTaken(pod *corev1.Pod, s *NodeInfo) string {
-	everywhere := func(ip string) bool { return ip == "" || ip == "0.0.0.0" }
-	for _, port := range hostPorts(pod) {
-		for _, other := range s.Pods {
-			if slices.ContainsFunc(hostPorts(other), func(taken corev1.ContainerPort) bool {
-				return taken.HostPort == port.HostPort && taken.Protocol == port.Protocol && (taken.HostIP == port.HostIP || everywhere(taken.HostIP) || everywhere(port.HostIP))
-			}) {
-				return fmt.Sprintf("the host port %d is taken on each node", port.HostPort)
-			}
-		}
-	}
-	return ""
 }

@@ -10,64 +10,91 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-func from[T any](t *testing.T, text string) *T {
+func fromYAML[T any](t *testing.T, format string, args ...any) *T {
 	t.Helper()
 	var v T
-	require.NoError(t, yaml.UnmarshalStrict([]byte(text), &v))
+	require.NoError(t, yaml.UnmarshalStrict(fmt.Appendf(nil, format, args...), &v))
 	return &v
 }
 
-func TestWhatKeepsAPodOffANode(t *testing.T) {
-	const (
-		plain = "containers: [{name: c}]"
-		term  = "{requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: %s, labelSelector: {matchLabels: {app: %s}}}]}"
-	)
-	node := func(name string) *corev1.Node {
-		return from[corev1.Node](t, "{metadata: {name: "+name+", labels: {host: "+name+", zone: a}}, status: {allocatable: {cpu: '2', memory: 1Gi, pods: '9'}}}")
-	}
-	pod := func(app, spec string) *corev1.Pod {
-		return from[corev1.Pod](t, "{metadata: {labels: {app: "+app+"}}, spec: {"+spec+"}}")
-	}
-	busy := &NodeInfo{node("busy"), []*corev1.Pod{pod("db", "containers: [{name: c, ports: [{hostPort: 80}], resources: {requests: {cpu: 1500m}}}]")}}
-	empty := &NodeInfo{Node: node("empty")}
-	board := &Simulator{Sites: []*NodeInfo{busy, empty}, Volumes: Volumes{
-		Claims:  []*corev1.PersistentVolumeClaim{from[corev1.PersistentVolumeClaim](t, "{metadata: {name: data}, spec: {volumeName: disk}}")},
-		Volumes: []*corev1.PersistentVolume{from[corev1.PersistentVolume](t, "{metadata: {name: disk}, spec: {nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: host, operator: In, values: [busy]}]}]}}}}")},
-	}}
-	for _, c := range []struct{ spec, onBusy, onEmpty string }{
-		{plain, "", ""},
-		{"containers: [{name: c, resources: {requests: {cpu: 501m}}}]", "501m of cpu, and a node has 500m", ""},
-		{plain + ", initContainers: [{name: i, resources: {requests: {memory: 2Gi}}}]", "2Gi of memory", "2Gi of memory"},
-		{"containers: [{name: c, resources: {requests: {example.com/gpu: '1'}}}]", "gpu", "gpu"},
-		{plain + ", nodeSelector: {host: busy}", "", "labels"},
-		{"containers: [{name: c, ports: [{hostPort: 80}]}]", "host port 80", ""},
-		{plain + ", affinity: {podAntiAffinity: " + fmt.Sprintf(term, "host", "db") + "}", "anti-affinity", ""},
-		{plain + ", affinity: {podAntiAffinity: " + fmt.Sprintf(term, "zone", "db") + "}", "anti-affinity", "anti-affinity"},
-		{plain + ", affinity: {podAffinity: " + fmt.Sprintf(term, "host", "db") + "}", "", "affinity"},
-		{plain + ", affinity: {podAffinity: " + fmt.Sprintf(term, "host", "web") + "}", "", ""},
-		{plain + ", topologySpreadConstraints: [{maxSkew: 1, topologyKey: host, whenUnsatisfiable: DoNotSchedule, labelSelector: {matchLabels: {app: db}}}]", "uneven", ""},
-		{plain + ", volumes: [{name: v, persistentVolumeClaim: {claimName: data}}]", "", "elsewhere"},
-		{plain + ", volumes: [{name: v, persistentVolumeClaim: {claimName: other}}]", "does not exist", "does not exist"},
-	} {
-		for site, want := range map[*NodeInfo]string{busy: c.onBusy, empty: c.onEmpty} {
-			got := board.Refusal(pod("web", c.spec), site)
-			require.Contains(t, got, want, c.spec)
-			require.Equal(t, want == "", got == "", "%s on %s: %s", c.spec, site.Node.Name, got)
-		}
-	}
-	board.Volumes.Claims[0].Spec = corev1.PersistentVolumeClaimSpec{StorageClassName: new("fast")}
-	claiming := pod("web", plain+", volumes: [{name: v, persistentVolumeClaim: {claimName: data}}]")
-	require.Contains(t, board.Refusal(claiming, empty), "no storage class")
-	board.Volumes.Classes = []*storagev1.StorageClass{from[storagev1.StorageClass](t, "{metadata: {name: fast}, provisioner: p}")}
-	require.Empty(t, board.Refusal(claiming, empty))
-
-	empty.Node.Spec.Taints = []corev1.Taint{{Key: "team", Effect: corev1.TaintEffectNoSchedule}}
-	require.Contains(t, board.Refusal(pod("web", plain), empty), "team:NoSchedule")
-	require.Empty(t, board.Refusal(pod("web", plain+", tolerations: [{key: team, operator: Exists}]"), empty))
+func newNode(t *testing.T, labels string, pods ...*corev1.Pod) *NodeInfo {
+	const node = "{metadata: {labels: {%s}}, status: {allocatable: {cpu: '2', memory: 1Gi, pods: '9'}}}"
+	return &NodeInfo{fromYAML[corev1.Node](t, node, labels), pods}
 }
 
-func TestAVolumeIsLocalIfASuccessorWouldNotReachIt(t *testing.T) {
-	node := from[corev1.Node](t, "{metadata: {name: one, labels: {host: one, zone: a, csi/zone: a, disk: db}}}")
+func newPod(t *testing.T, app, spec string) *corev1.Pod {
+	return fromYAML[corev1.Pod](t, "{metadata: {labels: {app: %s}}, spec: {%s}}", app, spec)
+}
+
+func newVolume(t *testing.T, term string) *corev1.PersistentVolume {
+	return fromYAML[corev1.PersistentVolume](t,
+		"{metadata: {name: disk}, spec: {nodeAffinity: {required: {nodeSelectorTerms: [{%s}]}}}}", term)
+}
+
+// affinity returns the part of a pod's spec for a podAffinity or a podAntiAffinity to the pods of an app.
+func affinity(kind, topologyKey, app string) string {
+	return fmt.Sprintf("affinity: {%s: {requiredDuringSchedulingIgnoredDuringExecution: "+
+		"[{topologyKey: %s, labelSelector: {matchLabels: {app: %s}}}]}}", kind, topologyKey, app)
+}
+
+func mount(claim string) string {
+	return "volumes: [{persistentVolumeClaim: {claimName: " + claim + "}}]"
+}
+
+func TestWhatKeepsAPodOffANode(t *testing.T) {
+	const spread = "topologySpreadConstraints: [{maxSkew: 1, topologyKey: host, whenUnsatisfiable: DoNotSchedule, " +
+		"labelSelector: {matchLabels: {app: db}}}]"
+	db := newPod(t, "db", "containers: [{ports: [{hostPort: 80}], resources: {requests: {cpu: 1500m}}}]")
+	busy, empty := newNode(t, "host: busy, zone: a", db), newNode(t, "host: empty, zone: a")
+	claim := fromYAML[corev1.PersistentVolumeClaim](t, "{metadata: {name: data}, spec: {volumeName: disk}}")
+	disk := newVolume(t, "matchExpressions: [{key: host, operator: In, values: [busy]}]")
+	s := &Simulator{
+		Nodes:   []*NodeInfo{busy, empty},
+		Volumes: Volumes{Claims: []*corev1.PersistentVolumeClaim{claim}, Volumes: []*corev1.PersistentVolume{disk}},
+	}
+	for _, c := range []struct{ spec, onBusy, onEmpty string }{
+		{"", "", ""},
+		{"containers: [{resources: {requests: {cpu: 501m}}}]", "501m of cpu, and a node has 500m", ""},
+		{"initContainers: [{resources: {requests: {memory: 2Gi}}}]", "2Gi of memory", "2Gi of memory"},
+		{"containers: [{resources: {requests: {example.com/gpu: '1'}}}]", "gpu", "gpu"},
+		{"nodeSelector: {host: busy}", "", "labels"},
+		{"containers: [{ports: [{hostPort: 80}]}]", "host port 80", ""},
+		{affinity("podAntiAffinity", "host", "db"), "anti-affinity", ""},
+		{affinity("podAntiAffinity", "zone", "db"), "anti-affinity", "anti-affinity"},
+		{affinity("podAffinity", "host", "db"), "", "affinity"},
+		{affinity("podAffinity", "host", "web"), "", ""},
+		{spread, "uneven", ""},
+		{mount("data"), "", "elsewhere"},
+		{mount("other"), "does not exist", "does not exist"},
+	} {
+		for node, want := range map[*NodeInfo]string{busy: c.onBusy, empty: c.onEmpty} {
+			err := s.Check(newPod(t, "web", c.spec), node)
+			if want == "" {
+				require.NoError(t, err, c.spec)
+			} else {
+				require.ErrorContains(t, err, want, c.spec)
+			}
+		}
+	}
+
+	claim.Spec = corev1.PersistentVolumeClaimSpec{StorageClassName: new("fast")}
+	claiming := newPod(t, "web", mount("data"))
+	require.ErrorContains(t, s.Check(claiming, empty), "no storage class")
+	class := fromYAML[storagev1.StorageClass](t, "{metadata: {name: fast}, provisioner: p}")
+	s.Volumes.Classes = []*storagev1.StorageClass{class}
+	require.NoError(t, s.Check(claiming, empty))
+	class.Provisioner, disk.Spec.StorageClassName = "kubernetes.io/no-provisioner", "fast"
+	require.ErrorContains(t, s.Check(claiming, empty), "no storage class")
+	require.NoError(t, s.Check(claiming, busy))
+
+	empty.Node.Spec.Taints = []corev1.Taint{{Key: "team", Effect: corev1.TaintEffectNoSchedule}}
+	require.ErrorContains(t, s.Check(newPod(t, "web", ""), empty), "team:NoSchedule")
+	require.NoError(t, s.Check(newPod(t, "web", "tolerations: [{key: team, operator: Exists}]"), empty))
+}
+
+func TestAVolumeIsLocalIfAReplacementCouldNotMountIt(t *testing.T) {
+	node := newNode(t, "host: one, zone: a, csi/zone: a, disk: db").Node
+	node.Name = "one"
 	for term, local := range map[string]bool{
 		"matchExpressions: [{key: host, operator: In, values: [one]}]":     true,
 		"matchExpressions: [{key: disk, operator: In, values: [db]}]":      true,
@@ -75,20 +102,15 @@ func TestAVolumeIsLocalIfASuccessorWouldNotReachIt(t *testing.T) {
 		"matchExpressions: [{key: host, operator: In, values: [two]}]":     false,
 		"matchExpressions: [{key: csi/zone, operator: In, values: [a]}]":   false,
 	} {
-		pv := from[corev1.PersistentVolume](t, "{metadata: {name: v}, spec: {nodeAffinity: {required: {nodeSelectorTerms: [{"+term+"}]}}}}")
-		require.Equal(t, local, LocalTo(node, map[string]string{"zone": "a"})(pv), term)
+		require.Equal(t, local, LocalTo(node, map[string]string{"zone": "a"})(newVolume(t, term)), term)
 	}
 }
 
 func TestANodeWithoutALabelIsNotInTheDomainOfItsEmptyValue(t *testing.T) {
-	site := func(labels string) *NodeInfo {
-		return &NodeInfo{Node: from[corev1.Node](t, "{metadata: {labels: {"+labels+"}}, status: {allocatable: {pods: '9'}}}")}
-	}
-	pod := from[corev1.Pod](t, "{metadata: {labels: {app: db}}, spec: {affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: edge, labelSelector: {matchLabels: {app: db}}}]}}}}")
-	busy := site("")
-	busy.Pods = []*corev1.Pod{pod}
-	board := &Simulator{Sites: []*NodeInfo{busy}}
-	require.Empty(t, board.Refusal(pod, site("edge: ''")))
+	pod := newPod(t, "db", affinity("podAntiAffinity", "edge", "db"))
+	busy := newNode(t, "", pod)
+	s := &Simulator{Nodes: []*NodeInfo{busy}}
+	require.NoError(t, s.Check(pod, newNode(t, "edge: ''")))
 	busy.Node.Labels = map[string]string{"edge": ""}
-	require.Contains(t, board.Refusal(pod, site("edge: ''")), "anti-affinity")
+	require.ErrorContains(t, s.Check(pod, newNode(t, "edge: ''")), "anti-affinity")
 }

@@ -1,6 +1,7 @@
 package fit
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 
@@ -10,55 +11,70 @@ import (
 	"k8s.io/component-helpers/storage/volume"
 )
 
-// Volumes are all of a cluster's.
+// Volumes are a cluster's storage objects.
 type Volumes struct {
 	Claims  []*corev1.PersistentVolumeClaim
 	Volumes []*corev1.PersistentVolume
 	Classes []*storagev1.StorageClass
 }
 
-func reaches(v *corev1.PersistentVolume, node *corev1.Node) bool {
-	if v.Spec.NodeAffinity == nil || v.Spec.NodeAffinity.Required == nil {
+// isReachable reports whether a node can mount a volume.
+func isReachable(pv *corev1.PersistentVolume, node *corev1.Node) bool {
+	affinity := pv.Spec.NodeAffinity
+	if affinity == nil || affinity.Required == nil {
 		return true
 	}
-	ok, _ := scheduling.MatchNodeSelectorTerms(node, v.Spec.NodeAffinity.Required) // what cannot be read selects nothing
-	return ok
+	matches, _ := scheduling.MatchNodeSelectorTerms(node, affinity.Required) // an invalid selector selects nothing
+	return matches
 }
 
-func (v Volumes) refusal(pod *corev1.Pod, s *NodeInfo) string {
+func (v Volumes) check(pod *corev1.Pod, n *NodeInfo) error {
 	for _, mount := range pod.Spec.Volumes {
 		if mount.PersistentVolumeClaim == nil {
 			continue
 		}
 		name := mount.PersistentVolumeClaim.ClaimName
-		i := slices.IndexFunc(v.Claims, func(c *corev1.PersistentVolumeClaim) bool { return c.Namespace == pod.Namespace && c.Name == name })
+		i := slices.IndexFunc(v.Claims, func(c *corev1.PersistentVolumeClaim) bool {
+			return c.Namespace == pod.Namespace && c.Name == name
+		})
 		if i < 0 {
-			return "the pod's PersistentVolumeClaim " + name + " does not exist"
+			return fmt.Errorf("the pod's PersistentVolumeClaim %s does not exist", name)
 		}
-		claim := v.Claims[i].Spec
-		if claim.VolumeName == "" && !slices.ContainsFunc(v.Classes, func(class *storagev1.StorageClass) bool {
-			// With no provisioner, its volume is one of those that exist.
-			return class.Name == volume.GetPersistentVolumeClaimClass(v.Claims[i]) && (class.Provisioner != volume.NotSupportedProvisioner ||
-				slices.ContainsFunc(v.Volumes, func(pv *corev1.PersistentVolume) bool {
-					return pv.Spec.StorageClassName == class.Name && reaches(pv, s.Node)
-				}))
-		}) {
-			return "the pod's PersistentVolumeClaim " + name + " has no volume, and no storage class that could give it one"
+		claim := v.Claims[i]
+		if claim.Spec.VolumeName == "" && !v.canBind(volume.GetPersistentVolumeClaimClass(claim), n.Node) {
+			return fmt.Errorf(
+				"the pod's PersistentVolumeClaim %s has no volume, and no storage class that could give it one", name)
 		}
-		if slices.ContainsFunc(v.Volumes, func(pv *corev1.PersistentVolume) bool { return pv.Name == claim.VolumeName && !reaches(pv, s.Node) }) {
-			return "the volume of the pod's PersistentVolumeClaim " + name + " is elsewhere"
+		for _, pv := range v.Volumes {
+			if pv.Name == claim.Spec.VolumeName && !isReachable(pv, n.Node) {
+				return fmt.Errorf("the volume of the pod's PersistentVolumeClaim %s is elsewhere", name)
+			}
 		}
 	}
-	return ""
+	return nil
 }
 
-// LocalTo returns a test for the volumes that a node reaches, and that its successor would not. That one would have
-// the labels of its pool, and others with the same values, such as a storage driver's for the zone.
-func LocalTo(node *corev1.Node, ofPool map[string]string) func(*corev1.PersistentVolume) bool {
-	twin, shared := &corev1.Node{}, slices.Collect(maps.Values(ofPool))
-	twin.Name, twin.Labels = node.Name+"-twin", maps.Clone(node.Labels)
-	maps.DeleteFunc(twin.Labels, func(_, value string) bool { return !slices.Contains(shared, value) })
-	return func(pv *corev1.PersistentVolume) bool { return reaches(pv, node) && !reaches(pv, twin) }
+// canBind reports whether a storage class could give a claim a volume on a node.
+func (v Volumes) canBind(class string, node *corev1.Node) bool {
+	i := slices.IndexFunc(v.Classes, func(c *storagev1.StorageClass) bool { return c.Name == class })
+	if i < 0 {
+		return false
+	}
+	// With no provisioner, the volume has to exist already.
+	return v.Classes[i].Provisioner != volume.NotSupportedProvisioner ||
+		slices.ContainsFunc(v.Volumes, func(pv *corev1.PersistentVolume) bool {
+			return pv.Spec.StorageClassName == class && isReachable(pv, node)
+		})
+}
+
+// LocalTo returns a test for the volumes that a node can mount, and that its replacement could not. A replacement would
+// have the labels of the pool, and other labels with the same values, such as a storage driver's label for the zone.
+func LocalTo(node *corev1.Node, poolLabels map[string]string) func(*corev1.PersistentVolume) bool {
+	replacement, poolValues := &corev1.Node{}, slices.Collect(maps.Values(poolLabels))
+	replacement.Name = node.Name + "-replacement"
+	replacement.Labels = maps.Clone(node.Labels)
+	maps.DeleteFunc(replacement.Labels, func(_, value string) bool { return !slices.Contains(poolValues, value) })
+	return func(pv *corev1.PersistentVolume) bool { return isReachable(pv, node) && !isReachable(pv, replacement) }
 }
 
 // NamesNode reports whether a volume's affinity asks for a node by its name, under any label or field.
@@ -76,7 +92,7 @@ func NamesNode(pv *corev1.PersistentVolume, node string) bool {
 	return false
 }
 
-// ProvisioningOn reports whether a claim waits for a volume that is being made for a node.
+// ProvisioningOn reports whether a claim waits for a volume that is being provisioned on a node.
 func ProvisioningOn(claim *corev1.PersistentVolumeClaim, node string) bool {
 	return claim.Spec.VolumeName == "" && claim.Annotations[volume.AnnSelectedNode] == node
 }

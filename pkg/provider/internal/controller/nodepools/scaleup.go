@@ -1,0 +1,140 @@
+package nodepools
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"slipway.dev/slipway/pkg/provider/internal/controller/nodepools/workload"
+)
+
+const (
+	// maxPendingPods is how many pods one reconciliation places, and maxPodEvents how many Events it writes.
+	maxPendingPods = 1000
+	maxPodEvents   = 20
+	// A pod that seems to fit a Ready node, and stays pending, is ignored from ignorePodAfter until ignorePodUntil. The
+	// scheduler must have a rule that the simulator lacks.
+	ignorePodAfter = 5 * time.Minute
+	ignorePodUntil = time.Hour
+	// reasonNoPoolFits is the reason of the Events on pods.
+	reasonNoPoolFits = "NoPoolFits"
+)
+
+// scaleUp adds a machine to a pool, and returns false if it cannot. A machine that is being drained for its deletion
+// lets the pool exceed its max by one.
+func (sc *scaler) scaleUp(p *pool) bool {
+	limit := p.max()
+	if p.has(isDrainingForDeletion) {
+		limit++
+	}
+	return p.count(isActive) < p.max() && sc.addMachine(p, limit) != nil
+}
+
+func (sc *scaler) scaleUpToMin() {
+	for _, p := range sc.scope.admittedPools {
+		for p.count(isActive) < p.min() {
+			if !sc.scaleUp(p) {
+				break
+			}
+		}
+	}
+}
+
+// scaleUpForPendingPods finds or creates a node for each of the tenant's pending pods, the newest first.
+func (sc *scaler) scaleUpForPendingPods() {
+	s := sc.scope
+	pending := filter(sc.cluster.PodsOn(""), func(pod *corev1.Pod) bool {
+		return sc.cluster.IsTenantPod(pod) && pod.DeletionTimestamp == nil && len(pod.Spec.SchedulingGates) == 0
+	})
+	slices.SortStableFunc(pending, func(a, b *corev1.Pod) int {
+		return b.CreationTimestamp.Compare(a.CreationTimestamp.Time)
+	})
+
+	fitsSince := map[types.UID]time.Time{}
+	for _, pod := range pending[:min(len(pending), maxPendingPods)] {
+		since := s.worker.fitsSince[pod.UID]
+		switch {
+		case s.elapsedOrRequeue(since, ignorePodUntil): // also for the zero time
+			since = s.now
+		case s.elapsedOrRequeue(since, ignorePodAfter):
+			fitsSince[pod.UID] = since
+			sc.unfitPods[pod] = errors.New(
+				"the scheduler refuses this pod a node that it seems to fit: see its FailedScheduling Event")
+			continue
+		}
+		if sc.timedOut() {
+			continue
+		}
+		node := sc.nominate(pod)
+		if node == nil && workload.IsUnschedulable(pod) {
+			sc.scaleUpFor(pod)
+			node = sc.nominate(pod)
+		}
+		if node != nil && isReady(s.machine(node.Name)) {
+			fitsSince[pod.UID] = since
+		}
+	}
+	s.worker.fitsSince = fitsSince
+}
+
+// scaleUpFor adds a machine to the first pool that fits a pod and can grow.
+func (sc *scaler) scaleUpFor(pod *corev1.Pod) {
+	var refusals []string
+	var fitting []*pool
+	for _, p := range sc.scope.admittedPools {
+		if err := sc.simulator.Check(pod, sc.upcomingNode(p, "new")); err != nil {
+			refusals = append(refusals, fmt.Sprintf("for the NodePool %s, %v", p.Name, err))
+			continue
+		}
+		if sc.scaleUp(p) {
+			return
+		}
+		fitting = append(fitting, p)
+	}
+	for _, p := range fitting {
+		p.atMaximum = p.atMaximum || p.count(isActive) >= p.max()
+	}
+	if len(fitting) == 0 && len(refusals) > 0 {
+		shown := refusals[:min(len(refusals), 4)]
+		sc.unfitPods[pod] = errors.New("no new node would take this pod: " + strings.Join(shown, "; "))
+	}
+}
+
+// findUnfitAddons finds the add-ons that the tenant's running pods have to do without, as when every pool has a taint.
+func (sc *scaler) findUnfitAddons() {
+	isRunning := func(pod *corev1.Pod) bool { return pod.Spec.NodeName != "" && sc.cluster.IsTenantPod(pod) }
+	if !slices.ContainsFunc(sc.cluster.Pods, isRunning) {
+		return
+	}
+	for _, pod := range filter(sc.cluster.PodsOn(""), sc.cluster.IsAddon) {
+		if !sc.timedOut() && workload.IsUnschedulable(pod) && sc.simulator.Clone().Place(pod) == nil {
+			sc.unfitPods[pod] = errors.New("no node takes this add-on, and add-ons bring none: " +
+				"give the cluster a NodePool with no taints and a min of 1")
+		}
+	}
+}
+
+// recordPodEvents writes an Event on each pod that no pool would help, once for each message.
+func recordPodEvents(ctx context.Context, s *scope, unfitPods map[*corev1.Pod]error) (err error) {
+	recorded, written := map[types.UID]string{}, 0
+	for pod, why := range unfitPods {
+		if s.worker.podEvents[pod.UID] != why.Error() {
+			if written == maxPodEvents {
+				s.requeueAfter(time.Second)
+				continue
+			}
+			written++
+			err = cmp.Or(err, s.worker.client.RecordWarning(ctx, pod, reasonNoPoolFits, why.Error()))
+		}
+		recorded[pod.UID] = why.Error()
+	}
+	s.worker.podEvents = recorded
+	return err
+}
