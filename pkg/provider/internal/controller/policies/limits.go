@@ -14,7 +14,8 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/reconcile"
 )
 
-// Limits are the Policies that cover a workspace. Its methods' texts are for tenants, and are "" if no limit applies.
+// Limits are the Policies that cover a workspace. A method that returns a limit also returns its description for
+// tenants. Both are zero if no Policy sets that limit.
 type Limits struct {
 	policies []*v1alpha1.Policy
 	// Unverified says why the workspace's path has not been verified. The limits are then those of the path that it
@@ -22,29 +23,20 @@ type Limits struct {
 	Unverified error
 }
 
-func covers(p *v1alpha1.Policy, path string) bool {
-	return path == p.Spec.Workspace || strings.HasPrefix(path, p.Spec.Workspace+":")
-}
-
-func covering(all []*v1alpha1.Policy, path string) []*v1alpha1.Policy {
-	all = slices.DeleteFunc(slices.Clone(all), func(p *v1alpha1.Policy) bool { return !covers(p, path) })
-	slices.SortFunc(all, func(a, b *v1alpha1.Policy) int { return cmp.Compare(a.Name, b.Name) })
-	return all
-}
-
-// Limits returns a workspace's Limits without waiting for kcp. The workspace is requeued when Unverified changes.
-func (c *Controller) Limits(in logicalcluster.Name) Limits {
-	all := c.all()
-	if len(all) == 0 {
+// Limits returns a workspace's Limits without waiting for kcp. If the workspace's path has to be verified, that starts
+// in the background, and the workspace is requeued when Unverified changes.
+func (c *Controller) Limits(workspace logicalcluster.Name) Limits {
+	if len(c.policies.List()) == 0 {
 		return Limits{}
 	}
-	unverified := c.paths.proveSoon(in)
-	return Limits{covering(all, c.paths.of(in)), unverified}
+	_, unverified := c.paths.startVerification(workspace, false)
+	return Limits{c.policiesFor(workspace), unverified}
 }
 
 // Any reports whether a Policy covers the workspace, or may.
 func (l Limits) Any() bool { return len(l.policies) > 0 || l.Unverified != nil }
 
+// String lists the names of the Policies.
 func (l Limits) String() string {
 	var names []string
 	for _, p := range l.policies {
@@ -53,56 +45,42 @@ func (l Limits) String() string {
 	return strings.Join(names, ", ")
 }
 
-// allows names a limit, and who sets it.
-func allows(p *v1alpha1.Policy, field, what string) string {
-	return fmt.Sprintf("the Policy %s allows %s %s (%s, set by %s)", p.Name, p.Spec.Workspace, what, field, cmp.Or(p.Spec.SetBy, "the operator"))
-}
-
-// least returns the strictest of the limits that are not zero.
-func least[T cmp.Ordered](l Limits, field, format string, of func(v1alpha1.PolicySpec) T) (limit T, text string) {
-	for _, p := range l.policies {
-		if own, none := of(p.Spec), *new(T); own != none && (limit == none || own < limit) {
-			limit, text = own, allows(p, field, fmt.Sprintf(format, own))
-		}
-	}
-	return limit, text
-}
-
-func duration(d *metav1.Duration) time.Duration { return cmp.Or(d, &metav1.Duration{}).Duration }
-
 // TTL returns the longest spec.ttl.
 func (l Limits) TTL() (time.Duration, string) {
-	return least(l, "maxTTL", "a ttl of at most %s", func(s v1alpha1.PolicySpec) time.Duration { return duration(s.MaxTTL) })
+	return strictest(l, "maxTTL", "a ttl of at most %s",
+		func(s v1alpha1.PolicySpec) time.Duration { return durationOrZero(s.MaxTTL) })
 }
 
 // CredentialLifetime returns the longest that a credential may last.
 func (l Limits) CredentialLifetime() (time.Duration, string) {
-	return least(l, "maxCredentialLifetime", "credentials that last at most %s", func(s v1alpha1.PolicySpec) time.Duration { return duration(s.MaxCredentialLifetime) })
-}
-
-// CheckCredential returns a refusal if a Credential or a JoinToken may not last so long.
-func (l Limits) CheckCredential(ttl time.Duration) error {
-	if most, limit := l.CredentialLifetime(); limit != "" && ttl > most {
-		return Refusal("its ttl is %s, and %s: create one with a shorter ttl", ttl, limit)
-	}
-	return nil
+	return strictest(l, "maxCredentialLifetime", "credentials that last at most %s",
+		func(s v1alpha1.PolicySpec) time.Duration { return durationOrZero(s.MaxCredentialLifetime) })
 }
 
 // DatastoreMB returns the largest size that a cluster's datastore may have.
 func (l Limits) DatastoreMB() (int32, string) {
-	return least(l, "maxDatastoreMB", "at most %d MB of objects in a cluster", func(s v1alpha1.PolicySpec) int32 { return s.MaxDatastoreMB })
+	return strictest(l, "maxDatastoreMB", "at most %d MB of objects in a cluster",
+		func(s v1alpha1.PolicySpec) int32 { return s.MaxDatastoreMB })
 }
 
 // Bounds reports whether a Resource has a limit.
 func (l Limits) Bounds(r Resource) bool {
-	return slices.ContainsFunc(l.policies, func(p *v1alpha1.Policy) bool { return kinds[r].limit(p.Spec) != nil })
+	return slices.ContainsFunc(l.policies, func(p *v1alpha1.Policy) bool { return r.limitIn(p) != nil })
+}
+
+// CheckCredential returns a refusal if a Credential or a JoinToken may not last so long.
+func (l Limits) CheckCredential(ttl time.Duration) error {
+	if limit, description := l.CredentialLifetime(); limit != 0 && ttl > limit {
+		return Refusal("its ttl is %s, and %s: create one with a shorter ttl", ttl, description)
+	}
+	return nil
 }
 
 // CheckChannel returns a refusal if a Policy lists channels, and none of them matches.
 func (l Limits) CheckChannel(matches func(channel string) bool) error {
 	for _, p := range l.policies {
 		if names := p.Spec.Channels; len(names) > 0 && !slices.ContainsFunc(names, matches) {
-			return Refusal("%s", allows(p, "channels", "only the channels "+strings.Join(names, ", ")))
+			return exceeded(p, "channels", "only the channels "+strings.Join(names, ", "))
 		}
 	}
 	return nil
@@ -112,10 +90,30 @@ func (l Limits) CheckChannel(matches func(channel string) bool) error {
 func (l Limits) CheckNodeClass(class string) error {
 	for _, p := range l.policies {
 		if names := p.Spec.NodeClasses; len(names) > 0 && !slices.Contains(names, class) {
-			return Refusal("%s", allows(p, "nodeClasses", "only the node classes "+strings.Join(names, ", ")))
+			return exceeded(p, "nodeClasses", "only the node classes "+strings.Join(names, ", "))
 		}
 	}
 	return nil
+}
+
+// strictest returns the lowest of the Policies' limits that are not zero.
+func strictest[T ~int32 | ~int64](
+	l Limits, field, format string, limitIn func(v1alpha1.PolicySpec) T,
+) (lowest T, description string) {
+	for _, p := range l.policies {
+		if limit := limitIn(p.Spec); limit != 0 && (lowest == 0 || limit < lowest) {
+			lowest, description = limit, exceeded(p, field, fmt.Sprintf(format, limit)).Error()
+		}
+	}
+	return lowest, description
+}
+
+func durationOrZero(d *metav1.Duration) time.Duration { return cmp.Or(d, &metav1.Duration{}).Duration }
+
+// exceeded returns the refusal that names a Policy's limit, and who sets it.
+func exceeded(p *v1alpha1.Policy, field, allowed string) error {
+	return Refusal("the Policy %s allows %s %s (%s, set by %s)",
+		p.Name, p.Spec.Workspace, allowed, field, cmp.Or(p.Spec.SetBy, "the operator"))
 }
 
 // Refusal returns an error with the reason PolicyLimit. Whatever is refused is requeued when the Policies change.

@@ -18,178 +18,184 @@ import (
 )
 
 const (
-	proofTimeout = 10 * time.Second
-	// proofPause is how long a failed proof stands while the workspace claims the same.
-	proofPause = 15 * time.Second
-	// proofRetention is how long a proved path is kept after its workspace was last seen to be bound.
-	proofRetention = 24 * time.Hour
+	// verifyRetryDelay is how long a failed verification stands, unless the workspace's path or claims change.
+	verifyRetryDelay = 15 * time.Second
+	// maxBackgroundVerifications matters when the first Policy is created, and every workspace has to be verified.
+	maxBackgroundVerifications = 8
+	// pathRetention is how long a verified path is kept after its workspace was last seen to be bound.
+	pathRetention = 24 * time.Hour
 )
 
-// proofs bounds the proofs that run in the background, as for every workspace when the first Policy is made.
-var proofs = make(chan struct{}, 8)
-
-// paths knows where workspaces are.
-type paths struct {
+// pathCache holds each workspace's path, and verifies it once.
+type pathCache struct {
 	kcp *kcpwatch.Watcher
 	dir state.Dir
-	// shared is nil on a lone host. It keeps a tenant from starting afresh on another host, with another path.
+	// shared is nil on a single host. It keeps a tenant from having another path verified on another host.
 	shared hosts.Records[string]
+	// background is a semaphore for the verifications that no caller waits for.
+	background chan struct{}
 
-	mu    sync.Mutex
-	known map[logicalcluster.Name]*knownPath
+	mu      sync.Mutex
+	entries map[logicalcluster.Name]*pathEntry
 }
 
-type knownPath struct {
-	// proved never changes once it is set.
-	proved string
-	// tried is the claim for which the last proof failed, doubt why, and failed when.
-	tried  string
-	doubt  error
-	failed time.Time
-	// proving is closed when the proof that is under way, if any, ends.
-	proving chan struct{}
-	// bound is when the workspace was last seen to be bound.
-	bound time.Time
+type pathEntry struct {
+	// verified is the workspace's path. It never changes once it is set.
+	verified string
+	// err is why the last verification failed. attempt identifies its input, and attemptedAt is when it ended.
+	err         error
+	attempt     string
+	attemptedAt time.Time
+	// verifying is closed when the verification that is under way ends. It is nil if there is none.
+	verifying chan struct{}
+	// lastBound is when the workspace was last seen to be bound.
+	lastBound time.Time
 }
 
-func newPaths(kcp *kcpwatch.Watcher, registry hosts.Registry, dir state.Dir) *paths {
-	ps := &paths{kcp: kcp, dir: dir, known: map[logicalcluster.Name]*knownPath{}}
-	ps.shared = hosts.SharedRecords[string](registry, "path", func(name string) {
-		ps.of(logicalcluster.Name(name)) // so that tidy knows of it
-		kcp.EnqueueWorkspace(logicalcluster.Name(name))
+func newPathCache(kcp *kcpwatch.Watcher, registry hosts.Registry, dir state.Dir) *pathCache {
+	c := &pathCache{
+		kcp: kcp, dir: dir, background: make(chan struct{}, maxBackgroundVerifications),
+		entries: map[logicalcluster.Name]*pathEntry{},
+	}
+	c.shared = hosts.SharedRecords[string](registry, "path", func(name string) {
+		workspace := logicalcluster.Name(name)
+		c.get(workspace) // this loads its entry, so that it is pruned one day
+		kcp.EnqueueWorkspace(workspace)
 	})
-	return ps
+	return c
 }
 
-// tidy shares what this host has proved, and forgets the workspaces that have long gone.
-func (ps *paths) tidy() {
-	unshared, gone := map[logicalcluster.Name]string{}, []logicalcluster.Name{}
-	ps.mu.Lock()
-	for in, k := range ps.known {
-		switch toShare := ps.shared != nil && k.proved != "" && !ps.shared.Has(in.String()); {
-		case !toShare && time.Since(k.bound) < proofRetention/2:
-		case ps.kcp.Cache.Workspace(in) != nil:
-			k.bound = time.Now()
-			if toShare {
-				unshared[in] = k.proved
-			}
-		case time.Since(k.bound) > proofRetention && k.proving == nil:
-			gone = append(gone, in)
-			delete(ps.known, in)
+func (c *pathCache) file(workspace logicalcluster.Name) string {
+	return c.dir.Path("paths", workspace.String()+".json")
+}
+
+// loadEntry returns a workspace's entry, which it fills from the disk or from the shared record. The caller holds mu.
+func (c *pathCache) loadEntry(workspace logicalcluster.Name) *pathEntry {
+	e := c.entries[workspace]
+	if e == nil {
+		e = &pathEntry{lastBound: time.Now()}
+		e.verified, _ = state.ReadOrZero[string](c.file(workspace)) // without the file, the path is verified again
+		c.entries[workspace] = e
+	}
+	if e.verified == "" && c.shared != nil {
+		if path, _ := c.shared.Get(workspace.String()); path != nil {
+			e.verified, e.err = *path, nil
 		}
 	}
-	ps.mu.Unlock()
-	for in, path := range unshared {
-		if ps.shared.Put(in.String(), &path, "") != nil {
-			return // until next time
-		}
-	}
-	// One that stays does no harm.
-	for _, in := range gone {
-		_ = os.Remove(ps.file(in))
-		if ps.shared != nil {
-			_ = ps.shared.Delete(in.String())
-		}
-	}
+	return e
 }
 
-func (ps *paths) file(in logicalcluster.Name) string {
-	return ps.dir.Path("paths", in.String()+".json")
+// get returns a workspace's verified path, or else the path that it claims, or "".
+func (c *pathCache) get(workspace logicalcluster.Name) string {
+	c.mu.Lock()
+	verified := c.loadEntry(workspace).verified
+	c.mu.Unlock()
+	if verified != "" {
+		return verified
+	}
+	return cmp.Or(c.kcp.Cache.Workspace(workspace), &kcpwatch.Workspace{}).Path
 }
 
-// get is called under the lock.
-func (ps *paths) get(in logicalcluster.Name) *knownPath {
-	if ps.known[in] == nil {
-		stored, _ := state.Read[string](ps.file(in)) // without it, the path is proved again
-		ps.known[in] = &knownPath{proved: *cmp.Or(stored, new("")), bound: time.Now()}
+// startVerification starts a verification if one is due. It returns the last verification's error and, while one is
+// under way, a channel that is closed at its end. An urgent one does not queue behind the others.
+func (c *pathCache) startVerification(workspace logicalcluster.Name, urgent bool) (done <-chan struct{}, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	e := c.loadEntry(workspace)
+	if e.verified != "" || e.verifying != nil {
+		return e.verifying, e.err
 	}
-	k := ps.known[in]
-	if k.proved == "" && ps.shared != nil {
-		if proved, _ := ps.shared.Get(in.String()); proved != nil {
-			k.proved, k.doubt = *proved, nil
-		}
-	}
-	return k
-}
-
-// of returns the proved path or else the claimed one, if any.
-func (ps *paths) of(in logicalcluster.Name) string {
-	ps.mu.Lock()
-	proved := ps.get(in).proved
-	ps.mu.Unlock()
-	if proved != "" {
-		return proved
-	}
-	return cmp.Or(ps.kcp.Cache.Workspace(in), &kcpwatch.Workspace{}).Path
-}
-
-// begin starts a proof if one is due. It returns the last doubt and, while a proof is under way, a channel that is closed at
-// its end.
-func (ps *paths) begin(in logicalcluster.Name, urgent bool) (doubt error, proving <-chan struct{}) {
-	ps.mu.Lock()
-	defer ps.mu.Unlock()
-	k := ps.get(in)
-	if k.proved != "" || k.proving != nil {
-		return k.doubt, k.proving
-	}
-	w := ps.kcp.Cache.Workspace(in)
+	w := c.kcp.Cache.Workspace(workspace)
 	if w == nil {
-		return errors.New("the workspace is not bound"), nil
+		return nil, errors.New("the workspace is not bound")
 	}
-	claim := fmt.Sprint(w.Path, w.Accepted)
-	if claim == k.tried && time.Since(k.failed) < proofPause {
-		return k.doubt, nil
+	attempt := fmt.Sprint(w.Path, w.Accepted)
+	if attempt == e.attempt && time.Since(e.attemptedAt) < verifyRetryDelay {
+		return nil, e.err
 	}
-	k.proving = make(chan struct{})
+
+	e.attempt, e.verifying = attempt, make(chan struct{})
 	go func() {
 		if !urgent {
-			proofs <- struct{}{}
-			defer func() { <-proofs }()
+			c.background <- struct{}{}
+			defer func() { <-c.background }()
 		}
-		ps.conclude(in, k, claim, w.Path, ps.check(in, w))
+		c.finishVerification(workspace, e, w.Path, verifyPath(c.kcp, workspace, w))
 	}()
-	return k.doubt, k.proving
+	return e.verifying, e.err
 }
 
-func (ps *paths) conclude(in logicalcluster.Name, k *knownPath, claim, path string, err error) {
-	var doubt error
-	if err != nil {
-		doubt = fmt.Errorf("the operator has Policies, and which apply cannot be told, as %w", err)
-	} else if err := state.Write(ps.file(in), &path); err != nil {
-		slog.Warn("note a workspace's path", "workspace", path, "error", err)
+// finishVerification records a verification's result, and requeues the workspace if its error has changed.
+func (c *pathCache) finishVerification(workspace logicalcluster.Name, e *pathEntry, path string, err error) {
+	if err == nil {
+		if err := state.Write(c.file(workspace), &path); err != nil {
+			slog.Warn("save a workspace's path", "workspace", path, "error", err)
+		}
+	} else {
+		err = fmt.Errorf("cannot tell which of the operator's Policies apply: %w", err)
 	}
-	ps.mu.Lock()
-	changed := fmt.Sprint(doubt) != fmt.Sprint(k.doubt)
-	k.tried, k.doubt, k.failed = claim, doubt, time.Now()
-	if err == nil || k.proved != "" {
-		k.proved, k.doubt = cmp.Or(k.proved, path), nil
+
+	c.mu.Lock()
+	changed := fmt.Sprint(err) != fmt.Sprint(e.err)
+	e.err, e.attemptedAt = err, time.Now()
+	if err == nil || e.verified != "" { // another host may have verified it meanwhile
+		e.verified, e.err = cmp.Or(e.verified, path), nil
 	}
-	close(k.proving)
-	k.proving = nil
-	ps.mu.Unlock()
+	close(e.verifying)
+	e.verifying = nil
+	c.mu.Unlock()
 	if changed {
-		ps.kcp.EnqueueWorkspace(in)
+		c.kcp.EnqueueWorkspace(workspace)
 	}
 }
 
-// proveSoon starts a proof in the background if one is due, and returns the doubt so far.
-func (ps *paths) proveSoon(in logicalcluster.Name) error {
-	doubt, _ := ps.begin(in, false)
-	return doubt
-}
-
-// prove waits for a proof, and returns nil only for a path that has been proved.
-func (ps *paths) prove(ctx context.Context, in logicalcluster.Name) error {
-	doubt, proving := ps.begin(in, true)
-	if proving == nil {
-		return doubt
+// awaitVerification returns nil only for a workspace whose path has been verified.
+func (c *pathCache) awaitVerification(ctx context.Context, workspace logicalcluster.Name) error {
+	done, err := c.startVerification(workspace, true)
+	if done == nil {
+		return err
 	}
 	select {
 	case <-ctx.Done():
-		return errors.New("the workspace's path is still being checked")
-	case <-proving:
+		return errors.New("the workspace's path is still being verified")
+	case <-done:
 	}
-	ps.mu.Lock()
-	defer ps.mu.Unlock()
-	return ps.get(in).doubt
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.loadEntry(workspace).err
+}
+
+// shareAndPrune shares the paths that this host has verified, and forgets the workspaces that have long been unbound.
+func (c *pathCache) shareAndPrune() {
+	unshared := map[string]string{}
+	var expired []logicalcluster.Name
+	c.mu.Lock()
+	for workspace, e := range c.entries {
+		needsSharing := c.shared != nil && e.verified != "" && !c.shared.Has(workspace.String())
+		switch age := time.Since(e.lastBound); {
+		case !needsSharing && age < pathRetention/2:
+		case c.kcp.Cache.Workspace(workspace) != nil:
+			e.lastBound = time.Now()
+			if needsSharing {
+				unshared[workspace.String()] = e.verified
+			}
+		case age > pathRetention && e.verifying == nil:
+			expired = append(expired, workspace)
+			delete(c.entries, workspace)
+		}
+	}
+	c.mu.Unlock()
+
+	for name, path := range unshared {
+		if c.shared.Put(name, &path, "") != nil {
+			return // the next call tries again
+		}
+	}
+	// A record that cannot be removed does no harm.
+	for _, workspace := range expired {
+		_ = os.Remove(c.file(workspace))
+		if c.shared != nil {
+			_ = c.shared.Delete(workspace.String())
+		}
+	}
 }

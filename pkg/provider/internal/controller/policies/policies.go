@@ -1,12 +1,15 @@
-// Package policies says what the operator's Policies allow a workspace, and shares their counts among hosts.
+// Package policies says what the operator's Policies allow a workspace, and shares their usage among hosts.
 //
-// Each host counts what it tends, and writes that into the Policy's status. It raises its count there before
-// it takes more, with a write that fails if another host has changed its own. So no race passes a limit.
-// What goes from one host to another is in neither's count for a moment, so a host also counts all that it knows of.
+// Each host counts what it owns, and writes that into the Policy's status. It raises its count there before it takes
+// more, with a write that fails if another host has changed the status meanwhile. So no race exceeds a limit. Whatever
+// moves between two hosts is in the count of neither for a moment, so a host also counts everything that it knows of.
 package policies
 
 import (
+	"cmp"
 	"context"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -20,52 +23,35 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/keylock"
 )
 
-// countInterval is how soon room that has come free is seen. Counting reads only memory.
-const countInterval = time.Second
+// recountInterval is how soon freed capacity is seen. Counting reads only memory.
+const recountInterval = time.Second
 
-// Holder is what counts as one of a Resource: a cluster, a machine or a snapshot.
-type Holder struct {
-	In logicalcluster.Name
-	// Elsewhere is true if another host tends it.
-	Elsewhere bool
-}
-
-// Holders lists those of one Resource that this host knows of, each by something unique to it.
-type Holders func() map[string]Holder
-
-// hostRegistry is the part of hosts.Registry that counting needs.
-type hostRegistry interface {
-	Name() string
-	MultiHost() bool
-	LeaseValid() bool
-	Phase(host string) v1alpha1.HostPhase
-}
-
-// Controller is safe for any number of goroutines. The zero value knows no Policy.
+// Controller enforces the Policies. It is safe for any number of goroutines.
 type Controller struct {
 	kcp      *kcpwatch.Watcher
-	hosts    hostRegistry
+	hosts    hosts.Registry
 	policies *kube.Cache[v1alpha1.Policy]
-	paths    *paths
-	holders  [resources]Holders
+	paths    *pathCache
+	holders  [resourceCount]Holders
 
 	// statusLocks has one lock per Policy, held from a count until that count is written. Take it before counting.
 	statusLocks keylock.Locks
-	// counting makes a count and the reservation that follows from it one step. It is never held over a request to kcp.
+	// counting makes a count, and the reservation that follows from it, one step. It is never held during a request to
+	// kcp.
 	counting sync.Mutex
 
 	mu sync.Mutex
-	// reserved are about to be among the holders.
-	reserved [resources]map[string]*reservation
-	// waiting holds why a Cluster, or what names it, was last refused.
-	waiting [resources]map[kcpwatch.Key]error
+	// reservations are about to be among the holders.
+	reservations [resourceCount]map[string]*Holder
+	// refusals holds the last refusal of each request that waits for capacity.
+	refusals map[request]error
 }
 
-// NewController returns a Controller that tells kcp's handlers of its changes.
+// NewController returns a Controller that has kcp's handlers requeue whatever a change of a Policy affects.
 func NewController(kcp *kcpwatch.Watcher, registry hosts.Registry, dir state.Dir) *Controller {
-	c := &Controller{kcp: kcp, hosts: registry, paths: newPaths(kcp, registry, dir)}
-	for r := range resources {
-		c.reserved[r], c.waiting[r] = map[string]*reservation{}, map[kcpwatch.Key]error{}
+	c := &Controller{kcp: kcp, hosts: registry, paths: newPathCache(kcp, registry, dir), refusals: map[request]error{}}
+	for r := range resourceCount {
+		c.reservations[r] = map[string]*Holder{}
 	}
 	c.policies = kube.NewCache(kube.Policies.On(kcp.ExportClient()), func(old, now *v1alpha1.Policy) {
 		if old == nil || now == nil || old.Generation != now.Generation {
@@ -75,35 +61,41 @@ func NewController(kcp *kcpwatch.Watcher, registry hosts.Registry, dir state.Dir
 	return c
 }
 
-// Register says where a Resource's holders are listed. It must be called for each, before Run.
+// Register says where a Resource's holders are listed. It must be called for each Resource, before Run.
 func (c *Controller) Register(r Resource, holders Holders) { c.holders[r] = holders }
 
 // Synced is closed once the Policies are known.
 func (c *Controller) Synced() <-chan struct{} { return c.policies.Synced() }
 
-// Run returns when ctx ends.
+// Run watches the Policies, and keeps their status up to date, until ctx ends.
 func (c *Controller) Run(ctx context.Context) {
 	var running sync.WaitGroup
 	defer running.Wait()
 	running.Go(func() { c.policies.Run(ctx) })
-	tick := time.NewTicker(countInterval)
-	defer tick.Stop()
-	for {
+	for tick := time.Tick(recountInterval); ; {
 		select {
 		case <-ctx.Done():
 			return
-		case <-tick.C:
+		case <-tick:
+		}
+		if c.hosts.LeaseValid() {
 			c.recount(ctx)
-			if c.hosts.LeaseValid() {
-				c.paths.tidy()
-			}
+		}
+		if c.hosts.LeaseValid() { // the writes may have taken long
+			c.paths.shareAndPrune()
 		}
 	}
 }
 
-func (c *Controller) all() []*v1alpha1.Policy {
-	if c.policies == nil {
-		return nil
-	}
-	return c.policies.List()
+// policiesFor returns the Policies that cover a workspace, in the order of their names.
+func (c *Controller) policiesFor(workspace logicalcluster.Name) []*v1alpha1.Policy {
+	return covering(c.policies.List(), c.paths.get(workspace))
+}
+
+func covering(all []*v1alpha1.Policy, path string) []*v1alpha1.Policy {
+	policies := slices.DeleteFunc(slices.Clone(all), func(p *v1alpha1.Policy) bool {
+		return !strings.HasPrefix(path+":", p.Spec.Workspace+":")
+	})
+	slices.SortFunc(policies, func(a, b *v1alpha1.Policy) int { return cmp.Compare(a.Name, b.Name) })
+	return policies
 }

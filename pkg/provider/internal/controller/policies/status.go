@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"maps"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -14,60 +15,66 @@ import (
 	"slipway.dev/slipway/pkg/internal/kube"
 )
 
-// writeTimeout is short, as a request may wait for a wake.
+// writeTimeout is short, because a user's request may be waiting for a wake.
 const writeTimeout = 3 * time.Second
 
 var errStale = errors.New("the Policy has changed")
 
-// recount requeues the Clusters that may have room now, and writes this host's counts.
+// recount requeues the Clusters that may have capacity now, and writes this host's usage into the Policies.
 func (c *Controller) recount(ctx context.Context) {
-	if !c.hosts.LeaseValid() {
-		return
-	}
 	c.counting.Lock()
-	all, t := c.countAll()
-	c.requeueRefused(all, t)
+	policies, total := c.countAll()
+	c.requeueRefused(policies, total)
 	c.counting.Unlock()
-	for _, p := range all {
-		if equality.Semantic.DeepEqual(c.statusWith(p, t.of(p).own), p.Status) {
+	for _, p := range policies {
+		if c.statusUpdate(p, total) == nil {
 			continue
 		}
 		if err := c.syncStatus(ctx, p.Name); err != nil && !errors.Is(err, errStale) {
-			slog.Debug("write a Policy's status", "policy", p.Name, "error", err) // the Lease's failure says that kcp is away
+			// If kcp is down, the failure to renew the Lease is logged already.
+			slog.Debug("write a Policy's status", "policy", p.Name, "error", err)
 			return
 		}
 	}
 }
 
+// countAll returns every Policy, and the usage of every Resource. The caller holds counting.
+func (c *Controller) countAll() ([]*v1alpha1.Policy, usageByPath) {
+	policies, total := c.policies.List(), usageByPath{}
+	if len(policies) > 0 {
+		for r := range resourceCount {
+			c.addUsage(total, r, c.syncHolders(r))
+		}
+	}
+	return policies, total
+}
+
 // requeueRefused requeues each refused Cluster whose refusal has changed or ended. The caller holds counting.
-func (c *Controller) requeueRefused(all []*v1alpha1.Policy, t tally) {
-	for r := range resources {
-		c.mu.Lock()
-		waiting := maps.Clone(c.waiting[r])
-		c.mu.Unlock()
-		for key, refusal := range waiting {
-			if now := c.full(r, covering(all, c.paths.of(key.LogicalCluster)), t); now == nil || now.Error() != refusal.Error() {
-				c.mu.Lock()
-				delete(c.waiting[r], key)
-				c.mu.Unlock()
-				c.kcp.Enqueue(key)
-			}
+func (c *Controller) requeueRefused(policies []*v1alpha1.Policy, total usageByPath) {
+	c.mu.Lock()
+	refusals := maps.Clone(c.refusals)
+	c.mu.Unlock()
+	for req, before := range refusals {
+		now := c.checkCapacity(req.resource, covering(policies, c.paths.get(req.key.LogicalCluster)), total)
+		if now == nil || now.Error() != before.Error() {
+			c.mu.Lock()
+			delete(c.refusals, req)
+			c.mu.Unlock()
+			c.kcp.Enqueue(req.key)
 		}
 	}
 }
 
-// countAll returns every Policy and a tally of every Resource. The caller holds counting.
-func (c *Controller) countAll() ([]*v1alpha1.Policy, tally) {
-	all, t := c.all(), tally{}
-	if len(all) > 0 {
-		for r := range resources {
-			c.tally(t, r, c.held(r))
-		}
+// statusUpdate returns a copy of a Policy with this host's current usage, or nil if its status has that already.
+func (c *Controller) statusUpdate(p *v1alpha1.Policy, total usageByPath) *v1alpha1.Policy {
+	next := c.withUsage(p, total[p.Spec.Workspace].local)
+	if equality.Semantic.DeepEqual(next.Status, p.Status) {
+		return nil
 	}
-	return all, t
+	return next
 }
 
-// syncStatus writes this host's counts into one Policy. It counts under that Policy's status lock, so that it cannot
+// syncStatus writes this host's usage into one Policy. It counts under that Policy's status lock, so that it cannot
 // overwrite a later reservation with an earlier count.
 func (c *Controller) syncStatus(ctx context.Context, name string) error {
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
@@ -77,44 +84,25 @@ func (c *Controller) syncStatus(ctx context.Context, name string) error {
 		return err
 	}
 	defer unlock()
-	c.counting.Lock()
-	all, t := c.countAll()
-	c.counting.Unlock()
-	p := findPolicy(all, name)
+
+	p := c.policies.Get(name)
 	if p == nil {
 		return nil
 	}
-	next := c.withUsage(p, t.of(p).own)
-	if equality.Semantic.DeepEqual(next.Status, p.Status) {
-		return nil
+	c.counting.Lock()
+	_, total := c.countAll()
+	c.counting.Unlock()
+	if next := c.statusUpdate(p, total); next != nil {
+		return c.updateStatus(ctx, next)
 	}
-	return c.updateStatus(ctx, next)
-}
-
-// lockStatuses locks the status of each Policy. They must be sorted by name, to avoid deadlock.
-// The caller calls unlock even after an error.
-func (c *Controller) lockStatuses(ctx context.Context, policies []*v1alpha1.Policy) (unlock func(), err error) {
-	var unlocks []func()
-	unlock = func() {
-		for _, unlockOne := range unlocks {
-			unlockOne()
-		}
-	}
-	for _, p := range policies {
-		unlockOne, err := c.statusLocks.LockContext(ctx, p.Name)
-		if err != nil {
-			return unlock, err
-		}
-		unlocks = append(unlocks, unlockOne)
-	}
-	return unlock, nil
+	return nil
 }
 
 // updateLocked writes the status of each of updates. It returns errStale for one that is not among locked, which is a
 // Policy that has gained a limit since the locks were taken.
 func (c *Controller) updateLocked(ctx context.Context, updates, locked []*v1alpha1.Policy) error {
 	for _, p := range updates {
-		if findPolicy(locked, p.Name) == nil {
+		if !slices.ContainsFunc(locked, func(other *v1alpha1.Policy) bool { return other.Name == p.Name }) {
 			return errStale
 		}
 		if err := c.updateStatus(ctx, p); err != nil {
@@ -124,23 +112,8 @@ func (c *Controller) updateLocked(ctx context.Context, updates, locked []*v1alph
 	return nil
 }
 
-func findPolicy(policies []*v1alpha1.Policy, name string) *v1alpha1.Policy {
-	for _, p := range policies {
-		if p.Name == name {
-			return p
-		}
-	}
-	return nil
-}
-
-// withUsage returns a copy of a Policy whose status has own as this host's part.
-func (c *Controller) withUsage(p *v1alpha1.Policy, own v1alpha1.Usage) *v1alpha1.Policy {
-	next := p.DeepCopy()
-	next.Status = c.statusWith(p, own)
-	return next
-}
-
-// updateStatus writes p's status. If the Policy has changed since it was read, it refreshes the cache and returns errStale.
+// updateStatus writes a Policy's status. If the Policy has changed since it was read, it refreshes the cache and
+// returns errStale.
 func (c *Controller) updateStatus(ctx context.Context, p *v1alpha1.Policy) error {
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()

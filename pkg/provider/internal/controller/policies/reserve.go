@@ -1,0 +1,158 @@
+package policies
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
+)
+
+// conflictBackoff spaces a reservation's retries, over 1.3 to 2.6 s in all. Other reservations go ahead meanwhile.
+var conflictBackoff = wait.Backoff{Duration: 5 * time.Millisecond, Factor: 2, Jitter: 1, Steps: 8}
+
+// request asks for one more unit of a Resource, for a Cluster or for an object that names it.
+type request struct {
+	resource Resource
+	key      kcpwatch.Key
+}
+
+// Reserve reserves one more unit of a Resource for holder, under a Cluster's key. If IsRefusal is true of its error,
+// the key is requeued when there is capacity. The caller calls done, even after an error, once the holder is listed or
+// never will be.
+//
+// A wake does not depend on kcp: while kcp is down, the last known counts decide.
+func (c *Controller) Reserve(
+	ctx context.Context, r Resource, key kcpwatch.Key, holder string,
+) (done func(), err error) {
+	if len(c.policies.List()) == 0 {
+		return func() {}, nil
+	}
+	if r != Awake {
+		if err := c.paths.awaitVerification(ctx, key.LogicalCluster); err != nil {
+			time.AfterFunc(verifyRetryDelay, func() { c.kcp.Enqueue(key) })
+			return func() {}, Refusal("%v", err)
+		}
+	}
+
+	reservation := &Holder{In: key.LogicalCluster}
+	done = func() { c.release(r, holder, reservation) }
+	for backoff := conflictBackoff; ; {
+		err = c.tryReserve(ctx, request{r, key}, holder, reservation, backoff.Steps > 0)
+		if !errors.Is(err, errStale) || backoff.Steps == 0 {
+			return done, err
+		}
+		select {
+		case <-ctx.Done():
+			backoff.Steps = 0
+		case <-time.After(backoff.Step()):
+		}
+	}
+}
+
+// tryReserve is one attempt of Reserve. It leaves no reservation behind if it fails.
+func (c *Controller) tryReserve(
+	ctx context.Context, req request, holder string, reservation *Holder, willRetry bool,
+) error {
+	// The Policies are in the order of their names, which avoids a deadlock.
+	locked := c.policiesToUpdate(req.resource, c.policiesFor(req.key.LogicalCluster))
+	var err error
+	for _, p := range locked {
+		var unlock func()
+		if unlock, err = c.statusLocks.LockContext(ctx, p.Name); err != nil {
+			break
+		}
+		defer unlock()
+	}
+
+	updates, refusal := c.reserveInMemory(req, holder, reservation)
+	if refusal != nil {
+		return refusal
+	}
+	if err == nil {
+		err = c.updateLocked(ctx, updates, locked)
+	}
+	// A wake goes ahead even if the write fails, unless the failure is a conflict that will be retried.
+	if err == nil || (req.resource == Awake && (!willRetry || !errors.Is(err, errStale))) {
+		return nil
+	}
+	c.release(req.resource, holder, reservation)
+	return fmt.Errorf("reserve capacity under a Policy: %w", err)
+}
+
+// policiesToUpdate returns the Policies whose status has to record a new holder of a Resource. A single host has none.
+func (c *Controller) policiesToUpdate(r Resource, policies []*v1alpha1.Policy) []*v1alpha1.Policy {
+	return slices.DeleteFunc(policies, func(p *v1alpha1.Policy) bool {
+		return !c.hosts.MultiHost() || r.limitIn(p) == nil
+	})
+}
+
+// reserveInMemory records a reservation, if there is capacity. It returns the status updates that tell other hosts of
+// it.
+func (c *Controller) reserveInMemory(
+	req request, holder string, reservation *Holder,
+) (updates []*v1alpha1.Policy, refusal error) {
+	c.counting.Lock()
+	defer c.counting.Unlock()
+	r := req.resource
+	holders := c.syncHolders(r)
+	if _, counted := holders[holder]; !counted {
+		total, policies := usageByPath{}, c.policiesFor(req.key.LogicalCluster)
+		c.addUsage(total, r, holders)
+		refusal = c.checkCapacity(r, policies, total)
+		for _, p := range c.policiesToUpdate(r, policies) {
+			published, current := p.Status.Hosts[c.hosts.Name()], total[p.Spec.Workspace].local
+			*r.countIn(&published) = *r.countIn(&current) + 1
+			updates = append(updates, c.withUsage(p, published))
+		}
+	}
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if refusal != nil {
+		c.refusals[req] = refusal
+		return nil, refusal
+	}
+	delete(c.refusals, req)
+	c.reservations[r][holder] = reservation
+	return updates, nil
+}
+
+// syncHolders returns a Resource's holders, including those that have only a reservation yet. It releases the
+// reservations of those that are listed now.
+func (c *Controller) syncHolders(r Resource) map[string]Holder {
+	// The reservations are read first, because each ends only after its holder is listed.
+	c.mu.Lock()
+	reservations := maps.Clone(c.reservations[r])
+	c.mu.Unlock()
+	holders := c.holders[r]()
+	for name, reservation := range reservations {
+		if _, listed := holders[name]; listed {
+			c.release(r, name, reservation)
+		}
+		holders[name] = *reservation
+	}
+	return holders
+}
+
+// release ends a reservation, unless a later one for the same holder has replaced it.
+func (c *Controller) release(r Resource, holder string, reservation *Holder) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.reservations[r][holder] == reservation {
+		delete(c.reservations[r], holder)
+	}
+}
+
+// LastRefusal returns the refusal that Reserve last gave under a key, while that still holds.
+func (c *Controller) LastRefusal(r Resource, key kcpwatch.Key) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.refusals[request{r, key}]
+}
