@@ -73,8 +73,8 @@ func choose(needs Requirements, hosts []*v1alpha1.Host) (string, error) {
 	return leastLoaded(needs.Key, preferWorkingDatastore(needs, hosts)), nil
 }
 
-// preferWorkingDatastore leaves out the hosts that would put the cluster on a PostgreSQL server which they cannot reach,
-// unless that leaves none.
+// preferWorkingDatastore leaves out the hosts that would put the cluster on a PostgreSQL server which they cannot
+// reach, unless that leaves none.
 func preferWorkingDatastore(needs Requirements, hosts []*v1alpha1.Host) []*v1alpha1.Host {
 	working := slices.DeleteFunc(slices.Clone(hosts), func(h *v1alpha1.Host) bool {
 		hostDefault := cmp.Or(h.Status.Datastores...)

@@ -29,8 +29,8 @@ var (
 	errPossibleConflict = errors.New("waiting to see whether another state folder's provider runs")
 )
 
-// leaseRenewer renews this host's Lease, updates its Host object, and marks as Lost the hosts whose Leases have expired.
-// Only the goroutine of run uses it.
+// leaseRenewer renews this host's Lease, updates its Host object, and marks as Lost the hosts whose Leases have
+// expired. Only the goroutine of run uses it.
 type leaseRenewer struct {
 	member        *member
 	registry      Registry

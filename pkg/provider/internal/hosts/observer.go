@@ -18,8 +18,8 @@ type observedLease struct {
 // reset starts every Lease's time anew, after a gap in the observations.
 func (o *leaseObserver) reset() { o.leases = nil }
 
-// observe takes the resource version of each host's Lease, which is "" if it has none, and returns the hosts whose Leases
-// have expired.
+// observe takes the resource version of each host's Lease, which is "" if it has none, and returns the hosts whose
+// Leases have expired.
 func (o *leaseObserver) observe(now time.Time, versions map[string]string) (expired map[string]bool) {
 	if now.Sub(o.lastObserved) > 2*renewInterval+renewInterval/2 {
 		o.reset()

@@ -18,8 +18,8 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 )
 
-// Host is the part of a provider that every controller needs. A test makes its controllers from these fields, calls Start,
-// and runs the controllers with Go.
+// Host is the part of a provider that every controller needs. A test makes its controllers from these fields, calls
+// Start, and runs the controllers with Go.
 type Host struct {
 	Dir      state.Dir
 	Self     *state.Host
@@ -76,8 +76,8 @@ func (h *Host) TrustPath(name logicalcluster.Name) {
 	require.NoError(h.t, state.Write(h.Dir.Path("paths", name.String()+".json"), new("root:"+name.String())))
 }
 
-// Start registers the host, calls each of joined, and starts the informers, as a provider does. It returns once they have
-// synced. It has to be called in a synctest bubble.
+// Start registers the host, calls each of joined, and starts the informers, as a provider does. It returns once they
+// have synced. It has to be called in a synctest bubble.
 func (h *Host) Start(joined ...func()) (stop func()) {
 	stop = Go(h.t, func(ctx context.Context) {
 		var running sync.WaitGroup

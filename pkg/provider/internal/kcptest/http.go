@@ -31,7 +31,7 @@ func (s *Server) RoundTrip(r *http.Request) (*http.Response, error) {
 	if err != nil {
 		return nil, err
 	}
-	req := Request{info, workspace}
+	req := Request{info, workspace, r.Context()}
 	var body []byte
 	if r.Body != nil {
 		body, _ = io.ReadAll(r.Body)

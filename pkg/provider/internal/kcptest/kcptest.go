@@ -2,8 +2,8 @@
 // socket. It works inside a testing/synctest bubble, where synctest.Wait returns once the controllers have settled, and
 // time.Sleep only advances the fake clock.
 //
-// It has resource versions, conflicts, generations, finalizers, the status subresource, dry runs, watches and the defaults
-// of Slipway's schemas. It has no validation, no authorization and no garbage collector.
+// It has resource versions, conflicts, generations, finalizers, the status subresource, dry runs, watches and the
+// defaults of Slipway's schemas. It has no validation, no authorization and no garbage collector.
 package kcptest
 
 import (
@@ -42,6 +42,7 @@ type Request struct {
 	*request.RequestInfo
 	// Workspace is a logical cluster's name, or "*".
 	Workspace string
+	Context   context.Context
 }
 
 // Interceptor sees each request before it is served. It may block, and its error becomes the answer.

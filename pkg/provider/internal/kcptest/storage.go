@@ -105,6 +105,10 @@ func (s *Server) create(r Request, key objectKey, body []byte, dryRun bool) (any
 		return nil, err
 	}
 	key.name = obj.GetName()
+	if key.resource == "events" && s.objects[key] != nil { // their names have the time, and the fake clock stands still
+		key.name += "-" + strconv.Itoa(len(s.history))
+		obj.SetName(key.name)
+	}
 	builtIn := key.namespace == "" || key.namespace == metav1.NamespaceDefault || key.namespace == v1alpha1.ProviderNamespace
 	if !builtIn && s.objects[objectKey{key.workspace, "namespaces", "", key.namespace}] == nil {
 		return nil, apierrors.NewNotFound(schema.GroupResource{Resource: "namespaces"}, key.namespace)

@@ -59,7 +59,8 @@ type Handler struct {
 	WorkspaceChanged func(logicalcluster.Name)
 	// DeletedClusterChanged is called for a workspace's DeletedClusters.
 	DeletedClusterChanged func(logicalcluster.Name)
-	// AllChanged is called when anything may have changed: a shard has synced or been removed, or EnqueueAll was called.
+	// AllChanged is called when anything may have changed: a shard has synced or been removed, or EnqueueAll was
+	// called.
 	AllChanged func()
 }
 

@@ -71,7 +71,8 @@ func (c *Cache) BindingsSynced(endpoint string) bool {
 	return c.shardSatisfies(endpoint, func(s *shard) bool { return s.bindings.hasSynced() })
 }
 
-// IsUnbound reports whether a workspace, which endpoint has served, has no binding now. It is false until that can be told.
+// IsUnbound reports whether a workspace, which endpoint has served, has no binding now. It is false until that can be
+// told.
 func (c *Cache) IsUnbound(endpoint string, in logicalcluster.Name) bool {
 	return c.shardSatisfies(endpoint, func(s *shard) bool { return s.bindings.hasSynced() && len(s.bindings.list(in)) == 0 })
 }

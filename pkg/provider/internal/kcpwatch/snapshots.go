@@ -81,7 +81,8 @@ func isDeletedOrDeleting(obj metav1.Object, err error) (bool, error) {
 	return err == nil && obj.GetDeletionTimestamp() != nil, err
 }
 
-// FindWorkspace returns the workspace of a path or a logical cluster's name, or nil if none is bound and can have Snapshots.
+// FindWorkspace returns the workspace of a path or a logical cluster's name, or nil if none is bound and can have
+// Snapshots.
 func (c *Cache) FindWorkspace(pathOrName string) (logicalcluster.Name, *Workspace) {
 	for _, s := range c.syncedShards() {
 		for _, binding := range s.bindings.list("") {

@@ -35,8 +35,8 @@ func BoundUID(obj metav1.Object, name string) types.UID {
 	return types.UID(obj.GetAnnotations()[v1alpha1.ClusterUIDAnnotation])
 }
 
-// CheckOwner returns nil if an object that names a Cluster belongs to cluster, which is the present one of that name, or
-// nil. An object stays bound to the first Cluster that adopted it.
+// CheckOwner returns nil if an object that names a Cluster belongs to cluster, which is the present one of that name,
+// or nil. An object stays bound to the first Cluster that adopted it.
 func CheckOwner(obj metav1.Object, name string, cluster *v1alpha1.Cluster) error {
 	alive := cluster != nil && cluster.DeletionTimestamp == nil
 	if uid := BoundUID(obj, name); uid != "" && (!alive || uid != cluster.UID) {

@@ -1,5 +1,5 @@
-// Package reconcile has the errors by which a step of a reconciler says why it cannot go on. Each carries the reason and
-// the message for a condition, and decides what the work queue does next:
+// Package reconcile has the errors by which a step of a reconciler says why it cannot go on. Each carries the reason
+// and the message for a condition, and decides what the work queue does next:
 //
 //	Stalled   someone has to change something      not retried          not logged
 //	Waiting   an event will requeue the object     not retried          not logged

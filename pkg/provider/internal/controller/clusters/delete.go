@@ -89,8 +89,8 @@ func (r *reconciler) deleteData(ctx context.Context, s *scope.Scope) error {
 	return nil
 }
 
-// prepareLastSnapshot puts what an undelete needs into the record, unless the cluster is being purged. The teardown saves
-// that.
+// prepareLastSnapshot puts what an undelete needs into the record, unless the cluster is being purged. The teardown
+// saves that.
 func (r *reconciler) prepareLastSnapshot(ctx context.Context, s *scope.Scope) error {
 	retained := r.snapshots.Retention.Retains(s.Cluster)
 	if err := r.restorer.FinishUndelete(ctx, s); err != nil {
@@ -123,7 +123,8 @@ func (r *reconciler) prepareLastSnapshot(ctx context.Context, s *scope.Scope) er
 	return err
 }
 
-// deleteDependents binds the objects that name the Cluster to it, so that they go with it, and creates its DeletedCluster.
+// deleteDependents binds the objects that name the Cluster to it, so that they go with it, and creates its
+// DeletedCluster.
 func (r *reconciler) deleteDependents(ctx context.Context, s *scope.Scope) error {
 	client := s.Workspace.Client
 	if err := errors.Join(

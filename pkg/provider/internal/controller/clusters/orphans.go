@@ -13,8 +13,8 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/reconcile"
 )
 
-// reconcileOrphans handles the records and Placements under the key whose Clusters are not in the cache. A failure does not
-// hold up the present Cluster of that name.
+// reconcileOrphans handles the records and Placements under the key whose Clusters are not in the cache. A failure does
+// not hold up the present Cluster of that name.
 func (r *reconciler) reconcileOrphans(ctx context.Context, s *scope.Scope) error {
 	for _, record := range s.Orphans {
 		s.AddError(r.reconcileOrphan(ctx, record))
@@ -23,7 +23,8 @@ func (r *reconciler) reconcileOrphans(ctx context.Context, s *scope.Scope) error
 	return nil
 }
 
-// reconcileOrphan stops a cluster only once kcp itself has said that its Cluster is gone. The cache alone proves nothing.
+// reconcileOrphan stops a cluster only once kcp itself has said that its Cluster is gone. The cache alone proves
+// nothing.
 func (r *reconciler) reconcileOrphan(ctx context.Context, record *state.Cluster) error {
 	if handled, err := r.placer.DropStaleCopy(ctx, record); handled {
 		return err

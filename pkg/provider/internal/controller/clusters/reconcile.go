@@ -78,8 +78,8 @@ func (r *reconciler) reconcile(ctx context.Context, key kcpwatch.Key) error {
 	return errors.Join(err, s.Errors())
 }
 
-// reconcileCluster runs the phases, and writes the status. credentialsDue is false if the Credentials are another host's
-// to reconcile, or if deleted ones may still work and so have to keep their finalizers.
+// reconcileCluster runs the phases, and writes the status. credentialsDue is false if the Credentials are another
+// host's to reconcile, or if deleted ones may still work and so have to keep their finalizers.
 func (r *reconciler) reconcileCluster(ctx context.Context, s *scope.Scope) (credentialsDue bool, err error) {
 	defer func() { err = errors.Join(err, r.updateStatus(ctx, s)) }()
 

@@ -24,8 +24,8 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/reconcile"
 )
 
-// reconcileStatus fills in the status of a cluster that this host has, and maintains its kubeconfig Secret and its mount.
-// To add a condition, declare it in apis/v1alpha1, list it in scope.trueReasons, and set it here.
+// reconcileStatus fills in the status of a cluster that this host has, and maintains its kubeconfig Secret and its
+// mount. To add a condition, declare it in apis/v1alpha1, list it in scope.trueReasons, and set it here.
 func (r *reconciler) reconcileStatus(ctx context.Context, s *scope.Scope) error {
 	r.host.Keepers.Track(s.Record)
 	reported := r.host.Keepers.Status(s.Record.ID)

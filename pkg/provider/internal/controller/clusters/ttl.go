@@ -21,8 +21,8 @@ const eventTTLRestarted = "TTLRestarted"
 
 // ttlStart returns the time from which a Cluster's ttl counts, and the annotation that has to remember that, if any.
 //
-// A ttl counts from the Cluster's creation. But a changed ttl that has already run out counts from when the provider first
-// sees it, so that a change of the spec never deletes a cluster at once. Later values count from then too.
+// A ttl counts from the Cluster's creation. But a changed ttl that has already run out counts from when the provider
+// first sees it, so that a change of the spec never deletes a cluster at once. Later values count from then too.
 func ttlStart(cluster *v1alpha1.Cluster, now time.Time) (start time.Time, annotation string) {
 	created := cluster.CreationTimestamp.Time
 	if cluster.Spec.TTL == nil || cluster.Generation <= 1 {

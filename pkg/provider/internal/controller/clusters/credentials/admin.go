@@ -46,8 +46,8 @@ func DeleteKubeconfig(ctx context.Context, s *scope.Scope) error {
 // ReconcileKubeconfig keeps an admin kubeconfig in the Cluster's Secret. It returns the state of the KubeconfigReady
 // condition, unless its error carries that.
 //
-// What the Secret holds decides what stays listed: that certificate, and those that it renewed. So deleting or moving the
-// Secret revokes its certificates, at whatever point the provider was killed.
+// What the Secret holds decides what stays listed: that certificate, and those that it renewed. So deleting or moving
+// the Secret revokes its certificates, at whatever point the provider was killed.
 func ReconcileKubeconfig(ctx context.Context, s *scope.Scope) (ready conditions.State, err error) {
 	if !s.Cluster.IssuesKubeconfig() {
 		return conditions.New(v1alpha1.ReasonDisabled, "spec.issueKubeconfig is false"), revokeAllBut(ctx, s, nil)
@@ -162,8 +162,8 @@ func renewalTime(c *state.Credential) time.Time { return c.Expires.Add(-c.Expire
 
 func isDue(c *state.Credential) bool { return !time.Now().Before(renewalTime(c)) }
 
-// ValidAtDeletion returns the admin certificates that an undelete may bring back. It asks kcp, because the provider may not
-// have seen the Secret's deletion, which revokes them, before the Cluster's.
+// ValidAtDeletion returns the admin certificates that an undelete may bring back. It asks kcp, because the provider may
+// not have seen the Secret's deletion, which revokes them, before the Cluster's.
 func ValidAtDeletion(ctx context.Context, s *scope.Scope) ([]state.Credential, error) {
 	if !s.Cluster.IssuesKubeconfig() {
 		return nil, nil

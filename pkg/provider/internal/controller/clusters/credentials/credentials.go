@@ -1,8 +1,8 @@
 // Package credentials issues and revokes what gives access to a cluster: its admin kubeconfig, its Credentials and its
 // JoinTokens. They are reconciled under their Cluster's key, so that the cluster's record has one writer.
 //
-// A certificate works only while it is listed in that record. It is listed before it is handed out, so it works as soon as
-// it can be read.
+// A certificate works only while it is listed in that record. It is listed before it is handed out, so it works as soon
+// as it can be read.
 package credentials
 
 import (

@@ -29,8 +29,8 @@ func (c *credentialScope) signRequest(ctx context.Context, keys *state.Keys) err
 	return err
 }
 
-// ensureSecret serves a Credential that has a Secret. The private key is only there, so a Secret that has lost it gets a
-// new certificate, which replaces the old one.
+// ensureSecret serves a Credential that has a Secret. The private key is only there, so a Secret that has lost it gets
+// a new certificate, which replaces the old one.
 func (c *credentialScope) ensureSecret(ctx context.Context, keys *state.Keys) error {
 	if !c.cluster.Workspace.Accepts(kube.Secrets.Resource) {
 		return errSecretsClaim

@@ -32,8 +32,8 @@ func validUIDs(credentials []*v1alpha1.Credential) sets.Set[types.UID] {
 	return uids
 }
 
-// Revoke removes from the record each certificate that has no valid Credential, or that a Policy does not allow. It does not
-// replicate the record: a Credential's finalizer does that before it lets the object go.
+// Revoke removes from the record each certificate that has no valid Credential, or that a Policy does not allow. It
+// does not replicate the record: a Credential's finalizer does that before it lets the object go.
 func Revoke(ctx context.Context, s *scope.Scope) error {
 	allowed := slices.DeleteFunc(slices.Clone(s.Credentials), func(c *v1alpha1.Credential) bool {
 		return s.Limits.CheckCredential(c.Spec.TTL.Duration) != nil || s.Host.AccessCutoff.Revokes(c.CreationTimestamp.Time)
@@ -81,7 +81,8 @@ func appendConfirmed(issued, fromBackup []state.Credential, inKCP []*v1alpha1.Cr
 	return issued
 }
 
-// Interrupter cancels a reconciliation when one of its Credentials is deleted, so that the next one revokes that at once.
+// Interrupter cancels a reconciliation when one of its Credentials is deleted, so that the next one revokes that at
+// once.
 type Interrupter struct {
 	Cache *kcpwatch.Cache
 	// running has an interruptible for each key that is being reconciled.

@@ -94,7 +94,8 @@ func (k kubeconfigSecret) isUpToDate(secret *corev1.Secret, user pki.Pair) bool 
 		bytes.Equal(secret.Data[v1alpha1.KubeconfigValueKey], want)
 }
 
-// write puts a kubeconfig for user into existing, unless it has that already. If existing is nil, it creates the Secret.
+// write puts a kubeconfig for user into existing, unless it has that already. If existing is nil, it creates the
+// Secret.
 func (k kubeconfigSecret) write(ctx context.Context, existing *corev1.Secret, user pki.Pair) error {
 	if existing != nil && k.isUpToDate(existing, user) {
 		return nil
@@ -144,7 +145,8 @@ func (k kubeconfigSecret) explain(err error) error {
 	case err == nil || apierrors.IsConflict(err):
 		return err
 	case apierrors.IsAlreadyExists(err):
-		// kcp shows a Secret to the provider only once it has labelled it for the claim, so no watch may report this one.
+		// kcp shows a Secret to the provider only once it has labelled it for the claim, so no watch may report this
+		// one.
 		return errors.Join(k.conflict(), reconcile.ErrRetry)
 	case isNamespaceMissing(err):
 		return reconcile.Polling(v1alpha1.ReasonNamespaceMissing,

@@ -26,8 +26,8 @@ var emptySpec = v1alpha1.ClusterSpec{
 	Networking: v1alpha1.Networking{PodCIDR: "10.42.0.0/16", ServiceCIDR: "10.43.0.0/16", DNSDomain: "cluster.local"},
 }
 
-// Record returns a copy of record that matches the Cluster, and runs release. It leaves the server names, the node route
-// and the vault's grant as they are, because those have to be allocated.
+// Record returns a copy of record that matches the Cluster, and runs release. It leaves the server names, the node
+// route and the vault's grant as they are, because those have to be allocated.
 func Record(s *scope.Scope, record state.Cluster, release state.Release) *state.Cluster {
 	record.Owner = state.Owner{
 		LogicalCluster: s.Key.LogicalCluster.String(),

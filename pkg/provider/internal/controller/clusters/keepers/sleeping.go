@@ -28,8 +28,8 @@ func (m *Manager) CheckSleeping(ctx context.Context) {
 	}, startcheck.Interval)
 }
 
-// runFullChecks follows each round of quick checks. It has its own goroutine, so that reading a large datastore delays no
-// other cluster's quick check.
+// runFullChecks follows each round of quick checks. It has its own goroutine, so that reading a large datastore delays
+// no other cluster's quick check.
 func (m *Manager) runFullChecks(ctx context.Context, due trigger.Trigger) {
 	for {
 		select {

@@ -84,7 +84,8 @@ func (m *Manager) report(ctx context.Context, w *watch, status keeperlink.Status
 	m.onChange(w.key)
 }
 
-// statusFromFiles returns the status of a cluster that has no keeper. The next keeper reports a file that cannot be read.
+// statusFromFiles returns the status of a cluster that has no keeper. The next keeper reports a file that cannot be
+// read.
 func statusFromFiles(dir state.ClusterDir) (_ keeperlink.Status, exists bool) {
 	record, err := dir.Load()
 	served, _ := dir.Served()

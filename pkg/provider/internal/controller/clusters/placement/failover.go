@@ -64,8 +64,8 @@ func canFailOver(placement *v1alpha1.Placement) bool {
 	return placement.Spec.ID == "" || placement.Spec.Datastore == v1alpha1.DatastorePostgres
 }
 
-// failOver takes a lost host's cluster if this host is the best one for it. If no host can take it, one of them says why
-// in its status.
+// failOver takes a lost host's cluster if this host is the best one for it. If no host can take it, one of them says
+// why in its status.
 func (p *multiHost) failOver(ctx context.Context, s *scope.Scope) error {
 	self, lost := p.registry.Name(), s.Placement.Spec.Host
 	if s.Placement.Spec.MovingTo == self {
@@ -108,8 +108,8 @@ func reportHostLost(s *scope.Scope, detail string) {
 	s.SetCondition(v1alpha1.ConditionPlaced, lost)
 }
 
-// checkDatabaseForFailover returns an error for the tenant if the cluster is better left to its lost host, whose folder or
-// backup may be all that is left of it.
+// checkDatabaseForFailover returns an error for the tenant if the cluster is better left to its lost host, whose folder
+// or backup may be all that is left of it.
 func checkDatabaseForFailover(ctx context.Context, s *scope.Scope) error {
 	spec := s.Placement.Spec
 	if spec.ID == "" || s.Deleting() || s.Host.Registry.Phase(spec.Host) == "" {

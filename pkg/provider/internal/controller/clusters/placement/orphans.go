@@ -56,9 +56,9 @@ func (p *multiHost) DeletedElsewhere(ctx context.Context, record *state.Cluster)
 	return p.registry.PlacedElsewhere(record.ID) || p.host.Store.Databases.IsMissing(ctx, record.ID)
 }
 
-// dropLocalCopy removes this host's folder of a cluster that another host has taken. It keeps a folder that may be the only
-// copy of something: a SQLite file that has not been sent, the keys of a missing database, or a backup that was being
-// loaded.
+// dropLocalCopy removes this host's folder of a cluster that another host has taken. It keeps a folder that may be the
+// only copy of something: a SQLite file that has not been sent, the keys of a missing database, or a backup that was
+// being loaded.
 func (p *multiHost) dropLocalCopy(
 	ctx context.Context, record *state.Cluster, placement *v1alpha1.Placement,
 ) (kept bool, err error) {

@@ -90,8 +90,8 @@ func hostSelector(s *scope.Scope) labels.Set {
 	return selector
 }
 
-// requirements returns what the cluster needs of its next host. A placed cluster's version comes from its status, because
-// no other host knows it. A tenant who forges that harms only this cluster.
+// requirements returns what the cluster needs of its next host. A placed cluster's version comes from its status,
+// because no other host knows it. A tenant who forges that harms only this cluster.
 func requirements(s *scope.Scope) hosts.Requirements {
 	spec := s.Cluster.Spec
 	needs := hosts.Requirements{Key: s.Key, Selector: hostSelector(s), Datastore: spec.Datastore, Version: spec.Version}

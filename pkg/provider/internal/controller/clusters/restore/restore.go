@@ -1,5 +1,5 @@
-// Package restore loads a snapshot into a cluster: into one that exists for spec.restore, and into a new one for a clone
-// or an undelete.
+// Package restore loads a snapshot into a cluster: into one that exists for spec.restore, and into a new one for a
+// clone or an undelete.
 package restore
 
 import (
@@ -45,8 +45,8 @@ func (r *Restorer) Cancel(key kcpwatch.Key) { r.fetcher.cancel(key) }
 // Close stops every fetch.
 func (r *Restorer) Close() { r.fetcher.close() }
 
-// Reconcile acts on spec.restore of a cluster that exists, and sets its Restored condition. A request that has to wait is
-// no error: the cluster goes on with the data that it has.
+// Reconcile acts on spec.restore of a cluster that exists, and sets its Restored condition. A request that has to wait
+// is no error: the cluster goes on with the data that it has.
 func (r *Restorer) Reconcile(ctx context.Context, s *scope.Scope) error {
 	// Finish an interrupted load before reading a new request. Otherwise a request that was served could be replaced
 	// before it is marked Done, and be served again.
@@ -111,8 +111,8 @@ func SetCondition(s *scope.Scope) {
 	s.SetCondition(v1alpha1.ConditionRestored, restored)
 }
 
-// saveRequest copies spec.restore into the record. A request with an older generation, as after kcp has been restored from a
-// backup, is skipped.
+// saveRequest copies spec.restore into the record. A request with an older generation, as after kcp has been restored
+// from a backup, is skipped.
 func saveRequest(ctx context.Context, s *scope.Scope) error {
 	request, last, generation := s.Cluster.Spec.Restore, s.Record.Restore, s.Cluster.Generation
 	switch {
@@ -183,8 +183,8 @@ func (r *Restorer) AwaitEarlierSnapshots(ctx context.Context, s *scope.Scope, op
 	}
 }
 
-// bindSource returns the record of the pending request's Snapshot. It binds the request to that Snapshot's UID, or marks it
-// as failed if there will never be one.
+// bindSource returns the record of the pending request's Snapshot. It binds the request to that Snapshot's UID, or
+// marks it as failed if there will never be one.
 func (r *Restorer) bindSource(ctx context.Context, s *scope.Scope) (source *state.Snapshot, err error) {
 	request := s.Record.Restore
 	if request.FirstSeen.IsZero() { // the first release did not record it

@@ -14,8 +14,8 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/reconcile"
 )
 
-// snapshotGracePeriod is how long a restore or a clone waits for a Snapshot that does not exist, because a set of manifests
-// can create the two in either order. A Snapshot that gets the name later is not the one that was meant.
+// snapshotGracePeriod is how long a restore or a clone waits for a Snapshot that does not exist, because a set of
+// manifests can create the two in either order. A Snapshot that gets the name later is not the one that was meant.
 const snapshotGracePeriod = time.Minute
 
 // SourceName returns the name of the Snapshot that a Cluster's spec asks for, if any.

@@ -14,8 +14,8 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/reconcile"
 )
 
-// Choose returns the release that a spec asks for, given the current one and the version that last served. If it refuses
-// the spec, it returns the current release with the error.
+// Choose returns the release that a spec asks for, given the current one and the version that last served. If it
+// refuses the spec, it returns the current release with the error.
 func Choose(
 	versions *catalog.Catalog, spec v1alpha1.ClusterSpec, current state.Release, served string,
 ) (state.Release, error) {

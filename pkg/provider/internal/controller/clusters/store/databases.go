@@ -59,8 +59,8 @@ func (d Databases) Create(ctx context.Context, dir state.ClusterDir, id state.ID
 	return d.Server.Push(ctx, dir, slices.Concat(state.ProviderFiles, state.KeeperFiles))
 }
 
-// Replicate copies a cluster's record into its database, if it has one and the record has changed. A missing database is
-// no failure.
+// Replicate copies a cluster's record into its database, if it has one and the record has changed. A missing database
+// is no failure.
 func (d Databases) Replicate(ctx context.Context, record *state.Cluster) error {
 	if !record.OnPostgres() {
 		return nil
@@ -137,8 +137,8 @@ func (d Databases) resolveMarker(ctx context.Context, id state.ID) error {
 	return errors.Join(os.Remove(d.marker(id)), atomicfile.SyncDir(d.dir.Path("databases")))
 }
 
-// RemoveFinishedMarkers removes the markers that an earlier provider left for folders that exist, and returns the ids of
-// the others, for DropLeftovers. No cluster may be created meanwhile.
+// RemoveFinishedMarkers removes the markers that an earlier provider left for folders that exist, and returns the ids
+// of the others, for DropLeftovers. No cluster may be created meanwhile.
 func (d Databases) RemoveFinishedMarkers() (leftovers []state.ID) {
 	entries, _ := os.ReadDir(d.dir.Path("databases")) // the provider has just made sure of the folder
 	for _, entry := range entries {

@@ -66,8 +66,8 @@ func (t *Teardown) Orphan(ctx context.Context, record *state.Cluster) error {
 	return nil
 }
 
-// Delete stops a cluster, takes its last snapshot if the record has a LastSpec, and removes its data. A cluster that is too
-// damaged for that snapshot becomes an orphan instead.
+// Delete stops a cluster, takes its last snapshot if the record has a LastSpec, and removes its data. A cluster that is
+// too damaged for that snapshot becomes an orphan instead.
 func (t *Teardown) Delete(ctx context.Context, record *state.Cluster) error {
 	if record.Lifecycle != state.Deleting {
 		record.Lifecycle = state.Deleting
