@@ -52,7 +52,8 @@ func choose(needs Requirements, hosts []*v1alpha1.Host) (string, error) {
 			func(h *v1alpha1.Host) bool {
 				return needs.Datastore == "" || slices.Contains(h.Status.Datastores, needs.Datastore)
 			},
-			fmt.Sprintf("no matching host has the datastore %s (ask the operator for --postgres-url-file)", needs.Datastore),
+			fmt.Sprintf("no matching host has the datastore %s (ask the operator for --postgres-url-file)",
+				needs.Datastore),
 		},
 		{
 			func(h *v1alpha1.Host) bool { return !anyHasVersion || hasVersion(h) },

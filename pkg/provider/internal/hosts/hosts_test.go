@@ -90,7 +90,11 @@ func TestASingleHostAndSeveralDoNotMix(t *testing.T) {
 	}
 	require.ErrorContains(t, checkCompatible(&state.Host{Name: "b"}, other("a:1")), "give --peer-address")
 	require.ErrorContains(t, checkCompatible(&state.Host{Name: "b", PeerAddress: "b:1"}, other("")), "runs alone")
-	require.ErrorContains(t, checkCompatible(&state.Host{Name: "b", PeerAddress: "a:1"}, other("a:1")), "has the address")
+	require.ErrorContains(
+		t,
+		checkCompatible(&state.Host{Name: "b", PeerAddress: "a:1"}, other("a:1")),
+		"has the address",
+	)
 	require.NoError(t, checkCompatible(&state.Host{Name: "a", PeerAddress: "a:1"}, other("")))
 	require.NoError(t, checkCompatible(&state.Host{Name: "b", PeerAddress: "b:1"}, other("a:1")))
 }

@@ -117,7 +117,8 @@ func (l *leaseRenewer) sync(ctx context.Context) error {
 
 	// After a lapse, other hosts may have taken this one's clusters, and its watches may not have said so yet.
 	last := l.member.renewed.Load()
-	hasLapsed := last == nil || time.Since(*last) >= leaseDuration-renewInterval || host.Status.Phase != v1alpha1.HostReady
+	hasLapsed := last == nil || time.Since(*last) >= leaseDuration-renewInterval ||
+		host.Status.Phase != v1alpha1.HostReady
 	if hasLapsed && l.refresh != nil {
 		l.lapsed = true
 		l.member.renewed.Store(nil)

@@ -25,7 +25,10 @@ type recordCache struct {
 }
 
 func newRecordCache(export dynamic.Interface) *recordCache {
-	r := &recordCache{client: kube.ConfigMaps.In(export, v1alpha1.ProviderNamespace), handlers: map[string]func(string){}}
+	r := &recordCache{
+		client:   kube.ConfigMaps.In(export, v1alpha1.ProviderNamespace),
+		handlers: map[string]func(string){},
+	}
 	r.cache = kube.NewCache(r.client, func(old, now *corev1.ConfigMap) {
 		kind, name, _ := strings.Cut(cmp.Or(now, old).Name, ".")
 		if handler := r.handlers[kind]; handler != nil {

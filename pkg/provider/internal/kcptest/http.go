@@ -84,7 +84,8 @@ func (s *Server) watch(ctx context.Context, req Request, query url.Values) io.Re
 			next += len(changes)
 			for _, c := range changes {
 				if req.selects(c.key, c.object, query) {
-					_ = encoder.Encode(map[string]any{"type": c.eventType, "object": c.object}) // it fails once ctx has ended
+					// This fails only once ctx has ended.
+					_ = encoder.Encode(map[string]any{"type": c.eventType, "object": c.object})
 				}
 			}
 			select {

@@ -81,7 +81,10 @@ func (s *Server) list(r Request, query url.Values) *unstructured.UnstructuredLis
 			list.Items = append(list.Items, *obj)
 		}
 	}
-	slices.SortFunc(list.Items, func(a, b unstructured.Unstructured) int { return cmp.Compare(a.GetName(), b.GetName()) })
+	slices.SortFunc(
+		list.Items,
+		func(a, b unstructured.Unstructured) int { return cmp.Compare(a.GetName(), b.GetName()) },
+	)
 	return list
 }
 
@@ -109,7 +112,8 @@ func (s *Server) create(r Request, key objectKey, body []byte, dryRun bool) (any
 		key.name += "-" + strconv.Itoa(len(s.history))
 		obj.SetName(key.name)
 	}
-	builtIn := key.namespace == "" || key.namespace == metav1.NamespaceDefault || key.namespace == v1alpha1.ProviderNamespace
+	builtIn := key.namespace == "" || key.namespace == metav1.NamespaceDefault ||
+		key.namespace == v1alpha1.ProviderNamespace
 	if !builtIn && s.objects[objectKey{key.workspace, "namespaces", "", key.namespace}] == nil {
 		return nil, apierrors.NewNotFound(schema.GroupResource{Resource: "namespaces"}, key.namespace)
 	}

@@ -23,7 +23,8 @@ func (c *Cache) loadShards() shardsByURL {
 }
 
 func (c *Cache) syncedShards() []*shard {
-	return slices.DeleteFunc(slices.Collect(maps.Values(c.loadShards())), func(s *shard) bool { return !s.synced.Load() })
+	all := slices.Collect(maps.Values(c.loadShards()))
+	return slices.DeleteFunc(all, func(s *shard) bool { return !s.synced.Load() })
 }
 
 // HasSynced reports whether the cache holds all that an endpoint serves. Only then does a missing object mean anything.

@@ -45,7 +45,8 @@ func (c *Cascades) Collected(cluster types.UID) (secret *corev1.Secret, known bo
 	case !seen.secretDeleted:
 		return nil, false
 	}
-	if order, err := resourceversion.CompareResourceVersion(seen.secret.ResourceVersion, seen.deletion.ResourceVersion); err != nil || order < 0 {
+	order, err := resourceversion.CompareResourceVersion(seen.secret.ResourceVersion, seen.deletion.ResourceVersion)
+	if err != nil || order < 0 {
 		return nil, true
 	}
 	return seen.secret, true
@@ -74,7 +75,8 @@ func (c *Cascades) observeCluster(cluster *v1alpha1.Cluster, gone bool) {
 }
 
 func (c *Cascades) observeSecret(owner *v1alpha1.Cluster, secret *corev1.Secret, gone bool) {
-	if owner != nil && metav1.IsControlledBy(secret, owner) && owner.KubeconfigSecret() == (v1alpha1.SecretReference{Namespace: secret.Namespace, Name: secret.Name}) {
+	ref := v1alpha1.SecretReference{Namespace: secret.Namespace, Name: secret.Name}
+	if owner != nil && metav1.IsControlledBy(secret, owner) && owner.KubeconfigSecret() == ref {
 		c.update(owner.UID, func(seen *cascade) { seen.secret, seen.secretDeleted = secret, gone })
 	}
 }

@@ -26,7 +26,11 @@ func TestOnlyASecretThatGoesAfterAForegroundDeletionWasCollected(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			cluster := &v1alpha1.Cluster{ObjectMeta: metav1.ObjectMeta{
-				Name: "dev", UID: "uid", ResourceVersion: "100", DeletionTimestamp: new(metav1.Now()), Finalizers: c.finalizers,
+				Name:              "dev",
+				UID:               "uid",
+				ResourceVersion:   "100",
+				DeletionTimestamp: new(metav1.Now()),
+				Finalizers:        c.finalizers,
 			}}
 			var cascades Cascades
 			cascades.observeSecret(cluster, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{

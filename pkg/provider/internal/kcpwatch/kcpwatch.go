@@ -18,6 +18,7 @@ import (
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/internal/state"
 )
 
 // Key names an object of a cluster-scoped kind.
@@ -147,7 +148,11 @@ func (w *Watcher) Run(ctx context.Context) error {
 }
 
 // syncShards starts and stops shards until they match endpoints. A new export may have no endpoint yet.
-func (w *Watcher) syncShards(ctx context.Context, running *sync.WaitGroup, endpoints []apisv1alpha1.APIExportEndpoint) error {
+func (w *Watcher) syncShards(
+	ctx context.Context,
+	running *sync.WaitGroup,
+	endpoints []apisv1alpha1.APIExportEndpoint,
+) error {
 	w.updating.Lock()
 	defer w.updating.Unlock()
 	previous, next := w.Cache.loadShards(), shardsByURL{}
@@ -177,4 +182,13 @@ func (w *Watcher) syncShards(ctx context.Context, running *sync.WaitGroup, endpo
 	}
 	w.EnqueueAll()
 	return nil
+}
+
+// LogAttr names a Cluster in a log line, whether or not it exists.
+func (w *Watcher) LogAttr(key Key) slog.Attr {
+	owner := state.Owner{LogicalCluster: key.LogicalCluster.String(), Name: key.Name}
+	for _, s := range w.Cache.syncedShards() {
+		owner.Workspace = cmp.Or(s.workspace(key.LogicalCluster).Path, owner.Workspace)
+	}
+	return slog.Group("", owner.LogAttr(), "logicalCluster", owner.LogicalCluster)
 }

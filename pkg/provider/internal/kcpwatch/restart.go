@@ -4,7 +4,6 @@ import (
 	"context"
 	"log/slog"
 	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -17,15 +16,16 @@ import (
 // schemaSettleTime lets kcp finish moving its bindings, and its virtual workspace, to the new schemas.
 const schemaSettleTime = 2 * time.Second
 
-// schemasChanged is false for a binding that is only being made.
-func schemasChanged(old, now any) bool {
-	before, wasBinding := old.(*apisv1alpha1.APIBinding)
-	after, isBinding := now.(*apisv1alpha1.APIBinding)
-	return wasBinding && isBinding && slices.ContainsFunc(before.Status.BoundResources, func(was apisv1alpha1.BoundAPIResource) bool {
-		return slices.ContainsFunc(after.Status.BoundResources, func(is apisv1alpha1.BoundAPIResource) bool {
-			return is.Group == was.Group && is.Resource == was.Resource && is.Schema.UID != was.Schema.UID
-		})
-	})
+// schemasChanged is false for a binding that only gains resources.
+func schemasChanged(old, now *apisv1alpha1.APIBinding) bool {
+	for _, was := range old.Status.BoundResources {
+		for _, is := range now.Status.BoundResources {
+			if is.Group == was.Group && is.Resource == was.Resource && is.Schema.UID != was.Schema.UID {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // runShard runs a shard's informers, and restarts them after each change of the schemas,

@@ -1,6 +1,7 @@
 package kcpwatch
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"sync"
@@ -38,72 +39,33 @@ type shard struct {
 	onBinding []trigger.Trigger
 
 	informers       []cache.SharedIndexInformer
-	clusters        store[v1alpha1.Cluster]
-	credentials     store[v1alpha1.Credential]
-	vaults          store[v1alpha1.Vault]
-	catalogs        store[v1alpha1.Catalog]
-	pools           store[v1alpha1.NodePool]
-	claims          store[v1alpha1.NodeClaim]
-	tokens          store[v1alpha1.JoinToken]
-	snapshots       store[v1alpha1.Snapshot]
-	deleted         store[v1alpha1.DeletedCluster]
-	children        store[Child]
-	secrets         store[corev1.Secret]
-	bindings        store[apisv1alpha1.APIBinding]
-	logicalClusters store[corev1alpha1.LogicalCluster]
+	clusters        lister[v1alpha1.Cluster]
+	credentials     lister[v1alpha1.Credential]
+	vaults          lister[v1alpha1.Vault]
+	catalogs        lister[v1alpha1.Catalog]
+	pools           lister[v1alpha1.NodePool]
+	claims          lister[v1alpha1.NodeClaim]
+	tokens          lister[v1alpha1.JoinToken]
+	snapshots       lister[v1alpha1.Snapshot]
+	deleted         lister[v1alpha1.DeletedCluster]
+	children        lister[Child]
+	secrets         lister[corev1.Secret]
+	bindings        lister[apisv1alpha1.APIBinding]
+	logicalClusters lister[corev1alpha1.LogicalCluster]
 }
 
+// newShard returns a shard that does not run yet. It stops when ctx ends.
 func newShard(ctx context.Context, w *Watcher, url string) (*shard, error) {
 	client, err := w.clientFor(url)
 	if err != nil {
 		return nil, err
 	}
-	s := &shard{url: url, client: client, correlator: w.correlator, allSynced: make(chan struct{}), outdated: trigger.New()}
-	workspaceChanged := func(obj metav1.Object) { w.EnqueueWorkspace(logicalcluster.From(obj)) }
-	clusterChanged := func(obj metav1.Object) { w.Enqueue(ClusterOf(obj)) }
-	s.clusters = inform(s, kube.Clusters, nil, clusterChanged)
-	observe(s, w.Cascades.observeCluster)
-	s.credentials = inform(s, kube.Credentials, nil, clusterChanged)
-	s.children = inform(s, Children, nil, clusterChanged)
-	s.secrets = inform(s, kube.Secrets, dropForeignData, func(obj metav1.Object) {
-		w.enqueueSecret(logicalcluster.From(obj), v1alpha1.SecretReference{Namespace: obj.GetNamespace(), Name: obj.GetName()})
-		if owner := metav1.GetControllerOfNoCopy(obj); owner != nil && owner.Kind == kube.Clusters.Name {
-			w.Enqueue(Key{logicalcluster.From(obj), owner.Name})
-		}
-	})
-	observe(s, func(secret *corev1.Secret, gone bool) {
-		if owner := metav1.GetControllerOfNoCopy(secret); owner != nil {
-			w.Cascades.observeSecret(s.clusters.get(logicalcluster.From(secret), "", owner.Name), secret, gone)
-		}
-	})
-	s.bindings = inform(s, kube.APIBindings, nil, func(obj metav1.Object) {
-		for _, listener := range s.onBinding {
-			listener.Fire()
-		}
-		workspaceChanged(obj)
-	})
-	_, _ = s.informers[len(s.informers)-1].AddEventHandler(cache.ResourceEventHandlerFuncs{UpdateFunc: func(old, now any) { // it has not been started
-		if schemasChanged(old, now) {
-			s.outdated.Fire()
-		}
-	}})
-	s.logicalClusters = inform(s, kube.LogicalClusters, nil, workspaceChanged)
-	s.vaults = inform(s, kube.Vaults, nil, workspaceChanged)
-	s.catalogs = inform(s, kube.Catalogs, nil, workspaceChanged)
-	s.pools = inform(s, kube.NodePools, nil, clusterChanged)
-	s.claims = inform(s, kube.NodeClaims, nil, clusterChanged)
-	s.tokens = inform(s, kube.JoinTokens, nil, clusterChanged)
-	s.snapshots = inform(s, kube.Snapshots, nil, func(obj metav1.Object) {
-		clusterChanged(obj)
-		for _, user := range s.clusters.list(logicalcluster.From(obj)) {
-			if user.Spec.From.Snapshot == obj.GetName() || user.Spec.Restore.Snapshot == obj.GetName() {
-				clusterChanged(user)
-			}
-		}
-	})
+	s := &shard{url: url, client: client, correlator: w.correlator}
+	s.allSynced, s.outdated = make(chan struct{}), trigger.New()
+	s.addInformers(w)
 	// Clusters do not wait for this kind, which kcp serves only once slipway install has been run after an upgrade.
 	required := len(s.informers)
-	s.deleted = inform(s, kube.DeletedClusters, nil, func(obj metav1.Object) {
+	s.deleted = addInformer(s, kube.DeletedClusters, nil, func(obj metav1.Object) {
 		for _, h := range w.handlers {
 			if h.DeletedClusterChanged != nil {
 				h.DeletedClusterChanged(logicalcluster.From(obj))
@@ -121,17 +83,70 @@ func newShard(ctx context.Context, w *Watcher, url string) (*shard, error) {
 			running.Go(func() { informer.RunWithContext(ctx) })
 			hasSynced = append(hasSynced, informer.HasSynced)
 		}
-		if cache.WaitForCacheSync(ctx.Done(), hasSynced[:required]...) {
+		if cache.WaitForCacheSync(s.done, hasSynced[:required]...) {
 			slog.Info("watching", "endpoint", url)
 			s.synced.Store(true)
 			w.EnqueueAll()
 		}
-		if cache.WaitForCacheSync(ctx.Done(), hasSynced...) {
+		if cache.WaitForCacheSync(s.done, hasSynced...) {
 			close(s.allSynced)
 			w.EnqueueAll()
 		}
 	}
 	return s, nil
+}
+
+// addInformers adds an informer for each required kind, and says what a change of that kind requeues.
+func (s *shard) addInformers(w *Watcher) {
+	enqueueCluster := func(obj metav1.Object) { w.Enqueue(ClusterOf(obj)) }
+	enqueueWorkspace := func(obj metav1.Object) { w.EnqueueWorkspace(logicalcluster.From(obj)) }
+	s.clusters = addInformer(s, kube.Clusters, nil, enqueueCluster)
+	s.credentials = addInformer(s, kube.Credentials, nil, enqueueCluster)
+	s.children = addInformer(s, Children, nil, enqueueCluster)
+	s.pools = addInformer(s, kube.NodePools, nil, enqueueCluster)
+	s.claims = addInformer(s, kube.NodeClaims, nil, enqueueCluster)
+	s.tokens = addInformer(s, kube.JoinTokens, nil, enqueueCluster)
+	s.logicalClusters = addInformer(s, kube.LogicalClusters, nil, enqueueWorkspace)
+	s.vaults = addInformer(s, kube.Vaults, nil, enqueueWorkspace)
+	s.catalogs = addInformer(s, kube.Catalogs, nil, enqueueWorkspace)
+	s.bindings = addInformer(s, kube.APIBindings, nil, func(obj metav1.Object) {
+		for _, listener := range s.onBinding {
+			listener.Fire()
+		}
+		enqueueWorkspace(obj)
+	})
+	s.secrets = addInformer(s, kube.Secrets, dropForeignData, func(obj metav1.Object) {
+		in := logicalcluster.From(obj)
+		w.enqueueSecret(in, v1alpha1.SecretReference{Namespace: obj.GetNamespace(), Name: obj.GetName()})
+		if owner := metav1.GetControllerOfNoCopy(obj); owner != nil && owner.Kind == kube.Clusters.Name {
+			w.Enqueue(Key{in, owner.Name})
+		}
+	})
+	s.snapshots = addInformer(s, kube.Snapshots, nil, func(obj metav1.Object) {
+		enqueueCluster(obj)
+		for _, cluster := range s.clusters.list(logicalcluster.From(obj)) {
+			if cluster.Spec.From.Snapshot == obj.GetName() || cluster.Spec.Restore.Snapshot == obj.GetName() {
+				enqueueCluster(cluster)
+			}
+		}
+	})
+
+	s.bindings.addHandler(func(old, now *apisv1alpha1.APIBinding) {
+		if old != nil && now != nil && schemasChanged(old, now) {
+			s.outdated.Fire()
+		}
+	})
+	s.clusters.addHandler(func(old, now *v1alpha1.Cluster) {
+		if cluster := cmp.Or(now, old); cluster != nil {
+			w.Cascades.observeCluster(cluster, now == nil)
+		}
+	})
+	s.secrets.addHandler(func(old, now *corev1.Secret) {
+		secret := cmp.Or(now, old, &corev1.Secret{})
+		if owner := metav1.GetControllerOfNoCopy(secret); owner != nil {
+			w.Cascades.observeSecret(s.clusters.get(logicalcluster.From(secret), "", owner.Name), secret, now == nil)
+		}
+	})
 }
 
 func (w *Watcher) clientFor(url string) (kcpdynamic.ClusterInterface, error) {
@@ -140,8 +155,8 @@ func (w *Watcher) clientFor(url string) (kcpdynamic.ClusterInterface, error) {
 	return kcpdynamic.NewForConfig(config)
 }
 
-// dropForeignData keeps tenants' own secrets out of the provider's memory. The claim shows it all
-// of them, and it has to hear when one that stands in a kubeconfig's way goes.
+// dropForeignData keeps tenants' own secrets out of the provider's memory. The claim shows the provider every Secret,
+// and it has to learn when one that blocks a kubeconfig's name is deleted.
 func dropForeignData(secret *corev1.Secret) {
 	owner := metav1.GetControllerOf(secret)
 	if owner == nil || owner.APIVersion != v1alpha1.SchemeGroupVersion.String() {

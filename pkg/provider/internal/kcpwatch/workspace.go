@@ -73,7 +73,13 @@ func (s *shard) workspace(name logicalcluster.Name) *Workspace {
 
 // Exists asks kcp itself, at the endpoint that last served an object, whether that still exists.
 // An error means that nothing is known.
-func (w *Watcher) Exists(ctx context.Context, endpoint string, resource schema.GroupVersionResource, key Key, uid types.UID) (bool, error) {
+func (w *Watcher) Exists(
+	ctx context.Context,
+	endpoint string,
+	resource schema.GroupVersionResource,
+	key Key,
+	uid types.UID,
+) (bool, error) {
 	client, err := w.clientFor(endpoint)
 	if err != nil {
 		return false, err
@@ -87,8 +93,8 @@ func (w *Watcher) Exists(ctx context.Context, endpoint string, resource schema.G
 	case !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err):
 		return false, err
 	}
-	// A workspace that is gone, or no longer bound, answers as a broken installation does. A read
-	// across the shard tells the two apart.
+	// A workspace that is gone, or no longer bound, gives the same errors as a broken installation.
+	// A list across the whole shard tells the two apart.
 	named, err := client.Resource(resource).List(ctx, kube.Named(key.Name))
 	if err != nil {
 		return false, err

@@ -1,5 +1,5 @@
-// Package objects is what the reconcilers do alike to a tenant's objects: finalizers, owners, conditions
-// and Events.
+// Package objects has the writes that every reconciler makes to a tenant's objects: finalizers, owner references,
+// status and Events.
 package objects
 
 import (
@@ -28,7 +28,7 @@ type pointer[T any] interface {
 	metav1.Object
 }
 
-// Patch returns the object as it is afterwards, which after a failure is as it was.
+// Patch patches an object's metadata. It returns the patched object, or obj after a failure.
 func Patch[T any, P pointer[T]](ctx context.Context, client kube.Client[T], obj P, patch Metadata) (P, error) {
 	patch.ResourceVersion = obj.GetResourceVersion()
 	patched, err := client.Patch(ctx, obj.GetName(), struct {
@@ -57,10 +57,14 @@ func RemoveFinalizer[T any, P pointer[T]](ctx context.Context, client kube.Clien
 	return nil
 }
 
-// ControllerRef returns a reference to one of Slipway's objects.
+// ControllerRef returns a controller reference to one of Slipway's objects.
 func ControllerRef(kind string, owner metav1.Object) metav1.OwnerReference {
 	return metav1.OwnerReference{
-		APIVersion: v1alpha1.SchemeGroupVersion.String(), Kind: kind, Name: owner.GetName(), UID: owner.GetUID(), Controller: new(true),
+		APIVersion: v1alpha1.SchemeGroupVersion.String(),
+		Kind:       kind,
+		Name:       owner.GetName(),
+		UID:        owner.GetUID(),
+		Controller: new(true),
 	}
 }
 

@@ -44,13 +44,20 @@ func CheckOwner(obj metav1.Object, name string, cluster *v1alpha1.Cluster) error
 			"its Cluster %s has been deleted: delete this, and create another", name)
 	}
 	if !alive {
-		return reconcile.Waiting(v1alpha1.ReasonWaitingForCluster, "there is no Cluster %s in this workspace: create it", name)
+		return reconcile.Waiting(v1alpha1.ReasonWaitingForCluster,
+			"there is no Cluster %s in this workspace: create it", name)
 	}
 	return nil
 }
 
 // Adopt makes a cluster the owner of an object that passes CheckOwner, and adds a finalizer unless that is "".
-func Adopt[T any, P pointer[T]](ctx context.Context, client kube.Client[T], obj P, cluster *v1alpha1.Cluster, finalizer string) (P, error) {
+func Adopt[T any, P pointer[T]](
+	ctx context.Context,
+	client kube.Client[T],
+	obj P,
+	cluster *v1alpha1.Cluster,
+	finalizer string,
+) (P, error) {
 	var patch Metadata
 	if finalizer != "" && !slices.Contains(obj.GetFinalizers(), finalizer) {
 		patch.Finalizers = WithFinalizer(obj, finalizer)
@@ -70,7 +77,7 @@ func Adopt[T any, P pointer[T]](ctx context.Context, client kube.Client[T], obj 
 }
 
 // AdoptUnbound gives a Cluster that is being deleted the objects of a kind that named it before its deletion, and
-// that the provider has not got to. Otherwise they would serve the next Cluster of that name.
+// that the provider has not adopted yet. Otherwise they would serve the next Cluster of that name.
 func AdoptUnbound[T any, P pointer[T]](ctx context.Context, client kube.Client[T], cluster *v1alpha1.Cluster) error {
 	all, err := ListLive(ctx, client)
 	for _, item := range all {

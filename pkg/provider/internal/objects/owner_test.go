@@ -19,9 +19,11 @@ func TestACredentialOfADeletedClusterNeverServesTheNextOfItsName(t *testing.T) {
 	deletion := metav1.NewTime(time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC))
 	old := &v1alpha1.Cluster{ObjectMeta: metav1.ObjectMeta{Name: "dev", UID: "old", DeletionTimestamp: &deletion}}
 	next := &v1alpha1.Cluster{ObjectMeta: metav1.ObjectMeta{Name: "dev", UID: "next"}}
-	credentials := kube.Credentials.On(fake.NewSimpleDynamicClientWithCustomListKinds(runtime.NewScheme(), map[schema.GroupVersionResource]string{
-		kube.Credentials.Resource: "CredentialList",
-	}))
+	credentials := kube.Credentials.On(
+		fake.NewSimpleDynamicClientWithCustomListKinds(runtime.NewScheme(), map[schema.GroupVersionResource]string{
+			kube.Credentials.Resource: "CredentialList",
+		}),
+	)
 	for name, created := range map[string]time.Duration{"before": -time.Second, "after": time.Second} {
 		_, err := credentials.Create(t.Context(), &v1alpha1.Credential{
 			ObjectMeta: metav1.ObjectMeta{Name: name, CreationTimestamp: metav1.NewTime(deletion.Add(created))},

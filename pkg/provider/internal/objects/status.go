@@ -48,7 +48,8 @@ func RecordConditionEvents(
 // eventTypeOf returns "" for a condition that needs no Event, because it is routine or repeats another.
 func eventTypeOf(condition metav1.Condition) string {
 	isTrue := condition.Status == metav1.ConditionTrue
-	changesOnEveryWake := condition.Type == v1alpha1.ConditionSecretsReady || condition.Type == v1alpha1.ConditionAddonsReady
+	changesOnEveryWake := condition.Type == v1alpha1.ConditionSecretsReady ||
+		condition.Type == v1alpha1.ConditionAddonsReady
 	if changesOnEveryWake && (isTrue || condition.Reason == v1alpha1.ReasonStarting) {
 		return ""
 	}

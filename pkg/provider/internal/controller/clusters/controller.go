@@ -176,7 +176,8 @@ func (c *Controller) work(ctx context.Context, key kcpwatch.Key) error {
 // enqueueAll also queues the keys that have no Cluster, but a record, a Placement or nodes.
 func (c *Controller) enqueueAll() {
 	c.queue.AddWorkspace("")
-	for _, key := range slices.Concat(c.host.Store.Keys(), c.host.KCP.Cache.KeysWithNodes(), c.reconciler.placer.Keys()) {
+	keys := slices.Concat(c.host.Store.Keys(), c.host.KCP.Cache.KeysWithNodes(), c.reconciler.placer.Keys())
+	for _, key := range keys {
 		c.queue.Add(key)
 	}
 }

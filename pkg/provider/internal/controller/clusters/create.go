@@ -32,9 +32,10 @@ func (r *reconciler) reconcileCreate(ctx context.Context, s *scope.Scope) error 
 	if s.Provisioned() || (s.Placement != nil && s.Placement.Spec.ID != "") {
 		setNoClusterConditions(s, r.snapshots.Scheduler)
 		_, scanErr := r.host.Store.Scan() // the operator may have put the folder back
-		return errors.Join(scanErr, s.NotReady(v1alpha1.ClusterUnavailable, reconcile.Polling(v1alpha1.ReasonDataMissing,
+		s.AddError(scanErr)
+		return s.NotReady(v1alpha1.ClusterUnavailable, reconcile.Polling(v1alpha1.ReasonDataMissing,
 			"the host has no data for this cluster, and it is never started empty: "+
-				"ask the operator to put the data back, or delete the Cluster")))
+				"ask the operator to put the data back, or delete the Cluster"))
 	}
 
 	err := r.create(ctx, s)
@@ -70,7 +71,9 @@ func (r *reconciler) create(ctx context.Context, s *scope.Scope) error {
 	if err != nil {
 		return err
 	}
-	return r.admit(ctx, s, func() error { return r.createEmpty(ctx, s, desired.NewRecord(s, state.Cluster{}, release)) })
+	return r.admit(ctx, s, func() error {
+		return r.createEmpty(ctx, s, desired.NewRecord(s, state.Cluster{}, release))
+	})
 }
 
 // admit calls create if the Policies allow another cluster, and this host is the one to take it.

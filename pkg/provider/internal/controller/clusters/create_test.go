@@ -51,8 +51,12 @@ func TestWhyAClusterIsNotCreated(t *testing.T) {
 		reason  string
 		message []string
 	}{
-		"an unknown version": {spec: spec{Version: "v9.9.9"}, reason: v1alpha1.ReasonUnknownVersion, message: []string{stable}},
-		"an unknown channel": {spec: spec{Channel: "x"}, reason: v1alpha1.ReasonUnknownChannel, message: []string{"stable, next"}},
+		"an unknown version": {
+			spec: spec{Version: "v9.9.9"}, reason: v1alpha1.ReasonUnknownVersion, message: []string{stable},
+		},
+		"an unknown channel": {
+			spec: spec{Channel: "x"}, reason: v1alpha1.ReasonUnknownChannel, message: []string{"stable, next"},
+		},
 		"no host with its labels": {
 			spec:   spec{HostSelector: map[string]v1alpha1.LabelValue{"zone": "b"}},
 			reason: v1alpha1.ReasonNoHost, message: []string{"zone=b"},

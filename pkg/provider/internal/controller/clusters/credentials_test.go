@@ -37,7 +37,11 @@ func (e *env) credential(spec v1alpha1.CredentialSpec) {
 
 func (e *env) expectCredential(reason string, parts ...string) {
 	e.Helper()
-	e.requireCondition(kcptest.Get(e, e.credentials(), "ci").Status.Conditions, v1alpha1.ConditionReady, reason, parts...)
+	e.requireCondition(
+		kcptest.Get(e, e.credentials(), "ci").Status.Conditions,
+		v1alpha1.ConditionReady,
+		reason,
+		parts...)
 }
 
 func TestWhatRevokesTheAdminKubeconfig(t *testing.T) {
@@ -53,7 +57,9 @@ func TestWhatRevokesTheAdminKubeconfig(t *testing.T) {
 		"the Secret's other key is edited": {
 			change: func(e *env, _ *testHost) {
 				original := kcptest.Get(e, e.secrets(), "dev-kubeconfig").Data
-				kcptest.Edit(e, e.secrets(), "dev-kubeconfig", func(s *corev1.Secret) { s.Data[v1alpha1.KubeconfigValueKey] = nil })
+				kcptest.Edit(e, e.secrets(), "dev-kubeconfig", func(s *corev1.Secret) {
+					s.Data[v1alpha1.KubeconfigValueKey] = nil
+				})
 				e.settle()
 				require.Equal(e, original, kcptest.Get(e, e.secrets(), "dev-kubeconfig").Data)
 			},
@@ -172,9 +178,13 @@ func TestWhatRevokesACredential(t *testing.T) {
 		reason string
 	}{
 		"it is deleted": {change: func(e *env, _ *testHost) { remove(e, e.credentials(), "ci") }},
-		"it expires":    {change: func(*env, *testHost) { kcptest.Advance(time.Minute) }, reason: v1alpha1.ReasonExpired},
+		"it expires": {
+			change: func(*env, *testHost) { kcptest.Advance(time.Minute) }, reason: v1alpha1.ReasonExpired,
+		},
 		"its Secret is deleted": {
-			change: func(e *env, _ *testHost) { remove(e, e.secrets(), kcptest.Get(e, e.credentials(), "ci").Secret().Name) },
+			change: func(e *env, _ *testHost) {
+				remove(e, e.secrets(), kcptest.Get(e, e.credentials(), "ci").Secret().Name)
+			},
 			reason: v1alpha1.ReasonIssued,
 		},
 		"a Policy allows only shorter ones": {

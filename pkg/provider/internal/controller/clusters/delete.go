@@ -62,7 +62,8 @@ func (r *reconciler) markDeleting(ctx context.Context, s *scope.Scope) error {
 }
 
 func (r *reconciler) awaitSnapshots(ctx context.Context, s *scope.Scope) error {
-	return s.NotReady(v1alpha1.ClusterDeleting, r.restorer.AwaitEarlierSnapshots(ctx, s, "deletion", v1alpha1.ReasonDeleting))
+	err := r.restorer.AwaitEarlierSnapshots(ctx, s, "deletion", v1alpha1.ReasonDeleting)
+	return s.NotReady(v1alpha1.ClusterDeleting, err)
 }
 
 func (r *reconciler) deleteData(ctx context.Context, s *scope.Scope) error {
@@ -84,7 +85,8 @@ func (r *reconciler) deleteData(ctx context.Context, s *scope.Scope) error {
 	}
 	if s.Record.Lifecycle == state.Orphaned {
 		s.Workspace.RecordEvent(ctx, s.OwnerRef(), corev1.EventTypeWarning, v1alpha1.ReasonDataMissing,
-			"the cluster's files are damaged, so it can be undeleted only if the operator mends them; the host keeps them")
+			"the cluster's files are damaged, so it can be undeleted only if the operator mends them; "+
+				"the host keeps them")
 	}
 	return nil
 }

@@ -40,8 +40,10 @@ func TestWhatADeletionKeeps(t *testing.T) {
 		"by default":        {kept: 1},
 		"with no retention": {host: options{noRetention: true}},
 		"when purged":       {annotations: map[string]string{v1alpha1.PurgeAnnotation: "true"}},
-		"on PostgreSQL":     {host: options{noRetention: true}, spec: v1alpha1.ClusterSpec{Datastore: v1alpha1.DatastorePostgres}},
-		"on several hosts":  {host: options{name: "a"}},
+		"on PostgreSQL": {
+			host: options{noRetention: true}, spec: v1alpha1.ClusterSpec{Datastore: v1alpha1.DatastorePostgres},
+		},
+		"on several hosts": {host: options{name: "a"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			run(t, func(e *env) {
@@ -167,7 +169,9 @@ func TestAnUndeleteBringsBackTheDataAndWhatWasNotRevoked(t *testing.T) {
 		"a foreground deletion, in which the garbage collector deletes the Secret": {
 			stillValid: true,
 			delete: func(e *env, _ *testHost) {
-				e.edit("dev", func(c *v1alpha1.Cluster) { c.Finalizers = append(c.Finalizers, metav1.FinalizerDeleteDependents) })
+				e.edit("dev", func(c *v1alpha1.Cluster) {
+					c.Finalizers = append(c.Finalizers, metav1.FinalizerDeleteDependents)
+				})
 				e.failRequests("list", "snapshots") // which holds the finalizer back
 				remove(e, e.clusters, "dev")
 				deleteSecret(e)

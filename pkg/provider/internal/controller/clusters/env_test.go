@@ -147,7 +147,12 @@ func (h *testHost) start() {
 		retention = 0
 	}
 	snapshotter, err := snapshots.NewController(snapshots.Config{
-		KCP: base.KCP, Hosts: base.Registry, Policies: base.Policies, Dir: h.dir, Retention: retention, Changed: queue.Add,
+		KCP:       base.KCP,
+		Hosts:     base.Registry,
+		Policies:  base.Policies,
+		Dir:       h.dir,
+		Retention: retention,
+		Changed:   queue.Add,
 	})
 	require.NoError(e, err)
 	controller, err := NewController(Config{
@@ -159,7 +164,7 @@ func (h *testHost) start() {
 	h.stops = []func(){
 		kcptest.Go(e.T, snapshotter.Run),
 		kcptest.Go(e.T, func(ctx context.Context) { assert.NoError(e, controller.Run(ctx)) }),
-		base.Start(snapshotter.Join),
+		base.Start(snapshotter.Data.SyncRecords),
 	}
 	e.settle()
 }

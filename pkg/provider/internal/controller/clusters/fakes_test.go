@@ -25,7 +25,6 @@ import (
 	"slipway.dev/slipway/pkg/internal/storage/datastore"
 	"slipway.dev/slipway/pkg/internal/storage/postgres"
 	"slipway.dev/slipway/pkg/provider/internal/controller/nodepools"
-	"slipway.dev/slipway/pkg/provider/internal/controller/vaults"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 )
 
@@ -204,9 +203,14 @@ const dataKey = "/registry/configmaps/default/data"
 
 func writeData(dir state.ClusterDir, value string) error {
 	keepRest := func(key string) bool { return key != dataKey }
-	return datastore.Replace(context.Background(), datastore.Of(dir), keepRest, func(put func(datastore.Entry) error) error {
-		return put(datastore.Entry{Key: dataKey, Value: []byte("=" + value)})
-	})
+	return datastore.Replace(
+		context.Background(),
+		datastore.Of(dir),
+		keepRest,
+		func(put func(datastore.Entry) error) error {
+			return put(datastore.Entry{Key: dataKey, Value: []byte("=" + value)})
+		},
+	)
 }
 
 // fakePostgres has the epochs, the logins and the copied files of a server's databases, and no objects.
@@ -352,7 +356,7 @@ func (v *fakeVaults) Retire(_ context.Context, cluster *state.Cluster) {
 }
 func (*fakeVaults) WorkspaceChanged(logicalcluster.Name) {}
 func (*fakeVaults) Grant(*state.Cluster) (string, bool)  { return "grant", true }
-func (*fakeVaults) Check(*state.Cluster) *vaults.Problem { return nil }
+func (*fakeVaults) RequestLogin(*state.Cluster) error    { return nil }
 
 // fakeNodePools has at most one machine, which every deleted Cluster waits for.
 type fakeNodePools struct{ machine atomic.Pointer[state.Machine] }

@@ -36,7 +36,8 @@ func (r *reconciler) reconcileOrphan(ctx context.Context, record *state.Cluster)
 	if !r.host.KCP.Cache.HasSynced(owner.Endpoint) {
 		return nil
 	}
-	exists, err := r.host.KCP.Exists(ctx, owner.Endpoint, kube.Clusters.Resource, store.KeyOf(record), types.UID(owner.UID))
+	key, uid := store.KeyOf(record), types.UID(owner.UID)
+	exists, err := r.host.KCP.Exists(ctx, owner.Endpoint, kube.Clusters.Resource, key, uid)
 	switch {
 	case err != nil:
 		return fmt.Errorf("ask kcp whether the object of %s exists: %w", record.ID, err)

@@ -88,9 +88,13 @@ func TestWhyALostHostsClusterDoesNotFailOver(t *testing.T) {
 		prepare func(*env)
 		message string
 	}{
-		"it is on SQLite":           {prepare: func(*env) {}, message: "SQLite"},
-		"the other host is drained": {spec: onPostgres, prepare: func(e *env) { e.drain("b") }, message: "no host available"},
-		"the server is down":        {spec: onPostgres, prepare: func(e *env) { e.postgres.setDown(true) }, message: "PostgreSQL"},
+		"it is on SQLite": {prepare: func(*env) {}, message: "SQLite"},
+		"the other host is drained": {
+			spec: onPostgres, prepare: func(e *env) { e.drain("b") }, message: "no host available",
+		},
+		"the server is down": {
+			spec: onPostgres, prepare: func(e *env) { e.postgres.setDown(true) }, message: "PostgreSQL",
+		},
 		"its database is missing": {
 			spec: onPostgres, message: "has no database",
 			prepare: func(e *env) { require.NoError(e, e.postgres.Drop(e.Context(), e.id("dev"), 99)) },
@@ -118,7 +122,9 @@ func TestAClusterMovesWithItsData(t *testing.T) {
 	for name, cause := range map[string]func(*env){
 		"its host is drained": func(e *env) { e.drain("a") },
 		"its selector changes": func(e *env) {
-			e.edit("dev", func(c *v1alpha1.Cluster) { c.Spec.HostSelector = map[string]v1alpha1.LabelValue{"name": "b"} })
+			e.edit("dev", func(c *v1alpha1.Cluster) {
+				c.Spec.HostSelector = map[string]v1alpha1.LabelValue{"name": "b"}
+			})
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -190,7 +190,8 @@ func addFinalizer(ctx context.Context, s *scope.Scope) error {
 	if slices.Contains(s.Cluster.Finalizers, v1alpha1.ClusterFinalizer) {
 		return nil
 	}
-	return s.PatchMetadata(ctx, objects.Metadata{Finalizers: objects.WithFinalizer(s.Cluster, v1alpha1.ClusterFinalizer)})
+	finalizers := objects.WithFinalizer(s.Cluster, v1alpha1.ClusterFinalizer)
+	return s.PatchMetadata(ctx, objects.Metadata{Finalizers: finalizers})
 }
 
 // reconcileRestore acts on spec.restore, which is also the way back from a missing database.

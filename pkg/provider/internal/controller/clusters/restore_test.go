@@ -52,7 +52,10 @@ func TestARestoreIsServedOnce(t *testing.T) {
 	}{
 		"the provider restarts": {func(_ *env, h *testHost) { h.restart() }, v1alpha1.ReasonRestored, "since"},
 		"the request is removed and applied again": {
-			func(e *env, _ *testHost) { e.restore("", ""); e.restore("golden", "") }, v1alpha1.ReasonRestoreSkipped, "since",
+			func(e *env, _ *testHost) {
+				e.restore("", "")
+				e.restore("golden", "")
+			}, v1alpha1.ReasonRestoreSkipped, "since",
 		},
 		"the request has a new requestedAt": {
 			func(e *env, _ *testHost) { e.restore("golden", "again") }, v1alpha1.ReasonRestored, "before",
@@ -139,7 +142,12 @@ func TestARestoreReplacesALostDatastore(t *testing.T) {
 		snapshotConditions := func() []metav1.Condition {
 			return kcptest.Get(e, kube.Snapshots.On(e.workspace), "of-nothing").Status.Conditions
 		}
-		e.requireCondition(snapshotConditions(), v1alpha1.ConditionReady, v1alpha1.ReasonDataMissing, "missing or damaged")
+		e.requireCondition(
+			snapshotConditions(),
+			v1alpha1.ConditionReady,
+			v1alpha1.ReasonDataMissing,
+			"missing or damaged",
+		)
 
 		e.restore("golden", "")
 		kcptest.Advance(time.Minute)
@@ -168,7 +176,12 @@ func TestARestoreIsNotDoneUntilItsVersionHasBeenSaved(t *testing.T) {
 		h.start()
 		e.expectReady("dev", v1alpha1.ReasonHostError)
 		require.True(e, h.record("dev").Restore.Pending())
-		require.Equal(e, v1alpha1.PowerOff, h.record("dev").Power, "a keeper could start the newer k3s on the older data")
+		require.Equal(
+			e,
+			v1alpha1.PowerOff,
+			h.record("dev").Power,
+			"a keeper could start the newer k3s on the older data",
+		)
 
 		e.kcp.Intercept(nil)
 		require.NoError(e, os.RemoveAll(served))
@@ -188,7 +201,9 @@ func TestWhichVersionACloneRuns(t *testing.T) {
 	}{
 		"its channel's":                 {source: oldPatch, reason: v1alpha1.ReasonServing, runs: stable},
 		"the Snapshot's, if it's newer": {source: nextMinor, reason: v1alpha1.ReasonServing, runs: nextMinor},
-		"none that skips a minor":       {source: stable, spec: v1alpha1.ClusterSpec{Version: farMinor}, reason: v1alpha1.ReasonVersionRefused},
+		"none that skips a minor": {
+			source: stable, spec: v1alpha1.ClusterSpec{Version: farMinor}, reason: v1alpha1.ReasonVersionRefused,
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			run(t, func(e *env) {

@@ -22,7 +22,8 @@ func TestWhichClustersFollowTheirChannel(t *testing.T) {
 		"a minor version":  {movesTo: nextMinor, runs: stable, upToDate: v1alpha1.ReasonCurrent},
 		"an older version": {movesTo: oldPatch, runs: stable, upToDate: v1alpha1.ReasonCurrent},
 		"pinned": {
-			spec: v1alpha1.ClusterSpec{Version: stable}, movesTo: newPatch, runs: stable, upToDate: v1alpha1.ReasonCurrent,
+			spec: v1alpha1.ClusterSpec{Version: stable}, movesTo: newPatch,
+			runs: stable, upToDate: v1alpha1.ReasonCurrent,
 		},
 		"updatePolicy External": {
 			spec:    v1alpha1.ClusterSpec{UpdatePolicy: v1alpha1.UpdateExternal},

@@ -118,20 +118,23 @@ func readyCondition(
 		return v1alpha1.ClusterReady, conditions.New(v1alpha1.ReasonAsleep,
 			"the cluster sleeps, and wakes only when a Policy has room: see the condition WithinPolicy")
 	case keeper.State == keeperlink.Asleep:
-		return v1alpha1.ClusterReady, conditions.New(v1alpha1.ReasonAsleep, "the cluster sleeps, and the next request wakes it")
+		return v1alpha1.ClusterReady, conditions.New(v1alpha1.ReasonAsleep,
+			"the cluster sleeps, and the next request wakes it")
 	case keeper.State == keeperlink.Waking:
 		message = cmp.Or(message, "the cluster wakes, and requests wait for it")
 		return v1alpha1.ClusterReady, conditions.New(v1alpha1.ReasonWaking, "%s", message)
 	case keeper.State == keeperlink.HostFull:
 		return notReady, conditions.New(v1alpha1.ReasonHostFull, "%s; it starts when there is room", message)
 	case keeper.State == keeperlink.PolicyLimit:
-		return notReady, conditions.New(v1alpha1.ReasonPolicyLimit, "%s; the cluster starts when there is room", message)
+		return notReady, conditions.New(v1alpha1.ReasonPolicyLimit,
+			"%s; the cluster starts when there is room", message)
 	case keeper.State == keeperlink.Starting && isCurrent && message != "":
 		return notReady, conditions.New(v1alpha1.ReasonStarting, "%s", message)
 	case keeper.State == keeperlink.Failed && isCurrent:
 		return notReady, conditions.New(v1alpha1.ReasonControlPlaneFailed,
-			"%s; it is being started again. If it keeps failing, read kubectl slipway logs %[2]s, and then undo the last "+
-				"change to the spec, run kubectl slipway restore %[2]s SNAPSHOT, or ask the operator", message, s.Cluster.Name)
+			"%s; it is being started again. If it keeps failing, read kubectl slipway logs %[2]s, "+
+				"and then undo the last change to the spec, run kubectl slipway restore %[2]s SNAPSHOT, "+
+				"or ask the operator", message, s.Cluster.Name)
 	}
 	return notReady, conditions.New(v1alpha1.ReasonStarting, "starting k3s %s", s.Record.Release.Version)
 }
@@ -148,7 +151,8 @@ func upToDateCondition(s *scope.Scope, keeper keeperlink.Status) conditions.Stat
 	case keeper.Served.Revision == revision:
 		return conditions.New(v1alpha1.ReasonCurrent, "the cluster runs %s", keeper.Served.Version)
 	case keepers.IsStopped(keeper):
-		return conditions.New(v1alpha1.ReasonAtNextWake, "the cluster takes %s with these settings when it next starts", version)
+		return conditions.New(v1alpha1.ReasonAtNextWake,
+			"the cluster takes %s with these settings when it next starts", version)
 	}
 	return conditions.New(v1alpha1.ReasonUpdating, "%s has not served with these settings yet", version)
 }
@@ -159,7 +163,8 @@ func secretsCondition(s *scope.Scope, keeper keeperlink.Status, loginErr error) 
 	bridgeIsOff := bridge.Reason == "" || bridge.Reason == v1alpha1.ReasonDisabled
 	switch enabled := s.Record.Secrets.Enabled; {
 	case !enabled && (keeper.State != keeperlink.Ready || bridgeIsOff):
-		return conditions.New(v1alpha1.ReasonDisabled, "secrets.enabled is false, in the spec or in what a clone has inherited")
+		return conditions.New(v1alpha1.ReasonDisabled,
+			"secrets.enabled is false, in the spec or in what a clone has inherited")
 	case !enabled && bridge.Reason == v1alpha1.ReasonBridgeFailed:
 		return bridge
 	case !enabled:
@@ -169,7 +174,8 @@ func secretsCondition(s *scope.Scope, keeper keeperlink.Status, loginErr error) 
 	case s.Record.Secrets.ESO.Binary == "":
 		return s.Host.ESO.Load().Missing
 	case keeper.State == keeperlink.Asleep || keeper.State == keeperlink.Waking:
-		return conditions.New(v1alpha1.ReasonIdle, "the vault answers, and External Secrets runs only while the cluster is awake")
+		return conditions.New(v1alpha1.ReasonIdle,
+			"the vault answers, and External Secrets runs only while the cluster is awake")
 	case keeper.State != keeperlink.Ready:
 		return conditions.New(v1alpha1.ReasonWaitingForCluster, "the cluster is not Ready")
 	case bridgeIsOff:

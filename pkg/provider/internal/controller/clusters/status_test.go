@@ -23,10 +23,19 @@ func TestTheReadyConditionFollowsTheKeeper(t *testing.T) {
 		phase           v1alpha1.ClusterPhase
 		reason, message string
 	}{
-		"serving":         {status{State: keeperlink.Ready, Served: served}, v1alpha1.ClusterReady, v1alpha1.ReasonServing, ""},
-		"asleep":          {status{State: keeperlink.Asleep, Served: served}, v1alpha1.ClusterReady, v1alpha1.ReasonAsleep, ""},
-		"its first start": {status{State: keeperlink.Starting}, v1alpha1.ClusterProvisioning, v1alpha1.ReasonStarting, ""},
-		"a restart":       {status{State: keeperlink.Starting, Served: served}, v1alpha1.ClusterUnavailable, v1alpha1.ReasonStarting, ""},
+		"serving": {
+			status{State: keeperlink.Ready, Served: served}, v1alpha1.ClusterReady, v1alpha1.ReasonServing, "",
+		},
+		"asleep": {
+			status{State: keeperlink.Asleep, Served: served}, v1alpha1.ClusterReady, v1alpha1.ReasonAsleep, "",
+		},
+		"its first start": {
+			status{State: keeperlink.Starting}, v1alpha1.ClusterProvisioning, v1alpha1.ReasonStarting, "",
+		},
+		"a restart": {
+			status{State: keeperlink.Starting, Served: served},
+			v1alpha1.ClusterUnavailable, v1alpha1.ReasonStarting, "",
+		},
 		"refused by a Policy": {
 			status{State: keeperlink.PolicyLimit, Served: served, Message: "maxAwakeClusters"},
 			v1alpha1.ClusterUnavailable, v1alpha1.ReasonPolicyLimit, "^maxAwakeClusters",
@@ -41,7 +50,8 @@ func TestTheReadyConditionFollowsTheKeeper(t *testing.T) {
 			v1alpha1.ClusterUnavailable, v1alpha1.ReasonStarting, "",
 		},
 		"asleep, with its keys lost": {
-			status{State: keeperlink.Asleep, Served: served, Fault: keeperlink.Fault{State: keeperlink.DataMissing, Message: "keys"}},
+			status{State: keeperlink.Asleep, Served: served,
+				Fault: keeperlink.Fault{State: keeperlink.DataMissing, Message: "keys"}},
 			v1alpha1.ClusterUnavailable, v1alpha1.ReasonDataMissing, "^keys$",
 		},
 		"asleep, with its k3s lost": {

@@ -61,7 +61,8 @@ func reconcileTTL(ctx context.Context, s *scope.Scope) (err error) {
 		}
 		if start.After(s.Cluster.CreationTimestamp.Time) {
 			s.Workspace.RecordEvent(ctx, s.OwnerRef(), corev1.EventTypeWarning, eventTTLRestarted, fmt.Sprintf(
-				"spec.ttl of %s counts from %s, when a value was set that had already run out: the Cluster is deleted at %s",
+				"spec.ttl of %s counts from %s, when a value was set that had already run out: "+
+					"the Cluster is deleted at %s",
 				ttl, start.UTC().Format(time.RFC3339), expires.UTC().Format(time.RFC3339)))
 		}
 	}

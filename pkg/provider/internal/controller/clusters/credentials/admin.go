@@ -91,7 +91,8 @@ func ensureAdminSecret(ctx context.Context, s *scope.Scope) (*state.Credential, 
 		held, pair = listedIn(s, target, secret)
 	}
 	if secret != nil && !target.isOwned(secret) { // if the kubeconfig was here, it has been deleted
-		return nil, errors.Join(target.conflict(), setAdminList(ctx, s, withoutSecret(s.Record.Credentials, target.ref)))
+		remaining := withoutSecret(s.Record.Credentials, target.ref)
+		return nil, errors.Join(target.conflict(), setAdminList(ctx, s, remaining))
 	}
 	if secret != nil {
 		if err := revokeAllBut(ctx, s, seriesUpTo(s, held)); err != nil {
@@ -186,5 +187,6 @@ func ValidAtDeletion(ctx context.Context, s *scope.Scope) ([]state.Credential, e
 	if held, _ := listedIn(s, target, secret); held != nil {
 		return seriesUpTo(s, held), nil
 	}
-	return slices.DeleteFunc(slices.Clone(s.Record.Credentials), func(c state.Credential) bool { return !c.Undeleted }), nil
+	isRevoked := func(c state.Credential) bool { return !c.Undeleted }
+	return slices.DeleteFunc(slices.Clone(s.Record.Credentials), isRevoked), nil
 }

@@ -99,7 +99,8 @@ func (c *credentialScope) reconcileNormal(ctx context.Context) error {
 	if _, updateErr := objects.UpdateStatus(ctx, c.client, c.credential, &next); updateErr != nil {
 		return errors.Join(err, updateErr)
 	}
-	objects.RecordConditionEvents(ctx, c.cluster.Workspace, c.secret().owner, c.credential.Status.Conditions, c.status.Conditions)
+	objects.RecordConditionEvents(ctx, c.cluster.Workspace, c.secret().owner,
+		c.credential.Status.Conditions, c.status.Conditions)
 	return err
 }
 
@@ -111,7 +112,8 @@ func (c *credentialScope) ensureIssued(ctx context.Context) (ready conditions.St
 	if err := objects.CheckOwner(c.credential, spec.ClusterName, s.Cluster); err != nil {
 		return ready, err
 	}
-	if c.credential, err = objects.Adopt(ctx, c.client, c.credential, s.Cluster, v1alpha1.CredentialFinalizer); err != nil {
+	c.credential, err = objects.Adopt(ctx, c.client, c.credential, s.Cluster, v1alpha1.CredentialFinalizer)
+	if err != nil {
 		return ready, err
 	}
 	if err := s.Limits.CheckCredential(spec.TTL.Duration); err != nil {

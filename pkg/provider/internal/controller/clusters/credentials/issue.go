@@ -23,7 +23,8 @@ func (c *credentialScope) signRequest(ctx context.Context, keys *state.Keys) err
 	}
 	public, err := pki.ParseRequest(c.credential.Spec.CertificateRequest)
 	if err != nil {
-		return reconcile.Stalled(v1alpha1.ReasonInvalidRequest, "spec.certificateRequest %v: create another Credential", err)
+		return reconcile.Stalled(v1alpha1.ReasonInvalidRequest,
+			"spec.certificateRequest %v: create another Credential", err)
 	}
 	_, err = c.issue(ctx, keys, public)
 	return err

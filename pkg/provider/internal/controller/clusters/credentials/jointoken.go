@@ -62,7 +62,10 @@ func reconcileJoinToken(
 	}
 	s.RequeueAfter(time.Until(expires))
 
-	status := v1alpha1.JoinTokenStatus{ExpiresAt: new(metav1.NewTime(expires)), Conditions: slices.Clone(token.Status.Conditions)}
+	status := v1alpha1.JoinTokenStatus{
+		ExpiresAt:  new(metav1.NewTime(expires)),
+		Conditions: slices.Clone(token.Status.Conditions),
+	}
 	notReady := objects.CheckOwner(token, s.Key.Name, s.Cluster)
 	if notReady == nil {
 		if token, err = objects.Adopt(ctx, client, token, s.Cluster, ""); err != nil {

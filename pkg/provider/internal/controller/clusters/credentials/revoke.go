@@ -36,7 +36,8 @@ func validUIDs(credentials []*v1alpha1.Credential) sets.Set[types.UID] {
 // does not replicate the record: a Credential's finalizer does that before it lets the object go.
 func Revoke(ctx context.Context, s *scope.Scope) error {
 	allowed := slices.DeleteFunc(slices.Clone(s.Credentials), func(c *v1alpha1.Credential) bool {
-		return s.Limits.CheckCredential(c.Spec.TTL.Duration) != nil || s.Host.AccessCutoff.Revokes(c.CreationTimestamp.Time)
+		return s.Limits.CheckCredential(c.Spec.TTL.Duration) != nil ||
+			s.Host.AccessCutoff.Revokes(c.CreationTimestamp.Time)
 	})
 	next, valid := *s.Record, validUIDs(allowed)
 
@@ -50,7 +51,10 @@ func Revoke(ctx context.Context, s *scope.Scope) error {
 	case hasBackupFile: // a revocation must not wait for this file
 		slog.Error("read a backup's certificates, so their Credentials get new ones", "error", backupErr)
 	}
-	next.Issued = slices.DeleteFunc(next.Issued, func(c state.Credential) bool { return !valid.Has(types.UID(c.Series)) })
+	next.Issued = slices.DeleteFunc(
+		next.Issued,
+		func(c state.Credential) bool { return !valid.Has(types.UID(c.Series)) },
+	)
 
 	if limit, _ := s.Limits.CredentialLifetime(); limit > 0 {
 		next.Credentials = slices.Clone(next.Credentials)
@@ -69,7 +73,10 @@ func Revoke(ctx context.Context, s *scope.Scope) error {
 // appendConfirmed adds the certificates from a backup that kcp still shows, and that have not been replaced.
 func appendConfirmed(issued, fromBackup []state.Credential, inKCP []*v1alpha1.Credential) []state.Credential {
 	for _, entry := range fromBackup {
-		replaced := slices.ContainsFunc(issued, func(other state.Credential) bool { return other.Series == entry.Series })
+		replaced := slices.ContainsFunc(
+			issued,
+			func(other state.Credential) bool { return other.Series == entry.Series },
+		)
 		// The UID is not enough: deleting a Credential's Secret revokes its certificate, and it then shows another.
 		shown := slices.ContainsFunc(inKCP, func(c *v1alpha1.Credential) bool {
 			return string(c.UID) == entry.Series && c.Status.Certificate == entry.Certificate

@@ -43,7 +43,11 @@ func serverEntry(s *scope.Scope, keys *state.Keys) *clientcmdapi.Cluster {
 	if strings.Contains(url, serverName) {
 		serverName = ""
 	}
-	return &clientcmdapi.Cluster{Server: url, TLSServerName: serverName, CertificateAuthorityData: []byte(keys.ServerCA.Cert)}
+	return &clientcmdapi.Cluster{
+		Server:                   url,
+		TLSServerName:            serverName,
+		CertificateAuthorityData: []byte(keys.ServerCA.Cert),
+	}
 }
 
 func (k kubeconfigSecret) client() kube.Client[corev1.Secret] {

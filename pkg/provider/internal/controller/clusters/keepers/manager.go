@@ -65,7 +65,11 @@ type watch struct {
 // NewManager returns a Manager that tracks nothing yet.
 func NewManager(dir state.Dir, client Client, onChange func(kcpwatch.Key)) *Manager {
 	return &Manager{
-		Client: client, dir: dir, monitor: startcheck.NewMonitor(dir), onChange: onChange, watches: map[state.ID]*watch{},
+		Client:   client,
+		dir:      dir,
+		monitor:  startcheck.NewMonitor(dir),
+		onChange: onChange,
+		watches:  map[state.ID]*watch{},
 	}
 }
 

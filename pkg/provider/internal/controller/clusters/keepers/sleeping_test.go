@@ -32,9 +32,12 @@ func sleepingCluster(t *testing.T) (state.Dir, *state.Cluster) {
 	require.NoError(t, dir.SaveServed(state.Served{Version: "v1.35.1+k3s1"}))
 	require.NoError(t, dir.SaveKeeperState(state.KeeperState{Asleep: true}))
 	keepAll := func(string) bool { return true }
-	require.NoError(t, datastore.Replace(t.Context(), datastore.Of(dir), keepAll, func(put func(datastore.Entry) error) error {
-		return put(datastore.Entry{Key: "/large", Value: make([]byte, 100_000)})
-	}))
+	require.NoError(
+		t,
+		datastore.Replace(t.Context(), datastore.Of(dir), keepAll, func(put func(datastore.Entry) error) error {
+			return put(datastore.Entry{Key: "/large", Value: make([]byte, 100_000)})
+		}),
+	)
 	return host, record
 }
 

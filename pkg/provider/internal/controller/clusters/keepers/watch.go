@@ -49,13 +49,14 @@ func (m *Manager) runWatch(ctx context.Context, w *watch) {
 			if !onDisk.WakeAt.IsZero() {
 				wake = time.After(max(time.Until(onDisk.WakeAt), delays.After(time.Since(began))))
 			}
-		case errors.Is(err, keeperlink.ErrNotRunning): // the cluster was stopped when Watch was called, and should run now
-			continue
+		case errors.Is(err, keeperlink.ErrNotRunning):
+			continue // the cluster was stopped when Watch was called, and should run now
 		default:
 			slog.Warn("the keeper exited", m.dir.LogAttr(w.id), "error", err)
 			if !answered {
 				onDisk.State = keeperlink.Failed
-				onDisk.Message = "the host could not start the cluster's keeper: ask its operator to read the provider's log"
+				onDisk.Message = "the host could not start the cluster's keeper: " +
+					"ask its operator to read the provider's log"
 			}
 			restart = time.After(delays.After(time.Since(began)))
 		}

@@ -35,7 +35,8 @@ func (p *multiHost) reconcileRemote(ctx context.Context, s *scope.Scope) error {
 	if p.registry.Phase(spec.Host) != v1alpha1.HostReady {
 		return p.failOver(ctx, s)
 	}
-	if spec.MovingTo == "" && spec.ID != "" && !s.Deleting() && p.registry.CheckStay(spec.Host, hostSelector(s)) != nil {
+	canMove := spec.MovingTo == "" && spec.ID != "" && !s.Deleting()
+	if canMove && p.registry.CheckStay(spec.Host, hostSelector(s)) != nil {
 		if err := p.requestMove(ctx, s); err != nil {
 			return err
 		}
@@ -55,8 +56,11 @@ func hasNewestCopy(ctx context.Context, s *scope.Scope, localEpoch int64) bool {
 	if s.Record.Lifecycle != state.Active {
 		return false
 	}
-	kcpWasRestored := spec.Epoch <= localEpoch
-	return kcpWasRestored || (s.Dir().HasBackup() && !s.Deleting() && s.Host.Store.Databases.IsMissing(ctx, s.Record.ID))
+	if spec.Epoch <= localEpoch { // kcp was restored from a backup
+		return true
+	}
+	// A backup of a database that is missing is the only copy.
+	return s.Dir().HasBackup() && !s.Deleting() && s.Host.Store.Databases.IsMissing(ctx, s.Record.ID)
 }
 
 // canFailOver reports whether a cluster needs nothing that is on its host.

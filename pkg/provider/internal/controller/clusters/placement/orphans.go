@@ -21,7 +21,8 @@ func (p *multiHost) DeleteOrphanedPlacements(ctx context.Context, s *scope.Scope
 		if !owned || (s.Cluster != nil && s.Cluster.UID == uid) || !p.host.KCP.Cache.HasSynced(spec.Endpoint) {
 			continue
 		}
-		if exists, err := p.host.KCP.Exists(ctx, spec.Endpoint, kube.Clusters.Resource, s.Key, uid); exists || err != nil {
+		exists, err := p.host.KCP.Exists(ctx, spec.Endpoint, kube.Clusters.Resource, s.Key, uid)
+		if exists || err != nil {
 			return reconcile.ErrRetry
 		}
 		if err := p.delete(ctx, placement); err != nil {

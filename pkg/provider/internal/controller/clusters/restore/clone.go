@@ -32,7 +32,8 @@ func (r *Restorer) Clone(ctx context.Context, s *scope.Scope) error {
 	if err != nil {
 		return err
 	}
-	record := desired.NewRecord(s, state.Cluster{ID: state.NewID(), Inherited: r.snapshots.Sources.AccessOf(source)}, release)
+	inherited := r.snapshots.Sources.AccessOf(source)
+	record := desired.NewRecord(s, state.Cluster{ID: state.NewID(), Inherited: inherited}, release)
 	record.Restore = state.Restore{Restore: s.Cluster.Spec.Restore, Generation: s.Cluster.Generation, Done: true}
 	return r.fetcher.finish(s.Key, checked, createFromSnapshot(ctx, s, checked, record, nil))
 }

@@ -40,8 +40,8 @@ type fetch struct {
 	loadFailed chan error
 }
 
-// poll returns a verified snapshot, which the caller passes to finish. Until there is one, it starts or continues a fetch,
-// and returns a waiting error.
+// poll returns a verified snapshot, which the caller passes to finish. Until there is one, it starts or continues a
+// fetch, and returns a waiting error.
 func (f *fetcher) poll(s *scope.Scope, record *state.Snapshot, request string) (*snapshotdata.Verified, error) {
 	request += "/" + string(s.Cluster.UID) + "/" + string(record.ID)
 	f.mu.Lock()
@@ -71,8 +71,8 @@ func (f *fetcher) poll(s *scope.Scope, record *state.Snapshot, request string) (
 // explain returns a waiting error, because the fetcher itself logs the failure and retries.
 func explain(err error) error { return &reconcile.WaitingError{State: snapshotdata.Explain(err)} }
 
-// finish closes what poll returned. After a failed load, it has the snapshot fetched again, and returns the failure as poll
-// will until then.
+// finish closes what poll returned. After a failed load, it has the snapshot fetched again, and returns the failure as
+// poll will until then.
 func (f *fetcher) finish(key kcpwatch.Key, checked *snapshotdata.Verified, loadErr error) error {
 	checked.Close()
 	f.mu.Lock()

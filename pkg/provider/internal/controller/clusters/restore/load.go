@@ -20,8 +20,8 @@ import (
 // A restore loads its snapshot in four steps. It holds the keeper's lock meanwhile, so new connections wait.
 //
 //  1. It takes an undo snapshot of the data that it is about to replace.
-//  2. It saves a state.PendingLoad in the record. If the version changes, it also switches the cluster off there, so that
-//     after a crash no keeper starts the wrong k3s on the data: there is no way back from a newer one.
+//  2. It saves a state.PendingLoad in the record. If the version changes, it also switches the cluster off there,
+//     so that after a crash no keeper starts the wrong k3s on the data: there is no way back from a newer one.
 //  3. It replaces the data and writes its mark, in one transaction.
 //  4. It reads the mark, and either completes the restore or rolls it back. After a crash, ResumeLoad does this.
 

@@ -206,7 +206,8 @@ func releaseForRestore(s *scope.Scope, dataVersion string) (state.Release, error
 	current := s.Record.Release
 	release, err := rollout.ForSnapshot(s, dataVersion, current)
 	// A snapshot of the next minor version has to wait for the upgrade, which takes its own snapshot first.
-	isNewer := k3s.CheckUpgrade(dataVersion, current.Version) != nil && k3s.CheckUpgrade(current.Version, dataVersion) == nil
+	isNewer := k3s.CheckUpgrade(dataVersion, current.Version) != nil &&
+		k3s.CheckUpgrade(current.Version, dataVersion) == nil
 	if err == nil && isNewer {
 		return release, reconcile.Waiting(v1alpha1.ReasonVersionRefused,
 			"the Snapshot is of %s: the restore waits until the cluster is on that", dataVersion)

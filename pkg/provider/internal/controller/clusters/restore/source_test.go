@@ -14,7 +14,9 @@ import (
 func TestWhichSnapshotARequestMeans(t *testing.T) {
 	deadline := time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 	created := func(uid types.UID, offset time.Duration) *v1alpha1.Snapshot {
-		return &v1alpha1.Snapshot{ObjectMeta: metav1.ObjectMeta{UID: uid, CreationTimestamp: metav1.NewTime(deadline.Add(offset))}}
+		return &v1alpha1.Snapshot{
+			ObjectMeta: metav1.ObjectMeta{UID: uid, CreationTimestamp: metav1.NewTime(deadline.Add(offset))},
+		}
 	}
 	for name, c := range map[string]struct {
 		bound  types.UID
@@ -27,6 +29,11 @@ func TestWhichSnapshotARequestMeans(t *testing.T) {
 		"the one that it is bound to":      {"a", created("a", -time.Second), true},
 		"another of that name":             {"a", created("b", -time.Second), false},
 	} {
-		require.Equal(t, c.want, snapshotRef{uid: c.bound, deadline: deadline}.matches(c.object, deadline.Add(72*time.Hour)), name)
+		require.Equal(
+			t,
+			c.want,
+			snapshotRef{uid: c.bound, deadline: deadline}.matches(c.object, deadline.Add(72*time.Hour)),
+			name,
+		)
 	}
 }

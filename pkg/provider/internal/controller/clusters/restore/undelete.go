@@ -28,13 +28,14 @@ func UndeletedFrom(s *scope.Scope) string {
 	return s.Cluster.Annotations[v1alpha1.UndeletedFromAnnotation]
 }
 
-// Undelete creates a cluster with the data and the identity of a deleted one, and sets s.Record. While it has to wait, its
-// error has a reason.
+// Undelete creates a cluster with the data and the identity of a deleted one, and sets s.Record. While it has to wait,
+// its error has a reason.
 func (r *Restorer) Undelete(ctx context.Context, s *scope.Scope) error {
 	source := r.snapshots.Deleted.Find(s.Cluster)
 	if source == nil {
 		r.Cancel(s.Key)
-		if left := time.Until(s.Cluster.CreationTimestamp.Add(undeleteGracePeriod)); left > 0 && s.Host.Registry.MultiHost() {
+		left := time.Until(s.Cluster.CreationTimestamp.Add(undeleteGracePeriod))
+		if left > 0 && s.Host.Registry.MultiHost() {
 			s.RequeueAfter(left)
 			return reconcile.Waiting(v1alpha1.ReasonRestoring, "looking for the deleted cluster")
 		}
@@ -70,8 +71,8 @@ func (r *Restorer) Undelete(ctx context.Context, s *scope.Scope) error {
 	return r.fetcher.finish(s.Key, checked, createFromSnapshot(ctx, s, checked, record, checked.ClusterKeys))
 }
 
-// releaseForUndelete returns the release that a deleted cluster ran, if the catalogue still has that. Otherwise it picks one
-// as for a clone.
+// releaseForUndelete returns the release that a deleted cluster ran, if the catalogue still has that. Otherwise it
+// picks one as for a clone.
 func releaseForUndelete(s *scope.Scope, source *state.Snapshot) (state.Release, error) {
 	listed, found := s.Host.Catalog.Load().Version(source.Contents.Version)
 	if !found {
@@ -101,8 +102,9 @@ func undeletedRecord(source *state.Snapshot, cluster *v1alpha1.Cluster) state.Cl
 	return record
 }
 
-// idInUse keeps two clusters from sharing an id. That could happen if a backup brings back the last snapshot of a cluster
-// that has since been undeleted. A database at this undelete's epoch or later is from an earlier try, and may be reused.
+// idInUse keeps two clusters from sharing an id. That could happen if a backup brings back the last snapshot of a
+// cluster that has since been undeleted. A database at this undelete's epoch or later is from an earlier try, and may
+// be reused.
 func idInUse(ctx context.Context, s *scope.Scope, id state.ID, epoch int64) (bool, error) {
 	if _, err := os.Stat(string(s.Host.Store.Dir.Cluster(id))); err == nil || s.Host.Registry.PlacedElsewhere(id) {
 		return true, nil
@@ -117,14 +119,16 @@ func idInUse(ctx context.Context, s *scope.Scope, id state.ID, epoch int64) (boo
 	return serverEpoch > 0 && serverEpoch < epoch, err
 }
 
-// FinishUndelete discards the last snapshot of a cluster that has its data again. It does nothing for any other cluster.
+// FinishUndelete discards the last snapshot of a cluster that has its data again. It does nothing for any other
+// cluster.
 func (r *Restorer) FinishUndelete(ctx context.Context, s *scope.Scope) (err error) {
 	if UndeletedFrom(s) == "" {
 		return nil
 	}
 	if source := r.snapshots.Deleted.Find(s.Cluster); source != nil {
-		// A cluster that the first release kept comes back with a new id, so nothing else leads from its Snapshots to it.
-		if err := r.snapshots.Sources.BackfillAccess(s.Key.LogicalCluster, source.Contents.Cluster, s.Record.Access); err != nil {
+		// A cluster that the first release kept comes back with a new id, so its Snapshots would not lead to it.
+		err := r.snapshots.Sources.BackfillAccess(s.Key.LogicalCluster, source.Contents.Cluster, s.Record.Access)
+		if err != nil {
 			return err
 		}
 		if err := r.snapshots.Deleted.Discard(ctx, source); err != nil {

@@ -33,7 +33,10 @@ type failedVersion struct {
 
 func loadFailures(host *scope.Host, pauseAfter int) (*Failures, error) {
 	f := &Failures{
-		host: host, file: host.Store.Dir.Path("channels.json"), pauseAfter: pauseAfter, byChannel: map[string]failedVersion{},
+		host:       host,
+		file:       host.Store.Dir.Path("channels.json"),
+		pauseAfter: pauseAfter,
+		byChannel:  map[string]failedVersion{},
 	}
 	stored, err := state.ReadOrZero[map[string]failedVersion](f.file)
 	maps.Copy(f.byChannel, stored)

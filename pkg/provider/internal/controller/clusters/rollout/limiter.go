@@ -39,7 +39,10 @@ func (l *limiter) release(key kcpwatch.Key) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.updating.Delete(key)
-	l.waiting = slices.DeleteFunc(l.waiting, func(other kcpwatch.Key) bool { return other == key || l.updating.Has(other) })
+	l.waiting = slices.DeleteFunc(
+		l.waiting,
+		func(other kcpwatch.Key) bool { return other == key || l.updating.Has(other) },
+	)
 	free := max(0, l.size-l.updating.Len())
 	for _, next := range l.waiting[:min(len(l.waiting), free)] {
 		l.enqueue(next)

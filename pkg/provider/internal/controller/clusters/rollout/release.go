@@ -44,7 +44,8 @@ func Choose(
 		channel = spec.Channel
 		if wanted, known = versions.Channel(channel); !known {
 			return current, reconcile.Stalled(v1alpha1.ReasonUnknownChannel,
-				"spec.channel %q is not in the catalogue: choose from %s", channel, strings.Join(versions.ChannelNames(), ", "))
+				"spec.channel %q is not in the catalogue: choose from %s",
+				channel, strings.Join(versions.ChannelNames(), ", "))
 		}
 	}
 	if err := k3s.CheckUpgrade(served, wanted.Version); err != nil {

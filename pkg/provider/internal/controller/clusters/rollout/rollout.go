@@ -35,7 +35,11 @@ type Rollout struct {
 func New(host *scope.Host, snapshots Snapshotter, pauseAfter int) (*Rollout, error) {
 	failures, err := loadFailures(host, pauseAfter)
 	// Half of the host's rolls, so that a tenant's own roll does not wait behind them all.
-	limiter := &limiter{size: max(1, host.Capacity.Rolls/2), enqueue: host.KCP.Enqueue, updating: sets.New[kcpwatch.Key]()}
+	limiter := &limiter{
+		size:     max(1, host.Capacity.Rolls/2),
+		enqueue:  host.KCP.Enqueue,
+		updating: sets.New[kcpwatch.Key](),
+	}
 	return &Rollout{Failures: failures, snapshots: snapshots, limiter: limiter}, err
 }
 
@@ -94,7 +98,8 @@ func (r *Rollout) followChannel(s *scope.Scope, chosen state.Release) (_ state.R
 	}
 
 	hasUpdate := stay.Version == running.Version && k3s.IsPatch(stay.Version, target.Version)
-	if !hasUpdate || s.Cluster.Spec.UpdatePolicy == v1alpha1.UpdateExternal || r.Failures.CheckPaused(chosen.Channel) != nil {
+	follows := s.Cluster.Spec.UpdatePolicy != v1alpha1.UpdateExternal && r.Failures.CheckPaused(chosen.Channel) == nil
+	if !hasUpdate || !follows {
 		stay.AutoUpdated = false
 		return stay, false
 	}
@@ -118,6 +123,7 @@ func differOnlyInRelease(tried, lastGood state.Settings) bool {
 
 func cannotStart(keeper *keeperlink.Status) bool {
 	return keeper != nil && slices.Contains([]keeperlink.State{
-		keeperlink.Failed, keeperlink.DataMissing, keeperlink.HostFull, keeperlink.PolicyLimit, keeperlink.DatastoreDown,
+		keeperlink.Failed, keeperlink.DataMissing, keeperlink.HostFull,
+		keeperlink.PolicyLimit, keeperlink.DatastoreDown,
 	}, keeper.State)
 }

@@ -92,7 +92,8 @@ func (p *Pool) plan() step {
 	case time.Since(p.lastClaim) < refillDelay || p.hostIsBusy():
 		return step{delay: pollInterval}
 	case len(awake) < p.awake && len(sleeping) > 0:
-		return step{func(ctx context.Context) error { return p.host.Keepers.Client.Wake(ctx, sleeping[0].ID) }, pollInterval}
+		wake := func(ctx context.Context) error { return p.host.Keepers.Client.Wake(ctx, sleeping[0].ID) }
+		return step{wake, pollInterval}
 	}
 	return step{action: func(ctx context.Context) error { return p.create(ctx, template) }}
 }
@@ -105,7 +106,8 @@ func isOutdated(spare, template *state.Cluster) bool {
 // hostIsBusy reports whether a cluster is booting, or as many are awake as the host allows.
 func (p *Pool) hostIsBusy() bool {
 	dir, capacity := p.host.Store.Dir, p.host.Capacity
-	return len(permits.Boots(dir, capacity).Holders()) > 0 || len(permits.Awake(dir, capacity).Holders()) >= capacity.Awake
+	return len(permits.Boots(dir, capacity).Holders()) > 0 ||
+		len(permits.Awake(dir, capacity).Holders()) >= capacity.Awake
 }
 
 func (p *Pool) create(ctx context.Context, spare *state.Cluster) error {

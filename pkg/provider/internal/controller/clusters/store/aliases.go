@@ -62,6 +62,7 @@ func (a *Aliases) adopt(record *state.Cluster) {
 func (a *Aliases) Release(key kcpwatch.Key, id state.ID) {
 	_, err := a.Assign(id, nil)
 	if err := errors.Join(err, a.names.Unbind(ObjectName(key), id)); err != nil {
-		slog.Error("free a cluster's names", "workspace", key.LogicalCluster, "cluster", key.Name, "id", id, "error", err)
+		slog.Error("free a cluster's names",
+			"workspace", key.LogicalCluster, "cluster", key.Name, "id", id, "error", err)
 	}
 }

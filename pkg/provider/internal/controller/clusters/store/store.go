@@ -107,8 +107,8 @@ func (s *Store) Load(key kcpwatch.Key) ([]*state.Cluster, error) {
 	var records []*state.Cluster
 	for _, id := range ids {
 		switch record, err := s.Dir.Cluster(id).Load(); {
-		case errors.Is(err, os.ErrNotExist), err == nil && record.Lifecycle == state.Spare: // a create or a claim failed
-			s.Forget(key, id)
+		case errors.Is(err, os.ErrNotExist), err == nil && record.Lifecycle == state.Spare:
+			s.Forget(key, id) // a create or a claim has failed
 		case err != nil:
 			return nil, err
 		default:

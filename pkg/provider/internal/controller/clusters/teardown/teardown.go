@@ -55,7 +55,8 @@ func (t *Teardown) Orphan(ctx context.Context, record *state.Cluster) error {
 		if err := t.Host.Store.Save(record); err != nil {
 			return err
 		}
-		slog.Warn("the object went without being finalized: stopping the cluster and keeping its data", record.LogAttr())
+		slog.Warn("the object went without being finalized: stopping the cluster and keeping its data",
+			record.LogAttr())
 	}
 	lock, err := t.stop(ctx, record)
 	if err != nil {
