@@ -1,14 +1,19 @@
 package snapshots
 
 import (
+	"io"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/archive/snapshot"
 	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/internal/protocol/recovery"
+	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/internal/storage/agestream"
+	"slipway.dev/slipway/pkg/internal/storage/datastore"
 	"slipway.dev/slipway/pkg/provider/internal/kcptest"
 )
 
@@ -69,5 +74,27 @@ func TestTheOperatorCanDiscardWhatIsKept(t *testing.T) {
 		require.NoError(t, err)
 		e.requireNothingKept()
 		require.Empty(t, names(t, e.deleted))
+	})
+}
+
+func TestAKeptVaultIsRecoveredOnlyIntoAWorkspaceThatHasAVault(t *testing.T) {
+	run(t, func(t *testing.T, e *env) {
+		copies := 0
+		export := func(w io.Writer, key *agestream.Key) (state.Contents, error) {
+			copies++
+			noEntries := func(func(datastore.Entry) error) error { return nil }
+			return state.Contents{}, snapshot.Write(w, key, snapshot.Header{}, noEntries)
+		}
+		unbound := &state.Workspace{LogicalCluster: "team", Binding: state.Binding{UID: "earlier"}}
+		for range 2 {
+			require.NoError(t, e.controller.Retention.KeepVault(t.Context(), unbound, export))
+		}
+		require.Equal(t, 1, copies, "a second try would copy an engine that is half destroyed")
+
+		_, err := e.recover(recovery.Request{ID: e.onlyRecord().ID})
+		require.ErrorContains(t, err, "no vault yet")
+		require.Empty(t, names(t, e.deleted))
+		kcptest.Advance(retention)
+		e.requireNothingKept()
 	})
 }
