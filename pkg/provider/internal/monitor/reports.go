@@ -39,7 +39,8 @@ func newReportCollector(dir state.Dir) *reportCollector {
 			Name: "slipway_requests_total", Help: "The requests that the host's keepers have answered.",
 		}, []string{"route", "answer"}),
 		wakes: prometheus.NewHistogram(prometheus.HistogramOpts{
-			Name: "slipway_wake_duration_seconds", Help: "From the call for a sleeping cluster until it takes requests.",
+			Name:    "slipway_wake_duration_seconds",
+			Help:    "From the call for a sleeping cluster until it takes requests.",
 			Buckets: []float64{1, 2, 3, 4, 6, 10, 15, 30, 60, 120, 300},
 		}),
 		rolls: prometheus.NewHistogram(prometheus.HistogramOpts{
