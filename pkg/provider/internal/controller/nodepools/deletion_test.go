@@ -130,6 +130,9 @@ func TestADeletionWaitsForLocalVolumes(t *testing.T) {
 
 				release(e, name)
 				e.requireDestroyed(name)
+				clusterStays := kcptest.Get(e, e.clusters, clusterKey.Name).DeletionTimestamp == nil
+				replaced := len(e.inPhase(v1alpha1.ClaimReady)) == 1
+				require.Equal(e, kind == "nodeclaim" && clusterStays, replaced)
 			})
 		})
 	}
