@@ -13,6 +13,7 @@ linters:
     - gocritic
     - gosec
     - intrange
+    - lll
     - misspell
     - nilerr
     - noctx
@@ -41,6 +42,55 @@ linters:
             - {pkg: slipway.dev/slipway/pkg/provider$, desc: the processes meet only through state and keeperlink}
             - {pkg: slipway.dev/slipway/pkg/front$, desc: the processes meet only through state and keeperlink}
             - {pkg: slipway.dev/slipway/pkg/keeper$, desc: the processes meet only through state and keeperlink}
+        layer-1:
+          files: ["**/pkg/internal/files/**", "**/pkg/internal/process/**", "**/pkg/internal/network/**"]
+          deny:
+            - {pkg: slipway.dev/slipway/pkg/internal/kube, desc: &layers "imports point to lower layers: see docs/developing.md"}
+            - {pkg: slipway.dev/slipway/pkg/internal/components, desc: *layers}
+            - {pkg: slipway.dev/slipway/pkg/internal/state, desc: *layers}
+            - {pkg: slipway.dev/slipway/pkg/internal/protocol, desc: *layers}
+            - {pkg: slipway.dev/slipway/pkg/internal/storage, desc: *layers}
+            - {pkg: slipway.dev/slipway/pkg/internal/nodes, desc: *layers}
+            - {pkg: slipway.dev/slipway/pkg/internal/secrets, desc: *layers}
+            - {pkg: slipway.dev/slipway/pkg/internal/k3s, desc: *layers}
+            - {pkg: slipway.dev/slipway/pkg/internal/archive, desc: *layers}
+            - {pkg: slipway.dev/slipway/pkg/internal/client, desc: *layers}
+            - {pkg: slipway.dev/slipway/pkg/internal/health, desc: *layers}
+            - {pkg: slipway.dev/slipway/pkg/internal/install, desc: *layers}
+        layer-2:
+          files: ["**/pkg/internal/kube/**", "**/pkg/internal/components/**", "**/pkg/internal/state/**"]
+          deny:
+            - {pkg: slipway.dev/slipway/pkg/internal/protocol, desc: *layers}
+            - {pkg: slipway.dev/slipway/pkg/internal/storage, desc: *layers}
+            - {pkg: slipway.dev/slipway/pkg/internal/nodes, desc: *layers}
+            - {pkg: slipway.dev/slipway/pkg/internal/secrets, desc: *layers}
+            - {pkg: slipway.dev/slipway/pkg/internal/k3s, desc: *layers}
+            - {pkg: slipway.dev/slipway/pkg/internal/archive, desc: *layers}
+            - {pkg: slipway.dev/slipway/pkg/internal/client, desc: *layers}
+            - {pkg: slipway.dev/slipway/pkg/internal/health, desc: *layers}
+            - {pkg: slipway.dev/slipway/pkg/internal/install, desc: *layers}
+        layer-3:
+          files: ["**/pkg/internal/protocol/**", "**/pkg/internal/storage/**", "**/pkg/internal/nodes/**", "**/pkg/internal/secrets/**"]
+          deny:
+            - {pkg: slipway.dev/slipway/pkg/internal/k3s, desc: *layers}
+            - {pkg: slipway.dev/slipway/pkg/internal/archive, desc: *layers}
+            - {pkg: slipway.dev/slipway/pkg/internal/client, desc: *layers}
+            - {pkg: slipway.dev/slipway/pkg/internal/health, desc: *layers}
+            - {pkg: slipway.dev/slipway/pkg/internal/install, desc: *layers}
+        layer-4:
+          files: ["**/pkg/internal/k3s/**"]
+          deny:
+            - {pkg: slipway.dev/slipway/pkg/internal/archive, desc: *layers}
+            - {pkg: slipway.dev/slipway/pkg/internal/client, desc: *layers}
+            - {pkg: slipway.dev/slipway/pkg/internal/health, desc: *layers}
+            - {pkg: slipway.dev/slipway/pkg/internal/install, desc: *layers}
+        controllers:
+          files: ["**/pkg/provider/internal/**", "!**/pkg/provider/internal/controller/**", "!**/kcptest/**"]
+          deny:
+            - {pkg: slipway.dev/slipway/pkg/provider/internal/controller, desc: what the controllers share imports none of them}
+    lll:
+      line-length: 120
+      tab-width: 4
     gosec:
       # Running programs, and opening files, that the operator names is this project's job, and the
       # few files that are not 0600 are binaries or inside a sandbox.
@@ -53,6 +103,8 @@ linters:
     rules:
       - path: _test\.go|^e2e/
         linters: [gosec, bodyclose]
+      - source: "^\\s*// \\+kubebuilder:" # a marker cannot be wrapped
+        linters: [lll]
 formatters:
   enable: [gofmt, goimports]
   settings:
