@@ -42,48 +42,57 @@ linters:
             - {pkg: slipway.dev/slipway/pkg/provider$, desc: the processes meet only through state and keeperlink}
             - {pkg: slipway.dev/slipway/pkg/front$, desc: the processes meet only through state and keeperlink}
             - {pkg: slipway.dev/slipway/pkg/keeper$, desc: the processes meet only through state and keeperlink}
+        # Each layer of pkg/internal imports only itself and the lower ones. The other groups are the top layer.
         layer-1:
           files: ["**/pkg/internal/files/**", "**/pkg/internal/process/**", "**/pkg/internal/network/**"]
-          deny:
-            - {pkg: slipway.dev/slipway/pkg/internal/kube, desc: &layers "imports point to lower layers: see docs/developing.md"}
-            - {pkg: slipway.dev/slipway/pkg/internal/components, desc: *layers}
-            - {pkg: slipway.dev/slipway/pkg/internal/state, desc: *layers}
-            - {pkg: slipway.dev/slipway/pkg/internal/protocol, desc: *layers}
-            - {pkg: slipway.dev/slipway/pkg/internal/storage, desc: *layers}
-            - {pkg: slipway.dev/slipway/pkg/internal/nodes, desc: *layers}
-            - {pkg: slipway.dev/slipway/pkg/internal/secrets, desc: *layers}
-            - {pkg: slipway.dev/slipway/pkg/internal/k3s, desc: *layers}
-            - {pkg: slipway.dev/slipway/pkg/internal/archive, desc: *layers}
-            - {pkg: slipway.dev/slipway/pkg/internal/client, desc: *layers}
-            - {pkg: slipway.dev/slipway/pkg/internal/health, desc: *layers}
-            - {pkg: slipway.dev/slipway/pkg/internal/install, desc: *layers}
+          list-mode: lax
+          deny: &layers [{pkg: slipway.dev/slipway/pkg/internal, desc: it is in a higher layer}]
+          allow:
+            - slipway.dev/slipway/pkg/internal/files
+            - slipway.dev/slipway/pkg/internal/process
+            - slipway.dev/slipway/pkg/internal/network
         layer-2:
           files: ["**/pkg/internal/kube/**", "**/pkg/internal/components/**", "**/pkg/internal/state/**"]
-          deny:
-            - {pkg: slipway.dev/slipway/pkg/internal/protocol, desc: *layers}
-            - {pkg: slipway.dev/slipway/pkg/internal/storage, desc: *layers}
-            - {pkg: slipway.dev/slipway/pkg/internal/nodes, desc: *layers}
-            - {pkg: slipway.dev/slipway/pkg/internal/secrets, desc: *layers}
-            - {pkg: slipway.dev/slipway/pkg/internal/k3s, desc: *layers}
-            - {pkg: slipway.dev/slipway/pkg/internal/archive, desc: *layers}
-            - {pkg: slipway.dev/slipway/pkg/internal/client, desc: *layers}
-            - {pkg: slipway.dev/slipway/pkg/internal/health, desc: *layers}
-            - {pkg: slipway.dev/slipway/pkg/internal/install, desc: *layers}
+          list-mode: lax
+          deny: *layers
+          allow:
+            - slipway.dev/slipway/pkg/internal/files
+            - slipway.dev/slipway/pkg/internal/process
+            - slipway.dev/slipway/pkg/internal/network
+            - slipway.dev/slipway/pkg/internal/kube
+            - slipway.dev/slipway/pkg/internal/components
+            - slipway.dev/slipway/pkg/internal/state
         layer-3:
           files: ["**/pkg/internal/protocol/**", "**/pkg/internal/storage/**", "**/pkg/internal/nodes/**", "**/pkg/internal/secrets/**"]
-          deny:
-            - {pkg: slipway.dev/slipway/pkg/internal/k3s, desc: *layers}
-            - {pkg: slipway.dev/slipway/pkg/internal/archive, desc: *layers}
-            - {pkg: slipway.dev/slipway/pkg/internal/client, desc: *layers}
-            - {pkg: slipway.dev/slipway/pkg/internal/health, desc: *layers}
-            - {pkg: slipway.dev/slipway/pkg/internal/install, desc: *layers}
+          list-mode: lax
+          deny: *layers
+          allow:
+            - slipway.dev/slipway/pkg/internal/files
+            - slipway.dev/slipway/pkg/internal/process
+            - slipway.dev/slipway/pkg/internal/network
+            - slipway.dev/slipway/pkg/internal/kube
+            - slipway.dev/slipway/pkg/internal/components
+            - slipway.dev/slipway/pkg/internal/state
+            - slipway.dev/slipway/pkg/internal/protocol
+            - slipway.dev/slipway/pkg/internal/storage
+            - slipway.dev/slipway/pkg/internal/nodes
+            - slipway.dev/slipway/pkg/internal/secrets
         layer-4:
           files: ["**/pkg/internal/k3s/**"]
-          deny:
-            - {pkg: slipway.dev/slipway/pkg/internal/archive, desc: *layers}
-            - {pkg: slipway.dev/slipway/pkg/internal/client, desc: *layers}
-            - {pkg: slipway.dev/slipway/pkg/internal/health, desc: *layers}
-            - {pkg: slipway.dev/slipway/pkg/internal/install, desc: *layers}
+          list-mode: lax
+          deny: *layers
+          allow:
+            - slipway.dev/slipway/pkg/internal/files
+            - slipway.dev/slipway/pkg/internal/process
+            - slipway.dev/slipway/pkg/internal/network
+            - slipway.dev/slipway/pkg/internal/kube
+            - slipway.dev/slipway/pkg/internal/components
+            - slipway.dev/slipway/pkg/internal/state
+            - slipway.dev/slipway/pkg/internal/protocol
+            - slipway.dev/slipway/pkg/internal/storage
+            - slipway.dev/slipway/pkg/internal/nodes
+            - slipway.dev/slipway/pkg/internal/secrets
+            - slipway.dev/slipway/pkg/internal/k3s
         controllers:
           files: ["**/pkg/provider/internal/**", "!**/pkg/provider/internal/controller/**", "!**/kcptest/**"]
           deny:

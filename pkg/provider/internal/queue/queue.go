@@ -3,6 +3,7 @@ package queue
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -10,6 +11,10 @@ import (
 
 	"slipway.dev/slipway/pkg/provider/internal/reconcile"
 )
+
+// ErrSkipped means that a worker has not reconciled a key, which something else will requeue. The key keeps its
+// backoff.
+var ErrSkipped = errors.New("skipped")
 
 // Queue holds the keys that are due. No two workers have the same key at once.
 type Queue[K comparable] struct {
@@ -47,9 +52,11 @@ func (q Queue[K]) runWorker(ctx context.Context, work func(context.Context, K) e
 		if shutDown || ctx.Err() != nil {
 			return
 		}
-		if reconcile.NeedsRetry(work(ctx, key)) {
+		switch err := work(ctx, key); {
+		case errors.Is(err, ErrSkipped):
+		case reconcile.NeedsRetry(err):
 			q.AddRateLimited(key)
-		} else {
+		default:
 			q.Forget(key)
 		}
 		q.Done(key)

@@ -3,6 +3,7 @@ package queue
 import (
 	"context"
 	"errors"
+	"io"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -47,4 +48,19 @@ func TestNoWorkBeginsAfterTheContextHasEnded(t *testing.T) {
 		return nil
 	})
 	require.Equal(t, []string{"a"}, worked)
+}
+
+func TestASkippedKeyKeepsItsBackoff(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q, results := New[string](time.Second, time.Hour), []error{io.EOF, io.EOF, ErrSkipped}
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		q.Add("a")
+		q.Run(ctx, 1, func(context.Context, string) (err error) {
+			err, results = results[0], results[1:]
+			return err
+		})
+		require.Empty(t, results)
+		require.Equal(t, 2, q.NumRequeues("a"))
+	})
 }

@@ -29,6 +29,7 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots"
 	"slipway.dev/slipway/pkg/provider/internal/fairness"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
+	"slipway.dev/slipway/pkg/provider/internal/queue"
 	"slipway.dev/slipway/pkg/provider/internal/reconcile"
 )
 
@@ -82,10 +83,10 @@ type Controller struct {
 
 // NewController returns a Controller that has registered with the host's informers.
 func NewController(config Config) (*Controller, error) {
-	host, queue := config.Host, config.Queue
+	host, q := config.Host, config.Queue
 	r := &reconciler{
 		host:        host,
-		queue:       queue,
+		queue:       q,
 		policies:    config.Policies,
 		snapshots:   config.Snapshots,
 		vaults:      config.Vaults,
@@ -98,27 +99,27 @@ func NewController(config Config) (*Controller, error) {
 	r.placer = placement.New(placement.Config{
 		Host: host, Teardown: r.teardown, Peers: config.Peers, InstallationKey: config.Snapshots.Data.Key,
 	})
-	r.restorer = restore.New(config.Snapshots, r.placer, queue.Add)
+	r.restorer = restore.New(config.Snapshots, r.placer, q.Add)
 	var err error
-	if r.rollout, err = rollout.New(host, config.Snapshots.Scheduler, config.PauseAfter); err != nil {
+	if r.rollout, err = rollout.New(host, q.Add, config.Snapshots.Scheduler, config.PauseAfter); err != nil {
 		return nil, err
 	}
 	host.Keepers = keepers.NewManager(host.Store.Dir, config.Keepers, func(key kcpwatch.Key) {
 		if key == (kcpwatch.Key{}) {
 			r.spares.Enqueue()
 		} else {
-			queue.Add(key)
+			q.Add(key)
 		}
 	})
 
-	c := &Controller{host: host, queue: queue, reconciler: r}
+	c := &Controller{host: host, queue: q, reconciler: r}
 	host.KCP.AddHandler(kcpwatch.Handler{
 		ClusterChanged: func(key kcpwatch.Key) {
-			queue.Add(key)
+			q.Add(key)
 			r.interrupter.Check(key)
 		},
-		SecretChanged:    queue.addSecretOwners,
-		WorkspaceChanged: queue.AddWorkspace,
+		SecretChanged:    q.addSecretOwners,
+		WorkspaceChanged: q.AddWorkspace,
 		AllChanged:       c.enqueueAll,
 	})
 	config.Policies.Register(policies.Clusters, r.placer.Holders)
@@ -160,7 +161,7 @@ func (c *Controller) work(ctx context.Context, key kcpwatch.Key) error {
 	if !c.fairness.TryAcquire(key) {
 		// A revocation does not wait for the workspace's turn. That turn requeues the key, and reports any failure.
 		_ = r.loadAndRevoke(ctx, r.newScope(key))
-		return nil
+		return queue.ErrSkipped
 	}
 	defer c.fairness.Release(key, c.queue.Add)
 	attempt, cancel := context.WithTimeout(ctx, reconcileTimeout)

@@ -56,6 +56,7 @@ func (r *reconciler) markDeleting(ctx context.Context, s *scope.Scope) error {
 			conditions.New(v1alpha1.ReasonDeleting, "stopping the control plane, and %s", action))
 	}
 	if err := s.UpdateStatus(ctx); apierrors.IsConflict(err) {
+		s.StatusKnown = false
 		return err
 	}
 	return nil

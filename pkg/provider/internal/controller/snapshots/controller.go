@@ -109,7 +109,7 @@ func (c *Controller) Run(ctx context.Context) {
 
 func (c *Controller) work(ctx context.Context, key kcpwatch.Key) error {
 	if !c.fairness.TryAcquire(key) {
-		return nil
+		return queue.ErrSkipped
 	}
 	r := c.reconciler
 	defer c.fairness.Release(key, r.queue.Add)

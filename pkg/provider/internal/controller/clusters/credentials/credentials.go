@@ -9,6 +9,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -31,7 +32,9 @@ var errKeysUnreadable = reconcile.Polling(v1alpha1.ReasonWaitingForCluster,
 // Reconcile reconciles the Credentials that name the Cluster. The scope need not have a record, or even a Cluster.
 func Reconcile(ctx context.Context, s *scope.Scope) (err error) {
 	began := time.Now()
-	for _, credential := range s.Credentials {
+	// In random order, so that a slow Credential cannot use up every time slice before the others get one.
+	for _, i := range rand.Perm(len(s.Credentials)) {
+		credential := s.Credentials[i]
 		if ctx.Err() != nil || time.Since(began) > timeSlice {
 			s.RequeueAfter(0)
 			break

@@ -65,7 +65,7 @@ func (r *Restorer) Reconcile(ctx context.Context, s *scope.Scope) error {
 	if s.Record.Restore.Pending() {
 		err := r.serveRequest(ctx, s)
 		obstacle := reconcile.StateOf(err)
-		if err != nil && obstacle.Reason == "" {
+		if err != nil && (obstacle.Reason == "" || s.Record.Restore.Load != nil) {
 			return err
 		}
 		if s.Record.Restore.Pending() {
@@ -145,8 +145,10 @@ func (r *Restorer) serveRequest(ctx context.Context, s *scope.Scope) error {
 	if err == nil {
 		release, err = releaseForRestore(s, source.Contents.Version)
 	}
-	if err != nil {
+	if reconcile.StateOf(err).Reason != "" {
 		r.stopWaiting(s.Key)
+	}
+	if err != nil {
 		return err
 	}
 

@@ -32,12 +32,12 @@ type Rollout struct {
 }
 
 // New returns a Rollout that pauses a channel whose version has failed in pauseAfter workspaces.
-func New(host *scope.Host, snapshots Snapshotter, pauseAfter int) (*Rollout, error) {
+func New(host *scope.Host, enqueue func(kcpwatch.Key), snapshots Snapshotter, pauseAfter int) (*Rollout, error) {
 	failures, err := loadFailures(host, pauseAfter)
 	// Half of the host's rolls, so that a tenant's own roll does not wait behind them all.
 	limiter := &limiter{
 		size:     max(1, host.Capacity.Rolls/2),
-		enqueue:  host.KCP.Enqueue,
+		enqueue:  enqueue,
 		updating: sets.New[kcpwatch.Key](),
 	}
 	return &Rollout{Failures: failures, snapshots: snapshots, limiter: limiter}, err
