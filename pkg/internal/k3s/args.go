@@ -28,6 +28,7 @@ type Inputs struct {
 	Network state.Network
 
 	// These come from the host, and a change applies from k3s's next start. A Cluster's spec does not belong here.
+	// The keeper rolls by itself when NodeEndpoint changes from one valid value to another, or a certificate is due.
 	NodeEndpoint        netip.AddrPort
 	GCPercent           int
 	CertificateLifetime time.Duration

@@ -185,8 +185,8 @@ var fieldsWithoutRoll = map[string]string{
 	"Release.Binary":      "it is the host's path for Release.Version, which the revision covers",
 	"Capacity.GCPercent":  "it is a flag of the host, and a change should not roll all the host's clusters at once",
 	"CertificateLifetime": "the keeper rolls by itself when a certificate is due under the old or the new lifetime",
-	"Nodes.Endpoint": "its first value comes with Controllers.ForNodes, which rolls. After that, agents and pods get " +
-		"it from the keeper, and only what the apiserver advertises in discovery is stale until the next start",
+	"Nodes.Endpoint": "its first value comes with Controllers.ForNodes, which rolls. After that, the keeper rolls " +
+		"by itself when the endpoint moves, as it does for a certificate that is due",
 }
 
 // TestChangedArgumentsCauseARoll changes each field of state.Cluster in turn. If that changes how k3s is started, the

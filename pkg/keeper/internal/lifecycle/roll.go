@@ -75,10 +75,14 @@ func (r *rollout) reconcile(ctx context.Context, active *slot, desired *state.Cl
 	// k3s issues its certificates when it starts, so a roll renews them.
 	renew := now.After(pki.RenewAt(active.startTime, active.cluster.CertificateLifetime)) ||
 		now.After(pki.RenewAt(active.startTime, desired.CertificateLifetime))
+	// k3s advertises the node endpoint that it was started with, which is no part of the revision.
+	from, to := active.cluster.Nodes.Endpoint, desired.Nodes.Endpoint
+	endpointMoved := from.IsValid() && to.IsValid() && from != to
+	needsRestart := renew || endpointMoved
 	switch {
-	case renew && hasFailed:
+	case needsRestart && hasFailed:
 		r.begin(ctx, active, desired.WithSettings(active.cluster.Settings()))
-	case renew || revision != active.cluster.Revision():
+	case needsRestart || revision != active.cluster.Revision():
 		r.begin(ctx, active, desired)
 	}
 }

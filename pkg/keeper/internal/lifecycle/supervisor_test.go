@@ -3,6 +3,7 @@ package lifecycle
 import (
 	"flag"
 	"net/http"
+	"net/netip"
 	"os"
 	"testing"
 	"testing/synctest"
@@ -172,6 +173,40 @@ func TestARollPausesTheElectionOnlyWhileTheOldLeaderLives(t *testing.T) {
 			settle(w)
 			require.Equal(t, !oldSlotDies, <-pausedAtStop)
 			require.False(t, slots[1].electionPaused.Load())
+		})
+	}
+}
+
+func TestAMovedNodeEndpointCausesOneRoll(t *testing.T) {
+	f := setUpWorlds(t)
+	first, second := netip.MustParseAddrPort("192.0.2.1:7000"), netip.MustParseAddrPort("192.0.2.2:7000")
+	for _, tc := range []struct {
+		name     string
+		from, to netip.AddrPort
+		starts   []netip.AddrPort
+	}{
+		{"moved", first, second, []netip.AddrPort{first, second}},
+		{"unchanged", first, first, []netip.AddrPort{first}},
+		{"added", netip.AddrPort{}, first, []netip.AddrPort{{}}},
+		{"removed", first, netip.AddrPort{}, []netip.AddrPort{first}},
+	} {
+		t.Run(tc.name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				w := newWorld(t, f, v1alpha1.PowerOn)
+				defer w.close()
+				w.apply(func(c *state.Cluster) { c.Nodes.Endpoint = tc.from })
+				settle(w)
+				w.apply(func(c *state.Cluster) { c.Nodes.Endpoint = tc.to })
+				w.startRequest(time.Second)
+				w.advance(rollTimeout)
+				settle(w)
+
+				var starts []netip.AddrPort
+				for _, p := range w.processes {
+					starts = append(starts, p.config.Cluster.Nodes.Endpoint)
+				}
+				require.Equal(t, tc.starts, starts)
+			})
 		})
 	}
 }
