@@ -41,12 +41,11 @@ func (m *machine) writeAgentFiles() error {
 	hostKiB := int64(host.Totalram * uint64(host.Unit) >> 10)
 	config, configErr := yaml.Marshal(m.agentConfig(int64(runtime.NumCPU())*1000, hostKiB))
 	pause, pauseErr := os.ReadFile(binDir + "/" + components.Pause.Name)
-	image, imageErr := pauseImageArchive(pause)
-	return errors.Join(configErr, pauseErr, imageErr,
+	return errors.Join(configErr, pauseErr,
 		writeFile(join.ConfigFile+".d/local.yaml", string(config), 0o600),
 		// Pods reach nothing outside their cluster. No server listens at this address, so their lookups fail at once.
 		writeFile(podResolvConf, "nameserver "+m.Address.String()+"\n", 0o644),
-		writeFile(agentDir+"/images/pause.tar", string(image), 0o600),
+		writeFile(agentDir+"/images/pause.tar", string(pauseImageArchive(pause)), 0o600),
 		writeFile(runDir+"/containerd.toml", containerdConfig, 0o600),
 		writeFile(agentDir+"/etc/containerd/config-v3.toml.tmpl", containerdTemplate, 0o600),
 	)

@@ -148,8 +148,10 @@ func untar(t *testing.T, archive []byte) map[string][]byte {
 }
 
 func TestThePauseImageRunsItsProgram(t *testing.T) {
-	archive, err := pauseImageArchive([]byte("program"))
-	require.NoError(t, err)
+	archive := pauseImageArchive([]byte("program"))
+	for range 10 {
+		require.Equal(t, archive, pauseImageArchive([]byte("program")), "the entries have a fixed order")
+	}
 	files := untar(t, archive)
 	var manifest []struct {
 		Config           string

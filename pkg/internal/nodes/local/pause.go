@@ -4,7 +4,9 @@ import (
 	"archive/tar"
 	"bytes"
 	"fmt"
+	"maps"
 	"runtime"
+	"slices"
 
 	"github.com/opencontainers/go-digest"
 )
@@ -12,11 +14,8 @@ import (
 const pauseImage = "slipway.internal/pause:1"
 
 // pauseImageArchive returns pauseImage in the format of "docker save".
-func pauseImageArchive(program []byte) ([]byte, error) {
-	layer, err := tarOf(map[string][]byte{"pause": program})
-	if err != nil {
-		return nil, err
-	}
+func pauseImageArchive(program []byte) []byte {
+	layer := tarOf(map[string][]byte{"pause": program})
 	const config = `{"architecture": %q, "os": "linux",
 		"config": {"User": "65535:65535", "Entrypoint": ["/pause"]},
 		"rootfs": {"type": "layers", "diff_ids": [%q]}}`
@@ -28,17 +27,15 @@ func pauseImageArchive(program []byte) ([]byte, error) {
 	})
 }
 
-func tarOf(files map[string][]byte) ([]byte, error) {
+// tarOf sorts the entries, so that the same files always give the same archive.
+func tarOf(files map[string][]byte) []byte {
 	var out bytes.Buffer
 	w := tar.NewWriter(&out)
-	for name, content := range files {
-		if err := w.WriteHeader(&tar.Header{Name: name, Mode: 0o755, Size: int64(len(content))}); err != nil {
-			return nil, err
-		}
-		if _, err := w.Write(content); err != nil {
-			return nil, err
-		}
+	// No call can fail: the headers are valid, and the archive is in memory.
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		_ = w.WriteHeader(&tar.Header{Name: name, Mode: 0o755, Size: int64(len(files[name]))})
+		_, _ = w.Write(files[name])
 	}
-	err := w.Close()
-	return out.Bytes(), err
+	_ = w.Close()
+	return out.Bytes()
 }
