@@ -7,8 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
-	"path"
 
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
@@ -47,27 +45,7 @@ func writeSlotDir(dir string, settings state.Settings, keys *state.Keys, kine pk
 		return err
 	}
 	maps.Copy(files, credentials)
-
-	if err := os.RemoveAll(dir); err != nil {
-		return err
-	}
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return err
-	}
-	root, err := os.OpenRoot(dir)
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	for name, content := range files {
-		if err := root.MkdirAll(path.Dir(name), 0o700); err != nil {
-			return err
-		}
-		if err := root.WriteFile(name, []byte(content), 0o600); err != nil {
-			return err
-		}
-	}
-	return nil
+	return sandbox.ResetDir(dir, files)
 }
 
 // credentialFiles returns the files that hold keys. k3s issues all its other certificates anew at each start.

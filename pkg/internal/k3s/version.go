@@ -23,14 +23,6 @@ func CheckUpgrade(from, to string) error {
 	return nil
 }
 
-// UnsafeStep returns the text of CheckUpgrade's error, or "".
-func UnsafeStep(from, to string) string {
-	if err := CheckUpgrade(from, to); err != nil {
-		return err.Error()
-	}
-	return ""
-}
-
 // IsPatch reports whether to is a later release of the same minor version as from. It compares Kubernetes' patch
 // numbers, and then k3s's build numbers.
 func IsPatch(from, to string) bool {

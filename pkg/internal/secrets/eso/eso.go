@@ -10,10 +10,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
 	"net"
-	"os"
-	"path/filepath"
 
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
@@ -43,18 +40,6 @@ const (
 	webhookPort = 9443
 )
 
-// Config describes the controller's or the webhook's process.
-type Config struct {
-	Binary string
-	// Dir is the process's own folder, which is emptied.
-	Dir string
-	// Owner, Hold and Confine are passed on to the sandbox.Spec.
-	Confine func(pid int)
-	Owner   string
-	Hold    *os.File
-	Log     io.Writer
-}
-
 // Controller is a running controller, whose listeners are closed when it ends.
 type Controller struct {
 	*sandbox.Sandbox
@@ -65,8 +50,9 @@ type Controller struct {
 	Vault, Proxy net.Listener
 }
 
-// StartController starts the controller.
-func StartController(config Config) (*Controller, error) {
+// StartController starts the controller. The caller sets Program, Dir and Output in spec, and may set Owner, Hold and
+// Confine. Dir is emptied.
+func StartController(spec sandbox.Spec) (*Controller, error) {
 	link, err := pki.NewLink("slipway-external-secrets")
 	if err != nil {
 		return nil, err
@@ -82,15 +68,14 @@ func StartController(config Config) (*Controller, error) {
 		return nil, err
 	}
 	proxy := fmt.Sprintf("http://127.0.0.1:%d", proxyPort)
-	box, err := start(config, map[string]string{"kubeconfig": string(kubeconfig)}, sandbox.Spec{
-		Args: []string{
-			"--concurrent=4",
-			// Otherwise an ExternalSecret that comes before its store is validated fails, and backs off.
-			"--enable-flood-gate=false",
-		},
-		Env:    []string{"HTTPS_PROXY=" + proxy, "HTTP_PROXY=" + proxy},
-		Listen: []uint16{apiPort, vaultPort, proxyPort},
-	})
+	spec.Args = []string{
+		"--concurrent=4",
+		// Otherwise an ExternalSecret that comes before its store is validated fails, and backs off.
+		"--enable-flood-gate=false",
+	}
+	spec.Env = []string{"HTTPS_PROXY=" + proxy, "HTTP_PROXY=" + proxy}
+	spec.Listen = []uint16{apiPort, vaultPort, proxyPort}
+	box, err := start(spec, map[string]string{"kubeconfig": string(kubeconfig)})
 	if err != nil {
 		return nil, err
 	}
@@ -106,8 +91,8 @@ type Webhook struct {
 	TLS *tls.Config
 }
 
-// StartWebhook starts the webhook. It does not wait for the webhook to listen.
-func StartWebhook(config Config) (*Webhook, error) {
+// StartWebhook starts the webhook, from a spec like StartController's. It does not wait for the webhook to listen.
+func StartWebhook(spec sandbox.Spec) (*Webhook, error) {
 	ca, err := pki.NewCA("slipway-external-secrets-webhook")
 	if err != nil {
 		return nil, err
@@ -122,10 +107,11 @@ func StartWebhook(config Config) (*Webhook, error) {
 	files := map[string]string{
 		"kubeconfig": string(kubeconfig), "ca.crt": ca.Cert, "tls.crt": serving.Cert, "tls.key": serving.Key,
 	}
-	box, err := start(config, files, sandbox.Spec{Args: []string{
+	spec.Args = []string{
 		"webhook", fmt.Sprint("--port=", webhookPort), "--cert-dir=" + sandbox.DataDir,
 		"--healthz-addr=0", "--check-interval=24h",
-	}})
+	}
+	box, err := start(spec, files)
 	if err != nil {
 		return nil, err
 	}
@@ -138,24 +124,13 @@ func (w *Webhook) DialWebhook(ctx context.Context, _, _ string) (net.Conn, error
 }
 
 // start writes files into a new folder, completes spec with what both processes share, and starts it.
-func start(config Config, files map[string]string, spec sandbox.Spec) (*sandbox.Sandbox, error) {
-	if err := errors.Join(os.RemoveAll(config.Dir), os.MkdirAll(config.Dir, 0o700)); err != nil {
+func start(spec sandbox.Spec, files map[string]string) (*sandbox.Sandbox, error) {
+	if err := sandbox.ResetDir(spec.Dir, files); err != nil {
 		return nil, err
 	}
-	for name, content := range files {
-		if err := os.WriteFile(filepath.Join(config.Dir, name), []byte(content), 0o600); err != nil {
-			return nil, err
-		}
-	}
-
-	spec.Program = config.Binary
 	spec.Name = "external-secrets"
 	spec.Hostname = "external-secrets"
-	spec.Dir = config.Dir
-	spec.Owner = config.Owner
-	spec.Hold = config.Hold
-	spec.Confine = config.Confine
-	spec.Output = redactingWriter(config.Log)
+	spec.Output = redactingWriter(spec.Output)
 	spec.Args = append(spec.Args, "--metrics-addr=0", "--zap-time-encoding=rfc3339")
 	spec.Env = append(spec.Env, "HOME="+sandbox.DataDir, "KUBECONFIG="+sandbox.DataDir+"/kubeconfig")
 	return sandbox.Start(spec)

@@ -15,7 +15,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/discovery"
-	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 
 	"slipway.dev/slipway/apis/v1alpha1"
@@ -38,37 +37,29 @@ var errPending = errors.New("the core objects have not been reconciled yet")
 
 // Config configures Run.
 type Config struct {
-	Dir      state.ClusterDir
-	Desired  *latest.Value[*state.Cluster]
-	AsKeeper *rest.Config
-	Report   func(keeperlink.Addons)
+	Dir       state.ClusterDir
+	Desired   *latest.Value[*state.Cluster]
+	Clients   managed.Cluster
+	Discovery discovery.ServerResourcesInterface
+	Report    func(keeperlink.Addons)
 }
 
 // Run reconciles the add-ons with the cluster's settings until ctx ends.
-func Run(ctx context.Context, config Config) error {
-	clients, clientsErr := managed.Connect(config.AsKeeper)
-	discoveryClient, discoveryErr := discovery.NewDiscoveryClientForConfig(config.AsKeeper)
-	if err := errors.Join(clientsErr, discoveryErr); err != nil {
-		return err
-	}
-	a := &applier{clients: clients, discover: discoveryClient.ServerResourcesForGroupVersion, dir: config.Dir}
+func Run(ctx context.Context, config Config) {
+	a := &applier{clients: config.Clients, discover: config.Discovery.ServerResourcesForGroupVersion, dir: config.Dir}
 	for ctx.Err() == nil {
 		runUntilChanged(ctx, config, a)
 	}
-	return nil
 }
 
 // runUntilChanged reconciles the add-ons with the present settings, and returns when those have changed.
 func runUntilChanged(ctx context.Context, config Config, a *applier) {
-	cluster, _ := config.Desired.Get()
+	cluster := config.Desired.Load()
 	var running sync.WaitGroup
 	defer running.Wait()
-	ctx, cancel := context.WithCancel(ctx)
+	outdated := func(now *state.Cluster) bool { return changed(cluster.Nodes, now.Nodes) }
+	ctx, cancel := config.Desired.CancelWhen(ctx, outdated, nil)
 	defer cancel()
-	running.Go(func() {
-		defer cancel()
-		_, _ = config.Desired.Await(ctx, func(now *state.Cluster) bool { return changed(cluster.Nodes, now.Nodes) })
-	})
 
 	resync := make(chan struct{}, 1)
 	triggerResync := func() {
@@ -80,7 +71,7 @@ func runUntilChanged(ctx context.Context, config Config, a *applier) {
 	coreResult := latest.New(errPending)
 	running.Go(func() {
 		a.clients.Keep(ctx, coreObjects(cluster.Nodes.Endpoint), func(err error) {
-			if previous, _ := coreResult.Get(); !errors.Is(previous, err) {
+			if !errors.Is(coreResult.Load(), err) {
 				coreResult.Set(err)
 				triggerResync()
 			}

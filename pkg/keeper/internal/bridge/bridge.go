@@ -20,7 +20,6 @@ import (
 	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/rest"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
@@ -54,8 +53,8 @@ type Config struct {
 	Keys    *latest.Value[*state.Keys]
 	// API sends a request to the apiserver, which trusts its identity headers. It blocks while there is no apiserver.
 	API http.RoundTripper
-	// AsKeeper reaches the apiserver in the same way, as the keeper's user.
-	AsKeeper *rest.Config
+	// Clients reach the apiserver in the same way, as the keeper's user.
+	Clients managed.Cluster
 	// Status is where the bridge publishes its status.
 	Status *latest.Value[keeperlink.Secrets]
 	Vault  func() (*vault.Client, error)
@@ -70,13 +69,13 @@ type Config struct {
 type Bridge struct {
 	config   Config
 	webhook  *webhookProxy
-	clients  managed.Cluster
 	releaser finalizers.ESO
 }
 
 // New returns a Bridge, which does nothing until Run is called.
 func New(config Config) *Bridge {
-	return &Bridge{config: config, webhook: &webhookProxy{
+	releaser := finalizers.ESO{Cluster: config.Clients, Log: slog.New(slog.NewJSONHandler(config.Log, nil))}
+	return &Bridge{config: config, releaser: releaser, webhook: &webhookProxy{
 		desired:  config.Desired,
 		demand:   newDemand(),
 		listener: connlistener.New(),
@@ -90,11 +89,7 @@ func (b *Bridge) Local() map[string]func(net.Conn) {
 }
 
 // Run reconciles the bridge with the cluster's settings until ctx ends.
-func (b *Bridge) Run(ctx context.Context) (err error) {
-	if b.clients, err = managed.Connect(b.config.AsKeeper); err != nil {
-		return err
-	}
-	b.releaser = finalizers.ESO{Cluster: b.clients, Log: slog.New(slog.NewJSONHandler(b.config.Log, nil))}
+func (b *Bridge) Run(ctx context.Context) error {
 	defer b.webhook.listener.Close()
 	keys, _ := b.config.Keys.Await(ctx, func(keys *state.Keys) bool { return keys != nil })
 	if keys == nil {
@@ -111,15 +106,13 @@ func (b *Bridge) Run(ctx context.Context) (err error) {
 
 // runUntilChanged returns when the bridge has been switched on or off, or the host has another release of ESO.
 func (b *Bridge) runUntilChanged(ctx context.Context, keys *state.Keys) {
-	cluster, _ := b.config.Desired.Get()
+	cluster := b.config.Desired.Load()
 	settings := cluster.Secrets
-	ctx, cancel := context.WithCancel(ctx)
-	go func() {
-		defer cancel()
-		_, _ = b.config.Desired.Await(ctx, func(now *state.Cluster) bool {
-			return now.Secrets.Enabled != settings.Enabled || now.Secrets.ESO != settings.ESO
-		})
-	}()
+	outdated := func(now *state.Cluster) bool {
+		return now.Secrets.Enabled != settings.Enabled || now.Secrets.ESO != settings.ESO
+	}
+	ctx, cancel := b.config.Desired.CancelWhen(ctx, outdated, nil)
+	defer cancel()
 
 	switch {
 	case !settings.Enabled:
@@ -152,7 +145,7 @@ type reasonError struct {
 func (b *Bridge) retry(ctx context.Context, defaultReason string, step func(context.Context) error) error {
 	return wait.PollUntilContextCancel(ctx, retryInterval, true, func(ctx context.Context) (bool, error) {
 		err := step(ctx)
-		if status, _ := b.config.Status.Get(); err != nil && ctx.Err() == nil && status.Message != err.Error() {
+		if err != nil && ctx.Err() == nil && b.config.Status.Load().Message != err.Error() {
 			slog.Warn("bridge the secrets", "error", err)
 			typed, _ := errors.AsType[reasonError](err)
 			b.setStatus(cmp.Or(typed.reason, defaultReason), err.Error())
@@ -165,17 +158,17 @@ func (b *Bridge) retry(ctx context.Context, defaultReason string, step func(cont
 // the CRDs, their objects, and the Secrets.
 func (b *Bridge) uninstall(ctx context.Context) error {
 	for _, object := range []kube.Object{eso.Registration, eso.Store} {
-		if err := b.clients.Remove(ctx, object); err != nil {
+		if err := b.config.Clients.Remove(ctx, object); err != nil {
 			return err
 		}
 	}
-	if _, isManaged, err := b.clients.Owns(ctx, controllerBinding); !isManaged {
+	if _, isManaged, err := b.config.Clients.Owns(ctx, controllerBinding); !isManaged {
 		return err
 	}
 	if err := b.releaser.ReleaseAll(ctx); err != nil {
 		return err
 	}
-	return b.clients.Remove(ctx, controllerBinding)
+	return b.config.Clients.Remove(ctx, controllerBinding)
 }
 
 // installAndRun keeps ESO's objects in the cluster, and runs ESO on demand, until ctx ends. It returns an error only
@@ -196,7 +189,7 @@ func (b *Bridge) installAndRun(ctx context.Context, cluster *state.Cluster, keys
 	r := &runner{
 		config: b.config, cluster: cluster, webhook: b.webhook, status: status, vaultDown: make(chan struct{}, 1),
 	}
-	w := &watcher{clients: b.clients, demand: demand, status: status, checkPushSecrets: make(chan struct{}, 1)}
+	w := &watcher{clients: b.config.Clients, demand: demand, status: status, checkPushSecrets: make(chan struct{}, 1)}
 
 	var running sync.WaitGroup
 	defer demand.forgetObjects()
@@ -210,7 +203,7 @@ func (b *Bridge) installAndRun(ctx context.Context, cluster *state.Cluster, keys
 		running.Go(func() { w.watchStore(ctx) })
 		running.Go(func() { w.unblockPushSecrets(ctx, b.releaser, b.config.Desired) })
 	})
-	b.clients.Keep(ctx, eso.Objects(crds, keys.ServerCA.Cert), func(err error) {
+	b.config.Clients.Keep(ctx, eso.Objects(crds, keys.ServerCA.Cert), func(err error) {
 		startWatches()
 		status.update(func() { status.installed, status.installErr = true, err })
 	})
@@ -219,11 +212,11 @@ func (b *Bridge) installAndRun(ctx context.Context, cluster *state.Cluster, keys
 
 // checkNoOtherESO keeps the bridge from overwriting the CRDs of an ESO that the tenant has installed.
 func (b *Bridge) checkNoOtherESO(ctx context.Context, crds []eso.CRD) error {
-	if _, isManaged, err := b.clients.Owns(ctx, eso.Registration); isManaged || err != nil {
+	if _, isManaged, err := b.config.Clients.Owns(ctx, eso.Registration); isManaged || err != nil {
 		return err
 	}
 	for _, crd := range crds {
-		exists, isManaged, err := b.clients.Owns(ctx, kube.Object{Resource: eso.CRDs, Name: crd.Name()})
+		exists, isManaged, err := b.config.Clients.Owns(ctx, kube.Object{Resource: eso.CRDs, Name: crd.Name()})
 		if err != nil {
 			return err
 		}

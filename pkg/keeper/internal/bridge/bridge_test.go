@@ -35,7 +35,7 @@ func TestTheStatusFollowsTheMostBasicProblem(t *testing.T) {
 		{func() { s.installErr = errors.New("denied") }, v1alpha1.ReasonBridgeFailed, "denied"},
 	} {
 		s.update(step.change)
-		status, _ := s.out.Get()
+		status := s.out.Load()
 		require.Equal(t, step.reason, status.Reason)
 		require.Contains(t, status.Message, step.message)
 	}
@@ -56,11 +56,14 @@ func TestTheBridgeInstallsNothingOverATenantsESO(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			objects, names := managedtest.New(t, nil, `{apiVersion: apiextensions.k8s.io/v1,
   kind: CustomResourceDefinition, metadata: {name: secretstores.external-secrets.io}}`)
-			b := New(Config{Desired: latest.New(&state.Cluster{Secrets: secrets}), Status: latest.New(Starting)})
-			b.clients = managed.Cluster{Objects: objects, Names: names}
+			b := New(Config{
+				Desired: latest.New(&state.Cluster{Secrets: secrets}),
+				Status:  latest.New(Starting),
+				Clients: managed.Cluster{Objects: objects, Names: names},
+			})
 			go b.runUntilChanged(t.Context(), &state.Keys{})
 			synctest.Wait()
-			status, _ := b.config.Status.Get()
+			status := b.config.Status.Load()
 			require.Equal(t, want, status.Reason)
 			require.Empty(t, managedtest.Writes(objects))
 		})

@@ -30,7 +30,7 @@ func (d *demand) update(change func()) {
 	defer d.mu.Unlock()
 	change()
 	needed := len(d.objects) > 0 || d.calls > 0
-	if previous, _ := d.needed.Get(); previous != needed {
+	if d.needed.Load() != needed {
 		d.needed.Set(needed)
 	}
 }

@@ -58,15 +58,15 @@ func (r *runner) runOnDemand(ctx context.Context, demand *demand) {
 }
 
 // supervise runs a component, and restarts it with a backoff, until ctx ends.
-func (r *runner) supervise(ctx context.Context, component string, run func(context.Context, eso.Config) error) {
-	config := eso.Config{
-		Binary: r.cluster.Secrets.ESO.Binary, Dir: r.config.Dir.ESODir(component), Owner: string(r.cluster.ID),
-		Hold: r.config.Hold, Confine: r.config.Confine, Log: r.config.Log,
+func (r *runner) supervise(ctx context.Context, component string, run func(context.Context, sandbox.Spec) error) {
+	spec := sandbox.Spec{
+		Program: r.cluster.Secrets.ESO.Binary, Dir: r.config.Dir.ESODir(component), Owner: string(r.cluster.ID),
+		Hold: r.config.Hold, Confine: r.config.Confine, Output: r.config.Log,
 	}
 	restarts := backoff.Backoff{Max: 15 * time.Second}
 	for ctx.Err() == nil {
 		start := time.Now()
-		err := run(ctx, config)
+		err := run(ctx, spec)
 		if ctx.Err() != nil || errors.Is(err, errRestart) {
 			continue
 		}
@@ -100,8 +100,8 @@ func (r *runner) wait(ctx context.Context, component string, box *sandbox.Sandbo
 	}
 }
 
-func (r *runner) runWebhook(ctx context.Context, config eso.Config) error {
-	webhook, err := eso.StartWebhook(config)
+func (r *runner) runWebhook(ctx context.Context, spec sandbox.Spec) error {
+	webhook, err := eso.StartWebhook(spec)
 	if err != nil {
 		return err
 	}
@@ -117,9 +117,9 @@ func (r *runner) runWebhook(ctx context.Context, config eso.Config) error {
 // runController ends the controller with errRestart when something that failed may work now: the cluster has a new
 // login, or the vault server is back. The controller backs off for up to seven minutes, but a new process retries
 // everything at once.
-func (r *runner) runController(ctx context.Context, config eso.Config) error {
-	atStart, _ := r.config.Desired.Get()
-	controller, err := eso.StartController(config)
+func (r *runner) runController(ctx context.Context, spec sandbox.Spec) error {
+	grant := r.config.Desired.Load().Secrets.Grant
+	controller, err := eso.StartController(spec)
 	if err != nil {
 		return err
 	}
@@ -131,9 +131,7 @@ func (r *runner) runController(ctx context.Context, config eso.Config) error {
 	defer cancel(nil)
 	go func() {
 		defer cancel(errRestart)
-		_, _ = r.config.Desired.Await(ctx, func(now *state.Cluster) bool {
-			return now.Secrets.Grant != atStart.Secrets.Grant
-		})
+		_, _ = r.config.Desired.Await(ctx, func(now *state.Cluster) bool { return now.Secrets.Grant != grant })
 	}()
 	go func() {
 		defer cancel(errRestart)
@@ -143,7 +141,7 @@ func (r *runner) runController(ctx context.Context, config eso.Config) error {
 }
 
 func (r *runner) serveVault(w http.ResponseWriter, req *http.Request) {
-	cluster, _ := r.config.Desired.Get() // for each request, because a spare has no workspace until it is claimed
+	cluster := r.config.Desired.Load() // for each request, because a spare has no workspace until it is claimed
 	proxy := vaultProxy{host: r.config.Dir.Host(), cluster: cluster, server: r.config.Vault}
 	if err := proxy.serve(w, req); err != nil && req.Context().Err() == nil {
 		trigger(r.vaultDown)

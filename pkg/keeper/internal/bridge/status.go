@@ -41,7 +41,7 @@ func (t *statusTracker) update(change func()) {
 	change()
 	status := keeperlink.Secrets{PIDs: slices.Sorted(maps.Values(t.pids))}
 	status.Reason, status.Message = t.condition()
-	if previous, _ := t.out.Get(); !equality.Semantic.DeepEqual(previous, status) {
+	if !equality.Semantic.DeepEqual(t.out.Load(), status) {
 		t.out.Set(status)
 	}
 }

@@ -45,7 +45,7 @@ func (p *webhookProxy) serve(ctx context.Context, ca pki.Pair) error {
 }
 
 func (p *webhookProxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if cluster, _ := p.desired.Get(); !cluster.Secrets.Enabled || cluster.Secrets.ESO == (state.ESO{}) {
+	if secrets := p.desired.Load().Secrets; !secrets.Enabled || secrets.ESO == (state.ESO{}) {
 		http.Error(w, "Slipway's External Secrets is off", http.StatusServiceUnavailable)
 		return
 	}

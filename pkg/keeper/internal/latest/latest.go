@@ -49,3 +49,14 @@ func (l *Value[T]) Await(ctx context.Context, condition func(T) bool) (T, error)
 		}
 	}
 }
+
+// CancelWhen returns a context that is canceled with cause, which may be nil, once a value meets the condition.
+func (l *Value[T]) CancelWhen(ctx context.Context, condition func(T) bool, cause error,
+) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	go func() {
+		_, _ = l.Await(ctx, condition) // if ctx ends first, it keeps its own cause
+		cancel(cause)
+	}()
+	return ctx, func() { cancel(nil) }
+}

@@ -69,7 +69,7 @@ func (s *session) runControlPlane(
 	s.maintainStore(ctx, store, &tasks)
 
 	outdated := func(desired *state.Cluster) bool { return desired.Revision() != desiredRevision }
-	bootCtx, cancelBoot := s.cancelWhen(ctx, outdated, errOutdated)
+	bootCtx, cancelBoot := s.cfg.Desired.CancelWhen(ctx, outdated, errOutdated)
 	defer cancelBoot()
 	first, err := s.launcher.start(bootCtx, store, cluster, cmp.Or(s.state.Slot, "a"), false)
 	if err != nil {

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/client-go/discovery"
+
 	"slipway.dev/slipway/pkg/internal/k3s"
 	"slipway.dev/slipway/pkg/internal/process/backoff"
 	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
@@ -19,20 +21,20 @@ import (
 
 // startHelpers starts the controllers that the keeper runs for a whole session, across its slots: the bridge to the
 // vault, and those that maintain Slipway's roles and k3s's own rights. It also prepares startAddons.
-func (s *session) startHelpers(ctx context.Context, tasks *sync.WaitGroup) (err error) {
+func (s *session) startHelpers(ctx context.Context, tasks *sync.WaitGroup) {
 	ctx, s.stopHelpers = context.WithCancel(ctx)
 	s.launcher.bridge = bridge.New(bridge.Config{
-		Dir:      s.cfg.Dir,
-		Desired:  s.cfg.Desired,
-		Keys:     s.launcher.keys,
-		Status:   s.status.secrets,
-		API:      s.router,
-		AsKeeper: keeperRESTConfig(s.router),
-		Vault:    vault.Follow(s.cfg.Host).Get,
-		Egress:   s.cfg.Egress,
-		Hold:     s.cfg.Lock,
-		Confine:  s.launcher.memory.confine,
-		Log:      s.cfg.ESOLog,
+		Dir:     s.cfg.Dir,
+		Desired: s.cfg.Desired,
+		Keys:    s.launcher.keys,
+		Status:  s.status.secrets,
+		API:     s.router,
+		Clients: s.router.client,
+		Vault:   vault.Follow(s.cfg.Host).Get,
+		Egress:  s.cfg.Egress,
+		Hold:    s.cfg.Lock,
+		Confine: s.launcher.memory.confine,
+		Log:     s.cfg.ESOLog,
 	})
 	tasks.Go(func() {
 		if err := s.launcher.bridge.Run(ctx); err != nil {
@@ -43,9 +45,7 @@ func (s *session) startHelpers(ctx context.Context, tasks *sync.WaitGroup) (err 
 		tasks.Go(func() { s.runAddons(ctx) })
 	})
 	tasks.Go(func() { s.router.client.Keep(ctx, k3s.Rights(), func(error) {}) }) // Keep logs its failures
-
-	s.rolesBound, err = roles.Keep(ctx, keeperRESTConfig(s.router))
-	return err
+	s.rolesBound = roles.Keep(ctx, s.router.client)
 }
 
 func (s *session) runAddons(ctx context.Context) {
@@ -55,15 +55,13 @@ func (s *session) runAddons(ctx context.Context) {
 		}
 	}
 	defer report(keeperlink.Addons{})
-	err := addons.Run(ctx, addons.Config{
-		Dir:      s.cfg.Dir,
-		Desired:  s.cfg.Desired,
-		AsKeeper: keeperRESTConfig(s.router),
-		Report:   report,
+	addons.Run(ctx, addons.Config{
+		Dir:       s.cfg.Dir,
+		Desired:   s.cfg.Desired,
+		Clients:   s.router.client,
+		Discovery: discovery.NewDiscoveryClientForConfigOrDie(keeperRESTConfig(s.router)),
+		Report:    report,
 	})
-	if err != nil {
-		slog.Error("the add-on controller has stopped", "error", err)
-	}
 }
 
 // releaseServiceLB removes the finalizers that serviceLB has left in the cluster. It retries until ctx ends.

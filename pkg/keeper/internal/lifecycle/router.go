@@ -9,8 +9,6 @@ import (
 	"sync/atomic"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/transport"
 
@@ -40,8 +38,7 @@ type router struct {
 
 func newRouter() *router {
 	r := &router{route: latest.New(upstream.Route{}), internal: latest.New[*upstream.Upstream](nil)}
-	config := keeperRESTConfig(r)
-	r.client = managed.Cluster{Objects: dynamic.NewForConfigOrDie(config), Names: metadata.NewForConfigOrDie(config)}
+	r.client = managed.Connect(keeperRESTConfig(r))
 	return r
 }
 

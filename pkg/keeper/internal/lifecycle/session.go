@@ -58,7 +58,7 @@ func (s *Supervisor) newSession() *session {
 
 // run keeps a slot running, and returns the reason why the session has ended.
 func (s *session) run(ctx context.Context) error {
-	ctx, cancel := s.cancelWhen(ctx, isHalted, errHalted)
+	ctx, cancel := s.cfg.Desired.CancelWhen(ctx, isHalted, errHalted)
 	defer cancel()
 	defer s.status.setFault(keeperlink.Fault{})
 
@@ -79,27 +79,13 @@ func (s *session) run(ctx context.Context) error {
 	// The helpers' sandboxes have to end before their cgroup is removed and the permit is released.
 	defer tasks.Wait()
 	defer cancel()
-	if err := s.startHelpers(ctx, &tasks); err != nil {
-		return err
-	}
+	s.startHelpers(ctx, &tasks)
 	return s.keepRunning(ctx)
 }
 
 // isHalted reports whether a cluster has to stop even if it is in use.
 func isHalted(c *state.Cluster) bool {
 	return c.Power == v1alpha1.PowerOff || c.Lifecycle == state.Moving
-}
-
-// cancelWhen returns a context that is canceled with cause once the cluster's record meets the condition.
-func (s *session) cancelWhen(
-	ctx context.Context, condition func(*state.Cluster) bool, cause error,
-) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	go func() {
-		_, _ = s.cfg.Desired.Await(ctx, condition) // if ctx ends first, it keeps its own cause
-		cancel(cause)
-	}()
-	return ctx, func() { cancel(nil) }
 }
 
 func (s *session) markAwake(start time.Time) {

@@ -48,9 +48,7 @@ func newClusterWithPool(t *testing.T) *clusterWithPool {
 		fmt.Fprintf(w, `{"kind":"PartialObjectMetadataList","apiVersion":"meta.k8s.io/v1","items":[%s]}`, item)
 	}))
 	t.Cleanup(api.Close)
-	var err error
-	c.supervisor.router.client, err = managed.Connect(&rest.Config{Host: api.URL, QPS: -1})
-	require.NoError(t, err)
+	c.supervisor.router.client = managed.Connect(&rest.Config{Host: api.URL, QPS: -1})
 	return c
 }
 

@@ -3,7 +3,6 @@ package managed
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
@@ -35,11 +34,9 @@ type Cluster struct {
 	Names   metadata.Interface
 }
 
-// Connect returns the clients for a cluster. It sends no request.
-func Connect(config *rest.Config) (Cluster, error) {
-	objects, dynamicErr := dynamic.NewForConfig(config)
-	names, metadataErr := metadata.NewForConfig(config)
-	return Cluster{objects, names}, errors.Join(dynamicErr, metadataErr)
+// Connect returns the clients for a cluster. It sends no request, and panics if config is invalid.
+func Connect(config *rest.Config) Cluster {
+	return Cluster{dynamic.NewForConfigOrDie(config), metadata.NewForConfigOrDie(config)}
 }
 
 // Keep reconciles the objects until ctx ends. It calls report with nil whenever all are up to date, and with an error

@@ -45,10 +45,6 @@ type syncStatus struct {
 	SyncedVersion string `json:"syncedResourceVersion"`
 }
 
-func (s syncStatus) equal(other syncStatus) bool {
-	return s.SyncedVersion == other.SyncedVersion && s.RefreshTime.Equal(&other.RefreshTime)
-}
-
 func (e *externalSecret) secret() cache.ObjectName {
 	return cache.NewObjectName(e.Namespace, cmp.Or(e.Spec.Target.Name, e.Name))
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/fields"
@@ -116,7 +117,7 @@ func (g *Gate) observeExternalSecret(object *unstructured.Unstructured, deleted 
 	if r == nil {
 		return
 	}
-	if deleted || err != nil || !e.Status.equal(r.before) || !e.isOverdue(time.Now()) {
+	if deleted || err != nil || !equality.Semantic.DeepEqual(e.Status, r.before) || !e.isOverdue(time.Now()) {
 		g.finish(name)
 	}
 }
@@ -135,12 +136,7 @@ func (g *Gate) observeEvent(object *unstructured.Unstructured, _ bool) {
 
 // ReleaseAll stops holding reads. A read of a Secret that is still overdue gets a warning instead.
 func (g *Gate) ReleaseAll() {
-	if g == nil {
-		return
-	}
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	for _, r := range g.pending {
+	for _, r := range g.pendingRefreshes() {
 		r.release()
 	}
 }

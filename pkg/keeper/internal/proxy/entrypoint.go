@@ -37,12 +37,6 @@ func (e *Entrypoint) Accept(conn net.Conn) {
 	e.listener.Deliver(admitted)
 }
 
-func newPlainEntrypoint(handler http.Handler) *Entrypoint {
-	return &Entrypoint{listener: connlistener.New(), NewServer: func() *http.Server {
-		return &http.Server{Handler: handler, ErrorLog: relay.DiscardLog} //nolint:gosec // the front has the timeouts
-	}}
-}
-
 // newTLSEntrypoint returns an Entrypoint that terminates TLS. Its certificate follows the cluster's names, and is
 // renewed during a handshake when it is due.
 func (p *Proxy) newTLSEntrypoint(handler http.Handler, g *gate, names func(*state.Cluster) []string) *Entrypoint {

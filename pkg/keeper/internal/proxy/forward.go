@@ -13,7 +13,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"slipway.dev/slipway/pkg/internal/k3s"
-	"slipway.dev/slipway/pkg/internal/network/apistatus"
 	"slipway.dev/slipway/pkg/internal/network/relay"
 	"slipway.dev/slipway/pkg/internal/network/throttle"
 	"slipway.dev/slipway/pkg/internal/storage/postgres"
@@ -207,11 +206,11 @@ func (f *forwarder) handleResponse(r *http.Request, resp *http.Response) error {
 // handleProxyError adds no Retry-After, because the apiserver may have applied the request.
 func handleProxyError(w http.ResponseWriter, r *http.Request, err error) {
 	if status, ok := errors.AsType[*apierrors.StatusError](err); ok {
-		apistatus.Write(w, status)
+		refuse(w, status)
 		return
 	}
 	if r.Context().Err() == nil {
 		slog.Warn("proxy a request", "method", r.Method, "path", r.URL.Path, "error", err)
 	}
-	apistatus.Write(w, apierrors.NewServiceUnavailable("the control plane did not answer: try again"))
+	refuse(w, apierrors.NewServiceUnavailable("the control plane did not answer: try again"))
 }

@@ -15,8 +15,11 @@ import (
 	"k8s.io/client-go/metadata"
 
 	"slipway.dev/slipway/pkg/internal/files/logfile"
+	"slipway.dev/slipway/pkg/internal/network/connlistener"
+	"slipway.dev/slipway/pkg/internal/network/relay"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/internal/storage/postgres"
+	"slipway.dev/slipway/pkg/keeper/internal/activity"
 	"slipway.dev/slipway/pkg/keeper/internal/conntrack"
 	"slipway.dev/slipway/pkg/keeper/internal/images"
 	"slipway.dev/slipway/pkg/keeper/internal/metrics"
@@ -40,20 +43,13 @@ type Lifecycle interface {
 	Sleep(ctx context.Context, onlyIfIdle bool) error
 }
 
-// Activity is told of the requests that keep a cluster awake. See activity.Tracker.
-type Activity interface {
-	Begin(user string) (end func())
-	BeginUnverified() (end func())
-	RecordProviderRequest()
-}
-
 // Config holds the dependencies of a Proxy.
 type Config struct {
 	Host state.Dir
 	// Desired returns the cluster's current record.
 	Desired   func() *state.Cluster
 	Lifecycle Lifecycle
-	Activity  Activity
+	Activity  *activity.Tracker
 	// Lease is nil for a cluster on SQLite, which no other host can take over.
 	Lease   *postgres.FencingLease
 	Conns   *conntrack.Tracker
@@ -98,7 +94,9 @@ func New(cfg *Config) *Proxy {
 
 	direct, authProxy, node := p.buildHandlerChains()
 	p.Direct = p.newTLSEntrypoint(direct, p.adminGate, func(c *state.Cluster) []string { return c.ServerNames })
-	p.AuthProxy = newPlainEntrypoint(authProxy)
+	p.AuthProxy = &Entrypoint{listener: connlistener.New(), NewServer: func() *http.Server {
+		return &http.Server{Handler: authProxy, ErrorLog: relay.DiscardLog} //nolint:gosec // the front has the timeouts
+	}}
 	p.Node = p.newTLSEntrypoint(node, p.nodeGate, nodeServerNames)
 	return p
 }

@@ -15,7 +15,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/workqueue"
 
@@ -64,11 +63,7 @@ func newBinding(clusterRole string, groups ...string) *binding {
 
 // Keep starts to create the bindings and to revert changes to them, until ctx ends. The channel is closed once the
 // cluster-wide bindings and those of the default namespace exist.
-func Keep(ctx context.Context, config *rest.Config) (<-chan struct{}, error) {
-	cluster, err := managed.Connect(config)
-	if err != nil {
-		return nil, err
-	}
+func Keep(ctx context.Context, cluster managed.Cluster) <-chan struct{} {
 	queue := workqueue.NewTypedRateLimitingQueue(
 		workqueue.NewTypedItemExponentialFailureRateLimiter[string](50*time.Millisecond, time.Minute))
 	context.AfterFunc(ctx, queue.ShutDown)
@@ -84,7 +79,7 @@ func Keep(ctx context.Context, config *rest.Config) (<-chan struct{}, error) {
 
 	ready := make(chan struct{})
 	go runWorker(ctx, cluster.Objects, queue, sync.OnceFunc(func() { close(ready) }))
-	return ready, nil
+	return ready
 }
 
 func runWorker(ctx context.Context, client dynamic.Interface, queue workqueue.TypedRateLimitingInterface[string],

@@ -7,7 +7,6 @@ import (
 	"context"
 	"crypto"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
@@ -23,6 +22,7 @@ import (
 	"k8s.io/client-go/util/keyutil"
 
 	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/network/pki"
 )
 
 const (
@@ -113,8 +113,7 @@ func (c *Checker) cachedKeys(ctx context.Context, oidc *v1alpha1.OIDC) (jose.JSO
 func (c *Checker) fetchKeys(ctx context.Context, oidc *v1alpha1.OIDC) (keys jose.JSONWebKeySet, err error) {
 	config := &tls.Config{MinVersion: tls.VersionTLS12}
 	if oidc.CertificateAuthority != "" {
-		config.RootCAs = x509.NewCertPool()
-		config.RootCAs.AppendCertsFromPEM([]byte(oidc.CertificateAuthority))
+		config.RootCAs = pki.Pair{Cert: oidc.CertificateAuthority}.Pool()
 	}
 	client := &http.Client{
 		Transport: &http.Transport{DialContext: c.Dial, TLSClientConfig: config, DisableKeepAlives: true},
