@@ -38,7 +38,7 @@ import (
 	"slipway.dev/slipway/pkg/keeper/internal/lifecycle"
 	"slipway.dev/slipway/pkg/keeper/internal/metrics"
 	"slipway.dev/slipway/pkg/keeper/internal/proxy"
-	"slipway.dev/slipway/pkg/keeper/internal/tokens"
+	"slipway.dev/slipway/pkg/keeper/internal/tokencheck"
 )
 
 // metricsInterval is how often a keeper sends its counts to the provider.
@@ -145,7 +145,7 @@ func newKeeper(host state.Dir, id state.ID, desired *latest.Value[*state.Cluster
 		Conns:     conns,
 		Metrics:   k.metrics,
 		Images:    &images.Store{Dir: dir.ImagesDir()},
-		Tokens:    &tokens.Checker{Dial: egress.Dial},
+		Tokens:    &tokencheck.Checker{Dial: egress.Dial},
 		Logs: map[string]*logfile.Log{
 			v1alpha1.AuditLogPath:           k.auditLog,
 			v1alpha1.ControlPlaneLogPath:    k.k3sLog,

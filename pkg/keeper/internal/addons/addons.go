@@ -24,7 +24,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/keeper/internal/latest"
 	"slipway.dev/slipway/pkg/keeper/internal/managed"
-	"slipway.dev/slipway/pkg/keeper/internal/notify"
+	"slipway.dev/slipway/pkg/keeper/internal/metawatch"
 )
 
 // resyncInterval is how soon a deleted object of the baseline is applied again.
@@ -79,7 +79,7 @@ func runUntilChanged(ctx context.Context, config Config, a *applier) {
 	})
 	if cluster.Nodes.Addons.MetricsServer { // its APIService is applied only while there is a node
 		running.Go(func() {
-			notify.Watch(ctx, a.clients.Names.Resource(nodes), "", func(cache.ObjectName, bool) { triggerResync() })
+			metawatch.Watch(ctx, a.clients.Names.Resource(nodes), "", func(cache.ObjectName, bool) { triggerResync() })
 		})
 	}
 

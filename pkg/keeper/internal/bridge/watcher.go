@@ -18,7 +18,7 @@ import (
 	"slipway.dev/slipway/pkg/keeper/internal/finalizers"
 	"slipway.dev/slipway/pkg/keeper/internal/latest"
 	"slipway.dev/slipway/pkg/keeper/internal/managed"
-	"slipway.dev/slipway/pkg/keeper/internal/notify"
+	"slipway.dev/slipway/pkg/keeper/internal/metawatch"
 )
 
 // watcher watches the objects of ESO's kinds in the cluster.
@@ -45,7 +45,7 @@ func (w *watcher) awaitServed(ctx context.Context, crds []eso.CRD) {
 // watchObjects counts a resource's objects as demand for ESO, except Slipway's own store. It returns when ctx ends.
 func (w *watcher) watchObjects(ctx context.Context, resource schema.GroupVersionResource) {
 	isStore := resource == eso.Stores || resource == eso.ClusterStores
-	notify.Watch(ctx, w.clients.Names.Resource(resource), "", func(name cache.ObjectName, deleted bool) {
+	metawatch.Watch(ctx, w.clients.Names.Resource(resource), "", func(name cache.ObjectName, deleted bool) {
 		if (resource == eso.PushSecrets && !deleted) || (isStore && deleted) {
 			trigger(w.checkPushSecrets)
 		}

@@ -19,7 +19,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/secrets/vault"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/keeper/internal/managed"
-	"slipway.dev/slipway/pkg/keeper/internal/notify"
+	"slipway.dev/slipway/pkg/keeper/internal/metawatch"
 )
 
 // esoDeployments selects the controller of ESO's chart and of its manifests.
@@ -64,7 +64,7 @@ func (e ESO) ReleaseAll(ctx context.Context) error {
 // resources lists the resources on which Slipway's ESO may have set a finalizer: its own kinds, and namespaces.
 func (e ESO) resources(ctx context.Context) ([]schema.GroupVersionResource, error) {
 	crds, err := e.Cluster.Objects.Resource(eso.CRDs).
-		List(ctx, metav1.ListOptions{LabelSelector: notify.ManagedSelector})
+		List(ctx, metav1.ListOptions{LabelSelector: metawatch.ManagedSelector})
 	if err != nil {
 		return nil, err
 	}

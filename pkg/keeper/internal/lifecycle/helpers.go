@@ -16,7 +16,7 @@ import (
 	"slipway.dev/slipway/pkg/keeper/internal/bridge"
 	"slipway.dev/slipway/pkg/keeper/internal/finalizers"
 	"slipway.dev/slipway/pkg/keeper/internal/managed"
-	"slipway.dev/slipway/pkg/keeper/internal/roles"
+	"slipway.dev/slipway/pkg/keeper/internal/rolebindings"
 )
 
 // startHelpers starts the controllers that the keeper runs for a whole session, across its slots: the bridge to the
@@ -45,7 +45,7 @@ func (s *session) startHelpers(ctx context.Context, tasks *sync.WaitGroup) {
 		tasks.Go(func() { s.runAddons(ctx) })
 	})
 	tasks.Go(func() { s.router.client.Keep(ctx, k3s.Rights(), func(error) {}) }) // Keep logs its failures
-	s.rolesBound = roles.Keep(ctx, s.router.client)
+	s.rolesBound = rolebindings.Keep(ctx, s.router.client)
 }
 
 func (s *session) runAddons(ctx context.Context) {

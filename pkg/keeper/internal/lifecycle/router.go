@@ -16,7 +16,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/keeper/internal/latest"
 	"slipway.dev/slipway/pkg/keeper/internal/managed"
-	"slipway.dev/slipway/pkg/keeper/internal/overdue"
+	"slipway.dev/slipway/pkg/keeper/internal/refreshgate"
 	"slipway.dev/slipway/pkg/keeper/internal/upstream"
 )
 
@@ -33,7 +33,7 @@ type router struct {
 	// client sends requests to internal, as the keeper.
 	client managed.Cluster
 	// overdue is nil unless Secrets that were overdue at the boot still wait for their refresh.
-	overdue atomic.Pointer[overdue.Gate]
+	overdue atomic.Pointer[refreshgate.Gate]
 }
 
 func newRouter() *router {

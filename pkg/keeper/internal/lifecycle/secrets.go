@@ -9,7 +9,7 @@ import (
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/keeper/internal/overdue"
+	"slipway.dev/slipway/pkg/keeper/internal/refreshgate"
 )
 
 // HoldOverdueSecrets wraps the transport of one request, so that a read of an overdue Secret waits for its refresh.
@@ -18,11 +18,11 @@ func (s *Supervisor) HoldOverdueSecrets(next http.RoundTripper) http.RoundTrippe
 }
 
 // gateOverdueSecrets finds the Secrets for HoldOverdueSecrets. It has to run before the first slot is activated.
-func (s *session) gateOverdueSecrets(ctx context.Context, store overdue.Lister, tasks *sync.WaitGroup) {
+func (s *session) gateOverdueSecrets(ctx context.Context, store refreshgate.Lister, tasks *sync.WaitGroup) {
 	if secrets := s.cfg.Desired.Load().Secrets; !secrets.Enabled || secrets.ESO == (state.ESO{}) {
 		return
 	}
-	gate, err := overdue.Find(ctx, store)
+	gate, err := refreshgate.Find(ctx, store)
 	if err != nil {
 		slog.Warn("find overdue Secrets", "error", err)
 	}

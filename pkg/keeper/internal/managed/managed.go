@@ -19,7 +19,7 @@ import (
 	"k8s.io/client-go/util/workqueue"
 
 	"slipway.dev/slipway/pkg/internal/kube"
-	"slipway.dev/slipway/pkg/keeper/internal/notify"
+	"slipway.dev/slipway/pkg/keeper/internal/metawatch"
 )
 
 const (
@@ -111,7 +111,7 @@ func (r *reconciler) watch(ctx context.Context, resource schema.GroupVersionReso
 	}
 	r.running.Go(func() {
 		client := r.cluster.Names.Resource(resource)
-		notify.Watch(ctx, client, notify.ManagedSelector, func(n cache.ObjectName, _ bool) {
+		metawatch.Watch(ctx, client, metawatch.ManagedSelector, func(n cache.ObjectName, _ bool) {
 			if t := byName[n]; t != nil {
 				r.queue.Add(t)
 			}

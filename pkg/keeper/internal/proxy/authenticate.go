@@ -22,7 +22,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/nodes/join"
 	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/keeper/internal/tokens"
+	"slipway.dev/slipway/pkg/keeper/internal/tokencheck"
 )
 
 // authenticator finds out who has sent a request.
@@ -131,7 +131,7 @@ func (a *authenticator) isValidJoinToken(token join.Token, nodeName string) bool
 func (a *authenticator) checkToken(r *http.Request, oidc *v1alpha1.OIDC) error {
 	keys, err := a.cfg.Lifecycle.Keys()
 	if err != nil {
-		return tokens.ErrInvalid
+		return tokencheck.ErrInvalid
 	}
 	return a.cfg.Tokens.Check(r.Context(), relay.Token(r), keys.ServiceAccountKey, oidc)
 }
@@ -150,7 +150,7 @@ func (a *authenticator) authorizeWake(r *http.Request) *apierrors.StatusError {
 	switch err := a.checkToken(r, a.cfg.Desired().APIServer.OIDC); {
 	case err == nil:
 		return nil
-	case errors.Is(err, tokens.ErrInvalid):
+	case errors.Is(err, tokencheck.ErrInvalid):
 		return a.recordFailure(caller.Address, "Unauthorized")
 	default:
 		slog.Warn("fetch the OIDC issuer's keys", "error", err)

@@ -16,7 +16,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/network/relay"
 	"slipway.dev/slipway/pkg/internal/network/throttle"
 	"slipway.dev/slipway/pkg/internal/storage/postgres"
-	"slipway.dev/slipway/pkg/keeper/internal/tokens"
+	"slipway.dev/slipway/pkg/keeper/internal/tokencheck"
 	"slipway.dev/slipway/pkg/keeper/internal/upstream"
 )
 
@@ -196,7 +196,7 @@ func (f *forwarder) handleResponse(r *http.Request, resp *http.Response) error {
 
 	// The apiserver has accepted the caller, so a request with a bearer token now counts as use.
 	if endUnverified := req.endUse; endUnverified != nil && req.caller.User == "" {
-		req.endUse = f.cfg.Activity.Begin(tokens.Subject(relay.Token(r)))
+		req.endUse = f.cfg.Activity.Begin(tokencheck.Subject(relay.Token(r)))
 		endUnverified()
 	}
 	throttle.LoggedIn(r)

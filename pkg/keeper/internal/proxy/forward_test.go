@@ -16,7 +16,7 @@ import (
 
 	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/keeper/internal/latest"
-	"slipway.dev/slipway/pkg/keeper/internal/tokens"
+	"slipway.dev/slipway/pkg/keeper/internal/tokencheck"
 	"slipway.dev/slipway/pkg/keeper/internal/upstream"
 )
 
@@ -89,7 +89,7 @@ func TestWhatCountsAsUse(t *testing.T) {
 		{"a user", &user, "/api", 200, true, "user"},
 		{"a health check", &user, "/livez", 200, false, ""},
 		{"the provider", &provider, "/api", 200, false, ""},
-		{"a token that the apiserver knows", nil, "/api", 403, true, tokens.Subject("token")},
+		{"a token that the apiserver knows", nil, "/api", 403, true, tokencheck.Subject("token")},
 		{"a token that the apiserver refuses", nil, "/api", 401, true, ""},
 		{"a health check with a token", nil, "/livez", 200, false, ""},
 	} {

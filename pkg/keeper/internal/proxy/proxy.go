@@ -23,7 +23,7 @@ import (
 	"slipway.dev/slipway/pkg/keeper/internal/conntrack"
 	"slipway.dev/slipway/pkg/keeper/internal/images"
 	"slipway.dev/slipway/pkg/keeper/internal/metrics"
-	"slipway.dev/slipway/pkg/keeper/internal/tokens"
+	"slipway.dev/slipway/pkg/keeper/internal/tokencheck"
 	"slipway.dev/slipway/pkg/keeper/internal/upstream"
 )
 
@@ -56,7 +56,7 @@ type Config struct {
 	Metrics *metrics.Recorder
 	Images  *images.Store
 	// Tokens checks bearer tokens when the apiserver cannot.
-	Tokens *tokens.Checker
+	Tokens *tokencheck.Checker
 	// Logs holds the logs that admins may read, by URL path.
 	Logs map[string]*logfile.Log
 }

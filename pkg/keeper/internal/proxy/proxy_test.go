@@ -29,7 +29,7 @@ import (
 	"slipway.dev/slipway/pkg/keeper/internal/images"
 	"slipway.dev/slipway/pkg/keeper/internal/latest"
 	"slipway.dev/slipway/pkg/keeper/internal/metrics"
-	"slipway.dev/slipway/pkg/keeper/internal/tokens"
+	"slipway.dev/slipway/pkg/keeper/internal/tokencheck"
 	"slipway.dev/slipway/pkg/keeper/internal/upstream"
 )
 
@@ -128,7 +128,7 @@ func newFixture(t *testing.T) *fixture {
 		Conns:     conntrack.NewTracker(),
 		Metrics:   metrics.NewRecorder(host, f.cluster.ID),
 		Images:    &images.Store{Dir: t.TempDir()},
-		Tokens:    &tokens.Checker{},
+		Tokens:    &tokencheck.Checker{},
 		Logs:      map[string]*logfile.Log{v1alpha1.AuditLogPath: log},
 	})
 	f.proxy.Configure(f.cluster)

@@ -1,4 +1,4 @@
-package tokens
+package tokencheck
 
 import (
 	"context"

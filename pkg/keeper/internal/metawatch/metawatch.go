@@ -1,5 +1,5 @@
-// Package notify watches a resource in a cluster, and keeps only its objects' names in memory.
-package notify
+// Package metawatch watches a resource in a cluster, and keeps only its objects' names in memory.
+package metawatch
 
 import (
 	"context"

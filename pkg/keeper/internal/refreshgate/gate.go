@@ -1,8 +1,8 @@
-// Package overdue holds back reads of the Secrets that External Secrets (ESO) is about to refresh.
+// Package refreshgate holds back reads of the Secrets that External Secrets (ESO) is about to refresh.
 //
 // ESO does not run while a cluster sleeps, and starts after the API does. Without a Gate, the request that wakes a
 // cluster would get a Secret's value from before the sleep.
-package overdue
+package refreshgate
 
 import (
 	"context"
@@ -24,7 +24,7 @@ import (
 
 	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/internal/secrets/eso"
-	"slipway.dev/slipway/pkg/keeper/internal/notify"
+	"slipway.dev/slipway/pkg/keeper/internal/metawatch"
 )
 
 // MaxHold is how long after the API's start a read can be held. ESO needs a few seconds, and clients commonly give up
@@ -181,6 +181,6 @@ func newInformer(client dynamic.Interface, resource schema.GroupVersionResource,
 			},
 		}, client),
 		ObjectType: &unstructured.Unstructured{},
-		Handler:    notify.Handler(handler),
+		Handler:    metawatch.Handler(handler),
 	})
 }

@@ -1,7 +1,7 @@
-// Package tokens decides, without an apiserver, whether a bearer token is worth waking a cluster for.
+// Package tokencheck decides, without an apiserver, whether a bearer token is worth waking a cluster for.
 //
 // It checks only the signature and the dates. Once the cluster is awake, the apiserver authenticates the token in full.
-package tokens
+package tokencheck
 
 import (
 	"context"

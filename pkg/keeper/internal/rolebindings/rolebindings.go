@@ -1,5 +1,5 @@
-// Package roles reconciles the RBAC bindings inside a cluster that grant Slipway's roles their rights.
-package roles
+// Package rolebindings reconciles the RBAC bindings inside a cluster that grant Slipway's roles their rights.
+package rolebindings
 
 import (
 	"context"
@@ -21,7 +21,7 @@ import (
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/keeper/internal/managed"
-	"slipway.dev/slipway/pkg/keeper/internal/notify"
+	"slipway.dev/slipway/pkg/keeper/internal/metawatch"
 )
 
 // clusterScope is the queue's key for the ClusterRoleBindings. Every other key is a namespace.
@@ -73,9 +73,9 @@ func Keep(ctx context.Context, cluster managed.Cluster) <-chan struct{} {
 	// The namespace of a ClusterRoleBinding is clusterScope.
 	enqueueNamespace := func(name cache.ObjectName, _ bool) { queue.Add(name.Namespace) }
 	client := cluster.Names
-	go notify.Watch(ctx, client.Resource(kube.Namespaces.Resource), "", enqueueName)
-	go notify.Watch(ctx, client.Resource(kube.RoleBindings.Resource), notify.ManagedSelector, enqueueNamespace)
-	go notify.Watch(ctx, client.Resource(clusterRoleBindings.Resource), notify.ManagedSelector, enqueueNamespace)
+	go metawatch.Watch(ctx, client.Resource(kube.Namespaces.Resource), "", enqueueName)
+	go metawatch.Watch(ctx, client.Resource(kube.RoleBindings.Resource), metawatch.ManagedSelector, enqueueNamespace)
+	go metawatch.Watch(ctx, client.Resource(clusterRoleBindings.Resource), metawatch.ManagedSelector, enqueueNamespace)
 
 	ready := make(chan struct{})
 	go runWorker(ctx, cluster.Objects, queue, sync.OnceFunc(func() { close(ready) }))
