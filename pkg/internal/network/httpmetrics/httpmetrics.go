@@ -33,8 +33,8 @@ type Counter interface {
 	Count(class Class, waited time.Duration)
 }
 
-// Writer is a ResponseWriter that reports its response to a Counter.
-type Writer struct {
+// writer is a ResponseWriter that reports its response to a Counter.
+type writer struct {
 	http.ResponseWriter
 	request   *http.Request
 	startTime time.Time
@@ -42,21 +42,19 @@ type Writer struct {
 	counter Counter
 }
 
-// Observe wraps the ResponseWriter of one request. The handler must call Done when it returns.
-func Observe(w http.ResponseWriter, r *http.Request, counter Counter) *Writer {
-	return &Writer{w, r, time.Now(), counter}
+// Serve passes one request to next, and counts its response.
+func Serve(w http.ResponseWriter, r *http.Request, next http.Handler, counter Counter) {
+	counted := &writer{w, r, time.Now(), counter}
+	defer counted.count(http.StatusOK) // the handler may write nothing
+	next.ServeHTTP(counted, r)
 }
 
-// Instrument observes every request of a handler.
+// Instrument counts every response of a handler.
 func Instrument(next http.Handler, counter Counter) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		counted := Observe(w, r, counter)
-		defer counted.Done()
-		next.ServeHTTP(counted, r)
-	})
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { Serve(w, r, next, counter) })
 }
 
-func (w *Writer) count(code int) {
+func (w *writer) count(code int) {
 	if w.counter == nil {
 		return
 	}
@@ -76,20 +74,20 @@ func (w *Writer) count(code int) {
 }
 
 // WriteHeader does not count an informational response, such as 100 Continue.
-func (w *Writer) WriteHeader(code int) {
+func (w *writer) WriteHeader(code int) {
 	if code >= http.StatusOK {
 		w.count(code)
 	}
 	w.ResponseWriter.WriteHeader(code)
 }
 
-func (w *Writer) Write(p []byte) (int, error) {
+func (w *writer) Write(p []byte) (int, error) {
 	w.count(http.StatusOK)
 	return w.ResponseWriter.Write(p)
 }
 
 // Hijack counts as 101, because a proxy hijacks the connection to answer an upgrade.
-func (w *Writer) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+func (w *writer) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	conn, buffered, err := http.NewResponseController(w.ResponseWriter).Hijack()
 	if err == nil {
 		w.count(http.StatusSwitchingProtocols)
@@ -98,7 +96,4 @@ func (w *Writer) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 }
 
 // Unwrap is for http.ResponseController.
-func (w *Writer) Unwrap() http.ResponseWriter { return w.ResponseWriter }
-
-// Done counts a request whose handler has written nothing.
-func (w *Writer) Done() { w.count(http.StatusOK) }
+func (w *writer) Unwrap() http.ResponseWriter { return w.ResponseWriter }

@@ -71,9 +71,7 @@ func (c chain) then(handler http.Handler) http.Handler {
 func (p *Proxy) countRequests(route string) filter {
 	counter := p.cfg.Metrics.NewRequestCounter(route)
 	return func(w http.ResponseWriter, r *http.Request, next http.Handler) {
-		counted := httpmetrics.Observe(w, r, counter)
-		defer counted.Done()
-		next.ServeHTTP(counted, r)
+		httpmetrics.Serve(w, r, next, counter)
 	}
 }
 
