@@ -12,7 +12,6 @@ import (
 	"github.com/kcp-dev/logicalcluster/v3"
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/yaml"
@@ -114,16 +113,14 @@ func (i installer) allowBind(ctx context.Context) error {
 }
 
 // apply creates an object or, if it exists, patches its fields.
-func apply[T any, P interface {
-	*T
-	metav1.Object
-}](ctx context.Context, client kube.Client[T], obj P) error {
+func apply[T any](ctx context.Context, client kube.Client[T], obj *T) error {
+	name := kube.MetaOf(obj).GetName()
 	_, err := client.Create(ctx, obj)
 	if apierrors.IsAlreadyExists(err) {
-		_, err = client.Patch(ctx, obj.GetName(), obj)
+		_, err = client.Patch(ctx, name, obj)
 	}
 	if err != nil {
-		return fmt.Errorf("apply %s %s: %w", client.Kind(), obj.GetName(), err)
+		return fmt.Errorf("apply %s %s: %w", client.Kind(), name, err)
 	}
 	return nil
 }

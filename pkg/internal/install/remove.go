@@ -194,10 +194,7 @@ func deleteNamed[T any](r *remover, kind kube.Kind[T], name string) step {
 }
 
 // deleteMatching returns a step that runs deleteNamed for each object of a kind that matches.
-func deleteMatching[T any, P interface {
-	*T
-	metav1.Object
-}](r *remover, kind kube.Kind[T], matches func(P) bool) step {
+func deleteMatching[T any](r *remover, kind kube.Kind[T], matches func(*T) bool) step {
 	return func(ctx context.Context) error {
 		objects, err := kind.On(r.client).List(ctx, metav1.ListOptions{})
 		if err != nil {
@@ -206,7 +203,7 @@ func deleteMatching[T any, P interface {
 		var deletions []step
 		for _, obj := range objects {
 			if matches(obj) {
-				deletions = append(deletions, deleteNamed(r, kind, P(obj).GetName()))
+				deletions = append(deletions, deleteNamed(r, kind, kube.MetaOf(obj).GetName()))
 			}
 		}
 		return runSteps(ctx, deletions...)

@@ -11,7 +11,6 @@ import (
 
 	apisv1alpha1 "github.com/kcp-dev/kcp/sdk/apis/apis/v1alpha1"
 	"github.com/kcp-dev/kcp/sdk/apis/core"
-	corev1alpha1 "github.com/kcp-dev/kcp/sdk/apis/core/v1alpha1"
 	"github.com/kcp-dev/logicalcluster/v3"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -20,11 +19,6 @@ import (
 
 	"slipway.dev/slipway/pkg/internal/kube"
 )
-
-var shards = kube.Kind[corev1alpha1.Shard]{
-	Resource: corev1alpha1.SchemeGroupVersion.WithResource("shards"),
-	Name:     "Shard",
-}
 
 var errUsageUnknown = errors.New("cannot tell whether any Cluster exists")
 
@@ -76,7 +70,7 @@ func (r *remover) exportEndpoints(ctx context.Context) (endpoints []string, _ er
 	if err != nil {
 		return nil, err
 	}
-	all, err := shards.On(root).List(ctx, metav1.ListOptions{})
+	all, err := kube.Shards.On(root).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, fmt.Errorf("list kcp's shards, which needs kcp's admin: %w", err)
 	}

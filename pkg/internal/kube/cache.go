@@ -91,7 +91,7 @@ func (c *Cache[T]) Assume(obj *T, err error) (*T, error) {
 	if err != nil {
 		return obj, err
 	}
-	name, version := metaOf(obj).GetName(), versionOf(metaOf(obj))
+	name, version := MetaOf(obj).GetName(), versionOf(MetaOf(obj))
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -104,8 +104,8 @@ func (c *Cache[T]) Assume(obj *T, err error) (*T, error) {
 // Delete deletes an object from the server and from the Cache, unless the object has changed since it was read. It
 // succeeds if the object is already gone.
 func (c *Cache[T]) Delete(ctx context.Context, obj *T) error {
-	name, version := metaOf(obj).GetName(), versionOf(metaOf(obj))
-	if err := c.client.DeleteUnchanged(ctx, metaOf(obj)); err != nil && !IsObjectNotFound(err, name) {
+	name, version := MetaOf(obj).GetName(), versionOf(MetaOf(obj))
+	if err := c.client.DeleteUnchanged(ctx, MetaOf(obj)); err != nil && !IsObjectNotFound(err, name) {
 		return err
 	}
 
@@ -264,4 +264,5 @@ func versionOf(obj interface{ GetResourceVersion() string }) int64 {
 	return version
 }
 
-func metaOf[T any](obj *T) metav1.Object { return any(obj).(metav1.Object) }
+// MetaOf returns the metadata of a Kubernetes object. It panics if T is any other type.
+func MetaOf[T any](obj *T) metav1.Object { return any(obj).(metav1.Object) }

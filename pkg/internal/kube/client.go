@@ -56,11 +56,7 @@ func (k Kind[T]) Decode(u *unstructured.Unstructured, err error) (*T, error) {
 	if err != nil {
 		return nil, err
 	}
-	limits, err := k.bounds()
-	if err != nil {
-		return nil, err
-	}
-	content := limits.ClampNumbers(u.Object)
+	content := k.bounds().ClampNumbers(u.Object)
 	obj := new(T)
 	if runtime.DefaultUnstructuredConverter.FromUnstructured(content, obj) == nil {
 		return obj, nil
@@ -76,24 +72,20 @@ func (k Kind[T]) Decode(u *unstructured.Unstructured, err error) (*T, error) {
 }
 
 // bounds returns the kind's schema, or nil for a kind that is not Slipway's.
-func (k Kind[T]) bounds() (*bounds.Schema, error) {
+func (k Kind[T]) bounds() *bounds.Schema {
 	if k.Resource.Group != v1alpha1.GroupName {
-		return nil, nil
+		return nil
 	}
 	return bounds.Of(k.Resource.Resource)
 }
 
 // encode converts obj and clamps its status, because kcp refuses a whole status for one value that is out of bounds.
 func (k Kind[T]) encode(obj *T) (*unstructured.Unstructured, error) {
-	limits, err := k.bounds()
-	if err != nil {
-		return nil, err
-	}
 	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(obj)
 	if err != nil {
 		return nil, fmt.Errorf("encode %s: %w", k.Name, err)
 	}
-	u := &unstructured.Unstructured{Object: limits.ClampStatus(content)}
+	u := &unstructured.Unstructured{Object: k.bounds().ClampStatus(content)}
 	u.SetGroupVersionKind(k.Resource.GroupVersion().WithKind(k.Name))
 	return u, nil
 }

@@ -47,6 +47,7 @@ var (
 	APIResourceSchemas = kind[apisv1alpha1.APIResourceSchema](kcpAPIs, "apiresourceschemas")
 	EndpointSlices     = kind[apisv1alpha1.APIExportEndpointSlice](kcpAPIs, "apiexportendpointslices")
 	LogicalClusters    = kind[corev1alpha1.LogicalCluster](kcpCore, "logicalclusters")
+	Shards             = kind[corev1alpha1.Shard](kcpCore, "shards")
 	Workspaces         = kind[tenancyv1alpha1.Workspace](kcpTenancy, "workspaces")
 	WorkspaceTypes     = kind[tenancyv1alpha1.WorkspaceType](kcpTenancy, "workspacetypes")
 

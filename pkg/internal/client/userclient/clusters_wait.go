@@ -165,9 +165,7 @@ func (c ClusterClient) WaitForPower(
 
 // WaitForDeletion waits until a deleted Cluster is gone.
 func (c ClusterClient) WaitForDeletion(ctx context.Context, cluster *v1alpha1.Cluster) error {
-	latest, err := c.Until(ctx, cluster.Name, func(latest *v1alpha1.Cluster) (bool, error) {
-		return latest == nil || latest.UID != cluster.UID, nil
-	})
+	latest, err := c.waitUntilGone(ctx, cluster)
 	if !timedOut(err) || latest == nil {
 		return err
 	}

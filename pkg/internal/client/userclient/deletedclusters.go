@@ -70,9 +70,7 @@ func (c DeletedClusterClient) Undelete(
 
 // WaitForDeletion waits until the provider has purged a DeletedCluster that the user has deleted.
 func (c DeletedClusterClient) WaitForDeletion(ctx context.Context, deleted *v1alpha1.DeletedCluster) error {
-	_, err := c.Until(ctx, deleted.Name, func(latest *v1alpha1.DeletedCluster) (bool, error) {
-		return latest == nil || latest.UID != deleted.UID, nil
-	})
+	_, err := c.waitUntilGone(ctx, deleted)
 	if timedOut(err) {
 		return fmt.Errorf("%s is still being purged: %w", deleted.Name, errNoAnswer)
 	}

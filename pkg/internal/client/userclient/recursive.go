@@ -129,7 +129,7 @@ func (l workspaceLister[T]) list(ctx context.Context, target listTarget) ListRes
 	result.Objects, err = listAllPages(ctx, client, l.kind, l.selector)
 	result.recordError(target, l.kind.Name, err)
 	slices.SortFunc(result.Objects, func(a, b *T) int {
-		return cmp.Compare(objectMeta(a).GetName(), objectMeta(b).GetName())
+		return cmp.Compare(kube.MetaOf(a).GetName(), kube.MetaOf(b).GetName())
 	})
 
 	children, err := listAllPages(ctx, client, kube.Kind[childWorkspace](kube.Workspaces), "")

@@ -24,9 +24,6 @@ var (
 	errNoAnswer = errors.New("the provider has not answered: ask the operator whether it is running")
 )
 
-// objectMeta returns the metadata of a pointer to a Kubernetes object.
-func objectMeta(obj any) metav1.Object { return obj.(metav1.Object) }
-
 // waitFor watches obj until done returns true or an error, and returns the last state that it saw. It fails with
 // ErrDeleted as soon as obj is terminating, gone, or replaced by another object of the same name.
 func (c kindClient[T]) waitFor(ctx context.Context, obj metav1.Object, done func(*T) (bool, error)) (*T, error) {
@@ -34,10 +31,18 @@ func (c kindClient[T]) waitFor(ctx context.Context, obj metav1.Object, done func
 		if latest == nil {
 			return false, ErrDeleted
 		}
-		if m := objectMeta(latest); m.GetUID() != obj.GetUID() || m.GetDeletionTimestamp() != nil {
+		if m := kube.MetaOf(latest); m.GetUID() != obj.GetUID() || m.GetDeletionTimestamp() != nil {
 			return false, ErrDeleted
 		}
 		return done(latest)
+	})
+}
+
+// waitUntilGone waits until obj is gone, or has been replaced by another object of the same name. It returns the last
+// state that it saw.
+func (c kindClient[T]) waitUntilGone(ctx context.Context, obj metav1.Object) (*T, error) {
+	return c.Until(ctx, obj.GetName(), func(latest *T) (bool, error) {
+		return latest == nil || kube.MetaOf(latest).GetUID() != obj.GetUID(), nil
 	})
 }
 

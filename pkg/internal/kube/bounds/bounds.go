@@ -5,6 +5,7 @@
 package bounds
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -32,10 +33,11 @@ type Schema struct {
 // schemas caches a *Schema for each resource name.
 var schemas sync.Map
 
-// Of returns the schema of one of Slipway's resources, such as "clusters".
-func Of(resource string) (*Schema, error) {
+// Of returns the schema of one of Slipway's resources, such as "clusters". The schemas are embedded, so a failure to
+// read one is a bug in the build, and panics.
+func Of(resource string) *Schema {
 	if schema, ok := schemas.Load(resource); ok {
-		return schema.(*Schema), nil
+		return schema.(*Schema)
 	}
 	var crd struct {
 		Spec struct {
@@ -47,15 +49,12 @@ func Of(resource string) (*Schema, error) {
 		} `json:"spec"`
 	}
 	content, err := config.FS.ReadFile(fmt.Sprintf("crds/%s_%s.yaml", v1alpha1.GroupName, resource))
-	if err == nil {
-		err = yaml.Unmarshal(content, &crd)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("read the schema of %s: %w", resource, err)
+	if err := errors.Join(err, yaml.Unmarshal(content, &crd)); err != nil {
+		panic(fmt.Errorf("read the schema of %s: %w", resource, err))
 	}
 	schema := crd.Spec.Versions[0].Schema.Root
 	schemas.Store(resource, schema)
-	return schema, nil
+	return schema
 }
 
 // ClampNumbers returns a copy of an unstructured object in which each number is within its bounds, so that no int32
