@@ -8,6 +8,7 @@ import (
 
 	"slipway.dev/slipway/pkg/internal/components"
 	"slipway.dev/slipway/pkg/internal/files/atomicfile"
+	"slipway.dev/slipway/pkg/internal/files/fileinfo"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
@@ -17,11 +18,7 @@ func (in *instance) frontsDir() string { return in.dir.Path("kcp", "fronts") }
 // trustFront lets kcp's mounts lead to the instance's front. It waits for the front's CA, which the provider creates
 // at its first start.
 func (in *instance) trustFront(ctx context.Context, address string) error {
-	err := poll(ctx, func() bool {
-		_, err := os.Stat(in.dir.HostFile())
-		return err == nil
-	})
-	if err != nil {
+	if err := poll(ctx, func() bool { return fileinfo.Exists(in.dir.HostFile()) }); err != nil {
 		return err
 	}
 	host, err := state.Read[state.Host](in.dir.HostFile())

@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 
 	"github.com/google/renameio/v2"
+
+	"slipway.dev/slipway/pkg/internal/files/fileinfo"
 )
 
 // executable is a seam for tests. On Linux it follows links, so slipway may be linked to from anywhere.
@@ -25,7 +27,7 @@ func (c Component) bundled(name string) string {
 		return ""
 	}
 	path := filepath.Join(c.bundleDir(filepath.Dir(filepath.Dir(self))), name)
-	if !exists(path) {
+	if !fileinfo.Exists(path) {
 		return ""
 	}
 	return path

@@ -21,6 +21,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"slipway.dev/slipway/pkg/internal/files/fileinfo"
 )
 
 // Component is an upstream program.
@@ -198,7 +200,7 @@ func (c Component) Find(flagValue string) (string, error) {
 	}
 
 	// A user with no cache folder, such as a service's, has built nothing. Resolve reports the error.
-	if p, err := c.pin(); err == nil && exists(p.binary) {
+	if p, err := c.pin(); err == nil && fileinfo.Exists(p.binary) {
 		return p.binary, nil
 	}
 	return "", nil
@@ -213,10 +215,11 @@ func (c Component) IsPinnedBuild(path string) bool {
 	return err == nil && sameFile(path, p.binary)
 }
 
+// sameFile is false if either file is missing, because os.SameFile is false for nil.
 func sameFile(a, b string) bool {
-	infoA, errA := os.Stat(a)
-	infoB, errB := os.Stat(b)
-	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
+	infoA, _ := os.Stat(a)
+	infoB, _ := os.Stat(b)
+	return os.SameFile(infoA, infoB)
 }
 
 // Resolve is Find, and builds the component if that finds none. A build writes to progress.

@@ -13,6 +13,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"slipway.dev/slipway/pkg/internal/files/fileinfo"
 )
 
 func fakeProgram(t *testing.T, path string) string {
@@ -118,7 +120,7 @@ func TestAModuleWithNoChecksumIsRefused(t *testing.T) {
 	mod := "module pin\n\nrequire github.com/spf13/pflag v1.0.5\n"
 	p := newPin(Component{Name: "x", pkg: "github.com/spf13/pflag"}, []byte(mod), nil, t.TempDir())
 	require.ErrorContains(t, p.build(t.Context(), &bytes.Buffer{}), "missing go.sum entry")
-	require.False(t, exists(p.binary))
+	require.False(t, fileinfo.Exists(p.binary))
 }
 
 func TestTheEstimateFollowsThePace(t *testing.T) {

@@ -14,8 +14,9 @@ const KCPFrontsVariable = "SLIPWAY_KCP_FRONTS"
 //go:embed _kcp/slipway_guards.go
 var kcpGuards string
 
-// kcpPatch fixes two bugs, and isolates kcp from other local users and its tenants from each other. docs/operating.md
-// lists the changes, and scripts/licenses.sh names the files. Every string below is part of kcp's cache key.
+// kcpPatch fixes two bugs, and isolates kcp from other local users and its tenants from each other.
+// docs/reference/up.md lists the changes, and scripts/licenses.sh names the files. Every string below is part of kcp's
+// cache key.
 //
 //nolint:lll // the strings are kept as they are
 var kcpPatch = patch{

@@ -12,6 +12,7 @@ import (
 	"runtime"
 
 	"slipway.dev/slipway/config"
+	"slipway.dev/slipway/pkg/internal/files/fileinfo"
 	"slipway.dev/slipway/pkg/internal/process/proclock"
 )
 
@@ -53,15 +54,10 @@ func newPin(c Component, mod, sum []byte, cache string) *pin {
 	return &pin{c, mod, sum, filepath.Join(cache, fmt.Sprintf("%s-%x", c.Name, key[:8]), c.Name)}
 }
 
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
-}
-
 // produceOnce calls produce with an empty working folder, under the pin's lock, unless target exists. Another process
 // may have made target while this one waited for the lock.
 func (p *pin) produceOnce(ctx context.Context, target string, out io.Writer, produce func(workDir string) error) error {
-	if exists(target) {
+	if fileinfo.Exists(target) {
 		return nil
 	}
 	if err := p.CheckTools(); err != nil {
@@ -82,7 +78,7 @@ func (p *pin) produceOnce(ctx context.Context, target string, out io.Writer, pro
 		return err
 	}
 	defer lock.Close()
-	if exists(target) {
+	if fileinfo.Exists(target) {
 		return nil
 	}
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"slipway.dev/slipway/pkg/internal/files/atomicfile"
+	"slipway.dev/slipway/pkg/internal/files/fileinfo"
 )
 
 // ClusterDir is one cluster's folder.
@@ -94,7 +95,4 @@ func (c ClusterDir) BackupFile() string { return c.File("datastore.snapshot") }
 
 // HasBackup reports whether BackupFile exists. No keeper starts while it does, because loading the snapshot would undo
 // the keeper's writes.
-func (c ClusterDir) HasBackup() bool {
-	_, err := os.Stat(c.BackupFile())
-	return err == nil
-}
+func (c ClusterDir) HasBackup() bool { return fileinfo.Exists(c.BackupFile()) }

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"slipway.dev/slipway/pkg/internal/files/atomicfile"
+	"slipway.dev/slipway/pkg/internal/files/fileinfo"
 )
 
 // Dir is a host's state folder, as an absolute path.
@@ -46,7 +47,7 @@ func Open(path string) (Dir, error) {
 	if err != nil {
 		return "", err
 	}
-	if _, err := os.Stat(d.RestoreMarker()); err == nil {
+	if fileinfo.Exists(d.RestoreMarker()) {
 		return "", fmt.Errorf("a restore into %s has not finished: run slipway restore again", d)
 	}
 	for _, sub := range subdirs {
@@ -71,7 +72,6 @@ func (d Dir) Cluster(id ID) ClusterDir { return ClusterDir(d.Path(clustersDir, s
 // IDs lists the host's clusters.
 func (d Dir) IDs() ([]ID, error) { return listNames[ID](d.Path(clustersDir), "", idPattern) }
 
-// tempPrefix starts the name of a folder that is not a cluster yet, or not one any more.
 const (
 	clustersDir = "clusters"
 	// tempPrefix starts the name of a cluster's folder while it is being created or removed.

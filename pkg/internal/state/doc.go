@@ -34,8 +34,7 @@
 //	paths/<name>.json          provider    a logical cluster's verified path
 //	names/<name>               provider    links from names to cluster ids
 //	node-ports/<port>          provider    links from leased ports to cluster ids
-// Routes/                    provider    with several hosts: every cluster's names and host, and the peers' addresses.
-
+//	routes/                    provider    with several hosts: each cluster's names and host, and the peers' addresses
 //	machines/                  provider    owner.json, and <id>/<name>.json for each machine of a pool
 //	nodes/<name>/              that node   a local node's folder
 //	clusters/<id>/

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/netip"
 	"os"
+	"path/filepath"
 	"strconv"
 	"time"
 
@@ -37,21 +38,21 @@ type JoinToken struct {
 const nodePortsDir = "node-ports"
 
 // NodePortStore holds the leases of node ports. Each is a symbolic link from the port to a cluster's id.
-type NodePortStore struct{ dir Dir }
+type NodePortStore struct{ links linkDir }
 
 // NodePorts returns the host's NodePortStore.
-func (d Dir) NodePorts() NodePortStore { return NodePortStore{d} }
+func (d Dir) NodePorts() NodePortStore { return NodePortStore{linkDir(d.Path(nodePortsDir))} }
 
 // Dir returns the path of the folder of the leases.
-func (s NodePortStore) Dir() string { return s.dir.Path(nodePortsDir) }
+func (s NodePortStore) Dir() string { return string(s.links) }
 
 func (s NodePortStore) link(port uint16) string {
-	return s.dir.Path(nodePortsDir, strconv.Itoa(int(port)))
+	return filepath.Join(s.Dir(), strconv.Itoa(int(port)))
 }
 
 // List returns the cluster of each leased port.
 func (s NodePortStore) List() (map[uint16]ID, error) {
-	links, err := linkDir(s.Dir()).all()
+	links, err := s.links.all()
 	leases := map[uint16]ID{}
 	for name, target := range links {
 		if port, err := strconv.ParseUint(name, 10, 16); err == nil && idPattern.MatchString(target) {
@@ -63,7 +64,7 @@ func (s NodePortStore) List() (map[uint16]ID, error) {
 
 // Holder returns the cluster that has leased a port.
 func (s NodePortStore) Holder(port uint16) (ID, error) {
-	return linkDir(s.Dir()).resolve(Name(strconv.Itoa(int(port))))
+	return s.links.resolve(Name(strconv.Itoa(int(port))))
 }
 
 // Lease leases a port to a cluster. It fails with os.ErrExist if another cluster has the port.

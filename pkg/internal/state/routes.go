@@ -39,7 +39,7 @@ func (s RouteStore) LostHostsFile() string { return s.dir.Path("routes", "lost.j
 func (s RouteStore) Load() (*Routes, error) {
 	names, namesErr := linkDir(s.dir.Path(routeNames)).all()
 	hosts, hostsErr := linkDir(s.dir.Path(routeHosts)).all()
-	ports, portsErr := linkDir(s.dir.NodePorts().Dir()).all()
+	ports, portsErr := s.dir.NodePorts().links.all()
 	return &Routes{Names: names, Hosts: hosts, Ports: ports}, errors.Join(namesErr, hostsErr, portsErr)
 }
 
@@ -54,7 +54,7 @@ func (s RouteStore) Update(current, wanted *Routes) (err error) {
 	return errors.Join(err,
 		linkDir(s.dir.Path(routeHosts)).sync(current.Hosts, wanted.Hosts),
 		linkDir(s.dir.Path(routeNames)).sync(current.Names, wanted.Names),
-		linkDir(s.dir.NodePorts().Dir()).sync(current.Ports, wanted.Ports))
+		s.dir.NodePorts().links.sync(current.Ports, wanted.Ports))
 }
 
 // HostOf returns the name of a cluster's host, or "" if the cluster has no route.

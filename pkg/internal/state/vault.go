@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+
+	"slipway.dev/slipway/pkg/internal/files/fileinfo"
 )
 
 // VaultServer is the vault server's address, and Slipway's login. It has either a TokenFile or an AppRole.
@@ -94,8 +96,7 @@ func (s WorkspaceStore) Load(logicalCluster string) (*Workspace, error) {
 	if err != nil {
 		return nil, err
 	}
-	_, err = os.Stat(s.RestoreFile(logicalCluster))
-	w.Restoring = err == nil
+	w.Restoring = fileinfo.Exists(s.RestoreFile(logicalCluster))
 	return w, nil
 }
 

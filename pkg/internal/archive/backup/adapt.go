@@ -10,12 +10,13 @@ import (
 
 	"slipway.dev/slipway/pkg/internal/archive/snapshot"
 	"slipway.dev/slipway/pkg/internal/files/atomicfile"
+	"slipway.dev/slipway/pkg/internal/files/fileinfo"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
 // adapt turns the unpacked files into the state that the processes expect on this host.
 func (r *restorer) adapt(ctx context.Context) error {
-	r.KCP = exists(r.dir.Path(etcdName))
+	r.KCP = fileinfo.Exists(r.dir.Path(etcdName))
 	if r.KCP {
 		if err := restoreEtcd(r.dir); err != nil {
 			return fmt.Errorf("kcp's data: %w", err)
@@ -106,7 +107,7 @@ func (r *restorer) relocate(paths ...*string) {
 func (r *restorer) loadDatastore(ctx context.Context, dir state.ClusterDir, cluster *state.Cluster) error {
 	file, err := os.Open(dir.BackupFile())
 	if errors.Is(err, os.ErrNotExist) {
-		if !exists(dir.DatastoreFile()) { // A cluster that has never served has an empty one.
+		if !fileinfo.Exists(dir.DatastoreFile()) { // A cluster that has never served has an empty one.
 			r.addMissing("%s", describeData(cluster))
 		}
 		return nil

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"slipway.dev/slipway/pkg/internal/files/atomicfile"
+	"slipway.dev/slipway/pkg/internal/files/fileinfo"
 	"slipway.dev/slipway/pkg/internal/process/proclock"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/internal/storage/agestream"
@@ -88,7 +89,7 @@ func lockMarker(dir state.Dir) (lock proclock.Lock, err error) {
 	if err != nil {
 		return lock, err
 	}
-	if len(content) > 0 && !exists(dir.RestoreMarker()) {
+	if len(content) > 0 && !fileinfo.Exists(dir.RestoreMarker()) {
 		return lock, fmt.Errorf("%s is not empty: run slipway down and move it away, or give another --state-dir", dir)
 	}
 
@@ -133,11 +134,6 @@ func removeContent(dir state.Dir) error {
 		err = errors.Join(err, os.RemoveAll(path))
 	}
 	return err
-}
-
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
 }
 
 // unpack reads the manifest, and extracts all other entries into the state folder.

@@ -55,8 +55,8 @@ func (l *Log) openAfter(last *os.File) (files []*os.File, written <-chan struct{
 	}
 	lastInfo, _ := last.Stat()
 	isLast := func(path string) bool {
-		info, err := os.Stat(path)
-		return err == nil && lastInfo != nil && os.SameFile(info, lastInfo)
+		info, _ := os.Stat(path)
+		return os.SameFile(info, lastInfo) // false if either is nil
 	}
 	if isLast(l.path) {
 		return nil, l.written

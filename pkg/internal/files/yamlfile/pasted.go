@@ -20,7 +20,7 @@ var comment = regexp.MustCompile(`(^|[ \t])#.*`)
 // reports the wrong line, or reads a different value than the user sees. They are allowed in quotes, block scalars and
 // comments.
 func checkPasted(text string) error {
-	documents, err := parse(text)
+	documents, err := Parse(text)
 	if err != nil {
 		return cmp.Or(invisibleCharError(text), foreignLineError(text))
 	}
@@ -35,7 +35,8 @@ func checkPasted(text string) error {
 	return nil
 }
 
-func parse(text string) (documents []*yaml.Node, _ error) {
+// Parse returns the nodes of all the documents in a text.
+func Parse(text string) (documents []*yaml.Node, _ error) {
 	decoder := yaml.NewDecoder(strings.NewReader(text))
 	for {
 		document := new(yaml.Node)
@@ -61,7 +62,7 @@ func invisibleCharError(text string) error {
 		}
 		return -1
 	}, text)
-	if _, err := parse(cleaned); err != nil {
+	if _, err := Parse(cleaned); err != nil {
 		return nil //nolint:nilerr // the caller's parser reports the error
 	}
 	for i, line := range strings.Split(text, "\n") {
@@ -92,7 +93,7 @@ func foreignLineError(text string) error {
 			continue
 		}
 		substitute := func(match string) string { return strings.Repeat(foreign.replacement, len(match)) }
-		if _, err := parse(foreign.pattern.ReplaceAllStringFunc(text, substitute)); err == nil {
+		if _, err := Parse(foreign.pattern.ReplaceAllStringFunc(text, substitute)); err == nil {
 			return fmt.Errorf("line %d %s", 1+strings.Count(text[:at[0]], "\n"), foreign.advice)
 		}
 	}

@@ -17,6 +17,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/process/proclock"
 	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/internal/storage/datastore"
 )
 
 // Timeout is how long a process has to answer.
@@ -132,7 +133,7 @@ func (c *Cluster) readFiles(dir state.ClusterDir) (exists bool) {
 	if c.Record.OnPostgres() {
 		c.DatastoreBytes = cmp.Or(c.Keeper.DatabaseBytes, keeperState.DatabaseBytes)
 	} else {
-		c.DatastoreBytes = sizeOf(dir.DatastoreFile()) + sizeOf(dir.DatastoreFile()+"-wal")
+		c.DatastoreBytes = datastore.File(dir.DatastoreFile()).DiskUsage()
 	}
 	if dir.Fenced() {
 		c.State = Fenced
@@ -142,11 +143,4 @@ func (c *Cluster) readFiles(dir state.ClusterDir) (exists bool) {
 		c.State = keeperlink.State(c.Record.Lifecycle)
 	}
 	return true
-}
-
-func sizeOf(path string) int64 {
-	if info, err := os.Stat(path); err == nil {
-		return info.Size()
-	}
-	return 0
 }

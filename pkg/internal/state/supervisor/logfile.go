@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
+
+	"slipway.dev/slipway/pkg/internal/files/fileinfo"
 )
 
 const maxLogSize = 10 << 20
@@ -59,13 +61,7 @@ func (l logFile) rotate(limit int64) error {
 }
 
 // size is 0 for a log that has not been written yet.
-func (l logFile) size() int64 {
-	info, err := os.Stat(string(l))
-	if err != nil {
-		return 0
-	}
-	return info.Size()
-}
+func (l logFile) size() int64 { return fileinfo.Size(string(l)) }
 
 // exitMessage returns the line that best says why a process exited. from is the offset at which the process began to
 // write. The result is the last line, unless a Go program crashed: its cause comes before the stack traces.

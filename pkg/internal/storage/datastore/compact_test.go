@@ -12,7 +12,7 @@ import (
 // shrinksTo may need several attempts, because kine's own reads can block a checkpoint.
 func (s *Store) shrinksTo(t *testing.T, revision, size int64) {
 	require.Eventually(t, func() bool {
-		return s.maintain(t.Context(), revision) == nil && s.source.(File).diskUsage() < size
+		return s.maintain(t.Context(), revision) == nil && s.source.(File).DiskUsage() < size
 	}, time.Minute, stepDelay)
 }
 
@@ -34,7 +34,7 @@ func TestAnOpenDatastoreReturnsItsSpace(t *testing.T) {
 		early := store.put(t, fmt.Sprint("/kept/", i), []byte("v"))
 		current := store.churn(t)
 		require.NoError(t, store.maintain(t.Context(), early))
-		require.Greater(t, path.diskUsage(), int64(40<<20), "recent history has to stay")
+		require.Greater(t, path.DiskUsage(), int64(40<<20), "recent history has to stay")
 		store.shrinksTo(t, current, maxFreeBytes+maxWALBytes+1<<20)
 		_, err := servedBackend{store.backend, store}.Compact(t.Context(), early)
 		require.NoError(t, err, "the apiserver asks for less than has been done")
@@ -54,7 +54,7 @@ func TestAFileWithoutAutoVacuumReturnsItsSpaceWhenClosed(t *testing.T) {
 
 	store.Close()
 	require.NoError(t, Shrink(ctx, path))
-	require.Less(t, path.diskUsage(), int64(2<<20))
+	require.Less(t, path.DiskUsage(), int64(2<<20))
 }
 
 func TestALongReadSeesOneMomentAndHoldsUpNoWrite(t *testing.T) {

@@ -5,8 +5,9 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"os"
 	"time"
+
+	"slipway.dev/slipway/pkg/internal/files/fileinfo"
 )
 
 const (
@@ -51,21 +52,14 @@ func releaseFreePages(ctx context.Context, db *sql.DB) error {
 func (f File) trimWAL(ctx context.Context, db *sql.DB) error {
 	const selectBytes = "SELECT page_count * page_size FROM pragma_page_count(), pragma_page_size()"
 	var needed int64
-	if err := db.QueryRowContext(ctx, selectBytes).Scan(&needed); err != nil || f.diskUsage()-needed <= maxWALBytes {
+	if err := db.QueryRowContext(ctx, selectBytes).Scan(&needed); err != nil || f.DiskUsage()-needed <= maxWALBytes {
 		return err
 	}
 	return exec(ctx, f, truncateWAL)
 }
 
-// diskUsage returns the size of the main file and the write-ahead log together.
-func (f File) diskUsage() (size int64) {
-	for _, path := range []string{string(f), string(f) + "-wal"} {
-		if info, err := os.Stat(path); err == nil {
-			size += info.Size()
-		}
-	}
-	return size
-}
+// DiskUsage returns the size of the main file and the write-ahead log together.
+func (f File) DiskUsage() int64 { return fileinfo.Size(string(f)) + fileinfo.Size(string(f)+"-wal") }
 
 func (f File) vacuum(ctx context.Context) error {
 	if err := exec(ctx, f, enableIncrementalVacuum+"VACUUM; "+truncateWAL); err != nil {
