@@ -35,11 +35,10 @@ func runBackup(cmd *cobra.Command, dir state.Dir, args []string) error {
 	if args[0] == "" {
 		return errors.New("the file's name is empty")
 	}
-	settings, err := dir.Snapshots().Settings()
+	keyFile, err := dir.Snapshots().CurrentKeyFile()
 	if err != nil {
 		return err
 	}
-	keyFile := dir.Snapshots().KeyFile(settings)
 	key, err := agestream.ReadKey(keyFile)
 	if err != nil {
 		return err

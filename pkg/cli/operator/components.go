@@ -11,7 +11,7 @@ import (
 )
 
 func componentsCommand() *cobra.Command {
-	return withSubcommands(&cobra.Command{
+	return command.Group(&cobra.Command{
 		Use:   "components build|path|bundle",
 		Short: "Find or build the upstream programs that Slipway runs",
 		Long: `Find or build the upstream programs that Slipway runs: kcp, k3s, external-secrets and vault, and for

@@ -49,7 +49,7 @@ func loadKubeconfig(path, context, whose string) (*rest.Config, error) {
 	overrides := &clientcmd.ConfigOverrides{CurrentContext: context}
 	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides).ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
-		return nil, fmt.Errorf("no kcp is named: give %s kubeconfig in --kubeconfig or $KUBECONFIG", whose)
+		return nil, fmt.Errorf("no kcp is configured: give %s kubeconfig in --kubeconfig or $KUBECONFIG", whose)
 	}
 	if err != nil {
 		return nil, err

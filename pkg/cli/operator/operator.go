@@ -49,11 +49,3 @@ and then slipway provider and slipway front on each host. If something does not 
 	addConfigFlag(root)
 	return root
 }
-
-// withSubcommands makes cmd a group, which prints its help and rejects an unknown subcommand.
-func withSubcommands(cmd *cobra.Command, subcommands ...*cobra.Command) *cobra.Command {
-	cmd.Args = command.Args(0, 0)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
-	cmd.AddCommand(subcommands...)
-	return cmd
-}

@@ -8,7 +8,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -93,7 +92,7 @@ func printRetained(out io.Writer, all []inventory.Retained) error {
 			"Nothing is kept. The provider's --retention says how long deleted clusters and vaults are kept.")
 		return nil
 	}
-	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
+	table := command.NewTable(out)
 	fmt.Fprintln(table, "ID\tKIND\tNAME\tWORKSPACE\tTAKEN\tKEPT UNTIL")
 	for _, r := range all {
 		until := "--discard"

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"slipway.dev/slipway/pkg/internal/files/fileinfo"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
@@ -78,7 +79,7 @@ func providerDir(path string) (state.Dir, error) {
 	if err != nil {
 		return "", err
 	}
-	if _, err := os.Stat(dir.Snapshots().SettingsFile()); err != nil {
+	if !fileinfo.Exists(dir.Snapshots().SettingsFile()) {
 		return "", fmt.Errorf("no provider has run on %s: check --state-dir, or start a provider", dir)
 	}
 	return dir, nil

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"text/tabwriter"
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
@@ -46,7 +45,7 @@ func statusCommand() *cobra.Command {
 }
 
 func printStatus(out io.Writer, dir state.Dir, host *inventory.Host) error {
-	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
+	table := command.NewTable(out)
 	if host.IsStopped() {
 		fmt.Fprintf(table, "Nothing runs on %s.\n", dir)
 	} else {

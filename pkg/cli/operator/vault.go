@@ -28,7 +28,7 @@ is only forgotten: the next start then goes back to the server that Slipway ran 
 		Args: command.Args(0, 0),
 	})
 	reset.Flags().String("vault-key-file", "", "the file of the vault server's unseal key (default: as last time)")
-	return withSubcommands(
+	return command.Group(
 		&cobra.Command{Use: "vault discard|reset", Short: "Clean up or reset the vault server's data"}, discard, reset)
 }
 

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -20,10 +21,11 @@ import (
 // credentialCleanupTimeout bounds the deletion of a temporary Credential when a command ends.
 const credentialCleanupTimeout = 10 * time.Second
 
-// asClusterAdmin is withAdminConfig for a Cluster's name. --timeout covers only getting the config, and not use.
-func (r *runner) asClusterAdmin(name string, use func(*rest.Config) error) error {
-	return r.inBoundWorkspace(name, func(ctx context.Context, w *workspace) error {
-		cluster, err := w.Clusters.WaitForProvisioned(ctx, name)
+// runAsClusterAdmin calls use with an admin's config for the Cluster that the first argument names. --timeout covers
+// only getting the config, and not use.
+func (r *runner) runAsClusterAdmin(use func(*rest.Config) error) *cobra.Command {
+	return r.runInBoundWorkspace(func(ctx context.Context, w *workspace) error {
+		cluster, err := w.Clusters.WaitForProvisioned(ctx, r.args[0])
 		if err != nil {
 			return err
 		}
@@ -31,9 +33,10 @@ func (r *runner) asClusterAdmin(name string, use func(*rest.Config) error) error
 	})
 }
 
-// sendAsAdmin sends a cluster one request without a body. It returns the Cluster as it was before the request.
-func (r *runner) sendAsAdmin(ctx context.Context, w *workspace, name, method, path string) (*v1alpha1.Cluster, error) {
-	cluster, err := w.Clusters.WaitForProvisioned(ctx, name)
+// sendAsAdmin sends one request without a body to the cluster that the first argument names. It returns the Cluster as
+// it was before the request.
+func (r *runner) sendAsAdmin(ctx context.Context, w *workspace, method, path string) (*v1alpha1.Cluster, error) {
+	cluster, err := w.Clusters.WaitForProvisioned(ctx, r.args[0])
 	if err != nil {
 		return nil, err
 	}

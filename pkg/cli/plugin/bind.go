@@ -41,30 +41,30 @@ and prints what each is for. It is safe to run again.`,
 	exportPath := cmd.Flags().String("export-path", v1alpha1.DefaultExportPath,
 		"the workspace that Slipway is installed in")
 
-	cmd.RunE = func(*cobra.Command, []string) error {
-		path, err := kube.ParseWorkspace(*exportPath)
-		if err != nil {
+	var path logicalcluster.Path
+	r.complete = func() (err error) {
+		if path, err = kube.ParseWorkspace(*exportPath); err != nil {
 			return fmt.Errorf("--export-path: %w", err)
 		}
-		return r.inWorkspace(func(ctx context.Context, w *workspace) error {
-			binding, err := ensureBinding(ctx, w, path)
-			if err != nil {
-				return err
-			}
-			boundPath := binding.Spec.Reference.Export.Path
-			if cmd.Flags().Changed("export-path") && boundPath != path.String() {
-				return fmt.Errorf("%s is already bound to the export in %s, and cannot be bound to a second Slipway",
-					w.Path, boundPath)
-			}
-
-			if err := acceptClaims(ctx, w, binding.Name, cmd.OutOrStdout()); err != nil {
-				return err
-			}
-			fmt.Fprintf(cmd.OutOrStdout(), "\n%s is bound. Next: kubectl slipway create dev\n", w.Path)
-			return nil
-		})
+		return nil
 	}
-	return cmd
+	return r.runInWorkspace(func(ctx context.Context, w *workspace) error {
+		binding, err := ensureBinding(ctx, w, path)
+		if err != nil {
+			return err
+		}
+		boundPath := binding.Spec.Reference.Export.Path
+		if cmd.Flags().Changed("export-path") && boundPath != path.String() {
+			return fmt.Errorf("%s is already bound to the export in %s, and cannot be bound to a second Slipway",
+				w.Path, boundPath)
+		}
+
+		if err := acceptClaims(ctx, w, binding.Name, cmd.OutOrStdout()); err != nil {
+			return err
+		}
+		fmt.Fprintf(cmd.OutOrStdout(), "\n%s is bound. Next: kubectl slipway create dev\n", w.Path)
+		return nil
+	})
 }
 
 // ensureBinding returns the workspace's binding to Slipway, or creates one without claims. kcp then lists the export's
@@ -108,7 +108,7 @@ func acceptClaims(ctx context.Context, w *workspace, bindingName string, out io.
 	}
 
 	var claims []apisv1alpha1.AcceptablePermissionClaim
-	table := newTabWriter(out)
+	table := command.NewTable(out)
 	fmt.Fprintln(table, "CLAIM\tSTATE\tPURPOSE")
 	for _, claim := range binding.Status.ExportPermissionClaims {
 		claim.All = len(claim.ResourceSelector) == 0 // a newer kcp omits it in the status, but requires it in the spec

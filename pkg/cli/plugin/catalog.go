@@ -21,20 +21,17 @@ func newCatalogCommand(flags *configFlags) *cobra.Command {
 	}
 	r := newRunner(cmd, flags).withOutput("")
 
-	cmd.RunE = func(*cobra.Command, []string) error {
-		return r.inWorkspace(func(ctx context.Context, w *workspace) error {
-			catalog, err := w.Catalogs.WaitForDefault(ctx)
-			if err != nil || r.out.format() != "" {
-				return r.printResult(catalog, err)
-			}
-			return printCatalog(cmd.OutOrStdout(), catalog.Status)
-		})
-	}
-	return cmd
+	return r.runInWorkspace(func(ctx context.Context, w *workspace) error {
+		catalog, err := w.Catalogs.WaitForDefault(ctx)
+		if err != nil || r.out.format() != "" {
+			return r.printResult(catalog, err)
+		}
+		return printCatalog(cmd.OutOrStdout(), catalog.Status)
+	})
 }
 
 func printCatalog(out io.Writer, catalog v1alpha1.CatalogStatus) error {
-	table := newTabWriter(out)
+	table := command.NewTable(out)
 	fmt.Fprintln(table, "VERSION\tCHANNELS")
 	for _, version := range catalog.Versions {
 		var channels []string

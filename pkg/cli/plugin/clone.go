@@ -30,18 +30,15 @@ The clone inherits spec.secrets, adminAccess, nodeAccess and apiServer, unless a
 		Args:    command.Args(2, 2),
 	}
 	o := newCreateOptions(cmd, flags)
-	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		return o.run(args[1], func(ctx context.Context, w *workspace) error { return o.clone(ctx, w, args[0]) })
-	}
-	return cmd
+	return o.run(o.clone)
 }
 
-func (o *createOptions) clone(ctx context.Context, w *workspace, source string) error {
+func (o *createOptions) clone(ctx context.Context, w *workspace) error {
 	// The dry run comes first, so that no snapshot is taken for a Cluster that kcp would reject.
 	if _, err := w.Clusters.DryRun(ctx, &o.cluster); err != nil {
 		return err
 	}
-	snapshot, isTemporary, err := ensureSourceSnapshot(ctx, w, source, o.cmd.ErrOrStderr())
+	snapshot, isTemporary, err := ensureSourceSnapshot(ctx, w, o.args[0], o.cmd.ErrOrStderr())
 	if err != nil {
 		return err
 	}

@@ -35,8 +35,7 @@ pods, add a NodePool, or a machine of yours with kubectl slipway join.`,
 	}
 	o := newCreateOptions(cmd, flags)
 	addFromSnapshotFlag(cmd.Flags(), &o.cluster.Spec)
-	cmd.RunE = func(_ *cobra.Command, args []string) error { return o.run(args[0], o.create) }
-	return cmd
+	return o.run(o.create)
 }
 
 func newCreateOptions(cmd *cobra.Command, flags *configFlags) *createOptions {
@@ -45,25 +44,28 @@ func newCreateOptions(cmd *cobra.Command, flags *configFlags) *createOptions {
 	addSpecFlags(f, &o.cluster.Spec)
 	f.DurationVar(&o.ttl, "ttl", 0, "delete the cluster this long after its creation")
 	f.BoolVar(&o.wait, "wait", true, "wait until the cluster is Ready")
+	o.complete = o.completeCluster
 	return o
 }
 
-// run completes o.cluster from the flags, and calls do in a bound workspace.
-func (o *createOptions) run(name string, do workspaceFunc) error {
-	o.cluster.Name = name
-	if o.cmd.Flags().Changed("ttl") {
-		if err := validateTTL(o.ttl); err != nil {
-			return err
-		}
-		o.cluster.Spec.TTL = &metav1.Duration{Duration: o.ttl}
+// completeCluster takes the name from the last argument, which is NAME for both commands.
+func (o *createOptions) completeCluster() error {
+	o.cluster.Name = o.args[len(o.args)-1]
+	if !o.cmd.Flags().Changed("ttl") {
+		return nil
 	}
+	o.cluster.Spec.TTL = &metav1.Duration{Duration: o.ttl}
+	return validateTTL(o.ttl)
+}
 
-	return o.inWorkspace(func(ctx context.Context, w *workspace) error {
+// run is like runInBoundWorkspace, for the new Cluster.
+func (o *createOptions) run(body workspaceFunc) *cobra.Command {
+	return o.runInWorkspace(func(ctx context.Context, w *workspace) error {
 		// The timeout must not cancel this check, so that even the shortest one still creates the Cluster.
-		if err := w.CheckBound(o.cmd.Context(), name); err != nil {
+		if err := w.CheckBound(o.cmd.Context(), o.cluster.Name); err != nil {
 			return err
 		}
-		return do(ctx, w)
+		return body(ctx, w)
 	})
 }
 

@@ -42,15 +42,12 @@ A cluster's Snapshots stay in either case.`,
 	f.BoolVar(&o.purge, "purge", false, "destroy the data at once; this cannot be undone")
 	f.BoolVar(&o.ignoreNotFound, "ignore-not-found", false, "succeed if a cluster does not exist")
 
-	cmd.RunE = func(_ *cobra.Command, names []string) error {
-		return o.inBoundWorkspace(names[0], func(ctx context.Context, w *workspace) (err error) {
-			for _, name := range names {
-				err = errors.Join(err, o.requestDeletion(ctx, w, name))
-			}
-			return errors.Join(err, o.waitAndPrint(ctx, w))
-		})
-	}
-	return cmd
+	return o.runInBoundWorkspace(func(ctx context.Context, w *workspace) (err error) {
+		for _, name := range o.args {
+			err = errors.Join(err, o.requestDeletion(ctx, w, name))
+		}
+		return errors.Join(err, o.waitAndPrint(ctx, w))
+	})
 }
 
 // requestDeletion deletes the Cluster of a name or, with --purge and no such Cluster, the DeletedCluster.

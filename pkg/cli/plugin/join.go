@@ -29,32 +29,29 @@ delete its JoinToken.`,
 	cloudInit := cmd.Flags().Bool("cloud-init", false, "print cloud-init user data instead of a shell script")
 	ttl := cmd.Flags().Duration("ttl", time.Hour, "how long the token works")
 
-	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		if err := validateTTL(*ttl); err != nil {
-			return err
-		}
+	r.complete = func() error {
 		if *ttl > maxTokenTTL {
 			return fmt.Errorf("--ttl %s is too long: give at most %s", *ttl, maxTokenTTL)
 		}
-		return r.inBoundWorkspace(args[0], func(ctx context.Context, w *workspace) error {
-			token, node, err := w.JoinTokens.Issue(ctx, args[0], *ttl)
-			if err != nil {
-				return err
-			}
-			cmd.PrintErrf("The token works until %s. To revoke it: kubectl delete jointoken %s\n",
-				token.Status.ExpiresAt.Format(time.RFC3339), token.Name)
-			if strings.HasPrefix(node.Server, "https://"+join.LocalAddress+":") {
-				cmd.PrintErrf("warning: only a node from slipway local-node reaches %s: "+
-					"for other machines, ask the operator for a --node-address\n", node.Server)
-			}
-
-			text := node.Script(command.Quote)
-			if *cloudInit {
-				text = node.CloudInit()
-			}
-			_, err = fmt.Fprint(cmd.OutOrStdout(), text)
-			return err
-		})
+		return validateTTL(*ttl)
 	}
-	return cmd
+	return r.runInBoundWorkspace(func(ctx context.Context, w *workspace) error {
+		token, node, err := w.JoinTokens.Issue(ctx, r.args[0], *ttl)
+		if err != nil {
+			return err
+		}
+		cmd.PrintErrf("The token works until %s. To revoke it: kubectl delete jointoken %s\n",
+			token.Status.ExpiresAt.Format(time.RFC3339), token.Name)
+		if strings.HasPrefix(node.Server, "https://"+join.LocalAddress+":") {
+			cmd.PrintErrf("warning: only a node from slipway local-node reaches %s: "+
+				"for other machines, ask the operator for a --node-address\n", node.Server)
+		}
+
+		text := node.Script(command.Quote)
+		if *cloudInit {
+			text = node.CloudInit()
+		}
+		_, err = fmt.Fprint(cmd.OutOrStdout(), text)
+		return err
+	})
 }

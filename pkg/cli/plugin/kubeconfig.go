@@ -46,22 +46,17 @@ func newKubeconfigCommand(flags *configFlags) *cobra.Command {
 	f.DurationVar(&o.ttl, "ttl", 0, "with --role, how long the Credential is valid (default 24h)")
 	f.BoolVar(&o.login, "login", false, "authenticate with your kcp login, at the Cluster's status.URL")
 
-	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		if err := o.validate(args[0]); err != nil {
+	o.complete = o.validate
+	return o.runInBoundWorkspace(func(ctx context.Context, w *workspace) error {
+		kubeconfig, err := o.fetchOrIssue(ctx, w, o.args[0])
+		if err != nil {
 			return err
 		}
-		return o.inBoundWorkspace(args[0], func(ctx context.Context, w *workspace) error {
-			kubeconfig, err := o.fetchOrIssue(ctx, w, args[0])
-			if err != nil {
-				return err
-			}
-			return o.write(kubeconfig)
-		})
-	}
-	return cmd
+		return o.write(kubeconfig)
+	})
 }
 
-func (o *kubeconfigOptions) validate(clusterName string) error {
+func (o *kubeconfigOptions) validate() error {
 	switch {
 	case o.format != "yaml" && o.format != "json":
 		return fmt.Errorf("--output %q is not known: give yaml or json", o.format)
@@ -79,7 +74,7 @@ func (o *kubeconfigOptions) validate(clusterName string) error {
 		return nil
 	}
 	// The file could be the user's only kubeconfig for kcp.
-	if err := command.CheckReplaceable(o.file, clusterName, false); err != nil {
+	if err := command.CheckReplaceable(o.file, o.args[0], false); err != nil {
 		return fmt.Errorf("%w: give another --file", err)
 	}
 	return nil

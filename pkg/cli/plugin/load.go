@@ -33,25 +33,22 @@ image under the same tag, a node that has the older one pulls it only with image
 	r := newRunner(cmd, flags)
 	clearFirst := cmd.Flags().Bool("clear", false, "first remove the images that were loaded earlier")
 
-	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		ctx, name, archives := cmd.Context(), args[0], args[1:]
-		if len(archives) == 0 && !*clearFirst {
+	r.complete = func() error {
+		if len(r.args) == 1 && !*clearFirst {
 			return errors.New("an archive is missing: use " + cmd.UseLine())
 		}
-		if err := validateArchives(archives); err != nil {
-			return err
-		}
-		return r.asClusterAdmin(name, func(config *rest.Config) error {
-			if *clearFirst {
-				if err := doRequest(ctx, config, http.MethodDelete, v1alpha1.ImagesPath, nil, io.Discard); err != nil {
-					return err
-				}
-				cmd.PrintErrf("removed the loaded images of cluster %s\n", name)
-			}
-			return loadArchives(ctx, config, archives, cmd.InOrStdin(), cmd.OutOrStdout())
-		})
+		return validateArchives(r.args[1:])
 	}
-	return cmd
+	return r.runAsClusterAdmin(func(config *rest.Config) error {
+		ctx := cmd.Context()
+		if *clearFirst {
+			if err := doRequest(ctx, config, http.MethodDelete, v1alpha1.ImagesPath, nil, io.Discard); err != nil {
+				return err
+			}
+			cmd.PrintErrf("removed the loaded images of cluster %s\n", r.args[0])
+		}
+		return loadArchives(ctx, config, r.args[1:], cmd.InOrStdin(), cmd.OutOrStdout())
+	})
 }
 
 func validateArchives(paths []string) error {

@@ -14,16 +14,13 @@ import (
 
 func newLogsCommand(flags *configFlags) *cobra.Command {
 	cmd := &cobra.Command{Use: "logs NAME", Short: "Print a cluster's control-plane log", Args: command.Args(1, 1)}
-	o := newLogOptions(cmd, flags)
 	externalSecrets := cmd.Flags().Bool("external-secrets", false, "print the log of External Secrets instead")
-
-	cmd.RunE = func(_ *cobra.Command, args []string) error {
+	return newRunner(cmd, flags).runLogReader(func() string {
 		if *externalSecrets {
-			return o.print(args[0], v1alpha1.ExternalSecretsLogPath)
+			return v1alpha1.ExternalSecretsLogPath
 		}
-		return o.print(args[0], v1alpha1.ControlPlaneLogPath)
-	}
-	return cmd
+		return v1alpha1.ControlPlaneLogPath
+	})
 }
 
 func newAuditCommand(flags *configFlags) *cobra.Command {
@@ -32,32 +29,21 @@ func newAuditCommand(flags *configFlags) *cobra.Command {
 		Short: "Print a cluster's audit log, as one JSON event per line",
 		Args:  command.Args(1, 1),
 	}
-	o := newLogOptions(cmd, flags)
-	cmd.RunE = func(_ *cobra.Command, args []string) error { return o.print(args[0], v1alpha1.AuditLogPath) }
-	return cmd
+	return newRunner(cmd, flags).runLogReader(func() string { return v1alpha1.AuditLogPath })
 }
 
-// logOptions is shared by logs and audit.
-type logOptions struct {
-	*runner
-	tail   int
-	follow bool
-}
+// runLogReader adds --tail and --follow, and prints one of a cluster's logs. logPath returns the log's path, once the
+// flags have been parsed.
+func (r *runner) runLogReader(logPath func() string) *cobra.Command {
+	tail := r.cmd.Flags().Int("tail", -1, "print only this many of the last lines; -1 means all")
+	follow := r.cmd.Flags().BoolP("follow", "f", false, "keep printing new lines as they are written")
 
-func newLogOptions(cmd *cobra.Command, flags *configFlags) *logOptions {
-	o := &logOptions{runner: newRunner(cmd, flags)}
-	cmd.Flags().IntVar(&o.tail, "tail", -1, "print only this many of the last lines; -1 means all")
-	cmd.Flags().BoolVarP(&o.follow, "follow", "f", false, "keep printing new lines as they are written")
-	return o
-}
-
-func (o *logOptions) print(clusterName, path string) error {
-	ctx := o.cmd.Context()
-	query := url.Values{"tail": {strconv.Itoa(o.tail)}, "follow": {strconv.FormatBool(o.follow)}}
-	return o.asClusterAdmin(clusterName, func(config *rest.Config) error {
-		err := doRequest(ctx, config, http.MethodGet, path+"?"+query.Encode(), nil, o.cmd.OutOrStdout())
+	return r.runAsClusterAdmin(func(config *rest.Config) error {
+		ctx := r.cmd.Context()
+		query := url.Values{"tail": {strconv.Itoa(*tail)}, "follow": {strconv.FormatBool(*follow)}}
+		err := doRequest(ctx, config, http.MethodGet, logPath()+"?"+query.Encode(), nil, r.cmd.OutOrStdout())
 		// Ctrl-C is the normal way to stop following, so it is no error.
-		if interrupted := ctx.Err() != nil; interrupted && o.follow {
+		if interrupted := ctx.Err() != nil; interrupted && *follow {
 			return nil
 		}
 		return err

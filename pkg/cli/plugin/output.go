@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -15,34 +14,34 @@ import (
 )
 
 // output is kubectl's -o flag, for Kubernetes objects.
-type output struct{ flags *genericclioptions.PrintFlags }
+type output struct{ *genericclioptions.PrintFlags }
 
 func newOutput(cmd *cobra.Command, verb string) *output {
 	scheme := runtime.NewScheme()
 	_ = v1alpha1.AddToScheme(scheme) // it cannot fail on a new scheme
 	o := &output{genericclioptions.NewPrintFlags(verb).WithTypeSetter(scheme)}
-	o.flags.AddFlags(cmd)
+	o.AddFlags(cmd)
 	return o
 }
 
 // format returns "" if the user has chosen none.
 func (o output) format() string {
-	if *o.flags.OutputFormat == "" && *o.flags.TemplatePrinterFlags.TemplateArgument != "" {
+	if *o.OutputFormat == "" && *o.TemplatePrinterFlags.TemplateArgument != "" {
 		return "go-template"
 	}
-	return *o.flags.OutputFormat
+	return *o.OutputFormat
 }
 
 func (o output) validate() error {
-	_, err := o.flags.ToPrinter()
+	_, err := o.ToPrinter()
 	return err
 }
 
 // setVerb replaces the words after "kind/name".
-func (o output) setVerb(verb string) { o.flags.NamePrintFlags.Operation = verb }
+func (o output) setVerb(verb string) { o.NamePrintFlags.Operation = verb }
 
 func (o output) print(out io.Writer, obj runtime.Object) error {
-	printer, err := o.flags.ToPrinter()
+	printer, err := o.ToPrinter()
 	if err != nil {
 		return err
 	}
@@ -80,5 +79,3 @@ func writeYAML(out io.Writer, data any) error {
 	}
 	return err
 }
-
-func newTabWriter(out io.Writer) *tabwriter.Writer { return tabwriter.NewWriter(out, 0, 0, 3, ' ', 0) }

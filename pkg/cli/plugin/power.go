@@ -30,21 +30,18 @@ func newSleepCommand(flags *configFlags) *cobra.Command {
 	}
 	r := newRunner(cmd, flags).withOutput("asleep")
 
-	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		return r.inBoundWorkspace(args[0], func(ctx context.Context, w *workspace) error {
-			if _, err := r.sendAsAdmin(ctx, w, args[0], http.MethodPost, v1alpha1.SleepPath); err != nil {
-				return err
-			}
-			// The status changes once the cluster's last process has exited, unless a client wakes it first.
-			latest, err := w.Clusters.WaitForPower(ctx, args[0], v1alpha1.Asleep, sleepTimeout)
-			if errors.Is(err, context.DeadlineExceeded) && latest != nil && latest.Status.LastUsed != nil {
-				return fmt.Errorf("cluster %s stopped, and is awake again: "+
-					"%s last used it, and an open watch reconnects by itself", args[0], latest.Status.LastUsed.User)
-			}
-			return r.printResult(latest, err)
-		})
-	}
-	return cmd
+	return r.runInBoundWorkspace(func(ctx context.Context, w *workspace) error {
+		if _, err := r.sendAsAdmin(ctx, w, http.MethodPost, v1alpha1.SleepPath); err != nil {
+			return err
+		}
+		// The status changes once the cluster's last process has exited, unless a client wakes it first.
+		latest, err := w.Clusters.WaitForPower(ctx, r.args[0], v1alpha1.Asleep, sleepTimeout)
+		if errors.Is(err, context.DeadlineExceeded) && latest != nil && latest.Status.LastUsed != nil {
+			return fmt.Errorf("cluster %s stopped, and is awake again: "+
+				"%s last used it, and an open watch reconnects by itself", r.args[0], latest.Status.LastUsed.User)
+		}
+		return r.printResult(latest, err)
+	})
 }
 
 func newWakeCommand(flags *configFlags) *cobra.Command {
@@ -55,19 +52,16 @@ func newWakeCommand(flags *configFlags) *cobra.Command {
 	}
 	r := newRunner(cmd, flags).withOutput("awake")
 
-	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		return r.inBoundWorkspace(args[0], func(ctx context.Context, w *workspace) error {
-			before, err := r.sendAsAdmin(ctx, w, args[0], http.MethodGet, "/version")
-			if err != nil {
-				return err
-			}
-			// The cluster has answered, so it is awake, even if no provider is running to update the status for -o.
-			latest, err := w.Clusters.WaitForPower(ctx, args[0], v1alpha1.Awake, wakeStatusTimeout)
-			if errors.Is(err, context.DeadlineExceeded) {
-				return r.print(cmp.Or(latest, before))
-			}
-			return r.printResult(latest, err)
-		})
-	}
-	return cmd
+	return r.runInBoundWorkspace(func(ctx context.Context, w *workspace) error {
+		before, err := r.sendAsAdmin(ctx, w, http.MethodGet, "/version")
+		if err != nil {
+			return err
+		}
+		// The cluster has answered, so it is awake, even if no provider is running to update the status for -o.
+		latest, err := w.Clusters.WaitForPower(ctx, r.args[0], v1alpha1.Awake, wakeStatusTimeout)
+		if errors.Is(err, context.DeadlineExceeded) {
+			return r.print(cmp.Or(latest, before))
+		}
+		return r.printResult(latest, err)
+	})
 }

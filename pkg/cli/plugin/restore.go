@@ -35,15 +35,12 @@ again.`,
 		"also pin the cluster to a k3s version, which may be as old as the Snapshot's")
 	cmd.Flags().BoolVar(&o.wait, "wait", true, "wait until the cluster is Ready again")
 
-	cmd.RunE = func(_ *cobra.Command, args []string) error {
+	return o.runInBoundWorkspace(func(ctx context.Context, w *workspace) error {
 		if !o.wait {
 			o.out.setVerb("is to be restored")
 		}
-		return o.inBoundWorkspace(args[0], func(ctx context.Context, w *workspace) error {
-			return o.printResult(o.restore(ctx, w, args[0], trimKind(args[1], "snapshot")))
-		})
-	}
-	return cmd
+		return o.printResult(o.restore(ctx, w, o.args[0], trimKind(o.args[1], "snapshot")))
+	})
 }
 
 func (o *restoreOptions) restore(ctx context.Context, w *workspace, name, snapshot string) (*v1alpha1.Cluster, error) {

@@ -19,23 +19,20 @@ func newRollCommand(flags *configFlags) *cobra.Command {
 	r := newRunner(cmd, flags).withOutput("")
 	wait := cmd.Flags().Bool("wait", true, "wait until the new control plane has replaced the old one")
 
-	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		return r.inBoundWorkspace(args[0], func(ctx context.Context, w *workspace) error {
-			if _, err := w.Clusters.WaitForProvisioned(ctx, args[0]); err != nil {
-				return err
-			}
-			cluster, err := w.Clusters.Roll(ctx, args[0])
-			if err == nil && *wait {
-				cluster, err = w.Clusters.WaitForRoll(ctx, cluster, cmd.ErrOrStderr())
-			}
-			if err != nil {
-				return err
-			}
-			r.out.setVerb(rollVerb(cluster, *wait))
-			return r.print(cluster)
-		})
-	}
-	return cmd
+	return r.runInBoundWorkspace(func(ctx context.Context, w *workspace) error {
+		if _, err := w.Clusters.WaitForProvisioned(ctx, r.args[0]); err != nil {
+			return err
+		}
+		cluster, err := w.Clusters.Roll(ctx, r.args[0])
+		if err == nil && *wait {
+			cluster, err = w.Clusters.WaitForRoll(ctx, cluster, cmd.ErrOrStderr())
+		}
+		if err != nil {
+			return err
+		}
+		r.out.setVerb(rollVerb(cluster, *wait))
+		return r.print(cluster)
+	})
 }
 
 // rollVerb describes the result of a request to roll a cluster.

@@ -73,17 +73,13 @@ cluster is deleted when its --ttl expires.`,
 	f.BoolVar(&o.keepOnFailure, "keep-on-failure", false, "if the command fails, keep the cluster until --ttl expires")
 	f.StringVar(&o.artifactsDir, "artifacts", "", "save the cluster's events and logs in this `folder`")
 
-	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		if err := o.prepare(args[0]); err != nil {
-			return err
-		}
-		return o.run(cmd.Context(), args)
-	}
+	o.complete = o.prepare
+	cmd.RunE = func(*cobra.Command, []string) error { return o.run(cmd.Context()) }
 	return cmd
 }
 
 // prepare checks and completes the options, so that a mistake shows before there is a cluster to wait for.
-func (o *runOptions) prepare(program string) (err error) {
+func (o *runOptions) prepare() (err error) {
 	o.stderr = o.cmd.ErrOrStderr()
 	if o.workspace, err = newWorkspace(o.flags); err != nil {
 		return err
@@ -92,7 +88,7 @@ func (o *runOptions) prepare(program string) (err error) {
 		o.cluster.GenerateName = "run-"
 	}
 
-	_, err = exec.LookPath(program)
+	_, err = exec.LookPath(o.args[0])
 	if errors.Is(err, os.ErrPermission) {
 		return command.ExitError{Code: exitCannotExecute, Err: err}
 	}
@@ -157,7 +153,7 @@ func (o *runOptions) completeNodeClass() error {
 		o.nodeClass, strings.Join(others, ", "))
 }
 
-func (o *runOptions) run(ctx context.Context, args []string) error {
+func (o *runOptions) run(ctx context.Context) error {
 	o.signals = make(chan os.Signal, 4)
 	signal.Notify(o.signals, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT)
 	defer signal.Stop(o.signals)
@@ -180,7 +176,7 @@ func (o *runOptions) run(ctx context.Context, args []string) error {
 		return command.ExitError{Code: exitSignalBase + int(received), Err: errors.New("interrupted")}
 	}
 	if err == nil {
-		err = o.execute(ephemeral, args)
+		err = o.execute(ephemeral)
 	}
 	o.tearDown(context.WithoutCancel(ctx), ephemeral, err != nil)
 	return err
@@ -215,7 +211,7 @@ func (o *runOptions) setUp(ctx context.Context, ephemeral *userclient.EphemeralC
 }
 
 // execute runs the user's command, and forwards signals to it.
-func (o *runOptions) execute(ephemeral *userclient.EphemeralCluster, args []string) error {
+func (o *runOptions) execute(ephemeral *userclient.EphemeralCluster) error {
 	dir, err := os.MkdirTemp("", "slipway-run-")
 	if err != nil {
 		return err
@@ -226,7 +222,7 @@ func (o *runOptions) execute(ephemeral *userclient.EphemeralCluster, args []stri
 		return err
 	}
 
-	child := exec.Command(args[0], args[1:]...) //nolint:noctx // it gets the signals, and decides when to exit
+	child := exec.Command(o.args[0], o.args[1:]...) //nolint:noctx // it gets the signals, and decides when to exit
 	child.Stdin, child.Stdout, child.Stderr = os.Stdin, os.Stdout, os.Stderr
 	child.Env = append(os.Environ(), "KUBECONFIG="+kubeconfig, "SLIPWAY_CLUSTER="+ephemeral.Cluster.Name)
 	if err := child.Start(); err != nil {

@@ -34,27 +34,38 @@ func newWorkspace(flags *configFlags) (*workspace, error) {
 	return userclient.NewForConfig(config)
 }
 
-// runner runs the body of one command in the user's workspace, within the command's --timeout.
+// runner runs the body of one command in the user's workspace, within the command's --timeout. Each of its methods
+// whose name starts with "run" sets the command's body, and returns the command.
 type runner struct {
 	cmd     *cobra.Command
 	flags   *configFlags
 	timeout time.Duration
 	// out is nil unless the command prints Kubernetes objects.
 	out *output
+	// args are the positional arguments, once the command line has been parsed.
+	args []string
+	// complete is optional. It validates and completes the command's own options, before the body runs.
+	complete func() error
 }
 
-// newRunner adds --timeout to cmd, and sets cmd.PreRunE to validate the runner's flags.
+// newRunner adds --timeout to cmd, and sets cmd.PreRunE to validate the command line.
 func newRunner(cmd *cobra.Command, flags *configFlags) *runner {
 	r := &runner{cmd: cmd, flags: flags}
 	cmd.Flags().DurationVar(&r.timeout, "timeout", 5*time.Minute, "how long to wait; 0 means no limit")
-	cmd.PreRunE = func(*cobra.Command, []string) error {
+	cmd.PreRunE = func(_ *cobra.Command, args []string) error {
+		r.args = args
 		if r.timeout < 0 {
 			return errors.New("--timeout cannot be negative")
 		}
-		if r.out == nil {
+		if r.out != nil { // a bad -o must fail before the command changes anything
+			if err := r.out.validate(); err != nil {
+				return err
+			}
+		}
+		if r.complete == nil {
 			return nil
 		}
-		return r.out.validate() // a bad -o must fail before the command changes anything
+		return r.complete()
 	}
 	return r
 }
@@ -84,23 +95,26 @@ func (r *runner) withTimeout(ctx context.Context) (context.Context, context.Canc
 
 type workspaceFunc func(context.Context, *workspace) error
 
-// inWorkspace does not check that the workspace is bound.
-func (r *runner) inWorkspace(do workspaceFunc) error {
-	w, err := newWorkspace(r.flags)
-	if err != nil {
-		return err
-	}
-	ctx, cancel := r.withTimeout(r.cmd.Context())
-	defer cancel()
-	return do(ctx, w)
-}
-
-// inBoundWorkspace is for a command about one Cluster, on which alone the user may have rights.
-func (r *runner) inBoundWorkspace(clusterName string, do workspaceFunc) error {
-	return r.inWorkspace(func(ctx context.Context, w *workspace) error {
-		if err := w.CheckBound(ctx, clusterName); err != nil {
+// runInWorkspace does not check that the workspace is bound.
+func (r *runner) runInWorkspace(body workspaceFunc) *cobra.Command {
+	r.cmd.RunE = func(*cobra.Command, []string) error {
+		w, err := newWorkspace(r.flags)
+		if err != nil {
 			return err
 		}
-		return do(ctx, w)
+		ctx, cancel := r.withTimeout(r.cmd.Context())
+		defer cancel()
+		return body(ctx, w)
+	}
+	return r.cmd
+}
+
+// runInBoundWorkspace is for a command whose first argument is a Cluster, on which alone the user may have rights.
+func (r *runner) runInBoundWorkspace(body workspaceFunc) *cobra.Command {
+	return r.runInWorkspace(func(ctx context.Context, w *workspace) error {
+		if err := w.CheckBound(ctx, r.args[0]); err != nil {
+			return err
+		}
+		return body(ctx, w)
 	})
 }

@@ -16,7 +16,7 @@ import (
 )
 
 func newSecretCommand(flags *configFlags) *cobra.Command {
-	cmd := &cobra.Command{
+	return command.Group(&cobra.Command{
 		Use:     "secret COMMAND",
 		Aliases: []string{"secrets"},
 		Short:   "Store and read secrets in this workspace's Vault",
@@ -24,10 +24,7 @@ func newSecretCommand(flags *configFlags) *cobra.Command {
 
 A secret is a set of keys and values at a path such as app/db. Each write adds a version. To use a
 secret in a cluster, create an ExternalSecret there that names the ClusterSecretStore "workspace".`,
-		Args: command.Args(0, 0),
-		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
-	}
-	cmd.AddCommand(
+	},
 		newSecretAuditCommand(flags),
 		newSecretDeleteCommand(flags),
 		newSecretDestroyCommand(flags),
@@ -38,12 +35,11 @@ secret in a cluster, create an ExternalSecret there that names the ClusterSecret
 		newSecretUndeleteCommand(flags),
 		newSecretVersionsCommand(flags),
 	)
-	return cmd
 }
 
-// withVault calls use with a client for the workspace's Vault.
-func (r *runner) withVault(use func(context.Context, *uservault.Client) error) error {
-	return r.inWorkspace(func(ctx context.Context, w *workspace) error {
+// runWithVault calls use with a client for the workspace's Vault.
+func (r *runner) runWithVault(use func(context.Context, *uservault.Client) error) *cobra.Command {
+	return r.runInWorkspace(func(ctx context.Context, w *workspace) error {
 		if w.Config.Impersonate.UserName != "" {
 			return errors.New("--as cannot apply, because a Vault checks only your token: " +
 				"try kubectl auth can-i read vaults --as NAME")

@@ -24,10 +24,10 @@ With a PATH, only the entries for that secret and the secrets under it are print
 	r := newRunner(cmd, flags)
 	tail := cmd.Flags().Int("tail", -1, "print only this many of the last entries; -1 means all")
 
-	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		var path string
-		if len(args) > 0 {
-			path = args[0]
+	var path string
+	r.complete = func() error {
+		if len(r.args) > 0 {
+			path = r.args[0]
 			if err := uservault.ValidatePath(strings.TrimSuffix(path, "/")); err != nil {
 				return err
 			}
@@ -35,9 +35,9 @@ With a PATH, only the entries for that secret and the secrets under it are print
 		if *tail < -1 {
 			return fmt.Errorf("--tail %d is not a number of entries: give -1 for all", *tail)
 		}
-		return r.withVault(func(ctx context.Context, vault *uservault.Client) error {
-			return vault.CopyAuditLog(ctx, path, *tail, cmd.OutOrStdout())
-		})
+		return nil
 	}
-	return cmd
+	return r.runWithVault(func(ctx context.Context, vault *uservault.Client) error {
+		return vault.CopyAuditLog(ctx, path, *tail, cmd.OutOrStdout())
+	})
 }

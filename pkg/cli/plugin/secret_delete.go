@@ -74,20 +74,17 @@ func newSecretDestroyCommand(flags *configFlags) *cobra.Command {
 func (c *stateChange) attachTo(cmd *cobra.Command, flags *configFlags) *cobra.Command {
 	r := newRunner(cmd, flags)
 	cmd.Args = command.Args(1, 1)
-	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		if err := uservault.ValidatePath(args[0]); err != nil {
-			return err
-		}
+	r.complete = func() error {
 		for _, number := range c.versions {
 			if number < 1 {
 				return invalidVersionError(number)
 			}
 		}
-		return r.withVault(func(ctx context.Context, vault *uservault.Client) error {
-			return c.run(ctx, vault, args[0], cmd.OutOrStdout())
-		})
+		return uservault.ValidatePath(r.args[0])
 	}
-	return cmd
+	return r.runWithVault(func(ctx context.Context, vault *uservault.Client) error {
+		return c.run(ctx, vault, r.args[0], cmd.OutOrStdout())
+	})
 }
 
 // run reads the secret's versions before it changes them, because the server reports success even for a secret that

@@ -29,20 +29,17 @@ your kcp token yourself.`,
 	}
 	r := newRunner(cmd, flags)
 
-	cmd.RunE = func(*cobra.Command, []string) error {
-		return r.inWorkspace(func(ctx context.Context, w *workspace) error {
-			vault, err := w.Vaults.WaitForDefault(ctx, cmd.ErrOrStderr())
-			if err != nil {
-				return err
-			}
-			server, err := w.Vaults.VerifiedServer(ctx, vault)
-			if err != nil {
-				return err
-			}
-			_, err = fmt.Fprintf(cmd.OutOrStdout(), shellExports, command.Quote(server.Server),
-				server.TLSServerName, command.Quote(string(server.CertificateAuthorityData)))
+	return r.runInWorkspace(func(ctx context.Context, w *workspace) error {
+		vault, err := w.Vaults.WaitForDefault(ctx, cmd.ErrOrStderr())
+		if err != nil {
 			return err
-		})
-	}
-	return cmd
+		}
+		server, err := w.Vaults.VerifiedServer(ctx, vault)
+		if err != nil {
+			return err
+		}
+		_, err = fmt.Fprintf(cmd.OutOrStdout(), shellExports, command.Quote(server.Server),
+			server.TLSServerName, command.Quote(string(server.CertificateAuthorityData)))
+		return err
+	})
 }

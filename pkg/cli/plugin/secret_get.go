@@ -38,39 +38,36 @@ func newSecretGetCommand(flags *configFlags) *cobra.Command {
 	r, format := newRunner(cmd, flags), newDataFormat(cmd)
 	version := cmd.Flags().Int("version", 0, "print this version instead of the current one")
 
-	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		path := args[0]
-		if err := uservault.ValidatePath(path); err != nil {
-			return err
-		}
+	r.complete = func() error {
 		if *version < 0 {
 			return invalidVersionError(*version)
 		}
-		return r.withVault(func(ctx context.Context, vault *uservault.Client) error {
-			secret, err := getReadableSecret(ctx, vault, path, *version)
-			if err != nil {
-				return err
-			}
+		return uservault.ValidatePath(r.args[0])
+	}
+	return r.runWithVault(func(ctx context.Context, vault *uservault.Client) error {
+		path := r.args[0]
+		secret, err := getReadableSecret(ctx, vault, path, *version)
+		if err != nil {
+			return err
+		}
 
-			if len(args) == 2 {
-				key := args[1]
-				value, found := secret.Values[key]
-				if !found {
-					return fmt.Errorf("%q has no key %q: it has %q", path, key, slices.Sorted(maps.Keys(secret.Values)))
-				}
-				if *format == "" {
-					return printValue(cmd.OutOrStdout(), value)
-				}
-				secret.Values = map[string][]byte{key: value}
+		if len(r.args) == 2 {
+			key := r.args[1]
+			value, found := secret.Values[key]
+			if !found {
+				return fmt.Errorf("%q has no key %q: it has %q", path, key, slices.Sorted(maps.Keys(secret.Values)))
 			}
 			if *format == "" {
-				printEnvFile(cmd, path, secret.Values)
-				return nil
+				return printValue(cmd.OutOrStdout(), value)
 			}
-			return format.print(cmd.OutOrStdout(), newSecretOutput(path, secret))
-		})
-	}
-	return cmd
+			secret.Values = map[string][]byte{key: value}
+		}
+		if *format == "" {
+			printEnvFile(cmd, path, secret.Values)
+			return nil
+		}
+		return format.print(cmd.OutOrStdout(), newSecretOutput(path, secret))
+	})
 }
 
 func getReadableSecret(

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"slipway.dev/slipway/pkg/internal/files/envfile"
+	"slipway.dev/slipway/pkg/internal/files/fileinfo"
 	"slipway.dev/slipway/pkg/internal/files/textfile"
 )
 
@@ -85,7 +86,7 @@ func (in *secretInput) addArgument(arg, origin string) error {
 	}
 
 	// The vault command reads KEY=@FILE from that file, so the user may expect the same here.
-	if file, ok := strings.CutPrefix(value, "@"); ok && exists(file) {
+	if file, ok := strings.CutPrefix(value, "@"); ok && fileinfo.Exists(file) {
 		fmt.Fprintf(in.stderr, "warning: %s is stored as literal text: for that file's content, give --from-file\n",
 			origin)
 	}
@@ -94,7 +95,7 @@ func (in *secretInput) addArgument(arg, origin string) error {
 
 // addFromFile takes FILE, FOLDER or KEY=FILE. If a file of the whole name exists, an equals sign is part of its name.
 func (in *secretInput) addFromFile(source string) error {
-	if key, file, hasKey := strings.Cut(source, "="); hasKey && !exists(source) {
+	if key, file, hasKey := strings.Cut(source, "="); hasKey && !fileinfo.Exists(source) {
 		err := in.addFileContent(key, file, displayName(file))
 		if errors.Is(err, os.ErrNotExist) {
 			// The text after the equals sign may be a value, so it is not quoted.
@@ -220,9 +221,4 @@ func displayName(file string) string {
 		return "standard input"
 	}
 	return file
-}
-
-func exists(file string) bool {
-	_, err := os.Stat(file)
-	return err == nil
 }

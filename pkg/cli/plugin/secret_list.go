@@ -27,60 +27,54 @@ func newSecretListCommand(flags *configFlags) *cobra.Command {
 	cmd.Flags().BoolVar(&options.Deleted, "deleted", false,
 		"list only the secrets whose current version is deleted or destroyed")
 
-	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		folder := strings.TrimSuffix(strings.Join(args, ""), "/")
-		if folder != "" {
-			if err := uservault.ValidatePath(folder); err != nil {
-				return err
-			}
-			folder += "/"
-		}
-		return r.withVault(func(ctx context.Context, vault *uservault.Client) error {
-			paths, err := vault.List(ctx, folder, options)
-			switch {
-			case err != nil:
-				return err
-			case *format != "":
-				return format.print(cmd.OutOrStdout(), append([]string{}, paths...)) // [] and not null
-			case len(paths) == 0:
-				cmd.PrintErrf("No secrets found in %s.\n", cmp.Or(folder, "this workspace's Vault"))
-			}
-			for _, path := range paths {
-				fmt.Fprintln(cmd.OutOrStdout(), path)
-			}
+	var folder string
+	r.complete = func() error {
+		path := strings.TrimSuffix(strings.Join(r.args, ""), "/")
+		if path == "" {
 			return nil
-		})
+		}
+		folder = path + "/"
+		return uservault.ValidatePath(path)
 	}
-	return cmd
+	return r.runWithVault(func(ctx context.Context, vault *uservault.Client) error {
+		paths, err := vault.List(ctx, folder, options)
+		switch {
+		case err != nil:
+			return err
+		case *format != "":
+			return format.print(cmd.OutOrStdout(), append([]string{}, paths...)) // [] and not null
+		case len(paths) == 0:
+			cmd.PrintErrf("No secrets found in %s.\n", cmp.Or(folder, "this workspace's Vault"))
+		}
+		for _, path := range paths {
+			fmt.Fprintln(cmd.OutOrStdout(), path)
+		}
+		return nil
+	})
 }
 
 func newSecretVersionsCommand(flags *configFlags) *cobra.Command {
 	cmd := &cobra.Command{Use: "versions PATH", Short: "List the versions of a secret", Args: command.Args(1, 1)}
 	r, format := newRunner(cmd, flags), newDataFormat(cmd)
 
-	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		if err := uservault.ValidatePath(args[0]); err != nil {
+	r.complete = func() error { return uservault.ValidatePath(r.args[0]) }
+	return r.runWithVault(func(ctx context.Context, vault *uservault.Client) error {
+		versions, err := vault.Versions(ctx, r.args[0])
+		switch {
+		case errors.Is(err, uservault.ErrNotFound):
+			return secretNotFoundError(r.args[0])
+		case err != nil:
 			return err
+		case *format != "":
+			return format.print(cmd.OutOrStdout(), versions)
 		}
-		return r.withVault(func(ctx context.Context, vault *uservault.Client) error {
-			versions, err := vault.Versions(ctx, args[0])
-			switch {
-			case errors.Is(err, uservault.ErrNotFound):
-				return secretNotFoundError(args[0])
-			case err != nil:
-				return err
-			case *format != "":
-				return format.print(cmd.OutOrStdout(), versions)
-			}
 
-			table := newTabWriter(cmd.OutOrStdout())
-			fmt.Fprintln(table, "VERSION\tCREATED\tSTATE")
-			for _, v := range versions {
-				fmt.Fprintf(table, "%d\t%s\t%s\n",
-					v.Number, v.Created.Format(time.RFC3339), cmp.Or(v.State, "readable"))
-			}
-			return table.Flush()
-		})
-	}
-	return cmd
+		table := command.NewTable(cmd.OutOrStdout())
+		fmt.Fprintln(table, "VERSION\tCREATED\tSTATE")
+		for _, v := range versions {
+			fmt.Fprintf(table, "%d\t%s\t%s\n",
+				v.Number, v.Created.Format(time.RFC3339), cmp.Or(v.State, "readable"))
+		}
+		return table.Flush()
+	})
 }

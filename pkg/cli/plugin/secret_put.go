@@ -42,8 +42,9 @@ If any of the input cannot be read, nothing is written.`,
 	ifVersion := f.Int("if-version", 0, "write only if this is the current version; 0 means only if there is none")
 	f.BoolVar(&options.Patch, "patch", false, "keep the current version's other keys")
 
-	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		path := args[0]
+	var in *secretInput
+	r.complete = func() error {
+		path := r.args[0]
 		if first, _, _ := strings.Cut(path, "/"); strings.Contains(first, "=") {
 			return errors.New("the first argument is the secret's path, and KEY=VALUE comes after it")
 		}
@@ -53,27 +54,28 @@ If any of the input cannot be read, nothing is written.`,
 		if f.Changed("if-version") {
 			options.IfVersion = ifVersion
 		}
-		in := newSecretInput(cmd.InOrStdin(), cmd.ErrOrStderr())
-		if err := in.addAll(args[1:], *files, *envFiles); err != nil {
+		in = newSecretInput(cmd.InOrStdin(), cmd.ErrOrStderr())
+		if err := in.addAll(r.args[1:], *files, *envFiles); err != nil {
 			return fmt.Errorf("%w; nothing was written", err)
 		}
-
-		return r.withVault(func(ctx context.Context, vault *uservault.Client) error {
-			version, err := vault.Put(ctx, path, in.values, options)
-			if err != nil {
-				return explainPutError(err, path, options)
-			}
-			for _, key := range slices.Sorted(maps.Keys(in.values)) {
-				if uservault.StoredAsBase64(in.values[key]) {
-					cmd.PrintErrf("note: %s is stored as base64: "+
-						"an ExternalSecret needs decodingStrategy: Base64 for it\n", key)
-				}
-			}
-			fmt.Fprintf(cmd.OutOrStdout(), "secret %s version %d written\n", path, version)
-			return nil
-		})
+		return nil
 	}
-	return cmd
+
+	return r.runWithVault(func(ctx context.Context, vault *uservault.Client) error {
+		path := r.args[0]
+		version, err := vault.Put(ctx, path, in.values, options)
+		if err != nil {
+			return explainPutError(err, path, options)
+		}
+		for _, key := range slices.Sorted(maps.Keys(in.values)) {
+			if uservault.StoredAsBase64(in.values[key]) {
+				cmd.PrintErrf("note: %s is stored as base64: "+
+					"an ExternalSecret needs decodingStrategy: Base64 for it\n", key)
+			}
+		}
+		fmt.Fprintf(cmd.OutOrStdout(), "secret %s version %d written\n", path, version)
+		return nil
+	})
 }
 
 func explainPutError(err error, path string, options uservault.PutOptions) error {

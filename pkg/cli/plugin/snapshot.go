@@ -26,26 +26,26 @@ To use a Snapshot, see kubectl slipway restore and kubectl slipway clone.`,
 	name := cmd.Flags().String("name", "", "the same as NAME (default: the cluster's name and a random suffix)")
 	wait := cmd.Flags().Bool("wait", true, "wait until the Snapshot is stored")
 
-	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		if len(args) > 1 {
+	r.complete = func() error {
+		if len(r.args) > 1 {
 			if *name != "" {
 				return errors.New("the Snapshot's name is given twice")
 			}
-			*name = args[1]
+			*name = r.args[1]
 		}
-		return r.inBoundWorkspace(args[0], func(ctx context.Context, w *workspace) error {
-			created, err := takeSnapshot(ctx, w, args[0], *name)
-			if err != nil || !*wait {
-				return r.printResult(created, err)
-			}
-			stored, err := w.Snapshots.WaitForReady(ctx, created, cmd.ErrOrStderr())
-			if err == nil || errors.Is(err, userclient.ErrDeleted) || errors.Is(err, userclient.ErrSnapshotFailed) {
-				return r.printResult(stored, err)
-			}
-			return fmt.Errorf("%w; it is retried until you run kubectl delete snapshot %s", err, created.Name)
-		})
+		return nil
 	}
-	return cmd
+	return r.runInBoundWorkspace(func(ctx context.Context, w *workspace) error {
+		created, err := takeSnapshot(ctx, w, r.args[0], *name)
+		if err != nil || !*wait {
+			return r.printResult(created, err)
+		}
+		stored, err := w.Snapshots.WaitForReady(ctx, created, cmd.ErrOrStderr())
+		if err == nil || errors.Is(err, userclient.ErrDeleted) || errors.Is(err, userclient.ErrSnapshotFailed) {
+			return r.printResult(stored, err)
+		}
+		return fmt.Errorf("%w; it is retried until you run kubectl delete snapshot %s", err, created.Name)
+	})
 }
 
 // takeSnapshot fails at once for a cluster of which the provider could never take a snapshot.

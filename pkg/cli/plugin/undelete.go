@@ -31,32 +31,32 @@ not come back: create them again.`,
 	newName := cmd.Flags().String("name", "", "bring it back under this name (default: the name that it had)")
 	wait := cmd.Flags().Bool("wait", true, "wait until the cluster is Ready")
 
-	cmd.RunE = func(_ *cobra.Command, args []string) error {
+	r.complete = func() error {
 		if cmd.Flags().Changed("name") && *newName == "" {
 			return errors.New("--name is empty")
 		}
-		name := trimKind(trimKind(args[0], "cluster"), "deletedcluster")
-		return r.inBoundWorkspace(name, func(ctx context.Context, w *workspace) error {
-			deleted, err := findLastDeleted(ctx, w, name)
-			if err != nil {
-				return err
-			}
-			cmd.PrintErrf("Undeleting %s, which was deleted %s ago.\n",
-				deleted.Name, age(deleted.Status.DeletedAt.Time))
-
-			cluster, err := w.DeletedClusters.Undelete(ctx, deleted, cmp.Or(*newName, deleted.Status.ClusterName))
-			switch {
-			case err != nil:
-				return fmt.Errorf("cannot undelete %s: %w", name, err)
-			case !*wait:
-				return r.print(cluster)
-			case cluster.Spec.Power == v1alpha1.PowerOff:
-				return r.printResult(w.Clusters.WaitForData(ctx, cluster))
-			}
-			return r.printResult(w.Clusters.WaitForReady(ctx, cluster, cmd.ErrOrStderr()))
-		})
+		r.args[0] = trimKind(trimKind(r.args[0], "cluster"), "deletedcluster")
+		return nil
 	}
-	return cmd
+	return r.runInBoundWorkspace(func(ctx context.Context, w *workspace) error {
+		deleted, err := findLastDeleted(ctx, w, r.args[0])
+		if err != nil {
+			return err
+		}
+		cmd.PrintErrf("Undeleting %s, which was deleted %s ago.\n",
+			deleted.Name, age(deleted.Status.DeletedAt.Time))
+
+		cluster, err := w.DeletedClusters.Undelete(ctx, deleted, cmp.Or(*newName, deleted.Status.ClusterName))
+		switch {
+		case err != nil:
+			return fmt.Errorf("cannot undelete %s: %w", r.args[0], err)
+		case !*wait:
+			return r.print(cluster)
+		case cluster.Spec.Power == v1alpha1.PowerOff:
+			return r.printResult(w.Clusters.WaitForData(ctx, cluster))
+		}
+		return r.printResult(w.Clusters.WaitForReady(ctx, cluster, cmd.ErrOrStderr()))
+	})
 }
 
 // findLastDeleted returns the most recent DeletedCluster for a name. It first waits for a deletion that is in progress,

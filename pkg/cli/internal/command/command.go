@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/signal"
 	"regexp"
@@ -12,6 +13,7 @@ import (
 	"runtime/debug"
 	"strings"
 	"syscall"
+	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 )
@@ -77,6 +79,17 @@ func Args(least, most int) cobra.PositionalArgs {
 		return nil
 	}
 }
+
+// Group makes cmd a group of subcommands, which prints its help and rejects an unknown subcommand. It returns cmd.
+func Group(cmd *cobra.Command, subcommands ...*cobra.Command) *cobra.Command {
+	cmd.Args = Args(0, 0)
+	cmd.RunE = func(*cobra.Command, []string) error { return cmd.Help() }
+	cmd.AddCommand(subcommands...)
+	return cmd
+}
+
+// NewTable returns a writer that aligns tab-separated columns. The caller has to flush it.
+func NewTable(out io.Writer) *tabwriter.Writer { return tabwriter.NewWriter(out, 0, 0, 3, ' ', 0) }
 
 // Version returns the version command.
 func Version() *cobra.Command {

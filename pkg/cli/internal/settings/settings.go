@@ -6,7 +6,6 @@ package settings
 import (
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -105,19 +104,14 @@ func readMapping(path string) ([]*yaml.Node, error) {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 
-	var mapping *yaml.Node
-	decoder := yaml.NewDecoder(strings.NewReader(text))
-	for {
-		var document yaml.Node
-		err := decoder.Decode(&document)
-		if errors.Is(err, io.EOF) {
-			break
-		}
-		if err != nil {
-			return nil, fmt.Errorf("%s: %s: write plain YAML, indented with spaces",
-				path, strings.TrimPrefix(err.Error(), "yaml: "))
-		}
+	documents, err := yamlfile.Parse(text)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %s: write plain YAML, indented with spaces",
+			path, strings.TrimPrefix(err.Error(), "yaml: "))
+	}
 
+	var mapping *yaml.Node
+	for _, document := range documents {
 		switch root := document.Content[0]; {
 		case root.ShortTag() == nullTag: // an empty document
 		case mapping != nil:

@@ -6,9 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 
+	"slipway.dev/slipway/pkg/internal/files/fileinfo"
 	"slipway.dev/slipway/pkg/internal/protocol/peer"
 	"slipway.dev/slipway/pkg/internal/secrets/vault"
 	"slipway.dev/slipway/pkg/internal/secrets/vaultserver"
@@ -21,7 +21,7 @@ import (
 
 func (d *Doctor) checkSnapshots(ctx context.Context) {
 	snapshots := d.Dir.Snapshots()
-	if _, err := os.Stat(snapshots.SettingsFile()); err != nil {
+	if !fileinfo.Exists(snapshots.SettingsFile()) {
 		return
 	}
 	settings, err := snapshots.Settings()
@@ -80,7 +80,7 @@ func (d *Doctor) checkSupervisedVault() bool {
 }
 
 func (d *Doctor) checkPostgres(ctx context.Context) {
-	if _, err := os.Stat(d.Dir.PostgresSettingsFile()); err != nil {
+	if !fileinfo.Exists(d.Dir.PostgresSettingsFile()) {
 		return
 	}
 	var finding string

@@ -25,7 +25,7 @@ var defaultKeyFiles = map[string]string{"installation-key-file": "snapshot.key",
 func Read(dir state.Dir) map[string]string {
 	upSettings, _ := up.ReadSettings(dir)
 	host, _ := state.ReadOrZero[state.Host](dir.HostFile())
-	snapshots, _ := state.ReadOrZero[state.SnapshotSettings](dir.Snapshots().SettingsFile())
+	snapshots, _ := dir.Snapshots().Settings()
 	postgres, _ := state.ReadOrZero[state.PostgresSettings](dir.PostgresSettingsFile())
 	vault, _ := state.ReadOrZero[state.VaultServer](dir.VaultFile())
 	external := cmp.Or(dir.ExternalVault(), &state.VaultServer{})
