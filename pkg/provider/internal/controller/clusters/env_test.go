@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -24,6 +25,7 @@ import (
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/k3s/catalog"
 	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/internal/network/pki"
 	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/internal/storage/datastore"
@@ -47,6 +49,19 @@ const (
 func TestMain(m *testing.M) {
 	slog.SetDefault(slog.New(slog.DiscardHandler))
 	os.Exit(m.Run())
+}
+
+var sharedKeys = sync.OnceValues(func() (*state.Keys, error) { return state.NewKeys("shared") })
+
+// newKeys gives a cluster only a server authority of its own. An RSA key for each would take most of the tests' time.
+func newKeys(id state.ID) (*state.Keys, error) {
+	shared, err := sharedKeys()
+	if err != nil {
+		return nil, err
+	}
+	keys := *shared
+	keys.ServerCA, err = pki.NewCA(string(id))
+	return &keys, err
 }
 
 // env is an installation with one workspace, called team. Its helpers return once the controllers have settled.
@@ -134,6 +149,7 @@ func (h *testHost) start() {
 		Name: o.name, MultiHost: o.name != "", Dir: h.dir,
 		Configure: func(config *hosts.Config) {
 			host.Store = store.New(config.Dir, config.Self, e.postgres)
+			host.Store.NewKeys = newKeys
 			config.Clusters, config.Capacity.Clusters = host.Store.Count, int64(o.maxClusters)
 			config.Versions, config.Labels = e.catalog(stable).VersionNames, map[string]string{"name": config.Self.Name}
 		},

@@ -22,6 +22,8 @@ type Store struct {
 	Dir       state.Dir
 	Databases Databases
 	Aliases   *Aliases
+	// NewKeys makes a new cluster's keys.
+	NewKeys func(state.ID) (*state.Keys, error)
 
 	mu sync.Mutex
 	// byKey has several ids for a name whose earlier Clusters were deleted without being finalized.
@@ -40,6 +42,7 @@ func New(dir state.Dir, host *state.Host, server Postgres) *Store {
 		Dir:       dir,
 		Databases: Databases{Server: server, dir: dir},
 		Aliases:   &Aliases{names: dir.Names(), host: host, holders: map[string]state.ID{}},
+		NewKeys:   state.NewKeys,
 		byKey:     map[kcpwatch.Key][]state.ID{},
 		indexed:   map[state.ID]bool{},
 		owners:    map[state.ID]state.Owner{},
@@ -124,7 +127,7 @@ func (s *Store) Create(
 	ctx context.Context, record *state.Cluster, keys *state.Keys, fill ...func(state.ClusterDir) error,
 ) (err error) {
 	if keys == nil {
-		if keys, err = state.NewKeys(record.ID); err != nil {
+		if keys, err = s.NewKeys(record.ID); err != nil {
 			return err
 		}
 	}
