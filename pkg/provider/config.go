@@ -118,7 +118,7 @@ func Defaults() Config {
 // complete fills in the defaults, and validates the settings that do not depend on the state folder.
 func (c *Config) complete() error {
 	if c.KCP == nil {
-		return errors.New("no kcp is named: give the --kubeconfig that slipway install wrote")
+		return errors.New("no kcp is configured: give the --kubeconfig that slipway install wrote")
 	}
 	if !isDialable(c.PublicAddress) {
 		return fmt.Errorf("--public-address %q is not a host:port that users can dial, "+

@@ -16,6 +16,11 @@ func TestCheckNamesTheFlagThatIsWrong(t *testing.T) {
 	folder := t.TempDir()
 	token, missing := filepath.Join(folder, "token"), filepath.Join(folder, "missing", "file")
 	require.NoError(t, os.WriteFile(token, []byte("token"), 0o600))
+	classes := filepath.Join(folder, "classes.yaml")
+	require.NoError(t, os.WriteFile(classes, []byte(`classes:
+  - {name: far, driver: exec, command: [sh], cpu: 1, memory: 1Gi, maxMachines: 1}
+  - {name: near, driver: local, cpu: 1, memory: 1Gi, maxMachines: 1}
+`), 0o600))
 	externalVault := func(address string) func(*Config) {
 		return func(c *Config) { c.VaultAddress, c.VaultTokenFile = address, token }
 	}
@@ -45,6 +50,9 @@ func TestCheckNamesTheFlagThatIsWrong(t *testing.T) {
 		"is not a URL":                    externalVault("ftp://vault.invalid"),
 		"in the clear":                    externalVault("http://vault.invalid"),
 		"share a vault server":            func(c *Config) { c.Host.PeerAddress = "a.invalid:7443" },
+		`class "near" has the local driver`: func(c *Config) {
+			c.Nodes = Nodes{Address: "203.0.113.7", ClassesFile: classes}
+		},
 		"share their snapshots": func(c *Config) {
 			externalVault("http://127.0.0.1:8200")(c)
 			c.Host.PeerAddress = "a.invalid:7443"

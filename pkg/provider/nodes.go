@@ -9,6 +9,7 @@ import (
 	"io"
 	"log/slog"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"slipway.dev/slipway/pkg/internal/components"
@@ -93,27 +94,26 @@ func (n Nodes) parseRoutes() (routes scope.NodeSettings, err error) {
 func (n Nodes) readClasses(ctx context.Context, progress io.Writer) (all []classes.Class, err error) {
 	switch {
 	case n.ClassesFile != "":
-		all, err = classes.Load(n.ClassesFile)
+		if all, err = classes.Load(n.ClassesFile); err != nil {
+			return nil, err
+		}
 	case n.Local:
 		all = classes.Default(hostMemoryMB())
 	}
-	if err == nil && n.Local {
-		err = local.Prepare(ctx, progress)
-	}
-	if err != nil {
-		return nil, err
-	}
 
+	isLocal := func(class classes.Class) bool { return class.Driver == classes.Local }
+	if i := slices.IndexFunc(all, isLocal); i >= 0 && !n.Local {
+		return nil, fmt.Errorf("class %q has the local driver, which gives tenants this host: "+
+			"allow that with --local-nodes", all[i].Name)
+	}
 	for _, class := range all {
-		if class.Driver == classes.Local && !n.Local {
-			return nil, fmt.Errorf("class %q has the local driver, which gives tenants this host: "+
-				"allow that with --local-nodes", class.Name)
-		}
-		if class.Driver != classes.Local && n.Address == "" {
+		if !isLocal(class) && n.Address == "" {
 			fmt.Fprintf(progress, "warning: without --node-address, the machines of the class %s "+
 				"reach their clusters only if they are local nodes\n", class.Name)
-			break
 		}
+	}
+	if n.Local {
+		return all, local.Prepare(ctx, progress)
 	}
 	return all, nil
 }

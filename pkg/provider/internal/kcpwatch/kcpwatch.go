@@ -32,6 +32,11 @@ func (k Key) String() string { return k.LogicalCluster.String() + "|" + k.Name }
 // KeyOf returns an object's key.
 func KeyOf(obj metav1.Object) Key { return Key{logicalcluster.From(obj), obj.GetName()} }
 
+// KeyOfOwner returns the key of the object that a record on disk belongs to.
+func KeyOfOwner(owner state.Owner) Key {
+	return Key{logicalcluster.Name(owner.LogicalCluster), owner.Name}
+}
+
 // ClusterOf returns the key of the Cluster that an object names, or else its own.
 func ClusterOf(obj metav1.Object) Key {
 	key := KeyOf(obj)

@@ -22,7 +22,6 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/rollout"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/scope"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/spares"
-	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/store"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/teardown"
 	"slipway.dev/slipway/pkg/provider/internal/controller/nodepools"
 	"slipway.dev/slipway/pkg/provider/internal/controller/policies"
@@ -189,7 +188,7 @@ func (c *Controller) MayWake(id state.ID) error {
 	if err != nil {
 		return nil //nolint:nilerr // the keeper reports a record that cannot be read
 	}
-	defer c.queue.Add(store.KeyOf(record))
+	defer c.queue.Add(kcpwatch.KeyOfOwner(record.Owner))
 	return c.reconciler.reserveWake(record)
 }
 

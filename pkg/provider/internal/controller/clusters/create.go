@@ -15,9 +15,9 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/restore"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/rollout"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/scope"
-	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/store"
 	"slipway.dev/slipway/pkg/provider/internal/controller/policies"
 	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots"
+	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 	"slipway.dev/slipway/pkg/provider/internal/reconcile"
 )
 
@@ -103,7 +103,9 @@ func (r *reconciler) admit(ctx context.Context, s *scope.Scope, create func() er
 	return r.placer.Assign(ctx, s, create)
 }
 
-func (r *reconciler) createFromSnapshot(ctx context.Context, s *scope.Scope, load phase) error {
+func (r *reconciler) createFromSnapshot(ctx context.Context, s *scope.Scope,
+	load func(context.Context, *scope.Scope) error,
+) error {
 	began := time.Now()
 	if err := load(ctx, s); err != nil {
 		s.SetCondition(v1alpha1.ConditionRestored, reconcile.StateOf(err))
@@ -150,7 +152,7 @@ func (r *reconciler) createEmpty(ctx context.Context, s *scope.Scope, record *st
 func (r *reconciler) reserveWake(record *state.Cluster) error {
 	ctx, cancel := context.WithTimeout(context.Background(), wakeGracePeriod/2)
 	defer cancel()
-	done, err := r.policies.Reserve(ctx, policies.Awake, store.KeyOf(record), record.Owner.UID)
+	done, err := r.policies.Reserve(ctx, policies.Awake, kcpwatch.KeyOfOwner(record.Owner), record.Owner.UID)
 	time.AfterFunc(wakeGracePeriod, done)
 	if policies.IsRefusal(err) {
 		return err

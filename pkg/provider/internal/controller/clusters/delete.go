@@ -26,7 +26,7 @@ import (
 // Secrets and namespaces of a workspace that is being deleted go in any order.
 func (r *reconciler) reconcileDelete(ctx context.Context, s *scope.Scope) error {
 	if slices.Contains(s.Cluster.Finalizers, v1alpha1.ClusterFinalizer) {
-		return runPhases(ctx, s,
+		return reconcile.RunPhases(ctx, s,
 			r.markDeleting,
 			r.awaitSnapshots,
 			r.deleteData,

@@ -9,7 +9,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/scope"
-	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/store"
+	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 	"slipway.dev/slipway/pkg/provider/internal/reconcile"
 )
 
@@ -36,7 +36,7 @@ func (r *reconciler) reconcileOrphan(ctx context.Context, record *state.Cluster)
 	if !r.host.KCP.Cache.HasSynced(owner.Endpoint) {
 		return nil
 	}
-	key, uid := store.KeyOf(record), types.UID(owner.UID)
+	key, uid := kcpwatch.KeyOfOwner(record.Owner), types.UID(owner.UID)
 	exists, err := r.host.KCP.Exists(ctx, owner.Endpoint, kube.Clusters.Resource, key, uid)
 	switch {
 	case err != nil:

@@ -44,19 +44,6 @@ type reconciler struct {
 	metrics     *metrics
 }
 
-// phase is one step of a reconciliation. An error stops the later phases, and package reconcile says what it means for
-// the queue.
-type phase func(context.Context, *scope.Scope) error
-
-func runPhases(ctx context.Context, s *scope.Scope, phases ...phase) error {
-	for _, run := range phases {
-		if err := run(ctx, s); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 func (r *reconciler) newScope(key kcpwatch.Key) *scope.Scope {
 	s := &scope.Scope{Host: r.host, Key: key, RequeueAfter: func(delay time.Duration) { r.queue.AddAfter(key, delay) }}
 	s.Cluster, s.Credentials, s.Workspace = r.host.KCP.Cache.Cluster(key)
@@ -83,7 +70,7 @@ func (r *reconciler) reconcile(ctx context.Context, key kcpwatch.Key) error {
 func (r *reconciler) reconcileCluster(ctx context.Context, s *scope.Scope) (credentialsDue bool, err error) {
 	defer func() { err = errors.Join(err, r.updateStatus(ctx, s)) }()
 
-	if err := runPhases(ctx, s, r.loadAndRevoke, checkLease, r.reconcileOrphans, r.reconcilePlacement); err != nil {
+	if err := reconcile.RunPhases(ctx, s, r.loadAndRevoke, checkLease, r.reconcileOrphans, r.reconcilePlacement); err != nil {
 		return false, err
 	}
 	switch {
@@ -93,7 +80,7 @@ func (r *reconciler) reconcileCluster(ctx context.Context, s *scope.Scope) (cred
 		err := r.reconcileDelete(ctx, s)
 		return err == nil, err
 	}
-	return true, runPhases(ctx, s,
+	return true, reconcile.RunPhases(ctx, s,
 		addFinalizer,
 		reconcileTTL,
 		r.reconcileRestore,

@@ -11,8 +11,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/kcp-dev/logicalcluster/v3"
-
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/nodes/classes"
 	"slipway.dev/slipway/pkg/internal/nodes/driver"
@@ -178,7 +176,7 @@ func (c *Controller) syncSharedRecord(name string) {
 func (c *Controller) policyHolders() map[string]policies.Holder {
 	holders := map[string]policies.Holder{}
 	for _, m := range c.store.List(machines.Exists) {
-		key := clusterKeyOf(m)
+		key := kcpwatch.KeyOfOwner(m.Owner)
 		holders[m.Name] = policies.Holder{In: key.LogicalCluster, Elsewhere: !c.config.Hosts.OwnsCluster(key)}
 	}
 	return holders
@@ -199,7 +197,7 @@ func (c *Controller) enqueue(key kcpwatch.Key, mayStart bool) {
 	}
 }
 
-func (c *Controller) enqueueMachine(m *state.Machine) { c.enqueue(clusterKeyOf(m), true) }
+func (c *Controller) enqueueMachine(m *state.Machine) { c.enqueue(kcpwatch.KeyOfOwner(m.Owner), true) }
 
 func (c *Controller) clusterChanged(key kcpwatch.Key) {
 	cached := c.config.KCP.Cache.Nodes(key)
@@ -225,8 +223,4 @@ func (c *Controller) tryRemoveWorker(key kcpwatch.Key) bool {
 	}
 	delete(c.workers, key)
 	return true
-}
-
-func clusterKeyOf(m *state.Machine) kcpwatch.Key {
-	return kcpwatch.Key{LogicalCluster: logicalcluster.Name(m.Owner.LogicalCluster), Name: m.Owner.Name}
 }

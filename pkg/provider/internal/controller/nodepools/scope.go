@@ -55,7 +55,7 @@ func (c *Controller) newScope(key kcpwatch.Key, w *worker) *scope {
 		s.pools = append(s.pools, &pool{NodePool: object, poolHistory: histories[object.UID]})
 	}
 	w.pools = histories
-	for _, record := range c.store.List(func(m *state.Machine) bool { return clusterKeyOf(m) == key }) {
+	for _, record := range c.store.List(func(m *state.Machine) bool { return kcpwatch.KeyOfOwner(m.Owner) == key }) {
 		s.addMachine(record)
 	}
 	return s

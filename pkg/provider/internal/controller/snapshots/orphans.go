@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/kcp-dev/logicalcluster/v3"
 	"k8s.io/apimachinery/pkg/types"
 
 	"slipway.dev/slipway/apis/v1alpha1"
@@ -69,7 +68,7 @@ func (r *reconciler) markOrphaned(ctx context.Context, record *state.Snapshot) e
 	}
 	ctx, cancel := context.WithTimeout(ctx, kcpTimeout)
 	defer cancel()
-	key := kcpwatch.Key{LogicalCluster: logicalcluster.Name(owner.LogicalCluster), Name: owner.Name}
+	key := kcpwatch.KeyOfOwner(owner)
 	exists, err := r.kcp.Exists(ctx, owner.Endpoint, kube.Snapshots.Resource, key, types.UID(owner.UID))
 	if err != nil {
 		return fmt.Errorf("ask kcp whether the Snapshot %s exists: %w", owner.Name, err)

@@ -39,7 +39,7 @@ type reconciler struct {
 
 // phase is one step for one Snapshot. An error stops that Snapshot's later phases, and package reconcile says what it
 // means for the queue.
-type phase func(context.Context, *snapshotScope) error
+type phase = func(context.Context, *snapshotScope) error
 
 // errDone stops a Snapshot's later phases when there is nothing left for them to do.
 var errDone = reconcile.Waiting("", "done")
@@ -81,12 +81,7 @@ func (r *reconciler) reconcile(ctx context.Context, key kcpwatch.Key) error {
 func (r *reconciler) runPhases(ctx context.Context, cluster *clusterScope, phases ...phase) (all error) {
 	for i, object := range cluster.snapshots {
 		s := &snapshotScope{clusterScope: cluster, object: object, record: r.records.ForObject(object)}
-		var err error
-		for _, run := range phases {
-			if err = run(ctx, s); err != nil {
-				break
-			}
-		}
+		err := reconcile.RunPhases(ctx, s, phases...)
 		all = errors.Join(all, err, s.updateStatus(ctx, cmp.Or(s.ready, reconcile.StateOf(err))))
 		cluster.snapshots[i] = s.object
 	}

@@ -136,10 +136,6 @@ func (c *Controller) RequestLogin(cluster *state.Cluster) error {
 		return &reconcile.WaitingError{State: setupFailed} // The workspace is being retried with backoff.
 	}
 	c.queue.Add(name)
-	if _, binding, _ := c.config.KCP.Cache.Vault(name); binding == nil {
-		return reconcile.Waiting(v1alpha1.ReasonNotInstalled,
-			"this workspace's binding has no vaults: ask the operator to run slipway install again")
-	}
 	return reconcile.Waiting(v1alpha1.ReasonStarting, "bringing the cluster's login to the vault up to date")
 }
 

@@ -14,7 +14,6 @@ import (
 	"slipway.dev/slipway/pkg/internal/process/proclock"
 	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/store"
 	"slipway.dev/slipway/pkg/provider/internal/controller/policies"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 	"slipway.dev/slipway/pkg/provider/internal/trigger"
@@ -81,7 +80,7 @@ func (m *Manager) Track(record *state.Cluster) {
 		return
 	}
 	ctx, cancel := context.WithCancel(context.Background())
-	w := &watch{id: record.ID, key: store.KeyOf(record), uid: record.Owner.UID, cancel: cancel, recheck: trigger.New()}
+	w := &watch{id: record.ID, key: kcpwatch.KeyOfOwner(record.Owner), uid: record.Owner.UID, cancel: cancel, recheck: trigger.New()}
 	m.watches[w.id] = w
 	m.running.Go(func() { m.runWatch(ctx, w) })
 }

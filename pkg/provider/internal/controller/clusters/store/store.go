@@ -9,7 +9,6 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/kcp-dev/logicalcluster/v3"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -48,11 +47,6 @@ func New(dir state.Dir, host *state.Host, server Postgres) *Store {
 		owners:    map[state.ID]state.Owner{},
 		reserved:  sets.New[types.UID](),
 	}
-}
-
-// KeyOf returns the key of a record's Cluster. That of a spare is zero.
-func KeyOf(record *state.Cluster) kcpwatch.Key {
-	return kcpwatch.Key{LogicalCluster: logicalcluster.Name(record.Owner.LogicalCluster), Name: record.Owner.Name}
 }
 
 // ObjectName returns the name by which the front finds a Cluster's cluster.
@@ -181,6 +175,6 @@ func (s *Store) Remove(record *state.Cluster) error {
 	if err := s.Dir.Remove(record.ID); err != nil {
 		return err
 	}
-	s.Forget(KeyOf(record), record.ID)
+	s.Forget(kcpwatch.KeyOfOwner(record.Owner), record.ID)
 	return nil
 }

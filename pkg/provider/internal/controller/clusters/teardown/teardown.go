@@ -15,7 +15,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/process/proclock"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/scope"
-	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/store"
+	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 )
 
 // ErrLastSnapshot means that a deleted cluster's data stays, because the snapshot for an undelete has failed.
@@ -115,7 +115,7 @@ func (t *Teardown) Resume(ctx context.Context, record *state.Cluster) error {
 }
 
 func (t *Teardown) stop(ctx context.Context, record *state.Cluster) (proclock.Lock, error) {
-	t.Host.Store.Aliases.Release(store.KeyOf(record), record.ID)
+	t.Host.Store.Aliases.Release(kcpwatch.KeyOfOwner(record.Owner), record.ID)
 	return t.Host.Keepers.Stop(ctx, record.ID)
 }
 
@@ -126,6 +126,6 @@ func (t *Teardown) RemoveLocalCopy(ctx context.Context, record *state.Cluster) e
 		return err
 	}
 	defer lock.Close()
-	defer t.Vaults.WorkspaceChanged(store.KeyOf(record).LogicalCluster)
+	defer t.Vaults.WorkspaceChanged(kcpwatch.KeyOfOwner(record.Owner).LogicalCluster)
 	return t.Host.Store.Remove(record)
 }
