@@ -3,123 +3,81 @@
 package e2e
 
 import (
-	"bytes"
 	"io/fs"
-	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/e2e/internal/stack"
 )
 
-// withKeyOf returns a login that goes to one cluster, and trusts it, with another's credential.
-func withKeyOf(t *testing.T, to, holder stack.Cluster) stack.Login {
-	t.Helper()
-	config := holder.Config(t)
-	return to.Edited(t, func(_ *clientcmdapi.Cluster, user *clientcmdapi.AuthInfo) {
-		user.ClientCertificateData, user.ClientKeyData = config.CertData, config.KeyData
-	})
-}
-
-func refused(t *testing.T, login stack.Login) {
-	t.Helper()
-	login.Kubectl("get", "--raw", "/api/v1/namespaces").Fails(t, "You must be logged in")
-}
-
-func TestTwoWorkspacesEachGetTheirOwnCluster(t *testing.T) {
-	t.Parallel()
-	typed := shared.Workspace(t, stack.Bound, "alice")
-	plain := shared.Workspace(t, stack.Unbound, "bob")
+// TestCreate is the main job, and the only e2e test of "make check": two workspaces each get their own cluster.
+func TestCreate(t *testing.T) {
+	parallel(t, 30*time.Second)
+	alice, bob := shared.Workspace(t, stack.Bound, "alice"), shared.Workspace(t, stack.Unbound, "bob")
 	for _, args := range [][]string{{"create", "dev"}, {"list"}, {"delete", "dev"}, {"kubeconfig", "dev"}} {
-		plain.Kubectl(append([]string{"slipway"}, args...)...).Fails(t, plain.Path+" is not bound", "kubectl slipway bind")
+		bob.Plugin(args...).Fails(t, bob.Path+" is not bound", "kubectl slipway bind")
 	}
-	stack.Contains(t, plain.Kubectl("slipway", "bind").Run(t), "secrets", "events", "logicalclusters", "workspaces", "Accepted")
+	stack.Contains(t, bob.Plugin("bind").Run(t), "secrets", "events", "logicalclusters", "workspaces", "Accepted")
+	bob.Plugin("create", "dev", "--wait=false",
+		"--service-cidr=10.99.0.0/24", "--pod-cidr=10.100.0.0/16", "--dns-domain=bob.test").Run(t)
 
-	typed.Apply(t, "{apiVersion: slipway.dev/v1alpha1, kind: Cluster, metadata: {name: dev}}")
-	b := plain.Create(t, "dev", "--service-cidr=10.99.0.0/24", "--pod-cidr=10.100.0.0/16", "--dns-domain=bob.test")
-	typed.Await(t, "condition=Ready", "cluster", "dev")
-	a := typed.Open(t, "dev")
-
-	if a.ID() == "" || a.ID() == b.ID() {
-		t.Errorf("the ids are %q and %q", a.ID(), b.ID())
-	}
-	if bytes.Equal(a.Config(t).CAData, b.Config(t).CAData) {
-		t.Error("both have the same CA")
-	}
-	a.Kubectl("create", "configmap", "only-in-a").Run(t)
-	b.Kubectl("get", "configmap", "only-in-a").Fails(t, "NotFound")
-	refused(t, withKeyOf(t, a, b))
-	refused(t, withKeyOf(t, b, a))
-
-	t.Run("networking applies", func(t *testing.T) {
-		for cluster, want := range map[stack.Cluster]string{a: "10.43.0.1", b: "10.99.0.1"} {
-			if got := cluster.Kubectl("get", "service", "kubernetes", "-o", "jsonpath={.spec.clusterIP}").Run(t); got != want {
-				t.Errorf("the kubernetes Service has %s, not %s", got, want)
-			}
-		}
-		b.Await(t, "create", "configmap", "cluster-dns", "-n", "kube-system")
-		stack.Contains(t, b.Kubectl("get", "configmap", "cluster-dns", "-n", "kube-system", "-o", "yaml").Run(t), "bob.test")
-		b.Apply(t, "{apiVersion: v1, kind: Node, metadata: {name: unreal}}")
-		b.Await(t, "jsonpath={.spec.podCIDR}=10.100.0.0/24", "node", "unreal")
-	})
-	t.Run("the status tells", func(t *testing.T) {
-		if s := a.Status; s.Phase != v1alpha1.ClusterReady || s.Version != stable || s.Endpoint != a.Config(t).Host || s.TLSServerName != a.Config(t).ServerName || s.ObservedGeneration != 1 {
-			t.Errorf("the status is %+v", s)
-		}
-		stack.Contains(t, typed.Kubectl("get", "clusters").Run(t), "PHASE", "Ready", stable)
-		stack.Contains(t, typed.Kubectl("slipway", "list", "-o", "wide").Run(t), "dev", "Serving", a.ID())
-		stack.Contains(t, typed.Kubectl("slipway", "list", "-o", "jsonpath={.items[0].status.id}").Run(t), a.ID())
-		stack.Contains(t, typed.Kubectl("get", "events").Run(t), "Starting", "Issued", "Serving")
-		stack.Contains(t, stack.Slipway("status", "--state-dir", shared.Dir).Run(t), typed.Path, plain.Path)
-	})
-	t.Run("secrets are encrypted, in private files", func(t *testing.T) {
-		a.Kubectl("create", "secret", "generic", "s", "--from-literal=k=a-secret-value").Run(t)
-		a.Kubectl("create", "configmap", "c", "--from-literal=k=a-public-value").Run(t)
-		var stored []byte
-		stack.Must(t, filepath.WalkDir(shared.ClusterDir(a.ID()), func(path string, entry fs.DirEntry, err error) error {
-			if err != nil || entry.Name() == "slots" {
-				return fs.SkipDir
-			}
-			if info, err := entry.Info(); err == nil && info.Mode().Perm()&0o077 != 0 {
-				t.Errorf("%s has mode %s", path, info.Mode())
-			}
-			if strings.HasPrefix(entry.Name(), "state.db") && !strings.HasSuffix(path, "-shm") {
-				content, err := os.ReadFile(path)
-				stored = append(stored, content...)
-				return err
-			}
-			return nil
-		}))
-		if !bytes.Contains(stored, []byte("a-public-value")) || bytes.Contains(stored, []byte("a-secret-value")) {
-			t.Error("want the ConfigMap's value in the datastore, and not the Secret's")
-		}
-	})
-}
-
-func TestEverythingWorksAtTheInstantOfReady(t *testing.T) {
-	t.Parallel()
-	w := shared.Workspace(t, stack.Bound, "alice")
-	w.Kubectl("slipway", "create", "dev", "--wait=false").Run(t)
-	c := w.Open(t, "dev")
-	client := c.Client(t)
-	w.Await(t, "condition=Ready", "cluster", "dev")
-
-	// With no retry: this one needs the default service account.
-	_, err := client.CoreV1().Pods("default").Create(t.Context(), &corev1.Pod{
+	// The first write follows Ready at once, with no retry. A pod needs the default service account.
+	alice.Apply(t, "{apiVersion: slipway.dev/v1alpha1, kind: Cluster, metadata: {name: dev}}")
+	pods := alice.Connect(t, "dev").Client(t).CoreV1().Pods("default")
+	alice.WaitForReady(t, "dev", v1alpha1.ReasonServing)
+	_, err := pods.Create(t.Context(), &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Name: "first"},
 		Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: "c", Image: "none"}}},
 	}, metav1.CreateOptions{})
-	stack.Must(t, err)
-	c.Apply(t, `
-apiVersion: v1
-kind: Namespace
-metadata: {name: app}
+	require.NoError(t, err)
+
+	bob.Wait(t, "condition=Ready", "cluster", "dev")
+	a, b := alice.Connect(t, "dev"), bob.Connect(t, "dev")
+
+	t.Run("the controllers act", func(t *testing.T) { testControllers(t, a) })
+	t.Run("the clusters are separate", func(t *testing.T) {
+		require.NotEmpty(t, a.ID())
+		require.NotEqual(t, a.ID(), b.ID())
+		require.NotEqual(t, a.Config(t).CAData, b.Config(t).CAData)
+		a.Kubectl("create", "configmap", "only-in-a").Run(t)
+		requireNoConfigMap(t, b.Login, "only-in-a")
+		requireUnauthorized(t, withCertificateOf(t, a, b))
+		requireUnauthorized(t, withCertificateOf(t, b, a))
+	})
+	t.Run("networking applies", func(t *testing.T) {
+		assert.Equal(t, "10.43.0.1", jsonPath(t, a.Login, "{.spec.clusterIP}", "service/kubernetes"))
+		assert.Equal(t, "10.99.0.1", jsonPath(t, b.Login, "{.spec.clusterIP}", "service/kubernetes"))
+		b.Kubectl("get", "configmap", "cluster-dns", "-n", "kube-system", "-o", "yaml").Retry(t, "bob.test")
+		b.Apply(t, objectYAML("Node", "unreal"))
+		b.Wait(t, "jsonpath={.spec.podCIDR}=10.100.0.0/24", "node", "unreal")
+	})
+	t.Run("the status describes the cluster", func(t *testing.T) {
+		assert.Equal(t, v1alpha1.ClusterReady, a.Status.Phase)
+		assert.Equal(t, stable, a.Status.Version)
+		assert.Equal(t, a.Config(t).Host, a.Status.Endpoint)
+		assert.Equal(t, a.Config(t).ServerName, a.Status.TLSServerName)
+		assert.EqualValues(t, 1, a.Status.ObservedGeneration)
+		stack.Contains(t, alice.Kubectl("get", "clusters").Run(t), "PHASE", "Ready", stable)
+		stack.Contains(t, alice.Plugin("list", "-o", "wide").Run(t), "dev", "Serving", a.ID())
+		stack.Contains(t, alice.Plugin("list", "-o", "jsonpath={.items[0].status.id}").Run(t), a.ID())
+		alice.Kubectl("get", "events").Retry(t, "Starting", "Issued", "Serving")
+		stack.Contains(t, shared.Slipway("status").Run(t), alice.Path, bob.Path)
+	})
+	t.Run("secrets are encrypted, in private files", func(t *testing.T) { testDataAtRest(t, a) })
+}
+
+func testControllers(t *testing.T, c stack.Cluster) {
+	c.Kubectl("apply", "-f", "-").WithStdin(widgetCRD + `---
+{apiVersion: v1, kind: Namespace, metadata: {name: app}}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -130,25 +88,44 @@ spec:
   template:
     metadata: {labels: {app: web}}
     spec: {containers: [{name: web, image: none}]}
----
-apiVersion: apiextensions.k8s.io/v1
-kind: CustomResourceDefinition
-metadata: {name: widgets.example.com}
-spec:
-  group: example.com
-  scope: Namespaced
-  names: {kind: Widget, plural: widgets}
-  versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]
-`)
-	c.Await(t, "condition=Established", "crd", "widgets.example.com")
+`).Run(t)
+	c.Wait(t, "condition=Established", "crd", "widgets.example.com")
 	c.Apply(t, "{apiVersion: example.com/v1, kind: Widget, metadata: {name: w, namespace: app}}")
-	c.Await(t, "jsonpath={.status.replicas}=2", "deployment", "web", "-n", "app")
-	c.Await(t, "jsonpath={.status.replicas}=2", "replicasets", "-l", "app=web", "-n", "app")
-	c.Await(t, "condition=PodScheduled=false", "pods", "-l", "app=web", "-n", "app")
-	if phases := c.Kubectl("get", "pods", "-n", "app", "-o", "jsonpath={.items[*].status.phase}").Run(t); phases != "Pending Pending" {
-		t.Errorf("the pods are %q", phases)
-	}
-	awaitK3sRights(t, c)
-	c.Kubectl("delete", "namespace", "app", "--timeout", stack.Patience.String()).Run(t)
+	c.Wait(t, "jsonpath={.status.replicas}=2", "deployment", "web", "-n", "app")
+	c.Wait(t, "jsonpath={.status.replicas}=2", "replicasets", "-l", "app=web", "-n", "app")
+	c.Wait(t, "condition=PodScheduled=false", "pods", "-l", "app=web", "-n", "app")
+	assert.Equal(t, "Pending Pending", jsonPath(t, c.Login, "{.items[*].status.phase}", "pods", "-n", "app"))
+
+	// k3s exits after 15 minutes without the right to watch EndpointSlices. Only its tunnel watches them by namespace.
+	tunnelWatch := regexp.MustCompile(
+		`(?m)^apiserver_longrunning_requests\{.*resource="endpointslices",scope="namespace",.*verb="WATCH".*\} 1$`)
+	stack.Eventually(t, "k3s to have its rights", func() error {
+		_, metrics := get(t, c.Config(t), "/metrics")
+		return stack.Expect(tunnelWatch.MatchString(metrics), "its tunnel watches nothing")
+	})
+
+	c.Kubectl("delete", "namespace", "app", "--timeout", stack.Timeout.String()).Run(t)
 	c.Kubectl("get", "namespace", "app").Fails(t, "NotFound")
+}
+
+func testDataAtRest(t *testing.T, c stack.Cluster) {
+	c.Apply(t, secretYAML("s", "k", "a-secret-value"))
+	c.Kubectl("create", "configmap", "c", "--from-literal=k=a-public-value").Run(t)
+
+	var stored strings.Builder
+	require.NoError(t, filepath.WalkDir(shared.ClusterDir(c.ID()),
+		func(path string, entry fs.DirEntry, err error) error {
+			if err != nil || entry.Name() == "slots" {
+				return fs.SkipDir
+			}
+			if info, err := entry.Info(); err == nil {
+				assert.Zero(t, info.Mode().Perm()&0o077, "%s has mode %s", path, info.Mode())
+			}
+			if strings.HasPrefix(entry.Name(), "state.db") && !strings.HasSuffix(path, "-shm") {
+				stored.WriteString(readFile(t, path))
+			}
+			return nil
+		}))
+	assert.True(t, strings.Contains(stored.String(), "a-public-value"), "the datastore lacks the ConfigMap's value")
+	assert.False(t, strings.Contains(stored.String(), "a-secret-value"), "the datastore has the Secret's value")
 }

@@ -3,128 +3,198 @@
 package e2e
 
 import (
-	"bytes"
+	"cmp"
+	"encoding/json"
 	"fmt"
-	"io"
 	"net/http"
 	"os"
 	"path/filepath"
-	"regexp"
-	"syscall"
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/e2e/internal/stack"
 )
 
-func rewrite(t *testing.T, file, pattern, replacement string) {
-	t.Helper()
-	content, err := os.ReadFile(file)
-	stack.Must(t, err)
-	changed := regexp.MustCompile(pattern).ReplaceAllLiteral(content, []byte(replacement))
-	require.False(t, bytes.Equal(content, changed), "%s has no %s", file, pattern)
-	stack.Must(t, os.WriteFile(file, changed, 0o600))
+// upgradeTest is a host that the released build has set up and filled, and what its user held then.
+type upgradeTest struct {
+	host    *stack.Standalone
+	w       stack.Workspace
+	c       stack.Cluster
+	viewer  stack.Login
+	revoked stack.Login
+	account stack.Login
 }
 
-// scripts/record-fixtures.sh has made each, with a release of that format.
-func TestAStateFolderOfEveryFormatOpens(t *testing.T) {
-	t.Parallel()
-	k3s, err := stack.Component("k3s")
-	stack.Must(t, err)
-	var current []byte
-	stack.Eventually(t, "a host", func() (err error) { current, err = os.ReadFile(filepath.Join(shared.Dir, "host.json")); return err })
-	for format := 1; ; format++ {
-		host := newOwnHost(t, "")
-		stack.Must(t, os.Mkdir(host.Dir, 0o700))
-		stack.Command{Path: "tar", Args: []string{"--extract", "--no-same-owner", "--file", fmt.Sprintf("testdata/format%d.tar.gz", format), "--directory", host.Dir}}.Run(t)
-		hostFile, mark := filepath.Join(host.Dir, "host.json"), fmt.Sprintf(`"format": %d,`, format)
+// TestUpgradeFromTheRelease follows the documented upgrade on an existing kcp, from a real build of the last release.
+func TestUpgradeFromTheRelease(t *testing.T) {
+	parallel(t, 70*time.Second)
+	u := startRelease(t)
+	host, oldKeeper := u.host, u.host.PID(t, "keeper", u.c.ID())
+	oldSlot := host.PID(t, "slot", u.c.ID())
+	require.Equal(t, host.Binary, executableOf(t, oldKeeper))
 
-		t.Log("as one of a newer format, it is refused and left as it is")
-		rewrite(t, hostFile, mark, `"format": 99,`)
-		listing := stack.Command{Path: "find", Args: []string{host.Dir, "-printf", "%p %s %T@\n"}}
-		before := listing.Run(t)
-		for _, command := range [][]string{
-			{"up"}, {"up", "--detach"}, {"front", "--listen", host.address}, {"provider", "--kubeconfig", shared.Admin(t, "root").Kubeconfig},
-			{"vault", "reset"}, {"replace-keepers"},
-		} {
-			host.Slipway(command...).Fails(t, "format 99", "run a newer slipway")
-		}
-		require.Equal(t, before, listing.Run(t))
-		rewrite(t, hostFile, `"format": 99,`, mark)
-		host.Slipway("up").Fails(t, "on another kcp")
-
-		t.Log("its cluster wakes with its data, for the kubeconfig of then")
-		clusters := host.Status(t).Clusters
-		require.Len(t, clusters, 1)
-		stack.Must(t, os.Mkdir(filepath.Join(host.Dir, "k3s"), 0o700))
-		rewrite(t, filepath.Join(host.ClusterDir(clusters[0].ID), "cluster.json"), `/var/lib/slipway/k3s/[^"]*`, k3s) // too large to keep
-		host.front(t)
-		login := stack.Login{Instance: shared, Kubeconfig: filepath.Join(host.Dir, "dev.kubeconfig")}.Edited(t, func(server *clientcmdapi.Cluster, _ *clientcmdapi.AuthInfo) {
-			server.Server = "https://" + host.address
-		})
-		stack.Eventually(t, "the Secret", func() error {
-			secret, err := login.Client(t).CoreV1().Secrets("default").Get(t.Context(), "kept", metav1.GetOptions{})
-			if err == nil {
-				require.Equal(t, "hunter2", string(secret.Data["password"]))
-			}
-			return err
-		})
-		if bytes.Contains(current, []byte(mark)) {
-			return
-		}
-	}
-}
-
-func TestKeepersAreReplacedWithNoRequestFailing(t *testing.T) {
-	t.Parallel()
-	host := newOwnHost(t, "root:upgrades")
-	host.install(t, "--allow-bind", "alice-team")
-	stopProvider, stopFront := host.provider(t), host.front(t)
-	w := host.workspace(t)
-	c := w.Create(t, "dev", "--secrets=false")
-	old := host.PID(t, "keeper", c.ID())
-	require.Equal(t, "Every keeper runs this binary.\n", host.Slipway("replace-keepers").Run(t))
-
-	binary, err := os.ReadFile(stack.Bin("slipway"))
-	stack.Must(t, err)
-	next := filepath.Join(t.TempDir(), "slipway")
-	syscall.ForkLock.RLock() // or a child of another test could hold it open for writing
-	err = os.WriteFile(next, binary, 0o755)
-	syscall.ForkLock.RUnlock()
-	stack.Must(t, err)
-	upgraded := func(args ...string) stack.Command {
-		command := host.Slipway(args...)
-		command.Path = next
-		return command
-	}
-	upgraded("replace-keepers").Fails(t, "the provider runs another binary", "restart it first")
-	stopProvider()
-	stopFront()
-	for _, args := range [][]string{{"front", "--listen", host.address}, {"provider", "--kubeconfig", host.identity.Kubeconfig, "--public-address", host.address}} {
-		cmd := upgraded(args...).Cmd(t.Context())
-		stack.Must(t, cmd.Start())
-		t.Cleanup(func() { _ = cmd.Wait() }) // the test's end kills it
-		stack.Eventually(t, "the new "+args[0], func() error { return stack.Holds(host.Status(t).PID(args[0], "") == cmd.Process.Pid, "it starts") })
-	}
-	virtual := w.Virtual(t, c)
-	stack.Eventually(t, "the new front", func() error { return virtual.Kubectl("get", "--raw", "/version").Try(t.Context()).Err() })
-	require.Equal(t, old, host.PID(t, "keeper", c.ID()))
-
-	load := stack.StartLoad(t, 16, 100*time.Millisecond, c.Login, c.Login, virtual)
-	watched := send(t, c.Config(t), http.MethodGet, "/api/v1/namespaces?watch=true", "", nil)
-	send(t, c.Config(t), http.MethodGet, v1alpha1.ControlPlaneLogPath+"?follow=true", "", nil) // it has no end to wait for
-	stack.Contains(t, upgraded("replace-keepers").Run(t), "replaced the keeper of dev")
-	now, err := os.Readlink(fmt.Sprintf("/proc/%d/exe", host.PID(t, "keeper", c.ID())))
-	stack.Must(t, err)
-	require.Equal(t, next, now)
+	host.Binary = ""
+	host.Slipway("replace-keepers").Fails(t, "the provider runs another binary", "restart it first")
+	load := stack.StartLoad(t, 2, 200*time.Millisecond, u.c.Login)
+	host.InstallCommand(t).Run(t)
+	host.RestartProvider(t)
+	host.ReplaceFront(t)
+	u.w.Patch(t, "dev", `{"idleTimeout":"1h"}`)
+	u.w.WaitForUpToDate(t, "dev", v1alpha1.ReasonCurrent)
 	load.Stop()
-	if events, err := io.ReadAll(watched.Body); err != nil || !bytes.HasSuffix(events, []byte("}\n")) {
-		t.Errorf("the watch ended with %v", err)
+	u.c.Kubectl("delete", "configmaps", "counter-0", "counter-1").Run(t)
+
+	t.Run("the old keeper goes on serving", func(t *testing.T) {
+		u.w.WaitForReady(t, "dev", v1alpha1.ReasonServing)
+		u.requireIntact(t, "under-the-old-keeper")
+		assert.Equal(t, oldKeeper, host.PID(t, "keeper", u.c.ID()))
+		assert.Equal(t, oldSlot, host.PID(t, "slot", u.c.ID()))
+
+		t.Log("and obeys the new provider")
+		late := newCredential(t, u.w, "late", "dev", "role: view")
+		requireAuthenticated(t, late)
+		u.w.Kubectl("delete", "credential", "late").Run(t)
+		requireUnauthorized(t, late)
+	})
+	t.Run("replace-keepers fails no request", u.testReplaceKeepers)
+	t.Run("the old Snapshot opens", func(t *testing.T) {
+		u.w.Plugin("clone", "golden", "twin", "--mount=false", "--secrets=false").Run(t)
+		twin := u.w.Connect(t, "twin")
+		waitForSecretValue(t, twin, "kept", "password", "hunter2")
+		requireNoConfigMap(t, twin.Login, "since")
+	})
+}
+
+// startRelease runs the released programs with today's components, and stores one of each thing that a user has.
+func startRelease(t *testing.T) upgradeTest {
+	t.Helper()
+	release := os.Getenv("SLIPWAY_RELEASE")
+	require.FileExists(t, filepath.Join(release, "slipway"), "run make e2e, which builds it and sets SLIPWAY_RELEASE")
+	release, err := filepath.EvalSymlinks(release)
+	require.NoError(t, err)
+
+	host := stack.NewStandalone(t, shared)
+	host.Binary = filepath.Join(release, "slipway")
+	host.Env = []string{
+		"SLIPWAY_K3S=" + component(t, "k3s"),
+		"SLIPWAY_EXTERNAL_SECRETS=" + component(t, "external-secrets"),
+		"SLIPWAY_VAULT=" + component(t, "vault"),
 	}
-	t.Logf("%d requests, of which the slowest took %s", load.Requests(), load.LongestStall())
+	host.Install(t)
+	host.StartFront(t)
+	host.StartProvider(t)
+
+	w := shared.NewWorkspace(t, stack.Unbound, "alice")
+	oldPlugin := func(args ...string) string {
+		t.Helper()
+		return stack.Command{Path: filepath.Join(release, "kubectl-slipway"), Args: args, Env: w.Env()}.Run(t)
+	}
+	oldPlugin("bind", "--export-path", host.Home)
+	oldPlugin("secret", "put", "app", "password=one")
+	oldPlugin("create", "dev", "--mount=false", "--secrets-paths=app")
+	c := stack.Cluster{Login: shared.Login(t, []byte(oldPlugin("kubeconfig", "dev"))), Cluster: w.Get(t, "dev")}
+	c.Apply(t, secretYAML("kept", "password", "hunter2"))
+	oldPlugin("snapshot", "dev", "golden")
+	createConfigMap(t, c, "since")
+
+	u := upgradeTest{host: host, w: w, c: c, account: serviceAccountLogin(t, c, "default")}
+	u.viewer = newCredential(t, w, "viewer", "dev", "role: view")
+	u.revoked = newCredential(t, w, "revoked", "dev", "role: view")
+	w.Kubectl("delete", "credential", "revoked").Run(t)
+	return u
+}
+
+func executableOf(t *testing.T, pid int) string {
+	t.Helper()
+	path, err := os.Readlink(fmt.Sprintf("/proc/%d/exe", pid))
+	require.NoError(t, err)
+	return path
+}
+
+// requireIntact checks all that the release stored, with the credentials that it issued. It syncs the vault's secret
+// to a new Secret of the given name.
+func (u upgradeTest) requireIntact(t *testing.T, secretName string) {
+	t.Helper()
+	require.Equal(t, u.c.ID(), u.w.Get(t, "dev").Status.ID)
+	waitForSecretValue(t, u.c, "kept", "password", "hunter2")
+	for _, login := range []stack.Login{u.c.Login, u.viewer, u.w.Virtual(t, u.c)} {
+		requireConfigMap(t, login, "since")
+	}
+	requireAuthenticated(t, u.account)
+	requireUnauthorized(t, u.revoked)
+
+	require.Equal(t, "one", vaultPassword(t, u.w, "app"))
+	u.c.Apply(t, stack.ExternalSecretYAML(secretName, "app", "1h"))
+	waitForSecretValue(t, u.c, secretName, "password", "one")
+}
+
+func (u upgradeTest) testReplaceKeepers(t *testing.T) {
+	host, c := u.host, u.c
+	load := stack.StartLoad(t, 16, 200*time.Millisecond, c.Login, c.Login, u.w.Virtual(t, c))
+	watch := watchNamespaces(t, c.Login)
+	// A followed log has no end, and the old keeper must not wait for one.
+	send(t, c.Config(t), http.MethodGet, v1alpha1.ControlPlaneLogPath+"?follow=true", "", nil)
+
+	stack.Contains(t, host.Slipway("replace-keepers").Run(t), "replaced the keeper of dev")
+	load.Stop()
+	requireCleanEnd(t, watch)
+	t.Logf("%d requests, of which the slowest took %s", load.Requests(), load.TakeMaxLatency())
+
+	assert.Equal(t, executableOf(t, host.PID(t, "provider", "")), executableOf(t, host.PID(t, "keeper", c.ID())))
+	assert.Equal(t, "Every keeper runs this binary.\n", host.Slipway("replace-keepers").Run(t))
+	u.requireIntact(t, "under-the-new-keeper")
+}
+
+// scripts/record-fixtures.sh has made each folder, with a release of that format.
+func TestAStateFolderOfEveryFormatOpens(t *testing.T) {
+	parallel(t, 10*time.Second)
+	var current struct{ Format int }
+	stack.Eventually(t, "the shared host's file", func() error {
+		content, err := os.ReadFile(filepath.Join(shared.Dir, "host.json"))
+		return cmp.Or(err, json.Unmarshal(content, &current))
+	})
+	require.Positive(t, current.Format)
+	for format := 1; format <= current.Format; format++ {
+		t.Run(fmt.Sprint("format ", format), func(t *testing.T) { testStateFormat(t, format) })
+	}
+}
+
+func testStateFormat(t *testing.T, format int) {
+	host := stack.NewStandalone(t, shared)
+	require.NoError(t, os.Mkdir(host.Dir, 0o700))
+	archive := fmt.Sprintf("testdata/format%d.tar.gz", format)
+	stack.Command{Path: "tar", Args: []string{"-x", "--no-same-owner", "-f", archive, "-C", host.Dir}}.Run(t)
+
+	t.Log("marked as a newer format, it is refused and left untouched")
+	hostFile, ownFormat := filepath.Join(host.Dir, "host.json"), fmt.Sprintf(`"format": %d,`, format)
+	replaceInFile(t, hostFile, ownFormat, `"format": 99,`)
+	listing := stack.Command{Path: "find", Args: []string{host.Dir, "-printf", "%p %s %T@\n"}}
+	before := listing.Run(t)
+	for _, args := range [][]string{
+		{"up"}, {"up", "--detach"}, {"front", "--listen", host.Address}, {"vault", "reset"}, {"replace-keepers"},
+		{"provider", "--kubeconfig", shared.Admin(t, "root").Kubeconfig},
+	} {
+		host.Slipway(args...).Fails(t, "format 99", "run a newer slipway")
+	}
+	require.Equal(t, before, listing.Run(t))
+	replaceInFile(t, hostFile, `"format": 99,`, ownFormat)
+	host.Slipway("up").Fails(t, "on another kcp")
+
+	t.Log("its cluster wakes with its data, for the kubeconfig of that time")
+	clusters := host.Status(t).Clusters
+	require.Len(t, clusters, 1)
+	// The fixture has no k3s binary, which is too large.
+	require.NoError(t, os.Mkdir(filepath.Join(host.Dir, "k3s"), 0o700))
+	replaceInFile(t, host.ClusterDir(clusters[0].ID)+"/cluster.json", `/var/lib/slipway/k3s/[^"]*`, component(t, "k3s"))
+	host.StartFront(t)
+	login := shared.Login(t, []byte(readFile(t, host.Dir, "dev.kubeconfig")))
+	login = login.WithConfig(t, func(server *clientcmdapi.Cluster, _ *clientcmdapi.AuthInfo) {
+		server.Server = "https://" + host.Address
+	})
+	assert.Equal(t, "hunter2", secretData(t, login, "kept", "password"))
 }

@@ -5,10 +5,11 @@
 package bench
 
 import (
+	"context"
 	"slices"
 	"testing"
-	"time"
 
+	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/api/meta"
 
 	"slipway.dev/slipway/apis/v1alpha1"
@@ -17,49 +18,103 @@ import (
 
 const boots = 5
 
+// comparison is an instance of Slipway, and what is needed to start bare k3s beside it.
+type comparison struct {
+	in          *stack.Instance
+	w           stack.Workspace
+	helper, k3s string
+	// bareStarts holds the seconds of bare k3s's first starts, once the subtest "create" has run.
+	bareStarts []float64
+}
+
+// TestAgainstBareK3s has subtests that can each be run alone.
 func TestAgainstBareK3s(t *testing.T) {
 	k3s, err := stack.Component("k3s")
-	stack.Must(t, err)
+	require.NoError(t, err)
 	helper := stack.Build(t, "pkg/internal/process/sandbox/insandbox")
 	in := stack.Start(t)
-	w := in.Demo()
+	b := &comparison{in: in, w: in.Demo(), helper: helper, k3s: k3s}
 
-	// They take turns, and neither runs while the other boots.
-	var ours, theirs []float64
+	t.Run("create", func(t *testing.T) { report(t, b.createFigures(t)) })
+	t.Run("idle", b.measureIdleCluster)
+	t.Run("slots", func(t *testing.T) {
+		c := b.create(t, "slots")
+		report(t, slices.Concat(wakeFigures(t, b.w, c, helper, k3s), rollFigures(t, b.w, c)))
+	})
+	t.Run("spares", func(t *testing.T) {
+		for len(b.bareStarts) < boots {
+			b.timeBareStart(t)
+		}
+		report(t, spareFigures(t, in, median(b.bareStarts)))
+	})
+}
+
+// create returns a new cluster, which is deleted when the subtest ends.
+func (b *comparison) create(t *testing.T, name string, flags ...string) stack.Cluster {
+	t.Helper()
+	t.Cleanup(func() { require.NoError(t, b.w.Plugin("delete", name).Try(context.Background()).Err()) })
+	return b.w.Create(t, name, flags...)
+}
+
+func (b *comparison) timeBareStart(t *testing.T) {
+	t.Helper()
+	bare := startBare(t, b.helper, b.k3s, t.TempDir())
+	b.bareStarts = append(b.bareStarts, bare.acting)
+	bare.stop()
+}
+
+// createFigures lets Slipway and bare k3s take turns, so that neither runs while the other boots.
+func (b *comparison) createFigures(t *testing.T) []figure {
+	var creates []float64
 	for range boots {
-		began := time.Now()
-		w.Kubectl("slipway", "create", "timed").Run(t)
-		ours = append(ours, time.Since(began).Seconds())
-		if !meta.IsStatusConditionTrue(w.Get(t, "timed").Status.Conditions, v1alpha1.ConditionSecretsReady) {
+		creates = append(creates, timed(func() { b.w.Plugin("create", "timed").Run(t) }))
+		if !meta.IsStatusConditionTrue(b.w.Get(t, "timed").Status.Conditions, v1alpha1.ConditionSecretsReady) {
 			t.Fatal("the time does not include the secret store")
 		}
-		w.Kubectl("slipway", "delete", "timed").Run(t)
-
-		b := startBare(t, helper, k3s, t.TempDir())
-		theirs = append(theirs, b.acting)
-		b.stop()
+		b.w.Plugin("delete", "timed").Run(t)
+		b.timeBareStart(t)
 	}
-	t.Logf("boots, in seconds: Slipway %.2f, bare %.2f", ours, theirs)
-	figures := []figure{{name: "create to Ready", unit: "s", slipway: median(ours), beside: median(theirs), target: maxRatio(1.25)}}
+	t.Logf("boots, in seconds: Slipway %.2f, bare %.2f", creates, b.bareStarts)
+	return []figure{{
+		name: "create to Ready",
+		unit: "s", slipway: median(creates), baseline: median(b.bareStarts), target: maxRatio(1.25),
+	}}
+}
 
-	c, off, b := w.Create(t, "idle"), w.Create(t, "off", "--secrets=false"), startBare(t, helper, k3s, t.TempDir())
-	w.AwaitReason(t, "idle", v1alpha1.ConditionSecretsReady, v1alpha1.ReasonIdle)
-	memory := idleMemory(t, in.Family(t, c.ID()), in.Family(t, off.ID()), []int{b.pid})
-	figures = append(figures,
-		figure{name: "idle private memory, secrets unused", unit: "MB", slipway: memory[0], beside: memory[2], target: maxRatio(1.3)},
-		figure{name: "idle private memory, secrets off", unit: "MB", slipway: memory[1], beside: memory[2], target: maxRatio(0.9)})
-	w.Kubectl("slipway", "delete", "off").Run(t)
+// measureIdleCluster takes three measurements of one cluster. If "memory" is left out, the cluster has not been idle
+// for long when its requests are timed.
+func (b *comparison) measureIdleCluster(t *testing.T) {
+	c := b.create(t, "idle")
+	bare := startBare(t, b.helper, b.k3s, t.TempDir())
+	b.w.WaitForReason(t, "idle", v1alpha1.ConditionSecretsReady, v1alpha1.ReasonIdle)
 
-	latency := medianGET(t, b.config, c.Config(t), w.Virtual(t, c).Config(t))
-	figures = append(figures,
-		figure{name: "median GET, direct route", unit: "ms", slipway: latency[1], beside: latency[0], target: maxExtra(0.5)},
-		figure{name: "median GET, virtual apiserver", unit: "ms", slipway: latency[2], beside: latency[0], target: maxExtra(1)})
-	b.stop()
-	figures = append(figures, secretFigures(t, w, c)...)
-	w.Kubectl("slipway", "delete", "idle").Run(t)
-
-	c = w.Create(t, "slots")
-	figures = slices.Concat(figures, wakeFigures(t, w, c, helper, k3s), rollFigures(t, w, c))
-	w.Kubectl("slipway", "delete", "slots").Run(t)
-	report(t, append(figures, spareFigures(t, in, median(theirs))...))
+	t.Run("memory", func(t *testing.T) {
+		off := b.create(t, "off", "--secrets=false")
+		memory := idleMemory(t, b.in.ClusterPIDs(t, c.ID()), b.in.ClusterPIDs(t, off.ID()), []int{bare.pid})
+		report(t, []figure{
+			{
+				name: "idle private memory, secrets unused",
+				unit: "MB", slipway: memory[0], baseline: memory[2], target: maxRatio(1.3),
+			},
+			{
+				name: "idle private memory, secrets off",
+				unit: "MB", slipway: memory[1], baseline: memory[2], target: maxRatio(0.9),
+			},
+		})
+	})
+	t.Run("requests", func(t *testing.T) {
+		latency := medianGET(t, bare.config, c.Config(t), b.w.Virtual(t, c).Config(t))
+		report(t, []figure{
+			{
+				name: "median GET, direct route",
+				unit: "ms", slipway: latency[1], baseline: latency[0], target: maxExtra(0.5),
+			},
+			{
+				name: "median GET, virtual apiserver",
+				unit: "ms", slipway: latency[2], baseline: latency[0], target: maxExtra(1),
+			},
+		})
+	})
+	bare.stop()
+	t.Run("secrets", func(t *testing.T) { report(t, secretFigures(t, b.w, c)) })
 }

@@ -13,7 +13,7 @@ import (
 )
 
 func TestAcrossHosts(t *testing.T) {
-	stack.NeedRoot(t)
+	stack.RequireRoot(t)
 	hosts := stack.NewHosts(t, stack.Start(t), "root:hosts")
 	near, far := hosts.Add(t, "one"), hosts.Add(t, "two")
 	w := hosts.Workspace(t)
@@ -30,5 +30,8 @@ func TestAcrossHosts(t *testing.T) {
 		return config
 	}
 	latency := medianGET(t, through(near), through(far))
-	report(t, []figure{{name: "median GET through another host, beside its own", unit: "ms", slipway: latency[1], beside: latency[0], target: maxExtra(0.5)}})
+	report(t, []figure{{
+		name: "median GET through another host, beside its own",
+		unit: "ms", slipway: latency[1], baseline: latency[0], target: maxExtra(0.5),
+	}})
 }

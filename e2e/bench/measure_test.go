@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 
@@ -20,16 +21,16 @@ import (
 
 const (
 	requests = 5000
-	// settle is longer than the two minutes after which Go collects an idle heap.
-	settle         = 150 * time.Second
+	// settleTime is longer than the two minutes after which Go collects an idle heap.
+	settleTime     = 150 * time.Second
 	samples        = 12
 	sampleInterval = 5 * time.Second
 )
 
 func timed(do func()) float64 {
-	began := time.Now()
+	start := time.Now()
 	do()
-	return time.Since(began).Seconds()
+	return time.Since(start).Seconds()
 }
 
 // peakMemory samples a process's anonymous resident memory while do runs.
@@ -53,7 +54,7 @@ func privateMemory(t *testing.T, pids ...int) (sum float64) {
 	t.Helper()
 	for _, pid := range pids {
 		kB, err := strconv.ParseFloat(stack.ProcField(pid, "RssAnon"), 64)
-		stack.Must(t, err)
+		require.NoError(t, err)
 		sum += kB / 1024
 	}
 	return sum
@@ -62,7 +63,7 @@ func privateMemory(t *testing.T, pids ...int) (sum float64) {
 // idleMemory returns the median, over time, of each group's privateMemory.
 func idleMemory(t *testing.T, groups ...[]int) []float64 {
 	t.Helper()
-	<-time.After(settle) // being idle is what is measured
+	<-time.After(settleTime) // being idle is what is measured
 	series := make([][]float64, len(groups))
 	for range samples {
 		for i, pids := range groups {
@@ -82,14 +83,14 @@ type reader struct {
 func newReader(t *testing.T, target *rest.Config) reader {
 	t.Helper()
 	client, err := rest.HTTPClientFor(target)
-	stack.Must(t, err)
+	require.NoError(t, err)
 	return reader{client, target.Host}
 }
 
-// small is the path of what a GET reads.
-const small = "/api/v1/namespaces/default"
+// smallObjectPath is the path that each GET reads.
+const smallObjectPath = "/api/v1/namespaces/default"
 
-// get returns the length of the answer.
+// get returns the length of the response body.
 func (r reader) get(ctx context.Context, path string) (int64, error) {
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, r.host+path, nil)
 	if err != nil {
@@ -101,10 +102,10 @@ func (r reader) get(ctx context.Context, path string) (int64, error) {
 	}
 	defer resp.Body.Close()
 	length, err := io.Copy(io.Discard, resp.Body)
-	return length, cmp.Or(err, stack.Holds(resp.StatusCode == http.StatusOK, "%s answers %s", r.host, resp.Status))
+	return length, cmp.Or(err, stack.Expect(resp.StatusCode == http.StatusOK, "%s answers %s", r.host, resp.Status))
 }
 
-// medianGET has the targets take turns, and is in milliseconds.
+// medianGET returns each target's median latency in milliseconds. The targets take turns.
 func medianGET(t *testing.T, targets ...*rest.Config) []float64 {
 	t.Helper()
 	var readers []reader
@@ -115,8 +116,8 @@ func medianGET(t *testing.T, targets ...*rest.Config) []float64 {
 	for range requests {
 		for i, r := range readers {
 			series[i] = append(series[i], 1000*timed(func() {
-				_, err := r.get(t.Context(), small)
-				stack.Must(t, err)
+				_, err := r.get(t.Context(), smallObjectPath)
+				require.NoError(t, err)
 			}))
 		}
 	}

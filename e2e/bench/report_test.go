@@ -9,34 +9,34 @@ import (
 	"testing"
 	"text/tabwriter"
 
-	"slipway.dev/slipway/e2e/internal/stack"
+	"github.com/stretchr/testify/require"
 )
 
 // figure is one line of the report.
 type figure struct {
 	name, unit string
-	// beside is what it is compared with: bare k3s, unless the name says otherwise. It is zero if there is nothing.
-	slipway, beside float64
+	// baseline is bare k3s's value, unless the name says otherwise. It is zero if there is nothing to compare with.
+	slipway, baseline float64
 	// target is nil for a figure that is only reported.
 	target target
 }
 
-// target says what it wants of a figure, and whether that holds.
+// target describes a figure's goal, and reports whether the figure meets it.
 type target func(figure) (wanted string, met bool)
 
 func maxRatio(most float64) target {
-	return func(f figure) (string, bool) { return fmt.Sprint("ratio at most ", most), f.slipway/f.beside <= most }
+	return func(f figure) (string, bool) { return fmt.Sprint("ratio at most ", most), f.slipway/f.baseline <= most }
 }
 
 func minRatio(least float64) target {
 	return func(f figure) (string, bool) {
-		return fmt.Sprint("ratio at least ", least), f.slipway/f.beside >= least
+		return fmt.Sprint("ratio at least ", least), f.slipway/f.baseline >= least
 	}
 }
 
 func maxExtra(most float64) target {
 	return func(f figure) (string, bool) {
-		return fmt.Sprintf("at most %+g %s", most, f.unit), f.slipway-f.beside <= most
+		return fmt.Sprintf("at most %+g %s", most, f.unit), f.slipway-f.baseline <= most
 	}
 }
 
@@ -50,19 +50,21 @@ func report(t *testing.T, figures []figure) {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
 	fmt.Fprintf(table, "\nOn %d cores:\n\nFIGURE\tSLIPWAY\tBESIDE\tRATIO\tDIFFERENCE\tTARGET\t\n", runtime.NumCPU())
 	for _, f := range figures {
-		comparison, verdict := "\t\t", "\t"
-		if f.beside != 0 {
-			comparison = fmt.Sprintf("%.2f %s\t%.2f\t%+.2f %s", f.beside, f.unit, f.slipway/f.beside, f.slipway-f.beside, f.unit)
+		comparison, result := "\t\t", "\t"
+		if f.baseline != 0 {
+			comparison = fmt.Sprintf("%.2f %s\t%.2f\t%+.2f %s", f.baseline, f.unit, f.slipway/f.baseline,
+				f.slipway-f.baseline, f.unit)
 		}
 		if f.target != nil {
 			wanted, met := f.target(f)
-			if verdict = wanted + "\tmet"; !met {
-				verdict = wanted + "\tMISSED"
+			result = wanted + "\tmet"
+			if !met {
+				result = wanted + "\tMISSED"
 				t.Errorf("%s misses its target", f.name)
 			}
 		}
-		fmt.Fprintf(table, "%s\t%.2f %s\t%s\t%s\n", f.name, f.slipway, f.unit, comparison, verdict)
+		fmt.Fprintf(table, "%s\t%.2f %s\t%s\t%s\n", f.name, f.slipway, f.unit, comparison, result)
 	}
 	fmt.Fprintln(table)
-	stack.Must(t, table.Flush())
+	require.NoError(t, table.Flush())
 }

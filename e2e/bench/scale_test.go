@@ -10,7 +10,9 @@ import (
 	"time"
 
 	"github.com/prometheus/procfs"
+	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
 	"slipway.dev/slipway/apis/v1alpha1"
@@ -26,39 +28,50 @@ const (
 	awakeStep  = 5
 
 	clustersPath = "/apis/slipway.dev/v1alpha1/clusters"
-	switchedOff  = "{power: 'Off'}"
+	offSpec      = "{power: 'Off'}"
 )
 
-// crowd is one host's Clusters, dealt out over its workspaces in turn.
-type crowd struct {
+// scaleTest is one host's Clusters, spread over its workspaces in turn.
+type scaleTest struct {
 	*stack.Instance
+	audit      *stack.Audit
 	workspaces []stack.Workspace
 	apis       []rest.Interface
 	count      int
 	awake      []stack.Cluster
 }
 
-// TestScale has Clusters with the default settings, mounts and secrets included, but for their power.
+// TestScale has Clusters with the default settings, mounts and secrets included, except for their power.
 func TestScale(t *testing.T) {
 	audit := stack.NewAudit(t)
-	c := &crowd{Instance: stack.Start(t, "--kcp", audit.KCP, "--kcp-mounts", "--max-awake=1000", "--max-boots=2")}
+	in := stack.Start(t, "--kcp", audit.KCP, "--kcp-mounts", "--max-awake=1000", "--max-boots=2")
+	c := &scaleTest{Instance: in, audit: audit}
 	for range workspaces {
-		w := c.KeptWorkspace(t, stack.Bound, "alice")
-		c.workspaces, c.apis = append(c.workspaces, w), append(c.apis, w.Client(t).RESTClient())
+		w := c.NewWorkspace(t, stack.Bound, "alice")
+		c.workspaces = append(c.workspaces, w)
+		c.apis = append(c.apis, w.Client(t).RESTClient())
 	}
-	stack.Must(t, c.boot(t, booted))
-	first, since := c.Status(t), time.Now()
+	require.NoError(t, c.boot(t, booted))
 
+	t.Run("growth", c.measureGrowth)
+	t.Run("awake", func(t *testing.T) {
+		report(t, []figure{{name: "clusters that stay awake, each answering", slipway: float64(c.maxAwake(t))}})
+	})
+}
+
+// measureGrowth compares the host at two numbers of Clusters.
+func (c *scaleTest) measureGrowth(t *testing.T) {
+	first, since := c.Status(t), time.Now()
 	var figures, earlier []figure
 	for _, size := range []int{fewer, more} {
 		t.Logf("%d Clusters, after %.0f s", size, timed(func() { c.growTo(t, size) }))
-		if len(audit.Writes(t)) == 0 {
+		if len(c.audit.Writes(t)) == 0 {
 			t.Fatal("kcp's audit log does not show the provider's writes")
 		}
 		<-time.After(10 * time.Second) // for the last creates' work to end
-		audit.Writes(t)
-		memory := idleMemory(t, daemons(t, c.Instance), []int{first.PID("kcp", "")})
-		writes := audit.Writes(t)
+		c.audit.Writes(t)
+		memory := idleMemory(t, providerAndFront(t, c.Instance), []int{first.PID("kcp", "")})
+		writes := c.audit.Writes(t)
 		t.Logf("the idle provider's writes, its Lease aside: %v", writes)
 		neighbour := medianGET(t, c.awake[0].Config(t), c.workspaces[0].Virtual(t, c.awake[0]).Config(t))
 		now := []figure{
@@ -68,22 +81,26 @@ func TestScale(t *testing.T) {
 		}
 		for i, before := range earlier {
 			now[i].name += fmt.Sprintf(", at %d Clusters beside %d", more, fewer)
-			now[i].beside, now[i].target = before.slipway, maxRatio(1.5)
+			now[i].baseline, now[i].target = before.slipway, maxRatio(1.5)
 			figures = append(figures, now[i])
 		}
-		earlier, figures = now, append(figures,
-			figure{name: fmt.Sprintf("provider and front, with %d Clusters, %d of them booted", size, booted), unit: "MB", slipway: memory[0], target: atMost(300)},
+		earlier = now
+		figures = append(figures,
+			figure{
+				name: fmt.Sprintf("provider and front, with %d Clusters, %d of them booted", size, booted),
+				unit: "MB", slipway: memory[0], target: atMost(300),
+			},
 			figure{name: "kcp, with a mount for each", unit: "MB", slipway: memory[1]},
-			figure{name: "the idle provider's writes to kcp, its Lease aside", slipway: float64(len(writes)), target: atMost(0)})
+			figure{
+				name:    "the idle provider's writes to kcp, its Lease aside",
+				slipway: float64(len(writes)), target: atMost(0),
+			})
 	}
 	ended := fmt.Sprintf("booted clusters whose k3s has ended in %.0f minutes", time.Since(since).Minutes())
 	report(t, append(figures, figure{name: ended, slipway: float64(c.restartedSince(t, first)), target: atMost(0)}))
-	t.Run("awake", func(t *testing.T) {
-		report(t, []figure{{name: "clusters that stay awake, each answering", slipway: float64(c.mostAwake(t))}})
-	})
 }
 
-func (c *crowd) restartedSince(t *testing.T, first stack.Status) (count int) {
+func (c *scaleTest) restartedSince(t *testing.T, first stack.Status) (count int) {
 	t.Helper()
 	now := c.Status(t)
 	for _, cluster := range c.awake {
@@ -95,19 +112,21 @@ func (c *crowd) restartedSince(t *testing.T, first stack.Status) (count int) {
 }
 
 // add creates the next Cluster, and returns its workspace's number and its name.
-func (c *crowd) add(t *testing.T, spec string) (in int, name string) {
+func (c *scaleTest) add(t *testing.T, spec string) (in int, name string) {
 	t.Helper()
 	in, name = c.count%workspaces, fmt.Sprint("c", c.count)
 	c.count++
-	stack.Must(t, c.apis[in].Post().AbsPath(clustersPath).SetHeader("Content-Type", "application/yaml").Body([]byte(stack.Manifest(name, spec))).Do(t.Context()).Error())
+	require.NoError(t, c.apis[in].Post().AbsPath(clustersPath).SetHeader("Content-Type", "application/yaml").
+		Body([]byte(stack.ClusterYAML(name, spec))).Do(t.Context()).Error())
 	return in, name
 }
 
-// awaitCondition watches a Cluster until it has the condition, with any status unless that has to be true.
-func (c *crowd) awaitCondition(ctx context.Context, in int, name, condition string, wantTrue bool) error {
-	ctx, cancel := context.WithTimeout(ctx, stack.Patience)
+// waitForCondition watches a Cluster until it has the condition, with any status unless wantTrue is set.
+func (c *scaleTest) waitForCondition(ctx context.Context, in int, name, condition string, wantTrue bool) error {
+	ctx, cancel := context.WithTimeout(ctx, stack.Timeout)
 	defer cancel()
-	stream, err := c.apis[in].Get().AbsPath(clustersPath).Param("watch", "true").Param("fieldSelector", "metadata.name="+name).Stream(ctx)
+	stream, err := c.apis[in].Get().AbsPath(clustersPath).Param("watch", "true").
+		Param("fieldSelector", "metadata.name="+name).Stream(ctx)
 	if err != nil {
 		return err
 	}
@@ -117,66 +136,67 @@ func (c *crowd) awaitCondition(ctx context.Context, in int, name, condition stri
 		if err := events.Decode(&event); err != nil {
 			return fmt.Errorf("wait for %s of %s: %w", condition, name, err)
 		}
-		if all := event.Object.Status.Conditions; meta.IsStatusConditionTrue(all, condition) || (!wantTrue && meta.FindStatusCondition(all, condition) != nil) {
+		found := meta.FindStatusCondition(event.Object.Status.Conditions, condition)
+		if found != nil && (!wantTrue || found.Status == metav1.ConditionTrue) {
 			return nil
 		}
 	}
 }
 
-// boot adds so many clusters that stay awake.
-func (c *crowd) boot(t *testing.T, count int) error {
+// boot adds count clusters that stay awake.
+func (c *scaleTest) boot(t *testing.T, count int) error {
 	t.Helper()
 	for range count {
 		in, name := c.add(t, "{power: 'On'}")
-		if err := c.awaitCondition(t.Context(), in, name, v1alpha1.ConditionReady, true); err != nil {
+		if err := c.waitForCondition(t.Context(), in, name, v1alpha1.ConditionReady, true); err != nil {
 			return err
 		}
-		c.awake = append(c.awake, c.workspaces[in].Open(t, name))
+		c.awake = append(c.awake, c.workspaces[in].Connect(t, name))
 	}
 	return nil
 }
 
 // growTo adds Clusters that are switched off, up to one for each workspace at a time.
-func (c *crowd) growTo(t *testing.T, size int) {
+func (c *scaleTest) growTo(t *testing.T, size int) {
 	t.Helper()
 	for c.count < size {
 		batch := map[int]string{}
 		for range min(workspaces, size-c.count) {
-			in, name := c.add(t, switchedOff)
+			in, name := c.add(t, offSpec)
 			batch[in] = name
 		}
 		for in, name := range batch {
-			stack.Must(t, c.awaitCondition(t.Context(), in, name, v1alpha1.ConditionKubeconfigReady, true))
-			stack.Must(t, c.awaitCondition(t.Context(), in, name, v1alpha1.ConditionMounted, true))
+			require.NoError(t, c.waitForCondition(t.Context(), in, name, v1alpha1.ConditionKubeconfigReady, true))
+			require.NoError(t, c.waitForCondition(t.Context(), in, name, v1alpha1.ConditionMounted, true))
 		}
 	}
 }
 
 // createToStatus is the median, in milliseconds, from a Cluster's POST to a status that has the Ready condition.
-func (c *crowd) createToStatus(t *testing.T) float64 {
+func (c *scaleTest) createToStatus(t *testing.T) float64 {
 	t.Helper()
 	var times []float64
 	for range creates {
 		var in int
 		var name string
 		times = append(times, 1000*timed(func() {
-			in, name = c.add(t, switchedOff)
-			stack.Must(t, c.awaitCondition(t.Context(), in, name, v1alpha1.ConditionReady, false))
+			in, name = c.add(t, offSpec)
+			require.NoError(t, c.waitForCondition(t.Context(), in, name, v1alpha1.ConditionReady, false))
 		}))
-		stack.Must(t, c.awaitCondition(t.Context(), in, name, v1alpha1.ConditionMounted, true))
+		require.NoError(t, c.waitForCondition(t.Context(), in, name, v1alpha1.ConditionMounted, true))
 		<-time.After(time.Second) // for its work in kcp to end
 	}
 	return median(times)
 }
 
-// mostAwake boots more clusters until one fails to start or to answer in time, or memory gets short.
-func (c *crowd) mostAwake(t *testing.T) (most int) {
+// maxAwake boots more clusters until one fails to start or to answer in time, or memory gets short.
+func (c *scaleTest) maxAwake(t *testing.T) (most int) {
 	t.Helper()
 	for {
-		err := c.allAnswer(t)
+		err := c.checkAllAnswer(t)
 		if err == nil {
 			most = len(c.awake)
-			err = hasMemory()
+			err = checkFreeMemory()
 		}
 		if err == nil {
 			err = c.boot(t, awakeStep)
@@ -188,8 +208,8 @@ func (c *crowd) mostAwake(t *testing.T) (most int) {
 	}
 }
 
-// allAnswer reads a few times from each, on a new connection.
-func (c *crowd) allAnswer(t *testing.T) error {
+// checkAllAnswer reads a few times from each awake cluster, on a new connection.
+func (c *scaleTest) checkAllAnswer(t *testing.T) error {
 	t.Helper()
 	<-time.After(10 * time.Second) // for the last boot's own work to end
 	var slowest float64
@@ -198,8 +218,9 @@ func (c *crowd) allAnswer(t *testing.T) error {
 		for range rounds {
 			ctx, cancel := context.WithTimeout(t.Context(), slowAnswer)
 			var err error
-			slowest = max(slowest, timed(func() { _, err = from.get(ctx, small) }))
-			if cancel(); err != nil {
+			slowest = max(slowest, timed(func() { _, err = from.get(ctx, smallObjectPath) }))
+			cancel()
+			if err != nil {
 				return err
 			}
 		}
@@ -209,8 +230,8 @@ func (c *crowd) allAnswer(t *testing.T) error {
 	return nil
 }
 
-// hasMemory fails once the next step could leave the machine less than a tenth.
-func hasMemory() error {
+// checkFreeMemory fails once the next step could leave less than a tenth of the machine's memory.
+func checkFreeMemory() error {
 	const perClusterKB = 400 << 10
 	proc, err := procfs.NewDefaultFS()
 	if err != nil {
@@ -220,5 +241,6 @@ func hasMemory() error {
 	if err != nil {
 		return err
 	}
-	return stack.Holds(*memory.MemAvailable > *memory.MemTotal/10+awakeStep*perClusterKB, "only %d MB of memory are left", *memory.MemAvailable>>10)
+	return stack.Expect(*memory.MemAvailable > *memory.MemTotal/10+awakeStep*perClusterKB,
+		"only %d MB of memory are left", *memory.MemAvailable>>10)
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
@@ -25,25 +26,28 @@ func secretFigures(t *testing.T, w stack.Workspace, c stack.Cluster) []figure {
 	sync := func() float64 {
 		made++
 		name := fmt.Sprint("timed-", made)
-		secrets, err := client.CoreV1().Secrets("default").Watch(t.Context(), metav1.ListOptions{FieldSelector: "metadata.name=" + name, TimeoutSeconds: new(int64(60))})
-		stack.Must(t, err)
+		secrets, err := client.CoreV1().Secrets("default").Watch(t.Context(),
+			metav1.ListOptions{FieldSelector: "metadata.name=" + name, TimeoutSeconds: new(int64(60))})
+		require.NoError(t, err)
 		defer secrets.Stop()
-		began := time.Now()
-		stack.Must(t, client.RESTClient().Patch(types.ApplyYAMLPatchType).AbsPath("/apis/external-secrets.io/v1/namespaces/default/externalsecrets", name).
-			Param("fieldManager", "bench").Body([]byte(stack.ExternalSecret(name, "db", "1h"))).Do(t.Context()).Error())
+		start := time.Now()
+		require.NoError(t, client.RESTClient().Patch(types.ApplyYAMLPatchType).
+			AbsPath("/apis/external-secrets.io/v1/namespaces/default/externalsecrets", name).
+			Param("fieldManager", "bench").Body([]byte(stack.ExternalSecretYAML(name, "db", "1h"))).Do(t.Context()).
+			Error())
 		if event := <-secrets.ResultChan(); event.Type != watch.Added {
 			t.Fatalf("there is no Secret %s: %v", name, event)
 		}
-		return time.Since(began).Seconds()
+		return time.Since(start).Seconds()
 	}
 	var cold, warm []float64
 	for range coldSyncs {
-		w.AwaitReason(t, c.Name, v1alpha1.ConditionSecretsReady, v1alpha1.ReasonIdle)
+		w.WaitForReason(t, c.Name, v1alpha1.ConditionSecretsReady, v1alpha1.ReasonIdle)
 		if pids := c.Instance.Status(t).PIDs("eso", c.ID()); len(pids) > 0 {
 			t.Fatalf("ESO runs: %v", pids)
 		}
 		cold = append(cold, sync())
-		w.AwaitReason(t, c.Name, v1alpha1.ConditionSecretsReady, v1alpha1.ReasonStoreValid)
+		w.WaitForReason(t, c.Name, v1alpha1.ConditionSecretsReady, v1alpha1.ReasonStoreValid)
 		for range warmSyncs {
 			warm = append(warm, sync())
 		}

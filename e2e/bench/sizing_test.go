@@ -9,13 +9,15 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/require"
+
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/e2e/internal/stack"
 )
 
-// TestSizing gives what one cluster costs the parts that all hosts share. The figures have no targets.
+// TestSizing measures what one cluster costs the parts that all hosts share. The figures have no targets.
 func TestSizing(t *testing.T) {
-	stack.NeedRoot(t)
+	stack.RequireRoot(t)
 	kcp := stack.Start(t)
 	hosts := stack.NewHosts(t, kcp, "root:hosts")
 	own, other := hosts.Add(t, "own", "--host-labels=has=clusters"), hosts.Add(t, "other")
@@ -23,7 +25,8 @@ func TestSizing(t *testing.T) {
 	figures := databaseFigures(t, hosts, w)
 
 	const count, batch = 500, 50
-	processes := [][]int{daemons(t, own.Instance), daemons(t, other.Instance), {kcp.Status(t).PID("kcp", "")}}
+	processes := [][]int{providerAndFront(t, own.Instance), providerAndFront(t, other.Instance),
+		{kcp.Status(t).PID("kcp", "")}}
 	before := idleMemory(t, processes...)
 	for from := 0; from < count; from += batch {
 		createOff(t, w, from, from+batch)
@@ -36,23 +39,27 @@ func TestSizing(t *testing.T) {
 	}
 	stored := len(w.Kubectl("get", "--raw", "/clusters/"+w.Path+"/apis/slipway.dev/v1alpha1/clusters").Run(t)) +
 		len(w.Kubectl("get", "--raw", "/clusters/"+w.Path+"/api/v1/secrets").Run(t)) +
-		len(hosts.Operator(t).Kubectl("get", "--raw", "/clusters/root:hosts/apis/slipway.dev/v1alpha1/placements").Run(t))
-	report(t, append(figures, figure{name: "a Cluster, its Secret and its Placement, as JSON", unit: "KB", slipway: float64(stored) / 1024 / count}))
+		len(hosts.Operator(t).Kubectl("get", "--raw",
+			"/clusters/root:hosts/apis/slipway.dev/v1alpha1/placements").Run(t))
+	report(t, append(figures, figure{name: "a Cluster, its Secret and its Placement, as JSON", unit: "KB",
+		slipway: float64(stored) / 1024 / count}))
 }
 
-// createOff returns when the Clusters with those numbers are on the host own.
+// createOff creates the Clusters with these numbers, switched off, and waits until they are on the host "own".
 func createOff(t *testing.T, w stack.Workspace, from, to int) {
 	t.Helper()
 	var manifests, names []string
 	for n := from; n < to; n++ {
 		name := fmt.Sprint("c", n)
-		manifests, names = append(manifests, stack.Manifest(name, "{power: 'Off', mount: false, hostSelector: {has: clusters}}")), append(names, "cluster/"+name)
+		manifests = append(manifests,
+			stack.ClusterYAML(name, "{power: 'Off', mount: false, hostSelector: {has: clusters}}"))
+		names = append(names, "cluster/"+name)
 	}
-	w.Kubectl("create", "-f", "-").With(strings.Join(manifests, "---\n")).Run(t)
-	w.Await(t, "condition="+v1alpha1.ConditionKubeconfigReady, names...)
+	w.Kubectl("create", "-f", "-").WithStdin(strings.Join(manifests, "---\n")).Run(t)
+	w.Wait(t, "condition="+v1alpha1.ConditionKubeconfigReady, names...)
 }
 
-func daemons(t *testing.T, host *stack.Instance) []int {
+func providerAndFront(t *testing.T, host *stack.Instance) []int {
 	t.Helper()
 	status := host.Status(t)
 	return []int{status.PID("provider", ""), status.PID("front", "")}
@@ -61,24 +68,28 @@ func daemons(t *testing.T, host *stack.Instance) []int {
 func databaseFigures(t *testing.T, hosts *stack.Hosts, w stack.Workspace) []figure {
 	t.Helper()
 	database := "slipway_" + w.Create(t, "idle", "--datastore=Postgres").ID()
-	ask := func(what string) float64 {
-		value, err := strconv.ParseFloat(hosts.Postgres.Query(t, "SELECT "+what+" FROM pg_stat_database WHERE datname = $1", database)[0], 64)
-		stack.Must(t, err)
+	query := func(what string) float64 {
+		rows := hosts.Postgres.Query(t, "SELECT "+what+" FROM pg_stat_database WHERE datname = $1", database)
+		value, err := strconv.ParseFloat(rows[0], 64)
+		require.NoError(t, err)
 		return value
 	}
-	<-time.After(settle)
+	<-time.After(settleTime)
 	var connections []float64
-	commits, began := ask("xact_commit"), time.Now()
+	commits, start := query("xact_commit"), time.Now()
 	for range samples {
-		connections = append(connections, ask("numbackends"))
+		connections = append(connections, query("numbackends"))
 		<-time.After(sampleInterval)
 	}
 	figures := []figure{
 		{name: "an idle cluster's connections to PostgreSQL", slipway: median(connections)},
-		{name: "its transactions", unit: "/s", slipway: (ask("xact_commit") - commits) / time.Since(began).Seconds()},
+		{name: "its transactions", unit: "/s", slipway: (query("xact_commit") - commits) / time.Since(start).Seconds()},
 	}
-	w.Kubectl("slipway", "sleep", "idle").Run(t)
-	figures = append(figures, figure{name: "its database, asleep", unit: "MB", slipway: ask("pg_database_size(datname)") / (1 << 20)})
-	w.Kubectl("slipway", "delete", "idle").Run(t)
+	w.Plugin("sleep", "idle").Run(t)
+	figures = append(figures, figure{
+		name: "its database, asleep",
+		unit: "MB", slipway: query("pg_database_size(datname)") / (1 << 20),
+	})
+	w.Plugin("delete", "idle").Run(t)
 	return figures
 }

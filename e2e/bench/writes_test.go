@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -26,43 +27,43 @@ var writerCounts = []int{1, 16, 64}
 // writeSpeed is in writes a second, and in milliseconds.
 type writeSpeed struct{ rate, p99 float64 }
 
-// TestWrites runs one target at a time, so that none's compaction falls into another's time.
+// TestWrites runs one target at a time, so that no target's compaction falls into another's measurement.
 func TestWrites(t *testing.T) {
 	k3s, err := stack.Component("k3s")
-	stack.Must(t, err)
+	require.NoError(t, err)
 	helper := stack.Build(t, "pkg/internal/process/sandbox/insandbox")
 	w := stack.Start(t, "--postgres-url-file", pgtest.Start(t).URLFile(t)).Demo()
 
 	b := startBare(t, helper, k3s, t.TempDir())
-	theirs := writeSpeeds(t, b.config)
+	baseline := writeSpeeds(t, b.config)
 	b.stop()
 
 	var figures []figure
 	for _, datastore := range []v1alpha1.Datastore{v1alpha1.DatastoreSQLite, v1alpha1.DatastorePostgres} {
-		w.Apply(t, stack.Manifest("written", fmt.Sprintf("{datastore: %s, secrets: {enabled: false}}", datastore)))
-		w.Await(t, "condition=Ready", "cluster", "written")
-		c := w.Open(t, "written")
+		w.Apply(t, stack.ClusterYAML("written", fmt.Sprintf("{datastore: %s, secrets: {enabled: false}}", datastore)))
+		w.Wait(t, "condition=Ready", "cluster", "written")
+		c := w.Connect(t, "written")
 		if c.Status.Datastore != datastore {
 			t.Fatalf("the cluster's datastore is %q, not %s", c.Status.Datastore, datastore)
 		}
-		for i, ours := range writeSpeeds(t, c.Config(t)) {
+		for i, slipway := range writeSpeeds(t, c.Config(t)) {
 			cell := fmt.Sprintf("%s, %d at once", datastore, writerCounts[i])
 			figures = append(figures,
-				figure{name: "writes to " + cell, unit: "/s", slipway: ours.rate, beside: theirs[i].rate},
-				figure{name: "their p99", unit: "ms", slipway: ours.p99, beside: theirs[i].p99})
+				figure{name: "writes to " + cell, unit: "/s", slipway: slipway.rate, baseline: baseline[i].rate},
+				figure{name: "their p99", unit: "ms", slipway: slipway.p99, baseline: baseline[i].p99})
 		}
-		w.Kubectl("slipway", "delete", "written").Run(t)
+		w.Plugin("delete", "written").Run(t)
 	}
 	report(t, figures)
 }
 
-// writeSpeeds returns one for each of writerCounts. The writers share one HTTP/2 connection.
+// writeSpeeds returns a writeSpeed for each of writerCounts. The writers share one HTTP/2 connection.
 func writeSpeeds(t *testing.T, target *rest.Config) (speeds []writeSpeed) {
 	t.Helper()
 	client := kubernetes.NewForConfigOrDie(target).CoreV1()
 	for n := range slices.Max(writerCounts) {
-		_, err := client.ConfigMaps("default").Create(t.Context(), written(n, 0), metav1.CreateOptions{})
-		stack.Must(t, err)
+		_, err := client.ConfigMaps("default").Create(t.Context(), writerConfigMap(n, 0), metav1.CreateOptions{})
+		require.NoError(t, err)
 	}
 	<-time.After(5 * time.Second) // for the boot's own work to end
 
@@ -75,18 +76,19 @@ func writeSpeeds(t *testing.T, target *rest.Config) (speeds []writeSpeed) {
 			group.Go(func() error {
 				for time.Since(from) < writeFor {
 					counts[n]++
-					next, began := written(n, counts[n]), time.Now()
-					if err := client.RESTClient().Put().Namespace("default").Resource("configmaps").Name(next.Name).Body(next).MaxRetries(0).Do(ctx).Error(); err != nil {
+					next, start := writerConfigMap(n, counts[n]), time.Now()
+					if err := client.RESTClient().Put().Namespace("default").Resource("configmaps").Name(next.Name).
+						Body(next).MaxRetries(0).Do(ctx).Error(); err != nil {
 						return fmt.Errorf("writer %d of %d: %w", n, writers, err)
 					}
 					if time.Now().After(from) {
-						series[n] = append(series[n], time.Since(began).Seconds()*1000)
+						series[n] = append(series[n], time.Since(start).Seconds()*1000)
 					}
 				}
 				return nil
 			})
 		}
-		stack.Must(t, group.Wait())
+		require.NoError(t, group.Wait())
 		took, all := time.Since(from), slices.Concat(series...)
 		slices.Sort(all)
 		speeds = append(speeds, writeSpeed{float64(len(all)) / took.Seconds(), all[len(all)*99/100]})
@@ -94,7 +96,8 @@ func writeSpeeds(t *testing.T, target *rest.Config) (speeds []writeSpeed) {
 	return speeds
 }
 
-// written is a writer's own ConfigMap, of 1 KB.
-func written(writer, count int) *corev1.ConfigMap {
-	return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("writer-", writer)}, Data: map[string]string{"count": fmt.Sprintf("%01000d", count)}}
+// writerConfigMap returns a writer's own ConfigMap, of 1 KB.
+func writerConfigMap(writer, count int) *corev1.ConfigMap {
+	return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("writer-", writer)},
+		Data: map[string]string{"count": fmt.Sprintf("%01000d", count)}}
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/anishathalye/porcupine"
 )
 
-// What Check's errors wrap.
+// Check's errors wrap these.
 var (
 	ErrLost            = errors.New("an acknowledged write is lost")
 	ErrNotLinearizable = errors.New("the history is not linearizable")
@@ -23,14 +23,16 @@ const searchTimeout = 5 * time.Minute
 
 // Check returns the first fault of each kind.
 func (h *History) Check() error {
-	reads, happened := append(slices.Clone(h.Reads), h.Last), h.happened()
+	reads, applied := append(slices.Clone(h.Reads), h.Last), h.applied()
 	changes := h.changes()
-	return errors.Join(h.CheckLosses(), h.checkKeys(happened, reads), h.checkRevisions(changes, reads), h.checkWatches(changes))
+	return errors.Join(h.CheckLosses(), h.checkKeys(applied, reads), h.checkRevisions(changes, reads),
+		h.checkWatches(changes))
 }
 
-// happened returns the writes that have, or may have. A value that nobody has seen was never there: the key would
-// still have it, as only those who see it can change it. A deletion leaves no such trace.
-func (h *History) happened() (writes []Write) {
+// applied returns the writes that have been applied, or may have been. A value that no client has seen was never
+// stored: only a client that sees a value can replace it, so the key would still have it. A deletion leaves no such
+// trace.
+func (h *History) applied() (writes []Write) {
 	seen, replaced := map[string]bool{}, map[string]bool{}
 	for _, read := range append(slices.Clone(h.Reads), h.Last) {
 		for value := range maps.Values(read.Values) {
@@ -44,28 +46,35 @@ func (h *History) happened() (writes []Write) {
 	}
 	for _, w := range h.Writes {
 		if w.Outcome == Acknowledged || (w.Outcome == Unknown && w.To != Absent && seen[w.To]) {
-			writes, replaced[w.From] = append(writes, w), true
+			writes = append(writes, w)
+			replaced[w.From] = true
 		}
 	}
-	for _, w := range slices.SortedFunc(slices.Values(h.Writes), func(a, b Write) int { return cmp.Compare(a.Began, b.Began) }) {
+	for _, w := range slices.SortedFunc(slices.Values(h.Writes), func(a, b Write) int {
+		return cmp.Compare(a.Began, b.Began)
+	}) {
 		if w.Outcome == Unknown && w.To == Absent && !replaced[w.From] && h.Last.Values[w.Key] != w.From {
-			writes, replaced[w.From] = append(writes, w), true
+			writes = append(writes, w)
+			replaced[w.From] = true
 		}
 	}
 	return writes
 }
 
-// CheckLosses is the part of Check that wants each acknowledged value to be the last, or to have been replaced by one write.
+// CheckLosses is the part of Check that requires each acknowledged value to be the last, or to have been replaced by
+// exactly one write.
 func (h *History) CheckLosses() error {
-	happened, successors := h.happened(), map[string]Write{}
-	for _, w := range happened {
+	applied, successors := h.applied(), map[string]Write{}
+	for _, w := range applied {
 		if other, forks := successors[w.From]; forks && w.From != Absent {
 			return fmt.Errorf("%w: both %s and %s have happened", ErrLost, other.Change, w.Change)
 		}
 		successors[w.From] = w
 	}
-	for _, w := range happened {
-		if _, replaced := successors[w.To]; w.Outcome == Acknowledged && w.To != Absent && !replaced && h.Last.Values[w.Key] != w.To {
+	for _, w := range applied {
+		_, replaced := successors[w.To]
+		accountedFor := w.To == Absent || replaced || h.Last.Values[w.Key] == w.To
+		if w.Outcome == Acknowledged && !accountedFor {
 			return fmt.Errorf("%w: %s, after %s", ErrLost, w.Change, w.Ended)
 		}
 	}
@@ -89,13 +98,14 @@ var register = porcupine.Model{
 	},
 }
 
-// checkKeys looks for an order of each key's operations.
-func (h *History) checkKeys(happened []Write, reads []Read) error {
+// checkKeys searches for a linearization of each key's operations.
+func (h *History) checkKeys(applied []Write, reads []Read) error {
 	byKey := map[string][]porcupine.Operation{}
 	add := func(span Span, s step) {
-		byKey[s.Key] = append(byKey[s.Key], porcupine.Operation{ClientId: span.Client, Input: s, Call: int64(span.Began), Return: int64(span.Ended)})
+		byKey[s.Key] = append(byKey[s.Key],
+			porcupine.Operation{ClientId: span.Client, Input: s, Call: int64(span.Began), Return: int64(span.Ended)})
 	}
-	for _, w := range happened {
+	for _, w := range applied {
 		if w.Outcome == Unknown {
 			w.Ended = math.MaxInt64
 		}
@@ -119,7 +129,8 @@ func (h *History) checkKeys(happened []Write, reads []Read) error {
 	return nil
 }
 
-// changes returns all whose revisions are known, in their order. Two that share one stay two.
+// changes returns the changes whose revisions are known, in that order. Two changes with the same revision are both
+// kept.
 func (h *History) changes() []Change {
 	known := map[Change]bool{}
 	for _, w := range h.Writes {
@@ -135,7 +146,8 @@ func (h *History) changes() []Change {
 	return slices.SortedFunc(maps.Keys(known), func(a, b Change) int { return cmp.Compare(a.Revision, b.Revision) })
 }
 
-// checkRevisions is what holds across keys: revisions are one order, which follows time, and a list is of one of them.
+// checkRevisions checks what holds across keys: revisions form one order that follows time, and each list is a view of
+// one revision.
 func (h *History) checkRevisions(changes []Change, reads []Read) error {
 	for i := 1; i < len(changes); i++ {
 		if changes[i-1].Revision == changes[i].Revision {
@@ -148,34 +160,43 @@ func (h *History) checkRevisions(changes []Change, reads []Read) error {
 	for _, w := range writes {
 		if w.Ended < latest.Began {
 			return fmt.Errorf("%w: %s had ended before %s began", ErrNotLinearizable, w.Change, latest.Change)
-		} else if w.Began > latest.Began {
+		}
+		if w.Began > latest.Began {
 			latest = w
 		}
 	}
 	return checkLists(changes, reads)
 }
 
-// checkLists wants each list to have, or to lack, each key as it was at the list's revision.
+// checkLists requires each list to show each key as it was at the list's revision.
 func checkLists(changes []Change, reads []Read) error {
 	made, replaced, byKey := map[string]int64{}, map[string]int64{}, map[string][]Change{}
 	for _, c := range changes {
-		made[c.To], replaced[c.From], byKey[c.Key] = c.Revision, c.Revision, append(byKey[c.Key], c)
+		made[c.To] = c.Revision
+		replaced[c.From] = c.Revision
+		byKey[c.Key] = append(byKey[c.Key], c)
 	}
 	for _, read := range reads {
 		if read.Revision == 0 {
 			continue
 		}
 		for key, value := range read.Values {
-			if value == Absent {
-				// The last change that is known may have been followed by one that is not.
-				next, _ := slices.BinarySearchFunc(byKey[key], read.Revision+1, byRevision)
-				if next == 0 {
-					continue
-				} else if last := byKey[key][next-1]; last.To != Absent && replaced[last.To] > read.Revision {
-					return fmt.Errorf("%w: a list at %d lacks %s, which stayed until %d", ErrNotLinearizable, read.Revision, last, replaced[last.To])
+			if value != Absent {
+				if made[value] > read.Revision || (replaced[value] != 0 && replaced[value] <= read.Revision) {
+					return fmt.Errorf("%w: a list at %d has %s as %q, which it was from %d to %d",
+						ErrNotLinearizable, read.Revision, key, value, made[value], replaced[value])
 				}
-			} else if made[value] > read.Revision || (replaced[value] != 0 && replaced[value] <= read.Revision) {
-				return fmt.Errorf("%w: a list at %d has %s as %q, which it was from %d to %d", ErrNotLinearizable, read.Revision, key, value, made[value], replaced[value])
+				continue
+			}
+
+			// The last known change may have been followed by an unknown one.
+			next, _ := slices.BinarySearchFunc(byKey[key], read.Revision+1, byRevision)
+			if next == 0 {
+				continue
+			}
+			if last := byKey[key][next-1]; last.To != Absent && replaced[last.To] > read.Revision {
+				return fmt.Errorf("%w: a list at %d lacks %s, which stayed until %d",
+					ErrNotLinearizable, read.Revision, last, replaced[last.To])
 			}
 		}
 	}
@@ -184,12 +205,13 @@ func checkLists(changes []Change, reads []Read) error {
 
 func byRevision(c Change, revision int64) int { return cmp.Compare(c.Revision, revision) }
 
-// checkWatches wants each to have every change that anybody knows of, once and in order, and none that nobody asked for.
+// checkWatches requires each watch to have every known change, once and in order, and no change that no client
+// requested.
 func (h *History) checkWatches(changes []Change) error {
-	asked := map[Change]bool{}
+	requested := map[Change]bool{}
 	for _, w := range h.Writes {
 		if w.Outcome != Refused {
-			asked[Change{Key: w.Key, From: w.From, To: w.To}] = true
+			requested[Change{Key: w.Key, From: w.From, To: w.To}] = true
 		}
 	}
 	for _, watch := range h.Watches {
@@ -203,7 +225,7 @@ func (h *History) checkWatches(changes []Change) error {
 				return fmt.Errorf("%w: it skips %s", ErrWatch, changes[next])
 			case values[event.Key] != event.From:
 				return fmt.Errorf("%w: it skips from %q to %s", ErrWatch, values[event.Key], event)
-			case !asked[Change{Key: event.Key, From: event.From, To: event.To}]:
+			case !requested[Change{Key: event.Key, From: event.From, To: event.To}]:
 				return fmt.Errorf("%w: it has %s, which was refused or never sent", ErrWatch, event)
 			}
 			values[event.Key], at = event.To, event.Revision

@@ -1,8 +1,8 @@
 // Package history records what a cluster's clients see, and checks that against what Slipway guarantees.
 //
 // The clients share a few ConfigMaps. No two writes have the same value, and each is conditional on a value that
-// its client has read. So a key's values form a chain, and a write whose answer was lost has happened just if
-// somebody sees its value.
+// its client has read. So a key's values form a chain, and a write whose answer was lost has been applied if and only
+// if some client sees its value.
 package history
 
 import (
@@ -17,7 +17,7 @@ const Absent = ""
 type Outcome string
 
 const (
-	// Acknowledged means that it has happened.
+	// Acknowledged means that the Write has been applied.
 	Acknowledged Outcome = "acknowledged"
 	// Refused means that the key did not have the value that the Write expected.
 	Refused Outcome = "refused"
@@ -54,7 +54,7 @@ type Read struct {
 	Span
 	// Values has each key that was asked for.
 	Values map[string]string
-	// Revision is a list's.
+	// Revision is set for a list.
 	Revision int64
 }
 
@@ -83,6 +83,8 @@ func (h *History) String() string {
 	for _, w := range h.Watches {
 		events += len(w.Events)
 	}
-	return fmt.Sprintf("%d reads; %d writes, of which %d acknowledged, %d refused and %d unknown; %d events after %d lists",
-		len(h.Reads), len(h.Writes), outcomes[Acknowledged], outcomes[Refused], outcomes[Unknown], events, len(h.Watches))
+	return fmt.Sprintf(
+		"%d reads; %d writes, of which %d acknowledged, %d refused and %d unknown; %d events after %d lists",
+		len(h.Reads), len(h.Writes), outcomes[Acknowledged], outcomes[Refused], outcomes[Unknown], events,
+		len(h.Watches))
 }

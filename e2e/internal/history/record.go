@@ -19,17 +19,17 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-// Namespace has to be there, and is the clients' alone.
+// Namespace must exist, and only the Recorder's clients may use it.
 const Namespace = "history"
 
 const (
-	keys, writersPerRoute = 4, 2
-	pace, requestTimeout  = 50 * time.Millisecond, 30 * time.Second
+	keys, writersPerRoute    = 4, 2
+	interval, requestTimeout = 50 * time.Millisecond, 30 * time.Second
 	// lag is how long the slow watcher stays away after each of its connections, so that it resumes from the past.
 	lag = 3 * time.Second
 )
 
-// Recorder runs clients.
+// Recorder runs clients, and records what they see.
 type Recorder struct {
 	routes  []rest.Interface
 	started time.Time
@@ -45,52 +45,57 @@ type Recorder struct {
 	history History
 }
 
-// watcher is what one believes.
+// watcher is one watching client's view of the keys.
 type watcher struct {
 	values atomic.Pointer[map[string]string]
 	events atomic.Int64
 }
 
-// has is false for one that has learnt everything from lists.
-func (w *watcher) has(values map[string]string) bool {
+// hasConverged reports whether the watcher's view equals values. It is false if the view has come only from lists.
+func (w *watcher) hasConverged(values map[string]string) bool {
 	return w.events.Load() > 0 && maps.Equal(*w.values.Load(), values)
 }
 
-// Record starts writers and two watchers on each route. Those are clients of the core group, of one cluster.
+// Record starts writers and two watchers on each route. The routes are clients of one cluster's core API group.
 func Record(ctx context.Context, seed uint64, routes ...rest.Interface) *Recorder {
 	r := &Recorder{routes: routes, started: time.Now(), watchers: make([]watcher, 2*len(routes))}
 	writing, stopWriters := context.WithCancel(ctx)
 	watching, stopWatchers := context.WithCancel(ctx)
 	r.stopWriters, r.stopWatchers = stopWriters, stopWatchers
 	for n := range writersPerRoute * len(routes) {
-		c, dice := client{r, routes[n%len(routes)], n}, rand.New(rand.NewPCG(seed, uint64(n)))
-		r.writers.Go(func() { wait.UntilWithContext(writing, func(context.Context) { c.act(ctx, dice) }, pace) })
+		c, random := client{r, routes[n%len(routes)], n}, rand.New(rand.NewPCG(seed, uint64(n)))
+		r.writers.Go(func() { wait.UntilWithContext(writing, func(context.Context) { c.step(ctx, random) }, interval) })
 	}
 	for n := range r.watchers {
 		c := client{r, routes[n%len(routes)], n}
 		r.watching.Go(func() {
-			wait.UntilWithContext(watching, func(ctx context.Context) { c.follow(ctx, n >= len(routes)) }, pace)
+			wait.UntilWithContext(watching, func(ctx context.Context) {
+				c.listAndWatch(ctx, n >= len(routes))
+			}, interval)
 		})
 	}
 	return r
 }
 
-// Acknowledged returns how many writes have been.
+// Acknowledged returns the number of acknowledged writes.
 func (r *Recorder) Acknowledged() int64 { return r.acknowledged.Load() }
 
-// Stop fails unless the cluster answers, and every watcher catches up, before ctx ends. It returns the History even then.
+// Stop fails unless the cluster answers, and every watcher catches up, before ctx ends. It returns the History even
+// then.
 func (r *Recorder) Stop(ctx context.Context) (*History, error) {
 	r.stopWriters()
 	r.writers.Wait()
 	var last Read
-	err := wait.PollUntilContextCancel(ctx, pace, true, func(ctx context.Context) (answered bool, _ error) {
+	err := wait.PollUntilContextCancel(ctx, interval, true, func(ctx context.Context) (answered bool, _ error) {
 		last, answered = client{r, r.routes[0], 0}.list(ctx)
 		return answered, nil
 	})
 	for n := range r.watchers {
 		w := &r.watchers[n]
-		if wait.PollUntilContextCancel(ctx, pace, true, func(context.Context) (bool, error) { return w.has(last.Values), nil }) != nil {
-			err = errors.Join(err, fmt.Errorf("%w: watcher %d has had %d events, and stays at %v, not %v", ErrWatch, n, w.events.Load(), w.values.Load(), last.Values))
+		converged := func(context.Context) (bool, error) { return w.hasConverged(last.Values), nil }
+		if wait.PollUntilContextCancel(ctx, interval, true, converged) != nil {
+			err = errors.Join(err, fmt.Errorf("%w: watcher %d has had %d events, and stays at %v, not %v", ErrWatch, n,
+				w.events.Load(), w.values.Load(), last.Values))
 		}
 	}
 	r.stopWatchers()
@@ -99,7 +104,7 @@ func (r *Recorder) Stop(ctx context.Context) (*History, error) {
 	return &r.history, err
 }
 
-func (r *Recorder) note(add func(*History)) {
+func (r *Recorder) record(add func(*History)) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	add(&r.history)
@@ -118,7 +123,7 @@ func revisionOf(version string) int64 {
 	return revision
 }
 
-// send repeats nothing: each try would be an operation of its own.
+// send makes no retry, because each attempt would be an operation of its own.
 func (c client) send(ctx context.Context, request *rest.Request) (rest.Result, Span) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
@@ -127,10 +132,11 @@ func (c client) send(ctx context.Context, request *rest.Request) (rest.Result, S
 	return result, Span{c.n, began, time.Since(c.started)}
 }
 
-// isAbout tells the apiserver's word on a key from an error of something on the way to it.
+// isAbout reports whether an error is the apiserver's response about the key, and not that of a proxy in between.
 func isAbout(key string, err error) bool {
 	status, ok := errors.AsType[*apierrors.StatusError](err)
-	return ok && status.ErrStatus.Details != nil && status.ErrStatus.Details.Name == key && !apierrors.IsUnexpectedServerError(err)
+	return ok && status.ErrStatus.Details != nil && status.ErrStatus.Details.Name == key &&
+		!apierrors.IsUnexpectedServerError(err)
 }
 
 func (c client) list(ctx context.Context) (_ Read, answered bool) {
@@ -146,14 +152,14 @@ func (c client) list(ctx context.Context) (_ Read, answered bool) {
 	for _, item := range all.Items {
 		read.Values[item.Name] = item.Data["to"]
 	}
-	c.note(func(h *History) { h.Reads = append(h.Reads, read) })
+	c.record(func(h *History) { h.Reads = append(h.Reads, read) })
 	return read, true
 }
 
-// act lists, or reads a key and then changes it.
-func (c client) act(ctx context.Context, dice *rand.Rand) {
-	key, roll := keyName(dice.IntN(keys)), dice.IntN(10)
-	if roll == 0 {
+// step lists, or reads a key and then changes it.
+func (c client) step(ctx context.Context, random *rand.Rand) {
+	key, choice := keyName(random.IntN(keys)), random.IntN(10)
+	if choice == 0 {
 		c.list(ctx)
 		return
 	}
@@ -162,52 +168,61 @@ func (c client) act(ctx context.Context, dice *rand.Rand) {
 	if err := result.Into(&found); err != nil && (!apierrors.IsNotFound(err) || !isAbout(key, err)) {
 		return
 	}
-	c.note(func(h *History) {
+	c.record(func(h *History) {
 		h.Reads = append(h.Reads, Read{Span: span, Values: map[string]string{key: found.Data["to"]}})
 	})
 
 	write := Write{Change: Change{Key: key, From: found.Data["to"], To: fmt.Sprint(c.values.Add(1))}}
 	next := &corev1.ConfigMap{
-		ObjectMeta: metav1.ObjectMeta{Name: key, ResourceVersion: found.ResourceVersion, Labels: map[string]string{Namespace: ""}},
-		Data:       map[string]string{"from": write.From, "to": write.To},
+		ObjectMeta: metav1.ObjectMeta{Name: key, ResourceVersion: found.ResourceVersion,
+			Labels: map[string]string{Namespace: ""}},
+		Data: map[string]string{"from": write.From, "to": write.To},
 	}
-	request := c.api.Put().Name(key).Body(next)
-	if write.From == Absent {
+	var request *rest.Request
+	switch {
+	case write.From == Absent:
 		request = c.api.Post().Body(next)
-	} else if roll == 1 {
-		write.To, request = Absent, c.api.Delete().Name(key).Body(&metav1.DeleteOptions{Preconditions: &metav1.Preconditions{ResourceVersion: &found.ResourceVersion}})
+	case choice == 1:
+		write.To = Absent
+		preconditions := &metav1.Preconditions{ResourceVersion: &found.ResourceVersion}
+		request = c.api.Delete().Name(key).Body(&metav1.DeleteOptions{Preconditions: preconditions})
+	default:
+		request = c.api.Put().Name(key).Body(next)
 	}
 	result, write.Span = c.send(ctx, request)
 	switch err := result.Error(); {
 	case err == nil:
 		var written corev1.ConfigMap
-		if write.Outcome = Acknowledged; write.To != Absent && result.Into(&written) == nil {
+		write.Outcome = Acknowledged
+		if write.To != Absent && result.Into(&written) == nil {
 			write.Revision = revisionOf(written.ResourceVersion)
 		}
 		c.acknowledged.Add(1)
-	case isAbout(key, err) && (apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err)):
+	case isAbout(key, err) && (apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) ||
+		apierrors.IsNotFound(err)):
 		write.Outcome = Refused
 	default:
 		write.Outcome = Unknown
 	}
-	c.note(func(h *History) { h.Writes = append(h.Writes, write) })
+	c.record(func(h *History) { h.Writes = append(h.Writes, write) })
 }
 
-// follow lists, and then watches until a 410. After any other end, it goes on from where it was.
-func (c client) follow(ctx context.Context, slow bool) {
+// listAndWatch lists, and then watches until a 410. After any other end, it resumes from its last revision.
+func (c client) listAndWatch(ctx context.Context, slow bool) {
 	from, answered := c.list(ctx)
 	if !answered {
 		return
 	}
 	seen := Watch{From: from, Until: from.Revision}
 	c.watchers[c.n].values.Store(&from.Values)
-	defer c.note(func(h *History) { h.Watches = append(h.Watches, seen) })
+	defer c.record(func(h *History) { h.Watches = append(h.Watches, seen) })
 	for ctx.Err() == nil {
-		request, pause := c.api.Get().Namespace(Namespace).Resource("configmaps").MaxRetries(0), pace
+		request, pause := c.api.Get().Namespace(Namespace).Resource("configmaps").MaxRetries(0), interval
 		if slow {
 			request, pause = request.Param("timeoutSeconds", "2"), lag
 		}
-		events, err := request.Param("watch", "true").Param("allowWatchBookmarks", "true").Param("labelSelector", Namespace).Param("resourceVersion", fmt.Sprint(seen.Until)).Watch(ctx)
+		events, err := request.Param("watch", "true").Param("allowWatchBookmarks", "true").
+			Param("labelSelector", Namespace).Param("resourceVersion", fmt.Sprint(seen.Until)).Watch(ctx)
 		if err == nil {
 			err = c.receive(events, &seen)
 		}
@@ -235,7 +250,8 @@ func (c client) receive(events watch.Interface, seen *Watch) error {
 		if event.Type != watch.Bookmark {
 			w := &c.watchers[c.n]
 			values := maps.Clone(*w.values.Load())
-			seen.Events, values[change.Key] = append(seen.Events, change), change.To
+			seen.Events = append(seen.Events, change)
+			values[change.Key] = change.To
 			w.values.Store(&values)
 			w.events.Add(1)
 		}

@@ -13,18 +13,19 @@ import (
 
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/credentials"
+	"github.com/stretchr/testify/require"
 )
 
 const (
-	// bucketHost is one that nothing else of the tests listens on, so its ports stay free while it is stopped.
+	// Nothing else in the tests listens on bucketHost, so the server's ports stay free while it is stopped.
 	bucketHost           = "127.0.0.20"
 	bucketName           = "snapshots"
 	accessKey, secretKey = "slipway", "not/a+real=secret"
 )
 
-// Bucket is one on a real S3 server, SeaweedFS.
+// Bucket is a bucket on a real S3 server, SeaweedFS.
 type Bucket struct {
-	// Flags make an instance use it.
+	// Flags make a provider use the bucket.
 	Flags []string
 
 	dir    string
@@ -37,35 +38,46 @@ type Bucket struct {
 func StartBucket(t *testing.T) *Bucket {
 	t.Helper()
 	b := &Bucket{dir: t.TempDir()}
-	users := File(t, "s3.json", fmt.Sprintf(`{"identities":[{"name":"slipway","credentials":[{"accessKey":%q,"secretKey":%q}],"actions":["Admin","Read","Write","List"]}]}`, accessKey, secretKey))
+	users := File(t, "s3.json", fmt.Sprintf(`{"identities": [{"name": "slipway",
+  "credentials": [{"accessKey": %q, "secretKey": %q}],
+  "actions": ["Admin", "Read", "Write", "List"]}]}`, accessKey, secretKey))
 	b.args = []string{
-		"-logtostderr", "server", "-s3", "-s3.config=" + users, "-dir=.", "-ip=" + bucketHost, "-ip.bind=" + bucketHost, "-master.telemetry=false", "-s3.port.iceberg=0",
-		"-master.volumeSizeLimitMB=256", "-volume.max=30", "-volume.minFreeSpace=1MiB", "-master.electionTimeout=1s", "-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock",
+		"-logtostderr", "server", "-s3", "-s3.config=" + users, "-dir=.", "-ip=" + bucketHost, "-ip.bind=" + bucketHost,
+		"-master.telemetry=false", "-s3.port.iceberg=0",
+		"-master.volumeSizeLimitMB=256", "-volume.max=30", "-volume.minFreeSpace=1MiB", "-master.electionTimeout=1s",
+		"-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock",
 	}
 	var address string
 	var held []net.Listener
-	for _, flag := range []string{"master.port", "master.port.grpc", "volume.port", "volume.port.grpc", "filer.port", "filer.port.grpc", "s3.port.grpc", "s3.port"} {
+	// The S3 port comes last, so that address is left with its value.
+	for _, flag := range []string{
+		"master.port", "master.port.grpc", "volume.port", "volume.port.grpc",
+		"filer.port", "filer.port.grpc", "s3.port.grpc", "s3.port",
+	} {
 		l, err := (&net.ListenConfig{}).Listen(t.Context(), "tcp", bucketHost+":0")
-		Must(t, err)
-		held, address = append(held, l), l.Addr().String()
+		require.NoError(t, err)
+		held = append(held, l)
+		address = l.Addr().String()
 		b.args = append(b.args, "-"+flag+"="+strings.TrimPrefix(address, bucketHost+":"))
 	}
 	for _, l := range held {
 		l.Close()
 	}
 	var err error
-	b.client, err = minio.New(address, &minio.Options{Creds: credentials.NewStaticV4(accessKey, secretKey, ""), MaxRetries: 1})
-	Must(t, err)
+	b.client, err = minio.New(address,
+		&minio.Options{Creds: credentials.NewStaticV4(accessKey, secretKey, ""), MaxRetries: 1})
+	require.NoError(t, err)
 	b.Flags = []string{
 		"--snapshot-store", "s3://" + bucketName + "/of tests?endpoint=http://" + address,
-		"--snapshot-credentials-file", File(t, "s3.env", "AWS_ACCESS_KEY_ID="+accessKey+"\r\nexport AWS_SECRET_ACCESS_KEY='"+secretKey+"'\r\n"),
+		"--snapshot-credentials-file",
+		File(t, "s3.env", "AWS_ACCESS_KEY_ID="+accessKey+"\r\nexport AWS_SECRET_ACCESS_KEY='"+secretKey+"'\r\n"),
 	}
 	t.Cleanup(b.Stop)
 	b.Start(t)
 	return b
 }
 
-// Start starts the server, or starts it again, and returns when it takes and serves files.
+// Start starts the server, or starts it again, and returns when it accepts files.
 func (b *Bucket) Start(t *testing.T) {
 	t.Helper()
 	weed := os.Getenv("SLIPWAY_WEED")
@@ -73,15 +85,18 @@ func (b *Bucket) Start(t *testing.T) {
 		t.Fatal("SLIPWAY_WEED does not name SeaweedFS's weed: run make e2e")
 	}
 	log, err := os.Create(filepath.Join(b.dir, "weed.log"))
-	Must(t, err)
+	require.NoError(t, err)
 	defer log.Close()
 	b.server = exec.CommandContext(context.WithoutCancel(t.Context()), weed, b.args...)
-	b.server.Dir, b.server.Stdout, b.server.Stderr, b.server.Env = b.dir, log, log, []string{"HOME=" + b.dir, "TMPDIR=" + b.dir}
+	b.server.Dir = b.dir
+	b.server.Env = []string{"HOME=" + b.dir, "TMPDIR=" + b.dir}
+	b.server.Stdout, b.server.Stderr = log, log
 	b.server.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	Must(t, b.server.Start())
+	require.NoError(t, b.server.Start())
 	Eventually(t, "the bucket server", func() error {
 		_ = b.client.MakeBucket(t.Context(), bucketName, minio.MakeBucketOptions{}) // it may exist
-		_, err := b.client.PutObject(t.Context(), bucketName, "probe", strings.NewReader("x"), 1, minio.PutObjectOptions{})
+		_, err := b.client.PutObject(t.Context(), bucketName, "probe", strings.NewReader("x"), 1,
+			minio.PutObjectOptions{})
 		return err
 	})
 }
@@ -95,11 +110,12 @@ func (b *Bucket) Stop() {
 	b.server = nil
 }
 
-// Names lists the snapshots.
+// Names lists the files under the snapshot store's prefix.
 func (b *Bucket) Names(t *testing.T) (names []string) {
 	t.Helper()
-	for object := range b.client.ListObjects(t.Context(), bucketName, minio.ListObjectsOptions{Prefix: "of tests/", Recursive: true}) {
-		Must(t, object.Err)
+	for object := range b.client.ListObjects(t.Context(), bucketName,
+		minio.ListObjectsOptions{Prefix: "of tests/", Recursive: true}) {
+		require.NoError(t, object.Err)
 		names = append(names, object.Key)
 	}
 	return names
@@ -109,15 +125,16 @@ func (b *Bucket) Names(t *testing.T) (names []string) {
 func (b *Bucket) Read(t *testing.T, name string) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "file")
-	Must(t, b.client.FGetObject(t.Context(), bucketName, name, path, minio.GetObjectOptions{}))
+	require.NoError(t, b.client.FGetObject(t.Context(), bucketName, name, path, minio.GetObjectOptions{}))
 	content, err := os.ReadFile(path)
-	Must(t, err)
+	require.NoError(t, err)
 	return string(content)
 }
 
 // Write replaces a file.
 func (b *Bucket) Write(t *testing.T, name, content string) {
 	t.Helper()
-	_, err := b.client.PutObject(t.Context(), bucketName, name, strings.NewReader(content), int64(len(content)), minio.PutObjectOptions{})
-	Must(t, err)
+	_, err := b.client.PutObject(t.Context(), bucketName, name, strings.NewReader(content), int64(len(content)),
+		minio.PutObjectOptions{})
+	require.NoError(t, err)
 }

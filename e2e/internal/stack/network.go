@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/stretchr/testify/require"
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netns"
 )
@@ -20,13 +21,13 @@ const ClientIP = "10.77.0.100"
 
 const bridgeName = "bridge"
 
-// namespace is a network namespace with no name, so it goes with the last that uses it.
+// namespace is a network namespace with no name, so it disappears with its last user.
 type namespace struct {
 	handle netns.NsHandle
 	links  *netlink.Handle
 }
 
-// onThread runs do on a thread that enter has moved. The thread is then moved back, not left to end, which
+// onThread runs do on a thread that enter has moved. The thread is then moved back. Letting it exit
 // would send Pdeathsig to the processes that it has started.
 func onThread(enter, do func() error) error {
 	runtime.LockOSThread()
@@ -50,16 +51,16 @@ func onThread(enter, do func() error) error {
 func newNamespace(t *testing.T) *namespace {
 	t.Helper()
 	n := &namespace{}
-	Must(t, onThread(
+	require.NoError(t, onThread(
 		func() (err error) { n.handle, err = netns.New(); return err },
 		func() (err error) { n.links, err = netlink.NewHandle(syscall.NETLINK_ROUTE); return err },
 	))
 	t.Cleanup(func() { n.links.Close(); n.handle.Close() })
-	Must(t, n.links.LinkSetUp(n.link(t, "lo")))
+	require.NoError(t, n.links.LinkSetUp(n.link(t, "lo")))
 	return n
 }
 
-// do runs a function whose sockets and processes are made in the namespace. A nil one is the machine's own.
+// do runs a function whose sockets and processes are made in the namespace. A nil namespace is the machine's own.
 func (n *namespace) do(f func() error) error {
 	if n == nil {
 		return f()
@@ -67,7 +68,7 @@ func (n *namespace) do(f func() error) error {
 	return onThread(func() error { return netns.Set(n.handle) }, f)
 }
 
-// dial takes only an IP address: for a name, Go would make the socket on another thread.
+// dial takes only an IP address, because for a name Go would create the socket on another thread.
 func (n *namespace) dial(ctx context.Context, address string) (conn net.Conn, err error) {
 	to, err := netip.ParseAddrPort(address)
 	if err != nil {
@@ -82,7 +83,7 @@ func (n *namespace) dial(ctx context.Context, address string) (conn net.Conn, er
 
 func (n *namespace) listen(t *testing.T, address string) (l net.Listener) {
 	t.Helper()
-	Must(t, n.do(func() (err error) {
+	require.NoError(t, n.do(func() (err error) {
 		l, err = (&net.ListenConfig{}).Listen(t.Context(), "tcp", address)
 		return err
 	}))
@@ -92,16 +93,16 @@ func (n *namespace) listen(t *testing.T, address string) (l net.Listener) {
 func (n *namespace) link(t *testing.T, name string) netlink.Link {
 	t.Helper()
 	link, err := n.links.LinkByName(name)
-	Must(t, err)
+	require.NoError(t, err)
 	return link
 }
 
 func (n *namespace) bringUp(t *testing.T, name, ip string) {
 	t.Helper()
 	address, err := netlink.ParseAddr(ip + "/24")
-	Must(t, err)
+	require.NoError(t, err)
 	link := n.link(t, name)
-	Must(t, errors.Join(n.links.AddrAdd(link, address), n.links.LinkSetUp(link)))
+	require.NoError(t, errors.Join(n.links.AddrAdd(link, address), n.links.LinkSetUp(link)))
 }
 
 // network is the namespace of a bridge, and of the clients. No route leads out of it.
@@ -114,9 +115,9 @@ func newNetwork(t *testing.T) *network {
 	t.Helper()
 	n := &network{namespace: newNamespace(t)}
 	bridge := &netlink.Bridge{LinkAttrs: netlink.NewLinkAttrs()}
-	// Without an address of its own it takes its lowest port's, which a new host could change under the others.
+	// A bridge without its own MAC address takes the lowest of its ports', so a new host could change it.
 	bridge.Name, bridge.HardwareAddr = bridgeName, net.HardwareAddr{2, 0, 10, 77, 0, 100}
-	Must(t, n.links.LinkAdd(bridge))
+	require.NoError(t, n.links.LinkAdd(bridge))
 	n.bringUp(t, bridgeName, ClientIP)
 	return n
 }
@@ -127,10 +128,11 @@ func (n *network) attach(t *testing.T) (host *namespace, ip string) {
 	number := n.attached.Add(1)
 	host, ip = newNamespace(t), fmt.Sprint("10.77.0.", number)
 	attrs := netlink.NewLinkAttrs()
-	attrs.Name, attrs.MasterIndex, attrs.Flags = fmt.Sprint("host", number), n.link(t, bridgeName).Attrs().Index, net.FlagUp
-	cable := netlink.NewVeth(attrs)
-	cable.PeerName, cable.PeerNamespace = "eth0", netlink.NsFd(host.handle)
-	Must(t, n.links.LinkAdd(cable))
-	host.bringUp(t, cable.PeerName, ip)
+	attrs.Name, attrs.MasterIndex, attrs.Flags = fmt.Sprint("host", number), n.link(t, bridgeName).Attrs().Index,
+		net.FlagUp
+	veth := netlink.NewVeth(attrs)
+	veth.PeerName, veth.PeerNamespace = "eth0", netlink.NsFd(host.handle)
+	require.NoError(t, n.links.LinkAdd(veth))
+	host.bringUp(t, veth.PeerName, ip)
 	return host, ip
 }

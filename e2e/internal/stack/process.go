@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"syscall"
 	"testing"
+
+	"github.com/stretchr/testify/require"
 )
 
 // ProcField returns the first word of a field of /proc/PID/status, or "" if the process has gone.
@@ -19,26 +21,26 @@ func ProcField(pid int, name string) string {
 	return ""
 }
 
-// Alive is false for a zombie too: not every machine's process 1 reaps.
+// Alive reports whether a process is running. A zombie is not, because process 1 does not reap on every machine.
 func Alive(pid int) bool {
 	state := ProcField(pid, "State")
 	return state != "" && state != "Z" && state != "X"
 }
 
-// Family returns a cluster's processes: its keeper, its sandbox's process 1, and its k3s.
-func (in *Instance) Family(t *testing.T, id string) []int {
+// ClusterPIDs returns a cluster's processes: its keeper, its sandbox's process 1, and its k3s.
+func (in *Instance) ClusterPIDs(t *testing.T, id string) []int {
 	t.Helper()
 	slot := in.PID(t, "slot", id)
 	sandbox, err := strconv.Atoi(ProcField(slot, "PPid"))
-	Must(t, err)
+	require.NoError(t, err)
 	return []int{in.PID(t, "keeper", id), sandbox, slot}
 }
 
-// Mentioning returns the processes whose command lines hold text.
-func Mentioning(t *testing.T, text string) []int {
+// ProcessesMatching returns the processes whose command lines contain text.
+func ProcessesMatching(t *testing.T, text string) []int {
 	t.Helper()
 	entries, err := os.ReadDir("/proc")
-	Must(t, err)
+	require.NoError(t, err)
 	var pids []int
 	for _, entry := range entries {
 		line, _ := os.ReadFile("/proc/" + entry.Name() + "/cmdline")
@@ -52,16 +54,25 @@ func Mentioning(t *testing.T, text string) []int {
 // Kill sends SIGKILL to a process of the test's own instance, and waits for it to end.
 func Kill(t *testing.T, pid int) {
 	t.Helper()
-	Must(t, syscall.Kill(pid, syscall.SIGKILL))
-	Eventually(t, "a killed process to end", func() error { return Holds(!Alive(pid), "%d runs", pid) })
+	require.NoError(t, syscall.Kill(pid, syscall.SIGKILL))
+	WaitForExit(t, pid)
 }
 
-// Freeze stops a process of the test's own instance, where "up" would restart a killed one at once.
+// WaitForExit waits until none of the processes is running.
+func WaitForExit(t *testing.T, pids ...int) {
+	t.Helper()
+	for _, pid := range pids {
+		Eventually(t, "a process to exit", func() error { return Expect(!Alive(pid), "%d is running", pid) })
+	}
+}
+
+// Freeze sends SIGSTOP to a process of the test's own instance. Use it for an outage, because "up" restarts a killed
+// process at once.
 func Freeze(t *testing.T, pid int) (thaw func()) {
 	t.Helper()
 	process, err := os.FindProcess(pid)
-	Must(t, err)
-	Must(t, process.Signal(syscall.SIGSTOP))
+	require.NoError(t, err)
+	require.NoError(t, process.Signal(syscall.SIGSTOP))
 	thaw = func() { _ = process.Signal(syscall.SIGCONT) } // it may have been killed since
 	t.Cleanup(thaw)
 	return thaw

@@ -1,4 +1,4 @@
-// Command workload is all that the tests' pods run. It uses only the standard library, so it is small.
+// Command workload is the only program that the tests' pods run. It uses only the standard library, so it is small.
 package main
 
 import (
@@ -42,43 +42,57 @@ func main() {
 	}
 }
 
-// serve says the pod's name on 8080. With a certificate, it is also a webhook that refuses everything.
+// serve answers with the pod's name on port 8080. With a certificate, it is also a webhook that refuses everything.
 func serve() error {
 	name, _ := os.Hostname()
 	fmt.Println("serving as", name)
 	if cert, err := tls.X509KeyPair([]byte(os.Getenv("CERT")), []byte(os.Getenv("KEY"))); err == nil {
-		webhook := &http.Server{Addr: ":8443", TLSConfig: &tls.Config{Certificates: []tls.Certificate{cert}}, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			var review struct{ Request struct{ UID string } }
-			if json.NewDecoder(r.Body).Decode(&review) == nil {
-				w.Header().Set("Content-Type", "application/json")
-				fmt.Fprintf(w, `{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview","response":{"uid":%q,"allowed":false,"status":{"message":"refused by %s"}}}`, review.Request.UID, name)
-			}
-		})}
+		webhook := &http.Server{
+			Addr:      ":8443",
+			TLSConfig: &tls.Config{Certificates: []tls.Certificate{cert}},
+			Handler:   refuseAll(name),
+		}
 		go func() { fmt.Println(webhook.ListenAndServeTLS("", "")) }()
 	}
-	return http.ListenAndServe(":8080", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "hello from ", name) }))
+	return http.ListenAndServe(":8080", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprint(w, "hello from ", name)
+	}))
 }
 
-const account = "/var/run/secrets/kubernetes.io/serviceaccount/"
+func refuseAll(podName string) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		var review struct{ Request struct{ UID string } }
+		if json.NewDecoder(r.Body).Decode(&review) != nil {
+			return
+		}
+		w.Header().Set("Content-Type", "application/json")
+		fmt.Fprintf(w, `{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview",
+"response":{"uid":%q,"allowed":false,"status":{"message":"refused by %s"}}}`, review.Request.UID, podName)
+	}
+}
+
+const serviceAccountDir = "/var/run/secrets/kubernetes.io/serviceaccount/"
 
 func apiClient() *http.Client {
-	ca, _ := os.ReadFile(account + "ca.crt")
+	ca, _ := os.ReadFile(serviceAccountDir + "ca.crt")
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM(ca)
-	return &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}, ForceAttemptHTTP2: true}}
+	return &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots},
+		ForceAttemptHTTP2: true}}
 }
 
 func callAPI(client *http.Client, out io.Writer) error {
-	token, _ := os.ReadFile(account + "token")
-	return get(client, "https://"+net.JoinHostPort(os.Getenv("KUBERNETES_SERVICE_HOST"), os.Getenv("KUBERNETES_SERVICE_PORT"))+"/api", string(token), out)
+	token, _ := os.ReadFile(serviceAccountDir + "token")
+	address := net.JoinHostPort(os.Getenv("KUBERNETES_SERVICE_HOST"), os.Getenv("KUBERNETES_SERVICE_PORT"))
+	return get(client, "https://"+address+"/api", string(token), out)
 }
 
 // poll calls the API for ten minutes, with no retries, over an old connection and a new one in turn.
 func poll() {
-	kept := apiClient()
+	reused := apiClient()
 	for n := range 6000 {
 		fresh := apiClient()
-		if err := errors.Join(callAPI(kept, io.Discard), callAPI(fresh, io.Discard)); err != nil {
+		if err := errors.Join(callAPI(reused, io.Discard), callAPI(fresh, io.Discard)); err != nil {
 			fmt.Println("failed:", err)
 		} else {
 			fmt.Println("ok", n)
@@ -107,15 +121,16 @@ func get(client *http.Client, url, token string, out io.Writer) error {
 	return err
 }
 
-// tarForKubectlCp does "cf - FILE" and "-xmf - -C FOLDER", for one file.
+// tarForKubectlCp implements "cf - FILE" and "-xmf - -C FOLDER", for one file.
 func tarForKubectlCp(args []string) error {
 	last := args[len(args)-1]
 	if args[0] == "cf" {
 		content, err := os.ReadFile(last)
 		w := tar.NewWriter(os.Stdout)
-		err = errors.Join(err, w.WriteHeader(&tar.Header{Name: strings.TrimPrefix(last, "/"), Mode: 0o644, Size: int64(len(content))}))
-		_, failure := w.Write(content)
-		return errors.Join(err, failure, w.Close())
+		err = errors.Join(err, w.WriteHeader(&tar.Header{Name: strings.TrimPrefix(last, "/"), Mode: 0o644,
+			Size: int64(len(content))}))
+		_, writeErr := w.Write(content)
+		return errors.Join(err, writeErr, w.Close())
 	}
 	r := tar.NewReader(os.Stdin)
 	header, err := r.Next()
