@@ -1,9 +1,9 @@
 # make up      build, start everything in the background, and create a first cluster
 # make down    stop it all, and keep the data
-# make check   lint, check the generated files, and run the unit tests and a short e2e test
+# make check   lint, check the generated files, and run the unit tests and the e2e area "create"
 # make test    all of that, the check of the systemd units, and every e2e test
-# make e2e     only the e2e tests; AREA='pools sleep' picks those in e2e/pools*_test.go and e2e/sleep*_test.go
-# make bench   compare Slipway with bare k3s
+# make e2e     run only the e2e tests; AREA='secrets nodes' picks areas, and E2E_FLAGS='-run Test/subtest' a test
+# make bench   compare Slipway with bare k3s; E2E_FLAGS='-run Test/subtest' picks a part
 # make soak    run the robustness test with 200 faults; SEED=N repeats a run
 # make install put Slipway and its components in $(DESTDIR)$(PREFIX)
 # make dist    write tarballs of that, and of the plugin for each of $(PLATFORMS), to dist/
@@ -13,17 +13,22 @@ CONTROLLER_GEN_VERSION := v0.23.0
 HELM_VERSION := 4.2.0
 SEAWEEDFS_VERSION := 4.18
 POSTGRESQL_VERSION := 18.6
+# The release from which the upgrade test starts.
+RELEASED_COMMIT := 2ad49da
 
 GOLANGCI_LINT := bin/tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/bin/golangci-lint
 CONTROLLER_GEN := bin/tools/controller-gen-$(CONTROLLER_GEN_VERSION)/controller-gen
 HELM := bin/tools/helm-$(HELM_VERSION)/bin/helm
-# The tests' kubectl. k3s is one too, but takes twice the processor time for each of their thousands of calls.
+# The tests' kubectl. k3s can act as kubectl too, but takes twice the processor time for each call.
 KUBECTL := bin/tools/kubectl/kubectl
 # The tests' S3 server.
 WEED := $(or $(shell command -v weed),bin/tools/seaweedfs-$(SEAWEEDFS_VERSION)/bin/weed)
-# The tests' PostgreSQL, in the folder of its real initdb. Debian keeps that off PATH.
-INITDB := $(or $(realpath $(shell command -v initdb)),$(lastword $(sort $(wildcard /usr/lib/postgresql/*/bin/initdb))),bin/tools/postgresql-$(POSTGRESQL_VERSION)/bin/initdb)
+# The tests' PostgreSQL is the folder that holds the real initdb. Debian keeps that folder off PATH.
+DEBIAN_INITDB := $(lastword $(sort $(wildcard /usr/lib/postgresql/*/bin/initdb)))
+CONDA_INITDB := bin/tools/postgresql-$(POSTGRESQL_VERSION)/bin/initdb
+INITDB := $(or $(realpath $(shell command -v initdb)),$(DEBIAN_INITDB),$(CONDA_INITDB))
 WITH_POSTGRES := SLIPWAY_POSTGRES="$(abspath $(dir $(INITDB)))"
+RELEASE := bin/tools/release-$(RELEASED_COMMIT)/slipway
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 LDFLAGS := -X slipway.dev/slipway/pkg/cli/internal/command.version=$(VERSION)
@@ -31,14 +36,15 @@ LDFLAGS := -X slipway.dev/slipway/pkg/cli/internal/command.version=$(VERSION)
 PREFIX ?= /usr/local
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
 
-# Without vet, which would analyse every dependency again for each set of flags. lint runs it.
+# go test would vet every dependency again for each set of flags. The target lint runs vet instead.
 GO_TEST := $(WITH_POSTGRES) go test -vet=off
 
 # SQLite is C.
 export CGO_ENABLED := 1
 
 .NOTPARALLEL:
-.PHONY: build components install dist up down check test lint unit e2e bench soak generate check-generated check-units clean
+.PHONY: build components install dist up down clean
+.PHONY: check test lint unit e2e bench soak generate check-generated check-units
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
@@ -47,7 +53,7 @@ build:
 components: build
 	bin/slipway components build kcp k3s external-secrets vault containerd-shim-runc-v2 pause
 
-# In the environment, a path needs no quoting.
+# The paths go through the environment, where they need no quoting.
 install: export PREFIX := $(PREFIX)
 install: export DESTDIR := $(DESTDIR)
 install: build
@@ -67,7 +73,8 @@ check: lint check-generated unit
 
 test: lint check-generated check-units unit e2e
 
-# Each checkout has its own cache. A shared one returns findings under another checkout's paths, which exclusions do not match.
+# Each checkout has its own cache. A shared cache returns findings under another checkout's paths, which the
+# exclusions do not match.
 lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/cache/golangci-lint
 lint: $(GOLANGCI_LINT)
 	go vet -tags e2e ./...
@@ -76,16 +83,20 @@ lint: $(GOLANGCI_LINT)
 unit: $(INITDB)
 	$(GO_TEST) -race ./...
 
+# Only the area "upgrade" needs the released build, and with it the git history.
+e2e: $(if $(AREA),$(if $(filter upgrade%,$(AREA)),$(RELEASE)),$(RELEASE))
 e2e: $(WEED) $(INITDB) components $(KUBECTL) $(HELM)
 	tests=$(if $(AREA),$$(scripts/e2e-area.sh $(AREA))) && \
 		SLIPWAY_WEED="$(abspath $(WEED))" SLIPWAY_HELM="$${SLIPWAY_HELM:-$$PWD/$(HELM)}" \
-		$(GO_TEST) -tags e2e -count 1 -timeout 78m -parallel 3 -v -run "$$tests" ./e2e $(E2E_FLAGS)
+		SLIPWAY_RELEASE="$(abspath $(dir $(RELEASE)))" \
+		$(GO_TEST) -tags e2e -count 1 -timeout 60m -parallel 6 -v -run "$$tests" ./e2e $(E2E_FLAGS)
 
 bench: $(INITDB) components $(KUBECTL)
 	$(GO_TEST) -tags e2e -count 1 -timeout 150m -v $(E2E_FLAGS) ./e2e/bench
 
 soak: $(INITDB) components $(KUBECTL)
-	$(GO_TEST) -tags e2e -count 1 -timeout 120m -v -run TestRobustness ./e2e -args -faults 200 $(if $(SEED),-seed $(SEED))
+	$(GO_TEST) -tags e2e -count 1 -timeout 120m -v -run TestRobustness ./e2e \
+		-args -faults 200 $(if $(SEED),-seed $(SEED))
 
 generate: $(CONTROLLER_GEN)
 	$(CONTROLLER_GEN) object crd paths=./apis/... output:crd:dir=config/crds
@@ -99,7 +110,7 @@ check-units: build
 clean:
 	rm -rf bin dist
 
-# conda-forge's is built with Go 1.26, and cannot read the standard library of a newer Go.
+# conda-forge's golangci-lint is built with Go 1.26, and cannot read the standard library of a newer Go.
 $(GOLANGCI_LINT): SOURCE := github.com/golangci/golangci-lint/v2/cmd/golangci-lint
 $(GOLANGCI_LINT):
 	case "$$(go env GOVERSION)" in \
@@ -110,11 +121,15 @@ $(GOLANGCI_LINT):
 $(CONTROLLER_GEN):
 	GOBIN="$$PWD/$(@D)" go install sigs.k8s.io/controller-tools/cmd/controller-gen@$(CONTROLLER_GEN_VERSION)
 
-# From a copy of k3s's pin, to which go adds a line, and with the flags that let it use k3s's compiled packages.
+# kubectl is built from a copy of k3s's pin, because go adds a line to that file. The flags are those of k3s's build,
+# so that the compiled packages are reused.
 $(KUBECTL): config/components/k3s.mod config/components/k3s.sum
 	mkdir -p $(@D) && cp $^ $(@D)
-	GOWORK=off go build -modfile $(@D)/k3s.mod -mod=mod -buildvcs=false -trimpath -gcflags=all=-dwarf=false -tags 'netcgo osusergo' \
-		-ldflags '-s -w' -o $@ k8s.io/kubernetes/cmd/kubectl
+	GOWORK=off go build -modfile $(@D)/k3s.mod -mod=mod -buildvcs=false -trimpath -gcflags=all=-dwarf=false \
+		-tags 'netcgo osusergo' -ldflags '-s -w' -o $@ k8s.io/kubernetes/cmd/kubectl
+
+$(RELEASE):
+	scripts/build-release.sh $(RELEASED_COMMIT) $(@D)
 
 $(HELM):
 	scripts/install-tool.sh kubernetes-helm helm.sh/helm/v4/cmd/helm $(HELM_VERSION) "$$PWD/$(@D:/bin=)"
@@ -122,5 +137,5 @@ $(HELM):
 bin/tools/seaweedfs-$(SEAWEEDFS_VERSION)/bin/weed:
 	scripts/conda-install.sh seaweedfs=$(SEAWEEDFS_VERSION) "$$PWD/bin/tools/seaweedfs-$(SEAWEEDFS_VERSION)"
 
-bin/tools/postgresql-$(POSTGRESQL_VERSION)/bin/initdb:
+$(CONDA_INITDB):
 	scripts/conda-install.sh postgresql=$(POSTGRESQL_VERSION) "$$PWD/bin/tools/postgresql-$(POSTGRESQL_VERSION)"

@@ -6,7 +6,8 @@ fail() {
   echo "$1" >&2
   exit 1
 }
-command -v systemd-analyze >/dev/null || fail "systemd-analyze is not on PATH: install the package systemd, which need not run"
+command -v systemd-analyze >/dev/null ||
+  fail "systemd-analyze is not on PATH: install the package systemd, which need not run"
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
@@ -15,13 +16,14 @@ scripts/install-units.sh "$prefix" "$prefix"
 ln -s "$PWD/bin" "$prefix/bin"
 cd "$prefix/lib/systemd/system"
 
-# It only warns of a setting that it does not know, and may warn of this machine's own units too.
+# systemd-analyze only warns about an unknown setting. It may also warn about this machine's own units.
 report=$(systemd-analyze verify --man=no ./* 2>&1) || fail "$report"
-! grep slipway <<<"$report" >&2 || fail "systemd-analyze finds fault with the units"
+! grep slipway <<<"$report" >&2 || fail "systemd-analyze has warnings about the units"
 
 for unit in slipway-provider.service slipway-front.service; do
   grep -qx KillMode=process "$unit" || fail "$unit lacks KillMode=process, so stopping it would stop clusters"
-  ! grep -E '^(Protect|Private|Restrict|SystemCall|Capability|DynamicUser|ProcSubset)' "$unit" >&2 || fail "$unit confines the sandboxes that it starts"
+  ! grep -E '^(Protect|Private|Restrict|SystemCall|Capability|DynamicUser|ProcSubset)' "$unit" >&2 ||
+    fail "$unit confines the sandboxes that it starts"
 done
 
 sed -n 's|^Exec[A-Za-z]*=".*/bin/slipway" ||p' ./*.service | while read -ra args; do

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The body of "make dist": writes the server's tarball, one of the plugin for each OS/ARCH, and SHA256SUMS.
+# The body of "make dist": writes the server's tarball, a tarball of the plugin for each OS/ARCH, and SHA256SUMS.
 #
 #   dist.sh FOLDER [OS/ARCH...]
 #
@@ -16,7 +16,8 @@ work=$(mktemp -d "$out/.work.XXXXXX")
 trap 'rm -rf "$work"' EXIT
 
 pack() {
-  tar -C "$work" --sort=name --owner=0 --group=0 --numeric-owner -c "$1" | gzip -n "-${GZIP_LEVEL:-6}" >"$work/$1.tar.gz"
+  tar -C "$work" --sort=name --owner=0 --group=0 --numeric-owner -c "$1" |
+    gzip -n "-${GZIP_LEVEL:-6}" >"$work/$1.tar.gz"
   rm -rf "${work:?}/$1"
   echo "$out/$1.tar.gz"
 }
@@ -31,7 +32,8 @@ for platform in "$@"; do
   name=kubectl-slipway-$version-$os-$arch
   program=$work/kubectl-slipway$(GOOS=$os GOARCH=$arch go env GOEXE)
   # Debug data would be compiled only to be stripped.
-  CGO_ENABLED=0 GOOS=$os GOARCH=$arch go build -trimpath -gcflags=all=-dwarf=false -ldflags "-s -w ${LDFLAGS:-}" -o "$program" ./cmd/kubectl-slipway
+  CGO_ENABLED=0 GOOS=$os GOARCH=$arch go build -trimpath -gcflags=all=-dwarf=false \
+    -ldflags "-s -w ${LDFLAGS:-}" -o "$program" ./cmd/kubectl-slipway
   scripts/install-plugin.sh "$program" "$work/$name"
   install -m 644 LICENSE "$work/$name"
   scripts/licenses.sh "$program" >"$work/$name/licenses.txt"

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs each fuzz target for a time, and goes on after one that fails.
+# Runs each fuzz target for a time, and continues after a target fails.
 #
 #   scripts/fuzz.sh [TIME [PACKAGE...]]
 #
@@ -23,14 +23,15 @@ failed=()
 while read -r folder; do
   targets=$(sed -n 's/^func \(Fuzz[A-Za-z0-9_]*\)(.*/\1/p' "$folder"/*.go | grep -E "${FUZZ_TARGETS:-.}") || continue
   package=${folder#"$PWD"/}
-  # go test -fuzz would compile all of Kubernetes again with coverage, and steer by that. This does so only
-  # for the module's own code.
+  # go test -fuzz would compile all of Kubernetes again with coverage, and be guided by that coverage. This
+  # build instruments only the module's own code.
   go test -c -o "$built/test" -gcflags="$module/...=-d=libfuzzer" "./$package"
   for target in $targets; do
     echo "== $package $target"
     ran=$((ran + 1))
-    (cd "$folder" && TMPDIR=$scratch "$built/test" -test.run '^$' -test.fuzz "^$target\$" -test.fuzztime "$time" -test.fuzzminimizetime 100x \
-      -test.fuzzcachedir "$corpus/$package" -test.parallel "${FUZZ_PARALLEL:-$(nproc)}" </dev/null) || failed+=("$package $target")
+    (cd "$folder" && TMPDIR=$scratch "$built/test" -test.run '^$' -test.fuzz "^$target\$" \
+      -test.fuzztime "$time" -test.fuzzminimizetime 100x -test.fuzzcachedir "$corpus/$package" \
+      -test.parallel "${FUZZ_PARALLEL:-$(nproc)}" </dev/null) || failed+=("$package $target")
   done
 done <<<"$folders"
 

@@ -4,5 +4,5 @@ set -euo pipefail
 name=${1##*/}
 
 install -D "$1" "$2/$name"
-# Not a symbolic link, which Windows lets few users unpack.
+# This is a hard link, because Windows lets few users unpack a symbolic link.
 ln -f "$2/$name" "$2/${name/kubectl-/kubectl_complete-}"

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Puts a Go program in FOLDER/bin: install-tool.sh CONDA_PACKAGE GO_PACKAGE VERSION FOLDER
-# conda-forge's build saves minutes of compiling. Without that, the same version is built from source.
+# conda-forge's build saves minutes of compiling. Without conda, the same version is built from source.
 set -eu
 if ! "$(dirname "$0")/conda-install.sh" "$1=$3" "$4"; then
   echo "building $2 from source instead" >&2

@@ -4,18 +4,22 @@
 #   scripts/record-fixtures.sh SLIPWAY FORMAT PROTOCOL
 #
 # It writes a state folder with a sleeping cluster to e2e/testdata/, and the exchanges with that cluster's keeper to
-# pkg/internal/protocol/keeperlink/testdata/. It needs root, for a /var/lib of its own: a state folder holds its own path.
+# pkg/internal/protocol/keeperlink/testdata/. It needs root to mount a private /var/lib, because a state folder
+# records its own path.
 set -euo pipefail
 if [ -z "${OWN_MOUNTS:-}" ]; then
   OWN_MOUNTS=1 exec unshare --mount "$0" "$(realpath "$1")" "$2" "$3"
 fi
 cd "$(dirname "$0")/.."
-slipway=$1 folder=$PWD/e2e/testdata/format$2.tar.gz exchanges=$PWD/pkg/internal/protocol/keeperlink/testdata/protocol$3.json
+slipway=$1
+folder=$PWD/e2e/testdata/format$2.tar.gz
+exchanges=$PWD/pkg/internal/protocol/keeperlink/testdata/protocol$3.json
 mkdir -p "$(dirname "$folder")" "$(dirname "$exchanges")"
 mount -t tmpfs none /var/lib
-mount -t tmpfs none /sys/fs/cgroup # or the cluster would name one of this machine
+mount -t tmpfs none /sys/fs/cgroup # otherwise the cluster's record would name a cgroup of this machine
 go build -o /var/lib/wiretap ./pkg/internal/protocol/keeperlink/wiretap
-export SLIPWAY_STATE_DIR=/var/lib/slipway KUBECONFIG=/var/lib/slipway/user.kubeconfig PATH=/var/lib/slipway/bin:$PATH KUBECACHEDIR=/var/lib/cache
+export SLIPWAY_STATE_DIR=/var/lib/slipway KUBECONFIG=/var/lib/slipway/user.kubeconfig
+export PATH=/var/lib/slipway/bin:$PATH KUBECACHEDIR=/var/lib/cache
 trap 'jobs -p | xargs --no-run-if-empty kill; "$slipway" down' EXIT
 "$slipway" up --detach --spares=0 --cluster-memory-mb=0 --kubeconfig-lifetime=87000h
 
