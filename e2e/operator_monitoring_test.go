@@ -98,8 +98,9 @@ func TestMonitoring(t *testing.T) {
 // assertDocumentedMetrics checks that a scrape has each metric that the alerts, the dashboard and the manual name.
 func assertDocumentedMetrics(t *testing.T, scrape string) {
 	t.Helper()
-	for _, file := range []string{"config/monitoring/alerts.yaml", "config/monitoring/dashboard.json",
-		"docs/monitoring.md"} {
+	for _, file := range []string{
+		"config/monitoring/alerts.yaml", "config/monitoring/dashboard.json", "docs/reference/monitoring.md",
+	} {
 		names := regexp.MustCompile(`\b(slipway|process)_\w*[a-z]\b`).FindAllString(readFile(t, "..", file), -1)
 		require.NotEmpty(t, names, "%s names no metric", file)
 		for _, name := range names {

@@ -54,10 +54,12 @@ func TestPolicies(t *testing.T) {
 	})
 	t.Run("maxDatastoreMB", p.testDatastoreLimit)
 	t.Run("maxAwakeClusters", func(t *testing.T) {
-		sleepCluster(t, p.w, host.Instance, p.c)
 		p.setLimits(t, "maxAwakeClusters: 0")
-		p.w.WaitForReason(t, "dev", v1alpha1.ConditionWithinPolicy, v1alpha1.ReasonPolicyLimit)
+		p.operator.Wait(t, "jsonpath={.status.used.awakeClusters}=1", "policy", "team")
+		sleepCluster(t, p.w, host.Instance, p.c)
+		p.operator.Wait(t, "jsonpath={.status.used.awakeClusters}=0", "policy", "team")
 		p.c.Kubectl("get", "--raw", "/version").Fails(t, "maxAwakeClusters")
+		p.w.WaitForReason(t, "dev", v1alpha1.ConditionWithinPolicy, v1alpha1.ReasonPolicyLimit)
 
 		p.setLimits(t, "maxAwakeClusters: 1")
 		p.w.WaitForReason(t, "dev", v1alpha1.ConditionWithinPolicy, v1alpha1.ReasonAllowed)

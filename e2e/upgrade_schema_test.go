@@ -75,7 +75,8 @@ func TestObjectsStoredBeyondANewBoundCanBeUpdatedAndDeleted(t *testing.T) {
 
 	t.Log("the provider writes their finalizers and their status, and a user their other fields")
 	host.StartProvider(t)
-	w.WaitForReady(t, "dev", v1alpha1.ReasonPoweredOff)
+	// This wait uses kubectl, because maxSizeMB does not fit the field of v1alpha1.Cluster.
+	w.Wait(t, `jsonpath={.status.conditions[?(@.type=="Ready")].reason}=`+v1alpha1.ReasonPoweredOff, "cluster/dev")
 	stack.Contains(t, w.Plugin("list").Run(t), "dev")
 	w.WaitForPool(t, "work", v1alpha1.ReasonUnknownClass, "")
 	w.Patch(t, "dev", `{"idleTimeout":"7h","apiServer":{"audit":{"maxBackups":2}}}`)

@@ -171,8 +171,8 @@ func watchUntil[T any](t *testing.T, l Login, collection, name string, check fun
 				Type   watch.EventType
 				Object *T
 			}
-			if events.Decode(&event) != nil {
-				break
+			if err := events.Decode(&event); err != nil {
+				return fmt.Errorf("%w (the watch ended with: %w)", mismatch, err)
 			}
 			if event.Type == watch.Added || event.Type == watch.Modified {
 				object, mismatch = event.Object, check(event.Object)
