@@ -100,6 +100,7 @@ soak: $(INITDB) components $(KUBECTL)
 
 generate: $(CONTROLLER_GEN)
 	$(CONTROLLER_GEN) object crd paths=./apis/... output:crd:dir=config/crds
+	go test -vet=off ./apis/v1alpha1 -run TestFieldTablesAreCurrent -update
 
 check-generated: $(CONTROLLER_GEN)
 	scripts/check-generated.sh $(CONTROLLER_GEN)

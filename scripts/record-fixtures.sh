@@ -41,4 +41,5 @@ wait $wiretap
 "$slipway" down
 
 tar --directory $SLIPWAY_STATE_DIR --create --gzip --file "$folder" --owner=0 --group=0 --numeric-owner \
-  --exclude='*.log' --exclude='keeper.sock*' clusters names workspaces host.json snapshots.json snapshot.key dev.kubeconfig
+  --exclude='*.log' --exclude='keeper.sock*' \
+  clusters names workspaces host.json snapshots.json snapshot.key dev.kubeconfig
