@@ -73,7 +73,7 @@ channels: [{name: stable, version: %s}]
 }
 
 func testUnknownVersion(t *testing.T, in *stack.Instance, w stack.Workspace, c stack.Cluster) {
-	w.Plugin("create", "unknown", "--version=v1.2.3").Fails(t, `"v1.2.3" is not in the catalogue`, stable, newer)
+	w.Plugin("create", "unknown", "--version=v1.2.3").Fails(t, `"v1.2.3" is not in the catalog`, stable, newer)
 	w.WaitForReady(t, "unknown", v1alpha1.ReasonUnknownVersion, stable, newer)
 	w.Kubectl("get", "events", "--field-selector=type=Warning").Retry(t, v1alpha1.ReasonUnknownVersion)
 	w.Plugin("create", "unknown").Fails(t, "already exists", "give another name")

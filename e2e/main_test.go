@@ -31,7 +31,7 @@ import (
 // shared is the instance for the tests that disturb no process except those of their own clusters.
 var shared *stack.Instance
 
-// stable and newer are the k3s versions in the shared catalogue. Only one k3s source can be built, so newer is the
+// stable and newer are the k3s versions in the shared catalog. Only one k3s source can be built, so newer is the
 // same binary with its version string replaced.
 var stable, newer string
 
@@ -85,7 +85,7 @@ func runWithSharedInstance(m *testing.M) (code int, err error) {
 	return m.Run(), nil
 }
 
-// catalogDir holds nothing but the catalogue and its binary. Any new file beside a catalogue makes the provider load
+// catalogDir holds nothing but the catalog and its binary. Any new file beside a catalog makes the provider load
 // it again, which runs and compares each k3s.
 func catalogDir() string { return filepath.Join(filepath.Dir(shared.Dir), "catalog") }
 

@@ -68,7 +68,7 @@ func TestCIJobs(t *testing.T) {
 	t.Run("a job that cannot start leaves no cluster", func(t *testing.T) {
 		ci.Plugin("run", "--", "no-such-command").Fails(t, "no-such-command")
 		ci.Plugin("run", "--ttl=1s", "--", "true").Fails(t, "--ttl 1s is too short")
-		ci.Plugin("run", "--version=v0", "--", "true").Fails(t, "not in the catalogue")
+		ci.Plugin("run", "--version=v0", "--", "true").Fails(t, "not in the catalog")
 		assertNoCluster(t, ci)
 	})
 	t.Run("slipwaytest", func(t *testing.T) {

@@ -6,10 +6,10 @@ const (
 	// DeletedClusterFinalizer blocks a DeletedCluster's deletion until its retained data is discarded.
 	DeletedClusterFinalizer = "slipway.dev/deleted-cluster"
 
-	// PurgeAnnotation, set to "true" on a Cluster, makes its deletion permanent.
+	// PurgeAnnotation makes a Cluster's deletion permanent, if its value is "true".
 	PurgeAnnotation = "slipway.dev/purge"
 
-	// UndeleteAsAnnotation, set on a DeletedCluster, requests an undelete. The value is the name for the new Cluster.
+	// UndeleteAsAnnotation on a DeletedCluster requests an undelete. The value is the name for the new Cluster.
 	// The provider removes the annotation once it has created the Cluster or set status.undeleteError.
 	UndeleteAsAnnotation = "slipway.dev/undelete-as"
 

@@ -7,10 +7,10 @@ const (
 	MachinesFinalizer = GroupName + "/machines"
 	// PoolLabel holds the name of the NodePool on its Nodes and NodeClaims.
 	PoolLabel = GroupName + "/pool"
-	// DiscardVolumesAnnotation, set to "true" on a NodePool or a NodeClaim, lets a deletion destroy machines that hold
+	// DiscardVolumesAnnotation set to "true" on a NodePool or a NodeClaim lets a deletion destroy machines that hold
 	// local volumes. Without it, the deletion waits until the volumes are deleted.
 	DiscardVolumesAnnotation = GroupName + "/discard-volumes"
-	// SafeToEvictAnnotation, set to "false" on a pod, keeps the pod's node from being scaled down.
+	// SafeToEvictAnnotation set to "false" on a pod keeps the pod's node from being scaled down.
 	SafeToEvictAnnotation = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 )
 

@@ -80,7 +80,7 @@ func Run(ctx context.Context, config Config) error {
 		Resolve:         dir.Routes().Resolve,
 		Dial:            router.locator.dialAuthProxy,
 		Dir:             dir,
-		Vault:           vault.Follow(dir).Get,
+		Vault:           vault.NewCached(dir).Get,
 		TrustedProxies:  config.TrustedProxies,
 		OtherHostsAudit: router.host.fetchPeerAuditLogs,
 	})

@@ -148,7 +148,7 @@ func TestEachKindOfClientGetsItsAnswer(t *testing.T) {
 	}
 
 	for range maxUnauthenticated {
-		r.unauthenticated.Take(netip.MustParseAddr("127.0.0.9"), 0)
+		r.unauthenticated.TryAcquire(netip.MustParseAddr("127.0.0.9"), 0)
 	}
 	for client, want := range map[byte]string{9: "", 8: "passed"} {
 		conn, err := net.DialTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, client)}, l.Addr().(*net.TCPAddr))

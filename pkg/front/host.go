@@ -23,7 +23,7 @@ type host struct {
 	peers  *filecache.Value[state.Peers]
 	// operatorCert is nil without --tls-cert-file.
 	operatorCert *filecache.Value[tls.Certificate]
-	issuedCert   pki.Renewing
+	issuedCert   pki.RenewingCert
 }
 
 // hostConfig is the host's file, and the clients that are built from it.

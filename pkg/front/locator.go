@@ -38,7 +38,7 @@ func isNotLocal(err error) bool {
 func (l *locator) pass(ctx context.Context, id state.ID, op keeperlink.Op, conn clientConn) (net.Conn, error) {
 	request := peer.Request{Op: op, ID: id, Client: conn.socket.RemoteAddr().(*net.TCPAddr).AddrPort()}
 	return l.locate(ctx, request, func() (net.Conn, error) {
-		return nil, l.keepers.Pass(ctx, id, op, conn.socket, conn.consumed)
+		return nil, l.keepers.PassSocket(ctx, id, op, conn.socket, conn.consumed)
 	})
 }
 
@@ -145,5 +145,5 @@ func (l *locator) closeWhenRerouted(conn net.Conn, id state.ID, hosts ...string)
 		}
 		conn.Close()
 	}()
-	return throttle.Counted(conn, cancel)
+	return throttle.ReleaseOnClose(conn, cancel)
 }

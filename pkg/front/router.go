@@ -69,7 +69,7 @@ func (c clientConn) close() {
 
 // replay returns the connection as it was before the ClientHello was read. Closing it calls release.
 func (c clientConn) replay() net.Conn {
-	return connlistener.Replay(throttle.Counted(c.socket, c.release), c.consumed)
+	return connlistener.Replay(throttle.ReleaseOnClose(c.socket, c.release), c.consumed)
 }
 
 // routeFunc takes ownership of a connection.
@@ -101,8 +101,8 @@ func (r *router) serve(ctx context.Context, l *net.TCPListener, route routeFunc)
 
 // handle applies the limit on unauthenticated connections, reads the ClientHello, and calls route.
 func (r *router) handle(ctx context.Context, socket *net.TCPConn, route routeFunc) {
-	source := throttle.Source(throttle.Peer(socket.RemoteAddr().String()))
-	release := r.unauthenticated.Take(source, maxUnauthenticated)
+	source := throttle.Source(throttle.RemoteIP(socket.RemoteAddr().String()))
+	release := r.unauthenticated.TryAcquire(source, maxUnauthenticated)
 	if release == nil {
 		r.metrics.countConn(outcomeOverLimit)
 		socket.Close()
@@ -129,7 +129,7 @@ func (r *router) routeByServerName(ctx context.Context, conn clientConn) {
 		go servePeer(context.WithoutCancel(ctx), r.host, r.locator.keepers, conn.replay(), conn.release)
 	default:
 		r.metrics.countConn(outcomeVirtual)
-		r.virtual.Deliver(throttle.Unauthenticated{Conn: conn.replay(), Known: conn.release})
+		r.virtual.Deliver(throttle.Unauthenticated{Conn: conn.replay(), OnLogin: conn.release})
 	}
 }
 

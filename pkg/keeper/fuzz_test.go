@@ -32,7 +32,7 @@ func FuzzEveryRequestIsAnsweredAndLeavesNothingOpen(f *testing.F) {
 	}
 	k, _ := newTestKeeper(f)
 	k.supervisor.Activity.SetSleepableSince(time.Now())
-	succeeding := []keeperlink.Op{keeperlink.OpReload, keeperlink.OpWatch, keeperlink.OpWake, keeperlink.OpScaled}
+	succeeding := []keeperlink.Op{keeperlink.OpReload, keeperlink.OpWatch, keeperlink.OpWake, keeperlink.OpScalerSync}
 
 	f.Fuzz(func(t *testing.T, sent []byte) {
 		if len(sent) == 0 || len(sent) > fdpass.MaxMessage {

@@ -29,7 +29,7 @@ func setUpLogging(host state.Dir, id state.ID, desired *latest.Value[*state.Clus
 		format = logging.JSON
 	}
 	log := logfile.New(host.Cluster(id).LogFile("keeper"), logRetention)
-	logging.To(log, format, func() slog.Attr {
+	logging.Setup(log, format, func() slog.Attr {
 		if cluster := desired.Load(); cluster != nil {
 			return cluster.LogAttr()
 		}

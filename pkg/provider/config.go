@@ -111,7 +111,7 @@ func Defaults() Config {
 		PauseAfter:          3,
 		MaxImagesMB:         4096,
 		Nodes:               Nodes{Ports: defaultNodePorts},
-		CertificateLifetime: pki.Year,
+		CertificateLifetime: pki.DefaultLifetime,
 	}
 }
 

@@ -22,7 +22,7 @@ func (c *Config) checkESO() error {
 	if _, err := components.ESO.Find(c.ExternalSecrets); err != nil || c.ExternalSecretsCRDs == "" {
 		return err
 	}
-	if _, err := eso.Slim(c.ExternalSecretsCRDs); err != nil {
+	if _, err := eso.TrimCRDs(c.ExternalSecretsCRDs); err != nil {
 		return fmt.Errorf("--external-secrets-crds: %w", err)
 	}
 	return nil
@@ -67,7 +67,7 @@ func (c *Config) installESO(ctx context.Context, dir state.Dir) (installed state
 			return installed, err
 		}
 	}
-	crds, err := eso.Slim(bundle)
+	crds, err := eso.TrimCRDs(bundle)
 	if err != nil {
 		return installed, err
 	}

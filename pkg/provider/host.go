@@ -153,7 +153,7 @@ func (p *provider) runRegistry(ctx context.Context, joined func()) error {
 		}
 	}
 	if ctx.Err() != nil {
-		return nil
+		return nil //nolint:nilerr // the provider is stopping
 	}
 	return err
 }

@@ -135,7 +135,7 @@ func (p *provider) prepareNodes(ctx context.Context) error {
 
 	localDriver := local.Driver{Dir: p.dir, Executable: config.Executable, EgressAllow: config.EgressAllow}
 	for _, class := range s.classes {
-		machines := driver.Bounded{Driver: driver.Exec{Command: class.Command}, Timeout: class.DriverTimeout}
+		machines := driver.WithTimeout{Driver: driver.Exec{Command: class.Command}, Timeout: class.DriverTimeout}
 		localDriver.Offline = class.Offline
 		if class.Driver == classes.Local {
 			machines.Driver = localDriver

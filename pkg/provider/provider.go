@@ -144,7 +144,7 @@ func (p *provider) readMachine(ctx context.Context) (err error) {
 	if p.capacity, err = p.config.capacity(); err != nil {
 		return err
 	}
-	p.source = catalog.Source{File: p.config.CatalogFile, K3s: p.config.K3s, KeepIn: p.dir.Path("k3s")}
+	p.source = catalog.Source{File: p.config.CatalogFile, K3s: p.config.K3s, CopyDir: p.dir.Path("k3s")}
 	p.versions, err = p.source.Load(ctx, p.config.Progress)
 	return err
 }
@@ -204,7 +204,7 @@ func (p *provider) wire() (err error) {
 	})
 	p.nodePools, err = nodepools.NewController(nodepools.Config{
 		KCP: p.kcp, Hosts: p.registry, Policies: p.policies, Keepers: keeperClient,
-		Classes: p.nodeClasses, Retention: config.Snapshots.Retention, Emptied: queue.Add,
+		Classes: p.nodeClasses, Retention: config.Snapshots.Retention, OnLastMachineGone: queue.Add,
 	})
 	if err != nil {
 		return err
@@ -287,11 +287,11 @@ func (p *provider) run(ctx context.Context) error {
 		return p.runRegistry(ctx, func() {
 			group.Go(func() error {
 				p.snapshots.Data.SyncRecords()
-				p.nodePools.Join()
+				p.nodePools.SyncSharedRecords()
 				return p.kcp.Run(ctx)
 			})
 		})
 	})
-	group.Go(func() error { return p.source.Follow(ctx, p.versions, p.clusters.SetCatalog) })
+	group.Go(func() error { return p.source.Watch(ctx, p.versions, p.clusters.SetCatalog) })
 	return group.Wait()
 }

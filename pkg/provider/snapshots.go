@@ -60,7 +60,7 @@ func (s Snapshots) settings(ctx context.Context, dir state.Dir) (next state.Snap
 	if next.Store == "" || (s.Store == "" && s.CredentialsFile == "") {
 		return next, nil
 	}
-	store, err := filestore.At(next.Store, next.CredentialsFile)
+	store, err := filestore.New(next.Store, next.CredentialsFile)
 	if err == nil && !filestore.IsURL(next.Store) && next.Store != previous.Store {
 		err = store.Check(ctx)
 	}
@@ -120,7 +120,7 @@ func (s Snapshots) Check(ctx context.Context, stateDir string, warnings io.Write
 	}
 	ctx, cancel := context.WithTimeout(ctx, storeCheckTimeout)
 	defer cancel()
-	store, err := filestore.At(settings.Store, settings.CredentialsFile)
+	store, err := filestore.New(settings.Store, settings.CredentialsFile)
 	if err == nil {
 		err = store.Check(ctx)
 	}

@@ -24,7 +24,7 @@ const (
 
 // Down stops every process of a state folder, the clusters too, and keeps the data.
 func Down(ctx context.Context, dir state.Dir) error {
-	lock, err := proclock.Seize(ctx, dir.LockFile(state.RoleUp), supervisorGrace)
+	lock, err := proclock.Preempt(ctx, dir.LockFile(state.RoleUp), supervisorGrace)
 	if errors.Is(err, os.ErrNotExist) {
 		return nil // nothing ever ran here
 	}
@@ -56,7 +56,7 @@ func stopAll(ctx context.Context, dir state.Dir) error {
 // stopRoles stops the process of each role, in order.
 func stopRoles(ctx context.Context, dir state.Dir, roles ...state.Role) error {
 	for _, role := range roles {
-		if err := unlock(proclock.Seize(ctx, dir.LockFile(role), stopGrace)); err != nil {
+		if err := unlock(proclock.Preempt(ctx, dir.LockFile(role), stopGrace)); err != nil {
 			return err
 		}
 	}

@@ -60,12 +60,12 @@ func (in *instance) startKCP(ctx context.Context) (*rest.Config, error) {
 	}
 
 	in.children.Start(supervisor.Child{
-		Role:    state.RoleKCP,
-		Path:    in.KCP,
-		Args:    in.kcpArgs(),
-		Prepare: in.etcdArgs,
-		Foreign: true,
-		Env:     append(os.Environ(), components.KCPFrontsVariable+"="+in.frontsDir()),
+		Role:         state.RoleKCP,
+		Path:         in.KCP,
+		Args:         in.kcpArgs(),
+		Prepare:      in.etcdArgs,
+		InheritsLock: true,
+		Env:          append(os.Environ(), components.KCPFrontsVariable+"="+in.frontsDir()),
 	})
 
 	admin := &rest.Config{
@@ -107,11 +107,11 @@ func (in *instance) kcpArgs() []string {
 // etcdArgs picks new ports at each start, because only kcp needs to know them. Both ports require a client
 // certificate from the state folder.
 func (in *instance) etcdArgs(ctx context.Context) ([]string, error) {
-	client, err := ports.Free(ctx, in.settings.Port, in.settings.KCPPort)
+	client, err := ports.FindFree(ctx, in.settings.Port, in.settings.KCPPort)
 	if err != nil {
 		return nil, err
 	}
-	peer, err := ports.Free(ctx, in.settings.Port, in.settings.KCPPort, client)
+	peer, err := ports.FindFree(ctx, in.settings.Port, in.settings.KCPPort, client)
 	return []string{
 		fmt.Sprint("--embedded-etcd-client-port=", client),
 		fmt.Sprint("--embedded-etcd-peer-port=", peer),

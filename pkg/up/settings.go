@@ -68,7 +68,7 @@ func initSettings(ctx context.Context, dir state.Dir, port, kcpPort uint16) (*Se
 			return saved, nil
 		}
 		if chosen == 0 {
-			if chosen, err = ports.Free(ctx, s.Port, s.KCPPort, port, kcpPort); err != nil {
+			if chosen, err = ports.FindFree(ctx, s.Port, s.KCPPort, port, kcpPort); err != nil {
 				return 0, err
 			}
 		}
@@ -87,7 +87,7 @@ func initSettings(ctx context.Context, dir state.Dir, port, kcpPort uint16) (*Se
 }
 
 func checkPortIsFree(ctx context.Context, port uint16, role state.Role, flag string) error {
-	err := ports.Try(ctx, port)
+	err := ports.CheckFree(ctx, port)
 	if errors.Is(err, syscall.EADDRINUSE) {
 		return fmt.Errorf("port %d, for the %s, is in use: stop what listens there, or give another %s",
 			port, role, flag)

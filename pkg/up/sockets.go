@@ -24,6 +24,10 @@ type socketStore struct {
 func newSocketStore(ctx context.Context, dir state.Dir, port uint16) (*socketStore, error) {
 	sockets, err := handover.Share(dir)
 	if err != nil {
+		// A front that does not answer may still hold the port.
+		if err := stopRoles(ctx, dir, state.RoleFront); err != nil {
+			return nil, err
+		}
 		l, err := (&net.ListenConfig{}).Listen(ctx, "tcp", ports.Loopback(port))
 		if err != nil {
 			return nil, fmt.Errorf("open the front's port: %w: run slipway down, and try again", err)

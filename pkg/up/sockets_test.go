@@ -28,9 +28,12 @@ func TestTheFrontsPortIsBoundOrSharedWithARunningFront(t *testing.T) {
 	defer lock.Close()
 	go func() { _ = handover.Offer(t.Context(), dir, func() handover.Sockets { return bound.sockets }, lock) }()
 	require.EventuallyWithT(t, func(c *assert.CollectT) {
-		shared, err := newSocketStore(t.Context(), dir, address.Port())
+		offered, err := handover.Share(dir)
 		require.NoError(c, err)
-		defer shared.close()
-		assert.Equal(c, address.String(), shared.sockets.Shared.Addr().String())
+		offered.Shared.Close()
 	}, time.Minute, 10*time.Millisecond)
+	shared, err := newSocketStore(t.Context(), dir, address.Port())
+	require.NoError(t, err)
+	defer shared.close()
+	require.Equal(t, address.String(), shared.sockets.Shared.Addr().String())
 }

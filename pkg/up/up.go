@@ -105,7 +105,7 @@ func Run(ctx context.Context, config Config) (err error) {
 	}
 	in.children = supervisor.New(in.dir)
 	defer func() {
-		in.children.Release()
+		in.children.Detach()
 		sockets.close()
 		err = errors.Join(err, stopAll(context.WithoutCancel(ctx), in.dir))
 	}()
@@ -198,7 +198,7 @@ func (in *instance) start(ctx context.Context, sockets *socketStore) error {
 	defer cancel()
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	in.children.Failed = fail
+	in.children.OnFailure = fail
 
 	err := in.startProcesses(ctx, sockets)
 	return cmp.Or(context.Cause(ctx), err)

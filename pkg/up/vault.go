@@ -50,7 +50,7 @@ func (in *instance) waitForVault(ctx context.Context, admin *rest.Config) error 
 	defer cancel()
 
 	// Check the server first, because the object may still be Ready from the last run.
-	server := vault.Follow(in.dir)
+	server := vault.NewCached(in.dir)
 	err = poll(ctx, func() bool {
 		client, err := server.Get()
 		return err == nil && client.Renew(ctx) == nil && !in.isRestoringSecrets()

@@ -54,8 +54,8 @@ func runBackup(cmd *cobra.Command, dir state.Dir, args []string) error {
 	}
 	cmd.PrintErrf("Backed up %s. Only %s opens it: keep a copy of that on another machine.\n",
 		describeBackup(summary), keyFile)
-	if len(summary.Lacks) > 0 {
-		return fmt.Errorf("the backup lacks %w", errors.Join(summary.Lacks...))
+	if len(summary.Missing) > 0 {
+		return fmt.Errorf("the backup lacks %w", errors.Join(summary.Missing...))
 	}
 	return nil
 }
@@ -90,7 +90,7 @@ func describeBackup(s *backup.Summary) string {
 	if s.KCP {
 		text += ", and kcp"
 	}
-	if len(s.Lacks) > 0 {
+	if len(s.Missing) > 0 {
 		text += " (not all of them whole)"
 	}
 	return text
@@ -136,7 +136,7 @@ func (o *restoreOptions) run(cmd *cobra.Command, dir state.Dir, args []string) e
 	if err != nil {
 		return fmt.Errorf("restore %s: %w", args[0], err)
 	}
-	for _, lacking := range summary.Lacks {
+	for _, lacking := range summary.Missing {
 		cmd.PrintErrln("warning: the backup lacks", lacking)
 	}
 

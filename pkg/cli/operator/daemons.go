@@ -45,7 +45,7 @@ slipway down.`,
 		}
 		config.Progress = cmd.ErrOrStderr()
 		config.Monitoring.JSONLogs = *format == logging.JSON
-		logging.To(cmd.ErrOrStderr(), *format, nil)
+		logging.Setup(cmd.ErrOrStderr(), *format, nil)
 		return provider.Run(cmd.Context(), config)
 	}
 	return cmd
@@ -95,7 +95,7 @@ start the new binary with --replace.`,
 		if config.Executable, err = os.Executable(); err != nil {
 			return err
 		}
-		logging.To(cmd.ErrOrStderr(), *format, nil)
+		logging.Setup(cmd.ErrOrStderr(), *format, nil)
 		return front.Run(cmd.Context(), *config)
 	}
 	return cmd

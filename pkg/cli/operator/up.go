@@ -93,7 +93,7 @@ func (o *upOptions) run(cmd *cobra.Command, dir state.Dir, _ []string) error {
 	if err := o.complete(dir, remembered.Flags); err != nil {
 		return err
 	}
-	logging.To(cmd.ErrOrStderr(), *o.logFormat, nil)
+	logging.Setup(cmd.ErrOrStderr(), *o.logFormat, nil)
 	if o.detached { // the parent process has applied --unset, and validated the flags
 		return up.RunDetached(cmd.Context(), o.config)
 	}

@@ -40,11 +40,11 @@ func runVaultDiscard(cmd *cobra.Command, dir state.Dir, args []string) error {
 	if record == nil || !record.Orphaned() {
 		return fmt.Errorf("%s has no orphaned vault: see slipway status", args[0])
 	}
-	server, err := vault.Follow(dir).Get()
+	server, err := vault.NewCached(dir).Get()
 	if err != nil {
 		return err
 	}
-	if err := server.Destroy(cmd.Context(), dir, record); err != nil {
+	if err := server.DestroyWorkspace(cmd.Context(), dir, record); err != nil {
 		return err
 	}
 	fmt.Fprintf(cmd.OutOrStdout(), "The secrets of %s are destroyed.\n", args[0])

@@ -149,7 +149,7 @@ func (o *runOptions) completeNodeClass() error {
 		}
 		return nil
 	}
-	return fmt.Errorf("--node-class %q is not in the catalogue: choose from %s",
+	return fmt.Errorf("--node-class %q is not in the catalog: choose from %s",
 		o.nodeClass, strings.Join(others, ", "))
 }
 

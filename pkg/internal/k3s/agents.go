@@ -44,9 +44,9 @@ func IsJoinPath(path string) bool {
 	return ok && slices.Contains(joinPaths, rest)
 }
 
-// AgentConfig writes a cluster's node settings into the supervisor's response for ConfigPath. They cannot be flags of
-// the slot, because k3s would then look for programs that only a node has.
-func AgentConfig(resp *http.Response, nodes state.Nodes) error {
+// RewriteAgentConfig writes a cluster's node settings into the supervisor's response for ConfigPath. They cannot be
+// flags of the slot, because k3s would then look for programs that only a node has.
+func RewriteAgentConfig(resp *http.Response, nodes state.Nodes) error {
 	defer resp.Body.Close()
 	var config map[string]json.RawMessage
 	if err := json.NewDecoder(resp.Body).Decode(&config); err != nil {

@@ -95,7 +95,7 @@ func ServerArgs(in Inputs) []string {
 		"--service-cidr=" + in.Network.ServiceCIDR,
 		"--cluster-domain=" + in.Network.DNSDomain,
 
-		// These run outside the slot, or on nodes, for which AgentConfig turns them on again.
+		// These run outside the slot, or on nodes, for which RewriteAgentConfig turns them on again.
 		"--flannel-backend=none",
 		"--disable-cloud-controller",
 		"--disable-helm-controller",
@@ -200,7 +200,7 @@ func controllerArgs(c state.Controllers) (args []string) {
 // serverEnv returns k3s's environment, which inherits nothing from the host's.
 func serverEnv(in Inputs) []string {
 	const day = 24 * time.Hour
-	days := (cmp.Or(in.CertificateLifetime, pki.Year) + day - 1) / day
+	days := (cmp.Or(in.CertificateLifetime, pki.DefaultLifetime) + day - 1) / day
 	return []string{
 		"HOME=" + sandbox.DataDir,
 		fmt.Sprint("GOGC=", cmp.Or(in.GCPercent, state.DefaultGCPercent)),

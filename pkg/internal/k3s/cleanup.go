@@ -7,7 +7,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/storage/datastore"
 )
 
-// ClearLeftovers prepares the datastore for a slot's start. No slot may be running.
+// PrepareDatastore prepares the datastore for a slot's start. No slot may be running.
 //
 // It deletes what a dead slot left and the next slot would wait for: the leader leases, and the bootstrap lock of a
 // first start that did not finish.
@@ -16,7 +16,7 @@ import (
 // only after the first requests, and not at all while it is switched off.
 //
 // It reports whether the datastore holds a cluster or a loaded snapshot. If not, k3s starts a new cluster.
-func ClearLeftovers(ctx context.Context, store *datastore.Store) (holdsCluster bool, err error) {
+func PrepareDatastore(ctx context.Context, store *datastore.Store) (holdsCluster bool, err error) {
 	for _, name := range leaderLeases {
 		if err := store.Delete(ctx, systemLeasesPrefix+name); err != nil {
 			return false, err

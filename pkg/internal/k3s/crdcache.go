@@ -10,9 +10,9 @@ import (
 
 const crdsPath = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 
-// OpenKinds makes an apiserver start its watch cache of each custom resource, which it would otherwise do at the first
-// request. A watch can resume on that apiserver only from a resource version after the cache's start.
-func OpenKinds(ctx context.Context, config *rest.Config) error {
+// WarmCRDCaches makes an apiserver start its watch cache of each custom resource, which it would otherwise do at the
+// first request. A watch can resume on that apiserver only from a resource version after the cache's start.
+func WarmCRDCaches(ctx context.Context, config *rest.Config) error {
 	config.NegotiatedSerializer = clientscheme.Codecs.WithoutConversion()
 	client, err := rest.UnversionedRESTClientFor(config)
 	if err != nil {

@@ -68,7 +68,7 @@ func FuzzAnAgentsConfigKeepsAllElse(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, answer []byte) {
 		resp := &http.Response{Header: http.Header{}, Body: io.NopCloser(bytes.NewReader(answer))}
-		if AgentConfig(resp, state.Nodes{}) != nil {
+		if RewriteAgentConfig(resp, state.Nodes{}) != nil {
 			return
 		}
 		read := func(r io.Reader) (config map[string]any) {
@@ -96,9 +96,9 @@ func FuzzAPatchReleaseIsASafeStepOneWay(f *testing.F) {
 		require.NoError(t, CheckUpgrade(from, from))
 		if IsPatch(from, to) {
 			require.NoError(t, CheckUpgrade(from, to))
-			require.False(t, IsPatch(to, from) || IsNextMinor(from, to))
+			require.False(t, IsPatch(to, from) || IsLaterMinor(from, to))
 		}
-		if IsNextMinor(from, to) {
+		if IsLaterMinor(from, to) {
 			require.Error(t, CheckUpgrade(to, from))
 		}
 	})

@@ -67,7 +67,7 @@ func TestLeftoversAreCleared(t *testing.T) {
 
 		store, err = datastore.Open(t.Context(), datastore.File(path), false)
 		require.NoError(t, err)
-		holdsCluster, err := ClearLeftovers(t.Context(), store)
+		holdsCluster, err := PrepareDatastore(t.Context(), store)
 		require.NoError(t, err)
 		require.Equal(t, wantCluster, holdsCluster)
 		leases, _ := store.List(t.Context(), "/registry/leases/")

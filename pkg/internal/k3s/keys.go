@@ -56,15 +56,15 @@ func hasAnyPrefix(key string, prefixes ...string) bool {
 	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
 }
 
-// OfIdentity reports whether a key belongs to a cluster's identity or to its nodes. A cluster keeps its own such keys
-// when a snapshot is loaded into it.
-func OfIdentity(key string) bool {
+// IsIdentityKey reports whether a key belongs to a cluster's identity or to its nodes. A cluster keeps its own such
+// keys when a snapshot is loaded into it.
+func IsIdentityKey(key string) bool {
 	isNodePassword := strings.HasPrefix(key, systemSecretsPrefix) && strings.HasSuffix(key, ".node-password.k3s")
 	return isNodePassword || slices.Contains(identityKeys, key) || hasAnyPrefix(key, identityPrefixes...)
 }
 
-// OfContent reports whether a key is loaded from a snapshot.
-func OfContent(key string) bool { return !OfIdentity(key) && !isEphemeral(key) }
+// IsContentKey reports whether a key is loaded from a snapshot.
+func IsContentKey(key string) bool { return !IsIdentityKey(key) && !isEphemeral(key) }
 
 // isEphemeral reports whether a key is neither kept nor loaded, because its writer creates it again.
 func isEphemeral(key string) bool {
@@ -75,15 +75,15 @@ func isEphemeral(key string) bool {
 		hasAnyPrefix(key, slipwayPrefix, "/registry/masterleases/", "/registry/peerserverleases/")
 }
 
-// IsChange reports whether a write to a key makes a cluster worth another snapshot. Leases and Events do not count,
+// IsUserChange reports whether a write to a key makes a cluster worth another snapshot. Leases and Events do not count,
 // because they are written even in a cluster that nobody changes.
-func IsChange(key string) bool {
-	return OfContent(key) && !hasAnyPrefix(key, "/registry/events/", leasesPrefix)
+func IsUserChange(key string) bool {
+	return IsContentKey(key) && !hasAnyPrefix(key, "/registry/events/", leasesPrefix)
 }
 
-// Transplant returns a function that rewrites an entry of one cluster for a clone, and reports whether the clone
+// CloneFilter returns a function that rewrites an entry of one cluster for a clone, and reports whether the clone
 // should have the entry. sourceKey and cloneKey are the two clusters' keys for Secrets.
-func Transplant(ctx context.Context, sourceKey, cloneKey []byte) (func(*datastore.Entry) (bool, error), error) {
+func CloneFilter(ctx context.Context, sourceKey, cloneKey []byte) (func(*datastore.Entry) (bool, error), error) {
 	source, err := newSecretCipher(sourceKey)
 	if err != nil {
 		return nil, err

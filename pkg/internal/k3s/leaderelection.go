@@ -49,10 +49,10 @@ func leaderElection(standby bool) (args, env []string) {
 	}
 }
 
-// CatchTry waits for the controller manager's next attempt to acquire its lease, and holds the datastore's answer
-// until release is called. If the old leader's lease is deleted in between, the attempt succeeds, which saves a retry
-// period. Another client's read of the lease is mistaken for the attempt, which costs only that period.
-func (s *Slot) CatchTry(ctx context.Context) (release func()) {
+// HoldLeaseAttempt waits for the controller manager's next attempt to acquire its lease, and holds the datastore's
+// answer until release is called. If the old leader's lease is deleted in between, the attempt succeeds, which saves a
+// retry period. Another client's read of the lease is mistaken for the attempt, which costs only that period.
+func (s *Slot) HoldLeaseAttempt(ctx context.Context) (release func()) {
 	attempted, release := s.store.Hold(systemLeasesPrefix + controllerManagerLease)
 	select {
 	case <-attempted:
@@ -63,9 +63,9 @@ func (s *Slot) CatchTry(ctx context.Context) (release func()) {
 	return release
 }
 
-// ClearLeases deletes the leader leases that a slot held when it ended. It leaves the other slot's alone, because k3s
+// DeleteLeases deletes the leader leases that a slot held when it ended. It leaves the other slot's alone, because k3s
 // exits when it loses a lease.
-func ClearLeases(ctx context.Context, store *datastore.Store, slot string) (err error) {
+func DeleteLeases(ctx context.Context, store *datastore.Store, slot string) (err error) {
 	heldBySlot := func(lease []byte) bool { return bytes.Contains(lease, []byte(hostname(slot))) }
 	for _, name := range leaderLeases {
 		err = errors.Join(err, store.DeleteIf(ctx, systemLeasesPrefix+name, heldBySlot))

@@ -47,8 +47,10 @@ var (
 // AwaitAPI returns when the apiserver is ready.
 func (s *Slot) AwaitAPI(ctx context.Context) error { return s.await(ctx, apiReady) }
 
-// AwaitAPIAgain is a faster AwaitAPI, for a cluster that has served before with this version and these settings.
-func (s *Slot) AwaitAPIAgain(ctx context.Context) error { return s.await(ctx, apiReadyAfterRestart) }
+// AwaitRestartedAPI is a faster AwaitAPI, for a cluster that has served before with this version and these settings.
+func (s *Slot) AwaitRestartedAPI(ctx context.Context) error {
+	return s.await(ctx, apiReadyAfterRestart)
+}
 
 // AwaitStandby returns when the apiserver is ready, and the controller manager and the scheduler are ready to lead.
 func (s *Slot) AwaitStandby(ctx context.Context) error {
@@ -60,9 +62,9 @@ func (s *Slot) AwaitControllers(ctx context.Context) error {
 	return s.await(ctx, controllersStarted, schedulerReady)
 }
 
-// AwaitFirstWork returns when the controllers run, and have created what a new cluster needs: the default service
+// AwaitDefaults returns when the controllers run, and have created what a new cluster needs: the default service
 // account, and the rules of the view and edit roles.
-func (s *Slot) AwaitFirstWork(ctx context.Context) error {
+func (s *Slot) AwaitDefaults(ctx context.Context) error {
 	return s.await(ctx, controllersStarted, schedulerReady, defaultAccountExists, viewAggregated, editAggregated)
 }
 

@@ -23,9 +23,10 @@ const (
 	mastersGroup = "system:masters"
 )
 
-// Rights returns the RBAC objects that a slot needs in every cluster. k3s checks each second that it has these rights,
-// and exits after 15 minutes without them. Its rolebindings.yaml grants them too, but only clusters with nodes get it.
-func Rights() []kube.Object {
+// RBACObjects returns the RBAC objects that a slot needs in every cluster. k3s checks each second that it has these
+// rights, and exits after 15 minutes without them. Its rolebindings.yaml grants them too, but only clusters with nodes
+// get it.
+func RBACObjects() []kube.Object {
 	return kube.NamedClusterRoleFor("slipway:k3s", agentUser, rbacv1.PolicyRule{
 		APIGroups: []string{discoveryv1.GroupName},
 		Resources: []string{"endpointslices"},

@@ -40,7 +40,7 @@ func TestEditorsWriteNoExternalSecretAtTheFirstRequest(t *testing.T) {
 	require.NoError(t, err)
 	defer store.Close()
 
-	_, err = ClearLeftovers(t.Context(), store)
+	_, err = PrepareDatastore(t.Context(), store)
 	require.NoError(t, err)
 	deletes := rule("externalsecrets", "delete", "deletecollection")
 	for name, want := range map[string]rbacv1.PolicyRule{

@@ -2,8 +2,8 @@
 //
 //   - Start runs "k3s server" as a slot. ServerArgs turns a cluster's settings into its flags.
 //   - Inspect checks a binary, and CheckUpgrade checks a change of version.
-//   - IsJoinPath and AgentConfig cover what an agent asks of its server.
-//   - OfContent, Transplant and TokenFilter decide what a restore or a clone takes from a datastore.
+//   - IsJoinPath and RewriteAgentConfig cover what an agent asks of its server.
+//   - IsContentKey, CloneFilter and TokenFilter decide what a restore or a clone takes from a datastore.
 package k3s
 
 import (

@@ -31,7 +31,7 @@ var uidPattern = regexp.MustCompile(`[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`)
 // identifies those objects by their UIDs. So each such object that a restore brings back gets a new UID. An account
 // that exists now keeps its present UID, and so its present tokens.
 //
-// Call NoteLive with each of the cluster's entries, then NoteRestored with each of the snapshot's, and then Rewrite
+// Call RecordLive with each of the cluster's entries, then RecordSnapshot with each of the snapshot's, and then Rewrite
 // with each of the snapshot's again. All Secrets have to be encrypted with the cluster's own key.
 type TokenFilter struct {
 	cipher secretCipher
@@ -88,8 +88,8 @@ func (f *TokenFilter) decode(ctx context.Context, e datastore.Entry) (*metav1.Ob
 	return &meta, plain
 }
 
-// NoteLive records an entry that the cluster has now.
-func (f *TokenFilter) NoteLive(ctx context.Context, e datastore.Entry) {
+// RecordLive records an entry that the cluster has now.
+func (f *TokenFilter) RecordLive(ctx context.Context, e datastore.Entry) {
 	meta, plain := f.decode(ctx, e)
 	if meta == nil || meta.DeletionTimestamp != nil {
 		return
@@ -103,8 +103,8 @@ func (f *TokenFilter) NoteLive(ctx context.Context, e datastore.Entry) {
 	}
 }
 
-// NoteRestored records an entry of the snapshot, and decides which UID its object will have.
-func (f *TokenFilter) NoteRestored(ctx context.Context, e datastore.Entry) {
+// RecordSnapshot records an entry of the snapshot, and decides which UID its object will have.
+func (f *TokenFilter) RecordSnapshot(ctx context.Context, e datastore.Entry) {
 	meta, _ := f.decode(ctx, e)
 	if meta == nil {
 		return
@@ -123,7 +123,7 @@ func (f *TokenFilter) NoteRestored(ctx context.Context, e datastore.Entry) {
 	}
 }
 
-// Rewrite gives an entry of the snapshot the UIDs that NoteRestored has chosen, and replaces the token in a Secret.
+// Rewrite gives an entry of the snapshot the UIDs that RecordSnapshot has chosen, and replaces the token in a Secret.
 func (f *TokenFilter) Rewrite(ctx context.Context, e *datastore.Entry) (err error) {
 	meta, plain := f.decode(ctx, *e)
 	plain = f.replaceUIDs(plain)

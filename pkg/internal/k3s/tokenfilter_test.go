@@ -39,10 +39,10 @@ func restored(t *testing.T, live, snapshot []runtime.Object) map[string]metav1.O
 		return e
 	}
 	for _, obj := range live {
-		filter.NoteLive(t.Context(), entry(obj))
+		filter.RecordLive(t.Context(), entry(obj))
 	}
 	for _, obj := range snapshot {
-		filter.NoteRestored(t.Context(), entry(obj))
+		filter.RecordSnapshot(t.Context(), entry(obj))
 	}
 	results := map[string]metav1.Object{}
 	for _, obj := range snapshot {
@@ -110,7 +110,7 @@ func TestOnlyUsersLeasesAreContent(t *testing.T) {
 		"kube-system/apiserver-3qyoekmzbe2gm5m4w6yvd7yyzu": false,
 		"kube-node-lease/node":                             false,
 	} {
-		require.Equal(t, want, OfContent(leasesPrefix+lease), lease)
-		require.False(t, IsChange(leasesPrefix+lease), lease)
+		require.Equal(t, want, IsContentKey(leasesPrefix+lease), lease)
+		require.False(t, IsUserChange(leasesPrefix+lease), lease)
 	}
 }

@@ -38,8 +38,8 @@ func IsPatch(from, to string) bool {
 	return old.LessThan(next) || (old.EqualTo(next) && build(old) < build(next))
 }
 
-// IsNextMinor reports whether to has a later minor version than from, and the same major version.
-func IsNextMinor(from, to string) bool {
+// IsLaterMinor reports whether to has a later minor version than from, and the same major version.
+func IsLaterMinor(from, to string) bool {
 	old, oldErr := version.ParseGeneric(from)
 	next, nextErr := version.ParseGeneric(to)
 	return oldErr == nil && nextErr == nil && old.Major() == next.Major() && old.Minor() < next.Minor()

@@ -12,7 +12,7 @@ import (
 // clientAddress returns the address of a request's client. It walks X-Forwarded-For from right to left for as long
 // as each hop is a trusted proxy. The entries further left are whatever the client wrote.
 func clientAddress(r *http.Request, trusted []netip.Prefix) netip.Addr {
-	client := throttle.Peer(r.RemoteAddr)
+	client := throttle.RemoteIP(r.RemoteAddr)
 	forwarded := r.Header.Values("X-Forwarded-For")
 	if len(trusted) == 0 || len(forwarded) == 0 {
 		return client
@@ -24,7 +24,7 @@ func clientAddress(r *http.Request, trusted []netip.Prefix) netip.Addr {
 		// A hop that cannot be parsed becomes the zero address, which is in no range.
 		hop = strings.TrimSpace(hop)
 		if client, _ = netip.ParseAddr(hop); !client.IsValid() {
-			client = throttle.Peer(hop)
+			client = throttle.RemoteIP(hop)
 		}
 		client = client.WithZone("").Unmap()
 	}

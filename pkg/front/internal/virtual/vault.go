@@ -58,7 +58,7 @@ func (h *Handler) serveVault(w http.ResponseWriter, r *http.Request, workspace v
 		v.badRequest("this address serves only the kv commands, on paths that start with " + v1alpha1.VaultMount + "/")
 	case isMountQuery:
 		if v.authorize(anyVerb) {
-			vault.Answer(w, http.StatusOK, json.RawMessage(mountQueryAnswer))
+			vault.WriteJSON(w, http.StatusOK, json.RawMessage(mountQueryAnswer))
 		}
 	default:
 		v.serveKV(kvPath)
@@ -72,7 +72,7 @@ func (v *vaultRequest) authenticate() bool {
 		var err error
 		if v.access, err = v.handler.config.Reviewer.Review(v.r.Context(), token, target); err != nil {
 			logKCPOutage(v.r, target, err)
-			vault.Refuse(v.w, http.StatusServiceUnavailable, "kcp cannot say who you are: try again")
+			vault.WriteError(v.w, http.StatusServiceUnavailable, "kcp cannot say who you are: try again")
 			return false
 		}
 	}
@@ -95,7 +95,7 @@ func (v *vaultRequest) authorize(verb string) bool {
 	// Only now may the response depend on whether the vault exists. A client would take a 404 for a missing secret.
 	record, err := v.handler.config.Dir.Workspaces().Load(string(v.workspace))
 	if err != nil || record == nil || record.Unbound || record.Restoring {
-		vault.Refuse(v.w, http.StatusServiceUnavailable,
+		vault.WriteError(v.w, http.StatusServiceUnavailable,
 			"that workspace has no vault now: see kubectl get vault -o wide")
 		return false
 	}
@@ -104,8 +104,8 @@ func (v *vaultRequest) authorize(verb string) bool {
 
 // forbid denies the request. A throttled denial is not audited, so that a flood is slow to fill the audit log.
 func (v *vaultRequest) forbid(reason string) {
-	if throttled := v.handler.failedLogins.Count(v.clientAddress()); throttled != nil {
-		vault.Refuse(v.w, http.StatusTooManyRequests, throttled.Error())
+	if throttled := v.handler.failedLogins.Record(v.clientAddress()); throttled != nil {
+		vault.WriteError(v.w, http.StatusTooManyRequests, throttled.Error())
 		return
 	}
 	// A user with no access to the workspace has no name, and is not audited. Otherwise any user of kcp could fill any
@@ -113,13 +113,13 @@ func (v *vaultRequest) forbid(reason string) {
 	if v.auditEntry.User != "" && v.auditEntry.Operation != "" {
 		v.logError(v.auditLog().RecordRefusal(v.r.Context(), v.auditEntry, http.StatusForbidden))
 	}
-	vault.Refuse(v.w, http.StatusForbidden, "permission denied: "+reason)
+	vault.WriteError(v.w, http.StatusForbidden, "permission denied: "+reason)
 }
 
 // badRequest rejects a malformed request. Only a caller who has some verb on the Vault learns the reason.
 func (v *vaultRequest) badRequest(reason string) {
 	if v.authorize(anyVerb) {
-		vault.Refuse(v.w, http.StatusBadRequest, reason)
+		vault.WriteError(v.w, http.StatusBadRequest, reason)
 	}
 }
 
@@ -139,7 +139,7 @@ func (v *vaultRequest) serveKV(path string) {
 		return
 	}
 	if parseErr != nil {
-		vault.Refuse(v.w, http.StatusBadRequest, parseErr.Error())
+		vault.WriteError(v.w, http.StatusBadRequest, parseErr.Error())
 		return
 	}
 	v.logError(v.auditLog().Serve(v.w, v.r, v.auditEntry, func(w http.ResponseWriter) {
@@ -163,7 +163,7 @@ func (v *vaultRequest) forward(w http.ResponseWriter, kv vault.KVRequest) error 
 	const unavailable = "the vault server cannot be used now: kubectl get vault -o wide says why"
 	server, err := v.handler.config.Vault()
 	if err != nil {
-		vault.Refuse(w, http.StatusServiceUnavailable, unavailable)
+		vault.WriteError(w, http.StatusServiceUnavailable, unavailable)
 		return err
 	}
 	if query := v.r.URL.Query(); kv.Operation == vault.OpList && query.Has(v1alpha1.DeletedParameter) {
@@ -171,7 +171,7 @@ func (v *vaultRequest) forward(w http.ResponseWriter, kv vault.KVRequest) error 
 	}
 	token, err := server.UserToken(v.r.Context(), v.workspace, kv.Operation.IsWrite())
 	if err != nil {
-		vault.Refuse(w, http.StatusServiceUnavailable, unavailable)
+		vault.WriteError(w, http.StatusServiceUnavailable, unavailable)
 		return err
 	}
 	return server.ServeKV(w, v.r, kv, token)

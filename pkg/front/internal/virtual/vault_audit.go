@@ -24,7 +24,7 @@ func (v *vaultRequest) serveAuditLog() {
 		return
 	}
 	if v.r.Method != http.MethodGet {
-		vault.Refuse(v.w, http.StatusMethodNotAllowed, "an audit log can only be read")
+		vault.WriteError(v.w, http.StatusMethodNotAllowed, "an audit log can only be read")
 		return
 	}
 
@@ -35,21 +35,21 @@ func (v *vaultRequest) serveAuditLog() {
 		query.Tail, err = strconv.Atoi(parameters.Get("tail"))
 	}
 	if err != nil || query.Tail < vaultaudit.All || len(query.Path) > maxAuditPath {
-		vault.Refuse(v.w, http.StatusBadRequest,
+		vault.WriteError(v.w, http.StatusBadRequest,
 			fmt.Sprintf("tail must be -1 or more, and path at most %d bytes", maxAuditPath))
 		return
 	}
 
-	release := v.handler.auditReaders.Take(v.workspace, maxAuditReaders)
+	release := v.handler.auditReaders.TryAcquire(v.workspace, maxAuditReaders)
 	if release == nil {
-		vault.Refuse(v.w, http.StatusTooManyRequests, "others are reading this audit log: try again")
+		vault.WriteError(v.w, http.StatusTooManyRequests, "others are reading this audit log: try again")
 		return
 	}
 	defer release()
 	entries, err := v.auditLog().Read(v.r.Context(), query)
 	if err != nil {
 		v.logError(err)
-		vault.Refuse(v.w, http.StatusServiceUnavailable,
+		vault.WriteError(v.w, http.StatusServiceUnavailable,
 			"the host cannot read the audit log: ask its operator to read the front's log")
 		return
 	}

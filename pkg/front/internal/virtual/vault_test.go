@@ -52,7 +52,7 @@ func newVaultFront(t *testing.T, data map[string]string) *vaultFront {
 			f.tokens++
 			_, _ = w.Write([]byte(`{"auth": {"client_token": "t"}}`))
 		case answer == "forbidden":
-			vault.Refuse(w, http.StatusForbidden, "permission denied")
+			vault.WriteError(w, http.StatusForbidden, "permission denied")
 		case r.Method != http.MethodGet:
 			f.changes = append(f.changes, r.Method+" "+path)
 			w.WriteHeader(http.StatusNoContent)

@@ -60,7 +60,7 @@ type Handler struct {
 	// keepers takes a cluster's id as a URL's host.
 	keepers      *http.Transport
 	watches      *watchend.Set
-	failedLogins throttle.Failures
+	failedLogins throttle.LoginLimiter
 	auditReaders throttle.Counter[vault.Workspace]
 }
 
@@ -115,7 +115,7 @@ func (h *Handler) serveCluster(w http.ResponseWriter, r *http.Request) error {
 		if apierrors.IsServiceUnavailable(denied) { // an outage of kcp is not a failed login
 			return denied
 		}
-		return cmp.Or(h.failedLogins.Count(client), denied)
+		return cmp.Or(h.failedLogins.Record(client), denied)
 	}
 	throttle.LoggedIn(r)
 

@@ -51,12 +51,12 @@ type Summary struct {
 	Manifest
 	Clusters, Vaults int
 	KCP              bool
-	// Lacks describes everything that could not be read, and is missing from the backup.
-	Lacks []error
+	// Missing describes everything that could not be read, and is missing from the backup.
+	Missing []error
 }
 
 func (s *Summary) addMissing(format string, args ...any) {
-	s.Lacks = append(s.Lacks, fmt.Errorf(format, args...))
+	s.Missing = append(s.Missing, fmt.Errorf(format, args...))
 }
 
 // writer decides what goes into a backup.
@@ -156,7 +156,7 @@ func (b *writer) addVaults(ctx context.Context) error {
 	if err != nil || len(names) == 0 {
 		return err
 	}
-	server, err := vault.Follow(b.dir).Get()
+	server, err := vault.NewCached(b.dir).Get()
 	if err == nil {
 		defer server.Close()
 		err = server.Renew(ctx)

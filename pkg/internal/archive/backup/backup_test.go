@@ -26,7 +26,7 @@ func TestABackupOfFormat1Opens(t *testing.T) {
 	dir := state.Dir(filepath.Join(t.TempDir(), "state"))
 	summary, err := Restore(t.Context(), bytes.NewReader(fixture(t)), dir, RestoreOptions{KeyFile: keyFile})
 	require.NoError(t, err)
-	require.Equal(t, []int{1, 1, 0}, []int{summary.Clusters, summary.Vaults, len(summary.Lacks)})
+	require.Equal(t, []int{1, 1, 0}, []int{summary.Clusters, summary.Vaults, len(summary.Missing)})
 	ids, err := dir.IDs()
 	require.NoError(t, err)
 	cluster, err := dir.Cluster(ids[0]).Load()
@@ -35,7 +35,11 @@ func TestABackupOfFormat1Opens(t *testing.T) {
 	named, err := dir.Names().Resolve(state.ObjectName(cluster.Owner.LogicalCluster, "dev"))
 	require.NoError(t, err)
 	require.Equal(t, cluster.ID, named)
-	secret, err := datastore.Get(t.Context(), datastore.Of(dir.Cluster(cluster.ID)), "/registry/secrets/default/db")
+	secret, err := datastore.Get(
+		t.Context(),
+		datastore.SourceFor(dir.Cluster(cluster.ID)),
+		"/registry/secrets/default/db",
+	)
 	require.NoError(t, err)
 	require.NotEmpty(t, secret)
 	records, err := dir.Snapshots().List()
@@ -56,11 +60,11 @@ func TestABackupOfFormat1Opens(t *testing.T) {
 		var second bytes.Buffer
 		written, err := Write(t.Context(), &second, dir, key)
 		require.NoError(t, err)
-		require.ErrorIs(t, written.Lacks[0], datastore.ErrDamaged)
+		require.ErrorIs(t, written.Missing[0], datastore.ErrDamaged)
 		other := state.Dir(t.TempDir())
 		summary, err := Restore(t.Context(), &second, other, RestoreOptions{KeyFile: keyFile})
 		require.NoError(t, err)
-		require.Len(t, summary.Lacks, 1)
+		require.Len(t, summary.Missing, 1)
 		require.NoFileExists(t, other.Cluster(cluster.ID).DatastoreFile())
 		require.FileExists(t, other.Workspaces().RestoreFile(cluster.Owner.LogicalCluster))
 	})

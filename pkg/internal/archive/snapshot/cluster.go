@@ -25,7 +25,7 @@ func IsLost(err error) bool {
 
 // Fingerprint returns a digest that changes whenever a cluster's content does.
 func Fingerprint(ctx context.Context, dir state.ClusterDir) (string, error) {
-	return datastore.Fingerprint(ctx, datastore.Of(dir), k3s.IsChange)
+	return datastore.Fingerprint(ctx, datastore.SourceFor(dir), k3s.IsUserChange)
 }
 
 // Take writes a snapshot of a cluster, whether the cluster is running or not, and without disturbing it.
@@ -59,7 +59,7 @@ func Take(
 		header.Keys = keys
 	}
 	return contents, Write(w, key, header, func(put func(datastore.Entry) error) error {
-		return datastore.Read(ctx, datastore.Of(dir), put)
+		return datastore.Read(ctx, datastore.SourceFor(dir), put)
 	})
 }
 
@@ -72,7 +72,7 @@ func versionOf(ctx context.Context, dir state.ClusterDir, cluster *state.Cluster
 		return served.Version, err
 	}
 	// The controllers create this account, and a cluster serves soon after they have started.
-	account, err := datastore.Get(ctx, datastore.Of(dir), "/registry/serviceaccounts/default/default")
+	account, err := datastore.Get(ctx, datastore.SourceFor(dir), "/registry/serviceaccounts/default/default")
 	switch {
 	case account != nil:
 		return cluster.Release.Version, nil

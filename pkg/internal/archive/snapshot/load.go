@@ -50,15 +50,15 @@ func Restore(ctx context.Context, r io.ReadSeeker, key *agestream.Key, target Ta
 
 	return target.replace(ctx, func(put func(datastore.Entry) error) error {
 		// Read uses another connection, so it sees the datastore as it was before the transaction.
-		if err := datastore.Read(ctx, datastore.Of(target.Dir), func(e datastore.Entry) error {
-			tokens.NoteLive(ctx, e)
+		if err := datastore.Read(ctx, datastore.SourceFor(target.Dir), func(e datastore.Entry) error {
+			tokens.RecordLive(ctx, e)
 			return nil
 		}); err != nil {
 			return err
 		}
 		// The filter has to see the whole snapshot before it can rewrite any entry.
 		if err := readSnapshot(func(e datastore.Entry) error {
-			tokens.NoteRestored(ctx, e)
+			tokens.RecordSnapshot(ctx, e)
 			return nil
 		}); err != nil {
 			return err
@@ -74,7 +74,8 @@ func Restore(ctx context.Context, r io.ReadSeeker, key *agestream.Key, target Ta
 
 // replace replaces the target's content with entries and the mark, in one transaction.
 func (t Target) replace(ctx context.Context, entries Entries) error {
-	return datastore.Replace(ctx, datastore.Of(t.Dir), k3s.OfIdentity, func(put func(datastore.Entry) error) error {
+	source := datastore.SourceFor(t.Dir)
+	return datastore.Replace(ctx, source, k3s.IsIdentityKey, func(put func(datastore.Entry) error) error {
 		if err := put(datastore.Entry{Key: k3s.LoadedKey, Value: []byte(t.Mark)}); err != nil {
 			return err
 		}
@@ -90,7 +91,7 @@ func (t Target) readContent(
 	return Read(r, key, func(header Header, entries Entries) (err error) {
 		rewrite := func(*datastore.Entry) (bool, error) { return true, nil }
 		if header.Cluster != t.ID {
-			if rewrite, err = k3s.Transplant(ctx, header.SecretsKey, keys.SecretsKey); err != nil {
+			if rewrite, err = k3s.CloneFilter(ctx, header.SecretsKey, keys.SecretsKey); err != nil {
 				return err
 			}
 		}
@@ -98,7 +99,7 @@ func (t Target) readContent(
 			return err
 		}
 		return entries(func(e datastore.Entry) error {
-			if !k3s.OfContent(e.Key) {
+			if !k3s.IsContentKey(e.Key) {
 				return nil
 			}
 			if keep, err := rewrite(&e); !keep || err != nil {
@@ -120,15 +121,15 @@ func recordAddons(dir state.ClusterDir, addons []baseline.Ref) error {
 	return state.Write(dir.BaselineFile(), new(append(known, added...)))
 }
 
-// Loaded returns the mark of a cluster's last Load or Restore, or "" if there has been none.
-func Loaded(ctx context.Context, dir state.ClusterDir) (string, error) {
-	mark, err := datastore.Get(ctx, datastore.Of(dir), k3s.LoadedKey)
+// LoadedMark returns the mark of a cluster's last Load or Restore, or "" if there has been none.
+func LoadedMark(ctx context.Context, dir state.ClusterDir) (string, error) {
+	mark, err := datastore.Get(ctx, datastore.SourceFor(dir), k3s.LoadedKey)
 	return string(mark), err
 }
 
 // Rebuild replaces a cluster's whole datastore, including its identity, with a snapshot of the same cluster.
 func Rebuild(ctx context.Context, r io.Reader, key *agestream.Key, dir state.ClusterDir) error {
 	return Read(r, key, func(_ Header, entries Entries) error {
-		return datastore.Replace(ctx, datastore.Of(dir), func(string) bool { return false }, entries)
+		return datastore.Replace(ctx, datastore.SourceFor(dir), func(string) bool { return false }, entries)
 	})
 }

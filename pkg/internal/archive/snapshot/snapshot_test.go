@@ -42,19 +42,22 @@ func TestASnapshotOfFormat1BecomesAClone(t *testing.T) {
 	require.NoError(t, host.Create(&state.Cluster{ID: id}, keys))
 	target := Target{Dir: host.Cluster(id), ID: id, Mark: "mark"}
 	require.NoError(t, Load(t.Context(), bytes.NewReader(content), key, target))
-	mark, err := Loaded(t.Context(), host.Cluster(id))
+	mark, err := LoadedMark(t.Context(), host.Cluster(id))
 	require.NoError(t, err)
 	require.Equal(t, "mark", mark)
 
 	// Transplanting a Secret again works only if it is encrypted under the clone's own key.
-	transplant, err := k3s.Transplant(t.Context(), keys.SecretsKey, keys.SecretsKey)
+	transplant, err := k3s.CloneFilter(t.Context(), keys.SecretsKey, keys.SecretsKey)
 	require.NoError(t, err)
 	var names []string
-	require.NoError(t, datastore.Read(t.Context(), datastore.Of(host.Cluster(id)), func(e datastore.Entry) error {
-		names = append(names, e.Key)
-		_, err := transplant(&e)
-		return err
-	}))
+	require.NoError(
+		t,
+		datastore.Read(t.Context(), datastore.SourceFor(host.Cluster(id)), func(e datastore.Entry) error {
+			names = append(names, e.Key)
+			_, err := transplant(&e)
+			return err
+		}),
+	)
 	require.Subset(t, names, []string{
 		"/registry/secrets/default/db", "/registry/namespaces/default", "/registry/services/specs/default/kubernetes",
 	})

@@ -74,8 +74,8 @@ func (l *Log) Write(p []byte) (int, error) {
 	if l.retention.MaxAgeDays > 0 && now.Truncate(day).After(l.lastExpiry) {
 		l.expire(now)
 	}
-	if l.file == nil {
-		l.open()
+	if l.file == nil && errors.Is(l.open(), os.ErrPermission) {
+		l.rotate() // Another user, such as root, has created the file.
 	}
 	if l.size > 0 && l.size+int64(len(p)) > int64(max(l.retention.MaxSizeMB, 1))<<20 {
 		l.rotate()
@@ -106,10 +106,11 @@ func (l *Log) Expire(now time.Time) {
 }
 
 // open leaves the file nil and the size zero if it fails.
-func (l *Log) open() {
+func (l *Log) open() (err error) {
 	_ = os.MkdirAll(filepath.Dir(l.path), 0o755)
-	l.file, _ = os.OpenFile(l.path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	l.file, err = os.OpenFile(l.path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	l.size, _ = l.file.Seek(0, io.SeekEnd)
+	return err
 }
 
 func (l *Log) closeFile() error {
@@ -128,7 +129,7 @@ func (l *Log) rotate() {
 	l.lastRotation = max(time.Now().UnixMilli(), l.lastRotation+1) // Every backup needs a name of its own.
 	backup := l.stem() + time.UnixMilli(l.lastRotation).UTC().Format(backupTimeFormat) + filepath.Ext(l.path)
 	if err := os.Rename(l.path, backup); err == nil || errors.Is(err, os.ErrNotExist) {
-		l.open()
+		_ = l.open() // The next write tries again.
 	}
 }
 

@@ -26,7 +26,7 @@ func withAdvice(err error, state keeperlink.State, advice string) explanation {
 }
 
 func postgresDown(err error) explanation {
-	return explanation{err, keeperlink.DatastoreDown, postgres.Explain(err)}
+	return explanation{err, keeperlink.DatastoreDown, postgres.TenantMessage(err)}
 }
 
 // explanations has the more specific errors first.

@@ -163,7 +163,7 @@ func (m *Monitor) checkDatabase(ctx context.Context, id state.ID) error {
 }
 
 func listDatabases(ctx context.Context, host state.Dir) (postgres.Databases, error) {
-	server, err := postgres.Of(host)
+	server, err := postgres.ServerFor(host)
 	if err != nil {
 		return nil, err
 	}

@@ -3,11 +3,11 @@ package catalog
 
 import "slices"
 
-// Catalog is the content of a catalogue file.
+// Catalog is the content of a catalog file.
 type Catalog struct {
 	Versions []Version `yaml:"versions"`
 	Channels []Channel `yaml:"channels"`
-	// Implied is true for the catalogue of a host that has no file. That catalogue changes with Slipway's release.
+	// Implied is true for the catalog of a host that has no file. That catalog changes with Slipway's release.
 	Implied bool `yaml:"-"`
 }
 

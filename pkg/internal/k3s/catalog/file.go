@@ -20,7 +20,7 @@ import (
 // inspector reads a binary's version, as k3s.Inspect does.
 type inspector func(ctx context.Context, path string) (k3s.Binary, error)
 
-// implied returns the catalogue of a host that has no file: one binary, in the default channel.
+// implied returns the catalog of a host that has no file: one binary, in the default channel.
 func implied(binary k3s.Binary) *Catalog {
 	return &Catalog{
 		Implied:  true,
@@ -29,7 +29,7 @@ func implied(binary k3s.Binary) *Catalog {
 	}
 }
 
-// loadFile reads a catalogue file, and checks that each binary has the version that it is listed under.
+// loadFile reads a catalog file, and checks that each binary has the version that it is listed under.
 func loadFile(ctx context.Context, path string, inspect inspector) (*Catalog, error) {
 	path, err := filepath.Abs(path)
 	if err != nil {
@@ -37,14 +37,14 @@ func loadFile(ctx context.Context, path string, inspect inspector) (*Catalog, er
 	}
 	raw, err := os.ReadFile(path)
 	if err != nil {
-		return nil, fmt.Errorf("read the catalogue: %w", err)
+		return nil, fmt.Errorf("read the catalog: %w", err)
 	}
 	c, err := parse(raw)
 	if err == nil {
 		err = c.resolveBinaries(ctx, filepath.Dir(path), inspect)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("catalogue %s: %w", path, err)
+		return nil, fmt.Errorf("catalog %s: %w", path, err)
 	}
 	return c, nil
 }

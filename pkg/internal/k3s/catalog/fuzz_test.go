@@ -10,7 +10,7 @@ import (
 	"slipway.dev/slipway/apis/v1alpha1"
 )
 
-func FuzzEveryChannelOfACatalogueLeadsToABinary(f *testing.F) {
+func FuzzEveryChannelOfACatalogLeadsToABinary(f *testing.F) {
 	sample, err := os.ReadFile("../../../../config/samples/catalog.yaml")
 	require.NoError(f, err)
 	for _, seed := range []string{

@@ -19,21 +19,21 @@ import (
 // debounce lets an editor finish saving before the file is read.
 const debounce = 200 * time.Millisecond
 
-// Source says where a host's catalogue comes from.
+// Source says where a host's catalog comes from.
 type Source struct {
-	// File is the catalogue file. Without one, the catalogue holds the k3s component alone.
+	// File is the catalog file. Without one, the catalog holds the k3s component alone.
 	File string
 	// K3s is the path of the k3s component, if the operator gave one.
 	K3s string
-	// KeepIn, if set, is a folder into which each version's binary is copied. Clusters run the copies, so replacing
+	// CopyDir, if set, is a folder into which each version's binary is copied. Clusters run the copies, so replacing
 	// or removing the operator's binary never changes what a cluster runs.
-	KeepIn string
+	CopyDir string
 }
 
-// Load returns the catalogue. If it has to build k3s, it reports that to progress.
+// Load returns the catalog. If it has to build k3s, it reports that to progress.
 func (s Source) Load(ctx context.Context, progress io.Writer) (*Catalog, error) {
 	if s.File != "" && s.K3s != "" {
-		return nil, errors.New("--catalog and --k3s exclude each other: list that binary in the catalogue")
+		return nil, errors.New("--catalog and --k3s exclude each other: list that binary in the catalog")
 	}
 	if s.File != "" {
 		return loadFile(ctx, s.File, s.inspect)
@@ -51,26 +51,26 @@ func (s Source) Load(ctx context.Context, progress io.Writer) (*Catalog, error) 
 
 func (s Source) inspect(ctx context.Context, path string) (k3s.Binary, error) {
 	binary, err := k3s.Inspect(ctx, path)
-	if err != nil || s.KeepIn == "" {
+	if err != nil || s.CopyDir == "" {
 		return binary, err
 	}
-	return binary.CopyTo(s.KeepIn)
+	return binary.CopyTo(s.CopyDir)
 }
 
-// Follow watches the file until ctx ends, and calls changed whenever it holds a new valid catalogue. An invalid file
+// Watch watches the file until ctx ends, and calls changed whenever it holds a new valid catalog. An invalid file
 // is logged and ignored.
-func (s Source) Follow(ctx context.Context, current *Catalog, changed func(*Catalog)) error {
+func (s Source) Watch(ctx context.Context, current *Catalog, changed func(*Catalog)) error {
 	if s.File == "" {
 		return nil
 	}
 	watcher, err := fsnotify.NewWatcher()
 	if err != nil {
-		return fmt.Errorf("watch the catalogue: %w", err)
+		return fmt.Errorf("watch the catalog: %w", err)
 	}
 	defer watcher.Close()
 	// Editors and configuration tools replace the file, so the watch is on its folder.
 	if err := watcher.Add(filepath.Dir(s.File)); err != nil {
-		return fmt.Errorf("watch the catalogue: %w", err)
+		return fmt.Errorf("watch the catalog: %w", err)
 	}
 
 	reread := time.NewTimer(0) // the file may have changed since current was read
@@ -85,15 +85,15 @@ func (s Source) Follow(ctx context.Context, current *Catalog, changed func(*Cata
 				reread.Reset(debounce)
 			}
 		case err := <-watcher.Errors:
-			slog.Warn("watch the catalogue", "error", err)
+			slog.Warn("watch the catalog", "error", err)
 			reread.Reset(debounce)
 		case <-reread.C:
 			next, err := s.Load(ctx, io.Discard)
 			if err != nil && ctx.Err() == nil {
-				slog.Error("keeping the previous catalogue", "error", err)
+				slog.Error("keeping the previous catalog", "error", err)
 			}
 			if err == nil && !reflect.DeepEqual(current, next) {
-				slog.Info("catalogue changed", "versions", next.VersionNames())
+				slog.Info("catalog changed", "versions", next.VersionNames())
 				current = next
 				changed(next)
 			}

@@ -70,8 +70,8 @@ type replayConn struct {
 
 func (c replayConn) Read(p []byte) (int, error) { return c.reader.Read(p) }
 
-// From returns conn with address as its RemoteAddr. If address is zero, it returns conn unchanged.
-func From(conn net.Conn, address netip.AddrPort) net.Conn {
+// WithRemoteAddr returns conn with address as its RemoteAddr. If address is zero, it returns conn unchanged.
+func WithRemoteAddr(conn net.Conn, address netip.AddrPort) net.Conn {
 	if !address.IsValid() {
 		return conn
 	}

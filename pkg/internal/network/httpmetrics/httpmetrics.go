@@ -19,14 +19,14 @@ const (
 	ClientError
 	// Throttled is 429.
 	Throttled
-	// Failed is any code from 500.
-	Failed
+	// ServerError is any code from 500.
+	ServerError
 	// Canceled is an error response to a request that had already been canceled.
 	Canceled
 )
 
 // Labels holds the metric label of each Class.
-var Labels = [...]string{OK: "ok", ClientError: "4xx", Throttled: "429", Failed: "5xx", Canceled: "canceled"}
+var Labels = [...]string{OK: "ok", ClientError: "4xx", Throttled: "429", ServerError: "5xx", Canceled: "canceled"}
 
 // Counter is called once for each request, when its response begins. So a watch is counted when it opens.
 type Counter interface {
@@ -58,7 +58,7 @@ func (w *writer) count(code int) {
 	if w.counter == nil {
 		return
 	}
-	class := Failed
+	class := ServerError
 	switch {
 	case code < http.StatusBadRequest:
 		class = OK

@@ -26,8 +26,8 @@ func TestEachRequestCountsOnceInItsClass(t *testing.T) {
 		{t.Context(), []int{304}, OK},
 		{t.Context(), []int{100, 409}, ClientError},
 		{t.Context(), []int{429}, Throttled},
-		{t.Context(), []int{503, 200}, Failed},
-		{t.Context(), []int{999}, Failed},
+		{t.Context(), []int{503, 200}, ServerError},
+		{t.Context(), []int{999}, ServerError},
 		{canceled, []int{503}, Canceled},
 	} {
 		counts := make(chanCounter, 3)

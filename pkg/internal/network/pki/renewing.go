@@ -8,17 +8,17 @@ import (
 	"time"
 )
 
-// Year is the lifetime of a serving certificate, unless the operator says otherwise.
-const Year = 365 * 24 * time.Hour
+// DefaultLifetime is the lifetime of a serving certificate, unless the operator says otherwise.
+const DefaultLifetime = 365 * 24 * time.Hour
 
 // RenewAt returns when two thirds of a lifetime have passed. The result has no monotonic reading, because only the wall
 // clock advances while the host is suspended.
 func RenewAt(issued time.Time, lifetime time.Duration) time.Time {
-	return issued.Round(0).Add(cmp.Or(lifetime, Year) / 3 * 2)
+	return issued.Round(0).Add(cmp.Or(lifetime, DefaultLifetime) / 3 * 2)
 }
 
-// Renewing caches a serving certificate, whose key never leaves this process. The zero value is ready to use.
-type Renewing struct {
+// RenewingCert caches a serving certificate, whose key never leaves this process. The zero value is ready to use.
+type RenewingCert struct {
 	mu       sync.Mutex
 	ca       string
 	hosts    []string
@@ -29,7 +29,7 @@ type Renewing struct {
 
 // Get returns the cached certificate. It issues a new one if that is due for renewal, or if ca, hosts or lifetime have
 // changed. A zero lifetime means one year.
-func (r *Renewing) Get(ca Pair, name string, hosts []string, lifetime time.Duration) (*tls.Certificate, error) {
+func (r *RenewingCert) Get(ca Pair, name string, hosts []string, lifetime time.Duration) (*tls.Certificate, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	now := time.Now()
@@ -38,7 +38,7 @@ func (r *Renewing) Get(ca Pair, name string, hosts []string, lifetime time.Durat
 		return r.cert, nil
 	}
 
-	cert, err := ca.IssueTLS(Leaf{Name: name, Hosts: hosts, NotAfter: now.Add(cmp.Or(lifetime, Year))})
+	cert, err := ca.IssueTLS(Leaf{Name: name, Hosts: hosts, NotAfter: now.Add(cmp.Or(lifetime, DefaultLifetime))})
 	if err != nil {
 		return nil, err
 	}

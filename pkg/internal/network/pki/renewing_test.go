@@ -13,7 +13,7 @@ func TestACertificateIsReissuedWhenItIsDueOrItsHostsChange(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ca, err := NewCA("test")
 		require.NoError(t, err)
-		var cache Renewing
+		var cache RenewingCert
 		get := func(host string) *tls.Certificate {
 			cert, err := cache.Get(ca, "server", []string{host}, 3*time.Hour)
 			require.NoError(t, err)

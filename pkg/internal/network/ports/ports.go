@@ -23,22 +23,22 @@ const IP = "127.0.0.1"
 // Loopback returns the host:port of a port on the loopback.
 func Loopback(port uint16) string { return net.JoinHostPort(IP, strconv.Itoa(int(port))) }
 
-// Free returns a port on which nothing listens, and that is not one of taken.
-func Free(ctx context.Context, taken ...uint16) (port uint16, err error) {
+// FindFree returns a port on which nothing listens, and that is not one of taken.
+func FindFree(ctx context.Context, taken ...uint16) (port uint16, err error) {
 	for range 100 {
 		port = firstPort + rand.N[uint16](portCount)
 		if slices.Contains(taken, port) {
 			continue
 		}
-		if err = Try(ctx, port); err == nil {
+		if err = CheckFree(ctx, port); err == nil {
 			return port, nil
 		}
 	}
 	return 0, fmt.Errorf("find a free port: %w", err)
 }
 
-// Try returns an error if it cannot listen on a port.
-func Try(ctx context.Context, port uint16) error {
+// CheckFree returns an error if it cannot listen on a port.
+func CheckFree(ctx context.Context, port uint16) error {
 	l, err := (&net.ListenConfig{}).Listen(ctx, "tcp", Loopback(port))
 	if err != nil {
 		return err

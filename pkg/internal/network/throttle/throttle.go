@@ -32,15 +32,15 @@ func Source(addr netip.Addr) netip.Addr {
 	return addr
 }
 
-// Failures rate-limits failed logins by source. It is consulted only after a login has failed, because all of a mount's
-// users come from kcp's one address, and valid ones must not be locked out. The zero value is ready to use.
-type Failures struct {
+// LoginLimiter rate-limits failed logins by source. It is consulted only after a login has failed, because all of a
+// mount's users come from kcp's one address, and valid ones must not be locked out. The zero value is ready to use.
+type LoginLimiter struct {
 	mu       sync.Mutex
 	bySource *lru.Cache
 }
 
-// Count records a failed login. Once the source is over its limit, it returns a 429 to send instead of the failure.
-func (f *Failures) Count(addr netip.Addr) *apierrors.StatusError {
+// Record records a failed login. Once the source is over its limit, it returns a 429 to send instead of the failure.
+func (f *LoginLimiter) Record(addr netip.Addr) *apierrors.StatusError {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.bySource == nil {
@@ -63,9 +63,9 @@ type Counter[K comparable] struct {
 	counts map[K]int
 }
 
-// Take increments the count of key, and returns an idempotent function that decrements it. It returns nil if the count
-// is already at limit. A zero limit means no limit.
-func (c *Counter[K]) Take(key K, limit int) (release func()) {
+// TryAcquire increments the count of key, and returns an idempotent function that decrements it. It returns nil if the
+// count is already at limit. A zero limit means no limit.
+func (c *Counter[K]) TryAcquire(key K, limit int) (release func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if limit > 0 && c.counts[key] >= limit {
@@ -85,8 +85,8 @@ func (c *Counter[K]) Take(key K, limit int) (release func()) {
 	})
 }
 
-// Counted wraps conn so that Close also calls release.
-func Counted(conn net.Conn, release func()) net.Conn { return countedConn{conn, release} }
+// ReleaseOnClose wraps conn so that Close also calls release.
+func ReleaseOnClose(conn net.Conn, release func()) net.Conn { return countedConn{conn, release} }
 
 type countedConn struct {
 	net.Conn
@@ -98,8 +98,8 @@ func (c countedConn) Close() error {
 	return c.Conn.Close()
 }
 
-// Peer returns the IP address in a request's RemoteAddr.
-func Peer(remoteAddr string) netip.Addr {
+// RemoteIP returns the IP address in a request's RemoteAddr.
+func RemoteIP(remoteAddr string) netip.Addr {
 	peer, _ := netip.ParseAddrPort(remoteAddr)
 	return peer.Addr().WithZone("").Unmap()
 }

@@ -11,25 +11,25 @@ import (
 
 func TestFailuresAreLimitedBySourceAndRecover(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var failures Failures
+		var failures LoginLimiter
 		for range failureBurst {
-			require.Nil(t, failures.Count(netip.MustParseAddr("2001:db8::1")))
+			require.Nil(t, failures.Record(netip.MustParseAddr("2001:db8::1")))
 		}
-		require.NotNil(t, failures.Count(netip.MustParseAddr("2001:db8::2")))
-		require.Nil(t, failures.Count(netip.MustParseAddr("2001:db8:1::1")))
+		require.NotNil(t, failures.Record(netip.MustParseAddr("2001:db8::2")))
+		require.Nil(t, failures.Record(netip.MustParseAddr("2001:db8:1::1")))
 		time.Sleep(time.Second) // the bubble's clock
-		require.Nil(t, failures.Count(netip.MustParseAddr("2001:db8::1")))
+		require.Nil(t, failures.Record(netip.MustParseAddr("2001:db8::1")))
 	})
 }
 
 func TestReleaseIsIdempotent(t *testing.T) {
 	var counter Counter[string]
-	release := counter.Take("a", 2)
-	require.NotNil(t, counter.Take("a", 2))
-	require.Nil(t, counter.Take("a", 2))
-	require.NotNil(t, counter.Take("b", 2))
+	release := counter.TryAcquire("a", 2)
+	require.NotNil(t, counter.TryAcquire("a", 2))
+	require.Nil(t, counter.TryAcquire("a", 2))
+	require.NotNil(t, counter.TryAcquire("b", 2))
 	release()
 	release()
-	require.NotNil(t, counter.Take("a", 2))
-	require.Nil(t, counter.Take("a", 2))
+	require.NotNil(t, counter.TryAcquire("a", 2))
+	require.Nil(t, counter.TryAcquire("a", 2))
 }

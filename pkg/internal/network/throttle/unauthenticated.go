@@ -11,8 +11,8 @@ import (
 // keeps clients without credentials from using up the connections of authenticated ones, which may share an address.
 type Unauthenticated struct {
 	net.Conn
-	// Known stops counting the connection as unauthenticated.
-	Known func()
+	// OnLogin stops counting the connection as unauthenticated.
+	OnLogin func()
 }
 
 type connKey struct{}
@@ -25,6 +25,6 @@ func UnauthenticatedContext(ctx context.Context, conn net.Conn) context.Context 
 // LoggedIn stops counting a request's connection as unauthenticated.
 func LoggedIn(r *http.Request) {
 	if conn, ok := r.Context().Value(connKey{}).(Unauthenticated); ok {
-		conn.Known()
+		conn.OnLogin()
 	}
 }

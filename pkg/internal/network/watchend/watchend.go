@@ -19,8 +19,8 @@ const (
 	gracePeriod = time.Second
 	// maxBookmarkAge is how old a bookmark's resourceVersion can be, because kine reports its progress every 5 s.
 	maxBookmarkAge = 6 * time.Second
-	// Patience is the longest that an idle watch waits for its bookmark, which comes once a minute.
-	Patience = maxBookmarkAge + 62*time.Second
+	// MaxWait is the longest that an idle watch waits for its bookmark, which comes once a minute.
+	MaxWait = maxBookmarkAge + 62*time.Second
 )
 
 // Set holds the watches on one slot.
@@ -44,7 +44,7 @@ func NewSet() *Set {
 func (s *Set) HandOver() {
 	s.handOverTime.Store(new(time.Now()))
 	time.AfterFunc(gracePeriod, s.cancelSoft)
-	time.AfterFunc(Patience, s.cancelHard)
+	time.AfterFunc(MaxWait, s.cancelHard)
 }
 
 // EndAll ends every watch after the event that it is sending.

@@ -75,7 +75,7 @@ func TestAWatchWaitsUntilItCanResumeOnTheNextSlot(t *testing.T) {
 			"an event":         {"allowWatchBookmarks=true", "ADDED", 0, gracePeriod},
 			"a late event":     {"allowWatchBookmarks=true", "ADDED", 3 * time.Second, 3 * time.Second},
 			"a bookmark":       {"allowWatchBookmarks=true", "BOOKMARK", 30 * time.Second, 30 * time.Second},
-			"a stale bookmark": {"allowWatchBookmarks=true", "BOOKMARK", 3 * time.Second, Patience},
+			"a stale bookmark": {"allowWatchBookmarks=true", "BOOKMARK", 3 * time.Second, MaxWait},
 		} {
 			synctest.Test(t, func(t *testing.T) {
 				s, start := NewSet(), time.Now()

@@ -27,9 +27,9 @@ func AnnotationSuffix(applied *unstructured.Unstructured) string {
 	return contentHash(applied) + "/" + ownersHash(applied)
 }
 
-// Intact reports whether Slipway has applied an object, and nobody has edited it since. A change of content alone is
-// not an edit, because a newer Kubernetes may add defaults. Those have no owner, while an edit changes the owners.
-func Intact(o *unstructured.Unstructured) bool {
+// IsUnedited reports whether Slipway has applied an object, and nobody has edited it since. A change of content alone
+// is not an edit, because a newer Kubernetes may add defaults. Those have no owner, while an edit changes the owners.
+func IsUnedited(o *unstructured.Unstructured) bool {
 	_, suffix, annotated := strings.Cut(o.GetAnnotations()[Annotation], "/")
 	content, owners, complete := strings.Cut(suffix, "/")
 	// An annotation without its suffix is from an apply that was interrupted before the patch.

@@ -17,7 +17,7 @@ func TestOnlyAnothersChangeToTheSpecIsAnEdit(t *testing.T) {
 	require.NoError(t, all.addFile("file", manifest))
 	require.Len(t, all, 1)
 	o := all[0]
-	require.False(t, Intact(o))
+	require.False(t, IsUnedited(o))
 	writtenBy := func(fields ...string) {
 		var entries []metav1.ManagedFieldsEntry
 		for i, text := range fields {
@@ -31,13 +31,13 @@ func TestOnlyAnothersChangeToTheSpecIsAnEdit(t *testing.T) {
 	o.SetAnnotations(map[string]string{Annotation: AnnotationPrefix(o) + AnnotationSuffix(o)})
 	require.NoError(t, unstructured.SetNestedField(o.Object, true, "spec", "paused"))
 	writtenBy(own, `{"f:status":{}}`)
-	require.True(t, Intact(o), "a new default")
+	require.True(t, IsUnedited(o), "a new default")
 	writtenBy(own, `{"f:spec":{"f:paused":{}}}`)
-	require.False(t, Intact(o), "an addition")
+	require.False(t, IsUnedited(o), "an addition")
 	writtenBy(`{"f:spec":{}}`)
-	require.False(t, Intact(o), "a removal")
+	require.False(t, IsUnedited(o), "a removal")
 	unstructured.RemoveNestedField(o.Object, "spec", "paused")
-	require.True(t, Intact(o), "an edit that was taken back")
+	require.True(t, IsUnedited(o), "an edit that was taken back")
 }
 
 func TestABadManifestIsNamed(t *testing.T) {

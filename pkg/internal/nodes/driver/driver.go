@@ -50,13 +50,13 @@ type List struct {
 	Machines []Machine `json:"machines"`
 }
 
-// Bounded puts a timeout on each call to a Driver.
-type Bounded struct {
+// WithTimeout puts a timeout on each call to a Driver.
+type WithTimeout struct {
 	Driver  Driver
 	Timeout time.Duration
 }
 
-func withTimeout[T any](ctx context.Context, b Bounded, verb string, call func(context.Context) (T, error),
+func withTimeout[T any](ctx context.Context, b WithTimeout, verb string, call func(context.Context) (T, error),
 ) (T, error) {
 	ctx, cancel := context.WithTimeout(ctx, b.Timeout)
 	defer cancel()
@@ -68,14 +68,14 @@ func withTimeout[T any](ctx context.Context, b Bounded, verb string, call func(c
 }
 
 // Create implements Driver.
-func (b Bounded) Create(ctx context.Context, request Request, userData string) (Machine, error) {
+func (b WithTimeout) Create(ctx context.Context, request Request, userData string) (Machine, error) {
 	return withTimeout(ctx, b, "create", func(ctx context.Context) (Machine, error) {
 		return b.Driver.Create(ctx, request, userData)
 	})
 }
 
 // Destroy implements Driver.
-func (b Bounded) Destroy(ctx context.Context, request Request) error {
+func (b WithTimeout) Destroy(ctx context.Context, request Request) error {
 	_, err := withTimeout(ctx, b, "destroy", func(ctx context.Context) (any, error) {
 		return nil, b.Driver.Destroy(ctx, request)
 	})
@@ -83,7 +83,7 @@ func (b Bounded) Destroy(ctx context.Context, request Request) error {
 }
 
 // List implements Driver.
-func (b Bounded) List(ctx context.Context, request Request) ([]Machine, error) {
+func (b WithTimeout) List(ctx context.Context, request Request) ([]Machine, error) {
 	return withTimeout(ctx, b, "list", func(ctx context.Context) ([]Machine, error) {
 		return b.Driver.List(ctx, request)
 	})

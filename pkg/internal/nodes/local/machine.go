@@ -78,7 +78,7 @@ func (m *machine) pid(dir state.Dir) int {
 
 // stop ends the init process. The kernel then kills the node's other processes, and drops its mounts and its network.
 func (m *machine) stop(ctx context.Context, dir state.Dir) error {
-	lock, err := proclock.Seize(ctx, m.lockPath(dir), time.Second)
+	lock, err := proclock.Preempt(ctx, m.lockPath(dir), time.Second)
 	if err != nil {
 		return err
 	}

@@ -65,8 +65,8 @@ func checkParent(dir string) error {
 // Group is the folder of one cluster's cgroup. The empty Group sets no limit, and its methods do nothing.
 type Group string
 
-// Of returns a cluster's cgroup, which need not exist. With an empty parent, it returns the empty Group.
-func Of(parent, id string) Group {
+// GroupFor returns a cluster's cgroup, which need not exist. With an empty parent, it returns the empty Group.
+func GroupFor(parent, id string) Group {
 	if parent == "" {
 		return ""
 	}
@@ -82,8 +82,8 @@ func (g Group) write(name string, number int) error {
 	return errors.Join(err, f.Close())
 }
 
-// Limit creates the cgroup if necessary, and sets its memory limit.
-func (g Group) Limit(megabytes int) error {
+// SetLimit creates the cgroup if necessary, and sets its memory limit.
+func (g Group) SetLimit(megabytes int) error {
 	if g == "" {
 		return nil
 	}
@@ -104,8 +104,8 @@ func (g Group) Add(pid int) error {
 	return g.write("cgroup.procs", pid)
 }
 
-// Kills returns the number of OOM kills in the cgroup.
-func (g Group) Kills() (kills int) {
+// OOMKills returns the number of OOM kills in the cgroup.
+func (g Group) OOMKills() (kills int) {
 	if g == "" {
 		return 0
 	}

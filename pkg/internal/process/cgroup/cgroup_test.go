@@ -38,10 +38,10 @@ func TestLimitAndKillsWorkUnderBothVersions(t *testing.T) {
 		"memory.limit_in_bytes": "memory.oom_control",
 	} {
 		dir := fakeCgroup(t, map[string]string{limit: "", events: "oom_kill_disable 0\noom_kill 3\n"})
-		require.NoError(t, Group(dir).Limit(2))
+		require.NoError(t, Group(dir).SetLimit(2))
 		written, err := os.ReadFile(filepath.Join(dir, limit))
 		require.NoError(t, err)
 		require.Equal(t, "2097152", string(written))
-		require.Equal(t, 3, Group(dir).Kills())
+		require.Equal(t, 3, Group(dir).OOMKills())
 	}
 }

@@ -33,9 +33,9 @@ func (f *Format) Set(value string) error {
 	return nil
 }
 
-// To sends the output of slog, klog and kine to w. If attr is not nil, it is called for each line, and its result is
+// Setup sends the output of slog, klog and kine to w. If attr is not nil, it is called for each line, and its result is
 // added to that line. attr must not log.
-func To(w io.Writer, format Format, attr func() slog.Attr) {
+func Setup(w io.Writer, format Format, attr func() slog.Attr) {
 	var handler slog.Handler = slog.NewTextHandler(w, nil)
 	if format == JSON {
 		handler = slog.NewJSONHandler(w, nil)

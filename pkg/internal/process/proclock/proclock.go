@@ -97,9 +97,9 @@ func Holder(path string) (pid int, held bool, err error) {
 	return pid, true, nil
 }
 
-// Seize terminates the holder of the lock at path, and takes the lock. The holder gets SIGTERM, and SIGKILL after
+// Preempt terminates the holder of the lock at path, and takes the lock. The holder gets SIGTERM, and SIGKILL after
 // grace.
-func Seize(ctx context.Context, path string, grace time.Duration) (Lock, error) {
+func Preempt(ctx context.Context, path string, grace time.Duration) (Lock, error) {
 	const attemptTimeout = 100 * time.Millisecond
 	var terminated int // the last pid that was sent SIGTERM
 	for start := time.Now(); ; {

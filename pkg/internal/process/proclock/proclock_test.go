@@ -52,7 +52,7 @@ func TestSeizeKillsAHolderThatIgnoresSIGTERM(t *testing.T) {
 	_, err = bufio.NewReader(out).ReadString('\n')
 	require.NoError(t, err)
 
-	seized, err := Seize(t.Context(), path, time.Millisecond)
+	seized, err := Preempt(t.Context(), path, time.Millisecond)
 	require.NoError(t, err)
 	defer seized.Close()
 	require.EqualError(t, child.Wait(), "signal: killed")

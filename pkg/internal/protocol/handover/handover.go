@@ -154,8 +154,11 @@ func receiveOffer(conn fdpass.Conn) (sockets Sockets, lock proclock.Lock, err er
 func receiveNodePort(conn fdpass.Conn) (port uint16, l *net.TCPListener, err error) {
 	var message nodePortMessage
 	files, err := conn.Receive(&message)
+	if err != nil {
+		return 0, nil, err
+	}
 	defer files.Close()
-	if err == nil && len(files) == 1 {
+	if len(files) == 1 {
 		l, err = toListener(files[0])
 	}
 	return message.Port, l, err

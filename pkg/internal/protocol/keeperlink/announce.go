@@ -23,7 +23,7 @@ const askToWakeTimeout = 10 * time.Second
 func AskToWake(dir state.Dir, id state.ID) error {
 	conn, err := fdpass.Dial(dir.Socket(state.RoleProvider))
 	if err != nil {
-		return nil //nolint:nilerr // clusters serve without a provider
+		return nil // Clusters serve without a provider.
 	}
 	defer conn.Close()
 	// After any failure here, the reply stays empty.

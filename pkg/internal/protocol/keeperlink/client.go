@@ -31,8 +31,9 @@ type Client struct {
 	Executable string
 }
 
-// Pass hands a client's socket, and the bytes already read from it, to a cluster's keeper. op is OpDirect or OpNode.
-func (c Client) Pass(ctx context.Context, id state.ID, op Op, socket syscall.Conn, consumed []byte) error {
+// PassSocket hands a client's socket, and the bytes already read from it, to a cluster's keeper. op is OpDirect or
+// OpNode.
+func (c Client) PassSocket(ctx context.Context, id state.ID, op Op, socket syscall.Conn, consumed []byte) error {
 	return c.startAndSend(ctx, id, Request{Op: op, Consumed: consumed}, socket)
 }
 
@@ -81,9 +82,10 @@ func (c Client) Reload(ctx context.Context, id state.ID) error {
 	return c.sendIfRunning(ctx, id, OpReload)
 }
 
-// Scaled sends OpScaled, and reports whether the cluster sleeps. A cluster with no keeper counts as asleep.
-func (c Client) Scaled(ctx context.Context, id state.ID, revision int64) (asleep bool, err error) {
-	reply, err := c.send(ctx, id, Request{Op: OpScaled, Revision: revision})
+// ReportScalerSync sends OpScalerSync, and reports whether the cluster sleeps. A cluster with no keeper counts as
+// asleep.
+func (c Client) ReportScalerSync(ctx context.Context, id state.ID, revision int64) (asleep bool, err error) {
+	reply, err := c.send(ctx, id, Request{Op: OpScalerSync, Revision: revision})
 	if isGone(err) {
 		return true, nil
 	}
@@ -113,9 +115,10 @@ func (c Client) Watch(ctx context.Context, id state.ID, start bool, report func(
 // Stop ends a cluster's keeper and sandboxes. None can start until the returned lock is closed.
 func (c Client) Stop(ctx context.Context, id state.ID) (proclock.Lock, error) {
 	dir := c.Dir.Cluster(id)
-	lock, err := proclock.Seize(ctx, dir.KeeperLock(), stopGracePeriod)
+	lock, err := proclock.Preempt(ctx, dir.KeeperLock(), stopGracePeriod)
 	if cluster, _ := dir.Load(); err == nil && cluster != nil {
-		cgroup.Of(cluster.Capacity.Cgroup, string(id)).Remove() // a keeper that was killed leaves its cgroup behind
+		// A keeper that was killed leaves its cgroup behind.
+		cgroup.GroupFor(cluster.Capacity.Cgroup, string(id)).Remove()
 	}
 	return lock, err
 }

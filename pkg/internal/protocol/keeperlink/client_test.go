@@ -15,7 +15,7 @@ func TestCallsToAClusterWithoutAKeeper(t *testing.T) {
 	require.NoError(t, c.Shutdown(t.Context(), id))
 	require.NoError(t, c.Sleep(t.Context(), id, OpSleep))
 
-	asleep, err := c.Scaled(t.Context(), id, 1)
+	asleep, err := c.ReportScalerSync(t.Context(), id, 1)
 	require.NoError(t, err)
 	require.True(t, asleep)
 

@@ -39,9 +39,10 @@ const (
 	OpWake Op = "wake"
 	// OpKeepAwake keeps a cluster awake, as an open watch would, until the connection is closed. It has no reply.
 	OpKeepAwake Op = "hold"
-	// OpScaled reports that the provider's scaler has finished a sync. A cluster that goes to sleep asks to be woken if
-	// a pod without a node has changed since the Request's Revision. The reply says whether the cluster is Asleep.
-	OpScaled Op = "scaled"
+	// OpScalerSync reports that the provider's scaler has finished a sync. A cluster that goes to sleep asks to be
+	// woken if a pod without a node has changed since the Request's Revision. The reply says whether the cluster is
+	// Asleep.
+	OpScalerSync Op = "scaled"
 	// OpShutdown makes the keeper finish its open requests and exit, while new connections wait for the next keeper.
 	// The reply does not wait for that.
 	OpShutdown Op = "leave"
@@ -55,7 +56,8 @@ type Request struct {
 	Consumed []byte `json:"consumed,omitempty"`
 	// Client is the client's address, if another host's front has relayed the connection.
 	Client netip.AddrPort `json:"client,omitzero"`
-	// Revision is, for an OpScaled, the resource version of the scaler's list of pods. It is zero if the sync failed.
+	// Revision is, for an OpScalerSync, the resource version of the scaler's list of pods. It is zero if the sync
+	// failed.
 	Revision int64 `json:"revision,omitempty"`
 }
 
@@ -63,6 +65,6 @@ type Request struct {
 type Reply struct {
 	Error  string `json:"error,omitempty"`
 	Status Status `json:"status,omitzero"`
-	// Asleep answers an OpScaled. It is true from when the cluster stops taking requests in order to sleep.
+	// Asleep answers an OpScalerSync. It is true from when the cluster stops taking requests in order to sleep.
 	Asleep bool `json:"asleep,omitempty"`
 }

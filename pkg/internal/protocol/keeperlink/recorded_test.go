@@ -77,7 +77,7 @@ func call(ctx context.Context, t *testing.T, c Client, id state.ID, op Op, excha
 	require.NoError(t, json.Unmarshal(exchange.Request, &request))
 	switch op {
 	case OpDirect, OpNode:
-		require.NoError(t, c.Pass(ctx, id, op, os.Stdin, request.Consumed))
+		require.NoError(t, c.PassSocket(ctx, id, op, os.Stdin, request.Consumed))
 	case OpAuthProxy:
 		conn, err := c.Dial(ctx, id, op, netip.AddrPort{})
 		require.NoError(t, err)

@@ -20,34 +20,34 @@ const (
 // Routes lists all the routes.
 var Routes = [...]string{RouteDirect, RouteVirtual, RouteNode}
 
-// WaitBounds are the upper bounds of a Report's latency histogram, in seconds. They are part of the protocol.
-var WaitBounds = [...]float64{0.005, 0.025, 0.1, 0.25, 1, 2.5, 5, 10, 30, 60}
+// LatencyBounds are the upper bounds of a Report's latency histogram, in seconds. They are part of the protocol.
+var LatencyBounds = [...]float64{0.005, 0.025, 0.1, 0.25, 1, 2.5, 5, 10, 30, 60}
 
 // Report holds the metrics that a keeper has counted since its last Report. The provider keeps the totals, because a
 // keeper exits whenever its cluster sleeps.
 type Report struct {
-	ID       state.ID   `json:"id"`
-	Requests []Requests `json:"requests,omitempty"`
-	// Waits is a histogram of the time until each response began. Its last bucket is above every bound.
-	Waits [len(WaitBounds) + 1]uint64 `json:"waits,omitzero"`
-	// Waited is the sum of those times.
-	Waited time.Duration `json:"waited,omitempty"`
-	Events []Event       `json:"events,omitempty"`
+	ID       state.ID       `json:"id"`
+	Requests []RequestCount `json:"requests,omitempty"`
+	// LatencyBuckets is a histogram of the time until each response began. Its last bucket is above every bound.
+	LatencyBuckets [len(LatencyBounds) + 1]uint64 `json:"waits,omitzero"`
+	// LatencySum is the sum of those times.
+	LatencySum time.Duration `json:"waited,omitempty"`
+	Events     []Event       `json:"events,omitempty"`
 }
 
-// Requests counts the requests on one of Routes that got one class of response.
-type Requests struct {
+// RequestCount counts the requests on one of Routes that got one class of response.
+type RequestCount struct {
 	Route string `json:"route"`
-	// Answer is one of httpmetrics.Labels.
-	Answer string `json:"answer"`
-	Count  uint64 `json:"count"`
+	// Class is one of httpmetrics.Labels.
+	Class string `json:"answer"`
+	Count uint64 `json:"count"`
 }
 
 // Event is an event in a cluster's lifecycle.
 type Event struct {
 	Kind EventKind `json:"kind"`
-	// Took is set only for Woke and Rolled.
-	Took time.Duration `json:"took,omitempty"`
+	// Duration is set only for Woke and Rolled.
+	Duration time.Duration `json:"took,omitempty"`
 }
 
 // EventKind says what has happened.

@@ -27,9 +27,9 @@ func (c CRD) Name() string { return c.Resource.GroupResource().String() }
 // describedResources keep their descriptions, because users write them by hand and need "kubectl explain".
 var describedResources = []string{"externalsecrets", "pushsecrets"}
 
-// Slim reads ESO's bundle of CRDs, and returns them as JSON for ReadCRDs. It keeps only each kind's storage version,
-// and drops most descriptions. The complete CRDs would nearly double the memory of an idle k3s.
-func Slim(path string) ([]byte, error) {
+// TrimCRDs reads ESO's bundle of CRDs, and returns them as JSON for ReadCRDs. It keeps only each kind's storage
+// version, and drops most descriptions. The complete CRDs would nearly double the memory of an idle k3s.
+func TrimCRDs(path string) ([]byte, error) {
 	bundle, err := os.Open(path)
 	if err != nil {
 		return nil, err
@@ -99,7 +99,7 @@ func dropDescriptions(s *apiextensionsv1.JSONSchemaProps) {
 	}
 }
 
-// ReadCRDs reads a file that holds what Slim returned.
+// ReadCRDs reads a file that holds what TrimCRDs returned.
 func ReadCRDs(path string) (crds []CRD, err error) {
 	raw, err := os.ReadFile(path)
 	if err == nil {

@@ -15,8 +15,8 @@ import (
 
 // The objects that make a cluster use Slipway's own ESO. They have no Content here: Objects fills that in.
 var (
-	Store        = kube.Object{Resource: ClusterStores, Kind: "ClusterSecretStore", Name: v1alpha1.WorkspaceStore}
-	Registration = kube.Object{
+	Store         = kube.Object{Resource: ClusterStores, Kind: "ClusterSecretStore", Name: v1alpha1.WorkspaceStore}
+	WebhookConfig = kube.Object{
 		Resource: admissionv1.SchemeGroupVersion.WithResource("validatingwebhookconfigurations"),
 		Kind:     "ValidatingWebhookConfiguration",
 		Name:     "slipway-external-secrets",
@@ -26,7 +26,7 @@ var (
 // Objects returns all the objects that a cluster needs for ESO. ca is the authority of the server at WebhookHost.
 func Objects(crds []CRD, ca string) []kube.Object {
 	// The webhook configuration comes first, because it tells a later start that the CRDs are Slipway's.
-	objects := []kube.Object{Registration}
+	objects := []kube.Object{WebhookConfig}
 	objects[0].Content = webhookConfiguration(ca)
 	for _, crd := range crds {
 		objects = append(objects, kube.Object{

@@ -115,7 +115,7 @@ func (e *Engine) deleteEntries(ctx context.Context, folder string, names []strin
 			_, err = client.Logical().DeleteWithContext(ctx, folder+name)
 		}
 		if err != nil {
-			return Brief(err)
+			return OneLineError(err)
 		}
 	}
 	return nil
@@ -124,7 +124,7 @@ func (e *Engine) deleteEntries(ctx context.Context, folder string, names []strin
 // listCopies treats 403 as an empty folder, because a workspace has copies only while its policies cover them.
 func (e *Engine) listCopies(ctx context.Context, folder string) ([]string, error) {
 	names, err := e.list(ctx, folder)
-	if Status(err) == http.StatusForbidden {
+	if StatusCode(err) == http.StatusForbidden {
 		return nil, nil
 	}
 	return names, err

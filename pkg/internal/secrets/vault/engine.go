@@ -66,7 +66,7 @@ func (e *Engine) client(ctx context.Context, write bool) (_ *api.Client, err err
 	if e.tokens[write] == "" {
 		e.tokens[write], err = e.server.UserToken(ctx, e.workspace, write)
 	}
-	return e.server.With(e.tokens[write]), err
+	return e.server.WithToken(e.tokens[write]), err
 }
 
 // serverPath returns the server's path for a secret in a section of the KV API, such as data or metadata.
@@ -86,11 +86,11 @@ func (e *Engine) read(ctx context.Context, serverPath string, query url.Values, 
 	if resp != nil {
 		defer resp.Body.Close()
 	}
-	if Status(err) == http.StatusNotFound {
+	if StatusCode(err) == http.StatusNotFound {
 		return false, nil
 	}
 	if err != nil {
-		return false, Brief(err)
+		return false, OneLineError(err)
 	}
 	return true, json.NewDecoder(resp.Body).Decode(&struct {
 		Data any `json:"data"`
@@ -102,7 +102,7 @@ func (e *Engine) write(ctx context.Context, serverPath string, body any) error {
 	if err == nil {
 		_, err = Write(ctx, client, serverPath, body)
 	}
-	return Brief(err)
+	return OneLineError(err)
 }
 
 // list returns the names in a folder. The name of a subfolder ends in a slash.

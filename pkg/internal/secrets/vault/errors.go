@@ -16,8 +16,8 @@ type statusError struct {
 	code int
 }
 
-// Status returns the HTTP status of an error response of the server, or 0 for any other error.
-func Status(err error) int {
+// StatusCode returns the HTTP status of an error response of the server, or 0 for any other error.
+func StatusCode(err error) int {
 	if response, ok := errors.AsType[*api.ResponseError](err); ok {
 		return response.StatusCode
 	}
@@ -25,9 +25,9 @@ func Status(err error) int {
 	return status.code
 }
 
-// Brief rewords an error response, which the vault library spreads over many lines, as one line. It returns any other
-// error unchanged.
-func Brief(err error) error {
+// OneLineError rewords an error response, which the vault library spreads over many lines, as one line. It returns any
+// other error unchanged.
+func OneLineError(err error) error {
 	response, ok := errors.AsType[*api.ResponseError](err)
 	if !ok {
 		return err
@@ -39,9 +39,9 @@ func Brief(err error) error {
 	return statusError{err, response.StatusCode}
 }
 
-// UnlessMounted returns nil if err says that an engine or an auth method is already mounted, and otherwise err.
-func UnlessMounted(err error) error {
-	if Status(err) == http.StatusBadRequest && strings.Contains(err.Error(), "already in use") {
+// IgnoreAlreadyMounted returns nil if err says that an engine or an auth method is already mounted, and otherwise err.
+func IgnoreAlreadyMounted(err error) error {
+	if StatusCode(err) == http.StatusBadRequest && strings.Contains(err.Error(), "already in use") {
 		return nil
 	}
 	return err

@@ -25,12 +25,12 @@ var ErrUnavailable = errors.New("the vault server does not answer: try again")
 // and the query parameters of the KV API. It always writes a response, and the only error is ErrUnavailable.
 func (c *Client) Forward(w http.ResponseWriter, r *http.Request, path, token string) error {
 	if r.Header.Get("X-Vault-Wrap-Ttl") != "" {
-		Refuse(w, http.StatusBadRequest, "wrapped responses are not supported")
+		WriteError(w, http.StatusBadRequest, "wrapped responses are not supported")
 		return nil
 	}
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBodyBytes))
 	if err != nil {
-		Refuse(w, http.StatusRequestEntityTooLarge,
+		WriteError(w, http.StatusRequestEntityTooLarge,
 			fmt.Sprintf("a secret can be at most %d KiB, as JSON", maxBodyBytes>>10))
 		return nil // the server is not at fault
 	}
@@ -38,7 +38,7 @@ func (c *Client) Forward(w http.ResponseWriter, r *http.Request, path, token str
 	target := c.targetURL(path, r.URL.Query())
 	req, err := http.NewRequestWithContext(r.Context(), r.Method, target, bytes.NewReader(body))
 	if err != nil {
-		Refuse(w, http.StatusBadRequest, err.Error())
+		WriteError(w, http.StatusBadRequest, err.Error())
 		return nil
 	}
 	req.Header = http.Header{"X-Vault-Request": {"true"}, "Content-Type": r.Header["Content-Type"]}
@@ -75,17 +75,17 @@ func (c *Client) targetURL(path string, query url.Values) string {
 	return target.String()
 }
 
-// Refuse writes an error response in the server's format.
-func Refuse(w http.ResponseWriter, status int, message string) {
-	Answer(w, status, params{"errors": []string{message}})
+// WriteError writes an error response in the server's format.
+func WriteError(w http.ResponseWriter, status int, message string) {
+	WriteJSON(w, status, params{"errors": []string{message}})
 }
 
 func writeUnavailable(w http.ResponseWriter) {
-	Refuse(w, http.StatusServiceUnavailable, ErrUnavailable.Error())
+	WriteError(w, http.StatusServiceUnavailable, ErrUnavailable.Error())
 }
 
-// Answer writes a JSON response with the server's headers.
-func Answer(w http.ResponseWriter, status int, body any) {
+// WriteJSON writes a JSON response with the server's headers.
+func WriteJSON(w http.ResponseWriter, status int, body any) {
 	writeHeader(w, status)
 	_ = json.NewEncoder(w).Encode(body) //nolint:errchkjson // it fails only when the client has gone
 }

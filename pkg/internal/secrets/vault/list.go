@@ -27,9 +27,9 @@ func (c *Client) ServeList(w http.ResponseWriter, r *http.Request, kv KVRequest,
 		writeUnavailable(w)
 		return fmt.Errorf("list secrets: %w", err)
 	case len(names) == 0:
-		Answer(w, http.StatusNotFound, params{"errors": []string{}}) // as the server answers for an empty folder
+		WriteJSON(w, http.StatusNotFound, params{"errors": []string{}}) // as the server answers for an empty folder
 	default:
-		Answer(w, http.StatusOK, params{"data": params{"keys": names}})
+		WriteJSON(w, http.StatusOK, params{"data": params{"keys": names}})
 	}
 	return nil
 }

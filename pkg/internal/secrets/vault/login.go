@@ -73,7 +73,7 @@ func (c *Client) EnsureLogin(ctx context.Context, l Login, keys *state.Keys) err
 			return err
 		}
 		method := &api.EnableAuthOptions{Type: "jwt", Description: "a Slipway cluster"}
-		if err := UnlessMounted(client.Sys().EnableAuthWithOptionsWithContext(ctx, mount, method)); err != nil {
+		if err := IgnoreAlreadyMounted(client.Sys().EnableAuthWithOptionsWithContext(ctx, mount, method)); err != nil {
 			return err
 		}
 		_, err := Write(ctx, client, "auth/"+mount+"/config", params{"jwt_validation_pubkeys": []string{publicKey}})
@@ -128,7 +128,7 @@ func (c *Client) RemoveLogin(ctx context.Context, id state.ID) error {
 // removeEntity deletes the identity entity that the server created when the cluster first logged in, if there is one.
 func removeEntity(ctx context.Context, client *api.Client, id state.ID) error {
 	method, err := client.Logical().ReadWithContext(ctx, "sys/auth/"+loginMount(id))
-	if Status(err) == http.StatusBadRequest { // the auth method does not exist
+	if StatusCode(err) == http.StatusBadRequest { // the auth method does not exist
 		return nil
 	}
 	if method == nil {

@@ -63,8 +63,8 @@ func policyGlobs(paths []string) ([]string, error) {
 	return globs, nil
 }
 
-// Covers reports whether a cluster with these spec.secrets.paths may access the secret at path.
-func Covers(paths []string, path string) bool {
+// PathAllowed reports whether a cluster with these spec.secrets.paths may access the secret at path.
+func PathAllowed(paths []string, path string) bool {
 	globs, _ := policyGlobs(paths) // invalid paths grant nothing
 	return slices.ContainsFunc(globs, func(glob string) bool {
 		prefix, isWildcard := strings.CutSuffix(glob, "*")

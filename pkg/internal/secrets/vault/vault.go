@@ -51,8 +51,8 @@ type Client struct {
 	refreshAt time.Time
 }
 
-// Follow returns a cache of the Client for the server that the provider last published.
-func Follow(dir state.Dir) *filecache.Value[Client] {
+// NewCached returns a cache of the Client for the server that the provider last published.
+func NewCached(dir state.Dir) *filecache.Value[Client] {
 	return filecache.New(func() (*Client, error) {
 		server, err := state.Read[state.VaultServer](dir.VaultFile())
 		if errors.Is(err, os.ErrNotExist) {
@@ -114,8 +114,8 @@ func (c *Client) Close() { c.transport.CloseIdleConnections() }
 // Anonymous returns the vault library's client, without a token.
 func (c *Client) Anonymous() *api.Client { return c.anonymous }
 
-// With returns the vault library's client, with a token.
-func (c *Client) With(token string) *api.Client {
+// WithToken returns the vault library's client, with a token.
+func (c *Client) WithToken(token string) *api.Client {
 	client := c.anonymous.WithRequestCallbacks() // a shallow copy, with a token of its own
 	client.SetToken(token)
 	return client
@@ -128,11 +128,11 @@ func (c *Client) withOwnToken(ctx context.Context, do func(*api.Client) error) (
 		if token, err = c.ensureToken(ctx, forceLogin); err != nil {
 			return err
 		}
-		if err = do(c.With(token)); Status(err) != http.StatusForbidden {
+		if err = do(c.WithToken(token)); StatusCode(err) != http.StatusForbidden {
 			break
 		}
 	}
-	return Brief(err)
+	return OneLineError(err)
 }
 
 // ensureToken returns the token from the operator's file, or else a token of the AppRole, for which it logs in as
@@ -152,7 +152,7 @@ func (c *Client) ensureToken(ctx context.Context, forceLogin bool) (string, erro
 	response, err := Write(ctx, c.anonymous, "auth/approle/login",
 		params{"role_id": role.RoleID, "secret_id": role.SecretID})
 	if token, err = tokenFrom(response, err); err != nil {
-		return "", fmt.Errorf("log in to the vault server: %w", Brief(err))
+		return "", fmt.Errorf("log in to the vault server: %w", OneLineError(err))
 	}
 
 	c.mu.Lock()
@@ -192,7 +192,7 @@ func (c *Client) Health(ctx context.Context) (serverID string, err error) {
 	health, err := c.anonymous.Sys().HealthWithContext(ctx)
 	switch {
 	case err != nil:
-		return "", Brief(err)
+		return "", OneLineError(err)
 	case !health.Initialized:
 		return "", errors.New("the vault server is not initialised")
 	case health.Sealed:

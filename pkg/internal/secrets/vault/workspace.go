@@ -48,7 +48,7 @@ func (w Workspace) policy(write bool) policy {
 func (c *Client) Prepare(ctx context.Context) error {
 	return c.withOwnToken(ctx, func(client *api.Client) error {
 		copies := &api.MountInput{Type: "kv", Description: "Slipway's copies of deleted versions, for backups"}
-		if err := UnlessMounted(client.Sys().MountWithContext(ctx, copiesMount, copies)); err != nil {
+		if err := IgnoreAlreadyMounted(client.Sys().MountWithContext(ctx, copiesMount, copies)); err != nil {
 			return err
 		}
 		_, err := Write(ctx, client, "auth/token/roles/"+usersRole, params{
@@ -71,7 +71,7 @@ func (c *Client) EnsureWorkspace(ctx context.Context, w Workspace) error {
 			Description: "a Slipway workspace",
 			Options:     map[string]string{"version": "2"},
 		}
-		if err := UnlessMounted(client.Sys().MountWithContext(ctx, w.Mount(), engine)); err != nil {
+		if err := IgnoreAlreadyMounted(client.Sys().MountWithContext(ctx, w.Mount(), engine)); err != nil {
 			return err
 		}
 		for _, write := range []bool{false, true} {
@@ -83,7 +83,7 @@ func (c *Client) EnsureWorkspace(ctx context.Context, w Workspace) error {
 		// A new engine answers 400 for a moment, while it "upgrades" its empty storage.
 		isServing := func(ctx context.Context) (bool, error) {
 			_, err := client.Logical().ReadWithContext(ctx, w.Mount()+"/config")
-			if Status(err) == http.StatusBadRequest {
+			if StatusCode(err) == http.StatusBadRequest {
 				return false, nil
 			}
 			return true, err
@@ -102,9 +102,9 @@ func (c *Client) HasWorkspace(ctx context.Context, w Workspace) (exists bool, er
 	return exists, err
 }
 
-// Destroy removes a workspace's secrets, logins and policies from the server. It removes the workspace's record last,
-// so that an interrupted call can be repeated.
-func (c *Client) Destroy(ctx context.Context, dir state.Dir, record *state.Workspace) error {
+// DestroyWorkspace removes a workspace's secrets, logins and policies from the server. It removes the workspace's
+// record last, so that an interrupted call can be repeated.
+func (c *Client) DestroyWorkspace(ctx context.Context, dir state.Dir, record *state.Workspace) error {
 	for id := range record.Logins {
 		if err := c.RemoveLogin(ctx, id); err != nil {
 			return err

@@ -114,7 +114,7 @@ func (l Log) lock(ctx context.Context) (proclock.Lock, error) {
 func (l Log) Serve(w http.ResponseWriter, r *http.Request, entry Entry, serve func(http.ResponseWriter)) error {
 	file, statusOffset, err := l.append(r.Context(), entry)
 	if err != nil {
-		vault.Refuse(w, http.StatusServiceUnavailable,
+		vault.WriteError(w, http.StatusServiceUnavailable,
 			"the host cannot write the Vault's audit log: try again, or ask its operator to check the disk")
 		return err
 	}

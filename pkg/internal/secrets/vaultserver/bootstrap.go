@@ -67,8 +67,8 @@ func (s *Server) Open(ctx context.Context) error {
 	}
 
 	if current.Setup != nil {
-		if current, err = s.replaceRootToken(ctx, client.With(current.Setup.RootToken), current); err != nil {
-			return fmt.Errorf("give Slipway its own login in the vault server: %w", vault.Brief(err))
+		if current, err = s.replaceRootToken(ctx, client.WithToken(current.Setup.RootToken), current); err != nil {
+			return fmt.Errorf("give Slipway its own login in the vault server: %w", vault.OneLineError(err))
 		}
 	}
 	server.AppRole = current.AppRole
@@ -101,7 +101,7 @@ func (s *Server) initialise(ctx context.Context, client *api.Client, before *set
 	}
 	initialised, err := client.Sys().InitWithContext(ctx, &api.InitRequest{SecretShares: 1, SecretThreshold: 1})
 	if err != nil {
-		return nil, fmt.Errorf("initialise the vault server: %w", vault.Brief(err))
+		return nil, fmt.Errorf("initialise the vault server: %w", vault.OneLineError(err))
 	}
 	// The unseal key is saved last. So if it exists, everything that the next step needs has been saved too.
 	current, err := s.update(func(c *settings) error { c.Setup = &setup{initialised.RootToken}; return nil })
@@ -143,7 +143,7 @@ func unseal(ctx context.Context, client *api.Client, keyFile string) error {
 		return err
 	}
 	if _, err := client.Sys().UnsealWithContext(ctx, key); err != nil {
-		return fmt.Errorf("%s does not unseal the vault server: %w", keyFile, vault.Brief(err))
+		return fmt.Errorf("%s does not unseal the vault server: %w", keyFile, vault.OneLineError(err))
 	}
 	return nil
 }
@@ -161,7 +161,7 @@ func (s *Server) replaceRootToken(ctx context.Context, root *api.Client, current
 	}
 	// A 403 means that an earlier run has revoked the token.
 	err := root.Auth().Token().RevokeSelfWithContext(ctx, "")
-	if err != nil && vault.Status(err) != http.StatusForbidden {
+	if err != nil && vault.StatusCode(err) != http.StatusForbidden {
 		return nil, err
 	}
 	return s.update(func(c *settings) error { c.Setup = nil; return nil })
@@ -176,7 +176,7 @@ func createAppRole(ctx context.Context, root *api.Client) (login state.AppRole, 
 	approle := &api.EnableAuthOptions{Type: "approle"}
 	if err := errors.Join(
 		root.Sys().PutPolicyWithContext(ctx, hostLogin, string(policy)),
-		vault.UnlessMounted(root.Sys().EnableAuthWithOptionsWithContext(ctx, "approle", approle)),
+		vault.IgnoreAlreadyMounted(root.Sys().EnableAuthWithOptionsWithContext(ctx, "approle", approle)),
 	); err != nil {
 		return login, err
 	}

@@ -18,18 +18,18 @@ import (
 // Supervise keeps the server's process running until ctx ends, and then leaves it running.
 func (s *Server) Supervise(ctx context.Context, binary string) {
 	children := supervisor.New(s.dir)
-	children.Failed = s.recordExit
+	children.OnFailure = s.recordExit
 	children.Start(supervisor.Child{
-		Role:    state.RoleVault,
-		Path:    binary,
-		Args:    []string{"server", "-config=config.json"},
-		Foreign: true,
-		Dir:     s.path(""),
-		Env:     s.environment(),
-		Prepare: func(ctx context.Context) ([]string, error) { return nil, s.configure(ctx, binary) },
+		Role:         state.RoleVault,
+		Path:         binary,
+		Args:         []string{"server", "-config=config.json"},
+		InheritsLock: true,
+		Dir:          s.path(""),
+		Env:          s.environment(),
+		Prepare:      func(ctx context.Context) ([]string, error) { return nil, s.configure(ctx, binary) },
 	})
 	<-ctx.Done()
-	children.Release()
+	children.Detach()
 }
 
 // environment leaves out the operator's own VAULT_* and BAO_* variables.
@@ -55,7 +55,7 @@ func (s *Server) explainNoAnswer(err error) error {
 	if s.exits > 1 {
 		return s.lastExit
 	}
-	return fmt.Errorf("%w: %w", ErrStarting, vault.Brief(err))
+	return fmt.Errorf("%w: %w", ErrStarting, vault.OneLineError(err))
 }
 
 // configure checks the storage, and writes the files that the process starts from.
@@ -101,8 +101,8 @@ func (s *settings) ensureCAAndPorts(ctx context.Context) (err error) {
 		s.CA, err = pki.NewCA("slipway-vault-ca")
 	}
 	for _, port := range []*uint16{&s.Port, &s.ClusterPort} {
-		if err == nil && (*port == 0 || ports.Try(ctx, *port) != nil) {
-			*port, err = ports.Free(ctx, s.Port, s.ClusterPort)
+		if err == nil && (*port == 0 || ports.CheckFree(ctx, *port) != nil) {
+			*port, err = ports.FindFree(ctx, s.Port, s.ClusterPort)
 		}
 	}
 	return err

@@ -135,7 +135,7 @@ func (s *Server) Reset(ctx context.Context) (moved []string, err error) {
 	if err != nil {
 		return nil, err
 	}
-	lock, err := proclock.Seize(ctx, s.dir.LockFile(state.RoleVault), time.Second)
+	lock, err := proclock.Preempt(ctx, s.dir.LockFile(state.RoleVault), time.Second)
 	if err != nil {
 		return nil, err
 	}

@@ -18,8 +18,8 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-// ErrNone means that all the permits are held.
-var ErrNone = errors.New("there is no permit left")
+// ErrExhausted means that all the permits are held.
+var ErrExhausted = errors.New("there is no permit left")
 
 // pollInterval is how often the head of the queue tries again. The kernel cannot wait for any one of several locks.
 const pollInterval = 25 * time.Millisecond
@@ -41,8 +41,8 @@ func Rolls(dir state.Dir, c state.Capacity) Pool { return Pool{dir.Path("run", "
 
 func (p Pool) path(n int) string { return filepath.Join(p.dir, strconv.Itoa(n)) }
 
-// Try takes a permit for a cluster, or fails at once if all are held. release may be called more than once.
-func (p Pool) Try(holder state.ID) (release func(), err error) {
+// TryAcquire takes a permit for a cluster, or fails at once if all are held. release may be called more than once.
+func (p Pool) TryAcquire(holder state.ID) (release func(), err error) {
 	if p.size == 0 {
 		return func() {}, nil
 	}
@@ -60,13 +60,14 @@ func (p Pool) Try(holder state.ID) (release func(), err error) {
 		_, _ = lock.WriteString(string(holder)) // The permit is valid even if the disk is full.
 		return sync.OnceFunc(func() { lock.Close() }), nil
 	}
-	return nil, ErrNone
+	return nil, ErrExhausted
 }
 
-// Take waits for a permit, in order of arrival. It calls onWait, in another goroutine, if it does not get one at once.
-func (p Pool) Take(ctx context.Context, holder state.ID, onWait func()) (release func(), err error) {
+// Acquire waits for a permit, in order of arrival. It calls onWait, in another goroutine, if it does not get one at
+// once.
+func (p Pool) Acquire(ctx context.Context, holder state.ID, onWait func()) (release func(), err error) {
 	if p.size == 0 {
-		return p.Try(holder)
+		return p.TryAcquire(holder)
 	}
 	defer time.AfterFunc(2*pollInterval, onWait).Stop()
 	head, err := p.waitInQueue(ctx)
@@ -75,7 +76,7 @@ func (p Pool) Take(ctx context.Context, holder state.ID, onWait func()) (release
 	}
 	defer head.Close()
 	for {
-		if release, err := p.Try(holder); !errors.Is(err, ErrNone) {
+		if release, err := p.TryAcquire(holder); !errors.Is(err, ErrExhausted) {
 			return release, err
 		}
 		select {

@@ -33,15 +33,15 @@ type Child struct {
 	// Sockets is optional. It is called after Prepare, and returns files to pass to the child, and the environment
 	// variables that announce them.
 	Sockets func(context.Context) ([]*os.File, []string, error)
-	// Foreign is true for a program that does not take its role's lock itself. It inherits the lock instead.
-	Foreign bool
+	// InheritsLock is true for a program that does not take its role's lock itself. It inherits the lock instead.
+	InheritsLock bool
 }
 
 // Supervisor restarts its children whenever they exit.
 type Supervisor struct {
 	dir state.Dir
-	// Failed is called each time that a Child exits or cannot be started. It has to be set before Start.
-	Failed func(error)
+	// OnFailure is called each time that a Child exits or cannot be started. It has to be set before Start.
+	OnFailure func(error)
 
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -68,7 +68,7 @@ func (s *Supervisor) Start(child Child) {
 				return
 			}
 			slog.Warn("restarting", "role", child.Role, "error", err)
-			s.Failed(err)
+			s.OnFailure(err)
 			select {
 			case <-s.ctx.Done():
 				return
@@ -78,8 +78,8 @@ func (s *Supervisor) Start(child Child) {
 	})
 }
 
-// Release stops restarting, and leaves the processes running.
-func (s *Supervisor) Release() {
+// Detach stops restarting, and leaves the processes running.
+func (s *Supervisor) Detach() {
 	s.cancel()
 	s.running.Wait()
 }
@@ -99,7 +99,7 @@ func (s *Supervisor) runOnce(child Child, log logFile) error {
 		_ = cmd.Wait() // ProcessState has the result.
 		exited <- fmt.Errorf("%s ended (%s): %s: see %s", child.Role, cmd.ProcessState, log.exitMessage(from), log)
 	}()
-	if !child.Foreign {
+	if !child.InheritsLock {
 		// Until the child holds its lock, a command that stops the instance cannot find it.
 		for len(exited) == 0 && !s.dir.IsRunning(child.Role) {
 			time.Sleep(lockPollInterval)
@@ -147,7 +147,7 @@ func (s *Supervisor) spawn(child Child, log logFile, lock proclock.Lock) (*exec.
 		cmd.ExtraFiles = files
 		cmd.Env = append(cmd.Environ(), env...)
 	}
-	if !child.Foreign {
+	if !child.InheritsLock {
 		lock.Close()
 		return cmd, cmd.Start()
 	}

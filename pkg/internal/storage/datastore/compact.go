@@ -55,8 +55,8 @@ func (s *Store) compactBatch(ctx context.Context, target int64) (more bool, err 
 	return next < target, tx.Commit()
 }
 
-// Tidy compacts the datastore and returns its free space to the disk, at intervals, until ctx ends.
-func (s *Store) Tidy(ctx context.Context) {
+// RunCompaction compacts the datastore and returns its free space to the disk, at intervals, until ctx ends.
+func (s *Store) RunCompaction(ctx context.Context) {
 	// recent holds the current revision at each of the last ticks, oldest first.
 	recent := make([]int64, minHistoryAge/maintenanceInterval)
 	failing := false

@@ -75,8 +75,8 @@ type Source interface {
 	vacuum(ctx context.Context) error
 }
 
-// Of returns the location of a cluster's datastore.
-func Of(dir state.ClusterDir) Source {
+// SourceFor returns the location of a cluster's datastore.
+func SourceFor(dir state.ClusterDir) Source {
 	cluster, _ := dir.Load() // The cluster's keeper reports a record that cannot be read.
 	if cluster != nil && cluster.OnPostgres() {
 		return database(dir)

@@ -67,7 +67,7 @@ func emptyDatabase(t *testing.T, pg *pgtest.Server) Source {
 	login, err := admin.Fence(t.Context(), id, 1)
 	require.NoError(t, err)
 	require.NoError(t, host.Cluster(id).SaveDatabaseLogin(login))
-	return Of(host.Cluster(id))
+	return SourceFor(host.Cluster(id))
 }
 
 func onBothDrivers(t *testing.T, test func(*testing.T, Source)) {

@@ -59,9 +59,9 @@ func resourceOf(key string) string {
 	return resource
 }
 
-// Bound enforces a quota until ctx ends. limit returns the quota in bytes, or zero for none, and a channel that signals
-// when the quota changes. report is called with the first result, and whenever the result changes.
-func (s *Store) Bound(
+// EnforceQuota enforces a quota until ctx ends. limit returns the quota in bytes, or zero for none, and a channel that
+// signals when the quota changes. report is called with the first result, and whenever the result changes.
+func (s *Store) EnforceQuota(
 	ctx context.Context, limit func() (bytes int64, changed <-chan struct{}), report func(exceeded bool),
 ) {
 	const selectSize = "SELECT coalesce(sum(length(name) + coalesce(length(value), 0)), 0)" + fromLiveRows
@@ -107,5 +107,5 @@ func (s *Store) Bound(
 	}
 }
 
-// Bytes returns how much space the datastore takes, including its history and its indexes.
-func (s *Store) Bytes(ctx context.Context) (int64, error) { return s.dialect.GetSize(ctx) }
+// Size returns how much space the datastore takes, including its history and its indexes.
+func (s *Store) Size(ctx context.Context) (int64, error) { return s.dialect.GetSize(ctx) }

@@ -13,12 +13,12 @@ import (
 func TestADatabasesSizeFollowsItsWrites(t *testing.T) {
 	t.Parallel()
 	store := openStore(t, emptyDatabase(t, pgtest.Start(t)))
-	before, err := store.Bytes(t.Context())
+	before, err := store.Size(t.Context())
 	require.NoError(t, err)
 	value := make([]byte, 1<<20)
 	rand.Read(value)
 	store.put(t, "/large", value)
-	after, err := store.Bytes(t.Context())
+	after, err := store.Size(t.Context())
 	require.NoError(t, err)
 	require.Greater(t, after-before, int64(len(value)))
 }
@@ -29,7 +29,7 @@ func TestTheSizeIsThatOfWhatExists(t *testing.T) {
 		over := make(chan bool)
 		backend := servedBackend{store.backend, store}
 		limit := func() (int64, <-chan struct{}) { return 100_000, nil }
-		go store.Bound(t.Context(), limit, func(now bool) { over <- now })
+		go store.EnforceQuota(t.Context(), limit, func(now bool) { over <- now })
 		require.False(t, <-over)
 		revision, err := backend.Create(t.Context(), "/big", make([]byte, 60_000), 0)
 		for i := 0; i < 3 && err == nil; i++ { // its history does not count

@@ -14,7 +14,7 @@ import (
 // error, which contains the server's address.
 type outageError struct{ error }
 
-func (e outageError) Error() string              { return postgres.Explain(e.error) }
+func (e outageError) Error() string              { return postgres.TenantMessage(e.error) }
 func (e outageError) Unwrap() error              { return e.error }
 func (e outageError) GRPCStatus() *status.Status { return status.New(codes.Unavailable, e.Error()) }
 

@@ -69,7 +69,7 @@ func TestNoRequestNamesAServerThatIsAway(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			for range 2 { // The first request may lose a connection, and the second fails to make one.
 				got := status.Convert(request())
-				require.Equal(t, postgres.Explain(postgres.ErrUnavailable), got.Message())
+				require.Equal(t, postgres.TenantMessage(postgres.ErrUnavailable), got.Message())
 				require.Equal(t, codes.Unavailable, got.Code())
 			}
 		})
@@ -86,7 +86,7 @@ func TestNoRequestNamesAServerThatIsAway(t *testing.T) {
 			response, err = watch.Recv()
 			require.NoError(t, err)
 		}
-		require.Equal(t, postgres.Explain(postgres.ErrUnavailable), response.CancelReason, "from %d", from)
+		require.Equal(t, postgres.TenantMessage(postgres.ErrUnavailable), response.CancelReason, "from %d", from)
 	}
 
 	t.Log("a cancelled request reports only its cancellation")

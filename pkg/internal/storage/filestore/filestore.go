@@ -34,8 +34,8 @@ type Store interface {
 // IsURL reports whether a location is a URL, and not the path of a folder.
 func IsURL(location string) bool { return strings.Contains(location, "://") }
 
-// At returns the store at a location, without making a request. Only a bucket needs credentialsFile.
-func At(location, credentialsFile string) (Store, error) {
+// New returns the store at a location, without making a request. Only a bucket needs credentialsFile.
+func New(location, credentialsFile string) (Store, error) {
 	if IsURL(location) {
 		return newBucket(location, credentialsFile)
 	}
@@ -66,8 +66,9 @@ func (f Folder) Write(name string, write func(io.Writer) error) error {
 	return atomicfile.Rename(temp, f.path(name))
 }
 
-// Sweep removes the temporary files that interrupted calls of Write have left. No Write may run at the same time.
-func (f Folder) Sweep() error {
+// RemoveTempFiles removes the temporary files that interrupted calls of Write have left. No Write may run at the same
+// time.
+func (f Folder) RemoveTempFiles() error {
 	entries, err := os.ReadDir(string(f))
 	for _, entry := range entries {
 		if strings.HasPrefix(entry.Name(), tempPrefix) {

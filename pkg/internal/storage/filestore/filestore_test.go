@@ -21,14 +21,14 @@ func TestABadBucketIsNamed(t *testing.T) {
 		"s3://bucket?endpoint=127.0.0.1:9000":      "its endpoint",
 		"s3://bucket?endpoint=http://127.0.0.1/to": "its endpoint",
 	} {
-		_, err := At(location, login)
+		_, err := New(location, login)
 		require.ErrorContains(t, err, want, location)
 		require.NotContains(t, err.Error(), "hunter2")
 	}
 	for file, want := range map[string]string{
 		"": "--snapshot-credentials-file", os.DevNull: "has to set AWS_ACCESS_KEY_ID",
 	} {
-		_, err := At("s3://bucket?endpoint=http://127.0.0.1:1", file)
+		_, err := New("s3://bucket?endpoint=http://127.0.0.1:1", file)
 		require.ErrorContains(t, err, want)
 	}
 }

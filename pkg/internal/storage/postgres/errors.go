@@ -72,9 +72,9 @@ func isConnectionError(err error) bool {
 	return isNet && !isErrno
 }
 
-// Explain tells a tenant why the server cannot be used, and what to do. It leaves out the driver's own text, which
-// names the server.
-func Explain(err error) string {
+// TenantMessage tells a tenant why the server cannot be used, and what to do. It leaves out the driver's own text,
+// which names the server.
+func TenantMessage(err error) string {
 	const server = "the cluster's PostgreSQL server "
 	switch err = Classify(err); {
 	case errors.Is(err, ErrFull):

@@ -14,9 +14,9 @@ import (
 )
 
 const (
-	// LeaseTerm is how long a keeper may serve after the database has confirmed its epoch. A host that has fenced
+	// LeaseDuration is how long a keeper may serve after the database has confirmed its epoch. A host that has fenced
 	// another host waits this long before it serves.
-	LeaseTerm = 4 * time.Second
+	LeaseDuration = 4 * time.Second
 
 	renewInterval = time.Second
 	retryInterval = 200 * time.Millisecond
@@ -52,8 +52,8 @@ func sinceBoot() time.Duration {
 	return time.Duration(now.Nano())
 }
 
-// Holds reports whether the lease is valid, so that no other host can be serving the cluster.
-func (l *FencingLease) Holds() bool { return sinceBoot() < time.Duration(l.expiry.Load()) }
+// Valid reports whether the lease is valid, so that no other host can be serving the cluster.
+func (l *FencingLease) Valid() bool { return sinceBoot() < time.Duration(l.expiry.Load()) }
 
 // Fenced returns a channel that is closed once the database has refused this host.
 func (l *FencingLease) Fenced() <-chan struct{} { return l.fenced }
@@ -61,7 +61,7 @@ func (l *FencingLease) Fenced() <-chan struct{} { return l.fenced }
 // Await returns when the lease is valid, and renews it if necessary. It fails with ErrFenced, or with the last error
 // when ctx ends.
 func (l *FencingLease) Await(ctx context.Context) error {
-	for !l.Holds() {
+	for !l.Valid() {
 		err := l.renew(ctx, false)
 		if errors.Is(err, ErrFenced) {
 			return err
@@ -87,13 +87,13 @@ func (l *FencingLease) AwaitPredecessor(ctx context.Context) error {
 	select {
 	case <-ctx.Done():
 		return context.Cause(ctx)
-	case <-time.After(min(time.Until(login.NotBefore), LeaseTerm)):
+	case <-time.After(min(time.Until(login.NotBefore), LeaseDuration)):
 		return nil
 	}
 }
 
-// Keep renews the lease until ctx ends, on a connection that stays open.
-func (l *FencingLease) Keep(ctx context.Context) {
+// KeepAlive renews the lease until ctx ends, on a connection that stays open.
+func (l *FencingLease) KeepAlive(ctx context.Context) {
 	l.setKeepOpen(true)
 	defer l.setKeepOpen(false)
 	wait.NonSlidingUntil(func() {
@@ -124,7 +124,7 @@ func (l *FencingLease) renew(ctx context.Context, force bool) error {
 	case <-ctx.Done():
 		return ErrUnavailable
 	}
-	if !force && l.Holds() {
+	if !force && l.Valid() {
 		return nil
 	}
 	justFailed := l.lastErr != nil && time.Since(l.lastAttempt) < retryInterval
@@ -137,7 +137,7 @@ func (l *FencingLease) renew(ctx context.Context, force bool) error {
 	l.lastAttempt = time.Now()
 	switch {
 	case l.lastErr == nil:
-		l.expiry.Store(int64(start + LeaseTerm))
+		l.expiry.Store(int64(start + LeaseDuration))
 	case errors.Is(l.lastErr, ErrFenced):
 		l.expiry.Store(0)
 		close(l.fenced)

@@ -38,8 +38,8 @@ var urlPattern = regexp.MustCompile(`^postgres(ql)?://\S*$`)
 // Server is a PostgreSQL server, identified by the path of the operator's file with its URL.
 type Server string
 
-// Of returns the server that a host uses.
-func Of(dir state.Dir) (Server, error) {
+// ServerFor returns the server that a host uses.
+func ServerFor(dir state.Dir) (Server, error) {
 	settings, err := state.Read[state.PostgresSettings](dir.PostgresSettingsFile())
 	if errors.Is(err, os.ErrNotExist) {
 		return "", fmt.Errorf("%w: this host has no --postgres-url-file", ErrUnavailable)

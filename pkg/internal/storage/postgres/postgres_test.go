@@ -85,7 +85,7 @@ func TestOneHostAtATimeHasADatabase(t *testing.T) {
 	current := fence(second, 3)
 	require.Error(t, session.Ping(ctx))
 	require.ErrorIs(t, lease.renew(ctx, true), ErrFenced)
-	require.False(t, lease.Holds())
+	require.False(t, lease.Valid())
 	require.True(t, first.Fenced())
 	require.NoError(t, server.Pull(ctx, second, current.login))
 	served, err := second.Served()

@@ -31,7 +31,7 @@ type Database struct {
 
 // Open reads a cluster's login, without connecting.
 func Open(dir state.ClusterDir) (*Database, error) {
-	server, err := Of(dir.Host())
+	server, err := ServerFor(dir.Host())
 	if err != nil {
 		return nil, err
 	}

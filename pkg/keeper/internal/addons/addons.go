@@ -39,7 +39,7 @@ var errPending = errors.New("the core objects have not been reconciled yet")
 type Config struct {
 	Dir       state.ClusterDir
 	Desired   *latest.Value[*state.Cluster]
-	Clients   managed.Cluster
+	Clients   managed.Clients
 	Discovery discovery.ServerResourcesInterface
 	Report    func(keeperlink.Addons)
 }
@@ -70,7 +70,7 @@ func runUntilChanged(ctx context.Context, config Config, a *applier) {
 	}
 	coreResult := latest.New(errPending)
 	running.Go(func() {
-		a.clients.Keep(ctx, coreObjects(cluster.Nodes.Endpoint), func(err error) {
+		a.clients.Reconcile(ctx, coreObjects(cluster.Nodes.Endpoint), func(err error) {
 			if !errors.Is(coreResult.Load(), err) {
 				coreResult.Set(err)
 				triggerResync()
@@ -79,7 +79,8 @@ func runUntilChanged(ctx context.Context, config Config, a *applier) {
 	})
 	if cluster.Nodes.Addons.MetricsServer { // its APIService is applied only while there is a node
 		running.Go(func() {
-			metawatch.Watch(ctx, a.clients.Names.Resource(nodes), "", func(cache.ObjectName, bool) { triggerResync() })
+			changed := func(cache.ObjectName, bool) { triggerResync() }
+			metawatch.Watch(ctx, a.clients.Metadata.Resource(nodes), "", changed)
 		})
 	}
 

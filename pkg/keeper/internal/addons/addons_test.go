@@ -65,7 +65,7 @@ func newFixture(t *testing.T, existing ...string) *fixture {
 	require.NoError(t, err)
 	dir := host.Cluster(state.NewID())
 	require.NoError(t, os.MkdirAll(filepath.Dir(dir.BaselineFile()), 0o700))
-	clients := managed.Cluster{Objects: client, Names: names}
+	clients := managed.Clients{Dynamic: client, Metadata: names}
 	return &fixture{t, &applier{dir: dir, clients: clients, discover: discover}, client}
 }
 

@@ -34,7 +34,7 @@ var (
 // applier applies the baseline, and prunes what it no longer has. The inventory of applied objects is a file in dir.
 type applier struct {
 	dir      state.ClusterDir
-	clients  managed.Cluster
+	clients  managed.Clients
 	discover func(apiVersion string) (*metav1.APIResourceList, error)
 	// discovered caches the results of discover during one call of applyBaseline.
 	discovered map[string][]metav1.APIResource
@@ -107,7 +107,7 @@ func (a *applier) desiredObjects(ctx context.Context, cluster *state.Cluster) ([
 	}
 
 	// With no node, nothing serves an APIService. That would break discovery, and no namespace could be deleted.
-	list, err := a.clients.Names.Resource(nodes).List(ctx, metav1.ListOptions{Limit: 1})
+	list, err := a.clients.Metadata.Resource(nodes).List(ctx, metav1.ListOptions{Limit: 1})
 	if err == nil && len(list.Items) == 0 {
 		objects = slices.DeleteFunc(objects, isAPIService)
 	}
@@ -127,7 +127,7 @@ func (a *applier) apply(ctx context.Context, o *unstructured.Unstructured) (edit
 	prefix := baseline.AnnotationPrefix(o)
 	if err == nil {
 		annotations := live.GetAnnotations()
-		if !baseline.Intact(live) {
+		if !baseline.IsUnedited(live) {
 			// A k3s release applies the same roles by itself. That is not an edit by the tenant.
 			return annotations["objectset.rio.cattle.io/owner-namespace"] != metav1.NamespaceSystem, nil
 		}
@@ -160,7 +160,7 @@ func (a *applier) prune(ctx context.Context, ref baseline.Ref) error {
 		return err
 	}
 	live, err := client.Get(ctx, ref.Name, metav1.GetOptions{})
-	if err == nil && baseline.Intact(live) {
+	if err == nil && baseline.IsUnedited(live) {
 		err = client.Delete(ctx, ref.Name, metav1.DeleteOptions{
 			Preconditions:     metav1.NewUIDPreconditions(string(live.GetUID())),
 			PropagationPolicy: new(metav1.DeletePropagationBackground),
@@ -186,7 +186,7 @@ func (a *applier) clientFor(ref baseline.Ref) (dynamic.ResourceInterface, error)
 		if resource.Kind != ref.Kind || strings.Contains(resource.Name, "/") { // a name with a slash is a subresource
 			continue
 		}
-		client := a.clients.Objects.Resource(version.WithResource(resource.Name))
+		client := a.clients.Dynamic.Resource(version.WithResource(resource.Name))
 		if resource.Namespaced {
 			return client.Namespace(cmp.Or(ref.Namespace, metav1.NamespaceDefault)), nil
 		}

@@ -54,7 +54,7 @@ type Config struct {
 	// API sends a request to the apiserver, which trusts its identity headers. It blocks while there is no apiserver.
 	API http.RoundTripper
 	// Clients reach the apiserver in the same way, as the keeper's user.
-	Clients managed.Cluster
+	Clients managed.Clients
 	// Status is where the bridge publishes its status.
 	Status *latest.Value[keeperlink.Secrets]
 	Vault  func() (*vault.Client, error)
@@ -83,8 +83,9 @@ func New(config Config) *Bridge {
 	}}
 }
 
-// Local returns the address at which the apiserver dials ESO's webhook, with the function that takes its connections.
-func (b *Bridge) Local() map[string]func(net.Conn) {
+// LocalRoutes returns the address at which the apiserver dials ESO's webhook, with the function that takes its
+// connections.
+func (b *Bridge) LocalRoutes() map[string]func(net.Conn) {
 	return map[string]func(net.Conn){eso.WebhookHost + ":443": b.webhook.listener.Deliver}
 }
 
@@ -157,7 +158,7 @@ func (b *Bridge) retry(ctx context.Context, defaultReason string, step func(cont
 // uninstall removes what only Slipway's ESO could use or finalize. It leaves all that a tenant's own ESO could use:
 // the CRDs, their objects, and the Secrets.
 func (b *Bridge) uninstall(ctx context.Context) error {
-	for _, object := range []kube.Object{eso.Registration, eso.Store} {
+	for _, object := range []kube.Object{eso.WebhookConfig, eso.Store} {
 		if err := b.config.Clients.Remove(ctx, object); err != nil {
 			return err
 		}
@@ -203,7 +204,7 @@ func (b *Bridge) installAndRun(ctx context.Context, cluster *state.Cluster, keys
 		running.Go(func() { w.watchStore(ctx) })
 		running.Go(func() { w.unblockPushSecrets(ctx, b.releaser, b.config.Desired) })
 	})
-	b.config.Clients.Keep(ctx, eso.Objects(crds, keys.ServerCA.Cert), func(err error) {
+	b.config.Clients.Reconcile(ctx, eso.Objects(crds, keys.ServerCA.Cert), func(err error) {
 		startWatches()
 		status.update(func() { status.installed, status.installErr = true, err })
 	})
@@ -212,7 +213,7 @@ func (b *Bridge) installAndRun(ctx context.Context, cluster *state.Cluster, keys
 
 // checkNoOtherESO keeps the bridge from overwriting the CRDs of an ESO that the tenant has installed.
 func (b *Bridge) checkNoOtherESO(ctx context.Context, crds []eso.CRD) error {
-	if _, isManaged, err := b.config.Clients.Owns(ctx, eso.Registration); isManaged || err != nil {
+	if _, isManaged, err := b.config.Clients.Owns(ctx, eso.WebhookConfig); isManaged || err != nil {
 		return err
 	}
 	for _, crd := range crds {

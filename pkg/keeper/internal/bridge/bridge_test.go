@@ -59,7 +59,7 @@ func TestTheBridgeInstallsNothingOverATenantsESO(t *testing.T) {
 			b := New(Config{
 				Desired: latest.New(&state.Cluster{Secrets: secrets}),
 				Status:  latest.New(Starting),
-				Clients: managed.Cluster{Objects: objects, Names: names},
+				Clients: managed.Clients{Dynamic: objects, Metadata: names},
 			})
 			go b.runUntilChanged(t.Context(), &state.Keys{})
 			synctest.Wait()

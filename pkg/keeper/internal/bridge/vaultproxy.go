@@ -25,7 +25,7 @@ type vaultProxy struct {
 func (p vaultProxy) serve(w http.ResponseWriter, r *http.Request) error {
 	server, err := p.server()
 	if err != nil {
-		vault.Refuse(w, http.StatusServiceUnavailable, vault.ErrUnavailable.Error())
+		vault.WriteError(w, http.StatusServiceUnavailable, vault.ErrUnavailable.Error())
 		return err
 	}
 	path := strings.TrimPrefix(r.URL.Path, "/v1/")
@@ -44,7 +44,7 @@ func (p vaultProxy) serve(w http.ResponseWriter, r *http.Request) error {
 }
 
 func deny(w http.ResponseWriter, message string) {
-	vault.Refuse(w, http.StatusForbidden, "permission denied: "+message)
+	vault.WriteError(w, http.StatusForbidden, "permission denied: "+message)
 }
 
 // serveKV authorizes, audits and forwards a request for the workspace's engine.
@@ -87,7 +87,7 @@ func authorize(access state.Secrets, kv vault.KVRequest) error {
 		return errors.New("a cluster can delete a secret, but not destroy it")
 	case !access.Write:
 		return errors.New("the Cluster's spec.secrets.access is ReadOnly")
-	case !vault.Covers(access.Paths, kv.Path):
+	case !vault.PathAllowed(access.Paths, kv.Path):
 		return errors.New("the Cluster's spec.secrets.paths do not cover that path")
 	}
 	return nil

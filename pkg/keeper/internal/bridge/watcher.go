@@ -23,7 +23,7 @@ import (
 
 // watcher watches the objects of ESO's kinds in the cluster.
 type watcher struct {
-	clients managed.Cluster
+	clients managed.Clients
 	demand  *demand
 	status  *statusTracker
 	// checkPushSecrets is signalled when a PushSecret may have become impossible to finalize.
@@ -36,7 +36,7 @@ func (w *watcher) awaitServed(ctx context.Context, crds []eso.CRD) {
 	defer cancel()
 	for _, crd := range crds {
 		_ = wait.PollUntilContextCancel(ctx, 20*time.Millisecond, true, func(ctx context.Context) (bool, error) {
-			_, err := w.clients.Names.Resource(crd.Resource).List(ctx, metav1.ListOptions{Limit: 1})
+			_, err := w.clients.Metadata.Resource(crd.Resource).List(ctx, metav1.ListOptions{Limit: 1})
 			return !apierrors.IsNotFound(err), nil
 		})
 	}
@@ -45,7 +45,7 @@ func (w *watcher) awaitServed(ctx context.Context, crds []eso.CRD) {
 // watchObjects counts a resource's objects as demand for ESO, except Slipway's own store. It returns when ctx ends.
 func (w *watcher) watchObjects(ctx context.Context, resource schema.GroupVersionResource) {
 	isStore := resource == eso.Stores || resource == eso.ClusterStores
-	metawatch.Watch(ctx, w.clients.Names.Resource(resource), "", func(name cache.ObjectName, deleted bool) {
+	metawatch.Watch(ctx, w.clients.Metadata.Resource(resource), "", func(name cache.ObjectName, deleted bool) {
 		if (resource == eso.PushSecrets && !deleted) || (isStore && deleted) {
 			trigger(w.checkPushSecrets)
 		}
@@ -62,7 +62,7 @@ func (w *watcher) watchStore(ctx context.Context) {
 			Conditions []metav1.Condition `json:"conditions"`
 		} `json:"status"`
 	}
-	stores := kube.Kind[store]{Resource: eso.Store.Resource, Name: eso.Store.Kind}.On(w.clients.Objects)
+	stores := kube.Kind[store]{Resource: eso.Store.Resource, Name: eso.Store.Kind}.On(w.clients.Dynamic)
 	_, _ = stores.Until(ctx, eso.Store.Name, func(s *store) (bool, error) {
 		var ready *metav1.Condition
 		if s != nil {

@@ -54,7 +54,7 @@ func (t *Tracker) Add() (done func()) {
 // guarantees that the Tracker is still open.
 func (t *Tracker) Track(conn net.Conn) net.Conn {
 	t.Touch()
-	return throttle.Counted(conn, t.Add())
+	return throttle.ReleaseOnClose(conn, t.Add())
 }
 
 // Empty reports whether no connection is open.

@@ -71,7 +71,7 @@ func (s *Server) ServeConn(ctx context.Context, conn fdpass.Conn) {
 		})
 	case keeperlink.OpKeepAwake:
 		s.Supervisor.KeepAwake(untilHangup(ctx, conn))
-	case keeperlink.OpScaled:
+	case keeperlink.OpScalerSync:
 		asleep := s.Supervisor.RecordScalerSync(request.Revision)
 		_ = conn.Send(keeperlink.Reply{Asleep: asleep}) // the caller may have gone
 	default:
@@ -113,7 +113,7 @@ func (s *Server) handOver(entrypoint *proxy.Entrypoint, request keeperlink.Reque
 	if err != nil {
 		return err
 	}
-	conn = s.Conns.Track(connlistener.From(conn, request.Client))
+	conn = s.Conns.Track(connlistener.WithRemoteAddr(conn, request.Client))
 	entrypoint.Accept(connlistener.Replay(conn, request.Consumed))
 	return nil
 }

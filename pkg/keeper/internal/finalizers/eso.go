@@ -33,7 +33,7 @@ var (
 
 // ESO releases the objects that wait for a finalizer of the External Secrets Operator.
 type ESO struct {
-	Cluster managed.Cluster
+	Cluster managed.Clients
 	// Log is the log that the tenant reads. It names each pushed secret that is left behind in its store.
 	Log *slog.Logger
 }
@@ -49,7 +49,7 @@ func (e ESO) ReleaseAll(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	tenantsESO, err := e.Cluster.Names.Resource(deployments).
+	tenantsESO, err := e.Cluster.Metadata.Resource(deployments).
 		List(ctx, metav1.ListOptions{LabelSelector: esoDeployments})
 	if err != nil || len(tenantsESO.Items) > 0 {
 		return err
@@ -63,7 +63,7 @@ func (e ESO) ReleaseAll(ctx context.Context) error {
 
 // resources lists the resources on which Slipway's ESO may have set a finalizer: its own kinds, and namespaces.
 func (e ESO) resources(ctx context.Context) ([]schema.GroupVersionResource, error) {
-	crds, err := e.Cluster.Objects.Resource(eso.CRDs).
+	crds, err := e.Cluster.Dynamic.Resource(eso.CRDs).
 		List(ctx, metav1.ListOptions{LabelSelector: metawatch.ManagedSelector})
 	if err != nil {
 		return nil, err
@@ -107,7 +107,7 @@ func (e ESO) UnblockDeletedPushSecrets(ctx context.Context, access state.Secrets
 }
 
 func (e ESO) dropUndeletableFromStatus(ctx context.Context, name metav1.Object, access state.Secrets) error {
-	client := e.Cluster.Objects.Resource(eso.PushSecrets).Namespace(name.GetNamespace())
+	client := e.Cluster.Dynamic.Resource(eso.PushSecrets).Namespace(name.GetNamespace())
 	pushSecret, err := client.Get(ctx, name.GetName(), metav1.GetOptions{})
 	if err != nil {
 		return managed.IgnoreNotFound(err)
@@ -157,9 +157,9 @@ func (e ESO) isStoreDeleted(ctx context.Context, store string, pushSecret metav1
 		return false, nil
 	}
 	kind, name, _ := strings.Cut(store, "/")
-	client := e.Cluster.Names.Resource(eso.Stores).Namespace(pushSecret.GetNamespace())
+	client := e.Cluster.Metadata.Resource(eso.Stores).Namespace(pushSecret.GetNamespace())
 	if kind == eso.Store.Kind {
-		client = e.Cluster.Names.Resource(eso.ClusterStores)
+		client = e.Cluster.Metadata.Resource(eso.ClusterStores)
 	}
 	_, err := client.Get(ctx, name, metav1.GetOptions{})
 	return apierrors.IsNotFound(err), managed.IgnoreNotFound(err)
@@ -172,5 +172,5 @@ func mayDelete(access state.Secrets, entry any) bool {
 	if rest, ok := strings.CutPrefix(path, eso.StoreMount+"/"); ok { // ESO strips these prefixes too
 		path = strings.TrimPrefix(rest, "data/")
 	}
-	return access.Write && vault.Covers(access.Paths, path)
+	return access.Write && vault.PathAllowed(access.Paths, path)
 }

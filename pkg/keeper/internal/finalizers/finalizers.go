@@ -20,9 +20,9 @@ import (
 type matcher func(finalizer string) bool
 
 // listWithFinalizer returns the objects that have a matching finalizer. A resource that is not served has none.
-func listWithFinalizer(ctx context.Context, c managed.Cluster, resource schema.GroupVersionResource, matches matcher,
+func listWithFinalizer(ctx context.Context, c managed.Clients, resource schema.GroupVersionResource, matches matcher,
 ) ([]metav1.PartialObjectMetadata, error) {
-	list, err := c.Names.Resource(resource).List(ctx, metav1.ListOptions{})
+	list, err := c.Metadata.Resource(resource).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, managed.IgnoreNotFound(err)
 	}
@@ -33,7 +33,7 @@ func listWithFinalizer(ctx context.Context, c managed.Cluster, resource schema.G
 
 // removeFinalizers removes the matching finalizers. It fails with a conflict if the object has changed since it was
 // read.
-func removeFinalizers(ctx context.Context, c managed.Cluster, resource schema.GroupVersionResource,
+func removeFinalizers(ctx context.Context, c managed.Clients, resource schema.GroupVersionResource,
 	object metav1.Object, matches matcher,
 ) error {
 	rest := slices.DeleteFunc(slices.Clone(object.GetFinalizers()), matches)
@@ -42,7 +42,7 @@ func removeFinalizers(ctx context.Context, c managed.Cluster, resource schema.Gr
 	})
 	if err == nil {
 		options := metav1.PatchOptions{FieldManager: kube.FieldManager}
-		_, err = c.Names.Resource(resource).Namespace(object.GetNamespace()).
+		_, err = c.Metadata.Resource(resource).Namespace(object.GetNamespace()).
 			Patch(ctx, object.GetName(), types.MergePatchType, patch, options)
 	}
 	if managed.IgnoreNotFound(err) != nil {

@@ -22,13 +22,13 @@ import (
 	"slipway.dev/slipway/pkg/keeper/internal/managed/managedtest"
 )
 
-func clusterWith(t *testing.T, manifests ...string) managed.Cluster {
+func clusterWith(t *testing.T, manifests ...string) managed.Clients {
 	objects, names := managedtest.New(t, nil, manifests...)
-	return managed.Cluster{Objects: objects, Names: names}
+	return managed.Clients{Dynamic: objects, Metadata: names}
 }
 
-func get(t *testing.T, c managed.Cluster, resource schema.GroupVersionResource) *unstructured.Unstructured {
-	object, err := c.Objects.Resource(resource).Namespace("ns").Get(t.Context(), "a", metav1.GetOptions{})
+func get(t *testing.T, c managed.Clients, resource schema.GroupVersionResource) *unstructured.Unstructured {
+	object, err := c.Dynamic.Resource(resource).Namespace("ns").Get(t.Context(), "a", metav1.GetOptions{})
 	require.NoError(t, err)
 	return object
 }
@@ -55,7 +55,7 @@ func TestOnlyServiceLBsOwnFinalizerIsRemoved(t *testing.T) {
   metadata: {namespace: kube-system, name: `+test.lease+`}}`)
 			if test.renewed {
 				defer time.AfterFunc(time.Minute, func() {
-					_, _ = c.Names.Resource(leases).Namespace("kube-system").Patch(t.Context(), test.lease,
+					_, _ = c.Metadata.Resource(leases).Namespace("kube-system").Patch(t.Context(), test.lease,
 						types.MergePatchType, []byte(`{"metadata":{"resourceVersion":"99"}}`), metav1.PatchOptions{})
 				}).Stop()
 			}
@@ -83,7 +83,7 @@ const (
 )
 
 // recorded returns the secrets that ESO would delete.
-func recorded(t *testing.T, c managed.Cluster) (keys []string) {
+func recorded(t *testing.T, c managed.Clients) (keys []string) {
 	synced, _, err := unstructured.NestedMap(get(t, c, eso.PushSecrets).Object, "status", "syncedPushSecrets")
 	require.NoError(t, err)
 	for _, pushed := range synced {
@@ -135,7 +135,7 @@ func TestSwitchingOffRemovesFinalizersUnlessTheTenantRunsESO(t *testing.T) {
 		require.NoError(t, ESO{c, slog.New(slog.DiscardHandler)}.ReleaseAll(t.Context()))
 		require.Len(t, get(t, c, eso.PushSecrets).GetFinalizers(), kept)
 		require.Len(t, get(t, c, eso.ExternalSecrets).GetFinalizers(), kept+1)
-		ns, err := c.Names.Resource(kube.Namespaces.Resource).Get(t.Context(), "ns", metav1.GetOptions{})
+		ns, err := c.Metadata.Resource(kube.Namespaces.Resource).Get(t.Context(), "ns", metav1.GetOptions{})
 		require.NoError(t, err)
 		require.Len(t, ns.Finalizers, kept)
 		require.ElementsMatch(t, []string{"own", "gone"}, recorded(t, c),

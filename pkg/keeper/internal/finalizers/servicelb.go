@@ -43,7 +43,7 @@ var (
 // ReleaseServiceLB does, for a cluster that runs without serviceLB, what serviceLB would have done at each
 // Service's deletion: it removes the Service's DaemonSet, its addresses, and the finalizer. A controller that takes the
 // Service over later sets its own finalizer.
-func ReleaseServiceLB(ctx context.Context, c managed.Cluster) error {
+func ReleaseServiceLB(ctx context.Context, c managed.Clients) error {
 	all, err := listWithFinalizer(ctx, c, services, isLoadBalancerFinalizer)
 	takenOver := sync.OnceValues(func() (bool, error) { return hasCloudController(ctx, c) })
 	for _, service := range all {
@@ -54,11 +54,11 @@ func ReleaseServiceLB(ctx context.Context, c managed.Cluster) error {
 	return err
 }
 
-func releaseService(ctx context.Context, c managed.Cluster, service *metav1.PartialObjectMetadata,
+func releaseService(ctx context.Context, c managed.Clients, service *metav1.PartialObjectMetadata,
 	takenOver func() (bool, error),
 ) error {
 	selector := labels.Set{serviceNameLabel: service.Name, serviceNamespaceLabel: service.Namespace}
-	err := c.Names.Resource(daemonSets).Namespace(metav1.NamespaceSystem).
+	err := c.Metadata.Resource(daemonSets).Namespace(metav1.NamespaceSystem).
 		DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{LabelSelector: selector.String()})
 	if err != nil {
 		return err
@@ -74,7 +74,7 @@ func releaseService(ctx context.Context, c managed.Cluster, service *metav1.Part
 	case len(addressManagers) > 0:
 		patch := []byte(`{"status":{"loadBalancer":{"ingress":null}}}`)
 		options := metav1.PatchOptions{FieldManager: kube.FieldManager}
-		service, err = c.Names.Resource(services).Namespace(service.Namespace).
+		service, err = c.Metadata.Resource(services).Namespace(service.Namespace).
 			Patch(ctx, service.Name, types.MergePatchType, patch, options, "status")
 		if err != nil {
 			return managed.IgnoreNotFound(err)
@@ -86,7 +86,7 @@ func releaseService(ctx context.Context, c managed.Cluster, service *metav1.Part
 // hasCloudController reports whether the tenant runs a cloud controller manager. It waits to see a leader lease
 // renewed. A lease's existence proves nothing, as a clone has its source's. Nor does its age, as even a running
 // manager's lease is old just after the cluster's start.
-func hasCloudController(ctx context.Context, c managed.Cluster) (bool, error) {
+func hasCloudController(ctx context.Context, c managed.Clients) (bool, error) {
 	first, err := cloudControllerLeases(ctx, c)
 	if len(first) == 0 {
 		return false, err
@@ -112,8 +112,8 @@ func hasCloudController(ctx context.Context, c managed.Cluster) (bool, error) {
 
 // cloudControllerLeases returns the resource versions of the leases of cloud controller managers other than k3s's, by
 // namespace and name.
-func cloudControllerLeases(ctx context.Context, c managed.Cluster) (map[string]string, error) {
-	list, err := c.Names.Resource(leases).List(ctx, metav1.ListOptions{})
+func cloudControllerLeases(ctx context.Context, c managed.Clients) (map[string]string, error) {
+	list, err := c.Metadata.Resource(leases).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, err
 	}

@@ -102,7 +102,7 @@ func (s *session) waitForBoot(ctx context.Context, first *slot, served state.Ser
 	awaitAPI, timeout := first.AwaitAPI, bootTimeout
 	switch {
 	case served.Revision == first.cluster.Revision():
-		awaitAPI = first.AwaitAPIAgain
+		awaitAPI = first.AwaitRestartedAPI
 	case s.state.LastKnownGood != nil: // new settings have to pass the same checks as in a roll
 		awaitAPI, timeout = first.AwaitStandby, rollTimeout
 	}
@@ -116,7 +116,7 @@ func (s *session) waitForBoot(ctx context.Context, first *slot, served state.Ser
 	// A new cluster takes no request until it is fully set up. A cluster that has served before takes requests at
 	// once, because its tenant may have to remove a webhook that blocks the controllers.
 	if served.Version == "" {
-		err := s.launcher.waitForStep(ctx, first, first.AwaitFirstWork, "the controllers do not run yet")
+		err := s.launcher.waitForStep(ctx, first, first.AwaitDefaults, "the controllers do not run yet")
 		if err != nil {
 			return err
 		}
@@ -153,7 +153,7 @@ func (s *session) activate(next *slot) error {
 	s.router.internal.Set(next.upstream)
 	s.router.route.Set(upstream.Route{
 		Upstream:           next.upstream,
-		CertificatesExpire: next.startTime.Add(cmp.Or(next.cluster.CertificateLifetime, pki.Year)),
+		CertificatesExpire: next.startTime.Add(cmp.Or(next.cluster.CertificateLifetime, pki.DefaultLifetime)),
 	})
 	if !s.wakeStart.IsZero() {
 		s.cfg.Metrics.RecordEvent(keeperlink.Woke, time.Since(s.wakeStart))

@@ -22,11 +22,11 @@ const measureInterval = 15 * time.Second
 
 // openStore opens a cluster's datastore, and clears what a dead slot has left in it. Only a new cluster's may be empty.
 func openStore(ctx context.Context, dir state.ClusterDir, isNew bool) (*datastore.Store, error) {
-	store, err := datastore.Open(ctx, datastore.Of(dir), isNew)
+	store, err := datastore.Open(ctx, datastore.SourceFor(dir), isNew)
 	if err != nil {
 		return nil, hosterror.Wrap("open the datastore", err)
 	}
-	hasData, err := k3s.ClearLeftovers(ctx, store)
+	hasData, err := k3s.PrepareDatastore(ctx, store)
 	if err == nil && !hasData && !isNew {
 		err = datastore.ErrMissing
 	}
@@ -39,7 +39,7 @@ func openStore(ctx context.Context, dir state.ClusterDir, isNew bool) (*datastor
 
 // maintainStore starts the tasks that compact the datastore and follow its size. They run until ctx ends.
 func (s *session) maintainStore(ctx context.Context, store *datastore.Store, tasks *sync.WaitGroup) {
-	tasks.Go(func() { store.Tidy(ctx) })
+	tasks.Go(func() { store.RunCompaction(ctx) })
 
 	sizeLimit := func() (int64, <-chan struct{}) {
 		cluster, changed := s.cfg.Desired.Get()
@@ -48,10 +48,10 @@ func (s *session) maintainStore(ctx context.Context, store *datastore.Store, tas
 	setOverSize := func(over bool) {
 		s.status.update(func(status *keeperlink.Status) { status.OverSize = over })
 	}
-	tasks.Go(func() { store.Bound(ctx, sizeLimit, setOverSize) })
+	tasks.Go(func() { store.EnforceQuota(ctx, sizeLimit, setOverSize) })
 
 	measure := func(ctx context.Context) {
-		if size, err := store.Bytes(ctx); err == nil { // the last figure stays while the server is unreachable
+		if size, err := store.Size(ctx); err == nil { // the last figure stays while the server is unreachable
 			s.state.measuredBytes.Store(size)
 		}
 	}

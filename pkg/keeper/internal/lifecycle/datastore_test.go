@@ -25,7 +25,7 @@ func TestDamageToARunningDatastoreIsReportedUntilItIsRepaired(t *testing.T) {
 			return put(datastore.Entry{Key: "/registry/large", Value: bytes.Repeat([]byte("large"), 20_000)})
 		}
 		keepAll := func(string) bool { return true }
-		require.NoError(t, datastore.Replace(t.Context(), datastore.Of(w.dir), keepAll, putLarge))
+		require.NoError(t, datastore.Replace(t.Context(), datastore.SourceFor(w.dir), keepAll, putLarge))
 		good, err := os.ReadFile(w.dir.DatastoreFile())
 		require.NoError(t, err)
 		settle(w)

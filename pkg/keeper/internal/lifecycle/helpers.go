@@ -30,7 +30,7 @@ func (s *session) startHelpers(ctx context.Context, tasks *sync.WaitGroup) {
 		Status:  s.status.secrets,
 		API:     s.router,
 		Clients: s.router.client,
-		Vault:   vault.Follow(s.cfg.Host).Get,
+		Vault:   vault.NewCached(s.cfg.Host).Get,
 		Egress:  s.cfg.Egress,
 		Hold:    s.cfg.Lock,
 		Confine: s.launcher.memory.confine,
@@ -44,8 +44,8 @@ func (s *session) startHelpers(ctx context.Context, tasks *sync.WaitGroup) {
 	s.startAddons = sync.OnceFunc(func() {
 		tasks.Go(func() { s.runAddons(ctx) })
 	})
-	tasks.Go(func() { s.router.client.Keep(ctx, k3s.Rights(), func(error) {}) }) // Keep logs its failures
-	s.rolesBound = rolebindings.Keep(ctx, s.router.client)
+	tasks.Go(func() { s.router.client.Reconcile(ctx, k3s.RBACObjects(), func(error) {}) }) // Keep logs its failures
+	s.rolesBound = rolebindings.Start(ctx, s.router.client)
 }
 
 func (s *session) runAddons(ctx context.Context) {
@@ -65,7 +65,7 @@ func (s *session) runAddons(ctx context.Context) {
 }
 
 // releaseServiceLB removes the finalizers that serviceLB has left in the cluster. It retries until ctx ends.
-func releaseServiceLB(ctx context.Context, client managed.Cluster) {
+func releaseServiceLB(ctx context.Context, client managed.Clients) {
 	retries := backoff.Backoff{Max: time.Minute}
 	for {
 		err := finalizers.ReleaseServiceLB(ctx, client)

@@ -83,7 +83,7 @@ func (d *idleDetector) confirm(ctx context.Context, duration time.Duration) bool
 func (d *idleDetector) findImplicitUser(ctx context.Context) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, checkInterval)
 	defer cancel()
-	client := d.router.client.Names.Resource(corev1.SchemeGroupVersion.WithResource("nodes"))
+	client := d.router.client.Metadata.Resource(corev1.SchemeGroupVersion.WithResource("nodes"))
 	nodes, err := client.List(ctx, metav1.ListOptions{Limit: 1})
 	if err != nil {
 		return "", err

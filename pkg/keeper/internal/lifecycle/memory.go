@@ -21,17 +21,17 @@ type memoryLimit struct {
 
 func newMemoryLimit(cluster *state.Cluster) *memoryLimit {
 	m := &memoryLimit{
-		Group:            cgroup.Of(cluster.Capacity.Cgroup, string(cluster.ID)),
+		Group:            cgroup.GroupFor(cluster.Capacity.Cgroup, string(cluster.ID)),
 		megabytesPerSlot: cluster.Capacity.MemoryMB,
 	}
 	m.resize(1)
-	m.reportedKills.Store(int64(m.Kills()))
+	m.reportedKills.Store(int64(m.OOMKills()))
 	return m
 }
 
 // resize sets the limit for the given number of slots.
 func (m *memoryLimit) resize(slots int) {
-	if err := m.Limit(slots * m.megabytesPerSlot); err != nil {
+	if err := m.SetLimit(slots * m.megabytesPerSlot); err != nil {
 		slog.Error("set the cluster's memory limit", "error", err)
 	}
 }
@@ -47,7 +47,7 @@ func (m *memoryLimit) annotateOOM(err error) error {
 	if err == nil || errors.Is(err, context.Canceled) {
 		return err
 	}
-	if kills := int64(m.Kills()); m.reportedKills.Swap(kills) < kills {
+	if kills := int64(m.OOMKills()); m.reportedKills.Swap(kills) < kills {
 		return fmt.Errorf("the cluster ran out of its %d MB of memory: %w", m.megabytesPerSlot, err)
 	}
 	return err

@@ -78,7 +78,7 @@ func (p *awakePermit) tryAcquire(ctx context.Context, cluster *state.Cluster) (k
 		}
 	}
 	unlock, err := takeOrPreempt(ctx, p.cfg.Host, cluster)
-	if errors.Is(err, permits.ErrNone) {
+	if errors.Is(err, permits.ErrExhausted) {
 		return keeperlink.HostFull, errNoPermit
 	}
 	if err != nil {
@@ -103,8 +103,8 @@ func (p *awakePermit) release() {
 // first, until one is. A spare preempts no other cluster.
 func takeOrPreempt(ctx context.Context, host state.Dir, cluster *state.Cluster) (unlock func(), err error) {
 	pool := permits.Awake(host, cluster.Capacity)
-	unlock, err = pool.Try(cluster.ID)
-	if !errors.Is(err, permits.ErrNone) || cluster.Lifecycle == state.Spare {
+	unlock, err = pool.TryAcquire(cluster.ID)
+	if !errors.Is(err, permits.ErrExhausted) || cluster.Lifecycle == state.Spare {
 		return unlock, err
 	}
 
@@ -127,8 +127,8 @@ func takeOrPreempt(ctx context.Context, host state.Dir, cluster *state.Cluster) 
 		answer := keepers.Sleep(ctx, id, keeperlink.OpSleepIfIdle)
 		cancel()
 		slog.Info("asked an idle cluster to give up its permit", "other", id, "answer", answer)
-		unlock, err = pool.Try(cluster.ID)
-		if !errors.Is(err, permits.ErrNone) {
+		unlock, err = pool.TryAcquire(cluster.ID)
+		if !errors.Is(err, permits.ErrExhausted) {
 			break
 		}
 	}

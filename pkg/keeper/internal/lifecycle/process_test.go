@@ -56,7 +56,7 @@ type fakeProcess struct {
 	frozen atomic.Bool
 	// stopped is true once the keeper has called Stop.
 	stopped atomic.Bool
-	// electionPaused is true from the return of CatchTry until its release.
+	// electionPaused is true from the return of HoldLeaseAttempt until its release.
 	electionPaused atomic.Bool
 	// onStop is called by Stop, if it is set.
 	onStop atomic.Pointer[func()]
@@ -100,20 +100,20 @@ func (p *fakeProcess) Stop() {
 	p.stopped.Store(true)
 }
 
-func (p *fakeProcess) AwaitAPI(ctx context.Context) error      { return p.awaitAge(ctx, apiTime) }
-func (p *fakeProcess) AwaitAPIAgain(ctx context.Context) error { return p.awaitAge(ctx, apiTime) }
-func (p *fakeProcess) AwaitStandby(ctx context.Context) error  { return p.awaitAge(ctx, apiTime) }
+func (p *fakeProcess) AwaitAPI(ctx context.Context) error          { return p.awaitAge(ctx, apiTime) }
+func (p *fakeProcess) AwaitRestartedAPI(ctx context.Context) error { return p.awaitAge(ctx, apiTime) }
+func (p *fakeProcess) AwaitStandby(ctx context.Context) error      { return p.awaitAge(ctx, apiTime) }
 func (p *fakeProcess) AwaitControllers(ctx context.Context) error {
 	return p.awaitAge(ctx, electionTime)
 }
-func (p *fakeProcess) AwaitFirstWork(ctx context.Context) error { return p.awaitAge(ctx, electionTime) }
-func (p *fakeProcess) Ping(ctx context.Context) error           { return p.awaitAge(ctx, 0) }
+func (p *fakeProcess) AwaitDefaults(ctx context.Context) error { return p.awaitAge(ctx, electionTime) }
+func (p *fakeProcess) Ping(ctx context.Context) error          { return p.awaitAge(ctx, 0) }
 
-// CatchTry takes a second, in which anything may happen to either slot.
-func (p *fakeProcess) CatchTry(ctx context.Context) func() {
+// HoldLeaseAttempt takes a second, in which anything may happen to either slot.
+func (p *fakeProcess) HoldLeaseAttempt(ctx context.Context) func() {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	_ = p.awaitAge(ctx, time.Since(p.startTime)+time.Second) // CatchTry cannot fail
+	_ = p.awaitAge(ctx, time.Since(p.startTime)+time.Second) // HoldLeaseAttempt cannot fail
 	p.electionPaused.Store(true)
 	return func() { p.electionPaused.Store(false) }
 }

@@ -21,7 +21,7 @@ const (
 	// rollTimeout is how long the new slot of a roll has to become ready, from its start.
 	rollTimeout = 2 * time.Minute
 	// rollDrainTimeout is how long the old slot has to finish. It is above the apiserver's own timeout for a request.
-	rollDrainTimeout = watchend.Patience + 2*time.Second
+	rollDrainTimeout = watchend.MaxWait + 2*time.Second
 	// A failed roll is retried with an exponential backoff between these delays.
 	minRollRetryDelay = time.Minute
 	maxRollRetryDelay = 6 * time.Hour
@@ -112,7 +112,7 @@ func (r *rollout) begin(ctx context.Context, active *slot, target *state.Cluster
 // prepare waits for one of the host's roll permits, starts the new slot, and waits until it is ready.
 func (r *roll) prepare(ctx context.Context, l *launcher, active *slot, target *state.Cluster) {
 	defer close(r.prepared)
-	releasePermit, err := permits.Rolls(l.cfg.Host, target.Capacity).Take(ctx, target.ID, func() {})
+	releasePermit, err := permits.Rolls(l.cfg.Host, target.Capacity).Acquire(ctx, target.ID, func() {})
 	if err != nil {
 		r.err = hosterror.Wrap("queue the roll", err)
 		return
@@ -141,7 +141,7 @@ func waitForStandby(ctx context.Context, s *slot) error {
 	defer cancel()
 	err := s.AwaitStandby(ctx)
 	if err == nil {
-		err = k3s.OpenKinds(ctx, keeperRESTConfig(trustedTransport(s.upstream)))
+		err = k3s.WarmCRDCaches(ctx, keeperRESTConfig(trustedTransport(s.upstream)))
 	}
 	if errors.Is(err, context.DeadlineExceeded) {
 		return errors.New(s.withLastError(fmt.Sprintf("k3s was not ready after %s", rollTimeout)))
@@ -200,10 +200,10 @@ func (r *rollout) finish(ctx context.Context, old *slot, roll *roll) {
 	select {
 	case <-old.Done(): // there is no leader, so clear the leases at once
 	default:
-		resumeElection = next.CatchTry(ctx)
+		resumeElection = next.HoldLeaseAttempt(ctx)
 	}
 	r.launcher.stop(old)
-	err := k3s.ClearLeases(ctx, old.store, old.name)
+	err := k3s.DeleteLeases(ctx, old.store, old.name)
 	resumeElection()
 
 	r.cfg.Metrics.RecordEvent(keeperlink.Rolled, time.Since(roll.startTime))

@@ -31,14 +31,14 @@ type router struct {
 	// cluster has to be set up before it serves its users.
 	internal *latest.Value[*upstream.Upstream]
 	// client sends requests to internal, as the keeper.
-	client managed.Cluster
+	client managed.Clients
 	// overdue is nil unless Secrets that were overdue at the boot still wait for their refresh.
 	overdue atomic.Pointer[refreshgate.Gate]
 }
 
 func newRouter() *router {
 	r := &router{route: latest.New(upstream.Route{}), internal: latest.New[*upstream.Upstream](nil)}
-	r.client = managed.Connect(keeperRESTConfig(r))
+	r.client = managed.NewClients(keeperRESTConfig(r))
 	return r
 }
 

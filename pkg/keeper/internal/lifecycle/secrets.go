@@ -38,7 +38,7 @@ func (s *session) gateOverdueSecrets(ctx context.Context, store refreshgate.List
 	})
 	tasks.Go(func() {
 		defer cancel()
-		gate.Run(ctx, s.router.client.Objects)
+		gate.Run(ctx, s.router.client.Dynamic)
 		s.router.overdue.Store(nil)
 	})
 }

@@ -70,7 +70,7 @@ func (s *session) run(ctx context.Context) error {
 
 	var tasks sync.WaitGroup
 	if s.cfg.Lease != nil {
-		tasks.Go(func() { s.cfg.Lease.Keep(ctx) })
+		tasks.Go(func() { s.cfg.Lease.KeepAlive(ctx) })
 	}
 	s.markAwake(start)
 

@@ -109,7 +109,7 @@ func (s *Supervisor) finishSleep(ctx context.Context, halted bool) {
 	err := errors.Join(
 		os.RemoveAll(dir.SlotDir("")),
 		os.RemoveAll(dir.ESODir("")),
-		datastore.Shrink(ctx, datastore.Of(dir)),
+		datastore.Shrink(ctx, datastore.SourceFor(dir)),
 	)
 	if err != nil && ctx.Err() == nil && !errors.Is(err, datastore.ErrMissing) {
 		slog.Warn("shrink the cluster's data", "error", err)

@@ -32,12 +32,12 @@ type process interface {
 	Stop()
 
 	AwaitAPI(context.Context) error
-	AwaitAPIAgain(context.Context) error
+	AwaitRestartedAPI(context.Context) error
 	AwaitStandby(context.Context) error
 	AwaitControllers(context.Context) error
-	AwaitFirstWork(context.Context) error
+	AwaitDefaults(context.Context) error
 	Ping(context.Context) error
-	CatchTry(context.Context) (release func())
+	HoldLeaseAttempt(context.Context) (release func())
 }
 
 // slot is a running k3s.
@@ -85,7 +85,7 @@ func (l *launcher) start(
 
 	const queued = "waiting for its turn to start on the host"
 	reportQueued := func() { l.status.replaceStartMessage("", queued) }
-	release, err := permits.Boots(l.cfg.Host, cluster.Capacity).Take(ctx, cluster.ID, reportQueued)
+	release, err := permits.Boots(l.cfg.Host, cluster.Capacity).Acquire(ctx, cluster.ID, reportQueued)
 	l.status.replaceStartMessage(queued, "")
 	if err != nil {
 		if ctx.Err() != nil {
@@ -97,7 +97,7 @@ func (l *launcher) start(
 	time.AfterFunc(slowStepThreshold, release)
 
 	egress := l.cfg.Egress
-	egress.Local = l.bridge.Local()
+	egress.Local = l.bridge.LocalRoutes()
 	process, err := l.startProcess(k3s.Config{
 		Name:    name,
 		Dir:     l.cfg.Dir.SlotDir(name),

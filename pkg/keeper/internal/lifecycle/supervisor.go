@@ -133,7 +133,7 @@ func (s *Supervisor) Run(ctx context.Context) error {
 func (s *Supervisor) Route() (upstream.Route, <-chan struct{}) { return s.router.route.Get() }
 
 // Metadata returns a client that reads objects' metadata as the keeper.
-func (s *Supervisor) Metadata() metadata.Interface { return s.router.client.Names }
+func (s *Supervisor) Metadata() metadata.Interface { return s.router.client.Metadata }
 
 // OverSize reports whether the datastore is over the size that its Policy allows.
 func (s *Supervisor) OverSize() bool { return s.status.Load().OverSize }

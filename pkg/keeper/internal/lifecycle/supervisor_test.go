@@ -261,7 +261,7 @@ func TestAClusterWithoutAPermit(t *testing.T) {
 			w := newWorld(t, f, v1alpha1.PowerAuto)
 			defer w.close()
 			settle(w)
-			releaseOther, err := permits.Awake(w.host, w.cluster.Capacity).Try(state.NewID())
+			releaseOther, err := permits.Awake(w.host, w.cluster.Capacity).TryAcquire(state.NewID())
 			require.NoError(t, err)
 			defer releaseOther()
 

@@ -52,11 +52,11 @@ func (p *wakePlanner) plan(ctx context.Context) (dueCronJob string, err error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, checkInterval)
 	defer cancel()
-	jobs, err := cronJobs.On(p.router.client.Objects).List(ctx, metav1.ListOptions{})
+	jobs, err := cronJobs.On(p.router.client.Dynamic).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return "", err
 	}
-	newestPod, err := pendingpods.NewestPod(ctx, p.router.client.Names)
+	newestPod, err := pendingpods.NewestPod(ctx, p.router.client.Metadata)
 	if err != nil {
 		return "", err
 	}
@@ -99,7 +99,7 @@ func (p *wakePlanner) planAfterDrain(drained *slot) error {
 	listCtx, cancel := context.WithTimeout(ctx, checkInterval)
 	defer cancel()
 	// Workloads are listed before pods, because a controller may turn a workload into a pod between the two lists.
-	unhandled, workloadsErr := pendingpods.NewestUnhandled(listCtx, p.router.client.Objects)
+	unhandled, workloadsErr := pendingpods.NewestUnhandled(listCtx, p.router.client.Dynamic)
 	_, planErr := p.plan(ctx)
 	// Wake only once for each change, because no controller may ever act on it.
 	if unhandled > p.state.UnhandledRevision {
@@ -107,7 +107,7 @@ func (p *wakePlanner) planAfterDrain(drained *slot) error {
 		p.state.UnhandledRevision = unhandled
 	}
 	if ctx.Err() != nil {
-		return nil //nolint:nilerr // a wake has canceled the lists, so they have not failed
+		return nil // A wake has canceled the lists, so they have not failed.
 	}
 
 	// After a failure, pods may be pending, so wake to list again. Do not do that twice in a row, or a cluster that

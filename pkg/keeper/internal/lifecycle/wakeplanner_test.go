@@ -48,7 +48,7 @@ func newClusterWithPool(t *testing.T) *clusterWithPool {
 		fmt.Fprintf(w, `{"kind":"PartialObjectMetadataList","apiVersion":"meta.k8s.io/v1","items":[%s]}`, item)
 	}))
 	t.Cleanup(api.Close)
-	c.supervisor.router.client = managed.Connect(&rest.Config{Host: api.URL, QPS: -1})
+	c.supervisor.router.client = managed.NewClients(&rest.Config{Host: api.URL, QPS: -1})
 	return c
 }
 

@@ -24,7 +24,7 @@ const writtenAnnotation = "slipway.dev/written"
 
 const writeTimeout = time.Minute
 
-// target is an object that Keep reconciles.
+// target is an object that Reconcile maintains.
 type target struct {
 	kube.Object
 	// content is the object's Content as JSON.
@@ -48,7 +48,7 @@ func (t *target) hasCurrentAnnotation(o metav1.Object) bool {
 }
 
 // ensure creates or updates the object, unless it is up to date.
-func (t *target) ensure(ctx context.Context, c Cluster) (err error) {
+func (t *target) ensure(ctx context.Context, c Clients) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
 	if t.content, err = json.Marshal(t.Content); err != nil {
@@ -61,7 +61,7 @@ func (t *target) ensure(ctx context.Context, c Cluster) (err error) {
 	return err
 }
 
-func (t *target) createOrUpdate(ctx context.Context, c Cluster) (metav1.Object, error) {
+func (t *target) createOrUpdate(ctx context.Context, c Clients) (metav1.Object, error) {
 	live, err := c.metadataClient(t.Object).Get(ctx, t.Name, metav1.GetOptions{})
 	if err == nil && live.DeletionTimestamp != nil {
 		return nil, errors.New("it is still being deleted")
@@ -97,7 +97,7 @@ func (t *target) desiredLabels() labels.Set {
 
 // isUpToDate reports whether an object needs no write. Even a write that changes nothing goes through the tenant's
 // admission rules, which may refuse it.
-func (t *target) isUpToDate(ctx context.Context, c Cluster, live metav1.Object) (bool, error) {
+func (t *target) isUpToDate(ctx context.Context, c Clients, live metav1.Object) (bool, error) {
 	if !t.desiredLabels().AsSelectorPreValidated().Matches(labels.Set(live.GetLabels())) {
 		return false, nil
 	}
@@ -110,12 +110,12 @@ func (t *target) isUpToDate(ctx context.Context, c Cluster, live metav1.Object) 
 	if err != nil {
 		return false, err
 	}
-	have, err := c.Objects.Resource(t.Resource).Namespace(t.Namespace).Get(ctx, t.Name, metav1.GetOptions{})
+	have, err := c.Dynamic.Resource(t.Resource).Namespace(t.Namespace).Get(ctx, t.Name, metav1.GetOptions{})
 	return err == nil && sameContent(have, want), err
 }
 
 // create uses server-side apply, because the apiserver delays a create by 2 s if the resource's CRD is new.
-func (t *target) create(ctx context.Context, c Cluster) (metav1.Object, error) {
+func (t *target) create(ctx context.Context, c Clients) (metav1.Object, error) {
 	manifest, err := t.manifest(&metav1.ObjectMeta{})
 	if err != nil {
 		return nil, err
@@ -129,12 +129,12 @@ func (t *target) create(ctx context.Context, c Cluster) (metav1.Object, error) {
 }
 
 // update replaces the whole object, because an apply would leave the fields that a tenant has added.
-func (t *target) update(ctx context.Context, c Cluster, live metav1.Object) (metav1.Object, error) {
+func (t *target) update(ctx context.Context, c Clients, live metav1.Object) (metav1.Object, error) {
 	manifest, err := t.manifest(live)
 	if err != nil {
 		return nil, err
 	}
-	client := c.Objects.Resource(t.Resource).Namespace(t.Namespace)
+	client := c.Dynamic.Resource(t.Resource).Namespace(t.Namespace)
 	updated, err := client.Update(ctx, manifest, metav1.UpdateOptions{FieldManager: kube.FieldManager})
 	// A binding's roleRef is immutable, so a binding to another role is deleted, and the next attempt creates it. No
 	// other kind is deleted: a CRD would take its objects with it.

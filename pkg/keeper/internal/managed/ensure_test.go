@@ -46,7 +46,7 @@ func TestANewKeeperWritesOnlyWhatDiffers(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			objects, names := managedtest.New(t, nil, test.have)
-			require.NoError(t, (&target{Object: test.want}).ensure(t.Context(), Cluster{objects, names}))
+			require.NoError(t, (&target{Object: test.want}).ensure(t.Context(), Clients{objects, names}))
 			writes := managedtest.Writes(objects)
 			require.Equal(t, test.differs, len(writes) > 0, "it wrote %v", writes)
 		})

@@ -28,20 +28,20 @@ const (
 	quietRetries = 8
 )
 
-// Cluster holds the clients for a cluster. Most requests use the metadata client, whose responses are small.
-type Cluster struct {
-	Objects dynamic.Interface
-	Names   metadata.Interface
+// Clients holds the clients for a cluster. Most requests use the metadata client, whose responses are small.
+type Clients struct {
+	Dynamic  dynamic.Interface
+	Metadata metadata.Interface
 }
 
-// Connect returns the clients for a cluster. It sends no request, and panics if config is invalid.
-func Connect(config *rest.Config) Cluster {
-	return Cluster{dynamic.NewForConfigOrDie(config), metadata.NewForConfigOrDie(config)}
+// NewClients returns the clients for a cluster. It sends no request, and panics if config is invalid.
+func NewClients(config *rest.Config) Clients {
+	return Clients{dynamic.NewForConfigOrDie(config), metadata.NewForConfigOrDie(config)}
 }
 
-// Keep reconciles the objects until ctx ends. It calls report with nil whenever all are up to date, and with an error
-// while one of them cannot be written. Calls to report do not overlap.
-func (c Cluster) Keep(ctx context.Context, objects []kube.Object, report func(error)) {
+// Reconcile reconciles the objects until ctx ends. It calls report with nil whenever all are up to date, and with an
+// error while one of them cannot be written. Calls to report do not overlap.
+func (c Clients) Reconcile(ctx context.Context, objects []kube.Object, report func(error)) {
 	r := &reconciler{
 		cluster: c,
 		report:  report,
@@ -67,7 +67,7 @@ func (c Cluster) Keep(ctx context.Context, objects []kube.Object, report func(er
 }
 
 type reconciler struct {
-	cluster Cluster
+	cluster Clients
 	targets []*target
 	report  func(error)
 	queue   workqueue.TypedRateLimitingInterface[*target]
@@ -110,7 +110,7 @@ func (r *reconciler) watch(ctx context.Context, resource schema.GroupVersionReso
 		}
 	}
 	r.running.Go(func() {
-		client := r.cluster.Names.Resource(resource)
+		client := r.cluster.Metadata.Resource(resource)
 		metawatch.Watch(ctx, client, metawatch.ManagedSelector, func(n cache.ObjectName, _ bool) {
 			if t := byName[n]; t != nil {
 				r.queue.Add(t)
@@ -138,7 +138,7 @@ func (r *reconciler) setResult(t *target, err error) {
 }
 
 // Owns reports whether an object exists, and whether it has Slipway's label.
-func (c Cluster) Owns(ctx context.Context, o kube.Object) (exists, managed bool, err error) {
+func (c Clients) Owns(ctx context.Context, o kube.Object) (exists, managed bool, err error) {
 	live, err := c.metadataClient(o).Get(ctx, o.Name, metav1.GetOptions{})
 	if err != nil {
 		return false, false, IgnoreNotFound(err)
@@ -147,15 +147,15 @@ func (c Cluster) Owns(ctx context.Context, o kube.Object) (exists, managed bool,
 }
 
 // Remove deletes an object if it has Slipway's label.
-func (c Cluster) Remove(ctx context.Context, o kube.Object) error {
+func (c Clients) Remove(ctx context.Context, o kube.Object) error {
 	if _, managed, err := c.Owns(ctx, o); !managed {
 		return err
 	}
 	return IgnoreNotFound(c.metadataClient(o).Delete(ctx, o.Name, metav1.DeleteOptions{}))
 }
 
-func (c Cluster) metadataClient(o kube.Object) metadata.ResourceInterface {
-	return c.Names.Resource(o.Resource).Namespace(o.Namespace)
+func (c Clients) metadataClient(o kube.Object) metadata.ResourceInterface {
+	return c.Metadata.Resource(o.Resource).Namespace(o.Namespace)
 }
 
 // IgnoreNotFound returns nil for a NotFound error, and any other error as it is.

@@ -48,7 +48,7 @@ func TestKeepReportsALastingFailureAndRevertsChanges(t *testing.T) {
 		want := kube.ServiceAccounts.Object("", "a", &corev1.ServiceAccount{AutomountServiceAccountToken: new(false)})
 		reports := make(chan error, 100)
 		start := time.Now()
-		go Cluster{objects, names}.Keep(t.Context(), []kube.Object{want}, func(err error) { reports <- err })
+		go Clients{objects, names}.Reconcile(t.Context(), []kube.Object{want}, func(err error) { reports <- err })
 
 		require.EqualError(t, <-reports, "cannot write the ServiceAccount a: denied by a webhook")
 		require.Greater(t, time.Since(start), time.Second, "the first failures are not reported")

@@ -43,7 +43,7 @@ func (r *Recorder) RecordEvent(kind keeperlink.EventKind, duration time.Duration
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if len(r.unsent.Events) < maxEvents {
-		r.unsent.Events = append(r.unsent.Events, keeperlink.Event{Kind: kind, Took: duration})
+		r.unsent.Events = append(r.unsent.Events, keeperlink.Event{Kind: kind, Duration: duration})
 	}
 }
 
@@ -62,13 +62,13 @@ func (r *Recorder) Flush() {
 type requestCounter struct {
 	route          string
 	byClass        [len(httpmetrics.Labels)]atomic.Uint64
-	latencyBuckets [len(keeperlink.WaitBounds) + 1]atomic.Uint64
+	latencyBuckets [len(keeperlink.LatencyBounds) + 1]atomic.Uint64
 	latencySum     atomic.Int64
 }
 
 // Count implements httpmetrics.Counter.
 func (c *requestCounter) Count(class httpmetrics.Class, latency time.Duration) {
-	bucket, _ := slices.BinarySearch(keeperlink.WaitBounds[:], latency.Seconds())
+	bucket, _ := slices.BinarySearch(keeperlink.LatencyBounds[:], latency.Seconds())
 	c.latencyBuckets[bucket].Add(1)
 	c.latencySum.Add(int64(latency))
 	// The class is counted last, because it is what makes Flush send a report.
@@ -79,18 +79,21 @@ func (c *requestCounter) Count(class httpmetrics.Class, latency time.Duration) {
 func (c *requestCounter) moveTo(report *keeperlink.Report) {
 	for class, label := range httpmetrics.Labels {
 		count := c.byClass[class].Swap(0)
-		i := slices.IndexFunc(report.Requests, func(r keeperlink.Requests) bool {
-			return r.Route == c.route && r.Answer == label
+		i := slices.IndexFunc(report.Requests, func(r keeperlink.RequestCount) bool {
+			return r.Route == c.route && r.Class == label
 		})
 		switch {
 		case i >= 0:
 			report.Requests[i].Count += count
 		case count > 0:
-			report.Requests = append(report.Requests, keeperlink.Requests{Route: c.route, Answer: label, Count: count})
+			report.Requests = append(
+				report.Requests,
+				keeperlink.RequestCount{Route: c.route, Class: label, Count: count},
+			)
 		}
 	}
 	for i := range c.latencyBuckets {
-		report.Waits[i] += c.latencyBuckets[i].Swap(0)
+		report.LatencyBuckets[i] += c.latencyBuckets[i].Swap(0)
 	}
-	report.Waited += time.Duration(c.latencySum.Swap(0))
+	report.LatencySum += time.Duration(c.latencySum.Swap(0))
 }

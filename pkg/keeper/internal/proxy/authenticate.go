@@ -29,12 +29,12 @@ import (
 type authenticator struct {
 	cfg         *Config
 	credentials credentials
-	failures    throttle.Failures
+	failures    throttle.LoginLimiter
 }
 
 // withAnonymousCaller starts a request of which only the client's address is known.
 func withAnonymousCaller(w http.ResponseWriter, r *http.Request, next http.Handler) {
-	next.ServeHTTP(w, withState(r.Context(), r, keeperlink.Caller{Address: throttle.Peer(r.RemoteAddr)}))
+	next.ServeHTTP(w, withState(r.Context(), r, keeperlink.Caller{Address: throttle.RemoteIP(r.RemoteAddr)}))
 }
 
 // authenticateCertificate authenticates a user by a client certificate, and cancels the request if the certificate
@@ -45,7 +45,7 @@ func (a *authenticator) authenticateCertificate(w http.ResponseWriter, r *http.R
 		withAnonymousCaller(w, r, next)
 		return
 	}
-	addr := throttle.Peer(r.RemoteAddr)
+	addr := throttle.RemoteIP(r.RemoteAddr)
 	cred := a.credentials.find(r.TLS.PeerCertificates[0])
 	if cred == nil {
 		const message = "this certificate has expired, was revoked, or is another cluster's: get a new kubeconfig"
@@ -161,5 +161,5 @@ func (a *authenticator) authorizeWake(r *http.Request) *apierrors.StatusError {
 
 // recordFailure counts a failed login. It returns a 401 with the message, or a 429 if addr has failed too often.
 func (a *authenticator) recordFailure(addr netip.Addr, message string) *apierrors.StatusError {
-	return cmp.Or(a.failures.Count(addr), apierrors.NewUnauthorized(message))
+	return cmp.Or(a.failures.Record(addr), apierrors.NewUnauthorized(message))
 }

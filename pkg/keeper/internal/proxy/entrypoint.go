@@ -40,7 +40,7 @@ func (e *Entrypoint) Accept(conn net.Conn) {
 // newTLSEntrypoint returns an Entrypoint that terminates TLS. Its certificate follows the cluster's names, and is
 // renewed during a handshake when it is due.
 func (p *Proxy) newTLSEntrypoint(handler http.Handler, g *gate, names func(*state.Cluster) []string) *Entrypoint {
-	var certificate pki.Renewing
+	var certificate pki.RenewingCert
 	getCertificate := func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 		keys, err := p.cfg.Lifecycle.Keys()
 		if err != nil {

@@ -125,7 +125,7 @@ func (f *forwarder) requireLease(w http.ResponseWriter, r *http.Request, next ht
 
 // waitForLease returns nil once this host holds the fencing lease, or if the cluster needs none.
 func waitForLease(ctx context.Context, lease *postgres.FencingLease) *apierrors.StatusError {
-	if lease == nil || lease.Holds() {
+	if lease == nil || lease.Valid() {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, leaseTimeout)
@@ -136,7 +136,7 @@ func waitForLease(ctx context.Context, lease *postgres.FencingLease) *apierrors.
 	case errors.Is(err, postgres.ErrFenced):
 		return upstream.ErrMoving
 	default:
-		return apierrors.NewServiceUnavailable(postgres.Explain(err))
+		return apierrors.NewServiceUnavailable(postgres.TenantMessage(err))
 	}
 }
 
@@ -184,14 +184,14 @@ func (f *forwarder) handleResponse(r *http.Request, resp *http.Response) error {
 	req := stateOf(r)
 	switch {
 	case resp.StatusCode == http.StatusUnauthorized:
-		if tooMany := f.auth.failures.Count(req.caller.Address); tooMany != nil {
+		if tooMany := f.auth.failures.Record(req.caller.Address); tooMany != nil {
 			return tooMany
 		}
 		return nil
 	case resp.StatusCode == http.StatusSwitchingProtocols:
 		req.releaseUpstream() // an upgraded connection has no end that a roll could wait for
 	case resp.StatusCode == http.StatusOK && req.toSupervisor && r.URL.Path == k3s.ConfigPath:
-		return k3s.AgentConfig(resp, f.cfg.Desired().Nodes)
+		return k3s.RewriteAgentConfig(resp, f.cfg.Desired().Nodes)
 	}
 
 	// The apiserver has accepted the caller, so a request with a bearer token now counts as use.

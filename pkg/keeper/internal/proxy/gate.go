@@ -75,29 +75,29 @@ func (g *gate) openRequests() int {
 func (g *gate) admitConn(conn net.Conn) net.Conn {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	addr := throttle.Peer(conn.RemoteAddr().String())
+	addr := throttle.RemoteIP(conn.RemoteAddr().String())
 	if !g.allowsLocked(addr) {
-		if release := g.deniedConns.Take(struct{}{}, maxDeniedConns); release != nil {
-			return throttle.Counted(conn, release)
+		if release := g.deniedConns.TryAcquire(struct{}{}, maxDeniedConns); release != nil {
+			return throttle.ReleaseOnClose(conn, release)
 		}
 		return nil
 	}
 
 	perAddress := (g.limits.Connections + unauthenticatedShare - 1) / unauthenticatedShare
-	releaseUnauthenticated := g.unauthenticatedConns.Take(throttle.Source(addr), perAddress)
+	releaseUnauthenticated := g.unauthenticatedConns.TryAcquire(throttle.Source(addr), perAddress)
 	if releaseUnauthenticated == nil {
 		return nil
 	}
-	release := g.conns.Take(struct{}{}, g.limits.Connections)
+	release := g.conns.TryAcquire(struct{}{}, g.limits.Connections)
 	if release == nil {
 		releaseUnauthenticated()
 		return nil
 	}
-	conn = throttle.Counted(conn, func() {
+	conn = throttle.ReleaseOnClose(conn, func() {
 		releaseUnauthenticated()
 		release()
 	})
-	return throttle.Unauthenticated{Conn: conn, Known: releaseUnauthenticated}
+	return throttle.Unauthenticated{Conn: conn, OnLogin: releaseUnauthenticated}
 }
 
 // admit refuses a request from outside the ranges or over the limit, and counts any other while it is open.

@@ -79,13 +79,13 @@ func TestConnectionLimits(t *testing.T) {
 	g.configure(otherRanges, state.Limits{Connections: 3})
 	connect := func(addr string) net.Conn {
 		conn, _ := net.Pipe()
-		return g.admitConn(connlistener.From(conn, netip.MustParseAddrPort(addr+":1")))
+		return g.admitConn(connlistener.WithRemoteAddr(conn, netip.MustParseAddrPort(addr+":1")))
 	}
 
 	first := connect("10.0.0.1")
 	require.NotNil(t, first)
 	require.Nil(t, connect("10.0.0.1"), "the address has used its share of unauthenticated connections")
-	first.(throttle.Unauthenticated).Known()
+	first.(throttle.Unauthenticated).OnLogin()
 	require.NotNil(t, connect("10.0.0.1"))
 
 	require.NotNil(t, connect("10.0.0.2"))

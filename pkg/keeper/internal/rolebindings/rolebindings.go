@@ -61,9 +61,9 @@ func newBinding(clusterRole string, groups ...string) *binding {
 	return b
 }
 
-// Keep starts to create the bindings and to revert changes to them, until ctx ends. The channel is closed once the
+// Start starts to create the bindings and to revert changes to them, until ctx ends. The channel is closed once the
 // cluster-wide bindings and those of the default namespace exist.
-func Keep(ctx context.Context, cluster managed.Cluster) <-chan struct{} {
+func Start(ctx context.Context, cluster managed.Clients) <-chan struct{} {
 	queue := workqueue.NewTypedRateLimitingQueue(
 		workqueue.NewTypedItemExponentialFailureRateLimiter[string](50*time.Millisecond, time.Minute))
 	context.AfterFunc(ctx, queue.ShutDown)
@@ -72,13 +72,13 @@ func Keep(ctx context.Context, cluster managed.Cluster) <-chan struct{} {
 	enqueueName := func(name cache.ObjectName, _ bool) { queue.Add(name.Name) }
 	// The namespace of a ClusterRoleBinding is clusterScope.
 	enqueueNamespace := func(name cache.ObjectName, _ bool) { queue.Add(name.Namespace) }
-	client := cluster.Names
+	client := cluster.Metadata
 	go metawatch.Watch(ctx, client.Resource(kube.Namespaces.Resource), "", enqueueName)
 	go metawatch.Watch(ctx, client.Resource(kube.RoleBindings.Resource), metawatch.ManagedSelector, enqueueNamespace)
 	go metawatch.Watch(ctx, client.Resource(clusterRoleBindings.Resource), metawatch.ManagedSelector, enqueueNamespace)
 
 	ready := make(chan struct{})
-	go runWorker(ctx, cluster.Objects, queue, sync.OnceFunc(func() { close(ready) }))
+	go runWorker(ctx, cluster.Dynamic, queue, sync.OnceFunc(func() { close(ready) }))
 	return ready
 }
 

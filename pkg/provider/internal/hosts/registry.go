@@ -70,7 +70,7 @@ type Config struct {
 	Labels     map[string]string
 	Capacity   v1alpha1.HostCapacity
 	Datastores []v1alpha1.Datastore
-	// Versions returns the k3s versions in the catalogue.
+	// Versions returns the k3s versions in the catalog.
 	Versions func() []string
 	// Clusters returns how many clusters a single host has.
 	Clusters func() int

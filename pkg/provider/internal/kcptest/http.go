@@ -83,9 +83,11 @@ func (s *Server) watch(ctx context.Context, req Request, query url.Values) io.Re
 			s.mu.Unlock()
 			next += len(changes)
 			for _, c := range changes {
-				if req.selects(c.key, c.object, query) {
-					// This fails only once ctx has ended.
-					_ = encoder.Encode(map[string]any{"type": c.eventType, "object": c.object})
+				if !req.selects(c.key, c.object, query) {
+					continue
+				}
+				if encoder.Encode(map[string]any{"type": c.eventType, "object": c.object}) != nil {
+					return // The watch has been closed.
 				}
 			}
 			select {

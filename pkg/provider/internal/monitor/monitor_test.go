@@ -174,12 +174,12 @@ func TestAHostsTotalsOutlastItsClusters(t *testing.T) {
 	m.registry.MustRegister(reports)
 	for range 2 {
 		reports.add(&keeperlink.Report{
-			ID: cluster.ID, Waits: [11]uint64{1: 3, 10: 1},
-			Requests: []keeperlink.Requests{
-				{Route: "direct", Answer: "5xx", Count: 3}, {Route: "later", Answer: "ok", Count: 1},
+			ID: cluster.ID, LatencyBuckets: [11]uint64{1: 3, 10: 1},
+			Requests: []keeperlink.RequestCount{
+				{Route: "direct", Class: "5xx", Count: 3}, {Route: "later", Class: "ok", Count: 1},
 			},
 			Events: []keeperlink.Event{
-				{Kind: keeperlink.Woke, Took: 3 * time.Second},
+				{Kind: keeperlink.Woke, Duration: 3 * time.Second},
 				{Kind: keeperlink.Crashed}, {Kind: keeperlink.RollFailed}, {Kind: "later"},
 			},
 		})

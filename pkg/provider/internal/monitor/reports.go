@@ -24,7 +24,7 @@ type reportCollector struct {
 	failedRolls, crashes prometheus.Counter
 
 	mu             sync.Mutex
-	latencyBuckets [len(keeperlink.WaitBounds) + 1]uint64
+	latencyBuckets [len(keeperlink.LatencyBounds) + 1]uint64
 	latencySum     time.Duration
 	byCluster      map[state.ID]requestCount
 }
@@ -75,25 +75,25 @@ func (c *reportCollector) add(report *keeperlink.Report) {
 	}
 	for _, r := range report.Requests {
 		count.all += r.Count
-		if r.Answer == httpmetrics.Labels[httpmetrics.Failed] {
+		if r.Class == httpmetrics.Labels[httpmetrics.ServerError] {
 			count.failed += r.Count
 		}
-		if slices.Contains(keeperlink.Routes[:], r.Route) && slices.Contains(httpmetrics.Labels[:], r.Answer) {
-			c.requests.WithLabelValues(r.Route, r.Answer).Add(float64(r.Count))
+		if slices.Contains(keeperlink.Routes[:], r.Route) && slices.Contains(httpmetrics.Labels[:], r.Class) {
+			c.requests.WithLabelValues(r.Route, r.Class).Add(float64(r.Count))
 		}
 	}
 	c.byCluster[report.ID] = count
 
-	for i, n := range report.Waits {
+	for i, n := range report.LatencyBuckets {
 		c.latencyBuckets[i] += n
 	}
-	c.latencySum += report.Waited
+	c.latencySum += report.LatencySum
 	for _, event := range report.Events {
 		switch event.Kind {
 		case keeperlink.Woke:
-			c.wakes.Observe(event.Took.Seconds())
+			c.wakes.Observe(event.Duration.Seconds())
 		case keeperlink.Rolled:
-			c.rolls.Observe(event.Took.Seconds())
+			c.rolls.Observe(event.Duration.Seconds())
 		case keeperlink.RollFailed:
 			c.failedRolls.Inc()
 		case keeperlink.Crashed:
@@ -132,8 +132,8 @@ func (c *reportCollector) Collect(out chan<- prometheus.Metric) {
 	buckets := map[float64]uint64{}
 	for i, n := range latencyBuckets {
 		count += n
-		if i < len(keeperlink.WaitBounds) {
-			buckets[keeperlink.WaitBounds[i]] = count
+		if i < len(keeperlink.LatencyBounds) {
+			buckets[keeperlink.LatencyBounds[i]] = count
 		}
 	}
 	out <- prometheus.MustNewConstHistogram(requestDuration, count, latencySum.Seconds(), buckets)

@@ -32,7 +32,7 @@ func (d *Doctor) checkSnapshots(ctx context.Context) {
 	d.report("snapshot key", "keep a copy of "+keyFile+" on another machine", err)
 
 	location := cmp.Or(settings.Store, snapshots.Dir())
-	store, err := filestore.At(location, settings.CredentialsFile)
+	store, err := filestore.New(location, settings.CredentialsFile)
 	if err == nil {
 		err = store.Check(ctx)
 	}
@@ -46,7 +46,7 @@ func (d *Doctor) checkVault(ctx context.Context) {
 	if !d.Dir.IsRunning(state.RoleProvider) {
 		return
 	}
-	server, err := vault.Follow(d.Dir).Get()
+	server, err := vault.NewCached(d.Dir).Get()
 	if err == nil {
 		_, err = server.Health(ctx)
 	}
@@ -84,7 +84,7 @@ func (d *Doctor) checkPostgres(ctx context.Context) {
 		return
 	}
 	var finding string
-	server, err := postgres.Of(d.Dir)
+	server, err := postgres.ServerFor(d.Dir)
 	if err == nil {
 		finding, err = server.Check(ctx)
 	}

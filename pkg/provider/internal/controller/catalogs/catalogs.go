@@ -1,4 +1,4 @@
-// Package catalogs shows every bound workspace the operator's catalogue, as its Catalog.
+// Package catalogs shows every bound workspace the operator's catalog, as its Catalog.
 package catalogs
 
 import (

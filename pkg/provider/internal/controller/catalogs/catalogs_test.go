@@ -53,7 +53,7 @@ func TestEveryBoundWorkspaceHasTheCurrentCatalog(t *testing.T) {
 		host.KCP.EnqueueAll()
 		kcptest.Advance(time.Second)
 		kcp.Intercept(nil)
-		requireCurrent("after the catalogue has changed during an outage")
+		requireCurrent("after the catalog has changed during an outage")
 	})
 }
 

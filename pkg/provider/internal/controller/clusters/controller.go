@@ -186,7 +186,7 @@ func (c *Controller) enqueueAll() {
 func (c *Controller) MayWake(id state.ID) error {
 	record, err := c.host.Store.Dir.Cluster(id).Load()
 	if err != nil {
-		return nil //nolint:nilerr // the keeper reports a record that cannot be read
+		return nil // The keeper reports a record that cannot be read.
 	}
 	defer c.queue.Add(kcpwatch.KeyOfOwner(record.Owner))
 	return c.reconciler.reserveWake(record)
@@ -199,7 +199,7 @@ func (c *Controller) SetESO(eso scope.ESO) {
 	c.queue.AddWorkspace("")
 }
 
-// SetCatalog replaces the catalogue of k3s versions.
+// SetCatalog replaces the catalog of k3s versions.
 func (c *Controller) SetCatalog(versions *catalog.Catalog) {
 	c.host.Catalog.Store(versions)
 	c.reconciler.rollout.Failures.Prune()
@@ -207,7 +207,7 @@ func (c *Controller) SetCatalog(versions *catalog.Catalog) {
 	c.host.KCP.EnqueueAll()
 }
 
-// CatalogStatus returns the catalogue as users see it.
+// CatalogStatus returns the catalog as users see it.
 func (c *Controller) CatalogStatus() v1alpha1.CatalogStatus {
 	versions := c.host.Catalog.Load()
 	status := v1alpha1.CatalogStatus{Versions: versions.VersionNames(), NodeClasses: c.reconciler.nodePools.Classes()}

@@ -111,7 +111,7 @@ func TestAWaitingClusterStartsByItself(t *testing.T) {
 		"when the Policy has room": {
 			policy: &v1alpha1.PolicySpec{MaxClusters: new(int64(1))}, reason: v1alpha1.ReasonPolicyLimit,
 		},
-		"when the catalogue gains its channel": {
+		"when the catalog gains its channel": {
 			spec: v1alpha1.ClusterSpec{Channel: "new"}, reason: v1alpha1.ReasonUnknownChannel,
 			removeReason: func(e *env, h *testHost) {
 				versions := e.catalog(stable)

@@ -20,8 +20,9 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/kcptest"
 )
 
-func adminFingerprints(h *testHost, name string) (all []pki.Fingerprint) {
-	for _, credential := range h.record(name).Credentials {
+// adminFingerprints returns the admin certificates that the Cluster dev accepts.
+func adminFingerprints(h *testHost) (all []pki.Fingerprint) {
+	for _, credential := range h.record("dev").Credentials {
 		all = append(all, credential.Fingerprint)
 	}
 	return all
@@ -35,13 +36,9 @@ func (e *env) credential(spec v1alpha1.CredentialSpec) {
 	create(e, e.credentials(), &v1alpha1.Credential{ObjectMeta: named("ci"), Spec: spec})
 }
 
-func (e *env) expectCredential(reason string, parts ...string) {
+func (e *env) expectCredential(reason string) {
 	e.Helper()
-	e.requireCondition(
-		kcptest.Get(e, e.credentials(), "ci").Status.Conditions,
-		v1alpha1.ConditionReady,
-		reason,
-		parts...)
+	e.requireCondition(kcptest.Get(e, e.credentials(), "ci").Status.Conditions, v1alpha1.ConditionReady, reason)
 }
 
 func TestWhatRevokesTheAdminKubeconfig(t *testing.T) {
@@ -102,7 +99,7 @@ func TestWhatRevokesTheAdminKubeconfig(t *testing.T) {
 			change: func(e *env, h *testHost) {
 				e.failRequests("create", "secrets")
 				remove(e, e.secrets(), "dev-kubeconfig")
-				require.Empty(e, adminFingerprints(h, "dev"), "a failing write leaves no certificate behind")
+				require.Empty(e, adminFingerprints(h), "a failing write leaves no certificate behind")
 			},
 			revoked: true, reason: v1alpha1.ReasonWriteFailed,
 		},
@@ -111,10 +108,10 @@ func TestWhatRevokesTheAdminKubeconfig(t *testing.T) {
 			run(t, func(e *env) {
 				h := e.startHost(options{})
 				e.create("dev", v1alpha1.ClusterSpec{})
-				first := adminFingerprints(h, "dev")[0]
+				first := adminFingerprints(h)[0]
 				test.change(e, h)
 				e.expect("dev", v1alpha1.ConditionKubeconfigReady, test.reason)
-				require.Equal(e, test.revoked, !slices.Contains(adminFingerprints(h, "dev"), first), "revoked")
+				require.Equal(e, test.revoked, !slices.Contains(adminFingerprints(h), first), "revoked")
 				require.Equal(e, test.hasSecret, kcptest.Get(e, e.secrets(), "dev-kubeconfig") != nil, "has its Secret")
 			})
 		})
@@ -143,14 +140,14 @@ func TestARenewalLeavesTheOldCertificateUntilItExpires(t *testing.T) {
 		const lifetime = 3 * time.Minute
 		h := e.startHost(options{settings: func(s *scope.Settings) { s.KubeconfigLifetime = lifetime }})
 		e.create("dev", v1alpha1.ClusterSpec{})
-		first := adminFingerprints(h, "dev")
+		first := adminFingerprints(h)
 		kcptest.Advance(lifetime*2/3 - 5*time.Second)
-		require.Equal(e, first, adminFingerprints(h, "dev"))
+		require.Equal(e, first, adminFingerprints(h))
 		kcptest.Advance(5 * time.Second)
-		require.Len(e, adminFingerprints(h, "dev"), 2)
-		require.Contains(e, adminFingerprints(h, "dev"), first[0])
+		require.Len(e, adminFingerprints(h), 2)
+		require.Contains(e, adminFingerprints(h), first[0])
 		kcptest.Advance(lifetime * 2 / 3)
-		require.NotContains(e, adminFingerprints(h, "dev"), first[0])
+		require.NotContains(e, adminFingerprints(h), first[0])
 	})
 }
 

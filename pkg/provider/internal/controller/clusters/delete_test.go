@@ -201,11 +201,11 @@ func TestAnUndeleteBringsBackTheDataAndWhatWasNotRevoked(t *testing.T) {
 				require.Equal(e, "precious", h.read("dev"))
 				require.Empty(e, e.deletedClusters())
 				old := before.Credentials[0].Fingerprint
-				require.Equal(e, test.stillValid, slices.Contains(adminFingerprints(h, "dev"), old))
+				require.Equal(e, test.stillValid, slices.Contains(adminFingerprints(h), old))
 
 				deleteSecret(e)
-				require.Len(e, adminFingerprints(h, "dev"), 1)
-				require.NotContains(e, adminFingerprints(h, "dev"), old)
+				require.Len(e, adminFingerprints(h), 1)
+				require.NotContains(e, adminFingerprints(h), old)
 			})
 		})
 	}

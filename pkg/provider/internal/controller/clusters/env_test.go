@@ -91,7 +91,7 @@ func run(t *testing.T, test func(e *env)) {
 	})
 }
 
-// catalog returns a catalogue whose default channel is at the given version.
+// catalog returns a catalog whose default channel is at the given version.
 func (e *env) catalog(stableVersion string) *catalog.Catalog {
 	versions := &catalog.Catalog{Channels: []catalog.Channel{
 		{Name: v1alpha1.DefaultChannel, Version: stableVersion}, {Name: "next", Version: nextMinor},
@@ -218,7 +218,7 @@ func (h *testHost) write(name, value string) {
 }
 
 func (h *testHost) read(name string) string {
-	value, err := datastore.Get(context.Background(), datastore.Of(h.folder(name)), dataKey)
+	value, err := datastore.Get(context.Background(), datastore.SourceFor(h.folder(name)), dataKey)
 	require.NoError(h.env, err)
 	return strings.TrimPrefix(string(value), "=")
 }

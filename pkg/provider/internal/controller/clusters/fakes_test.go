@@ -205,7 +205,7 @@ func writeData(dir state.ClusterDir, value string) error {
 	keepRest := func(key string) bool { return key != dataKey }
 	return datastore.Replace(
 		context.Background(),
-		datastore.Of(dir),
+		datastore.SourceFor(dir),
 		keepRest,
 		func(put func(datastore.Entry) error) error {
 			return put(datastore.Entry{Key: dataKey, Value: []byte("=" + value)})

@@ -70,7 +70,8 @@ func (r *reconciler) reconcile(ctx context.Context, key kcpwatch.Key) error {
 func (r *reconciler) reconcileCluster(ctx context.Context, s *scope.Scope) (credentialsDue bool, err error) {
 	defer func() { err = errors.Join(err, r.updateStatus(ctx, s)) }()
 
-	if err := reconcile.RunPhases(ctx, s, r.loadAndRevoke, checkLease, r.reconcileOrphans, r.reconcilePlacement); err != nil {
+	err = reconcile.RunPhases(ctx, s, r.loadAndRevoke, checkLease, r.reconcileOrphans, r.reconcilePlacement)
+	if err != nil {
 		return false, err
 	}
 	switch {

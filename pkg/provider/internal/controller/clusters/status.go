@@ -209,7 +209,7 @@ func setNodeStatus(s *scope.Scope, keeper keeperlink.Status) nodepools.View {
 	if s.NodeRouteErr != nil {
 		s.AddError(s.NodeRouteErr)
 		s.SetCondition(v1alpha1.ConditionAddonsReady, reconcile.StateOf(s.NodeRouteErr))
-		return nodepools.View{Record: s.Record, Keeper: keeper, NoRoute: s.NodeRouteErr}
+		return nodepools.View{Record: s.Record, Keeper: keeper, NodeRouteErr: s.NodeRouteErr}
 	}
 	endpoint := s.Record.Nodes.Endpoint
 	if !endpoint.IsValid() {

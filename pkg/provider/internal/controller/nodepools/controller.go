@@ -39,16 +39,16 @@ type Config struct {
 	Classes  []Class
 	// Retention is how long a restore can be undone.
 	Retention time.Duration
-	// Emptied is called when a Cluster's last machine has gone.
-	Emptied func(kcpwatch.Key)
+	// OnLastMachineGone is called when a Cluster's last machine has gone.
+	OnLastMachineGone func(kcpwatch.Key)
 }
 
 // View is a cluster as the reconciler of Clusters last saw it.
 type View struct {
 	Record *state.Cluster
 	Keeper keeperlink.Status
-	// NoRoute says why the cluster has no node route, if it needs one.
-	NoRoute error
+	// NodeRouteErr says why the cluster has no node route, if it needs one.
+	NodeRouteErr error
 }
 
 // isServing reports whether the cluster answers requests, and nodes can join it.
@@ -150,8 +150,8 @@ func (c *Controller) Remaining(cluster *v1alpha1.Cluster) *state.Machine {
 	return cmp.Or(c.store.List(func(m *state.Machine) bool { return m.Owner.UID == string(cluster.UID) })...)
 }
 
-// Join compares this host's records with those of the other hosts. It is called once those are known.
-func (c *Controller) Join() {
+// SyncSharedRecords compares this host's records with those of the other hosts. It is called once those are known.
+func (c *Controller) SyncSharedRecords() {
 	if c.store.Shared != nil {
 		for _, m := range c.store.All() {
 			c.syncSharedRecord(m.Name)
@@ -177,7 +177,10 @@ func (c *Controller) policyHolders() map[string]policies.Holder {
 	holders := map[string]policies.Holder{}
 	for _, m := range c.store.List(machines.Exists) {
 		key := kcpwatch.KeyOfOwner(m.Owner)
-		holders[m.Name] = policies.Holder{In: key.LogicalCluster, Elsewhere: !c.config.Hosts.OwnsCluster(key)}
+		holders[m.Name] = policies.Holder{
+			LogicalCluster: key.LogicalCluster,
+			OnOtherHost:    !c.config.Hosts.OwnsCluster(key),
+		}
 	}
 	return holders
 }

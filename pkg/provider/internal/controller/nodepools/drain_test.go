@@ -93,7 +93,7 @@ func TestADrainWaitsOnlyForTheTenantsPods(t *testing.T) {
 	run(t, func(e *env) {
 		name := e.createNode()
 		e.cluster.addPod("DaemonSet", "agent", "1m", name)
-		e.cluster.addAddon("dns", "1m", name, false)
+		e.cluster.addAddon("1m", name, false)
 		e.cluster.refuse("POST eviction", http.StatusTooManyRequests)
 		deleteObject(e, e.claims, name)
 		e.requireDestroyed(name)

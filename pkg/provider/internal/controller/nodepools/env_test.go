@@ -98,7 +98,7 @@ func (e *env) newClass(name, cpu, memory string) Class {
 			DriverTimeout: 8 * time.Second, JoinTimeout: time.Minute, NotReadyTimeout: 2 * time.Minute,
 			Capacity: corev1.ResourceList{"cpu": resource.MustParse(cpu), "memory": resource.MustParse(memory)},
 		},
-		Machines: driver.Bounded{Driver: e.driver, Timeout: 8 * time.Second},
+		Machines: driver.WithTimeout{Driver: e.driver, Timeout: 8 * time.Second},
 	}
 }
 
@@ -133,7 +133,7 @@ func (e *env) startController(options kcptest.HostOptions) (stop func()) {
 	var err error
 	e.controller, err = NewController(Config{
 		KCP: e.host.KCP, Hosts: e.host.Registry, Policies: e.host.Policies, Keepers: keeperlink.Client{Dir: e.host.Dir},
-		Classes: e.classes, Retention: e.retention, Emptied: func(kcpwatch.Key) { e.emptied.Add(1) },
+		Classes: e.classes, Retention: e.retention, OnLastMachineGone: func(kcpwatch.Key) { e.emptied.Add(1) },
 	})
 	require.NoError(e, err)
 	e.controller.keepers = e.cluster
@@ -142,7 +142,7 @@ func (e *env) startController(options kcptest.HostOptions) (stop func()) {
 
 func (e *env) start(options kcptest.HostOptions) {
 	stopController := e.startController(options)
-	stopHost := e.host.Start(e.controller.Join)
+	stopHost := e.host.Start(e.controller.SyncSharedRecords)
 	e.stop = func() {
 		stopController()
 		stopHost()

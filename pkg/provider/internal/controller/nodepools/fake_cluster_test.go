@@ -44,7 +44,7 @@ type fakeCluster struct {
 	conns chan net.Conn
 	// keepAwakes counts the KeepAwake calls that have not ended.
 	keepAwakes atomic.Int64
-	// scaledRevision is the argument of the last Scaled.
+	// scaledRevision is the argument of the last ReportScalerSync.
 	scaledRevision atomic.Int64
 	asleep         atomic.Bool
 
@@ -99,7 +99,7 @@ func (c *fakeCluster) KeepAwake(ctx context.Context, _ state.ID) error {
 	return nil
 }
 
-func (c *fakeCluster) Scaled(_ context.Context, _ state.ID, revision int64) (bool, error) {
+func (c *fakeCluster) ReportScalerSync(_ context.Context, _ state.ID, revision int64) (bool, error) {
 	c.scaledRevision.Store(revision)
 	return c.asleep.Load(), nil
 }
@@ -295,7 +295,8 @@ func terminating(pod *corev1.Pod) {
 }
 
 // addAddon adds a Deployment as Slipway applies it, and its pod. With edited, a tenant has changed the Deployment.
-func (c *fakeCluster) addAddon(name, cpu, node string, edited bool) {
+func (c *fakeCluster) addAddon(cpu, node string, edited bool) {
+	const name = "dns"
 	deployment := &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name}}
 	deployment.APIVersion, deployment.Kind = "apps/v1", "Deployment"
 	deployment.Annotations = map[string]string{baseline.Annotation: "applied/"}

@@ -105,7 +105,7 @@ func (s *scope) removeMachine(m *machine) {
 		m.pool.machines = filter(m.pool.machines, isOther)
 	}
 	if len(s.machines) == 0 {
-		s.config.Emptied(s.key)
+		s.config.OnLastMachineGone(s.key)
 	}
 	s.requeueAfter(0)
 }

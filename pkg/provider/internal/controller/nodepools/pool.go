@@ -120,7 +120,8 @@ func admitPool(ctx context.Context, s *scope, p *pool) (err error) {
 	zone := cmp.Or(p.Spec.Zone, cmp.Or(class.Zones...))
 	nodeLabels, labelsErr := labelsFor(p, class, zone)
 	limits := s.config.Policies.Limits(s.key.LogicalCluster)
-	if err := cmp.Or(limits.CheckNodeClass(class.Name), checkSpec(p.Spec, class), labelsErr, s.NoRoute); err != nil {
+	err = cmp.Or(limits.CheckNodeClass(class.Name), checkSpec(p.Spec, class), labelsErr, s.NodeRouteErr)
+	if err != nil {
 		return err
 	}
 	if s.Record == nil || s.Record.Owner.UID != string(s.Cluster.UID) {
@@ -147,7 +148,7 @@ func unknownClass(name string, known []Class) error {
 		names = append(names, class.Name)
 	}
 	return reconcile.Stalled(v1alpha1.ReasonUnknownClass,
-		"spec.class %q is not in the catalogue: choose from %s", name, strings.Join(names, ", "))
+		"spec.class %q is not in the catalog: choose from %s", name, strings.Join(names, ", "))
 }
 
 // checkSpec returns an error if no node of a class could be as a spec asks.

@@ -93,7 +93,9 @@ func TestAPoolThatIsNotAdmittedSaysWhy(t *testing.T) {
 		},
 		"no node route": {
 			arrange: func(e *env) {
-				e.observe(func(v *View) { v.NoRoute = reconcile.Stalled(v1alpha1.ReasonNoNodeRoute, "no address") })
+				e.observe(
+					func(v *View) { v.NodeRouteErr = reconcile.Stalled(v1alpha1.ReasonNoNodeRoute, "no address") },
+				)
 			},
 			reason: v1alpha1.ReasonNoNodeRoute, message: "no address",
 		},

@@ -20,7 +20,7 @@ func TestWhichNodesAreUnneeded(t *testing.T) {
 	}
 	runTable(t, map[string]testCase{
 		"all that have only add-ons": {
-			arrange: func(c *fakeCluster, one, _ string) { c.addAddon("dns", "1", one, false) }, removed: 2,
+			arrange: func(c *fakeCluster, one, _ string) { c.addAddon("1", one, false) }, removed: 2,
 		},
 		"none below min": {
 			minimum: 1, arrange: func(*fakeCluster, string, string) {}, removed: 1,
@@ -40,7 +40,7 @@ func TestWhichNodesAreUnneeded(t *testing.T) {
 		},
 		"not one whose add-on fits nowhere else": {
 			arrange: func(c *fakeCluster, one, two string) {
-				c.addAddon("dns", "100m", one, false)
+				c.addAddon("100m", one, false)
 				c.addPod("ReplicaSet", "b", "1", two)
 			},
 		},

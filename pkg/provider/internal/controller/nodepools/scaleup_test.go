@@ -19,7 +19,7 @@ import (
 func TestPendingPodsArePackedOntoNewMachinesOnce(t *testing.T) {
 	run(t, func(e *env) {
 		e.driver.noJoin.Store(true)
-		e.cluster.addAddon("dns", "1", "", false)
+		e.cluster.addAddon("1", "", false)
 		e.cluster.addPod("DaemonSet", "agent", "1", "")
 		e.createPool("work", 0, 4)
 		require.Empty(e, e.driver.names())
@@ -71,7 +71,7 @@ func TestWhichPoolGrowsForAPod(t *testing.T) {
 			class: "large",
 		},
 		"one for an add-on that the tenant has edited": {
-			arrange: func(c *fakeCluster) { c.addAddon("dns", "1m", "", true) }, class: "small",
+			arrange: func(c *fakeCluster) { c.addAddon("1m", "", true) }, class: "small",
 		},
 		"none for a pod that the scheduler has not tried": {
 			arrange: func(c *fakeCluster) {
@@ -85,7 +85,7 @@ func TestWhichPoolGrowsForAPod(t *testing.T) {
 		"none for an add-on that the tenant's pods lack": {
 			arrange: func(c *fakeCluster) {
 				c.addPod("Job", "job", "1", "joined-by-hand")
-				c.addAddon("dns", "1m", "", false)
+				c.addAddon("1m", "", false)
 			},
 			event: "dns: no node takes this add-on",
 		},

@@ -63,8 +63,8 @@ func (l Limits) DatastoreMB() (int32, string) {
 		func(s v1alpha1.PolicySpec) int32 { return s.MaxDatastoreMB })
 }
 
-// Bounds reports whether a Resource has a limit.
-func (l Limits) Bounds(r Resource) bool {
+// HasLimit reports whether a Resource has a limit.
+func (l Limits) HasLimit(r Resource) bool {
 	return slices.ContainsFunc(l.policies, func(p *v1alpha1.Policy) bool { return r.limitIn(p) != nil })
 }
 

@@ -41,7 +41,7 @@ func (c *Controller) Reserve(
 		}
 	}
 
-	reservation := &Holder{In: key.LogicalCluster}
+	reservation := &Holder{LogicalCluster: key.LogicalCluster}
 	done = func() { c.release(r, holder, reservation) }
 	for backoff := conflictBackoff; ; {
 		err = c.tryReserve(ctx, request{r, key}, holder, reservation, backoff.Steps > 0)

@@ -226,7 +226,11 @@ func TestWhatMovesBetweenHostsIsStillCounted(t *testing.T) {
 			host.KCP.AddHandler(kcpwatch.Handler{ClusterChanged: func(kcpwatch.Key) { requeued.Store(true) }})
 			host.Policies.Register(policies.Clusters, func() map[string]policies.Holder {
 				return map[string]policies.Holder{
-					"1": {In: "below"}, "2": {In: "teams"}, "3": {In: "team", Elsewhere: true},
+					"1": {
+						LogicalCluster: "below",
+					},
+					"2": {LogicalCluster: "teams"},
+					"3": {LogicalCluster: "team", OnOtherHost: true},
 				}
 			})
 		})

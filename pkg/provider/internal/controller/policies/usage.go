@@ -41,10 +41,10 @@ func (r Resource) countIn(u *v1alpha1.Usage) *int64 {
 
 // Holder is what uses one unit of a Resource: a cluster, a machine or a snapshot.
 type Holder struct {
-	// In is the holder's workspace.
-	In logicalcluster.Name
-	// Elsewhere is true if another host owns the holder.
-	Elsewhere bool
+	// LogicalCluster is the holder's workspace.
+	LogicalCluster logicalcluster.Name
+	// OnOtherHost is true if another host owns the holder.
+	OnOtherHost bool
 }
 
 // Holders lists the holders of one Resource that this host knows of, each under a unique name.
@@ -64,9 +64,9 @@ func (c *Controller) addUsage(total usageByPath, r Resource, holders map[string]
 	}
 	for holder, count := range counts {
 		// The path may be a tenant's claim. logicalcluster.Path would make one that starts with system: its own parent.
-		for path := c.paths.get(holder.In); path != ""; path = path[:max(strings.LastIndex(path, ":"), 0)] {
+		for path := c.paths.get(holder.LogicalCluster); path != ""; path = path[:max(strings.LastIndex(path, ":"), 0)] {
 			sum := total[path]
-			if !holder.Elsewhere {
+			if !holder.OnOtherHost {
 				*r.countIn(&sum.local) += count
 			}
 			*r.countIn(&sum.known) += count

@@ -134,7 +134,10 @@ func (r *reconciler) policyHolders() map[string]policies.Holder {
 	for _, record := range r.records.All() {
 		if !record.MarkedForDeletion && !record.Recoverable() && !isUndo(record) {
 			key := records.KeyOf(record)
-			all[record.Owner.UID] = policies.Holder{In: key.LogicalCluster, Elsewhere: !r.hosts.OwnsCluster(key)}
+			all[record.Owner.UID] = policies.Holder{
+				LogicalCluster: key.LogicalCluster,
+				OnOtherHost:    !r.hosts.OwnsCluster(key),
+			}
 		}
 	}
 	return all

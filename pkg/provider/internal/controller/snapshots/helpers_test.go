@@ -136,7 +136,7 @@ func (e *env) provision(object *v1alpha1.Cluster) *state.Cluster {
 
 // writeData changes a cluster's content.
 func (e *env) writeData(cluster *state.Cluster) {
-	source, keepNone := datastore.Of(e.Dir.Cluster(cluster.ID)), func(string) bool { return false }
+	source, keepNone := datastore.SourceFor(e.Dir.Cluster(cluster.ID)), func(string) bool { return false }
 	entries := func(put func(datastore.Entry) error) error {
 		return put(datastore.Entry{Key: "/registry/configmaps/default/app", Value: []byte("value")})
 	}

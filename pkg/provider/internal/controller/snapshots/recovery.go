@@ -80,7 +80,7 @@ func (r *Recovery) recoverVault(
 	if object == nil || binding == nil || record == nil || record.Binding.UID != string(binding.UID) {
 		return "", errors.New("the workspace has no vault yet: try again once its Vault is Ready")
 	}
-	server, err := vault.Follow(r.dir).Get()
+	server, err := vault.NewCached(r.dir).Get()
 	if err != nil {
 		return "", err
 	}

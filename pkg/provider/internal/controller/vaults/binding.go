@@ -84,7 +84,7 @@ func (r *reconciler) destroy(ctx context.Context, s *scope) error {
 	if err := r.keepLastSnapshot(ctx, s); err != nil {
 		return fmt.Errorf("keep a last snapshot: %w", err)
 	}
-	if err := s.server.client.Destroy(ctx, r.config.Dir, s.record); err != nil {
+	if err := s.server.client.DestroyWorkspace(ctx, r.config.Dir, s.record); err != nil {
 		return err
 	}
 	slog.Info("destroyed the vault", "workspace", s.record.Path, "logicalCluster", s.name)

@@ -18,7 +18,7 @@ type serverClient interface {
 
 	EnsureWorkspace(ctx context.Context, w vault.Workspace) error
 	HasWorkspace(ctx context.Context, w vault.Workspace) (bool, error)
-	Destroy(ctx context.Context, dir state.Dir, record *state.Workspace) error
+	DestroyWorkspace(ctx context.Context, dir state.Dir, record *state.Workspace) error
 	// Export writes a snapshot of a workspace's secrets, and counts them.
 	Export(ctx context.Context, w io.Writer, key *agestream.Key, workspace string) (state.Contents, int, error)
 	// Import adds a snapshot's secrets to a workspace, except for the paths that exist there.
@@ -44,7 +44,7 @@ func (c httpClient) Import(ctx context.Context, r io.Reader, key *agestream.Key,
 
 // publishedClient returns a function that returns the client of the server that was last published in the state folder.
 func publishedClient(dir state.Dir) func() (serverClient, error) {
-	published := vault.Follow(dir)
+	published := vault.NewCached(dir)
 	return func() (serverClient, error) {
 		client, err := published.Get()
 		return httpClient{client}, err

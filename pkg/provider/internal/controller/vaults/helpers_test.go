@@ -89,7 +89,7 @@ func (f *fakeServer) HasWorkspace(_ context.Context, w vault.Workspace) (exists 
 	return exists, err
 }
 
-func (f *fakeServer) Destroy(_ context.Context, dir state.Dir, record *state.Workspace) error {
+func (f *fakeServer) DestroyWorkspace(_ context.Context, dir state.Dir, record *state.Workspace) error {
 	if err := f.call("Destroy", func() {
 		delete(f.engines, vault.Workspace(record.LogicalCluster))
 		for id := range record.Logins {

@@ -79,7 +79,7 @@ type serverMonitor struct {
 func (m *serverMonitor) run(ctx context.Context, server Server, dir state.Dir) error {
 	if server.External != nil {
 		// This stops a server that an earlier run has supervised.
-		lock, err := proclock.Seize(ctx, dir.LockFile(state.RoleVault), healthTimeout)
+		lock, err := proclock.Preempt(ctx, dir.LockFile(state.RoleVault), healthTimeout)
 		if err != nil {
 			return err
 		}

@@ -80,7 +80,13 @@ func (m *Manager) Track(record *state.Cluster) {
 		return
 	}
 	ctx, cancel := context.WithCancel(context.Background())
-	w := &watch{id: record.ID, key: kcpwatch.KeyOfOwner(record.Owner), uid: record.Owner.UID, cancel: cancel, recheck: trigger.New()}
+	w := &watch{
+		id:      record.ID,
+		key:     kcpwatch.KeyOfOwner(record.Owner),
+		uid:     record.Owner.UID,
+		cancel:  cancel,
+		recheck: trigger.New(),
+	}
 	m.watches[w.id] = w
 	m.running.Go(func() { m.runWatch(ctx, w) })
 }
@@ -130,7 +136,7 @@ func (m *Manager) Awake() map[string]policies.Holder {
 	awake := map[string]policies.Holder{}
 	for _, w := range m.list() {
 		if status := w.status.Load(); w.uid != "" && status != nil && status.HasPermit {
-			awake[w.uid] = policies.Holder{In: w.key.LogicalCluster}
+			awake[w.uid] = policies.Holder{LogicalCluster: w.key.LogicalCluster}
 		}
 	}
 	return awake

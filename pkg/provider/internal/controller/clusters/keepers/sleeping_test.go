@@ -34,7 +34,7 @@ func sleepingCluster(t *testing.T) (state.Dir, *state.Cluster) {
 	keepAll := func(string) bool { return true }
 	require.NoError(
 		t,
-		datastore.Replace(t.Context(), datastore.Of(dir), keepAll, func(put func(datastore.Entry) error) error {
+		datastore.Replace(t.Context(), datastore.SourceFor(dir), keepAll, func(put func(datastore.Entry) error) error {
 			return put(datastore.Entry{Key: "/large", Value: make([]byte, 100_000)})
 		}),
 	)

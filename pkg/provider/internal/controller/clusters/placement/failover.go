@@ -124,7 +124,7 @@ func checkDatabaseForFailover(ctx context.Context, s *scope.Scope) error {
 		return errors.New("the PostgreSQL server has no database for the cluster: " +
 			"ask the operator to bring the host back, or to restore its backup")
 	case err != nil:
-		return errors.New(postgres.Explain(err))
+		return errors.New(postgres.TenantMessage(err))
 	}
 	return nil
 }

@@ -70,7 +70,7 @@ func takeDatabase(ctx context.Context, s *scope.Scope, id state.ID, epoch int64)
 	if err != nil {
 		return err
 	}
-	login.NotBefore = time.Now().Add(postgres.LeaseTerm)
+	login.NotBefore = time.Now().Add(postgres.LeaseDuration)
 	pull := func(dir state.ClusterDir) error { return pullFiles(ctx, s, dir, login) }
 	if s.Record == nil {
 		s.Record, err = s.Host.Store.Receive(id, s.Cluster.UID, pull)

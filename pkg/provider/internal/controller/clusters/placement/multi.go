@@ -49,7 +49,10 @@ func (p *multiHost) Holders() map[string]policies.Holder {
 	holders := map[string]policies.Holder{}
 	for _, placement := range p.registry.Placements.List() {
 		key := hosts.KeyOf(placement)
-		holders[placement.Name] = policies.Holder{In: key.LogicalCluster, Elsewhere: !p.registry.OwnsCluster(key)}
+		holders[placement.Name] = policies.Holder{
+			LogicalCluster: key.LogicalCluster,
+			OnOtherHost:    !p.registry.OwnsCluster(key),
+		}
 	}
 	return holders
 }

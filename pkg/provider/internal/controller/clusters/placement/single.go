@@ -28,7 +28,7 @@ type singleHost struct {
 func (p *singleHost) Holders() map[string]policies.Holder {
 	holders := map[string]policies.Holder{}
 	for _, owner := range p.host.Store.Owners() {
-		holders[owner.UID] = policies.Holder{In: logicalcluster.Name(owner.LogicalCluster)}
+		holders[owner.UID] = policies.Holder{LogicalCluster: logicalcluster.Name(owner.LogicalCluster)}
 	}
 	return holders
 }

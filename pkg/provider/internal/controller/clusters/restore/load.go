@@ -125,7 +125,7 @@ func (r *Restorer) ResumeLoad(ctx context.Context, s *scope.Scope) error {
 // finishLoad takes step 4. If the version changes, the caller holds the keeper's lock.
 func (r *Restorer) finishLoad(ctx context.Context, s *scope.Scope) error {
 	next := *s.Record
-	mark, readErr := snapshot.Loaded(ctx, s.Dir())
+	mark, readErr := snapshot.LoadedMark(ctx, s.Dir())
 	if readErr != nil && !snapshot.IsLost(readErr) && !s.DatabaseMissing {
 		return readErr
 	}

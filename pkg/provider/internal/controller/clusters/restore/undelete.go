@@ -71,7 +71,7 @@ func (r *Restorer) Undelete(ctx context.Context, s *scope.Scope) error {
 	return r.fetcher.finish(s.Key, checked, createFromSnapshot(ctx, s, checked, record, checked.ClusterKeys))
 }
 
-// releaseForUndelete returns the release that a deleted cluster ran, if the catalogue still has that. Otherwise it
+// releaseForUndelete returns the release that a deleted cluster ran, if the catalog still has that. Otherwise it
 // picks one as for a clone.
 func releaseForUndelete(s *scope.Scope, source *state.Snapshot) (state.Release, error) {
 	listed, found := s.Host.Catalog.Load().Version(source.Contents.Version)

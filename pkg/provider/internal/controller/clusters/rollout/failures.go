@@ -91,7 +91,7 @@ func (f *Failures) CheckPaused(channel string) error {
 	i := slices.Index(versions.ChannelNames(), channel)
 	switch failed := f.byChannel[channel]; {
 	case versions.Implied:
-		return errors.New("the operator keeps no catalogue")
+		return errors.New("the operator keeps no catalog")
 	case i < 0 || versions.Channels[i].Paused:
 		return errors.New("the operator has paused it")
 	case failed.Version == versions.Channels[i].Version && len(failed.Workspaces) >= f.pauseAfter:

@@ -19,7 +19,7 @@ import (
 func Choose(
 	versions *catalog.Catalog, spec v1alpha1.ClusterSpec, current state.Release, served string,
 ) (state.Release, error) {
-	// The operator may have moved the binary. A version that has left the catalogue runs on from where it was.
+	// The operator may have moved the binary. A version that has left the catalog runs on from where it was.
 	if listed, ok := versions.Version(current.Version); ok {
 		current.Binary = listed.Binary
 	}
@@ -35,7 +35,7 @@ func Choose(
 	case spec.Version != "":
 		if wanted, known = versions.Version(spec.Version); !known {
 			return current, reconcile.Stalled(v1alpha1.ReasonUnknownVersion,
-				"spec.version %q is not in the catalogue: choose from %s",
+				"spec.version %q is not in the catalog: choose from %s",
 				spec.Version, strings.Join(versions.VersionNames(), ", "))
 		}
 	case current.Version != "" && spec.Channel == current.Channel:
@@ -44,7 +44,7 @@ func Choose(
 		channel = spec.Channel
 		if wanted, known = versions.Channel(channel); !known {
 			return current, reconcile.Stalled(v1alpha1.ReasonUnknownChannel,
-				"spec.channel %q is not in the catalogue: choose from %s",
+				"spec.channel %q is not in the catalog: choose from %s",
 				channel, strings.Join(versions.ChannelNames(), ", "))
 		}
 	}

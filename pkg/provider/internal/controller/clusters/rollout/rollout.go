@@ -60,7 +60,7 @@ func (r *Rollout) Reconcile(ctx context.Context, s *scope.Scope) (state.Release,
 	release, err := Choose(s.Host.Catalog.Load(), s.Cluster.Spec, current, served.Version)
 
 	// A cluster stays on its minor version until there is a snapshot to go back to.
-	if err == nil && served.Version != "" && k3s.IsNextMinor(current.Version, release.Version) {
+	if err == nil && served.Version != "" && k3s.IsLaterMinor(current.Version, release.Version) {
 		if err = r.snapshots.BeforeUpgrade(ctx, s.Workspace, s.Cluster, s.Record.ID, release.Version); err != nil {
 			s.RequeueAfter(snapshotRetryDelay)
 			release = current

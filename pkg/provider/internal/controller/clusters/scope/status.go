@@ -61,7 +61,7 @@ func (s *Scope) HostError(action string, err error) error {
 	wrapped := fmt.Errorf("%s: %w", action, err)
 	if errors.Is(err, postgres.ErrUnavailable) {
 		return s.NotReady(phase, reconcile.Failed(wrapped, v1alpha1.ReasonDatastoreUnavailable,
-			"%s", postgres.Explain(err)))
+			"%s", postgres.TenantMessage(err)))
 	}
 	if errno, ok := errors.AsType[syscall.Errno](err); ok {
 		action += " (" + errno.Error() + ")"

@@ -24,7 +24,8 @@ func (s *Store) indexLocked(record *state.Cluster) {
 	} else {
 		s.owners[record.ID] = record.Owner
 	}
-	if key := kcpwatch.KeyOfOwner(record.Owner); record.Lifecycle != state.Spare && !slices.Contains(s.byKey[key], record.ID) {
+	key := kcpwatch.KeyOfOwner(record.Owner)
+	if record.Lifecycle != state.Spare && !slices.Contains(s.byKey[key], record.ID) {
 		s.byKey[key] = append(s.byKey[key], record.ID)
 	}
 }

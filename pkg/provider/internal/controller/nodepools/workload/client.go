@@ -35,7 +35,7 @@ import (
 type Keepers interface {
 	DialAuthProxy(ctx context.Context, id state.ID) (net.Conn, error)
 	KeepAwake(ctx context.Context, id state.ID) error
-	Scaled(ctx context.Context, id state.ID, revision int64) (asleep bool, err error)
+	ReportScalerSync(ctx context.Context, id state.ID, revision int64) (asleep bool, err error)
 }
 
 // Client is a connection to one cluster.
@@ -134,7 +134,7 @@ func (c *Client) VolumesUnchanged() bool { return c.unlistedVolumeChanges.Load()
 // ReportScaled tells the keeper that the pods of a State have been acted on, so that they need no wake. If the report
 // is lost, the cluster may be woken once more.
 func (c *Client) ReportScaled(ctx context.Context, s *State) {
-	_, _ = c.keepers.Scaled(ctx, c.id, s.revision)
+	_, _ = c.keepers.ReportScalerSync(ctx, c.id, s.revision)
 }
 
 // Evict asks for a pod's eviction. apierrors.IsTooManyRequests is true of a disruption budget's refusal.

@@ -55,7 +55,8 @@ func (c *Client) List(ctx context.Context) (*State, error) {
 		c.unlistedVolumeChanges.Add(-volumeChanges)
 		return s, nil
 	}
-	if asleep, _ := c.keepers.Scaled(ctx, c.id, 0); asleep { // the list's error says more than the keeper's would
+	// The list's error says more than the keeper's would.
+	if asleep, _ := c.keepers.ReportScalerSync(ctx, c.id, 0); asleep {
 		return nil, nil
 	}
 	return nil, err
@@ -85,7 +86,7 @@ func (c *Client) listAll(ctx context.Context) (*State, error) {
 	for _, path := range []string{"/apis/apps/v1/deployments", "/apis/apps/v1/statefulsets"} {
 		list(ctx, l, path, &unstructured.UnstructuredList{}, func(addon *unstructured.Unstructured) *controllerRef {
 			ref := controllerRef{addon.GetKind(), addon.GetNamespace(), addon.GetName()}
-			s.addons[ref] = baseline.Intact(addon)
+			s.addons[ref] = baseline.IsUnedited(addon)
 			return &ref
 		})
 	}

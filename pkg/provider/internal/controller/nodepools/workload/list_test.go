@@ -75,7 +75,9 @@ func (k fakeKeepers) DialAuthProxy(ctx context.Context, _ state.ID) (net.Conn, e
 	return (&net.Dialer{}).DialContext(ctx, "tcp", k.address)
 }
 
-func (fakeKeepers) Scaled(context.Context, state.ID, int64) (bool, error) { return false, nil }
+func (fakeKeepers) ReportScalerSync(context.Context, state.ID, int64) (bool, error) {
+	return false, nil
+}
 
 func listCluster(t *testing.T, cluster fakeCluster) (*State, error) {
 	server := httptest.NewServer(cluster)

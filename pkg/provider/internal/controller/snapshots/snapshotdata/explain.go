@@ -21,7 +21,7 @@ func Explain(err error) conditions.State {
 	case errors.Is(err, errElsewhere):
 		return reconcile.StateOf(errElsewhere)
 	case errors.Is(err, postgres.ErrUnavailable):
-		return conditions.New(v1alpha1.ReasonDatastoreUnavailable, "%s", postgres.Explain(err))
+		return conditions.New(v1alpha1.ReasonDatastoreUnavailable, "%s", postgres.TenantMessage(err))
 	case errors.Is(err, filestore.ErrUnavailable):
 		return conditions.New(v1alpha1.ReasonStoreUnavailable,
 			"the store for snapshots does not answer, or refuses Slipway: "+

@@ -65,7 +65,7 @@ func Open(
 		copies:    semaphore.NewWeighted(maxCopies),
 	}
 	s.Records = records.Load(dir, registry, s.syncRecord)
-	return s, errors.Join(s.ensureKey(), filestore.Folder(s.folder).Sweep())
+	return s, errors.Join(s.ensureKey(), filestore.Folder(s.folder).RemoveTempFiles())
 }
 
 // CopyFunc writes a snapshot of a cluster or a vault.
@@ -134,7 +134,7 @@ func (s *Store) Upload(ctx context.Context, record *state.Snapshot) (_ *state.Sn
 }
 
 func (s *Store) remote(location string) (filestore.Store, error) {
-	remote, err := filestore.At(location, s.settings.CredentialsFile)
+	remote, err := filestore.New(location, s.settings.CredentialsFile)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", filestore.ErrUnavailable, err)
 	}

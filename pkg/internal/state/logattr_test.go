@@ -1,4 +1,4 @@
-package logging
+package state
 
 import (
 	"bytes"
@@ -10,16 +10,16 @@ import (
 	"github.com/stretchr/testify/require"
 	"k8s.io/klog/v2"
 
-	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/internal/process/logging"
 )
 
 func TestEveryLibrarysLineNamesTheClusterAsItIsThen(t *testing.T) {
 	var out bytes.Buffer
-	cluster := &state.Cluster{ID: "one"}
-	To(&out, JSON, cluster.LogAttr)
+	cluster := &Cluster{ID: "one"}
+	logging.Setup(&out, logging.JSON, cluster.LogAttr)
 	early := slog.With("part", "x")
 	slog.Info("spare")
-	cluster.Owner = state.Owner{LogicalCluster: "abc", Workspace: "root:team", Name: "dev"}
+	cluster.Owner = Owner{LogicalCluster: "abc", Workspace: "root:team", Name: "dev"}
 	early.Info("ours")
 	klog.InfoS("client-go's")
 	logrus.Warn("kine's")
@@ -40,5 +40,5 @@ func TestEveryLibrarysLineNamesTheClusterAsItIsThen(t *testing.T) {
 		{"WARN", "kine's", "root:team", "dev", "one"},
 		{"INFO", "forged", "abc", "dev", "one"},
 	}, lines)
-	require.ErrorContains(t, new(Format).Set("yaml"), "give text or json")
+	require.ErrorContains(t, new(logging.Format).Set("yaml"), "give text or json")
 }
