@@ -36,7 +36,7 @@ type Config struct {
 	StateDir string
 	// Listen is the address of the shared port, as host:port. An inherited socket takes precedence.
 	Listen string
-	// Replace takes over the role and the sockets of a front that already runs on StateDir, if there is one.
+	// Replace makes this front take over from a front that already runs on StateDir, if there is one.
 	Replace bool
 	// Executable is the slipway binary that keepers are started from.
 	Executable string

@@ -16,7 +16,8 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-// host is what the front knows of its host. The files come from the provider, and are reloaded when they change.
+// host gives the front its host's settings, peers and certificates. The provider writes the files, and the front
+// reloads them when they change.
 type host struct {
 	dir    state.Dir
 	config *filecache.Value[hostConfig]
@@ -26,7 +27,7 @@ type host struct {
 	issuedCert   pki.RenewingCert
 }
 
-// hostConfig is the host's file, and the clients that are built from it.
+// hostConfig holds the host's settings, and the clients that are built from them.
 type hostConfig struct {
 	*state.Host
 	kcp *kcpauth.Client

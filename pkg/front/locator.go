@@ -33,8 +33,8 @@ func isNotLocal(err error) bool {
 	return errors.Is(err, os.ErrNotExist) || errors.Is(err, keeperlink.ErrInactive)
 }
 
-// pass passes a client's socket to a keeper on this host, and returns nil. For a cluster on another host, it returns
-// a connection to that host, to which the caller proxies the client.
+// pass passes a client's socket to the cluster's keeper if that is on this host, and then returns no connection. For a
+// cluster on another host, it returns a connection to that host, to which the caller proxies the client.
 func (l *locator) pass(ctx context.Context, id state.ID, op keeperlink.Op, conn clientConn) (net.Conn, error) {
 	request := peer.Request{Op: op, ID: id, Client: conn.socket.RemoteAddr().(*net.TCPAddr).AddrPort()}
 	return l.locate(ctx, request, func() (net.Conn, error) {
@@ -133,17 +133,19 @@ func (l *locator) dialPeers(
 	return nil
 }
 
-// closeWhenRerouted closes conn once the cluster is routed to none of hosts. A frozen host would never close its end.
+// closeWhenRerouted closes conn once the cluster's route names none of the given hosts. Without that, a connection to a
+// frozen host would stay open forever.
 func (l *locator) closeWhenRerouted(conn net.Conn, id state.ID, hosts ...string) net.Conn {
 	ctx, cancel := context.WithCancel(context.Background())
 	go func() {
-		for ctx.Err() == nil && slices.Contains(hosts, l.host.dir.Routes().HostOf(id)) {
+		defer conn.Close()
+		for slices.Contains(hosts, l.host.dir.Routes().HostOf(id)) {
 			select {
 			case <-ctx.Done():
+				return
 			case <-time.After(broadcastInterval):
 			}
 		}
-		conn.Close()
 	}()
 	return throttle.ReleaseOnClose(conn, cancel)
 }

@@ -14,10 +14,12 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-// nodePortResync is how often the leases are read without an event, which retries a port that could not be bound.
+// nodePortResync is how often the leases are reread if no file has changed. That retries a port that could not be
+// bound.
 const nodePortResync = 5 * time.Second
 
-// nodePorts listens on each leased node port, at the shared port's IP address.
+// nodePorts listens on each node port that is leased to a cluster, at the shared port's IP address. These leases are
+// files in the state folder, and not Kubernetes Leases.
 type nodePorts struct {
 	dir    state.Dir
 	router *router
@@ -47,7 +49,7 @@ func (n *nodePorts) run(ctx context.Context) {
 		err = watcher.Add(n.dir.NodePorts().Dir())
 	}
 	if err != nil {
-		slog.Warn("new node ports open late", "error", err)
+		slog.Warn("cannot watch the node ports' leases, so polling them", "error", err)
 	}
 
 	var servers sync.WaitGroup
@@ -106,6 +108,6 @@ func (n *nodePorts) sync(ctx context.Context, serve func(uint16, *net.TCPListene
 
 func (n *nodePorts) storeFD(port uint16, l *net.TCPListener) {
 	if err := handover.StoreFD(n.dir, port, l); err != nil {
-		slog.Warn("tell the front's supervisor of a node port", "port", port, "error", err)
+		slog.Warn("update a node port in the file descriptor store", "port", port, "error", err)
 	}
 }

@@ -21,7 +21,7 @@ import (
 
 const (
 	passTimeout = 30 * time.Second
-	// maxUnauthenticated is how many connections one address may hold that have shown no credential yet.
+	// maxUnauthenticated limits how many unauthenticated connections one address may have open.
 	maxUnauthenticated = 1024
 )
 
@@ -35,7 +35,7 @@ type router struct {
 	// virtual is the listener of the virtual apiserver.
 	virtual         *connlistener.Listener
 	unauthenticated throttle.Counter[netip.Addr]
-	// pass is locator.pass, except in tests.
+	// pass is locator.pass. Tests replace it.
 	pass func(context.Context, state.ID, keeperlink.Op, clientConn) (net.Conn, error)
 }
 
@@ -75,8 +75,8 @@ func (c clientConn) replay() net.Conn {
 // routeFunc takes ownership of a connection.
 type routeFunc func(context.Context, clientConn)
 
-// serve accepts connections until ctx ends or l is closed. The connections that it has not routed by then get
-// newConnGrace more.
+// serve accepts connections until ctx ends or l is closed. It then waits up to newConnGrace for the connections that it
+// has accepted and not yet routed.
 func (r *router) serve(ctx context.Context, l *net.TCPListener, route routeFunc) {
 	defer context.AfterFunc(ctx, func() { l.Close() })()
 	connCtx, cancelConns := context.WithCancel(context.WithoutCancel(ctx))
@@ -89,7 +89,7 @@ func (r *router) serve(ctx context.Context, l *net.TCPListener, route routeFunc)
 			break
 		}
 		if err != nil {
-			slog.Error("accept", "error", err)
+			slog.Error("accept a connection", "error", err)
 			time.Sleep(100 * time.Millisecond) // out of file descriptors, until some client disconnects
 			continue
 		}

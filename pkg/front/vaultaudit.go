@@ -20,7 +20,8 @@ import (
 // auditTimeout bounds the transfer of one host's part of an audit log.
 const auditTimeout = 20 * time.Second
 
-// auditRequest follows a granted peer.OpVaultAudit. The response is a JSON list of entries.
+// auditRequest is what a host sends once its peer.OpVaultAudit has been granted. The response is a JSON list of
+// entries.
 type auditRequest struct {
 	Workspace vault.Workspace  `json:"workspace"`
 	Query     vaultaudit.Query `json:"query"`

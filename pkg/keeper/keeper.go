@@ -87,7 +87,7 @@ func Run(ctx context.Context, config Config) error {
 // keeper holds the parts of the process.
 type keeper struct {
 	dir state.ClusterDir
-	// reloadMu makes concurrent reloads apply in the order in which they read the file.
+	// reloadMu makes concurrent reloads apply in the order in which they read the record.
 	reloadMu sync.Mutex
 	desired  *latest.Value[*state.Cluster]
 
@@ -170,7 +170,7 @@ func (k *keeper) run(ctx context.Context, listener *net.UnixListener) error {
 	defer exit()
 	tasks.Go(func() { k.control.Serve(ctx, listener) })
 	tasks.Go(func() { wait.Until(k.metrics.Flush, metricsInterval, ctx.Done()) })
-	// A write also expires old entries, but nothing is written to the log of a cluster that nobody uses.
+	// The audit log expires old entries at each write, but an unused cluster writes none.
 	tasks.Go(func() { wait.Until(func() { k.auditLog.Expire(time.Now()) }, time.Hour, ctx.Done()) })
 
 	// The keeper exits as soon as one of these returns.
@@ -198,7 +198,7 @@ func (k *keeper) waitForFence(ctx context.Context) error {
 	return nil
 }
 
-// reload applies the cluster's file. New credentials, revocations and address ranges are in effect when it returns.
+// reload applies the cluster's record. New credentials, revocations and address ranges are in effect when it returns.
 func (k *keeper) reload() error {
 	k.reloadMu.Lock()
 	defer k.reloadMu.Unlock()

@@ -14,7 +14,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-// The paths that an agent requests from its server.
+// The paths that an agent requests from k3s's supervisor, which is the API through which k3s joins nodes.
 const (
 	SupervisorPrefix = "/v1-k3s/"
 	CACertsPath      = "/cacerts"

@@ -17,8 +17,8 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-// Inputs is all of a cluster that reaches k3s's flags, environment and config files. Each group of fields says when
-// a change takes effect.
+// Inputs holds the fields of a cluster's record that k3s's flags, environment and config files are computed from. The
+// comment on each group of fields says when a change takes effect.
 type Inputs struct {
 	// Settings are hashed by Settings.Revision, so a change causes a roll.
 	state.Settings
@@ -117,8 +117,8 @@ func apiServerArgs(in Inputs) (args []string) {
 		}
 	}
 
-	// The first issuer signs. If all clusters had the same issuer, a cloud that trusts one cluster's tokens could not
-	// tell them from another cluster's.
+	// The apiserver signs tokens as the first issuer. If all clusters had the same issuer, a cloud that trusts one
+	// cluster's tokens could not tell them from another cluster's.
 	ownIssuer := "https://" + string(in.ID) + "." + state.DefaultDomain
 	issuers := slices.Compact([]string{cmp.Or(spec.ServiceAccountIssuer, ownIssuer), ownIssuer})
 	for _, issuer := range issuers {

@@ -14,6 +14,7 @@ import (
 	"github.com/opencontainers/go-digest"
 
 	"slipway.dev/slipway/pkg/internal/components"
+	"slipway.dev/slipway/pkg/internal/files/fileinfo"
 	"slipway.dev/slipway/pkg/internal/process/sandbox"
 )
 
@@ -28,8 +29,9 @@ type Binary struct {
 	Version string
 }
 
-// Inspect runs the k3s at path in a sandbox, to read its version. A release is first unpacked into the cache, once.
-// Otherwise each slot would unpack its own copy, and the slots would share no memory.
+// Inspect runs the k3s at path in a sandbox, to read its version. If path is a release's self-extracting launcher,
+// Inspect first unpacks it into the cache, once. Otherwise each slot would unpack its own copy, and the slots would
+// share no memory.
 func Inspect(ctx context.Context, path string) (Binary, error) {
 	if info, err := buildinfo.ReadFile(path); err == nil && info.Path == launcherPackage {
 		if path, err = unpackRelease(ctx, path); err != nil {
@@ -82,7 +84,7 @@ func unpackRelease(ctx context.Context, release string) (string, error) {
 	}
 	dir := filepath.Join(cacheDir, "k3s-release-"+sum.Encoded()[:16])
 	unpacked := filepath.Join(dir, "k3s")
-	if _, err := os.Stat(unpacked); err == nil {
+	if fileinfo.Exists(unpacked) {
 		return unpacked, nil
 	}
 

@@ -53,9 +53,9 @@ func authenticationConfig(oidc *v1alpha1.OIDC) (config apiserverv1.Authenticatio
 	return config
 }
 
-// auditPolicy takes the audit level. It leaves out the control plane's own requests, which would soon push all others
-// out of the log. That hides no user: only the cluster's admin could give someone one of these names, and an admin can
-// turn the log off anyway. Impersonation is logged under the real user.
+// auditPolicy is a format string for the audit level. The policy leaves out the control plane's own requests, which
+// would soon push all others out of the log. That hides no user: only the cluster's admin could give someone one of
+// these names, and an admin can turn the log off anyway. Impersonation is logged under the real user.
 const auditPolicy = `{
   "apiVersion": "audit.k8s.io/v1",
   "kind": "Policy",
@@ -77,8 +77,8 @@ const auditPolicy = `{
   ]
 }`
 
-// schedulerConfig takes the scoring strategy. It repeats k3s's flags for the kubeconfig and for profiling, which the
-// scheduler ignores once it has a config file.
+// schedulerConfig is a format string for the scoring strategy. It repeats k3s's flags for the kubeconfig and for
+// profiling, which the scheduler ignores once it has a config file.
 const schedulerConfig = `apiVersion: kubescheduler.config.k8s.io/v1
 kind: KubeSchedulerConfiguration
 clientConnection: {kubeconfig: "` + slotRoot + dataDir + `/server/cred/scheduler.kubeconfig"}
@@ -90,8 +90,9 @@ profiles:
         args: {scoringStrategy: {type: %q}}
 `
 
-// egressConfig takes the supervisor's URL and k3s's folder of certificates. It keeps k3s's own tunnel to nodes and
-// Services, and sends all other traffic to the keeper's proxy. HTTPS_PROXY would catch the calls to kubelets too.
+// egressConfig is a format string for the supervisor's URL and k3s's folder of certificates. It keeps k3s's own tunnel
+// to nodes and Services, and sends all other traffic to the keeper's egress proxy. HTTPS_PROXY would catch the calls to
+// kubelets too.
 const egressConfig = `{
   "apiVersion": "apiserver.k8s.io/v1beta1",
   "kind": "EgressSelectorConfiguration",
@@ -110,8 +111,8 @@ const egressConfig = `{
   ]
 }`
 
-// encryptionConfig takes the key for Secrets, in base64. It has no identity provider, so the apiserver never accepts
-// a stored Secret that is not encrypted.
+// encryptionConfig is a format string for the key for Secrets, in base64. It has no identity provider, so the apiserver
+// never accepts a stored Secret that is not encrypted.
 const encryptionConfig = `{
   "apiVersion": "apiserver.config.k8s.io/v1",
   "kind": "EncryptionConfiguration",

@@ -24,7 +24,7 @@ func WarmCRDCaches(ctx context.Context, config *rest.Config) error {
 	}
 	defer stream.Close()
 
-	// This leaves out the schemas, which are nearly all of a CRD's size.
+	// This type leaves out the schemas, which are nearly all of a CRD's size.
 	var crds struct {
 		Items []struct {
 			Spec struct {

@@ -56,8 +56,8 @@ func hasAnyPrefix(key string, prefixes ...string) bool {
 	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
 }
 
-// IsIdentityKey reports whether a key belongs to a cluster's identity or to its nodes. A cluster keeps its own such
-// keys when a snapshot is loaded into it.
+// IsIdentityKey reports whether a key belongs to a cluster's identity or to its nodes. When a snapshot is loaded, the
+// cluster keeps its own values for these keys.
 func IsIdentityKey(key string) bool {
 	isNodePassword := strings.HasPrefix(key, systemSecretsPrefix) && strings.HasSuffix(key, ".node-password.k3s")
 	return isNodePassword || slices.Contains(identityKeys, key) || hasAnyPrefix(key, identityPrefixes...)
@@ -95,7 +95,8 @@ func CloneFilter(ctx context.Context, sourceKey, cloneKey []byte) (func(*datasto
 	return func(e *datastore.Entry) (bool, error) {
 		switch {
 		case e.Key == metricsAPIServiceKey:
-			// A clone has no node to serve the add-on's API, and no namespace could be deleted until it had.
+			// A clone has no node to serve metrics-server's API. Discovery would fail, and no namespace could be
+			// deleted.
 			return !bytes.Contains(e.Value, []byte(baseline.Annotation)), nil
 		case strings.HasPrefix(e.Key, "/registry/configmaps/"):
 			// The controller manager publishes the clone's own authority in each namespace.

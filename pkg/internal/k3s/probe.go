@@ -23,14 +23,15 @@ type probe struct {
 
 var (
 	apiReady = probe{port: apiServerPort, path: "/readyz"}
-	// apiReadyAfterRestart skips two hooks. Each waits for a second, and then finds that its objects already exist.
+	// apiReadyAfterRestart skips two post-start hooks. Each waits for a second, and then finds that its objects already
+	// exist.
 	apiReadyAfterRestart = probe{port: apiServerPort, path: "/readyz?exclude=poststarthook/rbac/bootstrap-roles" +
 		"&exclude=poststarthook/scheduling/bootstrap-system-priority-classes"}
-	// apiLive is not /livez, which also fails when the disk is slow. A restart would not fix that.
+	// apiLive avoids the full /livez, which also fails when the disk is slow. A restart would not fix that.
 	apiLive = probe{port: apiServerPort, path: "/livez/ping"}
 
-	// schedulerReady and controllerManagerHealthy pass before the component leads: once it has accepted its settings,
-	// and the scheduler has synced its informers.
+	// schedulerReady and controllerManagerHealthy pass without leader election, as soon as the component has accepted
+	// its settings. The scheduler also has to have synced its informers.
 	schedulerReady           = probe{port: schedulerPort, path: "/readyz"}
 	controllerManagerHealthy = probe{port: controllerManagerPort, path: "/healthz"}
 	// controllersStarted looks for a controller's health check, which is listed only once the controller manager leads

@@ -24,8 +24,8 @@ const (
 )
 
 // RBACObjects returns the RBAC objects that a slot needs in every cluster. k3s checks each second that it has these
-// rights, and exits after 15 minutes without them. Its rolebindings.yaml grants them too, but only clusters with nodes
-// get it.
+// rights, and exits after 15 minutes without them. k3s's rolebindings.yaml grants them too, but only clusters with
+// nodes get that manifest.
 func RBACObjects() []kube.Object {
 	return kube.NamedClusterRoleFor("slipway:k3s", agentUser, rbacv1.PolicyRule{
 		APIGroups: []string{discoveryv1.GroupName},

@@ -44,7 +44,7 @@ const (
 
 // Config describes a slot.
 type Config struct {
-	// Name tells a cluster's slots apart.
+	// Name is "a" or "b".
 	Name string
 	// Dir is the slot's own folder. Start empties it.
 	Dir     string
@@ -146,8 +146,8 @@ func (s *Slot) LastError() string {
 	return last
 }
 
-// Stop kills k3s. SIGTERM would drain nothing either, and k3s would then remove from the kubernetes Endpoints the
-// address that both slots share.
+// Stop kills k3s with SIGKILL. k3s would drain no request after SIGTERM either, and it would remove the address that
+// both slots share from the kubernetes Endpoints.
 func (s *Slot) Stop() {
 	s.box.Kill()
 	s.stopKine()
@@ -167,11 +167,11 @@ func (s *Slot) DialSupervisor(ctx context.Context, _, _ string) (net.Conn, error
 	return s.box.Dial(ctx, supervisorPort)
 }
 
-// TLS returns the settings for a connection to the apiserver. With asAuthProxy, the apiserver trusts the UserHeader
-// and GroupHeader of every request on the connection.
-func (s *Slot) TLS(asAuthProxy bool) *tls.Config {
+// TLS returns the settings for a connection to the apiserver. With trustHeaders, the client shows the request-header
+// certificate, so the apiserver trusts the UserHeader and GroupHeader of every request on the connection.
+func (s *Slot) TLS(trustHeaders bool) *tls.Config {
 	config := &tls.Config{RootCAs: s.serverCA.Pool(), ServerName: "localhost", MinVersion: tls.VersionTLS13}
-	if asAuthProxy {
+	if trustHeaders {
 		config.Certificates = []tls.Certificate{s.proxyCert}
 	}
 	return config

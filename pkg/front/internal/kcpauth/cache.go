@@ -83,7 +83,7 @@ func (c *Cache) getOrStartReview(token string, target Target) *cacheEntry {
 	return entry
 }
 
-// review does not take the first caller's context, because other callers wait for the result too.
+// review asks kcp. It does not use the first caller's context, because other callers wait for the result too.
 func (c *Cache) review(token string, key cacheKey) (Access, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), reviewTimeout)
 	defer cancel()

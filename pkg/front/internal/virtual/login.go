@@ -30,9 +30,11 @@ import (
 // kcpPrefix starts every user and group name that comes from kcp, so that none can pose as one of the cluster's own.
 const kcpPrefix = "kcp:"
 
+// outageLog rate-limits the warnings about kcp and the vault server.
 var outageLog = rate.Sometimes{Interval: time.Second}
 
-// logKCPOutage names a workspace by its logical cluster, because the front looks nothing up for an unknown caller.
+// logKCPOutage logs that kcp has not answered. It names the workspace by its logical cluster, because the front looks
+// nothing up for an unauthenticated caller.
 func logKCPOutage(r *http.Request, target kcpauth.Target, err error) {
 	if r.Context().Err() != nil {
 		return
@@ -84,7 +86,7 @@ func (l *login) authorize(r *http.Request) *apierrors.StatusError {
 	return nil
 }
 
-// forbidden words a denial as an apiserver would.
+// forbidden returns a 403 with the message that an apiserver would give.
 func forbidden(r *http.Request, caller user.Info) *apierrors.StatusError {
 	const reason = "kcp gives you none of the verbs admin, edit and view on that Cluster"
 	info, _ := relay.RequestInfo.NewRequestInfo(r) // after an error, info holds what could be parsed
@@ -117,7 +119,7 @@ func (l *login) caller(address netip.Addr) keeperlink.Caller {
 	return keeperlink.Caller{User: kcpPrefix + l.access.User.GetName(), Groups: groups, Address: address}
 }
 
-// isRevoked reports whether, by a later review, the caller lacks any group that the request was admitted with.
+// isRevoked reports whether the latest review takes away any group with which the request was admitted.
 func (l *login) isRevoked(latest kcpauth.Access) bool {
 	lostVault := l.access.CanReadVault && !latest.CanReadVault
 	return latest.Role() != l.access.Role() || lostVault ||

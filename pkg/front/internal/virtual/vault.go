@@ -20,7 +20,8 @@ import (
 )
 
 const (
-	// mountQueryPrefix starts the request with which the kv commands first ask which engine a path is in.
+	// mountQueryPrefix starts the path of the first request of each "vault kv" command, which asks for the secrets
+	// engine that serves a path.
 	mountQueryPrefix = "/v1/sys/internal/ui/mounts/"
 	mountQueryAnswer = `{"data":{"path":"` + v1alpha1.VaultMount + `/","type":"kv","options":{"version":"2"}}}`
 

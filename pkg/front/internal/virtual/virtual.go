@@ -57,7 +57,7 @@ type Config struct {
 // Handler is the virtual apiserver.
 type Handler struct {
 	config Config
-	// keepers takes a cluster's id as a URL's host.
+	// keepers is the transport to the keepers. The host of a request's URL is a cluster's id.
 	keepers      *http.Transport
 	watches      *watchend.Set
 	failedLogins throttle.LoginLimiter
@@ -80,11 +80,11 @@ func New(config Config) *Handler {
 	return &Handler{config: config, keepers: keepers, watches: watchend.NewSet()}
 }
 
-// EndWatches ends every watch, and every later one, between two events.
+// EndWatches ends every open watch between two events. It also ends the watches that are opened later.
 func (h *Handler) EndWatches() { h.watches.EndAll() }
 
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	// kcp's mount proxy makes a transport for each request, and never closes its connection.
+	// kcp's mount proxy creates a transport for each request and never closes its connection, so the front has to.
 	if isFromMountProxy(r) && r.Header.Get("Upgrade") == "" {
 		w.Header().Set("Connection", "close")
 	}
@@ -102,7 +102,8 @@ func isFromMountProxy(r *http.Request) bool {
 	return plainHTTP1 && r.Header.Get("X-Forwarded-For") != ""
 }
 
-// serveCluster takes a request to a cluster's keeper. If it returns an error, it has written no response.
+// serveCluster authorizes a request, and proxies it to the cluster's keeper. If it returns an error, it has written no
+// response.
 func (h *Handler) serveCluster(w http.ResponseWriter, r *http.Request) error {
 	r, target, err := stripClusterPrefix(r)
 	if err != nil {

@@ -31,7 +31,7 @@ var errDenied = errors.New("the egress policy denies the address")
 type Proxy struct {
 	// Allow returns the ranges that the operator allows. It is called for each connection.
 	Allow func() []netip.Prefix
-	// Local maps a host:port to a handler that takes the tunnel, so that nothing is dialed for it.
+	// Local maps a host:port to a function that serves the tunnel in this process. Such an address is never dialed.
 	Local map[string]func(net.Conn)
 }
 
@@ -106,7 +106,8 @@ func statusFor(err error) (code int, text string) {
 	return http.StatusBadGateway, "The address does not answer"
 }
 
-// Dial checks the policy on each resolved address as it connects, so that DNS rebinding cannot bypass the check.
+// Dial connects to an address that the policy permits. It checks each resolved address as it connects, so that DNS
+// rebinding cannot bypass the check.
 func (p Proxy) Dial(ctx context.Context, _, address string) (net.Conn, error) {
 	own, err := hostAddresses()
 	if err != nil {

@@ -122,7 +122,7 @@ func FingerprintOf(cert *x509.Certificate) Fingerprint {
 	return Fingerprint(hex.EncodeToString(sum[:]))
 }
 
-// withNewKey generates a key, and pairs it with the PEM that certify returns for it.
+// withNewKey generates a key, and pairs it with the certificate or request, in PEM, that certify returns for it.
 func withNewKey(certify func(crypto.Signer) (string, error)) (Pair, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {

@@ -40,16 +40,16 @@ type LoginLimiter struct {
 }
 
 // Record records a failed login. Once the source is over its limit, it returns a 429 to send instead of the failure.
-func (f *LoginLimiter) Record(addr netip.Addr) *apierrors.StatusError {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.bySource == nil {
-		f.bySource = lru.New(maxTrackedSources)
+func (l *LoginLimiter) Record(addr netip.Addr) *apierrors.StatusError {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.bySource == nil {
+		l.bySource = lru.New(maxTrackedSources)
 	}
-	limiter, found := f.bySource.Get(Source(addr))
+	limiter, found := l.bySource.Get(Source(addr))
 	if !found {
 		limiter = rate.NewLimiter(failuresPerSecond, failureBurst)
-		f.bySource.Add(Source(addr), limiter)
+		l.bySource.Add(Source(addr), limiter)
 	}
 	if limiter.(*rate.Limiter).Allow() {
 		return nil
@@ -85,15 +85,15 @@ func (c *Counter[K]) TryAcquire(key K, limit int) (release func()) {
 	})
 }
 
-// ReleaseOnClose wraps conn so that Close also calls release.
-func ReleaseOnClose(conn net.Conn, release func()) net.Conn { return countedConn{conn, release} }
+// ReleaseOnClose wraps conn so that each Close also calls release, which therefore has to be idempotent.
+func ReleaseOnClose(conn net.Conn, release func()) net.Conn { return releasingConn{conn, release} }
 
-type countedConn struct {
+type releasingConn struct {
 	net.Conn
 	release func()
 }
 
-func (c countedConn) Close() error {
+func (c releasingConn) Close() error {
 	c.release()
 	return c.Conn.Close()
 }

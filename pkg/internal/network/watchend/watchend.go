@@ -23,7 +23,7 @@ const (
 	MaxWait = maxBookmarkAge + 62*time.Second
 )
 
-// Set holds the watches on one slot.
+// Set holds the open watches of one slot, or of the virtual apiserver.
 type Set struct {
 	// handOverTime is when the next slot began to serve, or nil.
 	handOverTime atomic.Pointer[time.Time]
@@ -61,7 +61,7 @@ func boolParam(r *http.Request, name string) bool {
 	return len(values) > 0 && values[0] != "0" && !strings.EqualFold(values[0], "false")
 }
 
-// Add wraps the body of a watch's response. With waitForBookmark, a watch that has asked for bookmarks outlasts
+// Add wraps the body of a watch's response. With waitForBookmark, a watch that has asked for bookmarks stays open after
 // HandOver until it has received an event or a fresh bookmark.
 func (s *Set) Add(resp *http.Response, waitForBookmark bool) {
 	w := &watchBody{

@@ -9,7 +9,7 @@ const (
 	stableAfter = time.Minute
 )
 
-// Backoff gives no delay before the first restart, and then doubles the delay up to Max.
+// Backoff is an exponential backoff. The first restart has no delay, and later delays double up to Max.
 type Backoff struct {
 	Max  time.Duration
 	next time.Duration

@@ -39,8 +39,8 @@ type socketRequest struct{}
 
 type reply struct{ Error string }
 
-// Init runs process 1 if this process was started as a sandbox's, and then never returns. In any other process, it
-// returns at once.
+// Init runs the sandbox's init process, and never returns, if this process was started as process 1 of a sandbox. In
+// any other process, it returns at once.
 func Init() {
 	if len(os.Args) != 1 || os.Args[0] != initName {
 		return
@@ -87,7 +87,8 @@ func runInit() (exitCode int, err error) {
 	return reap(pid), nil
 }
 
-// isolate builds the sandbox, and drops all privileges. If the caller sent no trees, it opens them itself.
+// isolate builds the sandbox, and drops all privileges. trees holds the open sources of the mounts, from openTrees. If
+// the caller has sent none, isolate opens them itself.
 func isolate(config setup, trees fdpass.Files) (err error) {
 	if len(trees) == 0 {
 		if trees, err = openTrees(config.Mounts); err != nil {

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"slipway.dev/slipway/pkg/internal/files/fileinfo"
 	"slipway.dev/slipway/pkg/internal/process/fdpass"
 )
 
@@ -40,7 +41,7 @@ func mountsFor(spec Spec) ([]mount, error) {
 	for _, name := range []string{"/dev/null", "/dev/zero", "/dev/urandom"} {
 		mounts = append(mounts, mount{name, name, device})
 	}
-	if i := slices.IndexFunc(caBundles, exists); i >= 0 {
+	if i := slices.IndexFunc(caBundles, fileinfo.Exists); i >= 0 {
 		mounts = append(mounts, mount{caBundles[i], caBundles[0], readOnly})
 	}
 	if spec.Dir != "" {
@@ -65,11 +66,6 @@ func mountsFor(spec Spec) ([]mount, error) {
 		mounts = append(mounts, mount{library, library, readOnly})
 	}
 	return append(mounts, mount{program, "/bin/" + spec.Name, readOnly}), nil
-}
-
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
 }
 
 var libraryLine = regexp.MustCompile(`(?m)=> (/.*) \(0x[0-9a-f]+\)$`)

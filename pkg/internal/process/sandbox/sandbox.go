@@ -60,9 +60,10 @@ type Spec struct {
 	Output io.Writer
 	// Stdout is optional. It gets the program's standard output instead of Output.
 	Stdout io.Writer
-	// Hold is kept open until every process of the sandbox has ended. It is meant for a lock.
+	// Hold is a file, such as a lock, that stays open until every process of the sandbox has ended.
 	Hold *os.File
-	// Confine is optional. It is called with the pid of process 1 before the program starts.
+	// Confine is optional. It is called with the pid of process 1 before the program starts, so that the caller can
+	// move the sandbox into a cgroup.
 	Confine func(pid int)
 }
 

@@ -90,7 +90,8 @@ func (u user) cloneAttributes() *syscall.SysProcAttr {
 
 // switchUser switches process 1 to the sandbox's user.
 func switchUser() error {
-	// Only root may drop its groups, and only root's groups are worth dropping.
+	// Dropping the supplementary groups fails for an unprivileged caller. That is accepted, because only root's groups
+	// are worth dropping.
 	err := syscall.Setgroups(nil)
 	unprivileged := os.Geteuid() == insideID && errors.Is(err, unix.EPERM)
 	if err != nil && !unprivileged {

@@ -31,7 +31,7 @@ import (
 const (
 	// Namespace holds the records.
 	Namespace = "slipway-public"
-	// WorkspaceVariable names the environment variable with which a user trusts another workspace than the default.
+	// WorkspaceVariable names the environment variable with which a user trusts a workspace other than the default.
 	WorkspaceVariable = "SLIPWAY_EXPORT_PATH"
 	// AuthorityVariable names the environment variable for a file of trusted CAs, for users who cannot read the
 	// records.

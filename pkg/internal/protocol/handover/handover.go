@@ -19,7 +19,7 @@ const timeout = 10 * time.Second
 
 // Sockets are a front's listeners.
 type Sockets struct {
-	// Shared is the shared port. It is nil if nobody has bound it yet.
+	// Shared is the host's public port, which all clusters share. It is nil if nobody has bound it yet.
 	Shared *net.TCPListener
 	// Nodes holds the node ports by number.
 	Nodes map[uint16]*net.TCPListener

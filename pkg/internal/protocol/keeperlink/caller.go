@@ -17,7 +17,8 @@ type Caller struct {
 	User    string     `json:"user"`
 	Groups  []string   `json:"groups"`
 	Address netip.Addr `json:"address"`
-	// IsProvider exempts a request from the address ranges and the limits. Such a request keeps no cluster awake.
+	// IsProvider exempts a request from the address ranges and the limits. Such a request does not keep a cluster
+	// awake.
 	IsProvider bool `json:"own,omitempty"`
 }
 

@@ -26,7 +26,7 @@ var ErrNotRunning = errors.New("the keeper is not running")
 // Client reaches the keepers of one state folder.
 type Client struct {
 	Dir state.Dir
-	// Executable is the slipway binary from which a missing keeper is started. Pass, Dial, DialAuthProxy, Wake,
+	// Executable is the slipway binary from which a missing keeper is started. PassSocket, Dial, DialAuthProxy, Wake,
 	// KeepAwake and Watch may start one.
 	Executable string
 }
@@ -42,7 +42,8 @@ func (c Client) DialAuthProxy(ctx context.Context, id state.ID) (net.Conn, error
 	return c.Dial(ctx, id, OpAuthProxy, netip.AddrPort{})
 }
 
-// Dial returns a new connection to a cluster's keeper, which treats it as a socket from client that op has passed.
+// Dial returns a new connection to a cluster's keeper. The keeper treats it as a socket that has been passed with op,
+// and whose remote address is client.
 func (c Client) Dial(ctx context.Context, id state.ID, op Op, client netip.AddrPort) (net.Conn, error) {
 	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
 	if err != nil {
@@ -77,7 +78,7 @@ func (c Client) Shutdown(ctx context.Context, id state.ID) error {
 	return c.sendIfRunning(ctx, id, OpShutdown)
 }
 
-// Reload returns when a cluster's file applies: its keeper has read the file, or will read it when it starts.
+// Reload returns once a cluster's saved record is in effect: its keeper has read it, or will read it when it starts.
 func (c Client) Reload(ctx context.Context, id state.ID) error {
 	return c.sendIfRunning(ctx, id, OpReload)
 }

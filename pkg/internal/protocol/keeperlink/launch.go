@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"time"
 
+	"slipway.dev/slipway/pkg/internal/files/fileinfo"
 	"slipway.dev/slipway/pkg/internal/process/fdpass"
 	"slipway.dev/slipway/pkg/internal/process/proclock"
 	"slipway.dev/slipway/pkg/internal/state"
@@ -102,15 +103,15 @@ func openCrashLog(path string) (*os.File, error) {
 		return nil, err
 	}
 	flags := os.O_WRONLY | os.O_CREATE | os.O_APPEND
-	if info, err := os.Stat(path); err == nil && info.Size() > 1<<20 {
+	if fileinfo.Size(path) > 1<<20 {
 		flags |= os.O_TRUNC
 	}
 	return os.OpenFile(path, flags, 0o600)
 }
 
-// keeperEnvironment limits a keeper's memory, because a host runs a keeper for each awake cluster. The last value of a
-// variable counts, so the operator's GOGC wins. Without MALLOC_ARENA_MAX, SQLite would get a heap for each thread that
-// has ever run it.
+// keeperEnvironment returns an environment that keeps a keeper's memory small, because a host runs a keeper for each
+// awake cluster. The last value of a variable counts, so the operator's GOGC wins. Without MALLOC_ARENA_MAX, SQLite
+// would get a heap for each thread that has ever run it.
 func keeperEnvironment() []string {
 	return slices.Concat([]string{"GOGC=50", "GODEBUG=memprofilerate=0"}, os.Environ(), []string{"MALLOC_ARENA_MAX=1"})
 }

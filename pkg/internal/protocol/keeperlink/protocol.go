@@ -27,7 +27,7 @@ const (
 	// OpAuthProxy hands over a socket that carries plain HTTP/1.1 from the front, whose requests have
 	// a relay.CallerHeader. The reply says that the keeper has it.
 	OpAuthProxy Op = "vouched"
-	// OpReload makes the keeper read its cluster's file again. The reply says that the file is in effect.
+	// OpReload makes the keeper read its cluster's record again. The reply says that the record is in effect.
 	OpReload Op = "reload"
 	// OpWatch asks for a reply with the Status now, and one after each change.
 	OpWatch Op = "watch"
@@ -52,7 +52,7 @@ const (
 type Request struct {
 	Protocol int `json:"protocol"`
 	Op       Op  `json:"op"`
-	// Consumed is what has already been read from the socket of an OpDirect.
+	// Consumed is what has already been read from the socket of an OpDirect or an OpNode.
 	Consumed []byte `json:"consumed,omitempty"`
 	// Client is the client's address, if another host's front has relayed the connection.
 	Client netip.AddrPort `json:"client,omitzero"`

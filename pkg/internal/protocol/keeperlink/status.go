@@ -44,7 +44,7 @@ type Fault struct {
 // Status is what a keeper reports.
 type Status struct {
 	State State `json:"state"`
-	// Message says why the state is Failed or DataMissing, or still Starting.
+	// Message explains a state in which the cluster has failed, is waiting, or is slow to start.
 	Message string `json:"message,omitempty"`
 	// Fault overrides State for the condition Ready. The provider sets it for a sleeping cluster.
 	Fault Fault `json:"fault,omitzero"`
@@ -54,7 +54,7 @@ type Status struct {
 	Served state.Served `json:"served,omitzero"`
 	// SlotPIDs are the running k3s processes.
 	SlotPIDs []int `json:"slotPIDs,omitempty"`
-	// Secrets is the status of the bridge to the vault.
+	// Secrets is the status of External Secrets, which connects the cluster to its workspace's vault.
 	Secrets Secrets `json:"secrets,omitzero"`
 
 	// Protocol 1 requires these three to be true. During an upgrade, the running provider starts keepers from the new
@@ -69,7 +69,7 @@ type Status struct {
 	Roll    string        `json:"roll,omitempty"`
 	Failure state.Failure `json:"failure,omitzero"`
 	LastUse state.Use     `json:"lastUse,omitzero"`
-	// IdleSince is zero unless the cluster could sleep now. A change of it alone sends no update.
+	// IdleSince is zero unless the cluster could sleep now. The keeper sends no update when only this field changes.
 	IdleSince time.Time `json:"idleSince,omitzero"`
 
 	// WakeAt, unless it is zero, is when a cluster with no keeper has to be woken.
@@ -77,12 +77,12 @@ type Status struct {
 	// Addons is zero until a slot for nodes has served.
 	Addons Addons `json:"addons,omitzero"`
 
-	// HasPermit is true while the cluster counts as awake.
+	// HasPermit is true while the cluster counts against the limits on awake clusters.
 	HasPermit bool `json:"hasRoom,omitempty"`
 	// OverSize is true while the cluster refuses writes because its datastore is too large.
 	OverSize bool `json:"overSize,omitempty"`
 
-	// A change of the remaining fields alone sends no update.
+	// The keeper sends no update when only the fields below change.
 
 	// OpenRequests counts the open requests and watches. It is nil if the cluster has no keeper.
 	OpenRequests *int `json:"openRequests,omitempty"`

@@ -27,17 +27,17 @@ const (
 	stallTimeout = 30 * time.Second
 )
 
-// stallGuard is a connection whose reads and writes fail after stallTimeout.
-type stallGuard struct{ net.Conn }
+// timeoutConn is a connection whose reads and writes fail after stallTimeout.
+type timeoutConn struct{ net.Conn }
 
-func (s stallGuard) Read(p []byte) (int, error) {
-	_ = s.SetDeadline(time.Now().Add(stallTimeout)) // if this fails, so does Read
-	return s.Conn.Read(p)
+func (c timeoutConn) Read(p []byte) (int, error) {
+	_ = c.SetDeadline(time.Now().Add(stallTimeout)) // if this fails, so does Read
+	return c.Conn.Read(p)
 }
 
-func (s stallGuard) Write(p []byte) (int, error) {
-	_ = s.SetDeadline(time.Now().Add(stallTimeout)) // if this fails, so does Write
-	return s.Conn.Write(p)
+func (c timeoutConn) Write(p []byte) (int, error) {
+	_ = c.SetDeadline(time.Now().Add(stallTimeout)) // if this fails, so does Write
+	return c.Conn.Write(p)
 }
 
 // SendFolder answers an OpFetch. It holds the keeper's lock, so the folder does not change meanwhile.
@@ -58,7 +58,7 @@ func SendFolder(conn net.Conn, dir state.ClusterDir, epoch int64) error {
 		return err
 	}
 
-	archive := tar.NewWriter(stallGuard{conn})
+	archive := tar.NewWriter(timeoutConn{conn})
 	folder := os.DirFS(string(dir))
 	for _, top := range movedPaths {
 		if _, err := fs.Stat(folder, top); errors.Is(err, os.ErrNotExist) {
@@ -107,7 +107,7 @@ func ReceiveFolder(conn net.Conn, into state.ClusterDir) error {
 	}
 	defer root.Close()
 
-	archive := tar.NewReader(stallGuard{conn})
+	archive := tar.NewReader(timeoutConn{conn})
 	for {
 		header, err := archive.Next()
 		if err != nil {

@@ -23,8 +23,8 @@ import (
 // ServerName is the TLS server name of the protocol. It cannot select a cluster, because no id has a hyphen.
 const ServerName = "other-host." + state.DefaultDomain
 
-// OpFetch asks for the folder of a cluster that is Moving, as a tar archive. With
-// keeperlink's OpDirect, OpNode and OpAuthProxy, a host asks for a connection to the keeper.
+// OpFetch asks for the folder of a cluster that is Moving, as a tar archive. To ask for a connection to a keeper, a
+// host sends keeperlink's OpDirect, OpNode or OpAuthProxy.
 const OpFetch keeperlink.Op = "fetch"
 
 // OpVaultAudit asks for the host's part of a Vault's audit log. It names no cluster.

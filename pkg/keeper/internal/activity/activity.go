@@ -73,7 +73,7 @@ func (t *Tracker) LastUse() state.Use {
 	return use
 }
 
-// SetSleepableSince records since when only use has kept the cluster from sleeping. The zero time means that the
+// SetSleepableSince records the time from which the cluster may sleep if nobody uses it. The zero time means that the
 // cluster cannot sleep now, whether it is used or not.
 func (t *Tracker) SetSleepableSince(since time.Time) {
 	t.mu.Lock()
@@ -81,7 +81,8 @@ func (t *Tracker) SetSleepableSince(since time.Time) {
 	t.sleepableSince = since
 }
 
-// IdleSince returns since when the cluster has been sleepable and unused, or the zero time if it is not both.
+// IdleSince returns when the cluster became idle. It returns the zero time if the cluster is in use, or cannot sleep
+// now.
 func (t *Tracker) IdleSince() time.Time {
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -1,7 +1,8 @@
 // Package addons applies the objects that a cluster's nodes need. No failure here affects the control plane.
 //
-// There are two sets. The core objects are Slipway's own, and any change to them is reverted. The baseline's objects
-// are applied again only if they are deleted: an object that the tenant has edited is the tenant's from then on.
+// There are two sets. The core objects are Slipway's own, and any change to them is reverted. The baseline holds the
+// add-ons, such as CoreDNS. An object of the baseline that the tenant has edited is left alone, until the tenant
+// deletes it.
 package addons
 
 import (
@@ -32,7 +33,7 @@ const resyncInterval = time.Minute
 
 var nodes = corev1.SchemeGroupVersion.WithResource("nodes")
 
-// errPending is the result of reconciling the core objects until there is a real result.
+// errPending stands in for the result of the core objects until they have first been reconciled.
 var errPending = errors.New("the core objects have not been reconciled yet")
 
 // Config configures Run.
@@ -57,7 +58,7 @@ func runUntilChanged(ctx context.Context, config Config, a *applier) {
 	cluster := config.Desired.Load()
 	var running sync.WaitGroup
 	defer running.Wait()
-	outdated := func(now *state.Cluster) bool { return changed(cluster.Nodes, now.Nodes) }
+	outdated := func(now *state.Cluster) bool { return settingsDiffer(cluster.Nodes, now.Nodes) }
 	ctx, cancel := config.Desired.CancelWhen(ctx, outdated, nil)
 	defer cancel()
 
@@ -107,8 +108,8 @@ func runUntilChanged(ctx context.Context, config Config, a *applier) {
 	}
 }
 
-// changed reports whether two settings for nodes differ in what the add-ons depend on.
-func changed(a, b state.Nodes) bool {
+// settingsDiffer reports whether two settings for nodes differ in what the add-ons depend on.
+func settingsDiffer(a, b state.Nodes) bool {
 	return a.Endpoint != b.Endpoint || a.Manifests != b.Manifests || !reflect.DeepEqual(a.Addons, b.Addons)
 }
 

@@ -40,8 +40,8 @@ type applier struct {
 	discovered map[string][]metav1.APIResource
 }
 
-// applyBaseline goes on after an object's failure, and returns the first. It also returns the objects that it has left
-// alone because the tenant has edited them.
+// applyBaseline applies and prunes the baseline's objects. It continues after an object has failed, and returns the
+// first error. It also returns the objects that it has left alone because the tenant has edited them.
 func (a *applier) applyBaseline(ctx context.Context, cluster *state.Cluster) (edited []baseline.Ref, firstErr error) {
 	a.discovered = map[string][]metav1.APIResource{}
 	desired, err := a.desiredObjects(ctx, cluster)

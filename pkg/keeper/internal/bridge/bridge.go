@@ -74,7 +74,7 @@ type Bridge struct {
 
 // New returns a Bridge, which does nothing until Run is called.
 func New(config Config) *Bridge {
-	releaser := finalizers.ESO{Cluster: config.Clients, Log: slog.New(slog.NewJSONHandler(config.Log, nil))}
+	releaser := finalizers.ESO{Clients: config.Clients, Log: slog.New(slog.NewJSONHandler(config.Log, nil))}
 	return &Bridge{config: config, releaser: releaser, webhook: &webhookProxy{
 		desired:  config.Desired,
 		demand:   newDemand(),
@@ -147,7 +147,7 @@ func (b *Bridge) retry(ctx context.Context, defaultReason string, step func(cont
 	return wait.PollUntilContextCancel(ctx, retryInterval, true, func(ctx context.Context) (bool, error) {
 		err := step(ctx)
 		if err != nil && ctx.Err() == nil && b.config.Status.Load().Message != err.Error() {
-			slog.Warn("bridge the secrets", "error", err)
+			slog.Warn("reconcile External Secrets", "error", err)
 			typed, _ := errors.AsType[reasonError](err)
 			b.setStatus(cmp.Or(typed.reason, defaultReason), err.Error())
 		}
@@ -172,8 +172,8 @@ func (b *Bridge) uninstall(ctx context.Context) error {
 	return b.config.Clients.Remove(ctx, controllerBinding)
 }
 
-// installAndRun keeps ESO's objects in the cluster, and runs ESO on demand, until ctx ends. It returns an error only
-// before it has started either.
+// installAndRun reconciles ESO's objects in the cluster, and runs ESO on demand, until ctx ends. It can fail only
+// before it has started to do either.
 func (b *Bridge) installAndRun(ctx context.Context, cluster *state.Cluster, keys *state.Keys) error {
 	crds, err := eso.ReadCRDs(cluster.Secrets.ESO.CRDs)
 	if err != nil {
@@ -211,7 +211,7 @@ func (b *Bridge) installAndRun(ctx context.Context, cluster *state.Cluster, keys
 	return nil
 }
 
-// checkNoOtherESO keeps the bridge from overwriting the CRDs of an ESO that the tenant has installed.
+// checkNoOtherESO returns an error if the tenant has installed its own ESO, whose CRDs the bridge must not overwrite.
 func (b *Bridge) checkNoOtherESO(ctx context.Context, crds []eso.CRD) error {
 	if _, isManaged, err := b.config.Clients.Owns(ctx, eso.WebhookConfig); isManaged || err != nil {
 		return err

@@ -114,9 +114,9 @@ func (r *runner) runWebhook(ctx context.Context, spec sandbox.Spec) error {
 	return r.wait(ctx, webhookComponent, webhook.Sandbox)
 }
 
-// runController ends the controller with errRestart when something that failed may work now: the cluster has a new
-// login, or the vault server is back. The controller backs off for up to seven minutes, but a new process retries
-// everything at once.
+// runController runs ESO's controller. It stops the controller with errRestart when something that failed may work now:
+// the cluster has a new login, or the vault server is back. The controller backs off for up to seven minutes, but a new
+// process retries everything at once.
 func (r *runner) runController(ctx context.Context, spec sandbox.Spec) error {
 	grant := r.config.Desired.Load().Secrets.Grant
 	controller, err := eso.StartController(spec)
@@ -164,7 +164,7 @@ func (r *runner) awaitVaultRecovery(ctx context.Context) {
 		return err == nil, nil
 	})
 	select {
-	case <-r.vaultDown: // from the outage that is over
+	case <-r.vaultDown: // discard a signal from the outage that has just ended
 	default:
 	}
 }

@@ -72,7 +72,7 @@ func (p vaultProxy) serveKV(w http.ResponseWriter, r *http.Request, server *vaul
 		})
 	}
 	if auditErr != nil {
-		slog.Error("refuse a request of External Secrets", "error", auditErr)
+		slog.Error("write a request of External Secrets to the audit log", "error", auditErr)
 	}
 	return serverErr
 }
@@ -93,8 +93,8 @@ func authorize(access state.Secrets, kv vault.KVRequest) error {
 	return nil
 }
 
-// asRemoveManagedBy replaces the request with which ESO destroys all versions of a pushed secret that it has deleted.
-// The replacement removes only the mark that lets ESO overwrite the secret, so the delete can be undone.
+// asRemoveManagedBy rewrites the request with which ESO destroys all versions of a pushed secret after it has deleted
+// the secret. The new request removes only the mark that lets ESO overwrite the secret, so the delete can be undone.
 func asRemoveManagedBy(r *http.Request) *http.Request {
 	r = r.Clone(r.Context())
 	r.Method = http.MethodPatch

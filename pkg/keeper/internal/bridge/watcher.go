@@ -30,7 +30,7 @@ type watcher struct {
 	checkPushSecrets chan struct{}
 }
 
-// awaitServed covers the moment between the creation of a CRD and its resource being served.
+// awaitServed waits, for up to retryInterval, until the apiserver serves the resources of CRDs that are new.
 func (w *watcher) awaitServed(ctx context.Context, crds []eso.CRD) {
 	ctx, cancel := context.WithTimeout(ctx, retryInterval)
 	defer cancel()
@@ -55,7 +55,7 @@ func (w *watcher) watchObjects(ctx context.Context, resource schema.GroupVersion
 	})
 }
 
-// watchStore keeps the condition of Slipway's store in the status, until ctx ends.
+// watchStore copies the Ready condition of Slipway's ClusterSecretStore to the status, until ctx ends.
 func (w *watcher) watchStore(ctx context.Context) {
 	type store struct {
 		Status struct {

@@ -21,12 +21,12 @@ type Server struct {
 	Proxy      *proxy.Proxy
 	Supervisor *lifecycle.Supervisor
 	Conns      *conntrack.Tracker
-	// Reload applies the cluster's file.
+	// Reload applies the cluster's record.
 	Reload func() error
 }
 
-// opsWhileDraining are the operations that a draining keeper still handles. With OpReload, a revocation applies at
-// once.
+// opsWhileDraining are the operations that a draining keeper still handles. OpReload is one of them, so that a
+// revocation applies at once.
 var opsWhileDraining = []keeperlink.Op{keeperlink.OpReload, keeperlink.OpWatch, keeperlink.OpShutdown}
 
 // Serve accepts connections until ctx ends.
@@ -88,11 +88,11 @@ func (s *Server) isForNextKeeper(conn fdpass.Conn) bool {
 func (s *Server) execute(ctx context.Context, request keeperlink.Request, files fdpass.Files) error {
 	switch request.Op {
 	case keeperlink.OpDirect:
-		return s.handOver(s.Proxy.Direct, request, files)
+		return s.acceptSocket(s.Proxy.Direct, request, files)
 	case keeperlink.OpNode:
-		return s.handOver(s.Proxy.Node, request, files)
+		return s.acceptSocket(s.Proxy.Node, request, files)
 	case keeperlink.OpAuthProxy:
-		return s.handOver(s.Proxy.AuthProxy, request, files)
+		return s.acceptSocket(s.Proxy.AuthProxy, request, files)
 	case keeperlink.OpReload:
 		return s.Reload()
 	case keeperlink.OpSleep, keeperlink.OpSleepIfIdle:
@@ -107,8 +107,8 @@ func (s *Server) execute(ctx context.Context, request keeperlink.Request, files 
 	return nil
 }
 
-// handOver gives the socket that came with a request to one of the proxy's entrypoints.
-func (s *Server) handOver(entrypoint *proxy.Entrypoint, request keeperlink.Request, files fdpass.Files) error {
+// acceptSocket gives the socket that came with a request to one of the proxy's entrypoints.
+func (s *Server) acceptSocket(entrypoint *proxy.Entrypoint, request keeperlink.Request, files fdpass.Files) error {
 	conn, err := files.Conn()
 	if err != nil {
 		return err
@@ -118,7 +118,8 @@ func (s *Server) handOver(entrypoint *proxy.Entrypoint, request keeperlink.Reque
 	return nil
 }
 
-// reply truncates the error, because one that quotes the request may not fit into a message.
+// reply sends the result of an operation. It truncates the error, because an error that quotes the request may not fit
+// into a message.
 func reply(conn fdpass.Conn, err error) {
 	var message keeperlink.Reply
 	if err != nil {

@@ -31,25 +31,25 @@ var (
 	workspaceStore = eso.Store.Kind + "/" + eso.Store.Name
 )
 
-// ESO releases the objects that wait for a finalizer of the External Secrets Operator.
+// ESO removes the finalizers of the External Secrets Operator, and unblocks the objects that wait for them.
 type ESO struct {
-	Cluster managed.Clients
+	Clients managed.Clients
 	// Log is the log that the tenant reads. It names each pushed secret that is left behind in its store.
 	Log *slog.Logger
 }
 
-// ReleaseAll is for when Slipway's ESO has been switched off. It removes ESO's finalizers, unless the tenant's own
-// ESO is in the cluster. An ESO that runs elsewhere, or comes later, sets them again.
+// ReleaseAll removes ESO's finalizers after Slipway's ESO has been switched off, unless the tenant's own ESO is in the
+// cluster. An ESO that runs elsewhere, or comes later, sets them again.
 func (e ESO) ReleaseAll(ctx context.Context) error {
 	// Not even the tenant's ESO could delete through Slipway's store.
-	pushSecrets, err := listWithFinalizer(ctx, e.Cluster, eso.PushSecrets, eso.IsFinalizer)
+	pushSecrets, err := listWithFinalizer(ctx, e.Clients, eso.PushSecrets, eso.IsFinalizer)
 	for _, pushSecret := range pushSecrets {
 		err = errors.Join(err, e.dropUndeletableFromStatus(ctx, &pushSecret, state.Secrets{}))
 	}
 	if err != nil {
 		return err
 	}
-	tenantsESO, err := e.Cluster.Metadata.Resource(deployments).
+	tenantsESO, err := e.Clients.Metadata.Resource(deployments).
 		List(ctx, metav1.ListOptions{LabelSelector: esoDeployments})
 	if err != nil || len(tenantsESO.Items) > 0 {
 		return err
@@ -63,7 +63,7 @@ func (e ESO) ReleaseAll(ctx context.Context) error {
 
 // resources lists the resources on which Slipway's ESO may have set a finalizer: its own kinds, and namespaces.
 func (e ESO) resources(ctx context.Context) ([]schema.GroupVersionResource, error) {
-	crds, err := e.Cluster.Dynamic.Resource(eso.CRDs).
+	crds, err := e.Clients.Dynamic.Resource(eso.CRDs).
 		List(ctx, metav1.ListOptions{LabelSelector: metawatch.ManagedSelector})
 	if err != nil {
 		return nil, err
@@ -87,9 +87,9 @@ func (e ESO) resources(ctx context.Context) ([]schema.GroupVersionResource, erro
 }
 
 func (e ESO) releaseResource(ctx context.Context, resource schema.GroupVersionResource) error {
-	all, err := listWithFinalizer(ctx, e.Cluster, resource, eso.IsFinalizer)
+	all, err := listWithFinalizer(ctx, e.Clients, resource, eso.IsFinalizer)
 	for _, object := range all {
-		err = errors.Join(err, removeFinalizers(ctx, e.Cluster, resource, &object, eso.IsFinalizer))
+		err = errors.Join(err, removeFinalizers(ctx, e.Clients, resource, &object, eso.IsFinalizer))
 	}
 	return err
 }
@@ -97,7 +97,7 @@ func (e ESO) releaseResource(ctx context.Context, resource schema.GroupVersionRe
 // UnblockDeletedPushSecrets removes from a deleted PushSecret's status the secrets that ESO can no longer delete, so
 // that ESO can delete the rest and finish.
 func (e ESO) UnblockDeletedPushSecrets(ctx context.Context, access state.Secrets) error {
-	all, err := listWithFinalizer(ctx, e.Cluster, eso.PushSecrets, eso.IsFinalizer)
+	all, err := listWithFinalizer(ctx, e.Clients, eso.PushSecrets, eso.IsFinalizer)
 	for _, pushSecret := range all {
 		if pushSecret.DeletionTimestamp != nil {
 			err = errors.Join(err, e.dropUndeletableFromStatus(ctx, &pushSecret, access))
@@ -107,7 +107,7 @@ func (e ESO) UnblockDeletedPushSecrets(ctx context.Context, access state.Secrets
 }
 
 func (e ESO) dropUndeletableFromStatus(ctx context.Context, name metav1.Object, access state.Secrets) error {
-	client := e.Cluster.Dynamic.Resource(eso.PushSecrets).Namespace(name.GetNamespace())
+	client := e.Clients.Dynamic.Resource(eso.PushSecrets).Namespace(name.GetNamespace())
 	pushSecret, err := client.Get(ctx, name.GetName(), metav1.GetOptions{})
 	if err != nil {
 		return managed.IgnoreNotFound(err)
@@ -147,7 +147,8 @@ func (e ESO) dropUndeletableFromStatus(ctx context.Context, name metav1.Object, 
 	return nil
 }
 
-// isStoreDeleted takes a store as "Kind/name". It checks a tenant's store only once the PushSecret is being deleted.
+// isStoreDeleted reports whether a store, given as "Kind/name", is gone. It checks a tenant's store only once the
+// PushSecret is being deleted.
 func (e ESO) isStoreDeleted(ctx context.Context, store string, pushSecret metav1.Object, access state.Secrets,
 ) (bool, error) {
 	if store == workspaceStore {
@@ -157,9 +158,9 @@ func (e ESO) isStoreDeleted(ctx context.Context, store string, pushSecret metav1
 		return false, nil
 	}
 	kind, name, _ := strings.Cut(store, "/")
-	client := e.Cluster.Metadata.Resource(eso.Stores).Namespace(pushSecret.GetNamespace())
+	client := e.Clients.Metadata.Resource(eso.Stores).Namespace(pushSecret.GetNamespace())
 	if kind == eso.Store.Kind {
-		client = e.Cluster.Metadata.Resource(eso.ClusterStores)
+		client = e.Clients.Metadata.Resource(eso.ClusterStores)
 	}
 	_, err := client.Get(ctx, name, metav1.GetOptions{})
 	return apierrors.IsNotFound(err), managed.IgnoreNotFound(err)

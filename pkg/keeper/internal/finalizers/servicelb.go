@@ -84,8 +84,8 @@ func releaseService(ctx context.Context, c managed.Clients, service *metav1.Part
 }
 
 // hasCloudController reports whether the tenant runs a cloud controller manager. It waits to see a leader lease
-// renewed. A lease's existence proves nothing, as a clone has its source's. Nor does its age, as even a running
-// manager's lease is old just after the cluster's start.
+// renewed. That a lease exists proves nothing, because a clone inherits its source's leases. A lease's age proves
+// nothing either, because even a running manager's lease is old just after the cluster's start.
 func hasCloudController(ctx context.Context, c managed.Clients) (bool, error) {
 	first, err := cloudControllerLeases(ctx, c)
 	if len(first) == 0 {

@@ -69,7 +69,7 @@ type loader struct {
 func (s *Store) Load(archive io.Reader, maxMB int) (loaded []string, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	// Not MkdirAll, which would bring back the folder of a cluster that has been deleted.
+	// MkdirAll would bring back the folder of a cluster that has been deleted.
 	if err := os.Mkdir(s.Dir, 0o700); err != nil && !errors.Is(err, os.ErrExist) {
 		return nil, err
 	}

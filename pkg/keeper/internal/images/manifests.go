@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
-	"os"
 	"path"
 	"strings"
 
@@ -12,6 +11,8 @@ import (
 	"github.com/opencontainers/go-digest"
 	oci "github.com/opencontainers/image-spec/specs-go/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+
+	"slipway.dev/slipway/pkg/internal/files/fileinfo"
 )
 
 // dockerImage is an entry of the manifest.json that docker save writes. Config and Layers name files in the archive.
@@ -88,7 +89,7 @@ func (l *loader) manifestOf(entry dockerImage) ([]byte, error) {
 	manifest.SchemaVersion = 2
 	manifest.Config.MediaType = oci.MediaTypeImageConfig
 
-	// A node checks the layers against the config's diff IDs too, but not a layer whose diff ID it has already.
+	// A node also checks the layers against the config's diff IDs, but it skips a layer whose diff ID it already has.
 	var config struct{ RootFS oci.RootFS }
 	_ = l.store.readJSON(manifest.Config.Digest, &config) // addImage reports a config that is missing
 	diffIDs := config.RootFS.DiffIDs
@@ -102,8 +103,8 @@ func (l *loader) manifestOf(entry dockerImage) ([]byte, error) {
 	return json.Marshal(manifest)
 }
 
-// contradicts reports whether a layer is known not to have a diff ID. That is the digest before compression, so only
-// an uncompressed layer can be checked.
+// contradicts reports whether a layer is known not to match a diff ID. A diff ID is the digest before compression, so
+// only an uncompressed layer can be checked.
 func contradicts(layer oci.Descriptor, diffID digest.Digest) bool {
 	isSHA256 := diffID.Validate() == nil && diffID.Algorithm() == digest.SHA256
 	return isSHA256 && layer.MediaType == oci.MediaTypeImageLayer && layer.Digest != diffID
@@ -153,7 +154,7 @@ func (l *loader) collectBlobs(blobs sets.Set[digest.Digest], d digest.Digest, de
 		if l.blobRefs > maxBlobRefs || blob.Digest.Validate() != nil {
 			return false
 		}
-		if _, err := os.Stat(l.store.blobPath(blob.Digest)); err != nil {
+		if !fileinfo.Exists(l.store.blobPath(blob.Digest)) {
 			return false
 		}
 		blobs.Insert(blob.Digest)

@@ -18,6 +18,7 @@ import (
 	oci "github.com/opencontainers/image-spec/specs-go/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"slipway.dev/slipway/pkg/internal/files/fileinfo"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
@@ -51,7 +52,7 @@ func (s *Store) readNames() (imagesByName, error) {
 	return state.ReadOrZero[imagesByName](filepath.Join(s.Dir, namesFile))
 }
 
-// blobPath needs a digest that has been validated.
+// blobPath returns a blob's path. The caller must have validated the digest.
 func (s *Store) blobPath(d digest.Digest) string { return filepath.Join(s.Dir, d.Encoded()) }
 
 // Clear removes all the images.
@@ -96,11 +97,7 @@ func (s *Store) readJSON(d digest.Digest, into any) error {
 	if err := d.Validate(); err != nil {
 		return err
 	}
-	info, err := os.Stat(s.blobPath(d))
-	if err != nil {
-		return err
-	}
-	if info.Size() > maxJSONSize {
+	if fileinfo.Size(s.blobPath(d)) > maxJSONSize {
 		return errors.New("the blob is too large for a manifest")
 	}
 	raw, err := os.ReadFile(s.blobPath(d))

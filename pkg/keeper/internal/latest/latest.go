@@ -16,29 +16,29 @@ type version[T any] struct {
 
 // New returns a Value that holds value.
 func New[T any](value T) *Value[T] {
-	l := &Value[T]{}
-	l.current.Store(&version[T]{value, make(chan struct{})})
-	return l
+	v := &Value[T]{}
+	v.current.Store(&version[T]{value, make(chan struct{})})
+	return v
 }
 
 // Load returns the current value.
-func (l *Value[T]) Load() T { return l.current.Load().value }
+func (v *Value[T]) Load() T { return v.current.Load().value }
 
 // Get returns the current value, and a channel that is closed when the value is replaced.
-func (l *Value[T]) Get() (T, <-chan struct{}) {
-	v := l.current.Load()
-	return v.value, v.replaced
+func (v *Value[T]) Get() (T, <-chan struct{}) {
+	current := v.current.Load()
+	return current.value, current.replaced
 }
 
 // Set replaces the value.
-func (l *Value[T]) Set(value T) {
-	close(l.current.Swap(&version[T]{value, make(chan struct{})}).replaced)
+func (v *Value[T]) Set(value T) {
+	close(v.current.Swap(&version[T]{value, make(chan struct{})}).replaced)
 }
 
 // Await returns the first value for which condition is true. If ctx ends first, the error is its cause.
-func (l *Value[T]) Await(ctx context.Context, condition func(T) bool) (T, error) {
+func (v *Value[T]) Await(ctx context.Context, condition func(T) bool) (T, error) {
 	for {
-		value, replaced := l.Get()
+		value, replaced := v.Get()
 		if condition(value) {
 			return value, nil
 		}
@@ -51,11 +51,11 @@ func (l *Value[T]) Await(ctx context.Context, condition func(T) bool) (T, error)
 }
 
 // CancelWhen returns a context that is canceled with cause, which may be nil, once a value meets the condition.
-func (l *Value[T]) CancelWhen(ctx context.Context, condition func(T) bool, cause error,
+func (v *Value[T]) CancelWhen(ctx context.Context, condition func(T) bool, cause error,
 ) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	go func() {
-		_, _ = l.Await(ctx, condition) // if ctx ends first, it keeps its own cause
+		_, _ = v.Await(ctx, condition) // if ctx ends first, it keeps its own cause
 		cancel(cause)
 	}()
 	return ctx, func() { cancel(nil) }

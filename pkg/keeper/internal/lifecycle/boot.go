@@ -30,7 +30,7 @@ const (
 )
 
 // runControlPlane opens the datastore, boots a slot, and serves from that slot and its successors until there is none.
-// The slot runs the settings of cluster, which are older than desiredRevision if that has failed.
+// The slot runs the settings of cluster. If desiredRevision has failed before, those are the last good settings.
 func (s *session) runControlPlane(
 	ctx context.Context, cluster *state.Cluster, desiredRevision string,
 ) (reached bootProgress, err error) {
@@ -138,7 +138,8 @@ func (s *session) waitForBoot(ctx context.Context, first *slot, served state.Ser
 }
 
 // activate routes all new requests to a slot, at the end of a boot or at the switch of a roll. It first records that
-// the slot has served, because from then on an empty datastore means lost data, and an older k3s may not read it.
+// the slot's version has served. From then on, an empty datastore means that data has been lost, and a downgrade of k3s
+// is refused.
 func (s *session) activate(next *slot) error {
 	served := state.Served{Version: next.cluster.Release.Version, Revision: next.cluster.Revision()}
 	if served != s.status.Load().Served {

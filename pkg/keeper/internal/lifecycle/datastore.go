@@ -20,7 +20,8 @@ import (
 // measureInterval is how often the size of a datastore on PostgreSQL is measured.
 const measureInterval = 15 * time.Second
 
-// openStore opens a cluster's datastore, and clears what a dead slot has left in it. Only a new cluster's may be empty.
+// openStore opens a cluster's datastore, and clears what a dead slot has left in it. An empty datastore is an error,
+// unless the cluster is new.
 func openStore(ctx context.Context, dir state.ClusterDir, isNew bool) (*datastore.Store, error) {
 	store, err := datastore.Open(ctx, datastore.SourceFor(dir), isNew)
 	if err != nil {

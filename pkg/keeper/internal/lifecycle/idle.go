@@ -23,12 +23,13 @@ type idleDetector struct {
 	router   *router
 	wake     *wakePlanner
 
-	// autoSince is when the cluster was first steady with the power Auto, or zero. Idle time counts from then at the
-	// earliest. A later roll does not reset it.
+	// autoSince is when the cluster was first steady while spec.power was Auto, or zero. Idle time counts from then at
+	// the earliest. A later roll does not reset it.
 	autoSince time.Time
 }
 
-// update publishes whether the cluster could sleep. It is steady if it has booted, is healthy, and is not rolling.
+// update tells the activity tracker whether the cluster could sleep. A cluster is steady if it has booted, is healthy,
+// and is not rolling.
 func (d *idleDetector) update(cluster *state.Cluster, steady bool) {
 	switch {
 	case cluster.Power != v1alpha1.PowerAuto:
@@ -60,8 +61,8 @@ func (d *idleDetector) timer(timeout time.Duration) <-chan time.Time {
 	return time.After(timeout)
 }
 
-// confirm reports whether the cluster has been idle for the duration, and can sleep now. If no client has used it,
-// confirm plans its next wake, and records whatever else keeps it awake as a use.
+// confirm reports whether the cluster has been idle for the duration, and can sleep now. If no client has used the
+// cluster, confirm plans its next wake. It counts a node, a due CronJob or the scaler as a new use.
 func (d *idleDetector) confirm(ctx context.Context, duration time.Duration) bool {
 	if !isAtLeastAgo(d.activity.IdleSince(), duration) {
 		return false
@@ -103,5 +104,5 @@ func (d *idleDetector) findImplicitUser(ctx context.Context) (string, error) {
 	return "", nil
 }
 
-// isAtLeastAgo is false for the zero time.
+// isAtLeastAgo reports whether d or more has passed since t. It is false for the zero time.
 func isAtLeastAgo(t time.Time, d time.Duration) bool { return !t.IsZero() && time.Since(t) >= d }

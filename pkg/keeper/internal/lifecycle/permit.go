@@ -36,8 +36,8 @@ type awakePermit struct {
 	unlock func()
 }
 
-// acquire returns nil once the permit is held. If no permit is free, a healthy Auto cluster goes back to sleep, and
-// acquire returns errNoPermit. Any other cluster blocks, so that a crash loop stays visible.
+// acquire returns nil once the permit is held. If no permit is free, a healthy cluster whose spec.power is Auto goes
+// back to sleep, and acquire returns errNoPermit. For any other cluster it blocks, so that a crash loop stays visible.
 func (p *awakePermit) acquire(ctx context.Context, healthy bool) error {
 	for p.unlock == nil {
 		cluster := p.cfg.Desired.Load()
@@ -100,7 +100,7 @@ func (p *awakePermit) release() {
 }
 
 // takeOrPreempt takes one of the host's permits. If none is free, it puts idle clusters to sleep, the longest idle
-// first, until one is. A spare preempts no other cluster.
+// first, until it gets a permit. A spare preempts no other cluster.
 func takeOrPreempt(ctx context.Context, host state.Dir, cluster *state.Cluster) (unlock func(), err error) {
 	pool := permits.Awake(host, cluster.Capacity)
 	unlock, err = pool.TryAcquire(cluster.ID)
@@ -124,9 +124,9 @@ func takeOrPreempt(ctx context.Context, host state.Dir, cluster *state.Cluster) 
 
 	for _, id := range candidates {
 		ctx, cancel := context.WithTimeout(ctx, 2*sleepDrainTimeout)
-		answer := keepers.Sleep(ctx, id, keeperlink.OpSleepIfIdle)
+		sleepErr := keepers.Sleep(ctx, id, keeperlink.OpSleepIfIdle)
 		cancel()
-		slog.Info("asked an idle cluster to give up its permit", "other", id, "answer", answer)
+		slog.Info("asked an idle cluster to give up its permit", "other", id, "answer", sleepErr)
 		unlock, err = pool.TryAcquire(cluster.ID)
 		if !errors.Is(err, permits.ErrExhausted) {
 			break

@@ -75,7 +75,7 @@ func (r *rollout) reconcile(ctx context.Context, active *slot, desired *state.Cl
 	// k3s issues its certificates when it starts, so a roll renews them.
 	renew := now.After(pki.RenewAt(active.startTime, active.cluster.CertificateLifetime)) ||
 		now.After(pki.RenewAt(active.startTime, desired.CertificateLifetime))
-	// k3s advertises the node endpoint that it was started with, which is no part of the revision.
+	// k3s advertises the node endpoint that it was started with, and the revision does not cover that endpoint.
 	from, to := active.cluster.Nodes.Endpoint, desired.Nodes.Endpoint
 	endpointMoved := from.IsValid() && to.IsValid() && from != to
 	needsRestart := renew || endpointMoved

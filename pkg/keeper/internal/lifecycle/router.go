@@ -32,7 +32,7 @@ type router struct {
 	internal *latest.Value[*upstream.Upstream]
 	// client sends requests to internal, as the keeper.
 	client managed.Clients
-	// overdue is nil unless Secrets that were overdue at the boot still wait for their refresh.
+	// overdue holds back reads of the Secrets that were overdue at the boot. It is nil once they have been refreshed.
 	overdue atomic.Pointer[refreshgate.Gate]
 }
 

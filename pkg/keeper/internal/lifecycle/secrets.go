@@ -17,7 +17,8 @@ func (s *Supervisor) HoldOverdueSecrets(next http.RoundTripper) http.RoundTrippe
 	return s.router.overdue.Load().Wrap(next, s.Metadata())
 }
 
-// gateOverdueSecrets finds the Secrets for HoldOverdueSecrets. It has to run before the first slot is activated.
+// gateOverdueSecrets finds the Secrets whose refresh is overdue, for HoldOverdueSecrets. It has to run before the first
+// slot is activated.
 func (s *session) gateOverdueSecrets(ctx context.Context, store refreshgate.Lister, tasks *sync.WaitGroup) {
 	if secrets := s.cfg.Desired.Load().Secrets; !secrets.Enabled || secrets.ESO == (state.ESO{}) {
 		return

@@ -93,7 +93,7 @@ func (s *session) runActiveSlot(ctx context.Context, active *slot) (*roll, error
 			}
 			s.sleeps.answer(err)
 		case <-s.rollout.prepared():
-			if ctx.Err() != nil { // this has canceled the roll, and its settings are not to blame
+			if ctx.Err() != nil { // the roll was canceled with ctx, so its settings are not to blame
 				return nil, context.Cause(ctx)
 			}
 			if switched := s.rollout.switchSlots(s.activate); switched != nil {
@@ -108,8 +108,8 @@ func (s *session) runActiveSlot(ctx context.Context, active *slot) (*roll, error
 func (s *session) startSlotTasks(
 	ctx context.Context, active *slot, tasks *sync.WaitGroup, abort context.CancelCauseFunc,
 ) <-chan struct{} {
-	// Neither of these may start earlier. An older slot would also write the kubernetes Endpoints, and could still run
-	// serviceLB.
+	// Neither task may start before a slot with these settings is active. An older slot would also write the kubernetes
+	// Endpoints, and could still run serviceLB.
 	if active.cluster.Controllers.ForNodes {
 		s.startAddons()
 	}
@@ -119,7 +119,7 @@ func (s *session) startSlotTasks(
 
 	elected := make(chan struct{})
 	tasks.Go(func() {
-		// There is no timeout, because a restart would take away an API that works.
+		// This wait has no timeout, because a restart would take away an API that works.
 		if err := s.launcher.waitForStep(ctx, active, active.AwaitControllers, noLeaderMessage); err != nil {
 			abort(err)
 			return

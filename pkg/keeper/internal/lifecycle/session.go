@@ -30,8 +30,8 @@ type session struct {
 	launcher *launcher
 	rollout  *rollout
 
-	// stopHelpers ends what startHelpers has started.
-	stopHelpers context.CancelFunc
+	// stopControllers ends what startControllers has started.
+	stopControllers context.CancelFunc
 	// startAddons does nothing after its first call.
 	startAddons func()
 	// rolesBound is closed once the first bindings of Slipway's roles exist.
@@ -76,10 +76,10 @@ func (s *session) run(ctx context.Context) error {
 
 	s.launcher.memory = newMemoryLimit(s.cfg.Desired.Load())
 	defer s.launcher.memory.Remove()
-	// The helpers' sandboxes have to end before their cgroup is removed and the permit is released.
+	// ESO's sandboxes have to end before their cgroup is removed and the permit is released.
 	defer tasks.Wait()
 	defer cancel()
-	s.startHelpers(ctx, &tasks)
+	s.startControllers(ctx, &tasks)
 	return s.keepRunning(ctx)
 }
 

@@ -27,7 +27,7 @@ type sleepRequest struct {
 // sleepQueue carries the calls of Sleep to the supervisor's goroutine.
 type sleepQueue struct {
 	requests chan sleepRequest
-	// pending belongs to the request that the supervisor's goroutine has received and not yet answered, or is nil.
+	// pending is the result channel of the request that has been received and not yet answered, or nil.
 	pending chan<- error
 }
 
@@ -76,7 +76,7 @@ func (s *session) prepareRequestedSleep(ctx context.Context, onlyIfIdle bool) er
 // drainForSleep lets the open requests of a slot finish. The route must no longer lead to the slot.
 func (s *session) drainForSleep(active *slot) {
 	s.router.overdue.Load().ReleaseAll()
-	s.stopHelpers()
+	s.stopControllers()
 	s.router.internal.Set(nil)
 	active.upstream.Watches.EndAll()
 	select {

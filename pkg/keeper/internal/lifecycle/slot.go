@@ -77,7 +77,7 @@ type launcher struct {
 func (l *launcher) start(
 	ctx context.Context, store *datastore.Store, cluster *state.Cluster, name string, standby bool,
 ) (*slot, error) {
-	// The provider checks this too, but may have read the file just before an upgrade first served.
+	// The provider checks this too, but it may have read the served version just before an upgrade changed it.
 	from, to := l.status.Load().Served.Version, cluster.Release.Version
 	if err := k3s.CheckUpgrade(from, to); err != nil {
 		return nil, fmt.Errorf("cannot go from %s to %s: %w", from, to, err)

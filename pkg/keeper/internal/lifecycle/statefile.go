@@ -39,8 +39,8 @@ func (f *stateFile) save() {
 	})
 }
 
-// saveStopped records that the control plane has stopped. Unless it is asleep, it starts again as soon as its spec
-// allows.
+// saveStopped records that the control plane has stopped. If asleep is false, the cluster starts again as soon as its
+// spec allows, without waiting for a request.
 func (f *stateFile) saveStopped(cluster *state.Cluster, asleep bool) {
 	f.Asleep = asleep
 	f.SleptAsSpare = cluster.Lifecycle == state.Spare

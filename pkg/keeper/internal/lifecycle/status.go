@@ -44,11 +44,11 @@ func (r *statusReporter) setRollStep(step string) {
 	r.update(func(status *keeperlink.Status) { status.Roll = step })
 }
 
-// replaceStartMessage changes the message of a cluster that is starting, but only if the message is old.
-func (r *statusReporter) replaceStartMessage(old, message string) {
+// replaceStartMessage sets the message of a cluster that is starting or waking to next, if it equals previous.
+func (r *statusReporter) replaceStartMessage(previous, next string) {
 	r.update(func(status *keeperlink.Status) {
-		if status.Message == old && (status.State == keeperlink.Starting || status.State == keeperlink.Waking) {
-			status.Message = message
+		if status.Message == previous && (status.State == keeperlink.Starting || status.State == keeperlink.Waking) {
+			status.Message = next
 		}
 	})
 }

@@ -82,7 +82,7 @@ type Supervisor struct {
 // New returns a Supervisor that continues from the files of the cluster's previous keeper.
 func New(cfg *Config) *Supervisor {
 	cluster := cfg.Desired.Load()
-	// The first boot reports these two files if they cannot be read.
+	// If these two files cannot be read, the first boot reports the error.
 	keys, _ := startcheck.Keys(cfg.Dir)
 	served, _ := cfg.Dir.Served()
 	saved, err := cfg.Dir.KeeperState()

@@ -36,7 +36,7 @@ func newClusterWithPool(t *testing.T) *clusterWithPool {
 	cluster := &state.Cluster{ID: state.NewID(), Power: v1alpha1.PowerAuto, Nodes: state.Nodes{Pools: true}}
 	c := &clusterWithPool{supervisor: newKeeperProcess(state.Dir(t.TempDir()), cluster).Supervisor}
 	c.session = c.supervisor.newSession()
-	c.session.stopHelpers = func() {}
+	c.session.stopControllers = func() {}
 
 	api := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if handler := c.intercept.Load(); handler != nil {

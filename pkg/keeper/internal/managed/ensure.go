@@ -37,7 +37,7 @@ type target struct {
 	err       error
 }
 
-// annotation returns the writtenAnnotation of an object that got the content at this generation.
+// annotation returns the value of writtenAnnotation for an object that has the desired content at this generation.
 func (t *target) annotation(generation int64) string {
 	return fmt.Sprintf("%.8x/%d", sha256.Sum256(t.content), generation)
 }
@@ -114,7 +114,8 @@ func (t *target) isUpToDate(ctx context.Context, c Clients, live metav1.Object) 
 	return err == nil && sameContent(have, want), err
 }
 
-// create uses server-side apply, because the apiserver delays a create by 2 s if the resource's CRD is new.
+// create creates the object by server-side apply, because the apiserver delays a POST by 2 s if the resource's CRD is
+// new.
 func (t *target) create(ctx context.Context, c Clients) (metav1.Object, error) {
 	manifest, err := t.manifest(&metav1.ObjectMeta{})
 	if err != nil {

@@ -43,7 +43,7 @@ func NewClients(config *rest.Config) Clients {
 // error while one of them cannot be written. Calls to report do not overlap.
 func (c Clients) Reconcile(ctx context.Context, objects []kube.Object, report func(error)) {
 	r := &reconciler{
-		cluster: c,
+		clients: c,
 		report:  report,
 		queue: workqueue.NewTypedRateLimitingQueue(
 			workqueue.NewTypedItemExponentialFailureRateLimiter[*target](20*time.Millisecond, 10*time.Second)),
@@ -67,7 +67,7 @@ func (c Clients) Reconcile(ctx context.Context, objects []kube.Object, report fu
 }
 
 type reconciler struct {
-	cluster Clients
+	clients Clients
 	targets []*target
 	report  func(error)
 	queue   workqueue.TypedRateLimitingInterface[*target]
@@ -79,7 +79,7 @@ type reconciler struct {
 }
 
 func (r *reconciler) reconcile(ctx context.Context, t *target) {
-	err := t.ensure(ctx, r.cluster)
+	err := t.ensure(ctx, r.clients)
 	if err == nil {
 		r.queue.Forget(t)
 		r.watch(ctx, t.Resource) // only now is the resource known to be served
@@ -88,7 +88,7 @@ func (r *reconciler) reconcile(ctx context.Context, t *target) {
 	}
 	r.queue.AddRateLimited(t)
 	if ctx.Err() == nil && r.queue.NumRequeues(t) > quietRetries {
-		slog.Warn("keep an object", "object", t.Object, "error", err)
+		slog.Warn("reconcile an object", "object", t.Object, "error", err)
 		r.setResult(t, fmt.Errorf("cannot write the %s: %w", t.Object, err))
 	}
 }
@@ -110,7 +110,7 @@ func (r *reconciler) watch(ctx context.Context, resource schema.GroupVersionReso
 		}
 	}
 	r.running.Go(func() {
-		client := r.cluster.Metadata.Resource(resource)
+		client := r.clients.Metadata.Resource(resource)
 		metawatch.Watch(ctx, client, metawatch.ManagedSelector, func(n cache.ObjectName, _ bool) {
 			if t := byName[n]; t != nil {
 				r.queue.Add(t)

@@ -25,8 +25,8 @@ const withoutNode = "spec.nodeName="
 
 var pods = corev1.SchemeGroupVersion.WithResource("pods")
 
-// steps lead from a workload to a pod that the scheduler has found no node for. A controller writes an object's
-// status after it has created the next step's objects, so reading them in this order misses no change in progress.
+// steps lists the resources on the way from a workload to an unschedulable pod. A controller writes an object's status
+// after it has created the next step's objects, so reading them in this order misses no change in progress.
 var steps = []struct {
 	resource  schema.GroupVersionResource
 	selector  string

@@ -27,10 +27,10 @@ func (p *Proxy) serveAdminPaths(w http.ResponseWriter, r *http.Request, next htt
 		next.ServeHTTP(w, r)
 		return
 	}
-	// Without the lease, another host may have changed the list of credentials that let this caller in.
+	// Without the fencing lease, another host may have revoked the credential that let this caller in.
 	if stateOf(r).caller.User != "" {
 		if err := waitForLease(r.Context(), p.cfg.Lease); err != nil {
-			refuse(w, err)
+			writeError(w, err)
 			return
 		}
 	}
@@ -47,7 +47,7 @@ func (p *Proxy) serveAdminPaths(w http.ResponseWriter, r *http.Request, next htt
 		next.ServeHTTP(w, r)
 	}
 	if err != nil {
-		refuse(w, err)
+		writeError(w, err)
 	}
 }
 

@@ -32,7 +32,7 @@ type authenticator struct {
 	failures    throttle.LoginLimiter
 }
 
-// withAnonymousCaller starts a request of which only the client's address is known.
+// withAnonymousCaller gives a request its requestState, with a caller who has only an address.
 func withAnonymousCaller(w http.ResponseWriter, r *http.Request, next http.Handler) {
 	next.ServeHTTP(w, withState(r.Context(), r, keeperlink.Caller{Address: throttle.RemoteIP(r.RemoteAddr)}))
 }
@@ -49,7 +49,7 @@ func (a *authenticator) authenticateCertificate(w http.ResponseWriter, r *http.R
 	cred := a.credentials.find(r.TLS.PeerCertificates[0])
 	if cred == nil {
 		const message = "this certificate has expired, was revoked, or is another cluster's: get a new kubeconfig"
-		refuse(w, a.recordFailure(addr, message))
+		writeError(w, a.recordFailure(addr, message))
 		return
 	}
 	throttle.LoggedIn(r)
@@ -65,7 +65,7 @@ func (a *authenticator) authenticateCertificate(w http.ResponseWriter, r *http.R
 func authenticateFront(w http.ResponseWriter, r *http.Request, next http.Handler) {
 	caller, err := keeperlink.DecodeCaller(r.Header.Get(relay.CallerHeader))
 	if err != nil || caller.User == "" {
-		refuse(w, apierrors.NewInternalError(errors.New("the front named no caller")))
+		writeError(w, apierrors.NewInternalError(errors.New("the front named no caller")))
 		return
 	}
 	next.ServeHTTP(w, withState(r.Context(), r, caller))

@@ -21,7 +21,7 @@ func (p *Proxy) buildHandlerChains() (direct, authProxy, node http.Handler) {
 	}
 	authProxyFilters := chain{
 		authenticateFront,
-		p.shortcutProvider,
+		p.bypassForProvider,
 		p.countRequests(keeperlink.RouteVirtual),
 		p.closeWhileDraining,
 		rejectConnect,
@@ -75,9 +75,9 @@ func (p *Proxy) countRequests(route string) filter {
 	}
 }
 
-// shortcutProvider sends the provider's requests straight to the slot. They are exempt from the metrics, the address
+// bypassForProvider sends the provider's requests straight to the slot. They are exempt from the metrics, the address
 // ranges and the limits.
-func (p *Proxy) shortcutProvider(w http.ResponseWriter, r *http.Request, next http.Handler) {
+func (p *Proxy) bypassForProvider(w http.ResponseWriter, r *http.Request, next http.Handler) {
 	if stateOf(r).caller.IsProvider {
 		p.cfg.Activity.RecordProviderRequest()
 		next = p.toSlot
@@ -87,7 +87,7 @@ func (p *Proxy) shortcutProvider(w http.ResponseWriter, r *http.Request, next ht
 
 func rejectConnect(w http.ResponseWriter, r *http.Request, next http.Handler) {
 	if r.Method == http.MethodConnect {
-		refuse(w, methodNotAllowed("CONNECT is not allowed"))
+		writeError(w, methodNotAllowed("CONNECT is not allowed"))
 		return
 	}
 	next.ServeHTTP(w, r)

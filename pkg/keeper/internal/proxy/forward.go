@@ -49,7 +49,7 @@ func (f *forwarder) answerWhileAsleep(w http.ResponseWriter, r *http.Request, ne
 		return
 	}
 	if err := f.auth.authorizeWake(r); err != nil {
-		refuse(w, err)
+		writeError(w, err)
 		return
 	}
 	fmt.Fprint(w, "ok")
@@ -75,7 +75,7 @@ func (f *forwarder) trackActivity(w http.ResponseWriter, r *http.Request, next h
 func (f *forwarder) waitForSlot(w http.ResponseWriter, r *http.Request, next http.Handler) {
 	acquired, err := f.acquireUpstream(r)
 	if err != nil {
-		refuse(w, err)
+		writeError(w, err)
 		return
 	}
 	req := stateOf(r)
@@ -117,7 +117,7 @@ func (f *forwarder) acquireUpstream(r *http.Request) (*upstream.Upstream, *apier
 // requireLease refuses a request if another host could be serving the cluster.
 func (f *forwarder) requireLease(w http.ResponseWriter, r *http.Request, next http.Handler) {
 	if err := waitForLease(r.Context(), f.cfg.Lease); err != nil {
-		refuse(w, err)
+		writeError(w, err)
 		return
 	}
 	next.ServeHTTP(w, r)
@@ -167,7 +167,7 @@ func (f *forwarder) forward(w http.ResponseWriter, r *http.Request) {
 	proxy.ServeHTTP(w, r)
 }
 
-// setIdentityHeaders replaces whatever a client says about itself by what the keeper knows.
+// setIdentityHeaders replaces the client's own identity headers with the caller that the keeper has authenticated.
 func setIdentityHeaders(p *httputil.ProxyRequest) {
 	caller := stateOf(p.In).caller
 	relay.Rewrite(p, "https", "slot")
@@ -203,14 +203,15 @@ func (f *forwarder) handleResponse(r *http.Request, resp *http.Response) error {
 	return nil
 }
 
-// handleProxyError adds no Retry-After, because the apiserver may have applied the request.
+// handleProxyError answers a request that could not be proxied. It adds no Retry-After, because the apiserver may have
+// applied the request.
 func handleProxyError(w http.ResponseWriter, r *http.Request, err error) {
 	if status, ok := errors.AsType[*apierrors.StatusError](err); ok {
-		refuse(w, status)
+		writeError(w, status)
 		return
 	}
 	if r.Context().Err() == nil {
 		slog.Warn("proxy a request", "method", r.Method, "path", r.URL.Path, "error", err)
 	}
-	refuse(w, apierrors.NewServiceUnavailable("the control plane did not answer: try again"))
+	writeError(w, apierrors.NewServiceUnavailable("the control plane did not answer: try again"))
 }

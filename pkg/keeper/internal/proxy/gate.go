@@ -20,7 +20,8 @@ const (
 	// maxDeniedConns limits the connections from outside the allowed ranges. They are accepted only to tell the client
 	// why it is refused, and do not count against the cluster's limit.
 	maxDeniedConns = 64
-	// One address may use a fifth of the cluster's connection limit for connections that have not authenticated.
+	// unauthenticatedShare lets one address use a fifth of the cluster's connection limit for unauthenticated
+	// connections.
 	unauthenticatedShare = 5
 )
 
@@ -43,7 +44,8 @@ func newGate(specField string, tracker *conntrack.Tracker) *gate {
 	return &gate{specField: specField, tracker: tracker, inFlight: map[*requestState]context.CancelFunc{}}
 }
 
-// configure also cancels the open requests, such as watches, from addresses that are no longer allowed.
+// configure sets the ranges and the limits. It cancels the open requests, such as watches, from addresses that are no
+// longer allowed.
 func (g *gate) configure(ranges []netip.Prefix, limits state.Limits) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -109,7 +111,7 @@ func (g *gate) admit(w http.ResponseWriter, r *http.Request, next http.Handler) 
 		if apierrors.IsForbidden(err) {
 			w.Header().Set("Connection", "close")
 		}
-		refuse(w, err)
+		writeError(w, err)
 		return
 	}
 	defer g.remove(req)

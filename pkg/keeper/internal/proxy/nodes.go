@@ -32,17 +32,17 @@ func (p *Proxy) serveNodePaths(w http.ResponseWriter, r *http.Request, next http
 		w.Header().Set("Content-Type", "text/plain")
 		fmt.Fprint(w, keys.ServerCA.Cert)
 	case req.toSupervisor && !k3s.IsJoinPath(path):
-		refuse(w, forbidden("of k3s's own paths, only those that join a node are served"))
+		writeError(w, forbidden("of k3s's own paths, only those that join a node are served"))
 	case anonymous && (req.toSupervisor || toMirror):
-		refuse(w, p.auth.recordFailure(req.caller.Address,
+		writeError(w, p.auth.recordFailure(req.caller.Address,
 			"this join token has expired, was revoked, or is another cluster's or another machine's: get a new one"))
 	case toMirror:
 		p.cfg.Images.ServeHTTP(w, r)
 	case req.toSupervisor && impersonatesServer(r, cluster):
-		refuse(w, apierrors.NewBadRequest(
+		writeError(w, apierrors.NewBadRequest(
 			"a node's name must be a DNS name, and its name and address must differ from its cluster's"))
 	case anonymous && p.bypassesAdminAccess(r, cluster):
-		refuse(w, forbidden("from outside spec.adminAccess, the node port takes only the cluster's own tokens"))
+		writeError(w, forbidden("from outside spec.adminAccess, the node port takes only the cluster's own tokens"))
 	case path == k3s.APIServersPath:
 		w.Header().Set("Content-Type", "application/json")
 		endpoints := []netip.AddrPort{cluster.Nodes.Endpoint}

@@ -101,8 +101,8 @@ func New(cfg *Config) *Proxy {
 	return p
 }
 
-// Configure applies a cluster's credentials, address ranges and limits. By the time that it returns, the requests
-// that those no longer allow are being canceled.
+// Configure applies a cluster's credentials, address ranges and limits. Before it returns, it starts to cancel the open
+// requests that are no longer allowed.
 func (p *Proxy) Configure(cluster *state.Cluster) {
 	p.auth.credentials.replace(slices.Concat(cluster.Credentials, cluster.Issued))
 	p.adminGate.configure(cluster.AdminAccess, cluster.Limits)

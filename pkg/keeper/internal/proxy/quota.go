@@ -13,7 +13,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/network/relay"
 )
 
-// maxLeaseBytes is the size below which an update of a Lease is taken for a renewal.
+// maxLeaseBytes is the size below which an update of a Lease counts as a renewal.
 const maxLeaseBytes = 2 << 10
 
 var (
@@ -27,7 +27,7 @@ var (
 func (f *forwarder) limitDatastoreSize(w http.ResponseWriter, r *http.Request, next http.Handler) {
 	if slices.Contains(writeMethods, r.Method) && f.cfg.Lifecycle.OverSize() && !f.isExemptWrite(r) {
 		limit := f.cfg.Desired().Policy.SizeLimit
-		refuse(w, forbidden("this cluster takes no writes, as %s: delete objects to make room", limit))
+		writeError(w, forbidden("this cluster takes no writes, as %s: delete objects to make room", limit))
 		return
 	}
 	next.ServeHTTP(w, r)

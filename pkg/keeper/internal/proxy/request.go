@@ -25,9 +25,8 @@ type requestState struct {
 	toSupervisor bool
 	// endUse ends the request's count in Activity. It is nil for a request that does not count as use.
 	endUse func()
-	// upstream leads to the slot that the request has acquired.
+	// upstream leads to the slot that the request has acquired. It is nil again once it has been released.
 	upstream *upstream.Upstream
-	released bool
 }
 
 type requestStateKey struct{}
@@ -43,14 +42,14 @@ func stateOf(r *http.Request) *requestState {
 
 // releaseUpstream stops a roll or a sleep from waiting for the request. It may be called more than once.
 func (s *requestState) releaseUpstream() {
-	if !s.released {
-		s.released = true
+	if s.upstream != nil {
 		s.upstream.Release()
+		s.upstream = nil
 	}
 }
 
-// refuse answers a request with an error.
-func refuse(w http.ResponseWriter, err *apierrors.StatusError) {
+// writeError answers a request with a Status.
+func writeError(w http.ResponseWriter, err *apierrors.StatusError) {
 	if errors.Is(err, upstream.ErrMoving) {
 		w.Header().Set("Connection", "close")
 		w.Header().Set("Retry-After", "1")

@@ -38,7 +38,8 @@ type Gate struct {
 	startTime time.Time
 
 	mu sync.Mutex
-	// pending is by the names of the ExternalSecrets. A refresh that has failed stays in it until it succeeds.
+	// pending holds the refreshes by the names of their ExternalSecrets. A refresh that has failed stays in it until it
+	// succeeds.
 	pending map[cache.ObjectName]*refresh
 }
 
@@ -97,7 +98,7 @@ func (g *Gate) Run(ctx context.Context, client dynamic.Interface) {
 	}
 }
 
-// finishDeleted covers the ExternalSecrets that were deleted before the informer's first list.
+// finishDeleted finishes the refreshes whose ExternalSecrets were deleted before the informer's first list.
 func (g *Gate) finishDeleted(existing cache.Store) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -141,7 +142,7 @@ func (g *Gate) ReleaseAll() {
 	}
 }
 
-// finish needs g.mu to be held.
+// finish records that a Secret is no longer overdue. The caller must hold g.mu.
 func (g *Gate) finish(name cache.ObjectName) {
 	g.pending[name].finish()
 	delete(g.pending, name)

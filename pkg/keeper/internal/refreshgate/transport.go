@@ -28,8 +28,8 @@ func (g *Gate) Wrap(next http.RoundTripper, client metadata.Interface) http.Roun
 	return transport{next, client, pending}
 }
 
-// transport is for one request. pending is taken before the request is sent, so a refresh that ends in between still
-// causes a second read.
+// transport holds back one request. pending is captured before the request is sent, so a refresh that ends during the
+// first read still causes a second read.
 type transport struct {
 	next    http.RoundTripper
 	client  metadata.Interface
@@ -48,7 +48,7 @@ func (t transport) RoundTrip(r *http.Request) (*http.Response, error) {
 		return resp, nil
 	}
 	if !slices.ContainsFunc(needed, func(refresh *refresh) bool { return !refresh.isStale() }) {
-		resp.Header.Add("Warning", staleWarning) // a second read would give the same
+		resp.Header.Add("Warning", staleWarning) // a second read would return the same values
 		return resp, nil
 	}
 
@@ -97,7 +97,8 @@ func (t transport) neededBy(r *http.Request) []*refresh {
 	return slices.DeleteFunc(needed, func(refresh *refresh) bool { return !selected.Has(refresh.secret) })
 }
 
-// readsSecrets is false for a watch that resumes from a version, which gets only changes.
+// readsSecrets reports whether a request returns the current values of Secrets. A watch that resumes from a
+// resourceVersion does not, because it gets only changes.
 func readsSecrets(r *http.Request, info *request.RequestInfo) bool {
 	isSecret := info.APIGroup == "" && info.Resource == "secrets"
 	if !isSecret || r.Method != http.MethodGet || r.Body != nil {

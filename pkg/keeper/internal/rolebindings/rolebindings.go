@@ -45,7 +45,8 @@ var (
 	}
 )
 
-// isEditable is false for a namespace in which a service account could make an editor an admin.
+// isEditable reports whether editors may write in a namespace. They may not where they could become admins through a
+// service account.
 func isEditable(namespace string) bool {
 	return !strings.HasPrefix(namespace, "kube-") && namespace != "slipway-system"
 }
@@ -61,9 +62,9 @@ func newBinding(clusterRole string, groups ...string) *binding {
 	return b
 }
 
-// Start starts to create the bindings and to revert changes to them, until ctx ends. The channel is closed once the
-// cluster-wide bindings and those of the default namespace exist.
-func Start(ctx context.Context, cluster managed.Clients) <-chan struct{} {
+// Start starts a controller that creates the bindings and reverts changes to them, until ctx ends. The returned channel
+// is closed once the cluster-wide bindings and those of the default namespace exist.
+func Start(ctx context.Context, clients managed.Clients) <-chan struct{} {
 	queue := workqueue.NewTypedRateLimitingQueue(
 		workqueue.NewTypedItemExponentialFailureRateLimiter[string](50*time.Millisecond, time.Minute))
 	context.AfterFunc(ctx, queue.ShutDown)
@@ -72,13 +73,13 @@ func Start(ctx context.Context, cluster managed.Clients) <-chan struct{} {
 	enqueueName := func(name cache.ObjectName, _ bool) { queue.Add(name.Name) }
 	// The namespace of a ClusterRoleBinding is clusterScope.
 	enqueueNamespace := func(name cache.ObjectName, _ bool) { queue.Add(name.Namespace) }
-	client := cluster.Metadata
+	client := clients.Metadata
 	go metawatch.Watch(ctx, client.Resource(kube.Namespaces.Resource), "", enqueueName)
 	go metawatch.Watch(ctx, client.Resource(kube.RoleBindings.Resource), metawatch.ManagedSelector, enqueueNamespace)
 	go metawatch.Watch(ctx, client.Resource(clusterRoleBindings.Resource), metawatch.ManagedSelector, enqueueNamespace)
 
 	ready := make(chan struct{})
-	go runWorker(ctx, cluster.Dynamic, queue, sync.OnceFunc(func() { close(ready) }))
+	go runWorker(ctx, clients.Dynamic, queue, sync.OnceFunc(func() { close(ready) }))
 	return ready
 }
 
@@ -92,7 +93,7 @@ func runWorker(ctx context.Context, client dynamic.Interface, queue workqueue.Ty
 			queue.Forget(namespace)
 			pending.Delete(namespace)
 		case ctx.Err() == nil:
-			slog.Warn("keep a role binding", "namespace", namespace, "error", err)
+			slog.Warn("reconcile role bindings", "namespace", namespace, "error", err)
 			queue.AddRateLimited(namespace)
 		}
 		queue.Done(namespace)

@@ -20,7 +20,7 @@ type Dialer interface {
 	TLS(trustHeaders bool) *tls.Config
 }
 
-// Upstream is the connections to one slot. It is safe for concurrent use.
+// Upstream holds the connections to one slot. It is safe for concurrent use.
 type Upstream struct {
 	// Watches are the open watches on the slot.
 	Watches *watchend.Set

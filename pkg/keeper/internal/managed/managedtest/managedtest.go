@@ -59,8 +59,8 @@ func Writes(client *fake.FakeDynamicClient) (writes []string) {
 // metadataClient serves the objects of a dynamic client as metadata.
 type metadataClient struct{ client dynamic.Interface }
 
-func (n metadataClient) Resource(resource schema.GroupVersionResource) metadata.Getter {
-	all := n.client.Resource(resource)
+func (c metadataClient) Resource(resource schema.GroupVersionResource) metadata.Getter {
+	all := c.client.Resource(resource)
 	return metadataResource{all, all}
 }
 
@@ -69,24 +69,24 @@ type metadataResource struct {
 	all dynamic.NamespaceableResourceInterface
 }
 
-func (g metadataResource) Namespace(namespace string) metadata.ResourceInterface {
-	return metadataResource{g.all.Namespace(namespace), g.all}
+func (r metadataResource) Namespace(namespace string) metadata.ResourceInterface {
+	return metadataResource{r.all.Namespace(namespace), r.all}
 }
 
-func (g metadataResource) Get(ctx context.Context, name string, options metav1.GetOptions, subresources ...string,
+func (r metadataResource) Get(ctx context.Context, name string, options metav1.GetOptions, subresources ...string,
 ) (*metav1.PartialObjectMetadata, error) {
-	return convert[metav1.PartialObjectMetadata](g.ResourceInterface.Get(ctx, name, options, subresources...))
+	return convert[metav1.PartialObjectMetadata](r.ResourceInterface.Get(ctx, name, options, subresources...))
 }
 
-func (g metadataResource) List(ctx context.Context, options metav1.ListOptions,
+func (r metadataResource) List(ctx context.Context, options metav1.ListOptions,
 ) (*metav1.PartialObjectMetadataList, error) {
-	return convert[metav1.PartialObjectMetadataList](g.ResourceInterface.List(ctx, options))
+	return convert[metav1.PartialObjectMetadataList](r.ResourceInterface.List(ctx, options))
 }
 
-func (g metadataResource) Patch(ctx context.Context, name string, kind types.PatchType, patch []byte,
+func (r metadataResource) Patch(ctx context.Context, name string, kind types.PatchType, patch []byte,
 	options metav1.PatchOptions, subresources ...string,
 ) (*metav1.PartialObjectMetadata, error) {
-	patched, err := g.ResourceInterface.Patch(ctx, name, kind, patch, options, subresources...)
+	patched, err := r.ResourceInterface.Patch(ctx, name, kind, patch, options, subresources...)
 	return convert[metav1.PartialObjectMetadata](patched, err)
 }
 

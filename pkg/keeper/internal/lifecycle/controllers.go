@@ -19,10 +19,10 @@ import (
 	"slipway.dev/slipway/pkg/keeper/internal/rolebindings"
 )
 
-// startHelpers starts the controllers that the keeper runs for a whole session, across its slots: the bridge to the
-// vault, and those that maintain Slipway's roles and k3s's own rights. It also prepares startAddons.
-func (s *session) startHelpers(ctx context.Context, tasks *sync.WaitGroup) {
-	ctx, s.stopHelpers = context.WithCancel(ctx)
+// startControllers starts the controllers that the keeper itself runs for a whole session, across its slots: the bridge
+// to the vault, and those that reconcile the RBAC objects of Slipway's roles and of k3s. It also sets startAddons.
+func (s *session) startControllers(ctx context.Context, tasks *sync.WaitGroup) {
+	ctx, s.stopControllers = context.WithCancel(ctx)
 	s.launcher.bridge = bridge.New(bridge.Config{
 		Dir:     s.cfg.Dir,
 		Desired: s.cfg.Desired,
@@ -44,7 +44,8 @@ func (s *session) startHelpers(ctx context.Context, tasks *sync.WaitGroup) {
 	s.startAddons = sync.OnceFunc(func() {
 		tasks.Go(func() { s.runAddons(ctx) })
 	})
-	tasks.Go(func() { s.router.client.Reconcile(ctx, k3s.RBACObjects(), func(error) {}) }) // Keep logs its failures
+	// Reconcile logs its own failures.
+	tasks.Go(func() { s.router.client.Reconcile(ctx, k3s.RBACObjects(), func(error) {}) })
 	s.rolesBound = rolebindings.Start(ctx, s.router.client)
 }
 
