@@ -1,5 +1,5 @@
 // Package baseline renders the add-ons that Slipway applies to a cluster with nodes, and tells whether a tenant has
-// edited an object of theirs.
+// edited one of their objects since.
 package baseline
 
 import (

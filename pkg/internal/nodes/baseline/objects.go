@@ -28,7 +28,7 @@ func RefOf(o *unstructured.Unstructured) Ref {
 func (r Ref) String() string { return r.Kind + " " + r.Name }
 
 // forbiddenKinds are built-in kinds that cannot be add-ons. The scaler would count their pods as demand for a node in
-// every cluster, or they would run again each time that they had been cleaned up.
+// every cluster, or they would be applied and run again after each garbage collection.
 var forbiddenKinds = []string{"Pod", "Job", "CronJob", "ReplicaSet", "ReplicationController"}
 
 // objectList holds objects in the order in which they are applied.

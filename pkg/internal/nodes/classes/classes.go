@@ -21,7 +21,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/files/yamlfile"
 )
 
-// The drivers.
+// These are the values of Class.Driver.
 const (
 	Exec  = "exec"
 	Local = "local"
@@ -43,7 +43,7 @@ type Class struct {
 	Architecture string            `yaml:"architecture"`
 	Region       string            `yaml:"region"`
 	Zones        []string          `yaml:"zones"`
-	// MaxMachines bounds the machines of all workspaces together.
+	// MaxMachines limits the class's machines, in all workspaces together.
 	MaxMachines int `yaml:"maxMachines"`
 
 	Mirrors    map[string][]string `yaml:"mirrors"`
@@ -58,7 +58,7 @@ type Class struct {
 	Capacity corev1.ResourceList `yaml:"-"`
 }
 
-// Default returns the only class of a host that has local nodes and no file.
+// Default returns the only class of a host that has --local-nodes and no --node-classes.
 func Default(hostMemoryMB int) []Class {
 	c := Class{
 		Name: Local, Driver: Local, MaxMachines: 10,

@@ -1,5 +1,5 @@
-// Package driver is the interface between Slipway and whatever creates machines. The JSON of its types is the contract
-// of the exec driver, on which operators' programs rely.
+// Package driver is the interface between Slipway and whatever creates machines, like a cloud provider in the cluster
+// autoscaler. The JSON of its types is the API of the exec driver, on which operators' programs rely.
 package driver
 
 import (
@@ -56,35 +56,35 @@ type WithTimeout struct {
 	Timeout time.Duration
 }
 
-func withTimeout[T any](ctx context.Context, b WithTimeout, verb string, call func(context.Context) (T, error),
+func withTimeout[T any](ctx context.Context, d WithTimeout, verb string, call func(context.Context) (T, error),
 ) (T, error) {
-	ctx, cancel := context.WithTimeout(ctx, b.Timeout)
+	ctx, cancel := context.WithTimeout(ctx, d.Timeout)
 	defer cancel()
 	result, err := call(ctx)
 	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		err = fmt.Errorf("the driver's %s did not end within %s", verb, b.Timeout)
+		err = fmt.Errorf("the driver's %s did not end within %s", verb, d.Timeout)
 	}
 	return result, err
 }
 
 // Create implements Driver.
-func (b WithTimeout) Create(ctx context.Context, request Request, userData string) (Machine, error) {
-	return withTimeout(ctx, b, "create", func(ctx context.Context) (Machine, error) {
-		return b.Driver.Create(ctx, request, userData)
+func (d WithTimeout) Create(ctx context.Context, request Request, userData string) (Machine, error) {
+	return withTimeout(ctx, d, "create", func(ctx context.Context) (Machine, error) {
+		return d.Driver.Create(ctx, request, userData)
 	})
 }
 
 // Destroy implements Driver.
-func (b WithTimeout) Destroy(ctx context.Context, request Request) error {
-	_, err := withTimeout(ctx, b, "destroy", func(ctx context.Context) (any, error) {
-		return nil, b.Driver.Destroy(ctx, request)
+func (d WithTimeout) Destroy(ctx context.Context, request Request) error {
+	_, err := withTimeout(ctx, d, "destroy", func(ctx context.Context) (any, error) {
+		return nil, d.Driver.Destroy(ctx, request)
 	})
 	return err
 }
 
 // List implements Driver.
-func (b WithTimeout) List(ctx context.Context, request Request) ([]Machine, error) {
-	return withTimeout(ctx, b, "list", func(ctx context.Context) ([]Machine, error) {
-		return b.Driver.List(ctx, request)
+func (d WithTimeout) List(ctx context.Context, request Request) ([]Machine, error) {
+	return withTimeout(ctx, d, "list", func(ctx context.Context) ([]Machine, error) {
+		return d.Driver.List(ctx, request)
 	})
 }

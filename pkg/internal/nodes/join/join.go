@@ -1,5 +1,5 @@
 // Package join produces what a machine needs to become a node: a token, k3s agent's files, and the command that
-// installs k3s. The plugin uses it too, so it builds for every system.
+// installs k3s. The kubectl plugin uses it too, so it has to build for every operating system.
 package join
 
 import (
@@ -35,7 +35,8 @@ type Node struct {
 	Version   string
 	KubeProxy v1alpha1.KubeProxy
 
-	// The other fields are for a pool's machine. Such a machine has a Name, and waits for the cloud controller.
+	// The other fields are for a NodePool's machine, which has a Name. Its kubelet runs with cloud-provider=external,
+	// and so waits for the cloud controller.
 	Name, Pool string
 	Taints     []v1alpha1.Taint
 	Kubelet    v1alpha1.Kubelet
@@ -86,8 +87,8 @@ func (n Node) agentConfig() AgentConfig {
 	return c
 }
 
-// registries returns the content of registriesFile. It makes the cluster the first mirror of every registry, to which
-// the node logs in with its kubelet's certificate.
+// registries returns the content of registriesFile. It makes the cluster the first mirror of every registry. The node
+// authenticates to that mirror with its kubelet's certificate.
 func (n Node) registries() any {
 	type object = map[string]any
 	mirrors := object{"*": object{"endpoint": []string{n.Server}}}

@@ -20,7 +20,8 @@ const (
 	agentDir      = "/var/lib/rancher/k3s/agent"
 	podResolvConf = runDir + "/resolv.conf"
 
-	// containerdConfig is for a root without CAP_SYS_RESOURCE, as in many CI jobs. containerdTemplate imports it.
+	// containerdConfig lets containerd run where root lacks CAP_SYS_RESOURCE, as in many CI jobs. containerdTemplate
+	// imports it.
 	containerdConfig   = "version = 3\n[plugins.'io.containerd.cri.v1.runtime']\nrestrict_oom_score_adj = true\n"
 	containerdTemplate = "imports = ['" + runDir + "/containerd.toml']\n{{ template \"base\" . }}\n"
 )

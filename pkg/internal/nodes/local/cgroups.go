@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"slipway.dev/slipway/pkg/internal/files/fileinfo"
 )
 
 const cgroupRoot = "/sys/fs/cgroup"
@@ -24,8 +26,8 @@ type cgroup struct {
 	Dir   string `json:"dir"`
 }
 
-// nodeCgroups chooses a node's cgroups. With cgroup v1, they are children of this process's. With only v2, the cgroup
-// has to be a child of the root, because a cgroup that holds a process cannot delegate a controller.
+// nodeCgroups chooses a node's cgroups. With cgroup v1, they are children of this process's cgroups. With only v2, the
+// cgroup has to be a child of the root, because a cgroup that holds a process cannot delegate a controller.
 func nodeCgroups(name string) ([]cgroup, error) {
 	var root unix.Statfs_t
 	if err := unix.Statfs(cgroupRoot, &root); err != nil {
@@ -45,7 +47,7 @@ func childCgroups(root, procCgroup, name string) (children []cgroup) {
 		controllers, path := fields[1], fields[2]
 		mountPoint := filepath.Join(root, cmp.Or(strings.TrimPrefix(controllers, "name="), "unified"))
 		parent := filepath.Join(mountPoint, path)
-		if _, err := os.Stat(parent); err == nil {
+		if fileinfo.Exists(parent) {
 			children = append(children, cgroup{controllers, mountPoint, filepath.Join(parent, name)})
 		}
 	}
@@ -99,7 +101,8 @@ func mountCgroups(all []cgroup) error {
 	return nil
 }
 
-// mountCgroupV2 also moves this process out of the namespace's root, so that the root can delegate its controllers.
+// mountCgroupV2 mounts the unified hierarchy. It moves this process out of the namespace's root cgroup, so that the
+// root can delegate its controllers.
 func mountCgroupV2() error {
 	initScope := cgroup{Dir: cgroupRoot + "/init.scope"}
 	if err := errors.Join(mount("cgroup2", cgroupRoot, "cgroup2", 0, ""), initScope.enter()); err != nil {
@@ -112,7 +115,8 @@ func mountCgroupV2() error {
 	return err
 }
 
-// removeCgroups polls until the node's last processes have exited, which nothing announces.
+// removeCgroups removes a node's cgroups. It retries until their last processes have exited, for which there is no
+// event.
 func removeCgroups(ctx context.Context, all []cgroup) error {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()

@@ -22,7 +22,7 @@ const (
 	subnetFile = "/run/flannel/subnet.env"
 )
 
-// runCNI returns only if it fails.
+// runCNI acts as the flannel CNI plugin, by executing the bridge plugin. It returns only if it fails.
 func runCNI() error {
 	subnetEnv, err := awaitSubnetFile()
 	if err != nil {
@@ -45,8 +45,8 @@ func runCNI() error {
 	return syscall.Exec(binDir+"/bridge", []string{"bridge"}, os.Environ())
 }
 
-// awaitSubnetFile covers the moment between the node being Ready and Flannel writing the file. The kubelet would back
-// off for much longer after a failure.
+// awaitSubnetFile waits for subnetFile, which Flannel writes a moment after the node is Ready. If the plugin failed
+// instead, the kubelet would back off for much longer.
 func awaitSubnetFile() ([]byte, error) {
 	for start := time.Now(); time.Since(start) < 30*time.Second; time.Sleep(20 * time.Millisecond) {
 		if content, _ := os.ReadFile(subnetFile); len(content) > 0 {

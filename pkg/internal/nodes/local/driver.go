@@ -22,6 +22,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"slipway.dev/slipway/pkg/internal/files/fileinfo"
 	"slipway.dev/slipway/pkg/internal/nodes/driver"
 	"slipway.dev/slipway/pkg/internal/nodes/join"
 	"slipway.dev/slipway/pkg/internal/process/proclock"
@@ -84,7 +85,7 @@ func (d Driver) newMachine(ctx context.Context, request driver.Request, userData
 		return nil, err
 	}
 	k3s := d.Dir.Path("k3s", url.PathEscape(data.Version), "k3s")
-	if _, err := os.Stat(k3s); err != nil {
+	if !fileinfo.Exists(k3s) {
 		return nil, fmt.Errorf("this host has no k3s %s", data.Version)
 	}
 	m.Programs["k3s"], m.Programs["containerd"] = k3s, k3s
@@ -132,7 +133,7 @@ func (d Driver) start(ctx context.Context, m *machine, others []*machine) (err e
 	defer lock.Close()
 	bridge, err := bridgeNamespace(d.Dir, m, others)
 	if err != nil {
-		return fmt.Errorf("make the nodes' network: %w", err)
+		return fmt.Errorf("create the nodes' network: %w", err)
 	}
 	defer bridge.Close()
 	statusReader, statusWriter, err := os.Pipe()

@@ -32,7 +32,8 @@ const (
 	agentRestartDelay = 2 * time.Second
 )
 
-// Init never returns in a process that is a local node's init process or CNI plugin. Otherwise it returns at once.
+// Init takes over a process that was started as a local node's init process or CNI plugin, and then never returns. In
+// any other process, it returns at once.
 func Init() {
 	switch filepath.Base(os.Args[0]) {
 	case initName:
@@ -45,7 +46,7 @@ func Init() {
 	}
 }
 
-// runInit returns only if it fails.
+// runInit is process 1 of a node: it sets the node up, and runs k3s agent. It returns only if it fails.
 func runInit(status *os.File) error {
 	for _, fd := range []int{lockFD, bridgeFD, statusFD} {
 		unix.CloseOnExec(fd)

@@ -27,7 +27,8 @@ const (
 type machine struct {
 	Request driver.Request `json:"request"`
 	Address netip.Addr     `json:"address"`
-	// Server is the address that the node dials. The init process relays it to the same port of the host Front.
+	// Server is the address that the node dials. The init process relays those connections to the same port at Front,
+	// which is the front's host name or address.
 	Server netip.AddrPort `json:"server"`
 	Front  string         `json:"front"`
 	Files  []join.File    `json:"files"`
@@ -41,7 +42,8 @@ type machine struct {
 	Cgroups []cgroup `json:"cgroups,omitempty"`
 }
 
-// listMachines skips a folder that has no machineFile yet, as nothing has been started from it.
+// listMachines reads the host's machines. It skips a folder that has no machineFile yet, because nothing has been
+// started from it.
 func listMachines(dir state.Dir) (all []*machine, err error) {
 	entries, err := os.ReadDir(dir.Path(machinesDir))
 	if errors.Is(err, os.ErrNotExist) {

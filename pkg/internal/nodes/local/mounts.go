@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"slipway.dev/slipway/pkg/internal/files/fileinfo"
 )
 
 const (
@@ -14,7 +16,8 @@ const (
 	binDir = runDir + "/bin"
 )
 
-// kubeletSysctls are what the kubelet would set for the whole host, unless it reads these values.
+// kubeletSysctls are the sysctls that the kubelet sets for the whole host, unless it finds these values. So the node
+// gets read-only files that hold them.
 var kubeletSysctls = map[string]string{
 	"vm/overcommit_memory":      "1",
 	"vm/panic_on_oom":           "0",
@@ -80,7 +83,7 @@ func (m *machine) mountDisk() error {
 		return err
 	}
 	// At the first start, hide the configuration of any k3s that the host itself has.
-	if _, err := os.Stat("etc/upper/machine-id"); err != nil {
+	if !fileinfo.Exists("etc/upper/machine-id") {
 		err := errors.Join(os.RemoveAll("/etc/rancher"), os.RemoveAll("/etc/cni"), os.RemoveAll("/etc/containerd"))
 		if err != nil {
 			return err
@@ -109,7 +112,7 @@ func (m *machine) mountKernel() error {
 	}
 	for name, value := range kubeletSysctls {
 		sysctl := "/proc/sys/" + name
-		if _, err := os.Stat(sysctl); err != nil {
+		if !fileinfo.Exists(sysctl) {
 			continue
 		}
 		fake := runDir + "/sysctl/" + name

@@ -36,7 +36,8 @@ const (
 	pullProxy = "127.0.0.1:3128"
 )
 
-// freeAddress picks at random, so that a new machine seldom has the address of a Node that is yet to be deleted.
+// freeAddress returns an address that no other machine has. It picks at random, so that a new machine seldom has the
+// address of a Node that is yet to be deleted.
 func freeAddress(others []*machine) netip.Addr {
 	for {
 		//nolint:gosec // an address is no secret
@@ -52,7 +53,8 @@ func onOwnThread(f func() error) error {
 	done := make(chan error)
 	go func() {
 		runtime.LockOSThread()
-		// The main thread represents the process in /proc, and cannot exit. While it is locked, f gets another.
+		// The main thread represents the process in /proc, and cannot exit. So this goroutine holds it, and f runs on
+		// another thread.
 		if unix.Gettid() == os.Getpid() {
 			done <- onOwnThread(f)
 			runtime.UnlockOSThread()
@@ -140,7 +142,7 @@ func (m *machine) startProxies() error {
 	return err
 }
 
-// relayToFront never returns.
+// relayToFront forwards each connection that l accepts to the front. It never returns.
 func (m *machine) relayToFront(l net.Listener) {
 	front := net.JoinHostPort(m.Front, fmt.Sprint(m.Server.Port()))
 	for {

@@ -27,7 +27,7 @@ func pauseImageArchive(program []byte) []byte {
 	})
 }
 
-// tarOf sorts the entries, so that the same files always give the same archive.
+// tarOf returns a tar archive of files. It sorts them, so that the same files always give the same archive.
 func tarOf(files map[string][]byte) []byte {
 	var out bytes.Buffer
 	w := tar.NewWriter(&out)

@@ -35,14 +35,14 @@ func TrimCRDs(path string) ([]byte, error) {
 		return nil, err
 	}
 	defer bundle.Close()
-	crds, err := slim(bundle)
+	crds, err := trimBundle(bundle)
 	if err != nil {
 		return nil, fmt.Errorf("%s is not the CRD bundle of External Secrets: %w", path, err)
 	}
 	return crds, nil
 }
 
-func slim(bundle io.Reader) ([]byte, error) {
+func trimBundle(bundle io.Reader) ([]byte, error) {
 	var crds []CRD
 	documents := utilyaml.NewYAMLToJSONDecoder(bufio.NewReader(bundle))
 	for {

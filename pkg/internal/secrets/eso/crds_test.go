@@ -27,7 +27,7 @@ spec:
 `
 
 func TestSlimKeepsEveryField(t *testing.T) {
-	raw, err := slim(strings.NewReader(bundle))
+	raw, err := trimBundle(strings.NewReader(bundle))
 	require.NoError(t, err)
 	var crds []CRD
 	require.NoError(t, json.Unmarshal(raw, &crds))
@@ -36,6 +36,6 @@ func TestSlimKeepsEveryField(t *testing.T) {
 	require.NotRegexp(t, "gone|v1beta1|Webhook", string(crds[0].Spec))
 	require.Contains(t, string(crds[0].Spec), `"description":{"type":"string"}`)
 
-	_, err = slim(strings.NewReader(strings.ReplaceAll(bundle, "external-secrets.io", "example.com")))
+	_, err = trimBundle(strings.NewReader(strings.ReplaceAll(bundle, "external-secrets.io", "example.com")))
 	require.ErrorContains(t, err, "it holds clustersecretstores.example.com")
 }

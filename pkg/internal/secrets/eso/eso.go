@@ -1,8 +1,8 @@
-// Package eso covers the External Secrets Operator (ESO): its kinds, the objects that a cluster needs for it, and how
-// to run its controller and its webhook.
+// Package eso integrates the External Secrets Operator (ESO). It has ESO's kinds and the objects that a cluster needs
+// for it, and runs ESO's controller and webhook.
 //
-// A store can make the controller read any file, run a program and call any URL. So both processes run in
-// sandboxes. The controller can reach only three ports in its sandbox, which the keeper serves.
+// A tenant's SecretStore can make the controller read any file, run a program and call any URL. So both processes run
+// in sandboxes. The controller can reach only three ports in its sandbox, which the keeper serves.
 package eso
 
 import (
@@ -25,10 +25,10 @@ const (
 	// WebhookHost is the name at which the apiserver calls the webhook, through the egress proxy.
 	WebhookHost = "external-secrets.slipway.internal"
 
-	// StoreMount is the store's name for the workspace's secrets engine, in every cluster. ESO strips it from the
-	// start of a key, so it has to be a name that users would not give to a folder.
+	// StoreMount is the path at which the ClusterSecretStore finds the workspace's secrets engine, in every cluster.
+	// ESO strips it from the start of a key, so it has to be a name that users would not give to a folder.
 	StoreMount = "slipway-workspace"
-	// StoreLogin is the store's name for the cluster's auth method.
+	// StoreLogin is the path at which the ClusterSecretStore finds the cluster's auth method.
 	StoreLogin = "slipway-cluster"
 )
 

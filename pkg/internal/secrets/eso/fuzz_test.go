@@ -43,7 +43,7 @@ func FuzzASlimBundleHasOnlyOurKinds(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		raw, err := slim(strings.NewReader(text))
+		raw, err := trimBundle(strings.NewReader(text))
 		if err != nil {
 			return
 		}

@@ -16,8 +16,8 @@ var (
 	read  = []string{"get", "list", "watch"}
 	write = []string{"create", "update", "patch", "delete", "deletecollection"}
 
-	// EditRule is what EditRole may do with ExternalSecrets. An ExternalSecret reads the Vault, so an editor, and any
-	// service account with that role, may only delete them.
+	// EditRule is EditRole's rule for ExternalSecrets. Whoever writes an ExternalSecret can read the Vault, so an
+	// editor, and any service account with that role, may only delete them.
 	EditRule = rule(group, []string{"delete", "deletecollection"}, "externalsecrets")
 	// FormerEditRule is what clusters and snapshots from the first release have in place of EditRule.
 	FormerEditRule = rule(group, write, "externalsecrets")

@@ -12,7 +12,8 @@ import (
 const jsonText = `(?:[^"\\]|\\.)*`
 
 var (
-	// The group in failedTemplate is kept. It quotes only the tenant's template, up to the expression that failed.
+	// failedTemplate matches the error of a template. Redact keeps its capture group, which quotes only the tenant's
+	// template, up to the expression that failed.
 	failedTemplate = regexp.MustCompile(`(unable to execute template at key ` + jsonText + `?(?:>|\\u003e): ` +
 		`|could not unmarshal template to )` + jsonText)
 	missingKey   = regexp.MustCompile(`(?:>|\\u003e): map has no entry for key \\"[-.\w]*\\"$`)
@@ -30,7 +31,7 @@ func Redact(text []byte) []byte {
 	return badCharacter.ReplaceAll(text, []byte("invalid character "))
 }
 
-// maxLine is exceeded only by a line that quotes a large value.
+// maxLine is the length of the longest log line. Only a line that quotes a large value exceeds it.
 const maxLine = 64 << 10
 
 // redactingWriter redacts each line before it writes it to log.

@@ -74,12 +74,10 @@ func (e *Engine) pruneCopies(ctx context.Context, path string) error {
 		return err
 	}
 
-	stale := slices.DeleteFunc(names, func(name string) bool {
-		number, _ := strconv.Atoi(name)
-		_, exists := metadata.Versions[number]
-		return exists
+	return e.deleteMatching(ctx, e.copiesFolder(path), names, func(version int) bool {
+		_, exists := metadata.Versions[version]
+		return !exists
 	})
-	return e.deleteEntries(ctx, e.copiesFolder(path), stale)
 }
 
 // deleteCopies deletes the copies of the given versions from a secret's folder, or all if versions is empty.
@@ -88,10 +86,9 @@ func (e *Engine) deleteCopies(ctx context.Context, folder string, versions []int
 	if err != nil {
 		return err
 	}
-	return e.deleteEntries(ctx, folder, slices.DeleteFunc(names, func(name string) bool {
-		number, _ := strconv.Atoi(name)
-		return len(versions) > 0 && !slices.Contains(versions, number)
-	}))
+	return e.deleteMatching(ctx, folder, names, func(version int) bool {
+		return len(versions) == 0 || slices.Contains(versions, version)
+	})
 }
 
 // deleteAllCopies deletes the copies of all the workspace's secrets.
@@ -108,8 +105,12 @@ func (e *Engine) deleteAllCopies(ctx context.Context) error {
 	return nil
 }
 
-func (e *Engine) deleteEntries(ctx context.Context, folder string, names []string) error {
+// deleteMatching deletes those of the named copies in a folder whose version matches.
+func (e *Engine) deleteMatching(ctx context.Context, folder string, names []string, match func(int) bool) error {
 	for _, name := range names {
+		if version, _ := strconv.Atoi(name); !match(version) {
+			continue
+		}
 		client, err := e.client(ctx, true)
 		if err == nil {
 			_, err = client.Logical().DeleteWithContext(ctx, folder+name)
@@ -121,7 +122,8 @@ func (e *Engine) deleteEntries(ctx context.Context, folder string, names []strin
 	return nil
 }
 
-// listCopies treats 403 as an empty folder, because a workspace has copies only while its policies cover them.
+// listCopies returns the names in a folder of copiesMount. It treats 403 as an empty folder, because a workspace has
+// copies only while its policies cover them.
 func (e *Engine) listCopies(ctx context.Context, folder string) ([]string, error) {
 	names, err := e.list(ctx, folder)
 	if StatusCode(err) == http.StatusForbidden {

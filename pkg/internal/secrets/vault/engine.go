@@ -74,8 +74,8 @@ func (e *Engine) serverPath(section, secret string) string {
 	return e.workspace.Mount() + "/" + section + "/" + secret
 }
 
-// read decodes the data field of the response into into. A missing path is no error.
-func (e *Engine) read(ctx context.Context, serverPath string, query url.Values, into any) (found bool, err error) {
+// read decodes the response's data field into result. A missing path is not an error.
+func (e *Engine) read(ctx context.Context, serverPath string, query url.Values, result any) (found bool, err error) {
 	client, err := e.client(ctx, false)
 	if err != nil {
 		return false, err
@@ -94,7 +94,7 @@ func (e *Engine) read(ctx context.Context, serverPath string, query url.Values, 
 	}
 	return true, json.NewDecoder(resp.Body).Decode(&struct {
 		Data any `json:"data"`
-	}{into})
+	}{result})
 }
 
 func (e *Engine) write(ctx context.Context, serverPath string, body any) error {
@@ -119,7 +119,7 @@ func (e *Engine) readMetadata(ctx context.Context, path string) (m secretMetadat
 	return m, err
 }
 
-// readVersion returns nil for a version that has been deleted or destroyed.
+// readVersion returns the data of one version of a secret, or nil if that version has been deleted or destroyed.
 func (e *Engine) readVersion(ctx context.Context, path string, version int) (json.RawMessage, error) {
 	var stored struct {
 		Data json.RawMessage `json:"data"`

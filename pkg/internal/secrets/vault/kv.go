@@ -154,7 +154,8 @@ func peekFields(r *http.Request, limit int) (map[string]json.RawMessage, error) 
 	return fields, nil
 }
 
-// peekVersions accepts the same notations as the server: a number, a list of numbers or of strings, and "1,2".
+// peekVersions returns the versions that a request's body names, and leaves the body readable. It accepts the same
+// notations as the server: a number, a list of numbers or of strings, and "1,2".
 func peekVersions(r *http.Request) ([]int, error) {
 	fields, err := peekFields(r, maxVersionsBodyBytes)
 	if err != nil {

@@ -40,7 +40,7 @@ func (e *Engine) listMatching(ctx context.Context, folder string, deleted bool) 
 		return nil, err
 	}
 
-	// Each lookup clears its own name if that does not match, which keeps the order.
+	// A lookup that finds no match blanks its own entry of names, so that the others keep their order.
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(maxConcurrentLookups)
 	for i, name := range names {

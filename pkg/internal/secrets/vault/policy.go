@@ -44,7 +44,7 @@ var (
 // starts a template.
 var plainPath = regexp.MustCompile(`^[-A-Za-z0-9_.@=:]+(/[-A-Za-z0-9_.@=:]+)*(/[*]?)?$`)
 
-// policyGlobs converts spec.secrets.paths to the patterns of a policy. No paths means all.
+// policyGlobs converts spec.secrets.paths to the patterns of a policy. An empty list allows every path.
 func policyGlobs(paths []string) ([]string, error) {
 	if len(paths) == 0 {
 		return []string{"*"}, nil

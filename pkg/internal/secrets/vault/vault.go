@@ -111,10 +111,7 @@ func New(server state.VaultServer) (*Client, error) {
 // Close closes the idle connections.
 func (c *Client) Close() { c.transport.CloseIdleConnections() }
 
-// Anonymous returns the vault library's client, without a token.
-func (c *Client) Anonymous() *api.Client { return c.anonymous }
-
-// WithToken returns the vault library's client, with a token.
+// WithToken returns the vault library's client, with a token. With "", the client is anonymous.
 func (c *Client) WithToken(token string) *api.Client {
 	client := c.anonymous.WithRequestCallbacks() // a shallow copy, with a token of its own
 	client.SetToken(token)
@@ -194,7 +191,7 @@ func (c *Client) Health(ctx context.Context) (serverID string, err error) {
 	case err != nil:
 		return "", OneLineError(err)
 	case !health.Initialized:
-		return "", errors.New("the vault server is not initialised")
+		return "", errors.New("the vault server is not initialized")
 	case health.Sealed:
 		return "", errors.New("the vault server is sealed")
 	}

@@ -22,7 +22,8 @@ type Query struct {
 	Tail int `json:"tail"`
 }
 
-// matches is true for every OpTruncate entry, because any path may have lost entries.
+// matches reports whether the query's Path selects an entry. It is true for every OpTruncate entry, because any path
+// may have lost entries.
 func (q Query) matches(e Entry) bool {
 	if q.Path == "" || e.Operation == OpTruncate {
 		return true

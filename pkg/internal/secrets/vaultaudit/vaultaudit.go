@@ -81,8 +81,9 @@ func (e Entry) stream() string {
 	return caller + "-reads"
 }
 
-// marshalLine pads the status to three bytes before the closing brace, so that it can be overwritten in place. The line
-// break comes first, so that a partly written entry does not corrupt the next one.
+// marshalLine encodes an entry as a line of the log. It pads the status to three bytes before the closing brace, so
+// that it can be overwritten in place. The line break comes first, so that a partly written entry does not corrupt the
+// next one.
 func (e Entry) marshalLine() ([]byte, error) {
 	status := e.Status
 	e.Status = 0
@@ -189,7 +190,7 @@ func (l Log) appendLine(ctx context.Context, stream string, line []byte) (_ *os.
 		line = append(marker, line...)
 	}
 
-	// With O_APPEND, the status could not be overwritten later.
+	// The file is opened without O_APPEND, which would keep the status from being overwritten later.
 	file, err := os.OpenFile(path+currentSuffix, os.O_WRONLY|os.O_CREATE, 0o600)
 	if err != nil {
 		return nil, 0, err

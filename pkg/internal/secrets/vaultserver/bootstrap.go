@@ -19,14 +19,14 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-// hostLogin names Slipway's own policy and role. The policy covers its own name, so that a later
-// release can bring it up to date with no root token.
-const hostLogin = "slipway-host"
+// hostRoleName is the name of Slipway's own AppRole, and of its policy. That policy allows writing itself, so that a
+// later release can update it without a root token.
+const hostRoleName = "slipway-host"
 
 // ErrStarting means that the server does not serve yet, and that no fault is known.
 var ErrStarting = errors.New("the vault server is starting")
 
-// Open initialises and unseals a running server, replaces its root token by an AppRole, and publishes the server
+// Open initializes and unseals a running server, replaces its root token by an AppRole, and publishes the server
 // in the host's state. It can be killed at any step, and run again.
 func (s *Server) Open(ctx context.Context) error {
 	current, err := s.load()
@@ -40,7 +40,8 @@ func (s *Server) Open(ctx context.Context) error {
 	}
 	defer client.Close()
 
-	seal, err := client.Anonymous().Sys().SealStatusWithContext(ctx)
+	anonymous := client.WithToken("")
+	seal, err := anonymous.Sys().SealStatusWithContext(ctx)
 	if err != nil {
 		return s.explainNoAnswer(err)
 	}
@@ -53,16 +54,16 @@ func (s *Server) Open(ctx context.Context) error {
 		return ErrStarting
 	}
 	if !seal.Initialized {
-		if current, err = s.initialise(ctx, client.Anonymous(), current); err != nil {
+		if current, err = s.initialize(ctx, anonymous, current); err != nil {
 			return err
 		}
 	}
 	if seal.Sealed {
-		if err := unseal(ctx, client.Anonymous(), current.KeyFile); err != nil {
+		if err := unseal(ctx, anonymous, current.KeyFile); err != nil {
 			return err
 		}
 	}
-	if leader, err := client.Anonymous().Sys().LeaderWithContext(ctx); err != nil || !leader.IsSelf {
+	if leader, err := anonymous.Sys().LeaderWithContext(ctx); err != nil || !leader.IsSelf {
 		return ErrStarting
 	}
 
@@ -79,7 +80,7 @@ func (s *Server) Open(ctx context.Context) error {
 	return vault.Publish(s.dir, server)
 }
 
-func (s *Server) initialise(ctx context.Context, client *api.Client, before *settings) (*settings, error) {
+func (s *Server) initialize(ctx context.Context, client *api.Client, before *settings) (*settings, error) {
 	s.setupMu.Lock()
 	defer s.setupMu.Unlock()
 	if err := s.checkNeverUsed(before); err != nil {
@@ -99,17 +100,17 @@ func (s *Server) initialise(ctx context.Context, client *api.Client, before *set
 	if err != nil {
 		return nil, err
 	}
-	initialised, err := client.Sys().InitWithContext(ctx, &api.InitRequest{SecretShares: 1, SecretThreshold: 1})
+	initialized, err := client.Sys().InitWithContext(ctx, &api.InitRequest{SecretShares: 1, SecretThreshold: 1})
 	if err != nil {
-		return nil, fmt.Errorf("initialise the vault server: %w", vault.OneLineError(err))
+		return nil, fmt.Errorf("initialize the vault server: %w", vault.OneLineError(err))
 	}
 	// The unseal key is saved last. So if it exists, everything that the next step needs has been saved too.
-	current, err := s.update(func(c *settings) error { c.Setup = &setup{initialised.RootToken}; return nil })
+	current, err := s.update(func(c *settings) error { c.Setup = &setup{initialized.RootToken}; return nil })
 	if err != nil {
 		return nil, err
 	}
-	slog.Info("initialised the vault server", "unsealKey", keyFile)
-	return current, atomicfile.Write(keyFile, []byte(initialised.KeysB64[0]+"\n"))
+	slog.Info("initialized the vault server", "unsealKey", keyFile)
+	return current, atomicfile.Write(keyFile, []byte(initialized.KeysB64[0]+"\n"))
 }
 
 // isSetupAbandoned reports whether a first start was killed before it saved the unseal key. The storage is
@@ -118,7 +119,7 @@ func (s *Server) isSetupAbandoned(current *settings) bool {
 	return current.Setup != nil && s.checkNeverUsed(current) == nil
 }
 
-// removeAbandonedStorage may be called only while the server does not run.
+// removeAbandonedStorage removes the storage if isSetupAbandoned is true. The server must not be running.
 func (s *Server) removeAbandonedStorage() error {
 	s.setupMu.Lock()
 	defer s.setupMu.Unlock()
@@ -168,19 +169,19 @@ func (s *Server) replaceRootToken(ctx context.Context, root *api.Client, current
 }
 
 func createAppRole(ctx context.Context, root *api.Client) (login state.AppRole, err error) {
-	const role = "auth/approle/role/" + hostLogin
+	const role = "auth/approle/role/" + hostRoleName
 	policy, err := configfiles.FS.ReadFile("vault/policy.hcl")
 	if err != nil {
 		return login, err
 	}
 	approle := &api.EnableAuthOptions{Type: "approle"}
 	if err := errors.Join(
-		root.Sys().PutPolicyWithContext(ctx, hostLogin, string(policy)),
+		root.Sys().PutPolicyWithContext(ctx, hostRoleName, string(policy)),
 		vault.IgnoreAlreadyMounted(root.Sys().EnableAuthWithOptionsWithContext(ctx, "approle", approle)),
 	); err != nil {
 		return login, err
 	}
-	roleConfig := map[string]string{"token_policies": hostLogin, "token_ttl": "1h"}
+	roleConfig := map[string]string{"token_policies": hostRoleName, "token_ttl": "1h"}
 	if _, err := vault.Write(ctx, root, role, roleConfig); err != nil {
 		return login, err
 	}

@@ -17,9 +17,9 @@ import (
 
 // Supervise keeps the server's process running until ctx ends, and then leaves it running.
 func (s *Server) Supervise(ctx context.Context, binary string) {
-	children := supervisor.New(s.dir)
-	children.OnFailure = s.recordExit
-	children.Start(supervisor.Child{
+	processes := supervisor.New(s.dir)
+	processes.OnFailure = s.recordExit
+	processes.Start(supervisor.Child{
 		Role:         state.RoleVault,
 		Path:         binary,
 		Args:         []string{"server", "-config=config.json"},
@@ -29,10 +29,10 @@ func (s *Server) Supervise(ctx context.Context, binary string) {
 		Prepare:      func(ctx context.Context) ([]string, error) { return nil, s.configure(ctx, binary) },
 	})
 	<-ctx.Done()
-	children.Detach()
+	processes.Detach()
 }
 
-// environment leaves out the operator's own VAULT_* and BAO_* variables.
+// environment returns the server's environment, which leaves out the operator's own VAULT_* and BAO_* variables.
 func (s *Server) environment() []string { return []string{"HOME=" + s.path("")} }
 
 func (s *Server) recordExit(err error) {
@@ -95,7 +95,8 @@ func (s *Server) configure(ctx context.Context, binary string) error {
 	)
 }
 
-// ensureCAAndPorts also replaces a port that another program has taken, because only Slipway needs to know the ports.
+// ensureCAAndPorts fills in the CA and the ports if they are missing. It also replaces a port that another program has
+// taken, because only Slipway needs to know the ports.
 func (s *settings) ensureCAAndPorts(ctx context.Context) (err error) {
 	if s.CA.Cert == "" {
 		s.CA, err = pki.NewCA("slipway-vault-ca")

@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"slipway.dev/slipway/pkg/internal/components"
+	"slipway.dev/slipway/pkg/internal/files/fileinfo"
 	"slipway.dev/slipway/pkg/internal/network/pki"
 	"slipway.dev/slipway/pkg/internal/process/proclock"
 	"slipway.dev/slipway/pkg/internal/state"
@@ -35,7 +36,7 @@ type settings struct {
 	Port        uint16   `json:"port"`
 	ClusterPort uint16   `json:"clusterPort"`
 	CA          pki.Pair `json:"ca"`
-	// Setup is set from before the server is initialised until its root token is revoked.
+	// Setup is set from before the server is initialized until its root token is revoked.
 	// Meanwhile the storage holds nothing of a tenant's.
 	Setup   *setup        `json:"setup,omitempty"`
 	AppRole state.AppRole `json:"appRole,omitzero"`
@@ -50,7 +51,7 @@ type Server struct {
 	dir     state.Dir
 	keyFile string
 
-	// setupMu is held while a storage is initialised, or removed because it has no unseal key.
+	// setupMu is held while a storage is initialized, or removed because it has no unseal key.
 	setupMu sync.Mutex
 	// mu guards the settings' file, exits and lastExit.
 	mu sync.Mutex
@@ -59,8 +60,8 @@ type Server struct {
 	lastExit error
 }
 
-// At returns a folder's server. With no keyFile, the key is where it was at the last start, or else in the
-// folder.
+// At returns the server of a state folder. If keyFile is empty, the unseal key is where it was at the last start, or
+// else in the state folder.
 func At(dir state.Dir, keyFile string) *Server { return &Server{dir: dir, keyFile: keyFile} }
 
 func (s *Server) path(name string) string { return s.dir.Path("vault", name) }
@@ -93,12 +94,10 @@ func (s *Server) update(change func(*settings) error) (*settings, error) {
 	return current, state.Write(s.path("server.json"), current)
 }
 
-func (s *Server) hasStorage() bool {
-	info, err := os.Stat(s.path("data/vault.db"))
-	return err == nil && info.Size() > 0
-}
+func (s *Server) hasStorage() bool { return fileinfo.Size(s.path("data/vault.db")) > 0 }
 
-func exists(path string) bool {
+// mayExist is false only if path is known to be missing. A dangling link, or a file that cannot be examined, counts.
+func mayExist(path string) bool {
 	_, err := os.Lstat(path)
 	return !errors.Is(err, os.ErrNotExist)
 }
@@ -108,7 +107,7 @@ func (s *Server) checkNeverUsed(current *settings) error {
 	hasServed := (current.AppRole.RoleID != "" && current.Setup == nil) || s.published().AppRole.RoleID != ""
 	var evidence string
 	switch {
-	case exists(current.KeyFile):
+	case mayExist(current.KeyFile):
 		evidence = "its unseal key " + current.KeyFile + " exists"
 	case hasServed:
 		evidence = "it has served before"
@@ -177,7 +176,8 @@ func (s *Server) Component() components.Component {
 	return components.Vault
 }
 
-// Find is the component's Resolve, except that it does not install Vault for a storage that OpenBao has created.
+// Find returns the path of the server's binary, and installs it if necessary. It does not install Vault for a storage
+// that OpenBao has created.
 func (s *Server) Find(ctx context.Context, flagValue string, progress io.Writer) (string, error) {
 	if path, err := s.Component().Find(flagValue); path == "" && err == nil && s.hasStorageOf(openBao) {
 		return "", errors.New("the vault's storage is OpenBao's: put bao on PATH")
