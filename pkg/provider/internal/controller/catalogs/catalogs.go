@@ -1,4 +1,4 @@
-// Package catalogs shows every bound workspace the operator's catalog, as its Catalog.
+// Package catalogs reconciles each bound workspace's Catalog object, which shows the operator's catalog.
 package catalogs
 
 import (
@@ -20,8 +20,8 @@ import (
 const (
 	workers          = 4
 	reconcileTimeout = 30 * time.Second
-	// quietRetries is how many refusals in a row are not logged (5 s of backoff). kcp refuses writes briefly while the
-	// cache lags, as when a workspace is being deleted.
+	// quietRetries is how many refused writes in a row are not logged, which covers 5 s of backoff. kcp refuses writes
+	// briefly while the cache lags, as when a workspace is being deleted.
 	quietRetries = 8
 )
 

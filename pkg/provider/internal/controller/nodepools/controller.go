@@ -1,4 +1,5 @@
-// Package nodepools gives clusters the machines that their NodePools and their pods ask for.
+// Package nodepools gives clusters the machines that their NodePools and their pods ask for. It does the jobs of the
+// cluster autoscaler and of a cloud-controller-manager.
 //
 // The Controller runs one worker for each Cluster that has a pool or a machine. scope.go lists the phases of a worker's
 // reconciliation. A machine's state is its record in package machines, and a NodeClaim only shows that record.
@@ -53,10 +54,10 @@ type View struct {
 
 // isServing reports whether the cluster answers requests, and nodes can join it.
 func (v View) isServing() bool {
-	return v.Record != nil && !v.isOff() && v.Keeper.State == keeperlink.Ready && v.Keeper.Addons.Joinable
+	return v.Record != nil && !v.isPoweredOff() && v.Keeper.State == keeperlink.Ready && v.Keeper.Addons.Joinable
 }
 
-func (v View) isOff() bool { return v.Record != nil && v.Record.Power == v1alpha1.PowerOff }
+func (v View) isPoweredOff() bool { return v.Record != nil && v.Record.Power == v1alpha1.PowerOff }
 
 // Controller reconciles NodePools and NodeClaims.
 type Controller struct {
@@ -68,7 +69,7 @@ type Controller struct {
 	mu sync.Mutex
 	// startWorker is nil while the Controller does not run.
 	startWorker func(kcpwatch.Key, trigger.Trigger)
-	// workers holds the trigger of each worker that runs, or will when the Controller does.
+	// workers holds the trigger of each worker that is running, or that Run has yet to start.
 	workers map[kcpwatch.Key]trigger.Trigger
 	views   map[kcpwatch.Key]View
 }
@@ -92,7 +93,7 @@ func NewController(config Config) (*Controller, error) {
 	return c, nil
 }
 
-// Run returns when ctx ends. It leaves the machines running.
+// Run runs the workers and the garbage collectors until ctx ends. It leaves the machines running.
 func (c *Controller) Run(ctx context.Context) {
 	var running sync.WaitGroup
 	defer running.Wait()
@@ -101,9 +102,11 @@ func (c *Controller) Run(ctx context.Context) {
 	}
 
 	c.mu.Lock()
-	c.startWorker = func(key kcpwatch.Key, due trigger.Trigger) { running.Go(func() { c.runWorker(ctx, key, due) }) }
-	for key, due := range c.workers {
-		c.startWorker(key, due)
+	c.startWorker = func(key kcpwatch.Key, enqueued trigger.Trigger) {
+		running.Go(func() { c.runWorker(ctx, key, enqueued) })
+	}
+	for key, enqueued := range c.workers {
+		c.startWorker(key, enqueued)
 	}
 	c.mu.Unlock()
 	c.enqueueAll()
@@ -125,7 +128,8 @@ func (c *Controller) Classes() (shown []v1alpha1.CatalogNodeClass) {
 	return shown
 }
 
-// Observe takes a cluster's View. The zero View is for a cluster that needs no node route, or does not run here.
+// Observe stores a cluster's View, and enqueues the Cluster. The zero View is for a cluster that needs no node route,
+// or does not run here.
 func (c *Controller) Observe(key kcpwatch.Key, view View) {
 	c.mu.Lock()
 	before := c.views[key]
@@ -145,7 +149,7 @@ func (c *Controller) view(key kcpwatch.Key) View {
 	return c.views[key]
 }
 
-// Remaining returns one of a Cluster's machines, or nil.
+// Remaining returns a machine that a Cluster still has, or nil if it has none.
 func (c *Controller) Remaining(cluster *v1alpha1.Cluster) *state.Machine {
 	return cmp.Or(c.store.List(func(m *state.Machine) bool { return m.Owner.UID == string(cluster.UID) })...)
 }
@@ -189,9 +193,9 @@ func (c *Controller) policyHolders() map[string]policies.Holder {
 func (c *Controller) enqueue(key kcpwatch.Key, mayStart bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	switch due := c.workers[key]; {
-	case due != nil:
-		due.Fire()
+	switch enqueued := c.workers[key]; {
+	case enqueued != nil:
+		enqueued.Fire()
 	case mayStart:
 		c.workers[key] = trigger.New()
 		if c.startWorker != nil {

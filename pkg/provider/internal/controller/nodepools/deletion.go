@@ -27,7 +27,7 @@ func reconcileDeletion(ctx context.Context, s *scope, m *machine) error {
 	case s.isClusterDeleting() || (s.Cluster != nil && string(s.Cluster.UID) != m.Owner.UID):
 		// Volumes do not hold up a Cluster's deletion, or they would block that of a binding or a workspace.
 		s.terminate(m, "its Cluster has been deleted")
-	case s.isOff() && !mayHoldVolumes(s, m):
+	case s.isPoweredOff() && !mayHoldVolumes(s, m):
 		s.terminate(m, "its Cluster is switched off")
 	case m.pool.isDeleting():
 		return deleteMachine(ctx, s, m, "its NodePool has been deleted")
@@ -36,7 +36,7 @@ func reconcileDeletion(ctx context.Context, s *scope, m *machine) error {
 	case m.DeleteRequested:
 		return deleteMachine(ctx, s, m, m.Message)
 	case m.pool == nil:
-		if gone, err := isGone(ctx, s, m, kube.NodePools.Resource, m.Pool, m.PoolUID); !gone {
+		if gone, err := isGoneFromKCP(ctx, s, m, kube.NodePools.Resource, m.Pool, m.PoolUID); !gone {
 			return err
 		}
 		return deleteMachine(ctx, s, m, "its NodePool has gone")
@@ -49,7 +49,7 @@ func reconcileDeletion(ctx context.Context, s *scope, m *machine) error {
 func deleteMachine(ctx context.Context, s *scope, m *machine, why string) (err error) {
 	var clusterGone bool
 	if s.Cluster == nil {
-		clusterGone, err = isGone(ctx, s, m, kube.Clusters.Resource, m.Owner.Name, m.Owner.UID)
+		clusterGone, err = isGoneFromKCP(ctx, s, m, kube.Clusters.Resource, m.Owner.Name, m.Owner.UID)
 	}
 	switch {
 	case clusterGone:
@@ -60,7 +60,7 @@ func deleteMachine(ctx context.Context, s *scope, m *machine, why string) (err e
 			m.DeleteRequested = false
 			s.store.Save(m.Machine)
 		}
-	case s.isOff():
+	case s.isPoweredOff():
 		s.terminate(m, why)
 	case !m.DeleteRequested:
 		m.DeleteRequested, m.Since = true, s.now
@@ -72,8 +72,9 @@ func deleteMachine(ctx context.Context, s *scope, m *machine, why string) (err e
 	return err
 }
 
-// isGone asks kcp about an object in a machine's workspace. That the cache lacks the object proves nothing.
-func isGone(
+// isGoneFromKCP reports whether kcp confirms that an object in a machine's workspace has gone. Its absence from the
+// cache proves nothing.
+func isGoneFromKCP(
 	ctx context.Context, s *scope, m *machine, resource schema.GroupVersionResource, name, uid string,
 ) (bool, error) {
 	if !s.config.KCP.Cache.HasSynced(m.Owner.Endpoint) {

@@ -16,7 +16,8 @@ import (
 const (
 	// drainTimeout ends the drain of a machine that a user has deleted, and cancels that of one that is only unneeded.
 	drainTimeout = 10 * time.Minute
-	// cordonGrace lets a pod arrive for which the scheduler chose the node just before the cordon.
+	// cordonGrace is the delay between the cordon and the evictions. The scheduler may still bind a pod for which it
+	// chose the node just before the cordon.
 	cordonGrace        = time.Second
 	evictRetryInterval = 2 * time.Second
 	// terminationSlack is how long a pod is waited for after its grace period has ended.

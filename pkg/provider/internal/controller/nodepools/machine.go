@@ -21,7 +21,7 @@ import (
 type machine struct {
 	*state.Machine
 	*machineHistory
-	// pool is nil if the cache does not have the machine's NodePool, and class if the operator has removed its class.
+	// pool is nil if the cache does not have the machine's NodePool. class is nil if the operator has removed it.
 	pool  *pool
 	class *machines.Class
 
@@ -36,11 +36,11 @@ type machine struct {
 	drainCancelled bool
 }
 
-// machineHistory is what a worker remembers of a machine.
+// machineHistory is what a worker remembers of a machine between reconciliations.
 type machineHistory struct {
 	// operation is the call to the driver whose result has not been collected yet, if any.
 	operation *operation
-	// destroyed is true once the driver has said so.
+	// destroyed is true once the driver's Destroy has succeeded.
 	destroyed       bool
 	destroyFailures int
 	destroyFailedAt time.Time
@@ -56,7 +56,7 @@ func isNotReady(m *machine) bool  { return m.Phase == v1alpha1.ClaimNotReady }
 func hasFailed(m *machine) bool   { return m.Failure != "" }
 func isDestroyed(m *machine) bool { return m.destroyed || !exists(m) }
 
-// isReady is false for nil.
+// isReady is true for a machine in the phase Ready. m may be nil.
 func isReady(m *machine) bool { return m != nil && m.Phase == v1alpha1.ClaimReady }
 
 // isProvisioning is true for a machine that is expected to become Ready for the first time.
@@ -110,7 +110,7 @@ func (s *scope) removeMachine(m *machine) {
 	s.requeueAfter(0)
 }
 
-// setPhase saves a machine, if the phase or the message is new.
+// setPhase sets a machine's phase and message, and saves its record if either has changed.
 func (s *scope) setPhase(m *machine, phase v1alpha1.ClaimPhase, message string) {
 	if m.Phase == phase && m.Message == message {
 		return

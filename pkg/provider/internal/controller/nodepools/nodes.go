@@ -53,12 +53,12 @@ func syncPhases(s *scope) {
 			s.store.Save(m.Machine)
 		case isDraining(m):
 			if err != nil {
-				s.terminate(m, m.Message) // its pods would never end
+				s.terminate(m, m.Message) // the pods of a node that is not Ready would never terminate
 			}
 		case err == nil && !workload.IsUninitialized(m.node):
 			syncReady(s, m)
 		default:
-			syncNotReady(s, m, cmp.Or(m.initErr, err, errors.New("its Node cannot be written")).Error())
+			syncNotReady(s, m, cmp.Or(m.initErr, err, errors.New("its Node could not be initialized")).Error())
 		}
 	}
 }

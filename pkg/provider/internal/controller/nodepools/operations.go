@@ -44,7 +44,7 @@ func (w *worker) startOperation(call func(context.Context) (driver.Machine, erro
 	op.cancel = w.spawn(func(ctx context.Context) {
 		op.created, op.err = call(ctx)
 		op.done.Store(true)
-		w.due.Fire()
+		w.enqueued.Fire()
 	})
 	return op
 }
@@ -62,7 +62,7 @@ func createMachine(s *scope, p *pool) *machine {
 		Cluster: s.Record.ID, Owner: s.Record.Owner, Pool: p.Name, PoolUID: string(p.UID), Class: class.Name,
 		Version: s.Keeper.Served.Version, Created: time.Now(), SpecHash: p.specHash, Labels: p.labels,
 		Token: state.JoinToken{SHA256: token.SHA256(), Expires: s.now.Add(class.DriverTimeout + class.JoinTimeout)},
-		Phase: v1alpha1.ClaimCreating, Since: s.now, Message: "the driver is making the machine",
+		Phase: v1alpha1.ClaimCreating, Since: s.now, Message: "the driver is creating the machine",
 	}
 	keys, err := s.config.Keepers.Dir.Cluster(s.Record.ID).Keys()
 	if err == nil {

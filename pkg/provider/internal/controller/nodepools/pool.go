@@ -40,15 +40,15 @@ type pool struct {
 	*poolHistory
 	machines []*machine
 
-	// admitErr says why the pool can have no new machine. The fields down to specHash are then zero.
+	// admitErr says why the pool cannot create machines. If it is set, the fields from class to specHash are zero.
 	admitErr error
 	class    *machines.Class
 	zone     string
 	// labels are those that the cloud controller gives the pool's Nodes.
 	labels map[string]string
-	// nodeConfig is what a new machine is told, apart from its name and its token.
+	// nodeConfig is the configuration of a new machine, apart from its name and its token.
 	nodeConfig join.Node
-	// specHash is a digest of what a node cannot change while it runs.
+	// specHash is a digest of the settings that can be changed only by replacing a node.
 	specHash string
 
 	// createErr says why a machine that the pool needs could not be recorded.
@@ -57,7 +57,7 @@ type pool struct {
 	atMaximum bool
 }
 
-// poolHistory is what a worker remembers of a pool.
+// poolHistory is what a worker remembers of a pool between reconciliations.
 type poolHistory struct {
 	firstSeen time.Time
 	// failures counts the failed attempts to get a machine.
@@ -65,7 +65,7 @@ type poolHistory struct {
 	failedAt time.Time
 	// failure is the last attempt's message. It is cleared when a machine joins.
 	failure string
-	// allocatable is what a real node with the spec hash allocatableFor has.
+	// allocatable is the status.allocatable of a real Node, and allocatableFor is the spec hash of that Node's machine.
 	allocatable    corev1.ResourceList
 	allocatableFor string
 }
@@ -76,7 +76,7 @@ func (p *pool) count(match func(*machine) bool) int { return len(filter(p.machin
 func (p *pool) has(match func(*machine) bool) bool  { return slices.ContainsFunc(p.machines, match) }
 func (p *pool) isClassFull() bool                   { return errors.Is(p.createErr, machines.ErrClassFull) }
 
-// isDeleting is false for nil.
+// isDeleting reports whether the NodePool has a deletion timestamp. p may be nil.
 func (p *pool) isDeleting() bool { return p != nil && p.DeletionTimestamp != nil }
 
 // wasReady reports whether the pool was Ready with this spec, which means that it has been scaled for the cluster's
@@ -151,7 +151,7 @@ func unknownClass(name string, known []Class) error {
 		"spec.class %q is not in the catalog: choose from %s", name, strings.Join(names, ", "))
 }
 
-// checkSpec returns an error if no node of a class could be as a spec asks.
+// checkSpec returns an error if a class cannot provide the node that a spec asks for.
 func checkSpec(spec v1alpha1.NodePoolSpec, class *machines.Class) error {
 	reservedMB, reservedMilliCPU := int64(spec.Kubelet.ReservedMemoryMB), int64(spec.Kubelet.ReservedMilliCPU)
 	switch {
@@ -197,8 +197,8 @@ func hashSpec(p *pool, record *state.Cluster) string {
 	return fmt.Sprintf("%.8x", sha256.Sum256(raw))
 }
 
-// templateNode returns the Node that a new machine would become. A real node has less to allocate than its class says,
-// so its figures count once one has been seen.
+// templateNode returns the Node that a new machine would become. A real Node has less allocatable than its class's
+// capacity, so once one has been seen, its figures are used.
 func (p *pool) templateNode(name string) *corev1.Node {
 	node := &corev1.Node{}
 	node.Name = name

@@ -44,7 +44,8 @@ func volumesKeptForUndo(s *scope, m *machine, present []state.LocalVolume) (kept
 	return kept[:min(len(kept), maxRecordedVolumes)]
 }
 
-// isSameVolume compares the claims if the volume was still being provisioned when it was recorded.
+// isSameVolume compares two volumes by name. If the volume was still being provisioned when it was recorded, it
+// compares their claims.
 func isSameVolume(recorded, now state.LocalVolume) bool {
 	if recorded.Name == "" {
 		return recorded.Claim == now.Claim

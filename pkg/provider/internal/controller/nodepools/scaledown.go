@@ -46,7 +46,7 @@ func (sc *scaler) replaceOutdated() {
 		return isReady(m) && isOutdated(m) && !slices.ContainsFunc(m.pods, sc.cluster.IsPinned)
 	})
 	inTransit := func(m *machine) bool {
-		return s.owns(m) && (isProvisioning(m) || (m.MarkedForDeletion && exists(m)))
+		return s.isOfThisCluster(m) && (isProvisioning(m) || (m.MarkedForDeletion && exists(m)))
 	}
 	if old == nil || sc.timedOut() || slices.ContainsFunc(s.machines, inTransit) {
 		return
@@ -145,8 +145,9 @@ func (sc *scaler) tryRemoveFromSimulation(m *machine) bool {
 	if m.HoldsVolume || sc.nominated[m.Name] || sc.timedOut() || slices.ContainsFunc(m.pods, sc.cluster.IsPinned) {
 		return false
 	}
-	// During a drain, a budget that allows no disruption is only waiting for the last pod that it let go.
-	if isReady(m) && slices.ContainsFunc(m.pods, sc.cluster.IsProtected) {
+	// A PodDisruptionBudget keeps a drain from starting, but does not cancel one. During a drain, it allows no
+	// disruption only until the last evicted pod has been replaced.
+	if isReady(m) && slices.ContainsFunc(m.pods, sc.cluster.IsBlockedByPDB) {
 		return false
 	}
 	after, destinations := sc.simulateRemoval(m)

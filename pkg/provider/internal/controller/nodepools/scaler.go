@@ -12,7 +12,8 @@ import (
 const (
 	// nodeStartupTime is how long a new node's taints and resources may still change, as its DaemonSets start.
 	nodeStartupTime = time.Minute
-	// scaleTimeout bounds the processor time of one scale. The pods that it has not placed by then wait for the next.
+	// scaleTimeout bounds the time that one run of the scaler takes. The pods that it has not placed by then wait for
+	// the next run.
 	scaleTimeout = 5 * time.Second
 )
 
@@ -24,7 +25,7 @@ type scaler struct {
 	simulator *fit.Simulator
 	// nominated names the nodes that pods are expected to move to.
 	nominated map[string]bool
-	// unfitPods says why, for each pending pod that no pool would help.
+	// unfitPods holds the pending pods that no pool would help, each with the reason.
 	unfitPods map[*corev1.Pod]error
 	deadline  time.Time
 }
@@ -102,7 +103,8 @@ func (sc *scaler) nominate(pod *corev1.Pod) *corev1.Node {
 	return node
 }
 
-// addMachine creates a machine unless its pool has limit machines, or can have no more now. It then returns nil.
+// addMachine creates a machine, and adds its node to the simulation. It returns nil if the pool has limit machines
+// already, or cannot create one now.
 func (sc *scaler) addMachine(p *pool, limit int) *machine {
 	if p.count(exists) >= limit {
 		return nil

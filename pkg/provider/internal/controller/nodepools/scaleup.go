@@ -61,7 +61,7 @@ func (sc *scaler) scaleUpForPendingPods() {
 	for _, pod := range pending[:min(len(pending), maxPendingPods)] {
 		since := s.worker.fitsSince[pod.UID]
 		switch {
-		case s.elapsedOrRequeue(since, ignorePodUntil): // also for the zero time
+		case s.elapsedOrRequeue(since, ignorePodUntil): // this includes a pod that is new, whose time is zero
 			since = s.now
 		case s.elapsedOrRequeue(since, ignorePodAfter):
 			fitsSince[pod.UID] = since
@@ -107,7 +107,8 @@ func (sc *scaler) scaleUpFor(pod *corev1.Pod) {
 	}
 }
 
-// findUnfitAddons finds the add-ons that the tenant's running pods have to do without, as when every pool has a taint.
+// findUnfitAddons adds to unfitPods the add-ons' pods that fit no node although the tenant has running pods, as when
+// every pool has a taint.
 func (sc *scaler) findUnfitAddons() {
 	isRunning := func(pod *corev1.Pod) bool { return pod.Spec.NodeName != "" && sc.cluster.IsTenantPod(pod) }
 	if !slices.ContainsFunc(sc.cluster.Pods, isRunning) {

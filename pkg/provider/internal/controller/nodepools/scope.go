@@ -38,7 +38,7 @@ type scope struct {
 	admittedPools []*pool
 	// machines are in the order of their creation.
 	machines []*machine
-	// observed is nil unless the cluster has been listed. listErr says why, if the cluster should have answered.
+	// observed is nil unless the cluster has been listed. listErr is set if a cluster that serves could not be listed.
 	observed *workload.State
 	listErr  error
 }
@@ -113,8 +113,9 @@ func reconcileKeepAwake(s *scope) {
 		waitsForCapacity := p.isClassFull() || policies.IsRefusal(p.createErr)
 		return p.Spec.Min > 0 || waitsForCapacity || mayHavePendingPods
 	}
-	takesNodes := s.Record != nil && !s.isOff() && s.Record.Nodes.Endpoint.IsValid()
-	if takesNodes && (slices.ContainsFunc(s.admittedPools, mayNeedMachine) || slices.ContainsFunc(s.machines, s.owns)) {
+	takesNodes := s.Record != nil && !s.isPoweredOff() && s.Record.Nodes.Endpoint.IsValid()
+	if takesNodes &&
+		(slices.ContainsFunc(s.admittedPools, mayNeedMachine) || slices.ContainsFunc(s.machines, s.isOfThisCluster)) {
 		s.worker.keepClusterAwake(s.Record.ID)
 	} else {
 		s.worker.keepAwake.stop()
@@ -128,8 +129,8 @@ func (s *scope) requeueAfter(delay time.Duration) {
 	}
 }
 
-// elapsedOrRequeue returns true if a duration has elapsed since a time. Otherwise it requeues the Cluster for when it
-// has.
+// elapsedOrRequeue reports whether duration has elapsed since a time. If it has not, the Cluster is requeued for the
+// moment at which it will have.
 func (s *scope) elapsedOrRequeue(since time.Time, duration time.Duration) bool {
 	left := since.Add(duration).Sub(s.now)
 	if left > 0 {
@@ -138,8 +139,8 @@ func (s *scope) elapsedOrRequeue(since time.Time, duration time.Duration) bool {
 	return left <= 0
 }
 
-// owns is false for a machine that is left from an earlier Cluster of the same name. It needs a Record.
-func (s *scope) owns(m *machine) bool { return m.Owner.UID == s.Record.Owner.UID }
+// isOfThisCluster is false for a machine that is left from an earlier Cluster of that name. s.Record must be set.
+func (s *scope) isOfThisCluster(m *machine) bool { return m.Owner.UID == s.Record.Owner.UID }
 
 func (s *scope) isClusterDeleting() bool {
 	return s.Cluster != nil && s.Cluster.DeletionTimestamp != nil

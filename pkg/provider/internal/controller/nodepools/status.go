@@ -56,10 +56,11 @@ func updateNodeClaim(ctx context.Context, s *scope, client kube.Client[v1alpha1.
 	switch {
 	case m.waitsForVolumes:
 		ready.Message = waitingForVolumesMessage(s, "nodeclaim", m.Name, m)
-	case s.isOff() && !isTerminating(m):
+	case s.isPoweredOff() && !isTerminating(m):
 		ready.Message = "its Cluster is switched off, and the machine stays, as it " + describeVolumes(m)
 	}
-	// The condition has no observed generation: a NodeClaim has no status subresource, so each write raises it.
+	// The condition has no observedGeneration. A NodeClaim has no status subresource, so each write raises its
+	// generation.
 	conditions.Set(&next.Status.Conditions, &metav1.ObjectMeta{}, v1alpha1.ConditionReady, ready,
 		string(v1alpha1.ClaimReady))
 
@@ -119,7 +120,7 @@ func readyCondition(s *scope, p *pool) conditions.State {
 		return conditions.State{}
 	case p.admitErr != nil:
 		return notAdmitted
-	case s.isOff():
+	case s.isPoweredOff():
 		return conditions.New(v1alpha1.ReasonWaitingForCluster, "Cluster %s is switched off", p.Spec.ClusterName)
 	case s.listErr != nil:
 		return conditions.New(v1alpha1.ReasonWaitingForCluster, "cannot %v", s.listErr)
@@ -145,7 +146,7 @@ func scalingCondition(s *scope, p *pool) conditions.State {
 		return machineFailed("%s; another machine is being tried", p.failure)
 	case provisioning > 0:
 		return conditions.New(v1alpha1.ReasonScaling,
-			"%d of its machines are on their way: see kubectl get nodeclaims", provisioning)
+			"%d of its machines are being provisioned: see kubectl get nodeclaims", provisioning)
 	case p.isClassFull() && p.min() > p.class.MaxMachines:
 		return conditions.New(v1alpha1.ReasonClassFull,
 			"spec.min is above the %d machines that the operator allows the class %s",
@@ -161,7 +162,7 @@ func scalingCondition(s *scope, p *pool) conditions.State {
 	case belowMin && p.failure != "":
 		return machineFailed("%s; another machine is about to be tried", p.failure)
 	case belowMin:
-		return conditions.New(v1alpha1.ReasonScaling, "waiting for a machine to go before the next comes")
+		return conditions.New(v1alpha1.ReasonScaling, "waiting for a machine to be destroyed before another is created")
 	case p.has(func(m *machine) bool { return isOutdated(m) && slices.ContainsFunc(m.pods, s.observed.IsPinned) }):
 		return conditions.New(v1alpha1.ReasonScaled,
 			scaled+", but a pod keeps one out of date: see kubectl get nodeclaims")

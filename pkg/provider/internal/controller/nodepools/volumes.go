@@ -64,7 +64,7 @@ func isHeldByVolume(m *machine) bool { return m.HoldsVolume && !m.DeleteRequeste
 func mayHoldVolumes(s *scope, m *machine) bool {
 	tookPods := m.Phase != v1alpha1.ClaimCreating && m.Phase != v1alpha1.ClaimJoining
 	client := s.worker.client
-	recordIsCurrent := s.observed != nil || (s.isOff() && client != nil && client.VolumesUnchanged())
+	recordIsCurrent := s.observed != nil || (s.isPoweredOff() && client != nil && client.VolumesUnchanged())
 	return m.HoldsVolume || (tookPods && !recordIsCurrent)
 }
 
@@ -96,7 +96,7 @@ func describeVolume(volume state.LocalVolume) string {
 	text := volume.Name
 	switch {
 	case volume.Name == "":
-		text = "being made for " + volume.Claim
+		text = "being provisioned for " + volume.Claim
 	case volume.Claim != "":
 		text += " (claimed by " + volume.Claim + ")"
 	}
@@ -117,7 +117,7 @@ func waitingForVolumesMessage(s *scope, kind, name string, waiting ...*machine) 
 	}
 	fix := "wait until then"
 	switch {
-	case s.isOff():
+	case s.isPoweredOff():
 		fix = "switch the Cluster on and delete them"
 	case slices.ContainsFunc(waiting, mayHoldPresentVolumes):
 		fix = "delete them in the cluster"

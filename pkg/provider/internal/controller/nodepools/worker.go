@@ -19,22 +19,23 @@ import (
 )
 
 const (
-	// resyncInterval is how soon a change that is not watched, such as one to a disruption budget, is seen.
+	// resyncInterval is how soon a change that is not watched, such as one to a PodDisruptionBudget, is seen.
 	resyncInterval = 30 * time.Second
-	// A worker rests restFactor times as long as its reconciliation took, so that no busy cluster starves the provider.
+	// A worker is rate limited: after a reconciliation it rests restFactor times as long as that took, so that no busy
+	// cluster starves the provider.
 	restFactor = 3
 	minRest    = 50 * time.Millisecond
 	maxRest    = time.Minute
 )
 
-// worker is what lasts from one reconciliation of a Cluster's machines to the next. None of it is saved, and only the
-// worker's goroutine uses it.
+// worker holds the state that lasts from one reconciliation of a Cluster's machines to the next. None of it is saved,
+// and only the worker's goroutine uses it.
 type worker struct {
 	// ctx ends when the worker does.
-	ctx     context.Context
-	running sync.WaitGroup
-	due     trigger.Trigger
-	keepers workload.Keepers
+	ctx      context.Context
+	running  sync.WaitGroup
+	enqueued trigger.Trigger
+	keepers  workload.Keepers
 
 	// client is nil unless the cluster serves, or has been switched off straight from serving.
 	client           *workload.Client
@@ -42,23 +43,23 @@ type worker struct {
 
 	pools    map[types.UID]*poolHistory
 	machines map[string]*machineHistory
-	// fitsSince holds since when each pending pod has seemed to fit a Ready machine.
+	// fitsSince holds, for each pending pod that seems to fit a Ready machine, when it first did.
 	fitsSince map[types.UID]time.Time
 	// podEvents holds the message of the last Event on each pod that fits no pool.
 	podEvents map[types.UID]string
 }
 
 // runWorker reconciles a Cluster's machines until ctx ends, another host owns the Cluster, or nothing is left to do.
-func (c *Controller) runWorker(ctx context.Context, key kcpwatch.Key, due trigger.Trigger) {
+func (c *Controller) runWorker(ctx context.Context, key kcpwatch.Key, enqueued trigger.Trigger) {
 	ctx, cancel := context.WithCancel(ctx)
-	w := &worker{ctx: ctx, due: due, keepers: c.keepers, machines: map[string]*machineHistory{}}
+	w := &worker{ctx: ctx, enqueued: enqueued, keepers: c.keepers, machines: map[string]*machineHistory{}}
 	defer w.running.Wait()
 	defer cancel()
 
 	retries := backoff.Backoff{Max: resyncInterval}
 	for ctx.Err() == nil {
 		select {
-		case <-due:
+		case <-enqueued:
 		default:
 		}
 		if !c.config.Hosts.OwnsCluster(key) { // the key is enqueued again if that changes
@@ -90,7 +91,7 @@ func (w *worker) wait(requeueAt time.Time, rest time.Duration) {
 	rested := time.After(rest)
 	select {
 	case <-w.ctx.Done():
-	case <-w.due:
+	case <-w.enqueued:
 	case <-time.After(time.Until(requeueAt)):
 	}
 	select {
@@ -125,8 +126,8 @@ func (t *task) stop() {
 // connect keeps a client and its watches open while the cluster serves.
 func (w *worker) connect(view View) {
 	switch {
-	case view.isOff():
-		w.watch.stop() // the client stays, to tell whether the volumes had changed before
+	case view.isPoweredOff():
+		w.watch.stop() // the client stays for its VolumesUnchanged
 	case !view.isServing():
 		w.watch.stop()
 		w.client = nil // the cluster may take writes that no watch shows
@@ -134,7 +135,7 @@ func (w *worker) connect(view View) {
 		w.watch.stop()
 		client := workload.NewClient(w.keepers, view.Record.ID)
 		w.client = client
-		w.watch = task{view.Record.ID, w.spawn(func(ctx context.Context) { client.Watch(ctx, w.due.Fire) })}
+		w.watch = task{view.Record.ID, w.spawn(func(ctx context.Context) { client.Watch(ctx, w.enqueued.Fire) })}
 	}
 }
 

@@ -18,8 +18,8 @@ import (
 // tenants. Both are zero if no Policy sets that limit.
 type Limits struct {
 	policies []*v1alpha1.Policy
-	// Unverified says why the workspace's path has not been verified. The limits are then those of the path that it
-	// claims.
+	// Unverified is why the last verification of the workspace's path failed. It is nil until the first one has ended.
+	// While the path is not verified, the limits are those of the path that the workspace claims.
 	Unverified error
 }
 
@@ -33,7 +33,7 @@ func (c *Controller) Limits(workspace logicalcluster.Name) Limits {
 	return Limits{c.policiesFor(workspace), unverified}
 }
 
-// Any reports whether a Policy covers the workspace, or may.
+// Any reports whether a Policy covers the workspace, or might because the workspace's path could not be verified.
 func (l Limits) Any() bool { return len(l.policies) > 0 || l.Unverified != nil }
 
 // String lists the names of the Policies.
@@ -80,7 +80,7 @@ func (l Limits) CheckCredential(ttl time.Duration) error {
 func (l Limits) CheckChannel(matches func(channel string) bool) error {
 	for _, p := range l.policies {
 		if names := p.Spec.Channels; len(names) > 0 && !slices.ContainsFunc(names, matches) {
-			return exceeded(p, "channels", "only the channels "+strings.Join(names, ", "))
+			return limitExceeded(p, "channels", "only the channels "+strings.Join(names, ", "))
 		}
 	}
 	return nil
@@ -90,7 +90,7 @@ func (l Limits) CheckChannel(matches func(channel string) bool) error {
 func (l Limits) CheckNodeClass(class string) error {
 	for _, p := range l.policies {
 		if names := p.Spec.NodeClasses; len(names) > 0 && !slices.Contains(names, class) {
-			return exceeded(p, "nodeClasses", "only the node classes "+strings.Join(names, ", "))
+			return limitExceeded(p, "nodeClasses", "only the node classes "+strings.Join(names, ", "))
 		}
 	}
 	return nil
@@ -102,7 +102,7 @@ func strictest[T ~int32 | ~int64](
 ) (lowest T, description string) {
 	for _, p := range l.policies {
 		if limit := limitIn(p.Spec); limit != 0 && (lowest == 0 || limit < lowest) {
-			lowest, description = limit, exceeded(p, field, fmt.Sprintf(format, limit)).Error()
+			lowest, description = limit, limitExceeded(p, field, fmt.Sprintf(format, limit)).Error()
 		}
 	}
 	return lowest, description
@@ -110,8 +110,8 @@ func strictest[T ~int32 | ~int64](
 
 func durationOrZero(d *metav1.Duration) time.Duration { return cmp.Or(d, &metav1.Duration{}).Duration }
 
-// exceeded returns the refusal that names a Policy's limit, and who sets it.
-func exceeded(p *v1alpha1.Policy, field, allowed string) error {
+// limitExceeded returns the refusal that names a Policy's limit, and who sets it.
+func limitExceeded(p *v1alpha1.Policy, field, allowed string) error {
 	return Refusal("the Policy %s allows %s %s (%s, set by %s)",
 		p.Name, p.Spec.Workspace, allowed, field, cmp.Or(p.Spec.SetBy, "the operator"))
 }

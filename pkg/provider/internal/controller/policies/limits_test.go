@@ -23,7 +23,7 @@ func TestAPolicyCoversWholeSegmentsOfAPathAndTheStrictestCounts(t *testing.T) {
 	for path, want := range map[string]int32{
 		"root": 0, "root:teams": 0, "root:team": 50, "root:team:lax:a": 50, "root:team:strict": 10, "": 0,
 	} {
-		got, description := Limits{policies: covering(all, path)}.DatastoreMB()
+		got, description := Limits{policies: policiesCovering(all, path)}.DatastoreMB()
 		require.Equal(t, want, got, path)
 		require.Equal(t, want > 0, strings.Contains(description, fmt.Sprintf("the Policy p%d ", want)), description)
 	}

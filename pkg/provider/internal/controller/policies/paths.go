@@ -18,9 +18,11 @@ import (
 )
 
 const (
-	// verifyRetryDelay is how long a failed verification stands, unless the workspace's path or claims change.
+	// verifyRetryDelay is the delay before a failed verification is retried, unless the workspace's path or its
+	// accepted permission claims change.
 	verifyRetryDelay = 15 * time.Second
-	// maxBackgroundVerifications matters when the first Policy is created, and every workspace has to be verified.
+	// maxBackgroundVerifications limits concurrent verifications. When the first Policy is created, every workspace has
+	// to be verified.
 	maxBackgroundVerifications = 8
 	// pathRetention is how long a verified path is kept after its workspace was last seen to be bound.
 	pathRetention = 24 * time.Hour

@@ -1,8 +1,10 @@
-// Package policies says what the operator's Policies allow a workspace, and shares their usage among hosts.
+// Package policies enforces the operator's Policies, which are quotas and limits for workspaces, and shares their usage
+// among hosts.
 //
 // Each host counts what it owns, and writes that into the Policy's status. It raises its count there before it takes
-// more, with a write that fails if another host has changed the status meanwhile. So no race exceeds a limit. Whatever
-// moves between two hosts is in the count of neither for a moment, so a host also counts everything that it knows of.
+// more, with a write that fails if another host has changed the status meanwhile. So no race exceeds a limit. What
+// moves between two hosts is briefly in neither host's count, so a host also counts everything that it knows of, and
+// uses the higher sum.
 package policies
 
 import (
@@ -34,14 +36,14 @@ type Controller struct {
 	paths    *pathCache
 	holders  [resourceCount]Holders
 
-	// statusLocks has one lock per Policy, held from a count until that count is written. Take it before counting.
+	// statusLocks has one lock per Policy, held from a count until that count is written. Take it before countMu.
 	statusLocks keylock.Locks
-	// counting makes a count, and the reservation that follows from it, one step. It is never held during a request to
+	// countMu makes a count, and the reservation that follows from it, one step. It is never held during a request to
 	// kcp.
-	counting sync.Mutex
+	countMu sync.Mutex
 
 	mu sync.Mutex
-	// reservations are about to be among the holders.
+	// reservations holds, by name, the holders that Reserve has admitted and that Holders may not list yet.
 	reservations [resourceCount]map[string]*Holder
 	// refusals holds the last refusal of each request that waits for capacity.
 	refusals map[request]error
@@ -89,10 +91,10 @@ func (c *Controller) Run(ctx context.Context) {
 
 // policiesFor returns the Policies that cover a workspace, in the order of their names.
 func (c *Controller) policiesFor(workspace logicalcluster.Name) []*v1alpha1.Policy {
-	return covering(c.policies.List(), c.paths.get(workspace))
+	return policiesCovering(c.policies.List(), c.paths.get(workspace))
 }
 
-func covering(all []*v1alpha1.Policy, path string) []*v1alpha1.Policy {
+func policiesCovering(all []*v1alpha1.Policy, path string) []*v1alpha1.Policy {
 	policies := slices.DeleteFunc(slices.Clone(all), func(p *v1alpha1.Policy) bool {
 		return !strings.HasPrefix(path+":", p.Spec.Workspace+":")
 	})

@@ -98,8 +98,8 @@ func (c *Controller) policiesToUpdate(r Resource, policies []*v1alpha1.Policy) [
 func (c *Controller) reserveInMemory(
 	req request, holder string, reservation *Holder,
 ) (updates []*v1alpha1.Policy, refusal error) {
-	c.counting.Lock()
-	defer c.counting.Unlock()
+	c.countMu.Lock()
+	defer c.countMu.Unlock()
 	r := req.resource
 	holders := c.syncHolders(r)
 	if _, counted := holders[holder]; !counted {

@@ -22,10 +22,10 @@ var errStale = errors.New("the Policy has changed")
 
 // recount requeues the Clusters that may have capacity now, and writes this host's usage into the Policies.
 func (c *Controller) recount(ctx context.Context) {
-	c.counting.Lock()
+	c.countMu.Lock()
 	policies, total := c.countAll()
 	c.requeueRefused(policies, total)
-	c.counting.Unlock()
+	c.countMu.Unlock()
 	for _, p := range policies {
 		if c.statusUpdate(p, total) == nil {
 			continue
@@ -38,7 +38,7 @@ func (c *Controller) recount(ctx context.Context) {
 	}
 }
 
-// countAll returns every Policy, and the usage of every Resource. The caller holds counting.
+// countAll returns every Policy, and the usage of every Resource. The caller holds countMu.
 func (c *Controller) countAll() ([]*v1alpha1.Policy, usageByPath) {
 	policies, total := c.policies.List(), usageByPath{}
 	if len(policies) > 0 {
@@ -49,13 +49,13 @@ func (c *Controller) countAll() ([]*v1alpha1.Policy, usageByPath) {
 	return policies, total
 }
 
-// requeueRefused requeues each refused Cluster whose refusal has changed or ended. The caller holds counting.
+// requeueRefused requeues each refused Cluster whose refusal has changed or ended. The caller holds countMu.
 func (c *Controller) requeueRefused(policies []*v1alpha1.Policy, total usageByPath) {
 	c.mu.Lock()
 	refusals := maps.Clone(c.refusals)
 	c.mu.Unlock()
 	for req, before := range refusals {
-		now := c.checkCapacity(req.resource, covering(policies, c.paths.get(req.key.LogicalCluster)), total)
+		now := c.checkCapacity(req.resource, policiesCovering(policies, c.paths.get(req.key.LogicalCluster)), total)
 		if now == nil || now.Error() != before.Error() {
 			c.mu.Lock()
 			delete(c.refusals, req)
@@ -89,9 +89,9 @@ func (c *Controller) syncStatus(ctx context.Context, name string) error {
 	if p == nil {
 		return nil
 	}
-	c.counting.Lock()
+	c.countMu.Lock()
 	_, total := c.countAll()
-	c.counting.Unlock()
+	c.countMu.Unlock()
 	if next := c.statusUpdate(p, total); next != nil {
 		return c.updateStatus(ctx, next)
 	}

@@ -50,7 +50,7 @@ type Holder struct {
 // Holders lists the holders of one Resource that this host knows of, each under a unique name.
 type Holders func() map[string]Holder
 
-// usage has in local what this host owns, and in known everything that it knows of.
+// usage holds two counts: local is what this host owns, and known is everything that it knows of.
 type usage struct{ local, known v1alpha1.Usage }
 
 // usageByPath has the usage of each workspace, including that of the workspaces below it.
@@ -63,7 +63,8 @@ func (c *Controller) addUsage(total usageByPath, r Resource, holders map[string]
 		counts[holder]++
 	}
 	for holder, count := range counts {
-		// The path may be a tenant's claim. logicalcluster.Path would make one that starts with system: its own parent.
+		// The parents are found by hand. The path may be a tenant's claim, and logicalcluster.Path would make one that
+		// starts with "system:" its own parent.
 		for path := c.paths.get(holder.LogicalCluster); path != ""; path = path[:max(strings.LastIndex(path, ":"), 0)] {
 			sum := total[path]
 			if !holder.OnOtherHost {
@@ -106,7 +107,7 @@ func (c *Controller) checkCapacity(r Resource, policies []*v1alpha1.Policy, tota
 		if *limit == 1 {
 			noun = strings.TrimSuffix(noun, "s")
 		}
-		return exceeded(p, resourceNames[r].field, fmt.Sprintf("at most %d %s", *limit, noun))
+		return limitExceeded(p, resourceNames[r].field, fmt.Sprintf("at most %d %s", *limit, noun))
 	}
 	return nil
 }

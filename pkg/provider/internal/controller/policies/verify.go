@@ -29,7 +29,7 @@ var (
 	selfSubjectReviews = kube.Kind[authenticationv1.SelfSubjectReview]{
 		Resource: authenticationv1.SchemeGroupVersion.WithResource("selfsubjectreviews"), Name: "SelfSubjectReview",
 	}
-	errOtherUser = errors.New("the token is another user's there")
+	errOtherUser = errors.New("the token authenticates another user at that path")
 )
 
 // verifyPath checks that a workspace is at the path that it claims. Its error is for the tenant to read.

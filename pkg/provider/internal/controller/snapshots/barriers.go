@@ -23,7 +23,7 @@ type Barriers struct {
 	// enqueue has a cluster's Snapshots reconciled.
 	enqueue func(kcpwatch.Key)
 
-	// interrupts has a context.CancelFunc for the key of each reconciliation that is talking to the store.
+	// interrupts maps the key of each reconciliation that is talking to the snapshot store to its context.CancelFunc.
 	interrupts sync.Map
 
 	mu    sync.Mutex

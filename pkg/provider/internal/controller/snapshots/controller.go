@@ -16,7 +16,6 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots/deletedclusters"
 	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots/records"
 	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots/snapshotdata"
-	"slipway.dev/slipway/pkg/provider/internal/fairness"
 	"slipway.dev/slipway/pkg/provider/internal/hosts"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 	"slipway.dev/slipway/pkg/provider/internal/queue"
@@ -57,7 +56,6 @@ type Controller struct {
 	Recovery  *Recovery
 
 	reconciler *reconciler
-	fairness   fairness.Limiter
 }
 
 // NewController returns a Controller that has registered with the host's informers.
@@ -79,17 +77,13 @@ func NewController(config Config) (*Controller, error) {
 		Recovery:  &Recovery{cache: cache, data: data, dir: config.Dir},
 	}
 	r := &reconciler{
-		kcp:       config.KCP,
-		hosts:     config.Hosts,
-		policies:  config.Policies,
-		dir:       config.Dir,
+		Config:    config,
 		queue:     q,
 		records:   data.Records,
 		data:      data,
 		barriers:  c.Barriers,
 		scheduler: c.Scheduler,
 		undo:      c.Undo,
-		retention: config.Retention,
 	}
 	c.reconciler = r
 	data.Records.AddHandler(func(record *state.Snapshot) { q.Add(records.KeyOf(record)) })
@@ -104,25 +98,24 @@ func (c *Controller) Run(ctx context.Context) {
 	defer running.Wait()
 	running.Go(func() { c.Deleted.Run(ctx) })
 	c.reconciler.enqueueAll()
-	c.reconciler.queue.Run(ctx, workers, c.work)
+	c.reconciler.queue.Run(ctx, workers, c.reconciler.work)
 }
 
-func (c *Controller) work(ctx context.Context, key kcpwatch.Key) error {
-	if !c.fairness.TryAcquire(key) {
+func (r *reconciler) work(ctx context.Context, key kcpwatch.Key) error {
+	if !r.fairness.TryAcquire(key) {
 		return queue.ErrSkipped
 	}
-	r := c.reconciler
-	defer c.fairness.Release(key, r.queue.Add)
+	defer r.fairness.Release(key, r.queue.Add)
 	err := r.reconcile(ctx, key)
 	if reconcile.IsFailure(err) && ctx.Err() == nil {
-		slog.Error("reconcile snapshots", r.kcp.LogAttr(key), "error", err)
+		slog.Error("reconcile snapshots", r.KCP.LogAttr(key), "error", err)
 	}
 	return err
 }
 
 // enqueueAll queues each key that has a Snapshot, a schedule or a record.
 func (r *reconciler) enqueueAll() {
-	r.queue.AddAll(r.kcp.Cache.KeysWithSnapshots())
+	r.queue.AddAll(r.KCP.Cache.KeysWithSnapshots())
 	for _, record := range r.records.All() {
 		r.queue.Add(records.KeyOf(record))
 	}
@@ -136,7 +129,7 @@ func (r *reconciler) policyHolders() map[string]policies.Holder {
 			key := records.KeyOf(record)
 			all[record.Owner.UID] = policies.Holder{
 				LogicalCluster: key.LogicalCluster,
-				OnOtherHost:    !r.hosts.OwnsCluster(key),
+				OnOtherHost:    !r.Hosts.OwnsCluster(key),
 			}
 		}
 	}

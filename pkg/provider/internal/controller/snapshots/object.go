@@ -51,8 +51,8 @@ func targetsCluster(object *v1alpha1.Snapshot, cluster *v1alpha1.Cluster) bool {
 	return !cluster.CreationTimestamp.After(object.CreationTimestamp.Time)
 }
 
-// isAwaited reports whether a Cluster has still to be cloned or restored from a Snapshot.
-func isAwaited(cache *kcpwatch.Cache, object *v1alpha1.Snapshot) bool {
+// isPendingRestoreSource reports whether a Cluster is waiting to be cloned or restored from a Snapshot.
+func isPendingRestoreSource(cache *kcpwatch.Cache, object *v1alpha1.Snapshot) bool {
 	finalReasons := []string{v1alpha1.ReasonRestored, v1alpha1.ReasonRestoreSkipped, v1alpha1.ReasonRestoreFailed}
 	return slices.ContainsFunc(cache.Clusters(logicalcluster.From(object)), func(c *v1alpha1.Cluster) bool {
 		restored := meta.FindStatusCondition(c.Status.Conditions, v1alpha1.ConditionRestored)

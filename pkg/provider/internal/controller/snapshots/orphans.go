@@ -18,8 +18,8 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/reconcile"
 )
 
-// reconcileRecord expires or destroys a record. If no Snapshot in the cache owns it, it also does what the Snapshot's
-// phases would.
+// reconcileRecord expires or destroys a record. If no Snapshot in the cache owns the record, it also creates a missing
+// undo Snapshot, uploads the data, and marks an orphan.
 func (r *reconciler) reconcileRecord(ctx context.Context, s *clusterScope, record *state.Snapshot) error {
 	if record.MarkedForDeletion {
 		return r.data.Destroy(ctx, record)
@@ -56,20 +56,20 @@ func hasExpired(record *state.Snapshot) bool {
 func (r *reconciler) isBeingUndeleted(record *state.Snapshot) bool {
 	key := records.KeyOf(record)
 	key.Name = record.Undelete.Name
-	cluster, _, _ := r.kcp.Cache.Cluster(key)
+	cluster, _, _ := r.KCP.Cache.Cluster(key)
 	return deletedclusters.IsUndeletedFrom(cluster, record)
 }
 
 // markOrphaned marks a record whose Snapshot has gone without being finalized. Only kcp itself can confirm that.
 func (r *reconciler) markOrphaned(ctx context.Context, record *state.Snapshot) error {
 	owner := record.Owner
-	if owner.UID == "" || record.Orphaned || !r.kcp.Cache.HasSynced(owner.Endpoint) {
+	if owner.UID == "" || record.Orphaned || !r.KCP.Cache.HasSynced(owner.Endpoint) {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, kcpTimeout)
 	defer cancel()
 	key := kcpwatch.KeyOfOwner(owner)
-	exists, err := r.kcp.Exists(ctx, owner.Endpoint, kube.Snapshots.Resource, key, types.UID(owner.UID))
+	exists, err := r.KCP.Exists(ctx, owner.Endpoint, kube.Snapshots.Resource, key, types.UID(owner.UID))
 	if err != nil {
 		return fmt.Errorf("ask kcp whether the Snapshot %s exists: %w", owner.Name, err)
 	}

@@ -11,30 +11,26 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/internal/storage/filestore"
 	"slipway.dev/slipway/pkg/provider/internal/conditions"
-	"slipway.dev/slipway/pkg/provider/internal/controller/policies"
 	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots/records"
 	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots/snapshotdata"
-	"slipway.dev/slipway/pkg/provider/internal/hosts"
+	"slipway.dev/slipway/pkg/provider/internal/fairness"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 	"slipway.dev/slipway/pkg/provider/internal/objects"
 	"slipway.dev/slipway/pkg/provider/internal/queue"
 	"slipway.dev/slipway/pkg/provider/internal/reconcile"
 )
 
-// reconciler has the phases, and holds what they need besides their scope.
+// reconciler holds the dependencies of the phases, which are its methods.
 type reconciler struct {
-	kcp      *kcpwatch.Watcher
-	hosts    hosts.Registry
-	policies *policies.Controller
-	dir      state.Dir
+	Config
 	queue    queue.Queue[kcpwatch.Key]
+	fairness fairness.Limiter
 
 	records   *records.Store
 	data      *snapshotdata.Store
 	barriers  *Barriers
 	scheduler *Scheduler
 	undo      *Undo
-	retention time.Duration
 }
 
 // phase is one step for one Snapshot. An error stops that Snapshot's later phases, and package reconcile says what it
@@ -47,11 +43,11 @@ var errDone = reconcile.Waiting("", "done")
 // reconcile reconciles the Snapshots that name a Cluster, the records under its key, and its schedule.
 func (r *reconciler) reconcile(ctx context.Context, key kcpwatch.Key) error {
 	s := &clusterScope{key: key, requeueAfter: func(delay time.Duration) { r.queue.AddAfter(key, delay) }}
-	if !r.hosts.OwnsCluster(key) {
+	if !r.Hosts.OwnsCluster(key) {
 		r.scheduler.forget(key)
 		return r.uploadOwnCopies(ctx, s)
 	}
-	s.snapshots, s.cluster, s.workspace = r.kcp.Cache.Snapshots(key)
+	s.snapshots, s.cluster, s.workspace = r.KCP.Cache.Snapshots(key)
 	if s.cluster != nil && (len(s.snapshots) > 0 || s.cluster.Spec.Snapshots.Schedule != "") {
 		s.source = r.loadSource(s)
 	}
@@ -88,8 +84,8 @@ func (r *reconciler) runPhases(ctx context.Context, cluster *clusterScope, phase
 	return all
 }
 
-// explained returns a failure whose condition tells the tenant about err.
-func explained(err error) error {
+// withTenantMessage wraps err in a FailedError, whose reason and message are fit for the tenant.
+func withTenantMessage(err error) error {
 	return &reconcile.FailedError{State: snapshotdata.Explain(err), Err: err}
 }
 
@@ -123,16 +119,16 @@ func (r *reconciler) reconcileDelete(ctx context.Context, s *snapshotScope) erro
 // releaseRecord discards the data of a Snapshot that a user has deleted. If the Snapshot goes because its workspace or
 // its binding does, the data is kept for the retention period.
 func (r *reconciler) releaseRecord(ctx context.Context, s *snapshotScope) error {
-	unbinding, err := r.kcp.Cache.IsUnbinding(ctx, s.key.LogicalCluster)
+	unbinding, err := r.KCP.Cache.IsUnbinding(ctx, s.key.LogicalCluster)
 	if err != nil || s.record == nil || s.record.MarkedForDeletion || !s.record.Expires.IsZero() {
 		return err
 	}
-	if !unbinding || r.retention == 0 {
+	if !unbinding || r.Retention == 0 {
 		return r.data.Discard(ctx, s.record)
 	}
 	_, err = r.records.Update(s.record, func(record *state.Snapshot) {
 		record.Orphaned = true
-		record.Expires = time.Now().Add(r.retention).UTC()
+		record.Expires = time.Now().Add(r.Retention).UTC()
 	})
 	return err
 }
@@ -148,7 +144,7 @@ func (r *reconciler) adoptRecord(_ context.Context, s *snapshotScope) (err error
 		record.Spec, record.Last = nil, state.LastState{}
 	})
 	if err != nil {
-		return explained(err)
+		return withTenantMessage(err)
 	}
 	return nil
 }
@@ -188,7 +184,7 @@ func (r *reconciler) upload(ctx context.Context, s *clusterScope, record *state.
 // uploadOwnCopies uploads the snapshots that this host took while it owned the key.
 func (r *reconciler) uploadOwnCopies(ctx context.Context, s *clusterScope) (all error) {
 	for _, record := range r.records.ForCluster(s.key) {
-		if record.Host == r.hosts.Name() && !record.MarkedForDeletion && r.hosts.LeaseValid() {
+		if record.Host == r.Hosts.Name() && !record.MarkedForDeletion && r.Hosts.LeaseValid() {
 			_, err := r.upload(ctx, s, record)
 			all = errors.Join(all, err)
 		}

@@ -94,7 +94,7 @@ func (r *Recovery) recoverVault(
 	if skipped > 0 {
 		done += fmt.Sprintf("; left out, as their paths are in use: %d", skipped)
 	}
-	return done + "; the copy stays listed until it ends, or is discarded", err
+	return done + "; the copy stays listed until it expires, or is discarded", err
 }
 
 // recoverCluster gives a snapshot a Snapshot object in the target. For a deleted cluster, it also creates a clone.

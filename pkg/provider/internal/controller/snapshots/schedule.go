@@ -85,7 +85,7 @@ func (sc *Scheduler) reconcile(ctx context.Context, s *clusterScope) error {
 	if previous.cluster == next.cluster {
 		next.lastRun = previous.lastRun
 	}
-	err := sc.follow(ctx, s, &next)
+	err := sc.runSchedule(ctx, s, &next)
 	next.condition = cmp.Or(reconcile.StateOf(err),
 		conditions.New(v1alpha1.ReasonScheduled, "snapshots are taken on schedule, if the cluster has changed"))
 
@@ -97,8 +97,8 @@ func (sc *Scheduler) reconcile(ctx context.Context, s *clusterScope) error {
 	return err
 }
 
-// follow deletes the oldest scheduled Snapshots beyond spec.snapshots.keep, and creates one if that is due.
-func (sc *Scheduler) follow(ctx context.Context, s *clusterScope, next *scheduleState) error {
+// runSchedule deletes the oldest scheduled Snapshots beyond spec.snapshots.keep, and creates one if that is due.
+func (sc *Scheduler) runSchedule(ctx context.Context, s *clusterScope, next *scheduleState) error {
 	schedule, err := parseSchedule(s.cluster.Spec.Snapshots.Schedule)
 	if err != nil {
 		return reconcile.Stalled(v1alpha1.ReasonInvalidSchedule, "spec.snapshots.schedule: %v", err)
@@ -161,7 +161,7 @@ func (sc *Scheduler) listStored(s *clusterScope) (stored []storedSnapshot, err e
 func (sc *Scheduler) prune(ctx context.Context, s *clusterScope, newestFirst []storedSnapshot) (all error) {
 	keep := int(max(1, s.cluster.Spec.Snapshots.Keep))
 	for i, old := range newestFirst {
-		if i < keep || isAwaited(sc.cache, old.object) {
+		if i < keep || isPendingRestoreSource(sc.cache, old.object) {
 			continue
 		}
 		if err := s.client().DeleteUnchanged(ctx, old.object); !apierrors.IsNotFound(err) {
@@ -171,7 +171,8 @@ func (sc *Scheduler) prune(ctx context.Context, s *clusterScope, newestFirst []s
 	return all
 }
 
-// createIfChanged also creates a Snapshot if the datastore cannot be read, so that the Snapshot reports that.
+// createIfChanged creates a Snapshot if the datastore differs from the newest snapshot. It also creates one if the
+// datastore cannot be read, so that the Snapshot reports the failure.
 func (sc *Scheduler) createIfChanged(ctx context.Context, s *clusterScope, newest state.Contents, now time.Time) error {
 	fingerprint, err := snapshot.Fingerprint(ctx, sc.dir.Cluster(s.source.ID))
 	if err == nil && fingerprint == newest.Fingerprint {

@@ -23,7 +23,7 @@ type Sources struct {
 // RestoreFailed. If it cannot be used yet, the error is waiting.
 func (s *Sources) Find(object *v1alpha1.Snapshot) (*state.Snapshot, error) {
 	record := s.records.ForObject(object)
-	if record != nil && !record.MarkedForDeletion && !s.records.IsElsewhere(record) {
+	if record != nil && !record.MarkedForDeletion && !s.records.IsOnOtherHost(record) {
 		return record, nil
 	}
 	if hasFailed(object) {

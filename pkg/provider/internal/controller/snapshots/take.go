@@ -34,7 +34,7 @@ func (r *reconciler) reconcileTake(ctx context.Context, s *snapshotScope) error 
 		return r.rebuildRecord(ctx, record)
 	case hasFailed(s.object):
 		return failPermanently(ctx, s, "it could not be taken")
-	case isForExistingCopy && r.hosts.MultiHost() && time.Since(s.object.CreationTimestamp.Time) < recordDelay:
+	case isForExistingCopy && r.Hosts.MultiHost() && time.Since(s.object.CreationTimestamp.Time) < recordDelay:
 		return reconcile.ErrRetry
 	}
 	if err := bindToCluster(ctx, s); err != nil {
@@ -62,7 +62,7 @@ func (r *reconciler) rebuildRecord(ctx context.Context, record *state.Snapshot) 
 			"the host has no data for this Snapshot: ask the operator to put it back, or delete this")
 	}
 	if err != nil {
-		return explained(fmt.Errorf("look for %s: %w", record.Owner.Name, err))
+		return withTenantMessage(fmt.Errorf("look for %s: %w", record.Owner.Name, err))
 	}
 	return r.records.Add(record)
 }
@@ -103,7 +103,7 @@ func (r *reconciler) copyCluster(ctx context.Context, s *snapshotScope, record *
 		return reconcile.Waiting(v1alpha1.ReasonWaitingForCluster,
 			"Cluster %s has no data to copy yet: see its Ready condition", s.key.Name)
 	}
-	done, err := r.policies.Reserve(ctx, policies.Snapshots, s.key, record.Owner.UID)
+	done, err := r.Policies.Reserve(ctx, policies.Snapshots, s.key, record.Owner.UID)
 	defer done()
 	if err != nil {
 		return err
@@ -117,9 +117,9 @@ func (r *reconciler) copyCluster(ctx context.Context, s *snapshotScope, record *
 		}
 	}
 	if err := r.data.Write(ctx, record, r.data.ClusterCopier(ctx, s.source)); err != nil {
-		return explained(fmt.Errorf("take %s: %w", s.object.Name, err))
+		return withTenantMessage(fmt.Errorf("take %s: %w", s.object.Name, err))
 	}
-	slog.Info("took a snapshot", r.kcp.LogAttr(s.key), "snapshot", s.object.Name, "id", record.ID, "bytes", record.Size)
+	slog.Info("took a snapshot", r.KCP.LogAttr(s.key), "snapshot", s.object.Name, "id", record.ID, "bytes", record.Size)
 	s.record = record
 	if !record.Stored {
 		s.ready = conditions.New(v1alpha1.ReasonTaking, "moving the copy to the store")
@@ -130,15 +130,15 @@ func (r *reconciler) copyCluster(ctx context.Context, s *snapshotScope, record *
 // loadSource returns the record of the scope's Cluster, or nil if this host has no data of it to copy. The Cluster's
 // own conditions say why.
 func (r *reconciler) loadSource(s *clusterScope) *state.Cluster {
-	id, err := r.dir.Names().Resolve(state.ObjectName(s.key.LogicalCluster.String(), s.key.Name))
+	id, err := r.Dir.Names().Resolve(state.ObjectName(s.key.LogicalCluster.String(), s.key.Name))
 	if err != nil {
 		return nil
 	}
-	source, err := r.dir.Cluster(id).Load()
+	source, err := r.Dir.Cluster(id).Load()
 	if err != nil || source.Owner.UID != string(s.cluster.UID) || source.Lifecycle == state.Deleting {
 		return nil
 	}
-	if served, _ := r.dir.Cluster(id).Served(); served.Version == "" {
+	if served, _ := r.Dir.Cluster(id).Served(); served.Version == "" {
 		return nil
 	}
 	source.Access = s.cluster.Spec.EffectiveAccess(source.Inherited) // The record may not have the latest spec yet.

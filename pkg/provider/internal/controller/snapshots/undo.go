@@ -25,7 +25,7 @@ type Undo struct {
 
 func isUndo(record *state.Snapshot) bool { return !record.DeleteObjectAt.IsZero() }
 
-// CheckSpace fails if Take would for lack of room, so that no cluster is stopped in vain.
+// CheckSpace returns an error if the disk has no room for Take, so that no cluster is stopped in vain.
 func (u *Undo) CheckSpace() error {
 	if u.retention.period == 0 {
 		return nil
@@ -40,7 +40,7 @@ func (u *Undo) Take(ctx context.Context, cluster *state.Cluster) (state.ID, erro
 	record.DeleteObjectAt = time.Now().Add(u.retention.period).UTC()
 	err := u.retention.keep(ctx, record, u.data.ClusterCopier(ctx, cluster))
 	if snapshot.IsLost(err) {
-		slog.Warn("restoring a cluster whose present data cannot be read", cluster.LogAttr(), "error", err)
+		slog.Warn("restoring a cluster whose current data cannot be read", cluster.LogAttr(), "error", err)
 		return "", nil
 	}
 	if err != nil || u.data.Records.Get(record.ID) == nil {
@@ -102,7 +102,7 @@ func (r *reconciler) reconcileUndo(ctx context.Context, s *snapshotScope) error 
 		s.requeueAfter(left)
 		return nil
 	}
-	if isAwaited(&r.kcp.Cache, s.object) {
+	if isPendingRestoreSource(&r.KCP.Cache, s.object) {
 		s.requeueAfter(time.Minute)
 		return nil
 	}
@@ -112,7 +112,7 @@ func (r *reconciler) reconcileUndo(ctx context.Context, s *snapshotScope) error 
 }
 
 func (r *reconciler) makeOrdinary(ctx context.Context, s *snapshotScope) error {
-	done, err := r.policies.Reserve(ctx, policies.Snapshots, s.key, string(s.object.UID))
+	done, err := r.Policies.Reserve(ctx, policies.Snapshots, s.key, string(s.object.UID))
 	defer done()
 	if err == nil {
 		s.record, err = r.records.Update(s.record, func(record *state.Snapshot) { record.DeleteObjectAt = time.Time{} })

@@ -27,11 +27,11 @@ func (sc *Scheduler) BeforeUpgrade(
 		name := fmt.Sprintf("%s-before-upgrade-%.6s", cluster.Name, suffix)
 		object := sc.cache.Snapshot(logicalcluster.From(cluster), name)
 		if object == nil {
-			return upgradeWaits(name, to, createObject(ctx, workspace, name, cluster.Name, v1alpha1.CauseUpgrade))
+			return waitingForSnapshot(name, to, createObject(ctx, workspace, name, cluster.Name, v1alpha1.CauseUpgrade))
 		}
 		record := sc.records.ForObject(object)
 		if record == nil || !record.Stored || record.Damaged || record.Contents.Cluster != id {
-			return upgradeWaits(name, to, checkProgress(object))
+			return waitingForSnapshot(name, to, checkProgress(object))
 		}
 		if time.Since(record.Contents.Taken) < maxUpgradeSnapshotAge {
 			break
@@ -40,7 +40,7 @@ func (sc *Scheduler) BeforeUpgrade(
 	return nil
 }
 
-func upgradeWaits(name, to string, failure error) error {
+func waitingForSnapshot(name, to string, failure error) error {
 	if failure != nil {
 		return reconcile.Waiting(v1alpha1.ReasonSnapshotFailed, "%s waits for a snapshot, and %v", to, failure)
 	}

@@ -108,7 +108,8 @@ func (r *reconciler) keepLastSnapshot(ctx context.Context, s *scope) error {
 	return r.config.Snapshots.Retention.KeepVault(ctx, s.record, export)
 }
 
-// forgetIfDestroyed removes the record of an engine that another host has destroyed. No event says that, so it polls.
+// forgetIfDestroyed removes the record of an engine that another host has destroyed. There is no event for that, so it
+// asks for a retry while the engine exists.
 func (r *reconciler) forgetIfDestroyed(ctx context.Context, s *scope) error {
 	if s.isBound() || s.record.Restoring {
 		return nil

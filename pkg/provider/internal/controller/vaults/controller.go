@@ -116,7 +116,8 @@ func (c *Controller) Grant(cluster *state.Cluster) (grant string, listed bool) {
 }
 
 // RequestLogin returns nil if a cluster's login matches the cluster's saved record. Otherwise it has the login created,
-// changed or removed, and returns a waiting error for the tenant. That has no reason until the server has been checked.
+// changed or removed, and returns a waiting error for the tenant. That error has no reason until the server's first
+// health check.
 func (c *Controller) RequestLogin(cluster *state.Cluster) error {
 	grant, listed := c.Grant(cluster)
 	if !cluster.Secrets.Enabled && !listed {

@@ -87,8 +87,8 @@ func (r *reconciler) reconcileLogins(ctx context.Context, s *scope) (all error) 
 	return all
 }
 
-// reconcileLogin leaves a login as it is while its cluster is moving, or has files that cannot be read. The cluster's
-// own Ready condition reports those.
+// reconcileLogin creates, changes or removes one cluster's login. It leaves the login as it is while the cluster is
+// moving, or has files that cannot be read. The cluster's own Ready condition reports those.
 func (r *reconciler) reconcileLogin(ctx context.Context, s *scope, id state.ID) error {
 	cluster, err := r.config.Dir.Cluster(id).Load()
 	switch {
@@ -131,8 +131,8 @@ func (r *reconciler) ensureLogin(ctx context.Context, s *scope, cluster *state.C
 	return r.updateLogins(s, func(w *state.Workspace) { w.Logins[id] = digest })
 }
 
-// removeLogin leaves the login of a cluster that another host has now in the server, and only removes it from the
-// record.
+// removeLogin removes a cluster's login from the server and from the record. If another host has the cluster now, the
+// login stays in the server.
 func (r *reconciler) removeLogin(ctx context.Context, s *scope, id state.ID) error {
 	if _, listed := s.record.Logins[id]; !listed {
 		return nil

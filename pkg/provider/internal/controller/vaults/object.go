@@ -80,7 +80,8 @@ func writeObject(ctx context.Context, s *scope) (err error) {
 	return nil
 }
 
-// finalize releases the workspace's secrets, and removes the finalizer of a deleted Vault.
+// finalize marks the workspace's secrets as released, which allows destroying them once the binding has gone. It then
+// removes the finalizer of the deleted Vault.
 func finalize(ctx context.Context, s *scope) error {
 	object := s.object
 	// While another finalizer holds the Vault, no new one can be created, and the secrets would stay released.

@@ -21,7 +21,7 @@ import (
 var setupFailed = conditions.New(v1alpha1.ReasonHostError,
 	"the host could not set this up in the vault server: ask its operator to read the provider's log")
 
-// reconciler has the phases, and holds what they need besides their scope.
+// reconciler holds the dependencies of the phases, which are its methods.
 type reconciler struct {
 	config   *Config
 	requests *loginRequests
@@ -80,7 +80,7 @@ func (r *reconciler) reconcileServer(ctx context.Context, s *scope) error {
 
 // reconcileEngine creates the workspace's secrets engine, or gives an orphaned engine to the new binding.
 func (r *reconciler) reconcileEngine(ctx context.Context, s *scope) error {
-	// The owner goes first, because it may still have to destroy the engine of an earlier binding.
+	// The host that owns the Vault goes first, because it may still have to destroy the engine of an earlier binding.
 	mayAdopt := s.engineMayExist() || (s.isOwner && s.object != nil)
 	if !s.isBound() || (!s.recordMatchesBinding() && !mayAdopt) {
 		return nil

@@ -29,7 +29,7 @@ const (
 	installInterval = time.Minute
 )
 
-// These say why the server cannot be used, in words for a tenant.
+// These errors say why the server cannot be used, in words for a tenant.
 var (
 	errNotChecked  = reconcile.Waiting("", "the vault server has not been checked yet")
 	errStarting    = reconcile.Waiting(v1alpha1.ReasonStarting, "the vault server is starting")
@@ -184,7 +184,7 @@ func (m *serverMonitor) probe(ctx context.Context) (next serverState, err error)
 	return next, err
 }
 
-// set reports a state if it is new. The cause may name the host's paths, so it is only logged, and only once.
+// set calls onChange if the state is new. The cause may name the host's paths, so it is only logged, and only once.
 func (m *serverMonitor) set(next serverState, cause error) {
 	if cause != nil && cause.Error() != m.lastLogged {
 		m.lastLogged = cause.Error()

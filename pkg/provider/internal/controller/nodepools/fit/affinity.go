@@ -17,8 +17,8 @@ func Matches(selector *metav1.LabelSelector, pod *corev1.Pod) bool {
 	return err == nil && parsed.Matches(labels.Set(pod.Labels))
 }
 
-// termMatches reports whether a term of the pod owner selects the pod other. Any namespaceSelector counts as selecting
-// all namespaces.
+// termMatches reports whether an affinity term of owner selects the other pod. Any namespaceSelector counts as
+// selecting all namespaces.
 func termMatches(term corev1.PodAffinityTerm, owner, other *corev1.Pod) bool {
 	inNamespace := term.NamespaceSelector != nil || slices.Contains(term.Namespaces, other.Namespace) ||
 		(len(term.Namespaces) == 0 && owner.Namespace == other.Namespace)

@@ -1,7 +1,7 @@
 // Package fit simulates where pods could run, on nodes that exist and on nodes that do not yet.
 //
-// It knows the scheduler's rules for requests, selectors, taints, host ports, volumes' affinity, and required
-// affinity and spread among pods. It does not know of dynamic resource allocation, or of limits on volumes.
+// It implements the scheduler's filter plugins (predicates) for requests, selectors, taints, host ports, volumes' node
+// affinity, required pod affinity and topology spread. It ignores dynamic resource allocation, and limits on volumes.
 package fit
 
 import (
@@ -61,7 +61,8 @@ func (s *Simulator) Place(pod *corev1.Pod) *corev1.Node {
 	return nil
 }
 
-// Check says why a pod does not fit a node, which need not be among the Nodes. The error is worded for a pool's nodes.
+// Check returns why a pod does not fit a node, or nil. The node need not be among the Nodes. In the error's text, "its
+// nodes" are those of a pool.
 func (s *Simulator) Check(pod *corev1.Pod, n *NodeInfo) error {
 	for _, check := range []func(*corev1.Pod, *NodeInfo) error{
 		CheckSelectorAndTaints, s.checkResources, checkHostPorts, s.Volumes.check,

@@ -67,8 +67,9 @@ func (v Volumes) canBind(class string, node *corev1.Node) bool {
 		})
 }
 
-// LocalTo returns a test for the volumes that a node can mount, and that its replacement could not. A replacement would
-// have the labels of the pool, and other labels with the same values, such as a storage driver's label for the zone.
+// LocalTo returns a predicate for the volumes that a node can mount, and that its replacement could not. A replacement
+// would have the pool's labels, and the node's other labels that share a value with those, such as a CSI driver's label
+// for the zone.
 func LocalTo(node *corev1.Node, poolLabels map[string]string) func(*corev1.PersistentVolume) bool {
 	replacement, poolValues := &corev1.Node{}, slices.Collect(maps.Values(poolLabels))
 	replacement.Name = node.Name + "-replacement"

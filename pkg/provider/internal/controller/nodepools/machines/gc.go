@@ -44,7 +44,8 @@ func (c *Class) RunGarbageCollector(ctx context.Context, onMissing func(*state.M
 	}
 }
 
-// ListSoon tells the garbage collector that something has gone wrong with one of the class's machines.
+// ListSoon has the garbage collector list the machines now, and often for a while. It is called when something has gone
+// wrong with one of the class's machines.
 func (c *Class) ListSoon() { c.listSoon.Fire() }
 
 func (c *Class) collectGarbage(ctx context.Context, onMissing func(*state.Machine)) error {

@@ -34,17 +34,17 @@ type Store struct {
 	files state.MachineStore
 	// unreadable names the machines whose files cannot be read. They are left alone.
 	unreadable map[string]bool
-	// writes orders the changes to one machine's file, shared record and entry in records. It is taken before mu.
-	writes keylock.Locks
+	// writeLocks orders the changes to one machine's file, shared record and entry in records. It is taken before mu.
+	writeLocks keylock.Locks
 
 	// mu serves the whole host, so it is never held during a request to kcp.
 	mu sync.Mutex
-	// owner is this host's name for the drivers, or "" before its first machine. It is stored beside the records, so
-	// that a host that has lost them destroys nothing.
+	// owner is the driver.Request.Owner of this host, or "" before its first machine. It is stored beside the records,
+	// so that a host that has lost them destroys nothing.
 	owner   string
 	records map[string]state.Machine
-	// adding holds the class of each machine that Add has reserved capacity for, and is still writing.
-	adding map[string]string
+	// adding counts, for each class, the machines that Add has reserved capacity for and is still writing.
+	adding map[string]int
 	// untracked is nil unless the host has been restored from a backup.
 	untracked state.UntrackedMachines
 }
@@ -52,7 +52,7 @@ type Store struct {
 // Open reads a host's records.
 func Open(files state.MachineStore) (s *Store, err error) {
 	s = &Store{
-		files: files, records: map[string]state.Machine{}, adding: map[string]string{}, unreadable: map[string]bool{},
+		files: files, records: map[string]state.Machine{}, adding: map[string]int{}, unreadable: map[string]bool{},
 	}
 	if s.owner, err = state.ReadOrZero[string](files.OwnerFile()); err != nil {
 		return nil, err
@@ -107,8 +107,8 @@ func (s *Store) List(match func(*state.Machine) bool) (found []*state.Machine) {
 // All returns every record, oldest first.
 func (s *Store) All() []*state.Machine { return s.List(func(*state.Machine) bool { return true }) }
 
-// Tracks reports whether a machine of this name should exist. Unless id is "", it also has to have that id, or none
-// yet.
+// Tracks reports whether a machine of this name should exist. If id is not empty, the machine's record also has to have
+// that id, or no id yet.
 func (s *Store) Tracks(name, id string) bool {
 	m, found := s.get(name)
 	sameID := id == "" || m.ID == "" || m.ID == id
@@ -117,7 +117,7 @@ func (s *Store) Tracks(name, id string) bool {
 
 // Add stores a new machine's record. It returns ErrClassFull if the machine's class has limit machines already.
 func (s *Store) Add(m *state.Machine, limit int) error {
-	defer s.writes.Lock(m.Name)()
+	defer s.writeLocks.Lock(m.Name)()
 	if err := s.reserve(m, limit); err != nil {
 		return err
 	}
@@ -127,7 +127,7 @@ func (s *Store) Add(m *state.Machine, limit int) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	delete(s.adding, m.Name)
+	s.adding[m.Class]--
 	if err == nil {
 		s.records[m.Name] = *m
 	}
@@ -143,12 +143,7 @@ func (s *Store) reserve(m *state.Machine, limit int) error {
 			limit--
 		}
 	}
-	for _, class := range s.adding {
-		if class == m.Class {
-			limit--
-		}
-	}
-	if limit <= 0 {
+	if s.adding[m.Class] >= limit {
 		return ErrClassFull
 	}
 	if s.owner == "" {
@@ -158,14 +153,14 @@ func (s *Store) reserve(m *state.Machine, limit int) error {
 		}
 		s.owner = owner
 	}
-	s.adding[m.Name] = m.Class
+	s.adding[m.Class]++
 	return nil
 }
 
 // Save replaces a record. It only logs a failure, so that machines are destroyed on a full disk too. An older file does
 // no harm, because each step can be repeated.
 func (s *Store) Save(m *state.Machine) {
-	defer s.writes.Lock(m.Name)()
+	defer s.writeLocks.Lock(m.Name)()
 	if err := errors.Join(s.files.Save(m), s.share(m)); err != nil {
 		Logger(m).Error("save a machine's record", "error", err)
 	}
@@ -174,7 +169,7 @@ func (s *Store) Save(m *state.Machine) {
 
 // Remove removes a record. It only logs a failure: the machine is destroyed again when its record is next read.
 func (s *Store) Remove(m *state.Machine) {
-	defer s.writes.Lock(m.Name)()
+	defer s.writeLocks.Lock(m.Name)()
 	err := s.files.Remove(m)
 	if s.Shared != nil {
 		err = errors.Join(err, s.Shared.Delete(m.Name))
@@ -191,7 +186,7 @@ func (s *Store) Remove(m *state.Machine) {
 // If there is no shared record, either another host has destroyed the machine, or kcp has lost the record. So a machine
 // that this host would otherwise collect as garbage is shared again, and any other is forgotten.
 func (s *Store) Sync(name string) (*state.Machine, error) {
-	defer s.writes.Lock(name)()
+	defer s.writeLocks.Lock(name)()
 	m, version := s.Shared.Get(name)
 	if m == nil {
 		local, found := s.get(name)
@@ -212,7 +207,7 @@ func (s *Store) Sync(name string) (*state.Machine, error) {
 	return m, s.files.Save(m)
 }
 
-// share writes a machine's shared record. The caller holds the machine's lock in writes.
+// share writes a machine's shared record. The caller holds the machine's lock in writeLocks.
 func (s *Store) share(m *state.Machine) error {
 	if s.Shared == nil {
 		return nil
@@ -241,8 +236,9 @@ func (s *Store) unset(name string) {
 	delete(s.records, name)
 }
 
-// exemptAfterRestore returns the machines of a class that the garbage collector has to leave alone, given those that
-// have no record now. The ones that a restored host finds in its first list are newer than its backup, and not leaked.
+// exemptAfterRestore returns the names of a class's machines that the garbage collector has to leave alone. unknown are
+// the machines that have no record now. Those in the first list after a host has been restored are newer than its
+// backup, and have not leaked.
 func (s *Store) exemptAfterRestore(class string, unknown []driver.Machine) (names []string, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

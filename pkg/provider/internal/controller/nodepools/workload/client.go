@@ -43,7 +43,7 @@ type Client struct {
 	keepers   Keepers
 	id        state.ID
 	transport *http.Transport
-	// scaler and cloudController have the rights of those two users, and no more.
+	// scaler and cloudController authenticate as keeperlink.ScalerUser and keeperlink.CloudControllerUser.
 	scaler, cloudController *coreclient.CoreV1Client
 
 	// unlistedVolumeChanges counts the changes to volumes and their claims since the last successful List began. It
@@ -137,14 +137,14 @@ func (c *Client) ReportScaled(ctx context.Context, s *State) {
 	_, _ = c.keepers.ReportScalerSync(ctx, c.id, s.revision)
 }
 
-// Evict asks for a pod's eviction. apierrors.IsTooManyRequests is true of a disruption budget's refusal.
+// Evict evicts a pod. If a PodDisruptionBudget refuses that, apierrors.IsTooManyRequests is true of the error.
 func (c *Client) Evict(ctx context.Context, pod *corev1.Pod) error {
 	eviction := &policyv1.Eviction{
 		ObjectMeta:    metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
 		DeleteOptions: metav1.NewPreconditionDeleteOptions(string(pod.UID)),
 	}
 	request := c.scaler.RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name)
-	// No retries, because each refusal comes with a Retry-After of ten seconds.
+	// The request is not retried, because each refusal comes with a Retry-After of ten seconds.
 	err := request.SubResource("eviction").MaxRetries(0).Body(eviction).Do(ctx).Error()
 	return utilerrors.FilterOut(err, apierrors.IsNotFound)
 }

@@ -55,7 +55,7 @@ func (c *Client) List(ctx context.Context) (*State, error) {
 		c.unlistedVolumeChanges.Add(-volumeChanges)
 		return s, nil
 	}
-	// The list's error says more than the keeper's would.
+	// The keeper's error is dropped, because the list's error says more.
 	if asleep, _ := c.keepers.ReportScalerSync(ctx, c.id, 0); asleep {
 		return nil, nil
 	}
@@ -79,7 +79,7 @@ func (c *Client) listAll(ctx context.Context) (*State, error) {
 	s.Volumes.Classes = list(ctx, l, "/apis/storage.k8s.io/v1/storageclasses",
 		&storagev1.StorageClassList{}, trimMetadata[*storagev1.StorageClass])
 	s.DaemonSets = list(ctx, l, "/apis/apps/v1/daemonsets", &appsv1.DaemonSetList{}, trimMetadata[*appsv1.DaemonSet])
-	s.budgets = list(ctx, l, "/apis/policy/v1/poddisruptionbudgets",
+	s.pdbs = list(ctx, l, "/apis/policy/v1/poddisruptionbudgets",
 		&policyv1.PodDisruptionBudgetList{}, trimMetadata[*policyv1.PodDisruptionBudget])
 
 	// Add-ons are read unstructured, because their hashes cover fields that no Go type here knows.

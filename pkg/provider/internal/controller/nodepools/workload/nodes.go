@@ -40,7 +40,7 @@ func IsPoolNode(node *corev1.Node) bool {
 		(node.Labels[v1alpha1.PoolLabel] != "" && IsUninitialized(node))
 }
 
-// CheckReady says why a machine's Node, which may be nil, is not Ready.
+// CheckReady returns why a machine's Node is not Ready, or nil if it is. node may be nil.
 func CheckReady(node *corev1.Node) error {
 	if node == nil {
 		return errors.New("it has no Node")

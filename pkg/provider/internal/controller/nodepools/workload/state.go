@@ -22,7 +22,7 @@ type State struct {
 
 	// revision is the resource version of the list of pods.
 	revision int64
-	budgets  []*policyv1.PodDisruptionBudget
+	pdbs     []*policyv1.PodDisruptionBudget
 	// addons is true for the Deployments and StatefulSets that are as Slipway applied them.
 	addons map[controllerRef]bool
 }
@@ -43,7 +43,7 @@ func controllerOf(pod *corev1.Pod) controllerRef {
 	return controllerRef{ref.Kind, pod.Namespace, ref.Name}
 }
 
-// PodsOn returns a new slice with the pods of a node. The pods of "" are the pending ones.
+// PodsOn returns a new slice with the pods of a node. With an empty name, it returns the pods that are not scheduled.
 func (s *State) PodsOn(node string) []*corev1.Pod {
 	return slices.DeleteFunc(slices.Clone(s.Pods), func(pod *corev1.Pod) bool { return pod.Spec.NodeName != node })
 }
@@ -57,19 +57,20 @@ func IsDaemon(pod *corev1.Pod) bool {
 // IsAddon is true for a pod of one of Slipway's add-ons, unless the tenant has edited that add-on.
 func (s *State) IsAddon(pod *corev1.Pod) bool { return s.addons[controllerOf(pod)] }
 
-// IsTenantPod is true for a pod that is a reason to have a node.
+// IsTenantPod is true for a pod that is neither a daemon nor an add-on. Only such a pod is a reason to have a node.
 func (s *State) IsTenantPod(pod *corev1.Pod) bool { return !IsDaemon(pod) && !s.IsAddon(pod) }
 
-// IsPinned is true for a tenant's pod that would not come back elsewhere, or would lose its work.
+// IsPinned is true for a tenant's pod that blocks a scale-down, because it would not come back elsewhere or would lose
+// its work: a bare pod, a Job's pod, or one that is annotated as not safe to evict.
 func (s *State) IsPinned(pod *corev1.Pod) bool {
 	kind := controllerOf(pod).kind
 	unsafeToEvict := kind == "" || kind == "Job" || pod.Annotations[v1alpha1.SafeToEvictAnnotation] == "false"
 	return unsafeToEvict && pod.DeletionTimestamp == nil && s.IsTenantPod(pod)
 }
 
-// IsProtected is true for a tenant's pod whose eviction a disruption budget would refuse now.
-func (s *State) IsProtected(pod *corev1.Pod) bool {
-	return s.IsTenantPod(pod) && slices.ContainsFunc(s.budgets, func(b *policyv1.PodDisruptionBudget) bool {
+// IsBlockedByPDB is true for a tenant's pod whose eviction a PodDisruptionBudget would refuse now.
+func (s *State) IsBlockedByPDB(pod *corev1.Pod) bool {
+	return s.IsTenantPod(pod) && slices.ContainsFunc(s.pdbs, func(b *policyv1.PodDisruptionBudget) bool {
 		return b.Namespace == pod.Namespace && b.Status.DisruptionsAllowed < 1 && fit.Matches(b.Spec.Selector, pod)
 	})
 }

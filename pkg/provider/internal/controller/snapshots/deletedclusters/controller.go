@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	utilerrors "k8s.io/apimachinery/pkg/util/errors"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
@@ -169,8 +170,8 @@ func (c *Controller) updateObject(ctx context.Context, s *scope) error {
 	return err
 }
 
-// createObject leaves out the Cluster's labels: a GitOps tool that prunes by label would delete the object, and so
-// purge the cluster.
+// createObject creates a record's DeletedCluster. It leaves out the Cluster's labels: a GitOps tool that prunes by
+// label would delete the object, and so purge the cluster.
 func (c *Controller) createObject(ctx context.Context, workspace *kcpwatch.Workspace, record *state.Snapshot) error {
 	if unbinding, err := c.cache.IsUnbinding(ctx, records.KeyOf(record).LogicalCluster); unbinding || err != nil {
 		return err
@@ -179,10 +180,7 @@ func (c *Controller) createObject(ctx context.Context, workspace *kcpwatch.Works
 		ObjectMeta: metav1.ObjectMeta{Name: objectName(record), Finalizers: []string{v1alpha1.DeletedClusterFinalizer}},
 		Status:     statusOf(record),
 	})
-	if apierrors.IsAlreadyExists(err) {
-		return nil
-	}
-	return err
+	return utilerrors.FilterOut(err, apierrors.IsAlreadyExists)
 }
 
 // Publish creates the DeletedCluster of a Cluster that is about to go, if its data is kept. So whoever has waited for

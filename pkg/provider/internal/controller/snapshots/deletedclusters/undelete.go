@@ -43,7 +43,7 @@ func (c *Controller) undelete(ctx context.Context, s *scope, name string) error 
 	}
 
 	record, err := c.data.Records.Update(s.record, func(r *state.Snapshot) {
-		// An epoch only counts changes of host, so the Unix time is above any that the cluster has had.
+		// A Placement's epoch only counts changes of host, so the Unix time is above any that the cluster has had.
 		r.Undelete = state.Undelete{Name: name, Epoch: time.Now().Unix()}
 	})
 	if err != nil {

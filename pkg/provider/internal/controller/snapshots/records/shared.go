@@ -9,12 +9,12 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-// IsElsewhere reports whether a snapshot's only copy is on another host.
-func (s *Store) IsElsewhere(record *state.Snapshot) bool {
+// IsOnOtherHost reports whether a snapshot's only copy is on another host.
+func (s *Store) IsOnOtherHost(record *state.Snapshot) bool {
 	return !record.Stored && record.Host != "" && record.Host != s.host
 }
 
-// IsShared reports whether kcp has a record. Like AddUnshared and Sync, it is only for one of several hosts.
+// IsShared reports whether kcp has a record. Like AddUnshared and Sync, it must not be called on a single host.
 func (s *Store) IsShared(id state.ID) bool { return s.shared.Has(string(id)) }
 
 // AddUnshared saves a new record only on this host, after an Add that kcp may or may not have accepted. Sync finds out

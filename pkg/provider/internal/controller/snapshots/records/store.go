@@ -60,11 +60,11 @@ func Load(dir state.Dir, registry hosts.Registry, sharedChanged func(id string))
 	return s
 }
 
-// AddHandler has handler called with the old and the new version of each record that changes. It runs under the
-// Store's lock, so it must not block. AddHandler must be called before the Store is used.
+// AddHandler registers a handler. For each record that changes, it is called once with the old version and once with
+// the new. It runs under the Store's lock, so it must not block. AddHandler must be called before the Store is used.
 func (s *Store) AddHandler(handler func(*state.Snapshot)) { s.handlers = append(s.handlers, handler) }
 
-// KeyOf returns the key of the Cluster that a record is of. For a vault's record, its name is empty.
+// KeyOf returns the key of the Cluster from which a snapshot was taken. For a vault's snapshot, the key has no name.
 func KeyOf(record *state.Snapshot) kcpwatch.Key {
 	return kcpwatch.Key{LogicalCluster: logicalcluster.Name(record.Owner.LogicalCluster), Name: record.ClusterName}
 }
@@ -103,7 +103,7 @@ func (s *Store) InWorkspace(workspace logicalcluster.Name) []*state.Snapshot {
 	return s.byWorkspace[workspace.String()].UnsortedList()
 }
 
-// ForCluster returns the records of all clusters that have had a key.
+// ForCluster returns the records under a Cluster's key, including those of earlier Clusters with the same name.
 func (s *Store) ForCluster(key kcpwatch.Key) []*state.Snapshot {
 	return slices.DeleteFunc(s.InWorkspace(key.LogicalCluster), func(r *state.Snapshot) bool { return KeyOf(r) != key })
 }

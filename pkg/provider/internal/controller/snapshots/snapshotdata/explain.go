@@ -18,8 +18,8 @@ func Explain(err error) conditions.State {
 	case isDiskFull(err):
 		return conditions.New(v1alpha1.ReasonDiskFull,
 			"the host's disk, or its store for snapshots, is full: ask the operator for room")
-	case errors.Is(err, errElsewhere):
-		return reconcile.StateOf(errElsewhere)
+	case errors.Is(err, errOnOtherHost):
+		return reconcile.StateOf(errOnOtherHost)
 	case errors.Is(err, postgres.ErrUnavailable):
 		return conditions.New(v1alpha1.ReasonDatastoreUnavailable, "%s", postgres.TenantMessage(err))
 	case errors.Is(err, filestore.ErrUnavailable):

@@ -29,7 +29,8 @@ type Verified struct {
 	size, entriesSize int64
 }
 
-// Fits fails if a folder's disk has no room for the snapshot twice: in a datastore, and in its write-ahead log.
+// Fits returns an error unless a folder's disk has room for the snapshot twice: in a datastore, and in its write-ahead
+// log.
 func (v *Verified) Fits(folder string) error { return checkSpace(folder, 2*v.entriesSize) }
 
 // Reader reads the snapshot from its start.
@@ -40,8 +41,8 @@ func (v *Verified) Close() { v.file.Close() }
 
 // Fetch downloads and verifies a snapshot, and notes in its record whether it is damaged. The caller closes the result.
 func (s *Store) Fetch(ctx context.Context, record *state.Snapshot) (*Verified, error) {
-	if s.Records.IsElsewhere(record) {
-		return nil, errElsewhere
+	if s.Records.IsOnOtherHost(record) {
+		return nil, errOnOtherHost
 	}
 	verified, err := s.verify(ctx, record.ID, record.Store, record.SHA256)
 	damaged := errors.Is(err, agestream.ErrDamaged) || errors.Is(err, filestore.ErrNotFound)
@@ -83,10 +84,10 @@ func (s *Store) verify(ctx context.Context, id state.ID, location, wantSHA256 st
 			v.Close()
 		}
 	}()
-	if err := s.copies.Acquire(ctx, 1); err != nil {
+	if err := s.copyLimiter.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}
-	defer s.copies.Release(1)
+	defer s.copyLimiter.Release(1)
 
 	// The checksum is compared before the key is tried, so that damage is never reported as a wrong key.
 	sum := sha256.New()
@@ -118,7 +119,7 @@ func (s *Store) open(ctx context.Context, id state.ID, location string) (*os.Fil
 	}
 	defer content.Close()
 
-	// The download has no name, so it goes when it is closed. Open removes one that a crash has left.
+	// The file is unlinked at once, so it is freed when it is closed. Open removes one that a crash has left.
 	file, err := os.CreateTemp(s.folder, ".draft-")
 	if err != nil {
 		return nil, err

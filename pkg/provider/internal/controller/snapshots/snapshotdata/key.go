@@ -30,6 +30,6 @@ func (s *Store) ensureKey() error {
 	if err != nil {
 		return err
 	}
-	slog.Info("making the key of snapshots and backups: keep a copy on another machine", "keyFile", path)
+	slog.Info("creating the key of snapshots and backups: keep a copy on another machine", "keyFile", path)
 	return atomicfile.Write(path, content)
 }

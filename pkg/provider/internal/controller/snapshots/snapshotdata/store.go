@@ -35,8 +35,8 @@ const (
 	requestTimeout  = time.Minute
 )
 
-// errElsewhere lasts until the other host has uploaded the snapshot.
-var errElsewhere = reconcile.Polling(v1alpha1.ReasonTaking,
+// errOnOtherHost lasts until the other host has uploaded the snapshot.
+var errOnOtherHost = reconcile.Polling(v1alpha1.ReasonTaking,
 	"waiting for the host that has taken the snapshot to put it in the store")
 
 // Store holds the data of the host's snapshots. It is safe for concurrent use.
@@ -48,8 +48,8 @@ type Store struct {
 	kcp       *kcpwatch.Watcher
 	multiHost bool
 	// folder is the folder of snapshots in the state folder.
-	folder string
-	copies *semaphore.Weighted
+	folder      string
+	copyLimiter *semaphore.Weighted
 }
 
 // Open loads the host's records, and creates the installation key if this is the first start.
@@ -57,12 +57,12 @@ func Open(
 	dir state.Dir, settings state.SnapshotSettings, kcp *kcpwatch.Watcher, registry hosts.Registry,
 ) (*Store, error) {
 	s := &Store{
-		dir:       dir,
-		settings:  settings,
-		kcp:       kcp,
-		multiHost: registry.MultiHost(),
-		folder:    dir.Snapshots().Dir(),
-		copies:    semaphore.NewWeighted(maxCopies),
+		dir:         dir,
+		settings:    settings,
+		kcp:         kcp,
+		multiHost:   registry.MultiHost(),
+		folder:      dir.Snapshots().Dir(),
+		copyLimiter: semaphore.NewWeighted(maxCopies),
 	}
 	s.Records = records.Load(dir, registry, s.syncRecord)
 	return s, errors.Join(s.ensureKey(), filestore.Folder(s.folder).RemoveTempFiles())
@@ -84,10 +84,10 @@ func (s *Store) Write(ctx context.Context, record *state.Snapshot, copyTo CopyFu
 	if err != nil {
 		return err
 	}
-	if err := s.copies.Acquire(ctx, 1); err != nil {
+	if err := s.copyLimiter.Acquire(ctx, 1); err != nil {
 		return err
 	}
-	defer s.copies.Release(1)
+	defer s.copyLimiter.Release(1)
 
 	sum := sha256.New()
 	if err := filestore.Folder(s.folder).Write(state.SnapshotName(record.ID), func(w io.Writer) (err error) {
@@ -114,8 +114,8 @@ func (s *Store) Write(ctx context.Context, record *state.Snapshot, copyTo CopyFu
 // Upload moves a snapshot to the operator's store, unless it is there already. It returns the record as it is
 // afterwards, even with an error.
 func (s *Store) Upload(ctx context.Context, record *state.Snapshot) (_ *state.Snapshot, err error) {
-	if s.Records.IsElsewhere(record) {
-		return record, errElsewhere
+	if s.Records.IsOnOtherHost(record) {
+		return record, errOnOtherHost
 	}
 	if !record.Stored {
 		// The store is recorded first, so that a deletion knows where to look.
