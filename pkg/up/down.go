@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	// stopGrace is short because kcp would wait a minute for its clients' watches. Its etcd, like everything else
-	// here, loses nothing by being killed.
+	// stopGrace is how long a process has to exit before it is killed. It is short, because kcp would wait a minute for
+	// its clients' watches. Its etcd, like everything else here, loses nothing by being killed.
 	stopGrace = 3 * time.Second
 	// supervisorGrace leaves the supervisor time to stop the other processes in order.
 	supervisorGrace = time.Minute
@@ -48,7 +48,7 @@ func stopAll(ctx context.Context, dir state.Dir) error {
 	group.Go(func() error { return local.Stop(ctx, dir) })
 	ids, err := dir.IDs()
 	for _, id := range ids {
-		group.Go(func() error { return unlock(keeperlink.Client{Dir: dir}.Stop(ctx, id)) })
+		group.Go(func() error { return releaseLock(keeperlink.Client{Dir: dir}.Stop(ctx, id)) })
 	}
 	return errors.Join(err, group.Wait())
 }
@@ -56,15 +56,15 @@ func stopAll(ctx context.Context, dir state.Dir) error {
 // stopRoles stops the process of each role, in order.
 func stopRoles(ctx context.Context, dir state.Dir, roles ...state.Role) error {
 	for _, role := range roles {
-		if err := unlock(proclock.Preempt(ctx, dir.LockFile(role), stopGrace)); err != nil {
+		if err := releaseLock(proclock.Preempt(ctx, dir.LockFile(role), stopGrace)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// unlock releases a lock that was taken only to stop its holder.
-func unlock(lock proclock.Lock, err error) error {
+// releaseLock releases a lock that was taken only to stop its holder.
+func releaseLock(lock proclock.Lock, err error) error {
 	if err != nil {
 		return err
 	}

@@ -12,11 +12,11 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-// frontsDir holds the CA of each front that kcp's mounts may lead to.
+// frontsDir returns the folder with the CA of each front that kcp allows as the target of a mount.
 func (in *instance) frontsDir() string { return in.dir.Path("kcp", "fronts") }
 
-// trustFront lets kcp's mounts lead to the instance's front. It waits for the front's CA, which the provider creates
-// at its first start.
+// trustFront allows the instance's front as the target of kcp's mounts. It waits for the front's CA, which the provider
+// creates at its first start.
 func (in *instance) trustFront(ctx context.Context, address string) error {
 	if err := poll(ctx, func() bool { return fileinfo.Exists(in.dir.HostFile()) }); err != nil {
 		return err
@@ -31,7 +31,7 @@ func (in *instance) trustFront(ctx context.Context, address string) error {
 	return atomicfile.Write(filepath.Join(in.frontsDir(), address+".pem"), []byte(host.CA.Cert))
 }
 
-// mountsEnabled reports whether kcp is to serve mounts. Only Slipway's own build limits where they lead.
+// mountsEnabled reports whether kcp is to serve mounts. Only Slipway's own build restricts their targets.
 func (in *instance) mountsEnabled() bool { return in.KCPMounts || components.KCP.IsPinnedBuild(in.KCP) }
 
 func (in *instance) warnOfUnpatchedKCP() {

@@ -7,8 +7,8 @@
 //	provider.kubeconfig   the provider's identity
 //	bin/                  kubectl and kubectl-slipway
 //	up.json               the ports, the flags of the last start, and the CA of kcp's certificate
-//	kcp/                  kcp's data, its users in tokens.csv, and in fronts/ where its mounts may lead
-//	logs/
+//	kcp/                  kcp's data, its users in tokens.csv, and the allowed targets of mounts in fronts/
+//	logs/                 the logs of kcp, the provider, the front and a detached "slipway up"
 package up
 
 import (
@@ -36,7 +36,7 @@ import (
 // startTimeout bounds a start, apart from the building of components.
 const startTimeout = 5 * time.Minute
 
-// readyRole is the lock that is held once the instance can be used.
+// readyRole names a second lock, which Run holds once the instance can be used.
 const readyRole state.Role = "up-ready"
 
 // Config configures an instance.
@@ -262,7 +262,7 @@ func IsRunning(ctx context.Context, dir state.Dir) (bool, error) {
 	return dir.IsRunning(readyRole), err
 }
 
-// poll waits for a change that another process does not announce.
+// poll calls done until it returns true, for changes that cannot be watched. If ctx ends first, it returns the cause.
 func poll(ctx context.Context, done func() bool) error {
 	condition := func(context.Context) (bool, error) { return done(), nil }
 	if wait.PollUntilContextCancel(ctx, 100*time.Millisecond, true, condition) != nil {

@@ -37,7 +37,7 @@ func (in *instance) prepareVault(ctx context.Context) error {
 	return ctx.Err()
 }
 
-// waitForVault returns nil once the demo workspace's Vault serves, and otherwise why it does not.
+// waitForVault waits until the demo workspace's Vault serves. Its error says why the Vault does not.
 func (in *instance) waitForVault(ctx context.Context, admin *rest.Config) error {
 	if in.vaultErr != nil {
 		return in.vaultErr

@@ -60,7 +60,8 @@ func runBackup(cmd *cobra.Command, dir state.Dir, args []string) error {
 	return nil
 }
 
-// writeBackupFile never overwrites a file, because the previous backup may be the better one.
+// writeBackupFile writes to a new file, or to standard output for "-". It never overwrites a file, because the previous
+// backup may be the better one.
 func writeBackupFile(path string, dir state.Dir, write func(io.Writer) error) error {
 	if path == "-" {
 		if term.IsTerminal(int(os.Stdout.Fd())) {
@@ -91,7 +92,7 @@ func describeBackup(s *backup.Summary) string {
 		text += ", and kcp"
 	}
 	if len(s.Missing) > 0 {
-		text += " (not all of them whole)"
+		text += " (some of them incomplete)"
 	}
 	return text
 }
@@ -131,7 +132,7 @@ func (o *restoreOptions) run(cmd *cobra.Command, dir state.Dir, args []string) e
 
 	summary, err := backup.Restore(cmd.Context(), source, dir, o.RestoreOptions)
 	if errors.Is(err, agestream.ErrDamaged) {
-		return fmt.Errorf("restore %s: %w, or no backup at all", args[0], err)
+		return fmt.Errorf("restore %s: %w, or it is not a backup", args[0], err)
 	}
 	if err != nil {
 		return fmt.Errorf("restore %s: %w", args[0], err)

@@ -36,7 +36,7 @@ func addConfigFlag(cmd *cobra.Command) {
 	}
 }
 
-// applyConfigFile sets the flags that are not set yet from the file of --config.
+// applyConfigFile applies the file of --config to the flags that are not on the command line.
 func applyConfigFile(flags *pflag.FlagSet) error {
 	file, err := loadConfigFile(flags)
 	if err != nil {
@@ -45,7 +45,7 @@ func applyConfigFile(flags *pflag.FlagSet) error {
 	return file.Apply(flags)
 }
 
-// loadConfigFile returns no settings if there is no --config.
+// loadConfigFile reads and validates the file of --config. Without that flag, it returns no settings.
 func loadConfigFile(flags *pflag.FlagSet) (settings.File, error) {
 	if !flags.Changed(configFlag) {
 		return nil, nil

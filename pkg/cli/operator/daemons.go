@@ -51,7 +51,7 @@ slipway down.`,
 	return cmd
 }
 
-// addProviderFlags returns a function that gives the Config, once the flags have been parsed.
+// addProviderFlags adds all the provider's flags. Call the function that it returns after they have been parsed.
 func addProviderFlags(flags *pflag.FlagSet) func() (provider.Config, error) {
 	var config provider.Config
 	flags.AddFlagSet(sharedProviderFlags(&config))

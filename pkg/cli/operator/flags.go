@@ -52,9 +52,9 @@ func addLimitFlags(f *pflag.FlagSet, c *provider.Config) {
 	f.Int32Var(&c.AuditCaps.MaxSizeMB, "audit-max-size-mb", defaults.AuditCaps.MaxSizeMB,
 		"the largest size that a cluster may set for one file of its audit log")
 	f.Int32Var(&c.AuditCaps.MaxAgeDays, "audit-max-age-days", defaults.AuditCaps.MaxAgeDays,
-		"the longest that a cluster may keep the rotated files of its audit log")
+		"how many days a cluster may keep the rotated files of its audit log")
 	f.Int32Var(&c.AuditCaps.MaxBackups, "audit-max-backups", defaults.AuditCaps.MaxBackups,
-		"the most rotated files of its audit log that a cluster may keep")
+		"how many rotated files of its audit log a cluster may keep")
 	f.IntVar(&c.MaxConnections, "max-connections", defaults.MaxConnections,
 		"how many connections one cluster accepts on the direct route")
 	f.IntVar(&c.MaxRequests, "max-requests", defaults.MaxRequests,
@@ -143,7 +143,7 @@ func addCgroupFlag(f *pflag.FlagSet, target *string) {
 		"the cgroup folder under which clusters get their memory limits (default: the provider's own cgroup)")
 }
 
-// addSpareFlags returns a function that gives the numbers of spares, once the flags have been parsed.
+// addSpareFlags adds --spares and --sleeping-spares. Call the function that it returns after they have been parsed.
 func addSpareFlags(f *pflag.FlagSet, defaultSpares int) func() (awake, sleeping int) {
 	awake := f.Int("spares", defaultSpares,
 		"how many spare clusters to keep booted, so that a new Cluster is ready at once")
@@ -156,7 +156,7 @@ func addSpareFlags(f *pflag.FlagSet, defaultSpares int) func() (awake, sleeping 
 	}
 }
 
-// addVaultFlags adds the flags of a supervised vault server.
+// addVaultFlags adds the flags of the vault server that Slipway runs itself.
 func addVaultFlags(f *pflag.FlagSet, binary, keyFile *string) {
 	addComponentFlag(f, components.Vault, binary)
 	f.StringVar(keyFile, "vault-key-file", "",

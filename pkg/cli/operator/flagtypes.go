@@ -46,7 +46,7 @@ func (l *labelSet) String() string { return labels.Set(*l).String() }
 func (l *labelSet) Set(value string) error {
 	more, err := labels.ConvertSelectorToLabelsMap(value)
 	if err != nil {
-		return fmt.Errorf("%q is not labels, such as zone=a,disk=ssd", value)
+		return fmt.Errorf("%q is not a list of labels, such as zone=a,disk=ssd", value)
 	}
 	*l = labelSet(labels.Merge(labels.Set(*l), more))
 	return nil

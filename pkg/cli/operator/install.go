@@ -89,7 +89,7 @@ Cluster or, without --unbind, while any workspace is bound. If it is interrupted
 			return nil
 		}
 		fmt.Fprintf(cmd.OutOrStdout(), `Uninstalled %s from %s. That workspace stays, and so does what the hosts keep:
-their state folders, the vault server and the store of snapshots. Workspaces of the type slipway
+their state folders, the vault server and the snapshot store. Workspaces of the type slipway
 stay too, but kcp lets them have no new child. Next, on each host: slipway down or, under
 systemd, systemctl disable --now slipway
 `, v1alpha1.ExportName, config.Workspace)

@@ -42,7 +42,8 @@ func (a *kcpAdminFlags) load() (*rest.Config, logicalcluster.Path, error) {
 	return config, path, err
 }
 
-// loadKubeconfig searches as kubectl does if path is empty. If it finds nothing, the error asks for "whose" kubeconfig.
+// loadKubeconfig loads the kubeconfig at path or, if path is empty, the one that kubectl would. If there is none, the
+// error asks for one, and whose says which, such as "the provider's".
 func loadKubeconfig(path, context, whose string) (*rest.Config, error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = path

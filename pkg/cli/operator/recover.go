@@ -68,7 +68,7 @@ func (o *recoverOptions) run(cmd *cobra.Command, dir state.Dir, args []string) e
 		return errors.New("--discard takes neither --into nor --name")
 	}
 
-	// A failure does not stop the others. Each cause is reported once, with the ids that it has hit.
+	// A failure does not stop the others. Each cause is reported once, with the ids that failed for it.
 	idsByCause := map[string][]string{}
 	for _, retained := range selected {
 		o.ID = retained.ID

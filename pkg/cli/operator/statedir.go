@@ -52,9 +52,10 @@ func withStateDir(
 	return cmd
 }
 
-// checkExists keeps a mistyped path from looking like an empty installation.
+// checkExists returns errNoStateDir if dir is not a state folder, so that a mistyped path does not look like an empty
+// installation.
 func checkExists(dir state.Dir) error {
-	// Every process creates run/ first. A folder that was just restored from a backup has only the host's file.
+	// Every process creates run/ first. A folder that was just restored from a backup has no run/, but has host.json.
 	for _, path := range []string{dir.Path("run"), dir.HostFile()} {
 		if _, err := os.Stat(path); !errors.Is(err, os.ErrNotExist) {
 			return err

@@ -40,7 +40,7 @@ func statusCommand() *cobra.Command {
 			return nil
 		},
 	})
-	cmd.Flags().StringVarP(&output, "output", "o", "", "give json to print JSON in place of tables")
+	cmd.Flags().StringVarP(&output, "output", "o", "", "the output format: json (default: tables)")
 	return cmd
 }
 

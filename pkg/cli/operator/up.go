@@ -160,7 +160,8 @@ func (o *upOptions) start(cmd *cobra.Command, dir state.Dir) error {
 	return nil
 }
 
-// reportAlreadyUp fails if the command line has a flag that would need a restart.
+// reportAlreadyUp prints how to use the running instance. It fails if the command line has a flag that would need a
+// restart.
 func reportAlreadyUp(cmd *cobra.Command, dir state.Dir) error {
 	for _, name := range commandLineFlags(cmd.Flags()) {
 		if name != stateDirFlag && name != "detach" {

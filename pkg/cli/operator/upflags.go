@@ -78,7 +78,8 @@ func recallFlags(flags *pflag.FlagSet, dir state.Dir, unset []string) (*remember
 	return result, err
 }
 
-// flagsToRemember leaves out the host settings, which have files of their own.
+// flagsToRemember returns the flags to save in up.json. It leaves out those of package hostsettings, which are saved in
+// other files.
 func flagsToRemember(flags *pflag.FlagSet, dir state.Dir) (result up.Flags, err error) {
 	result = up.Flags{Given: map[string]string{}, FromFile: map[string]string{}}
 	given := commandLineFlags(flags)
@@ -128,7 +129,7 @@ func canonicalName(name string) string {
 	return name
 }
 
-// printSettings lists the settings of a folder's instance that are not defaults.
+// printSettings prints the settings that a state folder remembers. It leaves out those that have their defaults.
 func printSettings(out io.Writer, dir state.Dir) error {
 	last, err := up.ReadSettings(dir)
 	if err != nil {

@@ -21,8 +21,8 @@ import (
 // credentialCleanupTimeout bounds the deletion of a temporary Credential when a command ends.
 const credentialCleanupTimeout = 10 * time.Second
 
-// runAsClusterAdmin calls use with an admin's config for the Cluster that the first argument names. --timeout covers
-// only getting the config, and not use.
+// runAsClusterAdmin calls use with an admin's config for the Cluster that the first argument names. --timeout limits
+// how long it takes to get the config, and not how long use runs.
 func (r *runner) runAsClusterAdmin(use func(*rest.Config) error) *cobra.Command {
 	return r.runInBoundWorkspace(func(ctx context.Context, w *workspace) error {
 		cluster, err := w.Clusters.WaitForProvisioned(ctx, r.args[0])
@@ -98,7 +98,7 @@ func doRequest(ctx context.Context, config *rest.Config, method, path string, bo
 
 	if resp.StatusCode != http.StatusOK {
 		status := metav1.Status{Message: resp.Status}
-		_ = json.NewDecoder(resp.Body).Decode(&status) // if the body is no Status, the message stays the status line
+		_ = json.NewDecoder(resp.Body).Decode(&status) // without a Status, the message stays the HTTP status line
 		return errors.New(status.Message)
 	}
 	_, err = io.Copy(out, resp.Body)

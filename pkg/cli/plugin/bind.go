@@ -19,12 +19,12 @@ import (
 	"slipway.dev/slipway/pkg/internal/kube"
 )
 
-// claimPurposes holds the only permission claims that bind accepts.
+// claimPurposes holds the only permission claims that bind accepts, each with the purpose that it prints.
 var claimPurposes = map[schema.GroupResource]string{
 	kube.Secrets.Resource.GroupResource():         "to write kubeconfigs; it lets the provider read every Secret here",
-	kube.Events.Resource.GroupResource():          "to say what happens to a Cluster",
+	kube.Events.Resource.GroupResource():          "to record Events about a Cluster",
 	kube.LogicalClusters.Resource.GroupResource(): "to learn this workspace's path",
-	kube.Workspaces.Resource.GroupResource():      "to make a child workspace that leads into a cluster",
+	kube.Workspaces.Resource.GroupResource():      "to mount a cluster as a child workspace",
 }
 
 func newBindCommand(flags *configFlags) *cobra.Command {
@@ -127,7 +127,7 @@ func acceptClaims(ctx context.Context, w *workspace, bindingName string, out io.
 		return fmt.Errorf("accept the claims: %w", err)
 	}
 
-	// kcp serves a bound resource a moment after it reports the binding. Until retries until a list succeeds.
+	// kcp serves a bound resource a moment after it reports the binding. This waits for the first list to succeed.
 	if _, err := w.Clusters.Until(ctx, "any", func(*v1alpha1.Cluster) (bool, error) { return true, nil }); err != nil {
 		return fmt.Errorf("wait for the workspace to serve Clusters: %w", err)
 	}

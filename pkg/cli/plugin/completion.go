@@ -56,7 +56,8 @@ func completeArgs(cmd *cobra.Command, byPosition ...cobra.CompletionFunc) {
 	}
 }
 
-// completeNames offers nothing if kcp does not answer. The command itself will then report why.
+// completeNames completes the names of the resources' objects. It offers nothing if kcp does not answer, and leaves it
+// to the command itself to report why.
 func completeNames(flags *configFlags, resources ...schema.GroupVersionResource) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, _ []string, prefix string) (names []string, _ directive) {
 		ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)

@@ -48,7 +48,7 @@ func newCreateOptions(cmd *cobra.Command, flags *configFlags) *createOptions {
 	return o
 }
 
-// completeCluster takes the name from the last argument, which is NAME for both commands.
+// completeCluster sets the Cluster's name and ttl. The name is the last argument of both create and clone.
 func (o *createOptions) completeCluster() error {
 	o.cluster.Name = o.args[len(o.args)-1]
 	if !o.cmd.Flags().Changed("ttl") {
@@ -58,7 +58,7 @@ func (o *createOptions) completeCluster() error {
 	return validateTTL(o.ttl)
 }
 
-// run is like runInBoundWorkspace, for the new Cluster.
+// run is like runInBoundWorkspace, but checks the user's rights on the new Cluster, and not on the first argument.
 func (o *createOptions) run(body workspaceFunc) *cobra.Command {
 	return o.runInWorkspace(func(ctx context.Context, w *workspace) error {
 		// The timeout must not cancel this check, so that even the shortest one still creates the Cluster.

@@ -71,8 +71,8 @@ func (o *deleteOptions) requestDeletion(ctx context.Context, w *workspace, name 
 	return err
 }
 
-// purgeDeletedCluster accepts only a DeletedCluster's own name. If it accepted the former Cluster's, repeating a purge
-// would destroy the earlier clusters of that name.
+// purgeDeletedCluster deletes a DeletedCluster, and accepts only that object's own name. If it accepted the former
+// Cluster's name, repeating a purge would destroy the earlier clusters of that name.
 func (o *deleteOptions) purgeDeletedCluster(ctx context.Context, w *workspace, name string) error {
 	matches, err := w.DeletedClusters.Find(ctx, name)
 	if err != nil && !apierrors.IsForbidden(err) {
@@ -98,7 +98,7 @@ func (o *deleteOptions) purgeDeletedCluster(ctx context.Context, w *workspace, n
 	return nil
 }
 
-// notFoundError returns nil with --ignore-not-found.
+// notFoundError returns the error for a Cluster that does not exist, or nil with --ignore-not-found.
 func (o *deleteOptions) notFoundError(w *workspace, name string) error {
 	if o.ignoreNotFound {
 		return nil

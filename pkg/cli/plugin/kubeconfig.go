@@ -73,7 +73,7 @@ func (o *kubeconfigOptions) validate() error {
 	if o.file == "-" {
 		return nil
 	}
-	// The file could be the user's only kubeconfig for kcp.
+	// An existing file is not overwritten blindly, because it could be the user's only kubeconfig for kcp.
 	if err := command.CheckReplaceable(o.file, o.args[0], false); err != nil {
 		return fmt.Errorf("%w: give another --file", err)
 	}

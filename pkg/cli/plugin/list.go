@@ -56,7 +56,8 @@ func newListCommand(flags *configFlags) *cobra.Command {
 
 func (o *listOptions) isTable() bool { return o.out.format() == "" || o.out.format() == "wide" }
 
-// validate catches what would otherwise fail once for each workspace, or only after the last.
+// validate checks the flags before any request. A mistake would otherwise fail once for each workspace, or only after
+// all of them have been listed.
 func (o *listOptions) validate() error {
 	if o.deleted && o.selector != "" {
 		return errors.New("--selector cannot be used with --deleted: a DeletedCluster lacks its Cluster's labels")
@@ -139,7 +140,7 @@ func (v view[T, P]) runAllWorkspaces(o *listOptions, w *workspace) error {
 	return nil
 }
 
-// print escapes its output in every format, because tenants write the objects.
+// print prints the objects in the format of -o. It escapes every format, because tenants write the objects.
 func (v view[T, P]) print(o *listOptions, objects []*T, columns []column) error {
 	if o.isTable() {
 		options := printers.PrintOptions{NoHeaders: o.noHeaders, Wide: o.out.format() == "wide"}
@@ -154,7 +155,7 @@ func (v view[T, P]) print(o *listOptions, objects []*T, columns []column) error 
 	return err
 }
 
-// printTable prints nothing, not even the header, if there are no objects.
+// printTable prints a row for each object. If there are none, it does not print the header either.
 func (v view[T, P]) printTable(w io.Writer, objects []*T, columns []column, options printers.PrintOptions) error {
 	table := &metav1.Table{ColumnDefinitions: columns}
 	for _, obj := range objects {

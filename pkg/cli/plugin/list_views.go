@@ -26,7 +26,7 @@ type object[T any] interface {
 	runtime.Object
 }
 
-// view is how the list command fetches and prints one kind.
+// view describes how the list command fetches and prints one kind.
 type view[T any, P object[T]] struct {
 	kind kube.Kind[T]
 	// plural names the objects in messages.
@@ -127,7 +127,7 @@ func newColumns(always, wideOnly []string) (columns []column) {
 
 func age(since time.Time) string { return duration.HumanDuration(time.Since(since)) }
 
-// timeLeft returns "" if until is nil.
+// timeLeft returns a text such as "in 2h", or "" if until is nil.
 func timeLeft(until *metav1.Time) string {
 	if until == nil {
 		return ""

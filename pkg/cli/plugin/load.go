@@ -58,7 +58,7 @@ func validateArchives(paths []string) error {
 		}
 		info, err := os.Stat(path)
 		if err != nil {
-			return fmt.Errorf("%w: give a file, as from docker save -o FILE IMAGE", err)
+			return fmt.Errorf("%w: give a file, such as one from docker save -o FILE IMAGE", err)
 		}
 		if info.IsDir() {
 			return fmt.Errorf("%s is a folder: give a tar archive of it", path)

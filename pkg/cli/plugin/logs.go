@@ -42,7 +42,7 @@ func (r *runner) runLogReader(logPath func() string) *cobra.Command {
 		ctx := r.cmd.Context()
 		query := url.Values{"tail": {strconv.Itoa(*tail)}, "follow": {strconv.FormatBool(*follow)}}
 		err := doRequest(ctx, config, http.MethodGet, logPath()+"?"+query.Encode(), nil, r.cmd.OutOrStdout())
-		// Ctrl-C is the normal way to stop following, so it is no error.
+		// Ctrl-C is the normal way to stop following, so it is not an error.
 		if interrupted := ctx.Err() != nil; interrupted && *follow {
 			return nil
 		}

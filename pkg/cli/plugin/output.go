@@ -24,7 +24,7 @@ func newOutput(cmd *cobra.Command, verb string) *output {
 	return o
 }
 
-// format returns "" if the user has chosen none.
+// format returns the output format, or "" if the user has chosen none.
 func (o output) format() string {
 	if *o.OutputFormat == "" && *o.TemplatePrinterFlags.TemplateArgument != "" {
 		return "go-template"
@@ -37,7 +37,7 @@ func (o output) validate() error {
 	return err
 }
 
-// setVerb replaces the words after "kind/name".
+// setVerb sets the words that follow "kind/name" in the default output, such as "created".
 func (o output) setVerb(verb string) { o.NamePrintFlags.Operation = verb }
 
 func (o output) print(out io.Writer, obj runtime.Object) error {

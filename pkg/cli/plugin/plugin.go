@@ -1,7 +1,7 @@
 // Package plugin is the command line of kubectl-slipway.
 //
-// Each command is in the file of its name. runner.go connects a command to the user's workspace, and userclient has
-// the API calls and the waits.
+// Most commands are in the file of their name. sleep and wake are in power.go, and audit is in logs.go. runner.go
+// connects a command to the user's workspace, and package userclient has the API calls and the waits.
 //
 // The plugin imports no server package, so that it builds for every system that kubectl does. Everything that it does
 // can also be done with plain kubectl.

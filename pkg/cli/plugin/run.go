@@ -157,7 +157,7 @@ func (o *runOptions) run(ctx context.Context) error {
 	o.signals = make(chan os.Signal, 4)
 	signal.Notify(o.signals, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT)
 	defer signal.Stop(o.signals)
-	// SIGINT and SIGTERM already end ctx.
+	// Every signal cancels the setup. SIGINT and SIGTERM already cancel ctx.
 	setupCtx, stop := signal.NotifyContext(ctx, syscall.SIGHUP, syscall.SIGQUIT)
 	defer stop()
 	setupCtx, cancel := o.withTimeout(setupCtx)
@@ -241,7 +241,7 @@ func (o *runOptions) execute(ephemeral *userclient.EphemeralCluster) error {
 	}
 }
 
-// withSameExitCode turns a child's exit status into this process's.
+// withSameExitCode converts the error of a child's Wait into one that makes this process exit with the same code.
 func withSameExitCode(waitErr error) error {
 	exit, ok := errors.AsType[*exec.ExitError](waitErr)
 	if !ok {

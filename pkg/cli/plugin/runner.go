@@ -20,7 +20,7 @@ type (
 	workspace = userclient.Workspace
 )
 
-// newWorkspace sends no request.
+// newWorkspace returns the clientset for the workspace that the flags select. It sends no request.
 func newWorkspace(flags *configFlags) (*workspace, error) {
 	config, err := flags.ToRESTConfig()
 	// Without any kubeconfig, kubectl's loader falls back to a local port.
@@ -95,7 +95,7 @@ func (r *runner) withTimeout(ctx context.Context) (context.Context, context.Canc
 
 type workspaceFunc func(context.Context, *workspace) error
 
-// runInWorkspace does not check that the workspace is bound.
+// runInWorkspace makes the command call body with the user's workspace, which need not be bound.
 func (r *runner) runInWorkspace(body workspaceFunc) *cobra.Command {
 	r.cmd.RunE = func(*cobra.Command, []string) error {
 		w, err := newWorkspace(r.flags)
@@ -109,7 +109,8 @@ func (r *runner) runInWorkspace(body workspaceFunc) *cobra.Command {
 	return r.cmd
 }
 
-// runInBoundWorkspace is for a command whose first argument is a Cluster, on which alone the user may have rights.
+// runInBoundWorkspace is like runInWorkspace, but first checks that the workspace is bound. The first argument must
+// name a Cluster. The check lists only that one, because the user may have rights on no other.
 func (r *runner) runInBoundWorkspace(body workspaceFunc) *cobra.Command {
 	return r.runInWorkspace(func(ctx context.Context, w *workspace) error {
 		if err := w.CheckBound(ctx, r.args[0]); err != nil {

@@ -84,7 +84,7 @@ func invalidVersionError(version int) error {
 	return fmt.Errorf("--version %d is not a version: they count from 1", version)
 }
 
-// unreadableVersionError is for a version that has been deleted or destroyed.
+// unreadableVersionError returns the error for a version that has been deleted or destroyed.
 func unreadableVersionError(path string, version uservault.Version) error {
 	advice := "see kubectl slipway secret versions"
 	if version.State == uservault.Deleted {

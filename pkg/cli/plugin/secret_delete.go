@@ -87,8 +87,8 @@ func (c *stateChange) attachTo(cmd *cobra.Command, flags *configFlags) *cobra.Co
 	})
 }
 
-// run reads the secret's versions before it changes them, because the server reports success even for a secret that
-// does not exist.
+// run makes the change, and prints the result. It reads the secret's versions first, because the server reports success
+// even for a secret that does not exist.
 func (c *stateChange) run(ctx context.Context, vault *uservault.Client, path string, out io.Writer) error {
 	versions, result := c.versions, c.pastTense
 	existing, err := vault.Versions(ctx, path)
@@ -148,7 +148,7 @@ func (c *stateChange) selectVersions(path string, existing []uservault.Version) 
 	return selected, nil
 }
 
-// notDeletedError is for an undelete of a readable version, which happens when a put has followed the delete.
+// notDeletedError returns the error for an undelete of a readable version, as when a put has followed the delete.
 func notDeletedError(path string, number int, existing []uservault.Version) error {
 	for _, version := range slices.Backward(existing) {
 		if version.State == uservault.Deleted {

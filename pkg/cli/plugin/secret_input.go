@@ -34,7 +34,7 @@ func newSecretInput(stdin io.Reader, stderr io.Writer) *secretInput {
 	return &secretInput{stdin, stderr, map[string][]byte{}, map[string]string{}}
 }
 
-// addAll takes the arguments after PATH, and the values of --from-file and --from-env-file.
+// addAll adds the arguments after PATH, and the values of --from-file and --from-env-file.
 func (in *secretInput) addAll(args, files, envFiles []string) error {
 	for i, arg := range args {
 		if err := in.addArgument(arg, fmt.Sprintf("argument %d", i+2)); err != nil {
@@ -73,7 +73,7 @@ func (in *secretInput) add(key string, value []byte, origin string) error {
 	return nil
 }
 
-// addArgument takes KEY=VALUE, KEY=- or -.
+// addArgument adds one argument, which is "KEY=VALUE", "KEY=-" or "-".
 func (in *secretInput) addArgument(arg, origin string) error {
 	key, value, isPair := strings.Cut(arg, "=")
 	switch {
@@ -93,7 +93,8 @@ func (in *secretInput) addArgument(arg, origin string) error {
 	return in.add(key, []byte(value), origin)
 }
 
-// addFromFile takes FILE, FOLDER or KEY=FILE. If a file of the whole name exists, an equals sign is part of its name.
+// addFromFile adds one value of --from-file, which is FILE, FOLDER or KEY=FILE. If the whole value names an existing
+// file, an equals sign in it is part of that name.
 func (in *secretInput) addFromFile(source string) error {
 	if key, file, hasKey := strings.Cut(source, "="); hasKey && !fileinfo.Exists(source) {
 		err := in.addFileContent(key, file, displayName(file))

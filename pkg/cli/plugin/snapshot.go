@@ -48,7 +48,7 @@ To use a Snapshot, see kubectl slipway restore and kubectl slipway clone.`,
 	})
 }
 
-// takeSnapshot fails at once for a cluster of which the provider could never take a snapshot.
+// takeSnapshot creates a Snapshot of a cluster. It fails at once if the provider could never take that snapshot.
 func takeSnapshot(ctx context.Context, w *workspace, clusterName, name string) (*v1alpha1.Snapshot, error) {
 	cluster, err := getCluster(ctx, w, clusterName)
 	switch {

@@ -72,7 +72,8 @@ func addPlacementFlags(f *pflag.FlagSet, spec *v1alpha1.ClusterSpec) {
 		func(text string) error { return addLabels(spec.HostSelector, text) })
 }
 
-// addFromSnapshotFlag rejects an empty name, as from an unset shell variable, which would create an empty cluster.
+// addFromSnapshotFlag adds --from-snapshot. The flag rejects an empty name, as from an unset shell variable, which
+// would create an empty cluster.
 func addFromSnapshotFlag(f *pflag.FlagSet, spec *v1alpha1.ClusterSpec) {
 	f.Func("from-snapshot", "start with the objects of this `Snapshot`", func(name string) error {
 		spec.From.Snapshot = name

@@ -38,7 +38,8 @@ func (i installer) applyCRDs(ctx context.Context) error {
 	return nil
 }
 
-// waitForCRDs is a later step than applyCRDs, because kcp takes five seconds to serve a new kind.
+// waitForCRDs waits until the CRDs are Established. Run does its other steps first, because kcp takes five seconds to
+// serve a new kind.
 func (i installer) waitForCRDs(ctx context.Context) error {
 	for _, resource := range operatorResources {
 		name := resource + "." + v1alpha1.GroupName

@@ -20,7 +20,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/kube"
 )
 
-// WorkspaceType is the name of the workspace type whose workspaces are bound from the start.
+// WorkspaceType is the name of the WorkspaceType whose workspaces get an APIBinding to Slipway when they are created.
 const WorkspaceType = "slipway"
 
 // The names of the objects in config/kcp.
@@ -34,26 +34,26 @@ const (
 
 // Config describes an installation.
 type Config struct {
-	// KCP leads to any workspace of the kcp, as a user who may administer Workspace.
+	// KCP is a config for any workspace of the kcp. Its user must be an admin of Workspace.
 	KCP *rest.Config
-	// Workspace gets the export. It is created if it is missing.
+	// Workspace is where the APIExport is created. The workspace is created too, if it is missing.
 	Workspace logicalcluster.Path
 	// AllowBind lists groups that may bind the export, in addition to the groups of earlier runs.
 	AllowBind []string
-	// Warnings gets a line for each problem with listing the installation in the default workspace.
+	// Warnings gets a line for each problem with registering the installation in the default workspace.
 	Warnings io.Writer
 }
 
 // installer has a method for each step of Run.
 type installer struct {
 	Config
-	// client leads to Workspace.
+	// client is a client for Workspace.
 	client dynamic.Interface
 }
 
 // Run installs or upgrades Slipway, and returns the provider's kubeconfig.
 func Run(ctx context.Context, config Config) ([]byte, error) {
-	client, err := EnsureWorkspace(ctx, config.KCP, config.Workspace, universal)
+	client, err := EnsureWorkspace(ctx, config.KCP, config.Workspace, universalType)
 	if err != nil {
 		return nil, err
 	}

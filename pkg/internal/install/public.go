@@ -34,7 +34,8 @@ func (i installer) openPublicNamespace(ctx context.Context) error {
 	return i.grantClusterRole(ctx, "kcp/access-role.yaml", anybody...)
 }
 
-// register lists an installation in the default workspace, if it is in another, so that its users need no setting.
+// register creates a ConfigMap in the default workspace that points to an installation in another workspace. The plugin
+// then finds the installation's fronts without any setting.
 func (i installer) register(ctx context.Context) error {
 	if i.Workspace == defaultWorkspace {
 		return nil
@@ -54,7 +55,7 @@ func (i installer) register(ctx context.Context) error {
 }
 
 func (i installer) applyInDefaultWorkspace(ctx context.Context, record *corev1.ConfigMap) error {
-	client, err := EnsureWorkspace(ctx, i.KCP, defaultWorkspace, universal)
+	client, err := EnsureWorkspace(ctx, i.KCP, defaultWorkspace, universalType)
 	if err != nil {
 		return err
 	}
@@ -94,7 +95,7 @@ func workspaceOwner(ctx context.Context, workspace dynamic.Interface) (string, e
 	return owner.Username, nil
 }
 
-// unregister undoes register. A record that the caller may not delete stays, and then leads to no front.
+// unregister undoes register. If the user may not delete the ConfigMap, it stays, and no longer points to any front.
 func (r *remover) unregister(ctx context.Context) error {
 	if r.Workspace == defaultWorkspace {
 		return nil

@@ -31,7 +31,7 @@ type RemoveConfig struct {
 
 type remover struct {
 	RemoveConfig
-	// client leads to the workspace from which objects are deleted.
+	// client is a client for the workspace from which objects are deleted.
 	client     dynamic.Interface
 	export     *apisv1alpha1.APIExport
 	deletedAny bool
@@ -134,8 +134,8 @@ func (r *remover) unbindAll(ctx context.Context) error {
 	return nil
 }
 
-// unbind lists the workspace's Clusters again, because deleting the binding would delete a Cluster that is newer than
-// listUsage.
+// unbind deletes a workspace's binding. It first lists the Clusters there again, because deleting the binding would
+// also delete a Cluster that was created after listUsage ran.
 func (r *remover) unbind(ctx context.Context, workspace dynamic.Interface, binding tenantObject) error {
 	if binding.GetDeletionTimestamp() != nil {
 		return nil

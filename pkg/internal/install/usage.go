@@ -34,7 +34,7 @@ func (o tenantObject) String() string { return o.GetName() + " in " + o.workspac
 // exportUsage holds the objects that depend on the export, in all workspaces.
 type exportUsage struct{ bindings, clusters, snapshots []tenantObject }
 
-// listUsage fails unless every shard has answered.
+// listUsage lists the objects that depend on the export. It fails unless every shard has answered.
 func (r *remover) listUsage(ctx context.Context) (usage exportUsage, _ error) {
 	endpoints, err := r.exportEndpoints(ctx)
 	if err != nil {

@@ -18,8 +18,8 @@ import (
 	"slipway.dev/slipway/pkg/internal/kube"
 )
 
-// universal is kcp's plain workspace type.
-var universal = tenancyv1alpha1.WorkspaceTypeReference{Path: "root", Name: "universal"}
+// universalType is kcp's plain workspace type.
+var universalType = tenancyv1alpha1.WorkspaceTypeReference{Path: "root", Name: "universal"}
 
 // EnsureWorkspace creates a workspace if it is missing, waits until it is ready, and returns a client for it.
 func EnsureWorkspace(

@@ -200,7 +200,7 @@ func (c *Cache[T]) applyEvent(event watchEvent) (change delta[T]) {
 	return c.store(event.Unstructured)
 }
 
-// applyList stores a list that was requested when the clock stood at start.
+// applyList stores a list, and returns the changes. start is the value of clock when the list was requested.
 func (c *Cache[T]) applyList(list *unstructured.UnstructuredList, start uint64) (changes []delta[T]) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -97,7 +97,7 @@ type Client[T any] struct {
 	validation string
 }
 
-// Strict returns a client whose Create fails on a field that the server does not know, and would otherwise drop.
+// Strict returns a client whose Create uses strict field validation, so that the server rejects an unknown field.
 func (c Client[T]) Strict() Client[T] {
 	c.validation = metav1.FieldValidationStrict
 	return c

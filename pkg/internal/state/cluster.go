@@ -75,7 +75,7 @@ type Cluster struct {
 // OnPostgres reports whether the cluster's datastore is a PostgreSQL database.
 func (c *Cluster) OnPostgres() bool { return c.Datastore == v1alpha1.DatastorePostgres }
 
-// Policy is what a keeper has to know of the Policies that cover its cluster.
+// Policy holds the limits that a keeper needs from the Policies that apply to its cluster.
 type Policy struct {
 	// AskToWake is true if a Policy limits the number of awake clusters.
 	AskToWake bool `json:"askToWake,omitempty"`
@@ -86,7 +86,7 @@ type Policy struct {
 	SizeLimit      string `json:"sizeLimit,omitempty"`
 }
 
-// Secrets is a cluster's bridge to its workspace's vault.
+// Secrets configures a cluster's access to its workspace's vault, through External Secrets.
 type Secrets struct {
 	Enabled bool `json:"enabled,omitempty"`
 	// Write and Paths are the rights of the cluster's vault login. Empty Paths allow all paths.
@@ -98,7 +98,7 @@ type Secrets struct {
 	ESO ESO `json:"eso,omitzero"`
 }
 
-// ESO holds the paths of an External Secrets release.
+// ESO holds the paths of a release of External Secrets Operator.
 type ESO struct {
 	Binary string `json:"binary"`
 	CRDs   string `json:"crds"`

@@ -60,7 +60,7 @@ func (c ClusterDir) KeeperSocket() string { return c.File("keeper.sock") }
 // SlotDir returns the path of a slot's folder. With an empty name, it returns the parent of all slots.
 func (c ClusterDir) SlotDir(name string) string { return c.File("slots", name) }
 
-// ESODir returns the path of the folder of an External Secrets process, or with an empty part their parent.
+// ESODir returns the path of an External Secrets process's folder. With an empty part, it returns the parent of all.
 func (c ClusterDir) ESODir(part string) string { return c.File("eso", part) }
 
 // ImagesDir returns the path of the folder of the images that the tenant has loaded.

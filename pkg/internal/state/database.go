@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// PostgresSettings locate the operator's PostgreSQL server. They stay in effect after their flag is dropped.
+// PostgresSettings locate the operator's PostgreSQL server. They stay in effect if a later start omits the flag.
 type PostgresSettings struct {
 	// URLFile is the file with the server's URL. It is read for each connection.
 	URLFile string `json:"urlFile"`
@@ -44,7 +44,7 @@ func (d Dir) HasDatabases() bool {
 	})
 }
 
-// SaveDatabaseLogin replaces the host's login, and clears the mark of MarkFenced.
+// SaveDatabaseLogin replaces the host's login, and undoes MarkFenced.
 func (c ClusterDir) SaveDatabaseLogin(login *DatabaseLogin) error {
 	if err := Write(c.File(databaseFile), login); err != nil {
 		return err

@@ -14,7 +14,7 @@ import (
 // Dir is a host's state folder, as an absolute path.
 type Dir string
 
-// AtUnchecked returns the state folder at path, without reading it.
+// AtUnchecked returns the state folder at path, without checking its format.
 func AtUnchecked(path string) (Dir, error) {
 	if path == "" {
 		return "", errors.New("no state folder is named: give --state-dir")
@@ -100,7 +100,7 @@ func (d Dir) Create(cluster *Cluster, keys *Keys, fill ...func(ClusterDir) error
 
 // CreateWith creates a cluster's folder atomically, with only the files that fill writes.
 func (d Dir) CreateWith(id ID, fill func(ClusterDir) error) (err error) {
-	temp := ClusterDir(d.Path(clustersDir, tempPrefix+string(id)))
+	temp := d.Cluster(tempPrefix + id)
 	defer func() {
 		if err != nil {
 			err = errors.Join(err, os.RemoveAll(string(temp)))
@@ -119,14 +119,14 @@ func (d Dir) CreateWith(id ID, fill func(ClusterDir) error) (err error) {
 
 // Remove removes a cluster's folder. The caller holds its keeper's lock.
 func (d Dir) Remove(id ID) error {
-	temp := d.Path(clustersDir, tempPrefix+string(id))
+	temp := string(d.Cluster(tempPrefix + id))
 	if err := atomicfile.Rename(string(d.Cluster(id)), temp); err != nil && !errors.Is(err, os.ErrNotExist) {
 		return err
 	}
 	return os.RemoveAll(temp)
 }
 
-// RemoveTempDirs removes what an interrupted Create or Remove has left. Neither may run at the same time.
+// RemoveTempDirs removes what an interrupted Create or Remove has left. It must not run concurrently with either.
 func (d Dir) RemoveTempDirs() error {
 	entries, err := os.ReadDir(d.Path(clustersDir))
 	for _, entry := range entries {

@@ -7,9 +7,10 @@
 // kcp, the settings and the kubeconfigs of "slipway up".
 //
 //	run/<role>.lock            that role   held while the role's process runs
-//	run/<role>.sock            that role   keepers call the provider here, and a new front calls the old one
+//	run/<role>.sock            that role   keepers call the provider here, and a front calls the old front and "up"
+//	run/recovery.sock          provider    receives the requests of slipway recover
 //	run/metrics.json           provider    the URL of the metrics
-//	run/reports.sock           provider    receives the keepers' counts
+//	run/reports.sock           provider    receives the keepers' metrics
 //	run/health.sock            provider    serves the health checks
 //	run/front-metrics.sock     front       serves the front's metrics to the provider
 //	run/awake/, boots/, rolls/ keepers     see package permits

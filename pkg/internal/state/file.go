@@ -49,8 +49,7 @@ func Read[T any](path string) (*T, error) {
 	return &v, nil
 }
 
-// ReadOrZero is like Read for a file that need not exist. It returns the zero value for a missing file, and along with
-// any error.
+// ReadOrZero is like Read, but a missing file gives the zero value and no error. Any error comes with the zero value.
 func ReadOrZero[T any](path string) (T, error) {
 	var zero T
 	v, err := Read[T](path)

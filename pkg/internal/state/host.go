@@ -33,7 +33,7 @@ type Host struct {
 	JSONLogs bool `json:"jsonLogs,omitempty"`
 }
 
-// KCP is where kcp is, and how to verify it. The front needs no identity there.
+// KCP holds kcp's URL and TLS settings. It holds no credentials, because the front needs no identity in kcp.
 type KCP struct {
 	URL        string `json:"url"`
 	CA         string `json:"ca,omitempty"`
@@ -50,5 +50,5 @@ func (h *Host) Reserves(name string) bool {
 // HostFile returns the path of the Host.
 func (d Dir) HostFile() string { return d.Path("host.json") }
 
-// DefaultDomain is the suffix of a cluster's TLS server name. No public DNS can ever hold it.
+// DefaultDomain is the suffix of a cluster's TLS server name. It is reserved, so it never resolves in public DNS.
 const DefaultDomain = v1alpha1.URLServerName

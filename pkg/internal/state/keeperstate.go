@@ -18,7 +18,8 @@ type KeeperState struct {
 	// UnhandledRevision is the last datastore revision at which the cluster was woken for a change that no controller
 	// had acted on.
 	UnhandledRevision int64 `json:"unhandledRevision,omitempty"`
-	// Rechecking is true if the last check for pending pods before sleep failed, and asked for a wake to repeat it.
+	// Rechecking is true if the keeper could not check for pending pods before the last sleep, and asked to be woken so
+	// that it can check again.
 	Rechecking bool `json:"rechecking,omitempty"`
 	// Slot is the name of the slot that last served.
 	Slot string `json:"slot,omitempty"`

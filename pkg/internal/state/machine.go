@@ -53,7 +53,8 @@ type Machine struct {
 	HoldsVolume bool `json:"holdsVolume,omitempty"`
 	// Volumes lists up to 64 local volumes, followed by up to 64 that a restore has removed.
 	Volumes []LocalVolume `json:"volumes,omitempty"`
-	// RestoreState is the state of the cluster's last restore just before Volumes was read.
+	// RestoreState identifies the cluster's last restore and its progress, as they were just before Volumes was read.
+	// If they have changed since, a restore may have removed volumes.
 	RestoreState string `json:"restoreState,omitempty"`
 }
 
@@ -108,7 +109,7 @@ func (s MachineStore) Remove(m *Machine) error {
 	return nil
 }
 
-// List returns a cluster's machines, and the names of those whose files cannot be read.
+// List returns a cluster's machines. unreadable has the error of each file that cannot be read, by machine name.
 func (s MachineStore) List(id ID) (machines []*Machine, unreadable map[string]error, err error) {
 	entries, err := os.ReadDir(s.dir.Path(machinesDir, string(id)))
 	if errors.Is(err, os.ErrNotExist) {

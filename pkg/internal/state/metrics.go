@@ -16,7 +16,7 @@ func (d Dir) MetricsURL() string {
 	return ""
 }
 
-// ReportsSocket returns the path of the socket on which the provider receives the keepers' counts.
+// ReportsSocket returns the path of the socket on which the provider receives the keepers' metrics.
 func (d Dir) ReportsSocket() string { return d.Path("run", "reports.sock") }
 
 // FrontMetricsSocket returns the path of the socket on which the front serves its metrics to the provider.

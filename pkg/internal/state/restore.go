@@ -35,7 +35,8 @@ type Restore struct {
 	// UndoSnapshot names the Snapshot of the data that has been replaced, if there is one.
 	UndoSnapshot string `json:"undoSnapshot,omitempty"`
 
-	// Used holds the digests of the snapshot names and requestedAt values of earlier requests that were Done.
+	// Used holds the digests of the snapshot names and requestedAt values of earlier requests that were Done. Next
+	// skips a request that repeats them.
 	Used []string `json:"used,omitempty"`
 }
 

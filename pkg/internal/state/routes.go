@@ -24,10 +24,15 @@ type Routes struct {
 type Peers map[string]string
 
 // RouteStore holds the Routes on disk, where the front reads them.
-type RouteStore struct{ dir Dir }
+type RouteStore struct {
+	dir          Dir
+	names, hosts linkDir
+}
 
 // Routes returns the host's RouteStore.
-func (d Dir) Routes() RouteStore { return RouteStore{d} }
+func (d Dir) Routes() RouteStore {
+	return RouteStore{d, linkDir(d.Path(routeNames)), linkDir(d.Path(routeHosts))}
+}
 
 // PeersFile returns the path of the Peers.
 func (s RouteStore) PeersFile() string { return s.dir.Path("routes", "peers.json") }
@@ -37,8 +42,8 @@ func (s RouteStore) LostHostsFile() string { return s.dir.Path("routes", "lost.j
 
 // Load reads the Routes, except for Peers and Lost.
 func (s RouteStore) Load() (*Routes, error) {
-	names, namesErr := linkDir(s.dir.Path(routeNames)).all()
-	hosts, hostsErr := linkDir(s.dir.Path(routeHosts)).all()
+	names, namesErr := s.names.all()
+	hosts, hostsErr := s.hosts.all()
 	ports, portsErr := s.dir.NodePorts().links.all()
 	return &Routes{Names: names, Hosts: hosts, Ports: ports}, errors.Join(namesErr, hostsErr, portsErr)
 }
@@ -52,20 +57,20 @@ func (s RouteStore) Update(current, wanted *Routes) (err error) {
 		err = errors.Join(err, Write(s.LostHostsFile(), &wanted.Lost))
 	}
 	return errors.Join(err,
-		linkDir(s.dir.Path(routeHosts)).sync(current.Hosts, wanted.Hosts),
-		linkDir(s.dir.Path(routeNames)).sync(current.Names, wanted.Names),
+		s.hosts.sync(current.Hosts, wanted.Hosts),
+		s.names.sync(current.Names, wanted.Names),
 		s.dir.NodePorts().links.sync(current.Ports, wanted.Ports))
 }
 
 // HostOf returns the name of a cluster's host, or "" if the cluster has no route.
 func (s RouteStore) HostOf(id ID) string {
-	host, _ := linkDir(s.dir.Path(routeHosts)).get(string(id))
+	host, _ := s.hosts.get(string(id))
 	return host
 }
 
 // Resolve is like NameStore.Resolve, but also finds the clusters of other hosts.
 func (s RouteStore) Resolve(name Name) (ID, error) {
-	if id, err := linkDir(s.dir.Path(routeNames)).resolve(name); err == nil {
+	if id, err := s.names.resolve(name); err == nil {
 		return id, nil
 	}
 	return s.dir.Names().Resolve(name)

@@ -95,7 +95,7 @@ func (s *Snapshot) IsDeletedCluster() bool {
 	return s.Spec != nil && s.Owner.Name == "" && !s.MarkedForDeletion
 }
 
-// Recoverable reports whether the snapshot is kept with no Snapshot object, for slipway recover.
+// Recoverable reports whether slipway recover can bring the snapshot back: it is kept, and has no Snapshot object.
 func (s *Snapshot) Recoverable() bool {
 	return !s.MarkedForDeletion && (s.Orphaned || !s.Expires.IsZero())
 }

@@ -7,7 +7,8 @@ import (
 	"os"
 )
 
-// SnapshotSettings locate a host's snapshot store and key. They stay in effect after their flags are dropped.
+// SnapshotSettings locate a host's snapshot store and the installation key. They stay in effect if a later start omits
+// their flags.
 type SnapshotSettings struct {
 	// Store is a folder or an s3:// URL. Without it, snapshots stay in the state folder.
 	Store           string `json:"store,omitempty"`
@@ -16,7 +17,7 @@ type SnapshotSettings struct {
 	KeyFile string `json:"keyFile,omitempty"`
 }
 
-// SnapshotStore holds the records and the settings of the host's snapshots.
+// SnapshotStore holds the records and the settings of the host's snapshots. Their data goes to a filestore.Store.
 type SnapshotStore struct{ dir Dir }
 
 // Snapshots returns the host's SnapshotStore.

@@ -21,7 +21,7 @@ type VaultServer struct {
 	KeyFile string `json:"keyFile,omitempty"`
 }
 
-// ExternalVault returns the published server if it is the operator's own, and otherwise nil.
+// ExternalVault returns the host's VaultServer if the operator runs it, as with --vault-address, and otherwise nil.
 func (d Dir) ExternalVault() *VaultServer {
 	if published, err := Read[VaultServer](d.VaultFile()); err == nil && published.TokenFile != "" {
 		return published
@@ -38,8 +38,8 @@ type AppRole struct {
 // VaultFile returns the path of the VaultServer.
 func (d Dir) VaultFile() string { return d.Path("vault.json") }
 
-// Workspace records what a logical cluster has in the vault server. It is written before any of that is created, and
-// removed after all of it is gone.
+// Workspace is the record of a logical cluster's secrets engine and logins in the vault server. It is written before
+// any of those is created, and removed after all of them are gone.
 type Workspace struct {
 	LogicalCluster string `json:"logicalCluster"`
 	// Path is for display only.

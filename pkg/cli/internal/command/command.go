@@ -67,7 +67,7 @@ func OneLine(err error) string {
 	return strings.Join(strings.Fields(text), " ")
 }
 
-// Args accepts from least to most positional arguments. A negative most means no upper limit.
+// Args is like cobra.RangeArgs, but its errors show the command's usage. If most is negative, there is no upper limit.
 func Args(least, most int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		if len(args) < least {

@@ -12,8 +12,8 @@ import (
 )
 
 // CheckReplaceable returns an error unless it is possible and safe to write a kubeconfig to path. The file must be
-// missing, empty, or an earlier kubeconfig whose only context is contextName. That context must point to a kcp
-// workspace if forKCP is true, and must not otherwise.
+// missing, empty, or an earlier kubeconfig with one context and a cluster called contextName. That cluster's server
+// must be a kcp workspace if forKCP is true, and must not be one otherwise.
 func CheckReplaceable(path, contextName string, forKCP bool) error {
 	probe, err := os.CreateTemp(filepath.Dir(path), ".kubeconfig")
 	if err != nil {

@@ -179,7 +179,7 @@ func (f File) Apply(flags *pflag.FlagSet) error {
 	return nil
 }
 
-// isSameFlag is also true for aliases, which are two flags that set one variable.
+// isSameFlag reports whether a and b are one flag, or aliases: two flags that set the same variable.
 func isSameFlag(a, b *pflag.Flag) bool {
 	return a == b || (reflect.TypeOf(a.Value).Kind() == reflect.Pointer && a.Value == b.Value)
 }

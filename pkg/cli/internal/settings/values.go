@@ -44,7 +44,8 @@ func (s Schema) parseValues(flag *pflag.Flag, node *yaml.Node, dir string) ([]st
 	return values, nil
 }
 
-// explainSetError replaces the errors of pflag's built-in types, which come straight from strconv and time.
+// explainSetError says what a flag expects. The errors of pflag's built-in types come straight from strconv and time,
+// so it replaces them.
 func explainSetError(flag *pflag.Flag, value string, err error) error {
 	var expected string
 	switch flagType := flag.Value.Type(); {

@@ -6,16 +6,16 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-// withholdAccess keeps credentials that were revoked after the backup from working again. A kcp outside the backup
-// knows what was revoked, so each credential is suspended until the provider has asked kcp. If kcp is in the backup,
-// that knowledge is lost, so all credentials are revoked.
-func withholdAccess(dir state.Dir, summary *Summary) error {
+// suspendOrRevokeCredentials keeps credentials that were revoked after the backup from working again. A kcp outside the
+// backup knows what was revoked, so each credential is suspended until the provider has asked kcp. If kcp is in the
+// backup, that knowledge is lost, so all credentials are revoked.
+func suspendOrRevokeCredentials(dir state.Dir, summary *Summary) error {
 	ids, err := dir.IDs()
 	if err != nil {
 		return err
 	}
 	for _, id := range ids {
-		if err := withholdClusterAccess(dir.Cluster(id), summary.KCP); err != nil {
+		if err := suspendOrRevokeInCluster(dir.Cluster(id), summary.KCP); err != nil {
 			return err
 		}
 	}
@@ -29,7 +29,7 @@ func withholdAccess(dir state.Dir, summary *Summary) error {
 	return state.Write(dir.AccessCutoffFile(), &cutoff)
 }
 
-func withholdClusterAccess(dir state.ClusterDir, revoke bool) error {
+func suspendOrRevokeInCluster(dir state.ClusterDir, revoke bool) error {
 	cluster, err := dir.Load()
 	if err != nil {
 		return err

@@ -64,7 +64,7 @@ func TestARestoreRevivesNoCredential(t *testing.T) {
 		require.Equal(t, original.Nodes.Tokens, cluster.Nodes.Tokens)
 
 		taken := time.Now().Add(time.Hour) // by a clock that is ahead
-		require.NoError(t, withholdAccess(dir, &Summary{Manifest: Manifest{Taken: taken}, KCP: true}))
+		require.NoError(t, suspendOrRevokeCredentials(dir, &Summary{Manifest: Manifest{Taken: taken}, KCP: true}))
 		dir, cluster = restoreInto(t, backUp(t, dir), true) // What has been revoked stays revoked.
 		require.Empty(t, cluster.Issued)
 		require.NoFileExists(t, dir.Cluster(cluster.ID).UnconfirmedCredentialsFile())

@@ -67,7 +67,7 @@ func (r *restorer) adaptSnapshots(store state.SnapshotStore) error {
 		return err
 	}
 	settings.KeyFile = "" // The key goes into the state folder.
-	return errors.Join(atomicfile.Write(store.KeyFile(settings), r.keyFile),
+	return errors.Join(atomicfile.Write(store.KeyFile(settings), r.keyContent),
 		state.Write(store.SettingsFile(), &settings))
 }
 
@@ -107,7 +107,7 @@ func (r *restorer) relocate(paths ...*string) {
 func (r *restorer) loadDatastore(ctx context.Context, dir state.ClusterDir, cluster *state.Cluster) error {
 	file, err := os.Open(dir.BackupFile())
 	if errors.Is(err, os.ErrNotExist) {
-		if !fileinfo.Exists(dir.DatastoreFile()) { // A cluster that has never served has an empty one.
+		if !fileinfo.Exists(dir.DatastoreFile()) { // A cluster that has never served has an empty datastore.
 			r.addMissing("%s", describeData(cluster))
 		}
 		return nil

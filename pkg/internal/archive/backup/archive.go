@@ -38,8 +38,8 @@ func (a archive) addBytes(path string, content []byte) error {
 	return a.add(path, bytes.NewReader(content), int64(len(content)), 0o600)
 }
 
-// addStream adds what write writes. That goes through a temporary file, because tar needs the size first. If write
-// fails, the error is a sourceError.
+// addStream adds an entry whose content comes from write. The content goes through a temporary file, because tar needs
+// the size first. If write fails, the error is a sourceError.
 func (a archive) addStream(path string, write func(io.Writer) error) error {
 	file, err := os.CreateTemp(a.dir.Path("run"), "backup-")
 	if err != nil {
@@ -64,10 +64,9 @@ type sourceError struct{ error }
 
 func (e sourceError) Unwrap() error { return e.error }
 
-// isSourceError is false once ctx has ended, because the backup cannot go on then.
+// isSourceError reports whether the backup can go on after err. That takes a sourceError, and a ctx that has not ended.
 func isSourceError(ctx context.Context, err error) bool {
-	_, ok := errors.AsType[sourceError](err)
-	return ok && ctx.Err() == nil
+	return errors.As(err, &sourceError{}) && ctx.Err() == nil
 }
 
 // addFiles adds the named files and folders of parent, if they exist. Their writers replace each file atomically, so
@@ -92,7 +91,7 @@ func (a archive) addFiles(ctx context.Context, parent string, names ...string) e
 
 // addFile adds a regular file, or one of the state folder's own links. It follows any other link.
 func (a archive) addFile(path string, entry fs.DirEntry) error {
-	if name := a.entryName(path); isLink(name) {
+	if name := a.entryName(path); mayBeSymlink(name) {
 		target, err := os.Readlink(path)
 		if err != nil {
 			return err
@@ -120,8 +119,8 @@ func (a archive) addFile(path string, entry fs.DirEntry) error {
 	return a.add(path, file, info.Size(), info.Mode())
 }
 
-// isLink reports whether the state folder holds a symbolic link under the given name.
-func isLink(name string) bool {
+// mayBeSymlink reports whether an entry's name is in one of the folders that hold symbolic links. It reads no file.
+func mayBeSymlink(name string) bool {
 	folder := filepath.Dir(name)
 	return fs.ValidPath(name) && (folder == "names" || folder == "node-ports")
 }

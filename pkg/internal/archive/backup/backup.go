@@ -7,7 +7,8 @@
 //	workspaces/<name>.restore          a workspace's secrets
 //	kcp/etcd.snapshot                  the data of the kcp that "slipway up" runs
 //
-// A backup holds no logs, spares, local nodes or database logins, and neither the snapshots' key nor the vault's.
+// A backup holds no logs, spares, local nodes or database logins, and neither the installation key nor the vault
+// server's unseal key.
 package backup
 
 import (
@@ -173,7 +174,7 @@ func (b *writer) addVaults(ctx context.Context) error {
 	return nil
 }
 
-// addVault adds a workspace's record and its secrets. server is nil if it cannot be used.
+// addVault adds a workspace's record and its secrets. server is nil if the vault server cannot be used.
 func (b *writer) addVault(ctx context.Context, server *vault.Client, name string) error {
 	store := b.dir.Workspaces()
 	record, err := store.Load(name)

@@ -69,7 +69,7 @@ func FuzzARestoreChangesNothingOutsideItsFolder(f *testing.F) {
 			t.Skip("tar cannot hold it")
 		}
 		// Restore itself would flush the whole file system.
-		r := &restorer{dir: dir, key: key, keyFile: []byte("the key")}
+		r := &restorer{dir: dir, key: key, keyContent: []byte("the key")}
 		if r.unpack(t.Context(), tar.NewReader(&plain)) == nil {
 			require.LessOrEqual(t, r.Format, format)
 			_ = r.adapt(t.Context()) // It may refuse the backup.

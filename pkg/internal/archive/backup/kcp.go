@@ -49,7 +49,7 @@ func etcdPort(dir state.Dir) (string, error) {
 			return port, nil
 		}
 	}
-	return "", errors.New("it does not run: run slipway up first, or copy the state folder as it is")
+	return "", errors.New("it is not running: run slipway up first, or copy the state folder as it is")
 }
 
 func saveEtcd(ctx context.Context, w io.Writer, dir state.Dir) error {

@@ -22,9 +22,9 @@ import (
 // lostAndFound exists on a disk that is otherwise empty.
 const lostAndFound = "lost+found"
 
-// RestoreOptions configure a Restore.
+// RestoreOptions configures Restore.
 type RestoreOptions struct {
-	// KeyFile has the installation key that the backup was made with.
+	// KeyFile is the path of the installation key that the backup was made with.
 	KeyFile string
 	// KeepCredentials lets all the backup's Credentials and JoinTokens work, even those that were revoked afterwards.
 	KeepCredentials bool
@@ -35,8 +35,8 @@ type restorer struct {
 	Summary
 	dir state.Dir
 	key *agestream.Key
-	// keyFile is the content of the key's file.
-	keyFile []byte
+	// keyContent is the content of the key's file.
+	keyContent []byte
 }
 
 // Restore fills a state folder, which has to be missing or empty, from a backup. After a failure the folder is empty.
@@ -46,10 +46,10 @@ func Restore(ctx context.Context, backup io.Reader, dir state.Dir, options Resto
 	if r.key, err = agestream.ReadKey(options.KeyFile); err != nil {
 		return nil, err
 	}
-	if r.keyFile, err = os.ReadFile(options.KeyFile); err != nil {
+	if r.keyContent, err = os.ReadFile(options.KeyFile); err != nil {
 		return nil, err
 	}
-	marker, err := lockMarker(dir)
+	marker, err := lockRestoreMarker(dir)
 	if err != nil {
 		return nil, err
 	}
@@ -57,14 +57,14 @@ func Restore(ctx context.Context, backup io.Reader, dir state.Dir, options Resto
 
 	err = r.restore(ctx, backup)
 	if err == nil && !options.KeepCredentials {
-		err = withholdAccess(dir, &r.Summary)
+		err = suspendOrRevokeCredentials(dir, &r.Summary)
 	}
 	if err != nil {
 		if cleanupErr := removeContent(dir); cleanupErr != nil {
 			return nil, errors.Join(err, cleanupErr)
 		}
 	}
-	return &r.Summary, errors.Join(err, removeMarker(dir))
+	return &r.Summary, errors.Join(err, removeRestoreMarker(dir))
 }
 
 func (r *restorer) restore(ctx context.Context, backup io.Reader) error {
@@ -80,8 +80,9 @@ func (r *restorer) restore(ctx context.Context, backup io.Reader) error {
 	return r.adapt(ctx)
 }
 
-// lockMarker creates and locks the marker of a running restore. It refuses a folder that has content but no marker.
-func lockMarker(dir state.Dir) (lock proclock.Lock, err error) {
+// lockRestoreMarker creates and locks the marker of a running restore. It refuses a folder that has content but no
+// marker.
+func lockRestoreMarker(dir state.Dir) (lock proclock.Lock, err error) {
 	if err := os.MkdirAll(string(dir), 0o700); err != nil {
 		return lock, err
 	}
@@ -103,8 +104,8 @@ func lockMarker(dir state.Dir) (lock proclock.Lock, err error) {
 	return lock, atomicfile.SyncDir(string(dir))
 }
 
-// removeMarker ends a restore, once everything that it has written is on the disk.
-func removeMarker(dir state.Dir) error {
+// removeRestoreMarker ends a restore, once everything that it has written is on the disk.
+func removeRestoreMarker(dir state.Dir) error {
 	folder, err := os.Open(string(dir))
 	if err != nil {
 		return err
@@ -127,7 +128,8 @@ func listContent(dir state.Dir) (paths []string, _ error) {
 	return paths, err
 }
 
-// removeContent removes only what a restore has created, because the folder was empty when the marker was created.
+// removeContent empties the folder. That removes only what a restore has created, because the folder was empty when the
+// marker was created.
 func removeContent(dir state.Dir) error {
 	paths, err := listContent(dir)
 	for _, path := range paths {
@@ -169,7 +171,7 @@ func (r *restorer) unpack(ctx context.Context, archive *tar.Reader) error {
 
 func extract(root *os.Root, header *tar.Header, content io.Reader) error {
 	symlink := header.Typeflag == tar.TypeSymlink
-	if symlink && !isLink(header.Name) { // The later steps would follow it out of the folder.
+	if symlink && !mayBeSymlink(header.Name) { // The later steps would follow it out of the folder.
 		return fmt.Errorf("it is not a backup of Slipway: %.100q is a link", header.Name)
 	}
 	if err := root.MkdirAll(path.Dir(header.Name), 0o700); err != nil {

@@ -63,7 +63,7 @@ func Take(
 	})
 }
 
-// versionOf returns the version of k3s that wrote a cluster's data. If the keeper's record of it is lost, versionOf
+// versionOf returns the version of k3s that wrote a cluster's data. If served.json is missing or damaged, versionOf
 // falls back to the cluster's release, because the data is still worth a snapshot.
 func versionOf(ctx context.Context, dir state.ClusterDir, cluster *state.Cluster) (string, error) {
 	served, err := dir.Served()
@@ -71,7 +71,7 @@ func versionOf(ctx context.Context, dir state.ClusterDir, cluster *state.Cluster
 	if served.Version != "" || (err != nil && !damaged) {
 		return served.Version, err
 	}
-	// The controllers create this account, and a cluster serves soon after they have started.
+	// This ServiceAccount shows that the cluster has run: the controllers create it, and a cluster serves soon after.
 	account, err := datastore.Get(ctx, datastore.SourceFor(dir), "/registry/serviceaccounts/default/default")
 	switch {
 	case account != nil:
@@ -93,7 +93,8 @@ func asLost(err error) error {
 	return err
 }
 
-// addonsOf returns the add-on objects that a cluster has been given. The keeper reports a list that cannot be read.
+// addonsOf returns the add-on objects that a cluster has been given. It ignores a list that cannot be read, which the
+// keeper reports.
 func addonsOf(dir state.ClusterDir) []baseline.Ref {
 	addons, _ := state.ReadOrZero[[]baseline.Ref](dir.BaselineFile())
 	return addons

@@ -30,7 +30,8 @@ const (
 	// Format is the version that this release writes.
 	Format    = 1
 	firstLine = "slipway snapshot %d\n"
-	// maxField is far above what etcd's API accepts, and large enough for a vault secret with many versions.
+	// maxField limits the size of a key or a value. It is far above what etcd's API accepts, and large enough for a
+	// vault secret with many versions.
 	maxField  = 256 << 20
 	maxHeader = 16 << 20
 	// minReadSize is enough to read nearly every field in one step.
@@ -90,7 +91,7 @@ func writeNumber[N int | int64](out *bufio.Writer, n N) {
 	_, _ = out.Write(binary.AppendUvarint(out.AvailableBuffer(), uint64(max(n, 0))))
 }
 
-// Entries is a snapshot's entries. Only its success shows that they were complete and intact.
+// Entries iterates over a snapshot's entries. They are known to be complete and intact only once it has returned nil.
 type Entries = datastore.Entries
 
 // Read opens a snapshot, and calls use with its header and its entries.

@@ -31,7 +31,7 @@ func Load(ctx context.Context, r io.Reader, key *agestream.Key, target Target) e
 	})
 }
 
-// Restore is like Load for a cluster that has already run. It brings back no token that has been revoked there.
+// Restore is like Load for a cluster that has already run. A token that has been revoked there stays revoked.
 func Restore(ctx context.Context, r io.ReadSeeker, key *agestream.Key, target Target) error {
 	keys, err := target.Dir.Keys()
 	if err != nil {
@@ -49,7 +49,7 @@ func Restore(ctx context.Context, r io.ReadSeeker, key *agestream.Key, target Ta
 	}
 
 	return target.replace(ctx, func(put func(datastore.Entry) error) error {
-		// Read uses another connection, so it sees the datastore as it was before the transaction.
+		// datastore.Read uses another connection, so it sees the datastore as it was before the transaction.
 		if err := datastore.Read(ctx, datastore.SourceFor(target.Dir), func(e datastore.Entry) error {
 			tokens.RecordLive(ctx, e)
 			return nil

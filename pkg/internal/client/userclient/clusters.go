@@ -37,9 +37,9 @@ func (c ClusterClient) Purge(ctx context.Context, cluster *v1alpha1.Cluster) err
 	return err
 }
 
-// removePurgeAnnotation works even if ctx has ended.
+// removePurgeAnnotation lets a Cluster's deletion be undone again. It sends its patch even if ctx has ended.
 func (c ClusterClient) removePurgeAnnotation(ctx context.Context, cluster *v1alpha1.Cluster) error {
-	ctx, cancel := detach(ctx)
+	ctx, cancel := detachedContext(ctx)
 	defer cancel()
 	_, err := c.Patch(ctx, cluster.Name, annotationPatch(cluster, v1alpha1.PurgeAnnotation, nil))
 	return err
@@ -50,7 +50,8 @@ func (c ClusterClient) Roll(ctx context.Context, name string) (*v1alpha1.Cluster
 	return c.Patch(ctx, name, patch{"spec": patch{"restartedAt": time.Now().UTC().Format(time.RFC3339Nano)}})
 }
 
-// patchSpec merges spec into a Cluster's. A UID is immutable, so it fails on another Cluster of the same name.
+// patchSpec applies a merge patch to a Cluster's spec. The patch includes the UID, which is immutable, so it fails on
+// another Cluster of the same name.
 func (c ClusterClient) patchSpec(
 	ctx context.Context, cluster *v1alpha1.Cluster, spec patch,
 ) (*v1alpha1.Cluster, error) {

@@ -58,7 +58,7 @@ func (c CredentialClient) Issue(
 
 	status := signed.Status
 	if hasReason(readyCondition(status.Conditions), v1alpha1.ReasonPolicyLimit) {
-		ctx, cancel := detach(ctx)
+		ctx, cancel := detachedContext(ctx)
 		defer cancel()
 		_ = c.Delete(ctx, created.Name, created.UID) // a leftover is harmless, because nobody has its key
 		return nil, nil, fmt.Errorf("create a Credential: %s", progress.lastMessage)

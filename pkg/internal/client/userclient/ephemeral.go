@@ -52,7 +52,7 @@ func (w *Workspace) CreateEphemeralCluster(
 	e := &EphemeralCluster{workspace: w, out: out, ttl: cluster.Spec.TTL.Duration, startTime: time.Now()}
 
 	// A signal must not interrupt the request, or a Cluster could exist whose name this process never learns.
-	createCtx, cancel := detach(ctx)
+	createCtx, cancel := detachedContext(ctx)
 	defer cancel()
 	created, err := w.Clusters.Create(createCtx, cluster)
 	if err != nil {
@@ -84,8 +84,8 @@ func (e *EphemeralCluster) WaitForReady(ctx context.Context) error {
 	return nil
 }
 
-// renewLoop renews four times per ttl, so that a few attempts can fail. It takes the Cluster as an argument because
-// WaitForReady writes e.Cluster concurrently.
+// renewLoop calls renew four times per ttl, so that a few attempts can fail. It takes the Cluster as an argument
+// because WaitForReady writes e.Cluster concurrently.
 func (e *EphemeralCluster) renewLoop(ctx context.Context, cluster *v1alpha1.Cluster) {
 	ticks := time.Tick(e.ttl / 4)
 	for {
@@ -127,7 +127,7 @@ func (e *EphemeralCluster) Keep(ctx context.Context) (time.Time, error) {
 // Delete deletes the cluster, even if ctx has ended. It then waits until the cluster is gone, or ctx is canceled.
 func (e *EphemeralCluster) Delete(ctx context.Context) error {
 	e.stopRenewal()
-	deleteCtx, cancel := detach(ctx)
+	deleteCtx, cancel := detachedContext(ctx)
 	defer cancel()
 	err := e.workspace.Clusters.Delete(deleteCtx, e.Cluster.Name, e.Cluster.UID)
 	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {

@@ -60,7 +60,7 @@ func (w *Workspace) verifyServer(ctx context.Context, url, ca, path string) (*cl
 	}, nil
 }
 
-// readCA rejects a file without a certificate, which would make a client trust the system's CAs.
+// readCA reads a CA bundle. It rejects a file without a certificate, which would make a client trust the system's CAs.
 func readCA(file string) (string, error) {
 	ca, err := textfile.Read(file)
 	if err != nil {

@@ -39,7 +39,7 @@ func (c JoinTokenClient) Issue(
 	}
 	defer func() {
 		if err != nil {
-			ctx, cancel := detach(ctx)
+			ctx, cancel := detachedContext(ctx)
 			defer cancel()
 			_ = c.Delete(ctx, created.Name, created.UID) // a leftover is harmless, because nobody has the token
 			err = fmt.Errorf("create a join token: %w", err)

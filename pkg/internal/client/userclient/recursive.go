@@ -35,7 +35,7 @@ type ListResult[T any] struct {
 	Objects []*T
 	// Forbidden counts the denied lists, of which a workspace has two: its objects, and its child Workspaces.
 	Forbidden int
-	// Err is any other failure, because of which objects or child workspaces may be missing.
+	// Err is any other failure. If it is set, objects or child workspaces may be missing.
 	Err error
 
 	children []listTarget
@@ -44,8 +44,8 @@ type ListResult[T any] struct {
 // listTarget is a workspace to list.
 type listTarget struct {
 	path logicalcluster.Path
-	// address is what requests are sent to. For a child it is the logical cluster, which only kcp writes. The path
-	// would lead into a mount, if a tenant turned the workspace into one after it was listed.
+	// address is where requests are sent. For a child it is the name of the logical cluster, which only kcp writes.
+	// Requests to path would reach a mount, if a tenant turned the workspace into one after it was listed.
 	address logicalcluster.Path
 	// ignoreErrors is set for a workspace that is not Ready or is being deleted, and so need not answer.
 	ignoreErrors bool
@@ -147,7 +147,8 @@ func (l workspaceLister[T]) list(ctx context.Context, target listTarget) ListRes
 	return result
 }
 
-// recordError ignores NotFound, which means that the workspace is not bound, or cannot have children.
+// recordError adds a list's error to the result. It ignores NotFound, which means that the workspace is not bound, or
+// cannot have children.
 func (r *ListResult[T]) recordError(target listTarget, kind string, err error) {
 	switch {
 	case err == nil, target.ignoreErrors, apierrors.IsNotFound(err):
@@ -171,14 +172,14 @@ type childWorkspace struct {
 	} `json:"status"`
 }
 
-// isListable is false until kcp has scheduled the workspace. It is also false for a mount, by annotation or by spec: a
-// request there would wake a cluster, and send the user's token to a URL that a tenant can write.
+// isListable reports whether kcp has scheduled the workspace, and it is not a mount by annotation or by spec. A request
+// to a mount would wake a cluster, and send the user's token to a URL that a tenant can write.
 func (c *childWorkspace) isListable() bool {
 	_, annotated := c.Annotations[tenancyv1alpha1.ExperimentalWorkspaceMountAnnotationKey]
 	return !annotated && c.Spec.Mount == nil && logicalcluster.Name(c.Spec.Cluster).IsValid()
 }
 
-// listAllPages returns the objects that it could read, even with an error.
+// listAllPages lists a kind page by page. With an error, it still returns the objects that it could read.
 func listAllPages[T any](
 	ctx context.Context, client dynamic.Interface, kind kube.Kind[T], selector string,
 ) (objects []*T, decodeErr error) {

@@ -47,7 +47,7 @@ func (c kindClient[T]) waitUntilGone(ctx context.Context, obj metav1.Object) (*T
 }
 
 // getOrWait waits until done accepts an object that the provider creates soon after a workspace is bound. It tries a
-// Get first, because a wait needs the rights to list and to watch, and retries if it is denied.
+// Get first, because a wait needs the rights to list and to watch, and would keep retrying without them.
 func (c kindClient[T]) getOrWait(ctx context.Context, name string, done func(*T) (bool, error)) (*T, error) {
 	obj, err := c.Get(ctx, name)
 	switch {
@@ -70,7 +70,7 @@ func readyCondition(conditions []metav1.Condition) *metav1.Condition {
 	return meta.FindStatusCondition(conditions, v1alpha1.ConditionReady)
 }
 
-// currentCondition returns nil if the condition is missing, or describes an earlier generation.
+// currentCondition returns a Cluster's condition, or nil if it is missing or its observedGeneration is out of date.
 func currentCondition(cluster *v1alpha1.Cluster, conditionType string) *metav1.Condition {
 	condition := meta.FindStatusCondition(cluster.Status.Conditions, conditionType)
 	if condition == nil || condition.ObservedGeneration != cluster.Generation {

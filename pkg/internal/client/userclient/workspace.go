@@ -102,8 +102,8 @@ func (w *Workspace) unauthorizedError() error {
 	return fmt.Errorf("kcp at %s does not accept your credentials: check your kubeconfig", w.Config.Host)
 }
 
-// CanI returns false only if a SelfSubjectAccessReview denies the action. A tenant's webhook can reject a write, but
-// cannot influence the review.
+// CanI is like kubectl auth can-i, but also returns true if the SelfSubjectAccessReview fails. Ask it rather than
+// trying a write: a tenant's webhook can reject the write, but cannot influence the review.
 func (w *Workspace) CanI(ctx context.Context, verb string, resource schema.GroupVersionResource) bool {
 	action := &authorizationv1.ResourceAttributes{Verb: verb, Group: resource.Group, Resource: resource.Resource}
 	review, err := kube.AccessReviews.On(w.Dynamic).Create(ctx, &authorizationv1.SelfSubjectAccessReview{

@@ -7,8 +7,8 @@ import (
 	"unicode/utf8"
 )
 
-// A vault stores JSON, which cannot hold arbitrary bytes. So a value that is not UTF-8 is stored as base64, followed by
-// base64Suffix. Base64 decoders skip the suffix. Unlike a flag in the secret's metadata, it belongs to one version.
+// base64Suffix marks a value that is stored as base64. A value that is not UTF-8 has to be, because a vault stores
+// JSON. Base64 decoders skip the suffix. Unlike a flag in the secret's metadata, it belongs to one version.
 const base64Suffix = "\n\n"
 
 // StoredAsBase64 reports whether Put encodes a value: if it is not UTF-8, or would be mistaken for an encoded value.

@@ -27,10 +27,10 @@ const quotes = "\"'`"
 var (
 	assignment = regexp.MustCompile(`^(?:export[\t\p{Zs}]+)?([-._a-zA-Z0-9]+)[\t\p{Zs}]*=`)
 	comment    = regexp.MustCompile(`[\t\p{Zs}]#.*`)
-	// ambiguousHash could be an empty value and a comment, or a value such as a colour.
+	// ambiguousHash matches text that could be an empty value and a comment, or a value such as the colour #fff.
 	ambiguousHash = regexp.MustCompile(`^[\t\p{Zs}]+#[^\t\p{Zs}]`)
 	needsNoQuotes = regexp.MustCompile(`^[-\w./:@%+,=]*$`)
-	// A backslash before any other character is literal.
+	// unescape handles the escapes in double quotes. A backslash before any other character is literal.
 	unescape = strings.NewReplacer(`\\`, `\`, `\"`, `"`, `\n`, "\n", `\r`, "\r", `\t`, "\t", `\$`, `$`, "\\`", "`")
 	escape   = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`, "\r", `\r`, "\t", `\t`, `$`, `\$`, "`", "\\`")
 )
@@ -44,7 +44,7 @@ func Parse(content []byte) ([]Entry, error) {
 	lines := strings.Split(text, "\n")
 	for i, line := range lines {
 		if !utf8.ValidString(line) || strings.Contains(line, "\x00") {
-			return nil, fmt.Errorf("line %d is not UTF-8: save the file as that", i+1)
+			return nil, fmt.Errorf("line %d is not UTF-8: save the file as UTF-8", i+1)
 		}
 	}
 
@@ -90,7 +90,7 @@ func Values(content []byte) (map[string]string, error) {
 	return values, nil
 }
 
-// isBlank is also true for Unicode spaces such as the no-break space, which dotenv libraries treat as spaces.
+// isBlank reports whether r is a tab or a space. As in dotenv libraries, that includes the no-break space and the like.
 func isBlank(r rune) bool { return r == '\t' || unicode.Is(unicode.Zs, r) }
 
 func stripComment(text string) string {

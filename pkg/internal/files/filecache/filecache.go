@@ -46,5 +46,5 @@ func (v *Value[T]) Get() (*T, error) {
 	return v.value, nil
 }
 
-// unchanged is false if either file is missing, because os.SameFile is false for nil.
+// unchanged compares two stats of a path. It is false if either is nil, because os.SameFile then is.
 func unchanged(a, b os.FileInfo) bool { return os.SameFile(a, b) && a.ModTime().Equal(b.ModTime()) }

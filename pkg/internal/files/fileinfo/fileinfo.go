@@ -1,5 +1,4 @@
-// Package fileinfo answers questions about a file, for callers to whom a file that cannot be examined is as good as
-// missing. It follows symbolic links.
+// Package fileinfo wraps os.Stat for callers that treat any error as a missing file. It follows symbolic links.
 package fileinfo
 
 import "os"

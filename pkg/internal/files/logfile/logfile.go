@@ -24,7 +24,7 @@ const (
 
 // Retention limits the size and age of a Log.
 type Retention struct {
-	// MaxSizeMB is the size at which the file is rotated. The least is 1.
+	// MaxSizeMB is the size at which the file is rotated. A value below 1 counts as 1.
 	MaxSizeMB int
 	// MaxBackups is how many backups are kept.
 	MaxBackups int
@@ -105,7 +105,7 @@ func (l *Log) Expire(now time.Time) {
 	l.expire(now)
 }
 
-// open leaves the file nil and the size zero if it fails.
+// open opens the file for appending. If it fails, file is nil and size is zero.
 func (l *Log) open() (err error) {
 	_ = os.MkdirAll(filepath.Dir(l.path), 0o755)
 	l.file, err = os.OpenFile(l.path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)

@@ -70,7 +70,7 @@ func (l *Log) openAfter(last *os.File) (files []*os.File, written <-chan struct{
 	return files, l.written
 }
 
-// seekToLast moves each file to where its share of the last lines starts.
+// seekToLast seeks in each file, so that reading the files in order gives only the last lines.
 func seekToLast(files []*os.File, lines int) {
 	buf := make([]byte, 64<<10)
 	newlines := lines + 1 // The extra one ends the line before the first line that is wanted.

@@ -24,8 +24,8 @@ func Text(raw []byte) (string, error) {
 	return text, checkPasted(text)
 }
 
-// Decode decodes one YAML document, and refuses unknown fields. An empty file leaves into unchanged. An error is one
-// line, in which reword has replaced the names of Go types.
+// Decode decodes one YAML document, and refuses unknown fields. An empty file decodes nothing. A decoding error is one
+// line, and reword is applied to it, so that the caller can replace the names of Go types.
 func Decode(raw []byte, into any, reword *strings.Replacer) error {
 	text, err := Text(raw)
 	if err != nil {

@@ -117,7 +117,7 @@ func (c *Cluster) queryKeeper(ctx context.Context, dir state.Dir) {
 	}
 }
 
-// readFiles returns false for a cluster that has been removed meanwhile.
+// readFiles completes the status from the cluster's files. It returns false if the cluster has been removed meanwhile.
 func (c *Cluster) readFiles(dir state.ClusterDir) (exists bool) {
 	var err error
 	if c.Record, err = dir.Load(); err != nil {

@@ -14,7 +14,7 @@ const (
 	runDoctor   = "ask the operator to run slipway doctor"
 )
 
-// explanation says what a tenant is told of an error.
+// explanation is the state and the message that a tenant is shown for an error.
 type explanation struct {
 	err     error
 	state   keeperlink.State

@@ -47,7 +47,7 @@ type result struct {
 	// fingerprint identifies the state of the files. It is empty if the result must not be reused.
 	fingerprint string
 	err         error
-	// needsFullCheck is true until FullCheck has found the datastore whole or damaged.
+	// needsFullCheck is true until FullCheck has found the datastore intact or damaged.
 	needsFullCheck bool
 }
 
@@ -85,7 +85,7 @@ func (m *Monitor) FullCheck(ctx context.Context, id state.ID) (changed bool) {
 	return m.results.CompareAndSwap(id, last, &next) && (err == nil) != (last.err == nil)
 }
 
-// Forget drops what is remembered of a cluster.
+// Forget drops a cluster's cached result.
 func (m *Monitor) Forget(id state.ID) {
 	m.results.Delete(id)
 	m.databasesOutdated.Store(true) // a restore may be recreating its database
@@ -132,8 +132,8 @@ func isCacheable(err error) bool {
 
 func isInconclusive(err error) bool { return datastore.IsBusy(err) || errors.Is(err, context.Canceled) }
 
-// fingerprint returns a text that changes when any of the files changes, or its owner does. That holds only if settled
-// is true.
+// fingerprint returns a text that changes with the content, the mode or the owner of any file that a start needs. If
+// settled is false, a file changed within settleTime, so the text could miss its next change.
 func fingerprint(dir state.ClusterDir, binary string) (sum string, settled bool) {
 	var text strings.Builder
 	settled = true

@@ -52,7 +52,7 @@ func isIOError(err error) bool {
 	return ok && !errors.Is(err, fs.ErrNotExist)
 }
 
-func stateError(err error) error {
+func classifyStateError(err error) error {
 	if isIOError(err) {
 		return err
 	}
@@ -92,7 +92,7 @@ func readRequirements(dir state.ClusterDir) (requirements, error) {
 	cluster, loadErr := dir.Load()
 	served, servedErr := dir.Served()
 	if err := errors.Join(loadErr, servedErr); err != nil {
-		return requirements{}, stateError(err)
+		return requirements{}, classifyStateError(err)
 	}
 	onPostgres := cluster.OnPostgres()
 	return requirements{
@@ -119,7 +119,7 @@ func checkFiles(ctx context.Context, dir state.ClusterDir, needs requirements) e
 		return datastore.File(dir.DatastoreFile()).QuickCheck(ctx)
 	}
 	if _, err := dir.DatabaseLogin(); needs.onPostgres && err != nil {
-		return stateError(err)
+		return classifyStateError(err)
 	}
 	return nil
 }

@@ -75,7 +75,7 @@ func (s *Schema) ClampStatus(object map[string]any) map[string]any {
 	return object
 }
 
-// Truncate returns the first characters of a text. Like a schema's maxLength, limit counts characters and not bytes.
+// Truncate shortens a text to at most limit characters. Like a schema's maxLength, limit does not count bytes.
 func Truncate(text string, limit int) string {
 	if utf8.RuneCountInString(text) <= limit {
 		return text

@@ -1,6 +1,7 @@
 // Package permits limits how many of a host's processes do something at once.
 //
-// A permit is a lock on a file, so it needs no coordinating process, and is released when its holder exits.
+// A Pool is a semaphore across processes. Each permit is a lock on a file, so it needs no coordinating process, and is
+// released when its holder exits.
 package permits
 
 import (
@@ -30,13 +31,13 @@ type Pool struct {
 	size int
 }
 
-// Awake returns the permits to run a control plane.
+// Awake returns the pool that limits how many clusters are awake.
 func Awake(dir state.Dir, c state.Capacity) Pool { return Pool{dir.Path("run", "awake"), c.Awake} }
 
-// Boots returns the permits to start a slot.
+// Boots returns the pool that limits how many slots start at once.
 func Boots(dir state.Dir, c state.Capacity) Pool { return Pool{dir.Path("run", "boots"), c.Boots} }
 
-// Rolls returns the permits to run two slots.
+// Rolls returns the pool that limits how many clusters roll at once.
 func Rolls(dir state.Dir, c state.Capacity) Pool { return Pool{dir.Path("run", "rolls"), c.Rolls} }
 
 func (p Pool) path(n int) string { return filepath.Join(p.dir, strconv.Itoa(n)) }

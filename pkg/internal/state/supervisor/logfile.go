@@ -39,7 +39,8 @@ func (l logFile) runRotation(ctx context.Context) {
 	}, time.Minute, ctx.Done())
 }
 
-// rotate copies and truncates, because the writer keeps the file open.
+// rotate moves the content of a log that is over limit to a file ending in ".1". It copies and truncates instead of
+// renaming, because the writer keeps the file open.
 func (l logFile) rotate(limit int64) error {
 	if l.size() <= limit {
 		return nil
@@ -60,7 +61,7 @@ func (l logFile) rotate(limit int64) error {
 	return from.Truncate(0)
 }
 
-// size is 0 for a log that has not been written yet.
+// size returns the log's size, which is zero if the file does not exist yet.
 func (l logFile) size() int64 { return fileinfo.Size(string(l)) }
 
 // exitMessage returns the line that best says why a process exited. from is the offset at which the process began to

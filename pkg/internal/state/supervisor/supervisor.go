@@ -55,7 +55,7 @@ func New(dir state.Dir) *Supervisor {
 	return s
 }
 
-// Start starts a child in the background, and restarts it until the Supervisor is released.
+// Start starts a child in the background, and restarts it until Detach is called.
 func (s *Supervisor) Start(child Child) {
 	log := logFile(s.dir.Path("logs", string(child.Role)+".log"))
 	s.running.Go(func() { log.runRotation(s.ctx) })
@@ -78,7 +78,7 @@ func (s *Supervisor) Start(child Child) {
 	})
 }
 
-// Detach stops restarting, and leaves the processes running.
+// Detach stops supervising the children, and leaves them running.
 func (s *Supervisor) Detach() {
 	s.cancel()
 	s.running.Wait()

@@ -61,13 +61,13 @@ func ReadKey(path string) (*Key, error) {
 	return &key, nil
 }
 
-// The zstd window limits the memory that the writer and the reader need.
+// These sizes of zstd's window limit the memory that Seal and Open need.
 const (
 	window    = 1 << 20
 	maxWindow = 8 << 20
 )
 
-// Seal compresses and encrypts what write writes, and sends the result to w. If Seal fails, Open refuses what w has
+// Seal compresses and encrypts the output of write, and sends the result to w. If Seal fails, Open refuses what w has
 // received.
 func (k *Key) Seal(w io.Writer, write func(io.Writer) error) error {
 	encrypted, err := age.Encrypt(w, k.identities[0].Recipient())

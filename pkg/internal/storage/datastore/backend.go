@@ -7,8 +7,8 @@ import (
 	"github.com/k3s-io/kine/pkg/server"
 )
 
-// servedBackend is the backend that the apiserver uses. It adds the quota and held reads to kine's, and corrects some
-// revisions that kine reports.
+// servedBackend wraps kine's backend for the apiserver. It enforces the quota, blocks the reads of a key for
+// Store.Hold, and corrects some revisions that kine reports.
 type servedBackend struct {
 	server.Backend
 	store *Store
@@ -57,18 +57,18 @@ func (b servedBackend) Delete(ctx context.Context, key string, revision int64) (
 	return b.Backend.Delete(ctx, key, revision)
 }
 
-// CurrentRevision is the revision in progress reports. After overlapping writes, kine's own value lags until the next
-// write, and a list would wait in vain for the apiserver's cache to catch up.
+// CurrentRevision returns the revision for a watch's progress notifications. After overlapping writes, kine's own value
+// lags until the next write, and a list would wait in vain for the apiserver's watch cache to catch up.
 func (b servedBackend) CurrentRevision(ctx context.Context) (int64, error) {
 	known, err := b.Backend.CurrentRevision(ctx)
-	if newest := b.store.newest.Load(); newest > known {
-		// This also hides an outage, because kine stops sending reports on a stream after one error.
+	if newest := b.store.lastRevision.Load(); newest > known {
+		// This also hides an outage, because kine stops sending notifications on a stream after one error.
 		return newest, nil
 	}
 	return known, err
 }
 
-// Compact also succeeds if the Store has already compacted further by itself.
+// Compact drops the history up to revision. It also succeeds if the Store has already compacted further by itself.
 func (b servedBackend) Compact(ctx context.Context, revision int64) (int64, error) {
 	current, err := b.CurrentRevision(ctx)
 	if err != nil {

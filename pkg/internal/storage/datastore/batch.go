@@ -62,9 +62,9 @@ func (w batchWriter) run(ctx context.Context, commit committer, isRowError func(
 			if len(batch) > 1 && isRowError(err) {
 				pending.err = commit(ctx, batch[i:i+1])
 			}
-			// This has to happen before the write is acknowledged.
-			if pending.err == nil && pending.revision > w.store.newest.Load() {
-				w.store.newest.Store(pending.revision)
+			// The Store has to know the revision before the write is acknowledged, so that CurrentRevision never lags.
+			if pending.err == nil && pending.revision > w.store.lastRevision.Load() {
+				w.store.lastRevision.Store(pending.revision)
 			}
 			if pending.err != nil || pending.revision > 0 { // A failed condition says nothing about the storage.
 				w.store.health.observeWrite(pending.err)
@@ -89,7 +89,8 @@ func (w batchWriter) gather(first *write) []*write {
 	return batch
 }
 
-// BeginTx recognises a write by its isolation level, which kine uses for nothing else.
+// BeginTx returns a queuedTx for a write, and a real transaction for anything else. It recognises a write by its
+// isolation level, which kine uses for nothing else.
 func (w batchWriter) BeginTx(ctx context.Context, options *sql.TxOptions) (server.Transaction, error) {
 	if options != nil && options.Isolation == sql.LevelReadCommitted {
 		return queuedTx{writer: w}, nil

@@ -36,16 +36,16 @@ func Fingerprint(ctx context.Context, source Source, match func(key string) bool
 	return fmt.Sprintf("%.16x", sum.Sum(nil)), err
 }
 
-// Entries is a stream of entries, and calls each for every one. An entry's Value is valid only during the call.
+// Entries is an iterator that calls each with every entry. An entry's Value is valid only during the call.
 type Entries = func(each func(Entry) error) error
 
 // Replace replaces a datastore's content with entries, in one transaction. The keys for which keep is true stay. No
 // Store may have the datastore open. The datastore may be an empty file.
 //
 // Every entry gets a new revision, and all earlier revisions count as compacted, so each watcher has to list again. The
-// new revisions start at the clock's microseconds, so they are higher even than those of a datastore that was lost.
+// new revisions start at the Unix time in microseconds, so they are higher even than those of a lost datastore.
 func Replace(ctx context.Context, source Source, keep func(key string) bool, entries Entries) error {
-	// This creates the schema in an empty datastore.
+	// The Store is opened only to create the schema in an empty datastore.
 	store, _, err := newStore(ctx, source, true)
 	if err != nil {
 		return err

@@ -2,7 +2,7 @@
 //
 // A request from the apiserver passes through these layers, from top to bottom:
 //
-//	monotonicStream, redactErrors   gRPC interceptors
+//	monotonicStream, redactErrors   run by gRPC interceptors
 //	kine's server                   etcd's API
 //	servedBackend                   the quota, held reads, and corrections of kine's revisions
 //	kine's logstructured backend
@@ -79,7 +79,7 @@ type Source interface {
 func SourceFor(dir state.ClusterDir) Source {
 	cluster, _ := dir.Load() // The cluster's keeper reports a record that cannot be read.
 	if cluster != nil && cluster.OnPostgres() {
-		return database(dir)
+		return postgresSource(dir)
 	}
 	return File(dir.DatastoreFile())
 }
@@ -97,11 +97,11 @@ type Store struct {
 	// compacting keeps compaction from running during a Create. If a key's tombstone is dropped between the two
 	// statements of a Create, kine acknowledges the Create without having written it.
 	compacting sync.RWMutex
-	// newest is the revision of the last write that this Store has acknowledged.
-	newest atomic.Int64
-	held   atomic.Pointer[hold]
-	quota  quota
-	health health
+	// lastRevision is the revision of the last write that this Store has acknowledged.
+	lastRevision atomic.Int64
+	held         atomic.Pointer[hold]
+	quota        quota
+	health       health
 }
 
 // Open opens a datastore, which must exist. It may be empty only if mayBeNew is true.
@@ -134,8 +134,8 @@ func newStore(ctx context.Context, source Source, mayBeNew bool) (*Store, contex
 	return s, ctx, nil
 }
 
-// kineConfig sets no CompactInterval, which turns kine's own compaction off. kine still needs a CompactBatchSize to
-// start.
+// kineConfig returns kine's settings. It sets no CompactInterval, which turns kine's own compaction off. kine still
+// needs a CompactBatchSize to start.
 func kineConfig() *drivers.Config {
 	return &drivers.Config{PollInterval: time.Second, PollBatchSize: 500, CompactBatchSize: compactBatchSize}
 }

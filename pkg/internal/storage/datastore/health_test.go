@@ -41,7 +41,7 @@ func TestAServerThatRefusesWritesIsNamedUntilItTakesThem(t *testing.T) {
 	require.NoError(t, store.TakeStorageError())
 
 	t.Log("a database that is made read-only is so for new sessions")
-	login, err := state.ClusterDir(source.(database)).DatabaseLogin()
+	login, err := state.ClusterDir(source.(postgresSource)).DatabaseLogin()
 	require.NoError(t, err)
 	name := postgres.Name(login.Cluster)
 	pg.Query(t, "ALTER DATABASE "+name+" SET default_transaction_read_only = on")

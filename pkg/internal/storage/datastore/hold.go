@@ -12,8 +12,9 @@ type hold struct {
 	released chan struct{}
 }
 
-// Hold blocks the apiserver's reads of a key until release is called. The reads then see the key's latest value. read
-// is closed when the first of them blocks. The Store's own methods are not blocked. Only one key can be held at a time.
+// Hold blocks the apiserver's reads of a key until release is called. The reads then see the key's latest value. The
+// channel is closed when the first of them blocks. The Store's own methods are not blocked. Only one key can be held at
+// a time.
 func (s *Store) Hold(key string) (read <-chan struct{}, release func()) {
 	firstRead := make(chan struct{})
 	h := &hold{key: key, markRead: sync.OnceFunc(func() { close(firstRead) }), released: make(chan struct{})}

@@ -49,11 +49,11 @@ const (
 	commitTimeout = 30 * time.Second
 )
 
-// database is the folder of a cluster whose datastore is on PostgreSQL.
-type database state.ClusterDir
+// postgresSource is the Source for PostgreSQL. Its value is the cluster's folder, which holds the login.
+type postgresSource state.ClusterDir
 
-func (d database) open(ctx context.Context, s *Store, mayBeNew bool) error {
-	db, err := postgres.Open(state.ClusterDir(d))
+func (p postgresSource) open(ctx context.Context, s *Store, mayBeNew bool) error {
+	db, err := postgres.Open(state.ClusterDir(p))
 	if err != nil {
 		return err
 	}
@@ -112,20 +112,20 @@ func prepareTable(ctx context.Context, conn *pgx.Conn, mayBeNew bool) error {
 	return err
 }
 
-func (d database) connect(ctx context.Context, use func(*sql.Conn) error) error {
-	db, err := postgres.Open(state.ClusterDir(d))
+func (p postgresSource) connect(ctx context.Context, use func(*sql.Conn) error) error {
+	db, err := postgres.Open(state.ClusterDir(p))
 	if err != nil {
 		return err
 	}
 	return postgres.Classify(withConn(ctx, sql.OpenDB(db.Connector()), use))
 }
 
-// trim is left to autovacuum.
-func (database) trim(context.Context, *sql.DB) error { return nil }
+// trim does nothing, because autovacuum does that work.
+func (postgresSource) trim(context.Context, *sql.DB) error { return nil }
 
-// vacuum skips the table while a snapshot is reading it.
-func (d database) vacuum(ctx context.Context) error {
-	return exec(ctx, d, "VACUUM (FULL, ANALYZE, SKIP_LOCKED) kine")
+// vacuum rewrites the table without its dead rows. It skips the table while a snapshot is reading it.
+func (p postgresSource) vacuum(ctx context.Context) error {
+	return exec(ctx, p, "VACUUM (FULL, ANALYZE, SKIP_LOCKED) kine")
 }
 
 // appender commits batches on a dedicated connection. It assigns the revisions itself, so that they have no gaps.

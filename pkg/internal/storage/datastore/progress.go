@@ -5,9 +5,9 @@ import (
 	"google.golang.org/grpc"
 )
 
-// monotonicStream drops a progress report that is older than an event that the stream has already sent, which kine
-// sometimes produces. The apiserver's cache would go back to the report's revision and keep the event. Its lists would
-// then name the wrong revision, and a watch from there would repeat the event.
+// monotonicStream drops a progress notification that is older than an event that the stream has already sent, which
+// kine sometimes produces. The apiserver's watch cache would go back to the notification's revision and keep the event.
+// Its lists would then name the wrong revision, and a watch from there would repeat the event.
 type monotonicStream struct {
 	grpc.ServerStream
 	// reached is the highest revision sent so far. It needs no lock, because gRPC allows one SendMsg at a time.

@@ -26,14 +26,14 @@ var errOverQuota = status.Error(codes.ResourceExhausted,
 
 // quota limits the size of a datastore's live entries. History does not count.
 type quota struct {
-	// written counts the bytes written since the last measurement. The sum of both is never below the true size.
+	// written counts the bytes written since the last measurement. The true size is at most the sum of the two.
 	written atomic.Int64
 	// dirty is signalled after each write.
 	dirty chan struct{}
 
-	// exceeded refuses new objects of the generatedResources.
+	// While exceeded is true, new objects of the generatedResources are refused.
 	exceeded atomic.Bool
-	// graceExceeded also refuses updates that make an object larger, as each of them could add a megabyte.
+	// While graceExceeded is true, updates that make an object larger are refused too, as each could add a megabyte.
 	graceExceeded atomic.Bool
 }
 
@@ -49,7 +49,8 @@ func (q *quota) mayCreate(key string) bool {
 	return !q.exceeded.Load() || !slices.Contains(generatedResources, resourceOf(key))
 }
 
-// mayGrow is always true for a Lease, because k3s exits if it cannot renew its Leases.
+// mayGrow reports whether an update may make an object larger. A Lease always may, because k3s exits if it cannot renew
+// its Leases.
 func (q *quota) mayGrow(key string) bool {
 	return !q.graceExceeded.Load() || strings.HasSuffix(resourceOf(key), "leases")
 }

@@ -28,7 +28,7 @@ func redact(err error) error {
 // redactErrors serves a request, and returns an error that is safe to show to the sandbox. kine has already logged the
 // full error of a write.
 func (s *Store) redactErrors(ctx context.Context, serve func(context.Context) error) error {
-	if _, onPostgres := s.source.(database); !onPostgres {
+	if _, onPostgres := s.source.(postgresSource); !onPostgres {
 		err := serve(ctx)
 		s.health.observe(err)
 		return err

@@ -28,7 +28,7 @@ const (
 		"&_stmt_cache_size=20&_kine_disable_startup_vacuum&_kine_disable_compact_wal_checkpoint"
 )
 
-// File is the path of a datastore on SQLite.
+// File is the Source for SQLite. Its value is the path of the database file.
 type File string
 
 func (f File) open(ctx context.Context, s *Store, mayBeNew bool) error {

@@ -52,7 +52,7 @@ func newBucket(location, credentialsFile string) (*bucket, error) {
 	}
 	for name := range query {
 		if name != "endpoint" && name != "region" {
-			return nil, fmt.Errorf("the parameter %q is not known: there are endpoint and region", name)
+			return nil, fmt.Errorf("the parameter %q is not known: give only endpoint and region", name)
 		}
 	}
 	endpoint, err := url.Parse(cmp.Or(query.Get("endpoint"), "https://s3.amazonaws.com"))
@@ -76,8 +76,8 @@ func isHTTPOrigin(u *url.URL) bool {
 	return isHTTP && u.Host != "" && u.User == nil && strings.Trim(u.Path, "/") == ""
 }
 
-// loadCredentials reads the file for each use, so that the operator can replace it. It never asks a cloud's metadata
-// service.
+// loadCredentials reads the credentials file. It is called for each request, so that the operator can replace the file.
+// It never asks a cloud's metadata service.
 func (b *bucket) loadCredentials() (*credentials.Credentials, error) {
 	const id, secret = "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY" //nolint:gosec // names, not secrets
 	if b.credentialsFile == "" {
@@ -114,7 +114,7 @@ func (b *bucket) client() (*minio.Core, error) {
 	return minio.NewCore(b.endpoint.Host, &options)
 }
 
-// classify turns the bucket's errors into those that Store promises.
+// classify converts an S3 error into ErrNotFound, syscall.ENOSPC or ErrUnavailable.
 func classify(err error) error {
 	switch response := minio.ToErrorResponse(err); {
 	case response.Code == minio.NoSuchKey:

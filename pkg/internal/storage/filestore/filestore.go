@@ -47,7 +47,7 @@ type Folder string
 
 const tempPrefix = ".draft-"
 
-// Write creates a file atomically, with the content that write writes.
+// Write creates a file atomically, with the output of write as its content.
 func (f Folder) Write(name string, write func(io.Writer) error) error {
 	// The name is fixed, so that a retry replaces what an interrupted attempt has left.
 	temp := f.path(tempPrefix + name)

@@ -156,8 +156,8 @@ func (s Server) Fence(ctx context.Context, id state.ID, epoch int64) (*state.Dat
 	})
 }
 
-// terminateSessions repeats until it finds no session, because pg_terminate_backend's result does not say whether a
-// session has ended.
+// terminateSessions ends all sessions of a cluster's role. It repeats until it finds none, because the result of
+// pg_terminate_backend does not say whether a session has ended.
 func terminateSessions(ctx context.Context, conn *pgx.Conn, id state.ID) error {
 	for {
 		ended, err := conn.Exec(ctx, "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = $1",

@@ -11,8 +11,8 @@ import (
 // Databases maps the name of each database on a server to whether it accepts writes.
 type Databases map[string]bool
 
-// A setting of the role overrides one of the database, which overrides the server's. A cluster's role has the name of
-// its database.
+// databasesQuery selects each database's name, and whether it accepts writes. A setting of the role overrides one of
+// the database, which overrides the server's. A cluster's role has the name of its database.
 const databasesQuery = `SELECT d.datname, NOT pg_is_in_recovery() AND NOT coalesce((
 		SELECT split_part(setting, '=', 2)::bool FROM pg_db_role_setting s, unnest(s.setconfig) AS setting
 		WHERE s.setdatabase IN (0, d.oid) AND s.setrole IN (0, r.oid) AND setting LIKE 'default_transaction_read_only=%'

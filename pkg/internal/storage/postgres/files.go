@@ -138,7 +138,7 @@ func (d *Database) label(name string) string { return string(d.login.Cluster) + 
 
 func (d *Database) checksumFile(name string) string { return d.dir.File("." + name + ".copied") }
 
-// checksum depends on the login too, so that a database that has been created anew gets every file again.
+// checksum hashes a file's content together with the login, so that a recreated database gets every file again.
 func (d *Database) checksum(content []byte) []byte {
 	return fmt.Appendf(nil, "%x", sha256.Sum256(append([]byte(d.login.Password), content...)))
 }

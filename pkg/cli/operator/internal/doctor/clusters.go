@@ -50,7 +50,7 @@ func (d *Doctor) checkProcesses(ctx context.Context, host *inventory.Host) {
 	}
 }
 
-// probe detects a provider or a front that runs, but does not work.
+// probe sends a health check to a running provider or front, and returns an error if it fails.
 func (d *Doctor) probe(ctx context.Context, p inventory.Process) (err error) {
 	if p.Role == state.RoleProvider {
 		err = hoststatus.CheckProvider(ctx, d.Dir)
@@ -64,7 +64,7 @@ func (d *Doctor) probe(ctx context.Context, p inventory.Process) (err error) {
 	return err
 }
 
-// checkCluster prints nothing for a healthy cluster.
+// checkCluster reports a cluster's problem. It prints nothing for a healthy cluster.
 func (d *Doctor) checkCluster(c inventory.Cluster) {
 	subject := "cluster " + string(c.ID)
 	if c.Name != "" {

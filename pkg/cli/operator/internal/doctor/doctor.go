@@ -32,7 +32,7 @@ type Doctor struct {
 
 // Run runs all checks, and returns an error if any has failed.
 func (d *Doctor) Run(ctx context.Context) error {
-	canSandbox := d.report("sandbox", "this user can make one", sandbox.Check(ctx))
+	canSandbox := d.report("sandbox", "this user can create one", sandbox.Check(ctx))
 	d.checkComponent(components.KCP, d.KCP)
 	hasK3s := d.Catalog.File != "" || d.checkComponent(components.K3s, d.Catalog.K3s)
 	if hasK3s && canSandbox {
@@ -56,7 +56,7 @@ func (d *Doctor) Run(ctx context.Context) error {
 	return nil
 }
 
-// level starts a line of the output.
+// level is the severity of a finding, and the first word of its line.
 type level string
 
 const (

@@ -23,7 +23,7 @@ const (
 	inotifyPerCluster = 16
 )
 
-// checkComponent returns whether the component's binary exists already.
+// checkComponent reports where a component's binary is, or whether it can be built. It returns true if it exists.
 func (d *Doctor) checkComponent(c components.Component, flagValue string) bool {
 	path, err := c.Find(flagValue)
 	if path == "" && err == nil {
@@ -58,7 +58,8 @@ func (d *Doctor) CheckSettings(ctx context.Context) {
 	}
 }
 
-// checkMemoryLimits fails only if the operator has named a cgroup, because clusters work without one.
+// checkMemoryLimits checks the cgroup for the clusters' memory limits. Clusters work without one, so a problem is only
+// a warning, unless the operator has given --cgroup.
 func (d *Doctor) checkMemoryLimits() {
 	parent, err := cgroup.Parent(d.Cgroup)
 	if err != nil && d.Cgroup == "" {

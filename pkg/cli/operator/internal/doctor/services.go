@@ -59,8 +59,8 @@ func (d *Doctor) checkVault(ctx context.Context) {
 	d.report("vault server", "it is unsealed, and accepts Slipway's login", err)
 }
 
-// checkSupervisedVault checks the server's binary and its data, and returns whether the server is worth asking. A host
-// that cannot get a binary gets only a warning, because clusters work without a vault.
+// checkSupervisedVault checks the server's binary and its data, and returns whether to go on to a health check. A
+// host that cannot get a binary gets only a warning, because clusters work without a vault.
 func (d *Doctor) checkSupervisedVault() bool {
 	server := vaultserver.At(d.Dir, d.VaultKeyFile)
 	path, err := server.Component().Find(d.Vault)
@@ -129,7 +129,7 @@ func (d *Doctor) checkPeers(ctx context.Context) {
 
 // checkMounts warns that kcp's mount proxy can reach any address, which Slipway cannot prevent.
 func (d *Doctor) checkMounts() {
-	// The kcp of "slipway up" either limits where its mounts lead or has none, unless --kcp-mounts is set.
+	// The kcp of "slipway up" either restricts the targets of mounts or has mounts off, unless --kcp-mounts is set.
 	last, _ := up.ReadSettings(d.Dir) // if the file cannot be read, the warning is printed
 	if last.KCPPort != 0 && cmp.Or(last.Flags.Given["kcp-mounts"], last.Flags.FromFile["kcp-mounts"]) != "true" {
 		return

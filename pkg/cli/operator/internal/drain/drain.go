@@ -27,7 +27,7 @@ const pollInterval = 500 * time.Millisecond
 
 // Drainer drains one host.
 type Drainer struct {
-	// Client leads to the provider's workspace.
+	// Client is a client for the provider's workspace.
 	Client dynamic.Interface
 	Host   string
 	// Timeout is how long Drain waits without progress.
@@ -61,7 +61,8 @@ func (d Drainer) Undo(ctx context.Context) error {
 	return nil
 }
 
-// setDrain refuses to drain a host whose clusters would have nowhere to go. It returns the Host as it was before.
+// setDrain patches spec.drain, and returns the Host as it was before. It refuses to drain a host whose clusters would
+// have nowhere to go.
 func (d Drainer) setDrain(ctx context.Context, drain bool) (*v1alpha1.Host, error) {
 	hosts, err := kube.Hosts.On(d.Client).List(ctx, metav1.ListOptions{})
 	if apierrors.IsNotFound(err) {
@@ -82,7 +83,7 @@ func (d Drainer) setDrain(ctx context.Context, drain bool) (*v1alpha1.Host, erro
 
 	host := hosts[i]
 	needsTarget := host.Status.Clusters > 0 || host.Status.PeerAddress == ""
-	if drain && needsTarget && !slices.ContainsFunc(hosts, d.isTarget) {
+	if drain && needsTarget && !slices.ContainsFunc(hosts, d.canTakeClusters) {
 		return nil, errors.New("no other host takes clusters: " +
 			"add a host, or run slipway drain --undo on one that kubectl get hosts lists")
 	}
@@ -90,8 +91,8 @@ func (d Drainer) setDrain(ctx context.Context, drain bool) (*v1alpha1.Host, erro
 	return host, err
 }
 
-// isTarget reports whether the drained host's clusters can move to a host.
-func (d Drainer) isTarget(h *v1alpha1.Host) bool {
+// canTakeClusters reports whether the drained host's clusters can move to a host.
+func (d Drainer) canTakeClusters(h *v1alpha1.Host) bool {
 	return h.Name != d.Host && h.Status.Phase == v1alpha1.HostReady && h.Status.PeerAddress != "" && !h.Spec.Drain
 }
 
@@ -133,7 +134,7 @@ func (d Drainer) waitForClusters(ctx context.Context, hostIsLost bool) error {
 	})
 }
 
-// displayName escapes the workspace's path, which a tenant can write.
+// displayName returns "NAME in WORKSPACE". It escapes the workspace's path, which a tenant can write.
 func displayName(p *v1alpha1.Placement) string {
 	workspace := strconv.Quote(cmp.Or(p.Spec.Workspace, p.Spec.LogicalCluster))
 	return p.Spec.ClusterName + " in " + strings.Trim(workspace, `"`)

@@ -94,7 +94,7 @@ func Unset(dir state.Dir, names []string, check func() error) (err error) {
 	return check()
 }
 
-// unset refuses where the default would make data unreachable.
+// unset returns one setting to its default. It refuses if that would make data unreachable, or break kubeconfigs.
 func unset(dir state.Dir, name, value string) error {
 	switch name {
 	case "host-name":

@@ -66,7 +66,7 @@ type OrphanedVault struct {
 
 // Advice tells the operator what to do about the vault.
 func (v OrphanedVault) Advice() string {
-	return fmt.Sprintf("the binding of %s went without its Vault being finalized: "+
+	return fmt.Sprintf("the binding of %s disappeared without its Vault being finalized: "+
 		"once nobody needs the secrets, run slipway vault discard %s",
 		cmp.Or(v.Workspace, v.LogicalCluster), v.LogicalCluster)
 }
@@ -150,7 +150,7 @@ func (h *Host) addCluster(dir state.Dir, status *hoststatus.Cluster) {
 				c.Message += ", and drop the database and the role " + c.Database
 			}
 			if record.LastSpec != nil {
-				c.Message += "; or mend its files and restart the provider, and its users can undelete it"
+				c.Message += "; or repair its files and restart the provider, and its users can undelete it"
 			}
 		}
 	}
@@ -162,7 +162,7 @@ func (h *Host) addCluster(dir state.Dir, status *hoststatus.Cluster) {
 	}
 }
 
-// addProcesses ignores a pid of zero.
+// addProcesses adds a Process for each pid that is not zero.
 func (h *Host) addProcesses(role state.Role, cluster state.ID, pids ...int) {
 	for _, pid := range pids {
 		if pid > 0 {

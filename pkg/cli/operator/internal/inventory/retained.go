@@ -54,7 +54,7 @@ func Select(all []Retained, idOrWorkspace string, includeOlder bool) (selected [
 			continue
 		}
 		if len(selected) > 0 && selected[0].LogicalCluster != r.LogicalCluster {
-			return nil, fmt.Errorf("%s has been the path of both %s and %s: name one of those, or ids",
+			return nil, fmt.Errorf("%s has been the path of both %s and %s: give one of those logical clusters, or ids",
 				idOrWorkspace, selected[0].LogicalCluster, r.LogicalCluster)
 		}
 		isOlder := slices.ContainsFunc(selected, func(s Retained) bool { return s.Kind == r.Kind && s.Name == r.Name })
@@ -63,7 +63,7 @@ func Select(all []Retained, idOrWorkspace string, includeOlder bool) (selected [
 		}
 	}
 	if len(selected) == 0 {
-		return nil, fmt.Errorf("nothing is kept as %q: slipway recover lists what is", idOrWorkspace)
+		return nil, fmt.Errorf("nothing is kept as %q: slipway recover lists what is kept", idOrWorkspace)
 	}
 	return selected, nil
 }

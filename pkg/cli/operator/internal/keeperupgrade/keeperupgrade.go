@@ -75,7 +75,7 @@ func (u *Upgrader) Run(ctx context.Context) error {
 	return nil
 }
 
-// replace shuts a cluster's keeper down if it is outdated. If the cluster was Ready, it waits until it is so again.
+// replace shuts a cluster's keeper down if it is outdated. If the cluster was Ready, it waits until it is Ready again.
 func (u *Upgrader) replace(ctx context.Context, id state.ID) error {
 	oldPID := u.keeperPID(id)
 	if outdated, err := isOutdated(oldPID); !outdated {
@@ -91,7 +91,7 @@ func (u *Upgrader) replace(ctx context.Context, id state.ID) error {
 
 	wasReady, err := u.shutDown(ctx, id, oldPID)
 	if err != nil {
-		return fmt.Errorf("end the keeper of %s: %w; no more are replaced", name, err)
+		return fmt.Errorf("stop the keeper of %s: %w; no more are replaced", name, err)
 	}
 	var status keeperlink.Status
 	err = wait.PollUntilContextCancel(ctx, pollInterval, true, func(context.Context) (bool, error) {
@@ -123,7 +123,7 @@ func (u *Upgrader) shutDown(ctx context.Context, id state.ID, pid int) (wasReady
 		return u.keeperPID(id) != pid || canShutDown(status), nil
 	})
 	if err != nil {
-		return false, errors.New("it starts, rolls or does not answer: run this again later")
+		return false, errors.New("it is starting, rolling or not answering: run this again later")
 	}
 
 	wasReady = status.State == keeperlink.Ready
@@ -137,8 +137,8 @@ func (u *Upgrader) shutDown(ctx context.Context, id state.ID, pid int) (wasReady
 	return wasReady, err
 }
 
-// canShutDown is false while a keeper does not answer, holds requests for a start, or has requests on two slots for a
-// roll. A start with a message is stuck, and is not waited for.
+// canShutDown reports whether a keeper can exit without failing requests. It cannot while it does not answer, holds
+// requests during a start, or rolls. A start that reports a message is stuck, and is not waited for.
 func canShutDown(status keeperlink.Status) bool {
 	starting := (status.State == keeperlink.Starting || status.State == keeperlink.Waking) && status.Message == ""
 	return status.State != "" && !starting && status.Roll == ""
@@ -149,7 +149,7 @@ func (u *Upgrader) keeperPID(id state.ID) int {
 	return pid
 }
 
-// status returns the zero value if the keeper does not answer.
+// status asks a cluster's keeper for its status. It returns the zero value if the keeper does not answer.
 func (u *Upgrader) status(ctx context.Context, id state.ID) keeperlink.Status {
 	ctx, cancel := context.WithTimeout(ctx, statusTimeout)
 	defer cancel()
@@ -170,7 +170,7 @@ func isOutdated(pid int) (bool, error) {
 	return !os.SameFile(own, theirs), err
 }
 
-// shouldRun is false for a cluster that has meanwhile been put to sleep, moved or deleted.
+// shouldRun reports whether a cluster is meant to run here. It may have been put to sleep, moved or deleted meanwhile.
 func shouldRun(dir state.ClusterDir) bool {
 	record, err := dir.Load()
 	if err != nil {
