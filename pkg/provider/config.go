@@ -51,7 +51,7 @@ type Config struct {
 	K3s string
 	// KubeconfigLifetime is how long the certificate in a Cluster's kubeconfig Secret lasts.
 	KubeconfigLifetime time.Duration
-	// AuditCaps is the most of its audit log that a cluster may keep.
+	// AuditCaps limits how much of its audit log a cluster may keep.
 	AuditCaps v1alpha1.AuditRetention
 	// EgressAllow are the private ranges in which clusters may reach webhooks, OIDC issuers and secret stores.
 	EgressAllow []netip.Prefix
@@ -59,23 +59,25 @@ type Config struct {
 	MaxConnections int
 	// MaxRequests bounds one cluster's requests in flight, watches included, on all routes together.
 	MaxRequests int
-	// Spares is how many clusters are kept booted ahead, and SleepingSpares how many more are kept asleep.
-	// Zero is none.
+	// Spares is how many clusters are booted in advance, and SleepingSpares how many more are kept asleep. Zero means
+	// none.
 	Spares, SleepingSpares int
-	// MaxAwake, MaxBoots and MaxRolls bound how many clusters are awake, boot and roll at once.
+	// MaxAwake, MaxBoots and MaxRolls limit how many clusters may be awake, booting and rolling at once.
 	MaxAwake, MaxBoots, MaxRolls int
-	// ClusterMemoryMB bounds each cluster, in a cgroup under Cgroup, or else under the provider's own.
+	// ClusterMemoryMB is the memory limit of each cluster. Cgroup is the parent of the clusters' cgroups, and is by
+	// default the provider's own.
 	ClusterMemoryMB int
 	Cgroup          string
 	// K3sGCPercent is k3s's GOGC. A higher value takes more memory, and less processor time.
 	K3sGCPercent int
-	// PauseAfter is in how many workspaces a channel's version may fail to come up before it is paused.
+	// PauseAfter is the number of workspaces in which a channel's version has to fail for the channel to be paused.
 	PauseAfter int
 	// CertificateLifetime is how long servers' certificates last. They are renewed after two thirds.
 	CertificateLifetime time.Duration
 	// Vault is the path of a bao or vault binary to supervise. Without it, one is found or installed.
 	Vault string
-	// VaultKeyFile holds that server's unseal key. Without it, the key stays where it is, at first in StateDir.
+	// VaultKeyFile holds that server's unseal key. Without it, the key stays where it is, which is at first in
+	// StateDir.
 	VaultKeyFile string
 	// VaultAddress is the URL of an external server to use instead. VaultTokenFile holds the token for
 	// it, and VaultCAFile, if set, the authority that verifies it.

@@ -51,7 +51,7 @@ func (h Host) Check() error {
 	return nil
 }
 
-func machineName() string {
+func defaultHostName() string {
 	name, _ := os.Hostname() // A failure gives the fallback below.
 	name, _, _ = strings.Cut(strings.ToLower(name), ".")
 	name = regexp.MustCompile(`[^a-z0-9]+`).ReplaceAllString(name, "-")
@@ -87,14 +87,15 @@ func (c *Config) hostRecord(dir state.Dir) (*state.Host, error) {
 	host.PublicHost = strings.ToLower(publicHost)
 	host.Domain = c.Domain
 	host.CertificateLifetime = c.CertificateLifetime
-	host.Name = cmp.Or(c.Host.Name, host.Name, machineName())
+	host.Name = cmp.Or(c.Host.Name, host.Name, defaultHostName())
 	host.StateID = cmp.Or(host.StateID, state.NewID())
 	host.PeerAddress = cmp.Or(c.Host.PeerAddress, host.PeerAddress)
 	host.JSONLogs = c.Monitoring.JSONLogs
 	return host, nil
 }
 
-// hasClusters does not count spares. It is true if the state folder cannot be read.
+// hasClusters reports whether the state folder holds a cluster other than a spare. It is true if the folder cannot be
+// read.
 func hasClusters(dir state.Dir) bool {
 	ids, err := dir.IDs()
 	return err != nil || slices.ContainsFunc(ids, func(id state.ID) bool {

@@ -28,7 +28,7 @@ const defaultNodePorts = "16000-16999"
 type Nodes struct {
 	// Address is the IPv4 address at which nodes and pods reach the front.
 	Address string
-	// Ports is the range, as first-last, from which each cluster with nodes leases one.
+	// Ports is the range, as first-last, from which each cluster with nodes leases its node port.
 	Ports string
 	// ClassesFile lists the node classes.
 	ClassesFile string

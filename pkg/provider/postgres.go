@@ -104,7 +104,8 @@ func (m *postgresMonitor) run(ctx context.Context, server postgres.Server) {
 			m.failure.Store("")
 			return
 		}
-		// The first failure is kept. Each one names another port, and every host sees each change of a Host.
+		// Only the first failure of an outage is kept. Each one names another port, and every change of a Host's status
+		// makes all hosts requeue everything.
 		if ctx.Err() == nil && m.statusText() == "" {
 			m.failure.Store(oneLine(err))
 			slog.Warn("clusters on Postgres wait", "error", m.statusText())

@@ -36,13 +36,13 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/monitor"
 )
 
-// provider is one Run. Each group of fields is filled in by the step that it names.
+// provider holds the state of one call of Run. The comment above each group of fields names the step that sets them.
 type provider struct {
 	config Config
 	dir    state.Dir
 	vault  vaults.Server
 
-	// From readSettings and readMachine.
+	// From readSettings and readCapacityAndCatalog.
 	snapshotSettings state.SnapshotSettings
 	postgres         postgres.Server
 	// datastores has the default first.
@@ -58,7 +58,7 @@ type provider struct {
 	nodeRoutes  scope.NodeSettings
 	nodeClasses []nodepools.Class
 
-	// From wire.
+	// From createControllers.
 	postgresMonitor postgresMonitor
 	registry        hosts.Registry
 	policies        *policies.Controller
@@ -106,13 +106,13 @@ func Run(ctx context.Context, config Config) error {
 	if err := p.readSettings(ctx); err != nil {
 		return err
 	}
-	if err := p.readMachine(ctx); err != nil {
+	if err := p.readCapacityAndCatalog(ctx); err != nil {
 		return err
 	}
 	if err := p.prepareHost(ctx); err != nil {
 		return err
 	}
-	if err := p.wire(); err != nil {
+	if err := p.createControllers(); err != nil {
 		return err
 	}
 	endpoint.Attach(monitor.Provider{
@@ -139,8 +139,8 @@ func (p *provider) readSettings(ctx context.Context) (err error) {
 	return p.checkMultiHost()
 }
 
-// readMachine finds the host's limits, and its versions of k3s.
-func (p *provider) readMachine(ctx context.Context) (err error) {
+// readCapacityAndCatalog finds the host's limits, and its versions of k3s.
+func (p *provider) readCapacityAndCatalog(ctx context.Context) (err error) {
 	if p.capacity, err = p.config.capacity(); err != nil {
 		return err
 	}
@@ -177,8 +177,8 @@ func (p *provider) prepareHost(ctx context.Context) (err error) {
 	return p.prepareNodes(ctx)
 }
 
-// wire creates the controllers.
-func (p *provider) wire() (err error) {
+// createControllers creates the controllers.
+func (p *provider) createControllers() (err error) {
 	config := &p.config
 	host, err := p.newClusterHost()
 	if err != nil {
@@ -268,21 +268,21 @@ func (p *provider) newClusterHost() (*scope.Host, error) {
 	return host, nil
 }
 
-// run returns when ctx ends, or a part fails. Tenants' objects are watched only once the host has joined.
+// run runs the controllers until ctx ends, or one of them fails. It watches tenants' objects only once the host has
+// joined its installation.
 func (p *provider) run(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
 	if err := keeperlink.ServeAnnouncements(ctx, p.dir, p.keepers.Recheck, p.clusters.MayWake); err != nil {
 		return err
 	}
-	group.Go(func() error { p.catalogs.Run(ctx); return nil })
-	group.Go(func() error { p.nodePools.Run(ctx); return nil })
-	group.Go(func() error { p.snapshots.Run(ctx); return nil })
+	for _, run := range []func(context.Context){p.catalogs.Run, p.nodePools.Run, p.snapshots.Run, p.policies.Run} {
+		group.Go(func() error { run(ctx); return nil })
+	}
 	group.Go(func() error { return recovery.Serve(ctx, p.dir, p.snapshots.Recovery.Recover) })
 	group.Go(func() error { return p.clusters.Run(ctx) })
 	group.Go(func() error { return p.vaults.Run(ctx) })
 	group.Go(func() error { p.config.ensureESO(ctx, p.dir, p.clusters.SetESO); return nil })
 	group.Go(func() error { p.postgresMonitor.run(ctx, p.postgres); return nil })
-	group.Go(func() error { p.policies.Run(ctx); return nil })
 	group.Go(func() error {
 		return p.runRegistry(ctx, func() {
 			group.Go(func() error {

@@ -117,7 +117,7 @@ func hasLabels(host *v1alpha1.Host, selector labels.Set) bool {
 	return labels.SelectorFromValidatedSet(selector).Matches(labels.Set(host.Labels))
 }
 
-func checkStay(host *v1alpha1.Host, selector labels.Set) error {
+func checkMayStay(host *v1alpha1.Host, selector labels.Set) error {
 	switch {
 	case host == nil:
 	case host.Spec.Drain:

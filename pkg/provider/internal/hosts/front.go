@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/dynamic"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
@@ -19,23 +18,21 @@ const republishInterval = time.Minute
 
 // frontPublisher maintains the record by which users verify this host's front.
 type frontPublisher struct {
-	export dynamic.Interface
-	front  frontinfo.Front
-
 	// owner is the Host that the record was last written for. The record is deleted with that Host.
 	owner     types.UID
 	nextCheck time.Time
 	failing   bool
 }
 
-// publish only logs a failure, because clusters serve without the record.
-func (p *frontPublisher) publish(ctx context.Context, host *v1alpha1.Host) {
+// publish writes the record if the Host is new, or republishInterval has passed. It only logs a failure, because
+// clusters serve without the record.
+func (p *frontPublisher) publish(ctx context.Context, config Config, host *v1alpha1.Host) {
 	if p.owner == host.UID && time.Now().Before(p.nextCheck) {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, renewInterval)
 	defer cancel()
-	err := frontinfo.Publish(ctx, p.export, objects.ControllerRef(kube.Hosts.Name, host), p.front)
+	err := frontinfo.Publish(ctx, config.KCP.ExportClient(), objects.ControllerRef(kube.Hosts.Name, host), config.Front)
 	if err == nil {
 		p.owner, p.nextCheck = host.UID, time.Now().Add(republishInterval)
 	}

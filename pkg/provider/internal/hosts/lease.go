@@ -32,7 +32,7 @@ var (
 // leaseRenewer renews this host's Lease, updates its Host object, and marks as Lost the hosts whose Leases have
 // expired. Only the goroutine of run uses it.
 type leaseRenewer struct {
-	member        *member
+	*member
 	registry      Registry
 	countClusters func(host string) int
 	// refresh brings the Registry's caches up to date. It is nil on a single host, from which nobody takes clusters.
@@ -47,24 +47,22 @@ type leaseRenewer struct {
 	lapsed bool
 }
 
-// run calls joined once, when the host is registered.
+// run renews the Lease until ctx ends. It calls joined once, when the host is registered.
 func (l *leaseRenewer) run(ctx context.Context, joined func()) error {
 	var running sync.WaitGroup
 	defer running.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	config, hosts := l.member.config, l.member.hosts
-	running.Go(func() { hosts.Run(ctx) })
+	running.Go(func() { l.hosts.Run(ctx) })
 	select {
 	case <-ctx.Done():
 		return nil
-	case <-hosts.Synced():
+	case <-l.hosts.Synced():
 	}
-	if err := checkCompatible(config.Self, hosts.List()); err != nil {
+	if err := checkCompatible(l.config.Self, l.hosts.List()); err != nil {
 		return err
 	}
 
-	l.front = frontPublisher{export: config.KCP.ExportClient(), front: config.Front}
 	l.conflicts = map[string]string{}
 	tick := time.NewTicker(renewInterval)
 	defer tick.Stop()
@@ -74,7 +72,7 @@ func (l *leaseRenewer) run(ctx context.Context, joined func()) error {
 			return err
 		}
 		if err != nil && !failing && ctx.Err() == nil {
-			slog.Warn("renew the host's Lease", "host", l.member.Name(), "error", err)
+			slog.Warn("renew the host's Lease", "host", l.Name(), "error", err)
 		}
 		failing = err != nil
 		valid := l.registry.LeaseValid() && !errors.Is(err, errPossibleConflict)
@@ -84,7 +82,7 @@ func (l *leaseRenewer) run(ctx context.Context, joined func()) error {
 		}
 		if valid && l.lapsed {
 			l.lapsed = false
-			config.KCP.EnqueueAll()
+			l.config.KCP.EnqueueAll()
 		}
 		select {
 		case <-ctx.Done():
@@ -95,60 +93,60 @@ func (l *leaseRenewer) run(ctx context.Context, joined func()) error {
 }
 
 func (l *leaseRenewer) sync(ctx context.Context) error {
-	began, name := time.Now(), l.member.Name()
+	began, name := time.Now(), l.Name()
 	leases, expired, err := l.listLeases(ctx)
 	if err != nil {
 		return err
 	}
-	var own *coordinationv1.Lease
+	var ownVersion string
 	for _, lease := range leases {
 		if lease.Name == name {
-			own = lease
+			ownVersion = lease.ResourceVersion
 		}
 		if err := l.checkConflict(lease, expired[lease.Name]); err != nil {
 			return err
 		}
 	}
-	host, err := l.renew(ctx, own)
+	host, err := l.renew(ctx, ownVersion)
 	if err != nil {
 		l.observer.reset() // the other hosts may be failing to renew too
 		return err
 	}
 
 	// After a lapse, other hosts may have taken this one's clusters, and its watches may not have said so yet.
-	last := l.member.renewed.Load()
+	last := l.renewed.Load()
 	hasLapsed := last == nil || time.Since(*last) >= leaseDuration-renewInterval ||
 		host.Status.Phase != v1alpha1.HostReady
 	if hasLapsed && l.refresh != nil {
 		l.lapsed = true
-		l.member.renewed.Store(nil)
+		l.renewed.Store(nil)
 		if err := l.refresh(ctx); err != nil {
 			return err
 		}
-		host = cmp.Or(l.member.hosts.Get(name), host)
+		host = cmp.Or(l.hosts.Get(name), host)
 	}
-	l.member.renewed.Store(&began)
+	l.renewed.Store(&began)
 
 	err = errors.Join(
-		l.member.updateStatus(ctx, host, l.member.desiredStatus(l.countClusters(name))),
+		l.updateStatus(ctx, host, l.desiredStatus(l.countClusters(name))),
 		l.updateLostHosts(ctx, expired),
 	)
-	l.front.publish(ctx, host) // last, because it can be slow, and nothing above needs it
+	l.front.publish(ctx, l.config, host) // last, because it can be slow, and nothing above needs it
 	return err
 }
 
 // updateLostHosts marks the hosts whose Leases have expired as Lost, and keeps their counts of clusters up to date.
 func (l *leaseRenewer) updateLostHosts(ctx context.Context, expired map[string]bool) (err error) {
-	for _, host := range l.member.hosts.List() {
+	for _, host := range l.hosts.List() {
 		status := host.Status
 		switch {
-		case status.Phase == v1alpha1.HostReady && host.Name != l.member.Name() && expired[host.Name]:
+		case status.Phase == v1alpha1.HostReady && host.Name != l.Name() && expired[host.Name]:
 			slog.Warn("a host's Lease has expired", "host", host.Name)
 			status.Phase = v1alpha1.HostLost
 		case status.Phase == v1alpha1.HostLost && l.registry.OwnsKey(host.Name):
 			status.Clusters = int64(l.countClusters(host.Name))
 		}
-		err = errors.Join(err, l.member.updateStatus(ctx, host, status))
+		err = errors.Join(err, l.updateStatus(ctx, host, status))
 	}
 	return err
 }
@@ -156,10 +154,10 @@ func (l *leaseRenewer) updateLostHosts(ctx context.Context, expired map[string]b
 // checkConflict fails if a provider with another state folder holds a live Lease under this host's name or, while a
 // single host starts, under any name. Each of the two would report the other's clusters as having lost their data.
 func (l *leaseRenewer) checkConflict(lease *coordinationv1.Lease, expired bool) error {
-	multiHost, host := l.registry.MultiHost(), l.member.hosts.Get(lease.Name)
-	matters := (multiHost && lease.Name == l.member.Name()) || (!multiHost && !l.joined)
+	multiHost, host := l.registry.MultiHost(), l.hosts.Get(lease.Name)
+	matters := (multiHost && lease.Name == l.Name()) || (!multiHost && !l.joined)
 	dead := expired || (host != nil && host.Status.Phase == v1alpha1.HostLost)
-	ours := ptr.Deref(lease.Spec.HolderIdentity, "") == string(l.member.config.Self.StateID)
+	ours := ptr.Deref(lease.Spec.HolderIdentity, "") == string(l.config.Self.StateID)
 	if !matters || dead || ours {
 		delete(l.conflicts, lease.Name)
 		return nil
@@ -175,12 +173,12 @@ func (l *leaseRenewer) checkConflict(lease *coordinationv1.Lease, expired bool) 
 }
 
 func (l *leaseRenewer) client() kube.Client[coordinationv1.Lease] {
-	return kube.Leases.In(l.member.config.KCP.ExportClient(), v1alpha1.ProviderNamespace)
+	return kube.Leases.In(l.config.KCP.ExportClient(), v1alpha1.ProviderNamespace)
 }
 
 // listLeases asks kcp, and not a cache: through a watch that has stalled, every host would seem lost.
 func (l *leaseRenewer) listLeases(ctx context.Context) (_ []*coordinationv1.Lease, expired map[string]bool, _ error) {
-	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	began := time.Now()
 	leases, err := l.client().List(ctx, metav1.ListOptions{})
@@ -191,7 +189,7 @@ func (l *leaseRenewer) listLeases(ctx context.Context) (_ []*coordinationv1.Leas
 		return nil, nil, err
 	}
 	versions := map[string]string{}
-	for _, host := range l.member.hosts.List() {
+	for _, host := range l.hosts.List() {
 		versions[host.Name] = ""
 	}
 	for _, lease := range leases {
@@ -200,9 +198,10 @@ func (l *leaseRenewer) listLeases(ctx context.Context) (_ []*coordinationv1.Leas
 	return leases, l.observer.observe(time.Now(), versions), nil
 }
 
-// renew writes this host's Lease, of which own is the stored one or nil, and returns the Host object that owns it.
-func (l *leaseRenewer) renew(ctx context.Context, own *coordinationv1.Lease) (*v1alpha1.Host, error) {
-	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
+// renew writes this host's Lease, and returns the Host object that owns it. version is the stored Lease's resource
+// version, or "" if there is none.
+func (l *leaseRenewer) renew(ctx context.Context, version string) (*v1alpha1.Host, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	host, err := l.ensureHost(ctx)
 	if err != nil {
@@ -212,34 +211,28 @@ func (l *leaseRenewer) renew(ctx context.Context, own *coordinationv1.Lease) (*v
 	next := &coordinationv1.Lease{
 		ObjectMeta: metav1.ObjectMeta{
 			Name:            host.Name,
+			ResourceVersion: version,
 			OwnerReferences: []metav1.OwnerReference{objects.ControllerRef(kube.Hosts.Name, host)},
 		},
 		Spec: coordinationv1.LeaseSpec{
-			HolderIdentity:       new(string(l.member.config.Self.StateID)),
+			HolderIdentity:       new(string(l.config.Self.StateID)),
 			LeaseDurationSeconds: new(int32(leaseDuration / time.Second)),
 			RenewTime:            new(metav1.NowMicro()),
 		},
 	}
-	if own == nil {
-		_, err = l.client().Create(ctx, next)
-	} else {
-		next.ResourceVersion = own.ResourceVersion
-		_, err = l.client().Update(ctx, next)
-	}
+	_, err = save(ctx, l.client(), next)
 	return host, err
 }
 
 // ensureHost creates the Host object if it is missing. It sets the configured labels once for each run of the provider.
 func (l *leaseRenewer) ensureHost(ctx context.Context) (*v1alpha1.Host, error) {
-	config, cache := l.member.config, l.member.hosts
-	client := kube.Hosts.On(config.KCP.ExportClient())
-	host := cache.Get(config.Self.Name)
+	host, labels := l.hosts.Get(l.Name()), l.config.Labels
 	if host == nil {
-		host = &v1alpha1.Host{ObjectMeta: metav1.ObjectMeta{Name: config.Self.Name, Labels: config.Labels}}
-		return cache.Assume(client.Create(ctx, host))
+		host = &v1alpha1.Host{ObjectMeta: metav1.ObjectMeta{Name: l.Name(), Labels: labels}}
+		return l.hosts.Assume(l.hostClient.Create(ctx, host))
 	}
-	if !l.labelled && len(config.Labels) > 0 {
-		return cache.Assume(objects.Patch(ctx, client, host, objects.Metadata{Labels: config.Labels}))
+	if !l.labelled && len(labels) > 0 {
+		return l.hosts.Assume(objects.Patch(ctx, l.hostClient, host, objects.Metadata{Labels: labels}))
 	}
 	return host, nil
 }

@@ -17,8 +17,9 @@ import (
 
 // member is what Single and Multi have in common: this host's name, its Lease, and a cache of the Host objects.
 type member struct {
-	config Config
-	hosts  *kube.Cache[v1alpha1.Host]
+	config     Config
+	hostClient kube.Client[v1alpha1.Host]
+	hosts      *kube.Cache[v1alpha1.Host]
 	// onChange is called after a change of a Host that can affect placement.
 	onChange func()
 	// renewed is when the last successful renewal of the Lease began.
@@ -26,8 +27,8 @@ type member struct {
 }
 
 func newMember(config Config, onChange func()) *member {
-	m := &member{config: config, onChange: onChange}
-	m.hosts = kube.NewCache(kube.Hosts.On(config.KCP.ExportClient()), m.hostChanged)
+	m := &member{config: config, hostClient: kube.Hosts.On(config.KCP.ExportClient()), onChange: onChange}
+	m.hosts = kube.NewCache(m.hostClient, m.hostChanged)
 	return m
 }
 
@@ -76,11 +77,11 @@ func (m *member) updateStatus(ctx context.Context, host *v1alpha1.Host, status v
 	if equality.Semantic.DeepEqual(host.Status, status) {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	next := host.DeepCopy()
 	next.Status = status
-	next, err := m.hosts.Assume(kube.Hosts.On(m.config.KCP.ExportClient()).Update(ctx, next, "status"))
+	next, err := m.hosts.Assume(m.hostClient.Update(ctx, next, "status"))
 	if apierrors.IsConflict(err) { // the next renewal has the newer Host
 		return nil
 	}

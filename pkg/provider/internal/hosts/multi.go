@@ -1,6 +1,7 @@
 package hosts
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -15,8 +16,8 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/trigger"
 )
 
-// requeueInterval paces the requeueing of the clusters that wait for a host. Each move of a drain is a change for all
-// the clusters that have not moved yet.
+// requeueInterval paces the requeueing of the clusters that wait for a host. During a drain, each move requeues all the
+// clusters that have not moved yet.
 const requeueInterval = 5 * time.Millisecond
 
 // Multi is the Registry of an installation that can have several hosts.
@@ -80,8 +81,7 @@ func (*Multi) MultiHost() bool { return true }
 
 // LeaseValid implements Registry.
 func (m *Multi) LeaseValid() bool {
-	renewed := m.renewed.Load()
-	return renewed != nil && time.Since(*renewed) < leaseDuration && m.Phase(m.Name()) == v1alpha1.HostReady
+	return m.CheckLease() == nil && m.Phase(m.Name()) == v1alpha1.HostReady
 }
 
 // Phase implements Registry.
@@ -91,10 +91,7 @@ func (m *Multi) Phase(host string) v1alpha1.HostPhase { return m.statusOf(host).
 func (m *Multi) PeerAddress(host string) string { return m.statusOf(host).PeerAddress }
 
 func (m *Multi) statusOf(name string) v1alpha1.HostStatus {
-	if host := m.hosts.Get(name); host != nil {
-		return host.Status
-	}
-	return v1alpha1.HostStatus{}
+	return cmp.Or(m.hosts.Get(name), &v1alpha1.Host{}).Status
 }
 
 // OwnsKey implements Registry.
@@ -122,9 +119,9 @@ func (m *Multi) PlacedElsewhere(id state.ID) bool {
 	return placement != nil && placement.Spec.Host != m.Name()
 }
 
-// CheckStay implements Registry.
-func (m *Multi) CheckStay(host string, selector labels.Set) error {
-	return checkStay(m.hosts.Get(host), selector)
+// CheckMayStay implements Registry.
+func (m *Multi) CheckMayStay(host string, selector labels.Set) error {
+	return checkMayStay(m.hosts.Get(host), selector)
 }
 
 // Choose implements Registry.

@@ -129,14 +129,8 @@ func (p *Placements) Exists(ctx context.Context, uid types.UID) (bool, error) {
 }
 
 // Save creates or updates a Placement. It fails with AlreadyExists or Conflict if another host has written it first.
-func (p *Placements) Save(ctx context.Context, placement *v1alpha1.Placement) (saved *v1alpha1.Placement, err error) {
-	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
-	defer cancel()
-	if placement.ResourceVersion == "" {
-		saved, err = p.cache.Assume(p.client.Create(ctx, placement))
-	} else {
-		saved, err = p.cache.Assume(p.client.Update(ctx, placement))
-	}
+func (p *Placements) Save(ctx context.Context, placement *v1alpha1.Placement) (*v1alpha1.Placement, error) {
+	saved, err := p.cache.Assume(save(ctx, p.client, placement))
 	if err == nil {
 		p.changed(saved)
 	}

@@ -99,17 +99,11 @@ func (c configMaps[T]) Put(name string, record *T, version string) error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), writeTimeout)
-	defer cancel()
 	next := &corev1.ConfigMap{
 		ObjectMeta: metav1.ObjectMeta{Name: c.prefix + name, ResourceVersion: version},
 		Data:       map[string]string{state.SharedKey: string(content)},
 	}
-	if version == "" {
-		_, err = c.cache.Assume(c.client.Create(ctx, next))
-	} else {
-		_, err = c.cache.Assume(c.client.Update(ctx, next))
-	}
+	_, err = c.cache.Assume(save(context.Background(), c.client, next))
 	return err
 }
 
@@ -118,7 +112,7 @@ func (c configMaps[T]) Delete(name string) error {
 	if stored == nil {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), writeTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), requestTimeout)
 	defer cancel()
 	return c.cache.Delete(ctx, stored)
 }

@@ -12,13 +12,24 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/internal/protocol/frontinfo"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 )
 
-// writeTimeout bounds a request to the provider's workspace.
-const writeTimeout = 2 * renewInterval
+// requestTimeout bounds a request to the provider's workspace.
+const requestTimeout = 2 * renewInterval
+
+// save creates obj, or updates it if it has a resource version.
+func save[T any](ctx context.Context, client kube.Client[T], obj *T) (*T, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	if kube.MetaOf(obj).GetResourceVersion() == "" {
+		return client.Create(ctx, obj)
+	}
+	return client.Update(ctx, obj)
+}
 
 // Registry is this host's view of its installation. It is a *Single or a *Multi, and is safe for concurrent use.
 type Registry interface {
@@ -50,8 +61,8 @@ type Registry interface {
 	// Choose returns the best host for a cluster, or an error that tells the tenant why there is none. With several
 	// hosts, the cluster is requeued when the answer may have changed.
 	Choose(needs Requirements) (string, error)
-	// CheckStay returns an error that says why a cluster has to leave a host, if it has to.
-	CheckStay(host string, selector labels.Set) error
+	// CheckMayStay returns nil if a cluster may stay on a host, and otherwise an error that says why it has to leave.
+	CheckMayStay(host string, selector labels.Set) error
 
 	// Claim gives a DNS name or a node port to a placed cluster, unless another cluster has it.
 	Claim(ctx context.Context, claim Claim) (granted bool, err error)

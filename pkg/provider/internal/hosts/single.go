@@ -56,8 +56,10 @@ func (s *Single) Choose(needs Requirements) (string, error) {
 	return choose(needs, []*v1alpha1.Host{s.self()})
 }
 
-// CheckStay implements Registry.
-func (s *Single) CheckStay(_ string, selector labels.Set) error { return checkStay(s.self(), selector) }
+// CheckMayStay implements Registry.
+func (s *Single) CheckMayStay(_ string, selector labels.Set) error {
+	return checkMayStay(s.self(), selector)
+}
 
 // Claim implements Registry. It grants every name, because the host's own index of names is then the only one.
 func (s *Single) Claim(_ context.Context, claim Claim) (bool, error) {

@@ -67,7 +67,8 @@ func (c *Cache) BindingsSynced(endpoint string) bool {
 	return c.shardSatisfies(endpoint, func(s *shard) bool { return s.bindings.hasSynced() })
 }
 
-// IsUnbound reports whether a workspace that endpoint has served has no binding now. It is false until that is known.
+// IsUnbound reports whether a workspace that was served at endpoint has no binding now. It is false until the bindings
+// there have synced.
 func (c *Cache) IsUnbound(endpoint string, in logicalcluster.Name) bool {
 	return c.shardSatisfies(endpoint, func(s *shard) bool {
 		return s.bindings.hasSynced() && len(s.bindings.list(in)) == 0

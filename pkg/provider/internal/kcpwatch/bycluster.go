@@ -21,7 +21,8 @@ func (c *Cache) Cluster(key Key) (*v1alpha1.Cluster, []*v1alpha1.Credential, *Wo
 	return nil, nil, nil
 }
 
-// Snapshots is Cluster, for the Snapshots that name a Cluster.
+// Snapshots returns the Snapshots that name a Cluster, that Cluster, and their workspace. The last two can be nil, as
+// for the method Cluster.
 func (c *Cache) Snapshots(key Key) ([]*v1alpha1.Snapshot, *v1alpha1.Cluster, *Workspace) {
 	for _, s := range c.syncedShards() {
 		cluster, snapshots := s.clusters.get(key.LogicalCluster, "", key.Name), forCluster(s.snapshots, key)
@@ -50,10 +51,10 @@ func (c *Cache) Nodes(key Key) NodeObjects {
 	for _, s := range c.syncedShards() {
 		found := NodeObjects{
 			Cluster: s.clusters.get(in, "", key.Name),
-			Pools:   forCluster(s.pools, key),
-			Tokens:  forCluster(s.tokens, key),
-			Claims:  forCluster(s.claims, key),
-			Claim:   func(name string) *v1alpha1.NodeClaim { return s.claims.get(in, "", name) },
+			Pools:   forCluster(s.nodePools, key),
+			Tokens:  forCluster(s.joinTokens, key),
+			Claims:  forCluster(s.nodeClaims, key),
+			Claim:   func(name string) *v1alpha1.NodeClaim { return s.nodeClaims.get(in, "", name) },
 		}
 		if found.Cluster != nil || len(found.Pools)+len(found.Tokens)+len(found.Claims) > 0 {
 			found.Workspace = s.workspace(in)
@@ -66,7 +67,7 @@ func (c *Cache) Nodes(key Key) NodeObjects {
 // KeysWithNodes returns the keys that have a NodePool, a JoinToken or a NodeClaim, some of them more than once.
 func (c *Cache) KeysWithNodes() (keys []Key) {
 	for _, s := range c.syncedShards() {
-		keys = slices.Concat(keys, clusterKeys(s.pools), clusterKeys(s.tokens), clusterKeys(s.claims))
+		keys = slices.Concat(keys, clusterKeys(s.nodePools), clusterKeys(s.joinTokens), clusterKeys(s.nodeClaims))
 	}
 	return keys
 }

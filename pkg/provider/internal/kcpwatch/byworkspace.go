@@ -59,8 +59,8 @@ func (c *Cache) Vault(in logicalcluster.Name) (*v1alpha1.Vault, *apisv1alpha1.AP
 // DeletedClusters returns a workspace's DeletedClusters. The workspace is nil until their informer has synced.
 func (c *Cache) DeletedClusters(in logicalcluster.Name) ([]*v1alpha1.DeletedCluster, *Workspace) {
 	for _, s := range c.syncedShards() {
-		found := s.deleted.list(in)
-		if s.deleted.hasSynced() && (len(found) > 0 || s.bindingFor(in, kube.DeletedClusters.Resource) != nil) {
+		found := s.deletedClusters.list(in)
+		if s.deletedClusters.hasSynced() && (len(found) > 0 || s.bindingFor(in, kube.DeletedClusters.Resource) != nil) {
 			return found, s.workspace(in)
 		}
 	}

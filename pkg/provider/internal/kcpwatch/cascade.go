@@ -31,8 +31,8 @@ type cascade struct {
 	secretDeleted bool
 }
 
-// Collected returns a deleted Cluster's Secret, if the garbage collector has deleted that. known is false while a watch
-// has still to report one of the two deletions.
+// Collected returns a deleted Cluster's Secret, if it was the garbage collector that deleted the Secret. known is false
+// until the watches have reported both deletions.
 func (c *Cascades) Collected(cluster types.UID) (secret *corev1.Secret, known bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -26,7 +26,7 @@ func (w *Workspace) RecordEvent(ctx context.Context, about metav1.OwnerReference
 		return
 	}
 	now := metav1.Now()
-	result, err := w.correlator.EventCorrelate(&corev1.Event{
+	result, err := w.shard.correlator.EventCorrelate(&corev1.Event{
 		ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprintf("%s.%x", about.Name, now.UnixNano())},
 		InvolvedObject: corev1.ObjectReference{
 			APIVersion: about.APIVersion, Kind: about.Kind, Name: about.Name, UID: about.UID,

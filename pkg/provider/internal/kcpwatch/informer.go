@@ -22,9 +22,9 @@ import (
 // lister reads the informer of one kind.
 type lister[T any] struct{ informer cache.SharedIndexInformer }
 
-// addInformer adds an informer over all workspaces to s. It is kcp's, which keys objects by logical cluster too, where
-// client-go's would merge two workspaces' objects of one name. trim, unless it is nil, edits each object that is
-// cached.
+// addInformer adds an informer over all workspaces to s. It uses kcp's informer, which keys objects by logical cluster
+// too: client-go's would merge two workspaces' objects of one name. trim, unless it is nil, edits each object before it
+// is cached.
 func addInformer[T any](s *shard, kind kube.Kind[T], trim func(*T), onChange func(metav1.Object)) lister[T] {
 	resource, bindingChanged := s.client.Resource(kind.Resource), trigger.New()
 	s.onBinding = append(s.onBinding, bindingChanged)
@@ -43,14 +43,14 @@ func addInformer[T any](s *shard, kind kube.Kind[T], trim func(*T), onChange fun
 		// After a gap in the watch, old may be another object of the same name.
 		for _, obj := range []*T{old, now} {
 			if obj != nil {
-				onChange(any(obj).(metav1.Object))
+				onChange(kube.MetaOf(obj))
 			}
 		}
 	})
 	return l
 }
 
-// addHandler has each change reported. old is nil for a new object, and now for a deleted one.
+// addHandler calls handle for each change. old is nil for a new object, and now is nil for a deleted one.
 func (l lister[T]) addHandler(handle func(old, now *T)) {
 	typed := func(obj any) *T {
 		if tombstone, ok := obj.(cache.DeletedFinalStateUnknown); ok {
@@ -67,8 +67,8 @@ func (l lister[T]) addHandler(handle func(old, now *T)) {
 	})
 }
 
-// listWhenServed waits for the first binding, before which kcp does not serve an exported kind. The informer's own
-// backoff would keep the first user waiting for up to a minute.
+// listWhenServed lists a resource, and retries while kcp does not serve it, as before the export's first binding. The
+// informer's own backoff would keep the first user waiting for up to a minute.
 func listWhenServed(
 	ctx context.Context, resource kcpdynamic.ResourceClusterInterface, options metav1.ListOptions,
 	bindingChanged <-chan struct{},

@@ -94,7 +94,7 @@ func New(config *rest.Config) (*Watcher, error) {
 	return &Watcher{config: config, export: export, correlator: correlator}, err
 }
 
-// AddHandler must be called before Run.
+// AddHandler registers a Handler. It must be called before Run.
 func (w *Watcher) AddHandler(h Handler) { w.handlers = append(w.handlers, h) }
 
 // Enqueue has every controller reconcile a Cluster again, with the objects that name it.
@@ -106,15 +106,7 @@ func (w *Watcher) Enqueue(key Key) {
 	}
 }
 
-func (w *Watcher) enqueueSecret(in logicalcluster.Name, ref v1alpha1.SecretReference) {
-	for _, h := range w.handlers {
-		if h.SecretChanged != nil {
-			h.SecretChanged(in, ref)
-		}
-	}
-}
-
-// EnqueueWorkspace is Enqueue for a workspace.
+// EnqueueWorkspace has every controller reconcile a workspace's objects again.
 func (w *Watcher) EnqueueWorkspace(in logicalcluster.Name) {
 	for _, h := range w.handlers {
 		if h.WorkspaceChanged != nil {
@@ -123,7 +115,7 @@ func (w *Watcher) EnqueueWorkspace(in logicalcluster.Name) {
 	}
 }
 
-// EnqueueAll is Enqueue for everything.
+// EnqueueAll has every controller reconcile all of its objects again.
 func (w *Watcher) EnqueueAll() {
 	for _, h := range w.handlers {
 		if h.AllChanged != nil {

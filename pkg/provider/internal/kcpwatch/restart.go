@@ -10,13 +10,15 @@ import (
 	apisv1alpha1 "github.com/kcp-dev/kcp/sdk/apis/apis/v1alpha1"
 )
 
-// kcp serves a watch with the schema that it began under, and drops the fields that this lacks. So after
-// an upgrade of the export, a shard gets new informers, which replace the old ones once they have synced.
+// kcp serves a watch with the schema that was current when the watch began, and drops the fields which that schema
+// lacks. So after an upgrade of the export, a shard gets new informers, which replace the old ones once they have
+// synced.
 
 // schemaSettleTime lets kcp finish moving its bindings, and its virtual workspace, to the new schemas.
 const schemaSettleTime = 2 * time.Second
 
-// schemasChanged is false for a binding that only gains resources.
+// schemasChanged reports whether a bound resource has a new schema. It is false for a binding that only gains
+// resources.
 func schemasChanged(old, now *apisv1alpha1.APIBinding) bool {
 	for _, was := range old.Status.BoundResources {
 		for _, is := range now.Status.BoundResources {
@@ -32,7 +34,7 @@ func schemasChanged(old, now *apisv1alpha1.APIBinding) bool {
 // until ctx ends or the slice no longer lists it.
 func (w *Watcher) runShard(ctx context.Context, running *sync.WaitGroup, s *shard) {
 	running.Go(s.run)
-	for s.awaitOutdated() {
+	for s.awaitSchemaChange() {
 		next, err := newShard(ctx, w, s.url)
 		if err != nil {
 			slog.Error("watch with the new schemas", "error", err)
@@ -53,8 +55,9 @@ func (w *Watcher) runShard(ctx context.Context, running *sync.WaitGroup, s *shar
 	}
 }
 
-// awaitOutdated returns false when the shard has been stopped.
-func (s *shard) awaitOutdated() bool {
+// awaitSchemaChange returns true once a schema has changed, and schemaSettleTime has passed without another change. It
+// returns false when the shard has been stopped.
+func (s *shard) awaitSchemaChange() bool {
 	var quiet <-chan time.Time
 	for {
 		select {
@@ -68,7 +71,7 @@ func (s *shard) awaitOutdated() bool {
 	}
 }
 
-// replaceShard returns false if old is no longer in use, or next has not synced.
+// replaceShard puts next in the place of old. It returns false if old is no longer in use, or next has not synced.
 func (w *Watcher) replaceShard(old, next *shard) bool {
 	w.updating.Lock()
 	defer w.updating.Unlock()

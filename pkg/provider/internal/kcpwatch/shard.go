@@ -43,11 +43,11 @@ type shard struct {
 	credentials     lister[v1alpha1.Credential]
 	vaults          lister[v1alpha1.Vault]
 	catalogs        lister[v1alpha1.Catalog]
-	pools           lister[v1alpha1.NodePool]
-	claims          lister[v1alpha1.NodeClaim]
-	tokens          lister[v1alpha1.JoinToken]
+	nodePools       lister[v1alpha1.NodePool]
+	nodeClaims      lister[v1alpha1.NodeClaim]
+	joinTokens      lister[v1alpha1.JoinToken]
 	snapshots       lister[v1alpha1.Snapshot]
-	deleted         lister[v1alpha1.DeletedCluster]
+	deletedClusters lister[v1alpha1.DeletedCluster]
 	children        lister[Child]
 	secrets         lister[corev1.Secret]
 	bindings        lister[apisv1alpha1.APIBinding]
@@ -65,7 +65,7 @@ func newShard(ctx context.Context, w *Watcher, url string) (*shard, error) {
 	s.addInformers(w)
 	// Clusters do not wait for this kind, which kcp serves only once slipway install has been run after an upgrade.
 	required := len(s.informers)
-	s.deleted = addInformer(s, kube.DeletedClusters, nil, func(obj metav1.Object) {
+	s.deletedClusters = addInformer(s, kube.DeletedClusters, nil, func(obj metav1.Object) {
 		for _, h := range w.handlers {
 			if h.DeletedClusterChanged != nil {
 				h.DeletedClusterChanged(logicalcluster.From(obj))
@@ -103,9 +103,9 @@ func (s *shard) addInformers(w *Watcher) {
 	s.clusters = addInformer(s, kube.Clusters, nil, enqueueCluster)
 	s.credentials = addInformer(s, kube.Credentials, nil, enqueueCluster)
 	s.children = addInformer(s, Children, nil, enqueueCluster)
-	s.pools = addInformer(s, kube.NodePools, nil, enqueueCluster)
-	s.claims = addInformer(s, kube.NodeClaims, nil, enqueueCluster)
-	s.tokens = addInformer(s, kube.JoinTokens, nil, enqueueCluster)
+	s.nodePools = addInformer(s, kube.NodePools, nil, enqueueCluster)
+	s.nodeClaims = addInformer(s, kube.NodeClaims, nil, enqueueCluster)
+	s.joinTokens = addInformer(s, kube.JoinTokens, nil, enqueueCluster)
 	s.logicalClusters = addInformer(s, kube.LogicalClusters, nil, enqueueWorkspace)
 	s.vaults = addInformer(s, kube.Vaults, nil, enqueueWorkspace)
 	s.catalogs = addInformer(s, kube.Catalogs, nil, enqueueWorkspace)
@@ -117,7 +117,11 @@ func (s *shard) addInformers(w *Watcher) {
 	})
 	s.secrets = addInformer(s, kube.Secrets, dropForeignData, func(obj metav1.Object) {
 		in := logicalcluster.From(obj)
-		w.enqueueSecret(in, v1alpha1.SecretReference{Namespace: obj.GetNamespace(), Name: obj.GetName()})
+		for _, h := range w.handlers {
+			if h.SecretChanged != nil {
+				h.SecretChanged(in, v1alpha1.SecretReference{Namespace: obj.GetNamespace(), Name: obj.GetName()})
+			}
+		}
 		if owner := metav1.GetControllerOfNoCopy(obj); owner != nil && owner.Kind == kube.Clusters.Name {
 			w.Enqueue(Key{in, owner.Name})
 		}

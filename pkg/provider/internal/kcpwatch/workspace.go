@@ -15,7 +15,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/tools/record"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
@@ -31,13 +30,18 @@ type Workspace struct {
 	Client dynamic.Interface
 	// Accepted are the claims that the workspace's binding accepts.
 	Accepted []schema.GroupResource
-	// CachedSecret returns nil for a Secret that the cache does not hold. Only Slipway's have data.
-	CachedSecret func(v1alpha1.SecretReference) *corev1.Secret
-	// CachedChild returns nil for a Workspace object that the cache does not hold.
-	CachedChild func(name string) *Child
 
-	correlator *record.EventCorrelator
+	name  logicalcluster.Name
+	shard *shard
 }
+
+// CachedSecret returns nil for a Secret that the cache does not hold. Only Slipway's have data.
+func (w *Workspace) CachedSecret(ref v1alpha1.SecretReference) *corev1.Secret {
+	return w.shard.secrets.get(w.name, ref.Namespace, ref.Name)
+}
+
+// CachedChild returns nil for a Workspace object that the cache does not hold.
+func (w *Workspace) CachedChild(name string) *Child { return w.shard.children.get(w.name, "", name) }
 
 // Accepts reports whether the provider may touch a claimed resource. kcp v0.26 does not enforce that.
 func (w *Workspace) Accepts(resource schema.GroupVersionResource) bool {
@@ -45,15 +49,7 @@ func (w *Workspace) Accepts(resource schema.GroupVersionResource) bool {
 }
 
 func (s *shard) workspace(name logicalcluster.Name) *Workspace {
-	w := &Workspace{
-		Endpoint:   s.url,
-		correlator: s.correlator,
-		Client:     s.client.Cluster(name.Path()),
-		CachedSecret: func(ref v1alpha1.SecretReference) *corev1.Secret {
-			return s.secrets.get(name, ref.Namespace, ref.Name)
-		},
-		CachedChild: func(child string) *Child { return s.children.get(name, "", child) },
-	}
+	w := &Workspace{Endpoint: s.url, Client: s.client.Cluster(name.Path()), name: name, shard: s}
 	if self := s.logicalClusters.get(name, "", corev1alpha1.LogicalClusterName); self != nil {
 		w.Path = self.Annotations[core.LogicalClusterPathAnnotationKey]
 	}
@@ -71,8 +67,8 @@ func (s *shard) workspace(name logicalcluster.Name) *Workspace {
 	return w
 }
 
-// Exists asks kcp itself, at the endpoint that last served an object, whether that still exists.
-// An error means that nothing is known.
+// Exists asks kcp, and not the cache, whether an object still exists at the endpoint that last served it. An error
+// means that nothing is known.
 func (w *Watcher) Exists(
 	ctx context.Context,
 	endpoint string,

@@ -49,11 +49,11 @@ type clusterCollector struct {
 	reports *reportCollector
 
 	mu    sync.Mutex
-	known map[state.ID]constants
+	known map[state.ID]staticInfo
 }
 
-// constants are the facts about a cluster that are read only once.
-type constants struct {
+// staticInfo holds the facts about a cluster that are read only once.
+type staticInfo struct {
 	// workspace is empty until its path is known, and then never changes. A tenant can rewrite that path, and each new
 	// value would create new series.
 	workspace       string
@@ -75,7 +75,7 @@ func (c *clusterCollector) Collect(out chan<- prometheus.Metric) {
 	for _, name := range hoststatus.States {
 		states[name] = 0
 	}
-	known := c.updateConstants(all)
+	known := c.updateStaticInfo(all)
 	for _, cluster := range all {
 		memory += float64(cluster.MemoryBytes)
 		if cluster.Power() == "Awake" {
@@ -98,12 +98,12 @@ func (c *clusterCollector) Collect(out chan<- prometheus.Metric) {
 	out <- gauge(totalMemory, memory)
 }
 
-// updateConstants returns each cluster's constants, and forgets the clusters that have gone. Nothing changes the map
+// updateStaticInfo returns each cluster's staticInfo, and forgets the clusters that have gone. Nothing changes the map
 // that it returns.
-func (c *clusterCollector) updateConstants(all []*hoststatus.Cluster) map[state.ID]constants {
+func (c *clusterCollector) updateStaticInfo(all []*hoststatus.Cluster) map[state.ID]staticInfo {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	next := make(map[state.ID]constants, len(all))
+	next := make(map[state.ID]staticInfo, len(all))
 	for _, cluster := range all {
 		known := c.known[cluster.ID]
 		if record := cluster.Record; known.workspace == "" && record != nil && record.Owner.Workspace != "" {
@@ -120,7 +120,7 @@ func (c *clusterCollector) updateConstants(all []*hoststatus.Cluster) map[state.
 	return next
 }
 
-func (c *clusterCollector) collectCluster(out chan<- prometheus.Metric, cluster *hoststatus.Cluster, known constants) {
+func (c *clusterCollector) collectCluster(out chan<- prometheus.Metric, cluster *hoststatus.Cluster, known staticInfo) {
 	record := cmp.Or(cluster.Record, &state.Cluster{})
 	labels := []string{cmp.Or(known.workspace, record.Owner.LogicalCluster), record.Owner.Name, string(cluster.ID)}
 	withLabels := func(more ...string) []string { return slices.Concat(labels, more) }

@@ -1,7 +1,6 @@
 package monitor
 
 import (
-	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -26,10 +25,7 @@ var (
 )
 
 // hostCollector collects the metrics that are not about any one cluster.
-type hostCollector struct {
-	dir      state.Dir
-	provider *atomic.Pointer[Provider]
-}
+type hostCollector struct{ *Monitor }
 
 // Describe describes nothing, which makes this one of Prometheus's unchecked collectors.
 func (hostCollector) Describe(chan<- *prometheus.Desc) {}

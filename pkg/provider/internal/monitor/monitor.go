@@ -78,7 +78,7 @@ func (m *Monitor) serveEndpoint(ctx context.Context, address string) error {
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 		reports,
 		&clusterCollector{dir: m.dir, reports: reports},
-		hostCollector{m.dir, &m.provider},
+		hostCollector{m},
 	)
 	if err := errors.Join(
 		keeperlink.ServeReports(ctx, m.dir, reports.add),

@@ -31,9 +31,11 @@ type pointer[T any] interface {
 // Patch patches an object's metadata. It returns the patched object, or obj after a failure.
 func Patch[T any, P pointer[T]](ctx context.Context, client kube.Client[T], obj P, patch Metadata) (P, error) {
 	patch.ResourceVersion = obj.GetResourceVersion()
-	patched, err := client.Patch(ctx, obj.GetName(), struct {
-		Metadata Metadata `json:"metadata"`
-	}{patch})
+	return patchMetadata(ctx, client, obj, patch)
+}
+
+func patchMetadata[T any, P pointer[T]](ctx context.Context, client kube.Client[T], obj P, metadata any) (P, error) {
+	patched, err := client.Patch(ctx, obj.GetName(), map[string]any{"metadata": metadata})
 	if err != nil {
 		return obj, err
 	}
@@ -73,11 +75,7 @@ func RemoveAnnotation[T any, P pointer[T]](ctx context.Context, client kube.Clie
 	if _, found := obj.GetAnnotations()[key]; !found {
 		return obj, nil
 	}
-	patched, err := client.Patch(ctx, obj.GetName(), map[string]any{"metadata": map[string]any{
+	return patchMetadata(ctx, client, obj, map[string]any{
 		"resourceVersion": obj.GetResourceVersion(), "annotations": map[string]any{key: nil},
-	}})
-	if err != nil {
-		return obj, err
-	}
-	return patched, nil
+	})
 }

@@ -35,8 +35,8 @@ func BoundUID(obj metav1.Object, name string) types.UID {
 	return types.UID(obj.GetAnnotations()[v1alpha1.ClusterUIDAnnotation])
 }
 
-// CheckOwner returns nil if an object that names a Cluster belongs to cluster, which is the present one of that name,
-// or nil. An object stays bound to the first Cluster that adopted it.
+// CheckOwner returns nil if an object that names a Cluster belongs to cluster. cluster is the present Cluster of that
+// name, and may be nil. An object stays bound to the first Cluster that adopted it.
 func CheckOwner(obj metav1.Object, name string, cluster *v1alpha1.Cluster) error {
 	alive := cluster != nil && cluster.DeletionTimestamp == nil
 	if uid := BoundUID(obj, name); uid != "" && (!alive || uid != cluster.UID) {
@@ -64,7 +64,7 @@ func Adopt[T any, P pointer[T]](
 	}
 	if clusterOwner(obj, cluster.Name) == nil {
 		owner := ControllerRef(kube.Clusters.Name, cluster)
-		owner.Controller = nil // whatever made the object may be that
+		owner.Controller = nil // whatever made the object may be its controller
 		patch.OwnerReferences = append(slices.Clone(obj.GetOwnerReferences()), owner)
 	}
 	if obj.GetAnnotations()[v1alpha1.ClusterUIDAnnotation] != string(cluster.UID) {
@@ -76,8 +76,8 @@ func Adopt[T any, P pointer[T]](
 	return Patch(ctx, client, obj, patch)
 }
 
-// AdoptUnbound gives a Cluster that is being deleted the objects of a kind that named it before its deletion, and
-// that the provider has not adopted yet. Otherwise they would serve the next Cluster of that name.
+// AdoptUnbound is for a Cluster that is being deleted. It adopts the objects of a kind that named the Cluster before
+// its deletion, and that have not been adopted yet. Otherwise they would serve the next Cluster of that name.
 func AdoptUnbound[T any, P pointer[T]](ctx context.Context, client kube.Client[T], cluster *v1alpha1.Cluster) error {
 	all, err := ListLive(ctx, client)
 	for _, item := range all {

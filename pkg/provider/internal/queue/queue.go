@@ -12,7 +12,7 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/reconcile"
 )
 
-// ErrSkipped means that a worker has not reconciled a key, which something else will requeue. The key keeps its
+// ErrSkipped means that a worker has not reconciled a key, and that something else will requeue it. The key keeps its
 // backoff.
 var ErrSkipped = errors.New("skipped")
 

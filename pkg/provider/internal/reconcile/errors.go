@@ -50,12 +50,12 @@ func Stalled(reason, format string, args ...any) error {
 	return &StalledError{conditions.New(reason, format, args...)}
 }
 
-// Waiting returns a WaitingError for something that will requeue the object.
+// Waiting returns a WaitingError that is not retried, because an event will requeue the object.
 func Waiting(reason, format string, args ...any) error {
 	return &WaitingError{State: conditions.New(reason, format, args...)}
 }
 
-// Polling returns a WaitingError for something that will not.
+// Polling returns a WaitingError that is retried with backoff, because no event will requeue the object.
 func Polling(reason, format string, args ...any) error {
 	return &WaitingError{State: conditions.New(reason, format, args...), Poll: true}
 }

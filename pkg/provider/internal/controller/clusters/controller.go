@@ -43,7 +43,8 @@ type Vaults interface {
 	teardown.Vaults
 	// Grant returns the digest of a cluster's login.
 	Grant(cluster *state.Cluster) (grant string, listed bool)
-	// RequestLogin returns nil if a cluster's login matches its record. Otherwise it has that repaired.
+	// RequestLogin returns nil if a cluster's login matches its record. Otherwise it requests a repair of the login,
+	// and returns an error.
 	RequestLogin(cluster *state.Cluster) error
 }
 
@@ -59,7 +60,7 @@ type NodePools interface {
 
 // Config configures a Controller.
 type Config struct {
-	// Host has every field set but Keepers, which NewController sets.
+	// Host must have every field set except Keepers, which NewController sets.
 	Host      *scope.Host
 	Queue     Queue
 	Keepers   keepers.Client
@@ -84,12 +85,7 @@ type Controller struct {
 func NewController(config Config) (*Controller, error) {
 	host, q := config.Host, config.Queue
 	r := &reconciler{
-		host:        host,
-		queue:       q,
-		policies:    config.Policies,
-		snapshots:   config.Snapshots,
-		vaults:      config.Vaults,
-		nodePools:   config.NodePools,
+		Config:      config,
 		spares:      spares.NewPool(host, config.Spares, config.SleepingSpares),
 		teardown:    &teardown.Teardown{Host: host, Vaults: config.Vaults, Snapshots: config.Snapshots.Retention},
 		interrupter: &credentials.Interrupter{Cache: &host.KCP.Cache},
@@ -158,7 +154,8 @@ func (c *Controller) work(ctx context.Context, key kcpwatch.Key) error {
 	r := c.reconciler
 	defer r.metrics.workerBusy()()
 	if !c.fairness.TryAcquire(key) {
-		// A revocation does not wait for the workspace's turn. That turn requeues the key, and reports any failure.
+		// The workspace is using all of its workers, but a revocation must not wait for one. The limiter requeues the
+		// key later, and that reconciliation reports any failure.
 		_ = r.loadAndRevoke(ctx, r.newScope(key))
 		return queue.ErrSkipped
 	}
@@ -173,13 +170,10 @@ func (c *Controller) work(ctx context.Context, key kcpwatch.Key) error {
 	return err
 }
 
-// enqueueAll also queues the keys that have no Cluster, but a record, a Placement or nodes.
+// enqueueAll queues every Cluster, and also the keys that have no Cluster but do have a record, a Placement or nodes.
 func (c *Controller) enqueueAll() {
 	c.queue.AddWorkspace("")
-	keys := slices.Concat(c.host.Store.Keys(), c.host.KCP.Cache.KeysWithNodes(), c.reconciler.placer.Keys())
-	for _, key := range keys {
-		c.queue.Add(key)
-	}
+	c.queue.AddAll(slices.Concat(c.host.Store.Keys(), c.host.KCP.Cache.KeysWithNodes(), c.reconciler.placer.Keys()))
 }
 
 // MayWake answers a keeper that asks whether its cluster may wake. The error is a Policy's refusal.
@@ -210,7 +204,7 @@ func (c *Controller) SetCatalog(versions *catalog.Catalog) {
 // CatalogStatus returns the catalog as users see it.
 func (c *Controller) CatalogStatus() v1alpha1.CatalogStatus {
 	versions := c.host.Catalog.Load()
-	status := v1alpha1.CatalogStatus{Versions: versions.VersionNames(), NodeClasses: c.reconciler.nodePools.Classes()}
+	status := v1alpha1.CatalogStatus{Versions: versions.VersionNames(), NodeClasses: c.reconciler.NodePools.Classes()}
 	for _, channel := range versions.Channels {
 		shown := v1alpha1.CatalogChannel{Name: channel.Name, Version: channel.Version}
 		if err := c.reconciler.rollout.Failures.CheckPaused(channel.Name); err != nil {

@@ -16,12 +16,12 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/rollout"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/scope"
 	"slipway.dev/slipway/pkg/provider/internal/controller/policies"
-	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 	"slipway.dev/slipway/pkg/provider/internal/reconcile"
 )
 
-// wakeGracePeriod is how long a keeper that may wake has to report that it is awake.
+// wakeGracePeriod is how long a Policy's reservation for a wake lasts. By then, the keeper has to report that it is
+// awake.
 const wakeGracePeriod = 10 * time.Second
 
 // reconcileCreate creates the cluster if it does not exist yet. After it has returned nil, s.Record is set.
@@ -30,8 +30,8 @@ func (r *reconciler) reconcileCreate(ctx context.Context, s *scope.Scope) error 
 		return nil
 	}
 	if s.Provisioned() || (s.Placement != nil && s.Placement.Spec.ID != "") {
-		setNoClusterConditions(s, r.snapshots.Scheduler)
-		_, scanErr := r.host.Store.Scan() // the operator may have put the folder back
+		r.setNoClusterConditions(s)
+		_, scanErr := r.Host.Store.Scan() // the operator may have put the folder back
 		s.AddError(scanErr)
 		return s.NotReady(v1alpha1.ClusterUnavailable, reconcile.Polling(v1alpha1.ReasonDataMissing,
 			"the host has no data for this cluster, and it is never started empty: "+
@@ -43,7 +43,7 @@ func (r *reconciler) reconcileCreate(ctx context.Context, s *scope.Scope) error 
 		return nil
 	}
 	if s.Record == nil {
-		setNoClusterConditions(s, r.snapshots.Scheduler)
+		r.setNoClusterConditions(s)
 	}
 	if reconcile.StateOf(err).Reason == "" {
 		return s.HostError("make the cluster's data", err)
@@ -51,9 +51,10 @@ func (r *reconciler) reconcileCreate(ctx context.Context, s *scope.Scope) error 
 	return setPending(s, err)
 }
 
-// create returns an error with a reason if the cluster cannot be created yet.
+// create creates the cluster: by an undelete, as a clone, or empty. Its error has a reason if the cluster cannot be
+// created yet.
 func (r *reconciler) create(ctx context.Context, s *scope.Scope) error {
-	if restore.UndeletedFrom(s) != "" { // it comes back with the version that it had
+	if restore.UndeletedFrom(s) != "" { // an undeleted cluster keeps the version that it had
 		return r.admit(ctx, s, func() error { return r.createFromSnapshot(ctx, s, r.restorer.Undelete) })
 	}
 	isClone := restore.SourceName(s) != ""
@@ -67,7 +68,7 @@ func (r *reconciler) create(ctx context.Context, s *scope.Scope) error {
 	if isClone {
 		return r.admit(ctx, s, func() error { return r.createFromSnapshot(ctx, s, r.restorer.Clone) })
 	}
-	release, err := rollout.Choose(r.host.Catalog.Load(), s.Cluster.Spec, state.Release{}, "")
+	release, err := rollout.Choose(r.Host.Catalog.Load(), s.Cluster.Spec, state.Release{}, "")
 	if err != nil {
 		return err
 	}
@@ -81,18 +82,18 @@ func (r *reconciler) admit(ctx context.Context, s *scope.Scope, create func() er
 	if err := checkTTLPolicy(s); err != nil {
 		return err
 	}
-	if s.Placement != nil { // it has been admitted before
+	if s.Placement != nil { // the cluster has been admitted before
 		return r.placer.Assign(ctx, s, create)
 	}
 	const hint = "%v; the cluster starts when that allows it"
-	if err := r.policies.LastRefusal(policies.Clusters, s.Key); err != nil { // this saves counting all clusters again
+	if err := r.Policies.LastRefusal(policies.Clusters, s.Key); err != nil { // this saves counting all clusters again
 		return policies.Refusal(hint, err)
 	}
 	if err := placement.CheckAvailable(s); err != nil {
 		s.RequeueAfter(maxBackoff) // no event says that a single host has room again
 		return reconcile.Waiting(v1alpha1.ReasonNoHost, "%v; the cluster starts when one is", err)
 	}
-	done, err := r.policies.Reserve(ctx, policies.Clusters, s.Key, string(s.Cluster.UID))
+	done, err := r.Policies.Reserve(ctx, policies.Clusters, s.Key, string(s.Cluster.UID))
 	defer done()
 	if policies.IsRefusal(err) {
 		return policies.Refusal(hint, err)
@@ -128,9 +129,9 @@ func (r *reconciler) createEmpty(ctx context.Context, s *scope.Scope, record *st
 	}
 	record.ServerNames, err = addresses.ServerNames(ctx, s, record.ID)
 	if source == fromSpare {
-		err = errors.Join(err, r.host.Store.Save(record))
+		err = errors.Join(err, r.Host.Store.Save(record))
 	} else {
-		err = errors.Join(err, r.host.Store.Create(ctx, record, nil))
+		err = errors.Join(err, r.Host.Store.Create(ctx, record, nil))
 	}
 	if err != nil {
 		r.spares.Unclaim(s.Key, record.ID)
@@ -145,14 +146,14 @@ func (r *reconciler) createEmpty(ctx context.Context, s *scope.Scope, record *st
 	if err := s.SaveAndReplicate(ctx, record); err != nil {
 		return err
 	}
-	return r.host.Keepers.Client.Wake(ctx, record.ID)
+	return r.Host.Keepers.Client.Wake(ctx, record.ID)
 }
 
 // reserveWake counts a cluster as awake under its Policies, or returns their refusal.
 func (r *reconciler) reserveWake(record *state.Cluster) error {
 	ctx, cancel := context.WithTimeout(context.Background(), wakeGracePeriod/2)
 	defer cancel()
-	done, err := r.policies.Reserve(ctx, policies.Awake, kcpwatch.KeyOfOwner(record.Owner), record.Owner.UID)
+	done, err := r.Policies.Reserve(ctx, policies.Awake, kcpwatch.KeyOfOwner(record.Owner), record.Owner.UID)
 	time.AfterFunc(wakeGracePeriod, done)
 	if policies.IsRefusal(err) {
 		return err
@@ -177,8 +178,8 @@ func setPending(s *scope.Scope, err error) error {
 	return s.NotReady(v1alpha1.ClusterPending, err)
 }
 
-func setNoClusterConditions(s *scope.Scope, scheduler *snapshots.Scheduler) {
-	setScheduleCondition(s, scheduler)
+func (r *reconciler) setNoClusterConditions(s *scope.Scope) {
+	r.setScheduleCondition(s)
 	noCluster := conditions.New(v1alpha1.ReasonWaitingForCluster, "there is no cluster yet: see the Ready condition")
 	s.SetCondition(v1alpha1.ConditionKubeconfigReady, noCluster)
 	s.SetCondition(v1alpha1.ConditionMounted, noCluster)

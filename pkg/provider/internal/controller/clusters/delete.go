@@ -22,7 +22,7 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/reconcile"
 )
 
-// reconcileDelete runs the finalizer. Of the workspace's objects it waits only for the Cluster's Snapshots, because the
+// reconcileDelete runs the finalizer. Snapshots are the only objects of the workspace that it waits for, because the
 // Secrets and namespaces of a workspace that is being deleted go in any order.
 func (r *reconciler) reconcileDelete(ctx context.Context, s *scope.Scope) error {
 	if slices.Contains(s.Cluster.Finalizers, v1alpha1.ClusterFinalizer) {
@@ -30,9 +30,9 @@ func (r *reconciler) reconcileDelete(ctx context.Context, s *scope.Scope) error 
 			r.markDeleting,
 			r.awaitSnapshots,
 			r.deleteData,
-			r.deleteDependents,
+			r.finalizeDependents,
 			r.awaitMachines,
-			r.placer.Release,
+			r.placer.DeletePlacement,
 			removeFinalizer,
 		)
 	}
@@ -43,12 +43,13 @@ func (r *reconciler) reconcileDelete(ctx context.Context, s *scope.Scope) error 
 	return nil
 }
 
-// markDeleting writes the status at once, because the later phases can take long. Only a conflict stops them.
+// markDeleting writes the status at once, because the later phases can take long. If that write fails, the later phases
+// still run, unless the failure is a conflict.
 func (r *reconciler) markDeleting(ctx context.Context, s *scope.Scope) error {
 	s.StatusKnown = true
 	if s.Status.Phase != v1alpha1.ClusterDeleting {
 		action := "removing its data"
-		if r.snapshots.Retention.Retains(s.Cluster) {
+		if r.Snapshots.Retention.Retains(s.Cluster) {
 			action = "keeping its data for an undelete"
 		}
 		s.Status.Phase = v1alpha1.ClusterDeleting
@@ -92,10 +93,10 @@ func (r *reconciler) deleteData(ctx context.Context, s *scope.Scope) error {
 	return nil
 }
 
-// prepareLastSnapshot puts what an undelete needs into the record, unless the cluster is being purged. The teardown
-// saves that.
+// prepareLastSnapshot puts what an undelete needs into s.Record, unless the cluster is being purged. Teardown.Delete
+// saves the record.
 func (r *reconciler) prepareLastSnapshot(ctx context.Context, s *scope.Scope) error {
-	retained := r.snapshots.Retention.Retains(s.Cluster)
+	retained := r.Snapshots.Retention.Retains(s.Cluster)
 	if err := r.restorer.FinishUndelete(ctx, s); err != nil {
 		return err
 	}
@@ -107,7 +108,7 @@ func (r *reconciler) prepareLastSnapshot(ctx context.Context, s *scope.Scope) er
 	record := s.Record
 	record.Access = s.Cluster.Spec.EffectiveAccess(record.Inherited)
 	// A failure is only logged, because deleting has to work on a full disk.
-	if err := r.snapshots.Sources.BackfillAccess(s.Key.LogicalCluster, record.ID, record.Access); err != nil {
+	if err := r.Snapshots.Sources.BackfillAccess(s.Key.LogicalCluster, record.ID, record.Access); err != nil {
 		slog.Warn("note a deleted cluster's access in its snapshots", record.LogAttr(), "error", err)
 	}
 	record.LastSpec, record.LastLabels = nil, nil
@@ -126,9 +127,9 @@ func (r *reconciler) prepareLastSnapshot(ctx context.Context, s *scope.Scope) er
 	return err
 }
 
-// deleteDependents binds the objects that name the Cluster to it, so that they go with it, and creates its
-// DeletedCluster.
-func (r *reconciler) deleteDependents(ctx context.Context, s *scope.Scope) error {
+// finalizeDependents makes the Cluster the owner of the objects that name it, so that they are garbage collected with
+// it. It also creates the DeletedCluster, and deletes the kubeconfig Secret and the mount.
+func (r *reconciler) finalizeDependents(ctx context.Context, s *scope.Scope) error {
 	client := s.Workspace.Client
 	if err := errors.Join(
 		objects.AdoptUnbound(ctx, kube.Credentials.On(client), s.Cluster),
@@ -137,18 +138,18 @@ func (r *reconciler) deleteDependents(ctx context.Context, s *scope.Scope) error
 	); err != nil {
 		return err
 	}
-	if err := r.snapshots.Deleted.Publish(ctx, s.Workspace, s.Cluster); err != nil {
+	if err := r.Snapshots.Deleted.Publish(ctx, s.Workspace, s.Cluster); err != nil {
 		return err
 	}
-	// kcp's garbage collector deletes what these miss, only later.
+	// If these deletions fail, kcp's garbage collector makes them later.
 	if err := errors.Join(credentials.DeleteKubeconfig(ctx, s), mount.Delete(ctx, s)); err != nil {
-		slog.Debug("delete the Secret and the mount", r.host.KCP.LogAttr(s.Key), "error", err)
+		slog.Debug("delete the Secret and the mount", r.Host.KCP.LogAttr(s.Key), "error", err)
 	}
 	return nil
 }
 
 func (r *reconciler) awaitMachines(_ context.Context, s *scope.Scope) error {
-	if machine := r.nodePools.Remaining(s.Cluster); machine != nil {
+	if machine := r.NodePools.Remaining(s.Cluster); machine != nil {
 		return s.NotReady(v1alpha1.ClusterDeleting, reconcile.Polling(v1alpha1.ReasonDeleting,
 			"waiting for the machine %s to be destroyed: %s", machine.Name, machine.Message))
 	}

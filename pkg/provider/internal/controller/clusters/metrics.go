@@ -12,16 +12,14 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 )
 
-// stallTimeout is far above the time that a reconciliation is given.
+// stallTimeout is how long all workers may be busy without progress before the provider counts as hung.
 const stallTimeout = 5 * reconcileTimeout
 
-// creationSource is what a new cluster is made from.
-type creationSource string
-
+// These say what a new cluster is made from, in the label "from".
 const (
-	fromNothing  creationSource = "nothing"
-	fromSpare    creationSource = "spare"
-	fromSnapshot creationSource = "snapshot"
+	fromNothing  = "nothing"
+	fromSpare    = "spare"
+	fromSnapshot = "snapshot"
 )
 
 // metrics measures the controller's own work.
@@ -38,7 +36,7 @@ type metrics struct {
 }
 
 type creation struct {
-	source creationSource
+	source string
 	began  time.Time
 }
 
@@ -55,26 +53,27 @@ func newMetrics() *metrics {
 			Help: "The reconciliations of Clusters that have failed, and are in the provider's log.",
 		}),
 	}
-	for _, source := range []creationSource{fromNothing, fromSpare, fromSnapshot} {
-		m.creates.WithLabelValues(string(source))
+	for _, source := range []string{fromNothing, fromSpare, fromSnapshot} {
+		m.creates.WithLabelValues(source)
 	}
 	return m
 }
 
-func (m *metrics) creationBegan(key kcpwatch.Key, source creationSource, began time.Time) {
+func (m *metrics) creationBegan(key kcpwatch.Key, source string, began time.Time) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.creating[key] = creation{source, began}
 }
 
-// observeStatus ends a creation when the cluster first serves, or is switched off before that.
+// observeStatus records the duration of a creation when the cluster first serves. It drops the measurement if the
+// cluster is switched off before that.
 func (m *metrics) observeStatus(key kcpwatch.Key, status v1alpha1.ClusterStatus) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	ready := meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionReady)
 	serving := ready != nil && ready.Reason == v1alpha1.ReasonServing
 	if c, found := m.creating[key]; found && serving {
-		m.creates.WithLabelValues(string(c.source)).Observe(time.Since(c.began).Seconds())
+		m.creates.WithLabelValues(c.source).Observe(time.Since(c.began).Seconds())
 	}
 	if serving || status.Phase == v1alpha1.ClusterOff {
 		delete(m.creating, key)

@@ -33,11 +33,11 @@ func (r *reconciler) reconcileOrphan(ctx context.Context, record *state.Cluster)
 		return r.teardown.Resume(ctx, record)
 	}
 	owner := record.Owner
-	if !r.host.KCP.Cache.HasSynced(owner.Endpoint) {
+	if !r.Host.KCP.Cache.HasSynced(owner.Endpoint) {
 		return nil
 	}
 	key, uid := kcpwatch.KeyOfOwner(record.Owner), types.UID(owner.UID)
-	exists, err := r.host.KCP.Exists(ctx, owner.Endpoint, kube.Clusters.Resource, key, uid)
+	exists, err := r.Host.KCP.Exists(ctx, owner.Endpoint, kube.Clusters.Resource, key, uid)
 	switch {
 	case err != nil:
 		return fmt.Errorf("ask kcp whether the object of %s exists: %w", record.ID, err)

@@ -246,8 +246,8 @@ func TestAClusterThatWasPlacedUnseenKeepsItsFinalizer(t *testing.T) {
 	run(t, func(e *env) {
 		h := e.startHost(options{name: "a"})
 		s := &scope.Scope{Host: h.host, Cluster: &v1alpha1.Cluster{ObjectMeta: metav1.ObjectMeta{UID: "uid"}}}
-		require.NoError(e, h.reconciler.placer.Release(e.Context(), s))
+		require.NoError(e, h.reconciler.placer.DeletePlacement(e.Context(), s))
 		kcptest.Create(e, kube.Placements.On(e.kcp.Export()), &v1alpha1.Placement{ObjectMeta: named("uid")})
-		require.ErrorIs(e, h.reconciler.placer.Release(e.Context(), s), reconcile.ErrRetry)
+		require.ErrorIs(e, h.reconciler.placer.DeletePlacement(e.Context(), s), reconcile.ErrRetry)
 	})
 }

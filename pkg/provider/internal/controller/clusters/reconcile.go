@@ -19,8 +19,6 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/store"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/teardown"
 	"slipway.dev/slipway/pkg/provider/internal/controller/nodepools"
-	"slipway.dev/slipway/pkg/provider/internal/controller/policies"
-	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 	"slipway.dev/slipway/pkg/provider/internal/objects"
 	"slipway.dev/slipway/pkg/provider/internal/reconcile"
@@ -28,12 +26,7 @@ import (
 
 // reconciler holds what the phases need besides their scope.
 type reconciler struct {
-	host      *scope.Host
-	queue     Queue
-	policies  *policies.Controller
-	snapshots *snapshots.Controller
-	vaults    Vaults
-	nodePools NodePools
+	Config
 
 	placer      placement.Placer
 	restorer    *restore.Restorer
@@ -45,8 +38,8 @@ type reconciler struct {
 }
 
 func (r *reconciler) newScope(key kcpwatch.Key) *scope.Scope {
-	s := &scope.Scope{Host: r.host, Key: key, RequeueAfter: func(delay time.Duration) { r.queue.AddAfter(key, delay) }}
-	s.Cluster, s.Credentials, s.Workspace = r.host.KCP.Cache.Cluster(key)
+	s := &scope.Scope{Host: r.Host, Key: key, RequeueAfter: func(delay time.Duration) { r.Queue.AddAfter(key, delay) }}
+	s.Cluster, s.Credentials, s.Workspace = r.Host.KCP.Cache.Cluster(key)
 	if s.Cluster != nil {
 		s.Status = *s.Cluster.Status.DeepCopy()
 	}
@@ -65,8 +58,9 @@ func (r *reconciler) reconcile(ctx context.Context, key kcpwatch.Key) error {
 	return errors.Join(err, s.Errors())
 }
 
-// reconcileCluster runs the phases, and writes the status. credentialsDue is false if the Credentials are another
-// host's to reconcile, or if deleted ones may still work and so have to keep their finalizers.
+// reconcileCluster runs the phases, and writes the status. credentialsDue tells the caller to reconcile the Credentials
+// next. It is false if another host reconciles them, or if deleted ones may still work and so have to keep their
+// finalizers.
 func (r *reconciler) reconcileCluster(ctx context.Context, s *scope.Scope) (credentialsDue bool, err error) {
 	defer func() { err = errors.Join(err, r.updateStatus(ctx, s)) }()
 
@@ -86,7 +80,7 @@ func (r *reconciler) reconcileCluster(ctx context.Context, s *scope.Scope) (cred
 		reconcileTTL,
 		r.reconcileRestore,
 		r.reconcileCreate,
-		r.placer.Publish,
+		r.placer.PublishID,
 		r.reconcileRecord,
 		markProvisioned,
 		r.restorer.FinishUndelete,
@@ -104,14 +98,15 @@ func (r *reconciler) updateStatus(ctx context.Context, s *scope.Scope) error {
 
 // loadAndRevoke reads the records under the key, and revokes what the cluster should no longer accept.
 func (r *reconciler) loadAndRevoke(ctx context.Context, s *scope.Scope) error {
-	records, err := r.host.Store.Load(s.Key)
+	records, err := r.Host.Store.Load(s.Key)
 	s.Orphans = records
 	if s.Cluster == nil {
 		return err
 	}
 	placed := r.placer.Get(s.Cluster.UID)
 	i := slices.IndexFunc(records, func(record *state.Cluster) bool {
-		// A host that was lost before it published a new cluster still has that, while another host has created one.
+		// A host that was lost before it published a new cluster's id still has that cluster's record, although another
+		// host has since created a cluster for the same Cluster.
 		superseded := placed != nil && record.Lifecycle == state.Orphaned && placed.Spec.ID != string(record.ID)
 		return record.Owner.UID == string(s.Cluster.UID) && !superseded
 	})
@@ -121,17 +116,18 @@ func (r *reconciler) loadAndRevoke(ctx context.Context, s *scope.Scope) error {
 		s.Orphans = slices.Delete(records, i, i+1)
 		err = s.HostError("revoke a credential", r.revoke(ctx, s))
 	}
-	if err != nil && !r.host.Registry.OwnsCluster(s.Key) {
+	if err != nil && !r.Host.Registry.OwnsCluster(s.Key) {
 		s.StatusKnown = false // this host's failure says nothing about the cluster
 	}
 	return err
 }
 
-// revoke also looks up the Policies that cover the Cluster.
+// revoke sets s.Limits from the Policies that cover the Cluster, and then revokes the certificates that are no longer
+// valid.
 func (r *reconciler) revoke(ctx context.Context, s *scope.Scope) error {
-	s.Limits = r.policies.Limits(s.Key.LogicalCluster)
+	s.Limits = r.Policies.Limits(s.Key.LogicalCluster)
 	// A cluster that is about to stop needs no revocation, and its deletion has to work on a full disk.
-	aboutToStop := s.Deleting() && !r.snapshots.Barriers.IsWaiting(s.Key)
+	aboutToStop := s.Deleting() && !r.Snapshots.Barriers.IsWaiting(s.Key)
 	if s.Record == nil || s.Record.Lifecycle == state.Moving || aboutToStop {
 		return nil
 	}
@@ -151,7 +147,7 @@ func (r *reconciler) reconcilePlacement(ctx context.Context, s *scope.Scope) (er
 	switch {
 	case s.Cluster != nil:
 		err = r.placer.Reconcile(ctx, s)
-	case !r.host.Registry.OwnsCluster(s.Key):
+	case !r.Host.Registry.OwnsCluster(s.Key):
 		err = placement.ErrNotOwned
 	}
 	if err != nil && !errors.Is(err, placement.ErrNotOwned) {
@@ -162,10 +158,10 @@ func (r *reconciler) reconcilePlacement(ctx context.Context, s *scope.Scope) (er
 		r.rollout.Forget(s.Key)
 		r.restorer.Cancel(s.Key)
 		r.metrics.forget(s.Key)
-		r.nodePools.Observe(s.Key, nodepools.View{})
+		r.NodePools.Observe(s.Key, nodepools.View{})
 	}
 	if !runsHere {
-		r.snapshots.Barriers.Remove(s.Key)
+		r.Snapshots.Barriers.Remove(s.Key)
 		return err
 	}
 	if s.Record == nil || s.Record != before { // the record may have come from another host
@@ -182,7 +178,8 @@ func addFinalizer(ctx context.Context, s *scope.Scope) error {
 	return s.PatchMetadata(ctx, objects.Metadata{Finalizers: finalizers})
 }
 
-// reconcileRestore acts on spec.restore, which is also the way back from a missing database.
+// reconcileRestore acts on spec.restore. It stops the later phases if the cluster's database is still missing after
+// that: a restore is how a tenant recovers from such a loss.
 func (r *reconciler) reconcileRestore(ctx context.Context, s *scope.Scope) error {
 	if s.Record != nil {
 		if err := r.restorer.Reconcile(ctx, s); err != nil {
@@ -206,7 +203,7 @@ func (r *reconciler) reconcileRecord(ctx context.Context, s *scope.Scope) (err e
 		s.RequeueAfter(time.Until(at))
 	}
 	if next.Secrets.Enabled {
-		next.Secrets.Grant, _ = r.vaults.Grant(next)
+		next.Secrets.Grant, _ = r.Vaults.Grant(next)
 	}
 	if next.ServerNames, err = addresses.ServerNames(ctx, s, next.ID); err != nil {
 		return s.HostError("save the cluster's names", err)
@@ -217,7 +214,7 @@ func (r *reconciler) reconcileRecord(ctx context.Context, s *scope.Scope) (err e
 	if err := s.SaveAndReplicate(ctx, next); err != nil {
 		return s.HostError("save the cluster's state", err)
 	}
-	return s.HostError("save the cluster's names", r.host.Store.Dir.Names().Bind(store.ObjectName(s.Key), next.ID))
+	return s.HostError("save the cluster's names", r.Host.Store.Dir.Names().Bind(store.ObjectName(s.Key), next.ID))
 }
 
 // markProvisioned notes on the Cluster that it has data, so that no host ever creates an empty cluster for it again.

@@ -20,15 +20,14 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/scope"
 	"slipway.dev/slipway/pkg/provider/internal/controller/nodepools"
 	"slipway.dev/slipway/pkg/provider/internal/controller/policies"
-	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots"
 	"slipway.dev/slipway/pkg/provider/internal/reconcile"
 )
 
 // reconcileStatus fills in the status of a cluster that this host has, and maintains its kubeconfig Secret and its
 // mount. To add a condition, declare it in apis/v1alpha1, list it in scope.trueReasons, and set it here.
 func (r *reconciler) reconcileStatus(ctx context.Context, s *scope.Scope) error {
-	r.host.Keepers.Track(s.Record)
-	reported := r.host.Keepers.Status(s.Record.ID)
+	r.Host.Keepers.Track(s.Record)
+	reported := r.Host.Keepers.Status(s.Record.ID)
 	if reported == nil {
 		return reconcile.Waiting("", "the keeper's first report requeues the Cluster")
 	}
@@ -40,19 +39,19 @@ func (r *reconciler) reconcileStatus(ctx context.Context, s *scope.Scope) error 
 	}
 	s.StatusKnown = true
 	setStatusFields(s, keeper)
-	setScheduleCondition(s, r.snapshots.Scheduler)
+	r.setScheduleCondition(s)
 
 	kubeconfig, err := credentials.ReconcileKubeconfig(ctx, s)
 	report(v1alpha1.ConditionKubeconfigReady, kubeconfig, err)
 
-	wakeRefusal := r.policies.LastRefusal(policies.Awake, s.Key)
+	wakeRefusal := r.Policies.LastRefusal(policies.Awake, s.Key)
 	phase, ready := readyCondition(s, keeper, wakeRefusal)
 	s.Status.Phase = phase
 	s.SetCondition(v1alpha1.ConditionReady, ready)
 	s.SetCondition(v1alpha1.ConditionPlaced, placement.Condition(s))
 	setPolicyCondition(s, keeper, wakeRefusal)
-	r.nodePools.Observe(s.Key, setNodeStatus(s, keeper))
-	s.SetCondition(v1alpha1.ConditionSecretsReady, secretsCondition(s, keeper, r.vaults.RequestLogin(s.Record)))
+	r.NodePools.Observe(s.Key, setNodeStatus(s, keeper))
+	s.SetCondition(v1alpha1.ConditionSecretsReady, secretsCondition(s, keeper, r.Vaults.RequestLogin(s.Record)))
 	report(v1alpha1.ConditionUpToDate, upToDateCondition(s, keeper), cmp.Or(s.ReleaseErr, addresses.CheckNames(s)))
 
 	mounted, err := mount.Reconcile(ctx, s)
@@ -96,7 +95,8 @@ func readyCondition(
 		}
 		return v1alpha1.ClusterOff, conditions.New(v1alpha1.ReasonPoweredOff, "spec.power is Off: set it to Auto or On")
 	}
-	// A spare has served, but not yet this tenant, so the stored phase counts too.
+	// A cluster that has never served its tenant is Provisioning. A claimed spare has served, but not this tenant, so
+	// the stored phase counts too.
 	notReady, stored := v1alpha1.ClusterUnavailable, cmp.Or(s.Status.Phase, v1alpha1.ClusterPending)
 	if keeper.Served.Version == "" || stored == v1alpha1.ClusterPending || stored == v1alpha1.ClusterProvisioning {
 		notReady = v1alpha1.ClusterProvisioning
@@ -157,7 +157,8 @@ func upToDateCondition(s *scope.Scope, keeper keeperlink.Status) conditions.Stat
 	return conditions.New(v1alpha1.ReasonUpdating, "%s has not served with these settings yet", version)
 }
 
-// secretsCondition returns the SecretsReady condition. What only the operator can repair comes first.
+// secretsCondition returns the SecretsReady condition. It reports first the faults that only the operator can repair.
+// The bridge is the part of the keeper that runs External Secrets.
 func secretsCondition(s *scope.Scope, keeper keeperlink.Status, loginErr error) conditions.State {
 	bridge := conditions.State{Reason: keeper.Secrets.Reason, Message: keeper.Secrets.Message}
 	bridgeIsOff := bridge.Reason == "" || bridge.Reason == v1alpha1.ReasonDisabled
@@ -226,10 +227,10 @@ func setNodeStatus(s *scope.Scope, keeper keeperlink.Status) nodepools.View {
 	return nodepools.View{Record: s.Record, Keeper: keeper}
 }
 
-func setScheduleCondition(s *scope.Scope, scheduler *snapshots.Scheduler) {
+func (r *reconciler) setScheduleCondition(s *scope.Scope) {
 	if s.Cluster.Spec.Snapshots.Schedule == "" {
 		s.RemoveCondition(v1alpha1.ConditionSnapshotsScheduled)
 		return
 	}
-	s.SetCondition(v1alpha1.ConditionSnapshotsScheduled, scheduler.Condition(s.Cluster))
+	s.SetCondition(v1alpha1.ConditionSnapshotsScheduled, r.Snapshots.Scheduler.Condition(s.Cluster))
 }

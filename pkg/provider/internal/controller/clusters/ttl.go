@@ -70,7 +70,7 @@ func reconcileTTL(ctx context.Context, s *scope.Scope) (err error) {
 		s.RequeueAfter(time.Until(expires))
 		return nil
 	}
-	// Only the cached version is deleted, so that a ttl that has just been extended wins.
+	// The cached resource version is a precondition, so that a Cluster whose ttl has just been extended is not deleted.
 	if err := s.Client().DeleteUnchanged(ctx, s.Cluster); err != nil {
 		return err
 	}

@@ -79,7 +79,8 @@ func claimPort(ctx context.Context, s *scope.Scope, id state.ID, previous uint16
 			return port, nil
 		}
 	}
-	// In random order, so that two instances on a machine, or a cluster and its successor, seldom pick the same.
+	// The ports are tried in random order, so that two instances on a machine, or a cluster and its successor, seldom
+	// pick the same one.
 	settings := s.Host.Nodes
 	for _, offset := range rand.Perm(int(settings.LastPort-settings.FirstPort) + 1) {
 		port := settings.FirstPort + uint16(offset) //nolint:gosec // the sum is at most LastPort

@@ -28,8 +28,8 @@ const (
 	adminGroup = "system:masters"
 )
 
-// watchDelay is how long a deletion waits for the watches to report why the Cluster's Secret has gone.
-const watchDelay = 10 * time.Second
+// cascadeTimeout is how long a deletion waits for the watches to report why the Cluster's Secret has gone.
+const cascadeTimeout = 10 * time.Second
 
 // adminSecret returns the Secret that a Cluster has, or had, at ref.
 func adminSecret(s *scope.Scope, ref v1alpha1.SecretReference) kubeconfigSecret {
@@ -46,8 +46,9 @@ func DeleteKubeconfig(ctx context.Context, s *scope.Scope) error {
 // ReconcileKubeconfig keeps an admin kubeconfig in the Cluster's Secret. It returns the state of the KubeconfigReady
 // condition, unless its error carries that.
 //
-// What the Secret holds decides what stays listed: that certificate, and those that it renewed. So deleting or moving
-// the Secret revokes its certificates, at whatever point the provider was killed.
+// The Secret decides which admin certificates stay in the record: the one that it holds, and the earlier ones of which
+// that is a renewal. So deleting or moving the Secret revokes its certificates, at whatever point the provider was
+// killed.
 func ReconcileKubeconfig(ctx context.Context, s *scope.Scope) (ready conditions.State, err error) {
 	if !s.Cluster.IssuesKubeconfig() {
 		return conditions.New(v1alpha1.ReasonDisabled, "spec.issueKubeconfig is false"), revokeAllBut(ctx, s, nil)
@@ -81,14 +82,14 @@ func ensureAdminSecret(ctx context.Context, s *scope.Scope) (*state.Credential, 
 	target.server = serverEntry(s, keys)
 
 	secret := target.cached()
-	held, pair := listedIn(s, target, secret)
+	held, pair := adminCertificateIn(s, target, secret)
 	isNewest := held != nil && held == &s.Record.Credentials[len(s.Record.Credentials)-1]
-	if !isNewest || isDue(held) || !target.isUpToDate(secret, pair) {
+	if !isNewest || needsRenewal(held) || !target.isUpToDate(secret, pair) {
 		// The cache may not have this provider's own last write yet.
 		if secret, err = target.get(ctx); err != nil {
-			return nil, target.explain(err)
+			return nil, target.withReason(err)
 		}
-		held, pair = listedIn(s, target, secret)
+		held, pair = adminCertificateIn(s, target, secret)
 	}
 	if secret != nil && !target.isOwned(secret) { // if the kubeconfig was here, it has been deleted
 		remaining := withoutSecret(s.Record.Credentials, target.ref)
@@ -99,16 +100,17 @@ func ensureAdminSecret(ctx context.Context, s *scope.Scope) (*state.Credential, 
 			return nil, err
 		}
 	}
-	if held == nil || isDue(held) {
+	if held == nil || needsRenewal(held) {
 		return issueAdmin(ctx, s, target, secret, held)
 	}
 	if err := target.write(ctx, secret, pair); err != nil {
-		return nil, target.explain(err)
+		return nil, target.withReason(err)
 	}
 	return held, nil
 }
 
-// issueAdmin writes a new certificate to secret, or to a new Secret if that is nil. renewed may be nil.
+// issueAdmin writes a new certificate to secret, or to a new Secret if secret is nil. renewed is the certificate that
+// the new one renews, or nil.
 func issueAdmin(
 	ctx context.Context, s *scope.Scope, target kubeconfigSecret, secret *corev1.Secret, renewed *state.Credential,
 ) (*state.Credential, error) {
@@ -117,14 +119,15 @@ func issueAdmin(
 	if secret == nil && last != nil && last.Reason == v1alpha1.ReasonNamespaceMissing {
 		_, err := target.client().DryRun(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: target.ref.Name}})
 		if isNamespaceMissing(err) {
-			return nil, target.explain(err)
+			return nil, target.withReason(err)
 		}
 	}
 	entry := state.Credential{
 		User: adminUser, Groups: []string{adminGroup},
 		Expires: time.Now().Add(adminLifetime(s)), Series: rand.Text(), Secret: target.ref.String(),
 	}
-	// It joins the series of an undeleted cluster's certificates, so that deleting the Secret revokes them all.
+	// The new certificate joins the series of an undeleted cluster's certificates, so that deleting the Secret revokes
+	// them all.
 	before := s.Record.Credentials
 	if i := slices.IndexFunc(before, func(c state.Credential) bool { return c.Undeleted }); i >= 0 {
 		renewed = &before[i]
@@ -149,7 +152,7 @@ func issueAdmin(
 		before = withoutSecret(before, target.ref)
 	}
 	// If the write went through after all, the next reconciliation finds an unlisted certificate, and replaces it.
-	return nil, errors.Join(target.explain(err), setAdminList(ctx, s, before))
+	return nil, errors.Join(target.withReason(err), setAdminList(ctx, s, before))
 }
 
 // adminLifetime returns the operator's lifetime for a kubeconfig, or a Policy's if that is shorter.
@@ -161,7 +164,7 @@ func adminLifetime(s *scope.Scope) time.Duration {
 // renewalTime returns when two thirds of a certificate's life have passed.
 func renewalTime(c *state.Credential) time.Time { return c.Expires.Add(-c.Expires.Sub(c.Issued) / 3) }
 
-func isDue(c *state.Credential) bool { return !time.Now().Before(renewalTime(c)) }
+func needsRenewal(c *state.Credential) bool { return !time.Now().Before(renewalTime(c)) }
 
 // ValidAtDeletion returns the admin certificates that an undelete may bring back. It asks kcp, because the provider may
 // not have seen the Secret's deletion, which revokes them, before the Cluster's.
@@ -180,11 +183,11 @@ func ValidAtDeletion(ctx context.Context, s *scope.Scope) ([]state.Credential, e
 	if secret == nil {
 		var known bool
 		secret, known = s.Host.KCP.Cascades.Collected(s.Cluster.UID)
-		if !known && time.Since(s.Cluster.DeletionTimestamp.Time) < watchDelay {
+		if !known && time.Since(s.Cluster.DeletionTimestamp.Time) < cascadeTimeout {
 			return nil, reconcile.ErrRetry
 		}
 	}
-	if held, _ := listedIn(s, target, secret); held != nil {
+	if held, _ := adminCertificateIn(s, target, secret); held != nil {
 		return seriesUpTo(s, held), nil
 	}
 	isRevoked := func(c state.Credential) bool { return !c.Undeleted }

@@ -20,8 +20,8 @@ func secretRefOf(c state.Credential) v1alpha1.SecretReference {
 	return v1alpha1.SecretReference{Namespace: namespace, Name: name}
 }
 
-// listedIn returns the listed admin certificate that a Secret holds, if any, and its key.
-func listedIn(s *scope.Scope, target kubeconfigSecret, secret *corev1.Secret) (*state.Credential, pki.Pair) {
+// adminCertificateIn returns the listed admin certificate that a Secret holds, if any, and its key.
+func adminCertificateIn(s *scope.Scope, target kubeconfigSecret, secret *corev1.Secret) (*state.Credential, pki.Pair) {
 	fingerprint, pair := target.certificateIn(secret)
 	for i, listed := range s.Record.Credentials {
 		if listed.Fingerprint == fingerprint && listed.Secret == target.ref.String() {
@@ -56,7 +56,8 @@ func seriesUpTo(s *scope.Scope, last *state.Credential) []state.Credential {
 	return append(series, *last)
 }
 
-// revokeDeletedSecrets is for a Secret that was deleted while the kubeconfig's move to another Secret was stuck.
+// revokeDeletedSecrets revokes the certificates of an earlier kubeconfig Secret that has been deleted. That can happen
+// while the Secret that the spec now names cannot be written.
 func revokeDeletedSecrets(ctx context.Context, s *scope.Scope) error {
 	for _, c := range s.Record.Credentials {
 		earlier := adminSecret(s, secretRefOf(c))
@@ -74,7 +75,7 @@ func revokeDeletedSecrets(ctx context.Context, s *scope.Scope) error {
 	return nil
 }
 
-// revokeAllBut revokes the other admin certificates, and deletes the Secrets that are no longer in use.
+// revokeAllBut revokes every admin certificate that is not in keep, and deletes the Secrets that are no longer in use.
 func revokeAllBut(ctx context.Context, s *scope.Scope, keep []state.Credential) (err error) {
 	for _, c := range s.Record.Credentials {
 		if ref := secretRefOf(c); !s.Cluster.IssuesKubeconfig() || ref != s.Cluster.KubeconfigSecret() {

@@ -23,7 +23,8 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/reconcile"
 )
 
-// timeSlice is how long one reconciliation works on Credentials, before the Cluster's own changes get a turn.
+// timeSlice is how long one reconciliation works on Credentials. It then requeues the key, so that they do not delay a
+// change of the Cluster itself.
 const timeSlice = 2 * time.Second
 
 var errKeysUnreadable = reconcile.Polling(v1alpha1.ReasonWaitingForCluster,
@@ -32,7 +33,7 @@ var errKeysUnreadable = reconcile.Polling(v1alpha1.ReasonWaitingForCluster,
 // Reconcile reconciles the Credentials that name the Cluster. The scope need not have a record, or even a Cluster.
 func Reconcile(ctx context.Context, s *scope.Scope) (err error) {
 	began := time.Now()
-	// In random order, so that a slow Credential cannot use up every time slice before the others get one.
+	// The order is random, so that a slow Credential cannot use up every time slice before the others get one.
 	for _, i := range rand.Perm(len(s.Credentials)) {
 		credential := s.Credentials[i]
 		if ctx.Err() != nil || time.Since(began) > timeSlice {
@@ -57,7 +58,7 @@ type credentialScope struct {
 	status     v1alpha1.CredentialStatus
 }
 
-func ttlEnd(c *v1alpha1.Credential) time.Time {
+func expiresAt(c *v1alpha1.Credential) time.Time {
 	return c.CreationTimestamp.Add(c.Spec.TTL.Duration).Truncate(time.Second)
 }
 
@@ -71,7 +72,8 @@ func (c *credentialScope) secret() kubeconfigSecret {
 	}
 }
 
-// reconcileDelete runs after Revoke, so a Credential that has gone no longer works.
+// reconcileDelete removes a Credential's Secret and finalizer. It runs after Revoke, so the certificate has stopped
+// working by the time the object is gone.
 func (c *credentialScope) reconcileDelete(ctx context.Context) error {
 	if !slices.Contains(c.credential.Finalizers, v1alpha1.CredentialFinalizer) {
 		return nil
@@ -154,7 +156,7 @@ func (c *credentialScope) ensureIssued(ctx context.Context) (ready conditions.St
 
 // reconcileExpiry sets status.expiresAt. Once that has passed, it deletes the Secret and returns an error.
 func (c *credentialScope) reconcileExpiry(ctx context.Context) error {
-	expires, cause := ttlEnd(c.credential), "its ttl has run out"
+	expires, cause := expiresAt(c.credential), "its ttl has run out"
 	cutoff := c.cluster.Host.AccessCutoff
 	cutOff := cutoff.Revokes(c.credential.CreationTimestamp.Time) && cutoff.Time.Before(expires)
 	if cutOff {

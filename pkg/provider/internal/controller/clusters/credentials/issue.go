@@ -48,20 +48,20 @@ func (c *credentialScope) ensureSecret(ctx context.Context, keys *state.Keys) er
 	}
 	secret, err := target.get(ctx)
 	if err != nil {
-		return target.explain(err)
+		return target.withReason(err)
 	}
 	if secret != nil && !target.isOwned(secret) {
 		return errors.Join(target.conflict(), c.setListed(ctx))
 	}
 	fingerprint, pair := target.certificateIn(secret)
 	if isListed(fingerprint) {
-		return target.explain(target.write(ctx, secret, pair))
+		return target.withReason(target.write(ctx, secret, pair))
 	}
 	if pair, err = c.issue(ctx, keys, nil); err != nil {
 		return err
 	}
 	if err := target.write(ctx, secret, pair); err != nil {
-		return errors.Join(target.explain(err), c.setListed(ctx))
+		return errors.Join(target.withReason(err), c.setListed(ctx))
 	}
 	return nil
 }
@@ -78,7 +78,7 @@ func (c *credentialScope) isOwn(entry state.Credential) bool {
 	return entry.Series == string(c.credential.UID)
 }
 
-// setListed replaces the Credential's certificate in the cluster's record. With no entry, it revokes that.
+// setListed replaces the Credential's certificate in the cluster's record. With no entry, it revokes the certificate.
 func (c *credentialScope) setListed(ctx context.Context, entry ...state.Credential) error {
 	next := *c.cluster.Record
 	next.Issued = append(slices.DeleteFunc(slices.Clone(next.Issued), c.isOwn), entry...)
@@ -90,7 +90,7 @@ func (c *credentialScope) issue(ctx context.Context, keys *state.Keys, public cr
 	entry := state.Credential{
 		User:    "slipway:credential:" + c.credential.Name,
 		Groups:  []string{c.credential.Spec.Role.Group()},
-		Expires: ttlEnd(c.credential),
+		Expires: expiresAt(c.credential),
 		Series:  string(c.credential.UID),
 	}
 	pair, err := sign(keys, &entry, public)

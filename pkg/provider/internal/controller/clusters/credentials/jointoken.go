@@ -21,7 +21,7 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/reconcile"
 )
 
-// joinTokenExpiry returns the zero time for a JoinToken that came back with a backup.
+// joinTokenExpiry returns when a JoinToken expires. That is the zero time for one that came back with a backup.
 func joinTokenExpiry(s *scope.Scope, token *v1alpha1.JoinToken) time.Time {
 	if s.Host.AccessCutoff.Revokes(token.CreationTimestamp.Time) {
 		return time.Time{}

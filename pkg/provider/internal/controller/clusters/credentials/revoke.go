@@ -19,13 +19,13 @@ import (
 )
 
 // A revocation makes no request to kcp, and waits for nothing that does. It is the first phase of a reconciliation, it
-// interrupts one that is under way, and it does not wait for the workspace's turn.
+// interrupts one that is under way, and it runs even while the workspace is using all of its workers.
 
 // validUIDs returns the UIDs of the Credentials that are neither deleted nor expired.
 func validUIDs(credentials []*v1alpha1.Credential) sets.Set[types.UID] {
 	uids := sets.New[types.UID]()
 	for _, c := range credentials {
-		if c.DeletionTimestamp == nil && time.Now().Before(ttlEnd(c)) {
+		if c.DeletionTimestamp == nil && time.Now().Before(expiresAt(c)) {
 			uids.Insert(c.UID)
 		}
 	}
@@ -112,7 +112,8 @@ func (i *Interrupter) Watch(ctx context.Context, s *scope.Scope) (_ context.Cont
 	}
 }
 
-// Check is called for each change under a key.
+// Check cancels the key's reconciliation if one of the Credentials that were valid at its start no longer is. It has to
+// be called for each change under a key.
 func (i *Interrupter) Check(key kcpwatch.Key) {
 	found, _ := i.running.Load(key)
 	if running, _ := found.(interruptible); running.valid.Len() > 0 {

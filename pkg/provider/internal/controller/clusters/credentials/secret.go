@@ -143,8 +143,9 @@ func (k kubeconfigSecret) conflict() error {
 		"Secret %s exists and is not this %s's: delete it, or name another in %s", k.ref, k.owner.Kind, k.field)
 }
 
-// explain gives a failed read or write its reason. It passes on nil, and a conflict of resource versions.
-func (k kubeconfigSecret) explain(err error) error {
+// withReason gives a failed read or write the reason for a condition. It returns nil, and a conflict of resource
+// versions, unchanged.
+func (k kubeconfigSecret) withReason(err error) error {
 	switch {
 	case err == nil || apierrors.IsConflict(err):
 		return err

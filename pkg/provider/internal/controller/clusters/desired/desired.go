@@ -40,7 +40,7 @@ func Record(s *scope.Scope, record state.Cluster, release state.Release) *state.
 	record.LastSpec, record.LastLabels = nil, nil // an orphan whose Cluster has come back is no longer deleted
 	record.Release = release
 
-	// A clone's own spec does not say all that applies to it.
+	// A clone inherits access settings from its source, so its own spec is not enough.
 	spec := s.Cluster.Spec
 	record.Access = spec.EffectiveAccess(record.Inherited)
 	spec.APIServer, spec.AdminAccess = record.Access.APIServer, record.Access.AdminAccess
@@ -101,7 +101,8 @@ func applySpec(record *state.Cluster, spec v1alpha1.ClusterSpec, settings *scope
 	record.Limits = settings.Limits
 }
 
-// applySecrets keeps the record's External Secrets while the host has not found its own yet.
+// applySecrets fills in the cluster's access to secrets. Until the host has found its External Secrets, the record
+// keeps the one that it names.
 func applySecrets(record *state.Cluster, eso state.ESO) {
 	spec := record.Access.Secrets
 	if !spec.IsEnabled() {

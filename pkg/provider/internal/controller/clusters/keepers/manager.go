@@ -36,7 +36,7 @@ type Manager struct {
 	Client  Client
 	dir     state.Dir
 	monitor *startcheck.Monitor
-	// onChange gets the key of a cluster whose status may have changed. That of a spare is zero.
+	// onChange gets the key of a cluster whose status may have changed. A spare's key is zero.
 	onChange func(kcpwatch.Key)
 
 	// reloaded has the ids whose keepers are known to have applied their records. It starts empty, because an earlier
@@ -55,7 +55,7 @@ type watch struct {
 	// uid is the Cluster's. A spare has none.
 	uid    string
 	cancel context.CancelFunc
-	// recheck has the files of a cluster with no keeper read again.
+	// recheck makes runWatch look again at a cluster that has no keeper.
 	recheck trigger.Trigger
 	// status is nil until the first report.
 	status atomic.Pointer[keeperlink.Status]
@@ -142,7 +142,8 @@ func (m *Manager) Awake() map[string]policies.Holder {
 	return awake
 }
 
-// Recheck is called for a cluster that had no keeper, when one has started or the cluster's record has changed.
+// Recheck refreshes the status of a cluster that had no keeper. It is called when a keeper has started, or the
+// cluster's record has changed.
 func (m *Manager) Recheck(id state.ID) {
 	if w := m.get(id); w != nil {
 		w.recheck.Fire()

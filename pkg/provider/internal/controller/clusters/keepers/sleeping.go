@@ -28,8 +28,8 @@ func (m *Manager) CheckSleeping(ctx context.Context) {
 	}, startcheck.Interval)
 }
 
-// runFullChecks follows each round of quick checks. It has its own goroutine, so that reading a large datastore delays
-// no other cluster's quick check.
+// runFullChecks runs the full checks after each round of quick checks. It has its own goroutine, so that reading a
+// large datastore delays no other cluster's quick check.
 func (m *Manager) runFullChecks(ctx context.Context, due trigger.Trigger) {
 	for {
 		select {
@@ -62,7 +62,7 @@ func (m *Manager) updateFault(ctx context.Context, w *watch) {
 	}
 }
 
-// checkFault returns why a sleeping cluster could not wake, and logs that unless it is known.
+// checkFault returns why a sleeping cluster could not wake. It logs that fault unless it equals known.
 func (m *Manager) checkFault(ctx context.Context, id state.ID, known keeperlink.Fault) keeperlink.Fault {
 	err := m.monitor.QuickCheck(ctx, id)
 	fault := startcheck.Explain(err)

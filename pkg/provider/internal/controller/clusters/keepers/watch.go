@@ -21,7 +21,8 @@ func IsStopped(status keeperlink.Status) bool {
 // runWatch follows a cluster's keeper, restarts it with backoff if it exits while the cluster should run, and wakes a
 // sleeping cluster at the time that its keeper asked for. It returns when ctx ends, or the cluster has gone.
 func (m *Manager) runWatch(ctx context.Context, w *watch) {
-	// This is for a provider that starts while kcp is down, and so reconciles nothing.
+	// Reload first, because a provider that starts while kcp is down reconciles nothing, and so would never tell the
+	// keeper of a record that has changed.
 	if err := m.Client.Reload(ctx, w.id); err != nil && ctx.Err() == nil {
 		slog.Warn("reload a keeper", m.dir.LogAttr(w.id), "error", err)
 	}
@@ -76,7 +77,8 @@ func (m *Manager) runWatch(ctx context.Context, w *watch) {
 	m.onChange(w.key)
 }
 
-// report caches a status. That of a sleeping cluster gets its Fault at once, so that it is never briefly called Ready.
+// report caches a status, and requeues the cluster. It checks a sleeping cluster for a Fault first, so that one that
+// cannot wake is never briefly called Ready.
 func (m *Manager) report(ctx context.Context, w *watch, status keeperlink.Status) {
 	if status.State == keeperlink.Asleep {
 		status.Fault = m.checkFault(ctx, w.id, keeperlink.Fault{})

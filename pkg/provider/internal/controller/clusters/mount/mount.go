@@ -35,7 +35,7 @@ const (
 
 var mounting = conditions.New(v1alpha1.ReasonMounting, "kcp is making the child workspace")
 
-// annotationForm is the older form of a mount, in which kcp also answers.
+// annotationForm is the annotation that is the older form of a mount. kcp writes the mount's status into it.
 type annotationForm struct {
 	Spec   kcpwatch.Mount `json:"spec"`
 	Status struct {
@@ -103,7 +103,7 @@ func getOrCreate(ctx context.Context, s *scope.Scope) (*kcpwatch.Child, error) {
 	return nil, errors.Join(failure, reconcile.ErrRetry)
 }
 
-// create learns by a dry run whether kcp has spec.mount, or drops it.
+// create creates the child workspace. A dry run shows whether kcp supports spec.mount, or drops that field.
 func create(ctx context.Context, s *scope.Scope) (*kcpwatch.Child, error) {
 	child := &kcpwatch.Child{ObjectMeta: metav1.ObjectMeta{
 		Name:            s.Cluster.Name,

@@ -17,13 +17,13 @@ import (
 func (p *multiHost) reconcileRemote(ctx context.Context, s *scope.Scope) error {
 	self, spec := p.registry.Name(), s.Placement.Spec
 	if s.Record != nil && spec.ID != string(s.Record.ID) {
-		if err := p.teardown.Orphan(ctx, s.Record); err != nil {
+		if err := p.Teardown.Orphan(ctx, s.Record); err != nil {
 			return err
 		}
 		s.Record = nil
 	}
 	if s.Record != nil {
-		if epoch := p.host.Store.Databases.LocalEpoch(s.Record); hasNewestCopy(ctx, s, epoch) {
+		if epoch := p.Host.Store.Databases.LocalEpoch(s.Record); hasNewestCopy(ctx, s, epoch) {
 			return p.take(ctx, s, epoch)
 		}
 		if kept, err := p.dropLocalCopy(ctx, s.Record, s.Placement); kept || err != nil {
@@ -36,7 +36,7 @@ func (p *multiHost) reconcileRemote(ctx context.Context, s *scope.Scope) error {
 		return p.failOver(ctx, s)
 	}
 	canMove := spec.MovingTo == "" && spec.ID != "" && !s.Deleting()
-	if canMove && p.registry.CheckStay(spec.Host, hostSelector(s)) != nil {
+	if canMove && p.registry.CheckMayStay(spec.Host, hostSelector(s)) != nil {
 		if err := p.requestMove(ctx, s); err != nil {
 			return err
 		}
@@ -77,15 +77,15 @@ func (p *multiHost) failOver(ctx context.Context, s *scope.Scope) error {
 			return err
 		}
 	}
-	reports := p.registry.OwnsKey(s.Key.String())
+	ownsStatus := p.registry.OwnsKey(s.Key.String())
 	if !canFailOver(s.Placement) {
-		if reports && p.registry.Phase(lost) != "" {
+		if ownsStatus && p.registry.Phase(lost) != "" {
 			reportHostLost(s, "the cluster's data is a SQLite file there: it serves again when the host is back")
 		}
 		return nil
 	}
 	chosen, err := p.registry.Choose(requirements(s))
-	if err != nil && reports {
+	if err != nil && ownsStatus {
 		reportHostLost(s, "there is "+err.Error())
 	}
 	if chosen != self {
@@ -98,7 +98,7 @@ func (p *multiHost) failOver(ctx context.Context, s *scope.Scope) error {
 	if err := p.updateIfChosen(ctx, s, assignTo(self, 0)); err != nil {
 		return err
 	}
-	slog.Info("taking a lost host's cluster", p.host.KCP.LogAttr(s.Key), "from", lost)
+	slog.Info("taking a lost host's cluster", p.Host.KCP.LogAttr(s.Key), "from", lost)
 	return nil
 }
 

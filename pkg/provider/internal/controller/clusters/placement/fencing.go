@@ -11,22 +11,17 @@ import (
 	"slipway.dev/slipway/pkg/internal/archive/snapshot"
 	"slipway.dev/slipway/pkg/internal/files/atomicfile"
 	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/internal/storage/agestream"
 	"slipway.dev/slipway/pkg/internal/storage/postgres"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/scope"
 )
 
-// fencer makes sure that this host, and no other, can use the PostgreSQL database of a cluster that it has.
-type fencer struct {
-	installationKey func() (*agestream.Key, error)
-}
-
-// epochFunc returns the epoch at which to take a database, given this host's login, which may be nil, and the epoch of
-// the server's.
+// epochFunc returns the epoch at which to take a database. It gets this host's login, which may be nil, and the epoch
+// that the server has stored.
 type epochFunc func(login *state.DatabaseLogin, serverEpoch int64) (int64, error)
 
-// ensureDatabase does nothing for a cluster on SQLite, or if this host's login is still good.
-func (f fencer) ensureDatabase(ctx context.Context, s *scope.Scope, chooseEpoch epochFunc) error {
+// ensureDatabase makes sure that this host, and no other, can use the cluster's PostgreSQL database. It does nothing
+// for a cluster on SQLite, or if this host's login is still valid.
+func (c Config) ensureDatabase(ctx context.Context, s *scope.Scope, chooseEpoch epochFunc) error {
 	var (
 		id    state.ID
 		epoch int64
@@ -52,13 +47,13 @@ func (f fencer) ensureDatabase(ctx context.Context, s *scope.Scope, chooseEpoch 
 	rebuildInterrupted := err == nil && login != nil && s.Dir().HasBackup()
 	switch {
 	case errors.Is(err, postgres.ErrMissing) || rebuildInterrupted:
-		err = f.rebuild(ctx, s, max(epoch, serverEpoch, 1))
+		err = c.rebuild(ctx, s, max(epoch, serverEpoch, 1))
 	case err == nil:
 		if epoch, err = chooseEpoch(login, serverEpoch); err != nil {
 			break
 		}
 		if err = takeDatabase(ctx, s, id, epoch); errors.Is(err, postgres.ErrMissing) { // its creation was interrupted
-			err = f.rebuild(ctx, s, epoch)
+			err = c.rebuild(ctx, s, epoch)
 		}
 	}
 	return s.HostError("take the cluster's database", err)
@@ -114,7 +109,7 @@ func pullFiles(ctx context.Context, s *scope.Scope, dir state.ClusterDir, login 
 
 // rebuild creates a missing database again: empty if the cluster has never served, and otherwise from the backup that
 // slipway restore left in its folder. If it can do neither, it sets s.DatabaseMissing.
-func (f fencer) rebuild(ctx context.Context, s *scope.Scope, epoch int64) error {
+func (c Config) rebuild(ctx context.Context, s *scope.Scope, epoch int64) error {
 	if s.Record == nil {
 		s.DatabaseMissing = true
 		return nil
@@ -133,7 +128,7 @@ func (f fencer) rebuild(ctx context.Context, s *scope.Scope, epoch int64) error 
 		return err
 	}
 	defer backup.Close()
-	key, err := f.installationKey()
+	key, err := c.InstallationKey()
 	if err != nil {
 		return err
 	}

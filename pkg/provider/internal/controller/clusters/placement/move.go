@@ -77,7 +77,7 @@ func (p *multiHost) requestMove(ctx context.Context, s *scope.Scope) error {
 
 func (p *multiHost) requestFolder(ctx context.Context, spec v1alpha1.PlacementSpec, epoch int64) (net.Conn, error) {
 	request := peer.Request{Op: peer.OpFetch, ID: state.ID(spec.ID), Epoch: epoch}
-	return p.peers.Dial(ctx, p.registry.PeerAddress(spec.Host), request)
+	return p.Peers.Dial(ctx, p.registry.PeerAddress(spec.Host), request)
 }
 
 func (p *multiHost) cancelMove(ctx context.Context, s *scope.Scope) error {
@@ -90,7 +90,7 @@ func (p *multiHost) releaseSource(ctx context.Context, s *scope.Scope) error {
 	notCreated := spec.ID == "" && s.Record == nil
 	canMove := s.Record != nil && (s.Record.Lifecycle == state.Active || s.Record.Lifecycle == state.Moving)
 	switch {
-	case notCreated && !s.Deleting() && p.registry.CheckStay(spec.Host, hostSelector(s)) != nil:
+	case notCreated && !s.Deleting() && p.registry.CheckMayStay(spec.Host, hostSelector(s)) != nil:
 		return cmp.Or(p.delete(ctx, s.Placement), ErrNotOwned)
 	case spec.MovingTo == "":
 		return nil
@@ -99,7 +99,7 @@ func (p *multiHost) releaseSource(ctx context.Context, s *scope.Scope) error {
 	}
 	next := *s.Record
 	next.Lifecycle, next.Epoch = state.Moving, spec.Epoch
-	if err := p.host.Store.Save(&next); err != nil {
+	if err := p.Host.Store.Save(&next); err != nil {
 		return errors.Join(err, p.cancelMove(ctx, s))
 	}
 	if err := drainKeeper(ctx, s); err != nil {
@@ -133,7 +133,7 @@ func (p *multiHost) fetchFolder(ctx context.Context, s *scope.Scope) error {
 	conn, err := p.awaitSource(ctx, s.Placement)
 	if err == nil {
 		defer conn.Close()
-		s.Record, err = p.host.Store.Receive(state.ID(spec.ID), s.Cluster.UID, func(dir state.ClusterDir) error {
+		s.Record, err = p.Host.Store.Receive(state.ID(spec.ID), s.Cluster.UID, func(dir state.ClusterDir) error {
 			return peer.ReceiveFolder(conn, dir)
 		})
 	}
@@ -141,7 +141,7 @@ func (p *multiHost) fetchFolder(ctx context.Context, s *scope.Scope) error {
 		startBackoff(p.failedMoves, s.Key, moveBackoff)
 		return errors.Join(fmt.Errorf("fetch the cluster from %s: %w", spec.Host, err), p.cancelMove(ctx, s))
 	}
-	slog.Info("moved", p.host.KCP.LogAttr(s.Key), "id", spec.ID, "from", spec.Host)
+	slog.Info("moved", p.Host.KCP.LogAttr(s.Key), "id", spec.ID, "from", spec.Host)
 	return p.take(ctx, s, 0)
 }
 
@@ -160,7 +160,7 @@ func (p *multiHost) awaitSource(ctx context.Context, placement *v1alpha1.Placeme
 	return nil, ctx.Err()
 }
 
-// activateTarget takes step 4. On the source of a move that has been cancelled, it does the same.
+// activateTarget takes step 4. It also unmarks the folder on the source of a move that has been cancelled.
 func (p *multiHost) activateTarget(ctx context.Context, s *scope.Scope) error {
 	if s.Record == nil || s.Record.Lifecycle != state.Moving {
 		return nil
@@ -173,7 +173,7 @@ func (p *multiHost) activateTarget(ctx context.Context, s *scope.Scope) error {
 		return err
 	}
 	s.Record = next
-	return p.host.Store.Save(next)
+	return p.Host.Store.Save(next)
 }
 
 // adaptToHost returns the record of a cluster that has come from another host, with this host's paths and settings. It

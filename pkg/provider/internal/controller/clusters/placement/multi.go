@@ -14,7 +14,6 @@ import (
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/scope"
-	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/teardown"
 	"slipway.dev/slipway/pkg/provider/internal/controller/policies"
 	"slipway.dev/slipway/pkg/provider/internal/hosts"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
@@ -24,13 +23,11 @@ import (
 // multiHost is the Placer of a host that is one of several. A cluster's Placement names its host, and has an epoch that
 // rises with each change of host.
 type multiHost struct {
-	host     *scope.Host
+	Config
 	registry *hosts.Multi
-	teardown *teardown.Teardown
-	peers    PeerDialer
-	fencer   fencer
 
-	// assigning is held from choosing this host until the Placement says so, so that the host's count holds.
+	// assigning is held from choosing this host until the Placement names it, so that concurrent workers cannot exceed
+	// the host's limits.
 	assigning sync.Mutex
 	// failedMoves, by key, and unreachableHosts, by name, hold the time at which a move may be tried again.
 	failedMoves, unreachableHosts *utilcache.Expiring
@@ -78,7 +75,7 @@ func (p *multiHost) Reconcile(ctx context.Context, s *scope.Scope) error {
 
 	case s.Placement == nil: // the cluster is from when this host was alone, or kcp has lost the Placement
 		err := p.update(ctx, s, func(spec *v1alpha1.PlacementSpec) {
-			spec.ID, spec.Epoch = string(s.Record.ID), p.host.Store.Databases.LocalEpoch(s.Record)+1
+			spec.ID, spec.Epoch = string(s.Record.ID), p.Host.Store.Databases.LocalEpoch(s.Record)+1
 		})
 		if err != nil {
 			return err
@@ -97,7 +94,7 @@ func (p *multiHost) Reconcile(ctx context.Context, s *scope.Scope) error {
 	if err := p.releaseSource(ctx, s); err != nil {
 		return err
 	}
-	err := p.fencer.ensureDatabase(ctx, s, func(_ *state.DatabaseLogin, serverEpoch int64) (_ int64, err error) {
+	err := p.ensureDatabase(ctx, s, func(_ *state.DatabaseLogin, serverEpoch int64) (_ int64, err error) {
 		if serverEpoch > s.Placement.Spec.Epoch {
 			err = p.take(ctx, s, serverEpoch) // this fails unless the Placement is still this host's
 		}
@@ -112,8 +109,9 @@ func (p *multiHost) Assign(ctx context.Context, s *scope.Scope, create func() er
 			return err
 		}
 	}
-	// Any host may finalize a Cluster that has no Placement, and Release asks kcp for one first. This asks kcp for the
-	// Cluster once there is one. So one of the two sees the other's write, and no cluster outlives its Cluster.
+	// Any host may finalize a Cluster that has no Placement, and DeletePlacement first asks kcp whether there is one.
+	// Here the Placement exists, and kcp is asked for the Cluster. So one of the two hosts sees the other's write, and
+	// no cluster outlives its Cluster.
 	now, err := s.Client().Get(ctx, s.Key.Name)
 	if apierrors.IsNotFound(err) || (err == nil && (now.UID != s.Cluster.UID || now.DeletionTimestamp != nil)) {
 		return reconcile.ErrRetry
@@ -131,9 +129,9 @@ func (p *multiHost) RaiseEpoch(ctx context.Context, s *scope.Scope, epoch int64)
 	return p.take(ctx, s, epoch)
 }
 
-func (p *multiHost) Publish(ctx context.Context, s *scope.Scope) error {
-	if s.Placement.Spec.ID == "" { // first: a spare's database may not know yet that it has been claimed
-		if err := p.host.Store.Databases.Replicate(ctx, s.Record); err != nil {
+func (p *multiHost) PublishID(ctx context.Context, s *scope.Scope) error {
+	if s.Placement.Spec.ID == "" { // replicate first: a claimed spare's database may still hold the spare's record
+		if err := p.Host.Store.Databases.Replicate(ctx, s.Record); err != nil {
 			return s.HostError("save the cluster's state", err)
 		}
 	}
@@ -142,7 +140,7 @@ func (p *multiHost) Publish(ctx context.Context, s *scope.Scope) error {
 	})
 }
 
-func (p *multiHost) Release(ctx context.Context, s *scope.Scope) error {
+func (p *multiHost) DeletePlacement(ctx context.Context, s *scope.Scope) error {
 	if s.Placement != nil {
 		return p.delete(ctx, s.Placement)
 	}

@@ -16,12 +16,12 @@ import (
 func (p *multiHost) DeleteOrphanedPlacements(ctx context.Context, s *scope.Scope) error {
 	for _, placement := range p.registry.Placements.ForKey(s.Key) {
 		spec, uid := placement.Spec, types.UID(placement.Name)
-		hostIsGone := p.registry.Phase(spec.Host) != v1alpha1.HostReady
-		owned := spec.Host == p.registry.Name() || (hostIsGone && p.registry.OwnsKey(s.Key.String()))
-		if !owned || (s.Cluster != nil && s.Cluster.UID == uid) || !p.host.KCP.Cache.HasSynced(spec.Endpoint) {
+		hostNotReady := p.registry.Phase(spec.Host) != v1alpha1.HostReady
+		owned := spec.Host == p.registry.Name() || (hostNotReady && p.registry.OwnsKey(s.Key.String()))
+		if !owned || (s.Cluster != nil && s.Cluster.UID == uid) || !p.Host.KCP.Cache.HasSynced(spec.Endpoint) {
 			continue
 		}
-		exists, err := p.host.KCP.Exists(ctx, spec.Endpoint, kube.Clusters.Resource, s.Key, uid)
+		exists, err := p.Host.KCP.Exists(ctx, spec.Endpoint, kube.Clusters.Resource, s.Key, uid)
 		if exists || err != nil {
 			return reconcile.ErrRetry
 		}
@@ -44,17 +44,17 @@ func (p *multiHost) DropStaleCopy(ctx context.Context, record *state.Cluster) (b
 	}
 	// Another host has finished the deletion, and then undeleted the cluster.
 	if record.Lifecycle == state.Deleting && p.registry.PlacedElsewhere(record.ID) {
-		return true, p.teardown.RemoveLocalCopy(ctx, record)
+		return true, p.Teardown.RemoveLocalCopy(ctx, record)
 	}
 	return false, nil
 }
 
 func (p *multiHost) DeletedElsewhere(ctx context.Context, record *state.Cluster) bool {
-	if !record.OnPostgres() || p.host.Store.Dir.Cluster(record.ID).HasBackup() {
+	if !record.OnPostgres() || p.Host.Store.Dir.Cluster(record.ID).HasBackup() {
 		return false
 	}
 	// If it is placed elsewhere, it has been undeleted there since.
-	return p.registry.PlacedElsewhere(record.ID) || p.host.Store.Databases.IsMissing(ctx, record.ID)
+	return p.registry.PlacedElsewhere(record.ID) || p.Host.Store.Databases.IsMissing(ctx, record.ID)
 }
 
 // dropLocalCopy removes this host's folder of a cluster that another host has taken. It keeps a folder that may be the
@@ -63,18 +63,18 @@ func (p *multiHost) DeletedElsewhere(ctx context.Context, record *state.Cluster)
 func (p *multiHost) dropLocalCopy(
 	ctx context.Context, record *state.Cluster, placement *v1alpha1.Placement,
 ) (kept bool, err error) {
-	databases, dir := p.host.Store.Databases, p.host.Store.Dir.Cluster(record.ID)
+	databases, dir := p.Host.Store.Databases, p.Host.Store.Dir.Cluster(record.ID)
 	switch login, _ := dir.DatabaseLogin(); {
 	case placement.Spec.Epoch <= databases.LocalEpoch(record):
 		return true, nil
 	case record.Lifecycle == state.Moving:
 	case !record.OnPostgres() || (login != nil && dir.HasBackup()):
-		return true, p.teardown.Orphan(ctx, record)
+		return true, p.Teardown.Orphan(ctx, record)
 	default:
 		if _, err := databases.Server.Epoch(ctx, record.ID); err != nil {
 			return true, reconcile.ErrRetry
 		}
 	}
 	slog.Info("another host has the cluster now", record.LogAttr(), "host", placement.Spec.Host)
-	return false, p.teardown.RemoveLocalCopy(ctx, record)
+	return false, p.Teardown.RemoveLocalCopy(ctx, record)
 }

@@ -36,20 +36,22 @@ type Placer interface {
 	Holders() map[string]policies.Holder
 
 	// Reconcile takes the next step of any move or failover, and sets s.Placement. It returns nil if this host has the
-	// cluster, is to create it, or reports on a cluster that no host has. Otherwise its error is ErrNotOwned.
+	// cluster, is to create it, or reports on a cluster that no host has. It returns ErrNotOwned if another host
+	// reconciles the Cluster.
 	Reconcile(ctx context.Context, s *scope.Scope) error
 	// Assign calls create if a new cluster belongs on this host, which counts it from then on.
 	Assign(ctx context.Context, s *scope.Scope, create func() error) error
 	// RaiseEpoch makes sure that a new cluster's epoch is at least the given one.
 	RaiseEpoch(ctx context.Context, s *scope.Scope, epoch int64) error
-	// Publish tells the other hosts the id of a cluster that this host has.
-	Publish(ctx context.Context, s *scope.Scope) error
-	// Release deletes the Placement of a Cluster whose data has gone.
-	Release(ctx context.Context, s *scope.Scope) error
+	// PublishID tells the other hosts the id of a cluster that this host has.
+	PublishID(ctx context.Context, s *scope.Scope) error
+	// DeletePlacement deletes the Placement of a Cluster whose data has gone.
+	DeletePlacement(ctx context.Context, s *scope.Scope) error
 
 	// DeleteOrphanedPlacements deletes the Placements under s.Key whose Clusters have gone without being finalized.
 	DeleteOrphanedPlacements(ctx context.Context, s *scope.Scope) error
-	// DropStaleCopy deals with a record that has no Cluster in the cache, if another host has taken its cluster.
+	// DropStaleCopy takes a record whose Cluster is not in the cache. If another host has taken the cluster, it removes
+	// this host's folder unless that may be the only copy of something, and handled is true.
 	DropStaleCopy(ctx context.Context, record *state.Cluster) (handled bool, err error)
 	// DeletedElsewhere reports whether another host has finalized the Cluster of a record, which no longer exists.
 	DeletedElsewhere(ctx context.Context, record *state.Cluster) bool
@@ -59,7 +61,7 @@ type Placer interface {
 type Config struct {
 	Host     *scope.Host
 	Teardown *teardown.Teardown
-	// Peers is nil on a single host.
+	// Peers is not used on a single host.
 	Peers PeerDialer
 	// InstallationKey returns the key that opens a backup.
 	InstallationKey func() (*agestream.Key, error)
@@ -72,14 +74,13 @@ type PeerDialer interface {
 
 // New returns the Placer that fits the host's Registry.
 func New(config Config) Placer {
-	fencer := fencer{config.InstallationKey}
 	if registry, ok := config.Host.Registry.(*hosts.Multi); ok {
 		return &multiHost{
-			host: config.Host, registry: registry, teardown: config.Teardown, peers: config.Peers, fencer: fencer,
+			Config: config, registry: registry,
 			failedMoves: utilcache.NewExpiring(), unreachableHosts: utilcache.NewExpiring(),
 		}
 	}
-	return &singleHost{host: config.Host, fencer: fencer}
+	return &singleHost{Config: config}
 }
 
 func hostSelector(s *scope.Scope) labels.Set {
@@ -121,7 +122,7 @@ func isChosen(s *scope.Scope) bool {
 // Condition returns the Placed condition of a cluster that this host has.
 func Condition(s *scope.Scope) conditions.State {
 	registry := s.Host.Registry
-	mustLeave := registry.CheckStay(registry.Name(), hostSelector(s))
+	mustLeave := registry.CheckMayStay(registry.Name(), hostSelector(s))
 	if mustLeave == nil {
 		return conditions.New(v1alpha1.ReasonPlaced, "the cluster is on the host %s", registry.Name())
 	}

@@ -19,22 +19,21 @@ import (
 
 // singleHost is the Placer of a host that has every cluster, and writes no Placement.
 type singleHost struct {
-	host   *scope.Host
-	fencer fencer
+	Config
 	// assigning makes checking the host's count and raising it one step.
 	assigning sync.Mutex
 }
 
 func (p *singleHost) Holders() map[string]policies.Holder {
 	holders := map[string]policies.Holder{}
-	for _, owner := range p.host.Store.Owners() {
+	for _, owner := range p.Host.Store.Owners() {
 		holders[owner.UID] = policies.Holder{LogicalCluster: logicalcluster.Name(owner.LogicalCluster)}
 	}
 	return holders
 }
 
 func (p *singleHost) Reconcile(ctx context.Context, s *scope.Scope) error {
-	return p.fencer.ensureDatabase(ctx, s, func(login *state.DatabaseLogin, serverEpoch int64) (int64, error) {
+	return p.ensureDatabase(ctx, s, func(login *state.DatabaseLogin, serverEpoch int64) (int64, error) {
 		switch {
 		case login == nil:
 			return serverEpoch + 1, nil
@@ -42,7 +41,7 @@ func (p *singleHost) Reconcile(ctx context.Context, s *scope.Scope) error {
 			return 0, fmt.Errorf("%w, such as one that was restored from a backup: "+
 				"to take it back, remove database.json in %s", postgres.ErrFenced, s.Dir())
 		}
-		// No later epoch: after a crash, that would look like another host's.
+		// The epoch is not raised, because after a crash a later one would look like another host's.
 		return login.Epoch, nil
 	})
 }
@@ -53,7 +52,7 @@ func (p *singleHost) Assign(_ context.Context, s *scope.Scope, create func() err
 		p.assigning.Unlock()
 		return reconcile.ErrRetry
 	}
-	release := p.host.Store.Reserve(s.Cluster.UID)
+	release := p.Host.Store.Reserve(s.Cluster.UID)
 	p.assigning.Unlock() // creating can take long
 	defer release()
 	return create()
@@ -62,8 +61,8 @@ func (p *singleHost) Assign(_ context.Context, s *scope.Scope, create func() err
 func (*singleHost) Get(types.UID) *v1alpha1.Placement                            { return nil }
 func (*singleHost) Keys() []kcpwatch.Key                                         { return nil }
 func (*singleHost) RaiseEpoch(context.Context, *scope.Scope, int64) error        { return nil }
-func (*singleHost) Publish(context.Context, *scope.Scope) error                  { return nil }
-func (*singleHost) Release(context.Context, *scope.Scope) error                  { return nil }
+func (*singleHost) PublishID(context.Context, *scope.Scope) error                { return nil }
+func (*singleHost) DeletePlacement(context.Context, *scope.Scope) error          { return nil }
 func (*singleHost) DeleteOrphanedPlacements(context.Context, *scope.Scope) error { return nil }
 func (*singleHost) DropStaleCopy(context.Context, *state.Cluster) (bool, error)  { return false, nil }
 func (*singleHost) DeletedElsewhere(context.Context, *state.Cluster) bool        { return false }

@@ -28,14 +28,14 @@ func (r *Restorer) Clone(ctx context.Context, s *scope.Scope) error {
 		r.Cancel(s.Key)
 		return err
 	}
-	checked, err := r.fetcher.poll(s, source, "")
+	verified, err := r.fetcher.poll(s, source, "")
 	if err != nil {
 		return err
 	}
 	inherited := r.snapshots.Sources.AccessOf(source)
 	record := desired.NewRecord(s, state.Cluster{ID: state.NewID(), Inherited: inherited}, release)
 	record.Restore = state.Restore{Restore: s.Cluster.Spec.Restore, Generation: s.Cluster.Generation, Done: true}
-	return r.fetcher.finish(s.Key, checked, createFromSnapshot(ctx, s, checked, record, nil))
+	return r.fetcher.finish(s.Key, verified, createFromSnapshot(ctx, s, verified, record, nil))
 }
 
 func (r *Restorer) cloneSource(ctx context.Context, s *scope.Scope) (source *state.Snapshot, err error) {
@@ -52,9 +52,9 @@ func (r *Restorer) cloneSource(ctx context.Context, s *scope.Scope) (source *sta
 
 // createFromSnapshot creates a cluster whose datastore holds a snapshot's data. With nil keys, it gets new ones.
 func createFromSnapshot(
-	ctx context.Context, s *scope.Scope, checked *snapshotdata.Verified, record *state.Cluster, keys *state.Keys,
+	ctx context.Context, s *scope.Scope, verified *snapshotdata.Verified, record *state.Cluster, keys *state.Keys,
 ) (err error) {
-	if err := checked.Fits(string(s.Host.Store.Dir)); err != nil {
+	if err := verified.Fits(string(s.Host.Store.Dir)); err != nil {
 		return err
 	}
 	if record.ServerNames, err = addresses.ServerNames(ctx, s, record.ID); err != nil {
@@ -63,16 +63,16 @@ func createFromSnapshot(
 	err = s.Host.Store.Create(ctx, record, keys, func(dir state.ClusterDir) error {
 		// Mark it as having served, so that its API opens before its controllers run: its tenant may have to remove a
 		// webhook that has no pod.
-		if err := dir.SaveServed(state.Served{Version: checked.Version}); err != nil {
+		if err := dir.SaveServed(state.Served{Version: verified.Version}); err != nil {
 			return err
 		}
 		target := snapshot.Target{Dir: dir, ID: record.ID, Mark: rand.Text()}
-		return snapshot.Load(context.WithoutCancel(ctx), checked.Reader(), checked.Key, target)
+		return snapshot.Load(context.WithoutCancel(ctx), verified.Reader(), verified.Key, target)
 	})
 	if err != nil {
 		return err
 	}
-	slog.Info("created", record.LogAttr(), "from", checked.Cluster)
+	slog.Info("created", record.LogAttr(), "from", verified.Cluster)
 	s.Record = record
 	return nil
 }

@@ -33,9 +33,9 @@ type fetcher struct {
 type fetch struct {
 	request string
 	cancel  context.CancelFunc
-	// checked is the result that waits for the next poll, and err is why the last try failed.
-	checked *snapshotdata.Verified
-	err     error
+	// verified is the result that waits for the next poll, and err is why the last try failed.
+	verified *snapshotdata.Verified
+	err      error
 	// loadFailed starts the next try.
 	loadFailed chan error
 }
@@ -54,10 +54,10 @@ func (f *fetcher) poll(s *scope.Scope, record *state.Snapshot, request string) (
 		f.fetches[key] = next
 		log := slog.With(s.Host.KCP.LogAttr(key), "id", record.ID)
 		f.running.Go(func() { f.run(ctx, log, key, next, record) })
-	case current.checked != nil:
-		checked := current.checked
-		current.checked = nil
-		return checked, nil
+	case current.verified != nil:
+		verified := current.verified
+		current.verified = nil
+		return verified, nil
 	case current.err != nil:
 		return nil, explain(current.err)
 	}
@@ -68,13 +68,13 @@ func (f *fetcher) poll(s *scope.Scope, record *state.Snapshot, request string) (
 	return nil, reconcile.Waiting(v1alpha1.ReasonRestoring, "checking and loading %s", source)
 }
 
-// explain returns a waiting error, because the fetcher itself logs the failure and retries.
+// explain turns a failure into a WaitingError, because the fetcher itself logs the failure and retries.
 func explain(err error) error { return &reconcile.WaitingError{State: snapshotdata.Explain(err)} }
 
-// finish closes what poll returned. After a failed load, it has the snapshot fetched again, and returns the failure as
-// poll will until then.
-func (f *fetcher) finish(key kcpwatch.Key, checked *snapshotdata.Verified, loadErr error) error {
-	checked.Close()
+// finish closes the snapshot that poll returned. If loadErr is not nil, it starts another fetch, and returns the error
+// that poll returns until that fetch has ended.
+func (f *fetcher) finish(key kcpwatch.Key, verified *snapshotdata.Verified, loadErr error) error {
+	verified.Close()
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if loadErr == nil {
@@ -90,14 +90,14 @@ func (f *fetcher) finish(key kcpwatch.Key, checked *snapshotdata.Verified, loadE
 
 func (f *fetcher) run(ctx context.Context, log *slog.Logger, key kcpwatch.Key, current *fetch, record *state.Snapshot) {
 	for delays := (backoff.Backoff{Max: time.Minute}); ctx.Err() == nil; {
-		checked, err := f.snapshots.Data.Fetch(ctx, record)
+		verified, err := f.snapshots.Data.Fetch(ctx, record)
 		f.mu.Lock()
 		switch {
 		case ctx.Err() == nil:
-			current.checked, current.err = checked, err
+			current.verified, current.err = verified, err
 			f.enqueue(key)
-		case checked != nil:
-			checked.Close()
+		case verified != nil:
+			verified.Close()
 		}
 		f.mu.Unlock()
 
@@ -118,7 +118,8 @@ func (f *fetcher) run(ctx context.Context, log *slog.Logger, key kcpwatch.Key, c
 	}
 }
 
-func (f *fetcher) cancel(key kcpwatch.Key) {
+// Cancel stops fetching a snapshot for a cluster.
+func (f *fetcher) Cancel(key kcpwatch.Key) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.cancelLocked(key)
@@ -127,14 +128,15 @@ func (f *fetcher) cancel(key kcpwatch.Key) {
 func (f *fetcher) cancelLocked(key kcpwatch.Key) {
 	if current := f.fetches[key]; current != nil {
 		current.cancel()
-		if current.checked != nil {
-			current.checked.Close()
+		if current.verified != nil {
+			current.verified.Close()
 		}
 		delete(f.fetches, key)
 	}
 }
 
-func (f *fetcher) close() {
+// Close stops every fetch.
+func (f *fetcher) Close() {
 	defer f.running.Wait()
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -27,10 +27,10 @@ import (
 
 // replaceData takes all four steps.
 func (r *Restorer) replaceData(
-	ctx context.Context, s *scope.Scope, checked *snapshotdata.Verified, release state.Release,
+	ctx context.Context, s *scope.Scope, verified *snapshotdata.Verified, release state.Release,
 ) error {
 	dir := s.Dir()
-	if err := errors.Join(checked.Fits(filepath.Dir(dir.DatastoreFile())), r.snapshots.Undo.CheckSpace()); err != nil {
+	if err := errors.Join(verified.Fits(filepath.Dir(dir.DatastoreFile())), r.snapshots.Undo.CheckSpace()); err != nil {
 		return err
 	}
 	resume, err := suspendKeeper(ctx, s)
@@ -45,8 +45,8 @@ func (r *Restorer) replaceData(
 			return err
 		}
 	}
-	if served, _ := dir.Served(); served.Version != checked.Version || release != next.Release {
-		load.Version, load.Release = checked.Version, release
+	if served, _ := dir.Served(); served.Version != verified.Version || release != next.Release {
+		load.Version, load.Release = verified.Version, release
 		next.Power = v1alpha1.PowerOff
 	}
 	next.Restore.Load = load
@@ -55,10 +55,10 @@ func (r *Restorer) replaceData(
 	}
 
 	target := snapshot.Target{Dir: dir, ID: next.ID, Mark: next.Restore.Mark}
-	err = snapshot.Restore(ctx, checked.Reader(), checked.Key, target)
+	err = snapshot.Restore(ctx, verified.Reader(), verified.Key, target)
 	if snapshot.IsLost(err) || s.DatabaseMissing {
 		if err = recreateDatastore(ctx, s); err == nil {
-			err = snapshot.Restore(ctx, checked.Reader(), checked.Key, target)
+			err = snapshot.Restore(ctx, verified.Reader(), verified.Key, target)
 		}
 	}
 	return errors.Join(err, r.finishLoad(ctx, s))

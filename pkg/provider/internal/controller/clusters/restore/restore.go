@@ -23,27 +23,20 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/reconcile"
 )
 
-// retryDelay is for the waits that no event ends.
+// retryDelay is the polling interval for a wait whose end no event reports.
 const retryDelay = 15 * time.Second
 
 // Restorer is safe for concurrent use on different keys.
 type Restorer struct {
-	snapshots *snapshots.Controller
-	placer    placement.Placer
-	fetcher   *fetcher
+	*fetcher
+	placer placement.Placer
 }
 
 // New returns a Restorer. It calls enqueue for a cluster whose snapshot has been fetched, or could not be.
 func New(snapshots *snapshots.Controller, placer placement.Placer, enqueue func(kcpwatch.Key)) *Restorer {
 	fetcher := &fetcher{snapshots: snapshots, enqueue: enqueue, fetches: map[kcpwatch.Key]*fetch{}}
-	return &Restorer{snapshots: snapshots, placer: placer, fetcher: fetcher}
+	return &Restorer{fetcher: fetcher, placer: placer}
 }
-
-// Cancel stops fetching a snapshot for a cluster.
-func (r *Restorer) Cancel(key kcpwatch.Key) { r.fetcher.cancel(key) }
-
-// Close stops every fetch.
-func (r *Restorer) Close() { r.fetcher.close() }
 
 // Reconcile acts on spec.restore of a cluster that exists, and sets its Restored condition. A request that has to wait
 // is no error: the cluster goes on with the data that it has.
@@ -160,12 +153,12 @@ func (r *Restorer) serveRequest(ctx context.Context, s *scope.Scope) error {
 		s.RequeueAfter(retryDelay)
 		return err
 	}
-	checked, err := r.fetcher.poll(s, source, mark)
+	verified, err := r.fetcher.poll(s, source, mark)
 	if err != nil {
 		return err
 	}
-	err = r.replaceData(context.WithoutCancel(ctx), s, checked, release)
-	explained := r.fetcher.finish(s.Key, checked, err)
+	err = r.replaceData(context.WithoutCancel(ctx), s, verified, release)
+	explained := r.fetcher.finish(s.Key, verified, err)
 	if s.Record.Restore.Load != nil { // it is not known yet which data the cluster has
 		return err
 	}

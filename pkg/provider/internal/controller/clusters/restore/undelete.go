@@ -60,15 +60,15 @@ func (r *Restorer) Undelete(ctx context.Context, s *scope.Scope) error {
 			"if that lasts, another cluster has it: ask the operator for a clone, with slipway recover")
 	}
 
-	checked, err := r.fetcher.poll(s, source, "")
+	verified, err := r.fetcher.poll(s, source, "")
 	if err != nil {
 		return err
 	}
 	record := desired.NewRecord(s, undeletedRecord(source, s.Cluster), release)
-	if checked.ClusterKeys == nil { // the first release kept no keys
+	if verified.ClusterKeys == nil { // the first release kept no keys
 		record.ID = state.NewID()
 	}
-	return r.fetcher.finish(s.Key, checked, createFromSnapshot(ctx, s, checked, record, checked.ClusterKeys))
+	return r.fetcher.finish(s.Key, verified, createFromSnapshot(ctx, s, verified, record, verified.ClusterKeys))
 }
 
 // releaseForUndelete returns the release that a deleted cluster ran, if the catalog still has that. Otherwise it
@@ -102,9 +102,9 @@ func undeletedRecord(source *state.Snapshot, cluster *v1alpha1.Cluster) state.Cl
 	return record
 }
 
-// idInUse keeps two clusters from sharing an id. That could happen if a backup brings back the last snapshot of a
-// cluster that has since been undeleted. A database at this undelete's epoch or later is from an earlier try, and may
-// be reused.
+// idInUse reports whether another cluster has a deleted cluster's id. That can happen if a backup brings back the last
+// snapshot of a cluster that has since been undeleted. A database at this undelete's epoch or later is from an earlier
+// try, and may be reused.
 func idInUse(ctx context.Context, s *scope.Scope, id state.ID, epoch int64) (bool, error) {
 	if _, err := os.Stat(string(s.Host.Store.Dir.Cluster(id))); err == nil || s.Host.Registry.PlacedElsewhere(id) {
 		return true, nil

@@ -19,8 +19,8 @@ type limiter struct {
 	waiting  []kcpwatch.Key
 }
 
-// acquire reports whether a cluster may update now. With force, as for one that has begun already, it always may. Any
-// other is requeued when there is room.
+// acquire reports whether a cluster may update now. With force, which is for a cluster that has begun its update, it
+// always may. A cluster that may not is requeued when there is room.
 func (l *limiter) acquire(key kcpwatch.Key, force bool) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -34,7 +34,7 @@ func (l *limiter) acquire(key kcpwatch.Key, force bool) bool {
 	return false
 }
 
-// release ends a cluster's turn, or its wait for one, and requeues as many waiting clusters as there is room for.
+// release removes a cluster from those that update or wait, and requeues as many waiting clusters as there is room for.
 func (l *limiter) release(key kcpwatch.Key) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -39,7 +39,7 @@ func Choose(
 				spec.Version, strings.Join(versions.VersionNames(), ", "))
 		}
 	case current.Version != "" && spec.Channel == current.Channel:
-		return current, nil // followChannel moves it, when it is its turn
+		return current, nil // followChannel updates it, when the limiter allows
 	default:
 		channel = spec.Channel
 		if wanted, known = versions.Channel(channel); !known {

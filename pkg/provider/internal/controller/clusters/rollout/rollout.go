@@ -15,7 +15,8 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 )
 
-// snapshotRetryDelay is for a Snapshot that kcp has refused to create.
+// snapshotRetryDelay is the delay before asking again for the Snapshot before an upgrade, which kcp may have refused to
+// create.
 const snapshotRetryDelay = 15 * time.Second
 
 // Snapshotter has a snapshot taken before a minor upgrade, and returns nil once that is stored.
@@ -34,7 +35,7 @@ type Rollout struct {
 // New returns a Rollout that pauses a channel whose version has failed in pauseAfter workspaces.
 func New(host *scope.Host, enqueue func(kcpwatch.Key), snapshots Snapshotter, pauseAfter int) (*Rollout, error) {
 	failures, err := loadFailures(host, pauseAfter)
-	// Half of the host's rolls, so that a tenant's own roll does not wait behind them all.
+	// Channel updates may use only half of the host's rolls, so that a tenant's own roll does not wait behind them all.
 	limiter := &limiter{
 		size:     max(1, host.Capacity.Rolls/2),
 		enqueue:  enqueue,
@@ -66,27 +67,28 @@ func (r *Rollout) Reconcile(ctx context.Context, s *scope.Scope) (state.Release,
 			release = current
 		}
 	}
-	release, needsTurn := r.followChannel(s, release)
-	if !needsTurn {
+	release, usesLimiter := r.followChannel(s, release)
+	if !usesLimiter {
 		r.Forget(s.Key)
 	}
 	return release, err
 }
 
-// followChannel takes the release that the spec alone asks for, and moves it to its channel's newer patch version. An
-// update that has not served yet is taken back when it is no longer wanted. needsTurn is true while the cluster has, or
-// waits for, one of the limited turns to update.
-func (r *Rollout) followChannel(s *scope.Scope, chosen state.Release) (_ state.Release, needsTurn bool) {
+// followChannel takes the release that the spec alone asks for, and moves it to its channel's newer patch version. It
+// reverts an update that has not served yet and is no longer wanted. usesLimiter is true while the cluster holds, or
+// waits for, a place in the limiter.
+func (r *Rollout) followChannel(s *scope.Scope, chosen state.Release) (_ state.Release, usesLimiter bool) {
 	keeperState, _ := s.Dir().KeeperState() // without it, the cluster stays as it is
 	lastGood := keeperState.LastKnownGood
 	if lastGood == nil || chosen.Channel == "" || chosen.Version != s.Record.Release.Version {
 		return chosen, false
 	}
-	// stay is the release without the update. The second case is an update that served just as it was taken back.
-	stay, running := chosen, lastGood.Release
+	// withoutUpdate is the release that the cluster has if it does not update. IsPatch is true if an update served just
+	// as it was reverted.
+	withoutUpdate, running := chosen, lastGood.Release
 	pending := chosen.AutoUpdated && running.Version != chosen.Version
 	if pending || k3s.IsPatch(chosen.Version, running.Version) {
-		stay.Version, stay.Binary = running.Version, running.Binary
+		withoutUpdate.Version, withoutUpdate.Binary = running.Version, running.Binary
 	}
 
 	versions := s.Host.Catalog.Load()
@@ -97,22 +99,22 @@ func (r *Rollout) followChannel(s *scope.Scope, chosen state.Release) (_ state.R
 		r.Failures.record(chosen.Channel, chosen.Version, s.Key.LogicalCluster)
 	}
 
-	hasUpdate := stay.Version == running.Version && k3s.IsPatch(stay.Version, target.Version)
+	hasUpdate := withoutUpdate.Version == running.Version && k3s.IsPatch(withoutUpdate.Version, target.Version)
 	follows := s.Cluster.Spec.UpdatePolicy != v1alpha1.UpdateExternal && r.Failures.CheckPaused(chosen.Channel) == nil
 	if !hasUpdate || !follows {
-		stay.AutoUpdated = false
-		return stay, false
+		withoutUpdate.AutoUpdated = false
+		return withoutUpdate, false
 	}
 	update := state.Release{Version: target.Version, Binary: target.Binary, Channel: chosen.Channel, AutoUpdated: true}
 	switch {
 	case failed || !s.Record.ShouldRun(keeperState):
 		return update, false // its keeper retries at its own pace, or applies the update when it next starts
 	case cannotStart(s.Host.Keepers.Status(s.Record.ID)):
-		return stay, false // it would keep its turn for ever
+		return withoutUpdate, false // it would never leave the limiter
 	case r.limiter.acquire(s.Key, updating):
 		return update, true
 	}
-	return stay, true
+	return withoutUpdate, true
 }
 
 // differOnlyInRelease is true if nothing but the version can be to blame for a failed roll.

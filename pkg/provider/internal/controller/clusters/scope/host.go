@@ -67,7 +67,7 @@ type Host struct {
 	ESO     atomic.Pointer[ESO]
 }
 
-// ESO is the host's copy of External Secrets. Both fields are zero until the provider has looked for that.
+// ESO is the host's copy of External Secrets. Both fields are zero until the provider has looked for one.
 type ESO struct {
 	Installed state.ESO
 	// Missing says why there is none.

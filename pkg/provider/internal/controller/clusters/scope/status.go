@@ -48,7 +48,7 @@ func (s *Scope) NotReady(phase v1alpha1.ClusterPhase, err error) error {
 }
 
 // HostError is NotReady for a failure of the host. The tenant learns which action failed, but none of the host's paths.
-// It passes on nil and reconcile.ErrRetry, which are no failures.
+// It returns nil and reconcile.ErrRetry unchanged, because they are not failures.
 func (s *Scope) HostError(action string, err error) error {
 	if err == nil || errors.Is(err, reconcile.ErrRetry) {
 		return err

@@ -34,7 +34,7 @@ func NewPool(host *scope.Host, awake, asleep int) *Pool {
 	return &Pool{host: host, awake: awake, asleep: asleep, changed: trigger.New()}
 }
 
-// Enqueue has the pool compared with what it should be.
+// Enqueue makes Run reconcile the pool again.
 func (p *Pool) Enqueue() { p.changed.Fire() }
 
 // Add puts a spare that exists on disk into the pool.
@@ -73,7 +73,7 @@ func (p *Pool) Claim(wanted *state.Cluster) (_ state.ID, found bool) {
 	return best.ID, true
 }
 
-// Unclaim puts a spare back, unless the write that gives it to the tenant has happened.
+// Unclaim puts a spare back into the pool, unless its record on disk already names the tenant.
 func (p *Pool) Unclaim(key kcpwatch.Key, id state.ID) {
 	spare, err := p.host.Store.Dir.Cluster(id).Load()
 	if err != nil || spare.Lifecycle != state.Spare {

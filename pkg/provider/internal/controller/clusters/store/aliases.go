@@ -57,8 +57,8 @@ func (a *Aliases) adopt(record *state.Cluster) {
 	}
 }
 
-// Release frees a cluster's aliases and its object name. A failure is only logged, because a name that stays leads to a
-// cluster that refuses to start.
+// Release frees a cluster's aliases and its object name. A failure is only logged, because a name that is left behind
+// is harmless: its cluster refuses to start.
 func (a *Aliases) Release(key kcpwatch.Key, id state.ID) {
 	_, err := a.Assign(id, nil)
 	if err := errors.Join(err, a.names.Unbind(ObjectName(key), id)); err != nil {

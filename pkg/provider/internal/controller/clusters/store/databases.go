@@ -87,7 +87,7 @@ func (d Databases) LocalEpoch(record *state.Cluster) int64 {
 	return record.Epoch
 }
 
-// Drop drops a cluster's database, if it has one and no other host has taken that since.
+// Drop drops a cluster's database, if it has one and no other host has taken it since.
 func (d Databases) Drop(ctx context.Context, record *state.Cluster) error {
 	if !record.OnPostgres() {
 		return nil
@@ -108,7 +108,7 @@ func (d Databases) marker(id state.ID) string { return d.dir.Path("databases", s
 
 // withMarker calls createFolder while a marker exists, so that no failure or crash leaves a database without a folder.
 func (d Databases) withMarker(ctx context.Context, id state.ID, epoch int64, createFolder func() error) error {
-	// First, so that an outage leaves nothing to drop.
+	// Check the server before writing the marker, so that an outage leaves nothing to drop.
 	if _, err := d.Server.Check(ctx); err != nil {
 		return err
 	}

@@ -125,7 +125,8 @@ func (s *Store) Create(
 			return err
 		}
 	}
-	s.Index(record) // first: if the write fails after its rename, the Cluster must not get a second cluster
+	// Index the record first. If the write fails after its rename, the Cluster must not get a second cluster.
+	s.Index(record)
 	if !record.OnPostgres() {
 		return s.Dir.Create(record, keys, fill...)
 	}
@@ -155,7 +156,7 @@ func (s *Store) Receive(id state.ID, owner types.UID, fill func(state.ClusterDir
 		if record.ID != id || record.Owner.UID != string(owner) {
 			return errors.New("the files are another cluster's")
 		}
-		s.Index(record) // first, as in Create
+		s.Index(record) // before the write, as in Create
 		return nil
 	})
 	if err != nil {
@@ -166,7 +167,7 @@ func (s *Store) Receive(id state.ID, owner types.UID, fill func(state.ClusterDir
 
 // Save writes a record. For a spare, this write is what gives it to the record's owner.
 func (s *Store) Save(record *state.Cluster) error {
-	s.Index(record) // first, as in Create
+	s.Index(record) // before the write, as in Create
 	return s.Dir.Cluster(record.ID).Save(record)
 }
 

@@ -40,7 +40,7 @@ type Teardown struct {
 	Vaults    Vaults
 	Snapshots Snapshotter
 
-	// tried has the ids of the damaged clusters of which this run of the provider has tried to take a last snapshot.
+	// tried has the ids of the damaged clusters whose last snapshot this run of the provider has already attempted.
 	tried sync.Map
 }
 
