@@ -6,8 +6,8 @@ import (
 	"slices"
 )
 
-// Access holds the ClusterSpec fields that control who can reach a cluster and what the cluster can reach. A clone
-// inherits these fields from its source.
+// Access holds the ClusterSpec fields that control who can reach a cluster and what the cluster can reach. That
+// includes all of spec.apiServer. A clone inherits these fields from its source.
 type Access struct {
 	// secrets is the source's spec.secrets.
 	// +optional

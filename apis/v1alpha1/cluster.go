@@ -3,7 +3,8 @@ package v1alpha1
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 const (
-	// ClusterFinalizer blocks a Cluster's deletion until its processes have stopped and its data is removed.
+	// ClusterFinalizer blocks a Cluster's deletion until its processes have stopped, its data is removed and its
+	// machines are destroyed.
 	ClusterFinalizer = "slipway.dev/cluster"
 	// ProvisionedAnnotation is set to the Cluster's UID once a host has created its data. A provider that finds the
 	// annotation but no data reports DataMissing instead of starting an empty cluster. A copy of the object has a

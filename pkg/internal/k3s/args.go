@@ -62,7 +62,8 @@ const placeholderIP = "192.0.2.1"
 // To add a field of a Cluster's spec that reaches k3s:
 //
 //  1. Add it in apis/v1alpha1, with omitempty, and run "make generate". The revision is a hash of JSON, so an unset
-//     field that is not omitted, or one with a default, would roll every cluster at an upgrade.
+//     field that is not omitted, or one with a default, would roll every cluster at an upgrade. A field of
+//     spec.apiServer also needs a line in APIServer.inherit, which builds a clone's settings.
 //  2. Make sure that it reaches state.Settings. The provider copies spec.apiServer (except its audit block),
 //     spec.controllerManager and spec.scheduler as a whole. Any other field needs a place in state.Controllers, and
 //     a line in pkg/provider/internal/controller/clusters/desired that copies it there.

@@ -106,7 +106,7 @@ func unpackRelease(ctx context.Context, release string) (string, error) {
 	defer root.Close()
 	current, err := root.Readlink("data/current")
 	if err != nil {
-		return "", fmt.Errorf("%w, after: %w", err, runErr)
+		return "", fmt.Errorf("it has unpacked nothing: %w", cmp.Or(runErr, err))
 	}
 	binary, err := root.Open(filepath.Join("data", filepath.Base(current), "bin", "k3s"))
 	if err != nil {

@@ -62,25 +62,19 @@ func runUntilChanged(ctx context.Context, config Config, a *applier) {
 	ctx, cancel := config.Desired.CancelWhen(ctx, outdated, nil)
 	defer cancel()
 
-	resync := make(chan struct{}, 1)
-	triggerResync := func() {
-		select {
-		case resync <- struct{}{}:
-		default:
-		}
-	}
+	resync := trigger.New()
 	coreResult := latest.New(errPending)
 	running.Go(func() {
 		a.clients.Reconcile(ctx, coreObjects(cluster.Nodes.Endpoint), func(err error) {
 			if !errors.Is(coreResult.Load(), err) {
 				coreResult.Set(err)
-				triggerResync()
+				resync.Fire()
 			}
 		})
 	})
 	if cluster.Nodes.Addons.MetricsServer { // its APIService is applied only while there is a node
 		running.Go(func() {
-			changed := func(cache.ObjectName, bool) { triggerResync() }
+			changed := func(cache.ObjectName, bool) { resync.Fire() }
 			metawatch.Watch(ctx, a.clients.Metadata.Resource(nodes), "", changed)
 		})
 	}

@@ -188,9 +188,9 @@ func (b *Bridge) installAndRun(ctx context.Context, cluster *state.Cluster, keys
 	demand := b.webhook.demand
 	status := &statusTracker{out: b.config.Status, pids: map[string]int{}, crashLooping: sets.New[string]()}
 	r := &runner{
-		config: b.config, cluster: cluster, webhook: b.webhook, status: status, vaultDown: make(chan struct{}, 1),
+		config: b.config, cluster: cluster, webhook: b.webhook, status: status, vaultDown: trigger.New(),
 	}
-	w := &watcher{clients: b.config.Clients, demand: demand, status: status, checkPushSecrets: make(chan struct{}, 1)}
+	w := &watcher{clients: b.config.Clients, demand: demand, status: status, checkPushSecrets: trigger.New()}
 
 	var running sync.WaitGroup
 	defer demand.forgetObjects()

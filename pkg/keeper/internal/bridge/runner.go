@@ -34,8 +34,8 @@ type runner struct {
 	cluster *state.Cluster
 	webhook *webhookProxy
 	status  *statusTracker
-	// vaultDown is signalled when a request of the controller's has found the vault server unavailable.
-	vaultDown chan struct{}
+	// vaultDown fires when a request of the controller's has found the vault server unavailable.
+	vaultDown trigger.Trigger
 }
 
 // runOnDemand runs both components whenever there is demand, until ctx ends.
@@ -144,7 +144,7 @@ func (r *runner) serveVault(w http.ResponseWriter, req *http.Request) {
 	cluster := r.config.Desired.Load() // for each request, because a spare has no workspace until it is claimed
 	proxy := vaultProxy{host: r.config.Dir.Host(), cluster: cluster, server: r.config.Vault}
 	if err := proxy.serve(w, req); err != nil && req.Context().Err() == nil {
-		trigger(r.vaultDown)
+		r.vaultDown.Fire()
 	}
 }
 

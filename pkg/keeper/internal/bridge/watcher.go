@@ -26,8 +26,8 @@ type watcher struct {
 	clients managed.Clients
 	demand  *demand
 	status  *statusTracker
-	// checkPushSecrets is signalled when a PushSecret may have become impossible to finalize.
-	checkPushSecrets chan struct{}
+	// checkPushSecrets fires when a PushSecret may have become impossible to finalize.
+	checkPushSecrets trigger.Trigger
 }
 
 // awaitServed waits, for up to retryInterval, until the apiserver serves the resources of CRDs that are new.
@@ -47,7 +47,7 @@ func (w *watcher) watchObjects(ctx context.Context, resource schema.GroupVersion
 	isStore := resource == eso.Stores || resource == eso.ClusterStores
 	metawatch.Watch(ctx, w.clients.Metadata.Resource(resource), "", func(name cache.ObjectName, deleted bool) {
 		if (resource == eso.PushSecrets && !deleted) || (isStore && deleted) {
-			trigger(w.checkPushSecrets)
+			w.checkPushSecrets.Fire()
 		}
 		if resource != eso.Store.Resource || name.Name != eso.Store.Name {
 			w.demand.setObject(resource.String()+"/"+name.String(), !deleted)
@@ -95,10 +95,3 @@ func (w *watcher) unblockPushSecrets(ctx context.Context, releaser finalizers.ES
 	}
 }
 
-// trigger signals a channel that has a buffer of one, unless a signal is pending.
-func trigger(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}

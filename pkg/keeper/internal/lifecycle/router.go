@@ -59,8 +59,8 @@ func (r *router) routeStopped(cluster *state.Cluster, off bool) {
 	case off:
 		r.refuse(offMessage)
 	case !r.route.Load().Asleep(): // replacing such a route would lose a wake that it has received
-		woken, wake := context.WithCancel(context.Background())
-		r.route.Set(upstream.Route{Wake: wake, Woken: woken})
+		woken, wake := context.WithCancelCause(context.Background())
+		r.route.Set(upstream.Route{Wake: func(cause string) { wake(errors.New(cause)) }, Woken: woken})
 	}
 }
 

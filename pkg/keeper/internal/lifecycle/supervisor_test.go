@@ -217,35 +217,45 @@ func TestWhatWakesASleepingCluster(t *testing.T) {
 	for _, tc := range []struct {
 		name  string
 		do    func(*world)
-		wakes bool
+		// cause is part of the logged cause, or empty if the cluster sleeps on.
+		cause string
 	}{
-		{"a request", func(w *world) { w.startRequest(0) }, true},
-		{"Wake", func(w *world) { w.connect((*keeperProcess).Wake) }, true},
-		{"KeepAwake", func(w *world) { w.connect(keepAwake) }, true},
-		{"power On", func(w *world) { w.setPower(v1alpha1.PowerOn) }, true},
+		{"a request", func(w *world) { w.startRequest(0) }, "a request by user"},
+		{"Wake", func(w *world) { w.connect((*keeperProcess).Wake) }, "the provider has asked"},
+		{"KeepAwake", func(w *world) { w.connect(keepAwake) }, "the scaler"},
+		{"power On", func(w *world) { w.setPower(v1alpha1.PowerOn) }, "spec.power is On"},
 		{"a CronJob's time", func(w *world) {
 			saved := w.keeperState()
 			saved.WakeAt = time.Now().Add(time.Second)
 			require.NoError(w.t, w.dir.SaveKeeperState(saved))
 			w.ensureKeeper()
-		}, true},
-		{"a health check", func(w *world) { w.connect(func(k *keeperProcess) { k.get(k.alive, "/readyz") }) }, false},
-		{"the scaler's sync", func(w *world) { w.connect(func(k *keeperProcess) { k.RecordScalerSync(1) }) }, false},
+		}, "a CronJob is due"},
+		{"a health check", func(w *world) { w.connect(func(k *keeperProcess) { k.get(k.alive, "/readyz") }) }, ""},
+		{"the scaler's sync", func(w *world) { w.connect(func(k *keeperProcess) { k.RecordScalerSync(1) }) }, ""},
 		{"new settings", func(w *world) {
 			w.ensureKeeper()
 			w.roll(works)
-		}, false},
+		}, ""},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				w := newWorld(t, f, v1alpha1.PowerAuto)
 				defer w.close()
 				require.NoError(t, w.dir.SaveKeeperState(state.KeeperState{Asleep: true}))
+				logPath := filepath.Join(t.TempDir(), "keeper.log")
+				log := logfile.New(logPath, logfile.Retention{})
+				defer log.Close()
+				defer slog.SetDefault(slog.Default())
+				slog.SetDefault(slog.New(slog.NewTextHandler(log, nil)))
+
 				tc.do(w)
 				w.advance(2 * electionTime)
 				checkInvariants(w)
-				require.Equal(t, tc.wakes, w.status().State == keeperlink.Ready)
-				require.Equal(t, tc.wakes, len(w.slots()) == 1)
+				wakes := tc.cause != ""
+				logged, _ := os.ReadFile(logPath)
+				require.Equal(t, wakes, strings.Contains(string(logged), `msg=waking cause="`+tc.cause), "%s", logged)
+				require.Equal(t, wakes, w.status().State == keeperlink.Ready)
+				require.Equal(t, wakes, len(w.slots()) == 1)
 			})
 		})
 	}

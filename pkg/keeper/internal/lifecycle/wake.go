@@ -19,9 +19,10 @@ const (
 
 // waitForWake returns true when the cluster has to run, and false when the keeper can exit.
 //
-// A sleeping cluster wakes for one of these reasons:
+// A sleeping cluster wakes for one of these causes, which logWake writes to the keeper's log:
 //   - A client who can log in sends a request. The proxy's acquireUpstream calls the route's Wake.
-//   - The provider calls Wake, for a CronJob or for pods that the wakePlanner has recorded in the state file.
+//   - The provider calls Wake after a restore, or to have an awake spare. In a cluster with a node pool, it also does
+//     so for the CronJob or the pending pods that the wakePlanner has recorded in the state file.
 //   - The provider calls KeepAwake, while the scaler needs the cluster.
 //   - The time of such a CronJob comes while this keeper still runs.
 //   - The cluster's record changes: its power becomes On, or it was a spare and has been claimed.
@@ -34,6 +35,7 @@ func (s *Supervisor) waitForWake(ctx context.Context) bool {
 			return false
 		}
 		if cluster.ShouldRun(s.state.KeeperState) {
+			s.logWake("spec.power is On, or a Cluster has claimed this spare")
 			return true
 		}
 		s.router.routeStopped(cluster, cluster.Power == v1alpha1.PowerOff)
@@ -42,16 +44,19 @@ func (s *Supervisor) waitForWake(ctx context.Context) bool {
 			s.status.setState(phase, "")
 		}
 
+		woken := s.router.untilWoken()
 		select {
 		case <-ctx.Done():
 			return false
-		case <-s.router.untilWoken().Done():
+		case <-woken.Done():
+			s.logWake(context.Cause(woken).Error())
 			return true
 		case <-changed:
 		case <-gracePeriod:
 			gracePeriod = nil
 		case <-tick:
 			if cluster.Power == v1alpha1.PowerAuto && isAtLeastAgo(s.state.WakeAt, 0) {
+				s.logWake("a CronJob is due")
 				return true
 			}
 			if s.cfg.Conns.TryClose() {
@@ -61,11 +66,17 @@ func (s *Supervisor) waitForWake(ctx context.Context) bool {
 	}
 }
 
+func (s *Supervisor) logWake(cause string) {
+	if s.state.Asleep {
+		slog.Info("waking", "cause", cause)
+	}
+}
+
 // Wake wakes the cluster if it sleeps. It does not wait.
 func (s *Supervisor) Wake() {
 	if route := s.router.route.Load(); route.Asleep() {
 		s.cfg.Conns.Touch() // the keeper must not exit before waitForWake has noticed
-		route.Wake()
+		route.Wake("the provider has asked, for a CronJob, pending pods, a restore or a spare")
 	}
 }
 
@@ -74,7 +85,7 @@ func (s *Supervisor) KeepAwake(ctx context.Context) {
 	defer s.Activity.Begin(keeperlink.ScalerUser)()
 	_, _ = s.router.route.Await(ctx, func(route upstream.Route) bool {
 		if route.Asleep() {
-			route.Wake()
+			route.Wake("the scaler needs the cluster")
 		}
 		return false
 	})

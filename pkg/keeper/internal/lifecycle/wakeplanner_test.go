@@ -155,7 +155,7 @@ func TestAnIdleClusterStaysAwakeWhileTheScalerListsItsPendingPods(t *testing.T) 
 func TestTheScalerIsToldThatItsClusterSleeps(t *testing.T) {
 	c := newClusterWithPool(t)
 	c.supervisor.RecordScalerSync(7)
-	c.supervisor.router.route.Set(upstream.Route{Wake: func() { t.Error("the scaler woke the cluster") }})
+	c.supervisor.router.route.Set(upstream.Route{Wake: func(string) { t.Error("the scaler woke the cluster") }})
 	require.True(t, c.supervisor.RecordScalerSync(0))
 	require.EqualValues(t, 7, c.supervisor.wake.scaledRevision.Load(), "a sync that failed has seen nothing")
 }

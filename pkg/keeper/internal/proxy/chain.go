@@ -38,7 +38,8 @@ func (p *Proxy) buildHandlerChains() (direct, authProxy, node http.Handler) {
 		p.serveNodePaths,
 	}
 
-	// All three chains continue here.
+	// All three chains continue here. A caller with a bearer token is still anonymous: only handleResponse learns
+	// whether the apiserver has accepted the token.
 	f := &forwarder{cfg: p.cfg, auth: p.auth}
 	p.toSlot = chain{
 		f.answerWhileAsleep,
@@ -52,7 +53,7 @@ func (p *Proxy) buildHandlerChains() (direct, authProxy, node http.Handler) {
 	return directFilters.then(p.toSlot), authProxyFilters.then(p.toSlot), nodeFilters.then(p.toSlot)
 }
 
-// A filter either answers a request or passes it to next.
+// A filter is HTTP middleware: it either answers a request, or passes it to next.
 type filter func(w http.ResponseWriter, r *http.Request, next http.Handler)
 
 // A chain is a list of filters, outermost first.

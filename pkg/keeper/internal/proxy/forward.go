@@ -98,7 +98,8 @@ func (f *forwarder) acquireUpstream(r *http.Request) (*upstream.Upstream, *apier
 			if err := f.auth.authorizeWake(r); err != nil {
 				return nil, err
 			}
-			route.Wake()
+			caller := stateOf(r).caller
+			route.Wake(fmt.Sprintf("a request by %s from %s", cmp.Or(caller.User, "a bearer token"), caller.Address))
 		}
 
 		if timeout == nil {

@@ -61,7 +61,7 @@ func TestRequestsToASleepingCluster(t *testing.T) {
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			f := newFixture(t)
-			wake := func() { f.lifecycle.route.Set(upstream.Route{Upstream: f.upstream}) }
+			wake := func(string) { f.lifecycle.route.Set(upstream.Route{Upstream: f.upstream}) }
 			f.lifecycle.route.Set(upstream.Route{Wake: wake})
 
 			entrypoint, r := f.proxy.Direct, newRequest(http.MethodGet, tc.path)

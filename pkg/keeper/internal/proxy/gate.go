@@ -102,7 +102,8 @@ func (g *gate) admitConn(conn net.Conn) net.Conn {
 	return throttle.Unauthenticated{Conn: conn, OnLogin: releaseUnauthenticated}
 }
 
-// admit refuses a request from outside the ranges or over the limit, and counts any other while it is open.
+// admit is the max-in-flight filter, and there is no rate limit. It refuses a request from outside the ranges or over
+// the limit, and counts any other while it is open.
 func (g *gate) admit(w http.ResponseWriter, r *http.Request, next http.Handler) {
 	req := stateOf(r)
 	ctx, cancel := context.WithCancel(r.Context())

@@ -22,8 +22,8 @@ type Route struct {
 	// Refusal is set when waiting for a slot is pointless.
 	Refusal *apierrors.StatusError
 
-	// Wake and Woken are set while the cluster sleeps. Calling Wake cancels Woken.
-	Wake  context.CancelFunc
+	// Wake and Woken are set while the cluster sleeps. The first call of Wake cancels Woken with that cause.
+	Wake func(cause string)
 	Woken context.Context
 }
 

@@ -13,7 +13,7 @@ import (
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
-	"slipway.dev/slipway/pkg/provider/internal/trigger"
+	"slipway.dev/slipway/pkg/internal/process/trigger"
 )
 
 // requeueInterval paces the requeueing of the clusters that wait for a host. During a drain, each move requeues all the

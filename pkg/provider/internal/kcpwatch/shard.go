@@ -19,7 +19,7 @@ import (
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
-	"slipway.dev/slipway/pkg/provider/internal/trigger"
+	"slipway.dev/slipway/pkg/internal/process/trigger"
 )
 
 // shard holds the informers of one endpoint of the slice.

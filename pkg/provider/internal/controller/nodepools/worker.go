@@ -15,7 +15,7 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/controller/nodepools/workload"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 	"slipway.dev/slipway/pkg/provider/internal/reconcile"
-	"slipway.dev/slipway/pkg/provider/internal/trigger"
+	"slipway.dev/slipway/pkg/internal/process/trigger"
 )
 
 const (

@@ -16,7 +16,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/controller/policies"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
-	"slipway.dev/slipway/pkg/provider/internal/trigger"
+	"slipway.dev/slipway/pkg/internal/process/trigger"
 )
 
 // Timeout bounds a request to a keeper, and the wait for one to stop.
