@@ -57,7 +57,8 @@ type Config struct {
 	EgressAllow []netip.Prefix
 	// MaxConnections bounds one cluster's connections on the direct route.
 	MaxConnections int
-	// MaxRequests bounds one cluster's requests in flight, watches included, on all routes together.
+	// MaxRequests bounds one cluster's requests in flight, watches included, on the direct and virtual routes
+	// together. The node route has the same bound to itself, so that users cannot starve the nodes.
 	MaxRequests int
 	// Spares is how many clusters are booted in advance, and SleepingSpares how many more are kept asleep. Zero means
 	// none.

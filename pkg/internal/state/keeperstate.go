@@ -10,8 +10,8 @@ type KeeperState struct {
 	LastUse      Use  `json:"lastUse,omitzero"`
 	// WakeAt is when a sleeping cluster has to run again for a CronJob. It is zero if there is no such time.
 	WakeAt time.Time `json:"wakeAt,omitzero"`
-	// ScaleUpPending is true if there are pending pods that the scaler has not seen. The provider then wakes the
-	// cluster as soon as it can.
+	// ScaleUpPending is true if the scaler may have missed work: a pending pod, a workload that its controller has not
+	// acted on, or anything in a list that failed. The provider then wakes the cluster as soon as it can.
 	ScaleUpPending bool `json:"unscaled,omitempty"`
 	// ScaledRevision is the datastore revision up to which the scaler has seen the pods.
 	ScaledRevision int64 `json:"scaledRevision,omitempty"`

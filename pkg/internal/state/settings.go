@@ -26,8 +26,8 @@ type Controllers struct {
 	ServiceLB bool `json:"serviceLB,omitempty"`
 }
 
-// Revision identifies the settings. A slot with another revision is out of date. So a new field has to be hashed here,
-// and must not change the result while it is unset, or an upgrade of Slipway would roll every cluster.
+// Revision identifies the settings. A slot with another revision is out of date. So a new field of Settings itself has
+// to be hashed here. An unset field must not change the result, or an upgrade of Slipway would roll every cluster.
 func (s Settings) Revision() string {
 	settings, _ := json.Marshal(s.APIServer) //nolint:errchkjson // it holds only strings, booleans and numbers
 	if s.Controllers != (Controllers{}) {

@@ -29,9 +29,13 @@ func (c *Client) Forward(w http.ResponseWriter, r *http.Request, path, token str
 		return nil
 	}
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBodyBytes))
-	if err != nil {
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
 		WriteError(w, http.StatusRequestEntityTooLarge,
 			fmt.Sprintf("a secret can be at most %d KiB, as JSON", maxBodyBytes>>10))
+		return nil
+	}
+	if err != nil {
+		WriteError(w, http.StatusBadRequest, "cannot read the request: "+err.Error())
 		return nil // the server is not at fault
 	}
 

@@ -1,7 +1,9 @@
 package vault
 
 import (
+	"bytes"
 	"encoding/json"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -9,6 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/iotest"
 
 	"github.com/stretchr/testify/require"
 
@@ -88,6 +91,19 @@ func TestForwardPassesOnOnlyTheKVRequest(t *testing.T) {
 	require.ErrorIs(t, err, ErrUnavailable)
 	require.Equal(t, http.StatusServiceUnavailable, response.Code)
 	require.Empty(t, response.Header().Get("Location"))
+}
+
+func TestOnlyALargeBodyIsCalledTooLarge(t *testing.T) {
+	client, err := New(state.VaultServer{URL: "http://127.0.0.1:1"})
+	require.NoError(t, err)
+	for want, body := range map[int]io.Reader{
+		http.StatusRequestEntityTooLarge: bytes.NewReader(make([]byte, maxBodyBytes+1)),
+		http.StatusBadRequest:            iotest.ErrReader(io.ErrUnexpectedEOF),
+	} {
+		w, r := httptest.NewRecorder(), httptest.NewRequestWithContext(t.Context(), http.MethodPut, "/", body)
+		require.NoError(t, client.Forward(w, r, "slipway/ws/data/a", "ours"))
+		require.Equal(t, want, w.Code)
+	}
 }
 
 func TestASecretFileIsOneWord(t *testing.T) {

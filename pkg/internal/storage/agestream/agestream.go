@@ -17,7 +17,7 @@ import (
 
 var (
 	// ErrNoKey means that the key's file cannot be read, or holds no key.
-	ErrNoKey = errors.New("there is no key for snapshots")
+	ErrNoKey = errors.New("there is no installation key")
 	// ErrWrongKey means that a stream was sealed with another key.
 	ErrWrongKey = errors.New("it was encrypted with another key")
 	// ErrDamaged means that a stream has been cut short or changed.

@@ -25,6 +25,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/internal/network/connlistener"
 	"slipway.dev/slipway/pkg/internal/network/egress"
+	"slipway.dev/slipway/pkg/internal/process/trigger"
 	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/secrets/eso"
 	"slipway.dev/slipway/pkg/internal/secrets/vault"

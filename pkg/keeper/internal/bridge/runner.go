@@ -12,6 +12,7 @@ import (
 
 	"slipway.dev/slipway/pkg/internal/process/backoff"
 	"slipway.dev/slipway/pkg/internal/process/sandbox"
+	"slipway.dev/slipway/pkg/internal/process/trigger"
 	"slipway.dev/slipway/pkg/internal/secrets/eso"
 	"slipway.dev/slipway/pkg/internal/state"
 )

@@ -2,9 +2,12 @@ package lifecycle
 
 import (
 	"flag"
+	"log/slog"
 	"net/http"
 	"net/netip"
 	"os"
+	"path/filepath"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -14,6 +17,7 @@ import (
 	"pgregory.net/rapid"
 
 	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/files/logfile"
 	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/internal/state/permits"
@@ -215,8 +219,8 @@ func TestWhatWakesASleepingCluster(t *testing.T) {
 	f := setUpWorlds(t)
 	keepAwake := func(k *keeperProcess) { k.KeepAwake(k.alive) }
 	for _, tc := range []struct {
-		name  string
-		do    func(*world)
+		name string
+		do   func(*world)
 		// cause is part of the logged cause, or empty if the cluster sleeps on.
 		cause string
 	}{

@@ -23,7 +23,7 @@ type Route struct {
 	Refusal *apierrors.StatusError
 
 	// Wake and Woken are set while the cluster sleeps. The first call of Wake cancels Woken with that cause.
-	Wake func(cause string)
+	Wake  func(cause string)
 	Woken context.Context
 }
 

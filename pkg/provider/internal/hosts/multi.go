@@ -11,9 +11,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/process/trigger"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
-	"slipway.dev/slipway/pkg/internal/process/trigger"
 )
 
 // requeueInterval paces the requeueing of the clusters that wait for a host. During a drain, each move requeues all the

@@ -1,6 +1,6 @@
 // Package kcptest is an in-memory kcp, on which a test runs the real informers and controllers with no process and no
-// socket. It works inside a testing/synctest bubble, where synctest.Wait returns once the controllers have settled, and
-// time.Sleep only advances the fake clock.
+// socket. It takes the place of envtest, and of a fake client. It works inside a testing/synctest bubble, where
+// synctest.Wait returns once the controllers have settled, and time.Sleep only advances the fake clock.
 //
 // It has resource versions, conflicts, generations, finalizers, the status subresource, dry runs, watches and the
 // defaults of Slipway's schemas. It has no validation, no authorization and no garbage collector.

@@ -22,8 +22,11 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/reconcile"
 )
 
-// reconcileDelete runs the finalizer. Snapshots are the only objects of the workspace that it waits for, because the
-// Secrets and namespaces of a workspace that is being deleted go in any order.
+// reconcileDelete runs the finalizer. It waits for pending Snapshots and for machines, but not for Secrets or
+// namespaces, which a deleted workspace removes in any order.
+//
+// Every phase runs again on a retry, and s.Record may be nil. Cleanup on the host belongs in teardown.Delete, which
+// also finishes the deletion of a cluster whose Cluster has gone.
 func (r *reconciler) reconcileDelete(ctx context.Context, s *scope.Scope) error {
 	if slices.Contains(s.Cluster.Finalizers, v1alpha1.ClusterFinalizer) {
 		return reconcile.RunPhases(ctx, s,

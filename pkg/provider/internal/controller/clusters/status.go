@@ -24,7 +24,14 @@ import (
 )
 
 // reconcileStatus fills in the status of a cluster that this host has, and maintains its kubeconfig Secret and its
-// mount. To add a condition, declare it in apis/v1alpha1, list it in scope.trueReasons, and set it here.
+// mount.
+//
+// To add a condition:
+//
+//  1. Declare it in apis/v1alpha1, name it in the comment of ClusterStatus.Conditions, and run "make generate".
+//  2. List its True reasons in scope.trueReasons, and give each new reason a row in docs/troubleshooting.md.
+//  3. Set it here, and also in setNoClusterConditions if it should show before the cluster exists.
+//  4. Check objects.eventTypeOf, which decides whether a change of the reason is an Event, and of which type.
 func (r *reconciler) reconcileStatus(ctx context.Context, s *scope.Scope) error {
 	r.Host.Keepers.Track(s.Record)
 	reported := r.Host.Keepers.Status(s.Record.ID)

@@ -15,6 +15,7 @@ import (
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/nodes/classes"
 	"slipway.dev/slipway/pkg/internal/nodes/driver"
+	"slipway.dev/slipway/pkg/internal/process/trigger"
 	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/controller/nodepools/machines"
@@ -22,7 +23,6 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/controller/policies"
 	"slipway.dev/slipway/pkg/provider/internal/hosts"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
-	"slipway.dev/slipway/pkg/internal/process/trigger"
 )
 
 // Class is one of the operator's node classes, with its driver.

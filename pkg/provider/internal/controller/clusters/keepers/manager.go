@@ -12,11 +12,11 @@ import (
 
 	"slipway.dev/slipway/pkg/internal/health/startcheck"
 	"slipway.dev/slipway/pkg/internal/process/proclock"
+	"slipway.dev/slipway/pkg/internal/process/trigger"
 	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/controller/policies"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
-	"slipway.dev/slipway/pkg/internal/process/trigger"
 )
 
 // Timeout bounds a request to a keeper, and the wait for one to stop.

@@ -8,9 +8,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"slipway.dev/slipway/pkg/internal/health/startcheck"
+	"slipway.dev/slipway/pkg/internal/process/trigger"
 	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/internal/process/trigger"
 )
 
 // CheckSleeping keeps the Fault of each sleeping cluster up to date, until ctx ends. Such a cluster has no keeper that

@@ -69,7 +69,7 @@ func (m *Manager) runWatch(ctx context.Context, w *watch) {
 		case <-restart:
 		case <-wake:
 			if err := m.Client.Wake(ctx, w.id); err != nil && ctx.Err() == nil {
-				slog.Warn("wake a cluster for its pods or its CronJobs", m.dir.LogAttr(w.id), "error", err)
+				slog.Warn("cannot wake a cluster for its pods or its CronJobs", m.dir.LogAttr(w.id), "error", err)
 			}
 		}
 	}

@@ -101,7 +101,7 @@ func suspendKeeper(ctx context.Context, s *scope.Scope) (resume func(), err erro
 		wakeCtx, cancel := context.WithTimeout(ctx, keepers.Timeout)
 		defer cancel()
 		if err := manager.Client.Wake(wakeCtx, id); err != nil {
-			slog.Warn("wake a restored cluster", s.Record.LogAttr(), "error", err)
+			slog.Warn("cannot wake a restored cluster", s.Record.LogAttr(), "error", err)
 		}
 	}, nil
 }

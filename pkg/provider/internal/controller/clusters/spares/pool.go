@@ -9,11 +9,11 @@ import (
 	"time"
 
 	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/process/trigger"
 	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/scope"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
-	"slipway.dev/slipway/pkg/internal/process/trigger"
 )
 
 // Pool holds the spares that no tenant has claimed.

@@ -8,8 +8,8 @@ import (
 
 	"slipway.dev/slipway/pkg/internal/nodes/classes"
 	"slipway.dev/slipway/pkg/internal/nodes/driver"
-	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/internal/process/trigger"
+	"slipway.dev/slipway/pkg/internal/state"
 )
 
 // Class is one of the operator's node classes, with its driver. Its methods may be called at the same time.

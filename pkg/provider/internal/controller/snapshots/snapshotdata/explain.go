@@ -37,7 +37,7 @@ func Explain(err error) conditions.State {
 			"the host's key does not open the snapshot: ask the operator to put back the one that it was taken with")
 	case errors.Is(err, agestream.ErrNoKey):
 		return conditions.New(v1alpha1.ReasonWrongKey,
-			"the host cannot read its key for snapshots: ask the operator to put that back")
+			"the host cannot read its installation key: ask the operator to put that back")
 	case errors.Is(err, snapshot.ErrNewer):
 		return conditions.New(v1alpha1.ReasonHostError,
 			"a newer release of Slipway wrote the snapshot: ask the operator to upgrade")
