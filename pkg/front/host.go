@@ -130,7 +130,7 @@ func (h *host) clusterForServerName(name string) (state.ID, bool) {
 
 // isReserved reports whether a server name belongs to the virtual apiserver, even if a tenant lists it in tlsSANs.
 func (h *host) isReserved(name string) bool {
-	if config, err := h.config.Get(); err == nil && config.Reserves(name) {
+	if config, err := h.config.Get(); err == nil && config.IsReservedName(name) {
 		return true
 	}
 	if h.operatorCert == nil {

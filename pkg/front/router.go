@@ -34,7 +34,7 @@ type router struct {
 	helloTimeout time.Duration
 	// virtual is the listener of the virtual apiserver.
 	virtual         *connlistener.Listener
-	unauthenticated throttle.Counter[netip.Addr]
+	unauthenticated throttle.KeyedSemaphore[netip.Addr]
 	// pass is locator.pass. Tests replace it.
 	pass func(context.Context, state.ID, keeperlink.Op, clientConn) (net.Conn, error)
 }

@@ -24,7 +24,7 @@ func (in *instance) prepareVault(ctx context.Context) error {
 	if in.ExternalVault || in.dir.ExternalVault() != nil {
 		return nil
 	}
-	server := vaultserver.At(in.dir, in.VaultKeyFile)
+	server := vaultserver.New(in.dir, in.VaultKeyFile)
 	if _, err := server.Component().Find(in.Vault); err != nil {
 		return err
 	}
@@ -56,7 +56,7 @@ func (in *instance) waitForVault(ctx context.Context, admin *rest.Config) error 
 		return err == nil && client.Renew(ctx) == nil && !in.isRestoringSecrets()
 	})
 	if err == nil {
-		_, err = kube.Vaults.On(demo).Until(ctx, v1alpha1.VaultName, func(v *v1alpha1.Vault) (bool, error) {
+		_, err = kube.Vaults.On(demo).WaitFor(ctx, v1alpha1.VaultName, func(v *v1alpha1.Vault) (bool, error) {
 			return v != nil && meta.IsStatusConditionTrue(v.Status.Conditions, v1alpha1.ConditionReady), nil
 		})
 	}

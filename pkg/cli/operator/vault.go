@@ -61,7 +61,7 @@ func runVaultReset(cmd *cobra.Command, dir state.Dir, _ []string) error {
 		fmt.Fprintf(cmd.OutOrStdout(), "The server at %s is no longer used.\n", external.URL)
 		return os.Remove(dir.VaultFile())
 	}
-	moved, err := vaultserver.At(dir, cmd.Flag("vault-key-file").Value.String()).Reset(cmd.Context())
+	moved, err := vaultserver.New(dir, cmd.Flag("vault-key-file").Value.String()).Reset(cmd.Context())
 	for _, path := range moved {
 		fmt.Fprintln(cmd.OutOrStdout(), "kept as", path)
 	}

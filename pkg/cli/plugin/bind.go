@@ -102,7 +102,7 @@ func ensureBinding(ctx context.Context, w *workspace, path logicalcluster.Path) 
 // acceptClaims accepts the claims in claimPurposes, waits until the workspace serves Clusters, and prints each claim.
 func acceptClaims(ctx context.Context, w *workspace, bindingName string, out io.Writer) error {
 	bindings := kube.APIBindings.On(w.Dynamic)
-	binding, err := bindings.Until(ctx, bindingName, isBound)
+	binding, err := bindings.WaitFor(ctx, bindingName, isBound)
 	if err != nil {
 		return fmt.Errorf("wait for the APIBinding %s: %w", bindingName, err)
 	}
@@ -128,7 +128,8 @@ func acceptClaims(ctx context.Context, w *workspace, bindingName string, out io.
 	}
 
 	// kcp serves a bound resource a moment after it reports the binding. This waits for the first list to succeed.
-	if _, err := w.Clusters.Until(ctx, "any", func(*v1alpha1.Cluster) (bool, error) { return true, nil }); err != nil {
+	answered := func(*v1alpha1.Cluster) (bool, error) { return true, nil }
+	if _, err := w.Clusters.WaitFor(ctx, "any", answered); err != nil {
 		return fmt.Errorf("wait for the workspace to serve Clusters: %w", err)
 	}
 	return table.Flush()

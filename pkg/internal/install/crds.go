@@ -43,7 +43,7 @@ func (i installer) applyCRDs(ctx context.Context) error {
 func (i installer) waitForCRDs(ctx context.Context) error {
 	for _, resource := range operatorResources {
 		name := resource + "." + v1alpha1.GroupName
-		_, err := crds.On(i.client).Until(ctx, name, func(c *crd) (bool, error) {
+		_, err := crds.On(i.client).WaitFor(ctx, name, func(c *crd) (bool, error) {
 			return c != nil && apihelpers.IsCRDConditionTrue(c, apiextensionsv1.Established), nil
 		})
 		if err != nil {

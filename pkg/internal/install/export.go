@@ -43,7 +43,7 @@ func (i installer) publishExport(ctx context.Context) error {
 	if err := apply(ctx, exports, export); err != nil {
 		return err
 	}
-	_, err = exports.Until(ctx, export.Name, func(e *apisv1alpha1.APIExport) (bool, error) {
+	_, err = exports.WaitFor(ctx, export.Name, func(e *apisv1alpha1.APIExport) (bool, error) {
 		return e != nil && e.Status.IdentityHash != "", nil
 	})
 	if err != nil {
@@ -51,7 +51,7 @@ func (i installer) publishExport(ctx context.Context) error {
 	}
 
 	// The slice is never patched: a newer kcp creates it itself, and its spec is immutable.
-	_, err = kube.EndpointSlices.On(i.client).Create(ctx, &apisv1alpha1.APIExportEndpointSlice{
+	_, err = kube.ExportEndpointSlices.On(i.client).Create(ctx, &apisv1alpha1.APIExportEndpointSlice{
 		ObjectMeta: metav1.ObjectMeta{Name: export.Name},
 		Spec: apisv1alpha1.APIExportEndpointSliceSpec{
 			APIExport: apisv1alpha1.ExportBindingReference{Path: i.Workspace.String(), Name: export.Name},

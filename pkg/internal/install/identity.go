@@ -76,7 +76,7 @@ func (i installer) ensureProviderToken(ctx context.Context) (string, error) {
 	}); err != nil {
 		return "", err
 	}
-	secret, err := secrets.Until(ctx, providerToken, func(s *corev1.Secret) (bool, error) {
+	secret, err := secrets.WaitFor(ctx, providerToken, func(s *corev1.Secret) (bool, error) {
 		return s != nil && len(s.Data[corev1.ServiceAccountTokenKey]) > 0, nil
 	})
 	if err != nil {

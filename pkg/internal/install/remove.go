@@ -56,7 +56,7 @@ func Remove(ctx context.Context, config RemoveConfig) (found bool, err error) {
 
 	err = runSteps(ctx,
 		removeExport,
-		deleteNamed(r, kube.EndpointSlices, v1alpha1.ExportName),
+		deleteNamed(r, kube.ExportEndpointSlices, v1alpha1.ExportName),
 		deleteMatching(r, kube.APIResourceSchemas, func(s *apisv1alpha1.APIResourceSchema) bool {
 			return s.Spec.Group == v1alpha1.GroupName
 		}),
@@ -211,6 +211,6 @@ func deleteMatching[T any](r *remover, kind kube.Kind[T], matches func(*T) bool)
 }
 
 func waitUntilGone[T any](ctx context.Context, client kube.Client[T], name string) error {
-	_, err := client.Until(ctx, name, func(obj *T) (bool, error) { return obj == nil, nil })
+	_, err := client.WaitFor(ctx, name, func(obj *T) (bool, error) { return obj == nil, nil })
 	return err
 }

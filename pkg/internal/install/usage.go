@@ -53,7 +53,7 @@ func (r *remover) listUsage(ctx context.Context) (usage exportUsage, _ error) {
 // exportEndpoints returns the export's URL on each shard. If the endpoint slice lists none, it derives them from kcp's
 // Shards: a newer kcp leaves out the shards that have no binding, but a slice is also empty when it is broken or new.
 func (r *remover) exportEndpoints(ctx context.Context) (endpoints []string, _ error) {
-	slice, err := kube.EndpointSlices.On(r.client).Get(ctx, r.export.Name)
+	slice, err := kube.ExportEndpointSlices.On(r.client).Get(ctx, r.export.Name)
 	if err != nil && !kube.IsObjectNotFound(err, r.export.Name) {
 		return nil, fmt.Errorf("read the endpoint slice: %w", err)
 	}

@@ -59,7 +59,7 @@ func EnsureWorkspace(
 			path, parentPath, err)
 	}
 
-	_, err = workspaces.Until(ctx, name, func(w *tenancyv1alpha1.Workspace) (bool, error) {
+	_, err = workspaces.WaitFor(ctx, name, func(w *tenancyv1alpha1.Workspace) (bool, error) {
 		return w != nil && w.Status.Phase == corev1alpha1.LogicalClusterPhaseReady, nil
 	})
 	if err != nil {

@@ -62,7 +62,7 @@ func replaceRule(ctx context.Context, store *datastore.Store, name string, from,
 		if err != nil {
 			return err
 		}
-		if err := store.Replace(ctx, clusterRolesPrefix+role.Name, value); err != nil {
+		if err := store.Update(ctx, clusterRolesPrefix+role.Name, value); err != nil {
 			return err
 		}
 	}

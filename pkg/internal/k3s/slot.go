@@ -58,9 +58,9 @@ type Config struct {
 	// Egress serves the proxy through which the apiserver reaches OIDC issuers and webhooks that have a URL. It
 	// returns when the listener is closed.
 	Egress func(net.Listener)
-	// Hold and Confine are passed on to the sandbox.Spec.
-	Hold    *os.File
-	Confine func(pid int)
+	// KeepOpen and OnStart are passed on to the sandbox.Spec.
+	KeepOpen *os.File
+	OnStart  func(pid int)
 	// Standby is true for the second slot of a roll, which becomes the leader when the first has ended.
 	Standby bool
 }
@@ -111,8 +111,8 @@ func Start(config Config) (*Slot, error) {
 		Listen:   []uint16{kinePort, shimPort},
 		Output:   tunnelNoiseFilter{io.MultiWriter(s.errors.writer(), config.Log)},
 		Stdout:   splitAuditLog(config.Audit, config.Log),
-		Hold:     config.Hold,
-		Confine:  config.Confine,
+		KeepOpen: config.KeepOpen,
+		OnStart:  config.OnStart,
 	})
 	if err != nil {
 		s.egress.Close()

@@ -19,7 +19,7 @@ func TestUntilOutlastsARestartAndSeesADeletion(t *testing.T) {
 		var seen []string
 		result := make(chan error, 1)
 		go func() {
-			_, err := server.client().Until(t.Context(), "a", func(obj *corev1.ConfigMap) (bool, error) {
+			_, err := server.client().WaitFor(t.Context(), "a", func(obj *corev1.ConfigMap) (bool, error) {
 				if obj != nil {
 					seen = append(seen, obj.ResourceVersion)
 				}
@@ -61,7 +61,7 @@ func TestUntilReturnsWhyItStopped(t *testing.T) {
 				server.setObjects("10", nil)
 				ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 				defer cancel()
-				_, err := server.client().Until(ctx, "a", func(*corev1.ConfigMap) (bool, error) {
+				_, err := server.client().WaitFor(ctx, "a", func(*corev1.ConfigMap) (bool, error) {
 					return false, test.doneErr
 				})
 				require.ErrorIs(t, err, test.want)

@@ -23,11 +23,11 @@ type Cluster struct {
 	Epoch int64 `json:"epoch,omitempty"`
 	// ServerNames are the names and addresses in the serving certificate.
 	ServerNames []string `json:"serverNames"`
-	// Credentials are the certificates of the Cluster's own kubeconfig, oldest first.
-	Credentials []Credential `json:"credentials,omitempty"`
-	// Issued are the certificates of Credential objects. The keeper accepts no user certificate outside these two
-	// lists.
-	Issued []Credential `json:"issued,omitempty"`
+	// AdminCertificates are the certificates of the Cluster's own kubeconfig, oldest first.
+	AdminCertificates []Credential `json:"credentials,omitempty"`
+	// CredentialCertificates are the certificates of Credential objects. The keeper accepts no user certificate outside
+	// these two lists.
+	CredentialCertificates []Credential `json:"issued,omitempty"`
 
 	// The desired state, which follows from the Cluster's spec.
 
@@ -77,8 +77,8 @@ func (c *Cluster) OnPostgres() bool { return c.Datastore == v1alpha1.DatastorePo
 
 // Policy holds the limits that a keeper needs from the Policies that apply to its cluster.
 type Policy struct {
-	// AskToWake is true if a Policy limits the number of awake clusters.
-	AskToWake bool `json:"askToWake,omitempty"`
+	// LimitsAwake is true if a Policy limits the number of awake clusters.
+	LimitsAwake bool `json:"askToWake,omitempty"`
 	// TTLBounded is true if a Policy limited the ttl when the cluster was created.
 	TTLBounded bool `json:"leased,omitempty"`
 	// MaxDatastoreMB limits the datastore's size, unless it is zero. SizeLimit describes the limit and its Policy.

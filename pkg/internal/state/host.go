@@ -41,8 +41,8 @@ type KCP struct {
 	Insecure   bool   `json:"insecure,omitempty"`
 }
 
-// Reserves reports whether a DNS name is the operator's, so that no tenant may claim it.
-func (h *Host) Reserves(name string) bool {
+// IsReservedName reports whether a DNS name is the operator's, so that no tenant may claim it.
+func (h *Host) IsReservedName(name string) bool {
 	within := func(domain string) bool { return domain != "" && strings.HasSuffix("."+name, "."+domain) }
 	return name == h.PublicHost || within(DefaultDomain) || within("localhost") || within(h.Domain)
 }

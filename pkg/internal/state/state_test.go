@@ -61,9 +61,9 @@ func TestFormat1Opens(t *testing.T) {
 	require.Equal(t, Release{Version: "v1.35.1+k3s1", Binary: "/opt/k3s", Channel: "stable"}, cluster.Release)
 	require.Equal(t, Network{"10.42.0.0/16", "10.43.0.0/16", "cluster.local"}, cluster.Network)
 	require.Equal(t, []string{string(cluster.ID) + "." + DefaultDomain}, cluster.ServerNames)
-	require.Len(t, cluster.Credentials, 1)
-	require.Equal(t, "default/hello-kubeconfig", cluster.Credentials[0].Secret)
-	require.Len(t, cluster.Credentials[0].Fingerprint, 64)
+	require.Len(t, cluster.AdminCertificates, 1)
+	require.Equal(t, "default/hello-kubeconfig", cluster.AdminCertificates[0].Secret)
+	require.Len(t, cluster.AdminCertificates[0].Fingerprint, 64)
 
 	// A release that worked out another revision from the same file would restart every cluster.
 	served, err := ClusterDir("testdata/format1").Served()

@@ -63,6 +63,6 @@ func TestAHostReservesItsOwnNames(t *testing.T) {
 		"front.test": true, "k8s.test": true, "a.k8s.test": true, "a.localhost": true, "a." + DefaultDomain: true,
 		"a.front.test": false, "myk8s.test": false, "other.test": false,
 	} {
-		require.Equal(t, want, host.Reserves(name), name)
+		require.Equal(t, want, host.IsReservedName(name), name)
 	}
 }

@@ -61,7 +61,7 @@ type Handler struct {
 	keepers      *http.Transport
 	watches      *watchend.Set
 	failedLogins throttle.LoginLimiter
-	auditReaders throttle.Counter[vault.Workspace]
+	auditReaders throttle.KeyedSemaphore[vault.Workspace]
 }
 
 // New returns a Handler.

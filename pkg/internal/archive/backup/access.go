@@ -34,18 +34,18 @@ func suspendOrRevokeInCluster(dir state.ClusterDir, revoke bool) error {
 	if err != nil {
 		return err
 	}
-	if !revoke && len(cluster.Issued) > 0 {
+	if !revoke && len(cluster.CredentialCertificates) > 0 {
 		// The file already exists if the backup was taken after an earlier restore, before the provider reached kcp.
 		unconfirmed, err := state.ReadOrZero[state.UnconfirmedCredentials](dir.UnconfirmedCredentialsFile())
 		if err != nil {
 			return err
 		}
-		unconfirmed = append(unconfirmed, cluster.Issued...)
+		unconfirmed = append(unconfirmed, cluster.CredentialCertificates...)
 		if err := state.Write(dir.UnconfirmedCredentialsFile(), &unconfirmed); err != nil {
 			return err
 		}
 	}
-	cluster.Issued = nil
+	cluster.CredentialCertificates = nil
 	cluster.Nodes.Tokens = nil
 	return dir.Save(cluster)
 }

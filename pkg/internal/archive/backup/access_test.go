@@ -38,35 +38,35 @@ func backUp(t *testing.T, dir state.Dir) []byte {
 
 func TestARestoreRevivesNoCredential(t *testing.T) {
 	source, original := restoreInto(t, fixture(t), false)
-	require.NotEmpty(t, original.Credentials, "the Cluster's own kubeconfig")
-	original.Issued = []state.Credential{{Series: "uid"}}
+	require.NotEmpty(t, original.AdminCertificates, "the Cluster's own kubeconfig")
+	original.CredentialCertificates = []state.Credential{{Series: "uid"}}
 	original.Nodes.Tokens = []state.JoinToken{{SHA256: "hash"}}
 	require.NoError(t, source.Cluster(original.ID).Save(original))
 	content := backUp(t, source)
 
 	t.Run("kcp has to confirm it, also after a second backup", func(t *testing.T) {
 		dir, cluster := restoreInto(t, content, false)
-		require.Empty(t, cluster.Issued)
+		require.Empty(t, cluster.CredentialCertificates)
 		require.Empty(t, cluster.Nodes.Tokens)
-		require.Equal(t, original.Credentials, cluster.Credentials)
+		require.Equal(t, original.AdminCertificates, cluster.AdminCertificates)
 		require.NoFileExists(t, dir.AccessCutoffFile())
 
 		dir, _ = restoreInto(t, backUp(t, dir), false)
 		file := dir.Cluster(cluster.ID).UnconfirmedCredentialsFile()
 		unconfirmed, err := state.Read[state.UnconfirmedCredentials](file)
 		require.NoError(t, err)
-		require.EqualValues(t, original.Issued, *unconfirmed)
+		require.EqualValues(t, original.CredentialCertificates, *unconfirmed)
 	})
 
 	t.Run("unless it is kept, and never if kcp is in the backup", func(t *testing.T) {
 		dir, cluster := restoreInto(t, content, true)
-		require.Equal(t, original.Issued, cluster.Issued)
+		require.Equal(t, original.CredentialCertificates, cluster.CredentialCertificates)
 		require.Equal(t, original.Nodes.Tokens, cluster.Nodes.Tokens)
 
 		taken := time.Now().Add(time.Hour) // by a clock that is ahead
 		require.NoError(t, suspendOrRevokeCredentials(dir, &Summary{Manifest: Manifest{Taken: taken}, KCP: true}))
 		dir, cluster = restoreInto(t, backUp(t, dir), true) // What has been revoked stays revoked.
-		require.Empty(t, cluster.Issued)
+		require.Empty(t, cluster.CredentialCertificates)
 		require.NoFileExists(t, dir.Cluster(cluster.ID).UnconfirmedCredentialsFile())
 		cutoff, err := state.Read[state.AccessCutoff](dir.AccessCutoffFile())
 		require.NoError(t, err)

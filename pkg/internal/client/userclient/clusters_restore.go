@@ -73,7 +73,7 @@ func (c ClusterClient) cancelRestore(ctx context.Context, cluster *v1alpha1.Clus
 
 // WaitForClone waits until a clone has loaded its snapshot or has failed to, and reports whether it has the data.
 func (c ClusterClient) WaitForClone(ctx context.Context, name string) bool {
-	latest, _ := c.Until(ctx, name, func(latest *v1alpha1.Cluster) (bool, error) { // a failed wait reports false
+	latest, _ := c.WaitFor(ctx, name, func(latest *v1alpha1.Cluster) (bool, error) { // a failed wait reports false
 		if latest == nil {
 			return true, nil
 		}

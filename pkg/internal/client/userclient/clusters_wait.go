@@ -19,7 +19,7 @@ const secretsTimeout = 20 * time.Second
 // WaitForProvisioned returns a Cluster once the provider has reconciled its spec. It fails if the provider could not
 // provision it.
 func (c ClusterClient) WaitForProvisioned(ctx context.Context, name string) (*v1alpha1.Cluster, error) {
-	cluster, err := c.Until(ctx, name, func(latest *v1alpha1.Cluster) (bool, error) {
+	cluster, err := c.WaitFor(ctx, name, func(latest *v1alpha1.Cluster) (bool, error) {
 		if latest == nil {
 			return false, c.NotFoundError(name)
 		}
@@ -155,7 +155,7 @@ func (c ClusterClient) WaitForPower(
 ) (*v1alpha1.Cluster, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	return c.Until(ctx, name, func(latest *v1alpha1.Cluster) (bool, error) {
+	return c.WaitFor(ctx, name, func(latest *v1alpha1.Cluster) (bool, error) {
 		if latest == nil {
 			return false, c.NotFoundError(name)
 		}

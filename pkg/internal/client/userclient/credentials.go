@@ -42,7 +42,7 @@ func (c CredentialClient) Issue(
 	}
 
 	progress := c.workspace.newProgress(io.Discard)
-	signed, err := c.Until(ctx, created.Name, func(latest *v1alpha1.Credential) (bool, error) {
+	signed, err := c.WaitFor(ctx, created.Name, func(latest *v1alpha1.Credential) (bool, error) {
 		if latest == nil {
 			return false, ErrDeleted
 		}

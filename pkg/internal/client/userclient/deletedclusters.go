@@ -49,7 +49,7 @@ func (c DeletedClusterClient) Undelete(
 		return nil, err
 	}
 
-	latest, err := c.Until(ctx, deleted.Name, func(latest *v1alpha1.DeletedCluster) (bool, error) {
+	latest, err := c.WaitFor(ctx, deleted.Name, func(latest *v1alpha1.DeletedCluster) (bool, error) {
 		return latest == nil || !metav1.HasAnnotation(latest.ObjectMeta, v1alpha1.UndeleteAsAnnotation), nil
 	})
 	switch {

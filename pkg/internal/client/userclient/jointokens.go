@@ -67,7 +67,7 @@ func (c JoinTokenClient) Issue(
 
 func (c JoinTokenClient) waitForReady(ctx context.Context, name string) (*v1alpha1.JoinToken, error) {
 	progress := c.workspace.newProgress(io.Discard)
-	token, err := c.Until(ctx, name, func(latest *v1alpha1.JoinToken) (bool, error) {
+	token, err := c.WaitFor(ctx, name, func(latest *v1alpha1.JoinToken) (bool, error) {
 		if latest == nil {
 			return false, errors.New("it has expired, or was deleted: " + progress.lastMessage)
 		}

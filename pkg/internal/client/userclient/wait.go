@@ -27,7 +27,7 @@ var (
 // waitFor watches obj until done returns true or an error, and returns the last state that it saw. It fails with
 // ErrDeleted as soon as obj is terminating, gone, or replaced by another object of the same name.
 func (c kindClient[T]) waitFor(ctx context.Context, obj metav1.Object, done func(*T) (bool, error)) (*T, error) {
-	return c.Until(ctx, obj.GetName(), func(latest *T) (bool, error) {
+	return c.WaitFor(ctx, obj.GetName(), func(latest *T) (bool, error) {
 		if latest == nil {
 			return false, ErrDeleted
 		}
@@ -41,7 +41,7 @@ func (c kindClient[T]) waitFor(ctx context.Context, obj metav1.Object, done func
 // waitUntilGone waits until obj is gone, or has been replaced by another object of the same name. It returns the last
 // state that it saw.
 func (c kindClient[T]) waitUntilGone(ctx context.Context, obj metav1.Object) (*T, error) {
-	return c.Until(ctx, obj.GetName(), func(latest *T) (bool, error) {
+	return c.WaitFor(ctx, obj.GetName(), func(latest *T) (bool, error) {
 		return latest == nil || kube.MetaOf(latest).GetUID() != obj.GetUID(), nil
 	})
 }
@@ -60,7 +60,7 @@ func (c kindClient[T]) getOrWait(ctx context.Context, name string, done func(*T)
 	if finished, err := done(obj); finished || err != nil {
 		return obj, err
 	}
-	return c.Until(ctx, name, done)
+	return c.WaitFor(ctx, name, done)
 }
 
 func timedOut(err error) bool { return errors.Is(err, context.DeadlineExceeded) }

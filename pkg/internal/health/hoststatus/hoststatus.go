@@ -34,7 +34,7 @@ const (
 // States lists every state that a Cluster can be in.
 var States = []keeperlink.State{
 	keeperlink.Starting, keeperlink.Ready, keeperlink.Failed, keeperlink.DataMissing, keeperlink.Asleep,
-	keeperlink.Waking, keeperlink.Off, keeperlink.HostFull, keeperlink.PolicyLimit, keeperlink.DatastoreDown,
+	keeperlink.Waking, keeperlink.Off, keeperlink.HostFull, keeperlink.PolicyLimit, keeperlink.DatastoreUnavailable,
 	Stopped, Unreadable, NotAnswering, Fenced,
 	keeperlink.State(state.Orphaned), keeperlink.State(state.Deleting), keeperlink.State(state.Moving),
 }

@@ -26,7 +26,7 @@ func withAdvice(err error, state keeperlink.State, advice string) explanation {
 }
 
 func postgresDown(err error) explanation {
-	return explanation{err, keeperlink.DatastoreDown, postgres.TenantMessage(err)}
+	return explanation{err, keeperlink.DatastoreUnavailable, postgres.TenantMessage(err)}
 }
 
 // explanations has the more specific errors first.
@@ -39,8 +39,8 @@ var explanations = []explanation{
 	withAdvice(ErrStateUnreadable, keeperlink.DataMissing, "ask the operator to put them back"),
 	withAdvice(ErrNoBinary, keeperlink.Failed, runDoctor),
 	withAdvice(ErrInaccessible, keeperlink.Failed, "ask the operator to read the provider's log"),
-	{datastore.ErrDiskFull, keeperlink.DatastoreDown, "the host's disk is full: ask the operator to make room"},
-	{datastore.ErrDiskFailed, keeperlink.DatastoreDown, "the host's disk is read-only or failing: " + runDoctor},
+	{datastore.ErrDiskFull, keeperlink.DatastoreUnavailable, "the host's disk is full: ask the operator to make room"},
+	{datastore.ErrDiskFailed, keeperlink.DatastoreUnavailable, "the host's disk is read-only or failing: " + runDoctor},
 	postgresDown(postgres.ErrFull),
 	postgresDown(postgres.ErrReadOnly),
 	postgresDown(postgres.ErrUnavailable),

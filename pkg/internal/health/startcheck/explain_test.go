@@ -17,8 +17,10 @@ func TestATenantIsToldTheFixAndNoPath(t *testing.T) {
 		ErrKeysMissing:      {State: keeperlink.DataMissing, Message: "the keys are missing: " + restoreKeys},
 		ErrNoBinary:         {State: keeperlink.Failed, Message: ErrNoBinary.Error() + ": " + runDoctor},
 		postgres.ErrMissing: Explain(datastore.ErrMissing),
-		postgres.ErrFull:    {State: keeperlink.DatastoreDown, Message: postgres.TenantMessage(postgres.ErrFull)},
-		context.Canceled:    {},
+		postgres.ErrFull: {
+			State: keeperlink.DatastoreUnavailable, Message: postgres.TenantMessage(postgres.ErrFull),
+		},
+		context.Canceled: {},
 	} {
 		assert.Equal(t, want, Explain(fmt.Errorf("/the/host/path: %w", err)), err)
 	}

@@ -57,15 +57,15 @@ func (l *LoginLimiter) Record(addr netip.Addr) *apierrors.StatusError {
 	return apierrors.NewTooManyRequests("too many failed logins from this address: check the credential", 1)
 }
 
-// Counter limits concurrent use by key, like one semaphore for each key. The zero value is ready to use.
-type Counter[K comparable] struct {
+// KeyedSemaphore limits concurrent use by key, like one semaphore for each key. The zero value is ready to use.
+type KeyedSemaphore[K comparable] struct {
 	mu     sync.Mutex
 	counts map[K]int
 }
 
 // TryAcquire increments the count of key, and returns an idempotent function that decrements it. It returns nil if the
 // count is already at limit. A zero limit means no limit.
-func (c *Counter[K]) TryAcquire(key K, limit int) (release func()) {
+func (c *KeyedSemaphore[K]) TryAcquire(key K, limit int) (release func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if limit > 0 && c.counts[key] >= limit {

@@ -23,7 +23,7 @@ func TestFailuresAreLimitedBySourceAndRecover(t *testing.T) {
 }
 
 func TestReleaseIsIdempotent(t *testing.T) {
-	var counter Counter[string]
+	var counter KeyedSemaphore[string]
 	release := counter.TryAcquire("a", 2)
 	require.NotNil(t, counter.TryAcquire("a", 2))
 	require.Nil(t, counter.TryAcquire("a", 2))

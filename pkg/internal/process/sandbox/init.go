@@ -193,7 +193,7 @@ func sendSocket(control fdpass.Conn) error {
 func killAll() { _ = unix.Kill(-1, unix.SIGKILL) }
 
 // reap waits for the program, and then kills and reaps the processes that it left. The kernel would kill them too when
-// process 1 exits, but only after it had closed Spec.Hold.
+// process 1 exits, but only after it had closed Spec.KeepOpen.
 func reap(program int) (exitCode int) {
 	for {
 		var status unix.WaitStatus

@@ -60,11 +60,11 @@ type Spec struct {
 	Output io.Writer
 	// Stdout is optional. It gets the program's standard output instead of Output.
 	Stdout io.Writer
-	// Hold is a file, such as a lock, that stays open until every process of the sandbox has ended.
-	Hold *os.File
-	// Confine is optional. It is called with the pid of process 1 before the program starts, so that the caller can
+	// KeepOpen is a file, such as a lock, that stays open until every process of the sandbox has ended.
+	KeepOpen *os.File
+	// OnStart is optional. It is called with the pid of process 1 before the program starts, so that the caller can
 	// move the sandbox into a cgroup.
-	Confine func(pid int)
+	OnStart func(pid int)
 }
 
 // Sandbox is a running sandbox.
@@ -132,7 +132,7 @@ func Start(spec Spec) (*Sandbox, error) {
 		Dir:         "/",
 		Stdout:      cmp.Or(spec.Stdout, spec.Output),
 		Stderr:      spec.Output,
-		ExtraFiles:  []*os.File{childEnd, spec.Hold},
+		ExtraFiles:  []*os.File{childEnd, spec.KeepOpen},
 		SysProcAttr: user.cloneAttributes(),
 	}
 	err = cmd.Start()
@@ -142,13 +142,13 @@ func Start(spec Spec) (*Sandbox, error) {
 		return nil, withFix(err)
 	}
 
-	if spec.Confine != nil {
-		spec.Confine(cmd.Process.Pid)
+	if spec.OnStart != nil {
+		spec.OnStart(cmd.Process.Pid)
 	}
 	s := &Sandbox{control: control, init: cmd.Process, done: make(chan struct{})}
 	err = s.sendSetup(setup{
 		Name: spec.Name, Args: spec.Args, Env: spec.Env, Hostname: spec.Hostname,
-		Mounts: mounts, Listen: spec.Listen, Holds: spec.Hold != nil,
+		Mounts: mounts, Listen: spec.Listen, Holds: spec.KeepOpen != nil,
 	}, trees)
 	go s.wait(cmd)
 	if err != nil {

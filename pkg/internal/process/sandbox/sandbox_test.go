@@ -83,7 +83,7 @@ func TestSocketsCrossBothWaysAndTheSandboxEndsWithItsCaller(t *testing.T) {
 	lock, err := proclock.TryAcquire(lockPath)
 	require.NoError(t, err)
 	spec := guest(t, "relay")
-	spec.Listen, spec.Hold = []uint16{1025}, lock.File
+	spec.Listen, spec.KeepOpen = []uint16{1025}, lock.File
 	box, err := Start(spec)
 	require.NoError(t, err)
 	defer box.Kill()

@@ -29,8 +29,8 @@ const (
 	HostFull State = "HostFull"
 	// PolicyLimit means that the cluster waits because a Policy allows no more clusters to be awake.
 	PolicyLimit State = "PolicyLimit"
-	// DatastoreDown means that the cluster waits for the PostgreSQL server, or for its datastore to take writes.
-	DatastoreDown State = "DatastoreUnavailable"
+	// DatastoreUnavailable means that the cluster waits for the PostgreSQL server, or for its datastore to take writes.
+	DatastoreUnavailable State = "DatastoreUnavailable"
 )
 
 // Fault says why requests fail, or would fail, while the control plane runs or sleeps.
@@ -79,8 +79,8 @@ type Status struct {
 
 	// HasPermit is true while the cluster counts against the limits on awake clusters.
 	HasPermit bool `json:"hasRoom,omitempty"`
-	// OverSize is true while the cluster refuses writes because its datastore is too large.
-	OverSize bool `json:"overSize,omitempty"`
+	// OverQuota is true while the cluster refuses writes because its datastore is too large.
+	OverQuota bool `json:"overSize,omitempty"`
 
 	// The keeper sends no update when only the fields below change.
 

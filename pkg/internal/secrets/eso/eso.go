@@ -50,8 +50,8 @@ type Controller struct {
 	Vault, Proxy net.Listener
 }
 
-// StartController starts the controller. The caller sets Program, Dir and Output in spec, and may set Owner, Hold and
-// Confine. Dir is emptied.
+// StartController starts the controller. The caller sets Program, Dir and Output in spec, and may set Owner, KeepOpen
+// and OnStart. Dir is emptied.
 func StartController(spec sandbox.Spec) (*Controller, error) {
 	link, err := pki.NewLink("slipway-external-secrets")
 	if err != nil {

@@ -60,9 +60,9 @@ type Server struct {
 	lastExit error
 }
 
-// At returns the server of a state folder. If keyFile is empty, the unseal key is where it was at the last start, or
+// New returns the server of a state folder. If keyFile is empty, the unseal key is where it was at the last start, or
 // else in the state folder.
-func At(dir state.Dir, keyFile string) *Server { return &Server{dir: dir, keyFile: keyFile} }
+func New(dir state.Dir, keyFile string) *Server { return &Server{dir: dir, keyFile: keyFile} }
 
 func (s *Server) path(name string) string { return s.dir.Path("vault", name) }
 

@@ -14,7 +14,7 @@ import (
 
 // The file is from a real run, with its secrets and its path replaced. It must never be edited.
 func TestFormat1Opens(t *testing.T) {
-	found, err := At("testdata/format1", "").load()
+	found, err := New("testdata/format1", "").load()
 	require.NoError(t, err)
 	require.Equal(t, &settings{
 		Product: hashiCorpVault, KeyFile: "/keys/vault.key", Port: 21708, ClusterPort: 22342,
@@ -23,7 +23,7 @@ func TestFormat1Opens(t *testing.T) {
 }
 
 func TestAStorageIsOpenedOnlyByItsOwnProgram(t *testing.T) {
-	s := At(state.Dir(t.TempDir()), "")
+	s := New(state.Dir(t.TempDir()), "")
 	configure := func(version string) error {
 		binary := filepath.Join(t.TempDir(), "server")
 		require.NoError(t, os.WriteFile(binary, []byte("#!/bin/sh\necho "+version+"\n"), 0o700))
@@ -47,7 +47,7 @@ func TestOnlyAStorageThatNeverHadAKeyIsRemoved(t *testing.T) {
 		"a lost key":                    {settings: settings{AppRole: state.AppRole{RoleID: "role"}}},
 		"lost settings":                 {},
 	} {
-		s := At(state.Dir(t.TempDir()), "")
+		s := New(state.Dir(t.TempDir()), "")
 		_, err := s.update(func(now *settings) error { *now = c.settings; return nil })
 		require.NoError(t, err)
 		require.NoError(t, os.WriteFile(s.path("data/vault.db"), []byte("data"), 0o600))
@@ -64,7 +64,7 @@ func TestOnlyAStorageThatNeverHadAKeyIsRemoved(t *testing.T) {
 }
 
 func TestOnlyARepeatedExitIsAFault(t *testing.T) {
-	s := At(state.Dir(t.TempDir()), "")
+	s := New(state.Dir(t.TempDir()), "")
 	s.recordExit(os.ErrInvalid)
 	require.ErrorIs(t, s.explainNoAnswer(io.EOF), ErrStarting)
 	s.recordExit(os.ErrPermission)

@@ -72,8 +72,8 @@ func TestReplaceAndDeleteIfTouchOnlyWhatExistsAndMatches(t *testing.T) {
 		require.Equal(t, want, string(got))
 	}
 	store.put(t, "/a", []byte("old"))
-	require.NoError(t, store.Replace(ctx, "/a", []byte("new")))
-	require.NoError(t, store.Replace(ctx, "/never", []byte("new")))
+	require.NoError(t, store.Update(ctx, "/a", []byte("new")))
+	require.NoError(t, store.Update(ctx, "/never", []byte("new")))
 	requireValue("/a", "new")
 	requireValue("/never", "")
 
@@ -82,7 +82,7 @@ func TestReplaceAndDeleteIfTouchOnlyWhatExistsAndMatches(t *testing.T) {
 
 	t.Log("a write between the read and the deletion makes DeleteIf decide again")
 	require.NoError(t, store.DeleteIf(ctx, "/a", func(value []byte) bool {
-		return string(value) == "new" && store.Replace(ctx, "/a", []byte("newer")) == nil
+		return string(value) == "new" && store.Update(ctx, "/a", []byte("newer")) == nil
 	}))
 	requireValue("/a", "newer")
 }

@@ -41,8 +41,8 @@ func (s *Store) Get(ctx context.Context, key string) ([]byte, error) {
 	return kv.Value, nil
 }
 
-// Replace gives a key a new value, if the key exists. Watchers see an ordinary update.
-func (s *Store) Replace(ctx context.Context, key string, value []byte) error {
+// Update gives a key a new value, if the key exists. Watchers see an ordinary update.
+func (s *Store) Update(ctx context.Context, key string, value []byte) error {
 	return s.retryOnConflict(ctx, "update", key, func(kv *server.KeyValue) (bool, error) {
 		_, _, updated, err := s.backend.Update(ctx, key, value, kv.ModRevision, kv.Lease)
 		return updated, err

@@ -60,10 +60,10 @@ type Config struct {
 	Status *latest.Value[keeperlink.Secrets]
 	Vault  func() (*vault.Client, error)
 	Egress egress.Proxy
-	// Hold and Confine are passed on to ESO's sandboxes, and Log receives ESO's output.
-	Hold    *os.File
-	Confine func(pid int)
-	Log     io.Writer
+	// KeepOpen and OnStart are passed on to ESO's sandboxes, and Log receives ESO's output.
+	KeepOpen *os.File
+	OnStart  func(pid int)
+	Log      io.Writer
 }
 
 // Bridge is one cluster's bridge.

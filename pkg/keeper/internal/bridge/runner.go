@@ -62,7 +62,7 @@ func (r *runner) runOnDemand(ctx context.Context, demand *demand) {
 func (r *runner) supervise(ctx context.Context, component string, run func(context.Context, sandbox.Spec) error) {
 	spec := sandbox.Spec{
 		Program: r.cluster.Secrets.ESO.Binary, Dir: r.config.Dir.ESODir(component), Owner: string(r.cluster.ID),
-		Hold: r.config.Hold, Confine: r.config.Confine, Output: r.config.Log,
+		KeepOpen: r.config.KeepOpen, OnStart: r.config.OnStart, Output: r.config.Log,
 	}
 	restarts := backoff.Backoff{Max: 15 * time.Second}
 	for ctx.Err() == nil {

@@ -64,7 +64,7 @@ func (w *watcher) watchStore(ctx context.Context) {
 		} `json:"status"`
 	}
 	stores := kube.Kind[store]{Resource: eso.Store.Resource, Name: eso.Store.Kind}.On(w.clients.Dynamic)
-	_, _ = stores.Until(ctx, eso.Store.Name, func(s *store) (bool, error) {
+	_, _ = stores.WaitFor(ctx, eso.Store.Name, func(s *store) (bool, error) {
 		var ready *metav1.Condition
 		if s != nil {
 			ready = meta.FindStatusCondition(s.Status.Conditions, "Ready")

@@ -94,7 +94,7 @@ func (s *session) waitForBoot(ctx context.Context, first *slot, served state.Ser
 	s.router.hold()
 	s.status.update(func(status *keeperlink.Status) {
 		// The datastore works again. The state Failed is kept, so that its reason stays visible in a crash loop.
-		if status.State == keeperlink.DataMissing || status.State == keeperlink.DatastoreDown {
+		if status.State == keeperlink.DataMissing || status.State == keeperlink.DatastoreUnavailable {
 			status.State, status.Message = keeperlink.Starting, ""
 		}
 	})

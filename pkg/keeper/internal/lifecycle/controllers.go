@@ -24,17 +24,17 @@ import (
 func (s *session) startControllers(ctx context.Context, tasks *sync.WaitGroup) {
 	ctx, s.stopControllers = context.WithCancel(ctx)
 	s.launcher.bridge = bridge.New(bridge.Config{
-		Dir:     s.cfg.Dir,
-		Desired: s.cfg.Desired,
-		Keys:    s.launcher.keys,
-		Status:  s.status.secrets,
-		API:     s.router,
-		Clients: s.router.client,
-		Vault:   vault.NewCached(s.cfg.Host).Get,
-		Egress:  s.cfg.Egress,
-		Hold:    s.cfg.Lock,
-		Confine: s.launcher.memory.confine,
-		Log:     s.cfg.ESOLog,
+		Dir:      s.cfg.Dir,
+		Desired:  s.cfg.Desired,
+		Keys:     s.launcher.keys,
+		Status:   s.status.secrets,
+		API:      s.router,
+		Clients:  s.router.client,
+		Vault:    vault.NewCached(s.cfg.Host).Get,
+		Egress:   s.cfg.Egress,
+		KeepOpen: s.cfg.Lock,
+		OnStart:  s.launcher.memory.confine,
+		Log:      s.cfg.ESOLog,
 	})
 	tasks.Go(func() {
 		if err := s.launcher.bridge.Run(ctx); err != nil {

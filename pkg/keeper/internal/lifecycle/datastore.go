@@ -47,7 +47,7 @@ func (s *session) maintainStore(ctx context.Context, store *datastore.Store, tas
 		return int64(cluster.Policy.MaxDatastoreMB) * 1e6, changed
 	}
 	setOverSize := func(over bool) {
-		s.status.update(func(status *keeperlink.Status) { status.OverSize = over })
+		s.status.update(func(status *keeperlink.Status) { status.OverQuota = over })
 	}
 	tasks.Go(func() { store.EnforceQuota(ctx, sizeLimit, setOverSize) })
 

@@ -72,7 +72,7 @@ func (p *awakePermit) acquire(ctx context.Context, healthy bool) error {
 
 // tryAcquire tries once. If it fails, it also returns the state in which the cluster waits.
 func (p *awakePermit) tryAcquire(ctx context.Context, cluster *state.Cluster) (keeperlink.State, error) {
-	if cluster.Policy.AskToWake {
+	if cluster.Policy.LimitsAwake {
 		if err := keeperlink.AskToWake(p.cfg.Host, cluster.ID); err != nil {
 			return keeperlink.PolicyLimit, err
 		}

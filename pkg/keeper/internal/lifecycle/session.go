@@ -167,7 +167,7 @@ func (s *session) handleCrash(err error, reached bootProgress, delay time.Durati
 	}
 
 	switch {
-	case phase == keeperlink.DatastoreDown && reached == slotNotStarted:
+	case phase == keeperlink.DatastoreUnavailable && reached == slotNotStarted:
 		return min(delay, permitRetryInterval) // checking again is cheap
 	case errors.Is(err, datastore.ErrDamaged): // checking again reads the whole file
 		s.permit.release()

@@ -99,17 +99,17 @@ func (l *launcher) start(
 	egress := l.cfg.Egress
 	egress.Local = l.bridge.LocalRoutes()
 	process, err := l.startProcess(k3s.Config{
-		Name:    name,
-		Dir:     l.cfg.Dir.SlotDir(name),
-		Cluster: cluster,
-		Keys:    l.keys.Load(),
-		Store:   store,
-		Hold:    l.cfg.Lock,
-		Confine: l.memory.confine,
-		Standby: standby,
-		Log:     l.cfg.K3sLog,
-		Audit:   l.cfg.AuditLog,
-		Egress:  egress.Serve,
+		Name:     name,
+		Dir:      l.cfg.Dir.SlotDir(name),
+		Cluster:  cluster,
+		Keys:     l.keys.Load(),
+		Store:    store,
+		KeepOpen: l.cfg.Lock,
+		OnStart:  l.memory.confine,
+		Standby:  standby,
+		Log:      l.cfg.K3sLog,
+		Audit:    l.cfg.AuditLog,
+		Egress:   egress.Serve,
 	})
 	if err != nil {
 		release()

@@ -136,7 +136,7 @@ func (s *Supervisor) Route() (upstream.Route, <-chan struct{}) { return s.router
 func (s *Supervisor) Metadata() metadata.Interface { return s.router.client.Metadata }
 
 // OverSize reports whether the datastore is over the size that its Policy allows.
-func (s *Supervisor) OverSize() bool { return s.status.Load().OverSize }
+func (s *Supervisor) OverSize() bool { return s.status.Load().OverQuota }
 
 // Keys returns the cluster's keys. It rereads their file if the last read failed, so that a repaired file works
 // without a restart.

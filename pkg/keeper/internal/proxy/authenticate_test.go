@@ -58,7 +58,7 @@ func TestRevocationCancelsAnOpenRequest(t *testing.T) {
 	waitForEnd := f.startBlocked(f.proxy.Direct, request())
 
 	good := f.proxy.auth.credentials.find(newCertificate("good"))
-	f.proxy.Configure(&state.Cluster{Issued: []state.Credential{good.Credential}})
+	f.proxy.Configure(&state.Cluster{CredentialCertificates: []state.Credential{good.Credential}})
 	require.NoError(t, good.valid.Err())
 
 	f.proxy.Configure(&state.Cluster{})

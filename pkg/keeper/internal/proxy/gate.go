@@ -31,8 +31,8 @@ type gate struct {
 	specField string
 	tracker   *conntrack.Tracker
 
-	conns, deniedConns   throttle.Counter[struct{}]
-	unauthenticatedConns throttle.Counter[netip.Addr]
+	conns, deniedConns   throttle.KeyedSemaphore[struct{}]
+	unauthenticatedConns throttle.KeyedSemaphore[netip.Addr]
 
 	mu       sync.Mutex
 	ranges   []netip.Prefix

@@ -104,7 +104,7 @@ func New(cfg *Config) *Proxy {
 // Configure applies a cluster's credentials, address ranges and limits. Before it returns, it starts to cancel the open
 // requests that are no longer allowed.
 func (p *Proxy) Configure(cluster *state.Cluster) {
-	p.auth.credentials.replace(slices.Concat(cluster.Credentials, cluster.Issued))
+	p.auth.credentials.replace(slices.Concat(cluster.AdminCertificates, cluster.CredentialCertificates))
 	p.adminGate.configure(cluster.AdminAccess, cluster.Limits)
 	p.nodeGate.configure(cluster.Nodes.Access, cluster.Limits)
 }

@@ -116,7 +116,7 @@ func newFixture(t *testing.T) *fixture {
 	f.upstream = upstream.New(f.api)
 	t.Cleanup(f.upstream.Close)
 	f.lifecycle = &fakeLifecycle{route: latest.New(upstream.Route{Upstream: f.upstream})}
-	f.cluster = &state.Cluster{ID: state.NewID(), Credentials: []state.Credential{
+	f.cluster = &state.Cluster{ID: state.NewID(), AdminCertificates: []state.Credential{
 		newCredential("good", time.Now().Add(time.Hour)),
 		newCredential("old", time.Now()),
 	}}

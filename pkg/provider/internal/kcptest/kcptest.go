@@ -66,7 +66,7 @@ func New(t testing.TB) *Server {
 	s := &Server{t: t, objects: map[objectKey]*unstructured.Unstructured{}, changed: make(chan struct{})}
 	slice := &apisv1alpha1.APIExportEndpointSlice{ObjectMeta: metav1.ObjectMeta{Name: v1alpha1.ExportName}}
 	slice.Status.APIExportEndpoints = []apisv1alpha1.APIExportEndpoint{{URL: Endpoint}}
-	Create(t, kube.EndpointSlices.On(s.Export()), slice)
+	Create(t, kube.ExportEndpointSlices.On(s.Export()), slice)
 	return s
 }
 

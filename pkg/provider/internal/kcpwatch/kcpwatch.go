@@ -130,8 +130,8 @@ func (w *Watcher) Run(ctx context.Context) error {
 	var running sync.WaitGroup
 	defer running.Wait()
 	defer cancel()
-	slice := kube.EndpointSlices.On(w.export)
-	_, err := slice.Until(ctx, v1alpha1.ExportName, func(s *apisv1alpha1.APIExportEndpointSlice) (bool, error) {
+	slice := kube.ExportEndpointSlices.On(w.export)
+	_, err := slice.WaitFor(ctx, v1alpha1.ExportName, func(s *apisv1alpha1.APIExportEndpointSlice) (bool, error) {
 		if s == nil {
 			slog.Warn("the endpoint slice is missing: run slipway install")
 			return false, nil

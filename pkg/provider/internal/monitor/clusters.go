@@ -142,8 +142,8 @@ func (c *clusterCollector) collectCluster(out chan<- prometheus.Metric, cluster 
 		return
 	}
 	expiries := map[string]time.Time{"authority": known.authorityExpiry, "k3s": cluster.Keeper.CertificatesExpire}
-	if n := len(record.Credentials); n > 0 {
-		expiries["kubeconfig"] = record.Credentials[n-1].Expires
+	if n := len(record.AdminCertificates); n > 0 {
+		expiries["kubeconfig"] = record.AdminCertificates[n-1].Expires
 	}
 	for name, expiry := range expiries {
 		if !expiry.IsZero() {

@@ -57,8 +57,8 @@ func addSleeper(t testing.TB, dir state.Dir, name string) *state.Cluster {
 	require.NoError(t, err)
 	cluster := &state.Cluster{
 		ID: state.NewID(), Lifecycle: state.Active, Power: v1alpha1.PowerAuto,
-		Owner:       state.Owner{LogicalCluster: "abc", Workspace: "root:team", Name: name},
-		Credentials: []state.Credential{{Expires: time.Unix(1, 0)}, {Expires: time.Unix(2, 0)}},
+		Owner:             state.Owner{LogicalCluster: "abc", Workspace: "root:team", Name: name},
+		AdminCertificates: []state.Credential{{Expires: time.Unix(1, 0)}, {Expires: time.Unix(2, 0)}},
 	}
 	folder := dir.Cluster(cluster.ID)
 	require.NoError(t, dir.Create(cluster, &state.Keys{ServerCA: ca}))

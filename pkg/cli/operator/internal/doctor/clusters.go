@@ -83,7 +83,7 @@ func (d *Doctor) checkCluster(c inventory.Cluster) {
 		}
 		d.report(subject, "", fmt.Errorf("%s: put the data back %s, or have its tenant run kubectl slipway restore",
 			c.Message, where))
-	case hoststatus.NotAnswering, keeperlink.Failed, keeperlink.DatastoreDown:
+	case hoststatus.NotAnswering, keeperlink.Failed, keeperlink.DatastoreUnavailable:
 		d.report(subject, "", fmt.Errorf("%s %s: see %s", c.State, c.Message, dir.LogFile("keeper")))
 	}
 }

@@ -62,7 +62,7 @@ func (d *Doctor) checkVault(ctx context.Context) {
 // checkSupervisedVault checks the server's binary and its data, and returns whether to go on to a health check. A
 // host that cannot get a binary gets only a warning, because clusters work without a vault.
 func (d *Doctor) checkSupervisedVault() bool {
-	server := vaultserver.At(d.Dir, d.VaultKeyFile)
+	server := vaultserver.New(d.Dir, d.VaultKeyFile)
 	path, err := server.Component().Find(d.Vault)
 	if path == "" && err == nil {
 		if err := server.Component().CheckTools(); err != nil {

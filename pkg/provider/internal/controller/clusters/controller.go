@@ -54,8 +54,8 @@ type NodePools interface {
 	Classes() []v1alpha1.CatalogNodeClass
 	// Observe passes on a cluster's state. The zero View means that this host does not run it with nodes.
 	Observe(key kcpwatch.Key, view nodepools.View)
-	// Remaining returns a machine that a deleted Cluster still has, or nil.
-	Remaining(cluster *v1alpha1.Cluster) *state.Machine
+	// RemainingMachine returns a machine that a deleted Cluster still has, or nil.
+	RemainingMachine(cluster *v1alpha1.Cluster) *state.Machine
 }
 
 // Config configures a Controller.

@@ -122,7 +122,7 @@ func (r *reconciler) createEmpty(ctx context.Context, s *scope.Scope, record *st
 	began, source := time.Now(), fromNothing
 	record.ID = state.NewID()
 	// A spare may be awake already, so its keeper would not ask whether it may wake.
-	if !record.Policy.AskToWake || (r.spares.Has(record) && r.reserveWake(record) == nil) {
+	if !record.Policy.LimitsAwake || (r.spares.Has(record) && r.reserveWake(record) == nil) {
 		if id, found := r.spares.Claim(record); found {
 			record.ID, source = id, fromSpare
 		}

@@ -22,7 +22,7 @@ import (
 
 // adminFingerprints returns the admin certificates that the Cluster dev accepts.
 func adminFingerprints(h *testHost) (all []pki.Fingerprint) {
-	for _, credential := range h.record("dev").Credentials {
+	for _, credential := range h.record("dev").AdminCertificates {
 		all = append(all, credential.Fingerprint)
 	}
 	return all
@@ -125,7 +125,7 @@ func TestACertificateIsListedBeforeItCanBeRead(t *testing.T) {
 		e.kcp.Intercept(func(r kcptest.Request) error {
 			if r.Verb == "create" && r.Resource == "secrets" {
 				record, err := h.dir.Cluster(h.ids()[0]).Load()
-				listed.Store(int64(len(record.Credentials)))
+				listed.Store(int64(len(record.AdminCertificates)))
 				return err
 			}
 			return nil
@@ -157,14 +157,14 @@ func TestWhatAKilledProviderListedIsRevoked(t *testing.T) {
 		e.create("dev", v1alpha1.ClusterSpec{})
 		h.stop()
 		record := h.record("dev")
-		delivered := record.Credentials[0]
+		delivered := record.AdminCertificates[0]
 		superseded, undelivered := delivered, delivered
 		superseded.Fingerprint, superseded.Series = "superseded", "earlier"
 		undelivered.Fingerprint = "undelivered"
-		record.Credentials = []state.Credential{superseded, delivered, undelivered}
+		record.AdminCertificates = []state.Credential{superseded, delivered, undelivered}
 		require.NoError(e, h.folder("dev").Save(record))
 		h.start()
-		require.Equal(e, []state.Credential{delivered}, h.record("dev").Credentials)
+		require.Equal(e, []state.Credential{delivered}, h.record("dev").AdminCertificates)
 	})
 }
 
@@ -206,7 +206,7 @@ func TestWhatRevokesACredential(t *testing.T) {
 			})
 			e.edit("dev", func(c *v1alpha1.Cluster) { c.Spec.RestartedAt = "now" })
 			remove(e, e.credentials(), "ci")
-			require.Empty(e, h.record("dev").Issued)
+			require.Empty(e, h.record("dev").CredentialCertificates)
 			e.kcp.Intercept(nil)
 			kcptest.Advance(reconcileTimeout + maxBackoff)
 		}},
@@ -217,11 +217,11 @@ func TestWhatRevokesACredential(t *testing.T) {
 				e.create("dev", v1alpha1.ClusterSpec{})
 				e.credential(v1alpha1.CredentialSpec{})
 				e.expectCredential(v1alpha1.ReasonIssued)
-				issued := h.record("dev").Issued
+				issued := h.record("dev").CredentialCertificates
 				require.Len(e, issued, 1)
 
 				test.change(e, h)
-				require.NotContains(e, h.record("dev").Issued, issued[0])
+				require.NotContains(e, h.record("dev").CredentialCertificates, issued[0])
 				if test.reason == "" {
 					require.Nil(e, kcptest.Get(e, e.credentials(), "ci"))
 				} else {
@@ -245,7 +245,7 @@ func TestWhyACredentialIsNotIssued(t *testing.T) {
 				e.create("dev", v1alpha1.ClusterSpec{})
 				e.credential(spec)
 				e.expectCredential(reason)
-				require.Empty(e, h.record("dev").Issued)
+				require.Empty(e, h.record("dev").CredentialCertificates)
 				remove(e, e.credentials(), "ci")
 				require.NotNil(e, kcptest.Get(e, e.secrets(), "theirs"))
 			})
@@ -263,7 +263,7 @@ func TestACredentialStaysWithItsFirstCluster(t *testing.T) {
 		remove(e, e.clusters, "dev")
 		e.create("dev", v1alpha1.ClusterSpec{})
 		e.expectCredential(v1alpha1.ReasonClusterDeleted)
-		require.Empty(e, h.record("dev").Issued)
+		require.Empty(e, h.record("dev").CredentialCertificates)
 	})
 }
 
@@ -286,12 +286,13 @@ func TestABackupsCertificateCountsOnlyIfKCPStillShowsIt(t *testing.T) {
 				e.credential(v1alpha1.CredentialSpec{})
 				h.stop()
 				record, file := h.record("dev"), h.folder("dev").UnconfirmedCredentialsFile()
-				old := record.Issued[0]
-				record.Issued = nil
+				old := record.CredentialCertificates[0]
+				record.CredentialCertificates = nil
 				require.NoError(e, errors.Join(h.folder("dev").Save(record), state.Write(file, new(test.backup(old)))))
 				h.start()
-				require.Len(e, h.record("dev").Issued, 1)
-				require.Equal(e, test.confirmed, h.record("dev").Issued[0].Fingerprint == old.Fingerprint)
+				require.Len(e, h.record("dev").CredentialCertificates, 1)
+				listed := h.record("dev").CredentialCertificates[0]
+				require.Equal(e, test.confirmed, listed.Fingerprint == old.Fingerprint)
 				require.NoFileExists(e, file)
 			})
 		})

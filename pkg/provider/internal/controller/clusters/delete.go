@@ -125,7 +125,7 @@ func (r *reconciler) prepareLastSnapshot(ctx context.Context, s *scope.Scope) er
 	}
 	valid, err := credentials.ValidAtDeletion(ctx, s)
 	if err == nil {
-		record.Credentials = valid
+		record.AdminCertificates = valid
 	}
 	return err
 }
@@ -152,7 +152,7 @@ func (r *reconciler) finalizeDependents(ctx context.Context, s *scope.Scope) err
 }
 
 func (r *reconciler) awaitMachines(_ context.Context, s *scope.Scope) error {
-	if machine := r.NodePools.Remaining(s.Cluster); machine != nil {
+	if machine := r.NodePools.RemainingMachine(s.Cluster); machine != nil {
 		return s.NotReady(v1alpha1.ClusterDeleting, reconcile.Polling(v1alpha1.ReasonDeleting,
 			"waiting for the machine %s to be destroyed: %s", machine.Name, machine.Message))
 	}

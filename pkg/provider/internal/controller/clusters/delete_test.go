@@ -200,7 +200,7 @@ func TestAnUndeleteBringsBackTheDataAndWhatWasNotRevoked(t *testing.T) {
 				require.Equal(e, before.ID, e.id("dev"))
 				require.Equal(e, "precious", h.read("dev"))
 				require.Empty(e, e.deletedClusters())
-				old := before.Credentials[0].Fingerprint
+				old := before.AdminCertificates[0].Fingerprint
 				require.Equal(e, test.stillValid, slices.Contains(adminFingerprints(h), old))
 
 				deleteSecret(e)

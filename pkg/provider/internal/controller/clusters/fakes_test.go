@@ -351,7 +351,7 @@ func (c limitedConn) Read(p []byte) (int, error) { return c.reader.Read(p) }
 // fakeVaults grants every login, and notes the clusters that it is told to retire.
 type fakeVaults struct{ retired sync.Map }
 
-func (v *fakeVaults) Retire(_ context.Context, cluster *state.Cluster) {
+func (v *fakeVaults) RevokeTokens(_ context.Context, cluster *state.Cluster) {
 	v.retired.Store(cluster.ID, true)
 }
 func (*fakeVaults) WorkspaceChanged(logicalcluster.Name) {}
@@ -361,6 +361,6 @@ func (*fakeVaults) RequestLogin(*state.Cluster) error    { return nil }
 // fakeNodePools has at most one machine, which every deleted Cluster waits for.
 type fakeNodePools struct{ machine atomic.Pointer[state.Machine] }
 
-func (*fakeNodePools) Classes() []v1alpha1.CatalogNodeClass         { return nil }
-func (*fakeNodePools) Observe(kcpwatch.Key, nodepools.View)         {}
-func (n *fakeNodePools) Remaining(*v1alpha1.Cluster) *state.Machine { return n.machine.Load() }
+func (*fakeNodePools) Classes() []v1alpha1.CatalogNodeClass                { return nil }
+func (*fakeNodePools) Observe(kcpwatch.Key, nodepools.View)                {}
+func (n *fakeNodePools) RemainingMachine(*v1alpha1.Cluster) *state.Machine { return n.machine.Load() }

@@ -69,7 +69,7 @@ func TestALostHostsClusterOnPostgresFailsOver(t *testing.T) {
 
 		e.expectReady("dev", v1alpha1.ReasonServing)
 		require.Equal(e, "b", e.get("dev").Status.Host)
-		require.Equal(e, before.Credentials, b.record("dev").Credentials)
+		require.Equal(e, before.AdminCertificates, b.record("dev").AdminCertificates)
 		login, err := b.folder("dev").DatabaseLogin()
 		require.NoError(e, err)
 		require.Greater(e, login.Epoch, oldLogin.Epoch)

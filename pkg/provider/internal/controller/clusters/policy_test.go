@@ -46,7 +46,7 @@ func TestAClusterWakesOnlyWithinMaxAwakeClusters(t *testing.T) {
 		e.create("second", v1alpha1.ClusterSpec{})
 		h.sleep("second")
 		e.policy("team", v1alpha1.PolicySpec{MaxAwakeClusters: new(int64(1))})
-		require.True(e, h.record("second").Policy.AskToWake)
+		require.True(e, h.record("second").Policy.LimitsAwake)
 		require.EqualValues(e, 1, kcptest.Get(e, kube.Policies.On(e.kcp.Export()), "team").Status.Used.AwakeClusters)
 
 		require.ErrorContains(e, h.MayWake(e.id("second")), "maxAwakeClusters, set by the operator")

@@ -115,7 +115,7 @@ func readyCondition(
 	switch {
 	case fault == keeperlink.DataMissing, keeper.State == keeperlink.DataMissing:
 		return v1alpha1.ClusterUnavailable, conditions.New(v1alpha1.ReasonDataMissing, "%s", message)
-	case fault == keeperlink.DatastoreDown, keeper.State == keeperlink.DatastoreDown:
+	case fault == keeperlink.DatastoreUnavailable, keeper.State == keeperlink.DatastoreUnavailable:
 		return notReady, conditions.New(v1alpha1.ReasonDatastoreUnavailable, "%s", message)
 	case fault != "":
 		return notReady, conditions.New(v1alpha1.ReasonHostError, "%s", message)
@@ -193,7 +193,7 @@ func secretsCondition(s *scope.Scope, keeper keeperlink.Status, loginErr error) 
 }
 
 func setPolicyCondition(s *scope.Scope, keeper keeperlink.Status, wakeRefusal error) {
-	if !s.Limits.Any() {
+	if !s.Limits.HasPolicies() {
 		s.RemoveCondition(v1alpha1.ConditionWithinPolicy)
 		return
 	}
@@ -204,7 +204,7 @@ func setPolicyCondition(s *scope.Scope, keeper keeperlink.Status, wakeRefusal er
 	if refusal := cmp.Or(s.Limits.Unverified, wakeRefusal, checkTTLPolicy(s), rollout.CheckPolicy(s)); refusal != nil {
 		state = conditions.New(v1alpha1.ReasonPolicyLimit, "%v", refusal)
 	}
-	if keeper.OverSize {
+	if keeper.OverQuota {
 		state = conditions.New(v1alpha1.ReasonPolicyLimit,
 			"the cluster takes no writes, as %s: delete objects to make room", s.Record.Policy.SizeLimit)
 	}

@@ -149,8 +149,8 @@ func (c *Controller) view(key kcpwatch.Key) View {
 	return c.views[key]
 }
 
-// Remaining returns a machine that a Cluster still has, or nil if it has none.
-func (c *Controller) Remaining(cluster *v1alpha1.Cluster) *state.Machine {
+// RemainingMachine returns a machine that a Cluster still has, or nil if it has none.
+func (c *Controller) RemainingMachine(cluster *v1alpha1.Cluster) *state.Machine {
 	return cmp.Or(c.store.List(func(m *state.Machine) bool { return m.Owner.UID == string(cluster.UID) })...)
 }
 

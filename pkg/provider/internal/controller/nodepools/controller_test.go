@@ -84,7 +84,7 @@ func TestAnotherHostTakesOverTheMachinesOfALostOne(t *testing.T) {
 
 		e.start(kcptest.HostOptions{Name: "b", MultiHost: true})
 		kcptest.Advance(5 * time.Second)
-		require.Equal(e, name, e.controller.Remaining(kcptest.Get(e, e.clusters, clusterKey.Name)).Name)
+		require.Equal(e, name, e.controller.RemainingMachine(kcptest.Get(e, e.clusters, clusterKey.Name)).Name)
 		require.Equal(e, []string{name}, e.driver.names())
 
 		stopA()

@@ -71,13 +71,13 @@ func TestAMachineGoesWithItsPoolOnlyOnceKCPConfirmsThat(t *testing.T) {
 func TestAMachineMeansNothingToALaterClusterOfTheSameName(t *testing.T) {
 	run(t, func(e *env) {
 		leftover := e.createNode()
-		require.NotNil(e, e.controller.Remaining(kcptest.Get(e, e.clusters, clusterKey.Name)))
+		require.NotNil(e, e.controller.RemainingMachine(kcptest.Get(e, e.clusters, clusterKey.Name)))
 		e.driver.setFault(program("exit 1"), "destroy")
 		forceDelete(e, e.clusters, clusterKey.Name)
 		e.observe(func(v *View) { v.Record.Owner = e.createCluster() })
 		e.requireClaim(leftover, v1alpha1.ClaimDeleting, "cannot be destroyed yet")
 		e.requirePool("work", v1alpha1.ReasonMachineFailed, leftover)
-		require.Nil(e, e.controller.Remaining(kcptest.Get(e, e.clusters, clusterKey.Name)))
+		require.Nil(e, e.controller.RemainingMachine(kcptest.Get(e, e.clusters, clusterKey.Name)))
 		require.Zero(e, e.cluster.keepAwakes.Load())
 
 		e.createPool("later", 1, 1)

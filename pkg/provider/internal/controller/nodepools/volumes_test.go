@@ -61,7 +61,7 @@ func TestAVolumeThatIsDeletedAfterAnUndoKeepsNoMachine(t *testing.T) {
 		require.True(e, e.keeps(name))
 		e.restore("undo", func() { e.cluster.addDisk(name) })
 		require.True(e, e.keeps(name))
-		record := e.controller.Remaining(kcptest.Get(e, e.clusters, clusterKey.Name))
+		record := e.controller.RemainingMachine(kcptest.Get(e, e.clusters, clusterKey.Name))
 		require.Equal(e, []state.LocalVolume{{Name: "disk", Claim: "shop/orders"}}, record.Volumes)
 
 		e.cluster.removeDisk()

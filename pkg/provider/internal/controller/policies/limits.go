@@ -33,8 +33,9 @@ func (c *Controller) Limits(workspace logicalcluster.Name) Limits {
 	return Limits{c.policiesFor(workspace), unverified}
 }
 
-// Any reports whether a Policy covers the workspace, or might because the workspace's path could not be verified.
-func (l Limits) Any() bool { return len(l.policies) > 0 || l.Unverified != nil }
+// HasPolicies reports whether a Policy covers the workspace, or might because the workspace's path could not be
+// verified.
+func (l Limits) HasPolicies() bool { return len(l.policies) > 0 || l.Unverified != nil }
 
 // String lists the names of the Policies.
 func (l Limits) String() string {

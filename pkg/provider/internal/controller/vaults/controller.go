@@ -140,9 +140,9 @@ func (c *Controller) RequestLogin(cluster *state.Cluster) error {
 	return reconcile.Waiting(v1alpha1.ReasonStarting, "bringing the cluster's login to the vault up to date")
 }
 
-// Retire revokes the tokens of a cluster that has stopped for good: at once if the server answers, and otherwise as
-// soon as it does.
-func (c *Controller) Retire(ctx context.Context, cluster *state.Cluster) {
+// RevokeTokens revokes the tokens of a cluster that has stopped for good: at once if the server answers, and otherwise
+// as soon as it does.
+func (c *Controller) RevokeTokens(ctx context.Context, cluster *state.Cluster) {
 	defer c.queue.Add(logicalcluster.Name(cluster.Owner.LogicalCluster))
 	server := c.server.Load()
 	if _, listed := c.Grant(cluster); !listed || server.err != nil || c.config.Hosts.PlacedElsewhere(cluster.ID) {

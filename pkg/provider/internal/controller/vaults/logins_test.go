@@ -93,13 +93,13 @@ func TestRetireRevokesAClustersTokensAtOnceOrWhenTheServerIsBack(t *testing.T) {
 	run(t, func(t *testing.T, e *env, _ ...*host) {
 		first, second := e.createLogin(), e.createLogin()
 		require.NoError(t, e.Dir.Remove(first.ID))
-		e.controller.Retire(t.Context(), first)
+		e.controller.RevokeTokens(t.Context(), first)
 		settle()
 		require.Equal(t, []state.ID{first.ID}, e.server.revoked)
 
 		e.server.fail("Health")
 		require.NoError(t, e.Dir.Remove(second.ID))
-		e.controller.Retire(t.Context(), second)
+		e.controller.RevokeTokens(t.Context(), second)
 		settle()
 		require.Len(t, e.server.logins, 1)
 		e.server.fail()

@@ -87,7 +87,7 @@ func (m *serverMonitor) run(ctx context.Context, server Server, dir state.Dir) e
 			return err
 		}
 	} else {
-		supervised := vaultserver.At(dir, server.KeyFile)
+		supervised := vaultserver.New(dir, server.KeyFile)
 		binary := m.install(ctx, server, supervised)
 		if binary == "" {
 			return nil

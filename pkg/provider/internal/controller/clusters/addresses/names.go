@@ -27,12 +27,14 @@ func ServerNames(ctx context.Context, s *scope.Scope, id state.ID) ([]string, er
 // claimNames returns the names of spec.tlsSANs that no cluster on another host has.
 func claimNames(ctx context.Context, s *scope.Scope) (claimed []string, err error) {
 	wanted, self := s.Cluster.Spec.TLSSANs, &s.Host.Self
-	isDropped := func(name string) bool { return name != "" && !self.Reserves(name) && !slices.Contains(wanted, name) }
+	isDropped := func(name string) bool {
+		return name != "" && !self.IsReservedName(name) && !slices.Contains(wanted, name)
+	}
 	if s.Record != nil && slices.ContainsFunc(s.Record.ServerNames, isDropped) {
 		err = s.Host.Registry.Unclaim(s.Cluster.UID, func(claim hosts.Claim) bool { return isDropped(claim.Name) })
 	}
 	for _, name := range wanted {
-		if net.ParseIP(name) == nil && !self.Reserves(name) {
+		if net.ParseIP(name) == nil && !self.IsReservedName(name) {
 			granted, claimErr := s.Host.Registry.Claim(ctx, hosts.Claim{Name: name, Holder: s.Cluster.UID})
 			err = errors.Join(err, claimErr)
 			if !granted {

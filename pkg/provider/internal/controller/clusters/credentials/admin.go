@@ -55,7 +55,7 @@ func ReconcileKubeconfig(ctx context.Context, s *scope.Scope) (ready conditions.
 	}
 	if !s.Workspace.Accepts(kube.Secrets.Resource) {
 		ready = reconcile.StateOf(errSecretsClaim)
-		if len(s.Record.Credentials) > 0 {
+		if len(s.Record.AdminCertificates) > 0 {
 			ready.Message += "; the last kubeconfig works until it expires, or spec.issueKubeconfig is false"
 		}
 		return ready, nil
@@ -83,7 +83,7 @@ func ensureAdminSecret(ctx context.Context, s *scope.Scope) (*state.Credential, 
 
 	secret := target.cached()
 	held, pair := adminCertificateIn(s, target, secret)
-	isNewest := held != nil && held == &s.Record.Credentials[len(s.Record.Credentials)-1]
+	isNewest := held != nil && held == &s.Record.AdminCertificates[len(s.Record.AdminCertificates)-1]
 	if !isNewest || needsRenewal(held) || !target.isUpToDate(secret, pair) {
 		// The cache may not have this provider's own last write yet.
 		if secret, err = target.get(ctx); err != nil {
@@ -92,7 +92,7 @@ func ensureAdminSecret(ctx context.Context, s *scope.Scope) (*state.Credential, 
 		held, pair = adminCertificateIn(s, target, secret)
 	}
 	if secret != nil && !target.isOwned(secret) { // if the kubeconfig was here, it has been deleted
-		remaining := withoutSecret(s.Record.Credentials, target.ref)
+		remaining := withoutSecret(s.Record.AdminCertificates, target.ref)
 		return nil, errors.Join(target.conflict(), setAdminList(ctx, s, remaining))
 	}
 	if secret != nil {
@@ -128,7 +128,7 @@ func issueAdmin(
 	}
 	// The new certificate joins the series of an undeleted cluster's certificates, so that deleting the Secret revokes
 	// them all.
-	before := s.Record.Credentials
+	before := s.Record.AdminCertificates
 	if i := slices.IndexFunc(before, func(c state.Credential) bool { return c.Undeleted }); i >= 0 {
 		renewed = &before[i]
 	}
@@ -173,7 +173,7 @@ func ValidAtDeletion(ctx context.Context, s *scope.Scope) ([]state.Credential, e
 		return nil, nil
 	}
 	if !s.Workspace.Accepts(kube.Secrets.Resource) {
-		return s.Record.Credentials, nil
+		return s.Record.AdminCertificates, nil
 	}
 	target := adminSecret(s, s.Cluster.KubeconfigSecret())
 	secret, err := target.get(ctx)
@@ -191,5 +191,5 @@ func ValidAtDeletion(ctx context.Context, s *scope.Scope) ([]state.Credential, e
 		return seriesUpTo(s, held), nil
 	}
 	isRevoked := func(c state.Credential) bool { return !c.Undeleted }
-	return slices.DeleteFunc(slices.Clone(s.Record.Credentials), isRevoked), nil
+	return slices.DeleteFunc(slices.Clone(s.Record.AdminCertificates), isRevoked), nil
 }

@@ -23,9 +23,9 @@ func secretRefOf(c state.Credential) v1alpha1.SecretReference {
 // adminCertificateIn returns the listed admin certificate that a Secret holds, if any, and its key.
 func adminCertificateIn(s *scope.Scope, target kubeconfigSecret, secret *corev1.Secret) (*state.Credential, pki.Pair) {
 	fingerprint, pair := target.certificateIn(secret)
-	for i, listed := range s.Record.Credentials {
+	for i, listed := range s.Record.AdminCertificates {
 		if listed.Fingerprint == fingerprint && listed.Secret == target.ref.String() {
-			return &s.Record.Credentials[i], pair
+			return &s.Record.AdminCertificates[i], pair
 		}
 	}
 	return nil, pki.Pair{}
@@ -44,7 +44,7 @@ func seriesUpTo(s *scope.Scope, last *state.Credential) []state.Credential {
 		return nil
 	}
 	var series []state.Credential
-	for _, c := range s.Record.Credentials {
+	for _, c := range s.Record.AdminCertificates {
 		if c.Fingerprint == last.Fingerprint {
 			break
 		}
@@ -59,14 +59,14 @@ func seriesUpTo(s *scope.Scope, last *state.Credential) []state.Credential {
 // revokeDeletedSecrets revokes the certificates of an earlier kubeconfig Secret that has been deleted. That can happen
 // while the Secret that the spec now names cannot be written.
 func revokeDeletedSecrets(ctx context.Context, s *scope.Scope) error {
-	for _, c := range s.Record.Credentials {
+	for _, c := range s.Record.AdminCertificates {
 		earlier := adminSecret(s, secretRefOf(c))
 		if earlier.ref == s.Cluster.KubeconfigSecret() || earlier.isOwned(earlier.cached()) {
 			continue
 		}
 		secret, err := earlier.get(ctx)
 		if err == nil && !earlier.isOwned(secret) {
-			err = setAdminList(ctx, s, withoutSecret(s.Record.Credentials, earlier.ref))
+			err = setAdminList(ctx, s, withoutSecret(s.Record.AdminCertificates, earlier.ref))
 		}
 		if err != nil {
 			return err
@@ -77,7 +77,7 @@ func revokeDeletedSecrets(ctx context.Context, s *scope.Scope) error {
 
 // revokeAllBut revokes every admin certificate that is not in keep, and deletes the Secrets that are no longer in use.
 func revokeAllBut(ctx context.Context, s *scope.Scope, keep []state.Credential) (err error) {
-	for _, c := range s.Record.Credentials {
+	for _, c := range s.Record.AdminCertificates {
 		if ref := secretRefOf(c); !s.Cluster.IssuesKubeconfig() || ref != s.Cluster.KubeconfigSecret() {
 			err = errors.Join(err, adminSecret(s, ref).delete(ctx))
 		}
@@ -87,6 +87,6 @@ func revokeAllBut(ctx context.Context, s *scope.Scope, keep []state.Credential) 
 
 func setAdminList(ctx context.Context, s *scope.Scope, list []state.Credential) error {
 	next := *s.Record
-	next.Credentials = list
+	next.AdminCertificates = list
 	return s.SaveAndReplicate(ctx, &next)
 }

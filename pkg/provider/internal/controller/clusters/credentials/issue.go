@@ -68,8 +68,8 @@ func (c *credentialScope) ensureSecret(ctx context.Context, keys *state.Keys) er
 
 // listed returns the Credential's certificate in the cluster's record, or nil.
 func (c *credentialScope) listed() *state.Credential {
-	if i := slices.IndexFunc(c.cluster.Record.Issued, c.isOwn); i >= 0 {
-		return &c.cluster.Record.Issued[i]
+	if i := slices.IndexFunc(c.cluster.Record.CredentialCertificates, c.isOwn); i >= 0 {
+		return &c.cluster.Record.CredentialCertificates[i]
 	}
 	return nil
 }
@@ -81,7 +81,8 @@ func (c *credentialScope) isOwn(entry state.Credential) bool {
 // setListed replaces the Credential's certificate in the cluster's record. With no entry, it revokes the certificate.
 func (c *credentialScope) setListed(ctx context.Context, entry ...state.Credential) error {
 	next := *c.cluster.Record
-	next.Issued = append(slices.DeleteFunc(slices.Clone(next.Issued), c.isOwn), entry...)
+	next.CredentialCertificates = slices.DeleteFunc(slices.Clone(next.CredentialCertificates), c.isOwn)
+	next.CredentialCertificates = append(next.CredentialCertificates, entry...)
 	return c.cluster.SaveAndReplicate(ctx, &next)
 }
 

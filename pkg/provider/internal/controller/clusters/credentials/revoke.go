@@ -44,23 +44,23 @@ func Revoke(ctx context.Context, s *scope.Scope) error {
 	backupFile := s.Dir().UnconfirmedCredentialsFile()
 	fromBackup, backupErr := state.Read[state.UnconfirmedCredentials](backupFile)
 	hasBackupFile := !errors.Is(backupErr, os.ErrNotExist)
-	next.Issued = slices.Clone(next.Issued)
+	next.CredentialCertificates = slices.Clone(next.CredentialCertificates)
 	switch {
 	case backupErr == nil:
-		next.Issued = appendConfirmed(next.Issued, *fromBackup, allowed)
+		next.CredentialCertificates = appendConfirmed(next.CredentialCertificates, *fromBackup, allowed)
 	case hasBackupFile: // a revocation must not wait for this file
 		slog.Error("read a backup's certificates, so their Credentials get new ones", "error", backupErr)
 	}
-	next.Issued = slices.DeleteFunc(
-		next.Issued,
+	next.CredentialCertificates = slices.DeleteFunc(
+		next.CredentialCertificates,
 		func(c state.Credential) bool { return !valid.Has(types.UID(c.Series)) },
 	)
 
 	if limit, _ := s.Limits.CredentialLifetime(); limit > 0 {
-		next.Credentials = slices.Clone(next.Credentials)
-		for i, c := range next.Credentials {
+		next.AdminCertificates = slices.Clone(next.AdminCertificates)
+		for i, c := range next.AdminCertificates {
 			if end := c.Issued.Add(limit); c.Expires.After(end) {
-				next.Credentials[i].Expires = end
+				next.AdminCertificates[i].Expires = end
 			}
 		}
 	}

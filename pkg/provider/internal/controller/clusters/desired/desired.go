@@ -123,7 +123,7 @@ func applyPolicy(record *state.Cluster, s *scope.Scope) {
 	maxSize, sizeLimit := s.Limits.DatastoreMB()
 	maxTTL, _ := s.Limits.TTL()
 	record.Policy = state.Policy{
-		AskToWake:      s.Limits.HasLimit(policies.Awake),
+		LimitsAwake:    s.Limits.HasLimit(policies.Awake),
 		TTLBounded:     record.Policy.TTLBounded || (s.Record == nil && maxTTL > 0),
 		MaxDatastoreMB: int(maxSize),
 		SizeLimit:      sizeLimit,

@@ -54,7 +54,7 @@ func (r *Restorer) cloneSource(ctx context.Context, s *scope.Scope) (source *sta
 func createFromSnapshot(
 	ctx context.Context, s *scope.Scope, verified *snapshotdata.Verified, record *state.Cluster, keys *state.Keys,
 ) (err error) {
-	if err := verified.Fits(string(s.Host.Store.Dir)); err != nil {
+	if err := verified.CheckSpace(string(s.Host.Store.Dir)); err != nil {
 		return err
 	}
 	if record.ServerNames, err = addresses.ServerNames(ctx, s, record.ID); err != nil {

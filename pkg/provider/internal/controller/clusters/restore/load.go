@@ -30,7 +30,8 @@ func (r *Restorer) replaceData(
 	ctx context.Context, s *scope.Scope, verified *snapshotdata.Verified, release state.Release,
 ) error {
 	dir := s.Dir()
-	if err := errors.Join(verified.Fits(filepath.Dir(dir.DatastoreFile())), r.snapshots.Undo.CheckSpace()); err != nil {
+	datastoreDir := filepath.Dir(dir.DatastoreFile())
+	if err := errors.Join(verified.CheckSpace(datastoreDir), r.snapshots.Undo.CheckSpace()); err != nil {
 		return err
 	}
 	resume, err := suspendKeeper(ctx, s)

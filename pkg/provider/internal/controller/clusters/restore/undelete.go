@@ -89,7 +89,7 @@ func undeletedRecord(source *state.Snapshot, cluster *v1alpha1.Cluster) state.Cl
 	}
 	for _, credential := range last.Credentials {
 		credential.Secret, credential.Undeleted = cluster.KubeconfigSecret().String(), true
-		record.Credentials = append(record.Credentials, credential)
+		record.AdminCertificates = append(record.AdminCertificates, credential)
 	}
 	// A request that had not been served by the time of the deletion must not replace the data that is being undeleted.
 	if record.Restore.Restore != source.Spec.Restore {

@@ -126,6 +126,6 @@ func differOnlyInRelease(tried, lastGood state.Settings) bool {
 func cannotStart(keeper *keeperlink.Status) bool {
 	return keeper != nil && slices.Contains([]keeperlink.State{
 		keeperlink.Failed, keeperlink.DataMissing, keeperlink.HostFull,
-		keeperlink.PolicyLimit, keeperlink.DatastoreDown,
+		keeperlink.PolicyLimit, keeperlink.DatastoreUnavailable,
 	}, keeper.State)
 }

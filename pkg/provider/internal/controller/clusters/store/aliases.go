@@ -34,7 +34,7 @@ func (a *Aliases) Assign(id state.ID, wanted []string) (granted []string, err er
 	}
 	for _, name := range wanted {
 		if net.ParseIP(name) == nil {
-			if holder, taken := a.holders[name]; a.host.Reserves(name) || (taken && holder != id) {
+			if holder, taken := a.holders[name]; a.host.IsReservedName(name) || (taken && holder != id) {
 				continue
 			}
 			a.holders[name] = id

@@ -23,8 +23,8 @@ var ErrLastSnapshot = errors.New("keep a last snapshot")
 
 // Vaults ends clusters' access to the vault server.
 type Vaults interface {
-	// Retire revokes the tokens of a cluster that has stopped for good.
-	Retire(ctx context.Context, cluster *state.Cluster)
+	// RevokeTokens revokes the tokens of a cluster that has stopped for good.
+	RevokeTokens(ctx context.Context, cluster *state.Cluster)
 	// WorkspaceChanged has a workspace's logins reconciled.
 	WorkspaceChanged(logicalcluster.Name)
 }
@@ -63,7 +63,7 @@ func (t *Teardown) Orphan(ctx context.Context, record *state.Cluster) error {
 		return err
 	}
 	defer lock.Close()
-	t.Vaults.Retire(ctx, record)
+	t.Vaults.RevokeTokens(ctx, record)
 	return nil
 }
 
@@ -80,7 +80,7 @@ func (t *Teardown) Delete(ctx context.Context, record *state.Cluster) error {
 		return err
 	}
 	defer lock.Close()
-	defer t.Vaults.Retire(ctx, record)
+	defer t.Vaults.RevokeTokens(ctx, record)
 
 	err = t.Snapshots.KeepCluster(context.WithoutCancel(ctx), record) // however long it takes
 	if snapshot.IsLost(err) {

@@ -29,9 +29,9 @@ type Verified struct {
 	size, entriesSize int64
 }
 
-// Fits returns an error unless a folder's disk has room for the snapshot twice: in a datastore, and in its write-ahead
-// log.
-func (v *Verified) Fits(folder string) error { return checkSpace(folder, 2*v.entriesSize) }
+// CheckSpace returns an error unless a folder's disk has room for the snapshot twice: in a datastore, and in its
+// write-ahead log.
+func (v *Verified) CheckSpace(folder string) error { return checkSpace(folder, 2*v.entriesSize) }
 
 // Reader reads the snapshot from its start.
 func (v *Verified) Reader() io.ReadSeeker { return io.NewSectionReader(v.file, 0, v.size) }
