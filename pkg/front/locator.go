@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"slipway.dev/slipway/pkg/internal/network/throttle"
+	"slipway.dev/slipway/pkg/internal/process/backoff"
 	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/protocol/peer"
 	"slipway.dev/slipway/pkg/internal/state"
@@ -78,10 +79,8 @@ func (l *locator) locate(ctx context.Context, request peer.Request, local func()
 		if broadcast {
 			lastBroadcast = time.Now()
 		}
-		select {
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx, rerouteInterval) {
 			return nil, fmt.Errorf("the host %s does not serve the cluster: %w", routedHost, ctx.Err())
-		case <-time.After(rerouteInterval):
 		}
 	}
 }
@@ -140,10 +139,8 @@ func (l *locator) closeWhenRerouted(conn net.Conn, id state.ID, hosts ...string)
 	go func() {
 		defer conn.Close()
 		for slices.Contains(hosts, l.host.dir.Routes().HostOf(id)) {
-			select {
-			case <-ctx.Done():
+			if !backoff.Sleep(ctx, broadcastInterval) {
 				return
-			case <-time.After(broadcastInterval):
 			}
 		}
 	}()

@@ -47,10 +47,8 @@ func (c *Config) ensureESO(ctx context.Context, dir state.Dir, report func(scope
 		report(scope.ESO{Missing: conditions.New(v1alpha1.ReasonNotInstalled,
 			"the host could not get External Secrets: ask its operator to install Go, "+
 				"or to give --external-secrets and --external-secrets-crds; the provider's log has the cause")})
-		select {
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx, delays.After(0)) {
 			return
-		case <-time.After(delays.After(0)):
 		}
 	}
 }

@@ -6,11 +6,12 @@ import (
 	"reflect"
 	"strconv"
 	"sync"
-	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"slipway.dev/slipway/pkg/internal/process/backoff"
 )
 
 // Cache holds the objects of one kind, and is fresh enough for a controller to decide by. Unlike an informer's cache,
@@ -139,10 +140,7 @@ func (c *Cache[T]) Run(ctx context.Context) {
 		if apierrors.IsForbidden(err) {
 			delay = forbiddenDelay
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(delay):
-		}
+		backoff.Sleep(ctx, delay)
 	}
 }
 

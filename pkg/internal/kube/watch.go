@@ -11,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/watch"
+
+	"slipway.dev/slipway/pkg/internal/process/backoff"
 )
 
 const (
@@ -51,13 +53,11 @@ func (c Client[T]) WaitFor(ctx context.Context, name string, done func(*T) (bool
 			return last, watchErr
 		}
 
-		select {
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx, relistDelay) {
 			if errors.Is(watchErr, ctx.Err()) {
 				watchErr = nil
 			}
 			return last, errors.Join(ctx.Err(), watchErr)
-		case <-time.After(relistDelay):
 		}
 	}
 }

@@ -23,6 +23,7 @@ import (
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/front/internal/kcpauth"
 	"slipway.dev/slipway/pkg/internal/network/relay"
+	"slipway.dev/slipway/pkg/internal/process/backoff"
 	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
 )
@@ -137,10 +138,8 @@ func (l *login) cancelOnRevocation(ctx context.Context) (_ context.Context, stop
 			if err != nil || l.isRevoked(latest) {
 				return
 			}
-			select {
-			case <-ctx.Done():
+			if !backoff.Sleep(ctx, time.Until(latest.Expires)) {
 				return
-			case <-time.After(time.Until(latest.Expires)):
 			}
 		}
 	})

@@ -1,7 +1,10 @@
-// Package backoff paces the restarts of a process that keeps exiting.
+// Package backoff paces retries, such as the restarts of a process that keeps exiting.
 package backoff
 
-import "time"
+import (
+	"context"
+	"time"
+)
 
 const (
 	initialDelay = 250 * time.Millisecond
@@ -27,3 +30,13 @@ func (b *Backoff) After(ran time.Duration) time.Duration {
 
 // Reset forgets the failures so far.
 func (b *Backoff) Reset() { b.next = 0 }
+
+// Sleep waits for the delay. It returns false if ctx ends first.
+func Sleep(ctx context.Context, delay time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(delay):
+		return true
+	}
+}

@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"slipway.dev/slipway/pkg/internal/process/backoff"
 )
 
 // ErrHeld is returned by TryAcquire when another process has the lock.
@@ -51,10 +53,8 @@ func Acquire(ctx context.Context, path string) (Lock, error) {
 		if !errors.Is(err, ErrHeld) {
 			return l, err
 		}
-		select {
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx, delay) {
 			return Lock{}, fmt.Errorf("wait for %s: %w", path, ctx.Err())
-		case <-time.After(delay):
 		}
 	}
 }

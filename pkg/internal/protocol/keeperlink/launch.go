@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"slipway.dev/slipway/pkg/internal/files/fileinfo"
+	"slipway.dev/slipway/pkg/internal/process/backoff"
 	"slipway.dev/slipway/pkg/internal/process/fdpass"
 	"slipway.dev/slipway/pkg/internal/process/proclock"
 	"slipway.dev/slipway/pkg/internal/state"
@@ -33,10 +34,8 @@ func (c Client) dialOrLaunch(ctx context.Context, id state.ID) (fdpass.Conn, err
 		if !errors.Is(err, proclock.ErrHeld) && !errors.Is(err, syscall.EAGAIN) {
 			return conn, err
 		}
-		select {
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx, delay) {
 			return fdpass.Conn{}, fmt.Errorf("reach the keeper: %w", ctx.Err())
-		case <-time.After(delay):
 		}
 	}
 }

@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"slipway.dev/slipway/pkg/internal/process/backoff"
 	"slipway.dev/slipway/pkg/internal/process/proclock"
 	"slipway.dev/slipway/pkg/internal/state"
 )
@@ -80,10 +81,8 @@ func (p Pool) Acquire(ctx context.Context, holder state.ID, onWait func()) (rele
 		if release, err := p.TryAcquire(holder); !errors.Is(err, ErrExhausted) {
 			return release, err
 		}
-		select {
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx, pollInterval) {
 			return nil, context.Cause(ctx)
-		case <-time.After(pollInterval):
 		}
 	}
 }

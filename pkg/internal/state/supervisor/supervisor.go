@@ -69,10 +69,8 @@ func (s *Supervisor) Start(child Child) {
 			}
 			slog.Warn("restarting", "role", child.Role, "error", err)
 			s.OnFailure(err)
-			select {
-			case <-s.ctx.Done():
+			if !backoff.Sleep(s.ctx, delays.After(time.Since(start))) {
 				return
-			case <-time.After(delays.After(time.Since(start))):
 			}
 		}
 	})

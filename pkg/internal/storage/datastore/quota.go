@@ -9,6 +9,8 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"slipway.dev/slipway/pkg/internal/process/backoff"
 )
 
 // generatedResources are those that a cluster's own controllers can create without limit. A control plane can start,
@@ -91,10 +93,7 @@ func (s *Store) EnforceQuota(
 		}
 
 		// Measuring may take at most a tenth of the time.
-		select {
-		case <-ctx.Done():
-		case <-time.After(9 * time.Since(start)):
-		}
+		backoff.Sleep(ctx, 9*time.Since(start))
 		dirty := q.dirty
 		if maxSize == 0 {
 			dirty = nil

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"slipway.dev/slipway/pkg/internal/process/backoff"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
@@ -69,10 +70,8 @@ func (l *FencingLease) Await(ctx context.Context) error {
 		if err == nil {
 			continue
 		}
-		select {
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx, retryInterval) {
 			return err
-		case <-time.After(retryInterval):
 		}
 	}
 	return nil

@@ -76,10 +76,7 @@ func (r *runner) supervise(ctx context.Context, component string, run func(conte
 		if delay >= time.Second {
 			r.status.update(func() { r.status.crashLooping.Insert(component) })
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(delay):
-		}
+		backoff.Sleep(ctx, delay)
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"slipway.dev/slipway/pkg/internal/network/connlistener"
 	"slipway.dev/slipway/pkg/internal/network/pki"
+	"slipway.dev/slipway/pkg/internal/process/backoff"
 	"slipway.dev/slipway/pkg/internal/secrets/eso"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/keeper/internal/latest"
@@ -65,10 +66,8 @@ func (p *webhookProxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			_, _ = w.Write(response) //nolint:gosec // JSON, for an apiserver that may have given up
 			return
 		}
-		select {
-		case <-r.Context().Done():
+		if !backoff.Sleep(r.Context(), webhookRetryInterval) {
 			return
-		case <-time.After(webhookRetryInterval):
 		}
 	}
 }

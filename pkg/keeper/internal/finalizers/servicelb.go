@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/internal/process/backoff"
 	"slipway.dev/slipway/pkg/keeper/internal/managed"
 )
 
@@ -92,10 +93,8 @@ func hasCloudController(ctx context.Context, c managed.Clients) (bool, error) {
 		return false, err
 	}
 	for start := time.Now(); time.Since(start) <= leaseTimeout; {
-		select {
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx, leasePollInterval) {
 			return false, ctx.Err()
-		case <-time.After(leasePollInterval):
 		}
 		now, err := cloudControllerLeases(ctx, c)
 		if err != nil {

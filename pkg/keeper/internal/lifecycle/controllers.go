@@ -74,10 +74,8 @@ func releaseServiceLB(ctx context.Context, client managed.Clients) {
 			return
 		}
 		slog.Warn("clean up after serviceLB", "error", err)
-		select {
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx, retries.After(0)) {
 			return
-		case <-time.After(retries.After(0)):
 		}
 	}
 }

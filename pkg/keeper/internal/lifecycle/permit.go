@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/process/backoff"
 	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/internal/state/permits"
@@ -58,10 +59,8 @@ func (p *awakePermit) acquire(ctx context.Context, healthy bool) error {
 			p.status.setState(phase, err.Error())
 		}
 
-		select {
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx, permitRetryInterval) {
 			return context.Cause(ctx)
-		case <-time.After(permitRetryInterval):
 		}
 		if canSleep {
 			return errNoPermit

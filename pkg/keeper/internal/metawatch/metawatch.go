@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/internal/process/backoff"
 )
 
 // ManagedSelector selects the objects that Slipway manages in a cluster. An object that loses the label is reported as
@@ -75,10 +76,8 @@ func listOnceServed(ctx context.Context, client metadata.ResourceInterface, opti
 		if list, err := client.List(ctx, options); !apierrors.IsNotFound(err) {
 			return list, err
 		}
-		select {
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx, delays.Step()) {
 			return nil, ctx.Err()
-		case <-time.After(delays.Step()):
 		}
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/process/backoff"
 	"slipway.dev/slipway/pkg/internal/process/trigger"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
@@ -152,10 +153,8 @@ func (m *Multi) requeueWaiters(ctx context.Context) {
 		m.mu.Unlock()
 		for key := range waiters {
 			m.config.KCP.Enqueue(key)
-			select {
-			case <-ctx.Done():
+			if !backoff.Sleep(ctx, requeueInterval) {
 				return
-			case <-time.After(requeueInterval):
 			}
 		}
 	}

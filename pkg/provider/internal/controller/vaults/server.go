@@ -11,6 +11,7 @@ import (
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/components"
+	"slipway.dev/slipway/pkg/internal/process/backoff"
 	"slipway.dev/slipway/pkg/internal/process/proclock"
 	"slipway.dev/slipway/pkg/internal/secrets/vault"
 	"slipway.dev/slipway/pkg/internal/secrets/vaultserver"
@@ -99,16 +100,9 @@ func (m *serverMonitor) run(ctx context.Context, server Server, dir state.Dir) e
 	}
 
 	for ctx.Err() == nil {
-		sleep(ctx, m.check(ctx))
+		backoff.Sleep(ctx, m.check(ctx))
 	}
 	return nil
-}
-
-func sleep(ctx context.Context, duration time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(duration):
-	}
 }
 
 // install returns the path of the server's binary, which it installs if necessary. It returns "" only if ctx ends.
@@ -125,10 +119,10 @@ func (m *serverMonitor) install(ctx context.Context, server Server, supervised *
 			return path
 		case errors.Is(err, components.ErrNoInstaller):
 			m.set(serverState{err: errNoInstaller}, err)
-			sleep(ctx, findInterval)
+			backoff.Sleep(ctx, findInterval)
 		default:
 			m.set(serverState{err: errInstallFailed}, err)
-			sleep(ctx, installInterval)
+			backoff.Sleep(ctx, installInterval)
 		}
 	}
 	return ""

@@ -111,10 +111,7 @@ func (f *fetcher) run(ctx context.Context, log *slog.Logger, key kcpwatch.Key, c
 			return
 		}
 		log.Error("use a snapshot", "error", err)
-		select {
-		case <-ctx.Done():
-		case <-time.After(max(delays.After(0), minRetryDelay)):
-		}
+		backoff.Sleep(ctx, max(delays.After(0), minRetryDelay))
 	}
 }
 
