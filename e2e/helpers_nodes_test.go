@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -104,7 +105,7 @@ func waitForMachinesGone(t *testing.T, in *stack.Instance, names ...string) {
 		stack.Eventually(t, "the machine "+name+" to be gone", func() error {
 			files, _ := fs.Glob(os.DirFS(in.Dir), "*/"+name)
 			records, _ := fs.Glob(os.DirFS(in.Dir), "machines/*/"+name+".json")
-			left := append(files, records...)
+			left := slices.Concat(files, records)
 			for _, pid := range nodeProcesses(t, name) {
 				left = append(left, fmt.Sprint("process ", pid))
 			}

@@ -100,7 +100,7 @@ func (f snapshotFaults) requireRestoreRefused(t *testing.T, reason, message stri
 func (f snapshotFaults) testWrongKey(t *testing.T) {
 	key := filepath.Join(f.host.Dir, "snapshot.key")
 	require.NoError(t, os.Rename(key, key+".right"))
-	f.w.Plugin("snapshot", "dev", "keyless").Fails(t, "cannot read its key")
+	f.w.Plugin("snapshot", "dev", "keyless").Fails(t, "cannot read its installation key")
 	f.w.Kubectl("delete", "snapshot", "keyless").Run(t)
 
 	other, err := age.GenerateX25519Identity()

@@ -37,7 +37,7 @@ type Standalone struct {
 // NewStandalone prepares a host, and neither installs nor starts anything.
 func NewStandalone(t *testing.T, kcp *Instance) *Standalone {
 	t.Helper()
-	root, err := os.MkdirTemp("", "slipway-e2e-")
+	root, err := os.MkdirTemp("", "slipway-e2e-") //nolint:usetesting // a failed test keeps its folder
 	require.NoError(t, err)
 	s := &Standalone{
 		Instance: &Instance{Dir: filepath.Join(root, "state")},

@@ -86,7 +86,7 @@ func (s *Server) watch(ctx context.Context, req Request, query url.Values) io.Re
 				if !req.selects(c.key, c.object, query) {
 					continue
 				}
-				if encoder.Encode(map[string]any{"type": c.eventType, "object": c.object}) != nil {
+				if err := encoder.Encode(map[string]any{"type": c.eventType, "object": c.object}); err != nil {
 					return // The watch has been closed.
 				}
 			}

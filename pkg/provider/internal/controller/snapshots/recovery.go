@@ -54,7 +54,8 @@ func (r *Recovery) Recover(ctx context.Context, request recovery.Request) (strin
 		return "", fmt.Errorf("no workspace %s is bound: run kubectl slipway bind in it", request.Into)
 	}
 	if target.Workspace == nil {
-		return "", fmt.Errorf("its workspace %s is gone, or not bound: bind that again, or name a bound one in --into",
+		return "", fmt.Errorf("its workspace %s is gone, or not bound: "+
+			"name a bound one in --into, or bind it again if it still exists",
 			cmp.Or(record.Owner.Workspace, record.Owner.LogicalCluster))
 	}
 

@@ -203,7 +203,7 @@ func TestALostInstallationKeyIsNotReplaced(t *testing.T) {
 		e.restart()
 		require.NoFileExists(t, e.settings.KeyFile)
 		e.createSnapshot("two")
-		e.requireReady("two", v1alpha1.ReasonWrongKey, "cannot read its key")
+		e.requireReady("two", v1alpha1.ReasonWrongKey, "cannot read its installation key")
 
 		putBack()
 		kcptest.Advance(retryTime)

@@ -28,14 +28,14 @@ func (r *Restorer) Clone(ctx context.Context, s *scope.Scope) error {
 		r.Cancel(s.Key)
 		return err
 	}
-	verified, err := r.fetcher.poll(s, source, "")
+	verified, err := r.poll(s, source, "")
 	if err != nil {
 		return err
 	}
 	inherited := r.snapshots.Sources.AccessOf(source)
 	record := desired.NewRecord(s, state.Cluster{ID: state.NewID(), Inherited: inherited}, release)
 	record.Restore = state.Restore{Restore: s.Cluster.Spec.Restore, Generation: s.Cluster.Generation, Done: true}
-	return r.fetcher.finish(s.Key, verified, createFromSnapshot(ctx, s, verified, record, nil))
+	return r.finish(s.Key, verified, createFromSnapshot(ctx, s, verified, record, nil))
 }
 
 func (r *Restorer) cloneSource(ctx context.Context, s *scope.Scope) (source *state.Snapshot, err error) {

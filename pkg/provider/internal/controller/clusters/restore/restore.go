@@ -153,12 +153,12 @@ func (r *Restorer) serveRequest(ctx context.Context, s *scope.Scope) error {
 		s.RequeueAfter(retryDelay)
 		return err
 	}
-	verified, err := r.fetcher.poll(s, source, mark)
+	verified, err := r.poll(s, source, mark)
 	if err != nil {
 		return err
 	}
 	err = r.replaceData(context.WithoutCancel(ctx), s, verified, release)
-	explained := r.fetcher.finish(s.Key, verified, err)
+	explained := r.finish(s.Key, verified, err)
 	if s.Record.Restore.Load != nil { // it is not known yet which data the cluster has
 		return err
 	}

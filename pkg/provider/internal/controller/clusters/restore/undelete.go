@@ -60,7 +60,7 @@ func (r *Restorer) Undelete(ctx context.Context, s *scope.Scope) error {
 			"if that lasts, another cluster has it: ask the operator for a clone, with slipway recover")
 	}
 
-	verified, err := r.fetcher.poll(s, source, "")
+	verified, err := r.poll(s, source, "")
 	if err != nil {
 		return err
 	}
@@ -68,7 +68,7 @@ func (r *Restorer) Undelete(ctx context.Context, s *scope.Scope) error {
 	if verified.ClusterKeys == nil { // the first release kept no keys
 		record.ID = state.NewID()
 	}
-	return r.fetcher.finish(s.Key, verified, createFromSnapshot(ctx, s, verified, record, verified.ClusterKeys))
+	return r.finish(s.Key, verified, createFromSnapshot(ctx, s, verified, record, verified.ClusterKeys))
 }
 
 // releaseForUndelete returns the release that a deleted cluster ran, if the catalog still has that. Otherwise it
