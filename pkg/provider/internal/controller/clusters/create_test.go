@@ -39,7 +39,7 @@ func TestANewClusterBecomesReadyAndThenNothingIsWritten(t *testing.T) {
 		h.restart()
 		require.Equal(e, before, e.get("dev").ResourceVersion)
 		require.Equal(e, record, h.record("dev"))
-		require.Equal(e, 1, h.keepers.boots)
+		require.Equal(e, 1, h.keepers.bootCount())
 	})
 }
 
@@ -171,8 +171,7 @@ func TestAClusterWhoseDataIsMissingIsNeverStartedEmpty(t *testing.T) {
 				h.stop()
 				h.keepers.exit(id)
 				putBack := func() error { return os.Rename(h.dir.Path("aside"), string(folder)) }
-				if database := e.postgres.databases[id]; database != nil {
-					delete(e.postgres.databases, id)
+				if e.postgres.lose(id) {
 					login, _ := folder.DatabaseLogin()
 					require.NoError(e, folder.MarkFenced(login)) // as the keeper does when it is refused
 					putBack = func() error { return nil }
@@ -182,7 +181,7 @@ func TestAClusterWhoseDataIsMissingIsNeverStartedEmpty(t *testing.T) {
 				h.start()
 				e.expectReady("dev", v1alpha1.ReasonDataMissing, "never started empty")
 				require.False(e, h.keepers.isRunning(id))
-				require.Empty(e, e.postgres.databases)
+				require.Empty(e, e.postgres.logins())
 
 				require.NoError(e, putBack())
 				kcptest.Advance(2 * maxBackoff)

@@ -57,7 +57,7 @@ func TestWhatADeletionKeeps(t *testing.T) {
 				require.Nil(e, e.get("dev"))
 				require.Len(e, e.deletedClusters(), test.kept)
 				require.Empty(e, h.ids())
-				require.Empty(e, e.postgres.databases)
+				require.Empty(e, e.postgres.logins())
 				require.False(e, h.keepers.isRunning(id))
 				require.Nil(e, kcptest.Get(e, e.secrets(), "dev-kubeconfig"))
 				require.Nil(e, kcptest.Get(e, kube.Placements.On(e.kcp.Export()), string(uid)))

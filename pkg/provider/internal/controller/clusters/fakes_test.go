@@ -44,6 +44,12 @@ type fakeKeepers struct {
 	boots               int
 }
 
+func (k *fakeKeepers) bootCount() int {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.boots
+}
+
 // set changes how the keepers behave, and has each one apply its record again.
 func (k *fakeKeepers) set(change func()) {
 	k.mu.Lock()
@@ -235,6 +241,25 @@ func (p *fakePostgres) with(id state.ID, use func(*fakeDatabase) error) error {
 		return postgres.ErrMissing
 	}
 	return use(p.databases[id])
+}
+
+// logins returns the login of each database.
+func (p *fakePostgres) logins() map[state.ID]state.DatabaseLogin {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	logins := map[state.ID]state.DatabaseLogin{}
+	for id, database := range p.databases {
+		logins[id] = database.login
+	}
+	return logins
+}
+
+// lose removes a database, and reports whether there was one.
+func (p *fakePostgres) lose(id state.ID) bool {
+	return p.with(id, func(*fakeDatabase) error {
+		delete(p.databases, id)
+		return nil
+	}) == nil
 }
 
 func (p *fakePostgres) setDown(down bool) {

@@ -64,7 +64,7 @@ func TestEachClusterIsCreatedOnExactlyOneHost(t *testing.T) {
 func TestALostHostsClusterOnPostgresFailsOver(t *testing.T) {
 	run(t, func(e *env) {
 		a, b := twoHosts(e, onPostgres)
-		before, oldLogin := a.record("dev"), e.postgres.databases[e.id("dev")].login
+		before, oldLogin := a.record("dev"), e.postgres.logins()[e.id("dev")]
 		a.lose()
 
 		e.expectReady("dev", v1alpha1.ReasonServing)
@@ -168,7 +168,7 @@ func TestAClusterThatCannotMoveGoesOnServing(t *testing.T) {
 				kcptest.Advance(time.Minute)
 				e.expect("dev", v1alpha1.ConditionPlaced, v1alpha1.ReasonMoving, "serves there")
 				require.True(e, a.keepers.isRunning(e.id("dev")))
-				require.Equal(e, test.boots, a.keepers.boots)
+				require.Equal(e, test.boots, a.keepers.bootCount())
 				require.Empty(e, b.ids())
 
 				test.clear(e, a)
@@ -217,7 +217,7 @@ func TestASingleHostDoesNotTakeADatabaseBackFromItsCopy(t *testing.T) {
 		require.NoError(e, errors.Join(err, h.folder("dev").MarkFenced(login)))
 		h.restart()
 		e.expectReady("dev", v1alpha1.ReasonHostError)
-		require.Equal(e, theirs.Password, e.postgres.databases[e.id("dev")].login.Password)
+		require.Equal(e, theirs.Password, e.postgres.logins()[e.id("dev")].Password)
 
 		require.NoError(e, os.Remove(h.folder("dev").File("database.json")))
 		kcptest.Advance(maxBackoff)

@@ -45,7 +45,7 @@ func TestWhichClustersFollowTheirChannel(t *testing.T) {
 
 				require.Equal(e, test.runs, e.get("dev").Status.Version)
 				e.expect("dev", v1alpha1.ConditionUpToDate, test.upToDate)
-				require.Equal(e, 1, h.keepers.boots, "nothing has woken it")
+				require.Equal(e, 1, h.keepers.bootCount(), "nothing has woken it")
 				require.Equal(e, test.paused, h.CatalogStatus().Channels[0].Paused == "the operator has paused it")
 			})
 		})

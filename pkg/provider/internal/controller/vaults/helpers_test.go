@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -67,6 +68,18 @@ func (f *fakeServer) call(method string, do func()) error {
 func (f *fakeServer) change(do func()) {
 	_ = f.call("", do)
 	settle()
+}
+
+// snapshot returns a copy of the server's state. A timer may run the controller at any time after a test has read that.
+func (f *fakeServer) snapshot() *fakeServer {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return &fakeServer{
+		engines: maps.Clone(f.engines),
+		logins:  maps.Clone(f.logins),
+		revoked: slices.Clone(f.revoked),
+		calls:   maps.Clone(f.calls),
+	}
 }
 
 func (f *fakeServer) fail(methods ...string) { f.change(func() { f.failing = methods }) }

@@ -28,18 +28,18 @@ func TestALoginFollowsItsClustersRecord(t *testing.T) {
 		require.Empty(t, e.loginReason(e.createCluster(e.host, state.Secrets{})))
 		cluster := e.createLogin()
 		login := vault.Login{Workspace: "team", Cluster: cluster.ID, Paths: []string{"app"}}
-		require.Equal(t, map[state.ID]vault.Login{cluster.ID: login}, e.server.logins)
+		require.Equal(t, map[state.ID]vault.Login{cluster.ID: login}, e.server.snapshot().logins)
 		grant, _ := e.controller.Grant(cluster)
 		require.Equal(t, login.Digest("first"), grant)
 
 		e.controller.WorkspaceChanged("team")
 		settle()
-		require.Equal(t, 1, e.server.calls["EnsureLogin"], "a login that is in order is not written again")
+		require.Equal(t, 1, e.server.snapshot().calls["EnsureLogin"], "a correct login is not written again")
 
 		cluster.Secrets.Write = true
 		require.NoError(t, e.Dir.Cluster(cluster.ID).Save(cluster))
 		require.Equal(t, v1alpha1.ReasonStarting, e.loginReason(cluster))
-		require.True(t, e.server.logins[cluster.ID].Write)
+		require.True(t, e.server.snapshot().logins[cluster.ID].Write)
 	})
 }
 
@@ -68,7 +68,7 @@ func TestALoginIsRemovedOnlyWhenItsClusterNoLongerNeedsIt(t *testing.T) {
 				e.restart(func() { require.NoError(t, test.act(e.Dir, cluster)) })
 				_, listed := e.controller.Grant(cluster)
 				require.Equal(t, test.kept, listed)
-				require.Equal(t, test.kept, len(e.server.logins) == 1)
+				require.Equal(t, test.kept, len(e.server.snapshot().logins) == 1)
 			})
 		})
 	}
@@ -95,15 +95,15 @@ func TestRetireRevokesAClustersTokensAtOnceOrWhenTheServerIsBack(t *testing.T) {
 		require.NoError(t, e.Dir.Remove(first.ID))
 		e.controller.RevokeTokens(t.Context(), first)
 		settle()
-		require.Equal(t, []state.ID{first.ID}, e.server.revoked)
+		require.Equal(t, []state.ID{first.ID}, e.server.snapshot().revoked)
 
 		e.server.fail("Health")
 		require.NoError(t, e.Dir.Remove(second.ID))
 		e.controller.RevokeTokens(t.Context(), second)
 		settle()
-		require.Len(t, e.server.logins, 1)
+		require.Len(t, e.server.snapshot().logins, 1)
 		e.server.fail()
-		require.Empty(t, e.server.logins)
+		require.Empty(t, e.server.snapshot().logins)
 	})
 }
 
@@ -126,9 +126,9 @@ func TestAServerThatComesBackIsSetUpAgain(t *testing.T) {
 				e.server.fail()
 				e.requireReady(v1alpha1.ReasonServing)
 				require.NoError(t, e.controller.CheckServer())
-				require.Equal(t, 2, e.server.calls["Prepare"])
-				require.Len(t, e.server.engines, 1)
-				require.Len(t, e.server.logins, 1)
+				require.Equal(t, 2, e.server.snapshot().calls["Prepare"])
+				require.Len(t, e.server.snapshot().engines, 1)
+				require.Len(t, e.server.snapshot().logins, 1)
 				after, _ := e.controller.Grant(cluster)
 				require.Equal(t, id == "first", before == after)
 			})

@@ -21,7 +21,7 @@ func TestABoundWorkspaceGetsAVaultAndAnEngine(t *testing.T) {
 		require.Equal(t, []string{v1alpha1.VaultFinalizer}, object.Finalizers)
 		require.Equal(t, "https://front"+v1alpha1.VaultURLPath("team"), object.Status.URL)
 		require.Equal(t, "authority", object.Status.URLCertificateAuthority)
-		require.Contains(t, e.server.engines, vault.Workspace("team"))
+		require.Contains(t, e.server.snapshot().engines, vault.Workspace("team"))
 		require.EqualValues(t, kcptest.Get(t, e.bindings, "slipway").UID, e.record(t).Binding.UID)
 
 		e.restart(func() {})
@@ -37,7 +37,7 @@ func TestDeletingTheVaultObjectDeletesNoSecret(t *testing.T) {
 		require.NotEqual(t, first, e.vault().UID)
 		e.requireReady(v1alpha1.ReasonServing)
 		require.False(t, e.record(t).Released, "a later loss of the binding would destroy the secrets")
-		require.Equal(t, []string{"db"}, e.server.engines["team"])
+		require.Equal(t, []string{"db"}, e.server.snapshot().engines["team"])
 	})
 }
 
@@ -71,12 +71,12 @@ func TestUnbindingKeepsALastSnapshotAndThenDestroysTheEngine(t *testing.T) {
 				}
 				e.unbind()
 				if test.failing != "" {
-					require.Equal(t, test.secrets, e.server.engines["team"])
+					require.Equal(t, test.secrets, e.server.snapshot().engines["team"])
 					require.True(t, e.record(t).Unbound)
 					e.server.fail()
 					kcptest.Advance(retryTime)
 				}
-				require.Empty(t, e.server.engines)
+				require.Empty(t, e.server.snapshot().engines)
 				require.Nil(t, e.record(t))
 				require.Equal(t, test.secrets, e.lastSnapshots())
 			})
@@ -92,7 +92,7 @@ func TestANewBindingDoesNotGetTheSecretsThatWereReleased(t *testing.T) {
 		e.rebind()
 		e.server.fail()
 		e.requireReady(v1alpha1.ReasonServing)
-		require.Equal(t, map[vault.Workspace][]string{"team": nil}, e.server.engines)
+		require.Equal(t, map[vault.Workspace][]string{"team": nil}, e.server.snapshot().engines)
 		require.Equal(t, []string{"db"}, e.lastSnapshots())
 	})
 }
@@ -111,17 +111,17 @@ func TestSecretsWhoseBindingWasLostWaitForTheNextBinding(t *testing.T) {
 			})
 		})
 		require.False(t, e.record(t).Unbound, "the cache alone proves nothing")
-		require.Len(t, e.server.logins, 1)
+		require.Len(t, e.server.snapshot().logins, 1)
 
 		e.kcp.Intercept(nil)
 		kcptest.Advance(retryTime)
 		require.True(t, e.record(t).Orphaned())
-		require.Empty(t, e.server.logins, "no cluster reaches them meanwhile")
+		require.Empty(t, e.server.snapshot().logins, "no cluster reaches them meanwhile")
 
 		e.rebind()
 		e.requireReady(v1alpha1.ReasonServing)
 		require.False(t, e.record(t).Unbound)
-		require.Equal(t, []string{"db"}, e.server.engines["team"])
+		require.Equal(t, []string{"db"}, e.server.snapshot().engines["team"])
 	})
 }
 
@@ -136,13 +136,13 @@ func TestABackupIsLoadedBeforeAnyClusterGetsALogin(t *testing.T) {
 		e.requireReady(v1alpha1.ReasonHostError)
 		require.Equal(t, v1alpha1.ReasonHostError, e.loginReason(cluster))
 		kcptest.Advance(retryTime)
-		require.Empty(t, e.server.logins)
+		require.Empty(t, e.server.snapshot().logins)
 		require.FileExists(t, backup)
 
 		e.server.fail()
 		kcptest.Advance(retryTime)
 		e.requireReady(v1alpha1.ReasonServing)
-		require.Equal(t, []string{"db", "api"}, e.server.engines["team"])
+		require.Equal(t, []string{"db", "api"}, e.server.snapshot().engines["team"])
 		require.NoFileExists(t, backup)
 		e.loginReason(cluster)
 		require.Empty(t, e.loginReason(cluster))
@@ -155,7 +155,7 @@ func TestAnUnreadableRecordIsReportedAndLeftAlone(t *testing.T) {
 		path := e.Dir.Path("workspaces", "team.json")
 		e.restart(func() { require.NoError(t, os.WriteFile(path, []byte("{"), 0o600)) })
 		e.requireReady(v1alpha1.ReasonHostError)
-		require.Equal(t, []string{"db"}, e.server.engines["team"])
+		require.Equal(t, []string{"db"}, e.server.snapshot().engines["team"])
 	})
 }
 
@@ -172,8 +172,8 @@ func TestEachHostKeepsItsOwnLoginsAndOneDestroysTheEngine(t *testing.T) {
 
 		e.unbind()
 		kcptest.Advance(retryTime)
-		require.Equal(t, 1, e.server.calls["Destroy"])
-		require.Empty(t, e.server.logins)
+		require.Equal(t, 1, e.server.snapshot().calls["Destroy"])
+		require.Empty(t, e.server.snapshot().logins)
 		require.Nil(t, e.record(t))
 		require.Nil(t, other.record(t))
 	}, twoHosts...)
@@ -192,7 +192,7 @@ func TestAReturningHostDoesNotDestroyTheEngineOfANewBinding(t *testing.T) {
 			e.putSecret("new")
 		})
 		kcptest.Advance(retryTime)
-		require.Equal(t, []string{"new"}, e.server.engines["team"])
+		require.Equal(t, []string{"new"}, e.server.snapshot().engines["team"])
 		require.EqualValues(t, kcptest.Get(t, e.bindings, "slipway").UID, e.record(t).Binding.UID)
 		require.False(t, e.record(t).Released)
 	}, twoHosts...)
