@@ -34,7 +34,7 @@ func watchAsMetadata(tracker clienttesting.ObjectTracker) clienttesting.WatchRea
 	}
 }
 
-func TestKeepReportsALastingFailureAndRevertsChanges(t *testing.T) {
+func TestReconcileReportsALastingFailureAndRevertsChanges(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const edited = `{apiVersion: v1, kind: ServiceAccount, automountServiceAccountToken: true,
   metadata: {name: a, resourceVersion: "%d", finalizers: [f], annotations: {note: x}, labels: {team: x}}}`
@@ -70,5 +70,6 @@ func TestKeepReportsALastingFailureAndRevertsChanges(t *testing.T) {
 		require.Equal(t, map[string]string{"team": "x", kube.ManagedBy: kube.FieldManager}, live.GetLabels())
 		require.Equal(t, "x", live.GetAnnotations()["note"])
 		require.Equal(t, []string{"f"}, live.GetFinalizers())
+		synctest.Wait() // watch.Filter leaks its goroutine if the watch stops with an event undelivered.
 	})
 }
