@@ -39,6 +39,7 @@ func TestABackupRebuildsALostHost(t *testing.T) {
 	b.populate(t)
 	file := b.backUpUnderLoad(t)
 	upOutput := b.loseHostAndRestore(t, file)
+	waitForConfigMap(t, b.awake.Login, "kube-root-ca.crt")
 
 	t.Run("the settings", func(t *testing.T) {
 		for _, settings := range []string{upOutput, readProc(t, in.PID(t, "provider", ""), "cmdline")} {
@@ -47,7 +48,6 @@ func TestABackupRebuildsALostHost(t *testing.T) {
 		}
 	})
 	t.Run("the data", func(t *testing.T) {
-		waitForConfigMap(t, b.awake.Login, "kube-root-ca.crt")
 		names, _ := listConfigMaps(t, b.awake.Login)
 		require.Empty(t, b.acknowledged.Difference(names))
 		require.False(t, names.Has("later"))

@@ -210,6 +210,8 @@ func (f faultTest) testDownAndUp(t *testing.T) {
 
 // testUndeliveredRevocation edits the record as a provider would have, had it been killed before it told the keeper.
 func (f faultTest) testUndeliveredRevocation(t *testing.T) {
+	// The pattern below starts at a comma, so the list needs an earlier entry.
+	earlier := newCredential(t, f.w, "earlier", "dev", "role: view")
 	login := newCredential(t, f.w, "halfway", "dev", "role: view")
 	f.whileProviderIsDown(t, func() {
 		f.w.Kubectl("delete", "credential", "halfway", "--wait=false").Run(t)
@@ -218,6 +220,7 @@ func (f faultTest) testUndeliveredRevocation(t *testing.T) {
 	})
 	f.w.Wait(t, "delete", "credential", "halfway")
 	requireUnauthorized(t, login)
+	requireAuthenticated(t, earlier)
 }
 
 func (f faultTest) testBrokenWebhook(t *testing.T) {
