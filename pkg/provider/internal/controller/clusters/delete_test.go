@@ -113,7 +113,7 @@ func TestDataStaysUnlessTheFinalizerRemovesIt(t *testing.T) {
 		want       state.Lifecycle
 	}{
 		"kcp says that the Cluster has gone": {kcpAnswers: true, want: state.Orphaned},
-		"only the cache lacks the Cluster":   {want: state.Active},
+		"kcp does not answer":                {want: state.Active},
 	} {
 		t.Run(name, func(t *testing.T) {
 			run(t, func(e *env) {
@@ -139,6 +139,25 @@ func TestDataStaysUnlessTheFinalizerRemovesIt(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAClusterThatOnlyTheCacheLacksGoesOnServing(t *testing.T) {
+	run(t, func(e *env) {
+		h := e.startHost(options{})
+		e.create("dev", v1alpha1.ClusterSpec{})
+		h.stop()
+		e.kcp.Intercept(func(r kcptest.Request) error {
+			if r.Workspace == "*" && r.Resource == "clusters" {
+				r.Name = "another" // so the informer does not see dev
+			}
+			return nil
+		})
+		h.start()
+		kcptest.Advance(maxBackoff)
+
+		require.Equal(e, state.Active, h.record("dev").Lifecycle)
+		require.True(e, h.keepers.isRunning(e.id("dev")))
+	})
 }
 
 func TestADamagedClusterIsKeptUntilItHasBeenRepaired(t *testing.T) {

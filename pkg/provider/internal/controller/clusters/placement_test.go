@@ -118,6 +118,27 @@ func TestWhyALostHostsClusterDoesNotFailOver(t *testing.T) {
 	}
 }
 
+func TestAHostWhoseLeaseHasExpiredLeavesItsClustersAlone(t *testing.T) {
+	run(t, func(e *env) {
+		a, _ := twoHosts(e, v1alpha1.ClusterSpec{})
+		e.kcp.Intercept(func(r kcptest.Request) error {
+			if r.Resource == "leases" && r.Name == "a" {
+				return errors.New("etcd is slow")
+			}
+			return nil
+		})
+		kcptest.Advance(30 * time.Second)
+		e.edit("dev", func(c *v1alpha1.Cluster) { c.Spec.Power = v1alpha1.PowerOn })
+		e.expectReady("dev", v1alpha1.ReasonHostLost)
+		require.Equal(e, v1alpha1.PowerAuto, a.record("dev").Power)
+
+		e.kcp.Intercept(nil)
+		kcptest.Advance(10 * time.Second)
+		e.expectReady("dev", v1alpha1.ReasonServing)
+		require.Equal(e, v1alpha1.PowerOn, a.record("dev").Power)
+	})
+}
+
 func TestAClusterMovesWithItsData(t *testing.T) {
 	for name, cause := range map[string]func(*env){
 		"its host is drained": func(e *env) { e.drain("a") },

@@ -134,6 +134,7 @@ func (r *reconciler) revoke(ctx context.Context, s *scope.Scope) error {
 	return credentials.Revoke(ctx, s)
 }
 
+// checkLease stops a host that the others may have given up on. Its caches could still name it as a cluster's host.
 func checkLease(_ context.Context, s *scope.Scope) error {
 	if !s.Host.Registry.LeaseValid() {
 		return reconcile.Waiting("", "the host's Lease is not valid")
