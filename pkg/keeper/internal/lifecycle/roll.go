@@ -234,6 +234,9 @@ func (r *rollout) recordFailure(revision string, err error) {
 	r.backOff()
 	slog.Error("new settings did not come up", "revision", revision, "error", err, "retryIn", r.retryDelay)
 	r.cfg.Metrics.RecordEvent(keeperlink.RollFailed, 0)
+	if revision != r.cfg.Desired.Load().Revision() {
+		return // a restart of the fallback must not hide why the desired settings have failed
+	}
 	_, message := hosterror.Describe(err)
 	r.state.Failure = state.Failure{Revision: revision, Message: message, HostFault: hosterror.Is(err)}
 	r.state.save()
