@@ -8,8 +8,8 @@
 // time, a workspace on the shared instance costs about 1, a stack.Standalone 3, a boot of k3s 4 to 6, and an instance
 // of its own 13. A cluster that is created with --power=Off boots nothing.
 //
-// Subtests share their parent's cluster, and run in order. Each can also be run alone, so it creates what it needs and
-// leaves the cluster serving.
+// Subtests share their parent's cluster, and run in order. Each can also be run alone, so it creates what it needs.
+// Only the last may leave the cluster unusable.
 package e2e
 
 import (

@@ -28,7 +28,7 @@ func Named(name string) metav1.ListOptions {
 }
 
 // WaitFor watches one object until done returns true or an error, and returns the last state of the object. done gets
-// nil while the object does not exist. Until retries after every failure but a 401, so it outlasts a restart of the
+// nil while the object does not exist. WaitFor retries after every failure but a 401, so it outlasts a restart of the
 // server. When ctx ends, it returns ctx's error, joined with the server's last error.
 func (c Client[T]) WaitFor(ctx context.Context, name string, done func(*T) (bool, error)) (*T, error) {
 	var last *T
