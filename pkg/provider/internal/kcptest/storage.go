@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"maps"
 	"net/url"
 	"reflect"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
@@ -29,7 +31,12 @@ type change struct {
 	key       objectKey
 	eventType watch.EventType
 	object    *unstructured.Unstructured
+	time      time.Time
 }
+
+// maxWritesAtOnce limits the writes at one instant. Controllers that keep undoing each other's writes never block, so
+// a bubble's clock would stand still, and the test would hang instead of failing.
+const maxWritesAtOnce = 1000
 
 func (r Request) groupResource() schema.GroupResource {
 	return schema.GroupResource{Group: r.APIGroup, Resource: r.Resource}
@@ -192,9 +199,13 @@ func (s *Server) storeOrRemove(key objectKey, next *unstructured.Unstructured) {
 }
 
 func (s *Server) store(key objectKey, eventType watch.EventType, obj *unstructured.Unstructured) {
+	now := time.Now()
+	if n := len(s.history); n >= maxWritesAtOnce && s.history[n-maxWritesAtOnce].time.Equal(now) {
+		panic(fmt.Sprintf("%s: the controllers do not settle, and keep writing %+v", s.t.Name(), key))
+	}
 	obj.SetResourceVersion(strconv.Itoa(len(s.history) + 1))
 	s.objects[key] = obj
-	s.history = append(s.history, change{key, eventType, obj})
+	s.history = append(s.history, change{key, eventType, obj, now})
 	close(s.changed)
 	s.changed = make(chan struct{})
 }
