@@ -5,6 +5,7 @@ package e2e
 import (
 	"net/http"
 	"regexp"
+	"strings"
 	"testing"
 	"time"
 
@@ -35,6 +36,10 @@ spec:
 func TestOnAnExistingKCP(t *testing.T) {
 	parallel(t, 60*time.Second)
 	host := stack.StartStandalone(t, shared)
+	stack.Eventually(t, "the provider to be healthy before the first binding", func() error {
+		report := doctor(t, host.Instance)
+		return stack.Expect(strings.Contains(report, "ok    provider process"), "doctor says:\n%s", report)
+	})
 	w := host.Workspace(t)
 	c := w.Create(t, "dev", "--secrets=false")
 	createConfigMap(t, c, "kept")

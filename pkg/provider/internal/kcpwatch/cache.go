@@ -38,14 +38,15 @@ func (c *Cache) shardSatisfies(endpoint string, test func(*shard) bool) bool {
 	return shards != nil && (shards[endpoint] == nil || test(shards[endpoint]))
 }
 
-// CheckSynced returns an error that names a shard that has not synced, if there is one.
+// CheckSynced returns an error that names a shard that has not synced, if there is one. A shard without a binding is
+// not an error: kcp v0.26 lists its endpoint, but serves the export's kinds there only after the first binding.
 func (c *Cache) CheckSynced() error {
 	shards := c.loadShards()
 	if shards == nil {
 		return errors.New("the export's endpoint slice has not been read yet")
 	}
 	for url, s := range shards {
-		if !s.synced.Load() {
+		if unused := s.bindings.hasSynced() && len(s.bindings.list("")) == 0; !unused && !s.synced.Load() {
 			return fmt.Errorf("the objects at %s have not been listed yet", url)
 		}
 	}
