@@ -87,6 +87,7 @@ func Load(path string) ([]Class, error) {
 
 // rewordYAMLErrors replaces the names of Go types in the decoder's errors.
 var rewordYAMLErrors = strings.NewReplacer(
+	"yaml: unmarshal errors: ", "",
 	"into int", "as a whole number, which has no quotes",
 	"into time.Duration", "as a duration, such as 10m",
 	"into classes.classesFile", "as a file with the key classes",

@@ -40,5 +40,6 @@ func TestABadClassIsNamed(t *testing.T) {
 	} {
 		_, err := parse([]byte(text), "/")
 		require.ErrorContains(t, err, want, text)
+		require.NotContains(t, err.Error(), "unmarshal", text)
 	}
 }
