@@ -229,14 +229,16 @@ func (r *rollout) abort() {
 	r.current = nil
 }
 
-// recordFailure saves that the settings of a revision did not come up, in a roll or in a boot.
+// recordFailure backs off after a failed roll or boot. It saves the failure only if the revision is the desired one,
+// so that a failed restart of the fallback does not hide why the desired settings have failed.
 func (r *rollout) recordFailure(revision string, err error) {
 	r.backOff()
-	slog.Error("new settings did not come up", "revision", revision, "error", err, "retryIn", r.retryDelay)
 	r.cfg.Metrics.RecordEvent(keeperlink.RollFailed, 0)
 	if revision != r.cfg.Desired.Load().Revision() {
-		return // a restart of the fallback must not hide why the desired settings have failed
+		slog.Error("earlier settings did not come up", "revision", revision, "error", err, "retryIn", r.retryDelay)
+		return
 	}
+	slog.Error("new settings did not come up", "revision", revision, "error", err, "retryIn", r.retryDelay)
 	_, message := hosterror.Describe(err)
 	r.state.Failure = state.Failure{Revision: revision, Message: message, HostFault: hosterror.Is(err)}
 	r.state.save()

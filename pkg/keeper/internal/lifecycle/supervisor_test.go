@@ -215,7 +215,7 @@ func TestAMovedNodeEndpointCausesOneRoll(t *testing.T) {
 	}
 }
 
-func TestAFailedRestartOfTheFallbackKeepsTheFirstFailure(t *testing.T) {
+func TestAFailedFallbackRestartKeepsTheRollFailure(t *testing.T) {
 	f := setUpWorlds(t)
 	synctest.Test(t, func(t *testing.T) {
 		w := newWorld(t, f, v1alpha1.PowerOn)
@@ -224,19 +224,19 @@ func TestAFailedRestartOfTheFallbackKeepsTheFirstFailure(t *testing.T) {
 		settle(w)
 		w.roll(exits)
 		settle(w)
-		first := w.status().Failure
-		require.Equal(t, w.cluster.Revision(), first.Revision)
+		rollFailure := w.status().Failure
+		require.Equal(t, w.cluster.Revision(), rollFailure.Revision)
 
 		w.apply(func(c *state.Cluster) { c.Nodes.Endpoint = netip.MustParseAddrPort("192.0.2.2:7000") })
 		for start := time.Now(); len(w.slots()) < 2; w.advance(time.Second) {
-			require.Less(t, time.Since(start), 2*minRollRetryDelay, "the fallback is not restarted")
+			require.Less(t, time.Since(start), 2*minRollRetryDelay, "timed out waiting for the fallback to restart")
 		}
 		require.Equal(t, works, behaviorOf(w.slots()[1].config.Cluster))
 		w.disrupt(true, crash)
 		w.advance(time.Second)
 
 		require.Len(t, w.slots(), 1)
-		require.Equal(t, first, w.status().Failure)
+		require.Equal(t, rollFailure, w.status().Failure)
 	})
 }
 
