@@ -94,6 +94,6 @@ func (h *Host) Start(joined ...func()) (stop func()) {
 		}))
 	})
 	Advance(time.Second)
-	require.NoError(h.t, h.KCP.Cache.CheckSynced())
+	require.True(h.t, h.KCP.Cache.HasSynced(Endpoint), "the informers have not synced")
 	return stop
 }

@@ -38,15 +38,18 @@ func (c *Cache) shardSatisfies(endpoint string, test func(*shard) bool) bool {
 	return shards != nil && (shards[endpoint] == nil || test(shards[endpoint]))
 }
 
-// CheckSynced returns an error that names a shard that has not synced, if there is one. A shard without a binding is
-// not an error: kcp v0.26 lists its endpoint, but serves the export's kinds there only after the first binding.
+// CheckSynced returns an error that names a shard that has not synced, if there is one. It skips a shard with no
+// APIBinding: kcp v0.26 publishes the endpoint at once, but serves the export's kinds only after the first binding.
 func (c *Cache) CheckSynced() error {
 	shards := c.loadShards()
 	if shards == nil {
 		return errors.New("the export's endpoint slice has not been read yet")
 	}
 	for url, s := range shards {
-		if unused := s.bindings.hasSynced() && len(s.bindings.list("")) == 0; !unused && !s.synced.Load() {
+		if s.synced.Load() {
+			continue
+		}
+		if !s.bindings.hasSynced() || len(s.bindings.list("")) > 0 {
 			return fmt.Errorf("the objects at %s have not been listed yet", url)
 		}
 	}
