@@ -45,8 +45,8 @@ type Request struct {
 	Context   context.Context
 }
 
-// Interceptor sees each request before it is served. It may block or change the RequestInfo, and its error becomes the
-// answer.
+// Interceptor sees each request before it is served. It may block, and it may edit the RequestInfo. If it returns an
+// error, that is the response.
 type Interceptor func(Request) error
 
 // Server is the in-memory kcp.

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"maps"
 	"net/url"
 	"reflect"
@@ -34,9 +33,9 @@ type change struct {
 	time      time.Time
 }
 
-// maxWritesAtOnce limits the writes at one instant. Controllers that keep undoing each other's writes never block, so
-// a bubble's clock would stand still, and the test would hang instead of failing.
-const maxWritesAtOnce = 1000
+// maxWritesPerInstant limits the writes while the fake clock stands still. Controllers that keep undoing each other's
+// writes never block, so the clock would never move, and the test would hang instead of failing.
+const maxWritesPerInstant = 1000
 
 func (r Request) groupResource() schema.GroupResource {
 	return schema.GroupResource{Group: r.APIGroup, Resource: r.Resource}
@@ -200,8 +199,9 @@ func (s *Server) storeOrRemove(key objectKey, next *unstructured.Unstructured) {
 
 func (s *Server) store(key objectKey, eventType watch.EventType, obj *unstructured.Unstructured) {
 	now := time.Now()
-	if n := len(s.history); n >= maxWritesAtOnce && s.history[n-maxWritesAtOnce].time.Equal(now) {
-		panic(fmt.Sprintf("%s: the controllers do not settle, and keep writing %+v", s.t.Name(), key))
+	if n := len(s.history); n >= maxWritesPerInstant && s.history[n-maxWritesPerInstant].time.Equal(now) {
+		s.t.Errorf("the controllers keep writing %+v", key) // in case a controller recovers from the panic
+		panic(s.t.Name() + ": the controllers do not settle")
 	}
 	obj.SetResourceVersion(strconv.Itoa(len(s.history) + 1))
 	s.objects[key] = obj
