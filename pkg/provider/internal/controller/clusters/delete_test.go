@@ -141,20 +141,21 @@ func TestDataStaysUnlessTheFinalizerRemovesIt(t *testing.T) {
 	}
 }
 
-func TestAClusterThatOnlyTheCacheLacksGoesOnServing(t *testing.T) {
+func TestAClusterMissingFromTheCacheKeepsServing(t *testing.T) {
 	run(t, func(e *env) {
 		h := e.startHost(options{})
 		e.create("dev", v1alpha1.ClusterSpec{})
 		h.stop()
 		e.kcp.Intercept(func(r kcptest.Request) error {
 			if r.Workspace == "*" && r.Resource == "clusters" {
-				r.Name = "another" // so the informer does not see dev
+				r.Name = "another" // narrows the list and the watch, so that the informer misses dev
 			}
 			return nil
 		})
 		h.start()
 		kcptest.Advance(maxBackoff)
 
+		require.Empty(e, h.host.KCP.Cache.Clusters("team"))
 		require.Equal(e, state.Active, h.record("dev").Lifecycle)
 		require.True(e, h.keepers.isRunning(e.id("dev")))
 	})

@@ -134,7 +134,8 @@ func (r *reconciler) revoke(ctx context.Context, s *scope.Scope) error {
 	return credentials.Revoke(ctx, s)
 }
 
-// checkLease stops a host that the others may have given up on. Its caches could still name it as a cluster's host.
+// checkLease ends the reconcile while this host's Lease is not valid. Another host may have taken the cluster over, and
+// the cache may not show that yet.
 func checkLease(_ context.Context, s *scope.Scope) error {
 	if !s.Host.Registry.LeaseValid() {
 		return reconcile.Waiting("", "the host's Lease is not valid")
