@@ -39,7 +39,7 @@ func TestABackupRebuildsALostHost(t *testing.T) {
 	b.populate(t)
 	file := b.backUpUnderLoad(t)
 	upOutput := b.loseHostAndRestore(t, file)
-	waitForConfigMap(t, b.awake.Login, "kube-root-ca.crt")
+	waitForConfigMap(t, b.awake.Login, "kube-root-ca.crt") // the subtests do not retry until the cluster answers
 
 	t.Run("the settings", func(t *testing.T) {
 		for _, settings := range []string{upOutput, readProc(t, in.PID(t, "provider", ""), "cmdline")} {

@@ -210,7 +210,7 @@ func (f faultTest) testDownAndUp(t *testing.T) {
 
 // testUndeliveredRevocation edits the record as a provider would have, had it been killed before it told the keeper.
 func (f faultTest) testUndeliveredRevocation(t *testing.T) {
-	// The pattern below starts at a comma, so the list needs an earlier entry.
+	// The regexp below matches the comma before halfway's certificate, so the record needs another one before it.
 	earlier := newCredential(t, f.w, "earlier", "dev", "role: view")
 	login := newCredential(t, f.w, "halfway", "dev", "role: view")
 	f.whileProviderIsDown(t, func() {
