@@ -10,6 +10,7 @@ linters:
     - depguard
     - errchkjson
     - errorlint
+    - forbidigo
     - gocritic
     - gosec
     - intrange
@@ -48,6 +49,7 @@ linters:
           list-mode: lax
           deny: &layers [{pkg: slipway.dev/slipway/pkg/internal, desc: it is in a higher layer}]
           allow:
+            - slipway.dev/slipway/pkg/internal/bubble
             - slipway.dev/slipway/pkg/internal/files
             - slipway.dev/slipway/pkg/internal/process
             - slipway.dev/slipway/pkg/internal/network
@@ -56,6 +58,7 @@ linters:
           list-mode: lax
           deny: *layers
           allow:
+            - slipway.dev/slipway/pkg/internal/bubble
             - slipway.dev/slipway/pkg/internal/files
             - slipway.dev/slipway/pkg/internal/process
             - slipway.dev/slipway/pkg/internal/network
@@ -67,6 +70,7 @@ linters:
           list-mode: lax
           deny: *layers
           allow:
+            - slipway.dev/slipway/pkg/internal/bubble
             - slipway.dev/slipway/pkg/internal/files
             - slipway.dev/slipway/pkg/internal/process
             - slipway.dev/slipway/pkg/internal/network
@@ -82,6 +86,7 @@ linters:
           list-mode: lax
           deny: *layers
           allow:
+            - slipway.dev/slipway/pkg/internal/bubble
             - slipway.dev/slipway/pkg/internal/files
             - slipway.dev/slipway/pkg/internal/process
             - slipway.dev/slipway/pkg/internal/network
@@ -97,6 +102,8 @@ linters:
           files: ["**/pkg/provider/internal/**", "!**/pkg/provider/internal/controller/**", "!**/kcptest/**"]
           deny:
             - {pkg: slipway.dev/slipway/pkg/provider/internal/controller, desc: what the controllers share imports none of them}
+    forbidigo:
+      forbid: [{pattern: ^synctest\.Test$, msg: use bubble.Test}]
     lll:
       line-length: 120
       tab-width: 4

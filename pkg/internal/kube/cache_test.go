@@ -17,6 +17,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/dynamic"
+
+	"slipway.dev/slipway/pkg/internal/bubble"
 )
 
 // versions maps names to resource versions.
@@ -136,7 +138,7 @@ func TestASlowListUndoesNothingNewer(t *testing.T) {
 }
 
 func TestADeletionOutlastsASlowList(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		cache, server := newTestCache()
 		server.setObjects("10", versions{"a": "5"})
 		go cache.Run(t.Context())
@@ -152,7 +154,7 @@ func TestADeletionOutlastsASlowList(t *testing.T) {
 
 func TestACacheLogsAnOutageOnce(t *testing.T) {
 	log := captureLog(t)
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		cache, server := newTestCache()
 		server.err = apierrors.NewForbidden(ConfigMaps.Resource.GroupResource(), "", errors.New("no role"))
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)

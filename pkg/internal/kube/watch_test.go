@@ -10,10 +10,12 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"slipway.dev/slipway/pkg/internal/bubble"
 )
 
 func TestUntilOutlastsARestartAndSeesADeletion(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		server := &fakeServer{}
 		server.setObjects("10", versions{"a": "5"})
 		var seen []string
@@ -56,7 +58,7 @@ func TestUntilReturnsWhyItStopped(t *testing.T) {
 		"a timeout":             {want: context.DeadlineExceeded, timesOut: true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
+			bubble.Test(t, func(t *testing.T) {
 				server := &fakeServer{err: test.serverErr}
 				server.setObjects("10", nil)
 				ctx, cancel := context.WithTimeout(t.Context(), time.Minute)

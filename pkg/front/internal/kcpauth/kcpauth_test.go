@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"slipway.dev/slipway/pkg/internal/bubble"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
@@ -23,7 +24,7 @@ type reviewerFunc func(context.Context) (Access, error)
 func (f reviewerFunc) Review(ctx context.Context, _ string, _ Target) (Access, error) { return f(ctx) }
 
 func TestAReviewIsSharedUntilItExpires(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		var asked atomic.Int32
 		cache := NewCache(reviewerFunc(func(context.Context) (Access, error) {
 			asked.Add(1)
@@ -51,7 +52,7 @@ func TestAReviewIsSharedUntilItExpires(t *testing.T) {
 }
 
 func TestAnOutageIsBoundedAndNotCached(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		var up atomic.Bool
 		cache := NewCache(reviewerFunc(func(ctx context.Context) (Access, error) {
 			if up.Load() {
@@ -95,7 +96,7 @@ func TestATokenThatCannotBeSentIsABadToken(t *testing.T) {
 }
 
 func TestAFloodOfBadTokensDelaysNoTrustedToken(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		var (
 			flooding atomic.Bool
 			asked    atomic.Int32

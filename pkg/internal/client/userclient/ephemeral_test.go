@@ -4,17 +4,17 @@ import (
 	"context"
 	"io"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/bubble"
 )
 
 func TestAnEphemeralClusterIsRenewedUntilItIsKept(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		w, writes := newStaticWorkspace(t, "{}")
 		ctx, cancel := context.WithCancel(t.Context())
 		cluster := &v1alpha1.Cluster{Spec: v1alpha1.ClusterSpec{TTL: &metav1.Duration{Duration: time.Minute}}}

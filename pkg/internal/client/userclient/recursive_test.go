@@ -6,15 +6,15 @@ import (
 	"path"
 	"strings"
 	"testing"
-	"testing/synctest"
 
 	"github.com/stretchr/testify/require"
 
+	"slipway.dev/slipway/pkg/internal/bubble"
 	"slipway.dev/slipway/pkg/internal/kube"
 )
 
 // This covers what the kcp of the e2e tests cannot produce: spec.mount, pages, and failures.
-func TestListRecursive(t *testing.T) { synctest.Test(t, testListRecursive) }
+func TestListRecursive(t *testing.T) { bubble.Test(t, testListRecursive) }
 
 func testListRecursive(t *testing.T) {
 	ready := func(name string) string {

@@ -7,13 +7,13 @@ import (
 	"net/http"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/bubble"
 )
 
 const stuckMessage = "the object is stuck"
@@ -78,7 +78,7 @@ func TestAWaitOutlastsTransientReasons(t *testing.T) {
 		},
 	} {
 		for _, reason := range c.reasons {
-			synctest.Test(t, func(t *testing.T) {
+			bubble.Test(t, func(t *testing.T) {
 				w, _ := newStaticWorkspace(t, notReady(reason))
 				ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 				defer cancel()
@@ -101,7 +101,7 @@ func TestAWaitFailsIfTheObjectIsReplaced(t *testing.T) {
 }
 
 func TestASlowSecretStoreOnlyDelaysReady(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		w, _ := newStaticWorkspace(t, `{"phase":"Ready","conditions":[{"type":"Ready","status":"True"},
 			{"type":"SecretsReady","status":"False","reason":"Starting","message":"slow"}]}`)
 		var progress strings.Builder

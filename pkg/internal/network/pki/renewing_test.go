@@ -3,14 +3,15 @@ package pki
 import (
 	"crypto/tls"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"slipway.dev/slipway/pkg/internal/bubble"
 )
 
 func TestACertificateIsReissuedWhenItIsDueOrItsHostsChange(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		ca, err := NewCA("test")
 		require.NoError(t, err)
 		var cache RenewingCert

@@ -3,14 +3,15 @@ package throttle
 import (
 	"net/netip"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"slipway.dev/slipway/pkg/internal/bubble"
 )
 
 func TestFailuresAreLimitedBySourceAndRecover(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		var failures LoginLimiter
 		for range failureBurst {
 			require.Nil(t, failures.Record(netip.MustParseAddr("2001:db8::1")))

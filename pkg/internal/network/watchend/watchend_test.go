@@ -13,6 +13,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"slipway.dev/slipway/pkg/internal/bubble"
 )
 
 var encodings = map[string]func(kind string) string{
@@ -52,7 +54,7 @@ func startWatch(t *testing.T, s *Set, contentType, query string) (send func(stri
 func TestAWatchEndsBetweenTwoEvents(t *testing.T) {
 	for contentType, event := range encodings {
 		for cut := 1; cut < len(event("ADDED")); cut++ {
-			synctest.Test(t, func(t *testing.T) {
+			bubble.Test(t, func(t *testing.T) {
 				s := NewSet()
 				send, received := startWatch(t, s, contentType, "")
 				send(event("ADDED") + event("ADDED")[:cut])
@@ -77,7 +79,7 @@ func TestAWatchWaitsUntilItCanResumeOnTheNextSlot(t *testing.T) {
 			"a bookmark":       {"allowWatchBookmarks=true", "BOOKMARK", 30 * time.Second, 30 * time.Second},
 			"a stale bookmark": {"allowWatchBookmarks=true", "BOOKMARK", 3 * time.Second, MaxWait},
 		} {
-			synctest.Test(t, func(t *testing.T) {
+			bubble.Test(t, func(t *testing.T) {
 				s, start := NewSet(), time.Now()
 				send, received := startWatch(t, s, contentType, c.query)
 				send(event("ADDED"))

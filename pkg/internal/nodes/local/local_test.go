@@ -12,7 +12,6 @@ import (
 	"runtime"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/opencontainers/go-digest"
@@ -20,6 +19,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"sigs.k8s.io/yaml"
 
+	"slipway.dev/slipway/pkg/internal/bubble"
 	"slipway.dev/slipway/pkg/internal/nodes/driver"
 	"slipway.dev/slipway/pkg/internal/nodes/join"
 	"slipway.dev/slipway/pkg/internal/state"
@@ -112,7 +112,7 @@ func TestANodesCgroupsAreChildrenOfTheMountedOnes(t *testing.T) {
 }
 
 func TestRemoveCgroupsWaitsAMinuteForABusyOne(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		dir := filepath.Join(t.TempDir(), "node")
 		cgroups := []cgroup{{Dir: dir + "-absent"}, {Dir: dir}}
 		// A file keeps a folder from being removed, as a process does a cgroup.

@@ -2,16 +2,16 @@ package activity
 
 import (
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
+	"slipway.dev/slipway/pkg/internal/bubble"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
 func TestIdleSince(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		tracker := NewTracker(state.Use{At: time.Now().Add(-time.Hour), By: "earlier"})
 		require.Zero(t, tracker.IdleSince(), "the cluster is not sleepable")
 		sleepable := time.Now().Add(-time.Minute)

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/bubble"
 	"slipway.dev/slipway/pkg/internal/secrets/eso"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/keeper/internal/latest"
@@ -53,7 +54,7 @@ func TestTheBridgeInstallsNothingOverATenantsESO(t *testing.T) {
 		v1alpha1.ReasonHostError:       {Enabled: true, ESO: state.ESO{CRDs: crds + ".absent"}},
 		v1alpha1.ReasonInstallConflict: {Enabled: true, ESO: state.ESO{CRDs: crds}},
 	} {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Test(t, func(t *testing.T) {
 			objects, names := managedtest.New(t, nil, `{apiVersion: apiextensions.k8s.io/v1,
   kind: CustomResourceDefinition, metadata: {name: secretstores.external-secrets.io}}`)
 			b := New(Config{

@@ -2,14 +2,15 @@ package bridge
 
 import (
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"slipway.dev/slipway/pkg/internal/bubble"
 )
 
 func TestESOKeepsRunningForAWhileAfterTheLastDemand(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		d, start := newDemand(), time.Now()
 		d.addCalls(1)
 		require.True(t, d.awaitNeeded(t.Context()))

@@ -11,11 +11,12 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"slipway.dev/slipway/pkg/internal/bubble"
 	"slipway.dev/slipway/pkg/internal/network/connlistener"
 )
 
 func TestATrackerClosesOnlyWhenQuietAndEmpty(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		tracker := NewTracker()
 		require.False(t, tracker.TryClose(), "a new keeper waits for the client that started it")
 

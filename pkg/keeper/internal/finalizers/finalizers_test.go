@@ -6,7 +6,6 @@ import (
 	"maps"
 	"slices"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -15,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
+	"slipway.dev/slipway/pkg/internal/bubble"
 	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/internal/secrets/eso"
 	"slipway.dev/slipway/pkg/internal/state"
@@ -45,7 +45,7 @@ func TestOnlyServiceLBsOwnFinalizerIsRemoved(t *testing.T) {
 		"taken over by a cloud controller": {"k3s", "hcloud", "cloud-controller-manager", true, true, true},
 		"set by the tenant's controller":   {"hcloud", "hcloud", "other", true, true, true},
 	} {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Test(t, func(t *testing.T) {
 			c := clusterWith(t, fmt.Sprintf(`{apiVersion: v1, kind: Service, metadata: {namespace: ns, name: a,
   finalizers: [example.com/other, %[1]s], managedFields: [
     {manager: %[2]s, fieldsV1: {"f:metadata": {"f:finalizers": {'v:"%[1]s"': {}}}}},

@@ -5,19 +5,19 @@ import (
 	"net/http"
 	"os"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/bubble"
 	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/storage/datastore"
 )
 
 func TestDamageToARunningDatastoreIsReportedUntilItIsRepaired(t *testing.T) {
 	f := setUpWorlds(t)
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		w := newWorld(t, f, v1alpha1.PowerOn)
 		defer w.close()
 		// This value spans many pages, and no boot reads it.

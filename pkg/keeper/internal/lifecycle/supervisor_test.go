@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -17,6 +16,7 @@ import (
 	"pgregory.net/rapid"
 
 	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/bubble"
 	"slipway.dev/slipway/pkg/internal/files/logfile"
 	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
@@ -141,7 +141,7 @@ func TestAnyOrderOfEventsEndsWithOneSlotOrNone(t *testing.T) {
 
 func TestASlotThatFreezesBeforeItLeadsIsReplaced(t *testing.T) {
 	f := setUpWorlds(t)
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		w := newWorld(t, f, v1alpha1.PowerOn)
 		defer w.close()
 		settle(w)
@@ -157,7 +157,7 @@ func TestASlotThatFreezesBeforeItLeadsIsReplaced(t *testing.T) {
 func TestARollPausesTheElectionOnlyWhileTheOldLeaderLives(t *testing.T) {
 	f := setUpWorlds(t)
 	for _, oldSlotDies := range []bool{false, true} {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Test(t, func(t *testing.T) {
 			w := newWorld(t, f, v1alpha1.PowerOn)
 			defer w.close()
 			settle(w)
@@ -195,7 +195,7 @@ func TestAMovedNodeEndpointCausesOneRoll(t *testing.T) {
 		{"removed", first, netip.AddrPort{}, []netip.AddrPort{first}},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
+			bubble.Test(t, func(t *testing.T) {
 				w := newWorld(t, f, v1alpha1.PowerOn)
 				defer w.close()
 				w.apply(func(c *state.Cluster) { c.Nodes.Endpoint = tc.from })
@@ -217,7 +217,7 @@ func TestAMovedNodeEndpointCausesOneRoll(t *testing.T) {
 
 func TestAFailedFallbackRestartKeepsTheRollFailure(t *testing.T) {
 	f := setUpWorlds(t)
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		w := newWorld(t, f, v1alpha1.PowerOn)
 		defer w.close()
 		w.apply(func(c *state.Cluster) { c.Nodes.Endpoint = netip.MustParseAddrPort("192.0.2.1:7000") })
@@ -267,7 +267,7 @@ func TestWhatWakesASleepingCluster(t *testing.T) {
 		}, ""},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
+			bubble.Test(t, func(t *testing.T) {
 				w := newWorld(t, f, v1alpha1.PowerAuto)
 				defer w.close()
 				require.NoError(t, w.dir.SaveKeeperState(state.KeeperState{Asleep: true}))
@@ -296,7 +296,7 @@ func TestAClusterWithoutAPermit(t *testing.T) {
 		v1alpha1.PowerAuto: keeperlink.Asleep,
 		v1alpha1.PowerOn:   keeperlink.HostFull,
 	} {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Test(t, func(t *testing.T) {
 			w := newWorld(t, f, v1alpha1.PowerAuto)
 			defer w.close()
 			settle(w)
@@ -320,7 +320,7 @@ func TestAClusterWithoutAPermit(t *testing.T) {
 
 func TestAKeeperUsesKeysThatHaveBeenRepaired(t *testing.T) {
 	f := setUpWorlds(t)
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		w := newWorld(t, f, v1alpha1.PowerAuto)
 		defer w.close()
 		settle(w)

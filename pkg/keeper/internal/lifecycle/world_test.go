@@ -11,7 +11,6 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -21,7 +20,6 @@ import (
 
 	"github.com/sirupsen/logrus"
 	"github.com/stretchr/testify/require"
-	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/klog/v2"
 
 	"slipway.dev/slipway/apis/v1alpha1"
@@ -52,7 +50,7 @@ type fixtures struct {
 
 // setUpWorlds prepares the process for running worlds until the test ends, and returns their fixtures.
 func setUpWorlds(t *testing.T) (f fixtures) {
-	overrideGlobals(t)
+	discardLogs(t)
 	var err error
 	f.keys, err = state.NewKeys(state.NewID())
 	require.NoError(t, err)
@@ -78,19 +76,13 @@ func setUpWorlds(t *testing.T) (f fixtures) {
 	return f
 }
 
-// overrideGlobals changes, for one test, the process-wide settings with which a world cannot run.
-func overrideGlobals(t *testing.T) {
-	// In Go 1.26, a bubble's timers share one context of the race detector, which crashes if two threads run them at
-	// once.
-	threads := runtime.GOMAXPROCS(1)
-	logger, handlers := slog.Default(), utilruntime.ErrorHandlers
-	utilruntime.ErrorHandlers = nil // a handler would sleep from the bubble's time until the real time
+// discardLogs silences the keeper and its libraries for one test.
+func discardLogs(t *testing.T) {
+	logger := slog.Default()
 	slog.SetDefault(slog.New(slog.DiscardHandler))
 	klog.SetSlogLogger(slog.Default())
 	logrus.SetOutput(io.Discard)
 	t.Cleanup(func() {
-		runtime.GOMAXPROCS(threads)
-		utilruntime.ErrorHandlers = handlers
 		slog.SetDefault(logger)
 		klog.ClearLogger()
 		logrus.SetOutput(os.Stderr)

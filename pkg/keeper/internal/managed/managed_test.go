@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	clienttesting "k8s.io/client-go/testing"
 
+	"slipway.dev/slipway/pkg/internal/bubble"
 	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/keeper/internal/managed/managedtest"
 )
@@ -35,7 +36,7 @@ func watchAsMetadata(tracker clienttesting.ObjectTracker) clienttesting.WatchRea
 }
 
 func TestReconcileReportsALastingFailureAndRevertsChanges(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		const edited = `{apiVersion: v1, kind: ServiceAccount, automountServiceAccountToken: true,
   metadata: {name: a, resourceVersion: "%d", finalizers: [f], annotations: {note: x}, labels: {team: x}}}`
 		objects, names := managedtest.New(t, nil, fmt.Sprintf(edited, 1))

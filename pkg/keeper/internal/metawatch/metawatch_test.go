@@ -3,7 +3,6 @@ package metawatch
 import (
 	"context"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -11,6 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/metadata"
+
+	"slipway.dev/slipway/pkg/internal/bubble"
 )
 
 // lateKind is not found until it is served, and then answers with list and err.
@@ -29,7 +30,7 @@ func (k lateKind) List(context.Context, metav1.ListOptions) (*metav1.PartialObje
 }
 
 func TestAKindThatIsNotServedYetIsNoError(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		kind := lateKind{served: time.Now().Add(time.Hour), list: &metav1.PartialObjectMetadataList{}}
 		list, err := listOnceServed(t.Context(), kind, metav1.ListOptions{})
 		require.NoError(t, err)

@@ -7,13 +7,13 @@ import (
 	"net/http/httptest"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"slipway.dev/slipway/pkg/internal/bubble"
 	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/keeper/internal/latest"
 	"slipway.dev/slipway/pkg/keeper/internal/tokencheck"
@@ -22,7 +22,7 @@ import (
 
 func TestARequestWaitsForASlotUntilItsTimeout(t *testing.T) {
 	slot := upstream.New(newFakeAPI(t))
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		lifecycle := &fakeLifecycle{route: latest.New(upstream.Route{})}
 		f := &forwarder{cfg: &Config{Lifecycle: lifecycle}}
 		r := newRequest(http.MethodGet, "/")

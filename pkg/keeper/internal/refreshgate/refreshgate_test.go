@@ -19,6 +19,7 @@ import (
 	"k8s.io/client-go/metadata"
 	"sigs.k8s.io/yaml"
 
+	"slipway.dev/slipway/pkg/internal/bubble"
 	"slipway.dev/slipway/pkg/internal/secrets/eso"
 	"slipway.dev/slipway/pkg/internal/storage/datastore"
 	"slipway.dev/slipway/pkg/keeper/internal/managed/managedtest"
@@ -134,7 +135,7 @@ func TestOnlyReadsOfAnOverdueSecretWaitForItsRefresh(t *testing.T) {
 		"GET /api/v1/namespaces/ns/configmaps/db":        false,
 		"DELETE /api/v1/namespaces/ns/secrets/db":        false,
 	} {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Test(t, func(t *testing.T) {
 			w, refreshed := newFixture(t), managedtest.Object(t, manifest(dbSpec, 0, "2-x"))
 			refresh := time.AfterFunc(time.Second, func() {
 				w.value.Store("new")
@@ -157,7 +158,7 @@ func TestOnlyReadsOfAnOverdueSecretWaitForItsRefresh(t *testing.T) {
 func TestAReadGetsTheOldValueAndAWarningIfNoRefreshComes(t *testing.T) {
 	// The first Event is from before the sleep, and so ends no wait.
 	for failsAt, want := range map[time.Duration]time.Duration{-time.Hour: MaxHold, time.Second: time.Second} {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Test(t, func(t *testing.T) {
 			w := newFixture(t)
 			event := managedtest.Object(t, fmt.Sprintf(`{apiVersion: v1, kind: Event,
   metadata: {namespace: ns, name: e},
@@ -187,7 +188,7 @@ func TestAReadGetsTheOldValueAndAWarningIfNoRefreshComes(t *testing.T) {
 }
 
 func TestAnExternalSecretThatIsDeletedAtOnceHoldsNothing(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		gate, err := Find(t.Context(), stored{"externalsecrets/ns/a": manifest(dbSpec, 2*time.Hour, "2-x")})
 		require.NoError(t, err)
 		objects, _ := managedtest.New(t, []schema.GroupVersionResource{events, eso.ExternalSecrets})

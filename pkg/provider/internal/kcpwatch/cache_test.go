@@ -3,7 +3,6 @@ package kcpwatch_test
 import (
 	"context"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -11,12 +10,13 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/bubble"
 	"slipway.dev/slipway/pkg/provider/internal/kcptest"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 )
 
 func TestOnlyAShardWithABindingHasToSync(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		kcp := kcptest.New(t)
 		kcp.Intercept(func(r kcptest.Request) error {
 			if r.Workspace == "*" && r.APIGroup == v1alpha1.GroupName {

@@ -3,14 +3,15 @@ package keylock
 import (
 	"context"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"slipway.dev/slipway/pkg/internal/bubble"
 )
 
 func TestALockBlocksOnlyItsOwnKeyAndOnlyUntilItIsUnlocked(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		var locks Locks
 		began := time.Now()
 		time.AfterFunc(time.Minute, locks.Lock("a"))

@@ -5,18 +5,18 @@ import (
 	"errors"
 	"io"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
+	"slipway.dev/slipway/pkg/internal/bubble"
 	"slipway.dev/slipway/pkg/provider/internal/reconcile"
 )
 
 func TestAKeyIsRetriedWithBackoffUntilItsErrorNeedsNoRetry(t *testing.T) {
 	for name, last := range map[string]error{"success": nil, "stalled": reconcile.Stalled("Invalid", "change it")} {
 		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
+			bubble.Test(t, func(t *testing.T) {
 				q, began := New[string](time.Second, 3*time.Second), time.Now()
 				ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 				defer cancel()
@@ -51,7 +51,7 @@ func TestNoWorkBeginsAfterTheContextHasEnded(t *testing.T) {
 }
 
 func TestASkippedKeyKeepsItsBackoff(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		q, results := New[string](time.Second, time.Hour), []error{io.EOF, io.EOF, ErrSkipped}
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()

@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/dynamic/fake"
 	"sigs.k8s.io/yaml"
 
+	"slipway.dev/slipway/pkg/internal/bubble"
 	"slipway.dev/slipway/pkg/internal/kube"
 )
 
@@ -51,14 +52,14 @@ func TestADrainThatCannotFinishSaysWhy(t *testing.T) {
 		"with 1 left, such as dev in root:team":   {hostA, hostB, clusterOnA},
 		"the only copy of 1 snapshots, such as s": {hostA, hostB, snapshotOnA},
 	} {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Test(t, func(t *testing.T) {
 			require.ErrorContains(t, newDrainer(t, &strings.Builder{}, objects...).Drain(t.Context()), want)
 		})
 	}
 }
 
 func TestADrainFollowsEachClusterAndCanBeUndone(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		var out strings.Builder
 		d := newDrainer(t, &out, hostA, hostB, clusterOnA)
 		isDrained := func() bool {

@@ -4,20 +4,20 @@ import (
 	"errors"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	apisv1alpha1 "github.com/kcp-dev/kcp/sdk/apis/apis/v1alpha1"
 	"github.com/stretchr/testify/require"
 
 	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/bubble"
 	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/provider/internal/hosts"
 	"slipway.dev/slipway/pkg/provider/internal/kcptest"
 )
 
 func TestEveryBoundWorkspaceHasTheCurrentCatalog(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		kcp := kcptest.New(t)
 		host := kcp.NewHost(kcptest.HostOptions{})
 		var current atomic.Pointer[v1alpha1.CatalogStatus]
@@ -58,7 +58,7 @@ func TestEveryBoundWorkspaceHasTheCurrentCatalog(t *testing.T) {
 }
 
 func TestOnlyOneHostWritesACatalog(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		kcp := kcptest.New(t)
 		var owner string
 		var registries []hosts.Registry
@@ -83,7 +83,7 @@ func TestOnlyOneHostWritesACatalog(t *testing.T) {
 }
 
 func TestAWorkspaceThatIsBeingUnboundGetsNoCatalog(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		kcp := kcptest.New(t)
 		client := kcp.Bind("team")
 		bindings := kube.APIBindings.On(client)

@@ -12,7 +12,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -23,6 +22,7 @@ import (
 	"k8s.io/client-go/dynamic"
 
 	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/bubble"
 	"slipway.dev/slipway/pkg/internal/k3s/catalog"
 	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/internal/network/pki"
@@ -79,7 +79,7 @@ type env struct {
 // run calls test in a synctest bubble, in parallel with the other tests.
 func run(t *testing.T, test func(e *env)) {
 	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		e := &env{
 			T: t, kcp: kcptest.New(t), peers: &fakePeers{}, k3s: filepath.Join(t.TempDir(), "k3s"),
 			postgres: &fakePostgres{databases: map[state.ID]*fakeDatabase{}},

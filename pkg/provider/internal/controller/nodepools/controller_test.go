@@ -3,12 +3,12 @@ package nodepools
 import (
 	"net/http"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/bubble"
 	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/provider/internal/kcptest"
 )
@@ -77,7 +77,7 @@ func TestAListThatSleepCutsShortLeavesAPoolReady(t *testing.T) {
 }
 
 func TestAnotherHostTakesOverTheMachinesOfALostOne(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		e := newEnv(t)
 		e.start(kcptest.HostOptions{Name: "a", MultiHost: true})
 		name, stopA := e.createNode(), e.stop

@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/bubble"
 	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/controller/policies"
@@ -40,7 +41,7 @@ type env struct {
 }
 
 func run(t *testing.T, test func(env)) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		e := env{t, kcptest.New(t)}
 		kcptest.Create(t, kube.Policies.On(e.kcp.Export()), &v1alpha1.Policy{
 			ObjectMeta: metav1.ObjectMeta{Name: "team"},

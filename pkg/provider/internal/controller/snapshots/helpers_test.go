@@ -4,7 +4,6 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	apisv1alpha1 "github.com/kcp-dev/kcp/sdk/apis/apis/v1alpha1"
@@ -14,6 +13,7 @@ import (
 	"k8s.io/client-go/dynamic"
 
 	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/bubble"
 	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/internal/storage/datastore"
@@ -56,7 +56,7 @@ type host struct {
 // run runs a test in a synctest bubble. Each of configure may change the env before its host starts.
 func run(t *testing.T, test func(*testing.T, *env), configure ...func(*env)) {
 	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		e := &env{t: t, kcp: kcptest.New(t), retention: retention}
 		e.client = e.kcp.Bind("team")
 		e.snapshots = kube.Snapshots.On(e.client)

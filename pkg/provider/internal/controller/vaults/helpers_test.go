@@ -14,7 +14,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	apisv1alpha1 "github.com/kcp-dev/kcp/sdk/apis/apis/v1alpha1"
@@ -27,6 +26,7 @@ import (
 	"k8s.io/client-go/dynamic"
 
 	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/bubble"
 	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/internal/secrets/vault"
 	"slipway.dev/slipway/pkg/internal/state"
@@ -164,7 +164,7 @@ type host struct {
 // run runs a test in a synctest bubble, with a host for each of options, or else a single one.
 func run(t *testing.T, test func(t *testing.T, e *env, others ...*host), options ...kcptest.HostOptions) {
 	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		e := &env{t: t, kcp: kcptest.New(t), server: &fakeServer{
 			id:      "first",
 			engines: map[vault.Workspace][]string{},

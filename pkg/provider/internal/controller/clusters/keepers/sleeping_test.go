@@ -5,12 +5,12 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/bubble"
 	"slipway.dev/slipway/pkg/internal/health/startcheck"
 	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
@@ -52,7 +52,7 @@ func TestASleepingClusterHasAFaultWhileItCouldNotWake(t *testing.T) {
 		copy(content[len(content)/pageSize*2/3*pageSize:], bytes.Repeat([]byte{0xff}, pageSize))
 		return content
 	}
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		k := NewManager(host, keeperlink.Client{Dir: host}, func(kcpwatch.Key) {})
 		defer k.Close()
 		k.Track(record)
