@@ -139,7 +139,7 @@ func (r *reconciler) createEmpty(ctx context.Context, s *scope.Scope, record *st
 	}
 	r.metrics.creationBegan(s.Key, source, began)
 	slog.Info("created", record.LogAttr(), "spare", source == fromSpare)
-	s.Record = record
+	s.Record, s.JustCreatedEmpty = record, true
 	if source != fromSpare {
 		return nil
 	}

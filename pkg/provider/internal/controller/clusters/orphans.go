@@ -3,6 +3,7 @@ package clusters
 import (
 	"context"
 	"fmt"
+	"log/slog"
 
 	"k8s.io/apimachinery/pkg/types"
 
@@ -47,4 +48,27 @@ func (r *reconciler) reconcileOrphan(ctx context.Context, record *state.Cluster)
 		return r.teardown.RemoveLocalCopy(ctx, record)
 	}
 	return r.teardown.Orphan(ctx, record)
+}
+
+// deletedDuringCreation reports whether this reconciliation has created an empty cluster for a Cluster that has already
+// gone. It is false if kcp does not answer.
+//
+// The finalizer does not rule this out. If kcp is already handling a delete request, adding a finalizer succeeds, but
+// the object is still deleted.
+func deletedDuringCreation(ctx context.Context, s *scope.Scope) bool {
+	if !s.JustCreatedEmpty || s.Provisioned() {
+		return false
+	}
+	exists, err := s.Host.KCP.Exists(ctx, s.Workspace.Endpoint, kube.Clusters.Resource, s.Key, s.Cluster.UID)
+	return err == nil && !exists
+}
+
+// undoCreation removes the empty cluster that this reconciliation has created, without a last snapshot. A later
+// reconciliation must not make that decision, because by then the cluster may hold data.
+func (r *reconciler) undoCreation(ctx context.Context, s *scope.Scope) error {
+	slog.Info("the Cluster was deleted during its creation: removing the empty cluster", s.Record.LogAttr())
+	if err := r.teardown.Delete(ctx, s.Record); err != nil {
+		return err
+	}
+	return r.placer.DeletePlacement(ctx, s)
 }

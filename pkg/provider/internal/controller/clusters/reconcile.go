@@ -49,11 +49,15 @@ func (r *reconciler) newScope(key kcpwatch.Key) *scope.Scope {
 // reconcile reconciles a Cluster, and then its Credentials and JoinTokens.
 func (r *reconciler) reconcile(ctx context.Context, key kcpwatch.Key) error {
 	s := r.newScope(key)
-	ctx, done := r.interrupter.Watch(ctx, s)
+	interruptible, done := r.interrupter.Watch(ctx, s)
 	defer done()
-	credentialsDue, err := r.reconcileCluster(ctx, s)
+	credentialsDue, err := r.reconcileCluster(interruptible, s)
+	if deletedDuringCreation(ctx, s) {
+		return r.undoCreation(ctx, s)
+	}
 	if credentialsDue {
-		err = errors.Join(err, credentials.Reconcile(ctx, s), credentials.ReconcileJoinTokens(ctx, s))
+		err = errors.Join(err,
+			credentials.Reconcile(interruptible, s), credentials.ReconcileJoinTokens(interruptible, s))
 	}
 	return errors.Join(err, s.Errors())
 }

@@ -38,6 +38,8 @@ type Scope struct {
 
 	// Record is the cluster's state on this host. It is nil until the cluster has been created here.
 	Record *state.Cluster
+	// JustCreatedEmpty is true if this reconciliation has created the cluster, and not from a snapshot.
+	JustCreatedEmpty bool
 	// Orphans are the records of earlier Clusters of the same name.
 	Orphans []*state.Cluster
 	// Placement is nil on a single host, and until the cluster has been placed.

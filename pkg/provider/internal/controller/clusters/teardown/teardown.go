@@ -1,5 +1,5 @@
-// Package teardown stops a cluster on this host for good. Its data goes only if its Cluster's finalizer says so, or if
-// another host has the cluster now.
+// Package teardown stops a cluster on this host for good. Its data goes only if its Cluster's finalizer says so, if
+// another host has the cluster now, or if the cluster is new and empty, and its Cluster has already gone.
 package teardown
 
 import (
