@@ -4,6 +4,8 @@ package objects
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -11,7 +13,11 @@ import (
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/provider/internal/reconcile"
 )
+
+// errGone means that a write has found no object, although the cache still has it. That is as routine as a conflict.
+var errGone = fmt.Errorf("the object has gone: %w", reconcile.ErrRetry)
 
 // Metadata is a merge patch of an object's metadata.
 type Metadata struct {
@@ -36,6 +42,9 @@ func Patch[T any, P pointer[T]](ctx context.Context, client kube.Client[T], obj 
 
 func patchMetadata[T any, P pointer[T]](ctx context.Context, client kube.Client[T], obj P, metadata any) (P, error) {
 	patched, err := client.Patch(ctx, obj.GetName(), map[string]any{"metadata": metadata})
+	if apierrors.IsNotFound(err) {
+		return obj, errGone
+	}
 	if err != nil {
 		return obj, err
 	}
@@ -53,7 +62,7 @@ func RemoveFinalizer[T any, P pointer[T]](ctx context.Context, client kube.Clien
 		return nil
 	}
 	rest := slices.DeleteFunc(slices.Clone(obj.GetFinalizers()), func(f string) bool { return f == finalizer })
-	if _, err := Patch(ctx, client, obj, Metadata{Finalizers: &rest}); !apierrors.IsNotFound(err) {
+	if _, err := Patch(ctx, client, obj, Metadata{Finalizers: &rest}); !errors.Is(err, errGone) {
 		return err
 	}
 	return nil

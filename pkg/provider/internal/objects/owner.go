@@ -86,7 +86,7 @@ func AdoptUnbound[T any, P pointer[T]](ctx context.Context, client kube.Client[T
 			obj.GetCreationTimestamp().After(cluster.DeletionTimestamp.Time) {
 			continue
 		}
-		if _, failure := Adopt(ctx, client, obj, cluster, ""); !apierrors.IsNotFound(failure) {
+		if _, failure := Adopt(ctx, client, obj, cluster, ""); !errors.Is(failure, errGone) {
 			err = errors.Join(err, failure)
 		}
 	}

@@ -13,7 +13,6 @@ import (
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
-	"slipway.dev/slipway/pkg/provider/internal/reconcile"
 )
 
 // UpdateStatus writes next, a copy of obj with another status, unless the two are equal. It returns the object as it is
@@ -23,8 +22,8 @@ func UpdateStatus[T any](ctx context.Context, client kube.Client[T], obj, next *
 		return obj, nil
 	}
 	written, err := client.Update(ctx, next, "status")
-	if apierrors.IsNotFound(err) { // the object has just gone
-		return obj, reconcile.ErrRetry
+	if apierrors.IsNotFound(err) {
+		return obj, errGone
 	}
 	if err != nil {
 		return obj, fmt.Errorf("write the %s's status: %w", client.Kind(), err)
