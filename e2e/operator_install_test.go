@@ -104,7 +104,7 @@ func testNewAddress(t *testing.T, host *stack.Standalone, w stack.Workspace) {
 	newCredential(t, w, "reader", "dev", "role: view")
 	host.StopProvider(t)
 	host.StopFront(t)
-	host.Address = stack.FreeAddress(t, "127.0.0.3")
+	host.Address = stack.ReserveAddress(t, "127.0.0.3")
 	host.StartFront(t)
 	host.StartProvider(t)
 

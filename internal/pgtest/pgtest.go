@@ -9,7 +9,6 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
-	"net"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -17,11 +16,11 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"slipway.dev/slipway/internal/ports"
 )
 
 const (
-	// host is an address that no client uses as its source, so the port stays free while the server is stopped.
-	host      = "127.0.0.21"
 	superuser = "postgres"
 	operator  = "slipway"
 	timeout   = 2 * time.Minute
@@ -54,10 +53,9 @@ func Start(t testing.TB) *Server {
 			t.Logf("the end of PostgreSQL's log:\n%s", s.logTail())
 		}
 	})
-	free, err := (&net.ListenConfig{}).Listen(t.Context(), "tcp", host+":0")
+	port, err := ports.ReserveEphemeral(t.Context())
 	must(t, err)
-	s.Address = free.Addr().String()
-	must(t, free.Close())
+	s.Address = ports.Loopback(port)
 	s.Restart(t)
 	s.Query(t, "CREATE ROLE "+operator+" LOGIN CREATEDB CREATEROLE PASSWORD $1", password)
 	return s

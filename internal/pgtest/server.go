@@ -65,7 +65,7 @@ func (s *Server) Restart(t testing.TB) {
 	log, err := os.OpenFile(s.logFile(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	must(t, err)
 	defer log.Close()
-	_, port, err := net.SplitHostPort(s.Address)
+	host, port, err := net.SplitHostPort(s.Address)
 	must(t, err)
 	cmd := s.command(t, "postgres", "-D", "data", "-h", host, "-p", port, "--unix_socket_directories=",
 		"--max_connections=300")

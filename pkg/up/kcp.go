@@ -16,12 +16,12 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/internal/ports"
 	"slipway.dev/slipway/pkg/internal/components"
 	"slipway.dev/slipway/pkg/internal/files/atomicfile"
 	"slipway.dev/slipway/pkg/internal/install"
 	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/internal/network/pki"
-	"slipway.dev/slipway/pkg/internal/network/ports"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/internal/state/supervisor"
 )
@@ -63,7 +63,6 @@ func (in *instance) startKCP(ctx context.Context) (*rest.Config, error) {
 		Role:         state.RoleKCP,
 		Path:         in.KCP,
 		Args:         in.kcpArgs(),
-		Prepare:      in.etcdArgs,
 		InheritsLock: true,
 		Env:          append(os.Environ(), components.KCPFrontsVariable+"="+in.frontsDir()),
 	})
@@ -92,6 +91,8 @@ func (in *instance) kcpArgs() []string {
 		"--root-directory=" + in.dir.Path("kcp"),
 		"--bind-address=" + ports.IP,
 		fmt.Sprintf("--secure-port=%d", in.settings.KCPPort),
+		fmt.Sprintf("--embedded-etcd-client-port=%d", in.etcdClientPort),
+		fmt.Sprintf("--embedded-etcd-peer-port=%d", in.etcdPeerPort),
 		// Without these flags, kcp advertises, to its clients and to itself, the address of the default route.
 		"--external-hostname=" + ports.IP,
 		"--shard-base-url=" + in.kcpURL(),
@@ -104,18 +105,14 @@ func (in *instance) kcpArgs() []string {
 	}
 }
 
-// etcdArgs picks new ports at each start, because only kcp needs to know them. Both ports require a client
-// certificate from the state folder.
-func (in *instance) etcdArgs(ctx context.Context) ([]string, error) {
-	client, err := ports.FindFree(ctx, in.settings.Port, in.settings.KCPPort)
-	if err != nil {
-		return nil, err
+// reserveEtcdPorts reserves new ports for each run of "up", because only kcp needs to know them. Both ports require a
+// client certificate from the state folder.
+func (in *instance) reserveEtcdPorts(ctx context.Context) (err error) {
+	if in.etcdClientPort, err = ports.ReserveEphemeral(ctx); err != nil {
+		return err
 	}
-	peer, err := ports.FindFree(ctx, in.settings.Port, in.settings.KCPPort, client)
-	return []string{
-		fmt.Sprint("--embedded-etcd-client-port=", client),
-		fmt.Sprint("--embedded-etcd-peer-port=", peer),
-	}, err
+	in.etcdPeerPort, err = ports.ReserveEphemeral(ctx)
+	return err
 }
 
 func (in *instance) writeKubeconfig(file, user, workspace, token string) error {

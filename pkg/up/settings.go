@@ -8,8 +8,8 @@ import (
 	"os"
 	"syscall"
 
+	"slipway.dev/slipway/internal/ports"
 	"slipway.dev/slipway/pkg/internal/network/pki"
-	"slipway.dev/slipway/pkg/internal/network/ports"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
@@ -42,7 +42,7 @@ func ReadSettings(dir state.Dir) (Settings, error) {
 func (s *Settings) save(dir state.Dir) error { return state.Write(dir.Path(settingsFile), s) }
 
 // initSettings reads or creates a folder's Settings, chooses the ports, and saves the result. A requested port of zero
-// means no preference.
+// means no preference. The ports are reserved until ctx ends.
 func initSettings(ctx context.Context, dir state.Dir, port, kcpPort uint16) (*Settings, error) {
 	s, err := state.Read[Settings](dir.Path(settingsFile))
 	if errors.Is(err, os.ErrNotExist) {
@@ -58,8 +58,8 @@ func initSettings(ctx context.Context, dir state.Dir, port, kcpPort uint16) (*Se
 		return nil, err
 	}
 
-	choosePort := func(role state.Role, flag string, saved, requested uint16) (chosen uint16, err error) {
-		chosen = cmp.Or(requested, saved)
+	choosePort := func(role state.Role, flag string, saved, requested uint16) (uint16, error) {
+		chosen := cmp.Or(requested, saved)
 		if dir.IsRunning(role) {
 			// The process has outlived a killed supervisor, and is adopted with the port that it has.
 			if saved == 0 || chosen != saved {
@@ -68,11 +68,9 @@ func initSettings(ctx context.Context, dir state.Dir, port, kcpPort uint16) (*Se
 			return saved, nil
 		}
 		if chosen == 0 {
-			if chosen, err = ports.FindFree(ctx, s.Port, s.KCPPort, port, kcpPort); err != nil {
-				return 0, err
-			}
+			return ports.ReserveStable(ctx, s.Port, s.KCPPort, port, kcpPort)
 		}
-		return chosen, checkPortIsFree(ctx, chosen, role, flag)
+		return chosen, reservePort(ctx, chosen, role, flag)
 	}
 	if s.Port, err = choosePort(state.RoleFront, "--port", s.Port, port); err != nil {
 		return nil, err
@@ -86,8 +84,8 @@ func initSettings(ctx context.Context, dir state.Dir, port, kcpPort uint16) (*Se
 	return s, s.save(dir)
 }
 
-func checkPortIsFree(ctx context.Context, port uint16, role state.Role, flag string) error {
-	err := ports.CheckFree(ctx, port)
+func reservePort(ctx context.Context, port uint16, role state.Role, flag string) error {
+	err := ports.Reserve(ctx, port)
 	if errors.Is(err, syscall.EADDRINUSE) {
 		return fmt.Errorf("port %d, for the %s, is in use: stop what listens there, or give another %s",
 			port, role, flag)

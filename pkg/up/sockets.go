@@ -7,7 +7,7 @@ import (
 	"os"
 	"sync"
 
-	"slipway.dev/slipway/pkg/internal/network/ports"
+	"slipway.dev/slipway/internal/ports"
 	"slipway.dev/slipway/pkg/internal/protocol/handover"
 	"slipway.dev/slipway/pkg/internal/state"
 )

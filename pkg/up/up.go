@@ -25,9 +25,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/internal/ports"
 	"slipway.dev/slipway/pkg/internal/components"
 	"slipway.dev/slipway/pkg/internal/k3s/catalog"
-	"slipway.dev/slipway/pkg/internal/network/ports"
 	"slipway.dev/slipway/pkg/internal/process/sandbox"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/internal/state/supervisor"
@@ -74,6 +74,8 @@ type instance struct {
 	dir      state.Dir
 	settings *Settings
 	children *supervisor.Supervisor
+	// etcdClientPort and etcdPeerPort are the ports of kcp's embedded etcd.
+	etcdClientPort, etcdPeerPort uint16
 	// vaultErr says why the vault server will not serve, if that is known before it starts.
 	vaultErr error
 }
@@ -128,12 +130,15 @@ func Run(ctx context.Context, config Config) (err error) {
 }
 
 // prepare checks the host, and finds or builds the components. The quick checks come first, so that none of them fails
-// after a long build.
+// after a long build. It also reserves the ports, so ctx has to last for the whole run.
 func (in *instance) prepare(ctx context.Context) (err error) {
 	if err := sandbox.Check(ctx); err != nil {
 		return err
 	}
 	if in.settings, err = initSettings(ctx, in.dir, in.Port, in.KCPPort); err != nil {
+		return err
+	}
+	if err := in.reserveEtcdPorts(ctx); err != nil {
 		return err
 	}
 	if _, err := components.KCP.Find(in.KCP); err != nil {

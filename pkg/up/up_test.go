@@ -1,11 +1,16 @@
 package up
 
 import (
+	"context"
+	"errors"
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 	"golang.org/x/text/encoding/unicode"
 
 	"slipway.dev/slipway/pkg/internal/state"
@@ -76,4 +81,28 @@ func TestPortsStayUntilOthersAreGiven(t *testing.T) {
 	swapped, err := initSettings(t.Context(), dir, first.KCPPort, first.Port)
 	require.NoError(t, err)
 	require.Equal(t, &Settings{Port: first.KCPPort, KCPPort: first.Port, KCPCA: first.KCPCA}, swapped)
+}
+
+func TestChosenAndSavedPortsAreReserved(t *testing.T) {
+	dir, err := state.Open(t.TempDir())
+	require.NoError(t, err)
+	for _, start := range []string{"first start", "second start"} {
+		ctx, stop := context.WithCancel(t.Context())
+		settings, err := initSettings(ctx, dir, 0, 0)
+		require.NoError(t, err)
+		assert.True(t, isBound(t, settings.Port), start)
+		assert.True(t, isBound(t, settings.KCPPort), start)
+		stop()
+		released := func() bool { return !isBound(t, settings.Port) && !isBound(t, settings.KCPPort) }
+		require.Eventually(t, released, time.Minute, time.Millisecond)
+	}
+}
+
+// isBound reports whether any socket has a port, even one that does not listen.
+func isBound(t *testing.T, port uint16) bool {
+	t.Helper()
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	require.NoError(t, err)
+	defer unix.Close(fd)
+	return errors.Is(unix.Bind(fd, &unix.SockaddrInet4{Port: int(port)}), unix.EADDRINUSE)
 }

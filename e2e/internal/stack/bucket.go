@@ -3,7 +3,6 @@ package stack
 import (
 	"context"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -14,11 +13,11 @@ import (
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/credentials"
 	"github.com/stretchr/testify/require"
+
+	"slipway.dev/slipway/internal/ports"
 )
 
 const (
-	// Nothing else in the tests listens on bucketHost, so the server's ports stay free while it is stopped.
-	bucketHost           = "127.0.0.20"
 	bucketName           = "snapshots"
 	accessKey, secretKey = "slipway", "not/a+real=secret"
 )
@@ -42,26 +41,21 @@ func StartBucket(t *testing.T) *Bucket {
   "credentials": [{"accessKey": %q, "secretKey": %q}],
   "actions": ["Admin", "Read", "Write", "List"]}]}`, accessKey, secretKey))
 	b.args = []string{
-		"-logtostderr", "server", "-s3", "-s3.config=" + users, "-dir=.", "-ip=" + bucketHost, "-ip.bind=" + bucketHost,
+		"-logtostderr", "server", "-s3", "-s3.config=" + users, "-dir=.", "-ip=" + ports.IP, "-ip.bind=" + ports.IP,
 		"-master.telemetry=false", "-s3.port.iceberg=0",
 		"-master.volumeSizeLimitMB=256", "-volume.max=30", "-volume.minFreeSpace=1MiB", "-master.electionTimeout=1s",
 		"-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock",
 	}
 	var address string
-	var held []net.Listener
 	// The S3 port comes last, so that address is left with its value.
 	for _, flag := range []string{
 		"master.port", "master.port.grpc", "volume.port", "volume.port.grpc",
 		"filer.port", "filer.port.grpc", "s3.port.grpc", "s3.port",
 	} {
-		l, err := (&net.ListenConfig{}).Listen(t.Context(), "tcp", bucketHost+":0")
+		port, err := ports.ReserveEphemeral(t.Context())
 		require.NoError(t, err)
-		held = append(held, l)
-		address = l.Addr().String()
-		b.args = append(b.args, "-"+flag+"="+strings.TrimPrefix(address, bucketHost+":"))
-	}
-	for _, l := range held {
-		l.Close()
+		address = ports.Loopback(port)
+		b.args = append(b.args, fmt.Sprint("-", flag, "=", port))
 	}
 	var err error
 	b.client, err = minio.New(address,

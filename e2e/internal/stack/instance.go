@@ -15,6 +15,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"slipway.dev/slipway/internal/ports"
 )
 
 // Users are the token users of an instance's kcp, besides admin and demo. Each user is in the group
@@ -97,8 +99,28 @@ func (in *Instance) binary() string { return cmp.Or(in.Binary, Bin("slipway")) }
 
 // Up starts the instance, or starts it again. It keeps no spares, unless a flag says so.
 func (in *Instance) Up(flags ...string) error {
-	args := slices.Concat([]string{"up", "--detach", "--spares=0"}, ProviderFlags, in.Flags, flags)
+	portFlags, err := in.reservePortsAtFirstStart()
+	if err != nil {
+		return err
+	}
+	args := slices.Concat([]string{"up", "--detach", "--spares=0"}, portFlags, ProviderFlags, in.Flags, flags)
 	return in.Slipway(args...).Try(context.Background()).Err()
+}
+
+// reservePortsAtFirstStart reserves the ports of a new instance, and returns their flags. The test process holds the
+// ports until it exits, so they stay reserved while the instance is down.
+func (in *Instance) reservePortsAtFirstStart() (flags []string, err error) {
+	if _, err := os.Stat(filepath.Join(in.Dir, "up.json")); err == nil {
+		return nil, nil
+	}
+	for _, flag := range []string{"--port=", "--kcp-port="} {
+		port, err := ports.ReserveEphemeral(context.Background())
+		if err != nil {
+			return nil, err
+		}
+		flags = append(flags, fmt.Sprint(flag, port))
+	}
+	return flags, nil
 }
 
 // Down stops the instance.

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"crypto/rand"
 	"errors"
-	"net"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,6 +13,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"slipway.dev/slipway/internal/ports"
 )
 
 // Standalone is a second installation of Slipway on an Instance's kcp, with a single host whose provider and front the
@@ -42,7 +44,7 @@ func NewStandalone(t *testing.T, kcp *Instance) *Standalone {
 	s := &Standalone{
 		Instance: &Instance{Dir: filepath.Join(root, "state")},
 		Home:     "root:home-" + strings.ToLower(rand.Text()[:8]),
-		Address:  FreeAddress(t, "127.0.0.2"),
+		Address:  ReserveAddress(t, "127.0.0.2"),
 		Identity: Login{kcp, filepath.Join(root, "provider.kubeconfig")},
 		kcp:      kcp,
 	}
@@ -68,13 +70,12 @@ func StartStandalone(t *testing.T, kcp *Instance, flags ...string) *Standalone {
 	return s
 }
 
-// FreeAddress returns an address on a loopback IP at which nothing listens.
-func FreeAddress(t *testing.T, ip string) string {
+// ReserveAddress returns an address on a loopback IP for a server to listen on. It is reserved until the test ends.
+func ReserveAddress(t *testing.T, ip string) string {
 	t.Helper()
-	l, err := (&net.ListenConfig{}).Listen(t.Context(), "tcp", ip+":0")
+	port, err := ports.ReserveEphemeral(t.Context())
 	require.NoError(t, err)
-	defer l.Close()
-	return l.Addr().String()
+	return fmt.Sprint(ip, ":", port)
 }
 
 // Install runs "slipway install", and allows alice to bind the export.

@@ -98,7 +98,7 @@ func (in *Instance) VaultServer(t *testing.T) VaultLogin {
 // ExternalVault starts a server in its development mode, which keeps everything in memory.
 func ExternalVault(t *testing.T) (root VaultLogin, auditLog string) {
 	t.Helper()
-	address, dir := FreeAddress(t, "127.0.0.1"), t.TempDir()
+	address, dir := ReserveAddress(t, "127.0.0.1"), t.TempDir()
 	root = VaultLogin{URL: "https://" + address, CAFile: filepath.Join(dir, "vault-ca.pem"), Token: "root"}
 	cmd := VaultLogin{}.CLI(t, "server", "-dev", "-dev-tls", "-dev-tls-cert-dir", dir, "-dev-listen-address", address,
 		"-dev-root-token-id", root.Token, "-dev-no-store-token").Cmd(t.Context())

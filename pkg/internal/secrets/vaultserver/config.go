@@ -3,7 +3,7 @@ package vaultserver
 import (
 	"encoding/json"
 
-	"slipway.dev/slipway/pkg/internal/network/ports"
+	"slipway.dev/slipway/internal/ports"
 )
 
 func (s *settings) url() string { return "https://" + ports.Loopback(s.Port) }

@@ -7,9 +7,9 @@ import (
 	"os/exec"
 	"strings"
 
+	"slipway.dev/slipway/internal/ports"
 	"slipway.dev/slipway/pkg/internal/files/atomicfile"
 	"slipway.dev/slipway/pkg/internal/network/pki"
-	"slipway.dev/slipway/pkg/internal/network/ports"
 	"slipway.dev/slipway/pkg/internal/secrets/vault"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/internal/state/supervisor"
@@ -26,7 +26,7 @@ func (s *Server) Supervise(ctx context.Context, binary string) {
 		InheritsLock: true,
 		Dir:          s.path(""),
 		Env:          s.environment(),
-		Prepare:      func(ctx context.Context) ([]string, error) { return nil, s.configure(ctx, binary) },
+		Prepare:      func(ctx context.Context) error { return s.configure(ctx, binary) },
 	})
 	<-ctx.Done()
 	processes.Detach()
@@ -96,14 +96,14 @@ func (s *Server) configure(ctx context.Context, binary string) error {
 }
 
 // ensureCAAndPorts fills in the CA and the ports if they are missing. It also replaces a port that another program has
-// taken, because only Slipway needs to know the ports.
+// taken, because only Slipway needs to know the ports. The ports are reserved until ctx ends.
 func (s *settings) ensureCAAndPorts(ctx context.Context) (err error) {
 	if s.CA.Cert == "" {
 		s.CA, err = pki.NewCA("slipway-vault-ca")
 	}
 	for _, port := range []*uint16{&s.Port, &s.ClusterPort} {
-		if err == nil && (*port == 0 || ports.CheckFree(ctx, *port) != nil) {
-			*port, err = ports.FindFree(ctx, s.Port, s.ClusterPort)
+		if err == nil && (*port == 0 || ports.Reserve(ctx, *port) != nil) {
+			*port, err = ports.ReserveStable(ctx, s.Port, s.ClusterPort)
 		}
 	}
 	return err

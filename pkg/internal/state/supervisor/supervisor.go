@@ -28,8 +28,9 @@ type Child struct {
 	// Dir and Env default to those of the supervisor's process.
 	Dir string
 	Env []string
-	// Prepare is optional. It is called before each start, with the role's lock held, and returns further arguments.
-	Prepare func(context.Context) ([]string, error)
+	// Prepare is optional. It is called before each start, with the role's lock held. Its context ends when
+	// the child exits or cannot be started, or at Detach.
+	Prepare func(context.Context) error
 	// Sockets is optional. It is called after Prepare, and returns files to pass to the child, and the environment
 	// variables that announce them.
 	Sockets func(context.Context) ([]*os.File, []string, error)
@@ -83,12 +84,14 @@ func (s *Supervisor) Detach() {
 }
 
 func (s *Supervisor) runOnce(child Child, log logFile) error {
-	lock, err := proclock.Acquire(s.ctx, s.dir.LockFile(child.Role))
+	ctx, cancel := context.WithCancel(s.ctx)
+	defer cancel()
+	lock, err := proclock.Acquire(ctx, s.dir.LockFile(child.Role))
 	if err != nil {
 		return fmt.Errorf("start %s: %w", child.Role, err)
 	}
 	from := log.size() // With the lock held, the previous process cannot be writing any more.
-	cmd, err := s.spawn(child, log, lock)
+	cmd, err := spawn(ctx, child, log, lock)
 	if err != nil {
 		return fmt.Errorf("start %s: %w", child.Role, err)
 	}
@@ -112,7 +115,7 @@ func (s *Supervisor) runOnce(child Child, log logFile) error {
 }
 
 // spawn starts the child and closes the role's lock. A child that inherits the lock goes on holding it.
-func (s *Supervisor) spawn(child Child, log logFile, lock proclock.Lock) (*exec.Cmd, error) {
+func spawn(ctx context.Context, child Child, log logFile, lock proclock.Lock) (*exec.Cmd, error) {
 	defer lock.Close()
 	out, err := log.open()
 	if err != nil {
@@ -130,14 +133,12 @@ func (s *Supervisor) spawn(child Child, log logFile, lock proclock.Lock) (*exec.
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}
 	if child.Prepare != nil {
-		more, err := child.Prepare(s.ctx)
-		if err != nil {
+		if err := child.Prepare(ctx); err != nil {
 			return nil, err
 		}
-		cmd.Args = append(cmd.Args, more...)
 	}
 	if child.Sockets != nil {
-		files, env, err := child.Sockets(s.ctx)
+		files, env, err := child.Sockets(ctx)
 		defer fdpass.Files(files).Close()
 		if err != nil {
 			return nil, err
