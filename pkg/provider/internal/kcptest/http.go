@@ -31,10 +31,9 @@ func (s *Server) RoundTrip(r *http.Request) (*http.Response, error) {
 	if err != nil {
 		return nil, err
 	}
-	req := Request{info, workspace, r.Context()}
-	var body []byte
+	req := Request{RequestInfo: info, Workspace: workspace, Context: r.Context()}
 	if r.Body != nil {
-		body, _ = io.ReadAll(r.Body)
+		req.Body, _ = io.ReadAll(r.Body)
 	}
 	s.mu.Lock()
 	intercept := s.interceptor
@@ -53,7 +52,7 @@ func (s *Server) RoundTrip(r *http.Request) (*http.Response, error) {
 	}
 	var result any
 	if err == nil {
-		result, err = s.serve(req, r.URL.Query(), body)
+		result, err = s.serve(req, r.URL.Query())
 	}
 	if err != nil {
 		status := cmp.Or(asStatusError(err), apierrors.NewInternalError(err)).Status()

@@ -42,6 +42,7 @@ type Request struct {
 	*request.RequestInfo
 	// Workspace is a logical cluster's name, or "*".
 	Workspace string
+	Body      []byte
 	Context   context.Context
 }
 

@@ -48,7 +48,7 @@ func (r Request) selects(key objectKey, obj *unstructured.Unstructured, query ur
 		selector.Matches(labels.Set(obj.GetLabels()))
 }
 
-func (s *Server) serve(r Request, query url.Values, body []byte) (any, error) {
+func (s *Server) serve(r Request, query url.Values) (any, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if r.Resource == "namespaces" {
@@ -60,23 +60,23 @@ func (s *Server) serve(r Request, query url.Values, body []byte) (any, error) {
 	case r.Verb == "list":
 		return s.list(r, query), nil
 	case r.Verb == "create":
-		return s.create(r, key, body, query.Has("dryRun"))
+		return s.create(r, key, query.Has("dryRun"))
 	case stored == nil:
 		return nil, apierrors.NewNotFound(r.groupResource(), r.Name)
 	case r.Verb == "get":
 		return stored, nil
 	case r.Verb == "delete":
-		return stored, s.delete(r, key, body)
+		return stored, s.delete(r, key)
 	case r.Verb == "patch":
 		original, err := stored.MarshalJSON()
 		if err == nil {
-			body, err = jsonpatch.MergePatch(original, body)
+			r.Body, err = jsonpatch.MergePatch(original, r.Body)
 		}
 		if err != nil {
 			return nil, err
 		}
 	}
-	return s.update(r, key, body)
+	return s.update(r, key)
 }
 
 func (s *Server) list(r Request, query url.Values) *unstructured.UnstructuredList {
@@ -108,8 +108,8 @@ func decode(key objectKey, body []byte) (*unstructured.Unstructured, error) {
 	return obj, nil
 }
 
-func (s *Server) create(r Request, key objectKey, body []byte, dryRun bool) (any, error) {
-	obj, err := decode(key, body)
+func (s *Server) create(r Request, key objectKey, dryRun bool) (any, error) {
+	obj, err := decode(key, r.Body)
 	if err != nil {
 		return nil, err
 	}
@@ -138,9 +138,9 @@ func (s *Server) create(r Request, key objectKey, body []byte, dryRun bool) (any
 	return obj, nil
 }
 
-func (s *Server) update(r Request, key objectKey, body []byte) (any, error) {
+func (s *Server) update(r Request, key objectKey) (any, error) {
 	stored := s.objects[key]
-	sent, err := decode(key, body)
+	sent, err := decode(key, r.Body)
 	if err != nil {
 		return nil, err
 	}
@@ -169,9 +169,9 @@ func (s *Server) update(r Request, key objectKey, body []byte) (any, error) {
 	return next, nil
 }
 
-func (s *Server) delete(r Request, key objectKey, body []byte) error {
+func (s *Server) delete(r Request, key objectKey) error {
 	var options metav1.DeleteOptions
-	if err := json.Unmarshal(body, &options); err != nil {
+	if err := json.Unmarshal(r.Body, &options); err != nil {
 		return err
 	}
 	next, want := s.objects[key].DeepCopy(), cmp.Or(options.Preconditions, &metav1.Preconditions{})

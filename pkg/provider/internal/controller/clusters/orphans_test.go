@@ -1,6 +1,7 @@
 package clusters
 
 import (
+	"bytes"
 	"errors"
 	"testing"
 
@@ -18,15 +19,15 @@ func (e *env) forceDelete() {
 	require.NoError(e, e.clusters.Delete(e.Context(), "dev", ""))
 }
 
-// isMarkProvisioned reports whether a request is the patch that follows the finalizer's.
-func (e *env) isMarkProvisioned(r kcptest.Request) bool {
-	return r.Verb == "patch" && r.Resource == "clusters" && len(e.get(r.Name).Finalizers) > 0
+// isMarkProvisioned reports whether a request is the patch that markProvisioned sends.
+func isMarkProvisioned(r kcptest.Request) bool {
+	return r.Verb == "patch" && bytes.Contains(r.Body, []byte(v1alpha1.ProvisionedAnnotation))
 }
 
 // deleteBeforeMarkProvisioned force-deletes dev just before markProvisioned, and then runs the callbacks.
 func (e *env) deleteBeforeMarkProvisioned(callbacks ...func()) {
 	e.kcp.Intercept(func(r kcptest.Request) error {
-		if e.isMarkProvisioned(r) {
+		if isMarkProvisioned(r) {
 			e.kcp.Intercept(nil)
 			e.forceDelete()
 			for _, f := range callbacks {
@@ -72,17 +73,19 @@ func TestACloneDeletedDuringItsCreationIsKept(t *testing.T) {
 		h := e.startHost(options{})
 		e.create("source", v1alpha1.ClusterSpec{})
 		e.snapshot("source", "golden")
-		e.deleteBeforeMarkProvisioned()
+		var created []state.ID
+		e.deleteBeforeMarkProvisioned(func() { created = h.ids() })
 		e.create("dev", v1alpha1.ClusterSpec{From: v1alpha1.Source{Snapshot: "golden"}})
 		require.Nil(e, e.get("dev"))
-		require.Len(e, h.ids(), 2, "the clone may be the only copy of its data")
+		require.Len(e, created, 2)
+		require.ElementsMatch(e, created, h.ids(), "the clone may be the only copy of its data")
 	})
 }
 
 func TestWhenACreationIsNotUndone(t *testing.T) {
 	failMarkProvisioned := func(e *env) {
 		e.kcp.Intercept(func(r kcptest.Request) error {
-			if e.isMarkProvisioned(r) {
+			if isMarkProvisioned(r) {
 				return errors.New("etcd is full")
 			}
 			return nil
