@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"net"
 	"net/netip"
 	"runtime"
@@ -13,13 +12,11 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/rest"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/network/pki"
-	"slipway.dev/slipway/pkg/internal/process/cgroup"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
@@ -205,28 +202,3 @@ func parsePort(text string) uint16 {
 }
 
 func isDNSName(name string) bool { return len(validation.IsDNS1123Subdomain(name)) == 0 }
-
-func hostMemoryMB() int {
-	var info unix.Sysinfo_t
-	_ = unix.Sysinfo(&info) // It fails only for a bad address.
-	return int(info.Totalram * uint64(info.Unit) >> 20)
-}
-
-// capacity returns the host's limits. If no cgroup can be used it only warns, unless the operator has named one.
-func (c *Config) capacity() (state.Capacity, error) {
-	parent, err := cgroup.Parent(c.Cgroup)
-	if err != nil && c.Cgroup != "" {
-		return state.Capacity{}, fmt.Errorf("--cgroup: %w", err)
-	}
-	if err != nil {
-		slog.Warn("clusters have no memory limit: give --cgroup", "error", err)
-	}
-	return state.Capacity{
-		Awake:     c.MaxAwake,
-		Boots:     c.MaxBoots,
-		Rolls:     c.MaxRolls,
-		MemoryMB:  c.ClusterMemoryMB,
-		Cgroup:    parent,
-		GCPercent: c.K3sGCPercent,
-	}, nil
-}

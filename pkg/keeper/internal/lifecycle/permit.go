@@ -133,3 +133,20 @@ func takeOrPreempt(ctx context.Context, host state.Dir, cluster *state.Cluster) 
 	}
 	return unlock, err
 }
+
+// acquireBootPermit waits for one of the host's boot permits. The permit ends by itself after slowStepThreshold.
+func (l *launcher) acquireBootPermit(ctx context.Context, cluster *state.Cluster) (release func(), err error) {
+	const queued = "waiting for its turn to start on the host"
+	reportQueued := func() { l.status.replaceStartMessage("", queued) }
+	release, err = permits.Boots(l.cfg.Host, cluster.Capacity).Acquire(ctx, cluster.ID, reportQueued)
+	l.status.replaceStartMessage(queued, "")
+	if err != nil {
+		if ctx.Err() != nil {
+			return nil, err
+		}
+		slog.Error("starting without a boot permit", "error", err)
+		release = func() {}
+	}
+	time.AfterFunc(slowStepThreshold, release)
+	return release, nil
+}

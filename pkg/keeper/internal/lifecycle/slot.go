@@ -11,7 +11,6 @@ import (
 	"slipway.dev/slipway/pkg/internal/k3s"
 	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/internal/state/permits"
 	"slipway.dev/slipway/pkg/internal/storage/datastore"
 	"slipway.dev/slipway/pkg/keeper/internal/bridge"
 	"slipway.dev/slipway/pkg/keeper/internal/hosterror"
@@ -83,18 +82,10 @@ func (l *launcher) start(
 		return nil, fmt.Errorf("cannot go from %s to %s: %w", from, to, err)
 	}
 
-	const queued = "waiting for its turn to start on the host"
-	reportQueued := func() { l.status.replaceStartMessage("", queued) }
-	release, err := permits.Boots(l.cfg.Host, cluster.Capacity).Acquire(ctx, cluster.ID, reportQueued)
-	l.status.replaceStartMessage(queued, "")
+	release, err := l.acquireBootPermit(ctx, cluster)
 	if err != nil {
-		if ctx.Err() != nil {
-			return nil, err
-		}
-		slog.Error("starting without a boot permit", "error", err)
-		release = func() {}
+		return nil, err
 	}
-	time.AfterFunc(slowStepThreshold, release)
 
 	egress := l.cfg.Egress
 	egress.Local = l.bridge.LocalRoutes()
