@@ -28,6 +28,8 @@ type KeeperState struct {
 	Failure       Failure   `json:"failure,omitzero"`
 	// DatabaseBytes is the size of a datastore on PostgreSQL, as last measured.
 	DatabaseBytes int64 `json:"databaseBytes,omitempty"`
+	// DatastoreBytes is the size of the cluster's objects, as it counts against the limit.
+	DatastoreBytes int64 `json:"datastoreBytes,omitempty"`
 }
 
 // Use is a request that kept a cluster awake.

@@ -81,6 +81,9 @@ type Status struct {
 	HasPermit bool `json:"hasRoom,omitempty"`
 	// OverQuota is true while the cluster refuses writes because its datastore is too large.
 	OverQuota bool `json:"overSize,omitempty"`
+	// DatastoreBytes is the size of the cluster's objects, as it counts against the limit. It is zero until a keeper has
+	// opened the datastore. The keeper sends an update when it has changed notably, or has crossed 80% of the limit.
+	DatastoreBytes int64 `json:"datastoreBytes,omitempty"`
 
 	// The keeper sends no update when only the fields below change.
 
@@ -96,7 +99,7 @@ type Status struct {
 func StatusFromFiles(cluster *state.Cluster, served state.Served, saved state.KeeperState) Status {
 	status := Status{
 		State: Starting, Served: served, Slot: saved.Slot, Failure: saved.Failure, LastUse: saved.LastUse,
-		Rolls: true, TakesNodes: true, Governed: true,
+		Rolls: true, TakesNodes: true, Governed: true, DatastoreBytes: saved.DatastoreBytes,
 	}
 	switch {
 	case cluster.Power == v1alpha1.PowerOff:
