@@ -52,6 +52,8 @@ func TestPolicies(t *testing.T) {
 		p.checkClusterLimit(t)
 		p.checkChildWorkspace(t)
 	})
+	t.Run("maxVaultSecrets, for each child of root", p.testEachChild)
+	t.Run("maxDiskMB", p.testDiskLimit)
 	t.Run("maxDatastoreMB", p.testDatastoreLimit)
 	t.Run("maxAwakeClusters", func(t *testing.T) {
 		p.setLimits(t, "maxAwakeClusters: 0")
@@ -81,6 +83,40 @@ func (p policyTest) testCredentialLifetime(t *testing.T) {
 	waitForObjectReason(t, p.w, "credential", "hour", v1alpha1.ReasonPolicyLimit)
 	stack.Contains(t, jsonPath(t, p.w.Login, "{.status.conditions[0].message}", "credential/hour"), "30m")
 	requireUnauthorized(t, hour)
+}
+
+func (p policyTest) testEachChild(t *testing.T) {
+	p.setLimits(t, "setBy: nobody")
+	p.operator.Apply(t, policyYAML("each", "root", "scope: EachChild, setBy: Ann, maxVaultSecrets: 1, maxTTL: 1h"))
+	defer p.operator.Kubectl("delete", "policy", "each").Run(t)
+	p.w.Plugin("quota").Retry(t, "maxTTL", "Ann (Policy each)")
+	p.w.Secret("put", "first", "a=1").Run(t)
+	p.w.Secret("put", "second", "a=1").Fails(t, "the Policy each allows "+p.w.Path+" at most 1 secret in a Vault", "Ann")
+	p.w.Secret("put", "first", "a=2").Run(t)
+
+	t.Log("the child's own Policy makes an exception")
+	p.setLimits(t, "maxVaultSecrets: 2")
+	p.w.Secret("put", "second", "a=1").Retry(t)
+}
+
+func (p policyTest) testDiskLimit(t *testing.T) {
+	w := p.w
+	w.Kubectl("delete", "clusters", "--field-selector=metadata.name!=dev").Run(t)
+	p.setLimits(t, "maxDiskMB: 10000")
+	w.Plugin("snapshot", "dev", "golden").Run(t)
+	w.Plugin("clone", "golden", "job", "--power=Off").Run(t)
+	w.Plugin("delete", "job").Run(t)
+	waitForDeletedClusters(t, w, "job")
+
+	p.setLimits(t, "maxDiskMB: 15")
+	w.Plugin("quota").Retry(t, "LimitReached")
+	w.Plugin("create", "refused").Fails(t, "at most 15 MB of disk", "maxDiskMB", "--purge")
+	w.Plugin("snapshot", "dev", "refused").Fails(t, "maxDiskMB")
+	w.Plugin("restore", "dev", "golden").Fails(t, "maxDiskMB", "the cluster's data is as it was")
+	require.NotContains(t, w.Kubectl("get", "clusters,snapshots", "-o", "name").Run(t), "refused")
+	waitForDeletedClusters(t, w, "job")
+	w.Plugin("delete", "--purge", jsonPath(t, w.Login, "{.items[0].metadata.name}", "deletedclusters")).Run(t)
+	waitForDeletedClusters(t, w)
 }
 
 func (p policyTest) checkClusterLimit(t *testing.T) {

@@ -372,6 +372,10 @@ type ClusterStatus struct {
 	// +optional
 	Audit AuditRetention `json:"audit,omitzero"`
 
+	// usage is the size of the cluster's objects, and the limits in effect.
+	// +optional
+	Usage ClusterUsage `json:"usage,omitzero"`
+
 	// inherited holds the settings that a clone copied from its source. They apply to fields that the spec leaves
 	// unset.
 	// +optional
@@ -384,8 +388,8 @@ type ClusterStatus struct {
 	// +kubebuilder:validation:Maximum=9007199254740991
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 
-	// conditions can hold Ready, KubeconfigReady, Mounted, SecretsReady, UpToDate, Placed, WithinPolicy, AddonsReady,
-	// Restored and SnapshotsScheduled.
+	// conditions can hold Ready, KubeconfigReady, Mounted, SecretsReady, UpToDate, Placed, WithinPolicy, NearLimit,
+	// AddonsReady, Restored and SnapshotsScheduled.
 	// +optional
 	// +listType=map
 	// +listMapKey=type

@@ -14,8 +14,20 @@ const (
 	ReasonPolicyLimit = "PolicyLimit"
 )
 
-// Policy limits the combined usage of a workspace and its descendants. It lives in the provider workspace. Every
-// Policy that covers a workspace applies.
+// PolicyScope says which workspaces share a Policy's limits.
+//
+// +kubebuilder:validation:Enum=Total;EachChild
+type PolicyScope string
+
+const (
+	// ScopeTotal limits the combined usage of a workspace and its descendants.
+	ScopeTotal PolicyScope = "Total"
+	// ScopeEachChild limits each child of a workspace separately, together with that child's descendants.
+	ScopeEachChild PolicyScope = "EachChild"
+)
+
+// Policy raises, lowers or adds limits for a tree of workspaces. It lives in the provider workspace. Every Policy that
+// covers a workspace applies.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:scope=Cluster
@@ -30,11 +42,16 @@ const (
 // +kubebuilder:printcolumn:name="Snapshots",type=integer,JSONPath=`.status.used.snapshots`
 // +kubebuilder:printcolumn:name="Max snapshots",type=integer,JSONPath=`.spec.maxSnapshots`
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name="Scope",type=string,JSONPath=`.spec.scope`,priority=1
+// +kubebuilder:printcolumn:name="Credentials",type=integer,JSONPath=`.status.used.credentials`,priority=1
+// +kubebuilder:printcolumn:name="Max credentials",type=integer,JSONPath=`.spec.maxCredentials`,priority=1
+// +kubebuilder:printcolumn:name="Disk MB",type=integer,JSONPath=`.status.used.diskMB`,priority=1
+// +kubebuilder:printcolumn:name="Max disk MB",type=integer,JSONPath=`.spec.maxDiskMB`,priority=1
 type Policy struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitzero"`
 
-	// spec holds the limits. Unset limits do not apply.
+	// spec holds the limits. An unset limit keeps its default, if it has one.
 	// +required
 	Spec PolicySpec `json:"spec"`
 
@@ -50,6 +67,11 @@ type PolicySpec struct {
 	// +kubebuilder:validation:MaxLength=1024
 	// +kubebuilder:validation:XValidation:rule="self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?(:[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$') && (self == 'root' || self.startsWith('root:') || self.startsWith('user:'))",message="must be a whole workspace path, such as root or root:team"
 	Workspace string `json:"workspace"`
+
+	// scope is Total, the default, in which the workspace and its descendants share each count, or EachChild, in which
+	// each child of the workspace has the limits to itself, together with its own descendants.
+	// +optional
+	Scope PolicyScope `json:"scope,omitempty"`
 
 	// setBy tells tenants whom to ask for a higher limit. Defaults to "the operator".
 	// +optional
@@ -81,8 +103,39 @@ type PolicySpec struct {
 	// +kubebuilder:validation:Maximum=2147483647
 	MaxSnapshots *int64 `json:"maxSnapshots,omitempty"`
 
+	// maxCredentials limits the Credentials and JoinTokens that are valid at once.
+	// +optional
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=2147483647
+	MaxCredentials *int64 `json:"maxCredentials,omitempty"`
+
+	// maxDiskMB limits the space that clusters, Snapshots and deleted clusters take, in millions of bytes. Each of
+	// them counts as at least 5.
+	// +optional
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=2147483647
+	MaxDiskMB *int64 `json:"maxDiskMB,omitempty"`
+
+	// maxVaultMB limits the size of each workspace's Vault, with all versions of its secrets, in millions of bytes.
+	// +optional
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=2147483647
+	MaxVaultMB *int64 `json:"maxVaultMB,omitempty"`
+
+	// maxVaultSecrets limits the number of secrets in each workspace's Vault, including deleted ones.
+	// +optional
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=2147483647
+	MaxVaultSecrets *int64 `json:"maxVaultSecrets,omitempty"`
+
+	// maxMemoryMB limits the memory of each cluster's processes, in MiB. The default of maxDatastoreMB follows it.
+	// +optional
+	// +kubebuilder:validation:Minimum=512
+	// +kubebuilder:validation:Maximum=2147483647
+	MaxMemoryMB *int64 `json:"maxMemoryMB,omitempty"`
+
 	// maxDatastoreMB limits the stored size of each cluster's objects, without history, in millions of bytes. A new
-	// cluster uses about 0.5.
+	// cluster uses about 0.5. Unless maxMemoryMB is set, the memory limit rises to what that size needs.
 	// +optional
 	// +kubebuilder:validation:Minimum=2
 	// +kubebuilder:validation:Maximum=2147483647
@@ -121,11 +174,13 @@ type PolicySpec struct {
 
 // PolicyStatus is the current usage of the workspaces that a Policy covers.
 type PolicyStatus struct {
-	// used is the total usage across all hosts. It lags by about a second.
+	// used is the total usage across all hosts. With the scope EachChild, each figure is the highest of any child. It
+	// lags by about a second.
 	// +optional
 	Used *Usage `json:"used,omitempty"`
 
-	// hosts is the usage of each host, by name. A host raises its count before it uses more.
+	// hosts is the usage of each host, by name. A host raises its count before it uses more. It is empty with the
+	// scope EachChild.
 	// +optional
 	// +kubebuilder:validation:MaxProperties=10000
 	// +kubebuilder:validation:XValidation:rule="self.all(k, k.size() <= 253)",message="a host's name has at most 253 characters"
@@ -150,6 +205,16 @@ type Usage struct {
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=2147483647
 	Snapshots int64 `json:"snapshots"`
+	// credentials counts toward maxCredentials.
+	// +optional
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=2147483647
+	Credentials int64 `json:"credentials,omitempty"`
+	// diskMB counts toward maxDiskMB.
+	// +optional
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=2147483647
+	DiskMB int64 `json:"diskMB,omitempty"`
 }
 
 // PolicyList is a list of Policies.

@@ -28,6 +28,7 @@ func AddToScheme(s *runtime.Scheme) error {
 		&Credential{}, &CredentialList{},
 		&Vault{}, &VaultList{},
 		&Catalog{}, &CatalogList{},
+		&WorkspaceQuota{}, &WorkspaceQuotaList{},
 		&NodePool{}, &NodePoolList{},
 		&NodeClaim{}, &NodeClaimList{},
 		&JoinToken{}, &JoinTokenList{},

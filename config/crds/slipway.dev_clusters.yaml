@@ -712,8 +712,8 @@ spec:
                 type: object
               conditions:
                 description: |-
-                  conditions can hold Ready, KubeconfigReady, Mounted, SecretsReady, UpToDate, Placed, WithinPolicy, AddonsReady,
-                  Restored and SnapshotsScheduled.
+                  conditions can hold Ready, KubeconfigReady, Mounted, SecretsReady, UpToDate, Placed, WithinPolicy, NearLimit,
+                  AddonsReady, Restored and SnapshotsScheduled.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -1080,6 +1080,32 @@ spec:
                   always verifies the server name slipway.internal.
                 maxLength: 1048576
                 type: string
+              usage:
+                description: usage is the size of the cluster's objects, and the limits
+                  in effect.
+                properties:
+                  datastoreMB:
+                    description: |-
+                      datastoreMB is the stored size of the cluster's objects, in millions of bytes. It is updated when it has changed
+                      by about a fiftieth of the limit.
+                    format: int64
+                    maximum: 9007199254740991
+                    minimum: 0
+                    type: integer
+                  maxDatastoreMB:
+                    description: maxDatastoreMB is the limit on datastoreMB.
+                    format: int64
+                    maximum: 9007199254740991
+                    minimum: 0
+                    type: integer
+                  maxMemoryMB:
+                    description: maxMemoryMB is the limit on the memory of the cluster's
+                      processes, in MiB.
+                    format: int64
+                    maximum: 9007199254740991
+                    minimum: 0
+                    type: integer
+                type: object
               version:
                 description: version is the k3s version that last served requests.
                 maxLength: 253

@@ -45,12 +45,32 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .spec.scope
+      name: Scope
+      priority: 1
+      type: string
+    - jsonPath: .status.used.credentials
+      name: Credentials
+      priority: 1
+      type: integer
+    - jsonPath: .spec.maxCredentials
+      name: Max credentials
+      priority: 1
+      type: integer
+    - jsonPath: .status.used.diskMB
+      name: Disk MB
+      priority: 1
+      type: integer
+    - jsonPath: .spec.maxDiskMB
+      name: Max disk MB
+      priority: 1
+      type: integer
     name: v1alpha1
     schema:
       openAPIV3Schema:
         description: |-
-          Policy limits the combined usage of a workspace and its descendants. It lives in the provider workspace. Every
-          Policy that covers a workspace applies.
+          Policy raises, lowers or adds limits for a tree of workspaces. It lives in the provider workspace. Every Policy that
+          covers a workspace applies.
         properties:
           apiVersion:
             description: |-
@@ -70,7 +90,8 @@ spec:
           metadata:
             type: object
           spec:
-            description: spec holds the limits. Unset limits do not apply.
+            description: spec holds the limits. An unset limit keeps its default,
+              if it has one.
             properties:
               channels:
                 description: channels lists the allowed channels. A pinned Cluster
@@ -104,13 +125,35 @@ spec:
                 - message: must be a duration from 10s to 87600h, such as 30m or 24h
                   rule: self.matches('^([0-9]{1,6}([.][0-9]{1,9})?(h|m|s)){1,3}$')
                     && duration(self) >= duration('10s') && duration(self) <= duration('87600h')
+              maxCredentials:
+                description: maxCredentials limits the Credentials and JoinTokens
+                  that are valid at once.
+                format: int64
+                maximum: 2147483647
+                minimum: 0
+                type: integer
               maxDatastoreMB:
                 description: |-
                   maxDatastoreMB limits the stored size of each cluster's objects, without history, in millions of bytes. A new
-                  cluster uses about 0.5.
+                  cluster uses about 0.5. Unless maxMemoryMB is set, the memory limit rises to what that size needs.
                 format: int32
                 maximum: 2147483647
                 minimum: 2
+                type: integer
+              maxDiskMB:
+                description: |-
+                  maxDiskMB limits the space that clusters, Snapshots and deleted clusters take, in millions of bytes. Each of
+                  them counts as at least 5.
+                format: int64
+                maximum: 2147483647
+                minimum: 0
+                type: integer
+              maxMemoryMB:
+                description: maxMemoryMB limits the memory of each cluster's processes,
+                  in MiB. The default of maxDatastoreMB follows it.
+                format: int64
+                maximum: 2147483647
+                minimum: 512
                 type: integer
               maxNodes:
                 description: maxNodes limits the machines of NodePools. Nodes joined
@@ -136,6 +179,20 @@ spec:
                 - message: must be a duration from 10s to 87600h, such as 30m or 24h
                   rule: self.matches('^([0-9]{1,6}([.][0-9]{1,9})?(h|m|s)){1,3}$')
                     && duration(self) >= duration('10s') && duration(self) <= duration('87600h')
+              maxVaultMB:
+                description: maxVaultMB limits the size of each workspace's Vault,
+                  with all versions of its secrets, in millions of bytes.
+                format: int64
+                maximum: 2147483647
+                minimum: 0
+                type: integer
+              maxVaultSecrets:
+                description: maxVaultSecrets limits the number of secrets in each
+                  workspace's Vault, including deleted ones.
+                format: int64
+                maximum: 2147483647
+                minimum: 0
+                type: integer
               nodeClasses:
                 description: nodeClasses lists the allowed node classes. To allow
                   none, set maxNodes to 0.
@@ -146,6 +203,14 @@ spec:
                 minItems: 1
                 type: array
                 x-kubernetes-list-type: set
+              scope:
+                description: |-
+                  scope is Total, the default, in which the workspace and its descendants share each count, or EachChild, in which
+                  each child of the workspace has the limits to itself, together with its own descendants.
+                enum:
+                - Total
+                - EachChild
+                type: string
               setBy:
                 description: setBy tells tenants whom to ask for a higher limit. Defaults
                   to "the operator".
@@ -182,6 +247,18 @@ spec:
                       maximum: 2147483647
                       minimum: 0
                       type: integer
+                    credentials:
+                      description: credentials counts toward maxCredentials.
+                      format: int64
+                      maximum: 2147483647
+                      minimum: 0
+                      type: integer
+                    diskMB:
+                      description: diskMB counts toward maxDiskMB.
+                      format: int64
+                      maximum: 2147483647
+                      minimum: 0
+                      type: integer
                     nodes:
                       description: nodes counts toward maxNodes.
                       format: int64
@@ -200,16 +277,18 @@ spec:
                   - nodes
                   - snapshots
                   type: object
-                description: hosts is the usage of each host, by name. A host raises
-                  its count before it uses more.
+                description: |-
+                  hosts is the usage of each host, by name. A host raises its count before it uses more. It is empty with the
+                  scope EachChild.
                 maxProperties: 10000
                 type: object
                 x-kubernetes-validations:
                 - message: a host's name has at most 253 characters
                   rule: self.all(k, k.size() <= 253)
               used:
-                description: used is the total usage across all hosts. It lags by
-                  about a second.
+                description: |-
+                  used is the total usage across all hosts. With the scope EachChild, each figure is the highest of any child. It
+                  lags by about a second.
                 properties:
                   awakeClusters:
                     description: awakeClusters counts toward maxAwakeClusters.
@@ -219,6 +298,18 @@ spec:
                     type: integer
                   clusters:
                     description: clusters counts toward maxClusters.
+                    format: int64
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
+                  credentials:
+                    description: credentials counts toward maxCredentials.
+                    format: int64
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
+                  diskMB:
+                    description: diskMB counts toward maxDiskMB.
                     format: int64
                     maximum: 2147483647
                     minimum: 0

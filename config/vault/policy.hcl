@@ -1,8 +1,8 @@
 # Everything that Slipway does on a vault server. Anyone who can write policies and logins can grant themselves
 # any permission, so give Slipway a server that holds nothing else.
 
-# A KV engine for each workspace, and one for copies of deleted versions. Slipway reads an engine's
-# config to check that the engine is ready.
+# A KV engine for each workspace, and two for copies of deleted versions and for sizes. Slipway reads an
+# engine's config to check that the engine is ready.
 path "sys/mounts/slipway/*" {
   capabilities = ["create", "update", "delete"]
 }

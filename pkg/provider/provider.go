@@ -29,6 +29,7 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/store"
 	"slipway.dev/slipway/pkg/provider/internal/controller/nodepools"
 	"slipway.dev/slipway/pkg/provider/internal/controller/policies"
+	"slipway.dev/slipway/pkg/provider/internal/controller/quotas"
 	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots"
 	"slipway.dev/slipway/pkg/provider/internal/controller/vaults"
 	"slipway.dev/slipway/pkg/provider/internal/hosts"
@@ -65,6 +66,7 @@ type provider struct {
 	snapshots       *snapshots.Controller
 	vaults          *vaults.Controller
 	catalogs        *catalogs.Controller
+	quotas          *quotas.Controller
 	nodePools       *nodepools.Controller
 	clusters        *clusters.Controller
 	keepers         *keepers.Manager
@@ -187,7 +189,7 @@ func (p *provider) createControllers() (err error) {
 	queue := clusters.NewQueue(p.kcp)
 	keeperClient := keeperlink.Client{Dir: p.dir, Executable: config.Executable}
 
-	p.policies = policies.NewController(p.kcp, p.registry, p.dir)
+	p.policies = policies.NewController(p.kcp, p.registry, p.dir, policies.DefaultsFor(p.capacity))
 	p.snapshots, err = snapshots.NewController(snapshots.Config{
 		KCP: p.kcp, Hosts: p.registry, Policies: p.policies, Dir: p.dir,
 		Settings: p.snapshotSettings, Retention: config.Snapshots.Retention, Changed: queue.Add,
@@ -199,7 +201,7 @@ func (p *provider) createControllers() (err error) {
 		return err
 	}
 	p.vaults = vaults.NewController(vaults.Config{
-		KCP: p.kcp, Hosts: p.registry, Dir: p.dir, Snapshots: p.snapshots,
+		KCP: p.kcp, Hosts: p.registry, Policies: p.policies, Dir: p.dir, Snapshots: p.snapshots,
 		FrontURL: host.FrontURL(), FrontCA: p.host.CA.Cert, Server: p.vault, Changed: queue.AddWorkspace,
 	})
 	p.nodePools, err = nodepools.NewController(nodepools.Config{
@@ -219,6 +221,9 @@ func (p *provider) createControllers() (err error) {
 	}
 	p.keepers = host.Keepers
 	p.catalogs = catalogs.NewController(p.kcp, p.registry, p.clusters.CatalogStatus)
+	p.quotas = quotas.NewController(quotas.Config{
+		KCP: p.kcp, Hosts: p.registry, Policies: p.policies, Vaults: p.vaults.Usage,
+	})
 	return nil
 }
 
@@ -275,7 +280,9 @@ func (p *provider) run(ctx context.Context) error {
 	if err := keeperlink.ServeAnnouncements(ctx, p.dir, p.keepers.Recheck, p.clusters.MayWake); err != nil {
 		return err
 	}
-	for _, run := range []func(context.Context){p.catalogs.Run, p.nodePools.Run, p.snapshots.Run, p.policies.Run} {
+	for _, run := range []func(context.Context){
+		p.catalogs.Run, p.quotas.Run, p.nodePools.Run, p.snapshots.Run, p.policies.Run,
+	} {
 		group.Go(func() error { run(ctx); return nil })
 	}
 	group.Go(func() error { return recovery.Serve(ctx, p.dir, p.snapshots.Recovery.Recover) })

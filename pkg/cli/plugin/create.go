@@ -71,7 +71,6 @@ func (o *createOptions) run(body workspaceFunc) *cobra.Command {
 
 // create creates o.cluster, waits for it, and prints it. The timeout of ctx bounds only the waits.
 func (o *createOptions) create(ctx context.Context, w *workspace) error {
-	const keptAfterFailure = "%w; the Cluster stays until kubectl slipway delete %s"
 	name, stderr := o.cluster.Name, o.cmd.ErrOrStderr()
 
 	if err := w.Snapshots.InheritNetworking(ctx, &o.cluster.Spec, stderr); err != nil {
@@ -88,7 +87,7 @@ func (o *createOptions) create(ctx context.Context, w *workspace) error {
 	// A cluster that is powered off never becomes Ready, but a clone still has its data to wait for.
 	if o.wait && cluster.Spec.Power == v1alpha1.PowerOff && cluster.Spec.From.Snapshot != "" {
 		if cluster, err = w.Clusters.WaitForData(ctx, cluster); err != nil {
-			return fmt.Errorf(keptAfterFailure, err, name)
+			return o.explainFailure(ctx, w, err)
 		}
 	}
 	if !o.wait || cluster.Spec.Power == v1alpha1.PowerOff {
@@ -102,7 +101,7 @@ func (o *createOptions) create(ctx context.Context, w *workspace) error {
 		}
 	}
 	if cluster, err = w.Clusters.WaitForReady(ctx, cluster, stderr); err != nil {
-		return fmt.Errorf(keptAfterFailure, err, name)
+		return o.explainFailure(ctx, w, err)
 	}
 	if o.out.format() != "" {
 		return o.print(cluster)
@@ -115,4 +114,12 @@ func (o *createOptions) create(ctx context.Context, w *workspace) error {
 		fmt.Fprintf(stderr, "With kcp's own plugin: kubectl ws :%s\n", w.Path.Join(name))
 	}
 	return nil
+}
+
+// explainFailure says what has become of a new Cluster after a failed wait. It deletes one that a limit blocks.
+func (o *createOptions) explainFailure(ctx context.Context, w *workspace, err error) error {
+	if refusal := w.Clusters.Withdraw(ctx, err); refusal != nil {
+		return fmt.Errorf("cluster %s was refused, and its Cluster has been deleted: %w", o.cluster.Name, refusal)
+	}
+	return fmt.Errorf("%w; the Cluster stays until kubectl slipway delete %s", err, o.cluster.Name)
 }

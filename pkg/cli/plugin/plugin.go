@@ -60,6 +60,7 @@ Commands act on the workspace that your kubeconfig points to. To get a first clu
 		newListCommand(flags),
 		newLoadCommand(flags),
 		newLogsCommand(flags),
+		newQuotaCommand(flags),
 		newRestoreCommand(flags),
 		newRollCommand(flags),
 		newRunCommand(flags),

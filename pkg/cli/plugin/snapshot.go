@@ -44,6 +44,9 @@ To use a Snapshot, see kubectl slipway restore and kubectl slipway clone.`,
 		if err == nil || errors.Is(err, userclient.ErrDeleted) || errors.Is(err, userclient.ErrSnapshotFailed) {
 			return r.printResult(stored, err)
 		}
+		if refusal := w.Snapshots.Withdraw(ctx, err); refusal != nil {
+			return fmt.Errorf("no snapshot was taken: %w", refusal)
+		}
 		return fmt.Errorf("%w; it is retried until you run kubectl delete snapshot %s", err, created.Name)
 	})
 }

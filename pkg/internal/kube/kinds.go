@@ -27,14 +27,15 @@ var (
 
 // The kinds that Slipway reads or writes.
 var (
-	Clusters    = kind[v1alpha1.Cluster](slipway, "clusters")
-	Credentials = kind[v1alpha1.Credential](slipway, "credentials")
-	Vaults      = kind[v1alpha1.Vault](slipway, "vaults")
-	Catalogs    = kind[v1alpha1.Catalog](slipway, "catalogs")
-	NodePools   = kind[v1alpha1.NodePool](slipway, "nodepools")
-	NodeClaims  = kind[v1alpha1.NodeClaim](slipway, "nodeclaims")
-	JoinTokens  = kind[v1alpha1.JoinToken](slipway, "jointokens")
-	Snapshots   = kind[v1alpha1.Snapshot](slipway, "snapshots")
+	Clusters        = kind[v1alpha1.Cluster](slipway, "clusters")
+	Credentials     = kind[v1alpha1.Credential](slipway, "credentials")
+	Vaults          = kind[v1alpha1.Vault](slipway, "vaults")
+	Catalogs        = kind[v1alpha1.Catalog](slipway, "catalogs")
+	WorkspaceQuotas = kind[v1alpha1.WorkspaceQuota](slipway, "workspacequotas")
+	NodePools       = kind[v1alpha1.NodePool](slipway, "nodepools")
+	NodeClaims      = kind[v1alpha1.NodeClaim](slipway, "nodeclaims")
+	JoinTokens      = kind[v1alpha1.JoinToken](slipway, "jointokens")
+	Snapshots       = kind[v1alpha1.Snapshot](slipway, "snapshots")
 
 	DeletedClusters = kind[v1alpha1.DeletedCluster](slipway, "deletedclusters")
 

@@ -14,6 +14,7 @@
 //	run/health.sock            provider    serves the health checks
 //	run/front-metrics.sock     front       serves the front's metrics to the provider
 //	run/awake/, boots/, rolls/ keepers     see package permits
+//	run/vault-changes/<name>   see below   exists from a write to a Vault until the provider has seen it
 //	logs/<role>.log            that role   see package supervisor
 //	host.json                  provider    what the front and the keepers need to know of the host
 //	channels.json              provider    the failed updates of each channel
@@ -27,6 +28,7 @@
 //	workspaces/<name>.json     provider    what a logical cluster has in the vault server
 //	workspaces/<name>.restore  restore     its secrets from a backup, until the provider has imported them
 //	workspaces/<name>.audit/   see below   this host's part of its Vault's audit log
+//	workspaces/<name>.lock                 held during a write to its Vault
 //	snapshots.json             provider    where snapshots are stored, and where their key is
 //	snapshots/<id>.json        provider    a snapshot's record
 //	snapshots/<id>.snapshot    provider    its data, unless that is in another store
@@ -67,7 +69,7 @@
 //     and for a cluster that is Moving.
 //   - "restore" is the command slipway restore. It fills an empty state folder, and so writes files of every kind. No
 //     other process starts until it has finished.
-//   - The front and the keepers all append to a Vault's audit log.
+//   - The front and the keepers all append to a Vault's audit log, and mark the Vault as changed.
 //   - Any process whose login the database refuses writes fenced.json. The provider removes it with the next login.
 //   - The writer of a file also writes its .copied checksum.
 //

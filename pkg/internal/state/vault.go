@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 
 	"slipway.dev/slipway/pkg/internal/files/fileinfo"
 )
@@ -54,6 +55,9 @@ type Workspace struct {
 	// Logins has an entry for each cluster that may have a login. Its value is the cluster's Secrets.Grant, once the
 	// login is complete.
 	Logins map[ID]string `json:"logins,omitempty"`
+	// MaxSizeMB and MaxSecrets limit the Vault. They are not set until the server is ready to record its usage.
+	MaxSizeMB  Limit `json:"maxSizeMB,omitzero"`
+	MaxSecrets Limit `json:"maxSecrets,omitzero"`
 	// Restoring is true while the workspace's RestoreFile exists.
 	Restoring bool `json:"-"`
 }
@@ -115,7 +119,8 @@ func (s WorkspaceStore) Remove(logicalCluster string) error {
 	if err != nil {
 		return err
 	}
-	err = errors.Join(os.RemoveAll(s.RestoreFile(logicalCluster)), os.RemoveAll(s.AuditDir(logicalCluster)))
+	err = errors.Join(os.RemoveAll(s.RestoreFile(logicalCluster)), os.RemoveAll(s.AuditDir(logicalCluster)),
+		os.RemoveAll(s.WriteLock(logicalCluster)))
 	if err != nil {
 		return err
 	}
@@ -126,6 +131,32 @@ func (s WorkspaceStore) Remove(logicalCluster string) error {
 // file exists.
 func (s WorkspaceStore) RestoreFile(logicalCluster string) string {
 	return s.dir.Path(workspacesDir, logicalCluster+".restore")
+}
+
+// WriteLock returns the path of the lock under which a Vault's usage changes.
+func (s WorkspaceStore) WriteLock(logicalCluster string) string {
+	return s.dir.Path(workspacesDir, logicalCluster+".lock")
+}
+
+func (s WorkspaceStore) changesDir() string { return s.dir.Path("run", "vault-changes") }
+
+// MarkChanged tells the provider that a Vault's usage may have changed.
+func (s WorkspaceStore) MarkChanged(logicalCluster string) error {
+	if err := os.MkdirAll(s.changesDir(), 0o700); err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(s.changesDir(), logicalCluster), nil, 0o600)
+}
+
+// TakeChanged returns the logical clusters that MarkChanged has been called for since the last call.
+func (s WorkspaceStore) TakeChanged() (changed []string) {
+	marks, _ := os.ReadDir(s.changesDir()) // the folder is missing until the first mark
+	for _, mark := range marks {
+		if os.Remove(filepath.Join(s.changesDir(), mark.Name())) == nil {
+			changed = append(changed, mark.Name())
+		}
+	}
+	return changed
 }
 
 // List lists the logical clusters that have a Workspace.

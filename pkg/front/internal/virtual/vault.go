@@ -127,6 +127,12 @@ func (v *vaultRequest) badRequest(reason string) {
 func (v *vaultRequest) serveKV(path string) {
 	if len(v.access.Verbs) == 0 {
 		v.r.Body = http.NoBody // do not wait for the body of a request that will be denied
+	} else {
+		done := v.handler.vaultGuard.Admit(v.w, v.r, v.workspace)
+		if done == nil {
+			return
+		}
+		defer done()
 	}
 	kv, parseErr := v.workspace.ParseKV(v.r, path)
 	v.auditEntry = vaultaudit.NewEntry(kv)
@@ -175,7 +181,7 @@ func (v *vaultRequest) forward(w http.ResponseWriter, kv vault.KVRequest) error 
 		vault.WriteError(w, http.StatusServiceUnavailable, unavailable)
 		return err
 	}
-	return server.ServeKV(w, v.r, kv, token)
+	return v.handler.vaultGuard.ServeKV(w, v.r, server, kv, token)
 }
 
 func (v *vaultRequest) clientAddress() netip.Addr {

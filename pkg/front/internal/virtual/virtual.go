@@ -28,6 +28,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/secrets/vault"
 	"slipway.dev/slipway/pkg/internal/secrets/vaultaudit"
+	"slipway.dev/slipway/pkg/internal/secrets/vaultquota"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
@@ -62,6 +63,7 @@ type Handler struct {
 	watches      *watchend.Set
 	failedLogins throttle.LoginLimiter
 	auditReaders throttle.KeyedSemaphore[vault.Workspace]
+	vaultGuard   *vaultquota.Guard
 }
 
 // New returns a Handler.
@@ -77,7 +79,9 @@ func New(config Config) *Handler {
 		MaxIdleConnsPerHost: 256,
 		IdleConnTimeout:     keeperIdleTimeout,
 	}
-	return &Handler{config: config, keepers: keepers, watches: watchend.NewSet()}
+	return &Handler{
+		config: config, keepers: keepers, watches: watchend.NewSet(), vaultGuard: &vaultquota.Guard{Dir: config.Dir},
+	}
 }
 
 // EndWatches ends every open watch between two events. It also ends the watches that are opened later.

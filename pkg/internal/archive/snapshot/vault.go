@@ -3,6 +3,7 @@ package snapshot
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"time"
@@ -53,5 +54,8 @@ func LoadVault(
 			return err
 		})
 	})
+	if added > 0 {
+		err = errors.Join(err, engine.InvalidateTotal(ctx))
+	}
 	return added, skipped, err
 }

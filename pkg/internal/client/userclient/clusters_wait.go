@@ -52,6 +52,9 @@ func (c ClusterClient) WaitForReady(
 		if ready == nil {
 			return false, nil
 		}
+		if hasReason(ready, v1alpha1.ReasonLimitReached) {
+			return false, &LimitError{latest, ready.Message}
+		}
 		if isStalled(ready) {
 			return false, errors.New(ready.Message)
 		}
@@ -92,7 +95,8 @@ func cannotLoadSnapshot(condition *metav1.Condition) bool {
 	return hasReason(condition,
 		v1alpha1.ReasonNetworkingMismatch, v1alpha1.ReasonSnapshotDamaged, v1alpha1.ReasonWrongKey,
 		v1alpha1.ReasonDiskFull, v1alpha1.ReasonStoreUnavailable, v1alpha1.ReasonVersionRefused,
-		v1alpha1.ReasonSnapshotNotFound, v1alpha1.ReasonRestoreSkipped, v1alpha1.ReasonRestoreFailed)
+		v1alpha1.ReasonSnapshotNotFound, v1alpha1.ReasonRestoreSkipped, v1alpha1.ReasonRestoreFailed,
+		v1alpha1.ReasonLimitReached)
 }
 
 func warnIfUnavailable(out io.Writer, feature string, condition *metav1.Condition) {
@@ -107,6 +111,9 @@ func (c ClusterClient) WaitForData(ctx context.Context, cluster *v1alpha1.Cluste
 	progress := c.workspace.newProgress(io.Discard)
 	latest, err := c.waitFor(ctx, cluster, func(latest *v1alpha1.Cluster) (bool, error) {
 		ready := currentCondition(latest, v1alpha1.ConditionReady)
+		if hasReason(ready, v1alpha1.ReasonLimitReached) {
+			return false, &LimitError{latest, ready.Message}
+		}
 		if cannotLoadSnapshot(ready) {
 			return false, errors.New(ready.Message)
 		}

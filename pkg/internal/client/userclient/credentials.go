@@ -20,7 +20,7 @@ type CredentialClient struct {
 }
 
 // Issue creates a Credential for a new private key, which is never sent, and returns it with its kubeconfig. A zero
-// ttl means the API's default. If a Policy rejects the Credential, Issue deletes it and fails at once.
+// ttl means the API's default. If a limit blocks the Credential, Issue deletes it and fails at once.
 func (c CredentialClient) Issue(
 	ctx context.Context, clusterName string, role v1alpha1.Role, ttl time.Duration,
 ) (*v1alpha1.Credential, []byte, error) {
@@ -50,14 +50,14 @@ func (c CredentialClient) Issue(
 		if ready != nil {
 			progress.report("", ready.Message)
 		}
-		return isTrue(ready) || hasReason(ready, v1alpha1.ReasonPolicyLimit), nil
+		return isTrue(ready) || isOverLimit(ready), nil
 	})
 	if err != nil {
 		return nil, nil, fmt.Errorf("wait for Credential %s (%s): %w", created.Name, progress.lastMessage, err)
 	}
 
 	status := signed.Status
-	if hasReason(readyCondition(status.Conditions), v1alpha1.ReasonPolicyLimit) {
+	if isOverLimit(readyCondition(status.Conditions)) {
 		ctx, cancel := detachedContext(ctx)
 		defer cancel()
 		_ = c.Delete(ctx, created.Name, created.UID) // a leftover is harmless, because nobody has its key

@@ -46,8 +46,8 @@ func (c SnapshotClient) Take(ctx context.Context, cluster *v1alpha1.Cluster, nam
 	return created, err
 }
 
-// WaitForReady waits until a snapshot is stored, and prints each step to out. It keeps waiting while a Policy's limit
-// is reached, and gives up at the first failure.
+// WaitForReady waits until a snapshot is stored, and prints each step to out. It keeps waiting while a Policy's count
+// is used up, and gives up at the first failure.
 func (c SnapshotClient) WaitForReady(
 	ctx context.Context, snapshot *v1alpha1.Snapshot, out io.Writer,
 ) (*v1alpha1.Snapshot, error) {
@@ -64,6 +64,8 @@ func (c SnapshotClient) WaitForReady(
 		case v1alpha1.ReasonTaking, v1alpha1.ReasonWaitingForCluster, v1alpha1.ReasonPolicyLimit:
 			progress.report("", ready.Message)
 			return false, nil
+		case v1alpha1.ReasonLimitReached:
+			return false, &LimitError{latest, ready.Message}
 		case v1alpha1.ReasonNotTaken:
 			return false, fmt.Errorf("%w: %s", ErrSnapshotFailed, ready.Message)
 		}

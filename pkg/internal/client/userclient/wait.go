@@ -87,6 +87,10 @@ func hasReason(condition *metav1.Condition, reasons ...string) bool {
 	return condition != nil && slices.Contains(reasons, condition.Reason)
 }
 
+func isOverLimit(condition *metav1.Condition) bool {
+	return hasReason(condition, v1alpha1.ReasonPolicyLimit, v1alpha1.ReasonLimitReached)
+}
+
 // progress prints the steps of a wait. It keeps the last message, which explains a timeout.
 type progress struct {
 	out         io.Writer

@@ -31,6 +31,7 @@ type Workspace struct {
 	DeletedClusters DeletedClusterClient
 	JoinTokens      JoinTokenClient
 	NodePools       NodePoolClient
+	Quotas          QuotaClient
 	Snapshots       SnapshotClient
 	Vaults          VaultClient
 
@@ -72,6 +73,7 @@ func NewForConfig(config *rest.Config) (*Workspace, error) {
 	w.DeletedClusters = DeletedClusterClient{newKindClient(w, kube.DeletedClusters)}
 	w.JoinTokens = JoinTokenClient{newKindClient(w, kube.JoinTokens)}
 	w.NodePools = NodePoolClient{newKindClient(w, kube.NodePools)}
+	w.Quotas = QuotaClient{newKindClient(w, kube.WorkspaceQuotas)}
 	w.Snapshots = SnapshotClient{newKindClient(w, kube.Snapshots)}
 	w.Vaults = VaultClient{newKindClient(w, kube.Vaults)}
 	return w, nil

@@ -111,12 +111,8 @@ func (e *Engine) deleteMatching(ctx context.Context, folder string, names []stri
 		if version, _ := strconv.Atoi(name); !match(version) {
 			continue
 		}
-		client, err := e.client(ctx, true)
-		if err == nil {
-			_, err = client.Logical().DeleteWithContext(ctx, folder+name)
-		}
-		if err != nil {
-			return OneLineError(err)
+		if err := e.delete(ctx, folder+name); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -143,15 +139,26 @@ func (e *Engine) readCopies(
 
 	copies := map[int]json.RawMessage{}
 	for _, name := range names {
-		var stored versionCopy
-		found, err := e.read(ctx, e.copiesFolder(path)+name, nil, &stored)
+		number, _ := strconv.Atoi(name)
+		data, err := e.readCopy(ctx, path, number, metadata)
 		if err != nil {
 			return nil, err
 		}
-		number, _ := strconv.Atoi(name)
-		if version := metadata.Versions[number]; found && !version.Destroyed && version.Created.Equal(stored.Created) {
-			copies[number] = json.RawMessage(stored.Data)
+		if data != nil {
+			copies[number] = data
 		}
 	}
 	return copies, nil
+}
+
+// readCopy returns the data of a version from its copy, or nil if it has none or has been destroyed.
+func (e *Engine) readCopy(
+	ctx context.Context, path string, number int, metadata secretMetadata,
+) (json.RawMessage, error) {
+	var stored versionCopy
+	found, err := e.read(ctx, e.copiesFolder(path)+strconv.Itoa(number), nil, &stored)
+	if version := metadata.Versions[number]; !found || version.Destroyed || !version.Created.Equal(stored.Created) {
+		return nil, err
+	}
+	return json.RawMessage(stored.Data), err
 }

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -36,7 +37,8 @@ type secretSettings struct {
 
 type secretMetadata struct {
 	secretSettings
-	Current  int `json:"current_version"`
+	Created  time.Time `json:"created_time"`
+	Current  int       `json:"current_version"`
 	Versions map[int]struct {
 		Created   time.Time `json:"created_time"`
 		Destroyed bool      `json:"destroyed"`
@@ -103,6 +105,33 @@ func (e *Engine) write(ctx context.Context, serverPath string, body any) error {
 		_, err = Write(ctx, client, serverPath, body)
 	}
 	return OneLineError(err)
+}
+
+func (e *Engine) delete(ctx context.Context, serverPath string) error {
+	client, err := e.client(ctx, true)
+	if err == nil {
+		_, err = client.Logical().DeleteWithContext(ctx, serverPath)
+	}
+	return OneLineError(err)
+}
+
+// walk calls visit with the path of each secret under a folder, which is empty or ends in a slash.
+func (e *Engine) walk(ctx context.Context, folder string, visit func(path string) error) error {
+	names, err := e.list(ctx, e.serverPath("metadata", folder))
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
+		if strings.HasSuffix(name, "/") {
+			err = e.walk(ctx, folder+name, visit)
+		} else {
+			err = visit(folder + name)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // list returns the names in a folder. The name of a subfolder ends in a slash.

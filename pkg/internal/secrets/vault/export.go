@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"maps"
 	"slices"
-	"strings"
 )
 
 // importingKey is the only custom metadata of a secret while Import is writing it.
@@ -25,24 +24,7 @@ type exportFunc = func(path string, secret Secret) error
 
 // Export calls visit with every secret of the engine.
 func (e *Engine) Export(ctx context.Context, visit exportFunc) error {
-	return e.exportFolder(ctx, "", visit)
-}
-
-func (e *Engine) exportFolder(ctx context.Context, folder string, visit exportFunc) error {
-	names, err := e.list(ctx, e.serverPath("metadata", folder))
-	if err != nil {
-		return err
-	}
-	for _, name := range names {
-		export := e.exportSecret
-		if strings.HasSuffix(name, "/") {
-			export = e.exportFolder
-		}
-		if err := export(ctx, folder+name, visit); err != nil {
-			return err
-		}
-	}
-	return nil
+	return e.walk(ctx, "", func(path string) error { return e.exportSecret(ctx, path, visit) })
 }
 
 func (e *Engine) exportSecret(ctx context.Context, path string, visit exportFunc) error {

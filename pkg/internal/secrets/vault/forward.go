@@ -14,8 +14,8 @@ import (
 const (
 	// TokenHeader is the header in which vault clients send their token.
 	TokenHeader = "X-Vault-Token" //nolint:gosec // a header's name
-	// maxBodyBytes is below the server's limit of 1 MiB for a string and for an entry, to allow for what it adds.
-	maxBodyBytes = 1000 << 10
+	// MaxBodyBytes is below the server's limit of 1 MiB for a string and for an entry, to allow for what it adds.
+	MaxBodyBytes = 1000 << 10
 )
 
 // ErrUnavailable means that the server did not answer, or is sealed.
@@ -28,10 +28,10 @@ func (c *Client) Forward(w http.ResponseWriter, r *http.Request, path, token str
 		WriteError(w, http.StatusBadRequest, "wrapped responses are not supported")
 		return nil
 	}
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBodyBytes))
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, MaxBodyBytes))
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
 		WriteError(w, http.StatusRequestEntityTooLarge,
-			fmt.Sprintf("a secret can be at most %d KiB, as JSON", maxBodyBytes>>10))
+			fmt.Sprintf("a secret can be at most %d KiB, as JSON", MaxBodyBytes>>10))
 		return nil
 	}
 	if err != nil {

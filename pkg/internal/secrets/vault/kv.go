@@ -36,6 +36,9 @@ func (o Operation) IsWrite() bool { return o != OpRead && o != OpList && o != Op
 // Destroys reports whether an operation can make versions unrecoverable.
 func (o Operation) Destroys() bool { return o == OpDestroy || o == OpWriteRetention }
 
+// ChangesSize reports whether an operation can change an engine's Usage. A deleted version keeps its size.
+func (o Operation) ChangesSize() bool { return o.IsWrite() && o != OpDelete && o != OpUndelete }
+
 // KVRequest describes a tenant's request to its workspace's engine. It holds no secret value.
 type KVRequest struct {
 	Workspace Workspace
@@ -45,6 +48,8 @@ type KVRequest struct {
 	// Versions are the versions that the request names. If there are none, OpDestroy applies to all versions, and the
 	// other operations to the current one.
 	Versions []int
+	// AddedBytes is about how much a write adds to the secret's data or custom metadata.
+	AddedBytes int
 
 	// serverPath is the request's path on the server.
 	serverPath string
@@ -81,9 +86,16 @@ func (w Workspace) ParseKV(r *http.Request, subpath string) (KVRequest, error) {
 		err = errors.New("that path is a folder: name one secret")
 	case kv.Operation == OpWriteMetadata:
 		var fields map[string]json.RawMessage
-		fields, err = peekFields(r, maxBodyBytes)
+		fields, err = peekFields(r, MaxBodyBytes)
 		if fields["max_versions"] != nil || fields["delete_version_after"] != nil {
 			kv.Operation = OpWriteRetention
+		}
+		kv.AddedBytes = addedMetadataBytes(fields["custom_metadata"])
+	case kv.Operation == OpWrite:
+		var body []byte
+		body, err = PeekBody(r, MaxBodyBytes)
+		if len(body) <= MaxBodyBytes { // Forward refuses a larger one, and names that limit
+			kv.AddedBytes = len(body) + versionOverhead
 		}
 	case section != "data" && section != "metadata":
 		kv.Versions, err = peekVersions(r)
@@ -139,14 +151,37 @@ func operationOf(r *http.Request, section string) Operation {
 
 var errNoVersions = errors.New(`the request's body has to name versions, as in {"versions": [1, 2]}`)
 
-// peekFields returns the fields of a request's body, and leaves the body readable. It rejects anything but JSON,
-// because the server also accepts forms, whose fields would go unnoticed here.
-func peekFields(r *http.Request, limit int) (map[string]json.RawMessage, error) {
+// addedMetadataBytes is zero for custom metadata that only removes keys, as External Secrets does when it deletes.
+func addedMetadataBytes(customMetadata json.RawMessage) int {
+	var values map[string]*json.RawMessage
+	if json.Unmarshal(customMetadata, &values) != nil {
+		return len(customMetadata)
+	}
+	for _, value := range values {
+		if value != nil {
+			return len(customMetadata)
+		}
+	}
+	return 0
+}
+
+// PeekBody returns a request's body, and leaves it readable. It cuts a body that is over limit one byte after that.
+func PeekBody(r *http.Request, limit int) ([]byte, error) {
 	body, err := io.ReadAll(io.LimitReader(r.Body, int64(limit)+1))
 	if err != nil {
 		return nil, fmt.Errorf("read the request's body: %w", err)
 	}
 	r.Body = io.NopCloser(bytes.NewReader(body))
+	return body, nil
+}
+
+// peekFields returns the fields of a request's body, and leaves the body readable. It rejects anything but JSON,
+// because the server also accepts forms, whose fields would go unnoticed here.
+func peekFields(r *http.Request, limit int) (map[string]json.RawMessage, error) {
+	body, err := PeekBody(r, limit)
+	if err != nil {
+		return nil, err
+	}
 	var fields map[string]json.RawMessage
 	if len(body) > limit || (len(body) > 0 && json.Unmarshal(body, &fields) != nil) {
 		return nil, fmt.Errorf("the request's body has to be a JSON object of at most %d KiB", limit>>10)

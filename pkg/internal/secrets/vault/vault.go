@@ -2,6 +2,7 @@
 //
 //	slipway/<logical cluster>                   a workspace's KV version 2 engine
 //	slipway/_deleted                            copies of deleted versions, for backups
+//	slipway/_usage                              the size of each engine and secret, for the limits
 //	slipway-workspace-<logical cluster>-read    the policy for the workspace's users who read
 //	slipway-workspace-<logical cluster>-write   the policy for the workspace's users who write
 //	auth/slipway/<cluster id>                   a cluster's JWT auth method

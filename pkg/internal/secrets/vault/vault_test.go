@@ -97,7 +97,7 @@ func TestOnlyALargeBodyIsCalledTooLarge(t *testing.T) {
 	client, err := New(state.VaultServer{URL: "http://127.0.0.1:1"})
 	require.NoError(t, err)
 	for want, body := range map[int]io.Reader{
-		http.StatusRequestEntityTooLarge: bytes.NewReader(make([]byte, maxBodyBytes+1)),
+		http.StatusRequestEntityTooLarge: bytes.NewReader(make([]byte, MaxBodyBytes+1)),
 		http.StatusBadRequest:            iotest.ErrReader(io.ErrUnexpectedEOF),
 	} {
 		w, r := httptest.NewRecorder(), httptest.NewRequestWithContext(t.Context(), http.MethodPut, "/", body)

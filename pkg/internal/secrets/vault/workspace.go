@@ -2,6 +2,7 @@ package vault
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"time"
 
@@ -31,25 +32,31 @@ func (w Workspace) policyName(write bool) string {
 	return "slipway-workspace-" + string(w) + "-read"
 }
 
-// policy returns the policy with which the front reads, or writes, the workspace's secrets and their copies.
+// policy returns the policy with which the front reads, or writes, the workspace's secrets, their copies and their sizes.
 func (w Workspace) policy(write bool) policy {
 	granted := []capabilitySet{readCapabilities}
-	onCopies := []string{"read", "list"}
+	onRecords := []string{"read", "list"}
 	if write {
 		granted = []capabilitySet{writeCapabilities, destroyCapabilities}
-		onCopies = []string{"create", "update", "delete"}
+		onRecords = []string{"create", "update", "delete"}
 	}
 	p := kvPolicy(w.Mount(), []string{"*"}, granted...)
-	p.Path[w.copiesRoot()+"*"] = rule{onCopies}
+	p.Path[w.copiesRoot()+"*"] = rule{onRecords}
+	p.Path[w.usageRoot()+"*"] = rule{onRecords}
 	return p
 }
 
-// Prepare creates what all workspaces share: the engine for copies of deleted versions, and the users' token role.
+// Prepare creates what all workspaces share: the engines for Slipway's own records, and the users' token role.
 func (c *Client) Prepare(ctx context.Context) error {
 	return c.withOwnToken(ctx, func(client *api.Client) error {
-		copies := &api.MountInput{Type: "kv", Description: "Slipway's copies of deleted versions, for backups"}
-		if err := IgnoreAlreadyMounted(client.Sys().MountWithContext(ctx, copiesMount, copies)); err != nil {
-			return err
+		for mount, description := range map[string]string{
+			copiesMount: "Slipway's copies of deleted versions, for backups",
+			usageMount:  "Slipway's records of the sizes of secrets, for limits",
+		} {
+			engine := &api.MountInput{Type: "kv", Description: description}
+			if err := IgnoreAlreadyMounted(client.Sys().MountWithContext(ctx, mount, engine)); err != nil {
+				return err
+			}
 		}
 		_, err := Write(ctx, client, "auth/token/roles/"+usersRole, params{
 			"allowed_policies_glob":   "slipway-workspace-*",
@@ -111,7 +118,8 @@ func (c *Client) DestroyWorkspace(ctx context.Context, dir state.Dir, record *st
 		}
 	}
 	w := Workspace(record.LogicalCluster)
-	if err := c.Engine(w).deleteAllCopies(ctx); err != nil {
+	engine := c.Engine(w)
+	if err := errors.Join(engine.deleteAllCopies(ctx), engine.deleteUsage(ctx)); err != nil {
 		return err
 	}
 

@@ -19,6 +19,11 @@ func (s *settings) serverConfig() ([]byte, error) {
 			"performance_multiplier": "1",
 			// The table of all mounts is one entry, so this bounds the number of workspaces and clusters.
 			"max_entry_size": "4194304",
+			// Raft's log holds whole secrets. By default it keeps up to 18,000 entries, for followers that this
+			// server does not have, so overwriting one large secret would take gigabytes.
+			"snapshot_interval":  "5s",
+			"snapshot_threshold": "128",
+			"trailing_logs":      "64",
 		}},
 		"listener": object{"tcp": object{
 			"address":         ports.Loopback(s.Port),

@@ -29,6 +29,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/secrets/eso"
 	"slipway.dev/slipway/pkg/internal/secrets/vault"
+	"slipway.dev/slipway/pkg/internal/secrets/vaultquota"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/keeper/internal/finalizers"
 	"slipway.dev/slipway/pkg/keeper/internal/latest"
@@ -190,6 +191,7 @@ func (b *Bridge) installAndRun(ctx context.Context, cluster *state.Cluster, keys
 	status := &statusTracker{out: b.config.Status, pids: map[string]int{}, crashLooping: sets.New[string]()}
 	r := &runner{
 		config: b.config, cluster: cluster, webhook: b.webhook, status: status, vaultDown: trigger.New(),
+		vaultGuard: &vaultquota.Guard{Dir: b.config.Dir.Host()},
 	}
 	w := &watcher{clients: b.config.Clients, demand: demand, status: status, checkPushSecrets: trigger.New()}
 

@@ -14,6 +14,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/process/sandbox"
 	"slipway.dev/slipway/pkg/internal/process/trigger"
 	"slipway.dev/slipway/pkg/internal/secrets/eso"
+	"slipway.dev/slipway/pkg/internal/secrets/vaultquota"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
@@ -32,9 +33,10 @@ var errRestart = errors.New("the controller is restarted, so that it retries eve
 type runner struct {
 	config Config
 	// cluster is the record from when the runner was created. Read only its ID and its release of ESO.
-	cluster *state.Cluster
-	webhook *webhookProxy
-	status  *statusTracker
+	cluster    *state.Cluster
+	webhook    *webhookProxy
+	status     *statusTracker
+	vaultGuard *vaultquota.Guard
 	// vaultDown fires when a request of the controller's has found the vault server unavailable.
 	vaultDown trigger.Trigger
 }
@@ -140,7 +142,7 @@ func (r *runner) runController(ctx context.Context, spec sandbox.Spec) error {
 
 func (r *runner) serveVault(w http.ResponseWriter, req *http.Request) {
 	cluster := r.config.Desired.Load() // for each request, because a spare has no workspace until it is claimed
-	proxy := vaultProxy{host: r.config.Dir.Host(), cluster: cluster, server: r.config.Vault}
+	proxy := vaultProxy{guard: r.vaultGuard, cluster: cluster, server: r.config.Vault}
 	if err := proxy.serve(w, req); err != nil && req.Context().Err() == nil {
 		r.vaultDown.Fire()
 	}

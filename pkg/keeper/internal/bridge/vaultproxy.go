@@ -10,13 +10,14 @@ import (
 	"slipway.dev/slipway/pkg/internal/secrets/eso"
 	"slipway.dev/slipway/pkg/internal/secrets/vault"
 	"slipway.dev/slipway/pkg/internal/secrets/vaultaudit"
+	"slipway.dev/slipway/pkg/internal/secrets/vaultquota"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
 // vaultProxy lets the controller reach its own login and its workspace's engine, and nothing else of the vault server.
 // It adds no credential: the server checks the controller's own token.
 type vaultProxy struct {
-	host    state.Dir
+	guard   *vaultquota.Guard
 	cluster *state.Cluster
 	server  func() (*vault.Client, error)
 }
@@ -28,6 +29,11 @@ func (p vaultProxy) serve(w http.ResponseWriter, r *http.Request) error {
 		vault.WriteError(w, http.StatusServiceUnavailable, vault.ErrUnavailable.Error())
 		return err
 	}
+	done := p.guard.Admit(w, r, vault.Workspace(p.cluster.Owner.LogicalCluster))
+	if done == nil {
+		return nil
+	}
+	defer done()
 	path := strings.TrimPrefix(r.URL.Path, "/v1/")
 	if kvPath, ok := strings.CutPrefix(path, eso.StoreMount+"/"); ok {
 		return p.serveKV(w, r, server, kvPath)
@@ -59,7 +65,7 @@ func (p vaultProxy) serveKV(w http.ResponseWriter, r *http.Request, server *vaul
 		return nil
 	}
 
-	log := vaultaudit.Log{Dir: p.host, Workspace: workspace}
+	log := vaultaudit.Log{Dir: p.guard.Dir, Workspace: workspace}
 	entry := vaultaudit.NewEntry(kv)
 	entry.Cluster, entry.ClusterID = p.cluster.Owner.Name, p.cluster.ID
 	var auditErr, serverErr error
@@ -68,7 +74,7 @@ func (p vaultProxy) serveKV(w http.ResponseWriter, r *http.Request, server *vaul
 		deny(w, err.Error())
 	} else {
 		auditErr = log.Serve(w, r, entry, func(w http.ResponseWriter) {
-			serverErr = server.ServeKV(w, r, kv, r.Header.Get(vault.TokenHeader))
+			serverErr = p.guard.ServeKV(w, r, server, kv, r.Header.Get(vault.TokenHeader))
 		})
 	}
 	if auditErr != nil {

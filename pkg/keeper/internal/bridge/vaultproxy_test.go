@@ -11,6 +11,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/secrets/eso"
 	"slipway.dev/slipway/pkg/internal/secrets/vault"
 	"slipway.dev/slipway/pkg/internal/secrets/vaultaudit"
+	"slipway.dev/slipway/pkg/internal/secrets/vaultquota"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
@@ -25,8 +26,9 @@ func TestAClusterDestroysNothingAndIsAudited(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, dir.Workspaces().Save(&state.Workspace{LogicalCluster: "ws"}))
 	proxy := vaultProxy{
-		host: dir, cluster: &state.Cluster{ID: "id", Owner: state.Owner{LogicalCluster: "ws", Name: "dev"}},
-		server: func() (*vault.Client, error) { return vault.New(state.VaultServer{URL: server.URL}) },
+		guard:   &vaultquota.Guard{Dir: dir},
+		cluster: &state.Cluster{ID: "id", Owner: state.Owner{LogicalCluster: "ws", Name: "dev"}},
+		server:  func() (*vault.Client, error) { return vault.New(state.VaultServer{URL: server.URL}) },
 	}
 	proxy.cluster.Secrets = state.Secrets{Write: true, Paths: []string{"pushed"}}
 	send := func(method, path, body string) int {

@@ -3,6 +3,7 @@ package kcptest
 import (
 	"cmp"
 	"context"
+	"maps"
 	"sync"
 	"testing"
 	"time"
@@ -37,6 +38,8 @@ type HostOptions struct {
 	MultiHost bool
 	// Dir is that of an earlier Host, for a restart.
 	Dir state.Dir
+	// Defaults replace some of the default limits, which are those of a host with room for 40 clusters of 2048 MB.
+	Defaults policies.Defaults
 	// Configure may change the Registry's configuration.
 	Configure func(*hosts.Config)
 }
@@ -63,10 +66,9 @@ func (s *Server) NewHost(options HostOptions) *Host {
 		options.Configure(&config)
 	}
 	h.Registry = hosts.New(config)
-	h.Policies = policies.NewController(h.KCP, h.Registry, dir)
-	for _, r := range []policies.Resource{policies.Clusters, policies.Awake, policies.Nodes, policies.Snapshots} {
-		h.Policies.Register(r, func() map[string]policies.Holder { return map[string]policies.Holder{} })
-	}
+	defaults := policies.DefaultsFor(state.Capacity{Awake: 40, MemoryMB: 2048})
+	maps.Copy(defaults, options.Defaults)
+	h.Policies = policies.NewController(h.KCP, h.Registry, dir, defaults)
 	return h
 }
 

@@ -44,6 +44,17 @@ func (c *Cache) Catalog(in logicalcluster.Name) (*v1alpha1.Catalog, *Workspace) 
 	return nil, nil
 }
 
+// Quota is like Catalog. The workspace is also nil until the informer of WorkspaceQuotas has synced.
+func (c *Cache) Quota(in logicalcluster.Name) (*v1alpha1.WorkspaceQuota, *Workspace) {
+	for _, s := range c.syncedShards() {
+		binding := s.bindingFor(in, kube.WorkspaceQuotas.Resource)
+		if binding != nil && binding.DeletionTimestamp == nil && s.quotas.hasSynced() {
+			return s.quotas.get(in, "", v1alpha1.WorkspaceQuotaName), s.workspace(in)
+		}
+	}
+	return nil, nil
+}
+
 // Vault returns a workspace's Vault, the binding that serves that kind, and the workspace. Either of the first two can
 // be nil, and the workspace is nil if both are.
 func (c *Cache) Vault(in logicalcluster.Name) (*v1alpha1.Vault, *apisv1alpha1.APIBinding, *Workspace) {

@@ -65,6 +65,8 @@ type Handler struct {
 	WorkspaceChanged func(logicalcluster.Name)
 	// DeletedClusterChanged is called for a workspace's DeletedClusters.
 	DeletedClusterChanged func(logicalcluster.Name)
+	// QuotaChanged is called for a workspace's WorkspaceQuota.
+	QuotaChanged func(logicalcluster.Name)
 	// AllChanged is called when anything may have changed: a shard has synced or been removed, or EnqueueAll was
 	// called.
 	AllChanged func()

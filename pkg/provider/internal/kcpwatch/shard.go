@@ -48,6 +48,7 @@ type shard struct {
 	joinTokens      lister[v1alpha1.JoinToken]
 	snapshots       lister[v1alpha1.Snapshot]
 	deletedClusters lister[v1alpha1.DeletedCluster]
+	quotas          lister[v1alpha1.WorkspaceQuota]
 	children        lister[Child]
 	secrets         lister[corev1.Secret]
 	bindings        lister[apisv1alpha1.APIBinding]
@@ -63,12 +64,19 @@ func newShard(ctx context.Context, w *Watcher, url string) (*shard, error) {
 	s := &shard{url: url, client: client, correlator: w.correlator}
 	s.allSynced, s.outdated = make(chan struct{}), trigger.New()
 	s.addInformers(w)
-	// Clusters do not wait for this kind, which kcp serves only once slipway install has been run after an upgrade.
+	// Clusters do not wait for these kinds, which kcp serves only once slipway install has been run after an upgrade.
 	required := len(s.informers)
 	s.deletedClusters = addInformer(s, kube.DeletedClusters, nil, func(obj metav1.Object) {
 		for _, h := range w.handlers {
 			if h.DeletedClusterChanged != nil {
 				h.DeletedClusterChanged(logicalcluster.From(obj))
+			}
+		}
+	})
+	s.quotas = addInformer(s, kube.WorkspaceQuotas, nil, func(obj metav1.Object) {
+		for _, h := range w.handlers {
+			if h.QuotaChanged != nil {
+				h.QuotaChanged(logicalcluster.From(obj))
 			}
 		}
 	})

@@ -60,8 +60,10 @@ func eventTypeOf(condition metav1.Condition) string {
 	switch condition.Reason {
 	case v1alpha1.ReasonWaitingForCluster, v1alpha1.ReasonUpdating, v1alpha1.ReasonCurrent, v1alpha1.ReasonMounting,
 		v1alpha1.ReasonWaking, v1alpha1.ReasonAtNextWake, v1alpha1.ReasonTaking, v1alpha1.ReasonStored,
-		v1alpha1.ReasonPlaced, v1alpha1.ReasonAllowed:
+		v1alpha1.ReasonPlaced, v1alpha1.ReasonAllowed, v1alpha1.ReasonBelowLimits:
 		return ""
+	case v1alpha1.ReasonAlmostFull, v1alpha1.ReasonLimitReached:
+		return corev1.EventTypeWarning
 	case v1alpha1.ReasonStarting, v1alpha1.ReasonInstalling, v1alpha1.ReasonScaling, v1alpha1.ReasonPoweredOff,
 		v1alpha1.ReasonDeleting, v1alpha1.ReasonDisabled, v1alpha1.ReasonExpired, v1alpha1.ReasonClusterDeleted,
 		v1alpha1.ReasonMoving, v1alpha1.ReasonRestoring, v1alpha1.ReasonSnapshotNotReady, v1alpha1.ReasonRestoreSkipped:

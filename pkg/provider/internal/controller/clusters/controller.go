@@ -16,6 +16,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/k3s/catalog"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/credentials"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/diskusage"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/keepers"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/placement"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/restore"
@@ -60,7 +61,7 @@ type NodePools interface {
 
 // Config configures a Controller.
 type Config struct {
-	// Host must have every field set except Keepers, which NewController sets.
+	// Host must have every field set except Keepers and Policies, which NewController sets.
 	Host      *scope.Host
 	Queue     Queue
 	Keepers   keepers.Client
@@ -78,12 +79,14 @@ type Controller struct {
 	host       *scope.Host
 	queue      Queue
 	reconciler *reconciler
+	diskUsage  *diskusage.Meter
 	fairness   fairness.Limiter
 }
 
 // NewController returns a Controller that has registered with the host's informers.
 func NewController(config Config) (*Controller, error) {
 	host, q := config.Host, config.Queue
+	host.Policies = config.Policies
 	r := &reconciler{
 		Config:      config,
 		spares:      spares.NewPool(host, config.Spares, config.SleepingSpares),
@@ -108,6 +111,7 @@ func NewController(config Config) (*Controller, error) {
 	})
 
 	c := &Controller{host: host, queue: q, reconciler: r}
+	c.diskUsage = &diskusage.Meter{Store: host.Store, Status: host.Keepers.Status, Changed: config.Policies.Invalidate}
 	host.KCP.AddHandler(kcpwatch.Handler{
 		ClusterChanged: func(key kcpwatch.Key) {
 			q.Add(key)
@@ -119,6 +123,8 @@ func NewController(config Config) (*Controller, error) {
 	})
 	config.Policies.Register(policies.Clusters, r.placer.Holders)
 	config.Policies.Register(policies.Awake, host.Keepers.Awake)
+	config.Policies.Register(policies.Credentials, credentials.Holders(host.Store))
+	config.Policies.Register(policies.Disk, c.diskUsage.Holders)
 	return c, nil
 }
 
@@ -145,6 +151,7 @@ func (c *Controller) Run(ctx context.Context) error {
 	leftovers := host.Store.Databases.RemoveFinishedMarkers()
 	running.Go(func() { host.Store.Databases.DropLeftovers(ctx, leftovers) })
 	running.Go(func() { host.Keepers.CheckSleeping(ctx) })
+	running.Go(func() { c.diskUsage.Run(ctx) })
 	running.Go(func() { r.spares.Run(ctx) })
 	c.queue.Run(ctx, workers, c.work)
 	return nil

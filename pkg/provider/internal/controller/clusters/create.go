@@ -77,7 +77,7 @@ func (r *reconciler) create(ctx context.Context, s *scope.Scope) error {
 	})
 }
 
-// admit calls create if the Policies allow another cluster, and this host is the one to take it.
+// admit calls create if the limits allow another cluster, and this host is the one to take it.
 func (r *reconciler) admit(ctx context.Context, s *scope.Scope, create func() error) error {
 	if err := checkTTLPolicy(s); err != nil {
 		return err
@@ -85,21 +85,25 @@ func (r *reconciler) admit(ctx context.Context, s *scope.Scope, create func() er
 	if s.Placement != nil { // the cluster has been admitted before
 		return r.placer.Assign(ctx, s, create)
 	}
-	const hint = "%v; the cluster starts when that allows it"
-	if err := r.Policies.LastRefusal(policies.Clusters, s.Key); err != nil { // this saves counting all clusters again
-		return policies.Refusal(hint, err)
+	const outcome = "the cluster starts when that allows it"
+	// This saves counting all clusters again for one that has been refused. A new Cluster always gets a fresh count.
+	if err := r.Policies.LastRefusal(policies.Clusters, s.Key); err != nil && s.Status.Phase != "" {
+		return policies.WithOutcome(err, outcome)
 	}
 	if err := placement.CheckAvailable(s); err != nil {
 		s.RequeueAfter(maxBackoff) // no event says that a single host has room again
 		return reconcile.Waiting(v1alpha1.ReasonNoHost, "%v; the cluster starts when one is", err)
 	}
+	// An undelete replaces data that counts already, and is how a mistake is undone.
+	if restore.UndeletedFrom(s) == "" {
+		if err := r.Policies.CheckDisk(ctx, s.Key); err != nil {
+			return err
+		}
+	}
 	done, err := r.Policies.Reserve(ctx, policies.Clusters, s.Key, string(s.Cluster.UID))
 	defer done()
-	if policies.IsRefusal(err) {
-		return policies.Refusal(hint, err)
-	}
 	if err != nil {
-		return err
+		return policies.WithOutcome(err, outcome)
 	}
 	return r.placer.Assign(ctx, s, create)
 }

@@ -31,6 +31,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/storage/datastore"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/scope"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/store"
+	"slipway.dev/slipway/pkg/provider/internal/controller/policies"
 	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots"
 	"slipway.dev/slipway/pkg/provider/internal/hosts"
 	"slipway.dev/slipway/pkg/provider/internal/kcptest"
@@ -109,6 +110,7 @@ type options struct {
 	maxClusters, spares, sleepingSpares int
 	noRetention                         bool
 	settings                            func(*scope.Settings)
+	defaults                            policies.Defaults
 }
 
 // testHost is a provider, with keepers that outlive it.
@@ -146,7 +148,7 @@ func (h *testHost) start() {
 	}
 	host.ESO.Store(&scope.ESO{Installed: state.ESO{Binary: e.k3s}})
 	base := e.kcp.NewHost(kcptest.HostOptions{
-		Name: o.name, MultiHost: o.name != "", Dir: h.dir,
+		Name: o.name, MultiHost: o.name != "", Dir: h.dir, Defaults: o.defaults,
 		Configure: func(config *hosts.Config) {
 			host.Store = store.New(config.Dir, config.Self, e.postgres)
 			host.Store.NewKeys = newKeys

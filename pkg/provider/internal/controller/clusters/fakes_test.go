@@ -42,6 +42,8 @@ type fakeKeepers struct {
 	brokenVersion       string
 	holdRolls, hostFull bool
 	boots               int
+	// datastoreBytes is the size that each keeper reports.
+	datastoreBytes int64
 }
 
 func (k *fakeKeepers) bootCount() int {
@@ -83,6 +85,7 @@ func (k *fakeKeepers) apply(id state.ID) {
 	saved, _ := dir.KeeperState()
 	status := &keeperlink.Status{State: keeperlink.Ready, HasPermit: true, Revision: record.Revision(), Served: served}
 	status.Secrets.Reason, status.Addons.Joinable = v1alpha1.ReasonStoreValid, record.Controllers.ForNodes
+	status.DatastoreBytes = k.datastoreBytes
 	if previous := k.running[id]; previous == nil || !previous.HasPermit {
 		if k.hostFull {
 			k.running[id] = &keeperlink.Status{State: keeperlink.HostFull, Message: "the host is full", Served: served}

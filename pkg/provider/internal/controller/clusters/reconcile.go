@@ -214,7 +214,9 @@ func (r *reconciler) reconcileRecord(ctx context.Context, s *scope.Scope) (err e
 	if next.ServerNames, err = addresses.ServerNames(ctx, s, next.ID); err != nil {
 		return s.HostError("save the cluster's names", err)
 	}
-	if err := addresses.ApplyNodeRoute(ctx, s, next, credentials.ValidJoinTokens(s)); err != nil {
+	tokens, done := credentials.AdmitJoinTokens(ctx, s)
+	defer done()
+	if err := addresses.ApplyNodeRoute(ctx, s, next, tokens); err != nil {
 		return s.HostError("lease a node port", err)
 	}
 	if err := s.SaveAndReplicate(ctx, next); err != nil {

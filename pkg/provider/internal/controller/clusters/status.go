@@ -16,7 +16,6 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/keepers"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/mount"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/placement"
-	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/rollout"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/scope"
 	"slipway.dev/slipway/pkg/provider/internal/controller/nodepools"
 	"slipway.dev/slipway/pkg/provider/internal/controller/policies"
@@ -57,6 +56,7 @@ func (r *reconciler) reconcileStatus(ctx context.Context, s *scope.Scope) error 
 	s.SetCondition(v1alpha1.ConditionReady, ready)
 	s.SetCondition(v1alpha1.ConditionPlaced, placement.Condition(s))
 	setPolicyCondition(s, keeper, wakeRefusal)
+	setUsage(s, keeper)
 	r.NodePools.Observe(s.Key, setNodeStatus(s, keeper))
 	s.SetCondition(v1alpha1.ConditionSecretsReady, secretsCondition(s, keeper, r.Vaults.RequestLogin(s.Record)))
 	report(v1alpha1.ConditionUpToDate, upToDateCondition(s, keeper), cmp.Or(s.ReleaseErr, addresses.CheckNames(s)))
@@ -190,25 +190,6 @@ func secretsCondition(s *scope.Scope, keeper keeperlink.Status, loginErr error) 
 		return conditions.New(v1alpha1.ReasonStarting, "switching the bridge on")
 	}
 	return bridge
-}
-
-func setPolicyCondition(s *scope.Scope, keeper keeperlink.Status, wakeRefusal error) {
-	if !s.Limits.HasPolicies() {
-		s.RemoveCondition(v1alpha1.ConditionWithinPolicy)
-		return
-	}
-	if s.Limits.Unverified != nil {
-		s.RequeueAfter(time.Minute)
-	}
-	state := conditions.New(v1alpha1.ReasonAllowed, "the cluster is within each Policy that covers it: %s", s.Limits)
-	if refusal := cmp.Or(s.Limits.Unverified, wakeRefusal, checkTTLPolicy(s), rollout.CheckPolicy(s)); refusal != nil {
-		state = conditions.New(v1alpha1.ReasonPolicyLimit, "%v", refusal)
-	}
-	if keeper.OverQuota {
-		state = conditions.New(v1alpha1.ReasonPolicyLimit,
-			"the cluster takes no writes, as %s: delete objects to make room", s.Record.Policy.SizeLimit)
-	}
-	s.SetCondition(v1alpha1.ConditionWithinPolicy, state)
 }
 
 // setNodeStatus sets status.nodeEndpoint and the AddonsReady condition, and returns what the node pools have to know.

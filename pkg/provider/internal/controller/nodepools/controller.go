@@ -12,6 +12,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/kcp-dev/logicalcluster/v3"
+
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/nodes/classes"
 	"slipway.dev/slipway/pkg/internal/nodes/driver"
@@ -177,7 +179,7 @@ func (c *Controller) syncSharedRecord(name string) {
 }
 
 // policyHolders lists the installation's machines, for the limit maxNodes.
-func (c *Controller) policyHolders() map[string]policies.Holder {
+func (c *Controller) policyHolders(logicalcluster.Name) map[string]policies.Holder {
 	holders := map[string]policies.Holder{}
 	for _, m := range c.store.List(machines.Exists) {
 		key := kcpwatch.KeyOfOwner(m.Owner)

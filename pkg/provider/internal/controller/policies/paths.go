@@ -88,14 +88,14 @@ func (c *pathCache) loadEntry(workspace logicalcluster.Name) *pathEntry {
 }
 
 // get returns a workspace's verified path, or else the path that it claims, or "".
-func (c *pathCache) get(workspace logicalcluster.Name) string {
+func (c *pathCache) get(workspace logicalcluster.Name) (path string, verified bool) {
 	c.mu.Lock()
-	verified := c.loadEntry(workspace).verified
+	path = c.loadEntry(workspace).verified
 	c.mu.Unlock()
-	if verified != "" {
-		return verified
+	if path != "" {
+		return path, true
 	}
-	return cmp.Or(c.kcp.Cache.Workspace(workspace), &kcpwatch.Workspace{}).Path
+	return cmp.Or(c.kcp.Cache.Workspace(workspace), &kcpwatch.Workspace{}).Path, false
 }
 
 // startVerification starts a verification if one is due. It returns the last verification's error and, while one is
@@ -127,7 +127,7 @@ func (c *pathCache) startVerification(workspace logicalcluster.Name, urgent bool
 	return e.verifying, e.err
 }
 
-// finishVerification records a verification's result, and requeues the workspace if its error has changed.
+// finishVerification records a verification's result, and requeues the workspace unless it has failed as before.
 func (c *pathCache) finishVerification(workspace logicalcluster.Name, e *pathEntry, path string, err error) {
 	if err == nil {
 		if err := state.Write(c.file(workspace), &path); err != nil {
@@ -138,7 +138,7 @@ func (c *pathCache) finishVerification(workspace logicalcluster.Name, e *pathEnt
 	}
 
 	c.mu.Lock()
-	changed := fmt.Sprint(err) != fmt.Sprint(e.err)
+	changed := err == nil || fmt.Sprint(err) != fmt.Sprint(e.err)
 	e.err, e.attemptedAt = err, time.Now()
 	if err == nil || e.verified != "" { // another host may have verified it meanwhile
 		e.verified, e.err = cmp.Or(e.verified, path), nil

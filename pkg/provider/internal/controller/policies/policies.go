@@ -1,18 +1,17 @@
-// Package policies enforces the operator's Policies, which are quotas and limits for workspaces, and shares their usage
-// among hosts.
+// Package policies works out each workspace's limits, from the defaults and the operator's Policies. It counts the
+// workspace's usage on all hosts, and refuses what would exceed a limit.
 //
-// Each host counts what it owns, and writes that into the Policy's status. It raises its count there before it takes
-// more, with a write that fails if another host has changed the status meanwhile. So no race exceeds a limit. What
-// moves between two hosts is briefly in neither host's count, so a host also counts everything that it knows of, and
-// uses the higher sum.
+// Each host counts what it owns. For a Policy with the scope Total, it writes that into the Policy's status, and raises
+// its count there before it takes more, with a write that fails if another host has changed the status meanwhile. So no
+// race exceeds such a limit. For the other limits, it shares its counts afterwards (see hostUsage). What moves between
+// two hosts is briefly in neither host's count, so a host also counts everything that it knows of, and uses the higher
+// sum.
 package policies
 
 import (
-	"cmp"
 	"context"
-	"slices"
-	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
@@ -25,16 +24,28 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/keylock"
 )
 
-// recountInterval is how soon freed capacity is seen. Counting reads only memory.
-const recountInterval = time.Second
+const (
+	// recountInterval is how soon freed capacity is seen. Counting reads only memory.
+	recountInterval = time.Second
+	// idleRecountInterval applies instead while nothing suggests that the usage has changed.
+	idleRecountInterval = time.Minute
+)
 
-// Controller enforces the Policies. It is safe for any number of goroutines.
+// Controller enforces the limits. It is safe for any number of goroutines.
 type Controller struct {
 	kcp      *kcpwatch.Watcher
 	hosts    hosts.Registry
 	policies *kube.Cache[v1alpha1.Policy]
+	defaults Defaults
 	paths    *pathCache
-	holders  [resourceCount]Holders
+	others   *hostUsage
+	holders  [resourceCount][]Holders
+
+	// lastCount is the last count of all workspaces. usageChanged is called for each whose Report it may have changed.
+	lastCount    atomic.Pointer[tally]
+	usageChanged func(logicalcluster.Name)
+	// countedAt is when the last count began. It is nil once the usage may have changed since.
+	countedAt atomic.Pointer[time.Time]
 
 	// statusLocks has one lock per Policy, held from a count until that count is written. Take it before countMu.
 	statusLocks keylock.Locks
@@ -50,8 +61,14 @@ type Controller struct {
 }
 
 // NewController returns a Controller that has kcp's handlers requeue whatever a change of a Policy affects.
-func NewController(kcp *kcpwatch.Watcher, registry hosts.Registry, dir state.Dir) *Controller {
-	c := &Controller{kcp: kcp, hosts: registry, paths: newPathCache(kcp, registry, dir), refusals: map[request]error{}}
+func NewController(kcp *kcpwatch.Watcher, registry hosts.Registry, dir state.Dir, defaults Defaults) *Controller {
+	c := &Controller{
+		kcp: kcp, hosts: registry, defaults: defaults,
+		paths:        newPathCache(kcp, registry, dir),
+		others:       newHostUsage(registry),
+		usageChanged: func(logicalcluster.Name) {},
+		refusals:     map[request]error{},
+	}
 	for r := range resourceCount {
 		c.reservations[r] = map[string]*Holder{}
 	}
@@ -60,11 +77,25 @@ func NewController(kcp *kcpwatch.Watcher, registry hosts.Registry, dir state.Dir
 			kcp.EnqueueAll()
 		}
 	})
+	kcp.AddHandler(kcpwatch.Handler{
+		ClusterChanged:        func(kcpwatch.Key) { c.Invalidate() },
+		DeletedClusterChanged: func(logicalcluster.Name) { c.Invalidate() },
+		AllChanged:            c.Invalidate,
+	})
 	return c
 }
 
-// Register says where a Resource's holders are listed. It must be called for each Resource, before Run.
-func (c *Controller) Register(r Resource, holders Holders) { c.holders[r] = holders }
+// Invalidate has the usage counted again within recountInterval. A change of an object in kcp does that by itself.
+func (c *Controller) Invalidate() { c.countedAt.Store(nil) }
+
+// Register adds a list of a Resource's holders. It must be called before Run.
+func (c *Controller) Register(r Resource, holders Holders) {
+	c.holders[r] = append(c.holders[r], holders)
+}
+
+// OnUsageChange sets the function that is called for each workspace whose Report may have changed with its usage. It
+// must be called before Run.
+func (c *Controller) OnUsageChange(changed func(logicalcluster.Name)) { c.usageChanged = changed }
 
 // Synced is closed once the Policies are known.
 func (c *Controller) Synced() <-chan struct{} { return c.policies.Synced() }
@@ -80,7 +111,8 @@ func (c *Controller) Run(ctx context.Context) {
 			return
 		case <-tick:
 		}
-		if c.hosts.LeaseValid() {
+		if c.hosts.LeaseValid() && c.isRecountDue() {
+			c.countedAt.Store(new(time.Now()))
 			c.recount(ctx)
 		}
 		if c.hosts.LeaseValid() { // the writes may have taken long
@@ -89,15 +121,12 @@ func (c *Controller) Run(ctx context.Context) {
 	}
 }
 
-// policiesFor returns the Policies that cover a workspace, in the order of their names.
-func (c *Controller) policiesFor(workspace logicalcluster.Name) []*v1alpha1.Policy {
-	return policiesCovering(c.policies.List(), c.paths.get(workspace))
-}
-
-func policiesCovering(all []*v1alpha1.Policy, path string) []*v1alpha1.Policy {
-	policies := slices.DeleteFunc(slices.Clone(all), func(p *v1alpha1.Policy) bool {
-		return !strings.HasPrefix(path+":", p.Spec.Workspace+":")
-	})
-	slices.SortFunc(policies, func(a, b *v1alpha1.Policy) int { return cmp.Compare(a.Name, b.Name) })
-	return policies
+// isRecountDue is false while the host is idle, and the count would serve only to show the usage.
+func (c *Controller) isRecountDue() bool {
+	c.mu.Lock()
+	hasWaiters := len(c.refusals) > 0
+	c.mu.Unlock()
+	countedAt := c.countedAt.Load()
+	return hasWaiters || c.hosts.MultiHost() || len(c.policies.List()) > 0 ||
+		countedAt == nil || time.Since(*countedAt) >= idleRecountInterval
 }

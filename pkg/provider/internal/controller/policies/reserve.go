@@ -2,12 +2,14 @@ package policies
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"time"
 
+	"github.com/kcp-dev/logicalcluster/v3"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"slipway.dev/slipway/apis/v1alpha1"
@@ -31,10 +33,8 @@ type request struct {
 func (c *Controller) Reserve(
 	ctx context.Context, r Resource, key kcpwatch.Key, holder string,
 ) (done func(), err error) {
-	if len(c.policies.List()) == 0 {
-		return func() {}, nil
-	}
-	if r != Awake {
+	// Access to a cluster that exists does not depend on a verification.
+	if r != Awake && r != Credentials && len(c.policies.List()) > 0 {
 		if err := c.paths.awaitVerification(ctx, key.LogicalCluster); err != nil {
 			time.AfterFunc(verifyRetryDelay, func() { c.kcp.Enqueue(key) })
 			return func() {}, Refusal("%v", err)
@@ -56,12 +56,20 @@ func (c *Controller) Reserve(
 	}
 }
 
+// CheckDisk returns a refusal if a Cluster's workspace has no disk space left. The key is requeued when it has. What
+// is then written may exceed the limit, because its size is not known beforehand.
+func (c *Controller) CheckDisk(ctx context.Context, key kcpwatch.Key) error {
+	done, err := c.Reserve(ctx, Disk, key, rand.Text())
+	done()
+	return err
+}
+
 // tryReserve is one attempt of Reserve. It leaves no reservation behind if it fails.
 func (c *Controller) tryReserve(
 	ctx context.Context, req request, holder string, reservation *Holder, willRetry bool,
 ) error {
 	// The Policies are in the order of their names, which avoids a deadlock.
-	locked := c.policiesToUpdate(req.resource, c.policiesFor(req.key.LogicalCluster))
+	locked := c.policiesToUpdate(c.limitsOn(req))
 	var err error
 	for _, p := range locked {
 		var unlock func()
@@ -86,11 +94,18 @@ func (c *Controller) tryReserve(
 	return fmt.Errorf("reserve capacity under a Policy: %w", err)
 }
 
-// policiesToUpdate returns the Policies whose status has to record a new holder of a Resource. A single host has none.
-func (c *Controller) policiesToUpdate(r Resource, policies []*v1alpha1.Policy) []*v1alpha1.Policy {
-	return slices.DeleteFunc(policies, func(p *v1alpha1.Policy) bool {
-		return !c.hosts.MultiHost() || r.limitIn(p) == nil
-	})
+func (c *Controller) limitsOn(req request) []Limit {
+	return c.limitsUnder(c.policies.List(), req.key.LogicalCluster).on(req.resource)
+}
+
+// policiesToUpdate returns the Policies whose status has to record a new holder. A single host has none.
+func (c *Controller) policiesToUpdate(limits []Limit) (policies []*v1alpha1.Policy) {
+	for _, limit := range limits {
+		if c.hosts.MultiHost() && limit.isTotal() {
+			policies = append(policies, limit.policy)
+		}
+	}
+	return policies
 }
 
 // reserveInMemory records a reservation, if there is capacity. It returns the status updates that tell other hosts of
@@ -100,14 +115,22 @@ func (c *Controller) reserveInMemory(
 ) (updates []*v1alpha1.Policy, refusal error) {
 	c.countMu.Lock()
 	defer c.countMu.Unlock()
-	r := req.resource
-	holders := c.syncHolders(r)
+	r, workspace, limits := req.resource, req.key.LogicalCluster, c.limitsOn(req)
+	in := workspace // a default needs only the workspace's own holders
+	if slices.ContainsFunc(limits, func(limit Limit) bool { return !limit.isDefault() }) {
+		in = ""
+	}
+	holders := c.syncHolders(r, in)
 	if _, counted := holders[holder]; !counted {
-		total, policies := usageByPath{}, c.policiesFor(req.key.LogicalCluster)
-		c.addUsage(total, r, holders)
-		refusal = c.checkCapacity(r, policies, total)
-		for _, p := range c.policiesToUpdate(r, policies) {
-			published, current := p.Status.Hosts[c.hosts.Name()], total[p.Spec.Workspace].local
+		t := newTally()
+		t.addHolders(r, holders)
+		c.others.addOthers(t, in)
+		if in.Empty() {
+			t.sumTrees(c.paths)
+		}
+		refusal = c.checkCapacity(t, r, workspace, limits)
+		for _, p := range c.policiesToUpdate(limits) {
+			published, current := p.Status.Hosts[c.hosts.Name()], t.byTree[p.Spec.Workspace].local
 			*r.countIn(&published) = *r.countIn(&current) + 1
 			updates = append(updates, c.withUsage(p, published))
 		}
@@ -125,13 +148,16 @@ func (c *Controller) reserveInMemory(
 }
 
 // syncHolders returns a Resource's holders, including those that have only a reservation yet. It releases the
-// reservations of those that are listed now.
-func (c *Controller) syncHolders(r Resource) map[string]Holder {
+// reservations of those that are listed now. in is passed on to the Holders.
+func (c *Controller) syncHolders(r Resource, in logicalcluster.Name) map[string]Holder {
 	// The reservations are read first, because each ends only after its holder is listed.
 	c.mu.Lock()
 	reservations := maps.Clone(c.reservations[r])
 	c.mu.Unlock()
-	holders := c.holders[r]()
+	holders := map[string]Holder{}
+	for _, list := range c.holders[r] {
+		maps.Copy(holders, list(in))
+	}
 	for name, reservation := range reservations {
 		if _, listed := holders[name]; listed {
 			c.release(r, name, reservation)
@@ -147,6 +173,7 @@ func (c *Controller) release(r Resource, holder string, reservation *Holder) {
 	defer c.mu.Unlock()
 	if c.reservations[r][holder] == reservation {
 		delete(c.reservations[r], holder)
+		c.Invalidate()
 	}
 }
 

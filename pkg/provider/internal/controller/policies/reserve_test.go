@@ -9,6 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/kcp-dev/logicalcluster/v3"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -225,7 +226,7 @@ func TestWhatMovesBetweenHostsIsStillCounted(t *testing.T) {
 			require.NoError(e, state.Write(host.Dir.Path("paths", "below.json"), new("root:team:below")))
 			host.TrustPath("teams")
 			host.KCP.AddHandler(kcpwatch.Handler{ClusterChanged: func(kcpwatch.Key) { requeued.Store(true) }})
-			host.Policies.Register(policies.Clusters, func() map[string]policies.Holder {
+			host.Policies.Register(policies.Clusters, func(logicalcluster.Name) map[string]policies.Holder {
 				return map[string]policies.Holder{
 					"1": {
 						LogicalCluster: "below",
@@ -277,4 +278,48 @@ func TestAWorkspaceWhosePathCannotBeVerifiedIsRefused(t *testing.T) {
 			e.mustReserve(c, policies.Awake, key, "another") // this counts the first, under the path that it claims
 		})
 	}
+}
+
+func TestOneChildCannotUseUpAnothersShare(t *testing.T) {
+	run(t, func(e env) {
+		client := kube.Policies.On(e.kcp.Export())
+		kcptest.Edit(e, client, "team", func(p *v1alpha1.Policy) {
+			p.Spec.Workspace, p.Spec.Scope = "root", v1alpha1.ScopeEachChild
+		})
+		c := e.start(singleHost, func(host *kcptest.Host) {
+			require.NoError(e, state.Write(host.Dir.Path("paths", "below.json"), new("root:team:below")))
+		})
+		e.mustReserve(c, policies.Clusters, inTeam, "1")
+		e.mustReserve(c, policies.Clusters, inTeam, "2")
+		e.mustReserve(c, policies.Clusters, kcpwatch.Key{LogicalCluster: "below"}, "3")
+		_, err := c.Reserve(e.Context(), policies.Clusters, inTeam, "4")
+		require.EqualError(e, err,
+			"the Policy team allows root:team at most 3 clusters (maxClusters, set by the operator), and 3 are in use")
+
+		e.mustReserve(c, policies.Clusters, inOther, "5")
+		kcptest.Advance(2 * time.Second)
+		require.EqualValues(e, 3, e.usedClusters(), "the status shows the fullest child")
+	})
+}
+
+func TestHostsShareTheirUsageOfADefault(t *testing.T) {
+	run(t, func(e env) {
+		a, b := hostA, hostB
+		a.Defaults = policies.Defaults{v1alpha1.LimitCredentials: 2}
+		b.Defaults = a.Defaults
+		first, second := e.start(a), e.start(b)
+		done := e.mustReserve(first, policies.Credentials, inOther, "1")
+		e.mustReserve(second, policies.Credentials, inOther, "2")
+		kcptest.Advance(2 * time.Second)
+		_, err := second.Reserve(e.Context(), policies.Credentials, inOther, "3")
+		require.ErrorContains(e, err, "at most 2 credentials (maxCredentials, which the operator can raise")
+		e.mustReserve(second, policies.Credentials, inTeam, "4")
+
+		done()
+		kcptest.Advance(2 * time.Second)
+		e.mustReserve(second, policies.Credentials, inOther, "3")
+		records := kube.ConfigMaps.In(e.kcp.Export(), v1alpha1.ProviderNamespace)
+		require.Nil(e, kcptest.Get(e, records, "usage.other.a"), "a host that uses nothing leaves no record")
+		require.NotNil(e, kcptest.Get(e, records, "usage.other.b"))
+	})
 }

@@ -20,12 +20,16 @@ const writeTimeout = 3 * time.Second
 
 var errStale = errors.New("the Policy has changed")
 
-// recount requeues the Clusters that may have capacity now, and writes this host's usage into the Policies.
+// recount requeues what may have capacity now, and what shows the usage. It then tells the other hosts of this host's
+// usage.
 func (c *Controller) recount(ctx context.Context) {
 	c.countMu.Lock()
 	policies, total := c.countAll()
 	c.requeueRefused(policies, total)
 	c.countMu.Unlock()
+	c.notifyOfChanges(c.lastCount.Swap(&total), total)
+
+	c.others.publish(total)
 	for _, p := range policies {
 		if c.statusUpdate(p, total) == nil {
 			continue
@@ -39,23 +43,44 @@ func (c *Controller) recount(ctx context.Context) {
 }
 
 // countAll returns every Policy, and the usage of every Resource. The caller holds countMu.
-func (c *Controller) countAll() ([]*v1alpha1.Policy, usageByPath) {
-	policies, total := c.policies.List(), usageByPath{}
+func (c *Controller) countAll() ([]*v1alpha1.Policy, tally) {
+	policies, total := c.policies.List(), newTally()
+	for r := range resourceCount {
+		total.addHolders(r, c.syncHolders(r, ""))
+	}
+	c.others.addOthers(total, "")
 	if len(policies) > 0 {
-		for r := range resourceCount {
-			c.addUsage(total, r, c.syncHolders(r))
-		}
+		total.sumTrees(c.paths)
 	}
 	return policies, total
 }
 
+// notifyOfChanges calls usageChanged for the workspaces whose usage differs between two counts. Under a Policy, that
+// can concern every workspace.
+func (c *Controller) notifyOfChanges(before *tally, now tally) {
+	if before == nil || !maps.Equal(before.byTree, now.byTree) {
+		for _, workspace := range c.kcp.Cache.BoundWorkspaces() {
+			c.usageChanged(workspace)
+		}
+		return
+	}
+	for _, t := range []tally{*before, now} {
+		for workspace := range t.byWorkspace {
+			if before.byWorkspace[workspace] != now.byWorkspace[workspace] {
+				c.usageChanged(workspace)
+			}
+		}
+	}
+}
+
 // requeueRefused requeues each refused Cluster whose refusal has changed or ended. The caller holds countMu.
-func (c *Controller) requeueRefused(policies []*v1alpha1.Policy, total usageByPath) {
+func (c *Controller) requeueRefused(policies []*v1alpha1.Policy, total tally) {
 	c.mu.Lock()
 	refusals := maps.Clone(c.refusals)
 	c.mu.Unlock()
 	for req, before := range refusals {
-		now := c.checkCapacity(req.resource, policiesCovering(policies, c.paths.get(req.key.LogicalCluster)), total)
+		workspace := req.key.LogicalCluster
+		now := c.checkCapacity(total, req.resource, workspace, c.limitsUnder(policies, workspace).on(req.resource))
 		if now == nil || now.Error() != before.Error() {
 			c.mu.Lock()
 			delete(c.refusals, req)
@@ -66,8 +91,13 @@ func (c *Controller) requeueRefused(policies []*v1alpha1.Policy, total usageByPa
 }
 
 // statusUpdate returns a copy of a Policy with this host's current usage, or nil if its status has that already.
-func (c *Controller) statusUpdate(p *v1alpha1.Policy, total usageByPath) *v1alpha1.Policy {
-	next := c.withUsage(p, total[p.Spec.Workspace].local)
+func (c *Controller) statusUpdate(p *v1alpha1.Policy, total tally) *v1alpha1.Policy {
+	next := p
+	if isTotal(p) {
+		next = c.withUsage(p, total.byTree[p.Spec.Workspace].local)
+	} else if c.hosts.OwnsKey(p.Name) {
+		next = withHighestUsage(p, total)
+	}
 	if equality.Semantic.DeepEqual(next.Status, p.Status) {
 		return nil
 	}

@@ -1,7 +1,6 @@
 package policies
 
 import (
-	"fmt"
 	"maps"
 	"strings"
 
@@ -10,70 +9,145 @@ import (
 	"slipway.dev/slipway/apis/v1alpha1"
 )
 
-// Resource is something that a Policy counts.
+// Resource is something of which a workspace's usage is counted.
 type Resource int
 
-// These are the Resources.
+// These are the Resources. Disk is counted in MB.
 const (
 	Clusters Resource = iota
 	Awake
 	Nodes
 	Snapshots
+	Credentials
+	Disk
 	resourceCount
 )
 
-var resourceNames = [resourceCount]struct{ field, plural string }{
-	Clusters:  {"maxClusters", "clusters"},
-	Awake:     {"maxAwakeClusters", "awake clusters"},
-	Nodes:     {"maxNodes", "nodes"},
-	Snapshots: {"maxSnapshots", "snapshots"},
-}
-
-// limitIn returns a Policy's limit for the Resource, or nil.
-func (r Resource) limitIn(p *v1alpha1.Policy) *int64 {
-	return [resourceCount]*int64{p.Spec.MaxClusters, p.Spec.MaxAwakeClusters, p.Spec.MaxNodes, p.Spec.MaxSnapshots}[r]
+func (r Resource) limitName() v1alpha1.LimitName {
+	return [resourceCount]v1alpha1.LimitName{
+		v1alpha1.LimitClusters, v1alpha1.LimitAwakeClusters, v1alpha1.LimitNodes, v1alpha1.LimitSnapshots,
+		v1alpha1.LimitCredentials, v1alpha1.LimitDiskMB,
+	}[r]
 }
 
 // countIn returns the Resource's field of a Usage.
 func (r Resource) countIn(u *v1alpha1.Usage) *int64 {
-	return [resourceCount]*int64{&u.Clusters, &u.AwakeClusters, &u.Nodes, &u.Snapshots}[r]
+	return [resourceCount]*int64{&u.Clusters, &u.AwakeClusters, &u.Nodes, &u.Snapshots, &u.Credentials, &u.DiskMB}[r]
 }
 
-// Holder is what uses one unit of a Resource: a cluster, a machine or a snapshot.
+// minDiskMB is the least that a holder of Disk counts. It bounds the number of small deleted clusters, each of which
+// also takes memory in kcp and in the provider.
+const minDiskMB = 5
+
+// Holder is what uses a Resource, such as a cluster, a machine or a snapshot. It uses one unit, except of Disk.
 type Holder struct {
 	// LogicalCluster is the holder's workspace.
 	LogicalCluster logicalcluster.Name
 	// OnOtherHost is true if another host owns the holder.
 	OnOtherHost bool
+	// Bytes is the size of a holder of Disk.
+	Bytes int64
 }
 
-// Holders lists the holders of one Resource that this host knows of, each under a unique name.
-type Holders func() map[string]Holder
-
-// usage holds two counts: local is what this host owns, and known is everything that it knows of.
-type usage struct{ local, known v1alpha1.Usage }
-
-// usageByPath has the usage of each workspace, including that of the workspaces below it.
-type usageByPath map[string]usage
-
-// addUsage counts a Resource's holders into total.
-func (c *Controller) addUsage(total usageByPath, r Resource, holders map[string]Holder) {
-	counts := map[Holder]int64{}
-	for _, holder := range holders {
-		counts[holder]++
+func (r Resource) unitsOf(holder Holder) int64 {
+	if r != Disk {
+		return 1
 	}
-	for holder, count := range counts {
-		// The parents are found by hand. The path may be a tenant's claim, and logicalcluster.Path would make one that
-		// starts with "system:" its own parent.
-		for path := c.paths.get(holder.LogicalCluster); path != ""; path = path[:max(strings.LastIndex(path, ":"), 0)] {
-			sum := total[path]
-			if !holder.OnOtherHost {
-				*r.countIn(&sum.local) += count
-			}
-			*r.countIn(&sum.known) += count
-			total[path] = sum
+	return max(minDiskMB, Megabytes(holder.Bytes))
+}
+
+// Megabytes rounds a size up to millions of bytes.
+func Megabytes(bytes int64) int64 { return (bytes + 1e6 - 1) / 1e6 }
+
+// Holders lists holders of one Resource that this host knows of, each under a unique name. Unless in is empty, it may
+// leave out those of other workspaces.
+type Holders func(in logicalcluster.Name) map[string]Holder
+
+// usage is the usage of a workspace, or of a tree of them.
+type usage struct {
+	// local is what this host owns, and remote is what the other hosts have last said that they own.
+	local, remote v1alpha1.Usage
+	// known counts every holder that this host knows of, wherever it is. It is more recent than remote, but only some
+	// kinds of holders are known to every host.
+	known v1alpha1.Usage
+}
+
+// of returns the usage of a Resource on all hosts.
+func (u usage) of(r Resource) int64 {
+	return max(*r.countIn(&u.local)+*r.countIn(&u.remote), *r.countIn(&u.known))
+}
+
+func addTo(sum *v1alpha1.Usage, part v1alpha1.Usage) {
+	for r := range resourceCount {
+		*r.countIn(sum) += *r.countIn(&part)
+	}
+}
+
+// tally is the outcome of one count.
+type tally struct {
+	byWorkspace map[logicalcluster.Name]usage
+	// byTree has the usage of each path, including that of the paths below it. It is empty until sumTrees is called.
+	byTree map[string]usage
+}
+
+func newTally() tally { return tally{map[logicalcluster.Name]usage{}, map[string]usage{}} }
+
+func (t tally) addHolders(r Resource, holders map[string]Holder) {
+	for _, holder := range holders {
+		sum := t.byWorkspace[holder.LogicalCluster]
+		if !holder.OnOtherHost {
+			*r.countIn(&sum.local) += r.unitsOf(holder)
+		}
+		*r.countIn(&sum.known) += r.unitsOf(holder)
+		t.byWorkspace[holder.LogicalCluster] = sum
+	}
+}
+
+func (t tally) addRemote(workspace logicalcluster.Name, used v1alpha1.Usage) {
+	sum := t.byWorkspace[workspace]
+	addTo(&sum.remote, used)
+	t.byWorkspace[workspace] = sum
+}
+
+// sumTrees fills in byTree.
+func (t tally) sumTrees(paths *pathCache) {
+	for workspace, part := range t.byWorkspace {
+		path, _ := paths.get(workspace)
+		for ; path != ""; path = parentOf(path) {
+			sum := t.byTree[path]
+			addTo(&sum.local, part.local)
+			addTo(&sum.remote, part.remote)
+			addTo(&sum.known, part.known)
+			t.byTree[path] = sum
 		}
 	}
+}
+
+// parentOf returns "" for a path with one segment. The path may be a tenant's claim, and logicalcluster.Path would make
+// one that starts with "system:" its own parent.
+func parentOf(path string) string { return path[:max(strings.LastIndex(path, ":"), 0)] }
+
+// used returns how much counts against a workspace's limit on a Resource.
+func (c *Controller) used(t tally, r Resource, workspace logicalcluster.Name, limit Limit) int64 {
+	if limit.isDefault() {
+		return t.byWorkspace[workspace].of(r)
+	}
+	sum := t.byTree[limit.tree]
+	if limit.isTotal() { // its status has the other hosts' reservations, so their records can add nothing
+		return max(*r.countIn(c.withUsage(limit.policy, sum.local).Status.Used), *r.countIn(&sum.known))
+	}
+	return sum.of(r)
+}
+
+// checkCapacity returns the refusal of the first limit that does not allow one more unit of a Resource, or nil.
+func (c *Controller) checkCapacity(t tally, r Resource, workspace logicalcluster.Name, limits []Limit) error {
+	for _, limit := range limits {
+		isForKeepers := r == Awake && limit.isDefault()
+		if used := c.used(t, r, workspace, limit); used >= limit.Max && !isForKeepers {
+			return limit.refuse(used)
+		}
+	}
+	return nil
 }
 
 // withUsage returns a copy of a Policy whose status has local as this host's part. A lost host's part is left out,
@@ -86,28 +160,24 @@ func (c *Controller) withUsage(p *v1alpha1.Policy, local v1alpha1.Usage) *v1alph
 		return part == v1alpha1.Usage{} || c.hosts.Phase(host) != v1alpha1.HostReady
 	})
 	for _, part := range status.Hosts {
-		for r := range resourceCount {
-			*r.countIn(status.Used) += *r.countIn(&part)
-		}
+		addTo(status.Used, part)
 	}
 	next := *p
 	next.Status = status
 	return &next
 }
 
-// checkCapacity returns the refusal of the first Policy that does not allow one more unit of a Resource, or nil.
-func (c *Controller) checkCapacity(r Resource, policies []*v1alpha1.Policy, total usageByPath) error {
-	for _, p := range policies {
-		limit, sum := r.limitIn(p), total[p.Spec.Workspace]
-		used := max(*r.countIn(c.withUsage(p, sum.local).Status.Used), *r.countIn(&sum.known))
-		if limit == nil || used < *limit {
+// withHighestUsage returns a copy of a Policy with the scope EachChild, whose status has the highest usage of a child.
+func withHighestUsage(p *v1alpha1.Policy, t tally) *v1alpha1.Policy {
+	next := *p
+	next.Status = v1alpha1.PolicyStatus{Used: &v1alpha1.Usage{}}
+	for path, sum := range t.byTree {
+		if parentOf(path) != p.Spec.Workspace {
 			continue
 		}
-		noun := resourceNames[r].plural
-		if *limit == 1 {
-			noun = strings.TrimSuffix(noun, "s")
+		for r := range resourceCount {
+			*r.countIn(next.Status.Used) = max(*r.countIn(next.Status.Used), sum.of(r))
 		}
-		return limitExceeded(p, resourceNames[r].field, fmt.Sprintf("at most %d %s", *limit, noun))
 	}
-	return nil
+	return &next
 }

@@ -88,7 +88,8 @@ func NewController(config Config) (*Controller, error) {
 	c.reconciler = r
 	data.Records.AddHandler(func(record *state.Snapshot) { q.Add(records.KeyOf(record)) })
 	config.KCP.AddHandler(kcpwatch.Handler{ClusterChanged: q.Add, AllChanged: r.enqueueAll})
-	config.Policies.Register(policies.Snapshots, r.policyHolders)
+	config.Policies.Register(policies.Snapshots, r.snapshotHolders)
+	config.Policies.Register(policies.Disk, r.diskHolders)
 	return c, nil
 }
 
@@ -119,19 +120,4 @@ func (r *reconciler) enqueueAll() {
 	for _, record := range r.records.All() {
 		r.queue.Add(records.KeyOf(record))
 	}
-}
-
-// policyHolders lists the snapshots that count towards maxSnapshots. Undo snapshots do not.
-func (r *reconciler) policyHolders() map[string]policies.Holder {
-	all := map[string]policies.Holder{}
-	for _, record := range r.records.All() {
-		if !record.MarkedForDeletion && !record.Recoverable() && !isUndo(record) {
-			key := records.KeyOf(record)
-			all[record.Owner.UID] = policies.Holder{
-				LogicalCluster: key.LogicalCluster,
-				OnOtherHost:    !r.Hosts.OwnsCluster(key),
-			}
-		}
-	}
-	return all
 }

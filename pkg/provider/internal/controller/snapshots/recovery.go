@@ -91,6 +91,7 @@ func (r *Recovery) recoverVault(
 	}
 
 	added, skipped, err := snapshot.LoadVault(ctx, from.Reader(), from.Key, server, target.name.String())
+	err = errors.Join(err, r.dir.Workspaces().MarkChanged(target.name.String()))
 	done := fmt.Sprintf("secrets put back in the vault of %s: %d", target, added)
 	if skipped > 0 {
 		done += fmt.Sprintf("; left out, as their paths are in use: %d", skipped)

@@ -47,9 +47,6 @@ func (r *reconciler) reconcileTake(ctx context.Context, s *snapshotScope) error 
 		why := "it could not be taken before its Cluster was deleted or restored: " + obstacle.Message
 		return errors.Join(err, failPermanently(ctx, s, why))
 	}
-	if policies.IsRefusal(err) {
-		return policies.Refusal("%v; it is taken when that allows it", err)
-	}
 	return err
 }
 
@@ -103,15 +100,18 @@ func (r *reconciler) copyCluster(ctx context.Context, s *snapshotScope, record *
 		return reconcile.Waiting(v1alpha1.ReasonWaitingForCluster,
 			"Cluster %s has no data to copy yet: see its Ready condition", s.key.Name)
 	}
+	if err := r.Policies.CheckDisk(ctx, s.key); err != nil {
+		return err
+	}
 	done, err := r.Policies.Reserve(ctx, policies.Snapshots, s.key, record.Owner.UID)
 	defer done()
 	if err != nil {
-		return err
+		return policies.WithOutcome(err, "it is taken when that allows it")
 	}
 
 	// A copy can take long, so this status is written at once. A retry keeps showing why the last copy failed.
 	switch readyOf(s.object).Reason {
-	case "", v1alpha1.ReasonWaitingForCluster, v1alpha1.ReasonPolicyLimit:
+	case "", v1alpha1.ReasonWaitingForCluster, v1alpha1.ReasonPolicyLimit, v1alpha1.ReasonLimitReached:
 		if err := s.updateStatus(ctx, conditions.New(v1alpha1.ReasonTaking, "copying the cluster's data")); err != nil {
 			return err
 		}

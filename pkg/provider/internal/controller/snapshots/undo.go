@@ -16,7 +16,7 @@ import (
 )
 
 // Undo keeps the data that a restore replaces. An undo snapshot gets a Snapshot object once the restore has succeeded,
-// and expires after the retention period. No Policy counts it or refuses it.
+// and expires after the retention period. It counts toward maxDiskMB, but not toward maxSnapshots.
 type Undo struct {
 	cache     *kcpwatch.Cache
 	data      *snapshotdata.Store
@@ -25,9 +25,12 @@ type Undo struct {
 
 func isUndo(record *state.Snapshot) bool { return !record.DeleteObjectAt.IsZero() }
 
+// Enabled reports whether the host keeps what a restore replaces.
+func (u *Undo) Enabled() bool { return u.retention.period > 0 }
+
 // CheckSpace returns an error if the disk has no room for Take, so that no cluster is stopped in vain.
 func (u *Undo) CheckSpace() error {
-	if u.retention.period == 0 {
+	if !u.Enabled() {
 		return nil
 	}
 	return u.data.CheckSpace()

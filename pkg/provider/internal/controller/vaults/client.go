@@ -6,6 +6,7 @@ import (
 
 	"slipway.dev/slipway/pkg/internal/archive/snapshot"
 	"slipway.dev/slipway/pkg/internal/secrets/vault"
+	"slipway.dev/slipway/pkg/internal/secrets/vaultquota"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/internal/storage/agestream"
 )
@@ -19,6 +20,8 @@ type serverClient interface {
 	EnsureWorkspace(ctx context.Context, w vault.Workspace) error
 	HasWorkspace(ctx context.Context, w vault.Workspace) (bool, error)
 	DestroyWorkspace(ctx context.Context, dir state.Dir, record *state.Workspace) error
+	// Usage returns a workspace's usage, which it first measures if that is due.
+	Usage(ctx context.Context, dir state.Dir, w vault.Workspace) (vault.Usage, error)
 	// Export writes a snapshot of a workspace's secrets, and counts them.
 	Export(ctx context.Context, w io.Writer, key *agestream.Key, workspace string) (state.Contents, int, error)
 	// Import adds a snapshot's secrets to a workspace, except for the paths that exist there.
@@ -31,6 +34,10 @@ type serverClient interface {
 
 // httpClient is the serverClient of a real server.
 type httpClient struct{ *vault.Client }
+
+func (c httpClient) Usage(ctx context.Context, dir state.Dir, w vault.Workspace) (vault.Usage, error) {
+	return vaultquota.Usage(ctx, dir, c.Client, w)
+}
 
 func (c httpClient) Export(
 	ctx context.Context, w io.Writer, key *agestream.Key, workspace string,

@@ -15,6 +15,7 @@ import (
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/provider/internal/controller/policies"
 	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots"
 	"slipway.dev/slipway/pkg/provider/internal/hosts"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
@@ -32,9 +33,10 @@ const (
 
 // Config configures a Controller.
 type Config struct {
-	KCP   *kcpwatch.Watcher
-	Hosts hosts.Registry
-	Dir   state.Dir
+	KCP      *kcpwatch.Watcher
+	Hosts    hosts.Registry
+	Policies *policies.Controller
+	Dir      state.Dir
 	// FrontURL is where users reach the front, and FrontCA verifies it.
 	FrontURL, FrontCA string
 	Server            Server
@@ -45,6 +47,8 @@ type Config struct {
 
 // Controller reconciles every workspace's Vault. Its queue holds logical clusters.
 type Controller struct {
+	Usage *UsageTracker
+
 	config     *Config
 	queue      queue.Queue[logicalcluster.Name]
 	reconciler *reconciler
@@ -61,6 +65,8 @@ func NewController(config Config) *Controller {
 		connect:    publishedClient(config.Dir),
 	}
 	c.server.Store(&serverState{err: errNotChecked})
+	c.Usage = newUsageTracker(c.config, c.server.Load)
+	c.reconciler.usage = c.Usage
 	config.KCP.AddHandler(kcpwatch.Handler{WorkspaceChanged: c.queue.Add, AllChanged: c.enqueueAll})
 	return c
 }
@@ -74,6 +80,7 @@ func (c *Controller) Run(ctx context.Context) error {
 		c.config.Changed("")
 	}}
 	group.Go(func() error { return monitor.run(ctx, c.config.Server, c.config.Dir) })
+	group.Go(func() error { c.Usage.run(ctx); return nil })
 	c.queue.Run(ctx, workers, c.work)
 	return group.Wait()
 }

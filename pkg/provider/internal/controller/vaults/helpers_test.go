@@ -114,6 +114,11 @@ func (f *fakeServer) DestroyWorkspace(_ context.Context, dir state.Dir, record *
 	return dir.Workspaces().Remove(record.LogicalCluster)
 }
 
+func (f *fakeServer) Usage(_ context.Context, _ state.Dir, w vault.Workspace) (usage vault.Usage, err error) {
+	err = f.call("Usage", func() { usage.Secrets = int64(len(f.engines[w])) })
+	return usage, err
+}
+
 func (f *fakeServer) Export(
 	_ context.Context, w io.Writer, _ *agestream.Key, name string,
 ) (state.Contents, int, error) {
@@ -197,7 +202,8 @@ func (e *env) startHost(options kcptest.HostOptions) *host {
 	})
 	require.NoError(e.t, err)
 	h.controller = NewController(Config{
-		KCP: h.KCP, Hosts: h.Registry, Dir: h.Dir, Snapshots: kept, FrontURL: "https://front", FrontCA: "authority",
+		KCP: h.KCP, Hosts: h.Registry, Policies: h.Policies, Dir: h.Dir, Snapshots: kept,
+		FrontURL: "https://front", FrontCA: "authority",
 		Server:  Server{External: &state.VaultServer{URL: "https://vault.invalid"}},
 		Changed: func(logicalcluster.Name) { h.changes.Add(1) },
 	})

@@ -25,6 +25,7 @@ var setupFailed = conditions.New(v1alpha1.ReasonHostError,
 type reconciler struct {
 	config   *Config
 	requests *loginRequests
+	usage    *UsageTracker
 	// applied has an *applied for each workspace, which only the worker that holds the workspace uses.
 	applied sync.Map
 }
@@ -48,6 +49,7 @@ func (r *reconciler) reconcile(ctx context.Context, name logicalcluster.Name, se
 	if s.record == nil {
 		r.applied.Delete(name)
 	}
+	r.usage.track(s)
 	return errors.Join(objectErr, err)
 }
 
@@ -70,7 +72,7 @@ func (r *reconciler) reconcileServer(ctx context.Context, s *scope) error {
 		s.ready = reconcile.StateOf(s.server.err)
 		return s.server.err
 	}
-	if err := errors.Join(r.reconcileEngine(ctx, s), r.reconcileLogins(ctx, s)); err != nil {
+	if err := errors.Join(r.reconcileEngine(ctx, s), r.reconcileLimits(s), r.reconcileLogins(ctx, s)); err != nil {
 		s.ready = setupFailed
 		return err
 	}
@@ -105,8 +107,19 @@ func (r *reconciler) reconcileEngine(ctx context.Context, s *scope) error {
 		return err
 	}
 	*s.applied = applied{epoch: s.server.epoch, logins: map[state.ID]string{}}
+	s.engineEnsured = true
 	r.config.Changed(s.name)
 	return nil
+}
+
+// reconcileLimits gives the front and the keepers the Vault's limits. It waits for the engine, because the usage can be
+// recorded only under the policies that are written with that.
+func (r *reconciler) reconcileLimits(s *scope) error {
+	if !s.isBound() || !s.recordMatchesBinding() || s.applied.epoch != s.server.epoch {
+		return nil
+	}
+	sizeMB, secrets := r.config.Policies.Limits(s.name).Vault()
+	return s.updateRecord(func(w *state.Workspace) { w.MaxSizeMB, w.MaxSecrets = sizeMB.Record(), secrets.Record() })
 }
 
 // loadBackup gives the engine the secrets that slipway restore has left for it. No cluster gets a login before that.

@@ -30,6 +30,8 @@ type scope struct {
 	// record is nil while the workspace has nothing in the server.
 	record  *state.Workspace
 	applied *applied
+	// engineEnsured is true if this reconciliation has set the engine up, perhaps on other storage than before.
+	engineEnsured bool
 
 	// ready is the Vault's Ready condition. While it is zero, no status is written.
 	ready conditions.State

@@ -136,6 +136,14 @@ func (c *credentialScope) ensureIssued(ctx context.Context) (ready conditions.St
 		return ready, reconcile.ErrRetry
 	}
 
+	if c.listed() == nil {
+		done, err := reserve(ctx, s, string(c.credential.UID))
+		defer done()
+		if err != nil {
+			return ready, err
+		}
+	}
+
 	location := "status.certificate"
 	if spec.CertificateRequest != "" {
 		err = c.signRequest(ctx, keys)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
@@ -17,6 +18,7 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/conditions"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/keepers"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/scope"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/store"
 	"slipway.dev/slipway/pkg/provider/internal/objects"
 	"slipway.dev/slipway/pkg/provider/internal/reconcile"
 )
@@ -29,8 +31,39 @@ func joinTokenExpiry(s *scope.Scope, token *v1alpha1.JoinToken) time.Time {
 	return token.CreationTimestamp.Add(token.Spec.TTL.Duration).Truncate(time.Second)
 }
 
-// ValidJoinTokens returns the tokens that the cluster's keeper should accept now.
-func ValidJoinTokens(s *scope.Scope) (valid []state.JoinToken) {
+// AdmitJoinTokens returns the tokens that the cluster's keeper should accept now. The caller calls done once it has
+// saved them in the record.
+func AdmitJoinTokens(ctx context.Context, s *scope.Scope) (admitted []state.JoinToken, done func()) {
+	listed := sets.New[string]()
+	for _, token := range s.Record.Nodes.Tokens {
+		listed.Insert(store.JoinTokenName(s.Record.ID, token))
+	}
+	var reservations []func()
+	seen := sets.New[string]()
+	for _, token := range validJoinTokens(s) {
+		name := store.JoinTokenName(s.Record.ID, token)
+		if seen.Has(name) {
+			continue
+		}
+		seen.Insert(name)
+		if !listed.Has(name) {
+			done, err := reserve(ctx, s, name)
+			reservations = append(reservations, done)
+			if err != nil {
+				s.AddError(err)
+				continue
+			}
+		}
+		admitted = append(admitted, token)
+	}
+	return admitted, func() {
+		for _, done := range reservations {
+			done()
+		}
+	}
+}
+
+func validJoinTokens(s *scope.Scope) (valid []state.JoinToken) {
 	for _, token := range s.Host.KCP.Cache.Nodes(s.Key).Tokens {
 		expires := joinTokenExpiry(s, token)
 		live := token.DeletionTimestamp == nil && time.Now().Before(expires)
@@ -96,7 +129,7 @@ func checkJoinable(s *scope.Scope, token *v1alpha1.JoinToken) error {
 		"waiting for Cluster %s to take nodes: if that lasts, see its conditions", s.Key.Name)
 	isToken := func(listed state.JoinToken) bool { return listed.SHA256 == token.Spec.SHA256 }
 	if s.Record == nil || !slices.ContainsFunc(s.Record.Nodes.Tokens, isToken) {
-		return notYet
+		return cmp.Or(s.CredentialLimitErr, notYet)
 	}
 	keeper := s.Host.Keepers.Status(s.Record.ID)
 	if _, err := s.Keys(); err != nil || keeper == nil {

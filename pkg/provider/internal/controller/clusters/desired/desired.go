@@ -16,7 +16,6 @@ import (
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/scope"
-	"slipway.dev/slipway/pkg/provider/internal/controller/policies"
 )
 
 var defaultAuditRetention = v1alpha1.AuditRetention{MaxSizeMB: 10, MaxAgeDays: 7, MaxBackups: 7}
@@ -118,15 +117,17 @@ func applySecrets(record *state.Cluster, eso state.ESO) {
 	}
 }
 
-// applyPolicy fills in what the keeper has to know of the Policies.
+// applyPolicy fills in what the keeper has to know of the workspace's limits.
 func applyPolicy(record *state.Cluster, s *scope.Scope) {
-	maxSize, sizeLimit := s.Limits.DatastoreMB()
+	memory, datastore := s.Limits.Cluster()
+	limitsAwake, _ := s.Limits.Awake()
 	maxTTL, _ := s.Limits.TTL()
+	record.Capacity.MemoryMB = int(memory.Max)
 	record.Policy = state.Policy{
-		LimitsAwake:    s.Limits.HasLimit(policies.Awake),
+		LimitsAwake:    limitsAwake,
 		TTLBounded:     record.Policy.TTLBounded || (s.Record == nil && maxTTL > 0),
-		MaxDatastoreMB: int(maxSize),
-		SizeLimit:      sizeLimit,
+		MaxDatastoreMB: int(datastore.Max),
+		SizeLimit:      datastore.String(),
 	}
 	if at, ok := PowerOffTime(s, record); ok && !time.Now().Before(at) {
 		record.Power = v1alpha1.PowerOff

@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/kcp-dev/logicalcluster/v3"
+
 	"slipway.dev/slipway/pkg/internal/health/startcheck"
 	"slipway.dev/slipway/pkg/internal/process/proclock"
 	"slipway.dev/slipway/pkg/internal/process/trigger"
@@ -132,7 +134,7 @@ func (m *Manager) Status(id state.ID) *keeperlink.Status {
 }
 
 // Awake returns the clusters that count as awake for a Policy, by their Clusters' UIDs.
-func (m *Manager) Awake() map[string]policies.Holder {
+func (m *Manager) Awake(logicalcluster.Name) map[string]policies.Holder {
 	awake := map[string]policies.Holder{}
 	for _, w := range m.list() {
 		if status := w.status.Load(); w.uid != "" && status != nil && status.HasPermit {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/kcp-dev/logicalcluster/v3"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -42,10 +43,13 @@ func (p *multiHost) Keys() (keys []kcpwatch.Key) {
 	return keys
 }
 
-func (p *multiHost) Holders() map[string]policies.Holder {
+func (p *multiHost) Holders(in logicalcluster.Name) map[string]policies.Holder {
 	holders := map[string]policies.Holder{}
 	for _, placement := range p.registry.Placements.List() {
 		key := hosts.KeyOf(placement)
+		if !in.Empty() && key.LogicalCluster != in {
+			continue
+		}
 		holders[placement.Name] = policies.Holder{
 			LogicalCluster: key.LogicalCluster,
 			OnOtherHost:    !p.registry.OwnsCluster(key),

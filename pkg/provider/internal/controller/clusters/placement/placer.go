@@ -6,6 +6,7 @@ import (
 	"context"
 	"net"
 
+	"github.com/kcp-dev/logicalcluster/v3"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	utilcache "k8s.io/apimachinery/pkg/util/cache"
@@ -33,7 +34,7 @@ type Placer interface {
 	// Keys returns the keys that have a Placement.
 	Keys() []kcpwatch.Key
 	// Holders lists the installation's clusters, for the Policies to count.
-	Holders() map[string]policies.Holder
+	Holders(in logicalcluster.Name) map[string]policies.Holder
 
 	// Reconcile takes the next step of any move or failover, and sets s.Placement. It returns nil if this host has the
 	// cluster, is to create it, or reports on a cluster that no host has. It returns ErrNotOwned if another host

@@ -24,10 +24,12 @@ type singleHost struct {
 	assigning sync.Mutex
 }
 
-func (p *singleHost) Holders() map[string]policies.Holder {
+func (p *singleHost) Holders(in logicalcluster.Name) map[string]policies.Holder {
 	holders := map[string]policies.Holder{}
 	for _, owner := range p.Host.Store.Owners() {
-		holders[owner.UID] = policies.Holder{LogicalCluster: logicalcluster.Name(owner.LogicalCluster)}
+		if workspace := logicalcluster.Name(owner.LogicalCluster); in.Empty() || workspace == in {
+			holders[owner.UID] = policies.Holder{LogicalCluster: workspace}
+		}
 	}
 	return holders
 }

@@ -17,6 +17,7 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/placement"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/rollout"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/scope"
+	"slipway.dev/slipway/pkg/provider/internal/controller/policies"
 	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots"
 	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots/snapshotdata"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
@@ -137,6 +138,11 @@ func (r *Restorer) serveRequest(ctx context.Context, s *scope.Scope) error {
 	var release state.Release
 	if err == nil {
 		release, err = releaseForRestore(s, source.Contents.Version)
+	}
+	if err == nil && r.snapshots.Undo.Enabled() { // each restore keeps a copy of the data that it replaces
+		if err = s.Host.Policies.CheckDisk(ctx, s.Key); err != nil && !policies.IsRefusal(err) {
+			return reconcile.ErrRetry
+		}
 	}
 	if reconcile.StateOf(err).Reason != "" {
 		r.stopWaiting(s.Key)

@@ -12,6 +12,7 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/conditions"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/keepers"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/store"
+	"slipway.dev/slipway/pkg/provider/internal/controller/policies"
 	"slipway.dev/slipway/pkg/provider/internal/hosts"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 )
@@ -61,6 +62,7 @@ type Host struct {
 	Registry hosts.Registry
 	Store    *store.Store
 	Keepers  *keepers.Manager
+	Policies *policies.Controller
 
 	// Catalog and ESO are replaced while the provider runs. Neither holds nil.
 	Catalog atomic.Pointer[catalog.Catalog]

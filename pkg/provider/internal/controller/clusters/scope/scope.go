@@ -50,6 +50,8 @@ type Scope struct {
 	ReleaseErr error
 	// NodeRouteErr says why the cluster has no node route, if it needs one.
 	NodeRouteErr error
+	// CredentialLimitErr is set once a Credential or a JoinToken has been refused, because there are too many.
+	CredentialLimitErr error
 
 	// Status starts as a copy of the Cluster's. UpdateStatus writes it only if StatusKnown is true, so a reconciliation
 	// that stops before it knows whether the cluster is Ready does not claim to have observed the spec.

@@ -24,6 +24,11 @@ func (s *Store) indexLocked(record *state.Cluster) {
 	} else {
 		s.owners[record.ID] = record.Owner
 	}
+	if record.Lifecycle == state.Spare {
+		delete(s.footprints, record.ID)
+	} else {
+		s.footprints[record.ID] = footprintOf(record)
+	}
 	key := kcpwatch.KeyOfOwner(record.Owner)
 	if record.Lifecycle != state.Spare && !slices.Contains(s.byKey[key], record.ID) {
 		s.byKey[key] = append(s.byKey[key], record.ID)
@@ -36,6 +41,7 @@ func (s *Store) Forget(key kcpwatch.Key, id state.ID) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.indexed, id)
+	delete(s.footprints, id)
 	delete(s.owners, id)
 	s.byKey[key] = slices.DeleteFunc(s.byKey[key], func(other state.ID) bool { return other == id })
 	if len(s.byKey[key]) == 0 {

@@ -31,6 +31,8 @@ type Store struct {
 	indexed map[state.ID]bool
 	// owners has the owner of each cluster that is neither a spare nor an orphan.
 	owners map[state.ID]state.Owner
+	// footprints has an entry for each cluster but the spares.
+	footprints map[state.ID]Footprint
 	// reserved are the Clusters that count already, although their clusters are still being created.
 	reserved sets.Set[types.UID]
 }
@@ -38,14 +40,15 @@ type Store struct {
 // New returns a Store that knows no cluster until Scan is called.
 func New(dir state.Dir, host *state.Host, server Postgres) *Store {
 	return &Store{
-		Dir:       dir,
-		Databases: Databases{Server: server, dir: dir},
-		Aliases:   &Aliases{names: dir.Names(), host: host, holders: map[string]state.ID{}},
-		NewKeys:   state.NewKeys,
-		byKey:     map[kcpwatch.Key][]state.ID{},
-		indexed:   map[state.ID]bool{},
-		owners:    map[state.ID]state.Owner{},
-		reserved:  sets.New[types.UID](),
+		Dir:        dir,
+		Databases:  Databases{Server: server, dir: dir},
+		Aliases:    &Aliases{names: dir.Names(), host: host, holders: map[string]state.ID{}},
+		NewKeys:    state.NewKeys,
+		byKey:      map[kcpwatch.Key][]state.ID{},
+		indexed:    map[state.ID]bool{},
+		owners:     map[state.ID]state.Owner{},
+		footprints: map[state.ID]Footprint{},
+		reserved:   sets.New[types.UID](),
 	}
 }
 
