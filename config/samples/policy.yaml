@@ -1,4 +1,4 @@
-# Apply this in the provider workspace. Every limit is optional.
+# Apply this in the provider workspace. Every limit is optional, and keeps its default if it is unset.
 apiVersion: slipway.dev/v1alpha1
 kind: Policy
 metadata:
@@ -10,6 +10,8 @@ spec:
   maxAwakeClusters: 5
   maxNodes: 10
   maxSnapshots: 50
-  maxDatastoreMB: 500
+  maxDiskMB: 50000
+  maxVaultMB: 20
+  maxDatastoreMB: 100
   maxCredentialLifetime: 720h
   channels: [stable]
