@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"k8s.io/utils/lru"
+
+	"slipway.dev/slipway/pkg/internal/process/fairshare"
 )
 
 const (
@@ -15,6 +17,8 @@ const (
 	// maxUntrustedReviews bounds the concurrent reviews of tokens that are new, or had no verb at their last review. A
 	// flood of bad tokens then queues here, and overloads neither kcp nor the reviews that keep watches open.
 	maxUntrustedReviews = 16
+	// maxTrustedReviews bounds the others. A user with a role on every name can make any number of keys trusted.
+	maxTrustedReviews = 64
 )
 
 // Cache is a Reviewer that caches the answers of another, under a hash of the token.
@@ -26,8 +30,8 @@ type Cache struct {
 	entries *lru.Cache
 	// trusted is the set of keys that had a verb at their last review. Bad tokens cannot evict them.
 	trusted *lru.Cache
-	// untrustedReviews is a semaphore.
-	untrustedReviews chan struct{}
+
+	trustedReviews, untrustedReviews *fairshare.Semaphore
 }
 
 type cacheKey struct {
@@ -49,7 +53,8 @@ func NewCache(reviewer Reviewer) *Cache {
 		reviewer:         reviewer,
 		entries:          lru.New(cacheSize),
 		trusted:          lru.New(cacheSize),
-		untrustedReviews: make(chan struct{}, maxUntrustedReviews),
+		trustedReviews:   fairshare.NewSemaphore(maxTrustedReviews),
+		untrustedReviews: fairshare.NewSemaphore(maxUntrustedReviews),
 	}
 }
 
@@ -87,14 +92,15 @@ func (c *Cache) getOrStartReview(token string, target Target) *cacheEntry {
 func (c *Cache) review(token string, key cacheKey) (Access, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), reviewTimeout)
 	defer cancel()
-	if _, trusted := c.trusted.Get(key); !trusted {
-		select {
-		case c.untrustedReviews <- struct{}{}:
-			defer func() { <-c.untrustedReviews }()
-		case <-ctx.Done():
-			return Access{}, errors.New("too many logins are waiting for kcp")
-		}
+	reviews := c.untrustedReviews
+	if _, trusted := c.trusted.Get(key); trusted {
+		reviews = c.trustedReviews
 	}
+	release, err := reviews.Acquire(ctx, key.target.LogicalCluster)
+	if err != nil {
+		return Access{}, errors.New("too many logins are waiting for kcp")
+	}
+	defer release()
 
 	access, err := c.reviewer.Review(ctx, token, key.target)
 	if err != nil {

@@ -128,3 +128,46 @@ func TestAFloodOfBadTokensDelaysNoTrustedToken(t *testing.T) {
 		require.Zero(t, time.Since(began))
 	})
 }
+
+func TestReviewsThatHangInOneWorkspaceDelayNoOther(t *testing.T) {
+	for trusted, limit := range map[bool]int{false: maxUntrustedReviews, true: maxTrustedReviews} {
+		bubble.Test(t, func(t *testing.T) {
+			var (
+				hanging atomic.Bool
+				hung    atomic.Int32
+			)
+			cache := NewCache(reviewerFunc(func(ctx context.Context) (Access, error) {
+				if hanging.Load() {
+					hung.Add(1)
+					<-ctx.Done()
+				}
+				return Access{Verbs: []string{"view"}}, nil
+			}))
+			var flood sync.WaitGroup
+			defer flood.Wait()
+			startFlood := func() {
+				for n := range 1000 {
+					flood.Go(func() { _, _ = cache.Review(t.Context(), strconv.Itoa(n), VaultOf("busy")) })
+				}
+				synctest.Wait()
+			}
+			reviewNeighbour := func() {
+				began := time.Now()
+				_, err := cache.Review(t.Context(), "token", VaultOf("neighbour"))
+				require.NoError(t, err)
+				require.Zero(t, time.Since(began))
+			}
+			if trusted {
+				startFlood()
+				reviewNeighbour()
+				time.Sleep(TTL) // the bubble's clock
+			}
+
+			hanging.Store(true)
+			startFlood()
+			require.EqualValues(t, limit, hung.Load())
+			hanging.Store(false)
+			reviewNeighbour()
+		})
+	}
+}

@@ -15,6 +15,7 @@ import (
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 
+	"slipway.dev/slipway/pkg/internal/process/fairshare"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
@@ -35,19 +36,19 @@ const (
 		FROM pg_roles WHERE rolname = `
 )
 
-// adminSemaphore limits how many connections a process has as the operator's role.
-var adminSemaphore = make(chan struct{}, 4)
+// adminSemaphore limits how many connections a process has as the operator's role. A call counts for the
+// workspace that its context names.
+var adminSemaphore = fairshare.NewSemaphore(4)
 
 // asAdmin calls use with a new connection as the operator's role.
 func (s Server) asAdmin(ctx context.Context, use func(context.Context, *pgx.Conn) error) error {
 	ctx, cancel := context.WithTimeout(ctx, adminTimeout)
 	defer cancel()
-	select {
-	case adminSemaphore <- struct{}{}:
-		defer func() { <-adminSemaphore }()
-	case <-ctx.Done():
-		return fmt.Errorf("%w: %w", ErrUnavailable, ctx.Err())
+	release, err := adminSemaphore.Acquire(ctx, fairshare.WorkspaceFrom(ctx))
+	if err != nil {
+		return fmt.Errorf("%w: %w", ErrUnavailable, err)
 	}
+	defer release()
 
 	var conn *pgx.Conn
 	config, err := s.config()
