@@ -177,13 +177,26 @@ func (d Driver) Destroy(ctx context.Context, request driver.Request) error {
 	if err := validateName(request.Name); err != nil {
 		return err
 	}
+	// Stopping a machine and removing its disk can take long, so that is done before the host's lock is taken. It is
+	// repeated under the lock, because Resume may have started the machine again.
+	dir := d.Dir.Path(machinesDir, request.Name)
+	if err := d.stopAndEmpty(ctx, dir); err != nil {
+		return err
+	}
 	lock, err := d.lock(ctx)
 	if err != nil {
 		return err
 	}
 	defer lock.Close()
+	if err := d.stopAndEmpty(ctx, dir); err != nil {
+		return err
+	}
+	return os.RemoveAll(dir)
+}
 
-	dir := d.Dir.Path(machinesDir, request.Name)
+// stopAndEmpty stops the machine in a folder, and removes its files. It leaves machineFile, so that the machine stays
+// listed until nothing else of it is left.
+func (d Driver) stopAndEmpty(ctx context.Context, dir string) error {
 	m, err := state.Read[machine](filepath.Join(dir, machineFile))
 	if err == nil {
 		err = m.stop(ctx, d.Dir)
@@ -192,7 +205,6 @@ func (d Driver) Destroy(ctx context.Context, request driver.Request) error {
 		return err
 	}
 
-	// machineFile is removed last, so that the machine stays listed until nothing else of it is left.
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
 		if entry.Name() == machineFile {
@@ -202,7 +214,7 @@ func (d Driver) Destroy(ctx context.Context, request driver.Request) error {
 			return err
 		}
 	}
-	return os.RemoveAll(dir)
+	return nil
 }
 
 // List implements driver.Driver.
