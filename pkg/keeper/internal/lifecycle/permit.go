@@ -40,9 +40,11 @@ type awakePermit struct {
 // acquire returns nil once the permit is held. If no permit is free, a healthy cluster whose spec.power is Auto goes
 // back to sleep, and acquire returns errNoPermit. For any other cluster it blocks, so that a crash loop stays visible.
 func (p *awakePermit) acquire(ctx context.Context, healthy bool) error {
+	var place awakePlace
+	defer place.leave()
 	for p.unlock == nil {
 		cluster := p.cfg.Desired.Load()
-		phase, err := p.tryAcquire(ctx, cluster)
+		phase, err := p.tryAcquire(ctx, cluster, place.ticketFor(p.cfg.Host, cluster))
 		if err == nil {
 			break
 		}
@@ -51,6 +53,9 @@ func (p *awakePermit) acquire(ctx context.Context, healthy bool) error {
 		status := p.status.Load()
 		hasServed := status.Served.Version != "" && !cluster.JustClaimed(p.state.KeeperState)
 		canSleep := healthy && hasServed && cluster.Power == v1alpha1.PowerAuto
+		if canSleep || phase == keeperlink.PolicyLimit { // no permit is to be left free for it
+			place.leave()
+		}
 		switch {
 		case canSleep:
 			p.state.saveStopped(cluster, true)
@@ -69,14 +74,37 @@ func (p *awakePermit) acquire(ctx context.Context, healthy bool) error {
 	return nil
 }
 
+// awakePlace is a cluster's place among those that wait to be awake. The zero value has none.
+type awakePlace struct {
+	ticket *permits.Ticket
+	// limit is the host's limit for which the ticket was made. The operator can change it during the wait.
+	limit int
+}
+
+func (a *awakePlace) ticketFor(host state.Dir, cluster *state.Cluster) *permits.Ticket {
+	if a.ticket == nil || a.limit != cluster.Capacity.Awake {
+		a.leave()
+		a.ticket, a.limit = permits.Awake(host, cluster.Capacity).NewTicket(cluster.ID), cluster.Capacity.Awake
+	}
+	return a.ticket
+}
+
+func (a *awakePlace) leave() {
+	if a.ticket != nil {
+		a.ticket.Leave()
+	}
+}
+
 // tryAcquire tries once. If it fails, it also returns the state in which the cluster waits.
-func (p *awakePermit) tryAcquire(ctx context.Context, cluster *state.Cluster) (keeperlink.State, error) {
+func (p *awakePermit) tryAcquire(
+	ctx context.Context, cluster *state.Cluster, ticket *permits.Ticket,
+) (keeperlink.State, error) {
 	if cluster.Policy.LimitsAwake {
 		if err := keeperlink.AskToWake(p.cfg.Host, cluster.ID); err != nil {
 			return keeperlink.PolicyLimit, err
 		}
 	}
-	unlock, err := takeOrPreempt(ctx, p.cfg.Host, cluster)
+	unlock, err := takeOrPreempt(ctx, p.cfg.Host, cluster, ticket)
 	if errors.Is(err, permits.ErrExhausted) {
 		return keeperlink.HostFull, errNoPermit
 	}
@@ -100,9 +128,10 @@ func (p *awakePermit) release() {
 
 // takeOrPreempt takes one of the host's permits. If none is free, it puts idle clusters to sleep, the longest idle
 // first, until it gets a permit. A spare preempts no other cluster.
-func takeOrPreempt(ctx context.Context, host state.Dir, cluster *state.Cluster) (unlock func(), err error) {
-	pool := permits.Awake(host, cluster.Capacity)
-	unlock, err = pool.TryAcquire(cluster.ID)
+func takeOrPreempt(
+	ctx context.Context, host state.Dir, cluster *state.Cluster, ticket *permits.Ticket,
+) (unlock func(), err error) {
+	unlock, err = ticket.TryAcquire()
 	if !errors.Is(err, permits.ErrExhausted) || cluster.Lifecycle == state.Spare {
 		return unlock, err
 	}
@@ -110,7 +139,7 @@ func takeOrPreempt(ctx context.Context, host state.Dir, cluster *state.Cluster) 
 	keepers := keeperlink.Client{Dir: host}
 	var candidates []state.ID
 	idleSince := map[state.ID]time.Time{}
-	for _, id := range pool.Holders() {
+	for _, id := range permits.Awake(host, cluster.Capacity).Holders() {
 		ctx, cancel := context.WithTimeout(ctx, otherStatusTimeout)
 		status, _ := keepers.Status(ctx, id) // a keeper that does not answer counts as busy
 		cancel()
@@ -126,7 +155,7 @@ func takeOrPreempt(ctx context.Context, host state.Dir, cluster *state.Cluster) 
 		sleepErr := keepers.Sleep(ctx, id, keeperlink.OpSleepIfIdle)
 		cancel()
 		slog.Info("asked an idle cluster to give up its permit", "other", id, "answer", sleepErr)
-		unlock, err = pool.TryAcquire(cluster.ID)
+		unlock, err = ticket.TryAcquire()
 		if !errors.Is(err, permits.ErrExhausted) {
 			break
 		}
