@@ -1,6 +1,7 @@
 package clusters
 
 import (
+	"fmt"
 	"testing"
 	"time"
 
@@ -8,7 +9,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/internal/state/permits"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/desired"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/scope"
 	"slipway.dev/slipway/pkg/provider/internal/kcptest"
@@ -109,4 +112,34 @@ func TestASpareWhoseClaimIsNotSavedGoesBackToThePool(t *testing.T) {
 		require.True(e, h.reconciler.spares.Has(wanted))
 		require.Zero(e, h.host.Store.Count())
 	})
+}
+
+func TestAWorkspaceThatKeepsCreatingLeavesASpareToItsNeighbour(t *testing.T) {
+	for name, hasNeighbour := range map[string]bool{"alone": false, "beside a neighbour": true} {
+		t.Run(name, func(t *testing.T) {
+			run(t, func(e *env) {
+				h := e.startHost(options{spares: 1})
+				neighbour := kube.Clusters.On(e.kcp.Bind("neighbour"))
+				if hasNeighbour {
+					create(e, neighbour, &v1alpha1.Cluster{ObjectMeta: named("old")})
+					kcptest.Advance(time.Minute)
+				}
+				// The workspace is always booting a cluster.
+				release, err := permits.Boots(h.dir, h.host.Capacity).TryAcquire(state.NewID())
+				require.NoError(e, err)
+				defer release()
+
+				for n := range 3 {
+					kcptest.Advance(15 * time.Second)
+					before, name := h.ids(), fmt.Sprint("ci-", n)
+					e.create(name, v1alpha1.ClusterSpec{})
+					require.Equal(e, n == 0 || !hasNeighbour, sets.New(before...).Has(e.id(name)), name)
+				}
+				before := h.ids()
+				create(e, neighbour, &v1alpha1.Cluster{ObjectMeta: named("new")})
+				got := state.ID(kcptest.Get(e, neighbour, "new").Status.ID)
+				require.Equal(e, hasNeighbour, sets.New(before...).Has(got))
+			})
+		})
+	}
 }

@@ -27,11 +27,12 @@ type Pool struct {
 	mu        sync.Mutex
 	spares    []*state.Cluster
 	lastClaim time.Time
+	demand    demand
 }
 
 // NewPool returns an empty Pool, which Run fills.
 func NewPool(host *scope.Host, awake, asleep int) *Pool {
-	return &Pool{host: host, awake: awake, asleep: asleep, changed: trigger.New()}
+	return &Pool{host: host, awake: awake, asleep: asleep, changed: trigger.New(), demand: demand{}}
 }
 
 // Enqueue makes Run reconcile the pool again.
@@ -52,20 +53,27 @@ func (p *Pool) Has(wanted *state.Cluster) bool {
 	return slices.ContainsFunc(p.spares, func(spare *state.Cluster) bool { return fits(spare, wanted) })
 }
 
-// Claim takes the spare that fits, and would serve soonest, out of the pool.
+// Claim takes the spare that fits, and would serve soonest, out of the pool. A workspace that has lately created
+// more clusters than a neighbour leaves that one to it, and takes the next.
 func (p *Pool) Claim(wanted *state.Cluster) (_ state.ID, found bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	var best *state.Cluster
-	bestRank := broken
-	for _, spare := range p.spares {
-		if rank := p.rank(spare); fits(spare, wanted) && rank > bestRank {
-			best, bestRank = spare, rank
-		}
+	ranks := map[*state.Cluster]rank{}
+	usable := slices.DeleteFunc(slices.Clone(p.spares), func(spare *state.Cluster) bool {
+		ranks[spare] = p.rank(spare)
+		return ranks[spare] == broken || !fits(spare, wanted)
+	})
+	slices.SortStableFunc(usable, func(a, b *state.Cluster) int { return cmp.Compare(ranks[b], ranks[a]) })
+
+	workspace := wanted.Owner.LogicalCluster
+	if p.demand.exceedsANeighbours(workspace, p.host.Store.Owners()) && len(usable) > 0 {
+		usable = usable[1:]
 	}
-	if best == nil {
+	p.demand.record(workspace)
+	if len(usable) == 0 {
 		return "", false
 	}
+	best := usable[0]
 	p.removeLocked(best)
 	p.lastClaim = time.Now()
 	p.host.Keepers.Untrack(best.ID)

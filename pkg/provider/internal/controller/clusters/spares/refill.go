@@ -18,6 +18,8 @@ import (
 const (
 	// refillDelay keeps a refill from slowing the first requests of the tenant who took a spare.
 	refillDelay = 3 * time.Second
+	// maxEmptyTime is how long a pool with no running spare gives way to other boots. One workspace's may never end.
+	maxEmptyTime = 10 * time.Second
 	// pollInterval is how often a pool looks whether other clusters' boots have ended, for which there is no event.
 	pollInterval = time.Second
 	retryDelay   = 15 * time.Second
@@ -84,12 +86,13 @@ func (p *Pool) plan() step {
 			return step{} // spares boot one at a time
 		}
 	}
+	isOverdue := p.awake > 0 && len(awake) == 0 && time.Since(p.lastClaim) > maxEmptyTime
 	switch {
 	case len(awake) > p.awake:
 		return step{action: p.planSleep(awake[len(awake)-1])}
 	case len(awake) == p.awake && len(sleeping) == p.asleep:
 		return step{}
-	case time.Since(p.lastClaim) < refillDelay || p.hostIsBusy():
+	case time.Since(p.lastClaim) < refillDelay || p.hostIsFull() || (p.hostIsBooting() && !isOverdue):
 		return step{delay: pollInterval}
 	case len(awake) < p.awake && len(sleeping) > 0:
 		wake := func(ctx context.Context) error { return p.host.Keepers.Client.Wake(ctx, sleeping[0].ID) }
@@ -103,11 +106,13 @@ func isOutdated(spare, template *state.Cluster) bool {
 		spare.CertificateLifetime != template.CertificateLifetime
 }
 
-// hostIsBusy reports whether a cluster is booting, or as many are awake as the host allows.
-func (p *Pool) hostIsBusy() bool {
-	dir, capacity := p.host.Store.Dir, p.host.Capacity
-	return len(permits.Boots(dir, capacity).Holders()) > 0 ||
-		len(permits.Awake(dir, capacity).Holders()) >= capacity.Awake
+func (p *Pool) hostIsBooting() bool {
+	return len(permits.Boots(p.host.Store.Dir, p.host.Capacity).Holders()) > 0
+}
+
+// hostIsFull reports whether as many clusters are awake as the host allows.
+func (p *Pool) hostIsFull() bool {
+	return len(permits.Awake(p.host.Store.Dir, p.host.Capacity).Holders()) >= p.host.Capacity.Awake
 }
 
 func (p *Pool) create(ctx context.Context, spare *state.Cluster) error {
