@@ -1,9 +1,10 @@
-// Package fairness shares a controller's workers among workspaces.
+// Package fairness shares a controller's workers among workspaces. NewQueue decides the order of the keys, and a Limiter
+// how many workers each workspace has.
 package fairness
 
 import (
 	"cmp"
-	"slices"
+	"container/list"
 	"sync"
 
 	"github.com/kcp-dev/logicalcluster/v3"
@@ -11,18 +12,30 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 )
 
-// workersPerWorkspace keeps a workspace whose writes hang, as behind a slow webhook, from holding every worker.
-const workersPerWorkspace = 4
+// WorkersPerWorkspace keeps a workspace whose writes hang, as behind a slow webhook, from holding every worker.
+const WorkersPerWorkspace = 4
 
 // Limiter limits how many keys of one workspace are reconciled at once. The zero value is ready to use.
 type Limiter struct {
+	// Limit replaces WorkersPerWorkspace, unless it is zero.
+	Limit int
+
 	mu         sync.Mutex
 	workspaces map[logicalcluster.Name]*usage
 }
 
 type usage struct {
-	active  int
-	waiting []kcpwatch.Key
+	active int
+	// waiting holds keys in order of arrival, and places indexes it.
+	waiting list.List
+	places  map[kcpwatch.Key]*list.Element
+}
+
+func (u *usage) stopWaiting(key kcpwatch.Key) {
+	if place := u.places[key]; place != nil {
+		u.waiting.Remove(place)
+		delete(u.places, key)
+	}
 }
 
 // TryAcquire returns false for a key that has to wait. A later Release requeues that key.
@@ -32,30 +45,35 @@ func (l *Limiter) TryAcquire(key kcpwatch.Key) bool {
 	if l.workspaces == nil {
 		l.workspaces = map[logicalcluster.Name]*usage{}
 	}
-	u := cmp.Or(l.workspaces[key.LogicalCluster], &usage{})
-	l.workspaces[key.LogicalCluster] = u
-	if u.active < workersPerWorkspace {
+	u := l.workspaces[key.LogicalCluster]
+	if u == nil {
+		u = &usage{places: map[kcpwatch.Key]*list.Element{}}
+		l.workspaces[key.LogicalCluster] = u
+	}
+	if u.active < cmp.Or(l.Limit, WorkersPerWorkspace) {
 		u.active++
+		u.stopWaiting(key)
 		return true
 	}
-	if !slices.Contains(u.waiting, key) {
-		u.waiting = append(u.waiting, key)
+	if u.places[key] == nil {
+		u.places[key] = u.waiting.PushBack(key)
 	}
 	return false
 }
 
-// Release follows a successful TryAcquire, and requeues the workspace's key that has waited longest.
+// Release follows a successful TryAcquire, and requeues the workspace's key that has waited longest. That key has to
+// call TryAcquire again, or those behind it may wait for ever.
 func (l *Limiter) Release(key kcpwatch.Key, requeue func(kcpwatch.Key)) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	u := l.workspaces[key.LogicalCluster]
 	u.active--
-	if len(u.waiting) > 0 {
-		requeue(u.waiting[0])
-		u.waiting = u.waiting[1:]
-		return
+	if first := u.waiting.Front(); first != nil {
+		next := first.Value.(kcpwatch.Key)
+		u.stopWaiting(next)
+		requeue(next)
 	}
-	if u.active == 0 {
+	if u.active == 0 && u.waiting.Len() == 0 {
 		delete(l.workspaces, key.LogicalCluster)
 	}
 }

@@ -31,6 +31,14 @@ type Placements struct {
 	byKey map[kcpwatch.Key][]*v1alpha1.Placement
 	// placedOn and movingTo count Placements by host.
 	placedOn, movingTo map[string]int
+	// reserved holds, by name, what the Placements that are being written will say.
+	reserved map[string]Reservation
+}
+
+// Reservation says that a cluster is about to be placed on a host, or to begin its move there.
+type Reservation struct {
+	Host   string
+	IsMove bool
 }
 
 func newPlacements(kcp *kcpwatch.Watcher, onChange func()) *Placements {
@@ -43,6 +51,7 @@ func newPlacements(kcp *kcpwatch.Watcher, onChange func()) *Placements {
 		byKey:    map[kcpwatch.Key][]*v1alpha1.Placement{},
 		placedOn: map[string]int{},
 		movingTo: map[string]int{},
+		reserved: map[string]Reservation{},
 	}
 	p.cache = kube.NewCache(p.client, func(old, now *v1alpha1.Placement) { p.changed(cmp.Or(now, old)) })
 	return p
@@ -90,14 +99,45 @@ func (p *Placements) reindex(name string) {
 func (p *Placements) count(host string) int {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.placedOn[host] + p.movingTo[host]
+	placed, moving := p.countReserved(host)
+	return p.placedOn[host] + placed + p.movingTo[host] + moving
 }
 
 // MovingTo returns how many clusters are moving to a host.
 func (p *Placements) MovingTo(host string) int {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.movingTo[host]
+	_, moving := p.countReserved(host)
+	return p.movingTo[host] + moving
+}
+
+// countReserved counts a host's reservations that the indexes do not show yet. The caller holds mu.
+func (p *Placements) countReserved(host string) (placed, moving int) {
+	for name, reservation := range p.reserved {
+		saved := p.byName[name]
+		switch {
+		case reservation.Host != host:
+		case saved != nil && (saved.Spec.Host == host || saved.Spec.MovingTo == host):
+		case reservation.IsMove:
+			moving++
+		default:
+			placed++
+		}
+	}
+	return placed, moving
+}
+
+// Reserve counts a cluster for a host until release is called. So no lock has to be held while kcp saves its Placement.
+func (p *Placements) Reserve(uid types.UID, reservation Reservation) (release func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.reserved[string(uid)] = reservation
+	return func() {
+		defer p.onChange() // a cluster may have found no room because of the reservation
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		delete(p.reserved, string(uid))
+	}
 }
 
 // Get returns a Cluster's Placement, or nil.

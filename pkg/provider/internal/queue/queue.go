@@ -21,10 +21,19 @@ type Queue[K comparable] struct {
 	workqueue.TypedRateLimitingInterface[K]
 }
 
-// New returns a Queue in which a key's backoff doubles from minBackoff to maxBackoff.
+// New returns a Queue that is first in, first out, and in which a key's backoff doubles from minBackoff to maxBackoff.
+// That is fair if each workspace has one key. Otherwise, use fairness.NewQueue.
 func New[K comparable](minBackoff, maxBackoff time.Duration) Queue[K] {
+	return NewOrdered(minBackoff, maxBackoff, workqueue.DefaultQueue[K]())
+}
+
+// NewOrdered is New for a Queue whose keys that are due are kept in order.
+func NewOrdered[K comparable](minBackoff, maxBackoff time.Duration, order workqueue.Queue[K]) Queue[K] {
 	limiter := workqueue.NewTypedItemExponentialFailureRateLimiter[K](minBackoff, maxBackoff)
-	return Queue[K]{workqueue.NewTypedRateLimitingQueue(limiter)}
+	due := workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[K]{Queue: order})
+	delaying := workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[K]{Queue: due})
+	config := workqueue.TypedRateLimitingQueueConfig[K]{DelayingQueue: delaying}
+	return Queue[K]{workqueue.NewTypedRateLimitingQueueWithConfig(limiter, config)}
 }
 
 // AddAll queues each of keys.

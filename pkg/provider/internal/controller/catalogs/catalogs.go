@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	workers          = 4
+	workers          = 16
 	reconcileTimeout = 30 * time.Second
 	// quietRetries is how many refused writes in a row are not logged, which covers 5 s of backoff. kcp refuses writes
 	// briefly while the cache lags, as when a workspace is being deleted.

@@ -14,6 +14,7 @@ import (
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/k3s/catalog"
+	"slipway.dev/slipway/pkg/internal/process/fairshare"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/credentials"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/diskusage"
@@ -80,7 +81,8 @@ type Controller struct {
 	queue      Queue
 	reconciler *reconciler
 	diskUsage  *diskusage.Meter
-	fairness   fairness.Limiter
+	// fairness limits a workspace's reconciliations, and admission those plus the revocations that go ahead of them.
+	fairness, admission fairness.Limiter
 }
 
 // NewController returns a Controller that has registered with the host's informers.
@@ -112,6 +114,7 @@ func NewController(config Config) (*Controller, error) {
 
 	c := &Controller{host: host, queue: q, reconciler: r}
 	c.diskUsage = &diskusage.Meter{Store: host.Store, Status: host.Keepers.Status, Changed: config.Policies.Invalidate}
+	c.admission.Limit = 2 * fairness.WorkersPerWorkspace
 	host.KCP.AddHandler(kcpwatch.Handler{
 		ClusterChanged: func(key kcpwatch.Key) {
 			q.Add(key)
@@ -160,6 +163,11 @@ func (c *Controller) Run(ctx context.Context) error {
 func (c *Controller) work(ctx context.Context, key kcpwatch.Key) error {
 	r := c.reconciler
 	defer r.metrics.workerBusy()()
+	if !c.admission.TryAcquire(key) { // even a revocation can wait long, for a keeper that hangs
+		return queue.ErrSkipped
+	}
+	defer c.admission.Release(key, c.queue.Add)
+	ctx = fairshare.WithWorkspace(ctx, key.LogicalCluster.String())
 	if !c.fairness.TryAcquire(key) {
 		// The workspace is using all of its workers, but a revocation must not wait for one. The limiter requeues the
 		// key later, and that reconciliation reports any failure.

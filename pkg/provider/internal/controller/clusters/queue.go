@@ -6,6 +6,7 @@ import (
 	"github.com/kcp-dev/logicalcluster/v3"
 
 	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/provider/internal/fairness"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 	"slipway.dev/slipway/pkg/provider/internal/queue"
 )
@@ -18,7 +19,7 @@ type Queue struct {
 
 // NewQueue returns an empty Queue.
 func NewQueue(kcp *kcpwatch.Watcher) Queue {
-	return Queue{queue.New[kcpwatch.Key](20*time.Millisecond, maxBackoff), &kcp.Cache}
+	return Queue{fairness.NewQueue(20*time.Millisecond, maxBackoff), &kcp.Cache}
 }
 
 // AddWorkspace queues the Clusters of a workspace, or of all workspaces if the name is empty.

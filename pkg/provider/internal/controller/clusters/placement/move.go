@@ -18,6 +18,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/conditions"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/scope"
+	"slipway.dev/slipway/pkg/provider/internal/hosts"
 )
 
 // A cluster moves from a source host to a target in four steps. The Placement records each before the next:
@@ -67,11 +68,11 @@ func (p *multiHost) requestMove(ctx context.Context, s *scope.Scope) error {
 		startBackoff(p.unreachableHosts, source, unreachableBackoff)
 		return fmt.Errorf("move the cluster: %w", err)
 	}
-	p.assigning.Lock()
-	defer p.assigning.Unlock()
-	if !canTake() {
+	release := p.reserveIf(s, canTake, hosts.Reservation{Host: self, IsMove: true})
+	if release == nil {
 		return nil
 	}
+	defer release()
 	return p.update(ctx, s, func(spec *v1alpha1.PlacementSpec) { spec.MovingTo, spec.Epoch = self, spec.Epoch+1 })
 }
 

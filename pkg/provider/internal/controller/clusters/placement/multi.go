@@ -27,7 +27,7 @@ type multiHost struct {
 	Config
 	registry *hosts.Multi
 
-	// assigning is held from choosing this host until the Placement names it, so that concurrent workers cannot exceed
+	// assigning makes choosing this host and reserving room on it one step, so that concurrent workers cannot exceed
 	// the host's limits.
 	assigning sync.Mutex
 	// failedMoves, by key, and unreachableHosts, by name, hold the time at which a move may be tried again.
@@ -188,12 +188,22 @@ func (p *multiHost) update(ctx context.Context, s *scope.Scope, edit func(*v1alp
 
 // updateIfChosen is update for an edit that adds a cluster to this host. It asks for a retry if another host is better.
 func (p *multiHost) updateIfChosen(ctx context.Context, s *scope.Scope, edit func(*v1alpha1.PlacementSpec)) error {
-	p.assigning.Lock()
-	defer p.assigning.Unlock()
-	if !isChosen(s) {
+	release := p.reserveIf(s, func() bool { return isChosen(s) }, hosts.Reservation{Host: p.registry.Name()})
+	if release == nil {
 		return reconcile.ErrRetry
 	}
+	defer release()
 	return p.update(ctx, s, edit)
+}
+
+// reserveIf reserves room for the cluster if hasRoom is true, and otherwise returns nil.
+func (p *multiHost) reserveIf(s *scope.Scope, hasRoom func() bool, reservation hosts.Reservation) (release func()) {
+	p.assigning.Lock()
+	defer p.assigning.Unlock()
+	if !hasRoom() {
+		return nil
+	}
+	return p.registry.Placements.Reserve(s.Cluster.UID, reservation)
 }
 
 // take places the cluster on this host, at an epoch that is higher than both the Placement's and the given one.

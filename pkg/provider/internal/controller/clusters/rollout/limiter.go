@@ -4,6 +4,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/kcp-dev/logicalcluster/v3"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
@@ -38,7 +39,10 @@ func (l *limiter) acquire(key kcpwatch.Key, force bool) bool {
 func (l *limiter) release(key kcpwatch.Key) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.updating.Delete(key)
+	if l.updating.Has(key) {
+		l.updating.Delete(key)
+		l.moveToBack(key.LogicalCluster)
+	}
 	l.waiting = slices.DeleteFunc(
 		l.waiting,
 		func(other kcpwatch.Key) bool { return other == key || l.updating.Has(other) },
@@ -47,4 +51,17 @@ func (l *limiter) release(key kcpwatch.Key) {
 	for _, next := range l.waiting[:min(len(l.waiting), free)] {
 		l.enqueue(next)
 	}
+}
+
+// moveToBack puts a workspace's waiting clusters behind all others, so that the workspaces take turns.
+func (l *limiter) moveToBack(workspace logicalcluster.Name) {
+	var others, own []kcpwatch.Key
+	for _, key := range l.waiting {
+		if key.LogicalCluster == workspace {
+			own = append(own, key)
+		} else {
+			others = append(others, key)
+		}
+	}
+	l.waiting = slices.Concat(others, own)
 }
