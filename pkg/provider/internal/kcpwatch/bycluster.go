@@ -90,9 +90,25 @@ type object[T any] interface {
 	metav1.Object
 }
 
+// clusterKeyIndex finds objects by their ClusterOf.
+const clusterKeyIndex = "clusterKey"
+
+func indexByClusterKey(obj any) ([]string, error) {
+	if object, ok := obj.(metav1.Object); ok {
+		return []string{ClusterOf(object).String()}, nil
+	}
+	return nil, nil
+}
+
 // forCluster returns the objects that name a Cluster, sorted by their own names.
 func forCluster[T any, P object[T]](l lister[T], key Key) []*T {
-	found := slices.DeleteFunc(l.list(key.LogicalCluster), func(obj *T) bool { return ClusterOf(P(obj)) != key })
+	var found []*T
+	indexed, _ := l.informer.GetIndexer().ByIndex(clusterKeyIndex, key.String()) // the index exists
+	for _, obj := range indexed {
+		if typed, ok := obj.(*T); ok {
+			found = append(found, typed)
+		}
+	}
 	slices.SortFunc(found, func(a, b *T) int { return strings.Compare(P(a).GetName(), P(b).GetName()) })
 	return found
 }

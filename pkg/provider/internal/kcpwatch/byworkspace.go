@@ -67,11 +67,23 @@ func (c *Cache) Vault(in logicalcluster.Name) (*v1alpha1.Vault, *apisv1alpha1.AP
 	return nil, nil, nil
 }
 
-// DeletedClusters returns a workspace's DeletedClusters. The workspace is nil until their informer has synced.
-func (c *Cache) DeletedClusters(in logicalcluster.Name) ([]*v1alpha1.DeletedCluster, *Workspace) {
+// DeletedClusters returns a workspace's DeletedClusters.
+func (c *Cache) DeletedClusters(in logicalcluster.Name) (all []*v1alpha1.DeletedCluster) {
 	for _, s := range c.syncedShards() {
-		found := s.deletedClusters.list(in)
-		if s.deletedClusters.hasSynced() && (len(found) > 0 || s.bindingFor(in, kube.DeletedClusters.Resource) != nil) {
+		all = append(all, s.deletedClusters.list(in)...)
+	}
+	return all
+}
+
+// DeletedCluster returns a DeletedCluster, or nil. The workspace is nil until their informer has synced.
+func (c *Cache) DeletedCluster(key Key) (*v1alpha1.DeletedCluster, *Workspace) {
+	in := key.LogicalCluster
+	for _, s := range c.syncedShards() {
+		if !s.deletedClusters.hasSynced() {
+			continue
+		}
+		found := s.deletedClusters.get(in, "", key.Name)
+		if found != nil || s.bindingFor(in, kube.DeletedClusters.Resource) != nil {
 			return found, s.workspace(in)
 		}
 	}

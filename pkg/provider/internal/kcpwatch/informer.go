@@ -33,7 +33,10 @@ func addInformer[T any](s *shard, kind kube.Kind[T], trim func(*T), onChange fun
 			return listWhenServed(ctx, resource, options, bindingChanged)
 		},
 		WatchFuncWithContext: resource.Watch,
-	}}, &unstructured.Unstructured{}, 0, cache.Indexers{kcpcache.ClusterIndexName: kcpcache.ClusterIndexFunc})
+	}}, &unstructured.Unstructured{}, 0, cache.Indexers{
+		kcpcache.ClusterIndexName: kcpcache.ClusterIndexFunc,
+		clusterKeyIndex:           indexByClusterKey,
+	})
 	// This fails only on an informer that has been started.
 	_ = informer.SetTransform(func(obj any) (any, error) { return decode(kind, trim, obj), nil })
 	s.informers = append(s.informers, informer)

@@ -63,8 +63,8 @@ type Handler struct {
 	SecretChanged func(logicalcluster.Name, v1alpha1.SecretReference)
 	// WorkspaceChanged is called for a workspace's binding, its path, its Vault and its Catalog.
 	WorkspaceChanged func(logicalcluster.Name)
-	// DeletedClusterChanged is called for a workspace's DeletedClusters.
-	DeletedClusterChanged func(logicalcluster.Name)
+	// DeletedClusterChanged is called for a DeletedCluster.
+	DeletedClusterChanged func(Key)
 	// QuotaChanged is called for a workspace's WorkspaceQuota.
 	QuotaChanged func(logicalcluster.Name)
 	// AllChanged is called when anything may have changed: a shard has synced or been removed, or EnqueueAll was

@@ -69,7 +69,7 @@ func newShard(ctx context.Context, w *Watcher, url string) (*shard, error) {
 	s.deletedClusters = addInformer(s, kube.DeletedClusters, nil, func(obj metav1.Object) {
 		for _, h := range w.handlers {
 			if h.DeletedClusterChanged != nil {
-				h.DeletedClusterChanged(logicalcluster.From(obj))
+				h.DeletedClusterChanged(KeyOf(obj))
 			}
 		}
 	})

@@ -79,7 +79,7 @@ func NewController(kcp *kcpwatch.Watcher, registry hosts.Registry, dir state.Dir
 	})
 	kcp.AddHandler(kcpwatch.Handler{
 		ClusterChanged:        func(kcpwatch.Key) { c.Invalidate() },
-		DeletedClusterChanged: func(logicalcluster.Name) { c.Invalidate() },
+		DeletedClusterChanged: func(kcpwatch.Key) { c.Invalidate() },
 		AllChanged:            c.Invalidate,
 	})
 	return c

@@ -16,6 +16,7 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots/deletedclusters"
 	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots/records"
 	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots/snapshotdata"
+	"slipway.dev/slipway/pkg/provider/internal/fairness"
 	"slipway.dev/slipway/pkg/provider/internal/hosts"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 	"slipway.dev/slipway/pkg/provider/internal/queue"
@@ -64,7 +65,7 @@ func NewController(config Config) (*Controller, error) {
 	if err != nil {
 		return nil, err
 	}
-	cache, q := &config.KCP.Cache, queue.New[kcpwatch.Key](100*time.Millisecond, maxBackoff)
+	cache, q := &config.KCP.Cache, fairness.NewQueue(100*time.Millisecond, maxBackoff)
 	retention := &Retention{period: config.Retention, data: data}
 	c := &Controller{
 		Data:      data,

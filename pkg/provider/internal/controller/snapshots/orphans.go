@@ -4,12 +4,10 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots/deletedclusters"
@@ -20,7 +18,7 @@ import (
 
 // reconcileRecord expires or destroys a record. If no Snapshot in the cache owns the record, it also creates a missing
 // undo Snapshot, uploads the data, and marks an orphan.
-func (r *reconciler) reconcileRecord(ctx context.Context, s *clusterScope, record *state.Snapshot) error {
+func (r *reconciler) reconcileRecord(ctx context.Context, s *clusterScope, record *state.Snapshot, isOwned bool) error {
 	if record.MarkedForDeletion {
 		return r.data.Destroy(ctx, record)
 	}
@@ -34,8 +32,7 @@ func (r *reconciler) reconcileRecord(ctx context.Context, s *clusterScope, recor
 		return r.data.DiscardIf(ctx, record, hasExpired)
 	}
 
-	isOwner := func(object *v1alpha1.Snapshot) bool { return string(object.UID) == record.Owner.UID }
-	if slices.ContainsFunc(s.snapshots, isOwner) {
+	if isOwned || s.settled.has(revision{record: record}) {
 		return nil
 	}
 	if err := r.undo.ensureObject(ctx, record); err != nil {
@@ -44,6 +41,9 @@ func (r *reconciler) reconcileRecord(ctx context.Context, s *clusterScope, recor
 	record, err := r.upload(ctx, s, record)
 	if err != nil {
 		return err
+	}
+	if record.Orphaned || (record.Owner.UID == "" && !isUndo(record)) {
+		s.settled.add(revision{record: record})
 	}
 	return r.markOrphaned(ctx, record)
 }
@@ -54,6 +54,9 @@ func hasExpired(record *state.Snapshot) bool {
 
 // isBeingUndeleted reports whether a Cluster waits for a record's data, which then does not expire.
 func (r *reconciler) isBeingUndeleted(record *state.Snapshot) bool {
+	if record.Undelete.Name == "" {
+		return false
+	}
 	key := records.KeyOf(record)
 	key.Name = record.Undelete.Name
 	cluster, _, _ := r.KCP.Cache.Cluster(key)

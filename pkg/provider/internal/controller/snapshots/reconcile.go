@@ -7,10 +7,13 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/internal/storage/filestore"
 	"slipway.dev/slipway/pkg/provider/internal/conditions"
+	"slipway.dev/slipway/pkg/provider/internal/controller/policies"
 	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots/records"
 	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots/snapshotdata"
 	"slipway.dev/slipway/pkg/provider/internal/fairness"
@@ -25,6 +28,7 @@ type reconciler struct {
 	Config
 	queue    queue.Queue[kcpwatch.Key]
 	fairness fairness.Limiter
+	settled  settledSets
 
 	records   *records.Store
 	data      *snapshotdata.Store
@@ -42,12 +46,20 @@ var errDone = reconcile.Waiting("", "done")
 
 // reconcile reconciles the Snapshots that name a Cluster, the records under its key, and its schedule.
 func (r *reconciler) reconcile(ctx context.Context, key kcpwatch.Key) error {
-	s := &clusterScope{key: key, requeueAfter: func(delay time.Duration) { r.queue.AddAfter(key, delay) }}
+	s := &clusterScope{key: key}
 	if !r.Hosts.OwnsCluster(key) {
+		r.settled.take(key, nil)
 		r.scheduler.forget(key)
 		return r.uploadOwnCopies(ctx, s)
 	}
 	s.snapshots, s.cluster, s.workspace = r.KCP.Cache.Snapshots(key)
+	s.settled = r.settled.take(key, s.workspace)
+	defer func() {
+		r.settled.keep(key, s.settled)
+		if !s.requeueAt.IsZero() {
+			r.queue.AddAfter(key, time.Until(s.requeueAt))
+		}
+	}()
 	if s.cluster != nil && (len(s.snapshots) > 0 || s.cluster.Spec.Snapshots.Schedule != "") {
 		s.source = r.loadSource(s)
 	}
@@ -63,25 +75,52 @@ func (r *reconciler) reconcile(ctx context.Context, key kcpwatch.Key) error {
 		r.reconcileUndo,
 		markTaken,
 		r.reconcileUpload,
+		markFinished,
 	))
-	for _, record := range r.records.ForCluster(key) {
-		err = errors.Join(err, r.reconcileRecord(storeCtx, s, record))
-	}
+	err = errors.Join(err, r.reconcileRecords(storeCtx, s))
 	if storeCtx.Err() != nil {
 		return reconcile.ErrRetry
 	}
 	return errors.Join(err, r.scheduler.reconcile(ctx, s))
 }
 
-// runPhases runs the phases for each Snapshot, and then writes its status.
-func (r *reconciler) runPhases(ctx context.Context, cluster *clusterScope, phases ...phase) (all error) {
+// runPhases runs the phases for each Snapshot that is not settled, and then writes its status.
+func (r *reconciler) runPhases(ctx context.Context, cluster *clusterScope, phases ...phase) error {
+	var all []error
 	for i, object := range cluster.snapshots {
-		s := &snapshotScope{clusterScope: cluster, object: object, record: r.records.ForObject(object)}
+		before := revision{object, r.records.ForObject(object)}
+		if cluster.settled.has(before) {
+			continue
+		}
+		s := &snapshotScope{clusterScope: cluster, object: object, record: before.record}
 		err := reconcile.RunPhases(ctx, s, phases...)
-		all = errors.Join(all, err, s.updateStatus(ctx, cmp.Or(s.ready, reconcile.StateOf(err))))
+		statusErr := s.updateStatus(ctx, cmp.Or(s.ready, reconcile.StateOf(err)))
+		if s.finished && statusErr == nil && before == (revision{s.object, r.records.ForObject(object)}) {
+			cluster.settled.add(before)
+		}
+		all = append(all, err, statusErr)
 		cluster.snapshots[i] = s.object
 	}
-	return all
+	return errors.Join(all...)
+}
+
+// markFinished is the last phase. An undo Snapshot is never finished, because it has to expire.
+func markFinished(_ context.Context, s *snapshotScope) error {
+	s.finished = !isUndo(s.record)
+	return nil
+}
+
+// reconcileRecords reconciles the records under the key.
+func (r *reconciler) reconcileRecords(ctx context.Context, s *clusterScope) error {
+	owners := make(sets.Set[string], len(s.snapshots))
+	for _, object := range s.snapshots {
+		owners.Insert(string(object.UID))
+	}
+	var all []error
+	for _, record := range r.records.ForCluster(s.key) {
+		all = append(all, r.reconcileRecord(ctx, s, record, owners.Has(record.Owner.UID)))
+	}
+	return errors.Join(all...)
 }
 
 // withTenantMessage wraps err in a FailedError, whose reason and message are fit for the tenant.
@@ -182,12 +221,13 @@ func (r *reconciler) upload(ctx context.Context, s *clusterScope, record *state.
 }
 
 // uploadOwnCopies uploads the snapshots that this host took while it owned the key.
-func (r *reconciler) uploadOwnCopies(ctx context.Context, s *clusterScope) (all error) {
+func (r *reconciler) uploadOwnCopies(ctx context.Context, s *clusterScope) error {
+	var all []error
 	for _, record := range r.records.ForCluster(s.key) {
 		if record.Host == r.Hosts.Name() && !record.MarkedForDeletion && r.Hosts.LeaseValid() {
 			_, err := r.upload(ctx, s, record)
-			all = errors.Join(all, err)
+			all = append(all, err)
 		}
 	}
-	return all
+	return errors.Join(all...)
 }

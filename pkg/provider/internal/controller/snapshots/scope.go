@@ -17,8 +17,10 @@ import (
 
 // clusterScope is one reconciliation of the snapshots under one Cluster's key.
 type clusterScope struct {
-	key          kcpwatch.Key
-	requeueAfter func(time.Duration)
+	key kcpwatch.Key
+	// requeueAt is the earliest time that has been given to requeueAfter, or zero.
+	requeueAt time.Time
+	settled   *settledSet
 	// workspace is nil if the cache has neither a Cluster nor a Snapshot.
 	workspace *kcpwatch.Workspace
 	snapshots []*v1alpha1.Snapshot
@@ -27,6 +29,15 @@ type clusterScope struct {
 	source  *state.Cluster
 	// storeErr is set once the store has been unavailable, so that the reconciliation waits for it only once.
 	storeErr error
+	// refusal is set once a limit has refused a snapshot, so that the host's snapshots are not counted for each.
+	refusal, diskRefusal error
+}
+
+// requeueAfter has the key reconciled again within delay.
+func (s *clusterScope) requeueAfter(delay time.Duration) {
+	if at := time.Now().Add(delay); s.requeueAt.IsZero() || at.Before(s.requeueAt) {
+		s.requeueAt = at
+	}
 }
 
 func (s *clusterScope) client() kube.Client[v1alpha1.Snapshot] {
@@ -42,6 +53,8 @@ type snapshotScope struct {
 	record *state.Snapshot
 	// ready is the Ready condition that is written at the end. While it is zero, the phase's error gives the condition.
 	ready conditions.State
+	// finished is true if the Snapshot needs nothing more until it or its record changes.
+	finished bool
 }
 
 func (s *snapshotScope) owner() state.Owner {

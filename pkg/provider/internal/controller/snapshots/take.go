@@ -100,10 +100,10 @@ func (r *reconciler) copyCluster(ctx context.Context, s *snapshotScope, record *
 		return reconcile.Waiting(v1alpha1.ReasonWaitingForCluster,
 			"Cluster %s has no data to copy yet: see its Ready condition", s.key.Name)
 	}
-	if err := r.Policies.CheckDisk(ctx, s.key); err != nil {
+	if err := r.checkDisk(ctx, s); err != nil {
 		return err
 	}
-	done, err := r.Policies.Reserve(ctx, policies.Snapshots, s.key, record.Owner.UID)
+	done, err := r.reserve(ctx, s)
 	defer done()
 	if err != nil {
 		return policies.WithOutcome(err, "it is taken when that allows it")

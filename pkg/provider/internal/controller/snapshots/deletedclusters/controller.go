@@ -5,8 +5,6 @@ package deletedclusters
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"log/slog"
 	"slices"
 	"time"
@@ -23,6 +21,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots/records"
 	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots/snapshotdata"
+	"slipway.dev/slipway/pkg/provider/internal/fairness"
 	"slipway.dev/slipway/pkg/provider/internal/hosts"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 	"slipway.dev/slipway/pkg/provider/internal/objects"
@@ -31,7 +30,7 @@ import (
 )
 
 const (
-	workers          = 4
+	workers          = 16
 	reconcileTimeout = time.Minute
 	maxBackoff       = 15 * time.Second
 	// recordDelay is how long another host's record may take to arrive after that host has created its object.
@@ -40,59 +39,88 @@ const (
 	maxUndeleteError = 1024
 )
 
-// Controller reconciles the DeletedClusters of one workspace at a time.
+// Controller reconciles every workspace's DeletedClusters. Its queue holds their keys.
 type Controller struct {
-	cache *kcpwatch.Cache
-	hosts hosts.Registry
-	data  *snapshotdata.Store
-	queue queue.Queue[logicalcluster.Name]
+	cache    *kcpwatch.Cache
+	hosts    hosts.Registry
+	data     *snapshotdata.Store
+	queue    queue.Queue[kcpwatch.Key]
+	fairness fairness.Limiter
 }
 
 // NewController returns a Controller that has registered with the informers and the records.
 func NewController(kcp *kcpwatch.Watcher, registry hosts.Registry, data *snapshotdata.Store) *Controller {
-	q := queue.New[logicalcluster.Name](100*time.Millisecond, maxBackoff)
+	q := fairness.NewQueue(100*time.Millisecond, maxBackoff)
+	c := &Controller{cache: &kcp.Cache, hosts: registry, data: data, queue: q}
 	kcp.AddHandler(kcpwatch.Handler{
 		DeletedClusterChanged: q.Add,
-		WorkspaceChanged:      q.Add,
-		AllChanged:            func() { q.AddAll(kcp.Cache.BoundWorkspaces()) },
+		WorkspaceChanged:      c.enqueueWorkspace,
+		AllChanged: func() {
+			for _, workspace := range kcp.Cache.BoundWorkspaces() {
+				c.enqueueWorkspace(workspace)
+			}
+		},
 	})
 	data.Records.AddHandler(func(record *state.Snapshot) {
 		if record.IsDeletedCluster() {
-			q.Add(records.KeyOf(record).LogicalCluster)
+			q.Add(records.DeletedClusterKey(record))
 		}
 	})
-	return &Controller{cache: &kcp.Cache, hosts: registry, data: data, queue: q}
+	return c
+}
+
+// enqueueWorkspace queues a key with no name, which stands for all of a workspace's keys. A worker lists those, so that
+// the informer's handler does not.
+func (c *Controller) enqueueWorkspace(workspace logicalcluster.Name) {
+	c.queue.Add(kcpwatch.Key{LogicalCluster: workspace})
 }
 
 // Run reconciles until ctx ends.
-func (c *Controller) Run(ctx context.Context) {
-	c.queue.Run(ctx, workers, func(ctx context.Context, name logicalcluster.Name) error {
-		err := c.reconcile(ctx, name)
-		if reconcile.IsFailure(err) && !apierrors.IsNotFound(err) {
-			slog.Error("reconcile deleted clusters", "logicalCluster", name, "error", err)
-		}
-		return err
-	})
+func (c *Controller) Run(ctx context.Context) { c.queue.Run(ctx, workers, c.work) }
+
+func (c *Controller) work(ctx context.Context, key kcpwatch.Key) error {
+	if key.Name == "" {
+		c.expand(key.LogicalCluster)
+		return nil
+	}
+	if !c.fairness.TryAcquire(key) {
+		return queue.ErrSkipped
+	}
+	defer c.fairness.Release(key, c.queue.Add)
+	err := c.reconcile(ctx, key)
+	if reconcile.IsFailure(err) && !apierrors.IsNotFound(err) {
+		slog.Error("reconcile a deleted cluster", "logicalCluster", key.LogicalCluster, "name", key.Name, "error", err)
+	}
+	return err
 }
 
-func (c *Controller) reconcile(ctx context.Context, name logicalcluster.Name) (err error) {
-	cached, workspace := c.cache.DeletedClusters(name)
-	if workspace == nil || !c.hosts.OwnsKey(name.String()) {
+// expand queues each of a workspace's keys that has an object or a record.
+func (c *Controller) expand(workspace logicalcluster.Name) {
+	for _, object := range c.cache.DeletedClusters(workspace) {
+		c.queue.Add(kcpwatch.KeyOf(object))
+	}
+	for _, record := range c.data.Records.InWorkspace(workspace) {
+		if record.IsDeletedCluster() {
+			c.queue.Add(records.DeletedClusterKey(record))
+		}
+	}
+}
+
+func (c *Controller) reconcile(ctx context.Context, key kcpwatch.Key) error {
+	object, workspace := c.cache.DeletedCluster(key)
+	if workspace == nil || !c.hosts.OwnsKey(key.LogicalCluster.String()) {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, reconcileTimeout)
 	defer cancel()
 
-	unmatched := c.recordsByName(name)
-	for _, object := range cached {
-		s := &scope{workspace, kube.DeletedClusters.On(workspace.Client), object, unmatched[object.Name]}
-		delete(unmatched, object.Name)
-		err = errors.Join(err, c.reconcileObject(ctx, s))
+	switch record := c.data.Records.ForDeletedCluster(key); {
+	case object != nil:
+		return c.reconcileObject(ctx, &scope{workspace, kube.DeletedClusters.On(workspace.Client), object, record})
+	case record != nil:
+		return c.createObject(ctx, workspace, record)
 	}
-	for _, record := range unmatched {
-		err = errors.Join(err, c.createObject(ctx, workspace, record))
-	}
-	return err
+	return nil
 }
 
 // scope is one reconciliation of one DeletedCluster.
@@ -122,7 +150,7 @@ func (c *Controller) reconcileObject(ctx context.Context, s *scope) error {
 // never be mistaken for a user's purge.
 func (c *Controller) deleteObject(ctx context.Context, s *scope) error {
 	if wait := time.Until(s.object.CreationTimestamp.Add(recordDelay)); wait > 0 && c.hosts.MultiHost() {
-		c.queue.AddAfter(logicalcluster.From(s.object), wait)
+		c.queue.AddAfter(kcpwatch.KeyOf(s.object), wait)
 		return nil
 	}
 	if err := s.removeFinalizer(ctx); err != nil || s.object.DeletionTimestamp != nil {
@@ -204,20 +232,7 @@ func (c *Controller) Discard(ctx context.Context, record *state.Snapshot) error 
 	return c.data.DiscardIf(ctx, record, (*state.Snapshot).IsDeletedCluster)
 }
 
-// recordsByName returns a workspace's records of deleted clusters, by the names of their objects.
-func (c *Controller) recordsByName(workspace logicalcluster.Name) map[string]*state.Snapshot {
-	all := map[string]*state.Snapshot{}
-	for _, record := range c.data.Records.InWorkspace(workspace) {
-		if record.IsDeletedCluster() {
-			all[objectName(record)] = record
-		}
-	}
-	return all
-}
-
-func objectName(record *state.Snapshot) string {
-	return fmt.Sprintf("%s-%.8s", record.ClusterName, record.ID)
-}
+func objectName(record *state.Snapshot) string { return records.DeletedClusterKey(record).Name }
 
 func statusOf(record *state.Snapshot) v1alpha1.DeletedClusterStatus {
 	return v1alpha1.DeletedClusterStatus{

@@ -11,6 +11,7 @@ import (
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 	"slipway.dev/slipway/pkg/provider/internal/reconcile"
 )
 
@@ -81,7 +82,7 @@ func (c *Controller) Find(cluster *v1alpha1.Cluster) *state.Snapshot {
 	if !undeleted {
 		return nil
 	}
-	record := c.recordsByName(logicalcluster.From(cluster))[name]
+	record := c.data.Records.ForDeletedCluster(kcpwatch.Key{LogicalCluster: logicalcluster.From(cluster), Name: name})
 	if record == nil || !IsUndeletedFrom(cluster, record) {
 		return nil
 	}

@@ -20,8 +20,7 @@ func (s *Store) IsShared(id state.ID) bool { return s.shared.Has(string(id)) }
 // AddUnshared saves a new record only on this host, after an Add that kcp may or may not have accepted. Sync finds out
 // which.
 func (s *Store) AddUnshared(record *state.Snapshot) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	defer s.writeLocks.Lock(string(record.ID))()
 	record.Host = ""
 	return s.saveLocal(record)
 }
@@ -31,9 +30,8 @@ func (s *Store) AddUnshared(record *state.Snapshot) error {
 // If there is no shared record, then either another host has destroyed the snapshot, or kcp has lost the record. So it
 // is shared again if its data is still on this host or, as inStore says, in the store. Otherwise it is removed.
 func (s *Store) Sync(id state.ID, inStore bool) (*state.Snapshot, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	local := s.byID[id]
+	defer s.writeLocks.Lock(string(id))()
+	local := s.Get(id)
 	shared, version := s.shared.Get(string(id))
 	if shared != nil {
 		defer s.saveCopy(shared)
@@ -57,11 +55,11 @@ func (s *Store) Sync(id state.ID, inStore bool) (*state.Snapshot, error) {
 
 // saveCopy keeps a copy of a shared record. The copy on disk is not essential, so a failure is only logged.
 func (s *Store) saveCopy(record *state.Snapshot) {
-	if reflect.DeepEqual(record, s.byID[record.ID]) {
+	if reflect.DeepEqual(record, s.Get(record.ID)) {
 		return
 	}
 	if err := s.saveLocal(record); err != nil {
 		slog.Warn("save a snapshot's record", record.LogAttr(), "id", record.ID, "error", err)
-		s.index(record)
+		s.put(record)
 	}
 }

@@ -44,7 +44,7 @@ func (s *Store) Fetch(ctx context.Context, record *state.Snapshot) (*Verified, e
 	if s.Records.IsOnOtherHost(record) {
 		return nil, errOnOtherHost
 	}
-	verified, err := s.verify(ctx, record.ID, record.Store, record.SHA256)
+	verified, err := s.verify(ctx, record, record.Store, record.SHA256)
 	damaged := errors.Is(err, agestream.ErrDamaged) || errors.Is(err, filestore.ErrNotFound)
 	if damaged || err == nil {
 		if _, err := s.Records.Update(record, func(r *state.Snapshot) { r.Damaged = damaged }); err != nil {
@@ -57,7 +57,7 @@ func (s *Store) Fetch(ctx context.Context, record *state.Snapshot) (*Verified, e
 // RebuildRecord fills in a lost record from the snapshot's data, which is in the state folder or in the current store.
 // It does not add the record.
 func (s *Store) RebuildRecord(ctx context.Context, record *state.Snapshot) error {
-	verified, err := s.verify(ctx, record.ID, s.settings.Store, "")
+	verified, err := s.verify(ctx, record, s.settings.Store, "")
 	if err != nil {
 		return err
 	}
@@ -71,12 +71,14 @@ func (s *Store) RebuildRecord(ctx context.Context, record *state.Snapshot) error
 }
 
 // verify reads a snapshot to its end, and compares its SHA-256 with wantSHA256 unless that is empty.
-func (s *Store) verify(ctx context.Context, id state.ID, location, wantSHA256 string) (_ *Verified, err error) {
+func (s *Store) verify(
+	ctx context.Context, record *state.Snapshot, location, wantSHA256 string,
+) (_ *Verified, err error) {
 	v := &Verified{}
 	if v.Key, err = s.Key(); err != nil {
 		return nil, err
 	}
-	if v.file, err = s.open(ctx, id, location); err != nil {
+	if v.file, err = s.open(ctx, record.ID, location); err != nil {
 		return nil, err
 	}
 	defer func() {
@@ -84,10 +86,11 @@ func (s *Store) verify(ctx context.Context, id state.ID, location, wantSHA256 st
 			v.Close()
 		}
 	}()
-	if err := s.copyLimiter.Acquire(ctx, 1); err != nil {
+	release, err := s.copyLimiter.Acquire(ctx, record.Owner.LogicalCluster)
+	if err != nil {
 		return nil, err
 	}
-	defer s.copyLimiter.Release(1)
+	defer release()
 
 	// The checksum is compared before the key is tried, so that damage is never reported as a wrong key.
 	sum := sha256.New()

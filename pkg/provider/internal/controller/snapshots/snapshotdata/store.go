@@ -14,10 +14,9 @@ import (
 	"os"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/archive/snapshot"
+	"slipway.dev/slipway/pkg/internal/process/fairshare"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/internal/storage/agestream"
 	"slipway.dev/slipway/pkg/internal/storage/filestore"
@@ -49,7 +48,8 @@ type Store struct {
 	multiHost bool
 	// folder is the folder of snapshots in the state folder.
 	folder      string
-	copyLimiter *semaphore.Weighted
+	copyLimiter *fairshare.Semaphore
+	syncLimiter *fairshare.Semaphore
 }
 
 // Open loads the host's records, and creates the installation key if this is the first start.
@@ -62,9 +62,10 @@ func Open(
 		kcp:         kcp,
 		multiHost:   registry.MultiHost(),
 		folder:      dir.Snapshots().Dir(),
-		copyLimiter: semaphore.NewWeighted(maxCopies),
+		copyLimiter: fairshare.NewSemaphore(maxCopies),
+		syncLimiter: fairshare.NewSemaphore(maxSyncRequests),
 	}
-	s.Records = records.Load(dir, registry, s.syncRecord)
+	s.Records = records.Load(dir, registry, s.sharedChanged)
 	return s, errors.Join(s.ensureKey(), filestore.Folder(s.folder).RemoveTempFiles())
 }
 
@@ -84,10 +85,11 @@ func (s *Store) Write(ctx context.Context, record *state.Snapshot, copyTo CopyFu
 	if err != nil {
 		return err
 	}
-	if err := s.copyLimiter.Acquire(ctx, 1); err != nil {
+	release, err := s.copyLimiter.Acquire(ctx, record.Owner.LogicalCluster)
+	if err != nil {
 		return err
 	}
-	defer s.copyLimiter.Release(1)
+	defer release()
 
 	sum := sha256.New()
 	if err := filestore.Folder(s.folder).Write(state.SnapshotName(record.ID), func(w io.Writer) (err error) {
@@ -103,7 +105,7 @@ func (s *Store) Write(ctx context.Context, record *state.Snapshot, copyTo CopyFu
 
 	if err = s.Records.Add(record); err != nil && s.multiHost {
 		err = s.Records.AddUnshared(record)
-		time.AfterFunc(time.Second, func() { s.syncRecord(string(record.ID)) })
+		time.AfterFunc(time.Second, func() { s.syncRecord(context.Background(), record.ID) })
 	}
 	if err != nil {
 		return errors.Join(err, os.Remove(s.Records.DataFile(record.ID)))
