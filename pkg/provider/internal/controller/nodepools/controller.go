@@ -23,6 +23,7 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/controller/nodepools/machines"
 	"slipway.dev/slipway/pkg/provider/internal/controller/nodepools/workload"
 	"slipway.dev/slipway/pkg/provider/internal/controller/policies"
+	"slipway.dev/slipway/pkg/provider/internal/fairness"
 	"slipway.dev/slipway/pkg/provider/internal/hosts"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 )
@@ -67,6 +68,8 @@ type Controller struct {
 	keepers workload.Keepers
 	store   *machines.Store
 	classes map[string]*machines.Class
+	// fairness bounds a workspace's share of the provider's memory and processor time, however many clusters it has.
+	fairness fairness.Limiter
 
 	mu sync.Mutex
 	// startWorker is nil while the Controller does not run.

@@ -1,6 +1,7 @@
 package nodepools
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -34,6 +35,8 @@ func drainNodes(ctx context.Context, s *scope) (err error) {
 		case m.node == nil || isHeldByVolume(m):
 		case !m.node.Spec.Unschedulable:
 			err = errors.Join(err, s.worker.client.SetCordoned(ctx, m.Name, true))
+		case m.crowded: // it would seem empty
+			s.requeueAfter(evictRetryInterval)
 		case s.elapsedOrRequeue(m.Since, cordonGrace):
 			err = errors.Join(err, evictPods(ctx, s, m))
 		}
@@ -63,7 +66,7 @@ func evictPods(ctx context.Context, s *scope, m *machine) (err error) {
 			s.requeueAfter(evictRetryInterval)
 			continue
 		}
-		err = errors.Join(err, evictErr)
+		err = cmp.Or(err, evictErr)
 	}
 
 	for _, pod := range filter(m.pods, s.observed.IsTenantPod) {

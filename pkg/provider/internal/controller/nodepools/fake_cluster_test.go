@@ -57,12 +57,14 @@ type fakeCluster struct {
 	refusals map[string]int
 	// writes has the body of each patch, "evict POD" for each eviction, and "POD: MESSAGE" for each Event.
 	writes []string
+	// pages holds a resource's encoded pages, which a list returns before its objects.
+	pages map[string][][]byte
 }
 
 func newFakeCluster(t *testing.T) *fakeCluster {
 	c := &fakeCluster{
 		conns: make(chan net.Conn), objects: map[string]map[string]metav1.Object{},
-		changed: map[string]chan struct{}{}, refusals: map[string]int{},
+		changed: map[string]chan struct{}{}, refusals: map[string]int{}, pages: map[string][][]byte{},
 	}
 	server := &http.Server{Handler: c}
 	go server.Serve(pipeListener(c.conns)) //nolint:errcheck // it ends with Close
@@ -115,9 +117,23 @@ func (c *fakeCluster) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		c.watch(r.Context(), w, info.Resource)
 		return
 	}
+	if page := c.page(info, r.FormValue("continue")); page != nil {
+		w.Header().Set("Content-Type", runtime.ContentTypeProtobuf)
+		_, _ = w.Write(page)
+		return
+	}
 	response, code := c.serve(r.Method+" "+cmp.Or(info.Subresource, info.Resource), info, body)
 	w.WriteHeader(code)
 	_, _ = w.Write(response)
+}
+
+func (c *fakeCluster) page(info *request.RequestInfo, token string) []byte {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if n, _ := strconv.Atoi(token); info.Verb == "list" && n < len(c.pages[info.Resource]) {
+		return c.pages[info.Resource][n]
+	}
+	return nil
 }
 
 // serve returns the response's body, so that the lock is not held while the client reads it.

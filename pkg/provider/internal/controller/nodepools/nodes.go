@@ -16,10 +16,13 @@ import (
 
 const readyMessage = "the node takes pods"
 
+// maxRememberedResources bounds what a pool keeps of a Node, whose status a tenant can write, after that has gone.
+const maxRememberedResources = 64
+
 // reconcileNodes initializes the Nodes of new machines, and deletes the pools' Nodes that have no machine.
 func reconcileNodes(ctx context.Context, s *scope) (err error) {
 	for _, node := range filter(s.observed.Nodes, workload.IsPoolNode) {
-		err = errors.Join(err, reconcileNode(ctx, s, node))
+		err = cmp.Or(err, reconcileNode(ctx, s, node))
 	}
 	return err
 }
@@ -68,7 +71,7 @@ func syncReady(s *scope, m *machine) {
 		if m.Phase == v1alpha1.ClaimJoining {
 			p.failure = ""
 		}
-		if m.SpecHash == p.specHash {
+		if m.SpecHash == p.specHash && len(m.node.Status.Allocatable) <= maxRememberedResources {
 			p.allocatable, p.allocatableFor = m.node.Status.Allocatable, m.SpecHash
 		}
 	}

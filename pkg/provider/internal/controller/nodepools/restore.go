@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/provider/internal/controller/nodepools/workload"
 )
 
 // A restore removes the PersistentVolumes that were created after its snapshot, but their data is still on the
@@ -41,7 +42,7 @@ func volumesKeptForUndo(s *scope, m *machine, present []state.LocalVolume) (kept
 			kept = append(kept, volume)
 		}
 	}
-	return kept[:min(len(kept), maxRecordedVolumes)]
+	return kept[:min(len(kept), workload.MaxLocalVolumes)]
 }
 
 // isSameVolume compares two volumes by name. If the volume was still being provisioned when it was recorded, it

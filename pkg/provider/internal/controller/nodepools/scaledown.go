@@ -43,7 +43,7 @@ func (sc *scaler) scaleDownToMax() {
 func (sc *scaler) replaceOutdated() {
 	s := sc.scope
 	old := find(s.machines, func(m *machine) bool {
-		return isReady(m) && isOutdated(m) && !slices.ContainsFunc(m.pods, sc.cluster.IsPinned)
+		return isReady(m) && isOutdated(m) && !m.crowded && !slices.ContainsFunc(m.pods, sc.cluster.IsPinned)
 	})
 	inTransit := func(m *machine) bool {
 		return s.isOfThisCluster(m) && (isProvisioning(m) || (m.MarkedForDeletion && exists(m)))
@@ -72,9 +72,8 @@ func (sc *scaler) replaceOutdated() {
 func (sc *scaler) simulateRemoval(m *machine) (after *fit.Simulator, destinations map[string]bool) {
 	// The DaemonSet pods of an upcoming node have no owner, and no UID either.
 	isRealTenantPod := func(pod *corev1.Pod) bool { return pod.UID != "" && sc.cluster.IsTenantPod(pod) }
-	addonsNeeded := slices.ContainsFunc(sc.simulator.Nodes, func(info *fit.NodeInfo) bool {
-		return slices.ContainsFunc(info.Pods, isRealTenantPod)
-	})
+	hasTenantPods := func(info *fit.NodeInfo) bool { return slices.ContainsFunc(info.Pods, isRealTenantPod) }
+	addonsNeeded := sc.cluster.HasCrowdedNodes() || slices.ContainsFunc(sc.simulator.Nodes, hasTenantPods)
 
 	after, destinations = sc.simulator.Clone(), map[string]bool{}
 	after.Remove(m.Name)
@@ -142,7 +141,8 @@ func (sc *scaler) scaleDownCandidates() []*machine {
 // tryRemoveFromSimulation moves a machine's pods to other nodes in the simulation. It returns false, and changes
 // nothing, if the machine has to stay.
 func (sc *scaler) tryRemoveFromSimulation(m *machine) bool {
-	if m.HoldsVolume || sc.nominated[m.Name] || sc.timedOut() || slices.ContainsFunc(m.pods, sc.cluster.IsPinned) {
+	mustStay := m.HoldsVolume || m.crowded || sc.nominated[m.Name]
+	if mustStay || sc.timedOut() || slices.ContainsFunc(m.pods, sc.cluster.IsPinned) {
 		return false
 	}
 	// A PodDisruptionBudget keeps a drain from starting, but does not cancel one. During a drain, it allows no

@@ -32,9 +32,10 @@ type scaler struct {
 
 // scale runs the scaler, and returns its unfitPods.
 func scale(s *scope) map[*corev1.Pod]error {
+	deadline := time.Now().Add(scaleTimeout)
 	sc := &scaler{
-		scope: s, cluster: s.observed, simulator: &fit.Simulator{Volumes: s.observed.Volumes},
-		nominated: map[string]bool{}, unfitPods: map[*corev1.Pod]error{}, deadline: time.Now().Add(scaleTimeout),
+		scope: s, cluster: s.observed, simulator: &fit.Simulator{Volumes: s.observed.Volumes, Deadline: deadline},
+		nominated: map[string]bool{}, unfitPods: map[*corev1.Pod]error{}, deadline: deadline,
 	}
 	sc.addNodes()
 	sc.scaleUpToMin()
@@ -52,7 +53,8 @@ func (sc *scaler) timedOut() bool { return time.Now().After(sc.deadline) }
 // is nominated to one only if nothing else fits it.
 func (sc *scaler) addNodes() {
 	for _, node := range sc.cluster.Nodes {
-		if !workload.IsPoolNode(node) && workload.CheckReady(node) == nil && !node.Spec.Unschedulable {
+		takesPods := workload.CheckReady(node) == nil && !node.Spec.Unschedulable && !sc.cluster.IsCrowded(node.Name)
+		if takesPods && !workload.IsPoolNode(node) {
 			sc.simulator.Add(&fit.NodeInfo{Node: node, Pods: sc.cluster.PodsOn(node.Name)})
 		}
 	}
@@ -62,9 +64,9 @@ func (sc *scaler) addNodes() {
 		case m.MarkedForDeletion || p == nil:
 		case p.class != nil && isProvisioning(m):
 			sc.simulator.Add(sc.upcomingNode(p, m.Name))
-		case node == nil:
+		case node == nil || m.crowded:
 		case isDraining(m):
-			node = node.DeepCopy()
+			node = new(*node)
 			node.Spec.Taints = filter(node.Spec.Taints, func(t corev1.Taint) bool {
 				return t.Key != corev1.TaintNodeUnschedulable
 			})
@@ -72,7 +74,7 @@ func (sc *scaler) addNodes() {
 		case isReady(m) && !node.Spec.Unschedulable:
 			if m.SpecHash == p.specHash && !sc.scope.elapsedOrRequeue(m.Since, nodeStartupTime) {
 				template := p.templateNode(m.Name)
-				node = node.DeepCopy()
+				node = new(*node)
 				node.Spec.Taints, node.Status.Allocatable = template.Spec.Taints, template.Status.Allocatable
 			}
 			sc.simulator.Add(&fit.NodeInfo{Node: node, Pods: m.pods})
@@ -84,9 +86,7 @@ func (sc *scaler) addNodes() {
 // upcomingNode returns a pool's next node, with the pods that the DaemonSets would give it.
 func (sc *scaler) upcomingNode(p *pool, name string) *fit.NodeInfo {
 	info := &fit.NodeInfo{Node: p.templateNode(name)}
-	for _, daemonSet := range sc.cluster.DaemonSets {
-		pod := &corev1.Pod{ObjectMeta: daemonSet.Spec.Template.ObjectMeta, Spec: daemonSet.Spec.Template.Spec}
-		pod.Namespace = daemonSet.Namespace
+	for _, pod := range sc.cluster.DaemonPods {
 		if fit.CheckSelectorAndTaints(pod, info) == nil {
 			info.Pods = append(info.Pods, pod)
 		}

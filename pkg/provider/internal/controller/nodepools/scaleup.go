@@ -5,20 +5,21 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"slipway.dev/slipway/pkg/internal/kube/bounds"
 	"slipway.dev/slipway/pkg/provider/internal/controller/nodepools/workload"
 )
 
 const (
-	// maxPendingPods is how many pods one reconciliation places, and maxPodEvents how many Events it writes.
-	maxPendingPods = 1000
-	maxPodEvents   = 20
+	// maxPodEvents is how many Events one reconciliation writes.
+	maxPodEvents = 20
+	// maxRefusalLength bounds what such an Event says of one pool.
+	maxRefusalLength = 512
 	// A pod that seems to fit a Ready node, and stays pending, is ignored from ignorePodAfter until ignorePodUntil. The
 	// scheduler must have a rule that the simulator lacks.
 	ignorePodAfter = 5 * time.Minute
@@ -50,15 +51,8 @@ func (sc *scaler) scaleUpToMin() {
 // scaleUpForPendingPods finds or creates a node for each of the tenant's pending pods, the newest first.
 func (sc *scaler) scaleUpForPendingPods() {
 	s := sc.scope
-	pending := filter(sc.cluster.PodsOn(""), func(pod *corev1.Pod) bool {
-		return sc.cluster.IsTenantPod(pod) && pod.DeletionTimestamp == nil && len(pod.Spec.SchedulingGates) == 0
-	})
-	slices.SortStableFunc(pending, func(a, b *corev1.Pod) int {
-		return b.CreationTimestamp.Compare(a.CreationTimestamp.Time)
-	})
-
 	fitsSince := map[types.UID]time.Time{}
-	for _, pod := range pending[:min(len(pending), maxPendingPods)] {
+	for _, pod := range sc.cluster.PendingPods {
 		since := s.worker.fitsSince[pod.UID]
 		switch {
 		case s.elapsedOrRequeue(since, ignorePodUntil): // this includes a pod that is new, whose time is zero
@@ -90,7 +84,8 @@ func (sc *scaler) scaleUpFor(pod *corev1.Pod) {
 	var fitting []*pool
 	for _, p := range sc.scope.admittedPools {
 		if err := sc.simulator.Check(pod, sc.upcomingNode(p, "new")); err != nil {
-			refusals = append(refusals, fmt.Sprintf("for the NodePool %s, %v", p.Name, err))
+			refusal := fmt.Sprintf("for the NodePool %s, %v", p.Name, err)
+			refusals = append(refusals, bounds.Truncate(refusal, maxRefusalLength))
 			continue
 		}
 		if sc.scaleUp(p) {
@@ -101,7 +96,7 @@ func (sc *scaler) scaleUpFor(pod *corev1.Pod) {
 	for _, p := range fitting {
 		p.atMaximum = p.atMaximum || p.count(isActive) >= p.max()
 	}
-	if len(fitting) == 0 && len(refusals) > 0 {
+	if len(fitting) == 0 && len(refusals) > 0 && !sc.timedOut() {
 		shown := refusals[:min(len(refusals), 4)]
 		sc.unfitPods[pod] = errors.New("no new node would take this pod: " + strings.Join(shown, "; "))
 	}
@@ -110,12 +105,11 @@ func (sc *scaler) scaleUpFor(pod *corev1.Pod) {
 // findUnfitAddons adds to unfitPods the add-ons' pods that fit no node although the tenant has running pods, as when
 // every pool has a taint.
 func (sc *scaler) findUnfitAddons() {
-	isRunning := func(pod *corev1.Pod) bool { return pod.Spec.NodeName != "" && sc.cluster.IsTenantPod(pod) }
-	if !slices.ContainsFunc(sc.cluster.Pods, isRunning) {
+	if !sc.cluster.HasScheduledTenantPods {
 		return
 	}
-	for _, pod := range filter(sc.cluster.PodsOn(""), sc.cluster.IsAddon) {
-		if !sc.timedOut() && workload.IsUnschedulable(pod) && sc.simulator.Clone().Place(pod) == nil {
+	for _, pod := range sc.cluster.PendingAddons {
+		if workload.IsUnschedulable(pod) && sc.simulator.Clone().Place(pod) == nil && !sc.timedOut() {
 			sc.unfitPods[pod] = errors.New("no node takes this add-on, and add-ons bring none: " +
 				"give the cluster a NodePool with no taints and a min of 1")
 		}

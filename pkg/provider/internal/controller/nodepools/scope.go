@@ -9,8 +9,8 @@ import (
 	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/controller/nodepools/machines"
@@ -92,18 +92,32 @@ func (s *scope) reconcile(ctx context.Context) (err error) {
 func observeCluster(ctx context.Context, s *scope) {
 	s.worker.connect(s.View)
 	if s.isServing() {
-		s.observed, s.listErr = s.worker.client.List(ctx)
+		s.observed, s.listErr = s.worker.client.List(ctx, queryOf(s))
 	}
 	if s.observed == nil {
 		return
 	}
 	for _, m := range s.machines {
-		m.node = find(s.observed.Nodes, func(node *corev1.Node) bool { return node.Name == m.Name })
-		m.pods = s.observed.PodsOn(m.Name)
+		m.node = s.observed.Node(m.Name)
+		m.pods, m.crowded = s.observed.PodsOn(m.Name), s.observed.IsCrowded(m.Name)
 		if mayHaveJoined(m) {
 			recordVolumes(s, m)
 		}
 	}
+}
+
+func queryOf(s *scope) workload.Query {
+	query := workload.Query{Outdated: sets.New[string]()}
+	for _, m := range s.machines {
+		query.Machines = append(query.Machines, m.Machine)
+		if isOutdated(m) {
+			query.Outdated.Insert(m.Name)
+		}
+	}
+	for _, p := range s.admittedPools {
+		query.Templates = append(query.Templates, p.templateNode("new"))
+	}
+	return query
 }
 
 // reconcileKeepAwake keeps a cluster awake while it has a machine, or may need one.
@@ -160,6 +174,11 @@ func find[T any](items []*T, match func(*T) bool) *T {
 }
 
 // filter returns a new slice with the items that match.
-func filter[T any](items []T, match func(T) bool) []T {
-	return slices.DeleteFunc(slices.Clone(items), func(item T) bool { return !match(item) })
+func filter[T any](items []T, match func(T) bool) (found []T) {
+	for _, item := range items {
+		if match(item) {
+			found = append(found, item)
+		}
+	}
+	return found
 }

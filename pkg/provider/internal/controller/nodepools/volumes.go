@@ -6,16 +6,11 @@ import (
 	"strings"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/state"
-	"slipway.dev/slipway/pkg/provider/internal/controller/nodepools/fit"
 )
 
 const (
-	// maxRecordedVolumes bounds a machine's record.
-	maxRecordedVolumes = 64
 	// maxNamedVolumes is how many volumes of one machine a message names.
 	maxNamedVolumes = 8
 	// maxNamedMachines is how many machines a message names.
@@ -24,37 +19,13 @@ const (
 
 // recordVolumes saves a machine's local volumes, for when its cluster cannot be listed.
 func recordVolumes(s *scope, m *machine) {
-	volumes := localVolumes(s.observed.Volumes, m)
+	volumes := s.observed.LocalVolumes(m.Name)
 	volumes = append(volumes, volumesKeptForUndo(s, m, volumes)...)
 	holds, restore := len(volumes) > 0, restoreState(s.Record.Restore)
 	if holds != m.HoldsVolume || !slices.Equal(volumes, m.Volumes) || restore != m.RestoreState {
 		m.HoldsVolume, m.Volumes, m.RestoreState = holds, volumes, restore
 		s.store.Save(m.Machine)
 	}
-}
-
-// localVolumes returns the volumes whose data would be lost with a machine.
-func localVolumes(all fit.Volumes, m *machine) (local []state.LocalVolume) {
-	isLocal := func(volume *corev1.PersistentVolume) bool { // for a machine whose Node, with its labels, has gone
-		return fit.NamesNode(volume, m.Name) ||
-			slices.ContainsFunc(m.Volumes, func(known state.LocalVolume) bool { return known.Name == volume.Name })
-	}
-	if m.node != nil {
-		isLocal = fit.LocalTo(m.node, m.Labels)
-	}
-	for _, volume := range filter(all.Volumes, isLocal) {
-		found := state.LocalVolume{Name: volume.Name}
-		if claim := volume.Spec.ClaimRef; claim != nil {
-			found.Claim = fmt.Sprintf("%.63s/%.253s", claim.Namespace, claim.Name) // Kubernetes does not validate them
-		}
-		local = append(local, found)
-	}
-	for _, claim := range all.Claims {
-		if fit.ProvisioningOn(claim, m.Name) {
-			local = append(local, state.LocalVolume{Claim: claim.Namespace + "/" + claim.Name})
-		}
-	}
-	return local[:min(len(local), maxRecordedVolumes)]
 }
 
 // isHeldByVolume is true for a machine that must not be drained, because no user has agreed to lose its volumes.

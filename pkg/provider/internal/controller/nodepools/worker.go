@@ -68,9 +68,15 @@ func (c *Controller) runWorker(ctx context.Context, key kcpwatch.Key, enqueued t
 			}
 			continue
 		}
+		if !c.fairness.TryAcquire(key) {
+			w.wait(time.Now().Add(resyncInterval), 0)
+			continue
+		}
 
 		s := c.newScope(key, w)
-		switch err := s.reconcile(ctx); {
+		err := s.reconcile(ctx)
+		c.fairness.Release(key, func(next kcpwatch.Key) { c.enqueue(next, true) })
+		switch {
 		case err == nil:
 			retries.Reset()
 			if len(s.Pools)+len(s.Claims)+len(s.machines) == 0 && c.tryRemoveWorker(key) {

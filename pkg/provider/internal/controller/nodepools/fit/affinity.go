@@ -3,6 +3,7 @@ package fit
 import (
 	"errors"
 	"fmt"
+	"iter"
 	"maps"
 	"slices"
 
@@ -11,8 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 )
 
-// Matches reports whether a selector selects a pod. An invalid selector selects nothing.
-func Matches(selector *metav1.LabelSelector, pod *corev1.Pod) bool {
+// matches reports whether a selector selects a pod. An invalid selector selects nothing.
+func matches(selector *metav1.LabelSelector, pod *corev1.Pod) bool {
 	parsed, err := metav1.LabelSelectorAsSelector(selector)
 	return err == nil && parsed.Matches(labels.Set(pod.Labels))
 }
@@ -22,7 +23,7 @@ func Matches(selector *metav1.LabelSelector, pod *corev1.Pod) bool {
 func termMatches(term corev1.PodAffinityTerm, owner, other *corev1.Pod) bool {
 	inNamespace := term.NamespaceSelector != nil || slices.Contains(term.Namespaces, other.Namespace) ||
 		(len(term.Namespaces) == 0 && owner.Namespace == other.Namespace)
-	return inNamespace && Matches(term.LabelSelector, other)
+	return inNamespace && matches(term.LabelSelector, other)
 }
 
 func inSameDomain(a, b *NodeInfo, topologyKey string) bool {
@@ -31,12 +32,18 @@ func inSameDomain(a, b *NodeInfo, topologyKey string) bool {
 	return hasA && hasB && domainA == domainB
 }
 
-// nodesWith returns the Nodes, and n if it is not among them.
-func (s *Simulator) nodesWith(n *NodeInfo) []*NodeInfo {
-	if slices.Contains(s.Nodes, n) {
-		return s.Nodes
+// nodesWith yields the Nodes, and n if it is not among them. It stops at the Deadline.
+func (s *Simulator) nodesWith(n *NodeInfo) iter.Seq[*NodeInfo] {
+	return func(yield func(*NodeInfo) bool) {
+		for _, other := range s.Nodes {
+			if other != n && (s.isOutOfTime() || !yield(other)) {
+				return
+			}
+		}
+		if !s.isOutOfTime() {
+			yield(n)
+		}
 	}
-	return append(slices.Clone(s.Nodes), n)
 }
 
 // repels reports whether the anti-affinity of owner keeps it and other from being on the nodes a and b.
@@ -52,7 +59,7 @@ func repels(owner, other *corev1.Pod, a, b *NodeInfo) bool {
 }
 
 func (s *Simulator) checkAntiAffinity(pod *corev1.Pod, n *NodeInfo) error {
-	for _, otherNode := range s.nodesWith(n) {
+	for otherNode := range s.nodesWith(n) {
 		for _, other := range otherNode.Pods {
 			if repels(pod, other, n, otherNode) || repels(other, pod, n, otherNode) {
 				return errors.New("an anti-affinity keeps the pod from its nodes")
@@ -70,7 +77,7 @@ func (s *Simulator) checkAffinity(pod *corev1.Pod, n *NodeInfo) error {
 	for _, term := range affinity.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution {
 		isSelected := func(other *corev1.Pod) bool { return termMatches(term, pod, other) }
 		var matchesAnywhere, matchesInDomain bool
-		for _, otherNode := range s.nodesWith(n) {
+		for otherNode := range s.nodesWith(n) {
 			if slices.ContainsFunc(otherNode.Pods, isSelected) {
 				matchesAnywhere = true
 				matchesInDomain = matchesInDomain || inSameDomain(n, otherNode, term.TopologyKey)
@@ -95,7 +102,7 @@ func (s *Simulator) checkTopologySpread(pod *corev1.Pod, n *NodeInfo) error {
 			return fmt.Errorf("its nodes have no label %s to spread the pod by", c.TopologyKey)
 		}
 		counts := map[string]int32{domain: 0}
-		for _, otherNode := range s.nodesWith(n) {
+		for otherNode := range s.nodesWith(n) {
 			if otherDomain, ok := otherNode.Node.Labels[c.TopologyKey]; ok && selectsNode(pod, otherNode.Node) {
 				counts[otherDomain] += countMatching(otherNode, pod.Namespace, c.LabelSelector)
 			}
@@ -113,7 +120,7 @@ func (s *Simulator) checkTopologySpread(pod *corev1.Pod, n *NodeInfo) error {
 
 func countMatching(n *NodeInfo, namespace string, selector *metav1.LabelSelector) (count int32) {
 	for _, pod := range n.Pods {
-		if pod.Namespace == namespace && pod.DeletionTimestamp == nil && Matches(selector, pod) {
+		if pod.Namespace == namespace && pod.DeletionTimestamp == nil && matches(selector, pod) {
 			count++
 		}
 	}

@@ -3,10 +3,10 @@ package fit
 import (
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
 	"sigs.k8s.io/yaml"
 )
 
@@ -19,16 +19,15 @@ func fromYAML[T any](t *testing.T, format string, args ...any) *T {
 
 func newNode(t *testing.T, labels string, pods ...*corev1.Pod) *NodeInfo {
 	const node = "{metadata: {labels: {%s}}, status: {allocatable: {cpu: '2', memory: 1Gi, pods: '9'}}}"
-	return &NodeInfo{fromYAML[corev1.Node](t, node, labels), pods}
+	return &NodeInfo{Node: fromYAML[corev1.Node](t, node, labels), Pods: pods}
 }
 
 func newPod(t *testing.T, app, spec string) *corev1.Pod {
 	return fromYAML[corev1.Pod](t, "{metadata: {labels: {app: %s}}, spec: {%s}}", app, spec)
 }
 
-func newVolume(t *testing.T, term string) *corev1.PersistentVolume {
-	return fromYAML[corev1.PersistentVolume](t,
-		"{metadata: {name: disk}, spec: {nodeAffinity: {required: {nodeSelectorTerms: [{%s}]}}}}", term)
+func newVolume(t *testing.T, term string) *corev1.NodeSelector {
+	return fromYAML[corev1.NodeSelector](t, "{nodeSelectorTerms: [{%s}]}", term)
 }
 
 // affinity returns the part of a pod's spec for a podAffinity or a podAntiAffinity to the pods of an app.
@@ -46,12 +45,9 @@ func TestWhatKeepsAPodOffANode(t *testing.T) {
 		"labelSelector: {matchLabels: {app: db}}}]"
 	db := newPod(t, "db", "containers: [{ports: [{hostPort: 80}], resources: {requests: {cpu: 1500m}}}]")
 	busy, empty := newNode(t, "host: busy, zone: a", db), newNode(t, "host: empty, zone: a")
-	claim := fromYAML[corev1.PersistentVolumeClaim](t, "{metadata: {name: data}, spec: {volumeName: disk}}")
 	disk := newVolume(t, "matchExpressions: [{key: host, operator: In, values: [busy]}]")
-	s := &Simulator{
-		Nodes:   []*NodeInfo{busy, empty},
-		Volumes: Volumes{Claims: []*corev1.PersistentVolumeClaim{claim}, Volumes: []*corev1.PersistentVolume{disk}},
-	}
+	claim := &Claim{Bound: true, Affinity: disk}
+	s := &Simulator{Nodes: []*NodeInfo{busy, empty}, Volumes: Volumes{{Name: "data"}: claim}}
 	for _, c := range []struct{ spec, onBusy, onEmpty string }{
 		{"", "", ""},
 		{"containers: [{resources: {requests: {cpu: 501m}}}]", "501m of cpu, and a node has 500m", ""},
@@ -77,13 +73,12 @@ func TestWhatKeepsAPodOffANode(t *testing.T) {
 		}
 	}
 
-	claim.Spec = corev1.PersistentVolumeClaimSpec{StorageClassName: new("fast")}
+	*claim = Claim{Class: &Class{}}
 	claiming := newPod(t, "web", mount("data"))
 	require.ErrorContains(t, s.Check(claiming, empty), "no storage class")
-	class := fromYAML[storagev1.StorageClass](t, "{metadata: {name: fast}, provisioner: p}")
-	s.Volumes.Classes = []*storagev1.StorageClass{class}
+	claim.Class.Provisions = true
 	require.NoError(t, s.Check(claiming, empty))
-	class.Provisioner, disk.Spec.StorageClassName = "kubernetes.io/no-provisioner", "fast"
+	*claim.Class = Class{Affinities: []*corev1.NodeSelector{disk}}
 	require.ErrorContains(t, s.Check(claiming, empty), "no storage class")
 	require.NoError(t, s.Check(claiming, busy))
 
@@ -102,7 +97,7 @@ func TestAVolumeIsLocalIfAReplacementCouldNotMountIt(t *testing.T) {
 		"matchExpressions: [{key: host, operator: In, values: [two]}]":     false,
 		"matchExpressions: [{key: csi/zone, operator: In, values: [a]}]":   false,
 	} {
-		require.Equal(t, local, LocalTo(node, map[string]string{"zone": "a"})(newVolume(t, term)), term)
+		require.Equal(t, local, LocalTo(node, map[string]string{"zone": "a"})(ReachOf(newVolume(t, term))), term)
 	}
 }
 
@@ -113,4 +108,20 @@ func TestANodeWithoutALabelIsNotInTheDomainOfItsEmptyValue(t *testing.T) {
 	require.NoError(t, s.Check(pod, newNode(t, "edge: ''")))
 	busy.Node.Labels = map[string]string{"edge": ""}
 	require.ErrorContains(t, s.Check(pod, newNode(t, "edge: ''")), "anti-affinity")
+}
+
+func TestACloneIsChangedOnItsOwn(t *testing.T) {
+	pod := newPod(t, "web", "containers: [{resources: {requests: {cpu: '1'}}}]")
+	s := &Simulator{Nodes: []*NodeInfo{newNode(t, "", pod)}}
+	for _, each := range []*Simulator{s.Clone(), s.Clone(), s} {
+		require.NotNil(t, each.Place(pod))
+		require.Nil(t, each.Place(pod))
+	}
+}
+
+func TestNoPodFitsAfterTheDeadline(t *testing.T) {
+	pod := newPod(t, "db", affinity("podAntiAffinity", "host", "db"))
+	s := &Simulator{Nodes: []*NodeInfo{newNode(t, "host: a", pod)}, Deadline: time.Now().Add(-time.Second)}
+	require.ErrorIs(t, s.Check(pod, s.Nodes[0]), errOutOfTime)
+	require.Nil(t, s.Place(newPod(t, "web", "")))
 }

@@ -4,6 +4,7 @@ package workload
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
 	"net"
@@ -23,7 +24,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
-	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 
 	"slipway.dev/slipway/pkg/internal/network/relay"
@@ -90,7 +90,11 @@ func (t userTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 	}
 
 	defer response.Body.Close()
-	body, err := io.ReadAll(io.LimitReader(response.Body, maxResponseBytes+1))
+	limit := int64(maxResponseBytes + 1)
+	if response.StatusCode >= http.StatusMultipleChoices {
+		limit = maxErrorBytes // of a body that is cut short, only the status code counts
+	}
+	body, err := io.ReadAll(io.LimitReader(response.Body, limit))
 	if err != nil {
 		return nil, err
 	}
@@ -101,22 +105,26 @@ func (t userTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 	return response, nil
 }
 
+const metadataAsJSON = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
+
 // Watch calls onChange for each change to a pod, a Node, a volume or a volume's claim. When ctx ends, it closes the
 // Client's connections.
 func (c *Client) Watch(ctx context.Context, onChange func()) {
-	client := metadata.NewForConfigOrDie(c.configFor(keeperlink.ScalerUser))
 	watchOnce := func(resource string) {
-		objects := client.Resource(corev1.SchemeGroupVersion.WithResource(resource))
-		watcher, err := objects.Watch(ctx, metav1.ListOptions{})
+		request := c.scaler.RESTClient().Get().Resource(resource).Param("watch", "true")
+		stream, err := request.SetHeader("Accept", metadataAsJSON).Stream(ctx)
 		if err != nil {
 			return // List reports what is wrong
 		}
+		defer stream.Close()
 		onChange() // for what was deleted between two watches
-		for event := range watcher.ResultChan() {
+
+		// The objects are not decoded, which could take many times their size.
+		var event struct{ Type watch.EventType }
+		for events := json.NewDecoder(stream); events.Decode(&event) == nil; onChange() {
 			if strings.HasPrefix(resource, "persistentvolume") && event.Type != watch.Error {
 				c.unlistedVolumeChanges.Add(1)
 			}
-			onChange()
 		}
 	}
 	var running sync.WaitGroup
@@ -152,13 +160,12 @@ func (c *Client) Evict(ctx context.Context, pod *corev1.Pod) error {
 // RecordWarning writes an Event about a pod.
 func (c *Client) RecordWarning(ctx context.Context, pod *corev1.Pod, reason, message string) error {
 	now := metav1.Now()
-	_, err := c.scaler.Events(pod.Namespace).Create(ctx, &corev1.Event{
+	return c.scaler.RESTClient().Post().Namespace(pod.Namespace).Resource("events").Body(&corev1.Event{
 		ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprintf("%s.%x", pod.UID, now.UnixNano())},
 		InvolvedObject: corev1.ObjectReference{
 			APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID,
 		},
 		Type: corev1.EventTypeWarning, Reason: reason, Message: message,
 		Source: corev1.EventSource{Component: keeperlink.ScalerUser}, FirstTimestamp: now, LastTimestamp: now, Count: 1,
-	}, metav1.CreateOptions{})
-	return err
+	}).Do(ctx).Error()
 }

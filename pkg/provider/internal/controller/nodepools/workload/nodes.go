@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	utilerrors "k8s.io/apimachinery/pkg/util/errors"
+	"k8s.io/client-go/rest"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/state"
@@ -59,8 +60,11 @@ func CheckReady(node *corev1.Node) error {
 
 // InitializeNode gives a new Node its machine's addresses, labels and provider id, and removes its taint. It updates
 // node in place.
-func (c *Client) InitializeNode(ctx context.Context, node *corev1.Node, m *state.Machine) (err error) {
-	nodes, next := c.cloudController.Nodes(), node.DeepCopy()
+func (c *Client) InitializeNode(ctx context.Context, node *corev1.Node, m *state.Machine) error {
+	next := node.DeepCopy()
+	put := func() *rest.Request {
+		return c.cloudController.RESTClient().Put().Resource("nodes").Name(node.Name).Body(next)
+	}
 	add := func(kind corev1.NodeAddressType, addresses ...string) {
 		for _, address := range addresses {
 			entry := corev1.NodeAddress{Type: kind, Address: address}
@@ -74,15 +78,18 @@ func (c *Client) InitializeNode(ctx context.Context, node *corev1.Node, m *state
 	add(corev1.NodeExternalIP, m.Addresses.External...)
 	add(corev1.NodeHostName, m.Name)
 	if len(next.Status.Addresses) > len(node.Status.Addresses) {
-		if next, err = nodes.UpdateStatus(ctx, next, metav1.UpdateOptions{}); err != nil {
+		var written corev1.Node
+		if _, err := decode(ctx, put().SubResource("status"), &written); err != nil {
 			return err
 		}
+		next.ResourceVersion = written.ResourceVersion
 	}
 
 	next.Labels = labels.Merge(next.Labels, m.Labels)
 	next.Spec.ProviderID = cmp.Or(next.Spec.ProviderID, providerIDPrefix+m.Class+"/"+m.ID)
 	next.Spec.Taints = slices.DeleteFunc(next.Spec.Taints, isUninitializedTaint)
-	if next, err = nodes.Update(ctx, next, metav1.UpdateOptions{}); err == nil {
+	err := put().Do(ctx).Error()
+	if err == nil {
 		*node = *next
 	}
 	return err
@@ -98,7 +105,7 @@ func (c *Client) DeleteNode(ctx context.Context, node *corev1.Node, pods []*core
 		options := metav1.DeleteOptions{
 			GracePeriodSeconds: new(int64), Preconditions: metav1.NewUIDPreconditions(string(pod.UID)),
 		}
-		err = errors.Join(err, ignoreGone(c.cloudController.Pods(pod.Namespace).Delete(ctx, pod.Name, options)))
+		err = cmp.Or(err, ignoreGone(c.cloudController.Pods(pod.Namespace).Delete(ctx, pod.Name, options)))
 	}
 	return err
 }
@@ -111,6 +118,6 @@ func ignoreGone(err error) error {
 // SetCordoned cordons or uncordons a Node, if it exists.
 func (c *Client) SetCordoned(ctx context.Context, node string, cordoned bool) error {
 	patch := fmt.Appendf(nil, `{"spec":{"unschedulable":%t}}`, cordoned)
-	_, err := c.scaler.Nodes().Patch(ctx, node, types.MergePatchType, patch, metav1.PatchOptions{})
+	err := c.scaler.RESTClient().Patch(types.MergePatchType).Resource("nodes").Name(node).Body(patch).Do(ctx).Error()
 	return utilerrors.FilterOut(err, apierrors.IsNotFound)
 }

@@ -6,26 +6,50 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/controller/nodepools/fit"
 )
 
-// State is what one List has read of a cluster. It holds no pod that has finished.
+// State is what one List has kept of a cluster, within the budgets of budget.go. It holds no pod that has finished.
 type State struct {
-	Nodes      []*corev1.Node
-	Pods       []*corev1.Pod
-	DaemonSets []*appsv1.DaemonSet
+	// Nodes has those of the machines, the pools' Nodes that have no machine, and the others that take pods.
+	Nodes []*corev1.Node
+	// PendingPods are the tenant's pods that wait for a node, and PendingAddons the add-ons', the newest first.
+	PendingPods, PendingAddons []*corev1.Pod
+	// HasScheduledTenantPods is true if any of the tenant's pods has a node.
+	HasScheduledTenantPods bool
+	// DaemonPods has a pod for each DaemonSet that a new node of some pool would run.
+	DaemonPods []*corev1.Pod
 	Volumes    fit.Volumes
 
 	// revision is the resource version of the list of pods.
-	revision int64
-	pdbs     []*policyv1.PodDisruptionBudget
-	// addons is true for the Deployments and StatefulSets that are as Slipway applied them.
-	addons map[controllerRef]bool
+	revision     int64
+	nodesByName  map[string]*corev1.Node
+	scheduled    scheduledPods
+	localVolumes map[string][]state.LocalVolume
+	blocked      sets.Set[*corev1.Pod]
+	// addons has the Deployments and StatefulSets that are as Slipway applied them.
+	addons sets.Set[controllerRef]
 }
+
+func newState() *State {
+	return &State{
+		nodesByName: map[string]*corev1.Node{},
+		scheduled:   scheduledPods{left: scheduledPodsBytes, byNode: map[string]*nodePods{}},
+		blocked:     sets.New[*corev1.Pod](),
+		addons:      sets.New[controllerRef](),
+	}
+}
+
+// Node returns one of Nodes, or nil.
+func (s *State) Node(name string) *corev1.Node { return s.nodesByName[name] }
+
+// LocalVolumes returns the volumes whose data would be lost with one of the Query's machines.
+func (s *State) LocalVolumes(machine string) []state.LocalVolume { return s.localVolumes[machine] }
 
 // controllerRef names what manages a pod. It is zero for a bare pod.
 type controllerRef struct{ kind, namespace, name string }
@@ -43,9 +67,24 @@ func controllerOf(pod *corev1.Pod) controllerRef {
 	return controllerRef{ref.Kind, pod.Namespace, ref.Name}
 }
 
-// PodsOn returns a new slice with the pods of a node. With an empty name, it returns the pods that are not scheduled.
+// PodsOn returns the pods of a machine or of one of Nodes, unless it is crowded. The caller may append to them.
 func (s *State) PodsOn(node string) []*corev1.Pod {
-	return slices.DeleteFunc(slices.Clone(s.Pods), func(pod *corev1.Pod) bool { return pod.Spec.NodeName != node })
+	if on := s.scheduled.byNode[node]; on != nil {
+		return slices.Clip(on.pods)
+	}
+	return nil
+}
+
+// IsCrowded is true for a node whose pods are not known, because the cluster has too many. It has to count as full, and
+// as needed.
+func (s *State) IsCrowded(node string) bool {
+	on := s.scheduled.byNode[node]
+	return on != nil && on.crowded
+}
+
+// HasCrowdedNodes reports whether IsCrowded is true of any node.
+func (s *State) HasCrowdedNodes() bool {
+	return slices.ContainsFunc(s.scheduled.inOrder, func(on *nodePods) bool { return on.crowded })
 }
 
 // IsDaemon is true for a DaemonSet's pod, and for a static pod. Both come and go with their node.
@@ -55,7 +94,7 @@ func IsDaemon(pod *corev1.Pod) bool {
 }
 
 // IsAddon is true for a pod of one of Slipway's add-ons, unless the tenant has edited that add-on.
-func (s *State) IsAddon(pod *corev1.Pod) bool { return s.addons[controllerOf(pod)] }
+func (s *State) IsAddon(pod *corev1.Pod) bool { return s.addons.Has(controllerOf(pod)) }
 
 // IsTenantPod is true for a pod that is neither a daemon nor an add-on. Only such a pod is a reason to have a node.
 func (s *State) IsTenantPod(pod *corev1.Pod) bool { return !IsDaemon(pod) && !s.IsAddon(pod) }
@@ -68,12 +107,8 @@ func (s *State) IsPinned(pod *corev1.Pod) bool {
 	return unsafeToEvict && pod.DeletionTimestamp == nil && s.IsTenantPod(pod)
 }
 
-// IsBlockedByPDB is true for a tenant's pod whose eviction a PodDisruptionBudget would refuse now.
-func (s *State) IsBlockedByPDB(pod *corev1.Pod) bool {
-	return s.IsTenantPod(pod) && slices.ContainsFunc(s.pdbs, func(b *policyv1.PodDisruptionBudget) bool {
-		return b.Namespace == pod.Namespace && b.Status.DisruptionsAllowed < 1 && fit.Matches(b.Spec.Selector, pod)
-	})
-}
+// IsBlockedByPDB is true for a tenant's pod on a machine whose eviction a PodDisruptionBudget would refuse now.
+func (s *State) IsBlockedByPDB(pod *corev1.Pod) bool { return s.blocked.Has(pod) }
 
 // IsUnschedulable reports whether the scheduler has found no node for a pod, even by preemption.
 func IsUnschedulable(pod *corev1.Pod) bool {
