@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	"k8s.io/apimachinery/pkg/types"
@@ -39,6 +40,11 @@ type Placements struct {
 type Reservation struct {
 	Host   string
 	IsMove bool
+}
+
+// isShownBy reports whether a Placement, which may be nil, counts for the reservation's host already.
+func (r Reservation) isShownBy(saved *v1alpha1.Placement) bool {
+	return saved != nil && (saved.Spec.Host == r.Host || saved.Spec.MovingTo == r.Host)
 }
 
 func newPlacements(kcp *kcpwatch.Watcher, onChange func()) *Placements {
@@ -114,10 +120,8 @@ func (p *Placements) MovingTo(host string) int {
 // countReserved counts a host's reservations that the indexes do not show yet. The caller holds mu.
 func (p *Placements) countReserved(host string) (placed, moving int) {
 	for name, reservation := range p.reserved {
-		saved := p.byName[name]
 		switch {
-		case reservation.Host != host:
-		case saved != nil && (saved.Spec.Host == host || saved.Spec.MovingTo == host):
+		case reservation.Host != host || reservation.isShownBy(p.byName[name]):
 		case reservation.IsMove:
 			moving++
 		default:
@@ -133,10 +137,14 @@ func (p *Placements) Reserve(uid types.UID, reservation Reservation) (release fu
 	defer p.mu.Unlock()
 	p.reserved[string(uid)] = reservation
 	return func() {
-		defer p.onChange() // a cluster may have found no room because of the reservation
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		delete(p.reserved, string(uid))
+		// If the write has failed, a cluster that found no room has to look again. The delay keeps a write that goes on
+		// failing from being retried at once.
+		if !reservation.isShownBy(p.byName[string(uid)]) {
+			time.AfterFunc(renewInterval, p.onChange)
+		}
 	}
 }
 

@@ -3,6 +3,7 @@ package clusters
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"sync/atomic"
 	"testing"
@@ -90,5 +91,21 @@ func TestAPlacementThatHangsHoldsUpNoOtherAndStillCounts(t *testing.T) {
 		e.requireCondition(first.Status.Conditions, v1alpha1.ConditionReady, v1alpha1.ReasonServing)
 		e.requireCondition(second.Status.Conditions, v1alpha1.ConditionReady, v1alpha1.ReasonNoHost)
 		require.Equal(e, v1alpha1.ClusterReady, kcptest.Get(e, slow, "dev").Status.Phase)
+	})
+}
+
+func TestAPlacementThatKCPRefusesIsRetriedWithBackoff(t *testing.T) {
+	run(t, func(e *env) {
+		e.startHost(options{name: "a"})
+		var tries atomic.Int32
+		e.kcp.Intercept(func(r kcptest.Request) error {
+			if r.Resource == "placements" && r.Verb == "create" {
+				tries.Add(1)
+				return errors.New("etcd is full")
+			}
+			return nil
+		})
+		e.create("dev", v1alpha1.ClusterSpec{})
+		require.Less(e, tries.Load(), int32(30))
 	})
 }
