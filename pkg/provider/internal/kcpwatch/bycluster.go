@@ -90,12 +90,13 @@ type object[T any] interface {
 	metav1.Object
 }
 
-// clusterKeyIndex finds objects by their ClusterOf.
+// clusterKeyIndex finds the objects that name a Cluster by their ClusterOf.
 const clusterKeyIndex = "clusterKey"
 
 func indexByClusterKey(obj any) ([]string, error) {
-	if object, ok := obj.(metav1.Object); ok {
-		return []string{ClusterOf(object).String()}, nil
+	switch obj.(type) {
+	case *v1alpha1.Credential, *v1alpha1.NodePool, *v1alpha1.JoinToken, *v1alpha1.Snapshot, *v1alpha1.NodeClaim:
+		return []string{ClusterOf(obj.(metav1.Object)).String()}, nil
 	}
 	return nil, nil
 }
