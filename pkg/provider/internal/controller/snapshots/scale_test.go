@@ -46,6 +46,7 @@ func (e *env) addRecord(record *state.Snapshot) {
 
 // The test is not parallel, because it measures the process.
 func TestOneMoreSnapshotCostsLittleMoreAmongTenTimesAsMany(t *testing.T) {
+	const rounds = 5
 	for name, add := range map[string]func(e *env, name string){
 		"Snapshots": func(e *env, name string) {
 			e.addRecord(&state.Snapshot{Owner: state.Owner{Name: name}})
@@ -74,13 +75,15 @@ func TestOneMoreSnapshotCostsLittleMoreAmongTenTimesAsMany(t *testing.T) {
 					}
 					kcptest.Advance(retryTime)
 					costs = append(costs, allocationsOf(t, func() {
-						for n := range 5 {
+						for n := range rounds {
 							add(e, fmt.Sprint("new-", size, "-", n))
 							settle()
 						}
 					}))
 				}
-				require.Less(t, costs[1], 2*costs[0])
+				// The others are only looked up. Comparing the status of each would take over ten times as much.
+				perOther := (int(costs[1]) - int(costs[0])) / (9 * *few) / rounds //nolint:gosec // megabytes
+				require.Less(t, perOther, 2000)
 			})
 		})
 	}
