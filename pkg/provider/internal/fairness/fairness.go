@@ -1,5 +1,5 @@
-// Package fairness shares a controller's workers among workspaces. NewQueue decides the order of the keys, and a Limiter
-// how many workers each workspace has.
+// Package fairness shares a controller's workers among workspaces. NewQueue decides the order of the keys, and a
+// Limiter how many workers each workspace has.
 package fairness
 
 import (
