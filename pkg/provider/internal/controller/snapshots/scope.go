@@ -29,7 +29,7 @@ type clusterScope struct {
 	source  *state.Cluster
 	// storeErr is set once the store has been unavailable, so that the reconciliation waits for it only once.
 	storeErr error
-	// refusal is set once a limit has refused a snapshot, so that the host's snapshots are not counted for each.
+	// These are set once a limit has refused a snapshot, so that the usage is not counted again for each.
 	refusal, diskRefusal error
 }
 
