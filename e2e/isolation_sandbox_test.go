@@ -7,6 +7,9 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -48,6 +51,11 @@ func TestATenantReachesNothingOfAnother(t *testing.T) {
 		}
 		assert.Regexp(t, ` /bin/k3s \S+ ro,`, readProc(t, shared.PID(t, "slot", c.ID()), "mounts"))
 	})
+	t.Run("disk", func(t *testing.T) {
+		inside("fill", "/data/large").Fails(t, "no space left on device")
+		assert.NoDirExists(t, filepath.Join(shared.ClusterDir(c.ID()), "slots"))
+	})
+	t.Run("resources", func(t *testing.T) { testClusterResources(t, c, neighbourPID) })
 	t.Run("the host's loopback", func(t *testing.T) {
 		l, err := (&net.ListenConfig{}).Listen(t.Context(), "tcp", "127.0.0.1:0")
 		require.NoError(t, err)
@@ -81,6 +89,7 @@ func testSandboxPrivilege(t *testing.T, c stack.Cluster, neighbourPID int) {
 			assert.Equal(t, noCapabilities, stack.ProcField(pid, field), "%s of %d", field, pid)
 		}
 		assert.Equal(t, "1", stack.ProcField(pid, "NoNewPrivs"))
+		assert.Equal(t, "2", stack.ProcField(pid, "Seccomp"), "%d has no filter", pid)
 		assert.NotEqual(t, "0", stack.ProcField(pid, "Uid"))
 	}
 
@@ -94,6 +103,30 @@ func testSandboxPrivilege(t *testing.T, c stack.Cluster, neighbourPID int) {
 		assert.Len(t, namespaces, 3, "a %s namespace is shared", kind)
 	}
 	assert.NotContains(t, readProc(t, k3s, "environ"), "PATH=", "k3s has the host's environment")
+}
+
+// testClusterResources checks the limits of a cluster, whose neighbour is in another workspace.
+func testClusterResources(t *testing.T, c stack.Cluster, neighbourPID int) {
+	pids := shared.ClusterPIDs(t, c.ID())
+	keeper, k3s := pids[0], pids[2]
+	score := func(pid int) int {
+		adjustment, err := strconv.Atoi(strings.TrimSpace(readProc(t, pid, "oom_score_adj")))
+		require.NoError(t, err)
+		return adjustment
+	}
+	assert.Equal(t, 1000, score(k3s))
+	assert.Equal(t, max(500, score(shared.PID(t, "provider", ""))), score(keeper))
+	assert.Contains(t, readProc(t, k3s, "environ"), "GOMEMLIMIT=1536MiB")
+
+	if strings.Contains(doctor(t, shared), "to get all limits") {
+		return
+	}
+	cgroups := readProc(t, keeper, "cgroup")
+	assert.Equal(t, cgroups, readProc(t, k3s, "cgroup"), "the keeper counts in its cluster's limits")
+	assert.NotContains(t, readProc(t, shared.PID(t, "provider", ""), "cgroup"), "/slipway-")
+	workspace := regexp.MustCompile(`/workspace-\w+/`)
+	require.Regexp(t, workspace, cgroups)
+	assert.NotContains(t, readProc(t, neighbourPID, "cgroup"), workspace.FindString(cgroups))
 }
 
 // testForgedStatus gives a Cluster the id of another tenant's cluster, and then deletes it.

@@ -3,6 +3,8 @@
 package e2e
 
 import (
+	"io/fs"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -38,11 +40,13 @@ func TestSpares(t *testing.T) {
 	first.Apply(t, stack.ExternalSecretYAML("db", "db", "1h"))
 	waitForSecretValue(t, first, "db", "a", "1")
 	assert.Equal(t, 1, bootCount(t, host.Instance, first.ID()))
+	assert.NotContains(t, readProc(t, host.PID(t, "slot", first.ID()), "cgroup"), "/spares/")
 	createConfigMap(t, second, "mine")
 	requireUnauthorized(t, withCertificateOf(t, first, second))
 
 	w.Plugin("delete", "first").Run(t)
 	requireNothingLeft(t, host.Instance, first.ID())
+	assert.Empty(t, cgroupsOf(first.ID()))
 }
 
 func TestTheLimitOnAwakeClusters(t *testing.T) {
@@ -74,16 +78,44 @@ func TestTheLimitOnAwakeClusters(t *testing.T) {
 	host.StopProvider(t)
 	a.Kubectl("get", "--raw", "/api").Retry(t)
 	waitForNoProcess(t, host.Instance, b.ID())
+
+	t.Log("the front removes the cgroups of a keeper that it has started")
+	stack.Kill(t, host.PID(t, "keeper", a.ID()))
+	waitForNoCgroup(t, a.ID())
 }
 
 func TestTheMemoryLimit(t *testing.T) {
 	parallel(t, 15*time.Second)
 	host := stack.StartStandalone(t, shared, "--cluster-memory-mb=50")
 	w := host.Workspace(t)
-	w.CreateMinimal(t, "dev", "--wait=false")
-	if report := doctor(t, host.Instance); !strings.Contains(report, "ok    memory limits") {
-		stack.Contains(t, report, "warn  memory limits: clusters have none")
-		return
-	}
+	id := w.CreateMinimal(t, "dev", "--wait=false").ID()
 	w.WaitForReady(t, "dev", v1alpha1.ReasonControlPlaneFailed, "ran out of its 50 MB")
+	hasCgroups := strings.Contains(doctor(t, host.Instance), "ok    memory limits")
+	assert.Equal(t, hasCgroups, len(cgroupsOf(id)) > 0)
+
+	t.Log("the cgroups of a killed keeper go, although the provider that started it has gone")
+	host.StopProvider(t)
+	stack.Kill(t, host.PID(t, "keeper", id))
+	w.Patch(t, "dev", `{"power":"Off"}`)
+	host.StartProvider(t)
+	waitForNoCgroup(t, id)
+}
+
+// cgroupsOf returns the folders of a cluster's cgroups.
+func cgroupsOf(id string) (dirs []string) {
+	_ = filepath.WalkDir("/sys/fs/cgroup", func(path string, _ fs.DirEntry, _ error) error {
+		if filepath.Base(path) == id {
+			dirs = append(dirs, path)
+		}
+		return nil // other tests' cgroups come and go
+	})
+	return dirs
+}
+
+func waitForNoCgroup(t *testing.T, id string) {
+	t.Helper()
+	stack.Eventually(t, "the cluster's cgroups to go", func() error {
+		left := cgroupsOf(id)
+		return stack.Expect(len(left) == 0, "%v are left", left)
+	})
 }

@@ -205,7 +205,7 @@ func (p *podsTest) testNodePort(t *testing.T) {
 	account.BearerToken = newToken(t, c.Login, "root")
 	admin.CertData, admin.KeyData = c.Config(t).CertData, c.Config(t).KeyData
 	// k3s's own admin, in the group system:masters, is the most that anyone could hold.
-	slot := filepath.Join(p.in.ClusterDir(c.ID()), "slots", w.Get(t, "dev").Status.ActiveSlot)
+	slot := fmt.Sprintf("/proc/%d/root/data", p.in.PID(t, "slot", c.ID()))
 	master.CertFile, master.KeyFile = slot+"/k3s/server/tls/client-admin.crt", slot+"/k3s/server/tls/client-admin.key"
 
 	assertStatus(t, http.StatusOK, account, "/api/v1/secrets")

@@ -118,9 +118,14 @@ func testCertificateRenewal(t *testing.T, host *stack.Standalone, w stack.Worksp
 
 	t.Log("k3s's certificates are renewed by a roll")
 	w.Wait(t, "jsonpath={.status.activeSlot}=b", "cluster", "dev")
-	served, err := cert.CertsFromFile(host.ClusterDir(c.ID()) + "/slots/b/k3s/server/tls/serving-kube-apiserver.crt")
-	require.NoError(t, err)
-	assert.Less(t, time.Until(served[0].NotAfter), 25*time.Hour)
+	stack.Eventually(t, "a slot's certificate", func() error { // the slots go on rolling
+		slot := fmt.Sprintf("/proc/%d/root/data", host.Status(t).PID("slot", c.ID()))
+		served, err := cert.CertsFromFile(slot + "/k3s/server/tls/serving-kube-apiserver.crt")
+		if err == nil {
+			assert.Less(t, time.Until(served[0].NotAfter), 25*time.Hour)
+		}
+		return err
+	})
 
 	for route, first := range firstExpiry {
 		stack.Eventually(t, "a renewal", func() error {

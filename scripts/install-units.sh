@@ -9,7 +9,7 @@ case $prefix in
   exit 1
   ;;
 esac
-install -D config/systemd/delegate-memory "$tree/libexec/slipway/delegate-memory"
+install -D config/systemd/delegate-cgroups "$tree/libexec/slipway/delegate-cgroups"
 for unit in config/systemd/*.service config/systemd/*.socket; do
   text=$(<"$unit")
   text=${text//\/usr\/local/"${prefix//%/%%}"}

@@ -8,6 +8,7 @@
 //   - lifecycle starts, rolls and stops k3s, and publishes the route to the slot that serves.
 //   - proxy is the request path. It follows that route, and reports the cluster's activity.
 //   - control serves the keeper's socket, on which other processes pass connections and send operations.
+//   - resources bounds the memory, the processors and the processes of the keeper and its sandboxes.
 package keeper
 
 import (
@@ -38,6 +39,7 @@ import (
 	"slipway.dev/slipway/pkg/keeper/internal/lifecycle"
 	"slipway.dev/slipway/pkg/keeper/internal/metrics"
 	"slipway.dev/slipway/pkg/keeper/internal/proxy"
+	"slipway.dev/slipway/pkg/keeper/internal/resources"
 	"slipway.dev/slipway/pkg/keeper/internal/tokencheck"
 )
 
@@ -76,10 +78,14 @@ func Run(ctx context.Context, config Config) error {
 
 	desired := latest.New[*state.Cluster](nil)
 	defer setUpLogging(host, id, desired).Close()
-	k, err := newKeeper(host, id, desired, lock.File)
+	cluster, err := host.Cluster(id).Load()
 	if err != nil {
 		return err
 	}
+	desired.Set(cluster)
+	limiter := resources.Confine(desired)
+	go limiter.Run(ctx)
+	k := newKeeper(host, desired, lock.File, limiter)
 	keeperlink.Announce(host, id)
 	return k.run(ctx, listener)
 }
@@ -100,22 +106,19 @@ type keeper struct {
 	control    *control.Server
 }
 
-// newKeeper loads the cluster's record into desired, and creates the parts. None of them runs yet.
-func newKeeper(host state.Dir, id state.ID, desired *latest.Value[*state.Cluster], lock *os.File) (*keeper, error) {
-	dir := host.Cluster(id)
-	cluster, err := dir.Load()
-	if err != nil {
-		return nil, err
-	}
-	desired.Set(cluster)
-
+// newKeeper creates the parts. None of them runs yet.
+func newKeeper(
+	host state.Dir, desired *latest.Value[*state.Cluster], lock *os.File, limiter *resources.Limiter,
+) *keeper {
+	cluster := desired.Load()
+	dir := host.Cluster(cluster.ID)
 	k := &keeper{
 		dir:      dir,
 		desired:  desired,
 		k3sLog:   logfile.New(dir.LogFile("k3s"), logRetention),
 		esoLog:   logfile.New(dir.LogFile("external-secrets"), logRetention),
 		auditLog: logfile.New(dir.LogFile("audit"), auditRetention(cluster)),
-		metrics:  metrics.NewRecorder(host, id),
+		metrics:  metrics.NewRecorder(host, cluster.ID),
 	}
 	if cluster.OnPostgres() {
 		k.lease = postgres.NewFencingLease(dir)
@@ -132,6 +135,7 @@ func newKeeper(host state.Dir, id state.ID, desired *latest.Value[*state.Cluster
 		Egress:   egress,
 		Conns:    conns,
 		Metrics:  k.metrics,
+		Limiter:  limiter,
 		K3sLog:   k.k3sLog,
 		ESOLog:   k.esoLog,
 		AuditLog: k.auditLog,
@@ -154,7 +158,7 @@ func newKeeper(host state.Dir, id state.ID, desired *latest.Value[*state.Cluster
 	})
 	k.proxy.Configure(cluster)
 	k.control = &control.Server{Proxy: k.proxy, Supervisor: k.supervisor, Conns: conns, Reload: k.reload}
-	return k, nil
+	return k
 }
 
 // run runs the parts until ctx ends or one of them ends the keeper.

@@ -26,9 +26,7 @@ func newTestKeeper(tb testing.TB) (*keeper, state.Dir) {
 	require.NoError(tb, err)
 	cluster := &state.Cluster{ID: state.NewID(), Power: v1alpha1.PowerOff}
 	require.NoError(tb, host.Create(cluster, &state.Keys{}))
-	k, err := newKeeper(host, cluster.ID, latest.New[*state.Cluster](nil), nil)
-	require.NoError(tb, err)
-	return k, host
+	return newKeeper(host, latest.New(cluster), nil, nil), host
 }
 
 func TestAKeeperServesReloadsAndShutsDown(t *testing.T) {

@@ -143,7 +143,7 @@ func (p *provider) readSettings(ctx context.Context) (err error) {
 
 // readCapacityAndCatalog finds the host's limits, and its versions of k3s.
 func (p *provider) readCapacityAndCatalog(ctx context.Context) (err error) {
-	if p.capacity, err = p.config.capacity(); err != nil {
+	if p.capacity, err = p.config.findCapacity(p.dir); err != nil {
 		return err
 	}
 	p.source = catalog.Source{File: p.config.CatalogFile, K3s: p.config.K3s, CopyDir: p.dir.Path("k3s")}
@@ -289,6 +289,7 @@ func (p *provider) run(ctx context.Context) error {
 	group.Go(func() error { return p.clusters.Run(ctx) })
 	group.Go(func() error { return p.vaults.Run(ctx) })
 	group.Go(func() error { p.config.ensureESO(ctx, p.dir, p.clusters.SetESO); return nil })
+	group.Go(func() error { p.pruneCgroups(ctx); return nil })
 	group.Go(func() error { p.postgresMonitor.run(ctx, p.postgres); return nil })
 	group.Go(func() error {
 		return p.runRegistry(ctx, func() {

@@ -1,6 +1,6 @@
 // Command sandboxexec acts from inside a running sandbox, with more privilege there than k3s has.
 //
-//	SANDBOX_PID=PID sandboxexec read PATH | write PATH | dial ADDRESS | kine [CERT KEY] | echo ADDRESS
+//	SANDBOX_PID=PID sandboxexec read PATH | write PATH | fill PATH | dial ADDRESS | kine [CERT KEY] | echo ADDRESS
 package main
 
 /*
@@ -16,7 +16,7 @@ package main
 __attribute__((constructor)) static void enter_sandbox(void) {
 	const char *pid = getenv("SANDBOX_PID");
 	int target = pid ? syscall(SYS_pidfd_open, atoi(pid), 0) : -1;
-	if (target < 0 || setns(target, CLONE_NEWUSER | CLONE_NEWNET | CLONE_NEWNS) || setuid(1000)) {
+	if (target < 0 || setns(target, CLONE_NEWUSER | CLONE_NEWNET | CLONE_NEWNS) || setgid(1000) || setuid(1000)) {
 		perror("enter the sandbox");
 		exit(2);
 	}
@@ -56,6 +56,9 @@ func run(verb string, args []string) error {
 			return err
 		}
 		return f.Close()
+	case "fill":
+		defer os.Remove(args[0])
+		return os.WriteFile(args[0], make([]byte, 32<<20), 0o600)
 	case "dial":
 		_, err := (&net.Dialer{}).DialContext(ctx, "tcp", args[0])
 		return err

@@ -68,7 +68,7 @@ func addLimitFlags(f *pflag.FlagSet, c *provider.Config) {
 	f.IntVar(&c.MaxRolls, "max-rolls", defaults.MaxRolls,
 		"how many clusters may roll at once; upgrades that follow a channel get half of them")
 	f.IntVar(&c.ClusterMemoryMB, "cluster-memory-mb", defaults.ClusterMemoryMB,
-		"the memory limit of one cluster's k3s and External Secrets together")
+		"the memory limit of one cluster's k3s, External Secrets and keeper together")
 	addCgroupFlag(f, &c.Cgroup)
 	f.IntVar(&c.K3sGCPercent, "k3s-gc-percent", defaults.K3sGCPercent,
 		"GOGC for each k3s; a higher value takes more memory and less processor time")
@@ -140,7 +140,7 @@ func addKeyFileFlags(f *pflag.FlagSet, target *string, usage string) {
 
 func addCgroupFlag(f *pflag.FlagSet, target *string) {
 	f.StringVar(target, "cgroup", "",
-		"the cgroup folder under which clusters get their memory limits (default: the provider's own cgroup)")
+		"the cgroup folder under which clusters get their limits (default: the provider's own cgroup)")
 }
 
 // addSpareFlags adds --spares and --sleeping-spares. Call the function that it returns after they have been parsed.

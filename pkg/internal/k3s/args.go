@@ -31,6 +31,7 @@ type Inputs struct {
 	// The keeper rolls by itself when NodeEndpoint changes from one valid value to another, or a certificate is due.
 	NodeEndpoint        netip.AddrPort
 	GCPercent           int
+	MemoryMB            int
 	CertificateLifetime time.Duration
 }
 
@@ -42,6 +43,7 @@ func InputsOf(cluster *state.Cluster) Inputs {
 		Network:             cluster.Network,
 		NodeEndpoint:        cluster.Nodes.Endpoint,
 		GCPercent:           cluster.Capacity.GCPercent,
+		MemoryMB:            cluster.Capacity.MemoryMB,
 		CertificateLifetime: cluster.CertificateLifetime,
 	}
 }
@@ -198,16 +200,24 @@ func controllerArgs(c state.Controllers) (args []string) {
 	return args
 }
 
+// minHeapMB is about what k3s needs to start. With less, it would collect garbage all the time.
+const minHeapMB = 256
+
 // serverEnv returns k3s's environment, which inherits nothing from the host's.
 func serverEnv(in Inputs) []string {
 	const day = 24 * time.Hour
 	days := (cmp.Or(in.CertificateLifetime, pki.DefaultLifetime) + day - 1) / day
-	return []string{
+	env := []string{
 		"HOME=" + sandbox.DataDir,
 		fmt.Sprint("GOGC=", cmp.Or(in.GCPercent, state.DefaultGCPercent)),
 		"GODEBUG=memprofilerate=0", // nobody can read the heap profile, whose tables would grow to several MB
 		fmt.Sprintf("CATTLE_NEW_SIGNED_CERT_EXPIRATION_DAYS=%d", days),
 	}
+	if in.MemoryMB > 0 {
+		// Go then collects garbage before the kernel would kill k3s. The rest is for the keeper and External Secrets.
+		env = append(env, fmt.Sprintf("GOMEMLIMIT=%dMiB", max(in.MemoryMB*3/4, minHeapMB)))
+	}
+	return env
 }
 
 func loopbackURL(port uint16) string { return fmt.Sprint("https://127.0.0.1:", port) }

@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
-	"os"
-	"path/filepath"
 	"reflect"
 	"slices"
 	"strings"
@@ -137,14 +135,11 @@ func TestConfigFilesAreWhatTheApiserverReads(t *testing.T) {
 	settings.Controllers.Scheduler.ScoringStrategy = "MostAllocated"
 	keys, err := state.NewKeys(state.NewID())
 	require.NoError(t, err)
-	dir := t.TempDir()
-	require.NoError(t, os.WriteFile(filepath.Join(dir, "stale"), nil, 0o600))
-	require.NoError(t, writeSlotDir(dir, settings, keys, pki.Link{}))
-	require.NoFileExists(t, filepath.Join(dir, "stale"))
+	files, err := slotFiles(settings, keys, pki.Link{})
+	require.NoError(t, err)
 	read := func(name string, into any) {
-		content, err := os.ReadFile(filepath.Join(dir, name))
-		require.NoError(t, err)
-		require.NoError(t, yaml.UnmarshalStrict(content, into), name)
+		require.Contains(t, files, name)
+		require.NoError(t, yaml.UnmarshalStrict([]byte(files[name]), into), name)
 	}
 
 	var authentication apiserverv1.AuthenticationConfiguration
@@ -175,6 +170,12 @@ func TestConfigFilesAreWhatTheApiserverReads(t *testing.T) {
 	require.Contains(t, fmt.Sprint(scheduler["profiles"]), "scoringStrategy:map[type:MostAllocated]")
 }
 
+func TestK3sCollectsGarbageBelowTheMemoryLimit(t *testing.T) {
+	require.Contains(t, serverEnv(Inputs{MemoryMB: 2048}), "GOMEMLIMIT=1536MiB")
+	require.Contains(t, serverEnv(Inputs{MemoryMB: 50}), "GOMEMLIMIT=256MiB")
+	require.NotContains(t, fmt.Sprint(serverEnv(Inputs{})), "GOMEMLIMIT")
+}
+
 // fieldsWithoutRoll are the fields of state.Cluster that reach k3s although the revision does not cover them.
 var fieldsWithoutRoll = map[string]string{
 	"ID":                  "it never changes",
@@ -184,6 +185,7 @@ var fieldsWithoutRoll = map[string]string{
 
 	"Release.Binary":      "it is the host's path for Release.Version, which the revision covers",
 	"Capacity.GCPercent":  "it is a flag of the host, and a change should not roll all the host's clusters at once",
+	"Capacity.MemoryMB":   "the keeper applies a new limit by itself, and k3s only paces its garbage collector by it",
 	"CertificateLifetime": "the keeper rolls by itself when a certificate is due under the old or the new lifetime",
 	"Nodes.Endpoint": "its first value comes with Controllers.ForNodes, which rolls. After that, the keeper rolls " +
 		"by itself when the endpoint moves, as it does for a certificate that is due",

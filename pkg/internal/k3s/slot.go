@@ -14,10 +14,8 @@ import (
 	"io"
 	"net"
 	"os"
-	"path/filepath"
 
 	"slipway.dev/slipway/pkg/internal/network/pki"
-	"slipway.dev/slipway/pkg/internal/process/fdpass"
 	"slipway.dev/slipway/pkg/internal/process/sandbox"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/internal/storage/datastore"
@@ -45,9 +43,7 @@ const (
 // Config describes a slot.
 type Config struct {
 	// Name is "a" or "b".
-	Name string
-	// Dir is the slot's own folder. Start empties it.
-	Dir     string
+	Name    string
 	Cluster *state.Cluster
 	Keys    *state.Keys
 	Store   *datastore.Store
@@ -58,9 +54,8 @@ type Config struct {
 	// Egress serves the proxy through which the apiserver reaches OIDC issuers and webhooks that have a URL. It
 	// returns when the listener is closed.
 	Egress func(net.Listener)
-	// KeepOpen and OnStart are passed on to the sandbox.Spec.
+	// KeepOpen is passed on to the sandbox.Spec.
 	KeepOpen *os.File
-	OnStart  func(pid int)
 	// Standby is true for the second slot of a roll, which becomes the leader when the first has ended.
 	Standby bool
 }
@@ -71,7 +66,6 @@ type Slot struct {
 	box       *sandbox.Sandbox
 	stopKine  func()
 	stopShim  func()
-	egress    net.Listener
 	errors    errorRecorder
 	serverCA  pki.Pair
 	proxyCert tls.Certificate
@@ -91,37 +85,34 @@ func Start(config Config) (*Slot, error) {
 		return nil, err
 	}
 	in := InputsOf(config.Cluster)
-	if err := writeSlotDir(config.Dir, in.Settings, config.Keys, kine); err != nil {
-		return nil, fmt.Errorf("write the slot's files: %w", err)
+	files, err := slotFiles(in.Settings, config.Keys, kine)
+	if err != nil {
+		return nil, fmt.Errorf("prepare the slot's files: %w", err)
 	}
 
 	s := &Slot{store: config.Store, serverCA: config.Keys.ServerCA, proxyCert: proxyCert}
-	if s.egress, err = fdpass.ListenStream(filepath.Join(config.Dir, egressSocket)); err != nil {
-		return nil, err
-	}
 	electionArgs, electionEnv := leaderElection(config.Standby)
 	s.box, err = sandbox.Start(sandbox.Spec{
-		Program:  in.Release.Binary,
-		Name:     "k3s",
-		Args:     append(ServerArgs(in), electionArgs...),
-		Env:      append(serverEnv(in), electionEnv...),
-		Hostname: hostname(config.Name),
-		Dir:      config.Dir,
-		Owner:    string(in.ID),
-		Listen:   []uint16{kinePort, shimPort},
-		Output:   tunnelNoiseFilter{io.MultiWriter(s.errors.writer(), config.Log)},
-		Stdout:   splitAuditLog(config.Audit, config.Log),
-		KeepOpen: config.KeepOpen,
-		OnStart:  config.OnStart,
+		Program:    in.Release.Binary,
+		Name:       "k3s",
+		Args:       append(ServerArgs(in), electionArgs...),
+		Env:        append(serverEnv(in), electionEnv...),
+		Hostname:   hostname(config.Name),
+		Files:      files,
+		Owner:      string(in.ID),
+		Listen:     []uint16{kinePort, shimPort},
+		ListenUnix: []string{egressSocket},
+		Output:     tunnelNoiseFilter{io.MultiWriter(s.errors.writer(), config.Log)},
+		Stdout:     splitAuditLog(config.Audit, config.Log),
+		KeepOpen:   config.KeepOpen,
 	})
 	if err != nil {
-		s.egress.Close()
 		return nil, err
 	}
 
-	go config.Egress(s.egress)
 	s.stopKine = config.Store.Serve(s.box.Listeners[0], kine.Server)
 	s.stopShim = s.serveShim(s.box.Listeners[1], kine.Server)
+	go config.Egress(s.box.Listeners[2])
 	s.prober = newProber(s)
 	return s, nil
 }
@@ -152,7 +143,6 @@ func (s *Slot) Stop() {
 	s.box.Kill()
 	s.stopKine()
 	s.stopShim()
-	s.egress.Close()
 	s.prober.close()
 }
 

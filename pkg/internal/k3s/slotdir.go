@@ -37,15 +37,15 @@ const (
 	kineKeyFile        = "kine-client.key"
 )
 
-// writeSlotDir replaces a slot's folder with one that has only its config files and credentials.
-func writeSlotDir(dir string, settings state.Settings, keys *state.Keys, kine pki.Link) error {
+// slotFiles returns the files that a slot starts with: its config files and its credentials.
+func slotFiles(settings state.Settings, keys *state.Keys, kine pki.Link) (map[string]string, error) {
 	files, configErr := configFiles(settings)
 	credentials, credentialsErr := credentialFiles(keys, kine)
 	if err := errors.Join(configErr, credentialsErr); err != nil {
-		return err
+		return nil, err
 	}
 	maps.Copy(files, credentials)
-	return sandbox.ResetDir(dir, files)
+	return files, nil
 }
 
 // credentialFiles returns the files that hold keys. k3s issues all its other certificates anew at each start.

@@ -1,17 +1,26 @@
 package state
 
+import "slipway.dev/slipway/pkg/internal/process/cgroup"
+
 // Capacity limits what the host's clusters share. Zero means no limit.
 type Capacity struct {
 	// Awake, Boots and Rolls are how many clusters may be awake, booting and rolling at once.
 	Awake int `json:"awake,omitempty"`
 	Boots int `json:"boots,omitempty"`
 	Rolls int `json:"rolls,omitempty"`
-	// MemoryMB limits this cluster's memory, in a cgroup under Cgroup. It has no effect if Cgroup is empty.
-	MemoryMB int    `json:"memoryMB,omitempty"`
-	Cgroup   string `json:"cgroup,omitempty"`
+	// MemoryMB limits the memory of this cluster's keeper and sandboxes together. A running keeper applies a higher
+	// value at once, and a lower one at the cluster's next wake.
+	MemoryMB int `json:"memoryMB,omitempty"`
+	// Cgroups is where the keepers create their cgroups, and has the limits of all clusters together.
+	Cgroups cgroup.Tree `json:"cgroups,omitzero"`
+	// Cgroup is the memory cgroup in which Cgroups lies, or empty.
+	Cgroup string `json:"cgroup,omitempty"`
 	// GCPercent is k3s's GOGC. Zero means DefaultGCPercent.
 	GCPercent int `json:"gcPercent,omitempty"`
 }
 
 // DefaultGCPercent favours memory, because most clusters are idle, and an idle k3s is mostly heap.
 const DefaultGCPercent = 25
+
+// CapacityFile returns the path of the Capacity that the provider found when it last started.
+func (d Dir) CapacityFile() string { return d.Path("run", "capacity.json") }

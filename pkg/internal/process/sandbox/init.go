@@ -26,12 +26,14 @@ const (
 // program's pidfd, followed by the listeners.
 type setup struct {
 	// Name is empty when there is no program.
-	Name      string
-	Args, Env []string
-	Hostname  string
-	Mounts    []mount
-	Listen    []uint16
-	Holds     bool
+	Name       string
+	Args, Env  []string
+	Hostname   string
+	Mounts     []mount
+	Listen     []uint16
+	ListenUnix []string
+	Holds      bool
+	LimitTasks bool
 }
 
 // socketRequest is every later message. The reply's file is an unconnected TCP socket.
@@ -110,15 +112,21 @@ func isolate(config setup, trees fdpass.Files) (err error) {
 		return err
 	}
 	unix.Umask(0o077)
+	if err := writeDataFiles(os.Stdin); err != nil {
+		return fmt.Errorf("write the program's files: %w", err)
+	}
 	if err := cap.ModeNoPriv.Set(); err != nil {
 		return fmt.Errorf("drop capabilities: %w", err)
 	}
 	// The program runs as the same user. This keeps it out of /proc/1, which leads to the caller's files.
-	return unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0)
+	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
+		return err
+	}
+	return restrict(config.LimitTasks)
 }
 
 func bringUpLoopback() error {
-	socket, err := newSocket()
+	socket, err := newSocket(unix.AF_INET)
 	if err != nil {
 		return err
 	}
@@ -131,27 +139,44 @@ func bringUpLoopback() error {
 	return unix.IoctlIfreq(int(socket.Fd()), unix.SIOCSIFFLAGS, request)
 }
 
-func newSocket() (*os.File, error) {
-	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+func newSocket(family int) (*os.File, error) {
+	fd, err := unix.Socket(family, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, fmt.Errorf("make a socket: %w", err)
 	}
 	return os.NewFile(uintptr(fd), "socket"), nil
 }
 
-// startProgram binds the caller's ports, starts the program and answers the setup message.
+func listen(family int, address unix.Sockaddr) (*os.File, error) {
+	socket, err := newSocket(family)
+	if err != nil {
+		return nil, err
+	}
+	fd := int(socket.Fd())
+	if err := errors.Join(unix.Bind(fd, address), unix.Listen(fd, unix.SOMAXCONN)); err != nil {
+		socket.Close()
+		return nil, err
+	}
+	return socket, nil
+}
+
+// startProgram binds the caller's sockets, starts the program and answers the setup message.
 func startProgram(config setup, control fdpass.Conn) (pid int, err error) {
 	var listeners []syscall.Conn
 	for _, port := range config.Listen {
-		socket, err := newSocket()
+		socket, err := listen(unix.AF_INET, loopback(port))
 		if err != nil {
-			return 0, err
-		}
-		defer socket.Close()
-		fd := int(socket.Fd())
-		if err := errors.Join(unix.Bind(fd, loopback(port)), unix.Listen(fd, unix.SOMAXCONN)); err != nil {
 			return 0, fmt.Errorf("listen on port %d in the sandbox: %w", port, err)
 		}
+		defer socket.Close()
+		listeners = append(listeners, socket)
+	}
+	for _, name := range config.ListenUnix {
+		socket, err := listen(unix.AF_UNIX, &unix.SockaddrUnix{Name: DataDir + "/" + name})
+		if err != nil {
+			return 0, fmt.Errorf("listen on %s in the sandbox: %w", name, err)
+		}
+		defer socket.Close()
 		listeners = append(listeners, socket)
 	}
 
@@ -181,7 +206,7 @@ func serveSockets(control fdpass.Conn) {
 }
 
 func sendSocket(control fdpass.Conn) error {
-	socket, err := newSocket()
+	socket, err := newSocket(unix.AF_INET)
 	if err != nil {
 		return control.Send(reply{Error: err.Error()})
 	}

@@ -1,9 +1,12 @@
 package sandbox
 
 import (
+	"encoding/json"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -36,8 +39,13 @@ func enterRoot(config setup, trees fdpass.Files) error {
 			return err
 		}
 	}
-	if err := mountNew("tmpfs", "/tmp", "mode=0700,size=16m"); err != nil {
+	if err := mountNew("tmpfs", "/tmp", scratchOptions); err != nil {
 		return err
+	}
+	if !slices.ContainsFunc(config.Mounts, func(m mount) bool { return m.Target == DataDir }) {
+		if err := mountNew("tmpfs", DataDir, scratchOptions); err != nil {
+			return err
+		}
 	}
 	if err := mountNew("proc", "/proc", ""); err != nil {
 		return err
@@ -53,6 +61,24 @@ func enterRoot(config setup, trees fdpass.Files) error {
 	for _, path := range []string{"/", "/proc"} {
 		if err := unix.MountSetattr(unix.AT_FDCWD, path, 0, attributes); err != nil {
 			return fmt.Errorf("make %s read-only: %w", path, err)
+		}
+	}
+	return nil
+}
+
+// writeDataFiles creates the files of Spec.Files, which it reads as JSON.
+func writeDataFiles(from io.Reader) error {
+	var files map[string]string
+	if err := json.NewDecoder(from).Decode(&files); err != nil {
+		return err
+	}
+	for name, content := range files {
+		path := filepath.Join(DataDir, name)
+		if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+			return err
+		}
+		if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
+			return err
 		}
 	}
 	return nil

@@ -2,9 +2,11 @@
 //
 // The program gets its own user, network, mount, PID, IPC, UTS and cgroup namespaces. It has no
 // capabilities, cannot gain any, and is never the host's root. It sees its own binary and the
-// libraries that it links to, the host's CA bundle, a read-only /proc, a few devices, a small /tmp,
-// and its own folder at DataDir. Its network is a loopback, which the caller reaches through Dial
-// and Spec.Listen. None of this needs root.
+// libraries that it links to, the host's CA bundle, a read-only /proc, and a few devices. It can
+// write only /tmp and DataDir, which are small and in memory. Its network is a loopback, which the
+// caller reaches through Dial and Spec.Listen. A seccomp filter limits its system calls, and it has
+// at most MaxTasks processes and threads. They all stay in the caller's session and cgroups. None
+// of this needs root.
 //
 // Process 1 of a sandbox is the calling binary again, so main has to start with Init. Process 1 keeps
 // running for two reasons. It creates sockets in the sandbox's network, which no process outside can
@@ -12,15 +14,16 @@
 package sandbox
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"regexp"
 	"strconv"
 	"sync"
@@ -30,7 +33,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/process/fdpass"
 )
 
-// DataDir is where the program sees Spec.Dir.
+// DataDir is the program's own folder.
 const DataDir = "/data"
 
 const (
@@ -49,29 +52,30 @@ type Spec struct {
 	// Env is the whole environment.
 	Env      []string
 	Hostname string
-	// Dir is the program's own folder, or empty for none. Start makes the sandbox's user the owner of the folder and
-	// its contents.
+	// Files are the text files that the program finds in DataDir, by their relative paths.
+	Files map[string]string
+	// Dir is optional. It is a folder of the host that takes the place of DataDir, and so has no limit: use it only for
+	// a program that no tenant can influence. Start makes the sandbox's user the owner of the folder and its contents.
 	Dir string
 	// Owner picks the sandbox's user when the caller is root: different owners get different users.
 	Owner string
 	// Listen are loopback ports that are bound, for the caller, before the program starts.
 	Listen []uint16
+	// ListenUnix are names in DataDir, at which Unix sockets are bound in the same way.
+	ListenUnix []string
 	// Output gets the program's standard output and error.
 	Output io.Writer
 	// Stdout is optional. It gets the program's standard output instead of Output.
 	Stdout io.Writer
 	// KeepOpen is a file, such as a lock, that stays open until every process of the sandbox has ended.
 	KeepOpen *os.File
-	// OnStart is optional. It is called with the pid of process 1 before the program starts, so that the caller can
-	// move the sandbox into a cgroup.
-	OnStart func(pid int)
 }
 
 // Sandbox is a running sandbox.
 type Sandbox struct {
 	// PID is the program's process id on the host.
 	PID int
-	// Listeners are the listeners for Spec.Listen, in order. They are closed when the sandbox ends.
+	// Listeners are the listeners for Spec.Listen and then Spec.ListenUnix. They are closed when the sandbox ends.
 	Listeners []net.Listener
 
 	mu      sync.Mutex // one exchange with process 1 at a time
@@ -82,30 +86,6 @@ type Sandbox struct {
 	err  error
 }
 
-// ResetDir replaces a program's folder with one that has only the given files, by their relative paths.
-func ResetDir(dir string, files map[string]string) error {
-	if err := os.RemoveAll(dir); err != nil {
-		return err
-	}
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return err
-	}
-	root, err := os.OpenRoot(dir)
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	for name, content := range files {
-		if err := root.MkdirAll(filepath.Dir(name), 0o700); err != nil {
-			return err
-		}
-		if err := root.WriteFile(name, []byte(content), 0o600); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // Start starts a sandbox. With no Spec.Program, it builds one that ends at once.
 func Start(spec Spec) (*Sandbox, error) {
 	user := userFor(spec.Owner)
@@ -113,6 +93,11 @@ func Start(spec Spec) (*Sandbox, error) {
 		return nil, err
 	}
 	mounts, err := mountsFor(spec)
+	if err != nil {
+		return nil, err
+	}
+	// The files can be larger than a message, so process 1 reads them from its standard input.
+	files, err := json.Marshal(spec.Files)
 	if err != nil {
 		return nil, err
 	}
@@ -130,6 +115,7 @@ func Start(spec Spec) (*Sandbox, error) {
 		Args:        []string{initName},
 		Env:         []string{"GOMAXPROCS=1", "GODEBUG=memprofilerate=0"},
 		Dir:         "/",
+		Stdin:       bytes.NewReader(files),
 		Stdout:      cmp.Or(spec.Stdout, spec.Output),
 		Stderr:      spec.Output,
 		ExtraFiles:  []*os.File{childEnd, spec.KeepOpen},
@@ -142,14 +128,13 @@ func Start(spec Spec) (*Sandbox, error) {
 		return nil, withFix(err)
 	}
 
-	if spec.OnStart != nil {
-		spec.OnStart(cmd.Process.Pid)
-	}
 	s := &Sandbox{control: control, init: cmd.Process, done: make(chan struct{})}
-	err = s.sendSetup(setup{
-		Name: spec.Name, Args: spec.Args, Env: spec.Env, Hostname: spec.Hostname,
-		Mounts: mounts, Listen: spec.Listen, Holds: spec.KeepOpen != nil,
-	}, trees)
+	if err = raiseOOMScore(cmd.Process.Pid); err == nil {
+		err = s.sendSetup(setup{
+			Name: spec.Name, Args: spec.Args, Env: spec.Env, Hostname: spec.Hostname, Mounts: mounts,
+			Listen: spec.Listen, ListenUnix: spec.ListenUnix, Holds: spec.KeepOpen != nil, LimitTasks: LimitsTasks(),
+		}, trees)
+	}
 	go s.wait(cmd)
 	if err != nil {
 		s.Kill()
@@ -201,8 +186,8 @@ func (s *Sandbox) sendSetup(config setup, trees fdpass.Files) error {
 	if config.Name == "" {
 		return nil
 	}
-	if len(files) != 1+len(config.Listen) {
-		return fmt.Errorf("sandbox sent %d files, not %d", len(files), 1+len(config.Listen))
+	if want := 1 + len(config.Listen) + len(config.ListenUnix); len(files) != want {
+		return fmt.Errorf("sandbox sent %d files, not %d", len(files), want)
 	}
 	if s.PID, err = pidOf(files[0]); err != nil {
 		return err

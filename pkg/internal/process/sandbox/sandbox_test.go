@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"slipway.dev/slipway/pkg/internal/process/fdpass"
 	"slipway.dev/slipway/pkg/internal/process/proclock"
 )
 
@@ -42,6 +43,17 @@ func TestMain(m *testing.M) {
 		writeErr := os.WriteFile(DataDir+"/made", nil, 0o600)
 		fmt.Println(hostname, os.Environ(), os.IsPermission(readInitErr), nested.Run() != nil, writeErr)
 		os.Exit(7)
+	case "calls":
+		reportCalls()
+	case "fill":
+		fill(os.Args[2])
+	case "threads":
+		startThreads()
+	case "unix":
+		content, _ := os.ReadFile(DataDir + "/deep/file")
+		out, _ := net.Dial("unix", DataDir+"/socket") //nolint:noctx // it is the test's own
+		_, _ = out.Write(content)
+		_, _ = io.Copy(io.Discard, out) // the listener would close with the sandbox
 	case "relay":
 		l, _ := net.Listen("tcp", "127.0.0.1:2000") //nolint:noctx // it runs until it is killed
 		out, _ := net.Dial("tcp", "127.0.0.1:1025") //nolint:noctx // it runs until it is killed
@@ -50,7 +62,7 @@ func TestMain(m *testing.M) {
 	}
 }
 
-func guest(t *testing.T, verb string) Spec {
+func guest(t *testing.T, args ...string) Spec {
 	t.Helper()
 	self, err := os.ReadFile("/proc/self/exe")
 	require.NoError(t, err)
@@ -60,9 +72,8 @@ func guest(t *testing.T, verb string) Spec {
 	return Spec{
 		Program:  program,
 		Name:     "guest",
-		Args:     []string{verb},
+		Args:     args,
 		Hostname: "inside",
-		Dir:      t.TempDir(),
 		Owner:    t.Name(),
 	}
 }
@@ -70,7 +81,7 @@ func guest(t *testing.T, verb string) Spec {
 func TestWhatAProgramSees(t *testing.T) {
 	var out bytes.Buffer
 	spec := guest(t, "report")
-	spec.Env, spec.Output = []string{"ONLY=this"}, &out
+	spec.Env, spec.Output, spec.Dir = []string{"ONLY=this"}, &out, t.TempDir()
 	require.EqualError(t, Run(t.Context(), spec), "exit status 7")
 	require.Equal(t, "bin data dev etc proc tmp inside [ONLY=this] true true <nil>\n", out.String())
 	made, err := os.Stat(filepath.Join(spec.Dir, "made"))
@@ -109,6 +120,22 @@ func TestSocketsCrossBothWaysAndTheSandboxEndsWithItsCaller(t *testing.T) {
 	require.NoError(t, err)
 	defer freed.Close()
 	require.ErrorIs(t, unix.Kill(box.PID, 0), unix.ESRCH)
+}
+
+func TestAProgramFindsItsFilesAndItsSocket(t *testing.T) {
+	content := strings.Repeat("x", 2*fdpass.MaxMessage)
+	spec := guest(t, "unix")
+	spec.Files, spec.ListenUnix = map[string]string{"deep/file": content}, []string{"socket"}
+	box, err := Start(spec)
+	require.NoError(t, err)
+	defer box.Kill()
+	from, err := box.Listeners[0].Accept()
+	require.NoError(t, err)
+	defer from.Close()
+	got := make([]byte, len(content))
+	_, err = io.ReadFull(from, got)
+	require.NoError(t, err)
+	require.Equal(t, content, string(got))
 }
 
 func TestAScriptIsRefused(t *testing.T) {

@@ -84,7 +84,7 @@ func (u user) cloneAttributes() *syscall.SysProcAttr {
 			unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_SYS_RESOURCE, unix.CAP_SETUID, unix.CAP_SETGID,
 			unix.CAP_SETPCAP,
 		},
-		Setsid: true,
+		Setpgid: true,
 	}
 }
 

@@ -11,7 +11,6 @@ import (
 	"syscall"
 	"time"
 
-	"slipway.dev/slipway/pkg/internal/process/cgroup"
 	"slipway.dev/slipway/pkg/internal/process/fdpass"
 	"slipway.dev/slipway/pkg/internal/process/proclock"
 	"slipway.dev/slipway/pkg/internal/state"
@@ -113,13 +112,13 @@ func (c Client) Watch(ctx context.Context, id state.ID, start bool, report func(
 	return err
 }
 
-// Stop ends a cluster's keeper and sandboxes. None can start until the returned lock is closed.
+// Stop ends a cluster's keeper and sandboxes, and removes their cgroup. None can start until the returned lock is
+// closed.
 func (c Client) Stop(ctx context.Context, id state.ID) (proclock.Lock, error) {
 	dir := c.Dir.Cluster(id)
 	lock, err := proclock.Preempt(ctx, dir.KeeperLock(), stopGracePeriod)
 	if cluster, _ := dir.Load(); err == nil && cluster != nil {
-		// A keeper that was killed leaves its cgroup behind.
-		cgroup.GroupFor(cluster.Capacity.Cgroup, string(id)).Remove()
+		cluster.Capacity.Cgroups.PruneAfter(ctx, string(id))
 	}
 	return lock, err
 }

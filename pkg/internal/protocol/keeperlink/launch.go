@@ -63,13 +63,14 @@ func (c Client) launch(id state.ID) (fdpass.Conn, error) {
 		return fdpass.Conn{}, err
 	}
 	defer listener.Close()
-	if err := c.spawn(id, lock, listener); err != nil {
+	if err := c.spawn(cluster, lock, listener); err != nil {
 		return fdpass.Conn{}, fmt.Errorf("start the keeper: %w", err)
 	}
 	return c.dial(id)
 }
 
-func (c Client) spawn(id state.ID, lock proclock.Lock, listener *net.UnixListener) error {
+func (c Client) spawn(cluster *state.Cluster, lock proclock.Lock, listener *net.UnixListener) error {
+	id, cgroups := cluster.ID, cluster.Capacity.Cgroups
 	socket, err := listener.File()
 	if err != nil {
 		return err
@@ -92,7 +93,11 @@ func (c Client) spawn(id state.ID, lock proclock.Lock, listener *net.UnixListene
 	if err := cmd.Start(); err != nil {
 		return err
 	}
-	go func() { _ = cmd.Wait() }() // this only reaps the process
+	go func() {
+		_ = cmd.Wait() // the keeper logs why it exits
+		// A keeper cannot remove the cgroup that it is in. If this process has exited first, the provider does that.
+		cgroups.PruneAfter(context.Background(), string(id))
+	}()
 	return nil
 }
 

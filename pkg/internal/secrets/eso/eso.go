@@ -50,8 +50,7 @@ type Controller struct {
 	Vault, Proxy net.Listener
 }
 
-// StartController starts the controller. The caller sets Program, Dir and Output in spec, and may set Owner, KeepOpen
-// and OnStart. Dir is emptied.
+// StartController starts the controller. The caller sets Program and Output in spec, and may set Owner and KeepOpen.
 func StartController(spec sandbox.Spec) (*Controller, error) {
 	link, err := pki.NewLink("slipway-external-secrets")
 	if err != nil {
@@ -123,11 +122,9 @@ func (w *Webhook) DialWebhook(ctx context.Context, _, _ string) (net.Conn, error
 	return w.Dial(ctx, webhookPort)
 }
 
-// start writes files into a new folder, completes spec with what both processes share, and starts it.
+// start completes spec with the files and with what both processes share, and starts it.
 func start(spec sandbox.Spec, files map[string]string) (*sandbox.Sandbox, error) {
-	if err := sandbox.ResetDir(spec.Dir, files); err != nil {
-		return nil, err
-	}
+	spec.Files = files
 	spec.Name = "external-secrets"
 	spec.Hostname = "external-secrets"
 	spec.Output = redactingWriter(spec.Output)

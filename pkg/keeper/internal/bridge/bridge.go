@@ -61,9 +61,8 @@ type Config struct {
 	Status *latest.Value[keeperlink.Secrets]
 	Vault  func() (*vault.Client, error)
 	Egress egress.Proxy
-	// KeepOpen and OnStart are passed on to ESO's sandboxes, and Log receives ESO's output.
+	// KeepOpen is passed on to ESO's sandboxes, and Log receives ESO's output.
 	KeepOpen *os.File
-	OnStart  func(pid int)
 	Log      io.Writer
 }
 

@@ -18,7 +18,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-// ESO's two processes. The names appear in the status, in the log, and in their folders' paths.
+// ESO's two processes. The names appear in the status and in the log.
 const (
 	controllerComponent = "controller"
 	webhookComponent    = "webhook"
@@ -63,8 +63,8 @@ func (r *runner) runOnDemand(ctx context.Context, demand *demand) {
 // supervise runs a component, and restarts it with a backoff, until ctx ends.
 func (r *runner) supervise(ctx context.Context, component string, run func(context.Context, sandbox.Spec) error) {
 	spec := sandbox.Spec{
-		Program: r.cluster.Secrets.ESO.Binary, Dir: r.config.Dir.ESODir(component), Owner: string(r.cluster.ID),
-		KeepOpen: r.config.KeepOpen, OnStart: r.config.OnStart, Output: r.config.Log,
+		Program: r.cluster.Secrets.ESO.Binary, Owner: string(r.cluster.ID),
+		KeepOpen: r.config.KeepOpen, Output: r.config.Log,
 	}
 	restarts := backoff.Backoff{Max: 15 * time.Second}
 	for ctx.Err() == nil {

@@ -33,7 +33,6 @@ func (s *session) startControllers(ctx context.Context, tasks *sync.WaitGroup) {
 		Vault:    vault.NewCached(s.cfg.Host).Get,
 		Egress:   s.cfg.Egress,
 		KeepOpen: s.cfg.Lock,
-		OnStart:  s.launcher.memory.confine,
 		Log:      s.cfg.ESOLog,
 	})
 	tasks.Go(func() {

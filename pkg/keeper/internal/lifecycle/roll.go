@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
 	"time"
 
 	"slipway.dev/slipway/pkg/internal/k3s"
@@ -118,9 +117,9 @@ func (r *roll) prepare(ctx context.Context, l *launcher, active *slot, target *s
 		return
 	}
 	r.startTime = time.Now()
-	l.memory.resize(2)
+	l.cfg.Limiter.SetSlots(2)
 	r.release = func() {
-		l.memory.resize(1)
+		l.cfg.Limiter.SetSlots(1)
 		releasePermit()
 	}
 
@@ -131,7 +130,7 @@ func (r *roll) prepare(ctx context.Context, l *launcher, active *slot, target *s
 	l.status.setRollStep(fmt.Sprintf("starting k3s %s in slot %s", target.Release.Version, name))
 	r.slot, r.err = l.start(ctx, active.store, target, name, true)
 	if r.err == nil {
-		r.err = l.memory.annotateOOM(waitForStandby(ctx, r.slot))
+		r.err = l.cfg.Limiter.Explain(waitForStandby(ctx, r.slot))
 	}
 }
 
@@ -207,7 +206,7 @@ func (r *rollout) finish(ctx context.Context, old *slot, roll *roll) {
 	resumeElection()
 
 	r.cfg.Metrics.RecordEvent(keeperlink.Rolled, time.Since(roll.startTime))
-	if err := errors.Join(err, os.RemoveAll(r.cfg.Dir.SlotDir(old.name))); err != nil && ctx.Err() == nil {
+	if err != nil && ctx.Err() == nil {
 		slog.Warn("clean up after the old slot", "error", err)
 	}
 	r.status.setRollStep(fmt.Sprintf("slot %s's controllers take the lead", next.name))

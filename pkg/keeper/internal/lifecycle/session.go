@@ -74,9 +74,8 @@ func (s *session) run(ctx context.Context) error {
 	}
 	s.markAwake(start)
 
-	s.launcher.memory = newMemoryLimit(s.cfg.Desired.Load())
-	defer s.launcher.memory.Remove()
-	// ESO's sandboxes have to end before their cgroup is removed and the permit is released.
+	s.cfg.Limiter.Reset()
+	// ESO's sandboxes have to end before the permit is released.
 	defer tasks.Wait()
 	defer cancel()
 	s.startControllers(ctx, &tasks)

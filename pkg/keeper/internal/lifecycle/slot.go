@@ -67,8 +67,7 @@ type launcher struct {
 	status       *statusReporter
 	startProcess func(k3s.Config) (process, error)
 
-	// These are set before the first slot starts.
-	memory *memoryLimit
+	// bridge is set before the first slot starts.
 	bridge *bridge.Bridge
 }
 
@@ -91,12 +90,10 @@ func (l *launcher) start(
 	egress.Local = l.bridge.LocalRoutes()
 	process, err := l.startProcess(k3s.Config{
 		Name:     name,
-		Dir:      l.cfg.Dir.SlotDir(name),
 		Cluster:  cluster,
 		Keys:     l.keys.Load(),
 		Store:    store,
 		KeepOpen: l.cfg.Lock,
-		OnStart:  l.memory.confine,
 		Standby:  standby,
 		Log:      l.cfg.K3sLog,
 		Audit:    l.cfg.AuditLog,
@@ -143,5 +140,5 @@ func (l *launcher) waitForStep(
 		l.status.setState(keeperlink.Starting, s.withLastError(slowMessage))
 		err = step(ctx)
 	}
-	return l.memory.annotateOOM(err)
+	return l.cfg.Limiter.Explain(err)
 }

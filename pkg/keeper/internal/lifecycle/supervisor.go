@@ -32,6 +32,7 @@ import (
 	"slipway.dev/slipway/pkg/keeper/internal/conntrack"
 	"slipway.dev/slipway/pkg/keeper/internal/latest"
 	"slipway.dev/slipway/pkg/keeper/internal/metrics"
+	"slipway.dev/slipway/pkg/keeper/internal/resources"
 	"slipway.dev/slipway/pkg/keeper/internal/upstream"
 )
 
@@ -59,6 +60,7 @@ type Config struct {
 	Egress  egress.Proxy
 	Conns   *conntrack.Tracker
 	Metrics *metrics.Recorder
+	Limiter *resources.Limiter
 
 	K3sLog, ESOLog, AuditLog io.Writer
 }

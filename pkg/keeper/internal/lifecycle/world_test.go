@@ -213,7 +213,7 @@ func (w *world) startProcess(config k3s.Config) (process, error) {
 	switch others := w.slots(); {
 	case len(others) > 1:
 		w.reportViolation("a third slot is started")
-	case len(others) == 1 && (!config.Standby || others[0].config.Dir == config.Dir):
+	case len(others) == 1 && (!config.Standby || others[0].config.Name == config.Name):
 		w.reportViolation("slot %s is started beside slot %s, but is no standby", config.Name, others[0].config.Name)
 	}
 	if behaviorOf(config.Cluster) == cannotStart {

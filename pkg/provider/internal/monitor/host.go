@@ -18,9 +18,8 @@ var (
 	diskFree = newDesc("slipway_disk_free_bytes", "The free space on the state folder's file system.")
 	diskSize = newDesc("slipway_disk_size_bytes", "The size of the state folder's file system.")
 
-	memoryLimit = newDesc("slipway_memory_limit_bytes",
-		"The memory limit of one cluster's sandboxes, or 0 if the host has no cgroup for that.")
-	hostExpiry = newDesc("slipway_authority_expiry_timestamp_seconds",
+	memoryLimit = newDesc("slipway_memory_limit_bytes", "The default memory limit of one cluster.")
+	hostExpiry  = newDesc("slipway_authority_expiry_timestamp_seconds",
 		"When an authority of the host expires.", "authority")
 )
 
@@ -48,14 +47,10 @@ func (h hostCollector) Collect(out chan<- prometheus.Metric) {
 		out <- gauge(kcpUp, 0)
 		return
 	}
-	limit := 0
-	if p.Capacity.Cgroup != "" {
-		limit = p.Capacity.MemoryMB << 20
-	}
 	out <- gauge(kcpUp, upValue(p.KCP()))
 	out <- gauge(vaultUp, upValue(p.Vault()))
 	out <- gauge(maxAwake, float64(p.Capacity.Awake))
-	out <- gauge(memoryLimit, float64(limit))
+	out <- gauge(memoryLimit, float64(p.Capacity.MemoryMB<<20))
 }
 
 // expiryOf returns the zero time for a pair that is empty or damaged.

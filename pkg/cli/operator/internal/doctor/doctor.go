@@ -40,7 +40,7 @@ func (d *Doctor) Run(ctx context.Context) error {
 	}
 	d.checkComponent(components.ESO, d.ESO)
 	d.CheckSettings(ctx)
-	d.checkMemoryLimits()
+	d.checkLimits()
 	d.checkLocalNodes()
 	d.checkStateDisk()
 	d.checkVault(ctx)

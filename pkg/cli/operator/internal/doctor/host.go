@@ -14,7 +14,6 @@ import (
 
 	"slipway.dev/slipway/pkg/internal/components"
 	"slipway.dev/slipway/pkg/internal/nodes/local"
-	"slipway.dev/slipway/pkg/internal/process/cgroup"
 )
 
 const (
@@ -56,18 +55,6 @@ func (d *Doctor) CheckSettings(ctx context.Context) {
 	if d.report("settings", "the values in "+d.SettingsFile+" are valid", err) && providerConfig.KCP == nil {
 		d.printf(note, "settings", "they name no kubeconfig, which slipway provider needs, and slipway up does not")
 	}
-}
-
-// checkMemoryLimits checks the cgroup for the clusters' memory limits. Clusters work without one, so a problem is only
-// a warning, unless the operator has given --cgroup.
-func (d *Doctor) checkMemoryLimits() {
-	parent, err := cgroup.Parent(d.Cgroup)
-	if err != nil && d.Cgroup == "" {
-		d.printf(warn, "memory limits", "clusters have none, as %v: "+
-			"give --cgroup one that this user may write, as from systemd's Delegate=memory", err)
-		return
-	}
-	d.report("memory limits", "clusters get theirs in "+parent, err)
 }
 
 func (d *Doctor) checkLocalNodes() {

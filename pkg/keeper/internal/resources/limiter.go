@@ -1,0 +1,154 @@
+// Package resources bounds the memory, the processors and the processes of one cluster: its keeper, and the sandboxes,
+// which inherit the keeper's cgroups, priority and session.
+//
+// The kernel enforces the limits if the host has cgroups for Slipway. Without them, the keeper checks the cluster's
+// memory itself, and lowers the cluster's priority. Failures are only logged: a cluster runs with weaker limits rather
+// than not at all.
+package resources
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"runtime/debug"
+	"sync"
+	"time"
+
+	"slipway.dev/slipway/pkg/internal/process/cgroup"
+	"slipway.dev/slipway/pkg/internal/process/sandbox"
+	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/keeper/internal/latest"
+)
+
+const (
+	// maxSandboxes are the two slots of a roll, and the two processes of External Secrets.
+	maxSandboxes = 4
+	// checkInterval is how often the memory is checked while no cgroup limits it.
+	checkInterval = time.Second
+	// minKeeperHeapMB keeps a very low limit from making the keeper collect garbage all the time.
+	minKeeperHeapMB = 128
+)
+
+// Limiter applies the limits in a cluster's record. A higher memory limit applies at once. A lower one waits for Reset,
+// because it could kill a k3s that serves. A nil Limiter limits nothing. The methods are safe for concurrent use.
+type Limiter struct {
+	desired *latest.Value[*state.Cluster]
+
+	mu sync.Mutex
+	// The memory limit is megabytes for each of the slots.
+	megabytes, slots int
+	group            cgroup.Group
+	// entered is true if the processes are in group, and enforced if the kernel also has the current memory limit.
+	entered, enforced bool
+	// explained are the group's counters at the last Explain, and killed is true if checkMemory has killed since then.
+	explained cgroup.OOMCounts
+	killed    bool
+}
+
+// Confine puts this process under its cluster's limits. It must be the leader of its session, as a keeper is.
+func Confine(desired *latest.Value[*state.Cluster]) *Limiter {
+	l := &Limiter{desired: desired}
+	l.Reset()
+	if err := raiseOOMScore(); err != nil {
+		slog.Error("raise the keeper's OOM score", "error", err)
+	}
+	if !l.entered || l.group.CPU == "" {
+		if err := lowerPriority(); err != nil {
+			slog.Error("lower the cluster's priority", "error", err)
+		}
+	}
+	return l
+}
+
+// Run follows the cluster's record until ctx ends. It also enforces the memory limit whenever the kernel does not.
+func (l *Limiter) Run(ctx context.Context) {
+	ticker := time.NewTicker(checkInterval)
+	defer ticker.Stop()
+	_, changed := l.desired.Get()
+	l.update(func() {})
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-changed:
+			_, changed = l.desired.Get()
+			l.update(func() {})
+		case <-ticker.C:
+			l.checkMemory()
+		}
+	}
+}
+
+// Reset applies the record's memory limit even if it is lower. Call it while no k3s runs.
+func (l *Limiter) Reset() { l.update(func() { l.megabytes, l.slots = 0, 1 }) }
+
+// SetSlots multiplies the memory limit by the number of slots that may run.
+func (l *Limiter) SetSlots(slots int) { l.update(func() { l.slots = slots }) }
+
+// update makes a change, and then applies the limits.
+func (l *Limiter) update(change func()) {
+	if l == nil {
+		return
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	change()
+	cluster := l.desired.Load()
+	l.megabytes = max(l.megabytes, cluster.Capacity.MemoryMB)
+	if l.megabytes > 0 && os.Getenv("GOMEMLIMIT") == "" {
+		// k3s is told to stay within the other three quarters.
+		debug.SetMemoryLimit(int64(max(l.megabytes/4, minKeeperHeapMB)) << 20)
+	}
+
+	// The group changes when a spare gets its workspace.
+	group := cgroup.Group{
+		Tree: cluster.Capacity.Cgroups, Workspace: cluster.Owner.LogicalCluster, ID: string(cluster.ID),
+	}
+	var err error
+	if l.entered && group == l.group {
+		err = group.SetMemory(l.slots * l.megabytes)
+	} else {
+		err = l.enter(group)
+	}
+	l.enforced = err == nil && group.Memory != ""
+	if err != nil {
+		slog.Error("set up the cluster's cgroup", "error", err)
+	}
+}
+
+func (l *Limiter) enter(group cgroup.Group) error {
+	// The keeper has room for its own threads even if every sandbox is at its limit.
+	limits := cgroup.Limits{MemoryMB: l.slots * l.megabytes, Tasks: (maxSandboxes + 1) * sandbox.MaxTasks()}
+	err := group.Enter(limits, sessionPIDs)
+	l.group.Prune()
+	l.group, l.entered, l.explained = group, err == nil, group.OOMCounts()
+	return err
+}
+
+func (l *Limiter) checkMemory() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !l.enforced && l.megabytes > 0 && killIfOver(int64(l.slots*l.megabytes)<<20) {
+		l.killed = true
+	}
+}
+
+// Explain adds the cause to a slot's error, if a process has been killed for lack of memory since the last error.
+func (l *Limiter) Explain(err error) error {
+	if l == nil || err == nil || errors.Is(err, context.Canceled) {
+		return err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	before, now, killedByKeeper := l.explained, l.group.OOMCounts(), l.killed
+	l.explained, l.killed = now, false
+	switch killedByKernel := now.Kills > before.Kills; {
+	case killedByKeeper, killedByKernel && now.AtLimit > before.AtLimit:
+		return fmt.Errorf("the cluster ran out of its %d MB of memory: %w", l.megabytes, err)
+	case killedByKernel:
+		return fmt.Errorf("the host ran out of memory for its clusters: %w", err)
+	}
+	return err
+}
