@@ -115,7 +115,7 @@ func testDataAtRest(t *testing.T, c stack.Cluster) {
 	var stored strings.Builder
 	require.NoError(t, filepath.WalkDir(shared.ClusterDir(c.ID()),
 		func(path string, entry fs.DirEntry, err error) error {
-			if err != nil || entry.Name() == "slots" {
+			if err != nil {
 				return fs.SkipDir
 			}
 			if info, err := entry.Info(); err == nil {

@@ -4,6 +4,8 @@ import (
 	"io"
 	"log/slog"
 
+	"google.golang.org/grpc/grpclog"
+
 	"slipway.dev/slipway/pkg/internal/files/logfile"
 	"slipway.dev/slipway/pkg/internal/process/logging"
 	"slipway.dev/slipway/pkg/internal/state"
@@ -35,5 +37,8 @@ func setUpLogging(host state.Dir, id state.ID, desired *latest.Value[*state.Clus
 		}
 		return slog.Any("id", id)
 	})
+	// gRPC would write its errors to the crash log, which is not rotated.
+	errorLog := slog.NewLogLogger(slog.Default().Handler(), slog.LevelError)
+	grpclog.SetLoggerV2(grpclog.NewLoggerV2(io.Discard, io.Discard, errorLog.Writer()))
 	return log
 }

@@ -10,6 +10,7 @@
 //	run/<role>.sock            that role   keepers call the provider here, and a front calls the old front and "up"
 //	run/recovery.sock          provider    receives the requests of slipway recover
 //	run/metrics.json           provider    the URL of the metrics
+//	run/capacity.json          provider    the host's limits and cgroups, for slipway doctor
 //	run/reports.sock           provider    receives the keepers' metrics
 //	run/health.sock            provider    serves the health checks
 //	run/front-metrics.sock     front       serves the front's metrics to the provider
@@ -49,8 +50,6 @@
 //	    baseline.json          keeper      the add-on objects that the cluster has been given
 //	    data/state.db          keeper      the datastore, on SQLite
 //	    images/                keeper      the images that the tenant has loaded
-//	    slots/<name>/          keeper      a slot's folder, which is disposable
-//	    eso/<part>/            keeper      the folder of an External Secrets process, which is disposable
 //	    logs/                  keeper      the logs of the keeper, k3s and External Secrets, and the audit log
 //	    unconfirmed.json       restore     a backup's certificates, until the provider has confirmed them with kcp
 //	    datastore.snapshot     restore     a backup's datastore, until it has been loaded

@@ -3,8 +3,10 @@ package cgroup
 import (
 	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -185,6 +187,25 @@ func TestAProcessThatStartsDuringAMoveIsMovedToo(t *testing.T) {
 		return list
 	}))
 	require.Equal(t, "2", read(mount, procs))
+}
+
+func TestEnterSurvivesAPrune(t *testing.T) {
+	tree, err := Find("", t.TempDir())
+	if err != nil {
+		t.Skip("this test needs root, and cgroups:", err)
+	}
+	process := exec.CommandContext(t.Context(), "sleep", "60")
+	require.NoError(t, process.Start())
+	t.Cleanup(func() {
+		_ = process.Wait() // the context has killed it
+		require.Empty(t, tree.Prune())
+	})
+	pruneOnce := sync.OnceFunc(func() { require.Empty(t, tree.Prune()) })
+	require.NoError(t, Group{tree, "w", "id"}.Enter(Limits{100, 100}, func() []int {
+		pruneOnce()
+		return []int{process.Process.Pid}
+	}))
+	require.Contains(t, tree.Prune(), "id")
 }
 
 func TestOOMCounts(t *testing.T) {
