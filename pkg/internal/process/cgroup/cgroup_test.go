@@ -70,8 +70,9 @@ func TestFind(t *testing.T) {
 			want: Tree{"memory/own", "cpu/own", "pids/own", Limits{100000 - 8192, 30000}},
 		},
 		"v1 under limits": {
-			files: v1(files{"memory/memory.limit_in_bytes": "4294967296", "pids/own/pids.max": "400"}), membership: inV1,
-			want: Tree{"memory/own", "cpu/own", "pids/own", Limits{3072, 300}},
+			files:      v1(files{"memory/memory.limit_in_bytes": "4294967296", "pids/own/pids.max": "400"}),
+			membership: inV1,
+			want:       Tree{"memory/own", "cpu/own", "pids/own", Limits{3072, 300}},
 		},
 		"v1 with a parent, which pids lacks, and a limit that the clusters do not share": {
 			files: v1(files{
