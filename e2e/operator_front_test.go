@@ -118,13 +118,13 @@ func testCertificateRenewal(t *testing.T, host *stack.Standalone, w stack.Worksp
 
 	t.Log("k3s's certificates are renewed by a roll")
 	w.Wait(t, "jsonpath={.status.activeSlot}=b", "cluster", "dev")
-	stack.Eventually(t, "a slot's certificate", func() error { // the slots go on rolling
+	stack.Eventually(t, "the first slot to be replaced", func() error {
 		slot := fmt.Sprintf("/proc/%d/root/data", host.Status(t).PID("slot", c.ID()))
 		served, err := cert.CertsFromFile(slot + "/k3s/server/tls/serving-kube-apiserver.crt")
-		if err == nil {
-			assert.Less(t, time.Until(served[0].NotAfter), 25*time.Hour)
+		if err != nil {
+			return err
 		}
-		return err
+		return stack.Expect(time.Until(served[0].NotAfter) < 25*time.Hour, "it lasts until %s", served[0].NotAfter)
 	})
 
 	for route, first := range firstExpiry {

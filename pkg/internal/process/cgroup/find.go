@@ -36,7 +36,7 @@ func thisHost() host {
 		mount:      "/sys/fs/cgroup",
 		membership: read("/proc/self", "cgroup"),
 		size: Limits{
-			MemoryMB: int(info.Totalram * uint64(info.Unit) >> 20), //nolint:gosec // it is far below the maximum
+			MemoryMB: int(info.Totalram * uint64(info.Unit) >> 20),
 			Tasks:    min(readLimit("/proc/sys/kernel", "pid_max"), readLimit("/proc/sys/kernel", "threads-max")),
 		},
 	}
