@@ -46,15 +46,13 @@ func replaceRule(ctx context.Context, store *datastore.Store, name string, from,
 		return nil
 	}
 
-	entries, err := store.List(ctx, clusterRolesPrefix)
-	if err != nil {
-		return err
-	}
 	var changed []*rbacv1.ClusterRole
-	for _, entry := range entries {
+	if err := store.Each(ctx, clusterRolesPrefix, func(entry datastore.Entry) {
 		if role := withRuleReplaced(entry.Value, from, to); role != nil && role.AggregationRule != nil {
 			changed = append(changed, role)
 		}
+	}); err != nil {
+		return err
 	}
 	// The source is written last, so that the next call finishes the work of an interrupted call.
 	for _, role := range append(changed, source) {

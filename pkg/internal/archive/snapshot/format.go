@@ -4,7 +4,7 @@
 //
 //	"slipway snapshot 1\n"
 //	a Header, as one line of JSON
-//	for each entry: its key, its time to live and its value
+//	for each entry: its key, when it expires (datastore.Entry.TTL) and its value
 //	an empty key, and the SHA-256 of everything before it
 //
 // A number is a uvarint, and a key or a value is its length and its bytes. A cluster's entries are etcd's

@@ -101,6 +101,8 @@ func StatusFromFiles(cluster *state.Cluster, served state.Served, saved state.Ke
 		State: Starting, Served: served, Slot: saved.Slot, Failure: saved.Failure, LastUse: saved.LastUse,
 		Rolls: true, TakesNodes: true, Governed: true, DatastoreBytes: saved.DatastoreBytes,
 	}
+	limit := int64(cluster.Policy.MaxDatastoreMB) * 1e6
+	status.OverQuota = limit > 0 && saved.DatastoreBytes >= limit
 	switch {
 	case cluster.Power == v1alpha1.PowerOff:
 		status.State = Off

@@ -3,6 +3,7 @@ package datastore
 import (
 	"context"
 	"database/sql"
+	"time"
 
 	"github.com/k3s-io/kine/pkg/drivers/generic"
 	"github.com/k3s-io/kine/pkg/server"
@@ -32,10 +33,21 @@ type write struct {
 	previous, ttl    int64
 	value            []byte
 
-	// done is closed once revision and err are set. revision is zero if the write's condition did not hold.
-	done     chan struct{}
+	// growth is what the write adds to the objects, and previousLength is the length of the value that it replaces.
+	growth         Amount
+	previousLength int
+
+	// done is closed once the outcome and err are set.
+	done chan struct{}
+	outcome
+	err error
+}
+
+// outcome is what became of a write that has not failed.
+type outcome struct {
+	// revision is zero if the write's condition did not hold, or if the quota has refused it.
 	revision int64
-	err      error
+	refusal  error
 }
 
 // committer writes a batch atomically, and sets the revisions of its writes.
@@ -48,30 +60,63 @@ func newBatchWriter(ctx context.Context, s *Store) batchWriter {
 // run commits batches until ctx ends. If a batch fails with an error that a single row may have caused, as isRowError
 // decides, each of its writes is retried alone.
 func (w batchWriter) run(ctx context.Context, commit committer, isRowError func(error) bool) {
+	// A commit that reports a failure may still have happened. recheck fires until the Store knows the table again.
+	var (
+		recheck <-chan time.Time
+		missed  bool
+	)
 	for {
-		var batch []*write
+		var failed bool
 		select {
 		case <-ctx.Done():
 			return
+		case <-recheck:
+			newest, err := w.store.newestRevision(ctx)
+			if err == nil && (missed || newest != w.store.feed.head.Load()) {
+				missed = true
+				err = w.store.resync(ctx)
+			}
+			recheck, failed = nil, err != nil
+			missed = missed && failed
 		case first := <-w.queue:
-			batch = w.gather(first)
+			batch := w.gather(first)
+			var committed []*write
+			committed, failed = w.commitAll(ctx, w.store.ledger.admit(batch), commit, isRowError)
+			if len(committed) > 0 && !w.store.feed.publish(committed) {
+				missed = true
+			}
+			for _, pending := range batch {
+				close(pending.done)
+			}
 		}
-		err := commit(ctx, batch)
-		for i, pending := range batch {
-			pending.err = err
-			if len(batch) > 1 && isRowError(err) {
-				pending.err = commit(ctx, batch[i:i+1])
-			}
-			// The Store has to know the revision before the write is acknowledged, so that CurrentRevision never lags.
-			if pending.err == nil && pending.revision > w.store.lastRevision.Load() {
-				w.store.lastRevision.Store(pending.revision)
-			}
-			if pending.err != nil || pending.revision > 0 { // A failed condition says nothing about the storage.
-				w.store.health.observeWrite(pending.err)
-			}
-			close(pending.done)
+		if recheck == nil && (failed || missed) {
+			recheck = time.After(retryDelay)
 		}
 	}
+}
+
+// commitAll commits a batch, and records the result of each write. It returns the writes that got a revision.
+func (w batchWriter) commitAll(
+	ctx context.Context, batch []*write, commit committer, isRowError func(error) bool,
+) (committed []*write, failed bool) {
+	if len(batch) == 0 {
+		return nil, false
+	}
+	err := commit(ctx, batch)
+	for i, pending := range batch {
+		pending.err = err
+		if len(batch) > 1 && isRowError(err) {
+			pending.err = commit(ctx, batch[i:i+1])
+		}
+		if pending.err != nil || pending.revision > 0 { // A failed condition says nothing about the storage.
+			w.store.health.observeWrite(pending.err)
+		}
+		if pending.err == nil && pending.revision > 0 {
+			w.store.ledger.record(pending)
+			committed = append(committed, pending)
+		}
+	}
+	return committed, err != nil
 }
 
 // gather returns a batch of first and the writes that are already waiting.
@@ -115,33 +160,41 @@ func (q queuedTx) Insert(
 		created:  created,
 		deleted:  deleted,
 		previous: previous,
-		ttl:      ttl,
+		ttl:      toDeadline(ttl, time.Now()),
 		value:    value,
 		done:     make(chan struct{}),
 	}
-	select {
-	case q.writer.queue <- pending:
-	case <-q.writer.stopped:
-		return 0, sql.ErrConnDone
-	case <-ctx.Done():
-		return 0, ctx.Err()
-	}
-	// Wait even if ctx ends, because kine has to learn the revision, and the batch is still using value.
-	<-pending.done
-	if pending.err != nil {
+	if err := q.writer.submit(ctx, pending); err != nil {
 		if cause, ok := ctx.Value(causeKey{}).(*error); ok {
-			*cause = pending.err
+			*cause = err
 		}
-		return 0, pending.err
+		return 0, err
 	}
-	if written, ok := ctx.Value(writtenKey{}).(*int64); ok {
-		*written = pending.revision
+	if result, ok := ctx.Value(outcomeKey{}).(*outcome); ok {
+		*result = pending.outcome
 	}
-	return pending.revision, nil
+	return pending.revision, pending.refusal
 }
 
-// writtenKey is the context key of an *int64, in which Insert records its revision.
-type writtenKey struct{}
+// submit queues a write, and waits for its outcome.
+func (w batchWriter) submit(ctx context.Context, pending *write) error {
+	if possible, err := w.store.weigh(ctx, pending); !possible || err != nil {
+		return err
+	}
+	select {
+	case w.queue <- pending:
+	case <-w.stopped:
+		return sql.ErrConnDone
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	// Wait even if ctx ends, because kine has to learn the revision, and the batch is still using the value.
+	<-pending.done
+	return pending.err
+}
+
+// outcomeKey is the context key of an *outcome, which Insert sets.
+type outcomeKey struct{}
 
 // causeKey is the context key of an *error, in which Insert records its error. kine passes on only the error's text.
 type causeKey struct{}

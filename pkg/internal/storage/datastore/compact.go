@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/k3s-io/kine/pkg/server"
 	"k8s.io/apimachinery/pkg/util/wait"
 )
 
@@ -46,6 +47,7 @@ func (s *Store) compactBatch(ctx context.Context, target int64) (more bool, err 
 		return false, err
 	}
 	next := min(compacted+compactBatchSize, target)
+	s.compacted.Store(max(next, s.compacted.Load()))
 	if _, err := tx.Compact(ctx, compacted, next); err != nil {
 		return false, err
 	}
@@ -55,19 +57,31 @@ func (s *Store) compactBatch(ctx context.Context, target int64) (more bool, err 
 	return next < target, tx.Commit()
 }
 
-// RunCompaction compacts the datastore and returns its free space to the disk, at intervals, until ctx ends.
-func (s *Store) RunCompaction(ctx context.Context) {
+// checkCompacted returns an error if a read at a revision, which has just ended, may have missed a row.
+func (s *Store) checkCompacted(revision int64) error {
+	if revision < s.compacted.Load() {
+		return server.ErrCompacted
+	}
+	return nil
+}
+
+// RunMaintenance expires keys, compacts the datastore and returns its free space to the disk, at intervals, until ctx
+// ends.
+func (s *Store) RunMaintenance(ctx context.Context) {
 	// recent holds the current revision at each of the last ticks, oldest first.
 	recent := make([]int64, minHistoryAge/maintenanceInterval)
-	failing := false
+	var prepared, failing bool
 	wait.NonSlidingUntil(func() {
-		current, err := s.backend.CurrentRevision(ctx)
-		if err == nil {
-			err = s.maintain(ctx, recent[0])
-			recent = append(recent[1:], current)
+		current := s.feed.head.Load()
+		var err error
+		if !prepared { // This writes, so it must not keep a datastore on a full disk from opening.
+			err = s.prepareExpiry(ctx, time.Now())
+			prepared = err == nil
 		}
+		err = errors.Join(err, s.expire(ctx, time.Now()), s.maintain(ctx, recent[0]))
+		recent = append(recent[1:], current)
 		if err != nil && !failing && ctx.Err() == nil {
-			slog.Warn("compact the datastore", "error", err)
+			slog.Warn("maintain the datastore", "error", err)
 		}
 		failing = err != nil
 		s.health.observe(err)
@@ -100,10 +114,7 @@ func Shrink(ctx context.Context, source Source) error {
 	if err != nil {
 		return err
 	}
-	current, err := store.backend.CurrentRevision(ctx)
-	if err == nil {
-		err = store.compact(ctx, current, 0)
-	}
+	err = store.compact(ctx, store.feed.head.Load(), 0)
 	store.Close()
 	if err != nil {
 		return fmt.Errorf("compact the datastore: %w", err)

@@ -2,13 +2,16 @@
 //
 // A request from the apiserver passes through these layers, from top to bottom:
 //
-//	monotonicStream, redactErrors   run by gRPC interceptors
-//	kine's server                   etcd's API
-//	servedBackend                   the quota, held reads, and corrections of kine's revisions
+//	monotonicStream, rangeStream, redactErrors   run by gRPC interceptors
+//	listServer                                   answers lists itself, in pages of bounded size
+//	kine's server                                etcd's API
+//	servedBackend                                the pace, watches, held reads, and corrections of kine's revisions
 //	kine's logstructured backend
-//	checkedLog                      fails reads that break off halfway
+//	checkedLog                                   fails reads that break off halfway
 //	kine's SQLLog
-//	rowsRecorder, batchWriter       wrap kine's SQL dialect, and commit writes in batches
+//	rowsRecorder, batchWriter                    wrap kine's SQL dialect, and commit the writes that fit the quota
+//
+// The Store keeps no value in memory between requests. It compacts and expires keys itself, and kine's poll never runs.
 //
 // Read, Get, Fingerprint and Replace use the table directly, so they need no open Store.
 package datastore
@@ -29,10 +32,14 @@ import (
 
 	"github.com/k3s-io/kine/pkg/drivers"
 	"github.com/k3s-io/kine/pkg/drivers/generic"
+	"github.com/k3s-io/kine/pkg/logstructured"
 	"github.com/k3s-io/kine/pkg/server"
 	"github.com/sirupsen/logrus"
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
+	grpchealth "google.golang.org/grpc/health"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
 
 	"slipway.dev/slipway/pkg/internal/state"
@@ -65,7 +72,7 @@ const (
 
 // Source is the location of a datastore: a File or a PostgreSQL database.
 type Source interface {
-	// open sets a Store's backend, dialect and check. The Store's goroutines run until ctx ends.
+	// open sets a Store's log, dialect and check. The Store's goroutines run until ctx ends.
 	open(ctx context.Context, s *Store, mayBeNew bool) error
 	// connect calls use with a new connection, outside kine's pool.
 	connect(ctx context.Context, use func(*sql.Conn) error) error
@@ -87,21 +94,27 @@ func SourceFor(dir state.ClusterDir) Source {
 // Store is an open datastore.
 type Store struct {
 	source  Source
+	log     checkedLog
 	backend server.Backend
 	dialect *generic.Generic
 	check   func() error
 
 	cancel  context.CancelFunc
+	closed  <-chan struct{}
 	running sync.WaitGroup
 
 	// compacting keeps compaction from running during a Create. If a key's tombstone is dropped between the two
 	// statements of a Create, kine acknowledges the Create without having written it.
 	compacting sync.RWMutex
-	// lastRevision is the revision of the last write that this Store has acknowledged.
-	lastRevision atomic.Int64
-	held         atomic.Pointer[hold]
-	quota        quota
-	health       health
+	// compacted is the revision up to which history may have been dropped. It is set before any row is.
+	compacted atomic.Int64
+
+	feed   feed
+	ledger ledger
+	pace   atomic.Pointer[pace]
+	lister lister
+	held   atomic.Pointer[hold]
+	health health
 }
 
 // Open opens a datastore, which must exist. It may be empty only if mayBeNew is true.
@@ -110,34 +123,61 @@ func Open(ctx context.Context, source Source, mayBeNew bool) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := s.backend.Start(ctx); err != nil {
+	if err := s.start(ctx); err != nil {
 		s.Close()
 		return nil, fmt.Errorf("open the datastore: %w", s.cause(err))
 	}
-	// kine's first watch adds its poll loop to the WaitGroup. In kine's own goroutine, that could race with Close.
-	watchCtx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	s.backend.Watch(watchCtx, 0)
 	return s, nil
+}
+
+// start replaces the Start of kine's backend, which would also read every key into memory in order to expire it.
+func (s *Store) start(ctx context.Context) error {
+	if err := s.resync(ctx); err != nil {
+		return err
+	}
+	if err := s.log.Start(ctx); err != nil {
+		return err
+	}
+	// The apiserver's health check only reads this key, so a datastore that takes no writes can do without it.
+	_, _ = s.backend.Create(ctx, server.HealthKey, []byte(server.HealthVal), 0)
+	compacted, err := s.dialect.GetCompactRevision(ctx)
+	s.compacted.Store(compacted)
+	return err
+}
+
+// resync reads the newest revision and the size of the objects from the table. No write may be under way.
+func (s *Store) resync(ctx context.Context) error {
+	head, err := s.newestRevision(ctx)
+	if err != nil {
+		return err
+	}
+	s.feed.skipTo(head)
+	resources, err := s.measure(ctx)
+	if err == nil {
+		s.ledger.reset(resources)
+	}
+	return err
 }
 
 // newStore connects to a datastore and gives it kine's schema, but does not start kine. The context that it returns
 // ends when the Store is closed.
 func newStore(ctx context.Context, source Source, mayBeNew bool) (*Store, context.Context, error) {
 	ctx, cancel := context.WithCancel(ctx)
-	s := &Store{source: source, cancel: cancel, quota: quota{dirty: make(chan struct{}, 1)}}
+	s := &Store{source: source, cancel: cancel, closed: ctx.Done()}
+	s.feed.advanced, s.ledger.changed, s.lister = make(chan struct{}), make(chan struct{}, 1), newLister(s)
 	logrus.SetLevel(logrus.WarnLevel)
 	if err := source.open(ctx, s, mayBeNew); err != nil {
 		s.Close()
 		return nil, nil, fmt.Errorf("open the datastore: %w", classify(err))
 	}
+	s.backend = logstructured.New(s.log)
 	return s, ctx, nil
 }
 
 // kineConfig returns kine's settings. It sets no CompactInterval, which turns kine's own compaction off. kine still
 // needs a CompactBatchSize to start.
 func kineConfig() *drivers.Config {
-	return &drivers.Config{PollInterval: time.Second, PollBatchSize: 500, CompactBatchSize: compactBatchSize}
+	return &drivers.Config{CompactBatchSize: compactBatchSize}
 }
 
 // classify wraps the drivers' errors in this package's errors.
@@ -182,10 +222,16 @@ func (s *Store) Serve(l net.Listener, config *tls.Config) (stop func()) {
 		// The apiserver keeps a connection for each resource, and nearly all of them are idle.
 		grpc.ReadBufferSize(0),
 		grpc.WaitForHandlers(true),
-		grpc.ChainStreamInterceptor(monotonicProgress, s.redactStream),
+		grpc.ChainStreamInterceptor(monotonicProgress, passWatchRange, s.redactStream),
 		grpc.UnaryInterceptor(s.redactUnary),
 	)
-	server.New(servedBackend{s.backend, s}, "https", progressInterval, etcdVersion).Register(rpc)
+	kine := server.New(servedBackend{s.backend, s}, "https", progressInterval, etcdVersion)
+	etcdserverpb.RegisterKVServer(rpc, listServer{kine, s.lister})
+	etcdserverpb.RegisterWatchServer(rpc, kine)
+	etcdserverpb.RegisterLeaseServer(rpc, kine)
+	etcdserverpb.RegisterClusterServer(rpc, kine)
+	etcdserverpb.RegisterMaintenanceServer(rpc, kine)
+	healthpb.RegisterHealthServer(rpc, grpchealth.NewServer())
 	go func() { _ = rpc.Serve(l) }() // Serve returns when l is closed.
 	return rpc.Stop
 }

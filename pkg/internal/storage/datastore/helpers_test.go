@@ -37,6 +37,8 @@ func (s *Store) put(t testing.TB, key string, value []byte) int64 {
 	return revision
 }
 
+func (s *Store) served() servedBackend { return servedBackend{s.backend, s} }
+
 // dial serves a store on loopback, and connects to it.
 func dial(t *testing.T, store *Store) *grpc.ClientConn {
 	t.Helper()

@@ -5,28 +5,40 @@ import (
 	"fmt"
 
 	"github.com/k3s-io/kine/pkg/server"
+	"go.etcd.io/etcd/api/v3/mvccpb"
 )
 
 // Entry is a key and its value.
 type Entry struct {
 	Key   string
 	Value []byte
-	// TTL is the entry's lifetime in seconds, or zero if it has no limit. Store.List does not set it.
+	// TTL says when the entry expires, in the form in which it is stored, or is zero if it never does. A number of
+	// seconds counts from when a Store next maintains the datastore.
 	TTL int64
 }
 
-// List returns the entries whose keys start with prefix, which ends in a slash.
-func (s *Store) List(ctx context.Context, prefix string) ([]Entry, error) {
-	end := prefix[:len(prefix)-1] + string('/'+1)
-	_, found, err := s.backend.List(ctx, prefix, end, 0, 0, false)
-	if err != nil {
-		return nil, fmt.Errorf("list %s: %w", prefix, s.cause(err))
+// Each calls each with the entries whose keys start with prefix, which ends in a slash. It reads them in pages, and
+// each must not use the Store.
+func (s *Store) Each(ctx context.Context, prefix string, each func(Entry)) error {
+	all := listing{keyRange{prefix, prefix[:len(prefix)-1] + string('/'+1)}, s.feed.head.Load()}
+	for p := (page{rest: all, more: true}); p.more; {
+		var err error
+		if p, err = s.lister.plan(ctx, p.rest, planRows, false); err == nil {
+			err = s.lister.read(ctx, p, false, func(kv *mvccpb.KeyValue) {
+				each(Entry{Key: string(kv.Key), Value: kv.Value, TTL: kv.Lease})
+			})
+		}
+		if err != nil {
+			return fmt.Errorf("list %s: %w", prefix, s.cause(err))
+		}
 	}
-	entries := make([]Entry, len(found))
-	for i, kv := range found {
-		entries[i] = Entry{Key: kv.Key, Value: kv.Value}
-	}
-	return entries, nil
+	return nil
+}
+
+// List returns all that Each would pass on. It is for prefixes under which a tenant cannot write.
+func (s *Store) List(ctx context.Context, prefix string) (entries []Entry, err error) {
+	err = s.Each(ctx, prefix, func(e Entry) { entries = append(entries, e) })
+	return entries, err
 }
 
 // Get returns a key's value, or nil if the key does not exist.

@@ -4,14 +4,12 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"math"
 	"strings"
 	"time"
 
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 	"github.com/k3s-io/kine/pkg/drivers/generic"
-	"github.com/k3s-io/kine/pkg/logstructured"
 	"github.com/k3s-io/kine/pkg/logstructured/sqllog"
 	"github.com/k3s-io/kine/pkg/query"
 
@@ -91,10 +89,7 @@ func (p postgresSource) open(ctx context.Context, s *Store, mayBeNew bool) error
 		a.conn.Close(context.WithoutCancel(ctx))
 	})
 
-	config := kineConfig()
-	config.PollBatchSize = math.MaxInt32 // After a full batch, kine would retry a failing poll in a tight loop.
-	log := sqllog.New(postgresDialect{rowsRecorder{writer}}, &s.running, config)
-	s.backend = logstructured.New(checkedLog{log, redact})
+	s.log = checkedLog{sqllog.New(rowsRecorder{writer}, &s.running, kineConfig()), redact}
 	s.check = func() error { return nil }
 	return nil
 }

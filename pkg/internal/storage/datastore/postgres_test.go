@@ -110,7 +110,7 @@ func TestPostgresFailsOnlyTheAffectedRequests(t *testing.T) {
 	require.Error(t, err)
 
 	t.Log("after restarts, a watch goes on")
-	changes := store.backend.Watch(t.Context(), store.put(t, "/before", nil)+1)
+	changes := store.served().Watch(t.Context(), store.put(t, "/before", nil)+1)
 	for n := range postgres.PoolSize + 1 {
 		pg.Restart(t)
 		key := fmt.Sprint("/after/", n)

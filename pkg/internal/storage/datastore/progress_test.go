@@ -3,13 +3,11 @@ package datastore
 import (
 	"context"
 	"fmt"
-	"net"
 	"slices"
 	"sync"
 	"testing"
 	"time"
 
-	"github.com/k3s-io/kine/pkg/server"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -96,15 +94,6 @@ func TestTheCurrentRevisionIsThatOfTheLastWrite(t *testing.T) {
 			current, err := backend.CurrentRevision(t.Context())
 			require.NoError(t, err)
 			require.Equal(t, slices.Max(written), current)
-
-			current, err = servedBackend{unreachable{}, store}.CurrentRevision(t.Context())
-			require.NoError(t, err)
-			require.Equal(t, slices.Max(written), current)
 		}
 	})
 }
-
-// unreachable is kine when it has to ask a database that is down.
-type unreachable struct{ server.Backend }
-
-func (unreachable) CurrentRevision(context.Context) (int64, error) { return 0, net.ErrClosed }

@@ -49,6 +49,11 @@ func eachRow(ctx context.Context, db querier, query string, each func(*sql.Rows)
 	if err != nil {
 		return err
 	}
+	return drain(ctx, rows, each)
+}
+
+// drain calls each for every row, and closes the rows.
+func drain(ctx context.Context, rows *sql.Rows, each func(*sql.Rows) error) error {
 	defer rows.Close()
 	for rows.Next() {
 		if err := errors.Join(ctx.Err(), each(rows)); err != nil {
@@ -56,6 +61,31 @@ func eachRow(ctx context.Context, db querier, query string, each func(*sql.Rows)
 		}
 	}
 	return rows.Err()
+}
+
+// query is eachRow on kine's connections. Its error is safe to show to the sandbox.
+func (s *Store) query(ctx context.Context, query string, each func(*sql.Rows) error, args ...any) error {
+	if _, isFile := s.source.(File); isFile {
+		return s.log.mapError(eachRow(ctx, s.dialect.DB, query, each, args...))
+	}
+	rows, err := s.dialect.DB.QueryContext(ctx, query, args...) // A server may never answer.
+	if err == nil {
+		err = drain(ctx, rows, each)
+	}
+	return s.log.mapError(err)
+}
+
+// newestRevision reads the last revision from the table. It can be ahead of the feed while a commit returns.
+func (s *Store) newestRevision(ctx context.Context) (revision int64, err error) {
+	err = s.query(ctx, "SELECT coalesce(max(id), 0) FROM kine", func(rows *sql.Rows) error {
+		return rows.Scan(&revision)
+	})
+	return revision, err
+}
+
+// bounds returns a range's keys in the form that the database can compare.
+func (s *Store) bounds(r keyRange) (start, end string) {
+	return s.dialect.TranslateStartKey(r.start), s.dialect.TranslateStartKey(r.end)
 }
 
 func discardRow(*sql.Rows) error { return nil }

@@ -5,7 +5,6 @@ import (
 	"database/sql"
 
 	"github.com/k3s-io/kine/pkg/logstructured/sqllog"
-	"github.com/k3s-io/kine/pkg/query"
 	"github.com/k3s-io/kine/pkg/server"
 )
 
@@ -39,18 +38,6 @@ func (l checkedLog) List(
 	})
 }
 
-func (l checkedLog) After(ctx context.Context, key, end string, revision, limit int64) (server.EventBatch, error) {
-	return l.checkRows(ctx, func(ctx context.Context) (server.EventBatch, error) {
-		return l.SQLLog.After(ctx, key, end, revision, limit)
-	})
-}
-
-// CurrentRevision maps its error too, because that can become a watch's cancel reason, which no interceptor sees.
-func (l checkedLog) CurrentRevision(ctx context.Context) (int64, error) {
-	revision, err := l.SQLLog.CurrentRevision(ctx)
-	return revision, l.mapError(err)
-}
-
 // rowsRecorder is a dialect that lets checkedLog see the rows of its reads.
 type rowsRecorder struct{ batchWriter }
 
@@ -73,20 +60,4 @@ func (r rowsRecorder) List(
 	ctx context.Context, key, end string, limit, revision int64, includeDeleted, keysOnly bool,
 ) (*sql.Rows, error) {
 	return recordRows(ctx)(r.Generic.List(ctx, key, end, limit, revision, includeDeleted, keysOnly))
-}
-
-func (r rowsRecorder) After(ctx context.Context, key, end string, revision, limit int64) (*sql.Rows, error) {
-	return recordRows(ctx)(r.Generic.After(ctx, key, end, revision, limit))
-}
-
-// postgresDialect adapts kine's poll to a server that can go away.
-type postgresDialect struct{ rowsRecorder }
-
-// PrepareAfter leaves preparing to pgx. kine would leak a connection of its pool each time that preparing fails.
-func (postgresDialect) PrepareAfter(context.Context, int64) (*query.Stmt, error) {
-	return &query.Stmt{}, nil
-}
-
-func (r postgresDialect) QueryAfter(ctx context.Context, _ *query.Stmt, revision int64) (*sql.Rows, error) {
-	return r.Generic.After(ctx, "", "", revision, 0)
 }

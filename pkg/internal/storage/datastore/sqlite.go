@@ -13,7 +13,6 @@ import (
 
 	"github.com/k3s-io/kine/pkg/drivers/generic"
 	"github.com/k3s-io/kine/pkg/drivers/sqlite"
-	"github.com/k3s-io/kine/pkg/logstructured"
 	"github.com/k3s-io/kine/pkg/logstructured/sqllog"
 	"github.com/k3s-io/kine/pkg/query"
 	"github.com/mattn/go-sqlite3"
@@ -56,11 +55,10 @@ func (f File) open(ctx context.Context, s *Store, mayBeNew bool) error {
 	isDiskFull := func(err error) bool { return errors.Is(classify(err), syscall.ENOSPC) }
 	s.running.Go(func() { writer.run(ctx, writer.commitToSQLite, isDiskFull) })
 
-	log := sqllog.New(rowsRecorder{writer}, &s.running, config)
-	s.backend = logstructured.New(checkedLog{log, func(err error) error {
+	s.log = checkedLog{sqllog.New(rowsRecorder{writer}, &s.running, config), func(err error) error {
 		s.health.observe(err)
 		return err
-	}})
+	}}
 	s.check = func() error { return f.check(info, s.health.fatalError()) }
 	return nil
 }

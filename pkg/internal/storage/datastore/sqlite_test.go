@@ -11,7 +11,7 @@ func TestAGetHasTheLatestOfAKey(t *testing.T) {
 	onBothDrivers(t, func(t *testing.T, source Source) {
 		store := openStore(t, source)
 		created := store.put(t, "/kept", []byte("old"))
-		updated, _, _, err := store.backend.Update(t.Context(), "/kept", []byte("new"), created, 7)
+		updated, _, _, err := store.backend.Update(t.Context(), "/kept", []byte("new"), created, minDeadline)
 		require.NoError(t, err)
 		store.put(t, "/deleted", []byte("gone"))
 		require.NoError(t, store.Delete(t.Context(), "/deleted"))
@@ -20,7 +20,7 @@ func TestAGetHasTheLatestOfAKey(t *testing.T) {
 		for keysOnly, value := range map[bool]string{false: "new", true: ""} {
 			revision, kv, err := store.backend.Get(t.Context(), "/kept", 0, keysOnly)
 			require.NoError(t, err)
-			require.Equal(t, []int64{newest, created, updated, 7}, []int64{
+			require.Equal(t, []int64{newest, created, updated, minDeadline}, []int64{
 				revision, kv.CreateRevision, kv.ModRevision, kv.Lease,
 			})
 			require.Equal(t, value, string(kv.Value))

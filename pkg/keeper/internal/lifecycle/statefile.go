@@ -8,14 +8,17 @@ import (
 
 	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/internal/storage/datastore"
 	"slipway.dev/slipway/pkg/internal/storage/postgres"
 	"slipway.dev/slipway/pkg/keeper/internal/activity"
 )
 
 // stateFile is what this keeper leaves for the next one, and for the provider while there is no keeper. Only the
-// supervisor's goroutine may use it, apart from measuredBytes.
+// supervisor's goroutine may use it, apart from store and measuredBytes.
 type stateFile struct {
 	state.KeeperState
+	// store is the datastore that was opened last.
+	store atomic.Pointer[datastore.Store]
 	// measuredBytes is the size of a datastore on PostgreSQL. It stays zero on SQLite, whose files anyone can measure.
 	measuredBytes atomic.Int64
 
@@ -29,6 +32,9 @@ type stateFile struct {
 func (f *stateFile) save() {
 	f.LastUse = f.activity.LastUse()
 	f.DatabaseBytes = f.measuredBytes.Load()
+	if store := f.store.Load(); store != nil {
+		f.DatastoreBytes = store.Usage().Bytes
+	}
 	if err := errors.Join(f.cfg.Dir.SaveKeeperState(f.KeeperState), f.replicate()); err != nil {
 		slog.Error("save the keeper's state", "error", err)
 	}
@@ -36,6 +42,9 @@ func (f *stateFile) save() {
 		status.Slot = f.Slot
 		status.Failure = f.Failure
 		status.LastUse = f.LastUse
+		if store := f.store.Load(); store != nil {
+			setUsage(status, store.Usage())
+		}
 	})
 }
 

@@ -27,6 +27,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/network/egress"
 	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/internal/storage/datastore"
 	"slipway.dev/slipway/pkg/internal/storage/postgres"
 	"slipway.dev/slipway/pkg/keeper/internal/activity"
 	"slipway.dev/slipway/pkg/keeper/internal/conntrack"
@@ -137,8 +138,13 @@ func (s *Supervisor) Route() (upstream.Route, <-chan struct{}) { return s.router
 // Metadata returns a client that reads objects' metadata as the keeper.
 func (s *Supervisor) Metadata() metadata.Interface { return s.router.client.Metadata }
 
-// OverSize reports whether the datastore is over the size that its Policy allows.
-func (s *Supervisor) OverSize() bool { return s.status.Load().OverQuota }
+// Datastore returns the open datastore, or the one that was open last. It is nil until the first has been opened.
+func (s *Supervisor) Datastore() datastore.Meter {
+	if store := s.state.store.Load(); store != nil {
+		return store
+	}
+	return nil
+}
 
 // Keys returns the cluster's keys. It rereads their file if the last read failed, so that a repaired file works
 // without a restart.

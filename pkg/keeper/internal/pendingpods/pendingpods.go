@@ -41,13 +41,16 @@ var steps = []struct {
 
 // NewestPod returns the revision of the last change to a pod that has no node, or zero if there is no such pod.
 func NewestPod(ctx context.Context, client metadata.Interface) (int64, error) {
-	list, err := client.Resource(pods).List(ctx, metav1.ListOptions{FieldSelector: withoutNode})
-	if err != nil {
-		return 0, fmt.Errorf("list pods: %w", err)
-	}
+	pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		return client.Resource(pods).List(ctx, options)
+	})
+	pages.PageBufferSize = 0
 	var newest int64
-	for i := range list.Items {
-		newest = max(newest, revisionOf(&list.Items[i]))
+	if err := pages.EachListItem(ctx, metav1.ListOptions{FieldSelector: withoutNode}, func(pod runtime.Object) error {
+		newest = max(newest, revisionOf(pod.(*metav1.PartialObjectMetadata)))
+		return nil
+	}); err != nil {
+		return 0, fmt.Errorf("list pods: %w", err)
 	}
 	return newest, nil
 }

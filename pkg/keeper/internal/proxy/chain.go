@@ -4,6 +4,8 @@ import (
 	"net/http"
 	"slices"
 
+	"golang.org/x/sync/semaphore"
+
 	"slipway.dev/slipway/pkg/internal/network/httpmetrics"
 	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 )
@@ -40,13 +42,14 @@ func (p *Proxy) buildHandlerChains() (direct, authProxy, node http.Handler) {
 
 	// All three chains continue here. A caller with a bearer token is still anonymous: only handleResponse learns
 	// whether the apiserver has accepted the token.
-	f := &forwarder{cfg: p.cfg, auth: p.auth}
+	f := &forwarder{cfg: p.cfg, auth: p.auth, lists: semaphore.NewWeighted(listCapacity)}
 	p.toSlot = chain{
 		f.answerWhileAsleep,
 		f.trackActivity,
 		f.waitForSlot,
+		f.limitLists,
 		f.requireLease,
-		f.limitDatastoreSize,
+		f.refuseCreatesWhenFull,
 		endTunnelOnRetire,
 	}.then(http.HandlerFunc(f.forward))
 

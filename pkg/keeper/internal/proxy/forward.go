@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"slipway.dev/slipway/pkg/internal/k3s"
@@ -32,6 +33,8 @@ const (
 type forwarder struct {
 	cfg  *Config
 	auth *authenticator
+	// lists holds the shares of the large lists that are under way.
+	lists *semaphore.Weighted
 }
 
 // countsAsUse reports whether a request wakes a cluster and keeps it awake. Health checks and the provider do neither.
@@ -202,7 +205,7 @@ func (f *forwarder) handleResponse(r *http.Request, resp *http.Response) error {
 		endUnverified()
 	}
 	throttle.LoggedIn(r)
-	return nil
+	return f.translateRefusal(resp)
 }
 
 // handleProxyError answers a request that could not be proxied. It adds no Retry-After, because the apiserver may have

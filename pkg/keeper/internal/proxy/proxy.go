@@ -12,12 +12,12 @@ import (
 	"slices"
 
 	"golang.org/x/sync/errgroup"
-	"k8s.io/client-go/metadata"
 
 	"slipway.dev/slipway/pkg/internal/files/logfile"
 	"slipway.dev/slipway/pkg/internal/network/connlistener"
 	"slipway.dev/slipway/pkg/internal/network/relay"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/internal/storage/datastore"
 	"slipway.dev/slipway/pkg/internal/storage/postgres"
 	"slipway.dev/slipway/pkg/keeper/internal/activity"
 	"slipway.dev/slipway/pkg/keeper/internal/conntrack"
@@ -33,10 +33,8 @@ type Lifecycle interface {
 	Route() (upstream.Route, <-chan struct{})
 	// Keys returns the cluster's keys.
 	Keys() (*state.Keys, error)
-	// OverSize reports whether the datastore is over the size that its Policy allows.
-	OverSize() bool
-	// Metadata returns a client that reads objects' metadata as the keeper.
-	Metadata() metadata.Interface
+	// Datastore says how much the cluster holds. It is not nil once the route has led to a slot.
+	Datastore() datastore.Meter
 	// HoldOverdueSecrets wraps a transport so that reads of overdue Secrets wait for their refresh.
 	HoldOverdueSecrets(http.RoundTripper) http.RoundTripper
 	// Sleep puts the cluster to sleep, and returns when its control plane has stopped.

@@ -16,7 +16,6 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"k8s.io/client-go/metadata"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/files/logfile"
@@ -24,6 +23,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/network/relay"
 	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/internal/storage/datastore"
 	"slipway.dev/slipway/pkg/keeper/internal/activity"
 	"slipway.dev/slipway/pkg/keeper/internal/conntrack"
 	"slipway.dev/slipway/pkg/keeper/internal/images"
@@ -80,17 +80,23 @@ func (f *fakeAPI) TLS(trustHeaders bool) *tls.Config {
 // fakeLifecycle publishes whatever a test sets.
 type fakeLifecycle struct {
 	route    *latest.Value[upstream.Route]
-	overSize bool
-	metadata metadata.Interface
+	store    fakeMeter
 	sleepErr error
 }
+
+type fakeMeter struct {
+	usage   datastore.Usage
+	amounts map[string]datastore.Amount
+}
+
+func (m fakeMeter) Usage() datastore.Usage                    { return m.usage }
+func (m fakeMeter) AmountOf(resource string) datastore.Amount { return m.amounts[resource] }
 
 var testKeys = sync.OnceValues(func() (*state.Keys, error) { return state.NewKeys("id") })
 
 func (f *fakeLifecycle) Route() (upstream.Route, <-chan struct{}) { return f.route.Get() }
 func (f *fakeLifecycle) Keys() (*state.Keys, error)               { return testKeys() }
-func (f *fakeLifecycle) OverSize() bool                           { return f.overSize }
-func (f *fakeLifecycle) Metadata() metadata.Interface             { return f.metadata }
+func (f *fakeLifecycle) Datastore() datastore.Meter               { return f.store }
 func (f *fakeLifecycle) Sleep(context.Context, bool) error        { return f.sleepErr }
 
 func (f *fakeLifecycle) HoldOverdueSecrets(next http.RoundTripper) http.RoundTripper { return next }

@@ -1,64 +1,63 @@
 package proxy
 
 import (
-	"context"
+	"bytes"
+	"io"
 	"net/http"
 	"slices"
-	"strings"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apiserver/pkg/endpoints/request"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"slipway.dev/slipway/pkg/internal/network/relay"
+	"slipway.dev/slipway/pkg/internal/storage/datastore"
 )
 
-// maxLeaseBytes is the size below which an update of a Lease counts as a renewal.
-const maxLeaseBytes = 2 << 10
-
-var (
-	writeMethods = []string{http.MethodPost, http.MethodPut, http.MethodPatch}
-	// A write to these groups and subresources is not stored, or results in a deletion.
-	unstoredGroups       = []string{"authentication.k8s.io", "authorization.k8s.io"}
-	unstoredSubresources = []string{"exec", "attach", "portforward", "proxy", "token", "eviction", "scale"}
+const (
+	// maxStatusBytes is how much of an error is searched for the datastore's refusal.
+	maxStatusBytes = 4 << 10
+	// retryAfterSeconds is for a client that has been refused because too many large requests are waiting.
+	retryAfterSeconds = 5
 )
 
-// limitDatastoreSize refuses writes while the datastore is over the size that its Policy allows.
-func (f *forwarder) limitDatastoreSize(w http.ResponseWriter, r *http.Request, next http.Handler) {
-	if slices.Contains(writeMethods, r.Method) && f.cfg.Lifecycle.OverSize() && !f.isExemptWrite(r) {
-		limit := f.cfg.Desired().Policy.SizeLimit
-		writeError(w, forbidden("this cluster takes no writes, as %s: delete objects to make room", limit))
-		return
+// A create in these groups is a question, and is not stored.
+var reviewGroups = []string{"authentication.k8s.io", "authorization.k8s.io"}
+
+// refuseCreatesWhenFull refuses a new object while the datastore is full. The datastore enforces its quota by itself,
+// but it cannot tell a client from k3s. This keeps clients out of k3s's reserve, and spares the apiserver the work.
+func (f *forwarder) refuseCreatesWhenFull(w http.ResponseWriter, r *http.Request, next http.Handler) {
+	if r.Method == http.MethodPost && !stateOf(r).caller.IsProvider {
+		if usage := f.cfg.Lifecycle.Datastore().Usage(); usage.Full() && createsObject(r) {
+			writeError(w, forbidden("%s", usage.Refusal()))
+			return
+		}
 	}
 	next.ServeHTTP(w, r)
 }
 
-// isExemptWrite reports whether a write is needed to free space, or to keep nodes and controllers running.
-func (f *forwarder) isExemptWrite(r *http.Request) bool {
-	caller := stateOf(r).caller
+func createsObject(r *http.Request) bool {
 	info, _ := relay.RequestInfo.NewRequestInfo(r) // the apiserver refuses a request that this cannot parse
-	isUnstored := !info.IsResourceRequest ||
-		slices.Contains(unstoredGroups, info.APIGroup) ||
-		slices.Contains(unstoredSubresources, info.Subresource)
-	isSmall := r.ContentLength >= 0 && r.ContentLength < maxLeaseBytes
-	isLeaseRenewal := info.Verb == "update" && info.Resource == "leases" && isSmall
-	if caller.IsProvider || isUnstored || isLeaseRenewal {
-		return true
-	}
-	if info.Verb != "update" && info.Verb != "patch" {
-		return false
-	}
-	// An object that is being deleted may be waiting for a finalizer to be removed.
-	return strings.HasPrefix(caller.User, "system:node:") || f.isBeingDeleted(r.Context(), info)
+	return info.IsResourceRequest && info.Subresource == "" && !slices.Contains(reviewGroups, info.APIGroup)
 }
 
-func (f *forwarder) isBeingDeleted(ctx context.Context, info *request.RequestInfo) bool {
-	namespace := info.Namespace
-	if info.Resource == "namespaces" {
-		namespace = ""
+// translateRefusal returns the proper error for a request that the datastore has refused, which the apiserver reports
+// as an internal error. The text is the same in JSON and in protobuf.
+func (f *forwarder) translateRefusal(resp *http.Response) error {
+	if resp.StatusCode != http.StatusInternalServerError {
+		return nil
 	}
-	resource := schema.GroupVersionResource{Group: info.APIGroup, Version: info.APIVersion, Resource: info.Resource}
-	client := f.cfg.Lifecycle.Metadata().Resource(resource).Namespace(namespace)
-	object, err := client.Get(ctx, info.Name, metav1.GetOptions{})
-	return err == nil && object.DeletionTimestamp != nil
+	start, _ := io.ReadAll(io.LimitReader(resp.Body, maxStatusBytes)) // the next read repeats an error
+	resp.Body = struct {
+		io.Reader
+		io.Closer
+	}{io.MultiReader(bytes.NewReader(start), resp.Body), resp.Body}
+
+	if bytes.Contains(start, []byte(datastore.ErrFull.Error())) {
+		return forbidden("%s", f.cfg.Lifecycle.Datastore().Usage().Refusal())
+	}
+	for _, tooFast := range []error{datastore.ErrWritesTooFast, datastore.ErrListsTooFast} {
+		if bytes.Contains(start, []byte(tooFast.Error())) {
+			return apierrors.NewTooManyRequests(tooFast.Error(), retryAfterSeconds)
+		}
+	}
+	return nil
 }

@@ -17,7 +17,7 @@ import (
 
 // Lister is the part of a datastore.Store that Find needs.
 type Lister interface {
-	List(ctx context.Context, prefix string) ([]datastore.Entry, error)
+	Each(ctx context.Context, prefix string, each func(datastore.Entry)) error
 }
 
 // externalSecret holds the fields that decide when ESO refreshes an ExternalSecret.
@@ -116,12 +116,11 @@ func storesOfOtherClasses(ctx context.Context, store Lister) (map[cache.ObjectNa
 
 // list leaves out an object that it cannot decode, such as one with an invalid duration. ESO cannot refresh it either.
 func list[T any](ctx context.Context, store Lister, resource string) ([]*T, error) {
-	entries, err := store.List(ctx, "/registry/"+eso.ExternalSecrets.Group+"/"+resource+"/")
 	var objects []*T
-	for _, entry := range entries {
+	err := store.Each(ctx, "/registry/"+eso.ExternalSecrets.Group+"/"+resource+"/", func(entry datastore.Entry) {
 		if object := new(T); json.Unmarshal(entry.Value, object) == nil {
 			objects = append(objects, object)
 		}
-	}
+	})
 	return objects, err
 }

@@ -28,17 +28,17 @@ import (
 // stored is a datastore of YAML manifests. Its keys lack the prefix that all of ESO's objects share.
 type stored map[string]string
 
-func (s stored) List(_ context.Context, prefix string) (entries []datastore.Entry, err error) {
+func (s stored) Each(_ context.Context, prefix string, each func(datastore.Entry)) error {
 	for key, manifest := range s {
 		if strings.HasPrefix("/registry/external-secrets.io/"+key, prefix) {
 			value, err := yaml.YAMLToJSON([]byte(manifest))
 			if err != nil {
-				return nil, err
+				return err
 			}
-			entries = append(entries, datastore.Entry{Value: value})
+			each(datastore.Entry{Value: value})
 		}
 	}
-	return entries, nil
+	return nil
 }
 
 func manifest(spec string, age time.Duration, synced string) string {
