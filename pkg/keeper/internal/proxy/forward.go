@@ -197,6 +197,8 @@ func (f *forwarder) handleResponse(r *http.Request, resp *http.Response) error {
 		req.releaseUpstream() // an upgraded connection has no end that a roll could wait for
 	case resp.StatusCode == http.StatusOK && req.toSupervisor && r.URL.Path == k3s.ConfigPath:
 		return k3s.RewriteAgentConfig(resp, f.cfg.Desired().Nodes)
+	case req.endInitialEvents != nil:
+		resp.Body = &initialEvents{ReadCloser: resp.Body, end: req.endInitialEvents}
 	}
 
 	// The apiserver has accepted the caller, so a request with a bearer token now counts as use.

@@ -54,7 +54,7 @@ func newFakeAPI(t *testing.T) *fakeAPI {
 			<-r.Context().Done()
 		}
 	}))
-	api.server.TLS = &tls.Config{ClientAuth: tls.RequestClientCert}
+	api.server.TLS = &tls.Config{ClientAuth: tls.RequestClientCert, NextProtos: []string{"h2", "http/1.1"}}
 	api.server.StartTLS()
 	t.Cleanup(api.server.Close)
 	return api

@@ -25,6 +25,8 @@ type requestState struct {
 	toSupervisor bool
 	// endUse ends the request's count in Activity. It is nil for a request that does not count as use.
 	endUse func()
+	// endInitialEvents is set for a watch that holds a turn among the large lists, and ends that turn.
+	endInitialEvents func()
 	// upstream leads to the slot that the request has acquired. It is nil again once it has been released.
 	upstream *upstream.Upstream
 }
