@@ -22,6 +22,11 @@ const (
 	// Store compacts all but the last minHistoryAge, which is enough for a paged list and for a watch that reconnects.
 	maxHistoryBytes = 8 << 20
 	minHistoryAge   = 30 * time.Second
+
+	// dropPreviousValues is for the rows that stay. Each holds the value that it has replaced, so an object that has
+	// shrunk would keep its former size on the disk, and count for nothing. Other rows are not worth rewriting.
+	dropPreviousValues = `UPDATE kine SET old_value = NULL
+		WHERE id >= $1 AND id < $2 AND length(old_value) > coalesce(length(value), 0) + $3`
 )
 
 // compact drops the history up to target. It replaces kine's own compaction, which exits the process if a commit fails,
@@ -37,21 +42,26 @@ func (s *Store) compact(ctx context.Context, target int64, delay time.Duration) 
 func (s *Store) compactBatch(ctx context.Context, target int64) (more bool, err error) {
 	s.compacting.Lock()
 	defer s.compacting.Unlock()
-	tx, err := s.dialect.BeginTx(ctx, nil)
+	tx, err := s.dialect.DB.BeginTx(ctx, nil)
 	if err != nil {
 		return false, err
 	}
 	defer tx.Rollback() //nolint:errcheck // it fails after a commit
-	compacted, err := tx.GetCompactRevision(ctx)
+	var compacted int64
+	err = tx.QueryRowContext(ctx, s.dialect.CompactRevSQL.Query).Scan(&compacted)
 	if err != nil || compacted >= target {
 		return false, err
 	}
 	next := min(compacted+compactBatchSize, target)
 	s.compacted.Store(max(next, s.compacted.Load()))
-	if _, err := tx.Compact(ctx, compacted, next); err != nil {
+	// A watch may still start at next, so that row keeps its tombstone and its previous value.
+	if _, err := tx.ExecContext(ctx, s.dialect.CompactSQL.Query, compacted, next, compacted, next-1); err != nil {
 		return false, err
 	}
-	if err := tx.SetCompactRevision(ctx, next); err != nil {
+	if _, err := tx.ExecContext(ctx, dropPreviousValues, compacted, next, objectOverhead); err != nil {
+		return false, err
+	}
+	if _, err := tx.ExecContext(ctx, s.dialect.UpdateCompactSQL.Query, next); err != nil {
 		return false, err
 	}
 	return next < target, tx.Commit()

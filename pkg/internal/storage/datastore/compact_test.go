@@ -77,3 +77,20 @@ func TestALongReadSeesOneMomentAndHoldsUpNoWrite(t *testing.T) {
 	require.Equal(t, []string{"/registry/health", "/a", "/b"}, seen)
 	store.shrinksTo(t, 0, 3*maxWALBytes)
 }
+
+func TestAnObjectThatHasShrunkReturnsItsSpace(t *testing.T) {
+	onBothDrivers(t, func(t *testing.T, source Source) {
+		ctx, store := t.Context(), openStore(t, source)
+		storedBytes := func() (bytes int) {
+			const query = "SELECT sum(coalesce(length(value), 0) + coalesce(length(old_value), 0)) FROM kine"
+			require.NoError(t, store.dialect.DB.QueryRowContext(ctx, query).Scan(&bytes))
+			return bytes
+		}
+		created := store.put(t, "/k", make([]byte, 100_000))
+		require.NoError(t, store.Update(ctx, "/k", []byte("small")))
+		require.NoError(t, store.compact(ctx, created+1, 0))
+		require.Greater(t, storedBytes(), 100_000, "a watch may still start at the update")
+		require.NoError(t, store.compact(ctx, store.put(t, "/later", nil), 0))
+		require.Less(t, storedBytes(), 1000)
+	})
+}

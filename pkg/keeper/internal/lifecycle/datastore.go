@@ -4,9 +4,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"runtime"
-	"runtime/debug"
-	"runtime/metrics"
 	"sync"
 	"time"
 
@@ -20,12 +17,8 @@ import (
 	"slipway.dev/slipway/pkg/keeper/internal/hosterror"
 )
 
-const (
-	// measureInterval is how often the size of a datastore on PostgreSQL is measured.
-	measureInterval = 15 * time.Second
-	// burstBytes is far more than an idle keeper allocates in a checkInterval.
-	burstBytes = 32 << 20
-)
+// measureInterval is how often the size of a datastore on PostgreSQL is measured.
+const measureInterval = 15 * time.Second
 
 // openStore opens a cluster's datastore, and clears what a dead slot has left in it. An empty datastore is an error,
 // unless the cluster is new.
@@ -62,65 +55,6 @@ func (s *session) maintainStore(ctx context.Context, store *datastore.Store, tas
 	if s.cfg.Desired.Load().OnPostgres() {
 		tasks.Go(func() { wait.UntilWithContext(ctx, measure, measureInterval) })
 	}
-}
-
-func quotaOf(cluster *state.Cluster) datastore.Quota {
-	return datastore.Quota{
-		Bytes:    int64(cluster.Policy.MaxDatastoreMB) * 1e6,
-		Reason:   cluster.Policy.SizeLimit,
-		Priority: k3s.WritePriority,
-	}
-}
-
-// followUsage applies each change of the quota, and reports each notable change of the size, until ctx ends.
-func (s *session) followUsage(ctx context.Context, store *datastore.Store) {
-	cluster, changed := s.cfg.Desired.Get()
-	store.SetQuota(quotaOf(cluster))
-	for {
-		reported, usage := s.status.Load(), store.Usage()
-		if reported.OverQuota != usage.Full() || isNotable(reported.DatastoreBytes, usage) {
-			s.status.update(func(status *keeperlink.Status) { setUsage(status, store.Usage()) })
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-store.UsageChanged():
-		case <-changed:
-			cluster, changed = s.cfg.Desired.Get()
-			store.SetQuota(quotaOf(cluster))
-		}
-	}
-}
-
-func setUsage(status *keeperlink.Status, usage datastore.Usage) {
-	status.DatastoreBytes, status.OverQuota = usage.Bytes, usage.Full()
-}
-
-// isNotable reports whether a size has changed enough for an update, each of which costs a write to kcp.
-func isNotable(reported int64, now datastore.Usage) bool {
-	limit := now.Quota.Bytes
-	warning := limit * 8 / 10
-	crossedWarning := (reported >= warning) != (now.Bytes >= warning)
-	return crossedWarning || max(now.Bytes-reported, reported-now.Bytes) >= max(1e6, limit/50)
-}
-
-// releaseMemoryAfterBursts returns the memory of large requests to the system once they have ended. The runtime would
-// keep it for minutes, because a quiet keeper seldom collects garbage.
-func releaseMemoryAfterBursts(ctx context.Context) {
-	allocated := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
-	var (
-		before  uint64
-		wasBusy bool
-	)
-	wait.Until(func() {
-		metrics.Read(allocated)
-		busy := allocated[0].Value.Uint64()-before > burstBytes
-		if wasBusy && !busy {
-			runtime.GC() // It takes two collections to empty gRPC's pools of buffers.
-			debug.FreeOSMemory()
-		}
-		before, wasBusy = allocated[0].Value.Uint64(), busy
-	}, checkInterval, ctx.Done())
 }
 
 // checkStore returns an error once the datastore is damaged or missing, or when ctx ends. A datastore that only

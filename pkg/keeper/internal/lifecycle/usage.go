@@ -1,0 +1,50 @@
+package lifecycle
+
+import (
+	"context"
+
+	"slipway.dev/slipway/pkg/internal/k3s"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
+	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/internal/storage/datastore"
+)
+
+func quotaOf(cluster *state.Cluster) datastore.Quota {
+	return datastore.Quota{
+		Bytes:    int64(cluster.Policy.MaxDatastoreMB) * 1e6,
+		Reason:   cluster.Policy.SizeLimit,
+		Priority: k3s.WritePriority,
+	}
+}
+
+// followUsage applies each change of the quota, and reports each notable change of the size, until ctx ends.
+func (s *session) followUsage(ctx context.Context, store *datastore.Store) {
+	cluster, changed := s.cfg.Desired.Get()
+	store.SetQuota(quotaOf(cluster))
+	for {
+		reported, usage := s.status.Load(), store.Usage()
+		if reported.OverQuota != usage.Full() || isNotable(reported.DatastoreBytes, usage) {
+			s.status.update(func(status *keeperlink.Status) { setUsage(status, store.Usage()) })
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-store.UsageChanged():
+		case <-changed:
+			cluster, changed = s.cfg.Desired.Get()
+			store.SetQuota(quotaOf(cluster))
+		}
+	}
+}
+
+func setUsage(status *keeperlink.Status, usage datastore.Usage) {
+	status.DatastoreBytes, status.OverQuota = usage.Bytes, usage.Full()
+}
+
+// isNotable reports whether a size has changed enough for an update, each of which costs a write to kcp.
+func isNotable(reported int64, now datastore.Usage) bool {
+	limit := now.Quota.Bytes
+	warning := limit * 8 / 10
+	crossedWarning := (reported >= warning) != (now.Bytes >= warning)
+	return crossedWarning || max(now.Bytes-reported, reported-now.Bytes) >= max(1e6, limit/50)
+}
