@@ -32,6 +32,7 @@ const (
 	fromRange = ` FROM kine AS k WHERE name >= $1 AND name < $2 AND deleted = 0 AND id + 0 = (
 		SELECT id FROM kine WHERE name >= k.name AND name <= k.name AND id + 0 <= $3
 		ORDER BY name DESC, id DESC LIMIT 1)`
+	selectLengths = "SELECT name, coalesce(length(value), 0)" + fromRange + " ORDER BY name LIMIT $4"
 )
 
 // keyRange is the keys from start up to, but not including, end.
@@ -119,13 +120,12 @@ func (l lister) serve(ctx context.Context, r *etcdserverpb.RangeRequest) (*etcds
 // because the apiserver would then not ask for the rest.
 func (l lister) plan(ctx context.Context, all listing, limit int64, keysOnly bool) (page, error) {
 	p := page{listing: all, rest: all}
-	const query = "SELECT name, coalesce(length(value), 0)" + fromRange + " ORDER BY name LIMIT $4"
 	for {
 		rowsWanted, before := int64(planRows), p.keys
 		if limit > 0 {
 			rowsWanted = min(rowsWanted, limit-p.keys+1)
 		}
-		err := l.query(ctx, query, p.rest, func(rows *sql.Rows) error {
+		err := l.query(ctx, selectLengths, p.rest, func(rows *sql.Rows) error {
 			var (
 				key    string
 				length int64

@@ -2,6 +2,7 @@ package datastore
 
 import (
 	"cmp"
+	"database/sql"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -120,5 +121,22 @@ func TestAPageIsBoundedInBytes(t *testing.T) {
 		entries, err := store.List(t.Context(), "/k/")
 		require.NoError(t, err)
 		require.Len(t, entries, count)
+	})
+}
+
+func TestAPageIsReadWithoutSortingTheRange(t *testing.T) {
+	onBothDrivers(t, func(t *testing.T, source Source) {
+		store := seed(t, source, 2*planRows, 400)
+		explain, column := "EXPLAIN ", []any{new(string)}
+		if _, isFile := source.(File); isFile {
+			explain, column = "EXPLAIN QUERY PLAN ", []any{new(int), new(int), new(int), column[0]}
+		}
+		var plan string
+		require.NoError(t, store.query(t.Context(), explain+selectLengths, func(rows *sql.Rows) error {
+			err := rows.Scan(column...)
+			plan += *column[len(column)-1].(*string) + "\n"
+			return err
+		}, "/k/", "/k0", store.feed.head.Load(), planRows))
+		require.NotRegexp(t, "Sort|TEMP B-TREE", plan)
 	})
 }

@@ -3,6 +3,7 @@ package datastore
 import (
 	"context"
 	"database/sql"
+	"database/sql/driver"
 	"errors"
 	"strings"
 	"time"
@@ -72,7 +73,7 @@ func (p postgresSource) open(ctx context.Context, s *Store, mayBeNew bool) error
 		MaxLifetime: 5 * time.Minute, // A session that began while the database was read-only stays read-only.
 	}
 	timeout := time.AfterFunc(openTimeout, s.cancel)
-	s.dialect, err = generic.OpenDB(ctx, &s.running, "pgx", db.Connector(), pool, options, nil)
+	s.dialect, err = generic.OpenDB(ctx, &s.running, "pgx", indexOrder{db.Connector()}, pool, options, nil)
 	if !timeout.Stop() || err != nil {
 		return errors.Join(postgres.ErrUnavailable, err, conn.Close(ctx))
 	}
@@ -92,6 +93,22 @@ func (p postgresSource) open(ctx context.Context, s *Store, mayBeNew bool) error
 	s.log = checkedLog{sqllog.New(rowsRecorder{writer}, &s.running, kineConfig()), redact}
 	s.check = func() error { return nil }
 	return nil
+}
+
+// indexOrder makes sessions read a page in the order of an index. The planner underestimates a range of keys, and would
+// sort all of it for each page. A query that has to sort then looks so costly that it would be compiled, hence jit.
+type indexOrder struct{ driver.Connector }
+
+func (c indexOrder) Connect(ctx context.Context) (driver.Conn, error) {
+	conn, err := c.Connector.Connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	const settings = "SET enable_sort = off; SET jit = off"
+	if _, err := conn.(driver.ExecerContext).ExecContext(ctx, settings, nil); err != nil {
+		return nil, errors.Join(err, conn.Close())
+	}
+	return conn, nil
 }
 
 // prepareTable checks that the database is writable and has kine's table. With mayBeNew, it creates the table.
