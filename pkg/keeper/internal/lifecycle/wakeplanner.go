@@ -12,6 +12,9 @@ import (
 	"github.com/robfig/cron/v3"
 	batchv1 "k8s.io/api/batch/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/tools/pager"
 	"k8s.io/utils/ptr"
 
 	"slipway.dev/slipway/pkg/internal/kube"
@@ -52,7 +55,7 @@ func (p *wakePlanner) plan(ctx context.Context) (dueCronJob string, err error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, checkInterval)
 	defer cancel()
-	jobs, err := cronJobs.On(p.router.client.Dynamic).List(ctx, metav1.ListOptions{})
+	name, next, err := p.firstCronRun(ctx, time.Now().Add(-cronMargin))
 	if err != nil {
 		return "", err
 	}
@@ -63,7 +66,6 @@ func (p *wakePlanner) plan(ctx context.Context) (dueCronJob string, err error) {
 	p.state.ScaledRevision = cmp.Or(p.scaledRevision.Load(), p.state.ScaledRevision)
 	p.state.ScaleUpPending = newestPod > p.state.ScaledRevision
 
-	name, next := nextCronRun(jobs, time.Now().Add(-cronMargin))
 	if name == "" {
 		p.state.WakeAt = time.Time{}
 		return "", nil
@@ -73,6 +75,25 @@ func (p *wakePlanner) plan(ctx context.Context) (dueCronJob string, err error) {
 		return "", nil
 	}
 	return name, nil
+}
+
+// firstCronRun returns the CronJob that runs first after the given time. The name is empty if none will run.
+func (p *wakePlanner) firstCronRun(ctx context.Context, after time.Time) (name string, first time.Time, err error) {
+	pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		return p.router.client.Dynamic.Resource(cronJobs.Resource).List(ctx, options)
+	})
+	pages.PageSize, pages.PageBufferSize = 100, 0
+	err = pages.EachListItem(ctx, metav1.ListOptions{}, func(item runtime.Object) error {
+		job, err := cronJobs.Decode(item.(*unstructured.Unstructured), nil)
+		if err != nil {
+			return err
+		}
+		if next := nextRun(job, after); !next.IsZero() && (name == "" || next.Before(first)) {
+			name, first = job.Namespace+"/"+job.Name, next
+		}
+		return nil
+	})
+	return name, first, err
 }
 
 // isScalerSyncing reports whether the scaler is about to see the pods that plan has found. Sleep would interrupt the
@@ -120,26 +141,19 @@ func (p *wakePlanner) planAfterDrain(drained *slot) error {
 	return err
 }
 
-// nextCronRun returns the CronJob that runs first after the given time. The name is empty if none will run.
-func nextCronRun(jobs []*batchv1.CronJob, after time.Time) (name string, first time.Time) {
-	for _, job := range jobs {
-		spec := job.Spec.Schedule
-		if job.Spec.TimeZone != nil {
-			spec = fmt.Sprintf("CRON_TZ=%s %s", *job.Spec.TimeZone, spec)
-		}
-		schedule, err := cron.ParseStandard(spec) // the CronJob controller uses the same parser
-		if err != nil || ptr.Deref(job.Spec.Suspend, false) {
-			continue
-		}
-
-		from := after.UTC() // a sandbox has no time zone
-		if _, isInterval := schedule.(cron.ConstantDelaySchedule); isInterval {
-			// "@every" counts from the last run.
-			from = ptr.Deref(job.Status.LastScheduleTime, job.CreationTimestamp).Time
-		}
-		if next := schedule.Next(from); !next.IsZero() && (name == "" || next.Before(first)) {
-			name, first = job.Namespace+"/"+job.Name, next
-		}
+// nextRun returns when a CronJob runs next after the given time, or zero if it never does.
+func nextRun(job *batchv1.CronJob, after time.Time) time.Time {
+	spec := job.Spec.Schedule
+	if job.Spec.TimeZone != nil {
+		spec = fmt.Sprintf("CRON_TZ=%s %s", *job.Spec.TimeZone, spec)
 	}
-	return name, first
+	schedule, err := cron.ParseStandard(spec) // the CronJob controller uses the same parser
+	if err != nil || ptr.Deref(job.Spec.Suspend, false) {
+		return time.Time{}
+	}
+	if _, isInterval := schedule.(cron.ConstantDelaySchedule); isInterval {
+		// "@every" counts from the last run.
+		return schedule.Next(ptr.Deref(job.Status.LastScheduleTime, job.CreationTimestamp).Time)
+	}
+	return schedule.Next(after.UTC()) // a sandbox has no time zone
 }

@@ -2,15 +2,18 @@ package lifecycle
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"path"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	batchv1 "k8s.io/api/batch/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -173,15 +176,32 @@ func TestTheNextRunIsThatOfTheFirstActiveCronJob(t *testing.T) {
 		newJob("tokyo", batchv1.CronJobSpec{Schedule: "0 0 * * *", TimeZone: new("Asia/Tokyo")}),
 		newJob("every", batchv1.CronJobSpec{Schedule: "@every 2h"}),
 	}
+	c := newClusterWithPool(t)
+	// firstRun serves each job on a page of its own.
+	firstRun := func(jobs []*batchv1.CronJob) (string, time.Time) {
+		c.intercept.Store(new(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			n := len(r.URL.Query().Get("continue"))
+			page := batchv1.CronJobList{Items: []batchv1.CronJob{*jobs[n]}}
+			page.APIVersion, page.Kind = "batch/v1", "CronJobList"
+			if n+1 < len(jobs) {
+				page.Continue = strings.Repeat("x", n+1)
+			}
+			w.Header().Set("Content-Type", "application/json")
+			assert.NoError(t, json.NewEncoder(w).Encode(page))
+		})))
+		name, next, err := c.session.wake.firstCronRun(t.Context(), noon)
+		require.NoError(t, err)
+		return name, next
+	}
 	for count, hours := range map[int]time.Duration{3: 12, 4: 3, 5: 1} {
-		name, next := nextCronRun(jobs[:count], noon)
+		name, next := firstRun(jobs[:count])
 		require.Equal(t, "/"+jobs[count-1].Name, name)
 		require.Equal(t, hours*time.Hour, next.Sub(noon))
 	}
-	name, _ := nextCronRun(jobs[:2], noon)
+	name, _ := firstRun(jobs[:2])
 	require.Empty(t, name)
 
 	jobs[4].Status.LastScheduleTime = new(metav1.NewTime(noon))
-	_, next := nextCronRun(jobs, noon)
+	_, next := firstRun(jobs)
 	require.Equal(t, 2*time.Hour, next.Sub(noon), "an interval counts from the last run")
 }
