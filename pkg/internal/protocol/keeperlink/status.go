@@ -81,8 +81,9 @@ type Status struct {
 	HasPermit bool `json:"hasRoom,omitempty"`
 	// OverQuota is true while the cluster refuses writes because its datastore is too large.
 	OverQuota bool `json:"overSize,omitempty"`
-	// DatastoreBytes is the size of the cluster's objects, as it counts against the limit. It is zero until a keeper has
-	// opened the datastore. The keeper sends an update when it has changed notably, or has crossed 80% of the limit.
+	// DatastoreBytes is the size of the cluster's objects, as it counts against the limit. It is zero until a keeper
+	// has opened the datastore. It is set at each start, roll and stop, when the size has changed by 2% of the limit
+	// and at least 1 MB, and when it crosses 80% or 100% of the limit.
 	DatastoreBytes int64 `json:"datastoreBytes,omitempty"`
 
 	// The keeper sends no update when only the fields below change.

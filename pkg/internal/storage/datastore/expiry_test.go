@@ -76,7 +76,7 @@ func TestACopyKeepsTheDeadlines(t *testing.T) {
 			entries = append(entries, e)
 			return nil
 		}))
-		require.NoError(t, Replace(ctx, source, func(string) bool { return false }, func(put func(Entry) error) (err error) {
+		require.NoError(t, Replace(ctx, source, keepNone, func(put func(Entry) error) (err error) {
 			for _, e := range entries {
 				err = errors.Join(err, put(e))
 			}

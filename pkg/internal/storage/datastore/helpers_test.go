@@ -39,6 +39,8 @@ func (s *Store) put(t testing.TB, key string, value []byte) int64 {
 
 func (s *Store) served() servedBackend { return servedBackend{s.backend, s} }
 
+func keepNone(string) bool { return false }
+
 // dial serves a store on loopback, and connects to it.
 func dial(t *testing.T, store *Store) *grpc.ClientConn {
 	t.Helper()

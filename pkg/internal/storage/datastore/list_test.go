@@ -19,7 +19,7 @@ import (
 func seed(t *testing.T, source Source, count, bytes int) *Store {
 	t.Helper()
 	value := make([]byte, bytes)
-	require.NoError(t, Replace(t.Context(), source, func(string) bool { return false }, func(put func(Entry) error) error {
+	require.NoError(t, Replace(t.Context(), source, keepNone, func(put func(Entry) error) error {
 		for n := range count {
 			if err := put(Entry{Key: fmt.Sprint("/k/", n), Value: value}); err != nil {
 				return err
@@ -80,7 +80,8 @@ func TestAListHasWhatKinesOwnHas(t *testing.T) {
 					require.Len(t, page.Kvs, int(min(remaining, cmp.Or(limit, remaining))))
 					for _, e := range page.Kvs {
 						got = append(got, &server.KeyValue{
-							Key: string(e.Key), Value: e.Value, CreateRevision: e.CreateRevision, ModRevision: e.ModRevision,
+							Key: string(e.Key), Value: e.Value,
+							CreateRevision: e.CreateRevision, ModRevision: e.ModRevision,
 						})
 					}
 				})
