@@ -59,7 +59,7 @@ func (p *pace) waitToWrite(ctx context.Context, key string, value []byte, create
 	if creates {
 		limiter = p.creates
 	}
-	return waitFor(ctx, limiter, sizeOf(key, len(value), value)-unpacedBytes, ErrWritesTooFast)
+	return waitFor(ctx, limiter, versionSize(key, len(value), value)-unpacedBytes, ErrWritesTooFast)
 }
 
 func (p *pace) waitToList(ctx context.Context, bytes int64) error {

@@ -33,6 +33,21 @@ func TestADatabasesSizeFollowsItsWrites(t *testing.T) {
 	require.Greater(t, after-before, int64(len(value)))
 }
 
+func TestTheSizeOfAnObject(t *testing.T) {
+	const value = `{"a":{"b":1,"c":{}}}`
+	const asJSON = 2*mapOverhead + fieldOverhead
+	for path, overhead := range map[string]int{
+		"configmaps/a/b.c":                          0,
+		"example.test/widgets/w":                    asJSON,
+		definitions + "/widgets.example.test":       asJSON + definitionOverhead,
+		definitions + "/stores.external-secrets.io": asJSON,
+	} {
+		key := "/registry/" + path
+		want := objectOverhead + len(key) + len(value) + overhead
+		require.EqualValues(t, want, sizeOf(key, len(value), []byte(value)), path)
+	}
+}
+
 func TestTheUsageFollowsEachWrite(t *testing.T) {
 	onBothDrivers(t, func(t *testing.T, source Source) {
 		const configMap, widget = "/registry/configmaps/a/b.c", "/registry/example.test/widgets/a/w"

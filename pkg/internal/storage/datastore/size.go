@@ -15,6 +15,9 @@ const (
 	// A custom resource is cached as nested Go maps, which can take forty times the bytes of its JSON.
 	mapOverhead   = 128
 	fieldOverhead = 16
+	// Each CustomResourceDefinition gets a watch cache, informers and a connection, which take about 1 MB together.
+	definitionOverhead = 125_000
+	definitions        = "apiextensions.k8s.io/customresourcedefinitions"
 
 	// sizeColumns are the last two arguments of sizeOf. Only the values of custom resources are read.
 	sizeColumns = "coalesce(length(value), 0), CASE WHEN name LIKE '/registry/%.%/%' THEN value END"
@@ -22,6 +25,17 @@ const (
 
 // sizeOf returns the size of an entry whose value has the given length. Only a custom resource needs its value.
 func sizeOf(key string, length int, value []byte) int64 {
+	size := versionSize(key, length, value)
+	// Every cluster has the definitions of k3s and of External Secrets, so their memory is not part of the quota.
+	isPreinstalled := strings.HasSuffix(key, ".cattle.io") || strings.HasSuffix(key, ".external-secrets.io")
+	if resourceOf(key) == definitions && !isPreinstalled {
+		size += definitionOverhead
+	}
+	return size
+}
+
+// versionSize is the part of sizeOf that each version of an object in the watch cache takes.
+func versionSize(key string, length int, value []byte) int64 {
 	if !strings.HasPrefix(key, "/") { // kine's own keys
 		return 0
 	}
