@@ -108,8 +108,8 @@ func sizeFigures(t *testing.T, w stack.Workspace) []figure {
 		require.NoError(t, err)
 	}
 	first := settled("50,000 updates")
-	c.Fill(t, "big", 200)
+	c.Fill(t, "big", 150)
 	require.NoError(t, configMaps.DeleteCollection(t.Context(), metav1.DeleteOptions{},
 		metav1.ListOptions{LabelSelector: "fill=big"}))
-	return []figure{first, settled("200 MB came and went")}
+	return []figure{first, settled("150 MB came and went")}
 }
