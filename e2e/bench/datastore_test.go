@@ -57,6 +57,8 @@ var (
 	customResources = shape{"custom resources", "/apis/example.test/v1/namespaces/fill/widgets",
 		`"apiVersion":"example.test/v1","kind":"Widget","spec":{"size":3,"parts":[` +
 			strings.Repeat(`{"name":"part","limits":{"cpu":"1","memory":"1Gi"},"ports":[80,443]},`, 12) + `{}]}`}
+	pods = shape{"pods", "/api/v1/namespaces/fill/pods", `"spec":{"containers":[{"name":"a","image":"none","env":[` +
+		strings.Repeat(`{"name":"A","value":"some value"},`, 10) + `{"name":"B"}]}]}`}
 )
 
 // create creates the objects with the numbers from first up to end, and returns how many, and the first error.
@@ -200,6 +202,7 @@ func newFullCluster(t *testing.T, w stack.Workspace, s shape) *fullCluster {
 	t.Cleanup(func() { require.NoError(t, w.Plugin("delete", "full", "--purge").Try(context.Background()).Err()) })
 	c.Apply(t, widgetCRD, "{apiVersion: v1, kind: Namespace, metadata: {name: fill}}")
 	c.Wait(t, "condition=Established", "crd/widgets.example.test")
+	c.Wait(t, "create", "serviceaccount/default", "--namespace=fill")
 	return &fullCluster{Cluster: c, w: w, shape: s, memory: sampleMemory(t, c)}
 }
 
@@ -268,7 +271,7 @@ func (c *fullCluster) deleteNamespace(t *testing.T) {
 // TestFullDatastore fills a cluster on default settings until it refuses, and then uses and empties it.
 func TestFullDatastore(t *testing.T) {
 	w := stack.Start(t).Demo()
-	for _, s := range []shape{largeConfigMaps, smallConfigMaps, customResources} {
+	for _, s := range []shape{largeConfigMaps, smallConfigMaps, customResources, pods} {
 		t.Run(s.name, func(t *testing.T) { report(t, fullFigures(t, w, s)) })
 	}
 }

@@ -38,6 +38,8 @@ func TestTheSizeOfAnObject(t *testing.T) {
 	const asJSON = 2*mapOverhead + fieldOverhead
 	for path, overhead := range map[string]int{
 		"configmaps/a/b.c":                          0,
+		"pods/a/p":                                  (podFactor - 1) * len(value),
+		"jobs/a/j":                                  (structFactor - 1) * len(value),
 		"example.test/widgets/w":                    asJSON,
 		definitions + "/widgets.example.test":       asJSON + definitionOverhead,
 		definitions + "/stores.external-secrets.io": asJSON,
@@ -150,8 +152,8 @@ func TestTheReserveIsGivenOnce(t *testing.T) {
 		store.SetQuota(Quota{Bytes: limit, Priority: priorityByKey})
 		for ; megabytes < 20; megabytes++ {
 			count++
-			key := fmt.Sprint("/registry/system/", count)
-			if _, err := store.served().Create(t.Context(), key, make([]byte, 990_000), 0); err != nil {
+			key, value := fmt.Sprint("/registry/system/", count), make([]byte, 990_000/structFactor)
+			if _, err := store.served().Create(t.Context(), key, value, 0); err != nil {
 				require.ErrorIs(t, err, ErrFull)
 				break
 			}

@@ -12,6 +12,10 @@ import (
 const (
 	// objectOverhead stands for an object's entries in the watch cache and in the controllers' informers.
 	objectOverhead = 1000
+	// Most built-in kinds are cached as structs that are larger than their protobuf. ConfigMaps and Secrets are mostly
+	// data, and Events are not cached. A pod is also cached by the scheduler and by the apiserver's admission.
+	structFactor = 2
+	podFactor    = 4
 	// A custom resource is cached as nested Go maps, which can take forty times the bytes of its JSON.
 	mapOverhead   = 128
 	fieldOverhead = 16
@@ -39,9 +43,16 @@ func versionSize(key string, length int, value []byte) int64 {
 	if !strings.HasPrefix(key, "/") { // kine's own keys
 		return 0
 	}
-	size := objectOverhead + len(key) + length
-	if strings.Contains(resourceOf(key), ".") {
-		size += mapOverhead*bytes.Count(value, []byte(`{"`)) + fieldOverhead*bytes.Count(value, []byte(","))
+	size := objectOverhead + len(key)
+	switch resource := resourceOf(key); {
+	case strings.Contains(resource, "."):
+		size += length + mapOverhead*bytes.Count(value, []byte(`{"`)) + fieldOverhead*bytes.Count(value, []byte(","))
+	case resource == "", resource == "configmaps", resource == "secrets", resource == "events":
+		size += length
+	case resource == "pods":
+		size += podFactor * length
+	default:
+		size += structFactor * length
 	}
 	return int64(size)
 }

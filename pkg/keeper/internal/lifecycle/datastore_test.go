@@ -79,14 +79,14 @@ func TestTheSizeIsReportedAwakeAndAsleep(t *testing.T) {
 		w := newWorld(t, f, v1alpha1.PowerOn)
 		defer w.close()
 		putObject := func(put func(datastore.Entry) error) error {
-			return put(datastore.Entry{Key: "/registry/pods/a/b"})
+			return put(datastore.Entry{Key: "/registry/secrets/a/b"})
 		}
 		keepAll := func(string) bool { return true }
 		require.NoError(t, datastore.Replace(t.Context(), datastore.SourceFor(w.dir), keepAll, putObject))
 		settle(w)
 		store := w.slots()[0].config.Store
 		resize := func(bytes int) keeperlink.Status {
-			require.NoError(t, store.Update(t.Context(), "/registry/pods/a/b", make([]byte, bytes)))
+			require.NoError(t, store.Update(t.Context(), "/registry/secrets/a/b", make([]byte, bytes)))
 			w.advance(0)
 			return w.status()
 		}
@@ -99,7 +99,7 @@ func TestTheSizeIsReportedAwakeAndAsleep(t *testing.T) {
 		w.apply(func(c *state.Cluster) { c.Policy.MaxDatastoreMB = 2 })
 		w.advance(0)
 		require.True(t, w.status().OverQuota)
-		require.ErrorContains(t, store.Update(t.Context(), "/registry/pods/a/b", make([]byte, 4e6)), "holds 3.0 MB")
+		require.ErrorContains(t, store.Update(t.Context(), "/registry/secrets/a/b", make([]byte, 4e6)), "holds 3.0 MB")
 
 		resize(3e6 + 20)
 		w.setPower(v1alpha1.PowerOff)
