@@ -3,8 +3,10 @@ package k3s
 const (
 	// baseMemoryMB is what the keeper, k3s and ESO need for an empty cluster.
 	baseMemoryMB = 448
-	// memoryPerDatastoreMB is what they need on top of that for each MB of objects.
-	memoryPerDatastoreMB = 8
+	// memoryPerDatastoreMB is what they need on top of that for each MB of objects. Holding the objects takes about
+	// four. The rest is for the versions in the watch cache, as when a tenant empties and fills a cluster again and
+	// again. TestFullDatastore, in e2e/bench, measures that.
+	memoryPerDatastoreMB = 10
 	// minDatastoreMB holds the objects of a new cluster.
 	minDatastoreMB = 2
 )
