@@ -41,7 +41,7 @@ func listPages(
 		require.NoError(t, err)
 		each(response)
 		if more = response.More; more {
-			request.Key = append(response.Kvs[len(response.Kvs)-1].Key, 0)
+			request.Key = fmt.Appendf(nil, "%s\x00", response.Kvs[len(response.Kvs)-1].Key)
 			request.Revision = cmp.Or(request.Revision, response.Header.Revision)
 		}
 	}
