@@ -14,8 +14,8 @@ const (
 	objectOverhead = 1000
 	// Most built-in kinds are cached as structs that are larger than their protobuf. ConfigMaps and Secrets are mostly
 	// data, and Events are not cached. A pod is also cached by the scheduler and by the apiserver's admission.
-	structFactor = 2
-	podFactor    = 4
+	structFactor = 3
+	podFactor    = 5
 	// A custom resource is cached as nested Go maps, which can take forty times the bytes of its JSON.
 	mapOverhead   = 128
 	fieldOverhead = 16
