@@ -17,17 +17,26 @@ show() {
 
 echo "The licences of what ${1##*/} is built from. The source of each is the Go module of that name and version."
 [ "${1##*/}" != kcp ] || cat <<'END'
-Slipway has changed these files of kcp: pkg/informer/informer.go, pkg/admission/{workspace,logicalcluster}/admission.go
-and, in pkg/server, cache.go, config.go, localproxy.go, virtual.go and openapiv3/servicecache.go. It has added
-slipway_guards.go there.
+Slipway has changed these files in kcp's pkg:
+  admission/{workspace,logicalcluster}/admission.go
+  embeddedetcd/config.go
+  informer/informer.go
+  reconciler/core/logicalclusterdeletion/logicalcluster_deletion_controller.go
+  reconciler/garbagecollector/garbagecollector_controller.go
+  reconciler/kubequota/kubequota_controller.go
+  reconciler/tenancy/workspace/workspace_reconcile.go
+  server/{cache,config,localproxy,virtual,openapiv3/servicecache}.go
+It has also changed pkg/storage/cacher/watch_cache.go in kcp's k8s.io/apiserver. The files that it has added to the two
+modules are named slipway_*.go.
 END
 show Go "$(go env GOROOT)"
 
-# A line with => replaces the module on the line before it, unless the replacement is a folder. sed appends the
-# module's escaped path in the module cache.
+# A line with => replaces the module on the line before it, unless the replacement is a folder. A patched copy's folder
+# is named after its original. sed appends the module's escaped path in the module cache.
 go version -m "$1" | awk '
   $1 == "mod" || $1 == "dep" { modules[++n] = $2 "@" $3 }
   $1 == "=>" && $2 !~ /^[.\/]/ { modules[n] = $2 "@" $3 }
+  $1 == "=>" && sub(/^\.\/patched\//, "", $2) { modules[n] = $2 }
   END { for (i = 1; i <= n; i++) if (modules[i] !~ /^slipway\.dev\//) print modules[i] }
 ' | sed -E 'h; s/[[:upper:]]/!\L&/g; H; x; s/\n/ /' | while read -r module path; do
   [ -d "$cache/$path" ] || (cd / && go mod download "$module")

@@ -42,7 +42,7 @@ func (in *Instance) Demo() Workspace {
 }
 
 // Workspace is NewWorkspace, and also switches off the workspace's Clusters when the test ends. Deleting the workspace
-// would stop them too, but costs kcp a second of processor time, and as much again for each mount.
+// would stop them too, but costs kcp a second of processor time.
 func (in *Instance) Workspace(t *testing.T, kind WorkspaceType, owner string) Workspace {
 	t.Helper()
 	w := in.NewWorkspace(t, kind, owner)

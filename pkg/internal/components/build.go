@@ -22,8 +22,10 @@ func (p *pin) build(ctx context.Context, out io.Writer) error {
 		if err := p.writeModule(workDir); err != nil {
 			return err
 		}
-		if err := p.applyPatch(ctx, workDir); err != nil {
-			return err
+		for _, patch := range p.patches {
+			if err := p.applyPatch(ctx, workDir, patch); err != nil {
+				return err
+			}
 		}
 		built := filepath.Join(workDir, p.Name)
 		if err := p.compile(ctx, workDir, built, out); err != nil {

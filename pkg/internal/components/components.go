@@ -37,8 +37,8 @@ type Component struct {
 	stamps []string
 	// buildCost is the processor time of a build from cold caches, for the first estimate.
 	buildCost time.Duration
-	// patch, if set, is applied to the source.
-	patch patch
+	// patches are applied to the source, one for each module.
+	patches []patch
 	// asset is a file or a folder of the module assetModule that Slipway needs beside the program.
 	asset, assetModule string
 	// pinOf names the pin to build from, if that is another component's.
@@ -72,7 +72,7 @@ var (
 			"k8s.io/component-base/version.gitMinor=31",
 		},
 		buildCost: 9 * time.Minute,
-		patch:     kcpPatch,
+		patches:   []patch{kcpPatch, kcpAPIServerPatch},
 		// A kcp that happens to be on PATH lacks the patch's guards.
 		notFromPath: true,
 	}

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -61,12 +62,14 @@ func TestEachPinHasItsOwnCacheKey(t *testing.T) {
 	require.NotEqual(t, base, newPin(restamped, []byte("mod"), []byte("sum"), "/cache").binary)
 
 	one, other := K3s, K3s
-	one.patch.edits = []edit{{file: "file", from: "from", to: "one"}}
-	other.patch.edits = []edit{{file: "file", from: "from", to: "other"}}
+	one.patches = []patch{kcpPatch, {edits: []edit{{file: "file", from: "from", to: "one"}}}}
+	other.patches = []patch{kcpPatch, {edits: []edit{{file: "file", from: "from", to: "other"}}}}
 	require.NotEqual(t, newPin(one, nil, nil, "/cache").binary, newPin(other, nil, nil, "/cache").binary)
 
 	guarded := KCP
-	guarded.patch.files = []addedFile{{kcpPatch.files[0].path, kcpGuards + "// changed"}}
+	guarded.patches = slices.Clone(KCP.patches)
+	guarded.patches[0].files = slices.Clone(kcpPatch.files)
+	guarded.patches[0].files[0].content += "// changed"
 	require.NotEqual(t, newPin(KCP, nil, nil, "/cache").binary, newPin(guarded, nil, nil, "/cache").binary)
 }
 

@@ -21,7 +21,7 @@ type addedFile struct{ path, content string }
 // the end of the next occurrence of through. The order of the fields is part of the cache key.
 type edit struct{ file, from, through, to string }
 
-// keyText returns the patch's part of the cache key. It is empty if there is no patch.
+// keyText returns the patch's part of the cache key.
 func (p patch) keyText() (text string) {
 	for _, f := range p.files {
 		text += fmt.Sprintf("%q", f)
@@ -33,29 +33,33 @@ func (p patch) keyText() (text string) {
 }
 
 // applyPatch makes the build use a patched copy of the module, because Go allows no overlay on its module cache.
-func (p *pin) applyPatch(ctx context.Context, workDir string) error {
-	if p.patch.module == "" {
-		return nil
-	}
-	original, err := p.downloadModule(ctx, workDir, p.patch.module)
+func (p *pin) applyPatch(ctx context.Context, workDir string, patch patch) error {
+	original, err := p.downloadModule(ctx, workDir, patch.module)
 	if err != nil {
 		return err
 	}
-	source := filepath.Join(workDir, "source")
+	// The binary records the copy's folder, from whose name scripts/licenses.sh learns which module was copied.
+	origin, err := p.goValue(ctx, workDir, "list", "-mod=readonly", "-m",
+		"-f={{with or .Replace .}}{{.Path}}@{{.Version}}{{end}}", patch.module)
+	if err != nil {
+		return err
+	}
+	folder := "./patched/" + origin
+	source := filepath.Join(workDir, folder)
 	if err := os.CopyFS(source, os.DirFS(original)); err != nil {
 		return err
 	}
-	for _, f := range p.patch.files {
+	for _, f := range patch.files {
 		if err := os.WriteFile(filepath.Join(source, f.path), []byte(f.content), 0o644); err != nil {
 			return err
 		}
 	}
-	for _, e := range p.patch.edits {
+	for _, e := range patch.edits {
 		if err := e.apply(source); err != nil {
 			return err
 		}
 	}
-	_, err = p.runGo(ctx, workDir, nil, "mod", "edit", "-replace="+p.patch.module+"=./source")
+	_, err = p.runGo(ctx, workDir, nil, "mod", "edit", "-replace="+patch.module+"="+folder)
 	return err
 }
 

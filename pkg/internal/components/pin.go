@@ -50,7 +50,10 @@ func (c Component) pinIn(cache string) *pin {
 // newPin computes the cache key. Any change to the hashed text rebuilds the component on every host.
 func newPin(c Component, mod, sum []byte, cache string) *pin {
 	inputs := fmt.Appendf(nil, "%q %q %q %q %v %q %s", mod, sum, c.pkg, c.tags, c.cgo, c.stamps, runtime.GOARCH)
-	key := sha256.Sum256(append(inputs, c.patch.keyText()+c.source...))
+	for _, patch := range c.patches {
+		inputs = append(inputs, patch.keyText()...)
+	}
+	key := sha256.Sum256(append(inputs, c.source...))
 	return &pin{c, mod, sum, filepath.Join(cache, fmt.Sprintf("%s-%x", c.Name, key[:8]), c.Name)}
 }
 
