@@ -112,6 +112,7 @@ func (p policyTest) testDiskLimit(t *testing.T) {
 	w.Plugin("quota").Retry(t, "LimitReached")
 	w.Plugin("create", "refused").Fails(t, "at most 15 MB of disk", "maxDiskMB", "--purge")
 	w.Plugin("snapshot", "dev", "refused").Fails(t, "maxDiskMB")
+	p.c.Kubectl("create", "--raw", "/slipway/images", "-f", "-").Fails(t, "maxDiskMB")
 	w.Plugin("restore", "dev", "golden").Fails(t, "maxDiskMB", "the cluster's data is as it was")
 	require.NotContains(t, w.Kubectl("get", "clusters,snapshots", "-o", "name").Run(t), "refused")
 	waitForDeletedClusters(t, w, "job")

@@ -130,6 +130,7 @@ func (s syncTest) testAccess(t *testing.T) {
 	waitForSecretValue(t, c, "outside", "password", "outside"+marker)
 	c.Wait(t, "condition=Ready", "pushsecret", "pushed")
 	assert.Equal(t, "pushed"+marker, w.Secret("get", "app/pushed", "key").Run(t))
+	w.WaitForUsage(t, v1alpha1.LimitVaultSecrets, 3, 3)
 
 	t.Log("the PushSecret's delete can be undone, and the Vault's audit log has all that the cluster did")
 	c.Kubectl("delete", "pushsecret", "pushed").Run(t)

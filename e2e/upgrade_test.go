@@ -61,6 +61,13 @@ func TestUpgradeFromTheRelease(t *testing.T) {
 		u.w.Kubectl("delete", "credential", "late").Run(t)
 		requireUnauthorized(t, late)
 	})
+	t.Run("what the release stored counts toward the limits", func(t *testing.T) {
+		for _, limit := range []v1alpha1.LimitName{
+			v1alpha1.LimitClusters, v1alpha1.LimitSnapshots, v1alpha1.LimitCredentials, v1alpha1.LimitVaultSecrets,
+		} {
+			u.w.WaitForUsage(t, limit, 1, 1)
+		}
+	})
 	t.Run("replace-keepers fails no request", u.testReplaceKeepers)
 	t.Run("the old Snapshot opens", func(t *testing.T) {
 		u.w.Plugin("clone", "golden", "twin", "--mount=false", "--secrets=false").Run(t)

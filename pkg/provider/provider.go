@@ -277,7 +277,10 @@ func (p *provider) newClusterHost() (*scope.Host, error) {
 // joined its installation.
 func (p *provider) run(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
-	if err := keeperlink.ServeAnnouncements(ctx, p.dir, p.keepers.Recheck, p.clusters.MayWake); err != nil {
+	handlers := keeperlink.ProviderHandlers{
+		Started: p.keepers.Recheck, MayWake: p.clusters.MayWake, MayUseDisk: p.clusters.MayUseDisk,
+	}
+	if err := keeperlink.ServeAnnouncements(ctx, p.dir, handlers); err != nil {
 		return err
 	}
 	for _, run := range []func(context.Context){

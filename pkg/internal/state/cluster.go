@@ -75,10 +75,12 @@ type Cluster struct {
 // OnPostgres reports whether the cluster's datastore is a PostgreSQL database.
 func (c *Cluster) OnPostgres() bool { return c.Datastore == v1alpha1.DatastorePostgres }
 
-// Policy holds the limits that a keeper needs from the Policies that apply to its cluster.
+// Policy holds the limits that a keeper needs from its workspace's Policies, or from the defaults.
 type Policy struct {
 	// LimitsAwake is true if a Policy limits the number of awake clusters.
 	LimitsAwake bool `json:"askToWake,omitempty"`
+	// AwakeShare limits how many of this host's awake clusters the workspace may have, if it is set.
+	AwakeShare Limit `json:"awakeShare,omitzero"`
 	// TTLBounded is true if a Policy limited the ttl when the cluster was created.
 	TTLBounded bool `json:"leased,omitempty"`
 	// MaxDatastoreMB limits the datastore's size, unless it is zero. SizeLimit describes the limit and its Policy.

@@ -5,6 +5,8 @@ import "time"
 // KeeperState is what a keeper leaves for its successor, and for the provider to read while no keeper runs.
 type KeeperState struct {
 	Asleep bool `json:"asleep,omitempty"`
+	// SwitchedOff is true from when spec.power stops the cluster until it starts again.
+	SwitchedOff bool `json:"switchedOff,omitempty"`
 	// SleptAsSpare is true if the cluster was a spare when it fell asleep.
 	SleptAsSpare bool `json:"asSpare,omitempty"`
 	LastUse      Use  `json:"lastUse,omitzero"`
@@ -31,6 +33,9 @@ type KeeperState struct {
 	// DatastoreBytes is the size of the cluster's objects, as it counts against the limit.
 	DatastoreBytes int64 `json:"datastoreBytes,omitempty"`
 }
+
+// WasRunning reports whether the cluster has served, and has not fallen asleep or been switched off since.
+func (s KeeperState) WasRunning() bool { return s.LastKnownGood != nil && !s.Asleep && !s.SwitchedOff }
 
 // Use is a request that kept a cluster awake.
 type Use struct {

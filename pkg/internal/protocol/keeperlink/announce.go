@@ -12,15 +12,22 @@ import (
 // announcement is the one message that a keeper sends on a connection to the provider's socket.
 type announcement struct {
 	ID state.ID `json:"id"`
-	// Wake asks whether the cluster may wake. The Error of the Reply says why it may not.
+	// Wake asks whether the cluster may wake, and Disk whether it may take more disk space. The Error of the Reply says
+	// why it may not.
 	Wake bool `json:"wake,omitempty"`
+	Disk bool `json:"disk,omitempty"`
 }
 
-// askToWakeTimeout is longer than the provider's own timeout for a request to kcp.
-const askToWakeTimeout = 10 * time.Second
+// askTimeout is longer than the provider's own timeout for a request to kcp.
+const askTimeout = 10 * time.Second
 
 // AskToWake returns an error if a Policy keeps a cluster from waking. If no provider answers, the cluster may wake.
-func AskToWake(dir state.Dir, id state.ID) error {
+func AskToWake(dir state.Dir, id state.ID) error { return ask(dir, announcement{ID: id, Wake: true}) }
+
+// AskForDisk returns an error if a cluster's workspace has no disk space left. If no provider answers, it has some.
+func AskForDisk(dir state.Dir, id state.ID) error { return ask(dir, announcement{ID: id, Disk: true}) }
+
+func ask(dir state.Dir, question announcement) error {
 	conn, err := fdpass.Dial(dir.Socket(state.RoleProvider))
 	if err != nil {
 		return nil // Clusters serve without a provider.
@@ -28,8 +35,8 @@ func AskToWake(dir state.Dir, id state.ID) error {
 	defer conn.Close()
 	// After any failure here, the reply stays empty.
 	var reply Reply
-	_ = conn.SetDeadline(time.Now().Add(askToWakeTimeout))
-	if conn.Send(announcement{ID: id, Wake: true}) == nil {
+	_ = conn.SetDeadline(time.Now().Add(askTimeout))
+	if conn.Send(question) == nil {
 		_, _ = conn.Receive(&reply)
 	}
 	if reply.Error != "" {
@@ -43,22 +50,29 @@ func Announce(dir state.Dir, id state.ID) {
 	_ = sendOneWay(dir.Socket(state.RoleProvider), announcement{ID: id})
 }
 
-// ServeAnnouncements calls started for each Announce, and mayWake for each AskToWake, until ctx ends. It returns as
-// soon as it listens.
-func ServeAnnouncements(
-	ctx context.Context, dir state.Dir, started func(state.ID), mayWake func(state.ID) error,
-) error {
+// ProviderHandlers are called for Announce, AskToWake and AskForDisk.
+type ProviderHandlers struct {
+	Started             func(state.ID)
+	MayWake, MayUseDisk func(state.ID) error
+}
+
+// ServeAnnouncements serves the keepers' messages until ctx ends. It returns as soon as it listens.
+func ServeAnnouncements(ctx context.Context, dir state.Dir, handlers ProviderHandlers) error {
 	return serveInBackground(ctx, dir.Socket(state.RoleProvider), func(keeper fdpass.Conn) {
 		var message announcement
 		if _, err := keeper.Receive(&message); err != nil {
 			return
 		}
-		if !message.Wake {
-			started(message.ID)
+		answer := handlers.MayWake
+		switch {
+		case message.Disk:
+			answer = handlers.MayUseDisk
+		case !message.Wake:
+			handlers.Started(message.ID)
 			return
 		}
 		var reply Reply
-		if err := mayWake(message.ID); err != nil {
+		if err := answer(message.ID); err != nil {
 			reply.Error = err.Error()
 		}
 		_ = keeper.Send(reply) // the keeper may have exited

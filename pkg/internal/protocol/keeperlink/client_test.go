@@ -31,7 +31,11 @@ func TestOnlyAProviderThatAnswersCanRefuseAWake(t *testing.T) {
 
 	started := make(chan state.ID)
 	mayWake := func(id state.ID) error { return map[state.ID]error{"refused": errors.New("no")}[id] }
-	require.NoError(t, ServeAnnouncements(t.Context(), dir, func(id state.ID) { started <- id }, mayWake))
+	require.NoError(t, ServeAnnouncements(t.Context(), dir, ProviderHandlers{
+		Started: func(id state.ID) { started <- id }, MayWake: mayWake,
+		MayUseDisk: func(state.ID) error { return errors.New("full") },
+	}))
+	require.EqualError(t, AskForDisk(dir, "allowed"), "full")
 	require.EqualError(t, AskToWake(dir, "refused"), "no")
 	require.NoError(t, AskToWake(dir, "allowed"))
 	Announce(dir, "new")

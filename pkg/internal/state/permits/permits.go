@@ -8,6 +8,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"sync"
 
@@ -85,6 +86,11 @@ func (p Pool) Holders() (ids []state.ID) {
 		}
 	}
 	return ids
+}
+
+// HoldersIn returns those of a workspace's clusters that hold a permit.
+func (p Pool) HoldersIn(logicalCluster string) []state.ID {
+	return slices.DeleteFunc(p.Holders(), func(id state.ID) bool { return p.workspaceOf(id) != logicalCluster })
 }
 
 // workspaceOf returns the logical cluster of a cluster's owner. It is "" for a spare, and for a cluster whose record

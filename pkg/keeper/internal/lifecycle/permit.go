@@ -3,6 +3,7 @@ package lifecycle
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"slices"
 	"time"
@@ -24,7 +25,10 @@ const (
 	otherStatusTimeout = 2 * time.Second
 )
 
-var errNoPermit = errors.New("the host has as many clusters awake as it can, and none of them is idle")
+var (
+	errNoPermit  = errors.New("the host has as many clusters awake as it can, and none of them is idle")
+	errShareUsed = fmt.Errorf("%w for the workspace", permits.ErrExhausted)
+)
 
 // awakePermit is a session's place among the clusters that the host and the Policies allow to be awake.
 type awakePermit struct {
@@ -44,7 +48,11 @@ func (p *awakePermit) acquire(ctx context.Context, healthy bool) error {
 	defer place.leave()
 	for p.unlock == nil {
 		cluster := p.cfg.Desired.Load()
-		phase, err := p.tryAcquire(ctx, cluster, place.ticketFor(p.cfg.Host, cluster))
+		share := cluster.Policy.AwakeShare
+		if healthy && p.state.WasRunning() { // a restart, as for an upgrade, stops nothing that is over the share
+			share = state.Limit{}
+		}
+		phase, err := p.tryAcquire(ctx, cluster, share, place.ticketFor(p.cfg.Host, cluster))
 		if err == nil {
 			break
 		}
@@ -97,14 +105,17 @@ func (a *awakePlace) leave() {
 
 // tryAcquire tries once. If it fails, it also returns the state in which the cluster waits.
 func (p *awakePermit) tryAcquire(
-	ctx context.Context, cluster *state.Cluster, ticket *permits.Ticket,
+	ctx context.Context, cluster *state.Cluster, share state.Limit, ticket *permits.Ticket,
 ) (keeperlink.State, error) {
 	if cluster.Policy.LimitsAwake {
 		if err := keeperlink.AskToWake(p.cfg.Host, cluster.ID); err != nil {
 			return keeperlink.PolicyLimit, err
 		}
 	}
-	unlock, err := takeOrPreempt(ctx, p.cfg.Host, cluster, ticket)
+	unlock, err := takeOrPreempt(ctx, p.cfg.Host, cluster, share, ticket)
+	if errors.Is(err, errShareUsed) {
+		return keeperlink.PolicyLimit, fmt.Errorf("%s, and none of them is idle", share.Description)
+	}
 	if errors.Is(err, permits.ErrExhausted) {
 		return keeperlink.HostFull, errNoPermit
 	}
@@ -126,20 +137,44 @@ func (p *awakePermit) release() {
 	}
 }
 
-// takeOrPreempt takes one of the host's permits. If none is free, it puts idle clusters to sleep, the longest idle
-// first, until it gets a permit. A spare preempts no other cluster.
-func takeOrPreempt(
-	ctx context.Context, host state.Dir, cluster *state.Cluster, ticket *permits.Ticket,
+// takeWithinShare takes one of the host's permits, unless the cluster's workspace has its share of them. A share of the
+// whole host is no limit.
+func takeWithinShare(
+	pool permits.Pool, cluster *state.Cluster, share state.Limit, ticket *permits.Ticket,
 ) (unlock func(), err error) {
-	unlock, err = ticket.TryAcquire()
+	if !share.IsSet() || share.Max >= int64(cluster.Capacity.Awake) {
+		return ticket.TryAcquire()
+	}
+	held := func() int64 { return int64(len(pool.HoldersIn(cluster.Owner.LogicalCluster))) }
+	if held() >= share.Max {
+		return nil, errShareUsed
+	}
+	if unlock, err = ticket.TryAcquire(); err == nil && held() > share.Max { // another took one at the same time
+		unlock()
+		return nil, errShareUsed
+	}
+	return unlock, err
+}
+
+// takeOrPreempt takes one of the host's permits. If none is free, it puts idle clusters to sleep, the longest idle
+// first, until it gets a permit. A spare preempts no other cluster, and a workspace that has its share only its own.
+func takeOrPreempt(
+	ctx context.Context, host state.Dir, cluster *state.Cluster, share state.Limit, ticket *permits.Ticket,
+) (unlock func(), err error) {
+	pool := permits.Awake(host, cluster.Capacity)
+	unlock, err = takeWithinShare(pool, cluster, share, ticket)
 	if !errors.Is(err, permits.ErrExhausted) || cluster.Lifecycle == state.Spare {
 		return unlock, err
+	}
+	holders := pool.Holders()
+	if errors.Is(err, errShareUsed) {
+		holders = pool.HoldersIn(cluster.Owner.LogicalCluster)
 	}
 
 	keepers := keeperlink.Client{Dir: host}
 	var candidates []state.ID
 	idleSince := map[state.ID]time.Time{}
-	for _, id := range permits.Awake(host, cluster.Capacity).Holders() {
+	for _, id := range holders {
 		ctx, cancel := context.WithTimeout(ctx, otherStatusTimeout)
 		status, _ := keepers.Status(ctx, id) // a keeper that does not answer counts as busy
 		cancel()
@@ -155,7 +190,7 @@ func takeOrPreempt(
 		sleepErr := keepers.Sleep(ctx, id, keeperlink.OpSleepIfIdle)
 		cancel()
 		slog.Info("asked an idle cluster to give up its permit", "other", id, "answer", sleepErr)
-		unlock, err = ticket.TryAcquire()
+		unlock, err = takeWithinShare(pool, cluster, share, ticket)
 		if !errors.Is(err, permits.ErrExhausted) {
 			break
 		}

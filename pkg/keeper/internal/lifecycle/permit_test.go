@@ -44,3 +44,42 @@ func TestAFreePermitIsLeftToAClusterThatIsAhead(t *testing.T) {
 		checkRequest(w)
 	})
 }
+
+func TestAWorkspaceGetsOnlyItsShareOfTheHost(t *testing.T) {
+	f := setUpWorlds(t)
+	bubble.Test(t, func(t *testing.T) {
+		w := newWorld(t, f, v1alpha1.PowerOn)
+		defer w.close()
+		settle(w)
+		w.apply(func(c *state.Cluster) {
+			c.Owner.LogicalCluster, c.Capacity.Awake = "team", 4
+			c.Policy.AwakeShare = state.Limit{Max: 1, Description: "the share is one cluster"}
+		})
+		takePermit := func(workspace string) (release func()) {
+			other := &state.Cluster{ID: state.NewID(), Owner: state.Owner{LogicalCluster: workspace}}
+			require.NoError(t, w.host.Create(other, &state.Keys{}))
+			release, err := permits.Awake(w.host, w.cluster.Capacity).TryAcquire(other.ID)
+			require.NoError(t, err)
+			return release
+		}
+		defer takePermit("neighbour")()
+		releaseSibling := takePermit("team")
+		defer releaseSibling()
+
+		t.Log("a cluster that is already over the share comes back after a restart")
+		w.stopKeeper()
+		settle(w)
+		checkRequest(w)
+
+		w.setPower(v1alpha1.PowerOff)
+		settle(w)
+		w.setPower(v1alpha1.PowerOn)
+		require.Equal(t, http.StatusServiceUnavailable, w.request())
+		require.Equal(t, keeperlink.PolicyLimit, w.status().State)
+		require.Equal(t, "the share is one cluster, and none of them is idle", w.status().Message)
+
+		releaseSibling()
+		w.advance(permitRetryInterval)
+		checkRequest(w)
+	})
+}

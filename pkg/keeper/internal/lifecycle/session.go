@@ -98,7 +98,7 @@ func (s *session) markAwake(start time.Time) {
 	}
 	s.status.setState(phase, "")
 
-	s.state.Asleep = false
+	s.state.Asleep, s.state.SwitchedOff = false, false
 	s.state.SleptAsSpare = false
 	s.state.WakeAt = time.Time{}
 	s.state.save()

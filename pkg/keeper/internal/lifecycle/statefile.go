@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"sync/atomic"
 
+	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/internal/storage/datastore"
@@ -51,7 +52,7 @@ func (f *stateFile) save() {
 // saveStopped records that the control plane has stopped. If asleep is false, the cluster starts again as soon as its
 // spec allows, without waiting for a request.
 func (f *stateFile) saveStopped(cluster *state.Cluster, asleep bool) {
-	f.Asleep = asleep
+	f.Asleep, f.SwitchedOff = asleep, cluster.Power == v1alpha1.PowerOff
 	f.SleptAsSpare = cluster.Lifecycle == state.Spare
 	f.save()
 }

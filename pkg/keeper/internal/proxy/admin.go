@@ -15,6 +15,7 @@ import (
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/files/logfile"
 	"slipway.dev/slipway/pkg/internal/network/apistatus"
+	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/keeper/internal/hosterror"
 	"slipway.dev/slipway/pkg/keeper/internal/images"
 )
@@ -104,6 +105,9 @@ func (p *Proxy) serveImages(w http.ResponseWriter, r *http.Request) *apierrors.S
 		err    error
 	)
 	if r.Method == http.MethodPost {
+		if err := keeperlink.AskForDisk(p.cfg.Host, p.cfg.Desired().ID); err != nil {
+			return forbidden("%v", err)
+		}
 		loaded, err = p.cfg.Images.Load(r.Body, p.cfg.Desired().Limits.ImagesMB)
 	} else {
 		err = p.cfg.Images.Clear()

@@ -201,6 +201,20 @@ func (c *Controller) MayWake(id state.ID) error {
 	return c.reconciler.reserveWake(record)
 }
 
+// MayUseDisk answers a keeper that asks whether its cluster may store images. The error is the refusal of maxDiskMB.
+func (c *Controller) MayUseDisk(id state.ID) error {
+	record, err := c.host.Store.Dir.Cluster(id).Load()
+	if err != nil {
+		return nil // The keeper reports a record that cannot be read.
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), wakeGracePeriod/2)
+	defer cancel()
+	if err := c.host.Policies.CheckDisk(ctx, kcpwatch.KeyOfOwner(record.Owner)); policies.IsRefusal(err) {
+		return err
+	}
+	return nil
+}
+
 // SetESO replaces the host's External Secrets.
 func (c *Controller) SetESO(eso scope.ESO) {
 	c.host.ESO.Store(&eso)

@@ -8,6 +8,7 @@ import (
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/internal/state/permits"
 	"slipway.dev/slipway/pkg/provider/internal/conditions"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/addresses"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/desired"
@@ -125,8 +126,7 @@ func (r *reconciler) createFromSnapshot(ctx context.Context, s *scope.Scope,
 func (r *reconciler) createEmpty(ctx context.Context, s *scope.Scope, record *state.Cluster) (err error) {
 	began, source := time.Now(), fromNothing
 	record.ID = state.NewID()
-	// A spare may be awake already, so its keeper would not ask whether it may wake.
-	if !record.Policy.LimitsAwake || (r.spares.Has(record) && r.reserveWake(record) == nil) {
+	if r.mayClaimSpare(record) {
 		if id, found := r.spares.Claim(record); found {
 			record.ID, source = id, fromSpare
 		}
@@ -151,6 +151,17 @@ func (r *reconciler) createEmpty(ctx context.Context, s *scope.Scope, record *st
 		return err
 	}
 	return r.Host.Keepers.Client.Wake(ctx, record.ID)
+}
+
+// mayClaimSpare checks the limits on awake clusters. A spare may be awake already, so its keeper would not check them.
+func (r *reconciler) mayClaimSpare(record *state.Cluster) bool {
+	if share := record.Policy.AwakeShare; share.IsSet() {
+		held := permits.Awake(r.Host.Store.Dir, record.Capacity).HoldersIn(record.Owner.LogicalCluster)
+		if int64(len(held)) >= share.Max {
+			return false
+		}
+	}
+	return !record.Policy.LimitsAwake || (r.spares.Has(record) && r.reserveWake(record) == nil)
 }
 
 // reserveWake counts a cluster as awake under its Policies, or returns their refusal.

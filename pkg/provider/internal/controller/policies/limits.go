@@ -12,6 +12,7 @@ import (
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/k3s"
+	"slipway.dev/slipway/pkg/internal/state"
 )
 
 // Limits are the limits of one workspace, from the Policies that cover it and from the Defaults.
@@ -144,11 +145,11 @@ func (l Limits) Cluster() (memoryMB, datastoreMB Limit) {
 }
 
 // Awake returns what limits the workspace's awake clusters. The provider enforces the Policies' limits, if byPolicy is
-// true. The keepers enforce the default, which is a share of each host, unless perHost is zero.
-func (l Limits) Awake() (byPolicy bool, perHost Limit) {
+// true. The keepers enforce the default, which is a share of each host, if perHost is set.
+func (l Limits) Awake() (byPolicy bool, perHost state.Limit) {
 	for _, limit := range l.on(Awake) {
 		if limit.isDefault() {
-			perHost = limit
+			perHost = limit.Record()
 		} else {
 			byPolicy = true
 		}

@@ -120,11 +120,12 @@ func applySecrets(record *state.Cluster, eso state.ESO) {
 // applyPolicy fills in what the keeper has to know of the workspace's limits.
 func applyPolicy(record *state.Cluster, s *scope.Scope) {
 	memory, datastore := s.Limits.Cluster()
-	limitsAwake, _ := s.Limits.Awake()
+	limitsAwake, awakeShare := s.Limits.Awake()
 	maxTTL, _ := s.Limits.TTL()
 	record.Capacity.MemoryMB = int(memory.Max)
 	record.Policy = state.Policy{
 		LimitsAwake:    limitsAwake,
+		AwakeShare:     awakeShare,
 		TTLBounded:     record.Policy.TTLBounded || (s.Record == nil && maxTTL > 0),
 		MaxDatastoreMB: int(datastore.Max),
 		SizeLimit:      datastore.String(),
