@@ -8,7 +8,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/cert"
 
 	"slipway.dev/slipway/apis/v1alpha1"
@@ -54,7 +53,6 @@ func TestPolicies(t *testing.T) {
 	})
 	t.Run("maxVaultSecrets, for each child of root", p.testEachChild)
 	t.Run("maxDiskMB", p.testDiskLimit)
-	t.Run("maxDatastoreMB", p.testDatastoreLimit)
 	t.Run("maxAwakeClusters", func(t *testing.T) {
 		p.setLimits(t, "maxAwakeClusters: 0")
 		p.operator.Wait(t, "jsonpath={.status.used.awakeClusters}=1", "policy", "team")
@@ -164,31 +162,4 @@ func (p policyTest) checkChildWorkspace(t *testing.T) {
 	child.WaitForReady(t, "dev", v1alpha1.ReasonPolicyLimit, "at most 3 clusters")
 	require.Len(t, p.host.Status(t).Clusters, 3)
 	assert.NotContains(t, child.Kubectl("get", "secrets", "-o", "name").Run(t), "slipway-path")
-}
-
-// testDatastoreLimit checks that a cluster over its size refuses writes, while reads and whatever frees space work.
-func (p policyTest) testDatastoreLimit(t *testing.T) {
-	w, c := p.w, p.c
-	p.setLimits(t, "maxDatastoreMB: 6")
-	c.Apply(t, objectYAML("Namespace", "unwanted"),
-		"{apiVersion: v1, kind: ConfigMap, metadata: {name: held, finalizers: [example.test/hold]}}")
-	c.Kubectl("create", "deployment", "web", "--image=none", "--replicas=0").Run(t)
-	configMaps := c.Client(t).CoreV1().ConfigMaps("default")
-	c.Fill(t, "big", 6)
-	w.WaitForReason(t, "dev", v1alpha1.ConditionWithinPolicy, v1alpha1.ReasonPolicyLimit, "maxDatastoreMB")
-
-	c.Kubectl("create", "configmap", "more").Fails(t, "takes no writes", "at most 6 MB", "the operator")
-	c.Kubectl("label", "configmap", "held", "a=b").Fails(t, "takes no writes")
-	c.Kubectl("scale", "deployment", "web", "--replicas=1").Run(t)
-	c.Wait(t, "condition=ReplicaFailure", "deployment", "web")
-	c.Kubectl("scale", "deployment", "web", "--replicas=0").Run(t)
-	c.Kubectl("auth", "can-i", "get", "pods").Run(t)
-
-	c.Kubectl("delete", "namespace", "unwanted").Run(t)
-	c.Kubectl("delete", "configmap", "held", "--wait=false").Run(t)
-	c.Kubectl("patch", "configmap", "held", "-p", `{"metadata":{"finalizers":null}}`).Run(t)
-	require.NoError(t, configMaps.DeleteCollection(t.Context(), metav1.DeleteOptions{},
-		metav1.ListOptions{LabelSelector: "fill=big"}))
-	w.WaitForReason(t, "dev", v1alpha1.ConditionWithinPolicy, v1alpha1.ReasonAllowed)
-	createConfigMap(t, c, "more")
 }

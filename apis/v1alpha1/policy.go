@@ -134,8 +134,9 @@ type PolicySpec struct {
 	// +kubebuilder:validation:Maximum=2147483647
 	MaxMemoryMB *int64 `json:"maxMemoryMB,omitempty"`
 
-	// maxDatastoreMB limits the stored size of each cluster's objects, without history, in millions of bytes. A new
-	// cluster uses about 0.5. Unless maxMemoryMB is set, the memory limit rises to what that size needs.
+	// maxDatastoreMB limits the size of each cluster's objects, weighted by the memory that they take, in millions of
+	// bytes. A new cluster uses almost 2. Unless maxMemoryMB is set, the memory limit rises to what that size
+	// needs.
 	// +optional
 	// +kubebuilder:validation:Minimum=2
 	// +kubebuilder:validation:Maximum=2147483647

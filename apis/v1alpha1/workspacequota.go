@@ -158,8 +158,8 @@ type QuotaRestriction struct {
 
 // ClusterUsage is the size of a cluster's objects, and the limits in effect.
 type ClusterUsage struct {
-	// datastoreMB is the stored size of the cluster's objects, in millions of bytes. It is updated when it has changed
-	// by about a fiftieth of the limit.
+	// datastoreMB is the weighted size of the cluster's objects, in millions of bytes. It is updated when it has
+	// changed by about a fiftieth of the limit.
 	// +optional
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=9007199254740991

@@ -1086,8 +1086,8 @@ spec:
                 properties:
                   datastoreMB:
                     description: |-
-                      datastoreMB is the stored size of the cluster's objects, in millions of bytes. It is updated when it has changed
-                      by about a fiftieth of the limit.
+                      datastoreMB is the weighted size of the cluster's objects, in millions of bytes. It is updated when it has
+                      changed by about a fiftieth of the limit.
                     format: int64
                     maximum: 9007199254740991
                     minimum: 0

@@ -134,8 +134,9 @@ spec:
                 type: integer
               maxDatastoreMB:
                 description: |-
-                  maxDatastoreMB limits the stored size of each cluster's objects, without history, in millions of bytes. A new
-                  cluster uses about 0.5. Unless maxMemoryMB is set, the memory limit rises to what that size needs.
+                  maxDatastoreMB limits the size of each cluster's objects, weighted by the memory that they take, in millions of
+                  bytes. A new cluster uses almost 2. Unless maxMemoryMB is set, the memory limit rises to what that size
+                  needs.
                 format: int32
                 maximum: 2147483647
                 minimum: 2
