@@ -130,12 +130,12 @@ groups:
           summary: "The data of {{ $labels.cluster }} in {{ $labels.workspace }} is kept, and has no Cluster."
           description: "Once nobody needs it, remove what slipway status names on {{ $labels.instance }}."
       - alert: SlipwayClusterNearMemoryLimit
-        expr: slipway_cluster_memory_bytes / on (instance) group_left () (slipway_memory_limit_bytes > 0) > 0.9
+        expr: slipway_cluster_memory_bytes / (slipway_cluster_memory_limit_bytes > 0) > 0.9
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.cluster }} in {{ $labels.workspace }} is at {{ $value | humanizePercentage }} of its memory limit."
-          description: At the limit its k3s is killed and started again. Raise --cluster-memory-mb, or tell its tenant.
+          description: At the limit its k3s is killed and started again. Raise maxMemoryMB in a Policy, or tell its tenant.
       - alert: SlipwayClusterDatastoreLarge
         expr: slipway_cluster_datastore_bytes > 2e9
         for: 30m

@@ -57,11 +57,10 @@ func (c ClusterDir) KeeperLock() string { return c.File("keeper.lock") }
 // KeeperSocket returns the path of the keeper's socket.
 func (c ClusterDir) KeeperSocket() string { return c.File("keeper.sock") }
 
-// SlotDir returns the path of a slot's folder. With an empty name, it returns the parent of all slots.
-func (c ClusterDir) SlotDir(name string) string { return c.File("slots", name) }
-
-// ESODir returns the path of an External Secrets process's folder. With an empty part, it returns the parent of all.
-func (c ClusterDir) ESODir(part string) string { return c.File("eso", part) }
+// RemoveSandboxDirs removes the sandboxes' folders that the first release kept on the disk.
+func (c ClusterDir) RemoveSandboxDirs() error {
+	return errors.Join(os.RemoveAll(c.File("slots")), os.RemoveAll(c.File("eso")))
+}
 
 // ImagesDir returns the path of the folder of the images that the tenant has loaded.
 func (c ClusterDir) ImagesDir() string { return c.File("images") }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
 	"time"
 
 	"slipway.dev/slipway/apis/v1alpha1"
@@ -106,11 +105,7 @@ func (s *Supervisor) finishSleep(ctx context.Context, halted bool) {
 	defer cancel()
 	defer context.AfterFunc(s.router.untilWoken(), cancel)()
 	dir := s.cfg.Dir
-	err := errors.Join(
-		os.RemoveAll(dir.SlotDir("")),
-		os.RemoveAll(dir.ESODir("")),
-		datastore.Shrink(ctx, datastore.SourceFor(dir)),
-	)
+	err := errors.Join(dir.RemoveSandboxDirs(), datastore.Shrink(ctx, datastore.SourceFor(dir)))
 	if err != nil && ctx.Err() == nil && !errors.Is(err, datastore.ErrMissing) {
 		slog.Warn("shrink the cluster's data", "error", err)
 	}

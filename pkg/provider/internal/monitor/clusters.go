@@ -32,6 +32,7 @@ var (
 		"1 for each cluster, with its state and the version that it is to run.", "state", "version")
 	clusterMemory = newClusterDesc("slipway_cluster_memory_bytes",
 		"The private memory of a cluster's keeper, k3s and External Secrets.")
+	clusterMemoryLimit = newClusterDesc("slipway_cluster_memory_limit_bytes", "The limit on that memory.")
 	clusterOpenRequests = newClusterDesc("slipway_cluster_open_requests",
 		"A cluster's requests and watches that are under way.")
 	clusterDatastore = newClusterDesc("slipway_cluster_datastore_bytes", "The space that a cluster's datastore takes.")
@@ -131,6 +132,7 @@ func (c *clusterCollector) collectCluster(out chan<- prometheus.Metric, cluster 
 	out <- prometheus.MustNewConstMetric(clusterErrors, prometheus.CounterValue, float64(requests.failed), labels...)
 	if cluster.MemoryBytes > 0 {
 		out <- gauge(clusterMemory, float64(cluster.MemoryBytes), labels...)
+		out <- gauge(clusterMemoryLimit, float64(record.Capacity.MemoryMB)*(1<<20), labels...)
 	}
 	if open := cluster.Keeper.OpenRequests; open != nil {
 		out <- gauge(clusterOpenRequests, float64(*open), labels...)

@@ -55,15 +55,11 @@ func (m *Meter) Holders(in logicalcluster.Name) map[string]policies.Holder {
 	return holders
 }
 
-// measure returns the size of a cluster's datastore, logs and images. It leaves out the sandboxes' folders, which have
-// limits of their own, and whose content a tenant may control.
+// measure returns the size of a cluster's datastore, logs and images.
 func (m *Meter) measure(id state.ID, footprint store.Footprint) (bytes int64) {
 	dir := m.Store.Dir.Cluster(id)
 	// A file that cannot be read has just been removed, or is reported in the cluster's conditions.
-	_ = filepath.WalkDir(string(dir), func(path string, entry fs.DirEntry, err error) error {
-		if path == dir.SlotDir("") || path == dir.ESODir("") {
-			return filepath.SkipDir
-		}
+	_ = filepath.WalkDir(string(dir), func(_ string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.Type().IsRegular() {
 			if info, err := entry.Info(); err == nil {
 				bytes += info.Size()
