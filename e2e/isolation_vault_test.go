@@ -32,7 +32,8 @@ func TestAVaultIsBoundedByDefault(t *testing.T) {
 	w.WaitForUsage(t, v1alpha1.LimitVaultMB, 8, 8)
 
 	t.Log("a version that can no longer be read counts too")
-	require.NoError(t, vault.Do(ctx, http.MethodPut, "metadata/expiring", map[string]any{"delete_version_after": "1ns"}))
+	expireAtOnce := map[string]any{"delete_version_after": "1ns"}
+	require.NoError(t, vault.Do(ctx, http.MethodPut, "metadata/expiring", expireAtOnce))
 	require.NoError(t, vault.Put(ctx, "expiring", megabyte))
 	w.WaitForUsage(t, v1alpha1.LimitVaultMB, 9, 9)
 

@@ -89,7 +89,8 @@ func (p policyTest) testEachChild(t *testing.T) {
 	defer p.operator.Kubectl("delete", "policy", "each").Run(t)
 	p.w.Plugin("quota").Retry(t, "maxTTL", "Ann (Policy each)")
 	p.w.Secret("put", "first", "a=1").Run(t)
-	p.w.Secret("put", "second", "a=1").Fails(t, "the Policy each allows "+p.w.Path+" at most 1 secret in a Vault", "Ann")
+	p.w.Secret("put", "second", "a=1").
+		Fails(t, "the Policy each allows "+p.w.Path+" at most 1 secret in a Vault", "Ann")
 	p.w.Secret("put", "first", "a=2").Run(t)
 
 	t.Log("the child's own Policy makes an exception")

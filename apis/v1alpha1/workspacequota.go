@@ -5,8 +5,9 @@ import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 // WorkspaceQuotaName is the name of a workspace's only WorkspaceQuota.
 const WorkspaceQuotaName = "default"
 
-// ConditionNearLimit is True on a WorkspaceQuota while the workspace uses NearLimitPercent or more of a limit, and on a Cluster
-// while its objects take that much of its datastore's limit. Unlike the other conditions, it is False when all is well.
+// ConditionNearLimit is True on a WorkspaceQuota while the workspace uses NearLimitPercent or more of a limit, and on a
+// Cluster while its objects take that much of its datastore's limit. Unlike the other conditions, it is False when all
+// is well.
 const ConditionNearLimit = "NearLimit"
 
 // NearLimitPercent is the usage of a limit from which ConditionNearLimit is True.
@@ -47,7 +48,7 @@ const (
 	LimitAwakeClusters LimitName = "maxAwakeClusters"
 	LimitNodes         LimitName = "maxNodes"
 	LimitSnapshots     LimitName = "maxSnapshots"
-	LimitCredentials   LimitName = "maxCredentials"
+	LimitCredentials   LimitName = "maxCredentials" //nolint:gosec // a field's name
 	LimitDiskMB        LimitName = "maxDiskMB"
 	LimitVaultMB       LimitName = "maxVaultMB"
 	LimitVaultSecrets  LimitName = "maxVaultSecrets"
@@ -82,7 +83,8 @@ type WorkspaceQuota struct {
 
 // WorkspaceQuotaStatus holds a workspace's limits, and its usage of them.
 type WorkspaceQuotaStatus struct {
-	// limits lists the limits that are numbers. A name appears once for each Policy that sets it, and all of them apply.
+	// limits lists the limits that are numbers. A name appears once for each Policy that sets it, and all of them
+	// apply.
 	// +optional
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=1024

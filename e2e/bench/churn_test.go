@@ -253,9 +253,9 @@ func listeningPortsOf(t *testing.T, pids map[string]int) sets.Set[string] {
 	const stateListen = 10
 	proc, err := procfs.NewDefaultFS()
 	require.NoError(t, err)
-	v4, err := proc.NetTCP()
+	v4, err := proc.NetTCP() //nolint:staticcheck // it is slow only on a host with many sockets
 	require.NoError(t, err)
-	v6, _ := proc.NetTCP6() // the host may have no IPv6
+	v6, _ := proc.NetTCP6() //nolint:staticcheck // as above; and the host may have no IPv6
 
 	ports := sets.New[string]()
 	for role, pid := range pids {

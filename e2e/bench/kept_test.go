@@ -61,6 +61,6 @@ func TestDeletedClustersFillTheDisk(t *testing.T) {
 	report(t, []figure{
 		{name: "deleted clusters at the limit", slipway: float64(len(kept))},
 		{name: "a refusal", unit: "s", slipway: refusing, target: atMost(2)},
-		{name: "memory of kcp, provider, front and vault, beside that before", unit: "MB", slipway: full, baseline: before},
+		{name: "the daemons' memory, beside that before", unit: "MB", slipway: full, baseline: before},
 	})
 }

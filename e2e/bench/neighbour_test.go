@@ -94,7 +94,7 @@ func (n neighbours) measure(t *testing.T) (requestMilliseconds, createSeconds fl
 	return median(requests), median(creates)
 }
 
-// startLoad has clients repeat a load. stop interrupts them, and returns how many rounds they have finished.
+// startLoad has clients repeat a load. stop interrupts them, and returns how many rounds they have begun.
 func startLoad(t *testing.T, clients int, round load) (stop func() int64) {
 	t.Helper()
 	ctx, cancel := context.WithCancel(t.Context())
@@ -102,14 +102,13 @@ func startLoad(t *testing.T, clients int, round load) (stop func() int64) {
 	var rounds atomic.Int64
 	for client := range clients {
 		running.Go(func() error {
-			for {
-				if err := round(ctx, client); ctx.Err() != nil {
-					return nil
-				} else if err != nil {
+			for ctx.Err() == nil {
+				if err := round(ctx, client); err != nil && ctx.Err() == nil {
 					return err
 				}
 				rounds.Add(1)
 			}
+			return nil
 		})
 	}
 	<-time.After(loadHeadStart)

@@ -91,9 +91,9 @@ func TestAFullVault(t *testing.T) {
 		storage += info.Size()
 	}
 	report(t, []figure{
-		{name: "the server's peak memory while filling, beside that before", unit: "MB", slipway: filling, baseline: before},
+		{name: "the server's peak memory, beside that before", unit: "MB", slipway: filling, baseline: before},
 		{name: "a refusal", unit: "s", slipway: refusing, target: atMost(1)},
-		{name: fmt.Sprint("its peak memory in ", overwrites, " overwrites"), unit: "MB", slipway: overwriting, baseline: before},
+		{name: "its peak memory during the overwrites", unit: "MB", slipway: overwriting, baseline: before},
 		{name: "its storage afterwards", unit: "MB", slipway: float64(storage) / 1e6},
 	})
 }

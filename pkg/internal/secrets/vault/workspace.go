@@ -32,7 +32,8 @@ func (w Workspace) policyName(write bool) string {
 	return "slipway-workspace-" + string(w) + "-read"
 }
 
-// policy returns the policy with which the front reads, or writes, the workspace's secrets, their copies and their sizes.
+// policy returns the policy with which the front reads, or writes, the workspace's secrets, their copies and their
+// sizes.
 func (w Workspace) policy(write bool) policy {
 	granted := []capabilitySet{readCapabilities}
 	onRecords := []string{"read", "list"}

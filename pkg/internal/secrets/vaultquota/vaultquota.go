@@ -78,7 +78,8 @@ func (g *Guard) Admit(w http.ResponseWriter, r *http.Request, workspace vault.Wo
 	}
 }
 
-// ServeKV is like the server's ServeKV, but refuses a write that would exceed a limit, and records the size of any other.
+// ServeKV is like the server's ServeKV, but refuses a write that would exceed a limit, and records the size of any
+// other.
 func (g *Guard) ServeKV(
 	w http.ResponseWriter, r *http.Request, server *vault.Client, kv vault.KVRequest, token string,
 ) error {

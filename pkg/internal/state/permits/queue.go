@@ -49,7 +49,7 @@ func (p Pool) waitInQueue(ctx context.Context, workspace string) (*os.File, erro
 	}
 	hash := fnv.New64a()
 	hash.Write([]byte(workspace))
-	lock := unix.Flock_t{Type: unix.F_WRLCK, Start: int64(hash.Sum64() >> 2), Len: 1} //nolint:gosec // it has 62 bits
+	lock := unix.Flock_t{Type: unix.F_WRLCK, Start: int64(hash.Sum64() >> 2), Len: 1}
 
 	locked := make(chan error, 1)
 	go func() {

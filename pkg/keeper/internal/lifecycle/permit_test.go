@@ -72,7 +72,7 @@ func TestAWorkspaceGetsOnlyItsShareOfTheHost(t *testing.T) {
 		checkRequest(w)
 
 		w.setPower(v1alpha1.PowerOff)
-		settle(w)
+		w.advance(time.Minute)
 		w.setPower(v1alpha1.PowerOn)
 		require.Equal(t, http.StatusServiceUnavailable, w.request())
 		require.Equal(t, keeperlink.PolicyLimit, w.status().State)

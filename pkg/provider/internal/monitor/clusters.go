@@ -32,7 +32,7 @@ var (
 		"1 for each cluster, with its state and the version that it is to run.", "state", "version")
 	clusterMemory = newClusterDesc("slipway_cluster_memory_bytes",
 		"The private memory of a cluster's keeper, k3s and External Secrets.")
-	clusterMemoryLimit = newClusterDesc("slipway_cluster_memory_limit_bytes", "The limit on that memory.")
+	clusterMemoryLimit  = newClusterDesc("slipway_cluster_memory_limit_bytes", "The limit on that memory.")
 	clusterOpenRequests = newClusterDesc("slipway_cluster_open_requests",
 		"A cluster's requests and watches that are under way.")
 	clusterDatastore = newClusterDesc("slipway_cluster_datastore_bytes", "The space that a cluster's datastore takes.")

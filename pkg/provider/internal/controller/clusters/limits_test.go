@@ -50,7 +50,8 @@ func TestWhatIsAlreadyOverALimitStays(t *testing.T) {
 		boots := h.keepers.bootCount()
 
 		h.options.defaults = policies.Defaults{
-			v1alpha1.LimitClusters: 0, v1alpha1.LimitSnapshots: 0, v1alpha1.LimitCredentials: 0, v1alpha1.LimitDiskMB: 0,
+			v1alpha1.LimitClusters: 0, v1alpha1.LimitSnapshots: 0,
+			v1alpha1.LimitCredentials: 0, v1alpha1.LimitDiskMB: 0,
 		}
 		h.restart()
 		kcptest.Advance(time.Minute)
@@ -124,7 +125,9 @@ func TestCredentialsAndJoinTokensShareOneLimit(t *testing.T) {
 		h := e.startHost(options{
 			defaults: policies.Defaults{v1alpha1.LimitCredentials: 1},
 			settings: func(s *scope.Settings) {
-				s.Nodes = scope.NodeSettings{Address: netip.MustParseAddr("192.0.2.1"), FirstPort: 20000, LastPort: 29999}
+				s.Nodes = scope.NodeSettings{
+					Address: netip.MustParseAddr("192.0.2.1"), FirstPort: 20000, LastPort: 29999,
+				}
 			},
 		})
 		e.create("dev", v1alpha1.ClusterSpec{})

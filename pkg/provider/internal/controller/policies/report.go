@@ -12,8 +12,8 @@ import (
 // exact, each new cluster would change the WorkspaceQuota of every workspace under a Policy.
 const sharedSteps = 20
 
-// Report returns a workspace's limits as its WorkspaceQuota shows them, with the usage from the last count. It leaves the
-// Vault's usage for the caller to fill in. ok is false before the first count.
+// Report returns a workspace's limits as its WorkspaceQuota shows them, with the usage from the last count. It leaves
+// the Vault's usage for the caller to fill in. ok is false before the first count.
 func (c *Controller) Report(workspace logicalcluster.Name) (report v1alpha1.WorkspaceQuotaStatus, ok bool) {
 	counted := c.lastCount.Load()
 	if counted == nil {
@@ -29,7 +29,8 @@ func (c *Controller) Report(workspace logicalcluster.Name) (report v1alpha1.Work
 	vaultMB, vaultSecrets := limits.Vault()
 	memoryMB, datastoreMB := limits.Cluster()
 	for _, limit := range []Limit{vaultMB, vaultSecrets, datastoreMB, memoryMB} {
-		report.Limits = append(report.Limits, v1alpha1.QuotaLimit{LimitSource: limit.status(limit.Name), Max: limit.Max})
+		report.Limits = append(report.Limits,
+			v1alpha1.QuotaLimit{LimitSource: limit.status(limit.Name), Max: limit.Max})
 	}
 
 	for _, name := range []v1alpha1.LimitName{

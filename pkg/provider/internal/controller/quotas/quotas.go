@@ -1,5 +1,5 @@
-// Package quotas reconciles each bound workspace's WorkspaceQuota object, which shows the workspace's limits and usage, and warns
-// when a limit is near. It enforces nothing.
+// Package quotas reconciles each bound workspace's WorkspaceQuota object, which shows the workspace's limits and usage,
+// and warns when a limit is near. It enforces nothing.
 package quotas
 
 import (
@@ -91,8 +91,8 @@ func (c *Controller) reconcile(ctx context.Context, name logicalcluster.Name) (e
 	}
 	client := kube.WorkspaceQuotas.On(workspace.Client)
 	if quota == nil {
-		quota, err = client.Create(ctx, &v1alpha1.WorkspaceQuota{ObjectMeta: metav1.ObjectMeta{Name: v1alpha1.WorkspaceQuotaName}})
-		if err != nil {
+		quota = &v1alpha1.WorkspaceQuota{ObjectMeta: metav1.ObjectMeta{Name: v1alpha1.WorkspaceQuotaName}}
+		if quota, err = client.Create(ctx, quota); err != nil {
 			return err
 		}
 	}
@@ -111,8 +111,8 @@ func (c *Controller) reconcile(ctx context.Context, name logicalcluster.Name) (e
 	return nil
 }
 
-// addVaultUsage fills in the usage of the Vault's limits. While that is not known, as after a restart or while the vault
-// server is down, the figures that are shown stay.
+// addVaultUsage fills in the usage of the Vault's limits. While that is not known, as after a restart or while the
+// vault server is down, the figures that are shown stay.
 func (c *Controller) addVaultUsage(workspace logicalcluster.Name, limits, shown []v1alpha1.QuotaLimit) {
 	usage, known := c.config.Vaults.Usage(workspace)
 	used := map[v1alpha1.LimitName]int64{

@@ -39,7 +39,7 @@ func TestCopiesThatHangInOneWorkspaceHoldUpNoOther(t *testing.T) {
 		defer end()
 		slowCopy := func(io.Writer, *agestream.Key) (state.Contents, error) {
 			<-resume
-			return state.Contents{}, nil
+			return state.Contents{LogicalCluster: "busy"}, nil
 		}
 		for range 20 {
 			hanging.Go(func() { assert.NoError(t, e.controller.Data.Write(t.Context(), recordIn("busy"), slowCopy)) })

@@ -65,5 +65,7 @@ func (r *reconciler) recordsIn(workspace logicalcluster.Name) []*state.Snapshot 
 
 func (r *reconciler) holderFor(record *state.Snapshot) policies.Holder {
 	key := records.KeyOf(record)
-	return policies.Holder{LogicalCluster: key.LogicalCluster, OnOtherHost: !r.Hosts.OwnsCluster(key), Bytes: record.Size}
+	return policies.Holder{
+		LogicalCluster: key.LogicalCluster, OnOtherHost: !r.Hosts.OwnsCluster(key), Bytes: record.Size,
+	}
 }

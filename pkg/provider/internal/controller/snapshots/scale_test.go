@@ -82,7 +82,7 @@ func TestOneMoreSnapshotCostsLittleMoreAmongTenTimesAsMany(t *testing.T) {
 					}))
 				}
 				// The others are only looked up. Comparing the status of each would take over ten times as much.
-				perOther := (int(costs[1]) - int(costs[0])) / (9 * *few) / rounds //nolint:gosec // megabytes
+				perOther := (int(costs[1]) - int(costs[0])) / (9 * *few) / rounds
 				require.Less(t, perOther, 2000)
 			})
 		})

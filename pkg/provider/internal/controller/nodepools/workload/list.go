@@ -107,7 +107,7 @@ func readNodes(ctx context.Context, p *pager, s *State, query Query) {
 		case IsPoolNode(node):
 			left = &staleLeft
 		case node.Spec.Unschedulable || CheckReady(node) != nil:
-			return nil
+			return nil //nolint:nilerr // no pod can move to such a node
 		}
 		if *left == 0 && !isMachine {
 			return nil

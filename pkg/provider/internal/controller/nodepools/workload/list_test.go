@@ -203,7 +203,7 @@ func liveHeap() int {
 	runtime.GC()
 	runtime.GC() // for what sync.Pools hold
 	runtime.ReadMemStats(&stats)
-	return int(stats.HeapAlloc) //nolint:gosec // it is far below the limit
+	return int(stats.HeapAlloc)
 }
 
 // The test is not parallel, because it measures the process.
