@@ -70,10 +70,10 @@ func TestAFullDatastore(t *testing.T) {
 	t.Log("there is no way round it: not an update, a Lease, an apply or a controller")
 	_, err = configMaps.Update(t.Context(), configMapOfSize("resized", 100_000), metav1.UpdateOptions{})
 	requireRefused(err)
-	c.Kubectl("create", "configmap", "more", "--namespace=kube-system").Fails(t, "takes no writes")
+	c.Kubectl("create", "configmap", "more", "--namespace=kube-system").Fails(t, "datastore is full")
 	c.Kubectl("apply", "--server-side", "-f", "-").
 		WithStdin("{apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {name: more}}").
-		Fails(t, "Forbidden", "takes no writes")
+		Fails(t, "Forbidden", "datastore is full")
 	c.Kubectl("scale", "deployment", "web", "--replicas=1").Run(t)
 	c.Wait(t, "condition=ReplicaFailure", "deployment", "web")
 	c.Kubectl("scale", "deployment", "web", "--replicas=0").Run(t)
@@ -91,7 +91,7 @@ func TestAFullDatastore(t *testing.T) {
 	c.Kubectl("delete", "namespace", "unwanted").Run(t)
 	c.Kubectl("delete", "configmap", "held", "--wait=false").Run(t)
 	c.Kubectl("patch", "configmap", "held", "-p", `{"metadata":{"finalizers":null}}`).Run(t)
-	c.Kubectl("create", "configmap", "more").Fails(t, "takes no writes")
+	c.Kubectl("create", "configmap", "more").Fails(t, "datastore is full")
 
 	t.Log("the tenant makes room by itself")
 	c.Kubectl("delete", "configmaps", "--all", "--namespace=fill").Run(t)

@@ -9,8 +9,9 @@ const ConditionWithinPolicy = "WithinPolicy"
 const (
 	// ReasonAllowed (True) means that the cluster is within all limits.
 	ReasonAllowed = "Allowed"
-	// ReasonPolicyLimit means that a Policy blocks the object. The ConditionReady of any kind can have this reason
-	// too. The message names the limit and who set it. The object proceeds once it is within the limit.
+	// ReasonPolicyLimit means that a Policy, or the default limit on awake clusters, blocks the object. The
+	// ConditionReady of any kind can have this reason too. The message names the limit and who set it. The object
+	// proceeds once it is within the limit.
 	ReasonPolicyLimit = "PolicyLimit"
 )
 
@@ -68,8 +69,8 @@ type PolicySpec struct {
 	// +kubebuilder:validation:XValidation:rule="self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?(:[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$') && (self == 'root' || self.startsWith('root:') || self.startsWith('user:'))",message="must be a whole workspace path, such as root or root:team"
 	Workspace string `json:"workspace"`
 
-	// scope is Total, the default, in which the workspace and its descendants share each count, or EachChild, in which
-	// each child of the workspace has the limits to itself, together with its own descendants.
+	// scope says who shares each count. With Total, the default, that is the workspace and its descendants. With
+	// EachChild, each child's subtree gets the counts to itself.
 	// +optional
 	Scope PolicyScope `json:"scope,omitempty"`
 
@@ -110,7 +111,7 @@ type PolicySpec struct {
 	MaxCredentials *int64 `json:"maxCredentials,omitempty"`
 
 	// maxDiskMB limits the space that clusters, Snapshots and deleted clusters take, in millions of bytes. Each of
-	// them counts as at least 5.
+	// them counts as at least 5 MB.
 	// +optional
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=2147483647
@@ -135,7 +136,7 @@ type PolicySpec struct {
 	MaxMemoryMB *int64 `json:"maxMemoryMB,omitempty"`
 
 	// maxDatastoreMB limits the size of each cluster's objects, weighted by the memory that they take, in millions of
-	// bytes. A new cluster uses almost 2. Unless maxMemoryMB is set, the memory limit rises to what that size
+	// bytes. A new cluster uses almost 2 MB. Unless maxMemoryMB is set, the memory limit rises to what that size
 	// needs.
 	// +optional
 	// +kubebuilder:validation:Minimum=2

@@ -142,7 +142,7 @@ type QuotaLimit struct {
 	SharedBy string `json:"sharedBy,omitempty"`
 
 	// usedByOthers is the usage of the other workspaces that share the limit. Until the limit is reached, it is rounded
-	// down to a twentieth of the limit.
+	// down to a multiple of 5% of the limit.
 	// +optional
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=9007199254740991

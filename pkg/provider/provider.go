@@ -280,7 +280,7 @@ func (p *provider) run(ctx context.Context) error {
 	handlers := keeperlink.ProviderHandlers{
 		Started: p.keepers.Recheck, MayWake: p.clusters.MayWake, MayUseDisk: p.clusters.MayUseDisk,
 	}
-	if err := keeperlink.ServeAnnouncements(ctx, p.dir, handlers); err != nil {
+	if err := keeperlink.ServeKeepers(ctx, p.dir, handlers); err != nil {
 		return err
 	}
 	for _, run := range []func(context.Context){

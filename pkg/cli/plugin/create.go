@@ -2,6 +2,7 @@ package plugin
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/cli/internal/command"
+	"slipway.dev/slipway/pkg/internal/client/userclient"
 )
 
 // createOptions is shared by create and clone.
@@ -118,7 +120,7 @@ func (o *createOptions) create(ctx context.Context, w *workspace) error {
 
 // explainFailure says what has become of a new Cluster after a failed wait. It deletes one that a limit blocks.
 func (o *createOptions) explainFailure(ctx context.Context, w *workspace, err error) error {
-	if refusal := w.Clusters.Withdraw(ctx, err); refusal != nil {
+	if refusal, ok := errors.AsType[*userclient.LimitError](err); ok && w.Clusters.DeleteRefused(ctx, refusal) == nil {
 		return fmt.Errorf("cluster %s was refused, and its Cluster has been deleted: %w", o.cluster.Name, refusal)
 	}
 	return fmt.Errorf("%w; the Cluster stays until kubectl slipway delete %s", err, o.cluster.Name)

@@ -44,7 +44,8 @@ To use a Snapshot, see kubectl slipway restore and kubectl slipway clone.`,
 		if err == nil || errors.Is(err, userclient.ErrDeleted) || errors.Is(err, userclient.ErrSnapshotFailed) {
 			return r.printResult(stored, err)
 		}
-		if refusal := w.Snapshots.Withdraw(ctx, err); refusal != nil {
+		refusal, isRefused := errors.AsType[*userclient.LimitError](err)
+		if isRefused && w.Snapshots.DeleteRefused(ctx, refusal) == nil {
 			return fmt.Errorf("no snapshot was taken: %w", refusal)
 		}
 		return fmt.Errorf("%w; it is retried until you run kubectl delete snapshot %s", err, created.Name)

@@ -13,7 +13,7 @@ type Capacity struct {
 	MemoryMB int `json:"memoryMB,omitempty"`
 	// Cgroups is where the keepers create their cgroups, and has the limits of all clusters together.
 	Cgroups cgroup.Tree `json:"cgroups,omitzero"`
-	// Cgroup is the memory cgroup in which Cgroups lies, or empty.
+	// Cgroup is the memory cgroup in which Cgroups lies, or empty. Only keepers of the first release read it.
 	Cgroup string `json:"cgroup,omitempty"`
 	// GCPercent is k3s's GOGC. Zero means DefaultGCPercent.
 	GCPercent int `json:"gcPercent,omitempty"`

@@ -88,6 +88,9 @@ type Policy struct {
 	SizeLimit      string `json:"sizeLimit,omitempty"`
 }
 
+// MaxDatastoreBytes returns MaxDatastoreMB in bytes.
+func (p Policy) MaxDatastoreBytes() int64 { return int64(p.MaxDatastoreMB) * 1e6 }
+
 // Secrets configures a cluster's access to its workspace's vault, through External Secrets.
 type Secrets struct {
 	Enabled bool `json:"enabled,omitempty"`

@@ -102,7 +102,7 @@ func TestFind(t *testing.T) {
 		},
 		"v2 in a cgroup with processes": {
 			files: files{"own/main/" + subtreeControl: "", "own/main/" + procs: ""}, membership: inV2,
-			problem: "does not hold memory",
+			problem: "the memory controller is not enabled",
 		},
 		"no cgroups": {problem: "no such file"},
 	} {

@@ -119,7 +119,7 @@ func (h host) usableParent(controller, parent string) (string, error) {
 		return dir, nil
 	}
 	if !slices.Contains(strings.Fields(read(dir, subtreeControl)), controller) {
-		return fail("its " + subtreeControl + " does not hold " + controller)
+		return fail("the " + controller + " controller is not enabled in its " + subtreeControl)
 	}
 	if above := commonAncestor(dir, h.own(controller)); unix.Access(filepath.Join(above, procs), unix.W_OK) != nil {
 		return fail("a process can enter them only if it may write " + filepath.Join(above, procs))

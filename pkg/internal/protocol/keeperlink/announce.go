@@ -9,8 +9,8 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-// announcement is the one message that a keeper sends on a connection to the provider's socket.
-type announcement struct {
+// providerRequest is the one message that a keeper sends on a connection to the provider's socket.
+type providerRequest struct {
 	ID state.ID `json:"id"`
 	// Wake asks whether the cluster may wake, and Disk whether it may take more disk space. The Error of the Reply says
 	// why it may not.
@@ -22,12 +22,16 @@ type announcement struct {
 const askTimeout = 10 * time.Second
 
 // AskToWake returns an error if a Policy keeps a cluster from waking. If no provider answers, the cluster may wake.
-func AskToWake(dir state.Dir, id state.ID) error { return ask(dir, announcement{ID: id, Wake: true}) }
+func AskToWake(dir state.Dir, id state.ID) error {
+	return ask(dir, providerRequest{ID: id, Wake: true})
+}
 
 // AskForDisk returns an error if a cluster's workspace has no disk space left. If no provider answers, it has some.
-func AskForDisk(dir state.Dir, id state.ID) error { return ask(dir, announcement{ID: id, Disk: true}) }
+func AskForDisk(dir state.Dir, id state.ID) error {
+	return ask(dir, providerRequest{ID: id, Disk: true})
+}
 
-func ask(dir state.Dir, question announcement) error {
+func ask(dir state.Dir, question providerRequest) error {
 	conn, err := fdpass.Dial(dir.Socket(state.RoleProvider))
 	if err != nil {
 		return nil // Clusters serve without a provider.
@@ -47,7 +51,7 @@ func ask(dir state.Dir, question announcement) error {
 
 // Announce tells the provider that a keeper has started. A provider that is down finds the keeper when it starts.
 func Announce(dir state.Dir, id state.ID) {
-	_ = sendOneWay(dir.Socket(state.RoleProvider), announcement{ID: id})
+	_ = sendOneWay(dir.Socket(state.RoleProvider), providerRequest{ID: id})
 }
 
 // ProviderHandlers are called for Announce, AskToWake and AskForDisk.
@@ -56,10 +60,10 @@ type ProviderHandlers struct {
 	MayWake, MayUseDisk func(state.ID) error
 }
 
-// ServeAnnouncements serves the keepers' messages until ctx ends. It returns as soon as it listens.
-func ServeAnnouncements(ctx context.Context, dir state.Dir, handlers ProviderHandlers) error {
+// ServeKeepers serves the keepers' messages until ctx ends. It returns as soon as it listens.
+func ServeKeepers(ctx context.Context, dir state.Dir, handlers ProviderHandlers) error {
 	return serveInBackground(ctx, dir.Socket(state.RoleProvider), func(keeper fdpass.Conn) {
-		var message announcement
+		var message providerRequest
 		if _, err := keeper.Receive(&message); err != nil {
 			return
 		}

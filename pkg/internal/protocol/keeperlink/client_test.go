@@ -31,7 +31,7 @@ func TestOnlyAProviderThatAnswersCanRefuseAWake(t *testing.T) {
 
 	started := make(chan state.ID)
 	mayWake := func(id state.ID) error { return map[state.ID]error{"refused": errors.New("no")}[id] }
-	require.NoError(t, ServeAnnouncements(t.Context(), dir, ProviderHandlers{
+	require.NoError(t, ServeKeepers(t.Context(), dir, ProviderHandlers{
 		Started: func(id state.ID) { started <- id }, MayWake: mayWake,
 		MayUseDisk: func(state.ID) error { return errors.New("full") },
 	}))

@@ -27,7 +27,7 @@ const (
 	Off State = "Off"
 	// HostFull means that the cluster waits because the host has too many clusters awake.
 	HostFull State = "HostFull"
-	// PolicyLimit means that the cluster waits because a Policy allows no more clusters to be awake.
+	// PolicyLimit means that the cluster waits because its workspace may have no more clusters awake.
 	PolicyLimit State = "PolicyLimit"
 	// DatastoreUnavailable means that the cluster waits for the PostgreSQL server, or for its datastore to take writes.
 	DatastoreUnavailable State = "DatastoreUnavailable"
@@ -102,7 +102,7 @@ func StatusFromFiles(cluster *state.Cluster, served state.Served, saved state.Ke
 		State: Starting, Served: served, Slot: saved.Slot, Failure: saved.Failure, LastUse: saved.LastUse,
 		Rolls: true, TakesNodes: true, Governed: true, DatastoreBytes: saved.DatastoreBytes,
 	}
-	limit := int64(cluster.Policy.MaxDatastoreMB) * 1e6
+	limit := cluster.Policy.MaxDatastoreBytes()
 	status.OverQuota = limit > 0 && saved.DatastoreBytes >= limit
 	switch {
 	case cluster.Power == v1alpha1.PowerOff:

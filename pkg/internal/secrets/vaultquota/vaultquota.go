@@ -78,8 +78,8 @@ func (g *Guard) Admit(w http.ResponseWriter, r *http.Request, workspace vault.Wo
 	}
 }
 
-// ServeKV is like the server's ServeKV, but refuses a write that would exceed a limit, and records the size of any
-// other.
+// ServeKV is like the server's ServeKV, but refuses a write that would exceed a limit, and records the size of each
+// write that it accepts.
 func (g *Guard) ServeKV(
 	w http.ResponseWriter, r *http.Request, server *vault.Client, kv vault.KVRequest, token string,
 ) error {
@@ -92,7 +92,7 @@ func (g *Guard) ServeKV(
 		vault.WriteError(w, http.StatusServiceUnavailable, "the host cannot read the Vault's limits: try again")
 		return err
 	}
-	if !record.MaxSizeMB.IsSet() { // the provider has not set the engine up for that yet, and measures it once it has
+	if !record.MaxSizeMB.IsSet() { // usage is not recorded yet, and the provider measures the Vault afterwards
 		return server.ServeKV(w, r, kv, token)
 	}
 

@@ -47,7 +47,7 @@ func Rolls(dir state.Dir, c state.Capacity) Pool {
 
 func (p Pool) path(n int) string { return filepath.Join(p.dir, strconv.Itoa(n)) }
 
-// TryAcquire takes a permit for a cluster, whoever is waiting, or fails at once if all are held. release may be called
+// TryAcquire takes a permit for a cluster, ignoring the queue, or fails at once if all are held. release may be called
 // more than once.
 func (p Pool) TryAcquire(holder state.ID) (release func(), err error) {
 	if p.size == 0 {

@@ -14,8 +14,8 @@ import (
 const timeBits = 43
 
 // Ticket is a cluster's place among those that want a permit. The workspace with the fewest permits is first, and
-// among equals the one that has had that number for longest, so they take turns. A spare comes after the workspaces
-// that have no permit.
+// ties go to the longest waiter, so workspaces take turns. A spare comes after the workspaces that have no permit. This
+// is the rule of fairshare.Semaphore, for several processes.
 //
 // A place is a lock on one byte of a file, whose offset sorts in that order. So the kernel answers in one call whether
 // anyone is ahead, and the place of a process that dies is given up.
@@ -33,8 +33,8 @@ type Ticket struct {
 // NewTicket returns a Ticket that has no place yet.
 func (p Pool) NewTicket(holder state.ID) *Ticket { return &Ticket{pool: p, holder: holder} }
 
-// TryAcquire takes a permit, or returns ErrExhausted if none is free, or the last one is due to a cluster that is
-// ahead. Either way, the Ticket has a place until Leave is called.
+// TryAcquire takes a permit, or returns ErrExhausted if none is free, or the last one is reserved for an earlier
+// Ticket. Either way, the Ticket has a place until Leave is called.
 func (t *Ticket) TryAcquire() (release func(), err error) {
 	p := t.pool
 	if p.size == 0 {

@@ -22,7 +22,7 @@ type refusal struct{ error }
 func (r refusal) Unwrap() error              { return r.error }
 func (r refusal) GRPCStatus() *status.Status { return status.New(codes.ResourceExhausted, r.Error()) }
 
-// Is passes a refusal off as a cancellation. For any other error, kine logs the whole request with its value.
+// Is matches context.Canceled, because for any other error kine logs the whole request with its value.
 func (refusal) Is(target error) bool { return target == context.Canceled }
 
 func (b servedBackend) Get(

@@ -178,7 +178,7 @@ func (q queuedTx) Insert(
 
 // submit queues a write, and waits for its outcome.
 func (w batchWriter) submit(ctx context.Context, pending *write) error {
-	if possible, err := w.store.weigh(ctx, pending); !possible || err != nil {
+	if possible, err := w.store.computeGrowth(ctx, pending); !possible || err != nil {
 		return err
 	}
 	select {

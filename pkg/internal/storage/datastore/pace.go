@@ -10,9 +10,9 @@ import (
 
 var (
 	// ErrWritesTooFast is the error for a large write that would have to wait too long for its turn.
-	ErrWritesTooFast = errors.New("this cluster writes large objects faster than its memory allows: try again")
+	ErrWritesTooFast = errors.New("too many writes of large objects to this cluster: try again")
 	// ErrListsTooFast is the same for a large list without a limit.
-	ErrListsTooFast = errors.New("this cluster lists more at once than its memory allows: try again, or set a limit")
+	ErrListsTooFast = errors.New("too many large lists at once: try again, or list in pages")
 )
 
 const (

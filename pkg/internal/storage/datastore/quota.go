@@ -8,7 +8,7 @@ import (
 )
 
 // ErrFull starts the error for a write that the quota refuses.
-var ErrFull = errors.New("this cluster takes no writes")
+var ErrFull = errors.New("the cluster's datastore is full")
 
 // Priority says how far a write may take a full datastore beyond its limit.
 type Priority int
@@ -24,12 +24,12 @@ const (
 
 // These ceilings are how far beyond the limit each kind of write may go.
 const (
-	// crossingCeiling is for the write that fills the datastore, so that a datastore is either full or takes any
+	// lastWriteCeiling is for the write that fills the datastore, so that a datastore is either full or takes any
 	// object.
-	crossingCeiling = 2_000_000
-	// additionCeiling is for updates that add up to maxAddition to an object, such as a status or a new scale.
-	additionCeiling = 3_000_000
-	systemCeiling   = 4_000_000
+	lastWriteCeiling = 2_000_000
+	// smallUpdateCeiling is for updates that add up to maxAddition to an object, such as a status or a new scale.
+	smallUpdateCeiling = 3_000_000
+	systemCeiling      = 4_000_000
 	// vitalCeiling is not enforced: there are too few Vital keys to reach it.
 	vitalCeiling = 4_100_000
 
@@ -138,9 +138,9 @@ func fits(usage Usage, base int64, w *write) bool {
 	switch {
 	case quota.Bytes == 0, growth <= 0:
 		return true
-	case !usage.Full() && beyond <= crossingCeiling:
+	case !usage.Full() && beyond <= lastWriteCeiling:
 		return true
-	case !w.created && growth <= maxAddition && beyond <= additionCeiling:
+	case !w.created && growth <= maxAddition && beyond <= smallUpdateCeiling:
 		return true
 	case quota.Priority == nil:
 		return false

@@ -124,14 +124,14 @@ func TestWhichWritesFit(t *testing.T) {
 		want         bool
 	}{
 		"the write that fills it":        {"pods", true, -1, 1_500_000, true},
-		"one that would go far beyond":   {"pods", true, -1, crossingCeiling + 2, false},
+		"one that would go far beyond":   {"pods", true, -1, lastWriteCeiling + 2, false},
 		"a create":                       {"pods", true, 0, 1, false},
 		"a small addition":               {"pods", false, 0, maxAddition, true},
 		"a large addition":               {"pods", false, 0, maxAddition + 1, false},
-		"an addition with no reserve":    {"pods", false, additionCeiling, 1, false},
+		"an addition with no reserve":    {"pods", false, smallUpdateCeiling, 1, false},
 		"an update of the same size":     {"pods", false, 10 * limit, 0, true},
 		"an update that frees space":     {"pods", false, 10 * limit, -1, true},
-		"a system write":                 {"system", true, additionCeiling, 100_000, true},
+		"a system write":                 {"system", true, smallUpdateCeiling, 100_000, true},
 		"a system write with no reserve": {"system", true, systemCeiling, 1, false},
 		"a vital write":                  {"vital", true, 10 * limit, 1000, true},
 	} {

@@ -92,9 +92,9 @@ func (s *Store) measure(ctx context.Context) (map[string]Amount, error) {
 	})
 }
 
-// weigh sets what a write would add to the datastore. It reports false if the row to replace does not exist. A row
-// never changes, so the result holds whenever the write's condition does.
-func (s *Store) weigh(ctx context.Context, w *write) (possible bool, err error) {
+// computeGrowth sets what a write would add to the datastore. It reports false if the row to replace does not
+// exist. A row never changes, so the result holds whenever the write's condition does.
+func (s *Store) computeGrowth(ctx context.Context, w *write) (possible bool, err error) {
 	if !w.deleted {
 		w.growth = Amount{1, sizeOf(w.key, len(w.value), w.value)}
 	}
@@ -111,5 +111,5 @@ func (s *Store) weigh(ctx context.Context, w *write) (possible bool, err error) 
 	return possible, err
 }
 
-// Size returns how much space the datastore takes, including its history and its indexes.
-func (s *Store) Size(ctx context.Context) (int64, error) { return s.dialect.GetSize(ctx) }
+// DiskBytes returns how much space the datastore takes, including its history and its indexes.
+func (s *Store) DiskBytes(ctx context.Context) (int64, error) { return s.dialect.GetSize(ctx) }

@@ -48,7 +48,7 @@ func (s *session) maintainStore(ctx context.Context, store *datastore.Store, tas
 	tasks.Go(func() { releaseMemoryAfterBursts(ctx) })
 
 	measure := func(ctx context.Context) {
-		if size, err := store.Size(ctx); err == nil { // the last figure stays while the server is unreachable
+		if size, err := store.DiskBytes(ctx); err == nil { // the last figure stays while the server is unreachable
 			s.state.measuredBytes.Store(size)
 		}
 	}

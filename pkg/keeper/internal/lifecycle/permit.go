@@ -61,7 +61,7 @@ func (p *awakePermit) acquire(ctx context.Context, healthy bool) error {
 		status := p.status.Load()
 		hasServed := status.Served.Version != "" && !cluster.JustClaimed(p.state.KeeperState)
 		canSleep := healthy && hasServed && cluster.Power == v1alpha1.PowerAuto
-		if canSleep || phase == keeperlink.PolicyLimit { // no permit is to be left free for it
+		if canSleep || phase == keeperlink.PolicyLimit { // it must not block those behind it
 			place.leave()
 		}
 		switch {
@@ -114,7 +114,8 @@ func (p *awakePermit) tryAcquire(
 	}
 	unlock, err := takeOrPreempt(ctx, p.cfg.Host, cluster, share, ticket)
 	if errors.Is(err, errShareUsed) {
-		return keeperlink.PolicyLimit, fmt.Errorf("%s, and none of them is idle", share.Description)
+		return keeperlink.PolicyLimit,
+			fmt.Errorf("the workspace has no idle cluster on this host, and %s", share.Description)
 	}
 	if errors.Is(err, permits.ErrExhausted) {
 		return keeperlink.HostFull, errNoPermit
@@ -157,7 +158,7 @@ func takeWithinShare(
 }
 
 // takeOrPreempt takes one of the host's permits. If none is free, it puts idle clusters to sleep, the longest idle
-// first, until it gets a permit. A spare preempts no other cluster, and a workspace that has its share only its own.
+// first, until it gets a permit. A spare preempts no cluster. A workspace that has its share preempts only its own.
 func takeOrPreempt(
 	ctx context.Context, host state.Dir, cluster *state.Cluster, share state.Limit, ticket *permits.Ticket,
 ) (unlock func(), err error) {

@@ -76,7 +76,8 @@ func TestAWorkspaceGetsOnlyItsShareOfTheHost(t *testing.T) {
 		w.setPower(v1alpha1.PowerOn)
 		require.Equal(t, http.StatusServiceUnavailable, w.request())
 		require.Equal(t, keeperlink.PolicyLimit, w.status().State)
-		require.Equal(t, "the share is one cluster, and none of them is idle", w.status().Message)
+		require.Equal(t,
+			"the workspace has no idle cluster on this host, and the share is one cluster", w.status().Message)
 
 		releaseSibling()
 		w.advance(permitRetryInterval)

@@ -3,6 +3,7 @@ package lifecycle
 import (
 	"context"
 
+	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/k3s"
 	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
@@ -11,7 +12,7 @@ import (
 
 func quotaOf(cluster *state.Cluster) datastore.Quota {
 	return datastore.Quota{
-		Bytes:    int64(cluster.Policy.MaxDatastoreMB) * 1e6,
+		Bytes:    cluster.Policy.MaxDatastoreBytes(),
 		Reason:   cluster.Policy.SizeLimit,
 		Priority: k3s.WritePriority,
 	}
@@ -44,7 +45,7 @@ func setUsage(status *keeperlink.Status, usage datastore.Usage) {
 // isNotable reports whether a size has changed enough for an update, each of which costs a write to kcp.
 func isNotable(reported int64, now datastore.Usage) bool {
 	limit := now.Quota.Bytes
-	warning := limit * 8 / 10
+	warning := limit * v1alpha1.NearLimitPercent / 100
 	crossedWarning := (reported >= warning) != (now.Bytes >= warning)
 	return crossedWarning || max(now.Bytes-reported, reported-now.Bytes) >= max(1e6, limit/50)
 }

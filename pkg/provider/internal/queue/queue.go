@@ -27,7 +27,7 @@ func New[K comparable](minBackoff, maxBackoff time.Duration) Queue[K] {
 	return NewOrdered(minBackoff, maxBackoff, workqueue.DefaultQueue[K]())
 }
 
-// NewOrdered is New for a Queue whose keys that are due are kept in order.
+// NewOrdered is like New, but order decides which due key is next.
 func NewOrdered[K comparable](minBackoff, maxBackoff time.Duration, order workqueue.Queue[K]) Queue[K] {
 	limiter := workqueue.NewTypedItemExponentialFailureRateLimiter[K](minBackoff, maxBackoff)
 	due := workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[K]{Queue: order})

@@ -30,15 +30,15 @@ func (d *Doctor) checkLimits() {
 
 func (d *Doctor) reportLimits(tree cgroup.Tree, limitsSandboxTasks bool) {
 	if tree.Memory != "" {
-		d.printf(ok, "memory limits", "clusters get theirs in %s, and may use %d MB together",
+		d.printf(ok, "memory limits", "enforced in %s, with %d MB for all clusters together",
 			filepath.Dir(tree.Memory), tree.Total.MemoryMB)
 	} else {
-		d.printf(warn, "memory limits", "with no memory cgroup, a keeper checks its cluster's only once a second, "+
-			"and all clusters together have none")
+		d.printf(warn, "memory limits", "with no memory cgroup, each keeper polls its cluster's memory "+
+			"once a second, and the total of all clusters has no limit")
 	}
 
 	if tree.CPU != "" {
-		d.printf(ok, "CPU shares", "workspaces get equal ones in %s", filepath.Dir(tree.CPU))
+		d.printf(ok, "CPU shares", "enforced in %s, equally for each workspace", filepath.Dir(tree.CPU))
 	} else {
 		d.printf(warn, "CPU shares", "with no cpu cgroup, clusters only run at a lower priority, "+
 			"and a workspace with more busy clusters gets more")
@@ -46,11 +46,11 @@ func (d *Doctor) reportLimits(tree cgroup.Tree, limitsSandboxTasks bool) {
 
 	switch {
 	case tree.PIDs != "":
-		d.printf(ok, "process limits", "clusters get theirs in %s, and may have %d processes and threads together",
+		d.printf(ok, "process limits", "enforced in %s, with %d processes and threads for all clusters together",
 			filepath.Dir(tree.PIDs), tree.Total.Tasks)
 	case limitsSandboxTasks:
-		d.printf(warn, "process limits", "with no pids cgroup, each sandbox has one, "+
-			"but keepers and all clusters together have none")
+		d.printf(warn, "process limits", "with no pids cgroup, only sandboxes have a limit, "+
+			"and keepers and the total of all clusters have none")
 	default:
 		d.printf(warn, "process limits", "with no pids cgroup, and a kernel older than Linux 5.14, there are none")
 	}

@@ -23,7 +23,7 @@ func TestEachMissingLimitIsNamed(t *testing.T) {
 			"ok    memory limits: .* /unit, .* 3000 MB", "ok    CPU shares", "ok    process limits: .* 400 ",
 		}},
 		"only memory": {cgroup.Tree{Memory: top}, true, []string{
-			"ok    memory limits", "warn  CPU shares", "warn  process limits: .* each sandbox has one", fix,
+			"ok    memory limits", "warn  CPU shares", "warn  process limits: .* only sandboxes have a limit", fix,
 		}},
 		"none, on an old kernel": {cgroup.Tree{}, false, []string{
 			"warn  memory limits: .* once a second", "warn  CPU shares", "warn  process limits: .* there are none", fix,
@@ -50,6 +50,6 @@ func TestTheLimitsAreThoseOfTheRunningProvider(t *testing.T) {
 	lock, err := dir.AcquireRole(state.RoleProvider)
 	require.NoError(t, err)
 	defer lock.Close()
-	require.Contains(t, check(""), "clusters get theirs in /unit,")
+	require.Contains(t, check(""), "enforced in /unit,")
 	require.Contains(t, check(t.TempDir()), "FAIL  memory limits")
 }

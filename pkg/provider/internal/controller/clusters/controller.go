@@ -81,8 +81,10 @@ type Controller struct {
 	queue      Queue
 	reconciler *reconciler
 	diskUsage  *diskusage.Meter
-	// fairness limits a workspace's reconciliations, and admission those plus the revocations that go ahead of them.
-	fairness, admission fairness.Limiter
+	// reconcileLimiter limits a workspace's reconciliations.
+	reconcileLimiter fairness.Limiter
+	// workerLimiter limits all of its workers, which includes those that only revoke.
+	workerLimiter fairness.Limiter
 }
 
 // NewController returns a Controller that has registered with the host's informers.
@@ -113,8 +115,10 @@ func NewController(config Config) (*Controller, error) {
 	})
 
 	c := &Controller{host: host, queue: q, reconciler: r}
-	c.diskUsage = &diskusage.Meter{Store: host.Store, Status: host.Keepers.Status, Changed: config.Policies.Invalidate}
-	c.admission.Limit = 2 * fairness.WorkersPerWorkspace
+	c.diskUsage = &diskusage.Meter{
+		Store: host.Store, Status: host.Keepers.Status, Changed: config.Policies.RequestRecount,
+	}
+	c.workerLimiter.Limit = 2 * fairness.WorkersPerWorkspace
 	host.KCP.AddHandler(kcpwatch.Handler{
 		ClusterChanged: func(key kcpwatch.Key) {
 			q.Add(key)
@@ -163,18 +167,18 @@ func (c *Controller) Run(ctx context.Context) error {
 func (c *Controller) work(ctx context.Context, key kcpwatch.Key) error {
 	r := c.reconciler
 	defer r.metrics.workerBusy()()
-	if !c.admission.TryAcquire(key) { // even a revocation can wait long, for a keeper that hangs
+	if !c.workerLimiter.TryAcquire(key) { // even a revocation can wait long, for a keeper that hangs
 		return queue.ErrSkipped
 	}
-	defer c.admission.Release(key, c.queue.Add)
+	defer c.workerLimiter.Release(key, c.queue.Add)
 	ctx = fairshare.WithWorkspace(ctx, key.LogicalCluster.String())
-	if !c.fairness.TryAcquire(key) {
+	if !c.reconcileLimiter.TryAcquire(key) {
 		// The workspace is using all of its workers, but a revocation must not wait for one. The limiter requeues the
 		// key later, and that reconciliation reports any failure.
 		_ = r.loadAndRevoke(ctx, r.newScope(key))
 		return queue.ErrSkipped
 	}
-	defer c.fairness.Release(key, c.queue.Add)
+	defer c.reconcileLimiter.Release(key, c.queue.Add)
 	attempt, cancel := context.WithTimeout(ctx, reconcileTimeout)
 	defer cancel()
 	err := r.reconcile(attempt, key)

@@ -86,7 +86,7 @@ func (r *reconciler) admit(ctx context.Context, s *scope.Scope, create func() er
 	if s.Placement != nil { // the cluster has been admitted before
 		return r.placer.Assign(ctx, s, create)
 	}
-	const outcome = "the cluster starts when that allows it"
+	const outcome = "the cluster starts when there is room"
 	// This saves counting all clusters again for one that has been refused. A new Cluster always gets a fresh count.
 	if err := r.Policies.LastRefusal(policies.Clusters, s.Key); err != nil && s.Status.Phase != "" {
 		return policies.WithOutcome(err, outcome)
@@ -155,7 +155,7 @@ func (r *reconciler) createEmpty(ctx context.Context, s *scope.Scope, record *st
 
 // mayClaimSpare checks the limits on awake clusters. A spare may be awake already, so its keeper would not check them.
 func (r *reconciler) mayClaimSpare(record *state.Cluster) bool {
-	if share := record.Policy.AwakeShare; share.IsSet() {
+	if share := record.Policy.AwakeShare; share.IsSet() && share.Max < int64(record.Capacity.Awake) {
 		held := permits.Awake(r.Host.Store.Dir, record.Capacity).HoldersIn(record.Owner.LogicalCluster)
 		if int64(len(held)) >= share.Max {
 			return false

@@ -24,9 +24,9 @@ func setPolicyCondition(s *scope.Scope, keeper keeperlink.Status, wakeRefusal er
 	if refusal := cmp.Or(s.Limits.Unverified, wakeRefusal, checkTTLPolicy(s), rollout.CheckPolicy(s)); refusal != nil {
 		state = conditions.New(v1alpha1.ReasonPolicyLimit, "%v", refusal)
 	}
-	if keeper.OverQuota {
+	if _, datastore := s.Limits.Cluster(); keeper.OverQuota && !datastore.IsDefault() {
 		state = conditions.New(v1alpha1.ReasonPolicyLimit,
-			"the cluster takes no writes, as %s: delete objects to make room", s.Record.Policy.SizeLimit)
+			"the cluster's datastore is full, as %s: delete objects to make room", s.Record.Policy.SizeLimit)
 	}
 	s.SetCondition(v1alpha1.ConditionWithinPolicy, state)
 }
@@ -41,7 +41,7 @@ func setUsage(s *scope.Scope, keeper keeperlink.Status) {
 	}
 	s.Status.Usage = usage
 
-	state := conditions.New(v1alpha1.NearLimitReason(keeper.DatastoreBytes, usage.MaxDatastoreMB*1e6),
+	state := conditions.New(v1alpha1.NearLimitReason(keeper.DatastoreBytes, limit.MaxDatastoreBytes()),
 		"the cluster's objects take %d MB, and %s", usage.DatastoreMB, limit.SizeLimit)
 	if keeper.OverQuota {
 		state.Reason = v1alpha1.ReasonLimitReached
@@ -51,7 +51,7 @@ func setUsage(s *scope.Scope, keeper keeperlink.Status) {
 		state = conditions.New(state.Reason,
 			"the cluster's objects take less than %d%% of its %d MB", v1alpha1.NearLimitPercent, usage.MaxDatastoreMB)
 	case v1alpha1.ReasonLimitReached:
-		state.Message += ": writes are refused until you delete objects"
+		state.Message += ": delete objects to make room"
 	}
 	s.SetCondition(v1alpha1.ConditionNearLimit, state)
 }

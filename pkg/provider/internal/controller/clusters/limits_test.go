@@ -29,7 +29,7 @@ func TestTheDefaultCountsApplyUntilAPolicyRaisesThem(t *testing.T) {
 		e.startHost(options{defaults: policies.Defaults{v1alpha1.LimitClusters: 1, v1alpha1.LimitSnapshots: 1}})
 		e.create("dev", v1alpha1.ClusterSpec{})
 		e.create("second", v1alpha1.ClusterSpec{})
-		e.expectReady("second", v1alpha1.ReasonLimitReached, "the default limits allow a workspace at most 1 cluster "+
+		e.expectReady("second", v1alpha1.ReasonLimitReached, "the default limit allows at most 1 cluster "+
 			"(maxClusters, which the operator can raise with a Policy), and 1 is in use")
 		e.snapshot("dev", "first")
 		e.snapshot("dev", "second")

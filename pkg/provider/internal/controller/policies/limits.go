@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/k3s"
@@ -100,9 +99,9 @@ func (l Limits) fromPolicies(name v1alpha1.LimitName) (limits []Limit) {
 	return limits
 }
 
-// on returns every limit on a Resource. The default gives way to a Policy that is meant for this workspace. A total for
-// a larger tree is not: it says how much all may use together, and not that one workspace may use it all.
-func (l Limits) on(r Resource) []Limit {
+// forResource returns every limit on a Resource. A Policy replaces the default only if it names this workspace, or has
+// the scope EachChild. A total for a larger tree says how much all may use together, and not that one may use it all.
+func (l Limits) forResource(r Resource) []Limit {
 	limits := l.fromPolicies(r.limitName())
 	isReplaced := l.verified && slices.ContainsFunc(l.sources, func(s source) bool {
 		return numberIn(&s.policy.Spec, r.limitName()) != nil && (!s.isTotal() || s.tree == l.path)
@@ -136,10 +135,10 @@ func (l Limits) Cluster() (memoryMB, datastoreMB Limit) {
 	datastoreMB = l.lowest(v1alpha1.LimitDatastoreMB, fits)
 
 	switch exceedsMemory := datastoreMB.Max > fits; {
-	case memoryMB.isDefault() && exceedsMemory:
+	case memoryMB.IsDefault() && exceedsMemory:
 		memoryMB.Max, memoryMB.source = int64(k3s.MemoryMBFor(int(datastoreMB.Max))), datastoreMB.source
-	case !memoryMB.isDefault() && (exceedsMemory || datastoreMB.isDefault()):
-		datastoreMB.Max, datastoreMB.source, datastoreMB.setAs = fits, memoryMB.source, memoryMB.Name
+	case !memoryMB.IsDefault() && (exceedsMemory || datastoreMB.IsDefault()):
+		datastoreMB.Max, datastoreMB.source, datastoreMB.controllingField = fits, memoryMB.source, memoryMB.Name
 	}
 	return memoryMB, datastoreMB
 }
@@ -147,8 +146,8 @@ func (l Limits) Cluster() (memoryMB, datastoreMB Limit) {
 // Awake returns what limits the workspace's awake clusters. The provider enforces the Policies' limits, if byPolicy is
 // true. The keepers enforce the default, which is a share of each host, if perHost is set.
 func (l Limits) Awake() (byPolicy bool, perHost state.Limit) {
-	for _, limit := range l.on(Awake) {
-		if limit.isDefault() {
+	for _, limit := range l.forResource(Awake) {
+		if limit.IsDefault() {
 			perHost = limit.Record()
 		} else {
 			byPolicy = true
@@ -208,27 +207,4 @@ func (l Limits) restrictions(name v1alpha1.LimitName) []source {
 	return l.sourcesThatSet(func(spec *v1alpha1.PolicySpec) bool {
 		return durationIn(spec, name) != 0 || len(listIn(spec, name)) > 0
 	})
-}
-
-// durationIn returns zero unless the limit is a duration, and the Policy sets it.
-func durationIn(spec *v1alpha1.PolicySpec, name v1alpha1.LimitName) time.Duration {
-	unset := &metav1.Duration{}
-	switch name {
-	case v1alpha1.LimitTTL:
-		return cmp.Or(spec.MaxTTL, unset).Duration
-	case v1alpha1.LimitCredentialLifetime:
-		return cmp.Or(spec.MaxCredentialLifetime, unset).Duration
-	}
-	return 0
-}
-
-// listIn returns nil unless the limit is a list, and the Policy sets it.
-func listIn(spec *v1alpha1.PolicySpec, name v1alpha1.LimitName) []string {
-	switch name {
-	case v1alpha1.LimitChannels:
-		return spec.Channels
-	case v1alpha1.LimitNodeClasses:
-		return spec.NodeClasses
-	}
-	return nil
 }

@@ -61,9 +61,10 @@ func TestWhichCountsApply(t *testing.T) {
 		"beside an exception":   {"root:org:b", []string{eachChild, exception}, []string{"200@root:org:b"}},
 		"two totals":            {"root:org:a", []string{total, exception}, []string{"500@root:org", "300@root:org:a"}},
 	} {
-		assert.Equal(t, c.want, summarize(limitsAt(t, c.path, c.specs...).on(Clusters)), name)
+		assert.Equal(t, c.want, summarize(limitsAt(t, c.path, c.specs...).forResource(Clusters)), name)
 	}
-	assert.Equal(t, []string{"7@root:org:a"}, summarize(limitsAt(t, "root:org:a", eachChild, exception).on(Snapshots)),
+	assert.Equal(t, []string{"7@root:org:a"},
+		summarize(limitsAt(t, "root:org:a", eachChild, exception).forResource(Snapshots)),
 		"an exception replaces only the limits that it sets")
 }
 
@@ -72,7 +73,7 @@ func TestAClaimedPathRaisesNothing(t *testing.T) {
 		`{"workspace": "root:rich", "maxClusters": 500, "maxVaultMB": 900, "maxVaultSecrets": 3,
 		"maxDatastoreMB": 900}`)
 	limits.verified = false
-	assert.Equal(t, []string{"500@root:rich", "100@"}, summarize(limits.on(Clusters)))
+	assert.Equal(t, []string{"500@root:rich", "100@"}, summarize(limits.forResource(Clusters)))
 	sizeMB, secrets := limits.Vault()
 	memoryMB, datastoreMB := limits.Cluster()
 	assert.Equal(t, []int64{50, 3, 2048, int64(k3s.DatastoreMBFor(2048))},

@@ -3,9 +3,9 @@
 //
 // Each host counts what it owns. For a Policy with the scope Total, it writes that into the Policy's status, and raises
 // its count there before it takes more, with a write that fails if another host has changed the status meanwhile. So no
-// race exceeds such a limit. For the other limits, it shares its counts afterwards (see hostUsage). What moves between
-// two hosts is briefly in neither host's count, so a host also counts everything that it knows of, and uses the higher
-// sum.
+// race exceeds such a limit. For the other limits, it shares its counts afterwards (see sharedUsage). What moves
+// between two hosts is briefly in neither host's count, so a host also counts everything that it knows of, and uses the
+// higher sum.
 package policies
 
 import (
@@ -33,13 +33,13 @@ const (
 
 // Controller enforces the limits. It is safe for any number of goroutines.
 type Controller struct {
-	kcp      *kcpwatch.Watcher
-	hosts    hosts.Registry
-	policies *kube.Cache[v1alpha1.Policy]
-	defaults Defaults
-	paths    *pathCache
-	others   *hostUsage
-	holders  [resourceCount][]Holders
+	kcp         *kcpwatch.Watcher
+	hosts       hosts.Registry
+	policies    *kube.Cache[v1alpha1.Policy]
+	defaults    Defaults
+	paths       *pathCache
+	sharedUsage *sharedUsage
+	holders     [resourceCount][]Holders
 
 	// lastCount is the last count of all workspaces. usageChanged is called for each whose Report it may have changed.
 	lastCount    atomic.Pointer[tally]
@@ -65,7 +65,7 @@ func NewController(kcp *kcpwatch.Watcher, registry hosts.Registry, dir state.Dir
 	c := &Controller{
 		kcp: kcp, hosts: registry, defaults: defaults,
 		paths:        newPathCache(kcp, registry, dir),
-		others:       newHostUsage(registry),
+		sharedUsage:  newSharedUsage(registry),
 		usageChanged: func(logicalcluster.Name) {},
 		refusals:     map[request]error{},
 	}
@@ -78,15 +78,15 @@ func NewController(kcp *kcpwatch.Watcher, registry hosts.Registry, dir state.Dir
 		}
 	})
 	kcp.AddHandler(kcpwatch.Handler{
-		ClusterChanged:        func(kcpwatch.Key) { c.Invalidate() },
-		DeletedClusterChanged: func(kcpwatch.Key) { c.Invalidate() },
-		AllChanged:            c.Invalidate,
+		ClusterChanged:        func(kcpwatch.Key) { c.RequestRecount() },
+		DeletedClusterChanged: func(kcpwatch.Key) { c.RequestRecount() },
+		AllChanged:            c.RequestRecount,
 	})
 	return c
 }
 
-// Invalidate has the usage counted again within recountInterval. A change of an object in kcp does that by itself.
-func (c *Controller) Invalidate() { c.countedAt.Store(nil) }
+// RequestRecount schedules a count within recountInterval. A change of an object in kcp does that by itself.
+func (c *Controller) RequestRecount() { c.countedAt.Store(nil) }
 
 // Register adds a list of a Resource's holders. It must be called before Run.
 func (c *Controller) Register(r Resource, holders Holders) {

@@ -21,7 +21,7 @@ func (c *Controller) Report(workspace logicalcluster.Name) (report v1alpha1.Work
 	}
 	limits := c.Limits(workspace)
 	for r := range resourceCount {
-		for _, limit := range limits.on(r) {
+		for _, limit := range limits.forResource(r) {
 			report.Limits = append(report.Limits, c.reportUsage(*counted, r, workspace, limit))
 		}
 	}
@@ -50,10 +50,10 @@ func (c *Controller) Report(workspace logicalcluster.Name) (report v1alpha1.Work
 
 func (c *Controller) reportUsage(t tally, r Resource, workspace logicalcluster.Name, limit Limit) v1alpha1.QuotaLimit {
 	shown := v1alpha1.QuotaLimit{LimitSource: limit.status(limit.Name), Max: limit.Max, SharedBy: limit.tree}
-	if r == Awake && limit.isDefault() && c.hosts.MultiHost() {
+	if r == Awake && limit.IsDefault() && c.hosts.MultiHost() {
 		return shown // the limit is for each host, and the usage is that of all
 	}
-	own := t.byWorkspace[workspace].of(r)
+	own := t.byWorkspace[workspace].total(r)
 	others := max(0, c.used(t, r, workspace, limit)-own)
 	if own+others < limit.Max {
 		others -= others % max(1, limit.Max/sharedSteps)

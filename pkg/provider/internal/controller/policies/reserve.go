@@ -95,7 +95,7 @@ func (c *Controller) tryReserve(
 }
 
 func (c *Controller) limitsOn(req request) []Limit {
-	return c.limitsUnder(c.policies.List(), req.key.LogicalCluster).on(req.resource)
+	return c.limitsUnder(c.policies.List(), req.key.LogicalCluster).forResource(req.resource)
 }
 
 // policiesToUpdate returns the Policies whose status has to record a new holder. A single host has none.
@@ -117,14 +117,14 @@ func (c *Controller) reserveInMemory(
 	defer c.countMu.Unlock()
 	r, workspace, limits := req.resource, req.key.LogicalCluster, c.limitsOn(req)
 	in := workspace // a default needs only the workspace's own holders
-	if slices.ContainsFunc(limits, func(limit Limit) bool { return !limit.isDefault() }) {
+	if slices.ContainsFunc(limits, func(limit Limit) bool { return !limit.IsDefault() }) {
 		in = ""
 	}
 	holders := c.syncHolders(r, in)
 	if _, counted := holders[holder]; !counted {
 		t := newTally()
 		t.addHolders(r, holders)
-		c.others.addOthers(t, in)
+		c.sharedUsage.addOthers(t, in)
 		if in.Empty() {
 			t.sumTrees(c.paths)
 		}
@@ -173,7 +173,7 @@ func (c *Controller) release(r Resource, holder string, reservation *Holder) {
 	defer c.mu.Unlock()
 	if c.reservations[r][holder] == reservation {
 		delete(c.reservations[r], holder)
-		c.Invalidate()
+		c.RequestRecount()
 	}
 }
 

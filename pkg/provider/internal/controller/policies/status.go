@@ -29,7 +29,7 @@ func (c *Controller) recount(ctx context.Context) {
 	c.countMu.Unlock()
 	c.notifyOfChanges(c.lastCount.Swap(&total), total)
 
-	c.others.publish(total)
+	c.sharedUsage.publish(total)
 	for _, p := range policies {
 		if c.statusUpdate(p, total) == nil {
 			continue
@@ -48,7 +48,7 @@ func (c *Controller) countAll() ([]*v1alpha1.Policy, tally) {
 	for r := range resourceCount {
 		total.addHolders(r, c.syncHolders(r, ""))
 	}
-	c.others.addOthers(total, "")
+	c.sharedUsage.addOthers(total, "")
 	if len(policies) > 0 {
 		total.sumTrees(c.paths)
 	}
@@ -80,7 +80,8 @@ func (c *Controller) requeueRefused(policies []*v1alpha1.Policy, total tally) {
 	c.mu.Unlock()
 	for req, before := range refusals {
 		workspace := req.key.LogicalCluster
-		now := c.checkCapacity(total, req.resource, workspace, c.limitsUnder(policies, workspace).on(req.resource))
+		limits := c.limitsUnder(policies, workspace).forResource(req.resource)
+		now := c.checkCapacity(total, req.resource, workspace, limits)
 		if now == nil || now.Error() != before.Error() {
 			c.mu.Lock()
 			delete(c.refusals, req)

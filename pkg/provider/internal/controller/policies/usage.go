@@ -72,8 +72,8 @@ type usage struct {
 	known v1alpha1.Usage
 }
 
-// of returns the usage of a Resource on all hosts.
-func (u usage) of(r Resource) int64 {
+// total returns the usage of a Resource on all hosts.
+func (u usage) total(r Resource) int64 {
 	return max(*r.countIn(&u.local)+*r.countIn(&u.remote), *r.countIn(&u.known))
 }
 
@@ -129,20 +129,20 @@ func parentOf(path string) string { return path[:max(strings.LastIndex(path, ":"
 
 // used returns how much counts against a workspace's limit on a Resource.
 func (c *Controller) used(t tally, r Resource, workspace logicalcluster.Name, limit Limit) int64 {
-	if limit.isDefault() {
-		return t.byWorkspace[workspace].of(r)
+	if limit.IsDefault() {
+		return t.byWorkspace[workspace].total(r)
 	}
 	sum := t.byTree[limit.tree]
 	if limit.isTotal() { // its status has the other hosts' reservations, so their records can add nothing
 		return max(*r.countIn(c.withUsage(limit.policy, sum.local).Status.Used), *r.countIn(&sum.known))
 	}
-	return sum.of(r)
+	return sum.total(r)
 }
 
 // checkCapacity returns the refusal of the first limit that does not allow one more unit of a Resource, or nil.
 func (c *Controller) checkCapacity(t tally, r Resource, workspace logicalcluster.Name, limits []Limit) error {
 	for _, limit := range limits {
-		isForKeepers := r == Awake && limit.isDefault()
+		isForKeepers := r == Awake && limit.IsDefault()
 		if used := c.used(t, r, workspace, limit); used >= limit.Max && !isForKeepers {
 			return limit.refuse(used)
 		}
@@ -176,7 +176,7 @@ func withHighestUsage(p *v1alpha1.Policy, t tally) *v1alpha1.Policy {
 			continue
 		}
 		for r := range resourceCount {
-			*r.countIn(next.Status.Used) = max(*r.countIn(next.Status.Used), sum.of(r))
+			*r.countIn(next.Status.Used) = max(*r.countIn(next.Status.Used), sum.total(r))
 		}
 	}
 	return &next

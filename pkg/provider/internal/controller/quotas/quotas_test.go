@@ -75,7 +75,7 @@ func settle() { kcptest.Advance(2 * time.Second) }
 
 func (e *env) setClusters(workspace string, count int) {
 	e.clusters.Store(workspace, count)
-	e.host.Policies.Invalidate()
+	e.host.Policies.RequestRecount()
 	settle()
 }
 

@@ -32,7 +32,7 @@ func (r *reconciler) reconcileRecord(ctx context.Context, s *clusterScope, recor
 		return r.data.DiscardIf(ctx, record, hasExpired)
 	}
 
-	if isOwned || s.settled.has(revision{record: record}) {
+	if isOwned || s.settled.checkAndKeep(snapshotState{record: record}) {
 		return nil
 	}
 	if err := r.undo.ensureObject(ctx, record); err != nil {
@@ -43,7 +43,7 @@ func (r *reconciler) reconcileRecord(ctx context.Context, s *clusterScope, recor
 		return err
 	}
 	if record.Orphaned || (record.Owner.UID == "" && !isUndo(record)) {
-		s.settled.add(revision{record: record})
+		s.settled.add(snapshotState{record: record})
 	}
 	return r.markOrphaned(ctx, record)
 }

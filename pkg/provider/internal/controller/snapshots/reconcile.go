@@ -47,14 +47,14 @@ var errDone = reconcile.Waiting("", "done")
 func (r *reconciler) reconcile(ctx context.Context, key kcpwatch.Key) error {
 	s := &clusterScope{key: key}
 	if !r.Hosts.OwnsCluster(key) {
-		r.settled.take(key, nil)
+		r.settled.begin(key, nil)
 		r.scheduler.forget(key)
 		return r.uploadOwnCopies(ctx, s)
 	}
 	s.snapshots, s.cluster, s.workspace = r.KCP.Cache.Snapshots(key)
-	s.settled = r.settled.take(key, s.workspace)
+	s.settled = r.settled.begin(key, s.workspace)
 	defer func() {
-		r.settled.keep(key, s.settled)
+		r.settled.commit(key, s.settled)
 		if !s.requeueAt.IsZero() {
 			r.queue.AddAfter(key, time.Until(s.requeueAt))
 		}
@@ -87,14 +87,14 @@ func (r *reconciler) reconcile(ctx context.Context, key kcpwatch.Key) error {
 func (r *reconciler) runPhases(ctx context.Context, cluster *clusterScope, phases ...phase) error {
 	var all []error
 	for i, object := range cluster.snapshots {
-		before := revision{object, r.records.ForObject(object)}
-		if cluster.settled.has(before) {
+		before := snapshotState{object, r.records.ForObject(object)}
+		if cluster.settled.checkAndKeep(before) {
 			continue
 		}
 		s := &snapshotScope{clusterScope: cluster, object: object, record: before.record}
 		err := reconcile.RunPhases(ctx, s, phases...)
 		statusErr := s.updateStatus(ctx, cmp.Or(s.ready, reconcile.StateOf(err)))
-		if s.finished && statusErr == nil && before == (revision{s.object, r.records.ForObject(object)}) {
+		if s.finished && statusErr == nil && before == (snapshotState{s.object, r.records.ForObject(object)}) {
 			cluster.settled.add(before)
 		}
 		all = append(all, err, statusErr)

@@ -33,7 +33,7 @@ type clusterScope struct {
 	refusal, diskRefusal error
 }
 
-// requeueAfter has the key reconciled again within delay.
+// requeueAfter requeues the key within delay.
 func (s *clusterScope) requeueAfter(delay time.Duration) {
 	if at := time.Now().Add(delay); s.requeueAt.IsZero() || at.Before(s.requeueAt) {
 		s.requeueAt = at

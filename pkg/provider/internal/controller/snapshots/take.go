@@ -106,7 +106,7 @@ func (r *reconciler) copyCluster(ctx context.Context, s *snapshotScope, record *
 	done, err := r.reserve(ctx, s)
 	defer done()
 	if err != nil {
-		return policies.WithOutcome(err, "it is taken when that allows it")
+		return policies.WithOutcome(err, "it is taken when there is room")
 	}
 
 	// A copy can take long, so this status is written at once. A retry keeps showing why the last copy failed.

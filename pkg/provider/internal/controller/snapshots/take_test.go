@@ -106,7 +106,7 @@ func TestASnapshotOverMaxSnapshotsIsTakenWhenAnotherIsDeleted(t *testing.T) {
 		e.createSnapshot("two")
 		e.requireReady("one", v1alpha1.ReasonStored, "")
 		e.requireReady("two", v1alpha1.ReasonPolicyLimit, "maxSnapshots")
-		e.requireReady("two", v1alpha1.ReasonPolicyLimit, "it is taken when that allows it")
+		e.requireReady("two", v1alpha1.ReasonPolicyLimit, "it is taken when there is room")
 
 		remove(t, e.snapshots, "one")
 		settle()

@@ -2,6 +2,7 @@
 package diskusage
 
 import (
+	"cmp"
 	"context"
 	"io/fs"
 	"maps"
@@ -71,10 +72,6 @@ func (m *Meter) measure(id state.ID, footprint store.Footprint) (bytes int64) {
 		return bytes
 	}
 
-	// The database's size is saved only now and then. The size of its objects is more recent, and always smaller.
 	saved, _ := dir.KeeperState()
-	if status := m.Status(id); status != nil {
-		return bytes + max(saved.DatabaseBytes, status.DatastoreBytes)
-	}
-	return bytes + saved.DatabaseBytes
+	return bytes + cmp.Or(cmp.Or(m.Status(id), &keeperlink.Status{}).DatabaseBytes, saved.DatabaseBytes)
 }

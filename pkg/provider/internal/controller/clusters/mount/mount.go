@@ -118,7 +118,7 @@ func create(ctx context.Context, s *scope.Scope) (*kcpwatch.Child, error) {
 	if dryRun.Spec.Mount != nil {
 		return children(s).Create(ctx, child)
 	}
-	// Slipway's build of kcp saves the logical cluster only if the annotation is there from the start.
+	// Slipway's build of kcp skips the logical cluster only if the annotation is there from the start.
 	child.Spec.Mount, child.Annotations = nil, annotations(s)
 	child.Spec.Type = &tenancyv1alpha1.WorkspaceTypeReference{Path: s.Host.KCP.ExportWorkspace(), Name: workspaceType}
 	if created, err := children(s).Create(ctx, child); !apierrors.IsForbidden(err) {

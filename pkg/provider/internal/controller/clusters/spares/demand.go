@@ -28,9 +28,9 @@ func (d demand) recent(workspace string) []time.Time {
 	return slices.DeleteFunc(slices.Clone(d[workspace]), func(t time.Time) bool { return time.Since(t) > recentWindow })
 }
 
-// exceedsANeighbours reports whether a workspace has lately created more clusters than another that uses the host.
+// isBusierThanANeighbour reports whether a workspace has lately created more clusters than another that uses the host.
 // owners are those of the host's clusters.
-func (d demand) exceedsANeighbours(workspace string, owners []state.Owner) bool {
+func (d demand) isBusierThanANeighbour(workspace string, owners []state.Owner) bool {
 	maps.DeleteFunc(d, func(_ string, times []time.Time) bool {
 		return time.Since(times[len(times)-1]) > neighbourWindow
 	})

@@ -66,7 +66,7 @@ func (p *Pool) Claim(wanted *state.Cluster) (_ state.ID, found bool) {
 	slices.SortStableFunc(usable, func(a, b *state.Cluster) int { return cmp.Compare(ranks[b], ranks[a]) })
 
 	workspace := wanted.Owner.LogicalCluster
-	if p.demand.exceedsANeighbours(workspace, p.host.Store.Owners()) && len(usable) > 0 {
+	if p.demand.isBusierThanANeighbour(workspace, p.host.Store.Owners()) && len(usable) > 0 {
 		usable = usable[1:]
 	}
 	p.demand.record(workspace)

@@ -18,7 +18,8 @@ import (
 const (
 	// refillDelay keeps a refill from slowing the first requests of the tenant who took a spare.
 	refillDelay = 3 * time.Second
-	// maxEmptyTime is how long a pool with no running spare gives way to other boots. One workspace's may never end.
+	// maxEmptyTime is how long a pool with no running spare waits for other boots. Otherwise a workspace that
+	// keeps booting clusters would block the refill.
 	maxEmptyTime = 10 * time.Second
 	// pollInterval is how often a pool looks whether other clusters' boots have ended, for which there is no event.
 	pollInterval = time.Second

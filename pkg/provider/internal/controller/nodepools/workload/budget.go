@@ -4,7 +4,7 @@ package workload
 // is decoded into. Each is separate, so that no kind of object can crowd out another. Each comment says what happens
 // past the budget.
 const (
-	// machineNodesBytes is for the Nodes of machines: List fails.
+	// machineNodesBytes is for the Nodes of machines: past it, List fails.
 	machineNodesBytes = 16 << 20
 	// otherNodesBytes is for the Nodes that were joined by hand: no pod is expected to move to the rest.
 	otherNodesBytes = 8 << 20

@@ -26,7 +26,7 @@ import (
 const listTimeout = 45 * time.Second
 
 var errNodesTooLarge = fmt.Errorf(
-	"those of its machines take over %d MiB: remove labels or taints from them", machineNodesBytes>>20)
+	"its pools' Nodes take over %d MiB: remove labels or taints from them", machineNodesBytes>>20)
 
 // Query says what a cluster's pools have, so that List keeps only what has a bearing on them.
 type Query struct {

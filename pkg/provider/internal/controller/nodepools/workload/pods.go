@@ -59,7 +59,7 @@ type scheduledPods struct {
 	inOrder []*nodePods
 }
 
-// track has the pods of a node kept.
+// track marks a node whose pods are to be kept.
 func (s *scheduledPods) track(node string, weight int) {
 	if s.byNode[node] == nil {
 		s.byNode[node] = &nodePods{weight: weight}

@@ -74,7 +74,7 @@ func readStorage(ctx context.Context, p *pager, s *State, machines []*state.Mach
 	}
 }
 
-// want has the claims of pods kept. sizeOfPod has paid for them.
+// want marks the claims of pods as ones to keep. sizeOfPod includes their cost.
 func (r *storageReader) want(pods []*corev1.Pod, arePending bool) {
 	for _, pod := range pods {
 		for _, mount := range pod.Spec.Volumes {

@@ -11,10 +11,10 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/hosts"
 )
 
-// hostUsage shares each host's usage of each workspace with the other hosts, in a record called <workspace>.<host>.
+// sharedUsage shares each host's usage of each workspace with the other hosts, in a record called <workspace>.<host>.
 // The defaults, and the Policies with the scope EachChild, have no status in which to share it. On a single host,
-// hostUsage does nothing.
-type hostUsage struct {
+// sharedUsage does nothing.
+type sharedUsage struct {
 	hosts   hosts.Registry
 	records hosts.Records[v1alpha1.Usage]
 
@@ -23,14 +23,14 @@ type hostUsage struct {
 	decoded map[logicalcluster.Name]map[string]v1alpha1.Usage
 }
 
-func newHostUsage(registry hosts.Registry) *hostUsage {
-	u := &hostUsage{hosts: registry, decoded: map[logicalcluster.Name]map[string]v1alpha1.Usage{}}
+func newSharedUsage(registry hosts.Registry) *sharedUsage {
+	u := &sharedUsage{hosts: registry, decoded: map[logicalcluster.Name]map[string]v1alpha1.Usage{}}
 	u.records = hosts.SharedRecords[v1alpha1.Usage](registry, "usage", u.decode)
 	return u
 }
 
 // decode copies a record into decoded.
-func (u *hostUsage) decode(name string) {
+func (u *sharedUsage) decode(name string) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	prefix, host, _ := strings.Cut(name, ".")
@@ -51,7 +51,7 @@ func (u *hostUsage) decode(name string) {
 
 // addOthers adds the other hosts' usage to a tally: that of one workspace, or of all if in is empty. A lost host's
 // part is left out, because other hosts now own what it had.
-func (u *hostUsage) addOthers(t tally, in logicalcluster.Name) {
+func (u *sharedUsage) addOthers(t tally, in logicalcluster.Name) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	selected := u.decoded
@@ -69,7 +69,7 @@ func (u *hostUsage) addOthers(t tally, in logicalcluster.Name) {
 
 // publish brings this host's records up to date with a tally of all workspaces, and deletes those of hosts that have
 // been removed. It stops at the first failure, and leaves the rest to the next call.
-func (u *hostUsage) publish(t tally) {
+func (u *sharedUsage) publish(t tally) {
 	if u.records == nil {
 		return
 	}
@@ -89,7 +89,7 @@ func (u *hostUsage) publish(t tally) {
 }
 
 // changes returns the records that have to be written. Those that have to be deleted are zero.
-func (u *hostUsage) changes(t tally) map[string]v1alpha1.Usage {
+func (u *sharedUsage) changes(t tally) map[string]v1alpha1.Usage {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	self, changes := u.hosts.Name(), map[string]v1alpha1.Usage{}
