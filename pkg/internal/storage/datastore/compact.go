@@ -54,8 +54,8 @@ func (s *Store) compactBatch(ctx context.Context, target int64) (more bool, err 
 	}
 	next := min(compacted+compactBatchSize, target)
 	s.compacted.Store(max(next, s.compacted.Load()))
-	// A watch may still start at next, so that row keeps its tombstone and its previous value.
-	if _, err := tx.ExecContext(ctx, s.dialect.CompactSQL.Query, compacted, next, compacted, next-1); err != nil {
+	// A watch may still start at next, so that row keeps its tombstone and its previous value until the next batch.
+	if _, err := tx.ExecContext(ctx, s.dialect.CompactSQL.Query, compacted, next, compacted-1, next-1); err != nil {
 		return false, err
 	}
 	if _, err := tx.ExecContext(ctx, dropPreviousValues, compacted, next, objectOverhead); err != nil {

@@ -94,3 +94,17 @@ func TestAnObjectThatHasShrunkReturnsItsSpace(t *testing.T) {
 		require.Less(t, storedBytes(), 1000)
 	})
 }
+
+func TestATombstoneAtTheEndOfABatchGoesWithTheNext(t *testing.T) {
+	onBothDrivers(t, func(t *testing.T, source Source) {
+		ctx, store := t.Context(), openStore(t, source)
+		created := store.put(t, "/gone", nil)
+		require.NoError(t, store.Delete(ctx, "/gone"))
+		require.NoError(t, store.compact(ctx, created+1, 0))
+		require.NoError(t, store.compact(ctx, store.put(t, "/later", nil), 0))
+		var rows int
+		const query = "SELECT count(*) FROM kine WHERE name = '/gone'"
+		require.NoError(t, store.dialect.DB.QueryRowContext(ctx, query).Scan(&rows))
+		require.Zero(t, rows)
+	})
+}

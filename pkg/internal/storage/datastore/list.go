@@ -9,6 +9,8 @@ import (
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"golang.org/x/sync/semaphore"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	"k8s.io/utils/lru"
 )
 
@@ -216,4 +218,9 @@ func (s listServer) Range(ctx context.Context, r *etcdserverpb.RangeRequest) (*e
 		return s.KVServer.Range(ctx, r)
 	}
 	return s.lister.serve(ctx, r)
+}
+
+// RangeStream makes an apiserver that streams its lists fall back to Range. kine's own would bypass the lister.
+func (listServer) RangeStream(*etcdserverpb.RangeRequest, etcdserverpb.KV_RangeStreamServer) error {
+	return status.Error(codes.Unimplemented, "lists are served in pages")
 }

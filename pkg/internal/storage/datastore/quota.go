@@ -55,6 +55,10 @@ type Usage struct {
 // Full reports whether ordinary writes are refused.
 func (u Usage) Full() bool { return u.Quota.Bytes > 0 && u.Bytes >= u.Quota.Bytes }
 
+// FarOver reports whether the datastore is larger than its quota could have let it grow, as it is if the quota is newer
+// than the objects.
+func (u Usage) FarOver() bool { return u.Quota.Bytes > 0 && u.Bytes > u.Quota.Bytes+vitalCeiling }
+
 // Refusal returns the error for a write that does not fit.
 func (u Usage) Refusal() error {
 	return fmt.Errorf("%w, as it holds %.1f MB and %s: delete objects to make room",
@@ -92,7 +96,7 @@ func (s *Store) SetQuota(quota Quota) {
 	}
 	l.base = quota.Bytes
 	// A datastore that has only used its reserve must not get another each time that it is opened.
-	if previous != 0 || l.usage.Bytes > quota.Bytes+vitalCeiling {
+	if previous != 0 || l.usage.FarOver() {
 		l.base = max(quota.Bytes, l.usage.Bytes)
 	}
 	s.pace.Store(newPace(quota.Bytes))

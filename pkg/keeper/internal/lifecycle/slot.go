@@ -86,11 +86,14 @@ func (l *launcher) start(
 		return nil, err
 	}
 
+	sized := *cluster
+	sized.Capacity.MemoryMB = memoryMBFor(cluster, store.Usage())
+	l.cfg.Limiter.Raise(sized.Capacity.MemoryMB)
 	egress := l.cfg.Egress
 	egress.Local = l.bridge.LocalRoutes()
 	process, err := l.startProcess(k3s.Config{
 		Name:     name,
-		Cluster:  cluster,
+		Cluster:  &sized,
 		Keys:     l.keys.Load(),
 		Store:    store,
 		KeepOpen: l.cfg.Lock,

@@ -18,6 +18,15 @@ func quotaOf(cluster *state.Cluster) datastore.Quota {
 	}
 }
 
+// memoryMBFor returns the memory limit for a start of k3s. A datastore that is older than its limits, and far over
+// them, gets the memory that it needs. Otherwise its tenant could not start the cluster to empty it.
+func memoryMBFor(cluster *state.Cluster, usage datastore.Usage) int {
+	if !usage.FarOver() || cluster.Capacity.MemoryMB == 0 {
+		return cluster.Capacity.MemoryMB
+	}
+	return max(cluster.Capacity.MemoryMB, k3s.MemoryMBFor(int(usage.Bytes/1e6)))
+}
+
 // followUsage applies each change of the quota, and reports each notable change of the size, until ctx ends.
 func (s *session) followUsage(ctx context.Context, store *datastore.Store) {
 	cluster, changed := s.cfg.Desired.Get()

@@ -58,6 +58,7 @@ func (f *forwarder) limitLists(w http.ResponseWriter, r *http.Request, next http
 	defer time.AfterFunc(listTimeout, endTurn).Stop() // for a client that does not read its watch
 	if watchend.IsWatch(r) {
 		req.endInitialEvents = endTurn
+		r.Header.Del("Accept-Encoding") // the bookmark could not be found in a compressed stream
 	}
 	next.ServeHTTP(w, r)
 }

@@ -84,6 +84,11 @@ func (l *Limiter) Run(ctx context.Context) {
 // Reset applies the record's memory limit even if it is lower. Call it while no k3s runs.
 func (l *Limiter) Reset() { l.update(func() { l.megabytes, l.slots = 0, 1 }) }
 
+// Raise raises the memory limit above the record's, until the next Reset.
+func (l *Limiter) Raise(megabytes int) {
+	l.update(func() { l.megabytes = max(l.megabytes, megabytes) })
+}
+
 // SetSlots multiplies the memory limit by the number of slots that may run.
 func (l *Limiter) SetSlots(slots int) { l.update(func() { l.slots = slots }) }
 

@@ -171,6 +171,8 @@ func TestAHigherLimitAppliesAtOnceAndALowerOneAtTheNextWake(t *testing.T) {
 		requireLimit(2000)
 		l.Reset()
 		requireLimit(600)
+		l.Raise(900)
+		requireLimit(900)
 	})
 }
 

@@ -106,13 +106,13 @@ func (sc *Scheduler) runSchedule(ctx context.Context, s *clusterScope, next *sch
 	if s.source == nil || !sc.cache.HasSynced(s.workspace.Endpoint) {
 		return nil
 	}
-	stored, err := sc.listStored(s)
-	if err != nil {
-		return err
-	}
+	stored, waitErr := sc.listStored(s)
 	ctx, cancel := context.WithTimeout(ctx, kcpTimeout)
 	defer cancel()
-	pruneErr := sc.prune(ctx, s, stored)
+	pruneErr := sc.prune(ctx, s, stored) // a lower spec.snapshots.keep may make room for the Snapshot that waits
+	if waitErr != nil {
+		return errors.Join(waitErr, pruneErr)
+	}
 
 	var newest state.Contents
 	if len(stored) > 0 {
@@ -136,8 +136,8 @@ type storedSnapshot struct {
 	record *state.Snapshot
 }
 
-// listStored returns the cluster's scheduled Snapshots that are intact and in the store, newest first. It returns a
-// waiting error while one is not stored yet, so that copies do not pile up on the host.
+// listStored returns the cluster's scheduled Snapshots that are intact and in the store, newest first. It also returns
+// a waiting error while one is not stored yet, so that copies do not pile up on the host.
 func (sc *Scheduler) listStored(s *clusterScope) (stored []storedSnapshot, err error) {
 	for _, object := range s.snapshots {
 		if causeOf(object) != v1alpha1.CauseSchedule || object.DeletionTimestamp != nil {
@@ -146,7 +146,7 @@ func (sc *Scheduler) listStored(s *clusterScope) (stored []storedSnapshot, err e
 		switch record := sc.records.ForObject(object); {
 		case record == nil && (wasTaken(object) || hasFailed(object)): // It will never have data.
 		case record == nil || !record.Stored:
-			return nil, cmp.Or(checkProgress(object), errDone)
+			err = cmp.Or(err, checkProgress(object), errDone)
 		case record.Contents.Cluster == s.source.ID && !record.Damaged:
 			stored = append(stored, storedSnapshot{object, record})
 		}
@@ -154,7 +154,7 @@ func (sc *Scheduler) listStored(s *clusterScope) (stored []storedSnapshot, err e
 	slices.SortFunc(stored, func(a, b storedSnapshot) int {
 		return b.record.Contents.Taken.Compare(a.record.Contents.Taken)
 	})
-	return stored, nil
+	return stored, err
 }
 
 // prune deletes the Snapshots beyond spec.snapshots.keep, except those that a Cluster waits for.

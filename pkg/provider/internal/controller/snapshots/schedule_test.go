@@ -91,6 +91,22 @@ func TestKeepDeletesOnlyTheOldestScheduledSnapshotsThatNoClusterAwaits(t *testin
 	})
 }
 
+func TestALowerKeepMakesRoomAtALimit(t *testing.T) {
+	run(t, func(t *testing.T, e *env) {
+		e.limitSnapshots(2)
+		cluster := e.createCluster()
+		e.setSchedule(everyInterval, 5)
+		for range 2 {
+			e.writeData(cluster)
+			kcptest.Advance(interval)
+		}
+		e.requireSchedule(v1alpha1.ReasonSnapshotFailed, "maxSnapshots")
+		e.setSchedule(everyInterval, 1)
+		kcptest.Advance(retryTime)
+		e.requireSchedule(v1alpha1.ReasonScheduled, "")
+	})
+}
+
 func TestScheduledSnapshotsDoNotPileUpWhileTheStoreIsDown(t *testing.T) {
 	run(t, func(t *testing.T, e *env) {
 		cluster := e.createCluster()
