@@ -135,7 +135,7 @@ spec:
               maxDatastoreMB:
                 description: |-
                   maxDatastoreMB limits the size of each cluster's objects, weighted by the memory that they take, in millions of
-                  bytes. A new cluster uses almost 2. Unless maxMemoryMB is set, the memory limit rises to what that size
+                  bytes. A new cluster uses almost 2 MB. Unless maxMemoryMB is set, the memory limit rises to what that size
                   needs.
                 format: int32
                 maximum: 2147483647
@@ -144,7 +144,7 @@ spec:
               maxDiskMB:
                 description: |-
                   maxDiskMB limits the space that clusters, Snapshots and deleted clusters take, in millions of bytes. Each of
-                  them counts as at least 5.
+                  them counts as at least 5 MB.
                 format: int64
                 maximum: 2147483647
                 minimum: 0
@@ -206,8 +206,8 @@ spec:
                 x-kubernetes-list-type: set
               scope:
                 description: |-
-                  scope is Total, the default, in which the workspace and its descendants share each count, or EachChild, in which
-                  each child of the workspace has the limits to itself, together with its own descendants.
+                  scope says who shares each count. With Total, the default, that is the workspace and its descendants. With
+                  EachChild, each child's subtree gets the counts to itself.
                 enum:
                 - Total
                 - EachChild

@@ -109,8 +109,9 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               limits:
-                description: limits lists the limits that are numbers. A name appears
-                  once for each Policy that sets it, and all of them apply.
+                description: |-
+                  limits lists the limits that are numbers. A name appears once for each Policy that sets it, and all of them
+                  apply.
                 items:
                   description: QuotaLimit is one limit, and the workspace's usage
                     of it.
@@ -152,7 +153,7 @@ spec:
                     usedByOthers:
                       description: |-
                         usedByOthers is the usage of the other workspaces that share the limit. Until the limit is reached, it is rounded
-                        down to a twentieth of the limit.
+                        down to a multiple of 5% of the limit.
                       format: int64
                       maximum: 9007199254740991
                       minimum: 0
