@@ -94,7 +94,7 @@ func TestFind(t *testing.T) {
 		"v2 under a limit, with only memory": {
 			files:      files{"own/" + subtreeControl: "memory", "own/" + procs: "", "own/memory.max": "2147483648"},
 			membership: inV2, parent: "own",
-			want: Tree{Memory: "own", Total: Limits{MemoryMB: 1536}}, problem: "does not hold cpu",
+			want: Tree{Memory: "own", Total: Limits{MemoryMB: 1536}}, problem: "the cpu controller is not enabled",
 		},
 		"v2 with a parent that cannot be entered": {
 			files: files{"unit/" + subtreeControl: all, "unit/" + procs: ""}, membership: inV2, parent: "unit",

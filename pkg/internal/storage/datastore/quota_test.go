@@ -23,12 +23,12 @@ import (
 func TestADatabasesSizeFollowsItsWrites(t *testing.T) {
 	t.Parallel()
 	store := openStore(t, emptyDatabase(t, pgtest.Start(t)))
-	before, err := store.Size(t.Context())
+	before, err := store.DiskBytes(t.Context())
 	require.NoError(t, err)
 	value := make([]byte, 1<<20)
 	rand.Read(value)
 	store.put(t, "/large", value)
-	after, err := store.Size(t.Context())
+	after, err := store.DiskBytes(t.Context())
 	require.NoError(t, err)
 	require.Greater(t, after-before, int64(len(value)))
 }
