@@ -6,6 +6,7 @@ package bench
 
 import (
 	"context"
+	"os"
 	"slices"
 	"testing"
 
@@ -17,6 +18,14 @@ import (
 )
 
 const boots = 5
+
+func TestMain(m *testing.M) {
+	// Slipway would inherit a GOGC that is meant for the compiler, and the figures are for default settings.
+	if err := os.Unsetenv("GOGC"); err != nil {
+		panic(err)
+	}
+	os.Exit(m.Run())
+}
 
 // comparison is an instance of Slipway, and what is needed to start bare k3s beside it.
 type comparison struct {

@@ -52,8 +52,6 @@ type churnFootprint struct {
 
 // TestChurn measures what stays of purged Clusters, on the default settings of "slipway up".
 func TestChurn(t *testing.T) {
-	t.Setenv("GOGC", "") // restores the variable
-	require.NoError(t, os.Unsetenv("GOGC"))
 	in := stack.Start(t, "--spares=1")
 	c := &churnTest{Instance: in, w: in.Demo()}
 

@@ -64,6 +64,12 @@ func TestNoRequestNamesAServerThatIsAway(t *testing.T) {
 	t.Log("after a conflict, kine forgets its revision, and a watch from zero asks the server for it")
 	require.NoError(t, transact(txn(key, revision+1, putOp(key))))
 
+	t.Log("a streamed list never reaches the server")
+	stream, err := kv.RangeStream(ctx, &etcdserverpb.RangeRequest{Key: []byte("/k/"), RangeEnd: []byte("/k0")})
+	require.NoError(t, err)
+	_, err = stream.Recv()
+	require.Equal(t, codes.Unimplemented, status.Code(err))
+
 	pg.Stop(t, pgtest.Immediate)
 	for name, request := range requestsOfEveryKind(ctx, connection, key, revision) {
 		t.Run(name, func(t *testing.T) {
@@ -123,13 +129,6 @@ func requestsOfEveryKind(
 		"get":    read(&etcdserverpb.RangeRequest{Key: key}),
 		"list":   read(all),
 		"count":  read(&etcdserverpb.RangeRequest{Key: all.Key, RangeEnd: all.RangeEnd, CountOnly: true}),
-		"streamed list": func() error {
-			stream, err := kv.RangeStream(ctx, all)
-			if err == nil {
-				_, err = stream.Recv()
-			}
-			return err
-		},
 		"compact": func() error {
 			_, err := kv.Compact(ctx, &etcdserverpb.CompactionRequest{Revision: revision})
 			return err

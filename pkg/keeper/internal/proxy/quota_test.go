@@ -57,8 +57,8 @@ func TestTheDatastoresRefusalsAreNoInternalErrors(t *testing.T) {
 		message, retryAfter string
 	}{
 		{datastore.ErrFull, http.StatusForbidden, "holds 50.5 MB and the operator allows 50 MB", ""},
-		{datastore.ErrWritesTooFast, http.StatusTooManyRequests, "writes large objects faster", "5"},
-		{datastore.ErrListsTooFast, http.StatusTooManyRequests, "set a limit", "5"},
+		{datastore.ErrWritesTooFast, http.StatusTooManyRequests, "too many writes", "5"},
+		{datastore.ErrListsTooFast, http.StatusTooManyRequests, "list in pages", "5"},
 		{datastore.ErrDamaged, http.StatusInternalServerError, "rpc error: the datastore is damaged", ""},
 	} {
 		f.api.intercept.Store(new(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
