@@ -48,7 +48,7 @@ const (
 	LimitAwakeClusters LimitName = "maxAwakeClusters"
 	LimitNodes         LimitName = "maxNodes"
 	LimitSnapshots     LimitName = "maxSnapshots"
-	LimitCredentials   LimitName = "maxCredentials" //nolint:gosec // a field's name
+	LimitCredentials   LimitName = "maxCredentials"
 	LimitDiskMB        LimitName = "maxDiskMB"
 	LimitVaultMB       LimitName = "maxVaultMB"
 	LimitVaultSecrets  LimitName = "maxVaultSecrets"
@@ -59,7 +59,7 @@ const (
 // These are the limits that are durations or lists.
 const (
 	LimitTTL                LimitName = "maxTTL"
-	LimitCredentialLifetime LimitName = "maxCredentialLifetime"
+	LimitCredentialLifetime LimitName = "maxCredentialLifetime" //nolint:gosec // a field's name
 	LimitChannels           LimitName = "channels"
 	LimitNodeClasses        LimitName = "nodeClasses"
 )

@@ -17,6 +17,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/internal/storage/agestream"
+	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots/snapshotdata"
 	"slipway.dev/slipway/pkg/provider/internal/kcptest"
 )
 
@@ -37,10 +38,10 @@ func TestCopiesThatHangInOneWorkspaceHoldUpNoOther(t *testing.T) {
 	run(t, func(t *testing.T, e *env) {
 		resume, hanging, end := hang()
 		defer end()
-		slowCopy := func(io.Writer, *agestream.Key) (state.Contents, error) {
+		slowCopy := snapshotdata.CopyFunc(func(io.Writer, *agestream.Key) (state.Contents, error) {
 			<-resume
 			return state.Contents{LogicalCluster: "busy"}, nil
-		}
+		})
 		for range 20 {
 			hanging.Go(func() { assert.NoError(t, e.controller.Data.Write(t.Context(), recordIn("busy"), slowCopy)) })
 		}

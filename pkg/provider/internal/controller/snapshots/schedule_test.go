@@ -92,7 +92,7 @@ func TestKeepDeletesOnlyTheOldestScheduledSnapshotsThatNoClusterAwaits(t *testin
 }
 
 func TestALowerKeepMakesRoomAtALimit(t *testing.T) {
-	run(t, func(t *testing.T, e *env) {
+	run(t, func(_ *testing.T, e *env) {
 		e.limitSnapshots(2)
 		cluster := e.createCluster()
 		e.setSchedule(everyInterval, 5)
