@@ -35,7 +35,7 @@ func drainNodes(ctx context.Context, s *scope) (err error) {
 		case m.node == nil || isHeldByVolume(m):
 		case !m.node.Spec.Unschedulable:
 			err = errors.Join(err, s.worker.client.SetCordoned(ctx, m.Name, true))
-		case m.crowded: // it would seem empty
+		case m.podsUnknown: // it would seem empty
 			s.requeueAfter(evictRetryInterval)
 		case s.elapsedOrRequeue(m.Since, cordonGrace):
 			err = errors.Join(err, evictPods(ctx, s, m))

@@ -97,13 +97,13 @@ func TestAClusterWithOver20000ObjectsOfAKindScalesUpAndDown(t *testing.T) {
 	}
 }
 
-func TestACrowdedNodeCountsAsFullAndAsNeeded(t *testing.T) {
+func TestANodeWithUnknownPodsCountsAsFullAndAsNeeded(t *testing.T) {
 	run(t, func(e *env) {
-		crowded := e.createNode()
+		fullest := e.createNode()
 		// Each of these pods is paid for as if all of its claims existed.
 		claim := corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{}}
 		volumes := slices.Repeat([]corev1.Volume{{VolumeSource: claim}}, 5000)
-		pod := &corev1.Pod{Spec: corev1.PodSpec{NodeName: crowded, Volumes: volumes}}
+		pod := &corev1.Pod{Spec: corev1.PodSpec{NodeName: fullest, Volumes: volumes}}
 		pod.OwnerReferences = []metav1.OwnerReference{{Kind: "ReplicaSet", Controller: new(true)}}
 		e.cluster.setPages("pods", e.encodeCopies(pod, 11, 1))
 		kcptest.Edit(e, e.pools, "work", func(p *v1alpha1.NodePool) {
@@ -116,11 +116,11 @@ func TestACrowdedNodeCountsAsFullAndAsNeeded(t *testing.T) {
 
 		e.cluster.remove("pods", "job")
 		kcptest.Advance(3 * time.Second)
-		require.Equal(e, []string{crowded}, e.driver.names())
+		require.Equal(e, []string{fullest}, e.driver.names())
 
 		e.resize(0, 0)
 		kcptest.Advance(3 * time.Second)
-		e.requireClaim(crowded, v1alpha1.ClaimDraining, "more than spec.max")
+		e.requireClaim(fullest, v1alpha1.ClaimDraining, "more than spec.max")
 	})
 }
 

@@ -28,8 +28,8 @@ type machine struct {
 	// node and pods are set only if the cluster has been listed.
 	node *corev1.Node
 	pods []*corev1.Pod
-	// crowded is true if the machine's pods are not known, because the cluster has too many.
-	crowded bool
+	// podsUnknown is true if the machine's pods are not known, because the cluster has too many.
+	podsUnknown bool
 	// initErr is set if the cluster has refused the initialization of the Node.
 	initErr error
 	// waitsForVolumes is true if a user has deleted the machine, and it stays for its local volumes.

@@ -43,7 +43,7 @@ func (sc *scaler) scaleDownToMax() {
 func (sc *scaler) replaceOutdated() {
 	s := sc.scope
 	old := find(s.machines, func(m *machine) bool {
-		return isReady(m) && isOutdated(m) && !m.crowded && !slices.ContainsFunc(m.pods, sc.cluster.IsPinned)
+		return isReady(m) && isOutdated(m) && !m.podsUnknown && !slices.ContainsFunc(m.pods, sc.cluster.IsPinned)
 	})
 	inTransit := func(m *machine) bool {
 		return s.isOfThisCluster(m) && (isProvisioning(m) || (m.MarkedForDeletion && exists(m)))
@@ -73,7 +73,7 @@ func (sc *scaler) simulateRemoval(m *machine) (after *fit.Simulator, destination
 	// The DaemonSet pods of an upcoming node have no owner, and no UID either.
 	isRealTenantPod := func(pod *corev1.Pod) bool { return pod.UID != "" && sc.cluster.IsTenantPod(pod) }
 	hasTenantPods := func(info *fit.NodeInfo) bool { return slices.ContainsFunc(info.Pods, isRealTenantPod) }
-	addonsNeeded := sc.cluster.HasCrowdedNodes() || slices.ContainsFunc(sc.simulator.Nodes, hasTenantPods)
+	addonsNeeded := sc.cluster.AnyPodsUnknown() || slices.ContainsFunc(sc.simulator.Nodes, hasTenantPods)
 
 	after, destinations = sc.simulator.Clone(), map[string]bool{}
 	after.Remove(m.Name)
@@ -141,7 +141,7 @@ func (sc *scaler) scaleDownCandidates() []*machine {
 // tryRemoveFromSimulation moves a machine's pods to other nodes in the simulation. It returns false, and changes
 // nothing, if the machine has to stay.
 func (sc *scaler) tryRemoveFromSimulation(m *machine) bool {
-	mustStay := m.HoldsVolume || m.crowded || sc.nominated[m.Name]
+	mustStay := m.HoldsVolume || m.podsUnknown || sc.nominated[m.Name]
 	if mustStay || sc.timedOut() || slices.ContainsFunc(m.pods, sc.cluster.IsPinned) {
 		return false
 	}

@@ -53,7 +53,8 @@ func (sc *scaler) timedOut() bool { return time.Now().After(sc.deadline) }
 // is nominated to one only if nothing else fits it.
 func (sc *scaler) addNodes() {
 	for _, node := range sc.cluster.Nodes {
-		takesPods := workload.CheckReady(node) == nil && !node.Spec.Unschedulable && !sc.cluster.IsCrowded(node.Name)
+		takesPods := workload.CheckReady(node) == nil && !node.Spec.Unschedulable &&
+			!sc.cluster.PodsUnknownOn(node.Name)
 		if takesPods && !workload.IsPoolNode(node) {
 			sc.simulator.Add(&fit.NodeInfo{Node: node, Pods: sc.cluster.PodsOn(node.Name)})
 		}
@@ -64,7 +65,7 @@ func (sc *scaler) addNodes() {
 		case m.MarkedForDeletion || p == nil:
 		case p.class != nil && isProvisioning(m):
 			sc.simulator.Add(sc.upcomingNode(p, m.Name))
-		case node == nil || m.crowded:
+		case node == nil || m.podsUnknown:
 		case isDraining(m):
 			node = new(*node)
 			node.Spec.Taints = filter(node.Spec.Taints, func(t corev1.Taint) bool {

@@ -99,7 +99,7 @@ func observeCluster(ctx context.Context, s *scope) {
 	}
 	for _, m := range s.machines {
 		m.node = s.observed.Node(m.Name)
-		m.pods, m.crowded = s.observed.PodsOn(m.Name), s.observed.IsCrowded(m.Name)
+		m.pods, m.podsUnknown = s.observed.PodsOn(m.Name), s.observed.PodsUnknownOn(m.Name)
 		if mayHaveJoined(m) {
 			recordVolumes(s, m)
 		}

@@ -10,7 +10,7 @@ const (
 	otherNodesBytes = 8 << 20
 	// staleNodesBytes is for the pools' Nodes that have no machine: the rest are deleted later.
 	staleNodesBytes = 2 << 20
-	// scheduledPodsBytes is for the pods that have a node: the fullest nodes become crowded.
+	// scheduledPodsBytes is for the pods that have a node: those of the fullest nodes are dropped.
 	scheduledPodsBytes = 64 << 20
 	// pendingPodsBytes is for the tenant's pods that have none, and pendingAddonsBytes for the add-ons': the older ones
 	// wait.

@@ -252,7 +252,7 @@ func TestAClusterCannotTakeTheProvidersMemory(t *testing.T) {
 			keptMiB := (liveHeap() - before) >> 20
 			t.Logf("%d MiB are kept", keptMiB)
 			require.LessOrEqual(t, keptMiB, c.mostMiB)
-			require.True(t, s.HasCrowdedNodes(), "the budget has not been reached")
+			require.True(t, s.AnyPodsUnknown(), "the budget has not been reached")
 		})
 	}
 }
@@ -304,7 +304,7 @@ func TestTheNewestPendingPodsAreKept(t *testing.T) {
 	require.Equal(t, "2500", s.PendingPods[maxPendingPods-1].Name)
 }
 
-func TestWhichNodesBecomeCrowded(t *testing.T) {
+func TestWhichNodesPodsAreDropped(t *testing.T) {
 	// There is room for 63 of these pods. The nodes 0 to 3 are machines.
 	var podsOn []string
 	for node, count := range []int{30, 20, 15, 5, 5} {
@@ -319,7 +319,7 @@ func TestWhichNodesBecomeCrowded(t *testing.T) {
 	require.NoError(t, err)
 	for node, count := range []int{30, 20, 0, 5, 5} {
 		require.Len(t, s.PodsOn(strconv.Itoa(node)), count, node)
-		require.Equal(t, count == 0, s.IsCrowded(strconv.Itoa(node)), node)
+		require.Equal(t, count == 0, s.PodsUnknownOn(strconv.Itoa(node)), node)
 	}
 }
 

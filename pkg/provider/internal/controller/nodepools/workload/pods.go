@@ -46,8 +46,8 @@ type nodePods struct {
 	weight int
 	pods   []*corev1.Pod
 	bytes  int
-	// crowded is true if the pods have been dropped.
-	crowded bool
+	// podsUnknown is true if the pods have been dropped.
+	podsUnknown bool
 }
 
 // scheduledPods keeps the pods of some nodes. It has all of a node's pods, or none. When its budget runs out, it drops
@@ -69,7 +69,7 @@ func (s *scheduledPods) track(node string, weight int) {
 
 func (s *scheduledPods) add(pod *corev1.Pod) {
 	node := s.byNode[pod.Spec.NodeName]
-	if node == nil || node.crowded {
+	if node == nil || node.podsUnknown {
 		return
 	}
 	pod = trimPod(pod)
@@ -80,6 +80,6 @@ func (s *scheduledPods) add(pod *corev1.Pod) {
 			return cmp.Or(cmp.Compare(a.bytes*a.weight, b.bytes*b.weight), cmp.Compare(a.bytes, b.bytes))
 		})
 		s.left += budget(fullest.bytes)
-		fullest.pods, fullest.bytes, fullest.crowded = nil, 0, true
+		fullest.pods, fullest.bytes, fullest.podsUnknown = nil, 0, true
 	}
 }

@@ -67,7 +67,7 @@ func controllerOf(pod *corev1.Pod) controllerRef {
 	return controllerRef{ref.Kind, pod.Namespace, ref.Name}
 }
 
-// PodsOn returns the pods of a machine or of one of Nodes, unless it is crowded. The caller may append to them.
+// PodsOn returns the pods of a machine or of one of Nodes, unless they are unknown. The caller may append to them.
 func (s *State) PodsOn(node string) []*corev1.Pod {
 	if on := s.scheduled.byNode[node]; on != nil {
 		return slices.Clip(on.pods)
@@ -75,16 +75,16 @@ func (s *State) PodsOn(node string) []*corev1.Pod {
 	return nil
 }
 
-// IsCrowded is true for a node whose pods are not known, because the cluster has too many. It has to count as full, and
-// as needed.
-func (s *State) IsCrowded(node string) bool {
+// PodsUnknownOn reports whether a node's pods have been dropped, because the cluster has too many. Such a node has to
+// count as full, and must not be removed.
+func (s *State) PodsUnknownOn(node string) bool {
 	on := s.scheduled.byNode[node]
-	return on != nil && on.crowded
+	return on != nil && on.podsUnknown
 }
 
-// HasCrowdedNodes reports whether IsCrowded is true of any node.
-func (s *State) HasCrowdedNodes() bool {
-	return slices.ContainsFunc(s.scheduled.inOrder, func(on *nodePods) bool { return on.crowded })
+// AnyPodsUnknown reports whether PodsUnknownOn is true of any node.
+func (s *State) AnyPodsUnknown() bool {
+	return slices.ContainsFunc(s.scheduled.inOrder, func(on *nodePods) bool { return on.podsUnknown })
 }
 
 // IsDaemon is true for a DaemonSet's pod, and for a static pod. Both come and go with their node.
