@@ -37,7 +37,7 @@ func WritePriority(key string, value []byte) datastore.Priority {
 	isLeaderLease := isSystemLease && slices.Contains(leaderLeases, name) && len(value) <= maxLeaseBytes
 	switch {
 	case isLeaderLease, hasAnyPrefix(key, internalPrefixes...):
-		return datastore.Vital
+		return datastore.Exempt
 	case isStartupKey(key), isBeingDeleted(value):
 		return datastore.System
 	}

@@ -24,8 +24,8 @@ func TestThePriorityOfAWrite(t *testing.T) {
 		key, value string
 		want       datastore.Priority
 	}{
-		{"leases/kube-system/kube-scheduler", "", datastore.Vital},
-		{"masterleases/192.0.2.1", "", datastore.Vital},
+		{"leases/kube-system/kube-scheduler", "", datastore.Exempt},
+		{"masterleases/192.0.2.1", "", datastore.Exempt},
 		{"leases/kube-system/kube-scheduler", string(make([]byte, maxLeaseBytes+1)), datastore.System},
 		{"leases/kube-system/another", "", datastore.System},
 		{"leases/a/kube-scheduler", "", datastore.Ordinary},

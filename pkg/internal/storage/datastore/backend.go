@@ -9,14 +9,14 @@ import (
 	"google.golang.org/grpc/status"
 )
 
-// servedBackend wraps kine's backend for the apiserver. It paces writes and reports their refusals, serves the watches,
-// blocks the reads of a key for Store.Hold, and corrects some revisions that kine reports.
+// servedBackend wraps kine's backend for the apiserver. It limits writes and reports their refusals, serves the
+// watches, blocks the reads of a key for Store.Hold, and corrects some revisions that kine reports.
 type servedBackend struct {
 	server.Backend
 	store *Store
 }
 
-// refusal is an error of the quota or of the pace.
+// refusal is an error of the quota or of the rate limits.
 type refusal struct{ error }
 
 func (r refusal) Unwrap() error              { return r.error }
@@ -35,13 +35,13 @@ func (b servedBackend) Get(
 }
 
 func (b servedBackend) Create(ctx context.Context, key string, value []byte, lease int64) (int64, error) {
-	if !b.store.Usage().Full() { // A refusal must not wait.
-		if err := b.store.pace.Load().waitToWrite(ctx, key, value, true); err != nil {
+	if !b.store.Tracker.Usage().Full() { // A refusal must not wait.
+		if err := b.store.Tracker.rateLimits.Load().waitToWrite(ctx, key, value, true); err != nil {
 			return 0, err
 		}
 	}
-	b.store.compacting.RLock()
-	defer b.store.compacting.RUnlock()
+	b.store.compactor.running.RLock()
+	defer b.store.compactor.running.RUnlock()
 	var result outcome
 	revision, err := b.Backend.Create(context.WithValue(ctx, outcomeKey{}, &result), key, value, lease)
 	if result.refusal != nil {
@@ -58,7 +58,7 @@ func (b servedBackend) Create(ctx context.Context, key string, value []byte, lea
 func (b servedBackend) Update(
 	ctx context.Context, key string, value []byte, revision, lease int64,
 ) (int64, *server.KeyValue, bool, error) {
-	if err := b.store.pace.Load().waitToWrite(ctx, key, value, false); err != nil {
+	if err := b.store.Tracker.rateLimits.Load().waitToWrite(ctx, key, value, false); err != nil {
 		return 0, nil, false, err
 	}
 	var result outcome
@@ -89,5 +89,5 @@ func (b servedBackend) Compact(ctx context.Context, revision int64) (int64, erro
 	if revision > current {
 		return 0, server.ErrFutureRev
 	}
-	return current, b.store.compact(ctx, revision, stepDelay)
+	return current, b.store.compactor.compact(ctx, revision, stepDelay)
 }

@@ -81,7 +81,7 @@ func (w batchWriter) run(ctx context.Context, commit committer, isRowError func(
 		case first := <-w.queue:
 			batch := w.gather(first)
 			var committed []*write
-			committed, failed = w.commitAll(ctx, w.store.ledger.admit(batch), commit, isRowError)
+			committed, failed = w.commitAll(ctx, w.store.Tracker.admit(batch), commit, isRowError)
 			if len(committed) > 0 && !w.store.feed.publish(committed) {
 				missed = true
 			}
@@ -112,7 +112,7 @@ func (w batchWriter) commitAll(
 			w.store.health.observeWrite(pending.err)
 		}
 		if pending.err == nil && pending.revision > 0 {
-			w.store.ledger.record(pending)
+			w.store.Tracker.record(pending)
 			committed = append(committed, pending)
 		}
 	}

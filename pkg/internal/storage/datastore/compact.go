@@ -2,13 +2,12 @@ package datastore
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"log/slog"
+	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/k3s-io/kine/pkg/drivers/generic"
 	"github.com/k3s-io/kine/pkg/server"
-	"k8s.io/apimachinery/pkg/util/wait"
 )
 
 const (
@@ -17,117 +16,64 @@ const (
 	// stepDelay lets waiting writes run between two steps of maintenance, because SQLite has no queue for its lock.
 	stepDelay = 10 * time.Millisecond
 
-	maintenanceInterval = 5 * time.Second
-	// The apiserver compacts history after five to ten minutes. Once there is more than maxHistoryBytes of it, the
-	// Store compacts all but the last minHistoryAge, which is enough for a paged list and for a watch that reconnects.
-	maxHistoryBytes = 8 << 20
-	minHistoryAge   = 30 * time.Second
-
 	// dropPreviousValues is for the rows that stay. Each holds the value that it has replaced, so an object that has
 	// shrunk would keep its former size on the disk, and count for nothing. Other rows are not worth rewriting.
 	dropPreviousValues = `UPDATE kine SET old_value = NULL
 		WHERE id >= $1 AND id < $2 AND length(old_value) > coalesce(length(value), 0) + $3`
 )
 
+// compactor drops a datastore's history.
+type compactor struct {
+	dialect *generic.Generic
+	// running keeps compaction from running during a Create. If a key's tombstone is dropped between the two statements
+	// of a Create, kine acknowledges the Create without having written it.
+	running sync.RWMutex
+	// revision is the revision up to which history may have been dropped. It is set before any row is.
+	revision atomic.Int64
+}
+
 // compact drops the history up to target. It replaces kine's own compaction, which exits the process if a commit fails,
 // as on a full disk.
-func (s *Store) compact(ctx context.Context, target int64, delay time.Duration) error {
+func (c *compactor) compact(ctx context.Context, target int64, delay time.Duration) error {
 	for ; ; time.Sleep(delay) {
-		if more, err := s.compactBatch(ctx, target); !more || err != nil {
+		if more, err := c.compactBatch(ctx, target); !more || err != nil {
 			return err
 		}
 	}
 }
 
-func (s *Store) compactBatch(ctx context.Context, target int64) (more bool, err error) {
-	s.compacting.Lock()
-	defer s.compacting.Unlock()
-	tx, err := s.dialect.DB.BeginTx(ctx, nil)
+func (c *compactor) compactBatch(ctx context.Context, target int64) (more bool, err error) {
+	c.running.Lock()
+	defer c.running.Unlock()
+	tx, err := c.dialect.DB.BeginTx(ctx, nil)
 	if err != nil {
 		return false, err
 	}
 	defer tx.Rollback() //nolint:errcheck // it fails after a commit
 	var compacted int64
-	err = tx.QueryRowContext(ctx, s.dialect.CompactRevSQL.Query).Scan(&compacted)
+	err = tx.QueryRowContext(ctx, c.dialect.CompactRevSQL.Query).Scan(&compacted)
 	if err != nil || compacted >= target {
 		return false, err
 	}
 	next := min(compacted+compactBatchSize, target)
-	s.compacted.Store(max(next, s.compacted.Load()))
+	c.revision.Store(max(next, c.revision.Load()))
 	// A watch may still start at next, so that row keeps its tombstone and its previous value until the next batch.
-	if _, err := tx.ExecContext(ctx, s.dialect.CompactSQL.Query, compacted, next, compacted-1, next-1); err != nil {
+	if _, err := tx.ExecContext(ctx, c.dialect.CompactSQL.Query, compacted, next, compacted-1, next-1); err != nil {
 		return false, err
 	}
 	if _, err := tx.ExecContext(ctx, dropPreviousValues, compacted, next, objectOverhead); err != nil {
 		return false, err
 	}
-	if _, err := tx.ExecContext(ctx, s.dialect.UpdateCompactSQL.Query, next); err != nil {
+	if _, err := tx.ExecContext(ctx, c.dialect.UpdateCompactSQL.Query, next); err != nil {
 		return false, err
 	}
 	return next < target, tx.Commit()
 }
 
 // checkCompacted returns an error if a read at a revision, which has just ended, may have missed a row.
-func (s *Store) checkCompacted(revision int64) error {
-	if revision < s.compacted.Load() {
+func (c *compactor) checkCompacted(revision int64) error {
+	if revision < c.revision.Load() {
 		return server.ErrCompacted
 	}
 	return nil
-}
-
-// RunMaintenance expires keys, compacts the datastore and returns its free space to the disk, at intervals, until ctx
-// ends.
-func (s *Store) RunMaintenance(ctx context.Context) {
-	// recent holds the current revision at each of the last ticks, oldest first.
-	recent := make([]int64, minHistoryAge/maintenanceInterval)
-	var prepared, failing bool
-	wait.NonSlidingUntil(func() {
-		current := s.feed.head.Load()
-		var err error
-		if !prepared { // This writes, so it must not keep a datastore on a full disk from opening.
-			err = s.prepareExpiry(ctx, time.Now())
-			prepared = err == nil
-		}
-		err = errors.Join(err, s.expire(ctx, time.Now()), s.maintain(ctx, recent[0]))
-		recent = append(recent[1:], current)
-		if err != nil && !failing && ctx.Err() == nil {
-			slog.Warn("maintain the datastore", "error", err)
-		}
-		failing = err != nil
-		s.health.observe(err)
-	}, maintenanceInterval, ctx.Done())
-}
-
-// maintain compacts up to target if the history has grown too large, and returns free space to the disk.
-func (s *Store) maintain(ctx context.Context, target int64) error {
-	compacted, err := s.dialect.GetCompactRevision(ctx)
-	if err != nil {
-		return err
-	}
-	// Each update or deletion leaves about its own size behind as history. Both databases know a value's length without
-	// reading it. 300 bytes is what a row takes in the indexes.
-	const selectHistoryBytes = `SELECT
-		coalesce(sum(300 + coalesce(length(value), 0) + coalesce(length(old_value), 0)), 0)
-		FROM kine WHERE id > $1 AND created = 0`
-	var historyBytes int64
-	err = s.dialect.DB.QueryRowContext(ctx, selectHistoryBytes, compacted).Scan(&historyBytes)
-	if err == nil && historyBytes > maxHistoryBytes {
-		err = s.compact(ctx, target, stepDelay)
-	}
-	return errors.Join(err, s.source.trim(ctx, s.dialect.DB))
-}
-
-// Shrink drops the history of a datastore that is not open, and returns its free space to the disk. Each step is a
-// transaction, so Shrink can be cancelled or killed at any point.
-func Shrink(ctx context.Context, source Source) error {
-	store, err := Open(ctx, source, false)
-	if err != nil {
-		return err
-	}
-	err = store.compact(ctx, store.feed.head.Load(), 0)
-	store.Close()
-	if err != nil {
-		return fmt.Errorf("compact the datastore: %w", err)
-	}
-	return source.vacuum(ctx)
 }

@@ -88,9 +88,9 @@ func TestAnObjectThatHasShrunkReturnsItsSpace(t *testing.T) {
 		}
 		created := store.put(t, "/k", make([]byte, 100_000))
 		require.NoError(t, store.Update(ctx, "/k", []byte("small")))
-		require.NoError(t, store.compact(ctx, created+1, 0))
+		require.NoError(t, store.compactor.compact(ctx, created+1, 0))
 		require.Greater(t, storedBytes(), 100_000, "a watch may still start at the update")
-		require.NoError(t, store.compact(ctx, store.put(t, "/later", nil), 0))
+		require.NoError(t, store.compactor.compact(ctx, store.put(t, "/later", nil), 0))
 		require.Less(t, storedBytes(), 1000)
 	})
 }
@@ -100,8 +100,8 @@ func TestATombstoneAtTheEndOfABatchGoesWithTheNext(t *testing.T) {
 		ctx, store := t.Context(), openStore(t, source)
 		created := store.put(t, "/gone", nil)
 		require.NoError(t, store.Delete(ctx, "/gone"))
-		require.NoError(t, store.compact(ctx, created+1, 0))
-		require.NoError(t, store.compact(ctx, store.put(t, "/later", nil), 0))
+		require.NoError(t, store.compactor.compact(ctx, created+1, 0))
+		require.NoError(t, store.compactor.compact(ctx, store.put(t, "/later", nil), 0))
 		var rows int
 		const query = "SELECT count(*) FROM kine WHERE name = '/gone'"
 		require.NoError(t, store.dialect.DB.QueryRowContext(ctx, query).Scan(&rows))

@@ -2,10 +2,10 @@
 //
 // A request from the apiserver passes through these layers, from top to bottom:
 //
-//	monotonicStream, rangeStream, redactErrors   run by gRPC interceptors
+//	monotonicStream, rangeStream, redactor       run by gRPC interceptors
 //	listServer                                   answers lists itself, in pages of bounded size
 //	kine's server                                etcd's API
-//	servedBackend                                the pace, watches, held reads, and corrections of kine's revisions
+//	servedBackend                                rate limits, watches, held reads, and corrections of kine's revisions
 //	kine's logstructured backend
 //	checkedLog                                   fails reads that break off halfway
 //	kine's SQLLog
@@ -93,6 +93,8 @@ func SourceFor(dir state.ClusterDir) Source {
 
 // Store is an open datastore.
 type Store struct {
+	Tracker *Tracker
+
 	source  Source
 	log     checkedLog
 	backend server.Backend
@@ -103,18 +105,11 @@ type Store struct {
 	closed  <-chan struct{}
 	running sync.WaitGroup
 
-	// compacting keeps compaction from running during a Create. If a key's tombstone is dropped between the two
-	// statements of a Create, kine acknowledges the Create without having written it.
-	compacting sync.RWMutex
-	// compacted is the revision up to which history may have been dropped. It is set before any row is.
-	compacted atomic.Int64
-
-	feed   feed
-	ledger ledger
-	pace   atomic.Pointer[pace]
-	lister lister
-	held   atomic.Pointer[hold]
-	health health
+	feed      feed
+	compactor compactor
+	lister    lister
+	held      atomic.Pointer[hold]
+	health    health
 }
 
 // Open opens a datastore, which must exist. It may be empty only if mayBeNew is true.
@@ -141,7 +136,7 @@ func (s *Store) start(ctx context.Context) error {
 	// The apiserver's health check only reads this key, so a datastore that takes no writes can do without it.
 	_, _ = s.backend.Create(ctx, server.HealthKey, []byte(server.HealthVal), 0)
 	compacted, err := s.dialect.GetCompactRevision(ctx)
-	s.compacted.Store(compacted)
+	s.compactor.revision.Store(compacted)
 	return err
 }
 
@@ -154,7 +149,7 @@ func (s *Store) resync(ctx context.Context) error {
 	s.feed.skipTo(head)
 	resources, err := s.measure(ctx)
 	if err == nil {
-		s.ledger.reset(resources)
+		s.Tracker.reset(resources)
 	}
 	return err
 }
@@ -163,14 +158,14 @@ func (s *Store) resync(ctx context.Context) error {
 // ends when the Store is closed.
 func newStore(ctx context.Context, source Source, mayBeNew bool) (*Store, context.Context, error) {
 	ctx, cancel := context.WithCancel(ctx)
-	s := &Store{source: source, cancel: cancel, closed: ctx.Done()}
-	s.feed.advanced, s.ledger.changed, s.lister = make(chan struct{}), make(chan struct{}, 1), newLister(s)
+	s := &Store{Tracker: &Tracker{changed: make(chan struct{}, 1)}, source: source, cancel: cancel, closed: ctx.Done()}
+	s.feed.advanced, s.lister = make(chan struct{}), newLister(s)
 	logrus.SetLevel(logrus.WarnLevel)
 	if err := source.open(ctx, s, mayBeNew); err != nil {
 		s.Close()
 		return nil, nil, fmt.Errorf("open the datastore: %w", classify(err))
 	}
-	s.backend = logstructured.New(s.log)
+	s.backend, s.compactor.dialect = logstructured.New(s.log), s.dialect
 	return s, ctx, nil
 }
 
@@ -210,6 +205,7 @@ func (s *Store) TakeStorageError() error { return s.health.takeStorageError() }
 
 // Serve serves etcd's API on l, until stop is called.
 func (s *Store) Serve(l net.Listener, config *tls.Config) (stop func()) {
+	redactor := s.redactor()
 	rpc := grpc.NewServer(
 		grpc.Creds(credentials.NewTLS(config)),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{
@@ -222,8 +218,8 @@ func (s *Store) Serve(l net.Listener, config *tls.Config) (stop func()) {
 		// The apiserver keeps a connection for each resource, and nearly all of them are idle.
 		grpc.ReadBufferSize(0),
 		grpc.WaitForHandlers(true),
-		grpc.ChainStreamInterceptor(monotonicProgress, passWatchRange, s.redactStream),
-		grpc.UnaryInterceptor(s.redactUnary),
+		grpc.ChainStreamInterceptor(monotonicProgress, passWatchRange, redactor.stream),
+		grpc.UnaryInterceptor(redactor.unary),
 	)
 	kine := server.New(servedBackend{s.backend, s}, "https", progressInterval, etcdVersion)
 	etcdserverpb.RegisterKVServer(rpc, listServer{kine, s.lister})

@@ -154,7 +154,7 @@ func (l lister) plan(ctx context.Context, all listing, limit int64, keysOnly boo
 func (l lister) reserve(ctx context.Context, p page, isWhole bool) error {
 	memory, weight := l.pages, min(p.bytes, maxListingBytes)
 	if isWhole && p.bytes > maxPageBytes {
-		if err := l.store.pace.Load().waitToList(ctx, p.bytes-maxPageBytes); err != nil {
+		if err := l.store.Tracker.rateLimits.Load().waitToList(ctx, p.bytes-maxPageBytes); err != nil {
 			return err
 		}
 		memory, weight = l.wholeLists, 1
@@ -189,7 +189,7 @@ func (l lister) read(ctx context.Context, p page, keysOnly bool, each func(*mvcc
 
 func (l lister) count(ctx context.Context, all listing) (count int64, err error) {
 	if known, ok := l.counts.Get(all); ok {
-		return known.(int64), l.store.checkCompacted(all.revision)
+		return known.(int64), l.store.compactor.checkCompacted(all.revision)
 	}
 	err = l.query(ctx, "SELECT count(*)"+fromRange, all, func(rows *sql.Rows) error { return rows.Scan(&count) })
 	return count, err
@@ -201,7 +201,7 @@ func (l lister) query(ctx context.Context, query string, of listing, each func(*
 	if err := l.store.query(ctx, query, each, append([]any{start, end, of.revision}, more...)...); err != nil {
 		return err
 	}
-	return l.store.checkCompacted(of.revision)
+	return l.store.compactor.checkCompacted(of.revision)
 }
 
 // listServer is kine's server, with the lister for ranges of keys.

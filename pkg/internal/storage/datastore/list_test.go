@@ -89,7 +89,7 @@ func TestAListHasWhatKinesOwnHas(t *testing.T) {
 			}
 		}
 
-		require.NoError(t, store.compact(ctx, revisions[2], 0))
+		require.NoError(t, store.compactor.compact(ctx, revisions[2], 0))
 		for revision, want := range map[int64]error{
 			revisions[2] - 1:           server.ErrCompacted,
 			revisions[2]:               nil,

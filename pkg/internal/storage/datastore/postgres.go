@@ -73,7 +73,7 @@ func (p postgresSource) open(ctx context.Context, s *Store, mayBeNew bool) error
 		MaxLifetime: 5 * time.Minute, // A session that began while the database was read-only stays read-only.
 	}
 	timeout := time.AfterFunc(openTimeout, s.cancel)
-	s.dialect, err = generic.OpenDB(ctx, &s.running, "pgx", indexOrder{db.Connector()}, pool, options, nil)
+	s.dialect, err = generic.OpenDB(ctx, &s.running, "pgx", noSortConnector{db.Connector()}, pool, options, nil)
 	if !timeout.Stop() || err != nil {
 		return errors.Join(postgres.ErrUnavailable, err, conn.Close(ctx))
 	}
@@ -95,11 +95,12 @@ func (p postgresSource) open(ctx context.Context, s *Store, mayBeNew bool) error
 	return nil
 }
 
-// indexOrder makes sessions read a page in the order of an index. The planner underestimates a range of keys, and would
-// sort all of it for each page. A query that has to sort then looks so costly that it would be compiled, hence jit.
-type indexOrder struct{ driver.Connector }
+// noSortConnector makes sessions read a page in the order of an index. The planner underestimates a range of keys, and
+// would sort all of it for each page. A query that has to sort then looks so costly that it would be compiled, hence
+// jit.
+type noSortConnector struct{ driver.Connector }
 
-func (c indexOrder) Connect(ctx context.Context) (driver.Conn, error) {
+func (c noSortConnector) Connect(ctx context.Context) (driver.Conn, error) {
 	conn, err := c.Connector.Connect(ctx)
 	if err != nil {
 		return nil, err

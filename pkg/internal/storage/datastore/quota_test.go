@@ -54,12 +54,12 @@ func TestTheUsageFollowsEachWrite(t *testing.T) {
 	onBothDrivers(t, func(t *testing.T, source Source) {
 		const configMap, widget = "/registry/configmaps/a/b.c", "/registry/example.test/widgets/a/w"
 		ctx, store := t.Context(), openStore(t, source)
-		empty := store.Usage().Bytes
+		empty := store.Tracker.Usage().Bytes
 		requireAmounts := func(configMaps, widgets Amount) {
 			t.Helper()
-			require.Equal(t, configMaps, store.AmountOf("configmaps"))
-			require.Equal(t, widgets, store.AmountOf("example.test/widgets"))
-			require.Equal(t, empty+configMaps.Bytes+widgets.Bytes, store.Usage().Bytes)
+			require.Equal(t, configMaps, store.Tracker.AmountOf("configmaps"))
+			require.Equal(t, widgets, store.Tracker.AmountOf("example.test/widgets"))
+			require.Equal(t, empty+configMaps.Bytes+widgets.Bytes, store.Tracker.Usage().Bytes)
 		}
 		one := func(key string, bytes int64) Amount { return Amount{1, objectOverhead + int64(len(key)) + bytes} }
 
@@ -91,7 +91,7 @@ func TestTheUsageFollowsEachWrite(t *testing.T) {
 func TestConcurrentWritersStopAtTheLimit(t *testing.T) {
 	onBothDrivers(t, func(t *testing.T, source Source) {
 		store := openStore(t, source)
-		store.SetQuota(Quota{Bytes: 1_050_000, Reason: "the operator allows 1 MB"})
+		store.Tracker.SetQuota(Quota{Bytes: 1_050_000, Reason: "the operator allows 1 MB"})
 		var (
 			writers sync.WaitGroup
 			created atomic.Int64
@@ -112,7 +112,7 @@ func TestConcurrentWritersStopAtTheLimit(t *testing.T) {
 }
 
 func priorityByKey(key string, _ []byte) Priority {
-	return map[string]Priority{"system": System, "vital": Vital}[resourceOf(key)]
+	return map[string]Priority{"system": System, "exempt": Exempt}[resourceOf(key)]
 }
 
 func TestWhichWritesFit(t *testing.T) {
@@ -133,7 +133,7 @@ func TestWhichWritesFit(t *testing.T) {
 		"an update that frees space":     {"pods", false, 10 * limit, -1, true},
 		"a system write":                 {"system", true, smallUpdateCeiling, 100_000, true},
 		"a system write with no reserve": {"system", true, systemCeiling, 1, false},
-		"a vital write":                  {"vital", true, 10 * limit, 1000, true},
+		"an exempt write":                {"exempt", true, 10 * limit, 1000, true},
 	} {
 		usage := Usage{limit + tc.over, Quota{Bytes: limit, Priority: priorityByKey}}
 		w := &write{key: "/registry/" + tc.resource + "/a", created: tc.created, growth: Amount{Bytes: tc.growth}}
@@ -149,7 +149,7 @@ func TestTheReserveIsGivenOnce(t *testing.T) {
 	fill := func(limit int64) (megabytes int) {
 		store.Close()
 		store = openStore(t, file)
-		store.SetQuota(Quota{Bytes: limit, Priority: priorityByKey})
+		store.Tracker.SetQuota(Quota{Bytes: limit, Priority: priorityByKey})
 		for ; megabytes < 20; megabytes++ {
 			count++
 			key, value := fmt.Sprint("/registry/system/", count), make([]byte, 990_000/structFactor)
@@ -170,7 +170,7 @@ func TestAFullDatastoreAnswersAFailedConditionAsUsual(t *testing.T) {
 	small := store.put(t, "/k", nil)
 	large := make([]byte, 2*maxAddition)
 	require.NoError(t, store.Update(ctx, "/k", large))
-	store.SetQuota(Quota{Bytes: 1})
+	store.Tracker.SetQuota(Quota{Bytes: 1})
 
 	_, err := store.served().Create(ctx, "/k", nil, 0)
 	require.ErrorIs(t, err, server.ErrKeyExists)
@@ -185,11 +185,11 @@ func TestARefusalReachesTheAPIServerAndNotTheLog(t *testing.T) {
 	logged := logrustest.NewGlobal()
 	onBothDrivers(t, func(t *testing.T, source Source) {
 		store := openStore(t, source)
-		store.SetQuota(Quota{Bytes: 1, Reason: "there is a limit"})
+		store.Tracker.SetQuota(Quota{Bytes: 1, Reason: "there is a limit"})
 		key := []byte("/refused")
 		_, err := etcdserverpb.NewKVClient(dial(t, store)).Txn(t.Context(), txn(key, 0, putOp(key)))
 		require.Equal(t, codes.ResourceExhausted, status.Code(err))
-		require.Equal(t, store.Usage().Refusal().Error(), status.Convert(err).Message())
+		require.Equal(t, store.Tracker.Usage().Refusal().Error(), status.Convert(err).Message())
 		for _, entry := range logged.AllEntries() {
 			require.NotContains(t, entry.Message, string(key))
 		}
@@ -212,6 +212,7 @@ func TestACommitThatWasNotAcknowledgedIsFound(t *testing.T) {
 			}
 		}
 		require.Equal(t, []string{"/registry/pods/a", "/registry/pods/b"}, keys)
-		require.Eventually(t, func() bool { return store.AmountOf("pods").Objects == 2 }, time.Minute, stepDelay)
+		hasBoth := func() bool { return store.Tracker.AmountOf("pods").Objects == 2 }
+		require.Eventually(t, hasBoth, time.Minute, stepDelay)
 	})
 }

@@ -25,12 +25,22 @@ func redact(err error) error {
 	return err
 }
 
-// redactErrors serves a request, and returns an error that is safe to show to the sandbox. kine has already logged the
-// full error of a write.
-func (s *Store) redactErrors(ctx context.Context, serve func(context.Context) error) error {
-	if _, onPostgres := s.source.(postgresSource); !onPostgres {
+// redactor keeps the details of errors from the sandbox. kine has already logged the full error of a write.
+type redactor struct {
+	onPostgres bool
+	health     *health
+}
+
+func (s *Store) redactor() redactor {
+	_, onPostgres := s.source.(postgresSource)
+	return redactor{onPostgres, &s.health}
+}
+
+// call serves a request, and returns an error that is safe to show to the sandbox.
+func (r redactor) call(ctx context.Context, serve func(context.Context) error) error {
+	if !r.onPostgres {
 		err := serve(ctx)
-		s.health.observe(err)
+		r.health.observe(err)
 		return err
 	}
 	var cause error
@@ -49,18 +59,18 @@ func (s *Store) redactErrors(ctx context.Context, serve func(context.Context) er
 	}
 }
 
-func (s *Store) redactUnary(
+func (r redactor) unary(
 	ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler,
 ) (response any, err error) {
-	err = s.redactErrors(ctx, func(ctx context.Context) error {
+	err = r.call(ctx, func(ctx context.Context) error {
 		response, err = handle(ctx, request)
 		return err
 	})
 	return response, err
 }
 
-func (s *Store) redactStream(
+func (r redactor) stream(
 	service any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handle grpc.StreamHandler,
 ) error {
-	return s.redactErrors(stream.Context(), func(context.Context) error { return handle(service, stream) })
+	return r.call(stream.Context(), func(context.Context) error { return handle(service, stream) })
 }

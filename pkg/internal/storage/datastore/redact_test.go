@@ -97,7 +97,7 @@ func TestNoRequestNamesAServerThatIsAway(t *testing.T) {
 
 	t.Log("a cancelled request reports only its cancellation")
 	cancel()
-	require.ErrorIs(t, store.redactErrors(ctx, store.dialect.DB.PingContext),
+	require.ErrorIs(t, store.redactor().call(ctx, store.dialect.DB.PingContext),
 		status.FromContextError(context.Canceled).Err())
 }
 

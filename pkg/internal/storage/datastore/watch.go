@@ -59,7 +59,7 @@ func (b servedBackend) Watch(ctx context.Context, revision int64) server.WatchRe
 	current, err := b.store.newestRevision(ctx)
 	result.CurrentRevision = current
 	w := &watch{store: b.store, keys: keys, sent: current}
-	switch compacted := b.store.compacted.Load(); {
+	switch compacted := b.store.compactor.revision.Load(); {
 	case err != nil, revision == 0:
 	case revision < compacted:
 		result.CompactRevision, err = compacted, server.ErrCompacted
@@ -148,7 +148,7 @@ func (w *watch) nextBatch(ctx context.Context) (server.EventBatch, error) {
 		batch.Events, err = w.readEvents(ctx, batch.CurrentRev)
 	}
 	if err == nil && (bytes > 0 || !remembered) {
-		err = w.store.checkCompacted(w.sent + 1)
+		err = w.store.compactor.checkCompacted(w.sent + 1)
 	}
 	if err != nil {
 		return server.EventBatch{}, err

@@ -57,7 +57,7 @@ func TestAWatchNeverSkipsWhatHasBeenCompacted(t *testing.T) {
 	for range 3 {
 		require.NoError(t, store.Update(ctx, "/k", []byte("v")))
 	}
-	require.NoError(t, store.compact(ctx, start+3, 0))
+	require.NoError(t, store.compactor.compact(ctx, start+3, 0))
 
 	require.Empty(t, (<-stalled.Eventc).Events)
 	require.Empty(t, (<-stalled.Eventc).Events)

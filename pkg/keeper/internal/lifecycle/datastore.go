@@ -41,9 +41,9 @@ func openStore(ctx context.Context, dir state.ClusterDir, isNew bool) (*datastor
 // maintainStore applies the datastore's quota, and starts the tasks that maintain the datastore and follow its size.
 // They run until ctx ends.
 func (s *session) maintainStore(ctx context.Context, store *datastore.Store, tasks *sync.WaitGroup) {
-	store.SetQuota(quotaOf(s.cfg.Desired.Load()))
-	s.state.store.Store(store)
-	tasks.Go(func() { s.followUsage(ctx, store) })
+	store.Tracker.SetQuota(quotaOf(s.cfg.Desired.Load()))
+	s.state.tracker.Store(store.Tracker)
+	tasks.Go(func() { s.followUsage(ctx, store.Tracker) })
 	tasks.Go(func() { store.RunMaintenance(ctx) })
 	tasks.Go(func() { releaseMemoryAfterBursts(ctx) })
 

@@ -130,7 +130,7 @@ func (r *roll) prepare(ctx context.Context, l *launcher, active *slot, target *s
 	l.status.setRollStep(fmt.Sprintf("starting k3s %s in slot %s", target.Release.Version, name))
 	r.slot, r.err = l.start(ctx, active.store, target, name, true)
 	if r.err == nil {
-		r.err = l.cfg.Limiter.Explain(waitForStandby(ctx, r.slot))
+		r.err = l.cfg.Limiter.WrapOOMError(waitForStandby(ctx, r.slot))
 	}
 }
 

@@ -74,7 +74,7 @@ func (s *session) runActiveSlot(ctx context.Context, active *slot) (*roll, error
 		case <-ctx.Done():
 			return nil, context.Cause(ctx)
 		case <-active.Done():
-			return nil, s.cfg.Limiter.Explain(active.Err())
+			return nil, s.cfg.Limiter.WrapOOMError(active.Err())
 		case <-changed:
 		case <-elected:
 			elected = nil

@@ -87,7 +87,7 @@ func (l *launcher) start(
 	}
 
 	sized := *cluster
-	sized.Capacity.MemoryMB = memoryMBFor(cluster, store.Usage())
+	sized.Capacity.MemoryMB = memoryMBFor(cluster, store.Tracker.Usage())
 	l.cfg.Limiter.Raise(sized.Capacity.MemoryMB)
 	egress := l.cfg.Egress
 	egress.Local = l.bridge.LocalRoutes()
@@ -143,5 +143,5 @@ func (l *launcher) waitForStep(
 		l.status.setState(keeperlink.Starting, s.withLastError(slowMessage))
 		err = step(ctx)
 	}
-	return l.cfg.Limiter.Explain(err)
+	return l.cfg.Limiter.WrapOOMError(err)
 }

@@ -15,11 +15,11 @@ import (
 )
 
 // stateFile is what this keeper leaves for the next one, and for the provider while there is no keeper. Only the
-// supervisor's goroutine may use it, apart from store and measuredBytes.
+// supervisor's goroutine may use it, apart from tracker and measuredBytes.
 type stateFile struct {
 	state.KeeperState
-	// store is the datastore that was opened last.
-	store atomic.Pointer[datastore.Store]
+	// tracker is that of the datastore that was opened last.
+	tracker atomic.Pointer[datastore.Tracker]
 	// measuredBytes is the size of a datastore on PostgreSQL. It stays zero on SQLite, whose files anyone can measure.
 	measuredBytes atomic.Int64
 
@@ -33,8 +33,8 @@ type stateFile struct {
 func (f *stateFile) save() {
 	f.LastUse = f.activity.LastUse()
 	f.DatabaseBytes = f.measuredBytes.Load()
-	if store := f.store.Load(); store != nil {
-		f.DatastoreBytes = store.Usage().Bytes
+	if tracker := f.tracker.Load(); tracker != nil {
+		f.DatastoreBytes = tracker.Usage().Bytes
 	}
 	if err := errors.Join(f.cfg.Dir.SaveKeeperState(f.KeeperState), f.replicate()); err != nil {
 		slog.Error("save the keeper's state", "error", err)
@@ -43,8 +43,8 @@ func (f *stateFile) save() {
 		status.Slot = f.Slot
 		status.Failure = f.Failure
 		status.LastUse = f.LastUse
-		if store := f.store.Load(); store != nil {
-			setUsage(status, store.Usage())
+		if tracker := f.tracker.Load(); tracker != nil {
+			setUsage(status, tracker.Usage())
 		}
 	})
 }

@@ -138,10 +138,10 @@ func (s *Supervisor) Route() (upstream.Route, <-chan struct{}) { return s.router
 // Metadata returns a client that reads objects' metadata as the keeper.
 func (s *Supervisor) Metadata() metadata.Interface { return s.router.client.Metadata }
 
-// Datastore returns the open datastore, or the one that was open last. It is nil until the first has been opened.
+// Datastore measures the open datastore, or the one that was open last. It is nil until the first has been opened.
 func (s *Supervisor) Datastore() datastore.Meter {
-	if store := s.state.store.Load(); store != nil {
-		return store
+	if tracker := s.state.tracker.Load(); tracker != nil {
+		return tracker
 	}
 	return nil
 }

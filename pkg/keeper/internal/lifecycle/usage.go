@@ -28,21 +28,21 @@ func memoryMBFor(cluster *state.Cluster, usage datastore.Usage) int {
 }
 
 // followUsage applies each change of the quota, and reports each notable change of the size, until ctx ends.
-func (s *session) followUsage(ctx context.Context, store *datastore.Store) {
+func (s *session) followUsage(ctx context.Context, tracker *datastore.Tracker) {
 	cluster, changed := s.cfg.Desired.Get()
-	store.SetQuota(quotaOf(cluster))
+	tracker.SetQuota(quotaOf(cluster))
 	for {
-		reported, usage := s.status.Load(), store.Usage()
+		reported, usage := s.status.Load(), tracker.Usage()
 		if reported.OverQuota != usage.Full() || isNotable(reported.DatastoreBytes, usage) {
-			s.status.update(func(status *keeperlink.Status) { setUsage(status, store.Usage()) })
+			s.status.update(func(status *keeperlink.Status) { setUsage(status, tracker.Usage()) })
 		}
 		select {
 		case <-ctx.Done():
 			return
-		case <-store.UsageChanged():
+		case <-tracker.Changed():
 		case <-changed:
 			cluster, changed = s.cfg.Desired.Get()
-			store.SetQuota(quotaOf(cluster))
+			tracker.SetQuota(quotaOf(cluster))
 		}
 	}
 }

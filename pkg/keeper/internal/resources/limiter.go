@@ -42,9 +42,9 @@ type Limiter struct {
 	group            cgroup.Group
 	// entered is true if the processes are in group, and enforced if the kernel also has the current memory limit.
 	entered, enforced bool
-	// explained are the group's counters at the last Explain, and killed is true if checkMemory has killed since then.
-	explained cgroup.OOMCounts
-	killed    bool
+	// lastOOM has the group's counters at the last WrapOOMError. killed is true if checkMemory has killed since.
+	lastOOM cgroup.OOMCounts
+	killed  bool
 }
 
 // Confine puts this process under its cluster's limits. It must be the leader of its session, as a keeper is.
@@ -128,7 +128,7 @@ func (l *Limiter) enter(group cgroup.Group) error {
 	limits := cgroup.Limits{MemoryMB: l.slots * l.megabytes, Tasks: (maxSandboxes + 1) * sandbox.MaxTasks()}
 	err := group.Enter(limits, sessionPIDs)
 	l.group.Prune()
-	l.group, l.entered, l.explained = group, err == nil, group.OOMCounts()
+	l.group, l.entered, l.lastOOM = group, err == nil, group.OOMCounts()
 	return err
 }
 
@@ -140,15 +140,15 @@ func (l *Limiter) checkMemory() {
 	}
 }
 
-// Explain adds the cause to a slot's error, if a process has been killed for lack of memory since the last error.
-func (l *Limiter) Explain(err error) error {
+// WrapOOMError adds the cause to a slot's error, if a process was killed for lack of memory since the last error.
+func (l *Limiter) WrapOOMError(err error) error {
 	if l == nil || err == nil || errors.Is(err, context.Canceled) {
 		return err
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	before, now, killedByKeeper := l.explained, l.group.OOMCounts(), l.killed
-	l.explained, l.killed = now, false
+	before, now, killedByKeeper := l.lastOOM, l.group.OOMCounts(), l.killed
+	l.lastOOM, l.killed = now, false
 	switch killedByKernel := now.Kills > before.Kills; {
 	case killedByKeeper, killedByKernel && now.AtLimit > before.AtLimit:
 		return fmt.Errorf("the cluster ran out of its %d MB of memory: %w", l.megabytes, err)

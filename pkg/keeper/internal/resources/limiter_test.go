@@ -106,8 +106,8 @@ func eventually(t *testing.T, check func(*assert.CollectT)) {
 func requireOnlyTheLargestIsKilled(t *testing.T, l *Limiter, cause string) {
 	small, large := startGuest(t, 1), startGuest(t, 400)
 	<-large.Done()
-	require.EqualError(t, l.Explain(large.Err()), cause+": signal: killed")
-	require.EqualError(t, l.Explain(errors.New("later")), "later", "a kill explains only one error")
+	require.EqualError(t, l.WrapOOMError(large.Err()), cause+": signal: killed")
+	require.EqualError(t, l.WrapOOMError(errors.New("later")), "later", "a kill explains only one error")
 	require.NoError(t, unix.Kill(small.PID, 0))
 }
 
@@ -137,7 +137,7 @@ func TestTheLimitOfOneCluster(t *testing.T) {
 	asKeeper(t, true, func(tree cgroup.Tree) {
 		l, _ := start(t, record(tree, "w", 300))
 		requireOnlyTheLargestIsKilled(t, l, "the cluster ran out of its 300 MB of memory")
-		require.Equal(t, 1, l.explained.Kills, "it was the kernel")
+		require.Equal(t, 1, l.lastOOM.Kills, "it was the kernel")
 	})
 }
 

@@ -10,7 +10,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/bubble"
 )
 
-func TestHistoryIsBoundedByThePaceOfWrites(t *testing.T) {
+func TestHistoryIsBoundedByTheRateOfWrites(t *testing.T) {
 	const quota = 300_000_000
 	for name, tc := range map[string]struct {
 		bytes   int
@@ -24,7 +24,7 @@ func TestHistoryIsBoundedByThePaceOfWrites(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			bubble.Test(t, func(t *testing.T) {
-				p, value, writes := newPace(quota), make([]byte, tc.bytes), 0
+				p, value, writes := newRateLimits(quota), make([]byte, tc.bytes), 0
 				for start := time.Now(); time.Since(start) < historyWindow && writes < 5000; writes++ {
 					require.NoError(t, p.waitToWrite(t.Context(), "/k", value, tc.creates))
 				}
@@ -39,8 +39,8 @@ func TestARequestThatWouldWaitTooLongIsRefused(t *testing.T) {
 	large := make([]byte, maxPageBytes+1)
 	store.put(t, "/k/large", large)
 	revision := store.put(t, "/k/small", nil)
-	store.SetQuota(Quota{Bytes: minPacedQuota})
-	p := store.pace.Load()
+	store.Tracker.SetQuota(Quota{Bytes: minRateQuota})
+	p := store.Tracker.rateLimits.Load()
 	for range 100 { // These stand for the requests that are waiting already.
 		p.creates.ReserveN(time.Now(), p.creates.Burst())
 		p.updates.ReserveN(time.Now(), p.updates.Burst())
