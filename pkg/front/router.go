@@ -14,6 +14,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/files/filecache"
 	"slipway.dev/slipway/pkg/internal/network/connlistener"
 	"slipway.dev/slipway/pkg/internal/network/throttle"
+	"slipway.dev/slipway/pkg/internal/process/semaphores"
 	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/protocol/peer"
 	"slipway.dev/slipway/pkg/internal/state"
@@ -34,7 +35,7 @@ type router struct {
 	helloTimeout time.Duration
 	// virtual is the listener of the virtual apiserver.
 	virtual         *connlistener.Listener
-	unauthenticated throttle.KeyedSemaphore[netip.Addr]
+	unauthenticated semaphores.Keyed[netip.Addr]
 	// pass is locator.pass. Tests replace it.
 	pass func(context.Context, state.ID, keeperlink.Op, clientConn) (net.Conn, error)
 }

@@ -9,7 +9,7 @@ import (
 
 	"k8s.io/utils/lru"
 
-	"slipway.dev/slipway/pkg/internal/process/fairshare"
+	"slipway.dev/slipway/pkg/internal/process/semaphores"
 )
 
 const (
@@ -31,7 +31,7 @@ type Cache struct {
 	// trusted is the set of keys that had a verb at their last review. Bad tokens cannot evict them.
 	trusted *lru.Cache
 
-	trustedReviews, untrustedReviews *fairshare.Semaphore
+	trustedReviews, untrustedReviews *semaphores.Fair
 }
 
 type cacheKey struct {
@@ -53,8 +53,8 @@ func NewCache(reviewer Reviewer) *Cache {
 		reviewer:         reviewer,
 		entries:          lru.New(cacheSize),
 		trusted:          lru.New(cacheSize),
-		trustedReviews:   fairshare.NewSemaphore(maxTrustedReviews),
-		untrustedReviews: fairshare.NewSemaphore(maxUntrustedReviews),
+		trustedReviews:   semaphores.NewFair(maxTrustedReviews),
+		untrustedReviews: semaphores.NewFair(maxUntrustedReviews),
 	}
 }
 

@@ -128,7 +128,7 @@ func (v *vaultRequest) serveKV(path string) {
 	if len(v.access.Verbs) == 0 {
 		v.r.Body = http.NoBody // do not wait for the body of a request that will be denied
 	} else {
-		done := v.handler.vaultGuard.Admit(v.w, v.r, v.workspace)
+		done := v.handler.vaultQueue.Admit(v.w, v.r, v.workspace)
 		if done == nil {
 			return
 		}
@@ -181,7 +181,7 @@ func (v *vaultRequest) forward(w http.ResponseWriter, kv vault.KVRequest) error 
 		vault.WriteError(w, http.StatusServiceUnavailable, unavailable)
 		return err
 	}
-	return v.handler.vaultGuard.ServeKV(w, v.r, server, kv, token)
+	return v.handler.vaultQuota.ServeKV(w, v.r, server, kv, token)
 }
 
 func (v *vaultRequest) clientAddress() netip.Addr {

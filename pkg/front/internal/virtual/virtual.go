@@ -25,6 +25,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/network/relay"
 	"slipway.dev/slipway/pkg/internal/network/throttle"
 	"slipway.dev/slipway/pkg/internal/network/watchend"
+	"slipway.dev/slipway/pkg/internal/process/semaphores"
 	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/secrets/vault"
 	"slipway.dev/slipway/pkg/internal/secrets/vaultaudit"
@@ -62,8 +63,9 @@ type Handler struct {
 	keepers      *http.Transport
 	watches      *watchend.Set
 	failedLogins throttle.LoginLimiter
-	auditReaders throttle.KeyedSemaphore[vault.Workspace]
-	vaultGuard   *vaultquota.Guard
+	auditReaders semaphores.Keyed[vault.Workspace]
+	vaultQueue   vaultquota.Queue
+	vaultQuota   *vaultquota.Enforcer
 }
 
 // New returns a Handler.
@@ -80,7 +82,8 @@ func New(config Config) *Handler {
 		IdleConnTimeout:     keeperIdleTimeout,
 	}
 	return &Handler{
-		config: config, keepers: keepers, watches: watchend.NewSet(), vaultGuard: &vaultquota.Guard{Dir: config.Dir},
+		config: config, keepers: keepers, watches: watchend.NewSet(),
+		vaultQuota: &vaultquota.Enforcer{Dir: config.Dir},
 	}
 }
 

@@ -57,34 +57,6 @@ func (l *LoginLimiter) Record(addr netip.Addr) *apierrors.StatusError {
 	return apierrors.NewTooManyRequests("too many failed logins from this address: check the credential", 1)
 }
 
-// KeyedSemaphore limits concurrent use by key, like one semaphore for each key. The zero value is ready to use.
-type KeyedSemaphore[K comparable] struct {
-	mu     sync.Mutex
-	counts map[K]int
-}
-
-// TryAcquire increments the count of key, and returns an idempotent function that decrements it. It returns nil if the
-// count is already at limit. A zero limit means no limit.
-func (c *KeyedSemaphore[K]) TryAcquire(key K, limit int) (release func()) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if limit > 0 && c.counts[key] >= limit {
-		return nil
-	}
-	if c.counts == nil {
-		c.counts = map[K]int{}
-	}
-	c.counts[key]++
-	return sync.OnceFunc(func() {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.counts[key]--
-		if c.counts[key] == 0 {
-			delete(c.counts, key)
-		}
-	})
-}
-
 // ReleaseOnClose wraps conn so that each Close also calls release, which therefore has to be idempotent.
 func ReleaseOnClose(conn net.Conn, release func()) net.Conn { return releasingConn{conn, release} }
 

@@ -22,15 +22,3 @@ func TestFailuresAreLimitedBySourceAndRecover(t *testing.T) {
 		require.Nil(t, failures.Record(netip.MustParseAddr("2001:db8::1")))
 	})
 }
-
-func TestReleaseIsIdempotent(t *testing.T) {
-	var counter KeyedSemaphore[string]
-	release := counter.TryAcquire("a", 2)
-	require.NotNil(t, counter.TryAcquire("a", 2))
-	require.Nil(t, counter.TryAcquire("a", 2))
-	require.NotNil(t, counter.TryAcquire("b", 2))
-	release()
-	release()
-	require.NotNil(t, counter.TryAcquire("a", 2))
-	require.Nil(t, counter.TryAcquire("a", 2))
-}

@@ -11,82 +11,31 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"time"
 
 	"slipway.dev/slipway/pkg/internal/process/proclock"
+	"slipway.dev/slipway/pkg/internal/process/semaphores"
 	"slipway.dev/slipway/pkg/internal/secrets/vault"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-const (
-	// maxRequests is how many of a workspace's requests a process serves at once. Each can hold a megabyte.
-	maxRequests = 4
-	// maxQueuedBytes bounds the bodies of those requests, and of the ones that wait. Each counts as at least
-	// minRequestBytes.
-	maxQueuedBytes, minRequestBytes = 16 << 20, 8 << 10
-	// queueTimeout is how long a request waits for its turn. transferTimeout is how long a client has to send its
-	// body, and again to read the response.
-	queueTimeout    = 30 * time.Second
-	transferTimeout = time.Minute
+const advice = "make room with kubectl slipway secret destroy, because deleted secrets and old versions count too"
 
-	busyMessage = "the Vault has too many requests under way: try again"
-	advice      = "make room with kubectl slipway secret destroy, because deleted secrets and old versions count too"
-)
-
-// Guard enforces the limits in one process. It must not be copied.
-type Guard struct {
+// Enforcer limits the size of each Vault, and its number of secrets. It must not be copied.
+type Enforcer struct {
 	Dir state.Dir
 
-	queuedBytes, requests, writes semaphores
-}
-
-// Admit waits until a request for a workspace may be served. The caller calls done when it has been. If done is nil,
-// Admit has written the response.
-func (g *Guard) Admit(w http.ResponseWriter, r *http.Request, workspace vault.Workspace) (done func()) {
-	size := max(minRequestBytes, r.ContentLength)
-	if r.ContentLength < 0 || r.ContentLength > vault.MaxBodyBytes {
-		size = vault.MaxBodyBytes
-	}
-	releaseBytes := g.queuedBytes.tryAcquire(workspace, size, maxQueuedBytes)
-	if releaseBytes == nil {
-		vault.WriteError(w, http.StatusTooManyRequests, busyMessage)
-		return nil
-	}
-
-	// The body is read before the wait. Over HTTP/2, unread bodies would use up the connection's flow-control window,
-	// and block the very requests that they wait for.
-	controller := http.NewResponseController(w) // it fails to set a deadline only on a closed connection
-	_ = controller.SetReadDeadline(time.Now().Add(transferTimeout))
-	if _, err := vault.PeekBody(r, vault.MaxBodyBytes); err != nil {
-		releaseBytes()
-		vault.WriteError(w, http.StatusBadRequest, err.Error())
-		return nil
-	}
-
-	ctx, cancel := context.WithTimeout(r.Context(), queueTimeout)
-	defer cancel()
-	releaseTurn, err := g.requests.acquire(ctx, workspace, maxRequests)
-	if err != nil {
-		releaseBytes()
-		vault.WriteError(w, http.StatusTooManyRequests, busyMessage)
-		return nil
-	}
-	_ = controller.SetWriteDeadline(time.Now().Add(queueTimeout + transferTimeout))
-	return func() {
-		releaseTurn()
-		releaseBytes()
-	}
+	writes semaphores.Locks
 }
 
 // ServeKV is like the server's ServeKV, but refuses a write that would exceed a limit, and records the size of each
 // write that it accepts.
-func (g *Guard) ServeKV(
+func (e *Enforcer) ServeKV(
 	w http.ResponseWriter, r *http.Request, server *vault.Client, kv vault.KVRequest, token string,
 ) error {
 	if !kv.Operation.ChangesSize() {
 		return server.ServeKV(w, r, kv, token)
 	}
-	store := g.Dir.Workspaces()
+	store := e.Dir.Workspaces()
 	record, err := store.Load(string(kv.Workspace))
 	if err != nil || record == nil {
 		vault.WriteError(w, http.StatusServiceUnavailable, "the host cannot read the Vault's limits: try again")
@@ -96,7 +45,7 @@ func (g *Guard) ServeKV(
 		return server.ServeKV(w, r, kv, token)
 	}
 
-	unlock, err := g.lock(r.Context(), kv.Workspace)
+	unlock, err := e.lock(r.Context(), kv.Workspace)
 	if err != nil {
 		vault.WriteError(w, http.StatusTooManyRequests, busyMessage)
 		return nil
@@ -152,14 +101,14 @@ func check(ctx context.Context, engine *vault.Engine, record *state.Workspace, k
 }
 
 // lock gives the caller the turn to write. Requests queue in the process first, because a file lock is not fair.
-func (g *Guard) lock(ctx context.Context, workspace vault.Workspace) (unlock func(), err error) {
+func (e *Enforcer) lock(ctx context.Context, workspace vault.Workspace) (unlock func(), err error) {
 	ctx, cancel := context.WithTimeout(ctx, queueTimeout)
 	defer cancel()
-	leave, err := g.writes.acquire(ctx, workspace, 1)
+	leave, err := e.writes.LockContext(ctx, string(workspace))
 	if err != nil {
 		return nil, err
 	}
-	lock, err := proclock.Acquire(ctx, g.Dir.Workspaces().WriteLock(string(workspace)))
+	lock, err := proclock.Acquire(ctx, e.Dir.Workspaces().WriteLock(string(workspace)))
 	if err != nil {
 		leave()
 		return nil, err

@@ -15,7 +15,7 @@ const timeBits = 43
 
 // Ticket is a cluster's place among those that want a permit. The workspace with the fewest permits is first, and
 // ties go to the longest waiter, so workspaces take turns. A spare comes after the workspaces that have no permit. This
-// is the rule of fairshare.Semaphore, for several processes.
+// is the rule of semaphores.Fair, for several processes.
 //
 // A place is a lock on one byte of a file, whose offset sorts in that order. So the kernel answers in one call whether
 // anyone is ahead, and the place of a process that dies is given up.

@@ -15,7 +15,7 @@ import (
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 
-	"slipway.dev/slipway/pkg/internal/process/fairshare"
+	"slipway.dev/slipway/pkg/internal/process/semaphores"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
@@ -38,13 +38,13 @@ const (
 
 // adminSemaphore limits how many connections a process has as the operator's role. A call counts for the
 // workspace that its context names.
-var adminSemaphore = fairshare.NewSemaphore(4)
+var adminSemaphore = semaphores.NewFair(4)
 
 // asAdmin calls use with a new connection as the operator's role.
 func (s Server) asAdmin(ctx context.Context, use func(context.Context, *pgx.Conn) error) error {
 	ctx, cancel := context.WithTimeout(ctx, adminTimeout)
 	defer cancel()
-	release, err := adminSemaphore.Acquire(ctx, fairshare.WorkspaceFrom(ctx))
+	release, err := adminSemaphore.Acquire(ctx, semaphores.WorkspaceFrom(ctx))
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrUnavailable, err)
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"slipway.dev/slipway/internal/pgtest"
-	"slipway.dev/slipway/pkg/internal/process/fairshare"
+	"slipway.dev/slipway/pkg/internal/process/semaphores"
 )
 
 func TestStatementsThatHangForOneWorkspaceHoldUpNoOther(t *testing.T) {
@@ -21,7 +21,7 @@ func TestStatementsThatHangForOneWorkspaceHoldUpNoOther(t *testing.T) {
 	defer close(resume)
 	for range cap(connected) {
 		hanging.Go(func() {
-			ctx := fairshare.WithWorkspace(t.Context(), "busy")
+			ctx := semaphores.WithWorkspace(t.Context(), "busy")
 			assert.NoError(t, server.asAdmin(ctx, func(context.Context, *pgx.Conn) error {
 				connected <- struct{}{}
 				<-resume
@@ -32,7 +32,7 @@ func TestStatementsThatHangForOneWorkspaceHoldUpNoOther(t *testing.T) {
 	for range 4 {
 		<-connected
 	}
-	_, err := server.Check(fairshare.WithWorkspace(t.Context(), "neighbour"))
+	_, err := server.Check(semaphores.WithWorkspace(t.Context(), "neighbour"))
 	require.NoError(t, err)
 	require.Empty(t, connected)
 }

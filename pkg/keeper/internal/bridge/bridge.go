@@ -190,7 +190,7 @@ func (b *Bridge) installAndRun(ctx context.Context, cluster *state.Cluster, keys
 	status := &statusTracker{out: b.config.Status, pids: map[string]int{}, crashLooping: sets.New[string]()}
 	r := &runner{
 		config: b.config, cluster: cluster, webhook: b.webhook, status: status, vaultDown: trigger.New(),
-		vaultGuard: &vaultquota.Guard{Dir: b.config.Dir.Host()},
+		vaultQuota: &vaultquota.Enforcer{Dir: b.config.Dir.Host()},
 	}
 	w := &watcher{clients: b.config.Clients, demand: demand, status: status, checkPushSecrets: trigger.New()}
 

@@ -36,7 +36,8 @@ type runner struct {
 	cluster    *state.Cluster
 	webhook    *webhookProxy
 	status     *statusTracker
-	vaultGuard *vaultquota.Guard
+	vaultQueue vaultquota.Queue
+	vaultQuota *vaultquota.Enforcer
 	// vaultDown fires when a request of the controller's has found the vault server unavailable.
 	vaultDown trigger.Trigger
 }
@@ -142,7 +143,9 @@ func (r *runner) runController(ctx context.Context, spec sandbox.Spec) error {
 
 func (r *runner) serveVault(w http.ResponseWriter, req *http.Request) {
 	cluster := r.config.Desired.Load() // for each request, because a spare has no workspace until it is claimed
-	proxy := vaultProxy{guard: r.vaultGuard, cluster: cluster, server: r.config.Vault}
+	proxy := vaultProxy{
+		host: r.config.Dir.Host(), queue: &r.vaultQueue, quota: r.vaultQuota, cluster: cluster, server: r.config.Vault,
+	}
 	if err := proxy.serve(w, req); err != nil && req.Context().Err() == nil {
 		r.vaultDown.Fire()
 	}

@@ -17,7 +17,9 @@ import (
 // vaultProxy lets the controller reach its own login and its workspace's engine, and nothing else of the vault server.
 // It adds no credential: the server checks the controller's own token.
 type vaultProxy struct {
-	guard   *vaultquota.Guard
+	host    state.Dir
+	queue   *vaultquota.Queue
+	quota   *vaultquota.Enforcer
 	cluster *state.Cluster
 	server  func() (*vault.Client, error)
 }
@@ -29,7 +31,7 @@ func (p vaultProxy) serve(w http.ResponseWriter, r *http.Request) error {
 		vault.WriteError(w, http.StatusServiceUnavailable, vault.ErrUnavailable.Error())
 		return err
 	}
-	done := p.guard.Admit(w, r, vault.Workspace(p.cluster.Owner.LogicalCluster))
+	done := p.queue.Admit(w, r, vault.Workspace(p.cluster.Owner.LogicalCluster))
 	if done == nil {
 		return nil
 	}
@@ -65,7 +67,7 @@ func (p vaultProxy) serveKV(w http.ResponseWriter, r *http.Request, server *vaul
 		return nil
 	}
 
-	log := vaultaudit.Log{Dir: p.guard.Dir, Workspace: workspace}
+	log := vaultaudit.Log{Dir: p.host, Workspace: workspace}
 	entry := vaultaudit.NewEntry(kv)
 	entry.Cluster, entry.ClusterID = p.cluster.Owner.Name, p.cluster.ID
 	var auditErr, serverErr error
@@ -74,7 +76,7 @@ func (p vaultProxy) serveKV(w http.ResponseWriter, r *http.Request, server *vaul
 		deny(w, err.Error())
 	} else {
 		auditErr = log.Serve(w, r, entry, func(w http.ResponseWriter) {
-			serverErr = p.guard.ServeKV(w, r, server, kv, r.Header.Get(vault.TokenHeader))
+			serverErr = p.quota.ServeKV(w, r, server, kv, r.Header.Get(vault.TokenHeader))
 		})
 	}
 	if auditErr != nil {

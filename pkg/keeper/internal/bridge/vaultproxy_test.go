@@ -26,7 +26,9 @@ func TestAClusterDestroysNothingAndIsAudited(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, dir.Workspaces().Save(&state.Workspace{LogicalCluster: "ws"}))
 	proxy := vaultProxy{
-		guard:   &vaultquota.Guard{Dir: dir},
+		host:    dir,
+		queue:   &vaultquota.Queue{},
+		quota:   &vaultquota.Enforcer{Dir: dir},
 		cluster: &state.Cluster{ID: "id", Owner: state.Owner{LogicalCluster: "ws", Name: "dev"}},
 		server:  func() (*vault.Client, error) { return vault.New(state.VaultServer{URL: server.URL}) },
 	}

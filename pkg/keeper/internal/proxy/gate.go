@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"slipway.dev/slipway/pkg/internal/network/throttle"
+	"slipway.dev/slipway/pkg/internal/process/semaphores"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/keeper/internal/conntrack"
 )
@@ -31,8 +32,8 @@ type gate struct {
 	specField string
 	tracker   *conntrack.Tracker
 
-	conns, deniedConns   throttle.KeyedSemaphore[struct{}]
-	unauthenticatedConns throttle.KeyedSemaphore[netip.Addr]
+	conns, deniedConns   semaphores.Keyed[struct{}]
+	unauthenticatedConns semaphores.Keyed[netip.Addr]
 
 	mu       sync.Mutex
 	ranges   []netip.Prefix

@@ -14,7 +14,7 @@ import (
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/k3s/catalog"
-	"slipway.dev/slipway/pkg/internal/process/fairshare"
+	"slipway.dev/slipway/pkg/internal/process/semaphores"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/credentials"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/diskusage"
@@ -171,7 +171,7 @@ func (c *Controller) work(ctx context.Context, key kcpwatch.Key) error {
 		return queue.ErrSkipped
 	}
 	defer c.workerLimiter.Release(key, c.queue.Add)
-	ctx = fairshare.WithWorkspace(ctx, key.LogicalCluster.String())
+	ctx = semaphores.WithWorkspace(ctx, key.LogicalCluster.String())
 	if !c.reconcileLimiter.TryAcquire(key) {
 		// The workspace is using all of its workers, but a revocation must not wait for one. The limiter requeues the
 		// key later, and that reconciliation reports any failure.

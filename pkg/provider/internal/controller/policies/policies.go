@@ -21,7 +21,6 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/hosts"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
-	"slipway.dev/slipway/pkg/provider/internal/keylock"
 )
 
 const (
@@ -39,7 +38,8 @@ type Controller struct {
 	defaults    Defaults
 	paths       *pathCache
 	sharedUsage *sharedUsage
-	holders     [resourceCount][]Holders
+	holders     [resourceCount]*holderSet
+	status      *statusWriter
 
 	// lastCount is the last count of all workspaces. usageChanged is called for each whose Report it may have changed.
 	lastCount    atomic.Pointer[tally]
@@ -47,15 +47,11 @@ type Controller struct {
 	// countedAt is when the last count began. It is nil once the usage may have changed since.
 	countedAt atomic.Pointer[time.Time]
 
-	// statusLocks has one lock per Policy, held from a count until that count is written. Take it before countMu.
-	statusLocks keylock.Locks
 	// countMu makes a count, and the reservation that follows from it, one step. It is never held during a request to
 	// kcp.
 	countMu sync.Mutex
 
 	mu sync.Mutex
-	// reservations holds, by name, the holders that Reserve has admitted and that Holders may not list yet.
-	reservations [resourceCount]map[string]*Holder
 	// refusals holds the last refusal of each request that waits for capacity.
 	refusals map[request]error
 }
@@ -70,13 +66,15 @@ func NewController(kcp *kcpwatch.Watcher, registry hosts.Registry, dir state.Dir
 		refusals:     map[request]error{},
 	}
 	for r := range resourceCount {
-		c.reservations[r] = map[string]*Holder{}
+		c.holders[r] = &holderSet{released: c.RequestRecount, reservations: map[string]*Holder{}}
 	}
-	c.policies = kube.NewCache(kube.Policies.On(kcp.ExportClient()), func(old, now *v1alpha1.Policy) {
+	client := kube.Policies.On(kcp.ExportClient())
+	c.policies = kube.NewCache(client, func(old, now *v1alpha1.Policy) {
 		if old == nil || now == nil || old.Generation != now.Generation {
 			kcp.EnqueueAll()
 		}
 	})
+	c.status = &statusWriter{hosts: registry, client: client, policies: c.policies}
 	kcp.AddHandler(kcpwatch.Handler{
 		ClusterChanged:        func(kcpwatch.Key) { c.RequestRecount() },
 		DeletedClusterChanged: func(kcpwatch.Key) { c.RequestRecount() },
@@ -90,7 +88,7 @@ func (c *Controller) RequestRecount() { c.countedAt.Store(nil) }
 
 // Register adds a list of a Resource's holders. It must be called before Run.
 func (c *Controller) Register(r Resource, holders Holders) {
-	c.holders[r] = append(c.holders[r], holders)
+	c.holders[r].lists = append(c.holders[r].lists, holders)
 }
 
 // OnUsageChange sets the function that is called for each workspace whose Report may have changed with its usage. It

@@ -5,11 +5,9 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
-	"github.com/kcp-dev/logicalcluster/v3"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"slipway.dev/slipway/apis/v1alpha1"
@@ -42,7 +40,7 @@ func (c *Controller) Reserve(
 	}
 
 	reservation := &Holder{LogicalCluster: key.LogicalCluster}
-	done = func() { c.release(r, holder, reservation) }
+	done = func() { c.holders[r].release(holder, reservation) }
 	for backoff := conflictBackoff; ; {
 		err = c.tryReserve(ctx, request{r, key}, holder, reservation, backoff.Steps > 0)
 		if !errors.Is(err, errStale) || backoff.Steps == 0 {
@@ -69,11 +67,11 @@ func (c *Controller) tryReserve(
 	ctx context.Context, req request, holder string, reservation *Holder, willRetry bool,
 ) error {
 	// The Policies are in the order of their names, which avoids a deadlock.
-	locked := c.policiesToUpdate(c.limitsOn(req))
+	locked := c.status.policiesToUpdate(c.limitsOn(req))
 	var err error
 	for _, p := range locked {
 		var unlock func()
-		if unlock, err = c.statusLocks.LockContext(ctx, p.Name); err != nil {
+		if unlock, err = c.status.locks.LockContext(ctx, p.Name); err != nil {
 			break
 		}
 		defer unlock()
@@ -84,28 +82,18 @@ func (c *Controller) tryReserve(
 		return refusal
 	}
 	if err == nil {
-		err = c.updateLocked(ctx, updates, locked)
+		err = c.status.writeLocked(ctx, updates, locked)
 	}
 	// A wake goes ahead even if the write fails, unless the failure is a conflict that will be retried.
 	if err == nil || (req.resource == Awake && (!willRetry || !errors.Is(err, errStale))) {
 		return nil
 	}
-	c.release(req.resource, holder, reservation)
+	c.holders[req.resource].release(holder, reservation)
 	return fmt.Errorf("reserve capacity under a Policy: %w", err)
 }
 
 func (c *Controller) limitsOn(req request) []Limit {
 	return c.limitsUnder(c.policies.List(), req.key.LogicalCluster).forResource(req.resource)
-}
-
-// policiesToUpdate returns the Policies whose status has to record a new holder. A single host has none.
-func (c *Controller) policiesToUpdate(limits []Limit) (policies []*v1alpha1.Policy) {
-	for _, limit := range limits {
-		if c.hosts.MultiHost() && limit.isTotal() {
-			policies = append(policies, limit.policy)
-		}
-	}
-	return policies
 }
 
 // reserveInMemory records a reservation, if there is capacity. It returns the status updates that tell other hosts of
@@ -116,23 +104,23 @@ func (c *Controller) reserveInMemory(
 	c.countMu.Lock()
 	defer c.countMu.Unlock()
 	r, workspace, limits := req.resource, req.key.LogicalCluster, c.limitsOn(req)
-	in := workspace // a default needs only the workspace's own holders
+	counted := workspace // a default needs only the workspace's own holders
 	if slices.ContainsFunc(limits, func(limit Limit) bool { return !limit.IsDefault() }) {
-		in = ""
+		counted = ""
 	}
-	holders := c.syncHolders(r, in)
-	if _, counted := holders[holder]; !counted {
+	holders := c.holders[r].sync(counted)
+	if _, isHolder := holders[holder]; !isHolder {
 		t := newTally()
 		t.addHolders(r, holders)
-		c.sharedUsage.addOthers(t, in)
-		if in.Empty() {
+		c.sharedUsage.addOthers(t, counted)
+		if counted.Empty() {
 			t.sumTrees(c.paths)
 		}
 		refusal = c.checkCapacity(t, r, workspace, limits)
-		for _, p := range c.policiesToUpdate(limits) {
+		for _, p := range c.status.policiesToUpdate(limits) {
 			published, current := p.Status.Hosts[c.hosts.Name()], t.byTree[p.Spec.Workspace].local
 			*r.countIn(&published) = *r.countIn(&current) + 1
-			updates = append(updates, c.withUsage(p, published))
+			updates = append(updates, c.status.withUsage(p, published))
 		}
 	}
 
@@ -143,38 +131,8 @@ func (c *Controller) reserveInMemory(
 		return nil, refusal
 	}
 	delete(c.refusals, req)
-	c.reservations[r][holder] = reservation
+	c.holders[r].reserve(holder, reservation)
 	return updates, nil
-}
-
-// syncHolders returns a Resource's holders, including those that have only a reservation yet. It releases the
-// reservations of those that are listed now. in is passed on to the Holders.
-func (c *Controller) syncHolders(r Resource, in logicalcluster.Name) map[string]Holder {
-	// The reservations are read first, because each ends only after its holder is listed.
-	c.mu.Lock()
-	reservations := maps.Clone(c.reservations[r])
-	c.mu.Unlock()
-	holders := map[string]Holder{}
-	for _, list := range c.holders[r] {
-		maps.Copy(holders, list(in))
-	}
-	for name, reservation := range reservations {
-		if _, listed := holders[name]; listed {
-			c.release(r, name, reservation)
-		}
-		holders[name] = *reservation
-	}
-	return holders
-}
-
-// release ends a reservation, unless a later one for the same holder has replaced it.
-func (c *Controller) release(r Resource, holder string, reservation *Holder) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.reservations[r][holder] == reservation {
-		delete(c.reservations[r], holder)
-		c.RequestRecount()
-	}
 }
 
 // LastRefusal returns the refusal that Reserve last gave under a key, while that still holds.

@@ -49,14 +49,14 @@ func (u *sharedUsage) decode(name string) {
 	u.decoded[workspace][host] = *used
 }
 
-// addOthers adds the other hosts' usage to a tally: that of one workspace, or of all if in is empty. A lost host's
+// addOthers adds the other hosts' usage to a tally: that of one workspace, or of all if only is empty. A lost host's
 // part is left out, because other hosts now own what it had.
-func (u *sharedUsage) addOthers(t tally, in logicalcluster.Name) {
+func (u *sharedUsage) addOthers(t tally, only logicalcluster.Name) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	selected := u.decoded
-	if !in.Empty() {
-		selected = map[logicalcluster.Name]map[string]v1alpha1.Usage{in: u.decoded[in]}
+	if !only.Empty() {
+		selected = map[logicalcluster.Name]map[string]v1alpha1.Usage{only: u.decoded[only]}
 	}
 	for workspace, byHost := range selected {
 		for host, used := range byHost {

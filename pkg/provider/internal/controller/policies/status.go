@@ -3,7 +3,6 @@ package policies
 import (
 	"context"
 	"errors"
-	"log/slog"
 	"maps"
 	"slices"
 	"time"
@@ -13,6 +12,8 @@ import (
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/internal/process/semaphores"
+	"slipway.dev/slipway/pkg/provider/internal/hosts"
 )
 
 // writeTimeout is short, because a user's request may be waiting for a wake.
@@ -20,83 +21,21 @@ const writeTimeout = 3 * time.Second
 
 var errStale = errors.New("the Policy has changed")
 
-// recount requeues what may have capacity now, and what shows the usage. It then tells the other hosts of this host's
-// usage.
-func (c *Controller) recount(ctx context.Context) {
-	c.countMu.Lock()
-	policies, total := c.countAll()
-	c.requeueRefused(policies, total)
-	c.countMu.Unlock()
-	c.notifyOfChanges(c.lastCount.Swap(&total), total)
-
-	c.sharedUsage.publish(total)
-	for _, p := range policies {
-		if c.statusUpdate(p, total) == nil {
-			continue
-		}
-		if err := c.syncStatus(ctx, p.Name); err != nil && !errors.Is(err, errStale) {
-			// If kcp is down, the failure to renew the Lease is logged already.
-			slog.Debug("write a Policy's status", "policy", p.Name, "error", err)
-			return
-		}
-	}
+// statusWriter writes this host's usage into the Policies' status.
+type statusWriter struct {
+	hosts    hosts.Registry
+	client   kube.Client[v1alpha1.Policy]
+	policies *kube.Cache[v1alpha1.Policy]
+	// locks has one lock per Policy, held from a count until that count is written. Take it before countMu.
+	locks semaphores.Locks
 }
 
-// countAll returns every Policy, and the usage of every Resource. The caller holds countMu.
-func (c *Controller) countAll() ([]*v1alpha1.Policy, tally) {
-	policies, total := c.policies.List(), newTally()
-	for r := range resourceCount {
-		total.addHolders(r, c.syncHolders(r, ""))
-	}
-	c.sharedUsage.addOthers(total, "")
-	if len(policies) > 0 {
-		total.sumTrees(c.paths)
-	}
-	return policies, total
-}
-
-// notifyOfChanges calls usageChanged for the workspaces whose usage differs between two counts. Under a Policy, that
-// can concern every workspace.
-func (c *Controller) notifyOfChanges(before *tally, now tally) {
-	if before == nil || !maps.Equal(before.byTree, now.byTree) {
-		for _, workspace := range c.kcp.Cache.BoundWorkspaces() {
-			c.usageChanged(workspace)
-		}
-		return
-	}
-	for _, t := range []tally{*before, now} {
-		for workspace := range t.byWorkspace {
-			if before.byWorkspace[workspace] != now.byWorkspace[workspace] {
-				c.usageChanged(workspace)
-			}
-		}
-	}
-}
-
-// requeueRefused requeues each refused Cluster whose refusal has changed or ended. The caller holds countMu.
-func (c *Controller) requeueRefused(policies []*v1alpha1.Policy, total tally) {
-	c.mu.Lock()
-	refusals := maps.Clone(c.refusals)
-	c.mu.Unlock()
-	for req, before := range refusals {
-		workspace := req.key.LogicalCluster
-		limits := c.limitsUnder(policies, workspace).forResource(req.resource)
-		now := c.checkCapacity(total, req.resource, workspace, limits)
-		if now == nil || now.Error() != before.Error() {
-			c.mu.Lock()
-			delete(c.refusals, req)
-			c.mu.Unlock()
-			c.kcp.Enqueue(req.key)
-		}
-	}
-}
-
-// statusUpdate returns a copy of a Policy with this host's current usage, or nil if its status has that already.
-func (c *Controller) statusUpdate(p *v1alpha1.Policy, total tally) *v1alpha1.Policy {
+// updateFor returns a copy of a Policy with this host's current usage, or nil if its status has that already.
+func (w *statusWriter) updateFor(p *v1alpha1.Policy, total tally) *v1alpha1.Policy {
 	next := p
 	if isTotal(p) {
-		next = c.withUsage(p, total.byTree[p.Spec.Workspace].local)
-	} else if c.hosts.OwnsKey(p.Name) {
+		next = w.withUsage(p, total.byTree[p.Spec.Workspace].local)
+	} else if w.hosts.OwnsKey(p.Name) {
 		next = withHighestUsage(p, total)
 	}
 	if equality.Semantic.DeepEqual(next.Status, p.Status) {
@@ -105,52 +44,70 @@ func (c *Controller) statusUpdate(p *v1alpha1.Policy, total tally) *v1alpha1.Pol
 	return next
 }
 
-// syncStatus writes this host's usage into one Policy. It counts under that Policy's status lock, so that it cannot
-// overwrite a later reservation with an earlier count.
-func (c *Controller) syncStatus(ctx context.Context, name string) error {
-	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
-	defer cancel()
-	unlock, err := c.statusLocks.LockContext(ctx, name)
-	if err != nil {
-		return err
+// policiesToUpdate returns the Policies whose status has to record a new holder. A single host has none.
+func (w *statusWriter) policiesToUpdate(limits []Limit) (policies []*v1alpha1.Policy) {
+	for _, limit := range limits {
+		if w.hosts.MultiHost() && limit.isTotal() {
+			policies = append(policies, limit.policy)
+		}
 	}
-	defer unlock()
-
-	p := c.policies.Get(name)
-	if p == nil {
-		return nil
-	}
-	c.countMu.Lock()
-	_, total := c.countAll()
-	c.countMu.Unlock()
-	if next := c.statusUpdate(p, total); next != nil {
-		return c.updateStatus(ctx, next)
-	}
-	return nil
+	return policies
 }
 
-// updateLocked writes the status of each of updates. It returns errStale for one that is not among locked, which is a
+// writeLocked writes the status of each of updates. It returns errStale for one that is not among locked, which is a
 // Policy that has gained a limit since the locks were taken.
-func (c *Controller) updateLocked(ctx context.Context, updates, locked []*v1alpha1.Policy) error {
+func (w *statusWriter) writeLocked(ctx context.Context, updates, locked []*v1alpha1.Policy) error {
 	for _, p := range updates {
 		if !slices.ContainsFunc(locked, func(other *v1alpha1.Policy) bool { return other.Name == p.Name }) {
 			return errStale
 		}
-		if err := c.updateStatus(ctx, p); err != nil {
+		if err := w.write(ctx, p); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// updateStatus writes a Policy's status. If the Policy has changed since it was read, it refreshes the cache and
+// write writes a Policy's status. If the Policy has changed since it was read, it refreshes the cache and
 // returns errStale.
-func (c *Controller) updateStatus(ctx context.Context, p *v1alpha1.Policy) error {
+func (w *statusWriter) write(ctx context.Context, p *v1alpha1.Policy) error {
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
-	_, err := c.policies.Assume(kube.Policies.On(c.kcp.ExportClient()).Update(ctx, p, "status"))
+	_, err := w.policies.Assume(w.client.Update(ctx, p, "status"))
 	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
-		return errors.Join(errStale, c.policies.Refresh(ctx))
+		return errors.Join(errStale, w.policies.Refresh(ctx))
 	}
 	return err
+}
+
+// withUsage returns a copy of a Policy whose status has local as this host's part. A lost host's part is left out,
+// because other hosts now own what it had.
+func (w *statusWriter) withUsage(p *v1alpha1.Policy, local v1alpha1.Usage) *v1alpha1.Policy {
+	status := v1alpha1.PolicyStatus{Used: &v1alpha1.Usage{}, Hosts: map[string]v1alpha1.Usage{}}
+	maps.Copy(status.Hosts, p.Status.Hosts)
+	status.Hosts[w.hosts.Name()] = local
+	maps.DeleteFunc(status.Hosts, func(host string, part v1alpha1.Usage) bool {
+		return part == v1alpha1.Usage{} || w.hosts.Phase(host) != v1alpha1.HostReady
+	})
+	for _, part := range status.Hosts {
+		addTo(status.Used, part)
+	}
+	next := *p
+	next.Status = status
+	return &next
+}
+
+// withHighestUsage returns a copy of a Policy with the scope EachChild, whose status has the highest usage of a child.
+func withHighestUsage(p *v1alpha1.Policy, t tally) *v1alpha1.Policy {
+	next := *p
+	next.Status = v1alpha1.PolicyStatus{Used: &v1alpha1.Usage{}}
+	for path, sum := range t.byTree {
+		if parentOf(path) != p.Spec.Workspace {
+			continue
+		}
+		for r := range resourceCount {
+			*r.countIn(next.Status.Used) = max(*r.countIn(next.Status.Used), sum.total(r))
+		}
+	}
+	return &next
 }

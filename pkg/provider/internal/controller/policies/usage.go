@@ -1,7 +1,6 @@
 package policies
 
 import (
-	"maps"
 	"strings"
 
 	"github.com/kcp-dev/logicalcluster/v3"
@@ -59,9 +58,9 @@ func (r Resource) unitsOf(holder Holder) int64 {
 // Megabytes rounds a size up to millions of bytes.
 func Megabytes(bytes int64) int64 { return (bytes + 1e6 - 1) / 1e6 }
 
-// Holders lists holders of one Resource that this host knows of, each under a unique name. Unless in is empty, it may
-// leave out those of other workspaces.
-type Holders func(in logicalcluster.Name) map[string]Holder
+// Holders lists holders of one Resource that this host knows of, each under a unique name. Unless workspace is empty,
+// it may leave out those of other workspaces.
+type Holders func(workspace logicalcluster.Name) map[string]Holder
 
 // usage is the usage of a workspace, or of a tree of them.
 type usage struct {
@@ -134,7 +133,7 @@ func (c *Controller) used(t tally, r Resource, workspace logicalcluster.Name, li
 	}
 	sum := t.byTree[limit.tree]
 	if limit.isTotal() { // its status has the other hosts' reservations, so their records can add nothing
-		return max(*r.countIn(c.withUsage(limit.policy, sum.local).Status.Used), *r.countIn(&sum.known))
+		return max(*r.countIn(c.status.withUsage(limit.policy, sum.local).Status.Used), *r.countIn(&sum.known))
 	}
 	return sum.total(r)
 }
@@ -148,36 +147,4 @@ func (c *Controller) checkCapacity(t tally, r Resource, workspace logicalcluster
 		}
 	}
 	return nil
-}
-
-// withUsage returns a copy of a Policy whose status has local as this host's part. A lost host's part is left out,
-// because other hosts now own what it had.
-func (c *Controller) withUsage(p *v1alpha1.Policy, local v1alpha1.Usage) *v1alpha1.Policy {
-	status := v1alpha1.PolicyStatus{Used: &v1alpha1.Usage{}, Hosts: map[string]v1alpha1.Usage{}}
-	maps.Copy(status.Hosts, p.Status.Hosts)
-	status.Hosts[c.hosts.Name()] = local
-	maps.DeleteFunc(status.Hosts, func(host string, part v1alpha1.Usage) bool {
-		return part == v1alpha1.Usage{} || c.hosts.Phase(host) != v1alpha1.HostReady
-	})
-	for _, part := range status.Hosts {
-		addTo(status.Used, part)
-	}
-	next := *p
-	next.Status = status
-	return &next
-}
-
-// withHighestUsage returns a copy of a Policy with the scope EachChild, whose status has the highest usage of a child.
-func withHighestUsage(p *v1alpha1.Policy, t tally) *v1alpha1.Policy {
-	next := *p
-	next.Status = v1alpha1.PolicyStatus{Used: &v1alpha1.Usage{}}
-	for path, sum := range t.byTree {
-		if parentOf(path) != p.Spec.Workspace {
-			continue
-		}
-		for r := range resourceCount {
-			*r.countIn(next.Status.Used) = max(*r.countIn(next.Status.Used), sum.total(r))
-		}
-	}
-	return &next
 }

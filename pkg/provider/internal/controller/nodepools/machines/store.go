@@ -18,9 +18,9 @@ import (
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/nodes/driver"
+	"slipway.dev/slipway/pkg/internal/process/semaphores"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/hosts"
-	"slipway.dev/slipway/pkg/provider/internal/keylock"
 )
 
 // ErrClassFull means that a class has as many machines as its operator allows.
@@ -35,7 +35,7 @@ type Store struct {
 	// unreadable names the machines whose files cannot be read. They are left alone.
 	unreadable map[string]bool
 	// writeLocks orders the changes to one machine's file, shared record and entry in records. It is taken before mu.
-	writeLocks keylock.Locks
+	writeLocks semaphores.Locks
 
 	// mu serves the whole host, so it is never held during a request to kcp.
 	mu sync.Mutex

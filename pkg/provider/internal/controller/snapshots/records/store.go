@@ -14,9 +14,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"slipway.dev/slipway/pkg/internal/process/semaphores"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/hosts"
-	"slipway.dev/slipway/pkg/provider/internal/keylock"
 )
 
 // ErrNotFound means that a record has been removed.
@@ -31,7 +31,7 @@ type Store struct {
 	// shared is nil on a single host.
 	shared hosts.Records[state.Snapshot]
 	// writeLocks orders the changes to one record, each of which may wait for the disk and for kcp.
-	writeLocks keylock.Locks
+	writeLocks semaphores.Locks
 }
 
 // Load reads the host's records. sharedChanged gets the id of each record that another host changes, and has to call

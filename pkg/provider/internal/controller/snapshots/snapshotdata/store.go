@@ -16,7 +16,7 @@ import (
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/archive/snapshot"
-	"slipway.dev/slipway/pkg/internal/process/fairshare"
+	"slipway.dev/slipway/pkg/internal/process/semaphores"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/internal/storage/agestream"
 	"slipway.dev/slipway/pkg/internal/storage/filestore"
@@ -48,8 +48,8 @@ type Store struct {
 	multiHost bool
 	// folder is the folder of snapshots in the state folder.
 	folder      string
-	copyLimiter *fairshare.Semaphore
-	syncLimiter *fairshare.Semaphore
+	copyLimiter *semaphores.Fair
+	syncLimiter *semaphores.Fair
 }
 
 // Open loads the host's records, and creates the installation key if this is the first start.
@@ -62,8 +62,8 @@ func Open(
 		kcp:         kcp,
 		multiHost:   registry.MultiHost(),
 		folder:      dir.Snapshots().Dir(),
-		copyLimiter: fairshare.NewSemaphore(maxCopies),
-		syncLimiter: fairshare.NewSemaphore(maxSyncRequests),
+		copyLimiter: semaphores.NewFair(maxCopies),
+		syncLimiter: semaphores.NewFair(maxSyncRequests),
 	}
 	s.Records = records.Load(dir, registry, s.sharedChanged)
 	return s, errors.Join(s.ensureKey(), filestore.Folder(s.folder).RemoveTempFiles())

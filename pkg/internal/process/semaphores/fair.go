@@ -1,5 +1,4 @@
-// Package fairshare has a semaphore that is fair between workspaces.
-package fairshare
+package semaphores
 
 import (
 	"container/list"
@@ -7,13 +6,13 @@ import (
 	"sync"
 )
 
-// Semaphore limits how many callers do something at once. One workspace can have all of its permits, and still delays
-// no other:
+// Fair limits how many callers do something at once. One workspace can have all of its permits, and still delays no
+// other:
 //
 //   - A workspace that has no permit gets one at once, even past the size, while fewer workspaces than the size have
 //     any. So the permits can number up to twice the size, less one.
 //   - A free permit goes to the waiting workspace that has the fewest. Equal ones take turns.
-type Semaphore struct {
+type Fair struct {
 	size int
 
 	mu    sync.Mutex
@@ -31,13 +30,13 @@ type queue struct {
 	callers   list.List
 }
 
-// NewSemaphore returns a Semaphore with size permits.
-func NewSemaphore(size int) *Semaphore {
-	return &Semaphore{size: size, held: map[string]int{}, queues: map[string]*list.Element{}}
+// NewFair returns a Fair with size permits.
+func NewFair(size int) *Fair {
+	return &Fair{size: size, held: map[string]int{}, queues: map[string]*list.Element{}}
 }
 
 // Acquire waits for a permit, or until ctx ends. release must be called once.
-func (s *Semaphore) Acquire(ctx context.Context, workspace string) (release func(), err error) {
+func (s *Fair) Acquire(ctx context.Context, workspace string) (release func(), err error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
@@ -66,7 +65,7 @@ func (s *Semaphore) Acquire(ctx context.Context, workspace string) (release func
 	}
 }
 
-func (s *Semaphore) release(workspace string) {
+func (s *Fair) release(workspace string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.total--
@@ -82,7 +81,7 @@ func (s *Semaphore) release(workspace string) {
 // The methods below are called under the lock.
 
 // dispatch grants as many permits as the rules allow.
-func (s *Semaphore) dispatch() {
+func (s *Fair) dispatch() {
 	for q := s.next(); q != nil; q = s.next() {
 		isFirst := s.held[q.workspace] == 0 && len(s.held) < s.size
 		if s.total >= s.size && !isFirst {
@@ -98,7 +97,7 @@ func (s *Semaphore) dispatch() {
 
 // next returns the queue whose turn it is, or nil if nobody waits. It looks at no more workspaces than have a permit,
 // and one more.
-func (s *Semaphore) next() (best *queue) {
+func (s *Fair) next() (best *queue) {
 	for turn := s.turns.Front(); turn != nil; turn = turn.Next() {
 		q := turn.Value.(*queue)
 		if s.held[q.workspace] == 0 {
@@ -111,7 +110,7 @@ func (s *Semaphore) next() (best *queue) {
 	return best
 }
 
-func (s *Semaphore) dequeue(workspace string, caller *list.Element) {
+func (s *Fair) dequeue(workspace string, caller *list.Element) {
 	turn := s.queues[workspace]
 	callers := &turn.Value.(*queue).callers
 	if callers.Remove(caller); callers.Len() == 0 {

@@ -18,10 +18,10 @@ import (
 
 func TestAWorkspacesRequestsWaitOnlyForItsOwn(t *testing.T) {
 	bubble.Test(t, func(t *testing.T) {
-		guard := &Guard{}
+		queue := &Queue{}
 		admit := func(workspace vault.Workspace) (done func(), code int) {
 			w := httptest.NewRecorder()
-			done = guard.Admit(w, httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/", nil), workspace)
+			done = queue.Admit(w, httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/", nil), workspace)
 			return done, w.Code
 		}
 		start := time.Now()
@@ -50,21 +50,20 @@ func TestAWorkspacesRequestsWaitOnlyForItsOwn(t *testing.T) {
 			done()
 		}
 		(<-admitted)()
-		require.Empty(t, guard.requests.byWorkspace)
 	})
 }
 
 func TestWaitingBodiesAreReadAndBounded(t *testing.T) {
 	bubble.Test(t, func(t *testing.T) {
 		const requests, fitting = 20, maxQueuedBytes / vault.MaxBodyBytes
-		guard, codes, finish := &Guard{}, make(chan int, requests), make(chan struct{})
+		queue, codes, finish := &Queue{}, make(chan int, requests), make(chan struct{})
 		var bodies []*strings.Reader
 		for range requests {
 			body := strings.NewReader(strings.Repeat("x", vault.MaxBodyBytes))
 			bodies = append(bodies, body)
 			go func() {
 				w, r := httptest.NewRecorder(), httptest.NewRequestWithContext(t.Context(), http.MethodPut, "/", body)
-				if done := guard.Admit(w, r, "ws"); done != nil {
+				if done := queue.Admit(w, r, "ws"); done != nil {
 					<-finish
 					done()
 				}
@@ -79,6 +78,6 @@ func TestWaitingBodiesAreReadAndBounded(t *testing.T) {
 		}
 		close(finish)
 		synctest.Wait()
-		require.Empty(t, guard.queuedBytes.byWorkspace)
+		require.NotNil(t, queue.queuedBytes.TryAcquireN("ws", maxQueuedBytes, maxQueuedBytes), "bytes stay held")
 	})
 }

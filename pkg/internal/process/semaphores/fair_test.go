@@ -1,4 +1,4 @@
-package fairshare
+package semaphores
 
 import (
 	"context"
@@ -34,7 +34,7 @@ func TestWhoGetsAPermit(t *testing.T) {
 					releases = map[string][]func(){}
 					callers  sync.WaitGroup
 				)
-				s := NewSemaphore(c.size)
+				s := NewFair(c.size)
 				ctx, cancel := context.WithCancel(t.Context())
 				for step := range strings.SplitSeq(c.steps, "") {
 					workspace := strings.ToLower(step)
