@@ -134,15 +134,16 @@ func TestWhatEnterWrites(t *testing.T) {
 		want files
 	}{
 		"v1": {"memory", "cpu", "pids", files{
-			"memory/memory.limit_in_bytes":    "8388608",
-			"memory/memory.swappiness":        "0",
-			"memory/id/memory.limit_in_bytes": "2097152",
-			"memory/id/memory.swappiness":     "0",
-			"memory/id/" + procs:              "7",
-			"cpu/workspace-w/id/" + procs:     "7",
-			"pids/pids.max":                   "80",
-			"pids/id/pids.max":                "20",
-			"pids/id/" + procs:                "7",
+			"memory/memory.limit_in_bytes":                "8388608",
+			"memory/memory.swappiness":                    "0",
+			"memory/workspace-w/memory.limit_in_bytes":    "6291456",
+			"memory/workspace-w/id/memory.limit_in_bytes": "2097152",
+			"memory/workspace-w/id/memory.swappiness":     "0",
+			"memory/workspace-w/id/" + procs:              "7",
+			"cpu/workspace-w/id/" + procs:                 "7",
+			"pids/pids.max":                               "80",
+			"pids/workspace-w/id/pids.max":                "20",
+			"pids/workspace-w/id/" + procs:                "7",
 		}},
 		"v2": {"top", "top", "top", files{
 			"top/" + subtreeControl:                "+memory +cpu +pids",
@@ -150,6 +151,7 @@ func TestWhatEnterWrites(t *testing.T) {
 			"top/memory.swap.max":                  "0",
 			"top/pids.max":                         "80",
 			"top/workspace-w/" + subtreeControl:    "+memory +cpu +pids",
+			"top/workspace-w/memory.max":           "6291456",
 			"top/workspace-w/id/" + subtreeControl: "",
 			"top/workspace-w/id/memory.max":        "2097152",
 			"top/workspace-w/id/memory.swap.max":   "0",
@@ -157,11 +159,13 @@ func TestWhatEnterWrites(t *testing.T) {
 			"top/workspace-w/id/" + procs:          "7",
 		}},
 		"v2 with only memory, and no swap": {"top", "", "", files{
-			"top/" + subtreeControl:    "+memory",
-			"top/memory.max":           "8388608",
-			"top/id/" + subtreeControl: "",
-			"top/id/memory.max":        "2097152",
-			"top/id/" + procs:          "7",
+			"top/" + subtreeControl:                "+memory",
+			"top/memory.max":                       "8388608",
+			"top/workspace-w/" + subtreeControl:    "+memory",
+			"top/workspace-w/memory.max":           "6291456",
+			"top/workspace-w/id/" + subtreeControl: "",
+			"top/workspace-w/id/memory.max":        "2097152",
+			"top/workspace-w/id/" + procs:          "7",
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -173,11 +177,19 @@ func TestWhatEnterWrites(t *testing.T) {
 			}
 			mount := empty.create(t)
 			in := func(dir string) string { return strings.TrimSuffix(mount+"/"+dir, mount+"/") }
-			g := Group{Tree{in(test.memory), in(test.cpu), in(test.pids), Limits{8, 80}}, "w", "id"}
+			g := Group{Tree{in(test.memory), in(test.cpu), in(test.pids), Limits{8, 80}}, "w", "id", 6}
 			require.NoError(t, g.Enter(Limits{2, 20}, func() []int { return []int{7} }))
 			require.Equal(t, test.want, written(t, mount))
 		})
 	}
+}
+
+func TestASharedLimitIsNotLoweredBelowWhatIsInUse(t *testing.T) {
+	dir := files{subtreeControl: "", "memory.current": "3145728", "memory.max": "max"}.create(t)
+	require.NoError(t, setSharedLimits(dir, []string{memory}, Limits{MemoryMB: 2}))
+	require.Equal(t, "max", read(dir, "memory.max"))
+	require.NoError(t, setSharedLimits(dir, []string{memory}, Limits{MemoryMB: 4}))
+	require.Equal(t, "4194304", read(dir, "memory.max"))
 }
 
 func TestAProcessThatStartsDuringAMoveIsMovedToo(t *testing.T) {
@@ -202,7 +214,7 @@ func TestEnterSurvivesAPrune(t *testing.T) {
 		require.Empty(t, tree.Prune())
 	})
 	pruneOnce := sync.OnceFunc(func() { require.Empty(t, tree.Prune()) })
-	require.NoError(t, Group{tree, "w", "id"}.Enter(Limits{100, 100}, func() []int {
+	require.NoError(t, Group{tree, "w", "id", 0}.Enter(Limits{100, 100}, func() []int {
 		pruneOnce()
 		return []int{process.Process.Pid}
 	}))
@@ -211,11 +223,19 @@ func TestEnterSurvivesAPrune(t *testing.T) {
 
 func TestOOMCounts(t *testing.T) {
 	for version, counters := range map[string]files{
-		"v1": {"id/memory.oom_control": "oom_kill_disable 0\nunder_oom 0\noom_kill 3\n", "id/memory.failcnt": "5\n"},
-		"v2": {"id/memory.events": "low 0\nmax 9\noom 5\noom_kill 3\noom_group_kill 0\n"},
+		"v1": {
+			"spares/memory.failcnt":        "7\n",
+			"spares/id/memory.failcnt":     "5\n",
+			"spares/id/memory.oom_control": "oom_kill_disable 0\nunder_oom 0\noom_kill 3\n",
+		},
+		"v2": {
+			"spares/memory.events.local":    "low 0\nmax 9\noom 7\noom_kill 0\noom_group_kill 0\n",
+			"spares/id/memory.events.local": "low 0\nmax 9\noom 5\noom_kill 3\noom_group_kill 0\n",
+			"spares/id/memory.events":       "low 0\nmax 9\noom 5\noom_kill 3\noom_group_kill 0\n",
+		},
 	} {
 		g := Group{Tree: Tree{Memory: counters.create(t)}, ID: "id"}
-		require.Equal(t, OOMCounts{Kills: 3, AtLimit: 5}, g.OOMCounts(), version)
+		require.Equal(t, OOMCounts{Kills: 3, AtLimit: 5, AtWorkspaceLimit: 7}, g.OOMCounts(), version)
 	}
 }
 

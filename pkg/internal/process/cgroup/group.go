@@ -28,26 +28,17 @@ type Group struct {
 	// Workspace is empty for a spare. All spares share the processors as one workspace.
 	Workspace string
 	ID        string
+	// WorkspaceMemoryMB limits the workspace's clusters together. If it is zero, only the Tree's Total does.
+	WorkspaceMemoryMB int
 }
 
-// path returns the cgroups from a top folder down to the cluster's.
-//
-// Only the cpu controller needs the workspaces. Memory stays charged to the cgroup in which it was allocated, so it is
-// better that a spare does not leave its memory cgroup when it gets a workspace. With cgroup v2, it has to.
+// path returns the cgroups of the tree, of the workspace and of the cluster, in one top folder.
 func (g Group) path(top string) []string {
-	if top != g.CPU {
-		return []string{top, filepath.Join(top, g.ID)}
-	}
 	workspace := filepath.Join(top, "spares")
 	if g.Workspace != "" {
 		workspace = filepath.Join(top, "workspace-"+g.Workspace)
 	}
 	return []string{top, workspace, filepath.Join(workspace, g.ID)}
-}
-
-func (g Group) memoryDir() string {
-	path := g.path(g.Memory)
-	return path[len(path)-1]
 }
 
 // Enter creates the cgroup with its limits, and moves the processes that list returns into it. The processes that those
@@ -70,7 +61,7 @@ func (g Group) Enter(limits Limits, list func() []int) error {
 }
 
 func (g Group) enter(path, controllers []string, limits Limits, list func() []int) error {
-	top, leaf := path[0], path[len(path)-1]
+	top, workspace, leaf := path[0], path[1], path[2]
 	for _, dir := range path {
 		if err := os.Mkdir(dir, 0o755); err != nil && !errors.Is(err, os.ErrExist) {
 			return err
@@ -81,8 +72,11 @@ func (g Group) enter(path, controllers []string, limits Limits, list func() []in
 			}
 		}
 	}
-	// Cgroup v1 refuses a memory limit below what is in use. That must not leave this cluster with no cgroup.
-	if err := setLimits(top, controllers, g.Total); err != nil && !errors.Is(err, unix.EBUSY) {
+	// Writing the total lifts a lower limit that the workspace has had.
+	share := Limits{MemoryMB: cmp.Or(g.WorkspaceMemoryMB, g.Total.MemoryMB)}
+	if err := cmp.Or(
+		setSharedLimits(top, controllers, g.Total), setSharedLimits(workspace, controllers, share),
+	); err != nil {
 		return err
 	}
 	if err := setLimits(leaf, controllers, limits); err != nil {
@@ -109,6 +103,18 @@ func moveAll(dir string, list func() []int) error {
 	return fmt.Errorf("move processes into %s: new ones keep starting", dir)
 }
 
+// setSharedLimits is for a cgroup in which other clusters may run. It skips a memory limit below what is in use, which
+// cgroup v1 would refuse, and for which cgroup v2 would kill.
+func setSharedLimits(dir string, controllers []string, limits Limits) error {
+	if used, _ := strconv.Atoi(read(dir, "memory.current")); used > limits.MemoryMB<<20 {
+		limits.MemoryMB = 0
+	}
+	if err := setLimits(dir, controllers, limits); !errors.Is(err, unix.EBUSY) {
+		return err
+	}
+	return nil
+}
+
 func setLimits(dir string, controllers []string, limits Limits) error {
 	if slices.Contains(controllers, pids) && limits.Tasks > 0 {
 		if err := write(dir, "pids.max", limits.Tasks); err != nil {
@@ -126,7 +132,7 @@ func (g Group) SetMemory(megabytes int) error {
 	if g.Memory == "" {
 		return nil
 	}
-	return setMemory(g.memoryDir(), megabytes)
+	return setMemory(g.path(g.Memory)[2], megabytes)
 }
 
 // setMemory also turns off swap, into which a cgroup at its limit would go on growing.
@@ -146,8 +152,8 @@ func setMemory(dir string, megabytes int) error {
 type OOMCounts struct {
 	// Kills is how many of the cgroup's processes the kernel has killed, for any limit or for the host.
 	Kills int
-	// AtLimit rises when the cgroup is at its own limit.
-	AtLimit int
+	// AtLimit rises when the cgroup is at its own limit, and AtWorkspaceLimit when the workspace's is at its limit.
+	AtLimit, AtWorkspaceLimit int
 }
 
 var (
@@ -160,16 +166,23 @@ func (g Group) OOMCounts() OOMCounts {
 	if g.Memory == "" {
 		return OOMCounts{}
 	}
-	dir := g.memoryDir()
-	events := cmp.Or(read(dir, "memory.events"), read(dir, "memory.oom_control"))
-	count := func(line *regexp.Regexp) (n int) {
-		if match := line.FindStringSubmatch(events); match != nil {
-			n, _ = strconv.Atoi(match[1])
-		}
-		return n
+	path := g.path(g.Memory)
+	return OOMCounts{
+		Kills:   countIn(cmp.Or(read(path[2], "memory.events"), read(path[2], "memory.oom_control")), oomKills),
+		AtLimit: timesAtLimit(path[2]), AtWorkspaceLimit: timesAtLimit(path[1]),
 	}
+}
+
+func timesAtLimit(dir string) int {
 	failedCharges, _ := strconv.Atoi(read(dir, "memory.failcnt"))
-	return OOMCounts{Kills: count(oomKills), AtLimit: cmp.Or(count(oomCount), failedCharges)}
+	return cmp.Or(countIn(read(dir, "memory.events.local"), oomCount), failedCharges)
+}
+
+func countIn(events string, line *regexp.Regexp) (n int) {
+	if match := line.FindStringSubmatch(events); match != nil {
+		n, _ = strconv.Atoi(match[1])
+	}
+	return n
 }
 
 func isV2(dir string) bool { return unix.Access(filepath.Join(dir, subtreeControl), unix.F_OK) == nil }

@@ -3,14 +3,14 @@
 // The clusters of one state folder share a Tree:
 //
 //	slipway-<hash>/              limits the memory and the tasks of all clusters together
-//	    workspace-<name>/
+//	    workspace-<name>/        limits the memory of one workspace's clusters together
 //	        <id>/                limits the memory and the tasks of one cluster
 //
 // No cgroup has a CPU limit, and all have the default weight. The shape alone then divides busy processors: all
 // clusters together weigh as much as one of their neighbours, such as the provider, each workspace gets an equal part
 // of that, and each of its clusters an equal part of the workspace's.
 //
-// With cgroup v1, each controller has its own copy of the tree, and only the cpu controller's has the workspaces.
+// With cgroup v1, each controller has its own copy of the tree.
 //
 // A cgroup exists only while it is in use. Group.Enter creates what is missing, and Tree.Prune removes what is empty.
 // Any number of processes may call both at once.

@@ -107,9 +107,10 @@ func (l *Limiter) update(change func()) {
 		debug.SetMemoryLimit(int64(max(l.megabytes/4, minKeeperHeapMB)) << 20)
 	}
 
-	// The group changes when a spare gets its workspace.
+	// The group changes when a spare gets its workspace, and with the workspace's limits.
 	group := cgroup.Group{
 		Tree: cluster.Capacity.Cgroups, Workspace: cluster.Owner.LogicalCluster, ID: string(cluster.ID),
+		WorkspaceMemoryMB: workspaceMemoryMB(cluster),
 	}
 	var err error
 	if l.entered && group == l.group {
@@ -121,6 +122,17 @@ func (l *Limiter) update(change func()) {
 	if err != nil {
 		slog.Error("set up the cluster's cgroup", "error", err)
 	}
+}
+
+// workspaceMemoryMB gives a workspace the same share of the clusters' memory as it has of the awake clusters, and at
+// least what one roll needs. So a workspace that fills all of its clusters runs out of memory before the host does,
+// where the kernel could kill a neighbour's k3s. It returns zero if the workspace has no such share.
+func workspaceMemoryMB(cluster *state.Cluster) int {
+	host, share := cluster.Capacity, cluster.Policy.AwakeShare
+	if !share.IsSet() || host.Awake == 0 {
+		return 0
+	}
+	return max(host.Cgroups.Total.MemoryMB*int(share.Max)/host.Awake, 2*host.MemoryMB)
 }
 
 func (l *Limiter) enter(group cgroup.Group) error {
@@ -152,6 +164,9 @@ func (l *Limiter) WrapOOMError(err error) error {
 	switch killedByKernel := now.Kills > before.Kills; {
 	case killedByKeeper, killedByKernel && now.AtLimit > before.AtLimit:
 		return fmt.Errorf("the cluster ran out of its %d MB of memory: %w", l.megabytes, err)
+	case killedByKernel && now.AtWorkspaceLimit > before.AtWorkspaceLimit && l.group.WorkspaceMemoryMB > 0:
+		return fmt.Errorf("the workspace's clusters together ran out of their %d MB of memory: %w",
+			l.group.WorkspaceMemoryMB, err)
 	case killedByKernel:
 		return fmt.Errorf("the host ran out of memory for its clusters: %w", err)
 	}

@@ -149,11 +149,30 @@ func TestTheLimitOfAllClusters(t *testing.T) {
 	})
 }
 
+func TestTheLimitOfOneWorkspace(t *testing.T) {
+	asKeeper(t, true, func(tree cgroup.Tree) {
+		tree.Total.MemoryMB = 1200
+		cluster := record(tree, "w", 100)
+		cluster.Capacity.Awake, cluster.Policy.AwakeShare = 4, state.Limit{Max: 1, Description: "a quarter"}
+		l, desired := start(t, cluster)
+		l.Raise(2000) // so that this one cluster can stand for many
+		requireOnlyTheLargestIsKilled(t, l, "the workspace's clusters together ran out of their 300 MB of memory")
+
+		t.Log("a Policy that replaces the share lifts the limit at once")
+		desired.Set(record(tree, "w", 100))
+		l.SetSlots(1)
+		box := startGuest(t, 400)
+		eventually(t, func(t *assert.CollectT) {
+			assert.Greater(t, privateBytes(box.PID), int64(400<<20))
+		})
+	})
+}
+
 func TestAHigherLimitAppliesAtOnceAndALowerOneAtTheNextWake(t *testing.T) {
 	asKeeper(t, true, func(tree cgroup.Tree) {
 		l, desired := start(t, record(tree, "w", 1000))
 		requireLimit := func(megabytes int) {
-			path := filepath.Join(tree.Memory, "id", "memory.limit_in_bytes")
+			path := filepath.Join(tree.Memory, "workspace-w", "id", "memory.limit_in_bytes")
 			if tree.Memory == tree.CPU {
 				path = filepath.Join(tree.Memory, "workspace-w", "id", "memory.max")
 			}
