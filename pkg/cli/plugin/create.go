@@ -87,8 +87,13 @@ func (o *createOptions) create(ctx context.Context, w *workspace) error {
 	}
 
 	// A cluster that is powered off never becomes Ready, but a clone still has its data to wait for.
-	if o.wait && cluster.Spec.Power == v1alpha1.PowerOff && cluster.Spec.From.Snapshot != "" {
-		if cluster, err = w.Clusters.WaitForData(ctx, cluster); err != nil {
+	if o.wait && cluster.Spec.Power == v1alpha1.PowerOff {
+		if cluster.Spec.From.Snapshot != "" {
+			cluster, err = w.Clusters.WaitForData(ctx, cluster)
+		} else {
+			err = w.Clusters.CheckAdmitted(ctx, cluster, stderr)
+		}
+		if err != nil {
 			return o.explainFailure(ctx, w, err)
 		}
 	}

@@ -105,6 +105,29 @@ func warnIfUnavailable(out io.Writer, feature string, condition *metav1.Conditio
 	}
 }
 
+// admissionTimeout is short, because a cluster that is powered off can be created while the provider is down.
+const admissionTimeout = 3 * time.Second
+
+// CheckAdmitted waits briefly for the provider's first answer to a new Cluster. It returns only a *LimitError. If the
+// cluster has to wait for another reason, it prints a warning to out.
+func (c ClusterClient) CheckAdmitted(ctx context.Context, cluster *v1alpha1.Cluster, out io.Writer) error {
+	ctx, cancel := context.WithTimeout(ctx, admissionTimeout)
+	defer cancel()
+	var ready *metav1.Condition
+	// The Cluster exists whatever becomes of this wait.
+	latest, _ := c.waitFor(ctx, cluster, func(latest *v1alpha1.Cluster) (bool, error) {
+		ready = currentCondition(latest, v1alpha1.ConditionReady)
+		return ready != nil, nil
+	})
+	switch {
+	case hasReason(ready, v1alpha1.ReasonLimitReached):
+		return &LimitError{latest, ready.Message}
+	case ready != nil && latest.Status.ID == "":
+		fmt.Fprintf(out, "warning: cluster %s has not been provisioned yet: %s\n", cluster.Name, ready.Message)
+	}
+	return nil
+}
+
 // WaitForData waits until a clone or an undeleted cluster has its data. Use it for a cluster that is powered off,
 // which never becomes Ready.
 func (c ClusterClient) WaitForData(ctx context.Context, cluster *v1alpha1.Cluster) (*v1alpha1.Cluster, error) {
