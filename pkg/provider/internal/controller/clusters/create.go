@@ -97,7 +97,9 @@ func (r *reconciler) admit(ctx context.Context, s *scope.Scope, create func() er
 	}
 	// An undelete replaces data that counts already, and is how a mistake is undone.
 	if restore.UndeletedFrom(s) == "" {
-		if err := r.Policies.CheckDisk(ctx, s.Key); err != nil {
+		done, err := r.Policies.Reserve(ctx, policies.Disk, s.Key, string(s.Cluster.UID))
+		defer done()
+		if err != nil {
 			return err
 		}
 	}

@@ -52,7 +52,7 @@ func (r *reconciler) markDeleting(ctx context.Context, s *scope.Scope) error {
 	s.StatusKnown = true
 	if s.Status.Phase != v1alpha1.ClusterDeleting {
 		action := "removing its data"
-		if r.Snapshots.Retention.Retains(s.Cluster) {
+		if s.Status.ID != "" && r.Snapshots.Retention.Retains(s.Cluster) {
 			action = "keeping its data for an undelete"
 		}
 		s.Status.Phase = v1alpha1.ClusterDeleting

@@ -49,7 +49,8 @@ func setUsage(s *scope.Scope, keeper keeperlink.Status) {
 	switch state.Reason {
 	case v1alpha1.ReasonBelowLimits:
 		state = conditions.New(state.Reason,
-			"the cluster's objects take less than %d%% of its %d MB", v1alpha1.NearLimitPercent, usage.MaxDatastoreMB)
+			"the cluster's objects take less than %d%% of the limit of %d MB",
+			v1alpha1.NearLimitPercent, usage.MaxDatastoreMB)
 	case v1alpha1.ReasonLimitReached:
 		state.Message += ": delete objects to make room"
 	}

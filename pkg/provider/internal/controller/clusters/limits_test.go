@@ -1,6 +1,7 @@
 package clusters
 
 import (
+	"fmt"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -80,6 +81,24 @@ func TestDeletedClustersCountAgainstTheDisk(t *testing.T) {
 
 		remove(e, kube.DeletedClusters.On(e.workspace), e.deletedClusters()[0].Name)
 		e.expectReady("new", v1alpha1.ReasonServing)
+	})
+}
+
+func TestWaitingClustersDoNotExceedTheDiskTogether(t *testing.T) {
+	run(t, func(e *env) {
+		e.startHost(options{defaults: policies.Defaults{v1alpha1.LimitDiskMB: 0}})
+		for i := range 8 {
+			e.create(fmt.Sprint("c", i), v1alpha1.ClusterSpec{Power: v1alpha1.PowerOff})
+		}
+		e.policy("more", v1alpha1.PolicySpec{MaxDiskMB: new(int64(10))})
+		kcptest.Advance(time.Minute)
+		admitted := 0
+		for i := range 8 {
+			if kcptest.Get(e, e.clusters, fmt.Sprint("c", i)).Status.ID != "" {
+				admitted++
+			}
+		}
+		require.Equal(e, 2, admitted)
 	})
 }
 
