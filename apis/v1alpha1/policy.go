@@ -34,6 +34,7 @@ const (
 // +kubebuilder:resource:scope=Cluster
 // +kubebuilder:subresource:status
 // +kubebuilder:printcolumn:name="Workspace",type=string,JSONPath=`.spec.workspace`
+// +kubebuilder:printcolumn:name="Scope",type=string,JSONPath=`.spec.scope`
 // +kubebuilder:printcolumn:name="Clusters",type=integer,JSONPath=`.status.used.clusters`
 // +kubebuilder:printcolumn:name="Max clusters",type=integer,JSONPath=`.spec.maxClusters`
 // +kubebuilder:printcolumn:name="Awake",type=integer,JSONPath=`.status.used.awakeClusters`
@@ -43,11 +44,14 @@ const (
 // +kubebuilder:printcolumn:name="Snapshots",type=integer,JSONPath=`.status.used.snapshots`
 // +kubebuilder:printcolumn:name="Max snapshots",type=integer,JSONPath=`.spec.maxSnapshots`
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
-// +kubebuilder:printcolumn:name="Scope",type=string,JSONPath=`.spec.scope`,priority=1
 // +kubebuilder:printcolumn:name="Credentials",type=integer,JSONPath=`.status.used.credentials`,priority=1
 // +kubebuilder:printcolumn:name="Max credentials",type=integer,JSONPath=`.spec.maxCredentials`,priority=1
 // +kubebuilder:printcolumn:name="Disk MB",type=integer,JSONPath=`.status.used.diskMB`,priority=1
 // +kubebuilder:printcolumn:name="Max disk MB",type=integer,JSONPath=`.spec.maxDiskMB`,priority=1
+// +kubebuilder:printcolumn:name="Max vault MB",type=integer,JSONPath=`.spec.maxVaultMB`,priority=1
+// +kubebuilder:printcolumn:name="Max vault secrets",type=integer,JSONPath=`.spec.maxVaultSecrets`,priority=1
+// +kubebuilder:printcolumn:name="Max datastore MB",type=integer,JSONPath=`.spec.maxDatastoreMB`,priority=1
+// +kubebuilder:printcolumn:name="Max memory MB",type=integer,JSONPath=`.spec.maxMemoryMB`,priority=1
 type Policy struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitzero"`
@@ -176,8 +180,8 @@ type PolicySpec struct {
 
 // PolicyStatus is the current usage of the workspaces that a Policy covers.
 type PolicyStatus struct {
-	// used is the total usage across all hosts. With the scope EachChild, each figure is the highest of any child. It
-	// lags by about a second.
+	// used is the total usage across all hosts. With the scope EachChild, each figure is that of the child that uses
+	// the most, among those that have no limit of their own. It lags by about a second.
 	// +optional
 	Used *Usage `json:"used,omitempty"`
 

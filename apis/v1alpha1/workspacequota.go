@@ -26,10 +26,10 @@ const (
 )
 
 // NearLimitReason returns the reason of ConditionNearLimit for one limit. A limit of zero forbids something altogether,
-// which is nothing to warn of.
+// which is nothing to warn of while none is in use.
 func NearLimitReason(used, limit int64) string {
 	switch {
-	case limit == 0 || used*100 < limit*NearLimitPercent:
+	case used == 0 || used*100 < limit*NearLimitPercent:
 		return ReasonBelowLimits
 	case used < limit:
 		return ReasonAlmostFull
@@ -128,12 +128,18 @@ type QuotaLimit struct {
 	// +kubebuilder:validation:Maximum=9007199254740991
 	Max int64 `json:"max"`
 
-	// used is this workspace's usage. It lags by a few seconds. It is absent for a limit that applies to each cluster
-	// or on each host, and while the Vault has not been measured.
+	// used is this workspace's usage, rounded up. For maxDatastoreMB, it is that of the largest cluster. It lags by a
+	// few seconds. It is absent for maxMemoryMB, for a limit on each of several hosts, and while the Vault has not been
+	// measured.
 	// +optional
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=9007199254740991
 	Used *int64 `json:"used,omitempty"`
+
+	// state is the reason that NearLimit has for this limit alone. It is absent if used is.
+	// +optional
+	// +kubebuilder:validation:Enum=BelowLimits;AlmostFull;LimitReached
+	State string `json:"state,omitempty"`
 
 	// sharedBy is the workspace that shares the limit with its descendants. It is empty if this workspace has the limit
 	// to itself.

@@ -18,6 +18,9 @@ spec:
     - jsonPath: .spec.workspace
       name: Workspace
       type: string
+    - jsonPath: .spec.scope
+      name: Scope
+      type: string
     - jsonPath: .status.used.clusters
       name: Clusters
       type: integer
@@ -45,10 +48,6 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
-    - jsonPath: .spec.scope
-      name: Scope
-      priority: 1
-      type: string
     - jsonPath: .status.used.credentials
       name: Credentials
       priority: 1
@@ -63,6 +62,22 @@ spec:
       type: integer
     - jsonPath: .spec.maxDiskMB
       name: Max disk MB
+      priority: 1
+      type: integer
+    - jsonPath: .spec.maxVaultMB
+      name: Max vault MB
+      priority: 1
+      type: integer
+    - jsonPath: .spec.maxVaultSecrets
+      name: Max vault secrets
+      priority: 1
+      type: integer
+    - jsonPath: .spec.maxDatastoreMB
+      name: Max datastore MB
+      priority: 1
+      type: integer
+    - jsonPath: .spec.maxMemoryMB
+      name: Max memory MB
       priority: 1
       type: integer
     name: v1alpha1
@@ -288,8 +303,8 @@ spec:
                   rule: self.all(k, k.size() <= 253)
               used:
                 description: |-
-                  used is the total usage across all hosts. With the scope EachChild, each figure is the highest of any child. It
-                  lags by about a second.
+                  used is the total usage across all hosts. With the scope EachChild, each figure is that of the child that uses
+                  the most, among those that have no limit of their own. It lags by about a second.
                 properties:
                   awakeClusters:
                     description: awakeClusters counts toward maxAwakeClusters.

@@ -142,10 +142,19 @@ spec:
                         to itself.
                       maxLength: 1024
                       type: string
+                    state:
+                      description: state is the reason that NearLimit has for this
+                        limit alone. It is absent if used is.
+                      enum:
+                      - BelowLimits
+                      - AlmostFull
+                      - LimitReached
+                      type: string
                     used:
                       description: |-
-                        used is this workspace's usage. It lags by a few seconds. It is absent for a limit that applies to each cluster
-                        or on each host, and while the Vault has not been measured.
+                        used is this workspace's usage, rounded up. For maxDatastoreMB, it is that of the largest cluster. It lags by a
+                        few seconds. It is absent for maxMemoryMB, for a limit on each of several hosts, and while the Vault has not been
+                        measured.
                       format: int64
                       maximum: 9007199254740991
                       minimum: 0

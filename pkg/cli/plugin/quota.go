@@ -56,15 +56,14 @@ func printLimits(out io.Writer, quota v1alpha1.WorkspaceQuotaStatus) error {
 			escapeLine(string(source.Name)), used, escapeLine(limit), status, escapeLine(appliesTo), escapeLine(setBy))
 	}
 	for _, limit := range quota.Limits {
-		used, status := "-", "-"
+		used := "-"
 		if limit.Used != nil {
 			used = strconv.FormatInt(*limit.Used, 10)
-			status = usageStatus(*limit.Used+limit.UsedByOthers, limit.Max)
 		}
 		if limit.UsedByOthers > 0 {
 			used += fmt.Sprintf(" (+%d by others)", limit.UsedByOthers)
 		}
-		row(limit.LimitSource, used, strconv.FormatInt(limit.Max, 10), status, appliesTo(limit))
+		row(limit.LimitSource, used, strconv.FormatInt(limit.Max, 10), statusOf(limit), appliesTo(limit))
 	}
 	for _, restriction := range quota.Restrictions {
 		row(restriction.LimitSource, "-", restriction.Allowed, "-", "this workspace")
@@ -84,11 +83,14 @@ func appliesTo(limit v1alpha1.QuotaLimit) string {
 	return "this workspace"
 }
 
-func usageStatus(used, limit int64) string {
-	if reason := v1alpha1.NearLimitReason(used, limit); reason != v1alpha1.ReasonBelowLimits {
-		return reason
+func statusOf(limit v1alpha1.QuotaLimit) string {
+	switch {
+	case limit.Max == 0:
+		return v1alpha1.ReasonLimitReached
+	case limit.State == v1alpha1.ReasonBelowLimits:
+		return "OK"
 	}
-	return "OK"
+	return cmp.Or(escapeLine(limit.State), "-")
 }
 
 // printClusterUsage prints the clusters that have a datastore, the largest first.

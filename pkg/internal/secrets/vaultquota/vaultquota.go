@@ -18,7 +18,8 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-const advice = "make room with kubectl slipway secret destroy, because deleted secrets and old versions count too"
+const advice = "deleted secrets and old versions count too, so make room with kubectl slipway secret destroy " +
+	"(with --version for only one version)"
 
 // Enforcer limits the size of each Vault, and its number of secrets. It must not be copied.
 type Enforcer struct {

@@ -16,7 +16,10 @@ func (l Limit) refuse(used int64) error {
 	message := fmt.Sprintf("%s, and %d %s in use", l, used, verb)
 	// An operator may set a count to make work queue, so clients wait at PolicyLimit. At LimitReached they give up.
 	if l.IsDefault() || l.Name == v1alpha1.LimitDiskMB {
-		return reconcile.Stalled(v1alpha1.ReasonLimitReached, "%s: %s", message, howToMakeRoom[l.Name])
+		if l.Max > 0 {
+			message += ": " + howToMakeRoom[l.Name]
+		}
+		return reconcile.Stalled(v1alpha1.ReasonLimitReached, "%s", message)
 	}
 	return Refusal("%s", message)
 }
@@ -25,7 +28,8 @@ var howToMakeRoom = map[v1alpha1.LimitName]string{
 	v1alpha1.LimitClusters:    "delete a cluster to make room",
 	v1alpha1.LimitSnapshots:   "delete a Snapshot to make room",
 	v1alpha1.LimitCredentials: "delete a Credential or a JoinToken to make room",
-	v1alpha1.LimitDiskMB: "to make room, delete Snapshots, or run kubectl slipway delete --purge NAME " +
+	v1alpha1.LimitDiskMB: fmt.Sprintf("each cluster and Snapshot counts at least %d MB; ", minDiskMB) +
+		"to make room, delete Snapshots, or run kubectl slipway delete --purge NAME " +
 		"(see kubectl slipway list --deleted)",
 }
 

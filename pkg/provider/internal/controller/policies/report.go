@@ -13,7 +13,7 @@ import (
 const sharedSteps = 20
 
 // Report returns a workspace's limits as its WorkspaceQuota shows them, with the usage from the last count. It leaves
-// the Vault's usage for the caller to fill in. ok is false before the first count.
+// the usage of the Vault and of the datastores for the caller to fill in. ok is false before the first count.
 func (c *Controller) Report(workspace logicalcluster.Name) (report v1alpha1.WorkspaceQuotaStatus, ok bool) {
 	counted := c.lastCount.Load()
 	if counted == nil {
@@ -59,5 +59,6 @@ func (c *Controller) reportUsage(t tally, r Resource, workspace logicalcluster.N
 		others -= others % max(1, limit.Max/sharedSteps)
 	}
 	shown.Used, shown.UsedByOthers = &own, others
+	shown.State = v1alpha1.NearLimitReason(own+others, limit.Max)
 	return shown
 }

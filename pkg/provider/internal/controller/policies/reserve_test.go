@@ -299,6 +299,13 @@ func TestOneChildCannotUseUpAnothersShare(t *testing.T) {
 		e.mustReserve(c, policies.Clusters, inOther, "5")
 		kcptest.Advance(2 * time.Second)
 		require.EqualValues(e, 3, e.usedClusters(), "the status shows the fullest child")
+
+		kcptest.Create(e, kube.Policies.On(e.kcp.Export()), &v1alpha1.Policy{
+			ObjectMeta: metav1.ObjectMeta{Name: "exception"},
+			Spec:       v1alpha1.PolicySpec{Workspace: "root:team", MaxClusters: new(int64(9))},
+		})
+		kcptest.Advance(2 * time.Second)
+		require.EqualValues(e, 1, e.usedClusters(), "and leaves out one that has its own limit")
 	})
 }
 

@@ -36,7 +36,7 @@ func (w *statusWriter) updateFor(p *v1alpha1.Policy, total tally) *v1alpha1.Poli
 	if isTotal(p) {
 		next = w.withUsage(p, total.byTree[p.Spec.Workspace].local)
 	} else if w.hosts.OwnsKey(p.Name) {
-		next = withHighestUsage(p, total)
+		next = withHighestUsage(p, w.policies.List(), total)
 	}
 	if equality.Semantic.DeepEqual(next.Status, p.Status) {
 		return nil
@@ -98,7 +98,8 @@ func (w *statusWriter) withUsage(p *v1alpha1.Policy, local v1alpha1.Usage) *v1al
 }
 
 // withHighestUsage returns a copy of a Policy with the scope EachChild, whose status has the highest usage of a child.
-func withHighestUsage(p *v1alpha1.Policy, t tally) *v1alpha1.Policy {
+// It leaves out a child's usage of a Resource for which that child has a Policy of its own.
+func withHighestUsage(p *v1alpha1.Policy, all []*v1alpha1.Policy, t tally) *v1alpha1.Policy {
 	next := *p
 	next.Status = v1alpha1.PolicyStatus{Used: &v1alpha1.Usage{}}
 	for path, sum := range t.byTree {
@@ -106,7 +107,13 @@ func withHighestUsage(p *v1alpha1.Policy, t tally) *v1alpha1.Policy {
 			continue
 		}
 		for r := range resourceCount {
-			*r.countIn(next.Status.Used) = max(*r.countIn(next.Status.Used), sum.total(r))
+			isException := func(other *v1alpha1.Policy) bool {
+				return isTotal(other) && other.Spec.Workspace == path && numberIn(&other.Spec, r.limitName()) != nil
+			}
+			highest := r.countIn(next.Status.Used)
+			if sum.total(r) > *highest && !slices.ContainsFunc(all, isException) {
+				*highest = sum.total(r)
+			}
 		}
 	}
 	return &next

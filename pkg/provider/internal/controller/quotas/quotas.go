@@ -56,6 +56,7 @@ func NewController(config Config) *Controller {
 	config.KCP.AddHandler(kcpwatch.Handler{
 		WorkspaceChanged: q.Add,
 		QuotaChanged:     q.Add,
+		ClusterChanged:   func(key kcpwatch.Key) { q.Add(key.LogicalCluster) },
 		AllChanged:       func() { q.AddAll(config.KCP.Cache.BoundWorkspaces()) },
 	})
 	config.Policies.OnUsageChange(q.Add)
@@ -99,7 +100,12 @@ func (c *Controller) reconcile(ctx context.Context, name logicalcluster.Name) (e
 
 	next := quota.DeepCopy()
 	next.Status.Limits, next.Status.Restrictions = report.Limits, report.Restrictions
-	c.addVaultUsage(name, next.Status.Limits, quota.Status.Limits)
+	if usage, known := c.config.Vaults.Usage(name); known {
+		addVaultUsage(next.Status.Limits, usage)
+	} else {
+		keepVaultUsage(next.Status.Limits, quota.Status.Limits)
+	}
+	addDatastoreUsage(next.Status.Limits, c.config.KCP.Cache.Clusters(name))
 	setNearLimit(next)
 	if _, err := objects.UpdateStatus(ctx, client, quota, next); err != nil {
 		return err
@@ -109,22 +115,4 @@ func (c *Controller) reconcile(ctx context.Context, name logicalcluster.Name) (e
 			corev1.EventTypeWarning, warning.Reason, warning.Message)
 	}
 	return nil
-}
-
-// addVaultUsage fills in the usage of the Vault's limits. While that is not known, as after a restart or while the
-// vault server is down, the figures that are shown stay.
-func (c *Controller) addVaultUsage(workspace logicalcluster.Name, limits, shown []v1alpha1.QuotaLimit) {
-	usage, known := c.config.Vaults.Usage(workspace)
-	used := map[v1alpha1.LimitName]int64{
-		v1alpha1.LimitVaultMB:      policies.Megabytes(usage.Bytes),
-		v1alpha1.LimitVaultSecrets: usage.Secrets,
-	}
-	for i, limit := range limits {
-		switch value, isForVault := used[limit.Name]; {
-		case isForVault && known:
-			limits[i].Used = &value
-		case isForVault:
-			limits[i].Used = findSame(shown, limit).Used
-		}
-	}
 }

@@ -136,6 +136,46 @@ func TestEachLimitWarnsBeforeItIsReached(t *testing.T) {
 	})
 }
 
+func TestTheStateFollowsTheExactUsage(t *testing.T) {
+	run(t, func(e *env) {
+		kcptest.Create(e, kube.Policies.On(e.kcp.Export()), &v1alpha1.Policy{
+			ObjectMeta: metav1.ObjectMeta{Name: "small"},
+			Spec: v1alpha1.PolicySpec{
+				Workspace: "root:team", MaxVaultMB: new(int64(1)), MaxClusters: new(int64(0)),
+			},
+		})
+		e.setVault(&vault.Usage{Bytes: 100, Secrets: 1})
+		require.EqualValues(e, 1, *e.limit(v1alpha1.LimitVaultMB, "small").Used)
+		e.requireCondition(metav1.ConditionFalse, v1alpha1.ReasonBelowLimits)
+		e.setVault(&vault.Usage{Bytes: 900_000, Secrets: 1})
+		e.requireCondition(metav1.ConditionTrue, v1alpha1.ReasonAlmostFull)
+
+		e.Log("a limit of zero counts once it is exceeded")
+		e.setClusters("team", 1)
+		e.requireCondition(metav1.ConditionTrue, v1alpha1.ReasonLimitReached)
+	})
+}
+
+func TestAFullClusterShowsInTheQuota(t *testing.T) {
+	run(t, func(e *env) {
+		clusters := kube.Clusters.On(e.team)
+		for name, megabytes := range map[string]int64{"full": 161, "small": 2} {
+			kcptest.Create(e, clusters, &v1alpha1.Cluster{ObjectMeta: metav1.ObjectMeta{Name: name}})
+			cluster := kcptest.Get(e, clusters, name)
+			cluster.Status.Usage.DatastoreMB = megabytes
+			cluster.Status.Conditions = []metav1.Condition{
+				{Type: v1alpha1.ConditionNearLimit, Reason: v1alpha1.NearLimitReason(megabytes, 160)},
+			}
+			_, err := clusters.Update(e.Context(), cluster, "status")
+			require.NoError(e, err)
+		}
+		settle()
+		e.requireCondition(metav1.ConditionTrue, v1alpha1.ReasonLimitReached)
+		require.Regexp(e, `^maxDatastoreMB: 161 of \d+ in use in the largest`, e.quota().Status.Conditions[0].Message)
+		require.Empty(e, e.warnings())
+	})
+}
+
 func TestASharedLimitShowsTheOthersUsageInSteps(t *testing.T) {
 	run(t, func(e *env) {
 		kcptest.Create(e, kube.Policies.On(e.kcp.Export()), &v1alpha1.Policy{
@@ -147,9 +187,10 @@ func TestASharedLimitShowsTheOthersUsageInSteps(t *testing.T) {
 		e.setClusters("team", 3)
 		e.setClusters("other", 51)
 		source := v1alpha1.LimitSource{Name: v1alpha1.LimitClusters, Policy: "all", SetBy: "Ann"}
-		require.Equal(e,
-			v1alpha1.QuotaLimit{LimitSource: source, Max: 100, Used: new(int64(3)), SharedBy: "root", UsedByOthers: 50},
-			e.limit(v1alpha1.LimitClusters, "all"))
+		require.Equal(e, v1alpha1.QuotaLimit{
+			LimitSource: source, Max: 100, Used: new(int64(3)), State: v1alpha1.ReasonBelowLimits,
+			SharedBy: "root", UsedByOthers: 50,
+		}, e.limit(v1alpha1.LimitClusters, "all"))
 		source.Name = v1alpha1.LimitChannels
 		require.Equal(e,
 			[]v1alpha1.QuotaRestriction{{LimitSource: source, Allowed: "a,b"}}, e.quota().Status.Restrictions)

@@ -1,7 +1,9 @@
 package quotas
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	"k8s.io/utils/ptr"
@@ -10,15 +12,27 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/conditions"
 )
 
-// warningFor returns the reason of the NearLimit condition for one limit, with a message that names the limit, the
-// usage and who can raise it.
-func warningFor(limit v1alpha1.QuotaLimit) conditions.State {
-	used := ptr.Deref(limit.Used, 0) + limit.UsedByOthers
-	usage := fmt.Sprintf("%d of %d in use", used, limit.Max)
-	if limit.UsedByOthers > 0 {
-		usage += " in " + limit.SharedBy
+// states lists the reasons of the NearLimit condition, from best to worst.
+var states = []string{v1alpha1.ReasonBelowLimits, v1alpha1.ReasonAlmostFull, v1alpha1.ReasonLimitReached}
+
+// worse returns a, unless b is a worse state.
+func worse(a, b string) string {
+	if slices.Index(states, b) > slices.Index(states, a) {
+		return b
 	}
-	return conditions.New(v1alpha1.NearLimitReason(used, limit.Max),
+	return a
+}
+
+// warningFor returns the state of one limit, with a message that names the limit, the usage and who can raise it.
+func warningFor(limit v1alpha1.QuotaLimit) conditions.State {
+	usage := fmt.Sprintf("%d of %d in use", ptr.Deref(limit.Used, 0)+limit.UsedByOthers, limit.Max)
+	switch {
+	case limit.UsedByOthers > 0:
+		usage += " in " + limit.SharedBy
+	case limit.Name == v1alpha1.LimitDatastoreMB:
+		usage += " in the largest cluster"
+	}
+	return conditions.New(cmp.Or(limit.State, v1alpha1.ReasonBelowLimits),
 		"%s: %s, and %s can raise it", limit.Name, usage, limit.SetBy)
 }
 
@@ -33,10 +47,7 @@ func setNearLimit(quota *v1alpha1.WorkspaceQuota) {
 			continue
 		}
 		messages = append(messages, warning.Message)
-		state.Message = strings.Join(messages, "; ")
-		if state.Reason != v1alpha1.ReasonLimitReached {
-			state.Reason = warning.Reason
-		}
+		state.Reason, state.Message = worse(state.Reason, warning.Reason), strings.Join(messages, "; ")
 	}
 	conditions.Set(&quota.Status.Conditions, quota, v1alpha1.ConditionNearLimit, state,
 		v1alpha1.ReasonAlmostFull, v1alpha1.ReasonLimitReached)
@@ -47,7 +58,8 @@ func setNearLimit(quota *v1alpha1.WorkspaceQuota) {
 func newWarnings(before, after []v1alpha1.QuotaLimit) (warnings []conditions.State) {
 	for _, limit := range after {
 		was, now := warningFor(findSame(before, limit)).Reason, warningFor(limit)
-		if now.Reason != v1alpha1.ReasonBelowLimits && now.Reason != was && was != v1alpha1.ReasonLimitReached {
+		// A cluster records its own Events about its datastore.
+		if worse(was, now.Reason) != was && limit.Name != v1alpha1.LimitDatastoreMB {
 			warnings = append(warnings, now)
 		}
 	}
