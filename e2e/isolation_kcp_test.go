@@ -88,6 +88,15 @@ func TestKCPGuards(t *testing.T) {
 		testExportClaims(t, alice, bob)
 	})
 
+	t.Run("a tenant has no metrics and no profiles", func(t *testing.T) {
+		export := "/services/apiexport/" + logicalClusterOf(t, alice) + "/mine/clusters/*"
+		for _, path := range []string{"/metrics", "/metrics/slis", "/debug/pprof/goroutine", "/debug/flags/v"} {
+			for _, prefix := range []string{"/clusters/" + alice.Path, "/clusters/root", export} {
+				assertStatus(t, http.StatusForbidden, withoutWorkspace(t, alice.Login), prefix+path)
+			}
+		}
+	})
+
 	t.Run("a tenant is no initializer", func(t *testing.T) {
 		alice.Apply(t, `{apiVersion: tenancy.kcp.io/v1alpha1, kind: WorkspaceType, metadata: {name: mine},
   spec: {initializer: true}}`)

@@ -131,6 +131,12 @@ var kcpIsolationEdits = []edit{
 		from: "apiHandler = mux\n",
 		to:   "apiHandler = limitImpersonation(mux, &genericConfig.Authentication)\n",
 	},
+	// Any workspace's admin can read kcp's metrics and profiles, and set its log level.
+	{
+		file: "pkg/server/config.go",
+		from: `"request.auth.kcp.io", genericConfig.Authorization.Authorizer)`,
+		to:   `"request.auth.kcp.io", guardProcessPaths(genericConfig.Authorization.Authorizer))`,
+	},
 	// kcp impersonates a new workspace's owner, whom it takes from an annotation that the owner could rewrite.
 	{
 		file: "pkg/admission/workspace/admission.go",

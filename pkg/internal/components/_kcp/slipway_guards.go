@@ -37,6 +37,7 @@ import (
 	dynamiccontext "github.com/kcp-dev/kcp/pkg/virtual/framework/dynamic/context"
 	"github.com/kcp-dev/kcp/pkg/virtual/initializingworkspaces"
 	apisv1alpha1 "github.com/kcp-dev/kcp/sdk/apis/apis/v1alpha1"
+	"github.com/kcp-dev/kcp/sdk/apis/core"
 	apisv1alpha1listers "github.com/kcp-dev/kcp/sdk/client/listers/apis/v1alpha1"
 )
 
@@ -128,9 +129,31 @@ func checkTenantImpersonation(req *http.Request) error {
 	return nil
 }
 
+// guardProcessPaths keeps tenants from the paths that are about kcp's process, and so about all workspaces: its metrics,
+// its profiles and its log level. kcp serves those in every workspace, to anyone whom that workspace's RBAC allows.
+func guardProcessPaths(next authorizer.Authorizer) authorizer.Authorizer {
+	return authorizer.AuthorizerFunc(func(ctx context.Context, attr authorizer.Attributes) (authorizer.Decision, string, error) {
+		cluster := request.ClusterFrom(ctx)
+		if isRoot := cluster != nil && cluster.Name == core.RootCluster; isRoot || !isTenantOnProcessPath(attr) {
+			return next.Authorize(ctx, attr)
+		}
+		return authorizer.DecisionDeny, processPathRefusal, nil
+	})
+}
+
+const processPathRefusal = "kcp serves this path only in the root workspace"
+
+func isTenantOnProcessPath(attr authorizer.Attributes) bool {
+	first, _, _ := strings.Cut(strings.TrimLeft(attr.GetPath(), "/"), "/")
+	return !attr.IsResourceRequest() && slices.Contains([]string{"metrics", "debug", "logs"}, first) && !isKCPAdmin(attr.GetUser())
+}
+
 // guardVirtualWorkspaces adds the checks that the virtual workspaces lack.
 func guardVirtualWorkspaces(next authorizer.Authorizer, bindings apisv1alpha1listers.APIBindingClusterLister) authorizer.Authorizer {
 	return authorizer.AuthorizerFunc(func(ctx context.Context, attr authorizer.Attributes) (authorizer.Decision, string, error) {
+		if isTenantOnProcessPath(attr) {
+			return authorizer.DecisionDeny, processPathRefusal, nil
+		}
 		name, _ := virtualcontext.VirtualWorkspaceNameFrom(ctx)
 		// It does not validate updates, and it acts as whichever owner a workspace's annotation names.
 		if strings.HasPrefix(name, initializingworkspaces.VirtualWorkspaceName) && !isKCPAdmin(attr.GetUser()) {
