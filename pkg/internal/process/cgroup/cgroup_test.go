@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -190,6 +191,19 @@ func TestASharedLimitIsNotLoweredBelowWhatIsInUse(t *testing.T) {
 	require.Equal(t, "max", read(dir, "memory.max"))
 	require.NoError(t, setSharedLimits(dir, []string{memory}, Limits{MemoryMB: 4}))
 	require.Equal(t, "4194304", read(dir, "memory.max"))
+}
+
+func TestAWorkspaceHasRoomForItsLargestCluster(t *testing.T) {
+	const limit = "memory.limit_in_bytes"
+	mount := files{"workspace-w/" + limit: "", "workspace-w/a/" + limit: "", "workspace-w/b/" + limit: ""}.create(t)
+	tree := Tree{Memory: mount, Total: Limits{MemoryMB: 8}}
+	for _, step := range []struct {
+		cluster              string
+		megabytes, workspace int
+	}{{"a", 2, 4}, {"a", 6, 6}, {"b", 2, 6}, {"b", 20, 8}, {"b", 2, 6}, {"a", 2, 4}} {
+		require.NoError(t, Group{tree, "w", step.cluster, 4}.SetMemory(step.megabytes))
+		require.Equal(t, strconv.Itoa(step.workspace<<20), read(mount, "workspace-w/"+limit), "%+v", step)
+	}
 }
 
 func TestAProcessThatStartsDuringAMoveIsMovedToo(t *testing.T) {

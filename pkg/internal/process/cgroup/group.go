@@ -61,7 +61,7 @@ func (g Group) Enter(limits Limits, list func() []int) error {
 }
 
 func (g Group) enter(path, controllers []string, limits Limits, list func() []int) error {
-	top, workspace, leaf := path[0], path[1], path[2]
+	top, leaf := path[0], path[2]
 	for _, dir := range path {
 		if err := os.Mkdir(dir, 0o755); err != nil && !errors.Is(err, os.ErrExist) {
 			return err
@@ -72,17 +72,35 @@ func (g Group) enter(path, controllers []string, limits Limits, list func() []in
 			}
 		}
 	}
-	// Writing the total lifts a lower limit that the workspace has had.
-	share := Limits{MemoryMB: cmp.Or(g.WorkspaceMemoryMB, g.Total.MemoryMB)}
-	if err := cmp.Or(
-		setSharedLimits(top, controllers, g.Total), setSharedLimits(workspace, controllers, share),
-	); err != nil {
+	if err := cmp.Or(setSharedLimits(top, controllers, g.Total), setLimits(leaf, controllers, limits)); err != nil {
 		return err
 	}
-	if err := setLimits(leaf, controllers, limits); err != nil {
-		return err
+	if slices.Contains(controllers, memory) {
+		if err := g.setWorkspaceMemory(); err != nil {
+			return err
+		}
 	}
 	return moveAll(leaf, list)
+}
+
+// setWorkspaceMemory limits the workspace's clusters together, but never to less than the largest one's own limit. The
+// keepers of all those clusters write this limit, so each reads the others' from the cgroups.
+func (g Group) setWorkspaceMemory() error {
+	workspace := g.path(g.Memory)[1]
+	// With no limit for the workspace, the total replaces any earlier one.
+	megabytes := cmp.Or(g.WorkspaceMemoryMB, g.Total.MemoryMB)
+	entries, err := os.ReadDir(workspace)
+	if err != nil {
+		return err
+	}
+	limitFile := memoryLimitFile(workspace)
+	for _, entry := range entries {
+		if entry.IsDir() {
+			bytes, _ := strconv.Atoi(read(filepath.Join(workspace, entry.Name()), limitFile))
+			megabytes = max(megabytes, min(bytes>>20, g.Total.MemoryMB))
+		}
+	}
+	return setSharedLimits(workspace, []string{memory}, Limits{MemoryMB: megabytes})
 }
 
 // moveAll lists the processes again until it finds no new one, because a process may start another before it is moved.
@@ -127,12 +145,12 @@ func setLimits(dir string, controllers []string, limits Limits) error {
 	return nil
 }
 
-// SetMemory changes the memory limit of a cgroup that has been entered.
+// SetMemory changes the memory limit of a cgroup that has been entered, and updates its workspace's.
 func (g Group) SetMemory(megabytes int) error {
 	if g.Memory == "" {
 		return nil
 	}
-	return setMemory(g.path(g.Memory)[2], megabytes)
+	return cmp.Or(setMemory(g.path(g.Memory)[2], megabytes), g.setWorkspaceMemory())
 }
 
 // setMemory also turns off swap, into which a cgroup at its limit would go on growing.
@@ -140,12 +158,19 @@ func setMemory(dir string, megabytes int) error {
 	if megabytes == 0 {
 		return nil
 	}
-	limit, swap := "memory.limit_in_bytes", "memory.swappiness"
+	swap := "memory.swappiness"
 	if isV2(dir) {
-		limit, swap = "memory.max", "memory.swap.max"
+		swap = "memory.swap.max"
 	}
 	_ = write(dir, swap, 0) // not every kernel has the file
-	return write(dir, limit, megabytes<<20)
+	return write(dir, memoryLimitFile(dir), megabytes<<20)
+}
+
+func memoryLimitFile(dir string) string {
+	if isV2(dir) {
+		return "memory.max"
+	}
+	return "memory.limit_in_bytes"
 }
 
 // OOMCounts are the counters from which a shortage of memory can be told.

@@ -128,11 +128,11 @@ func (l *Limiter) update(change func()) {
 // least what one roll needs. So a workspace that fills all of its clusters runs out of memory before the host does,
 // where the kernel could kill a neighbour's k3s. It returns zero if the workspace has no such share.
 func workspaceMemoryMB(cluster *state.Cluster) int {
-	host, share := cluster.Capacity, cluster.Policy.AwakeShare
-	if !share.IsSet() || host.Awake == 0 {
+	capacity, share := cluster.Capacity, cluster.Policy.AwakeShare
+	if !share.IsSet() || capacity.Awake == 0 {
 		return 0
 	}
-	return max(host.Cgroups.Total.MemoryMB*int(share.Max)/host.Awake, 2*host.MemoryMB)
+	return max(capacity.Cgroups.Total.MemoryMB*int(share.Max)/capacity.Awake, 2*capacity.MemoryMB)
 }
 
 func (l *Limiter) enter(group cgroup.Group) error {

@@ -151,12 +151,19 @@ func TestTheLimitOfAllClusters(t *testing.T) {
 
 func TestTheLimitOfOneWorkspace(t *testing.T) {
 	asKeeper(t, true, func(tree cgroup.Tree) {
-		tree.Total.MemoryMB = 1200
+		tree.Total.MemoryMB = 4000
+		// The pages of a file in memory count where they were allocated, also after this process has left.
+		other := cgroup.Group{Tree: tree, Workspace: "w", ID: "other"}
+		require.NoError(t, other.Enter(cgroup.Limits{MemoryMB: 900}, sessionPIDs))
+		ballast, err := unix.MemfdCreate("ballast", unix.MFD_CLOEXEC)
+		require.NoError(t, err)
+		require.NoError(t, unix.Fallocate(ballast, 0, 0, 700<<20))
+
 		cluster := record(tree, "w", 100)
 		cluster.Capacity.Awake, cluster.Policy.AwakeShare = 4, state.Limit{Max: 1, Description: "a quarter"}
 		l, desired := start(t, cluster)
-		l.Raise(2000) // so that this one cluster can stand for many
-		requireOnlyTheLargestIsKilled(t, l, "the workspace's clusters together ran out of their 300 MB of memory")
+		l.Raise(900)
+		requireOnlyTheLargestIsKilled(t, l, "the workspace's clusters together ran out of their 1000 MB of memory")
 
 		t.Log("a Policy that replaces the share lifts the limit at once")
 		desired.Set(record(tree, "w", 100))
