@@ -18,9 +18,9 @@ type holderSet struct {
 	reservations map[string]*Holder
 }
 
-// sync returns the holders of one workspace, or of all if workspace is empty. It may return more. It ends the
-// reservations of those that are listed now.
-func (s *holderSet) sync(workspace logicalcluster.Name) map[string]Holder {
+// list returns the holders of one workspace, or of all if workspace is empty. It may include other workspaces' holders.
+// It ends the reservations of those that the lists have now.
+func (s *holderSet) list(workspace logicalcluster.Name) map[string]Holder {
 	// The reservations are read first, because each ends only after its holder is listed.
 	s.mu.Lock()
 	reservations := maps.Clone(s.reservations)

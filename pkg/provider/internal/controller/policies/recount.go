@@ -35,7 +35,7 @@ func (c *Controller) recount(ctx context.Context) {
 func (c *Controller) countAll() ([]*v1alpha1.Policy, tally) {
 	policies, total := c.policies.List(), newTally()
 	for r := range resourceCount {
-		total.addHolders(r, c.holders[r].sync(""))
+		total.addHolders(r, c.holders[r].list(""))
 	}
 	c.sharedUsage.addOthers(total, "")
 	if len(policies) > 0 {

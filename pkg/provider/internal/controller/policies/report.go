@@ -55,10 +55,10 @@ func (c *Controller) reportUsage(t tally, r Resource, workspace logicalcluster.N
 	}
 	own := t.byWorkspace[workspace].total(r)
 	others := max(0, c.used(t, r, workspace, limit)-own)
+	shown.State = v1alpha1.NearLimitReason(own+others, limit.Max)
 	if own+others < limit.Max {
 		others -= others % max(1, limit.Max/sharedSteps)
 	}
 	shown.Used, shown.UsedByOthers = &own, others
-	shown.State = v1alpha1.NearLimitReason(own+others, limit.Max)
 	return shown
 }

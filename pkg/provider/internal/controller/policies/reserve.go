@@ -104,22 +104,22 @@ func (c *Controller) reserveInMemory(
 	c.countMu.Lock()
 	defer c.countMu.Unlock()
 	r, workspace, limits := req.resource, req.key.LogicalCluster, c.limitsOn(req)
-	counted := workspace // a default needs only the workspace's own holders
+	only := workspace // a default needs only the workspace's own holders
 	if slices.ContainsFunc(limits, func(limit Limit) bool { return !limit.IsDefault() }) {
-		counted = ""
+		only = ""
 	}
-	holders := c.holders[r].sync(counted)
+	holders := c.holders[r].list(only)
 	if _, isHolder := holders[holder]; !isHolder {
 		t := newTally()
 		t.addHolders(r, holders)
-		c.sharedUsage.addOthers(t, counted)
-		if counted.Empty() {
+		c.sharedUsage.addOthers(t, only)
+		if only.Empty() {
 			t.sumTrees(c.paths)
 		}
 		refusal = c.checkCapacity(t, r, workspace, limits)
 		for _, p := range c.status.policiesToUpdate(limits) {
 			published, current := p.Status.Hosts[c.hosts.Name()], t.byTree[p.Spec.Workspace].local
-			*r.countIn(&published) = *r.countIn(&current) + 1
+			*r.countIn(&published) = *r.countIn(&current) + r.unitsOf(*reservation)
 			updates = append(updates, c.status.withUsage(p, published))
 		}
 	}

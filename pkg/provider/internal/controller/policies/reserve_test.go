@@ -2,6 +2,7 @@ package policies_test
 
 import (
 	"context"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -306,6 +307,35 @@ func TestOneChildCannotUseUpAnothersShare(t *testing.T) {
 		})
 		kcptest.Advance(2 * time.Second)
 		require.EqualValues(e, 1, e.usedClusters(), "and leaves out one that has its own limit")
+	})
+}
+
+func TestOtherHostsSeeTheSizeOfADiskReservation(t *testing.T) {
+	run(t, func(e env) {
+		client := kube.Policies.On(e.kcp.Export())
+		kcptest.Edit(e, client, "team", func(p *v1alpha1.Policy) { p.Spec.MaxDiskMB = new(int64(100)) })
+		e.mustReserve(e.start(hostA), policies.Disk, inTeam, "uid")
+		require.EqualValues(e, 5, kcptest.Get(e, client, "team").Status.Used.DiskMB)
+	})
+}
+
+func TestTheStateOfASharedLimitIsExact(t *testing.T) {
+	run(t, func(e env) {
+		kcptest.Edit(e, kube.Policies.On(e.kcp.Export()), "team", func(p *v1alpha1.Policy) {
+			p.Spec.Workspace, p.Spec.MaxClusters = "root", new(int64(100))
+		})
+		c := e.start(singleHost)
+		e.mustReserve(c, policies.Clusters, inTeam, "own")
+		for i := range 79 {
+			e.mustReserve(c, policies.Clusters, inOther, strconv.Itoa(i))
+		}
+		kcptest.Advance(2 * time.Second)
+		report, _ := c.Report(inTeam.LogicalCluster)
+		shared := report.Limits[slices.IndexFunc(report.Limits, func(l v1alpha1.QuotaLimit) bool {
+			return l.Name == v1alpha1.LimitClusters && l.Policy == "team"
+		})]
+		require.EqualValues(e, 75, shared.UsedByOthers)
+		require.Equal(e, v1alpha1.ReasonAlmostFull, shared.State)
 	})
 }
 

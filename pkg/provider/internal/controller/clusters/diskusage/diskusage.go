@@ -51,7 +51,7 @@ func (m *Meter) Holders(in logicalcluster.Name) map[string]policies.Holder {
 	sizes, _ := m.sizes.Load().(map[state.ID]int64)
 	holders := map[string]policies.Holder{}
 	for id, footprint := range m.Store.Footprints(in) {
-		holders["cluster/"+string(id)] = policies.Holder{LogicalCluster: footprint.Workspace, Bytes: sizes[id]}
+		holders[footprint.Name] = policies.Holder{LogicalCluster: footprint.Workspace, Bytes: sizes[id]}
 	}
 	return holders
 }

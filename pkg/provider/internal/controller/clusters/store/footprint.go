@@ -11,6 +11,8 @@ import (
 // Footprint is what a cluster counts against its workspace's limits. An orphan has one too, because a tenant can make
 // orphans by removing finalizers. A spare has none.
 type Footprint struct {
+	// Name is the Cluster's UID, under which it was admitted. Unless the cluster is active, it is its ID.
+	Name       string
 	Workspace  logicalcluster.Name
 	OnPostgres bool
 	// Credentials has a unique name for each valid Credential and JoinToken.
@@ -23,10 +25,14 @@ func JoinTokenName(cluster state.ID, token state.JoinToken) string {
 }
 
 func footprintOf(record *state.Cluster) Footprint {
-	f := Footprint{Workspace: logicalcluster.Name(record.Owner.LogicalCluster), OnPostgres: record.OnPostgres()}
+	f := Footprint{
+		Name: string(record.ID), Workspace: logicalcluster.Name(record.Owner.LogicalCluster),
+		OnPostgres: record.OnPostgres(),
+	}
 	if record.Lifecycle != state.Active {
 		return f
 	}
+	f.Name = record.Owner.UID
 	for _, certificate := range record.CredentialCertificates {
 		f.Credentials = append(f.Credentials, certificate.Series)
 	}
