@@ -55,8 +55,8 @@ func TestAVaultIsBoundedByDefault(t *testing.T) {
 	w.WaitForUsage(t, v1alpha1.LimitVaultSecrets, 43, 43)
 	put := w.Secret("put", "more", "value=-").WithStdin(megabyte)
 	put.Fails(t, "holds 49.0 MB", "at most 50 MB in a Vault", "maxVaultMB", "the operator can raise", "secret destroy")
-	stack.Contains(t, w.Plugin("quota").Run(t), "maxVaultMB", "LimitReached")
-	w.Kubectl("get", "events", "--field-selector=type=Warning").Retry(t, "maxVaultMB: 50 of 50 in use")
+	stack.Contains(t, w.Plugin("quota").Run(t), "maxVaultMB", "AlmostFull")
+	w.Kubectl("get", "events", "--field-selector=type=Warning").Retry(t, "AlmostFull", "maxVaultMB: ", " of 50 in use")
 
 	t.Log("reads and deletes go on, and a destroy makes room")
 	assertSecretOutput(t, w, megabyte, "get", "rotated", "value")

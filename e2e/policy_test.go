@@ -92,6 +92,7 @@ func (p policyTest) testEachChild(t *testing.T) {
 	p.w.Secret("put", "second", "a=1").
 		Fails(t, "the Policy each allows "+p.w.Path+" at most 1 secret in a Vault", "Ann")
 	p.w.Secret("put", "first", "a=2").Run(t)
+	p.w.Kubectl("get", "events", "--field-selector=reason=LimitReached").Retry(t, "maxVaultSecrets: 1 of 1 in use")
 
 	t.Log("the child's own Policy makes an exception")
 	p.setLimits(t, "maxVaultSecrets: 2")
