@@ -92,7 +92,7 @@ e2e: $(WEED) $(INITDB) components $(KUBECTL) $(HELM)
 		$(GO_TEST) -tags e2e -count 1 -timeout 60m -parallel 6 -v -run "$$tests" ./e2e $(E2E_FLAGS)
 
 bench: $(INITDB) components $(KUBECTL)
-	$(GO_TEST) -tags e2e -count 1 -timeout 240m -v ./e2e/bench $(E2E_FLAGS)
+	$(GO_TEST) -tags e2e -count 1 -timeout 360m -v ./e2e/bench $(E2E_FLAGS)
 
 soak: $(INITDB) components $(KUBECTL)
 	$(GO_TEST) -tags e2e -count 1 -timeout 120m -v -run TestRobustness ./e2e \

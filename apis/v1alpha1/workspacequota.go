@@ -136,7 +136,7 @@ type QuotaLimit struct {
 	// +kubebuilder:validation:Maximum=9007199254740991
 	Used *int64 `json:"used,omitempty"`
 
-	// state is the reason that NearLimit has for this limit alone. It is absent if used is.
+	// state is BelowLimits, AlmostFull or LimitReached. It is absent when used is absent.
 	// +optional
 	// +kubebuilder:validation:Enum=BelowLimits;AlmostFull;LimitReached
 	State string `json:"state,omitempty"`

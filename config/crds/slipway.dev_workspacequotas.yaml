@@ -143,8 +143,8 @@ spec:
                       maxLength: 1024
                       type: string
                     state:
-                      description: state is the reason that NearLimit has for this
-                        limit alone. It is absent if used is.
+                      description: state is BelowLimits, AlmostFull or LimitReached.
+                        It is absent when used is absent.
                       enum:
                       - BelowLimits
                       - AlmostFull

@@ -108,8 +108,8 @@ func warnIfUnavailable(out io.Writer, feature string, condition *metav1.Conditio
 // admissionTimeout is short, because a cluster that is powered off can be created while the provider is down.
 const admissionTimeout = 3 * time.Second
 
-// CheckAdmitted waits briefly for the provider's first answer to a new Cluster. It returns only a *LimitError. If the
-// cluster has to wait for another reason, it prints a warning to out.
+// CheckAdmitted waits briefly for the provider's first answer to a new Cluster. Its only error is a *LimitError. If
+// the cluster has to wait for another reason, it prints a warning to out.
 func (c ClusterClient) CheckAdmitted(ctx context.Context, cluster *v1alpha1.Cluster, out io.Writer) error {
 	ctx, cancel := context.WithTimeout(ctx, admissionTimeout)
 	defer cancel()

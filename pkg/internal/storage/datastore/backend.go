@@ -40,8 +40,8 @@ func (b servedBackend) Create(ctx context.Context, key string, value []byte, lea
 			return 0, err
 		}
 	}
-	b.store.compactor.running.RLock()
-	defer b.store.compactor.running.RUnlock()
+	b.store.compactor.createMu.RLock()
+	defer b.store.compactor.createMu.RUnlock()
 	var result outcome
 	revision, err := b.Backend.Create(context.WithValue(ctx, outcomeKey{}, &result), key, value, lease)
 	if result.refusal != nil {

@@ -25,9 +25,9 @@ const (
 // compactor drops a datastore's history.
 type compactor struct {
 	dialect *generic.Generic
-	// running keeps compaction from running during a Create. If a key's tombstone is dropped between the two statements
+	// createMu keeps compaction apart from every Create. If a key's tombstone is dropped between the two statements
 	// of a Create, kine acknowledges the Create without having written it.
-	running sync.RWMutex
+	createMu sync.RWMutex
 	// revision is the revision up to which history may have been dropped. It is set before any row is.
 	revision atomic.Int64
 }
@@ -43,8 +43,8 @@ func (c *compactor) compact(ctx context.Context, target int64, delay time.Durati
 }
 
 func (c *compactor) compactBatch(ctx context.Context, target int64) (more bool, err error) {
-	c.running.Lock()
-	defer c.running.Unlock()
+	c.createMu.Lock()
+	defer c.createMu.Unlock()
 	tx, err := c.dialect.DB.BeginTx(ctx, nil)
 	if err != nil {
 		return false, err

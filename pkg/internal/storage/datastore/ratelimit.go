@@ -18,8 +18,8 @@ var (
 const (
 	// minRateQuota is the smallest quota that the rates are derived from. A lower one says nothing about the memory.
 	minRateQuota = 150_000_000
-	// freeBytes of each write are free, so that Leases and other small objects never wait.
-	freeBytes = 4000
+	// unlimitedBytes of each write are not counted, so that Leases and other small objects never wait.
+	unlimitedBytes = 4000
 	// historyWindow is the longest that the apiserver's watch cache keeps a steady stream of events: it keeps 75 s of
 	// them, in a buffer that grows by doubling.
 	historyWindow = 150 * time.Second
@@ -59,7 +59,7 @@ func (l *rateLimits) waitToWrite(ctx context.Context, key string, value []byte, 
 	if creates {
 		limiter = l.creates
 	}
-	return waitFor(ctx, limiter, versionSize(key, len(value), value)-freeBytes, ErrWritesTooFast)
+	return waitFor(ctx, limiter, versionSize(key, len(value), value)-unlimitedBytes, ErrWritesTooFast)
 }
 
 func (l *rateLimits) waitToList(ctx context.Context, bytes int64) error {

@@ -37,8 +37,9 @@ func addDatastoreUsage(limits []v1alpha1.QuotaLimit, clusters []*v1alpha1.Cluste
 	used, state := int64(0), v1alpha1.ReasonBelowLimits
 	for _, cluster := range clusters {
 		used = max(used, cluster.Status.Usage.DatastoreMB)
-		if near := meta.FindStatusCondition(cluster.Status.Conditions, v1alpha1.ConditionNearLimit); near != nil {
-			state = worse(state, near.Reason)
+		near := meta.FindStatusCondition(cluster.Status.Conditions, v1alpha1.ConditionNearLimit)
+		if near != nil && isWorse(near.Reason, state) {
+			state = near.Reason
 		}
 	}
 	for i := range limits {

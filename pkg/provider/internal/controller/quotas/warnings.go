@@ -16,11 +16,8 @@ import (
 var states = []string{v1alpha1.ReasonBelowLimits, v1alpha1.ReasonAlmostFull, v1alpha1.ReasonLimitReached}
 
 // worse returns a, unless b is a worse state.
-func worse(a, b string) string {
-	if slices.Index(states, b) > slices.Index(states, a) {
-		return b
-	}
-	return a
+func isWorse(reason, than string) bool {
+	return slices.Index(states, reason) > slices.Index(states, than)
 }
 
 // warningFor returns the state of one limit, with a message that names the limit, the usage and who can raise it.
@@ -47,7 +44,10 @@ func setNearLimit(quota *v1alpha1.WorkspaceQuota) {
 			continue
 		}
 		messages = append(messages, warning.Message)
-		state.Reason, state.Message = worse(state.Reason, warning.Reason), strings.Join(messages, "; ")
+		state.Message = strings.Join(messages, "; ")
+		if isWorse(warning.Reason, state.Reason) {
+			state.Reason = warning.Reason
+		}
 	}
 	conditions.Set(&quota.Status.Conditions, quota, v1alpha1.ConditionNearLimit, state,
 		v1alpha1.ReasonAlmostFull, v1alpha1.ReasonLimitReached)
@@ -59,7 +59,7 @@ func newWarnings(before, after []v1alpha1.QuotaLimit) (warnings []conditions.Sta
 	for _, limit := range after {
 		was, now := warningFor(findSame(before, limit)).Reason, warningFor(limit)
 		// A cluster records its own Events about its datastore.
-		if worse(was, now.Reason) != was && limit.Name != v1alpha1.LimitDatastoreMB {
+		if isWorse(now.Reason, was) && limit.Name != v1alpha1.LimitDatastoreMB {
 			warnings = append(warnings, now)
 		}
 	}
