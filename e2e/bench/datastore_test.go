@@ -4,6 +4,7 @@ package bench
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
 	"os"
@@ -111,6 +112,23 @@ func (s shape) list(t *testing.T, c stack.Cluster, clients int) {
 		})
 	}
 	require.NoError(t, lists.Wait())
+}
+
+// countInPages lists the objects in pages of 500, as kubectl does. kubectl itself asks for only five pages a second,
+// which would hide the cluster's time.
+func (s shape) countInPages(t *testing.T, c stack.Cluster) (objects int64) {
+	t.Helper()
+	client := c.Client(t).RESTClient()
+	for next := ""; ; {
+		body, err := client.Get().AbsPath(s.path).Param("limit", "500").Param("continue", next).DoRaw(t.Context())
+		require.NoError(t, err)
+		var page metav1.PartialObjectMetadataList
+		require.NoError(t, json.Unmarshal(body, &page))
+		objects += int64(len(page.Items))
+		if next = page.Continue; next == "" {
+			return objects
+		}
+	}
 }
 
 // clusterMemory is the private memory of a cluster's processes, in MB.
@@ -317,7 +335,7 @@ func manyObjectsFigures(t *testing.T, w stack.Workspace) (figures []figure) {
 				for i, do := range []func(){
 					func() { c.wake(t) },
 					func() { c.shape.list(t, c.Cluster, 1) },
-					func() { c.Kubectl("get", "configmaps", "--namespace=fill").Run(t) },
+					func() { require.Equal(t, end, c.shape.countInPages(t, c.Cluster)) },
 					func() { w.Plugin("snapshot", c.Name, fmt.Sprint("of-", end, "-", round)).Run(t) },
 				} {
 					series[i] = append(series[i], timed(do))

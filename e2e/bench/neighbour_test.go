@@ -7,6 +7,7 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -23,9 +24,7 @@ import (
 )
 
 const (
-	// The neighbour is a light user, who pauses between requests.
-	neighbourRequests, neighbourPause = 500, 20 * time.Millisecond
-	neighbourCreates                  = 3
+	neighbourCreates = 3
 	// loadHeadStart lets a load reach its full strength before the neighbour is measured.
 	loadHeadStart = 5 * time.Second
 	maxSlowdown   = 3
@@ -37,15 +36,15 @@ type load func(ctx context.Context, client int) error
 // neighbours are two tenants of one host with default settings, except that it keeps no spare.
 type neighbours struct {
 	busy, quiet stack.Workspace
-	// own is the quiet tenant's cluster.
-	own stack.Cluster
+	// lightUser sends requests to the quiet tenant's cluster.
+	lightUser stack.Command
 }
 
 // TestANeighbour measures one tenant while another does its worst.
 func TestANeighbour(t *testing.T) {
 	in := stack.Start(t)
 	n := neighbours{busy: in.NewWorkspace(t, stack.Bound, "bob"), quiet: in.Demo()}
-	n.own = n.quiet.Create(t, "own")
+	n.lightUser = stack.Command{Path: stack.Build(t, "e2e/internal/lightuser"), Env: n.quiet.Create(t, "own").Env()}
 	target := n.busy.Create(t, "target")
 	quietRequest, quietCreate := n.measure(t)
 
@@ -78,20 +77,14 @@ func TestANeighbour(t *testing.T) {
 // measure returns the quiet tenant's median request and its median create. Any failure fails the test.
 func (n neighbours) measure(t *testing.T) (requestMilliseconds, createSeconds float64) {
 	t.Helper()
-	var requests, creates []float64
-	from := newReader(t, n.own.Config(t))
-	for range neighbourRequests {
-		requests = append(requests, 1000*timed(func() {
-			_, err := from.get(t.Context(), smallObjectPath)
-			require.NoError(t, err)
-		}))
-		<-time.After(neighbourPause)
-	}
+	requestMilliseconds, err := strconv.ParseFloat(n.lightUser.Run(t), 64)
+	require.NoError(t, err)
+	var creates []float64
 	for range neighbourCreates {
 		creates = append(creates, timed(func() { n.quiet.Plugin("create", "timed").Run(t) }))
 		n.quiet.Plugin("delete", "timed", "--purge").Run(t)
 	}
-	return median(requests), median(creates)
+	return requestMilliseconds, median(creates)
 }
 
 // startLoad has clients repeat a load. stop interrupts them, and returns how many rounds they have begun.
