@@ -335,7 +335,7 @@ func manyObjectsFigures(t *testing.T, w stack.Workspace) (figures []figure) {
 				for i, do := range []func(){
 					func() { c.wake(t) },
 					func() { c.shape.list(t, c.Cluster, 1) },
-					func() { require.Equal(t, end, c.shape.countInPages(t, c.Cluster)) },
+					func() { require.Equal(t, end+1, c.shape.countInPages(t, c.Cluster)) }, // with kube-root-ca.crt
 					func() { w.Plugin("snapshot", c.Name, fmt.Sprint("of-", end, "-", round)).Run(t) },
 				} {
 					series[i] = append(series[i], timed(do))
