@@ -11,6 +11,7 @@ import (
 	"regexp"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -213,6 +214,25 @@ func TestDelete(t *testing.T) {
 		"a missing cluster":          {line: "delete dev", wantErr: `there is no Cluster "dev"`},
 		"a missing cluster, ignored": {line: "delete dev --purge --ignore-not-found"},
 	})
+}
+
+func TestAPurgeListsOnceForAllNames(t *testing.T) {
+	kcp := &fakeKCP{objects: map[string]string{
+		"deletedclusters": `"status":{"clusterName":"old","deletedAt":"2026-01-01T00:00:00.000000Z"}`,
+	}}
+	var lists atomic.Int32
+	counting := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if strings.HasSuffix(r.URL.Path, "/deletedclusters") {
+			lists.Add(1)
+		}
+		kcp.ServeHTTP(w, r)
+	})
+
+	_, err := runPlugin(t, counting, "delete --purge --ignore-not-found --wait=false a dev b")
+	require.NoError(t, err)
+	require.Len(t, kcp.writes, 1)
+	require.Regexp(t, "^DELETE deletedclusters", kcp.writes[0])
+	require.EqualValues(t, 1, lists.Load())
 }
 
 func TestRestore(t *testing.T) {

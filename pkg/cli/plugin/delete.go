@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -12,11 +13,15 @@ import (
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/cli/internal/command"
+	"slipway.dev/slipway/pkg/internal/client/userclient"
 )
 
 type deleteOptions struct {
 	*runner
 	wait, purge, ignoreNotFound bool
+
+	// listKept lists the DeletedClusters once for all names, because a workspace can hold thousands.
+	listKept func() ([]*v1alpha1.DeletedCluster, error)
 
 	// clusters and deletedClusters are the objects whose deletion kcp has accepted.
 	clusters        []*v1alpha1.Cluster
@@ -43,6 +48,9 @@ A cluster's Snapshots stay in either case.`,
 	f.BoolVar(&o.ignoreNotFound, "ignore-not-found", false, "succeed if a cluster does not exist")
 
 	return o.runInBoundWorkspace(func(ctx context.Context, w *workspace) (err error) {
+		o.listKept = sync.OnceValues(func() ([]*v1alpha1.DeletedCluster, error) {
+			return w.DeletedClusters.ListRecoverable(ctx)
+		})
 		for _, name := range o.args {
 			err = errors.Join(err, o.requestDeletion(ctx, w, name))
 		}
@@ -74,11 +82,12 @@ func (o *deleteOptions) requestDeletion(ctx context.Context, w *workspace, name 
 // purgeDeletedCluster deletes a DeletedCluster, and accepts only that object's own name. If it accepted the former
 // Cluster's name, repeating a purge would destroy the earlier clusters of that name.
 func (o *deleteOptions) purgeDeletedCluster(ctx context.Context, w *workspace, name string) error {
-	matches, err := w.DeletedClusters.Find(ctx, name)
+	kept, err := o.listKept()
 	if err != nil && !apierrors.IsForbidden(err) {
 		return err
 	}
 
+	matches := userclient.DeletedClustersNamed(kept, name)
 	i := slices.IndexFunc(matches, func(d *v1alpha1.DeletedCluster) bool { return d.Name == name })
 	switch {
 	case len(matches) == 0:

@@ -33,12 +33,17 @@ func (c DeletedClusterClient) ListRecoverable(ctx context.Context) ([]*v1alpha1.
 	return all, err
 }
 
-// Find is ListRecoverable for one name, which is either a former Cluster's or a DeletedCluster's own.
+// Find is ListRecoverable for one name.
 func (c DeletedClusterClient) Find(ctx context.Context, name string) ([]*v1alpha1.DeletedCluster, error) {
 	all, err := c.ListRecoverable(ctx)
-	return slices.DeleteFunc(all, func(d *v1alpha1.DeletedCluster) bool {
+	return DeletedClustersNamed(all, name), err
+}
+
+// DeletedClustersNamed returns those that match a name, which is either a former Cluster's or a DeletedCluster's own.
+func DeletedClustersNamed(all []*v1alpha1.DeletedCluster, name string) []*v1alpha1.DeletedCluster {
+	return slices.DeleteFunc(slices.Clone(all), func(d *v1alpha1.DeletedCluster) bool {
 		return d.Status.ClusterName != name && d.Name != name
-	}), err
+	})
 }
 
 // Undelete asks the provider to bring a deleted cluster back under a name, and returns the new Cluster.
