@@ -212,7 +212,8 @@ func collectAndMeasureHeap(t *testing.T, admin stack.Login) (megabytes float64) 
 var rotatedFiles = regexp.MustCompile(
 	`^(kcp/etcd-server/member/(wal|snap)/|vault/data/raft/snapshots/|logs/\w+-[\dT.-]+\.log$)`)
 
-// lastingFiles lists the state folder, without the rotated files and those of the present spares.
+// lastingFiles lists the state folder, without the rotated files, those of the present spares, and the cache of the
+// test's own kubectl.
 func (c *churnTest) lastingFiles(t *testing.T) sets.Set[string] {
 	t.Helper()
 	var spares []string
@@ -220,7 +221,8 @@ func (c *churnTest) lastingFiles(t *testing.T) sets.Set[string] {
 		spares = append(spares, spare.ID)
 	}
 	return sets.New(slices.DeleteFunc(pathsUnder(t, c.Dir), func(path string) bool {
-		return rotatedFiles.MatchString(path) || containsAnyOf(path, spares)
+		return rotatedFiles.MatchString(path) || containsAnyOf(path, spares) ||
+			strings.Contains(path, ".kubeconfig.cache")
 	})...)
 }
 
