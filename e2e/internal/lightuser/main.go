@@ -5,6 +5,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"log"
@@ -51,7 +52,11 @@ func medianGET(kubeconfig string) (time.Duration, error) {
 }
 
 func get(client *http.Client, url string) error {
-	resp, err := client.Get(url)
+	request, err := http.NewRequestWithContext(context.Background(), http.MethodGet, url, nil)
+	if err != nil {
+		return err
+	}
+	resp, err := client.Do(request)
 	if err != nil {
 		return err
 	}
