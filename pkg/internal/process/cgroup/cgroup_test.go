@@ -217,10 +217,11 @@ func TestAProcessThatStartsDuringAMoveIsMovedToo(t *testing.T) {
 }
 
 func TestEnterSurvivesAPrune(t *testing.T) {
-	tree, err := Find("", t.TempDir())
-	if err != nil {
-		t.Skip("this test needs root, and cgroups:", err)
+	if os.Geteuid() != 0 {
+		t.Skip("creating cgroups needs root")
 	}
+	tree, err := Find("", t.TempDir())
+	require.NoError(t, err)
 	process := exec.CommandContext(t.Context(), "sleep", "60")
 	require.NoError(t, process.Start())
 	t.Cleanup(func() {
