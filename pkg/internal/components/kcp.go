@@ -58,6 +58,13 @@ var kcpBugEdits = []edit{
 		to: "AdaptWebServices(ws), func(own common.OpenAPIV3Config) *common.OpenAPIV3Config " +
 			"{ own.Definitions = nil; return &own }(*c.config))",
 	},
+	// kcp adds an annotation to a new object for the mutating webhooks. It then puts all the earlier annotations back,
+	// which undoes the webhooks' changes to them. Later releases remove only their own.
+	{
+		file: "pkg/admission/mutatingwebhook/plugin.go",
+		from: "defer undo()",
+		to:   "defer func() { a := u.GetAnnotations(); delete(a, logicalcluster.AnnotationKey); u.SetAnnotations(a) }()",
+	},
 }
 
 const (
