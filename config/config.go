@@ -3,7 +3,7 @@ package config
 
 import "embed"
 
-// FS holds the folders components, crds, kcp and vault.
+// FS holds the folders components, crds, kcp, samples/rbac and vault.
 //
-//go:embed components crds kcp vault
+//go:embed components crds kcp samples/rbac vault
 var FS embed.FS

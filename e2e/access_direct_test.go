@@ -25,7 +25,8 @@ import (
 // dialFront opens a TCP connection to the port of a cluster's direct route.
 func dialFront(t *testing.T, c stack.Cluster) net.Conn {
 	t.Helper()
-	conn, err := (&net.Dialer{}).DialContext(t.Context(), "tcp", strings.TrimPrefix(c.Status.Endpoint, "https://"))
+	address, _, _ := strings.Cut(strings.TrimPrefix(c.Status.Endpoint, "https://"), "/")
+	conn, err := (&net.Dialer{}).DialContext(t.Context(), "tcp", address)
 	require.NoError(t, err)
 	t.Cleanup(func() { conn.Close() })
 	require.NoError(t, conn.SetDeadline(time.Now().Add(stack.Timeout)))

@@ -63,7 +63,9 @@ func TestNodesFollowThePods(t *testing.T) {
 			"providerID: slipway://small/", "topology.kubernetes.io/zone: b", "topology.kubernetes.io/region: here",
 			"node-role.kubernetes.io/worker", `pods: "20"`, "type: InternalIP")
 	})
-	for route, login := range routesTo(t, w, c) {
+	routes := routesTo(t, w, c)
+	routes["direct, with no server name"] = withoutServerName(t, c.Login)
+	for route, login := range routes {
 		t.Run("logs, exec, port-forward and cp, "+route, func(t *testing.T) { testPodStreams(t, login, p.web.Name) })
 	}
 	t.Run("a pod that can never fit brings no machine", func(t *testing.T) {

@@ -108,7 +108,8 @@ func testNewAddress(t *testing.T, host *stack.Standalone, w stack.Workspace) {
 	host.StartFront(t)
 	host.StartProvider(t)
 
-	w.Wait(t, "jsonpath={.status.endpoint}=https://"+host.Address, "cluster/dev", "credential/reader")
+	endpoint := "https://" + host.Address + v1alpha1.EndpointPath(w.Get(t, "dev").Status.ID)
+	w.Wait(t, "jsonpath={.status.endpoint}="+endpoint, "cluster/dev", "credential/reader")
 	w.Wait(t, "condition=Mounted", "cluster", "dev")
 	c := w.Connect(t, "dev")
 	shared.TrustFront(t, host.Address, c.Status.URLCertificateAuthority)

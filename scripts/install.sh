@@ -29,7 +29,7 @@ for dir in "$tree"/libexec/slipway/*/; do
   name=$(basename "$dir")
   scripts/licenses.sh "$dir$name" | put "$doc/licenses/$name.txt"
 done
-find LICENSE README.md CHANGELOG.md docs config/monitoring config/samples config/vault -type f |
+find LICENSE README.md CHANGELOG.md docs config/argocd config/monitoring config/samples config/vault -type f |
   while read -r file; do
     put "$doc/$file" <"$file"
   done

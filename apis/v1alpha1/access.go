@@ -67,6 +67,7 @@ func (a APIServer) inherit(from APIServer) APIServer {
 	return APIServer{
 		OIDC:                    cmp.Or(a.OIDC, from.OIDC),
 		ServiceAccountIssuer:    cmp.Or(a.ServiceAccountIssuer, from.ServiceAccountIssuer),
+		PublishIssuer:           cmp.Or(a.PublishIssuer, from.PublishIssuer),
 		APIAudiences:            listOr(a.APIAudiences, from.APIAudiences),
 		FeatureGates:            overlay(from.FeatureGates, a.FeatureGates),
 		RuntimeConfig:           overlay(from.RuntimeConfig, a.RuntimeConfig),

@@ -9,11 +9,16 @@ type APIServer struct {
 	OIDC *OIDC `json:"oidc,omitempty"`
 
 	// serviceAccountIssuer is the issuer of new service account tokens. Defaults to https://<id>.slipway.internal,
-	// whose tokens are always accepted. Slipway publishes no discovery document.
+	// whose tokens are always accepted.
 	// +optional
 	// +kubebuilder:validation:MaxLength=1024
 	// +kubebuilder:validation:Pattern=`^https://[^\s,?#"]+$`
 	ServiceAccountIssuer string `json:"serviceAccountIssuer,omitempty"`
+
+	// publishIssuer lets anyone fetch the issuer's discovery document and public keys, with no login and from any
+	// address. Unless serviceAccountIssuer is set, the issuer becomes the URL that serves them.
+	// +optional
+	PublishIssuer *bool `json:"publishIssuer,omitempty"`
 
 	// apiAudiences lists the accepted audiences of service account tokens. Defaults to the issuers and
 	// https://kubernetes.default.svc.<dnsDomain>.

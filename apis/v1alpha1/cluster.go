@@ -69,6 +69,7 @@ type Cluster struct {
 
 	// status is the observed state. Read-only.
 	// +optional
+	// +kubebuilder:default={}
 	Status ClusterStatus `json:"status,omitzero"`
 }
 
@@ -114,6 +115,12 @@ type ClusterSpec struct {
 	// +optional
 	// +kubebuilder:validation:MaxLength=64
 	RestartedAt string `json:"restartedAt,omitempty"`
+
+	// certificatesRevokedAt revokes the client certificates that the cluster's own CertificateSigningRequests have
+	// issued so far, whenever it gets a new value. Typically a timestamp. Nodes keep theirs.
+	// +optional
+	// +kubebuilder:validation:MaxLength=64
+	CertificatesRevokedAt string `json:"certificatesRevokedAt,omitempty"`
 
 	// networking configures the cluster network. Immutable.
 	// +optional
@@ -321,15 +328,20 @@ type ClusterStatus struct {
 	// +kubebuilder:validation:MaxLength=1048576
 	URLCertificateAuthority string `json:"urlCertificateAuthority,omitempty"`
 
-	// endpoint is the API address that accepts the cluster's own credentials.
+	// endpoint is the API address that accepts the cluster's own credentials. No other cluster has the same.
 	// +optional
 	// +kubebuilder:validation:MaxLength=2048
 	Endpoint string `json:"endpoint,omitempty"`
 
-	// tlsServerName is the TLS server name that clients must send to the endpoint.
+	// tlsServerName is the TLS server name with which the cluster's own CA verifies the endpoint.
 	// +optional
 	// +kubebuilder:validation:MaxLength=253
 	TLSServerName string `json:"tlsServerName,omitempty"`
+
+	// serviceAccountIssuer is the issuer of new service account tokens.
+	// +optional
+	// +kubebuilder:validation:MaxLength=2048
+	ServiceAccountIssuer string `json:"serviceAccountIssuer,omitempty"`
 
 	// nodeEndpoint is the API address for nodes and pods. It is set by the first NodePool or JoinToken.
 	// +optional
@@ -384,12 +396,13 @@ type ClusterStatus struct {
 	// observedGeneration is the last generation that was applied. It does not advance while the host fails to apply a
 	// newer spec.
 	// +optional
+	// +kubebuilder:default=0
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=9007199254740991
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 
 	// conditions can hold Ready, KubeconfigReady, Mounted, SecretsReady, UpToDate, Placed, WithinPolicy, NearLimit,
-	// AddonsReady, Restored and SnapshotsScheduled.
+	// AddonsReady, Restored, SnapshotsScheduled, Stalled and Reconciling.
 	// +optional
 	// +listType=map
 	// +listMapKey=type

@@ -37,19 +37,21 @@ type Credential struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitzero"`
 
-	// spec is the desired state. Immutable.
+	// spec is the desired state. Only secretLabels can be changed.
 	// +required
-	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="is immutable: create another Credential"
+	// +kubebuilder:validation:XValidation:rule="self.clusterName == oldSelf.clusterName && self.role == oldSelf.role && self.ttl == oldSelf.ttl && (has(self.renew) && self.renew) == (has(oldSelf.renew) && oldSelf.renew) && has(self.secretRef) == has(oldSelf.secretRef) && (!has(self.secretRef) || self.secretRef == oldSelf.secretRef) && has(self.secretFormat) == has(oldSelf.secretFormat) && (!has(self.secretFormat) || self.secretFormat == oldSelf.secretFormat) && has(self.certificateRequest) == has(oldSelf.certificateRequest) && (!has(self.certificateRequest) || self.certificateRequest == oldSelf.certificateRequest)",message="is immutable: create another Credential"
 	Spec CredentialSpec `json:"spec"`
 
 	// status is the observed state. Read-only.
 	// +optional
+	// +kubebuilder:default={}
 	Status CredentialStatus `json:"status,omitzero"`
 }
 
 // CredentialSpec defines a Credential's cluster, role, lifetime and delivery.
 //
 // +kubebuilder:validation:XValidation:rule="!has(self.secretRef) || !has(self.certificateRequest)",message="secretRef and certificateRequest exclude each other"
+// +kubebuilder:validation:XValidation:rule="!has(self.certificateRequest) || (!has(self.secretFormat) && !has(self.secretLabels))",message="a Credential with a certificateRequest has no Secret: leave secretFormat and secretLabels out"
 type CredentialSpec struct {
 	// clusterName is the name of a Cluster in this workspace.
 	// +required
@@ -61,7 +63,8 @@ type CredentialSpec struct {
 	// +required
 	Role Role `json:"role"`
 
-	// ttl is the lifetime, counted from creation, from 10s to 8760h. It is not renewed.
+	// ttl is the lifetime, from 10s to 8760h. It counts from the Credential's creation or, with renew, from each
+	// certificate's.
 	// +optional
 	// +kubebuilder:default="24h"
 	// +kubebuilder:validation:Type=string
@@ -69,10 +72,27 @@ type CredentialSpec struct {
 	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9]{1,6}([.][0-9]{1,9})?(h|m|s)){1,3}$') && duration(self) >= duration('10s') && duration(self) <= duration('8760h')",message="must be a duration from 10s to 8760h, such as 90m or 24h"
 	TTL metav1.Duration `json:"ttl,omitzero"`
 
+	// renew issues a new certificate whenever two thirds of the last one's ttl have passed, until the Credential is
+	// deleted. The earlier certificate works until it expires.
+	// +optional
+	Renew bool `json:"renew,omitempty"`
+
 	// secretRef is the Secret in this workspace that receives the kubeconfig. Defaults to default/<name>-credential,
 	// unless certificateRequest is set.
 	// +optional
 	SecretRef SecretReference `json:"secretRef,omitzero"`
+
+	// secretFormat is Kubeconfig, which Flux and Cluster API read, or ArgoCD for one of Argo CD's cluster Secrets.
+	// Defaults to Kubeconfig.
+	// +optional
+	SecretFormat SecretFormat `json:"secretFormat,omitempty"`
+
+	// secretLabels are labels to keep on the Secret.
+	// +optional
+	// +kubebuilder:validation:MaxProperties=32
+	// +kubebuilder:validation:XValidation:rule="self.all(k, k.matches('^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && !k.matches('([.][-.]|-[.]).*/'))",message="each key must be a label's name, such as team or example.com/team"
+	// +kubebuilder:validation:XValidation:rule="self.all(k, !k.matches('(^|[.])kcp[.]io/'))",message="the labels under kcp.io are kcp's own"
+	SecretLabels map[string]LabelValue `json:"secretLabels,omitempty"`
 
 	// certificateRequest is a PEM PKCS #10 request to sign into status.certificate, instead of writing a Secret. The
 	// private key stays with you. The subject is ignored.
@@ -82,6 +102,17 @@ type CredentialSpec struct {
 	CertificateRequest string `json:"certificateRequest,omitempty"`
 }
 
+// SecretFormat is the form in which a Credential's Secret holds the login.
+// +kubebuilder:validation:Enum=Kubeconfig;ArgoCD
+type SecretFormat string
+
+const (
+	// SecretFormatKubeconfig is a kubeconfig, under KubeconfigKey and KubeconfigValueKey.
+	SecretFormatKubeconfig SecretFormat = "Kubeconfig"
+	// SecretFormatArgoCD is the keys name, server and config, with the label by which Argo CD finds its clusters.
+	SecretFormatArgoCD SecretFormat = "ArgoCD"
+)
+
 // CredentialStatus is the observed state of a Credential.
 type CredentialStatus struct {
 	// user is the holder's name in the cluster: slipway:credential:<name>.
@@ -89,7 +120,7 @@ type CredentialStatus struct {
 	// +kubebuilder:validation:MaxLength=1024
 	User string `json:"user,omitempty"`
 
-	// expiresAt is the time at which the certificate expires.
+	// expiresAt is the time at which the newest certificate expires.
 	// +optional
 	ExpiresAt *metav1.Time `json:"expiresAt,omitempty"`
 
@@ -103,15 +134,22 @@ type CredentialStatus struct {
 	// +kubebuilder:validation:MaxLength=2048
 	Endpoint string `json:"endpoint,omitempty"`
 
-	// tlsServerName is the TLS server name that clients must send to the endpoint.
+	// tlsServerName is the TLS server name that clients should send to the endpoint.
 	// +optional
 	// +kubebuilder:validation:MaxLength=253
 	TLSServerName string `json:"tlsServerName,omitempty"`
 
-	// certificateAuthority is the PEM CA that verifies the endpoint.
+	// certificateAuthority holds the PEM CAs that verify the endpoint, with and without tlsServerName.
 	// +optional
 	// +kubebuilder:validation:MaxLength=1048576
 	CertificateAuthority string `json:"certificateAuthority,omitempty"`
+
+	// observedGeneration is the generation that the status describes.
+	// +optional
+	// +kubebuilder:default=0
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=9007199254740991
+	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 
 	// conditions holds Ready, which is True while the delivered certificate works.
 	// +optional

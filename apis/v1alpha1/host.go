@@ -103,6 +103,13 @@ type HostStatus struct {
 	// +kubebuilder:validation:MaxLength=4096
 	PostgresError string `json:"postgresError,omitempty"`
 
+	// conditions holds Ready, which is True while the phase is Ready, and Stalled while it is Lost.
+	// +optional
+	// +listType=map
+	// +listMapKey=type
+	// +kubebuilder:validation:MaxItems=32
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+
 	// versions lists the k3s versions in the host's catalog.
 	// +optional
 	// +listType=atomic

@@ -24,6 +24,7 @@ type JoinToken struct {
 
 	// status is the observed state. Read-only.
 	// +optional
+	// +kubebuilder:default={}
 	Status JoinTokenStatus `json:"status,omitzero"`
 }
 
@@ -65,6 +66,13 @@ type JoinTokenStatus struct {
 	// expiresAt is the time at which the token expires.
 	// +optional
 	ExpiresAt *metav1.Time `json:"expiresAt,omitempty"`
+
+	// observedGeneration is the generation that the status describes.
+	// +optional
+	// +kubebuilder:default=0
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=9007199254740991
+	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 
 	// conditions holds Ready, which is True while the token can join nodes.
 	// +optional

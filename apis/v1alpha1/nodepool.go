@@ -63,6 +63,7 @@ type NodePool struct {
 
 	// status is the observed state. Read-only.
 	// +optional
+	// +kubebuilder:default={}
 	Status NodePoolStatus `json:"status,omitzero"`
 }
 
@@ -200,6 +201,13 @@ type NodePoolStatus struct {
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=2147483647
 	ReadyNodes int32 `json:"readyNodes"`
+
+	// observedGeneration is the generation that the status describes.
+	// +optional
+	// +kubebuilder:default=0
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=9007199254740991
+	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 
 	// conditions holds Ready, which is True when the pool has the nodes that it needs, or spec.max.
 	// +optional

@@ -105,6 +105,7 @@ type Snapshot struct {
 
 	// status is the observed state. Read-only.
 	// +optional
+	// +kubebuilder:default={}
 	Status SnapshotStatus `json:"status,omitzero"`
 }
 
@@ -151,6 +152,13 @@ type SnapshotStatus struct {
 	// expiresAt is the time at which Slipway deletes a Snapshot taken before a restore.
 	// +optional
 	ExpiresAt *metav1.Time `json:"expiresAt,omitempty"`
+
+	// observedGeneration is the generation that the status describes.
+	// +optional
+	// +kubebuilder:default=0
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=9007199254740991
+	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 
 	// conditions holds Ready, which is True once the whole snapshot is in the store.
 	// +optional

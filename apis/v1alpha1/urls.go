@@ -6,6 +6,10 @@ func ClusterURLPath(logicalCluster, name string) string {
 	return ClusterURLPrefix + logicalCluster + "/" + name
 }
 
+// EndpointPath returns the path of a Cluster's status.endpoint. It gives each cluster a URL of its own, and selects the
+// cluster for a client that does not send status.tlsServerName.
+func EndpointPath(id string) string { return EndpointPrefix + id }
+
 // VaultURLPath returns the path of a Vault's status.URL.
 func VaultURLPath(logicalCluster string) string { return VaultURLPrefix + logicalCluster }
 
@@ -16,6 +20,16 @@ const MissingHostsHeader = "Slipway-Missing-Hosts"
 const (
 	ClusterURLPrefix = "/services/slipway/cluster/"
 	VaultURLPrefix   = "/services/slipway/vault/"
+)
+
+// EndpointPrefix is the path prefix of status.endpoint. With "/clusters/" in it, tools would take that for a
+// workspace of kcp.
+const EndpointPrefix = "/slipway/cluster/"
+
+// The paths at which a cluster serves its service account issuer's discovery document and keys.
+const (
+	IssuerDiscoveryPath = "/.well-known/openid-configuration"
+	IssuerKeysPath      = "/openid/v1/jwks"
 )
 
 // DeletedParameter is a query parameter that filters a list at a Vault's URL. With true, the list has only secrets

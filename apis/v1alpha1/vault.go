@@ -33,6 +33,7 @@ type Vault struct {
 
 	// status is the observed state. Read-only.
 	// +optional
+	// +kubebuilder:default={}
 	Status VaultStatus `json:"status,omitzero"`
 }
 
@@ -49,6 +50,13 @@ type VaultStatus struct {
 	// +optional
 	// +kubebuilder:validation:MaxLength=1048576
 	URLCertificateAuthority string `json:"urlCertificateAuthority,omitempty"`
+
+	// observedGeneration is the generation that the status describes.
+	// +optional
+	// +kubebuilder:default=0
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=9007199254740991
+	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 
 	// conditions holds Ready, which is True while URL serves requests.
 	// +optional

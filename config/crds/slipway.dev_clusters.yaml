@@ -274,6 +274,11 @@ spec:
                     - clientID
                     - issuerURL
                     type: object
+                  publishIssuer:
+                    description: |-
+                      publishIssuer lets anyone fetch the issuer's discovery document and public keys, with no login and from any
+                      address. Unless serviceAccountIssuer is set, the issuer becomes the URL that serves them.
+                    type: boolean
                   runtimeConfig:
                     additionalProperties:
                       type: boolean
@@ -297,7 +302,7 @@ spec:
                   serviceAccountIssuer:
                     description: |-
                       serviceAccountIssuer is the issuer of new service account tokens. Defaults to https://<id>.slipway.internal,
-                      whose tokens are always accepted. Slipway publishes no discovery document.
+                      whose tokens are always accepted.
                     maxLength: 1024
                     pattern: ^https://[^\s,?#"]+$
                     type: string
@@ -307,6 +312,12 @@ spec:
                   message: a plugin cannot be both enabled and disabled
                   rule: '!has(self.enableAdmissionPlugins) || !has(self.disableAdmissionPlugins)
                     || !self.enableAdmissionPlugins.exists(p, p in self.disableAdmissionPlugins)'
+              certificatesRevokedAt:
+                description: |-
+                  certificatesRevokedAt revokes the client certificates that the cluster's own CertificateSigningRequests have
+                  issued so far, whenever it gets a new value. Typically a timestamp. Nodes keep theirs.
+                maxLength: 64
+                type: string
               channel:
                 default: stable
                 description: channel is the Catalog channel that selects the version
@@ -673,6 +684,7 @@ spec:
               rule: has(self.datastore) == has(oldSelf.datastore) && (!has(self.datastore)
                 || self.datastore == oldSelf.datastore)
           status:
+            default: {}
             description: status is the observed state. Read-only.
             properties:
               URL:
@@ -713,7 +725,7 @@ spec:
               conditions:
                 description: |-
                   conditions can hold Ready, KubeconfigReady, Mounted, SecretsReady, UpToDate, Placed, WithinPolicy, NearLimit,
-                  AddonsReady, Restored and SnapshotsScheduled.
+                  AddonsReady, Restored, SnapshotsScheduled, Stalled and Reconciling.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -781,7 +793,7 @@ spec:
                 type: string
               endpoint:
                 description: endpoint is the API address that accepts the cluster's
-                  own credentials.
+                  own credentials. No other cluster has the same.
                 maxLength: 2048
                 type: string
               expiresAt:
@@ -954,6 +966,11 @@ spec:
                         - clientID
                         - issuerURL
                         type: object
+                      publishIssuer:
+                        description: |-
+                          publishIssuer lets anyone fetch the issuer's discovery document and public keys, with no login and from any
+                          address. Unless serviceAccountIssuer is set, the issuer becomes the URL that serves them.
+                        type: boolean
                       runtimeConfig:
                         additionalProperties:
                           type: boolean
@@ -977,7 +994,7 @@ spec:
                       serviceAccountIssuer:
                         description: |-
                           serviceAccountIssuer is the issuer of new service account tokens. Defaults to https://<id>.slipway.internal,
-                          whose tokens are always accepted. Slipway publishes no discovery document.
+                          whose tokens are always accepted.
                         maxLength: 1024
                         pattern: ^https://[^\s,?#"]+$
                         type: string
@@ -1052,6 +1069,7 @@ spec:
                 maxLength: 2048
                 type: string
               observedGeneration:
+                default: 0
                 description: |-
                   observedGeneration is the last generation that was applied. It does not advance while the host fails to apply a
                   newer spec.
@@ -1069,9 +1087,14 @@ spec:
                   An Off cluster is Asleep.
                 maxLength: 32
                 type: string
+              serviceAccountIssuer:
+                description: serviceAccountIssuer is the issuer of new service account
+                  tokens.
+                maxLength: 2048
+                type: string
               tlsServerName:
-                description: tlsServerName is the TLS server name that clients must
-                  send to the endpoint.
+                description: tlsServerName is the TLS server name with which the cluster's
+                  own CA verifies the endpoint.
                 maxLength: 253
                 type: string
               urlCertificateAuthority:

@@ -59,7 +59,7 @@ spec:
           metadata:
             type: object
           spec:
-            description: spec is the desired state. Immutable.
+            description: spec is the desired state. Only secretLabels can be changed.
             properties:
               certificateRequest:
                 description: |-
@@ -77,6 +77,11 @@ spec:
                 maxLength: 63
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                 type: string
+              renew:
+                description: |-
+                  renew issues a new certificate whenever two thirds of the last one's ttl have passed, until the Credential is
+                  deleted. The earlier certificate works until it expires.
+                type: boolean
               role:
                 description: role is the holder's role in the cluster.
                 enum:
@@ -84,6 +89,29 @@ spec:
                 - edit
                 - view
                 type: string
+              secretFormat:
+                description: |-
+                  secretFormat is Kubeconfig, which Flux and Cluster API read, or ArgoCD for one of Argo CD's cluster Secrets.
+                  Defaults to Kubeconfig.
+                enum:
+                - Kubeconfig
+                - ArgoCD
+                type: string
+              secretLabels:
+                additionalProperties:
+                  description: LabelValue is the value of a label or a taint.
+                  maxLength: 63
+                  pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                  type: string
+                description: secretLabels are labels to keep on the Secret.
+                maxProperties: 32
+                type: object
+                x-kubernetes-validations:
+                - message: each key must be a label's name, such as team or example.com/team
+                  rule: self.all(k, k.matches('^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$')
+                    && !k.matches('([.][-.]|-[.]).*/'))
+                - message: the labels under kcp.io are kcp's own
+                  rule: self.all(k, !k.matches('(^|[.])kcp[.]io/'))
               secretRef:
                 description: |-
                   secretRef is the Secret in this workspace that receives the kubeconfig. Defaults to default/<name>-credential,
@@ -103,8 +131,9 @@ spec:
                 type: object
               ttl:
                 default: 24h
-                description: ttl is the lifetime, counted from creation, from 10s
-                  to 8760h. It is not renewed.
+                description: |-
+                  ttl is the lifetime, from 10s to 8760h. It counts from the Credential's creation or, with renew, from each
+                  certificate's.
                 maxLength: 32
                 type: string
                 x-kubernetes-validations:
@@ -117,10 +146,22 @@ spec:
             type: object
             x-kubernetes-validations:
             - message: 'is immutable: create another Credential'
-              rule: self == oldSelf
+              rule: self.clusterName == oldSelf.clusterName && self.role == oldSelf.role
+                && self.ttl == oldSelf.ttl && (has(self.renew) && self.renew) == (has(oldSelf.renew)
+                && oldSelf.renew) && has(self.secretRef) == has(oldSelf.secretRef)
+                && (!has(self.secretRef) || self.secretRef == oldSelf.secretRef) &&
+                has(self.secretFormat) == has(oldSelf.secretFormat) && (!has(self.secretFormat)
+                || self.secretFormat == oldSelf.secretFormat) && has(self.certificateRequest)
+                == has(oldSelf.certificateRequest) && (!has(self.certificateRequest)
+                || self.certificateRequest == oldSelf.certificateRequest)
             - message: secretRef and certificateRequest exclude each other
               rule: '!has(self.secretRef) || !has(self.certificateRequest)'
+            - message: 'a Credential with a certificateRequest has no Secret: leave
+                secretFormat and secretLabels out'
+              rule: '!has(self.certificateRequest) || (!has(self.secretFormat) &&
+                !has(self.secretLabels))'
           status:
+            default: {}
             description: status is the observed state. Read-only.
             properties:
               certificate:
@@ -128,8 +169,8 @@ spec:
                 maxLength: 65536
                 type: string
               certificateAuthority:
-                description: certificateAuthority is the PEM CA that verifies the
-                  endpoint.
+                description: certificateAuthority holds the PEM CAs that verify the
+                  endpoint, with and without tlsServerName.
                 maxLength: 1048576
                 type: string
               conditions:
@@ -199,11 +240,20 @@ spec:
                 maxLength: 2048
                 type: string
               expiresAt:
-                description: expiresAt is the time at which the certificate expires.
+                description: expiresAt is the time at which the newest certificate
+                  expires.
                 format: date-time
                 type: string
+              observedGeneration:
+                default: 0
+                description: observedGeneration is the generation that the status
+                  describes.
+                format: int64
+                maximum: 9007199254740991
+                minimum: 0
+                type: integer
               tlsServerName:
-                description: tlsServerName is the TLS server name that clients must
+                description: tlsServerName is the TLS server name that clients should
                   send to the endpoint.
                 maxLength: 253
                 type: string

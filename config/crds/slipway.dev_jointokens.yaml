@@ -85,6 +85,7 @@ spec:
             - message: 'is immutable: create another JoinToken'
               rule: self == oldSelf
           status:
+            default: {}
             description: status is the observed state. Read-only.
             properties:
               conditions:
@@ -153,6 +154,14 @@ spec:
                 description: expiresAt is the time at which the token expires.
                 format: date-time
                 type: string
+              observedGeneration:
+                default: 0
+                description: observedGeneration is the generation that the status
+                  describes.
+                format: int64
+                maximum: 9007199254740991
+                minimum: 0
+                type: integer
               server:
                 description: server is the URL for k3s agent --server.
                 maxLength: 2048

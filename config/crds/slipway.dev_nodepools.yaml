@@ -211,6 +211,7 @@ spec:
               message: must not be above max
               rule: '!has(self.min) || !has(self.max) || self.min <= self.max'
           status:
+            default: {}
             description: status is the observed state. Read-only.
             properties:
               conditions:
@@ -280,6 +281,14 @@ spec:
                   Failed.
                 format: int32
                 maximum: 2147483647
+                minimum: 0
+                type: integer
+              observedGeneration:
+                default: 0
+                description: observedGeneration is the generation that the status
+                  describes.
+                format: int64
+                maximum: 9007199254740991
                 minimum: 0
                 type: integer
               readyNodes:

@@ -78,6 +78,7 @@ spec:
             - message: 'is immutable: create another Snapshot'
               rule: self == oldSelf
           status:
+            default: {}
             description: status is the observed state. Read-only.
             properties:
               clusterID:
@@ -174,6 +175,14 @@ spec:
                     maxLength: 43
                     type: string
                 type: object
+              observedGeneration:
+                default: 0
+                description: observedGeneration is the generation that the status
+                  describes.
+                format: int64
+                maximum: 9007199254740991
+                minimum: 0
+                type: integer
               sha256:
                 description: sha256 is the checksum of the file, in hex.
                 maxLength: 64

@@ -55,6 +55,7 @@ spec:
           metadata:
             type: object
           status:
+            default: {}
             description: status is the observed state. Read-only.
             properties:
               URL:
@@ -125,6 +126,14 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              observedGeneration:
+                default: 0
+                description: observedGeneration is the generation that the status
+                  describes.
+                format: int64
+                maximum: 9007199254740991
+                minimum: 0
+                type: integer
               urlCertificateAuthority:
                 description: |-
                   urlCertificateAuthority is the PEM CA that verifies URL, unless the operator serves their own certificate. It

@@ -1,4 +1,4 @@
-# Lets the provider find and use the export's endpoints, and use Hosts, Placements and Policies.
+# Lets the provider find and use the export's endpoints, use Hosts, Placements and Policies, and register its webhooks.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -24,3 +24,10 @@ rules:
   - apiGroups: [slipway.dev]
     resources: [hosts/status, policies/status]
     verbs: [update]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    verbs: [create]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [slipway-creator]
+    verbs: [get, update]

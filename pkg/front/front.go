@@ -6,7 +6,8 @@
 //     nothing of the connection, so the connection survives the front.
 //   - For a cluster on another host, it proxies the connection to that host's front (locator.go, peerserver.go). The
 //     connection ends with either front.
-//   - For any other name, or none, it terminates TLS and is the virtual apiserver (internal/virtual).
+//   - For any other name, or none, it terminates TLS, and routes each request by its path: to the virtual apiserver or
+//     a cluster's keeper (internal/virtual), or to the admission webhook for kcp (internal/admission).
 package front
 
 import (
@@ -20,6 +21,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"slipway.dev/slipway/pkg/front/internal/admission"
 	"slipway.dev/slipway/pkg/front/internal/kcpauth"
 	"slipway.dev/slipway/pkg/front/internal/virtual"
 	"slipway.dev/slipway/pkg/internal/network/httpmetrics"
@@ -84,7 +86,8 @@ func Run(ctx context.Context, config Config) error {
 		TrustedProxies:  config.TrustedProxies,
 		OtherHostsAudit: router.host.fetchPeerAuditLogs,
 	})
-	server := newVirtualServer(httpmetrics.Instrument(handler, router.metrics), router.host)
+	routes := admission.Wrap(httpmetrics.Instrument(handler, router.metrics), dir, router.host.webhookSecret)
+	server := newVirtualServer(routes, router.host)
 	nodes := &nodePorts{dir: dir, router: router, sockets: sockets}
 
 	// The front stops accepting as soon as the virtual apiserver fails, or a successor takes over.
@@ -98,6 +101,10 @@ func Run(ctx context.Context, config Config) error {
 	group.Go(func() error {
 		defer stop()
 		return handover.Offer(acceptCtx, dir, nodes.currentSockets, lock)
+	})
+	group.Go(func() error {
+		router.host.publishOperatorCA(acceptCtx)
+		return nil
 	})
 	group.Go(func() error {
 		nodes.run(acceptCtx)

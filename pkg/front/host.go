@@ -12,6 +12,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/files/filecache"
 	"slipway.dev/slipway/pkg/internal/files/textfile"
 	"slipway.dev/slipway/pkg/internal/network/pki"
+	"slipway.dev/slipway/pkg/internal/protocol/ownership"
 	"slipway.dev/slipway/pkg/internal/protocol/peer"
 	"slipway.dev/slipway/pkg/internal/state"
 )
@@ -97,6 +98,15 @@ func (h *host) certificate(hello *tls.ClientHelloInfo) (*tls.Certificate, error)
 	}
 	names := []string{config.PublicHost, state.DefaultDomain}
 	return h.issuedCert.Get(config.CA, "slipway-front", names, config.CertificateLifetime)
+}
+
+// webhookSecret returns the secret in the URL of the admission webhook.
+func (h *host) webhookSecret() (string, error) {
+	config, err := h.config.Get()
+	if err != nil {
+		return "", err
+	}
+	return ownership.Secret(config.Host), nil
 }
 
 // Review implements kcpauth.Reviewer, with the kcp that the provider currently uses.

@@ -35,8 +35,12 @@ type virtualServer struct {
 func newVirtualServer(handler http.Handler, host *host) *virtualServer {
 	s := &virtualServer{}
 	s.http = &http.Server{
-		Handler:           handler,
-		TLSConfig:         &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: host.certificate},
+		Handler: handler,
+		TLSConfig: &tls.Config{
+			MinVersion:     tls.VersionTLS12,
+			GetCertificate: host.certificate,
+			ClientAuth:     tls.RequestClientCert, // for the direct route, on which the keeper checks it
+		},
 		ReadHeaderTimeout: throttle.HandshakeTimeout,
 		MaxHeaderBytes:    throttle.MaxHeaderBytes,
 		IdleTimeout:       idleTimeout,

@@ -18,15 +18,16 @@ import (
 	"slipway.dev/slipway/pkg/internal/process/sandbox"
 	"slipway.dev/slipway/pkg/internal/protocol/frontinfo"
 	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
+	"slipway.dev/slipway/pkg/internal/protocol/ownership"
 	"slipway.dev/slipway/pkg/internal/protocol/peer"
 	"slipway.dev/slipway/pkg/internal/protocol/recovery"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/internal/storage/postgres"
 	"slipway.dev/slipway/pkg/provider/internal/controller/catalogs"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters"
-	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/keepers"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/scope"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/store"
+	"slipway.dev/slipway/pkg/provider/internal/controller/developers"
 	"slipway.dev/slipway/pkg/provider/internal/controller/nodepools"
 	"slipway.dev/slipway/pkg/provider/internal/controller/policies"
 	"slipway.dev/slipway/pkg/provider/internal/controller/quotas"
@@ -35,6 +36,7 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/hosts"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 	"slipway.dev/slipway/pkg/provider/internal/monitor"
+	"slipway.dev/slipway/pkg/provider/internal/webhook"
 )
 
 // provider holds the state of one call of Run. The comment above each group of fields names the step that sets them.
@@ -69,7 +71,9 @@ type provider struct {
 	quotas          *quotas.Controller
 	nodePools       *nodepools.Controller
 	clusters        *clusters.Controller
-	keepers         *keepers.Manager
+	clusterHost     *scope.Host
+	developers      *developers.Controller
+	webhooks        *webhook.Registrar
 }
 
 func newProvider(config Config) (p *provider, err error) {
@@ -219,7 +223,12 @@ func (p *provider) createControllers() (err error) {
 	if err != nil {
 		return err
 	}
-	p.keepers = host.Keepers
+	p.clusterHost = host
+	p.developers = developers.NewController(p.kcp, p.registry)
+	p.webhooks = &webhook.Registrar{
+		Export: p.kcp.ExportClient(), Hosts: p.registry, WithDevelopers: p.developers.Workspaces,
+		FrontURL: host.FrontURL(), Secret: ownership.Secret(p.host),
+	}
 	p.catalogs = catalogs.NewController(p.kcp, p.registry, p.clusters.CatalogStatus)
 	p.quotas = quotas.NewController(quotas.Config{
 		KCP: p.kcp, Hosts: p.registry, Policies: p.policies, Vaults: p.vaults.Usage,
@@ -255,6 +264,7 @@ func (p *provider) newClusterHost() (*scope.Host, error) {
 	}
 	host.Catalog.Store(p.versions)
 	host.ESO.Store(&scope.ESO{})
+	host.FrontCAs.Store(&p.host.CA.Cert)
 	p.registry = hosts.New(hosts.Config{
 		KCP:    p.kcp,
 		Dir:    p.dir,
@@ -278,17 +288,18 @@ func (p *provider) newClusterHost() (*scope.Host, error) {
 func (p *provider) run(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
 	handlers := keeperlink.ProviderHandlers{
-		Started: p.keepers.Recheck, MayWake: p.clusters.MayWake, MayUseDisk: p.clusters.MayUseDisk,
+		Started: p.clusterHost.Keepers.Recheck, MayWake: p.clusters.MayWake, MayUseDisk: p.clusters.MayUseDisk,
 	}
 	if err := keeperlink.ServeKeepers(ctx, p.dir, handlers); err != nil {
 		return err
 	}
 	for _, run := range []func(context.Context){
-		p.catalogs.Run, p.quotas.Run, p.nodePools.Run, p.snapshots.Run, p.policies.Run,
+		p.catalogs.Run, p.quotas.Run, p.nodePools.Run, p.snapshots.Run, p.policies.Run, p.developers.Run,
 	} {
 		group.Go(func() error { run(ctx); return nil })
 	}
 	group.Go(func() error { return recovery.Serve(ctx, p.dir, p.snapshots.Recovery.Recover) })
+	group.Go(func() error { return p.developers.Serve(ctx, p.dir) })
 	group.Go(func() error { return p.clusters.Run(ctx) })
 	group.Go(func() error { return p.vaults.Run(ctx) })
 	group.Go(func() error { p.config.ensureESO(ctx, p.dir, p.clusters.SetESO); return nil })
@@ -297,6 +308,8 @@ func (p *provider) run(ctx context.Context) error {
 	group.Go(func() error {
 		return p.runRegistry(ctx, func() {
 			group.Go(func() error {
+				p.syncFront(ctx) // before the provider is ready, so that the first objects get their creator
+				group.Go(func() error { p.followFront(ctx); return nil })
 				p.snapshots.Data.SyncRecords()
 				p.nodePools.SyncSharedRecords()
 				return p.kcp.Run(ctx)

@@ -9,6 +9,7 @@ import (
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 
 	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/config"
 	"slipway.dev/slipway/pkg/internal/kube"
 )
 
@@ -31,7 +32,7 @@ func isOperatorCRD(c *crd) bool {
 func (i installer) applyCRDs(ctx context.Context) error {
 	for _, resource := range operatorResources {
 		file := "crds/" + v1alpha1.GroupName + "_" + resource + ".yaml"
-		if err := apply(ctx, crds.On(i.client), manifest[crd](file)); err != nil {
+		if err := apply(ctx, crds.On(i.client), config.Manifest[crd](file)); err != nil {
 			return err
 		}
 	}

@@ -18,7 +18,7 @@ import (
 
 // publishExport applies the APIExport, with its schemas and its endpoint slice.
 func (i installer) publishExport(ctx context.Context) error {
-	export := manifest[apisv1alpha1.APIExport]("kcp/apiexport.yaml")
+	export := config.Manifest[apisv1alpha1.APIExport]("kcp/apiexport.yaml")
 	schemas, err := resourceSchemas()
 	if err != nil {
 		return err
@@ -67,7 +67,7 @@ func (i installer) publishExport(ctx context.Context) error {
 func resourceSchemas() (schemas []*apisv1alpha1.APIResourceSchema, _ error) {
 	files, _ := fs.Glob(config.FS, "crds/*.yaml") // only a malformed pattern is an error
 	for _, file := range files {
-		definition := manifest[crd](file)
+		definition := config.Manifest[crd](file)
 		if isOperatorCRD(definition) {
 			continue
 		}

@@ -14,7 +14,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
-	"sigs.k8s.io/yaml"
 
 	"slipway.dev/slipway/config"
 	"slipway.dev/slipway/pkg/internal/kube"
@@ -28,6 +27,8 @@ const (
 	bindRole     = "slipway-bind"
 	providerRole = "slipway-provider"
 	publicRole   = "slipway-public"
+	// creatorWebhook names both webhook configurations, which the provider writes.
+	creatorWebhook = "slipway-creator"
 	// mountName names both the workspace type of mounts and the role that allows using it.
 	mountName = "slipway-mount"
 )
@@ -52,12 +53,12 @@ type installer struct {
 }
 
 // Run installs or upgrades Slipway, and returns the provider's kubeconfig.
-func Run(ctx context.Context, config Config) ([]byte, error) {
-	client, err := EnsureWorkspace(ctx, config.KCP, config.Workspace, universalType)
+func Run(ctx context.Context, c Config) ([]byte, error) {
+	client, err := EnsureWorkspace(ctx, c.KCP, c.Workspace, universalType)
 	if err != nil {
 		return nil, err
 	}
-	i := installer{config, client}
+	i := installer{c, client}
 	err = runSteps(ctx,
 		i.applyCRDs,
 		i.publishExport,
@@ -87,18 +88,18 @@ func runSteps(ctx context.Context, steps ...step) error {
 
 // publishWorkspaceTypes applies the type of bound workspaces, and the type of mounts, which every user may use.
 func (i installer) publishWorkspaceTypes(ctx context.Context) error {
-	boundType := manifest[tenancyv1alpha1.WorkspaceType]("kcp/workspacetype.yaml")
+	boundType := config.Manifest[tenancyv1alpha1.WorkspaceType]("kcp/workspacetype.yaml")
 	boundType.Spec.DefaultAPIBindings[0].Path = i.Workspace.String()
 	types := kube.WorkspaceTypes.On(i.client)
 	return errors.Join(
 		apply(ctx, types, boundType),
-		apply(ctx, types, manifest[tenancyv1alpha1.WorkspaceType]("kcp/mount-type.yaml")),
+		apply(ctx, types, config.Manifest[tenancyv1alpha1.WorkspaceType]("kcp/mount-type.yaml")),
 		i.grantClusterRole(ctx, "kcp/mount-role.yaml", group("system:authenticated")),
 	)
 }
 
 func (i installer) allowBind(ctx context.Context) error {
-	err := apply(ctx, kube.ClusterRoles.On(i.client), manifest[rbacv1.ClusterRole]("kcp/bind-role.yaml"))
+	err := apply(ctx, kube.ClusterRoles.On(i.client), config.Manifest[rbacv1.ClusterRole]("kcp/bind-role.yaml"))
 	if err != nil {
 		return err
 	}
@@ -123,14 +124,4 @@ func apply[T any](ctx context.Context, client kube.Client[T], obj *T) error {
 		return fmt.Errorf("apply %s %s: %w", client.Kind(), name, err)
 	}
 	return nil
-}
-
-// manifest decodes a file of config/. The files are embedded, so a failure is a bug in the build, and panics.
-func manifest[T any](file string) *T {
-	var obj T
-	raw, err := config.FS.ReadFile(file)
-	if err := errors.Join(err, yaml.UnmarshalStrict(raw, &obj)); err != nil {
-		panic(fmt.Errorf("decode %s: %w", file, err))
-	}
-	return &obj
 }

@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/dynamic/fake"
 
 	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/config"
 	"slipway.dev/slipway/pkg/internal/kube"
 )
 
@@ -22,15 +23,15 @@ func TestTheManifestsDecodeAndHaveTheExpectedNames(t *testing.T) {
 	for file, name := range map[string]string{
 		"bind-role": bindRole, "provider-role": providerRole, "access-role": publicRole, "mount-role": mountName,
 	} {
-		require.Equal(t, name, manifest[rbacv1.ClusterRole]("kcp/"+file+".yaml").Name)
+		require.Equal(t, name, config.Manifest[rbacv1.ClusterRole]("kcp/"+file+".yaml").Name)
 	}
 	for file, name := range map[string]string{"workspacetype": WorkspaceType, "mount-type": mountName} {
-		require.Equal(t, name, manifest[tenancyv1alpha1.WorkspaceType]("kcp/"+file+".yaml").Name)
+		require.Equal(t, name, config.Manifest[tenancyv1alpha1.WorkspaceType]("kcp/"+file+".yaml").Name)
 	}
 	for _, file := range []string{"public-role", "publish-role", "records-role"} {
-		require.NotEmpty(t, manifest[rbacv1.Role]("kcp/"+file+".yaml").Rules)
+		require.NotEmpty(t, config.Manifest[rbacv1.Role]("kcp/"+file+".yaml").Rules)
 	}
-	require.Equal(t, v1alpha1.ExportName, manifest[apisv1alpha1.APIExport]("kcp/apiexport.yaml").Name)
+	require.Equal(t, v1alpha1.ExportName, config.Manifest[apisv1alpha1.APIExport]("kcp/apiexport.yaml").Name)
 }
 
 func TestTheOperatorsKindsAreNotExported(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/dynamic"
 
+	"slipway.dev/slipway/config"
 	"slipway.dev/slipway/pkg/internal/kube"
 )
 
@@ -26,7 +27,7 @@ func BindClusterRole(ctx context.Context, client dynamic.Interface, name, role s
 
 // grantClusterRole applies the ClusterRole of a manifest, and a binding of the same name to subjects.
 func (i installer) grantClusterRole(ctx context.Context, file string, subjects ...rbacv1.Subject) error {
-	role := manifest[rbacv1.ClusterRole](file)
+	role := config.Manifest[rbacv1.ClusterRole](file)
 	if err := apply(ctx, kube.ClusterRoles.On(i.client), role); err != nil {
 		return err
 	}
@@ -35,7 +36,7 @@ func (i installer) grantClusterRole(ctx context.Context, file string, subjects .
 
 // grantRole applies the Role of a manifest in a namespace, and a binding of the same name to subjects.
 func (i installer) grantRole(ctx context.Context, namespace, file string, subjects ...rbacv1.Subject) error {
-	role := manifest[rbacv1.Role](file)
+	role := config.Manifest[rbacv1.Role](file)
 	if err := apply(ctx, kube.Roles.In(i.client, namespace), role); err != nil {
 		return err
 	}

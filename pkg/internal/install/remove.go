@@ -89,6 +89,8 @@ func (r *remover) removeExport(ctx context.Context) error {
 		r.deleteClusterRole(mountName),
 		deleteNamed(r, kube.WorkspaceTypes, mountName),
 		r.deleteClusterRole(providerRole),
+		deleteNamed(r, kube.MutatingWebhooks, creatorWebhook),
+		deleteNamed(r, kube.ValidatingWebhooks, creatorWebhook),
 		deleteNamed(r, kube.Namespaces, providerNamespace),
 		deleteMatching(r, crds, isOperatorCRD),
 		r.unregister,

@@ -2,6 +2,7 @@ package k3s
 
 import (
 	"bytes"
+	"crypto/x509/pkix"
 	"encoding/json"
 	"errors"
 	"io"
@@ -9,6 +10,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"k8s.io/apiserver/pkg/authentication/user"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/state"
@@ -31,6 +34,14 @@ const (
 	// JoinGroup is the group that the supervisor requires of a machine that joins. It checks nothing else.
 	JoinGroup = "system:bootstrappers"
 )
+
+// IsAgent reports whether a certificate's subject is one that k3s gives to the programs of a node.
+func IsAgent(subject pkix.Name) bool {
+	if strings.HasPrefix(subject.CommonName, "system:node:") {
+		return slices.Equal(subject.Organization, []string{user.NodesGroup})
+	}
+	return len(subject.Organization) == 0 && (subject.CommonName == user.KubeProxy || subject.CommonName == agentUser)
+}
 
 // joinPaths is an allow list, because the supervisor also has paths that hand out or rotate the cluster's keys.
 var joinPaths = []string{

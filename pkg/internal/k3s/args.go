@@ -30,6 +30,7 @@ type Inputs struct {
 	// These come from the host, and a change applies from k3s's next start. A Cluster's spec does not belong here.
 	// The keeper rolls by itself when NodeEndpoint changes from one valid value to another, or a certificate is due.
 	NodeEndpoint        netip.AddrPort
+	FrontURL            string
 	GCPercent           int
 	MemoryMB            int
 	CertificateLifetime time.Duration
@@ -42,6 +43,7 @@ func InputsOf(cluster *state.Cluster) Inputs {
 		ID:                  cluster.ID,
 		Network:             cluster.Network,
 		NodeEndpoint:        cluster.Nodes.Endpoint,
+		FrontURL:            cluster.FrontURL,
 		GCPercent:           cluster.Capacity.GCPercent,
 		MemoryMB:            cluster.Capacity.MemoryMB,
 		CertificateLifetime: cluster.CertificateLifetime,
@@ -120,10 +122,8 @@ func apiServerArgs(in Inputs) (args []string) {
 		}
 	}
 
-	// The apiserver signs tokens as the first issuer. If all clusters had the same issuer, a cloud that trusts one
-	// cluster's tokens could not tell them from another cluster's.
-	ownIssuer := "https://" + string(in.ID) + "." + state.DefaultDomain
-	issuers := slices.Compact([]string{cmp.Or(spec.ServiceAccountIssuer, ownIssuer), ownIssuer})
+	// The apiserver signs tokens as the first issuer.
+	issuers := slices.Compact([]string{in.Issuer(in.ID, in.FrontURL), state.DefaultIssuer(in.ID)})
 	for _, issuer := range issuers {
 		add("service-account-issuer", issuer)
 	}

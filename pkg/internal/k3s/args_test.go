@@ -185,6 +185,7 @@ var fieldsWithoutRoll = map[string]string{
 
 	"Release.Binary":      "it is the host's path for Release.Version, which the revision covers",
 	"Capacity.GCPercent":  "it is a flag of the host, and a change should not roll all the host's clusters at once",
+	"FrontURL":            "it is a flag of the host too, and k3s uses it only for a published issuer",
 	"Capacity.MemoryMB":   "the keeper applies a new limit by itself, and k3s only paces its garbage collector by it",
 	"CertificateLifetime": "the keeper rolls by itself when a certificate is due under the old or the new lifetime",
 	"Nodes.Endpoint": "its first value comes with Controllers.ForNodes, which rolls. After that, the keeper rolls " +

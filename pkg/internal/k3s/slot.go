@@ -25,6 +25,8 @@ import (
 const (
 	UserHeader  = "X-Remote-User"
 	GroupHeader = "X-Remote-Group"
+	// ExtraHeaderPrefix is followed by the percent-encoded key of one of the user's extras.
+	ExtraHeaderPrefix = "X-Remote-Extra-"
 )
 
 // authProxyName is the only certificate name from which k3s accepts UserHeader and GroupHeader.

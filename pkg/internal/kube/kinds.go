@@ -6,6 +6,7 @@ import (
 	apisv1alpha1 "github.com/kcp-dev/kcp/sdk/apis/apis/v1alpha1"
 	corev1alpha1 "github.com/kcp-dev/kcp/sdk/apis/core/v1alpha1"
 	tenancyv1alpha1 "github.com/kcp-dev/kcp/sdk/apis/tenancy/v1alpha1"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -20,6 +21,7 @@ var (
 	kcpAPIs    = apisv1alpha1.SchemeGroupVersion
 	kcpCore    = corev1alpha1.SchemeGroupVersion
 	kcpTenancy = tenancyv1alpha1.SchemeGroupVersion
+	admission  = admissionv1.SchemeGroupVersion
 	authz      = authorizationv1.SchemeGroupVersion
 	core       = corev1.SchemeGroupVersion
 	rbac       = rbacv1.SchemeGroupVersion
@@ -63,6 +65,10 @@ var (
 	RoleBindings        = kind[rbacv1.RoleBinding](rbac, "rolebindings")
 	ClusterRoles        = kind[rbacv1.ClusterRole](rbac, "clusterroles")
 	ClusterRoleBindings = kind[rbacv1.ClusterRoleBinding](rbac, "clusterrolebindings")
+
+	MutatingWebhooks     = kind[admissionv1.MutatingWebhookConfiguration](admission, "mutatingwebhookconfigurations")
+	ValidatingWebhooks   = kind[admissionv1.ValidatingWebhookConfiguration](admission, "validatingwebhookconfigurations")
+	SubjectAccessReviews = kind[authorizationv1.SubjectAccessReview](authz, "subjectaccessreviews")
 )
 
 // kind returns the Kind of T, which is named after its Go type.

@@ -19,15 +19,22 @@ type Cluster struct {
 	ID        ID        `json:"id"`
 	Owner     Owner     `json:"owner"`
 	Lifecycle Lifecycle `json:"lifecycle"`
+	// OwnedBy is the kcp user who owns the Cluster, if anyone does.
+	OwnedBy string `json:"ownedBy,omitempty"`
 	// Epoch is the epoch of the cluster's Placement when the cluster arrived on this host, or began to leave it.
 	Epoch int64 `json:"epoch,omitempty"`
 	// ServerNames are the names and addresses in the serving certificate.
 	ServerNames []string `json:"serverNames"`
+	// StripsPath is true once no keeper can run that does not know v1alpha1.EndpointPath. Until then, the cluster's
+	// endpoint has no path.
+	StripsPath bool `json:"stripsPath,omitempty"`
 	// AdminCertificates are the certificates of the Cluster's own kubeconfig, oldest first.
 	AdminCertificates []Credential `json:"credentials,omitempty"`
-	// CredentialCertificates are the certificates of Credential objects. The keeper accepts no user certificate outside
-	// these two lists.
+	// CredentialCertificates are the certificates of Credential objects. The keeper accepts no certificate of the access
+	// CA outside these two lists.
 	CredentialCertificates []Credential `json:"issued,omitempty"`
+	// Revocation ends the certificates that the cluster has signed itself, which are in no list.
+	Revocation Revocation `json:"revocation,omitzero"`
 
 	// The desired state, which follows from the Cluster's spec.
 
@@ -58,6 +65,8 @@ type Cluster struct {
 	Policy   Policy   `json:"policy,omitzero"`
 	Limits   Limits   `json:"limits,omitzero"`
 	Capacity Capacity `json:"capacity,omitzero"`
+	// FrontURL is the public URL of the host's front. It has no path.
+	FrontURL string `json:"frontURL,omitempty"`
 	// EgressAllow are the address ranges that the operator has opened, among those that are closed by default.
 	EgressAllow []netip.Prefix `json:"egressAllow,omitempty"`
 	// CertificateLifetime applies to the serving certificate and to k3s's certificates. Zero means a year.
@@ -74,6 +83,13 @@ type Cluster struct {
 
 // OnPostgres reports whether the cluster's datastore is a PostgreSQL database.
 func (c *Cluster) OnPostgres() bool { return c.Datastore == v1alpha1.DatastorePostgres }
+
+// Revocation revokes the certificates that a cluster's client CA has signed before a time.
+type Revocation struct {
+	// Request is the last value of spec.certificatesRevokedAt that has been served.
+	Request string    `json:"request,omitempty"`
+	Time    time.Time `json:"time,omitzero"`
+}
 
 // Policy holds the limits that a keeper needs from its workspace's Policies, or from the defaults.
 type Policy struct {
@@ -183,6 +199,8 @@ type Credential struct {
 	Groups      []string        `json:"groups,omitempty"`
 	Issued      time.Time       `json:"issued"`
 	Expires     time.Time       `json:"expires"`
+	// CreatedBy is the kcp user who created the Credential object, if that is known.
+	CreatedBy string `json:"createdBy,omitempty"`
 	// Series is shared by a certificate and its renewals, which are revoked together. For a Credential object, it is
 	// the object's UID.
 	Series string `json:"series"`

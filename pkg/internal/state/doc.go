@@ -9,6 +9,7 @@
 //	run/<role>.lock            that role   held while the role's process runs
 //	run/<role>.sock            that role   keepers call the provider here, and a front calls the old front and "up"
 //	run/recovery.sock          provider    receives the requests of slipway recover
+//	run/admission.sock         provider    receives kcp's admission requests from the front
 //	run/metrics.json           provider    the URL of the metrics
 //	run/capacity.json          provider    the host's limits and cgroups, for slipway doctor
 //	run/reports.sock           provider    receives the keepers' metrics
@@ -18,6 +19,7 @@
 //	run/vault-changes/<name>   see below   exists from a write to a Vault until the provider has seen it
 //	logs/<role>.log            that role   see package supervisor
 //	host.json                  provider    what the front and the keepers need to know of the host
+//	operator-ca.pem            front       the CA of --tls-cert-file, for kubeconfigs and for kcp's webhook
 //	channels.json              provider    the failed updates of each channel
 //	restoring                  restore     exists while a backup is being unpacked
 //	access-cutoff.json         restore     when a restore of kcp revoked the Credentials in it

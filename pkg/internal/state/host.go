@@ -50,5 +50,9 @@ func (h *Host) IsReservedName(name string) bool {
 // HostFile returns the path of the Host.
 func (d Dir) HostFile() string { return d.Path("host.json") }
 
+// OperatorCAFile returns the path of the PEM CA that verifies the front's --tls-cert-file. The file exists only while
+// the front has that flag.
+func (d Dir) OperatorCAFile() string { return d.Path("operator-ca.pem") }
+
 // DefaultDomain is the suffix of a cluster's TLS server name. It is reserved, so it never resolves in public DNS.
 const DefaultDomain = v1alpha1.URLServerName

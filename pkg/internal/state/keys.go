@@ -3,6 +3,8 @@ package state
 import (
 	"crypto/rand"
 	"crypto/rsa"
+	"crypto/x509"
+	"strings"
 
 	"k8s.io/client-go/util/keyutil"
 
@@ -30,6 +32,16 @@ type Keys struct {
 	Token string `json:"token"`
 }
 
+// authoritySuffix is followed by the cluster's id, in the name of each of its authorities.
+const authoritySuffix = "-ca@"
+
+// ClaimedIssuer returns the cluster whose authority a certificate names as its issuer. It verifies nothing.
+func ClaimedIssuer(cert *x509.Certificate) (_ ID, ok bool) {
+	_, text, _ := strings.Cut(cert.Issuer.CommonName, authoritySuffix)
+	id, err := ParseID(text)
+	return id, err == nil
+}
+
 // NewKeys returns the keys for a new cluster.
 func NewKeys(id ID) (*Keys, error) {
 	keys := &Keys{SecretsKey: make([]byte, SecretsKeySize), Token: rand.Text() + rand.Text()}
@@ -39,7 +51,7 @@ func NewKeys(id ID) (*Keys, error) {
 		"request-header": &keys.RequestHeaderCA,
 	} {
 		var err error
-		if *ca, err = pki.NewCA("slipway-" + name + "-ca@" + string(id)); err != nil {
+		if *ca, err = pki.NewCA("slipway-" + name + authoritySuffix + string(id)); err != nil {
 			return nil, err
 		}
 	}

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"fmt"
 
+	"k8s.io/utils/ptr"
+
 	"slipway.dev/slipway/apis/v1alpha1"
 )
 
@@ -41,6 +43,24 @@ func (s Settings) Revision() string {
 func (c *Cluster) Settings() Settings {
 	return Settings{c.Release, c.APIServer, c.Controllers, c.RestartedAt}
 }
+
+// PublishesIssuer reports whether anyone may fetch the service account issuer's discovery document and keys.
+func (s Settings) PublishesIssuer() bool { return ptr.Deref(s.APIServer.PublishIssuer, false) }
+
+// Issuer returns the issuer of a cluster's new service account tokens.
+func (s Settings) Issuer(id ID, frontURL string) string {
+	switch {
+	case s.APIServer.ServiceAccountIssuer != "":
+		return s.APIServer.ServiceAccountIssuer
+	case s.PublishesIssuer():
+		return frontURL + v1alpha1.EndpointPath(string(id))
+	}
+	return DefaultIssuer(id)
+}
+
+// DefaultIssuer returns the issuer whose tokens a cluster always accepts. If all clusters had the same issuer, a cloud
+// that trusts one cluster's tokens could not tell them from another cluster's.
+func DefaultIssuer(id ID) string { return "https://" + string(id) + "." + DefaultDomain }
 
 // WithSettings returns a copy of the cluster with other settings.
 func (c Cluster) WithSettings(s Settings) *Cluster {

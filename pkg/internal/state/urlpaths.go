@@ -19,6 +19,14 @@ func SplitVirtualPath(path string) (logicalCluster, name, rest string, ok bool) 
 	return logicalCluster, name, "/" + rest, ok && validNames
 }
 
+// SplitEndpointPath is the inverse of v1alpha1.EndpointPath. rest is the remainder of the path.
+func SplitEndpointPath(path string) (id ID, rest string, ok bool) {
+	path, ok = strings.CutPrefix(path, v1alpha1.EndpointPrefix)
+	text, rest, _ := strings.Cut(path, "/")
+	id, err := ParseID(text)
+	return id, "/" + rest, ok && err == nil
+}
+
 // SplitVaultPath is the inverse of v1alpha1.VaultURLPath. rest is the remainder of the path.
 func SplitVaultPath(path string) (logicalCluster, rest string, ok bool) {
 	path, ok = strings.CutPrefix(path, v1alpha1.VaultURLPrefix)

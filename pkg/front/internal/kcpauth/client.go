@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"time"
 
 	"golang.org/x/net/http/httpguts"
@@ -24,6 +25,9 @@ import (
 
 // idleTimeout is short, so that an idle front holds no connection to kcp.
 const idleTimeout = 10 * time.Second
+
+// maxResponseSize is above the size of any object that kcp stores.
+const maxResponseSize = 4 << 20
 
 var (
 	errBadToken = errors.New("kcp does not accept the token")
@@ -98,10 +102,37 @@ func (c *Client) review(ctx context.Context, token string, target Target) (acces
 		}
 	}
 
-	if access.Role() == v1alpha1.RoleEdit {
+	if target.Resource == Clusters && access.Role() != v1alpha1.RoleAdmin {
+		if access.OwnedID, err = c.ownedID(ctx, token, target, caller.Username); access.OwnedID != "" {
+			access.Verbs = slices.Insert(access.Verbs, 0, string(v1alpha1.RoleAdmin))
+		}
+	}
+	if err == nil && access.Role() == v1alpha1.RoleEdit {
 		access.CanReadVault, err = c.isAllowed(ctx, token, VaultOf(target.LogicalCluster), v1alpha1.VerbRead)
 	}
 	return access, err
+}
+
+// ownedID returns the id of the target Cluster if the user is a developer and owns it, and otherwise "".
+func (c *Client) ownedID(ctx context.Context, token string, target Target, user string) (state.ID, error) {
+	if isDeveloper, err := c.isAllowed(ctx, token, target, v1alpha1.VerbOwn); !isDeveloper {
+		return "", err
+	}
+	var cluster struct {
+		metav1.ObjectMeta `json:"metadata"`
+
+		Status struct {
+			ID state.ID `json:"id"`
+		} `json:"status"`
+	}
+	path := "/apis/" + v1alpha1.SchemeGroupVersion.String() + "/" + string(Clusters) + "/" + target.Name
+	switch err := c.do(ctx, http.MethodGet, token, target, path, nil, &cluster); {
+	case errors.Is(err, errNoAccess):
+		return "", nil
+	case err != nil || v1alpha1.OwnerOf(&cluster) != user:
+		return "", err
+	}
+	return cluster.Status.ID, nil
 }
 
 // isAllowed reports whether kcp gives a token's holder a verb on the target.
@@ -116,15 +147,20 @@ func (c *Client) isAllowed(ctx context.Context, token string, target Target, ver
 	return review.Status.Allowed, err
 }
 
-// post creates a review in the target's workspace, and decodes the response into it. It follows no redirect, which
-// would send the token elsewhere.
+// post creates a review in the target's workspace, and decodes the response into it.
 func (c *Client) post(ctx context.Context, token string, target Target, path string, review any) error {
 	body, err := json.Marshal(review)
 	if err != nil {
 		return err
 	}
+	return c.do(ctx, http.MethodPost, token, target, path, body, review)
+}
+
+// do sends a request to the target's workspace, and decodes the response into out. It follows no redirect, which would
+// send the token elsewhere.
+func (c *Client) do(ctx context.Context, method, token string, target Target, path string, body []byte, out any) error {
 	url := c.url + "/clusters/" + target.LogicalCluster + path
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, url, bytes.NewReader(body))
+	req, err := http.NewRequestWithContext(ctx, method, url, bytes.NewReader(body))
 	if err != nil {
 		return err
 	}
@@ -144,7 +180,7 @@ func (c *Client) post(ctx context.Context, token string, target Target, path str
 	defer resp.Body.Close()
 	switch resp.StatusCode {
 	case http.StatusOK, http.StatusCreated:
-		return json.NewDecoder(io.LimitReader(resp.Body, 1<<20)).Decode(review)
+		return json.NewDecoder(io.LimitReader(resp.Body, maxResponseSize)).Decode(out)
 	case http.StatusUnauthorized:
 		return errBadToken
 	case http.StatusForbidden, http.StatusNotFound:

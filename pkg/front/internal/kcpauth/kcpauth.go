@@ -11,11 +11,13 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/protocol/frontinfo"
+	"slipway.dev/slipway/pkg/internal/state"
 )
 
 const (
 	// TTL is how long an Access is cached.
-	TTL           = 3 * time.Second
+	TTL           = frontinfo.ReviewTTL
 	reviewTimeout = 5 * time.Second
 )
 
@@ -50,6 +52,9 @@ type Access struct {
 	User user.Info
 	// Verbs are the user's verbs on the target, the highest first.
 	Verbs []string
+	// OwnedID is set if the user has the role admin as the Cluster's owner. The role holds only for the cluster with
+	// this id, and not for a later one of the same name.
+	OwnedID state.ID
 	// CanReadVault is true if the user may read the workspace's Vault. It is set only for the role edit on a Cluster.
 	CanReadVault bool
 	// Expires is when kcp has to be asked again.

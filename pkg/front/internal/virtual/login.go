@@ -89,7 +89,7 @@ func (l *login) authorize(r *http.Request) *apierrors.StatusError {
 
 // forbidden returns a 403 with the message that an apiserver would give.
 func forbidden(r *http.Request, caller user.Info) *apierrors.StatusError {
-	const reason = "kcp gives you none of the verbs admin, edit and view on that Cluster"
+	const reason = "kcp gives you none of the verbs admin, edit and view on that Cluster, nor own as its owner"
 	info, _ := relay.RequestInfo.NewRequestInfo(r) // after an error, info holds what could be parsed
 	if caller.GetName() == "" {
 		resource := schema.GroupResource{Group: info.APIGroup, Resource: info.Resource}
@@ -123,7 +123,7 @@ func (l *login) caller(address netip.Addr) keeperlink.Caller {
 // isRevoked reports whether the latest review takes away any group with which the request was admitted.
 func (l *login) isRevoked(latest kcpauth.Access) bool {
 	lostVault := l.access.CanReadVault && !latest.CanReadVault
-	return latest.Role() != l.access.Role() || lostVault ||
+	return latest.Role() != l.access.Role() || latest.OwnedID != l.access.OwnedID || lostVault ||
 		!sets.New(latest.User.GetGroups()...).HasAll(l.access.User.GetGroups()...)
 }
 

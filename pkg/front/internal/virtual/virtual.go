@@ -1,5 +1,5 @@
 // Package virtual is the virtual apiserver. It serves every cluster of an installation, and every workspace's vault,
-// to the users whom kcp authorizes.
+// to the users whom kcp authorizes. It also relays the direct route, for clients that send no cluster's server name.
 package virtual
 
 import (
@@ -99,6 +99,10 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		h.serveVault(w, r, vault.Workspace(logicalCluster), path)
 		return
 	}
+	if id, ok := directTarget(r); ok {
+		h.serveDirect(w, r, id)
+		return
+	}
 	if err := h.serveCluster(w, r); err != nil {
 		writeError(w, r, err)
 	}
@@ -130,7 +134,10 @@ func (h *Handler) serveCluster(w http.ResponseWriter, r *http.Request) error {
 	// Only now may the response depend on whether the cluster exists.
 	id, err := h.config.Resolve(state.ObjectName(target.LogicalCluster, target.Name))
 	if err != nil {
-		return proxyError(target, err)
+		return proxyError(target.Name, err)
+	}
+	if owned := login.access.OwnedID; owned != "" && owned != id {
+		return apierrors.NewServiceUnavailable("the Cluster has just been replaced: try again")
 	}
 
 	ctx, stop := login.cancelOnRevocation(r.Context())
@@ -154,7 +161,7 @@ func (h *Handler) serveCluster(w http.ResponseWriter, r *http.Request) error {
 			return nil
 		},
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
-			writeError(w, r, proxyError(target, err))
+			writeError(w, r, proxyError(target.Name, err))
 		},
 	}
 	proxy.ServeHTTP(w, r.WithContext(ctx))
@@ -168,16 +175,12 @@ func stripClusterPrefix(r *http.Request) (*http.Request, kcpauth.Target, error) 
 			"CONNECT is not allowed")
 	}
 	logicalCluster, name, rawPath, ok := state.SplitVirtualPath(r.URL.EscapedPath())
-	path, err := url.PathUnescape(rawPath)
-	if !ok || err != nil {
+	if !ok {
 		return nil, kcpauth.Target{}, apistatus.New(http.StatusNotFound, metav1.StatusReasonNotFound,
-			"this is not a cluster's address: use its status.URL, or its kubeconfig's tls-server-name")
+			"this is not a cluster's address: use its status.URL or its status.endpoint")
 	}
-
-	stripped := r.WithContext(r.Context()) // a shallow copy
-	stripped.URL = new(*r.URL)
-	stripped.URL.Path, stripped.URL.RawPath = path, rawPath
-	return stripped, kcpauth.Target{LogicalCluster: logicalCluster, Resource: kcpauth.Clusters, Name: name}, nil
+	target := kcpauth.Target{LogicalCluster: logicalCluster, Resource: kcpauth.Clusters, Name: name}
+	return relay.WithPath(r, rawPath), target, nil
 }
 
 var errExternalRedirect = errors.New(
@@ -195,12 +198,12 @@ func isExternalRedirect(resp *http.Response, frontHost string) bool {
 }
 
 // proxyError returns what the client is told when its request did not get through to the cluster.
-func proxyError(target kcpauth.Target, err error) error {
+func proxyError(cluster string, err error) error {
 	if errors.Is(err, errExternalRedirect) {
 		return apistatus.New(http.StatusBadGateway, metav1.StatusReasonInternalError, err.Error())
 	}
 	if errors.Is(err, os.ErrNotExist) || errors.Is(err, keeperlink.ErrInactive) {
-		return apierrors.NewNotFound(kube.Clusters.Resource.GroupResource(), target.Name)
+		return apierrors.NewNotFound(kube.Clusters.Resource.GroupResource(), cluster)
 	}
 	return apierrors.NewServiceUnavailable("the cluster did not answer: try again")
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
+	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -79,6 +80,14 @@ func NewForConfig(config *rest.Config) (*Workspace, error) {
 	return w, nil
 }
 
+// At returns the same user's clientset for another workspace of the same kcp. It sends no request.
+func (w *Workspace) At(path logicalcluster.Path) (*Workspace, error) {
+	config := rest.CopyConfig(w.Config)
+	base, _ := kube.SplitHost(config.Host)
+	config.Host = base + path.RequestPath()
+	return NewForConfig(config)
+}
+
 // CheckBound returns an error, with the fix, unless the workspace is bound to Slipway and the user can list Clusters.
 // If clusterName is set, it lists only that Cluster, because the user may have rights on no other.
 func (w *Workspace) CheckBound(ctx context.Context, clusterName string) error {
@@ -95,13 +104,31 @@ func (w *Workspace) CheckBound(ctx context.Context, clusterName string) error {
 	case apierrors.IsUnauthorized(err):
 		return w.unauthorizedError()
 	case apierrors.IsForbidden(err):
-		return fmt.Errorf("workspace %s does not exist, or you lack permission in it: %w", w.Path, err)
+		return w.forbiddenError(err)
 	}
 	return err
 }
 
+func (w *Workspace) forbiddenError(err error) error {
+	return fmt.Errorf("workspace %s does not exist, or you lack permission in it: %w", w.Path, err)
+}
+
 func (w *Workspace) unauthorizedError() error {
 	return fmt.Errorf("kcp at %s does not accept your credentials: check your kubeconfig", w.Config.Host)
+}
+
+// WhoAmI returns the user's name in kcp.
+func (w *Workspace) WhoAmI(ctx context.Context) (string, error) {
+	review, err := kube.SelfSubjectReviews.On(w.Dynamic).Create(ctx, &authenticationv1.SelfSubjectReview{})
+	switch {
+	case apierrors.IsUnauthorized(err):
+		return "", w.unauthorizedError()
+	case apierrors.IsForbidden(err):
+		return "", w.forbiddenError(err)
+	case err != nil:
+		return "", err
+	}
+	return review.Status.UserInfo.Username, nil
 }
 
 // CanI is like kubectl auth can-i, but also returns true if the SelfSubjectAccessReview fails. Ask it rather than

@@ -3,7 +3,9 @@ package relay
 
 import (
 	"log/slog"
+	"net/http"
 	"net/http/httputil"
+	"net/url"
 	"strings"
 	"sync"
 
@@ -25,6 +27,15 @@ func Rewrite(p *httputil.ProxyRequest, scheme, host string) {
 			delete(p.Out.Header, name)
 		}
 	}
+}
+
+// WithPath returns a shallow copy of a request with another path, which is percent-encoded.
+func WithPath(r *http.Request, escapedPath string) *http.Request {
+	changed := r.WithContext(r.Context())
+	changed.URL = new(*r.URL)
+	changed.URL.RawPath = escapedPath
+	changed.URL.Path, _ = url.PathUnescape(escapedPath) // callers cut it from URL.EscapedPath, at a slash
+	return changed
 }
 
 // DiscardLog is an ErrorLog for net/http, whose messages are about clients that disconnected or never spoke TLS.

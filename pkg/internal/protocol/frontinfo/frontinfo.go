@@ -16,6 +16,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	corev1 "k8s.io/api/core/v1"
@@ -42,6 +43,9 @@ const (
 	urlKey             = "url"
 	authorityKey       = "ca.crt"
 )
+
+// ReviewTTL is how long a front remembers what kcp has said about a token.
+const ReviewTTL = 3 * time.Second
 
 // Front is an address to which users may send their kcp tokens.
 type Front struct {

@@ -20,6 +20,12 @@ type Caller struct {
 	// IsProvider exempts a request from the address ranges and the limits. Such a request does not keep a cluster
 	// awake.
 	IsProvider bool `json:"own,omitempty"`
+
+	// Direct marks a request of the direct route whose TLS the front has terminated. It has no User: the keeper
+	// authenticates it, by Certificate or by its bearer token.
+	Direct bool `json:"direct,omitempty"`
+	// Certificate is the client's certificate, in DER. The client has proved to the front that it holds the key.
+	Certificate []byte `json:"certificate,omitempty"`
 }
 
 // Encode returns the value of a relay.CallerHeader.

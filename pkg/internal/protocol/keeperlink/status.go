@@ -63,6 +63,9 @@ type Status struct {
 	TakesNodes bool `json:"takesNodes,omitempty"`
 	Governed   bool `json:"governed,omitempty"`
 
+	// StripsPath is true if the keeper serves requests under v1alpha1.EndpointPath.
+	StripsPath bool `json:"stripsPath,omitempty"`
+
 	// Slot names the slot that serves, or that served last.
 	Slot string `json:"slot,omitempty"`
 	// Roll describes the current step of a roll. It is empty if there is no roll.
@@ -100,7 +103,7 @@ type Status struct {
 func StatusFromFiles(cluster *state.Cluster, served state.Served, saved state.KeeperState) Status {
 	status := Status{
 		State: Starting, Served: served, Slot: saved.Slot, Failure: saved.Failure, LastUse: saved.LastUse,
-		Rolls: true, TakesNodes: true, Governed: true, DatastoreBytes: saved.DatastoreBytes,
+		Rolls: true, TakesNodes: true, Governed: true, StripsPath: true, DatastoreBytes: saved.DatastoreBytes,
 	}
 	limit := cluster.Policy.MaxDatastoreBytes()
 	status.OverQuota = limit > 0 && saved.DatastoreBytes >= limit

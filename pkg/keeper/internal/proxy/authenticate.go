@@ -2,7 +2,6 @@ package proxy
 
 import (
 	"cmp"
-	"context"
 	"crypto/subtle"
 	"crypto/x509"
 	"errors"
@@ -27,9 +26,10 @@ import (
 
 // authenticator finds out who has sent a request.
 type authenticator struct {
-	cfg         *Config
-	credentials credentials
-	failures    throttle.LoginLimiter
+	cfg           *Config
+	credentials   credentials
+	clusterSigned clusterSigned
+	failures      throttle.LoginLimiter
 }
 
 // withAnonymousCaller gives a request its requestState, with a caller who has only an address.
@@ -45,8 +45,11 @@ func (a *authenticator) authenticateCertificate(w http.ResponseWriter, r *http.R
 		withAnonymousCaller(w, r, next)
 		return
 	}
-	addr := throttle.RemoteIP(r.RemoteAddr)
-	cred := a.credentials.find(r.TLS.PeerCertificates[0])
+	addr, cert := throttle.RemoteIP(r.RemoteAddr), r.TLS.PeerCertificates[0]
+	cred := a.credentials.find(cert)
+	if cred == nil && a.isSignedByCluster(cert) {
+		cred = a.clusterSigned.admit(cert)
+	}
 	if cred == nil {
 		const message = "this certificate has expired, was revoked, or is another cluster's: get a new kubeconfig"
 		writeError(w, a.recordFailure(addr, message))
@@ -54,21 +57,24 @@ func (a *authenticator) authenticateCertificate(w http.ResponseWriter, r *http.R
 	}
 	throttle.LoggedIn(r)
 
-	ctx, cancel := context.WithCancel(r.Context())
+	ctx, cancel := cred.bound(r.Context())
 	defer cancel()
-	defer context.AfterFunc(cred.valid, cancel)()
-	next.ServeHTTP(w, withState(ctx, r, keeperlink.Caller{User: cred.User, Groups: cred.Groups, Address: addr}))
+	r = withState(ctx, r, keeperlink.Caller{User: cred.User, Groups: cred.Groups, Address: addr})
+	stateOf(r).createdBy = cred.CreatedBy
+	next.ServeHTTP(w, r)
 }
 
 // authenticateFront takes the caller from the header that the front or the provider has set. The header can be trusted
 // because the connection was passed over the keeper's socket, which only Slipway's own user can open.
 func authenticateFront(w http.ResponseWriter, r *http.Request, next http.Handler) {
 	caller, err := keeperlink.DecodeCaller(r.Header.Get(relay.CallerHeader))
-	if err != nil || caller.User == "" {
+	if err != nil || (caller.User == "" && !caller.Direct) {
 		writeError(w, apierrors.NewInternalError(errors.New("the front named no caller")))
 		return
 	}
-	next.ServeHTTP(w, withState(r.Context(), r, caller))
+	r = withState(r.Context(), r, caller)
+	stateOf(r).onVirtualRoute = true
+	next.ServeHTTP(w, r)
 }
 
 // authenticateNode authenticates a request on the node port by a certificate of the cluster's client CA or, for the
@@ -79,11 +85,17 @@ func (a *authenticator) authenticateNode(w http.ResponseWriter, r *http.Request,
 	req.onNodePort = true
 	req.toSupervisor = strings.HasPrefix(r.URL.Path, k3s.SupervisorPrefix)
 
-	switch {
-	case a.hasClusterCertificate(r):
-		subject := r.TLS.PeerCertificates[0].Subject
-		req.caller.User, req.caller.Groups = subject.CommonName, subject.Organization
-	case req.toSupervisor:
+	if certs := r.TLS.PeerCertificates; len(certs) > 0 && a.isSignedByCluster(certs[0]) {
+		if subject := certs[0].Subject; k3s.IsAgent(subject) {
+			req.caller.User, req.caller.Groups = subject.CommonName, subject.Organization
+		} else if cred := a.clusterSigned.admit(certs[0]); cred != nil {
+			req.caller.User, req.caller.Groups = cred.User, cred.Groups
+			ctx, cancel := cred.bound(r.Context())
+			defer cancel()
+			r = r.WithContext(ctx)
+		}
+	}
+	if req.caller.User == "" && req.toSupervisor {
 		if token := join.Token(relay.Token(r)); a.isValidJoinToken(token, r.Header.Get(k3s.NodeNameHeader)) {
 			req.caller.User, req.caller.Groups = token.User(), []string{k3s.JoinGroup}
 		}
@@ -94,12 +106,13 @@ func (a *authenticator) authenticateNode(w http.ResponseWriter, r *http.Request,
 	next.ServeHTTP(w, r)
 }
 
-func (a *authenticator) hasClusterCertificate(r *http.Request) bool {
-	if len(r.TLS.PeerCertificates) == 0 {
+// isSignedByCluster reports whether the cluster's client CA has signed an unexpired certificate for a user.
+func (a *authenticator) isSignedByCluster(cert *x509.Certificate) bool {
+	keys, err := a.cfg.Lifecycle.Keys()
+	if err != nil || cert.Subject.CommonName == "" {
 		return false
 	}
-	keys, _ := a.cfg.Lifecycle.Keys() // the handshake has loaded them
-	_, err := r.TLS.PeerCertificates[0].Verify(x509.VerifyOptions{
+	_, err = cert.Verify(x509.VerifyOptions{
 		Roots:     keys.ClientCA.Pool(),
 		KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
 	})

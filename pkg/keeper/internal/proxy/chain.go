@@ -1,20 +1,28 @@
 package proxy
 
 import (
+	"crypto/tls"
+	"crypto/x509"
 	"net/http"
+	"net/netip"
 	"slices"
 
 	"golang.org/x/sync/semaphore"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"slipway.dev/slipway/pkg/internal/network/httpmetrics"
+	"slipway.dev/slipway/pkg/internal/network/relay"
 	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
+	"slipway.dev/slipway/pkg/internal/state"
 )
 
 // buildHandlerChains returns the handler of each entrypoint. A request passes the filters from top to bottom, and any
 // filter may answer it.
 func (p *Proxy) buildHandlerChains() (direct, authProxy, node http.Handler) {
 	directFilters := chain{
+		p.stripEndpointPath,
 		p.countRequests(keeperlink.RouteDirect),
+		p.servePublishedIssuer,
 		p.auth.authenticateCertificate,
 		p.closeWhileDraining,
 		rejectConnect,
@@ -23,6 +31,7 @@ func (p *Proxy) buildHandlerChains() (direct, authProxy, node http.Handler) {
 	}
 	authProxyFilters := chain{
 		authenticateFront,
+		p.divertDirect,
 		p.bypassForProvider,
 		p.countRequests(keeperlink.RouteVirtual),
 		p.closeWhileDraining,
@@ -53,7 +62,8 @@ func (p *Proxy) buildHandlerChains() (direct, authProxy, node http.Handler) {
 		endTunnelOnRetire,
 	}.then(http.HandlerFunc(f.forward))
 
-	return directFilters.then(p.toSlot), authProxyFilters.then(p.toSlot), nodeFilters.then(p.toSlot)
+	p.direct = directFilters.then(p.toSlot)
+	return p.direct, authProxyFilters.then(p.toSlot), nodeFilters.then(p.toSlot)
 }
 
 // A filter is HTTP middleware: it either answers a request, or passes it to next.
@@ -77,6 +87,32 @@ func (p *Proxy) countRequests(route string) filter {
 	return func(w http.ResponseWriter, r *http.Request, next http.Handler) {
 		httpmetrics.Serve(w, r, next, counter)
 	}
+}
+
+// stripEndpointPath removes the path of the cluster's endpoint. A request need not have it: kubectl get --raw and
+// kubectl proxy leave a server's path out, and so does a kubeconfig from the first release.
+func (p *Proxy) stripEndpointPath(w http.ResponseWriter, r *http.Request, next http.Handler) {
+	id, rest, ok := state.SplitEndpointPath(r.URL.EscapedPath())
+	switch {
+	case !ok:
+		next.ServeHTTP(w, r)
+	case id == p.cfg.Desired().ID:
+		next.ServeHTTP(w, relay.WithPath(r, rest))
+	default:
+		writeError(w, apierrors.NewBadRequest("the server's URL and its tls-server-name are of different clusters"))
+	}
+}
+
+// divertDirect sends a request of the direct route whose TLS the front has terminated to that route's chain, as if the
+// keeper had accepted the connection itself.
+func (p *Proxy) divertDirect(w http.ResponseWriter, r *http.Request, next http.Handler) {
+	if caller := stateOf(r).caller; caller.Direct {
+		certificates, _ := x509.ParseCertificates(caller.Certificate) // the front's handshake has parsed it
+		r.TLS = &tls.ConnectionState{PeerCertificates: certificates}
+		r.RemoteAddr = netip.AddrPortFrom(caller.Address, 0).String()
+		next = p.direct
+	}
+	next.ServeHTTP(w, r)
 }
 
 // bypassForProvider sends the provider's requests straight to the slot. They are exempt from the metrics, the address

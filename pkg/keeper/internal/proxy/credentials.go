@@ -19,9 +19,19 @@ type credentials struct {
 
 type credential struct {
 	state.Credential
-	// valid is done when the credential expires or is removed from the list.
+	// valid is done once the credential has been revoked.
 	valid  context.Context
 	revoke context.CancelFunc
+}
+
+// bound returns a context for a request, which ends when the credential expires or is revoked.
+func (c *credential) bound(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithDeadline(ctx, c.Expires)
+	stop := context.AfterFunc(c.valid, cancel)
+	return ctx, func() {
+		stop()
+		cancel()
+	}
 }
 
 // replace sets the list, and revokes the credentials that are not in it.
@@ -33,7 +43,7 @@ func (c *credentials) replace(list []state.Credential) {
 		cred, ok := c.byFingerprint[entry.Fingerprint]
 		if !ok || !cred.Expires.Equal(entry.Expires) {
 			cred = &credential{Credential: entry}
-			cred.valid, cred.revoke = context.WithDeadline(context.Background(), entry.Expires)
+			cred.valid, cred.revoke = context.WithCancel(context.Background())
 		}
 		next[entry.Fingerprint] = cred
 	}
@@ -55,4 +65,43 @@ func (c *credentials) find(cert *x509.Certificate) *credential {
 		return nil
 	}
 	return cred
+}
+
+// signerBackdate is how long before its issue Kubernetes makes a certificate valid.
+const signerBackdate = 5 * time.Minute
+
+// clusterSigned decides on the certificates of the cluster's own CertificateSigningRequests. The keeper has no list of
+// those, so they can only be revoked all at once.
+type clusterSigned struct {
+	mu        sync.Mutex
+	revokedAt time.Time
+	// valid is done when revokedAt changes.
+	valid  context.Context
+	revoke context.CancelFunc
+}
+
+// revokeBefore revokes the certificates that were issued until the given time.
+func (c *clusterSigned) revokeBefore(t time.Time) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.valid != nil && t.Equal(c.revokedAt) {
+		return
+	}
+	if c.valid != nil {
+		c.revoke()
+	}
+	c.revokedAt = t
+	c.valid, c.revoke = context.WithCancel(context.Background())
+}
+
+// admit returns the credential of a certificate whose signature has been verified, or nil if it has been revoked.
+func (c *clusterSigned) admit(cert *x509.Certificate) *credential {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !cert.NotBefore.Add(signerBackdate).After(c.revokedAt) {
+		return nil
+	}
+	identity := state.Credential{User: cert.Subject.CommonName, Groups: cert.Subject.Organization}
+	identity.Expires = cert.NotAfter
+	return &credential{Credential: identity, valid: c.valid}
 }

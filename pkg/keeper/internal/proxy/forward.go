@@ -8,12 +8,15 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httputil"
+	"net/url"
 	"strings"
 	"time"
 
+	"golang.org/x/net/http/httpguts"
 	"golang.org/x/sync/semaphore"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/k3s"
 	"slipway.dev/slipway/pkg/internal/network/relay"
 	"slipway.dev/slipway/pkg/internal/network/throttle"
@@ -182,6 +185,9 @@ func setIdentityHeaders(p *httputil.ProxyRequest) {
 		p.Out.Header.Set(k3s.UserHeader, caller.User)
 		p.Out.Header[k3s.GroupHeader] = caller.Groups
 	}
+	if createdBy := stateOf(p.In).createdBy; httpguts.ValidHeaderFieldValue(createdBy) && createdBy != "" {
+		p.Out.Header.Set(k3s.ExtraHeaderPrefix+url.QueryEscape(v1alpha1.CreatedByAnnotation), createdBy)
+	}
 }
 
 // handleResponse runs when the slot's response headers have arrived. If it returns an error, the client gets that.
@@ -197,6 +203,10 @@ func (f *forwarder) handleResponse(r *http.Request, resp *http.Response) error {
 		req.releaseUpstream() // an upgraded connection has no end that a roll could wait for
 	case resp.StatusCode == http.StatusOK && req.toSupervisor && r.URL.Path == k3s.ConfigPath:
 		return k3s.RewriteAgentConfig(resp, f.cfg.Desired().Nodes)
+	case resp.StatusCode == http.StatusOK && r.Method == http.MethodGet && isDiscoveryPath(r.URL.Path):
+		if err := setKeysURL(resp, keysURL(r, f.cfg.Desired())); err != nil {
+			return err
+		}
 	case req.endInitialEvents != nil:
 		resp.Body = &initialEvents{ReadCloser: resp.Body, end: req.endInitialEvents}
 	}

@@ -63,7 +63,7 @@ type Config struct {
 type Proxy struct {
 	// Direct serves the sockets that the front passes for the cluster's own server names.
 	Direct *Entrypoint
-	// AuthProxy serves the requests that the front has authenticated with kcp, and those of the provider.
+	// AuthProxy serves the requests whose TLS the front has terminated, and those of the provider.
 	AuthProxy *Entrypoint
 	// Node serves the sockets of the cluster's node port.
 	Node *Entrypoint
@@ -72,8 +72,8 @@ type Proxy struct {
 	auth      *authenticator
 	adminGate *gate
 	nodeGate  *gate
-	// toSlot is the end of every handler chain.
-	toSlot http.Handler
+	// direct is the handler chain of Direct, and toSlot is the end of every chain.
+	direct, toSlot http.Handler
 
 	// draining is done once BeginDrain has been called.
 	draining   context.Context
@@ -103,6 +103,7 @@ func New(cfg *Config) *Proxy {
 // requests that are no longer allowed.
 func (p *Proxy) Configure(cluster *state.Cluster) {
 	p.auth.credentials.replace(slices.Concat(cluster.AdminCertificates, cluster.CredentialCertificates))
+	p.auth.clusterSigned.revokeBefore(cluster.Revocation.Time)
 	p.adminGate.configure(cluster.AdminAccess, cluster.Limits)
 	p.nodeGate.configure(cluster.Nodes.Access, cluster.Limits)
 }

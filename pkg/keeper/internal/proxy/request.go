@@ -19,8 +19,10 @@ import (
 type requestState struct {
 	// caller has no User if the keeper has not authenticated the request. The apiserver then checks its bearer token.
 	caller keeperlink.Caller
-	// onNodePort is true for a request to the cluster's node port.
-	onNodePort bool
+	// createdBy is the kcp user behind the caller's Credential, if there is one.
+	createdBy string
+	// onNodePort is true for a request to the cluster's node port, and onVirtualRoute for one to its status.URL.
+	onNodePort, onVirtualRoute bool
 	// toSupervisor is true for a request to k3s's supervisor, and not to the apiserver.
 	toSupervisor bool
 	// endUse ends the request's count in Activity. It is nil for a request that does not count as use.

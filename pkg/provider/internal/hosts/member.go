@@ -5,14 +5,17 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"sync/atomic"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/provider/internal/conditions"
 )
 
 // member is what Single and Multi have in common: this host's name, its Lease, and a cache of the Host objects.
@@ -74,6 +77,7 @@ func (m *member) desiredStatus(clusters int) v1alpha1.HostStatus {
 }
 
 func (m *member) updateStatus(ctx context.Context, host *v1alpha1.Host, status v1alpha1.HostStatus) error {
+	status.Conditions = conditionsFor(host, status.Phase)
 	if equality.Semantic.DeepEqual(host.Status, status) {
 		return nil
 	}
@@ -89,4 +93,17 @@ func (m *member) updateStatus(ctx context.Context, host *v1alpha1.Host, status v
 		m.hostChanged(host, next)
 	}
 	return err
+}
+
+// conditionsFor returns a Host's conditions in a phase. They have no observedGeneration, because a lost host observes
+// nothing.
+func conditionsFor(host *v1alpha1.Host, phase v1alpha1.HostPhase) []metav1.Condition {
+	ready := conditions.New(v1alpha1.ReasonServing, "the host renews its Lease")
+	if phase != v1alpha1.HostReady {
+		ready = conditions.New(v1alpha1.ReasonHostLost, "the host has stopped renewing its Lease")
+	}
+	all, unversioned := slices.Clone(host.Status.Conditions), &metav1.ObjectMeta{}
+	conditions.Set(&all, unversioned, v1alpha1.ConditionReady, ready, v1alpha1.ReasonServing)
+	conditions.Summarize(&all, unversioned, []string{v1alpha1.ConditionReady}, v1alpha1.ReasonHostLost)
+	return all
 }

@@ -47,6 +47,10 @@ func CheckOwner(obj metav1.Object, name string, cluster *v1alpha1.Cluster) error
 		return reconcile.Waiting(v1alpha1.ReasonWaitingForCluster,
 			"there is no Cluster %s in this workspace: create it", name)
 	}
+	// An object that has been adopted stays with its Cluster when that is handed over.
+	if clusterOwner(obj, name) == nil && !v1alpha1.MayUse(obj, cluster) {
+		return reconcile.Stalled(v1alpha1.ReasonNotOwner, "the Cluster %s has another owner: delete this", name)
+	}
 	return nil
 }
 
@@ -83,7 +87,7 @@ func AdoptUnbound[T any, P pointer[T]](ctx context.Context, client kube.Client[T
 	for _, item := range all {
 		obj := P(item)
 		if kcpwatch.ClusterOf(obj).Name != cluster.Name || BoundUID(obj, cluster.Name) != "" ||
-			obj.GetCreationTimestamp().After(cluster.DeletionTimestamp.Time) {
+			obj.GetCreationTimestamp().After(cluster.DeletionTimestamp.Time) || !v1alpha1.MayUse(obj, cluster) {
 			continue
 		}
 		if _, failure := Adopt(ctx, client, obj, cluster, ""); !errors.Is(failure, errGone) {
@@ -104,4 +108,12 @@ func ListLive[T any](ctx context.Context, client kube.Client[T]) ([]*T, error) {
 		return nil, fmt.Errorf("list the %ss: %w", client.Kind(), err)
 	}
 	return all, nil
+}
+
+// OwnedBy returns the annotations of an object that Slipway creates for a kcp user, who may be "".
+func OwnedBy(user string) map[string]string {
+	if user == "" {
+		return map[string]string{}
+	}
+	return map[string]string{v1alpha1.OwnerAnnotation: user}
 }

@@ -42,6 +42,9 @@ func RecordConditionEvents(
 		if (old != nil && old.Reason == condition.Reason) || seen[condition.Message] {
 			continue
 		}
+		if condition.Type == v1alpha1.ConditionStalled || condition.Type == v1alpha1.ConditionReconciling {
+			continue // they repeat another condition, which may come later in the list
+		}
 		seen[condition.Message] = true
 		if eventType := eventTypeOf(condition); eventType != "" {
 			workspace.RecordEvent(ctx, about, eventType, condition.Reason, condition.Message)

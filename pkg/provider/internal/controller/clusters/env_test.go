@@ -147,6 +147,7 @@ func (h *testHost) start() {
 		host.Catalog.Store(h.host.Catalog.Load())
 	}
 	host.ESO.Store(&scope.ESO{Installed: state.ESO{Binary: e.k3s}})
+	host.FrontCAs.Store(new("the front's CA"))
 	base := e.kcp.NewHost(kcptest.HostOptions{
 		Name: o.name, MultiHost: o.name != "", Dir: h.dir, Defaults: o.defaults,
 		Configure: func(config *hosts.Config) {

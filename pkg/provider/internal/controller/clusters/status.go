@@ -30,7 +30,9 @@ import (
 //  1. Declare it in apis/v1alpha1, name it in the comment of ClusterStatus.Conditions, and run "make generate".
 //  2. List its True reasons in scope.trueReasons, and give each new reason a row in docs/troubleshooting.md.
 //  3. Set it here, and also in setNoClusterConditions if it should show before the cluster exists.
-//  4. Check objects.eventTypeOf, which decides whether a change of the reason is an Event, and of which type.
+//  4. If the Cluster has not reached its spec without it, list it in scope.summarized, and in package conditions list
+//     the reasons that a user has to mend.
+//  5. Check objects.eventTypeOf, which decides whether a change of the reason is an Event, and of which type.
 func (r *reconciler) reconcileStatus(ctx context.Context, s *scope.Scope) error {
 	r.Host.Keepers.Track(s.Record)
 	reported := r.Host.Keepers.Status(s.Record.ID)
@@ -75,7 +77,8 @@ func setStatusFields(s *scope.Scope, keeper keeperlink.Status) {
 	status.Audit = record.Audit
 	status.URL = host.FrontURL() + v1alpha1.ClusterURLPath(record.Owner.LogicalCluster, record.Owner.Name)
 	status.URLCertificateAuthority = host.Self.CA.Cert
-	status.Endpoint, status.TLSServerName = host.Endpoint(record.ID)
+	status.Endpoint, status.TLSServerName = host.Endpoint(record), host.ServerName(record.ID)
+	status.ServiceAccountIssuer = record.Settings().Issuer(record.ID, record.FrontURL)
 
 	status.Inherited = nil
 	if s.Cluster.Spec.InheritsAccess() {

@@ -48,6 +48,9 @@ func updateNodeClaim(ctx context.Context, s *scope, client kube.Client[v1alpha1.
 		Name: m.Name, Labels: map[string]string{v1alpha1.PoolLabel: m.Pool},
 		Finalizers: []string{v1alpha1.MachinesFinalizer},
 	}})
+	if cached == nil && m.pool != nil {
+		next.Annotations = objects.OwnedBy(v1alpha1.OwnerOf(m.pool))
+	}
 	next.Status = v1alpha1.NodeClaimStatus{
 		ClusterName: m.Owner.Name, PoolName: m.Pool, Phase: m.Phase, MachineID: m.ID, Version: m.Version,
 		Conditions: next.Status.Conditions,
@@ -61,8 +64,7 @@ func updateNodeClaim(ctx context.Context, s *scope, client kube.Client[v1alpha1.
 	}
 	// The condition has no observedGeneration. A NodeClaim has no status subresource, so each write raises its
 	// generation.
-	conditions.Set(&next.Status.Conditions, &metav1.ObjectMeta{}, v1alpha1.ConditionReady, ready,
-		string(v1alpha1.ClaimReady))
+	conditions.SetReady(&next.Status.Conditions, &metav1.ObjectMeta{}, ready, string(v1alpha1.ClaimReady))
 
 	// A machine that waits for its volumes needs a claim for the user to annotate, even if its pool has gone.
 	needsClaim := m.waitsForVolumes || (m.pool != nil && !m.pool.isDeleting())
@@ -86,8 +88,10 @@ func updateNodePools(ctx context.Context, s *scope) (err error) {
 		next := p.DeepCopy()
 		next.Status.Machines = int32(p.count(exists))    //nolint:gosec // spec.max bounds it
 		next.Status.ReadyNodes = int32(p.count(isReady)) //nolint:gosec // spec.max bounds it
-		conditions.Set(&next.Status.Conditions, p, v1alpha1.ConditionReady, readyCondition(s, p),
-			v1alpha1.ReasonScaled, v1alpha1.ReasonAtMaximum)
+		if ready := readyCondition(s, p); ready.Reason != "" {
+			next.Status.ObservedGeneration = p.Generation
+			conditions.SetReady(&next.Status.Conditions, p, ready, v1alpha1.ReasonScaled, v1alpha1.ReasonAtMaximum)
+		}
 		written, updateErr := objects.UpdateStatus(ctx, client, p.NodePool, next)
 		ref := objects.ControllerRef(kube.NodePools.Name, p)
 		objects.RecordConditionEvents(ctx, s.Workspace, ref, p.Status.Conditions, written.Status.Conditions)

@@ -15,6 +15,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/provider/internal/conditions"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
+	"slipway.dev/slipway/pkg/provider/internal/objects"
 )
 
 // wasTaken reports whether a Snapshot has had data. Like hasFailed, it compares an annotation with the object's own
@@ -62,15 +63,20 @@ func isPendingRestoreSource(cache *kcpwatch.Cache, object *v1alpha1.Snapshot) bo
 	})
 }
 
-// createObject creates a Snapshot, unless one of that name exists.
-func createObject(ctx context.Context, workspace *kcpwatch.Workspace, name, cluster, cause string) error {
+// createObject creates a Snapshot for a cluster's owner, who may be "", unless one of that name exists.
+func createObject(ctx context.Context, workspace *kcpwatch.Workspace, name, cluster, owner, cause string) error {
+	annotations := objects.OwnedBy(owner)
+	if owner != "" { // someone else's Cluster may have the name by the time that the snapshot is taken
+		annotations[v1alpha1.SameOwnerAnnotation] = "true"
+	}
 	ctx, cancel := context.WithTimeout(ctx, kcpTimeout)
 	defer cancel()
 	_, err := kube.Snapshots.On(workspace.Client).Create(ctx, &v1alpha1.Snapshot{
 		ObjectMeta: metav1.ObjectMeta{
-			Name:       name,
-			Labels:     map[string]string{v1alpha1.CauseLabel: cause},
-			Finalizers: []string{v1alpha1.SnapshotFinalizer},
+			Name:        name,
+			Labels:      map[string]string{v1alpha1.CauseLabel: cause},
+			Annotations: annotations,
+			Finalizers:  []string{v1alpha1.SnapshotFinalizer},
 		},
 		Spec: v1alpha1.SnapshotSpec{ClusterName: cluster},
 	})

@@ -20,6 +20,7 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots/records"
 	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots/snapshotdata"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
+	"slipway.dev/slipway/pkg/provider/internal/objects"
 )
 
 // Recovery serves the operator's slipway recover, for the snapshots that are kept without a Snapshot object.
@@ -116,6 +117,7 @@ func (r *Recovery) recoverCluster(
 
 	clusters := kube.Clusters.On(target.Client)
 	clone := &v1alpha1.Cluster{ObjectMeta: metav1.ObjectMeta{Name: cloneName}, Spec: *record.Spec.DeepCopy()}
+	clone.Annotations = objects.OwnedBy(record.OwnedBy)
 	clone.Spec.From = v1alpha1.Source{Snapshot: name}
 	clone.Spec.Restore, clone.Spec.TTL = v1alpha1.Restore{}, nil
 	_, err := clusters.DryRun(ctx, clone)
@@ -147,5 +149,5 @@ func (r *Recovery) createOwner(ctx context.Context, record *state.Snapshot, name
 	if record.MarkedForDeletion {
 		return records.ErrNotFound
 	}
-	return createObject(ctx, target.Workspace, name, record.ClusterName, v1alpha1.CauseRecovery)
+	return createObject(ctx, target.Workspace, name, record.ClusterName, record.OwnedBy, v1alpha1.CauseRecovery)
 }

@@ -34,7 +34,7 @@ func (r *Retention) KeepCluster(ctx context.Context, cluster *state.Cluster) err
 		return nil
 	}
 	record := ownerlessRecord(state.SnapshotID(cluster.Owner.LogicalCluster, cluster.Owner.UID), cluster.Owner)
-	record.Spec = cluster.LastSpec
+	record.Spec, record.OwnedBy = cluster.LastSpec, cluster.OwnedBy
 	record.Last = state.LastState{
 		Labels:      cluster.LastLabels,
 		Channel:     cluster.Release.Channel,

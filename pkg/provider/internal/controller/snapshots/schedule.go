@@ -178,7 +178,8 @@ func (sc *Scheduler) createIfChanged(ctx context.Context, s *clusterScope, newes
 	if err == nil && fingerprint == newest.Fingerprint {
 		return nil
 	}
-	return createObject(ctx, s.workspace, s.key.Name+now.Format("-20060102-150405"), s.key.Name, v1alpha1.CauseSchedule)
+	name := s.key.Name + now.Format("-20060102-150405")
+	return createObject(ctx, s.workspace, name, s.key.Name, v1alpha1.OwnerOf(s.cluster), v1alpha1.CauseSchedule)
 }
 
 // checkProgress returns a waiting error with the reason SnapshotFailed, unless a Snapshot is Ready or on its way there.

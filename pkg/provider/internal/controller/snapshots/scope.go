@@ -100,7 +100,8 @@ func (s *snapshotScope) updateStatus(ctx context.Context, ready conditions.State
 			Conditions: next.Status.Conditions,
 		}
 	}
-	conditions.Set(&next.Status.Conditions, next, v1alpha1.ConditionReady, ready, v1alpha1.ReasonStored)
+	next.Status.ObservedGeneration = next.Generation
+	conditions.SetReady(&next.Status.Conditions, next, ready, v1alpha1.ReasonStored)
 
 	ctx, cancel := context.WithTimeout(ctx, kcpTimeout)
 	defer cancel()

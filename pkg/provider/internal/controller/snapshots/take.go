@@ -67,7 +67,8 @@ func (r *reconciler) rebuildRecord(ctx context.Context, record *state.Snapshot) 
 // bindToCluster ties a Snapshot to the UID of its Cluster, and returns nil if that is the scope's Cluster. If the
 // Cluster has gone, or there was none, the Snapshot fails permanently.
 func bindToCluster(ctx context.Context, s *snapshotScope) error {
-	if s.object.Annotations[v1alpha1.ClusterUIDAnnotation] != "" && targetsCluster(s.object, s.cluster) {
+	if s.object.Annotations[v1alpha1.ClusterUIDAnnotation] != "" && targetsCluster(s.object, s.cluster) &&
+		v1alpha1.MayUse(s.object, s.cluster) {
 		return nil
 	}
 	// The cached Cluster can be older than the cached Snapshot, so kcp is asked.
@@ -80,6 +81,9 @@ func bindToCluster(ctx context.Context, s *snapshotScope) error {
 	if !targetsCluster(s.object, cluster) {
 		return failPermanently(ctx, s,
 			"the Cluster "+s.key.Name+" did not exist when this Snapshot was created, or has been deleted since")
+	}
+	if !v1alpha1.MayUse(s.object, cluster) {
+		return failPermanently(ctx, s, "the Cluster "+s.key.Name+" has another owner")
 	}
 
 	if err := s.annotate(ctx, v1alpha1.ClusterUIDAnnotation, cluster.UID); err != nil {

@@ -27,7 +27,8 @@ func (sc *Scheduler) BeforeUpgrade(
 		name := fmt.Sprintf("%s-before-upgrade-%.6s", cluster.Name, suffix)
 		object := sc.cache.Snapshot(logicalcluster.From(cluster), name)
 		if object == nil {
-			return waitingForSnapshot(name, to, createObject(ctx, workspace, name, cluster.Name, v1alpha1.CauseUpgrade))
+			err := createObject(ctx, workspace, name, cluster.Name, v1alpha1.OwnerOf(cluster), v1alpha1.CauseUpgrade)
+			return waitingForSnapshot(name, to, err)
 		}
 		record := sc.records.ForObject(object)
 		if record == nil || !record.Stored || record.Damaged || record.Contents.Cluster != id {

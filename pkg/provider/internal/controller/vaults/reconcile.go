@@ -165,7 +165,8 @@ func (r *reconciler) updateStatus(ctx context.Context, s *scope) error {
 	next := s.object.DeepCopy()
 	next.Status.URL = r.config.FrontURL + v1alpha1.VaultURLPath(s.name.String())
 	next.Status.URLCertificateAuthority = r.config.FrontCA
-	conditions.Set(&next.Status.Conditions, next, v1alpha1.ConditionReady, s.ready, v1alpha1.ReasonServing)
+	next.Status.ObservedGeneration = next.Generation
+	conditions.SetReady(&next.Status.Conditions, next, s.ready, v1alpha1.ReasonServing)
 	_, err := objects.UpdateStatus(ctx, s.client(), s.object, next)
 	return err
 }

@@ -19,8 +19,7 @@ import (
 func ServerNames(ctx context.Context, s *scope.Scope, id state.ID) ([]string, error) {
 	claimed, claimErr := claimNames(ctx, s)
 	granted, err := s.Host.Store.Aliases.Assign(id, claimed)
-	_, serverName := s.Host.Endpoint(id)
-	own := slices.Compact([]string{string(id) + "." + state.DefaultDomain, serverName})
+	own := slices.Compact([]string{string(id) + "." + state.DefaultDomain, s.Host.ServerName(id)})
 	return append(own, granted...), errors.Join(claimErr, err)
 }
 

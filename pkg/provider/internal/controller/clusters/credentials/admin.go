@@ -35,6 +35,7 @@ const cascadeTimeout = 10 * time.Second
 func adminSecret(s *scope.Scope, ref v1alpha1.SecretReference) kubeconfigSecret {
 	return kubeconfigSecret{
 		workspace: s.Workspace, owner: s.OwnerRef(), ref: ref, field: "spec.kubeconfigSecretRef", name: s.Cluster.Name,
+		format: kubeconfigFormat{},
 	}
 }
 

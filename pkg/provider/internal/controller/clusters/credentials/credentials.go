@@ -58,18 +58,32 @@ type credentialScope struct {
 	status     v1alpha1.CredentialStatus
 }
 
+// expiresAt returns when a certificate expires that is issued now.
 func expiresAt(c *v1alpha1.Credential) time.Time {
-	return c.CreationTimestamp.Add(c.Spec.TTL.Duration).Truncate(time.Second)
+	start := c.CreationTimestamp.Time
+	if c.Spec.Renew {
+		start = time.Now()
+	}
+	return start.Add(c.Spec.TTL.Duration).Truncate(time.Second)
 }
 
 func (c *credentialScope) secret() kubeconfigSecret {
-	return kubeconfigSecret{
+	secret := kubeconfigSecret{
 		workspace: c.cluster.Workspace,
 		owner:     objects.ControllerRef(kube.Credentials.Name, c.credential),
 		ref:       c.credential.Secret(),
 		field:     "a new Credential's spec.secretRef",
 		name:      c.credential.Spec.ClusterName,
+		format:    kubeconfigFormat{},
+		labels:    map[string]string{},
 	}
+	for key, value := range c.credential.Spec.SecretLabels {
+		secret.labels[key] = string(value)
+	}
+	if c.credential.Spec.SecretFormat == v1alpha1.SecretFormatArgoCD {
+		secret.format, secret.labels[argoCDTypeLabel] = argoCDFormat{}, "cluster"
+	}
+	return secret
 }
 
 // reconcileDelete removes a Credential's Secret and finalizer. It runs after Revoke, so the certificate has stopped
@@ -98,7 +112,8 @@ func (c *credentialScope) reconcileNormal(ctx context.Context) error {
 	if ready = cmp.Or(reconcile.StateOf(err), ready); ready.Reason == "" {
 		return err
 	}
-	conditions.Set(&c.status.Conditions, c.credential, v1alpha1.ConditionReady, ready, v1alpha1.ReasonIssued)
+	c.status.ObservedGeneration = c.credential.Generation
+	conditions.SetReady(&c.status.Conditions, c.credential, ready, v1alpha1.ReasonIssued)
 	next := *c.credential
 	next.Status = c.status
 	if _, updateErr := objects.UpdateStatus(ctx, c.client, c.credential, &next); updateErr != nil {
@@ -156,19 +171,28 @@ func (c *credentialScope) ensureIssued(ctx context.Context) (ready conditions.St
 	}
 	entry := c.listed()
 	c.status.User, c.status.Certificate = entry.User, entry.Certificate
-	c.status.CertificateAuthority = keys.ServerCA.Cert
-	c.status.Endpoint, c.status.TLSServerName = s.Host.Endpoint(s.Record.ID)
+	c.status.CertificateAuthority = s.Host.EndpointCAs(keys)
+	c.status.Endpoint, c.status.TLSServerName = s.Host.Endpoint(s.Record), s.Host.ServerName(s.Record.ID)
+	if spec.Renew {
+		c.status.ExpiresAt = new(metav1.NewTime(entry.Expires))
+		s.RequeueAfter(time.Until(renewalTime(entry)))
+		return conditions.New(v1alpha1.ReasonIssued, "%s holds a credential that is renewed", location), nil
+	}
 	return conditions.New(v1alpha1.ReasonIssued, "%s holds a credential that is valid until %s",
 		location, entry.Expires.UTC().Format(time.RFC3339)), nil
 }
 
-// reconcileExpiry sets status.expiresAt. Once that has passed, it deletes the Secret and returns an error.
+// reconcileExpiry sets status.expiresAt of a Credential that ends. Once that time has passed, it deletes the Secret and
+// returns an error.
 func (c *credentialScope) reconcileExpiry(ctx context.Context) error {
 	expires, cause := expiresAt(c.credential), "its ttl has run out"
 	cutoff := c.cluster.Host.AccessCutoff
 	cutOff := cutoff.Revokes(c.credential.CreationTimestamp.Time) && cutoff.Time.Before(expires)
 	if cutOff {
 		expires, cause = cutoff.Time.Truncate(time.Second), "it ended when the operator restored a backup"
+	}
+	if !cutOff && c.credential.Spec.Renew {
+		return nil
 	}
 	c.status.ExpiresAt = new(metav1.NewTime(expires))
 	if !cutOff && time.Now().Before(expires) {

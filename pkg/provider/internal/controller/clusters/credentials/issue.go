@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	certutil "k8s.io/client-go/util/cert"
 
 	"slipway.dev/slipway/apis/v1alpha1"
@@ -18,7 +19,8 @@ import (
 
 // signRequest serves a Credential that has a certificate request.
 func (c *credentialScope) signRequest(ctx context.Context, keys *state.Keys) error {
-	if c.listed() != nil {
+	listed := c.listed()
+	if listed != nil && !c.isDue(listed) {
 		return nil
 	}
 	public, err := pki.ParseRequest(c.credential.Spec.CertificateRequest)
@@ -26,24 +28,22 @@ func (c *credentialScope) signRequest(ctx context.Context, keys *state.Keys) err
 		return reconcile.Stalled(v1alpha1.ReasonInvalidRequest,
 			"spec.certificateRequest %v: create another Credential", err)
 	}
-	_, err = c.issue(ctx, keys, public)
+	_, err = c.issue(ctx, keys, public, listed)
 	return err
 }
 
 // ensureSecret serves a Credential that has a Secret. The private key is only there, so a Secret that has lost it gets
-// a new certificate, which replaces the old one.
+// a new certificate, which replaces all earlier ones.
 func (c *credentialScope) ensureSecret(ctx context.Context, keys *state.Keys) error {
 	if !c.cluster.Workspace.Accepts(kube.Secrets.Resource) {
 		return errSecretsClaim
 	}
 	target := c.secret()
 	target.server = serverEntry(c.cluster, keys)
-	isListed := func(fingerprint pki.Fingerprint) bool {
-		return c.listed() != nil && c.listed().Fingerprint == fingerprint
-	}
 
 	secret := target.cached()
-	if fingerprint, pair := target.certificateIn(secret); isListed(fingerprint) && target.isUpToDate(secret, pair) {
+	held, pair := c.heldIn(target, secret)
+	if held != nil && held == c.listed() && !c.isDue(held) && target.isUpToDate(secret, pair) {
 		return nil
 	}
 	secret, err := target.get(ctx)
@@ -53,23 +53,43 @@ func (c *credentialScope) ensureSecret(ctx context.Context, keys *state.Keys) er
 	if secret != nil && !target.isOwned(secret) {
 		return errors.Join(target.conflict(), c.setListed(ctx))
 	}
-	fingerprint, pair := target.certificateIn(secret)
-	if isListed(fingerprint) {
+	if held, pair = c.heldIn(target, secret); held != nil && !c.isDue(held) {
 		return target.withReason(target.write(ctx, secret, pair))
 	}
-	if pair, err = c.issue(ctx, keys, nil); err != nil {
+	if pair, err = c.issue(ctx, keys, nil, held); err != nil {
 		return err
 	}
-	if err := target.write(ctx, secret, pair); err != nil {
-		return errors.Join(target.withReason(err), c.setListed(ctx))
+	err = target.withReason(target.write(ctx, secret, pair))
+	// After a failed renewal both certificates stay listed, because the write may have gone through.
+	if err != nil && held == nil {
+		return errors.Join(err, c.setListed(ctx))
 	}
-	return nil
+	return err
 }
 
-// listed returns the Credential's certificate in the cluster's record, or nil.
+func (c *credentialScope) isDue(entry *state.Credential) bool {
+	return c.credential.Spec.Renew && needsRenewal(entry)
+}
+
+// heldIn returns the listed certificate that a Secret holds, if any, and its key.
+func (c *credentialScope) heldIn(target kubeconfigSecret, secret *corev1.Secret) (*state.Credential, pki.Pair) {
+	fingerprint, pair := target.certificateIn(secret)
+	all := c.cluster.Record.CredentialCertificates
+	for i, entry := range all {
+		if c.isOwn(entry) && entry.Fingerprint == fingerprint {
+			return &all[i], pair
+		}
+	}
+	return nil, pki.Pair{}
+}
+
+// listed returns the Credential's newest certificate in the cluster's record, or nil.
 func (c *credentialScope) listed() *state.Credential {
-	if i := slices.IndexFunc(c.cluster.Record.CredentialCertificates, c.isOwn); i >= 0 {
-		return &c.cluster.Record.CredentialCertificates[i]
+	all := c.cluster.Record.CredentialCertificates
+	for i, entry := range slices.Backward(all) {
+		if c.isOwn(entry) {
+			return &all[i]
+		}
 	}
 	return nil
 }
@@ -78,27 +98,33 @@ func (c *credentialScope) isOwn(entry state.Credential) bool {
 	return entry.Series == string(c.credential.UID)
 }
 
-// setListed replaces the Credential's certificate in the cluster's record. With no entry, it revokes the certificate.
-func (c *credentialScope) setListed(ctx context.Context, entry ...state.Credential) error {
+// setListed replaces the Credential's certificates in the cluster's record. With no entries, it revokes them.
+func (c *credentialScope) setListed(ctx context.Context, entries ...state.Credential) error {
 	next := *c.cluster.Record
 	next.CredentialCertificates = slices.DeleteFunc(slices.Clone(next.CredentialCertificates), c.isOwn)
-	next.CredentialCertificates = append(next.CredentialCertificates, entry...)
+	next.CredentialCertificates = append(next.CredentialCertificates, entries...)
 	return c.cluster.SaveAndReplicate(ctx, &next)
 }
 
-// issue signs a certificate, and lists it in place of the Credential's earlier one.
-func (c *credentialScope) issue(ctx context.Context, keys *state.Keys, public crypto.PublicKey) (pki.Pair, error) {
+// issue signs a certificate, and lists it in place of all the Credential's earlier ones but renewed, which may be nil.
+func (c *credentialScope) issue(
+	ctx context.Context, keys *state.Keys, public crypto.PublicKey, renewed *state.Credential,
+) (pki.Pair, error) {
 	entry := state.Credential{
-		User:    "slipway:credential:" + c.credential.Name,
-		Groups:  []string{c.credential.Spec.Role.Group()},
-		Expires: expiresAt(c.credential),
-		Series:  string(c.credential.UID),
+		User:      "slipway:credential:" + c.credential.Name,
+		Groups:    []string{c.credential.Spec.Role.Group()},
+		CreatedBy: c.credential.Annotations[v1alpha1.CreatedByAnnotation],
+		Expires:   expiresAt(c.credential),
+		Series:    string(c.credential.UID),
 	}
 	pair, err := sign(keys, &entry, public)
 	if err != nil {
 		return pair, err
 	}
 	entry.Certificate = pair.Cert
+	if renewed != nil {
+		return pair, c.setListed(ctx, *renewed, entry)
+	}
 	return pair, c.setListed(ctx, entry)
 }
 

@@ -113,7 +113,8 @@ func reconcileJoinToken(
 		status.TokenPrefix = join.Prefix(keys.ServerCA.Cert)
 		ready = conditions.New(v1alpha1.ReasonIssued, "the token joins nodes")
 	}
-	conditions.Set(&status.Conditions, token, v1alpha1.ConditionReady, ready, v1alpha1.ReasonIssued)
+	status.ObservedGeneration = token.Generation
+	conditions.SetReady(&status.Conditions, token, ready, v1alpha1.ReasonIssued)
 	next := *token
 	next.Status = status
 	_, err = objects.UpdateStatus(ctx, client, token, &next)

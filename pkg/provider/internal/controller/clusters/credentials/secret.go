@@ -1,16 +1,16 @@
 package credentials
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"slipway.dev/slipway/apis/v1alpha1"
@@ -31,22 +31,24 @@ type kubeconfigSecret struct {
 	owner     metav1.OwnerReference
 	ref       v1alpha1.SecretReference
 	// field is where the owner's spec names the Secret, for messages.
-	field string
-	// name and server go into the kubeconfig.
+	field  string
+	format secretFormat
+	labels map[string]string
+	// name and server go into the Secret's data.
 	name   string
 	server *clientcmdapi.Cluster
 }
 
 // serverEntry returns the cluster's entry in a kubeconfig.
 func serverEntry(s *scope.Scope, keys *state.Keys) *clientcmdapi.Cluster {
-	url, serverName := s.Host.Endpoint(s.Record.ID)
+	url, serverName := s.Host.Endpoint(s.Record), s.Host.ServerName(s.Record.ID)
 	if strings.Contains(url, serverName) {
 		serverName = ""
 	}
 	return &clientcmdapi.Cluster{
 		Server:                   url,
 		TLSServerName:            serverName,
-		CertificateAuthorityData: []byte(keys.ServerCA.Cert),
+		CertificateAuthorityData: []byte(s.Host.EndpointCAs(keys)),
 	}
 }
 
@@ -74,12 +76,7 @@ func (k kubeconfigSecret) certificateIn(secret *corev1.Secret) (pki.Fingerprint,
 	if !k.isOwned(secret) {
 		return "", pki.Pair{}
 	}
-	config, err := clientcmd.Load(secret.Data[v1alpha1.KubeconfigKey])
-	if err != nil || config.AuthInfos[k.name] == nil {
-		return "", pki.Pair{}
-	}
-	user := config.AuthInfos[k.name]
-	pair := pki.Pair{Cert: string(user.ClientCertificateData), Key: string(user.ClientKeyData)}
+	pair := k.format.decode(secret.Data)
 	cert, err := pair.TLS()
 	if err != nil {
 		return "", pki.Pair{}
@@ -87,34 +84,35 @@ func (k kubeconfigSecret) certificateIn(secret *corev1.Secret) (pki.Fingerprint,
 	return pki.FingerprintOf(cert.Leaf), pair
 }
 
-func (k kubeconfigSecret) kubeconfig(user pki.Pair) ([]byte, error) {
-	authInfo := &clientcmdapi.AuthInfo{ClientCertificateData: []byte(user.Cert), ClientKeyData: []byte(user.Key)}
-	return kube.Kubeconfig(k.name, k.server, authInfo)
-}
-
-func (k kubeconfigSecret) isUpToDate(secret *corev1.Secret, user pki.Pair) bool {
-	want, err := k.kubeconfig(user)
-	return err == nil && bytes.Equal(secret.Data[v1alpha1.KubeconfigKey], want) &&
-		bytes.Equal(secret.Data[v1alpha1.KubeconfigValueKey], want)
-}
-
-// write puts a kubeconfig for user into existing, unless it has that already. If existing is nil, it creates the
-// Secret.
-func (k kubeconfigSecret) write(ctx context.Context, existing *corev1.Secret, user pki.Pair) error {
-	if existing != nil && k.isUpToDate(existing, user) {
-		return nil
-	}
-	kubeconfig, err := k.kubeconfig(user)
-	if err != nil {
-		return err
-	}
+// desired returns a copy of existing, or a new Secret if that is nil, with a login for user. It keeps the other keys
+// and labels.
+func (k kubeconfigSecret) desired(existing *corev1.Secret, user pki.Pair) (*corev1.Secret, error) {
 	secret := cmp.Or(existing.DeepCopy(), &corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{Name: k.ref.Name, OwnerReferences: []metav1.OwnerReference{k.owner}},
 	})
 	if secret.Data == nil {
 		secret.Data = map[string][]byte{}
 	}
-	secret.Data[v1alpha1.KubeconfigKey], secret.Data[v1alpha1.KubeconfigValueKey] = kubeconfig, kubeconfig
+	data, err := k.format.encode(k.name, k.server, user)
+	maps.Copy(secret.Data, data)
+	setLabels(secret, k.labels)
+	return secret, err
+}
+
+func (k kubeconfigSecret) isUpToDate(secret *corev1.Secret, user pki.Pair) bool {
+	want, err := k.desired(secret, user)
+	return err == nil && equality.Semantic.DeepEqual(secret, want)
+}
+
+// write puts a login for user into existing, unless it has that already. If existing is nil, it creates the Secret.
+func (k kubeconfigSecret) write(ctx context.Context, existing *corev1.Secret, user pki.Pair) error {
+	if existing != nil && k.isUpToDate(existing, user) {
+		return nil
+	}
+	secret, err := k.desired(existing, user)
+	if err != nil {
+		return err
+	}
 	if existing == nil {
 		_, err = k.client().Create(ctx, secret)
 	} else {

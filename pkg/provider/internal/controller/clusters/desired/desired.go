@@ -35,6 +35,7 @@ func Record(s *scope.Scope, record state.Cluster, release state.Release) *state.
 		Workspace:      s.Workspace.Path,
 		Endpoint:       s.Workspace.Endpoint,
 	}
+	record.OwnedBy = v1alpha1.OwnerOf(s.Cluster)
 	record.Lifecycle = state.Active
 	record.LastSpec, record.LastLabels = nil, nil // an orphan whose Cluster has come back is no longer deleted
 	record.Release = release
@@ -46,12 +47,13 @@ func Record(s *scope.Scope, record state.Cluster, release state.Release) *state.
 	applySpec(&record, spec, &s.Host.Settings)
 	applySecrets(&record, s.Host.ESO.Load().Installed)
 	applyPolicy(&record, s)
+	applyRevocation(&record, spec.CertificatesRevokedAt, s.Host.AccessCutoff)
 	return &record
 }
 
 // NewRecord is Record for a cluster that is about to be created.
 func NewRecord(s *scope.Scope, record state.Cluster, release state.Release) *state.Cluster {
-	record.Datastore = s.Datastore()
+	record.Datastore, record.StripsPath = s.Datastore(), true
 	if s.Placement != nil {
 		record.Epoch = s.Placement.Spec.Epoch
 	}
@@ -62,10 +64,11 @@ func NewRecord(s *scope.Scope, record state.Cluster, release state.Release) *sta
 func Spare(host *scope.Host) *state.Cluster {
 	version, _ := host.Catalog.Load().Channel(v1alpha1.DefaultChannel)
 	record := &state.Cluster{
-		Lifecycle: state.Spare,
-		Datastore: host.Datastore,
-		Release:   state.Release{Version: version.Version, Binary: version.Binary},
-		Secrets:   state.Secrets{Enabled: true, ESO: host.ESO.Load().Installed},
+		Lifecycle:  state.Spare,
+		StripsPath: true,
+		Datastore:  host.Datastore,
+		Release:    state.Release{Version: version.Version, Binary: version.Binary},
+		Secrets:    state.Secrets{Enabled: true, ESO: host.ESO.Load().Installed},
 	}
 	applySpec(record, emptySpec, &host.Settings)
 	record.Power = v1alpha1.PowerAuto
@@ -96,6 +99,7 @@ func applySpec(record *state.Cluster, spec v1alpha1.ClusterSpec, settings *scope
 
 	record.Capacity = settings.Capacity
 	record.CertificateLifetime = settings.Self.CertificateLifetime
+	record.FrontURL = settings.FrontURL()
 	record.EgressAllow = settings.EgressAllow
 	record.Limits = settings.Limits
 }
@@ -132,6 +136,17 @@ func applyPolicy(record *state.Cluster, s *scope.Scope) {
 	}
 	if at, ok := PowerOffTime(s, record); ok && !time.Now().Before(at) {
 		record.Power = v1alpha1.PowerOff
+	}
+}
+
+// applyRevocation serves spec.certificatesRevokedAt. It uses the host's clock and not the field's value, and never moves
+// the time back.
+func applyRevocation(record *state.Cluster, request string, cutoff state.AccessCutoff) {
+	if request != "" && request != record.Revocation.Request {
+		record.Revocation = state.Revocation{Request: request, Time: time.Now().UTC()}
+	}
+	if cutoff.Time.After(record.Revocation.Time) { // a revocation after the backup may have been lost
+		record.Revocation.Time = cutoff.Time
 	}
 }
 

@@ -46,6 +46,9 @@ func (ref snapshotRef) matches(object *v1alpha1.Snapshot, now time.Time) bool {
 func findSnapshot(ctx context.Context, s *scope.Scope, ref snapshotRef) (*v1alpha1.Snapshot, error) {
 	now := time.Now()
 	if object := s.Host.KCP.Cache.Snapshot(s.Key.LogicalCluster, ref.name); ref.matches(object, now) {
+		if !v1alpha1.MayUse(s.Cluster, object) {
+			return nil, reconcile.Stalled(v1alpha1.ReasonRestoreFailed, "the Snapshot %s has another owner", ref.name)
+		}
 		return object, nil
 	}
 	if ref.uid == "" && now.Before(ref.deadline) {

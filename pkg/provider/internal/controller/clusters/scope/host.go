@@ -1,6 +1,7 @@
 package scope
 
 import (
+	"cmp"
 	"net"
 	"net/netip"
 	"sync/atomic"
@@ -46,13 +47,20 @@ type NodeSettings struct {
 // FrontURL returns the URL of the front's virtual apiserver.
 func (s *Settings) FrontURL() string { return "https://" + net.JoinHostPort(s.Self.PublicHost, s.Port) }
 
-// Endpoint returns the URL of a cluster's direct route, and the TLS server name that selects the cluster there.
-func (s *Settings) Endpoint(id state.ID) (url, serverName string) {
-	if s.Self.Domain == "" {
-		return s.FrontURL(), string(id) + "." + state.DefaultDomain
+// ServerName returns the TLS server name that selects a cluster on the direct route.
+func (s *Settings) ServerName(id state.ID) string {
+	return string(id) + "." + cmp.Or(s.Self.Domain, state.DefaultDomain)
+}
+
+// Endpoint returns the URL of a cluster's direct route. With a domain, its host name selects the cluster.
+func (s *Settings) Endpoint(record *state.Cluster) string {
+	switch {
+	case s.Self.Domain != "":
+		return "https://" + net.JoinHostPort(s.ServerName(record.ID), s.Port)
+	case record.StripsPath:
+		return s.FrontURL() + v1alpha1.EndpointPath(string(record.ID))
 	}
-	serverName = string(id) + "." + s.Self.Domain
-	return "https://" + net.JoinHostPort(serverName, s.Port), serverName
+	return s.FrontURL()
 }
 
 // Host is what all reconciliations on this host share.
@@ -64,9 +72,20 @@ type Host struct {
 	Keepers  *keepers.Manager
 	Policies *policies.Controller
 
-	// Catalog and ESO are replaced while the provider runs. Neither holds nil.
+	// These are replaced while the provider runs. None holds nil.
 	Catalog atomic.Pointer[catalog.Catalog]
 	ESO     atomic.Pointer[ESO]
+	// FrontCAs are the CAs, in PEM, that verify the front under its public name.
+	FrontCAs atomic.Pointer[string]
+}
+
+// EndpointCAs returns the CAs, in PEM, that verify a cluster's endpoint. A client that does not send the cluster's
+// server name sees the front's certificate.
+func (h *Host) EndpointCAs(keys *state.Keys) string {
+	if h.Self.Domain != "" {
+		return keys.ServerCA.Cert
+	}
+	return keys.ServerCA.Cert + *h.FrontCAs.Load()
 }
 
 // ESO is the host's copy of External Secrets. Both fields are zero until the provider has looked for one.

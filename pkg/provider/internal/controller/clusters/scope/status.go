@@ -31,6 +31,16 @@ var trueReasons = map[string][]string{
 	v1alpha1.ConditionSnapshotsScheduled: {v1alpha1.ReasonScheduled},
 }
 
+// summarized are the conditions that decide whether a Cluster is Stalled or Reconciling. The mount, secrets and add-ons
+// are on by default, and a host may be unable to offer them, so they do not hold a deployment up.
+var summarized = []string{
+	v1alpha1.ConditionReady,
+	v1alpha1.ConditionUpToDate,
+	v1alpha1.ConditionRestored,
+	v1alpha1.ConditionKubeconfigReady,
+	v1alpha1.ConditionSnapshotsScheduled,
+}
+
 // SetCondition sets one of the Cluster's conditions. The zero State leaves it as it is.
 func (s *Scope) SetCondition(conditionType string, state conditions.State) {
 	conditions.Set(&s.Status.Conditions, s.Cluster, conditionType, state, trueReasons[conditionType]...)
@@ -79,6 +89,13 @@ func (s *Scope) UpdateStatus(ctx context.Context) (err error) {
 	if !s.hostFailed {
 		s.Status.ObservedGeneration = s.Cluster.Generation
 	}
+	// A control plane that has served is expected to come back. One that never has probably has a bad setting.
+	var alsoStalled []string
+	if s.Status.Phase == v1alpha1.ClusterProvisioning {
+		alsoStalled = []string{v1alpha1.ReasonControlPlaneFailed}
+	}
+	conditions.Summarize(&s.Status.Conditions, s.Cluster, summarized, alsoStalled...)
+
 	before, next := s.Cluster.Status, *s.Cluster
 	next.Status = s.Status
 	if s.Cluster, err = objects.UpdateStatus(ctx, s.Client(), s.Cluster, &next); err != nil {

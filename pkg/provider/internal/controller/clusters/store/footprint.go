@@ -1,6 +1,8 @@
 package store
 
 import (
+	"slices"
+
 	"fmt"
 
 	"github.com/kcp-dev/logicalcluster/v3"
@@ -36,6 +38,7 @@ func footprintOf(record *state.Cluster) Footprint {
 	for _, certificate := range record.CredentialCertificates {
 		f.Credentials = append(f.Credentials, certificate.Series)
 	}
+	f.Credentials = slices.Compact(f.Credentials) // a Credential that has been renewed has two certificates
 	for _, token := range record.Nodes.Tokens {
 		f.Credentials = append(f.Credentials, JoinTokenName(record.ID, token))
 	}

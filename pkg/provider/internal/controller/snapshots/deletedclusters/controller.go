@@ -205,8 +205,12 @@ func (c *Controller) createObject(ctx context.Context, workspace *kcpwatch.Works
 		return err
 	}
 	_, err := kube.DeletedClusters.On(workspace.Client).Create(ctx, &v1alpha1.DeletedCluster{
-		ObjectMeta: metav1.ObjectMeta{Name: objectName(record), Finalizers: []string{v1alpha1.DeletedClusterFinalizer}},
-		Status:     statusOf(record),
+		ObjectMeta: metav1.ObjectMeta{
+			Name:        objectName(record),
+			Annotations: objects.OwnedBy(record.OwnedBy),
+			Finalizers:  []string{v1alpha1.DeletedClusterFinalizer},
+		},
+		Status: statusOf(record),
 	})
 	return utilerrors.FilterOut(err, apierrors.IsAlreadyExists)
 }

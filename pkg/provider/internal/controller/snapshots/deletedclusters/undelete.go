@@ -12,6 +12,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
+	"slipway.dev/slipway/pkg/provider/internal/objects"
 	"slipway.dev/slipway/pkg/provider/internal/reconcile"
 )
 
@@ -58,7 +59,8 @@ func (c *Controller) undelete(ctx context.Context, s *scope, name string) error 
 	cluster.Spec.TTL = nil
 	cluster.Name = name
 	cluster.Labels = record.Last.Labels
-	cluster.Annotations = map[string]string{v1alpha1.UndeletedFromAnnotation: objectName(record)}
+	cluster.Annotations = objects.OwnedBy(v1alpha1.OwnerOf(s.object))
+	cluster.Annotations[v1alpha1.UndeletedFromAnnotation] = objectName(record)
 	_, err = clusters.Create(ctx, cluster)
 	switch {
 	case apierrors.IsAlreadyExists(err):
