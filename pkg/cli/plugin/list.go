@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/kcp-dev/kcp/sdk/apis/core"
@@ -23,8 +24,10 @@ type listOptions struct {
 	flags *configFlags
 	out   *output
 
-	selector                          string
-	allWorkspaces, deleted, noHeaders bool
+	selector                                string
+	allWorkspaces, deleted, mine, noHeaders bool
+	// user is the caller's name in kcp. It is set only for --mine.
+	user string
 }
 
 func newListCommand(flags *configFlags) *cobra.Command {
@@ -40,6 +43,7 @@ func newListCommand(flags *configFlags) *cobra.Command {
 	f.StringVarP(&o.selector, "selector", "l", "", "list only the clusters that match this label selector")
 	f.BoolVarP(&o.allWorkspaces, "all-workspaces", "A", false, "also list every workspace under this one")
 	f.BoolVar(&o.deleted, "deleted", false, "list the deleted clusters that undelete can bring back")
+	f.BoolVar(&o.mine, "mine", false, "list only the clusters that you own")
 	f.BoolVar(&o.noHeaders, "no-headers", false, "do not print the table's header")
 
 	cmd.RunE = func(*cobra.Command, []string) error {
@@ -77,6 +81,11 @@ func (v view[T, P]) run(o *listOptions) error {
 	if err != nil {
 		return err
 	}
+	if o.mine {
+		if o.user, err = w.WhoAmI(o.cmd.Context()); err != nil {
+			return err
+		}
+	}
 	if o.allWorkspaces {
 		return v.runAllWorkspaces(o, w)
 	}
@@ -88,10 +97,15 @@ func (v view[T, P]) run(o *listOptions) error {
 	if err != nil {
 		return err
 	}
-	if len(objects) == 0 && o.isTable() {
+	if objects = v.filter(o, objects); len(objects) == 0 && o.isTable() {
 		o.cmd.PrintErrf("No %s found in %s.\n", v.plural, w.Path)
 	}
 	return v.print(o, objects, v.columns)
+}
+
+// filter applies --mine.
+func (v view[T, P]) filter(o *listOptions, objects []*T) []*T {
+	return slices.DeleteFunc(objects, func(obj *T) bool { return o.mine && v1alpha1.OwnerOf(P(obj)) != o.user })
 }
 
 // runAllWorkspaces prints what it can, and then reports the workspaces that it could not list.
@@ -109,7 +123,7 @@ func (v view[T, P]) runAllWorkspaces(o *listOptions, w *workspace) error {
 	for _, result := range results {
 		// The real path replaces any that a tenant has written into the annotation.
 		path := labels.Set{core.LogicalClusterPathAnnotationKey: result.Path.String()}
-		for _, obj := range result.Objects {
+		for _, obj := range v.filter(o, result.Objects) {
 			P(obj).SetAnnotations(labels.Merge(P(obj).GetAnnotations(), path))
 			objects = append(objects, obj)
 		}

@@ -49,10 +49,10 @@ var clusterView = view[v1alpha1.Cluster, *v1alpha1.Cluster]{
 	},
 	newList: func(items []v1alpha1.Cluster) runtime.Object { return &v1alpha1.ClusterList{Items: items} },
 	columns: newColumns(
-		[]string{"Name", "Phase", "Reason", "Version", "Age"},
+		[]string{"Name", "Phase", "Reason", "Version", "Age", "Owner"},
 		[]string{"ID", "Endpoint", "Last use", "Message", "Host", "Datastore", "Expires"}),
 	allWorkspacesColumns: newColumns(
-		[]string{"Workspace", "Name", "Phase", "Version", "Power", "Host", "Last use", "Age"},
+		[]string{"Workspace", "Name", "Phase", "Version", "Power", "Host", "Last use", "Age", "Owner"},
 		[]string{"Datastore", "ID", "Message"}),
 	cells: clusterCells,
 }
@@ -72,6 +72,7 @@ func clusterCells(c *v1alpha1.Cluster) map[string]string {
 		"ID":        c.Status.ID,
 		"Endpoint":  c.Status.Endpoint,
 		"Expires":   timeLeft(c.Status.ExpiresAt),
+		"Owner":     v1alpha1.OwnerOf(c),
 		"Age":       age(c.CreationTimestamp.Time),
 	}
 	if use := c.Status.LastUsed; use != nil {
@@ -81,7 +82,7 @@ func clusterCells(c *v1alpha1.Cluster) map[string]string {
 }
 
 var deletedClusterColumns = newColumns(
-	[]string{"Name", "Cluster", "Version", "Size", "Deleted", "Expires"},
+	[]string{"Name", "Cluster", "Version", "Size", "Deleted", "Expires", "Owner"},
 	[]string{"ID", "Error"})
 
 var deletedClusterView = view[v1alpha1.DeletedCluster, *v1alpha1.DeletedCluster]{
@@ -106,6 +107,7 @@ func deletedClusterCells(d *v1alpha1.DeletedCluster) map[string]string {
 		"Version":   d.Status.Version,
 		"Size":      humanize.Bytes(uint64(max(d.Status.SizeBytes, 0))),
 		"ID":        d.Status.ClusterID,
+		"Owner":     v1alpha1.OwnerOf(d),
 		"Error":     d.Status.UndeleteError,
 		"Expires":   cmp.Or(timeLeft(d.Status.ExpiresAt), "never"),
 	}

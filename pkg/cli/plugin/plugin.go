@@ -62,6 +62,7 @@ Commands act on the workspace that your kubeconfig points to. To get a first clu
 		newLogsCommand(flags),
 		newQuotaCommand(flags),
 		newRestoreCommand(flags),
+		newRevokeCommand(flags),
 		newRollCommand(flags),
 		newRunCommand(flags),
 		newSecretCommand(flags),
