@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/cert"
+	certutil "k8s.io/client-go/util/cert"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/e2e/internal/stack"
@@ -43,6 +44,20 @@ func TestTheFront(t *testing.T) {
 		requireCleanEnd(t, watch)
 	})
 	t.Run("certificates are renewed before they expire", func(t *testing.T) { testCertificateRenewal(t, host, w, c) })
+	t.Run("kubeconfigs and kcp's webhook trust the operator's certificate", func(t *testing.T) {
+		address, _, _ := net.SplitHostPort(host.Address)
+		chain, key, err := certutil.GenerateSelfSignedCertKey(address, nil, nil)
+		require.NoError(t, err)
+		host.StopFront(t)
+		host.StartFront(t, "--tls-cert-file", stack.File(t, "tls.crt", string(chain)),
+			"--tls-private-key-file", stack.File(t, "tls.key", string(key)))
+
+		stack.Eventually(t, "a kubeconfig with the operator's CA", func() error {
+			return withoutServerName(t, w.Connect(t, "dev").Login).GetJSON(t, "/api", nil)
+		})
+		w.Kubectl("create", "--dry-run=server", "-o", "yaml", "-f", "-").WithStdin(offClusterYAML("new", "")).
+			Retry(t, v1alpha1.CreatedByAnnotation+": alice")
+	})
 }
 
 // startFrontAsSystemd starts a front that gets its listening socket by systemd's protocol.

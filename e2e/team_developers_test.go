@@ -148,7 +148,8 @@ func (s *team) testUndo(t *testing.T) {
 
 	s.member.Plugin("delete", "member").Run(t)
 	s.bob.Plugin("undelete", "member").Fails(t, "belongs to member")
-	s.bob.Plugin("delete", "--purge", deletedClusters(t, s.admin)[0]).Fails(t, "belongs to member")
+	kept := jsonPath(t, s.bob.Login, `{.items[?(@.status.clusterName=="member")].metadata.name}`, "deletedclusters")
+	s.bob.Plugin("delete", "--purge", kept).Fails(t, "belongs to member")
 	s.member.Plugin("undelete", "member").Run(t)
 	stack.Eventually(t, "the owner's role", func() error {
 		return s.member.Virtual(t, s.members).GetJSON(t, "/api/v1/secrets", nil)
