@@ -19,6 +19,23 @@ type CredentialClient struct {
 	kindClient[v1alpha1.Credential]
 }
 
+// IssueAdmin is Issue for a user who wants the admin kubeconfig, and cannot have it. They have not chosen the ttl, so
+// it is shortened to what the workspace's Policies allow.
+func (c CredentialClient) IssueAdmin(
+	ctx context.Context, clusterName string, ttl time.Duration,
+) (*v1alpha1.Credential, []byte, error) {
+	// If the quota cannot be read, Issue still names the limit.
+	if quota, err := c.workspace.Quotas.Get(ctx, v1alpha1.WorkspaceQuotaName); err == nil {
+		for _, restriction := range quota.Status.Restrictions {
+			limit, err := time.ParseDuration(restriction.Allowed)
+			if restriction.Name == v1alpha1.LimitCredentialLifetime && err == nil {
+				ttl = min(ttl, limit)
+			}
+		}
+	}
+	return c.Issue(ctx, clusterName, v1alpha1.RoleAdmin, ttl)
+}
+
 // Issue creates a Credential for a new private key, which is never sent, and returns it with its kubeconfig. A zero
 // ttl means the API's default. If a limit blocks the Credential, Issue deletes it and fails at once.
 func (c CredentialClient) Issue(
@@ -64,7 +81,11 @@ func (c CredentialClient) Issue(
 		return nil, nil, fmt.Errorf("create a Credential: %s", progress.lastMessage)
 	}
 
-	kubeconfig, err := kube.Kubeconfig(clusterName,
+	cluster, err := c.workspace.Clusters.Get(ctx, clusterName)
+	if err != nil {
+		return nil, nil, err
+	}
+	kubeconfig, err := kube.Kubeconfig(c.workspace.Clusters.ContextName(cluster, string(role)),
 		&clientcmdapi.Cluster{
 			Server:                   status.Endpoint,
 			TLSServerName:            status.TLSServerName,

@@ -77,7 +77,7 @@ func (e *EphemeralCluster) WaitForReady(ctx context.Context) error {
 	if e.Kubeconfig, secretErr = e.workspace.Clusters.AdminKubeconfig(ctx, ready); secretErr == nil {
 		return nil
 	}
-	_, e.Kubeconfig, err = e.workspace.Credentials.Issue(ctx, ready.Name, v1alpha1.RoleAdmin, credentialTTL)
+	_, e.Kubeconfig, err = e.workspace.Credentials.IssueAdmin(ctx, ready.Name, credentialTTL)
 	if err != nil {
 		return errors.Join(secretErr, err)
 	}

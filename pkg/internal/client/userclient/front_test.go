@@ -13,7 +13,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"slipway.dev/slipway/apis/v1alpha1"
@@ -126,14 +125,11 @@ func TestASecretsKubeconfigRunsNothingAndReadsNoFile(t *testing.T) {
 	user := &clientcmdapi.AuthInfo{ClientCertificateData: []byte("cert"), ClientKeyData: []byte("key")}
 	genuine, err := kube.Kubeconfig("dev", server, user)
 	require.NoError(t, err)
-	config, err := clientcmd.Load(genuine)
-	require.NoError(t, err)
-	config.AuthInfos["dev"].TokenFile = "kcp.token"
-	config.AuthInfos["dev"].Exec = &clientcmdapi.ExecConfig{Command: "program"}
-	forged, err := clientcmd.Write(*config)
+	user.TokenFile, user.Exec = "kcp.token", &clientcmdapi.ExecConfig{Command: "program"}
+	forged, err := kube.Kubeconfig("prod", server, user)
 	require.NoError(t, err)
 
-	cleaned, err := sanitizeKubeconfig(forged)
+	cleaned, err := sanitizeKubeconfig(forged, "dev")
 	require.NoError(t, err)
 	require.Equal(t, string(genuine), string(cleaned))
 }

@@ -1,6 +1,7 @@
 package clusters
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"net/netip"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/tools/clientcmd"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
@@ -50,6 +52,18 @@ func TestWhatRevokesTheAdminKubeconfig(t *testing.T) {
 		"its Secret is deleted": {
 			change:  func(e *env, _ *testHost) { remove(e, e.secrets(), "dev-kubeconfig") },
 			revoked: true, hasSecret: true, reason: v1alpha1.ReasonIssued,
+		},
+		"its kubeconfig has another name, as after an upgrade": {
+			change: func(e *env, _ *testHost) {
+				original := kcptest.Get(e, e.secrets(), "dev-kubeconfig").Data[v1alpha1.KubeconfigKey]
+				config, err := clientcmd.Load(original)
+				require.NoError(e, err)
+				renamed := bytes.ReplaceAll(original, []byte(config.CurrentContext), []byte("dev"))
+				kcptest.Edit(e, e.secrets(), "dev-kubeconfig", func(s *corev1.Secret) {
+					s.Data[v1alpha1.KubeconfigKey] = renamed
+				})
+			},
+			hasSecret: true, reason: v1alpha1.ReasonIssued,
 		},
 		"the Secret's other key is edited": {
 			change: func(e *env, _ *testHost) {

@@ -25,12 +25,7 @@ const (
 	defaultAccount = "system:serviceaccount:default:default"
 )
 
-var (
-	selfSubjectReviews = kube.Kind[authenticationv1.SelfSubjectReview]{
-		Resource: authenticationv1.SchemeGroupVersion.WithResource("selfsubjectreviews"), Name: "SelfSubjectReview",
-	}
-	errOtherUser = errors.New("the token authenticates another user at that path")
-)
+var errOtherUser = errors.New("the token authenticates another user at that path")
 
 // verifyPath checks that a workspace is at the path that it claims. Its error is for the tenant to read.
 //
@@ -85,7 +80,7 @@ func authenticate(ctx context.Context, config *rest.Config, path logicalcluster.
 	if err != nil {
 		return err
 	}
-	review, err := selfSubjectReviews.On(client).Create(ctx, &authenticationv1.SelfSubjectReview{})
+	review, err := kube.SelfSubjectReviews.On(client).Create(ctx, &authenticationv1.SelfSubjectReview{})
 	if err == nil && review.Status.UserInfo.Username != defaultAccount {
 		return errOtherUser
 	}

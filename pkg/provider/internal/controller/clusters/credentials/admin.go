@@ -34,7 +34,7 @@ const cascadeTimeout = 10 * time.Second
 // adminSecret returns the Secret that a Cluster has, or had, at ref.
 func adminSecret(s *scope.Scope, ref v1alpha1.SecretReference) kubeconfigSecret {
 	return kubeconfigSecret{
-		workspace: s.Workspace, owner: s.OwnerRef(), ref: ref, field: "spec.kubeconfigSecretRef", name: s.Cluster.Name,
+		workspace: s.Workspace, owner: s.OwnerRef(), ref: ref, field: "spec.kubeconfigSecretRef",
 		format: kubeconfigFormat{},
 	}
 }
@@ -80,7 +80,7 @@ func ensureAdminSecret(ctx context.Context, s *scope.Scope) (*state.Credential, 
 		return nil, errKeysUnreadable
 	}
 	target := adminSecret(s, s.Cluster.KubeconfigSecret())
-	target.server = serverEntry(s, keys)
+	target.name, target.server = contextName(s, ""), serverEntry(s, keys)
 
 	secret := target.cached()
 	held, pair := adminCertificateIn(s, target, secret)

@@ -73,7 +73,6 @@ func (c *credentialScope) secret() kubeconfigSecret {
 		owner:     objects.ControllerRef(kube.Credentials.Name, c.credential),
 		ref:       c.credential.Secret(),
 		field:     "a new Credential's spec.secretRef",
-		name:      c.credential.Spec.ClusterName,
 		format:    kubeconfigFormat{},
 		labels:    map[string]string{},
 	}

@@ -39,6 +39,10 @@ func (c *credentialScope) ensureSecret(ctx context.Context, keys *state.Keys) er
 		return errSecretsClaim
 	}
 	target := c.secret()
+	target.name = contextName(c.cluster, "credential:"+c.credential.Name)
+	if c.credential.Spec.SecretFormat == v1alpha1.SecretFormatArgoCD {
+		target.name = c.credential.Name // Applications name their destination, so it must outlast the cluster's id
+	}
 	target.server = serverEntry(c.cluster, keys)
 
 	secret := target.cached()

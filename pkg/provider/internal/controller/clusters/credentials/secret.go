@@ -52,6 +52,13 @@ func serverEntry(s *scope.Scope, keys *state.Keys) *clientcmdapi.Cluster {
 	}
 }
 
+// contextName returns the name in a kubeconfig of the cluster. login is empty for the admin kubeconfig.
+func contextName(s *scope.Scope, login string) string {
+	return kube.ContextName{
+		Cluster: s.Record.Owner.Name, Workspace: s.Workspace.Path, ID: string(s.Record.ID), Login: login,
+	}.String()
+}
+
 func (k kubeconfigSecret) client() kube.Client[corev1.Secret] {
 	return kube.Secrets.In(k.workspace.Client, k.ref.Namespace)
 }
