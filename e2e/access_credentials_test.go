@@ -108,7 +108,7 @@ func TestCredentials(t *testing.T) {
 	})
 }
 
-// testKubeconfigFile checks that --file writes a private file, and overwrites no other kubeconfig.
+// testKubeconfigFile checks that --file writes a private file.
 func testKubeconfigFile(t *testing.T, w stack.Workspace) {
 	file := filepath.Join(t.TempDir(), "dev.kubeconfig")
 	w.Plugin("kubeconfig", "dev", "--file", file).Run(t)
@@ -117,7 +117,7 @@ func testKubeconfigFile(t *testing.T, w stack.Workspace) {
 	require.NoError(t, err)
 	assert.Equal(t, fs.FileMode(0o600), info.Mode().Perm())
 
-	w.Plugin("kubeconfig", "dev", "--file", w.Kubeconfig).Fails(t, "give another --file")
+	w.Plugin("kubeconfig", "dev", "--file", filepath.Dir(file)).Fails(t, "give another --file")
 	w.Connect(t, "dev").Kubectl("slipway", "list").Fails(t, "not a kcp workspace")
 }
 

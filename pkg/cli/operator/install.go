@@ -10,6 +10,7 @@ import (
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/cli/internal/command"
+	"slipway.dev/slipway/pkg/internal/files/kubeconfigfile"
 	"slipway.dev/slipway/pkg/internal/install"
 )
 
@@ -34,7 +35,8 @@ Run it as an admin of kcp, and again after each upgrade. Then start slipway prov
 		if slices.Contains(config.AllowBind, "") {
 			return errors.New("--allow-bind is empty: name a group, such as system:authenticated")
 		}
-		if err := command.CheckReplaceable(*output, install.ProviderContext, true); err != nil {
+		file := kubeconfigfile.File{Path: *output}
+		if err := checkProviderFile(file); err != nil {
 			return fmt.Errorf("%w: give another --provider-kubeconfig", err)
 		}
 		if config.KCP, config.Workspace, err = admin.load(); err != nil {
@@ -47,7 +49,7 @@ Run it as an admin of kcp, and again after each upgrade. Then start slipway prov
 		if err != nil {
 			return err
 		}
-		if err := command.SavePrivate(*output, kubeconfig); err != nil {
+		if err := file.Use(cmd.Context(), kubeconfig); err != nil {
 			return err
 		}
 		fmt.Fprintf(cmd.OutOrStdout(), "Installed %s in %s. The provider's kubeconfig is %s.\n",
@@ -55,6 +57,19 @@ Run it as an admin of kcp, and again after each upgrade. Then start slipway prov
 		return nil
 	}
 	return cmd
+}
+
+// checkProviderFile refuses a file with anybody else's login, because the provider's kubeconfig is copied to each host.
+func checkProviderFile(file kubeconfigfile.File) error {
+	config, err := file.Check()
+	if err != nil {
+		return err
+	}
+	delete(config.AuthInfos, install.ProviderContext)
+	if len(config.AuthInfos) > 0 {
+		return fmt.Errorf("%s has other logins than the provider's", file.Path)
+	}
+	return nil
 }
 
 func uninstallCommand() *cobra.Command {

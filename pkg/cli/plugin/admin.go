@@ -3,13 +3,13 @@ package plugin
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"time"
 
 	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -55,7 +55,7 @@ func (r *runner) withAdminConfig(
 	case err == nil:
 	case w.CanI(ctx, "create", kube.Credentials.Resource):
 		var credential *v1alpha1.Credential
-		if credential, kubeconfig, err = w.Credentials.Issue(ctx, cluster.Name, v1alpha1.RoleAdmin, 0); err != nil {
+		if credential, kubeconfig, err = w.Credentials.IssueAdmin(ctx, cluster.Name, fallbackTTL); err != nil {
 			return err
 		}
 		defer func() {
@@ -97,9 +97,9 @@ func doRequest(ctx context.Context, config *rest.Config, method, path string, bo
 	defer resp.Body.Close()
 
 	if resp.StatusCode != http.StatusOK {
-		status := metav1.Status{Message: resp.Status}
-		_ = json.NewDecoder(resp.Body).Decode(&status) // without a Status, the message stays the HTTP status line
-		return errors.New(status.Message)
+		status := metav1.Status{Message: resp.Status, Code: int32(resp.StatusCode)} //nolint:gosec // three digits
+		_ = json.NewDecoder(resp.Body).Decode(&status)                              // without a Status, the message stays the HTTP status line
+		return &apierrors.StatusError{ErrStatus: status}
 	}
 	_, err = io.Copy(out, resp.Body)
 	return err

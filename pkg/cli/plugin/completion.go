@@ -28,7 +28,7 @@ func addCompletion(root *cobra.Command, flags *configFlags) {
 
 	for _, cmd := range root.Commands() {
 		switch cmd.Name() {
-		case "kubeconfig", "logs", "audit", "sleep", "wake", "roll", "join", "snapshot":
+		case "kubeconfig", "use", "logs", "audit", "sleep", "wake", "roll", "join", "snapshot":
 			completeArgs(cmd, clusters, nothing)
 		case "delete":
 			completeArgs(cmd, remainingClusters)
@@ -43,7 +43,9 @@ func addCompletion(root *cobra.Command, flags *configFlags) {
 		case "bind", "catalog", "create", "list", "version":
 			completeArgs(cmd, nothing)
 		}
-		_ = cmd.RegisterFlagCompletionFunc("from-snapshot", snapshots) // it fails for a command without the flag
+		// These fail for a command without the flag.
+		_ = cmd.RegisterFlagCompletionFunc("from-snapshot", snapshots)
+		_ = cmd.RegisterFlagCompletionFunc("role", cobra.FixedCompletions(roles, cobra.ShellCompDirectiveNoFileComp))
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/cli/internal/command"
 	"slipway.dev/slipway/pkg/internal/client/userclient"
+	"slipway.dev/slipway/pkg/internal/client/usercontext"
 )
 
 type deleteOptions struct {
@@ -26,6 +27,8 @@ type deleteOptions struct {
 	// clusters and deletedClusters are the objects whose deletion kcp has accepted.
 	clusters        []*v1alpha1.Cluster
 	deletedClusters []*v1alpha1.DeletedCluster
+	// gone names the Clusters that are being deleted, and those that somebody else has deleted already.
+	gone []string
 }
 
 func newDeleteCommand(flags *configFlags) *cobra.Command {
@@ -38,7 +41,7 @@ then, kubectl slipway undelete brings it back.
 With --purge, the data is destroyed at once. To destroy the data of a cluster that you deleted
 earlier, give --purge and its name from kubectl slipway list --deleted.
 
-A cluster's Snapshots stay in either case.`,
+In either case, a cluster's Snapshots stay, and its contexts are removed from your kubeconfig.`,
 		Args: command.Args(1, -1),
 	}
 	o := &deleteOptions{runner: newRunner(cmd, flags).withOutput("deleted")}
@@ -54,13 +57,38 @@ A cluster's Snapshots stay in either case.`,
 		for _, name := range o.args {
 			err = errors.Join(err, o.requestDeletion(ctx, w, name))
 		}
+		if err := o.removeContexts(w); err != nil {
+			cmd.PrintErrln("warning: remove the contexts from your kubeconfig:", command.OneLine(err))
+		}
 		return errors.Join(err, o.waitAndPrint(ctx, w))
 	})
+}
+
+// removeContexts removes the deleted Clusters from the user's kubeconfig, and leaves one that was in use.
+func (o *deleteOptions) removeContexts(w *workspace) error {
+	kubeconfig, err := usercontext.Load(o.flags.ToRawKubeConfigLoader())
+	if err != nil {
+		return err
+	}
+	removed, current, err := kubeconfig.Remove(o.cmd.Context(), w.Config.Host, o.gone)
+	if err != nil {
+		return err
+	}
+	for _, name := range removed {
+		o.cmd.PrintErrf("Removed the context %s.\n", name)
+	}
+	if current != "" {
+		o.cmd.PrintErrf(usingWorkspace, w.Path, current)
+	}
+	return nil
 }
 
 // requestDeletion deletes the Cluster of a name or, with --purge and no such Cluster, the DeletedCluster.
 func (o *deleteOptions) requestDeletion(ctx context.Context, w *workspace, name string) error {
 	cluster, err := w.Clusters.Get(ctx, name)
+	if apierrors.IsNotFound(err) {
+		o.gone = append(o.gone, name)
+	}
 	switch {
 	case apierrors.IsNotFound(err) && o.purge:
 		return o.purgeDeletedCluster(ctx, w, name)
@@ -74,7 +102,7 @@ func (o *deleteOptions) requestDeletion(ctx context.Context, w *workspace, name 
 		return o.notFoundError(w, name)
 	}
 	if err == nil {
-		o.clusters = append(o.clusters, cluster)
+		o.clusters, o.gone = append(o.clusters, cluster), append(o.gone, name)
 	}
 	return err
 }

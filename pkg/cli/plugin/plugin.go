@@ -34,12 +34,13 @@ func newRootCommand() *cobra.Command {
 		Short: "Create and use k3s clusters in a kcp workspace",
 		Long: `Create and use k3s clusters in a kcp workspace.
 
-Commands act on the workspace that your kubeconfig points to. To get a first cluster:
+Commands act on the workspace that your kubeconfig points to or, after kubectl slipway use, on the
+workspace of the cluster in use. To get a first cluster:
 
   kubectl slipway bind
   kubectl slipway create dev
-  kubectl slipway kubeconfig dev --file dev.kubeconfig
-  kubectl --kubeconfig dev.kubeconfig get namespaces`,
+  kubectl slipway use dev
+  kubectl get namespaces`,
 		Annotations: map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl slipway"},
 	}
 
@@ -69,6 +70,7 @@ Commands act on the workspace that your kubeconfig points to. To get a first clu
 		newSleepCommand(flags),
 		newSnapshotCommand(flags),
 		newUndeleteCommand(flags),
+		newUseCommand(flags),
 		newWakeCommand(flags),
 		command.Version(),
 	)

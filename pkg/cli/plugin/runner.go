@@ -1,6 +1,7 @@
 package plugin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -11,6 +12,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"slipway.dev/slipway/pkg/internal/client/userclient"
+	"slipway.dev/slipway/pkg/internal/client/usercontext"
 )
 
 type (
@@ -20,9 +22,14 @@ type (
 	workspace = userclient.Workspace
 )
 
-// newWorkspace returns the clientset for the workspace that the flags select. It sends no request.
+// newWorkspace returns the clientset for the workspace that the flags select. If they select the context of a cluster,
+// that is the cluster's workspace. It sends no request.
 func newWorkspace(flags *configFlags) (*workspace, error) {
-	config, err := flags.ToRESTConfig()
+	config, err := usercontext.WorkspaceConfig(func(context string) clientcmd.ClientConfig {
+		defer func(given *string) { flags.Context = given }(flags.Context)
+		flags.Context = &context
+		return flags.ToRawKubeConfigLoader()
+	}, *flags.Context)
 	// Without any kubeconfig, kubectl's loader falls back to a local port.
 	usesFallback := err == nil && config.Host == clientcmd.ClusterDefaults.Server
 	if usesFallback || clientcmd.IsEmptyConfig(err) {
@@ -31,6 +38,7 @@ func newWorkspace(flags *configFlags) (*workspace, error) {
 	if err != nil {
 		return nil, err
 	}
+	config.Host = cmp.Or(*flags.APIServer, config.Host)
 	return userclient.NewForConfig(config)
 }
 

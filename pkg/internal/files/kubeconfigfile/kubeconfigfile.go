@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 )
 
@@ -63,6 +64,18 @@ func (f File) Edit(ctx context.Context, change func(*clientcmdapi.Config)) error
 		return err
 	}
 	return f.replace(target, content)
+}
+
+// Use merges a kubeconfig into the file, and switches to its current context.
+func (f File) Use(ctx context.Context, kubeconfig []byte) error {
+	from, err := clientcmd.Load(kubeconfig)
+	if err != nil {
+		return err
+	}
+	return f.Edit(ctx, func(config *clientcmdapi.Config) {
+		Merge(config, from)
+		config.CurrentContext = from.CurrentContext
+	})
 }
 
 // Merge adds the entries of one kubeconfig to another. It replaces those of the same names, except for what a user
