@@ -30,7 +30,7 @@ func newCreateCommand(flags *configFlags) *cobra.Command {
 		Short: "Create a cluster, and wait until it is Ready",
 		Long: `Create a cluster, and wait until it is Ready.
 
-A new cluster is a control plane without nodes. To use it, run kubectl slipway kubeconfig. To run
+A new cluster is a control plane without nodes. To use it, run kubectl slipway use. To run
 pods, add a NodePool, or a machine of yours with kubectl slipway join.`,
 		Example: "  kubectl slipway create dev\n  kubectl slipway create demo --ttl 2h",
 		Args:    command.Args(1, 1),
@@ -80,7 +80,7 @@ func (o *createOptions) create(ctx context.Context, w *workspace) error {
 	}
 	cluster, err := w.Clusters.Create(o.cmd.Context(), &o.cluster)
 	if apierrors.IsAlreadyExists(err) {
-		return fmt.Errorf("%w: give another name, or use it with kubectl slipway kubeconfig %s", err, name)
+		return fmt.Errorf("%w: give another name, or switch to it with kubectl slipway use %s", err, name)
 	}
 	if err != nil {
 		return err
@@ -114,9 +114,7 @@ func (o *createOptions) create(ctx context.Context, w *workspace) error {
 		return o.print(cluster)
 	}
 
-	if meta.IsStatusConditionTrue(cluster.Status.Conditions, v1alpha1.ConditionKubeconfigReady) {
-		fmt.Fprintf(stderr, "Next: kubectl slipway kubeconfig %[1]s --file %[1]s.kubeconfig\n", name)
-	}
+	fmt.Fprintf(stderr, "Next: kubectl slipway use %s\n", name)
 	if meta.IsStatusConditionTrue(cluster.Status.Conditions, v1alpha1.ConditionMounted) {
 		fmt.Fprintf(stderr, "With kcp's own plugin: kubectl ws :%s\n", w.Path.Join(name))
 	}
