@@ -23,6 +23,7 @@ import (
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/client/userclient"
+	"slipway.dev/slipway/pkg/internal/client/usercontext"
 )
 
 // Options configures a test's cluster. The zero value is ready to use.
@@ -53,8 +54,7 @@ func (o Options) New(tb testing.TB) *rest.Config {
 
 func (o Options) start(tb testing.TB) (_ *rest.Config, err error) {
 	if o.KCP == nil {
-		rules := clientcmd.NewDefaultClientConfigLoadingRules()
-		if o.KCP, err = clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, nil).ClientConfig(); err != nil {
+		if o.KCP, err = usercontext.DefaultWorkspaceConfig(); err != nil {
 			return nil, fmt.Errorf("set $KUBECONFIG to a kcp workspace's kubeconfig: %w", err)
 		}
 	}
