@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/kcp-dev/kcp/sdk/apis/core"
 	tenancyv1alpha1 "github.com/kcp-dev/kcp/sdk/apis/tenancy/v1alpha1"
 	"github.com/kcp-dev/logicalcluster/v3"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -19,6 +20,7 @@ import (
 	"slipway.dev/slipway/internal/ports"
 	"slipway.dev/slipway/pkg/internal/components"
 	"slipway.dev/slipway/pkg/internal/files/atomicfile"
+	"slipway.dev/slipway/pkg/internal/files/kubeconfigfile"
 	"slipway.dev/slipway/pkg/internal/install"
 	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/internal/network/pki"
@@ -30,22 +32,30 @@ const (
 	adminKubeconfig    = "admin.kubeconfig"
 	userKubeconfig     = "user.kubeconfig"
 	providerKubeconfig = "provider.kubeconfig"
-	demoWorkspace      = "root:demo"
 )
 
-func (in *instance) kcpURL() string { return "https://" + ports.Loopback(in.settings.KCPPort) }
+// DemoWorkspace is the bound workspace that every instance has.
+const DemoWorkspace = "root:demo"
+
+// prepareUsers writes the token file, and starts the webhook that serves it until ctx ends.
+func (in *instance) prepareUsers(ctx context.Context) error {
+	if err := os.MkdirAll(in.dir.Path("kcp"), 0o700); err != nil {
+		return err
+	}
+	lock, err := lockUsers(ctx, in.dir)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	// kcp's own admin token changes at each start, so the admin is a user of the token file too.
+	if in.tokens, err = ensureUsers(tokenFile(in.dir)); err != nil {
+		return err
+	}
+	return in.startTokenWebhook(ctx)
+}
 
 // startKCP starts kcp, waits until it is ready, and returns its admin's client configuration.
 func (in *instance) startKCP(ctx context.Context) (*rest.Config, error) {
-	if err := os.MkdirAll(in.dir.Path("kcp"), 0o700); err != nil {
-		return nil, err
-	}
-	// kcp's own admin token changes at each start, so the admin is a user of the token file too.
-	tokens, err := ensureUsers(in.dir.Path("kcp", "tokens.csv"))
-	if err != nil {
-		return nil, err
-	}
-
 	serving, err := in.settings.KCPCA.Issue(pki.Leaf{Name: "kcp", Hosts: []string{ports.IP, "localhost"}})
 	if err != nil {
 		return nil, err
@@ -53,8 +63,8 @@ func (in *instance) startKCP(ctx context.Context) (*rest.Config, error) {
 	if err := errors.Join(
 		atomicfile.Write(in.dir.Path("kcp", "serving.pem"), []byte(serving.Cert+in.settings.KCPCA.Cert)),
 		atomicfile.Write(in.dir.Path("kcp", "serving.key"), []byte(serving.Key)),
-		in.writeKubeconfig(adminKubeconfig, adminUser, "root", tokens[adminUser]),
-		in.writeKubeconfig(userKubeconfig, demoUser, demoWorkspace, tokens[demoUser]),
+		in.writeKubeconfig(ctx, adminKubeconfig, adminUser, core.RootCluster.Path()),
+		in.writeKubeconfig(ctx, userKubeconfig, demoUser, logicalcluster.NewPath(DemoWorkspace)),
 	); err != nil {
 		return nil, err
 	}
@@ -67,18 +77,14 @@ func (in *instance) startKCP(ctx context.Context) (*rest.Config, error) {
 		Env:          append(os.Environ(), components.KCPFrontsVariable+"="+in.frontsDir()),
 	})
 
-	admin := &rest.Config{
-		Host:            in.kcpURL(),
-		BearerToken:     tokens[adminUser],
-		QPS:             -1,
-		WarningHandler:  rest.NoWarnings{},
-		TLSClientConfig: rest.TLSClientConfig{CAData: []byte(in.settings.KCPCA.Cert)},
-	}
+	admin := in.settings.kcpConfig(core.RootCluster.Path(), in.tokens[adminUser])
 	return admin, waitForReadyz(ctx, admin)
 }
 
 func waitForReadyz(ctx context.Context, config *rest.Config) error {
-	client, err := rest.UnversionedRESTClientFor(dynamic.ConfigFor(config))
+	config = dynamic.ConfigFor(config)
+	config.Host, _ = kube.SplitHost(config.Host)
+	client, err := rest.UnversionedRESTClientFor(config)
 	if err != nil {
 		return err
 	}
@@ -95,11 +101,14 @@ func (in *instance) kcpArgs() []string {
 		fmt.Sprintf("--embedded-etcd-peer-port=%d", in.etcdPeerPort),
 		// Without these flags, kcp advertises, to its clients and to itself, the address of the default route.
 		"--external-hostname=" + ports.IP,
-		"--shard-base-url=" + in.kcpURL(),
-		"--shard-external-url=" + in.kcpURL(),
+		"--shard-base-url=" + in.settings.kcpURL(),
+		"--shard-external-url=" + in.settings.kcpURL(),
 		"--tls-cert-file=" + in.dir.Path("kcp", "serving.pem"),
 		"--tls-private-key-file=" + in.dir.Path("kcp", "serving.key"),
-		"--token-auth-file=" + in.dir.Path("kcp", "tokens.csv"),
+		"--token-auth-file=" + tokenFile(in.dir),
+		"--authentication-token-webhook-config-file=" + in.webhookConfigFile(),
+		"--authentication-token-webhook-version=v1",
+		"--authentication-token-webhook-cache-ttl=0s", // the default would also keep a refusal for two minutes
 		fmt.Sprint("--feature-gates=WorkspaceMounts=", in.mountsEnabled()),
 		"-v=0",
 	}
@@ -115,15 +124,27 @@ func (in *instance) reserveEtcdPorts(ctx context.Context) (err error) {
 	return err
 }
 
-func (in *instance) writeKubeconfig(file, user, workspace, token string) error {
-	content, err := kube.Kubeconfig(user, &clientcmdapi.Cluster{
-		Server:                   in.kcpURL() + "/clusters/" + workspace,
-		CertificateAuthorityData: []byte(in.settings.KCPCA.Cert),
-	}, &clientcmdapi.AuthInfo{Token: token})
+// writeKubeconfig renews a user's entries in a file of the state folder. People work in these files, so it keeps what
+// they have added, and their current context.
+func (in *instance) writeKubeconfig(ctx context.Context, file, user string, workspace logicalcluster.Path) error {
+	content, err := in.settings.kubeconfig(user, workspace, in.tokens[user])
 	if err != nil {
 		return err
 	}
-	return atomicfile.Write(in.dir.Path(file), content)
+	own, err := clientcmd.Load(content)
+	if err != nil {
+		return err
+	}
+	err = kubeconfigfile.File{Path: in.dir.Path(file)}.Edit(ctx, func(config *clientcmdapi.Config) {
+		kubeconfigfile.Merge(config, own)
+		if config.Contexts[config.CurrentContext] == nil {
+			config.CurrentContext = user
+		}
+	})
+	if err != nil {
+		return fmt.Errorf("%w; to get a new %s, move it away", err, file)
+	}
+	return nil
 }
 
 func (in *instance) install(ctx context.Context, admin *rest.Config) error {
@@ -135,12 +156,12 @@ func (in *instance) install(ctx context.Context, admin *rest.Config) error {
 	if err != nil {
 		return err
 	}
-	return atomicfile.Write(in.dir.Path(providerKubeconfig), kubeconfig)
+	return kubeconfigfile.File{Path: in.dir.Path(providerKubeconfig)}.Use(ctx, kubeconfig)
 }
 
 // ensureDemoWorkspace creates the demo workspace, and waits until the demo user may work in it.
 func (in *instance) ensureDemoWorkspace(ctx context.Context, admin *rest.Config) error {
-	path := logicalcluster.NewPath(demoWorkspace)
+	path := logicalcluster.NewPath(DemoWorkspace)
 	bound := tenancyv1alpha1.WorkspaceTypeReference{Path: v1alpha1.DefaultExportPath, Name: install.WorkspaceType}
 	client, err := install.EnsureWorkspace(ctx, admin, path, bound)
 	if err != nil {
@@ -151,11 +172,7 @@ func (in *instance) ensureDemoWorkspace(ctx context.Context, admin *rest.Config)
 		return err
 	}
 
-	user, err := clientcmd.BuildConfigFromFlags("", in.dir.Path(userKubeconfig))
-	if err != nil {
-		return err
-	}
-	if client, err = kube.WorkspaceClient(user, path); err != nil {
+	if client, err = dynamic.NewForConfig(in.settings.kcpConfig(path, in.tokens[demoUser])); err != nil {
 		return err
 	}
 	return poll(ctx, func() bool {

@@ -8,7 +8,12 @@ import (
 	"os"
 	"syscall"
 
+	"github.com/kcp-dev/logicalcluster/v3"
+	"k8s.io/client-go/rest"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
 	"slipway.dev/slipway/internal/ports"
+	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/internal/network/pki"
 	"slipway.dev/slipway/pkg/internal/state"
 )
@@ -20,6 +25,8 @@ type Settings struct {
 	KCPCA   pki.Pair `json:"kcpCA"`
 	// Flags are the flags of the last successful start.
 	Flags Flags `json:"flags,omitzero"`
+	// WebhookPort is where the kcp that was last started sends the tokens that it does not know.
+	WebhookPort uint16 `json:"webhookPort,omitempty"`
 	// KCPBuild identifies the kcp binary that was last started.
 	KCPBuild string `json:"kcpBuild,omitempty"`
 }
@@ -30,6 +37,27 @@ type Flags struct {
 	Given map[string]string `json:"given,omitempty"`
 	// FromFile came from the settings file that Given names.
 	FromFile map[string]string `json:"fromFile,omitempty"`
+}
+
+func (s *Settings) kcpURL() string { return "https://" + ports.Loopback(s.KCPPort) }
+
+// kcpConfig returns a client configuration for a workspace of the instance's kcp.
+func (s *Settings) kcpConfig(workspace logicalcluster.Path, token string) *rest.Config {
+	return &rest.Config{
+		Host:            s.kcpURL() + workspace.RequestPath(),
+		BearerToken:     token,
+		QPS:             -1,
+		WarningHandler:  rest.NoWarnings{},
+		TLSClientConfig: rest.TLSClientConfig{CAData: []byte(s.KCPCA.Cert)},
+	}
+}
+
+// kubeconfig is kcpConfig as a file. name is that of its context, cluster and user.
+func (s *Settings) kubeconfig(name string, workspace logicalcluster.Path, token string) ([]byte, error) {
+	return kube.Kubeconfig(name, &clientcmdapi.Cluster{
+		Server:                   s.kcpURL() + workspace.RequestPath(),
+		CertificateAuthorityData: []byte(s.KCPCA.Cert),
+	}, &clientcmdapi.AuthInfo{Token: token})
 }
 
 const settingsFile = "up.json"

@@ -1,4 +1,5 @@
-// Package up runs all of Slipway on one machine, on loopback, with a kcp and a vault of its own.
+// Package up runs all of Slipway on one machine, on loopback, with a kcp and a vault of its own. Users manages the
+// people who can log in to that kcp.
 //
 // Its state folder holds, besides the host's state:
 //
@@ -76,6 +77,8 @@ type instance struct {
 	children *supervisor.Supervisor
 	// etcdClientPort and etcdPeerPort are the ports of kcp's embedded etcd.
 	etcdClientPort, etcdPeerPort uint16
+	// tokens are those of kcp's users at the start, by name.
+	tokens map[string]string
 	// vaultErr says why the vault server will not serve, if that is known before it starts.
 	vaultErr error
 }
@@ -99,9 +102,9 @@ func Run(ctx context.Context, config Config) (err error) {
 		return err
 	}
 
-	storeCtx, stopStore := context.WithCancel(ctx)
-	defer stopStore()
-	sockets, err := newSocketStore(storeCtx, in.dir, in.settings.Port)
+	serveCtx, stopServing := context.WithCancel(ctx)
+	defer stopServing()
+	sockets, err := newSocketStore(serveCtx, in.dir, in.settings.Port)
 	if err != nil {
 		return err
 	}
@@ -111,6 +114,9 @@ func Run(ctx context.Context, config Config) (err error) {
 		sockets.close()
 		err = errors.Join(err, stopAll(context.WithoutCancel(ctx), in.dir))
 	}()
+	if err := in.prepareUsers(serveCtx); err != nil {
+		return err
+	}
 	if err := in.start(ctx, sockets); err != nil {
 		return err
 	}

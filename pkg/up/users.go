@@ -1,147 +1,243 @@
 package up
 
 import (
-	"bytes"
+	"context"
 	"crypto/rand"
-	"encoding/csv"
 	"errors"
 	"fmt"
-	"io"
-	"os"
-	"regexp"
 	"slices"
 	"strings"
-	"unicode/utf8"
+	"time"
 
-	"slipway.dev/slipway/pkg/internal/files/atomicfile"
-	"slipway.dev/slipway/pkg/internal/files/textfile"
+	"github.com/kcp-dev/kcp/sdk/apis/core"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"slipway.dev/slipway/internal/ports"
+	"slipway.dev/slipway/pkg/internal/client/userclient"
+	"slipway.dev/slipway/pkg/internal/process/proclock"
+	"slipway.dev/slipway/pkg/internal/state"
 )
 
-const (
-	adminUser = "admin"
-	demoUser  = "demo"
-)
+// Users manages the users of an instance's kcp. None of its methods stops a cluster.
+type Users struct {
+	dir      state.Dir
+	settings Settings
+}
 
-// The columns of kcp's token file. The groups are optional, and separated by commas.
-const (
-	tokenColumn = iota
-	nameColumn
-	uidColumn
-	groupsColumn
-)
+// User is a user of the token file.
+type User struct {
+	Name   string   `json:"name"`
+	Groups []string `json:"groups,omitempty"`
+}
 
-// ensureUsers adds the instance's own users to kcp's token file, and returns every user's token by name. It keeps the
-// users that the operator has added, and rewrites their lines in a form that kcp reads correctly.
-func ensureUsers(path string) (map[string]string, error) {
-	text, err := textfile.Read(path)
-	if err != nil && !errors.Is(err, os.ErrNotExist) {
-		return nil, err
+// removedUsers says when each name was removed. kcp's RBAC, and the owners of objects, know a user only by name, so
+// whoever gets the name next inherits what is left.
+type removedUsers map[string]time.Time
+
+// OpenUsers returns the users of the instance on a state folder, which need not be running.
+func OpenUsers(dir state.Dir) (Users, error) {
+	settings, err := ReadSettings(dir)
+	if err == nil && settings.KCPPort == 0 {
+		err = fmt.Errorf("slipway up has never run on %s: a kcp of your own has its own users", dir)
 	}
-	users, err := parseUsers(text)
+	return Users{dir, settings}, err
+}
+
+func (u Users) removedFile() string { return u.dir.Path("kcp", "removed-users.json") }
+
+// AdminKubeconfig returns the path of the kubeconfig whose context "admin" is kcp's admin, in root.
+func (u Users) AdminKubeconfig() string { return u.dir.Path(adminKubeconfig) }
+
+// List returns a User for each token, sorted by name.
+func (u Users) List() ([]User, error) {
+	records, err := readUsers(tokenFile(u.dir))
+	users := make([]User, len(records))
+	for i, r := range records {
+		users[i] = User{r[nameColumn], r.groups()}
+	}
+	slices.SortStableFunc(users, func(a, b User) int { return strings.Compare(a.Name, b.Name) })
+	return users, err
+}
+
+// Add adds a validated user to the running instance, and returns once they can log in. It gives their kubeconfig to
+// save, and returns the bindings that named them already. The token is added last, so a killed Add can be repeated.
+func (u Users) Add(ctx context.Context, user NewUser, save func(kubeconfig []byte) error) ([]Binding, error) {
+	if running, err := IsRunning(ctx, u.dir); !running {
+		return nil, errors.Join(err, fmt.Errorf("no instance runs on %s: run slipway up first", u.dir))
+	}
+	lock, err := lockUsers(ctx, u.dir)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-
-	tokens := map[string]string{}
-	for _, user := range users {
-		tokens[user[nameColumn]] = user[tokenColumn]
-	}
-	ensure := func(name string, groups ...string) {
-		if tokens[name] == "" {
-			tokens[name] = rand.Text()
-			users = append(users, append([]string{tokens[name], name, name}, groups...))
-		}
-	}
-	ensure(adminUser, "system:kcp:admin")
-	ensure(demoUser)
-
-	var out bytes.Buffer
-	if err := csv.NewWriter(&out).WriteAll(users); err != nil {
 		return nil, err
 	}
-	return tokens, atomicfile.Write(path, out.Bytes())
+	defer lock.Close()
+	records, err := readUsers(tokenFile(u.dir))
+	if err != nil {
+		return nil, err
+	}
+	if err := u.checkNameIsFree(user, records); err != nil {
+		return nil, err
+	}
+
+	root, err := u.connectAsAdmin(ctx, records)
+	if err != nil {
+		return nil, err
+	}
+	inherited, err := findBindings(ctx, root, user.Name)
+	if err != nil {
+		return nil, err
+	}
+	if err := grantRoles(ctx, root, user); err != nil {
+		return nil, err
+	}
+
+	token := rand.Text()
+	kubeconfig, err := u.settings.kubeconfig(user.Name+"@"+ports.Loopback(u.settings.KCPPort), user.Workspace, token)
+	if err != nil {
+		return nil, err
+	}
+	if err := save(kubeconfig); err != nil {
+		return nil, err
+	}
+	if err := writeUsers(tokenFile(u.dir), append(records, user.record(token))); err != nil {
+		return nil, err
+	}
+	return inherited, u.waitForLogin(ctx, user, token)
 }
 
-// parseUsers returns a normalised record for each user of a token file.
-func parseUsers(text string) (users [][]string, _ error) {
-	reader := csv.NewReader(strings.NewReader(text))
-	reader.FieldsPerRecord = -1
-	reader.TrimLeadingSpace = true
-	lineOfToken := map[string]int{}
-	for {
-		fields, err := reader.Read()
-		if errors.Is(err, io.EOF) {
-			return users, nil
+func (u Users) checkNameIsFree(user NewUser, records []record) error {
+	if slices.ContainsFunc(records, named(user.Name)) {
+		return fmt.Errorf("the user %q exists: give another name, or for a new token, remove the user first", user.Name)
+	}
+	removed, err := state.ReadOrZero[removedUsers](u.removedFile())
+	if when, found := removed[user.Name]; found && !user.ReuseName {
+		return fmt.Errorf("a user %q was removed on %s, and a new one would get their clusters and remaining roles: "+
+			"give another name, or --reuse-name", user.Name, when.Format(time.DateOnly))
+	}
+	return err
+}
+
+func named(name string) func(record) bool {
+	return func(r record) bool { return r[nameColumn] == name }
+}
+
+// connectAsAdmin waits until kcp is ready, and returns its admin's client for root.
+func (u Users) connectAsAdmin(ctx context.Context, records []record) (*userclient.Workspace, error) {
+	i := slices.IndexFunc(records, named(adminUser))
+	if i < 0 {
+		return nil, fmt.Errorf("%s lacks the user admin: run slipway down, and then slipway up", tokenFile(u.dir))
+	}
+	config := u.settings.kcpConfig(core.RootCluster.Path(), records[i][tokenColumn])
+	if err := waitForReadyz(ctx, config); err != nil {
+		return nil, fmt.Errorf("wait for kcp: %w: see %s", err, u.dir.Path("logs", "kcp.log"))
+	}
+	return userclient.NewForConfig(config)
+}
+
+// waitForLogin waits until kcp accepts a new user's token, and its caches have their roles.
+func (u Users) waitForLogin(ctx context.Context, user NewUser, token string) error {
+	workspace, err := userclient.NewForConfig(u.settings.kcpConfig(user.Workspace, token))
+	if err != nil {
+		return err
+	}
+	timeout := poll(ctx, func() bool {
+		_, err = workspace.WhoAmI(ctx)
+		return len(user.Roles) == 0 || !apierrors.IsForbidden(err)
+	})
+	if timeout == nil && (err == nil || apierrors.IsForbidden(err)) {
+		return nil
+	}
+	return fmt.Errorf("the user was added, but cannot log in until slipway down and up: %w", err)
+}
+
+// Removal is the outcome of Remove.
+type Removal struct {
+	// Running is false if the instance is down. Its bindings have then not been looked at.
+	Running bool
+	// Deleted are the bindings that Add made, and Remaining are the others that name the user.
+	Deleted, Remaining []Binding
+}
+
+// Remove ends a user's tokens, and deletes the bindings that Add made. It restarts kcp, because nothing else ends the
+// watches that are open there. Calling it again for the same name repeats only the deletion.
+func (u Users) Remove(ctx context.Context, name string) (Removal, error) {
+	if name == adminUser || name == demoUser {
+		return Removal{}, fmt.Errorf("slipway up needs the user %s, which cannot be removed", name)
+	}
+	running, err := IsRunning(ctx, u.dir)
+	if err != nil {
+		return Removal{}, err
+	}
+	lock, err := lockUsers(ctx, u.dir)
+	if err != nil {
+		return Removal{}, err
+	}
+	defer lock.Close()
+	records, err := u.removeTokens(ctx, name)
+	if err != nil || !running {
+		return Removal{}, err
+	}
+
+	removal, err := u.deleteGrants(ctx, name, records)
+	if err != nil {
+		err = fmt.Errorf("the token has ended, but run this again to delete the user's bindings: %w", err)
+	}
+	return removal, err
+}
+
+// removeTokens returns the records that remain.
+func (u Users) removeTokens(ctx context.Context, name string) ([]record, error) {
+	records, err := readUsers(tokenFile(u.dir))
+	if err != nil {
+		return nil, err
+	}
+	removed, err := state.ReadOrZero[removedUsers](u.removedFile())
+	if err != nil {
+		return nil, err
+	}
+	if !slices.ContainsFunc(records, named(name)) {
+		if _, found := removed[name]; found {
+			return records, nil
 		}
-		if err != nil {
-			return nil, err
-		}
-		for i := range fields {
-			fields[i] = textfile.Trim(fields[i])
-		}
-		if strings.Join(fields, "") == "" {
+		return nil, fmt.Errorf("there is no user %q: see slipway user list", name)
+	}
+	if removed == nil {
+		removed = removedUsers{}
+	}
+	removed[name] = time.Now().UTC().Truncate(time.Second)
+	if err := state.Write(u.removedFile(), &removed); err != nil {
+		return nil, err
+	}
+
+	// kcp stops first. However this ends, it then never accepts a token that the file no longer shows. The supervisor
+	// starts it again when the lock is released.
+	kcp, err := proclock.Preempt(ctx, u.dir.LockFile(state.RoleKCP), 0)
+	if err != nil {
+		return nil, err
+	}
+	defer kcp.Close()
+	records = slices.DeleteFunc(records, named(name))
+	return records, writeUsers(tokenFile(u.dir), records)
+}
+
+func (u Users) deleteGrants(ctx context.Context, name string, records []record) (Removal, error) {
+	removal := Removal{Running: true}
+	root, err := u.connectAsAdmin(ctx, records)
+	if err != nil {
+		return removal, err
+	}
+	bindings, err := findBindings(ctx, root, name)
+	if err != nil {
+		return removal, err
+	}
+	for _, binding := range bindings {
+		if !binding.isGrant {
+			removal.Remaining = append(removal.Remaining, binding)
 			continue
 		}
-
-		line, _ := reader.FieldPos(0)
-		if isHeader(fields) {
-			if !headerOrder.MatchString(strings.Join(fields, ",")) {
-				return nil, fmt.Errorf(
-					"line %d names the columns in another order than kcp's: make it token,user,uid,groups", line)
-			}
-			continue
+		if err := binding.delete(ctx, root); err != nil {
+			return removal, err
 		}
-		user, err := normaliseUser(fields)
-		if err != nil {
-			return nil, fmt.Errorf("line %d %w", line, err)
-		}
-		if first := lineOfToken[user[tokenColumn]]; first != 0 { // kcp would silently use the later line
-			return nil, fmt.Errorf(
-				"line %d repeats the token of line %d: give each user a token of their own", line, first)
-		}
-		lineOfToken[user[tokenColumn]] = line
-		users = append(users, user)
+		removal.Deleted = append(removal.Deleted, binding)
 	}
-}
-
-var (
-	columnName  = regexp.MustCompile(`(?i)^(token|user[ _]?(name)?|name|uid|groups?)?$`)
-	headerOrder = regexp.MustCompile(`(?i)^token,(user|name|login)[^,]*,[^,]*id(,|$)`)
-)
-
-// isHeader recognises a line of column names, which kcp would take for a user with a token that anyone can guess.
-func isHeader(fields []string) bool {
-	hasValue := slices.ContainsFunc(fields, func(field string) bool { return !columnName.MatchString(field) })
-	return strings.EqualFold(fields[0], "token") || (fields[0] != "" && !hasValue)
-}
-
-// normaliseUser rejects a line that kcp would silently misread, and trims the groups. No error shows the token.
-func normaliseUser(fields []string) ([]string, error) {
-	switch token := fields[tokenColumn]; {
-	case strings.HasPrefix(token, "#"):
-		return nil, errors.New("starts with #, but kcp allows no comments: remove the line")
-	case !utf8.ValidString(strings.Join(fields, "")):
-		return nil, errors.New("is not UTF-8: save the file as UTF-8")
-	case len(fields) <= uidColumn || token == "" || fields[nameColumn] == "":
-		return nil, errors.New(`is not token,user,uid,"group,group", separated by commas`)
-	case strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }):
-		return nil, errors.New("has a token that is not one word of ASCII")
-	case strings.Contains(token, ","):
-		return nil, errors.New(`has a comma in its token: order the columns as token,user,uid,"group,group"`)
-	case len(fields) == groupsColumn:
-		return fields, nil
-	case strings.Join(fields[groupsColumn+1:], "") != "" || textfile.InCurlyQuotes(fields[groupsColumn]):
-		return nil, errors.New(`has groups that kcp would misread: put the groups in straight quotes, as "group,group"`)
-	}
-
-	var groups []string
-	for group := range strings.SplitSeq(fields[groupsColumn], ",") {
-		if group = textfile.Trim(group); group != "" {
-			groups = append(groups, group)
-		}
-	}
-	if len(groups) == 0 {
-		return fields[:groupsColumn], nil
-	}
-	return append(fields[:groupsColumn], strings.Join(groups, ",")), nil
+	return removal, nil
 }

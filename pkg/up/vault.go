@@ -42,7 +42,7 @@ func (in *instance) waitForVault(ctx context.Context, admin *rest.Config) error 
 	if in.vaultErr != nil {
 		return in.vaultErr
 	}
-	demo, err := kube.WorkspaceClient(admin, logicalcluster.NewPath(demoWorkspace))
+	demo, err := kube.WorkspaceClient(admin, logicalcluster.NewPath(DemoWorkspace))
 	if err != nil {
 		return err
 	}
@@ -62,7 +62,7 @@ func (in *instance) waitForVault(ctx context.Context, admin *rest.Config) error 
 	}
 	if err != nil {
 		return fmt.Errorf("the vault does not serve after %s: see %s, or after an uninstall, "+
-			"run kubectl slipway bind in %s", vaultTimeout, in.dir.Path("logs", "provider.log"), demoWorkspace)
+			"run kubectl slipway bind in %s", vaultTimeout, in.dir.Path("logs", "provider.log"), DemoWorkspace)
 	}
 	return nil
 }

@@ -41,7 +41,7 @@ and then slipway provider and slipway front on each host. If something does not 
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return applyConfigFile(cmd.Flags()) },
 	}
 	root.AddCommand(
-		upCommand(), downCommand(), statusCommand(),
+		upCommand(), downCommand(), statusCommand(), userCommand(),
 		installCommand(), uninstallCommand(), providerCommand(), frontCommand(), keeperCommand(),
 		backupCommand(), restoreCommand(), recoverCommand(), drainCommand(), keyCommand(), replaceKeepersCommand(),
 		componentsCommand(), vaultCommand(), localNodeCommand(), doctorCommand(), command.Version(),

@@ -37,7 +37,7 @@ func (b *writer) addKCP(ctx context.Context) error {
 	if err := b.addStream(etcdName, func(w io.Writer) error { return saveEtcd(ctx, w, b.dir) }); err != nil {
 		return fmt.Errorf("copy kcp: %w", err)
 	}
-	return b.addFiles(ctx, b.dir.Path("kcp"), "tokens.csv", "sa.key")
+	return b.addFiles(ctx, b.dir.Path("kcp"), "tokens.csv", "removed-users.json", "sa.key")
 }
 
 // etcdPort reads the port of kcp's embedded etcd from kcp's command line, because it differs at each start.

@@ -1,0 +1,69 @@
+package install
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/yaml"
+	"k8s.io/client-go/dynamic"
+
+	"slipway.dev/slipway/config"
+	"slipway.dev/slipway/pkg/internal/kube"
+)
+
+const (
+	sampleRolesDir   = "samples/rbac"
+	sampleRolePrefix = "slipway-"
+)
+
+// SampleRoles returns the names of the files in config/samples/rbac, such as "edit".
+func SampleRoles() (names []string) {
+	files, _ := config.FS.ReadDir(sampleRolesDir) // it is embedded
+	for _, file := range files {
+		names = append(names, strings.TrimSuffix(file.Name(), ".yaml"))
+	}
+	return names
+}
+
+// EnsureSampleRole creates the objects of one of SampleRoles, in the file's order, and returns the name of its
+// ClusterRole. It leaves an object that exists as it is, because the workspace's admin may have narrowed it.
+func EnsureSampleRole(ctx context.Context, client dynamic.Interface, sample string) (string, error) {
+	objects, err := sampleObjects(sample)
+	if err != nil {
+		return "", err
+	}
+	for _, object := range objects {
+		resource, _ := meta.UnsafeGuessKindToResource(object.GroupVersionKind())
+		_, err := client.Resource(resource).Create(ctx, object, metav1.CreateOptions{FieldManager: kube.FieldManager})
+		if err != nil && !apierrors.IsAlreadyExists(err) {
+			return "", fmt.Errorf("create %s %s: %w", object.GetKind(), object.GetName(), err)
+		}
+	}
+	return sampleRolePrefix + sample, nil
+}
+
+// sampleObjects returns a sample's ClusterRole, and before it any admission policy that limits it.
+func sampleObjects(sample string) (objects []*unstructured.Unstructured, _ error) {
+	raw, err := config.FS.ReadFile(sampleRolesDir + "/" + sample + ".yaml")
+	if err != nil {
+		return nil, err
+	}
+	decoder := yaml.NewYAMLToJSONDecoder(bytes.NewReader(raw))
+	for {
+		object := new(unstructured.Unstructured)
+		if err := decoder.Decode(object); errors.Is(err, io.EOF) {
+			return objects, nil
+		} else if err != nil {
+			return nil, fmt.Errorf("decode the sample role %s: %w", sample, err)
+		}
+		objects = append(objects, object)
+	}
+}
