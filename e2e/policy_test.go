@@ -74,6 +74,10 @@ func (p policyTest) testCredentialLifetime(t *testing.T) {
 	p.w.Plugin("kubeconfig", "dev", "--role=view", "--ttl=2h").Fails(t, "maxCredentialLifetime")
 	p.w.Plugin("join", "dev", "--ttl=2h").Fails(t, "maxCredentialLifetime")
 
+	t.Log("a Credential that stands in for the admin kubeconfig fits the limit")
+	p.w.Grant(t, "admin", "--user=admin2")
+	p.w.As(t, "admin2").Plugin("kubeconfig", "dev").Retry(t)
+
 	t.Log("a lower limit revokes what has been issued")
 	hour := newCredential(t, p.w, "hour", "dev", "role: view, ttl: 1h")
 	requireAuthenticated(t, hour)
