@@ -48,7 +48,9 @@ func (path tokenWebhook) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		}
 	}
 	w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(w).Encode(answer) // kcp has hung up
+	if err := json.NewEncoder(w).Encode(answer); err != nil {
+		slog.Warn("answer kcp's token review", "error", err)
+	}
 }
 
 func (in *instance) webhookConfigFile() string { return in.dir.Path("kcp", "token-webhook.kubeconfig") }

@@ -98,7 +98,8 @@ func doRequest(ctx context.Context, config *rest.Config, method, path string, bo
 
 	if resp.StatusCode != http.StatusOK {
 		status := metav1.Status{Message: resp.Status, Code: int32(resp.StatusCode)} //nolint:gosec // three digits
-		_ = json.NewDecoder(resp.Body).Decode(&status)                              // without a Status, the message stays the HTTP status line
+		// Without a Status, the message stays the HTTP status line.
+		_ = json.NewDecoder(resp.Body).Decode(&status)
 		return &apierrors.StatusError{ErrStatus: status}
 	}
 	_, err = io.Copy(out, resp.Body)

@@ -22,8 +22,8 @@ func NewEntry(kubeconfig []byte, origin Origin) (Entry, error) {
 	if err != nil {
 		return Entry{}, err
 	}
-	origin.attachTo(config.Clusters[config.CurrentContext])
-	return Entry{origin, config}, nil
+	err = origin.attachTo(config.Clusters[config.CurrentContext])
+	return Entry{origin, config}, err
 }
 
 // Name returns the name of the entry's cluster, which is also that of its context unless the user has renamed that.

@@ -58,9 +58,10 @@ func OriginOf(entry *clientcmdapi.Cluster) *Origin {
 	return &origin
 }
 
-func (o Origin) attachTo(entry *clientcmdapi.Cluster) {
-	raw, _ := json.Marshal(o) // it has only strings
+func (o *Origin) attachTo(entry *clientcmdapi.Cluster) error {
+	raw, err := json.Marshal(o)
 	entry.Extensions = map[string]runtime.Object{extensionName: &runtime.Unknown{Raw: raw}}
+	return err
 }
 
 // isFrom reports whether the entry is for a Cluster of this name in this workspace. The receiver may be nil.
