@@ -197,6 +197,8 @@ func (p *provider) createControllers() (err error) {
 	p.snapshots, err = snapshots.NewController(snapshots.Config{
 		KCP: p.kcp, Hosts: p.registry, Policies: p.policies, Dir: p.dir,
 		Settings: p.snapshotSettings, Retention: config.Snapshots.Retention, Changed: queue.Add,
+		Front:    frontinfo.Front{URL: host.FrontURL(), Authority: p.host.CA.Cert},
+		Versions: func() []string { return host.Catalog.Load().VersionNames() },
 	})
 	if err != nil {
 		return err
@@ -300,6 +302,7 @@ func (p *provider) run(ctx context.Context) error {
 	}
 	group.Go(func() error { return recovery.Serve(ctx, p.dir, p.snapshots.Recovery.Recover) })
 	group.Go(func() error { return p.developers.Serve(ctx, p.dir) })
+	group.Go(func() error { return p.snapshots.Transfers.Serve(ctx, p.dir) })
 	group.Go(func() error { return p.clusters.Run(ctx) })
 	group.Go(func() error { return p.vaults.Run(ctx) })
 	group.Go(func() error { p.config.ensureESO(ctx, p.dir, p.clusters.SetESO); return nil })

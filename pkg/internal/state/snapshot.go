@@ -71,6 +71,9 @@ type Snapshot struct {
 	DeleteObjectAt time.Time `json:"deleteObjectAt,omitzero"`
 	// Orphaned is true if the Snapshot object disappeared without being finalized.
 	Orphaned bool `json:"orphaned,omitempty"`
+	// Unconfirmed is true from an import until its Snapshot object has been seen again. If that has gone by then, the
+	// import was given up, and the data is not kept.
+	Unconfirmed bool `json:"unconfirmed,omitempty"`
 	// MarkedForDeletion is true once the data may be removed.
 	MarkedForDeletion bool `json:"doomed,omitempty"`
 }
