@@ -64,17 +64,28 @@ func (o *createOptions) clone(ctx context.Context, w *workspace) error {
 func ensureSourceSnapshot(
 	ctx context.Context, w *workspace, source string, stderr io.Writer,
 ) (snapshot *v1alpha1.Snapshot, isTemporary bool, err error) {
+	snapshot, cluster, err := findSource(ctx, w, source, stderr)
+	if cluster != nil {
+		snapshot, err = w.Snapshots.Take(ctx, cluster, "")
+	}
+	return snapshot, cluster != nil, err
+}
+
+// findSource returns either the Snapshot or the Cluster that source names.
+func findSource(
+	ctx context.Context, w *workspace, source string, stderr io.Writer,
+) (*v1alpha1.Snapshot, *v1alpha1.Cluster, error) {
 	clusterName, snapshotName := trimKind(source, "cluster"), trimKind(source, "snapshot")
 	if clusterName == source { // there is no "cluster/" prefix, so a Snapshot takes precedence
-		snapshot, err = w.Snapshots.WaitForTaken(ctx, snapshotName, stderr)
+		snapshot, err := w.Snapshots.WaitForTaken(ctx, snapshotName, stderr)
 		if snapshotName != source || !errors.Is(err, userclient.ErrSnapshotNotFound) {
-			return snapshot, false, err
+			return snapshot, nil, err
 		}
 		if _, err := w.Clusters.Get(ctx, clusterName); apierrors.IsNotFound(err) {
-			return nil, false, fmt.Errorf(
+			return nil, nil, fmt.Errorf(
 				"there is no Snapshot and no Cluster %q in %s: see kubectl get snapshots,clusters", source, w.Path)
 		}
 	}
-	snapshot, err = takeSnapshot(ctx, w, clusterName, "")
-	return snapshot, true, err
+	cluster, err := getClusterWithData(ctx, w, clusterName)
+	return nil, cluster, err
 }
