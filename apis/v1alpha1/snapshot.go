@@ -1,6 +1,9 @@
 package v1alpha1
 
-import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
 
 const (
 	// SnapshotFinalizer blocks a Snapshot's deletion until its data is discarded.
@@ -19,7 +22,22 @@ const (
 	CauseRestore = "Restore"
 	// CauseRecovery marks a Snapshot that the operator recovered.
 	CauseRecovery = "Recovery"
+	// CauseExport marks a Snapshot that is taken only to be exported. It is deleted after that, or after an hour.
+	CauseExport = "Export"
+
+	// TicketAnnotationPrefix starts the annotations by which a client asks to export or to import a Snapshot's data.
+	// The rest of the key is a hash of the client's ticket. The provider sets the value to the ticket's deadline.
+	TicketAnnotationPrefix = "ticket.slipway.dev/"
+
+	// SnapshotURLPrefix starts the path of a Snapshot's status.URL.
+	SnapshotURLPrefix = "/services/slipway/snapshot/"
 )
+
+// SnapshotURLPath returns the path of a Snapshot's status.URL. It has the UID, so that no data goes to another Snapshot
+// that takes the name.
+func SnapshotURLPath(logicalCluster, name string, uid types.UID) string {
+	return SnapshotURLPrefix + logicalCluster + "/" + name + "/" + string(uid)
+}
 
 // Reasons of a Snapshot's ConditionReady, which is True with ReasonStored. It also uses ReasonWaitingForCluster,
 // ReasonDataMissing, ReasonPolicyLimit and ReasonHostError. ConditionRestored shares all but the first three reasons
@@ -27,10 +45,10 @@ const (
 const (
 	// ReasonStored (True) means that the whole snapshot is in the snapshot store.
 	ReasonStored = "Stored"
-	// ReasonTaking means that the snapshot is being taken or uploaded.
+	// ReasonTaking means that the snapshot is being taken, imported or uploaded.
 	ReasonTaking = "Taking"
 	// ReasonNotTaken means that the Cluster did not exist, or that the snapshot could not be taken before the cluster
-	// was deleted or restored. The provider does not retry.
+	// was deleted or restored, or that an import has no ticket. The provider does not retry.
 	ReasonNotTaken = "NotTaken"
 	// ReasonStoreUnavailable means that the snapshot store is unreachable or rejects Slipway. The provider retries.
 	ReasonStoreUnavailable = "StoreUnavailable"
@@ -109,13 +127,20 @@ type Snapshot struct {
 	Status SnapshotStatus `json:"status,omitzero"`
 }
 
-// SnapshotSpec selects the cluster to copy.
+// SnapshotSpec says where the data comes from.
+//
+// +kubebuilder:validation:XValidation:rule="has(self.clusterName) != (has(self.imported) && self.imported)",message="give spec.clusterName, unless spec.imported is true",fieldPath=".clusterName"
 type SnapshotSpec struct {
 	// clusterName is the name of an existing Cluster in this workspace. Taking a snapshot does not wake it.
-	// +required
+	// Required unless imported is true.
+	// +optional
 	// +kubebuilder:validation:MaxLength=63
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`
-	ClusterName string `json:"clusterName"`
+	ClusterName string `json:"clusterName,omitempty"`
+
+	// imported means that the data comes from a file. kubectl slipway snapshot import sets it.
+	// +optional
+	Imported bool `json:"imported,omitempty"`
 }
 
 // SnapshotStatus describes a snapshot that has been taken.
@@ -124,7 +149,7 @@ type SnapshotStatus struct {
 	// +optional
 	TakenAt *metav1.Time `json:"takenAt,omitempty"`
 
-	// clusterID is the status.id of the source cluster.
+	// clusterID is the status.id of the source cluster. An imported Snapshot gets a new one, which no cluster has.
 	// +optional
 	// +kubebuilder:validation:MaxLength=64
 	ClusterID string `json:"clusterID,omitempty"`
@@ -159,6 +184,16 @@ type SnapshotStatus struct {
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=9007199254740991
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
+
+	// URL is where the data is exported or imported. It is set only while a client has asked for that.
+	// +optional
+	// +kubebuilder:validation:MaxLength=2048
+	URL string `json:"URL,omitempty"`
+
+	// urlCertificateAuthority is the PEM CA that verifies URL, with the server name slipway.internal.
+	// +optional
+	// +kubebuilder:validation:MaxLength=1048576
+	URLCertificateAuthority string `json:"urlCertificateAuthority,omitempty"`
 
 	// conditions holds Ready, which is True once the whole snapshot is in the store.
 	// +optional

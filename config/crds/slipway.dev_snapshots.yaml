@@ -66,23 +66,35 @@ spec:
             description: spec is the desired state. Immutable.
             properties:
               clusterName:
-                description: clusterName is the name of an existing Cluster in this
-                  workspace. Taking a snapshot does not wake it.
+                description: |-
+                  clusterName is the name of an existing Cluster in this workspace. Taking a snapshot does not wake it.
+                  Required unless imported is true.
                 maxLength: 63
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                 type: string
-            required:
-            - clusterName
+              imported:
+                description: imported means that the data comes from a file. kubectl
+                  slipway snapshot import sets it.
+                type: boolean
             type: object
             x-kubernetes-validations:
             - message: 'is immutable: create another Snapshot'
               rule: self == oldSelf
+            - fieldPath: .clusterName
+              message: give spec.clusterName, unless spec.imported is true
+              rule: has(self.clusterName) != (has(self.imported) && self.imported)
           status:
             default: {}
             description: status is the observed state. Read-only.
             properties:
+              URL:
+                description: URL is where the data is exported or imported. It is
+                  set only while a client has asked for that.
+                maxLength: 2048
+                type: string
               clusterID:
-                description: clusterID is the status.id of the source cluster.
+                description: clusterID is the status.id of the source cluster. An
+                  imported Snapshot gets a new one, which no cluster has.
                 maxLength: 64
                 type: string
               conditions:
@@ -197,6 +209,11 @@ spec:
                 description: takenAt is the time at which the copy began. The copy
                   has every write acknowledged before then.
                 format: date-time
+                type: string
+              urlCertificateAuthority:
+                description: urlCertificateAuthority is the PEM CA that verifies URL,
+                  with the server name slipway.internal.
+                maxLength: 1048576
                 type: string
               version:
                 description: version is the k3s version that the cluster ran.

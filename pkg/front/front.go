@@ -86,8 +86,8 @@ func Run(ctx context.Context, config Config) error {
 		TrustedProxies:  config.TrustedProxies,
 		OtherHostsAudit: router.host.fetchPeerAuditLogs,
 	})
-	routes := admission.Wrap(httpmetrics.Instrument(handler, router.metrics), dir, router.host.webhookSecret)
-	server := newVirtualServer(routes, router.host)
+	forUsers := httpmetrics.Instrument(withTransfers(handler, dir), router.metrics)
+	server := newVirtualServer(admission.Wrap(forUsers, dir, router.host.webhookSecret), router.host)
 	nodes := &nodePorts{dir: dir, router: router, sockets: sockets}
 
 	// The front stops accepting as soon as the virtual apiserver fails, or a successor takes over.

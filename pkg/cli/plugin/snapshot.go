@@ -18,10 +18,13 @@ func newSnapshotCommand(flags *configFlags) *cobra.Command {
 		Short: "Save a cluster's objects in a Snapshot",
 		Long: `Save a cluster's objects in a Snapshot. The cluster keeps serving meanwhile.
 
-To use a Snapshot, see kubectl slipway restore and kubectl slipway clone.`,
+To use a Snapshot, see kubectl slipway restore and kubectl slipway clone.
+
+For a cluster that is called export or import, write kubectl slipway snapshot -- CLUSTER.`,
 		Example: "  kubectl slipway snapshot dev before-the-change\n  kubectl get snapshots",
 		Args:    command.Args(1, 2),
 	}
+	cmd.AddCommand(newSnapshotExportCommand(flags), newSnapshotImportCommand(flags))
 	r := newRunner(cmd, flags).withOutput("created")
 	name := cmd.Flags().String("name", "", "the same as NAME (default: the cluster's name and a random suffix)")
 	wait := cmd.Flags().Bool("wait", true, "wait until the Snapshot is stored")
@@ -36,7 +39,11 @@ To use a Snapshot, see kubectl slipway restore and kubectl slipway clone.`,
 		return nil
 	}
 	return r.runInBoundWorkspace(func(ctx context.Context, w *workspace) error {
-		created, err := takeSnapshot(ctx, w, r.args[0], *name)
+		cluster, err := getClusterWithData(ctx, w, r.args[0])
+		if err != nil {
+			return err
+		}
+		created, err := w.Snapshots.Take(ctx, cluster, *name)
 		if err != nil || !*wait {
 			return r.printResult(created, err)
 		}
@@ -52,8 +59,8 @@ To use a Snapshot, see kubectl slipway restore and kubectl slipway clone.`,
 	})
 }
 
-// takeSnapshot creates a Snapshot of a cluster. It fails at once if the provider could never take that snapshot.
-func takeSnapshot(ctx context.Context, w *workspace, clusterName, name string) (*v1alpha1.Snapshot, error) {
+// getClusterWithData returns a Cluster, unless the provider could never take a snapshot of it.
+func getClusterWithData(ctx context.Context, w *workspace, clusterName string) (*v1alpha1.Cluster, error) {
 	cluster, err := getCluster(ctx, w, clusterName)
 	switch {
 	case err != nil:
@@ -63,5 +70,5 @@ func takeSnapshot(ctx context.Context, w *workspace, clusterName, name string) (
 	case cluster.Spec.Power == v1alpha1.PowerOff && cluster.Status.Version == "":
 		return nil, fmt.Errorf("cluster %s has never run, and has no data", clusterName)
 	}
-	return w.Snapshots.Take(ctx, cluster, name)
+	return cluster, nil
 }

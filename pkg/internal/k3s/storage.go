@@ -25,6 +25,8 @@ const (
 	encryptedPrefix = "k8s:enc:secretbox:v1:" + secretsKeyName + ":"
 	// protobufPrefix starts an object of a built-in kind. Custom resources are stored as JSON.
 	protobufPrefix = "k8s\x00"
+	// These are the numbers of protobuf fields in runtime.Unknown, and in every kind.
+	rawField, metadataField = 2, 1
 )
 
 // storageCodec reads and writes the built-in kinds. It encodes only an object whose kind is set, as decoding leaves it.
@@ -66,7 +68,6 @@ func decodeTokenSecret(plain []byte) (*corev1.Secret, error) {
 // storedMetadata returns the part of a stored object that is its metadata, or nil if stored is not an object.
 func storedMetadata(stored []byte) []byte {
 	if envelope, found := bytes.CutPrefix(stored, []byte(protobufPrefix)); found {
-		const rawField, metadataField = 2, 1 // field numbers in runtime.Unknown, and in every kind
 		return protobufField(protobufField(envelope, rawField), metadataField)
 	}
 	var object struct {

@@ -1,4 +1,5 @@
-// Package snapshot defines the format of a snapshot, takes snapshots of clusters and vaults, and loads them.
+// Package snapshot defines the format of a snapshot, takes snapshots of clusters and vaults, loads them, and
+// exports and imports them.
 //
 // A snapshot is a stream, encrypted by package agestream, of:
 //
@@ -9,6 +10,9 @@
 //
 // A number is a uvarint, and a key or a value is its length and its bytes. A cluster's entries are etcd's
 // keys and values, with no revisions and nothing of the datastore that held them.
+//
+// An export is a snapshot on its way to another workspace or installation. It has the same layout, with the first line
+// "slipway export 1\n" and an exportHeader. It is only compressed here, because the user's client encrypts it.
 package snapshot
 
 import (
@@ -28,15 +32,24 @@ import (
 
 const (
 	// Format is the version that this release writes.
-	Format    = 1
-	firstLine = "slipway snapshot %d\n"
+	Format = 1
 	// maxField limits the size of a key or a value. It is far above what etcd's API accepts, and large enough for a
 	// vault secret with many versions.
-	maxField  = 256 << 20
-	maxHeader = 16 << 20
+	maxField = 256 << 20
 	// minReadSize is enough to read nearly every field in one step.
 	minReadSize = 1 << 20
 )
+
+// layout is what differs between a snapshot and an export, besides the type of the header.
+type layout struct {
+	// firstLine has a verb for the format's version.
+	firstLine string
+	format    int
+	// maxHeader and maxField are the most that is read for the header, and for a key or a value.
+	maxHeader, maxField int
+}
+
+var snapshotLayout = layout{firstLine: "slipway snapshot %d\n", format: Format, maxHeader: 16 << 20, maxField: maxField}
 
 // ErrNewer means that a later release wrote the snapshot.
 var ErrNewer = errors.New("a newer release of Slipway wrote it")
@@ -55,24 +68,26 @@ type Header struct {
 
 // Write writes a snapshot with the given entries.
 func Write(w io.Writer, key *agestream.Key, header Header, entries Entries) error {
-	return key.Seal(w, func(w io.Writer) error {
-		sum := sha256.New()
-		// A bufio.Writer repeats its first error at every later call, so only the last write needs a check.
-		out := bufio.NewWriter(io.MultiWriter(w, sum))
-		fmt.Fprintf(out, firstLine, Format)
-		if err := json.NewEncoder(out).Encode(header); err != nil {
-			return err
-		}
-		if err := entries(func(e datastore.Entry) error { return writeEntry(out, e) }); err != nil {
-			return err
-		}
-		writeNumber(out, 0) // An empty key ends the entries.
-		if err := out.Flush(); err != nil {
-			return err
-		}
-		_, err := w.Write(sum.Sum(nil))
+	return key.Seal(w, func(w io.Writer) error { return snapshotLayout.write(w, header, entries) })
+}
+
+func (l layout) write(w io.Writer, header any, entries Entries) error {
+	sum := sha256.New()
+	// A bufio.Writer repeats its first error at every later call, so only the last write needs a check.
+	out := bufio.NewWriter(io.MultiWriter(w, sum))
+	fmt.Fprintf(out, l.firstLine, l.format)
+	if err := json.NewEncoder(out).Encode(header); err != nil {
 		return err
-	})
+	}
+	if err := entries(func(e datastore.Entry) error { return writeEntry(out, e) }); err != nil {
+		return err
+	}
+	writeNumber(out, 0) // An empty key ends the entries.
+	if err := out.Flush(); err != nil {
+		return err
+	}
+	_, err := w.Write(sum.Sum(nil))
+	return err
 }
 
 func writeEntry(out *bufio.Writer, e datastore.Entry) error {

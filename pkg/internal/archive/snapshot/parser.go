@@ -17,46 +17,69 @@ import (
 	"slipway.dev/slipway/pkg/internal/storage/datastore"
 )
 
+// These are the kinds of damage that an import tells apart.
+var (
+	errOtherLayout = fmt.Errorf("%w", agestream.ErrDamaged)
+	errLargeField  = fmt.Errorf("%w", agestream.ErrDamaged)
+)
+
 func parse(r io.Reader, use func(Header, Entries) error) error {
-	p := &parser{in: bufio.NewReader(r), sum: sha256.New()}
-	var format int
-	if _, err := fmt.Sscanf(string(p.line()), firstLine, &format); err != nil || format < 1 {
-		return agestream.ErrDamaged
-	}
-	if format > Format {
-		return fmt.Errorf("%w, in format %d", ErrNewer, format)
+	line, entries, err := snapshotLayout.open(r)
+	if err != nil {
+		return err
 	}
 	var header Header
-	if json.Unmarshal(p.line(), &header) != nil || p.failed {
+	if json.Unmarshal(line, &header) != nil {
 		return agestream.ErrDamaged
 	}
-	return use(header, p.entries)
+	return use(header, entries)
 }
 
-// parser reads a decrypted snapshot, and adds everything that it reads to a checksum. Once failed is set, its methods
+// open reads a stream up to its entries, and returns the header's line.
+func (l layout) open(r io.Reader) (header []byte, _ Entries, _ error) {
+	p := &parser{layout: l, in: bufio.NewReader(r), sum: sha256.New()}
+	var format int
+	if _, err := fmt.Sscanf(string(p.line()), l.firstLine, &format); err != nil || format < 1 {
+		return nil, nil, errOtherLayout
+	}
+	if format > l.format {
+		return nil, nil, fmt.Errorf("%w, in format %d", ErrNewer, format)
+	}
+	header = p.line()
+	return header, p.entries, p.err
+}
+
+// parser reads a decrypted snapshot, and adds everything that it reads to a checksum. Once err is set, its methods
 // return empty results.
 type parser struct {
+	layout layout
 	in     *bufio.Reader
 	sum    hash.Hash
-	failed bool
+	err    error
+}
+
+// failIf records damage, unless there is an earlier error.
+func (p *parser) failIf(damaged bool) {
+	if damaged && p.err == nil {
+		p.err = agestream.ErrDamaged
+	}
 }
 
 func (p *parser) line() (line []byte) {
 	err := bufio.ErrBufferFull
-	for errors.Is(err, bufio.ErrBufferFull) && len(line) < maxHeader {
+	for errors.Is(err, bufio.ErrBufferFull) && len(line) < p.layout.maxHeader {
 		var part []byte
 		part, err = p.in.ReadSlice('\n')
 		line = append(line, part...)
 	}
-	p.failed = p.failed || err != nil
+	p.failIf(err != nil)
 	_, _ = p.sum.Write(line)
 	return line
 }
 
-func (p *parser) number(limit uint64) int64 {
+func (p *parser) number() int64 {
 	n, err := binary.ReadUvarint(p.in)
-	if p.failed || err != nil || n > limit {
-		p.failed = true
+	if p.failIf(err != nil || n > math.MaxInt64); p.err != nil {
 		return 0
 	}
 	_, _ = p.sum.Write(binary.AppendUvarint(nil, n))
@@ -65,15 +88,18 @@ func (p *parser) number(limit uint64) int64 {
 
 // field reads a key or a value, and reuses buffer for it.
 func (p *parser) field(buffer []byte) []byte {
-	size := int(p.number(maxField))
+	size := int(min(p.number(), math.MaxInt32))
+	if size > p.layout.maxField {
+		p.err = errLargeField
+	}
 	// The buffer grows only as data arrives, because a damaged length is not detected until the checksum.
 	buffer = buffer[:0]
-	for len(buffer) < size && !p.failed {
+	for len(buffer) < size && p.err == nil {
 		have := len(buffer)
 		more := min(size-have, max(have, minReadSize))
 		buffer = slices.Grow(buffer, more)[:have+more]
 		_, err := io.ReadFull(p.in, buffer[have:])
-		p.failed = err != nil
+		p.failIf(err != nil)
 	}
 	_, _ = p.sum.Write(buffer)
 	return buffer
@@ -83,9 +109,9 @@ func (p *parser) field(buffer []byte) []byte {
 func (p *parser) entries(each func(datastore.Entry) error) error {
 	value := []byte{} // An empty value must not be nil, which SQL would store as NULL.
 	for key := p.field(nil); len(key) > 0; key = p.field(key) {
-		ttl := p.number(math.MaxInt64)
+		ttl := p.number()
 		value = p.field(value)
-		if p.failed {
+		if p.err != nil {
 			break
 		}
 		if err := each(datastore.Entry{Key: string(key), Value: value, TTL: ttl}); err != nil {
@@ -93,8 +119,6 @@ func (p *parser) entries(each func(datastore.Entry) error) error {
 		}
 	}
 	trailer, _ := io.ReadAll(io.LimitReader(p.in, sha256.Size+1))
-	if p.failed || !bytes.Equal(trailer, p.sum.Sum(nil)) {
-		return agestream.ErrDamaged
-	}
-	return nil
+	p.failIf(!bytes.Equal(trailer, p.sum.Sum(nil)))
+	return p.err
 }

@@ -28,6 +28,17 @@ type SnapshotClient struct{ kindClient[v1alpha1.Snapshot] }
 
 // Take creates a Snapshot of a cluster. If name is empty, it is generated from the cluster's.
 func (c SnapshotClient) Take(ctx context.Context, cluster *v1alpha1.Cluster, name string) (*v1alpha1.Snapshot, error) {
+	return c.createNamed(ctx, newSnapshot(cluster, name))
+}
+
+// TakeForExport creates a Snapshot of a cluster that the provider deletes once it has been exported.
+func (c SnapshotClient) TakeForExport(ctx context.Context, cluster *v1alpha1.Cluster) (*v1alpha1.Snapshot, error) {
+	snapshot := newSnapshot(cluster, "")
+	snapshot.Labels = map[string]string{v1alpha1.CauseLabel: v1alpha1.CauseExport}
+	return c.Create(ctx, snapshot)
+}
+
+func newSnapshot(cluster *v1alpha1.Cluster, name string) *v1alpha1.Snapshot {
 	snapshot := &v1alpha1.Snapshot{
 		ObjectMeta: metav1.ObjectMeta{
 			Name:        name,
@@ -38,7 +49,11 @@ func (c SnapshotClient) Take(ctx context.Context, cluster *v1alpha1.Cluster, nam
 	if name == "" {
 		snapshot.GenerateName = cluster.Name + "-"
 	}
+	return snapshot
+}
 
+// createNamed is Create for a Snapshot whose name the user may have chosen.
+func (c SnapshotClient) createNamed(ctx context.Context, snapshot *v1alpha1.Snapshot) (*v1alpha1.Snapshot, error) {
 	created, err := c.Create(ctx, snapshot)
 	if apierrors.IsAlreadyExists(err) {
 		err = fmt.Errorf("%w: give another name, or none", err)

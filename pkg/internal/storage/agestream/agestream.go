@@ -74,7 +74,15 @@ func (k *Key) Seal(w io.Writer, write func(io.Writer) error) error {
 	if err != nil {
 		return err
 	}
-	compressed, err := zstd.NewWriter(encrypted,
+	if err := Compress(encrypted, write); err != nil {
+		return err
+	}
+	return encrypted.Close()
+}
+
+// Compress is Seal without the encryption, for a stream that its receiver encrypts.
+func Compress(w io.Writer, write func(io.Writer) error) error {
+	compressed, err := zstd.NewWriter(w,
 		zstd.WithEncoderConcurrency(1), zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithWindowSize(window))
 	if err != nil {
 		return err
@@ -82,10 +90,7 @@ func (k *Key) Seal(w io.Writer, write func(io.Writer) error) error {
 	if err := write(compressed); err != nil {
 		return err
 	}
-	if err := compressed.Close(); err != nil {
-		return err
-	}
-	return encrypted.Close()
+	return compressed.Close()
 }
 
 // Open calls read with the decrypted content of r. It succeeds only if the whole stream is intact, however much of it
@@ -103,7 +108,18 @@ func (k *Key) Open(r io.Reader, read func(io.Reader) error) error {
 	if err != nil {
 		return source.readErrorOrDamage()
 	}
-	compressed := &errorRecorder{Reader: decrypted} // zstd mistakes some errors between two frames for the end.
+	return decompress(decrypted, source, read)
+}
+
+// Decompress is Open for the output of Compress.
+func Decompress(r io.Reader, read func(io.Reader) error) error {
+	source := &errorRecorder{Reader: r}
+	return decompress(source, source, read)
+}
+
+// decompress calls read with the decompressed content of r, whose bytes come from source.
+func decompress(r io.Reader, source *errorRecorder, read func(io.Reader) error) error {
+	compressed := &errorRecorder{Reader: r} // zstd mistakes some errors between two frames for the end.
 	decompressed, err := zstd.NewReader(compressed, zstd.WithDecoderConcurrency(1),
 		zstd.WithDecoderMaxWindow(maxWindow))
 	if err != nil {

@@ -27,6 +27,9 @@ const (
 	sizeColumns = "coalesce(length(value), 0), CASE WHEN name LIKE '/registry/%.%/%' THEN value END"
 )
 
+// Size returns what the entry counts against a Quota.
+func (e Entry) Size() int64 { return sizeOf(e.Key, len(e.Value), e.Value) }
+
 // sizeOf returns the size of an entry whose value has the given length. Only a custom resource needs its value.
 func sizeOf(key string, length int, value []byte) int64 {
 	size := versionSize(key, length, value)

@@ -84,7 +84,14 @@ func RemoveAnnotation[T any, P pointer[T]](ctx context.Context, client kube.Clie
 	if _, found := obj.GetAnnotations()[key]; !found {
 		return obj, nil
 	}
+	return PatchAnnotations(ctx, client, obj, map[string]*string{key: nil})
+}
+
+// PatchAnnotations sets annotations, and removes those whose value is nil. It returns the object as Patch does.
+func PatchAnnotations[T any, P pointer[T]](
+	ctx context.Context, client kube.Client[T], obj P, changes map[string]*string,
+) (P, error) {
 	return patchMetadata(ctx, client, obj, map[string]any{
-		"resourceVersion": obj.GetResourceVersion(), "annotations": map[string]any{key: nil},
+		"resourceVersion": obj.GetResourceVersion(), "annotations": changes,
 	})
 }

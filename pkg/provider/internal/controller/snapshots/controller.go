@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"slipway.dev/slipway/pkg/internal/protocol/frontinfo"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/controller/policies"
 	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots/deletedclusters"
@@ -42,10 +43,14 @@ type Config struct {
 	Retention time.Duration
 	// Changed is called when Scheduler.Condition has a new answer for a Cluster.
 	Changed func(kcpwatch.Key)
+	// Front is where clients export and import.
+	Front frontinfo.Front
+	// Versions returns the k3s versions in the catalog.
+	Versions func() []string
 }
 
-// Controller reconciles every workspace's Snapshots. Its queue holds the keys of the Clusters that they name. The
-// exported fields are its API for the other controllers.
+// Controller reconciles every workspace's Snapshots. Its queue holds the keys of the Clusters that they name. A
+// workspace's imported Snapshots share the key with no name. The exported fields are its API for the other controllers.
 type Controller struct {
 	Data      *snapshotdata.Store
 	Sources   *Sources
@@ -55,6 +60,7 @@ type Controller struct {
 	Undo      *Undo
 	Deleted   *deletedclusters.Controller
 	Recovery  *Recovery
+	Transfers *Transfers
 
 	reconciler *reconciler
 }
@@ -77,6 +83,7 @@ func NewController(config Config) (*Controller, error) {
 		Deleted:   deletedclusters.NewController(config.KCP, config.Hosts, data),
 		Recovery:  &Recovery{cache: cache, data: data, dir: config.Dir},
 	}
+	c.Transfers = newTransfers(config, data, c.Sources)
 	r := &reconciler{
 		Config:    config,
 		queue:     q,

@@ -15,6 +15,7 @@ import (
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/bubble"
 	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/internal/protocol/frontinfo"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/internal/storage/datastore"
 	"slipway.dev/slipway/pkg/provider/internal/kcptest"
@@ -82,6 +83,8 @@ func (e *env) startHost(options kcptest.HostOptions) *host {
 	h.controller, err = NewController(Config{
 		KCP: h.KCP, Hosts: h.Registry, Policies: h.Policies, Dir: h.Dir,
 		Settings: e.settings, Retention: e.retention, Changed: func(kcpwatch.Key) {},
+		Front:    frontinfo.Front{URL: "https://front", Authority: "authority"},
+		Versions: func() []string { return []string{version} },
 	})
 	require.NoError(e.t, err)
 	stopController := kcptest.Go(e.t, h.controller.Run)
@@ -125,7 +128,7 @@ func (e *env) provision(object *v1alpha1.Cluster) *state.Cluster {
 		Lifecycle: state.Active,
 		Owner:     state.Owner{LogicalCluster: "team", Name: object.Name, UID: string(object.UID)},
 	}
-	require.NoError(e.t, e.Dir.Create(cluster, &state.Keys{}))
+	require.NoError(e.t, e.Dir.Create(cluster, &state.Keys{SecretsKey: make([]byte, state.SecretsKeySize)}))
 	e.writeData(cluster)
 	require.NoError(e.t, e.Dir.Cluster(cluster.ID).SaveServed(state.Served{Version: version}))
 	require.NoError(e.t, e.Dir.Names().Bind(state.ObjectName("team", object.Name), cluster.ID))

@@ -13,6 +13,7 @@ import (
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/conditions"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 	"slipway.dev/slipway/pkg/provider/internal/objects"
@@ -27,6 +28,17 @@ func wasTaken(object *v1alpha1.Snapshot) bool {
 // hasFailed reports whether a Snapshot has failed permanently.
 func hasFailed(object *v1alpha1.Snapshot) bool {
 	return object.Annotations[v1alpha1.NotTakenAnnotation] == string(object.UID)
+}
+
+// ownerOf returns a Snapshot as the owner of a record.
+func ownerOf(workspace *kcpwatch.Workspace, object *v1alpha1.Snapshot) state.Owner {
+	return state.Owner{
+		LogicalCluster: logicalcluster.From(object).String(),
+		UID:            string(object.UID),
+		Name:           object.Name,
+		Workspace:      workspace.Path,
+		Endpoint:       workspace.Endpoint,
+	}
 }
 
 // causeOf returns why the provider has created a Snapshot, or "" if a user has.
@@ -63,7 +75,8 @@ func isPendingRestoreSource(cache *kcpwatch.Cache, object *v1alpha1.Snapshot) bo
 	})
 }
 
-// createObject creates a Snapshot for a cluster's owner, who may be "", unless one of that name exists.
+// createObject creates a Snapshot for a cluster's owner, who may be "", unless one of that name exists. cluster is
+// empty for data that was imported.
 func createObject(ctx context.Context, workspace *kcpwatch.Workspace, name, cluster, owner, cause string) error {
 	annotations := objects.OwnedBy(owner)
 	if owner != "" { // someone else's Cluster may have the name by the time that the snapshot is taken
@@ -78,7 +91,7 @@ func createObject(ctx context.Context, workspace *kcpwatch.Workspace, name, clus
 			Annotations: annotations,
 			Finalizers:  []string{v1alpha1.SnapshotFinalizer},
 		},
-		Spec: v1alpha1.SnapshotSpec{ClusterName: cluster},
+		Spec: v1alpha1.SnapshotSpec{ClusterName: cluster, Imported: cluster == ""},
 	})
 	if err != nil && !apierrors.IsAlreadyExists(err) {
 		return fmt.Errorf("kcp refuses the Snapshot %s: %w", name, err)

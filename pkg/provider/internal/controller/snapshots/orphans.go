@@ -64,6 +64,7 @@ func (r *reconciler) isBeingUndeleted(record *state.Snapshot) bool {
 }
 
 // markOrphaned marks a record whose Snapshot has gone without being finalized. Only kcp itself can confirm that.
+// An import whose Snapshot went before its data had arrived is discarded instead.
 func (r *reconciler) markOrphaned(ctx context.Context, record *state.Snapshot) error {
 	owner := record.Owner
 	if owner.UID == "" || record.Orphaned || !r.KCP.Cache.HasSynced(owner.Endpoint) {
@@ -78,6 +79,9 @@ func (r *reconciler) markOrphaned(ctx context.Context, record *state.Snapshot) e
 	}
 	if exists {
 		return reconcile.ErrRetry
+	}
+	if record.Unconfirmed {
+		return r.data.DiscardIf(ctx, record, func(record *state.Snapshot) bool { return record.Unconfirmed })
 	}
 
 	slog.Warn("a Snapshot went without being finalized: keeping its data",

@@ -45,7 +45,7 @@ var errDone = reconcile.Waiting("", "done")
 
 // reconcile reconciles the Snapshots that name a Cluster, the records under its key, and its schedule.
 func (r *reconciler) reconcile(ctx context.Context, key kcpwatch.Key) error {
-	s := &clusterScope{key: key}
+	s := &clusterScope{key: key, front: r.Front}
 	if !r.Hosts.OwnsCluster(key) {
 		r.settled.begin(key, nil)
 		r.scheduler.forget(key)
@@ -64,7 +64,7 @@ func (r *reconciler) reconcile(ctx context.Context, key kcpwatch.Key) error {
 	}
 
 	// Every Snapshot is taken before any of them waits for the store.
-	err := r.runPhases(ctx, s, addFinalizer, r.reconcileTake)
+	err := r.runPhases(ctx, s, addFinalizer, reconcileTemporary, reconcileTickets, r.reconcileTake)
 
 	storeCtx, done := r.barriers.interruptible(ctx, key)
 	defer done()
@@ -103,9 +103,9 @@ func (r *reconciler) runPhases(ctx context.Context, cluster *clusterScope, phase
 	return errors.Join(all...)
 }
 
-// markFinished is the last phase. An undo Snapshot is never finished, because it has to expire.
+// markFinished is the last phase. A Snapshot is not finished while it, or a ticket on it, has to expire.
 func markFinished(_ context.Context, s *snapshotScope) error {
-	s.finished = !isUndo(s.record)
+	s.finished = !isUndo(s.record) && !isTemporary(s.object) && !hasTickets(s.object)
 	return nil
 }
 
@@ -178,7 +178,7 @@ func (r *reconciler) adoptRecord(_ context.Context, s *snapshotScope) (err error
 	}
 	s.record, err = r.records.Update(s.record, func(record *state.Snapshot) {
 		record.Owner = s.owner()
-		record.Orphaned, record.Expires = false, time.Time{}
+		record.Orphaned, record.Unconfirmed, record.Expires = false, false, time.Time{}
 		record.Spec, record.Last = nil, state.LastState{}
 	})
 	if err != nil {

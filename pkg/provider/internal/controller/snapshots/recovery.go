@@ -106,7 +106,7 @@ func (r *Recovery) recoverCluster(
 ) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, kcpTimeout)
 	defer cancel()
-	name := fmt.Sprintf("%s-recovered-%.6s", record.ClusterName, record.ID)
+	name := fmt.Sprintf("%s-recovered-%.6s", cmp.Or(record.ClusterName, "imported"), record.ID)
 	if record.Spec == nil {
 		former := record.Owner.Name
 		if _, err := kube.Snapshots.On(target.Client).Get(ctx, former); kube.IsObjectNotFound(err, former) {

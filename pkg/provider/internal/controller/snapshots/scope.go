@@ -8,6 +8,7 @@ import (
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/internal/protocol/frontinfo"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/conditions"
 	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots/records"
@@ -17,7 +18,8 @@ import (
 
 // clusterScope is one reconciliation of the snapshots under one Cluster's key.
 type clusterScope struct {
-	key kcpwatch.Key
+	key   kcpwatch.Key
+	front frontinfo.Front
 	// requeueAt is the earliest time that has been given to requeueAfter, or zero.
 	requeueAt time.Time
 	settled   *settledSet
@@ -57,15 +59,7 @@ type snapshotScope struct {
 	finished bool
 }
 
-func (s *snapshotScope) owner() state.Owner {
-	return state.Owner{
-		LogicalCluster: s.key.LogicalCluster.String(),
-		UID:            string(s.object.UID),
-		Name:           s.object.Name,
-		Workspace:      s.workspace.Path,
-		Endpoint:       s.workspace.Endpoint,
-	}
-}
+func (s *snapshotScope) owner() state.Owner { return ownerOf(s.workspace, s.object) }
 
 func (s *snapshotScope) patchMetadata(ctx context.Context, patch objects.Metadata) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, kcpTimeout)
@@ -102,6 +96,11 @@ func (s *snapshotScope) updateStatus(ctx context.Context, ready conditions.State
 	}
 	next.Status.ObservedGeneration = next.Generation
 	conditions.SetReady(&next.Status.Conditions, next, ready, v1alpha1.ReasonStored)
+	next.Status.URL, next.Status.URLCertificateAuthority = "", ""
+	if hasTickets(next) {
+		next.Status.URL = s.front.URL + v1alpha1.SnapshotURLPath(s.key.LogicalCluster.String(), next.Name, next.UID)
+		next.Status.URLCertificateAuthority = s.front.Authority
+	}
 
 	ctx, cancel := context.WithTimeout(ctx, kcpTimeout)
 	defer cancel()

@@ -36,6 +36,10 @@ func (r *reconciler) reconcileTake(ctx context.Context, s *snapshotScope) error 
 		return failPermanently(ctx, s, "it could not be taken")
 	case isForExistingCopy && r.Hosts.MultiHost() && time.Since(s.object.CreationTimestamp.Time) < recordDelay:
 		return reconcile.ErrRetry
+	case s.object.Spec.Imported && hasTickets(s.object):
+		return reconcile.Waiting(v1alpha1.ReasonTaking, "receiving the file")
+	case s.object.Spec.Imported:
+		return failPermanently(ctx, s, "only kubectl slipway snapshot import can give it data")
 	}
 	if err := bindToCluster(ctx, s); err != nil {
 		return err

@@ -81,16 +81,21 @@ func (s *Store) ClusterCopier(ctx context.Context, cluster *state.Cluster) CopyF
 
 // Write takes a snapshot into the state folder, and then completes and adds its record.
 func (s *Store) Write(ctx context.Context, record *state.Snapshot, copyTo CopyFunc) error {
-	key, err := s.Key()
-	if err != nil {
-		return err
-	}
 	release, err := s.copyLimiter.Acquire(ctx, record.Owner.LogicalCluster)
 	if err != nil {
 		return err
 	}
 	defer release()
+	return s.Receive(record, copyTo)
+}
 
+// Receive is Write for data that a client sends. It does not count as a copy, because a slow client would then hold up
+// other workspaces' snapshots. The caller limits how many calls run at once.
+func (s *Store) Receive(record *state.Snapshot, copyTo CopyFunc) error {
+	key, err := s.Key()
+	if err != nil {
+		return err
+	}
 	sum := sha256.New()
 	if err := filestore.Folder(s.folder).Write(state.SnapshotName(record.ID), func(w io.Writer) (err error) {
 		out := &spaceCheckingWriter{Writer: io.MultiWriter(w, sum), folder: s.folder}
