@@ -24,6 +24,9 @@ func (r *Restorer) Clone(ctx context.Context, s *scope.Scope) error {
 	if err == nil {
 		release, err = rollout.ForSnapshot(s, source.Contents.Version, state.Release{})
 	}
+	if err == nil && source.ClusterName == "" { // only an import has no Cluster as its source
+		err = rollout.CheckImported(s, release)
+	}
 	if err != nil {
 		r.Cancel(s.Key)
 		return err

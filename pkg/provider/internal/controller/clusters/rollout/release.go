@@ -75,6 +75,20 @@ func CheckPolicy(s *scope.Scope) error {
 	return nil
 }
 
+// CheckImported returns a refusal if a Policy does not allow the release that ForSnapshot has chosen for a clone of an
+// imported snapshot. That can be the data's own version, and a file can claim any.
+func CheckImported(s *scope.Scope, release state.Release) error {
+	versions := s.Host.Catalog.Load()
+	err := s.Limits.CheckChannel(func(channel string) bool {
+		version, _ := versions.Channel(channel)
+		return version.Version == release.Version
+	})
+	if err != nil {
+		return policies.Refusal("the imported Snapshot needs k3s %s, and %v", release.Version, err)
+	}
+	return nil
+}
+
 // ForSnapshot returns the release to run on data that dataVersion wrote. current is zero for a new cluster.
 func ForSnapshot(s *scope.Scope, dataVersion string, current state.Release) (state.Release, error) {
 	versions, spec := s.Host.Catalog.Load(), s.Cluster.Spec
