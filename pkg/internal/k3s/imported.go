@@ -15,7 +15,7 @@ import (
 )
 
 // This file checks entries that no apiserver may have written, because they come from a tenant's file. It checks what
-// the datastores and the provider rely on. An object that is invalid in another way harms only the cluster that loads it.
+// the datastores and the provider rely on. An object that is invalid in another way harms only its own cluster.
 
 const (
 	registryPrefix = "/registry/"
@@ -84,8 +84,8 @@ func checkImported(ctx context.Context, cipher secretCipher, e datastore.Entry) 
 	return nil
 }
 
-// countFields counts the fields of the nested messages at a path. A message can repeat a field, and a decoder then reads
-// every occurrence. Bytes that cannot be parsed count as the most fields that they could hold.
+// countFields counts the fields of the nested messages at a path. A message can repeat a field, and a decoder then
+// reads every occurrence. Bytes that cannot be parsed count as the most fields that they could hold.
 func countFields(message []byte, path ...protowire.Number) (count int) {
 	for len(message) > 0 {
 		number, wireType, tagSize := protowire.ConsumeTag(message)

@@ -232,7 +232,7 @@ func TestWhyAnImportIsRefused(t *testing.T) {
 		"a plain Secret":      {entry("/registry/secrets/default/db", []byte("k8s\x00")), "cannot be decrypted"},
 		"a pod in JSON":       {entry("/registry/pods/default/app", []byte("{}")), "not in the form"},
 		"bloated metadata":    {entry("/registry/pods/default/app", podWithOwners(10_001)), "over 10000 fields"},
-		"a key twice":         {forge(t, nil, datastore.Entry{Key: configMapKey}, datastore.Entry{Key: configMapKey}), "twice"},
+		"a key twice":         {forge(t, nil, slices.Repeat([]datastore.Entry{{Key: configMapKey}}, 2)...), "twice"},
 		"a late expiry":       {forge(t, nil, datastore.Entry{Key: configMapKey, TTL: math.MaxInt64}), "expiry"},
 
 		"large objects":   {many(20, 1<<20, configMapKey+"%d"), "the limit is 10 MB"},
@@ -268,7 +268,7 @@ func FuzzAnImportIsRefusedOrCanBeCloned(f *testing.F) {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, body []byte) {
-		// Nearly every mutation is also a damaged stream of zstd.
+		// The same bytes also serve as a compressed stream.
 		if _, _, err := importAll(t, bytes.NewReader(body)); err != nil {
 			require.ErrorAs(t, err, new(*RefusedError))
 		}

@@ -121,7 +121,9 @@ func TestAFileAppearsWholeAndReplacesNoOther(t *testing.T) {
 	})
 	require.ErrorContains(t, err, "give --overwrite")
 	require.ErrorContains(t, CheckPath(path, false), "give --overwrite")
-	_, err = Save(path, true, func(w io.Writer) error { return errors.Join(writing([]byte("half"))(w), io.ErrClosedPipe) })
+	_, err = Save(path, true, func(w io.Writer) error {
+		return errors.Join(writing([]byte("half"))(w), io.ErrClosedPipe)
+	})
 	require.ErrorIs(t, err, io.ErrClosedPipe)
 	requireFolder(map[string]string{"dev.age": "theirs"})
 

@@ -75,7 +75,7 @@ func Save(path string, overwrite bool, write func(io.Writer) error) (size uint64
 	return uint64(max(written, 0)), os.Rename(whole.Name(), path)
 }
 
-// reserveName creates an empty file, unless there is one. A hard link would need no such step, but a USB stick has none.
+// reserveName creates an empty file, unless there is one. A hard link would be atomic, but FAT has no links.
 func reserveName(path string) error {
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if errors.Is(err, fs.ErrExist) {

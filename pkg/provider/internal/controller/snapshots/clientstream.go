@@ -15,8 +15,8 @@ const stallTimeout = time.Minute
 // errInterrupted means that the client, and not the host, has ended a transfer.
 var errInterrupted = errors.New("the transfer was interrupted, or was too slow")
 
-// clientStream reads a transfer's request, and writes its response. It fails once ctx has ended or the client stalls, so
-// that the client cannot keep its turn.
+// clientStream reads a transfer's request, and writes its response. It fails once ctx has ended or the client stalls,
+// so that the client cannot keep its turn.
 type clientStream struct {
 	ctx      context.Context //nolint:containedctx // Read and Write take none
 	request  *http.Request

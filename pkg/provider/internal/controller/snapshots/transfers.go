@@ -132,7 +132,7 @@ func (serve transferHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	apistatus.Write(w, status.StatusError)
 }
 
-// refusal is an error that the client gets as it is. An error of kcp has the same inner type, but is not for the client.
+// refusal is an error that the client gets as it is. A bare StatusError comes from kcp, and is only logged.
 type refusal struct{ *apierrors.StatusError }
 
 func conflict(format string, args ...any) error {
@@ -154,8 +154,8 @@ func (t target) delete(ctx context.Context) {
 	_ = t.client().Delete(ctx, t.Name, t.UID)
 }
 
-// redeem uses up a ticket: it removes the ticket's annotation from the request's Snapshot, and writes the annotations in
-// also. kcp lets only one such write succeed.
+// redeem uses up a ticket: it removes the ticket's annotation from the request's Snapshot, and sets the annotations
+// in also. kcp lets only one such write succeed.
 func (t *Transfers) redeem(
 	ctx context.Context, r *http.Request, annotation string, also map[string]*string,
 ) (found target, err error) {
