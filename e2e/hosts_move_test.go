@@ -71,6 +71,7 @@ func TestClustersSpreadOverHostsAndMove(t *testing.T) {
 	stack.Contains(t, doctor(t, a.Instance), "ok    host b: its front answers")
 
 	t.Run("twenty creates under a limit of ten are placed once each, and evenly", m.testConcurrentPlacement)
+	t.Run("either host imports and exports", m.testTransfers)
 	m.createClusters(t)
 	t.Run("a tenant's status does not move a cluster, and names are unique over hosts", func(t *testing.T) {
 		m.w.PatchStatus(t, "dev", `{"host":"b"}`)
@@ -216,4 +217,18 @@ func (m *moveTest) testUnbind(t *testing.T) {
 		})
 		host.Slipway("recover").Retry(t, "of-dev", "of-pg", "Vault")
 	}
+}
+
+// testTransfers imports and exports through the load balancer, which takes turns between the hosts. Only one of them
+// reconciles the Snapshot.
+func (m *moveTest) testTransfers(t *testing.T) {
+	key, w := newAgeKey(t), m.hosts.Workspace(t)
+	file := key.forge(t, 2, 1e6)
+	for range 2 {
+		key.importFrom(w, file).Run(t)
+		key.export(w, "moved").Run(t)
+		file = key.export(w, "moved").Run(t)
+		w.Kubectl("delete", "snapshot", "moved").Run(t)
+	}
+	w.WaitForUsage(t, v1alpha1.LimitDiskMB, 0, 0)
 }
