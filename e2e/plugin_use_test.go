@@ -77,21 +77,28 @@ func (u useTest) testFile(t *testing.T) {
 
 	u.b.Plugin("kubeconfig", "dev", "--file", file.Kubeconfig).Run(t)
 	other := currentContext(t, file)
-	for _, flag := range []string{"--role=view", "--login", "--output=yaml", "--output=yaml"} {
+	for _, flag := range []string{"--role=admin", "--login", "--output=yaml", "--output=yaml"} {
 		result := u.a.Plugin("kubeconfig", "dev", flag, "--file", file.Kubeconfig).Try(t.Context())
 		require.NoError(t, result.Err())
-		stack.Contains(t, result.Stderr, "other login")
+		stack.Contains(t, result.Stderr, "logins, which whoever gets the file can use")
 		requireConfigMap(t, file, "inside")
 	}
-	assert.ElementsMatch(t, []string{"me", other, u.context, u.context + "/view", u.context + "/kcp:alice"},
+	assert.ElementsMatch(t, []string{"me", other, u.context, u.context + "/admin", u.context + "/kcp:alice"},
 		slices.Collect(maps.Keys(loadKubeconfig(t, target).AuthInfos)))
 	content, err := os.ReadFile(target)
 	require.NoError(t, err)
 	stack.Contains(t, string(content), "# mine", "{token: kept}")
 	file.Kubectl("slipway", "list").Fails(t, "not a kcp workspace")
 
-	t.Log("another kind of file is refused before a Credential is made")
+	t.Log("a lesser role shares a file only with its like")
+	viewers := filepath.Join(t.TempDir(), "viewers.kubeconfig")
+	for _, w := range []stack.Workspace{u.a, u.b} {
+		w.Plugin("kubeconfig", "dev", "--role=view", "--file", viewers).Run(t)
+	}
 	before := u.a.Kubectl("get", "credentials", "-o", "name").Run(t)
+	u.a.Plugin("kubeconfig", "dev", "--role=view", "--file", target).Fails(t, "may allow more than the role view")
+
+	t.Log("another kind of file is refused too, before a Credential is made")
 	u.a.Plugin("kubeconfig", "dev", "--role=edit", "--file", stack.File(t, "values.yaml", "replicas: 3\n")).
 		Fails(t, "values.yaml is not a kubeconfig")
 	assert.Equal(t, before, u.a.Kubectl("get", "credentials", "-o", "name").Run(t))

@@ -54,6 +54,9 @@ func grantRoles(ctx context.Context, root *userclient.Workspace, user NewUser) e
 		if err != nil {
 			return err
 		}
+		if err := install.WaitForSampleRole(ctx, workspace.Dynamic, role); err != nil {
+			return err
+		}
 		err = install.BindClusterRole(ctx, workspace.Dynamic, grantName(role, user.Name), role, subject)
 		if err != nil {
 			return err

@@ -68,7 +68,7 @@ create clusters, and are admin of their own.`,
 		"the `roles` to give: "+strings.Join(install.SampleRoles(), ", ")+" or "+noRole)
 	flags.StringVar(&o.workspace, "workspace", up.DemoWorkspace, "the workspace for the roles and the kubeconfig")
 	flags.StringArrayVar(&o.user.Groups, "group", nil, "a `group` of the user; may be repeated")
-	flags.StringVar(&o.file, "file", "", "the kubeconfig to merge into; - is standard output (default NAME.kubeconfig)")
+	flags.StringVar(&o.file, "file", "", "the kubeconfig to write; - is standard output (default NAME.kubeconfig)")
 	flags.BoolVar(&o.user.ReuseName, "reuse-name", false,
 		"allow a removed user's name, and so give the new user that one's clusters and remaining roles")
 	return o.cmd
@@ -92,8 +92,13 @@ func (o *userAddOptions) run(ctx context.Context, users up.Users, args []string)
 		return err
 	}
 	if file.Path != "-" {
-		if _, err := file.Check(); err != nil {
+		existing, err := file.Check()
+		if err != nil {
 			return fmt.Errorf("%w: give another --file", err)
+		}
+		if len(existing.AuthInfos) > 0 {
+			return fmt.Errorf("%s has a login already, which the new user would get too: "+
+				"remove the file, or give another --file", file.Path)
 		}
 		save = func(kubeconfig []byte) error { return file.Use(ctx, kubeconfig) }
 	}
@@ -101,10 +106,11 @@ func (o *userAddOptions) run(ctx context.Context, users up.Users, args []string)
 	if err != nil {
 		return err
 	}
-	return o.report(file, inherited)
+	o.report(file, inherited)
+	return nil
 }
 
-func (o *userAddOptions) report(file kubeconfigfile.File, inherited []up.Binding) error {
+func (o *userAddOptions) report(file kubeconfigfile.File, inherited []up.Binding) {
 	name := command.Quote(o.user.Name)
 	if len(o.user.Roles) > 0 {
 		o.cmd.PrintErrf("Added %s, as %s in %s.\n", name, strings.Join(o.user.Roles, " and "), o.user.Workspace)
@@ -116,15 +122,9 @@ func (o *userAddOptions) report(file kubeconfigfile.File, inherited []up.Binding
 	}
 	printBindings(o.cmd, "warning: these bindings named "+name+" already, and now apply:", inherited)
 	if file.Path == "-" {
-		return nil
+		return
 	}
-	saved, err := file.Check()
-	if err != nil {
-		return err
-	}
-	command.ReportOtherLogins(o.cmd, file.Path, len(saved.AuthInfos)-1)
 	o.cmd.PrintErrf("Give them %[1]s. To try it: KUBECONFIG=%[1]s kubectl slipway list\n", command.Quote(file.Path))
-	return nil
 }
 
 func printBindings(cmd *cobra.Command, heading string, bindings []up.Binding) {

@@ -3,11 +3,13 @@ package plugin
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	"k8s.io/client-go/util/cert"
 	"sigs.k8s.io/yaml"
 
 	"slipway.dev/slipway/apis/v1alpha1"
@@ -70,10 +72,31 @@ func (o *kubeconfigOptions) validate() error {
 	if err := o.loginFlags.validate(); err != nil || o.file == "-" {
 		return err
 	}
-	if _, err := (kubeconfigfile.File{Path: o.file}).Check(); err != nil {
+	existing, err := (kubeconfigfile.File{Path: o.file}).Check()
+	if err != nil {
 		return fmt.Errorf("%w: give another --file", err)
 	}
+	// A file for a lesser role is usually handed to someone else, who would get every login in it.
+	if o.role == v1alpha1.RoleEdit || o.role == v1alpha1.RoleView {
+		for name, login := range existing.AuthInfos {
+			if role := roleOf(login); role != o.role && role != v1alpha1.RoleView {
+				return fmt.Errorf("%s has the login %q, which may allow more than the role %s: "+
+					"give another --file, or run kubectl slipway use --role", o.file, name, o.role)
+			}
+		}
+	}
 	return nil
+}
+
+// roleOf returns the role of a Credential's login, or "" for any other login.
+func roleOf(login *clientcmdapi.AuthInfo) v1alpha1.Role {
+	chain, err := cert.ParseCertsPEM(login.ClientCertificateData)
+	for _, role := range roles {
+		if err == nil && slices.Equal(chain[0].Subject.Organization, []string{v1alpha1.Role(role).Group()}) {
+			return v1alpha1.Role(role)
+		}
+	}
+	return ""
 }
 
 // fetchOrIssue returns the kind of login that the flags select. It may create a Credential.
@@ -133,7 +156,9 @@ func (o *kubeconfigOptions) merge(w *workspace, cluster *v1alpha1.Cluster, login
 	if err != nil {
 		return err
 	}
-	command.ReportOtherLogins(o.cmd, o.file, logins-1)
+	if logins > 1 {
+		o.cmd.PrintErrf("%s now has %d logins, which whoever gets the file can use.\n", o.file, logins)
+	}
 	o.cmd.PrintErrf("Next: kubectl --kubeconfig %s get namespaces\n", command.Quote(o.file))
 	return nil
 }

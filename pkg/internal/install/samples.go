@@ -6,8 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
+	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -15,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/yaml"
 	"k8s.io/client-go/dynamic"
 
+	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/config"
 	"slipway.dev/slipway/pkg/internal/kube"
 )
@@ -42,7 +45,8 @@ func EnsureSampleRole(ctx context.Context, client dynamic.Interface, sample stri
 	}
 	for _, object := range objects {
 		resource, _ := meta.UnsafeGuessKindToResource(object.GroupVersionKind())
-		_, err := client.Resource(resource).Create(ctx, object, metav1.CreateOptions{FieldManager: kube.FieldManager})
+		_, err := client.Resource(resource).Namespace(object.GetNamespace()).
+			Create(ctx, object, metav1.CreateOptions{FieldManager: kube.FieldManager})
 		if err != nil && !apierrors.IsAlreadyExists(err) {
 			return "", fmt.Errorf("create %s %s: %w", object.GetKind(), object.GetName(), err)
 		}
@@ -50,7 +54,19 @@ func EnsureSampleRole(ctx context.Context, client dynamic.Interface, sample stri
 	return sampleRolePrefix + sample, nil
 }
 
-// sampleObjects returns a sample's ClusterRole, and before it any admission policy that limits it.
+// WaitForSampleRole waits until a role has its rights. The developer role gets its rights to write from the provider.
+func WaitForSampleRole(ctx context.Context, client dynamic.Interface, name string) error {
+	_, err := kube.ClusterRoles.On(client).WaitFor(ctx, name, func(role *rbacv1.ClusterRole) (bool, error) {
+		givesOwn := func(rule rbacv1.PolicyRule) bool { return slices.Contains(rule.Verbs, v1alpha1.VerbOwn) }
+		return role != nil && (role.AggregationRule == nil || slices.ContainsFunc(role.Rules, givesOwn)), nil
+	})
+	if err != nil {
+		return fmt.Errorf("the role %s is still read-only, so see the provider's log: %w", name, err)
+	}
+	return nil
+}
+
+// sampleObjects returns a sample's ClusterRole, and after it any objects that the role depends on.
 func sampleObjects(sample string) (objects []*unstructured.Unstructured, _ error) {
 	raw, err := config.FS.ReadFile(sampleRolesDir + "/" + sample + ".yaml")
 	if err != nil {

@@ -137,7 +137,7 @@ func (r *request) checkMetadata(context.Context) error {
 		return errOwnerChange
 	case r.new.Annotations[undeletedFrom] != r.old.Annotations[undeletedFrom]:
 		return fmt.Errorf("only Slipway can set the annotation %s", undeletedFrom)
-	case cause != "" && cause != r.old.Labels[v1alpha1.CauseLabel]:
+	case cause != "" && cause != v1alpha1.CauseExport && cause != r.old.Labels[v1alpha1.CauseLabel]:
 		return fmt.Errorf("only Slipway can set the label %s", v1alpha1.CauseLabel)
 	case slices.ContainsFunc(r.new.OwnerReferences, isNewReference):
 		return errors.New("only Slipway can add an owner reference to one of its objects: remove metadata.ownerReferences")
