@@ -27,12 +27,17 @@ const (
 
 var errDenied = errors.New("the egress policy denies the address")
 
+// A DialFunc is like net.Dialer.DialContext.
+type DialFunc = func(ctx context.Context, network, address string) (net.Conn, error)
+
 // Proxy tunnels CONNECT requests, and forwards plain HTTP requests.
 type Proxy struct {
 	// Allow returns the ranges that the operator allows. It is called for each connection.
 	Allow func() []netip.Prefix
 	// Local maps a host:port to a function that serves the tunnel in this process. Such an address is never dialed.
 	Local map[string]func(net.Conn)
+	// Route is optional. It returns the dialer for a tunnel that does not use the host's network, and otherwise nil.
+	Route func(address string) DialFunc
 }
 
 // Serve returns when l is closed. An open tunnel lasts until its client closes it.
@@ -62,7 +67,7 @@ func (p Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 
 	defer client.Close()
-	target, err := p.Dial(context.WithoutCancel(r.Context()), "tcp", r.URL.Host)
+	target, err := p.dialerFor(r.URL.Host)(context.WithoutCancel(r.Context()), "tcp", r.URL.Host)
 	if err != nil {
 		writeStatus(statusFor(err))
 		return
@@ -74,6 +79,15 @@ func (p Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		client.Close()
 	}()
 	_, _ = io.Copy(target, buffered)
+}
+
+func (p Proxy) dialerFor(address string) DialFunc {
+	if p.Route != nil {
+		if dial := p.Route(address); dial != nil {
+			return dial
+		}
+	}
+	return p.Dial
 }
 
 // forward proxies a request for an http:// URL. It reuses no connection, so the policy is checked for each request.

@@ -3,10 +3,13 @@ package sandbox
 import (
 	"errors"
 	"fmt"
+	"net"
+	"net/netip"
 	"os"
 	"runtime/debug"
 	"syscall"
 
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 	"kernel.org/pub/linux/libs/security/libcap/cap"
 
@@ -26,14 +29,15 @@ const (
 // program's pidfd, followed by the listeners.
 type setup struct {
 	// Name is empty when there is no program.
-	Name       string
-	Args, Env  []string
-	Hostname   string
-	Mounts     []mount
-	Listen     []uint16
-	ListenUnix []string
-	Holds      bool
-	LimitTasks bool
+	Name        string
+	Args, Env   []string
+	Hostname    string
+	Mounts      []mount
+	Listen      []uint16
+	ListenUnix  []string
+	ListenRange Range
+	Holds       bool
+	LimitTasks  bool
 }
 
 // socketRequest is every later message. The reply's file is an unconnected TCP socket.
@@ -107,6 +111,11 @@ func isolate(config setup, trees fdpass.Files) (err error) {
 	if err := bringUpLoopback(); err != nil {
 		return fmt.Errorf("bring the loopback up: %w", err)
 	}
+	if addresses := config.ListenRange.Addresses; addresses.IsValid() {
+		if err := addToLoopback(addresses); err != nil {
+			return fmt.Errorf("add %s to the loopback: %w", addresses, err)
+		}
+	}
 	unix.Umask(0o022)
 	if err := enterRoot(config, trees); err != nil {
 		return err
@@ -137,6 +146,14 @@ func bringUpLoopback() error {
 	}
 	request.SetUint16(unix.IFF_UP | unix.IFF_LOOPBACK | unix.IFF_RUNNING)
 	return unix.IoctlIfreq(int(socket.Fd()), unix.SIOCSIFFLAGS, request)
+}
+
+// addToLoopback makes every address of an IPv4 prefix local, as Linux does for any prefix on a loopback.
+func addToLoopback(prefix netip.Prefix) error {
+	const loopbackIndex = 1 // in every network namespace
+	network := &net.IPNet{IP: prefix.Addr().AsSlice(), Mask: net.CIDRMask(prefix.Bits(), 32)}
+	return netlink.AddrAdd(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: loopbackIndex}},
+		&netlink.Addr{IPNet: network, Scope: unix.RT_SCOPE_HOST})
 }
 
 func newSocket(family int) (*os.File, error) {
@@ -175,6 +192,14 @@ func startProgram(config setup, control fdpass.Conn) (pid int, err error) {
 		socket, err := listen(unix.AF_UNIX, &unix.SockaddrUnix{Name: DataDir + "/" + name})
 		if err != nil {
 			return 0, fmt.Errorf("listen on %s in the sandbox: %w", name, err)
+		}
+		defer socket.Close()
+		listeners = append(listeners, socket)
+	}
+	if config.ListenRange != (Range{}) {
+		socket, err := listen(unix.AF_INET, &unix.SockaddrInet4{Port: int(config.ListenRange.Port)})
+		if err != nil {
+			return 0, fmt.Errorf("listen on %s in the sandbox: %w", config.ListenRange.Addresses, err)
 		}
 		defer socket.Close()
 		listeners = append(listeners, socket)

@@ -22,6 +22,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/netip"
 	"os"
 	"os/exec"
 	"regexp"
@@ -63,6 +64,8 @@ type Spec struct {
 	Listen []uint16
 	// ListenUnix are names in DataDir, at which Unix sockets are bound in the same way.
 	ListenUnix []string
+	// ListenRange is optional. It adds IPv4 addresses to the loopback, and binds a port on them in the same way.
+	ListenRange Range
 	// Output gets the program's standard output and error.
 	Output io.Writer
 	// Stdout is optional. It gets the program's standard output instead of Output.
@@ -71,11 +74,18 @@ type Spec struct {
 	KeepOpen *os.File
 }
 
+// A Range is one port on many addresses. A connection's LocalAddr tells which of them was dialed.
+type Range struct {
+	Addresses netip.Prefix
+	Port      uint16
+}
+
 // Sandbox is a running sandbox.
 type Sandbox struct {
 	// PID is the program's process id on the host.
 	PID int
-	// Listeners are the listeners for Spec.Listen and then Spec.ListenUnix. They are closed when the sandbox ends.
+	// Listeners are the listeners for Spec.Listen, Spec.ListenUnix and Spec.ListenRange, in that order. They are closed
+	// when the sandbox ends.
 	Listeners []net.Listener
 
 	mu      sync.Mutex // one exchange with process 1 at a time
@@ -132,7 +142,8 @@ func Start(spec Spec) (*Sandbox, error) {
 	if err = raiseOOMScore(cmd.Process.Pid); err == nil {
 		err = s.sendSetup(setup{
 			Name: spec.Name, Args: spec.Args, Env: spec.Env, Hostname: spec.Hostname, Mounts: mounts,
-			Listen: spec.Listen, ListenUnix: spec.ListenUnix, Holds: spec.KeepOpen != nil, LimitTasks: LimitsTasks(),
+			Listen: spec.Listen, ListenUnix: spec.ListenUnix, ListenRange: spec.ListenRange,
+			Holds: spec.KeepOpen != nil, LimitTasks: LimitsTasks(),
 		}, trees)
 	}
 	go s.wait(cmd)
@@ -186,7 +197,11 @@ func (s *Sandbox) sendSetup(config setup, trees fdpass.Files) error {
 	if config.Name == "" {
 		return nil
 	}
-	if want := 1 + len(config.Listen) + len(config.ListenUnix); len(files) != want {
+	want := 1 + len(config.Listen) + len(config.ListenUnix)
+	if config.ListenRange != (Range{}) {
+		want++
+	}
+	if len(files) != want {
 		return fmt.Errorf("sandbox sent %d files, not %d", len(files), want)
 	}
 	if s.PID, err = pidOf(files[0]); err != nil {
