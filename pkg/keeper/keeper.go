@@ -34,6 +34,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/storage/postgres"
 	"slipway.dev/slipway/pkg/keeper/internal/conntrack"
 	"slipway.dev/slipway/pkg/keeper/internal/control"
+	"slipway.dev/slipway/pkg/keeper/internal/forwards"
 	"slipway.dev/slipway/pkg/keeper/internal/images"
 	"slipway.dev/slipway/pkg/keeper/internal/latest"
 	"slipway.dev/slipway/pkg/keeper/internal/lifecycle"
@@ -124,6 +125,7 @@ func newKeeper(
 		k.lease = postgres.NewFencingLease(dir)
 	}
 	conns := conntrack.NewTracker()
+	forwards := forwards.NewRegistry()
 	egress := egress.Proxy{Allow: func() []netip.Prefix { return desired.Load().EgressAllow }}
 
 	k.supervisor = lifecycle.New(&lifecycle.Config{
@@ -136,6 +138,7 @@ func newKeeper(
 		Conns:    conns,
 		Metrics:  k.metrics,
 		Limiter:  limiter,
+		Forwards: forwards,
 		K3sLog:   k.k3sLog,
 		ESOLog:   k.esoLog,
 		AuditLog: k.auditLog,
@@ -148,6 +151,7 @@ func newKeeper(
 		Lease:     k.lease,
 		Conns:     conns,
 		Metrics:   k.metrics,
+		Forwards:  forwards,
 		Images:    &images.Store{Dir: dir.ImagesDir()},
 		Tokens:    &tokencheck.Checker{Dial: egress.Dial},
 		Logs: map[string]*logfile.Log{

@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/netip"
 	"os"
 
 	"slipway.dev/slipway/pkg/internal/network/pki"
@@ -42,6 +43,13 @@ const (
 	schedulerPort         = 10259
 )
 
+// ForwardPort is the port on which the keeper listens at each address of ForwardRange.
+const ForwardPort = 6447
+
+// ForwardRange holds the endpoint addresses that lead to the keeper, starting at its Addr. They are on a slot's
+// loopback, and k3s dials directly an endpoint that is no pod's or node's. Like placeholderIP, they are from RFC 5737.
+var ForwardRange = netip.MustParsePrefix("192.0.2.129/25")
+
 // Config describes a slot.
 type Config struct {
 	// Name is "a" or "b".
@@ -56,6 +64,8 @@ type Config struct {
 	// Egress serves the proxy through which the apiserver reaches OIDC issuers and webhooks that have a URL. It
 	// returns when the listener is closed.
 	Egress func(net.Listener)
+	// Forward serves the connections to ForwardRange. It returns when the listener is closed.
+	Forward func(net.Listener)
 	// KeepOpen is passed on to the sandbox.Spec.
 	KeepOpen *os.File
 	// Standby is true for the second slot of a roll, which becomes the leader when the first has ended.
@@ -95,18 +105,19 @@ func Start(config Config) (*Slot, error) {
 	s := &Slot{store: config.Store, serverCA: config.Keys.ServerCA, proxyCert: proxyCert}
 	electionArgs, electionEnv := leaderElection(config.Standby)
 	s.box, err = sandbox.Start(sandbox.Spec{
-		Program:    in.Release.Binary,
-		Name:       "k3s",
-		Args:       append(ServerArgs(in), electionArgs...),
-		Env:        append(serverEnv(in), electionEnv...),
-		Hostname:   hostname(config.Name),
-		Files:      files,
-		Owner:      string(in.ID),
-		Listen:     []uint16{kinePort, shimPort},
-		ListenUnix: []string{egressSocket},
-		Output:     tunnelNoiseFilter{io.MultiWriter(s.errors.writer(), config.Log)},
-		Stdout:     splitAuditLog(config.Audit, config.Log),
-		KeepOpen:   config.KeepOpen,
+		Program:     in.Release.Binary,
+		Name:        "k3s",
+		Args:        append(ServerArgs(in), electionArgs...),
+		Env:         append(serverEnv(in), electionEnv...),
+		Hostname:    hostname(config.Name),
+		Files:       files,
+		Owner:       string(in.ID),
+		Listen:      []uint16{kinePort, shimPort},
+		ListenUnix:  []string{egressSocket},
+		ListenRange: sandbox.Range{Addresses: ForwardRange, Port: ForwardPort},
+		Output:      tunnelNoiseFilter{io.MultiWriter(s.errors.writer(), config.Log)},
+		Stdout:      splitAuditLog(config.Audit, config.Log),
+		KeepOpen:    config.KeepOpen,
 	})
 	if err != nil {
 		return nil, err
@@ -115,6 +126,7 @@ func Start(config Config) (*Slot, error) {
 	s.stopKine = config.Store.Serve(s.box.Listeners[0], kine.Server)
 	s.stopShim = s.serveShim(s.box.Listeners[1], kine.Server)
 	go config.Egress(s.box.Listeners[2])
+	go config.Forward(s.box.Listeners[3])
 	s.prober = newProber(s)
 	return s, nil
 }

@@ -20,7 +20,8 @@ import (
 )
 
 // startControllers starts the controllers that the keeper itself runs for a whole session, across its slots: the bridge
-// to the vault, and those that reconcile the RBAC objects of Slipway's roles and of k3s. It also sets startAddons.
+// to the vault, and those that reconcile the RBAC objects of Slipway's roles and of k3s, and the endpoints of forwarded
+// Services. It also sets startAddons.
 func (s *session) startControllers(ctx context.Context, tasks *sync.WaitGroup) {
 	ctx, s.stopControllers = context.WithCancel(ctx)
 	s.launcher.bridge = bridge.New(bridge.Config{
@@ -45,6 +46,7 @@ func (s *session) startControllers(ctx context.Context, tasks *sync.WaitGroup) {
 	})
 	// Reconcile logs its own failures.
 	tasks.Go(func() { s.router.client.Reconcile(ctx, k3s.RBACObjects(), func(error) {}) })
+	tasks.Go(func() { s.cfg.Forwards.ReconcileSlices(ctx, s.router.client) })
 	s.rolesBound = rolebindings.Start(ctx, s.router.client)
 }
 

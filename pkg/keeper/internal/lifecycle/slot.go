@@ -91,6 +91,7 @@ func (l *launcher) start(
 	l.cfg.Limiter.Raise(sized.Capacity.MemoryMB)
 	egress := l.cfg.Egress
 	egress.Local = l.bridge.LocalRoutes()
+	egress.Route = l.cfg.Forwards.Route
 	process, err := l.startProcess(k3s.Config{
 		Name:     name,
 		Cluster:  &sized,
@@ -101,6 +102,7 @@ func (l *launcher) start(
 		Log:      l.cfg.K3sLog,
 		Audit:    l.cfg.AuditLog,
 		Egress:   egress.Serve,
+		Forward:  l.cfg.Forwards.ServeEndpoints,
 	})
 	if err != nil {
 		release()

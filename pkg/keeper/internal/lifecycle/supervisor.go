@@ -31,6 +31,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/storage/postgres"
 	"slipway.dev/slipway/pkg/keeper/internal/activity"
 	"slipway.dev/slipway/pkg/keeper/internal/conntrack"
+	"slipway.dev/slipway/pkg/keeper/internal/forwards"
 	"slipway.dev/slipway/pkg/keeper/internal/latest"
 	"slipway.dev/slipway/pkg/keeper/internal/metrics"
 	"slipway.dev/slipway/pkg/keeper/internal/resources"
@@ -62,6 +63,8 @@ type Config struct {
 	Conns   *conntrack.Tracker
 	Metrics *metrics.Recorder
 	Limiter *resources.Limiter
+	// Forwards leads the apiserver to ports on admins' machines.
+	Forwards *forwards.Registry
 
 	K3sLog, ESOLog, AuditLog io.Writer
 }

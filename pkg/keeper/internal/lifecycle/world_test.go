@@ -30,6 +30,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/internal/storage/datastore"
 	"slipway.dev/slipway/pkg/keeper/internal/conntrack"
+	"slipway.dev/slipway/pkg/keeper/internal/forwards"
 	"slipway.dev/slipway/pkg/keeper/internal/latest"
 	"slipway.dev/slipway/pkg/keeper/internal/metrics"
 	"slipway.dev/slipway/pkg/keeper/internal/proxy"
@@ -105,6 +106,7 @@ func newKeeperProcess(host state.Dir, cluster *state.Cluster) *keeperProcess {
 		Desired:  latest.New(cluster),
 		Conns:    conntrack.NewTracker(),
 		Metrics:  metrics.NewRecorder(host, cluster.ID),
+		Forwards: forwards.NewRegistry(),
 		K3sLog:   io.Discard,
 		ESOLog:   io.Discard,
 		AuditLog: io.Discard,
@@ -116,6 +118,7 @@ func newKeeperProcess(host state.Dir, cluster *state.Cluster) *keeperProcess {
 		Activity:  supervisor.Activity,
 		Conns:     cfg.Conns,
 		Metrics:   cfg.Metrics,
+		Forwards:  cfg.Forwards,
 	})}
 }
 

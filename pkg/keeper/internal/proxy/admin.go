@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -16,6 +17,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/files/logfile"
 	"slipway.dev/slipway/pkg/internal/network/apistatus"
 	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
+	"slipway.dev/slipway/pkg/internal/protocol/tunnel"
 	"slipway.dev/slipway/pkg/keeper/internal/hosterror"
 	"slipway.dev/slipway/pkg/keeper/internal/images"
 )
@@ -44,6 +46,8 @@ func (p *Proxy) serveAdminPaths(w http.ResponseWriter, r *http.Request, next htt
 		err = p.serveImages(w, r)
 	case path == v1alpha1.SleepPath:
 		err = p.serveSleep(r)
+	case path == tunnel.Path:
+		err = p.serveTunnel(w, r)
 	default:
 		next.ServeHTTP(w, r)
 	}
@@ -126,6 +130,21 @@ func (p *Proxy) serveImages(w http.ResponseWriter, r *http.Request) *apierrors.S
 		fmt.Fprintln(w, name)
 	}
 	return nil
+}
+
+// serveTunnel serves a forward until its credential is revoked, or the keeper drains. Its client then reconnects.
+func (p *Proxy) serveTunnel(w http.ResponseWriter, r *http.Request) *apierrors.StatusError {
+	if err := authorizeAdmin(r, "forward ports", http.MethodGet); err != nil {
+		return err
+	}
+	if p.Draining() {
+		w.Header().Set("Connection", "close")
+		return apierrors.NewServiceUnavailable("the cluster's keeper is being replaced: try again")
+	}
+	ctx, cancel := context.WithCancel(r.Context())
+	defer cancel()
+	defer context.AfterFunc(p.draining, cancel)()
+	return p.cfg.Forwards.Serve(w, r.WithContext(ctx), stateOf(r).caller.User)
 }
 
 func (p *Proxy) serveSleep(r *http.Request) *apierrors.StatusError {

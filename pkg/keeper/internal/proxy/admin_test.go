@@ -10,6 +10,7 @@ import (
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
+	"slipway.dev/slipway/pkg/internal/protocol/tunnel"
 	"slipway.dev/slipway/pkg/keeper/internal/upstream"
 )
 
@@ -38,6 +39,8 @@ func TestAdminPaths(t *testing.T) {
 		{"images are removed", admin, "DELETE", v1alpha1.ImagesPath, nil, 200, "^$"},
 		{"images by GET", admin, "GET", v1alpha1.ImagesPath, nil, 405, "only POST and DELETE"},
 		{"a user loads images", user, "POST", v1alpha1.ImagesPath, nil, 403, "admins may load images"},
+		{"a user forwards", user, "GET", tunnel.Path, nil, 403, "admins may forward ports"},
+		{"a forward with no upgrade", admin, "GET", tunnel.Path, nil, 400, "needs an HTTP/1.1 upgrade"},
 		{"another path needs a slot", admin, "GET", "/slipway/other", nil, 503, "no slot"},
 	} {
 		t.Run(tc.name, func(t *testing.T) {

@@ -53,6 +53,7 @@ func (p *Proxy) buildHandlerChains() (direct, authProxy, node http.Handler) {
 	// whether the apiserver has accepted the token.
 	f := &forwarder{cfg: p.cfg, auth: p.auth, lists: semaphore.NewWeighted(listCapacity)}
 	p.toSlot = chain{
+		p.cfg.Forwards.ServeServiceProxy,
 		f.answerWhileAsleep,
 		f.trackActivity,
 		f.waitForSlot,

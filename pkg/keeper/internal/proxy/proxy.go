@@ -21,6 +21,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/storage/postgres"
 	"slipway.dev/slipway/pkg/keeper/internal/activity"
 	"slipway.dev/slipway/pkg/keeper/internal/conntrack"
+	"slipway.dev/slipway/pkg/keeper/internal/forwards"
 	"slipway.dev/slipway/pkg/keeper/internal/images"
 	"slipway.dev/slipway/pkg/keeper/internal/metrics"
 	"slipway.dev/slipway/pkg/keeper/internal/tokencheck"
@@ -53,6 +54,8 @@ type Config struct {
 	Conns   *conntrack.Tracker
 	Metrics *metrics.Recorder
 	Images  *images.Store
+	// Forwards holds the tunnels to ports on admins' machines.
+	Forwards *forwards.Registry
 	// Tokens checks bearer tokens when the apiserver cannot.
 	Tokens *tokencheck.Checker
 	// Logs holds the logs that admins may read, by URL path.

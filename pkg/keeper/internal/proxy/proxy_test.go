@@ -26,6 +26,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/storage/datastore"
 	"slipway.dev/slipway/pkg/keeper/internal/activity"
 	"slipway.dev/slipway/pkg/keeper/internal/conntrack"
+	"slipway.dev/slipway/pkg/keeper/internal/forwards"
 	"slipway.dev/slipway/pkg/keeper/internal/images"
 	"slipway.dev/slipway/pkg/keeper/internal/latest"
 	"slipway.dev/slipway/pkg/keeper/internal/metrics"
@@ -133,6 +134,7 @@ func newFixture(t *testing.T) *fixture {
 		Activity:  f.activity,
 		Conns:     conntrack.NewTracker(),
 		Metrics:   metrics.NewRecorder(host, f.cluster.ID),
+		Forwards:  forwards.NewRegistry(),
 		Images:    &images.Store{Dir: t.TempDir()},
 		Tokens:    &tokencheck.Checker{},
 		Logs:      map[string]*logfile.Log{v1alpha1.AuditLogPath: log},
