@@ -56,6 +56,7 @@ workspace of the cluster in use. To get a first cluster:
 		newCloneCommand(flags),
 		newCreateCommand(flags),
 		newDeleteCommand(flags),
+		newForwardCommand(flags),
 		newJoinCommand(flags),
 		newKubeconfigCommand(flags),
 		newListCommand(flags),
