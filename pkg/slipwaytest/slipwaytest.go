@@ -8,12 +8,16 @@
 //
 // The cluster is created in the kcp workspace that $KUBECONFIG points to, and deleted when the test ends. If the test
 // process is killed, the cluster is deleted when its ttl expires.
+//
+// To test an operator, use an [Environment]. Like controller-runtime's envtest, it installs CRDs and webhooks, and adds
+// users. It needs no testing.TB, so it also works in TestMain and in a Ginkgo suite.
 package slipwaytest
 
 import (
 	"cmp"
 	"context"
 	"fmt"
+	"io"
 	"testing"
 	"time"
 
@@ -52,22 +56,10 @@ func (o Options) New(tb testing.TB) *rest.Config {
 	return config
 }
 
-func (o Options) start(tb testing.TB) (_ *rest.Config, err error) {
-	if o.KCP == nil {
-		if o.KCP, err = usercontext.DefaultWorkspaceConfig(); err != nil {
-			return nil, fmt.Errorf("set $KUBECONFIG to a kcp workspace's kubeconfig: %w", err)
-		}
-	}
-	workspace, err := userclient.NewForConfig(o.KCP)
-	if err != nil {
-		return nil, err
-	}
-
-	ctx, cancel := context.WithTimeout(tb.Context(), cmp.Or(o.Timeout, 5*time.Minute))
+func (o Options) start(tb testing.TB) (*rest.Config, error) {
+	ctx, cancel := o.withTimeout(tb.Context())
 	defer cancel()
-	o.Spec.TTL = cmp.Or(o.Spec.TTL, &metav1.Duration{Duration: userclient.DefaultTTL})
-	cluster := &v1alpha1.Cluster{ObjectMeta: metav1.ObjectMeta{GenerateName: "test-"}, Spec: o.Spec}
-	ephemeral, err := workspace.CreateEphemeralCluster(ctx, cluster, tb.Output())
+	ephemeral, err := o.create(ctx, tb.Output())
 	if err != nil {
 		return nil, err
 	}
@@ -81,4 +73,25 @@ func (o Options) start(tb testing.TB) (_ *rest.Config, err error) {
 		return nil, err
 	}
 	return clientcmd.RESTConfigFromKubeConfig(ephemeral.Kubeconfig)
+}
+
+func (o Options) withTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(ctx, cmp.Or(o.Timeout, 5*time.Minute))
+}
+
+// create creates the cluster, and does not wait for it.
+func (o Options) create(ctx context.Context, out io.Writer) (_ *userclient.EphemeralCluster, err error) {
+	if o.KCP == nil {
+		if o.KCP, err = usercontext.DefaultWorkspaceConfig(); err != nil {
+			return nil, fmt.Errorf("set $KUBECONFIG to a kcp workspace's kubeconfig: %w", err)
+		}
+	}
+	workspace, err := userclient.NewForConfig(o.KCP)
+	if err != nil {
+		return nil, err
+	}
+
+	o.Spec.TTL = cmp.Or(o.Spec.TTL, &metav1.Duration{Duration: userclient.DefaultTTL})
+	cluster := &v1alpha1.Cluster{ObjectMeta: metav1.ObjectMeta{GenerateName: "test-"}, Spec: o.Spec}
+	return workspace.CreateEphemeralCluster(ctx, cluster, out)
 }
