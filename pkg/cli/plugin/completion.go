@@ -32,6 +32,8 @@ func addCompletion(root *cobra.Command, flags *configFlags) {
 			completeArgs(cmd, clusters, nothing)
 		case "delete":
 			completeArgs(cmd, remainingClusters)
+		case "forward":
+			completeArgs(cmd, clusters, nothing)
 		case "undelete":
 			completeArgs(cmd, completeNames(flags, kube.DeletedClusters.Resource), nothing)
 		case "load":

@@ -71,7 +71,7 @@ cluster is deleted when its --ttl expires.`,
 	f.StringVar(&o.nodeClass, "node-class", "", "the class of the nodes (default: the first in the catalog)")
 	f.StringArrayVar(&o.archives, "load", nil, "load an image `archive`, as kubectl slipway load does; can be repeated")
 	f.BoolVar(&o.keepOnFailure, "keep-on-failure", false, "if the command fails, keep the cluster until --ttl expires")
-	f.StringVar(&o.artifactsDir, "artifacts", "", "save the cluster's events and logs in this `folder`")
+	f.StringVar(&o.artifactsDir, "artifacts", "", "save the cluster's objects, events and logs in this `folder`")
 
 	o.complete = o.prepare
 	cmd.RunE = func(*cobra.Command, []string) error { return o.run(cmd.Context()) }
