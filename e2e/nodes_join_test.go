@@ -28,9 +28,11 @@ func TestJoiningAndReplacingNodes(t *testing.T) {
 	t.Run("a job gets nodes through the exec driver, and its images", func(t *testing.T) {
 		const script = `kubectl get nodes -o name; kubectl run web --image "$0"
 kubectl wait pod web --for condition=Ready --timeout 3m`
+		artifacts := t.TempDir()
 		out := w.Plugin("run", "--nodes=1", "--node-class=program", "--load", archive, "--secrets=false",
-			"--mount=false",
+			"--mount=false", "--artifacts", artifacts,
 			"--", "sh", "-ec", script, stack.Image).Run(t)
+		stack.Contains(t, readFile(t, artifacts, "pods/default/web/web.log"), "serving as web")
 		waitForMachinesGone(t, in, regexp.MustCompile(`node/(\S+)`).FindStringSubmatch(out)[1])
 		w.Plugin("run", "--nodes=999", "--", "true").Fails(t, "machines that the operator allows the class small")
 		w.Plugin("run", "--nodes=1", "--node-class=huge", "--", "true").Fails(t, "choose from small, program")

@@ -101,23 +101,33 @@ func TestCIJobs(t *testing.T) {
 }
 
 func testRunResults(t *testing.T, ci stack.Workspace) {
-	const script = `kubectl create deployment web --image=none >/dev/null &&
+	const script = `kubectl apply -f - >/dev/null && kubectl create deployment web --image=none >/dev/null &&
 kubectl wait --for=jsonpath='{.status.replicas}'=1 deployment/web >/dev/null && printf %s "$0" && exit 7`
 	const argument = "a $word; with -- more"
 	artifacts := filepath.Join(t.TempDir(), "out")
 	run := ci.Plugin("run", "--secrets=false", "--artifacts", artifacts, "--", "sh", "-c", script, argument)
-	result := run.Try(t.Context())
+	result := run.WithStdin(`{apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {password: hunter22}}
+---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: copy}, data: {url: "db://app:hunter22@db"}}`).Try(t.Context())
 	require.Equal(t, 7, result.Code, result.Stderr)
 	require.Equal(t, argument, result.Stdout)
+	assert.NotContains(t, result.Stderr, "warning")
 
 	for name, want := range map[string]string{
 		"events.json":       "ScalingReplicaSet",
 		"audit.log":         "deployments",
 		"control-plane.log": "Starting k3s",
 		"cluster.yaml":      "phase: Ready",
+
+		"objects/deployments.apps.yaml": "name: web",
+		"objects/secrets.yaml":          "password: <redacted>",
+		"objects/configmaps.yaml":       "db://app:<redacted>@db",
 	} {
 		stack.Contains(t, readFile(t, artifacts, name), want)
 	}
+	grep := stack.Command{Path: "grep", Args: []string{"-rE", "hunter22|aHVudGVyMjI|PRIVATE KEY", artifacts}}
+	found := grep.Try(t.Context())
+	assert.Equal(t, 1, found.Code, found.Stdout, found.Stderr)
 	assertNoCluster(t, ci)
 }
 

@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/client/clusterdump"
 	"slipway.dev/slipway/pkg/internal/client/userclient"
 )
 
@@ -29,32 +30,48 @@ func (o *runOptions) saveArtifacts(ctx context.Context, ephemeral *userclient.Ep
 	}
 	cluster.ManagedFields = nil
 	objectErr := o.saveArtifact("cluster.yaml", func(out io.Writer) error { return writeYAML(out, cluster) })
-
-	saveLogs := func(config *rest.Config) error {
-		download := func(file, path string) error {
-			return o.saveArtifact(file, func(out io.Writer) error {
-				return doRequest(ctx, config, http.MethodGet, path, nil, out)
-			})
-		}
-		err := errors.Join(
-			download("control-plane.log", v1alpha1.ControlPlaneLogPath),
-			download("audit.log", v1alpha1.AuditLogPath))
-		if cluster.Status.Phase != v1alpha1.ClusterReady {
-			return err
-		}
-		return errors.Join(err, download("events.json", "/api/v1/events?pretty=true"))
-	}
+	saveContent := func(config *rest.Config) error { return o.saveContent(ctx, cluster, config) }
 
 	if config, err := clientcmd.RESTConfigFromKubeConfig(ephemeral.Kubeconfig); err == nil {
-		return errors.Join(objectErr, saveLogs(config))
+		return errors.Join(objectErr, saveContent(config))
 	}
 	if cluster.Status.ID == "" {
 		return objectErr // the cluster was never provisioned, so it has no logs
 	}
-	if err := o.withAdminConfig(ctx, o.workspace, cluster, saveLogs); err != nil {
-		return errors.Join(objectErr, fmt.Errorf("save the logs: %w", err))
+	if err := o.withAdminConfig(ctx, o.workspace, cluster, saveContent); err != nil {
+		return errors.Join(objectErr, fmt.Errorf("save the objects and the logs: %w", err))
 	}
 	return objectErr
+}
+
+// saveContent saves what the cluster itself serves. Its keeper serves the logs even if the API is down.
+func (o *runOptions) saveContent(ctx context.Context, cluster *v1alpha1.Cluster, config *rest.Config) error {
+	var (
+		dumper   *clusterdump.Dumper
+		dumpErr  error
+		redactor = &clusterdump.Redactor{}
+	)
+	if cluster.Status.Phase == v1alpha1.ClusterReady {
+		if dumper, dumpErr = clusterdump.New(ctx, config); dumpErr == nil {
+			redactor = dumper.Redactor
+		}
+	}
+	download := func(file, path string) error {
+		return o.saveArtifact(file, func(out io.Writer) error {
+			body, bodyWriter := io.Pipe()
+			defer body.Close()
+			go func() { bodyWriter.CloseWithError(doRequest(ctx, config, http.MethodGet, path, nil, bodyWriter)) }()
+			return redactor.Copy(out, body)
+		})
+	}
+
+	logsErr := errors.Join(
+		download("control-plane.log", v1alpha1.ControlPlaneLogPath),
+		download("audit.log", v1alpha1.AuditLogPath))
+	if dumper == nil {
+		return errors.Join(logsErr, dumpErr)
+	}
+	return errors.Join(logsErr, download("events.json", "/api/v1/events?pretty=true"), dumper.Save(ctx, o.artifactsDir))
 }
 
 func (o *runOptions) saveArtifact(name string, write func(io.Writer) error) error {
