@@ -43,7 +43,8 @@ func folderWith(t *testing.T, files map[string]string) string {
 }
 
 func TestLoadCRDs(t *testing.T) {
-	const asJSON = `{"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": "d"}}`
+	const asJSON = `{"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+	"metadata": {"name": "d"}}`
 	dir := folderWith(t, map[string]string{
 		"two.yaml":           "# generated\n---\n" + namedCRD("a") + "---\n---\n" + namedCRD("b"),
 		"windows.YML":        "\uFEFF" + strings.ReplaceAll("---\n"+namedCRD("c"), "\n", "\r\n"),

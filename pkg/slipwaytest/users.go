@@ -103,7 +103,8 @@ func newImpersonatorToken(ctx context.Context, admin *rest.Config) (string, erro
 	}
 	request := &authenticationv1.TokenRequest{}
 	request.Spec.ExpirationSeconds = new(int64(tokenLifetime.Seconds()))
-	request, err = core.ServiceAccounts(account.Namespace).CreateToken(ctx, account.Name, request, metav1.CreateOptions{})
+	accounts := core.ServiceAccounts(account.Namespace)
+	request, err = accounts.CreateToken(ctx, account.Name, request, metav1.CreateOptions{})
 	if err != nil {
 		return "", err
 	}

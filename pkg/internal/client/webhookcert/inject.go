@@ -126,12 +126,13 @@ func (in *Injector) inject(ctx context.Context, resource schema.GroupVersionReso
 			continue
 		}
 		target := targetOf(config)
-		isForwarded := slices.ContainsFunc(in.Targets, func(t tunnel.Target) bool { return t.String() == target.String() })
+		isTarget := func(t tunnel.Target) bool { return t.String() == target.String() }
 		switch {
-		case !isForwarded, bytes.Contains(config.CABundle, in.CA):
+		case !slices.ContainsFunc(in.Targets, isTarget), bytes.Contains(config.CABundle, in.CA):
 		case len(config.CABundle) == 0 && !target.IsService() && target.Host != tunnel.Localhost:
 			// Any bundle replaces the public CAs, so the real server at that URL would no longer be trusted.
-			in.warn("the %s trusts the public CAs for %s, and is left alone: give it ca.crt as its caBundle", name, target)
+			in.warn("the %s trusts the public CAs for %s, and is left alone: give it ca.crt as its caBundle",
+				name, target)
 		default:
 			fields["caBundle"] = base64.StdEncoding.EncodeToString(withCA(config.CABundle, in.CA))
 			changed = true

@@ -39,7 +39,8 @@ func Open(ctx context.Context, config *rest.Config, offer Offer) (net.Conn, erro
 
 	var conn net.Conn
 	trace := &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) { conn = info.Conn }}
-	address := strings.TrimSuffix(config.Host, "/") + Path + "?" + url.Values{offerParameter: {string(encoded)}}.Encode()
+	query := url.Values{offerParameter: {string(encoded)}}
+	address := strings.TrimSuffix(config.Host, "/") + Path + "?" + query.Encode()
 	req, err := http.NewRequestWithContext(httptrace.WithClientTrace(ctx, trace), http.MethodGet, address, nil)
 	if err != nil {
 		return nil, err

@@ -47,7 +47,8 @@ func newFixture(t *testing.T) fixture {
 	server.TLS = &tls.Config{NextProtos: []string{"h2", "http/1.1"}}
 	server.StartTLS()
 	t.Cleanup(server.Close)
-	return fixture{reg, &rest.Config{Host: server.URL + "/prefix", TLSClientConfig: rest.TLSClientConfig{Insecure: true}}}
+	config := &rest.Config{Host: server.URL + "/prefix", TLSClientConfig: rest.TLSClientConfig{Insecure: true}}
+	return fixture{reg, config}
 }
 
 // open opens a tunnel, and has serve handle the local end of each connection. The channel is closed when it has ended.
@@ -213,7 +214,8 @@ func TestParseProxyCall(t *testing.T) {
 		"/api/v1/namespaces/ns/pods/web:80/proxy":    "",
 	} {
 		var got string
-		if call, ok := routes.parseProxyCall(httptest.NewRequestWithContext(t.Context(), http.MethodGet, path, nil)); ok {
+		r := httptest.NewRequestWithContext(t.Context(), http.MethodGet, path, nil)
+		if call, ok := routes.parseProxyCall(r); ok {
 			got = call.scheme + " " + call.path
 		}
 		assert.Equal(t, want, got, path)
