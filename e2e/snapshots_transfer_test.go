@@ -59,6 +59,7 @@ func TestExportAndImport(t *testing.T) {
 		requireControllersAct(t, clone, "new")
 		assert.Equal(t, "10.96.0.1", jsonPath(t, clone.Login, "{.spec.clusterIP}", "service", "kubernetes"))
 		assert.Equal(t, []string{"app"}, clone.Status.Inherited.Secrets.Paths)
+		assert.Empty(t, clone.Status.Inherited.Secrets.Access, "a file must not grant writes to the Vault")
 		testCloneIdentity(t, source, clone)
 		return clone
 	}
@@ -74,9 +75,7 @@ func TestExportAndImport(t *testing.T) {
 		target := shared.Workspace(t, stack.Bound, "bob")
 		command := target.Plugin("snapshot", "import", file, "moved")
 		command.Env = append(command.Env, "SLIPWAY_PASSPHRASE=correct horse")
-		result := command.Try(t.Context())
-		require.NoError(t, result.Err())
-		stack.Contains(t, result.Stderr, "a clone inherits the right to write to this workspace's Vault")
+		command.Run(t)
 		clone := cloneImported(t, target)
 
 		target.Secret("put", "app", "password=theirs").Run(t)

@@ -107,13 +107,10 @@ func (o *importOptions) importFile(ctx context.Context, w *workspace) (*v1alpha1
 	return stored, err
 }
 
-// warnOfInherited names the settings in a file that would give a clone more access than a new cluster has.
+// warnOfInherited warns if a file would let people into a clone who cannot enter a new cluster.
 func warnOfInherited(stderr io.Writer, inherited *v1alpha1.Access) {
-	const format = "warning: a clone inherits %s, unless you give --inherit-access=false\n"
 	if oidc := inherited.APIServer.OIDC; oidc != nil {
-		fmt.Fprintf(stderr, format, "logins from the OIDC issuer "+escapeLine(oidc.IssuerURL))
-	}
-	if inherited.Secrets.IsEnabled() && inherited.Secrets.Access == v1alpha1.SecretsReadWrite {
-		fmt.Fprintf(stderr, format, "the right to write to this workspace's Vault")
+		fmt.Fprintf(stderr, "warning: a clone inherits logins from the OIDC issuer %s, "+
+			"unless you give --inherit-access=false\n", escapeLine(oidc.IssuerURL))
 	}
 }

@@ -127,6 +127,7 @@ func (i Importer) contentsOf(ctx context.Context, file exportHeader) (state.Cont
 	if a := file.Access; a != nil {
 		spec.Secrets, spec.APIServer = a.Secrets, a.APIServer
 		spec.AdminAccess, spec.NodeAccess = a.AdminAccess, a.NodeAccess
+		spec.Secrets.Access = "" // whoever wrote the file has no say over this workspace's Vault
 	}
 	if err := i.Complete(ctx, &spec); err != nil {
 		return state.Contents{}, refuse("the file has settings that no Cluster can have: %.500v", err)
