@@ -93,6 +93,16 @@ func (s *team) testOwnCluster(t *testing.T) {
 	s.bob.Patch(t, "bob", `{"idleTimeout":"1h"}`)
 	s.bob.Plugin("clone", "bobs", "copy", "--power=Off", "--mount=false").Run(t)
 	s.bob.Plugin("delete", "--purge", "copy").Run(t)
+
+	key := newAgeKey(t)
+	key.importFrom(s.bob, key.export(s.bob, "cluster/bob").Run(t)).Run(t)
+	key.export(s.bob, "snapshot/members").Fails(t, "belongs to member")
+
+	t.Log("the plugin needs no Secret")
+	desk := stack.Workspace{Login: s.bob.WithToken(t, shared.Token("bob")), Path: s.bob.Path}
+	desk.Plugin("use", "bob").Run(t)
+	desk.Kubectl("get", "secrets", "-n", "kube-system").Run(t)
+	desk.Plugin("run", "--secrets=false", "--mount=false", "--", "kubectl", "get", "secrets").Run(t)
 }
 
 func (s *team) testOthersCluster(t *testing.T) {

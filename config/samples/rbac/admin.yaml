@@ -19,7 +19,7 @@ rules:
     resources: [clusters]
     verbs: [admin]
   - apiGroups: [slipway.dev]
-    resources: [clusters, credentials, nodepools, jointokens, snapshots]
+    resources: [clusters, clustertemplates, credentials, nodepools, jointokens, snapshots]
     verbs: [get, list, watch, create, update, patch, delete]
   - apiGroups: [slipway.dev]
     resources: [deletedclusters]

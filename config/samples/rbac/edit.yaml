@@ -13,7 +13,7 @@ rules:
   - nonResourceURLs: [/]
     verbs: [access] # lets the subject enter the workspace
   - apiGroups: [slipway.dev]
-    resources: [clusters, deletedclusters, catalogs, workspacequotas]
+    resources: [clusters, deletedclusters, catalogs, clustertemplates, workspacequotas]
     verbs: [get, list, watch]
   - apiGroups: [slipway.dev]
     resources: [clusters]

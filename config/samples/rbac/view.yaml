@@ -12,7 +12,7 @@ rules:
   - nonResourceURLs: [/]
     verbs: [access] # lets the subject enter the workspace
   - apiGroups: [slipway.dev]
-    resources: [clusters, catalogs, workspacequotas]
+    resources: [clusters, catalogs, clustertemplates, workspacequotas]
     verbs: [get, list, watch]
   - apiGroups: [slipway.dev]
     resources: [clusters]

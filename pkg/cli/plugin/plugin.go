@@ -3,8 +3,8 @@
 // Most commands are in the file of their name. sleep and wake are in power.go, and audit is in logs.go. runner.go
 // connects a command to the user's workspace, and package userclient has the API calls and the waits.
 //
-// The plugin imports no server package, so that it builds for every system that kubectl does. Everything that it does
-// can also be done with plain kubectl.
+// The plugin imports no server package, so that it builds for every system that kubectl does. Everything that it does,
+// except forward, export and import, can also be done with plain kubectl.
 package plugin
 
 import (

@@ -1,16 +1,12 @@
 package kube
 
 import (
-	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 )
 
-var (
-	admission     = admissionv1.SchemeGroupVersion
-	apiExtensions = apiextensionsv1.SchemeGroupVersion
-)
+var apiExtensions = apiextensionsv1.SchemeGroupVersion
 
 // The kinds that Slipway reads or writes only inside a cluster.
 var (
@@ -18,7 +14,4 @@ var (
 	EndpointSlices = kind[discoveryv1.EndpointSlice](discoveryv1.SchemeGroupVersion, "endpointslices")
 	Pods           = kind[corev1.Pod](core, "pods")
 	Services       = kind[corev1.Service](core, "services")
-
-	MutatingWebhooks   = kind[admissionv1.MutatingWebhookConfiguration](admission, "mutatingwebhookconfigurations")
-	ValidatingWebhooks = kind[admissionv1.ValidatingWebhookConfiguration](admission, "validatingwebhookconfigurations")
 )
