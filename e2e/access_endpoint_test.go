@@ -28,7 +28,9 @@ import (
 // withoutServerName returns a login as a client sees it that ignores tls-server-name.
 func withoutServerName(t *testing.T, login stack.Login) stack.Login {
 	t.Helper()
-	return login.WithConfig(t, func(server *clientcmdapi.Cluster, _ *clientcmdapi.AuthInfo) { server.TLSServerName = "" })
+	return login.WithConfig(t, func(server *clientcmdapi.Cluster, _ *clientcmdapi.AuthInfo) {
+		server.TLSServerName = ""
+	})
 }
 
 func TestEveryClient(t *testing.T) {
@@ -68,7 +70,7 @@ func TestEveryClient(t *testing.T) {
 			server.Server = strings.TrimSuffix(server.Server, v1alpha1.EndpointPath(c.ID()))
 		}))
 	})
-	t.Run("a certificate from the CSR API logs in, until it is revoked", func(t *testing.T) { testSignedLogin(t, w, c) })
+	t.Run("a certificate from the CSR API logs in until revoked", func(t *testing.T) { testSignedLogin(t, w, c) })
 	t.Run("the discovery document leads to the keys", func(t *testing.T) {
 		token := newToken(t, c.Login, "default")
 		for _, login := range []stack.Login{c.Login, plain, c.WithToken(t, token), w.Virtual(t, c)} {
@@ -126,8 +128,8 @@ func signedLogin(t *testing.T, admin stack.Login, user, group string) stack.Logi
 	request, err := certutil.MakeCSR(key, &pkix.Name{CommonName: user, Organization: []string{group}}, nil, nil)
 	require.NoError(t, err)
 
-	admin.Apply(t, fmt.Sprintf(`{apiVersion: certificates.k8s.io/v1, kind: CertificateSigningRequest, metadata: {name: %s},
-  spec: {signerName: kubernetes.io/kube-apiserver-client, usages: [client auth], request: %s}}`,
+	admin.Apply(t, fmt.Sprintf(`{apiVersion: certificates.k8s.io/v1, kind: CertificateSigningRequest,
+  metadata: {name: %s}, spec: {signerName: kubernetes.io/kube-apiserver-client, usages: [client auth], request: %s}}`,
 		user, base64.StdEncoding.EncodeToString(request)))
 	admin.Kubectl("certificate", "approve", user).Run(t)
 	admin.Wait(t, "jsonpath={.status.certificate}", "csr", user)

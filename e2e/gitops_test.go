@@ -131,7 +131,8 @@ func TestKstatus(t *testing.T) {
 	chart := writeChart(t)
 	writeFile(t, filepath.Join(chart, "templates", "all.yaml"), stack.ClusterYAML("charted", "{version: v1.99.0+k3s1}"))
 	stack.Command{
-		Path: os.Getenv("SLIPWAY_HELM"), Args: []string{"install", "app", chart, "--wait", "--timeout=5s"}, Env: w.Env(),
+		Path: os.Getenv("SLIPWAY_HELM"), Env: w.Env(),
+		Args: []string{"install", "app", chart, "--wait", "--timeout=5s"},
 	}.Fails(t, "charted", "Failed")
 
 	t.Log("switched off, and deleted")
@@ -170,7 +171,8 @@ func TestACredentialRenewsItself(t *testing.T) {
 	parallel(t, 40*time.Second)
 	w := shared.Workspace(t, stack.Bound, "alice")
 	c := w.CreateMinimal(t, "dev")
-	w.Apply(t, credentialYAML("argo", "dev", "role: admin, renew: true, ttl: 24s, secretFormat: ArgoCD, secretLabels: {a: b}"))
+	w.Apply(t, credentialYAML("argo", "dev",
+		"role: admin, renew: true, ttl: 24s, secretFormat: ArgoCD, secretLabels: {a: b}"))
 	w.Wait(t, "condition=Ready", "credential/argo")
 	stack.Contains(t, jsonPath(t, w.Login, "{.metadata.labels}", "secret/argo-credential"),
 		`"argocd.argoproj.io/secret-type":"cluster"`, `"a":"b"`)

@@ -17,7 +17,6 @@ import (
 	"github.com/stretchr/testify/require"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/cert"
-	certutil "k8s.io/client-go/util/cert"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/e2e/internal/stack"
@@ -46,7 +45,7 @@ func TestTheFront(t *testing.T) {
 	t.Run("certificates are renewed before they expire", func(t *testing.T) { testCertificateRenewal(t, host, w, c) })
 	t.Run("kubeconfigs and kcp's webhook trust the operator's certificate", func(t *testing.T) {
 		address, _, _ := net.SplitHostPort(host.Address)
-		chain, key, err := certutil.GenerateSelfSignedCertKey(address, nil, nil)
+		chain, key, err := cert.GenerateSelfSignedCertKey(address, nil, nil)
 		require.NoError(t, err)
 		host.StopFront(t)
 		host.StartFront(t, "--tls-cert-file", stack.File(t, "tls.crt", string(chain)),

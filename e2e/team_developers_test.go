@@ -114,12 +114,12 @@ func (s *team) testOthersCluster(t *testing.T) {
 		bob.Kubectl("delete", object).Fails(t, "belongs to member")
 		bob.Kubectl("annotate", object, "slipway.dev/owner=bob").Fails(t, "belongs to member")
 	}
-	bob.Kubectl("delete", "--raw", "/clusters/"+bob.Path+stack.APIPath+"/credentials?fieldSelector=metadata.name=members").
-		Fails(t, "Forbidden")
+	collection := "/clusters/" + bob.Path + stack.APIPath + "/credentials?fieldSelector=metadata.name=members"
+	bob.Kubectl("delete", "--raw", collection).Fails(t, "belongs to member")
 	assertRefused(t, bob.TryPatch(t, "member", `{"restore":{"snapshot":"bobs"}}`), "belongs to member")
 	assertRefused(t, bob.TryPatch(t, "bob", `{"restore":{"snapshot":"members"}}`), "own no Snapshot members")
 
-	const claim = `slipway.dev/same-owner: "true"`
+	const claim = `metadata: {annotations: {slipway.dev/same-owner: "true"}, `
 	for manifest, want := range map[string]string{
 		credentialYAML("c", "member", "role: view"):           "own no Cluster member",
 		credentialYAML("c", "later", "role: admin"):           "own no Cluster later",
@@ -127,7 +127,7 @@ func (s *team) testOthersCluster(t *testing.T) {
 		stack.PoolYAML("p", "member", "small", ""):            "own no Cluster member",
 		stack.ClusterYAML("c", "{from: {snapshot: members}}"): "own no Snapshot members",
 
-		strings.Replace(snapshotYAML("s", "member"), "metadata: {", "metadata: {annotations: {"+claim+"}, ", 1): "own no",
+		strings.Replace(snapshotYAML("s", "member"), "metadata: {", claim, 1): "own no",
 
 		offClusterYAML("c", "slipway.dev/undeleted-from: member-abcdef"): "only Slipway can set",
 		credentialYAML("c", "bob", "role: view, secretFormat: ArgoCD"):   "permission to create Secrets",
@@ -181,7 +181,8 @@ func (s *team) testHandOver(t *testing.T) {
 func (s *team) testRevoke(t *testing.T) {
 	// Bob can also read one shared kubeconfig.
 	pipeline := newCredential(t, s.admin, "pipeline", "member", "role: edit")
-	s.admin.Kubectl("create", "role", "read", "--verb=get", "--resource=secrets", "--resource-name=pipeline-credential").Run(t)
+	s.admin.Kubectl("create", "role", "read", "--verb=get", "--resource=secrets",
+		"--resource-name=pipeline-credential").Run(t)
 	s.admin.Kubectl("create", "rolebinding", "read", "--role=read", "--user=bob", "--user=viewer").Run(t)
 
 	issued := issuedLogin(t, s.bob, "bob", "admin")
@@ -197,7 +198,8 @@ func (s *team) testRevoke(t *testing.T) {
 
 	s.member.Plugin("revoke", "--user", "bob").Fails(t, "only the workspace's admin")
 	s.admin.Plugin("revoke", "--user", "bobb").Fails(t, `names the user "bobb"`)
-	stack.Contains(t, s.admin.Plugin("revoke", "--user", "bob", "--dry-run").Run(t), "would delete credential/bob-admin-")
+	dryRun := s.admin.Plugin("revoke", "--user", "bob", "--dry-run").Run(t)
+	stack.Contains(t, dryRun, "would delete credential/bob-admin-")
 	requireAuthenticated(t, issued)
 
 	report := s.admin.Plugin("revoke", "--user", "bob", "-A").Run(t)

@@ -6,8 +6,8 @@ package v1alpha1
 // The reasons of the other kinds are declared beside their types.
 const ConditionReady = "Ready"
 
-// These two summarize an object's other conditions for tools that follow kstatus. Each is present only while it is True,
-// and repeats the reason and the message of its cause.
+// These two summarize an object's other conditions for tools that follow kstatus. Each is present only while it is
+// True, and repeats the reason and the message of its cause.
 const (
 	// ConditionStalled means that the object will not reach its spec until someone changes something.
 	ConditionStalled = "Stalled"

@@ -20,7 +20,7 @@ const (
 	VerbOwn = "own"
 	// ReviewerTokenSecret is the Secret, in the namespace default of a workspace with developers, that holds the token
 	// with which Slipway asks kcp about users. Slipway replaces it if it is deleted.
-	ReviewerTokenSecret = "slipway-reviewer-token" //nolint:gosec // a name
+	ReviewerTokenSecret = "slipway-reviewer-token"
 )
 
 // ReasonNotOwner means that the Cluster or the Snapshot in the spec of a developer's object has another owner.

@@ -39,7 +39,7 @@ cluster has signed itself. It returns once all of that is in effect, and lists t
 	f.StringVar(&o.User, "user", "", "the person's name in kcp")
 	f.StringSliceVar(&o.Groups, "groups", nil, "their groups; by default, every group that has a role counts")
 	f.BoolVar(&o.KeepRoles, "keep-roles", false, "leave them in the role bindings, as after the loss of a laptop")
-	f.BoolVar(&o.AllKubeconfigs, "all-kubeconfigs", false, "renew every kubeconfig Secret, even if they cannot read it now")
+	f.BoolVar(&o.AllKubeconfigs, "all-kubeconfigs", false, "renew also the kubeconfigs that they cannot read now")
 	f.BoolVarP(&o.allWorkspaces, "all-workspaces", "A", false, "also do this in every workspace under this one")
 	f.BoolVar(&o.dryRun, "dry-run", false, "only print what would be done")
 
@@ -115,7 +115,7 @@ func (o *revokeOptions) workspaces(ctx context.Context, w *workspace) (bound []*
 		case result.Err != nil:
 			errs = append(errs, result.Err)
 		case result.Forbidden > 0:
-			errs = append(errs, fmt.Errorf("%s: you are not its admin, so it or its children were left out", result.Path))
+			errs = append(errs, fmt.Errorf("%s or its children were left out: you are not its admin", result.Path))
 		}
 		if len(result.Objects) == 0 {
 			continue
@@ -144,7 +144,8 @@ func (o *revokeOptions) apply(ctx context.Context, plan *revoke.Plan) (err error
 	}
 
 	for _, cluster := range plan.Owned {
-		fmt.Fprintln(o.cmd.OutOrStdout(), line("%s owns cluster/%s: delete it, or set its annotation %s to another user",
+		fmt.Fprintln(o.cmd.OutOrStdout(), line(
+			"%s owns cluster/%s: delete it, or set its annotation %s to another user",
 			o.User, cluster.Name, v1alpha1.OwnerAnnotation))
 	}
 	if len(plan.BoundGroups) > 0 && !o.KeepRoles {

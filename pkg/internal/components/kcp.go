@@ -63,7 +63,8 @@ var kcpBugEdits = []edit{
 	{
 		file: "pkg/admission/mutatingwebhook/plugin.go",
 		from: "defer undo()",
-		to:   "defer func() { a := u.GetAnnotations(); delete(a, logicalcluster.AnnotationKey); u.SetAnnotations(a) }()",
+		to: "defer func() { a := u.GetAnnotations(); " +
+			"delete(a, logicalcluster.AnnotationKey); u.SetAnnotations(a) }()",
 	},
 }
 

@@ -66,8 +66,9 @@ var (
 	ClusterRoles        = kind[rbacv1.ClusterRole](rbac, "clusterroles")
 	ClusterRoleBindings = kind[rbacv1.ClusterRoleBinding](rbac, "clusterrolebindings")
 
-	MutatingWebhooks     = kind[admissionv1.MutatingWebhookConfiguration](admission, "mutatingwebhookconfigurations")
-	ValidatingWebhooks   = kind[admissionv1.ValidatingWebhookConfiguration](admission, "validatingwebhookconfigurations")
+	MutatingWebhooks   = kind[admissionv1.MutatingWebhookConfiguration](admission, "mutatingwebhookconfigurations")
+	ValidatingWebhooks = kind[admissionv1.ValidatingWebhookConfiguration](admission, "validatingwebhookconfigurations")
+
 	SubjectAccessReviews = kind[authorizationv1.SubjectAccessReview](authz, "subjectaccessreviews")
 )
 

@@ -30,8 +30,8 @@ type Cluster struct {
 	StripsPath bool `json:"stripsPath,omitempty"`
 	// AdminCertificates are the certificates of the Cluster's own kubeconfig, oldest first.
 	AdminCertificates []Credential `json:"credentials,omitempty"`
-	// CredentialCertificates are the certificates of Credential objects. The keeper accepts no certificate of the access
-	// CA outside these two lists.
+	// CredentialCertificates are the certificates of Credential objects. The keeper accepts no certificate of the
+	// access CA outside these two lists.
 	CredentialCertificates []Credential `json:"issued,omitempty"`
 	// Revocation ends the certificates that the cluster has signed itself, which are in no list.
 	Revocation Revocation `json:"revocation,omitzero"`

@@ -64,8 +64,8 @@ type Snapshot struct {
 	Last LastState `json:"last,omitzero"`
 	// Undelete is the latest request to bring the deleted cluster back.
 	Undelete Undelete `json:"undelete,omitzero"`
-	// OwnedBy is the kcp user who owned the cluster. It is set in a last snapshot and in an undo snapshot, whose objects
-	// Slipway creates.
+	// OwnedBy is the kcp user who owned the cluster. It is set in a last snapshot and in an undo snapshot, whose
+	// objects Slipway creates.
 	OwnedBy string `json:"ownedBy,omitempty"`
 	// DeleteObjectAt is set for the undo snapshot of a restore. Its Snapshot object is deleted then.
 	DeleteObjectAt time.Time `json:"deleteObjectAt,omitzero"`

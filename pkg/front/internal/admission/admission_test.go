@@ -41,8 +41,8 @@ func TestWhoAnnsRequestRecords(t *testing.T) {
 		"an object of nobody's": {"UPDATE", bare, byBob, `{"other": "kept"}`},
 	} {
 		t.Run(name, func(t *testing.T) {
-			w := post(t, ownership.CreatorPath, fmt.Sprintf(
-				`{"request": {"uid": "1", "operation": %q, "userInfo": {"username": "ann"}, "object": %s, "oldObject": %s}}`,
+			w := post(t, ownership.CreatorPath, fmt.Sprintf(`{"request": {"uid": "1", "operation": %q,
+				"userInfo": {"username": "ann"}, "object": %s, "oldObject": %s}}`,
 				test.operation, test.object, test.old))
 			var review admissionv1.AdmissionReview
 			require.NoError(t, json.Unmarshal(w.Body.Bytes(), &review))

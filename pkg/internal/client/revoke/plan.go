@@ -90,6 +90,7 @@ func (p *Plan) findIssued(ctx context.Context) (shared []*v1alpha1.Credential, _
 	tokens, tokensErr := p.Workspace.JoinTokens.List(ctx, metav1.ListOptions{})
 	p.Credentials, p.JoinTokens, p.Unattributed = nil, nil, nil
 	for _, credential := range credentials {
+		works := meta.IsStatusConditionTrue(credential.Status.Conditions, v1alpha1.ConditionReady)
 		hasSecret := credential.Spec.CertificateRequest == ""
 		switch {
 		// A Credential that was handed over stays if it can get a new key.
@@ -97,7 +98,7 @@ func (p *Plan) findIssued(ctx context.Context) (shared []*v1alpha1.Credential, _
 			p.Credentials = append(p.Credentials, credential)
 		case hasSecret:
 			shared = append(shared, credential)
-		case creatorOf(credential) == "" && meta.IsStatusConditionTrue(credential.Status.Conditions, v1alpha1.ConditionReady):
+		case creatorOf(credential) == "" && works:
 			p.Unattributed = append(p.Unattributed, "credential/"+credential.Name)
 		}
 	}
@@ -157,7 +158,9 @@ func (p *Plan) findExposed(ctx context.Context, clusters []*v1alpha1.Cluster, sh
 
 // addSecretIfExposed adds a Secret to Secrets, if it exists and the user could read it. Unless owner is nil, the Secret
 // has to be that Cluster's or Credential's.
-func (p *Plan) addSecretIfExposed(ctx context.Context, owner metav1.Object, ref v1alpha1.SecretReference) (bool, error) {
+func (p *Plan) addSecretIfExposed(
+	ctx context.Context, owner metav1.Object, ref v1alpha1.SecretReference,
+) (bool, error) {
 	secret, err := kube.Secrets.In(p.Workspace.Dynamic, ref.Namespace).Get(ctx, ref.Name)
 	if apierrors.IsNotFound(err) || (err == nil && owner != nil && !metav1.IsControlledBy(secret, owner)) {
 		return false, nil

@@ -66,8 +66,8 @@ func runSteps(ctx context.Context, steps []step, done func(string)) error {
 	})
 	for _, s := range started {
 		if s.wait != nil && s.wait(ctx) != nil {
-			return errors.Join(append(errs, fmt.Errorf(
-				"%s: Slipway has not confirmed this: check that its provider runs, and run this again", s.description))...)
+			const format = "%s: Slipway has not confirmed this: check that its provider runs, and run this again"
+			return errors.Join(append(errs, fmt.Errorf(format, s.description))...)
 		}
 		done(s.description)
 	}
@@ -143,7 +143,8 @@ func (p *Plan) certificateSteps() (steps []step) {
 			},
 			wait: func(ctx context.Context) error {
 				_, err := clusters.WaitFor(ctx, cluster.Name, func(latest *v1alpha1.Cluster) (bool, error) {
-					return latest == nil || latest.UID != cluster.UID || latest.Status.ObservedGeneration >= generation, nil
+					isGone := latest == nil || latest.UID != cluster.UID
+					return isGone || latest.Status.ObservedGeneration >= generation, nil
 				})
 				return err
 			},

@@ -30,6 +30,9 @@ const (
 	ownerKey = "admission-webhook"
 	// workspacesAnnotation holds the workspaces that have developers, as a JSON list. The next provider reads it.
 	workspacesAnnotation = "slipway.dev/workspaces-with-developers"
+	// requestsWorkspace is CEL for the logical cluster of a request. In an update's new object, a client could name
+	// any.
+	requestsWorkspace = "(oldObject == null ? object : oldObject).metadata.annotations['kcp.io/cluster']"
 )
 
 type workspaces = sets.Set[logicalcluster.Name]
@@ -96,8 +99,7 @@ func (r *Registrar) registerMutating(ctx context.Context, caBundle string) error
 	creator.ClientConfig = r.at(ownership.CreatorPath, caBundle)
 	developers.ClientConfig = r.at(ownership.DevelopersPath, caBundle)
 	developers.MatchConditions = append(developers.MatchConditions, admissionv1.MatchCondition{
-		Name:       "has-developers",
-		Expression: "(oldObject == null ? object : oldObject).metadata.annotations['kcp.io/cluster'] in " + string(list),
+		Name: "has-developers", Expression: requestsWorkspace + " in " + string(list),
 	})
 	if r.registered.Len() == 0 {
 		want.Webhooks = want.Webhooks[:1]

@@ -114,7 +114,8 @@ func (r *request) checkOwner(ctx context.Context) error {
 			return err
 		}
 	}
-	return fmt.Errorf("%s belongs to %s, and a developer can change only their own", r.old.Name, cmp.Or(owner, "nobody"))
+	return fmt.Errorf("%s belongs to %s, and a developer can change only their own",
+		r.old.Name, cmp.Or(owner, "nobody"))
 }
 
 // checkMetadata refuses what would give the object away, or tie it to data that the other checks have not seen.
@@ -140,7 +141,7 @@ func (r *request) checkMetadata(context.Context) error {
 	case cause != "" && cause != v1alpha1.CauseExport && cause != r.old.Labels[v1alpha1.CauseLabel]:
 		return fmt.Errorf("only Slipway can set the label %s", v1alpha1.CauseLabel)
 	case slices.ContainsFunc(r.new.OwnerReferences, isNewReference):
-		return errors.New("only Slipway can add an owner reference to one of its objects: remove metadata.ownerReferences")
+		return errors.New("only Slipway can add an owner reference to its objects: remove metadata.ownerReferences")
 	}
 	return nil
 }
@@ -219,7 +220,8 @@ func (r *request) checkSecret(ctx context.Context) error {
 		Verb: "create", Resource: kube.Secrets.Resource.Resource, Namespace: namespace,
 	})
 	if !allowed && err == nil {
-		err = fmt.Errorf("to choose a Secret's name, format or labels, you need permission to create Secrets in %s", namespace)
+		err = fmt.Errorf("to choose a Secret's name, format or labels, "+
+			"you need permission to create Secrets in %s", namespace)
 	}
 	return err
 }
@@ -227,7 +229,8 @@ func (r *request) checkSecret(ctx context.Context) error {
 // checkVault keeps the user from giving a cluster, and so its admins, more access to the Vault than they have.
 func (r *request) checkVault(ctx context.Context) error {
 	secrets := r.new.Spec.Secrets
-	if r.resource != clusters || !secrets.IsEnabled() || (!r.isCreate && reflect.DeepEqual(secrets, r.old.Spec.Secrets)) {
+	isUnchanged := !r.isCreate && reflect.DeepEqual(secrets, r.old.Spec.Secrets)
+	if r.resource != clusters || !secrets.IsEnabled() || isUnchanged {
 		return nil
 	}
 	verbs := []string{v1alpha1.VerbRead}

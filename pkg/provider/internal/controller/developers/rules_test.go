@@ -51,31 +51,65 @@ func TestWhatADeveloperMayDo(t *testing.T) {
 		"delete nobody's":       {"clusters", "{metadata: {name: x}}", "", "", "belongs to nobody"},
 		"delete a shared one":   {"clusters", bobs(""), "", "admin clusters/x", allowed},
 		"its namesake Snapshot": {"snapshots", bobs(""), "", "admin clusters/x", "belongs to bob"},
-		"take a shared one":     {"clusters", bobs(""), of("bob", "slipway.dev/owner: ann", "", ""), "admin clusters/x", "only an admin"},
-		"have no creator":       {"clusters", "", "{}", "", "could not be recorded"},
+		"take a shared one": {
+			"clusters", bobs(""), of("bob", "slipway.dev/owner: ann", "", ""), "admin clusters/x", "only an admin",
+		},
+		"have no creator": {"clusters", "", "{}", "", "could not be recorded"},
 
-		"name her cluster":       {"credentials", "", anns("clusterName: ann, role: admin"), "", withRecheck},
-		"name another's":         {"snapshots", "", anns("clusterName: bob"), "edit clusters", "own no Cluster bob"},
-		"ask for a given role":   {"credentials", "", anns("clusterName: bob, role: view"), "edit clusters", allowed},
-		"ask for a higher role":  {"credentials", "", anns("clusterName: bob, role: edit"), "view clusters", "role edit"},
-		"drop the second check":  {"credentials", of("ann", sameOwner, "", ""), anns(""), "", withRecheck},
-		"skip the second check":  {"credentials", anns(""), of("ann", "", toCluster, ""), "", "owner reference"},
-		"keep Slipway's own ref": {"credentials", of("ann", "", toCluster, ""), of("ann", "", toCluster, ""), "", allowed},
+		"name her cluster": {"credentials", "", anns("clusterName: ann, role: admin"), "", withRecheck},
+		"name another's": {
+			"snapshots", "", anns("clusterName: bob"), "edit clusters", "own no Cluster bob",
+		},
+		"ask for a given role": {
+			"credentials", "", anns("clusterName: bob, role: view"), "edit clusters", allowed,
+		},
+		"ask for a higher role": {
+			"credentials", "", anns("clusterName: bob, role: edit"), "view clusters", "role edit",
+		},
+		"drop the second check": {"credentials", of("ann", sameOwner, "", ""), anns(""), "", withRecheck},
+		"skip the second check": {
+			"credentials", anns(""), of("ann", "", toCluster, ""), "", "owner reference",
+		},
+		"keep Slipway's own ref": {
+			"credentials", of("ann", "", toCluster, ""), of("ann", "", toCluster, ""), "", allowed,
+		},
 
-		"clone her Snapshot":         {"clusters", "", anns("from: {snapshot: ann}"), "", withRecheck},
-		"hide a restore in a clone":  {"clusters", "", anns("from: {snapshot: ann}, " + fromBob), "", "own no Snapshot bob"},
-		"repeat an admin's restore":  {"clusters", anns(fromBob), anns("restore: {snapshot: bob, requestedAt: b}"), "", "own no"},
-		"edit after such a restore":  {"clusters", anns(fromBob), anns(fromBob), "", allowed},
-		"restore a shared cluster":   {"clusters", bobs(""), bobs(fromAnn), "admin clusters/x", "only its owner"},
-		"load its owner's Snapshots": {"clusters", bobs(""), bobs(fromBob), "admin clusters/x", "own no Snapshot"},
-		"claim an undelete":          {"clusters", "", of("ann", "slipway.dev/undeleted-from: y", "", ""), "", "only Slipway"},
-		"claim an undo snapshot":     {"snapshots", "", of("ann", "", "labels: {slipway.dev/cause: Restore}", ""), "", "only Slipway"},
+		"clone her Snapshot": {"clusters", "", anns("from: {snapshot: ann}"), "", withRecheck},
+		"hide a restore in a clone": {
+			"clusters", "", anns("from: {snapshot: ann}, " + fromBob), "", "own no Snapshot bob",
+		},
+		"repeat an admin's restore": {
+			"clusters", anns(fromBob), anns("restore: {snapshot: bob, requestedAt: b}"), "", "own no",
+		},
+		"edit after such a restore": {"clusters", anns(fromBob), anns(fromBob), "", allowed},
+		"restore a shared cluster": {
+			"clusters", bobs(""), bobs(fromAnn), "admin clusters/x", "only its owner",
+		},
+		"load its owner's Snapshots": {
+			"clusters", bobs(""), bobs(fromBob), "admin clusters/x", "own no Snapshot",
+		},
+		"claim an undelete": {
+			"clusters", "", of("ann", "slipway.dev/undeleted-from: y", "", ""), "", "only Slipway",
+		},
+		"claim an undo snapshot": {
+			"snapshots", "", of("ann", "", "labels: {slipway.dev/cause: Restore}", ""), "", "only Slipway",
+		},
 
-		"plant a Secret":         {"credentials", "", anns("secretFormat: ArgoCD"), "create secrets/other", "Secrets in default"},
-		"relabel a Secret":       {"credentials", anns(""), anns("secretLabels: {a: b}"), "", "Secrets in default"},
-		"use her own namespace":  {"clusters", "", anns("kubeconfigSecretRef: {namespace: ann}"), "create secrets/ann", allowed},
-		"write the Vault":        {"clusters", anns(""), anns("secrets: {access: ReadWrite}"), "", "write the Vault"},
-		"keep an admin's choice": {"clusters", anns("secrets: {access: ReadWrite}"), anns("secrets: {access: ReadWrite}"), "", allowed},
+		"plant a Secret": {
+			"credentials", "", anns("secretFormat: ArgoCD"), "create secrets/other", "Secrets in default",
+		},
+		"relabel a Secret": {
+			"credentials", anns(""), anns("secretLabels: {a: b}"), "", "Secrets in default",
+		},
+		"use her own namespace": {
+			"clusters", "", anns("kubeconfigSecretRef: {namespace: ann}"), "create secrets/ann", allowed,
+		},
+		"write the Vault": {
+			"clusters", anns(""), anns("secrets: {access: ReadWrite}"), "", "write the Vault",
+		},
+		"keep an admin's choice": {
+			"clusters", anns("secrets: {access: ReadWrite}"), anns("secrets: {access: ReadWrite}"), "", allowed,
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := annsRequest(t, test.resource, test.old, test.next, "own clusters", "read vaults", test.moreRights)

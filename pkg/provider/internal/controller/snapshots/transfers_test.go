@@ -142,7 +142,7 @@ func TestASnapshotThatIsTakenForAnExportGoes(t *testing.T) {
 	run(t, func(t *testing.T, e *env) {
 		e.createCluster()
 		for _, name := range []string{"exported", "forgotten"} {
-			require.NoError(t, createObject(t.Context(), e.workspace(), name, "dev", v1alpha1.CauseExport))
+			require.NoError(t, createObject(t.Context(), e.workspace(), name, "dev", "", v1alpha1.CauseExport))
 		}
 		settle()
 		e.request(http.MethodGet, e.snapshot("exported"), e.askToExport("exported"), nil).require(t, http.StatusOK, "")

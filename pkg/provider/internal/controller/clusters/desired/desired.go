@@ -139,8 +139,8 @@ func applyPolicy(record *state.Cluster, s *scope.Scope) {
 	}
 }
 
-// applyRevocation serves spec.certificatesRevokedAt. It uses the host's clock and not the field's value, and never moves
-// the time back.
+// applyRevocation serves spec.certificatesRevokedAt. It uses the host's clock and not the field's value, and never
+// moves the time back.
 func applyRevocation(record *state.Cluster, request string, cutoff state.AccessCutoff) {
 	if request != "" && request != record.Revocation.Request {
 		record.Revocation = state.Revocation{Request: request, Time: time.Now().UTC()}
