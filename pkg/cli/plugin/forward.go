@@ -1,6 +1,7 @@
 package plugin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -47,14 +48,31 @@ certificate's CA to the caBundle of everything that calls a PORT, also if you ap
 	cmd.Flags().StringVar(&o.certDir, "cert-dir", "",
 		"keep a serving certificate in this `folder`, and make the cluster trust it")
 	o.complete = o.parsePorts
-	return o.runAsClusterAdmin(func(config *rest.Config) error {
-		err := o.forward(cmd.Context(), config)
-		// Ctrl-C is the normal way to stop, so it is not an error.
-		if interrupted := cmd.Context().Err() != nil; interrupted {
-			return nil
-		}
+	return o.runInBoundWorkspace(o.run)
+}
+
+// run uses setupCtx only to get an admin's config.
+func (o *forwardOptions) run(setupCtx context.Context, w *workspace) error {
+	cluster, err := w.Clusters.WaitForProvisioned(setupCtx, o.args[0])
+	if err != nil {
 		return err
-	})
+	}
+	ctx, cancel := context.WithCancelCause(o.cmd.Context())
+	defer cancel(nil)
+	// A deleted cluster is just unreachable, as in an outage, so only kcp can say that it will not come back.
+	go func() {
+		if w.Clusters.WaitForDeletion(ctx, cluster) == nil {
+			cancel(fmt.Errorf("the forward has ended: cluster %s has been deleted", cluster.Name))
+		}
+	}()
+
+	err = o.withAdminConfig(setupCtx, w, cluster, func(config *rest.Config) error { return o.forward(ctx, config) })
+	select {
+	case <-o.cmd.Context().Done():
+		return nil // Ctrl-C is the normal way to stop
+	default:
+		return cmp.Or(context.Cause(ctx), err)
+	}
 }
 
 func (o *forwardOptions) parsePorts() error {

@@ -5,7 +5,6 @@ package portforward
 import (
 	"context"
 	"crypto/rand"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -121,7 +120,8 @@ func (f *Forward) run(ctx context.Context, conn net.Conn) (err error) {
 	for {
 		start := time.Now()
 		server.Serve(ctx, conn)
-		if !backoff.Sleep(ctx, retries.After(time.Since(start))) || ctx.Err() != nil {
+		backoff.Sleep(ctx, retries.After(time.Since(start))) // in case each tunnel ends at once
+		if stopped := ctx.Err() != nil; stopped {
 			return nil
 		}
 		f.config.Log("lost the connection to the cluster, and reconnecting")
@@ -152,9 +152,6 @@ func (f *Forward) reopen(ctx context.Context) (net.Conn, error) {
 
 // isRefusal reports whether another attempt would fail in the same way.
 func isRefusal(err error) bool {
-	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		return true // once a cluster has been deleted, the front answers with its own certificate
-	}
 	status, ok := errors.AsType[*apierrors.StatusError](err)
 	return ok && status.ErrStatus.Code < http.StatusInternalServerError && !apierrors.IsTooManyRequests(err)
 }

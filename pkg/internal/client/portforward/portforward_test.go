@@ -25,7 +25,7 @@ func TestParsePort(t *testing.T) {
 	} {
 		port, err := ParsePort(text)
 		require.NoError(t, err, text)
-		assert.Equal(t, want, port.Target.String()+" "+port.Local)
+		assert.Equal(t, want, port.String()+" "+port.Local)
 	}
 	for text, want := range map[string]string{
 		"":                   "is not a port",

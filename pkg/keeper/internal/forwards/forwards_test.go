@@ -51,12 +51,13 @@ func newFixture(t *testing.T) fixture {
 	return fixture{reg, config}
 }
 
-// open opens a tunnel, and has serve handle the local end of each connection. The channel is closed when it has ended.
+// open opens a tunnel for the Offer "a", and has serve handle the local end of each connection. The channel is closed
+// when the tunnel has ended.
 func (f fixture) open(
-	ctx context.Context, t *testing.T, id string, serve func(net.Conn), targets ...tunnel.Target,
+	ctx context.Context, t *testing.T, serve func(net.Conn), targets ...tunnel.Target,
 ) <-chan struct{} {
 	t.Helper()
-	conn, err := tunnel.Open(ctx, f.config, tunnel.Offer{ID: id, Targets: targets})
+	conn, err := tunnel.Open(ctx, f.config, tunnel.Offer{ID: "a", Targets: targets})
 	require.NoError(t, err)
 	server := tunnel.Server{OnReport: func(error) {}, Dial: func(context.Context, int) (net.Conn, error) {
 		if serve == nil {
@@ -86,7 +87,7 @@ func echo(conn net.Conn) { _, _ = io.Copy(conn, conn) }
 func TestBytesPassBothWays(t *testing.T) {
 	f := newFixture(t)
 	sent := bytes.Repeat([]byte(rand.Text()), 50_000) // many flow-control windows
-	f.open(t.Context(), t, "a", func(conn net.Conn) { _, _ = io.CopyN(conn, conn, int64(len(sent))) }, hook)
+	f.open(t.Context(), t, func(conn net.Conn) { _, _ = io.CopyN(conn, conn, int64(len(sent))) }, hook)
 
 	stalled, err := f.dial(t)
 	require.NoError(t, err)
@@ -105,7 +106,7 @@ func TestBytesPassBothWays(t *testing.T) {
 func TestClosingReachesTheLocalServer(t *testing.T) {
 	f := newFixture(t)
 	closed := make(chan struct{})
-	f.open(t.Context(), t, "a", func(conn net.Conn) {
+	f.open(t.Context(), t, func(conn net.Conn) {
 		echo(conn)
 		close(closed)
 	}, hook)
@@ -118,7 +119,7 @@ func TestClosingReachesTheLocalServer(t *testing.T) {
 func TestOnlyOfferedAddressesHaveARoute(t *testing.T) {
 	f := newFixture(t)
 	ctx, stop := context.WithCancel(t.Context())
-	f.open(ctx, t, "a", nil, hook, web)
+	f.open(ctx, t, nil, hook, web)
 	for address, want := range map[string]bool{
 		"localhost:9443": true, "LocalHost:9443": true, "127.0.0.1:9443": true, "[::1]:9443": true,
 		"localhost:9444": false, "127.0.0.2:9443": false, "ns/web:80": false, ":80": false, "localhost": false,
@@ -135,12 +136,12 @@ func TestOnlyOfferedAddressesHaveARoute(t *testing.T) {
 
 func TestOnlyTheSameOfferReplacesATunnel(t *testing.T) {
 	f := newFixture(t)
-	firstEnded := f.open(t.Context(), t, "a", nil, hook)
+	firstEnded := f.open(t.Context(), t, nil, hook)
 	_, err := tunnel.Open(t.Context(), f.config, tunnel.Offer{ID: "b", Targets: []tunnel.Target{web, hook}})
 	require.ErrorContains(t, err, "localhost:9443 is already forwarded by jane")
 	assert.Len(t, f.routes.Load(), 1, "a refused offer has left a route")
 
-	f.open(t.Context(), t, "a", echo, hook)
+	f.open(t.Context(), t, echo, hook)
 	<-firstEnded
 	conn, err := f.dial(t)
 	require.NoError(t, err)
@@ -168,7 +169,7 @@ func TestLimitOfPorts(t *testing.T) {
 	for n := range tunnel.MaxTargets {
 		targets = append(targets, tunnel.Target{Namespace: "ns", Service: fmt.Sprint("s", n), Port: 443})
 	}
-	f.open(t.Context(), t, "a", nil, targets...)
+	f.open(t.Context(), t, nil, targets...)
 	addresses := sets.New[netip.Addr]()
 	for _, r := range f.routes.Load() {
 		assert.True(t, k3s.ForwardRange.Contains(r.address), r.address)
@@ -182,7 +183,7 @@ func TestLimitOfPorts(t *testing.T) {
 
 func TestLimitOfConnections(t *testing.T) {
 	f := newFixture(t)
-	f.open(t.Context(), t, "a", echo, hook)
+	f.open(t.Context(), t, echo, hook)
 	var last net.Conn
 	for range tunnel.MaxConnections {
 		conn, err := f.dial(t)
