@@ -72,6 +72,9 @@ func (e *EphemeralCluster) WaitForReady(ctx context.Context) error {
 		return err
 	}
 	e.Cluster = ready
+	if _, err := e.workspace.Clusters.WaitForTemplate(ctx, ready, e.out); err != nil {
+		return err
+	}
 
 	var secretErr error
 	if e.Kubeconfig, secretErr = e.workspace.Clusters.AdminKubeconfig(ctx, ready); secretErr == nil {

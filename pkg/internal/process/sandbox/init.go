@@ -181,7 +181,8 @@ func listen(family int, address unix.Sockaddr) (*os.File, error) {
 func startProgram(config setup, control fdpass.Conn) (pid int, err error) {
 	var listeners []syscall.Conn
 	for _, port := range config.Listen {
-		socket, err := listen(unix.AF_INET, loopback(port))
+		// The sandbox has only a loopback, so this is all of 127.0.0.0/8.
+		socket, err := listen(unix.AF_INET, &unix.SockaddrInet4{Port: int(port)})
 		if err != nil {
 			return 0, fmt.Errorf("listen on port %d in the sandbox: %w", port, err)
 		}

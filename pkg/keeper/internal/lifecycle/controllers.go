@@ -44,6 +44,7 @@ func (s *session) startControllers(ctx context.Context, tasks *sync.WaitGroup) {
 	s.startAddons = sync.OnceFunc(func() {
 		tasks.Go(func() { s.runAddons(ctx) })
 	})
+	tasks.Go(func() { s.installContent(ctx) })
 	// Reconcile logs its own failures.
 	tasks.Go(func() { s.router.client.Reconcile(ctx, k3s.RBACObjects(), func(error) {}) })
 	tasks.Go(func() { s.cfg.Forwards.ReconcileSlices(ctx, s.router.client) })
