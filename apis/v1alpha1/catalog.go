@@ -17,7 +17,7 @@ const (
 	UpdateExternal UpdatePolicy = "External"
 )
 
-// Catalog lists the k3s versions, channels and node classes that the operator offers. Slipway creates it.
+// Catalog lists the k3s versions, channels, node classes and templates that the operator offers. Slipway creates it.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:scope=Cluster
@@ -52,6 +52,32 @@ type CatalogStatus struct {
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=1024
 	NodeClasses []CatalogNodeClass `json:"nodeClasses,omitempty"`
+
+	// templates lists the operator's ClusterTemplates that this workspace may use.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=1024
+	Templates []CatalogTemplate `json:"templates,omitempty"`
+
+	// templateRequired is true if a Policy requires each new Cluster to name one of templates.
+	// +optional
+	TemplateRequired bool `json:"templateRequired,omitempty"`
+}
+
+// CatalogTemplate describes a ClusterTemplate, without its settings and its content.
+type CatalogTemplate struct {
+	// name is the value for a Cluster's spec.template.name.
+	// +kubebuilder:validation:MaxLength=253
+	Name string `json:"name"`
+	// description says what the template is for.
+	// +optional
+	// +kubebuilder:validation:MaxLength=256
+	Description string `json:"description,omitempty"`
+	// parameters are the template's parameters.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=32
+	Parameters []TemplateParameter `json:"parameters,omitempty"`
 }
 
 // CatalogNodeClass describes a type of machine.

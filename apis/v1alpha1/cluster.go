@@ -43,6 +43,9 @@ const (
 	KubeconfigValueKey = "value"
 )
 
+// The rules that make spec.networking and spec.datastore immutable are on the Cluster, where they can see the status.
+// They let the provider write a template's values there before the cluster has an id.
+
 // Cluster is a k3s control plane with its own certificate authorities and datastore.
 //
 // +kubebuilder:object:root=true
@@ -54,10 +57,16 @@ const (
 // +kubebuilder:printcolumn:name="Power",type=string,JSONPath=`.status.power`
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
 // +kubebuilder:printcolumn:name="ID",type=string,JSONPath=`.status.id`,priority=1
+// +kubebuilder:printcolumn:name="Template",type=string,JSONPath=`.spec.template.name`,priority=1
 // +kubebuilder:printcolumn:name="Host",type=string,JSONPath=`.status.host`,priority=1
 // +kubebuilder:printcolumn:name="Endpoint",type=string,JSONPath=`.status.endpoint`,priority=1
 // +kubebuilder:printcolumn:name="Message",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].message`,priority=1
 // +kubebuilder:validation:XValidation:rule="self.metadata.name.matches('^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$')",message="metadata.name must be a DNS label: at most 63 lower-case letters, digits and hyphens, with no dots"
+// +kubebuilder:validation:XValidation:rule="self.spec.networking.podCIDR == oldSelf.spec.networking.podCIDR || (has(self.spec.template) && !(has(oldSelf.status) && has(oldSelf.status.id)))",message="is immutable",fieldPath=".spec.networking.podCIDR"
+// +kubebuilder:validation:XValidation:rule="self.spec.networking.serviceCIDR == oldSelf.spec.networking.serviceCIDR || (has(self.spec.template) && !(has(oldSelf.status) && has(oldSelf.status.id)))",message="is immutable",fieldPath=".spec.networking.serviceCIDR"
+// +kubebuilder:validation:XValidation:rule="self.spec.networking.dnsDomain == oldSelf.spec.networking.dnsDomain || (has(self.spec.template) && !(has(oldSelf.status) && has(oldSelf.status.id)))",message="is immutable",fieldPath=".spec.networking.dnsDomain"
+// +kubebuilder:validation:XValidation:rule="self.spec.networking.cni == oldSelf.spec.networking.cni || (has(self.spec.template) && !(has(oldSelf.status) && has(oldSelf.status.id)))",message="is immutable",fieldPath=".spec.networking.cni"
+// +kubebuilder:validation:XValidation:rule="(has(self.spec.datastore) ? has(oldSelf.spec.datastore) && self.spec.datastore == oldSelf.spec.datastore : !has(oldSelf.spec.datastore)) || (has(self.spec.template) && !(has(oldSelf.status) && has(oldSelf.status.id)))",message="is immutable: clone the cluster instead",fieldPath=".spec.datastore"
 type Cluster struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitzero"`
@@ -76,8 +85,12 @@ type Cluster struct {
 // ClusterSpec is the desired state of a Cluster.
 //
 // +kubebuilder:validation:XValidation:rule="!has(self.from) || (has(oldSelf.from) && self.from == oldSelf.from)",message="can be set only at creation: use spec.restore",fieldPath=".from"
-// +kubebuilder:validation:XValidation:rule="has(self.datastore) == has(oldSelf.datastore) && (!has(self.datastore) || self.datastore == oldSelf.datastore)",message="is immutable: clone the cluster instead",fieldPath=".datastore"
 type ClusterSpec struct {
+	// template gives the cluster the settings and the content of a ClusterTemplate. Slipway writes those settings into
+	// this spec. Any change here updates the cluster to the template as it is then.
+	// +optional
+	Template *TemplateReference `json:"template,omitempty"`
+
 	// version pins the cluster to a k3s version from the Catalog, such as v1.35.1+k3s1. If unset, the channel selects
 	// the version. Changing it rolls the control plane.
 	// +optional
@@ -242,7 +255,6 @@ type Networking struct {
 	// +kubebuilder:validation:MaxLength=43
 	// +kubebuilder:validation:XValidation:rule="isCIDR(self) && cidr(self).ip().family() == 4 && self == string(cidr(self).masked())",message="must be an IPv4 range with no host bits set, such as 10.42.0.0/16"
 	// +kubebuilder:validation:XValidation:rule="!isCIDR(self) || (cidr(self).prefixLength() >= 8 && cidr(self).prefixLength() <= 24 && cidr(self).ip().isGlobalUnicast())",message="must be a unicast range from /8 to /24"
-	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="is immutable"
 	PodCIDR string `json:"podCIDR,omitempty"`
 
 	// serviceCIDR is the IPv4 range for Services, from /12 to /28. It must not overlap podCIDR.
@@ -251,7 +263,6 @@ type Networking struct {
 	// +kubebuilder:validation:MaxLength=43
 	// +kubebuilder:validation:XValidation:rule="isCIDR(self) && cidr(self).ip().family() == 4 && self == string(cidr(self).masked())",message="must be an IPv4 range with no host bits set, such as 10.43.0.0/16"
 	// +kubebuilder:validation:XValidation:rule="!isCIDR(self) || (cidr(self).prefixLength() >= 12 && cidr(self).prefixLength() <= 28 && cidr(self).ip().isGlobalUnicast())",message="must be a unicast range from /12 to /28"
-	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="is immutable"
 	ServiceCIDR string `json:"serviceCIDR,omitempty"`
 
 	// dnsDomain is the DNS suffix of Services.
@@ -259,13 +270,11 @@ type Networking struct {
 	// +kubebuilder:default="cluster.local"
 	// +kubebuilder:validation:MaxLength=120
 	// +kubebuilder:validation:XValidation:rule="self.matches('^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?([.][a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)*$')",message="must be a lower-case DNS name, such as cluster.local"
-	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="is immutable"
 	DNSDomain string `json:"dnsDomain,omitempty"`
 
 	// cni selects the pod network. Use None to install your own.
 	// +optional
 	// +kubebuilder:default=Flannel
-	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="is immutable"
 	CNI CNI `json:"cni,omitempty"`
 }
 
@@ -402,7 +411,7 @@ type ClusterStatus struct {
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 
 	// conditions can hold Ready, KubeconfigReady, Mounted, SecretsReady, UpToDate, Placed, WithinPolicy, NearLimit,
-	// AddonsReady, Restored, SnapshotsScheduled, Stalled and Reconciling.
+	// AddonsReady, TemplateReady, Restored, SnapshotsScheduled, Stalled and Reconciling.
 	// +optional
 	// +listType=map
 	// +listMapKey=type

@@ -176,6 +176,14 @@ type PolicySpec struct {
 	// +kubebuilder:validation:MaxItems=64
 	// +kubebuilder:validation:items:MaxLength=63
 	NodeClasses []string `json:"nodeClasses,omitempty"`
+
+	// templates lists ClusterTemplates of the provider workspace, and requires each new Cluster to name one of them.
+	// +optional
+	// +listType=set
+	// +kubebuilder:validation:MinItems=1
+	// +kubebuilder:validation:MaxItems=64
+	// +kubebuilder:validation:items:MaxLength=63
+	Templates []string `json:"templates,omitempty"`
 }
 
 // PolicyStatus is the current usage of the workspaces that a Policy covers.

@@ -25,6 +25,7 @@ var SchemeGroupVersion = schema.GroupVersion{Group: GroupName, Version: "v1alpha
 func AddToScheme(s *runtime.Scheme) error {
 	s.AddKnownTypes(SchemeGroupVersion,
 		&Cluster{}, &ClusterList{},
+		&ClusterTemplate{}, &ClusterTemplateList{},
 		&Credential{}, &CredentialList{},
 		&Vault{}, &VaultList{},
 		&Catalog{}, &CatalogList{},

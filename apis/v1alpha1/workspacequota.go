@@ -62,6 +62,7 @@ const (
 	LimitCredentialLifetime LimitName = "maxCredentialLifetime" //nolint:gosec // a field's name
 	LimitChannels           LimitName = "channels"
 	LimitNodeClasses        LimitName = "nodeClasses"
+	LimitTemplates          LimitName = "templates"
 )
 
 // WorkspaceQuota shows a workspace's limits, and its usage of them. Slipway creates it. Changing it changes no limit.

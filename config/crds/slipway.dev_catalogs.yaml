@@ -21,8 +21,8 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Catalog lists the k3s versions, channels and node classes that
-          the operator offers. Slipway creates it.
+        description: Catalog lists the k3s versions, channels, node classes and templates
+          that the operator offers. Slipway creates it.
         properties:
           apiVersion:
             description: |-
@@ -105,6 +105,82 @@ spec:
                   required:
                   - cpu
                   - memory
+                  - name
+                  type: object
+                maxItems: 1024
+                type: array
+                x-kubernetes-list-type: atomic
+              templateRequired:
+                description: templateRequired is true if a Policy requires each new
+                  Cluster to name one of templates.
+                type: boolean
+              templates:
+                description: templates lists the operator's ClusterTemplates that
+                  this workspace may use.
+                items:
+                  description: CatalogTemplate describes a ClusterTemplate, without
+                    its settings and its content.
+                  properties:
+                    description:
+                      description: description says what the template is for.
+                      maxLength: 256
+                      type: string
+                    name:
+                      description: name is the value for a Cluster's spec.template.name.
+                      maxLength: 253
+                      type: string
+                    parameters:
+                      description: parameters are the template's parameters.
+                      items:
+                        description: TemplateParameter declares a value that a Cluster
+                          can give to its template.
+                        properties:
+                          default:
+                            description: |-
+                              default is the value if the Cluster gives none. Quote a number or a boolean. Without it, the parameter is
+                              required.
+                            maxLength: 4096
+                            type: string
+                          description:
+                            description: description tells users what the parameter
+                              is for.
+                            maxLength: 256
+                            type: string
+                          enum:
+                            description: enum lists the only values that are allowed.
+                            items:
+                              maxLength: 256
+                              type: string
+                            maxItems: 32
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          name:
+                            description: 'name is the name of the parameter: a letter,
+                              and then letters, digits, - and _.'
+                            maxLength: 63
+                            pattern: ^[A-Za-z][-A-Za-z0-9_]*$
+                            type: string
+                          pattern:
+                            description: pattern is a regular expression, in RE2 syntax,
+                              that the whole value must match.
+                            maxLength: 256
+                            type: string
+                          type:
+                            description: type is the type that a field gets if it
+                              holds nothing but a reference to the parameter. Defaults
+                              to String.
+                            enum:
+                            - String
+                            - Integer
+                            - Boolean
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      maxItems: 32
+                      type: array
+                      x-kubernetes-list-type: atomic
+                  required:
                   - name
                   type: object
                 maxItems: 1024

@@ -36,6 +36,10 @@ spec:
       name: ID
       priority: 1
       type: string
+    - jsonPath: .spec.template.name
+      name: Template
+      priority: 1
+      type: string
     - jsonPath: .status.host
       name: Host
       priority: 1
@@ -467,9 +471,6 @@ spec:
                     - Flannel
                     - None
                     type: string
-                    x-kubernetes-validations:
-                    - message: is immutable
-                      rule: self == oldSelf
                   dnsDomain:
                     default: cluster.local
                     description: dnsDomain is the DNS suffix of Services.
@@ -478,8 +479,6 @@ spec:
                     x-kubernetes-validations:
                     - message: must be a lower-case DNS name, such as cluster.local
                       rule: self.matches('^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?([.][a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)*$')
-                    - message: is immutable
-                      rule: self == oldSelf
                   podCIDR:
                     default: 10.42.0.0/16
                     description: podCIDR is the IPv4 range for pods, from /8 to /24.
@@ -494,8 +493,6 @@ spec:
                     - message: must be a unicast range from /8 to /24
                       rule: '!isCIDR(self) || (cidr(self).prefixLength() >= 8 && cidr(self).prefixLength()
                         <= 24 && cidr(self).ip().isGlobalUnicast())'
-                    - message: is immutable
-                      rule: self == oldSelf
                   serviceCIDR:
                     default: 10.43.0.0/16
                     description: serviceCIDR is the IPv4 range for Services, from
@@ -510,8 +507,6 @@ spec:
                     - message: must be a unicast range from /12 to /28
                       rule: '!isCIDR(self) || (cidr(self).prefixLength() >= 12 &&
                         cidr(self).prefixLength() <= 28 && cidr(self).ip().isGlobalUnicast())'
-                    - message: is immutable
-                      rule: self == oldSelf
                 type: object
                 x-kubernetes-validations:
                 - fieldPath: .serviceCIDR
@@ -635,6 +630,37 @@ spec:
                 required:
                 - schedule
                 type: object
+              template:
+                description: |-
+                  template gives the cluster the settings and the content of a ClusterTemplate. Slipway writes those settings into
+                  this spec. Any change here updates the cluster to the template as it is then.
+                properties:
+                  name:
+                    description: name is the name of a ClusterTemplate of the operator's,
+                      or else of this workspace's.
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                  parameters:
+                    additionalProperties:
+                      description: ParameterValue is the value of a template's parameter.
+                      maxLength: 4096
+                      type: string
+                    description: parameters are the values of the template's parameters.
+                      Quote a number or a boolean.
+                    maxProperties: 32
+                    type: object
+                    x-kubernetes-validations:
+                    - message: must hold only names of at most 63 characters
+                      rule: self.all(key, key.size() <= 63)
+                  updatedAt:
+                    description: updatedAt updates the cluster to the template as
+                      it is now, whenever its value changes. Typically a timestamp.
+                    maxLength: 64
+                    type: string
+                required:
+                - name
+                type: object
               tlsSANs:
                 description: |-
                   tlsSANs lists extra DNS names and IP addresses for the serving certificate. The endpoint routes these names to
@@ -679,10 +705,6 @@ spec:
             - fieldPath: .from
               message: 'can be set only at creation: use spec.restore'
               rule: '!has(self.from) || (has(oldSelf.from) && self.from == oldSelf.from)'
-            - fieldPath: .datastore
-              message: 'is immutable: clone the cluster instead'
-              rule: has(self.datastore) == has(oldSelf.datastore) && (!has(self.datastore)
-                || self.datastore == oldSelf.datastore)
           status:
             default: {}
             description: status is the observed state. Read-only.
@@ -1139,6 +1161,27 @@ spec:
         - message: 'metadata.name must be a DNS label: at most 63 lower-case letters,
             digits and hyphens, with no dots'
           rule: self.metadata.name.matches('^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$')
+        - fieldPath: .spec.networking.podCIDR
+          message: is immutable
+          rule: self.spec.networking.podCIDR == oldSelf.spec.networking.podCIDR ||
+            (has(self.spec.template) && !(has(oldSelf.status) && has(oldSelf.status.id)))
+        - fieldPath: .spec.networking.serviceCIDR
+          message: is immutable
+          rule: self.spec.networking.serviceCIDR == oldSelf.spec.networking.serviceCIDR
+            || (has(self.spec.template) && !(has(oldSelf.status) && has(oldSelf.status.id)))
+        - fieldPath: .spec.networking.dnsDomain
+          message: is immutable
+          rule: self.spec.networking.dnsDomain == oldSelf.spec.networking.dnsDomain
+            || (has(self.spec.template) && !(has(oldSelf.status) && has(oldSelf.status.id)))
+        - fieldPath: .spec.networking.cni
+          message: is immutable
+          rule: self.spec.networking.cni == oldSelf.spec.networking.cni || (has(self.spec.template)
+            && !(has(oldSelf.status) && has(oldSelf.status.id)))
+        - fieldPath: .spec.datastore
+          message: 'is immutable: clone the cluster instead'
+          rule: '(has(self.spec.datastore) ? has(oldSelf.spec.datastore) && self.spec.datastore
+            == oldSelf.spec.datastore : !has(oldSelf.spec.datastore)) || (has(self.spec.template)
+            && !(has(oldSelf.status) && has(oldSelf.status.id)))'
     served: true
     storage: true
     subresources:

@@ -232,6 +232,16 @@ spec:
                   to "the operator".
                 maxLength: 200
                 type: string
+              templates:
+                description: templates lists ClusterTemplates of the provider workspace,
+                  and requires each new Cluster to name one of them.
+                items:
+                  maxLength: 63
+                  type: string
+                maxItems: 64
+                minItems: 1
+                type: array
+                x-kubernetes-list-type: set
               workspace:
                 description: workspace is the full path of the workspace, such as
                   root:team. It need not exist yet.

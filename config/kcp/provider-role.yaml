@@ -1,4 +1,5 @@
-# Lets the provider find and use the export's endpoints, use Hosts, Placements and Policies, and register its webhooks.
+# Lets the provider find and use the export's endpoints, use Hosts, Placements, Policies and ClusterTemplates, and register
+# its webhooks.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -19,7 +20,7 @@ rules:
     resources: [placements]
     verbs: [get, list, watch, create, update, delete]
   - apiGroups: [slipway.dev]
-    resources: [policies]
+    resources: [policies, clustertemplates]
     verbs: [get, list, watch]
   - apiGroups: [slipway.dev]
     resources: [hosts/status, policies/status]

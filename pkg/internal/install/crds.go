@@ -13,9 +13,10 @@ import (
 	"slipway.dev/slipway/pkg/internal/kube"
 )
 
-// operatorResources are served by CRDs in the provider's workspace, and are not part of the export.
+// operatorResources are served by CRDs in the provider's workspace.
 var operatorResources = []string{
 	kube.Hosts.Resource.Resource, kube.Placements.Resource.Resource, kube.Policies.Resource.Resource,
+	kube.ClusterTemplates.Resource.Resource,
 }
 
 type crd = apiextensionsv1.CustomResourceDefinition
@@ -27,6 +28,11 @@ var crds = kube.Kind[crd]{
 
 func isOperatorCRD(c *crd) bool {
 	return c.Spec.Group == v1alpha1.GroupName && slices.Contains(operatorResources, c.Spec.Names.Plural)
+}
+
+// isExported reports whether tenants' workspaces get a kind. Only ClusterTemplates are both theirs and the operator's.
+func isExported(c *crd) bool {
+	return !isOperatorCRD(c) || c.Spec.Names.Kind == kube.ClusterTemplates.Name
 }
 
 func (i installer) applyCRDs(ctx context.Context) error {

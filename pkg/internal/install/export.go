@@ -68,7 +68,7 @@ func resourceSchemas() (schemas []*apisv1alpha1.APIResourceSchema, _ error) {
 	files, _ := fs.Glob(config.FS, "crds/*.yaml") // only a malformed pattern is an error
 	for _, file := range files {
 		definition := config.Manifest[crd](file)
-		if isOperatorCRD(definition) {
+		if !isExported(definition) {
 			continue
 		}
 		content, err := json.Marshal(definition.Spec)

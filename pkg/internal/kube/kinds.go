@@ -40,6 +40,8 @@ var (
 	Snapshots       = kind[v1alpha1.Snapshot](slipway, "snapshots")
 
 	DeletedClusters = kind[v1alpha1.DeletedCluster](slipway, "deletedclusters")
+	// ClusterTemplates are in tenants' workspaces, and in the provider's.
+	ClusterTemplates = kind[v1alpha1.ClusterTemplate](slipway, "clustertemplates")
 
 	Hosts      = kind[v1alpha1.Host](slipway, "hosts")
 	Placements = kind[v1alpha1.Placement](slipway, "placements")

@@ -32,6 +32,7 @@ var (
 var kubernetesTypes = []reflect.Type{
 	reflect.TypeFor[metav1.TypeMeta](), reflect.TypeFor[metav1.ObjectMeta](),
 	reflect.TypeFor[metav1.Condition](), reflect.TypeFor[metav1.Time](), reflect.TypeFor[metav1.MicroTime](),
+	reflect.TypeFor[runtime.RawExtension](),
 }
 
 // missingBounds maps the path of each field that lacks a bound to what it lacks.
