@@ -5,7 +5,7 @@
 //  1. its flag
 //  2. its environment variable
 //  3. the bundle that was installed with slipway
-//  4. PATH, except for kcp, the shim and pause
+//  4. PATH, except for kcp, Helm, the shim and pause
 //  5. the user's cache, into which it is built once from its pin in config/components; the vault server is
 //     installed there from conda-forge instead
 package components
@@ -103,6 +103,14 @@ var (
 		assetModule: "github.com/external-secrets/external-secrets",
 		buildCost:   10 * time.Minute,
 	}
+	// Helm installs the content of ClusterTemplates.
+	Helm = Component{
+		Name:      "helm",
+		pkg:       "helm.sh/helm/v4/cmd/helm",
+		buildCost: 5 * time.Minute,
+		// A helm on PATH is often Helm 3, which lacks flags that Slipway uses, or a launcher that a sandbox cannot run.
+		notFromPath: true,
+	}
 	// Vault is the vault server: OpenBao, or else Vault.
 	Vault = Component{Name: "vault", alternative: "bao", conda: "vault=2.0.1"}
 	// Shim is the program through which a local node's containerd runs runc.
@@ -123,7 +131,7 @@ var (
 	}
 
 	// All lists every component.
-	All = []Component{KCP, K3s, ESO, Vault, Shim, Pause}
+	All = []Component{KCP, K3s, ESO, Helm, Vault, Shim, Pause}
 )
 
 //go:embed pause/main.go
