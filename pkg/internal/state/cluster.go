@@ -59,6 +59,10 @@ type Cluster struct {
 	Inherited *v1alpha1.Access `json:"inherited,omitempty"`
 	Secrets   Secrets          `json:"secrets,omitzero"`
 	Nodes     Nodes            `json:"nodes,omitzero"`
+	// Template is nil for a cluster that has none.
+	Template *Template `json:"template,omitempty"`
+	// Helm is the path of the program that installs the Template's releases. It is empty until the host has one.
+	Helm string `json:"helm,omitempty"`
 
 	// The operator's settings, from the host's flags and from Policies.
 

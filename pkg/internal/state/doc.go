@@ -26,6 +26,7 @@
 //	access-cutoff.json         restore     when a restore of kcp revoked the Credentials in it
 //	k3s/<version>/k3s          provider    the binaries that clusters run
 //	eso/                       provider    the binaries and CRDs of External Secrets
+//	helm/helm                  provider    the program that installs templates' content
 //	addons/<revision>.json     provider    the manifests of the add-ons
 //	vault.json                 provider    the vault server's address, and Slipway's login
 //	vault/                     provider    the supervised vault server's settings; that server keeps its data here too

@@ -32,6 +32,8 @@ type KeeperState struct {
 	DatabaseBytes int64 `json:"databaseBytes,omitempty"`
 	// DatastoreBytes is the size of the cluster's objects, as it counts against the limit.
 	DatastoreBytes int64 `json:"datastoreBytes,omitempty"`
+	// Content is how far the installation of the template's content had got.
+	Content ContentStatus `json:"content,omitzero"`
 }
 
 // WasRunning reports whether the cluster has served, and has not fallen asleep or been switched off since.

@@ -84,6 +84,7 @@ type LastState struct {
 	Channel   string            `json:"channel,omitempty"`
 	Inherited *v1alpha1.Access  `json:"inherited,omitempty"`
 	Restore   Restore           `json:"restore,omitzero"`
+	Template  *Template         `json:"template,omitempty"`
 	// Credentials are the admin certificates that were valid at the deletion.
 	Credentials []Credential `json:"credentials,omitempty"`
 }

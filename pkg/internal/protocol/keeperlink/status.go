@@ -79,6 +79,10 @@ type Status struct {
 	WakeAt time.Time `json:"-"`
 	// Addons is zero until a slot for nodes has served.
 	Addons Addons `json:"addons,omitzero"`
+	// Content is zero until the keeper has looked at a template's content.
+	Content state.ContentStatus `json:"content,omitzero"`
+	// InstallsContent is false for a keeper from a release that had no templates.
+	InstallsContent bool `json:"installsContent,omitempty"`
 
 	// HasPermit is true while the cluster counts against the limits on awake clusters.
 	HasPermit bool `json:"hasRoom,omitempty"`
@@ -103,7 +107,8 @@ type Status struct {
 func StatusFromFiles(cluster *state.Cluster, served state.Served, saved state.KeeperState) Status {
 	status := Status{
 		State: Starting, Served: served, Slot: saved.Slot, Failure: saved.Failure, LastUse: saved.LastUse,
-		Rolls: true, TakesNodes: true, Governed: true, StripsPath: true, DatastoreBytes: saved.DatastoreBytes,
+		Rolls: true, TakesNodes: true, Governed: true, DatastoreBytes: saved.DatastoreBytes,
+		Content: saved.Content, InstallsContent: true, StripsPath: true,
 	}
 	limit := cluster.Policy.MaxDatastoreBytes()
 	status.OverQuota = limit > 0 && saved.DatastoreBytes >= limit

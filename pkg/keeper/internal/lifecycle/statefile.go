@@ -33,6 +33,7 @@ type stateFile struct {
 func (f *stateFile) save() {
 	f.LastUse = f.activity.LastUse()
 	f.DatabaseBytes = f.measuredBytes.Load()
+	f.Content = f.status.Load().Content
 	if tracker := f.tracker.Load(); tracker != nil {
 		f.DatastoreBytes = tracker.Usage().Bytes
 	}

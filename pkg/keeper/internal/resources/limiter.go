@@ -23,8 +23,8 @@ import (
 )
 
 const (
-	// maxSandboxes are the two slots of a roll, and the two processes of External Secrets.
-	maxSandboxes = 4
+	// maxSandboxes are the two slots of a roll, the two processes of External Secrets, and Helm.
+	maxSandboxes = 5
 	// checkInterval is how often the memory is checked while no cgroup limits it.
 	checkInterval = time.Second
 	// minKeeperHeapMB keeps a very low limit from making the keeper collect garbage all the time.
