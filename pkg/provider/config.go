@@ -50,7 +50,7 @@ type Config struct {
 	KubeconfigLifetime time.Duration
 	// AuditCaps limits how much of its audit log a cluster may keep.
 	AuditCaps v1alpha1.AuditRetention
-	// EgressAllow are the private ranges in which clusters may reach webhooks, OIDC issuers and secret stores.
+	// EgressAllow are the private ranges in which clusters may reach webhooks, OIDC issuers, secret stores and charts.
 	EgressAllow []netip.Prefix
 	// MaxConnections bounds one cluster's connections on the direct route.
 	MaxConnections int
@@ -83,6 +83,8 @@ type Config struct {
 	// ExternalSecrets is the path of an external-secrets binary, and ExternalSecretsCRDs the path of its
 	// release's bundle of CRDs. Without them, the component's files are used.
 	ExternalSecrets, ExternalSecretsCRDs string
+	// Helm is the path of a Helm 4 binary. Without it, Helm is found or built when a template first needs it.
+	Helm string
 	// MaxImagesMB bounds the images that one cluster's tenant has loaded.
 	MaxImagesMB int
 	Nodes       Nodes
@@ -143,6 +145,7 @@ func (c *Config) complete() error {
 		completeDuration("--certificate-lifetime",
 			&c.CertificateLifetime, d.CertificateLifetime, minCertificateLifetime),
 		c.checkESO(),
+		c.checkHelm(),
 	); err != nil {
 		return err
 	}

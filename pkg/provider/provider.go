@@ -44,6 +44,7 @@ type provider struct {
 	config Config
 	dir    state.Dir
 	vault  vaults.Server
+	helm   *lazyHelm
 
 	// From readSettings and readCapacityAndCatalog.
 	snapshotSettings state.SnapshotSettings
@@ -80,7 +81,7 @@ func newProvider(config Config) (p *provider, err error) {
 	if err := config.complete(); err != nil {
 		return nil, err
 	}
-	p = &provider{config: config}
+	p = &provider{config: config, helm: newLazyHelm()}
 	p.vault, err = config.vaultServer()
 	return p, err
 }
@@ -231,7 +232,7 @@ func (p *provider) createControllers() (err error) {
 		Export: p.kcp.ExportClient(), Hosts: p.registry, WithDevelopers: p.developers.Workspaces,
 		FrontURL: host.FrontURL(), Secret: ownership.Secret(p.host),
 	}
-	p.catalogs = catalogs.NewController(p.kcp, p.registry, p.clusters.CatalogStatus)
+	p.catalogs = catalogs.NewController(p.kcp, p.registry, p.policies, p.clusters.CatalogStatus)
 	p.quotas = quotas.NewController(quotas.Config{
 		KCP: p.kcp, Hosts: p.registry, Policies: p.policies, Vaults: p.vaults.Usage,
 	})
@@ -262,6 +263,7 @@ func (p *provider) newClusterHost() (*scope.Host, error) {
 			AccessCutoff: cutoff,
 		},
 		KCP:   p.kcp,
+		Helm:  p.helm.get,
 		Store: store.New(p.dir, p.host, store.PostgresServer{Server: p.postgres}),
 	}
 	host.Catalog.Store(p.versions)
@@ -306,6 +308,7 @@ func (p *provider) run(ctx context.Context) error {
 	group.Go(func() error { return p.clusters.Run(ctx) })
 	group.Go(func() error { return p.vaults.Run(ctx) })
 	group.Go(func() error { p.config.ensureESO(ctx, p.dir, p.clusters.SetESO); return nil })
+	group.Go(func() error { p.helm.run(ctx, &p.config, p.dir.Path("helm", "helm"), p.kcp.EnqueueAll); return nil })
 	group.Go(func() error { p.pruneCgroups(ctx); return nil })
 	group.Go(func() error { p.postgresMonitor.run(ctx, p.postgres); return nil })
 	group.Go(func() error {

@@ -14,12 +14,12 @@ func componentsCommand() *cobra.Command {
 	return command.Group(&cobra.Command{
 		Use:   "components build|path|bundle",
 		Short: "Find or build the upstream programs that Slipway runs",
-		Long: `Find or build the upstream programs that Slipway runs: kcp, k3s, external-secrets and vault, and for
-local nodes containerd-shim-runc-v2 and pause.
+		Long: `Find or build the upstream programs that Slipway runs: kcp, k3s, external-secrets, helm and vault,
+and for local nodes containerd-shim-runc-v2 and pause.
 
 Slipway uses the first of these that exists:
 
-  1. the binary that $SLIPWAY_KCP, $SLIPWAY_K3S, $SLIPWAY_EXTERNAL_SECRETS or $SLIPWAY_VAULT names
+  1. the binary that $SLIPWAY_KCP, $SLIPWAY_K3S, $SLIPWAY_EXTERNAL_SECRETS, $SLIPWAY_HELM or $SLIPWAY_VAULT names
   2. the binary that was installed with slipway
   3. for k3s, external-secrets and vault, a binary on PATH; OpenBao's bao counts as vault
   4. a build from pinned Go modules, made once in the user's cache folder

@@ -33,7 +33,7 @@ func addHostFlags(f *pflag.FlagSet, c *provider.Config) {
 	f.DurationVar(&c.CertificateLifetime, "certificate-lifetime", defaults.CertificateLifetime,
 		"how long server certificates are valid; they are renewed after two thirds of that time")
 	f.Var((*prefixList)(&c.EgressAllow), "egress-allow",
-		"private address ranges in which clusters may reach webhooks, OIDC issuers and secret stores")
+		"private address ranges in which clusters may reach webhooks, OIDC issuers, secret stores and charts")
 	f.StringVar(&c.Host.Name, "host-name", "",
 		"the name of this host's Host object (default: as last time, else the machine's name)")
 	f.Var((*labelSet)(&c.Host.Labels), "host-labels",
@@ -45,6 +45,7 @@ func addHostFlags(f *pflag.FlagSet, c *provider.Config) {
 	addComponentFlag(f, components.ESO, &c.ExternalSecrets)
 	f.StringVar(&c.ExternalSecretsCRDs, "external-secrets-crds", "",
 		"the file of CRDs for the --external-secrets binary (default: that of the pinned release, which Go downloads)")
+	addComponentFlag(f, components.Helm, &c.Helm)
 }
 
 func addLimitFlags(f *pflag.FlagSet, c *provider.Config) {
@@ -166,7 +167,7 @@ func addVaultFlags(f *pflag.FlagSet, binary, keyFile *string) {
 func addComponentFlag(f *pflag.FlagSet, c components.Component, target *string) {
 	fallback := "the one installed with slipway, else one on PATH, else it is built"
 	switch c.Name {
-	case components.KCP.Name:
+	case components.KCP.Name, components.Helm.Name:
 		fallback = "Slipway's own build; never one on PATH"
 	case components.Vault.Name:
 		fallback = "bao or vault on PATH, else Vault is installed from conda-forge"

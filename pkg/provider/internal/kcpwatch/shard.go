@@ -80,6 +80,10 @@ func newShard(ctx context.Context, w *Watcher, url string) (*shard, error) {
 			}
 		}
 	})
+	// Templates are read from kcp when they are needed. This informer only requeues the Clusters that wait for one.
+	addInformer(s, kube.ClusterTemplates, dropSpec, func(obj metav1.Object) {
+		w.EnqueueClustersOfTemplate(logicalcluster.From(obj), obj.GetName())
+	})
 
 	ctx, s.stop = context.WithCancel(ctx)
 	s.done = ctx.Done()
@@ -165,6 +169,21 @@ func (w *Watcher) clientFor(url string) (kcpdynamic.ClusterInterface, error) {
 	config := rest.CopyConfig(w.config)
 	config.Host = url
 	return kcpdynamic.NewForConfig(config)
+}
+
+// dropSpec also drops the annotations, in which kubectl apply keeps a copy of the spec.
+func dropSpec(template *v1alpha1.ClusterTemplate) {
+	template.Spec = v1alpha1.ClusterTemplateSpec{}
+	template.Annotations = map[string]string{logicalcluster.AnnotationKey: logicalcluster.From(template).String()}
+}
+
+// EnqueueClustersOfTemplate requeues the Clusters that name a template, in one workspace or, if in is empty, in all.
+func (w *Watcher) EnqueueClustersOfTemplate(in logicalcluster.Name, name string) {
+	for _, cluster := range w.Cache.Clusters(in) {
+		if cluster.Spec.Template != nil && cluster.Spec.Template.Name == name {
+			w.Enqueue(KeyOf(cluster))
+		}
+	}
 }
 
 // dropForeignData keeps tenants' own secrets out of the provider's memory. The claim shows the provider every Secret,

@@ -69,7 +69,8 @@ func eventTypeOf(condition metav1.Condition) string {
 		return corev1.EventTypeWarning
 	case v1alpha1.ReasonStarting, v1alpha1.ReasonInstalling, v1alpha1.ReasonScaling, v1alpha1.ReasonPoweredOff,
 		v1alpha1.ReasonDeleting, v1alpha1.ReasonDisabled, v1alpha1.ReasonExpired, v1alpha1.ReasonClusterDeleted,
-		v1alpha1.ReasonMoving, v1alpha1.ReasonRestoring, v1alpha1.ReasonSnapshotNotReady, v1alpha1.ReasonRestoreSkipped:
+		v1alpha1.ReasonMoving, v1alpha1.ReasonRestoring, v1alpha1.ReasonSnapshotNotReady, v1alpha1.ReasonRestoreSkipped,
+		v1alpha1.ReasonInstallingContent:
 		return corev1.EventTypeNormal
 	}
 	if isTrue {

@@ -1,9 +1,12 @@
-// Package catalogs reconciles each bound workspace's Catalog object, which shows the operator's catalog.
+// Package catalogs reconciles each bound workspace's Catalog object, which shows the operator's catalog and
+// templates.
 package catalogs
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
+	"sync"
 	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
@@ -12,6 +15,7 @@ import (
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/provider/internal/controller/policies"
 	"slipway.dev/slipway/pkg/provider/internal/hosts"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 	"slipway.dev/slipway/pkg/provider/internal/queue"
@@ -27,25 +31,48 @@ const (
 
 // Controller reconciles every workspace's Catalog.
 type Controller struct {
-	cache   *kcpwatch.Cache
-	hosts   hosts.Registry
-	desired func() v1alpha1.CatalogStatus
-	queue   queue.Queue[logicalcluster.Name]
+	cache    *kcpwatch.Cache
+	hosts    hosts.Registry
+	desired  func() v1alpha1.CatalogStatus
+	policies *policies.Controller
+	// templates are the operator's.
+	templates *kube.Cache[v1alpha1.ClusterTemplate]
+	queue     queue.Queue[logicalcluster.Name]
 }
 
 // NewController returns a Controller that has registered with the informers. It writes what desired returns, so
 // kcp.EnqueueAll has to be called when that changes.
-func NewController(kcp *kcpwatch.Watcher, registry hosts.Registry, desired func() v1alpha1.CatalogStatus) *Controller {
+func NewController(
+	kcp *kcpwatch.Watcher, registry hosts.Registry, limits *policies.Controller, desired func() v1alpha1.CatalogStatus,
+) *Controller {
 	q := queue.New[logicalcluster.Name](20*time.Millisecond, time.Minute)
 	kcp.AddHandler(kcpwatch.Handler{
 		WorkspaceChanged: q.Add,
 		AllChanged:       func() { q.AddAll(kcp.Cache.BoundWorkspaces()) },
 	})
-	return &Controller{cache: &kcp.Cache, hosts: registry, desired: desired, queue: q}
+	templates := kube.NewCache(kube.ClusterTemplates.On(kcp.ExportClient()), func(old, now *v1alpha1.ClusterTemplate) {
+		q.AddAll(kcp.Cache.BoundWorkspaces())
+		kcp.EnqueueClustersOfTemplate("", cmp.Or(now, old).Name)
+	})
+	return &Controller{
+		cache: &kcp.Cache, hosts: registry, desired: desired, policies: limits, templates: templates, queue: q,
+	}
 }
 
 // Run reconciles until ctx ends.
-func (c *Controller) Run(ctx context.Context) { c.queue.Run(ctx, workers, c.work) }
+func (c *Controller) Run(ctx context.Context) {
+	var running sync.WaitGroup
+	defer running.Wait()
+	running.Go(func() { c.templates.Run(ctx) })
+	running.Go(func() {
+		select {
+		case <-ctx.Done():
+		case <-c.templates.Synced():
+			c.queue.AddAll(c.cache.BoundWorkspaces())
+		}
+	})
+	c.queue.Run(ctx, workers, c.work)
+}
 
 func (c *Controller) work(ctx context.Context, name logicalcluster.Name) error {
 	err := c.reconcile(ctx, name)
@@ -67,6 +94,7 @@ func (c *Controller) reconcile(ctx context.Context, name logicalcluster.Name) (e
 	defer cancel()
 
 	client, next := kube.Catalogs.On(workspace.Client), &v1alpha1.Catalog{Status: c.desired()}
+	c.addTemplates(&next.Status, name, cached)
 	switch {
 	case cached == nil:
 		next.Name = v1alpha1.CatalogName

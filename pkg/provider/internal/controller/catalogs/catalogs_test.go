@@ -22,7 +22,8 @@ func TestEveryBoundWorkspaceHasTheCurrentCatalog(t *testing.T) {
 		host := kcp.NewHost(kcptest.HostOptions{})
 		var current atomic.Pointer[v1alpha1.CatalogStatus]
 		current.Store(&v1alpha1.CatalogStatus{Versions: []string{"v1.35.1+k3s1"}})
-		controller := NewController(host.KCP, host.Registry, func() v1alpha1.CatalogStatus { return *current.Load() })
+		controller := NewController(host.KCP, host.Registry, host.Policies,
+			func() v1alpha1.CatalogStatus { return *current.Load() })
 		kcptest.Go(t, controller.Run)
 		early := kube.Catalogs.On(kcp.Bind("early"))
 		host.Start()
@@ -65,7 +66,8 @@ func TestOnlyOneHostWritesACatalog(t *testing.T) {
 		for _, name := range []string{"a", "b"} {
 			host := kcp.NewHost(kcptest.HostOptions{Name: name, MultiHost: true})
 			status := v1alpha1.CatalogStatus{Versions: []string{name}}
-			kcptest.Go(t, NewController(host.KCP, host.Registry, func() v1alpha1.CatalogStatus { return status }).Run)
+			desired := func() v1alpha1.CatalogStatus { return status }
+			kcptest.Go(t, NewController(host.KCP, host.Registry, host.Policies, desired).Run)
 			host.Start()
 			registries = append(registries, host.Registry)
 		}
@@ -92,7 +94,7 @@ func TestAWorkspaceThatIsBeingUnboundGetsNoCatalog(t *testing.T) {
 
 		host := kcp.NewHost(kcptest.HostOptions{})
 		empty := func() v1alpha1.CatalogStatus { return v1alpha1.CatalogStatus{} }
-		kcptest.Go(t, NewController(host.KCP, host.Registry, empty).Run)
+		kcptest.Go(t, NewController(host.KCP, host.Registry, host.Policies, empty).Run)
 		host.Start()
 		require.Nil(t, kcptest.Get(t, kube.Catalogs.On(client), v1alpha1.CatalogName))
 	})

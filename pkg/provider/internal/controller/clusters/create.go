@@ -16,6 +16,7 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/restore"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/rollout"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/scope"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/templates"
 	"slipway.dev/slipway/pkg/provider/internal/controller/policies"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 	"slipway.dev/slipway/pkg/provider/internal/reconcile"
@@ -41,7 +42,7 @@ func (r *reconciler) reconcileCreate(ctx context.Context, s *scope.Scope) error 
 
 	err := r.create(ctx, s)
 	if err == nil {
-		return nil
+		return templates.Reconcile(ctx, s) // an undeleted cluster's spec may differ from the template that it had
 	}
 	if s.Record == nil {
 		r.setNoClusterConditions(s)
@@ -62,6 +63,9 @@ func (r *reconciler) create(ctx context.Context, s *scope.Scope) error {
 	if !isClone {
 		r.restorer.Cancel(s.Key)
 		s.RemoveCondition(v1alpha1.ConditionRestored)
+	}
+	if err := templates.Prepare(ctx, s); err != nil {
+		return err
 	}
 	if err := rollout.CheckPolicy(s); err != nil {
 		return err

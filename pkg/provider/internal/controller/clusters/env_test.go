@@ -148,6 +148,7 @@ func (h *testHost) start() {
 	}
 	host.ESO.Store(&scope.ESO{Installed: state.ESO{Binary: e.k3s}})
 	host.FrontCAs.Store(new("the front's CA"))
+	host.Helm = func() scope.Helm { return scope.Helm{Path: "helm"} }
 	base := e.kcp.NewHost(kcptest.HostOptions{
 		Name: o.name, MultiHost: o.name != "", Dir: h.dir, Defaults: o.defaults,
 		Configure: func(config *hosts.Config) {

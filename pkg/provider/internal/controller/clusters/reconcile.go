@@ -18,6 +18,7 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/spares"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/store"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/teardown"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/templates"
 	"slipway.dev/slipway/pkg/provider/internal/controller/nodepools"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 	"slipway.dev/slipway/pkg/provider/internal/objects"
@@ -82,6 +83,7 @@ func (r *reconciler) reconcileCluster(ctx context.Context, s *scope.Scope) (cred
 	return true, reconcile.RunPhases(ctx, s,
 		addFinalizer,
 		reconcileTTL,
+		templates.Reconcile,
 		r.reconcileRestore,
 		r.reconcileCreate,
 		r.placer.PublishID,
@@ -211,6 +213,7 @@ func (r *reconciler) reconcileRecord(ctx context.Context, s *scope.Scope) (err e
 	if at, ok := desired.PowerOffTime(s, next); ok && time.Now().Before(at) {
 		s.RequeueAfter(time.Until(at))
 	}
+	next.Helm = templates.HelmFor(s, next.Template)
 	if next.Secrets.Enabled {
 		next.Secrets.Grant, _ = r.Vaults.Grant(next)
 	}

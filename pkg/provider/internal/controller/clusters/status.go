@@ -17,6 +17,7 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/mount"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/placement"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/scope"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/templates"
 	"slipway.dev/slipway/pkg/provider/internal/controller/nodepools"
 	"slipway.dev/slipway/pkg/provider/internal/controller/policies"
 	"slipway.dev/slipway/pkg/provider/internal/reconcile"
@@ -59,6 +60,7 @@ func (r *reconciler) reconcileStatus(ctx context.Context, s *scope.Scope) error 
 	s.SetCondition(v1alpha1.ConditionPlaced, placement.Condition(s))
 	setPolicyCondition(s, keeper, wakeRefusal)
 	setUsage(s, keeper)
+	templates.SetCondition(s, keeper)
 	r.NodePools.Observe(s.Key, setNodeStatus(s, keeper))
 	s.SetCondition(v1alpha1.ConditionSecretsReady, secretsCondition(s, keeper, r.Vaults.RequestLogin(s.Record)))
 	report(v1alpha1.ConditionUpToDate, upToDateCondition(s, keeper), cmp.Or(s.ReleaseErr, addresses.CheckNames(s)))

@@ -35,6 +35,7 @@ func (c *Controller) Report(workspace logicalcluster.Name) (report v1alpha1.Work
 
 	for _, name := range []v1alpha1.LimitName{
 		v1alpha1.LimitTTL, v1alpha1.LimitCredentialLifetime, v1alpha1.LimitChannels, v1alpha1.LimitNodeClasses,
+		v1alpha1.LimitTemplates,
 	} {
 		for _, s := range limits.restrictions(name) {
 			allowed := strings.Join(listIn(&s.policy.Spec, name), ",")

@@ -56,6 +56,8 @@ func listIn(spec *v1alpha1.PolicySpec, name v1alpha1.LimitName) []string {
 		return spec.Channels
 	case v1alpha1.LimitNodeClasses:
 		return spec.NodeClasses
+	case v1alpha1.LimitTemplates:
+		return spec.Templates
 	}
 	return nil
 }

@@ -40,6 +40,7 @@ func (r *Retention) KeepCluster(ctx context.Context, cluster *state.Cluster) err
 		Channel:     cluster.Release.Channel,
 		Inherited:   cluster.Inherited,
 		Restore:     cluster.Restore,
+		Template:    cluster.Template,
 		Credentials: cluster.AdminCertificates,
 	}
 	err := r.keep(ctx, record, r.data.ClusterCopier(ctx, cluster))

@@ -54,6 +54,7 @@ func Record(s *scope.Scope, record state.Cluster, release state.Release) *state.
 // NewRecord is Record for a cluster that is about to be created.
 func NewRecord(s *scope.Scope, record state.Cluster, release state.Release) *state.Cluster {
 	record.Datastore, record.StripsPath = s.Datastore(), true
+	record.Template = cmp.Or(record.Template, s.NewTemplate) // an undeleted cluster has its own
 	if s.Placement != nil {
 		record.Epoch = s.Placement.Spec.Epoch
 	}

@@ -71,6 +71,8 @@ type Host struct {
 	Store    *store.Store
 	Keepers  *keepers.Manager
 	Policies *policies.Controller
+	// Helm does not block. Its first call makes the host get Helm, which may mean a build.
+	Helm func() Helm
 
 	// These are replaced while the provider runs. None holds nil.
 	Catalog atomic.Pointer[catalog.Catalog]
@@ -92,5 +94,12 @@ func (h *Host) EndpointCAs(keys *state.Keys) string {
 type ESO struct {
 	Installed state.ESO
 	// Missing says why there is none.
+	Missing conditions.State
+}
+
+// Helm is the host's copy of Helm.
+type Helm struct {
+	// Path is empty while there is none, and Missing then says why.
+	Path    string
 	Missing conditions.State
 }

@@ -48,6 +48,10 @@ type Scope struct {
 	DatabaseMissing bool
 	// ReleaseErr says why the cluster does not get the version that its spec asks for.
 	ReleaseErr error
+	// NewTemplate is the template of a cluster that is about to be created, if it has one.
+	NewTemplate *state.Template
+	// TemplateErr says why a cluster that exists does not get the template that its spec asks for.
+	TemplateErr error
 	// NodeRouteErr says why the cluster has no node route, if it needs one.
 	NodeRouteErr error
 	// CredentialLimitErr is set once a Credential or a JoinToken has been refused, because there are too many.

@@ -27,6 +27,7 @@ var trueReasons = map[string][]string{
 	v1alpha1.ConditionWithinPolicy:       {v1alpha1.ReasonAllowed},
 	v1alpha1.ConditionNearLimit:          {v1alpha1.ReasonAlmostFull, v1alpha1.ReasonLimitReached},
 	v1alpha1.ConditionAddonsReady:        {v1alpha1.ReasonApplied},
+	v1alpha1.ConditionTemplateReady:      {v1alpha1.ReasonApplied},
 	v1alpha1.ConditionRestored:           {v1alpha1.ReasonRestored},
 	v1alpha1.ConditionSnapshotsScheduled: {v1alpha1.ReasonScheduled},
 }

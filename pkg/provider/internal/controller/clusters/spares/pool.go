@@ -61,7 +61,8 @@ func (p *Pool) Claim(wanted *state.Cluster) (_ state.ID, found bool) {
 	ranks := map[*state.Cluster]rank{}
 	usable := slices.DeleteFunc(slices.Clone(p.spares), func(spare *state.Cluster) bool {
 		ranks[spare] = p.rank(spare)
-		return ranks[spare] == broken || !fits(spare, wanted)
+		keeperTooOld := wanted.Template.HasContent() && ranks[spare] > asleep && !p.status(spare).InstallsContent
+		return ranks[spare] == broken || !fits(spare, wanted) || keeperTooOld
 	})
 	slices.SortStableFunc(usable, func(a, b *state.Cluster) int { return cmp.Compare(ranks[b], ranks[a]) })
 
