@@ -16,7 +16,7 @@ import (
 func newCatalogCommand(flags *configFlags) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "catalog",
-		Short: "List the k3s versions, channels and node classes that you can use",
+		Short: "List the k3s versions, channels, node classes and templates that you can use",
 		Args:  command.Args(0, 0),
 	}
 	r := newRunner(cmd, flags).withOutput("")
@@ -26,7 +26,14 @@ func newCatalogCommand(flags *configFlags) *cobra.Command {
 		if err != nil || r.out.format() != "" {
 			return r.printResult(catalog, err)
 		}
-		return printCatalog(cmd.OutOrStdout(), catalog.Status)
+		own, err := w.Catalogs.OwnTemplates(ctx, catalog.Status)
+		if err != nil {
+			return err
+		}
+		if err := printCatalog(cmd.OutOrStdout(), catalog.Status); err != nil {
+			return err
+		}
+		return printTemplates(cmd.OutOrStdout(), catalog.Status, own)
 	})
 }
 

@@ -52,7 +52,8 @@ func (o *createOptions) clone(ctx context.Context, w *workspace) error {
 	ctx, cancel := o.withTimeout(o.cmd.Context()) // the creation may have used up the first timeout
 	defer cancel()
 	_, isRefused := errors.AsType[*userclient.LimitError](err)
-	if isRefused || (err == nil && o.wait && w.Clusters.WaitForClone(ctx, o.cluster.Name)) {
+	_, templateFailed := errors.AsType[*userclient.TemplateError](err)
+	if isRefused || templateFailed || (err == nil && o.wait && w.Clusters.WaitForClone(ctx, o.cluster.Name)) {
 		return errors.Join(err, w.Snapshots.Delete(ctx, snapshot.Name, snapshot.UID))
 	}
 	o.cmd.PrintErrf("The clone starts from the Snapshot %[1]s. To remove that later: kubectl delete snapshot %[1]s\n",

@@ -31,9 +31,13 @@ func newCreateCommand(flags *configFlags) *cobra.Command {
 		Long: `Create a cluster, and wait until it is Ready.
 
 A new cluster is a control plane without nodes. To use it, run kubectl slipway use. To run
-pods, add a NodePool, or a machine of yours with kubectl slipway join.`,
-		Example: "  kubectl slipway create dev\n  kubectl slipway create demo --ttl 2h",
-		Args:    command.Args(1, 1),
+pods, add a NodePool, or a machine of yours with kubectl slipway join.
+
+With --template, the wait includes the template's content. If that cannot be installed, the new
+cluster is purged. To keep it and look into the failure, give --wait=false.`,
+		Example: "  kubectl slipway create dev\n  kubectl slipway create demo --ttl 2h\n" +
+			"  kubectl slipway create shop --template team --param team=shop",
+		Args: command.Args(1, 1),
 	}
 	o := newCreateOptions(cmd, flags)
 	addFromSnapshotFlag(cmd.Flags(), &o.cluster.Spec)
@@ -44,6 +48,7 @@ func newCreateOptions(cmd *cobra.Command, flags *configFlags) *createOptions {
 	o := &createOptions{runner: newRunner(cmd, flags).withOutput("created")}
 	f := cmd.Flags()
 	addSpecFlags(f, &o.cluster.Spec)
+	o.addTemplateFlags(&o.cluster.Spec)
 	f.DurationVar(&o.ttl, "ttl", 0, "delete the cluster this long after its creation")
 	f.BoolVar(&o.wait, "wait", true, "wait until the cluster is Ready")
 	o.complete = o.completeCluster
@@ -110,6 +115,9 @@ func (o *createOptions) create(ctx context.Context, w *workspace) error {
 	if cluster, err = w.Clusters.WaitForReady(ctx, cluster, stderr); err != nil {
 		return o.explainFailure(ctx, w, err)
 	}
+	if cluster, err = w.Clusters.WaitForTemplate(ctx, cluster, stderr); err != nil {
+		return o.explainFailure(ctx, w, err)
+	}
 	if o.out.format() != "" {
 		return o.print(cluster)
 	}
@@ -121,10 +129,14 @@ func (o *createOptions) create(ctx context.Context, w *workspace) error {
 	return nil
 }
 
-// explainFailure says what has become of a new Cluster after a failed wait. It deletes one that a limit blocks.
+// explainFailure says what has become of a new Cluster after a failed wait. It deletes one that a limit blocks,
+// or whose template has failed.
 func (o *createOptions) explainFailure(ctx context.Context, w *workspace, err error) error {
 	if refusal, ok := errors.AsType[*userclient.LimitError](err); ok && w.Clusters.DeleteRefused(ctx, refusal) == nil {
 		return fmt.Errorf("cluster %s was refused, and its Cluster has been deleted: %w", o.cluster.Name, refusal)
+	}
+	if failure, ok := errors.AsType[*userclient.TemplateError](err); ok && w.Clusters.PurgeFailed(ctx, failure) == nil {
+		return fmt.Errorf("cluster %s could not be set up, and has been removed: %w", o.cluster.Name, failure)
 	}
 	return fmt.Errorf("%w; the Cluster stays until kubectl slipway delete %s", err, o.cluster.Name)
 }

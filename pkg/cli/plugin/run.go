@@ -62,6 +62,7 @@ cluster is deleted when its --ttl expires.`,
 	f := cmd.Flags()
 	f.SetInterspersed(false)
 	addSpecFlags(f, &o.cluster.Spec)
+	o.addTemplateFlags(&o.cluster.Spec)
 	addFromSnapshotFlag(f, &o.cluster.Spec)
 	f.Lookup("timeout").Usage = "how long to wait for the cluster, not for the command; 0 means no limit"
 	f.StringVar(&o.cluster.Name, "name", "", "the cluster's name (default: run- and a random suffix)")

@@ -55,6 +55,9 @@ func (c ClusterClient) WaitForReady(
 		if hasReason(ready, v1alpha1.ReasonLimitReached) {
 			return false, &LimitError{latest, ready.Message}
 		}
+		if err := templateFailure(latest, ready); err != nil {
+			return false, err
+		}
 		if isStalled(ready) {
 			return false, errors.New(ready.Message)
 		}
@@ -108,8 +111,8 @@ func warnIfUnavailable(out io.Writer, feature string, condition *metav1.Conditio
 // admissionTimeout is short, because a cluster that is powered off can be created while the provider is down.
 const admissionTimeout = 3 * time.Second
 
-// CheckAdmitted waits briefly for the provider's first answer to a new Cluster. Its only error is a *LimitError. If
-// the cluster has to wait for another reason, it prints a warning to out.
+// CheckAdmitted waits briefly for the provider's first answer to a new Cluster. Its error is a *LimitError or a
+// *TemplateError. If the cluster has to wait for another reason, it prints a warning to out.
 func (c ClusterClient) CheckAdmitted(ctx context.Context, cluster *v1alpha1.Cluster, out io.Writer) error {
 	ctx, cancel := context.WithTimeout(ctx, admissionTimeout)
 	defer cancel()
@@ -119,7 +122,9 @@ func (c ClusterClient) CheckAdmitted(ctx context.Context, cluster *v1alpha1.Clus
 		ready = currentCondition(latest, v1alpha1.ConditionReady)
 		return ready != nil, nil
 	})
-	switch {
+	switch failure := templateFailure(latest, ready); {
+	case failure != nil:
+		return failure
 	case hasReason(ready, v1alpha1.ReasonLimitReached):
 		return &LimitError{latest, ready.Message}
 	case ready != nil && latest.Status.ID == "":
@@ -136,6 +141,9 @@ func (c ClusterClient) WaitForData(ctx context.Context, cluster *v1alpha1.Cluste
 		ready := currentCondition(latest, v1alpha1.ConditionReady)
 		if hasReason(ready, v1alpha1.ReasonLimitReached) {
 			return false, &LimitError{latest, ready.Message}
+		}
+		if err := templateFailure(latest, ready); err != nil {
+			return false, err
 		}
 		if cannotLoadSnapshot(ready) {
 			return false, errors.New(ready.Message)
