@@ -8,8 +8,10 @@ import (
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/components"
+	"slipway.dev/slipway/pkg/internal/files/fileinfo"
 	"slipway.dev/slipway/pkg/internal/process/backoff"
 	"slipway.dev/slipway/pkg/internal/process/trigger"
+	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/conditions"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/scope"
 )
@@ -21,13 +23,15 @@ func (c *Config) checkHelm() error {
 
 // lazyHelm gets Helm when a template first needs it, so that a host without templates never builds it.
 type lazyHelm struct {
+	// path is where the host keeps its copy, so that clusters do not depend on a cache.
+	path    string
 	needed  trigger.Trigger
 	current atomic.Pointer[scope.Helm]
 }
 
-func newLazyHelm() *lazyHelm {
-	h := &lazyHelm{needed: trigger.New()}
-	h.setMissing(v1alpha1.ReasonInstallingContent, "the host is getting Helm")
+func newLazyHelm(dir state.Dir) *lazyHelm {
+	h := &lazyHelm{path: dir.Path("helm", components.Helm.Name), needed: trigger.New()}
+	h.publish(v1alpha1.ReasonInstallingContent, "the host is getting Helm")
 	return h
 }
 
@@ -37,29 +41,34 @@ func (h *lazyHelm) get() scope.Helm {
 	return *h.current.Load()
 }
 
-func (h *lazyHelm) setMissing(reason, message string) {
+// publish makes get return the host's copy, which may be an earlier provider's, or else why there is none.
+func (h *lazyHelm) publish(reason, message string) {
+	if fileinfo.Exists(h.path) {
+		h.current.Store(&scope.Helm{Path: h.path})
+		return
+	}
 	h.current.Store(&scope.Helm{Missing: conditions.State{Reason: reason, Message: message}})
 }
 
-// run waits for the first get. It then copies Helm to path, so that clusters do not depend on a cache, and retries until
-// that succeeds or ctx ends. It calls changed whenever get has another result.
-func (h *lazyHelm) run(ctx context.Context, config *Config, path string, changed func()) {
+// run waits for the first get. It then brings the copy up to date, and retries until that succeeds or ctx ends. It
+// calls changed whenever get may have another result.
+func (h *lazyHelm) run(ctx context.Context, config *Config, changed func()) {
 	select {
 	case <-ctx.Done():
 		return
 	case <-h.needed:
 	}
 	if found, _ := components.Helm.Find(config.Helm); found == "" && components.Helm.CheckTools() == nil {
-		h.setMissing(v1alpha1.ReasonInstallingContent, "the host is building Helm, once, which takes some minutes")
+		h.publish(v1alpha1.ReasonInstallingContent, "the host is building Helm, once, which takes some minutes")
 		changed()
 	}
 	for delays := (backoff.Backoff{Max: 5 * time.Minute}); ; {
 		binary, err := components.Helm.LowPriority().Resolve(ctx, config.Helm, config.Progress)
 		if err == nil {
-			err = components.Install(binary, path)
+			err = components.Install(binary, h.path)
 		}
 		if err == nil {
-			h.current.Store(&scope.Helm{Path: path})
+			h.current.Store(&scope.Helm{Path: h.path})
 			changed()
 			return
 		}
@@ -67,7 +76,7 @@ func (h *lazyHelm) run(ctx context.Context, config *Config, path string, changed
 			return
 		}
 		slog.Error("get Helm", "error", err)
-		h.setMissing(v1alpha1.ReasonHostError, "the host could not get Helm: "+
+		h.publish(v1alpha1.ReasonHostError, "the host could not get Helm: "+
 			"ask its operator to install Go, or to give --helm; the provider's log has the cause")
 		changed()
 		if !backoff.Sleep(ctx, delays.After(0)) {

@@ -44,7 +44,6 @@ type provider struct {
 	config Config
 	dir    state.Dir
 	vault  vaults.Server
-	helm   *lazyHelm
 
 	// From readSettings and readCapacityAndCatalog.
 	snapshotSettings state.SnapshotSettings
@@ -65,6 +64,7 @@ type provider struct {
 	// From createControllers.
 	postgresMonitor postgresMonitor
 	registry        hosts.Registry
+	helm            *lazyHelm
 	policies        *policies.Controller
 	snapshots       *snapshots.Controller
 	vaults          *vaults.Controller
@@ -81,7 +81,7 @@ func newProvider(config Config) (p *provider, err error) {
 	if err := config.complete(); err != nil {
 		return nil, err
 	}
-	p = &provider{config: config, helm: newLazyHelm()}
+	p = &provider{config: config}
 	p.vault, err = config.vaultServer()
 	return p, err
 }
@@ -187,6 +187,7 @@ func (p *provider) prepareHost(ctx context.Context) (err error) {
 // createControllers creates the controllers.
 func (p *provider) createControllers() (err error) {
 	config := &p.config
+	p.helm = newLazyHelm(p.dir)
 	host, err := p.newClusterHost()
 	if err != nil {
 		return err
@@ -308,7 +309,7 @@ func (p *provider) run(ctx context.Context) error {
 	group.Go(func() error { return p.clusters.Run(ctx) })
 	group.Go(func() error { return p.vaults.Run(ctx) })
 	group.Go(func() error { p.config.ensureESO(ctx, p.dir, p.clusters.SetESO); return nil })
-	group.Go(func() error { p.helm.run(ctx, &p.config, p.dir.Path("helm", "helm"), p.kcp.EnqueueAll); return nil })
+	group.Go(func() error { p.helm.run(ctx, &p.config, p.kcp.EnqueueAll); return nil })
 	group.Go(func() error { p.pruneCgroups(ctx); return nil })
 	group.Go(func() error { p.postgresMonitor.run(ctx, p.postgres); return nil })
 	group.Go(func() error {

@@ -2,6 +2,7 @@ package plugin
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -30,6 +31,7 @@ func (r *runner) addTemplateFlags(spec *v1alpha1.ClusterSpec) {
 		flag := f.Lookup("template")
 		flag.Usage, flag.Annotations = templateUsage+"; with -o go-template, the template for the output", nil
 	}
+	_ = r.cmd.RegisterFlagCompletionFunc("template", r.completeTemplates) // the flag exists, and has none yet
 	parameters := map[string]v1alpha1.ParameterValue{}
 	// Unlike pflag's map, this flag does not split a value at its commas.
 	f.Func("param", "set a parameter of the template, as `name=value`; can be repeated",
@@ -50,6 +52,25 @@ func (r *runner) addTemplateFlags(spec *v1alpha1.ClusterSpec) {
 		}
 		return otherChecks(cmd, args)
 	}
+}
+
+// completeTemplates offers the templates that the workspace can use, as far as kcp answers in time.
+func (r *runner) completeTemplates(cmd *cobra.Command, _ []string, prefix string) (names []string, _ directive) {
+	ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
+	defer cancel()
+	w, err := newWorkspace(r.flags)
+	if err != nil {
+		return nil, cobra.ShellCompDirectiveNoFileComp
+	}
+	if catalog, err := w.Catalogs.Get(ctx, v1alpha1.CatalogName); err == nil {
+		own, _ := w.Catalogs.OwnTemplates(ctx, catalog.Status)
+		for _, template := range slices.Concat(catalog.Status.Templates, own) {
+			if strings.HasPrefix(template.Name, prefix) {
+				names = append(names, template.Name)
+			}
+		}
+	}
+	return names, cobra.ShellCompDirectiveNoFileComp
 }
 
 func addParameter(parameters map[string]v1alpha1.ParameterValue, text string) error {

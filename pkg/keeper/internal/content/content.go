@@ -5,6 +5,7 @@
 package content
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -97,11 +98,18 @@ func (i *Installer) installWithRetries(ctx context.Context, template *state.Temp
 	}
 }
 
-// awaitRetry returns after delay, or sooner if the cluster has got a route for nodes, which a hook may have needed.
+// awaitRetry returns after delay. It returns sooner if the user asks for an update, or if the cluster has got a route
+// for nodes, which a hook may have needed.
 func (i *Installer) awaitRetry(ctx context.Context, before *state.Cluster, delay time.Duration) {
 	ctx, cancel := context.WithTimeout(ctx, delay)
 	defer cancel()
-	_, _ = i.Desired.Await(ctx, func(now *state.Cluster) bool { return now.Nodes.Endpoint != before.Nodes.Endpoint })
+	_, _ = i.Desired.Await(ctx, func(now *state.Cluster) bool {
+		return now.Nodes.Endpoint != before.Nodes.Endpoint || updatedAt(now) != updatedAt(before)
+	})
+}
+
+func updatedAt(cluster *state.Cluster) string {
+	return cmp.Or(cluster.Template, &state.Template{}).Request.UpdatedAt
 }
 
 // installMissing installs, in order, each release that the cluster does not have in its present form.

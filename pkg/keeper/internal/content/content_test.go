@@ -69,7 +69,8 @@ func (e *env) Install(ctx context.Context, release state.HelmRelease, _ bool) er
 		return errors.New("another operation is in progress")
 	}
 	revision := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{
-		Name: release.Name, Labels: map[string]string{"owner": "helm", "name": release.Name, "status": "pending-install"},
+		Name:   release.Name,
+		Labels: map[string]string{"owner": "helm", "name": release.Name, "status": "pending-install"},
 	}}
 	_, _ = e.revisions().Create(ctx, revision) // an upgrade has one already
 	err := outcome(ctx)
@@ -187,7 +188,9 @@ func TestOnlyAChartsFirstInstallIsUndone(t *testing.T) {
 		e.expect(v1alpha1.ReasonInstallFailed, "install objects", "install objects")
 
 		e.endInstallsWith(fmt.Errorf("%w: open /host/path", helm.ErrSandbox))
-		time.Sleep(minRetryDelay)
+		retry := *e.desired.Load().Template
+		retry.Request.UpdatedAt = "now"
+		e.desired.Set(&state.Cluster{Helm: "helm", Template: &retry})
 		e.expect(v1alpha1.ReasonHostError, "install objects", "install objects")
 		require.NotContains(t, e.status.Load().Message, "/host/path")
 	})

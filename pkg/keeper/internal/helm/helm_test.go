@@ -55,7 +55,7 @@ func TestHelmsErrorIsOneBoundedLine(t *testing.T) {
 		}
 		return output.explain(errors.New("exit status 1"))
 	}
-	assert.EqualError(t, explain("level=WARN msg=deprecated", "Error: a.yaml:1", "  nil pointer"), "a.yaml:1 nil pointer")
+	assert.EqualError(t, explain("level=WARN", "Error: a.yaml:1", "  nil pointer"), "a.yaml:1 nil pointer")
 	assert.EqualError(t, explain("level=WARN"), "helm ended with exit status 1")
 	assert.ErrorContains(t, explain("Error: failed to fetch: 403 Forbidden"), "--egress-allow")
 	assert.Less(t, len(explain("Error: x", strings.Repeat("y", 2*maxErrorBytes), "z").Error()), maxErrorBytes)

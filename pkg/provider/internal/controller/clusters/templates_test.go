@@ -38,13 +38,12 @@ func withChart(version string) string {
   content: [{name: app, chart: {repository: "https://charts.invalid", name: app, version: "` + version + `"}}]}`
 }
 
-func (h *testHost) chartVersion(name string) string {
-	return h.record(name).Template.Releases[0].Chart.Version
-}
+// chartVersion and expectTemplate are about the Cluster dev.
+func (h *testHost) chartVersion() string { return h.record("dev").Template.Releases[0].Chart.Version }
 
-func (e *env) expectTemplate(name, reason string, parts ...string) {
+func (e *env) expectTemplate(reason string, parts ...string) {
 	e.Helper()
-	e.expect(name, v1alpha1.ConditionTemplateReady, reason, parts...)
+	e.expect("dev", v1alpha1.ConditionTemplateReady, reason, parts...)
 }
 
 func TestATemplateCanSetEveryFieldThatHasADefault(t *testing.T) {
@@ -55,7 +54,7 @@ func TestATemplateCanSetEveryFieldThatHasADefault(t *testing.T) {
   networking: {podCIDR: 10.1.0.0/16, serviceCIDR: 10.2.0.0/16, dnsDomain: all.local, cni: None}}}`)
 		e.create("dev", fromTemplate("all"))
 
-		e.expectTemplate("dev", v1alpha1.ReasonApplied)
+		e.expectTemplate(v1alpha1.ReasonApplied)
 		record := h.record("dev")
 		require.Equal(e, nextMinor, record.Release.Version)
 		require.Equal(e, "10.1.0.0/16", record.Network.PodCIDR)
@@ -92,7 +91,7 @@ func TestATemplateFixesItsSettingsButNotPowerOrTTL(t *testing.T) {
 			return nil
 		})
 		e.edit("dev", func(c *v1alpha1.Cluster) { c.Spec.Secrets.Paths = nil })
-		e.expectTemplate("dev", v1alpha1.ReasonInvalidTemplate, "kcp refuses")
+		e.expectTemplate(v1alpha1.ReasonInvalidTemplate, "kcp refuses")
 		require.Equal(e, []string{"app"}, h.record("dev").Secrets.Paths)
 		e.kcp.Intercept(nil)
 
@@ -114,11 +113,11 @@ func TestNothingIsCreatedUntilTheTemplateFits(t *testing.T) {
 		e.expectReady("dev", v1alpha1.ReasonInvalidParameter, "template app: the parameter team is required")
 		e.template(e.workspace, "app", withChart("1"))
 		e.expectReady("dev", v1alpha1.ReasonInvalidTemplate, "spec.secrets.paths")
-		e.expectTemplate("dev", v1alpha1.ReasonInvalidTemplate)
+		e.expectTemplate(v1alpha1.ReasonInvalidTemplate)
 		require.Empty(e, h.ids())
 
 		e.edit("dev", func(c *v1alpha1.Cluster) { c.Spec.Secrets.Paths = nil })
-		e.expectTemplate("dev", v1alpha1.ReasonApplied)
+		e.expectTemplate(v1alpha1.ReasonApplied)
 	})
 }
 
@@ -130,27 +129,27 @@ func TestWhenAClusterFollowsItsTemplate(t *testing.T) {
 		e.template(e.workspace, "app", withChart("1"))
 		e.create("dev", fromTemplate("app"))
 		require.Equal(e, spare, e.id("dev"))
-		e.expectTemplate("dev", v1alpha1.ReasonInstallFailed, "no such chart")
+		e.expectTemplate(v1alpha1.ReasonInstallFailed, "no such chart")
 		e.expectReady("dev", v1alpha1.ReasonServing)
 
 		e.template(e.workspace, "app", withChart("2"))
-		require.Equal(e, "2", h.chartVersion("dev"), "while the install fails")
+		require.Equal(e, "2", h.chartVersion(), "while the install fails")
 		h.keepers.set(func() { h.keepers.installError = "" })
 		e.settle()
 		e.template(e.workspace, "app", withChart("3"))
 		h.sleep("dev")
 		h.restart()
-		require.Equal(e, "2", h.chartVersion("dev"), "once the content is in")
-		e.expectTemplate("dev", v1alpha1.ReasonApplied)
+		require.Equal(e, "2", h.chartVersion(), "once the content is in")
+		e.expectTemplate(v1alpha1.ReasonApplied)
 
 		e.edit("dev", func(c *v1alpha1.Cluster) { c.Spec.Template.UpdatedAt = "now" })
-		require.Equal(e, "3", h.chartVersion("dev"), "on request")
-		e.expectTemplate("dev", v1alpha1.ReasonAtNextWake)
+		require.Equal(e, "3", h.chartVersion(), "on request")
+		e.expectTemplate(v1alpha1.ReasonAtNextWake)
 
 		remove(e, kube.ClusterTemplates.On(e.workspace), "app")
 		e.edit("dev", func(c *v1alpha1.Cluster) { c.Spec.Template.UpdatedAt = "later" })
-		e.expectTemplate("dev", v1alpha1.ReasonTemplateNotFound, "goes on as it was")
-		require.Equal(e, "3", h.chartVersion("dev"))
+		e.expectTemplate(v1alpha1.ReasonTemplateNotFound, "goes on as it was")
+		require.Equal(e, "3", h.chartVersion())
 	})
 }
 
@@ -175,11 +174,11 @@ func TestARequiredTemplateCannotBeDodged(t *testing.T) {
 		e.template(e.kcp.Export(), "app", withChart("1"))
 		h.host.KCP.EnqueueClustersOfTemplate("", "app") // as the controller of Catalogs does
 		e.settle()
-		require.Equal(e, "1", h.chartVersion("dev"))
+		require.Equal(e, "1", h.chartVersion())
 
 		for _, request := range []*v1alpha1.TemplateReference{nil, {Name: "own"}} {
 			e.edit("dev", func(c *v1alpha1.Cluster) { c.Spec.Template, c.Spec.Secrets.Paths = request, nil })
-			e.expectTemplate("dev", v1alpha1.ReasonTemplateRequired)
+			e.expectTemplate(v1alpha1.ReasonTemplateRequired)
 			require.Equal(e, []string{"app"}, h.record("dev").Secrets.Paths)
 		}
 
@@ -189,7 +188,7 @@ func TestARequiredTemplateCannotBeDodged(t *testing.T) {
 		remove(e, e.clusters, "dev")
 		h.start()
 		e.undelete("dev")
-		require.Equal(e, "1", h.chartVersion("dev"))
+		require.Equal(e, "1", h.chartVersion())
 		require.Equal(e, []string{"app"}, h.record("dev").Secrets.Paths)
 	})
 }

@@ -95,7 +95,8 @@ func restoreSettings(ctx context.Context, s *scope.Scope) error {
 	written, err := writeSettings(ctx, s, template)
 	if len(written) > 0 {
 		s.Workspace.RecordEvent(ctx, s.OwnerRef(), corev1.EventTypeWarning, eventSettingsRestored, fmt.Sprintf(
-			"the template %s fixes %s, so the change has been undone", template.Request.Name, strings.Join(written, ", ")))
+			"the template %s fixes %s, so the change has been undone",
+			template.Request.Name, strings.Join(written, ", ")))
 	}
 	if reconcile.StateOf(err).Reason == "" {
 		return err

@@ -29,8 +29,8 @@ const maxBytes = 256 << 10
 var errTooLarge = invalidTemplate(
 	"it takes more than %d KiB with its parameters: move large manifests to a manifestsURL or a chart", maxBytes>>10)
 
-// These are the fields of a Cluster's spec that a template can set. Each other field names data or a Secret, or asks for
-// an action.
+// These are the fields of a Cluster's spec that a template can set. Each other field names data or a Secret, or asks
+// for an action.
 var (
 	// fixedFields keep the template's values for as long as the Cluster has the template.
 	fixedFields = []string{
@@ -142,8 +142,8 @@ func chartOf(e *expander, path string, chart *v1alpha1.TemplateChart) (*state.Ch
 	return rendered, err
 }
 
-// manifestReleases gives CRDs a release of their own, which comes first. Helm could not otherwise install a CRD together
-// with its objects, or else would never upgrade it.
+// manifestReleases gives CRDs a release of their own, which comes first. Helm could not otherwise install a CRD
+// together with its objects, or else would never upgrade it.
 func manifestReleases(
 	e *expander, path string, manifests []runtime.RawExtension, release state.HelmRelease,
 ) (releases []state.HelmRelease, _ error) {
