@@ -747,7 +747,7 @@ spec:
               conditions:
                 description: |-
                   conditions can hold Ready, KubeconfigReady, Mounted, SecretsReady, UpToDate, Placed, WithinPolicy, NearLimit,
-                  AddonsReady, Restored, SnapshotsScheduled, Stalled and Reconciling.
+                  AddonsReady, TemplateReady, Restored, SnapshotsScheduled, Stalled and Reconciling.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.

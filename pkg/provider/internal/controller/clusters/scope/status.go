@@ -38,6 +38,7 @@ var summarized = []string{
 	v1alpha1.ConditionReady,
 	v1alpha1.ConditionUpToDate,
 	v1alpha1.ConditionRestored,
+	v1alpha1.ConditionTemplateReady,
 	v1alpha1.ConditionKubeconfigReady,
 	v1alpha1.ConditionSnapshotsScheduled,
 }
