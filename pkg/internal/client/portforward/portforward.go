@@ -121,8 +121,8 @@ func (f *Forward) run(ctx context.Context, conn net.Conn) (err error) {
 		start := time.Now()
 		server.Serve(ctx, conn)
 		backoff.Sleep(ctx, retries.After(time.Since(start))) // in case each tunnel ends at once
-		if stopped := ctx.Err() != nil; stopped {
-			return nil
+		if ctx.Err() != nil {
+			return nil //nolint:nilerr // Stop has been called
 		}
 		f.config.Log("lost the connection to the cluster, and reconnecting")
 		if conn, err = f.reopen(ctx); conn == nil {
