@@ -168,11 +168,11 @@ func argoCDLogin(t *testing.T, w stack.Workspace, c stack.Cluster, secret string
 }
 
 func TestACredentialRenewsItself(t *testing.T) {
-	parallel(t, 40*time.Second)
+	parallel(t, 75*time.Second)
 	w := shared.Workspace(t, stack.Bound, "alice")
 	c := w.CreateMinimal(t, "dev")
 	w.Apply(t, credentialYAML("argo", "dev",
-		"role: admin, renew: true, ttl: 24s, secretFormat: ArgoCD, secretLabels: {a: b}"))
+		"role: admin, renew: true, ttl: 1m, secretFormat: ArgoCD, secretLabels: {a: b}"))
 	w.Wait(t, "condition=Ready", "credential/argo")
 	stack.Contains(t, jsonPath(t, w.Login, "{.metadata.labels}", "secret/argo-credential"),
 		`"argocd.argoproj.io/secret-type":"cluster"`, `"a":"b"`)

@@ -56,21 +56,24 @@ func TestUsers(t *testing.T) {
 	assert.NotContains(t, list, "refused")
 	assert.NotContains(t, list, in.Token("alice"))
 
-	t.Log("removing a user ends their token and their watches, and no cluster notices")
+	t.Log("removing a user ends their logins and their watches, and no cluster restarts")
 	demo.Grant(t, "view", "--user="+annName)
 	watches := []*http.Response{watchNamespaces(t, ann.Login)}
 	ann.Plugin("use", "-").Run(t)
 	watches = append(watches, send(t, ann.Config(t), http.MethodGet, stack.APIPath+"/clusters?watch=true", "", nil))
 	const watchLater = configMapsPath + "?watch=true&fieldSelector=metadata.name=later"
-	kept := send(t, dev.Config(t), http.MethodGet, watchLater, "", nil)
+	watches = append(watches, watchNamespaces(t, dev.Login)) // she could read this kubeconfig
+	others := issuedLogin(t, demo, "dev", "admin")
+	kept := send(t, others.Config(t), http.MethodGet, watchLater, "", nil)
 	removal := in.Slipway("user", "remove", annName).Try(t.Context())
 	require.NoError(t, removal.Err())
-	stack.Contains(t, removal.Stderr, "slipway-edit:", "still name them", `"slipway-view"`, "revoke --user")
+	stack.Contains(t, removal.Stderr, "slipway-edit:", "still name them", `"slipway-view"`, "renew secret/default/dev")
+	requireUnauthorized(t, dev.Login)
 	requireUnauthorized(t, ann.Login)
 	for _, watch := range watches {
 		requireEndsWithin(t, watch, 10*time.Second)
 	}
-	createConfigMap(t, dev, "later")
+	others.Kubectl("create", "configmap", "later").Run(t)
 	stack.Contains(t, readLine(t, kept.Body), "later")
 	assert.Equal(t, processes, in.ClusterPIDs(t, dev.ID()))
 	stack.Contains(t, developer.Plugin("list").Run(t), "dev")

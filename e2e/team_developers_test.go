@@ -236,7 +236,7 @@ func TestWhileTheWebhookIsAway(t *testing.T) {
 	host.StopProvider(t)
 	plain.Apply(t, offClusterYAML("named", ""))
 	assert.Equal(t, "alice", annotationOf(t, plain, key, "cluster/named"))
-	bob.Kubectl("delete", "cluster/alices").Fails(t, "provider is down")
+	bob.Kubectl("delete", "cluster/alices").Fails(t, "provider did not answer")
 
 	t.Log("a role that is applied meanwhile stays read-only")
 	plain.Grant(t, "developer", "--user", "bob")

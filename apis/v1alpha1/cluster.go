@@ -337,7 +337,7 @@ type ClusterStatus struct {
 	// +kubebuilder:validation:MaxLength=1048576
 	URLCertificateAuthority string `json:"urlCertificateAuthority,omitempty"`
 
-	// endpoint is the API address that accepts the cluster's own credentials. No other cluster has the same.
+	// endpoint is the API address that accepts the cluster's own credentials. Each cluster has its own.
 	// +optional
 	// +kubebuilder:validation:MaxLength=2048
 	Endpoint string `json:"endpoint,omitempty"`

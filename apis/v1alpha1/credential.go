@@ -39,7 +39,7 @@ type Credential struct {
 
 	// spec is the desired state. Only secretLabels can be changed.
 	// +required
-	// +kubebuilder:validation:XValidation:rule="self.clusterName == oldSelf.clusterName && self.role == oldSelf.role && self.ttl == oldSelf.ttl && (has(self.renew) && self.renew) == (has(oldSelf.renew) && oldSelf.renew) && has(self.secretRef) == has(oldSelf.secretRef) && (!has(self.secretRef) || self.secretRef == oldSelf.secretRef) && has(self.secretFormat) == has(oldSelf.secretFormat) && (!has(self.secretFormat) || self.secretFormat == oldSelf.secretFormat) && has(self.certificateRequest) == has(oldSelf.certificateRequest) && (!has(self.certificateRequest) || self.certificateRequest == oldSelf.certificateRequest)",message="is immutable: create another Credential"
+	// +kubebuilder:validation:XValidation:rule="self.clusterName == oldSelf.clusterName && self.role == oldSelf.role && self.ttl == oldSelf.ttl && (has(self.renew) && self.renew) == (has(oldSelf.renew) && oldSelf.renew) && has(self.secretRef) == has(oldSelf.secretRef) && (!has(self.secretRef) || self.secretRef == oldSelf.secretRef) && has(self.secretFormat) == has(oldSelf.secretFormat) && (!has(self.secretFormat) || self.secretFormat == oldSelf.secretFormat) && has(self.certificateRequest) == has(oldSelf.certificateRequest) && (!has(self.certificateRequest) || self.certificateRequest == oldSelf.certificateRequest)",message="is immutable, except for secretLabels: create another Credential"
 	Spec CredentialSpec `json:"spec"`
 
 	// status is the observed state. Read-only.
@@ -51,6 +51,7 @@ type Credential struct {
 // CredentialSpec defines a Credential's cluster, role, lifetime and delivery.
 //
 // +kubebuilder:validation:XValidation:rule="!has(self.secretRef) || !has(self.certificateRequest)",message="secretRef and certificateRequest exclude each other"
+// +kubebuilder:validation:XValidation:rule="!has(self.renew) || !self.renew || !has(self.ttl) || !self.ttl.matches('^([0-9]{1,6}([.][0-9]{1,9})?(h|m|s)){1,3}$') || duration(self.ttl) >= duration('1m')",message="must be at least 1m, with renew",fieldPath=".ttl"
 // +kubebuilder:validation:XValidation:rule="!has(self.certificateRequest) || (!has(self.secretFormat) && !has(self.secretLabels))",message="a Credential with a certificateRequest has no Secret: leave secretFormat and secretLabels out"
 type CredentialSpec struct {
 	// clusterName is the name of a Cluster in this workspace.
@@ -73,7 +74,7 @@ type CredentialSpec struct {
 	TTL metav1.Duration `json:"ttl,omitzero"`
 
 	// renew issues a new certificate whenever two thirds of the last one's ttl have passed, until the Credential is
-	// deleted. The earlier certificate works until it expires.
+	// deleted. The earlier certificate works until it expires. The ttl has to be at least 1m.
 	// +optional
 	Renew bool `json:"renew,omitempty"`
 

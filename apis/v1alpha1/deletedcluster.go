@@ -13,6 +13,10 @@ const (
 	// The provider removes the annotation once it has created the Cluster or set status.undeleteError.
 	UndeleteAsAnnotation = "slipway.dev/undelete-as"
 
+	// RevokeLoginsAnnotation on a DeletedCluster revokes the admin kubeconfig and the client certificates that an
+	// undelete would bring back. The provider removes the annotation once it has done that.
+	RevokeLoginsAnnotation = "slipway.dev/revoke-logins"
+
 	// UndeletedFromAnnotation holds the name of the DeletedCluster that a Cluster is being undeleted from. The
 	// provider removes it once the Cluster has its data.
 	UndeletedFromAnnotation = "slipway.dev/undeleted-from"

@@ -815,7 +815,7 @@ spec:
                 type: string
               endpoint:
                 description: endpoint is the API address that accepts the cluster's
-                  own credentials. No other cluster has the same.
+                  own credentials. Each cluster has its own.
                 maxLength: 2048
                 type: string
               expiresAt:

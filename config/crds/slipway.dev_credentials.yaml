@@ -80,7 +80,7 @@ spec:
               renew:
                 description: |-
                   renew issues a new certificate whenever two thirds of the last one's ttl have passed, until the Credential is
-                  deleted. The earlier certificate works until it expires.
+                  deleted. The earlier certificate works until it expires. The ttl has to be at least 1m.
                 type: boolean
               role:
                 description: role is the holder's role in the cluster.
@@ -145,7 +145,7 @@ spec:
             - role
             type: object
             x-kubernetes-validations:
-            - message: 'is immutable: create another Credential'
+            - message: 'is immutable, except for secretLabels: create another Credential'
               rule: self.clusterName == oldSelf.clusterName && self.role == oldSelf.role
                 && self.ttl == oldSelf.ttl && (has(self.renew) && self.renew) == (has(oldSelf.renew)
                 && oldSelf.renew) && has(self.secretRef) == has(oldSelf.secretRef)
@@ -156,6 +156,10 @@ spec:
                 || self.certificateRequest == oldSelf.certificateRequest)
             - message: secretRef and certificateRequest exclude each other
               rule: '!has(self.secretRef) || !has(self.certificateRequest)'
+            - fieldPath: .ttl
+              message: must be at least 1m, with renew
+              rule: '!has(self.renew) || !self.renew || !has(self.ttl) || !self.ttl.matches(''^([0-9]{1,6}([.][0-9]{1,9})?(h|m|s)){1,3}$'')
+                || duration(self.ttl) >= duration(''1m'')'
             - message: 'a Credential with a certificateRequest has no Secret: leave
                 secretFormat and secretLabels out'
               rule: '!has(self.certificateRequest) || (!has(self.secretFormat) &&

@@ -28,6 +28,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/process/proclock"
 	"slipway.dev/slipway/pkg/internal/protocol/handover"
 	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
+	"slipway.dev/slipway/pkg/internal/protocol/providerlink"
 	"slipway.dev/slipway/pkg/internal/secrets/vault"
 	"slipway.dev/slipway/pkg/internal/state"
 )
@@ -86,8 +87,9 @@ func Run(ctx context.Context, config Config) error {
 		TrustedProxies:  config.TrustedProxies,
 		OtherHostsAudit: router.host.fetchPeerAuditLogs,
 	})
-	forUsers := httpmetrics.Instrument(withTransfers(handler, dir), router.metrics)
-	server := newVirtualServer(admission.Wrap(forUsers, dir, router.host.webhookSecret), router.host)
+	provider := providerlink.NewProxy(dir)
+	forUsers := httpmetrics.Instrument(withTransfers(handler, provider), router.metrics)
+	server := newVirtualServer(admission.Wrap(forUsers, provider, router.host.webhookToken), router.host)
 	nodes := &nodePorts{dir: dir, router: router, sockets: sockets}
 
 	// The front stops accepting as soon as the virtual apiserver fails, or a successor takes over.

@@ -100,13 +100,13 @@ func (h *host) certificate(hello *tls.ClientHelloInfo) (*tls.Certificate, error)
 	return h.issuedCert.Get(config.CA, "slipway-front", names, config.CertificateLifetime)
 }
 
-// webhookSecret returns the secret in the URL of the admission webhook.
-func (h *host) webhookSecret() (string, error) {
+// webhookToken returns the token in the URLs of the admission webhooks.
+func (h *host) webhookToken() (string, error) {
 	config, err := h.config.Get()
 	if err != nil {
 		return "", err
 	}
-	return ownership.Secret(config.Host), nil
+	return ownership.URLToken(config.Host), nil
 }
 
 // Review implements kcpauth.Reviewer, with the kcp that the provider currently uses.

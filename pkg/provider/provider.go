@@ -230,8 +230,8 @@ func (p *provider) createControllers() (err error) {
 	p.clusterHost = host
 	p.developers = developers.NewController(p.kcp, p.registry)
 	p.webhooks = &webhook.Registrar{
-		Export: p.kcp.ExportClient(), Hosts: p.registry, WithDevelopers: p.developers.Workspaces,
-		FrontURL: host.FrontURL(), Secret: ownership.Secret(p.host),
+		Export: p.kcp.ExportClient(), Hosts: p.registry, SyncWorkspaces: p.developers.SyncWorkspaces,
+		FrontURL: host.FrontURL(), URLToken: ownership.URLToken(p.host),
 	}
 	p.catalogs = catalogs.NewController(p.kcp, p.registry, p.policies, p.clusters.CatalogStatus)
 	p.quotas = quotas.NewController(quotas.Config{
@@ -304,8 +304,7 @@ func (p *provider) run(ctx context.Context) error {
 		group.Go(func() error { run(ctx); return nil })
 	}
 	group.Go(func() error { return recovery.Serve(ctx, p.dir, p.snapshots.Recovery.Recover) })
-	group.Go(func() error { return p.developers.Serve(ctx, p.dir) })
-	group.Go(func() error { return p.snapshots.Transfers.Serve(ctx, p.dir) })
+	group.Go(func() error { return p.serveFront(ctx) })
 	group.Go(func() error { return p.clusters.Run(ctx) })
 	group.Go(func() error { return p.vaults.Run(ctx) })
 	group.Go(func() error { p.config.ensureESO(ctx, p.dir, p.clusters.SetESO); return nil })

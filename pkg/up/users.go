@@ -14,7 +14,6 @@ import (
 
 	"slipway.dev/slipway/internal/ports"
 	"slipway.dev/slipway/pkg/internal/client/userclient"
-	"slipway.dev/slipway/pkg/internal/process/proclock"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
@@ -30,10 +29,6 @@ type User struct {
 	Groups []string `json:"groups,omitempty"`
 }
 
-// removedUsers says when each name was removed. kcp's RBAC, and the owners of objects, know a user only by name, so
-// whoever gets the name next inherits what is left.
-type removedUsers map[string]time.Time
-
 // OpenUsers returns the users of the instance on a state folder, which need not be running.
 func OpenUsers(dir state.Dir) (Users, error) {
 	settings, err := ReadSettings(dir)
@@ -42,11 +37,6 @@ func OpenUsers(dir state.Dir) (Users, error) {
 	}
 	return Users{dir, settings}, err
 }
-
-func (u Users) removedFile() string { return u.dir.Path("kcp", "removed-users.json") }
-
-// AdminKubeconfig returns the path of the kubeconfig whose context "admin" is kcp's admin, in root.
-func (u Users) AdminKubeconfig() string { return u.dir.Path(adminKubeconfig) }
 
 // List returns a User for each token, sorted by name.
 func (u Users) List() ([]User, error) {
@@ -60,7 +50,7 @@ func (u Users) List() ([]User, error) {
 }
 
 // Add adds a validated user to the running instance, and returns once they can log in. It gives their kubeconfig to
-// save, and returns the bindings that named them already. The token is added last, so a killed Add can be repeated.
+// save, and returns the bindings that named them already. The token is added last, so a failure adds no login.
 func (u Users) Add(ctx context.Context, user NewUser, save func(kubeconfig []byte) error) ([]Binding, error) {
 	if running, err := IsRunning(ctx, u.dir); !running {
 		return nil, errors.Join(err, fmt.Errorf("no instance runs on %s: run slipway up first", u.dir))
@@ -109,9 +99,9 @@ func (u Users) checkNameIsFree(user NewUser, records []record) error {
 		return fmt.Errorf("the user %q exists: give another name, or for a new token, remove the user first", user.Name)
 	}
 	removed, err := state.ReadOrZero[removedUsers](u.removedFile())
-	if when, found := removed[user.Name]; found && !user.ReuseName {
+	if before, found := removed[user.Name]; found && !user.ReuseName {
 		return fmt.Errorf("a user %q was removed on %s, and a new one would get their clusters and remaining roles: "+
-			"give another name, or --reuse-name", user.Name, when.Format(time.DateOnly))
+			"give another name, or --reuse-name", user.Name, before.RemovedAt.Format(time.DateOnly))
 	}
 	return err
 }
@@ -146,98 +136,5 @@ func (u Users) waitForLogin(ctx context.Context, user NewUser, token string) err
 	if timeout == nil && (err == nil || apierrors.IsForbidden(err)) {
 		return nil
 	}
-	return fmt.Errorf("the user was added, but cannot log in until slipway down and up: %w", err)
-}
-
-// Removal is the outcome of Remove.
-type Removal struct {
-	// Running is false if the instance is down. Its bindings have then not been looked at.
-	Running bool
-	// Deleted are the bindings that Add made, and Remaining are the others that name the user.
-	Deleted, Remaining []Binding
-}
-
-// Remove ends a user's tokens, and deletes the bindings that Add made. It restarts kcp, because nothing else ends the
-// watches that are open there. Calling it again for the same name repeats only the deletion.
-func (u Users) Remove(ctx context.Context, name string) (Removal, error) {
-	if name == adminUser || name == demoUser {
-		return Removal{}, fmt.Errorf("slipway up needs the user %s, which cannot be removed", name)
-	}
-	running, err := IsRunning(ctx, u.dir)
-	if err != nil {
-		return Removal{}, err
-	}
-	lock, err := lockUsers(ctx, u.dir)
-	if err != nil {
-		return Removal{}, err
-	}
-	defer lock.Close()
-	records, err := u.removeTokens(ctx, name)
-	if err != nil || !running {
-		return Removal{}, err
-	}
-
-	removal, err := u.deleteGrants(ctx, name, records)
-	if err != nil {
-		err = fmt.Errorf("the token has ended, but run this again to delete the user's bindings: %w", err)
-	}
-	return removal, err
-}
-
-// removeTokens returns the records that remain.
-func (u Users) removeTokens(ctx context.Context, name string) ([]record, error) {
-	records, err := readUsers(tokenFile(u.dir))
-	if err != nil {
-		return nil, err
-	}
-	removed, err := state.ReadOrZero[removedUsers](u.removedFile())
-	if err != nil {
-		return nil, err
-	}
-	if !slices.ContainsFunc(records, named(name)) {
-		if _, found := removed[name]; found {
-			return records, nil
-		}
-		return nil, fmt.Errorf("there is no user %q: see slipway user list", name)
-	}
-	if removed == nil {
-		removed = removedUsers{}
-	}
-	removed[name] = time.Now().UTC().Truncate(time.Second)
-	if err := state.Write(u.removedFile(), &removed); err != nil {
-		return nil, err
-	}
-
-	// kcp stops first. However this ends, it then never accepts a token that the file no longer shows. The supervisor
-	// starts it again when the lock is released.
-	kcp, err := proclock.Preempt(ctx, u.dir.LockFile(state.RoleKCP), 0)
-	if err != nil {
-		return nil, err
-	}
-	defer kcp.Close()
-	records = slices.DeleteFunc(records, named(name))
-	return records, writeUsers(tokenFile(u.dir), records)
-}
-
-func (u Users) deleteGrants(ctx context.Context, name string, records []record) (Removal, error) {
-	removal := Removal{Running: true}
-	root, err := u.connectAsAdmin(ctx, records)
-	if err != nil {
-		return removal, err
-	}
-	bindings, err := findBindings(ctx, root, name)
-	if err != nil {
-		return removal, err
-	}
-	for _, binding := range bindings {
-		if !binding.isGrant {
-			removal.Remaining = append(removal.Remaining, binding)
-			continue
-		}
-		if err := binding.delete(ctx, root); err != nil {
-			return removal, err
-		}
-		removal.Deleted = append(removal.Deleted, binding)
-	}
-	return removal, nil
+	return fmt.Errorf("the user was added, but cannot log in (%w): run slipway down, and then slipway up", err)
 }

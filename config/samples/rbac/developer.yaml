@@ -96,4 +96,4 @@ metadata:
   name: slipway-developer-role
   namespace: default
   annotations:
-    kubernetes.io/description: Without this Secret, developers could change other people's clusters.
+    kubernetes.io/description: Without this Secret, the role slipway-developer is read-only.

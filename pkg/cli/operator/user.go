@@ -120,19 +120,19 @@ func (o *userAddOptions) report(file kubeconfigfile.File, inherited []up.Binding
 			"  kubectl create clusterrolebinding %s --clusterrole slipway-edit --user %[1]s\n",
 			name, command.Quote("slipway-edit:"+o.user.Name))
 	}
-	printBindings(o.cmd, "warning: these bindings named "+name+" already, and now apply:", inherited)
+	printList(o.cmd, "warning: these bindings named "+name+" already, and now apply:", inherited)
 	if file.Path == "-" {
 		return
 	}
 	o.cmd.PrintErrf("Give them %[1]s. To try it: KUBECONFIG=%[1]s kubectl slipway list\n", command.Quote(file.Path))
 }
 
-func printBindings(cmd *cobra.Command, heading string, bindings []up.Binding) {
-	if len(bindings) > 0 {
+func printList[T any](cmd *cobra.Command, heading string, items []T) {
+	if len(items) > 0 {
 		cmd.PrintErrln(heading)
 	}
-	for _, binding := range bindings {
-		cmd.PrintErrln(" ", binding)
+	for _, item := range items {
+		cmd.PrintErrln(" ", item)
 	}
 }
 
@@ -161,13 +161,13 @@ func userListCommand() *cobra.Command {
 func userRemoveCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "remove NAME",
-		Short: "End a user's token, and delete the roles that add gave them",
+		Short: "End a user's token, and revoke all that they were issued",
 		Long: `End a user's token and their open watches, and delete the role bindings that add made.
 
-kcp restarts for this. Meanwhile, clusters keep serving their kubeconfigs and Credentials, but not kcp logins.
+In every workspace, their Credentials and JoinTokens are deleted, and the kubeconfigs that they could read are
+renewed, as by kubectl slipway revoke. Their clusters stay.
 
-The kubeconfigs and Credentials that the user was issued need no token. To end those too, run
-kubectl slipway revoke --user NAME.`,
+kcp restarts for this. Meanwhile, clusters keep serving their kubeconfigs and Credentials, but not kcp logins.`,
 		Args: command.Args(1, 1),
 	}
 	return withUsers(func(ctx context.Context, users up.Users, args []string) error {
@@ -175,16 +175,15 @@ kubectl slipway revoke --user NAME.`,
 		if err != nil {
 			return err
 		}
-		name := command.Quote(args[0])
-		cmd.PrintErrf("Removed %s. Their token no longer works.\n", name)
-		printBindings(cmd, "Deleted these bindings:", removal.Deleted)
-		printBindings(cmd, "These bindings still name them:", removal.Remaining)
+		cmd.PrintErrf("Removed %s. Their token no longer works.\n", command.Quote(args[0]))
+		printList(cmd, "Revoked what they were issued:", removal.Revoked)
+		printList(cmd, "Deleted these bindings:", removal.Deleted)
+		printList(cmd, "These bindings still name them:", removal.Remaining)
+		printList(cmd, "They still own these clusters:", removal.Owned)
 		if !removal.Running {
-			cmd.PrintErrln("Slipway is down. To delete their bindings, run this again after slipway up.")
+			cmd.PrintErrln("warning: Slipway is down, so their Credentials and kubeconfigs are not revoked: " +
+				"run this again after slipway up")
 		}
-		cmd.PrintErrf("The kubeconfigs and Credentials that they were issued still work. To end those, run:\n"+
-			"  kubectl slipway revoke --user %s --kubeconfig %s --context admin\n",
-			name, command.Quote(users.AdminKubeconfig()))
 		return nil
 	}, cmd)
 }

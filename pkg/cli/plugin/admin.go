@@ -2,20 +2,18 @@ package plugin
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
 	"time"
 
 	"github.com/spf13/cobra"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/internal/network/apistatus"
 )
 
 // credentialCleanupTimeout bounds the deletion of a temporary Credential when a command ends.
@@ -97,10 +95,7 @@ func doRequest(ctx context.Context, config *rest.Config, method, path string, bo
 	defer resp.Body.Close()
 
 	if resp.StatusCode != http.StatusOK {
-		status := metav1.Status{Message: resp.Status, Code: int32(resp.StatusCode)} //nolint:gosec // three digits
-		// Without a Status, the message stays the HTTP status line.
-		_ = json.NewDecoder(resp.Body).Decode(&status)
-		return &apierrors.StatusError{ErrStatus: status}
+		return apistatus.FromResponse(resp)
 	}
 	_, err = io.Copy(out, resp.Body)
 	return err

@@ -64,7 +64,8 @@ In either case, a cluster's Snapshots stay, and its contexts are removed from yo
 	})
 }
 
-// removeContexts removes the deleted Clusters from the user's kubeconfig, and leaves one that was in use.
+// removeContexts removes the deleted Clusters from the user's kubeconfig. If one was current, it switches to the
+// workspace.
 func (o *deleteOptions) removeContexts(w *workspace) error {
 	kubeconfig, err := usercontext.Load(o.flags.ToRawKubeConfigLoader())
 	if err != nil {

@@ -91,8 +91,11 @@ func (o *kubeconfigOptions) validate() error {
 // roleOf returns the role of a Credential's login, or "" for any other login.
 func roleOf(login *clientcmdapi.AuthInfo) v1alpha1.Role {
 	chain, err := cert.ParseCertsPEM(login.ClientCertificateData)
+	if err != nil {
+		return ""
+	}
 	for _, role := range roles {
-		if err == nil && slices.Equal(chain[0].Subject.Organization, []string{v1alpha1.Role(role).Group()}) {
+		if slices.Equal(chain[0].Subject.Organization, []string{v1alpha1.Role(role).Group()}) {
 			return v1alpha1.Role(role)
 		}
 	}

@@ -6,14 +6,11 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/kcp-dev/logicalcluster/v3"
 	"github.com/spf13/cobra"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/cli/internal/command"
 	"slipway.dev/slipway/pkg/internal/client/revoke"
-	"slipway.dev/slipway/pkg/internal/client/userclient"
-	"slipway.dev/slipway/pkg/internal/kube"
 )
 
 type revokeOptions struct {
@@ -36,10 +33,10 @@ cluster has signed itself. It returns once all of that is in effect, and lists t
 	o := &revokeOptions{cmd: cmd}
 	f := cmd.Flags()
 	// This hides kubectl's flag of the same name, which selects a user of the kubeconfig.
-	f.StringVar(&o.User, "user", "", "the person's name in kcp")
-	f.StringSliceVar(&o.Groups, "groups", nil, "their groups; by default, every group that has a role counts")
-	f.BoolVar(&o.KeepRoles, "keep-roles", false, "leave them in the role bindings, as after the loss of a laptop")
-	f.BoolVar(&o.AllKubeconfigs, "all-kubeconfigs", false, "renew also the kubeconfigs that they cannot read now")
+	f.StringVar(&o.User, "user", "", "the user's name in kcp")
+	f.StringSliceVar(&o.Groups, "groups", nil, "the user's groups (default: every group that has a role)")
+	f.BoolVar(&o.KeepRoles, "keep-roles", false, "leave the user in the role bindings, as after the loss of a laptop")
+	f.BoolVar(&o.AllKubeconfigs, "all-kubeconfigs", false, "renew even the Secrets that the user cannot read now")
 	f.BoolVarP(&o.allWorkspaces, "all-workspaces", "A", false, "also do this in every workspace under this one")
 	f.BoolVar(&o.dryRun, "dry-run", false, "only print what would be done")
 
@@ -63,7 +60,7 @@ func (o *revokeOptions) run(ctx context.Context, w *workspace) error {
 		return err
 	}
 	if self == o.User && !o.KeepRoles {
-		return errors.New("that is you, and you would lose your roles halfway: give --keep-roles, or ask another admin")
+		return errors.New("cannot remove your own roles: give --keep-roles, or ask another admin")
 	}
 	workspaces, errs := o.workspaces(ctx, w)
 
@@ -75,7 +72,7 @@ func (o *revokeOptions) run(ctx context.Context, w *workspace) error {
 			errs = append(errs, fmt.Errorf("%s: %w", each.Path, err))
 			continue
 		}
-		plans, named = append(plans, plan), named || plan.NamesUser()
+		plans, named = append(plans, plan), named || plan.NamesUser
 	}
 	// A mistyped name must not renew what every group can read.
 	if !named && !o.AllKubeconfigs && o.Groups == nil && len(plans) > 0 {
@@ -99,41 +96,22 @@ func (o *revokeOptions) run(ctx context.Context, w *workspace) error {
 }
 
 // workspaces returns the bound workspaces that the command acts on, and an error for each that it cannot search.
-func (o *revokeOptions) workspaces(ctx context.Context, w *workspace) (bound []*workspace, errs []error) {
+func (o *revokeOptions) workspaces(ctx context.Context, w *workspace) ([]*workspace, []error) {
 	if !o.allWorkspaces {
 		if err := w.CheckBound(ctx, ""); err != nil {
 			return nil, []error{err}
 		}
 		return []*workspace{w}, nil
 	}
-	results, err := userclient.ListRecursive(ctx, w, kube.Catalogs, "") // each bound workspace has one
-	if err != nil {
-		return nil, []error{err}
-	}
-	for _, result := range results {
-		switch {
-		case result.Err != nil:
-			errs = append(errs, result.Err)
-		case result.Forbidden > 0:
-			errs = append(errs, fmt.Errorf("%s or its children were left out: you are not its admin", result.Path))
-		}
-		if len(result.Objects) == 0 {
-			continue
-		}
-		// By now the path could lead to a mount. The name of the logical cluster cannot.
-		each, err := w.At(logicalcluster.From(result.Objects[0]).Path())
-		if err != nil {
-			return nil, []error{err}
-		}
-		each.Path = result.Path
-		bound = append(bound, each)
-	}
-	return bound, errs
+	return revoke.BoundWorkspaces(ctx, w)
 }
 
 func (o *revokeOptions) apply(ctx context.Context, plan *revoke.Plan) (err error) {
 	line := func(format string, args ...any) string {
 		return escapeLine(plan.Workspace.Path.String() + ": " + fmt.Sprintf(format, args...))
+	}
+	if plan.RolesUnknown && !o.AllKubeconfigs {
+		o.cmd.PrintErrln(line("no role binding says what %s could read, so every kubeconfig counts as exposed", o.User))
 	}
 	if o.dryRun {
 		for _, change := range plan.Describe() {
@@ -153,7 +131,7 @@ func (o *revokeOptions) apply(ctx context.Context, plan *revoke.Plan) (err error
 			o.User, strings.Join(plan.BoundGroups, ", ")))
 	}
 	if len(plan.Unattributed) > 0 {
-		o.cmd.PrintErrln("warning:", line("these name no creator, so delete any that may be theirs: %s",
+		o.cmd.PrintErrln("warning:", line("these have no recorded creator; delete any that are the user's: %s",
 			strings.Join(plan.Unattributed, " ")))
 	}
 	return err

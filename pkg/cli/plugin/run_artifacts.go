@@ -46,15 +46,14 @@ func (o *runOptions) saveArtifacts(ctx context.Context, ephemeral *userclient.Ep
 
 // saveContent saves what the cluster itself serves. Its keeper serves the logs even if the API is down.
 func (o *runOptions) saveContent(ctx context.Context, cluster *v1alpha1.Cluster, config *rest.Config) error {
-	var (
-		dumper   *clusterdump.Dumper
-		dumpErr  error
-		redactor = &clusterdump.Redactor{}
-	)
+	var dumper *clusterdump.Dumper
+	redactor := &clusterdump.Redactor{}
 	if cluster.Status.Phase == v1alpha1.ClusterReady {
-		if dumper, dumpErr = clusterdump.New(ctx, config); dumpErr == nil {
-			redactor = dumper.Redactor
+		var err error
+		if dumper, err = clusterdump.New(ctx, config); err != nil {
+			return fmt.Errorf("save the objects and the logs: %w", err)
 		}
+		redactor = dumper.Redactor
 	}
 	download := func(file, path string) error {
 		return o.saveArtifact(file, func(out io.Writer) error {
@@ -69,7 +68,7 @@ func (o *runOptions) saveContent(ctx context.Context, cluster *v1alpha1.Cluster,
 		download("control-plane.log", v1alpha1.ControlPlaneLogPath),
 		download("audit.log", v1alpha1.AuditLogPath))
 	if dumper == nil {
-		return errors.Join(logsErr, dumpErr)
+		return errors.Join(logsErr, errors.New("the objects and the events are not saved: the cluster is not Ready"))
 	}
 	return errors.Join(logsErr, download("events.json", "/api/v1/events?pretty=true"), dumper.Save(ctx, o.artifactsDir))
 }

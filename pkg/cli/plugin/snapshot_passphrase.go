@@ -28,7 +28,7 @@ func newPassphraseSource(cmd *cobra.Command) *passphraseSource {
 	return p
 }
 
-// read returns the passphrase. With confirm, it has one that is typed be typed twice.
+// read returns the passphrase. With confirm, a prompt asks twice.
 func (p *passphraseSource) read(confirm bool) (string, error) {
 	if p.file != "" {
 		text, err := textfile.Read(p.file)

@@ -159,6 +159,10 @@ func (o *useOptions) chooseLogin(ctx context.Context, w *workspace, cluster *v1a
 	if secretErr == nil {
 		return clusterLogin{kubeconfig: kubeconfig}, nil
 	}
+	hasSecret := meta.IsStatusConditionTrue(cluster.Status.Conditions, v1alpha1.ConditionKubeconfigReady)
+	if hasSecret && !apierrors.IsForbidden(secretErr) {
+		return clusterLogin{}, fmt.Errorf("%w; --login and --role need no Secret", secretErr)
+	}
 	login, loginErr := admittedKCPLogin(ctx, w, cluster)
 	if loginErr == nil {
 		return login, nil

@@ -14,7 +14,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/storage/datastore"
 )
 
-// This file checks entries that no apiserver may have written, because they come from a tenant's file. It checks what
+// This file checks entries from a tenant's file, which need not have come from an apiserver. It checks what
 // the datastores and the provider rely on. An object that is invalid in another way harms only its own cluster.
 
 const (

@@ -46,8 +46,9 @@ const (
 // ForwardPort is the port on which the keeper listens at each address of ForwardRange.
 const ForwardPort = 6447
 
-// ForwardRange holds the endpoint addresses that lead to the keeper, starting at its Addr. They are on a slot's
-// loopback, and k3s dials directly an endpoint that is no pod's or node's. Like placeholderIP, they are from RFC 5737.
+// ForwardRange holds the endpoint addresses that lead to the keeper, starting at its Addr, the range's first host. They
+// are on a slot's loopback. k3s dials such an address directly, because it belongs to no pod or node. Like
+// placeholderIP, they are from RFC 5737.
 var ForwardRange = netip.MustParsePrefix("192.0.2.129/25")
 
 // Config describes a slot.

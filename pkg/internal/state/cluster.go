@@ -19,15 +19,15 @@ type Cluster struct {
 	ID        ID        `json:"id"`
 	Owner     Owner     `json:"owner"`
 	Lifecycle Lifecycle `json:"lifecycle"`
-	// OwnedBy is the kcp user who owns the Cluster, if anyone does.
-	OwnedBy string `json:"ownedBy,omitempty"`
+	// OwnerUser is the kcp user who owns the Cluster, if anyone does.
+	OwnerUser string `json:"ownerUser,omitempty"`
 	// Epoch is the epoch of the cluster's Placement when the cluster arrived on this host, or began to leave it.
 	Epoch int64 `json:"epoch,omitempty"`
 	// ServerNames are the names and addresses in the serving certificate.
 	ServerNames []string `json:"serverNames"`
-	// StripsPath is true once no keeper can run that does not know v1alpha1.EndpointPath. Until then, the cluster's
-	// endpoint has no path.
-	StripsPath bool `json:"stripsPath,omitempty"`
+	// ServesEndpointPath is true once the cluster's keeper serves v1alpha1.EndpointPath. A keeper from the first
+	// release does not, and while one runs, the cluster's endpoint has no path.
+	ServesEndpointPath bool `json:"servesEndpointPath,omitempty"`
 	// AdminCertificates are the certificates of the Cluster's own kubeconfig, oldest first.
 	AdminCertificates []Credential `json:"credentials,omitempty"`
 	// CredentialCertificates are the certificates of Credential objects. The keeper accepts no certificate of the

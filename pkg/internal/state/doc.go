@@ -9,8 +9,7 @@
 //	run/<role>.lock            that role   held while the role's process runs
 //	run/<role>.sock            that role   keepers call the provider here, and a front calls the old front and "up"
 //	run/recovery.sock          provider    receives the requests of slipway recover
-//	run/admission.sock         provider    receives kcp's admission requests from the front
-//	run/transfers.sock         provider    receives the exports and imports of snapshots from the front
+//	run/provider-http.sock     provider    receives transfers of snapshots, and admission requests, from the front
 //	run/metrics.json           provider    the URL of the metrics
 //	run/capacity.json          provider    the host's limits and cgroups, for slipway doctor
 //	run/reports.sock           provider    receives the keepers' metrics

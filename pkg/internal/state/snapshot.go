@@ -64,9 +64,9 @@ type Snapshot struct {
 	Last LastState `json:"last,omitzero"`
 	// Undelete is the latest request to bring the deleted cluster back.
 	Undelete Undelete `json:"undelete,omitzero"`
-	// OwnedBy is the kcp user who owned the cluster. It is set in a last snapshot and in an undo snapshot, whose
+	// OwnerUser is the kcp user who owned the cluster. It is set in a last snapshot and in an undo snapshot, whose
 	// objects Slipway creates.
-	OwnedBy string `json:"ownedBy,omitempty"`
+	OwnerUser string `json:"ownerUser,omitempty"`
 	// DeleteObjectAt is set for the undo snapshot of a restore. Its Snapshot object is deleted then.
 	DeleteObjectAt time.Time `json:"deleteObjectAt,omitzero"`
 	// Orphaned is true if the Snapshot object disappeared without being finalized.
@@ -87,6 +87,7 @@ type LastState struct {
 	Template  *Template         `json:"template,omitempty"`
 	// Credentials are the admin certificates that were valid at the deletion.
 	Credentials []Credential `json:"credentials,omitempty"`
+	Revocation  Revocation   `json:"revocation,omitzero"`
 }
 
 // Undelete is a request to bring a deleted cluster back.
@@ -106,6 +107,9 @@ func (s *Snapshot) IsDeletedCluster() bool {
 func (s *Snapshot) Recoverable() bool {
 	return !s.MarkedForDeletion && (s.Orphaned || !s.Expires.IsZero())
 }
+
+// IsImported reports whether a cluster's snapshot came from a tenant's file, and not from a Cluster.
+func (s *Snapshot) IsImported() bool { return s.ClusterName == "" }
 
 // IsVault reports whether the snapshot holds a vault's secrets, and not a cluster.
 func (s *Snapshot) IsVault() bool { return s.Contents.Cluster == "" }

@@ -27,6 +27,15 @@ func SplitEndpointPath(path string) (id ID, rest string, ok bool) {
 	return id, "/" + rest, ok && err == nil
 }
 
+// IsDiscoveryPath reports whether a path in a cluster is that of its issuer's discovery document. It allows a final
+// slash, as the apiserver does.
+func IsDiscoveryPath(path string) bool {
+	return strings.TrimSuffix(path, "/") == v1alpha1.IssuerDiscoveryPath
+}
+
+// IsIssuerPath reports whether a path in a cluster needs no login if the issuer is published.
+func IsIssuerPath(path string) bool { return IsDiscoveryPath(path) || path == v1alpha1.IssuerKeysPath }
+
 // SplitVaultPath is the inverse of v1alpha1.VaultURLPath. rest is the remainder of the path.
 func SplitVaultPath(path string) (logicalCluster, rest string, ok bool) {
 	path, ok = strings.CutPrefix(path, v1alpha1.VaultURLPrefix)

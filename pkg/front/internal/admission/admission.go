@@ -7,42 +7,22 @@ import (
 	"crypto/subtle"
 	"encoding/json"
 	"fmt"
-	"net"
 	"net/http"
-	"net/http/httputil"
 	"strings"
 
 	admissionv1 "k8s.io/api/admission/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway.dev/slipway/apis/v1alpha1"
-	"slipway.dev/slipway/pkg/internal/network/apistatus"
-	"slipway.dev/slipway/pkg/internal/network/relay"
 	"slipway.dev/slipway/pkg/internal/network/throttle"
-	"slipway.dev/slipway/pkg/internal/process/fdpass"
 	"slipway.dev/slipway/pkg/internal/protocol/ownership"
-	"slipway.dev/slipway/pkg/internal/state"
 )
 
-// Wrap returns a handler that serves the paths of package ownership, and passes all other requests to next. secret
-// returns the result of ownership.Secret.
-func Wrap(next http.Handler, dir state.Dir, secret func() (string, error)) http.Handler {
-	provider := &httputil.ReverseProxy{
-		Transport: &http.Transport{
-			DialContext: func(context.Context, string, string) (net.Conn, error) {
-				return fdpass.DialStream(ownership.Socket(dir))
-			},
-			DisableKeepAlives: true,
-		},
-		ErrorLog: relay.DiscardLog,
-		Rewrite:  func(p *httputil.ProxyRequest) { relay.Rewrite(p, "http", "provider") },
-		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, _ error) {
-			apistatus.Write(w, apierrors.NewServiceUnavailable("Slipway's provider is down: try again"))
-		},
-	}
-	isSecret := func(given string) bool {
-		want, err := secret()
+// Wrap returns a handler that serves the paths of package ownership, and passes all other requests to next. urlToken
+// returns the result of ownership.URLToken.
+func Wrap(next, provider http.Handler, urlToken func() (string, error)) http.Handler {
+	isToken := func(given string) bool {
+		want, err := urlToken()
 		return err == nil && subtle.ConstantTimeCompare([]byte(given), []byte(want)) == 1
 	}
 	webhooks := map[string]http.Handler{
@@ -53,7 +33,7 @@ func Wrap(next http.Handler, dir state.Dir, secret func() (string, error)) http.
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		rest, hasPrefix := strings.CutPrefix(r.URL.Path, ownership.PathPrefix)
 		given, name, _ := strings.Cut(rest, "/")
-		if webhook := webhooks["/"+name]; hasPrefix && webhook != nil && isSecret(given) {
+		if webhook := webhooks["/"+name]; hasPrefix && webhook != nil && isToken(given) {
 			throttle.LoggedIn(r)
 			webhook.ServeHTTP(w, r)
 			return

@@ -12,6 +12,7 @@ import (
 	admissionv1 "k8s.io/api/admission/v1"
 
 	"slipway.dev/slipway/pkg/internal/protocol/ownership"
+	"slipway.dev/slipway/pkg/internal/protocol/providerlink"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
@@ -25,7 +26,8 @@ func postWith(t *testing.T, secret, path, body string) *httptest.ResponseRecorde
 	require.NoError(t, err)
 	w := httptest.NewRecorder()
 	r := httptest.NewRequestWithContext(t.Context(), http.MethodPost, path, strings.NewReader(body))
-	Wrap(http.NotFoundHandler(), dir, func() (string, error) { return "secret", nil }).ServeHTTP(w, r)
+	token := func() (string, error) { return "secret", nil }
+	Wrap(http.NotFoundHandler(), providerlink.NewProxy(dir), token).ServeHTTP(w, r)
 	return w
 }
 
@@ -57,7 +59,7 @@ func TestOnlyKCPReachesTheProvider(t *testing.T) {
 	for _, secret := range []string{"", "wrong", "secret/"} {
 		require.Equal(t, http.StatusNotFound, postWith(t, secret, ownership.DevelopersPath, "{}").Code)
 	}
-	require.Contains(t, post(t, ownership.DevelopersPath, "{}").Body.String(), "provider is down")
+	require.Contains(t, post(t, ownership.DevelopersPath, "{}").Body.String(), "provider did not answer")
 }
 
 func TestWhatIsRefused(t *testing.T) {

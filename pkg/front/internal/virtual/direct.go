@@ -32,6 +32,10 @@ func (h *Handler) serveDirect(w http.ResponseWriter, r *http.Request, id state.I
 	if r.TLS != nil && len(r.TLS.PeerCertificates) > 0 {
 		caller.Certificate = r.TLS.PeerCertificates[0].Raw
 	}
+	path := r.URL.Path
+	if _, rest, ok := state.SplitEndpointPath(path); ok {
+		path = rest
+	}
 	proxy := httputil.ReverseProxy{
 		Transport:  h.keepers,
 		BufferPool: relay.BufferPool,
@@ -41,7 +45,7 @@ func (h *Handler) serveDirect(w http.ResponseWriter, r *http.Request, id state.I
 			p.Out.Header.Set(relay.CallerHeader, caller.Encode())
 		},
 		ModifyResponse: func(resp *http.Response) error {
-			if resp.StatusCode < http.StatusMultipleChoices && !mayBePublic(r.URL.Path) {
+			if resp.StatusCode < http.StatusMultipleChoices && !state.IsIssuerPath(path) {
 				throttle.LoggedIn(r)
 			}
 			if resp.StatusCode == http.StatusOK && watchend.IsWatch(r) {
@@ -54,9 +58,4 @@ func (h *Handler) serveDirect(w http.ResponseWriter, r *http.Request, id state.I
 		},
 	}
 	proxy.ServeHTTP(w, r)
-}
-
-// mayBePublic reports whether a keeper may answer a path without a login.
-func mayBePublic(path string) bool {
-	return strings.Contains(path, v1alpha1.IssuerDiscoveryPath) || strings.HasSuffix(path, v1alpha1.IssuerKeysPath)
 }

@@ -91,7 +91,7 @@ func (i Importer) Import(
 	case errors.Is(err, agestream.ErrDamaged):
 		err = refuse("the file is cut short or damaged, or is not an export of a Snapshot")
 	case errors.Is(err, ErrNewer):
-		err = refuse("the file cannot be read, as %v: ask the operator to upgrade", err)
+		err = refuse("cannot read the file: %v: ask the operator to upgrade", err)
 	}
 	return contents, err
 }
@@ -119,7 +119,7 @@ func (i Importer) contentsOf(ctx context.Context, file exportHeader) (state.Cont
 		return state.Contents{}, refuse("the file is invalid: %.100q is not a version of k3s", file.Version)
 	}
 	if !slices.ContainsFunc(i.Versions, func(v string) bool { return k3s.CheckUpgrade(file.Version, v) == nil }) {
-		return state.Contents{}, refuse("the file is of k3s %s, and this installation has only %s: "+
+		return state.Contents{}, refuse("the file needs k3s %s, and this installation has only %s: "+
 			"ask the operator to add that version", file.Version, strings.Join(i.Versions, ", "))
 	}
 

@@ -19,8 +19,8 @@ import (
 
 // These are the kinds of damage that an import tells apart.
 var (
-	errOtherLayout = fmt.Errorf("%w", agestream.ErrDamaged)
-	errLargeField  = fmt.Errorf("%w", agestream.ErrDamaged)
+	errOtherLayout = fmt.Errorf("%w: unknown first line", agestream.ErrDamaged)
+	errLargeField  = fmt.Errorf("%w: field too large", agestream.ErrDamaged)
 )
 
 func parse(r io.Reader, use func(Header, Entries) error) error {

@@ -33,8 +33,8 @@ func Encrypt(w io.Writer, recipients []Recipient, write func(io.Writer) error) e
 	return encrypted.Close()
 }
 
-// Decrypt returns a reader of a file's content, which fails with ErrDamaged where the file is. It calls passphrase only
-// if the file has one.
+// Decrypt returns a reader of a file's content, which fails with ErrDamaged when it reaches a damaged part. It calls
+// passphrase only if the file has one.
 func Decrypt(file io.Reader, identities []Identity, passphrase func() (string, error)) (io.Reader, error) {
 	lazy := &lazyPassphrase{get: passphrase}
 	content, err := age.Decrypt(file, append(slices.Clone(identities), lazy)...)

@@ -124,7 +124,7 @@ func (f *Forward) run(ctx context.Context, conn net.Conn) (err error) {
 		if ctx.Err() != nil {
 			return nil //nolint:nilerr // Stop has been called
 		}
-		f.config.Log("lost the connection to the cluster, and reconnecting")
+		f.config.Log("lost the connection to the cluster; reconnecting")
 		if conn, err = f.reopen(ctx); conn == nil {
 			return err
 		}

@@ -33,7 +33,8 @@ func (b Binding) String() string {
 var clusterRoleBindings = kube.Kind[rbacv1.RoleBinding](kube.ClusterRoleBindings)
 
 // findBindings sets Bindings and BoundGroups.
-func (p *Plan) findBindings(ctx context.Context) error {
+func (s *scanner) findBindings(ctx context.Context) error {
+	p := s.Plan
 	clusterWide, clusterErr := clusterRoleBindings.On(p.Workspace.Dynamic).List(ctx, metav1.ListOptions{})
 	namespaced, namespacedErr := kube.RoleBindings.On(p.Workspace.Dynamic).List(ctx, metav1.ListOptions{})
 	if err := errors.Join(clusterErr, namespacedErr); err != nil {
@@ -54,7 +55,7 @@ func (p *Plan) findBindings(ctx context.Context) error {
 	return nil
 }
 
-// mayBeIn reports whether the user may be in a group. People are in none of kcp's own groups but one.
+// mayBeIn reports whether the user may be in a group. A person is in no system: group except allAuthenticated.
 func (p *Plan) mayBeIn(group string) bool {
 	switch {
 	case group == allAuthenticated:

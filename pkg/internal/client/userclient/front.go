@@ -22,13 +22,22 @@ import (
 // VerifiedServer returns the server at a provisioned Cluster's status.URL, if it is safe to send a kcp token there.
 func (c ClusterClient) VerifiedServer(ctx context.Context, cluster *v1alpha1.Cluster) (*clientcmdapi.Cluster, error) {
 	path := v1alpha1.ClusterURLPath(logicalcluster.From(cluster).String(), cluster.Name)
-	return c.workspace.verifyServer(ctx, cluster.Status.URL, cluster.Status.URLCertificateAuthority, path)
+	return c.workspace.verifyTokenServer(ctx, cluster.Status.URL, cluster.Status.URLCertificateAuthority, path)
 }
 
 // VerifiedServer returns the server at a Vault's status.URL, if it is safe to send a kcp token there.
 func (c VaultClient) VerifiedServer(ctx context.Context, vault *v1alpha1.Vault) (*clientcmdapi.Cluster, error) {
 	path := v1alpha1.VaultURLPath(logicalcluster.From(vault).String())
-	return c.workspace.verifyServer(ctx, vault.Status.URL, vault.Status.URLCertificateAuthority, path)
+	return c.workspace.verifyTokenServer(ctx, vault.Status.URL, vault.Status.URLCertificateAuthority, path)
+}
+
+// verifyTokenServer is verifyServer, for a server that is to get the user's kcp token.
+func (w *Workspace) verifyTokenServer(ctx context.Context, url, ca, path string) (*clientcmdapi.Cluster, error) {
+	server, err := w.verifyServer(ctx, url, ca, path)
+	if err != nil {
+		return nil, fmt.Errorf("not sending your kcp token to the status.URL %q: %w", url, err)
+	}
+	return server, nil
 }
 
 // verifyServer checks a URL and a CA that come from a status, which a tenant can write. The URL must be one of the
@@ -51,7 +60,7 @@ func (w *Workspace) verifyServer(ctx context.Context, url, ca, path string) (*cl
 		err = w.checkPublished(ctx, frontinfo.Front{URL: frontURL, Authority: ca})
 	}
 	if err != nil {
-		return nil, fmt.Errorf("not sending your kcp token to the status.URL %q: %w", url, err)
+		return nil, err
 	}
 	return &clientcmdapi.Cluster{
 		Server:                   url,

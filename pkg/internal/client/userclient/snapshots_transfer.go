@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"slipway.dev/slipway/apis/v1alpha1"
+	"slipway.dev/slipway/pkg/internal/network/apistatus"
 	"slipway.dev/slipway/pkg/internal/protocol/transfer"
 )
 
@@ -121,11 +122,7 @@ func (c SnapshotClient) transfer(
 	}
 
 	defer response.Body.Close()
-	var status metav1.Status
-	if json.NewDecoder(io.LimitReader(response.Body, maxAnswer)).Decode(&status) != nil || status.Message == "" {
-		return nil, fmt.Errorf("%s has answered %s", request.URL.Host, response.Status)
-	}
-	return nil, errors.New(status.Message)
+	return nil, apistatus.FromResponse(response)
 }
 
 func (c SnapshotClient) waitForTicket(
@@ -150,8 +147,8 @@ func (c SnapshotClient) verifiedTransport(ctx context.Context, snapshot *v1alpha
 	status := snapshot.Status
 	path := v1alpha1.SnapshotURLPath(logicalcluster.From(snapshot).String(), snapshot.Name, snapshot.UID)
 	server, err := c.workspace.verifyServer(ctx, status.URL, status.URLCertificateAuthority, path)
-	if err != nil { // Its own text is about a kcp token.
-		return nil, fmt.Errorf("not using the status.URL %q: %w", status.URL, errors.Unwrap(err))
+	if err != nil {
+		return nil, fmt.Errorf("not using the status.URL %q: %w", status.URL, err)
 	}
 	return rest.TransportFor(&rest.Config{
 		TLSClientConfig: rest.TLSClientConfig{

@@ -32,7 +32,7 @@ const caName = "slipway-forward"
 // The CA's key is not kept, so a cluster that trusts the CA trusts only this certificate.
 func Ensure(dir string, targets []tunnel.Target) (caPEM []byte, err error) {
 	hosts := hostsOf(targets)
-	if err := checkNoneIsTheUsers(dir); err != nil {
+	if err := checkNoForeignFiles(dir); err != nil {
 		return nil, err
 	}
 	if caPEM, err := os.ReadFile(filepath.Join(dir, caFile)); err == nil && isValid(dir, caPEM, hosts) {
@@ -76,8 +76,8 @@ func hostsOf(targets []tunnel.Target) []string {
 	return hosts
 }
 
-// checkNoneIsTheUsers fails if dir has one of the files, and Ensure did not write it.
-func checkNoneIsTheUsers(dir string) error {
+// checkNoForeignFiles fails if dir has one of the files, and Ensure did not write it.
+func checkNoForeignFiles(dir string) error {
 	// A key does not show who made it, so it goes by its certificate.
 	for _, file := range [][2]string{{caFile, caFile}, {certFile, certFile}, {keyFile, certFile}} {
 		path := filepath.Join(dir, file[0])

@@ -72,7 +72,7 @@ func (d *document) rewrite(wanted *clientcmdapi.Config, asJSON bool) ([]byte, er
 			return nil, err
 		}
 	}
-	if !asJSON && !d.isJSON {
+	if isNew := d.tree == nil; !d.isJSON && (!asJSON || !isNew) {
 		return text, nil
 	}
 	if text, err = k8syaml.YAMLToJSON(text); err != nil {

@@ -29,7 +29,7 @@ const (
 // File is a kubeconfig, which need not exist yet.
 type File struct {
 	Path string
-	// JSON makes the file JSON. A file that is JSON already stays so.
+	// JSON makes a new file JSON. One that exists keeps its format.
 	JSON bool
 }
 
@@ -168,7 +168,7 @@ func (f File) lock(ctx context.Context) (unlock func(), _ error) {
 		return true, file.Close()
 	}
 	err := wait.PollUntilContextTimeout(ctx, 20*time.Millisecond, lockTimeout, true, take)
-	if errors.Is(err, context.DeadlineExceeded) {
+	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
 		err = fmt.Errorf("%s is locked: if no program is changing it, remove %s", f.Path, path)
 	}
 	return func() { _ = os.Remove(path) }, err

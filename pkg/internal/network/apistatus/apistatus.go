@@ -1,8 +1,9 @@
-// Package apistatus answers an HTTP request with an error that Kubernetes clients understand.
+// Package apistatus writes and reads HTTP errors in the form that Kubernetes clients understand.
 package apistatus
 
 import (
 	"encoding/json"
+	"io"
 	"net/http"
 	"strconv"
 
@@ -20,6 +21,16 @@ func Write(w http.ResponseWriter, err *apierrors.StatusError) {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(int(status.Code))
 	_ = json.NewEncoder(w).Encode(status) //nolint:errchkjson // it fails only when the client has gone
+}
+
+// maxStatusSize is far above the size of any Status.
+const maxStatusSize = 64 << 10
+
+// FromResponse returns the error in a response. If the body is no Status, the message is the HTTP status line.
+func FromResponse(resp *http.Response) *apierrors.StatusError {
+	status := metav1.Status{Code: int32(resp.StatusCode), Message: resp.Status} //nolint:gosec // three digits
+	_ = json.NewDecoder(io.LimitReader(resp.Body, maxStatusSize)).Decode(&status)
+	return &apierrors.StatusError{ErrStatus: status}
 }
 
 // New returns an error with a code, a reason and a message, and no details.

@@ -63,8 +63,8 @@ type Status struct {
 	TakesNodes bool `json:"takesNodes,omitempty"`
 	Governed   bool `json:"governed,omitempty"`
 
-	// StripsPath is true if the keeper serves requests under v1alpha1.EndpointPath.
-	StripsPath bool `json:"stripsPath,omitempty"`
+	// ServesEndpointPath is true if the keeper serves requests under v1alpha1.EndpointPath.
+	ServesEndpointPath bool `json:"servesEndpointPath,omitempty"`
 
 	// Slot names the slot that serves, or that served last.
 	Slot string `json:"slot,omitempty"`
@@ -108,7 +108,7 @@ func StatusFromFiles(cluster *state.Cluster, served state.Served, saved state.Ke
 	status := Status{
 		State: Starting, Served: served, Slot: saved.Slot, Failure: saved.Failure, LastUse: saved.LastUse,
 		Rolls: true, TakesNodes: true, Governed: true, DatastoreBytes: saved.DatastoreBytes,
-		Content: saved.Content, InstallsContent: true, StripsPath: true,
+		Content: saved.Content, InstallsContent: true, ServesEndpointPath: true,
 	}
 	limit := cluster.Policy.MaxDatastoreBytes()
 	status.OverQuota = limit > 0 && saved.DatastoreBytes >= limit

@@ -8,15 +8,17 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
+	"errors"
 	"net/http"
 
 	admissionv1 "k8s.io/api/admission/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-// The paths of the webhooks, each of which follows PathPrefix and the Secret.
+// The paths of the webhooks, each of which follows PathPrefix and the URLToken.
 const (
 	PathPrefix = "/slipway/admission/"
 
@@ -31,20 +33,16 @@ const (
 // maxReviewSize holds two objects of the largest size that kcp accepts.
 const maxReviewSize = 7 << 20
 
-// Secret returns the part of the webhooks' URLs that keeps strangers from calling them. It is the same on all hosts of
-// an installation. kcp shows a tenant the URL of a webhook that it cannot reach, so a webhook must still change
-// nothing, and tell its caller as little as it can.
-func Secret(host *state.Host) string {
+// URLToken returns the part of the webhooks' URLs that keeps strangers from calling them. It is the same on all hosts
+// of an installation. kcp's errors can leak the URL, so a webhook must have no side effects, and reveal little.
+func URLToken(host *state.Host) string {
 	mac := hmac.New(sha256.New, []byte(host.CA.Key))
 	mac.Write([]byte(PathPrefix))
 	return hex.EncodeToString(mac.Sum(nil))
 }
 
-// Socket returns the path of the socket on which the provider serves DevelopersPath.
-func Socket(dir state.Dir) string { return dir.Socket("admission") }
-
-// Webhook decides on one request. It returns an error to refuse it. Otherwise, it returns the annotations that the
-// object is to have, or nil to leave them as they are.
+// Webhook decides on one request. It returns an error to refuse it, which becomes a 403 unless it is a StatusError.
+// Otherwise, it returns the annotations that the object is to have, or nil to leave them as they are.
 type Webhook func(context.Context, *admissionv1.AdmissionRequest) (annotations map[string]string, _ error)
 
 func (decide Webhook) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -56,7 +54,9 @@ func (decide Webhook) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	annotations, err := decide(r.Context(), review.Request)
 	response := &admissionv1.AdmissionResponse{UID: review.Request.UID, Allowed: err == nil}
-	if err != nil {
+	if status, ok := errors.AsType[*apierrors.StatusError](err); ok {
+		response.Result = &status.ErrStatus
+	} else if err != nil {
 		response.Result = &metav1.Status{
 			Code: http.StatusForbidden, Reason: metav1.StatusReasonForbidden, Message: err.Error(),
 		}

@@ -13,10 +13,9 @@ import (
 	"strconv"
 	"strings"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
+	"slipway.dev/slipway/pkg/internal/network/apistatus"
 	"slipway.dev/slipway/pkg/internal/network/connlistener"
 )
 
@@ -56,9 +55,7 @@ func Open(ctx context.Context, config *rest.Config, offer Offer) (net.Conn, erro
 	}
 
 	defer resp.Body.Close()
-	status := metav1.Status{Code: int32(resp.StatusCode), Message: resp.Status}     //nolint:gosec // three digits
-	_ = json.NewDecoder(io.LimitReader(resp.Body, maxMessageBytes)).Decode(&status) // the body may be no Status
-	return nil, &apierrors.StatusError{ErrStatus: status}
+	return nil, apistatus.FromResponse(resp)
 }
 
 // upgradedConn reads through the response's body, which may have buffered the first bytes.

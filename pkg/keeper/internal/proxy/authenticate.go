@@ -57,7 +57,7 @@ func (a *authenticator) authenticateCertificate(w http.ResponseWriter, r *http.R
 	}
 	throttle.LoggedIn(r)
 
-	ctx, cancel := cred.bound(r.Context())
+	ctx, cancel := cred.requestContext(r.Context())
 	defer cancel()
 	r = withState(ctx, r, keeperlink.Caller{User: cred.User, Groups: cred.Groups, Address: addr})
 	stateOf(r).createdBy = cred.CreatedBy
@@ -90,7 +90,7 @@ func (a *authenticator) authenticateNode(w http.ResponseWriter, r *http.Request,
 			req.caller.User, req.caller.Groups = subject.CommonName, subject.Organization
 		} else if cred := a.clusterSigned.admit(certs[0]); cred != nil {
 			req.caller.User, req.caller.Groups = cred.User, cred.Groups
-			ctx, cancel := cred.bound(r.Context())
+			ctx, cancel := cred.requestContext(r.Context())
 			defer cancel()
 			r = r.WithContext(ctx)
 		}

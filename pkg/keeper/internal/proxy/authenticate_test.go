@@ -59,7 +59,7 @@ func TestRevocationCancelsAnOpenRequest(t *testing.T) {
 
 	good := f.proxy.auth.credentials.find(newCertificate("good"))
 	f.proxy.Configure(&state.Cluster{CredentialCertificates: []state.Credential{good.Credential}})
-	require.NoError(t, good.valid.Err())
+	require.NoError(t, good.untilRevoked.Err())
 
 	f.proxy.Configure(&state.Cluster{})
 	waitForEnd()

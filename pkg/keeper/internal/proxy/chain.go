@@ -63,8 +63,7 @@ func (p *Proxy) buildHandlerChains() (direct, authProxy, node http.Handler) {
 		endTunnelOnRetire,
 	}.then(http.HandlerFunc(f.forward))
 
-	p.direct = directFilters.then(p.toSlot)
-	return p.direct, authProxyFilters.then(p.toSlot), nodeFilters.then(p.toSlot)
+	return directFilters.then(p.toSlot), authProxyFilters.then(p.toSlot), nodeFilters.then(p.toSlot)
 }
 
 // A filter is HTTP middleware: it either answers a request, or passes it to next.
@@ -100,7 +99,7 @@ func (p *Proxy) stripEndpointPath(w http.ResponseWriter, r *http.Request, next h
 	case id == p.cfg.Desired().ID:
 		next.ServeHTTP(w, relay.WithPath(r, rest))
 	default:
-		writeError(w, apierrors.NewBadRequest("the server's URL and its tls-server-name are of different clusters"))
+		writeError(w, apierrors.NewBadRequest("the server URL and tls-server-name name different clusters"))
 	}
 }
 

@@ -19,15 +19,15 @@ type credentials struct {
 
 type credential struct {
 	state.Credential
-	// valid is done once the credential has been revoked.
-	valid  context.Context
-	revoke context.CancelFunc
+	// untilRevoked is done once the credential has been revoked.
+	untilRevoked context.Context
+	revoke       context.CancelFunc
 }
 
-// bound returns a context for a request, which ends when the credential expires or is revoked.
-func (c *credential) bound(ctx context.Context) (context.Context, context.CancelFunc) {
+// requestContext returns a context for a request, which ends when the credential expires or is revoked.
+func (c *credential) requestContext(ctx context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithDeadline(ctx, c.Expires)
-	stop := context.AfterFunc(c.valid, cancel)
+	stop := context.AfterFunc(c.untilRevoked, cancel)
 	return ctx, func() {
 		stop()
 		cancel()
@@ -43,7 +43,7 @@ func (c *credentials) replace(list []state.Credential) {
 		cred, ok := c.byFingerprint[entry.Fingerprint]
 		if !ok || !cred.Expires.Equal(entry.Expires) {
 			cred = &credential{Credential: entry}
-			cred.valid, cred.revoke = context.WithCancel(context.Background())
+			cred.untilRevoked, cred.revoke = context.WithCancel(context.Background())
 		}
 		next[entry.Fingerprint] = cred
 	}
@@ -60,7 +60,7 @@ func (c *credentials) find(cert *x509.Certificate) *credential {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	cred := c.byFingerprint[pki.FingerprintOf(cert)]
-	// Check the clock, and not cred.valid: a timer does not run while the host is suspended.
+	// Check the clock, and not cred.untilRevoked: a timer does not run while the host is suspended.
 	if cred == nil || !time.Now().Before(cred.Expires) {
 		return nil
 	}
@@ -75,23 +75,23 @@ const signerBackdate = 5 * time.Minute
 type clusterSigned struct {
 	mu        sync.Mutex
 	revokedAt time.Time
-	// valid is done when revokedAt changes.
-	valid  context.Context
-	revoke context.CancelFunc
+	// untilRevoked is done when revokedAt changes.
+	untilRevoked context.Context
+	revoke       context.CancelFunc
 }
 
 // revokeBefore revokes the certificates that were issued until the given time.
 func (c *clusterSigned) revokeBefore(t time.Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.valid != nil && t.Equal(c.revokedAt) {
+	if c.untilRevoked != nil && t.Equal(c.revokedAt) {
 		return
 	}
-	if c.valid != nil {
+	if c.untilRevoked != nil {
 		c.revoke()
 	}
 	c.revokedAt = t
-	c.valid, c.revoke = context.WithCancel(context.Background())
+	c.untilRevoked, c.revoke = context.WithCancel(context.Background())
 }
 
 // admit returns the credential of a certificate whose signature has been verified, or nil if it has been revoked.
@@ -103,5 +103,5 @@ func (c *clusterSigned) admit(cert *x509.Certificate) *credential {
 	}
 	identity := state.Credential{User: cert.Subject.CommonName, Groups: cert.Subject.Organization}
 	identity.Expires = cert.NotAfter
-	return &credential{Credential: identity, valid: c.valid}
+	return &credential{Credential: identity, untilRevoked: c.untilRevoked}
 }

@@ -20,6 +20,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/k3s"
 	"slipway.dev/slipway/pkg/internal/network/relay"
 	"slipway.dev/slipway/pkg/internal/network/throttle"
+	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/internal/storage/postgres"
 	"slipway.dev/slipway/pkg/keeper/internal/tokencheck"
 	"slipway.dev/slipway/pkg/keeper/internal/upstream"
@@ -203,7 +204,7 @@ func (f *forwarder) handleResponse(r *http.Request, resp *http.Response) error {
 		req.releaseUpstream() // an upgraded connection has no end that a roll could wait for
 	case resp.StatusCode == http.StatusOK && req.toSupervisor && r.URL.Path == k3s.ConfigPath:
 		return k3s.RewriteAgentConfig(resp, f.cfg.Desired().Nodes)
-	case resp.StatusCode == http.StatusOK && r.Method == http.MethodGet && isDiscoveryPath(r.URL.Path):
+	case resp.StatusCode == http.StatusOK && r.Method == http.MethodGet && state.IsDiscoveryPath(r.URL.Path):
 		if err := setKeysURL(resp, keysURL(r, f.cfg.Desired())); err != nil {
 			return err
 		}

@@ -10,7 +10,6 @@ import (
 	"io"
 	"net/http"
 	"strconv"
-	"strings"
 
 	"github.com/go-jose/go-jose/v4"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -26,8 +25,7 @@ const maxDiscoverySize = 64 << 10
 // servePublishedIssuer serves the discovery document and the keys of an issuer that the spec publishes. It needs no
 // login and no slot, so an outside verifier does not wake the cluster.
 func (p *Proxy) servePublishedIssuer(w http.ResponseWriter, r *http.Request, next http.Handler) {
-	isKeysPath := r.URL.Path == v1alpha1.IssuerKeysPath
-	if r.Method != http.MethodGet || (!isKeysPath && !isDiscoveryPath(r.URL.Path)) {
+	if r.Method != http.MethodGet || !state.IsIssuerPath(r.URL.Path) {
 		next.ServeHTTP(w, r)
 		return
 	}
@@ -47,7 +45,7 @@ func (p *Proxy) servePublishedIssuer(w http.ResponseWriter, r *http.Request, nex
 		"id_token_signing_alg_values_supported": []jose.SignatureAlgorithm{jose.RS256},
 	}
 	contentType := "application/json"
-	if isKeysPath {
+	if r.URL.Path == v1alpha1.IssuerKeysPath {
 		key, err := p.publicKey()
 		if err != nil {
 			writeError(w, apierrors.NewServiceUnavailable("the cluster's keys cannot be read"))
@@ -75,11 +73,6 @@ func (p *Proxy) publicKey() (key jose.JSONWebKey, err error) {
 	sum := sha256.Sum256(der)
 	id := base64.RawURLEncoding.EncodeToString(sum[:])
 	return jose.JSONWebKey{Key: public, KeyID: id, Algorithm: string(jose.RS256), Use: "sig"}, err
-}
-
-// isDiscoveryPath allows a final slash, as the apiserver does.
-func isDiscoveryPath(path string) bool {
-	return strings.TrimSuffix(path, "/") == v1alpha1.IssuerDiscoveryPath
 }
 
 // keysURL returns where the sender of a request finds the issuer's keys, with the same login.

@@ -94,6 +94,7 @@ func New(cfg *Config) *Proxy {
 	p.draining, p.beginDrain = context.WithCancel(context.Background())
 
 	direct, authProxy, node := p.buildHandlerChains()
+	p.direct = direct
 	p.Direct = p.newTLSEntrypoint(direct, p.adminGate, func(c *state.Cluster) []string { return c.ServerNames })
 	p.AuthProxy = &Entrypoint{listener: connlistener.New(), NewServer: func() *http.Server {
 		return &http.Server{Handler: authProxy, ErrorLog: relay.DiscardLog} //nolint:gosec // the front has the timeouts

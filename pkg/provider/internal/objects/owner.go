@@ -49,7 +49,7 @@ func CheckOwner(obj metav1.Object, name string, cluster *v1alpha1.Cluster) error
 	}
 	// An object that has been adopted stays with its Cluster when that is handed over.
 	if clusterOwner(obj, name) == nil && !v1alpha1.MayUse(obj, cluster) {
-		return reconcile.Stalled(v1alpha1.ReasonNotOwner, "the Cluster %s has another owner: delete this", name)
+		return reconcile.Stalled(v1alpha1.ReasonNotOwner, "the Cluster %s has another owner: delete this object", name)
 	}
 	return nil
 }
@@ -110,8 +110,8 @@ func ListLive[T any](ctx context.Context, client kube.Client[T]) ([]*T, error) {
 	return all, nil
 }
 
-// OwnedBy returns the annotations of an object that Slipway creates for a kcp user, who may be "".
-func OwnedBy(user string) map[string]string {
+// OwnerAnnotations returns the annotations of an object that Slipway creates for a kcp user, who may be "".
+func OwnerAnnotations(user string) map[string]string {
 	if user == "" {
 		return map[string]string{}
 	}

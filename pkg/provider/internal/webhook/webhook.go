@@ -26,12 +26,11 @@ const (
 	// recheckInterval is how soon the configurations are put back, if they were changed or kcp has lost them.
 	recheckInterval = time.Minute
 	requestTimeout  = 10 * time.Second
-	// ownerKey picks the host whose front kcp calls. A webhook has only one URL.
-	ownerKey = "admission-webhook"
+	// hostElectionKey picks the host whose front kcp calls. A webhook has only one URL.
+	hostElectionKey = "admission-webhook"
 	// workspacesAnnotation holds the workspaces that have developers, as a JSON list. The next provider reads it.
 	workspacesAnnotation = "slipway.dev/workspaces-with-developers"
-	// requestsWorkspace is CEL for the logical cluster of a request. In an update's new object, a client could name
-	// any.
+	// requestsWorkspace is CEL for a request's logical cluster. On an update, a client can forge the new object's.
 	requestsWorkspace = "(oldObject == null ? object : oldObject).metadata.annotations['kcp.io/cluster']"
 )
 
@@ -42,12 +41,14 @@ type Registrar struct {
 	// Export is a client for the provider's workspace.
 	Export dynamic.Interface
 	Hosts  hosts.Registry
-	// FrontURL has no path, and Secret is the result of ownership.Secret.
-	FrontURL, Secret string
-	// WithDevelopers returns the workspaces that have developers, given those that are registered.
-	WithDevelopers func(registered workspaces) workspaces
+	// FrontURL has no path, and URLToken is the result of ownership.URLToken.
+	FrontURL, URLToken string
+	// SyncWorkspaces takes the workspaces for which the developers' webhook is registered, and returns those that need
+	// it.
+	SyncWorkspaces func(registered workspaces) workspaces
 
-	// caBundle and registered are what was last written. caBundle is empty while another host serves the webhooks.
+	// While synced is true, kcp has caBundle and registered from this host.
+	synced     bool
 	caBundle   string
 	registered workspaces
 	nextCheck  time.Time
@@ -57,20 +58,18 @@ type Registrar struct {
 // Sync writes the configurations if they may be out of date. It only logs a failure, because clusters serve without
 // them. It must not be called concurrently.
 func (r *Registrar) Sync(ctx context.Context, caBundle string) {
-	if !r.Hosts.LeaseValid() || !r.Hosts.OwnsKey(ownerKey) {
-		r.caBundle = ""
+	if !r.Hosts.LeaseValid() || !r.Hosts.OwnsKey(hostElectionKey) {
+		r.synced = false
 		return
 	}
-	if r.caBundle == caBundle && r.WithDevelopers(r.registered).Equal(r.registered) && time.Now().Before(r.nextCheck) {
+	isCurrent := r.synced && r.caBundle == caBundle && r.SyncWorkspaces(r.registered).Equal(r.registered)
+	if isCurrent && time.Now().Before(r.nextCheck) {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	err := errors.Join(r.registerMutating(ctx, caBundle), r.registerGuard(ctx, caBundle))
-	r.caBundle = ""
-	if err == nil {
-		r.caBundle, r.nextCheck = caBundle, time.Now().Add(recheckInterval)
-	}
+	r.synced, r.caBundle, r.nextCheck = err == nil, caBundle, time.Now().Add(recheckInterval)
 	if err != nil && !r.failing && !errors.Is(err, context.Canceled) {
 		slog.Warn("cannot register the admission webhooks: if kcp is up, run slipway install again", "error", err)
 	}
@@ -78,7 +77,7 @@ func (r *Registrar) Sync(ctx context.Context, caBundle string) {
 }
 
 func (r *Registrar) at(path, caBundle string) admissionv1.WebhookClientConfig {
-	url := r.FrontURL + ownership.PathPrefix + r.Secret + path
+	url := r.FrontURL + ownership.PathPrefix + r.URLToken + path
 	return admissionv1.WebhookClientConfig{URL: &url, CABundle: []byte(caBundle)}
 }
 
@@ -91,11 +90,11 @@ func (r *Registrar) registerMutating(ctx context.Context, caBundle string) error
 	}
 	var stored []logicalcluster.Name
 	_ = json.Unmarshal([]byte(have.Annotations[workspacesAnnotation]), &stored) // a new configuration has none
-	r.registered = r.WithDevelopers(sets.New(stored...))
+	r.registered = r.SyncWorkspaces(sets.New(stored...))
 	list, _ := json.Marshal(sets.List(r.registered)) //nolint:errchkjson // it holds only strings
 	metav1.SetMetaDataAnnotation(&want.ObjectMeta, workspacesAnnotation, string(list))
 
-	creator, developers := &want.Webhooks[0], &want.Webhooks[1]
+	creator, developers := &want.Webhooks[0], &want.Webhooks[1] // in the order in which kcp has to call them
 	creator.ClientConfig = r.at(ownership.CreatorPath, caBundle)
 	developers.ClientConfig = r.at(ownership.DevelopersPath, caBundle)
 	developers.MatchConditions = append(developers.MatchConditions, admissionv1.MatchCondition{

@@ -119,7 +119,7 @@ func (r *reconciler) prepareLastSnapshot(ctx context.Context, s *scope.Scope) er
 		return nil
 	}
 	record.LastSpec, record.LastLabels = &s.Cluster.Spec, s.Cluster.Labels
-	record.OwnedBy = v1alpha1.OwnerOf(s.Cluster)
+	record.OwnerUser = v1alpha1.OwnerOf(s.Cluster)
 	// An earlier reconciliation has chosen the certificates already, and may itself have deleted the Secret.
 	if record.Lifecycle == state.Deleting {
 		return nil

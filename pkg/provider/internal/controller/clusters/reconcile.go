@@ -207,8 +207,8 @@ func (r *reconciler) reconcileRecord(ctx context.Context, s *scope.Scope) (err e
 	var release state.Release
 	release, s.ReleaseErr = r.rollout.Reconcile(ctx, s)
 	next := desired.Record(s, *s.Record, release)
-	if keeper := r.Host.Keepers.Status(next.ID); keeper != nil && keeper.StripsPath {
-		next.StripsPath = true
+	if keeper := r.Host.Keepers.Status(next.ID); keeper != nil && keeper.ServesEndpointPath {
+		next.ServesEndpointPath = true
 	}
 	if at, ok := desired.PowerOffTime(s, next); ok && time.Now().Before(at) {
 		s.RequeueAfter(time.Until(at))

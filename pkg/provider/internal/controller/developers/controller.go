@@ -5,15 +5,12 @@
 // account, the reviewer, through which the provider asks.
 //
 // The webhook fails closed, and is registered only for the workspaces that have the role. The role gains its rights to
-// write only once the webhook has been seen to work there.
+// write only once the webhook has been seen to work there, and loses them before the webhook is taken away.
 package developers
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"log/slog"
-	"strings"
 	"sync"
 	"time"
 
@@ -22,45 +19,47 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/client-go/dynamic"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/internal/process/backoff"
 	"slipway.dev/slipway/pkg/provider/internal/hosts"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 	"slipway.dev/slipway/pkg/provider/internal/queue"
+	"slipway.dev/slipway/pkg/provider/internal/reconcile"
 )
 
-// The names in developer.yaml.
-const (
-	reviewerAccount = "slipway-reviewer"
-	writeRole       = "slipway-developer-write"
-	aggregateLabel  = "slipway.dev/aggregate-to-developer"
-)
-
-var (
-	roleMarker    = v1alpha1.SecretReference{Namespace: metav1.NamespaceDefault, Name: "slipway-developer-role"}
-	reviewerToken = v1alpha1.SecretReference{Namespace: metav1.NamespaceDefault, Name: v1alpha1.ReviewerTokenSecret}
-)
+// roleMarker is the Secret of developer.yaml. It is the only object of that file that the provider can watch.
+var roleMarker = v1alpha1.SecretReference{Namespace: metav1.NamespaceDefault, Name: "slipway-developer-role"}
 
 const (
 	workers          = 4
 	reconcileTimeout = 30 * time.Second
 	// recheckInterval is how soon writeRole gets its label back, if it has been replaced. No watch shows roles.
 	recheckInterval = time.Minute
-	// loggedRetry is the one retry that is logged. It comes after about half a minute, far later than any lag of kcp's.
-	loggedRetry = 11
+	// removalDelay is how long the webhook outlasts the rights to write. kcp takes a moment to update the aggregated
+	// role, and developers' requests may be under way.
+	removalDelay = 2 * time.Second
+	// reportedRetry is the one retry that is reported. It comes after about half a minute, well past any lag of kcp's.
+	reportedRetry = 11
 )
 
-// Controller sets up the developer role in each workspace that has it, and serves its webhook.
+// Controller turns the developer role's rights to write on and off, and knows which workspaces need the webhook.
 type Controller struct {
 	kcp   *kcpwatch.Watcher
 	hosts hosts.Registry
 	queue queue.Queue[logicalcluster.Name]
 
 	mu sync.Mutex
-	// marked are the workspaces in which the cache has shown the roleMarker.
-	marked sets.Set[logicalcluster.Name]
+	// roles has the workspaces that have the role, or had it when the webhook was registered.
+	roles map[logicalcluster.Name]roleState
+}
+
+type roleState struct {
+	// reviewer is the last one that could be read, or nil. It still works after the workspace has been unbound.
+	reviewer *reviewer
+	// removed is true once the role can no longer write.
+	removed bool
 }
 
 // NewController returns a Controller that has registered with the informers.
@@ -75,137 +74,116 @@ func NewController(kcp *kcpwatch.Watcher, registry hosts.Registry) *Controller {
 		WorkspaceChanged: q.Add,
 		AllChanged:       func() { q.AddAll(kcp.Cache.BoundWorkspaces()) },
 	})
-	return &Controller{kcp: kcp, hosts: registry, queue: q, marked: sets.New[logicalcluster.Name]()}
+	return &Controller{kcp: kcp, hosts: registry, queue: q, roles: map[logicalcluster.Name]roleState{}}
 }
 
-// workspace returns nil unless the workspace is bound, and in the cache.
-func (c *Controller) workspace(name logicalcluster.Name) *kcpwatch.Workspace {
-	_, workspace := c.kcp.Cache.Catalog(name)
-	return workspace
-}
-
-// Workspaces returns the workspaces for which the webhook has to be registered, given those for which it is. One is
-// dropped only when it is known to have lost the role, and never because the cache is empty.
-func (c *Controller) Workspaces(registered sets.Set[logicalcluster.Name]) sets.Set[logicalcluster.Name] {
+// SyncWorkspaces takes the workspaces for which the webhook is registered, and returns those for which it has to be.
+func (c *Controller) SyncWorkspaces(registered sets.Set[logicalcluster.Name]) sets.Set[logicalcluster.Name] {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	all := registered.Union(c.marked)
-	if all.Len() == 0 || c.kcp.Cache.CheckSynced() != nil {
-		return all
-	}
-	for name := range all {
-		_, _, w := c.kcp.Cache.Vault(name) // unlike c.workspace, this includes one that is being unbound
-		if w == nil || (w.Accepts(kube.Secrets.Resource) && w.CachedSecret(roleMarker) == nil) {
-			all.Delete(name)
-			c.marked.Delete(name)
+	for name := range registered {
+		if _, known := c.roles[name]; !known {
+			c.roles[name] = roleState{}
+			c.queue.Add(name)
 		}
 	}
-	return all
+	needed := sets.New[logicalcluster.Name]()
+	for name, role := range c.roles {
+		if !role.removed {
+			needed.Insert(name)
+		} else if !registered.Has(name) {
+			delete(c.roles, name)
+		}
+	}
+	return needed
+}
+
+func (c *Controller) get(name logicalcluster.Name) (_ roleState, known bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	role, known := c.roles[name]
+	return role, known
+}
+
+func (c *Controller) set(name logicalcluster.Name, role roleState) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.roles[name] = role
 }
 
 // Run reconciles until ctx ends.
-func (c *Controller) Run(ctx context.Context) {
-	c.queue.Run(ctx, workers, func(ctx context.Context, name logicalcluster.Name) error {
-		err := c.reconcile(ctx, name)
-		if err != nil && ctx.Err() == nil && c.queue.NumRequeues(name) == loggedRetry {
-			slog.Warn("the developer role stays read-only", "logicalCluster", name, "error", err)
-		}
-		return err
-	})
-}
+func (c *Controller) Run(ctx context.Context) { c.queue.Run(ctx, workers, c.reconcile) }
 
 func (c *Controller) reconcile(ctx context.Context, name logicalcluster.Name) error {
-	workspace := c.workspace(name)
-	if workspace == nil || !workspace.Accepts(kube.Secrets.Resource) {
-		return nil
-	}
-	marker := workspace.CachedSecret(roleMarker)
-	if marker == nil {
-		return nil
-	}
-	c.mu.Lock()
-	c.marked.Insert(name)
-	c.mu.Unlock()
-	if !c.hosts.OwnsKey(name.String()) {
-		return nil
-	}
-
 	ctx, cancel := context.WithTimeout(ctx, reconcileTimeout)
 	defer cancel()
+	workspace := c.kcp.Cache.Workspace(name)
+	var marker *corev1.Secret
+	if workspace != nil && workspace.Accepts(kube.Secrets.Resource) {
+		marker = workspace.CachedSecret(roleMarker)
+	}
+	if marker == nil {
+		return c.turnOff(ctx, name, workspace)
+	}
+
 	c.queue.AddAfter(name, recheckInterval)
-	if err := ensureToken(ctx, workspace, marker); err != nil {
-		return err
-	}
-	reviewer, err := c.reviewerClient(ctx, name, workspace)
-	if err != nil {
-		return err
-	}
-	err = allowWrites(ctx, reviewer)
-	if err != nil && c.queue.NumRequeues(name) == loggedRetry {
+	err := c.turnOn(ctx, name, workspace)
+	if err != nil && c.queue.NumRequeues(name) == reportedRetry {
+		slog.Warn("the developer role stays read-only", "logicalCluster", name, "error", err)
 		about := metav1.OwnerReference{APIVersion: "v1", Kind: kube.Secrets.Name, Name: marker.Name, UID: marker.UID}
 		workspace.RecordEvent(ctx, about, corev1.EventTypeWarning, "DeveloperRoleReadOnly", err.Error())
 	}
 	return err
 }
 
-// ensureToken creates the Secret in which kcp issues the reviewer's token. Deleting that Secret so rotates the token.
-func ensureToken(ctx context.Context, workspace *kcpwatch.Workspace, marker *corev1.Secret) error {
-	if workspace.CachedSecret(reviewerToken) != nil {
+// turnOn runs on every host, because any of them may come to serve the webhook. Its writes are idempotent.
+func (c *Controller) turnOn(ctx context.Context, name logicalcluster.Name, workspace *kcpwatch.Workspace) error {
+	last, _ := c.get(name)
+	c.set(name, roleState{reviewer: last.reviewer})
+	if !c.hosts.LeaseValid() {
 		return nil
 	}
-	_, err := kube.Secrets.In(workspace.Client, reviewerToken.Namespace).Create(ctx, &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{
-			Name:        reviewerToken.Name,
-			Annotations: map[string]string{corev1.ServiceAccountNameKey: reviewerAccount},
-			OwnerReferences: []metav1.OwnerReference{
-				{APIVersion: "v1", Kind: kube.Secrets.Name, Name: marker.Name, UID: marker.UID},
-			},
-		},
-		Type: corev1.SecretTypeServiceAccountToken,
-	})
-	if apierrors.IsAlreadyExists(err) {
-		return nil
-	}
-	return err
-}
-
-// reviewerClient returns a client with the reviewer's token. The cache has the content of no such Secret.
-func (c *Controller) reviewerClient(
-	ctx context.Context, name logicalcluster.Name, workspace *kcpwatch.Workspace,
-) (dynamic.Interface, error) {
-	if !workspace.Accepts(kube.Secrets.Resource) {
-		return nil, errors.New("the APIBinding does not accept the claim on secrets")
-	}
-	secret, err := kube.Secrets.In(workspace.Client, reviewerToken.Namespace).Get(ctx, reviewerToken.Name)
-	if err != nil {
-		return nil, err
-	}
-	token := secret.Data[corev1.ServiceAccountTokenKey]
-	if len(token) == 0 {
-		return nil, fmt.Errorf("kcp has not put a token in the Secret %s yet", reviewerToken)
-	}
-	return kube.WorkspaceClient(c.kcp.ConfigForToken(string(token)), name.Path())
-}
-
-// allowWrites adds writeRole to the developer role, once the webhook refuses a request of the reviewer's. The reviewer
-// has writeRole already, and so is a developer.
-func allowWrites(ctx context.Context, reviewer dynamic.Interface) error {
-	roles := kube.ClusterRoles.On(reviewer)
-	role, err := roles.Get(ctx, writeRole)
-	if err != nil || role.Labels[aggregateLabel] == "true" {
+	if err := ensureToken(ctx, workspace); err != nil {
 		return err
 	}
-	probe := &v1alpha1.Cluster{ObjectMeta: metav1.ObjectMeta{
-		GenerateName: "probe-", Annotations: map[string]string{v1alpha1.OwnerAnnotation: "someone else"},
-	}}
-	_, err = kube.Clusters.On(reviewer).DryRun(ctx, probe)
-	if err == nil {
-		return errors.New("kcp does not call Slipway's webhook in this workspace")
+	current, err := newReviewer(ctx, c.kcp, name, workspace)
+	if err != nil {
+		return err
 	}
-	if !strings.Contains(err.Error(), errOwnerChange.Error()) {
-		return fmt.Errorf("test the webhook: %w", err)
+	c.set(name, roleState{reviewer: current})
+	return current.allowWrites(ctx)
+}
+
+// turnOff is for a workspace, which is nil if it is not bound, whose roleMarker the provider cannot see. If it cannot
+// tell that the role has lost its rights to write, the workspace keeps the webhook.
+func (c *Controller) turnOff(ctx context.Context, name logicalcluster.Name, workspace *kcpwatch.Workspace) error {
+	role, known := c.get(name)
+	if !known || role.removed {
+		return nil
 	}
-	patch := map[string]any{"metadata": map[string]any{"labels": map[string]string{aggregateLabel: "true"}}}
-	_, err = roles.Patch(ctx, writeRole, patch)
-	return err
+	if c.kcp.Cache.CheckSynced() != nil {
+		return reconcile.ErrRetry
+	}
+	if workspace != nil && workspace.Accepts(kube.Secrets.Resource) {
+		switch current, err := newReviewer(ctx, c.kcp, name, workspace); {
+		case err == nil:
+			role.reviewer = current
+		case !apierrors.IsNotFound(err):
+			return err
+		case role.reviewer == nil: // the token has gone with its service account
+			c.set(name, roleState{removed: true})
+			return nil
+		}
+	}
+	if role.reviewer == nil {
+		return nil
+	}
+	if err := role.reviewer.forbidWrites(ctx); err != nil {
+		return err
+	}
+	if !backoff.Sleep(ctx, removalDelay) {
+		return ctx.Err()
+	}
+	c.set(name, roleState{removed: true})
+	return nil
 }

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway.dev/slipway/apis/v1alpha1"
@@ -58,15 +59,24 @@ var (
 
 // admit returns an error if the user is a developer, and may not make the request. It may change r.new's annotations.
 func (r *request) admit(ctx context.Context) error {
-	isDeveloper, err := r.isDeveloper(ctx)
+	isAdmin, err := r.hasVerb(ctx, string(v1alpha1.RoleAdmin), "")
 	if err != nil {
 		return err
 	}
+	isDeveloper := false
+	if !isAdmin {
+		if isDeveloper, err = r.hasVerb(ctx, v1alpha1.VerbOwn, ""); err != nil {
+			return err
+		}
+	}
 	if !isDeveloper {
-		if r.newRestore() != "" { // an admin may restore a developer's cluster from anyone's Snapshot
+		if r.requestedSnapshot() != "" { // an admin may restore a developer's cluster from anyone's Snapshot
 			delete(r.new.Annotations, v1alpha1.SameOwnerAnnotation)
 		}
-		return nil
+		if isAdmin {
+			return nil
+		}
+		return r.checkStillAuthorized(ctx)
 	}
 	if err := r.checkOwner(ctx); err != nil || r.isDelete {
 		return err
@@ -84,11 +94,24 @@ func (r *request) admit(ctx context.Context) error {
 	return nil
 }
 
-func (r *request) isDeveloper(ctx context.Context) (bool, error) {
-	if isAdmin, err := r.hasVerb(ctx, string(v1alpha1.RoleAdmin), ""); isAdmin || err != nil {
-		return false, err
+// checkStillAuthorized refuses the request of a developer whose role was removed after kcp had authorized it. It would
+// otherwise pass as that of a user who is not confined.
+func (r *request) checkStillAuthorized(ctx context.Context) error {
+	verbs := []string{"update", "patch"}
+	if r.isCreate {
+		verbs = []string{"create"}
+	} else if r.isDelete {
+		verbs = []string{"delete", "deletecollection"}
 	}
-	return r.hasVerb(ctx, v1alpha1.VerbOwn, "")
+	for _, verb := range verbs {
+		allowed, err := r.may(ctx, authorizationv1.ResourceAttributes{
+			Verb: verb, Group: v1alpha1.GroupName, Resource: r.resource, Name: cmp.Or(r.old.Name, r.new.Name),
+		})
+		if allowed || err != nil {
+			return err
+		}
+	}
+	return errors.New("your role has just been removed")
 }
 
 // hasVerb reports whether the user has a verb on a Cluster or, with no name, on all of them.
@@ -133,7 +156,7 @@ func (r *request) checkMetadata(context.Context) error {
 	const undeletedFrom = v1alpha1.UndeletedFromAnnotation
 	switch {
 	case r.isCreate && r.new.Annotations[v1alpha1.CreatedByAnnotation] != r.user:
-		return errors.New("the object's creator could not be recorded: try again")
+		return apierrors.NewServiceUnavailable("the object's creator could not be recorded: try again")
 	case v1alpha1.OwnerOf(&r.new) != wantOwner:
 		return errOwnerChange
 	case r.new.Annotations[undeletedFrom] != r.old.Annotations[undeletedFrom]:
@@ -154,7 +177,7 @@ func (r *request) checkCluster(ctx context.Context) error {
 		return nil
 	}
 	role := cmp.Or(r.new.Spec.Role, v1alpha1.RoleAdmin)
-	for _, enough := range rolesFrom(role) {
+	for _, enough := range rolesAtLeast(role) {
 		if allowed, err := r.hasVerb(ctx, string(enough), name); allowed || err != nil {
 			return err
 		}
@@ -167,14 +190,14 @@ func (r *request) checkCluster(ctx context.Context) error {
 	return err
 }
 
-// rolesFrom returns a role, and those above it.
-func rolesFrom(role v1alpha1.Role) []v1alpha1.Role {
+// rolesAtLeast returns a role, and those above it.
+func rolesAtLeast(role v1alpha1.Role) []v1alpha1.Role {
 	all := []v1alpha1.Role{v1alpha1.RoleAdmin, v1alpha1.RoleEdit, v1alpha1.RoleView}
 	return all[:slices.Index(all, role)+1]
 }
 
-// newRestore returns the Snapshot that the request asks to restore, if it does.
-func (r *request) newRestore() string {
+// requestedSnapshot returns the Snapshot that the request asks to restore, if it does.
+func (r *request) requestedSnapshot() string {
 	if r.new.Spec.Restore == r.old.Spec.Restore {
 		return ""
 	}
@@ -183,7 +206,7 @@ func (r *request) newRestore() string {
 
 // checkSnapshots allows the user to load only their own Snapshots, into their own Clusters.
 func (r *request) checkSnapshots(ctx context.Context) error {
-	names := []string{r.newRestore()}
+	names := []string{r.requestedSnapshot()}
 	if r.new.Spec.From != r.old.Spec.From {
 		names = append(names, r.new.Spec.From.Snapshot)
 	}

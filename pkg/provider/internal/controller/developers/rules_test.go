@@ -133,7 +133,7 @@ func TestADeveloperWithoutTheVaultGetsNoClusterThatReadsIt(t *testing.T) {
 }
 
 func TestOthersAreNotConfined(t *testing.T) {
-	for _, rights := range [][]string{{"own clusters", "admin clusters"}, {}} {
+	for _, rights := range [][]string{{"own clusters", "admin clusters"}, {"patch clusters/x"}} {
 		const sameOwner = `slipway.dev/same-owner: "true"`
 		r := annsRequest(t, "clusters",
 			of("bob", sameOwner, "", ""), of("bob", sameOwner, "", "restore: {snapshot: carol}"), rights...)
@@ -148,4 +148,8 @@ func TestAFailedReviewRefuses(t *testing.T) {
 		return false, errors.New("kcp is down")
 	}
 	require.ErrorContains(t, r.admit(t.Context()), "kcp is down")
+}
+
+func TestARequestThatOutlivesItsRoleIsRefused(t *testing.T) {
+	require.ErrorContains(t, annsRequest(t, "clusters", bobs(""), "").admit(t.Context()), "role has just been removed")
 }

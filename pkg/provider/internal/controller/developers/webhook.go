@@ -3,42 +3,36 @@ package developers
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
-	"net/http"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	admissionv1 "k8s.io/api/admission/v1"
-	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/dynamic"
 
 	"slipway.dev/slipway/apis/v1alpha1"
-	"slipway.dev/slipway/pkg/internal/kube"
-	"slipway.dev/slipway/pkg/internal/process/fdpass"
 	"slipway.dev/slipway/pkg/internal/protocol/ownership"
-	"slipway.dev/slipway/pkg/internal/state"
+	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 )
 
-// Serve serves the webhook to the host's front, until ctx ends.
-func (c *Controller) Serve(ctx context.Context, dir state.Dir) error {
-	l, err := fdpass.ListenStream(ownership.Socket(dir))
-	if err != nil {
-		return err
+// NewWebhook returns the webhook that confines developers.
+func NewWebhook(kcp *kcpwatch.Watcher) ownership.Webhook {
+	return func(ctx context.Context, review *admissionv1.AdmissionRequest) (map[string]string, error) {
+		r, err := newRequest(ctx, kcp, review)
+		if err != nil {
+			return nil, err
+		}
+		before := maps.Clone(r.new.Annotations)
+		if err := r.admit(ctx); err != nil || maps.Equal(before, r.new.Annotations) {
+			return nil, err
+		}
+		return r.new.Annotations, nil
 	}
-	server := &http.Server{Handler: ownership.Webhook(c.admit)} //nolint:gosec // the front has the timeouts
-	defer context.AfterFunc(ctx, func() { server.Close() })()
-	if err := server.Serve(l); !errors.Is(err, http.ErrServerClosed) {
-		return err
-	}
-	return nil
 }
 
-// admit is an ownership.Webhook.
-func (c *Controller) admit(ctx context.Context, review *admissionv1.AdmissionRequest) (map[string]string, error) {
+func newRequest(ctx context.Context, kcp *kcpwatch.Watcher, review *admissionv1.AdmissionRequest) (*request, error) {
 	r := &request{
 		user: review.UserInfo.Username, resource: review.Resource.Resource,
 		isCreate: review.Operation == admissionv1.Create, isDelete: review.Operation == admissionv1.Delete,
@@ -51,62 +45,43 @@ func (c *Controller) admit(ctx context.Context, review *admissionv1.AdmissionReq
 			return nil, err
 		}
 	}
-	// kcp names the workspace in a stored object and in a new one. In an update's new object, a client could.
+	// On an update, a client can forge the new object's logical cluster, so the old object's counts.
 	name := logicalcluster.From(&r.old)
 	if r.isCreate {
 		name = logicalcluster.From(&r.new)
 	}
-	workspace := c.workspace(name)
+	workspace := kcp.Cache.Workspace(name)
 	if workspace == nil {
-		return nil, errors.New("the provider has not read this workspace yet: try again")
+		return nil, apierrors.NewServiceUnavailable("the provider has not read this workspace yet: try again")
 	}
-	reviewer, err := c.reviewerClient(ctx, name, workspace)
+	reviewer, err := newReviewer(ctx, kcp, name, workspace)
 	if err != nil {
 		return nil, cannotAsk(err)
 	}
 
 	r.may = func(ctx context.Context, action authorizationv1.ResourceAttributes) (bool, error) {
-		return isAllowed(ctx, reviewer, review.UserInfo, action)
+		allowed, err := reviewer.isAllowed(ctx, review.UserInfo, action)
+		if err != nil {
+			return false, cannotAsk(err)
+		}
+		return allowed, nil
 	}
 	// This asks kcp, and not the cache, because a client may name an object that it has only just created.
 	r.ownerOf = func(ctx context.Context, resource, name string) (string, error) {
 		client := workspace.Client.Resource(v1alpha1.SchemeGroupVersion.WithResource(resource))
-		obj, err := client.Get(ctx, name, metav1.GetOptions{})
-		if apierrors.IsNotFound(err) {
+		switch obj, err := client.Get(ctx, name, metav1.GetOptions{}); {
+		case apierrors.IsNotFound(err):
 			return "", nil
+		case err != nil:
+			return "", apierrors.NewServiceUnavailable(fmt.Sprintf("cannot read %s (%v): try again", name, err))
+		default:
+			return v1alpha1.OwnerOf(obj), nil
 		}
-		if err != nil {
-			return "", err
-		}
-		return v1alpha1.OwnerOf(obj), nil
 	}
-	before := maps.Clone(r.new.Annotations)
-	if err := r.admit(ctx); err != nil || maps.Equal(before, r.new.Annotations) {
-		return nil, err
-	}
-	return r.new.Annotations, nil
-}
-
-func isAllowed(
-	ctx context.Context, reviewer dynamic.Interface, user authenticationv1.UserInfo,
-	action authorizationv1.ResourceAttributes,
-) (bool, error) {
-	extra := map[string]authorizationv1.ExtraValue{}
-	for key, value := range user.Extra {
-		extra[key] = authorizationv1.ExtraValue(value)
-	}
-	review, err := kube.SubjectAccessReviews.On(reviewer).Create(ctx, &authorizationv1.SubjectAccessReview{
-		Spec: authorizationv1.SubjectAccessReviewSpec{
-			User: user.Username, UID: user.UID, Groups: user.Groups, Extra: extra, ResourceAttributes: &action,
-		},
-	})
-	if err != nil {
-		return false, cannotAsk(err)
-	}
-	return review.Status.Allowed, nil
+	return r, nil
 }
 
 func cannotAsk(err error) error {
-	return fmt.Errorf("cannot ask kcp whether you are a developer (%w): try again, "+
-		"or have the workspace's admin apply developer.yaml again", err)
+	return apierrors.NewServiceUnavailable(fmt.Sprintf("cannot ask kcp whether you are a developer (%v): try again, "+
+		"or have the workspace's admin apply developer.yaml again", err))
 }

@@ -49,7 +49,7 @@ func updateNodeClaim(ctx context.Context, s *scope, client kube.Client[v1alpha1.
 		Finalizers: []string{v1alpha1.MachinesFinalizer},
 	}})
 	if cached == nil && m.pool != nil {
-		next.Annotations = objects.OwnedBy(v1alpha1.OwnerOf(m.pool))
+		next.Annotations = objects.OwnerAnnotations(v1alpha1.OwnerOf(m.pool))
 	}
 	next.Status = v1alpha1.NodeClaimStatus{
 		ClusterName: m.Owner.Name, PoolName: m.Pool, Phase: m.Phase, MachineID: m.ID, Version: m.Version,

@@ -30,7 +30,7 @@ func (t *Transfers) serveExport(ctx context.Context, w http.ResponseWriter, r *h
 	}
 	w.Header().Set("Content-Type", "application/zstd")
 	client := &clientStream{ctx: ctx, request: r, response: w}
-	return t.inTurn(ctx, logicalcluster.From(object), func() error { return t.send(ctx, object, client) })
+	return t.withTransferSlot(ctx, logicalcluster.From(object), func() error { return t.send(ctx, object, client) })
 }
 
 // send verifies a Snapshot's data, and then sends its export.

@@ -43,10 +43,10 @@ func (t *Transfers) serveImport(ctx context.Context, w http.ResponseWriter, r *h
 	defer cancel()
 	go func() {
 		defer cancel()
-		renewWhileWanted(ctx, object)
+		extendDeadline(ctx, object)
 	}()
 	var record *state.Snapshot
-	if err := t.inTurn(ctx, logicalcluster.From(object), func() (err error) {
+	if err := t.withTransferSlot(ctx, logicalcluster.From(object), func() (err error) {
 		record, err = t.receive(ctx, object, &clientStream{ctx: ctx, request: r, response: w})
 		return err
 	}); err != nil {
@@ -72,7 +72,7 @@ func (t *Transfers) receive(ctx context.Context, object target, file io.Reader) 
 	}
 
 	_, limit := t.policies.Limits(key.LogicalCluster).Cluster()
-	owner := ownerOf(object.workspace, object.Snapshot)
+	owner := recordOwner(object.workspace, object.Snapshot)
 	importer := snapshot.Importer{
 		LogicalCluster: owner.LogicalCluster,
 		Quota:          datastore.Quota{Bytes: limit.Max * 1e6, Reason: limit.String()},
@@ -85,8 +85,8 @@ func (t *Transfers) receive(ctx context.Context, object target, file io.Reader) 
 	})
 }
 
-// renewWhileWanted keeps moving the deadline of an import. It returns when ctx ends, or the Snapshot has been deleted.
-func renewWhileWanted(ctx context.Context, object target) {
+// extendDeadline keeps moving the deadline of an import. It returns when ctx ends, or the Snapshot has been deleted.
+func extendDeadline(ctx context.Context, object target) {
 	for backoff.Sleep(ctx, ticketLifetime/4) {
 		latest, err := object.client().Patch(ctx, object.Name, map[string]any{"metadata": map[string]any{
 			"uid": object.UID, "annotations": map[string]*string{receivingAnnotation: newDeadline()},

@@ -30,8 +30,8 @@ func hasFailed(object *v1alpha1.Snapshot) bool {
 	return object.Annotations[v1alpha1.NotTakenAnnotation] == string(object.UID)
 }
 
-// ownerOf returns a Snapshot as the owner of a record.
-func ownerOf(workspace *kcpwatch.Workspace, object *v1alpha1.Snapshot) state.Owner {
+// recordOwner returns a Snapshot as the owner of a record.
+func recordOwner(workspace *kcpwatch.Workspace, object *v1alpha1.Snapshot) state.Owner {
 	return state.Owner{
 		LogicalCluster: logicalcluster.From(object).String(),
 		UID:            string(object.UID),
@@ -78,7 +78,7 @@ func isPendingRestoreSource(cache *kcpwatch.Cache, object *v1alpha1.Snapshot) bo
 // createObject creates a Snapshot for a cluster's owner, who may be "", unless one of that name exists. cluster is
 // empty for data that was imported.
 func createObject(ctx context.Context, workspace *kcpwatch.Workspace, name, cluster, owner, cause string) error {
-	annotations := objects.OwnedBy(owner)
+	annotations := objects.OwnerAnnotations(owner)
 	if owner != "" { // someone else's Cluster may have the name by the time that the snapshot is taken
 		annotations[v1alpha1.SameOwnerAnnotation] = "true"
 	}

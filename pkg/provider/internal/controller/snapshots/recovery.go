@@ -117,7 +117,7 @@ func (r *Recovery) recoverCluster(
 
 	clusters := kube.Clusters.On(target.Client)
 	clone := &v1alpha1.Cluster{ObjectMeta: metav1.ObjectMeta{Name: cloneName}, Spec: *record.Spec.DeepCopy()}
-	clone.Annotations = objects.OwnedBy(record.OwnedBy)
+	clone.Annotations = objects.OwnerAnnotations(record.OwnerUser)
 	clone.Spec.From = v1alpha1.Source{Snapshot: name}
 	clone.Spec.Restore, clone.Spec.TTL = v1alpha1.Restore{}, nil
 	_, err := clusters.DryRun(ctx, clone)
@@ -139,7 +139,11 @@ func (r *Recovery) recoverCluster(
 // createOwner creates the Snapshot for a record. The record gets the name first, so that the object is never mistaken
 // for a request for a new snapshot.
 func (r *Recovery) createOwner(ctx context.Context, record *state.Snapshot, name string, target recoveryTarget) error {
-	record, err := r.data.Records.Update(record, func(record *state.Snapshot) {
+	taken, err := kube.Snapshots.On(target.Client).Get(ctx, name)
+	if err == nil && causeOf(taken) != v1alpha1.CauseRecovery {
+		return fmt.Errorf("%s has another Snapshot called %s: delete that first", target, name)
+	}
+	record, err = r.data.Records.Update(record, func(record *state.Snapshot) {
 		record.Owner = state.Owner{LogicalCluster: target.name.String(), Name: name, Workspace: target.Path}
 		record.DeleteObjectAt = time.Time{}
 	})
@@ -149,5 +153,5 @@ func (r *Recovery) createOwner(ctx context.Context, record *state.Snapshot, name
 	if record.MarkedForDeletion {
 		return records.ErrNotFound
 	}
-	return createObject(ctx, target.Workspace, name, record.ClusterName, record.OwnedBy, v1alpha1.CauseRecovery)
+	return createObject(ctx, target.Workspace, name, record.ClusterName, record.OwnerUser, v1alpha1.CauseRecovery)
 }

@@ -34,7 +34,7 @@ func (r *Retention) KeepCluster(ctx context.Context, cluster *state.Cluster) err
 		return nil
 	}
 	record := ownerlessRecord(state.SnapshotID(cluster.Owner.LogicalCluster, cluster.Owner.UID), cluster.Owner)
-	record.Spec, record.OwnedBy = cluster.LastSpec, cluster.OwnedBy
+	record.Spec, record.OwnerUser = cluster.LastSpec, cluster.OwnerUser
 	record.Last = state.LastState{
 		Labels:      cluster.LastLabels,
 		Channel:     cluster.Release.Channel,
@@ -42,6 +42,7 @@ func (r *Retention) KeepCluster(ctx context.Context, cluster *state.Cluster) err
 		Restore:     cluster.Restore,
 		Template:    cluster.Template,
 		Credentials: cluster.AdminCertificates,
+		Revocation:  cluster.Revocation,
 	}
 	err := r.keep(ctx, record, r.data.ClusterCopier(ctx, cluster))
 	if errors.Is(err, postgres.ErrMissing) {

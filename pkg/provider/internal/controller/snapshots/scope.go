@@ -59,7 +59,7 @@ type snapshotScope struct {
 	finished bool
 }
 
-func (s *snapshotScope) owner() state.Owner { return ownerOf(s.workspace, s.object) }
+func (s *snapshotScope) owner() state.Owner { return recordOwner(s.workspace, s.object) }
 
 func (s *snapshotScope) patchMetadata(ctx context.Context, patch objects.Metadata) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, kcpTimeout)

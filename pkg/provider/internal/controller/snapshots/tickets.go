@@ -16,8 +16,8 @@ import (
 const (
 	// ticketLifetime is how long a client has to use its ticket.
 	ticketLifetime = time.Minute
-	// receivingAnnotation replaces the ticket of an import that has begun. No ticket has that hash, and the provider
-	// that receives the file keeps moving its deadline.
+	// receivingAnnotation replaces the ticket of an import that has begun. It is not a hash, so no ticket redeems it.
+	// The provider that receives the file keeps moving its deadline.
 	receivingAnnotation = v1alpha1.TicketAnnotationPrefix + "receiving"
 )
 

@@ -21,11 +21,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/archive/snapshot"
 	"slipway.dev/slipway/pkg/internal/kube"
 	"slipway.dev/slipway/pkg/internal/network/apistatus"
-	"slipway.dev/slipway/pkg/internal/network/relay"
-	"slipway.dev/slipway/pkg/internal/network/throttle"
-	"slipway.dev/slipway/pkg/internal/process/fdpass"
 	"slipway.dev/slipway/pkg/internal/process/semaphores"
-	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/provider/internal/controller/policies"
 	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots/snapshotdata"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
@@ -85,24 +81,6 @@ func newTransfers(config Config, data *snapshotdata.Store, sources *Sources) *Tr
 	t.Handle("GET "+path, transferHandler(t.serveExport))
 	t.Handle("PUT "+path, transferHandler(t.serveImport))
 	return t
-}
-
-// Serve answers the front until ctx ends.
-func (t *Transfers) Serve(ctx context.Context, dir state.Dir) error {
-	l, err := fdpass.ListenStream(dir.TransfersSocket())
-	if err != nil {
-		return err
-	}
-	server := &http.Server{
-		Handler: t, Protocols: new(http.Protocols), ReadHeaderTimeout: throttle.HandshakeTimeout,
-		HTTP2: &http.HTTP2Config{MaxReceiveBufferPerStream: 128 << 10}, ErrorLog: relay.DiscardLog,
-	}
-	server.Protocols.SetUnencryptedHTTP2(true)
-	defer context.AfterFunc(ctx, func() { server.Close() })()
-	if err := server.Serve(l); ctx.Err() == nil {
-		return err
-	}
-	return nil
 }
 
 // transferHandler serves a transfer. If it returns an error, it has written no response.
@@ -185,8 +163,8 @@ func (t *Transfers) redeem(
 	return found, err
 }
 
-// inTurn calls do once a workspace may start another transfer.
-func (t *Transfers) inTurn(ctx context.Context, workspace logicalcluster.Name, do func() error) error {
+// withTransferSlot calls do once a workspace may start another transfer.
+func (t *Transfers) withTransferSlot(ctx context.Context, workspace logicalcluster.Name, do func() error) error {
 	dequeue := t.queued.TryAcquire(workspace, maxQueuedPerWorkspace)
 	if dequeue == nil {
 		return refusal{apistatus.New(http.StatusTooManyRequests, metav1.StatusReasonTooManyRequests, fmt.Sprintf(

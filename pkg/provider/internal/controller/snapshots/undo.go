@@ -40,7 +40,7 @@ func (u *Undo) CheckSpace() error {
 // or if the cluster has no data that can be read.
 func (u *Undo) Take(ctx context.Context, cluster *state.Cluster) (state.ID, error) {
 	record := ownerlessRecord(state.NewID(), cluster.Owner)
-	record.OwnedBy = cluster.OwnedBy
+	record.OwnerUser = cluster.OwnerUser
 	record.DeleteObjectAt = time.Now().Add(u.retention.period).UTC()
 	err := u.retention.keep(ctx, record, u.data.ClusterCopier(ctx, cluster))
 	if snapshot.IsLost(err) {
@@ -88,7 +88,7 @@ func (u *Undo) ensureObject(ctx context.Context, record *state.Snapshot) error {
 	if workspace == nil {
 		return nil
 	}
-	return createObject(ctx, workspace, record.Owner.Name, record.ClusterName, record.OwnedBy, v1alpha1.CauseRestore)
+	return createObject(ctx, workspace, record.Owner.Name, record.ClusterName, record.OwnerUser, v1alpha1.CauseRestore)
 }
 
 // reconcileUndo deletes an undo Snapshot once it has expired and no Cluster waits for it. If a user removes its label,

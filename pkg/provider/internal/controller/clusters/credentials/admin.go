@@ -32,8 +32,8 @@ const (
 const cascadeTimeout = 10 * time.Second
 
 // adminSecret returns the Secret that a Cluster has, or had, at ref.
-func adminSecret(s *scope.Scope, ref v1alpha1.SecretReference) kubeconfigSecret {
-	return kubeconfigSecret{
+func adminSecret(s *scope.Scope, ref v1alpha1.SecretReference) loginSecret {
+	return loginSecret{
 		workspace: s.Workspace, owner: s.OwnerRef(), ref: ref, field: "spec.kubeconfigSecretRef",
 		format: kubeconfigFormat{},
 	}
@@ -113,7 +113,7 @@ func ensureAdminSecret(ctx context.Context, s *scope.Scope) (*state.Credential, 
 // issueAdmin writes a new certificate to secret, or to a new Secret if secret is nil. renewed is the certificate that
 // the new one renews, or nil.
 func issueAdmin(
-	ctx context.Context, s *scope.Scope, target kubeconfigSecret, secret *corev1.Secret, renewed *state.Credential,
+	ctx context.Context, s *scope.Scope, target loginSecret, secret *corev1.Secret, renewed *state.Credential,
 ) (*state.Credential, error) {
 	// While the namespace is missing, a dry run keeps each retry from signing and listing a certificate.
 	last := meta.FindStatusCondition(s.Status.Conditions, v1alpha1.ConditionKubeconfigReady)

@@ -21,7 +21,7 @@ func secretRefOf(c state.Credential) v1alpha1.SecretReference {
 }
 
 // adminCertificateIn returns the listed admin certificate that a Secret holds, if any, and its key.
-func adminCertificateIn(s *scope.Scope, target kubeconfigSecret, secret *corev1.Secret) (*state.Credential, pki.Pair) {
+func adminCertificateIn(s *scope.Scope, target loginSecret, secret *corev1.Secret) (*state.Credential, pki.Pair) {
 	fingerprint, pair := target.certificateIn(secret)
 	for i, listed := range s.Record.AdminCertificates {
 		if listed.Fingerprint == fingerprint && listed.Secret == target.ref.String() {

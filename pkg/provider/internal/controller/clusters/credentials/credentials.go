@@ -67,8 +67,8 @@ func expiresAt(c *v1alpha1.Credential) time.Time {
 	return start.Add(c.Spec.TTL.Duration).Truncate(time.Second)
 }
 
-func (c *credentialScope) secret() kubeconfigSecret {
-	secret := kubeconfigSecret{
+func (c *credentialScope) secret() loginSecret {
+	secret := loginSecret{
 		workspace: c.cluster.Workspace,
 		owner:     objects.ControllerRef(kube.Credentials.Name, c.credential),
 		ref:       c.credential.Secret(),

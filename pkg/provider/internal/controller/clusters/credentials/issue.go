@@ -20,7 +20,7 @@ import (
 // signRequest serves a Credential that has a certificate request.
 func (c *credentialScope) signRequest(ctx context.Context, keys *state.Keys) error {
 	listed := c.listed()
-	if listed != nil && !c.isDue(listed) {
+	if listed != nil && !c.isDueForRenewal(listed) {
 		return nil
 	}
 	public, err := pki.ParseRequest(c.credential.Spec.CertificateRequest)
@@ -46,8 +46,8 @@ func (c *credentialScope) ensureSecret(ctx context.Context, keys *state.Keys) er
 	target.server = serverEntry(c.cluster, keys)
 
 	secret := target.cached()
-	held, pair := c.heldIn(target, secret)
-	if held != nil && held == c.listed() && !c.isDue(held) && target.isUpToDate(secret, pair) {
+	held, pair := c.certificateInSecret(target, secret)
+	if held != nil && held == c.listed() && !c.isDueForRenewal(held) && target.isUpToDate(secret, pair) {
 		return nil
 	}
 	secret, err := target.get(ctx)
@@ -57,7 +57,7 @@ func (c *credentialScope) ensureSecret(ctx context.Context, keys *state.Keys) er
 	if secret != nil && !target.isOwned(secret) {
 		return errors.Join(target.conflict(), c.setListed(ctx))
 	}
-	if held, pair = c.heldIn(target, secret); held != nil && !c.isDue(held) {
+	if held, pair = c.certificateInSecret(target, secret); held != nil && !c.isDueForRenewal(held) {
 		return target.withReason(target.write(ctx, secret, pair))
 	}
 	if pair, err = c.issue(ctx, keys, nil, held); err != nil {
@@ -71,12 +71,12 @@ func (c *credentialScope) ensureSecret(ctx context.Context, keys *state.Keys) er
 	return err
 }
 
-func (c *credentialScope) isDue(entry *state.Credential) bool {
+func (c *credentialScope) isDueForRenewal(entry *state.Credential) bool {
 	return c.credential.Spec.Renew && needsRenewal(entry)
 }
 
-// heldIn returns the listed certificate that a Secret holds, if any, and its key.
-func (c *credentialScope) heldIn(target kubeconfigSecret, secret *corev1.Secret) (*state.Credential, pki.Pair) {
+// certificateInSecret returns the listed certificate that a Secret holds, if any, and its key.
+func (c *credentialScope) certificateInSecret(target loginSecret, secret *corev1.Secret) (*state.Credential, pki.Pair) {
 	fingerprint, pair := target.certificateIn(secret)
 	all := c.cluster.Record.CredentialCertificates
 	for i, entry := range all {
@@ -110,9 +110,9 @@ func (c *credentialScope) setListed(ctx context.Context, entries ...state.Creden
 	return c.cluster.SaveAndReplicate(ctx, &next)
 }
 
-// issue signs a certificate, and lists it in place of all the Credential's earlier ones but renewed, which may be nil.
+// issue signs a certificate. It replaces all of the Credential's earlier ones, except previous, which may be nil.
 func (c *credentialScope) issue(
-	ctx context.Context, keys *state.Keys, public crypto.PublicKey, renewed *state.Credential,
+	ctx context.Context, keys *state.Keys, public crypto.PublicKey, previous *state.Credential,
 ) (pki.Pair, error) {
 	entry := state.Credential{
 		User:      "slipway:credential:" + c.credential.Name,
@@ -126,8 +126,8 @@ func (c *credentialScope) issue(
 		return pair, err
 	}
 	entry.Certificate = pair.Cert
-	if renewed != nil {
-		return pair, c.setListed(ctx, *renewed, entry)
+	if previous != nil {
+		return pair, c.setListed(ctx, *previous, entry)
 	}
 	return pair, c.setListed(ctx, entry)
 }

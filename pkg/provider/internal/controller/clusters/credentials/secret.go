@@ -25,8 +25,8 @@ import (
 var errSecretsClaim = reconcile.Stalled(v1alpha1.ReasonClaimNotAccepted,
 	"this workspace's APIBinding does not accept the claim on secrets: run kubectl slipway bind")
 
-// kubeconfigSecret reads and writes the kubeconfig Secret of a Cluster or of a Credential.
-type kubeconfigSecret struct {
+// loginSecret reads and writes the Secret that holds the login of a Cluster or of a Credential.
+type loginSecret struct {
 	workspace *kcpwatch.Workspace
 	owner     metav1.OwnerReference
 	ref       v1alpha1.SecretReference
@@ -59,14 +59,14 @@ func contextName(s *scope.Scope, login string) string {
 	}.String()
 }
 
-func (k kubeconfigSecret) client() kube.Client[corev1.Secret] {
+func (k loginSecret) client() kube.Client[corev1.Secret] {
 	return kube.Secrets.In(k.workspace.Client, k.ref.Namespace)
 }
 
-func (k kubeconfigSecret) cached() *corev1.Secret { return k.workspace.CachedSecret(k.ref) }
+func (k loginSecret) cached() *corev1.Secret { return k.workspace.CachedSecret(k.ref) }
 
 // get asks kcp, and returns nil for a Secret that it does not show.
-func (k kubeconfigSecret) get(ctx context.Context) (*corev1.Secret, error) {
+func (k loginSecret) get(ctx context.Context) (*corev1.Secret, error) {
 	secret, err := k.client().Get(ctx, k.ref.Name)
 	if apierrors.IsNotFound(err) {
 		return nil, nil
@@ -74,12 +74,12 @@ func (k kubeconfigSecret) get(ctx context.Context) (*corev1.Secret, error) {
 	return secret, err
 }
 
-func (k kubeconfigSecret) isOwned(secret *corev1.Secret) bool {
+func (k loginSecret) isOwned(secret *corev1.Secret) bool {
 	return secret != nil && metav1.IsControlledBy(secret, &metav1.ObjectMeta{UID: k.owner.UID})
 }
 
 // certificateIn returns the certificate and the key in a Secret of the owner's, if it has valid ones.
-func (k kubeconfigSecret) certificateIn(secret *corev1.Secret) (pki.Fingerprint, pki.Pair) {
+func (k loginSecret) certificateIn(secret *corev1.Secret) (pki.Fingerprint, pki.Pair) {
 	if !k.isOwned(secret) {
 		return "", pki.Pair{}
 	}
@@ -93,7 +93,7 @@ func (k kubeconfigSecret) certificateIn(secret *corev1.Secret) (pki.Fingerprint,
 
 // desired returns a copy of existing, or a new Secret if that is nil, with a login for user. It keeps the other keys
 // and labels.
-func (k kubeconfigSecret) desired(existing *corev1.Secret, user pki.Pair) (*corev1.Secret, error) {
+func (k loginSecret) desired(existing *corev1.Secret, user pki.Pair) (*corev1.Secret, error) {
 	secret := cmp.Or(existing.DeepCopy(), &corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{Name: k.ref.Name, OwnerReferences: []metav1.OwnerReference{k.owner}},
 	})
@@ -106,13 +106,13 @@ func (k kubeconfigSecret) desired(existing *corev1.Secret, user pki.Pair) (*core
 	return secret, err
 }
 
-func (k kubeconfigSecret) isUpToDate(secret *corev1.Secret, user pki.Pair) bool {
+func (k loginSecret) isUpToDate(secret *corev1.Secret, user pki.Pair) bool {
 	want, err := k.desired(secret, user)
 	return err == nil && equality.Semantic.DeepEqual(secret, want)
 }
 
 // write puts a login for user into existing, unless it has that already. If existing is nil, it creates the Secret.
-func (k kubeconfigSecret) write(ctx context.Context, existing *corev1.Secret, user pki.Pair) error {
+func (k loginSecret) write(ctx context.Context, existing *corev1.Secret, user pki.Pair) error {
 	if existing != nil && k.isUpToDate(existing, user) {
 		return nil
 	}
@@ -129,7 +129,7 @@ func (k kubeconfigSecret) write(ctx context.Context, existing *corev1.Secret, us
 }
 
 // delete deletes the Secret if it is the owner's.
-func (k kubeconfigSecret) delete(ctx context.Context) error {
+func (k loginSecret) delete(ctx context.Context) error {
 	if !k.workspace.Accepts(kube.Secrets.Resource) {
 		return nil
 	}
@@ -143,14 +143,14 @@ func (k kubeconfigSecret) delete(ctx context.Context) error {
 	return nil
 }
 
-func (k kubeconfigSecret) conflict() error {
+func (k loginSecret) conflict() error {
 	return reconcile.Stalled(v1alpha1.ReasonSecretConflict,
 		"Secret %s exists and is not this %s's: delete it, or name another in %s", k.ref, k.owner.Kind, k.field)
 }
 
 // withReason gives a failed read or write the reason for a condition. It returns nil, and a conflict of resource
 // versions, unchanged.
-func (k kubeconfigSecret) withReason(err error) error {
+func (k loginSecret) withReason(err error) error {
 	switch {
 	case err == nil || apierrors.IsConflict(err):
 		return err

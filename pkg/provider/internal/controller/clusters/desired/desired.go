@@ -35,7 +35,7 @@ func Record(s *scope.Scope, record state.Cluster, release state.Release) *state.
 		Workspace:      s.Workspace.Path,
 		Endpoint:       s.Workspace.Endpoint,
 	}
-	record.OwnedBy = v1alpha1.OwnerOf(s.Cluster)
+	record.OwnerUser = v1alpha1.OwnerOf(s.Cluster)
 	record.Lifecycle = state.Active
 	record.LastSpec, record.LastLabels = nil, nil // an orphan whose Cluster has come back is no longer deleted
 	record.Release = release
@@ -53,7 +53,7 @@ func Record(s *scope.Scope, record state.Cluster, release state.Release) *state.
 
 // NewRecord is Record for a cluster that is about to be created.
 func NewRecord(s *scope.Scope, record state.Cluster, release state.Release) *state.Cluster {
-	record.Datastore, record.StripsPath = s.Datastore(), true
+	record.Datastore, record.ServesEndpointPath = s.Datastore(), true
 	record.Template = cmp.Or(record.Template, s.NewTemplate) // an undeleted cluster has its own
 	if s.Placement != nil {
 		record.Epoch = s.Placement.Spec.Epoch
@@ -65,11 +65,11 @@ func NewRecord(s *scope.Scope, record state.Cluster, release state.Release) *sta
 func Spare(host *scope.Host) *state.Cluster {
 	version, _ := host.Catalog.Load().Channel(v1alpha1.DefaultChannel)
 	record := &state.Cluster{
-		Lifecycle:  state.Spare,
-		StripsPath: true,
-		Datastore:  host.Datastore,
-		Release:    state.Release{Version: version.Version, Binary: version.Binary},
-		Secrets:    state.Secrets{Enabled: true, ESO: host.ESO.Load().Installed},
+		Lifecycle:          state.Spare,
+		ServesEndpointPath: true,
+		Datastore:          host.Datastore,
+		Release:            state.Release{Version: version.Version, Binary: version.Binary},
+		Secrets:            state.Secrets{Enabled: true, ESO: host.ESO.Load().Installed},
 	}
 	applySpec(record, emptySpec, &host.Settings)
 	record.Power = v1alpha1.PowerAuto

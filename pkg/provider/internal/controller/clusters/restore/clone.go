@@ -24,7 +24,7 @@ func (r *Restorer) Clone(ctx context.Context, s *scope.Scope) error {
 	if err == nil {
 		release, err = rollout.ForSnapshot(s, source.Contents.Version, state.Release{})
 	}
-	if err == nil && source.ClusterName == "" { // only an import has no Cluster as its source
+	if err == nil && source.IsImported() {
 		err = rollout.CheckImported(s, release)
 	}
 	if err != nil {
@@ -36,6 +36,11 @@ func (r *Restorer) Clone(ctx context.Context, s *scope.Scope) error {
 		return err
 	}
 	inherited := r.snapshots.Sources.AccessOf(source)
+	// A developer may have lost the right to write to the Vault since. To keep it, they ask for it in the spec.
+	if inherited != nil && s.Cluster.Annotations[v1alpha1.SameOwnerAnnotation] == "true" {
+		inherited = inherited.DeepCopy()
+		inherited.Secrets.Access = ""
+	}
 	record := desired.NewRecord(s, state.Cluster{ID: state.NewID(), Inherited: inherited}, release)
 	record.Restore = state.Restore{Restore: s.Cluster.Spec.Restore, Generation: s.Cluster.Generation, Done: true}
 	return r.finish(s.Key, verified, createFromSnapshot(ctx, s, verified, record, nil))

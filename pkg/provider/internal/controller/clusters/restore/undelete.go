@@ -86,7 +86,7 @@ func undeletedRecord(source *state.Snapshot, cluster *v1alpha1.Cluster) state.Cl
 	last := source.Last
 	record := state.Cluster{
 		ID: source.Contents.Cluster, Epoch: source.Undelete.Epoch, Inherited: last.Inherited, Restore: last.Restore,
-		Template: last.Template,
+		Template: last.Template, Revocation: last.Revocation,
 	}
 	for _, credential := range last.Credentials {
 		credential.Secret, credential.Undeleted = cluster.KubeconfigSecret().String(), true

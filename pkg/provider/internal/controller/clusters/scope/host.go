@@ -57,7 +57,7 @@ func (s *Settings) Endpoint(record *state.Cluster) string {
 	switch {
 	case s.Self.Domain != "":
 		return "https://" + net.JoinHostPort(s.ServerName(record.ID), s.Port)
-	case record.StripsPath:
+	case record.ServesEndpointPath:
 		return s.FrontURL() + v1alpha1.EndpointPath(string(record.ID))
 	}
 	return s.FrontURL()

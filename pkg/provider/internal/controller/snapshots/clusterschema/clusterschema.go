@@ -5,7 +5,6 @@ package clusterschema
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 
@@ -19,7 +18,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	celconfig "k8s.io/apiserver/pkg/apis/cel"
-	"sigs.k8s.io/yaml"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/config"
@@ -33,17 +31,13 @@ type specSchema struct {
 }
 
 var load = sync.OnceValues(func() (*specSchema, error) {
-	var crd apiextensionsv1.CustomResourceDefinition
-	content, err := config.FS.ReadFile("crds/" + v1alpha1.GroupName + "_clusters.yaml")
-	if err := errors.Join(err, yaml.Unmarshal(content, &crd)); err != nil {
-		return nil, err
-	}
+	crd := config.Manifest[apiextensionsv1.CustomResourceDefinition]("crds/" + v1alpha1.GroupName + "_clusters.yaml")
 	var (
 		versioned = crd.Spec.Versions[0].Schema.OpenAPIV3Schema.Properties["spec"]
 		props     apiextensions.JSONSchemaProps
 		s         specSchema
 	)
-	err = apiextensionsv1.Convert_v1_JSONSchemaProps_To_apiextensions_JSONSchemaProps(&versioned, &props, nil)
+	err := apiextensionsv1.Convert_v1_JSONSchemaProps_To_apiextensions_JSONSchemaProps(&versioned, &props, nil)
 	if err != nil {
 		return nil, err
 	}

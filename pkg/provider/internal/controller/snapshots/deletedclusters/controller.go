@@ -175,13 +175,23 @@ func (c *Controller) purge(ctx context.Context, s *scope) error {
 	return s.removeFinalizer(ctx)
 }
 
-// updateObject serves a request to undelete, and makes the object match its record, in one write.
+// updateObject serves a request to revoke or to undelete, and makes the object match its record, in one write.
 func (c *Controller) updateObject(ctx context.Context, s *scope) error {
 	next := s.object.DeepCopy()
 	next.Status = statusOf(s.record)
 	next.Status.UndeleteError = s.object.Status.UndeleteError
 	if !slices.Contains(next.Finalizers, v1alpha1.DeletedClusterFinalizer) {
 		next.Finalizers = append(next.Finalizers, v1alpha1.DeletedClusterFinalizer)
+	}
+	if metav1.HasAnnotation(next.ObjectMeta, v1alpha1.RevokeLoginsAnnotation) {
+		revoked, err := c.data.Records.Update(s.record, func(r *state.Snapshot) {
+			r.Last.Credentials, r.Last.Revocation.Time = nil, time.Now().UTC()
+		})
+		if err != nil {
+			return err
+		}
+		s.record = revoked
+		delete(next.Annotations, v1alpha1.RevokeLoginsAnnotation)
 	}
 	if name, requested := next.Annotations[v1alpha1.UndeleteAsAnnotation]; requested {
 		err := c.undelete(ctx, s, cmp.Or(name, s.record.ClusterName))
@@ -207,7 +217,7 @@ func (c *Controller) createObject(ctx context.Context, workspace *kcpwatch.Works
 	_, err := kube.DeletedClusters.On(workspace.Client).Create(ctx, &v1alpha1.DeletedCluster{
 		ObjectMeta: metav1.ObjectMeta{
 			Name:        objectName(record),
-			Annotations: objects.OwnedBy(record.OwnedBy),
+			Annotations: objects.OwnerAnnotations(record.OwnerUser),
 			Finalizers:  []string{v1alpha1.DeletedClusterFinalizer},
 		},
 		Status: statusOf(record),

@@ -59,7 +59,7 @@ func (c *Controller) undelete(ctx context.Context, s *scope, name string) error 
 	cluster.Spec.TTL = nil
 	cluster.Name = name
 	cluster.Labels = record.Last.Labels
-	cluster.Annotations = objects.OwnedBy(v1alpha1.OwnerOf(s.object))
+	cluster.Annotations = objects.OwnerAnnotations(v1alpha1.OwnerOf(s.object))
 	cluster.Annotations[v1alpha1.UndeletedFromAnnotation] = objectName(record)
 	_, err = clusters.Create(ctx, cluster)
 	switch {

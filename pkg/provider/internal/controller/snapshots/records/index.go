@@ -97,10 +97,14 @@ func (x *index) ForCluster(key kcpwatch.Key) []*state.Snapshot {
 }
 
 // ForObject returns a Snapshot's record, or nil. While the provider is creating the Snapshot for a record, that record
-// has no UID yet, and matches by name.
+// has no UID yet, and matches by name. It then also takes the provider's label, which a developer cannot set.
 func (x *index) ForObject(object *v1alpha1.Snapshot) *state.Snapshot {
 	workspace := logicalcluster.From(object)
-	return x.first(term{workspace, ownerUID, string(object.UID)}, term{workspace, futureOwnerName, object.Name})
+	terms := []term{{workspace, ownerUID, string(object.UID)}}
+	if cause := object.Labels[v1alpha1.CauseLabel]; cause == v1alpha1.CauseRecovery || cause == v1alpha1.CauseRestore {
+		terms = append(terms, term{workspace, futureOwnerName, object.Name})
+	}
+	return x.first(terms...)
 }
 
 // ForDeletedCluster returns the record that a DeletedCluster shows, or nil.
