@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"encoding/pem"
 	"net/http"
 	"slices"
 	"strings"
@@ -155,7 +156,8 @@ func (m *moveTest) forEachRoute(t *testing.T, allowedIP string, check func(error
 		for _, login := range logins {
 			check(host.Through(t, login).GetJSON(t, configMapsPath+"/kept", nil))
 		}
-		assert.Equal(t, string(m.dev.Config(t).CAData), host.GetNodePort(t, nodePort, "/cacerts"))
+		clusterCA, _ := pem.Decode(m.dev.Config(t).CAData) // the front's comes second
+		assert.Equal(t, string(pem.EncodeToMemory(clusterCA)), host.GetNodePort(t, nodePort, "/cacerts"))
 	}
 }
 

@@ -36,7 +36,7 @@ func TestUsers(t *testing.T) {
 	ann.Kubectl("create", "configmap", "anns").Run(t)
 	developer, _ := add("dora")
 	developer.Kubectl("auth", "can-i", "create", "clusters.slipway.dev").Run(t)
-	demo.Kubectl("get", "validatingadmissionpolicybinding", "slipway-developer").Run(t)
+	demo.Kubectl("get", "serviceaccount", "slipway-reviewer").Run(t)
 	nobody, hint := add("nina", "--role=none")
 	stack.Contains(t, hint, "kubectl create clusterrolebinding")
 	nobody.Plugin("list").Fails(t, "lack permission")

@@ -66,6 +66,7 @@ func TestDevelopers(t *testing.T) {
 	t.Run("a developer can undo their own mistakes, and nobody else's", s.testUndo)
 	t.Run("an admin hands a cluster over", s.testHandOver)
 	t.Run("revoke ends all that one person was issued", s.testRevoke)
+	t.Run("an undelete brings back nothing that revoke ended", s.testRevokeWhileDeleted)
 }
 
 func (s *team) testCreator(t *testing.T) {
@@ -115,7 +116,7 @@ func (s *team) testOthersCluster(t *testing.T) {
 		bob.Kubectl("annotate", object, "slipway.dev/owner=bob").Fails(t, "belongs to member")
 	}
 	collection := "/clusters/" + bob.Path + stack.APIPath + "/credentials?fieldSelector=metadata.name=members"
-	bob.Kubectl("delete", "--raw", collection).Fails(t, "belongs to member")
+	bob.Kubectl("delete", "--raw", collection).Fails(t, "cannot deletecollection")
 	assertRefused(t, bob.TryPatch(t, "member", `{"restore":{"snapshot":"bobs"}}`), "belongs to member")
 	assertRefused(t, bob.TryPatch(t, "bob", `{"restore":{"snapshot":"members"}}`), "own no Snapshot members")
 
@@ -203,7 +204,7 @@ func (s *team) testRevoke(t *testing.T) {
 	requireAuthenticated(t, issued)
 
 	report := s.admin.Plugin("revoke", "--user", "bob", "-A").Run(t)
-	stack.Contains(t, report, "done: renew secret/default/pipeline-credential", "bob owns cluster/bob")
+	stack.Contains(t, report, "done: renew secret/default/pipeline-credential", "bob owns cluster/bob", " bobs")
 	for i, login := range revoked {
 		err := login.GetJSON(t, "/api/v1/namespaces", nil)
 		require.True(t, apierrors.IsUnauthorized(err) || apierrors.IsForbidden(err), "login %d: %v", i, err)
@@ -220,6 +221,20 @@ func (s *team) testRevoke(t *testing.T) {
 	s.admin.Plugin("revoke", "--user", "admin2").Run(t)
 	requireUnauthorized(t, s.members.Login)
 	requireAuthenticated(t, s.admin.Connect(t, "member").Login)
+}
+
+func (s *team) testRevokeWhileDeleted(t *testing.T) {
+	adminLogin := s.admin.Connect(t, "member").Login
+	signed := signedLogin(t, adminLogin, "backdoor", "slipway:admin")
+	requireAuthenticated(t, signed)
+	s.admin.Plugin("delete", "member").Run(t)
+
+	s.admin.Kubectl("create", "clusterrolebinding", "third", "--clusterrole=cluster-admin", "--user=admin3").Run(t)
+	stack.Contains(t, s.admin.Plugin("revoke", "--user", "admin3").Run(t), "deletedcluster/member-")
+	s.admin.Plugin("undelete", "member").Run(t)
+	requireAuthenticated(t, s.admin.Connect(t, "member").Login)
+	requireUnauthorized(t, adminLogin)
+	requireUnauthorized(t, signed)
 }
 
 func TestWhileTheWebhookIsAway(t *testing.T) {
@@ -261,4 +276,11 @@ func TestWhileTheWebhookIsAway(t *testing.T) {
 	}
 	admin.Kubectl("delete", "-f", stack.Bin("../config/samples/rbac/developer.yaml")).Run(t)
 	admin.Kubectl("delete", "cluster/alices").Retry(t)
+
+	t.Log("without its Secrets, the role becomes read-only, even if they go while the provider is down")
+	host.StopProvider(t)
+	plain.Kubectl("delete", "secret", "slipway-developer-role", v1alpha1.ReviewerToken().Name).Run(t)
+	host.StartProvider(t)
+	plain.As(t, "bob").Kubectl("delete", "cluster/alices").RetryUntilStderr(t, "cannot delete resource")
+	plain.Kubectl("get", "cluster/alices").Run(t)
 }

@@ -205,7 +205,7 @@ func TestATemplateWithARealChart(t *testing.T) {
 		assert.Equal(t, fetched, repository.requests.Load(), "neither a wake nor an update fetches what is unchanged")
 
 		w.Patch(t, "dev", `{"template":{"parameters":{"cidr":"10.60.0.0/16"}}}`)
-		waitForTemplate(t, w, "dev", v1alpha1.ReasonInvalidTemplate, "podCIDR", "immutable", "goes on as it was")
+		waitForTemplate(t, w, "dev", v1alpha1.ReasonInvalidTemplate, "podCIDR", "immutable", "keeps its current")
 		w.Patch(t, "dev", `{"template":{"parameters":{"cidr":null}}}`)
 	})
 	t.Run("a cluster outlives its template, also through an undelete", func(t *testing.T) {

@@ -45,6 +45,9 @@ func (s *ClusterSpec) EffectiveAccess(inherited *Access) *Access {
 		return own
 	}
 	from := inherited.DeepCopy()
+	if len(own.Secrets.Paths) > 0 && !slices.Equal(own.Secrets.Paths, from.Secrets.Paths) {
+		from.Secrets.Access = "" // nobody has allowed writes to these paths
+	}
 	return &Access{
 		Secrets: Secrets{
 			Enabled: cmp.Or(own.Secrets.Enabled, from.Secrets.Enabled),

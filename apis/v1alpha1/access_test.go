@@ -23,6 +23,11 @@ func TestEffectiveAccess(t *testing.T) {
 			spec:   `{secrets: {enabled: true, access: ReadWrite}}`,
 			want:   `{secrets: {enabled: true, access: ReadWrite, paths: [app]}}`,
 		},
+		"write access is not inherited for other paths": {
+			source: `{secrets: {access: ReadWrite, paths: [app]}}`,
+			spec:   `{secrets: {paths: [db]}}`,
+			want:   `{secrets: {paths: [db]}}`,
+		},
 		"a list in the spec replaces the inherited list": {
 			source: `{secrets: {paths: [app]}, adminAccess: [10.0.0.0/8]}`,
 			spec:   `{secrets: {paths: [db]}, adminAccess: [0.0.0.0/0]}`,

@@ -39,7 +39,7 @@ type Credential struct {
 
 	// spec is the desired state. Only secretLabels can be changed.
 	// +required
-	// +kubebuilder:validation:XValidation:rule="self.clusterName == oldSelf.clusterName && self.role == oldSelf.role && self.ttl == oldSelf.ttl && (has(self.renew) && self.renew) == (has(oldSelf.renew) && oldSelf.renew) && has(self.secretRef) == has(oldSelf.secretRef) && (!has(self.secretRef) || self.secretRef == oldSelf.secretRef) && has(self.secretFormat) == has(oldSelf.secretFormat) && (!has(self.secretFormat) || self.secretFormat == oldSelf.secretFormat) && has(self.certificateRequest) == has(oldSelf.certificateRequest) && (!has(self.certificateRequest) || self.certificateRequest == oldSelf.certificateRequest)",message="is immutable, except for secretLabels: create another Credential"
+	// +kubebuilder:validation:XValidation:rule="self.clusterName == oldSelf.clusterName && self.role == oldSelf.role && duration(self.ttl) == duration(oldSelf.ttl) && (has(self.renew) && self.renew) == (has(oldSelf.renew) && oldSelf.renew) && has(self.secretRef) == has(oldSelf.secretRef) && (!has(self.secretRef) || self.secretRef == oldSelf.secretRef) && has(self.secretFormat) == has(oldSelf.secretFormat) && (!has(self.secretFormat) || self.secretFormat == oldSelf.secretFormat) && has(self.certificateRequest) == has(oldSelf.certificateRequest) && (!has(self.certificateRequest) || self.certificateRequest == oldSelf.certificateRequest)",message="is immutable, except for secretLabels: create another Credential"
 	Spec CredentialSpec `json:"spec"`
 
 	// status is the observed state. Read-only.

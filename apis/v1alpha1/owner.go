@@ -18,9 +18,6 @@ const (
 	// VerbOwn is the verb on clusters, in kcp's RBAC, that makes a developer. Its holder has RoleAdmin in the clusters
 	// that they own and, unless they have RoleAdmin in all, can change only the objects that they own.
 	VerbOwn = "own"
-	// ReviewerTokenSecret is the Secret, in the namespace default of a workspace with developers, that holds the token
-	// with which Slipway asks kcp about users. Slipway replaces it if it is deleted.
-	ReviewerTokenSecret = "slipway-reviewer-token"
 )
 
 // ReasonNotOwner means that the Cluster or the Snapshot in the spec of a developer's object has another owner.
@@ -37,4 +34,10 @@ func OwnerOf(obj metav1.Object) string {
 // MayUse reports whether SameOwnerAnnotation lets obj use source.
 func MayUse(obj, source metav1.Object) bool {
 	return obj.GetAnnotations()[SameOwnerAnnotation] != "true" || OwnerOf(obj) == OwnerOf(source)
+}
+
+// ReviewerToken returns the Secret, in a workspace with developers, that holds the token with which Slipway asks kcp
+// about users. Slipway replaces it if it is deleted.
+func ReviewerToken() SecretReference {
+	return SecretReference{Namespace: metav1.NamespaceDefault, Name: "slipway-reviewer-token"}
 }

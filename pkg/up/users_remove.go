@@ -30,7 +30,7 @@ type Removal struct {
 	Running bool
 	// Deleted are the bindings that Add made, and Remaining are the others that name the user.
 	Deleted, Remaining []Binding
-	// Revoked describes each revocation, and Owned names the clusters that the user still owns.
+	// Revoked describes each revocation, and Owned names the Clusters and Snapshots that the user still owns.
 	Revoked, Owned []string
 }
 
@@ -67,7 +67,7 @@ func (u Users) Remove(ctx context.Context, name string) (Removal, error) {
 		err = removal.deleteGrants(ctx, root, name)
 	}
 	if err != nil {
-		err = fmt.Errorf("the token has ended, but run this again to end the user's other access: %w", err)
+		err = fmt.Errorf("the token is revoked, but run this again to end the user's other access: %w", err)
 	}
 	return removal, err
 }
@@ -130,6 +130,9 @@ func (r *Removal) revoke(ctx context.Context, root *userclient.Workspace, option
 		}
 		for _, cluster := range plan.Owned {
 			r.Owned = append(r.Owned, fmt.Sprintf("%s: cluster/%s", w.Path, cluster.Name))
+		}
+		for _, snapshot := range plan.OwnedSnapshots {
+			r.Owned = append(r.Owned, fmt.Sprintf("%s: snapshot/%s", w.Path, snapshot))
 		}
 		errs = append(errs, plan.Run(ctx, func(change string) {
 			r.Revoked = append(r.Revoked, fmt.Sprintf("%s: %s", w.Path, change))

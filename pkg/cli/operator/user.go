@@ -179,7 +179,7 @@ kcp restarts for this. Meanwhile, clusters keep serving their kubeconfigs and Cr
 		printList(cmd, "Revoked what they were issued:", removal.Revoked)
 		printList(cmd, "Deleted these bindings:", removal.Deleted)
 		printList(cmd, "These bindings still name them:", removal.Remaining)
-		printList(cmd, "They still own these clusters:", removal.Owned)
+		printList(cmd, "They still own:", removal.Owned)
 		if !removal.Running {
 			cmd.PrintErrln("warning: Slipway is down, so their Credentials and kubeconfigs are not revoked: " +
 				"run this again after slipway up")

@@ -55,7 +55,7 @@ With --file, it is added to what the file has, and becomes the file's current co
 			return err
 		}
 		if credential := login.credential; credential != nil {
-			cmd.PrintErrf("It is valid until %s. To revoke it: kubectl delete credential %s\n",
+			cmd.PrintErrf("It is valid until %s. To revoke it, run in the workspace: kubectl delete credential %s\n",
 				credential.Status.ExpiresAt.Format(time.RFC3339), credential.Name)
 		}
 		if o.file == "-" {

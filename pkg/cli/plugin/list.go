@@ -98,9 +98,17 @@ func (v view[T, P]) run(o *listOptions) error {
 		return err
 	}
 	if objects = v.filter(o, objects); len(objects) == 0 && o.isTable() {
-		o.cmd.PrintErrf("No %s found in %s.\n", v.plural, w.Path)
+		o.cmd.PrintErrf("No %s found in %s.\n", v.noun(o), w.Path)
 	}
 	return v.print(o, objects, v.columns)
+}
+
+// noun says what is being listed.
+func (v view[T, P]) noun(o *listOptions) string {
+	if o.mine {
+		return v.plural + " of yours"
+	}
+	return v.plural
 }
 
 // filter applies --mine.
@@ -136,7 +144,7 @@ func (v view[T, P]) runAllWorkspaces(o *listOptions, w *workspace) error {
 	}
 
 	if len(objects) == 0 && o.isTable() {
-		o.cmd.PrintErrf("No %s found in or under %s.\n", v.plural, w.Path)
+		o.cmd.PrintErrf("No %s found in or under %s.\n", v.noun(o), w.Path)
 	}
 	if err := v.print(o, objects, v.allWorkspacesColumns); err != nil {
 		errs = append(errs, err)

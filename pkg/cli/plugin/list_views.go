@@ -58,13 +58,18 @@ var clusterView = view[v1alpha1.Cluster, *v1alpha1.Cluster]{
 }
 
 func clusterCells(c *v1alpha1.Cluster) map[string]string {
-	ready := cmp.Or(meta.FindStatusCondition(c.Status.Conditions, v1alpha1.ConditionReady), &metav1.Condition{})
+	// A cluster can be Ready while a change to it is refused, and that is what its owner has to see.
+	shown := v1alpha1.ConditionReady
+	if meta.IsStatusConditionTrue(c.Status.Conditions, v1alpha1.ConditionStalled) {
+		shown = v1alpha1.ConditionStalled
+	}
+	condition := cmp.Or(meta.FindStatusCondition(c.Status.Conditions, shown), &metav1.Condition{})
 	cells := map[string]string{
 		"Workspace": c.Annotations[core.LogicalClusterPathAnnotationKey],
 		"Name":      c.Name,
 		"Phase":     string(cmp.Or(c.Status.Phase, v1alpha1.ClusterPending)),
-		"Reason":    ready.Reason,
-		"Message":   ready.Message,
+		"Reason":    condition.Reason,
+		"Message":   condition.Message,
 		"Version":   c.Status.Version,
 		"Power":     string(c.Status.Power),
 		"Host":      c.Status.Host,

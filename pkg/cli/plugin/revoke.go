@@ -126,6 +126,10 @@ func (o *revokeOptions) apply(ctx context.Context, plan *revoke.Plan) (err error
 			"%s owns cluster/%s: delete it, or set its annotation %s to another user",
 			o.User, cluster.Name, v1alpha1.OwnerAnnotation))
 	}
+	if len(plan.OwnedSnapshots) > 0 {
+		fmt.Fprintln(o.cmd.OutOrStdout(),
+			line("%s owns these Snapshots: %s", o.User, strings.Join(plan.OwnedSnapshots, " ")))
+	}
 	if len(plan.BoundGroups) > 0 && !o.KeepRoles {
 		o.cmd.PrintErrln("warning:", line("%s keeps the roles of any of these groups that they are in: %s",
 			o.User, strings.Join(plan.BoundGroups, ", ")))

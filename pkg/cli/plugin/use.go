@@ -140,6 +140,9 @@ func (o *useOptions) useCluster(ctx context.Context, w *workspace) error {
 	}
 	fmt.Fprintf(o.cmd.OutOrStdout(), "Using the cluster %s, in the context %s.\n", name, current)
 	o.cmd.PrintErrf("%s\nTo go back to %s: kubectl slipway use -\n", describeLogin(login), w.Path)
+	if cluster.Spec.Power == v1alpha1.PowerOff {
+		o.cmd.PrintErrf("warning: %s is switched off, and refuses requests until its spec.power is Auto or On\n", name)
+	}
 	return nil
 }
 

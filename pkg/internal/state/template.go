@@ -11,7 +11,7 @@ import (
 // Template is a ClusterTemplate with a Cluster's parameters filled in. It is a copy, so a cluster does not depend on
 // the ClusterTemplate afterwards. It is never changed in place.
 type Template struct {
-	// Request is the spec.template that this answers.
+	// Request is the spec.template that this was rendered from.
 	Request v1alpha1.TemplateReference `json:"request"`
 	// Spec is a JSON merge patch with the fields of the Cluster's spec that the template fixes.
 	Spec     string        `json:"spec,omitempty"`

@@ -11,10 +11,10 @@ import (
 )
 
 const (
-	// pendingAnnotation names the user on each object that their roles gave access to, until it has been dealt with.
+	// pendingAnnotation names the user on each object that their roles gave access to, until that is revoked.
 	// Once the roles are gone, nothing else says what that was.
 	pendingAnnotation = "slipway.dev/revoking"
-	// doneAnnotation names the user on a Cluster that has been dealt with.
+	// doneAnnotation names the user on a Cluster whose certificates have been revoked.
 	doneAnnotation = "slipway.dev/revoked"
 )
 
@@ -35,7 +35,7 @@ type Plan struct {
 	Options
 	Workspace *userclient.Workspace
 
-	// Bindings name the user.
+	// Bindings have the user as a subject.
 	Bindings []Binding
 	// Credentials and JoinTokens were issued to the user.
 	Credentials []*v1alpha1.Credential
@@ -53,6 +53,8 @@ type Plan struct {
 	RolesUnknown bool
 	// Owned are the user's clusters, which stay.
 	Owned []*v1alpha1.Cluster
+	// OwnedSnapshots are the names of the user's Snapshots, which stay too.
+	OwnedSnapshots []string
 	// Unattributed names the Credentials and JoinTokens that stay because nobody knows who holds them.
 	Unattributed []string
 	// BoundGroups are the groups through which the user may still have a role.

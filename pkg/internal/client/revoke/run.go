@@ -76,7 +76,11 @@ func (p *Plan) laterStages() [][]step {
 		}
 	}
 	for _, cluster := range p.Clusters {
-		certificates = append(certificates, p.certificateRevocation(cluster))
+		if cluster.DeletionTimestamp == nil {
+			certificates = append(certificates, p.certificateRevocation(cluster))
+		} else {
+			certificates = append(certificates, p.revocationAfterDeletion(cluster))
+		}
 	}
 	for _, deleted := range p.DeletedClusters {
 		certificates = append(certificates, p.deletedClusterRevocation(deleted))
@@ -206,5 +210,28 @@ func (p *Plan) deletedClusterRevocation(deleted *v1alpha1.DeletedCluster) step {
 		wait: waitUntil(client, deleted, func(latest *v1alpha1.DeletedCluster) bool {
 			return !metav1.HasAnnotation(latest.ObjectMeta, v1alpha1.RevokeLoginsAnnotation)
 		}),
+	}
+}
+
+// revocationAfterDeletion is for a cluster that is being deleted. It takes no changes until it is a DeletedCluster.
+func (p *Plan) revocationAfterDeletion(cluster *v1alpha1.Cluster) step {
+	isGone := waitUntil(p.Workspace.Clusters.Client, cluster, func(latest *v1alpha1.Cluster) bool {
+		return !slices.Contains(latest.Finalizers, v1alpha1.ClusterFinalizer)
+	})
+	return step{
+		description: "revoke the logins of cluster/" + cluster.Name + ", once it has been deleted",
+		start:       func(context.Context) error { return nil },
+		wait: func(ctx context.Context) error {
+			if err := isGone(ctx); err != nil {
+				return err
+			}
+			all, err := p.Workspace.DeletedClusters.List(ctx, metav1.ListOptions{})
+			for _, deleted := range all {
+				if deleted.Status.ClusterID == cluster.Status.ID {
+					return runStage(ctx, []step{p.deletedClusterRevocation(deleted)}, func(string) {})
+				}
+			}
+			return err
+		},
 	}
 }

@@ -3,10 +3,8 @@ package revoke
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
-	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -25,6 +23,9 @@ type scanner struct {
 	deleted  []*v1alpha1.DeletedCluster
 	// secrets are Slipway's Secrets.
 	secrets []loginSecret
+	// earlier has the ids of the clusters in an earlier Plan. The user may since have removed pendingAnnotation from
+	// one, or deleted it.
+	earlier sets.Set[string]
 }
 
 // loginSecret is a Secret with a login. adminOf names the cluster, if any, of which that is an admin.
@@ -48,7 +49,8 @@ func NewPlan(ctx context.Context, w *userclient.Workspace, options Options) (*Pl
 		slices.ContainsFunc(s.secrets, func(secret loginSecret) bool { return s.isPending(secret) })
 	isActive := len(s.Credentials)+len(s.JoinTokens) > 0 ||
 		slices.ContainsFunc(s.Owned, func(c *v1alpha1.Cluster) bool { return c.Annotations[doneAnnotation] != s.User })
-	s.NamesUser = isPending || isActive || len(s.Bindings)+len(s.Owned) > 0
+	s.NamesUser = isPending || isActive || len(s.Bindings)+len(s.Owned) > 0 ||
+		slices.ContainsFunc(s.deleted, func(d *v1alpha1.DeletedCluster) bool { return s.isTheirs(d) })
 	hasKnownRole := len(s.Bindings) > 0 || (s.Groups != nil && len(s.BoundGroups) > 0)
 	s.RolesUnknown = isActive && !isPending && !hasKnownRole
 	return s.Plan, s.findExposed(ctx)
@@ -57,6 +59,14 @@ func NewPlan(ctx context.Context, w *userclient.Workspace, options Options) (*Pl
 // rescan returns the Plan for what is left, now that the user has no roles. They may have created more meanwhile.
 func (p *Plan) rescan(ctx context.Context) (*Plan, error) {
 	s := &scanner{Plan: &Plan{Options: p.Options, Workspace: p.Workspace, BoundGroups: p.BoundGroups}}
+	s.earlier = sets.New[string]()
+	for _, cluster := range p.Clusters {
+		s.earlier.Insert(cluster.Status.ID)
+	}
+	for _, deleted := range p.DeletedClusters {
+		s.earlier.Insert(deleted.Status.ClusterID)
+	}
+	s.earlier.Delete("")
 	if err := s.findObjects(ctx); err != nil {
 		return nil, err
 	}
@@ -81,7 +91,8 @@ func (s *scanner) findObjects(ctx context.Context) error {
 	deleted, deletedErr := w.DeletedClusters.List(ctx, all)
 	credentials, credentialsErr := w.Credentials.List(ctx, all)
 	tokens, tokensErr := w.JoinTokens.List(ctx, all)
-	err := errors.Join(clustersErr, deletedErr, credentialsErr, tokensErr)
+	snapshots, snapshotsErr := w.Snapshots.List(ctx, all)
+	err := errors.Join(clustersErr, deletedErr, credentialsErr, tokensErr, snapshotsErr)
 	s.clusters, s.deleted = clusters, deleted
 
 	for _, cluster := range clusters {
@@ -89,6 +100,11 @@ func (s *scanner) findObjects(ctx context.Context) error {
 			s.Owned = append(s.Owned, cluster)
 		}
 		err = errors.Join(err, s.addSecret(ctx, cluster.KubeconfigSecret(), cluster, cluster.Name))
+	}
+	for _, snapshot := range snapshots {
+		if v1alpha1.OwnerOf(snapshot) == s.User {
+			s.OwnedSnapshots = append(s.OwnedSnapshots, snapshot.Name)
+		}
 	}
 	for _, credential := range credentials {
 		err = errors.Join(err, s.addCredential(ctx, credential))
@@ -101,10 +117,8 @@ func (s *scanner) findObjects(ctx context.Context) error {
 			s.Unattributed = append(s.Unattributed, "jointoken/"+token.Name)
 		}
 	}
-	return errors.Join(err, s.addSecret(ctx, reviewerToken, nil, ""))
+	return errors.Join(err, s.addSecret(ctx, v1alpha1.ReviewerToken(), nil, ""))
 }
-
-var reviewerToken = v1alpha1.SecretReference{Namespace: metav1.NamespaceDefault, Name: v1alpha1.ReviewerTokenSecret}
 
 func (s *scanner) addCredential(ctx context.Context, c *v1alpha1.Credential) error {
 	hasSecret := c.Spec.CertificateRequest == ""
@@ -163,9 +177,8 @@ func (s *scanner) findExposed(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		// A cluster that is being deleted takes no changes. Its DeletedCluster is left for another run.
-		wasAdmin := hasRole || s.isPending(cluster) || s.isTheirs(cluster) || hadAdminLogin.Has(cluster.Name)
-		if wasAdmin && cluster.DeletionTimestamp == nil {
+		wasPlanned := s.isPending(cluster) || s.earlier.Has(cluster.Status.ID)
+		if hasRole || wasPlanned || s.isTheirs(cluster) || hadAdminLogin.Has(cluster.Name) {
 			s.Clusters = append(s.Clusters, cluster)
 		}
 	}
@@ -176,44 +189,10 @@ func (s *scanner) findExposed(ctx context.Context) error {
 		if err := errors.Join(roleErr, readErr); err != nil {
 			return err
 		}
-		if hasRole || mayRead || s.isPending(deleted) || s.isTheirs(deleted) {
+		wasPlanned := s.isPending(deleted) || s.earlier.Has(deleted.Status.ClusterID)
+		if hasRole || mayRead || wasPlanned || s.isTheirs(deleted) {
 			s.DeletedClusters = append(s.DeletedClusters, deleted)
 		}
 	}
 	return nil
-}
-
-func (s *scanner) hasAdminRole(ctx context.Context, cluster string) (bool, error) {
-	return s.mayDo(ctx, authorizationv1.ResourceAttributes{
-		Verb: string(v1alpha1.RoleAdmin), Group: v1alpha1.GroupName,
-		Resource: kube.Clusters.Resource.Resource, Name: cluster,
-	})
-}
-
-func (s *scanner) mayRead(ctx context.Context, namespace, secret string) (bool, error) {
-	for _, verb := range []string{"get", "list", "watch"} {
-		allowed, err := s.mayDo(ctx, authorizationv1.ResourceAttributes{
-			Verb: verb, Resource: kube.Secrets.Resource.Resource, Namespace: namespace, Name: secret,
-		})
-		if allowed || err != nil {
-			return allowed, err
-		}
-	}
-	return false, nil
-}
-
-// mayDo reports whether the user has a permission, or counts as having had it.
-func (s *scanner) mayDo(ctx context.Context, action authorizationv1.ResourceAttributes) (bool, error) {
-	if s.AllKubeconfigs || s.RolesUnknown {
-		return true, nil
-	}
-	review, err := kube.SubjectAccessReviews.On(s.Workspace.Dynamic).Create(ctx, &authorizationv1.SubjectAccessReview{
-		Spec: authorizationv1.SubjectAccessReviewSpec{
-			User: s.User, Groups: append([]string{allAuthenticated}, s.BoundGroups...), ResourceAttributes: &action,
-		},
-	})
-	if err != nil {
-		return false, fmt.Errorf("ask kcp what %s may do: %w", s.User, err)
-	}
-	return review.Status.Allowed, nil
 }

@@ -25,7 +25,7 @@ const (
 	dialTimeout = 10 * time.Second
 )
 
-var errDenied = errors.New("the egress policy denies the address")
+var errDenied = errors.New("the egress policy denies the address: ask the operator for --egress-allow")
 
 // A DialFunc is like net.Dialer.DialContext.
 type DialFunc = func(ctx context.Context, network, address string) (net.Conn, error)

@@ -1,4 +1,4 @@
-// Package relay holds what the front's and the keeper's reverse proxies have in common.
+// Package relay holds what Slipway's proxies have in common.
 package relay
 
 import (

@@ -44,9 +44,9 @@ func (t *Tracker) add(user string, delta int) {
 	t.lastUse = state.Use{At: time.Now(), By: user}
 }
 
-// BeginUnverified keeps the cluster from being idle until end is called, but does not change its last use. So a
+// KeepAwake keeps the cluster from being idle until end is called, but does not change its last use. So a
 // client with an invalid token cannot reset the idle timeout.
-func (t *Tracker) BeginUnverified() (end func()) {
+func (t *Tracker) KeepAwake() (end func()) {
 	t.addUnverified(1)
 	return func() { t.addUnverified(-1) }
 }

@@ -18,7 +18,7 @@ func TestIdleSince(t *testing.T) {
 		tracker.SetSleepableSince(sleepable)
 		require.Equal(t, sleepable, tracker.IdleSince())
 
-		end := tracker.BeginUnverified()
+		end := tracker.KeepAwake()
 		require.Zero(t, tracker.IdleSince())
 		end()
 		tracker.RecordProviderRequest()

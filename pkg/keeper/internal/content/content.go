@@ -14,6 +14,7 @@ import (
 	"slices"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 
@@ -87,6 +88,8 @@ func (i *Installer) installWithRetries(ctx context.Context, template *state.Temp
 		case err == nil:
 			report(v1alpha1.ReasonApplied, "the template's content is installed")
 			return
+		case errors.Is(err, errLedger): // InstallFailed would have the cluster follow changes to its template
+			report(v1alpha1.ReasonInstallingContent, err.Error())
 		case errors.Is(err, helm.ErrSandbox):
 			report(v1alpha1.ReasonHostError, "the host could not run Helm: ask its operator to read the keeper's log")
 		default:
@@ -116,7 +119,7 @@ func updatedAt(cluster *state.Cluster) string {
 func (i *Installer) installMissing(ctx context.Context, releases []state.HelmRelease, progress func(string)) error {
 	ledger, err := readLedger(ctx, i.Clients.Dynamic)
 	if err != nil {
-		return fmt.Errorf("read the ConfigMap %s: %w", ledgerName, err)
+		return fmt.Errorf("%w: %w", errLedger, err)
 	}
 	missing := slices.DeleteFunc(slices.Clone(releases), ledger.has)
 	if len(missing) == 0 {
@@ -129,6 +132,10 @@ func (i *Installer) installMissing(ctx context.Context, releases []state.HelmRel
 	defer i.Begin(ctx)()
 	for _, release := range missing {
 		progress("installing " + release.Name)
+		// An upgrade that fails halfway leaves neither form installed.
+		if err := ledger.remove(ctx, release); err != nil {
+			return fmt.Errorf("%w: %w", errLedger, err)
+		}
 		err := i.install(ctx, release)
 		if err != nil && !helm.IsOverLimit(err) && backoff.Sleep(ctx, quickRetryDelay) {
 			err = i.install(ctx, release)
@@ -137,7 +144,7 @@ func (i *Installer) installMissing(ctx context.Context, releases []state.HelmRel
 			return fmt.Errorf("install %s: %w", release.Name, err)
 		}
 		if err := ledger.add(ctx, release); err != nil {
-			return fmt.Errorf("write the ConfigMap %s: %w", ledgerName, err)
+			return fmt.Errorf("%w: %w", errLedger, err)
 		}
 	}
 	return nil
@@ -150,16 +157,17 @@ func (i *Installer) install(ctx context.Context, release state.HelmRelease) erro
 		return err
 	}
 	namespaces := i.Clients.Metadata.Resource(kube.Namespaces.Resource)
-	_, getErr := namespaces.Get(ctx, release.Namespace, metav1.GetOptions{})
-	if managed.IgnoreNotFound(getErr) != nil {
-		return getErr
+	_, err := namespaces.Get(ctx, release.Namespace, metav1.GetOptions{})
+	createNamespace := apierrors.IsNotFound(err)
+	if err != nil && !createNamespace {
+		return err
 	}
 	existed, err := hasRevisions(ctx, i.Clients.Metadata, release)
 	if err != nil {
 		return err
 	}
 
-	err = i.Helm.Install(ctx, release, getErr != nil)
+	err = i.Helm.Install(ctx, release, createNamespace)
 	if err == nil || existed || release.Chart == nil {
 		return err
 	}

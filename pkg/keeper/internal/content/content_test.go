@@ -168,6 +168,22 @@ func TestAnInterruptedInstallIsResumed(t *testing.T) {
 	})
 }
 
+func TestGoingBackAfterAFailedUpgradeRunsHelm(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
+		e := newEnv(t)
+		e.start()
+		e.want(chart("a", "1"))
+		e.expect(v1alpha1.ReasonApplied, "install a")
+		e.endInstallsWith(errors.New("refused"))
+		e.want(chart("a", "2"))
+		e.expect(v1alpha1.ReasonInstallFailed, "install a", "install a")
+
+		e.endInstallsWith(nil)
+		e.want(chart("a", "1"))
+		e.expect(v1alpha1.ReasonApplied, "install a")
+	})
+}
+
 func TestOnlyAChartsFirstInstallIsUndone(t *testing.T) {
 	bubble.Test(t, func(t *testing.T) {
 		e := newEnv(t)

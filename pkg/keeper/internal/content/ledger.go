@@ -2,6 +2,7 @@ package content
 
 import (
 	"context"
+	"errors"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -15,6 +16,8 @@ import (
 
 // ledgerName is the name of the ledger's ConfigMap in kube-system.
 const ledgerName = "slipway-template"
+
+var errLedger = errors.New("cannot read or write the ConfigMap " + ledgerName)
 
 // ledger holds the digest of each release that has been installed, by the release's name.
 type ledger struct {
@@ -44,4 +47,12 @@ func (l ledger) add(ctx context.Context, release state.HelmRelease) error {
 		_, err = l.client.Patch(ctx, ledgerName, map[string]any{"data": entry.Data})
 	}
 	return err
+}
+
+func (l ledger) remove(ctx context.Context, release state.HelmRelease) error {
+	if l.digests[release.Name] == "" {
+		return nil
+	}
+	_, err := l.client.Patch(ctx, ledgerName, map[string]any{"data": map[string]any{release.Name: nil}})
+	return managed.IgnoreNotFound(err)
 }

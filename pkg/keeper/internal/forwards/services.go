@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
-	"io"
 	"log/slog"
 	"net"
 	"net/netip"
@@ -20,6 +19,7 @@ import (
 
 	"slipway.dev/slipway/pkg/internal/k3s"
 	"slipway.dev/slipway/pkg/internal/kube"
+	"slipway.dev/slipway/pkg/internal/network/relay"
 	"slipway.dev/slipway/pkg/internal/process/backoff"
 	"slipway.dev/slipway/pkg/internal/protocol/tunnel"
 	"slipway.dev/slipway/pkg/keeper/internal/managed"
@@ -67,12 +67,7 @@ func (reg *Registry) serveEndpoint(conn net.Conn) {
 	if err != nil {
 		return
 	}
-	defer remote.Close()
-	go func() {
-		_, _ = io.Copy(conn, remote) // an error ends the connection, as EOF does
-		conn.Close()
-	}()
-	_, _ = io.Copy(remote, conn)
+	relay.Pipe(conn, remote)
 }
 
 // ReconcileSlices keeps an EndpointSlice for each forwarded Service, and no others of its own, until ctx ends.

@@ -3,13 +3,13 @@ package helm
 import (
 	"cmp"
 	"context"
-	"io"
 	"net"
 	"net/netip"
 	"net/url"
 	"strconv"
 
 	"slipway.dev/slipway/pkg/internal/network/egress"
+	"slipway.dev/slipway/pkg/internal/network/relay"
 )
 
 // A Go program never uses its proxy for a loopback address. So if Helm is to fetch from one, the sandbox listens on
@@ -51,12 +51,7 @@ func forwardLoopback(ctx context.Context, l net.Listener, proxy egress.Proxy, re
 				refused(err)
 				return
 			}
-			defer outside.Close()
-			go func() {
-				_, _ = io.Copy(inside, outside)
-				inside.Close()
-			}()
-			_, _ = io.Copy(outside, inside)
+			relay.Pipe(inside, outside)
 		}()
 	}
 }

@@ -32,7 +32,7 @@ func (s *session) installContent(ctx context.Context) {
 // use, so that the retries of a broken chart do not keep the cluster from ever sleeping.
 func (s *session) beginInstall(ctx context.Context) (end func()) {
 	_, _ = s.status.Await(ctx, func(status keeperlink.Status) bool { return status.State == keeperlink.Ready })
-	end = s.idle.activity.BeginUnverified()
+	end = s.idle.activity.KeepAwake()
 	if s.cfg.Desired.Load().Secrets.ESO != (state.ESO{}) {
 		ctx, cancel := context.WithTimeout(ctx, esoKindsTimeout)
 		defer cancel()

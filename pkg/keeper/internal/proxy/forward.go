@@ -69,7 +69,7 @@ func (f *forwarder) trackActivity(w http.ResponseWriter, r *http.Request, next h
 	if countsAsUse(r) {
 		req := stateOf(r)
 		if req.caller.User == "" {
-			req.endUse = f.cfg.Activity.BeginUnverified()
+			req.endUse = f.cfg.Activity.KeepAwake()
 		} else {
 			req.endUse = f.cfg.Activity.Begin(req.caller.User)
 		}

@@ -148,8 +148,26 @@ func TestWhenAClusterFollowsItsTemplate(t *testing.T) {
 
 		remove(e, kube.ClusterTemplates.On(e.workspace), "app")
 		e.edit("dev", func(c *v1alpha1.Cluster) { c.Spec.Template.UpdatedAt = "later" })
-		e.expectTemplate(v1alpha1.ReasonTemplateNotFound, "goes on as it was")
+		e.expectTemplate(v1alpha1.ReasonTemplateNotFound, "keeps its current settings")
 		require.Equal(e, "3", h.chartVersion())
+	})
+}
+
+func TestAnotherTemplateDoesNotGetTheLastOnesWriteAccess(t *testing.T) {
+	run(t, func(e *env) {
+		e.startHost(options{})
+		e.template(e.workspace, "writer", "{cluster: {secrets: {access: ReadWrite, paths: [ci]}}}")
+		e.template(e.workspace, "reader", "{cluster: {secrets: {paths: [prod]}}}")
+		e.template(e.workspace, "plain", "{}")
+		e.create("dev", fromTemplate("writer"))
+		switchTo := func(request *v1alpha1.TemplateReference) v1alpha1.Secrets {
+			e.edit("dev", func(c *v1alpha1.Cluster) { c.Spec.Template = request })
+			return e.get("dev").Spec.Secrets
+		}
+		require.Equal(e, v1alpha1.Secrets{Paths: []string{"ci"}}, switchTo(fromTemplate("plain").Template))
+		require.Equal(e, v1alpha1.SecretsReadWrite, switchTo(fromTemplate("writer").Template).Access)
+		require.Equal(e, v1alpha1.SecretsReadWrite, switchTo(nil).Access)
+		require.Equal(e, v1alpha1.Secrets{Paths: []string{"prod"}}, switchTo(fromTemplate("reader").Template))
 	})
 }
 

@@ -143,8 +143,10 @@ func (c *Controller) turnOn(ctx context.Context, name logicalcluster.Name, works
 	if !c.hosts.LeaseValid() {
 		return nil
 	}
-	if err := ensureToken(ctx, workspace); err != nil {
-		return err
+	if workspace.CachedSecret(reviewerToken) == nil {
+		if err := requestToken(ctx, workspace); err != nil {
+			return err
+		}
 	}
 	current, err := newReviewer(ctx, c.kcp, name, workspace)
 	if err != nil {
@@ -164,26 +166,34 @@ func (c *Controller) turnOff(ctx context.Context, name logicalcluster.Name, work
 	if c.kcp.Cache.CheckSynced() != nil {
 		return reconcile.ErrRetry
 	}
-	if workspace != nil && workspace.Accepts(kube.Secrets.Resource) {
-		switch current, err := newReviewer(ctx, c.kcp, name, workspace); {
-		case err == nil:
-			role.reviewer = current
-		case !apierrors.IsNotFound(err):
+	switch {
+	case workspace != nil && workspace.Accepts(kube.Secrets.Resource):
+		if err := c.forbidWrites(ctx, name, workspace); err != nil {
 			return err
-		case role.reviewer == nil: // the token has gone with its service account
-			c.set(name, roleState{removed: true})
-			return nil
 		}
-	}
-	if role.reviewer == nil {
+	case role.reviewer == nil:
 		return nil
-	}
-	if err := role.reviewer.forbidWrites(ctx); err != nil {
-		return err
+	default:
+		// The token of a deleted workspace no longer works.
+		if err := role.reviewer.forbidWrites(ctx); err != nil && !apierrors.IsUnauthorized(err) {
+			return err
+		}
 	}
 	if !backoff.Sleep(ctx, removalDelay) {
 		return ctx.Err()
 	}
 	c.set(name, roleState{removed: true})
 	return nil
+}
+
+// forbidWrites takes a current token, because the last one may have been deleted together with roleMarker.
+func (c *Controller) forbidWrites(ctx context.Context, name logicalcluster.Name, workspace *kcpwatch.Workspace) error {
+	if exists, err := accountExists(ctx, workspace); !exists {
+		return err
+	}
+	current, err := newReviewer(ctx, c.kcp, name, workspace)
+	if err != nil {
+		return err
+	}
+	return current.forbidWrites(ctx)
 }

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
+	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	authenticationv1 "k8s.io/api/authentication/v1"
@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/dynamic"
 
 	"slipway.dev/slipway/apis/v1alpha1"
@@ -19,23 +20,15 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
 )
 
-// The names in developer.yaml.
-const (
-	reviewerAccount = "slipway-reviewer"
-	writeRole       = "slipway-developer-write"
-	aggregateLabel  = "slipway.dev/aggregate-to-developer"
-)
+const reviewerAccount = "slipway-reviewer"
 
-var reviewerToken = v1alpha1.SecretReference{Namespace: metav1.NamespaceDefault, Name: v1alpha1.ReviewerTokenSecret}
+var reviewerToken = v1alpha1.ReviewerToken()
 
 // reviewer acts in one workspace as the service account of developer.yaml.
 type reviewer struct{ client dynamic.Interface }
 
-// ensureToken creates the Secret in which kcp issues the reviewer's token. kcp deletes it with the service account.
-func ensureToken(ctx context.Context, workspace *kcpwatch.Workspace) error {
-	if workspace.CachedSecret(reviewerToken) != nil {
-		return nil
-	}
+// requestToken creates the Secret in which kcp issues the reviewer's token, unless it exists.
+func requestToken(ctx context.Context, workspace *kcpwatch.Workspace) error {
 	_, err := kube.Secrets.In(workspace.Client, reviewerToken.Namespace).Create(ctx, &corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{
 			Name: reviewerToken.Name, Annotations: map[string]string{corev1.ServiceAccountNameKey: reviewerAccount},
@@ -46,6 +39,22 @@ func ensureToken(ctx context.Context, workspace *kcpwatch.Workspace) error {
 		return nil
 	}
 	return err
+}
+
+// accountExists asks for a token, and waits for the outcome. kcp deletes the Secret if there is no service account.
+func accountExists(ctx context.Context, workspace *kcpwatch.Workspace) (exists bool, _ error) {
+	if err := requestToken(ctx, workspace); err != nil {
+		return false, err
+	}
+	err := wait.PollUntilContextCancel(ctx, 200*time.Millisecond, true, func(ctx context.Context) (bool, error) {
+		secret, err := kube.Secrets.In(workspace.Client, reviewerToken.Namespace).Get(ctx, reviewerToken.Name)
+		if apierrors.IsNotFound(err) {
+			return true, nil
+		}
+		exists = err == nil && len(secret.Data[corev1.ServiceAccountTokenKey]) > 0
+		return exists, err
+	})
+	return exists, err
 }
 
 // newReviewer reads the token from kcp, because the cache drops this Secret's data.
@@ -81,40 +90,4 @@ func (r *reviewer) isAllowed(
 		},
 	})
 	return err == nil && review.Status.Allowed, err
-}
-
-// allowWrites adds writeRole to the developer role, once the webhook refuses a request of the reviewer's. The reviewer
-// has writeRole already, and so is a developer.
-func (r *reviewer) allowWrites(ctx context.Context) error {
-	role, err := kube.ClusterRoles.On(r.client).Get(ctx, writeRole)
-	if err != nil || role.Labels[aggregateLabel] == "true" {
-		return err
-	}
-	probe := &v1alpha1.Cluster{ObjectMeta: metav1.ObjectMeta{
-		GenerateName: "probe-", Annotations: map[string]string{v1alpha1.OwnerAnnotation: "someone else"},
-	}}
-	_, err = kube.Clusters.On(r.client).DryRun(ctx, probe)
-	if err == nil {
-		return errors.New("kcp does not call Slipway's webhook in this workspace")
-	}
-	if !strings.Contains(err.Error(), errOwnerChange.Error()) {
-		return fmt.Errorf("test the webhook: %w", err)
-	}
-	return r.setLabel(ctx, "true")
-}
-
-// forbidWrites undoes allowWrites. It also succeeds if the role's objects, or the whole workspace, have been deleted.
-func (r *reviewer) forbidWrites(ctx context.Context) error {
-	err := r.setLabel(ctx, nil)
-	if apierrors.IsNotFound(err) || apierrors.IsUnauthorized(err) || apierrors.IsForbidden(err) {
-		return nil
-	}
-	return err
-}
-
-// setLabel sets aggregateLabel on writeRole, or removes it if value is nil.
-func (r *reviewer) setLabel(ctx context.Context, value any) error {
-	patch := map[string]any{"metadata": map[string]any{"labels": map[string]any{aggregateLabel: value}}}
-	_, err := kube.ClusterRoles.On(r.client).Patch(ctx, writeRole, patch)
-	return err
 }

@@ -28,6 +28,7 @@ type object struct {
 		From        v1alpha1.Source  `json:"from"`
 		Restore     v1alpha1.Restore `json:"restore"`
 		Secrets     v1alpha1.Secrets `json:"secrets"`
+		TTL         metav1.Duration  `json:"ttl"`
 
 		KubeconfigSecretRef v1alpha1.SecretReference `json:"kubeconfigSecretRef"`
 		SecretRef           v1alpha1.SecretReference `json:"secretRef"`
@@ -126,13 +127,16 @@ func (r *request) requireSameOwner() {
 	metav1.SetMetaDataAnnotation(&r.new.ObjectMeta, v1alpha1.SameOwnerAnnotation, "true")
 }
 
-// checkOwner allows a change of the user's own objects, and of the Clusters in which they have the role admin.
+// checkOwner allows a change of the user's own objects, and of the Clusters in which they have the role admin. They
+// cannot delete those, because only the owner could undo that.
 func (r *request) checkOwner(ctx context.Context) error {
 	owner := v1alpha1.OwnerOf(&r.old)
 	if r.isCreate || owner == r.user {
 		return nil
 	}
-	if r.resource == clusters {
+	const purge = v1alpha1.PurgeAnnotation
+	deletes := r.isDelete || r.new.Spec.TTL != r.old.Spec.TTL || r.new.Annotations[purge] != r.old.Annotations[purge]
+	if r.resource == clusters && !deletes {
 		if isAdmin, err := r.hasVerb(ctx, string(v1alpha1.RoleAdmin), r.old.Name); isAdmin || err != nil {
 			return err
 		}

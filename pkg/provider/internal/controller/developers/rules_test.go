@@ -49,7 +49,9 @@ func TestWhatADeveloperMayDo(t *testing.T) {
 		"change a handed-over":  {"clusters", of("bob", "slipway.dev/owner: ann", "", ""), "", "", allowed},
 		"delete another's":      {"clusters", bobs(""), "", "", "belongs to bob"},
 		"delete nobody's":       {"clusters", "{metadata: {name: x}}", "", "", "belongs to nobody"},
-		"delete a shared one":   {"clusters", bobs(""), "", "admin clusters/x", allowed},
+		"change a shared one":   {"clusters", bobs(""), bobs("idleTimeout: 1h"), "admin clusters/x", allowed},
+		"delete a shared one":   {"clusters", bobs(""), "", "admin clusters/x", "belongs to bob"},
+		"expire a shared one":   {"clusters", bobs(""), bobs("ttl: 1m"), "admin clusters/x", "belongs to bob"},
 		"its namesake Snapshot": {"snapshots", bobs(""), "", "admin clusters/x", "belongs to bob"},
 		"take a shared one": {
 			"clusters", bobs(""), of("bob", "slipway.dev/owner: ann", "", ""), "admin clusters/x", "only an admin",

@@ -12,6 +12,7 @@ import (
 
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -81,8 +82,28 @@ func checkNoContradiction(cluster *v1alpha1.Cluster, template *state.Template) e
 	if err != nil || len(overruled) == 0 {
 		return err
 	}
-	return reconcile.Stalled(v1alpha1.ReasonInvalidTemplate, "template %s sets %s to another value: leave that unset",
-		template.Request.Name, strings.Join(overruled, ", "))
+	return reconcile.Stalled(v1alpha1.ReasonInvalidTemplate, "%s conflicts with template %s: leave it unset",
+		strings.Join(overruled, ", "), template.Request.Name)
+}
+
+// writeUpdatedSettings gives a cluster the settings of its next template. Write access to the Vault was given by the
+// last template, or by someone who may write, and for the paths of that time. So it ends unless both still hold.
+func writeUpdatedSettings(ctx context.Context, s *scope.Scope, next *state.Template) error {
+	before := s.Cluster.Spec
+	after, _, afterErr := applySettings(before, next)
+	last, _, lastErr := applySettings(v1alpha1.ClusterSpec{}, cmp.Or(s.Record.Template, &state.Template{}))
+	if err := errors.Join(afterErr, lastErr); err != nil {
+		return err
+	}
+	patch := []byte(cmp.Or(next.Spec, "{}"))
+	if last.Secrets.Access != "" || !equality.Semantic.DeepEqual(before.Secrets, after.Secrets) {
+		var err error
+		if patch, err = jsonpatch.MergeMergePatches([]byte(`{"secrets":{"access":null}}`), patch); err != nil {
+			return err
+		}
+	}
+	_, err := writeSettings(ctx, s, &state.Template{Request: next.Request, Spec: string(patch)})
+	return err
 }
 
 // restoreSettings undoes edits to the fields that the record's template fixes. If kcp refuses that, as when another

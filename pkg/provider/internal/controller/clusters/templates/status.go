@@ -16,7 +16,7 @@ func SetCondition(s *scope.Scope, keeper keeperlink.Status) {
 	switch {
 	case s.TemplateErr != nil:
 		refusal := reconcile.StateOf(s.TemplateErr)
-		refusal.Message += "; the cluster goes on as it was"
+		refusal.Message += "; the cluster keeps its current settings and content"
 		s.SetCondition(v1alpha1.ConditionTemplateReady, refusal)
 	case s.Record.Template == nil:
 		s.RemoveCondition(v1alpha1.ConditionTemplateReady)

@@ -50,7 +50,8 @@ func Reconcile(ctx context.Context, s *scope.Scope) error {
 	case !equality.Semantic.DeepEqual(current, s.Cluster.Spec.Template):
 		s.TemplateErr = update(ctx, s)
 		err = s.TemplateErr
-	case hasFailed(s): // the template may have been mended, and the failure says more than a refusal would
+	case hasFailed(s):
+		// The template may have been fixed. If this update is refused, the install's error stays on display.
 		err = update(ctx, s)
 	}
 	if err != nil && reconcile.StateOf(err).Reason == "" {
@@ -70,7 +71,7 @@ func update(ctx context.Context, s *scope.Scope) error {
 	next.Template = nil
 	if rendered != nil {
 		next.Template = &rendered.Template
-		if _, err := writeSettings(ctx, s, next.Template); err != nil {
+		if err := writeUpdatedSettings(ctx, s, next.Template); err != nil {
 			return err
 		}
 	}
@@ -84,7 +85,8 @@ func hasFailed(s *scope.Scope) bool {
 		keeper.Content.Digest == s.Record.Template.ContentDigest()
 }
 
-// resolve renders the template that the Cluster names. It returns nil if the Cluster names none, and need not.
+// resolve renders the template that the Cluster names. It returns nil if the Cluster names none, and no Policy requires
+// one.
 func resolve(ctx context.Context, s *scope.Scope) (*render.Result, error) {
 	request := s.Cluster.Spec.Template
 	requirement, err := s.Host.Policies.TemplateRequirement(ctx, s.Key)

@@ -87,9 +87,13 @@ func (e *expander) scalar(path, text string, to target) (any, error) {
 // text replaces each reference in a string. It does not look for references in what it has inserted.
 func (e *expander) text(path, text string, to target) (string, error) {
 	var out strings.Builder
-	end := 0
+	end, inAction := 0, false
 	for _, match := range reference.FindAllStringSubmatchIndex(text, -1) {
-		out.WriteString(text[end:match[0]])
+		literal := text[end:match[0]]
+		if opened, closed := strings.LastIndex(literal, "{{"), strings.LastIndex(literal, "}}"); opened != closed {
+			inAction = opened > closed
+		}
+		out.WriteString(literal)
 		end = match[1]
 		if whole := text[match[0]:end]; isEscaped(whole) {
 			out.WriteString(whole[1:])
@@ -99,6 +103,9 @@ func (e *expander) text(path, text string, to target) (string, error) {
 		value, declared := e.parameters[name]
 		if !declared {
 			return "", invalidTemplate("%s refers to the parameter %.63q, which is not declared", path, name)
+		}
+		if to == toChart && inAction {
+			return "", invalidTemplate("%s has the parameter %s between {{ and }}, where a chart runs it", path, name)
 		}
 		inserted := fmt.Sprint(value)
 		if to == toChart && canInject(out.String(), inserted, text[end:]) {
@@ -115,7 +122,8 @@ func (e *expander) text(path, text string, to target) (string, error) {
 
 func isEscaped(reference string) bool { return strings.HasPrefix(reference, "$$") }
 
-// canInject reports whether a value could start a line of YAML or a template's action, also with its neighbours' help.
+// canInject reports whether a value could start a line of YAML or a template's action, alone or with the adjacent
+// characters.
 func canInject(before, value, after string) bool {
 	joined := before[max(0, len(before)-1):] + value + after[:min(1, len(after))]
 	return strings.Contains(joined, "{{") || strings.ContainsAny(value, lineBreaks)

@@ -115,6 +115,7 @@ func TestBadTemplates(t *testing.T) {
 		{withCluster("{power: On}"), "cluster.power does not fit"},
 		{withData("{key: $(params.q)}"), `manifests[0].data.key refers to the parameter "q"`},
 		{withData("{$(params.p): value}"), "in a key"},
+		{withValues("{name: p}", `{v: '{{ print "$(params.p)" }}'}`), "between {{ and }}"},
 		{withData("{key: " + strings.Repeat("$(params.p)", 65) + "}"), "more than 256 KiB"},
 		{withData("{key: " + strings.Repeat("<", 50_000) + "}"), "more than 256 KiB"},
 		{withValues("{name: p, pattern: (}", "{}"), "pattern of the parameter p"},
