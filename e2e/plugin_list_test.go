@@ -90,8 +90,8 @@ func TestListAllWorkspaces(t *testing.T) {
 }
 
 func testListFormats(t *testing.T, team, deep stack.Workspace, alices []string) {
-	const narrow = "WORKSPACE NAME PHASE VERSION POWER HOST LAST USE AGE"
-	const wide = "NAME PHASE REASON VERSION AGE ID ENDPOINT LAST USE MESSAGE HOST DATASTORE EXPIRES"
+	const narrow = "WORKSPACE NAME PHASE VERSION POWER HOST LAST USE AGE OWNER"
+	const wide = "NAME PHASE REASON VERSION AGE OWNER ID ENDPOINT LAST USE MESSAGE HOST DATASTORE EXPIRES"
 	for want, command := range map[string]stack.Command{
 		narrow:                           listAll(team),
 		narrow + " DATASTORE ID MESSAGE": listAll(team, "-o", "wide"),

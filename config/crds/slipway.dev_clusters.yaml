@@ -32,6 +32,10 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.conditions[?(@.type=="Stalled")].reason
+      name: Stalled
+      priority: 1
+      type: string
     - jsonPath: .status.id
       name: ID
       priority: 1

@@ -147,13 +147,13 @@ spec:
             x-kubernetes-validations:
             - message: 'is immutable, except for secretLabels: create another Credential'
               rule: self.clusterName == oldSelf.clusterName && self.role == oldSelf.role
-                && self.ttl == oldSelf.ttl && (has(self.renew) && self.renew) == (has(oldSelf.renew)
-                && oldSelf.renew) && has(self.secretRef) == has(oldSelf.secretRef)
-                && (!has(self.secretRef) || self.secretRef == oldSelf.secretRef) &&
-                has(self.secretFormat) == has(oldSelf.secretFormat) && (!has(self.secretFormat)
-                || self.secretFormat == oldSelf.secretFormat) && has(self.certificateRequest)
-                == has(oldSelf.certificateRequest) && (!has(self.certificateRequest)
-                || self.certificateRequest == oldSelf.certificateRequest)
+                && duration(self.ttl) == duration(oldSelf.ttl) && (has(self.renew)
+                && self.renew) == (has(oldSelf.renew) && oldSelf.renew) && has(self.secretRef)
+                == has(oldSelf.secretRef) && (!has(self.secretRef) || self.secretRef
+                == oldSelf.secretRef) && has(self.secretFormat) == has(oldSelf.secretFormat)
+                && (!has(self.secretFormat) || self.secretFormat == oldSelf.secretFormat)
+                && has(self.certificateRequest) == has(oldSelf.certificateRequest)
+                && (!has(self.certificateRequest) || self.certificateRequest == oldSelf.certificateRequest)
             - message: secretRef and certificateRequest exclude each other
               rule: '!has(self.secretRef) || !has(self.certificateRequest)'
             - fieldPath: .ttl
