@@ -140,6 +140,19 @@ func signedLogin(t *testing.T, admin stack.Login, user, group string) stack.Logi
 	})
 }
 
+// signedLoginAfterRevocation returns a certificate that works. A certificate's time is in whole seconds, so one from
+// the second of a revocation counts as earlier.
+func signedLoginAfterRevocation(t *testing.T, admin stack.Login) (login stack.Login) {
+	t.Helper()
+	attempt := 0
+	stack.Eventually(t, "a later certificate to work", func() error {
+		attempt++
+		login = signedLogin(t, admin, fmt.Sprint("later-", attempt), v1alpha1.RoleAdmin.Group())
+		return login.GetJSON(t, "/api", nil)
+	})
+	return login
+}
+
 func testSignedLogin(t *testing.T, w stack.Workspace, c stack.Cluster) {
 	jane := signedLogin(t, c.Login, "jane", v1alpha1.RoleView.Group())
 	for _, login := range []stack.Login{jane, withoutServerName(t, jane)} {
@@ -153,13 +166,7 @@ func testSignedLogin(t *testing.T, w stack.Workspace, c stack.Cluster) {
 	requireEndsWithin(t, watch, 10*time.Second)
 	requireUnauthorized(t, jane)
 	requireAuthenticated(t, c.Login)
-
-	// A certificate's time is in whole seconds, so one from the second of the revocation counts as earlier.
-	attempt := 0
-	stack.Eventually(t, "a later certificate to work", func() error {
-		attempt++
-		return signedLogin(t, c.Login, fmt.Sprint("later-", attempt), "any").GetJSON(t, "/api", nil)
-	})
+	signedLoginAfterRevocation(t, c.Login)
 }
 
 // verifyToken checks a service account's token as an outside verifier does, and returns its issuer.

@@ -62,7 +62,9 @@ func TestUsers(t *testing.T) {
 	ann.Plugin("use", "-").Run(t)
 	watches = append(watches, send(t, ann.Config(t), http.MethodGet, stack.APIPath+"/clusters?watch=true", "", nil))
 	const watchLater = configMapsPath + "?watch=true&fieldSelector=metadata.name=later"
-	watches = append(watches, watchNamespaces(t, dev.Login)) // she could read this kubeconfig
+	demo.Kubectl("create", "role", "read", "--verb=get", "--resource=secrets", "--resource-name=dev-kubeconfig").Run(t)
+	demo.Kubectl("create", "rolebinding", "read", "--role=read", "--group=a team").Run(t)
+	watches = append(watches, watchNamespaces(t, dev.Login))
 	others := issuedLogin(t, demo, "dev", "admin")
 	kept := send(t, others.Config(t), http.MethodGet, watchLater, "", nil)
 	removal := in.Slipway("user", "remove", annName).Try(t.Context())

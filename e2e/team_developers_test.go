@@ -225,8 +225,7 @@ func (s *team) testRevoke(t *testing.T) {
 
 func (s *team) testRevokeWhileDeleted(t *testing.T) {
 	adminLogin := s.admin.Connect(t, "member").Login
-	signed := signedLogin(t, adminLogin, "backdoor", "slipway:admin")
-	requireAuthenticated(t, signed)
+	signed := signedLoginAfterRevocation(t, adminLogin)
 	s.admin.Plugin("delete", "member").Run(t)
 
 	s.admin.Kubectl("create", "clusterrolebinding", "third", "--clusterrole=cluster-admin", "--user=admin3").Run(t)
