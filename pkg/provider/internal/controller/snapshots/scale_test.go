@@ -50,8 +50,10 @@ func TestOneMoreSnapshotCostsLittleMoreAmongTenTimesAsMany(t *testing.T) {
 	for name, add := range map[string]func(e *env, name string){
 		"Snapshots": func(e *env, name string) {
 			e.addRecord(&state.Snapshot{Owner: state.Owner{Name: name}})
+			adoptsRecord := map[string]string{v1alpha1.CauseLabel: v1alpha1.CauseRecovery}
 			kcptest.Create(e.t, e.snapshots, &v1alpha1.Snapshot{
-				ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: v1alpha1.SnapshotSpec{ClusterName: "dev"},
+				ObjectMeta: metav1.ObjectMeta{Name: name, Labels: adoptsRecord},
+				Spec:       v1alpha1.SnapshotSpec{ClusterName: "dev"},
 			})
 		},
 		"deleted clusters": func(e *env, _ string) {

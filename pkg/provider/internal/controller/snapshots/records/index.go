@@ -100,11 +100,11 @@ func (x *index) ForCluster(key kcpwatch.Key) []*state.Snapshot {
 // has no UID yet, and matches by name. It then also takes the provider's label, which a developer cannot set.
 func (x *index) ForObject(object *v1alpha1.Snapshot) *state.Snapshot {
 	workspace := logicalcluster.From(object)
-	terms := []term{{workspace, ownerUID, string(object.UID)}}
+	byUID := term{workspace, ownerUID, string(object.UID)}
 	if cause := object.Labels[v1alpha1.CauseLabel]; cause == v1alpha1.CauseRecovery || cause == v1alpha1.CauseRestore {
-		terms = append(terms, term{workspace, futureOwnerName, object.Name})
+		return x.first(byUID, term{workspace, futureOwnerName, object.Name})
 	}
-	return x.first(terms...)
+	return x.first(byUID)
 }
 
 // ForDeletedCluster returns the record that a DeletedCluster shows, or nil.
