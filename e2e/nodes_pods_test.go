@@ -68,6 +68,12 @@ func TestNodesFollowThePods(t *testing.T) {
 	for route, login := range routes {
 		t.Run("logs, exec, port-forward and cp, "+route, func(t *testing.T) { testPodStreams(t, login, p.web.Name) })
 	}
+	t.Run("the direct routes carry those while kcp is down", func(t *testing.T) {
+		thaw := stack.Freeze(t, in.PID(t, "kcp", ""))
+		defer thaw()
+		testPodStreams(t, c.Login, p.web.Name)
+		testPodStreams(t, withoutServerName(t, c.Login), p.web.Name)
+	})
 	t.Run("a pod that can never fit brings no machine", func(t *testing.T) {
 		c.Apply(t, stack.DeploymentYAML("huge", "resources: {requests: {memory: 2Gi}}", ""))
 		events := c.Kubectl("get", "events", "--field-selector=reason=NoPoolFits")

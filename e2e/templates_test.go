@@ -246,7 +246,7 @@ func TestTemplatesThatFail(t *testing.T) {
 			"the parameter team is required":      {"--template=team"},
 			`pods is "many", but must be a whole`: {"--template=team", "--param=team=a", "--param=pods=many"},
 			`no parameter "taem": it has team`:    {"--template=team", "--param=taem=a"},
-			"sets spec.idleTimeout to another":    {"--template=team", "--param=team=a", "--idle-timeout=1h"},
+			"spec.idleTimeout conflicts with":     {"--template=team", "--param=team=a", "--idle-timeout=1h"},
 			"there is no template taem":           {"--template=taem"},
 		} {
 			w.Plugin(append([]string{"create", "dev"}, flags...)...).Fails(t, wanted, "has been removed")
