@@ -19,8 +19,6 @@ RELEASED_COMMIT := 2ad49da
 GOLANGCI_LINT := bin/tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/bin/golangci-lint
 CONTROLLER_GEN := bin/tools/controller-gen-$(CONTROLLER_GEN_VERSION)/controller-gen
 HELM := bin/tools/helm-$(HELM_VERSION)/bin/helm
-# The tests' kubectl. k3s can act as kubectl too, but takes twice the processor time for each call.
-KUBECTL := bin/tools/kubectl/kubectl
 # The tests' S3 server.
 WEED := $(or $(shell command -v weed),bin/tools/seaweedfs-$(SEAWEEDFS_VERSION)/bin/weed)
 # The tests' PostgreSQL is the folder that holds the real initdb. Debian keeps that folder off PATH.
@@ -51,7 +49,8 @@ build:
 	ln -sf kubectl-slipway bin/kubectl_complete-slipway
 
 components: build
-	bin/slipway components build kcp k3s external-secrets vault containerd-shim-runc-v2 pause
+	bin/slipway components build kcp k3s kubectl external-secrets vault containerd-shim-runc-v2 pause
+	mkdir -p bin/tools/kubectl && ln -sf "$$(bin/slipway components path kubectl)" bin/tools/kubectl/kubectl
 
 # The paths go through the environment, where they need no quoting.
 install: export PREFIX := $(PREFIX)
@@ -85,16 +84,16 @@ unit: $(INITDB)
 
 # Only the area "upgrade" needs the released build, and with it the git history.
 e2e: $(if $(AREA),$(if $(filter upgrade%,$(AREA)),$(RELEASE)),$(RELEASE))
-e2e: $(WEED) $(INITDB) components $(KUBECTL) $(HELM)
+e2e: $(WEED) $(INITDB) components $(HELM)
 	tests=$(if $(AREA),$$(scripts/e2e-area.sh $(AREA))) && \
 		SLIPWAY_WEED="$(abspath $(WEED))" SLIPWAY_HELM="$${SLIPWAY_HELM:-$$PWD/$(HELM)}" \
 		SLIPWAY_RELEASE="$(abspath $(dir $(RELEASE)))" \
 		$(GO_TEST) -tags e2e -count 1 -timeout 60m -parallel 6 -v -run "$$tests" ./e2e $(E2E_FLAGS)
 
-bench: $(INITDB) components $(KUBECTL)
+bench: $(INITDB) components
 	$(GO_TEST) -tags e2e -count 1 -timeout 360m -v ./e2e/bench $(E2E_FLAGS)
 
-soak: $(INITDB) components $(KUBECTL)
+soak: $(INITDB) components
 	$(GO_TEST) -tags e2e -count 1 -timeout 120m -v -run TestRobustness ./e2e \
 		-args -faults 200 $(if $(SEED),-seed $(SEED))
 
@@ -121,13 +120,6 @@ $(GOLANGCI_LINT):
 
 $(CONTROLLER_GEN):
 	GOBIN="$$PWD/$(@D)" go install sigs.k8s.io/controller-tools/cmd/controller-gen@$(CONTROLLER_GEN_VERSION)
-
-# kubectl is built from a copy of k3s's pin, because go adds a line to that file. The flags are those of k3s's build,
-# so that the compiled packages are reused.
-$(KUBECTL): config/components/k3s.mod config/components/k3s.sum
-	mkdir -p $(@D) && cp $^ $(@D)
-	GOWORK=off go build -modfile $(@D)/k3s.mod -mod=mod -buildvcs=false -trimpath -gcflags=all=-dwarf=false \
-		-tags 'netcgo osusergo' -ldflags '-s -w' -o $@ k8s.io/kubernetes/cmd/kubectl
 
 $(RELEASE):
 	scripts/build-release.sh $(RELEASED_COMMIT) $(@D)

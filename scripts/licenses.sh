@@ -29,6 +29,15 @@ Slipway has changed these files in kcp's pkg:
 It has also changed pkg/storage/cacher/watch_cache.go in kcp's k8s.io/apiserver. The files that it has added to the two
 modules are named slipway_*.go.
 END
+[ "${1##*/}" != k3s ] || cat <<'END'
+Slipway has changed these files:
+  k3s: cmd/server/main.go, pkg/authenticator/passwordfile/passwordfile.go, pkg/util/api.go
+  k8s.io/kubernetes: pkg/registry/{rbac/rest/storage_rbac,scheduling/rest/storage_scheduling}.go
+  k8s.io/apiserver: pkg/endpoints/handlers/get.go, pkg/storage/{cacher/delegator,etcd3/stats}.go,
+    pkg/server/dynamiccertificates/dynamic_{cafile,serving}_content.go
+  k8s.io/apiextensions-apiserver: pkg/apiserver/apiserver.go
+It has added pkg/collector to k3s, and pkg/slipway to k8s.io/apiserver.
+END
 show Go "$(go env GOROOT)"
 
 # A line with => replaces the module on the line before it, unless the replacement is a folder. A patched copy's folder

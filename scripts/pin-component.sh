@@ -3,6 +3,7 @@
 #
 #   scripts/pin-component.sh NAME MODULE VERSION PACKAGE [BUILD TAGS]
 #
+# PACKAGE can be a list in one argument. k3s's pin also needs k8s.io/kubernetes/cmd/kubectl.
 # Go honours replace directives only in the main module, so the pin repeats those of MODULE.
 # A replacement by a folder of MODULE becomes that folder's own module at VERSION.
 set -euo pipefail
@@ -11,7 +12,8 @@ if [ $# -lt 4 ]; then
   echo "usage: $0 NAME MODULE VERSION PACKAGE [BUILD TAGS]" >&2
   exit 2
 fi
-name=$1 module=$2 version=$3 package=$4 tags=${5:-}
+name=$1 module=$2 version=$3 tags=${5:-}
+read -ra packages <<<"$4"
 out=$(cd "$(dirname "$0")/../config/components" && pwd)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
@@ -27,6 +29,6 @@ upstream=$(go list -m -f '{{.GoMod}}' "$module@$version")
 } >go.mod
 
 # "go mod tidy" would also fetch what only upstream's tests import.
-go list -mod=mod -tags "$tags" -deps "$package" >/dev/null
+go list -mod=mod -tags "$tags" -deps "${packages[@]}" >/dev/null
 cp go.mod "$out/$name.mod"
 cp go.sum "$out/$name.sum"

@@ -4,6 +4,8 @@ go 1.25.6
 
 require github.com/k3s-io/k3s v1.35.1-0.20260211145931-c5b158798933
 
+require k8s.io/kubernetes v1.35.1 // indirect
+
 replace (
 	github.com/Microsoft/hcsshim => github.com/Microsoft/hcsshim v0.13.0
 	github.com/Mirantis/cri-dockerd => github.com/k3s-io/cri-dockerd v0.3.19-k3s3

@@ -170,14 +170,20 @@ func (in *instance) prepare(ctx context.Context) (err error) {
 	if in.CatalogFile == "" {
 		in.K3s = stable.Binary
 	}
-	return in.linkTools(stable.Binary)
+	kubectl, err := components.Kubectl.Resolve(ctx, "", in.Progress)
+	if err != nil && components.Kubectl.CheckTools() != nil {
+		kubectl = stable.Binary // it acts as a slower kubectl when it is called by that name
+	} else if err != nil {
+		return err
+	}
+	return in.linkTools(kubectl)
 }
 
-// linkTools fills bin/ with symbolic links. k3s and slipway each act as the program by whose name they are called.
-func (in *instance) linkTools(k3s string) error {
+// linkTools fills bin/ with symbolic links. slipway acts as the program by whose name it is called.
+func (in *instance) linkTools(kubectl string) error {
 	return errors.Join(
 		os.MkdirAll(in.dir.Path("bin"), 0o700),
-		renameio.Symlink(k3s, in.dir.Path("bin", "kubectl")),
+		renameio.Symlink(kubectl, in.dir.Path("bin", "kubectl")),
 		renameio.Symlink(in.Executable, in.dir.Path("bin", "kubectl-slipway")),
 		renameio.Symlink(in.Executable, in.dir.Path("bin", "kubectl_complete-slipway")),
 	)

@@ -39,7 +39,7 @@ const pinKeyFile = "pin"
 // bundleIsOutdated reports whether the bundled program may lack this release's patch. That happens when only the
 // slipway binary was replaced.
 func (c Component) bundleIsOutdated() bool {
-	if len(c.patches) == 0 {
+	if !c.needsPatches {
 		return false
 	}
 	key, err := os.ReadFile(c.bundled(pinKeyFile))

@@ -5,7 +5,7 @@
 //  1. its flag
 //  2. its environment variable
 //  3. the bundle that was installed with slipway
-//  4. PATH, except for kcp, Helm, the shim and pause
+//  4. PATH, except for kcp, kubectl, Helm, the shim and pause
 //  5. the user's cache, into which it is built once from its pin in config/components; the vault server is
 //     installed there from conda-forge instead
 package components
@@ -39,6 +39,8 @@ type Component struct {
 	buildCost time.Duration
 	// patches are applied to the source, one for each module.
 	patches []patch
+	// needsPatches is true if the program is not safe without this release's patches.
+	needsPatches bool
 	// asset is a file or a folder of the module assetModule that Slipway needs beside the program.
 	asset, assetModule string
 	// pinOf names the pin to build from, if that is another component's.
@@ -61,6 +63,14 @@ const (
 	k3sVersion = "v1.35.1+k3s1"
 )
 
+// kubernetesStamps set the version in a program that is built from k3s's pin.
+var kubernetesStamps = []string{
+	"k8s.io/component-base/version.gitVersion=" + k3sVersion,
+	"k8s.io/component-base/version.gitMajor=1",
+	"k8s.io/component-base/version.gitMinor=35",
+	"k8s.io/client-go/pkg/version.gitVersion=" + k3sVersion,
+}
+
 var (
 	// KCP is the kcp server of "slipway up".
 	KCP = Component{
@@ -71,29 +81,38 @@ var (
 			"k8s.io/component-base/version.gitMajor=1",
 			"k8s.io/component-base/version.gitMinor=31",
 		},
-		buildCost: 9 * time.Minute,
-		patches:   []patch{kcpPatch, kcpAPIServerPatch},
+		buildCost:    9 * time.Minute,
+		patches:      []patch{kcpPatch, kcpAPIServerPatch},
+		needsPatches: true,
 		// A kcp that happens to be on PATH lacks the patch's guards.
 		notFromPath: true,
 	}
-	// K3s is every cluster's control plane, and kubectl too when it is called by that name. Its Asset is
-	// the folder of its add-ons' manifests.
+	// K3s is every cluster's control plane. Its Asset is the folder of its add-ons' manifests.
 	K3s = Component{
 		Name: "k3s",
 		pkg:  "github.com/k3s-io/k3s/cmd/server",
 		tags: "ctrd netcgo osusergo providerless urfave_cli_no_docs sqlite_omit_load_extension no_cri_dockerd",
 		cgo:  true,
-		stamps: []string{
+		stamps: append([]string{
 			"github.com/k3s-io/k3s/pkg/version.Version=" + k3sVersion,
 			"github.com/k3s-io/k3s/pkg/version.UpstreamGolang=" + goVersion, // k3s does not start otherwise
-			"k8s.io/component-base/version.gitVersion=" + k3sVersion,
-			"k8s.io/component-base/version.gitMajor=1",
-			"k8s.io/component-base/version.gitMinor=35",
-			"k8s.io/client-go/pkg/version.gitVersion=" + k3sVersion,
-		},
+		}, kubernetesStamps...),
 		buildCost:   16 * time.Minute,
+		patches:     k3sPatches,
 		asset:       "manifests",
 		assetModule: "github.com/k3s-io/k3s",
+	}
+	// Kubectl is the kubectl that "slipway up" offers. It has k3s's flags, so that it reuses k3s's compiled packages.
+	Kubectl = Component{
+		Name:      "kubectl",
+		pinOf:     "k3s",
+		pkg:       "k8s.io/kubernetes/cmd/kubectl",
+		tags:      "netcgo osusergo",
+		cgo:       true,
+		stamps:    kubernetesStamps,
+		buildCost: 4 * time.Minute,
+		// The kubectl on PATH may be the link that "slipway up" has made, to an earlier build or to k3s.
+		notFromPath: true,
 	}
 	// ESO is the External Secrets Operator. Its Asset is its CRDs.
 	ESO = Component{
@@ -131,7 +150,7 @@ var (
 	}
 
 	// All lists every component.
-	All = []Component{KCP, K3s, ESO, Helm, Vault, Shim, Pause}
+	All = []Component{KCP, K3s, Kubectl, ESO, Helm, Vault, Shim, Pause}
 )
 
 //go:embed pause/main.go

@@ -50,7 +50,11 @@ func (p *pin) applyPatch(ctx context.Context, workDir string, patch patch) error
 		return err
 	}
 	for _, f := range patch.files {
-		if err := os.WriteFile(filepath.Join(source, f.path), []byte(f.content), 0o644); err != nil {
+		path := filepath.Join(source, f.path)
+		if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+			return err
+		}
+		if err := os.WriteFile(path, []byte(f.content), 0o644); err != nil {
 			return err
 		}
 	}
