@@ -31,7 +31,7 @@ const (
 	// ExternalSecretsLogPath serves the External Secrets log, with the same parameters as AuditLogPath.
 	ExternalSecretsLogPath = "/slipway/logs/external-secrets" //nolint:gosec // a path
 
-	// SleepPath puts an Auto cluster to sleep when an admin sends a POST.
+	// SleepPath puts an Auto cluster to sleep when an admin sends a POST. With the query deep=true, its processes end.
 	SleepPath = "/slipway/sleep"
 	// ImagesPath lets an admin upload an image archive for the cluster's nodes with a POST, and remove all uploaded
 	// images with a DELETE.
@@ -119,7 +119,7 @@ type ClusterSpec struct {
 
 	// idleTimeout is how long an Auto cluster stays awake with no request and no open watch, from 1s to 87600h.
 	// +optional
-	// +kubebuilder:default="15m"
+	// +kubebuilder:default="5m"
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:MaxLength=32
 	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9]{1,6}([.][0-9]{1,9})?(h|m|s)){1,3}$') && duration(self) >= duration('1s') && duration(self) <= duration('87600h')",message="must be a duration from 1s to 87600h, such as 15m or 2h"

@@ -408,7 +408,7 @@ spec:
                 - message: must hold only label keys, of at most 317 characters
                   rule: self.all(key, key.size() <= 317)
               idleTimeout:
-                default: 15m
+                default: 5m
                 description: idleTimeout is how long an Auto cluster stays awake with
                   no request and no open watch, from 1s to 87600h.
                 maxLength: 32

@@ -7,7 +7,7 @@ spec:
   channel: stable
   updatePolicy: Automatic
   power: Auto # or "On" or "Off", in quotes
-  idleTimeout: 15m
+  idleTimeout: 5m
   networking:
     podCIDR: 10.42.0.0/16
     serviceCIDR: 10.43.0.0/16

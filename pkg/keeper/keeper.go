@@ -2,10 +2,10 @@
 //
 // A keeper runs kine, and k3s in a sandbox. It terminates TLS on the sockets that the front passes to it, authenticates
 // each request, and proxies it to k3s. It keeps serving without the provider, the front or kcp, and its sandboxes never
-// outlive it. It exits when its cluster sleeps or has moved to another host.
+// outlive it. It exits when its cluster sleeps deeply or has moved to another host.
 //
 // This package only wires up the parts, which are under internal:
-//   - lifecycle starts, rolls and stops k3s, and publishes the route to the slot that serves.
+//   - lifecycle starts, rolls, freezes and stops k3s, and publishes the route to the slot that serves.
 //   - proxy is the request path. It follows that route, and reports the cluster's activity.
 //   - control serves the keeper's socket, on which other processes pass connections and send operations.
 //   - resources bounds the memory, the processors and the processes of the keeper and its sandboxes.
@@ -39,6 +39,7 @@ import (
 	"slipway.dev/slipway/pkg/keeper/internal/latest"
 	"slipway.dev/slipway/pkg/keeper/internal/lifecycle"
 	"slipway.dev/slipway/pkg/keeper/internal/metrics"
+	"slipway.dev/slipway/pkg/keeper/internal/pause"
 	"slipway.dev/slipway/pkg/keeper/internal/proxy"
 	"slipway.dev/slipway/pkg/keeper/internal/resources"
 	"slipway.dev/slipway/pkg/keeper/internal/tokencheck"
@@ -55,8 +56,8 @@ type Config struct {
 	ID string
 }
 
-// Run runs a cluster until ctx ends, or the cluster sleeps. It is for the process that the provider or the front starts
-// as "slipway keeper", which inherits its lock and its socket from them.
+// Run runs a cluster until ctx ends, or the cluster sleeps deeply. It is for the process that the provider or the front
+// starts as "slipway keeper", which inherits its lock and its socket from them.
 func Run(ctx context.Context, config Config) error {
 	host, err := state.At(config.StateDir)
 	if err != nil {
@@ -85,8 +86,8 @@ func Run(ctx context.Context, config Config) error {
 	}
 	desired.Set(cluster)
 	limiter := resources.Confine(desired)
-	go limiter.Run(ctx)
 	k := newKeeper(host, desired, lock.File, limiter)
+	go limiter.Run(ctx, k.pause)
 	keeperlink.Announce(host, id)
 	return k.run(ctx, listener)
 }
@@ -102,6 +103,7 @@ type keeper struct {
 	// lease is nil for a cluster on SQLite.
 	lease      *postgres.FencingLease
 	metrics    *metrics.Recorder
+	pause      *pause.Switch
 	supervisor *lifecycle.Supervisor
 	proxy      *proxy.Proxy
 	control    *control.Server
@@ -120,6 +122,7 @@ func newKeeper(
 		esoLog:   logfile.New(dir.LogFile("external-secrets"), logRetention),
 		auditLog: logfile.New(dir.LogFile("audit"), auditRetention(cluster)),
 		metrics:  metrics.NewRecorder(host, cluster.ID),
+		pause:    pause.NewSwitch(),
 	}
 	if cluster.OnPostgres() {
 		k.lease = postgres.NewFencingLease(dir)
@@ -138,6 +141,8 @@ func newKeeper(
 		Conns:    conns,
 		Metrics:  k.metrics,
 		Limiter:  limiter,
+		Freezer:  resources.Freezer{Limiter: limiter},
+		Pause:    k.pause,
 		Forwards: forwards,
 		K3sLog:   k.k3sLog,
 		ESOLog:   k.esoLog,
@@ -177,7 +182,8 @@ func (k *keeper) run(ctx context.Context, listener *net.UnixListener) error {
 	ctx, exit := context.WithCancel(ctx)
 	defer exit()
 	tasks.Go(func() { k.control.Serve(ctx, listener) })
-	tasks.Go(func() { wait.Until(k.metrics.Flush, metricsInterval, ctx.Done()) })
+	sendMetrics := func(ctx context.Context) { wait.Until(k.metrics.Flush, metricsInterval, ctx.Done()) }
+	tasks.Go(func() { k.pause.Run(ctx, sendMetrics) })
 	// The audit log expires old entries at each write, but an unused cluster writes none.
 	tasks.Go(func() { wait.Until(func() { k.auditLog.Expire(time.Now()) }, time.Hour, ctx.Done()) })
 

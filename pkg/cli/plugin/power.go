@@ -25,19 +25,24 @@ func newSleepCommand(flags *configFlags) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "sleep NAME",
 		Short: "Put a cluster to sleep now, until its next request",
-		Long:  "Put a cluster to sleep now, until its next request. Its spec.power must be Auto.",
-		Args:  command.Args(1, 1),
+		Long: `Put a cluster to sleep now, until its next request. Its spec.power must be Auto.
+
+The cluster is frozen, and wakes in a fraction of a second. With --deep its processes end, and it takes
+seconds to wake.`,
+		Args: command.Args(1, 1),
 	}
 	r := newRunner(cmd, flags).withOutput("asleep")
+	deep := cmd.Flags().Bool("deep", false, "end the cluster's processes, and free its memory")
 
 	return r.runInBoundWorkspace(func(ctx context.Context, w *workspace) error {
-		if _, err := r.sendAsAdmin(ctx, w, http.MethodPost, v1alpha1.SleepPath); err != nil {
+		path := fmt.Sprint(v1alpha1.SleepPath, "?deep=", *deep)
+		if _, err := r.sendAsAdmin(ctx, w, http.MethodPost, path); err != nil {
 			return err
 		}
-		// The status changes once the cluster's last process has exited, unless a client wakes it first.
+		// The status changes once the cluster is frozen or its last process has exited, unless a client wakes it first.
 		latest, err := w.Clusters.WaitForPower(ctx, r.args[0], v1alpha1.Asleep, sleepTimeout)
 		if errors.Is(err, context.DeadlineExceeded) && latest != nil && latest.Status.LastUsed != nil {
-			return fmt.Errorf("cluster %s stopped, and is awake again: "+
+			return fmt.Errorf("cluster %s slept, and is awake again: "+
 				"%s last used it, and an open watch reconnects by itself", r.args[0], latest.Status.LastUsed.User)
 		}
 		return r.printResult(latest, err)

@@ -24,7 +24,7 @@ func addSpecFlags(f *pflag.FlagSet, spec *v1alpha1.ClusterSpec) {
 
 	f.StringVar((*string)(&spec.Power), "power", "",
 		"Auto sleeps when idle, On never sleeps, and Off runs nothing (default Auto)")
-	f.Func("idle-timeout", "sleep after this `duration` without use (default 15m)", func(text string) error {
+	f.Func("idle-timeout", "sleep after this `duration` without use (default 5m)", func(text string) error {
 		timeout, err := time.ParseDuration(text)
 		spec.IdleTimeout = &metav1.Duration{Duration: timeout}
 		return err

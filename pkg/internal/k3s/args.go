@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -48,6 +49,13 @@ func InputsOf(cluster *state.Cluster) Inputs {
 		MemoryMB:            cluster.Capacity.MemoryMB,
 		CertificateLifetime: cluster.CertificateLifetime,
 	}
+}
+
+// Equal reports whether two Inputs start the same k3s.
+func (in Inputs) Equal(other Inputs) bool {
+	sameSettings := in.Revision() == other.Revision() && in.Release.Binary == other.Release.Binary
+	in.Settings, other.Settings = state.Settings{}, state.Settings{}
+	return sameSettings && reflect.DeepEqual(in, other)
 }
 
 // The prefixes by which k3s passes a flag on to a Kubernetes component.
@@ -200,22 +208,20 @@ func controllerArgs(c state.Controllers) (args []string) {
 	return args
 }
 
-// minHeapMB is about what k3s needs to start. With less, it would collect garbage all the time.
-const minHeapMB = 256
-
 // serverEnv returns k3s's environment, which inherits nothing from the host's.
 func serverEnv(in Inputs) []string {
 	const day = 24 * time.Hour
 	days := (cmp.Or(in.CertificateLifetime, pki.DefaultLifetime) + day - 1) / day
 	env := []string{
 		"HOME=" + sandbox.DataDir,
-		fmt.Sprint("GOGC=", cmp.Or(in.GCPercent, state.DefaultGCPercent)),
+		fmt.Sprint("GOGC=", in.idleGCPercent()),
+		// Only Slipway's own build reads this variable, which turns all of its patches on.
+		"SLIPWAY_COLLECTOR_SOCKET=" + slotRoot + collectorSocket,
 		"GODEBUG=memprofilerate=0", // nobody can read the heap profile, whose tables would grow to several MB
 		fmt.Sprintf("CATTLE_NEW_SIGNED_CERT_EXPIRATION_DAYS=%d", days),
 	}
 	if in.MemoryMB > 0 {
-		// Go then collects garbage before the kernel would kill k3s. The rest is for the keeper and External Secrets.
-		env = append(env, fmt.Sprintf("GOMEMLIMIT=%dMiB", max(in.MemoryMB*3/4, minHeapMB)))
+		env = append(env, fmt.Sprintf("GOMEMLIMIT=%dMiB", in.heapLimit()>>20))
 	}
 	return env
 }

@@ -10,10 +10,11 @@ import (
 )
 
 const (
-	// The keeper deletes a dead slot's leases, so no successor has to wait for a lease to expire. k3s exits when it
-	// cannot renew a lease, so long leases let it survive a busy host or a short outage of PostgreSQL.
-	leaseDuration = 60 * time.Second
-	renewDeadline = 50 * time.Second
+	// Leases do not expire. The keeper runs every candidate, and deletes a slot's leases when the slot has ended. k3s
+	// exits when a renewal misses its deadline, which would otherwise happen to a slot that is frozen in the middle of
+	// one, and in a long outage of PostgreSQL.
+	leaseDuration = 11 * 365 * 24 * time.Hour
+	renewDeadline = 10 * 365 * 24 * time.Hour
 
 	standbyRetryPeriod = time.Second
 	// acquireTimeout covers the longest wait between two of a standby's attempts, which is 2.2 retry periods.
@@ -63,8 +64,7 @@ func (s *Slot) HoldLeaseAttempt(ctx context.Context) (release func()) {
 	return release
 }
 
-// DeleteLeases deletes the leader leases that a slot held when it ended. It leaves the other slot's alone, because k3s
-// exits when it loses a lease.
+// DeleteLeases deletes the leader leases that a slot held when it ended. It leaves the other slot's alone.
 func DeleteLeases(ctx context.Context, store *datastore.Store, slot string) (err error) {
 	heldBySlot := func(lease []byte) bool { return bytes.Contains(lease, []byte(hostname(slot))) }
 	for _, name := range leaderLeases {

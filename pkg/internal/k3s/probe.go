@@ -38,6 +38,9 @@ var (
 	// and has built all controllers. Unlike a trial write, it cannot be failed by a tenant's webhook or quota.
 	controllersStarted = probe{controllerManagerPort, "/healthz?verbose", "[+]serviceaccount"}
 
+	// k3sLeads passes once k3s's own controllers have started, which they do beside the others.
+	k3sLeads = probe{port: apiServerPort, path: "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/k3s"}
+
 	// defaultAccountExists matters because every pod in the default namespace is refused until then.
 	defaultAccountExists = probe{port: apiServerPort, path: "/api/v1/namespaces/default/serviceaccounts/default"}
 	// The aggregated roles start empty. The edit role is filled in two steps, the second from the view role.
@@ -61,6 +64,11 @@ func (s *Slot) AwaitStandby(ctx context.Context) error {
 // AwaitControllers returns when the controllers and the scheduler run.
 func (s *Slot) AwaitControllers(ctx context.Context) error {
 	return s.await(ctx, controllersStarted, schedulerReady)
+}
+
+// AwaitAllControllers is AwaitControllers, and also waits for k3s's own controllers.
+func (s *Slot) AwaitAllControllers(ctx context.Context) error {
+	return s.await(ctx, controllersStarted, schedulerReady, k3sLeads)
 }
 
 // AwaitDefaults returns when the controllers run, and have created what a new cluster needs: the default service

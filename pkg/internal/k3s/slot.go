@@ -83,6 +83,7 @@ type Slot struct {
 	serverCA  pki.Pair
 	proxyCert tls.Certificate
 	prober    *prober
+	collector *collector
 }
 
 func hostname(slot string) string { return "slot-" + slot }
@@ -114,7 +115,7 @@ func Start(config Config) (*Slot, error) {
 		Files:       files,
 		Owner:       string(in.ID),
 		Listen:      []uint16{kinePort, shimPort},
-		ListenUnix:  []string{egressSocket},
+		ListenUnix:  []string{egressSocket, collectorSocket},
 		ListenRange: sandbox.Range{Addresses: ForwardRange, Port: ForwardPort},
 		Output:      tunnelNoiseFilter{io.MultiWriter(s.errors.writer(), config.Log)},
 		Stdout:      splitAuditLog(config.Audit, config.Log),
@@ -127,7 +128,9 @@ func Start(config Config) (*Slot, error) {
 	s.stopKine = config.Store.Serve(s.box.Listeners[0], kine.Server)
 	s.stopShim = s.serveShim(s.box.Listeners[1], kine.Server)
 	go config.Egress(s.box.Listeners[2])
-	go config.Forward(s.box.Listeners[3])
+	s.collector = &collector{in: in, pid: s.box.PID}
+	go s.collector.accept(s.box.Listeners[3])
+	go config.Forward(s.box.Listeners[4])
 	s.prober = newProber(s)
 	return s, nil
 }
@@ -159,6 +162,7 @@ func (s *Slot) Stop() {
 	s.stopKine()
 	s.stopShim()
 	s.prober.close()
+	s.collector.close()
 }
 
 // DialAPI connects to the apiserver.

@@ -32,6 +32,7 @@ const (
 	auditPolicyFile    = "audit-policy.json"
 	egressFile         = "egress.json"
 	egressSocket       = "egress.sock"
+	collectorSocket    = "collector.sock"
 	kineCAFile         = "kine-ca.crt"
 	kineCertFile       = "kine-client.crt"
 	kineKeyFile        = "kine-client.key"
@@ -59,6 +60,10 @@ func credentialFiles(keys *state.Keys, kine pki.Link) (map[string]string, error)
 		&clientcmdapi.AuthInfo{ClientCertificate: slotRoot + kineCertFile, ClientKey: slotRoot + kineKeyFile})
 	supervisor, issueErr := keys.ClientCA.Issue(pki.Leaf{Name: supervisorUser, Groups: []string{mastersGroup}})
 
+	// The apiserver would generate two RSA keys for its calls to itself, unless it finds these files.
+	const loopbackName = "apiserver-loopback-client"
+	loopback, loopbackErr := selfSigned(loopbackName)
+
 	files := map[string]string{
 		tokenFile:              keys.Token,
 		nodePasswordFile:       hex.EncodeToString(password[:16]),
@@ -75,9 +80,22 @@ func credentialFiles(keys *state.Keys, kine pki.Link) (map[string]string, error)
 		"client-ca":         keys.ClientCA,
 		"request-header-ca": keys.RequestHeaderCA,
 		"client-supervisor": supervisor,
+
+		"temporary-certs/" + loopbackName + "__": loopback,
 	} {
 		files[tlsDir+name+".crt"] = pair.Cert
 		files[tlsDir+name+".key"] = pair.Key
 	}
-	return files, errors.Join(kubeconfigErr, issueErr)
+	return files, errors.Join(kubeconfigErr, issueErr, loopbackErr)
+}
+
+// selfSigned returns a server's certificate, followed by that of an authority that signs nothing else.
+func selfSigned(host string) (pki.Pair, error) {
+	ca, err := pki.NewCA(host + "-ca")
+	if err != nil {
+		return pki.Pair{}, err
+	}
+	pair, err := ca.Issue(pki.Leaf{Name: host, Hosts: []string{host}})
+	pair.Cert += ca.Cert
+	return pair, err
 }

@@ -1,6 +1,10 @@
 package state
 
-import "slipway.dev/slipway/pkg/internal/process/cgroup"
+import (
+	"time"
+
+	"slipway.dev/slipway/pkg/internal/process/cgroup"
+)
 
 // Capacity limits what the host's clusters share. Zero means no limit.
 type Capacity struct {
@@ -15,11 +19,13 @@ type Capacity struct {
 	Cgroups cgroup.Tree `json:"cgroups,omitzero"`
 	// Cgroup is the memory cgroup in which Cgroups lies, or empty. Only keepers of the first release read it.
 	Cgroup string `json:"cgroup,omitempty"`
-	// GCPercent is k3s's GOGC. Zero means DefaultGCPercent.
+	// GCPercent is the GOGC of an idle k3s. Zero means DefaultGCPercent.
 	GCPercent int `json:"gcPercent,omitempty"`
+	// LightSleep is how long a sleeping cluster stays frozen, before its processes end. With zero, they end at once.
+	LightSleep time.Duration `json:"lightSleep,omitempty"`
 }
 
-// DefaultGCPercent favours memory, because most clusters are idle, and an idle k3s is mostly heap.
+// DefaultGCPercent favours memory, because an idle k3s is mostly heap.
 const DefaultGCPercent = 25
 
 // CapacityFile returns the path of the Capacity that the provider found when it last started.

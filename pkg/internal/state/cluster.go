@@ -85,6 +85,9 @@ type Cluster struct {
 	LastLabels map[string]string `json:"lastLabels,omitempty"`
 }
 
+// IsSpare reports whether the cluster waits to be claimed.
+func (c *Cluster) IsSpare() bool { return c.Lifecycle == Spare || c.Lifecycle == Prepared }
+
 // OnPostgres reports whether the cluster's datastore is a PostgreSQL database.
 func (c *Cluster) OnPostgres() bool { return c.Datastore == v1alpha1.DatastorePostgres }
 
@@ -149,7 +152,7 @@ func (c *Cluster) ShouldRun(keeper KeeperState) bool {
 
 // JustClaimed reports whether a cluster was a sleeping spare, and has not woken for its tenant yet.
 func (c *Cluster) JustClaimed(keeper KeeperState) bool {
-	return keeper.SleptAsSpare && c.Lifecycle != Spare
+	return keeper.SleptAsSpare && !c.IsSpare()
 }
 
 // Owner is the kcp object that a cluster belongs to. LogicalCluster and UID never change.
@@ -163,7 +166,7 @@ type Owner struct {
 	Endpoint string `json:"endpoint"`
 }
 
-// Lifecycle says whether a cluster may run. A keeper starts only for Active and Spare.
+// Lifecycle says whether a cluster may run. A keeper starts only for Active, Spare and Prepared.
 type Lifecycle string
 
 const (
@@ -171,6 +174,9 @@ const (
 	Active Lifecycle = "Active"
 	// Spare means that the cluster was created in advance, and has never had an Owner.
 	Spare Lifecycle = "Spare"
+	// Prepared means a spare that holds a template's content or a Snapshot's data. Its Owner names only the workspace
+	// that may claim it.
+	Prepared Lifecycle = "Prepared"
 	// Orphaned means that the object disappeared without being finalized. The data is kept.
 	Orphaned Lifecycle = "Orphaned"
 	// Deleting means that the object's finalizer is removing the data.

@@ -16,6 +16,7 @@
 //	run/health.sock            provider    serves the health checks
 //	run/front-metrics.sock     front       serves the front's metrics to the provider
 //	run/awake/, boots/, rolls/ keepers     see package permits
+//	run/processors/            keepers     the same
 //	run/vault-changes/<name>   see below   exists from a write to a Vault until the provider has seen it
 //	logs/<role>.log            that role   see package supervisor
 //	host.json                  provider    what the front and the keepers need to know of the host

@@ -5,6 +5,8 @@ import (
 	"crypto/rsa"
 	"crypto/x509"
 	"strings"
+	"sync"
+	"sync/atomic"
 
 	"k8s.io/client-go/util/keyutil"
 
@@ -43,7 +45,25 @@ func ClaimedIssuer(cert *x509.Certificate) (_ ID, ok bool) {
 }
 
 // NewKeys returns the keys for a new cluster.
-func NewKeys(id ID) (*Keys, error) {
+func NewKeys(id ID) (*Keys, error) { return newKeys(id, newSigner) }
+
+// NewKeysAhead returns a NewKeys that always has the next RSA key ready, because one takes a tenth of a second.
+func NewKeysAhead() func(ID) (*Keys, error) {
+	type promise = func() (*rsa.PrivateKey, error)
+	start := func() *promise {
+		signer := sync.OnceValues(newSigner)
+		go func() { _, _ = signer() }() // its user gets the result
+		return &signer
+	}
+	var next atomic.Pointer[promise]
+	next.Store(start())
+	return func(id ID) (*Keys, error) { return newKeys(id, *next.Swap(start())) }
+}
+
+// newSigner uses RSA, because some clouds accept no other signature on a federated service-account token.
+func newSigner() (*rsa.PrivateKey, error) { return rsa.GenerateKey(rand.Reader, 2048) }
+
+func newKeys(id ID, getSigner func() (*rsa.PrivateKey, error)) (*Keys, error) {
 	keys := &Keys{SecretsKey: make([]byte, SecretsKeySize), Token: rand.Text() + rand.Text()}
 	rand.Read(keys.SecretsKey)
 	for name, ca := range map[string]*pki.Pair{
@@ -55,8 +75,7 @@ func NewKeys(id ID) (*Keys, error) {
 			return nil, err
 		}
 	}
-	// RSA, because some clouds accept no other signature on a federated service-account token.
-	signer, err := rsa.GenerateKey(rand.Reader, 2048)
+	signer, err := getSigner()
 	if err != nil {
 		return nil, err
 	}

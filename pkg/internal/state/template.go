@@ -61,6 +61,11 @@ type ContentStatus struct {
 	Message string `json:"message"`
 }
 
+// HasFailed reports whether the last attempt to install the content has failed.
+func (s ContentStatus) HasFailed() bool {
+	return s.Reason == v1alpha1.ReasonInstallFailed || s.Reason == v1alpha1.ReasonHostError
+}
+
 func digestOfJSON(value any) string {
 	encoded, _ := json.Marshal(value) //nolint:errchkjson // a release holds only strings and booleans
 	return fmt.Sprintf("%.16x", sha256.Sum256(encoded))

@@ -111,7 +111,7 @@ func (b *writer) addCluster(ctx context.Context, id state.ID) error {
 	case err != nil:
 		b.addMissing("cluster %s: %w", id, err)
 		return nil
-	case cluster.Lifecycle == state.Spare || cluster.Lifecycle == state.Deleting:
+	case cluster.IsSpare() || cluster.Lifecycle == state.Deleting:
 		return nil
 	}
 

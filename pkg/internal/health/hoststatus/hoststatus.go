@@ -56,7 +56,7 @@ type Cluster struct {
 }
 
 // IsSpare reports whether the cluster has no owner yet.
-func (c *Cluster) IsSpare() bool { return c.Record != nil && c.Record.Lifecycle == state.Spare }
+func (c *Cluster) IsSpare() bool { return c.Record != nil && c.Record.IsSpare() }
 
 // Power returns Awake for a cluster whose control plane runs or is starting, Asleep for a cluster that a request or
 // free capacity would start, and Off for any other.

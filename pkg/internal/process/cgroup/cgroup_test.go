@@ -64,16 +64,20 @@ func TestFind(t *testing.T) {
 	}{
 		"v1": {
 			files: v1(files{}), membership: inV1,
-			want: Tree{"memory/own", "cpu/own", "pids/own", whole},
+			want: Tree{"memory/own", "cpu/own", "pids/own", "", whole},
+		},
+		"v1, with v2 beside it": {
+			files: v1(files{"unified/" + subtreeControl: ""}), membership: inV1,
+			want: Tree{"memory/own", "cpu/own", "pids/own", "unified", whole},
 		},
 		"v1 on a large host": {
 			files: v1(files{}), membership: inV1, hostMB: 100000,
-			want: Tree{"memory/own", "cpu/own", "pids/own", Limits{100000 - 8192, 30000}},
+			want: Tree{"memory/own", "cpu/own", "pids/own", "", Limits{100000 - 8192, 30000}},
 		},
 		"v1 under limits": {
 			files:      v1(files{"memory/memory.limit_in_bytes": "4294967296", "pids/own/pids.max": "400"}),
 			membership: inV1,
-			want:       Tree{"memory/own", "cpu/own", "pids/own", Limits{3072, 300}},
+			want:       Tree{"memory/own", "cpu/own", "pids/own", "", Limits{3072, 300}},
 		},
 		"v1 with a parent, which pids lacks, and a limit that the clusters do not share": {
 			files: v1(files{
@@ -81,21 +85,23 @@ func TestFind(t *testing.T) {
 				"memory/own/memory.limit_in_bytes": "1048576",
 			}),
 			membership: inV1, parent: "memory/unit",
-			want: Tree{"memory/unit", "cpu/unit", "pids/own", whole},
+			want: Tree{"memory/unit", "cpu/unit", "pids/own", "", whole},
 		},
 		"v1 with a parent that is no memory cgroup": {
 			files: v1(files{}), membership: inV1, parent: "cpu/own",
-			want: Tree{"", "cpu/own", "pids/own", Limits{Tasks: 30000}}, problem: "memory cgroups cannot be made in",
+			want:    Tree{"", "cpu/own", "pids/own", "", Limits{Tasks: 30000}},
+			problem: "memory cgroups cannot be made in",
 		},
 		"v2 with a parent": {
 			files:      files{"own/" + subtreeControl: all, "own/" + procs: "", "own/memory.max": "max"},
 			membership: inV2, parent: "own",
-			want: Tree{"own", "own", "own", whole},
+			want: Tree{"own", "own", "own", "own", whole},
 		},
 		"v2 under a limit, with only memory": {
 			files:      files{"own/" + subtreeControl: "memory", "own/" + procs: "", "own/memory.max": "2147483648"},
 			membership: inV2, parent: "own",
-			want: Tree{Memory: "own", Total: Limits{MemoryMB: 1536}}, problem: "the cpu controller is not enabled",
+			want:    Tree{Memory: "own", Freezer: "own", Total: Limits{MemoryMB: 1536}},
+			problem: "the cpu controller is not enabled",
 		},
 		"v2 with a parent that cannot be entered": {
 			files: files{"unit/" + subtreeControl: all, "unit/" + procs: ""}, membership: inV2, parent: "unit",
@@ -112,7 +118,7 @@ func TestFind(t *testing.T) {
 			if test.parent != "" {
 				test.parent = filepath.Join(h.mount, test.parent)
 			}
-			for _, dir := range []*string{&test.want.Memory, &test.want.CPU, &test.want.PIDs} {
+			for _, dir := range []*string{&test.want.Memory, &test.want.CPU, &test.want.PIDs, &test.want.Freezer} {
 				if *dir != "" {
 					*dir = filepath.Join(h.mount, *dir) + top
 				}
@@ -136,7 +142,6 @@ func TestWhatEnterWrites(t *testing.T) {
 	}{
 		"v1": {"memory", "cpu", "pids", files{
 			"memory/memory.limit_in_bytes":                "8388608",
-			"memory/memory.swappiness":                    "0",
 			"memory/workspace-w/memory.limit_in_bytes":    "6291456",
 			"memory/workspace-w/id/memory.limit_in_bytes": "2097152",
 			"memory/workspace-w/id/memory.swappiness":     "0",
@@ -149,7 +154,6 @@ func TestWhatEnterWrites(t *testing.T) {
 		"v2": {"top", "top", "top", files{
 			"top/" + subtreeControl:                "+memory +cpu +pids",
 			"top/memory.max":                       "8388608",
-			"top/memory.swap.max":                  "0",
 			"top/pids.max":                         "80",
 			"top/workspace-w/" + subtreeControl:    "+memory +cpu +pids",
 			"top/workspace-w/memory.max":           "6291456",
@@ -178,7 +182,7 @@ func TestWhatEnterWrites(t *testing.T) {
 			}
 			mount := empty.create(t)
 			in := func(dir string) string { return strings.TrimSuffix(mount+"/"+dir, mount+"/") }
-			g := Group{Tree{in(test.memory), in(test.cpu), in(test.pids), Limits{8, 80}}, "w", "id", 6}
+			g := Group{Tree{in(test.memory), in(test.cpu), in(test.pids), "", Limits{8, 80}}, "w", "id", 6, false}
 			require.NoError(t, g.Enter(Limits{2, 20}, func() []int { return []int{7} }))
 			require.Equal(t, test.want, written(t, mount))
 		})
@@ -201,7 +205,7 @@ func TestAWorkspaceHasRoomForItsLargestCluster(t *testing.T) {
 		cluster              string
 		megabytes, workspace int
 	}{{"a", 2, 4}, {"a", 6, 6}, {"b", 2, 6}, {"b", 20, 8}, {"b", 2, 6}, {"a", 2, 4}} {
-		require.NoError(t, Group{tree, "w", step.cluster, 4}.SetMemory(step.megabytes))
+		require.NoError(t, Group{tree, "w", step.cluster, 4, false}.SetMemory(step.megabytes))
 		require.Equal(t, strconv.Itoa(step.workspace<<20), read(mount, "workspace-w/"+limit), "%+v", step)
 	}
 }
@@ -229,7 +233,7 @@ func TestEnterSurvivesAPrune(t *testing.T) {
 		require.Empty(t, tree.Prune())
 	})
 	pruneOnce := sync.OnceFunc(func() { require.Empty(t, tree.Prune()) })
-	require.NoError(t, Group{tree, "w", "id", 0}.Enter(Limits{100, 100}, func() []int {
+	require.NoError(t, Group{tree, "w", "id", 0, false}.Enter(Limits{100, 100}, func() []int {
 		pruneOnce()
 		return []int{process.Process.Pid}
 	}))

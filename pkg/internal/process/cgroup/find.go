@@ -50,15 +50,17 @@ func Find(parent, stateDir string) (Tree, error) { return thisHost().find(parent
 
 func (h host) find(parent, stateDir string) (tree Tree, problem error) {
 	hash := sha256.Sum256([]byte(stateDir))
+	name := fmt.Sprintf("slipway-%x", hash[:6])
 	findTop := func(controller string) string {
 		dir, err := h.usableParent(controller, parent)
 		if err != nil {
 			problem = cmp.Or(problem, err)
 			return ""
 		}
-		return filepath.Join(dir, fmt.Sprintf("slipway-%x", hash[:6]))
+		return filepath.Join(dir, name)
 	}
 	tree = Tree{Memory: findTop(memory), CPU: findTop(cpu), PIDs: findTop(pids)}
+	tree.Freezer = h.findFreezer(tree, name)
 	if tree.Memory != "" {
 		megabytes := min(h.size.MemoryMB, h.sharedLimit(memory, tree.Memory, "memory.max", "memory.limit_in_bytes")>>20)
 		tree.Total.MemoryMB = megabytes - min(megabytes/reserveDivisor, maxReserveMB)

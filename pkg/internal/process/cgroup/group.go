@@ -30,6 +30,8 @@ type Group struct {
 	ID        string
 	// WorkspaceMemoryMB limits the workspace's clusters together. If it is zero, only the Tree's Total does.
 	WorkspaceMemoryMB int
+	// MaySwap is for a frozen cluster. Any other would go on growing into the swap space when it is at its limit.
+	MaySwap bool
 }
 
 // path returns the cgroups of the tree, of the workspace and of the cluster, in one top folder.
@@ -47,9 +49,7 @@ func (g Group) Enter(limits Limits, list func() []int) error {
 	for top, controllers := range g.controllers() {
 		var err error
 		for range maxAttempts {
-			// Until it holds a process, another process's Prune can remove any cgroup on the path.
-			err = g.enter(g.path(top), controllers, limits, list)
-			if !errors.Is(err, os.ErrNotExist) && !errors.Is(err, unix.ENODEV) {
+			if err = g.enter(g.path(top), controllers, limits, list); !wasPruned(err) {
 				break
 			}
 		}
@@ -59,6 +59,10 @@ func (g Group) Enter(limits Limits, list func() []int) error {
 	}
 	return nil
 }
+
+// wasPruned reports whether an error means that another process's Prune has removed a cgroup. That can happen to any
+// cgroup on a path until it holds a process.
+func wasPruned(err error) bool { return errors.Is(err, os.ErrNotExist) || errors.Is(err, unix.ENODEV) }
 
 func (g Group) enter(path, controllers []string, limits Limits, list func() []int) error {
 	top, leaf := path[0], path[2]
@@ -76,6 +80,7 @@ func (g Group) enter(path, controllers []string, limits Limits, list func() []in
 		return err
 	}
 	if slices.Contains(controllers, memory) {
+		g.setSwap()
 		if err := g.setWorkspaceMemory(); err != nil {
 			return err
 		}
@@ -145,24 +150,31 @@ func setLimits(dir string, controllers []string, limits Limits) error {
 	return nil
 }
 
-// SetMemory changes the memory limit of a cgroup that has been entered, and updates its workspace's.
+// SetMemory changes the memory limit of a cgroup that has been entered, and applies WorkspaceMemoryMB and MaySwap.
 func (g Group) SetMemory(megabytes int) error {
 	if g.Memory == "" {
 		return nil
 	}
+	g.setSwap()
 	return cmp.Or(setMemory(g.path(g.Memory)[2], megabytes), g.setWorkspaceMemory())
 }
 
-// setMemory also turns off swap, into which a cgroup at its limit would go on growing.
+func (g Group) setSwap() {
+	dir := g.path(g.Memory)[2]
+	file, value := "memory.swappiness", "100"
+	if isV2(dir) {
+		file, value = "memory.swap.max", "max"
+	}
+	if !g.MaySwap {
+		value = "0"
+	}
+	_ = write(dir, file, value) // not every kernel has the file
+}
+
 func setMemory(dir string, megabytes int) error {
 	if megabytes == 0 {
 		return nil
 	}
-	swap := "memory.swappiness"
-	if isV2(dir) {
-		swap = "memory.swap.max"
-	}
-	_ = write(dir, swap, 0) // not every kernel has the file
 	return write(dir, memoryLimitFile(dir), megabytes<<20)
 }
 

@@ -5,12 +5,13 @@
 //	slipway-<hash>/              limits the memory and the tasks of all clusters together
 //	    workspace-<name>/        limits the memory of one workspace's clusters together
 //	        <id>/                limits the memory and the tasks of one cluster
+//	            slot/            holds its k3s from its first light sleep on, with cgroup v2
 //
 // No cgroup has a CPU limit, and all have the default weight. The shape alone then divides busy processors: all
 // clusters together weigh as much as one of their neighbours, such as the provider, each workspace gets an equal part
 // of that, and each of its clusters an equal part of the workspace's.
 //
-// With cgroup v1, each controller has its own copy of the tree.
+// With cgroup v1, each controller has its own copy of the tree, and the freezer has only <id>/slot.
 //
 // A cgroup exists only while it is in use. Group.Enter creates what is missing, and Tree.Prune removes what is empty.
 // Any number of processes may call both at once.
@@ -42,6 +43,8 @@ type Tree struct {
 	Memory string `json:"memory,omitempty"`
 	CPU    string `json:"cpu,omitempty"`
 	PIDs   string `json:"pids,omitempty"`
+	// Freezer is the top folder in the hierarchy of cgroup v2, or empty.
+	Freezer string `json:"freezer,omitempty"`
 	// Total limits all clusters together.
 	Total Limits `json:"total,omitzero"`
 }
@@ -65,8 +68,10 @@ func (t Tree) controllers() map[string][]string {
 
 // Prune removes every cgroup of the tree that holds no process, and returns the names of the others.
 func (t Tree) Prune() (inUse []string) {
-	for top := range t.controllers() {
-		inUse = append(inUse, prune(top)...)
+	for _, top := range slices.Compact([]string{t.Freezer, t.Memory, t.CPU, t.PIDs}) {
+		if top != "" {
+			inUse = append(inUse, prune(top)...)
+		}
 	}
 	return inUse
 }

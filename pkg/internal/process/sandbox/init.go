@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"runtime"
 	"runtime/debug"
 	"syscall"
 
@@ -222,9 +223,14 @@ func startProgram(config setup, control fdpass.Conn) (pid int, err error) {
 	return pid, control.Send(reply{}, append([]syscall.Conn{pidfd}, listeners...)...)
 }
 
-// serveSockets answers socket requests, and returns when the caller has gone.
+// serveSockets answers socket requests, and returns when the caller has gone. It collects the garbage itself, because
+// Go's collector would also run every two minutes in a sandbox that is idle.
 func serveSockets(control fdpass.Conn) {
-	for {
+	const socketsPerCollection = 16
+	for served := 1; ; served++ {
+		if served%socketsPerCollection == 0 {
+			runtime.GC()
+		}
 		if _, err := control.Receive(&socketRequest{}); err != nil || sendSocket(control) != nil {
 			return
 		}

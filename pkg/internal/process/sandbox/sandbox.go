@@ -123,7 +123,7 @@ func Start(spec Spec) (*Sandbox, error) {
 	cmd := &exec.Cmd{
 		Path:        "/proc/self/exe",
 		Args:        []string{initName},
-		Env:         []string{"GOMAXPROCS=1", "GODEBUG=memprofilerate=0"},
+		Env:         []string{"GOMAXPROCS=1", "GOGC=off", "GODEBUG=memprofilerate=0"}, // see serveSockets
 		Dir:         "/",
 		Stdin:       bytes.NewReader(files),
 		Stdout:      cmp.Or(spec.Stdout, spec.Output),

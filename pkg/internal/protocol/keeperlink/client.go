@@ -67,7 +67,7 @@ func (c Client) KeepAwake(ctx context.Context, id state.ID) error {
 	return c.startAndSend(ctx, id, Request{Op: OpKeepAwake})
 }
 
-// Sleep sends op, which is OpSleep or OpSleepIfIdle. It does nothing if the cluster has no keeper.
+// Sleep sends op, which is OpSleep or OpYield. It does nothing if the cluster has no keeper.
 func (c Client) Sleep(ctx context.Context, id state.ID, op Op) error {
 	return c.sendIfRunning(ctx, id, op)
 }

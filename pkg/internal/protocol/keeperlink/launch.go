@@ -54,7 +54,7 @@ func (c Client) launch(id state.ID) (fdpass.Conn, error) {
 	if err != nil {
 		return fdpass.Conn{}, err
 	}
-	isActive := cluster.Lifecycle == state.Active || cluster.Lifecycle == state.Spare
+	isActive := cluster.Lifecycle == state.Active || cluster.IsSpare()
 	if !isActive || dir.Fenced() || dir.HasBackup() {
 		return fdpass.Conn{}, ErrInactive
 	}

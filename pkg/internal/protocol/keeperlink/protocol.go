@@ -31,10 +31,10 @@ const (
 	OpReload Op = "reload"
 	// OpWatch asks for a reply with the Status now, and one after each change.
 	OpWatch Op = "watch"
-	// OpSleep puts an Auto cluster to sleep. The reply says that its control plane has ended.
+	// OpSleep puts an Auto cluster into deep sleep. The reply says that its control plane has ended.
 	OpSleep Op = "sleep"
-	// OpSleepIfIdle is like OpSleep, but fails unless the cluster is idle.
-	OpSleepIfIdle Op = "yield"
+	// OpYield puts an idle cluster to sleep, lightly or deeply. The reply says that it has given up its permit.
+	OpYield Op = "yield"
 	// OpWake wakes a cluster, as a request would. The reply does not wait for that.
 	OpWake Op = "wake"
 	// OpKeepAwake keeps a cluster awake, as an open watch would, until the connection is closed. It has no reply.

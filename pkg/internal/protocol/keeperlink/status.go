@@ -48,6 +48,10 @@ type Status struct {
 	Message string `json:"message,omitempty"`
 	// Fault overrides State for the condition Ready. The provider sets it for a sleeping cluster.
 	Fault Fault `json:"fault,omitzero"`
+	// Frozen is true while the cluster is Asleep with its k3s frozen. PagedOut is true once its memory is in the swap
+	// space too.
+	Frozen   bool `json:"frozen,omitempty"`
+	PagedOut bool `json:"pagedOut,omitempty"`
 	// Revision identifies the desired settings that State refers to.
 	Revision string `json:"revision,omitempty"`
 	// Served is empty until the cluster has served.
@@ -84,7 +88,7 @@ type Status struct {
 	// InstallsContent is false for a keeper from a release that had no templates.
 	InstallsContent bool `json:"installsContent,omitempty"`
 
-	// HasPermit is true while the cluster counts against the limits on awake clusters.
+	// HasPermit is true while the cluster counts against a Policy's limit on awake clusters.
 	HasPermit bool `json:"hasRoom,omitempty"`
 	// OverQuota is true while the cluster refuses writes because its datastore is too large.
 	OverQuota bool `json:"overSize,omitempty"`
@@ -101,6 +105,13 @@ type Status struct {
 	DatabaseBytes int64 `json:"databaseBytes,omitempty"`
 	// CertificatesExpire is the earliest time at which the serving slot's certificates can expire.
 	CertificatesExpire time.Time `json:"certificatesExpire,omitzero"`
+}
+
+// IsPrepared reports whether a running spare has finished all that it can do without a tenant.
+func (s Status) IsPrepared(spare *state.Cluster) bool {
+	hasKinds := spare.Secrets.ESO == (state.ESO{}) || s.Secrets.Reason != v1alpha1.ReasonStarting
+	hasContent := !spare.Template.HasContent() || s.Content.Reason == v1alpha1.ReasonApplied
+	return s.State == Ready && hasKinds && hasContent
 }
 
 // StatusFromFiles returns the Status of a cluster whose keeper has only just started, or does not run.

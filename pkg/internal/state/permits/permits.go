@@ -8,6 +8,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strconv"
 	"sync"
@@ -29,9 +30,17 @@ type Pool struct {
 	extra int
 }
 
-// Awake returns the pool that limits how many clusters are awake.
+// Awake returns the pool that limits how many clusters are in memory: awake, or frozen and not paged out.
 func Awake(dir state.Dir, c state.Capacity) Pool {
 	return Pool{host: dir, dir: dir.Path("run", "awake"), size: c.Awake}
+}
+
+// idleClustersPerCore is how many idle clusters use about a third of a core.
+const idleClustersPerCore = 8
+
+// Processors returns the pool of the clusters that may stay awake for their whole idle timeout.
+func Processors(dir state.Dir) Pool {
+	return Pool{host: dir, dir: dir.Path("run", "processors"), size: idleClustersPerCore * runtime.NumCPU()}
 }
 
 // Boots returns the pool that limits how many slots start at once. It has extra permits, because one workspace's boots

@@ -76,7 +76,8 @@ func (b servedBackend) Update(
 // CurrentRevision returns the revision for a watch's progress notifications. After overlapping writes, kine's own value
 // lags until the next write, and a list would wait in vain for the apiserver's watch cache to catch up. This one also
 // cannot fail, which matters because kine stops sending notifications on a stream after one error.
-func (b servedBackend) CurrentRevision(context.Context) (int64, error) {
+func (b servedBackend) CurrentRevision(ctx context.Context) (int64, error) {
+	b.store.awaitNotifications(ctx)
 	return b.store.feed.head.Load(), nil
 }
 

@@ -110,6 +110,8 @@ type Store struct {
 	lister    lister
 	held      atomic.Pointer[hold]
 	health    health
+	// resumed is nil unless notifications are paused.
+	resumed atomic.Pointer[chan struct{}]
 }
 
 // Open opens a datastore, which must exist. It may be empty only if mayBeNew is true.
@@ -212,6 +214,8 @@ func (s *Store) Serve(l net.Listener, config *tls.Config) (stop func()) {
 			MinTime:             5 * time.Second,
 			PermitWithoutStream: true,
 		}),
+		// A frozen client answers no ping.
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: math.MaxInt64}),
 		grpc.MaxConcurrentStreams(math.MaxUint32),
 		grpc.MaxRecvMsgSize(maxRequestBytes),
 		grpc.MaxSendMsgSize(math.MaxInt32),

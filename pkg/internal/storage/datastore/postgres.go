@@ -6,6 +6,7 @@ import (
 	"database/sql/driver"
 	"errors"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/jackc/pgerrcode"
@@ -46,6 +47,8 @@ const (
 
 	openTimeout   = 15 * time.Second
 	commitTimeout = 30 * time.Second
+	// maxIdleTime is longer than the pause between an awake cluster's writes. A frozen cluster keeps no connection.
+	maxIdleTime = 30 * time.Second
 )
 
 // postgresSource is the Source for PostgreSQL. Its value is the cluster's folder, which holds the login.
@@ -69,7 +72,7 @@ func (p postgresSource) open(ctx context.Context, s *Store, mayBeNew bool) error
 	pool := generic.ConnectionPoolConfig{
 		MaxOpen:     postgres.PoolSize,
 		MaxIdle:     postgres.PoolSize,
-		MaxIdleTime: 30 * time.Second,
+		MaxIdleTime: maxIdleTime,
 		MaxLifetime: 5 * time.Minute, // A session that began while the database was read-only stays read-only.
 	}
 	timeout := time.AfterFunc(openTimeout, s.cancel)
@@ -85,9 +88,11 @@ func (p postgresSource) open(ctx context.Context, s *Store, mayBeNew bool) error
 
 	writer := newBatchWriter(ctx, s)
 	s.running.Go(func() {
-		a := &appender{db, conn}
+		a := &appender{database: db, conn: conn}
+		a.idle = time.AfterFunc(maxIdleTime, a.disconnect)
 		writer.run(ctx, a.commit, isRowError)
-		a.conn.Close(context.WithoutCancel(ctx))
+		a.idle.Stop()
+		a.disconnect()
 	})
 
 	s.log = checkedLog{sqllog.New(rowsRecorder{writer}, &s.running, kineConfig()), redact}
@@ -144,10 +149,23 @@ func (p postgresSource) vacuum(ctx context.Context) error {
 // appender commits batches on a dedicated connection. It assigns the revisions itself, so that they have no gaps.
 type appender struct {
 	database *postgres.Database
-	conn     *pgx.Conn
+	// idle calls disconnect when there has been no commit for maxIdleTime.
+	idle *time.Timer
+
+	mu   sync.Mutex
+	conn *pgx.Conn
+}
+
+func (a *appender) disconnect() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.conn.Close(context.Background())
 }
 
 func (a *appender) commit(ctx context.Context, batch []*write) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	defer a.idle.Reset(maxIdleTime)
 	ctx, cancel := context.WithTimeout(ctx, commitTimeout)
 	defer cancel()
 	if a.conn.IsClosed() {

@@ -34,6 +34,7 @@ import (
 	"slipway.dev/slipway/pkg/keeper/internal/finalizers"
 	"slipway.dev/slipway/pkg/keeper/internal/latest"
 	"slipway.dev/slipway/pkg/keeper/internal/managed"
+	"slipway.dev/slipway/pkg/keeper/internal/pause"
 )
 
 // retryInterval is how soon a step that has failed is tried again.
@@ -61,6 +62,8 @@ type Config struct {
 	Status *latest.Value[keeperlink.Secrets]
 	Vault  func() (*vault.Client, error)
 	Egress egress.Proxy
+	// Pause stops ESO while the cluster is in light sleep.
+	Pause *pause.Switch
 	// KeepOpen is passed on to ESO's sandboxes, and Log receives ESO's output.
 	KeepOpen *os.File
 	Log      io.Writer
@@ -197,7 +200,7 @@ func (b *Bridge) installAndRun(ctx context.Context, cluster *state.Cluster, keys
 	var running sync.WaitGroup
 	defer demand.forgetObjects()
 	defer running.Wait()
-	running.Go(func() { r.runOnDemand(ctx, demand) })
+	running.Go(func() { b.config.Pause.Run(ctx, func(ctx context.Context) { r.runOnDemand(ctx, demand) }) })
 	startWatches := sync.OnceFunc(func() {
 		w.awaitServed(ctx, crds)
 		for _, crd := range crds {

@@ -45,11 +45,16 @@ type runner struct {
 // runOnDemand runs both components whenever there is demand, until ctx ends.
 func (r *runner) runOnDemand(ctx context.Context, demand *demand) {
 	for demand.awaitNeeded(ctx) {
-		r.status.update(func() { r.status.needed = true })
 		ctx, stop := context.WithCancel(ctx)
 		var running sync.WaitGroup
 		running.Go(func() { r.supervise(ctx, webhookComponent, r.runWebhook) })
-		running.Go(func() { r.supervise(ctx, controllerComponent, r.runController) })
+		running.Go(func() {
+			// A spare has no login to the vault, and must not push a Snapshot's secrets to other stores.
+			if _, err := r.config.Desired.Await(ctx, func(c *state.Cluster) bool { return !c.IsSpare() }); err == nil {
+				r.status.update(func() { r.status.needed = true })
+				r.supervise(ctx, controllerComponent, r.runController)
+			}
+		})
 
 		demand.awaitIdle(ctx)
 		stop()

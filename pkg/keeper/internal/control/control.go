@@ -95,8 +95,10 @@ func (s *Server) execute(ctx context.Context, request keeperlink.Request, files 
 		return s.acceptSocket(s.Proxy.AuthProxy, request, files)
 	case keeperlink.OpReload:
 		return s.Reload()
-	case keeperlink.OpSleep, keeperlink.OpSleepIfIdle:
-		return s.Supervisor.Sleep(ctx, request.Op == keeperlink.OpSleepIfIdle)
+	case keeperlink.OpSleep:
+		return s.Supervisor.Sleep(ctx, true)
+	case keeperlink.OpYield:
+		return s.Supervisor.Yield(ctx)
 	case keeperlink.OpWake:
 		s.Supervisor.Wake()
 	case keeperlink.OpShutdown:

@@ -10,11 +10,9 @@ import (
 	"time"
 
 	"slipway.dev/slipway/pkg/internal/health/startcheck"
-	"slipway.dev/slipway/pkg/internal/network/pki"
 	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/keeper/internal/hosterror"
-	"slipway.dev/slipway/pkg/keeper/internal/upstream"
 )
 
 // bootTimeout is generous, because a busy host boots slowly.
@@ -64,8 +62,15 @@ func (s *session) runControlPlane(
 	defer tasks.Wait()
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
+	defer func() { s.stopGate() }()
 	s.status.setFault(keeperlink.Fault{})
-	tasks.Go(func() { abort(checkStore(ctx, store, s.status.setFault)) })
+	tasks.Go(func() {
+		s.cfg.Pause.Run(ctx, func(ctx context.Context) {
+			if err := checkStore(ctx, store, s.status); ctx.Err() == nil {
+				abort(err)
+			}
+		})
+	})
 	s.maintainStore(ctx, store, &tasks)
 
 	outdated := func(desired *state.Cluster) bool { return desired.Revision() != desiredRevision }
@@ -76,7 +81,7 @@ func (s *session) runControlPlane(
 		return slotNotStarted, err
 	}
 	if err = s.waitForBoot(bootCtx, first, served); err == nil {
-		s.gateOverdueSecrets(ctx, store, &tasks)
+		s.gateOverdueSecrets(ctx, store)
 		err = s.activate(first)
 	}
 	if err != nil {
@@ -152,14 +157,8 @@ func (s *session) activate(next *slot) error {
 	}
 
 	s.router.internal.Set(next.upstream)
-	s.router.route.Set(upstream.Route{
-		Upstream:           next.upstream,
-		CertificatesExpire: next.startTime.Add(cmp.Or(next.cluster.CertificateLifetime, pki.DefaultLifetime)),
-	})
-	if !s.wakeStart.IsZero() {
-		s.cfg.Metrics.RecordEvent(keeperlink.Woke, time.Since(s.wakeStart))
-		s.wakeStart = time.Time{}
-	}
+	s.router.routeTo(next)
+	s.recordWake()
 	next.releaseBootPermit()
 
 	s.state.Slot = next.name

@@ -32,7 +32,8 @@ func (s *session) installContent(ctx context.Context) {
 // use, so that the retries of a broken chart do not keep the cluster from ever sleeping.
 func (s *session) beginInstall(ctx context.Context) (end func()) {
 	_, _ = s.status.Await(ctx, func(status keeperlink.Status) bool { return status.State == keeperlink.Ready })
-	end = s.idle.activity.KeepAwake()
+	s.installingContent.Store(true)
+	allowSleep := s.idle.activity.KeepAwake()
 	if s.cfg.Desired.Load().Secrets.ESO != (state.ESO{}) {
 		ctx, cancel := context.WithTimeout(ctx, esoKindsTimeout)
 		defer cancel()
@@ -40,5 +41,8 @@ func (s *session) beginInstall(ctx context.Context) (end func()) {
 			return secrets.Reason != v1alpha1.ReasonStarting
 		})
 	}
-	return end
+	return func() {
+		s.installingContent.Store(false)
+		allowSleep()
+	}
 }

@@ -33,6 +33,7 @@ func (s *session) startControllers(ctx context.Context, tasks *sync.WaitGroup) {
 		Clients:  s.router.client,
 		Vault:    vault.NewCached(s.cfg.Host).Get,
 		Egress:   s.cfg.Egress,
+		Pause:    s.cfg.Pause,
 		KeepOpen: s.cfg.Lock,
 		Log:      s.cfg.ESOLog,
 	})

@@ -11,7 +11,6 @@ import (
 
 	"slipway.dev/slipway/pkg/internal/health/startcheck"
 	"slipway.dev/slipway/pkg/internal/k3s"
-	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/internal/storage/datastore"
 	"slipway.dev/slipway/pkg/keeper/internal/hosterror"
@@ -39,13 +38,13 @@ func openStore(ctx context.Context, dir state.ClusterDir, isNew bool) (*datastor
 }
 
 // maintainStore applies the datastore's quota, and starts the tasks that maintain the datastore and follow its size.
-// They run until ctx ends.
+// They run until ctx ends, except in light sleep.
 func (s *session) maintainStore(ctx context.Context, store *datastore.Store, tasks *sync.WaitGroup) {
 	store.Tracker.SetQuota(quotaOf(s.cfg.Desired.Load()))
 	s.state.tracker.Store(store.Tracker)
 	tasks.Go(func() { s.followUsage(ctx, store.Tracker) })
-	tasks.Go(func() { store.RunMaintenance(ctx) })
-	tasks.Go(func() { releaseMemoryAfterBursts(ctx) })
+	tasks.Go(func() { s.cfg.Pause.Run(ctx, store.RunMaintenance) })
+	tasks.Go(func() { s.cfg.Pause.Run(ctx, releaseMemoryAfterBursts) })
 
 	measure := func(ctx context.Context) {
 		if size, err := store.DiskBytes(ctx); err == nil { // the last figure stays while the server is unreachable
@@ -53,23 +52,22 @@ func (s *session) maintainStore(ctx context.Context, store *datastore.Store, tas
 		}
 	}
 	if s.cfg.Desired.Load().OnPostgres() {
-		tasks.Go(func() { wait.UntilWithContext(ctx, measure, measureInterval) })
+		keepMeasuring := func(ctx context.Context) { wait.UntilWithContext(ctx, measure, measureInterval) }
+		tasks.Go(func() { s.cfg.Pause.Run(ctx, keepMeasuring) })
 	}
 }
 
 // checkStore returns an error once the datastore is damaged or missing, or when ctx ends. A datastore that only
 // refuses writes is reported and left running, because it still serves reads.
-func checkStore(ctx context.Context, store *datastore.Store, report func(keeperlink.Fault)) error {
-	var reported keeperlink.Fault
+func checkStore(ctx context.Context, store *datastore.Store, status *statusReporter) error {
 	return wait.PollUntilContextCancel(ctx, checkInterval, false, func(context.Context) (bool, error) {
 		if err := store.Check(); err != nil {
 			return false, hosterror.Wrap("read the datastore", err)
 		}
 		err := store.TakeStorageError()
-		if fault := startcheck.Explain(err); fault != reported {
+		if fault := startcheck.Explain(err); fault != status.Load().Fault {
 			slog.Warn("the datastore's health has changed", "healthy", err == nil, "error", err)
-			reported = fault
-			report(fault)
+			status.setFault(fault)
 		}
 		return false, nil
 	})

@@ -2,12 +2,54 @@ package lifecycle
 
 import (
 	"context"
+	"log/slog"
 	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
+	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
+
+	"slipway.dev/slipway/pkg/internal/k3s"
+	"slipway.dev/slipway/pkg/internal/process/backoff"
 )
+
+const (
+	// loadInterval is how often k3s's use of the processors is measured. It is busy if it uses more than a fifth of
+	// one. An idle k3s uses about a fiftieth.
+	loadInterval = time.Second
+	busyCPUTime  = loadInterval / 5
+	// idleAfter is how long k3s has to be quiet before it returns its memory, which costs a collection.
+	idleAfter = 10 * time.Second
+	// startBurst is how long k3s is busy by itself after a boot or a thaw.
+	startBurst = 3 * time.Second
+	// idleAfterThaw is longer than the shortest idle time before a light sleep. So a cluster that wakes for one request
+	// on a crowded host is frozen again without a collection, which would page its whole heap in.
+	idleAfterThaw = 3 * minIdleForPreemption
+)
+
+// followLoad keeps k3s's garbage collector suited to its load, until ctx ends.
+func followLoad(ctx context.Context, p process, afterThaw bool) {
+	idleAt := time.Now().Add(idleAfter)
+	if afterThaw {
+		idleAt = time.Now().Add(idleAfterThaw)
+	}
+	backoff.Sleep(ctx, startBurst)
+	for before := p.CPUTime(); backoff.Sleep(ctx, loadInterval); {
+		var err error
+		switch used := p.CPUTime(); {
+		case used-before > busyCPUTime:
+			idleAt = time.Now().Add(idleAfter)
+			err = p.SetLoad(k3s.Busy)
+		case time.Now().After(idleAt):
+			err = p.SetLoad(k3s.Idle)
+		}
+		if err != nil && ctx.Err() == nil {
+			slog.Warn("k3s's garbage collector no longer follows its load", "error", err)
+		}
+		before = p.CPUTime() // the collection for Idle is not load
+	}
+}
 
 // burstBytes is far more than an idle keeper allocates in a checkInterval.
 const burstBytes = 32 << 20

@@ -34,7 +34,7 @@ func (d *idleDetector) update(cluster *state.Cluster, steady bool) {
 	switch {
 	case cluster.Power != v1alpha1.PowerAuto:
 		d.autoSince = time.Time{}
-	case cluster.Lifecycle == state.Spare:
+	case cluster.IsSpare():
 		d.autoSince = spareIdleSince
 	case d.autoSince.Equal(spareIdleSince), // the spare has just been claimed
 		d.autoSince.IsZero() && steady:
@@ -45,6 +45,12 @@ func (d *idleDetector) update(cluster *state.Cluster, steady bool) {
 		return
 	}
 	d.activity.SetSleepableSince(d.autoSince)
+}
+
+// reset makes idle time count from the next update.
+func (d *idleDetector) reset() {
+	d.autoSince = time.Time{}
+	d.disable()
 }
 
 // disable keeps the cluster from being idle until the next update.

@@ -34,6 +34,14 @@ func checkInvariants(w *world) {
 		require.NotEmpty(w.t, status.Roll, "two slots run only during a roll")
 	}
 
+	if slices.ContainsFunc(slots, func(p *fakeProcess) bool { return p.frozen.Load() }) {
+		route, _ := w.keeper.Route()
+		require.Len(w.t, slots, 1, "no roll goes on in light sleep")
+		require.Nil(w.t, route.Upstream, "no request goes to a frozen slot")
+		require.True(w.t, status.Frozen && !status.HasPermit, "the status is %+v", status)
+		require.True(w.t, w.gone || w.keeperState().Asleep, "killing the keeper leaves the cluster asleep")
+	}
+
 	isOff := w.cluster.Power == v1alpha1.PowerOff && time.Since(w.offSince) > sleepDrainTimeout
 	if isOff || w.cluster.Lifecycle == state.Deleting {
 		require.Empty(w.t, slots, "a cluster that is deleted or off has no slot")

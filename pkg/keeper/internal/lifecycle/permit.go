@@ -30,15 +30,20 @@ var (
 	errShareUsed = fmt.Errorf("%w for the workspace", permits.ErrExhausted)
 )
 
-// awakePermit is a session's place among the clusters that the host and the Policies allow to be awake.
+// awakePermit is a session's place among the clusters that the host and the Policies allow to be awake. The host's
+// limit is one of memory, so a frozen cluster keeps the host's permit until it has been paged out. No Policy counts it.
 type awakePermit struct {
 	cfg    *Config
 	router *router
 	status *statusReporter
 	state  *stateFile
 
-	// unlock is nil while the permit is not held.
+	// unlock is nil while the host's permit is not held.
 	unlock func()
+	// admitted is true while the cluster may run: it has that permit, and the Policies count it.
+	admitted bool
+	// unlockProcessor is nil unless the cluster has a share of the processors.
+	unlockProcessor func()
 }
 
 // acquire returns nil once the permit is held. If no permit is free, a healthy cluster whose spec.power is Auto goes
@@ -46,7 +51,7 @@ type awakePermit struct {
 func (p *awakePermit) acquire(ctx context.Context, healthy bool) error {
 	var place awakePlace
 	defer place.leave()
-	for p.unlock == nil {
+	for !p.admitted {
 		cluster := p.cfg.Desired.Load()
 		share := cluster.Policy.AwakeShare
 		if healthy && p.state.WasRunning() { // a restart, as for an upgrade, stops nothing that is over the share
@@ -112,7 +117,10 @@ func (p *awakePermit) tryAcquire(
 			return keeperlink.PolicyLimit, err
 		}
 	}
-	unlock, err := takeOrPreempt(ctx, p.cfg.Host, cluster, share, ticket)
+	unlock, err := p.unlock, error(nil)
+	if unlock == nil {
+		unlock, err = takeOrPreempt(ctx, p.cfg.Host, cluster, share, ticket)
+	}
 	if errors.Is(err, errShareUsed) {
 		return keeperlink.PolicyLimit,
 			fmt.Errorf("the workspace has no idle cluster on this host, and %s", share.Description)
@@ -124,17 +132,41 @@ func (p *awakePermit) tryAcquire(
 		slog.Error("waking without a permit", "error", err)
 		unlock = func() {} // the cluster still counts as awake
 	}
-	p.unlock = unlock
+	p.unlock, p.admitted = unlock, true
 	p.status.update(func(status *keeperlink.Status) { status.HasPermit = true })
 	return "", nil
 }
 
+// isHeld reports whether the cluster has the host's permit.
+func (p *awakePermit) isHeld() bool { return p.unlock != nil }
+
+// hasProcessorShare reports whether the cluster is among those that may stay awake while they are idle. It takes a
+// share if one is free.
+func (p *awakePermit) hasProcessorShare() bool {
+	if p.unlockProcessor == nil {
+		p.unlockProcessor, _ = permits.Processors(p.cfg.Host).TryAcquire(p.cfg.Desired.Load().ID)
+	}
+	return p.unlockProcessor != nil
+}
+
+// suspend gives back all but the host's permit, for a cluster that is frozen.
+func (p *awakePermit) suspend() {
+	if p.unlockProcessor != nil {
+		p.unlockProcessor()
+		p.unlockProcessor = nil
+	}
+	if p.admitted {
+		p.admitted = false
+		p.status.update(func(status *keeperlink.Status) { status.HasPermit = false })
+	}
+}
+
 // release gives the permit back, if it is held.
 func (p *awakePermit) release() {
+	p.suspend()
 	if p.unlock != nil {
 		p.unlock()
 		p.unlock = nil
-		p.status.update(func(status *keeperlink.Status) { status.HasPermit = false })
 	}
 }
 
@@ -157,14 +189,15 @@ func takeWithinShare(
 	return unlock, err
 }
 
-// takeOrPreempt takes one of the host's permits. If none is free, it puts idle clusters to sleep, the longest idle
-// first, until it gets a permit. A spare preempts no cluster. A workspace that has its share preempts only its own.
+// takeOrPreempt takes one of the host's permits. If none is free, it asks frozen and idle clusters for theirs, the
+// longest idle first, until it gets a permit. A spare preempts no cluster. A workspace that has its share preempts only
+// its own.
 func takeOrPreempt(
 	ctx context.Context, host state.Dir, cluster *state.Cluster, share state.Limit, ticket *permits.Ticket,
 ) (unlock func(), err error) {
 	pool := permits.Awake(host, cluster.Capacity)
 	unlock, err = takeWithinShare(pool, cluster, share, ticket)
-	if !errors.Is(err, permits.ErrExhausted) || cluster.Lifecycle == state.Spare {
+	if !errors.Is(err, permits.ErrExhausted) || cluster.IsSpare() {
 		return unlock, err
 	}
 	holders := pool.Holders()
@@ -179,7 +212,7 @@ func takeOrPreempt(
 		ctx, cancel := context.WithTimeout(ctx, otherStatusTimeout)
 		status, _ := keepers.Status(ctx, id) // a keeper that does not answer counts as busy
 		cancel()
-		if isAtLeastAgo(status.IdleSince, minIdleForPreemption) {
+		if status.Frozen || isAtLeastAgo(status.IdleSince, minIdleForPreemption) {
 			candidates = append(candidates, id)
 			idleSince[id] = status.IdleSince
 		}
@@ -188,7 +221,7 @@ func takeOrPreempt(
 
 	for _, id := range candidates {
 		ctx, cancel := context.WithTimeout(ctx, 2*sleepDrainTimeout)
-		sleepErr := keepers.Sleep(ctx, id, keeperlink.OpSleepIfIdle)
+		sleepErr := keepers.Sleep(ctx, id, keeperlink.OpYield)
 		cancel()
 		slog.Info("asked an idle cluster to give up its permit", "other", id, "answer", sleepErr)
 		unlock, err = takeWithinShare(pool, cluster, share, ticket)

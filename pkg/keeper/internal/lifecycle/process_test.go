@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"os"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -17,6 +18,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/k3s"
 	"slipway.dev/slipway/pkg/internal/network/relay"
 	"slipway.dev/slipway/pkg/internal/network/watchend"
+	"slipway.dev/slipway/pkg/internal/process/backoff"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
@@ -52,8 +54,10 @@ type fakeProcess struct {
 	// alive is canceled by exit.
 	alive context.Context
 	exit  context.CancelFunc
-	// frozen makes the process answer nothing.
-	frozen atomic.Bool
+	// hung and frozen make the process answer nothing. The test hangs a process, and the keeper freezes it.
+	hung, frozen atomic.Bool
+	// cpuTime is what the test says that the process has used, and load is what the keeper has last set.
+	cpuTime, load atomic.Int64
 	// stopped is true once the keeper has called Stop.
 	stopped atomic.Bool
 	// electionPaused is true from the return of HoldLeaseAttempt until its release.
@@ -80,12 +84,12 @@ func startFakeProcess(config k3s.Config, pid int, certificate tls.Certificate) *
 	case exits:
 		time.AfterFunc(exitTime, p.exit)
 	case hangs:
-		p.frozen.Store(true)
+		p.hung.Store(true)
 	}
 	return p
 }
 
-func (p *fakeProcess) healthy() bool { return p.alive.Err() == nil && !p.frozen.Load() }
+func (p *fakeProcess) healthy() bool { return p.alive.Err() == nil && !p.hung.Load() }
 
 func (p *fakeProcess) PID() int              { return p.pid }
 func (p *fakeProcess) Done() <-chan struct{} { return p.alive.Done() }
@@ -109,6 +113,17 @@ func (p *fakeProcess) AwaitControllers(ctx context.Context) error {
 func (p *fakeProcess) AwaitDefaults(ctx context.Context) error { return p.awaitAge(ctx, electionTime) }
 func (p *fakeProcess) Ping(ctx context.Context) error          { return p.awaitAge(ctx, 0) }
 
+func (p *fakeProcess) AwaitAllControllers(ctx context.Context) error { return p.AwaitControllers(ctx) }
+func (p *fakeProcess) CPUTime() time.Duration                        { return time.Duration(p.cpuTime.Load()) }
+
+func (p *fakeProcess) SetLoad(load k3s.Load) error {
+	if !p.healthy() {
+		return os.ErrDeadlineExceeded
+	}
+	p.load.Store(int64(load))
+	return nil
+}
+
 // HoldLeaseAttempt takes a second, in which anything may happen to either slot.
 func (p *fakeProcess) HoldLeaseAttempt(ctx context.Context) func() {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
@@ -124,7 +139,7 @@ func (p *fakeProcess) awaitAge(ctx context.Context, age time.Duration) error {
 	for {
 		select {
 		case <-reached:
-			if p.healthy() {
+			if p.healthy() && !p.frozen.Load() {
 				return nil
 			}
 		case <-p.Done():
@@ -175,4 +190,30 @@ func (p *fakeProcess) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case r.URL.Path != "/work":
 		w.WriteHeader(http.StatusNotFound)
 	}
+}
+
+// pageOutTime is how long a fakeFreezer takes to page a cluster out.
+const pageOutTime = time.Second
+
+// fakeFreezer freezes the processes of a world.
+type fakeFreezer struct{ w *world }
+
+func (f fakeFreezer) Freeze(pid int) (thaw func() error, err error) {
+	f.w.mu.Lock()
+	defer f.w.mu.Unlock()
+	p := f.w.processes[pid-1]
+	p.frozen.Store(true)
+	return func() error {
+		p.frozen.Store(false)
+		return nil
+	}, nil
+}
+
+func (f fakeFreezer) CanPageOut() bool { return f.w.hasSwap.Load() }
+
+func (f fakeFreezer) PageOut(ctx context.Context) error {
+	if !backoff.Sleep(ctx, pageOutTime) || !f.CanPageOut() {
+		return errors.New("the memory has stayed")
+	}
+	return nil
 }

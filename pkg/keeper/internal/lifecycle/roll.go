@@ -128,6 +128,11 @@ func (r *roll) prepare(ctx context.Context, l *launcher, active *slot, target *s
 		name = "b"
 	}
 	l.status.setRollStep(fmt.Sprintf("starting k3s %s in slot %s", target.Release.Version, name))
+	// The new slot of an aborted roll may have taken a lease that the tenant had deleted.
+	if err := k3s.DeleteLeases(ctx, active.store, name); err != nil {
+		r.err = hosterror.Wrap("use the datastore", err)
+		return
+	}
 	r.slot, r.err = l.start(ctx, active.store, target, name, true)
 	if r.err == nil {
 		r.err = l.cfg.Limiter.WrapOOMError(waitForStandby(ctx, r.slot))
@@ -206,10 +211,24 @@ func (r *rollout) finish(ctx context.Context, old *slot, roll *roll) {
 	resumeElection()
 
 	r.cfg.Metrics.RecordEvent(keeperlink.Rolled, time.Since(roll.startTime))
-	if err != nil && ctx.Err() == nil {
-		slog.Warn("clean up after the old slot", "error", err)
+	if err != nil {
+		retryDeleteLeases(ctx, old, next, err)
 	}
 	r.status.setRollStep(fmt.Sprintf("slot %s's controllers take the lead", next.name))
+}
+
+// retryDeleteLeases retries after an error for as long as the next slot runs, because leases do not expire.
+func retryDeleteLeases(ctx context.Context, old, next *slot, err error) {
+	for ; err != nil; err = k3s.DeleteLeases(ctx, old.store, old.name) {
+		select {
+		case <-ctx.Done():
+			return
+		case <-next.Done():
+			return
+		case <-time.After(checkInterval):
+			slog.Warn("delete the old slot's leases", "error", err)
+		}
+	}
 }
 
 // abort undoes the current roll, if there is one.

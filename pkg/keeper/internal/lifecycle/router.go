@@ -8,12 +8,17 @@ import (
 	"net/http"
 	"sync"
 	"sync/atomic"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/transport"
 
 	"slipway.dev/slipway/pkg/internal/k3s"
+	"slipway.dev/slipway/pkg/internal/network/pki"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/keeper/internal/latest"
 	"slipway.dev/slipway/pkg/keeper/internal/managed"
@@ -41,6 +46,21 @@ func newRouter() *router {
 	r := &router{route: latest.New(upstream.Route{}), internal: latest.New[*upstream.Upstream](nil)}
 	r.client = managed.NewClients(keeperRESTConfig(r))
 	return r
+}
+
+// routeTo sends new requests to a slot.
+func (r *router) routeTo(s *slot) {
+	r.route.Set(upstream.Route{
+		Upstream:           s.upstream,
+		CertificatesExpire: s.startTime.Add(cmp.Or(s.cluster.CertificateLifetime, pki.DefaultLifetime)),
+	})
+}
+
+// wake wakes the cluster, if it sleeps.
+func (r *router) wake(cause string) {
+	if route := r.route.Load(); route.Asleep() {
+		route.Wake(cause)
+	}
 }
 
 // hold makes new requests wait for the next route.
@@ -109,5 +129,17 @@ func keeperRESTConfig(base http.RoundTripper) *rest.Config {
 		QPS:            -1,
 		WarningHandler: rest.NoWarnings{},
 		Transport:      transport.NewAuthProxyRoundTripper(k3s.KeeperUser, "", []string{"system:masters"}, nil, base),
+	}
+}
+
+// connectForWatches opens the connection that the keeper's watches share. Otherwise each of those that start at the
+// same moment would dial its own, at the cost of a TLS handshake. If it fails, they still do.
+func connectForWatches(ctx context.Context, u *upstream.Upstream) {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	namespaces := managed.NewClients(keeperRESTConfig(trustedTransport(u))).Metadata.
+		Resource(corev1.SchemeGroupVersion.WithResource("namespaces"))
+	if watch, err := namespaces.Watch(ctx, metav1.ListOptions{FieldSelector: "metadata.name=default"}); err == nil {
+		watch.Stop()
 	}
 }

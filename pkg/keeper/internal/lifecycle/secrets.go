@@ -17,9 +17,10 @@ func (s *Supervisor) HoldOverdueSecrets(next http.RoundTripper) http.RoundTrippe
 	return s.router.overdue.Load().Wrap(next, s.Metadata())
 }
 
-// gateOverdueSecrets finds the Secrets whose refresh is overdue, for HoldOverdueSecrets. It has to run before the first
-// slot is activated.
-func (s *session) gateOverdueSecrets(ctx context.Context, store refreshgate.Lister, tasks *sync.WaitGroup) {
+// gateOverdueSecrets finds the Secrets whose refresh is overdue, for HoldOverdueSecrets. It has to run at each wake,
+// before the slot gets requests.
+func (s *session) gateOverdueSecrets(ctx context.Context, store refreshgate.Lister) {
+	s.stopGate()
 	if secrets := s.cfg.Desired.Load().Secrets; !secrets.Enabled || secrets.ESO == (state.ESO{}) {
 		return
 	}
@@ -32,7 +33,12 @@ func (s *session) gateOverdueSecrets(ctx context.Context, store refreshgate.List
 	}
 
 	s.router.overdue.Store(gate)
+	var tasks sync.WaitGroup
 	ctx, cancel := context.WithCancel(ctx)
+	s.stopGate = func() {
+		cancel()
+		tasks.Wait()
+	}
 	tasks.Go(func() {
 		_, _ = s.status.secrets.Await(ctx, esoWillNotRun) // it also returns when ctx ends
 		gate.ReleaseAll()

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
+	"slipway.dev/slipway/pkg/internal/state"
 )
 
 const (
@@ -27,18 +28,26 @@ const (
 func (s *session) serve(ctx context.Context, active *slot) error {
 	for {
 		switched, err := s.runActiveSlot(ctx, active)
-		if err != nil {
+		switch {
+		case errors.Is(err, errLightSleep):
+			if err := s.sleepLightly(ctx, active); err != nil {
+				s.launcher.stop(active)
+				return err
+			}
+		case err != nil:
 			s.stopServing(ctx, active, err)
 			return err
+		default:
+			s.rollout.finish(ctx, active, switched)
+			active = switched.slot
 		}
-		s.rollout.finish(ctx, active, switched)
-		active = switched.slot
 	}
 }
 
 func (s *session) stopServing(ctx context.Context, active *slot, reason error) {
 	if halted := errors.Is(context.Cause(ctx), errHalted); halted || errors.Is(reason, errSleep) {
 		s.router.routeStopped(s.cfg.Desired.Load(), halted)
+		s.stopControllers()
 		s.drainForSleep(active)
 	} else {
 		s.router.hold()
@@ -49,7 +58,7 @@ func (s *session) stopServing(ctx context.Context, active *slot, reason error) {
 }
 
 // runActiveSlot is the event loop of a cluster that serves. It returns the roll whose slot has taken over, or the
-// reason why the active slot has ended or has to end.
+// reason why the active slot has ended, has to end or has to be frozen.
 func (s *session) runActiveSlot(ctx context.Context, active *slot) (*roll, error) {
 	var tasks sync.WaitGroup
 	defer tasks.Wait()
@@ -69,6 +78,7 @@ func (s *session) runActiveSlot(ctx context.Context, active *slot) (*roll, error
 		healthy := s.status.Load().Fault == keeperlink.Fault{}
 		s.idle.update(desired, booted && healthy && s.rollout.current == nil)
 		s.reportLastUse()
+		idleTimeout := s.idleTimeout(active, desired)
 
 		select {
 		case <-ctx.Done():
@@ -81,15 +91,22 @@ func (s *session) runActiveSlot(ctx context.Context, active *slot) (*roll, error
 			s.reportReady(active)
 		case <-tick:
 			_ = s.state.replicate() // this copies the list of add-ons, and retries a copy that has failed
-		case <-s.idle.timer(desired.IdleTimeout):
-			if s.idle.confirm(ctx, desired.IdleTimeout) {
-				return nil, errSleep
+			if s.isPreparedSpare() {
+				s.awaitSettled(ctx, active)
 			}
-		case request := <-s.sleeps.requests:
-			s.sleeps.pending = request.result
-			err := s.prepareRequestedSleep(ctx, request.onlyIfIdle)
+			if s.isPreparedSpare() && errors.Is(s.chooseSleep(active, freeze), errLightSleep) {
+				return nil, errLightSleep
+			}
+		case <-s.idle.timer(idleTimeout):
+			s.awaitSettled(ctx, active)
+			if s.idle.confirm(ctx, idleTimeout) {
+				return nil, s.chooseSleep(active, freeze)
+			}
+		case request := <-s.sleeps.next():
+			s.sleeps.pending = &request
+			err := s.prepareRequestedSleep(ctx, active, request.goal)
 			if err == nil {
-				return nil, errSleep
+				return nil, s.chooseSleep(active, request.goal)
 			}
 			s.sleeps.answer(err)
 		case <-s.rollout.prepared():
@@ -103,8 +120,25 @@ func (s *session) runActiveSlot(ctx context.Context, active *slot) (*roll, error
 	}
 }
 
+// idleTimeout returns how long the cluster stays awake while it is idle. Even idle clusters use the processors, so one
+// that finds the host crowded is frozen as early as it could be preempted.
+func (s *session) idleTimeout(active *slot, desired *state.Cluster) time.Duration {
+	if !s.permit.hasProcessorShare() && s.canFreeze(active, desired) {
+		return min(desired.IdleTimeout, minIdleForPreemption)
+	}
+	return desired.IdleTimeout
+}
+
+// isPreparedSpare reports whether the cluster is a spare that has finished all that it can do without a tenant.
+func (s *session) isPreparedSpare() bool {
+	cluster, status := s.cfg.Desired.Load(), s.status.Load()
+	status.Secrets = s.status.secrets.Load()
+	return cluster.IsSpare() && status.IsPrepared(cluster)
+}
+
 // startSlotTasks starts the tasks that run while a slot is active. They call abort if the slot has to be restarted.
-// The returned channel is closed once the slot's controllers have been elected leader.
+// The returned channel is closed once the slot's controllers have been elected leader. It is nil if they were
+// before a light sleep.
 func (s *session) startSlotTasks(
 	ctx context.Context, active *slot, tasks *sync.WaitGroup, abort context.CancelCauseFunc,
 ) <-chan struct{} {
@@ -116,6 +150,12 @@ func (s *session) startSlotTasks(
 	if !active.cluster.Controllers.ServiceLB {
 		tasks.Go(func() { releaseServiceLB(ctx, s.router.client) })
 	}
+	thawed := active.thawed
+	tasks.Go(func() { abort(probeLiveness(ctx, active)) })
+	tasks.Go(func() { followLoad(ctx, active, thawed) })
+	if !active.leaderSince.IsZero() {
+		return nil
+	}
 
 	elected := make(chan struct{})
 	tasks.Go(func() {
@@ -126,7 +166,6 @@ func (s *session) startSlotTasks(
 		}
 		close(elected)
 	})
-	tasks.Go(func() { abort(probeLiveness(ctx, active)) })
 	return elected
 }
 
@@ -149,7 +188,11 @@ func probeLiveness(ctx context.Context, s *slot) error {
 }
 
 func (s *session) reportReady(active *slot) {
+	if !active.leaderSince.IsZero() {
+		return
+	}
 	slog.Info("ready", "slot", active.name)
+	active.leaderSince = time.Now()
 	if s.rollout.current == nil {
 		s.status.setRollStep("")
 	}

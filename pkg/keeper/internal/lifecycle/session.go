@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"slipway.dev/slipway/apis/v1alpha1"
@@ -16,8 +17,8 @@ import (
 	"slipway.dev/slipway/pkg/keeper/internal/hosterror"
 )
 
-// A session is one awake period of a cluster. It outlasts the crashes and rolls of its slots, and runs on the
-// supervisor's goroutine.
+// A session lasts from a cluster's boot to its next deep sleep. It outlasts the crashes, rolls and light sleeps of its
+// slots, and runs on the supervisor's goroutine.
 type session struct {
 	cfg      *Config
 	router   *router
@@ -36,6 +37,10 @@ type session struct {
 	startAddons func()
 	// rolesBound is closed once the first bindings of Slipway's roles exist.
 	rolesBound <-chan struct{}
+	// installingContent is true while Helm runs for the cluster's template.
+	installingContent atomic.Bool
+	// stopGate ends what gateOverdueSecrets has last started, and waits for that.
+	stopGate func()
 	// wakeStart is when a tenant's sleeping cluster began to wake. It is zero once the cluster serves.
 	wakeStart time.Time
 }
@@ -53,6 +58,7 @@ func (s *Supervisor) newSession() *session {
 		idle:     &idleDetector{activity: s.Activity, router: s.router, wake: s.wake},
 		launcher: launcher,
 		rollout:  &rollout{cfg: s.cfg, launcher: launcher, status: s.status, state: s.state},
+		stopGate: func() {},
 	}
 }
 
@@ -70,7 +76,7 @@ func (s *session) run(ctx context.Context) error {
 
 	var tasks sync.WaitGroup
 	if s.cfg.Lease != nil {
-		tasks.Go(func() { s.cfg.Lease.KeepAlive(ctx) })
+		tasks.Go(func() { s.cfg.Pause.Run(ctx, s.cfg.Lease.KeepAlive) })
 	}
 	s.markAwake(start)
 
@@ -92,16 +98,20 @@ func (s *session) markAwake(start time.Time) {
 	phase := keeperlink.Starting
 	if s.state.Asleep {
 		phase = keeperlink.Waking
-		if s.cfg.Desired.Load().Lifecycle != state.Spare {
+		if !s.cfg.Desired.Load().IsSpare() {
 			s.wakeStart = start
 		}
 	}
 	s.status.setState(phase, "")
+	s.state.saveRunning()
+}
 
-	s.state.Asleep, s.state.SwitchedOff = false, false
-	s.state.SleptAsSpare = false
-	s.state.WakeAt = time.Time{}
-	s.state.save()
+// recordWake counts a wake that has ended, if one is under way.
+func (s *session) recordWake() {
+	if !s.wakeStart.IsZero() {
+		s.cfg.Metrics.RecordEvent(keeperlink.Woke, time.Since(s.wakeStart))
+		s.wakeStart = time.Time{}
+	}
 }
 
 // keepRunning restarts the control plane each time that it fails, until the session has to end.

@@ -18,52 +18,100 @@ const sleepDrainTimeout = 10 * time.Second
 
 var errNotIdle = errors.New("the cluster is not idle")
 
+// sleepGoal is what a request for sleep has to achieve.
+type sleepGoal int
+
+const (
+	// freeze is light sleep, or deep sleep if the slot cannot be frozen.
+	freeze sleepGoal = iota
+	// stop is deep sleep.
+	stop
+	// yield is any sleep that frees the cluster's permit. It applies only to an idle cluster.
+	yield
+)
+
 type sleepRequest struct {
-	onlyIfIdle bool
-	result     chan<- error
+	goal   sleepGoal
+	result chan<- error
 }
 
-// sleepQueue carries the calls of Sleep to the supervisor's goroutine.
+// sleepQueue carries the requests for sleep to the supervisor's goroutine.
 type sleepQueue struct {
 	requests chan sleepRequest
-	// pending is the result channel of the request that has been received and not yet answered, or nil.
-	pending chan<- error
+	// pending is the request that has been received and not yet answered, or nil.
+	pending *sleepRequest
+}
+
+// next returns the channel of the next request. It is nil while one is pending.
+func (q *sleepQueue) next() <-chan sleepRequest {
+	if q.pending != nil {
+		return nil
+	}
+	return q.requests
 }
 
 // answer ends the pending request, if there is one.
 func (q *sleepQueue) answer(err error) {
 	if q.pending != nil {
-		q.pending <- err
+		q.pending.result <- err
 		q.pending = nil
 	}
 }
 
-// Sleep puts an Auto cluster to sleep, and returns when its control plane has stopped. With onlyIfIdle, it fails
-// unless the cluster is awake and has been idle for long enough to be preempted.
-func (s *Supervisor) Sleep(ctx context.Context, onlyIfIdle bool) error {
-	switch {
-	case s.cfg.Desired.Load().Power != v1alpha1.PowerAuto:
-		return errors.New("only a cluster whose spec.power is Auto sleeps")
-	case !onlyIfIdle && s.router.route.Load().Asleep():
-		return nil
-	case onlyIfIdle && s.Activity.IdleSince().IsZero():
+// answerWoken ends the pending request of a cluster that has been woken. Only a yield has failed by that.
+func (q *sleepQueue) answerWoken() {
+	if q.pending != nil && q.pending.goal == yield {
+		q.answer(errNotIdle)
+	}
+	q.answer(nil)
+}
+
+// Sleep puts an Auto cluster to sleep, and returns when its control plane is frozen or has stopped. With deep, the
+// control plane always stops.
+func (s *Supervisor) Sleep(ctx context.Context, deep bool) error {
+	if deep {
+		return s.requestSleep(ctx, stop)
+	}
+	return s.requestSleep(ctx, freeze)
+}
+
+// Yield makes an idle or frozen cluster give up its permit, by paging it out or else by stopping its control plane.
+func (s *Supervisor) Yield(ctx context.Context) error {
+	if s.Activity.IdleSince().IsZero() {
 		return errNotIdle
 	}
+	return s.requestSleep(ctx, yield)
+}
 
+func (s *Supervisor) requestSleep(ctx context.Context, goal sleepGoal) error {
+	if s.cfg.Desired.Load().Power != v1alpha1.PowerAuto {
+		return errors.New("only a cluster whose spec.power is Auto sleeps")
+	}
+	timeout := time.After(sleepDrainTimeout)
 	result := make(chan error, 1)
-	select {
-	case s.sleeps.requests <- sleepRequest{onlyIfIdle, result}:
-		return <-result
-	case <-time.After(sleepDrainTimeout):
-		return errors.New("the cluster is still starting or rolling: see its conditions, or set spec.power to Off")
-	case <-ctx.Done():
-		return ctx.Err()
+	for {
+		status, changed := s.status.Get()
+		if goal != yield && s.router.route.Load().Asleep() && len(status.SlotPIDs) == 0 {
+			return nil
+		}
+		select {
+		case s.sleeps.requests <- sleepRequest{goal, result}:
+			return <-result
+		case <-changed:
+		case <-timeout:
+			return errors.New("the cluster is still starting or rolling: see its conditions, or set spec.power to Off")
+		case <-ctx.Done():
+			return ctx.Err()
+		}
 	}
 }
 
-// prepareRequestedSleep plans the next wake for a call of Sleep, or returns why the cluster stays awake.
-func (s *session) prepareRequestedSleep(ctx context.Context, onlyIfIdle bool) error {
-	if onlyIfIdle && !s.idle.confirm(ctx, minIdleForPreemption) {
+// prepareRequestedSleep plans the next wake for a request for sleep, or returns why the cluster stays awake.
+func (s *session) prepareRequestedSleep(ctx context.Context, active *slot, goal sleepGoal) error {
+	if goal != stop {
+		s.awaitSettled(ctx, active)
+	}
+	if goal == yield && !s.idle.confirm(ctx, minIdleForPreemption) {
 		return errNotIdle
 	}
 	if _, err := s.wake.plan(ctx); err != nil {
@@ -72,21 +120,33 @@ func (s *session) prepareRequestedSleep(ctx context.Context, onlyIfIdle bool) er
 	return nil
 }
 
-// drainForSleep lets the open requests of a slot finish. The route must no longer lead to the slot.
-func (s *session) drainForSleep(active *slot) {
+// chooseSleep returns errLightSleep if that can reach the goal, and otherwise errSleep.
+func (s *session) chooseSleep(active *slot, goal sleepGoal) error {
+	freezingIsEnough := goal == freeze || (goal == yield && s.cfg.Freezer.CanPageOut())
+	if freezingIsEnough && active.settled && s.canFreeze(active, s.cfg.Desired.Load()) {
+		return errLightSleep
+	}
+	return errSleep
+}
+
+// drainForSleep lets the open requests of a slot finish, and reports whether all have. The route must no longer lead to
+// the slot.
+func (s *session) drainForSleep(active *slot) (drained bool) {
 	s.router.overdue.Load().ReleaseAll()
-	s.stopControllers()
 	s.router.internal.Set(nil)
 	active.upstream.Watches.EndAll()
 	select {
 	case <-active.upstream.Retire():
+		drained = true
 	case <-active.Done():
-		return
+		return false
 	case <-time.After(sleepDrainTimeout):
 	}
+	active.upstream.Close()
 	if err := s.wake.planAfterDrain(active); err != nil {
 		slog.Warn("list CronJobs and pods before sleep", "error", err)
 	}
+	return drained
 }
 
 // finishSleep records that a session has ended, and frees as much disk space as it can. A wake cuts that short.

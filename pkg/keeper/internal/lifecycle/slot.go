@@ -35,7 +35,10 @@ type process interface {
 	AwaitStandby(context.Context) error
 	AwaitControllers(context.Context) error
 	AwaitDefaults(context.Context) error
+	AwaitAllControllers(context.Context) error
 	Ping(context.Context) error
+	CPUTime() time.Duration
+	SetLoad(k3s.Load) error
 	HoldLeaseAttempt(context.Context) (release func())
 }
 
@@ -48,6 +51,11 @@ type slot struct {
 	store     *datastore.Store
 	upstream  *upstream.Upstream
 	startTime time.Time
+	// leaderSince is when its controllers started, or zero. settled is true once it is safe to freeze.
+	leaderSince time.Time
+	settled     bool
+	// thawed is true once it has been in light sleep.
+	thawed bool
 	// releaseBootPermit lets the next cluster on the host start a slot. It may be called more than once.
 	releaseBootPermit func()
 }
@@ -123,7 +131,7 @@ func (l *launcher) start(
 	}, nil
 }
 
-// stop kills a slot. It does not wait for the slot's open requests.
+// stop kills a slot. It does not wait for the slot's open requests, and may be called more than once.
 func (l *launcher) stop(s *slot) {
 	s.upstream.Retire()
 	s.Stop()

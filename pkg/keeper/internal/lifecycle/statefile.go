@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"sync/atomic"
+	"time"
 
 	"slipway.dev/slipway/apis/v1alpha1"
 	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
@@ -50,11 +51,19 @@ func (f *stateFile) save() {
 	})
 }
 
-// saveStopped records that the control plane has stopped. If asleep is false, the cluster starts again as soon as its
-// spec allows, without waiting for a request.
+// saveStopped records that the control plane has stopped or is frozen. If asleep is false, the cluster starts again as
+// soon as its spec allows, without waiting for a request.
 func (f *stateFile) saveStopped(cluster *state.Cluster, asleep bool) {
 	f.Asleep, f.SwitchedOff = asleep, cluster.Power == v1alpha1.PowerOff
-	f.SleptAsSpare = cluster.Lifecycle == state.Spare
+	f.SleptAsSpare = cluster.IsSpare()
+	f.status.sleptAsSpare.Store(f.SleptAsSpare)
+	f.save()
+}
+
+// saveRunning undoes saveStopped.
+func (f *stateFile) saveRunning() {
+	f.Asleep, f.SwitchedOff, f.SleptAsSpare = false, false, false
+	f.WakeAt = time.Time{}
 	f.save()
 }
 

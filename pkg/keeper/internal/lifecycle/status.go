@@ -3,6 +3,7 @@ package lifecycle
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 
 	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
 	"slipway.dev/slipway/pkg/keeper/internal/bridge"
@@ -14,6 +15,9 @@ type statusReporter struct {
 	*latest.Value[keeperlink.Status]
 	// secrets is the part of the status that the bridge to the vault sets.
 	secrets *latest.Value[keeperlink.Secrets]
+
+	// sleptAsSpare is true if the cluster was a spare when this keeper last put it to sleep.
+	sleptAsSpare atomic.Bool
 
 	updateMu sync.Mutex
 }
@@ -59,6 +63,9 @@ func (s *Supervisor) WatchStatus(ctx context.Context, send func(keeperlink.Statu
 		status, changed := s.status.Get()
 		secrets, secretsChanged := s.status.secrets.Get()
 		status.Secrets = secrets
+		if status.State == keeperlink.Asleep && s.status.sleptAsSpare.Load() && !s.cfg.Desired.Load().IsSpare() {
+			status.State = keeperlink.Starting // it has been claimed, and may not get a permit
+		}
 		status.IdleSince = s.Activity.IdleSince()
 		status.DatabaseBytes = s.state.measuredBytes.Load()
 		status.CertificatesExpire = s.router.route.Load().CertificatesExpire

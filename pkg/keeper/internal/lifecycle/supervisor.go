@@ -1,8 +1,9 @@
 // Package lifecycle starts, rolls and stops a cluster's control plane.
 //
-// A Supervisor alternates between sleep and sessions. A session is one awake period: it boots a slot (boot.go), serves
-// from it (serve.go), replaces it in a roll (roll.go), restarts it after a crash (session.go), and ends when the
-// cluster goes to sleep (idle.go, sleep.go). The causes of a wake are listed in wake.go.
+// A Supervisor alternates between deep sleep and sessions. A session is one period with a control plane: it boots a
+// slot (boot.go), serves from it (serve.go), replaces it in a roll (roll.go), restarts it after a crash (session.go),
+// and ends when the cluster goes into deep sleep (idle.go, sleep.go). A light sleep only freezes the session's slot
+// (lightsleep.go). The causes of a wake are listed in wake.go.
 //
 // The goroutine that calls Run owns the state. Only it publishes the route and writes the keeper's files. Other
 // packages read what it publishes, and send it requests, through the Supervisor's other methods.
@@ -34,6 +35,7 @@ import (
 	"slipway.dev/slipway/pkg/keeper/internal/forwards"
 	"slipway.dev/slipway/pkg/keeper/internal/latest"
 	"slipway.dev/slipway/pkg/keeper/internal/metrics"
+	"slipway.dev/slipway/pkg/keeper/internal/pause"
 	"slipway.dev/slipway/pkg/keeper/internal/resources"
 	"slipway.dev/slipway/pkg/keeper/internal/upstream"
 )
@@ -44,7 +46,8 @@ const checkInterval = 5 * time.Second
 // These errors say why a slot or a session has ended.
 var (
 	errOutdated      = errors.New("the cluster's settings have changed")
-	errSleep         = errors.New("the cluster is going to sleep")
+	errSleep         = errors.New("the cluster is going into deep sleep")
+	errLightSleep    = errors.New("the cluster is going into light sleep")
 	errHalted        = errors.New("the cluster is switched off or is moving")
 	errFolderRemoved = errors.New("the cluster's folder has been removed")
 )
@@ -63,6 +66,9 @@ type Config struct {
 	Conns   *conntrack.Tracker
 	Metrics *metrics.Recorder
 	Limiter *resources.Limiter
+	Freezer Freezer
+	// Pause is set while the cluster is in light sleep.
+	Pause *pause.Switch
 	// Forwards leads the apiserver to ports on admins' machines.
 	Forwards *forwards.Registry
 

@@ -31,8 +31,8 @@ type event struct {
 
 func (e event) GoString() string { return e.name }
 
-func crash(p *fakeProcess)  { p.exit() }
-func freeze(p *fakeProcess) { p.frozen.Store(true) }
+func crash(p *fakeProcess) { p.exit() }
+func hang(p *fakeProcess)  { p.hung.Store(true) }
 
 // noPause makes the next event race the keeper's goroutines.
 const noPause time.Duration = -1
@@ -43,7 +43,8 @@ var (
 		{"a roll", func(w *world) { w.roll(works) }},
 		{"a slow request", func(w *world) { w.startRequest(sleepDrainTimeout - time.Second) }},
 		{"a watch", (*world).startWatch},
-		{"sleep", func(w *world) { w.requestSleep(false) }},
+		{"light sleep", func(w *world) { w.requestSleep(freeze) }},
+		{"deep sleep", func(w *world) { w.requestSleep(stop) }},
 		{"a roll that hangs", func(w *world) { w.roll(hangs) }},
 		{"a roll that exits", func(w *world) { w.roll(exits) }},
 		{"the keeper is killed", (*world).killKeeper},
@@ -53,10 +54,11 @@ var (
 		{"power Auto", func(w *world) { w.setPower(v1alpha1.PowerAuto) }},
 		{"power On", func(w *world) { w.setPower(v1alpha1.PowerOn) }},
 		{"power Off", func(w *world) { w.setPower(v1alpha1.PowerOff) }},
-		{"the newest slot freezes", func(w *world) { w.disrupt(true, freeze) }},
-		{"the oldest slot freezes", func(w *world) { w.disrupt(false, freeze) }},
+		{"the newest slot hangs", func(w *world) { w.disrupt(true, hang) }},
+		{"the oldest slot hangs", func(w *world) { w.disrupt(false, hang) }},
 		{"a roll that cannot start", func(w *world) { w.roll(cannotStart) }},
-		{"sleep if idle", func(w *world) { w.requestSleep(true) }},
+		{"another cluster wants the permit", func(w *world) { w.requestSleep(yield) }},
+		{"swap space comes or goes", func(w *world) { w.hasSwap.Store(!w.hasSwap.Load()) }},
 		{"the keeper is stopped", (*world).stopKeeper},
 	}
 
@@ -139,7 +141,7 @@ func TestAnyOrderOfEventsEndsWithOneSlotOrNone(t *testing.T) {
 	})
 }
 
-func TestASlotThatFreezesBeforeItLeadsIsReplaced(t *testing.T) {
+func TestASlotThatHangsBeforeItLeadsIsReplaced(t *testing.T) {
 	f := setUpWorlds(t)
 	bubble.Test(t, func(t *testing.T) {
 		w := newWorld(t, f, v1alpha1.PowerOn)
@@ -148,7 +150,7 @@ func TestASlotThatFreezesBeforeItLeadsIsReplaced(t *testing.T) {
 		w.roll(works)
 		w.advance(electionTime - time.Second)
 		require.Equal(t, w.cluster.Revision(), w.status().Served.Revision)
-		w.disrupt(true, freeze)
+		w.disrupt(true, hang)
 		settle(w)
 		checkRequest(w)
 	})

@@ -18,6 +18,11 @@ const (
 	exitCheckInterval = 100 * time.Millisecond
 )
 
+const (
+	causeRecordChanged = "spec.power is On, or a Cluster has claimed this spare"
+	causeCronJob       = "a CronJob is due"
+)
+
 // waitForWake returns true when the cluster has to run, and false when the keeper can exit.
 //
 // A sleeping cluster wakes for one of these causes, which logWake writes to the keeper's log:
@@ -36,7 +41,7 @@ func (s *Supervisor) waitForWake(ctx context.Context) bool {
 			return false
 		}
 		if cluster.ShouldRun(s.state.KeeperState) {
-			s.logWake("spec.power is On, or a Cluster has claimed this spare")
+			s.logWake(causeRecordChanged)
 			return true
 		}
 		s.router.routeStopped(cluster, cluster.Power == v1alpha1.PowerOff)
@@ -57,7 +62,7 @@ func (s *Supervisor) waitForWake(ctx context.Context) bool {
 			gracePeriod = nil
 		case <-tick:
 			if cluster.Power == v1alpha1.PowerAuto && isAtLeastAgo(s.state.WakeAt, 0) {
-				s.logWake("a CronJob is due")
+				s.logWake(causeCronJob)
 				return true
 			}
 			if s.cfg.Conns.TryClose() {
@@ -75,10 +80,8 @@ func (s *Supervisor) logWake(cause string) {
 
 // Wake wakes the cluster if it sleeps. It does not wait.
 func (s *Supervisor) Wake() {
-	if route := s.router.route.Load(); route.Asleep() {
-		s.cfg.Conns.Touch() // the keeper must not exit before waitForWake has noticed
-		route.Wake("the provider has asked, for a CronJob, pending pods, a restore or a spare")
-	}
+	s.cfg.Conns.Touch() // the keeper must not exit before waitForWake has noticed
+	s.router.wake("the provider has asked, for a CronJob, pending pods, a restore or a spare")
 }
 
 // KeepAwake counts as the scaler's use of the cluster, and wakes it whenever it sleeps, until ctx ends.

@@ -37,7 +37,7 @@ type clusterWithPool struct {
 
 func newClusterWithPool(t *testing.T) *clusterWithPool {
 	cluster := &state.Cluster{ID: state.NewID(), Power: v1alpha1.PowerAuto, Nodes: state.Nodes{Pools: true}}
-	c := &clusterWithPool{supervisor: newKeeperProcess(state.Dir(t.TempDir()), cluster).Supervisor}
+	c := &clusterWithPool{supervisor: newKeeperProcess(state.Dir(t.TempDir()), cluster, nil).Supervisor}
 	c.session = c.supervisor.newSession()
 	c.session.stopControllers = func() {}
 
@@ -77,7 +77,7 @@ func TestAPodThatIsCreatedJustAfterTheScalersSyncWakesItsCluster(t *testing.T) {
 	require.False(t, c.drainPlansWake())
 
 	// Sleep is accepted, and then an open request creates a pod.
-	require.NoError(t, c.session.prepareRequestedSleep(t.Context(), false))
+	require.NoError(t, c.session.prepareRequestedSleep(t.Context(), nil, stop))
 	c.put("pods", 8, unschedulable)
 	require.True(t, c.drainPlansWake())
 

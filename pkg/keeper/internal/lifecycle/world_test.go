@@ -33,11 +33,15 @@ import (
 	"slipway.dev/slipway/pkg/keeper/internal/forwards"
 	"slipway.dev/slipway/pkg/keeper/internal/latest"
 	"slipway.dev/slipway/pkg/keeper/internal/metrics"
+	"slipway.dev/slipway/pkg/keeper/internal/pause"
 	"slipway.dev/slipway/pkg/keeper/internal/proxy"
 )
 
 // exitTimeout is how long a keeper may take to exit. It first completes a sleep that has begun.
 const exitTimeout = sleepDrainTimeout + time.Second
+
+// lightSleepTime is how long a world's cluster stays frozen.
+const lightSleepTime = time.Minute
 
 // fixtures holds what is too slow to create for each world.
 type fixtures struct {
@@ -99,7 +103,7 @@ type keeperProcess struct {
 	alive context.Context
 }
 
-func newKeeperProcess(host state.Dir, cluster *state.Cluster) *keeperProcess {
+func newKeeperProcess(host state.Dir, cluster *state.Cluster, freezer Freezer) *keeperProcess {
 	cfg := &Config{
 		Host:     host,
 		Dir:      host.Cluster(cluster.ID),
@@ -107,6 +111,8 @@ func newKeeperProcess(host state.Dir, cluster *state.Cluster) *keeperProcess {
 		Conns:    conntrack.NewTracker(),
 		Metrics:  metrics.NewRecorder(host, cluster.ID),
 		Forwards: forwards.NewRegistry(),
+		Freezer:  freezer,
+		Pause:    pause.NewSwitch(),
 		K3sLog:   io.Discard,
 		ESOLog:   io.Discard,
 		AuditLog: io.Discard,
@@ -131,6 +137,13 @@ func (k *keeperProcess) get(ctx context.Context, target string) *httptest.Respon
 	return response
 }
 
+func (k *keeperProcess) sleepFor(goal sleepGoal) error {
+	if goal == yield {
+		return k.Yield(k.alive)
+	}
+	return k.Sleep(k.alive, goal == stop)
+}
+
 // world is a host with one cluster, in a synctest bubble. It plays the provider, the front and the kernel to real
 // keepers, on real files. Only startProcess, slots and reportViolation may be called outside the test's goroutine.
 type world struct {
@@ -150,8 +163,9 @@ type world struct {
 	clients sync.WaitGroup
 	// disruptions counts the events that are allowed to fail open requests.
 	disruptions atomic.Int64
-	// disruptedRevisions holds the revisions whose k3s the test has crashed or frozen.
+	// disruptedRevisions holds the revisions whose k3s the test has crashed or hung.
 	disruptedRevisions map[string]bool
+	hasSwap            atomic.Bool
 
 	mu        sync.Mutex
 	processes []*fakeProcess
@@ -173,7 +187,7 @@ func newWorld(t require.TestingT, f fixtures, power v1alpha1.Power) *world {
 		RestartedAt: "0: " + string(works),
 		Power:       power,
 		IdleTimeout: 20 * time.Second,
-		Capacity:    state.Capacity{Awake: 1, Boots: 1, Rolls: 1},
+		Capacity:    state.Capacity{Awake: 1, Boots: 1, Rolls: 1, LightSleep: lightSleepTime},
 	}
 	w.dir = host.Cluster(w.cluster.ID)
 	require.NoError(t, host.Create(&w.cluster, f.keys))
@@ -238,7 +252,7 @@ func (w *world) ensureKeeper() {
 	}
 	cluster, err := w.dir.Load()
 	require.NoError(w.t, err)
-	k := newKeeperProcess(w.host, cluster)
+	k := newKeeperProcess(w.host, cluster, fakeFreezer{w})
 	k.startProcess = w.startProcess
 	ctx, terminate := context.WithCancel(context.Background())
 	alive, exit := context.WithCancel(context.Background())
@@ -358,13 +372,13 @@ func (w *world) request() int {
 	return <-code
 }
 
-func (w *world) requestSleep(onlyIfIdle bool) {
+func (w *world) requestSleep(goal sleepGoal) {
 	if w.hasKeeper() {
-		w.connect(func(k *keeperProcess) { _ = k.Sleep(k.alive, onlyIfIdle) }) // the keeper may refuse
+		w.connect(func(k *keeperProcess) { _ = k.sleepFor(goal) }) // the keeper may refuse
 	}
 }
 
-// disrupt crashes or freezes the oldest or the newest slot.
+// disrupt crashes or hangs the oldest or the newest slot.
 func (w *world) disrupt(newest bool, do func(*fakeProcess)) {
 	slots := w.slots()
 	if newest {

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -151,7 +152,11 @@ func (p *Proxy) serveSleep(r *http.Request) *apierrors.StatusError {
 	if err := authorizeAdmin(r, "put it to sleep", http.MethodPost); err != nil {
 		return err
 	}
-	if err := p.cfg.Lifecycle.Sleep(r.Context(), false); err != nil {
+	deep, err := strconv.ParseBool(cmp.Or(r.URL.Query().Get("deep"), "false"))
+	if err != nil {
+		return apierrors.NewBadRequest("deep must be true or false")
+	}
+	if err := p.cfg.Lifecycle.Sleep(r.Context(), deep); err != nil {
 		return apistatus.New(http.StatusConflict, metav1.StatusReasonConflict, err.Error())
 	}
 	return nil

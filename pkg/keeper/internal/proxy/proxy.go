@@ -38,8 +38,8 @@ type Lifecycle interface {
 	Datastore() datastore.Meter
 	// HoldOverdueSecrets wraps a transport so that reads of overdue Secrets wait for their refresh.
 	HoldOverdueSecrets(http.RoundTripper) http.RoundTripper
-	// Sleep puts the cluster to sleep, and returns when its control plane has stopped.
-	Sleep(ctx context.Context, onlyIfIdle bool) error
+	// Sleep puts the cluster to sleep, and returns when its control plane is frozen or, with deep, has stopped.
+	Sleep(ctx context.Context, deep bool) error
 }
 
 // Config holds the dependencies of a Proxy.

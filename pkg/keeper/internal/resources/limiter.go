@@ -11,15 +11,16 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
-	"runtime/debug"
 	"sync"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"slipway.dev/slipway/pkg/internal/process/cgroup"
 	"slipway.dev/slipway/pkg/internal/process/sandbox"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/keeper/internal/latest"
+	"slipway.dev/slipway/pkg/keeper/internal/pause"
 )
 
 const (
@@ -27,19 +28,19 @@ const (
 	maxSandboxes = 5
 	// checkInterval is how often the memory is checked while no cgroup limits it.
 	checkInterval = time.Second
-	// minKeeperHeapMB keeps a very low limit from making the keeper collect garbage all the time.
-	minKeeperHeapMB = 128
 )
 
 // Limiter applies the limits in a cluster's record. A higher memory limit applies at once. A lower one waits for Reset,
 // because it could kill a k3s that serves. A nil Limiter limits nothing. The methods are safe for concurrent use.
 type Limiter struct {
 	desired *latest.Value[*state.Cluster]
+	heap    keeperHeap
 
 	mu sync.Mutex
 	// The memory limit is megabytes for each of the slots.
 	megabytes, slots int
 	group            cgroup.Group
+	maySwap          bool
 	// entered is true if the processes are in group, and enforced if the kernel also has the current memory limit.
 	entered, enforced bool
 	// lastOOM has the group's counters at the last WrapOOMError. killed is true if checkMemory has killed since.
@@ -62,21 +63,24 @@ func Confine(desired *latest.Value[*state.Cluster]) *Limiter {
 	return l
 }
 
-// Run follows the cluster's record until ctx ends. It also enforces the memory limit whenever the kernel does not.
-func (l *Limiter) Run(ctx context.Context) {
-	ticker := time.NewTicker(checkInterval)
-	defer ticker.Stop()
-	_, changed := l.desired.Get()
-	l.update(func() {})
+// Run follows the cluster's record until ctx ends. It also enforces the memory limit whenever the kernel does not,
+// except during a pause.
+func (l *Limiter) Run(ctx context.Context, pause *pause.Switch) {
+	go pause.Run(ctx, func(awake context.Context) {
+		l.heap.resume()
+		l.update(func() { l.maySwap = false })
+		wait.Until(l.checkMemory, checkInterval, awake.Done())
+		if ctx.Err() == nil {
+			l.heap.pause()
+		}
+	})
 	for {
+		_, changed := l.desired.Get()
+		l.update(func() {})
 		select {
 		case <-ctx.Done():
 			return
 		case <-changed:
-			_, changed = l.desired.Get()
-			l.update(func() {})
-		case <-ticker.C:
-			l.checkMemory()
 		}
 	}
 }
@@ -102,18 +106,16 @@ func (l *Limiter) update(change func()) {
 	change()
 	cluster := l.desired.Load()
 	l.megabytes = max(l.megabytes, cluster.Capacity.MemoryMB)
-	if l.megabytes > 0 && os.Getenv("GOMEMLIMIT") == "" {
-		// k3s is told to stay within the other three quarters.
-		debug.SetMemoryLimit(int64(max(l.megabytes/4, minKeeperHeapMB)) << 20)
-	}
+	l.heap.followLimit(l.megabytes)
 
-	// The group changes when a spare gets its workspace, and with the workspace's limits.
+	// The processes move when a spare gets its workspace.
 	group := cgroup.Group{
 		Tree: cluster.Capacity.Cgroups, Workspace: cluster.Owner.LogicalCluster, ID: string(cluster.ID),
-		WorkspaceMemoryMB: workspaceMemoryMB(cluster),
+		WorkspaceMemoryMB: workspaceMemoryMB(cluster), MaySwap: l.maySwap,
 	}
 	var err error
-	if l.entered && group == l.group {
+	if l.entered && group.Tree == l.group.Tree && group.Workspace == l.group.Workspace {
+		l.group = group
 		err = group.SetMemory(l.slots * l.megabytes)
 	} else {
 		err = l.enter(group)
@@ -122,6 +124,15 @@ func (l *Limiter) update(change func()) {
 	if err != nil {
 		slog.Error("set up the cluster's cgroup", "error", err)
 	}
+}
+
+// allowSwap lets the cluster use the swap space until it is next awake.
+func (l *Limiter) allowSwap() { l.update(func() { l.maySwap = true }) }
+
+func (l *Limiter) currentGroup() cgroup.Group {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.group
 }
 
 // workspaceMemoryMB gives a workspace the same share of the clusters' memory as it has of the awake clusters, and at

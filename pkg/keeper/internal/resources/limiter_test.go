@@ -22,6 +22,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/process/sandbox"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/keeper/internal/latest"
+	"slipway.dev/slipway/pkg/keeper/internal/pause"
 )
 
 // stateDirVariable is set in a test that has been started again as a keeper.
@@ -77,7 +78,7 @@ func record(tree cgroup.Tree, workspace string, megabytes int) *state.Cluster {
 func start(t *testing.T, cluster *state.Cluster) (*Limiter, *latest.Value[*state.Cluster]) {
 	desired := latest.New(cluster)
 	l := Confine(desired)
-	go l.Run(t.Context())
+	go l.Run(t.Context(), pause.NewSwitch())
 	return l, desired
 }
 

@@ -76,3 +76,14 @@ func privateBytes(pid int) int64 {
 	status, _ := process.NewStatus()
 	return int64(status.RssAnon + status.RssShmem + status.VmSwap) //nolint:gosec // it is far below the maximum
 }
+
+// residentBytes returns the part of the processes' private memory that is neither paged out nor a file.
+func residentBytes(pids []int) (sum int64) {
+	for _, pid := range pids {
+		if process, err := procfs.NewProc(pid); err == nil {
+			status, _ := process.NewStatus()
+			sum += int64(status.RssAnon) //nolint:gosec // it is far below the maximum
+		}
+	}
+	return sum
+}

@@ -29,7 +29,7 @@ const eventSettingsRestored = "SettingsRestored"
 // defaultSpec is an empty spec as kcp stores it.
 var defaultSpec = v1alpha1.ClusterSpec{
 	Channel: v1alpha1.DefaultChannel, UpdatePolicy: v1alpha1.UpdateAutomatic, Power: v1alpha1.PowerAuto,
-	IdleTimeout: &metav1.Duration{Duration: 15 * time.Minute}, IssueKubeconfig: new(true), Mount: new(true),
+	IdleTimeout: &metav1.Duration{Duration: 5 * time.Minute}, IssueKubeconfig: new(true), Mount: new(true),
 	Networking: v1alpha1.Networking{
 		PodCIDR: "10.42.0.0/16", ServiceCIDR: "10.43.0.0/16", DNSDomain: "cluster.local", CNI: v1alpha1.CNIFlannel,
 	},
