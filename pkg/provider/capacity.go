@@ -33,12 +33,13 @@ func (c *Config) findCapacity(dir state.Dir) (state.Capacity, error) {
 		slog.Warn("clusters have weaker limits: run slipway doctor", "error", err)
 	}
 	capacity := state.Capacity{
-		Awake:     c.MaxAwake,
-		Boots:     c.MaxBoots,
-		Rolls:     c.MaxRolls,
-		MemoryMB:  c.ClusterMemoryMB,
-		Cgroups:   tree,
-		GCPercent: c.K3sGCPercent,
+		Awake:      c.MaxAwake,
+		Boots:      c.MaxBoots,
+		Rolls:      c.MaxRolls,
+		MemoryMB:   c.ClusterMemoryMB,
+		Cgroups:    tree,
+		GCPercent:  c.K3sGCPercent,
+		LightSleep: c.LightSleep,
 	}
 	if tree.Memory != "" {
 		capacity.Cgroup = filepath.Dir(tree.Memory)

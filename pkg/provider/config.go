@@ -57,16 +57,21 @@ type Config struct {
 	// MaxRequests bounds one cluster's requests in flight, watches included, on the direct and virtual routes
 	// together. The node route has the same bound to itself, so that users cannot starve the nodes.
 	MaxRequests int
-	// Spares is how many clusters are booted in advance, and SleepingSpares how many more are kept asleep. Zero means
-	// none.
+	// Spares is how many clusters are always kept booted and frozen, and SleepingSpares how many more are kept in deep
+	// sleep. Zero means none.
 	Spares, SleepingSpares int
+	// MaxSpares is how many frozen spares the demand can lead to. By default that is half of MaxAwake, or none if
+	// Spares is zero.
+	MaxSpares int
 	// MaxAwake, MaxBoots and MaxRolls limit how many clusters may be awake, booting and rolling at once.
 	MaxAwake, MaxBoots, MaxRolls int
 	// ClusterMemoryMB is the memory limit of each cluster. Cgroup is the parent of the clusters' cgroups, and is by
 	// default the provider's own.
 	ClusterMemoryMB int
 	Cgroup          string
-	// K3sGCPercent is k3s's GOGC. A higher value takes more memory, and less processor time.
+	// LightSleep is how long a sleeping cluster stays frozen, before its processes end. With zero, they end at once.
+	LightSleep time.Duration
+	// K3sGCPercent is the GOGC of an idle k3s. A higher value takes more memory, and less processor time.
 	K3sGCPercent int
 	// PauseAfter is the number of workspaces in which a channel's version has to fail for the channel to be paused.
 	PauseAfter int
@@ -130,8 +135,8 @@ func (c *Config) complete() error {
 		return fmt.Errorf("--domain %q is not a lower-case DNS name with no wildcard, "+
 			"such as clusters.example.com", c.Domain)
 	}
-	if c.Spares < 0 || c.SleepingSpares < 0 {
-		return errors.New("--spares and --sleeping-spares cannot be negative")
+	if c.LightSleep < 0 {
+		return errors.New("--light-sleep cannot be negative: 0 turns it off")
 	}
 	d := Defaults()
 	c.Progress = cmp.Or(c.Progress, io.Discard)
@@ -144,6 +149,7 @@ func (c *Config) complete() error {
 		completeDuration("--kubeconfig-lifetime", &c.KubeconfigLifetime, d.KubeconfigLifetime, minKubeconfigLifetime),
 		completeDuration("--certificate-lifetime",
 			&c.CertificateLifetime, d.CertificateLifetime, minCertificateLifetime),
+		c.completeSpares(cmp.Or(c.MaxAwake, d.MaxAwake)),
 		c.checkESO(),
 		c.checkHelm(),
 	); err != nil {
@@ -164,6 +170,19 @@ func (c *Config) complete() error {
 		completeCount("--pause-after", &c.PauseAfter, d.PauseAfter),
 		completeCount("--max-requests", &c.MaxRequests, d.MaxRequests),
 	)
+}
+
+func (c *Config) completeSpares(maxAwake int) error {
+	if c.MaxSpares == 0 && c.Spares > 0 {
+		c.MaxSpares = max(c.Spares, maxAwake/2)
+	}
+	switch {
+	case c.Spares < 0 || c.SleepingSpares < 0:
+		return errors.New("--spares and --sleeping-spares cannot be negative")
+	case c.MaxSpares < c.Spares:
+		return fmt.Errorf("--max-spares is %d: give at least the %d of --spares", c.MaxSpares, c.Spares)
+	}
+	return nil
 }
 
 // completeCount gives a zero its default, and refuses a negative number.

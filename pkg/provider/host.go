@@ -100,7 +100,7 @@ func hasClusters(dir state.Dir) bool {
 	ids, err := dir.IDs()
 	return err != nil || slices.ContainsFunc(ids, func(id state.ID) bool {
 		record, err := dir.Cluster(id).Load()
-		return err != nil || record.Lifecycle != state.Spare
+		return err != nil || !record.IsSpare()
 	})
 }
 

@@ -26,6 +26,7 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/controller/catalogs"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/scope"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/spares"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/store"
 	"slipway.dev/slipway/pkg/provider/internal/controller/developers"
 	"slipway.dev/slipway/pkg/provider/internal/controller/nodepools"
@@ -222,7 +223,8 @@ func (p *provider) createControllers() (err error) {
 	p.clusters, err = clusters.NewController(clusters.Config{
 		Host: host, Queue: queue, Keepers: keeperClient, Peers: p.identity,
 		Policies: p.policies, Snapshots: p.snapshots, Vaults: p.vaults, NodePools: p.nodePools,
-		Spares: config.Spares, SleepingSpares: config.SleepingSpares, PauseAfter: config.PauseAfter,
+		Spares:     spares.Size{Min: config.Spares, Max: config.MaxSpares, Sleeping: config.SleepingSpares},
+		PauseAfter: config.PauseAfter,
 	})
 	if err != nil {
 		return err
@@ -267,6 +269,7 @@ func (p *provider) newClusterHost() (*scope.Host, error) {
 		Helm:  p.helm.get,
 		Store: store.New(p.dir, p.host, store.PostgresServer{Server: p.postgres}),
 	}
+	host.Store.NewKeys = state.NewKeysAhead()
 	host.Catalog.Store(p.versions)
 	host.ESO.Store(&scope.ESO{})
 	host.FrontCAs.Store(&p.host.CA.Cert)

@@ -65,7 +65,7 @@ func addProviderFlags(flags *pflag.FlagSet) func() (provider.Config, error) {
 	addCatalogFlag(flags, &config.CatalogFile)
 	addComponentFlag(flags, components.K3s, &config.K3s)
 	addVaultFlags(flags, &config.Vault, &config.VaultKeyFile)
-	spares := addSpareFlags(flags, 0)
+	spares := addSpareFlags(flags)
 
 	return func() (_ provider.Config, err error) {
 		config.Spares, config.SleepingSpares = spares()

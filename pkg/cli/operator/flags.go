@@ -12,7 +12,11 @@ import (
 	"slipway.dev/slipway/pkg/provider"
 )
 
-const defaultRetention = 7 * 24 * time.Hour
+const (
+	defaultRetention = 7 * 24 * time.Hour
+	// defaultLightSleep outlasts a lunch or a meeting, and frees the memory overnight.
+	defaultLightSleep = 4 * time.Hour
+)
 
 // sharedProviderFlags returns the provider's flags that "up" has too, and passes on.
 func sharedProviderFlags(config *provider.Config) *pflag.FlagSet {
@@ -63,7 +67,11 @@ func addLimitFlags(f *pflag.FlagSet, c *provider.Config) {
 	f.IntVar(&c.Host.MaxClusters, "max-clusters", 0,
 		"how many clusters may be placed on this host, awake or not; 0 means no limit")
 	f.IntVar(&c.MaxAwake, "max-awake", defaults.MaxAwake,
-		"how many clusters may be awake at once; the default depends on the host's memory")
+		"how many clusters may be awake, or frozen and not paged out; the default depends on the host's memory")
+	f.DurationVar(&c.LightSleep, "light-sleep", defaultLightSleep,
+		"how long a sleeping cluster stays frozen, before its processes end; 0 ends them at once")
+	f.IntVar(&c.MaxSpares, "max-spares", 0,
+		"how many frozen spares the demand can lead to (default: half of --max-awake, or none with --spares 0)")
 	f.IntVar(&c.MaxBoots, "max-boots", defaults.MaxBoots,
 		"how many clusters may start at once; the default depends on the host's processors")
 	f.IntVar(&c.MaxRolls, "max-rolls", defaults.MaxRolls,
@@ -72,7 +80,7 @@ func addLimitFlags(f *pflag.FlagSet, c *provider.Config) {
 		"the memory limit of one cluster's k3s, External Secrets and keeper together")
 	addCgroupFlag(f, &c.Cgroup)
 	f.IntVar(&c.K3sGCPercent, "k3s-gc-percent", defaults.K3sGCPercent,
-		"GOGC for each k3s; a higher value takes more memory and less processor time")
+		"GOGC for each idle k3s; a higher value takes more memory and less processor time")
 	f.IntVar(&c.MaxImagesMB, "max-images-mb", defaults.MaxImagesMB,
 		"the total size of the images that may be loaded into one cluster")
 }
@@ -145,15 +153,15 @@ func addCgroupFlag(f *pflag.FlagSet, target *string) {
 }
 
 // addSpareFlags adds --spares and --sleeping-spares. Call the function that it returns after they have been parsed.
-func addSpareFlags(f *pflag.FlagSet, defaultSpares int) func() (awake, sleeping int) {
-	awake := f.Int("spares", defaultSpares,
-		"how many spare clusters to keep booted, so that a new Cluster is ready at once")
-	sleeping := f.Int("sleeping-spares", 0, "how many more spare clusters to keep asleep (default: twice --spares)")
+func addSpareFlags(f *pflag.FlagSet) func() (frozen, sleeping int) {
+	frozen := f.Int("spares", 1, "how many spare clusters to keep booted and frozen when there is no demand for more")
+	sleeping := f.Int("sleeping-spares", 0,
+		"how many more spare clusters to keep in deep sleep (default: twice --spares)")
 	return func() (int, int) {
 		if !f.Changed("sleeping-spares") {
-			return *awake, 2 * *awake
+			return *frozen, 2 * *frozen
 		}
-		return *awake, *sleeping
+		return *frozen, *sleeping
 	}
 }
 

@@ -66,6 +66,12 @@ func printStatus(out io.Writer, dir state.Dir, host *inventory.Host) error {
 		fmt.Fprintln(table, "\nCLUSTER\tWORKSPACE\tNAME\tVERSION\tPOWER\tMEMORY\tDATASTORE\tSTATE")
 	}
 	for _, c := range clusters {
+		switch {
+		case c.PagedOut:
+			c.Message = cmp.Or(c.Message, "frozen and paged out")
+		case c.Frozen:
+			c.Message = cmp.Or(c.Message, "frozen")
+		}
 		if c.Message != "" {
 			c.Message = ": " + c.Message
 		}

@@ -27,7 +27,7 @@ type upOptions struct {
 	config           up.Config
 	detach, detached bool
 	unset            []string
-	spares           func() (awake, sleeping int)
+	spares           func() (frozen, sleeping int)
 	logFormat        *logging.Format
 	// providerFlags and frontFlags are passed on to those processes as arguments.
 	providerFlags, frontFlags *pflag.FlagSet
@@ -61,7 +61,7 @@ uses them again. Give a flag to change it, or --unset NAME to go back to its def
 	addComponentFlag(flags, components.K3s, &o.config.K3s)
 	addVaultFlags(flags, &o.config.Vault, &o.config.VaultKeyFile)
 	addCatalogFlag(flags, &o.config.CatalogFile)
-	o.spares = addSpareFlags(flags, 1)
+	o.spares = addSpareFlags(flags)
 	o.logFormat = addLogFormatFlag(flags, "up, the provider, the front and the keepers")
 	o.providerFlags = sharedProviderFlags(&o.provider)
 	o.frontFlags = sharedFrontFlags(&front.Config{})
@@ -108,11 +108,11 @@ func (o *upOptions) run(cmd *cobra.Command, dir state.Dir, _ []string) error {
 // complete fills in the parts of config that no flag sets directly.
 func (o *upOptions) complete(dir state.Dir, flags up.Flags) (err error) {
 	logFormat := "--log-format=" + o.logFormat.String()
-	awake, sleeping := o.spares()
+	frozen, sleeping := o.spares()
 	o.config.StateDir = string(dir)
 	o.config.Flags = flags
 	o.config.ProviderArgs = append(changedArgs(o.providerFlags),
-		logFormat, fmt.Sprint("--spares=", awake), fmt.Sprint("--sleeping-spares=", sleeping))
+		logFormat, fmt.Sprint("--spares=", frozen), fmt.Sprint("--sleeping-spares=", sleeping))
 	o.config.FrontArgs = append(changedArgs(o.frontFlags), logFormat)
 	o.config.ExternalVault = o.provider.VaultAddress != ""
 	o.config.Check = o.provider.Nodes.Check

@@ -26,7 +26,9 @@ var (
 	clustersByState = newDesc("slipway_clusters", "The host's clusters, by state.", "state")
 	sparesByPower   = newDesc("slipway_spares", "The host's spares, by power.", "power")
 	awakeCount      = newDesc("slipway_awake", "The clusters and spares that are awake.")
-	totalMemory     = newDesc("slipway_memory_bytes", "The private memory of all clusters and spares.")
+	frozenCount     = newDesc("slipway_frozen",
+		"The clusters and spares in light sleep, by where their memory is.", "memory")
+	totalMemory = newDesc("slipway_memory_bytes", "The private memory of all clusters and spares.")
 
 	clusterInfo = newClusterDesc("slipway_cluster_info",
 		"1 for each cluster, with its state and the version that it is to run.", "state", "version")
@@ -72,6 +74,7 @@ func (c *clusterCollector) Collect(out chan<- prometheus.Metric) {
 	}
 	var awake, memory float64
 	spares := map[string]float64{"Awake": 0, "Asleep": 0}
+	frozen := map[string]float64{"resident": 0, "swap": 0}
 	states := map[keeperlink.State]float64{}
 	for _, name := range hoststatus.States {
 		states[name] = 0
@@ -81,6 +84,12 @@ func (c *clusterCollector) Collect(out chan<- prometheus.Metric) {
 		memory += float64(cluster.MemoryBytes)
 		if cluster.Power() == "Awake" {
 			awake++
+		}
+		switch {
+		case cluster.Keeper.PagedOut:
+			frozen["swap"]++
+		case cluster.Keeper.Frozen:
+			frozen["resident"]++
 		}
 		if cluster.IsSpare() {
 			spares[cluster.Power()]++
@@ -94,6 +103,9 @@ func (c *clusterCollector) Collect(out chan<- prometheus.Metric) {
 	}
 	for power, count := range spares {
 		out <- gauge(sparesByPower, count, power)
+	}
+	for where, count := range frozen {
+		out <- gauge(frozenCount, count, where)
 	}
 	out <- gauge(awakeCount, awake)
 	out <- gauge(totalMemory, memory)

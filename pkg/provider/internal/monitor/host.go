@@ -14,7 +14,8 @@ import (
 var (
 	kcpUp    = newDesc("slipway_kcp_up", "1 if the provider renews its Lease in kcp, and its caches have filled.")
 	vaultUp  = newDesc("slipway_vault_up", "1 if the vault server can be used.")
-	maxAwake = newDesc("slipway_awake_limit", "How many clusters and spares may be awake at once.")
+	maxAwake = newDesc("slipway_awake_limit",
+		"How many clusters and spares may be awake, or frozen and resident, at once.")
 	diskFree = newDesc("slipway_disk_free_bytes", "The free space on the state folder's file system.")
 	diskSize = newDesc("slipway_disk_size_bytes", "The size of the state folder's file system.")
 

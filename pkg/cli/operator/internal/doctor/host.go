@@ -18,7 +18,8 @@ import (
 
 const (
 	minFreeDisk = 1 << 30
-	// inotifyPerCluster is how many inotify instances one k3s takes, to watch its certificates.
+	// inotifyPerCluster is how many inotify instances a stock k3s takes, to watch its certificates. Slipway's own build
+	// takes one.
 	inotifyPerCluster = 16
 )
 

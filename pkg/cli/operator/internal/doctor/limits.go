@@ -5,6 +5,7 @@ import (
 
 	"slipway.dev/slipway/pkg/internal/process/cgroup"
 	"slipway.dev/slipway/pkg/internal/process/sandbox"
+	"slipway.dev/slipway/pkg/internal/process/swap"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
@@ -25,6 +26,25 @@ func (d *Doctor) checkLimits() {
 	d.reportLimits(tree, sandbox.LimitsTasks())
 	if err != nil {
 		d.printf(note, "cgroups", "%v", err)
+	}
+	d.checkLightSleep(tree)
+}
+
+// checkLightSleep reports how clusters are frozen, and whether their memory can be paged out.
+func (d *Doctor) checkLightSleep(tree cgroup.Tree) {
+	means := "the cgroup freezer"
+	if tree.Freezer == "" {
+		means = "signals"
+	}
+	const stays = "clusters are frozen with %s, and count against --max-awake until their deep sleep, because %s"
+	switch total, _ := swap.Size(); {
+	case total == 0:
+		d.printf(note, "light sleep", stays, means, "the host has no swap space")
+	case !swap.MayPageOut():
+		d.printf(note, "light sleep", stays, means, "paging them out needs root or CAP_SYS_NICE")
+	default:
+		d.printf(ok, "light sleep", "clusters are frozen with %s, and paged out to %d MB of swap space",
+			means, total>>20)
 	}
 }
 

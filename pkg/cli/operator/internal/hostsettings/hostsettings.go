@@ -155,7 +155,7 @@ func unsetPostgres(dir state.Dir) error {
 		if !cluster.OnPostgres() {
 			continue
 		}
-		if cluster.Lifecycle != state.Spare {
+		if !cluster.IsSpare() {
 			return fmt.Errorf("cluster %s has its data on that server: delete the clusters on Postgres first", id)
 		}
 		hasSpare = true

@@ -23,7 +23,7 @@ type Host struct {
 	Supervisor int       `json:"supervisor,omitempty"`
 	Processes  []Process `json:"processes"`
 	Clusters   []Cluster `json:"clusters"`
-	// Spares have no workspace and no name.
+	// Spares have no name. Only a prepared spare has a workspace.
 	Spares         []Cluster       `json:"spares,omitempty"`
 	OrphanedVaults []OrphanedVault `json:"orphanedVaults,omitempty"`
 	Retained       []Retained      `json:"kept,omitempty"`
@@ -53,6 +53,9 @@ type Cluster struct {
 	Message  string           `json:"message,omitempty"`
 	// Power is Awake, Asleep or Off.
 	Power string `json:"power"`
+	// Frozen is true in light sleep. PagedOut is true once the cluster's memory is in the swap space too.
+	Frozen   bool `json:"frozen,omitempty"`
+	PagedOut bool `json:"pagedOut,omitempty"`
 	// MemoryBytes is the private memory of all the cluster's processes.
 	MemoryBytes    int64 `json:"memoryBytes"`
 	DatastoreBytes int64 `json:"datastoreBytes,omitempty"`
@@ -133,6 +136,8 @@ func (h *Host) addCluster(dir state.Dir, status *hoststatus.Cluster) {
 		State:          status.State,
 		Message:        status.Message,
 		Power:          status.Power(),
+		Frozen:         status.Keeper.Frozen,
+		PagedOut:       status.Keeper.PagedOut,
 		MemoryBytes:    status.MemoryBytes,
 		DatastoreBytes: status.DatastoreBytes,
 	}

@@ -85,7 +85,7 @@ func (u *Upgrader) replace(ctx context.Context, id state.ID) error {
 	defer cancel()
 	dir := u.Dir.Cluster(id)
 	name := "the spare " + string(id)
-	if record, err := dir.Load(); err == nil && record.Lifecycle != state.Spare {
+	if record, err := dir.Load(); err == nil && !record.IsSpare() {
 		name = fmt.Sprintf("%s in %q", record.Owner.Name, record.Owner.Workspace)
 	}
 
@@ -177,5 +177,5 @@ func shouldRun(dir state.ClusterDir) bool {
 		return false
 	}
 	keeperState, _ := dir.KeeperState() // a keeper also ignores a file that it cannot read
-	return (record.Lifecycle == state.Active || record.Lifecycle == state.Spare) && record.ShouldRun(keeperState)
+	return (record.Lifecycle == state.Active || record.IsSpare()) && record.ShouldRun(keeperState)
 }

@@ -71,8 +71,9 @@ type Config struct {
 	Snapshots *snapshots.Controller
 	Vaults    Vaults
 	NodePools NodePools
-	// These are the operator's settings of the same names.
-	Spares, SleepingSpares, PauseAfter int
+	// These are the operator's settings.
+	Spares     spares.Size
+	PauseAfter int
 }
 
 // Controller reconciles every workspace's Clusters.
@@ -93,7 +94,7 @@ func NewController(config Config) (*Controller, error) {
 	host.Policies = config.Policies
 	r := &reconciler{
 		Config:      config,
-		spares:      spares.NewPool(host, config.Spares, config.SleepingSpares),
+		spares:      spares.NewPool(host, config.Spares),
 		teardown:    &teardown.Teardown{Host: host, Vaults: config.Vaults, Snapshots: config.Snapshots.Retention},
 		interrupter: &credentials.Interrupter{Cache: &host.KCP.Cache},
 		metrics:     newMetrics(),
@@ -107,7 +108,7 @@ func NewController(config Config) (*Controller, error) {
 		return nil, err
 	}
 	host.Keepers = keepers.NewManager(host.Store.Dir, config.Keepers, func(key kcpwatch.Key) {
-		if key == (kcpwatch.Key{}) {
+		if key.Name == "" {
 			r.spares.Enqueue()
 		} else {
 			q.Add(key)
@@ -129,6 +130,7 @@ func NewController(config Config) (*Controller, error) {
 		AllChanged:       c.enqueueAll,
 	})
 	config.Policies.Register(policies.Clusters, r.placer.Holders)
+	config.Policies.Register(policies.Clusters, r.spares.Holders)
 	config.Policies.Register(policies.Awake, host.Keepers.Awake)
 	config.Policies.Register(policies.Credentials, credentials.Holders(host.Store))
 	config.Policies.Register(policies.Disk, c.diskUsage.Holders)
@@ -147,8 +149,8 @@ func (c *Controller) Run(ctx context.Context) error {
 	}
 	// Keepers are adopted without waiting for kcp, which may be down.
 	for _, record := range records {
-		if record.Lifecycle == state.Spare {
-			r.spares.Add(record)
+		if record.IsSpare() {
+			r.spares.Adopt(record)
 		} else {
 			host.Keepers.Track(record)
 		}

@@ -16,6 +16,7 @@ import (
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/restore"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/rollout"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/scope"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/spares"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/templates"
 	"slipway.dev/slipway/pkg/provider/internal/controller/policies"
 	"slipway.dev/slipway/pkg/provider/internal/kcpwatch"
@@ -71,7 +72,7 @@ func (r *reconciler) create(ctx context.Context, s *scope.Scope) error {
 		return err
 	}
 	if isClone {
-		return r.admit(ctx, s, func() error { return r.createFromSnapshot(ctx, s, r.restorer.Clone) })
+		return r.admit(ctx, s, func() error { return r.createFromSnapshot(ctx, s, r.clone) })
 	}
 	release, err := rollout.Choose(r.Host.Catalog.Load(), s.Cluster.Spec, state.Release{}, "")
 	if err != nil {
@@ -129,45 +130,81 @@ func (r *reconciler) createFromSnapshot(ctx context.Context, s *scope.Scope,
 }
 
 // createEmpty claims a spare, or else creates a new cluster.
-func (r *reconciler) createEmpty(ctx context.Context, s *scope.Scope, record *state.Cluster) (err error) {
-	began, source := time.Now(), fromNothing
-	record.ID = state.NewID()
-	if r.mayClaimSpare(record) {
-		if id, found := r.spares.Claim(record); found {
-			record.ID, source = id, fromSpare
+func (r *reconciler) createEmpty(ctx context.Context, s *scope.Scope, record *state.Cluster) error {
+	began, source, request := time.Now(), fromSpare, spares.Request{Record: record}
+	claimed, err := r.claimSpare(ctx, s, request)
+	if !claimed && err == nil {
+		source, record.ID = fromNothing, state.NewID()
+		if record.ServerNames, err = addresses.ServerNames(ctx, s, record.ID); err == nil {
+			err = r.Host.Store.Create(ctx, record, nil)
+		}
+		if err == nil {
+			slog.Info("created", record.LogAttr(), "spare", false)
+			s.Record = record
 		}
 	}
-	record.ServerNames, err = addresses.ServerNames(ctx, s, record.ID)
-	if source == fromSpare {
-		err = errors.Join(err, r.Host.Store.Save(record))
-	} else {
-		err = errors.Join(err, r.Host.Store.Create(ctx, record, nil))
+	if s.Record != nil {
+		s.JustCreatedEmpty = true
+		r.metrics.creationBegan(s.Key, source, began)
+		r.spares.RecordDemand(request)
 	}
-	if err != nil {
-		r.spares.Unclaim(s.Key, record.ID)
-		return err
-	}
-	r.metrics.creationBegan(s.Key, source, began)
-	slog.Info("created", record.LogAttr(), "spare", source == fromSpare)
-	s.Record, s.JustCreatedEmpty = record, true
-	if source != fromSpare {
-		return nil
-	}
-	if err := s.SaveAndReplicate(ctx, record); err != nil {
-		return err
-	}
-	return r.Host.Keepers.Client.Wake(ctx, record.ID)
+	return err
 }
 
-// mayClaimSpare checks the limits on awake clusters. A spare may be awake already, so its keeper would not check them.
-func (r *reconciler) mayClaimSpare(record *state.Cluster) bool {
-	if share := record.Policy.AwakeShare; share.IsSet() && share.Max < int64(record.Capacity.Awake) {
-		held := permits.Awake(r.Host.Store.Dir, record.Capacity).HoldersIn(record.Owner.LogicalCluster)
-		if int64(len(held)) >= share.Max {
-			return false
-		}
+// clone claims a spare that has been prepared from the Cluster's Snapshot, or else loads the Snapshot.
+func (r *reconciler) clone(ctx context.Context, s *scope.Scope) error {
+	record, source, err := r.restorer.PlanClone(ctx, s)
+	if err != nil {
+		return err
 	}
-	return !record.Policy.LimitsAwake || (r.spares.Has(record) && r.reserveWake(record) == nil)
+	request := spares.Request{Record: record, Snapshot: r.restorer.ForSpares(s, source)}
+	claimed, err := r.claimSpare(ctx, s, request)
+	if claimed {
+		r.restorer.Cancel(s.Key)
+	} else if err == nil {
+		err = r.restorer.Clone(ctx, s, record, source)
+	}
+	if s.Record != nil {
+		r.spares.RecordDemand(request)
+	}
+	return err
+}
+
+// claimSpare makes a spare the cluster of a request, if one fits, and sets s.Record. It can fail after that.
+func (r *reconciler) claimSpare(ctx context.Context, s *scope.Scope, request spares.Request) (claimed bool, err error) {
+	// A spare may have one of the host's permits already, so its keeper would not check the limits on awake clusters.
+	// That of a prepared spare counts for the workspace's share as it is.
+	record := request.Record
+	if record.Policy.LimitsAwake && (!r.spares.Has(request) || r.reserveWake(record) != nil) {
+		return false, nil
+	}
+	spare := r.spares.Claim(request, r.hasUsedAwakeShare(record))
+	if spare == nil {
+		return false, nil
+	}
+
+	record.ID, record.Helm = spare.ID, spare.Helm
+	record.ServerNames, err = addresses.ServerNames(ctx, s, record.ID)
+	if err = errors.Join(err, r.Host.Store.Save(record)); err != nil {
+		r.spares.Unclaim(s.Key, spare)
+		return false, err
+	}
+	slog.Info("created", record.LogAttr(), "spare", true)
+	s.Record = record
+	if err := s.SaveAndReplicate(ctx, record); err != nil {
+		return true, err
+	}
+	return true, r.Host.Keepers.Client.Wake(ctx, record.ID)
+}
+
+// hasUsedAwakeShare reports whether a cluster's workspace holds as many of the host's permits as it may.
+func (r *reconciler) hasUsedAwakeShare(record *state.Cluster) bool {
+	share := record.Policy.AwakeShare
+	if !share.IsSet() || share.Max >= int64(record.Capacity.Awake) {
+		return false
+	}
+	held := permits.Awake(r.Host.Store.Dir, record.Capacity).HoldersIn(record.Owner.LogicalCluster)
+	return int64(len(held)) >= share.Max
 }
 
 // reserveWake counts a cluster as awake under its Policies, or returns their refusal.

@@ -30,6 +30,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/internal/storage/datastore"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/scope"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/spares"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/store"
 	"slipway.dev/slipway/pkg/provider/internal/controller/policies"
 	"slipway.dev/slipway/pkg/provider/internal/controller/snapshots"
@@ -106,11 +107,12 @@ func (e *env) catalog(stableVersion string) *catalog.Catalog {
 // options configures a host. The zero value is a single host with the defaults.
 type options struct {
 	// name makes it one of several hosts.
-	name                                string
-	maxClusters, spares, sleepingSpares int
-	noRetention                         bool
-	settings                            func(*scope.Settings)
-	defaults                            policies.Defaults
+	name                              string
+	maxClusters                       int
+	spares, maxSpares, sleepingSpares int
+	noRetention                       bool
+	settings                          func(*scope.Settings)
+	defaults                          policies.Defaults
 }
 
 // testHost is a provider, with keepers that outlive it.
@@ -177,7 +179,8 @@ func (h *testHost) start() {
 	require.NoError(e, err)
 	controller, err := NewController(Config{
 		Host: host, Queue: queue, Keepers: h.keepers, Peers: e.peers, Policies: base.Policies, Snapshots: snapshotter,
-		Vaults: h.vaults, NodePools: h.nodePools, Spares: o.spares, SleepingSpares: o.sleepingSpares, PauseAfter: 1,
+		Vaults: h.vaults, NodePools: h.nodePools, PauseAfter: 1,
+		Spares: spares.Size{Min: o.spares, Max: max(o.spares, o.maxSpares), Sleeping: o.sleepingSpares},
 	})
 	require.NoError(e, err)
 	h.Controller = controller

@@ -137,7 +137,7 @@ func (k *fakeKeepers) start(ctx context.Context, id state.ID) error {
 	if err != nil {
 		return err
 	}
-	if (record.Lifecycle != state.Active && record.Lifecycle != state.Spare) || dir.Fenced() || dir.HasBackup() {
+	if (record.Lifecycle != state.Active && !record.IsSpare()) || dir.Fenced() || dir.HasBackup() {
 		return keeperlink.ErrInactive
 	}
 	k.mu.Lock()

@@ -2,6 +2,7 @@ package clusters
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/state/permits"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/desired"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/scope"
+	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/spares"
 	"slipway.dev/slipway/pkg/provider/internal/kcptest"
 )
 
@@ -109,7 +111,7 @@ func TestASpareWhoseClaimIsNotSavedGoesBackToThePool(t *testing.T) {
 		wanted.Lifecycle, wanted.Restore.FirstSeen = state.Active, time.Date(10000, 1, 1, 0, 0, 0, 0, time.UTC)
 		require.Error(e, h.reconciler.createEmpty(e.Context(), s, wanted))
 		require.Equal(e, []state.ID{wanted.ID}, h.ids(), "it did not claim the spare")
-		require.True(e, h.reconciler.spares.Has(wanted))
+		require.True(e, h.reconciler.spares.Has(spares.Request{Record: wanted}))
 		require.Zero(e, h.host.Store.Count())
 	})
 }
@@ -139,6 +141,190 @@ func TestAWorkspaceThatKeepsCreatingLeavesASpareToItsNeighbour(t *testing.T) {
 				create(e, neighbour, &v1alpha1.Cluster{ObjectMeta: named("new")})
 				got := state.ID(kcptest.Get(e, neighbour, "new").Status.ID)
 				require.Equal(e, hasNeighbour, sets.New(before...).Has(got))
+			})
+		})
+	}
+}
+
+// sparesOf returns the ids of the host's spares that have a lifecycle.
+func (h *testHost) sparesOf(lifecycle state.Lifecycle) []state.ID {
+	return slices.DeleteFunc(h.ids(), func(id state.ID) bool {
+		record, err := h.dir.Cluster(id).Load()
+		require.NoError(h.env, err)
+		return record.Lifecycle != lifecycle
+	})
+}
+
+// createAndPurge creates clusters, which it deletes again, and gives the pool time to follow.
+func (e *env) createAndPurge(count int, spec v1alpha1.ClusterSpec) {
+	for range count {
+		e.create("job", spec)
+		e.expectReady("job", v1alpha1.ReasonServing)
+		remove(e, e.clusters, "job")
+	}
+	kcptest.Advance(10 * time.Second)
+}
+
+func TestThePoolOfSparesFollowsTheDemand(t *testing.T) {
+	run(t, func(e *env) {
+		h := e.startHost(options{spares: 1, maxSpares: 4, noRetention: true})
+		e.createAndPurge(3, v1alpha1.ClusterSpec{})
+		require.Len(e, h.ids(), 3)
+		h.restart()
+		kcptest.Advance(time.Minute)
+		require.Len(e, h.ids(), 3, "a new provider keeps what the demand has led to")
+
+		e.createAndPurge(6, v1alpha1.ClusterSpec{})
+		require.Len(e, h.ids(), 4)
+		kcptest.Advance(5 * time.Hour)
+		require.Len(e, h.ids(), 1)
+	})
+}
+
+func TestSparesLeaveTheHostsMemoryToClusters(t *testing.T) {
+	run(t, func(e *env) {
+		roomForOne := func(s *scope.Settings) { s.Capacity.Awake = 1 }
+		h := e.startHost(options{maxSpares: 4, noRetention: true, settings: roomForOne})
+		release, err := permits.Awake(h.dir, h.host.Capacity).TryAcquire(state.NewID())
+		require.NoError(e, err)
+		e.createAndPurge(2, v1alpha1.ClusterSpec{})
+		require.Empty(e, h.ids())
+		release()
+		e.settle()
+		require.NotEmpty(e, h.ids())
+	})
+}
+
+func TestWhichTemplatesGetSpares(t *testing.T) {
+	for name, test := range map[string]struct {
+		template string
+		uses     int
+		prepared bool
+	}{
+		"used twice":           {withChart("1.0.0"), 2, true},
+		"used once":            {withChart("1.0.0"), 1, false},
+		"a version with a v":   {withChart("v1.0.0-rc.1"), 2, true},
+		"a range of versions":  {withChart("^1.0.0"), 2, false},
+		"a minor version":      {withChart("1.0"), 2, false},
+		"manifests from a URL": {`{content: [{name: app, manifestsURL: "https://charts.invalid/a.yaml"}]}`, 2, false},
+		"only settings":        {`{cluster: {apiServer: {featureGates: {Some: true}}}}`, 2, true},
+		"nothing to prepare":   {`{cluster: {ttl: 1h}}`, 2, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			run(t, func(e *env) {
+				h := e.startHost(options{maxSpares: 1, noRetention: true})
+				e.template(e.workspace, "app", test.template)
+				e.createAndPurge(test.uses, fromTemplate("app"))
+				prepared := h.sparesOf(state.Prepared)
+				require.Equal(e, test.prepared, len(prepared) == 1)
+
+				e.create("dev", fromTemplate("app"))
+				e.expectTemplate(v1alpha1.ReasonApplied)
+				require.Equal(e, test.prepared, slices.Contains(prepared, e.id("dev")))
+			})
+		})
+	}
+}
+
+func TestWhoCannotClaimAPreparedSpare(t *testing.T) {
+	run(t, func(e *env) {
+		h := e.startHost(options{maxSpares: 1, noRetention: true})
+		e.template(e.kcp.Export(), "app", withChart("1.0.0"))
+		e.createAndPurge(2, fromTemplate("app"))
+		prepared := h.sparesOf(state.Prepared)
+		require.Len(e, prepared, 1)
+		record, err := h.dir.Cluster(prepared[0]).Load()
+		require.NoError(e, err)
+		require.Empty(e, record.AdminCertificates)
+		require.Equal(e, state.Secrets{Enabled: true, ESO: record.Secrets.ESO}, record.Secrets)
+
+		neighbour := kube.Clusters.On(e.kcp.Bind("neighbour"))
+		create(e, neighbour, &v1alpha1.Cluster{ObjectMeta: named("theirs"), Spec: fromTemplate("app")})
+		require.NotContains(e, []string{"", string(prepared[0])}, kcptest.Get(e, neighbour, "theirs").Status.ID)
+		e.template(e.kcp.Export(), "app", withChart("2.0.0"))
+		e.create("newer", fromTemplate("app"))
+		e.create("empty", v1alpha1.ClusterSpec{})
+		require.NotContains(e, []state.ID{e.id("newer"), e.id("empty")}, prepared[0])
+	})
+}
+
+func TestSparesOfASnapshot(t *testing.T) {
+	run(t, func(e *env) {
+		h := e.startHost(options{maxSpares: 4, noRetention: true})
+		e.create("source", v1alpha1.ClusterSpec{})
+		h.write("source", "first")
+		e.snapshot("source", "seed")
+		clone := v1alpha1.ClusterSpec{From: v1alpha1.Source{Snapshot: "seed"}}
+		e.createAndPurge(2, clone)
+		prepared := h.sparesOf(state.Prepared)
+		require.Len(e, prepared, 2)
+
+		authorities := sets.New[string]()
+		for _, name := range []string{"a", "b"} {
+			e.create(name, clone)
+			e.expect(name, v1alpha1.ConditionRestored, v1alpha1.ReasonRestored)
+			require.Contains(e, prepared, e.id(name))
+			require.Equal(e, "first", h.read(name))
+			keys, err := h.folder(name).Keys()
+			require.NoError(e, err)
+			authorities.Insert(keys.ServerCA.Cert)
+		}
+		require.Len(e, authorities, 2)
+
+		e.Log("another Snapshot of the same name is another source, and a deleted one leaves no copy")
+		kcptest.Advance(10 * time.Second)
+		prepared = h.sparesOf(state.Prepared)
+		require.NotEmpty(e, prepared)
+		h.write("source", "second")
+		remove(e, kube.Snapshots.On(e.workspace), "seed")
+		e.snapshot("source", "seed")
+		e.create("c", clone)
+		require.Equal(e, "second", h.read("c"))
+		require.Empty(e, h.sparesOf(state.Prepared))
+	})
+}
+
+func TestPreparedSparesCountAgainstTheWorkspacesLimits(t *testing.T) {
+	run(t, func(e *env) {
+		h := e.startHost(options{maxSpares: 4, noRetention: true})
+		e.policy("three", v1alpha1.PolicySpec{MaxClusters: new(int64(3))})
+		e.template(e.workspace, "app", withChart("1.0.0"))
+		e.createAndPurge(4, fromTemplate("app"))
+		require.Len(e, h.sparesOf(state.Prepared), 2, "they leave room for one cluster")
+		report, _ := h.host.Policies.Report("team")
+		i := slices.IndexFunc(report.Limits, func(l v1alpha1.QuotaLimit) bool {
+			return l.Name == v1alpha1.LimitClusters
+		})
+		require.EqualValues(e, 2, *report.Limits[i].Used)
+
+		for _, name := range []string{"a", "b", "c"} {
+			e.create(name, v1alpha1.ClusterSpec{})
+			kcptest.Advance(5 * time.Second)
+			e.expectReady(name, v1alpha1.ReasonServing)
+		}
+		require.Empty(e, h.sparesOf(state.Prepared))
+	})
+}
+
+func TestPreparedSparesThatAreDiscarded(t *testing.T) {
+	for name, event := range map[string]func(*env, *testHost){
+		"nobody uses the template any more": func(*env, *testHost) { kcptest.Advance(5 * time.Hour) },
+		"the provider restarts":             func(_ *env, h *testHost) { h.restart() },
+		"the content fails": func(_ *env, h *testHost) {
+			h.keepers.set(func() { h.keepers.installError = "no such chart" })
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			run(t, func(e *env) {
+				h := e.startHost(options{maxSpares: 1, noRetention: true})
+				e.template(e.workspace, "app", withChart("1.0.0"))
+				e.createAndPurge(2, fromTemplate("app"))
+				require.Len(e, h.ids(), 1)
+				boots := h.keepers.bootCount()
+				event(e, h)
+				kcptest.Advance(time.Minute)
+				require.Empty(e, h.ids())
+				require.Equal(e, boots, h.keepers.bootCount(), "no other is tried")
 			})
 		})
 	}

@@ -129,9 +129,12 @@ func readyCondition(
 	case keeper.State == keeperlink.Asleep && wakeRefusal != nil:
 		return v1alpha1.ClusterReady, conditions.New(v1alpha1.ReasonAsleep,
 			"the cluster sleeps, and wakes only when a Policy has room: see the condition WithinPolicy")
+	case keeper.State == keeperlink.Asleep && keeper.Frozen:
+		return v1alpha1.ClusterReady, conditions.New(v1alpha1.ReasonAsleep,
+			"the cluster is in light sleep, and the next request wakes it at once")
 	case keeper.State == keeperlink.Asleep:
 		return v1alpha1.ClusterReady, conditions.New(v1alpha1.ReasonAsleep,
-			"the cluster sleeps, and the next request wakes it")
+			"the cluster is in deep sleep, and the next request wakes it")
 	case keeper.State == keeperlink.Waking:
 		message = cmp.Or(message, "the cluster wakes, and requests wait for it")
 		return v1alpha1.ClusterReady, conditions.New(v1alpha1.ReasonWaking, "%s", message)

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/kcp-dev/logicalcluster/v3"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"slipway.dev/slipway/apis/v1alpha1"
@@ -62,6 +63,35 @@ func (c *Controller) CheckDisk(ctx context.Context, key kcpwatch.Key) error {
 	return err
 }
 
+// HasRoom reports whether a workspace's limits allow it more units of a Resource. It reserves nothing, and so is only
+// for what can be given up again.
+func (c *Controller) HasRoom(r Resource, workspace logicalcluster.Name, units int64) bool {
+	c.countMu.Lock()
+	defer c.countMu.Unlock()
+	limits := c.limitsOn(request{r, kcpwatch.Key{LogicalCluster: workspace}})
+	t, _ := c.tallyFor(r, workspace, limits)
+	for i := range limits {
+		limits[i].Max -= units - 1
+	}
+	return c.checkCapacity(t, r, workspace, limits) == nil
+}
+
+// tallyFor counts as much of a Resource as a workspace's limits need, and also returns the holders that it has counted.
+// The caller holds countMu.
+func (c *Controller) tallyFor(r Resource, workspace logicalcluster.Name, limits []Limit) (tally, map[string]Holder) {
+	only := workspace // a default needs only the workspace's own holders
+	if slices.ContainsFunc(limits, func(limit Limit) bool { return !limit.IsDefault() }) {
+		only = ""
+	}
+	t, holders := newTally(), c.holders[r].list(only)
+	t.addHolders(r, holders)
+	c.sharedUsage.addOthers(t, only)
+	if only.Empty() {
+		t.sumTrees(c.paths)
+	}
+	return t, holders
+}
+
 // tryReserve is one attempt of Reserve. It leaves no reservation behind if it fails.
 func (c *Controller) tryReserve(
 	ctx context.Context, req request, holder string, reservation *Holder, willRetry bool,
@@ -104,18 +134,8 @@ func (c *Controller) reserveInMemory(
 	c.countMu.Lock()
 	defer c.countMu.Unlock()
 	r, workspace, limits := req.resource, req.key.LogicalCluster, c.limitsOn(req)
-	only := workspace // a default needs only the workspace's own holders
-	if slices.ContainsFunc(limits, func(limit Limit) bool { return !limit.IsDefault() }) {
-		only = ""
-	}
-	holders := c.holders[r].list(only)
+	t, holders := c.tallyFor(r, workspace, limits)
 	if _, isHolder := holders[holder]; !isHolder {
-		t := newTally()
-		t.addHolders(r, holders)
-		c.sharedUsage.addOthers(t, only)
-		if only.Empty() {
-			t.sumTrees(c.paths)
-		}
 		refusal = c.checkCapacity(t, r, workspace, limits)
 		for _, p := range c.status.policiesToUpdate(limits) {
 			published, current := p.Status.Hosts[c.hosts.Name()], t.byTree[p.Spec.Workspace].local

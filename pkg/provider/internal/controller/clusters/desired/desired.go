@@ -61,7 +61,7 @@ func NewRecord(s *scope.Scope, record state.Cluster, release state.Release) *sta
 	return Record(s, record, release)
 }
 
-// Spare returns the record of a spare, which fits a new Cluster with an empty spec. It has no id yet.
+// Spare returns the record of an empty spare, which fits a new Cluster with an empty spec. It has no id yet.
 func Spare(host *scope.Host) *state.Cluster {
 	version, _ := host.Catalog.Load().Channel(v1alpha1.DefaultChannel)
 	record := &state.Cluster{
@@ -74,6 +74,30 @@ func Spare(host *scope.Host) *state.Cluster {
 	applySpec(record, emptySpec, &host.Settings)
 	record.Power = v1alpha1.PowerAuto
 	return record
+}
+
+// PreparedSpare returns the record of a spare that is like a new cluster, and belongs to the same workspace. It has no
+// id yet, and nothing by which anyone could log in to it or it could log in to the vault.
+func PreparedSpare(like *state.Cluster) *state.Cluster {
+	record := state.Cluster{
+		Lifecycle:           state.Prepared,
+		Owner:               state.Owner{LogicalCluster: like.Owner.LogicalCluster, Workspace: like.Owner.Workspace},
+		ServesEndpointPath:  true,
+		Datastore:           like.Datastore,
+		Network:             like.Network,
+		Audit:               like.Audit,
+		Power:               v1alpha1.PowerAuto,
+		Secrets:             state.Secrets{Enabled: like.Secrets.Enabled, ESO: like.Secrets.ESO},
+		Template:            like.Template,
+		Policy:              like.Policy,
+		Limits:              like.Limits,
+		Capacity:            like.Capacity,
+		FrontURL:            like.FrontURL,
+		EgressAllow:         like.EgressAllow,
+		CertificateLifetime: like.CertificateLifetime,
+	}
+	record.Policy.LimitsAwake = false // the pool checks that limit before it starts a spare
+	return record.WithSettings(like.Settings())
 }
 
 // applySpec fills in what follows from a spec and the operator's settings alone.

@@ -38,7 +38,7 @@ type Manager struct {
 	Client  Client
 	dir     state.Dir
 	monitor *startcheck.Monitor
-	// onChange gets the key of a cluster whose status may have changed. A spare's key is zero.
+	// onChange gets the key of a cluster whose status may have changed. A spare's key has no name.
 	onChange func(kcpwatch.Key)
 
 	// reloaded has the ids whose keepers are known to have applied their records. It starts empty, because an earlier
@@ -54,7 +54,7 @@ type Manager struct {
 type watch struct {
 	id  state.ID
 	key kcpwatch.Key
-	// uid is the Cluster's. A spare has none.
+	// uid is the Cluster's. A prepared spare has its id here, and an empty spare nothing.
 	uid    string
 	cancel context.CancelFunc
 	// recheck makes runWatch look again at a cluster that has no keeper.
@@ -78,7 +78,7 @@ func NewManager(dir state.Dir, client Client, onChange func(kcpwatch.Key)) *Mana
 func (m *Manager) Track(record *state.Cluster) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.watches[record.ID] != nil || (record.Lifecycle != state.Active && record.Lifecycle != state.Spare) {
+	if m.watches[record.ID] != nil || (record.Lifecycle != state.Active && !record.IsSpare()) {
 		return
 	}
 	ctx, cancel := context.WithCancel(context.Background())
@@ -88,6 +88,9 @@ func (m *Manager) Track(record *state.Cluster) {
 		uid:     record.Owner.UID,
 		cancel:  cancel,
 		recheck: trigger.New(),
+	}
+	if record.Lifecycle == state.Prepared {
+		w.uid = string(record.ID)
 	}
 	m.watches[w.id] = w
 	m.running.Go(func() { m.runWatch(ctx, w) })

@@ -95,7 +95,7 @@ func pullFiles(ctx context.Context, s *scope.Scope, dir state.ClusterDir, login 
 	if err != nil {
 		return err
 	}
-	if record.Lifecycle == state.Spare && s.Record != nil { // the claim has not been replicated yet
+	if record.IsSpare() && s.Record != nil { // the claim has not been replicated yet
 		record = s.Record
 	}
 	if record, err = adaptToHost(s, dir, *record); err != nil {

@@ -11,12 +11,13 @@ import (
 )
 
 // Footprint is what a cluster counts against its workspace's limits. An orphan has one too, because a tenant can make
-// orphans by removing finalizers. A spare has none.
+// orphans by removing finalizers. An empty spare has none.
 type Footprint struct {
 	// Name is the Cluster's UID, under which it was admitted. Unless the cluster is active, it is its ID.
 	Name       string
 	Workspace  logicalcluster.Name
 	OnPostgres bool
+	IsSpare    bool
 	// Credentials has a unique name for each valid Credential and JoinToken.
 	Credentials []string
 }
@@ -29,7 +30,7 @@ func JoinTokenName(cluster state.ID, token state.JoinToken) string {
 func footprintOf(record *state.Cluster) Footprint {
 	f := Footprint{
 		Name: string(record.ID), Workspace: logicalcluster.Name(record.Owner.LogicalCluster),
-		OnPostgres: record.OnPostgres(),
+		OnPostgres: record.OnPostgres(), IsSpare: record.IsSpare(),
 	}
 	if record.Lifecycle != state.Active {
 		return f

@@ -19,7 +19,7 @@ func (s *Store) Index(record *state.Cluster) {
 
 func (s *Store) indexLocked(record *state.Cluster) {
 	s.indexed[record.ID] = true
-	if record.Lifecycle == state.Spare || record.Lifecycle == state.Orphaned {
+	if record.IsSpare() || record.Lifecycle == state.Orphaned {
 		delete(s.owners, record.ID)
 	} else {
 		s.owners[record.ID] = record.Owner
@@ -30,7 +30,7 @@ func (s *Store) indexLocked(record *state.Cluster) {
 		s.footprints[record.ID] = footprintOf(record)
 	}
 	key := kcpwatch.KeyOfOwner(record.Owner)
-	if record.Lifecycle != state.Spare && !slices.Contains(s.byKey[key], record.ID) {
+	if !record.IsSpare() && !slices.Contains(s.byKey[key], record.ID) {
 		s.byKey[key] = append(s.byKey[key], record.ID)
 	}
 }

@@ -31,7 +31,7 @@ type Store struct {
 	indexed map[state.ID]bool
 	// owners has the owner of each cluster that is neither a spare nor an orphan.
 	owners map[state.ID]state.Owner
-	// footprints has an entry for each cluster but the spares.
+	// footprints has an entry for each cluster but the empty spares.
 	footprints map[state.ID]Footprint
 	// reserved are the Clusters that count already, although their clusters are still being created.
 	reserved sets.Set[types.UID]
@@ -107,7 +107,7 @@ func (s *Store) Load(key kcpwatch.Key) ([]*state.Cluster, error) {
 	var records []*state.Cluster
 	for _, id := range ids {
 		switch record, err := s.Dir.Cluster(id).Load(); {
-		case errors.Is(err, os.ErrNotExist), err == nil && record.Lifecycle == state.Spare:
+		case errors.Is(err, os.ErrNotExist), err == nil && record.IsSpare():
 			s.Forget(key, id) // a create or a claim has failed
 		case err != nil:
 			return nil, err
