@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"database/sql"
@@ -10,6 +11,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -31,13 +33,17 @@ type fault func(*testing.T, faultParams)
 // faults returns each kind by its name. A fault returns once it has been injected, and does not wait for the recovery.
 func (r *robustnessTest) faults() map[string]fault {
 	kinds := map[string]fault{
-		"roll":              r.roll,
-		"kill in a roll":    r.killInRoll,
-		"sleep":             r.sleep,
-		"front replacement": r.replaceFront,
-		"PostgreSQL outage": r.stopPostgres,
-		"compaction":        r.compact,
-		"kill eso":          func(t *testing.T, _ faultParams) { r.signal(t, "eso", r.lite.ID(), syscall.SIGKILL) },
+		"roll":                   r.roll,
+		"kill in a roll":         r.killInRoll,
+		"deep sleep":             r.sleepDeeply,
+		"light sleep":            r.sleepLightly,
+		"light sleep under load": r.sleepUnderLoad,
+		"kill in light sleep":    r.killInLightSleep,
+		"slot outage":            r.stopSlot,
+		"front replacement":      r.replaceFront,
+		"PostgreSQL outage":      r.stopPostgres,
+		"compaction":             r.compact,
+		"kill eso":               r.killESO,
 	}
 	for _, role := range []string{"kcp", "provider", "front", "vault"} {
 		kinds["kill "+role] = func(t *testing.T, _ faultParams) { r.signal(t, role, "", syscall.SIGKILL) }
@@ -74,12 +80,16 @@ func (r *robustnessTest) signal(t *testing.T, role, cluster string, signal sysca
 	return process
 }
 
+func (r *robustnessTest) killESO(t *testing.T, _ faultParams) {
+	r.signal(t, "eso", r.lite.ID(), syscall.SIGKILL)
+}
+
 func (r *robustnessTest) roll(t *testing.T, p faultParams) {
 	r.w.Plugin("roll", p.cluster.Name).Retry(t)
 }
 
 func (r *robustnessTest) killInRoll(t *testing.T, p faultParams) {
-	r.waitForWrites(t, p.cluster)
+	waitForWrites(t, p.cluster)
 	// A new request cancels the roll that is under way. So the request is repeated only after a long wait, in case a
 	// restart has replaced that roll.
 	var requested time.Time
@@ -92,19 +102,64 @@ func (r *robustnessTest) killInRoll(t *testing.T, p faultParams) {
 		return stack.Expect(len(slots) == 2, "there are %v", slots)
 	})
 	<-time.After(p.duration / 2)
-	role := "keeper"
-	if p.graceful {
-		role = "slot"
-	}
-	r.signal(t, role, p.cluster.ID(), syscall.SIGKILL)
+	r.signal(t, keeperOrSlot(p), p.cluster.ID(), syscall.SIGKILL)
 }
 
-// sleep is cut short by the clients, whose next request wakes the cluster.
-func (r *robustnessTest) sleep(t *testing.T, p faultParams) {
-	r.waitForWrites(t, p.cluster)
+// sleepDeeply is cut short by the clients, whose next request wakes the cluster.
+func (r *robustnessTest) sleepDeeply(t *testing.T, p faultParams) {
+	waitForWrites(t, p.cluster)
 	slots := r.Status(t).PIDs("slot", p.cluster.ID())
-	p.cluster.Kubectl("create", "--raw", v1alpha1.SleepPath, "-f", "-").Retry(t)
+	p.cluster.Kubectl("create", "--raw", v1alpha1.SleepPath+"?deep=true", "-f", "-").Retry(t)
 	stack.WaitForExit(t, slots...)
+}
+
+// freeze holds a cluster's clients back, and returns when the cluster is in light sleep.
+func (c recordedCluster) freeze(t *testing.T, host *stack.Instance) (resumeClients func()) {
+	t.Helper()
+	resumeClients = sync.OnceFunc(c.recorder.Pause())
+	t.Cleanup(resumeClients)
+	stack.Eventually(t, "a light sleep", func() error {
+		// The last fault may still be under way, and the cluster may then sleep deeply.
+		return cmp.Or(
+			c.GetJSON(t, "/version", nil),
+			c.Kubectl("create", "--raw", v1alpha1.SleepPath, "-f", "-").Try(t.Context()).Err(),
+			stack.Expect(host.Status(t).Cluster(c.ID()).Frozen, "it is not frozen"))
+	})
+	return resumeClients
+}
+
+func (r *robustnessTest) sleepLightly(t *testing.T, p faultParams) {
+	defer p.cluster.freeze(t, r.Instance)()
+	<-time.After(p.duration)
+}
+
+// sleepUnderLoad races the clients, whose requests come while the slot is drained, frozen or thawed.
+func (r *robustnessTest) sleepUnderLoad(t *testing.T, p faultParams) {
+	waitForWrites(t, p.cluster)
+	for range 5 {
+		p.cluster.Kubectl("create", "--raw", v1alpha1.SleepPath, "-f", "-").Retry(t)
+	}
+}
+
+func (r *robustnessTest) killInLightSleep(t *testing.T, p faultParams) {
+	defer p.cluster.freeze(t, r.Instance)()
+	slot := r.PID(t, "slot", p.cluster.ID())
+	r.signal(t, keeperOrSlot(p), p.cluster.ID(), syscall.SIGKILL)
+	stack.WaitForExit(t, slot)
+}
+
+// stopSlot freezes k3s at any moment, with requests and lease renewals under way.
+func (r *robustnessTest) stopSlot(t *testing.T, p faultParams) {
+	stopped := r.signal(t, "slot", p.cluster.ID(), syscall.SIGSTOP)
+	<-time.After(p.duration)
+	_ = stopped.Signal(syscall.SIGCONT) // a roll may have ended it
+}
+
+func keeperOrSlot(p faultParams) string {
+	if p.graceful {
+		return "slot"
+	}
+	return "keeper"
 }
 
 // replaceFront stops the front. "up" starts another, and holds the port meanwhile.

@@ -30,13 +30,22 @@ var (
 
 // shortRunFaults are the kinds of a short run. Other tests cover the remaining kinds, with a simpler check of the data.
 var shortRunFaults = []string{
-	"PostgreSQL outage", "compaction", "full disk", "kill eso", "kill keeper", "kill slot", "kill vault", "sleep",
+	"PostgreSQL outage", "compaction", "full disk", "kill eso", "kill keeper", "kill slot", "kill vault",
+	"deep sleep", "light sleep", "light sleep under load",
 }
 
 // recordedCluster is a cluster whose clients record all that they see.
 type recordedCluster struct {
 	stack.Cluster
 	recorder *history.Recorder
+}
+
+func startRecording(t *testing.T, w stack.Workspace, c stack.Cluster) recordedCluster {
+	t.Helper()
+	c.Kubectl("create", "namespace", history.Namespace).Run(t)
+	direct := c.Client(t).CoreV1().RESTClient()
+	virtual := w.Virtual(t, c).Client(t).CoreV1().RESTClient()
+	return recordedCluster{c, history.Record(t.Context(), *seed, direct, virtual)}
 }
 
 // robustnessTest is the instance into which the faults are injected.
@@ -68,7 +77,7 @@ func TestRobustness(t *testing.T) {
 	r.lite.Wait(t, "create", "secret", "last")
 	for _, s := range []recordedCluster{r.lite, r.pg} {
 		r.w.WaitForReady(t, s.Name, v1alpha1.ReasonServing)
-		r.check(t, s)
+		s.check(t, r.Instance)
 	}
 
 	t.Log("nothing is left after deletion")
@@ -109,10 +118,10 @@ func (r *robustnessTest) injectFaults(t *testing.T) {
 		kinds[kind](t, params)
 		// One time in three, the next fault comes before the recovery from this one.
 		if random.IntN(3) > 0 {
-			r.waitForWrites(t, r.lite, r.pg)
+			waitForWrites(t, r.lite, r.pg)
 		}
 	}
-	r.waitForWrites(t, r.lite, r.pg)
+	waitForWrites(t, r.lite, r.pg)
 	t.Logf("seed %d, in %s: %v", *seed, time.Since(start).Round(time.Second), counts)
 }
 
@@ -138,16 +147,10 @@ func startRobustnessTest(t *testing.T) *robustnessTest {
 	require.NoError(t, r.Up())
 	r.w = r.Demo()
 	r.w.Secret("put", "app/db", "password=first").Run(t)
-	record := func(c stack.Cluster) recordedCluster {
-		c.Kubectl("create", "namespace", history.Namespace).Run(t)
-		direct := c.Client(t).CoreV1().RESTClient()
-		virtual := r.w.Virtual(t, c).Client(t).CoreV1().RESTClient()
-		return recordedCluster{c, history.Record(t.Context(), *seed, direct, virtual)}
-	}
 	lite, pg := r.w.Create(t, "lite"), r.w.Create(t, "pg", "--datastore=Postgres", "--secrets=false")
 	lite.Apply(t, stack.ExternalSecretYAML("db", "app/db", "10s"))
-	r.lite, r.pg = record(lite), record(pg)
-	r.waitForWrites(t, r.lite, r.pg)
+	r.lite, r.pg = startRecording(t, r.w, lite), startRecording(t, r.w, pg)
+	waitForWrites(t, r.lite, r.pg)
 	return r
 }
 
@@ -159,7 +162,7 @@ func (r *robustnessTest) keepLogs(t *testing.T) {
 	}
 }
 
-func (r *robustnessTest) waitForWrites(t *testing.T, clusters ...recordedCluster) {
+func waitForWrites(t *testing.T, clusters ...recordedCluster) {
 	t.Helper()
 	var goals []int64
 	for _, s := range clusters {
@@ -172,16 +175,17 @@ func (r *robustnessTest) waitForWrites(t *testing.T, clusters ...recordedCluster
 	}
 }
 
-func (r *robustnessTest) check(t *testing.T, s recordedCluster) {
+// check stops the clients, and checks what they have seen. A history that fails is kept among the host's logs.
+func (c recordedCluster) check(t *testing.T, host *stack.Instance) {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), stack.Timeout)
 	defer cancel()
-	recorded, err := s.recorder.Stop(ctx)
-	t.Logf("%s: %s", s.Name, recorded)
+	recorded, err := c.recorder.Stop(ctx)
+	t.Logf("%s: %s", c.Name, recorded)
 	if !assert.NoError(t, err) || !assert.NoError(t, recorded.Check()) {
 		content, err := json.Marshal(recorded)
 		require.NoError(t, err)
-		writeFile(t, filepath.Join(r.Dir, "logs", "history-"+s.Name+".json"), string(content))
+		writeFile(t, filepath.Join(host.Dir, "logs", "history-"+c.Name+".json"), string(content))
 		return
 	}
 

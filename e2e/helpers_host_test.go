@@ -72,11 +72,22 @@ func killAndWaitForRestart(t *testing.T, in *stack.Instance, role, clusterID str
 	})
 }
 
-// sleepCluster puts a cluster to sleep with the plugin, and waits until it has no process.
+// sleepCluster puts a cluster into deep sleep with the plugin, and waits until it has no process.
 func sleepCluster(t *testing.T, w stack.Workspace, in *stack.Instance, c stack.Cluster) {
 	t.Helper()
-	w.Plugin("sleep", c.Name).Run(t)
+	w.Plugin("sleep", "--deep", c.Name).Run(t)
 	waitForSleep(t, w, in, c)
+}
+
+// waitForLightSleep waits until a cluster is frozen, and its status says Asleep. It returns the pid of its k3s.
+func waitForLightSleep(t *testing.T, w stack.Workspace, in *stack.Instance, c stack.Cluster) (slot int) {
+	t.Helper()
+	stack.Eventually(t, "the cluster to be frozen", func() error {
+		status := in.Status(t).Cluster(c.ID())
+		return stack.Expect(status.Frozen, "it is %s", status.State)
+	})
+	waitForPower(t, w, c, v1alpha1.Asleep)
+	return in.PID(t, "slot", c.ID())
 }
 
 // waitForSleep waits until a cluster's status says Asleep, and the cluster has no process.

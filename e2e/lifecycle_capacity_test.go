@@ -18,19 +18,19 @@ import (
 
 func TestSpares(t *testing.T) {
 	parallel(t, 50*time.Second)
-	host := stack.StartStandalone(t, shared, "--spares=1", "--sleeping-spares=1", "--max-boots=1")
+	host := stack.StartStandalone(t, shared, "--spares=1", "--max-spares=1", "--sleeping-spares=1", "--max-boots=1")
 	w := host.Workspace(t)
 	w.Secret("put", "db", "a=1").Run(t)
 	spares := host.WaitForSpares(t, 1, 1)
 
-	t.Log("the awake spare is claimed first, with no further boot")
+	t.Log("the frozen spare is claimed first, with no further boot")
 	w.Apply(t, stack.ClusterYAML("first", "{mount: false}"))
 	first := w.Connect(t, "first")
-	require.Equal(t, "Ready", spares[first.ID()], "it got %s, and the spares are %v", first.ID(), spares)
+	require.True(t, spares[first.ID()].Frozen, "it got %s, and the spares are %v", first.ID(), spares)
 
 	t.Log("the sleeping spare is next, and further boots queue")
 	second := w.Create(t, "second", "--mount=false", "--wait=false")
-	require.Equal(t, "Asleep", spares[second.ID()], "it got %s, and the spares are %v", second.ID(), spares)
+	require.Equal(t, "Asleep", spares[second.ID()].State, "it got %s, and the spares are %v", second.ID(), spares)
 	createConcurrently(t, w, 3, "{mount: false, secrets: {enabled: false}}")
 	w.Plugin("list", "-o", "wide").Retry(t, "waiting for its turn")
 	w.Kubectl("delete", "clusters", "c0", "c1", "c2").Run(t)

@@ -76,11 +76,11 @@ func TestSleepAndWake(t *testing.T) {
 	})
 }
 
-// sleep puts the cluster to sleep, unless it is asleep already.
+// sleep puts the cluster into deep sleep, unless it is there already.
 func (s sleepTest) sleep(t *testing.T) {
 	t.Helper()
 	if shared.Status(t).PID("slot", s.c.ID()) != 0 {
-		s.w.Plugin("sleep", "dev").Run(t)
+		s.w.Plugin("sleep", "--deep", "dev").Run(t)
 	}
 	waitForSleep(t, s.w, shared, s.c)
 }
@@ -108,8 +108,9 @@ func (s sleepTest) testIdleness(t *testing.T) {
 		require.NoError(t, c.GetJSON(t, "/readyz", nil))
 		return stack.Expect(w.Get(t, "dev").Status.Power == v1alpha1.Asleep, "it is awake")
 	})
-	waitForSleep(t, w, shared, c)
+	waitForLightSleep(t, w, shared, c)
 	w.Patch(t, "dev", `{"idleTimeout":"1h"}`)
+	s.sleep(t)
 	assert.False(t, slices.ContainsFunc(pids, stack.Alive), "one of %v is running", pids)
 	assert.Equal(t, v1alpha1.ClusterReady, w.Get(t, "dev").Status.Phase)
 	assert.Less(t, shared.DiskUsage(t, c.ID()), int64(5<<20))
@@ -161,16 +162,21 @@ func (s sleepTest) testFreshSecret(t *testing.T) {
 	s.sleep(t)
 	s.w.Secret("put", "db", "a=2").Run(t)
 
-	start := time.Now()
-	read := s.w.Mount(t, s.c).Kubectl("get", "secret", "db", "-o", "go-template={{.data.a|base64decode}}").
-		Try(t.Context())
-	// On a very busy host, ESO may start only after the keeper has stopped holding the read.
-	if gaveUp := time.Since(start) > 20*time.Second && strings.Contains(read.Stderr, "out of date"); !gaveUp {
-		assert.Equal(t, "2", read.Stdout, read.Stderr)
-	}
+	requireFreshSecret(t, s.w.Mount(t, s.c), "2")
 
 	s.w.WaitForReason(t, "dev", v1alpha1.ConditionSecretsReady, v1alpha1.ReasonStoreValid)
 	s.c.Kubectl("label", "namespace", "slipway-system", "other=1").Fails(t, "needs-team")
+}
+
+// requireFreshSecret checks the value of the Secret db, as the request that wakes a cluster gets it.
+func requireFreshSecret(t *testing.T, login stack.Login, want string) {
+	t.Helper()
+	start := time.Now()
+	read := login.Kubectl("get", "secret", "db", "-o", "go-template={{.data.a|base64decode}}").Try(t.Context())
+	// On a very busy host, ESO may start only after the keeper has stopped holding the read.
+	if gaveUp := time.Since(start) > 20*time.Second && strings.Contains(read.Stderr, "out of date"); !gaveUp {
+		require.Equal(t, want, read.Stdout, read.Stderr)
+	}
 }
 
 func (s sleepTest) testPower(t *testing.T) {

@@ -32,7 +32,7 @@ import (
 var shared *stack.Instance
 
 // stable and newer are the k3s versions in the shared catalog. Only one k3s source can be built, so newer is the
-// same binary with its version string replaced.
+// same binary with its version string replaced, and with Slipway's patches turned off.
 var stable, newer string
 
 // allowedHost is the only loopback address that the shared instance's clusters may reach.
@@ -119,12 +119,14 @@ channels:
 `, stable, k3s, newer), 0o600)
 }
 
-// copyK3sAs copies the stable k3s, and replaces its version string with another of the same length.
+// copyK3sAs copies the stable k3s, and replaces its version string with another of the same length. It also renames
+// the variable that turns Slipway's patches on, so the copy behaves as a stock k3s does.
 func copyK3sAs(version, from, to string) error {
 	binary, err := os.ReadFile(from)
 	if err != nil {
 		return err
 	}
+	binary = bytes.ReplaceAll(binary, []byte("SLIPWAY_COLLECTOR_SOCKET"), []byte("SLIPWAY_NO_SUCH_VARIABLE"))
 	if err := os.WriteFile(to, bytes.ReplaceAll(binary, []byte(stable), []byte(version)), 0o755); err != nil {
 		return err
 	}

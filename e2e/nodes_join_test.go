@@ -58,7 +58,7 @@ func testManualJoin(t *testing.T, in *stack.Instance, w stack.Workspace, archive
 	boots := bootCount(t, in, c.ID())
 	assertStatus(t, http.StatusOK, invalid, "/cacerts")
 	assertStatus(t, http.StatusUnauthorized, invalid, "/v1-k3s/config")
-	waitForSleep(t, w, in, c)
+	waitForLightSleep(t, w, in, c)
 	assert.Equal(t, boots, bootCount(t, in, c.ID()))
 
 	in.LocalNode("create", "mine").WithStdin(userData).Run(t)

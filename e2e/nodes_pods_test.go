@@ -240,7 +240,7 @@ func (p *podsTest) testScaleToZero(t *testing.T) {
 	c.Kubectl("get", "deployment", "coredns", "-n", "kube-system").Run(t)
 
 	w.Patch(t, "dev", `{"idleTimeout":"2s"}`)
-	waitForSleep(t, w, p.in, c)
+	waitForLightSleep(t, w, p.in, c)
 	waitForMachinesGone(t, p.in, machines...)
 	assert.Empty(t, w.Claims(t))
 

@@ -85,7 +85,9 @@ func TestMonitoring(t *testing.T) {
 	t.Run("scrapes neither keep a cluster awake nor wake it", func(t *testing.T) {
 		w.Patch(t, "watched", `{"idleTimeout":"2s"}`)
 		metrics.waitForIncrease(t, `slipway_cluster_info\{cluster="watched",id="`+c.ID()+`",state="Asleep"`)
-		waitForNoProcess(t, shared, c.ID())
+		metrics.waitForIncrease(t, `slipway_frozen\{`)
+		assert.True(t, shared.Status(t).Cluster(c.ID()).Frozen, "a scrape has thawed it")
+		sleepCluster(t, w, shared, c)
 		metrics.waitForIncrease(t, requests, datastore, "slipway_roll_duration_seconds_count")
 		assert.Zero(t, shared.Status(t).PID("keeper", c.ID()), "a scrape has started a keeper")
 

@@ -39,7 +39,7 @@ type bareK3s struct {
 }
 
 // startBare returns when a new namespace has its service account.
-func startBare(t *testing.T, helper, k3s, dir string, flags ...string) *bareK3s {
+func startBare(t *testing.T, helper, k3s, dir string) *bareK3s {
 	t.Helper()
 	start := time.Now()
 	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_SEQPACKET|syscall.SOCK_CLOEXEC, 0)
@@ -50,14 +50,14 @@ func startBare(t *testing.T, helper, k3s, dir string, flags ...string) *bareK3s 
 	conn, err := net.FileConn(local)
 	require.NoError(t, err)
 
-	cmd := stack.Command{Path: helper, Args: append([]string{
+	cmd := stack.Command{Path: helper, Args: []string{
 		dir, k3s, "server", "--disable-agent", "--rootless", "--data-dir=/data/k3s",
 		"--write-kubeconfig=/data/k3s.yaml",
 		"--bind-address=127.0.0.1", "--node-ip=192.0.2.1", "--advertise-address=192.0.2.1",
 		"--egress-selector-mode=cluster",
 		"--disable-cloud-controller", "--disable-helm-controller", "--disable-network-policy", "--flannel-backend=none",
 		"--disable=servicelb,traefik,coredns,local-storage,metrics-server,runtimes",
-	}, flags...)}.Cmd(context.WithoutCancel(t.Context()))
+	}}.Cmd(context.WithoutCancel(t.Context()))
 	cmd.ExtraFiles = []*os.File{remote}
 	require.NoError(t, cmd.Start())
 	b := &bareK3s{helper: conn.(*net.UnixConn), stop: sync.OnceFunc(func() { conn.Close(); _ = cmd.Wait() })}

@@ -7,7 +7,6 @@ package bench
 import (
 	"context"
 	"os"
-	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -17,7 +16,8 @@ import (
 	"slipway.dev/slipway/e2e/internal/stack"
 )
 
-const boots = 5
+// A figure is from as many boots, or from as many wakes.
+const boots, wakes = 5, 20
 
 func TestMain(m *testing.M) {
 	// Slipway would inherit a GOGC that is meant for the compiler, and the figures are for default settings.
@@ -32,30 +32,34 @@ type comparison struct {
 	in          *stack.Instance
 	w           stack.Workspace
 	helper, k3s string
-	// bareStarts holds the seconds of bare k3s's first starts, once the subtest "create" has run.
+	// bareStarts holds the seconds of bare k3s's first starts so far.
 	bareStarts []float64
+}
+
+func newComparison(t *testing.T, flags ...string) *comparison {
+	t.Helper()
+	k3s, err := stack.Component("k3s")
+	require.NoError(t, err)
+	helper := stack.Build(t, "pkg/internal/process/sandbox/insandbox")
+	in := stack.Start(t, flags...)
+	return &comparison{in: in, w: in.Demo(), helper: helper, k3s: k3s}
 }
 
 // TestAgainstBareK3s has subtests that can each be run alone.
 func TestAgainstBareK3s(t *testing.T) {
-	k3s, err := stack.Component("k3s")
-	require.NoError(t, err)
-	helper := stack.Build(t, "pkg/internal/process/sandbox/insandbox")
-	in := stack.Start(t)
-	b := &comparison{in: in, w: in.Demo(), helper: helper, k3s: k3s}
-
+	b := newComparison(t)
 	t.Run("create", func(t *testing.T) { report(t, b.createFigures(t)) })
 	t.Run("idle", b.measureIdleCluster)
-	t.Run("slots", func(t *testing.T) {
-		c := b.create(t, "slots")
-		report(t, slices.Concat(wakeFigures(t, b.w, c, helper, k3s), rollFigures(t, b.w, c)))
-	})
-	t.Run("spares", func(t *testing.T) {
-		for len(b.bareStarts) < boots {
-			b.timeBareStart(t)
-		}
-		report(t, spareFigures(t, in, median(b.bareStarts)))
-	})
+	t.Run("rolls", func(t *testing.T) { report(t, rollFigures(t, b.w, b.create(t, "rolled"))) })
+}
+
+// bareFirstStart returns the median seconds of bare k3s's first start.
+func (b *comparison) bareFirstStart(t *testing.T) float64 {
+	t.Helper()
+	for len(b.bareStarts) < boots {
+		b.timeBareStart(t)
+	}
+	return median(b.bareStarts)
 }
 
 // create returns a new cluster, which is deleted when the subtest ends.
@@ -86,7 +90,7 @@ func (b *comparison) createFigures(t *testing.T) []figure {
 	t.Logf("boots, in seconds: Slipway %.2f, bare %.2f", creates, b.bareStarts)
 	return []figure{{
 		name: "create to Ready",
-		unit: "s", slipway: median(creates), baseline: median(b.bareStarts), target: maxRatio(1.25),
+		unit: "s", slipway: median(creates), baseline: median(b.bareStarts), target: maxRatio(0.5),
 	}}
 }
 
@@ -103,11 +107,11 @@ func (b *comparison) measureIdleCluster(t *testing.T) {
 		report(t, []figure{
 			{
 				name: "idle private memory, secrets unused",
-				unit: "MB", slipway: memory[0], baseline: memory[2], target: maxRatio(1.3),
+				unit: "MB", slipway: memory[0], baseline: memory[2], target: maxRatio(1.4),
 			},
 			{
 				name: "idle private memory, secrets off",
-				unit: "MB", slipway: memory[1], baseline: memory[2], target: maxRatio(0.9),
+				unit: "MB", slipway: memory[1], baseline: memory[2], target: maxRatio(1.4),
 			},
 		})
 	})

@@ -52,7 +52,7 @@ type churnFootprint struct {
 
 // TestChurn measures what stays of purged Clusters, on the default settings of "slipway up".
 func TestChurn(t *testing.T) {
-	in := stack.Start(t, "--spares=1")
+	in := stack.Start(t, "--spares=1", "--max-spares=1")
 	c := &churnTest{Instance: in, w: in.Demo()}
 
 	// The first Clusters load schemas and fill buffers of a fixed size. That happens once, so it is reported apart.

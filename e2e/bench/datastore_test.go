@@ -301,7 +301,7 @@ func fullFigures(t *testing.T, w stack.Workspace, s shape) []figure {
 	c.step(t, "fill", 0, defaultMemoryMB, func() { objects = s.fillUntilRefused(t, c.Cluster) })
 	c.step(t, "64 lists", 0, defaultMemoryMB, func() { s.list(t, c.Cluster, listClients) })
 	c.step(t, "roll", 1, 2*defaultMemoryMB, func() { w.Plugin("roll", c.Name).Run(t) })
-	w.Plugin("sleep", c.Name).Run(t)
+	w.Plugin("sleep", "--deep", c.Name).Run(t)
 	c.step(t, "wake", 1, defaultMemoryMB, func() {
 		c.wake(t)
 		c.Kubectl("get", "--raw", s.path+"?limit=1").Run(t)
@@ -331,7 +331,7 @@ func manyObjectsFigures(t *testing.T, w stack.Workspace) (figures []figure) {
 		series := make([][]float64, 4)
 		peak, _ := c.memory.during(func() {
 			for round := range rounds {
-				w.Plugin("sleep", c.Name).Run(t)
+				w.Plugin("sleep", "--deep", c.Name).Run(t)
 				for i, do := range []func(){
 					func() { c.wake(t) },
 					func() { c.shape.list(t, c.Cluster, 1) },

@@ -85,7 +85,7 @@ func databaseFigures(t *testing.T, hosts *stack.Hosts, w stack.Workspace) []figu
 		{name: "an idle cluster's connections to PostgreSQL", slipway: median(connections)},
 		{name: "its transactions", unit: "/s", slipway: (query("xact_commit") - commits) / time.Since(start).Seconds()},
 	}
-	w.Plugin("sleep", "idle").Run(t)
+	w.Plugin("sleep", "--deep", "idle").Run(t)
 	figures = append(figures, figure{
 		name: "its database, asleep",
 		unit: "MB", slipway: query("pg_database_size(datname)") / (1 << 20),

@@ -27,31 +27,25 @@ func TestThroughput(t *testing.T) {
 	k3s, err := stack.Component("k3s")
 	require.NoError(t, err)
 	c := stack.Start(t).Demo().Create(t, "read", "--secrets=false")
-	highGOGC := stack.Start(t, "--k3s-gc-percent=100").Demo().Create(t, "read", "--secrets=false")
 	b := startBare(t, stack.Build(t, "pkg/internal/process/sandbox/insandbox"), k3s, t.TempDir())
-	targets := []reader{newReader(t, c.Config(t)), newReader(t, c.BypassKeeper(t)), newReader(t, highGOGC.Config(t)),
-		newReader(t, b.config)}
+	targets := []reader{newReader(t, c.Config(t)), newReader(t, c.BypassKeeper(t)), newReader(t, b.config)}
 	series := make([][]float64, len(targets))
 	for range readRounds {
 		for i, target := range targets {
 			series[i] = append(series[i], readRate(t, target))
 		}
 	}
+	memory, bareMemory := privateMemory(t, c.Instance.ClusterPIDs(t, c.ID())...), privateMemory(t, b.pid)
 	b.stop()
-	t.Logf("GETs a second through the keeper, past it, with --k3s-gc-percent=100, and from bare k3s: %.0f", series)
+	t.Logf("GETs a second through the keeper, past it, and from bare k3s: %.0f", series)
 	rates := medians(series)
-	memory := func(c stack.Cluster) float64 { return privateMemory(t, c.Instance.ClusterPIDs(t, c.ID())...) }
 	report(t, []figure{
 		{
 			name: fmt.Sprint(readers, " readers, beside the same k3s with no keeper between"),
 			unit: "/s", slipway: rates[0], baseline: rates[1], target: minRatio(0.8),
 		},
-		{name: "the same, beside bare k3s", unit: "/s", slipway: rates[0], baseline: rates[3]},
-		{name: "the same, with --k3s-gc-percent=100", unit: "/s", slipway: rates[2], baseline: rates[3]},
-		{
-			name: "private memory afterwards with that, beside the default's",
-			unit: "MB", slipway: memory(highGOGC), baseline: memory(c),
-		},
+		{name: "the same, beside bare k3s", unit: "/s", slipway: rates[0], baseline: rates[2], target: minRatio(1)},
+		{name: "private memory under that load", unit: "MB", slipway: memory, baseline: bareMemory},
 	})
 }
 

@@ -22,7 +22,8 @@ import (
 
 const warmUp, writeFor = 2 * time.Second, 8 * time.Second
 
-var writerCounts = []int{1, 16, 64}
+// minWriteRatios are the targets for SQLite, which bare k3s uses too, at each of writerCounts.
+var writerCounts, minWriteRatios = []int{1, 16, 64}, []float64{0.85, 1, 1}
 
 // writeSpeed is in writes a second, and in milliseconds.
 type writeSpeed struct{ rate, p99 float64 }
@@ -48,8 +49,11 @@ func TestWrites(t *testing.T) {
 		}
 		for i, slipway := range writeSpeeds(t, c.Config(t)) {
 			cell := fmt.Sprintf("%s, %d at once", datastore, writerCounts[i])
-			figures = append(figures,
-				figure{name: "writes to " + cell, unit: "/s", slipway: slipway.rate, baseline: baseline[i].rate},
+			rate := figure{name: "writes to " + cell, unit: "/s", slipway: slipway.rate, baseline: baseline[i].rate}
+			if datastore == v1alpha1.DatastoreSQLite {
+				rate.target = minRatio(minWriteRatios[i])
+			}
+			figures = append(figures, rate,
 				figure{name: "their p99", unit: "ms", slipway: slipway.p99, baseline: baseline[i].p99})
 		}
 		w.Plugin("delete", "written").Run(t)

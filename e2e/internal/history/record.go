@@ -40,6 +40,8 @@ type Recorder struct {
 
 	stopWriters, stopWatchers context.CancelFunc
 	writers, watching         sync.WaitGroup
+	// paused is held for reading by each request, and by a watch until it has started.
+	paused sync.RWMutex
 
 	mu      sync.Mutex
 	history History
@@ -79,6 +81,13 @@ func Record(ctx context.Context, seed uint64, routes ...rest.Interface) *Recorde
 
 // Acknowledged returns the number of acknowledged writes.
 func (r *Recorder) Acknowledged() int64 { return r.acknowledged.Load() }
+
+// Pause returns when the clients' requests have ended. They send no other until resume is called, but their open
+// watches go on.
+func (r *Recorder) Pause() (resume func()) {
+	r.paused.Lock()
+	return r.paused.Unlock
+}
 
 // Stop fails unless the cluster answers, and every watcher catches up, before ctx ends. It returns the History even
 // then.
@@ -125,6 +134,8 @@ func revisionOf(version string) int64 {
 
 // send makes no retry, because each attempt would be an operation of its own.
 func (c client) send(ctx context.Context, request *rest.Request) (rest.Result, Span) {
+	c.paused.RLock()
+	defer c.paused.RUnlock()
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	began := time.Since(c.started)
@@ -221,8 +232,10 @@ func (c client) listAndWatch(ctx context.Context, slow bool) {
 		if slow {
 			request, pause = request.Param("timeoutSeconds", "2"), lag
 		}
+		c.paused.RLock()
 		events, err := request.Param("watch", "true").Param("allowWatchBookmarks", "true").
 			Param("labelSelector", Namespace).Param("resourceVersion", fmt.Sprint(seen.Until)).Watch(ctx)
+		c.paused.RUnlock()
 		if err == nil {
 			err = c.receive(events, &seen)
 		}

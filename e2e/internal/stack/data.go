@@ -6,7 +6,10 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
+
+	"sigs.k8s.io/yaml"
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
@@ -69,4 +72,16 @@ func (in *Instance) DiskUsage(t *testing.T, id string) (size int64) {
 		return nil
 	}))
 	return size
+}
+
+// ManifestsSpec returns the spec of a ClusterTemplate that installs some objects, which are given in YAML.
+func ManifestsSpec(t *testing.T, release string, objects ...string) string {
+	t.Helper()
+	var items []string
+	for _, object := range objects {
+		item, err := yaml.YAMLToJSON([]byte(object))
+		require.NoError(t, err)
+		items = append(items, string(item))
+	}
+	return fmt.Sprintf("{content: [{name: %s, manifests: [%s]}]}", release, strings.Join(items, ", "))
 }

@@ -40,7 +40,7 @@ type Host struct {
 func (h *Host) Start(t *testing.T) {
 	t.Helper()
 	if !h.provider.running() {
-		own := []string{"provider", "--host-name", h.Name, "--peer-address", h.PeerAddress}
+		own := []string{"provider", noSpares, "--host-name", h.Name, "--peer-address", h.PeerAddress}
 		args := slices.Concat(own, ProviderFlags, h.group.providerFlags, h.Flags)
 		h.provider = startDaemon(t, h.Slipway(args...), h.logFile("provider"))
 	}

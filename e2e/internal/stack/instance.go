@@ -23,6 +23,9 @@ import (
 // NAME-team.
 var Users = []string{"alice", "bob", "member", "viewer", "editor", "admin2", "system:admin"}
 
+// noSpares saves the boots of spares. A test that needs some gives the flag again.
+const noSpares = "--spares=0"
+
 // ProviderFlags are passed to every provider, before a test's own flags.
 var ProviderFlags []string
 
@@ -103,7 +106,7 @@ func (in *Instance) Up(flags ...string) error {
 	if err != nil {
 		return err
 	}
-	args := slices.Concat([]string{"up", "--detach", "--spares=0"}, portFlags, ProviderFlags, in.Flags, flags)
+	args := slices.Concat([]string{"up", "--detach", noSpares}, portFlags, ProviderFlags, in.Flags, flags)
 	return in.Slipway(args...).Try(context.Background()).Err()
 }
 

@@ -8,7 +8,9 @@ import (
 	"strconv"
 	"syscall"
 	"testing"
+	"time"
 
+	"github.com/prometheus/procfs"
 	"github.com/stretchr/testify/require"
 )
 
@@ -76,4 +78,18 @@ func Freeze(t *testing.T, pid int) (thaw func()) {
 	thaw = func() { _ = process.Signal(syscall.SIGCONT) } // it may have been killed since
 	t.Cleanup(thaw)
 	return thaw
+}
+
+// CPUTime returns how long the processes' threads have run, to the nanosecond.
+func CPUTime(t *testing.T, pids ...int) (sum time.Duration) {
+	t.Helper()
+	for _, pid := range pids {
+		threads, err := procfs.AllThreads(pid)
+		require.NoError(t, err)
+		for _, thread := range threads {
+			stat, _ := thread.Schedstat() // the thread may have ended
+			sum += time.Duration(stat.RunningNanoseconds)
+		}
+	}
+	return sum
 }

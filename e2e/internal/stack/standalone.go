@@ -117,7 +117,7 @@ func (s *Standalone) Bind(t *testing.T, w Workspace) {
 func (s *Standalone) StartProvider(t *testing.T, flags ...string) {
 	t.Helper()
 	require.Nil(t, s.provider, "a provider has already been started")
-	args := []string{"provider", "--kubeconfig", s.Identity.Kubeconfig, "--public-address", s.Address}
+	args := []string{"provider", noSpares, "--kubeconfig", s.Identity.Kubeconfig, "--public-address", s.Address}
 	s.provider = s.start(t, slices.Concat(args, ProviderFlags, s.Flags, flags))
 }
 

@@ -11,16 +11,19 @@ import (
 
 // Status is the output of "slipway status -o json".
 type Status struct {
-	Supervisor int
-	Processes  []Process
-	Clusters   []struct {
-		ID, Workspace, Name, State, Power string
-		MemoryBytes                       int64
-	}
-	Spares         []struct{ ID, State string }
-	OrphanedVaults []struct{ LogicalCluster, Workspace string }
-	Kept           []struct{ ID, Kind, Name string }
-	Metrics        string
+	Supervisor       int
+	Processes        []Process
+	Clusters, Spares []ClusterStatus
+	OrphanedVaults   []struct{ LogicalCluster, Workspace string }
+	Kept             []struct{ ID, Kind, Name string }
+	Metrics          string
+}
+
+// ClusterStatus is one entry of Status.Clusters or Status.Spares.
+type ClusterStatus struct {
+	ID, Workspace, Name, State, Power string
+	Frozen, PagedOut                  bool
+	MemoryBytes                       int64
 }
 
 // Process is one entry of Status.Processes.
@@ -64,15 +67,18 @@ func (s Status) PIDs(role, clusterID string) (pids []int) {
 	return pids
 }
 
-// State returns a cluster's state, or "" if the host does not have the cluster.
-func (s Status) State(id string) string {
+// Cluster returns the zero value if the host does not have the cluster.
+func (s Status) Cluster(id string) ClusterStatus {
 	for _, c := range s.Clusters {
 		if c.ID == id {
-			return c.State
+			return c
 		}
 	}
-	return ""
+	return ClusterStatus{}
 }
+
+// State returns a cluster's state, or "" if the host does not have the cluster.
+func (s Status) State(id string) string { return s.Cluster(id).State }
 
 // PID returns a process that must be running.
 func (in *Instance) PID(t *testing.T, role, clusterID string) int {
@@ -92,20 +98,42 @@ func (in *Instance) WaitForPIDs(t *testing.T, role, clusterID string, count int)
 	return pids
 }
 
-// WaitForSpares waits until the host has exactly these numbers of spares, and returns each spare's state by its id.
-func (in *Instance) WaitForSpares(t *testing.T, awake, asleep int) (states map[string]string) {
+// WaitForSpares waits until the host has exactly these numbers of spares, and returns the spares by their ids.
+func (in *Instance) WaitForSpares(t *testing.T, frozen, inDeepSleep int) (spares map[string]ClusterStatus) {
 	t.Helper()
 	Eventually(t, "the spares", func() error {
-		status, count := in.Status(t), map[string]int{}
-		states = map[string]string{}
+		status := in.Status(t)
+		spares = map[string]ClusterStatus{}
+		var haveFrozen, haveDeep int
 		for _, spare := range status.Spares {
-			states[spare.ID] = spare.State
-			if spare.State != "Asleep" || status.PID("keeper", spare.ID) == 0 {
-				count[spare.State]++
+			spares[spare.ID] = spare
+			if spare.Frozen {
+				haveFrozen++
+			} else if spare.State == "Asleep" && status.PID("keeper", spare.ID) == 0 {
+				haveDeep++
 			}
 		}
-		settled := len(states) == awake+asleep && count["Ready"] == awake && count["Asleep"] == asleep
-		return Expect(settled, "they are %v", states)
+		settled := len(spares) == frozen+inDeepSleep && haveFrozen == frozen && haveDeep == inDeepSleep
+		return Expect(settled, "they are %v", spares)
 	})
-	return states
+	return spares
+}
+
+// WaitForPreparedSpare waits until a workspace has a spare, and all of the host's spares are frozen. It returns the ids
+// of that workspace's spares.
+func (in *Instance) WaitForPreparedSpare(t *testing.T, w Workspace) (ids []string) {
+	t.Helper()
+	Eventually(t, "a prepared spare", func() error {
+		ids = nil
+		for _, spare := range in.Status(t).Spares {
+			if !spare.Frozen {
+				return fmt.Errorf("%s is %s", spare.ID, spare.State)
+			}
+			if spare.Workspace == w.Path {
+				ids = append(ids, spare.ID)
+			}
+		}
+		return Expect(len(ids) > 0, "there is none")
+	})
+	return ids
 }
