@@ -372,7 +372,7 @@ type ClusterStatus struct {
 	// +optional
 	Datastore Datastore `json:"datastore,omitempty"`
 
-	// power is Awake, or Asleep while no control plane runs. An Off cluster is Asleep.
+	// power is Awake, or Asleep while the control plane is frozen or stopped. An Off cluster is Asleep.
 	// +optional
 	// +kubebuilder:validation:MaxLength=32
 	Power PowerState `json:"power,omitempty"`

@@ -22,7 +22,7 @@ type PowerState string
 const (
 	// Awake means that the control plane is running or starting.
 	Awake PowerState = "Awake"
-	// Asleep means that the control plane is not running.
+	// Asleep means that the control plane is frozen, or has no process.
 	Asleep PowerState = "Asleep"
 )
 

@@ -1109,8 +1109,8 @@ spec:
                 maxLength: 32
                 type: string
               power:
-                description: power is Awake, or Asleep while no control plane runs.
-                  An Off cluster is Asleep.
+                description: power is Awake, or Asleep while the control plane is
+                  frozen or stopped. An Off cluster is Asleep.
                 maxLength: 32
                 type: string
               serviceAccountIssuer:

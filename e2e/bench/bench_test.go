@@ -36,12 +36,12 @@ type comparison struct {
 	bareStarts []float64
 }
 
-func newComparison(t *testing.T, flags ...string) *comparison {
+func newComparison(t *testing.T) *comparison {
 	t.Helper()
 	k3s, err := stack.Component("k3s")
 	require.NoError(t, err)
 	helper := stack.Build(t, "pkg/internal/process/sandbox/insandbox")
-	in := stack.Start(t, flags...)
+	in := stack.Start(t)
 	return &comparison{in: in, w: in.Demo(), helper: helper, k3s: k3s}
 }
 

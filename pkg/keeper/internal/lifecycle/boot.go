@@ -66,7 +66,7 @@ func (s *session) runControlPlane(
 	s.status.setFault(keeperlink.Fault{})
 	tasks.Go(func() {
 		s.cfg.Pause.Run(ctx, func(ctx context.Context) {
-			if err := checkStore(ctx, store, s.status); ctx.Err() == nil {
+			if err := checkStore(ctx, store, s.cfg.Lease, s.status); ctx.Err() == nil {
 				abort(err)
 			}
 		})

@@ -13,6 +13,7 @@ import (
 	"slipway.dev/slipway/pkg/internal/k3s"
 	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/internal/storage/datastore"
+	"slipway.dev/slipway/pkg/internal/storage/postgres"
 	"slipway.dev/slipway/pkg/keeper/internal/hosterror"
 )
 
@@ -58,19 +59,31 @@ func (s *session) maintainStore(ctx context.Context, store *datastore.Store, tas
 }
 
 // checkStore returns an error once the datastore is damaged or missing, or when ctx ends. A datastore that only
-// refuses writes is reported and left running, because it still serves reads.
-func checkStore(ctx context.Context, store *datastore.Store, status *statusReporter) error {
+// refuses writes, or whose server is unreachable, is reported and left running. lease is nil on SQLite.
+func checkStore(
+	ctx context.Context, store *datastore.Store, lease *postgres.FencingLease, status *statusReporter,
+) error {
 	return wait.PollUntilContextCancel(ctx, checkInterval, false, func(context.Context) (bool, error) {
 		if err := store.Check(); err != nil {
 			return false, hosterror.Wrap("read the datastore", err)
 		}
 		err := store.TakeStorageError()
+		if lease != nil && !isRenewed(ctx, lease) && ctx.Err() == nil {
+			err = postgres.ErrUnavailable
+		}
 		if fault := startcheck.Explain(err); fault != status.Load().Fault {
 			slog.Warn("the datastore's health has changed", "healthy", err == nil, "error", err)
 			status.setFault(fault)
 		}
 		return false, nil
 	})
+}
+
+// isRenewed reports whether the PostgreSQL server answers. It waits a little, because a busy host can miss a renewal.
+func isRenewed(ctx context.Context, lease *postgres.FencingLease) bool {
+	ctx, cancel := context.WithTimeout(ctx, checkInterval)
+	defer cancel()
+	return lease.Await(ctx) == nil
 }
 
 // preferStoreError returns the datastore's own failure, if it has one, in place of the error with which a slot has

@@ -142,7 +142,7 @@ func TestLightSleep(t *testing.T) {
 			if err != nil {
 				break
 			}
-			defer release() //nolint:gocritic // all are held until the test ends
+			defer release()
 		}
 		w.advance(electionTime + minIdleForPreemption + time.Second)
 		require.True(t, w.status().Frozen)

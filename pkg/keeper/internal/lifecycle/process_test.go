@@ -205,7 +205,7 @@ func (f fakeFreezer) Freeze(pid int) (thaw func() error, err error) {
 	p.frozen.Store(true)
 	return func() error {
 		p.frozen.Store(false)
-		return nil
+		return p.alive.Err()
 	}, nil
 }
 

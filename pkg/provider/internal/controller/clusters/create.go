@@ -172,17 +172,12 @@ func (r *reconciler) clone(ctx context.Context, s *scope.Scope) error {
 
 // claimSpare makes a spare the cluster of a request, if one fits, and sets s.Record. It can fail after that.
 func (r *reconciler) claimSpare(ctx context.Context, s *scope.Scope, request spares.Request) (claimed bool, err error) {
-	// A spare may have one of the host's permits already, so its keeper would not check the limits on awake clusters.
-	// That of a prepared spare counts for the workspace's share as it is.
-	record := request.Record
-	if record.Policy.LimitsAwake && (!r.spares.Has(request) || r.reserveWake(record) != nil) {
-		return false, nil
-	}
-	spare := r.spares.Claim(request, r.hasUsedAwakeShare(record))
+	spare := r.takeSpare(request)
 	if spare == nil {
 		return false, nil
 	}
 
+	record := request.Record
 	record.ID, record.Helm = spare.ID, spare.Helm
 	record.ServerNames, err = addresses.ServerNames(ctx, s, record.ID)
 	if err = errors.Join(err, r.Host.Store.Save(record)); err != nil {
@@ -195,6 +190,17 @@ func (r *reconciler) claimSpare(ctx context.Context, s *scope.Scope, request spa
 		return true, err
 	}
 	return true, r.Host.Keepers.Client.Wake(ctx, record.ID)
+}
+
+// takeSpare checks the limits on awake clusters, which the keeper of a running spare would not. A prepared spare counts
+// toward its workspace's share already.
+func (r *reconciler) takeSpare(request spares.Request) *spares.Spare {
+	record := request.Record
+	mayWake := !record.Policy.LimitsAwake || (r.spares.Has(request) && r.reserveWake(record) == nil)
+	if !mayWake {
+		return nil
+	}
+	return r.spares.Claim(request, r.hasUsedAwakeShare(record))
 }
 
 // hasUsedAwakeShare reports whether a cluster's workspace holds as many of the host's permits as it may.

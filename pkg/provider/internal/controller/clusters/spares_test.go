@@ -146,12 +146,11 @@ func TestAWorkspaceThatKeepsCreatingLeavesASpareToItsNeighbour(t *testing.T) {
 	}
 }
 
-// sparesOf returns the ids of the host's spares that have a lifecycle.
-func (h *testHost) sparesOf(lifecycle state.Lifecycle) []state.ID {
+func (h *testHost) preparedSpares() []state.ID {
 	return slices.DeleteFunc(h.ids(), func(id state.ID) bool {
 		record, err := h.dir.Cluster(id).Load()
 		require.NoError(h.env, err)
-		return record.Lifecycle != lifecycle
+		return record.Lifecycle != state.Prepared
 	})
 }
 
@@ -215,7 +214,7 @@ func TestWhichTemplatesGetSpares(t *testing.T) {
 				h := e.startHost(options{maxSpares: 1, noRetention: true})
 				e.template(e.workspace, "app", test.template)
 				e.createAndPurge(test.uses, fromTemplate("app"))
-				prepared := h.sparesOf(state.Prepared)
+				prepared := h.preparedSpares()
 				require.Equal(e, test.prepared, len(prepared) == 1)
 
 				e.create("dev", fromTemplate("app"))
@@ -231,7 +230,7 @@ func TestWhoCannotClaimAPreparedSpare(t *testing.T) {
 		h := e.startHost(options{maxSpares: 1, noRetention: true})
 		e.template(e.kcp.Export(), "app", withChart("1.0.0"))
 		e.createAndPurge(2, fromTemplate("app"))
-		prepared := h.sparesOf(state.Prepared)
+		prepared := h.preparedSpares()
 		require.Len(e, prepared, 1)
 		record, err := h.dir.Cluster(prepared[0]).Load()
 		require.NoError(e, err)
@@ -256,7 +255,7 @@ func TestSparesOfASnapshot(t *testing.T) {
 		e.snapshot("source", "seed")
 		clone := v1alpha1.ClusterSpec{From: v1alpha1.Source{Snapshot: "seed"}}
 		e.createAndPurge(2, clone)
-		prepared := h.sparesOf(state.Prepared)
+		prepared := h.preparedSpares()
 		require.Len(e, prepared, 2)
 
 		authorities := sets.New[string]()
@@ -273,14 +272,14 @@ func TestSparesOfASnapshot(t *testing.T) {
 
 		e.Log("another Snapshot of the same name is another source, and a deleted one leaves no copy")
 		kcptest.Advance(10 * time.Second)
-		prepared = h.sparesOf(state.Prepared)
+		prepared = h.preparedSpares()
 		require.NotEmpty(e, prepared)
 		h.write("source", "second")
 		remove(e, kube.Snapshots.On(e.workspace), "seed")
 		e.snapshot("source", "seed")
 		e.create("c", clone)
 		require.Equal(e, "second", h.read("c"))
-		require.Empty(e, h.sparesOf(state.Prepared))
+		require.Empty(e, h.preparedSpares())
 	})
 }
 
@@ -290,7 +289,7 @@ func TestPreparedSparesCountAgainstTheWorkspacesLimits(t *testing.T) {
 		e.policy("three", v1alpha1.PolicySpec{MaxClusters: new(int64(3))})
 		e.template(e.workspace, "app", withChart("1.0.0"))
 		e.createAndPurge(4, fromTemplate("app"))
-		require.Len(e, h.sparesOf(state.Prepared), 2, "they leave room for one cluster")
+		require.Len(e, h.preparedSpares(), 2, "they leave room for one cluster")
 		report, _ := h.host.Policies.Report("team")
 		i := slices.IndexFunc(report.Limits, func(l v1alpha1.QuotaLimit) bool {
 			return l.Name == v1alpha1.LimitClusters
@@ -302,7 +301,7 @@ func TestPreparedSparesCountAgainstTheWorkspacesLimits(t *testing.T) {
 			kcptest.Advance(5 * time.Second)
 			e.expectReady(name, v1alpha1.ReasonServing)
 		}
-		require.Empty(e, h.sparesOf(state.Prepared))
+		require.Empty(e, h.preparedSpares())
 	})
 }
 

@@ -119,7 +119,7 @@ func (p *Pool) shareOut() (kinds []*kind, targets map[*kind]int) {
 	}
 	targets = map[*kind]int{p.empty: p.size.Min}
 	left := p.size.Max - p.size.Min
-	for round := 0; round < p.size.Max; round++ {
+	for round := range p.size.Max {
 		for _, k := range kinds {
 			if left > 0 && targets[k] == round && round < wanted[k] {
 				targets[k]++
