@@ -62,6 +62,7 @@ func (in Inputs) Equal(other Inputs) bool {
 const (
 	apiServerArg         = "--kube-apiserver-arg="
 	controllerManagerArg = "--kube-controller-manager-arg="
+	cloudControllerArg   = "--kube-cloud-controller-manager-arg="
 	schedulerArg         = "--kube-scheduler-arg="
 )
 

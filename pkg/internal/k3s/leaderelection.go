@@ -26,7 +26,7 @@ const (
 // leaderLeases are the Leases in kube-system by which a slot's controllers elect a leader.
 var leaderLeases = []string{"k3s", controllerManagerLease, "kube-scheduler", "k3s-cloud-controller-manager"}
 
-// leaderElection returns the flags for the controller manager's and the scheduler's elections, and the environment
+// leaderElection returns the flags for the elections of Kubernetes' components, and the environment
 // for k3s's own.
 //
 // The retry period sets both how often a candidate tries to acquire a lease and how often the leader renews it. The
@@ -39,7 +39,11 @@ func leaderElection(standby bool) (args, env []string) {
 	}
 	for _, component := range []string{controllerManagerArg, schedulerArg} {
 		args = append(args,
-			component+"leader-elect-retry-period="+kubePeriod.String(),
+			component+"leader-elect-retry-period="+kubePeriod.String())
+	}
+	// The cloud controller manager runs only for serviceLB.
+	for _, component := range []string{controllerManagerArg, schedulerArg, cloudControllerArg} {
+		args = append(args,
 			component+"leader-elect-renew-deadline="+renewDeadline.String(),
 			component+"leader-elect-lease-duration="+leaseDuration.String())
 	}

@@ -29,7 +29,7 @@ func (h host) findFreezer(tree Tree, name string) string {
 }
 
 // Freeze moves a process into a child of the cluster's cgroup, and freezes that. The process stays there after the
-// thaw.
+// thaw. With cgroup v2, Enter takes it out again, which would also thaw it.
 func (g Group) Freeze(pid int) (thaw func() error, err error) {
 	if g.Freezer == "" {
 		return nil, errors.ErrUnsupported
@@ -49,11 +49,5 @@ func (g Group) Freeze(pid int) (thaw func() error, err error) {
 	if err != nil {
 		return nil, err
 	}
-	return func() error {
-		// Enter takes the process out of this cgroup, which thaws it too.
-		if err := write(dir, freezeFile, 0); !wasPruned(err) {
-			return err
-		}
-		return nil
-	}, write(dir, freezeFile, 1)
+	return func() error { return write(dir, freezeFile, 0) }, write(dir, freezeFile, 1)
 }

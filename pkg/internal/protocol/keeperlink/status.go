@@ -88,8 +88,8 @@ type Status struct {
 	// InstallsContent is false for a keeper from a release that had no templates.
 	InstallsContent bool `json:"installsContent,omitempty"`
 
-	// HasPermit is true while the cluster counts against a Policy's limit on awake clusters.
-	HasPermit bool `json:"hasRoom,omitempty"`
+	// CountsAsAwake is true while the cluster counts against a Policy's limit on awake clusters.
+	CountsAsAwake bool `json:"hasRoom,omitempty"`
 	// OverQuota is true while the cluster refuses writes because its datastore is too large.
 	OverQuota bool `json:"overSize,omitempty"`
 	// DatastoreBytes is the size of the cluster's objects, as it counts against the limit. It is zero until a keeper
@@ -107,8 +107,28 @@ type Status struct {
 	CertificatesExpire time.Time `json:"certificatesExpire,omitzero"`
 }
 
-// IsPrepared reports whether a running spare has finished all that it can do without a tenant.
-func (s Status) IsPrepared(spare *state.Cluster) bool {
+// SpareIdleSince is the IdleSince of a spare that has booted.
+var SpareIdleSince = time.Unix(1, 0)
+
+// spareIdleTime is how long a spare counts as having been idle, when a full host picks the cluster that has to go.
+const spareIdleTime = 15 * time.Minute
+
+// EffectiveIdleSince is IdleSince, except for a spare.
+func (s Status) EffectiveIdleSince() time.Time {
+	if s.IdleSince.Equal(SpareIdleSince) {
+		return time.Now().Add(-spareIdleTime)
+	}
+	return s.IdleSince
+}
+
+// RanksBelowSpares reports whether a cluster is frozen, and has been idle for so long that a spare is a better use of
+// its memory.
+func (s Status) RanksBelowSpares() bool {
+	return s.Frozen && s.IdleSince.After(SpareIdleSince) && time.Since(s.IdleSince) > spareIdleTime
+}
+
+// IsSpareReady reports whether a running spare has finished all that it can do without a tenant.
+func (s Status) IsSpareReady(spare *state.Cluster) bool {
 	hasKinds := spare.Secrets.ESO == (state.ESO{}) || s.Secrets.Reason != v1alpha1.ReasonStarting
 	hasContent := !spare.Template.HasContent() || s.Content.Reason == v1alpha1.ReasonApplied
 	return s.State == Ready && hasKinds && hasContent

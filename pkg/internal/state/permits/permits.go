@@ -38,9 +38,11 @@ func Awake(dir state.Dir, c state.Capacity) Pool {
 // idleClustersPerCore is how many idle clusters use about a third of a core.
 const idleClustersPerCore = 8
 
-// Processors returns the pool of the clusters that may stay awake for their whole idle timeout.
+// Processors returns the pool of the clusters that may stay awake for their whole idle timeout. It has extra
+// permits, so that one workspace cannot take that from all the others.
 func Processors(dir state.Dir) Pool {
-	return Pool{host: dir, dir: dir.Path("run", "processors"), size: idleClustersPerCore * runtime.NumCPU()}
+	size := idleClustersPerCore * runtime.NumCPU()
+	return Pool{host: dir, dir: dir.Path("run", "processors"), size: size, extra: size - 1}
 }
 
 // Boots returns the pool that limits how many slots start at once. It has extra permits, because one workspace's boots
@@ -102,8 +104,8 @@ func (p Pool) HoldersIn(logicalCluster string) []state.ID {
 	return slices.DeleteFunc(p.Holders(), func(id state.ID) bool { return p.workspaceOf(id) != logicalCluster })
 }
 
-// workspaceOf returns the logical cluster of a cluster's owner. It is "" for a spare, and for a cluster whose record
-// cannot be read.
+// workspaceOf returns the logical cluster of a cluster's owner. It is "" for an empty spare, and for a cluster whose
+// record cannot be read.
 func (p Pool) workspaceOf(id state.ID) string {
 	if record, err := p.host.Cluster(id).Load(); err == nil {
 		return record.Owner.LogicalCluster

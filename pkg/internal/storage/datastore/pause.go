@@ -11,7 +11,7 @@ import (
 const publishTimeout = 200 * time.Millisecond
 
 // ErrChanged means that somebody else has written to an open datastore, or has replaced its content.
-var ErrChanged = errors.New("the datastore has changed behind its keeper's back")
+var ErrChanged = errors.New("another writer has changed the datastore")
 
 // PauseNotifications stops the watches' progress notifications until resume is called. It is for a client that is
 // frozen. The Store then uses no processor time, and closes its connections to the database as they become idle.

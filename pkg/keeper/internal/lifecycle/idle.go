@@ -14,9 +14,6 @@ import (
 	"slipway.dev/slipway/pkg/keeper/internal/activity"
 )
 
-// spareIdleSince is far in the past, so that a spare is the first cluster to be preempted.
-var spareIdleSince = time.Unix(1, 0)
-
 // idleDetector decides when a session's cluster is idle, and so may sleep.
 type idleDetector struct {
 	activity *activity.Tracker
@@ -35,8 +32,8 @@ func (d *idleDetector) update(cluster *state.Cluster, steady bool) {
 	case cluster.Power != v1alpha1.PowerAuto:
 		d.autoSince = time.Time{}
 	case cluster.IsSpare():
-		d.autoSince = spareIdleSince
-	case d.autoSince.Equal(spareIdleSince), // the spare has just been claimed
+		d.autoSince = keeperlink.SpareIdleSince
+	case d.autoSince.Equal(keeperlink.SpareIdleSince), // the spare has just been claimed
 		d.autoSince.IsZero() && steady:
 		d.autoSince = time.Now()
 	}

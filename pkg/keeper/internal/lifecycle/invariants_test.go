@@ -38,7 +38,7 @@ func checkInvariants(w *world) {
 		route, _ := w.keeper.Route()
 		require.Len(w.t, slots, 1, "no roll goes on in light sleep")
 		require.Nil(w.t, route.Upstream, "no request goes to a frozen slot")
-		require.True(w.t, status.Frozen && !status.HasPermit, "the status is %+v", status)
+		require.True(w.t, status.Frozen && !status.CountsAsAwake, "the status is %+v", status)
 		require.True(w.t, w.gone || w.keeperState().Asleep, "killing the keeper leaves the cluster asleep")
 	}
 

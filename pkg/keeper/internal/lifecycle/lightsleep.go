@@ -18,7 +18,7 @@ import (
 // cluster, applies revocations, and finishes every transaction that k3s has begun.
 //
 // The state file says that the cluster sleeps, just as in deep sleep. So killing a frozen cluster only deepens its
-// sleep, and whatever is in doubt is settled in that way.
+// sleep, and that is what the keeper does after any error.
 
 const (
 	// settleTime is how long a slot runs after its controllers have started, before it may be frozen. Some of k3s's
@@ -26,8 +26,8 @@ const (
 	settleTime = 2 * time.Second
 	// maxSettleWait is how long a cluster waits for its slot to finish starting, before it sleeps deeply instead.
 	maxSettleWait = 10 * time.Second
-	// verifyTimeout is how long the datastore has to answer at a thaw.
-	verifyTimeout = 3 * time.Second
+	// storeCheckTimeout is how long the datastore has to answer at a thaw.
+	storeCheckTimeout = 3 * time.Second
 	// headStart is how long the keeper's own work waits after a thaw, so that it does not delay the first requests.
 	headStart = 500 * time.Millisecond
 )
@@ -65,10 +65,13 @@ func (s *session) awaitSettled(ctx context.Context, active *slot) {
 }
 
 // sleepLightly takes a slot out of service, freezes it, and waits. It returns nil when the slot serves again. After an
-// error, the slot has been drained, and has to be stopped.
-func (s *session) sleepLightly(ctx context.Context, active *slot) error {
+// error, the slot has been drained, and has to be stopped. asSpare means that the reason for the sleep is that the
+// cluster is a spare.
+func (s *session) sleepLightly(ctx context.Context, active *slot, asSpare bool) error {
 	s.router.routeStopped(s.cfg.Desired.Load(), false)
-	s.cfg.Pause.Set(true)
+	if asSpare && !s.cfg.Desired.Load().IsSpare() { // the Wake that follows a claim may have come too early
+		s.router.wake(causeRecordChanged)
+	}
 	defer s.cfg.Pause.Set(false)
 	// For pending pods, the provider wakes a cluster when its keeper has exited.
 	if drained := s.drainForSleep(active); !drained || s.state.ScaleUpPending {
@@ -106,6 +109,7 @@ func (s *session) runFrozen(ctx context.Context, active *slot) error {
 	if err != nil {
 		return deepen(ctx, "it cannot be frozen", err)
 	}
+	s.cfg.Pause.Set(true)
 	resumeStore := active.store.PauseNotifications()
 	defer resumeStore()
 	defer s.status.update(func(status *keeperlink.Status) { status.Frozen, status.PagedOut = false, false })
@@ -146,8 +150,8 @@ func (s *session) awaitThaw(ctx context.Context, active *slot) error {
 		s.wakeStart = time.Now()
 
 		// Another host may have served the cluster meanwhile, or an operator may have replaced its data.
-		verifyCtx, cancel := context.WithTimeout(ctx, verifyTimeout)
-		err = active.store.CheckUnchanged(verifyCtx)
+		checkCtx, cancel := context.WithTimeout(ctx, storeCheckTimeout)
+		err = active.store.CheckUnchanged(checkCtx)
 		cancel()
 		if err != nil {
 			s.router.wake(cause) // so that a boot follows
@@ -193,7 +197,7 @@ func (s *session) awaitWakeCause(ctx context.Context, active *slot, frozenSince 
 		case <-active.Done():
 			return "", deepen(ctx, "the frozen k3s has ended", active.Err())
 		case <-time.After(time.Until(endOfLightSleep(active, desired, frozenSince))):
-			return "", deepen(ctx, "it has been frozen for long", nil)
+			return "", deepen(ctx, "its light sleep has expired", nil)
 		case <-woken.Done():
 			return context.Cause(woken).Error(), nil
 		case <-cronJobDue:

@@ -52,10 +52,6 @@ func TestWhatEndsALightSleep(t *testing.T) {
 	}{
 		{"a request", func(w *world) { require.Equal(w.t, http.StatusOK, w.request()) }, thaws},
 		{"Wake", func(w *world) { w.connect((*keeperProcess).Wake) }, thaws},
-		{"a CronJob's time", func(w *world) {
-			w.keeper.state.WakeAt = time.Now().Add(time.Second)
-			w.apply(func(*state.Cluster) {})
-		}, thaws},
 		{"power On", func(w *world) { w.setPower(v1alpha1.PowerOn) }, thaws},
 
 		{"a health check", func(w *world) { w.connect(func(k *keeperProcess) { k.get(k.alive, "/readyz") }) }, stays},
@@ -130,6 +126,14 @@ func TestLightSleep(t *testing.T) {
 		w.advance(time.Second)
 		require.Equal(t, keeperlink.DataMissing, w.status().State)
 	})
+	inWorld(t, f, "a CronJob's time thaws it", func(t *testing.T, w *world) {
+		w.advance(electionTime)
+		w.keeper.state.WakeAt = time.Now().Add(lightSleepTime / 2) // as the wakePlanner would
+		require.NoError(t, w.keeper.sleepFor(freeze))
+		w.advance(lightSleepTime / 2)
+		require.Equal(t, keeperlink.Ready, w.status().State)
+		require.Len(t, w.processes, 1)
+	})
 	inWorld(t, f, "it ends before the certificates are due", func(t *testing.T, w *world) {
 		w.apply(func(c *state.Cluster) { c.CertificateLifetime = time.Minute })
 		slot := w.idleUntilFrozen()
@@ -186,6 +190,7 @@ func TestASpareFreezesItselfUntilItIsClaimed(t *testing.T) {
 	inWorld(t, setUpWorlds(t), "with another memory limit", func(t *testing.T, w *world) {
 		w.apply(func(c *state.Cluster) { c.Lifecycle, c.IdleTimeout, c.Capacity.LightSleep = state.Spare, 0, 0 })
 		w.advance(24 * time.Hour)
+		require.Equal(t, http.StatusForbidden, w.request())
 		require.True(t, w.status().Frozen)
 		w.apply(func(c *state.Cluster) { c.Lifecycle, c.Capacity.MemoryMB = state.Active, 4096 })
 		w.advance(0)

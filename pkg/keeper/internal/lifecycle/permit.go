@@ -133,7 +133,7 @@ func (p *awakePermit) tryAcquire(
 		unlock = func() {} // the cluster still counts as awake
 	}
 	p.unlock, p.admitted = unlock, true
-	p.status.update(func(status *keeperlink.Status) { status.HasPermit = true })
+	p.status.update(func(status *keeperlink.Status) { status.CountsAsAwake = true })
 	return "", nil
 }
 
@@ -144,7 +144,9 @@ func (p *awakePermit) isHeld() bool { return p.unlock != nil }
 // share if one is free.
 func (p *awakePermit) hasProcessorShare() bool {
 	if p.unlockProcessor == nil {
-		p.unlockProcessor, _ = permits.Processors(p.cfg.Host).TryAcquire(p.cfg.Desired.Load().ID)
+		ticket := permits.Processors(p.cfg.Host).NewTicket(p.cfg.Desired.Load().ID)
+		defer ticket.Leave()
+		p.unlockProcessor, _ = ticket.TryAcquire()
 	}
 	return p.unlockProcessor != nil
 }
@@ -157,7 +159,7 @@ func (p *awakePermit) suspend() {
 	}
 	if p.admitted {
 		p.admitted = false
-		p.status.update(func(status *keeperlink.Status) { status.HasPermit = false })
+		p.status.update(func(status *keeperlink.Status) { status.CountsAsAwake = false })
 	}
 }
 
@@ -190,14 +192,14 @@ func takeWithinShare(
 }
 
 // takeOrPreempt takes one of the host's permits. If none is free, it asks frozen and idle clusters for theirs, the
-// longest idle first, until it gets a permit. A spare preempts no cluster. A workspace that has its share preempts only
-// its own.
+// longest idle first, until it gets a permit. A workspace that has its share preempts only its own. A spare preempts
+// only clusters that rank below spares.
 func takeOrPreempt(
 	ctx context.Context, host state.Dir, cluster *state.Cluster, share state.Limit, ticket *permits.Ticket,
 ) (unlock func(), err error) {
 	pool := permits.Awake(host, cluster.Capacity)
 	unlock, err = takeWithinShare(pool, cluster, share, ticket)
-	if !errors.Is(err, permits.ErrExhausted) || cluster.IsSpare() {
+	if !errors.Is(err, permits.ErrExhausted) {
 		return unlock, err
 	}
 	holders := pool.Holders()
@@ -212,9 +214,10 @@ func takeOrPreempt(
 		ctx, cancel := context.WithTimeout(ctx, otherStatusTimeout)
 		status, _ := keepers.Status(ctx, id) // a keeper that does not answer counts as busy
 		cancel()
-		if status.Frozen || isAtLeastAgo(status.IdleSince, minIdleForPreemption) {
+		isIdle := status.Frozen || isAtLeastAgo(status.IdleSince, minIdleForPreemption)
+		if isIdle && (!cluster.IsSpare() || status.RanksBelowSpares()) {
 			candidates = append(candidates, id)
-			idleSince[id] = status.IdleSince
+			idleSince[id] = status.EffectiveIdleSince()
 		}
 	}
 	slices.SortFunc(candidates, func(a, b state.ID) int { return idleSince[a].Compare(idleSince[b]) })

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync"
 	"time"
 
 	"slipway.dev/slipway/pkg/internal/k3s"
@@ -186,7 +187,8 @@ func (r *rollout) switchSlots(activate func(*slot) error) *roll {
 // finish drains and stops the old slot, and hands its leader leases to the new slot. The old slot's controllers run
 // until then.
 func (r *rollout) finish(ctx context.Context, old *slot, roll *roll) {
-	defer roll.release()
+	release := sync.OnceFunc(roll.release)
+	defer release()
 	next := roll.slot
 	r.status.setRollStep(
 		fmt.Sprintf("slot %s serves, and slot %s finishes its requests and watches", next.name, old.name))
@@ -212,6 +214,7 @@ func (r *rollout) finish(ctx context.Context, old *slot, roll *roll) {
 
 	r.cfg.Metrics.RecordEvent(keeperlink.Rolled, time.Since(roll.startTime))
 	if err != nil {
+		release() // the retries can take long
 		retryDeleteLeases(ctx, old, next, err)
 	}
 	r.status.setRollStep(fmt.Sprintf("slot %s's controllers take the lead", next.name))

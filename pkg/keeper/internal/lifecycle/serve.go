@@ -29,8 +29,8 @@ func (s *session) serve(ctx context.Context, active *slot) error {
 	for {
 		switched, err := s.runActiveSlot(ctx, active)
 		switch {
-		case errors.Is(err, errLightSleep):
-			if err := s.sleepLightly(ctx, active); err != nil {
+		case errors.Is(err, errLightSleep), errors.Is(err, errFreezeSpare):
+			if err := s.sleepLightly(ctx, active, errors.Is(err, errFreezeSpare)); err != nil {
 				s.launcher.stop(active)
 				return err
 			}
@@ -91,11 +91,11 @@ func (s *session) runActiveSlot(ctx context.Context, active *slot) (*roll, error
 			s.reportReady(active)
 		case <-tick:
 			_ = s.state.replicate() // this copies the list of add-ons, and retries a copy that has failed
-			if s.isPreparedSpare() {
+			if s.isSpareReady(desired) {
 				s.awaitSettled(ctx, active)
-			}
-			if s.isPreparedSpare() && errors.Is(s.chooseSleep(active, freeze), errLightSleep) {
-				return nil, errLightSleep
+				if errors.Is(s.chooseSleep(active, freeze), errLightSleep) {
+					return nil, errFreezeSpare
+				}
 			}
 		case <-s.idle.timer(idleTimeout):
 			s.awaitSettled(ctx, active)
@@ -129,11 +129,11 @@ func (s *session) idleTimeout(active *slot, desired *state.Cluster) time.Duratio
 	return desired.IdleTimeout
 }
 
-// isPreparedSpare reports whether the cluster is a spare that has finished all that it can do without a tenant.
-func (s *session) isPreparedSpare() bool {
-	cluster, status := s.cfg.Desired.Load(), s.status.Load()
+// isSpareReady reports whether the cluster is a spare that has finished all that it can do without a tenant.
+func (s *session) isSpareReady(cluster *state.Cluster) bool {
+	status := s.status.Load()
 	status.Secrets = s.status.secrets.Load()
-	return cluster.IsSpare() && status.IsPrepared(cluster)
+	return cluster.IsSpare() && status.IsSpareReady(cluster)
 }
 
 // startSlotTasks starts the tasks that run while a slot is active. They call abort if the slot has to be restarted.

@@ -58,7 +58,8 @@ func (q *sleepQueue) answer(err error) {
 	}
 }
 
-// answerWoken ends the pending request of a cluster that has been woken. Only a yield has failed by that.
+// answerWoken ends the pending request of a cluster that has been woken. A wake fails a yield, and any other
+// request succeeds.
 func (q *sleepQueue) answerWoken() {
 	if q.pending != nil && q.pending.goal == yield {
 		q.answer(errNotIdle)

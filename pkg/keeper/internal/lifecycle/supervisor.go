@@ -48,6 +48,7 @@ var (
 	errOutdated      = errors.New("the cluster's settings have changed")
 	errSleep         = errors.New("the cluster is going into deep sleep")
 	errLightSleep    = errors.New("the cluster is going into light sleep")
+	errFreezeSpare   = errors.New("the spare is ready to be frozen")
 	errHalted        = errors.New("the cluster is switched off or is moving")
 	errFolderRemoved = errors.New("the cluster's folder has been removed")
 )

@@ -315,7 +315,7 @@ func TestAClusterWithoutAPermit(t *testing.T) {
 			releaseOther()
 			w.advance(permitRetryInterval)
 			checkRequest(w)
-			require.True(t, w.status().HasPermit)
+			require.True(t, w.status().CountsAsAwake)
 		})
 	}
 }

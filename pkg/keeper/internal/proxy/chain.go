@@ -53,6 +53,7 @@ func (p *Proxy) buildHandlerChains() (direct, authProxy, node http.Handler) {
 	// whether the apiserver has accepted the token.
 	f := &forwarder{cfg: p.cfg, auth: p.auth, lists: semaphore.NewWeighted(listCapacity)}
 	p.toSlot = chain{
+		p.refuseWhileSpare,
 		p.cfg.Forwards.ServeServiceProxy,
 		f.answerWhileAsleep,
 		f.trackActivity,
@@ -121,6 +122,16 @@ func (p *Proxy) bypassForProvider(w http.ResponseWriter, r *http.Request, next h
 	if stateOf(r).caller.IsProvider {
 		p.cfg.Activity.RecordProviderRequest()
 		next = p.toSlot
+	}
+	next.ServeHTTP(w, r)
+}
+
+// refuseWhileSpare keeps everyone out of a spare. A prepared one may trust its Snapshot's OIDC issuer, and does not
+// have its future Cluster's address ranges yet.
+func (p *Proxy) refuseWhileSpare(w http.ResponseWriter, r *http.Request, next http.Handler) {
+	if p.cfg.Desired().IsSpare() {
+		writeError(w, forbidden("this cluster is a spare, which no Cluster has claimed"))
+		return
 	}
 	next.ServeHTTP(w, r)
 }

@@ -28,14 +28,21 @@ func (f Freezer) Freeze(pid int) (thaw func() error, err error) {
 	if pid <= 0 {
 		return nil, unix.ESRCH // kill would signal a whole group
 	}
-	thaw, err = f.Limiter.currentGroup().Freeze(pid)
-	if err == nil {
-		return thaw, nil
+	thawProcess, err := f.Limiter.markFrozen().Freeze(pid)
+	if err != nil {
+		if !errors.Is(err, errors.ErrUnsupported) {
+			slog.Warn("freezing with a signal, because the cgroup freezer has failed", "error", err)
+		}
+		thawProcess, err = func() error { return unix.Kill(pid, unix.SIGCONT) }, unix.Kill(pid, unix.SIGSTOP)
 	}
-	if !errors.Is(err, errors.ErrUnsupported) {
-		slog.Warn("freezing with a signal, because the cgroup freezer has failed", "error", err)
+	if err != nil {
+		f.Limiter.markThawed()
+		return nil, err
 	}
-	return func() error { return unix.Kill(pid, unix.SIGCONT) }, unix.Kill(pid, unix.SIGSTOP)
+	return func() error {
+		defer f.Limiter.markThawed()
+		return thawProcess()
+	}, nil
 }
 
 // CanPageOut reports whether the keeper may page the cluster out, and the host's swap space has room for it.
@@ -45,8 +52,7 @@ func (Freezer) CanPageOut() bool {
 }
 
 // PageOut moves a frozen cluster's memory to the swap space. It returns nil if nearly all of that has gone.
-func (f Freezer) PageOut(ctx context.Context) error {
-	f.Limiter.allowSwap()
+func (Freezer) PageOut(ctx context.Context) error {
 	pids := sessionPIDs()
 	for i := range pids {
 		// The keeper is first in the list, and goes last.

@@ -40,7 +40,8 @@ type Limiter struct {
 	// The memory limit is megabytes for each of the slots.
 	megabytes, slots int
 	group            cgroup.Group
-	maySwap          bool
+	// frozen is true while k3s is frozen.
+	frozen bool
 	// entered is true if the processes are in group, and enforced if the kernel also has the current memory limit.
 	entered, enforced bool
 	// lastOOM has the group's counters at the last WrapOOMError. killed is true if checkMemory has killed since.
@@ -68,7 +69,7 @@ func Confine(desired *latest.Value[*state.Cluster]) *Limiter {
 func (l *Limiter) Run(ctx context.Context, pause *pause.Switch) {
 	go pause.Run(ctx, func(awake context.Context) {
 		l.heap.resume()
-		l.update(func() { l.maySwap = false })
+		l.update(func() {}) // for what a thaw has changed
 		wait.Until(l.checkMemory, checkInterval, awake.Done())
 		if ctx.Err() == nil {
 			l.heap.pause()
@@ -111,7 +112,11 @@ func (l *Limiter) update(change func()) {
 	// The processes move when a spare gets its workspace.
 	group := cgroup.Group{
 		Tree: cluster.Capacity.Cgroups, Workspace: cluster.Owner.LogicalCluster, ID: string(cluster.ID),
-		WorkspaceMemoryMB: workspaceMemoryMB(cluster), MaySwap: l.maySwap,
+		WorkspaceMemoryMB: workspaceMemoryMB(cluster), MaySwap: l.frozen,
+	}
+	if l.frozen && l.entered { // with cgroup v2, a move would thaw k3s
+		group = l.group
+		group.MaySwap = true
 	}
 	var err error
 	if l.entered && group.Tree == l.group.Tree && group.Workspace == l.group.Workspace {
@@ -126,13 +131,17 @@ func (l *Limiter) update(change func()) {
 	}
 }
 
-// allowSwap lets the cluster use the swap space until it is next awake.
-func (l *Limiter) allowSwap() { l.update(func() { l.maySwap = true }) }
+// markFrozen lets the cluster use the swap space, and returns its cgroup.
+func (l *Limiter) markFrozen() (group cgroup.Group) {
+	l.update(func() { l.frozen, group = true, l.group })
+	return group
+}
 
-func (l *Limiter) currentGroup() cgroup.Group {
+// markThawed leaves the cgroups to the next update, because writing them would delay a wake.
+func (l *Limiter) markThawed() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.group
+	l.frozen = false
 }
 
 // workspaceMemoryMB gives a workspace the same share of the clusters' memory as it has of the awake clusters, and at

@@ -172,7 +172,7 @@ func (r *reconciler) clone(ctx context.Context, s *scope.Scope) error {
 
 // claimSpare makes a spare the cluster of a request, if one fits, and sets s.Record. It can fail after that.
 func (r *reconciler) claimSpare(ctx context.Context, s *scope.Scope, request spares.Request) (claimed bool, err error) {
-	spare := r.takeSpare(request)
+	spare := r.takeSpare(ctx, request)
 	if spare == nil {
 		return false, nil
 	}
@@ -194,23 +194,24 @@ func (r *reconciler) claimSpare(ctx context.Context, s *scope.Scope, request spa
 
 // takeSpare checks the limits on awake clusters, which the keeper of a running spare would not. A prepared spare counts
 // toward its workspace's share already.
-func (r *reconciler) takeSpare(request spares.Request) *spares.Spare {
+func (r *reconciler) takeSpare(ctx context.Context, request spares.Request) *spares.Spare {
 	record := request.Record
 	mayWake := !record.Policy.LimitsAwake || (r.spares.Has(request) && r.reserveWake(record) == nil)
 	if !mayWake {
 		return nil
 	}
-	return r.spares.Claim(request, r.hasUsedAwakeShare(record))
+	return r.spares.Claim(request, r.spares.Has(request) && !r.makeRoomInAwakeShare(ctx, record))
 }
 
-// hasUsedAwakeShare reports whether a cluster's workspace holds as many of the host's permits as it may.
-func (r *reconciler) hasUsedAwakeShare(record *state.Cluster) bool {
+// makeRoomInAwakeShare reports whether a cluster's workspace may hold another of the host's permits. If it has its
+// share, one of its frozen clusters gives a permit up.
+func (r *reconciler) makeRoomInAwakeShare(ctx context.Context, record *state.Cluster) bool {
 	share := record.Policy.AwakeShare
 	if !share.IsSet() || share.Max >= int64(record.Capacity.Awake) {
-		return false
+		return true
 	}
 	held := permits.Awake(r.Host.Store.Dir, record.Capacity).HoldersIn(record.Owner.LogicalCluster)
-	return int64(len(held)) >= share.Max
+	return int64(len(held)) < share.Max || (int64(len(held)) == share.Max && r.Host.Keepers.YieldOneFrozen(ctx, held))
 }
 
 // reserveWake counts a cluster as awake under its Policies, or returns their refusal.

@@ -44,6 +44,8 @@ type fakeKeepers struct {
 	boots               int
 	// datastoreBytes is the size that each keeper reports.
 	datastoreBytes int64
+	// installHangs keeps every template's content from being installed, with no error.
+	installHangs bool
 	// installError, unless it is empty, is why no template's content can be installed.
 	installError string
 }
@@ -85,18 +87,23 @@ func (k *fakeKeepers) apply(id state.ID) {
 	}
 	served, _ := dir.Served()
 	saved, _ := dir.KeeperState()
-	status := &keeperlink.Status{State: keeperlink.Ready, HasPermit: true, Revision: record.Revision(), Served: served}
+	status := &keeperlink.Status{
+		State: keeperlink.Ready, CountsAsAwake: true, Revision: record.Revision(), Served: served,
+	}
 	status.Secrets.Reason, status.Addons.Joinable = v1alpha1.ReasonStoreValid, record.Controllers.ForNodes
 	status.DatastoreBytes = k.datastoreBytes
 	status.InstallsContent = true
 	if digest := record.Template.ContentDigest(); digest != "" && record.Helm != "" {
 		status.Content = state.ContentStatus{Digest: digest, Reason: v1alpha1.ReasonApplied}
+		if k.installHangs {
+			status.Content.Reason = v1alpha1.ReasonInstallingContent
+		}
 		if k.installError != "" {
 			status.Content.Reason, status.Content.Message = v1alpha1.ReasonInstallFailed, k.installError
 		}
 		saved.Content = status.Content
 	}
-	if previous := k.running[id]; previous == nil || !previous.HasPermit {
+	if previous := k.running[id]; previous == nil || !previous.CountsAsAwake {
 		if k.hostFull {
 			k.running[id] = &keeperlink.Status{State: keeperlink.HostFull, Message: "the host is full", Served: served}
 			return

@@ -309,6 +309,10 @@ func TestPreparedSparesThatAreDiscarded(t *testing.T) {
 	for name, event := range map[string]func(*env, *testHost){
 		"nobody uses the template any more": func(*env, *testHost) { kcptest.Advance(5 * time.Hour) },
 		"the provider restarts":             func(_ *env, h *testHost) { h.restart() },
+		"it never gets ready": func(_ *env, h *testHost) {
+			h.keepers.set(func() { h.keepers.installHangs = true })
+			kcptest.Advance(5 * time.Minute)
+		},
 		"the content fails": func(_ *env, h *testHost) {
 			h.keepers.set(func() { h.keepers.installError = "no such chart" })
 		},
@@ -327,4 +331,18 @@ func TestPreparedSparesThatAreDiscarded(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAFullHostIsNotHeldAgainstAKindOfSpare(t *testing.T) {
+	run(t, func(e *env) {
+		h := e.startHost(options{maxSpares: 1, noRetention: true})
+		e.template(e.workspace, "app", withChart("1.0.0"))
+		e.createAndPurge(2, fromTemplate("app"))
+		e.create("dev", fromTemplate("app"))
+		h.keepers.set(func() { h.keepers.hostFull = true })
+		kcptest.Advance(time.Minute)
+		h.keepers.set(func() { h.keepers.hostFull = false })
+		kcptest.Advance(time.Minute)
+		require.Len(e, h.preparedSpares(), 1)
+	})
 }

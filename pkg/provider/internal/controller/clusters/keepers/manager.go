@@ -140,11 +140,30 @@ func (m *Manager) Status(id state.ID) *keeperlink.Status {
 func (m *Manager) Awake(logicalcluster.Name) map[string]policies.Holder {
 	awake := map[string]policies.Holder{}
 	for _, w := range m.list() {
-		if status := w.status.Load(); w.uid != "" && status != nil && status.HasPermit {
+		if status := w.status.Load(); w.uid != "" && status != nil && status.CountsAsAwake {
 			awake[w.uid] = policies.Holder{LogicalCluster: w.key.LogicalCluster}
 		}
 	}
 	return awake
+}
+
+// YieldOneFrozen has the longest idle of those clusters that are frozen give up its permit, and reports whether one
+// has. It passes over spares.
+func (m *Manager) YieldOneFrozen(ctx context.Context, among []state.ID) bool {
+	var (
+		oldest    state.ID
+		idleSince = time.Now()
+	)
+	for _, id := range among {
+		status := m.Status(id)
+		if status != nil && status.Frozen && status.IdleSince.After(keeperlink.SpareIdleSince) &&
+			status.IdleSince.Before(idleSince) {
+			oldest, idleSince = id, status.IdleSince
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, Timeout)
+	defer cancel()
+	return oldest != "" && m.Client.Sleep(ctx, oldest, keeperlink.OpYield) == nil
 }
 
 // Recheck refreshes the status of a cluster that had no keeper. It is called when a keeper has started, or the

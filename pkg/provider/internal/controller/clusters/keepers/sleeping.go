@@ -13,8 +13,8 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-// CheckSleeping keeps the Fault of each sleeping cluster up to date, until ctx ends. Such a cluster has no keeper that
-// could notice the loss of its files or its database.
+// CheckSleeping keeps the Fault of each sleeping cluster up to date, until ctx ends. No keeper of such a cluster
+// would notice the loss of its files or its database.
 func (m *Manager) CheckSleeping(ctx context.Context) {
 	var running sync.WaitGroup
 	defer running.Wait()

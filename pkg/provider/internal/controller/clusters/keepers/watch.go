@@ -13,7 +13,8 @@ import (
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
-// IsStopped reports whether a cluster is meant to have no process now, because it is asleep or off.
+// IsStopped reports whether a cluster needs no keeper now, because it is asleep or off. One in light sleep has a
+// keeper.
 func IsStopped(status keeperlink.Status) bool {
 	return status.State == keeperlink.Asleep || status.State == keeperlink.Off
 }

@@ -15,7 +15,7 @@ const (
 	// minUses is how often a workspace has to use a template or a Snapshot before it gets spares of it. Many are used
 	// only once, such as a clone's Snapshot, or a template with a parameter for each branch.
 	minUses = 2
-	// maxKindsPerWorkspace keeps one workspace from taking the whole pool.
+	// maxKindsPerWorkspace bounds how many turns one workspace gets when a full pool is shared out.
 	maxKindsPerWorkspace = 4
 	// failureDelay is how long a kind gets no spares after one could not be prepared.
 	failureDelay = time.Hour
@@ -45,6 +45,8 @@ type kind struct {
 	blueprint *state.Cluster
 	snapshot  *Snapshot
 	demand    history
+	// isLoading is true while the Snapshot is being loaded into a new spare.
+	isLoading bool
 	// notBefore is when the kind may have spares again, after a failure.
 	notBefore time.Time
 }

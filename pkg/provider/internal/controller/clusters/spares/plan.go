@@ -9,6 +9,7 @@ import (
 	"github.com/kcp-dev/logicalcluster/v3"
 
 	"slipway.dev/slipway/pkg/internal/protocol/keeperlink"
+	"slipway.dev/slipway/pkg/internal/state"
 	"slipway.dev/slipway/pkg/internal/state/permits"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/desired"
 	"slipway.dev/slipway/pkg/provider/internal/controller/clusters/scope"
@@ -26,12 +27,16 @@ const (
 	// recheckInterval is how soon the pool notices that a demand has passed, a Snapshot has gone, or a workspace has
 	// reached a limit.
 	recheckInterval = 5 * time.Second
+	// startTimeout is how long a spare has for each of two steps: loading a Snapshot, and becoming ready.
+	startTimeout = 5 * time.Minute
 )
 
-// step is the pool's next action, if any. The step after it follows a change, but not before delay.
+// step is the pool's next action, if any. The pool waits for delay before it plans again.
 type step struct {
 	action func(context.Context) error
 	delay  time.Duration
+	// inBackground lets the pool go on while the action runs.
+	inBackground bool
 }
 
 // inventory sorts one kind's spares by their state.
@@ -88,12 +93,12 @@ func (p *Pool) discardIfUseless(spare *Spare) step {
 	k := spare.kind
 	switch {
 	case k != p.empty && !slices.Contains(p.prepared, k):
-	case p.rank(spare) == broken:
+	case p.rank(spare) == broken, p.isStuck(spare):
 		status := p.status(spare)
 		slog.Warn("giving up on a spare", "id", spare.ID, "state", status.State, "message", status.Message,
 			"content", status.Content.Message)
-		if k == p.empty {
-			return step{p.planDiscard(spare), retryDelay}
+		if k == p.empty || slices.Contains(hostFaults, status.State) {
+			return step{action: p.planDiscard(spare), delay: retryDelay}
 		}
 		k.notBefore = time.Now().Add(failureDelay)
 	case isOutdated(spare, k):
@@ -101,6 +106,18 @@ func (p *Pool) discardIfUseless(spare *Spare) step {
 		return step{}
 	}
 	return step{action: p.planDiscard(spare)}
+}
+
+// hostFaults are the states in which a spare says nothing about its kind.
+var hostFaults = []keeperlink.State{keeperlink.HostFull, keeperlink.PolicyLimit, keeperlink.DatastoreUnavailable}
+
+// isStuck reports whether a spare has been starting for too long, as when a Snapshot's webhook blocks its controllers.
+func (p *Pool) isStuck(spare *Spare) bool {
+	status := p.status(spare)
+	if status.State == keeperlink.Asleep || status.IsSpareReady(spare.Cluster) || spare.startingSince.IsZero() {
+		spare.startingSince = time.Now()
+	}
+	return time.Since(spare.startingSince) > startTimeout
 }
 
 func isOutdated(spare *Spare, k *kind) bool {
@@ -133,7 +150,7 @@ func (p *Pool) shareOut() (kinds []*kind, targets map[*kind]int) {
 func (p *Pool) inventoryOf(k *kind) (have inventory) {
 	for _, spare := range p.sparesOf(k) {
 		switch status := p.status(spare); {
-		case status.Frozen, status.IsPrepared(spare.Cluster):
+		case status.Frozen, status.IsSpareReady(spare.Cluster):
 			have.ready = append(have.ready, spare)
 		case status.State == keeperlink.Asleep:
 			have.asleep = append(have.asleep, spare)
@@ -183,7 +200,7 @@ func (p *Pool) grow(k *kind, target int) step {
 		return step{}
 	case len(have.ready) < target && len(have.asleep) > 0:
 		wake := func(ctx context.Context) error { return p.host.Keepers.Client.Wake(ctx, have.asleep[0].ID) }
-		return step{wake, pollInterval}
+		return step{action: wake, delay: pollInterval}
 	case !p.workspaceHasRoom(k, policies.Clusters, 2), !p.workspaceHasRoom(k, policies.Disk, 1):
 		return step{}
 	}
@@ -194,7 +211,7 @@ func (p *Pool) grow(k *kind, target int) step {
 // start one at a time, so a chart that hangs delays only its own.
 func (p *Pool) isStartingFor(workspace string) bool {
 	return slices.ContainsFunc(append([]*kind{p.empty}, p.prepared...), func(k *kind) bool {
-		return k.workspace() == workspace && len(p.inventoryOf(k).starting) > 0
+		return k.workspace() == workspace && (k.isLoading || len(p.inventoryOf(k).starting) > 0)
 	})
 }
 
@@ -202,13 +219,20 @@ func (p *Pool) hostIsBooting() bool {
 	return len(permits.Boots(p.host.Store.Dir, p.host.Capacity).Holders()) > 0
 }
 
-// hostHasRoom reports whether another spare of a kind can start without taking a cluster's place in memory.
+// hostHasRoom reports whether another spare of a kind can get one of the host's permits.
 func (p *Pool) hostHasRoom(k *kind) bool {
 	pool := permits.Awake(p.host.Store.Dir, p.host.Capacity)
-	if share := k.blueprint.Policy.AwakeShare; share.IsSet() && int64(len(pool.HoldersIn(k.workspace()))) >= share.Max {
+	count := func(holders []state.ID) int {
+		return len(slices.DeleteFunc(holders, func(id state.ID) bool {
+			status := p.host.Keepers.Status(id)
+			return status != nil && status.RanksBelowSpares()
+		}))
+	}
+	share := k.blueprint.Policy.AwakeShare
+	if share.IsSet() && int64(count(pool.HoldersIn(k.workspace()))) >= share.Max {
 		return false
 	}
-	return len(pool.Holders()) < p.host.Capacity.Awake
+	return count(pool.Holders()) < p.host.Capacity.Awake
 }
 
 // workspaceHasRoom is always true for the empty kind.

@@ -53,6 +53,8 @@ type Spare struct {
 	*state.Cluster
 	// kind is nil for a prepared spare that an earlier provider has left.
 	kind *kind
+	// startingSince is when the pool last saw it ready or asleep, or first saw it.
+	startingSince time.Time
 }
 
 // NewPool returns an empty Pool, which Run fills.
@@ -124,7 +126,7 @@ func (p *Pool) Claim(r Request, onlyPrepared bool) *Spare {
 		return ranks[spare] == broken || keeperTooOld
 	})
 	slices.SortStableFunc(usable, func(a, b *Spare) int {
-		// Of two that are as far, the one with a workspace is prepared.
+		// At equal rank, prefer a prepared spare.
 		return cmp.Or(cmp.Compare(ranks[b], ranks[a]), cmp.Compare(b.kind.workspace(), a.kind.workspace()))
 	})
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"os"
+	"sync"
 	"time"
 
 	"slipway.dev/slipway/pkg/internal/process/backoff"
@@ -20,16 +21,16 @@ const (
 
 // Run keeps the pool at its size, one step at a time, until ctx ends.
 func (p *Pool) Run(ctx context.Context) {
+	var background sync.WaitGroup
+	defer background.Wait()
 	for {
 		next := p.plan()
-		if next.action != nil {
-			stepCtx, cancel := context.WithTimeout(ctx, stepTimeout)
-			if err := next.action(stepCtx); err != nil && ctx.Err() == nil {
-				slog.Error("maintain the spares", "error", err)
-				next.delay = retryDelay
-			}
-			cancel()
+		switch {
+		case next.inBackground:
+			background.Go(func() { p.runAction(ctx, next, startTimeout) })
 			p.Enqueue()
+		case next.action != nil && !p.runAction(ctx, next, stepTimeout):
+			next.delay = retryDelay
 		}
 		if next.delay > 0 {
 			backoff.Sleep(ctx, next.delay)
@@ -44,6 +45,18 @@ func (p *Pool) Run(ctx context.Context) {
 	}
 }
 
+// runAction logs the error of a step's action, and reports whether there was none.
+func (p *Pool) runAction(ctx context.Context, next step, timeout time.Duration) (succeeded bool) {
+	defer p.Enqueue()
+	actionCtx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	err := next.action(actionCtx)
+	if err != nil && ctx.Err() == nil {
+		slog.Error("maintain the spares", "error", err)
+	}
+	return err == nil
+}
+
 // planCreate returns the step that creates a spare of a kind. The caller holds mu.
 func (p *Pool) planCreate(k *kind) step {
 	record, snapshot := *k.blueprint, k.snapshot
@@ -53,22 +66,31 @@ func (p *Pool) planCreate(k *kind) step {
 			return step{}
 		}
 	}
-	create := func(ctx context.Context, record *state.Cluster) error { return p.host.Store.Create(ctx, record, nil) }
-	if snapshot != nil {
-		create = snapshot.Clone
+	if snapshot == nil {
+		return step{action: func(ctx context.Context) error {
+			return p.finishCreate(k, &record, p.host.Store.Create(ctx, &record, nil))
+		}}
 	}
-	return step{action: func(ctx context.Context) error {
-		err := create(ctx, &record)
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		if err == nil {
-			p.addLocked(&Spare{&record, k})
-		} else if k.isPrepared() {
-			k.notBefore = time.Now().Add(failureDelay)
-			p.host.Store.Forget(kcpwatch.KeyOfOwner(record.Owner), record.ID)
-		}
-		return err
+
+	// A large Snapshot, or a slow store, must not hold up the other kinds.
+	k.isLoading = true
+	return step{inBackground: true, action: func(ctx context.Context) error {
+		return p.finishCreate(k, &record, snapshot.Clone(ctx, &record))
 	}}
+}
+
+// finishCreate takes the outcome of a spare's creation, and returns it.
+func (p *Pool) finishCreate(k *kind, record *state.Cluster, err error) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	k.isLoading = false
+	if err == nil {
+		p.addLocked(&Spare{Cluster: record, kind: k})
+	} else if k.isPrepared() {
+		k.notBefore = time.Now().Add(failureDelay)
+		p.host.Store.Forget(kcpwatch.KeyOfOwner(record.Owner), record.ID)
+	}
+	return err
 }
 
 // planSleep takes a spare out of the pool, and returns the action that puts it into deep sleep and back. The caller
