@@ -27,7 +27,7 @@ var denseClusters = flag.Int("clusters", 200, "how many clusters TestDensity boo
 
 const (
 	// swapPerClusterMB leaves room for the tenth of the swap space that keepers do not use.
-	swapPerClusterMB = 320
+	swapPerClusterMB = 305
 	// denseWorkspaces keeps each workspace below its default limit on clusters.
 	denseWorkspaces = 10
 )

@@ -145,12 +145,14 @@ func privateBytes(pid int) int64 {
 	return int64(status.RssAnon + status.VmSwap) //nolint:gosec // it is far below the maximum
 }
 
-// CPUTime returns the processor time that k3s has used. It is 0 once k3s has exited.
+// CPUTime returns the processor time that k3s has used outside the kernel, so without its page faults. It is 0 once k3s
+// has exited.
 func (s *Slot) CPUTime() time.Duration {
 	process, err := procfs.NewProc(s.PID())
 	if err != nil {
 		return 0
 	}
 	stat, _ := process.Stat()
-	return time.Duration(stat.CPUTime() * float64(time.Second))
+	const tick = 10 * time.Millisecond      // on every architecture that Go supports
+	return time.Duration(stat.UTime) * tick //nolint:gosec // it is far below the maximum
 }

@@ -1,4 +1,4 @@
-// Package swap moves the memory of processes to the host's swap space.
+// Package swap moves the memory of processes to the host's swap space, and back.
 package swap
 
 import (
@@ -32,7 +32,14 @@ func MayPageOut() bool {
 
 // PageOut writes a process's private memory to the swap space, as far as there is room. The process gets each page
 // back when it next uses it. PageOut needs CAP_SYS_NICE, and Linux 5.10.
-func PageOut(ctx context.Context, pid int) error {
+func PageOut(ctx context.Context, pid int) error { return adviseAll(ctx, pid, unix.MADV_PAGEOUT) }
+
+// PageIn starts to read back all that PageOut has written. It reads in large requests. That takes less than half as
+// long as the page faults for just the quarter of its memory that k3s uses at a thaw.
+func PageIn(ctx context.Context, pid int) error { return adviseAll(ctx, pid, unix.MADV_WILLNEED) }
+
+// adviseAll applies an advice of madvise to each private, writable mapping of a process.
+func adviseAll(ctx context.Context, pid int, advice uintptr) error {
 	pidfd, err := unix.PidfdOpen(pid, 0)
 	if err != nil {
 		return os.NewSyscallError("pidfd_open", err)
@@ -54,8 +61,8 @@ func PageOut(ctx context.Context, pid int) error {
 		for start := mapping.StartAddr; start < mapping.EndAddr && ctx.Err() == nil; start += chunkBytes {
 			chunk := unix.RemoteIovec{Base: start, Len: int(min(chunkBytes, mapping.EndAddr-start))}
 			// ENOMEM means that the process has unmapped the range since.
-			if errno := advise(pidfd, &chunk, unix.MADV_PAGEOUT); errno != 0 && errno != unix.ENOMEM {
-				return fmt.Errorf("page out process %d: %w", pid, errno)
+			if errno := advise(pidfd, &chunk, advice); errno != 0 && errno != unix.ENOMEM {
+				return fmt.Errorf("process_madvise on %d: %w", pid, errno)
 			}
 		}
 	}

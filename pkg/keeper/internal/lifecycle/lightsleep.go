@@ -37,6 +37,7 @@ type Freezer interface {
 	Freeze(pid int) (thaw func() error, err error)
 	CanPageOut() bool
 	PageOut(context.Context) error
+	PageIn(context.Context)
 }
 
 // canFreeze reports whether a slot is worth keeping through a sleep: a wake would start the same k3s.
@@ -118,6 +119,8 @@ func (s *session) runFrozen(ctx context.Context, active *slot) error {
 	err = s.awaitThaw(ctx, active)
 	if err != nil {
 		s.launcher.stop(active) // so that it does nothing between the thaw and its end
+	} else if s.status.Load().PagedOut {
+		s.cfg.Freezer.PageIn(ctx)
 	}
 	if thawErr := thaw(); err == nil && thawErr != nil {
 		return deepen(ctx, "it cannot be thawed", thawErr)

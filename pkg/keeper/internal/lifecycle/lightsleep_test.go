@@ -148,7 +148,7 @@ func TestLightSleep(t *testing.T) {
 			}
 			defer release()
 		}
-		w.advance(electionTime + minIdleForPreemption + time.Second)
+		w.advance(electionTime + crowdedIdleTimeout + time.Second)
 		require.True(t, w.status().Frozen)
 	})
 }

@@ -217,3 +217,5 @@ func (f fakeFreezer) PageOut(ctx context.Context) error {
 	}
 	return nil
 }
+
+func (fakeFreezer) PageIn(context.Context) {}

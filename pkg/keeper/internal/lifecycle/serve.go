@@ -20,6 +20,10 @@ const (
 	// lastUseInterval limits how often the status of a cluster that is in use reports a new last use.
 	lastUseInterval = 45 * time.Second
 
+	// crowdedIdleTimeout is below minIdleForPreemption. So on a host with swap space, permits become free before a wake
+	// has to wait for one.
+	crowdedIdleTimeout = 5 * time.Second
+
 	noLeaderMessage = "the API answers, but the controllers do not run yet: " +
 		"if that lasts, check that no webhook or policy refuses their leases in kube-system"
 )
@@ -121,10 +125,10 @@ func (s *session) runActiveSlot(ctx context.Context, active *slot) (*roll, error
 }
 
 // idleTimeout returns how long the cluster stays awake while it is idle. Even idle clusters use the processors, so one
-// that finds the host crowded is frozen as early as it could be preempted.
+// that finds the host crowded is frozen sooner.
 func (s *session) idleTimeout(active *slot, desired *state.Cluster) time.Duration {
 	if !s.permit.hasProcessorShare() && s.canFreeze(active, desired) {
-		return min(desired.IdleTimeout, minIdleForPreemption)
+		return min(desired.IdleTimeout, crowdedIdleTimeout)
 	}
 	return desired.IdleTimeout
 }

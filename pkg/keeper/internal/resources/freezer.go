@@ -69,3 +69,10 @@ func (Freezer) PageOut(ctx context.Context) error {
 	}
 	return nil
 }
+
+// PageIn reads a cluster's memory back from the swap space. It only saves time, so it reports no error.
+func (Freezer) PageIn(ctx context.Context) {
+	for _, pid := range sessionPIDs() {
+		_ = swap.PageIn(ctx, pid)
+	}
+}
