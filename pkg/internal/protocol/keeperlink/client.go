@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"slipway.dev/slipway/pkg/internal/process/backoff"
 	"slipway.dev/slipway/pkg/internal/process/fdpass"
 	"slipway.dev/slipway/pkg/internal/process/proclock"
 	"slipway.dev/slipway/pkg/internal/state"
@@ -103,7 +104,7 @@ func (c Client) Status(ctx context.Context, id state.ID) (Status, error) {
 func (c Client) Watch(ctx context.Context, id state.ID, start bool, report func(Status)) error {
 	conn, err := c.dial(id)
 	if err != nil && start {
-		conn, err = c.dialOrLaunch(ctx, id)
+		conn, _, err = c.dialOrLaunch(ctx, id)
 	}
 	if err != nil {
 		return err
@@ -124,16 +125,19 @@ func (c Client) Stop(ctx context.Context, id state.ID) (proclock.Lock, error) {
 }
 
 // startAndSend sends a request, and first starts the keeper if there is none. If a keeper exits with the request
-// unread, it tries the next keeper.
+// unread, it tries the next keeper. An exiting keeper can refuse any number of attempts, so only launches are limited.
 func (c Client) startAndSend(ctx context.Context, id state.ID, request Request, sockets ...syscall.Conn) error {
-	const maxAttempts = 3
-	for attempt := 1; ; attempt++ {
-		conn, err := c.dialOrLaunch(ctx, id)
+	const maxLaunches = 3
+	for launches, delay := 0, time.Millisecond; ; delay = min(2*delay, maxDialDelay) {
+		conn, launched, err := c.dialOrLaunch(ctx, id)
 		if err != nil {
 			return err
 		}
+		if launched {
+			launches++
+		}
 		_, err = exchange(ctx, conn, request, nil, sockets...)
-		if !isGone(err) || attempt == maxAttempts {
+		if !isGone(err) || launches == maxLaunches || !backoff.Sleep(ctx, delay) {
 			return err
 		}
 	}

@@ -2,10 +2,13 @@ package keeperlink
 
 import (
 	"errors"
+	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
+	"slipway.dev/slipway/pkg/internal/process/fdpass"
 	"slipway.dev/slipway/pkg/internal/state"
 )
 
@@ -22,6 +25,28 @@ func TestCallsToAClusterWithoutAKeeper(t *testing.T) {
 	_, err = c.Status(t.Context(), id)
 	require.ErrorIs(t, err, ErrNotRunning)
 	require.ErrorIs(t, c.Watch(t.Context(), id, false, func(Status) {}), ErrNotRunning)
+}
+
+func TestARequestOutlastsAKeeperThatExitsSlowly(t *testing.T) {
+	c, id := Client{Dir: state.Dir(t.TempDir())}, state.NewID()
+	socket := c.Dir.Cluster(id).KeeperSocket()
+	require.NoError(t, os.MkdirAll(filepath.Dir(socket), 0o700))
+	l, err := fdpass.Listen(socket)
+	require.NoError(t, err)
+	defer l.Close()
+	go func() {
+		refusals := 5
+		for conn := range fdpass.Accepted(t.Context(), l) {
+			var request Request
+			if refusals--; refusals >= 0 {
+				_ = conn.Peek(&request)
+			} else if _, err := conn.Receive(&request); err == nil {
+				_ = conn.Send(Reply{})
+			}
+			conn.Close()
+		}
+	}()
+	require.NoError(t, c.Wake(t.Context(), id))
 }
 
 func TestOnlyAProviderThatAnswersCanRefuseAWake(t *testing.T) {

@@ -22,20 +22,23 @@ import (
 // ErrInactive means that a cluster may not run: it is orphaned, being deleted, or no longer this host's.
 var ErrInactive = errors.New("the cluster is not active")
 
+// maxDialDelay is the longest pause between two attempts to reach a keeper that is starting or exiting.
+const maxDialDelay = 100 * time.Millisecond
+
 // dialOrLaunch connects to a cluster's keeper, and starts the keeper if there is none. Any number of processes may
 // call it at once: the process that gets the lock starts the keeper.
-func (c Client) dialOrLaunch(ctx context.Context, id state.ID) (fdpass.Conn, error) {
-	for delay := time.Millisecond; ; delay = min(2*delay, 100*time.Millisecond) {
-		conn, err := c.dial(id)
-		if errors.Is(err, ErrNotRunning) {
+func (c Client) dialOrLaunch(ctx context.Context, id state.ID) (conn fdpass.Conn, launched bool, err error) {
+	for delay := time.Millisecond; ; delay = min(2*delay, maxDialDelay) {
+		conn, err = c.dial(id)
+		if launched = errors.Is(err, ErrNotRunning); launched {
 			conn, err = c.launch(id)
 		}
 		// The lock is held with no listener while a keeper starts or exits. EAGAIN means a full backlog.
 		if !errors.Is(err, proclock.ErrHeld) && !errors.Is(err, syscall.EAGAIN) {
-			return conn, err
+			return conn, launched, err
 		}
 		if !backoff.Sleep(ctx, delay) {
-			return fdpass.Conn{}, fmt.Errorf("reach the keeper: %w", ctx.Err())
+			return fdpass.Conn{}, false, fmt.Errorf("reach the keeper: %w", ctx.Err())
 		}
 	}
 }
