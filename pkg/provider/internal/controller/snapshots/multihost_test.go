@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"slipway.dev/slipway/apis/v1alpha1"
@@ -87,6 +89,26 @@ func TestAnotherHostTakesOverTheSnapshotsOfALostHost(t *testing.T) {
 		e.requireReady("waiting", v1alpha1.ReasonStored, "")
 		require.Equal(t, "waiting", e.onlyRecord().Owner.Name, "the returning host does not bring the deleted one back")
 		require.Equal(t, e.records(), other.records())
+	})
+}
+
+func TestAConflictWithAnotherHostIsNoFailure(t *testing.T) {
+	runOnTwoHosts(t, func(t *testing.T, e *env, _ *host) {
+		e.createCluster()
+		var conflicts atomic.Int32
+		e.kcp.Intercept(func(r kcptest.Request) error {
+			if r.Resource == "configmaps" && r.Verb == "update" && conflicts.Add(1) < 100 {
+				return apierrors.NewConflict(corev1.Resource("configmaps"), "record", errors.New("modified"))
+			}
+			return nil
+		})
+		e.createSnapshot("one")
+		require.Positive(t, conflicts.Load())
+		e.requireReady("one", v1alpha1.ReasonTaking, "")
+
+		e.kcp.Intercept(nil)
+		kcptest.Advance(retryTime)
+		e.requireReady("one", v1alpha1.ReasonStored, "")
 	})
 }
 

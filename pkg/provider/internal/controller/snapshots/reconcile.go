@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"slipway.dev/slipway/apis/v1alpha1"
@@ -122,8 +123,12 @@ func (r *reconciler) reconcileRecords(ctx context.Context, s *clusterScope) erro
 	return errors.Join(all...)
 }
 
-// withTenantMessage wraps err in a FailedError, whose reason and message are fit for the tenant.
+// withTenantMessage wraps err in a FailedError, whose reason and message are fit for the tenant. A conflict is no
+// failure: another host has changed the record at the same time, and the retry starts from its version.
 func withTenantMessage(err error) error {
+	if apierrors.IsConflict(err) {
+		return err
+	}
 	return &reconcile.FailedError{State: snapshotdata.Explain(err), Err: err}
 }
 
@@ -195,6 +200,7 @@ func markTaken(ctx context.Context, s *snapshotScope) error {
 func (r *reconciler) reconcileUpload(ctx context.Context, s *snapshotScope) (err error) {
 	s.record, err = r.upload(ctx, s.clusterScope, s.record)
 	switch {
+	case apierrors.IsConflict(err): // see withTenantMessage
 	case err != nil:
 		s.ready = snapshotdata.Explain(err)
 		s.ready.Message += "; the copy has been taken, and waits on the host"
