@@ -47,7 +47,8 @@ func (c *Config) findCapacity(dir state.Dir) (state.Capacity, error) {
 	return capacity, state.Write(dir.CapacityFile(), &capacity)
 }
 
-// pruneCgroups removes the cgroups of keepers that have outlived the process that started them, until ctx ends.
+// pruneCgroups removes empty cgroups until ctx ends: those that claimed spares have left, and those of keepers that
+// have outlived the process that started them.
 func (p *provider) pruneCgroups(ctx context.Context) {
 	wait.Until(func() { p.capacity.Cgroups.Prune() }, pruneInterval, ctx.Done())
 }

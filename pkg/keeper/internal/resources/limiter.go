@@ -159,7 +159,6 @@ func (l *Limiter) enter(group cgroup.Group) error {
 	// The keeper has room for its own threads even if every sandbox is at its limit.
 	limits := cgroup.Limits{MemoryMB: l.slots * l.megabytes, Tasks: (maxSandboxes + 1) * sandbox.MaxTasks()}
 	err := group.Enter(limits, sessionPIDs)
-	l.group.Prune()
 	l.group, l.entered, l.lastOOM = group, err == nil, group.OOMCounts()
 	return err
 }

@@ -212,7 +212,7 @@ func TestAClaimedSpareMovesToItsWorkspace(t *testing.T) {
 		require.Subset(t, members, []string{fmt.Sprint(os.Getpid()), fmt.Sprint(box.PID)})
 
 		desired.Set(record(tree, "w", 1000))
-		eventually(t, func(t *assert.CollectT) { assert.NoDirExists(t, filepath.Join(tree.CPU, "spares")) })
+		eventually(t, func(t *assert.CollectT) { assert.NotContains(t, tree.Prune(), "spares") })
 		require.ElementsMatch(t, members, strings.Fields(read(t, tree.CPU, "workspace-w", "id", "cgroup.procs")))
 	})
 }
