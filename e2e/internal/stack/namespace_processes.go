@@ -55,10 +55,16 @@ func (n *namespace) freeze(t *testing.T) map[int]*os.Process {
 		signalAll(stopped, syscall.SIGSTOP)
 		// A process in the state D may stay there, waiting for a stopped child of vfork.
 		waitForAll(t, "to stop", stopped, func(pid int) bool {
-			return !strings.ContainsAny(ProcField(pid, "State"), "RS")
+			return !strings.ContainsAny(ProcField(pid, "State"), "RS") || isInFreezer(pid)
 		})
 	}
 	return stopped
+}
+
+// isInFreezer reports whether a process sleeps on with a SIGSTOP pending, which only the cgroup freezer makes it do.
+func isInFreezer(pid int) bool {
+	pending, _ := strconv.ParseUint(ProcField(pid, "ShdPnd"), 16, 64)
+	return pending&(1<<(syscall.SIGSTOP-1)) != 0 && strings.HasPrefix(ProcField(pid, "State"), "S")
 }
 
 func (n *namespace) kill(t *testing.T) {
