@@ -8,6 +8,7 @@ import (
 	"context"
 	"os"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -94,15 +95,15 @@ func (b *comparison) createFigures(t *testing.T) []figure {
 	}}
 }
 
-// measureIdleCluster takes three measurements of one cluster. If "memory" is left out, the cluster has not been idle
-// for long when its requests are timed.
+// measureIdleCluster takes four measurements of one cluster. If "memory" is left out, the cluster has not been idle
+// for long when the others are taken.
 func (b *comparison) measureIdleCluster(t *testing.T) {
-	c := b.create(t, "idle")
+	c := b.create(t, "idle", "--power=On")
 	bare := startBare(t, b.helper, b.k3s, t.TempDir())
 	b.w.WaitForReason(t, "idle", v1alpha1.ConditionSecretsReady, v1alpha1.ReasonIdle)
 
 	t.Run("memory", func(t *testing.T) {
-		off := b.create(t, "off", "--secrets=false")
+		off := b.create(t, "off", "--power=On", "--secrets=false")
 		memory := idleMemory(t, b.in.ClusterPIDs(t, c.ID()), b.in.ClusterPIDs(t, off.ID()), []int{bare.pid})
 		report(t, []figure{
 			{
@@ -114,6 +115,16 @@ func (b *comparison) measureIdleCluster(t *testing.T) {
 				unit: "MB", slipway: memory[1], baseline: memory[2], target: maxRatio(1.4),
 			},
 		})
+	})
+	t.Run("processor", func(t *testing.T) {
+		pids := b.in.ClusterPIDs(t, c.ID())
+		before, bareBefore := stack.CPUTime(t, pids...), stack.CPUTime(t, bare.pid)
+		<-time.After(time.Minute)
+		report(t, []figure{{
+			name: "idle processor time in a minute", unit: "s",
+			slipway:  (stack.CPUTime(t, pids...) - before).Seconds(),
+			baseline: (stack.CPUTime(t, bare.pid) - bareBefore).Seconds(),
+		}})
 	})
 	t.Run("requests", func(t *testing.T) {
 		latency := medianGET(t, bare.config, c.Config(t), b.w.Virtual(t, c).Config(t))
