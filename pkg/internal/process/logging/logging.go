@@ -8,6 +8,7 @@ import (
 	"log/slog"
 
 	"github.com/sirupsen/logrus"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/klog/v2"
 )
 
@@ -45,10 +46,24 @@ func Setup(w io.Writer, format Format, attr func() slog.Attr) {
 	}
 	slog.SetDefault(slog.New(handler))
 	klog.SetSlogLogger(slog.Default())
+	utilruntime.ErrorHandlers = []utilruntime.ErrorHandler{handleUnlessCanceled}
 	logrus.SetOutput(io.Discard)
 	hooks := logrus.LevelHooks{}
 	hooks.Add(kineHook{})
 	logrus.StandardLogger().ReplaceHooks(hooks)
+}
+
+var defaultErrorHandlers = utilruntime.ErrorHandlers
+
+// handleUnlessCanceled drops the errors of client-go's informers that have been told to stop. Each would otherwise log
+// the request that the stop has interrupted.
+func handleUnlessCanceled(ctx context.Context, err error, message string, keysAndValues ...any) {
+	if ctx.Err() != nil {
+		return
+	}
+	for _, handle := range defaultErrorHandlers {
+		handle(ctx, err, message, keysAndValues...)
+	}
 }
 
 // dynamicAttrHandler is like Logger.With for an attribute that changes. A spare, for example, gets its workspace while
