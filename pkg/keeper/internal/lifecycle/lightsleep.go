@@ -32,6 +32,8 @@ const (
 	headStart = 500 * time.Millisecond
 )
 
+const reasonEvicted = "another cluster needs its memory"
+
 // Freezer is what the lifecycle needs of a resources.Freezer.
 type Freezer interface {
 	Freeze(pid int) (thaw func() error, err error)
@@ -71,12 +73,14 @@ func (s *session) awaitSettled(ctx context.Context, active *slot) {
 func (s *session) sleepLightly(ctx context.Context, active *slot, asSpare bool) error {
 	s.router.routeStopped(s.cfg.Desired.Load(), false)
 	if asSpare && !s.cfg.Desired.Load().IsSpare() { // the Wake that follows a claim may have come too early
-		s.router.wake(causeRecordChanged)
+		s.router.wake(causeClaimed)
 	}
 	defer s.cfg.Pause.Set(false)
-	// For pending pods, the provider wakes a cluster when its keeper has exited.
-	if drained := s.drainForSleep(active); !drained || s.state.ScaleUpPending {
-		return errSleep
+	if drained := s.drainForSleep(active); !drained {
+		return deepen(ctx, "a request has not finished", nil)
+	}
+	if s.state.ScaleUpPending { // for that, the provider wakes a cluster when its keeper has exited
+		return deepen(ctx, "a pod waits for a node", nil)
 	}
 
 	if s.router.untilWoken().Err() != nil { // a request has come meanwhile
@@ -178,15 +182,17 @@ func (s *session) awaitWakeCause(ctx context.Context, active *slot, frozenSince 
 		case !desired.JustClaimed(s.state.KeeperState) && !s.canFreeze(active, desired):
 			return "", deepen(ctx, "its settings have changed", nil)
 		case desired.ShouldRun(s.state.KeeperState):
-			return causeRecordChanged, nil
+			return causeInRecord(desired, s.state.KeeperState), nil
 		}
 		// Paging out is the only way in which a frozen cluster can give its permit to another.
 		switch pending := s.sleeps.pending; {
 		case pending == nil:
 		case pending.goal == freeze, pending.goal == yield && !s.permit.isHeld():
 			s.sleeps.answer(nil)
-		case pending.goal == stop, pagedOut == nil:
-			return "", errSleep
+		case pending.goal == stop:
+			return "", deepen(ctx, "it has been told to", nil)
+		case pagedOut == nil:
+			return "", deepen(ctx, reasonEvicted, nil)
 		}
 
 		var cronJobDue <-chan time.Time

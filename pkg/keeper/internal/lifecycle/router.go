@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"sync"
@@ -26,8 +27,8 @@ import (
 	"slipway.dev/slipway/pkg/keeper/internal/upstream"
 )
 
-const offMessage = `this cluster is switched off: in its workspace, run ` +
-	`kubectl patch cluster NAME --type merge -p '{"spec":{"power":"Auto"}}'`
+const offFormat = `this cluster is switched off: in its workspace, run ` +
+	`kubectl patch cluster %s --type merge -p '{"spec":{"power":"Auto"}}'`
 
 // router publishes where requests go. Any goroutine may read it.
 type router struct {
@@ -78,7 +79,7 @@ func (r *router) routeStopped(cluster *state.Cluster, off bool) {
 	case cluster.Lifecycle == state.Moving:
 		r.route.Set(upstream.Route{Refusal: upstream.ErrMoving})
 	case off:
-		r.refuse(offMessage)
+		r.refuse(fmt.Sprintf(offFormat, cluster.Owner.Name))
 	case !r.route.Load().Asleep(): // replacing such a route would lose a wake that it has received
 		woken, wake := context.WithCancelCause(context.Background())
 		r.route.Set(upstream.Route{Wake: func(cause string) { wake(errors.New(cause)) }, Woken: woken})

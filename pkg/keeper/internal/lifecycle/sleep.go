@@ -85,8 +85,8 @@ func (s *Supervisor) Yield(ctx context.Context) error {
 }
 
 func (s *Supervisor) requestSleep(ctx context.Context, goal sleepGoal) error {
-	if s.cfg.Desired.Load().Power != v1alpha1.PowerAuto {
-		return errors.New("only a cluster whose spec.power is Auto sleeps")
+	if power := s.cfg.Desired.Load().Power; power != v1alpha1.PowerAuto {
+		return fmt.Errorf("its spec.power is %s, and only a cluster whose spec.power is Auto sleeps", power)
 	}
 	timeout := time.After(sleepDrainTimeout)
 	result := make(chan error, 1)
@@ -126,6 +126,9 @@ func (s *session) chooseSleep(active *slot, goal sleepGoal) error {
 	freezingIsEnough := goal == freeze || (goal == yield && s.cfg.Freezer.CanPageOut())
 	if freezingIsEnough && active.settled && s.canFreeze(active, s.cfg.Desired.Load()) {
 		return errLightSleep
+	}
+	if goal == yield {
+		slog.Info("sleeping deeply, because " + reasonEvicted)
 	}
 	return errSleep
 }

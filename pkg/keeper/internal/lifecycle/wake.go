@@ -19,9 +19,17 @@ const (
 )
 
 const (
-	causeRecordChanged = "spec.power is On, or a Cluster has claimed this spare"
-	causeCronJob       = "a CronJob is due"
+	causeClaimed = "a Cluster has claimed this spare"
+	causeCronJob = "a CronJob is due"
 )
+
+// causeInRecord says why a record makes a sleeping cluster run.
+func causeInRecord(cluster *state.Cluster, keeper state.KeeperState) string {
+	if cluster.JustClaimed(keeper) {
+		return causeClaimed
+	}
+	return "spec.power is On"
+}
 
 // waitForWake returns true when the cluster has to run, and false when the keeper can exit.
 //
@@ -41,7 +49,7 @@ func (s *Supervisor) waitForWake(ctx context.Context) bool {
 			return false
 		}
 		if cluster.ShouldRun(s.state.KeeperState) {
-			s.logWake(causeRecordChanged)
+			s.logWake(causeInRecord(cluster, s.state.KeeperState))
 			return true
 		}
 		s.router.routeStopped(cluster, cluster.Power == v1alpha1.PowerOff)
