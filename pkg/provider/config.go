@@ -135,29 +135,28 @@ func (c *Config) complete() error {
 		return fmt.Errorf("--domain %q is not a lower-case DNS name with no wildcard, "+
 			"such as clusters.example.com", c.Domain)
 	}
+	c.Progress = cmp.Or(c.Progress, io.Discard)
+	return errors.Join(c.completeLimits(), c.checkESO(), c.checkHelm(), c.Host.Check(), c.Monitoring.Check())
+}
+
+// CheckLimits validates the numbers and the durations, and changes nothing.
+func (c *Config) CheckLimits() error { return new(*c).completeLimits() }
+
+func (c *Config) completeLimits() error {
 	if c.LightSleep < 0 {
 		return errors.New("--light-sleep cannot be negative: 0 turns it off")
 	}
 	d := Defaults()
-	c.Progress = cmp.Or(c.Progress, io.Discard)
 	c.K3sGCPercent = cmp.Or(c.K3sGCPercent, d.K3sGCPercent)
 	if c.K3sGCPercent < minGCPercent || c.K3sGCPercent > maxGCPercent {
 		return fmt.Errorf("--k3s-gc-percent is %d: give a number from %d to %d",
 			c.K3sGCPercent, minGCPercent, maxGCPercent)
 	}
-	if err := cmp.Or(
+	return errors.Join(
 		completeDuration("--kubeconfig-lifetime", &c.KubeconfigLifetime, d.KubeconfigLifetime, minKubeconfigLifetime),
 		completeDuration("--certificate-lifetime",
 			&c.CertificateLifetime, d.CertificateLifetime, minCertificateLifetime),
 		c.completeSpares(cmp.Or(c.MaxAwake, d.MaxAwake)),
-		c.checkESO(),
-		c.checkHelm(),
-	); err != nil {
-		return err
-	}
-	return errors.Join(
-		c.Host.Check(),
-		c.Monitoring.Check(),
 		completeCount("--audit-max-size-mb", &c.AuditCaps.MaxSizeMB, d.AuditCaps.MaxSizeMB),
 		completeCount("--audit-max-age-days", &c.AuditCaps.MaxAgeDays, d.AuditCaps.MaxAgeDays),
 		completeCount("--audit-max-backups", &c.AuditCaps.MaxBackups, d.AuditCaps.MaxBackups),
@@ -180,7 +179,7 @@ func (c *Config) completeSpares(maxAwake int) error {
 	case c.Spares < 0 || c.SleepingSpares < 0:
 		return errors.New("--spares and --sleeping-spares cannot be negative")
 	case c.MaxSpares < c.Spares:
-		return fmt.Errorf("--max-spares is %d: give at least the %d of --spares", c.MaxSpares, c.Spares)
+		return fmt.Errorf("--max-spares (%d) must be at least --spares (%d)", c.MaxSpares, c.Spares)
 	}
 	return nil
 }

@@ -71,7 +71,7 @@ func addLimitFlags(f *pflag.FlagSet, c *provider.Config) {
 	f.DurationVar(&c.LightSleep, "light-sleep", defaultLightSleep,
 		"how long a sleeping cluster stays frozen, before its processes end; 0 ends them at once")
 	f.IntVar(&c.MaxSpares, "max-spares", 0,
-		"how many frozen spares the demand can lead to (default: half of --max-awake, or none with --spares 0)")
+		"the most frozen spares, however high the demand (default: half of --max-awake, or none with --spares 0)")
 	f.IntVar(&c.MaxBoots, "max-boots", defaults.MaxBoots,
 		"how many clusters may start at once; the default depends on the host's processors")
 	f.IntVar(&c.MaxRolls, "max-rolls", defaults.MaxRolls,

@@ -75,6 +75,9 @@ func printStatus(out io.Writer, dir state.Dir, host *inventory.Host) error {
 		if c.Message != "" {
 			c.Message = ": " + c.Message
 		}
+		if c.Name == "" && c.Template != "" {
+			c.Message += " (a spare of the template " + c.Template + ")"
+		}
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s%s\n",
 			c.ID, cmp.Or(c.Workspace, "-"), cmp.Or(c.Name, "-"), c.Version, c.Power,
 			bytesOrDash(c.MemoryBytes), bytesOrDash(c.DatastoreBytes), c.State, c.Message)

@@ -109,6 +109,7 @@ func (o *upOptions) run(cmd *cobra.Command, dir state.Dir, _ []string) error {
 func (o *upOptions) complete(dir state.Dir, flags up.Flags) (err error) {
 	logFormat := "--log-format=" + o.logFormat.String()
 	frozen, sleeping := o.spares()
+	o.provider.Spares, o.provider.SleepingSpares = frozen, sleeping
 	o.config.StateDir = string(dir)
 	o.config.Flags = flags
 	o.config.ProviderArgs = append(changedArgs(o.providerFlags),
@@ -132,6 +133,7 @@ func changedArgs(flags *pflag.FlagSet) (args []string) {
 
 func (o *upOptions) validate(cmd *cobra.Command, dir state.Dir) error {
 	if err := errors.Join(
+		o.provider.CheckLimits(),
 		o.provider.Host.Check(),
 		o.provider.Monitoring.Check(),
 		o.provider.Snapshots.Check(cmd.Context(), string(dir), cmd.ErrOrStderr()),

@@ -18,16 +18,20 @@ func (d *Doctor) checkLimits() {
 		return
 	}
 	// A running provider may have other cgroups than this shell, as it does under systemd.
-	if d.Cgroup == "" && d.Dir.IsRunning(state.RoleProvider) {
-		if capacity, readErr := state.Read[state.Capacity](d.Dir.CapacityFile()); readErr == nil {
-			tree, err = capacity.Cgroups, nil
-		}
+	capacity, readErr := state.Read[state.Capacity](d.Dir.CapacityFile())
+	isRunning := readErr == nil && d.Dir.IsRunning(state.RoleProvider)
+	if d.Cgroup == "" && isRunning {
+		tree, err = capacity.Cgroups, nil
 	}
 	d.reportLimits(tree, sandbox.LimitsTasks())
 	if err != nil {
 		d.printf(note, "cgroups", "%v", err)
 	}
-	d.checkLightSleep(tree)
+	if isRunning && capacity.LightSleep == 0 {
+		d.printf(note, "light sleep", "it is off, because --light-sleep is 0")
+	} else {
+		d.checkLightSleep(tree)
+	}
 }
 
 // checkLightSleep reports how clusters are frozen, and whether their memory can be paged out.

@@ -51,6 +51,7 @@ type Cluster struct {
 	Database string           `json:"database,omitempty"`
 	State    keeperlink.State `json:"state"`
 	Message  string           `json:"message,omitempty"`
+	Template string           `json:"template,omitempty"`
 	// Power is Awake, Asleep or Off.
 	Power string `json:"power"`
 	// Frozen is true in light sleep. PagedOut is true once the cluster's memory is in the swap space too.
@@ -147,6 +148,9 @@ func (h *Host) addCluster(dir state.Dir, status *hoststatus.Cluster) {
 		c.Version = record.Release.Version
 		if record.OnPostgres() {
 			c.Database = postgres.Name(c.ID)
+		}
+		if record.Template != nil {
+			c.Template = record.Template.Request.Name
 		}
 		if record.Lifecycle == state.Orphaned {
 			c.Message = fmt.Sprintf("its object has gone, and its data is kept: remove %s once nobody needs the data",
