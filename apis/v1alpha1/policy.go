@@ -207,6 +207,11 @@ type Usage struct {
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=2147483647
 	Clusters int64 `json:"clusters"`
+	// spares is how many of the clusters are prepared spares.
+	// +optional
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=2147483647
+	Spares int64 `json:"spares,omitempty"`
 	// awakeClusters counts toward maxAwakeClusters.
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=2147483647

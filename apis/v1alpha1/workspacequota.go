@@ -137,7 +137,14 @@ type QuotaLimit struct {
 	// +kubebuilder:validation:Maximum=9007199254740991
 	Used *int64 `json:"used,omitempty"`
 
-	// state is BelowLimits, AlmostFull or LimitReached. It is absent when used is absent.
+	// usedBySpares is the part of used that prepared spares take. They give way to new clusters. It is only for
+	// maxClusters.
+	// +optional
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=9007199254740991
+	UsedBySpares int64 `json:"usedBySpares,omitempty"`
+
+	// state is BelowLimits, AlmostFull or LimitReached. It ignores prepared spares, and is absent when used is absent.
 	// +optional
 	// +kubebuilder:validation:Enum=BelowLimits;AlmostFull;LimitReached
 	State string `json:"state,omitempty"`

@@ -297,6 +297,13 @@ spec:
                       maximum: 2147483647
                       minimum: 0
                       type: integer
+                    spares:
+                      description: spares is how many of the clusters are prepared
+                        spares.
+                      format: int64
+                      maximum: 2147483647
+                      minimum: 0
+                      type: integer
                   required:
                   - awakeClusters
                   - clusters
@@ -348,6 +355,12 @@ spec:
                     type: integer
                   snapshots:
                     description: snapshots counts toward maxSnapshots.
+                    format: int64
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
+                  spares:
+                    description: spares is how many of the clusters are prepared spares.
                     format: int64
                     maximum: 2147483647
                     minimum: 0

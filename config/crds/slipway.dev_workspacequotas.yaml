@@ -144,7 +144,7 @@ spec:
                       type: string
                     state:
                       description: state is BelowLimits, AlmostFull or LimitReached.
-                        It is absent when used is absent.
+                        It ignores prepared spares, and is absent when used is absent.
                       enum:
                       - BelowLimits
                       - AlmostFull
@@ -163,6 +163,14 @@ spec:
                       description: |-
                         usedByOthers is the usage of the other workspaces that share the limit. Until the limit is reached, it is rounded
                         down to a multiple of 5% of the limit.
+                      format: int64
+                      maximum: 9007199254740991
+                      minimum: 0
+                      type: integer
+                    usedBySpares:
+                      description: |-
+                        usedBySpares is the part of used that prepared spares take. They give way to new clusters. It is only for
+                        maxClusters.
                       format: int64
                       maximum: 9007199254740991
                       minimum: 0

@@ -60,6 +60,9 @@ func printLimits(out io.Writer, quota v1alpha1.WorkspaceQuotaStatus) error {
 		if limit.Used != nil {
 			used = strconv.FormatInt(*limit.Used, 10)
 		}
+		if limit.UsedBySpares > 0 {
+			used += fmt.Sprintf(" (%d by spares)", limit.UsedBySpares)
+		}
 		if limit.UsedByOthers > 0 {
 			used += fmt.Sprintf(" (+%d by others)", limit.UsedByOthers)
 		}

@@ -67,6 +67,8 @@ type Handler struct {
 	DeletedClusterChanged func(Key)
 	// QuotaChanged is called for a workspace's WorkspaceQuota.
 	QuotaChanged func(logicalcluster.Name)
+	// TemplateChanged is called for a ClusterTemplate. The workspace is empty for one of the operator's.
+	TemplateChanged func(logicalcluster.Name, string)
 	// AllChanged is called when anything may have changed: a shard has synced or been removed, or EnqueueAll was
 	// called.
 	AllChanged func()

@@ -80,9 +80,9 @@ func newShard(ctx context.Context, w *Watcher, url string) (*shard, error) {
 			}
 		}
 	})
-	// Templates are read from kcp when they are needed. This informer only requeues the Clusters that wait for one.
+	// Templates are read from kcp when they are needed. This informer only reports their changes.
 	addInformer(s, kube.ClusterTemplates, dropSpec, func(obj metav1.Object) {
-		w.EnqueueClustersOfTemplate(logicalcluster.From(obj), obj.GetName())
+		w.TemplateChanged(logicalcluster.From(obj), obj.GetName())
 	})
 
 	ctx, s.stop = context.WithCancel(ctx)
@@ -177,8 +177,14 @@ func dropSpec(template *v1alpha1.ClusterTemplate) {
 	template.Annotations = map[string]string{logicalcluster.AnnotationKey: logicalcluster.From(template).String()}
 }
 
-// EnqueueClustersOfTemplate requeues the Clusters that name a template, in one workspace or, if in is empty, in all.
-func (w *Watcher) EnqueueClustersOfTemplate(in logicalcluster.Name, name string) {
+// TemplateChanged tells the handlers of a template's change, and requeues the Clusters that name it. in is empty for
+// the operator's template, which all workspaces can use.
+func (w *Watcher) TemplateChanged(in logicalcluster.Name, name string) {
+	for _, h := range w.handlers {
+		if h.TemplateChanged != nil {
+			h.TemplateChanged(in, name)
+		}
+	}
 	for _, cluster := range w.Cache.Clusters(in) {
 		if cluster.Spec.Template != nil && cluster.Spec.Template.Name == name {
 			w.Enqueue(KeyOf(cluster))

@@ -52,7 +52,7 @@ func NewController(
 	})
 	templates := kube.NewCache(kube.ClusterTemplates.On(kcp.ExportClient()), func(old, now *v1alpha1.ClusterTemplate) {
 		q.AddAll(kcp.Cache.BoundWorkspaces())
-		kcp.EnqueueClustersOfTemplate("", cmp.Or(now, old).Name)
+		kcp.TemplateChanged("", cmp.Or(now, old).Name)
 	})
 	return &Controller{
 		cache: &kcp.Cache, hosts: registry, desired: desired, policies: limits, templates: templates, queue: q,

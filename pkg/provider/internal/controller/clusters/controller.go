@@ -127,6 +127,7 @@ func NewController(config Config) (*Controller, error) {
 		},
 		SecretChanged:    q.addSecretOwners,
 		WorkspaceChanged: q.AddWorkspace,
+		TemplateChanged:  r.spares.ForgetTemplate,
 		AllChanged:       c.enqueueAll,
 	})
 	config.Policies.Register(policies.Clusters, r.placer.Holders)

@@ -290,11 +290,8 @@ func TestPreparedSparesCountAgainstTheWorkspacesLimits(t *testing.T) {
 		e.template(e.workspace, "app", withChart("1.0.0"))
 		e.createAndPurge(4, fromTemplate("app"))
 		require.Len(e, h.preparedSpares(), 2, "they leave room for one cluster")
-		report, _ := h.host.Policies.Report("team")
-		i := slices.IndexFunc(report.Limits, func(l v1alpha1.QuotaLimit) bool {
-			return l.Name == v1alpha1.LimitClusters
-		})
-		require.EqualValues(e, 2, *report.Limits[i].Used)
+		require.EqualValues(e, 2, *h.clusterQuota().Used)
+		require.EqualValues(e, 2, h.clusterQuota().UsedBySpares)
 
 		for _, name := range []string{"a", "b", "c"} {
 			e.create(name, v1alpha1.ClusterSpec{})
@@ -305,10 +302,34 @@ func TestPreparedSparesCountAgainstTheWorkspacesLimits(t *testing.T) {
 	})
 }
 
+func TestPreparedSparesCauseNoQuotaWarning(t *testing.T) {
+	run(t, func(e *env) {
+		h := e.startHost(options{maxSpares: 4, noRetention: true})
+		e.policy("five", v1alpha1.PolicySpec{MaxClusters: new(int64(5))})
+		e.template(e.workspace, "app", withChart("1.0.0"))
+		e.createAndPurge(4, fromTemplate("app"))
+		require.Len(e, h.preparedSpares(), 4)
+		require.Equal(e, v1alpha1.ReasonBelowLimits, h.clusterQuota().State)
+	})
+}
+
+func (h *testHost) clusterQuota() v1alpha1.QuotaLimit {
+	report, _ := h.host.Policies.Report("team")
+	return report.Limits[slices.IndexFunc(report.Limits, func(l v1alpha1.QuotaLimit) bool {
+		return l.Name == v1alpha1.LimitClusters
+	})]
+}
+
 func TestPreparedSparesThatAreDiscarded(t *testing.T) {
 	for name, event := range map[string]func(*env, *testHost){
 		"nobody uses the template any more": func(*env, *testHost) { kcptest.Advance(5 * time.Hour) },
 		"the provider restarts":             func(_ *env, h *testHost) { h.restart() },
+		"the template is edited": func(e *env, _ *testHost) {
+			e.template(e.workspace, "app", withChart("2.0.0"))
+		},
+		"the template is deleted": func(e *env, _ *testHost) {
+			require.NoError(e, kube.ClusterTemplates.On(e.workspace).Delete(e.Context(), "app", ""))
+		},
 		"it never gets ready": func(_ *env, h *testHost) {
 			h.keepers.set(func() { h.keepers.installHangs = true })
 			kcptest.Advance(5 * time.Minute)

@@ -190,7 +190,7 @@ func TestARequiredTemplateCannotBeDodged(t *testing.T) {
 		e.create("dev", fromTemplate("app"))
 		e.expectReady("dev", v1alpha1.ReasonTemplateNotFound, "the operator's template")
 		e.template(e.kcp.Export(), "app", withChart("1"))
-		h.host.KCP.EnqueueClustersOfTemplate("", "app") // as the controller of Catalogs does
+		h.host.KCP.TemplateChanged("", "app") // as the controller of Catalogs does
 		e.settle()
 		require.Equal(e, "1", h.chartVersion())
 

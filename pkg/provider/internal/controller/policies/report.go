@@ -56,7 +56,12 @@ func (c *Controller) reportUsage(t tally, r Resource, workspace logicalcluster.N
 	}
 	own := t.byWorkspace[workspace].total(r)
 	others := max(0, c.used(t, r, workspace, limit)-own)
-	shown.State = v1alpha1.NearLimitReason(own+others, limit.Max)
+	var spares int64
+	if r == Clusters {
+		shown.UsedBySpares = t.byWorkspace[workspace].spares()
+		spares = max(shown.UsedBySpares, t.byTree[limit.tree].spares())
+	}
+	shown.State = v1alpha1.NearLimitReason(own+others-spares, limit.Max)
 	if own+others < limit.Max {
 		others -= others % max(1, limit.Max/sharedSteps)
 	}

@@ -44,6 +44,8 @@ type Holder struct {
 	LogicalCluster logicalcluster.Name
 	// OnOtherHost is true if another host owns the holder.
 	OnOtherHost bool
+	// IsSpare is true for a holder of Clusters that is a prepared spare.
+	IsSpare bool
 	// Bytes is the size of a holder of Disk.
 	Bytes int64
 }
@@ -76,10 +78,13 @@ func (u usage) total(r Resource) int64 {
 	return max(*r.countIn(&u.local)+*r.countIn(&u.remote), *r.countIn(&u.known))
 }
 
+func (u usage) spares() int64 { return u.local.Spares + u.remote.Spares }
+
 func addTo(sum *v1alpha1.Usage, part v1alpha1.Usage) {
 	for r := range resourceCount {
 		*r.countIn(sum) += *r.countIn(&part)
 	}
+	sum.Spares += part.Spares
 }
 
 // tally is the outcome of one count.
@@ -96,6 +101,9 @@ func (t tally) addHolders(r Resource, holders map[string]Holder) {
 		sum := t.byWorkspace[holder.LogicalCluster]
 		if !holder.OnOtherHost {
 			*r.countIn(&sum.local) += r.unitsOf(holder)
+		}
+		if holder.IsSpare {
+			sum.local.Spares++
 		}
 		*r.countIn(&sum.known) += r.unitsOf(holder)
 		t.byWorkspace[holder.LogicalCluster] = sum

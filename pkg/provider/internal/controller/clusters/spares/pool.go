@@ -194,12 +194,24 @@ func (p *Pool) recordUseLocked(r Request) {
 	})
 }
 
+// ForgetTemplate discards the spares of a template that has been changed or deleted, and the demand for them. It does
+// so in one workspace or, if in is empty, in all.
+func (p *Pool) ForgetTemplate(in logicalcluster.Name, name string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	defer p.Enqueue()
+	p.prepared = slices.DeleteFunc(p.prepared, func(k *kind) bool {
+		template := k.blueprint.Template
+		return template != nil && template.Request.Name == name && (in.Empty() || k.workspace() == in.String())
+	})
+}
+
 // Holders lists the prepared spares, which count as their workspaces' clusters.
 func (p *Pool) Holders(in logicalcluster.Name) map[string]policies.Holder {
 	holders := map[string]policies.Holder{}
 	for id, footprint := range p.host.Store.Footprints(in) {
 		if footprint.IsSpare {
-			holders[string(id)] = policies.Holder{LogicalCluster: footprint.Workspace}
+			holders[string(id)] = policies.Holder{LogicalCluster: footprint.Workspace, IsSpare: true}
 		}
 	}
 	return holders
