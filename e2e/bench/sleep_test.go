@@ -23,6 +23,9 @@ const (
 	quietAfter = 2 * time.Minute
 	// afterWake lets a wake's own work end.
 	afterWake = 3 * time.Second
+	// maxKeeperMs is a ten-thousandth of a core, for a minute. A keeper is not frozen, and each of client-go's work
+	// queues in it has a timer of 10 s.
+	maxKeeperMs = 6
 )
 
 // wakeTimes holds seconds from a wake's request until its answer, and until the controllers have acted.
@@ -92,7 +95,7 @@ func TestLightSleep(t *testing.T) {
 		},
 		{
 			name: "that of its keeper and its sandbox's init", unit: "ms",
-			slipway: perClusterAndMinute(stack.CPUTime(t, others...) - othersBefore), target: atMost(1),
+			slipway: perClusterAndMinute(stack.CPUTime(t, others...) - othersBefore), target: atMost(maxKeeperMs),
 		},
 		{
 			name: "the private memory of the three, without swap", unit: "MB",
