@@ -28,21 +28,37 @@ const (
 	idleAfterThaw = 3 * minIdleForPreemption
 )
 
-// followLoad keeps k3s's garbage collector suited to its load, until ctx ends.
-func followLoad(ctx context.Context, p process, afterThaw bool) {
+// collector is what followLoad needs of a k3s.Slot.
+type collector interface {
+	CPUTime() time.Duration
+	SetLoad(k3s.Load) error
+}
+
+// followLoad keeps k3s's garbage collector suited to its load, until ctx ends. While memory is short, and for idleAfter
+// more, a busy k3s gets the settings of an idle one.
+func followLoad(ctx context.Context, p collector, afterThaw bool, memoryIsShort func() bool) {
+	var busyUntil, shortUntil time.Time
 	idleAt := time.Now().Add(idleAfter)
 	if afterThaw {
 		idleAt = time.Now().Add(idleAfterThaw)
 	}
 	backoff.Sleep(ctx, startBurst)
 	for before := p.CPUTime(); backoff.Sleep(ctx, loadInterval); {
+		now := time.Now()
+		if p.CPUTime()-before > busyCPUTime {
+			busyUntil = now.Add(idleAfter)
+			idleAt = busyUntil
+		}
+		busy := now.Before(busyUntil)
+		if busy && memoryIsShort() {
+			shortUntil = now.Add(idleAfter)
+		}
 		var err error
-		switch used := p.CPUTime(); {
-		case used-before > busyCPUTime:
-			idleAt = time.Now().Add(idleAfter)
-			err = p.SetLoad(k3s.Busy)
-		case time.Now().After(idleAt):
+		switch {
+		case now.After(idleAt), now.Before(shortUntil):
 			err = p.SetLoad(k3s.Idle)
+		case busy:
+			err = p.SetLoad(k3s.Busy)
 		}
 		if err != nil && ctx.Err() == nil {
 			slog.Warn("k3s's garbage collector no longer follows its load", "error", err)

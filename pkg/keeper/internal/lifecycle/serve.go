@@ -156,7 +156,7 @@ func (s *session) startSlotTasks(
 	}
 	thawed := active.thawed
 	tasks.Go(func() { abort(probeLiveness(ctx, active)) })
-	tasks.Go(func() { followLoad(ctx, active, thawed) })
+	tasks.Go(func() { followLoad(ctx, active, thawed, s.cfg.Limiter.MemoryIsShort) })
 	if !active.leaderSince.IsZero() {
 		return nil
 	}

@@ -24,6 +24,7 @@ const slowStepThreshold = 30 * time.Second
 // process is what the lifecycle needs of a k3s.Slot.
 type process interface {
 	upstream.Dialer
+	collector
 	PID() int
 	Done() <-chan struct{}
 	Err() error
@@ -37,8 +38,6 @@ type process interface {
 	AwaitDefaults(context.Context) error
 	AwaitAllControllers(context.Context) error
 	Ping(context.Context) error
-	CPUTime() time.Duration
-	SetLoad(k3s.Load) error
 	HoldLeaseAttempt(context.Context) (release func())
 }
 

@@ -150,6 +150,17 @@ func TestTheLimitOfAllClusters(t *testing.T) {
 	})
 }
 
+func TestMemoryIsShortNearTheLimitOfAllClusters(t *testing.T) {
+	asKeeper(t, true, func(tree cgroup.Tree) {
+		tree.Total.MemoryMB = minRoomMB + 300
+		l := Confine(latest.New(record(tree, "w", 2000)))
+		require.Greater(t, l.group.SharedRoom(), minRoomMB<<20)
+		startGuest(t, 400)
+		eventually(t, func(t *assert.CollectT) { assert.Less(t, l.group.SharedRoom(), minRoomMB<<20) })
+		require.True(t, l.MemoryIsShort())
+	})
+}
+
 func TestTheLimitOfOneWorkspace(t *testing.T) {
 	asKeeper(t, true, func(tree cgroup.Tree) {
 		tree.Total.MemoryMB = 4000
